@@ -1,0 +1,32 @@
+"""Ensemble runs pipelines of simulations in one batch job, with every rank in its place."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+__all__ = ["AppManager", "Pipeline", "Stage", "Task", "Verbatim", "exceptions", "states"]
+
+if TYPE_CHECKING:
+    from ensemble import exceptions, states
+    from ensemble.client.appmanager import AppManager
+    from ensemble.workflow.fields import Verbatim
+    from ensemble.workflow.pipeline import Pipeline, Stage
+    from ensemble.workflow.task import Task
+
+_HOMES = {
+    "AppManager": "ensemble.client.appmanager",
+    "Pipeline": "ensemble.workflow.pipeline",
+    "Stage": "ensemble.workflow.pipeline",
+    "Task": "ensemble.workflow.task",
+    "Verbatim": "ensemble.workflow.fields",
+}
+
+
+def __getattr__(name: str) -> object:
+    # The pilot and `ensemble inspect` pass through this module too, and must not pay for pydantic.
+    if name not in __all__:
+        raise AttributeError(f"module 'ensemble' has no attribute {name!r}")
+    import_module("ensemble.exceptions").report_without_traceback()
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    return import_module(f"ensemble.{name}")

@@ -1,0 +1,215 @@
+"""Picks the cores and GPUs for some ranks on one node."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from ensemble.scheduler.node import Batch, Free, Grain, Hardware, bits
+from ensemble.scheduler.shape import WHOLE_GPU, RankShape
+from launch_methods.layout import Slot
+from resource_configs.topology import Core
+
+_CACHE, _NUMA, _SOCKET, _NODE = range(4)
+_DOMAIN_OF: dict[int, Callable[[Core], int]] = {
+    _CACHE: lambda core: core.cache,
+    _NUMA: lambda core: core.numa,
+    _SOCKET: lambda core: core.socket,
+    _NODE: lambda core: 0,
+}
+
+
+class Flaws(NamedTuple):
+    """What is less than ideal in a placement, the worst first."""
+
+    spanning: int = 0
+    """Ranks whose cores are in more than one NUMA domain."""
+    distance: int = 0
+    """How far the cores of GPU ranks are from their GPUs."""
+    stranded: int = 0
+    """Free GPUs that have lost their last near core."""
+
+
+class Carving(NamedTuple):
+    slots: tuple[Slot, ...]
+    held: Free
+    flaws: Flaws
+
+
+# Nodes are alike and tasks are alike, so the same few questions come back all the time.
+@lru_cache(maxsize=16384)
+def carve(free: Free, batch: Batch, grain: Grain, share_cores: bool) -> Carving | None:
+    """None only for an odd mix of rank groups that `Room.take` has counted too hopefully."""
+    best: Carving | None = None
+    spared = len(free.gpus) if any(not rank.gpus for _, rank, _ in batch) else 0
+    # Spare a core for as many free GPUs as can be done without splitting more ranks across NUMA domains.
+    for spare in range(spared, -1, -1):
+        carving = _Carver(free, grain, share_cores).run(batch, spare)
+        if carving and (best is None or carving.flaws < best.flaws):
+            best = carving
+        if best and best.flaws.spanning == 0:
+            break
+    return best
+
+
+class _Pick(NamedTuple):
+    spans: bool
+    distance: int
+    broken: int
+    """Cores that already have a rank on another of their threads."""
+    cores: list[int]
+
+
+class _Carver:
+    """Cores and GPUs are named here by their position in the hardware's lists."""
+
+    def __init__(self, free: Free, grain: Grain, share_cores: bool) -> None:
+        self.before, self.hardware = free, free.hardware
+        self.grain, self.share_cores = grain, share_cores
+        self.threads = [[cpu for cpu in core.cpus if free.cpus >> cpu & 1] for core in self.hardware.cores]
+        self.gpus = list(free.gpus)
+        self.spared: frozenset[int] | None = None
+        self.held_cpus = self.spanning = self.distance = 0
+
+    def run(self, batch: Batch, spare: int) -> Carving | None:
+        slots: dict[int, list[tuple[int, Slot]]] = {group: [] for group, _, _ in batch}
+        for group, rank, count in sorted(batch, key=lambda entry: self._difficulty(entry[1])):
+            if not rank.gpus and self.spared is None:
+                self.spared = frozenset(self._last_near_cores()[::-1][:spare])
+            for _ in range(count):
+                if (placed := self._place(rank, group)) is None:
+                    return None
+                slots[group].append(placed)
+        hardware = self.hardware
+        taken = tuple(before - now for before, now in zip(self.before.gpus, self.gpus, strict=True))
+        memory_mb = sum(rank.memory_mb * count for _, rank, count in batch) if hardware.memory_mb else 0
+        stranded = _stranded(self.before.minus(held := Free(hardware, self.held_cpus, taken, memory_mb)))
+        flaws = Flaws(self.spanning, self.distance, max(0, stranded - _stranded(self.before)))
+        ordered = (slot for group in slots.values() for _, slot in sorted(group, key=lambda pair: pair[0]))
+        return Carving(tuple(ordered), held, flaws)
+
+    def _difficulty(self, rank: RankShape) -> tuple[bool, int, int]:
+        cores, threads = self.hardware.demand(rank, self.grain)
+        return not cores, -rank.gpus, -(cores or threads)
+
+    def _last_near_cores(self) -> list[int]:
+        """A different free core near each free GPU, as far as there are any."""
+        cores: list[int] = []
+        for share, near in zip(self.gpus, self.hardware.near, strict=True):
+            if share and (left := [core for core in near if self.threads[core] and core not in cores]):
+                cores.append(max(left))
+        return cores
+
+    def _place(self, rank: RankShape, group: int) -> tuple[int, Slot] | None:
+        picks: dict[frozenset[int], _Pick | None] = {}
+        options = []
+        for gpus in self._gpu_choices(rank.gpus):
+            near = frozenset[int]().union(*(self.hardware.near[gpu] for gpu in gpus))
+            if near not in picks:
+                picks[near] = self._pick_cores(rank, near)
+            if pick := picks[near]:
+                left = self.gpus[gpus[0]] if gpus else 0
+                options.append(((left, self._scatter(gpus), pick[:3]), gpus, pick))
+        if not options:
+            return None
+        _, gpus, pick = min(options, key=lambda option: option[0])
+        for gpu in gpus:
+            self.gpus[gpu] -= min(rank.gpus, WHOLE_GPU)
+        self.spanning += pick.spans
+        self.distance += pick.distance
+        ids = tuple(sorted(self.hardware.gpus[gpu].id for gpu in gpus))
+        return min(pick.cores), Slot(self._take_cpus(rank, pick.cores), ids, group)
+
+    def _gpu_choices(self, wanted: int) -> list[list[int]]:
+        if not wanted:
+            return [[]]
+        count = max(1, wanted // WHOLE_GPU)
+        free = [gpu for gpu, share in enumerate(self.gpus) if share >= min(wanted, WHOLE_GPU)]
+        return [free[first : first + count] for first in range(len(free) - count + 1)]
+
+    def _scatter(self, gpus: Sequence[int]) -> tuple[int, int, int]:
+        """Over how many sockets, NUMA domains and cards one rank's GPUs would lie."""
+        if len(gpus) < 2:
+            return 0, 0, 0
+        cores = [self.hardware.cores[core] for gpu in gpus for core in self.hardware.near[gpu]]
+        cards = {self.hardware.gpus[gpu].device for gpu in gpus}
+        return len({core.socket for core in cores}), len({core.numa for core in cores}), len(cards)
+
+    def _pick_cores(self, rank: RankShape, near: frozenset[int]) -> _Pick | None:
+        """The best cores in the smallest kind of domain that has enough of them."""
+        cores = self.hardware.cores
+        need_cores, need_threads = self.hardware.demand(rank, self.grain)
+        spared = (self.spared or ()) if not rank.gpus else ()
+        supply = {
+            core: 1 if need_cores else len(threads)
+            for core, threads in enumerate(self.threads)
+            if threads and core not in spared and (need_threads or len(threads) == len(cores[core].cpus))
+        }
+        distance = _distances(self.hardware, near)
+        in_numa = Counter(cores[core].numa for core in supply)
+        in_cache = Counter(cores[core].cache for core in supply)
+
+        def preference(core: int) -> tuple[int, ...]:
+            cache = 0 if near else -in_cache[cores[core].cache]
+            return distance[core], -supply[core], -in_numa[cores[core].numa], cores[core].numa, cache, core
+
+        ordered = sorted(supply, key=preference)
+        for level in range(_NUMA if near or need_threads else _CACHE, _NODE + 1):
+            domains: dict[int, list[int]] = {}
+            for core in ordered:
+                domains.setdefault(_DOMAIN_OF[level](cores[core]), []).append(core)
+            options = []
+            for members in domains.values():
+                if chosen := _enough(members, supply, need_cores or need_threads):
+                    pick = _Pick(
+                        len({cores[core].numa for core in chosen}) > 1,
+                        sum(distance[core] for core in chosen),
+                        sum(len(self.threads[core]) < len(cores[core].cpus) for core in chosen),
+                        chosen,
+                    )
+                    # The fullest domain that will do, which keeps the others whole for larger ranks.
+                    options.append(((pick[:3], len(members), min(members)), pick))
+            if options:
+                return min(options, key=lambda option: option[0])[1]
+        return None
+
+    def _take_cpus(self, rank: RankShape, cores: Sequence[int]) -> tuple[int, ...]:
+        cpus = [cpu for core in cores for cpu in self.threads[core]]
+        if not rank.cores and (self.share_cores or self.grain is Grain.THREADS):
+            cpus = cpus[: rank.threads]
+        for core in cores:
+            if not self.share_cores:
+                self.held_cpus |= self.hardware.masks[core]
+            rest = [cpu for cpu in self.threads[core] if cpu not in cpus]
+            self.threads[core] = rest if self.grain is Grain.THREADS else []
+        self.held_cpus |= bits(cpus)
+        return tuple(sorted(cpus))
+
+
+def _enough(cores: Sequence[int], supply: dict[int, int], need: int) -> list[int]:
+    for count, core in enumerate(cores, 1):
+        need -= supply[core]
+        if need <= 0:
+            return list(cores[:count])
+    return []
+
+
+@lru_cache(maxsize=1024)
+def _distances(hardware: Hardware, near: frozenset[int]) -> tuple[int, ...]:
+    """For each core: 0 if it is one of `near`, then 1, 2 and 3 for their NUMA domain, socket and node."""
+    domains = {hardware.cores[core].numa for core in near}
+    sockets = {hardware.cores[core].socket for core in near}
+    return tuple(
+        0 if i in near or not near else 1 if core.numa in domains else 2 if core.socket in sockets else 3
+        for i, core in enumerate(hardware.cores)
+    )
+
+
+def _stranded(free: Free) -> int:
+    """How many free GPUs cannot each have a free near core."""
+    hardware = free.hardware
+    wanting = Counter(near for share, near in zip(free.gpus, hardware.near, strict=True) if share)
+    return sum(
+        max(0, gpus - sum(bool(free.cpus & hardware.masks[core]) for core in near))
+        for near, gpus in wanting.items()
+    )

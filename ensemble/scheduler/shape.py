@@ -1,0 +1,45 @@
+"""What a task asks for. Tasks of one shape are interchangeable to the scheduler."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+WHOLE_GPU = 1_000_000
+"""GPUs are counted in millionths, so that shares add up exactly."""
+
+
+class RankShape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """`count` ranks that are alike. They ask for physical `cores`, or if that is 0, for hardware `threads`."""
+
+    count: int = 1
+    cores: int = 0
+    threads: int = 1
+    gpus: int = 0
+    """A multiple of `WHOLE_GPU`, or a share of one."""
+    memory_mb: int = 0
+
+
+class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    groups: tuple[RankShape, ...]
+    ranks_per_node: int = 0
+    """The most ranks on one node; 0 is as many as fit."""
+    mpi: bool = False
+    priority: int = 0
+
+    @property
+    def ranks(self) -> int:
+        return sum(group.count for group in self.groups)
+
+    @property
+    def launched(self) -> bool:
+        """Whether it goes through the launcher. Other tasks are started by their node's worker."""
+        return self.mpi or self.ranks > 1
+
+
+class Rules(NamedTuple):
+    """What the run and its launcher allow."""
+
+    share_cores: bool = False
+    single_node: bool = False
+    ordered_nodes: bool = False
+    uniform_nodes: bool = False

@@ -1,0 +1,105 @@
+"""Puts a task's start together: the launcher's call, the wrapper, and the launch script around them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from textwrap import wrap
+
+from launch_methods import steps, wrapper
+from launch_methods.base import BASH, Call, LaunchMethod, Request, Site
+from launch_methods.shell import comment, export, indent, join, quote
+
+# Only what pre_exec changed is handed on, or it would overwrite what the launcher sets in each rank.
+# Variables that are not exported go too: in old EnTK the command shared pre_exec's shell.
+_HAND_ON = r"""declare -A _ens_before
+_ens_names() {
+    compgen -v | while read -r _ens_name; do
+        case $_ens_name in
+            _ | _ens_* | BASH* | DIRSTACK | EPOCH* | FUNCNAME | GROUPS | HISTCMD | LINENO | OLDPWD | PIPESTATUS) ;;
+            PWD | RANDOM | SECONDS | SHELLOPTS | SHLVL | SRANDOM) ;;
+            *) echo "$_ens_name" ;;
+        esac
+    done
+}
+_ens_remember() {
+    for _ens_name in $(_ens_names); do _ens_before[$_ens_name]=${!_ens_name-}; done
+}
+_ens_changes() (
+    set +eu
+    IFS=$' \t\n'
+    for _ens_name in "${!_ens_before[@]}"; do
+        declare -p "$_ens_name" &>/dev/null || echo "unset $_ens_name"
+    done
+    for _ens_name in $(_ens_names); do
+        [[ ${_ens_before[$_ens_name]+set} && ${_ens_before[$_ens_name]} == "${!_ens_name}" ]] || declare -p "$_ens_name"
+    done
+    for _ens_name in $(compgen -A function -X '_ens_*'); do declare -f "$_ens_name"; done
+    declare -Fx
+    printf 'cd -- %q || exit\numask %s\nulimit -Ss %s 2>/dev/null\n' "$PWD" "$(umask)" "$(ulimit -Ss)"
+)"""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that it takes to start a task: write `files`, then run `argv`."""
+
+    argv: Sequence[str]
+    files: Mapping[str, str]
+    command: Sequence[str]
+    """The launcher's own command line, which `argv` leads to."""
+
+
+def render_launch(method: LaunchMethod, request: Request, site: Site) -> Launch:
+    call = method.call(request, site)
+    files = {**call.files, request.file("rank.sh"): wrapper.render(method, request, site)}
+    recipe = request.recipe
+    if call.argv == request.rank_command and not (recipe.pre_launch or recipe.post_launch):
+        return Launch(call.argv, files, call.argv)
+    files[request.file("launch.sh")] = _script(method, request, site, call)
+    return Launch((BASH, request.file("launch.sh")), files, call.argv)
+
+
+def call_lines(call: Call) -> list[str]:
+    """Shell lines that end by becoming the launcher."""
+    lines = ["unset " + " \\\n    ".join(wrap(" ".join(call.unset), 100))] if call.unset else []
+    lines += [f"export {name}={quote(value)}" for name, value in call.env.items()]
+    return [*lines, f"exec {join(call.argv)}"]
+
+
+def _script(method: LaunchMethod, request: Request, site: Site, call: Call) -> str:
+    recipe = request.recipe
+    once = wrapper.prepared_once(method, request)
+    enter = f"cd -- {quote(request.sandbox)} || exit"
+    title = request.variables.get("ENSEMBLE_TASK", request.uid)
+    lines = ["#!/bin/bash", comment(f"Starts {title}. Run this, in a job with the same nodes, to start it again.")]
+    if not (once or recipe.pre_launch or recipe.post_launch):
+        return "\n".join([*lines, enter, *call_lines(call), ""])
+
+    after = steps.entries("post_exec", recipe.post_exec if once else ())
+    after += steps.entries("post_launch", recipe.post_launch)
+    lines += [*steps.frame(request, after), "", *steps.task_variables(request, site), enter]
+    lines += steps.entries("pre_launch", recipe.pre_launch)
+    launcher = [enter, *call_lines(call)]
+    if once:
+        lines += ["", *_prepare_once(request)]
+        restore = "{ unset $(compgen -e); eval \"$_ens_job\"; } 2>/dev/null"
+        launcher = ["# The launcher gets the job's environment, not pre_exec's.", "set +eu; unset IFS", restore, *launcher]
+    lines += ["", "_ens_step=", "(", *indent(launcher), ") || _ens_status=$?"]
+    if once:
+        lines.append(f"command -p rm -f -- {quote(request.file('env'))}")
+    return "\n".join([*lines, "_ens_after", "_ens_end", ""])
+
+
+def _prepare_once(request: Request) -> list[str]:
+    first_slot = request.layout.runs[0].slots[0]
+    return [
+        _HAND_ON,
+        "_ens_job=$(export -p)",
+        f"export OMP_NUM_THREADS={wrapper.threads(request, first_slot)}",
+        *(["unset OMP_PLACES OMP_PROC_BIND"] if request.recipe.openmp else []),
+        *(export(name, value) for name, value in request.recipe.environment),
+        "_ens_remember",
+        *steps.entries("pre_exec", request.recipe.pre_exec),
+        "# Private, and removed after the launch: pre_exec may have fetched a token.",
+        f"(umask 077 && : >|{quote(request.file('env'))})",
+        f"_ens_changes >|{quote(request.file('env'))}",
+    ]

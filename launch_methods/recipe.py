@@ -1,0 +1,42 @@
+"""What a task runs, apart from where."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+ExecScope = Literal["rank", "task"]
+GpuVisibility = Literal["rank", "node", "unmanaged"]
+
+
+class Part(Struct, frozen=True, array_like=True):
+    text: str
+    literal: bool
+    """Whether `$NAME` in the text is left alone."""
+
+
+Word = str | tuple[Part, ...]
+"""An argument or a variable's value. In a plain string, `$NAME` expands."""
+
+
+class Program(Struct, frozen=True, omit_defaults=True):
+    """The command of one group of ranks."""
+
+    executable: str
+    """Shell text."""
+    arguments: tuple[Word, ...] = ()
+    environment: tuple[tuple[str, Word], ...] = ()
+    """Set after the recipe's own."""
+    threads: int = 1
+    """The default of `OMP_NUM_THREADS`; 0 is one for each of the rank's CPUs."""
+
+
+class Recipe(Struct, frozen=True, omit_defaults=True):
+    programs: tuple[Program, ...]
+    environment: tuple[tuple[str, Word], ...] = ()
+    pre_launch: tuple[str, ...] = ()
+    pre_exec: tuple[str, ...] = ()
+    post_exec: tuple[str, ...] = ()
+    post_launch: tuple[str, ...] = ()
+    exec_scope: ExecScope = "rank"
+    openmp: bool = False
+    gpu_visibility: GpuVisibility = "rank"

@@ -1,0 +1,52 @@
+"""Users' text as bash source, with only the meaning that they gave it."""
+
+import re
+from collections.abc import Iterable
+from shlex import join, quote
+
+from launch_methods.recipe import Part, Word
+
+__all__ = ["argument", "comment", "export", "indent", "join", "quote"]
+
+OPERATORS = frozenset({">", ">>", "<", "2>", "2>&1", "|", "&&", "||"})
+# `$_` is always set in bash, and never what a Perl one-liner means.
+_VARIABLE = re.compile(r"\$(?:((?:[A-Za-z]|_\w)\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
+
+
+def argument(word: Word) -> str:
+    """One argument, or an operator. A variable that is not set stays as it was written."""
+    return word if isinstance(word, str) and word in OPERATORS else _expandable(word, keep_unset=True)
+
+
+def export(name: str, value: Word) -> str:
+    """A variable that is not set expands to nothing, so that `/opt/lib:$LD_LIBRARY_PATH` works."""
+    return f"export {name}={_expandable(value, keep_unset=False)}"
+
+
+def comment(text: str) -> str:
+    return "# " + "".join(character if character.isprintable() else " " for character in text)
+
+
+def indent(lines: Iterable[str]) -> list[str]:
+    """Only the start of each entry moves: a line break inside one belongs to the user's text."""
+    return ["    " + line for line in lines]
+
+
+def _expandable(word: Word, keep_unset: bool) -> str:
+    pieces = []
+    for part in (Part(word, literal=False),) if isinstance(word, str) else word:
+        done = 0
+        for match in () if part.literal else _VARIABLE.finditer(part.text):
+            written = "\\" + match[0].replace("}", "\\}") if keep_unset else ""
+            if match.start() > done:
+                pieces.append(_literal(part.text[done : match.start()]))
+            pieces.append(f'"${{{match[1] or match[2]}-{written}}}"')
+            done = match.end()
+        if done < len(part.text):
+            pieces.append(_literal(part.text[done:]))
+    return "".join(pieces) or "''"
+
+
+def _literal(text: str) -> str:
+    # After an operator, a bare `A=1` would be an assignment.
+    return f"'{text}'" if re.fullmatch(r"\w+=[^']*", text) else quote(text)

@@ -1,0 +1,65 @@
+"""The frame that the rank wrapper and the launch script share: steps that fail with a report."""
+
+from collections.abc import Iterable, Sequence
+
+from launch_methods import report
+from launch_methods.base import Request, Site
+from launch_methods.shell import indent, quote
+
+# `_ens_detail` holds the entry, so that a failure can quote it and a syntax error stays inside `eval`.
+_FUNCTIONS = r"""_ens_note() { # KIND STATUS DETAIL
+    printf '%s\t%s\t%s\t%s\t%s\n' "$1" "${_ens_rank-}" "${_ens_node-}" "$2" "${3//[$'\t\n']/ }" >>"$_ens_report"
+}
+_ens_failed() { # STATUS
+    ((_ens_status)) || _ens_status=$1
+    echo "ensemble: ${_ens_rank+rank $_ens_rank on $_ens_node: }${_ens_step/exit/command} failed with status $1" >&2
+    _ens_note "$_ens_step" "$1" "$_ens_detail"
+}
+_ens_check() { # STATUS; leaves if the step has failed
+    (($1 == 0)) || { _ens_failed "$1"; _ens_end; }
+}
+_ens_left() { # STATUS; the user's text has called `exit`, or failed under `set -e`
+    set +e
+    [[ $_ens_step != command ]] || _ens_step=exit
+    (($1 == 0)) || _ens_failed "$1"
+    [[ $_ens_step != exit ]] || _ens_after
+    _ens_end
+}
+trap '_ens_code=$?; [[ -z $_ens_step ]] || _ens_left "$_ens_code"' EXIT
+# A signal comes from whoever is ending the task, so it is no failure of this script's.
+trap '_ens_step=; exit 129' HUP
+trap '_ens_step=; exit 130' INT
+trap '_ens_step=; exit 143' TERM"""
+
+
+def frame(request: Request, after: Sequence[str], abort: str = "") -> list[str]:
+    """`after` are the lines that follow the command even if it failed; `_ens_after` runs them."""
+    end = ["_ens_step=", *([f"((_ens_status == 0)) || {abort}"] if abort else []), 'exit "$_ens_status"']
+    return [
+        f"_ens_report={quote(request.file(report.SUFFIX))}",
+        "_ens_status=0 _ens_step= _ens_detail=",
+        _FUNCTIONS,
+        *function("_ens_end", end),
+        *function("_ens_after", after or [":"]),
+    ]
+
+
+def function(name: str, body: Iterable[str]) -> list[str]:
+    return [f"{name}() {{", *indent(body), "}"]
+
+
+def entries(step: str, texts: Iterable[str]) -> list[str]:
+    """The user's shell text, entry by entry, in the script's own shell."""
+    run = 'eval "$_ens_detail"; _ens_check $?'
+    return [f"_ens_step={step} _ens_detail={quote(text)}; {run}" for text in texts]
+
+
+def task_variables(request: Request, site: Site) -> list[str]:
+    variables = {
+        **request.variables,
+        "ENSEMBLE_RANKS": str(request.layout.size),
+        "ENSEMBLE_SANDBOX": request.sandbox,
+        "ENSEMBLE_SHARED": site.shared,
+    }
+    exports = [f"export {name}={quote(value)}" for name, value in variables.items()]
+    return [*exports, "export RP_RANKS=$ENSEMBLE_RANKS", "SHARED=$ENSEMBLE_SHARED"]

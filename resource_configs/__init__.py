@@ -1,0 +1,1 @@
+"""What a machine is: the schema of machine files, the shipped files, and topology arithmetic."""
