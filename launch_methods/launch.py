@@ -70,7 +70,10 @@ def _script(method: LaunchMethod, request: Request, site: Site, call: Call) -> s
     once = wrapper.prepared_once(method, request)
     enter = f"cd -- {quote(request.sandbox)} || exit"
     title = request.variables.get("ENSEMBLE_TASK", request.uid)
-    lines = ["#!/bin/bash", comment(f"Starts {title}. Run this, in a job with the same nodes, to start it again.")]
+    lines = [
+        "#!/bin/bash",
+        comment(f"Starts {title}. Run this, in a job with the same nodes, to start it again."),
+    ]
     if not (once or recipe.pre_launch or recipe.post_launch):
         return "\n".join([*lines, enter, *call_lines(call), ""])
 
@@ -81,8 +84,13 @@ def _script(method: LaunchMethod, request: Request, site: Site, call: Call) -> s
     launcher = [enter, *call_lines(call)]
     if once:
         lines += ["", *_prepare_once(request)]
-        restore = "{ unset $(compgen -e); eval \"$_ens_job\"; } 2>/dev/null"
-        launcher = ["# The launcher gets the job's environment, not pre_exec's.", "set +eu; unset IFS", restore, *launcher]
+        restore = '{ unset $(compgen -e); eval "$_ens_job"; } 2>/dev/null'
+        launcher = [
+            "# The launcher gets the job's environment, not pre_exec's.",
+            "set +eu; unset IFS",
+            restore,
+            *launcher,
+        ]
     lines += ["", "_ens_step=", "(", *indent(launcher), ") || _ens_status=$?"]
     if once:
         lines.append(f"command -p rm -f -- {quote(request.file('env'))}")

@@ -31,7 +31,9 @@ class OpenMpi(LaunchMethod):
         return Call(argv, env=env, unset=INHERITED_OPTIONS, files={request.file("hosts"): lines})
 
     def verdict(self, stderr: str) -> Verdict | None:
-        if match := re.search(r"process rank (\d+) with PID \d+ on node \S+ exited on\s+signal (\d+)", stderr):
+        if match := re.search(
+            r"process rank (\d+) with PID \d+ on node \S+ exited on\s+signal (\d+)", stderr
+        ):
             return Verdict(int(match[1]), int(match[2]))
         if match := re.search(r"Process name: \[\S+,(\d+)\]|due to process rank (\d+) with PID", stderr):
             return Verdict(int(match[1] or match[2]))

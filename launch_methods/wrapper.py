@@ -59,7 +59,10 @@ def render(method: LaunchMethod, request: Request, site: Site) -> str:
     once = prepared_once(method, request)
     post_exec = [] if once else steps.entries("post_exec", recipe.post_exec)
     sections = [
-        ["#!/bin/bash", comment(f"Every rank of {request.variables.get('ENSEMBLE_TASK', request.uid)} runs this.")],
+        [
+            "#!/bin/bash",
+            comment(f"Every rank of {request.variables.get('ENSEMBLE_TASK', request.uid)} runs this."),
+        ],
         ["# Which rank this is, and its place.", *_placement(method, request, site)],
         ["# Helpers.", *steps.frame(request, post_exec, method.abort), *_helpers(site)],
         ["# The environment.", *_environment(request, site)],
@@ -115,7 +118,11 @@ def _placement(method: LaunchMethod, request: Request, site: Site) -> list[str]:
         if run.size == layout.size:
             lines += body
         else:
-            lines += [f"if (({first} <= _ens_rank && _ens_rank < {first + run.size})); then", *indent(body), "fi"]
+            lines += [
+                f"if (({first} <= _ens_rank && _ens_rank < {first + run.size})); then",
+                *indent(body),
+                "fi",
+            ]
         first += run.size
     return lines
 

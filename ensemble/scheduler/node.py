@@ -109,7 +109,9 @@ class Room(NamedTuple):
         return tuple(taken)
 
 
-def _take_shares(ranks: int, share: int, gpus: int, shares: tuple[int, ...]) -> tuple[int, int, tuple[int, ...]]:
+def _take_shares(
+    ranks: int, share: int, gpus: int, shares: tuple[int, ...]
+) -> tuple[int, int, tuple[int, ...]]:
     """Fills GPUs that are in use before it opens another."""
     placed, left = 0, []
     for free in shares:

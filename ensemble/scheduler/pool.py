@@ -56,7 +56,9 @@ class NodePool:
 
     def find(self, shape: Shape, grain: Grain, use_reserved: bool = False) -> Placement | None:
         """Where the task could start now, on as few nodes as will hold it. Takes nothing."""
-        shelves = [shelf for shelf in self._shelves if shelf.room.threads and (use_reserved or not shelf.reserved)]
+        shelves = [
+            shelf for shelf in self._shelves if shelf.room.threads and (use_reserved or not shelf.reserved)
+        ]
         ranks = tuple((group, rank, rank.count) for group, rank in enumerate(shape.groups))
         most = shape.ranks_per_node or shape.ranks
         carved = None
@@ -133,7 +135,9 @@ class NodePool:
             cores = sum((room.hardware.demand(rank, grain)[0] or 1) * n for _, rank, n in ranks)
             return room.cores - cores < room.gpus, room.threads, room.gpus
 
-        fitting = sorted((shelf for shelf in shelves if _take(shelf.room, ranks, grain, count) == ranks), key=fullness)
+        fitting = sorted(
+            (shelf for shelf in shelves if _take(shelf.room, ranks, grain, count) == ranks), key=fullness
+        )
         spare = (next((node for node in self._shelves[shelf] if node not in used), None) for shelf in fitting)
         nodes = [node for node in spare if node is not None]
         if len(nodes) > _NODES_TRIED:
@@ -152,7 +156,9 @@ class NodePool:
     ) -> list[tuple[int, Carving]] | None:
         holds = {shelf: size(_take(shelf.room, ranks, grain, most)) for shelf in shelves}
         roomiest = sorted(shelves, key=lambda shelf: (-holds[shelf], -shelf.room.threads))
-        if len(ranks) == 1 and sum(holds[shelf] * len(self._shelves[shelf]) for shelf in shelves) < size(ranks):
+        if len(ranks) == 1 and sum(holds[shelf] * len(self._shelves[shelf]) for shelf in shelves) < size(
+            ranks
+        ):
             return None
         if not self.rules.uniform_nodes:
             return self._fill(roomiest, ranks, grain, most)
@@ -194,7 +200,9 @@ class NodePool:
                 del unused[shelf]
         return None
 
-    def _in_order(self, nodes: Sequence[int], waiting: Batch, grain: Grain, most: int) -> list[tuple[int, Batch]]:
+    def _in_order(
+        self, nodes: Sequence[int], waiting: Batch, grain: Grain, most: int
+    ) -> list[tuple[int, Batch]]:
         """Deals the ranks again over the same nodes. Empty if mixed groups no longer fit that way."""
         chosen = []
         for node in nodes:

@@ -182,7 +182,9 @@ class Scheduler:
         fit = self._fit(shape)
         assert fit is not None, "only tasks that fit are submitted"
         only_overtakers_run = len(blocked.overtakers) == len(self._running)
-        its_turn = only_overtakers_run or all(due >= need for due, need in zip(blocked.due, fit.amount, strict=True))
+        its_turn = only_overtakers_run or all(
+            due >= need for due, need in zip(blocked.due, fit.amount, strict=True)
+        )
         # While nothing has overtaken it, the free resources are just scattered, and others may use them.
         if its_turn and blocked.overtakers and not blocked.draining:
             blocked.draining = True

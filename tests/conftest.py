@@ -1,0 +1,69 @@
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.needs import need
+from tests.support.testbed import TestBed
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+TESTS = Path(__file__).parent
+_OUTER_JOB = ("SLURM_", "SBATCH_", "SRUN_", "LSB_", "PBS_", "FLUX_", "ENSEMBLE_", "RADICAL_", "OMP_")
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch, tmp_path):
+    """No test sees the caller's batch job, GPUs or sessions."""
+    for name in list(os.environ):
+        if name.startswith(_OUTER_JOB) or name.endswith("_VISIBLE_DEVICES"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT", "1")
+    monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def _cluster():
+    need("slurmctld", "slurmd", "munged", "sbatch", "ip", root=True)
+    # Not under pytest's directory: socket paths have a length limit.
+    directory = Path(tempfile.mkdtemp(prefix="bed-", dir="/tmp"))
+    bed = TestBed(directory)
+    bed.control("up")
+    try:
+        exports = (word for word in shlex.split(bed.control("env")) if "=" in word)
+        bed.variables = dict(word.rstrip(";").split("=", 1) for word in exports)
+        yield bed
+    finally:
+        bed.control("down")
+        shutil.rmtree(directory, ignore_errors=True)
+
+
+@pytest.fixture
+def slurm(_cluster, _own_environment, monkeypatch):
+    """A real Slurm: node1 to node4, each with 2 sockets x 4 cores x 2 threads and 4 GPUs."""
+    for name, value in _cluster.variables.items():
+        monkeypatch.setenv(name, value)
+    yield _cluster
+    _cluster.cancel_all()
+
+
+@pytest.fixture(scope="session")
+def allreduce(tmp_path_factory):
+    """`allreduce("openmpi")` or `allreduce("mpich")` is the path of the MPI program, built with that MPI."""
+    directory = tmp_path_factory.mktemp("mpi")
+
+    def build(mpi):
+        need(f"mpicc.{mpi}")
+        program = directory / f"allreduce-{mpi}"
+        if not program.exists():
+            subprocess.run([f"mpicc.{mpi}", TESTS / "programs/allreduce.c", "-o", program], check=True)
+        return program
+
+    return build

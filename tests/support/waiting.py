@@ -1,0 +1,10 @@
+import time
+
+
+def wait_for(condition, what, seconds=60):
+    """The first true result of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
+        time.sleep(0.05)
+    return result
