@@ -1,0 +1,81 @@
+"""The errors that a script can catch. One that it does not catch is shown as a message, not a traceback."""
+
+import os
+import sys
+from types import TracebackType
+
+__all__ = ["EnTKError", "EnTKMissingError", "EnTKTypeError", "EnTKValueError", "InputError", "Interrupted"]
+
+EXIT_INCOMPLETE = 1
+EXIT_BAD_INPUT = 2
+EXIT_INTERRUPTED = 130
+
+
+class EnTKError(Exception):
+    """The run could not be carried out."""
+
+
+class InputError(Exception):
+    """Something was refused before any job was submitted. The message has the place, cause and remedy."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class EnTKTypeError(InputError, TypeError):
+    pass
+
+
+class EnTKValueError(InputError, ValueError):
+    pass
+
+
+class EnTKMissingError(InputError, AttributeError):
+    pass
+
+
+class Refused(InputError, EnTKError):
+    """Input that `run()` finds unusable, where EnTK scripts expect an `EnTKError`."""
+
+
+class UnknownField(InputError, KeyError, AttributeError):
+    """EnTK raises a KeyError; `hasattr` and `copy` need an AttributeError."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C. By the time this is raised, the job has been canceled."""
+
+
+def report_without_traceback() -> None:
+    if not isinstance(sys.excepthook, _Hook):
+        sys.excepthook = _Hook()
+
+
+class _Hook:
+    def __init__(self) -> None:
+        self._previous = sys.excepthook
+
+    def __call__(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if not isinstance(error, InputError | EnTKError | Interrupted):
+            self._previous(kind, error, trace)
+            return
+        if not isinstance(error, Interrupted):
+            print(f"error: {_users_line(trace)}{error}", file=sys.stderr)
+        if hasattr(sys, "ps1") or sys.flags.inspect:
+            return
+        # The interpreter takes the exit status from a SystemExit that the hook raises.
+        if isinstance(error, Interrupted):
+            raise SystemExit(EXIT_INTERRUPTED)
+        raise SystemExit(EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_INCOMPLETE)
+
+
+def _users_line(trace: TracebackType | None) -> str:
+    """The last line of the user's own code before it called into this package."""
+    place = ""
+    while trace and trace.tb_frame.f_globals.get("__package__") != "ensemble":
+        if str(trace.tb_frame.f_globals.get("__package__")).startswith("ensemble."):
+            break
+        file = trace.tb_frame.f_code.co_filename
+        place = f"{file.removeprefix(os.getcwd() + os.sep)}:{trace.tb_lineno}: "
+        trace = trace.tb_next
+    return place

@@ -1,0 +1,119 @@
+"""The files of one session."""
+
+import os
+import time
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from ensemble.exceptions import Refused
+from ensemble.journal.records import FORMAT
+from ensemble.session.config import Config, Job
+
+_T = TypeVar("_T")
+
+
+class Cancel(msgspec.Struct, frozen=True, tag=True, tag_field="request"):
+    """A message in the inbox. Without a task, it ends the session."""
+
+    reason: str
+    uid: str | None = None
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class Session:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.name = directory.name
+        self.config_file = directory / "session.json"
+        self.journal = directory / "journal.jsonl"
+        self.script = directory / "job.sh"
+        self.log = directory / "pilot.log"
+        self.code = directory / "ensemble.pyz"
+        self.inbox = directory / "inbox"
+        self.shared = directory / "sandbox"
+
+    def config(self) -> Config:
+        if (stored := _read(self.config_file, _Versioned)) and stored.format > FORMAT:
+            raise Refused(f"{self.directory}: a newer Ensemble wrote this (format {stored.format}). Upgrade.")
+        if (config := _read(self.config_file, Config)) is None:
+            raise Refused(f"{self.directory} is not a session: it has no session.json.")
+        return config
+
+    def epoch(self, number: int) -> "Epoch":
+        return Epoch(self.directory / "epochs" / str(number), number)
+
+    def last_epoch(self) -> "Epoch":
+        number = 1
+        while self.epoch(number + 1).directory.exists():
+            number += 1
+        return self.epoch(number)
+
+    def post(self, message: Cancel) -> None:
+        write_whole(self.inbox / f"{time.time_ns()}-{os.getpid()}.json", msgspec.json.encode(message))
+
+    def collect(self) -> list[Cancel]:
+        """Empties the inbox. A file that is no message is left there, and ignored."""
+        messages = []
+        for path in sorted(self.inbox.glob("[0-9]*.json")):
+            try:
+                messages.append(msgspec.json.decode(path.read_bytes(), type=Cancel))
+                path.unlink()
+            except (OSError, msgspec.DecodeError):
+                continue
+        return messages
+
+
+class Epoch:
+    """One writer's turn at the journal."""
+
+    def __init__(self, directory: Path, number: int) -> None:
+        self.directory, self.number = directory, number
+        self.exit_file = directory / "exit"
+        """Written by the batch script as it ends, so that nobody has to wait for the batch system's word."""
+        self.contact = directory / "contact.json"
+        """How workers reach the pilot, with the secret; private, and removed at the end."""
+
+    def claim(self) -> bool:
+        """Of all who try at once, one wins; `mkdir` is atomic on Lustre and NFS too."""
+        try:
+            self.directory.mkdir(parents=True)
+        except FileExistsError:
+            return False
+        return True
+
+    def job(self) -> Job | None:
+        return _read(self.directory / "job.json", Job)
+
+    def set_job(self, job: Job) -> None:
+        write_whole(self.directory / "job.json", msgspec.json.encode(job))
+
+    def exit_status(self) -> int | None:
+        try:
+            # A listing refreshes NFS's memory that the file was not there.
+            return int(self.exit_file.read_text()) if "exit" in os.listdir(self.directory) else None
+        except (OSError, ValueError):
+            return None
+
+
+def write_whole(path: Path, data: bytes, mode: int = 0o666) -> None:
+    """Readers see all of the file or none of it."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as stream:
+        stream.write(data)
+    partial.replace(path)
+
+
+def _read(path: Path, kind: type[_T]) -> _T | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise Refused(f"{path}: cannot read it: {error.strerror}.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Refused(f"{path}: the file is damaged ({error}). Restore it from a copy.") from None
