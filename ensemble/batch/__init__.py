@@ -1,0 +1,1 @@
+"""Batch systems: each submits, watches and cancels the pilot, and tells it what it was granted."""

@@ -1,0 +1,98 @@
+"""No batch system: the pilot is a process on this computer."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import psutil
+
+from ensemble.batch.base import Allocation, BatchError, BatchSystem, Grant, Status
+from ensemble.session.config import JobRequest
+from launch_methods.base import BASH
+
+_started: dict[int, subprocess.Popen[bytes]] = {}
+
+
+def node_name() -> str:
+    return socket.gethostname()
+
+
+class Local(BatchSystem):
+    name = "local"
+    title = "This computer"
+    program = BASH
+
+    def header(self, request: JobRequest, log: Path) -> list[str]:
+        return ["#!/bin/bash"]
+
+    def submit(self, request: JobRequest, script: Path, log: Path) -> str:
+        return start(script, log, self.environment())
+
+    def status(self, job: str) -> Status | None:
+        host, pid, born = job.rsplit(":", 2)
+        if host != node_name():
+            return None
+        if (child := _started.get(int(pid))) and child.poll() is not None:
+            del _started[child.pid]
+        if _birth(int(pid)) == born or _orphaned_pilot(int(pid)):
+            return Status("running")
+        return Status("ended")
+
+    def cancel(self, job: str) -> None:
+        host, pid, _ = job.rsplit(":", 2)
+        if (status := self.status(job)) is None:
+            raise BatchError(f"the pilot runs on {host}, and does not answer; cancel it there")
+        if status.phase != "ended":
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(int(pid), signal.SIGTERM)
+
+    def current_job(self) -> str | None:
+        return None
+
+    def allocation(self) -> Allocation:
+        return Allocation({node_name(): Grant()})
+
+    def environment(self) -> dict[str, str]:
+        # mpirun would take these for an allocation, and try to start its ranks through that system.
+        outer = ("SLURM_", "PBS_", "LSB_")
+        return {k: v for k, v in os.environ.items() if k == "SLURM_CONF" or not k.startswith(outer)}
+
+
+def start(script: Path, log: Path, environment: Mapping[str, str]) -> str:
+    """Runs a batch script here, out of the terminal's reach. Ids are reused, so the job's has a start time."""
+    with log.open("ab") as output:
+        child = subprocess.Popen(
+            (BASH, script),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=environment,
+            start_new_session=True,
+        )
+    _started[child.pid] = child
+    return f"{node_name()}:{child.pid}:{_birth(child.pid) or time.time()}"
+
+
+def _birth(pid: int) -> str | None:
+    """In clock ticks since boot, which no change of the clock moves."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
+    except OSError:
+        return None
+    return None if fields[0] == "Z" else fields[19]
+
+
+def _orphaned_pilot(group: int) -> bool:
+    """Whether the pilot has outlived its script. An id is not reused while a process group has it."""
+    if _birth(group):
+        return False
+    for process in psutil.process_iter():
+        with contextlib.suppress(OSError, psutil.Error):
+            if os.getpgid(process.pid) == group and "pilot" in process.cmdline():
+                return True
+    return False

@@ -1,0 +1,68 @@
+"""From what the batch system grants, and what a worker sees, to the topology that the scheduler gets."""
+
+from functools import lru_cache
+
+import msgspec
+from msgspec.structs import replace
+
+from ensemble.batch.base import Grant, NodeKind
+from ensemble.worker.probe import Probe
+from resource_configs.topology import Core, Gpu, Topology, regular_cores, spread_gpus
+
+GPU_VARIABLES = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES"}
+
+
+class Seen(msgspec.Struct, frozen=True):
+    """A worker's probe of its node."""
+
+    topology: Topology
+    open_cpus: tuple[int, ...]
+    vendor: str | None
+
+    @classmethod
+    def of(cls, probe: Probe) -> "Seen":
+        cores = tuple(Core(i, tuple(cpus), *place) for i, (cpus, *place) in enumerate(probe["cores"]))
+        gpus = tuple(
+            Gpu(i, tuple(core.index for core in cores if not near or core.cpus[0] in near), i)
+            for i, near in enumerate(map(set, probe["gpus"]))
+        )
+        return cls(Topology(cores, gpus, (), probe["memory_mb"]), tuple(probe["open_cpus"]), probe["vendor"])
+
+
+def nominal(kind: NodeKind) -> Topology:
+    """The best guess at a node from its counts alone. Sockets stand for NUMA domains."""
+    cores = regular_cores(kind.sockets, kind.cores_per_socket, kind.threads_per_core)
+    return Topology(cores, spread_gpus(kind.gpus, cores), (), kind.memory_mb)
+
+
+@lru_cache(maxsize=256)
+def granted(described: Topology | None, grant: Grant, seen: Seen | None, smt: int | None) -> Topology:
+    """The job's part of one node. A machine file's description comes first, then the worker's."""
+    if described is None:
+        assert grant.kind is not None, "only a batch system that describes its nodes goes without a machine file"
+        described = _observed(grant.kind, seen) or nominal(grant.kind)
+        described = described.at_smt(smt) if smt else described
+    if grant.cores is not None and _counts_alike(described, grant.kind):
+        own = set(grant.cores)
+        described = replace(described, cores=tuple(core for core in described.cores if core.index in own))
+    if grant.gpus is not None:
+        own = set(grant.gpus)
+        described = described.with_gpus([gpu.id for gpu in described.gpus if gpu.device in own])
+    if grant.memory_mb and grant.memory_mb > 1:
+        described = replace(described, memory_mb=min(grant.memory_mb, described.memory_mb or grant.memory_mb))
+    return described
+
+
+def _counts_alike(topology: Topology, kind: NodeKind | None) -> bool:
+    """Whether the batch system's core numbers mean the same cores as this topology's."""
+    return kind is None or max(core.index for core in topology.cores) < kind.sockets * kind.cores_per_socket
+
+
+def _observed(kind: NodeKind, seen: Seen | None) -> Topology | None:
+    """The real node, with its NUMA domains and CPU ids, if it is the node that the batch system describes."""
+    if seen is None or len(seen.topology.cores) != kind.sockets * kind.cores_per_socket:
+        return None
+    real = seen.topology
+    # A job that is confined to some of the GPUs cannot tell which ones it sees.
+    gpus = real.gpus if len(real.gpus) == kind.gpus else spread_gpus(kind.gpus, real.cores)
+    return replace(real, gpus=gpus, memory_mb=kind.memory_mb).with_cpus(seen.open_cpus)
