@@ -1,0 +1,81 @@
+"""The hardware of the node that this runs on, from the kernel's own files."""
+
+import os
+import re
+from pathlib import Path
+from typing import TypedDict
+
+
+class Probe(TypedDict):
+    cores: list[tuple[list[int], int, int, int]]
+    """By socket: the CPU ids, socket, NUMA domain and last-level cache of each."""
+    open_cpus: list[int]
+    gpus: list[list[int]]
+    """In the order of the vendor's ids: the CPUs near each, where that is known."""
+    vendor: str | None
+    memory_mb: int
+
+
+def probe(root: Path = Path("/")) -> Probe:
+    open_cpus = sorted(os.sched_getaffinity(0))
+    nvidia, amd = _nvidia_gpus(root), _amd_gpus(root)
+    memory = re.search(r"MemTotal:\s*(\d+)", _text(root / "proc/meminfo"))
+    return Probe(
+        cores=_cores(root / "sys/devices/system", open_cpus),
+        open_cpus=open_cpus,
+        gpus=[_ids(root / "sys/bus/pci/devices" / address / "local_cpulist") for address in nvidia or amd],
+        vendor="nvidia" if nvidia else "amd" if amd else None,
+        memory_mb=int(memory[1]) // 1024 if memory else 0,
+    )
+
+
+def _cores(system: Path, open_cpus: list[int]) -> list[tuple[list[int], int, int, int]]:
+    domains = sorted(system.glob("node/node[0-9]*"))
+    numa = {cpu: int(domain.name[4:]) for domain in domains for cpu in _ids(domain / "cpulist")}
+    online = _ids(system / "cpu/online") or open_cpus
+    cores, seen = [], set[int]()
+    for cpu in online:
+        if cpu in seen:
+            continue
+        directory = system / f"cpu/cpu{cpu}"
+        threads = [t for t in _ids(directory / "topology/thread_siblings_list") if t in online] or [cpu]
+        socket = max(0, int(_text(directory / "topology/physical_package_id") or 0))
+        # Named by its first CPU. Without the file, a NUMA domain stands for the cache.
+        cache = min(_ids(directory / "cache/index3/shared_cpu_list"), default=-1 - numa.get(cpu, 0))
+        cores.append((threads, socket, numa.get(cpu, 0), cache))
+        seen.update(threads)
+    return sorted(cores, key=lambda core: (core[1], core[0]))
+
+
+def _nvidia_gpus(root: Path) -> list[str]:
+    """PCI addresses. The driver lists every GPU of the host, also in a container that has only some."""
+    addresses = []
+    for gpu in sorted((root / "proc/driver/nvidia/gpus").glob("*")):
+        minor = re.search(r"Device Minor:\s*(\d+)", _text(gpu / "information"))
+        if minor is None or (root / f"dev/nvidia{minor[1]}").exists():
+            addresses.append(gpu.name.lower())
+    # Sandboxed kernels pass the devices on without the driver's files.
+    return addresses or [f"unknown{n}" for n, _ in enumerate(root.glob("dev/nvidia[0-9]*"))]
+
+
+def _amd_gpus(root: Path) -> list[str]:
+    addresses = []
+    nodes = (root / "sys/class/kfd/kfd/topology/nodes").glob("[0-9]*")
+    for node in sorted(nodes, key=lambda path: int(path.name)):
+        values = {k: int(v) for k, v in re.findall(r"(\w+) (\d+)", _text(node / "properties"))}
+        if values.get("simd_count"):
+            place = values.get("location_id", 0)
+            addresses.append(f"{values.get('domain', 0):04x}:{place >> 8:02x}:{place >> 3 & 31:02x}.{place & 7}")
+    return addresses
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def _ids(path: Path) -> list[int]:
+    ranges = re.findall(r"(\d+)(?:-(\d+))?", _text(path))
+    return [cpu for first, last in ranges for cpu in range(int(first), int(last or first) + 1)]
