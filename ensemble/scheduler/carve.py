@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from enum import Enum
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from ensemble.scheduler.node import Batch, Free, Grain, Hardware, bits
@@ -17,6 +19,14 @@ _DOMAIN_OF: dict[int, Callable[[Core], int]] = {
     _SOCKET: lambda core: core.socket,
     _NODE: lambda core: 0,
 }
+_SLIVER = WHOLE_GPU // 1000
+"""Less than this is what rounding leaves of a GPU that three thirds have filled."""
+
+
+class _Style(Enum):
+    PACKED = "shares fill one GPU before they open the next"
+    SPREAD = "a share opens another GPU if that one has nearer cores"
+    BLOCKS = "each rank takes the next cores in order"
 
 
 class Flaws(NamedTuple):
@@ -39,17 +49,31 @@ class Carving(NamedTuple):
 # Nodes are alike and tasks are alike, so the same few questions come back all the time.
 @lru_cache(maxsize=16384)
 def carve(free: Free, batch: Batch, grain: Grain, share_cores: bool) -> Carving | None:
-    """None only for an odd mix of rank groups that `Room.take` has counted too hopefully."""
-    best: Carving | None = None
-    spared = len(free.gpus) if any(not rank.gpus for _, rank, _ in batch) else 0
+    """None if the ranks do not fit; never for a batch that `Room.take` gave."""
+    hardware = free.hardware
+    cores = sum(bool(free.cpus & mask) for mask in hardware.masks)
+    left_over = cores - sum(hardware.demand(rank, grain)[0] * count for _, rank, count in batch)
+    carvings: list[Carving] = []
+
+    def attempt(style: _Style, spare: int) -> None:
+        if carving := _Carver(free, grain, share_cores, style).run(batch, spare):
+            carvings.append(carving)
+
+    # Ranks that fill the node get the blocks that one would write by hand, unless others are better.
+    if left_over == 0 and grain is Grain.CORES:
+        attempt(_Style.BLOCKS, 0)
+        if carvings and carvings[0].flaws[:2] == (0, 0):
+            return carvings[0]
+    wanting = sum(share > _SLIVER for share in free.gpus) if any(not rank.gpus for _, rank, _ in batch) else 0
+    has_shares = any(0 < rank.gpus < WHOLE_GPU for _, rank, _ in batch)
     # Spare a core for as many free GPUs as can be done without splitting more ranks across NUMA domains.
-    for spare in range(spared, -1, -1):
-        carving = _Carver(free, grain, share_cores).run(batch, spare)
-        if carving and (best is None or carving.flaws < best.flaws):
-            best = carving
-        if best and best.flaws.spanning == 0:
+    for spare in range(max(0, min(wanting, left_over)), -1, -1):
+        attempt(_Style.PACKED, spare)
+        if has_shares and all(carving.flaws.distance for carving in carvings):
+            attempt(_Style.SPREAD, spare)
+        if any(carving.flaws.spanning == 0 for carving in carvings):
             break
-    return best
+    return min(carvings, key=lambda carving: carving.flaws, default=None)
 
 
 class _Pick(NamedTuple):
@@ -63,9 +87,9 @@ class _Pick(NamedTuple):
 class _Carver:
     """Cores and GPUs are named here by their position in the hardware's lists."""
 
-    def __init__(self, free: Free, grain: Grain, share_cores: bool) -> None:
+    def __init__(self, free: Free, grain: Grain, share_cores: bool, style: _Style) -> None:
         self.before, self.hardware = free, free.hardware
-        self.grain, self.share_cores = grain, share_cores
+        self.grain, self.share_cores, self.style = grain, share_cores, style
         self.threads = [[cpu for cpu in core.cpus if free.cpus >> cpu & 1] for core in self.hardware.cores]
         self.gpus = list(free.gpus)
         self.spared: frozenset[int] | None = None
@@ -73,7 +97,7 @@ class _Carver:
 
     def run(self, batch: Batch, spare: int) -> Carving | None:
         slots: dict[int, list[tuple[int, Slot]]] = {group: [] for group, _, _ in batch}
-        for group, rank, count in sorted(batch, key=lambda entry: self._difficulty(entry[1])):
+        for group, rank, count in self.hardware.hardest_first(batch, self.grain):
             if not rank.gpus and self.spared is None:
                 self.spared = frozenset(self._last_near_cores()[::-1][:spare])
             for _ in range(count):
@@ -88,28 +112,29 @@ class _Carver:
         ordered = (slot for group in slots.values() for _, slot in sorted(group, key=lambda pair: pair[0]))
         return Carving(tuple(ordered), held, flaws)
 
-    def _difficulty(self, rank: RankShape) -> tuple[bool, int, int]:
-        cores, threads = self.hardware.demand(rank, self.grain)
-        return not cores, -rank.gpus, -(cores or threads)
-
     def _last_near_cores(self) -> list[int]:
         """A different free core near each free GPU, as far as there are any."""
         cores: list[int] = []
         for share, near in zip(self.gpus, self.hardware.near, strict=True):
-            if share and (left := [core for core in near if self.threads[core] and core not in cores]):
+            if share > _SLIVER and (
+                left := [core for core in near if self.threads[core] and core not in cores]
+            ):
                 cores.append(max(left))
         return cores
 
     def _place(self, rank: RankShape, group: int) -> tuple[int, Slot] | None:
+        pick_cores = self._next_cores if self.style is _Style.BLOCKS else self._pick_cores
         picks: dict[frozenset[int], _Pick | None] = {}
         options = []
         for gpus in self._gpu_choices(rank.gpus):
             near = frozenset[int]().union(*(self.hardware.near[gpu] for gpu in gpus))
             if near not in picks:
-                picks[near] = self._pick_cores(rank, near)
+                picks[near] = pick_cores(rank, near)
             if pick := picks[near]:
                 left = self.gpus[gpus[0]] if gpus else 0
-                options.append(((left, self._scatter(gpus), pick[:3]), gpus, pick))
+                tight, near_by = (left, *self._scatter(gpus)), pick[:3]
+                merit = tight + near_by if self.style is _Style.PACKED else near_by + tight
+                options.append((merit, gpus, pick))
         if not options:
             return None
         _, gpus, pick = min(options, key=lambda option: option[0])
@@ -135,6 +160,12 @@ class _Carver:
         cards = {self.hardware.gpus[gpu].device for gpu in gpus}
         return len({core.socket for core in cores}), len({core.numa for core in cores}), len(cards)
 
+    def _next_cores(self, rank: RankShape, near: frozenset[int]) -> _Pick | None:
+        cores, (need, _) = self.hardware.cores, self.hardware.demand(rank, self.grain)
+        whole = (core for core, threads in enumerate(self.threads) if len(threads) == len(cores[core].cpus))
+        chosen = list(islice(whole, need))
+        return self._judge(chosen, near) if len(chosen) == need else None
+
     def _pick_cores(self, rank: RankShape, near: frozenset[int]) -> _Pick | None:
         """The best cores in the smallest kind of domain that has enough of them."""
         cores = self.hardware.cores
@@ -154,24 +185,30 @@ class _Carver:
             return distance[core], -supply[core], -in_numa[cores[core].numa], cores[core].numa, cache, core
 
         ordered = sorted(supply, key=preference)
-        for level in range(_NUMA if near or need_threads else _CACHE, _NODE + 1):
-            domains: dict[int, list[int]] = {}
-            for core in ordered:
-                domains.setdefault(_DOMAIN_OF[level](cores[core]), []).append(core)
+        # One cache is better than two, but not at the price of cores farther from the GPU.
+        for levels in ((_NUMA,) if need_threads else (_CACHE, _NUMA), (_SOCKET,), (_NODE,)):
+            domains: dict[tuple[int, int], list[int]] = {}
+            for level in levels:
+                for core in ordered:
+                    domains.setdefault((level, _DOMAIN_OF[level](cores[core])), []).append(core)
             options = []
-            for members in domains.values():
+            for (level, _), members in domains.items():
                 if chosen := _enough(members, supply, need_cores or need_threads):
-                    pick = _Pick(
-                        len({cores[core].numa for core in chosen}) > 1,
-                        sum(distance[core] for core in chosen),
-                        sum(len(self.threads[core]) < len(cores[core].cpus) for core in chosen),
-                        chosen,
-                    )
+                    pick = self._judge(chosen, near)
                     # The fullest domain that will do, which keeps the others whole for larger ranks.
-                    options.append(((pick[:3], len(members), min(members)), pick))
+                    options.append(((pick[:3], level, len(members), min(members)), pick))
             if options:
                 return min(options, key=lambda option: option[0])[1]
         return None
+
+    def _judge(self, chosen: list[int], near: frozenset[int]) -> _Pick:
+        cores, distance = self.hardware.cores, _distances(self.hardware, near)
+        return _Pick(
+            len({cores[core].numa for core in chosen}) > 1,
+            sum(distance[core] for core in chosen),
+            sum(len(self.threads[core]) < len(cores[core].cpus) for core in chosen),
+            chosen,
+        )
 
     def _take_cpus(self, rank: RankShape, cores: Sequence[int]) -> tuple[int, ...]:
         cpus = [cpu for core in cores for cpu in self.threads[core]]
@@ -208,7 +245,7 @@ def _distances(hardware: Hardware, near: frozenset[int]) -> tuple[int, ...]:
 def _stranded(free: Free) -> int:
     """How many free GPUs cannot each have a free near core."""
     hardware = free.hardware
-    wanting = Counter(near for share, near in zip(free.gpus, hardware.near, strict=True) if share)
+    wanting = Counter(near for share, near in zip(free.gpus, hardware.near, strict=True) if share > _SLIVER)
     return sum(
         max(0, gpus - sum(bool(free.cpus & hardware.masks[core]) for core in near))
         for near, gpus in wanting.items()

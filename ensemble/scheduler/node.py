@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import Enum
+from functools import lru_cache
 from typing import NamedTuple
 
 from ensemble.scheduler.shape import WHOLE_GPU, RankShape
@@ -41,6 +42,18 @@ class Hardware:
             return rank.cores, 0
         return (-(-rank.threads // self.narrowest), 0) if grain is Grain.CORES else (0, rank.threads)
 
+    def hardest_first(self, batch: Batch, grain: Grain) -> Batch:
+        """The order in which ranks get their places. Counting follows it too, so that the two agree."""
+
+        def ease(entry: tuple[int, RankShape, int]) -> tuple[bool, int, int]:
+            cores, threads = self.demand(entry[1], grain)
+            return not cores, -entry[1].gpus, -(cores or threads)
+
+        return tuple(sorted(batch, key=ease))
+
+
+hardware_of = lru_cache(maxsize=1024)(Hardware)
+
 
 class Free(NamedTuple):
     """Exactly what is free on a node; also what a task holds of it."""
@@ -60,6 +73,10 @@ class Free(NamedTuple):
         gpus = tuple(mine + theirs for mine, theirs in zip(self.gpus, held.gpus, strict=True))
         return Free(self.hardware, self.cpus | held.cpus, gpus, self.memory_mb + held.memory_mb)
 
+    def covers(self, held: "Free") -> bool:
+        left = self.minus(held)
+        return not held.cpus & ~self.cpus and min(left.gpus, default=0) >= 0 and left.memory_mb >= 0
+
     def room(self) -> "Room":
         return Room(
             self.hardware,
@@ -72,7 +89,7 @@ class Free(NamedTuple):
 
 
 class Room(NamedTuple):
-    """How much is free on a node. The number of different rooms depends on the hardware, not on the nodes."""
+    """How much is free on a node. Many nodes have the same room."""
 
     hardware: Hardware
     cores: int
@@ -84,45 +101,55 @@ class Room(NamedTuple):
 
     def take(self, waiting: Batch, grain: Grain, most: int) -> Batch:
         """As many of the first `most` waiting ranks as fit here."""
-        hardware, cores, threads, gpus, shares, memory_mb = self
-        taken = []
-        for group, rank, count in waiting:
+        # Cut first to what could ever fit, so that every node of a wide task asks the same question.
+        return _longest_fit(self, first(waiting, min(most, self.threads)), grain)
+
+    def holds(self, batch: Batch, grain: Grain) -> bool:
+        hardware = self.hardware
+        cores = loose = memory_mb = 0
+        gpus = [*self.shares, *[WHOLE_GPU] * self.gpus]
+        for _, rank, count in hardware.hardest_first(batch, grain):
             need_cores, need_threads = hardware.demand(rank, grain)
-            fit = min(count, most, cores // need_cores if need_cores else threads // need_threads)
-            if need_cores and threads < self.threads - (self.cores - cores) * hardware.widest:
-                fit = min(fit, threads // (need_cores * hardware.widest))  # Loose threads have broken cores.
-            if rank.memory_mb and hardware.memory_mb:
-                fit = min(fit, memory_mb // rank.memory_mb)
-            if rank.gpus >= WHOLE_GPU:
-                fit = min(fit, gpus // (rank.gpus // WHOLE_GPU))
-                gpus -= fit * (rank.gpus // WHOLE_GPU)
-            elif rank.gpus:
-                fit, gpus, shares = _take_shares(fit, rank.gpus, gpus, shares)
-            if fit > 0:
-                taken.append((group, rank, fit))
-            if fit < count:
-                break
-            most -= fit
-            cores -= fit * need_cores
-            threads -= fit * (need_threads or need_cores * hardware.widest)
-            memory_mb -= fit * rank.memory_mb
-        return tuple(taken)
+            cores += count * need_cores
+            loose += count * need_threads
+            memory_mb += count * rank.memory_mb
+            if rank.gpus and not _take_gpus(gpus, rank.gpus, count):
+                return False
+        if loose and loose + cores * hardware.widest > self.threads:
+            return False
+        return cores <= self.cores and (memory_mb <= self.memory_mb or not hardware.memory_mb)
 
 
-def _take_shares(
-    ranks: int, share: int, gpus: int, shares: tuple[int, ...]
-) -> tuple[int, int, tuple[int, ...]]:
-    """Fills GPUs that are in use before it opens another."""
-    placed, left = 0, []
-    for free in shares:
-        fit = min(ranks - placed, free // share)
-        placed += fit
-        left.append(free - fit * share)
-    while placed < ranks and gpus:
-        fit = min(ranks - placed, WHOLE_GPU // share)
-        placed, gpus = placed + fit, gpus - 1
-        left.append(WHOLE_GPU - fit * share)
-    return placed, gpus, tuple(sorted(left))
+@lru_cache(maxsize=65536)
+def _longest_fit(room: Room, batch: Batch, grain: Grain) -> Batch:
+    fits, too_many = 0, size(batch)
+    if room.holds(batch, grain):
+        return batch
+    while too_many - fits > 1:
+        middle = (fits + too_many) // 2
+        fits, too_many = (middle, too_many) if room.holds(first(batch, middle), grain) else (fits, middle)
+    return first(batch, fits)
+
+
+def _take_gpus(free: list[int], each: int, ranks: int) -> bool:
+    """Takes from the fullest GPUs first. `free` is in rising order, and stays so."""
+    share, pieces = min(each, WHOLE_GPU), ranks * max(1, each // WHOLE_GPU)
+    for gpu, left in enumerate(free):
+        taken = min(pieces, left // share)
+        free[gpu] -= taken * share
+        pieces -= taken
+    free.sort()
+    return not pieces
+
+
+def first(batch: Batch, ranks: int) -> Batch:
+    head = []
+    for group, rank, count in batch:
+        if ranks <= 0:
+            break
+        head.append((group, rank, min(count, ranks)))
+        ranks -= count
+    return tuple(head)
 
 
 def size(batch: Batch) -> int:

@@ -9,7 +9,7 @@ WHOLE_GPU = 1_000_000
 
 
 class RankShape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
-    """`count` ranks that are alike. They ask for physical `cores`, or if that is 0, for hardware `threads`."""
+    """`count` ranks that are alike. Each asks for physical `cores`, or if 0, for hardware `threads`."""
 
     count: int = 1
     cores: int = 0
@@ -22,7 +22,7 @@ class RankShape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
 class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     groups: tuple[RankShape, ...]
     ranks_per_node: int = 0
-    """The most ranks on one node; 0 is as many as fit."""
+    """The most ranks on one node; 0 is as many as fit. Exact on all but the last, if the nodes allow."""
     mpi: bool = False
     priority: int = 0
 
@@ -42,4 +42,15 @@ class Rules(NamedTuple):
     share_cores: bool = False
     single_node: bool = False
     ordered_nodes: bool = False
+    """Whether ranks must follow the order of the job's nodes."""
     uniform_nodes: bool = False
+    """Whether all of a task's nodes but the last need the same number of ranks."""
+    max_launches: int = 0
+    """The most running tasks that went through the launcher; 0 is no limit."""
+    max_launches_per_node: int = 0
+    """The same, for the tasks that have a rank on any one node."""
+    launch_all: bool = False
+    """Whether tasks of one rank go through the launcher too."""
+
+    def launches(self, shape: Shape) -> bool:
+        return self.launch_all or shape.launched

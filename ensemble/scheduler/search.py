@@ -1,0 +1,153 @@
+"""Chooses the nodes for one task: as few as will hold it, within what the launcher can express."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from ensemble.scheduler.carve import Carving, Flaws, carve
+from ensemble.scheduler.node import Batch, Grain, after, size
+from ensemble.scheduler.pool import NodePool, Shelf
+from ensemble.scheduler.shape import Rules, Shape
+
+_NODES_TRIED = 6
+"""How many different rooms a one-node task looks at for a flawless placement, besides the largest."""
+
+_Deal = list[tuple[int, Batch]]
+Carved = list[tuple[int, Carving]]
+
+
+class Terms(NamedTuple):
+    """What a task insists on, since the idle job could give it."""
+
+    grain: Grain
+    exact: bool
+    """Whether all nodes but the last have exactly `ranks_per_node` ranks."""
+
+
+class Search:
+    """One look at the pool for one task. It takes nothing."""
+
+    def __init__(self, pool: NodePool, rules: Rules, shape: Shape, terms: Terms, use_reserved: bool) -> None:
+        self.pool, self.rules = pool, rules
+        self.grain, self.exact = terms
+        self.shelves = pool.shelves(rules.launches(shape), use_reserved)
+        self.ranks: Batch = tuple((group, rank, rank.count) for group, rank in enumerate(shape.groups))
+        self.count = shape.ranks
+        self.most = min(shape.ranks_per_node or self.count, self.count)
+        self.uniform = rules.uniform_nodes or self.exact
+
+    def run(self) -> Carved | None:
+        if self.most == self.count and (found := self._one_node(self.ranks, ())):
+            return [found]
+        if self.count == 1 or self.rules.single_node or not self._could_fit():
+            return None
+        holds = {shelf: size(shelf.room.take(self.ranks, self.grain, self.most)) for shelf in self.shelves}
+        orders = [sorted(self.shelves, key=lambda shelf: (-holds[shelf], -shelf.room.threads))]
+        if len(self.ranks) > 1:
+            # The roomiest nodes may be the only ones with GPUs for a later group.
+            orders.append(sorted(orders[0], key=lambda shelf: shelf.room.gpus))
+        deals = (self._deal(order, each) for each in self._ranks_a_node(holds) for order in orders)
+        return next(filter(None, (self._settle(deal) for deal in deals if deal)), None)
+
+    def _could_fit(self) -> bool:
+        """Counts by shelves, so that a wide task that must go on waiting costs no walk over its nodes."""
+        for group in self.ranks:
+            places = sum(
+                size(shelf.room.take((group,), self.grain, self.most)) * len(nodes)
+                for shelf, nodes in self.shelves.items()
+            )
+            if places < group[2]:
+                return False
+        threads = sum(shelf.room.threads * len(nodes) for shelf, nodes in self.shelves.items())
+        return threads >= sum((rank.cores or rank.threads) * count for _, rank, count in self.ranks)
+
+    def _ranks_a_node(self, holds: dict[Shelf, int]) -> list[int]:
+        if not self.uniform:
+            return [self.most]
+        counts = [self.most] if self.exact else sorted(set(holds.values()) - {0}, reverse=True)
+        if len(self.ranks) > 1:
+            # Later groups may need a count that is no node's capacity for the first.
+            return counts if self.exact else list(range(max(counts, default=0), 0, -1))
+        return [
+            each
+            for each in counts
+            if sum(len(self.shelves[shelf]) for shelf in holds if holds[shelf] >= each) >= self.count // each
+        ]
+
+    def _one_node(self, ranks: Batch, used: Collection[int]) -> tuple[int, Carving] | None:
+        """The fullest node where the ranks sit well, so that empty nodes stay free for wide tasks."""
+        count = size(ranks)
+        needs_gpus = any(rank.gpus for _, rank, _ in ranks)
+
+        def fullness(shelf: Shelf) -> tuple[int, ...]:
+            room = shelf.room
+            if needs_gpus:
+                return not room.shares, room.gpus, room.threads
+            cores = sum((room.hardware.demand(rank, self.grain)[0] or 1) * n for _, rank, n in ranks)
+            return room.cores - cores < room.gpus, room.threads, room.gpus
+
+        fitting = (shelf for shelf in self.shelves if shelf.room.take(ranks, self.grain, count) == ranks)
+        spare = (
+            next((node for node in self.shelves[shelf] if node not in used), None)
+            for shelf in sorted(fitting, key=fullness)
+        )
+        nodes = [node for node in spare if node is not None]
+        if len(nodes) > _NODES_TRIED:
+            nodes[_NODES_TRIED:] = [max(nodes, key=lambda node: self.pool.free(node).cpus.bit_count())]
+        best: tuple[int, Carving] | None = None
+        for node in nodes:
+            carving = self._carve(node, ranks)
+            if best is None or carving.flaws < best[1].flaws:
+                best = node, carving
+                if carving.flaws == Flaws():
+                    break
+        return best
+
+    def _deal(self, order: Sequence[Shelf], most: int) -> _Deal | None:
+        deal: _Deal = []
+        unused = {shelf: iter(self.shelves[shelf]) for shelf in order}
+        waiting = self.ranks
+        while waiting:
+            if (step := self._next_node(unused, waiting, most)) is None:
+                return None
+            deal.append(step)
+            waiting = after(waiting, step[1])
+        return deal
+
+    def _next_node(
+        self, unused: dict[Shelf, Iterator[int]], waiting: Batch, most: int
+    ) -> tuple[int, Batch] | None:
+        least = min(most, size(waiting)) if self.uniform else 1
+        for shelf, nodes in list(unused.items()):
+            batch = shelf.room.take(waiting, self.grain, most)
+            if size(batch) >= least:
+                if (node := next(nodes, None)) is not None:
+                    return node, batch
+                del unused[shelf]
+        return None
+
+    def _settle(self, deal: _Deal) -> Carved | None:
+        *full, (_, rest) = deal
+        # The last few ranks need not break into the roomiest node that is left.
+        snug = self._one_node(rest, {node for node, _ in full})
+        for choice in ([[*full, (snug[0], rest)]] if snug else []) + [deal]:
+            if final := self._in_order(choice) if self.rules.ordered_nodes else choice:
+                return [(node, self._carve(node, batch)) for node, batch in final]
+        return None
+
+    def _in_order(self, deal: _Deal) -> _Deal | None:
+        """Deals the ranks again over the same nodes, in the job's order. None if they do not fit so."""
+        most = size(deal[0][1]) if self.uniform else self.most
+        ordered: _Deal = []
+        waiting = self.ranks
+        for node in sorted(node for node, _ in deal):
+            if batch := self.pool.room(node).take(waiting, self.grain, most):
+                waiting = after(waiting, batch)
+                if self.uniform and waiting and size(batch) < most:
+                    return None
+                ordered.append((node, batch))
+        return None if waiting else ordered
+
+    def _carve(self, node: int, batch: Batch) -> Carving:
+        carving = carve(self.pool.free(node), batch, self.grain, self.rules.share_cores)
+        assert carving is not None, "counting and carving place ranks in the same order"
+        return carving

@@ -1,0 +1,113 @@
+"""A scheduler whose every answer is checked against the topologies, by code that shares nothing with it."""
+
+from collections import Counter
+
+from ensemble.scheduler.queue import Scheduler
+from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Rules, Shape
+from resource_configs.topology import Topology, regular_cores, spread_gpus
+
+
+def node(cores=4, threads=1, gpus=0, sockets=1, memory_mb=0):
+    layout = regular_cores(sockets, cores // sockets, threads)
+    return Topology(layout, spread_gpus(gpus, layout), (), memory_mb)
+
+
+def cluster(count, topology):
+    return {f"n{index}": topology for index in range(count)}
+
+
+def shape(ranks=1, cores=0, threads=1, gpus=0, memory_mb=0, **task):
+    return Shape((RankShape(ranks, cores, threads, int(gpus * WHOLE_GPU), memory_mb),), **task)
+
+
+def ranks_by_node(layout):
+    return {name: len(slots) for name, slots in layout.nodes()}
+
+
+class Audit:
+    def __init__(self, nodes, rules=None):
+        self.nodes, self.rules = dict(nodes), rules or Rules()
+        self.scheduler = Scheduler(nodes, self.rules)
+        self.shapes, self.waiting, self.running, self.removed = {}, [], {}, set()
+
+    def submit(self, shape, task=None):
+        task = len(self.shapes) if task is None else task
+        self.shapes[task] = shape
+        self.waiting.append(task)
+        self.scheduler.submit(task, shape)
+        return task
+
+    def withdraw(self, task):
+        self.waiting.remove(task)
+        self.scheduler.withdraw(task)
+
+    def release(self, *tasks):
+        for task in tasks:
+            del self.running[task]
+            self.scheduler.release(task)
+
+    def remove_node(self, name):
+        self.removed.add(name)
+        stranded = self.scheduler.remove_node(name)
+        for task in stranded:
+            self.waiting.remove(task)
+        return stranded
+
+    def schedule(self):
+        started = self.scheduler.schedule()
+        for task, layout in started:
+            self.waiting.remove(task)
+            self.running[task] = layout
+            self._check_layout(self.shapes[task], layout)
+        if started:
+            self._check_nothing_is_given_twice()
+        return [task for task, _ in started]
+
+    def finish(self):
+        """Lets every task run, the oldest ending first."""
+        self.schedule()
+        while self.running:
+            self.release(next(iter(self.running)))
+            self.schedule()
+
+    def _check_layout(self, shape, layout):
+        names, counts = zip(*((name, len(slots)) for name, slots in layout.nodes()), strict=True)
+        assert len(set(names)) == len(names) and not set(names) & self.removed
+        assert max(counts) <= (shape.ranks_per_node or shape.ranks)
+        assert len(names) == 1 or not self.rules.single_node
+        if self.rules.ordered_nodes:
+            assert list(names) == [name for name in self.nodes if name in names]
+        if self.rules.uniform_nodes:
+            assert len(set(counts[:-1])) <= 1 and counts[-1] <= counts[0]
+        groups = [index for index, group in enumerate(shape.groups) for _ in range(group.count)]
+        assert [rank.slot.group for rank in layout.ranks()] == groups
+        for _, name, slot in layout.ranks():
+            topology, asked = self.nodes[name], shape.groups[slot.group]
+            assert set(slot.cpus) <= set(topology.usable_cpus)
+            assert set(slot.gpus) <= {gpu.id for gpu in topology.gpus}
+            assert len(set(slot.gpus)) == -(-asked.gpus // WHOLE_GPU)
+            if asked.cores:
+                cores = [core for core in topology.cores if set(core.cpus) & set(slot.cpus)]
+                assert len(cores) == asked.cores
+                assert sorted(cpu for core in cores for cpu in core.cpus) == list(slot.cpus)
+            else:
+                assert len(slot.cpus) >= asked.threads
+
+    def _check_nothing_is_given_twice(self):
+        cpus, gpus, memory, launches, owners = Counter(), Counter(), Counter(), Counter(), {}
+        launched = [task for task in self.running if self.rules.launch_all or self.shapes[task].launched]
+        for task, layout in self.running.items():
+            launches.update(name for name, _ in layout.nodes() if task in launched)
+            for _, name, slot in layout.ranks():
+                asked = self.shapes[task].groups[slot.group]
+                cpus.update((name, cpu) for cpu in slot.cpus)
+                gpus.update({(name, gpu): min(asked.gpus, WHOLE_GPU) for gpu in slot.gpus})
+                memory[name] += asked.memory_mb
+                for core in self.nodes[name].cores:
+                    if not self.rules.share_cores and set(core.cpus) & set(slot.cpus):
+                        assert owners.setdefault((name, core.index), task) == task
+        assert max(cpus.values()) == 1
+        assert max(gpus.values(), default=0) <= WHOLE_GPU
+        assert all(used <= (self.nodes[name].memory_mb or used) for name, used in memory.items())
+        assert len(launched) <= (self.rules.max_launches or len(launched))
+        assert all(count <= (self.rules.max_launches_per_node or count) for count in launches.values())
