@@ -6,7 +6,10 @@ import msgspec
 from msgspec.structs import replace
 
 from ensemble.batch.base import Grant, NodeKind
+from ensemble.scheduler.shape import Rules
+from ensemble.session.config import Limits
 from ensemble.worker.probe import Probe
+from launch_methods.base import LaunchMethod
 from resource_configs.topology import Core, Gpu, Topology, regular_cores, spread_gpus
 
 GPU_VARIABLES = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES"}
@@ -66,3 +69,8 @@ def _observed(kind: NodeKind, seen: Seen | None) -> Topology | None:
     # A job that is confined to some of the GPUs cannot tell which ones it sees.
     gpus = real.gpus if len(real.gpus) == kind.gpus else spread_gpus(kind.gpus, real.cores)
     return replace(real, gpus=gpus, memory_mb=kind.memory_mb).with_cpus(seen.open_cpus)
+
+
+def rules(method: LaunchMethod, share_cores: bool, limits: Limits, has_workers: bool) -> Rules:
+    """Without workers on the nodes, single-rank tasks go through the launcher too."""
+    return Rules(share_cores, method.single_node, method.ordered_nodes, method.uniform_nodes)

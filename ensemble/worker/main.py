@@ -37,7 +37,8 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _node_names() -> list[str]:
-    return [name for name in (os.environ.get("SLURMD_NODENAME"), socket.gethostname()) if name]
+    given = os.environ.get("ENSEMBLE_NODE") or os.environ.get("SLURMD_NODENAME")
+    return [*([given] if given else []), socket.gethostname()]
 
 
 def _connect(contact_file: str) -> socket.socket:

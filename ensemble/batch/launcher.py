@@ -1,0 +1,75 @@
+"""Finds out which launcher a run really has. The pilot asks after `setup`; the client, where it can, before."""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Collection
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ensemble.batch.slurm import Slurm
+from ensemble.exceptions import Refused
+from ensemble.scheduler.shape import Shape
+from launch_methods.base import LaunchMethod, Settings
+from launch_methods.mpirun import Hydra, dialect
+from launch_methods.registry import FORK, METHODS
+from resource_configs.errors import suggest
+
+
+class Launcher(NamedTuple):
+    method: LaunchMethod
+    settings: Settings
+    warning: str | None = None
+
+
+def find(settings: Settings, shapes: Collection[Shape], local: bool) -> Launcher:
+    method = METHODS[settings.method]
+    if not any(shape.launched for shape in shapes) and (local or method.name in ("srun", "mpirun")):
+        return Launcher(FORK if local else method, settings)
+    program = settings.command or method.program
+    if not shutil.which(program):
+        if local and method.name == "mpirun" and not (settings.command or any(shape.mpi for shape in shapes)):
+            return Launcher(FORK, settings, "There is no mpirun here, so ranks start without MPI between them.")
+        raise Refused(
+            f"tasks need the launcher '{program}', and it is not on PATH. Load its module (in `setup`, or "
+            "before the run), or give its path as `launcher_command`, or choose another `launch_method`."
+        )
+    if method.name == "mpirun":
+        if (spoken := dialect(_version(program))) is None:
+            raise Refused(
+                f"'{program} --version' names neither Open MPI nor Hydra (MPICH, Intel MPI, MVAPICH). "
+                "Set `launcher_command` to one of those, or choose another `launch_method`."
+            )
+        return Launcher(spoken, settings)
+    return _with_plugin(method, settings) if method.name == "srun" else Launcher(method, settings)
+
+
+def check_plugin(plugin: str) -> None:
+    if (known := Slurm().mpi_plugins()) and plugin not in known:
+        raise Refused(f"mpi: srun has no plugin '{plugin}'. {suggest(plugin, known)}")
+
+
+def _with_plugin(method: LaunchMethod, settings: Settings) -> Launcher:
+    """With the wrong plugin an MPICH program runs, and succeeds, with every process as rank 0 of 1."""
+    slurm = Slurm()
+    if settings.mpi or any(option.startswith("--mpi") for option in settings.options) or slurm.default_mpi():
+        return Launcher(method, settings)
+    installed = dialect(_version("mpirun"))
+    guess = "pmi2" if isinstance(installed, Hydra) else "pmix" if installed else None
+    if guess is None or guess not in slurm.mpi_plugins():
+        warning = "srun has no MPI plugin by default here, so MPI ranks may not find each other."
+        return Launcher(method, settings, f"{warning} Set `mpi`: pmix for Open MPI, pmi2 for MPICH.")
+    mpi, other = ("MPICH", "pmix for Open MPI") if guess == "pmi2" else ("Open MPI", "pmi2 for MPICH")
+    warning = f"`mpi` is not set, so srun gets --mpi={guess}, which suits the {mpi} on PATH. It has to be {other}."
+    return Launcher(method, replace(settings, mpi=guess), warning)
+
+
+def _version(program: str) -> str:
+    try:
+        done = subprocess.run(
+            [program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=False
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return re.sub(r"\s+", " ", (done.stdout + done.stderr).decode(errors="replace"))

@@ -1,0 +1,54 @@
+"""A task's launch, as the pilot starts it and as a plan shows it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ensemble.journal.state import TaskState
+from ensemble.scheduler.shape import WHOLE_GPU
+from launch_methods.base import LaunchMethod, Request, Site
+from launch_methods.layout import Layout
+from launch_methods.registry import FORK
+
+
+class Route(NamedTuple):
+    method: LaunchMethod
+    node: str | None
+    """The node whose worker starts the task; None for a launcher, which runs beside the pilot."""
+
+
+def route(task: TaskState, layout: Layout, method: LaunchMethod, has_workers: bool) -> Route:
+    if has_workers and (method.single_node or not task.spec.shape.launched):
+        return Route(FORK, layout.runs[0].nodes[0])
+    return Route(method, None)
+
+
+def session_variables(name: str, directory: str, resource: str, deadline: float | None) -> dict[str, str]:
+    return {
+        "ENSEMBLE_DEADLINE": f"{deadline:.0f}" if deadline else "",
+        "RP_SESSION_ID": name,
+        "RP_PILOT_ID": "pilot.0000",
+        "RP_RESOURCE": resource,
+        "RP_SESSION_SANDBOX": directory,
+        "RP_RESOURCE_SANDBOX": directory.rpartition("/")[0],
+    }
+
+
+def request(task: TaskState, layout: Layout, site: Site, common: Mapping[str, str]) -> Request:
+    spec, sandbox, first = task.spec, task.sandbox(site.shared), task.spec.shape.groups[0]
+    parts = (spec, task.stage.spec, task.stage.pipeline.spec)
+    name = ",".join(f"{part.uid},{part.name or None}" for part in parts)
+    variables = {
+        "ENSEMBLE_TASK": task.path,
+        "ENSEMBLE_ATTEMPT": str(max(task.attempts, 1)),
+        **common,
+        "RP_TASK_ID": spec.uid,
+        "RP_UNIT_ID": spec.uid,
+        "RP_TASK_NAME": name,
+        "RP_UNIT_NAME": name,
+        "RP_TASK_SANDBOX": sandbox,
+        "RP_PILOT_SANDBOX": site.shared,
+        "RP_PILOT_STAGING": site.shared,
+        "RP_CORES_PER_RANK": str(first.cores or first.threads),
+        "RP_GPUS_PER_RANK": f"{first.gpus / WHOLE_GPU:g}",
+    }
+    return Request(spec.uid, sandbox, spec.recipe, layout, variables)

@@ -1,0 +1,1 @@
+"""The pilot: the process in the batch job that runs the workflow."""

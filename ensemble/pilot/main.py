@@ -1,0 +1,63 @@
+"""The pilot's start: `pilot SESSION_DIRECTORY EPOCH`. What it prints goes to `pilot.log`."""
+
+import asyncio
+import logging
+import resource
+import socket
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ensemble import __version__
+from ensemble.batch.base import Allocation, BatchError, BatchSystem
+from ensemble.batch.registry import SYSTEMS
+from ensemble.exceptions import EXIT_INCOMPLETE, Refused
+from ensemble.journal.file import JournalReader, JournalWriter
+from ensemble.journal.state import SessionState
+from ensemble.pilot.controller import Controller
+from ensemble.session.directory import Session
+from ensemble.states import DONE
+
+_log = logging.getLogger(__name__)
+
+
+def main(arguments: Sequence[str]) -> int:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s pilot: %(message)s", datefmt="%F %T")
+    _log.info("Ensemble %s starts on %s", __version__, socket.gethostname())
+    session = Session(Path(arguments[0]))
+    epoch = session.epoch(int(arguments[1]))
+    try:
+        reader = JournalReader(session.journal)
+        state = SessionState(reader.read())
+        # The batch system may have started the job a second time, or after the client had given it up.
+        if state.started or state.ended or session.last_epoch().number != epoch.number:
+            raise Refused("this session has been run, or closed, already")
+        allocation = _allocation(SYSTEMS[session.config().job.system])
+        _make_room_for(len(allocation.nodes))
+        journal = JournalWriter(session.journal, reader.offset)
+        asyncio.run(Controller(session, epoch, state, journal, allocation).run())
+    except (Refused, BatchError, OSError) as error:
+        _log.error("%s", error)
+        return EXIT_INCOMPLETE
+    _log.info("the session has ended: %s", state.state)
+    return 0 if state.state == DONE else EXIT_INCOMPLETE
+
+
+def _allocation(system: BatchSystem) -> Allocation:
+    """One failed reply must not cost a job that has waited for hours."""
+    for pause in (1, 3, 9):
+        try:
+            return system.allocation()
+        except BatchError as error:
+            _log.warning("%s does not describe the job yet: %s", system.title, error)
+            time.sleep(pause)
+    return system.allocation()
+
+
+def _make_room_for(workers: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = workers + 100
+    if hard != resource.RLIM_INFINITY and hard < needed:
+        raise Refused(f"{workers} nodes need {needed} open files, and the limit is {hard} (`ulimit -Hn`)")
+    if soft != resource.RLIM_INFINITY and soft < needed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))

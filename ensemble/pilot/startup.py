@@ -1,0 +1,114 @@
+"""From a started job to nodes that take tasks: the launcher, its daemon, and the workers."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from ensemble.batch import launcher, nodes
+from ensemble.batch.base import Allocation
+from ensemble.exceptions import Refused
+from ensemble.journal.state import SessionState
+from ensemble.pilot.events import Event, NodesJoined, Noticed
+from ensemble.pilot.helpers import Helpers
+from ensemble.pilot.hub import HEAD, Hub
+from ensemble.session import snapshot
+from ensemble.session.config import Config
+from ensemble.session.directory import Epoch, Session
+from ensemble.text import count, last_lines, shorten
+from launch_methods.base import Call, LaunchMethod, Site
+from launch_methods.srun import one_per_node
+
+_JOIN_SECONDS = 300
+
+
+class Ready(NamedTuple):
+    method: LaunchMethod
+    site: Site
+    events: list[Event]
+
+
+class Startup:
+    def __init__(self, session: Session, epoch: Epoch, config: Config, hub: Hub, helpers: Helpers) -> None:
+        self._session, self._epoch, self._config = session, epoch, config
+        self._hub, self._helpers = hub, helpers
+
+    async def run(self, allocation: Allocation, state: SessionState) -> Ready:
+        """Raises `Refused` with the reason if no task can run."""
+        config, local = self._config, self._config.job.system == "local"
+        shapes = {task.spec.shape for task in state.tasks.values()}
+        method, settings, warning = await asyncio.to_thread(launcher.find, config.launch, shapes, local)
+        events: list[Event] = [Noticed("launcher", warning)] if warning else []
+        topologies = {
+            name: nodes.granted(config.topology, grant, None, config.job.smt)
+            for name, grant in allocation.nodes.items()
+        }
+        site = Site(settings, topologies, str(self._session.shared), config.origin)
+        site = await self._start_service(method, site)
+
+        workers = None if local else self._workers_call(method, site)
+        await self._hub.open(self._epoch.contact, remote=workers is not None)
+        self._helpers.start("the pilot's own worker", Call(self._worker("head")), self._session.directory)
+        if workers:
+            self._helpers.start("the launch of the workers", workers, self._session.shared)
+        expected = 1 + len(topologies) if workers else 1
+        await self._until(lambda: len(self._hub.probes) == expected)
+        self._hub.stop_admitting()
+        self._epoch.contact.unlink()
+        if not self._hub.has(HEAD) or (workers and not any(map(self._hub.has, topologies))):
+            raise self._failure(f"no worker reached the pilot in {_JOIN_SECONDS} s")
+        if workers:
+            site = self._as_the_workers_see_it(site, allocation, events)
+        rules = nodes.rules(method, config.share_cores, config.limits, has_workers=local or workers is not None)
+        return Ready(method, site, [*events, NodesJoined(site.nodes, rules)])
+
+    def _worker(self, role: str) -> list[str]:
+        return snapshot.command(self._session.code, "worker", str(self._epoch.contact), role)
+
+    def _workers_call(self, method: LaunchMethod, site: Site) -> Call | None:
+        if self._config.job.system == "slurm" and not method.picks_cores:
+            call = one_per_node(len(site.nodes), self._worker("node"))
+            return replace(call, unset=(*call.unset, "ENSEMBLE_NODE"))
+        return method.workers(site, self._worker("node"))
+
+    async def _start_service(self, method: LaunchMethod, site: Site) -> Site:
+        directory = self._epoch.directory / "service"
+        if (service := method.service(site, self._config.job.system, str(directory))) is None:
+            return site
+        directory.mkdir()
+        self._helpers.start(f"{method.name}'s daemon", service.call, directory, daemon=True)
+        if not await self._until(Path(service.ready).exists):
+            raise self._failure(f"{method.name}'s daemon was not ready after {_JOIN_SECONDS} s")
+        return replace(site, service=str(directory))
+
+    def _as_the_workers_see_it(self, site: Site, allocation: Allocation, events: list[Event]) -> Site:
+        config = self._config
+        if absent := [node for node in site.nodes if not self._hub.has(node)]:
+            names = shorten(", ".join(absent), 200)
+            events.append(Noticed("absent", f"Left out {count(len(absent), 'node')} with no worker: {names}."))
+        # Nodes are alike, and so are most of their probes.
+        by_text: dict[bytes, nodes.Seen] = {}
+        topologies = {}
+        for node in filter(self._hub.has, site.nodes):
+            if (text := msgspec.json.encode(self._hub.probes[node])) not in by_text:
+                by_text[text] = nodes.Seen.of(self._hub.probes[node])
+            topologies[node] = nodes.granted(config.topology, allocation.nodes[node], by_text[text], config.job.smt)
+        vendor = next((seen.vendor for seen in by_text.values() if seen.vendor), "")
+        variable = site.settings.gpu_variable or nodes.GPU_VARIABLES.get(vendor)
+        return replace(site, settings=msgspec.structs.replace(site.settings, gpu_variable=variable), nodes=topologies)
+
+    async def _until(self, condition: Callable[[], bool]) -> bool:
+        deadline = time.monotonic() + _JOIN_SECONDS
+        while not condition() and time.monotonic() < deadline:
+            if ended := self._helpers.ended():
+                raise self._failure(ended)
+            await asyncio.sleep(0.01)
+        return condition()
+
+    def _failure(self, what: str) -> Refused:
+        log = "".join(f"\n    {line}" for line in last_lines(self._session.log, 6))
+        return Refused(f"{what}. The end of {self._session.log}:{log}")
