@@ -1,13 +1,15 @@
 """What every launch method takes and gives."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from msgspec import Struct
 
-from launch_methods.layout import Layout, Run
+from launch_methods.layout import Layout, Run, Slot
 from launch_methods.recipe import Recipe
+from launch_methods.shell import join
 from resource_configs.topology import GpuNumbering, Topology
 
 BASH = "/bin/bash"
@@ -36,6 +38,14 @@ class Site:
     """The directory that all tasks share."""
     origin: str
     """The directory that the user's relative paths start from."""
+    batch_system: str = "local"
+    service: str = ""
+    """The directory of the launcher's running `Service`, if it has one."""
+
+    @cached_property
+    def positions(self) -> Mapping[str, int]:
+        """Each node's place in the batch system's order."""
+        return {node: position for position, node in enumerate(self.nodes)}
 
 
 @dataclass(frozen=True)
@@ -60,13 +70,35 @@ class Request:
 
 @dataclass(frozen=True)
 class Call:
-    """One call of a launcher."""
+    """One call of a launcher. `launch.call_lines` turns it into shell text."""
 
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
     unset: Sequence[str] = ()
     files: Mapping[str, str] = field(default_factory=dict)
     """Path to text; to be written before the call."""
+    before: Sequence[str] = ()
+    """Shell lines that run first, for what is known only then."""
+    cancel: Sequence[str] = ()
+    """A command that ends the ranks, where a signal to the launcher would leave them running."""
+
+
+@dataclass(frozen=True)
+class Service:
+    """A daemon that a launcher needs for the length of a job."""
+
+    call: Call
+    """Stays in the foreground. A TERM to its process group ends the daemon on all nodes."""
+    ready: str
+    """The file that appears once the daemon takes tasks."""
+
+
+class Grant(NamedTuple):
+    """What a launcher opens to one rank. The wrapper narrows it to the rank's slot."""
+
+    gpus: Sequence[int]
+    cpus: Sequence[int] = ()
+    """Core by core, as planned. Needed only where the launcher picks cores."""
 
 
 class Verdict(NamedTuple):
@@ -88,6 +120,14 @@ class LaunchMethod:
     """Whether ranks must follow the batch system's order of nodes."""
     uniform_nodes: ClassVar[bool] = False
     """Whether all nodes but the last need the same number of ranks."""
+    picks_cores: ClassVar[bool] = False
+    """Whether the layout gives only counts. Ranks then report where they landed: see `report.observed`."""
+    local_rank_variable: ClassVar[str] = ""
+    """Needed only with `picks_cores`."""
+    gpu_list_variable: ClassVar[str] = ""
+    """Where the launcher lists a rank's GPUs, if that is not the machine's GPU variable."""
+    gpu_ids_variable: ClassVar[str] = ""
+    """Where it lists their node-level ids, if the other list may be renumbered."""
     abort: ClassVar[str] = ""
     """Shell text by which a failed rank ends the others, if the launcher would let them wait."""
 
@@ -95,9 +135,24 @@ class LaunchMethod:
         """Starts `request.rank_command` once for each rank, on the rank's node."""
         raise NotImplementedError
 
-    def step_gpus(self, run: Run, node: Topology) -> Sequence[int]:
-        """The GPUs that the launcher opens to a task's ranks on one node of `run`."""
-        return [gpu.id for gpu in node.gpus]
+    def refusal(self, layout: Layout, site: Site) -> str | None:
+        """Why this launcher cannot express `layout`, and what to do about it."""
+        return None
+
+    def workers(self, site: Site, command: Sequence[str]) -> Call | None:
+        """Starts `command` once on every node, beside all tasks, with the node's name in `ENSEMBLE_NODE`.
+
+        None where that would keep tasks from starting.
+        """
+        return None
+
+    def service(self, site: Site, batch_system: str, directory: str) -> Service | None:
+        """The daemon to start first. `directory` is new, and is `Site.service` in all later calls."""
+        return None
+
+    def grants(self, request: Request, site: Site, run: Run) -> Sequence[Grant]:
+        """For each slot of `run`, on its first node."""
+        return [Grant([gpu.id for gpu in site.nodes[run.nodes[0]].gpus])] * len(run.slots)
 
     def verdict(self, stderr: str) -> Verdict | None:
         """Read when a launch failed and no rank said why. None blames the launcher."""
@@ -106,3 +161,17 @@ class LaunchMethod:
     def head(self, site: Site) -> list[str]:
         """The launcher's program and the user's options for it."""
         return [site.settings.command or self.program, *site.settings.options]
+
+
+def one_rank_a_node(method: LaunchMethod, site: Site, command: Sequence[str]) -> Call:
+    """Workers as an ordinary task, for launchers that let tasks overlap."""
+    layout = Layout((Run(tuple(site.nodes), (Slot(()),)),))
+    request = Request(".workers", site.shared, Recipe(()), layout)
+    script = [
+        "#!/bin/bash",
+        f"nodes=({join(site.nodes)})",
+        f"ENSEMBLE_NODE=${{nodes[${method.rank_variable}]}} exec {join(command)}",
+        "",
+    ]
+    call = method.call(request, site)
+    return replace(call, files={**call.files, request.file("rank.sh"): "\n".join(script)})

@@ -1,7 +1,11 @@
 """No launcher: the ranks are plain processes on one node, with no MPI between them."""
 
+from collections.abc import Sequence
+
 from launch_methods.base import BASH, Call, LaunchMethod, Request, Site
+from launch_methods.layout import Layout
 from launch_methods.shell import join
+from launch_methods.srun import slurm_workers
 
 _LOOP = """\
 #!/bin/bash
@@ -26,3 +30,16 @@ class Fork(LaunchMethod):
             return Call(request.rank_command)
         loop = _LOOP.format(size=request.layout.size, command=join(request.rank_command))
         return Call((BASH, request.file("fork.sh")), files={request.file("fork.sh"): loop})
+
+    def refusal(self, layout: Layout, site: Site) -> str | None:
+        if (nodes := len(layout.counts)) == 1:
+            return None
+        return (
+            f"fork starts ranks on one node, and these need {nodes}. "
+            "Use fewer ranks, or a launch_method that crosses nodes, such as srun or mpirun."
+        )
+
+    def workers(self, site: Site, command: Sequence[str]) -> Call | None:
+        if len(site.nodes) == 1:
+            return Call(command, env={"ENSEMBLE_NODE": next(iter(site.nodes))})
+        return slurm_workers(site, command) if site.batch_system == "slurm" else None

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import wrap
 
-from launch_methods import steps, wrapper
+from launch_methods import placement, steps, wrapper
 from launch_methods.base import BASH, Call, LaunchMethod, Request, Site
 from launch_methods.shell import comment, export, indent, join, quote
 
@@ -14,8 +14,8 @@ _HAND_ON = r"""declare -A _ens_before
 _ens_names() {
     compgen -v | while read -r _ens_name; do
         case $_ens_name in
-            _ | _ens_* | BASH* | DIRSTACK | EPOCH* | FUNCNAME | GROUPS | HISTCMD | LINENO | OLDPWD | PIPESTATUS) ;;
-            PWD | RANDOM | SECONDS | SHELLOPTS | SHLVL | SRANDOM) ;;
+            _ | _ens_* | BASH* | DIRSTACK | EPOCH* | FUNCNAME | GROUPS | HISTCMD | LINENO) ;;
+            OLDPWD | PIPESTATUS | PWD | RANDOM | SECONDS | SHELLOPTS | SHLVL | SRANDOM) ;;
             *) echo "$_ens_name" ;;
         esac
     done
@@ -30,7 +30,8 @@ _ens_changes() (
         declare -p "$_ens_name" &>/dev/null || echo "unset $_ens_name"
     done
     for _ens_name in $(_ens_names); do
-        [[ ${_ens_before[$_ens_name]+set} && ${_ens_before[$_ens_name]} == "${!_ens_name}" ]] || declare -p "$_ens_name"
+        [[ ${_ens_before[$_ens_name]+set} && ${_ens_before[$_ens_name]} == "${!_ens_name}" ]] ||
+            declare -p "$_ens_name"
     done
     for _ens_name in $(compgen -A function -X '_ens_*'); do declare -f "$_ens_name"; done
     declare -Fx
@@ -59,29 +60,34 @@ def render_launch(method: LaunchMethod, request: Request, site: Site) -> Launch:
 
 
 def call_lines(call: Call) -> list[str]:
-    """Shell lines that end by becoming the launcher."""
+    """Shell lines that end with the launcher, and with its exit status."""
     lines = ["unset " + " \\\n    ".join(wrap(" ".join(call.unset), 100))] if call.unset else []
     lines += [f"export {name}={quote(value)}" for name, value in call.env.items()]
-    return [*lines, f"exec {join(call.argv)}"]
+    if not call.cancel:
+        return [*lines, *call.before, f"exec {join(call.argv)}"]
+    on_signal = quote(f"{join(call.cancel)}; exit 143")
+    return [*lines, *call.before, f"trap {on_signal} HUP INT TERM", f"{join(call.argv)} &", "wait $!"]
 
 
 def _script(method: LaunchMethod, request: Request, site: Site, call: Call) -> str:
     recipe = request.recipe
     once = wrapper.prepared_once(method, request)
     enter = f"cd -- {quote(request.sandbox)} || exit"
+    launcher = call_lines(call) if enter in call.before else [enter, *call_lines(call)]
     title = request.variables.get("ENSEMBLE_TASK", request.uid)
     lines = [
         "#!/bin/bash",
         comment(f"Starts {title}. Run this, in a job with the same nodes, to start it again."),
     ]
     if not (once or recipe.pre_launch or recipe.post_launch):
-        return "\n".join([*lines, enter, *call_lines(call), ""])
+        return "\n".join([*lines, *launcher, ""])
 
     after = steps.entries("post_exec", recipe.post_exec if once else ())
+    if after and recipe.post_launch:
+        after = steps.apart(after)
     after += steps.entries("post_launch", recipe.post_launch)
     lines += [*steps.frame(request, after), "", *steps.task_variables(request, site), enter]
     lines += steps.entries("pre_launch", recipe.pre_launch)
-    launcher = [enter, *call_lines(call)]
     if once:
         lines += ["", *_prepare_once(request)]
         restore = '{ unset $(compgen -e); eval "$_ens_job"; } 2>/dev/null'
@@ -102,7 +108,7 @@ def _prepare_once(request: Request) -> list[str]:
     return [
         _HAND_ON,
         "_ens_job=$(export -p)",
-        f"export OMP_NUM_THREADS={wrapper.threads(request, first_slot)}",
+        f"export OMP_NUM_THREADS={placement.threads(request, first_slot)}",
         *(["unset OMP_PLACES OMP_PROC_BIND"] if request.recipe.openmp else []),
         *(export(name, value) for name, value in request.recipe.environment),
         "_ens_remember",

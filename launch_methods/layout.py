@@ -52,6 +52,11 @@ class Layout(Struct, frozen=True, array_like=True, gc=False):
     def size(self) -> int:
         return sum(run.size for run in self.runs)
 
+    @property
+    def counts(self) -> list[int]:
+        """The number of ranks on each node."""
+        return [len(slots) for _, slots in self.nodes()]
+
     def nodes(self) -> Iterator[tuple[str, tuple[Slot, ...]]]:
         return ((node, run.slots) for run in self.runs for node in run.nodes)
 

@@ -4,16 +4,33 @@ import re
 from collections.abc import Sequence
 from typing import ClassVar
 
-from launch_methods.base import Call, LaunchMethod, Request, Site, Verdict
-from launch_methods.srun import INHERITED_OPTIONS
+from launch_methods.base import Call, LaunchMethod, Request, Site, Verdict, one_rank_a_node
+from launch_methods.layout import Layout
+from launch_methods.shell import quote
+from launch_methods.srun import INHERITED_OPTIONS, slurm_workers
 
 # In a Slurm job mpirun starts its daemons with srun. Without this, launches run one after another.
-_SLURM_STEP = {"SLURM_OVERLAP": "1", "SLURM_CPU_BIND": "none", "SLURM_MEM_PER_NODE": "0"}
+SLURM_STEP = {"SLURM_OVERLAP": "1", "SLURM_CPU_BIND": "none", "SLURM_MEM_PER_NODE": "0"}
+_SLURM_GPU_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
+)
 
 
-class OpenMpi(LaunchMethod):
+class _Mpirun(LaunchMethod):
     name = "mpirun"
     program = "mpirun"
+
+    def workers(self, site: Site, command: Sequence[str]) -> Call | None:
+        # srun's step outlives the loss of a node; mpirun's does not.
+        if site.batch_system == "slurm":
+            return slurm_workers(site, command)
+        return one_rank_a_node(self, site, command)
+
+
+class OpenMpi(_Mpirun):
     rank_variable = "OMPI_COMM_WORLD_RANK"
     sequential_mapping: ClassVar[Sequence[str]] = ("--mca", "rmaps", "seq", "--oversubscribe")
 
@@ -27,8 +44,10 @@ class OpenMpi(LaunchMethod):
             *request.rank_command,
         ]
         # Open MPI makes busy ranks yield only if it counts too few slots, which says nothing of our layout.
-        env = _SLURM_STEP | ({} if site.settings.pin else {"OMPI_MCA_mpi_yield_when_idle": "1"})
-        return Call(argv, env=env, unset=INHERITED_OPTIONS, files={request.file("hosts"): lines})
+        env = SLURM_STEP | ({} if site.settings.pin else {"OMPI_MCA_mpi_yield_when_idle": "1"})
+        # The host file's name is relative, since Open MPI would split a path at its commas.
+        enter = f"cd -- {quote(request.sandbox)} || exit"
+        return Call(argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[enter])
 
     def verdict(self, stderr: str) -> Verdict | None:
         if match := re.search(
@@ -44,9 +63,7 @@ class OpenMpi5(OpenMpi):
     sequential_mapping = ("--map-by", "seq:oversubscribe")
 
 
-class Hydra(LaunchMethod):
-    name = "mpirun"
-    program = "mpirun"
+class Hydra(_Mpirun):
     rank_variable = "PMI_RANK"
     # Under Slurm, Hydra silently hands its rank counts to the hosts in Slurm's order, not the file's.
     ordered_nodes = True
@@ -60,13 +77,22 @@ class Hydra(LaunchMethod):
             *("-f", request.file("hosts"), "-n", str(request.layout.size)),
             *request.rank_command,
         ]
-        env = _SLURM_STEP | {
+        env = SLURM_STEP | {
             "HYDRA_BINDING": "none",
             "I_MPI_PIN": "off",
             "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT": "0",
             "MV2_ENABLE_AFFINITY": "0",
         }
-        return Call(argv, env=env, unset=INHERITED_OPTIONS, files={request.file("hosts"): lines})
+        # Hydra copies this node's variables over those that Slurm sets on each node.
+        per_node = " ".join(["SLURMD_NODENAME", *_SLURM_GPU_VARIABLES])
+        forget = f"[[ -z ${{SLURM_JOB_ID-}} ]] || unset {per_node}"
+        return Call(argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[forget])
+
+    def refusal(self, layout: Layout, site: Site) -> str | None:
+        order = [site.positions[node] for node, _ in layout.nodes()]
+        if order == sorted(order):
+            return None
+        return "Hydra numbers ranks in the batch system's order of nodes. Use launch_method srun."
 
 
 def dialect(version: str) -> LaunchMethod | None:

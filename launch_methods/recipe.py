@@ -40,3 +40,5 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     exec_scope: ExecScope = "rank"
     openmp: bool = False
     gpu_visibility: GpuVisibility = "rank"
+    prefix: str = ""
+    """Shell text that goes before each program's command, and after its leading `NAME=value` words."""

@@ -1,6 +1,14 @@
-"""A task's report file: one line for each thing that went wrong. A healthy task has none."""
+"""A task's report file: one line for each thing that went wrong or differently from the plan.
 
+A healthy task has none, unless its launcher picks cores: then each rank adds a `placed` line.
+"""
+
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
+
+from launch_methods.layout import Layout, Slot
+from resource_configs.idlist import parse_ids
 
 SUFFIX = "report"
 STEPS = frozenset({"pre_launch", "pre_exec", "command", "exit", "post_exec", "post_launch"})
@@ -9,7 +17,7 @@ STEPS = frozenset({"pre_launch", "pre_exec", "command", "exit", "post_exec", "po
 
 class Entry(NamedTuple):
     kind: str
-    """One of `STEPS`, or a remark: `unpinned`, `gpus` or `misplaced`."""
+    """One of `STEPS`, or a remark: `unpinned`, `gpus`, `misplaced` or `placed`."""
     rank: int | None
     node: str | None
     status: int
@@ -25,3 +33,24 @@ def parse(text: str) -> list[Entry]:
             kind, rank, node, status, detail = fields
             entries.append(Entry(kind, int(rank) if rank else None, node or None, int(status), detail))
     return entries
+
+
+def observed(entries: Iterable[Entry], planned: Layout) -> Layout | None:
+    """Where the ranks landed, or None until every rank has said so. A rank's last line counts."""
+    places = {entry.rank: entry for entry in entries if entry.kind == "placed"}
+    nodes: list[tuple[str, list[Slot]]] = []
+    for rank in planned.ranks():
+        entry = places.get(rank.rank)
+        match = re.fullmatch(r"cpus=(\S*) gpus=(\S*)", entry.detail) if entry else None
+        if not (entry and entry.node and match):
+            return None
+        try:
+            cpus = parse_ids(match[1])
+        except ValueError:
+            return None
+        # A launcher may name GPUs by UUID, which says nothing of their ids.
+        gpus = tuple(int(gpu) for gpu in match[2].split(",") if gpu.isdecimal())
+        if not nodes or nodes[-1][0] != entry.node:
+            nodes.append((entry.node, []))
+        nodes[-1][1].append(Slot(cpus, gpus, rank.slot.group))
+    return Layout.from_nodes((node, tuple(slots)) for node, slots in nodes)

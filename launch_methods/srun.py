@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from launch_methods.base import Call, LaunchMethod, Request, Site, Verdict
+from launch_methods.base import BASH, Call, LaunchMethod, Request, Site, Verdict
 
 # srun reads these as options. They describe the user's job or an outer step, never our step.
 INHERITED_OPTIONS = (
@@ -43,6 +43,9 @@ class Srun(LaunchMethod):
         unset = (*INHERITED_OPTIONS, "SLURM_NNODES", "SLURM_JOB_NUM_NODES")
         return Call(argv, env={"SLURM_HOSTFILE": hosts}, unset=unset, files={hosts: lines})
 
+    def workers(self, site: Site, command: Sequence[str]) -> Call | None:
+        return slurm_workers(site, command)
+
     def verdict(self, stderr: str) -> Verdict | None:
         if "Node failure" in stderr or "launch failed" in stderr:
             return None
@@ -52,9 +55,14 @@ class Srun(LaunchMethod):
         return Verdict(int(match[1]), {"Killed": 9, "Terminated": 15}.get(match[2]))
 
 
-def one_per_node(nodes: int, command: Sequence[str]) -> Call:
+def one_per_node(nodes: int, command: Sequence[str], mpi: str = "none", name: str = "workers") -> Call:
     """A step beside all others, with one process a node, that outlives the loss of any of them."""
     keep_going = ("--no-kill", "--kill-on-bad-exit=0", "--wait=0")
     size = (f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1")
-    argv = ("srun", *_SHARE_THE_JOB, *keep_going, *size, "--mpi=none", "--job-name=workers", *command)
+    argv = ("srun", *_SHARE_THE_JOB, *keep_going, *size, f"--mpi={mpi}", f"--job-name={name}", *command)
     return Call(argv, unset=INHERITED_OPTIONS)
+
+
+def slurm_workers(site: Site, command: Sequence[str]) -> Call:
+    named = (BASH, "-c", 'ENSEMBLE_NODE=$SLURMD_NODENAME exec "$@"', "worker", *command)
+    return one_per_node(len(site.nodes), named)

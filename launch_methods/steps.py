@@ -8,11 +8,13 @@ from launch_methods.shell import indent, quote
 
 # `_ens_detail` holds the entry, so that a failure can quote it and a syntax error stays inside `eval`.
 _FUNCTIONS = r"""_ens_note() { # KIND STATUS DETAIL
-    printf '%s\t%s\t%s\t%s\t%s\n' "$1" "${_ens_rank-}" "${_ens_node-}" "$2" "${3//[$'\t\n']/ }" >>"$_ens_report"
+    printf '%s\t%s\t%s\t%s\t%s\n' \
+        "$1" "${_ens_rank-}" "${_ens_node-}" "$2" "${3//[$'\t\n']/ }" >>"$_ens_report"
 }
 _ens_failed() { # STATUS
     ((_ens_status)) || _ens_status=$1
-    echo "ensemble: ${_ens_rank+rank $_ens_rank on $_ens_node: }${_ens_step/exit/command} failed with status $1" >&2
+    local who=${_ens_rank+rank $_ens_rank on $_ens_node: }
+    echo "ensemble: $who${_ens_step/exit/command} failed with status $1" >&2
     _ens_note "$_ens_step" "$1" "$_ens_detail"
 }
 _ens_check() { # STATUS; leaves if the step has failed
@@ -24,8 +26,9 @@ _ens_left() { # STATUS; the user's text has called `exit`, or failed under `set 
     (($1 == 0)) || _ens_failed "$1"
     [[ $_ens_step != exit ]] || _ens_after
     _ens_end
-}
-trap '_ens_code=$?; [[ -z $_ens_step ]] || _ens_left "$_ens_code"' EXIT
+}"""
+_ON_EXIT = """trap '_ens_code=$?; [[ -z $_ens_step ]] || _ens_left "$_ens_code"' EXIT"""
+_ON_SIGNAL = """\
 # A signal comes from whoever is ending the task, so it is no failure of this script's.
 trap '_ens_step=; exit 129' HUP
 trap '_ens_step=; exit 130' INT
@@ -39,6 +42,8 @@ def frame(request: Request, after: Sequence[str], abort: str = "") -> list[str]:
         f"_ens_report={quote(request.file(report.SUFFIX))}",
         "_ens_status=0 _ens_step= _ens_detail=",
         _FUNCTIONS,
+        _ON_EXIT,
+        _ON_SIGNAL,
         *function("_ens_end", end),
         *function("_ens_after", after or [":"]),
     ]
@@ -52,6 +57,11 @@ def entries(step: str, texts: Iterable[str]) -> list[str]:
     """The user's shell text, entry by entry, in the script's own shell."""
     run = 'eval "$_ens_detail"; _ens_check $?'
     return [f"_ens_step={step} _ens_detail={quote(text)}; {run}" for text in texts]
+
+
+def apart(lines: Sequence[str]) -> list[str]:
+    """In a subshell, so that the script goes on if one of these steps fails."""
+    return ["(", *indent([_ON_EXIT, *lines, "_ens_end"]), ") || _ens_status=$?"]
 
 
 def task_variables(request: Request, site: Site) -> list[str]:

@@ -1,0 +1,28 @@
+"""NVIDIA's Multi-Process Service, for sites where users start its daemon themselves on each node."""
+
+from launch_methods.shell import quote
+
+
+def variables(job: str) -> dict[str, str]:
+    """For the daemon and for every rank. `job` is a name that no other job on the node has."""
+    # On the node's own disk: the directory holds sockets, and every node has its own daemon.
+    directory = f"/tmp/ensemble-mps-{job}"
+    return {"CUDA_MPS_PIPE_DIRECTORY": directory, "CUDA_MPS_LOG_DIRECTORY": directory}
+
+
+def start_lines(job: str) -> list[str]:
+    """Shell lines for each node, before its first task. The last one's status says whether MPS runs."""
+    return [
+        *_exports(job),
+        'mkdir -p -m 700 "$CUDA_MPS_PIPE_DIRECTORY" &&',
+        # Clients number the daemon's GPUs, so it must count them as the wrapper does.
+        "    CUDA_DEVICE_ORDER=PCI_BUS_ID nvidia-cuda-mps-control -d",
+    ]
+
+
+def stop_lines(job: str) -> list[str]:
+    return [*_exports(job), "echo quit | nvidia-cuda-mps-control", 'rm -rf -- "$CUDA_MPS_PIPE_DIRECTORY"']
+
+
+def _exports(job: str) -> list[str]:
+    return [f"export {name}={quote(value)}" for name, value in variables(job).items()]

@@ -1,0 +1,36 @@
+"""The mpiexec of Cray's Parallel Application Launch Service."""
+
+from collections.abc import Sequence
+
+from launch_methods.base import Call, LaunchMethod, Request, Site, one_rank_a_node
+from launch_methods.layout import Layout
+
+
+class Pals(LaunchMethod):
+    name = "pals"
+    program = "mpiexec"
+    rank_variable = "PALS_RANKID"
+    uniform_nodes = True
+
+    def call(self, request: Request, site: Site) -> Call:
+        layout, hosts = request.layout, request.file("hosts")
+        argv = [
+            *self.head(site),
+            *("-n", str(layout.size), "--ppn", str(len(layout.runs[0].slots))),
+            *("--hostfile", hosts, "--cpu-bind", "none"),
+            *request.rank_command,
+        ]
+        return Call(argv, files={hosts: "".join(f"{node}\n" for node, _ in layout.nodes())})
+
+    def refusal(self, layout: Layout, site: Site) -> str | None:
+        *full, last = layout.counts
+        if all(count == full[0] and count >= last for count in full):
+            return None
+        return (
+            "PALS starts the same number of ranks on every node, or fewer on the last, and these ranks need "
+            f"between {min(*full, last)} and {max(*full, last)} a node. "
+            "Set ranks_per_node to a number that every node can hold."
+        )
+
+    def workers(self, site: Site, command: Sequence[str]) -> Call | None:
+        return one_rank_a_node(self, site, command)

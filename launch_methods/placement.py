@@ -1,0 +1,176 @@
+"""The part of the wrapper that tells a rank which rank it is, and which CPUs and GPUs are its own."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from launch_methods.base import Grant, LaunchMethod, Request, Site
+from launch_methods.layout import Run, Slot
+from launch_methods.shell import indent, join
+from resource_configs.idlist import format_ids
+from resource_configs.topology import GpuNumbering
+
+DEFAULT_GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
+
+_READ_MASK = r"""_ens_read_mask() {
+    IFS= read -rd '' _ens_now </proc/self/status || :
+    _ens_now=${_ens_now#*Cpus_allowed_list:$'\t'} _ens_now=${_ens_now%%$'\n'*}
+}"""
+
+# The kernel grants any part of a mask without complaint, so the result has to be read back.
+_PIN = r"""_ens_pin() {
+    _ens_read_mask
+    local before=$_ens_now
+    [[ $before != "$_ens_mask" ]] || return 0
+    "$_ens_taskset" -cp "$_ens_mask" $$ &>/dev/null && _ens_read_mask
+    [[ $_ens_now != "$_ens_mask" ]] || return 0
+    [[ $_ens_now == "$before" ]] || "$_ens_taskset" -cp "$before" $$ &>/dev/null
+    _ens_note unpinned 0 "planned CPUs $_ens_mask, open CPUs $before${_ens_no_taskset-}"
+    return 1
+}
+# Found now, since pre_exec may change PATH.
+hash taskset 2>/dev/null || _ens_no_taskset=', and no taskset on PATH'
+_ens_taskset=${BASH_CMDS[taskset]-false}"""
+
+_CHECK_NODE = r"""read -r _ens_host </proc/sys/kernel/hostname
+[[ ${_ens_host%%.*} == "${_ens_node%%.*}" || ${SLURMD_NODENAME-} == "$_ens_node" ]] ||
+    _ens_note misplaced 0 "$_ens_host"
+"""
+
+# Takes the rank's part of the CPUs that the launcher has opened to it.
+# Subscripts of a sparse array come back sorted, which spares a call of `sort` in every rank.
+_ADOPT = r"""_ens_adopt() { # CPU...; the node's usable CPUs, core by core
+    local IFS=, range cpu place first last open=() usable=() mine=()
+    _ens_read_mask
+    for range in $_ens_now; do
+        for ((cpu = ${range%-*}; cpu <= ${range#*-}; cpu++)); do open[cpu]=1; done
+    done
+    for cpu; do [[ -z ${open[cpu]-} ]] || usable+=("$cpu"); done
+    for place in $_ens_places; do
+        [[ ${usable[place]-} ]] || { mine=(); break; }
+        mine[usable[place]]=1
+    done
+    # The launcher has given fewer usable CPUs than were counted: the rank keeps all that it has.
+    ((${#mine[@]})) || for cpu in "${!open[@]}"; do mine[cpu]=1; done
+    _ens_cpus="${!mine[*]}" _ens_mask=
+    for cpu in "${!mine[@]}"; do
+        [[ ${last-} == $((cpu - 1)) ]] || first=$cpu
+        last=$cpu range=$first-$cpu
+        [[ ${mine[cpu + 1]-} ]] || _ens_mask+=${_ens_mask:+,}${range#"$cpu-"}
+    done
+}
+read -r _ens_node </proc/sys/kernel/hostname
+_ens_node=${_ens_node%%.*}"""
+
+
+def threads(request: Request, slot: Slot) -> int:
+    return request.recipe.programs[slot.group].threads or len(slot.cpus)
+
+
+def gpu_variable(request: Request, site: Site) -> str | None:
+    """None where the wrapper leaves GPUs alone."""
+    if request.recipe.gpu_visibility == "unmanaged":
+        return None
+    return site.settings.gpu_variable or DEFAULT_GPU_VARIABLE
+
+
+def table(method: LaunchMethod, request: Request, site: Site) -> list[str]:
+    """Looks the rank up in the layout."""
+    layout = request.layout
+    lines = [
+        "_ens_rank=0"
+        if layout.size == 1
+        else f'_ens_rank=${{{method.rank_variable}:?"is not set: run {request.uid}.launch.sh"}}'
+    ]
+    if _numbering(method, site) == "launcher":
+        given = method.gpu_list_variable or site.settings.gpu_variable or DEFAULT_GPU_VARIABLE
+        lines.append(f'IFS=, read -ra _ens_given <<<"${{{given}-}}"')
+        if method.picks_cores:
+            ids = (
+                f"${{{method.gpu_ids_variable}:-${{{given}-}}}}"
+                if method.gpu_ids_variable
+                else f"${{{given}-}}"
+            )
+            lines.append(f'IFS=, read -ra _ens_ids <<<"{ids}"')
+    first = 0
+    for run in _alike(method, site, layout.runs):
+        grants = method.grants(request, site, run)
+        slots = [
+            f"{local}) {_slot(method, request, site, run, slot, grant)} ;;"
+            for local, (slot, grant) in enumerate(zip(run.slots, grants, strict=True))
+        ]
+        offset = f"(_ens_rank - {first})" if first else "_ens_rank"
+        body = [f"_ens_local=$(({offset} % {len(slots)}))", "case $_ens_local in", *indent(slots), "esac"]
+        if not method.picks_cores:
+            body += [f"_ens_nodes=({join(run.nodes)})", f"_ens_node=${{_ens_nodes[{offset} / {len(slots)}]}}"]
+        if run.size < layout.size:
+            body = [
+                f"if (({first} <= _ens_rank && _ens_rank < {first + run.size})); then",
+                *indent(body),
+                "fi",
+            ]
+        lines += body
+        first += run.size
+    return lines
+
+
+def arrival(method: LaunchMethod, request: Request, site: Site) -> list[str]:
+    """Defines `_ens_pin`, and compares the plan with where the launcher has put the rank."""
+    pin = site.settings.pin
+    lines = [*([_READ_MASK] if pin or method.picks_cores else []), *([_PIN] if pin else [])]
+    if not method.picks_cores:
+        return [*lines, *([_CHECK_NODE.rstrip()] if len(site.nodes) > 1 else [])]
+    usable = site.nodes[request.layout.runs[0].nodes[0]].usable_cpus if pin else ()
+    return [
+        *lines,
+        "# The launcher has picked the node, cores and GPUs; the table above only divides them.",
+        _ADOPT,
+        f"_ens_local=${{{method.local_rank_variable}-$_ens_local}}",
+        " ".join(["_ens_adopt", *map(str, usable)]),
+        '_ens_note placed 0 "cpus=$_ens_mask gpus=$_ens_gpus"',
+    ]
+
+
+def _numbering(method: LaunchMethod, site: Site) -> GpuNumbering:
+    return "launcher" if method.picks_cores else site.settings.gpu_numbering
+
+
+def _alike(method: LaunchMethod, site: Site, runs: Sequence[Run]) -> list[Run]:
+    """Splits runs where the same GPU would have another number on the next node."""
+    if _numbering(method, site) == "node":
+        return list(runs)
+    return [
+        Run(tuple(nodes), run.slots)
+        for run in runs
+        for _, nodes in groupby(run.nodes, key=lambda node: site.nodes[node].gpus)
+    ]
+
+
+def _slot(method: LaunchMethod, request: Request, site: Site, run: Run, slot: Slot, grant: Grant) -> str:
+    visible = slot.gpus
+    if request.recipe.gpu_visibility == "node":
+        visible = tuple(gpu for gpu in run.gpus if gpu in grant.gpus)
+    numbering = _numbering(method, site)
+    if numbering == "node":
+        devices = _commas(visible)
+    elif numbering == "step":
+        devices = _commas([grant.gpus.index(gpu) for gpu in visible])
+    else:
+        devices = _entries("_ens_given", grant, visible)
+    if method.picks_cores:
+        places = _commas([grant.cpus.index(cpu) for cpu in slot.cpus])
+        values = {"places": places, "gpus": _entries("_ens_ids", grant, slot.gpus)}
+    else:
+        values = {"cpus": _commas(slot.cpus), "mask": format_ids(slot.cpus), "gpus": _commas(slot.gpus)}
+    values |= {"devices": devices, "threads": str(threads(request, slot))}
+    if len(request.recipe.programs) > 1:
+        values["group"] = str(slot.group)
+    return " ".join(f"_ens_{name}={value}" for name, value in values.items())
+
+
+def _entries(array: str, grant: Grant, gpus: Sequence[int]) -> str:
+    """The k-th GPU of a grant is the k-th entry of the launcher's list, or k where there is no list."""
+    return ",".join(f"${{{array}[{k}]:-{k}}}" for k in map(grant.gpus.index, gpus))
+
+
+def _commas(ids: Sequence[int]) -> str:
+    return ",".join(map(str, ids))
