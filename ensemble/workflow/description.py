@@ -1,0 +1,90 @@
+"""The fields of a task, the same in Python and in YAML."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+from pydantic.json_schema import SkipJsonSchema
+
+from ensemble.workflow import compat
+from ensemble.workflow.fields import Environment, Executable, Gpus, Name, Text, Texts
+from launch_methods.recipe import ExecScope, GpuVisibility
+from resource_configs.validation import Amount, Count, Input, as_list, rename
+
+
+class RankGroup(Input):
+    """Ranks that are alike. What is left out is the task's."""
+
+    ranks: Count = 1
+    cores_per_rank: Count | None = None
+    threads_per_rank: Count | None = None
+    gpus_per_rank: Gpus | None = None
+    mem_per_process: Amount | None = None
+    executable: Executable = ""
+    arguments: Texts | None = None
+    environment: Environment = Field(default_factory=dict)
+
+    @classmethod
+    def known_keys(cls) -> Iterable[str]:
+        return [*cls.model_fields, "command"]
+
+    @classmethod
+    def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
+        rename(data, "command", "executable")
+        return data
+
+
+class TaskFields(Input):
+    name: Name = ""
+    executable: Executable = ""
+    arguments: Texts = Field(default_factory=list)
+    environment: Environment = Field(default_factory=dict)
+    prefix: Text = ""
+    pre_launch: Texts = Field(default_factory=list)
+    pre_exec: Texts = Field(default_factory=list)
+    post_exec: Texts = Field(default_factory=list)
+    post_launch: Texts = Field(default_factory=list)
+    exec_scope: ExecScope | None = None
+
+    ranks: Count = 1
+    cores_per_rank: Count | None = None
+    threads_per_rank: Count | None = None
+    gpus_per_rank: Gpus = 0
+    mem_per_process: Amount = 0
+    ranks_per_node: Count | None = None
+    rank_groups: Annotated[list[RankGroup], BeforeValidator(as_list)] = Field(default_factory=list)
+    mpi: bool = False
+    openmp: bool = False
+    gpu_visibility: GpuVisibility = "rank"
+    priority: Annotated[int, Field(ge=-(10**9), le=10**9)] = 0
+
+    sandbox: Text = ""
+    stdout: Text = ""
+    stderr: Text = ""
+    error_is_fatal: bool = False
+    metadata: dict[Any, Any] = Field(default_factory=dict)
+
+    upload_input_data: Texts = Field(default_factory=list)
+    link_input_data: Texts = Field(default_factory=list)
+    copy_input_data: Texts = Field(default_factory=list)
+    move_input_data: Texts = Field(default_factory=list)
+    link_output_data: Texts = Field(default_factory=list)
+    copy_output_data: Texts = Field(default_factory=list)
+    move_output_data: Texts = Field(default_factory=list)
+    download_output_data: Texts = Field(default_factory=list)
+    stage_on_error: bool = False
+    lfs_per_process: Amount = 0
+    tags: dict[str, Any] | None = None
+    tag: Text | None = None
+
+    entk: SkipJsonSchema[dict[str, Any]] = Field(default_factory=dict, repr=False)
+    """What `cpu_reqs` and `gpu_reqs` said beyond our keywords."""
+
+    @classmethod
+    def known_keys(cls) -> Iterable[str]:
+        return [*(key for key in cls.model_fields if key != "entk"), "command", *compat.REQUIREMENTS]
+
+    @classmethod
+    def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
+        rename(data, "command", "executable")
+        return compat.expand(data)

@@ -1,0 +1,87 @@
+"""The types of a description's fields, with EnTK's conversions, and pydantic's errors as ours."""
+
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Annotated, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, PlainValidator, ValidationError, WithJsonSchema
+
+from ensemble.exceptions import EnTKMissingError, EnTKTypeError, EnTKValueError, UnknownField
+from resource_configs.validation import VariableName, as_list, check_shell_text, first_problem, format_location
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+class Verbatim(str):
+    """An argument or a variable's value that arrives exactly as it is: no `$NAME`, no operator."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"Verbatim({str(self)!r})"
+
+
+def validated(model: type[_Model], data: object, owner: str) -> _Model:
+    """`owner` names the object in an error."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        location, message = first_problem(error)
+        text = ": ".join(filter(None, [owner, format_location(location), message]))
+        kind = error.errors()[0]["type"]
+        if message.startswith("unknown key"):
+            raise UnknownField(text) from None
+        if kind == "missing":
+            raise EnTKMissingError(text) from None
+        wrong_type = kind.endswith(("_type", "_parsing")) or message.startswith("expected")
+        raise (EnTKTypeError if wrong_type else EnTKValueError)(text) from None
+
+
+def _text(value: object) -> str:
+    if isinstance(value, Mapping):
+        raise ValueError(f"expected text, not the mapping {value!r}; in YAML, quote text that has `: ` in it")
+    if value is None or isinstance(value, list | tuple | set | bytes) or callable(value):
+        raise ValueError(f"expected text, not {value!r}")
+    return check_shell_text(value if isinstance(value, str) else str(value))
+
+
+def _name(name: str) -> str:
+    if "/" in name:
+        raise ValueError(f"{name!r} has a '/', which separates the parts of a task's path; use another character")
+    return check_shell_text(name)
+
+
+def _executable(value: object) -> object:
+    """Old EnTK takes a list, and uses its first entry."""
+    return (value[0] if value else "") if isinstance(value, list | tuple) else value
+
+
+def _gpus(value: object) -> float:
+    try:
+        number = float(Fraction(value.strip()) if isinstance(value, str) else value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, ZeroDivisionError, OverflowError):
+        raise ValueError(f"expected a number of GPUs, such as 2, 0.25 or 1/3, not {value!r}") from None
+    if not (number == 0 or 0.001 <= number <= 4096):
+        raise ValueError(f"{value} is no number of GPUs; give 0, a share from 0.001, or a whole number")
+    if number > 1 and not number.is_integer():
+        raise ValueError(f"{value} is neither a whole number nor a share of one GPU; round it")
+    return int(number) if number.is_integer() else number
+
+
+def _uid(uid: str) -> str:
+    if not re.fullmatch(r"\w[\w.\- ]{0,199}", uid):
+        raise ValueError(f"{uid!r} cannot be a uid, which names files; use letters, digits, '.', '-' and '_'")
+    return uid
+
+
+_SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
+Text = Annotated[str, PlainValidator(_text), _SCALAR]
+Texts = Annotated[list[Text], BeforeValidator(as_list)]
+Name = Annotated[str, AfterValidator(_name)]
+Uid = Annotated[str, AfterValidator(_uid)]
+Executable = Annotated[Text, BeforeValidator(_executable)]
+Environment = dict[
+    Annotated[VariableName, BeforeValidator(str)], Annotated[Text, BeforeValidator(lambda v: "" if v is None else v)]
+]
+Gpus = Annotated[float, PlainValidator(_gpus), WithJsonSchema({"type": ["number", "string"]})]

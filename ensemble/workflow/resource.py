@@ -1,0 +1,97 @@
+"""The resource description: `resource_desc` in Python, `resource` in YAML."""
+
+import re
+from collections.abc import Iterable, Mapping
+from math import ceil
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+from ensemble.exceptions import EnTKTypeError
+from ensemble.workflow.fields import validated
+from resource_configs.errors import suggest
+from resource_configs.schema import LaunchMethodName
+from resource_configs.validation import Amount, Count, Input, Line, Lines, ShellLines, key_error, rename
+
+_MINUTES = {"d": 1440, "h": 60, "m": 1, "min": 1, "s": 1 / 60}
+
+
+def _minutes(value: object) -> object:
+    if isinstance(value, float):
+        return ceil(value) if 0 < value < 1e9 else value
+    if not isinstance(value, str) or re.fullmatch(r"-?\d+", text := value.strip()):
+        return value
+    if found := re.fullmatch(r"(\d+):(\d\d)", text):
+        hours, minutes = int(found[1]), int(found[2])
+        raise ValueError(
+            f"'{text}' is ambiguous: LSF reads it as hours:minutes, and Slurm as minutes:seconds. "
+            f"Write minutes ({60 * hours + minutes}), or hours:minutes:seconds ({hours:02}:{minutes:02}:00)"
+        )
+    if found := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", text):
+        return int(found[1] or 0) * 1440 + int(found[2]) * 60 + int(found[3]) + ceil(int(found[4]) / 60)
+    if re.fullmatch(r"(\d+(\.\d+)? *(d|h|min|m|s) *)+|\d+\.\d+", text):
+        return ceil(sum(float(n) * _MINUTES[unit or "m"] for n, unit in re.findall(r"([\d.]+) *([a-z]*)", text)))
+    raise ValueError(f"expected minutes, such as 90, or 01:30:00, or 1h30m, not {value!r}")
+
+
+def _word(text: str) -> str:
+    if not re.fullmatch(r"[\w.,:@+=/-]*", text):
+        raise ValueError(f"{text!r} has a space or a symbol that a batch script cannot carry; check it")
+    return text
+
+
+_Word = Annotated[Line, AfterValidator(_word)]
+_Minutes = Annotated[Count, BeforeValidator(_minutes), WithJsonSchema({"type": ["number", "string"]})]
+
+
+class ResourceDescription(Input):
+    resource: Annotated[Line, BeforeValidator(lambda v: v.__fspath__() if hasattr(v, "__fspath__") else v)]
+    walltime: _Minutes | None = None
+    nodes: Count | None = None
+    cpus: Count | None = None
+    gpus: Amount | None = None
+    memory: Amount = 0
+    """MB in all."""
+    smt: Count | None = None
+    gpu_unit: Literal["tile", "gpu"] | None = None
+    project: _Word | None = None
+    queue: _Word | None = None
+    job_name: Line | None = None
+    access_schema: str | None = None
+    """EnTK's way to the machine. Ensemble always submits from where it runs."""
+    batch_options: Lines = Field(default_factory=list)
+    alloc_flags: list[_Word] = Field(default_factory=list)
+    setup: ShellLines = Field(default_factory=list)
+    launch_method: LaunchMethodName | None = None
+    launcher_command: Line | None = None
+    launcher_options: Lines | None = None
+    mpi: _Word | None = None
+    share_cores: bool | None = None
+
+    @classmethod
+    def known_keys(cls) -> Iterable[str]:
+        return [*cls.model_fields, "schema", "system_architecture"]
+
+    @classmethod
+    def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
+        if data.get("schema") == data.get("access_schema"):
+            data.pop("schema", None)
+        rename(data, "schema", "access_schema")
+        architecture = data.pop("system_architecture", None) or {}
+        if not isinstance(architecture, Mapping) or architecture.keys() - {"smt", "options"}:
+            raise key_error("system_architecture", "expected a mapping with only `smt` and `options`")
+        if (smt := architecture.get("smt")) and str(data.setdefault("smt", smt)) != str(smt):
+            raise key_error("system_architecture", "its `smt` contradicts the one beside it; keep one of the two")
+        if options := architecture.get("options"):
+            data["alloc_flags"] = options.split() if isinstance(options, str) else options
+        return {key: None if value == "" and key != "resource" else value for key, value in data.items()}
+
+
+def from_python(data: object) -> tuple[ResourceDescription, str | None]:
+    """With a warning about unknown keys, which EnTK ignores and scripts therefore have."""
+    if not isinstance(data, Mapping):
+        raise EnTKTypeError(f"resource_desc must be a dict such as {{'resource': 'local.localhost'}}, not {data!r}.")
+    known = list(ResourceDescription.known_keys())
+    unknown = [f"'{key}'. {suggest(str(key), known)}" for key in data if key not in known]
+    description = validated(ResourceDescription, {k: v for k, v in data.items() if k in known}, "resource_desc")
+    return description, "resource_desc: ignoring the unknown key " + " Likewise ".join(unknown) if unknown else None
