@@ -12,7 +12,7 @@ Batch = tuple[tuple[int, RankShape, int], ...]
 """Ranks for one node: (index of the group, its shape, how many of its ranks)."""
 
 
-class Grain(Enum):
+class Grain(str, Enum):  # A plain Enum is slow to hash, and this is in the key of every cache.
     CORES = "each rank has cores to itself"
     THREADS = "ranks may be on hardware threads of one core"
 
@@ -118,6 +118,9 @@ class Room(NamedTuple):
         if loose and loose + cores * hardware.widest > self.threads:
             return False
         return cores <= self.cores and (memory_mb <= self.memory_mb or not hardware.memory_mb)
+
+
+room_holds = lru_cache(maxsize=65536)(Room.holds)
 
 
 @lru_cache(maxsize=65536)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from ensemble.scheduler.carve import Carving, Flaws, carve
-from ensemble.scheduler.node import Batch, Grain, after, size
+from ensemble.scheduler.node import Batch, Grain, after, room_holds, size
 from ensemble.scheduler.pool import NodePool, Shelf
 from ensemble.scheduler.shape import Rules, Shape
 
@@ -75,7 +75,6 @@ class Search:
 
     def _one_node(self, ranks: Batch, used: Collection[int]) -> tuple[int, Carving] | None:
         """The fullest node where the ranks sit well, so that empty nodes stay free for wide tasks."""
-        count = size(ranks)
         needs_gpus = any(rank.gpus for _, rank, _ in ranks)
 
         def fullness(shelf: Shelf) -> tuple[int, ...]:
@@ -85,7 +84,7 @@ class Search:
             cores = sum((room.hardware.demand(rank, self.grain)[0] or 1) * n for _, rank, n in ranks)
             return room.cores - cores < room.gpus, room.threads, room.gpus
 
-        fitting = (shelf for shelf in self.shelves if shelf.room.take(ranks, self.grain, count) == ranks)
+        fitting = (shelf for shelf in self.shelves if room_holds(shelf.room, ranks, self.grain))
         spare = (
             next((node for node in self.shelves[shelf] if node not in used), None)
             for shelf in sorted(fitting, key=fullness)

@@ -180,7 +180,8 @@ def test_no_stream_of_later_tasks_starves_one(nodes, rules, wide, kinds):
         audit.withdraw(task)
     task = audit.submit(wide)
     # One round for the tasks that were there first, and one for those that overtook meanwhile.
-    for _ in range(2):
+    # Under a launch cap, an overtaker may first have to give its launch back.
+    for _ in range(3 if rules.max_launches else 2):
         for other in list(audit.running):
             for kind in kinds:
                 audit.submit(kind)
