@@ -1,13 +1,21 @@
 """Finds a machine by its name, or by the path of its file."""
 
+import os
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from resource_configs.errors import ConfigError, suggest
-from resource_configs.schema import Machine
+from resource_configs.schema import BATCH_SYSTEM_OF, LaunchMethodName, Machine
 from resource_configs.yamlfile import YamlFile
 
 _SHIPPED = Path(__file__).parent / "machines"
+_VARIANTS: dict[str, LaunchMethodName | None] = {
+    "prte": "prun",
+    "jsrun": "jsrun",
+    "flux": "flux",
+    "interactive": None,
+}
+"""What EnTK's labels put after a machine's name. A run finds out by itself that it is inside a job."""
 
 
 def machine_names() -> list[str]:
@@ -15,36 +23,62 @@ def machine_names() -> list[str]:
 
 
 def load_machine(name: str, base: Path = Path()) -> Machine:
-    """`name` is a shipped machine's, or a path that is relative to `base`."""
-    return _load(_find(name, base), ())[0]
+    """`name` is a shipped machine's, a variant such as `ornl.summit_prte`, or a path relative to `base`."""
+    path, method = _find(name, base)
+    machine, _ = _load(path, method, ())
+    return machine.known_as(name if path.parent == _SHIPPED else str(path.absolute()))
 
 
-def _find(name: str, base: Path) -> Path:
-    if name in machine_names():
-        return _SHIPPED / f"{name}.yaml"
-    if "/" in name or name.endswith((".yaml", ".yml")):
-        return base / Path(name).expanduser()
+def _find(name: str, base: Path) -> tuple[Path, LaunchMethodName | None]:
+    names = machine_names()
+    machine, _, variant = name.rpartition("_")
+    if name in names:
+        return _SHIPPED / f"{name}.yaml", None
+    if machine in names and variant in _VARIANTS:
+        return _SHIPPED / f"{machine}.yaml", _VARIANTS[variant]
+    if name.isprintable() and ("/" in name or name.endswith((".yaml", ".yml"))):
+        return base / os.path.expanduser(name), None
     raise ConfigError(
-        f"there is no machine '{name}'. {suggest(name, machine_names())} "
+        f"there is no machine {name!r}. {suggest(name, names)} "
         "For a machine of your own, give the path of its .yaml file."
     )
 
 
-def _load(path: Path, extended_by: tuple[Path, ...]) -> tuple[Machine, dict[str, Any]]:
+def _load(
+    path: Path, method: LaunchMethodName | None, extended_by: tuple[str, ...]
+) -> tuple[Machine, dict[str, Any]]:
     file = YamlFile(path)
     if not isinstance(file.data, dict):
         raise file.error((), "a machine file holds `key: value` pairs; start with `extends: generic.slurm`.")
     data = {"name": path.stem} | file.data
     if (parent := data.pop("extends", None)) is not None:
-        try:
-            parent_path = _find(str(parent), path.parent)
-        except ConfigError as error:
-            raise file.error(("extends",), str(error)) from None
-        extended_by += (path.resolve(),)
-        if parent_path.resolve() in extended_by:
-            raise file.error(("extends",), f"'{parent}' leads back to this file; extend another machine.")
-        data = _merge(_load(parent_path, extended_by)[1], data)
-    return file.validate(Machine, data), data
+        data = _merge(_inherit(file, parent, extended_by), data)
+    machine = file.validate(Machine, data)
+    if method is None:
+        return machine, data
+    if BATCH_SYSTEM_OF.get(method, machine.batch.system) != machine.batch.system:
+        raise ConfigError(f"{machine.name} has no {method}. Name the machine without the suffix.")
+    machine = machine.with_launch_method(method)
+    return machine, data | {"launch": machine.launch.model_dump()}
+
+
+def _inherit(file: YamlFile, parent: object, extended_by: tuple[str, ...]) -> dict[str, Any]:
+    if not isinstance(parent, str):
+        raise file.error(("extends",), "expected one machine's name, or the path of one file.")
+    try:
+        path, method = _find(parent, file.path.parent)
+    except ConfigError as error:
+        raise file.error(("extends",), str(error)) from None
+    if not os.path.isfile(path):
+        raise file.error(("extends",), f"there is no file {path}. Give its path from this file's directory.")
+    extended_by += (os.path.realpath(file.path),)
+    if os.path.realpath(path) in extended_by:
+        raise file.error(("extends",), f"'{parent}' leads back to this file; extend another machine.")
+    machine, data = _load(path, method, extended_by)
+    launch = file.data.get("launch")
+    if isinstance(launch, dict) and launch.get("method") in get_args(LaunchMethodName):
+        return data | {"launch": machine.with_launch_method(launch["method"]).launch.model_dump()}
+    return data
 
 
 def _merge(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

@@ -1,22 +1,77 @@
 """The schema of a machine file."""
 
+import re
+from collections.abc import Callable
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
+from resource_configs.errors import ConfigError, suggest
 from resource_configs.idlist import format_ids, parse_ids
 from resource_configs.topology import CpuNumbering, Gpu, GpuNumbering, Topology, regular_cores
-from resource_configs.validation import Amount, Input, Line, Lines, ShellLines, VariableName, key_error
+from resource_configs.validation import (
+    Amount,
+    Count,
+    Input,
+    Line,
+    Lines,
+    ShellLines,
+    VariableName,
+    as_list,
+    key_error,
+)
+
+BatchSystemName = Literal["local", "slurm", "lsf", "pbs", "flux"]
+LaunchMethodName = Literal["fork", "srun", "mpirun", "jsrun", "jsrun_flags", "pals", "flux", "prun"]
+GpuUnit = Literal["tile", "gpu"]
+
+PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]*)\}")
+BATCH_SYSTEM_OF: dict[LaunchMethodName, BatchSystemName] = {
+    "srun": "slurm",
+    "jsrun": "lsf",
+    "jsrun_flags": "lsf",
+}
+"""Launchers that exist only in the jobs of one batch system."""
 
 
 def _ids(value: object) -> tuple[int, ...]:
     return parse_ids(",".join(map(str, value)) if isinstance(value, list | tuple) else str(value))
 
 
+def _directive(text: str) -> str:
+    if not (text := text.strip()).startswith("-"):
+        raise ValueError(f"{text!r} is not an option; start it with its dash, without #SBATCH or the like")
+    return text
+
+
+def _filled_with(*names: str, required: bool = True) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        used = PLACEHOLDER.findall(text)
+        if unknown := [name for name in used if name not in names]:
+            raise ValueError(f"there is no placeholder {{{unknown[0]}}}. {suggest(unknown[0], names)}")
+        if required and not used:
+            raise ValueError(f"{text!r} has no place for the value; put {{{names[0]}}} there")
+        return text
+
+    return check
+
+
+def _by_nodes(value: object) -> object:
+    if isinstance(value, dict):
+        return value
+    if not re.fullmatch("[0-9]*[1-9][0-9]*", str(value)):
+        raise ValueError(
+            f"expected minutes, as in 120, or minutes by nodes, as in {{1: 120, 92: 360}}, not {value!r}"
+        )
+    return {1: value}
+
+
 Ids = Annotated[tuple[int, ...], BeforeValidator(_ids)]
 Small = Annotated[int, Field(ge=1, le=4096)]
-BatchSystemName = Literal["local", "slurm"]
-LaunchMethodName = Literal["fork", "srun", "mpirun"]
+Directive = Annotated[Line, AfterValidator(_directive)]
+"""One line of a batch script's header, without the `#SBATCH` or its like."""
+Directives = Annotated[list[Directive], BeforeValidator(as_list)]
+Scratch = Annotated[Line, AfterValidator(_filled_with("project", "project_lower", "user", required=False))]
 
 
 class NodeSpec(Input):
@@ -32,6 +87,7 @@ class NodeSpec(Input):
     memory_mb: Amount = 0
     gpu_cores: list[Ids] = Field(default_factory=list)
     """For each GPU in turn, the cores nearest to it."""
+    tiles_per_gpu: Annotated[int, Field(ge=1, le=64)] = 1
 
     @model_validator(mode="after")
     def _check_consistency(self) -> "NodeSpec":
@@ -48,12 +104,17 @@ class NodeSpec(Input):
             raise key_error("reserved_cores", "it names every core; leave some for tasks")
         for gpu, near in enumerate(self.gpu_cores):
             if missing := set(near) - cores:
-                raise key_error("gpu_cores", f"GPU {gpu} is near {format_ids(missing)}, but {has}")
+                raise key_error("gpu_cores", f"GPU {gpu} is near {format_ids(missing)}, but {has}", gpu)
             if set(near) <= set(self.reserved_cores):
-                raise key_error("gpu_cores", f"GPU {gpu} is near no usable core; name at least one")
+                raise key_error("gpu_cores", f"GPU {gpu} is near no usable core; name at least one", gpu)
+        if self.tiles_per_gpu > 1 and not self.gpu_cores:
+            raise key_error(
+                "tiles_per_gpu", "the node has no GPUs; list them under gpu_cores, or remove this"
+            )
         return self
 
-    def topology(self) -> Topology:
+    def topology(self, in_tiles: bool = True) -> Topology:
+        """With all hardware threads. Tile t of GPU g has the id g * tiles_per_gpu + t."""
         cores = regular_cores(
             self.sockets,
             self.cores_per_socket,
@@ -62,7 +123,12 @@ class NodeSpec(Input):
             numa_per_socket=self.numa_per_socket,
             cores_per_cache=self.cores_per_cache,
         )
-        gpus = tuple(Gpu(gpu, near, gpu) for gpu, near in enumerate(self.gpu_cores))
+        tiles = self.tiles_per_gpu if in_tiles else 1
+        gpus = tuple(
+            Gpu(device * tiles + tile, near, device)
+            for device, near in enumerate(self.gpu_cores)
+            for tile in range(tiles)
+        )
         return Topology(cores, gpus, self.reserved_cores, self.memory_mb)
 
 
@@ -70,20 +136,87 @@ class GpuSpec(Input):
     variable: VariableName | None = None
     """The variable that selects GPUs. Left out, it follows the GPUs that are found."""
     numbering: GpuNumbering = "node"
+    mps: Literal["none", "daemon", "gpumps"] = "none"
+    """What ranks that share a GPU need: nothing, NVIDIA's daemon on each node, or LSF's `gpumps` flag."""
+
+
+class QueueSpec(Input):
+    min_nodes: Count = 1
+    max_nodes: Count | None = None
+    max_minutes: Annotated[dict[Count, Count], BeforeValidator(_by_nodes)] = Field(default_factory=dict)
+    """One limit, or for each of several job sizes, the limit from that many nodes up."""
+    options: Directives = Field(default_factory=list)
+    """What selects this queue, where `batch.queue_option` does not."""
+
+    @model_validator(mode="after")
+    def _check_consistency(self) -> "QueueSpec":
+        if self.max_nodes and self.max_nodes < self.min_nodes:
+            raise key_error("max_nodes", f"it is less than min_nodes, {self.min_nodes}; correct one of them")
+        if min(self.max_minutes, default=0) > self.min_nodes:
+            raise key_error("max_minutes", f"it has no limit for {self.min_nodes} nodes; add that size")
+        return self
+
+    def takes(self, nodes: int) -> bool:
+        return self.min_nodes <= nodes <= (self.max_nodes or nodes)
+
+    def minutes_for(self, nodes: int) -> int | None:
+        sizes = [size for size in self.max_minutes if size <= nodes]
+        return self.max_minutes[max(sizes)] if sizes else None
 
 
 class BatchSpec(Input):
     system: BatchSystemName
     queue: Line | None = None
+    """The queue of a job that names none."""
+    automatic_queues: Lines = Field(default_factory=list)
+    """Without `queue`, such a job goes to the first of these that takes it."""
+    queues: dict[Line, Annotated[QueueSpec, BeforeValidator(lambda given: given or {})]] = Field(
+        default_factory=dict
+    )
+    queue_option: Annotated[Directive, AfterValidator(_filled_with("queue"))] | None = None
+    """Left out, the batch system's usual one, which under Slurm names a partition."""
+    project_required: bool = False
+    project_option: Annotated[Directive, AfterValidator(_filled_with("project"))] | None = None
+    """Left out, the batch system's usual one."""
+    gpu_option: Annotated[Directive, AfterValidator(_filled_with("gpus", required=False))] | None = None
+    """Asks for a node's GPUs. Left out, `--gres` under Slurm, and nothing elsewhere."""
+    smt_options: dict[Small, Directives] = Field(default_factory=dict)
+    """By SMT level. Left out, `--threads-per-core` under Slurm, and nothing elsewhere."""
+    options: Directives = Field(default_factory=list)
+    """What the site requires."""
+    extra_options: Directives = Field(default_factory=list)
+    """The user's own, which come last."""
+    submit_by: Literal["stdin", "argument"] = "stdin"
+    """How `bsub` takes the script."""
+    launch_node: bool = False
+    """Whether the script runs on a node that takes no tasks. The job's host file lists it first."""
     poll_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 30
     """The pause that questions to the batch system grow to."""
 
+    @model_validator(mode="after")
+    def _check_consistency(self) -> "BatchSpec":
+        for index, name in enumerate(self.automatic_queues):
+            if name not in self.queues:
+                message = f"'{name}' is not under batch.queues; add it there. {suggest(name, self.queues)}"
+                raise key_error("automatic_queues", message, index)
+        return self
+
 
 class LaunchSpec(Input):
+    """A limit of 0 is none."""
+
     method: LaunchMethodName
     command: Line | None = None
     options: Lines = Field(default_factory=list)
+    worker_options: Lines = Field(default_factory=list)
+    """For the one call that starts the workers."""
     mpi: Line | None = None
+    max_concurrent: Amount = 0
+    """Launcher calls that run at one time."""
+    max_per_node: Amount = 0
+    """Those of them that have a rank on any one node."""
+    max_steps: Amount = 0
+    """Launcher calls in the life of one batch job."""
 
 
 class Machine(Input):
@@ -94,14 +227,73 @@ class Machine(Input):
     node: NodeSpec | None = None
     """Left out, the batch system describes the nodes."""
     smt: Small | None = None
-    """The SMT level of a job that names none. Left out, all hardware threads."""
+    """The SMT level of a job that names none. Left out, the highest."""
+    smt_levels: Annotated[list[Small], BeforeValidator(as_list)] = Field(default_factory=list)
+    """Left out, every level up to the node's threads a core."""
     gpus: GpuSpec = Field(default_factory=GpuSpec)
     share_cores: bool = False
-    scratch: Line | None = None
+    scratch: Scratch | None = None
     setup: ShellLines = Field(default_factory=list)
+    _reference: str = PrivateAttr(default="")
 
     @model_validator(mode="after")
     def _check_consistency(self) -> "Machine":
-        if self.node and self.smt and self.smt > self.node.threads_per_core:
-            raise key_error("smt", f"it is more than node.threads_per_core, {self.node.threads_per_core}")
+        system = self.batch.system
+        if not self.node and system not in ("local", "slurm"):
+            raise key_error("node", f"{system} does not say what its nodes are like; describe them here")
+        for key, levels in (("smt_levels", self.smt_levels), ("smt", [self.smt or 1])):
+            if self.node and max(levels, default=1) > (threads := self.node.threads_per_core):
+                raise key_error(key, f"{max(levels)} is more than node.threads_per_core, {threads}; lower it")
+        if self.smt and self.smt_levels and self.smt not in self.smt_levels:
+            raise key_error("smt", f"it is not one of smt_levels; choose {_one_of(self.smt_levels)}")
+        if (needed := BATCH_SYSTEM_OF.get(self.launch.method, system)) != system != "local":
+            message = f"{self.launch.method} works only in {needed} jobs, but batch.system is {system}"
+            raise key_error("launch", f"{message}; change one of them", "method")
+        if self.gpus.mps == "gpumps" and system not in ("lsf", "local"):
+            raise key_error(
+                "gpus", f"gpumps is a flag of lsf, but batch.system is {system}; use daemon", "mps"
+            )
         return self
+
+    @property
+    def reference(self) -> str:
+        """What an `extends:` line calls this machine."""
+        return self._reference or self.name
+
+    def known_as(self, reference: str) -> "Machine":
+        machine = self.model_copy()
+        machine._reference = reference
+        return machine
+
+    def with_launch_method(self, method: LaunchMethodName) -> "Machine":
+        """The options and limits of the machine's own launcher do not hold for another."""
+        if method == self.launch.method or {method, self.launch.method} == {"jsrun", "jsrun_flags"}:
+            return self.model_copy(update={"launch": self.launch.model_copy(update={"method": method})})
+        # A launch node limits the user's processes, whichever launcher they belong to.
+        most = self.launch.max_concurrent if self.batch.launch_node else 0
+        return self.model_copy(update={"launch": LaunchSpec(method=method, max_concurrent=most)})
+
+    def smt_level(self, smt: int | None = None) -> int | None:
+        """The level of a job that asks for `smt`. None if it is left to the nodes."""
+        levels = self.smt_levels or (list(range(1, self.node.threads_per_core + 1)) if self.node else [])
+        if smt is None:
+            return self.smt or max(levels, default=None)
+        if levels and smt not in levels:
+            raise ConfigError(f"{self.name} has no SMT level {smt}. Set smt to {_one_of(levels)}.")
+        return smt
+
+    def topology(self, smt: int | None = None, gpu_unit: GpuUnit | None = None) -> Topology:
+        """A whole node as a job sees it. GPUs that have tiles are counted in tiles, unless told otherwise."""
+        level = self.smt_level(smt)
+        if gpu_unit not in (None, "tile", "gpu"):
+            raise ConfigError(f"there is no gpu_unit '{gpu_unit}'. Set it to tile or gpu.")
+        if gpu_unit == "tile" and not (self.node and self.node.tiles_per_gpu > 1):
+            raise ConfigError(f"{self.name} has no GPU tiles. Remove gpu_unit, or set it to gpu.")
+        if not (self.node and level):
+            raise ConfigError(f"{self.name} does not describe its nodes. Extend it in a file with `node:`.")
+        return self.node.topology(in_tiles=gpu_unit != "gpu").at_smt(level)
+
+
+def _one_of(levels: list[int]) -> str:
+    *others, last = sorted(set(levels))
+    return f"{', '.join(map(str, others))} or {last}" if others else str(last)

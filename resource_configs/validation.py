@@ -47,9 +47,9 @@ class Input(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
 
-def key_error(key: object, message: str) -> PydanticCustomError:
-    """An error that a check of the whole mapping pins on one of its keys."""
-    return PydanticCustomError("bad_key", "{message}", {"key": str(key), "message": message})
+def key_error(key: object, message: str, *below: str | int) -> PydanticCustomError:
+    """An error that a check of the whole mapping pins on one of its keys, or on a value `below` that."""
+    return PydanticCustomError("bad_key", "{message}", {"keys": (str(key), *below), "message": message})
 
 
 def rename(data: dict[str, Any], other: str, name: str) -> None:
@@ -64,7 +64,7 @@ def first_problem(error: ValidationError) -> tuple[Location, str]:
     details = error.errors(include_url=False)[0]
     location = tuple(part for part in details["loc"] if part != "[key]")
     if details["type"] == "bad_key":
-        location += (details["ctx"]["key"],)
+        location += details["ctx"]["keys"]
     message = _describe(details)
     return location, message if message.endswith((".", "?")) else message + "."
 

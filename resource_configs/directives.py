@@ -1,0 +1,67 @@
+"""The lines of a batch script's header that come from the machine file, without their prefix."""
+
+import re
+from collections.abc import Sequence
+
+from resource_configs.errors import ConfigError
+from resource_configs.schema import Machine
+
+_USUAL_PROJECT_OPTION = {
+    "slurm": "--account={project}",
+    "lsf": "-P {project}",
+    "pbs": "-A {project}",
+    "flux": "--setattr=bank={project}",
+}
+_ALLOC_FLAGS = re.compile(r"""-alloc_flags\s+(?:"([^"]*)"|'([^']*)'|(\S+))""")
+
+
+def project_directives(machine: Machine, project: str | None) -> tuple[str, ...]:
+    """Refuses a missing project where the site requires one."""
+    batch = machine.batch
+    if not project and batch.project_required:
+        raise ConfigError(
+            f"{machine.name} charges every job to a project. Set project in the resource description."
+        )
+    if not project or batch.system == "local":
+        return ()
+    if not re.fullmatch(r"\w[\w.@:+/-]*", project):
+        raise ConfigError(
+            f"{project!r} cannot name a project. Give the name alone, without spaces or options."
+        )
+    return ((batch.project_option or _USUAL_PROJECT_OPTION[batch.system]).replace("{project}", project),)
+
+
+def site_directives(
+    machine: Machine, smt: int | None = None, shares_gpus: bool = False, more: Sequence[str] = ()
+) -> tuple[str, ...]:
+    """The SMT level, the GPUs, what the site requires, and then the user's own and `more`.
+
+    Where the machine file describes no node, Slurm's SMT level and GPUs are left to the caller.
+    """
+    batch, node, level = machine.batch, machine.node, machine.smt_level(smt)
+    is_slurm = batch.system == "slurm"
+    lines = list(batch.smt_options.get(level or 0, ()))
+    if is_slurm and not batch.smt_options and node and node.threads_per_core > 1:
+        lines.append(f"--threads-per-core={level}")
+    # A step gets the GPUs that its job has asked for, but not those that `--exclusive` implies.
+    if node and node.gpu_cores and (option := batch.gpu_option or ("--gres=gpu:{gpus}" if is_slurm else "")):
+        lines.append(option.replace("{gpus}", str(len(node.gpu_cores))))
+    if shares_gpus and machine.gpus.mps == "gpumps":
+        lines.append("-alloc_flags gpumps")
+    lines += [*batch.options, *batch.extra_options, *more]
+    return _join_alloc_flags(lines, level) if batch.system == "lsf" else tuple(lines)
+
+
+def _join_alloc_flags(lines: Sequence[str], level: int | None) -> tuple[str, ...]:
+    """LSF heeds only one `-alloc_flags`, so a user's own would silently drop the SMT level."""
+    flags = [
+        flag for line in lines for found in _ALLOC_FLAGS.findall(line) for flag in "".join(found).split()
+    ]
+    for flag in flags:
+        if (match := re.fullmatch("smt([0-9]+)", flag.lower())) and int(match[1]) != level:
+            raise ConfigError(
+                f"the batch option {flag} contradicts the job's SMT level, {level}. "
+                f"Remove it, and set smt to {match[1]} in the resource description."
+            )
+    others = filter(None, (_ALLOC_FLAGS.sub("", line).strip() for line in lines))
+    return (*([f'-alloc_flags "{" ".join(dict.fromkeys(flags))}"'] if flags else []), *others)

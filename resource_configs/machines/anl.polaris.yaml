@@ -1,0 +1,30 @@
+description: ALCF Polaris, 1 EPYC and 4 NVIDIA A100 a node
+node:
+  cores_per_socket: 32
+  threads_per_core: 2
+  numa_per_socket: 4
+  memory_mb: 512000
+  gpu_cores: [24-31, 16-23, 8-15, 0-7]
+smt: 2
+smt_levels: [1, 2]
+gpus:
+  variable: CUDA_VISIBLE_DEVICES
+  numbering: node
+  mps: daemon
+batch:
+  system: pbs
+  project_required: true
+  options:
+    - -l place=scatter
+    - -l filesystems=home:eagle
+  # No queue takes all sizes, and prod drops a job that it cannot route without an error.
+  automatic_queues: [prod, debug, debug-scaling, capacity]
+  queues:
+    prod: {min_nodes: 10, max_nodes: 496, max_minutes: {10: 180, 25: 360, 100: 1440}}
+    debug: {max_nodes: 2, max_minutes: 60}
+    debug-scaling: {max_nodes: 10, max_minutes: 60}
+    capacity: {max_nodes: 4, max_minutes: 10080}
+    preemptable: {max_nodes: 10, max_minutes: 4320}
+launch:
+  method: pals
+scratch: /eagle/{project}/{user}

@@ -1,0 +1,31 @@
+description: LLNL Lassen (retired), 2 POWER9 and 4 NVIDIA V100 a node
+node:
+  sockets: 2
+  cores_per_socket: 22
+  threads_per_core: 4
+  cpu_numbering: adjacent
+  reserved_cores: [0, 1, 22, 23]
+  memory_mb: 256000
+  gpu_cores: [2-21, 2-21, 24-43, 24-43]
+smt: 4
+smt_levels: [1, 2, 4]
+gpus:
+  variable: CUDA_VISIBLE_DEVICES
+  # Steps have no cgroup here: jsrun lists a resource set's GPUs by their node-level ids.
+  numbering: launcher
+batch:
+  system: lsf
+  launch_node: true
+  project_required: true
+  project_option: -G {project}
+  smt_options: {1: -alloc_flags smt1, 2: -alloc_flags smt2, 4: -alloc_flags smt4}
+  queue: pbatch
+  queues:
+    pbatch: {max_nodes: 256, max_minutes: 720}
+    pdebug: {max_nodes: 18, max_minutes: 120}
+launch:
+  method: jsrun
+  # The site states no limit; this is Summit's.
+  max_concurrent: 1000
+  max_steps: 100000
+scratch: /p/gpfs1/{user}

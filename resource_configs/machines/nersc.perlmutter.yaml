@@ -1,0 +1,31 @@
+description: NERSC Perlmutter's CPU nodes, 2 EPYC a node
+node:
+  sockets: 2
+  cores_per_socket: 64
+  threads_per_core: 2
+  numa_per_socket: 4
+  cores_per_cache: 8
+  memory_mb: 512000
+smt: 2
+smt_levels: [1, 2]
+batch:
+  system: slurm
+  project_required: true
+  options: [--constraint=cpu]
+  queue_option: --qos={queue}
+  # The site's own default is debug.
+  queue: regular
+  queues:
+    regular: {max_nodes: 3072, max_minutes: 2880}
+    debug: {max_nodes: 8, max_minutes: 30}
+  # The site asks for one or two Slurm calls a minute.
+  poll_seconds: 60
+launch:
+  method: srun
+  # A node takes three steps that use the high-speed network. The workers need not be one of them.
+  max_per_node: 3
+  worker_options: [--network=no_vni]
+  # The site states no limit; this is Frontier's.
+  max_concurrent: 100
+  max_steps: 40000
+scratch: $SCRATCH

@@ -1,0 +1,30 @@
+description: OLCF Frontier, 1 EPYC and 4 AMD MI250X (8 GPUs) a node
+node:
+  cores_per_socket: 64
+  threads_per_core: 2
+  numa_per_socket: 4
+  cores_per_cache: 8
+  # The site's default, -S 8. A job that frees these cores needs -S 0 too.
+  reserved_cores: [0, 8, 16, 24, 32, 40, 48, 56]
+  memory_mb: 512000
+  gpu_cores: [48-55, 56-63, 16-23, 24-31, 0-7, 8-15, 32-39, 40-47]
+smt: 1
+smt_levels: [1, 2]
+gpus:
+  variable: ROCR_VISIBLE_DEVICES
+  numbering: node
+batch:
+  system: slurm
+  project_required: true
+  gpu_option: --gpus-per-node={gpus}
+  queue: batch
+  queues:
+    batch: {max_nodes: 9472, max_minutes: {1: 120, 92: 360, 184: 720}}
+    extended: {max_nodes: 64, max_minutes: 1440}
+    debug: {max_nodes: 9472, max_minutes: 120, options: [--partition=batch, --qos=debug]}
+launch:
+  method: srun
+  # The site's advice. For more MPI tasks at once it points to Flux inside the job.
+  max_concurrent: 100
+  max_steps: 40000
+scratch: $MEMBERWORK/{project_lower}
