@@ -42,8 +42,8 @@ class UnknownField(InputError, KeyError, AttributeError):
     """EnTK raises a KeyError; `hasattr` and `copy` need an AttributeError."""
 
 
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C. By the time this is raised, the job has been canceled."""
+class Interrupted(KeyboardInterrupt, EnTKError):
+    """Ctrl-C, as old and new EnTK raise it. By the time this is raised, the job has been canceled."""
 
 
 def report_without_traceback() -> None:
@@ -56,7 +56,7 @@ class _Hook:
         self._previous = sys.excepthook
 
     def __call__(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if not isinstance(error, InputError | EnTKError | Interrupted):
+        if not isinstance(error, InputError | EnTKError):
             self._previous(kind, error, trace)
             return
         if not isinstance(error, Interrupted):

@@ -78,8 +78,8 @@ class BatchSystem:
         """The live job that this process is part of. Variables that an old job left do not count."""
         raise NotImplementedError
 
-    def allocation(self) -> Allocation:
-        """What the current job was granted. Raises `BatchError`."""
+    def allocation(self, launch_node: bool) -> Allocation:
+        """What the current job was granted, without its `launch_node` if it has one. Raises `BatchError`."""
         raise NotImplementedError
 
     def environment(self) -> dict[str, str]:

@@ -1,9 +1,10 @@
 """Finds out which launcher a run really has. The pilot asks after `setup`; the client, where it can, before."""
 
+import dataclasses
 import re
 import shutil
 import subprocess
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,9 +12,10 @@ from msgspec.structs import replace
 from ensemble.batch.slurm import Slurm
 from ensemble.exceptions import Refused
 from ensemble.scheduler.shape import Shape
-from launch_methods.base import LaunchMethod, Settings
+from launch_methods.base import Call, LaunchMethod, Settings, Site
 from launch_methods.mpirun import Hydra, dialect
 from launch_methods.registry import FORK, METHODS
+from launch_methods.srun import one_per_node
 from resource_configs.errors import suggest
 
 
@@ -30,7 +32,9 @@ def find(settings: Settings, shapes: Collection[Shape], local: bool) -> Launcher
     program = settings.command or method.program
     if not shutil.which(program):
         if local and method.name == "mpirun" and not (settings.command or any(shape.mpi for shape in shapes)):
-            return Launcher(FORK, settings, "There is no mpirun here, so ranks start without MPI between them.")
+            return Launcher(
+                FORK, settings, "There is no mpirun here, so ranks start without MPI between them."
+            )
         raise Refused(
             f"tasks need the launcher '{program}', and it is not on PATH. Load its module (in `setup`, or "
             "before the run), or give its path as `launcher_command`, or choose another `launch_method`."
@@ -43,6 +47,18 @@ def find(settings: Settings, shapes: Collection[Shape], local: bool) -> Launcher
             )
         return Launcher(spoken, settings)
     return _with_plugin(method, settings) if method.name == "srun" else Launcher(method, settings)
+
+
+def workers_call(
+    method: LaunchMethod, site: Site, command: Sequence[str], options: Sequence[str]
+) -> Call | None:
+    """None where workers would keep the launcher's tasks from starting."""
+    if site.batch_system == "slurm" and not method.picks_cores:
+        srun = one_per_node(len(site.nodes), command)
+        call: Call | None = dataclasses.replace(srun, unset=(*srun.unset, "ENSEMBLE_NODE"))
+    else:
+        call = method.workers(site, command)
+    return call and dataclasses.replace(call, argv=(call.argv[0], *options, *call.argv[1:]))
 
 
 def check_plugin(plugin: str) -> None:
@@ -61,7 +77,9 @@ def _with_plugin(method: LaunchMethod, settings: Settings) -> Launcher:
         warning = "srun has no MPI plugin by default here, so MPI ranks may not find each other."
         return Launcher(method, settings, f"{warning} Set `mpi`: pmix for Open MPI, pmi2 for MPICH.")
     mpi, other = ("MPICH", "pmix for Open MPI") if guess == "pmi2" else ("Open MPI", "pmi2 for MPICH")
-    warning = f"`mpi` is not set, so srun gets --mpi={guess}, which suits the {mpi} on PATH. It has to be {other}."
+    warning = (
+        f"`mpi` is not set, so srun gets --mpi={guess}, which suits the {mpi} on PATH. It has to be {other}."
+    )
     return Launcher(method, replace(settings, mpi=guess), warning)
 
 

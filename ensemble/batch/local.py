@@ -54,7 +54,7 @@ class Local(BatchSystem):
     def current_job(self) -> str | None:
         return None
 
-    def allocation(self) -> Allocation:
+    def allocation(self, launch_node: bool) -> Allocation:
         return Allocation({node_name(): Grant()})
 
     def environment(self) -> dict[str, str]:

@@ -42,7 +42,9 @@ def nominal(kind: NodeKind) -> Topology:
 def granted(described: Topology | None, grant: Grant, seen: Seen | None, smt: int | None) -> Topology:
     """The job's part of one node. A machine file's description comes first, then the worker's."""
     if described is None:
-        assert grant.kind is not None, "only a batch system that describes its nodes goes without a machine file"
+        assert grant.kind is not None, (
+            "only a batch system that describes its nodes goes without a machine file"
+        )
         described = _observed(grant.kind, seen) or nominal(grant.kind)
         described = described.at_smt(smt) if smt else described
     if grant.cores is not None and _counts_alike(described, grant.kind):
@@ -73,4 +75,12 @@ def _observed(kind: NodeKind, seen: Seen | None) -> Topology | None:
 
 def rules(method: LaunchMethod, share_cores: bool, limits: Limits, has_workers: bool) -> Rules:
     """Without workers on the nodes, single-rank tasks go through the launcher too."""
-    return Rules(share_cores, method.single_node, method.ordered_nodes, method.uniform_nodes)
+    return Rules(
+        share_cores,
+        method.single_node,
+        method.ordered_nodes,
+        method.uniform_nodes,
+        max_launches=limits.concurrent,
+        max_launches_per_node=limits.per_node,
+        launch_all=not has_workers,
+    )

@@ -16,7 +16,15 @@ from resource_configs.errors import suggest
 from resource_configs.idlist import parse_ids
 
 _MARK = "ensemble|"
-_WAITING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
+_WAITING = {
+    "PENDING",
+    "CONFIGURING",
+    "REQUEUED",
+    "REQUEUE_HOLD",
+    "REQUEUE_FED",
+    "RESV_DEL_HOLD",
+    "SPECIAL_EXIT",
+}
 _ENDED = {"COMPLETED", "FAILED", "OUT_OF_MEMORY", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "REVOKED"}
 _SETTINGS = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_MPI_TYPE"}
 # Variables beat `#SBATCH` lines. These are defaults that people set on purpose; `submit` overrules them.
@@ -39,11 +47,7 @@ class Slurm(BatchSystem):
             f"--job-name={request.name}",
             f"--nodes={request.nodes}",
             f"--time={request.minutes}",
-            *([f"--account={quote(request.project)}"] if request.project else []),
             *("--exclusive", "--mem=0", "--no-requeue", "--no-kill"),
-            *([f"--threads-per-core={request.smt}"] if request.smt else []),
-            # A step gets the GPUs that the job has asked for, but not those that `--exclusive` implies.
-            *([f"--gres=gpu:{request.gpus_per_node}"] if request.gpus_per_node else []),
             f"--output={quote(str(log).replace('%', '%%'))}",
             "--open-mode=append",
             *request.directives,
@@ -104,11 +108,14 @@ class Slurm(BatchSystem):
             return job
         # Slurm's name for a node need not be its host name.
         alias = os.environ.get("SLURMD_NODENAME", "")
-        if alias in nodes and _field(self.ask(["scontrol", "show", "node", alias]).out, "NodeHostName") == here:
+        if (
+            alias in nodes
+            and _field(self.ask(["scontrol", "show", "node", alias]).out, "NodeHostName") == here
+        ):
             return job
         return None
 
-    def allocation(self) -> Allocation:
+    def allocation(self, launch_node: bool) -> Allocation:
         text = self._show_job(os.environ.get("SLURM_JOB_ID", ""))
         node_list = _field(text, "NodeList")
         kinds = {row[0]: _kind(row) for row in self._sinfo("--all", "--nodes", node_list)}
@@ -137,10 +144,14 @@ class Slurm(BatchSystem):
         if queue is None:
             queue = next((row[1].rstrip("*") for row in rows if row[1].endswith("*")), None)
             if queue is None:
-                raise Refused(f"this cluster has no default partition. Set `queue` to one of: {', '.join(names)}.")
+                raise Refused(
+                    f"this cluster has no default partition. Set `queue` to one of: {', '.join(names)}."
+                )
         if unknown := [name for name in queue.split(",") if name not in names]:
             words = self.ask(["sbatch", "--test-only", f"--partition={queue}", "--wrap=:"]).words
-            raise Refused(f"queue: Slurm has no partition '{unknown[0]}'. {suggest(unknown[0], names)}\n{words}")
+            raise Refused(
+                f"queue: Slurm has no partition '{unknown[0]}'. {suggest(unknown[0], names)}\n{words}"
+            )
         own = {row[0]: row for row in rows if row[1].rstrip("*") in queue.split(",")}
         limits = [_minutes(row[7]) for row in own.values()]
         longest = None if None in limits else max(limit or 0 for limit in limits)
@@ -154,7 +165,9 @@ class Slurm(BatchSystem):
         return list(dict.fromkeys(names)) if reply.status == 0 else []
 
     def default_mpi(self) -> str | None:
-        found = re.search(r"^MpiDefault\s*=\s*(\w+)", self.ask(["scontrol", "show", "config"]).out, re.MULTILINE)
+        found = re.search(
+            r"^MpiDefault\s*=\s*(\w+)", self.ask(["scontrol", "show", "config"]).out, re.MULTILINE
+        )
         plugin = os.environ.get("SLURM_MPI_TYPE") or (found[1] if found else "none")
         return None if plugin == "none" else plugin
 
@@ -176,10 +189,11 @@ class Slurm(BatchSystem):
         return rows
 
 
-
 def _job_id(text: str) -> str | None:
     # A wrapper may have added `--parsable`, which prints the bare id.
-    found = re.findall(r"Submitted batch job (\d+)", text) or re.findall(r"^(\d+)(?:;\S+)?$", text, re.MULTILINE)
+    found = re.findall(r"Submitted batch job (\d+)", text) or re.findall(
+        r"^(\d+)(?:;\S+)?$", text, re.MULTILINE
+    )
     return found[-1] if found else None
 
 
@@ -196,7 +210,11 @@ def _field(text: str, name: str) -> str:
 def _kind(row: list[str]) -> NodeKind:
     sockets, cores, threads, memory_mb = (int(field.rstrip("+")) for field in row[2:6])
     gres = re.sub(r"\([^)]*\)", "", row[6]).split(",")
-    gpus = sum(int(count) for item in gres if item.startswith("gpu:") and (count := item.rpartition(":")[2]).isdecimal())
+    gpus = sum(
+        int(count)
+        for item in gres
+        if item.startswith("gpu:") and (count := item.rpartition(":")[2]).isdecimal()
+    )
     # A node whose memory was never configured claims 1 MB.
     return NodeKind(sockets, cores, threads, gpus, memory_mb if memory_mb > 1 else 0)
 

@@ -50,7 +50,9 @@ class TaskState:
 
     @property
     def path(self) -> str:
-        return "/".join(part.name or part.uid for part in (self.stage.pipeline.spec, self.stage.spec, self.spec))
+        return "/".join(
+            part.name or part.uid for part in (self.stage.pipeline.spec, self.stage.spec, self.spec)
+        )
 
     def sandbox(self, shared: str) -> str:
         return normpath(join(shared, self.spec.sandbox or self.spec.uid))

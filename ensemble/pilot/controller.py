@@ -44,14 +44,21 @@ class _Attempt(NamedTuple):
 
 class Controller:
     def __init__(
-        self, session: Session, epoch: Epoch, state: SessionState, journal: JournalWriter, allocation: Allocation
+        self,
+        session: Session,
+        epoch: Epoch,
+        state: SessionState,
+        journal: JournalWriter,
+        allocation: Allocation,
     ) -> None:
         self._session, self._epoch, self._journal, self._allocation = session, epoch, journal, allocation
         self._config = config = session.config()
         self._local = config.job.system == "local"
         own_limit = time.time() + 60 * config.job.minutes if config.job.minutes else None
         self._deadline = allocation.deadline or own_limit
-        self._variables = tasks.session_variables(session.name, str(session.directory), config.resource, self._deadline)
+        self._variables = tasks.session_variables(
+            session.name, str(session.directory), config.resource, self._deadline
+        )
         self._core = Core(state, config.on_failure)
         self._hub = Hub(list(allocation.nodes), self._on_ended, self._on_worker_lost)
         self._helpers = Helpers()
@@ -74,7 +81,9 @@ class Controller:
         jobs = [asyncio.create_task(job) for job in (self._decide(), self._start_up(), self._keep_house())]
         try:
             while not jobs[0].done():
-                await asyncio.wait([job for job in jobs if not job.done()], return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait(
+                    [job for job in jobs if not job.done()], return_when=asyncio.FIRST_COMPLETED
+                )
                 for job in filter(asyncio.Task.done, jobs):
                     job.result()  # A fault in any of them must end the pilot, not leave it waiting.
         finally:
@@ -101,7 +110,11 @@ class Controller:
             failure = events.StopRequested(Cause("pilot", f"the pilot could not start: {error}"))
             self._after_any_signal(lambda: self._post(failure))
         else:
-            _log.info("%d nodes are ready; the launch method is %s", len(self._ready.site.nodes), self._ready.method.name)
+            _log.info(
+                "%d nodes are ready; the launch method is %s",
+                len(self._ready.site.nodes),
+                self._ready.method.name,
+            )
             self._post(*self._ready.events)
 
     async def _keep_house(self) -> None:
@@ -114,7 +127,9 @@ class Controller:
     def _read_inbox(self) -> None:
         for message in self._session.collect():
             cause = Cause("canceled", message.reason)
-            self._post(events.TaskCanceled(message.uid, cause) if message.uid else events.StopRequested(cause))
+            self._post(
+                events.TaskCanceled(message.uid, cause) if message.uid else events.StopRequested(cause)
+            )
 
     def _post(self, *news: events.Event) -> None:
         self._events += news
@@ -130,7 +145,9 @@ class Controller:
             elif isinstance(action, events.StopTask) and (attempt := self._attempts.get(action.uid)):
                 messages[attempt.worker].append(protocol.Stop(op="stop", id=action.uid))
                 # A process that is stuck in the kernel, as on a dead file system, never ends.
-                asyncio.get_running_loop().call_later(3 * GRACE_SECONDS, self._give_up, attempt, "it would not end")
+                asyncio.get_running_loop().call_later(
+                    3 * GRACE_SECONDS, self._give_up, attempt, "it would not end"
+                )
         for worker, batch in messages.items():
             self._hub.send(worker, batch)
 
@@ -160,7 +177,9 @@ class Controller:
         news = causes.interpret(ended, *attempt.start, attempt.method)
         exited = news[-1]
         assert isinstance(exited, events.TaskExited)
-        if exited.cause and (exited.cause.kind == "launcher" or exited.exit_code in (130, 137, 140, 142, 143)):
+        if exited.cause and (
+            exited.cause.kind == "launcher" or exited.exit_code in (130, 137, 140, 142, 143)
+        ):
             self._after_any_signal(lambda: self._post(*news))
         else:
             self._post(*news)
@@ -168,7 +187,11 @@ class Controller:
     def _on_worker_lost(self, worker: str) -> None:
         def tell() -> None:
             if worker == HEAD:
-                self._post(events.StopRequested(Cause("pilot", f"the pilot's own worker died; see {self._session.log}")))
+                self._post(
+                    events.StopRequested(
+                        Cause("pilot", f"the pilot's own worker died; see {self._session.log}")
+                    )
+                )
             else:
                 self._post(events.NodeLost(worker))
             for attempt in list(self._attempts.values()):

@@ -111,10 +111,10 @@ class Core:
         last = pipeline.stages[pipeline.opened - 1] if pipeline.opened else None
         if (last and last.unfinished) or pipeline.opened == len(pipeline.stages):
             return
-        if self._on_failure == "stop_pipeline" and last:
-            if culprit := next((task for task in last.tasks if task.state != DONE), None):
-                self._skip_the_rest(pipeline, culprit)
-                return
+        judged = last.tasks if last and self._on_failure == "stop_pipeline" else ()
+        if culprit := next((task for task in judged if task.state != DONE), None):
+            self._skip_the_rest(pipeline, culprit)
+            return
         stage = pipeline.stages[pipeline.opened]
         self._record(records.StageOpened(self._now, pipeline.spec.uid))
         for task in stage.tasks:
@@ -141,7 +141,9 @@ class Core:
         self, task: TaskState, state: Outcome, cause: Cause | None, exited: events.TaskExited | None = None
     ) -> None:
         how = exited or events.TaskExited(task.spec.uid, None, None)
-        self._record(records.TaskEnded(self._now, how.uid, state, how.exit_code, cause, how.observed, how.unpinned))
+        self._record(
+            records.TaskEnded(self._now, how.uid, state, how.exit_code, cause, how.observed, how.unpinned)
+        )
         if not task.stage.unfinished:
             self._movable.append(task.stage.pipeline)
         if state == FAILED and (task.spec.fatal or self._on_failure == "abort"):

@@ -24,7 +24,9 @@ class Helpers:
         for path, text in call.files.items():
             Path(path).write_text(text, encoding="utf-8")
         script = "\n".join(call_lines(call))
-        process = subprocess.Popen((BASH, "-c", script), stdin=subprocess.DEVNULL, cwd=directory, start_new_session=True)
+        process = subprocess.Popen(
+            (BASH, "-c", script), stdin=subprocess.DEVNULL, cwd=directory, start_new_session=True
+        )
         self._processes[title] = process
         if daemon:
             self._daemons.append(process)

@@ -16,6 +16,7 @@ import psutil
 
 from ensemble.session.directory import write_whole
 from ensemble.worker import protocol
+from ensemble.worker.probe import Probe
 
 HEAD = ""
 """Stands for the node of the worker beside the pilot, which runs the launchers."""
@@ -30,7 +31,7 @@ class Hub:
         on_ended: Callable[[protocol.Ended], None],
         on_lost: Callable[[str], None],
     ) -> None:
-        self.probes: dict[str, protocol.Probe] = {}
+        self.probes: dict[str, Probe] = {}
         """By node, of all workers that have joined."""
         self.admitting = True
         self._nodes = nodes
@@ -45,7 +46,9 @@ class Hub:
         listener = socket.create_server((address or "", 0), backlog=4096)
         self._server = await asyncio.start_server(self._serve, sock=listener, limit=2**28, backlog=4096)
         addresses = [address] if address else _own_addresses()
-        contact = protocol.Contact(addresses=addresses, port=listener.getsockname()[1], secret=self._secret.hex())
+        contact = protocol.Contact(
+            addresses=addresses, port=listener.getsockname()[1], secret=self._secret.hex()
+        )
         write_whole(contact_file, json.dumps(contact).encode(), mode=0o600)
 
     def stop_admitting(self) -> None:
@@ -78,7 +81,7 @@ class Hub:
             pass  # However a connection ends, its worker is lost.
         finally:
             writer.close()
-            if node is not None and self._links.pop(node, None):
+            if node is not None and self._links.pop(node, None) is not None:
                 self._on_lost(node)
 
     async def _admit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> str | None:
@@ -92,13 +95,22 @@ class Hub:
         writer.write(protocol.proof(self._secret, "pilot", own, theirs))
         protocol.keep_alive(writer.get_extra_info("socket"))
         hello: Any = json.loads(await reader.readuntil())[0]
-        known = (self._by_name.get(name) or self._by_name.get(name.partition(".")[0]) for name in hello["names"])
+        known = (
+            self._by_name.get(name) or self._by_name.get(name.partition(".")[0]) for name in hello["names"]
+        )
         node = next(filter(None, known), None) if hello["names"] else HEAD
         if node is None or node in self.probes or not self.admitting:
-            _log.warning("turned away a worker on %s: it is late, a second one, or on no node of the job", hello["names"])
+            _log.warning(
+                "turned away a worker on %s: it is late, a second one, or on no node of the job",
+                hello["names"],
+            )
             return None
         self._links[node], self.probes[node] = writer, hello["probe"]
-        job = {k: v for k, v in os.environ.items() if k.startswith(protocol.LAUNCHER_PREFIXES) and v.isprintable()}
+        job = {
+            k: v
+            for k, v in os.environ.items()
+            if k.startswith(protocol.LAUNCHER_PREFIXES) and v.isprintable()
+        }
         self.send(node, [protocol.Welcome(op="welcome", environment=job)])
         return node
 

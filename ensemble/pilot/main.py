@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ensemble import __version__
-from ensemble.batch.base import Allocation, BatchError, BatchSystem
+from ensemble.batch.base import Allocation, BatchError
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
 from ensemble.journal.file import JournalReader, JournalWriter
 from ensemble.journal.state import SessionState
 from ensemble.pilot.controller import Controller
+from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.states import DONE
 
@@ -32,7 +33,7 @@ def main(arguments: Sequence[str]) -> int:
         # The batch system may have started the job a second time, or after the client had given it up.
         if state.started or state.ended or session.last_epoch().number != epoch.number:
             raise Refused("this session has been run, or closed, already")
-        allocation = _allocation(SYSTEMS[session.config().job.system])
+        allocation = _allocation(session.config())
         _make_room_for(len(allocation.nodes))
         journal = JournalWriter(session.journal, reader.offset)
         asyncio.run(Controller(session, epoch, state, journal, allocation).run())
@@ -43,15 +44,16 @@ def main(arguments: Sequence[str]) -> int:
     return 0 if state.state == DONE else EXIT_INCOMPLETE
 
 
-def _allocation(system: BatchSystem) -> Allocation:
-    """One failed reply must not cost a job that has waited for hours."""
+def _allocation(config: Config) -> Allocation:
+    system = SYSTEMS[config.job.system]
+    # One failed reply must not cost a job that has waited for hours.
     for pause in (1, 3, 9):
         try:
-            return system.allocation()
+            return system.allocation(config.job.launch_node)
         except BatchError as error:
             _log.warning("%s does not describe the job yet: %s", system.title, error)
             time.sleep(pause)
-    return system.allocation()
+    return system.allocation(config.job.launch_node)
 
 
 def _make_room_for(workers: int) -> None:

@@ -21,7 +21,6 @@ from ensemble.session.config import Config
 from ensemble.session.directory import Epoch, Session
 from ensemble.text import count, last_lines, shorten
 from launch_methods.base import Call, LaunchMethod, Site
-from launch_methods.srun import one_per_node
 
 _JOIN_SECONDS = 300
 
@@ -47,10 +46,14 @@ class Startup:
             name: nodes.granted(config.topology, grant, None, config.job.smt)
             for name, grant in allocation.nodes.items()
         }
-        site = Site(settings, topologies, str(self._session.shared), config.origin)
+        site = Site(settings, topologies, str(self._session.shared), config.origin, config.job.system)
         site = await self._start_service(method, site)
 
-        workers = None if local else self._workers_call(method, site)
+        workers = (
+            None
+            if local
+            else launcher.workers_call(method, site, self._worker("node"), config.worker_options)
+        )
         await self._hub.open(self._epoch.contact, remote=workers is not None)
         self._helpers.start("the pilot's own worker", Call(self._worker("head")), self._session.directory)
         if workers:
@@ -63,17 +66,13 @@ class Startup:
             raise self._failure(f"no worker reached the pilot in {_JOIN_SECONDS} s")
         if workers:
             site = self._as_the_workers_see_it(site, allocation, events)
-        rules = nodes.rules(method, config.share_cores, config.limits, has_workers=local or workers is not None)
+        rules = nodes.rules(
+            method, config.share_cores, config.limits, has_workers=local or workers is not None
+        )
         return Ready(method, site, [*events, NodesJoined(site.nodes, rules)])
 
     def _worker(self, role: str) -> list[str]:
         return snapshot.command(self._session.code, "worker", str(self._epoch.contact), role)
-
-    def _workers_call(self, method: LaunchMethod, site: Site) -> Call | None:
-        if self._config.job.system == "slurm" and not method.picks_cores:
-            call = one_per_node(len(site.nodes), self._worker("node"))
-            return replace(call, unset=(*call.unset, "ENSEMBLE_NODE"))
-        return method.workers(site, self._worker("node"))
 
     async def _start_service(self, method: LaunchMethod, site: Site) -> Site:
         directory = self._epoch.directory / "service"
@@ -89,17 +88,23 @@ class Startup:
         config = self._config
         if absent := [node for node in site.nodes if not self._hub.has(node)]:
             names = shorten(", ".join(absent), 200)
-            events.append(Noticed("absent", f"Left out {count(len(absent), 'node')} with no worker: {names}."))
+            events.append(
+                Noticed("absent", f"Left out {count(len(absent), 'node')} with no worker: {names}.")
+            )
         # Nodes are alike, and so are most of their probes.
         by_text: dict[bytes, nodes.Seen] = {}
         topologies = {}
         for node in filter(self._hub.has, site.nodes):
             if (text := msgspec.json.encode(self._hub.probes[node])) not in by_text:
                 by_text[text] = nodes.Seen.of(self._hub.probes[node])
-            topologies[node] = nodes.granted(config.topology, allocation.nodes[node], by_text[text], config.job.smt)
+            topologies[node] = nodes.granted(
+                config.topology, allocation.nodes[node], by_text[text], config.job.smt
+            )
         vendor = next((seen.vendor for seen in by_text.values() if seen.vendor), "")
         variable = site.settings.gpu_variable or nodes.GPU_VARIABLES.get(vendor)
-        return replace(site, settings=msgspec.structs.replace(site.settings, gpu_variable=variable), nodes=topologies)
+        return replace(
+            site, settings=msgspec.structs.replace(site.settings, gpu_variable=variable), nodes=topologies
+        )
 
     async def _until(self, condition: Callable[[], bool]) -> bool:
         deadline = time.monotonic() + _JOIN_SECONDS

@@ -19,10 +19,11 @@ class JobRequest(Struct, frozen=True, omit_defaults=True):
     minutes: int | None = None
     smt: int | None = None
     """None where the machine's own level is left alone."""
-    gpus_per_node: int = 0
-    project: str | None = None
     directives: tuple[str, ...] = ()
-    """The queue's, the site's and the user's own, without the system's prefix."""
+    """For the project, the queue, SMT, GPUs, the site and the user, without the system's prefix."""
+    submit_by: Literal["stdin", "argument"] = "stdin"
+    launch_node: bool = False
+    """Whether the script runs on a node that takes no tasks."""
     setup: tuple[str, ...] = ()
     poll_seconds: float = 30
 
@@ -48,6 +49,11 @@ class Config(Struct, frozen=True):
     share_cores: bool
     on_failure: OnFailure
     limits: Limits = Limits()
+    worker_options: tuple[str, ...] = ()
+    mps: bool = False
+    """Whether each node needs NVIDIA's MPS daemon."""
+    rehearsal: bool = False
+    """Whether the job's nodes are played by this computer."""
 
 
 class Job(Struct, frozen=True):

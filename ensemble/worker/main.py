@@ -66,7 +66,9 @@ def _prove(connection: socket.socket, contact: protocol.Contact) -> socket.socke
     connection.settimeout(30)
     theirs = _receive(connection, protocol.CHALLENGE_BYTES)
     connection.sendall(own + protocol.proof(secret, "worker", theirs, own))
-    if not hmac.compare_digest(_receive(connection, protocol.PROOF_BYTES), protocol.proof(secret, "pilot", theirs, own)):
+    if not hmac.compare_digest(
+        _receive(connection, protocol.PROOF_BYTES), protocol.proof(secret, "pilot", theirs, own)
+    ):
         connection.close()
         raise OSError("what answers there does not know the session's secret")
     connection.settimeout(None)
@@ -96,17 +98,20 @@ class _Worker:
 
     def serve(self, names: list[str]) -> None:
         self._send([protocol.Hello(op="hello", names=names, probe=probe())])
+        link = self._connection.fileno()
         while True:
-            ready = select.select([self._connection, self._signals], [], [], self._processes.enforce())[0]
+            ready = select.select([link, self._signals], [], [], self._processes.enforce())[0]
             caught = os.read(self._signals, 65536) if self._signals in ready else b""
             ended = list(self._processes.reap())
-            if self._connection in ready:
+            if link in ready:
                 if not (data := self._connection.recv(2**20)):
                     return
                 self._unread += data
                 if b"\n" in data:
                     *lines, self._unread = self._unread.split(b"\n")
-                    ended += [end for line in lines for message in json.loads(line) if (end := self._obey(message))]
+                    ended += [
+                        end for line in lines for message in json.loads(line) if (end := self._obey(message))
+                    ]
             if ended:
                 self._send(ended)
             if any(number in caught for number in _ENDING_SIGNALS):

@@ -65,7 +65,9 @@ def _amd_gpus(root: Path) -> list[str]:
         values = {k: int(v) for k, v in re.findall(r"(\w+) (\d+)", _text(node / "properties"))}
         if values.get("simd_count"):
             place = values.get("location_id", 0)
-            addresses.append(f"{values.get('domain', 0):04x}:{place >> 8:02x}:{place >> 3 & 31:02x}.{place & 7}")
+            addresses.append(
+                f"{values.get('domain', 0):04x}:{place >> 8:02x}:{place >> 3 & 31:02x}.{place & 7}"
+            )
     return addresses
 
 

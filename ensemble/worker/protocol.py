@@ -25,7 +25,12 @@ def proof(secret: bytes, role: Literal["pilot", "worker"], pilots: bytes, worker
 def keep_alive(connection: socket.socket) -> None:
     """A node that crashes closes no connection. With this, the other side gives up on it in two minutes."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    options = {socket.TCP_KEEPIDLE: 30, socket.TCP_KEEPINTVL: 10, socket.TCP_KEEPCNT: 9, socket.TCP_NODELAY: 1}
+    options = {
+        socket.TCP_KEEPIDLE: 30,
+        socket.TCP_KEEPINTVL: 10,
+        socket.TCP_KEEPCNT: 9,
+        socket.TCP_NODELAY: 1,
+    }
     for option, value in options.items():
         connection.setsockopt(socket.IPPROTO_TCP, option, value)
 

@@ -45,14 +45,18 @@ class TaskProblem(Exception):
 def compile_task(uid: str, task: TaskFields) -> TaskSpec:
     for key in _NOT_YET:
         if getattr(task, key):
-            raise TaskProblem(key, "this version cannot do that yet. Remove it; files can be copied in pre_exec.")
+            raise TaskProblem(
+                key, "this version cannot do that yet. Remove it; files can be copied in pre_exec."
+            )
     groups = task.rank_groups or [RankGroup.model_construct(ranks=task.ranks)]
     if task.rank_groups and task.ranks not in (1, total := sum(group.ranks for group in groups)):
         raise TaskProblem("ranks", f"it is {task.ranks}, but rank_groups add up to {total}. Leave it out.")
     programs = tuple(_program(task, group) for group in groups)
     if not all(program.executable.strip() for program in programs):
         raise TaskProblem("executable", "there is no command to run. Give one.", EnTKMissingError)
-    shape = Shape(tuple(_ranks(task, group) for group in groups), task.ranks_per_node or 0, task.mpi, task.priority)
+    shape = Shape(
+        tuple(_ranks(task, group) for group in groups), task.ranks_per_node or 0, task.mpi, task.priority
+    )
     recipe = Recipe(
         programs,
         environment=_environment(task.environment),
@@ -65,7 +69,9 @@ def compile_task(uid: str, task: TaskFields) -> TaskSpec:
         gpu_visibility=task.gpu_visibility,
         prefix=task.prefix,
     )
-    return TaskSpec(uid, shape, recipe, task.name, task.sandbox, task.stdout, task.stderr, task.error_is_fatal)
+    return TaskSpec(
+        uid, shape, recipe, task.name, task.sandbox, task.stdout, task.stderr, task.error_is_fatal
+    )
 
 
 def _cpus(task: TaskFields, group: RankGroup) -> tuple[int | None, int | None]:
@@ -108,7 +114,9 @@ def _environment(variables: Mapping[str, str]) -> tuple[tuple[str, Word], ...]:
 
 
 def _default_scope(task: TaskFields) -> ExecScope:
-    if task.entk.get(compat.OLD_STYLE) and not any(map(_RANK_VARIABLE.search, task.pre_exec + task.post_exec)):
+    if task.entk.get(compat.OLD_STYLE) and not any(
+        map(_RANK_VARIABLE.search, task.pre_exec + task.post_exec)
+    ):
         return "task"
     return "rank"
 
@@ -116,7 +124,9 @@ def _default_scope(task: TaskFields) -> ExecScope:
 def compile_objects(pipelines: object) -> Workflow:
     """Checks a script's objects, and takes their fields as they are now."""
     if not isinstance(pipelines, list | set | tuple) or not all(isinstance(p, Pipeline) for p in pipelines):
-        raise EnTKTypeError(f"the workflow must be a list of Pipelines, such as [pipeline], not {pipelines!r}.")
+        raise EnTKTypeError(
+            f"the workflow must be a list of Pipelines, such as [pipeline], not {pipelines!r}."
+        )
     if not pipelines:
         raise EnTKMissingError("the workflow has no pipelines. Add at least one.")
     seen: dict[str, str] = {}
@@ -138,7 +148,9 @@ def in_order(parts: Iterable[_Part]) -> list[_Part]:
 def _compile_stage(stage: Stage, parent: str, seen: dict[str, str]) -> StageSpec:
     path = _enter(stage, parent, seen)
     if not stage.tasks:
-        raise EnTKMissingError(f"{path}: this stage has no tasks. Add one with add_tasks(), or leave the stage out.")
+        raise EnTKMissingError(
+            f"{path}: this stage has no tasks. Add one with add_tasks(), or leave the stage out."
+        )
     if stage.post_exec:
         raise Refused(f"{path}: this version cannot call a stage's post_exec yet. Remove it.")
     tasks = []
@@ -154,7 +166,9 @@ def _compile_stage(stage: Stage, parent: str, seen: dict[str, str]) -> StageSpec
 def _enter(part: Pipeline | Stage | Task, parent: str, seen: dict[str, str]) -> str:
     path = parent + (part.name or part.uid)
     if part.uid in seen:
-        raise Refused(f"{path}: this is the same object, or uid, as {seen[part.uid]}. Make a new one for each use.")
+        raise Refused(
+            f"{path}: this is the same object, or uid, as {seen[part.uid]}. Make a new one for each use."
+        )
     if part.state != states.INITIAL:
         raise EnTKValueError(f"{path}: this has been run already (it is {part.state}). Make a new one.")
     seen[part.uid] = path

@@ -5,10 +5,23 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Annotated, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, PlainValidator, ValidationError, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+)
 
 from ensemble.exceptions import EnTKMissingError, EnTKTypeError, EnTKValueError, UnknownField
-from resource_configs.validation import VariableName, as_list, check_shell_text, first_problem, format_location
+from resource_configs.validation import (
+    VariableName,
+    as_list,
+    check_shell_text,
+    first_problem,
+    format_location,
+)
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -48,7 +61,9 @@ def _text(value: object) -> str:
 
 def _name(name: str) -> str:
     if "/" in name:
-        raise ValueError(f"{name!r} has a '/', which separates the parts of a task's path; use another character")
+        raise ValueError(
+            f"{name!r} has a '/', which separates the parts of a task's path; use another character"
+        )
     return check_shell_text(name)
 
 
@@ -82,6 +97,7 @@ Name = Annotated[str, AfterValidator(_name)]
 Uid = Annotated[str, AfterValidator(_uid)]
 Executable = Annotated[Text, BeforeValidator(_executable)]
 Environment = dict[
-    Annotated[VariableName, BeforeValidator(str)], Annotated[Text, BeforeValidator(lambda v: "" if v is None else v)]
+    Annotated[VariableName, BeforeValidator(str)],
+    Annotated[Text, BeforeValidator(lambda v: "" if v is None else v)],
 ]
 Gpus = Annotated[float, PlainValidator(_gpus), WithJsonSchema({"type": ["number", "string"]})]

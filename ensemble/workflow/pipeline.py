@@ -58,7 +58,12 @@ class _Part:
         return self._state_history
 
     def as_dict(self) -> dict[str, Any]:
-        return {"uid": self.uid, "name": self.name, "state": self.state, "state_history": list(self.state_history)}
+        return {
+            "uid": self.uid,
+            "name": self.name,
+            "state": self.state,
+            "state_history": list(self.state_history),
+        }
 
     def to_dict(self) -> dict[str, Any]:
         return self.as_dict()
@@ -74,7 +79,7 @@ class _Part:
         return f"{self._kind} {self._name!r}" if self._name else self._uid
 
     def _members(self, given: object, kind: type[_Member]) -> list[_Member]:
-        members = list(given) if isinstance(given, list | set | tuple) else [given]
+        members: list[Any] = list(given) if isinstance(given, list | set | tuple) else [given]
         if wrong := [member for member in members if not isinstance(member, kind)] or not members:
             found = repr(wrong[0]) if isinstance(wrong, list) else "an empty collection"
             raise EnTKTypeError(f"{self._label}: expected a {kind.__name__} or a list of them, not {found}.")
@@ -124,12 +129,16 @@ class Stage(_Part):
     @post_exec.setter
     def post_exec(self, callback: Callable[[], object] | None) -> None:
         if not (callback is None or callable(callback)):
-            raise EnTKTypeError(f"{self._label}: post_exec must be a function, not {callback!r}. Do not call it.")
+            raise EnTKTypeError(
+                f"{self._label}: post_exec must be a function, not {callback!r}. Do not call it."
+            )
         self._post_exec = callback
 
     def add_tasks(self, tasks: Task | Iterable[Task]) -> None:
         for task in self._members(tasks, Task):
-            vars(task).update(parent_stage={"uid": self.uid, "name": self.name}, parent_pipeline=dict(self.parent_pipeline))
+            vars(task).update(
+                parent_stage={"uid": self.uid, "name": self.name}, parent_pipeline=dict(self.parent_pipeline)
+            )
             self._tasks.add(task)
 
     def as_dict(self) -> dict[str, Any]:
@@ -145,7 +154,9 @@ class Pipeline(_Part):
 
     _kind = "pipeline"
 
-    def __init__(self, name: str | None = None, stages: Stage | Iterable[Stage] = (), **unknown: object) -> None:
+    def __init__(
+        self, name: str | None = None, stages: Stage | Iterable[Stage] = (), **unknown: object
+    ) -> None:
         super().__init__(name, unknown, ("name", "stages"))
         self._lock = threading.RLock()
         self._opened = 0

@@ -30,7 +30,9 @@ def _minutes(value: object) -> object:
     if found := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", text):
         return int(found[1] or 0) * 1440 + int(found[2]) * 60 + int(found[3]) + ceil(int(found[4]) / 60)
     if re.fullmatch(r"(\d+(\.\d+)? *(d|h|min|m|s) *)+|\d+\.\d+", text):
-        return ceil(sum(float(n) * _MINUTES[unit or "m"] for n, unit in re.findall(r"([\d.]+) *([a-z]*)", text)))
+        return ceil(
+            sum(float(n) * _MINUTES[unit or "m"] for n, unit in re.findall(r"([\d.]+) *([a-z]*)", text))
+        )
     raise ValueError(f"expected minutes, such as 90, or 01:30:00, or 1h30m, not {value!r}")
 
 
@@ -81,7 +83,9 @@ class ResourceDescription(Input):
         if not isinstance(architecture, Mapping) or architecture.keys() - {"smt", "options"}:
             raise key_error("system_architecture", "expected a mapping with only `smt` and `options`")
         if (smt := architecture.get("smt")) and str(data.setdefault("smt", smt)) != str(smt):
-            raise key_error("system_architecture", "its `smt` contradicts the one beside it; keep one of the two")
+            raise key_error(
+                "system_architecture", "its `smt` contradicts the one beside it; keep one of the two"
+            )
         if options := architecture.get("options"):
             data["alloc_flags"] = options.split() if isinstance(options, str) else options
         return {key: None if value == "" and key != "resource" else value for key, value in data.items()}
@@ -90,8 +94,14 @@ class ResourceDescription(Input):
 def from_python(data: object) -> tuple[ResourceDescription, str | None]:
     """With a warning about unknown keys, which EnTK ignores and scripts therefore have."""
     if not isinstance(data, Mapping):
-        raise EnTKTypeError(f"resource_desc must be a dict such as {{'resource': 'local.localhost'}}, not {data!r}.")
+        raise EnTKTypeError(
+            f"resource_desc must be a dict such as {{'resource': 'local.localhost'}}, not {data!r}."
+        )
     known = list(ResourceDescription.known_keys())
     unknown = [f"'{key}'. {suggest(str(key), known)}" for key in data if key not in known]
-    description = validated(ResourceDescription, {k: v for k, v in data.items() if k in known}, "resource_desc")
-    return description, "resource_desc: ignoring the unknown key " + " Likewise ".join(unknown) if unknown else None
+    description = validated(
+        ResourceDescription, {k: v for k, v in data.items() if k in known}, "resource_desc"
+    )
+    return description, "resource_desc: ignoring the unknown key " + " Likewise ".join(
+        unknown
+    ) if unknown else None

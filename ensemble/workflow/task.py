@@ -37,7 +37,9 @@ class Task(_State):
 
     def __init__(self, from_dict: Mapping[str, Any] | None = None, **fields: Any) -> None:
         if not (from_dict is None or isinstance(from_dict, Mapping)):
-            raise EnTKTypeError(f"Task takes keywords or a dict, not {from_dict!r}. Write Task(executable=...).")
+            raise EnTKTypeError(
+                f"Task takes keywords or a dict, not {from_dict!r}. Write Task(executable=...)."
+            )
         data = {**(from_dict or {}), **fields}
         if not data.get("uid"):
             data.pop("uid", None)
@@ -65,14 +67,18 @@ class Task(_State):
     def description(self, owner: str) -> TaskFields:
         """The fields as they are now, checked again: a list may have been changed in place."""
         values = vars(self)
-        data = {key: values[key] for key in TaskFields.model_fields if values[key] or key in self.model_fields_set}
+        data = {
+            key: values[key] for key in TaskFields.model_fields if values[key] or key in self.model_fields_set
+        }
         data["rank_groups"] = [dict(group) for group in self.rank_groups]
         return validated(TaskFields, data, owner)
 
     def assign(self, data: Mapping[str, Any]) -> None:
         """Changes some fields, or none if one of them is refused."""
         if data.get("uid", self.uid) != self.uid:
-            raise EnTKError(f"{self._label}: a uid cannot be changed. Choose it with Task(uid=...), or use `name`.")
+            raise EnTKError(
+                f"{self._label}: a uid cannot be changed. Choose it with Task(uid=...), or use `name`."
+            )
         checked = validated(_State, {"uid": self.uid, "entk": self.entk, **data}, self._label)
         changed = _State.respell(dict(data)).keys()
         if "state" in changed:
@@ -90,9 +96,17 @@ class Task(_State):
         data = {key: copy.copy(self[key]) for key in self.keys()}
         data["rank_groups"] = [group.model_dump(exclude_unset=True) for group in self.rank_groups]
         # Said once, and in the spelling that keeps their meaning.
-        for key in ("ranks", "gpus_per_rank", "mpi", "openmp", *([] if self.cores_per_rank else ["threads_per_rank"])):
+        for key in (
+            "ranks",
+            "gpus_per_rank",
+            "mpi",
+            "openmp",
+            *([] if self.cores_per_rank else ["threads_per_rank"]),
+        ):
             del data[key]
-        cpu_reqs = dict(self.cpu_reqs) | {"cpu_threads": self.threads_per_rank or (None if self.cores_per_rank else 1)}
+        cpu_reqs = dict(self.cpu_reqs) | {
+            "cpu_threads": self.threads_per_rank or (None if self.cores_per_rank else 1)
+        }
         return data | {"cpu_reqs": cpu_reqs, "gpu_reqs": dict(self.gpu_reqs), "entk": dict(self.entk)}
 
     to_dict = as_dict
@@ -124,7 +138,7 @@ class Task(_State):
         setattr(self, key, value)
 
     def __contains__(self, key: object) -> bool:
-        return key in _State.known_keys()
+        return key in list(_State.known_keys())
 
     def __iter__(self) -> Iterator[str]:  # type: ignore[override]
         return iter(self.keys())

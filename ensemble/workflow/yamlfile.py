@@ -27,7 +27,9 @@ class _Task(TaskFields):
     def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
         for key in ("command", "executable"):
             if isinstance(data.get(key), list) and len(data[key]) > 1:
-                raise key_error(key, "this is one piece of shell text; put the other entries under `arguments`")
+                raise key_error(
+                    key, "this is one piece of shell text; put the other entries under `arguments`"
+                )
         if data.get("sandbox") in ("false", "true"):
             raise key_error("sandbox", "expected the name of a directory; every task has a sandbox")
         return super().respell(data)
@@ -52,7 +54,12 @@ class _Pipeline(_Stage):
 
 class _Document(_Pipeline):
     name: Line = ""
-    resource: Annotated[ResourceDescription, BeforeValidator(lambda v: {"resource": v} if isinstance(v, str) else v)] | None = None
+    resource: (
+        Annotated[
+            ResourceDescription, BeforeValidator(lambda v: {"resource": v} if isinstance(v, str) else v)
+        ]
+        | None
+    ) = None
     on_failure: OnFailure = "stop_pipeline"
     pipelines: list[_Pipeline] | None = None
 
@@ -115,7 +122,9 @@ class _Builder:
         try:
             return compile_task(uid, task)
         except TaskProblem as problem:
-            raise self._file.error((*at, problem.key.replace("executable", "command")), problem.message) from None
+            raise self._file.error(
+                (*at, problem.key.replace("executable", "command")), problem.message
+            ) from None
 
     def _uid(self, kind: str) -> str:
         self._made[kind] += 1

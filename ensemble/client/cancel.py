@@ -1,0 +1,47 @@
+"""Ends a session and its job."""
+
+import time
+from collections.abc import Callable
+
+from ensemble.batch import outcome
+from ensemble.batch.base import BatchError, Status
+from ensemble.batch.registry import SYSTEMS
+from ensemble.exceptions import EnTKError
+from ensemble.journal.file import JournalReader
+from ensemble.journal.state import SessionState
+from ensemble.session.directory import Cancel, Session
+
+_PILOT_SECONDS = 25
+_BATCH_SECONDS = 45
+
+
+def cancel(session: Session, reason: str, hurry: Callable[[], bool] = lambda: False) -> None:
+    """Returns when no process of the run is left, or as soon as the job has been told once `hurry()` is true."""
+    epoch = session.last_epoch()
+    if (job := epoch.job()) is None:
+        return
+    system = SYSTEMS[job.system]
+    # The pilot ends its tasks in order and says why, which a signal from the batch system would cut short.
+    session.post(Cancel(reason))
+    if started := SessionState(JournalReader(session.journal).read()).started:
+        _wait(lambda: epoch.exit_status() is not None or hurry(), _PILOT_SECONDS, 0.1)
+    try:
+        if epoch.exit_status() is None:
+            system.cancel(job.id)
+    except BatchError as error:
+        raise EnTKError(
+            f"job {job.id} could not be canceled: {error}. Try `ensemble cancel` again."
+        ) from None
+
+    def ended() -> bool:
+        return (status := system.status(job.id)) is not None and status.phase == "ended"
+
+    _wait(lambda: hurry() or ended(), _BATCH_SECONDS if epoch.exit_status() is None else 5, 2)
+    if not started or epoch.exit_status() is not None or ended():
+        outcome.close(session, Status("ended"), canceled=reason)
+
+
+def _wait(condition: Callable[[], bool], seconds: float, longest_pause: float) -> None:
+    deadline, pause = time.monotonic() + seconds, 0.02
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(pause := min(1.5 * pause, longest_pause))

@@ -1,0 +1,110 @@
+"""Whether a task can ever run, and if not, why."""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from math import ceil
+from typing import Literal
+
+from msgspec.structs import replace
+
+from ensemble.scheduler.queue import Scheduler
+from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Rules, Shape
+from ensemble.text import count
+from resource_configs.topology import Topology
+
+Setting = Literal["local", "submitted", "attached"]
+"""Where the nodes come from: this computer, a job of the pilot's own, or the job that the user is in."""
+
+
+def alike(node: Topology, number: int) -> dict[str, Topology]:
+    return {f"node{i}": node for i in range(1, number + 1)}
+
+
+def fewest_nodes(shape: Shape, node: Topology, rules: Rules) -> int | None:
+    """None if no number of such nodes would do."""
+
+    def fits(number: int) -> bool:
+        return Scheduler(alike(node, number), rules).fits(shape)
+
+    if any(_too_large(rank, node) for rank in shape.groups):
+        return None
+    least = max(1, ceil(shape.ranks / (shape.ranks_per_node or len(node.usable_cpus))))
+    if least > 100_000:
+        return least
+    enough = least
+    while not fits(enough):
+        if enough >= shape.ranks or rules.single_node:
+            return None
+        least, enough = enough + 1, min(2 * enough, shape.ranks)
+    return least + bisect_left(range(least, enough), True, key=fits)
+
+
+def comfortable_nodes(shape: Shape, node: Topology, rules: Rules) -> int | None:
+    """The fewest nodes on which no two ranks share a core."""
+    groups = (replace(g, cores=g.cores or ceil(g.threads / node.threads_per_core)) for g in shape.groups)
+    return fewest_nodes(replace(shape, groups=tuple(groups)), node, rules) or fewest_nodes(shape, node, rules)
+
+
+def explain(shape: Shape, nodes: Mapping[str, Topology], rules: Rules, machine: str, setting: Setting) -> str:
+    """The cause and the remedy, for a task that does not fit."""
+    node = max(set(nodes.values()), key=lambda node: (len(node.gpus), len(node.usable_cpus)))
+    if setting == "local":
+        return _explain_locally(shape, node)
+    for rank in shape.groups:
+        if found := _too_large(rank, node):
+            needs, has, key = found
+            if setting == "attached":
+                return f"each rank needs {needs}, but this job has {has} on a node. Lower {key}, or start a larger job."
+            return f"each rank needs {needs}, but a node of {machine} has {has}. Lower {key}, or choose other nodes."
+    if rules.single_node:
+        return f"its {shape.ranks} ranks do not fit one node, and `fork` spans no more. Choose another launch_method."
+    needed = fewest_nodes(shape, node, rules)
+    ranks = count(shape.ranks, "rank")
+    if needed is None:
+        return f"the launcher cannot lay out its {ranks}. Make rank_groups fill their nodes evenly."
+    if setting == "attached":
+        return (
+            f"its {ranks} need more than this job's part of {count(len(nodes), 'node')}. Start a larger job."
+        )
+    return f"its {ranks} need {count(needed, 'node')}, but the job has {len(nodes)}. Set `nodes` to {needed} or more."
+
+
+def _too_large(rank: RankShape, node: Topology) -> tuple[str, str, str] | None:
+    """What one rank needs, what a node has, and the field that says so."""
+    if (gpus := ceil(rank.gpus / WHOLE_GPU)) > len(node.gpus):
+        return count(gpus, "GPU"), str(len(node.gpus) or "none"), "gpus_per_rank"
+    if rank.cores > len(node.usable_cores):
+        return count(rank.cores, "core"), f"{len(node.usable_cores)} for tasks", "cores_per_rank"
+    if not rank.cores and rank.threads > len(node.usable_cpus):
+        has = f"{len(node.usable_cpus)} at SMT {node.threads_per_core}"
+        return count(rank.threads, "hardware thread"), has, "threads_per_rank (cpu_threads)"
+    if 0 < node.memory_mb < rank.memory_mb:
+        return f"{rank.memory_mb:,} MB", f"{node.memory_mb:,} MB", "mem_per_process"
+    return None
+
+
+def _explain_locally(shape: Shape, node: Topology) -> str:
+    if 0 < shape.ranks_per_node < shape.ranks:
+        return (
+            f"ranks_per_node spreads its {shape.ranks} ranks over several nodes, and this is one. Remove it."
+        )
+    cpus = sum(g.count * (g.cores or g.threads) for g in shape.groups)
+    gpus = sum(
+        g.count * g.gpus // WHOLE_GPU if g.gpus >= WHOLE_GPU else ceil(g.count / (WHOLE_GPU // g.gpus))
+        for g in shape.groups
+        if g.gpus
+    )
+    memory_mb = sum(g.count * g.memory_mb for g in shape.groups)
+    if gpus > len(node.gpus):
+        needs, has, setting = count(gpus, "GPU"), str(len(node.gpus) or "none"), f"gpus: {gpus}"
+    elif 0 < node.memory_mb < memory_mb:
+        needs, has, setting = f"{memory_mb:,} MB", f"{node.memory_mb:,} MB", f"memory: {memory_mb}"
+    elif any(g.cores for g in shape.groups):
+        needs, has = count(cpus, "core"), str(len(node.usable_cores))
+        setting = f"cpus: {max(cpus * node.threads_per_core, len(node.usable_cpus) + 1)}"
+    else:
+        needs, has, setting = count(cpus, "CPU"), str(len(node.usable_cpus)), f"cpus: {cpus}"
+    return (
+        f"it needs {needs}, but this run has {has}. Ask for less, or put `{setting}` in the resource "
+        "description; what this computer lacks is then pretended."
+    )

@@ -1,0 +1,289 @@
+"""From a resource description to the job that will be submitted. All that can be refused is refused here."""
+
+import contextlib
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from math import ceil
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ensemble.batch import launcher, local, nodes
+from ensemble.batch.base import BatchError
+from ensemble.batch.registry import SYSTEMS
+from ensemble.client import cluster, fit, localhost
+from ensemble.exceptions import Refused
+from ensemble.journal.records import FORMAT, PipelineAdded
+from ensemble.journal.state import SessionState, TaskState
+from ensemble.scheduler.queue import Scheduler
+from ensemble.scheduler.shape import WHOLE_GPU, Rules, Shape
+from ensemble.session.config import Config, JobRequest, Limits, OnFailure
+from ensemble.text import count
+from ensemble.worker.probe import probe
+from ensemble.workflow.compile import Workflow
+from ensemble.workflow.resource import ResourceDescription
+from launch_methods.base import LaunchMethod, Settings, Site
+from launch_methods.registry import METHODS
+from resource_configs.catalog import load_machine
+from resource_configs.directives import project_directives, site_directives
+from resource_configs.errors import ConfigError
+from resource_configs.queues import choose_queue
+from resource_configs.schema import BATCH_SYSTEM_OF, Machine
+from resource_configs.scratch import expand_scratch
+from resource_configs.topology import Topology, regular_cores
+
+_MOST_NODES = 100_000
+
+
+@dataclass
+class Target:
+    config: Config
+    setting: fit.Setting
+    nodes: Mapping[str, Topology]
+    """As far as they are known before the job starts."""
+    method: LaunchMethod
+    rules: Rules
+    scratch: Path | None
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that the user has said about one run."""
+
+    name: str
+    workflow: Workflow
+    resource: ResourceDescription
+    origin: Path
+    on_failure: OnFailure
+    resource_place: str
+    """Where the resource description is, as the start of a message."""
+
+
+def machine_of(wanted: ResourceDescription, origin: Path, place: str) -> Machine:
+    with _blame(place):
+        machine = load_machine(wanted.resource, origin)
+        system, method = machine.batch.system, wanted.launch_method
+        if method and (needed := BATCH_SYSTEM_OF.get(method, system)) != system:
+            raise Refused(
+                f"launch_method: {method} works only in {needed} jobs, and {machine.name} has none."
+            )
+        return machine.with_launch_method(method) if method else machine
+
+
+def resolve(order: Order, here: bool = True) -> Target:
+    """With `here` false, as for a plan, the machine's batch system and launcher need not be present."""
+    return _Resolver(order, here).resolve()
+
+
+@contextlib.contextmanager
+def _blame(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (ConfigError, Refused, BatchError) as error:
+        raise Refused(f"{place}{error}") from None
+
+
+class _Resolver:
+    def __init__(self, order: Order, here: bool) -> None:
+        self.order, self.wanted, self.here = order, order.resource, here
+        self.machine = machine = machine_of(order.resource, order.origin, order.resource_place)
+        self.system = SYSTEMS[machine.batch.system]
+        state = SessionState(PipelineAdded(0, pipeline) for pipeline in order.workflow.pipelines)
+        self.tasks = list(state.tasks.values())
+        self.first_of: dict[Shape, TaskState] = {task.spec.shape: task for task in reversed(self.tasks)}
+        self.warnings: list[str] = []
+        launch, wanted = machine.launch, self.wanted
+        self.settings = Settings(
+            launch.method,
+            wanted.launcher_command or launch.command,
+            tuple(launch.options if wanted.launcher_options is None else wanted.launcher_options),
+            wanted.mpi or launch.mpi,
+            machine.gpus.variable,
+            machine.gpus.numbering,
+        )
+        self.method = METHODS[launch.method]
+        self.limits = Limits(launch.max_concurrent, launch.max_per_node)
+        self.share_cores = machine.share_cores if wanted.share_cores is None else wanted.share_cores
+        self.shares_gpus = any(0 < rank.gpus < WHOLE_GPU for shape in self.first_of for rank in shape.groups)
+        self.topology: Topology | None = None
+        self.directives: tuple[str, ...] = ()
+        self.smt: int | None = None
+
+    def resolve(self) -> Target:
+        machine, wanted, order = self.machine, self.wanted, self.order
+        with _blame(order.resource_place):
+            setting, granted = self._nodes()
+            self._check_launcher(setting)
+        self._check_fit(granted, setting)
+        self._check_steps()
+        name = order.name if order.name.strip("-.") and order.name != "-c" else "ensemble"
+        job = JobRequest(
+            self.system.name,
+            re.sub(r"[^A-Za-z0-9_.-]+", "-", wanted.job_name or name).strip("-.")[:60] or "ensemble",
+            len(granted),
+            None if setting == "attached" else wanted.walltime,
+            self.smt,
+            self.directives,
+            machine.batch.submit_by,
+            machine.batch.launch_node,
+            (*machine.setup, *wanted.setup),
+            machine.batch.poll_seconds,
+        )
+        config = Config(
+            FORMAT, name, time.time(), machine.name, str(order.origin), job, self.settings, self.topology,
+            self.share_cores, order.on_failure, self.limits, tuple(machine.launch.worker_options),
+            mps=self.shares_gpus and machine.gpus.mps == "daemon",
+        )  # fmt: skip
+        return Target(config, setting, granted, self.method, self._rules(), self._scratch(), self.warnings)
+
+    def _nodes(self) -> tuple[fit.Setting, Mapping[str, Topology]]:
+        machine, wanted = self.machine, self.wanted
+        if machine.batch.system == "local":
+            described = machine.topology(wanted.smt, wanted.gpu_unit) if machine.node else None
+            host = localhost.describe(wanted, probe(), described)
+            variable = machine.gpus.variable or host.gpu_variable
+            self.settings = replace(
+                self.settings, pin=host.pin, gpu_variable=variable, gpu_numbering=host.gpu_numbering
+            )
+            self.warnings += [host.warning] if host.warning else []
+            self.topology, self.smt = host.topology, host.topology.threads_per_core
+            return "local", {local.node_name(): host.topology}
+        self.smt = machine.smt_level(wanted.smt or _smt_from_environment())
+        if machine.node or wanted.gpu_unit == "tile":
+            self.topology = machine.topology(self.smt, wanted.gpu_unit)
+        if self.here and (job := self.system.current_job()):
+            return "attached", self._nodes_of_the_current_job(job)
+        return "submitted", self._nodes_to_ask_for()
+
+    def _nodes_of_the_current_job(self, job: str) -> Mapping[str, Topology]:
+        allocation = self.system.allocation(self.machine.batch.launch_node)
+        if self.wanted.nodes not in (None, len(allocation.nodes)):
+            size = count(len(allocation.nodes), "node")
+            self.warnings.append(f"This runs inside job {job}, and uses its {size}, not {self.wanted.nodes}.")
+        return {
+            name: nodes.granted(self.topology, grant, None, self.smt)
+            for name, grant in allocation.nodes.items()
+        }
+
+    def _nodes_to_ask_for(self) -> Mapping[str, Topology]:
+        machine, wanted = self.machine, self.wanted
+        if wanted.walltime is None:
+            raise Refused(f"walltime: a job on {machine.name} needs one. Give it in minutes.")
+        project = project_directives(machine, wanted.project)
+        partition = None
+        if (node := self.topology) is None:
+            if not shutil.which("sinfo"):
+                raise Refused(
+                    f"Slurm describes {machine.name}, and there is no `sinfo` here. Run this on the cluster."
+                )
+            partition = cluster.describe(wanted.queue or machine.batch.queue, self.smt, wanted, self.first_of)
+            node = partition.node
+        number = self._node_count(node)
+        if partition and number > partition.size:
+            has = count(partition.size, "node")
+            raise Refused(
+                f"the job needs {number} nodes, and the partition '{partition.name}' has {has}. Ask for less."
+            )
+        if partition and partition.minutes and wanted.walltime > partition.minutes:
+            limit = f"the partition '{partition.name}' allows {partition.minutes} minutes"
+            self.warnings.append(f"The walltime is {wanted.walltime}, but {limit}; the job may never start.")
+        if wanted.alloc_flags and machine.batch.system != "lsf":
+            raise Refused("system_architecture: `options` are LSF's -alloc_flags. Use `batch_options` here.")
+        more = [*(f"-alloc_flags {flag}" for flag in wanted.alloc_flags), *wanted.batch_options]
+        self.directives = (
+            *project,
+            *choose_queue(machine, wanted.queue, number, wanted.walltime).directives,
+            *(partition.directives if partition else ()),
+            *site_directives(machine, self.smt, self.shares_gpus, more),
+        )
+        return fit.alike(node, number)
+
+    def _node_count(self, node: Topology) -> int:
+        wanted = self.wanted
+        if wanted.gpus and not node.gpus:
+            raise Refused(
+                f"gpus: the nodes of {self.machine.name} have none. Choose another queue or machine."
+            )
+        asked = (
+            ("cpus", wanted.cpus, len(node.usable_cpus)),
+            ("gpus", wanted.gpus, len(node.gpus)),
+            ("memory", wanted.memory, node.memory_mb),
+        )
+        needs = {key: ceil(amount / each) for key, amount, each in asked if amount and each}
+        for key, needed in needs.items():
+            if wanted.nodes and needed > wanted.nodes:
+                raise Refused(
+                    f"{key}: that takes {needed} nodes, but `nodes` is {wanted.nodes}. Keep one of the two."
+                )
+        if not (wanted.nodes or wanted.cpus or wanted.gpus):
+            rules = self._rules()
+            needs["tasks"] = max(fit.comfortable_nodes(shape, node, rules) or 1 for shape in self.first_of)
+        if (number := wanted.nodes or max(needs.values())) > _MOST_NODES:
+            raise Refused(f"the job would have {number:,} nodes, more than any machine. Check the numbers.")
+        return number
+
+    def _rules(self) -> Rules:
+        site = self._site({"node1": Topology(regular_cores(1, 1, 1))})
+        has_workers = (
+            self.system.name == "local" or launcher.workers_call(self.method, site, ("",), ()) is not None
+        )
+        return nodes.rules(self.method, self.share_cores, self.limits, has_workers)
+
+    def _site(self, granted: Mapping[str, Topology]) -> Site:
+        return Site(self.settings, granted, "/", str(self.order.origin), self.system.name)
+
+    def _check_launcher(self, setting: fit.Setting) -> None:
+        # `setup` may be what puts the launcher on PATH, and a login node need not have the job's.
+        if setting != "submitted" and not (self.machine.setup or self.wanted.setup):
+            self.method = launcher.find(self.settings, self.first_of, setting == "local").method
+        if self.here and self.method.name == "srun" and self.settings.mpi:
+            launcher.check_plugin(self.settings.mpi)
+        if self.settings.method == "fork" and any(shape.mpi and shape.ranks > 1 for shape in self.first_of):
+            self.warnings.append("`fork` starts ranks without MPI between them: each is rank 0 of 1 to MPI.")
+
+    def _check_fit(self, granted: Mapping[str, Topology], setting: fit.Setting) -> None:
+        rules, site = self._rules(), self._site(granted)
+        scheduler = Scheduler(granted, rules)
+        for shape, task in sorted(self.first_of.items(), key=lambda item: item[1].index):
+            if (layout := scheduler.idle_layout(shape)) is None:
+                problem: str | None = fit.explain(shape, granted, rules, self.machine.name, setting)
+            else:
+                problem = self.method.refusal(layout, site) if rules.launches(shape) else None
+            if problem:
+                raise Refused(f"{self.order.workflow.place(task.spec.uid)}{task.path}: {problem}")
+
+    def _check_steps(self) -> None:
+        rules, most = self._rules(), self.machine.launch.max_steps
+        if most and (steps := sum(rules.launches(task.spec.shape) for task in self.tasks)) >= most:
+            raise Refused(
+                f"{self.order.resource_place}{steps:,} tasks go through {self.method.name}, and {self.machine.name} "
+                f"allows a job {most:,} such calls. Set launch_method to flux, or split the ensemble. If the site "
+                "has changed the limit, set launch.max_steps in a machine file that extends this one."
+            )
+
+    def _scratch(self) -> Path | None:
+        path = expand_scratch(self.machine, os.environ, self.wanted.project)
+        # Only where the site's file system is present: this may be a laptop.
+        if path and (os.path.isdir(path) or os.access(os.path.dirname(path.rstrip("/")), os.W_OK)):
+            return Path(path).absolute() / "ensemble-sessions"
+        if self.machine.scratch and self.here and not os.environ.get("ENSEMBLE_SESSIONS"):
+            self.warnings.append(
+                f"The scratch directory {path or self.machine.scratch} is not there, so the session is in "
+                "./sessions. The compute nodes must be able to write to it; ENSEMBLE_SESSIONS moves it."
+            )
+        return None
+
+
+def _smt_from_environment() -> int | None:
+    if not (text := os.environ.get("RADICAL_SAGA_SMT", "").strip()):
+        return None
+    if not (text.isdecimal() and int(text)):
+        raise Refused(
+            f"RADICAL_SAGA_SMT is {text!r}, which is no SMT level. Set it to 1, 2 or 4, or unset it."
+        )
+    return int(text)

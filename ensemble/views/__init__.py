@@ -1,0 +1,1 @@
+"""What users read: progress, summaries and the answers of `inspect`."""

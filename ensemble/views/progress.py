@@ -1,0 +1,104 @@
+"""Progress on stderr: a live display on a terminal, plain lines anywhere else."""
+
+import contextlib
+import os
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from ensemble.batch.base import Status
+from ensemble.journal import records
+from ensemble.journal.state import SessionState
+from ensemble.session.config import Job
+from ensemble.session.directory import Session
+from ensemble.states import FAILED
+from ensemble.text import count, printable
+from ensemble.views import words
+
+if TYPE_CHECKING:
+    from rich.progress import Progress as Bar
+
+_FAILURES_SHOWN = 10
+_SILENCES_TOLERATED = 3
+
+
+class Progress:
+    def __init__(self, session: Session, state: SessionState, job: Job) -> None:
+        self._session, self._state, self._job = session, state, job
+        self._bar: Bar | None = None
+        self._queue = self._counts = ""
+        self._began = self._last_line = time.monotonic()
+        self._silences = 0
+
+    def __enter__(self) -> "Progress":
+        self.say(f"Session {self._session.directory}")
+        if self._job.system != "local":
+            self.say(f"Submitted {words.job(self._job)} for {words.request(self._session.config())}.")
+        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+            self._bar = _live_bar()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def say(self, line: str) -> None:
+        # The run goes on, and so must its cancellation, when the terminal or the pipe has gone.
+        with contextlib.suppress(OSError):
+            if self._bar:
+                self._bar.console.print(
+                    printable(line), markup=False, highlight=False, emoji=False, soft_wrap=True
+                )
+            else:
+                print(printable(line), file=sys.stderr, flush=True)
+
+    def job_status(self, status: Status | None) -> None:
+        self._silences = 0 if status else self._silences + 1
+        if self._silences == _SILENCES_TOLERATED:
+            self.say(f"warning: no usable answer about {words.job(self._job)}; still trying.")
+        if status and status.phase == "queued" and (line := words.queue(status)) != self._queue:
+            self._queue = line
+            self.say(f"{time.strftime('%H:%M:%S')} {line}")
+
+    def note(self, record: records.Record) -> None:
+        if isinstance(record, records.Notice):
+            self.say(f"warning: {record.message}")
+        elif isinstance(record, records.NodesReady) and self._job.system != "local":
+            self.say(f"{time.strftime('%H:%M:%S')} Running on {count(len(record.nodes), 'node')}.")
+        elif isinstance(record, records.TaskEnded) and self._state.counts[FAILED] <= _FAILURES_SHOWN:
+            task = self._state.tasks[record.uid]
+            if task.state == FAILED and task.cause:
+                self.say(f"FAILED {task.path}: {words.cause(task.cause)}")
+
+    def tick(self) -> None:
+        state, now = self._state, time.monotonic()
+        counts = (
+            words.counts(state) if state.nodes else "starting" if state.started else self._queue or "starting"
+        )
+        if self._bar:
+            finished = len(state.tasks) - state.unfinished
+            self._bar.update(
+                self._bar.task_ids[0], total=len(state.tasks), completed=finished, description=counts
+            )
+        # Ever more rarely, so that a run of a day leaves a log that can be read.
+        elif state.nodes and counts != self._counts and now - self._last_line >= self._pause(now):
+            self._counts, self._last_line = counts, now
+            self.say(f"{time.strftime('%H:%M:%S')} {counts}")
+
+    def _pause(self, now: float) -> float:
+        return min(max(1, (now - self._began) / 10), 120) if self._counts else 0
+
+
+def _live_bar() -> "Bar":
+    from rich import progress
+    from rich.console import Console
+
+    columns = (progress.SpinnerColumn(), progress.BarColumn(24), progress.TimeElapsedColumn())
+    text = progress.TextColumn("{task.description}", markup=False)
+    # Redirecting stdout would send what a script prints to stderr.
+    bar = progress.Progress(
+        *columns, text, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
+    )
+    bar.add_task("starting", total=None)
+    bar.start()
+    return bar

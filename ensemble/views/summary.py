@@ -1,0 +1,59 @@
+"""How a run went: its counts, its failures grouped by cause, and the next command to type."""
+
+from shlex import quote
+
+from ensemble.journal.state import SessionState, TaskState
+from ensemble.session.directory import Session
+from ensemble.states import CANCELED, FAILED
+from ensemble.text import count, duration, last_lines, printable, shorten
+from ensemble.views import words
+
+_GROUPS_SHOWN = 8
+
+
+def render(session: Session, state: SessionState) -> str:
+    took = f" in {duration(state.ended - state.started)}" if state.ended and state.started else ""
+    lines = [f"{state.state}: {words.counts(state)}{took}."]
+    if state.cause:
+        lines.append(f"Cause: {words.cause(state.cause)}")
+    return printable("\n".join([*lines, *failures(session, state), next_command(session, state)]))
+
+
+def failures(session: Session, state: SessionState) -> list[str]:
+    groups: dict[tuple[str, ...], list[TaskState]] = {}
+    for task in state.tasks.values():
+        if task.cause and (task.state == FAILED or task.cause != state.cause):
+            message = "" if task.cause.kind == "skipped" else task.cause.message.replace(task.spec.uid, "")
+            groups.setdefault((task.state, task.cause.kind, message), []).append(task)
+    ordered = sorted(groups.values(), key=lambda tasks: (tasks[0].state == CANCELED, -len(tasks)))
+    lines = []
+    for first, *others in ordered[:_GROUPS_SHOWN]:
+        assert first.cause is not None
+        names = ", ".join(task.path for task in others[:3]) + (", ..." if len(others) > 3 else "")
+        lines.append(f"  {first.state} {first.path}: {words.cause(first.cause)}")
+        if first.state == FAILED:
+            lines += [
+                f"    | {shorten(line, 200)}" for line in own_output(first.stderr(str(session.shared)), 3)
+            ]
+        if others:
+            lines.append(f"    and {count(len(others), 'more task')} alike: {names}")
+    if rest := sum(map(len, ordered[_GROUPS_SHOWN:])):
+        lines.append(f"  and {count(rest, 'task')} with other causes")
+    return lines
+
+
+def own_output(path: str, lines: int) -> list[str]:
+    """The last lines before the wrapper's word of the failure; after it comes only the launcher's."""
+    tail = [line for line in last_lines(path, 60) if "lacks support for cpu binding" not in line]
+    end = next((i for i, line in enumerate(tail) if line.startswith("ensemble: ")), len(tail))
+    return tail[:end][-lines:]
+
+
+def next_command(session: Session, state: SessionState) -> str:
+    failed = next((task for task in state.tasks.values() if task.state == FAILED), None)
+    argument = ""
+    if failed:
+        unique = sum(task.path == failed.path for task in state.tasks.values()) == 1
+        plain = failed.path.isprintable() and not failed.path.startswith("-")
+        argument = " " + quote(failed.path if unique and plain else failed.spec.uid)
+    return f"Next: ensemble inspect {words.handle(session)}{argument}"
