@@ -1,11 +1,24 @@
 """The commands that take an ensemble's file."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from ensemble.exceptions import EXIT_INCOMPLETE, EXIT_INTERRUPTED, Refused
 from ensemble.states import DONE
+
+if TYPE_CHECKING:
+    from ensemble.client.target import Order
+
+
+def order_from_yaml(file: Path) -> "Order":
+    from ensemble.client.target import Order
+    from ensemble.workflow import yamlfile
+
+    read = yamlfile.read(file)
+    place = f"{read.file.place(('resource',))}: "
+    return Order(read.name, read.workflow, read.resource, file.absolute().parent, read.on_failure, place)
 
 
 @click.command(epilog="Example: ensemble run melt.yaml")
@@ -16,19 +29,14 @@ def run(file: Path) -> int:
     from ensemble.client.follow import Follower, Signals
     from ensemble.client.submit import submit
     from ensemble.views import summary
-    from ensemble.workflow import yamlfile
 
     if file.suffix == ".py":
         raise Refused(f"{file}: `ensemble run` takes YAML. Start a script with `python {file}`.")
-    ensemble = yamlfile.read(file)
-    place = f"{ensemble.file.place(('resource',))}: "
-    origin = file.absolute().parent
-    where = target.resolve(
-        target.Order(ensemble.name, ensemble.workflow, ensemble.resource, origin, ensemble.on_failure, place)
-    )
+    order = order_from_yaml(file)
+    where = target.resolve(order)
     signals = Signals()
     with signals.caught(term=where.setting != "submitted"):
-        follower = Follower(submit(ensemble.workflow, where), signals)
+        follower = Follower(submit(order.workflow, where), signals)
         follower.follow()
     click.echo(summary.render(follower.session, follower.state))
     if signals.interrupts:

@@ -1,7 +1,7 @@
 """`AppManager`: runs a script's pipelines."""
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,9 @@ from ensemble.workflow.pipeline import Pipeline
 from resource_configs.validation import Input, Line
 
 _SERVER_OPTIONS = ("hostname", "port", "username", "password")
+
+divert: Callable[[target.Order], None] | None = None
+"""`ensemble plan` sets this to see a script's run in place of submitting it."""
 
 
 class _Options(Input):
@@ -68,6 +71,9 @@ class AppManager:
         wanted, warning = resource.from_python(self._resource_desc or {"resource": "local.localhost"})
         name = self.name or Path(sys.argv[0] if sys.argv else "").stem
         order = target.Order(name, workflow, wanted, Path.cwd(), self._options.on_failure, "resource_desc: ")
+        if divert:
+            divert(order)
+            return
         where = target.resolve(order)
         where.warnings += [warning] if warning else []
         signals = Signals()

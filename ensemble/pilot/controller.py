@@ -111,7 +111,7 @@ class Controller:
             self._after_any_signal(lambda: self._post(failure))
         else:
             _log.info(
-                "%d nodes are ready; the launch method is %s",
+                "ready, with nodes: %d, launch method: %s",
                 len(self._ready.site.nodes),
                 self._ready.method.name,
             )

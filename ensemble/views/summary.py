@@ -1,5 +1,6 @@
 """How a run went: its counts, its failures grouped by cause, and the next command to type."""
 
+import os
 from shlex import quote
 
 from ensemble.journal.state import SessionState, TaskState
@@ -46,7 +47,7 @@ def own_output(path: str, lines: int) -> list[str]:
     """The last lines before the wrapper's word of the failure; after it comes only the launcher's."""
     tail = [line for line in last_lines(path, 60) if "lacks support for cpu binding" not in line]
     end = next((i for i, line in enumerate(tail) if line.startswith("ensemble: ")), len(tail))
-    return tail[:end][-lines:]
+    return [line.replace(os.path.dirname(path) + "/", "") for line in tail[:end][-lines:]]
 
 
 def next_command(session: Session, state: SessionState) -> str:
