@@ -7,6 +7,7 @@ overtakers are, the nodes that it needs are drained. So it waits at most for one
 
 import heapq
 from collections.abc import Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from ensemble.scheduler.node import Grain, Hardware, hardware_of
@@ -43,11 +44,8 @@ class Scheduler:
     def __init__(self, nodes: Mapping[str, Topology], rules: Rules) -> None:
         self._rules = rules
         self._names = list(nodes)
-        hardware = _hardware(nodes)
-        self._pool = NodePool(hardware, rules.max_launches_per_node)
-        self._idle = NodePool(hardware, rules.max_launches_per_node)
-        self._due = NodePool(hardware, rules.max_launches_per_node)
-        """What would be free if nothing had overtaken the first in line."""
+        self._hardware = _hardware(nodes)
+        self._idle = self._new_pool()
         self._fits: dict[Shape, _Fit | None] = {}
         self._waiting = Waiting()
         self._untried: set[Shape] = set()
@@ -58,6 +56,19 @@ class Scheduler:
         """The running tasks that `_due` leaves out. Every task starts as one; `_catch_up` corrects that."""
         self._overtaker_heap: list[Ticket] = []
         self._drain: _Drain | None = None
+
+    # Made on first use, since sizing a job builds many schedulers only to ask them what fits.
+    @cached_property
+    def _pool(self) -> NodePool:
+        return self._new_pool()
+
+    @cached_property
+    def _due(self) -> NodePool:
+        """What would be free if nothing had overtaken the first in line."""
+        return self._new_pool()
+
+    def _new_pool(self) -> NodePool:
+        return NodePool(self._hardware, self._rules.max_launches_per_node)
 
     def idle_layout(self, shape: Shape) -> Layout | None:
         """Where the task would run if it had the job to itself; None if it can never run."""
