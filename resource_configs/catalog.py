@@ -53,6 +53,8 @@ def _load(
     data = {"name": path.stem} | file.data
     if (parent := data.pop("extends", None)) is not None:
         data = _merge(_inherit(file, parent, extended_by), data)
+    elif not (data.get("batch") and data.get("launch")):
+        raise file.error((), "name a machine after `extends:`, or else give both `batch` and `launch`.")
     machine = file.validate(Machine, data)
     if method is None:
         return machine, data
@@ -87,4 +89,6 @@ def _merge(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     for key, value in own.items():
         if isinstance(value, dict) and isinstance(inherited.get(key), dict):
             merged[key] = _merge(inherited[key], value)
+        elif value is None and isinstance(inherited.get(key), dict):
+            merged[key] = inherited[key]  # A section whose lines are all commented out changes nothing.
     return merged

@@ -8,7 +8,7 @@ _LARGEST_ID = 1 << 20
 
 def parse_ids(text: str) -> tuple[int, ...]:
     ids: set[int] = set()
-    for item in filter(None, text.replace(" ", "").strip().split(",")):
+    for item in filter(None, re.split(r"[,\s]", re.sub(r"\s*-\s*", "-", text))):
         match = re.fullmatch(r"([0-9]+)(?:-([0-9]+))?", item)
         if not match or not int(match[1]) <= int(match[2] or match[1]) <= _LARGEST_ID:
             raise ValueError(f"'{item}' is not an id or a rising range; write a list such as 0-3,8")

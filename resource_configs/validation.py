@@ -104,7 +104,7 @@ def _shorten(value: object) -> str:
 
 def _one_line(text: str) -> str:
     if not text.isprintable():
-        raise ValueError(f"{text!r} has a line break or another control character; remove it")
+        raise ValueError(f"{text!r} has a line break or another invisible character; remove it")
     return text
 
 

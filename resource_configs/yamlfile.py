@@ -5,6 +5,7 @@ value. So `007`, `no` and `1.10` reach a command unchanged, and `1:30` is never 
 """
 
 import codecs
+import re
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +21,8 @@ MAX_VALUES = 50_000_000
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_ODD_SPACE = re.compile(r"(?:^ *-?|:)[\u00a0\u2000-\u200b\u202f\u3000]", re.MULTILINE)
+_RETYPE_SPACE = "this line has a no-break space, as text from a web page may. Retype its spaces."
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -103,6 +106,8 @@ class YamlFile:
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise self._at(key, "a key must be plain text. If this is a value, put it in quotes.")
+            if _ODD_SPACE.match(key.value):
+                raise self._at(key, _RETYPE_SPACE)
             if key.tag.endswith(":merge"):
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     if not isinstance(source, yaml.MappingNode):
@@ -119,7 +124,12 @@ class YamlFile:
             return f"{self.path}: this is not a text file ({str(error).splitlines()[0]}). Save it as UTF-8."
         number = error.problem_mark.line
         line = "".join(text.split("\n")[number : number + 1])
-        if "\t" in line:
+        # YAML takes a no-break space for a letter, and often trips only on a later line.
+        if (odd := _ODD_SPACE.search(text)) and (at := text.count("\n", 0, odd.start())) <= number:
+            return f"{self.path}:{at + 1}: {_RETYPE_SPACE}"
+        if line.startswith("```"):
+            remedy = "Remove the ``` lines, which belong to Markdown."
+        elif "\t" in line:
             remedy = "Indent with spaces, not tabs."
         elif "single document" in (error.context or ""):
             return f"{self.path}:{number + 1}: a second document starts here. Remove the `---` line."

@@ -103,6 +103,16 @@ def test_extends_changes_one_value_and_keeps_the_rest():
     assert (machine.node, machine.batch) == (frontier.node, frontier.batch)
 
 
+def test_an_empty_section_keeps_what_is_inherited():
+    machine = own("extends: ornl.frontier\ngpus:\n  # mps: daemon\nscratch:")
+    assert (machine.gpus.variable, machine.scratch) == ("ROCR_VISIBLE_DEVICES", None)
+
+
+@pytest.mark.parametrize("ids", ["0 1 8", "0 - 1, 8", "[0-1, 8]", "[8, 1, 0]"])
+def test_lists_of_cores_may_be_typed_in_several_ways(ids):
+    assert own(f"extends: ornl.frontier\nnode:\n  reserved_cores: {ids}").node.reserved_cores == (0, 1, 8)
+
+
 def test_another_launch_method_inherits_nothing_of_the_old_one():
     launch = own("extends: nersc.perlmutter\nlaunch: {method: flux, options: -v}").launch
     assert (launch.max_per_node, launch.worker_options, launch.options) == (0, [], ["-v"])
@@ -129,7 +139,9 @@ def test_extends_finds_a_file_beside_the_extending_one():
         ("launch:\n  method: jsrun", r":3: launch.method: jsrun works only in lsf jobs"),
         ("launch:\n  method: srn", r":3: launch.method: 'srn' is not a choice. Did you mean 'srun'"),
         ("gpus:\n  mps: gpumps", r":3: gpus.mps: gpumps is a flag of lsf"),
-        ("node:\nbatch: {system: pbs}", r":2: node: pbs does not say what its nodes are like"),
+        ("smt:\u00a02\nname: x", r":2: this line has a no-break space"),
+        ("launch:\n\u00a0\u00a0mpi: pmix", r":3: this line has a no-break space"),
+        ("```", r":2: .*Remove the ``` lines"),
         ("batch:\n  queues: {batch: {min_nodes: 9999}}", r":3: batch.queues.batch.max_nodes: it is less"),
         ("batch:\n  queues: {x: {max_minutes: {5: 60}}}", r":3: .*max_minutes: it has no limit for 1 nodes"),
         ("batch:\n  queues: {x: {max_minutes: '2:00'}}", r":3: .*max_minutes: expected minutes"),
@@ -152,6 +164,8 @@ def test_a_file_that_contradicts_itself_is_refused_with_the_place(text, message)
         ("extends: own.yaml", "leads back to this file"),
         ("extends: gone.yaml", "there is no file gone.yaml"),
         ("extends: [a, b]", "expected one machine's name"),
+        ("batch: {queue: debug}", "name a machine after `extends:`"),
+        ("extends: generic.slurm\nbatch: {system: pbs}", "node: pbs does not say what its nodes are like"),
         ("", "a machine file holds `key: value` pairs"),
     ],
 )
