@@ -1,15 +1,32 @@
 """What every batch system takes and gives."""
 
+import contextlib
+import json
 import os
+import re
+import socket
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from ensemble.exceptions import Refused
 from ensemble.session.config import JobRequest
 from ensemble.text import printable
+
+Ending = Literal["walltime", "canceled", "node_lost"]
+
+SYSTEM_LOG = "batch.log"
+"""Beside `pilot.log`: the output file of a system that would overwrite that, or bury its end under a report."""
+
+# Launchers and MPI libraries take these for an allocation, whichever system they are from.
+_JOB_VARIABLES = re.compile(
+    r"SLURM_(JOB|STEP|NODE|NNODES|TASK|NTASKS|NPROCS|PROCID|LOCALID).*"
+    r"|LSB_(?!DEFAULT).*|LS_JOBPID|CSM_ALLOCATION_ID|JSM_NAMESPACE_.*"
+    r"|PBS_(JOB.*|NODE.*|O_.*|ARRAY.*|ENVIRONMENT|QUEUE|TASKNUM|MOMPORT)"
+    r"|FLUX_(URI|JOB_.*|TASK_.*|KVS_NAMESPACE|ENCLOSING_ID|PROXY_REMOTE)"
+)
 
 
 class Status(NamedTuple):
@@ -18,7 +35,7 @@ class Status(NamedTuple):
     """The batch system's own: why the job waits, or how it ended."""
     start: str = ""
     """Its estimate of when the job will start."""
-    ending: Literal["walltime", "canceled", "node_lost"] | None = None
+    ending: Ending | None = None
 
 
 class NodeKind(NamedTuple):
@@ -57,6 +74,8 @@ class BatchSystem:
     """What users call it."""
     program: ClassVar[str]
     """The one that submits."""
+    preamble: ClassVar[tuple[str, ...]] = ()
+    """Shell lines that undo what the system does to the submitter's environment."""
 
     def header(self, request: JobRequest, log: Path) -> list[str]:
         """The batch script's first lines. The job must be neither requeued nor ended with a lost node."""
@@ -78,15 +97,37 @@ class BatchSystem:
         """The live job that this process is part of. Variables that an old job left do not count."""
         raise NotImplementedError
 
+    def is_inside(self, job: str, host_variable: str) -> bool:
+        """For `current_job`, where a job has a host file."""
+        try:
+            hosts = host_file(host_variable)
+        except BatchError:
+            return False
+        # The file goes when its job ends, so it is evidence enough while the system does not answer.
+        return runs_on(hosts) and (self.status(job) or Status("running")).phase == "running"
+
     def allocation(self, launch_node: bool) -> Allocation:
         """What the current job was granted, without its `launch_node` if it has one. Raises `BatchError`."""
         raise NotImplementedError
 
     def environment(self) -> dict[str, str]:
         """This process's environment, without what would mislead the system's commands or the job."""
-        return dict(os.environ)
+        return {k: v for k, v in os.environ.items() if not _JOB_VARIABLES.fullmatch(k)}
 
-    def ask(self, argv: Sequence[str], seconds: float = 60, stdin: str = "") -> "Reply":
+    def ask(
+        self,
+        argv: Sequence[str],
+        seconds: float = 60,
+        stdin: str = "",
+        directory: Path | None = None,
+        variables: Mapping[str, str | None] | None = None,
+    ) -> "Reply":
+        """`variables` change the environment; None removes one."""
+        changed = {
+            **self.environment(),
+            **(variables or {}),
+            **({"PWD": str(directory)} if directory else {}),
+        }
         try:
             done = subprocess.run(
                 argv,
@@ -94,7 +135,8 @@ class BatchSystem:
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",
-                env=self.environment(),
+                cwd=directory,
+                env={name: value for name, value in changed.items() if value is not None},
                 timeout=seconds,
                 check=False,
                 # Ctrl-C must not end a submission before its job's id is known.
@@ -123,6 +165,39 @@ class Reply(NamedTuple):
     err: str
 
     @property
+    def text(self) -> str:
+        return f"{self.out}\n{self.err}"
+
+    @property
     def words(self) -> str:
-        lines = [line for line in (self.out + "\n" + self.err).splitlines() if line.strip()]
+        lines = [line for line in self.text.splitlines() if line.strip()]
         return printable("\n".join(lines[-12:])) or f"exit status {self.status}, and no message"
+
+
+def json_with(key: str, text: str) -> dict[str, Any]:
+    """The first JSON object that has `key`, whatever stands around it. Empty if there is none."""
+    decoder = json.JSONDecoder(strict=False)
+    for start in re.finditer(r'\{\s*"', text):
+        with contextlib.suppress(ValueError):
+            if key in (found := decoder.raw_decode(text, start.start())[0]):
+                return dict(found)
+    return {}
+
+
+def host_file(variable: str) -> list[str]:
+    """The lines of the job's host file. Raises `BatchError`."""
+    if not (path := os.environ.get(variable)):
+        raise BatchError(f"{variable} is not set")
+    try:
+        hosts = Path(path).read_text(errors="replace").split()
+    except OSError as error:
+        raise BatchError(f"cannot read the job's host file {path}: {error.strerror}") from None
+    if not hosts:
+        raise BatchError(f"the job's host file {path} is empty")
+    return hosts
+
+
+def runs_on(hosts: Iterable[str]) -> bool:
+    """Whether this process is on one of these hosts, with or without their domain."""
+    here = socket.gethostname().partition(".")[0]
+    return any(host.partition(".")[0] == here for host in hosts)

@@ -1,0 +1,109 @@
+"""Flux as a machine's batch system. Jobs go to the system instance; each job is an instance of its own."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+from ensemble.batch import hostlist
+from ensemble.batch.base import Allocation, BatchError, BatchSystem, Ending, Grant, Reply, Status, json_with
+from ensemble.session.config import JobRequest
+from resource_configs.idlist import parse_ids
+
+_WAITING = {"NEW": "", "DEPEND": "waiting for another job", "PRIORITY": "", "SCHED": ""}
+_ENDINGS: dict[str, Ending] = {"TIMEOUT": "walltime", "CANCELED": "canceled"}
+_NO_LIMIT = 2**32 - 1
+_F = "\N{LATIN SMALL LETTER F WITH HOOK}"
+
+
+class Flux(BatchSystem):
+    name = "flux"
+    title = "Flux"
+    program = "flux"
+
+    def header(self, request: JobRequest, log: Path) -> list[str]:
+        options = [
+            f"--job-name={request.name}",
+            f"--nodes={request.nodes}",
+            "--exclusive",
+            *([f"--time-limit={request.minutes}m"] if request.minutes else []),
+            # The job outlives a lost node unless its broker routes for others, and in a wide tree few do.
+            *("-o exit-timeout=none", "--broker-opts=-Stbon.topo=kary:256"),
+            # Relative to the session, since `{{` in a path would be a template.
+            *(f"--output={log.name}", "-o output.mode=append"),
+            *request.directives,
+        ]
+        return ["#!/bin/bash", *(f"#flux: {option}" for option in options)]
+
+    def submit(self, request: JobRequest, script: Path, log: Path) -> str:
+        reply = self.ask(["flux", "batch", os.path.relpath(script, log.parent)], 300, "", log.parent)
+        if job := _job_id(reply):
+            return job
+        raise self.refusal(reply)
+
+    def status(self, job: str) -> Status | None:
+        reply = self.ask(["flux", "jobs", "--json", job])
+        record = json_with("state", reply.out)
+        if not (state := record.get("state")):
+            return (
+                Status("ended", "no longer listed") if re.search(r"JobID \S+ unknown", reply.text) else None
+            )
+        if state in _WAITING:
+            notes = record.get("annotations", {}).get("sched", {})
+            start = notes.get("t_estimate")
+            when = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(start)) if start else ""
+            return Status("queued", notes.get("reason_pending") or _WAITING[state], when)
+        if state != "INACTIVE":
+            return Status("running", state)
+        result, exception = record.get("result", state), record.get("exception", {})
+        ending = "node_lost" if exception.get("type") == "node-failure" else _ENDINGS.get(result)
+        return Status("ended", ": ".join(filter(None, [result, exception.get("note")])), ending=ending)
+
+    def cancel(self, job: str) -> None:
+        reply = self.ask(["flux", "cancel", job])
+        if reply.status != 0 and not re.search("is inactive|unknown job", reply.text):
+            raise BatchError(reply.words)
+
+    def current_job(self) -> str | None:
+        if not os.environ.get("FLUX_URI"):
+            return None
+        if job := _job_id(self._ask_own_instance("getattr", "jobid")):
+            return job
+        # One from `flux start` is no job of Flux's, and the user's to fill all the same.
+        owner = self._ask_own_instance("getattr", "security.owner")
+        return "flux-start" if owner.status == 0 and str(os.getuid()) in owner.out.splitlines() else None
+
+    def allocation(self, launch_node: bool) -> Allocation:
+        reply = self._ask_own_instance("resource", "R")
+        if not (granted := json_with("execution", reply.out).get("execution")):
+            raise BatchError(reply.words)
+        by_rank = {}
+        for entry in granted["R_lite"]:
+            cores, gpus = (parse_ids(entry["children"].get(kind, "")) for kind in ("core", "gpu"))
+            by_rank |= dict.fromkeys(parse_ids(entry["rank"]), Grant(None, cores, gpus))
+        names = [name for text in granted["nodelist"] for name in hostlist.expand(text)]
+        if not len(by_rank) == len(names) == len(set(names)):
+            raise BatchError("this Flux instance has several brokers on a node; start it with one on each")
+        nodes = {name: by_rank[rank] for name, rank in zip(names, sorted(by_rank), strict=True)}
+        return Allocation(nodes, self._deadline())
+
+    def _deadline(self) -> float | None:
+        reply = self._ask_own_instance("job", "timeleft")
+        left = re.findall(r"^\d+$", reply.out, re.MULTILINE) if reply.status == 0 else []
+        return time.time() + int(left[-1]) if left and int(left[-1]) < _NO_LIMIT else None
+
+    def _ask_own_instance(self, *arguments: str) -> Reply:
+        if not (address := os.environ.get("FLUX_URI")):
+            # Without it the system instance would answer, and describe the whole machine.
+            return Reply(1, "", "FLUX_URI is not set")
+        return self.ask(["flux", *arguments], variables={"FLUX_URI": address})
+
+
+def _job_id(reply: Reply) -> str | None:
+    """With a plain `f`, which Flux reads in any locale. A banner's word in lower case is no id."""
+    digits = "[1-9A-HJ-NP-Za-km-z]{1,11}"
+    found = re.findall(rf"^{_F}({digits})$", reply.out, re.MULTILINE)
+    if not found and reply.status == 0:
+        found = re.findall(rf"^f({digits})$", reply.out, re.MULTILINE)
+        found.sort(key=lambda word: not (word.isalpha() and word.islower()))
+    return f"f{found[-1]}" if found else None

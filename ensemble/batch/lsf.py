@@ -1,0 +1,115 @@
+"""IBM Spectrum LSF. Any reply may begin with `Cannot connect to LSF. Please wait ...`."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+from ensemble.batch.base import (
+    SYSTEM_LOG,
+    Allocation,
+    BatchError,
+    BatchSystem,
+    Ending,
+    Grant,
+    Status,
+    host_file,
+    json_with,
+)
+from ensemble.session.config import JobRequest
+
+_HOSTS = "LSB_DJOB_HOSTFILE"
+_WAITING = {"PEND", "PSUSP", "WAIT", "PROV"}
+_ENDINGS: dict[str, Ending] = {
+    "TERM_RUNLIMIT": "walltime",
+    "TERM_OWNER": "canceled",
+    "TERM_ADMIN": "canceled",
+    "TERM_FORCE_OWNER": "canceled",
+    "TERM_FORCE_ADMIN": "canceled",
+}
+
+
+class Lsf(BatchSystem):
+    name = "lsf"
+    title = "LSF"
+    program = "bsub"
+
+    def header(self, request: JobRequest, log: Path) -> list[str]:
+        # Only sites with launch nodes count in nodes. Elsewhere: one slot on each, and nobody else there.
+        slots = [f"-n {request.nodes}", '-R "span[ptile=1]"', "-x"]
+        options = [
+            f"-J {request.name}",
+            *([f"-nnodes {request.nodes}"] if request.launch_node else slots),
+            *([f"-W {request.minutes}"] if request.minutes else []),
+            "-rn",
+            # Both append. They are relative to the session, since LSF cannot quote a space or `%J`.
+            f"-o {SYSTEM_LOG}",
+            f"-e {log.name}",
+            *request.directives,
+        ]
+        return ["#!/bin/bash", *(f"#BSUB {option}" for option in options)]
+
+    def submit(self, request: JobRequest, script: Path, log: Path) -> str:
+        if request.submit_by == "stdin":
+            argv, text = ["bsub"], script.read_text(encoding="utf-8")
+        else:
+            argv, text = ["bsub", f"./{os.path.relpath(script, log.parent)}"], ""
+        # A job that is submitted with TMPDIR set has no working jsrun.
+        reply = self.ask(argv, 300, text, log.parent, {"TMPDIR": None} if request.launch_node else {})
+        if found := re.findall(r"Job <(\d+)> is submitted to", reply.text):
+            return str(found[-1])
+        raise self.refusal(reply)
+
+    def status(self, job: str) -> Status | None:
+        record = self._record(job, "stat pend_reason exit_code exit_reason esstart_time")
+        if "is not found" in record.get("ERROR", ""):
+            return Status("ended", "no longer listed")
+        if not (state := record.get("STAT")):
+            return None
+        if state in _WAITING:
+            reason = record.get("PEND_REASON", "").strip("; ") or ("suspended" if state == "PSUSP" else "")
+            start = record.get("ESTIMATED_START_TIME") or record.get("ESSTART_TIME", "")
+            return Status("queued", reason, start.strip("- "))
+        if state not in ("DONE", "EXIT"):
+            return Status("running", state)
+        reason, code = record.get("EXIT_REASON", ""), record.get("EXIT_CODE", "")
+        words = reason or (f"{state} with code {code}" if code else state)
+        return Status("ended", words, ending=_ENDINGS.get(reason.partition(":")[0]))
+
+    def cancel(self, job: str) -> None:
+        reply = self.ask(["bkill", job])
+        if reply.status != 0 and not re.search(
+            "already finished|No matching job|is being terminated|Operation is in progress", reply.text
+        ):
+            raise BatchError(reply.words)
+
+    def current_job(self) -> str | None:
+        job = _own_id()
+        return job if job and self.is_inside(job, _HOSTS) else None
+
+    def allocation(self, launch_node: bool) -> Allocation:
+        # One line a slot. The launch node comes first with a single one, and its name does not give it away.
+        if not (hosts := host_file(_HOSTS)[launch_node:]):
+            raise BatchError("the job has a launch node and no compute node; submit it with -nnodes")
+        job = _own_id()
+        left = re.match(r"(\d+):(\d+)", self._record(job, "time_left").get("TIME_LEFT", "")) if job else None
+        deadline = time.time() + 3600 * int(left[1]) + 60 * int(left[2]) if left else None
+        return Allocation(dict.fromkeys(hosts, Grant()), deadline)
+
+    def environment(self) -> dict[str, str]:
+        # BSUB_QUIET hides the job's id, and BSUB_BLOCK waits for the job's end.
+        return {k: v for k, v in super().environment().items() if not k.startswith("BSUB_")}
+
+    def _record(self, job: str, fields: str) -> dict[str, str]:
+        """Empty if there was no usable reply."""
+        reply = self.ask(["bjobs", "-a", "-json", "-o", f"jobid {fields}", job])
+        if records := json_with("RECORDS", reply.out).get("RECORDS"):
+            return {key: str(value) for key, value in records[0].items()}
+        return {"ERROR": gone} if (gone := f"Job <{job}> is not found") in reply.text else {}
+
+
+def _own_id() -> str | None:
+    job, index = os.environ.get("LSB_JOBID", ""), os.environ.get("LSB_JOBINDEX", "0")
+    if not job.isdecimal():
+        return None
+    return f"{job}[{index}]" if index.isdecimal() and int(index) else job

@@ -1,0 +1,133 @@
+"""PBS Professional and OpenPBS."""
+
+import os
+import re
+import time
+from email.utils import parsedate
+from pathlib import Path
+from typing import Any
+
+from ensemble.batch.base import (
+    SYSTEM_LOG,
+    Allocation,
+    BatchError,
+    BatchSystem,
+    Ending,
+    Grant,
+    Reply,
+    Status,
+    host_file,
+    json_with,
+)
+from ensemble.session.config import JobRequest
+
+_HOSTS = "PBS_NODEFILE"
+_WAITING = {"Q": "", "H": "held", "W": "waiting for its start time", "T": "in transit", "M": "moved"}
+# 256 + N is signal N: qdel sends TERM, then KILL.
+_ENDINGS: dict[str, Ending] = {"-29": "walltime", "271": "canceled", "265": "canceled"}
+# qstat does not escape the values of variables, so with `-V` its reply may not be JSON.
+_VARIABLE_LIST = re.compile(r'"Variable_List":\s*\{.*?\n +\},(?=\s*")', re.DOTALL)
+
+
+class Pbs(BatchSystem):
+    name = "pbs"
+    title = "PBS"
+    program = "qsub"
+    preamble = (
+        "# PBS replaces PATH even with -V, and sets OMP_NUM_THREADS to the size of a node.",
+        "PATH=${ENSEMBLE_SUBMIT_PATH:+$ENSEMBLE_SUBMIT_PATH:}$PATH; unset ENSEMBLE_SUBMIT_PATH",
+        '[[ $OMP_NUM_THREADS != "$NCPUS" ]] || unset OMP_NUM_THREADS',
+    )
+
+    def header(self, request: JobRequest, log: Path) -> list[str]:
+        hours, minutes = divmod(request.minutes or 0, 60)
+        placed = any(re.search(r"\bplace=", directive) for directive in request.directives)
+        options = [
+            f"-N {request.name}",
+            f"-l select={request.nodes}",
+            *([] if placed else ["-l place=scatter:excl"]),
+            *([f"-l walltime={hours:02}:{minutes:02}:00"] if request.minutes else []),
+            *("-r n", "-W tolerate_node_failures=all", "-V", "-j oe"),
+            # PBS overwrites this file. It is relative to the session, since a `:` would name a host.
+            f"-o {SYSTEM_LOG}",
+            *request.directives,
+        ]
+        return ["#!/bin/bash", *(f"#PBS {option}" for option in options)]
+
+    def submit(self, request: JobRequest, script: Path, log: Path) -> str:
+        argv = ["qsub", os.path.relpath(script, log.parent)]
+        reply = self.ask(argv, 300, "", log.parent, {"ENSEMBLE_SUBMIT_PATH": os.environ.get("PATH")})
+        found = re.findall(r"^\d+\.[A-Za-z][\w.-]*$", reply.out, re.MULTILINE)
+        if found := found or (
+            re.findall(r"^\d+(?:\.\S+)?$", reply.out, re.MULTILINE) if reply.status == 0 else []
+        ):
+            return str(found[-1])
+        raise self.refusal(reply)
+
+    def status(self, job: str) -> Status | None:
+        # Not `-x` at once: that fails on a server that keeps no history.
+        reply = self._qstat(job)
+        if finished := "Job has finished" in reply.text:
+            reply = self._qstat(job, "-x")
+        record = _record(reply)
+        if not (state := record.get("job_state")):
+            return Status("ended", "no longer listed") if finished or "Unknown Job Id" in reply.text else None
+        comment = str(record.get("comment", ""))
+        if state in _WAITING:
+            start = _time(record.get("estimated", {}).get("start_time"))
+            when = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(start)) if start else ""
+            return Status("queued", comment or _WAITING[state], when)
+        if state not in ("F", "X"):
+            return Status("running", state)
+        code = str(record.get("Exit_status", ""))
+        ending = _ENDINGS.get(code) or ("canceled" if "terminated by" in comment else None)
+        return Status(
+            "ended", ", ".join(filter(None, [code and f"Exit_status {code}", comment])), ending=ending
+        )
+
+    def cancel(self, job: str) -> None:
+        reply = self.ask(["qdel", job])
+        if reply.status != 0 and not re.search(
+            "Unknown Job Id|Job has finished|invalid for state", reply.text
+        ):
+            raise BatchError(reply.words)
+
+    def current_job(self) -> str | None:
+        job = _own_id()
+        return job if job and self.is_inside(job, _HOSTS) else None
+
+    def allocation(self, launch_node: bool) -> Allocation:
+        if not (hosts := host_file(_HOSTS)[launch_node:]):
+            raise BatchError("the job has a launch node and no compute node")
+        record = _record(self._qstat(job)) if (job := _own_id()) else {}
+        limit = re.fullmatch(r"(\d+):(\d+):(\d+)", str(record.get("Resource_List", {}).get("walltime")))
+        deadline = None
+        if limit and (start := _time(record.get("stime"))):
+            deadline = start + 3600 * int(limit[1]) + 60 * int(limit[2]) + int(limit[3])
+        return Allocation(dict.fromkeys(hosts, Grant()), deadline)
+
+    def environment(self) -> dict[str, str]:
+        # `-V` garbles exported functions, `module` among them. PBS_DPREFIX would hide the `#PBS` lines.
+        return {
+            k: v for k, v in super().environment().items() if not k.startswith(("BASH_FUNC_", "PBS_DPREFIX"))
+        }
+
+    def _qstat(self, job: str, *options: str) -> Reply:
+        return self.ask(["qstat", *options, "-f", "-F", "json", job])
+
+
+def _own_id() -> str | None:
+    job = os.environ.get("PBS_JOBID", "")
+    return job if re.fullmatch(r"\d\S*", job) else None
+
+
+def _record(reply: Reply) -> dict[str, Any]:
+    """Empty if there was no usable reply."""
+    found = json_with("Jobs", reply.out) or json_with("Jobs", _VARIABLE_LIST.sub("", reply.out))
+    return dict(next(iter(found.get("Jobs", {}).values()), {}))
+
+
+def _time(text: object) -> float | None:
+    """From `Mon Mar 18 09:00:00 2030`. `strptime` would expect the month in the user's language."""
+    parts = parsedate(str(text))
+    return time.mktime(parts) if parts else None
