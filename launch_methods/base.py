@@ -79,8 +79,8 @@ class Call:
     """Path to text; to be written before the call."""
     before: Sequence[str] = ()
     """Shell lines that run first, for what is known only then."""
-    cancel: Sequence[str] = ()
-    """A command that ends the ranks, where a signal to the launcher would leave them running."""
+    runner: str = "exec"
+    """What runs `argv`: a function from `before`, where the launcher needs help with signals or statuses."""
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def lines(program: Program, prefix: str) -> list[str]:
         run = f"({run})"
     return [
         *found,
-        '_ens_step=command _ens_detail=""',
+        "_ens_step='command' _ens_detail=''",
         '[[ ${PATH-} == "$_ens_path" ]] || _ens_detail="PATH=${PATH-}"',
         f"{run}; _ens_code=$?",
     ]

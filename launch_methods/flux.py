@@ -9,7 +9,7 @@ from launch_methods import sets
 from launch_methods.base import BASH, Call, Grant, LaunchMethod, Request, Service, Site
 from launch_methods.jsrun import BREAKS_JSRUN
 from launch_methods.layout import Layout, Run
-from launch_methods.shell import quote
+from launch_methods.shell import join, quote
 from launch_methods.srun import one_per_node
 from resource_configs.idlist import format_ids
 
@@ -20,6 +20,14 @@ _KEEP_OPEN = """\
 read -r host </proc/sys/kernel/hostname
 echo "$host ${{FLUX_URI#local://}}" >{address}.new && mv {address}.new {address} && exec sleep infinity
 """
+_RUNNER = """\
+# Until March 2025, `flux run` did not forward TERM, and its job went on without it.
+_ens_cancel() {{ {cancel}; }}
+_ens_flux() {{
+    trap '_ens_cancel; exit 143' HUP INT TERM
+    "$@" &
+    wait $!
+}}"""
 
 
 class Flux(LaunchMethod):
@@ -50,9 +58,9 @@ class Flux(LaunchMethod):
             *(word for option in shell_options for word in ("-o", option)),
             *request.rank_command,
         ]
-        # Before 2025, `flux run` did not forward TERM, and its job went on without it.
-        cancel = (flux, "pkill", f"name:^{re.escape(name)}$")
-        return Call(argv, before=_connect(site.service) if site.service else (), cancel=cancel)
+        cancel = join((flux, "pkill", "--wait", "--max-entries=1000000", f"name:^{re.escape(name)}$"))
+        before = [*(_connect(site.service) if site.service else ()), _RUNNER.format(cancel=cancel)]
+        return Call(argv, before=before, runner="_ens_flux")
 
     def grants(self, request: Request, site: Site, run: Run) -> Sequence[Grant]:
         size = self._size(request, site)

@@ -63,10 +63,7 @@ def call_lines(call: Call) -> list[str]:
     """Shell lines that end with the launcher, and with its exit status."""
     lines = ["unset " + " \\\n    ".join(wrap(" ".join(call.unset), 100))] if call.unset else []
     lines += [f"export {name}={quote(value)}" for name, value in call.env.items()]
-    if not call.cancel:
-        return [*lines, *call.before, f"exec {join(call.argv)}"]
-    on_signal = quote(f"{join(call.cancel)}; exit 143")
-    return [*lines, *call.before, f"trap {on_signal} HUP INT TERM", f"{join(call.argv)} &", "wait $!"]
+    return [*lines, *call.before, f"{call.runner} {join(call.argv)}"]
 
 
 def _script(method: LaunchMethod, request: Request, site: Site, call: Call) -> str:
@@ -90,7 +87,9 @@ def _script(method: LaunchMethod, request: Request, site: Site, call: Call) -> s
     lines += steps.entries("pre_launch", recipe.pre_launch)
     if once:
         lines += ["", *_prepare_once(request)]
-        restore = '{ unset $(compgen -e); eval "$_ens_job"; } 2>/dev/null'
+        restore = (
+            '{ for _ens_name in $(compgen -e); do unset "$_ens_name"; done; eval "$_ens_job"; } 2>/dev/null'
+        )
         launcher = [
             "# The launcher gets the job's environment, not pre_exec's.",
             "set +eu; unset IFS",

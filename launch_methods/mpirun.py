@@ -11,6 +11,8 @@ from launch_methods.srun import INHERITED_OPTIONS, slurm_workers
 
 # In a Slurm job mpirun starts its daemons with srun. Without this, launches run one after another.
 SLURM_STEP = {"SLURM_OVERLAP": "1", "SLURM_CPU_BIND": "none", "SLURM_MEM_PER_NODE": "0"}
+# Open MPI splits a host file's path at commas, and version 5 makes a relative path absolute first.
+HERE = "/proc/self/cwd"
 _SLURM_GPU_VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
     "ROCR_VISIBLE_DEVICES",
@@ -40,12 +42,11 @@ class OpenMpi(_Mpirun):
         argv = [
             *self.head(site),
             *("--bind-to", "none", *self.sequential_mapping),
-            *("--hostfile", f"{request.uid}.hosts", "-n", str(request.layout.size)),
+            *("--hostfile", f"{HERE}/{request.uid}.hosts", "-n", str(request.layout.size)),
             *request.rank_command,
         ]
         # Open MPI makes busy ranks yield only if it counts too few slots, which says nothing of our layout.
         env = SLURM_STEP | ({} if site.settings.pin else {"OMPI_MCA_mpi_yield_when_idle": "1"})
-        # The host file's name is relative, since Open MPI would split a path at its commas.
         enter = f"cd -- {quote(request.sandbox)} || exit"
         return Call(argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[enter])
 

@@ -14,7 +14,7 @@ def start_lines(job: str) -> list[str]:
     """Shell lines for each node, before its first task. The last one's status says whether MPS runs."""
     return [
         *_exports(job),
-        'mkdir -p -m 700 "$CUDA_MPS_PIPE_DIRECTORY" &&',
+        '(umask 077 && mkdir -p "$CUDA_MPS_PIPE_DIRECTORY") &&',
         # Clients number the daemon's GPUs, so it must count them as the wrapper does.
         "    CUDA_DEVICE_ORDER=PCI_BUS_ID nvidia-cuda-mps-control -d",
     ]

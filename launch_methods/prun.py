@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from launch_methods.base import BASH, Call, LaunchMethod, Request, Service, Site, Verdict, one_rank_a_node
-from launch_methods.mpirun import SLURM_STEP, OpenMpi5
+from launch_methods.mpirun import HERE, SLURM_STEP, OpenMpi5
 from launch_methods.shell import join, quote
 from launch_methods.srun import INHERITED_OPTIONS
 
 _URI = "dvm.uri"
+_HOSTS_A_WORD = 1000  # Linux limits one argument to 128 KiB.
 _START = """\
 #!/bin/bash
 # prte writes its address before the other nodes have joined, so only its own word means ready.
@@ -17,6 +18,25 @@ _START = """\
 done
 exit "${{PIPESTATUS[0]}}"
 """
+_FINISHED = "[ensemble: a rank has finished]"
+_RUNNER = """\
+# PRRTE 3.0's prun exits 0 whatever became of the ranks, so those that finish say so, and are counted.
+# On TERM it would leave them running. So it gets a session of its own, and a signal that it forwards.
+_ens_prun() {{
+    local line prun finished=0 mark={mark}
+    {{ exec 3< <(echo "$BASHPID"; exec setsid "$@" 2>&1 >&4 4>&-); }} 4>&1
+    read -r prun <&3
+    trap 'kill -USR2 "$prun"' HUP INT TERM
+    while IFS= read -r line <&3 || [[ $line ]]; do
+        if [[ $line == *"$mark" ]]; then
+            finished=$((finished + 1))
+            printf %s "${{line%"$mark"}}" >&2
+        else
+            printf '%s\\n' "$line" >&2
+        fi
+    done
+    ((finished == {size}))
+}}"""
 
 
 class Prun(LaunchMethod):
@@ -26,14 +46,18 @@ class Prun(LaunchMethod):
 
     def call(self, request: Request, site: Site) -> Call:
         layout = request.layout
+        hosts = [f"{node}:{len(slots)}" for node, slots in layout.nodes()]
+        lists = (",".join(hosts[i : i + _HOSTS_A_WORD]) for i in range(0, len(hosts), _HOSTS_A_WORD))
         argv = [
             *self.head(site),
             *("--dvm-uri", f"file:{site.service}/{_URI}"),
-            *("--host", ",".join(f"{node}:{len(slots)}" for node, slots in layout.nodes())),
+            *(word for some in lists for word in ("--host", some)),
             *("--map-by", "slot:oversubscribe", "--bind-to", "none", "-n", str(layout.size)),
-            *request.rank_command,
+            # No quote at either end of a word: prun would strip it.
+            *(BASH, "-c", f'command "$@" && echo "{_FINISHED}" >&2', "rank", *request.rank_command),
         ]
-        return Call(argv)
+        runner = _RUNNER.format(mark=quote(_FINISHED), size=layout.size)
+        return Call(argv, before=[runner], runner="_ens_prun")
 
     def workers(self, site: Site, command: Sequence[str]) -> Call | None:
         return one_rank_a_node(self, site, command)
@@ -42,7 +66,13 @@ class Prun(LaunchMethod):
         script, ready = f"{directory}/dvm.sh", f"{directory}/dvm.ready"
         # The prte that was installed with the user's prun.
         folder, slash, _ = self.head(site)[0].rpartition("/")
-        prte = (f"{folder}{slash}prte", "--hostfile", "dvm.hosts", "--report-uri", f"{directory}/{_URI}")
+        prte = (
+            f"{folder}{slash}prte",
+            "--hostfile",
+            f"{HERE}/dvm.hosts",
+            "--report-uri",
+            f"{directory}/{_URI}",
+        )
         files = {
             script: _START.format(prte=join(prte), ready=quote(ready)),
             f"{directory}/dvm.hosts": "".join(

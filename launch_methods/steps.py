@@ -22,7 +22,7 @@ _ens_check() { # STATUS; leaves if the step has failed
 }
 _ens_left() { # STATUS; the user's text has called `exit`, or failed under `set -e`
     set +e
-    [[ $_ens_step != command ]] || _ens_step=exit
+    [[ $_ens_step != command ]] || _ens_step='exit'
     (($1 == 0)) || _ens_failed "$1"
     [[ $_ens_step != exit ]] || _ens_after
     _ens_end
@@ -40,7 +40,7 @@ def frame(request: Request, after: Sequence[str], abort: str = "") -> list[str]:
     end = ["_ens_step=", *([f"((_ens_status == 0)) || {abort}"] if abort else []), 'exit "$_ens_status"']
     return [
         f"_ens_report={quote(request.file(report.SUFFIX))}",
-        "_ens_status=0 _ens_step= _ens_detail=",
+        "_ens_status=0 _ens_code=0 _ens_step='' _ens_detail=''",
         _FUNCTIONS,
         _ON_EXIT,
         _ON_SIGNAL,
@@ -72,4 +72,5 @@ def task_variables(request: Request, site: Site) -> list[str]:
         "ENSEMBLE_SHARED": site.shared,
     }
     exports = [f"export {name}={quote(value)}" for name, value in variables.items()]
-    return [*exports, "export RP_RANKS=$ENSEMBLE_RANKS", "SHARED=$ENSEMBLE_SHARED"]
+    shared = ["# shellcheck disable=SC2034  # For the task's own text.", "SHARED=$ENSEMBLE_SHARED"]
+    return [*exports, "export RP_RANKS=$ENSEMBLE_RANKS", *shared]
