@@ -112,7 +112,7 @@ def until(condition):
 def standin_variables(directory, batch_system, nodes=NODES, hardware="cores=8 threads=2 gpus=4"):
     """What a job of this batch system tells the stand-ins."""
     path = os.pathsep.join([str(STANDINS), str(Path(sys.executable).parent), os.environ["PATH"]])
-    variables = {"PATH": path, "STANDIN_NODE": hardware}
+    variables = {"PATH": path, "STANDIN_NODE": hardware, "STANDIN_TMP": str(directory)}
     hosts = directory / "job.hosts"
     if batch_system == "lsf":
         hosts.write_text("batch1\n" + "".join(f"{node}\n" * 8 for node in nodes))

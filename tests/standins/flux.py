@@ -16,7 +16,7 @@ def main(argv):
 
 
 class Instance:
-    """A directory. The instance runs for as long as the file that plays its socket exists."""
+    """A directory. The instance runs for as long as the file that plays its socket, and its broker."""
 
     def __init__(self, directory):
         self.directory = Path(directory)
@@ -25,10 +25,13 @@ class Instance:
         self.uri = f"local://{self.socket}"
 
     @classmethod
-    def create(cls, directory, nodes):
+    def create(cls, directory, nodes, broker):
+        """`broker` is the id of the process whose end ends the instance."""
         instance = cls(directory)
         instance.jobs.mkdir(parents=True)
-        instance.socket.write_text(json.dumps({"nodes": nodes, "host": os.uname().nodename}))
+        instance.socket.write_text(
+            json.dumps({"nodes": nodes, "host": os.uname().nodename, "broker": broker})
+        )
         return instance
 
     @classmethod
@@ -48,7 +51,11 @@ class Instance:
         return self._state()["nodes"]
 
     def is_running(self):
-        return self.socket.exists()
+        try:
+            os.kill(self._state()["broker"], 0)
+        except OSError:
+            return False
+        return True
 
     def _state(self):
         return json.loads(self.socket.read_text())

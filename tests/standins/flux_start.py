@@ -37,6 +37,6 @@ def main(argv):
         sys.exit(f"flux-start: {size} brokers for {len(nodes)} nodes")
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    with tempfile.TemporaryDirectory(prefix="flux-") as directory:
-        instance = Instance.create(directory, nodes)
+    with tempfile.TemporaryDirectory(prefix="flux-", dir=os.environ.get("STANDIN_TMP")) as directory:
+        instance = Instance.create(directory, nodes, os.getpid())
         return subprocess.call(args.command, env=os.environ | {"FLUX_URI": instance.uri})

@@ -27,7 +27,7 @@ def main(argv):
         slots[match[1]] = int(match[2] or 1)
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with tempfile.NamedTemporaryFile("w", prefix="prte-") as state:
+    with tempfile.NamedTemporaryFile("w", prefix="prte-", dir=os.environ.get("STANDIN_TMP")) as state:
         fcntl.flock(state, fcntl.LOCK_EX)
         # As in the real one, the address comes before the DVM is ready.
         Path(args.report_uri).write_text(f"prte-standin;{state.name}\n")
