@@ -16,7 +16,7 @@ def main(argv):
 
 
 class Instance:
-    """A directory. The instance runs for as long as the file that plays its socket, and its broker."""
+    """A directory. The instance runs for as long as the file that plays its socket exists."""
 
     def __init__(self, directory):
         self.directory = Path(directory)
@@ -25,8 +25,8 @@ class Instance:
         self.uri = f"local://{self.socket}"
 
     @classmethod
-    def create(cls, directory, nodes, broker):
-        """`broker` is the id of the process whose end ends the instance."""
+    def create(cls, directory, nodes, broker=None):
+        """`broker` is the id of a process whose end also ends the instance."""
         instance = cls(directory)
         instance.jobs.mkdir(parents=True)
         instance.socket.write_text(
@@ -52,7 +52,8 @@ class Instance:
 
     def is_running(self):
         try:
-            os.kill(self._state()["broker"], 0)
+            if broker := self._state()["broker"]:
+                os.kill(broker, 0)
         except OSError:
             return False
         return True
