@@ -77,7 +77,7 @@ class Flux(BatchSystem):
         reply = self._ask_own_instance("resource", "R")
         if not (granted := json_with("execution", reply.out).get("execution")):
             raise BatchError(reply.words)
-        by_rank = {}
+        by_rank: dict[int, Grant] = {}
         for entry in granted["R_lite"]:
             cores, gpus = (parse_ids(entry["children"].get(kind, "")) for kind in ("core", "gpu"))
             by_rank |= dict.fromkeys(parse_ids(entry["rank"]), Grant(None, cores, gpus))

@@ -34,9 +34,8 @@ class Pbs(BatchSystem):
     title = "PBS"
     program = "qsub"
     preamble = (
-        "# PBS replaces PATH even with -V, and sets OMP_NUM_THREADS to the size of a node.",
+        "# PBS replaces PATH, even with -V.",
         "PATH=${ENSEMBLE_SUBMIT_PATH:+$ENSEMBLE_SUBMIT_PATH:}$PATH; unset ENSEMBLE_SUBMIT_PATH",
-        '[[ $OMP_NUM_THREADS != "$NCPUS" ]] || unset OMP_NUM_THREADS',
     )
 
     def header(self, request: JobRequest, log: Path) -> list[str]:

@@ -1,34 +1,60 @@
 """The batch script: the system's directives, the user's `setup` lines, and the pilot."""
 
-from shlex import join, quote
+import os
+import shlex
 
 from ensemble.batch.registry import SYSTEMS
 from ensemble.session import snapshot
 from ensemble.session.config import JobRequest
 from ensemble.session.directory import Epoch, Session
 
+_MODULE = (
+    "# This is no login shell, and only some systems hand on the submitter's `module` function.",
+    'for _ens_init in "${MODULESHOME:-/dev/null}/init/bash" /etc/profile.d/{z00_lmod,lmod,modules}.sh; do',
+    '    type module &>/dev/null || { [[ -r $_ens_init ]] && . "$_ens_init"; }',
+    "done",
+    "export -f module ml _module_raw 2>/dev/null",
+)
+
 
 def render(request: JobRequest, session: Session, epoch: Epoch, origin: str) -> str:
+    system = SYSTEMS[request.system]
+    pilot = snapshot.command(session.code, "pilot", str(session.directory), str(epoch.number))
     lines = [
-        *SYSTEMS[request.system].header(request, session.log),
+        *system.header(request, session.log),
         "",
-        f"exec >>{quote(str(session.log))} 2>&1",
+        f"exec >>{_quote(str(session.log))} 2>&1",
         "# The client learns of the end from this file, long before the batch system would tell it.",
-        f"_ens_exit={quote(str(epoch.exit_file))}",
+        f"_ens_exit={_quote(str(epoch.exit_file))}",
         """trap 'echo $? >|"$_ens_exit"' EXIT""",
+        "",
+        *system.preamble,
+        *_MODULE,
     ]
     if request.setup:
         lines += [
             "",
             '_ens_setup() { echo "this setup line failed with status $1: $_ens_line"; exit 1; }',
-            f"cd -- {quote(origin)} 2>/dev/null",
-            *(f'_ens_line={quote(text)}; eval "$_ens_line" || _ens_setup $?' for text in request.setup),
+            f"cd -- {_quote(origin)} 2>/dev/null",
+            *(f'_ens_line={_quote(text)}; eval "$_ens_line" || _ens_setup $?' for text in request.setup),
         ]
     lines += [
         "",
-        f"cd -- {quote(str(session.directory))} || exit",
+        f"cd -- {_quote(str(session.directory))} || exit",
         "# The pilot gets these signals too, and needs this shell to wait while it closes the journal.",
         "trap : INT TERM USR2 ALRM",
-        join(snapshot.command(session.code, "pilot", str(session.directory), str(epoch.number))),
+        " ".join(map(_quote, pilot)),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _quote(text: str) -> str:
+    """On one line: LSF and Flux look for directives in all of the script, inside quotes too."""
+    if text.isprintable():
+        return shlex.quote(text)
+    escapes = {"\n": "\\n", "\t": "\\t", "'": "\\'", "\\": "\\\\"}
+    pieces = (
+        escapes.get(c) or (c if c.isprintable() else "".join(f"\\x{byte:02x}" for byte in os.fsencode(c)))
+        for c in text
+    )
+    return "$'" + "".join(pieces) + "'"

@@ -2,14 +2,13 @@
 
 import os
 import re
-import socket
+import shutil
 import time
 from collections import Counter
 from pathlib import Path
-from shlex import quote
 
 from ensemble.batch import hostlist
-from ensemble.batch.base import Allocation, BatchError, BatchSystem, Grant, NodeKind, Status
+from ensemble.batch.base import Allocation, BatchError, BatchSystem, Ending, Grant, NodeKind, Status, runs_on
 from ensemble.exceptions import Refused
 from ensemble.session.config import JobRequest
 from resource_configs.errors import suggest
@@ -26,6 +25,8 @@ _WAITING = {
     "SPECIAL_EXIT",
 }
 _ENDED = {"COMPLETED", "FAILED", "OUT_OF_MEMORY", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "REVOKED"}
+_ENDINGS: dict[str, Ending] = {"TIMEOUT": "walltime", "CANCELLED": "canceled", "NODE_FAIL": "node_lost"}
+_UNKNOWN = "Invalid job id"
 _SETTINGS = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_MPI_TYPE"}
 # Variables beat `#SBATCH` lines. These are defaults that people set on purpose; `submit` overrules them.
 _DEFAULTS = {
@@ -43,28 +44,31 @@ class Slurm(BatchSystem):
     program = "sbatch"
 
     def header(self, request: JobRequest, log: Path) -> list[str]:
+        # sbatch refuses `--mem` beside `--mem-per-cpu` or `--mem-per-gpu`.
+        sized = any(re.search(r"--mem(-per-|[= ])", directive) for directive in request.directives)
         options = [
             f"--job-name={request.name}",
             f"--nodes={request.nodes}",
-            f"--time={request.minutes}",
-            *("--exclusive", "--mem=0", "--no-requeue", "--no-kill"),
-            f"--output={quote(str(log).replace('%', '%%'))}",
+            *([f"--time={request.minutes}"] if request.minutes else []),
+            "--exclusive",
+            *([] if sized else ["--mem=0"]),
+            *("--no-requeue", "--no-kill"),
+            f"--output={_file_pattern(log)}",
             "--open-mode=append",
             *request.directives,
         ]
         return ["#!/bin/bash", *(f"#SBATCH {option}" for option in options)]
 
     def submit(self, request: JobRequest, script: Path, log: Path) -> str:
-        header = self.header(request, log)
-        overruled = [
-            f"--unset={variable}"
-            for variable, flags in _DEFAULTS.items()
-            if variable in os.environ and any(line[8:].startswith(flags) for line in header)
-        ]
-        prefix = ["env", *overruled] if overruled else []
-        reply = self.ask([*prefix, "sbatch", str(script)], 300)
-        if reply.status == 0 and (job := _job_id(reply.out + "\n" + reply.err)):
-            return job
+        words = [word for directive in request.directives for word in directive.split()]
+        overruled = [name for name, flags in _DEFAULTS.items() if any(w.startswith(flags) for w in words)]
+        reply = self.ask(["sbatch", str(script)], 300, variables=dict.fromkeys(overruled))
+        # A wrapper may fail after it has submitted the job, or add `--parsable`, which prints the bare id.
+        found = re.findall(r"Submitted batch job (\d+)", reply.text)
+        if not found and reply.status == 0:
+            found = re.findall(r"^(\d+)(?:;\S+)?$", reply.out, re.MULTILINE)
+        if found:
+            return str(found[-1])
         raise self.refusal(reply)
 
     def status(self, job: str) -> Status | None:
@@ -73,20 +77,20 @@ class Slurm(BatchSystem):
             state, start, reason = rows[0]
             if state in _WAITING:
                 return Status("queued", "" if reason == "None" else reason, start if "T" in start else "")
-            if state == "TIMEOUT":
-                return Status("ended", state, ending="walltime")
-            if state == "CANCELLED":
-                return Status("ended", state, ending="canceled")
-            if state == "NODE_FAIL":
-                return Status("ended", state, ending="node_lost")
-            return Status("ended" if state in _ENDED else "running", state)
-        if "Invalid job id" in reply.err or (reply.status == 0 and not reply.err.strip()):
-            return Status("ended", "no longer listed")
-        return None
+            return _ended(state) or Status("running", state)
+        # Silence is not proof: a wrapper may hide a failure, and a session that is given up is lost.
+        if reply.status == 0 and _UNKNOWN not in reply.text:
+            reply = self.ask(["scontrol", "show", "job", job])
+        if _UNKNOWN not in reply.text:
+            return None
+        # Slurm forgets a job minutes after its end. Where there is accounting, that still knows.
+        history = self.ask(["sacct", "-n", "-P", "-X", "-j", job, "-o", "JobID,State"], 20)
+        found = re.search(rf"^{re.escape(job)}\|([A-Z_]+)", history.out, re.MULTILINE)
+        return (_ended(found[1]) if found else None) or Status("ended", "no longer listed")
 
     def cancel(self, job: str) -> None:
         reply = self.ask(["scancel", job])
-        if reply.status != 0 and not re.search("Invalid job id|already complet", reply.err):
+        if reply.status != 0 and not re.search(f"{_UNKNOWN}|already complet", reply.text):
             raise BatchError(reply.words)
 
     def current_job(self) -> str | None:
@@ -95,25 +99,24 @@ class Slurm(BatchSystem):
             return None
         try:
             text = self._show_job(job)
-            nodes = hostlist.expand(_field(text, "NodeList")) if _field(text, "JobState") == "RUNNING" else []
-        except BatchError:
-            return None
+        except BatchError as error:
+            if _UNKNOWN in str(error) or not shutil.which("scontrol"):
+                return None
+            # To guess "no" would queue a second job while the first one stands idle.
+            raise BatchError(
+                f"SLURM_JOB_ID is {job}, and Slurm does not say whether that job is live: {error}. "
+                "Try again, or unset SLURM_JOB_ID to submit a new job."
+            ) from None
+        nodes = hostlist.expand(_field(text, "NodeList")) if _field(text, "JobState") == "RUNNING" else []
         if not nodes or not _field(text, "UserId").endswith(f"({os.getuid()})"):
             return None
         # The shell of `salloc` stays on the login node, and is part of its job all the same.
         if _field(text, "BatchFlag") == "0":
             nodes.append(_field(text, "AllocNode:Sid").partition(":")[0])
-        here = socket.gethostname().partition(".")[0]
-        if here in (node.partition(".")[0] for node in nodes):
-            return job
         # Slurm's name for a node need not be its host name.
-        alias = os.environ.get("SLURMD_NODENAME", "")
-        if (
-            alias in nodes
-            and _field(self.ask(["scontrol", "show", "node", alias]).out, "NodeHostName") == here
-        ):
-            return job
-        return None
+        if not runs_on(nodes) and (alias := os.environ.get("SLURMD_NODENAME", "")) in nodes:
+            nodes.append(_field(self.ask(["scontrol", "show", "node", alias]).out, "NodeHostName"))
+        return job if runs_on(nodes) else None
 
     def allocation(self, launch_node: bool) -> Allocation:
         text = self._show_job(os.environ.get("SLURM_JOB_ID", ""))
@@ -172,15 +175,27 @@ class Slurm(BatchSystem):
         return None if plugin == "none" else plugin
 
     def environment(self) -> dict[str, str]:
-        prefixes = ("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_")
+        prefixes = (
+            "SLURM_",
+            "SLURMD_",
+            "SBATCH_",
+            "SRUN_",
+            "SQUEUE_",
+            "SINFO_",
+            "SCANCEL_",
+            "SCONTROL_",
+            "SACCT_",
+        )
         kept = _SETTINGS | _DEFAULTS.keys()
-        return {k: v for k, v in os.environ.items() if k in kept or not k.startswith(prefixes)}
+        return {k: v for k, v in super().environment().items() if k in kept or not k.startswith(prefixes)}
 
     def _show_job(self, job: str) -> str:
         reply = self.ask(["scontrol", "--details", "show", "job", job])
         if "JobState=" not in reply.out:
             raise BatchError(reply.words)
-        return reply.out
+        # The id of an array's last job is the array's too, and brings the records of all its jobs.
+        records = re.split(r"^(?=JobId=)", reply.out, flags=re.MULTILINE)
+        return next((record for record in records if record.startswith(f"JobId={job} ")), reply.out)
 
     def _sinfo(self, *options: str) -> list[list[str]]:
         reply = self.ask(["sinfo", "-h", "-N", *options, "-o", f"{_MARK}%N|%P|%X|%Y|%Z|%m|%G|%l|%c"])
@@ -189,12 +204,17 @@ class Slurm(BatchSystem):
         return rows
 
 
-def _job_id(text: str) -> str | None:
-    # A wrapper may have added `--parsable`, which prints the bare id.
-    found = re.findall(r"Submitted batch job (\d+)", text) or re.findall(
-        r"^(\d+)(?:;\S+)?$", text, re.MULTILINE
+def _ended(state: str) -> Status | None:
+    return (
+        Status("ended", state, ending=_ENDINGS.get(state)) if state in _ENDED or state in _ENDINGS else None
     )
-    return found[-1] if found else None
+
+
+def _file_pattern(path: Path) -> str:
+    """For a `#SBATCH` line. In a pattern `%%` is `%`, unless there is a backslash: then that is the escape."""
+    text = str(path)
+    text = text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")
+    return text if re.fullmatch(r"[\w./%+-]+", text) else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
 
 
 def _rows(text: str, fields: int) -> list[list[str]]:
