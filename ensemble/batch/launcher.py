@@ -58,7 +58,9 @@ def workers_call(
         call: Call | None = dataclasses.replace(srun, unset=(*srun.unset, "ENSEMBLE_NODE"))
     else:
         call = method.workers(site, command)
-    return call and dataclasses.replace(call, argv=(call.argv[0], *options, *call.argv[1:]))
+    if call is None or call.argv[0] != (site.settings.command or method.program) or method.single_node:
+        return call  # The options are those of the machine's own launcher.
+    return dataclasses.replace(call, argv=(call.argv[0], *options, *call.argv[1:]))
 
 
 def check_plugin(plugin: str) -> None:

@@ -23,9 +23,12 @@ def order_from_yaml(file: Path) -> "Order":
 
 @click.command(epilog="Example: ensemble run melt.yaml")
 @click.argument("file", type=click.Path(path_type=Path))
-def run(file: Path) -> int:
+@click.option(
+    "--rehearse", "rehearsal", is_flag=True, help="Run here, with the target machine's layouts and wrappers."
+)
+def run(file: Path, rehearsal: bool) -> int:
     """Run the ensemble in a YAML file, and follow it to its end."""
-    from ensemble.client import target
+    from ensemble.client import rehearse, target
     from ensemble.client.follow import Follower, Signals
     from ensemble.client.submit import submit
     from ensemble.views import summary
@@ -33,7 +36,7 @@ def run(file: Path) -> int:
     if file.suffix == ".py":
         raise Refused(f"{file}: `ensemble run` takes YAML. Start a script with `python {file}`.")
     order = order_from_yaml(file)
-    where = target.resolve(order)
+    where = rehearse.resolve_here(order) if rehearsal or rehearse.is_requested() else target.resolve(order)
     signals = Signals()
     with signals.caught(term=where.setting != "submitted"):
         follower = Follower(submit(order.workflow, where), signals)

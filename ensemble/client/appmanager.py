@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from ensemble.client import target
+from ensemble.client import rehearse, target
 from ensemble.client.follow import Follower, Signals
 from ensemble.client.mirror import Mirror
 from ensemble.client.submit import submit
@@ -74,7 +74,7 @@ class AppManager:
         if divert:
             divert(order)
             return
-        where = target.resolve(order)
+        where = rehearse.resolve_here(order) if rehearse.is_requested() else target.resolve(order)
         where.warnings += [warning] if warning else []
         signals = Signals()
         with signals.caught(term=where.setting != "submitted"):

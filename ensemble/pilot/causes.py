@@ -108,7 +108,9 @@ def _last_words(stderr: str) -> str:
     lines = [line.strip() for line in stderr.splitlines() if re.search(r"\w", line)]
     lines = [line for line in lines if "lacks support for cpu binding" not in line]
     errors = [
-        line for line in lines if re.search(r"error|fatal|unable|not found|cannot", line, re.IGNORECASE)
+        line
+        for line in lines
+        if re.search(r"error|fatal|unable|not found|cannot|unrecognized|invalid", line, re.IGNORECASE)
     ]
     return f": {_quoted((errors or lines[-1:])[0])}" if lines else ""
 

@@ -23,7 +23,7 @@ from ensemble.pilot.startup import Ready, Startup
 from ensemble.session.directory import Epoch, Session
 from ensemble.worker import protocol
 from ensemble.worker.processes import GRACE_SECONDS
-from launch_methods import report
+from launch_methods import mps, report
 from launch_methods.base import LaunchMethod
 from launch_methods.launch import render_launch
 
@@ -59,6 +59,7 @@ class Controller:
         self._variables = tasks.session_variables(
             session.name, str(session.directory), config.resource, self._deadline
         )
+        self._variables |= mps.variables(session.name) if config.mps else {}
         self._core = Core(state, config.on_failure)
         self._hub = Hub(list(allocation.nodes), self._on_ended, self._on_worker_lost)
         self._helpers = Helpers()
@@ -175,6 +176,10 @@ class Controller:
         if (attempt := self._attempts.pop(ended["id"], None)) is None:
             return
         news = causes.interpret(ended, *attempt.start, attempt.method)
+        if self._config.rehearsal:  # No rank is on its node.
+            news = [
+                each for each in news if not (isinstance(each, events.Noticed) and each.topic == "misplaced")
+            ]
         exited = news[-1]
         assert isinstance(exited, events.TaskExited)
         if exited.cause and (

@@ -33,6 +33,7 @@ class Hub:
     ) -> None:
         self.probes: dict[str, Probe] = {}
         """By node, of all workers that have joined."""
+        self.notes: set[str] = set()
         self.admitting = True
         self._nodes = nodes
         self._by_name = {node.partition(".")[0]: node for node in nodes} | {node: node for node in nodes}
@@ -106,6 +107,7 @@ class Hub:
             )
             return None
         self._links[node], self.probes[node] = writer, hello["probe"]
+        self.notes.add(hello["note"])
         job = {
             k: v
             for k, v in os.environ.items()

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import resource
+import shutil
 import socket
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from ensemble import __version__
-from ensemble.batch.base import Allocation, BatchError
+from ensemble.batch.base import Allocation, BatchError, Grant
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
 from ensemble.journal.file import JournalReader, JournalWriter
@@ -34,7 +35,7 @@ def main(arguments: Sequence[str]) -> int:
         if state.started or state.ended or session.last_epoch().number != epoch.number:
             raise Refused("this session has been run, or closed, already")
         allocation = _allocation(session.config())
-        _make_room_for(len(allocation.nodes))
+        _make_room_for(1 if session.config().rehearsal else len(allocation.nodes))
         journal = JournalWriter(session.journal, reader.offset)
         asyncio.run(Controller(session, epoch, state, journal, allocation).run())
     except (Refused, BatchError, OSError) as error:
@@ -45,12 +46,16 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _allocation(config: Config) -> Allocation:
+    if config.rehearsal:
+        return Allocation({f"node{number}": Grant() for number in range(1, config.job.nodes + 1)})
     system = SYSTEMS[config.job.system]
     # One failed reply must not cost a job that has waited for hours.
     for pause in (1, 3, 9):
         try:
             return system.allocation(config.job.launch_node)
         except BatchError as error:
+            if not shutil.which(system.program):
+                raise Refused(f"{error}. {system.title}'s commands are not on PATH; check `setup`") from None
             _log.warning("%s does not describe the job yet: %s", system.title, error)
             time.sleep(pause)
     return system.allocation(config.job.launch_node)

@@ -1,6 +1,7 @@
 """From a started job to nodes that take tasks: the launcher, its daemon, and the workers."""
 
 import asyncio
+import shlex
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,6 +14,7 @@ from ensemble.batch import launcher, nodes
 from ensemble.batch.base import Allocation
 from ensemble.exceptions import Refused
 from ensemble.journal.state import SessionState
+from ensemble.pilot import rehearsal
 from ensemble.pilot.events import Event, NodesJoined, Noticed
 from ensemble.pilot.helpers import Helpers
 from ensemble.pilot.hub import HEAD, Hub
@@ -20,7 +22,9 @@ from ensemble.session import snapshot
 from ensemble.session.config import Config
 from ensemble.session.directory import Epoch, Session
 from ensemble.text import count, last_lines, shorten
-from launch_methods.base import Call, LaunchMethod, Site
+from launch_methods import mps
+from launch_methods.base import BASH, Call, LaunchMethod, Site
+from launch_methods.registry import METHODS
 
 _JOIN_SECONDS = 300
 
@@ -39,8 +43,7 @@ class Startup:
     async def run(self, allocation: Allocation, state: SessionState) -> Ready:
         """Raises `Refused` with the reason if no task can run."""
         config, local = self._config, self._config.job.system == "local"
-        shapes = {task.spec.shape for task in state.tasks.values()}
-        method, settings, warning = await asyncio.to_thread(launcher.find, config.launch, shapes, local)
+        method, settings, warning = await asyncio.to_thread(self._launcher, state)
         events: list[Event] = [Noticed("launcher", warning)] if warning else []
         topologies = {
             name: nodes.granted(config.topology, grant, None, config.job.smt)
@@ -66,13 +69,32 @@ class Startup:
             raise self._failure(f"no worker reached the pilot in {_JOIN_SECONDS} s")
         if workers:
             site = self._as_the_workers_see_it(site, allocation, events)
+        if config.mps and (not workers or "mps" in self._hub.notes):
+            events.append(
+                Noticed("mps", "NVIDIA's MPS could not be started, so ranks that share a GPU take turns.")
+            )
         rules = nodes.rules(
             method, config.share_cores, config.limits, has_workers=local or workers is not None
         )
+        rules = (
+            rules._replace(launch_all=True) if config.rehearsal else rules
+        )  # The cap spares this computer.
         return Ready(method, site, [*events, NodesJoined(site.nodes, rules)])
 
+    def _launcher(self, state: SessionState) -> launcher.Launcher:
+        config = self._config
+        if config.rehearsal:
+            return launcher.Launcher(rehearsal.stand_in(METHODS[config.launch.method]), config.launch)
+        shapes = {task.spec.shape for task in state.tasks.values()}
+        return launcher.find(config.launch, shapes, config.job.system == "local")
+
     def _worker(self, role: str) -> list[str]:
-        return snapshot.command(self._session.code, "worker", str(self._epoch.contact), role)
+        command = snapshot.command(self._session.code, "worker", str(self._epoch.contact), role)
+        if not (self._config.mps and role == "node"):
+            return command
+        job = self._session.name
+        start = ["(", *mps.start_lines(job), ") || export ENSEMBLE_WORKER_NOTE=mps", "trap : TERM"]
+        return [BASH, "-c", "\n".join([*start, shlex.join(command), *mps.stop_lines(job)])]
 
     async def _start_service(self, method: LaunchMethod, site: Site) -> Site:
         directory = self._epoch.directory / "service"

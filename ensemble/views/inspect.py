@@ -71,6 +71,7 @@ def ranks_as_json(layout: Layout | None) -> list[dict[str, Any]]:
 def overview(session: Session, state: SessionState, status: Status | None) -> str:
     config, job = session.config(), session.epoch(1).job()
     place = [config.resource, *([count(len(state.nodes), "node")] if state.nodes else [])]
+    place += ["rehearsed here"] if config.rehearsal else []
     place += [words.job(job)] if job and job.system != "local" else []
     rows = [
         ("Session", session.name),

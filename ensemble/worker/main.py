@@ -97,7 +97,8 @@ class _Worker:
             signal.signal(number, lambda *_: None)
 
     def serve(self, names: list[str]) -> None:
-        self._send([protocol.Hello(op="hello", names=names, probe=probe())])
+        note = os.environ.pop("ENSEMBLE_WORKER_NOTE", "")
+        self._send([protocol.Hello(op="hello", names=names, probe=probe(), note=note)])
         link = self._connection.fileno()
         while True:
             ready = select.select([link, self._signals], [], [], self._processes.enforce())[0]

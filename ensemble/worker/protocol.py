@@ -46,6 +46,8 @@ class Hello(TypedDict):
     names: list[str]
     """What the node may be called; none for the worker that runs launchers beside the pilot."""
     probe: Probe
+    note: str
+    """From whatever prepared the node before the worker started."""
 
 
 class Welcome(TypedDict):

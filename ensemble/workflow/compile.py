@@ -11,10 +11,10 @@ from ensemble.journal.records import PipelineSpec, StageSpec, TaskSpec
 from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.workflow import compat
 from ensemble.workflow.description import RankGroup, TaskFields
-from ensemble.workflow.fields import Verbatim
+from ensemble.workflow.fields import Mixed, Verbatim, parts_of
 from ensemble.workflow.pipeline import Pipeline, Stage
 from ensemble.workflow.task import Task
-from launch_methods.recipe import ExecScope, Part, Program, Recipe, Word
+from launch_methods.recipe import ExecScope, Program, Recipe, Word
 
 _Part = TypeVar("_Part", Task, Pipeline)
 _RANK_VARIABLE = re.compile(
@@ -33,6 +33,8 @@ class Workflow:
     pipelines: list[PipelineSpec]
     place: Callable[[str], str] = field(default=lambda uid: "")
     """Where a task is written, as `file:line: `, if that is known."""
+    shared_data: list[str] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
 
 
 class TaskProblem(Exception):
@@ -106,7 +108,7 @@ def _program(task: TaskFields, group: RankGroup) -> Program:
 
 
 def _word(text: str) -> Word:
-    return (Part(str(text), literal=True),) if isinstance(text, Verbatim) else str(text)
+    return parts_of(text) if isinstance(text, Verbatim | Mixed) else str(text)
 
 
 def _environment(variables: Mapping[str, str]) -> tuple[tuple[str, Word], ...]:

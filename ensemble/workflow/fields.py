@@ -1,7 +1,7 @@
 """The types of a description's fields, with EnTK's conversions, and pydantic's errors as ours."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import Annotated, TypeVar
 
@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from ensemble.exceptions import EnTKMissingError, EnTKTypeError, EnTKValueError, UnknownField
+from launch_methods.recipe import Part
 from resource_configs.validation import (
     VariableName,
     as_list,
@@ -33,6 +34,25 @@ class Verbatim(str):
 
     def __repr__(self) -> str:
         return f"Verbatim({str(self)!r})"
+
+
+class Mixed(str):
+    """Text of which some parts are verbatim."""
+
+    parts: tuple[Part, ...]
+
+    def __new__(cls, parts: Iterable[Part]) -> "Mixed":
+        kept = tuple(parts)
+        text = super().__new__(cls, "".join(part.text for part in kept))
+        text.parts = kept
+        return text
+
+    def __getnewargs__(self) -> tuple[tuple[Part, ...]]:  # type: ignore[override]
+        return (self.parts,)
+
+
+def parts_of(text: str) -> tuple[Part, ...]:
+    return text.parts if isinstance(text, Mixed) else (Part(str(text), isinstance(text, Verbatim)),)
 
 
 def validated(model: type[_Model], data: object, owner: str) -> _Model:

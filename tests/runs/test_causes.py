@@ -86,7 +86,7 @@ def test_a_launcher_that_fails_is_blamed_in_its_own_words(slurm):
         ("module load no-such-thing", "module load no-such-thing"),
         ("echo quota exceeded; exit 7", "quota exceeded"),
         ("ulimit -v 9000", "pilot.log"),
-        ("export PATH=/nowhere", "not on PATH|scontrol"),
+        ("export PATH=/nowhere", "not on PATH"),
     ],
 )
 def test_a_pilot_that_cannot_start_gives_its_reason(request, where, setup, reason):
@@ -98,7 +98,7 @@ def test_a_pilot_that_cannot_start_gives_its_reason(request, where, setup, reaso
         {"resource": resource | {"setup": [setup]}, "tasks": [{"command": "true", "mpi": True}]}, status=1
     )
     assert "the pilot could not start" in done.stdout
-    assert any(words in done.stdout for words in reason.split("|"))
+    assert reason in done.stdout
     session = product.inspect()
     assert (session["state"], session["cause"]["kind"], session["tasks"][0]["state"]) == (
         "FAILED",

@@ -1,0 +1,48 @@
+"""Turns a run that is meant for another machine into one on this computer."""
+
+import os
+from dataclasses import replace
+
+import msgspec
+
+from ensemble.client.target import Order, Target, resolve
+from ensemble.exceptions import Refused
+from ensemble.session.config import JobRequest, Limits
+from ensemble.text import count
+
+_RANKS_AT_ONCE = 256
+_MOST_RANKS = 2048
+
+
+def is_requested() -> bool:
+    return os.environ.get("ENSEMBLE_REHEARSE", "").lower() not in ("", "0", "false", "no")
+
+
+def resolve_here(order: Order) -> Target:
+    """Refuses all that the real run would refuse."""
+    real = resolve(order, here=False)
+    if real.setting == "local":
+        return real
+    config = real.config
+    tasks = (
+        task for pipeline in order.workflow.pipelines for stage in pipeline.stages for task in stage.tasks
+    )
+    widest = max(tasks, key=lambda task: task.shape.ranks)
+    if (ranks := widest.shape.ranks) > _MOST_RANKS:
+        raise Refused(
+            f"{order.workflow.place(widest.uid)}{widest.name or widest.uid}: a rehearsal starts every rank on this "
+            f"computer, and takes tasks of at most {_MOST_RANKS:,}, not {ranks:,}. Rehearse a smaller one."
+        )
+    at_once = max(1, _RANKS_AT_ONCE // ranks)
+    config = msgspec.structs.replace(
+        config,
+        job=JobRequest("local", config.job.name, config.job.nodes, smt=config.job.smt),
+        launch=msgspec.structs.replace(config.launch, pin=False),
+        topology=next(iter(real.nodes.values())),
+        limits=Limits(min(at_once, config.limits.concurrent or at_once)),
+        mps=False,
+        rehearsal=True,
+    )
+    note = f"This is a rehearsal: this computer plays {count(config.job.nodes, 'node')} of {config.resource}, unpinned"
+    note += ", and the `setup` lines are left out." if real.config.job.setup else "."
+    return replace(real, config=config, setting="local", scratch=None, warnings=[note, *real.warnings])

@@ -1,0 +1,63 @@
+"""A rehearsal: the target machine's layouts and wrappers, with all ranks started on this computer."""
+
+import socket
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ensemble.batch import launcher
+from ensemble.exceptions import Refused
+from ensemble.scheduler.shape import RankShape, Shape
+from launch_methods import placement
+from launch_methods.base import Call, Grant, LaunchMethod, Request, Settings, Site, Verdict
+from launch_methods.layout import Layout, Run, Slot
+from launch_methods.registry import FORK
+from launch_methods.shell import join
+
+_MOST_MPI_RANKS = 64
+_SHIM = """\
+#!/bin/bash
+# In a rehearsal this stands between the local launcher and the wrapper, in place of {name}.
+export {variable}=${{{own}-0}}
+{unset}exec {command}
+"""
+
+
+def stand_in(target: LaunchMethod) -> LaunchMethod:
+    """Renders the wrapper as `target` does. Small tasks get this computer's MPI, if it has one."""
+    try:
+        mpi = launcher.find(Settings("mpirun"), [Shape((RankShape(),), mpi=True)], local=True).method
+    except Refused:
+        mpi = FORK
+
+    class Rehearsed(LaunchMethod):
+        name = f"{target.name} (rehearsed)"
+        rank_variable = target.rank_variable
+        ordered_nodes = target.ordered_nodes
+        uniform_nodes = target.uniform_nodes
+        gpu_list_variable = target.gpu_list_variable
+        abort = mpi.abort
+
+        def call(self, request: Request, site: Site) -> Call:
+            size = request.layout.size
+            local = mpi if size <= _MOST_MPI_RANKS and size > 1 else FORK
+            here = Layout((Run((socket.gethostname(),), (Slot(()),) * size),))
+            inner = replace(request, uid=f"{request.uid}.rehearsal", layout=here)
+            # This computer's own list of GPUs must not pass for the launcher's.
+            gpus = target.gpu_list_variable or placement.gpu_variable(request, site)
+            shim = _SHIM.format(
+                name=target.name,
+                variable=target.rank_variable,
+                own=local.rank_variable,
+                unset=f"unset {gpus}\n" if gpus else "",
+                command=join(request.rank_command),
+            )
+            call = local.call(inner, replace(site, settings=Settings(local.name, pin=False)))
+            return replace(call, files={**call.files, inner.file("rank.sh"): shim})
+
+        def grants(self, request: Request, site: Site, run: Run) -> Sequence[Grant]:
+            return target.grants(request, site, run)
+
+        def verdict(self, stderr: str) -> Verdict | None:
+            return mpi.verdict(stderr)
+
+    return target if target.single_node else Rehearsed()

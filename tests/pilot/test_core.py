@@ -1,0 +1,150 @@
+"""The core, driven by events alone."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ensemble.journal.records import Cause, PipelineAdded, PipelineSpec, Record, StageSpec, TaskSpec
+from ensemble.journal.state import SessionState
+from ensemble.pilot import events
+from ensemble.pilot.core import Core
+from ensemble.scheduler.shape import RankShape, Rules, Shape
+from launch_methods.recipe import Program, Recipe
+from resource_configs.topology import Topology, regular_cores
+
+FAILURE = Cause("exit", "it failed")
+CANCEL = Cause("canceled", "asked")
+
+
+class Run:
+    """A workflow is a list of pipelines, each a list of stages, each a list of rank counts. Uids are `p.s.t`."""
+
+    def __init__(self, workflow, on_failure="continue", nodes=2, cores=2):
+        self.journal = [PipelineAdded(0, self._pipeline(p, stages)) for p, stages in enumerate(workflow)]
+        self.core = Core(SessionState(self.journal), on_failure)
+        self.state, self.running, self.stopped = self.core.state, [], []
+        node = Topology(regular_cores(1, cores, 1))
+        self.tell(events.NodesJoined({f"n{i}": node for i in range(nodes)}, Rules()))
+
+    @staticmethod
+    def _pipeline(p, stages):
+        def task(uid, ranks):
+            return TaskSpec(uid, Shape((RankShape(ranks),)), Recipe((Program("x"),)))
+
+        specs = (
+            StageSpec(f"{p}.{s}", tuple(task(f"{p}.{s}.{t}", ranks) for t, ranks in enumerate(tasks)))
+            for s, tasks in enumerate(stages)
+        )
+        return PipelineSpec(str(p), tuple(specs))
+
+    def tell(self, *news):
+        for action in self.core.step(len(self.journal), news):
+            if isinstance(action, Record):
+                self.journal.append(action)
+            elif isinstance(action, events.StartTask):
+                self.running.append(action.task.spec.uid)
+            elif isinstance(action, events.StopTask):
+                self.stopped.append(action.uid)
+
+    def end(self, uid, cause=None):
+        self.running.remove(uid)
+        self.tell(events.TaskExited(uid, 1 if cause else 0, cause))
+
+    def states(self):
+        return [(task.state, task.cause and task.cause.kind) for task in self.state.tasks.values()]
+
+
+def test_pipelines_run_independently_and_stages_in_order():
+    run = Run([[[1, 1], [1]], [[1], [1]]])
+    assert run.running == ["0.0.0", "0.0.1", "1.0.0"]
+    run.end("0.0.0")
+    run.end("1.0.0")
+    assert run.running == ["0.0.1", "1.1.0"]
+    run.end("0.0.1")
+    assert run.running == ["1.1.0", "0.1.0"]
+
+
+def test_continue_runs_later_stages_after_a_failure():
+    run = Run([[[1], [1]]])
+    run.end("0.0.0", FAILURE)
+    run.end("0.1.0")
+    assert (run.state.state, run.state.cause) == ("FAILED", None)
+
+
+def test_stop_pipeline_skips_only_the_rest_of_that_pipeline():
+    run = Run([[[1, 1], [1]], [[1], [1]]], "stop_pipeline")
+    run.end("0.0.0", FAILURE)
+    while run.running:
+        run.end(run.running[0])
+    assert run.states() == [
+        ("FAILED", "exit"),
+        ("DONE", None),
+        ("CANCELED", "skipped"),
+        *[("DONE", None)] * 2,
+    ]
+
+
+def test_abort_stops_everything_and_waits_for_it():
+    run = Run([[[1, 1], [1]], [[4]]], "abort")
+    run.end("0.0.0", FAILURE)
+    assert (run.stopped, run.state.ended) == (["0.0.1"], None)
+    run.end("0.0.1", Cause("signal", "TERM"))
+    assert run.states() == [("FAILED", "exit"), ("CANCELED", "canceled"), *[("CANCELED", "skipped")] * 2]
+    assert "0.0.0 failed" in run.state.cause.message
+
+
+def test_work_that_finishes_during_a_cancel_is_kept_but_a_launcher_is_not_believed():
+    run = Run([[[1, 2]]])
+    run.tell(events.StopRequested(CANCEL))
+    run.end("0.0.0")
+    run.end("0.0.1")
+    assert run.states() == [("DONE", None), ("CANCELED", "canceled")]
+
+
+def test_a_lost_node_fails_its_tasks_and_those_that_no_longer_fit():
+    run = Run([[[2, 2, 4, 1]]])
+    run.tell(events.NodeLost(run.state.tasks["0.0.0"].layout.node_of(0)))
+    while run.running:
+        run.end(run.running[0])
+    assert run.states() == [("FAILED", "node_lost"), ("DONE", None), ("FAILED", "node_lost"), ("DONE", None)]
+
+
+def test_a_topic_is_mentioned_once():
+    run = Run([[[1]]])
+    run.tell(events.Noticed("gpus", "first"), events.Noticed("gpus", "second"))
+    assert run.state.notices == ["first"]
+
+
+WORKFLOWS = st.lists(
+    st.lists(st.lists(st.integers(1, 5), min_size=1, max_size=3), min_size=1, max_size=3),
+    min_size=1,
+    max_size=3,
+)
+
+
+@given(WORKFLOWS, st.sampled_from(["continue", "stop_pipeline", "abort"]), st.randoms(use_true_random=False))
+def test_every_run_ends_with_causes_and_replays_to_the_same_state(workflow, on_failure, random):
+    run = Run(workflow, on_failure)
+    nodes = ["n0", "n1"]
+    while run.state.ended is None:
+        assert run.running, "the run would hang"
+        roll = random.random()
+        if roll > 0.95 and nodes:
+            run.tell(events.NodeLost(nodes.pop()))
+        elif roll > 0.85:
+            run.tell(events.TaskCanceled(random.choice(list(run.state.tasks)), CANCEL))
+        else:
+            run.end(random.choice(run.running), FAILURE if roll > 0.7 else None)
+    assert not run.running
+    for task in run.state.tasks.values():
+        assert task.state in ("DONE", "FAILED", "CANCELED")
+        assert (task.cause is None) == (task.state == "DONE")
+        assert task.attempts <= 1
+        earlier = task.stage.pipeline.stages[: task.stage.pipeline.stages.index(task.stage)]
+        assert not task.started or all(
+            other.ended <= task.started for stage in earlier for other in stage.tasks
+        )
+
+    def facts(state):
+        return state.state, [(t.state, t.cause, t.layout, t.started, t.ended) for t in state.tasks.values()]
+
+    assert facts(SessionState(run.journal)) == facts(run.state)

@@ -1,0 +1,63 @@
+"""The pilot and a worker each prove that they know the secret before the other reads a message."""
+
+import asyncio
+import json
+import socket
+import stat
+import sys
+from pathlib import Path
+
+from ensemble.pilot.hub import HEAD, Hub
+from ensemble.worker import protocol
+from tests.support import product
+
+WORKER = "import sys; from ensemble.worker.main import main; sys.exit(main(sys.argv[1:]))"
+
+
+def test_a_client_without_the_secret_is_dropped_and_a_worker_still_joins(caplog):
+    async def scenario():
+        heard = []
+        hub = Hub(["n1"], heard.append, heard.append)
+        await hub.open(Path("contact.json"), remote=False)
+        assert stat.S_IMODE(Path("contact.json").stat().st_mode) == 0o600
+        contact = json.loads(Path("contact.json").read_text())
+        assert contact["addresses"] == ["127.0.0.1"]
+
+        reader, writer = await asyncio.open_connection("127.0.0.1", contact["port"])
+        challenge = await reader.readexactly(protocol.CHALLENGE_BYTES)
+        own = bytes(protocol.CHALLENGE_BYTES)
+        writer.write(own + protocol.proof(b"another secret", "worker", challenge, own))
+        assert await reader.read() == b""
+        writer.close()
+        assert (hub.probes, heard) == ({}, [])
+
+        worker = product.start(sys.executable, "-c", WORKER, "contact.json", "head")
+        while not hub.has(HEAD):
+            await asyncio.sleep(0.01)
+        hub.close()
+        await asyncio.to_thread(product.finish, worker)
+
+    asyncio.run(scenario())
+    assert "does not know the secret" in caplog.text
+
+
+def test_a_worker_obeys_no_pilot_without_the_secret():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        contact = {"addresses": ["127.0.0.1"], "port": server.getsockname()[1], "secret": "ab" * 32}
+        Path("contact.json").write_text(json.dumps(contact))
+        worker = product.start(sys.executable, "-c", WORKER, "contact.json", "head")
+        try:
+            with server.accept()[0] as connection:
+                connection.sendall(bytes(protocol.CHALLENGE_BYTES))
+                answer = connection.recv(protocol.CHALLENGE_BYTES + protocol.PROOF_BYTES, socket.MSG_WAITALL)
+                # The worker's own proof, sent back, must not pass for the pilot's.
+                connection.sendall(answer[protocol.CHALLENGE_BYTES :])
+                assert connection.recv(1) == b""
+        finally:
+            worker.kill()
+            worker.communicate()
+
+
+def test_the_secret_is_gone_once_the_workers_have_joined():
+    product.run({"tasks": [{"command": 'ls "$SHARED"/../epochs/1'}]})
+    assert product.output(product.inspect()["tasks"][0]) == "job.json\n"

@@ -1,0 +1,110 @@
+"""What a run shows while it goes, and what it leaves behind."""
+
+import json
+import os
+import pty
+import shutil
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import product
+from tests.support.waiting import wait_for
+
+TRUE = {"name": "tiny", "tasks": [{"name": "t", "command": "echo hello"}]}
+
+
+def test_the_json_has_the_documented_fields():
+    product.run(TRUE)
+    session = product.inspect()
+    (task,) = session["tasks"]
+    assert session.keys() == {"session", "directory", "state", "cause", "warnings", "tasks"}
+    assert task["path"] == "pipeline.0000/stage.0000/t"
+    assert (task["state"], task["exit_code"], task["attempts"], task["cause"]) == ("DONE", 0, 1, None)
+    assert task["stdout"] == f"{session['directory']}/sandbox/{task['uid']}/{task['uid']}.out"
+    assert task["started"] <= task["ended"]
+    assert task["ranks"][0].keys() == {"rank", "node", "cpus", "gpus"}
+    assert stat.S_IMODE(os.stat(session["directory"]).st_mode) == 0o700
+
+
+def test_a_sandbox_is_enough_to_start_its_task_again():
+    product.run(TRUE)
+    (task,) = product.inspect()["tasks"]
+    assert subprocess.check_output([f"{task['sandbox']}/{task['uid']}.rank.sh"], cwd="/") == b"hello\n"
+
+
+def test_sessions_are_found_by_path_name_and_last():
+    product.run(TRUE)
+    first = product.inspect()
+    product.run(TRUE | {"name": "other"})
+    for handle in (first["directory"], first["session"], "tiny"):
+        assert product.inspect(handle) == first
+    listed = json.loads(product.ensemble("list", "--json").stdout)
+    assert [row["session"] for row in listed] == [first["session"], product.inspect("last")["session"]]
+
+
+def test_half_a_record_at_the_end_is_left_out_and_damage_is_named():
+    product.run(TRUE)
+    journal = Path(product.inspect()["directory"], "journal.jsonl")
+    whole = journal.read_bytes()
+    journal.write_bytes(whole[:-10])
+    assert product.tasks()["t"]["state"] == "DONE"
+    journal.write_bytes(whole.replace(b"TaskStarted", b"Task\0\0\0"))
+    assert "damaged" in product.ensemble("inspect", "last", status=2).stderr
+    assert "UNREADABLE" in product.ensemble("list").stdout
+
+
+def test_a_newer_format_is_refused():
+    product.run(TRUE)
+    config = Path(product.inspect()["directory"], "session.json")
+    config.write_text(json.dumps({"format": 99}))
+    assert "Upgrade" in product.ensemble("inspect", "last", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "stored", sorted((product.ROOT / "tests/stored").glob("format-*")), ids=lambda path: path.name
+)
+def test_stored_sessions_open_whole(stored):
+    session = shutil.copytree(stored / "session", "session")
+    expected = (stored / "inspect.json").read_text().replace("SESSION", os.path.abspath(session))
+    found, expected = product.inspect(session), json.loads(expected)
+    for task, wanted in zip(found.pop("tasks"), expected.pop("tasks"), strict=True):
+        assert task.items() >= wanted.items()
+    assert found.items() >= expected.items()
+
+
+def test_a_terminal_gets_a_live_display_and_a_log_plain_lines():
+    done = product.run({"tasks": [{"name": "\x1b[31m[bold]", "command": "false"}]}, status=1)
+    assert "\x1b" not in done.stdout + done.stderr
+
+    controller, terminal = pty.openpty()
+    document = product.write({"tasks": [{"command": f"until [ -e {Path.cwd()}/go ]; do sleep 0.1; done"}]})
+    client = product.start(
+        *product.COMMAND, "run", document, stderr=terminal, env=os.environ | {"TERM": "xterm"}
+    )
+    shown = b""
+    while b"0 of 1 task done, 1 running" not in shown:
+        shown += os.read(controller, 4096)
+    Path("go").touch()
+    assert b"\x1b[2K" in shown
+    assert product.finish(client).stdout.startswith("DONE: 1 of 1 task done")
+    os.close(terminal)
+    os.close(controller)
+
+
+def test_the_pilot_survives_an_upgrade_in_the_queue(slurm, tmp_path):
+    for package in ("ensemble", "launch_methods", "resource_configs"):
+        shutil.copytree(product.ROOT / package, tmp_path / "site" / package)
+    resource = {"resource": "generic.slurm", "walltime": 5, "batch_options": ["--hold"]}
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    client = product.start(
+        sys.executable, "-m", "ensemble", "run", product.write(TRUE | {"resource": resource}), env=environment
+    )
+    (job,) = wait_for(lambda: slurm.jobs("PENDING"), "the job")
+    for part in ("pilot", "worker"):
+        (tmp_path / "site/ensemble" / part / "main.py").write_text("raise SystemExit('a later version')")
+    slurm.output("scontrol", "release", job)
+    assert product.finish(client).stdout.startswith("DONE")
