@@ -1,12 +1,14 @@
 """The `ensemble` command. Each command imports what it needs, so that all of them start quickly."""
 
+import io
 import os
+import pkgutil
 import sys
+from importlib import import_module
 
 import click
 
 from ensemble import __version__
-from ensemble.cli import running, sessions
 from ensemble.exceptions import EXIT_BAD_INPUT, EXIT_INCOMPLETE, EXIT_INTERRUPTED, EnTKError, InputError
 from ensemble.text import printable
 
@@ -17,11 +19,16 @@ def ensemble() -> None:
     """Run pipelines of simulations in one batch job, with every rank in its place."""
 
 
-for _command in (running.run, sessions.inspect, sessions.list_sessions, sessions.cancel):
-    ensemble.add_command(_command)
+# Every click command that a module of this package defines is a command.
+for _module in pkgutil.iter_modules(__path__):
+    for _value in vars(import_module(f"{__name__}.{_module.name}")).values():
+        if isinstance(_value, click.Command):
+            ensemble.add_command(_value)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may be outside the locale's alphabet.
     try:
         status = ensemble.main(prog_name="ensemble", standalone_mode=False)
         sys.stdout.flush()

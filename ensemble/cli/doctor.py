@@ -1,0 +1,77 @@
+"""The command that checks a machine."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+import click
+
+from ensemble.exceptions import EXIT_INCOMPLETE, Refused
+
+
+@click.command(epilog="Example: ensemble doctor ornl.frontier --probe --project ABC123 --queue debug")
+@click.argument("name", required=False)
+@click.option("--probe", is_flag=True, help="Run a tiny job, and compare where its ranks land with the plan.")
+@click.option(
+    "--write", "file", type=click.Path(path_type=Path), help="Write a first machine file to this new path."
+)
+@click.option("--project", help="The project that pays for the probe.")
+@click.option("--queue", help="The queue or partition.")
+@click.option("--nodes", type=int, help="The probe's nodes.  [default: 2, if there are two]")
+@click.option("--walltime", metavar="MINUTES", default="5", show_default=True, help="The probe's walltime.")
+@click.option("--smt", type=int, help="The probe's SMT level.")
+@click.option("--launch-method", help="In place of the machine's own.")
+@click.option("--launcher-command", metavar="PROGRAM", help="The launcher, where it has not its usual name.")
+@click.option("--mpi", metavar="PLUGIN", help="srun's MPI plugin, such as pmix or pmi2.")
+@click.option("--mpicc", metavar="PROGRAM", help="The MPI compiler.  [default: $MPICC, or mpicc]")
+@click.option("--batch-option", "batch_options", multiple=True, help="One more line for the probe's header.")
+def doctor(name: str | None, probe: bool, file: Path | None, mpicc: str | None, **resource: Any) -> int:
+    """Check the batch system, the launcher, MPI and the session directory.
+
+    NAME is a machine's name, or the path of a machine file. Left out, it is generic.slurm where Slurm
+    answers, and local.localhost elsewhere. The exit status is 1 if a check fails.
+    """
+    from ensemble.client import doctor_file
+    from ensemble.client.doctor import Doctor, machine_here, other_batch_system
+    from ensemble.client.doctor_probe import Probe
+    from ensemble.views import doctor as view
+    from ensemble.workflow.fields import validated
+    from ensemble.workflow.resource import ResourceDescription
+
+    findings: list[view.Finding] = []
+
+    def show(found: Iterable[view.Finding]) -> None:
+        for finding in found:
+            findings.append(finding)
+            click.echo(view.render(finding))
+
+    if file:
+        doctor_file.check_is_new(file)
+    machine, doubt = machine_here() if name is None else (name, None)
+    given = {key: value for key, value in resource.items() if value not in (None, ())}
+    examined = Doctor(validated(ResourceDescription, {"resource": machine, **given}, "doctor"), mpicc)
+    show([doubt or view.Finding("ok", "machine", examined.machine.name)])
+    show(examined.findings())
+    job = Probe(examined)
+    # A wrong MPI is what the probe can show; without the others there would be no job, or no ranks.
+    if probe and view.failures([finding for finding in findings if finding.subject != "MPI"]):
+        show([view.Finding("warn", "probe job", "not submitted", "Repair what has failed above.")])
+    elif probe:
+        show(job.findings())
+    if file:
+        system = other_batch_system() if name is None and examined.is_local else None
+        try:
+            text = (
+                doctor_file.from_nothing(system, examined)
+                if system
+                else doctor_file.extending(examined, job.measured)
+            )
+            doctor_file.write(file, text)
+        except Refused as error:
+            show([view.Finding("FAIL", "machine file", f"not written: {error}")])
+        else:
+            text = f"wrote {file}. Read it, then check it with `ensemble doctor {quote(str(file))} --probe`."
+            show([view.Finding("ok", "machine file", text)])
+    click.echo(f"\n{view.conclusion(findings)}")
+    return EXIT_INCOMPLETE if view.failures(findings) else 0

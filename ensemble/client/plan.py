@@ -1,0 +1,77 @@
+"""Plays a run through the pilot's scheduler, without a job and without a session.
+
+No task says how long it takes, so all are taken to take equally long: those that start together end
+together, and the next wave starts on the idle job. The first wave does not depend on that rule.
+"""
+
+import contextlib
+from dataclasses import replace
+
+from ensemble.batch import launcher, nodes, script, tasks
+from ensemble.client import target
+from ensemble.client.plan_waves import play
+from ensemble.client.waste import Waste
+from ensemble.exceptions import Refused
+from ensemble.journal.records import PipelineAdded
+from ensemble.journal.state import SessionState
+from ensemble.session import store
+from ensemble.session.directory import Session
+from ensemble.views.planned import Plan, survey
+from launch_methods.base import Site
+
+
+def make(order: target.Order) -> Plan:
+    where = target.resolve(order, here=False)
+    state = SessionState(PipelineAdded(0, pipeline) for pipeline in order.workflow.pipelines)
+    config, method, settings, rules = where.config, where.method, where.config.launch, where.rules
+    warnings, has_workers = list(where.warnings), not rules.launch_all
+    # Where Slurm has described the nodes this is the cluster, so the launcher can be asked as the pilot will.
+    asked = False
+    if (where.setting == "local" or config.topology is None) and not config.job.setup:
+        with contextlib.suppress(Refused):  # A login node need not have the job's launcher.
+            shapes = {task.spec.shape for task in state.tasks.values()}
+            method, settings, warning = launcher.find(settings, shapes, where.setting == "local")
+            rules = nodes.rules(method, config.share_cores, config.limits, has_workers)
+            warnings += [warning] if warning and any(map(rules.launches, shapes)) else []
+            asked = True
+
+    session = Session(store.proposed(config.name, where.scratch))
+    epoch = session.epoch(1)
+    site = Site(settings, where.nodes, str(session.shared), config.origin, config.job.system)
+    if method.service(site, config.job.system, service := str(epoch.directory / "service")):
+        site = replace(site, service=service)
+    waves = play(state, where.nodes, rules)
+    plan = Plan(
+        config,
+        state,
+        site,
+        method,
+        has_workers,
+        tasks.session_variables(session.name, str(session.directory), config.resource, None),
+        script.render(config.job, session, epoch, config.origin),
+        waves,
+        *survey(waves, next(iter(where.nodes.values()))),
+    )
+    machine = target.machine_of(order.resource, order.origin, order.resource_place)
+    plan.warnings = warnings + Waste(plan, rules, machine).warnings()
+    plan.notes = _notes(plan, asked)
+    return plan
+
+
+def _notes(plan: Plan, launcher_was_asked: bool) -> list[str]:
+    notes = []
+    if plan.config.topology is None:
+        notes.append(
+            "Slurm gives only the numbers of cores and GPUs. The pilot reads the real CPU ids and NUMA "
+            "domains on the nodes, so those may differ from the ones here."
+        )
+    if plan.method.picks_cores:
+        notes.append(
+            f"{plan.method.name} picks the cores and GPUs itself, so only their numbers are certain. "
+            "The session records where the ranks really land."
+        )
+    if plan.method.name == "mpirun" and not launcher_was_asked:
+        notes.append(
+            "The commands are those of Open MPI 4. The pilot uses those of the mpirun that it finds."
+        )
+    return notes

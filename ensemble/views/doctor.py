@@ -1,0 +1,39 @@
+"""The findings of `ensemble doctor`."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from ensemble.text import count, printable
+from ensemble.views.picture import WIDTH
+
+_MARGIN = 24
+
+
+class Finding(NamedTuple):
+    verdict: Literal["ok", "warn", "FAIL"]
+    """A warning is what limits some runs, or cannot be decided from here."""
+    subject: str
+    text: str
+    remedy: str = ""
+
+
+def render(finding: Finding) -> str:
+    paragraphs = printable(finding.text).splitlines()
+    paragraphs += [f"Remedy: {printable(finding.remedy)}"] if finding.remedy else []
+    lines = [
+        line
+        for paragraph in paragraphs
+        for line in textwrap.wrap(paragraph, WIDTH - _MARGIN, break_long_words=False, break_on_hyphens=False)
+    ]
+    return f"{finding.verdict:<6}{finding.subject}".ljust(_MARGIN) + f"\n{'':{_MARGIN}}".join(lines)
+
+
+def failures(findings: Sequence[Finding]) -> int:
+    return sum(finding.verdict == "FAIL" for finding in findings)
+
+
+def conclusion(findings: Sequence[Finding]) -> str:
+    warnings = sum(finding.verdict == "warn" for finding in findings)
+    start = f"{count(failures(findings), 'check')} failed" if failures(findings) else "No check failed"
+    return start + (f"; {count(warnings, 'warning')}." if warnings else ".")

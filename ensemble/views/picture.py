@@ -1,0 +1,155 @@
+"""A node in the terminal. It is plain ASCII, and colour only repeats what the labels say."""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from math import ceil
+from string import ascii_uppercase
+from typing import NamedTuple, TextIO
+
+from ensemble.text import count, printable
+from ensemble.views.planned import Tenant
+from resource_configs.idlist import format_ids
+from resource_configs.topology import Core, Gpu, Topology
+
+WIDTH = 80
+_IDLE, _RESERVED = ".", "x"
+# Black on light backgrounds, which reads on dark and light terminals alike.
+_COLOURS = (117, 215, 120, 218, 229, 147, 87, 210, 186, 183, 151, 223)
+_TASKS_NAMED = 6
+
+
+class _User(NamedTuple):
+    label: str
+    task: int
+    rank: int
+    colour: int
+
+
+def wants_colour(stream: TextIO) -> bool:
+    if os.environ.get("NO_COLOR"):
+        return False
+    return bool(os.environ.get("FORCE_COLOR")) or (stream.isatty() and os.environ.get("TERM") != "dumb")
+
+
+def describe(node: Topology) -> str:
+    """The node in a few words."""
+    reserved = len(node.cores) - len(node.usable_cores)
+    parts = [count(len(node.usable_cores), "core") + (f" (and {reserved} reserved)" if reserved else "")]
+    cards = len({gpu.device for gpu in node.gpus})
+    parts += [count(cards, "GPU") + (f" in {len(node.gpus)} tiles" if cards < len(node.gpus) else "")] * bool(
+        cards
+    )
+    return ", ".join(parts + ([f"{node.memory_mb:,} MB"] if node.memory_mb else []))
+
+
+def key(with_ranks: bool = True) -> str:
+    if not with_ranks:
+        return f"One mark a core: {_IDLE} open to tasks, {_RESERVED} reserved."
+    return f"Cores and GPUs show their rank. {_IDLE} idle   {_RESERVED} reserved   + shared with more ranks"
+
+
+def draw(node: Topology, tenants: Sequence[Tenant] = (), colour: bool = False) -> list[str]:
+    """Without tenants, each GPU is shown with its near cores."""
+    return _Picture(node, tenants, colour).lines()
+
+
+class _Picture:
+    def __init__(self, node: Topology, tenants: Sequence[Tenant], colour: bool) -> None:
+        self._node, self._tenants, self._colour = node, tenants, colour
+        self._on_core: dict[int, list[_User]] = {}
+        self._on_gpu: dict[int, list[_User]] = {}
+        core_of = {cpu: core.index for core in node.cores for cpu in core.cpus}
+        users = 0
+        for task, tenant in enumerate(tenants):
+            for rank, slot in enumerate(tenant.slots, tenant.first_rank):
+                user = _User(self._label(task, str(rank)), task, rank, _COLOURS[users % len(_COLOURS)])
+                users += 1
+                for core in {core_of[cpu] for cpu in slot.cpus}:
+                    self._on_core.setdefault(core, []).append(user)
+                for gpu in slot.gpus:
+                    self._on_gpu.setdefault(gpu, []).append(user)
+        self._cell = 1 + max(len(self._mark(core)) for core in node.cores)
+        self._margin = len(f"  cores {node.cores[-1].index}-{node.cores[-1].index}")
+
+    def lines(self) -> list[str]:
+        cores = sorted(self._node.cores, key=lambda core: (core.socket, core.numa, core.index))
+        domains = [list(group) for _, group in groupby(cores, key=lambda core: (core.socket, core.numa))]
+        several = len(domains) > len({core.socket for core in cores})
+        gpus, lines = list(self._node.gpus), []
+        for domain in domains:
+            lines.append(f" socket {domain[0].socket}" + (f", NUMA {domain[0].numa}" if several else ""))
+            lines += self._core_rows(domain)
+            own = {core.index for core in domain}
+            near = [gpu for gpu in gpus if domain is domains[-1] or not own.isdisjoint(gpu.cores)]
+            gpus = [gpu for gpu in gpus if gpu not in near]
+            lines += self._gpu_rows(sorted(near, key=lambda gpu: (min(gpu.cores, default=0), gpu.id)))
+        return lines + self._legend()
+
+    def _core_rows(self, cores: Sequence[Core]) -> Iterator[str]:
+        rows = ceil(len(cores) / max(1, (WIDTH - self._margin) // self._cell))
+        each = ceil(len(cores) / rows)
+        for start in range(0, len(cores), each):
+            row = cores[start : start + each]
+            span = f"  cores {row[0].index}-{row[-1].index}" if len(row) > 1 else f"  core {row[0].index}"
+            cells = (self._paint(self._mark(c).rjust(self._cell), self._on_core.get(c.index)) for c in row)
+            yield span.ljust(self._margin) + "".join(cells)
+
+    def _mark(self, core: Core) -> str:
+        if users := self._on_core.get(core.index):
+            return users[0].label + ("+" if len(users) > 1 else "")
+        return _RESERVED if core.index in self._node.reserved else _IDLE
+
+    def _gpu_rows(self, gpus: Sequence[Gpu]) -> Iterator[str]:
+        noun = "tile" if any(gpu.id != gpu.device for gpu in self._node.gpus) else "GPU"
+        line, used = "", 0
+        for gpu in gpus:
+            users = self._on_gpu.get(gpu.id)
+            inside = (
+                self._sharers(users) if users else _IDLE if self._tenants else f"near {format_ids(gpu.cores)}"
+            )
+            width = len(f"  {noun} {gpu.id} [{inside}]")
+            if line and used + width > WIDTH:
+                yield line
+                line, used = "", 0
+            line, used = f"{line}  {noun} {gpu.id} {self._paint(f'[{inside}]', users)}", used + width
+        if line:
+            yield line
+
+    def _sharers(self, users: Sequence[_User]) -> str:
+        parts = [
+            self._label(task, format_ids(user.rank for user in group))
+            for task, group in groupby(users, key=lambda user: user.task)
+        ]
+        text = " ".join(parts)
+        return text if len(text) <= 40 else f"{users[0].label} and {len(users) - 1} more"
+
+    def _label(self, task: int, ranks: str) -> str:
+        if len(self._tenants) == 1:
+            return ranks
+        return _letters(task) + (ranks if self._tenants[task].task.spec.shape.ranks > 1 else "")
+
+    def _legend(self) -> list[str]:
+        lines = []
+        for task, tenant in enumerate(self._tenants[:_TASKS_NAMED]):
+            ranks = range(tenant.first_rank, tenant.first_rank + len(tenant.slots))
+            which = f", rank{'s' * (len(ranks) > 1)} {format_ids(ranks)}" * (tenant.task.spec.shape.ranks > 1)
+            letter = f"{_letters(task)}: " if len(self._tenants) > 1 else ""
+            lines.append(f" {letter}{tail(tenant.task.path, WIDTH - 1 - len(letter + which))}{which}")
+        if (more := len(self._tenants) - _TASKS_NAMED) > 0:
+            lines.append(f" and {count(more, 'more task')}")
+        return lines
+
+    def _paint(self, text: str, users: Sequence[_User] | None) -> str:
+        return f"\x1b[38;5;16;48;5;{users[0].colour}m{text}\x1b[0m" if users and self._colour else text
+
+
+def tail(path: str, width: int) -> str:
+    """A task's path on one line. Its end says the most."""
+    text = printable(path).replace("\n", "\\n").replace("\t", "\\t")
+    return text if len(text) <= width else "..." + text[3 - width :]
+
+
+def _letters(number: int) -> str:
+    """A to Z, then AA, as a spreadsheet names its columns."""
+    return (_letters(number // 26 - 1) if number >= 26 else "") + ascii_uppercase[number % 26]

@@ -1,0 +1,230 @@
+"""The answers of `ensemble plan`."""
+
+import shlex
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from ensemble.batch.registry import SYSTEMS
+from ensemble.exceptions import Refused
+from ensemble.scheduler.shape import WHOLE_GPU, RankShape
+from ensemble.text import count, printable
+from ensemble.views import inspect, picture
+from ensemble.views.picture import WIDTH
+from ensemble.views.planned import Pattern, Placed, Plan, node_hours, tenants
+from resource_configs.idlist import format_ids
+
+_KINDS_LISTED = 10
+_COMMANDS_SHOWN = 3
+_PICTURES_SHOWN = 4
+_TASKS_DETAILED = 3
+_TASKS_LISTED = 20
+
+
+def select(plan: Plan, name: str | None) -> list[Placed]:
+    if name is None:
+        return plan.placed()
+    try:
+        chosen = set(inspect.select(plan.state, name))
+    except Refused as error:
+        raise Refused(str(error).replace("the session", "the plan", 1)) from None
+    return [placed for placed in plan.placed() if placed.task in chosen]
+
+
+def as_json(plan: Plan, chosen: Sequence[Placed]) -> Iterator[bytes]:
+    """In pieces, since the files of 10,000 tasks come to some 50 MB."""
+    config = plan.config
+    head = {
+        "resource": config.resource,
+        "nodes": config.job.nodes,
+        "smt": config.job.smt or plan.node.threads_per_core,
+        "walltime": config.job.minutes,
+        "node_hours": plan.node_hours,
+        "waves": len(plan.waves),
+        "batch_script": plan.batch_script,
+        "warnings": plan.warnings,
+        "notes": plan.notes,
+    }
+    yield msgspec.json.encode(head).removesuffix(b"}") + b',"tasks":['
+    for number, placed in enumerate(chosen):
+        launch = plan.launch(placed)
+        task = {
+            "path": placed.task.path,
+            "uid": placed.task.spec.uid,
+            "wave": placed.wave,
+            "launch_method": plan.method_of(placed).name,
+            "command": list(launch.command),
+            "sandbox": placed.task.sandbox(plan.site.shared),
+            "files": {path.rpartition("/")[2]: text for path, text in launch.files.items()},
+            "ranks": inspect.ranks_as_json(placed.layout),
+        }
+        yield b"," * bool(number) + msgspec.json.encode(task)
+    yield b"]}\n"
+
+
+def overview(plan: Plan, everything: bool, colour: bool) -> str:
+    kinds: dict[object, list[Placed]] = {}
+    for placed in plan.placed():
+        kinds.setdefault(placed.task.spec.shape, []).append(placed)
+    groups = list(kinds.values())
+    sections = [
+        labelled(_facts(plan)),
+        _kinds(groups, everything),
+        ["Batch script:", *_quoted(plan.batch_script)],
+        _commands(plan, groups, everything),
+        *_pictures(plan, plan.patterns, everything, colour),
+        [line for note in plan.notes for line in _wrapped("note: ", note)],
+        [line for warning in plan.warnings for line in _wrapped("warning: ", warning)],
+        ["Nothing was submitted. --task NAME shows one task's ranks and launch files."],
+    ]
+    return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def details(plan: Plan, chosen: Sequence[Placed], everything: bool, colour: bool) -> str:
+    if len(chosen) <= _TASKS_DETAILED or everything:
+        sections = [section for placed in chosen for section in _task(plan, placed, colour)]
+        return "\n\n".join("\n".join(section) for section in sections)
+    rows = [(picture.tail(p.task.path, 56), p.task.spec.uid, str(p.wave)) for p in chosen[:_TASKS_LISTED]]
+    more = [f"... and {len(chosen) - len(rows):,} more."] if len(chosen) > len(rows) else []
+    hint = "Name one of these, by its path or its uid, or add --all."
+    return "\n".join([*inspect.table([("TASK", "UID", "WAVE"), *rows]), *more, "", hint])
+
+
+def labelled(rows: Sequence[tuple[str, str]]) -> list[str]:
+    """Two columns, of which the second is wrapped."""
+    margin = 2 + max(len(label) for label, _ in rows)
+    return [line for label, text in rows for line in _wrapped(label.ljust(margin), text, margin)]
+
+
+def _wrapped(start: str, text: str, margin: int = 2) -> list[str]:
+    return textwrap.wrap(
+        printable(text),
+        WIDTH,
+        initial_indent=start,
+        subsequent_indent=" " * margin,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _quoted(text: str) -> list[str]:
+    return [f"  {line}".rstrip() for line in printable(text).splitlines()]
+
+
+def _facts(plan: Plan) -> list[tuple[str, str]]:
+    job, node, waves = plan.config.job, plan.node, len(plan.waves)
+    size = count(job.nodes, "node") + (f" for {job.minutes:,} min" if job.minutes else "")
+    size += "" if plan.node_hours is None else f": up to {node_hours(plan.node_hours)}"
+    order = "all at once" if waves == 1 else f"in {waves:,} waves if all take equally long"
+    if waves > 1 and job.minutes:
+        order += f", which leaves a wave {round(job.minutes / waves, 2):,g} min"
+    supply = job.nodes * waves
+    use = f"{_percent(sum(use.cores for use in plan.uses), supply * len(node.usable_cores))} of the cores"
+    if node.gpus:
+        use += f" and {_percent(sum(use.gpus for use in plan.uses), supply * len(node.gpus))} of the GPUs"
+    system = "no batch system" if plan.is_local else SYSTEMS[job.system].title
+    return [
+        ("Resource", f"{plan.config.resource} ({system}, {plan.method.name})"),
+        ("Job", size),
+        ("Node", f"{picture.describe(node)}; SMT {job.smt or node.threads_per_core}"),
+        ("Tasks", f"{len(plan.state.tasks):,}, {order}"),
+        ("In use", use + (", on average over the waves" if waves > 1 else "")),
+    ]
+
+
+def _percent(part: int, whole: int) -> str:
+    """Rounding must not hide that something is idle, or that something is used."""
+    return f"{min(99, max(1, round(100 * part / whole))) if 0 < part < whole else 100 * part // whole}%"
+
+
+def _kinds(groups: Sequence[Sequence[Placed]], everything: bool) -> list[str]:
+    rows = [("TASKS", "RANKS", "NODES", "EACH RANK", "WAVES", "FIRST OF THEM")]
+    for group in groups if everything else groups[:_KINDS_LISTED]:
+        shape = group[0].task.spec.shape
+        nodes = _span([sum(len(run.nodes) for run in placed.layout.runs) for placed in group])
+        each = _needs(shape.groups[0]) if len(shape.groups) == 1 else count(len(shape.groups), "group")
+        waves = _span([placed.wave for placed in group])
+        rows.append((f"{len(group):,}", f"{shape.ranks:,}", nodes, each, waves, group[0].task.path))
+    room = max(20, WIDTH - sum(2 + max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]))
+    lines = inspect.table([(*row[:-1], picture.tail(row[-1], room)) for row in rows])
+    more = len(groups) + 1 - len(rows)
+    return lines + ([f"... and {count(more, 'more kind')} of task; --all lists them."] if more else [])
+
+
+def _span(numbers: Sequence[int]) -> str:
+    return "-".join(str(number) for number in sorted({min(numbers), max(numbers)}))
+
+
+def _needs(rank: RankShape) -> str:
+    cpus = count(rank.cores, "core") if rank.cores else count(rank.threads, "thread")
+    gpus = f", {rank.gpus / WHOLE_GPU:.3g} GPU{'s' * (rank.gpus > WHOLE_GPU)}" if rank.gpus else ""
+    return cpus + gpus + (f", {rank.memory_mb:,} MB" if rank.memory_mb else "")
+
+
+def _commands(plan: Plan, groups: Sequence[Sequence[Placed]], everything: bool) -> list[str]:
+    firsts = sorted((group[0] for group in groups), key=lambda placed: not placed.task.spec.shape.launched)
+    return [
+        line
+        for placed in (firsts if everything else firsts[:_COMMANDS_SHOWN])
+        for line in _command(plan, placed)
+    ]
+
+
+def _command(plan: Plan, placed: Placed) -> list[str]:
+    lines = [""]
+    for word in map(shlex.quote, plan.launch(placed).command):
+        if lines[-1].strip() and len(lines[-1]) + len(word) > WIDTH - 5:
+            lines[-1:] = [f"{lines[-1]}\\", "  "]
+        lines[-1] += f"{word} "
+    return [f"Launch of {picture.tail(placed.task.path, WIDTH - 11)}:", *_quoted("\n".join(lines))]
+
+
+def _pictures(plan: Plan, patterns: Sequence[Pattern], everything: bool, colour: bool) -> Iterator[list[str]]:
+    shown = patterns if everything else _most_telling(patterns)
+    for pattern in shown:
+        title = printable(pattern.node) + (f" in wave {pattern.wave:,}" if len(plan.waves) > 1 else "")
+        if pattern.times > 1:
+            until = f", up to wave {pattern.last_wave:,}" if pattern.last_wave > pattern.wave else ""
+            title += f", and {pattern.times - 1:,} more like it{until}"
+        yield [f"{title}:", *picture.draw(plan.node, pattern.tenants, colour)]
+    more = len(patterns) - len(shown)
+    yield [
+        picture.key(),
+        *([f"Nodes are filled in {count(more, 'more way')}; --all draws them."] if more else []),
+    ]
+
+
+def _most_telling(patterns: Sequence[Pattern]) -> list[Pattern]:
+    """The commonest, but first those that show a kind of task that no other picture has."""
+    commonest = sorted(patterns, key=lambda pattern: -pattern.times)
+    novel, seen = [], set[object]()
+    for pattern in commonest:
+        if not (shapes := {tenant.task.spec.shape for tenant in pattern.tenants}) <= seen:
+            novel.append(pattern)
+            seen |= shapes
+    chosen = list(dict.fromkeys(map(id, novel + commonest)))[:_PICTURES_SHOWN]
+    return [pattern for pattern in patterns if id(pattern) in chosen]
+
+
+def _task(plan: Plan, placed: Placed, colour: bool) -> Iterator[list[str]]:
+    task, layout, wave = placed
+    yield labelled(
+        [
+            ("Task", f"{task.path} ({task.spec.uid})"),
+            ("Starts", f"in wave {wave:,} of {len(plan.waves):,}, through {plan.method_of(placed).name}"),
+            ("Sandbox", task.sandbox(plan.site.shared)),
+        ]
+    )
+    rows = [
+        (str(rank), printable(node), format_ids(slot.cpus), format_ids(slot.gpus) or "-")
+        for rank, node, slot in layout.ranks()
+    ]
+    yield inspect.table([("RANK", "NODE", "CPUS", "GPUS"), *rows])
+    patterns: dict[object, Pattern] = {}
+    for name, tenant in tenants(placed):
+        patterns.setdefault(tenant.slots, Pattern(name, wave, [tenant])).times += 1
+    yield from _pictures(plan, list(patterns.values()), True, colour)
+    yield _command(plan, placed)
+    for path, text in plan.launch(placed).files.items():
+        yield [f"{printable(path.rpartition('/')[2])}:", *_quoted(text)]

@@ -1,0 +1,129 @@
+"""A plan: what a run would submit, and where each of its tasks would start."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ensemble.batch import tasks
+from ensemble.journal.state import SessionState, TaskState
+from ensemble.session.config import Config
+from launch_methods.base import LaunchMethod, Site
+from launch_methods.launch import Launch, render_launch
+from launch_methods.layout import Layout, Slot
+from resource_configs.topology import Topology
+
+
+class Placed(NamedTuple):
+    task: TaskState
+    layout: Layout
+    wave: int
+    """Counted from 1. The tasks of a wave run at the same time."""
+
+
+class Tenant(NamedTuple):
+    """The ranks that one task has on one node."""
+
+    task: TaskState
+    first_rank: int
+    slots: tuple[Slot, ...]
+
+
+@dataclass
+class Pattern:
+    """One way in which a node is filled, with the first node that is filled so."""
+
+    node: str
+    wave: int
+    tenants: Sequence[Tenant]
+    times: int = 0
+    last_wave: int = 0
+
+
+class Use(NamedTuple):
+    """What a wave occupies. A core or a GPU counts once, however many ranks share it."""
+
+    nodes: int
+    cores: int
+    gpus: int
+
+
+@dataclass
+class Plan:
+    config: Config
+    state: SessionState
+    site: Site
+    method: LaunchMethod
+    has_workers: bool
+    variables: Mapping[str, str]
+    batch_script: str
+    waves: Sequence[Sequence[Placed]]
+    patterns: Sequence[Pattern]
+    uses: Sequence[Use]
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Where the real run may differ from the plan."""
+
+    @property
+    def node(self) -> Topology:
+        """Before a job starts, all its nodes are taken to be alike."""
+        return next(iter(self.site.nodes.values()))
+
+    @property
+    def is_local(self) -> bool:
+        return self.config.job.system == "local"
+
+    @property
+    def node_hours(self) -> float | None:
+        """If the job runs to its walltime."""
+        job = self.config.job
+        return None if self.is_local or job.minutes is None else job.nodes * job.minutes / 60
+
+    def placed(self) -> list[Placed]:
+        """In the workflow's order."""
+        return sorted((each for wave in self.waves for each in wave), key=lambda each: each.task.index)
+
+    def method_of(self, placed: Placed) -> LaunchMethod:
+        return tasks.route(placed.task, placed.layout, self.method, self.has_workers).method
+
+    def launch(self, placed: Placed) -> Launch:
+        request = tasks.request(placed.task, placed.layout, self.site, self.variables)
+        return render_launch(self.method_of(placed), request, self.site)
+
+
+def survey(waves: Sequence[Sequence[Placed]], node: Topology) -> tuple[list[Pattern], list[Use]]:
+    """The different ways in which nodes are filled, in order of appearance, and what each wave occupies."""
+    core_of = {cpu: core.index for core in node.cores for cpu in core.cpus}
+    known: dict[frozenset[tuple[tuple[Slot, ...], int]], tuple[Pattern, int, int]] = {}
+    uses = []
+    for number, wave in enumerate(waves, 1):
+        nodes: dict[str, list[Tenant]] = {}
+        for placed in wave:
+            for name, tenant in tenants(placed):
+                nodes.setdefault(name, []).append(tenant)
+        cores = gpus = 0
+        for name, here in nodes.items():
+            # No two tasks have the same CPU, so a set loses none of them.
+            key = frozenset((tenant.slots, tenant.task.spec.shape.launched) for tenant in here)
+            if key not in known:
+                slots = [slot for tenant in here for slot in tenant.slots]
+                known[key] = (
+                    Pattern(name, number, here),
+                    len({core_of[cpu] for slot in slots for cpu in slot.cpus}),
+                    len({gpu for slot in slots for gpu in slot.gpus}),
+                )
+            pattern, its_cores, its_gpus = known[key]
+            pattern.times, pattern.last_wave = pattern.times + 1, number
+            cores, gpus = cores + its_cores, gpus + its_gpus
+        uses.append(Use(len(nodes), cores, gpus))
+    return [pattern for pattern, _, _ in known.values()], uses
+
+
+def tenants(placed: Placed) -> Iterator[tuple[str, Tenant]]:
+    rank = 0
+    for name, slots in placed.layout.nodes():
+        yield name, Tenant(placed.task, rank, slots)
+        rank += len(slots)
+
+
+def node_hours(amount: float) -> str:
+    return f"{round(amount, 2):,.10g} node-hour{'' if amount == 1 else 's'}"
