@@ -24,6 +24,25 @@ class Cause(Struct, frozen=True):
     node: str | None = None
 
 
+Base = Literal["task", "shared", "origin", "session", "sessions", "reference"]
+"""What a relative path starts from. A `reference` is one to a task that no callback has made yet."""
+
+
+class Place(Struct, frozen=True, array_like=True):
+    base: Base
+    path: str
+
+
+class Transfer(Struct, frozen=True, omit_defaults=True):
+    action: Literal["copy", "link", "move"]
+    source: Place
+    target: Place
+    named: bool = False
+    """Whether the target is the copy itself. Otherwise a directory that is there receives it."""
+    otherwise: Place | None = None
+    """Taken if there is no `source`."""
+
+
 class TaskSpec(Struct, frozen=True, omit_defaults=True):
     uid: str
     shape: Shape
@@ -34,18 +53,30 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     stderr: str = ""
     fatal: bool = False
     """Whether its failure ends the whole run."""
+    retries: int = 0
+    inputs: tuple[Transfer, ...] = ()
+    outputs: tuple[Transfer, ...] = ()
+    stage_on_error: bool = False
+    colocate: str = ""
+    """The uid of the task whose nodes it wants, or a label that it shares with others."""
+    colocate_strictly: bool = False
+    """Whether `colocate` has to name a task. Only the client uses this."""
+    exclusive: bool = False
 
 
 class StageSpec(Struct, frozen=True, omit_defaults=True):
     uid: str
     tasks: tuple[TaskSpec, ...]
     name: str = ""
+    callback: bool = False
 
 
 class PipelineSpec(Struct, frozen=True, omit_defaults=True):
     uid: str
     stages: tuple[StageSpec, ...]
     name: str = ""
+    services: bool = False
+    """Whether its one stage holds the services, which run from the start to the end of the allocation."""
 
 
 class _Record(Struct, frozen=True, omit_defaults=True, tag=True, tag_field="record"):
@@ -58,6 +89,34 @@ class SessionOpened(_Record, frozen=True):
 
 class PipelineAdded(_Record, frozen=True):
     pipeline: PipelineSpec
+
+
+class StagesRevised(_Record, frozen=True):
+    """Replaces all stages of a pipeline that have not begun. A uid keeps one of them as it is."""
+
+    pipeline: str
+    stages: tuple[StageSpec | str, ...]
+
+
+class PipelineSuspended(_Record, frozen=True):
+    pipeline: str
+    suspended: bool
+
+
+class CallbackDue(_Record, frozen=True):
+    """The pipeline's open stage has ended, and the pipeline waits for the client."""
+
+    pipeline: str
+
+
+class CallbackReturned(_Record, frozen=True):
+    pipeline: str
+
+
+class PipelineEnded(_Record, frozen=True):
+    pipeline: str
+    cause: Cause | None = None
+    """Only where the pipeline itself has failed, as through its callback."""
 
 
 class PilotStarted(_Record, frozen=True):
@@ -79,6 +138,14 @@ class StageOpened(_Record, frozen=True):
 class TaskStarted(_Record, frozen=True):
     uid: str
     layout: Layout
+
+
+class TaskRetried(_Record, frozen=True):
+    """An attempt has failed, and the task waits again."""
+
+    uid: str
+    exit_code: int | None
+    cause: Cause
 
 
 class TaskEnded(_Record, frozen=True):
@@ -105,10 +172,16 @@ class SessionEnded(_Record, frozen=True):
 Record = (
     SessionOpened
     | PipelineAdded
+    | StagesRevised
+    | PipelineSuspended
+    | CallbackDue
+    | CallbackReturned
+    | PipelineEnded
     | PilotStarted
     | NodesReady
     | StageOpened
     | TaskStarted
+    | TaskRetried
     | TaskEnded
     | Notice
     | SessionEnded

@@ -1,7 +1,7 @@
 """What the records add up to. The live run and every reader use this one transition function."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from posixpath import join, normpath
 
@@ -24,6 +24,15 @@ class PipelineState:
     spec: PipelineSpec
     stages: list["StageState"] = field(default_factory=list)
     opened: int = 0
+    suspended: bool = False
+    held: bool = False
+    """Whether it waits for a callback."""
+    ended: bool = False
+    cause: Cause | None = None
+
+    @property
+    def name(self) -> str:
+        return self.spec.name or self.spec.uid
 
 
 @dataclass(eq=False, slots=True)
@@ -32,6 +41,7 @@ class StageState:
     pipeline: PipelineState
     unfinished: int
     tasks: list["TaskState"] = field(default_factory=list)
+    called_back: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -76,6 +86,7 @@ class SessionState:
         self.counts: Counter[str] = Counter()
         """Tasks by state."""
         self.notices: list[str] = []
+        self._tasks_made = 0
         for record in history:
             self.apply(record)
 
@@ -101,8 +112,23 @@ class SessionState:
                     if task.state == PENDING:
                         self._move(task, WAITING)
                 pipeline.opened += 1
+            case records.TaskRetried():
+                self._move(self.tasks[record.uid], WAITING)
             case records.PipelineAdded():
-                self._add(record.pipeline)
+                pipeline = self.pipelines[record.pipeline.uid] = PipelineState(record.pipeline)
+                pipeline.stages = [self._add(spec, pipeline) for spec in record.pipeline.stages]
+            case records.StagesRevised():
+                self._revise(self.pipelines[record.pipeline], record.stages)
+            case records.PipelineSuspended():
+                self.pipelines[record.pipeline].suspended = record.suspended
+            case records.CallbackDue():
+                self.pipelines[record.pipeline].held = True
+            case records.CallbackReturned():
+                pipeline = self.pipelines[record.pipeline]
+                pipeline.held, pipeline.stages[pipeline.opened - 1].called_back = False, True
+            case records.PipelineEnded():
+                pipeline = self.pipelines[record.pipeline]
+                pipeline.ended, pipeline.held, pipeline.cause = True, False, record.cause
             case records.PilotStarted():
                 self.state, self.started = RUNNING, record.time
             case records.NodesReady():
@@ -115,15 +141,25 @@ class SessionState:
                     if task.state not in FINAL:
                         self._end(task, record.time, outcome_of_stop(task, record.cause), record.cause)
 
-    def _add(self, spec: PipelineSpec) -> None:
-        pipeline = self.pipelines[spec.uid] = PipelineState(spec)
-        for stage_spec in spec.stages:
-            stage = StageState(stage_spec, pipeline, unfinished=len(stage_spec.tasks))
-            pipeline.stages.append(stage)
-            for task_spec in stage_spec.tasks:
-                task = self.tasks[task_spec.uid] = TaskState(task_spec, stage, index=len(self.tasks))
-                stage.tasks.append(task)
-            self.counts[PENDING] += len(stage.tasks)
+    def _add(self, spec: StageSpec, pipeline: PipelineState) -> StageState:
+        stage = StageState(spec, pipeline, unfinished=len(spec.tasks))
+        for task_spec in spec.tasks:
+            task = self.tasks[task_spec.uid] = TaskState(task_spec, stage, index=self._tasks_made)
+            self._tasks_made += 1
+            stage.tasks.append(task)
+        self.counts[PENDING] += len(stage.tasks)
+        return stage
+
+    def _revise(self, pipeline: PipelineState, stages: Sequence[StageSpec | str]) -> None:
+        old = {stage.spec.uid: stage for stage in pipeline.stages[pipeline.opened :]}
+        for uid in old.keys() - {stage for stage in stages if isinstance(stage, str)}:
+            for task in old[uid].tasks:
+                self.counts[task.state] -= 1
+                if self.tasks[task.spec.uid] is task:  # It may have moved to another pipeline already.
+                    del self.tasks[task.spec.uid]
+        new = [old[stage] if isinstance(stage, str) else self._add(stage, pipeline) for stage in stages]
+        pipeline.stages[pipeline.opened :] = new
+        pipeline.ended = pipeline.ended and not new
 
     def _end(self, task: TaskState, time: float, state: str, cause: Cause | None) -> None:
         task.ended, task.cause = time, cause

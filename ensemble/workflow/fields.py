@@ -71,7 +71,7 @@ def validated(model: type[_Model], data: object, owner: str) -> _Model:
         raise (EnTKTypeError if wrong_type else EnTKValueError)(text) from None
 
 
-def _text(value: object) -> str:
+def to_text(value: object) -> str:
     if isinstance(value, Mapping):
         raise ValueError(f"expected text, not the mapping {value!r}; in YAML, quote text that has `: ` in it")
     if value is None or isinstance(value, list | tuple | set | bytes) or callable(value):
@@ -111,7 +111,7 @@ def _uid(uid: str) -> str:
 
 
 _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
-Text = Annotated[str, PlainValidator(_text), _SCALAR]
+Text = Annotated[str, PlainValidator(to_text), _SCALAR]
 Texts = Annotated[list[Text], BeforeValidator(as_list)]
 Name = Annotated[str, AfterValidator(_name)]
 Uid = Annotated[str, AfterValidator(_uid)]

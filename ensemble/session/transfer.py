@@ -1,0 +1,122 @@
+"""Carries out one entry of a staging list. No half file ever stands under its final name."""
+
+import contextlib
+import errno
+import os
+import shutil
+import stat
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ensemble.journal.records import Place, Transfer
+from ensemble.session.directory import Session
+
+_CHUNK_BYTES = 8 * 2**20
+
+
+class TransferError(Exception):
+    """The message names the path and the cause."""
+
+
+def bases(session: Session, origin: str) -> dict[str, str]:
+    directory = session.directory
+    return {"origin": origin, "shared": str(session.shared), "session": str(directory), "sessions": str(directory.parent)}
+
+
+def locate(place: Place, bases: Mapping[str, str]) -> Path:
+    if place.base == "reference":
+        raise TransferError(f"${place.path.partition('/')[0]} names no task that has run")
+    return Path(bases[place.base], place.path)
+
+
+@dataclass
+class Carrier:
+    bases: Mapping[str, str]
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    def carry(self, transfer: Transfer) -> None:
+        source, target = locate(transfer.source, self.bases), locate(transfer.target, self.bases)
+        try:
+            # A name that is all dots or empty stands for a directory's content.
+            name = source.name if transfer.source.path.strip("./") else ""
+            if transfer.otherwise and not source.exists():
+                source = locate(transfer.otherwise, self.bases)
+            if not source.exists():
+                raise TransferError(f"cannot {transfer.action} {source}: there is no such file")
+            if not transfer.named and (target.is_dir() or transfer.target.path.endswith("/")):
+                target /= name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if target.exists() and target.samefile(source) and not (transfer.action != "link" and target.is_symlink()):
+                return
+            getattr(self, f"_{transfer.action}")(source, target)
+        except OSError as error:
+            culprit = "" if error.filename in (None, str(source), str(target)) else f" ({error.filename})"
+            raise TransferError(f"cannot {transfer.action} {source} to {target}: {error.strerror}{culprit}") from None
+
+    def _link(self, source: Path, target: Path) -> None:
+        with _in_the_making(target) as partial:
+            partial.symlink_to(source.resolve())
+
+    def _move(self, source: Path, target: Path) -> None:
+        try:
+            source.replace(target)
+        except OSError as error:
+            if error.errno not in (errno.EXDEV, errno.ENOTEMPTY):
+                raise
+            self._copy(source, target)
+            _remove(source)
+
+    def _copy(self, source: Path, target: Path, top: Path | None = None) -> None:
+        if not source.is_dir():
+            with _in_the_making(target) as partial:
+                self._copy_file(source, partial)
+        elif target.is_dir() and not target.is_symlink():
+            self._copy_content(source, target, top or target)
+        else:
+            with _in_the_making(target) as partial:
+                partial.mkdir()
+                self._copy_content(source, partial, top or partial)
+
+    def _copy_content(self, source: Path, target: Path, top: Path) -> None:
+        for entry in list(source.iterdir()):
+            # The script's directory usually holds the sessions, and so the very copy that is being made.
+            if entry.is_dir() and (entry.samefile(top) or entry.samefile(self.bases["session"]) or entry.samefile(self.bases["sessions"])):
+                continue
+            if entry.is_symlink() and not entry.is_file():
+                self._link(entry, target / entry.name)  # Following it could lead round in a circle.
+            else:
+                self._copy(entry, target / entry.name, top)
+
+    def _copy_file(self, source: Path, target: Path) -> None:
+        status = source.stat()
+        if not (stat.S_ISREG(status.st_mode) or source.samefile(os.devnull)):
+            raise TransferError(f"cannot copy {source}: it is neither a file nor a directory")
+        with source.open("rb", buffering=0) as reader, target.open("wb") as writer:
+            while not self.stop.is_set() and (chunk := reader.read(min(_CHUNK_BYTES, status.st_size + 4096))):
+                writer.write(chunk)
+        if self.stop.is_set():
+            raise TransferError(f"the copy of {source} was stopped")
+        target.chmod(stat.S_IMODE(status.st_mode) & 0o775 | stat.S_IWUSR)
+
+
+@contextlib.contextmanager
+def _in_the_making(target: Path) -> Iterator[Path]:
+    partial = target.with_name(f".partial-{os.urandom(6).hex()}")
+    try:
+        yield partial
+        if partial.is_dir() and target.is_symlink():
+            target.unlink()
+        partial.replace(target)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            _remove(partial)
+        raise
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()

@@ -1,0 +1,177 @@
+"""Turns what a task says about other tasks, by name or uid, into paths and uids. The pilot sees only those."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from posixpath import join
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ensemble.exceptions import Refused
+from ensemble.journal.records import PipelineSpec, Place, StageSpec, TaskSpec, Transfer
+from ensemble.workflow.staging import readings
+from launch_methods.recipe import Part, Word
+from resource_configs.errors import suggest
+
+
+class _Entry(NamedTuple):
+    pipeline: PipelineSpec
+    position: int
+    task: TaskSpec
+
+    @property
+    def stage(self) -> StageSpec:
+        return self.pipeline.stages[self.position]
+
+    @property
+    def path(self) -> str:
+        return "/".join(part.name or part.uid for part in (self.pipeline, self.stage, self.task))
+
+    @property
+    def sandbox(self) -> str:
+        return self.task.sandbox or self.task.uid
+
+
+def _keys(part: PipelineSpec | StageSpec | TaskSpec) -> tuple[str, ...]:
+    return (part.uid, part.name) if part.name else (part.uid, "None", "")
+
+
+class Directory:
+    """All tasks of a session, by the names that others may call them."""
+
+    def __init__(self, has_ended: Callable[[str], bool] = lambda uid: False) -> None:
+        self._has_ended = has_ended
+        self._unread: list[tuple[PipelineSpec, Sequence[int]]] = []
+        self._current: dict[str, _Entry] = {}
+        self._by_name: dict[tuple[str | None, str], dict[str, None]] = defaultdict(dict)
+
+    def link(
+        self, pipelines: Sequence[PipelineSpec], place: Callable[[str], str] = lambda uid: ""
+    ) -> list[PipelineSpec]:
+        """Learns of new pipelines, and resolves them."""
+        self._unread += [(pipeline, range(len(pipeline.stages))) for pipeline in pipelines]
+        adaptive = any(stage.callback for pipeline in pipelines for stage in pipeline.stages)
+        return [self._link(p, range(len(p.stages)), place, lenient_from=1 if adaptive else None) for p in pipelines]
+
+    def relink(self, pipeline: PipelineSpec, positions: Sequence[int]) -> PipelineSpec:
+        """The same for some stages of a pipeline, which a callback has changed or added."""
+        self._unread.append((pipeline, positions))
+        return self._link(pipeline, positions, lambda uid: "", lenient_from=min(positions, default=0) + 1)
+
+    def _link(
+        self, pipeline: PipelineSpec, positions: Sequence[int], place: Callable[[str], str], lenient_from: int | None
+    ) -> PipelineSpec:
+        stages = list(pipeline.stages)
+        for position in positions:
+            # A callback may yet make the task that is meant; the stage is then read again.
+            lenient = lenient_from is not None and position >= lenient_from
+            tasks = []
+            for task in stages[position].tasks:
+                user = _Entry(pipeline, position, task)
+                try:
+                    tasks.append(self._link_task(user, lenient))
+                except ValueError as error:
+                    raise Refused(f"{place(task.uid)}{user.path}: {error}") from None
+            stages[position] = replace(stages[position], tasks=tuple(tasks))
+        return replace(pipeline, stages=tuple(stages))
+
+    def _link_task(self, user: _Entry, lenient: bool) -> TaskSpec:
+        task = user.task
+        if task.inputs or task.outputs:
+            inputs, outputs = (tuple(self._transfer(t, user, lenient) for t in side) for side in (task.inputs, task.outputs))
+            task = replace(task, inputs=inputs, outputs=outputs)
+        if any(_may_refer(word) for program in task.recipe.programs for word in program.arguments):
+            programs = (
+                replace(program, arguments=tuple(self._argument(word, user) for word in program.arguments))
+                for program in task.recipe.programs
+            )
+            task = replace(task, recipe=replace(task.recipe, programs=tuple(programs)))
+        if task.colocate:
+            named = self._best(list(self._entries(user.pipeline.uid, task.colocate)) or list(self._entries(None, task.colocate)), user)
+            if named is None and task.colocate_strictly and not lenient:
+                raise ValueError(f"tag: no task is called '{task.colocate}'. Give the name of an earlier one.")
+            task = replace(task, colocate=named.task.uid if named else task.colocate, colocate_strictly=False)
+        return task
+
+    def _transfer(self, transfer: Transfer, user: _Entry, lenient: bool) -> Transfer:
+        (source, owner), (target, _) = (self._place(side, user, lenient) for side in (transfer.source, transfer.target))
+        # Old EnTK's names for the output files, which scripts download.
+        name = transfer.source.path.partition("/")[2] if transfer.source.base == "reference" else transfer.source.path
+        otherwise = None
+        if owner and name in ("STDOUT", "STDERR"):
+            task = owner.task
+            real = task.stdout or f"{task.uid}.out" if name == "STDOUT" else task.stderr or f"{task.uid}.err"
+            otherwise = Place("shared", join(owner.sandbox, real))
+        return replace(transfer, source=source, target=target, otherwise=otherwise)
+
+    def _place(self, place: Place, user: _Entry, lenient: bool) -> tuple[Place, _Entry | None]:
+        if place.base != "reference":
+            return place, user if place.base == "task" else None
+        reference, _, rest = place.path.partition("/")
+        if found := self._find(reference, user):
+            if found.pipeline.uid == user.pipeline.uid and found.position > user.position:
+                raise ValueError(f"${reference} is {found.path}, which runs later. Refer to an earlier stage.")
+            return Place("shared", join(found.sandbox, rest.lstrip("/"))), found
+        if lenient:
+            return place, None
+        known = (
+            f"$Pipeline_{e.pipeline.name or e.pipeline.uid}_Stage_{e.stage.name or e.stage.uid}_Task_{e.task.name or e.task.uid}"
+            for e in sorted(self._current.values(), key=lambda e: e.pipeline.uid != user.pipeline.uid)[:500]
+            if e.task.uid != user.task.uid
+        )
+        raise ValueError(f"${reference} names no task. {suggest('$' + reference, known)}")
+
+    def _argument(self, word: Word, user: _Entry) -> Word:
+        if not _may_refer(word):
+            return word
+        first, *others = (Part(word, literal=False),) if isinstance(word, str) else word
+        reference, slash, rest = first.text[1:].partition("/")
+        if (found := self._find(reference, user)) is None:
+            return word
+        root = () if found.sandbox.startswith("/") else (Part("$ENSEMBLE_SHARED/", literal=False),)
+        return (*root, Part(found.sandbox, literal=True), Part(slash + rest, literal=False), *others)
+
+    def _find(self, reference: str, user: _Entry) -> _Entry | None:
+        matches = [
+            entry
+            for pipeline, stage, task in readings(reference)
+            # Most references are to the task's own pipeline, whose name thousands of others may share.
+            for key in ([user.pipeline.uid] if pipeline in _keys(user.pipeline) else [])
+            for entry in self._entries(key, task)
+            if stage in _keys(entry.stage) and entry.position < user.position
+        ] or [
+            entry
+            for pipeline, stage, task in readings(reference)
+            for entry in self._entries(pipeline, task)
+            if stage in _keys(entry.stage)
+        ]
+        return self._best(matches, user)
+
+    def _best(self, matches: Sequence[_Entry], user: _Entry) -> _Entry | None:
+        """Among equal names the latest wins, of those that are sure to have ended if there are any."""
+
+        def certainty(entry: _Entry) -> int:
+            if entry.pipeline.uid == user.pipeline.uid:
+                return 3 if entry.position < user.position else 0
+            return 2 if self._has_ended(entry.task.uid) else 1
+
+        return max(reversed(matches), key=certainty, default=None)
+
+    def _entries(self, pipeline_key: str | None, task_key: str) -> Iterator[_Entry]:
+        # Read only now, since most workflows have no reference.
+        for pipeline, positions in self._unread:
+            for position in positions:
+                for task in pipeline.stages[position].tasks:
+                    self._current[task.uid] = _Entry(pipeline, position, task)
+                    for key in (None, *_keys(pipeline)):
+                        for name in _keys(task):
+                            self._by_name[key, name][task.uid] = None
+        self._unread.clear()
+        entries = (self._current[uid] for uid in self._by_name.get((pipeline_key, task_key), ()))
+        return (entry for entry in entries if task_key in _keys(entry.task))
+
+
+def _may_refer(word: Word) -> bool:
+    if isinstance(word, str):
+        return word.startswith("$") and word.count("_") >= 5
+    return bool(word) and not word[0].literal and _may_refer(word[0].text)
