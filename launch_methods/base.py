@@ -27,6 +27,8 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     gpu_numbering: GpuNumbering = "node"
     pin: bool = True
     """False where the hardware is pretended."""
+    local_scratch: str = ""
+    """A directory on each node's own disk; `$NAME` expands there. Empty, or not there: `${TMPDIR:-/tmp}`."""
 
 
 @dataclass(frozen=True)

@@ -30,12 +30,19 @@ class Program(Struct, frozen=True, omit_defaults=True):
     """The default of `OMP_NUM_THREADS`; 0 is one for each of the rank's CPUs."""
 
 
+class ForRank(Struct, frozen=True):
+    """An entry of `pre_exec` or `post_exec` that only one rank runs."""
+
+    rank: int
+    text: str
+
+
 class Recipe(Struct, frozen=True, omit_defaults=True):
     programs: tuple[Program, ...]
     environment: tuple[tuple[str, Word], ...] = ()
     pre_launch: tuple[str, ...] = ()
-    pre_exec: tuple[str, ...] = ()
-    post_exec: tuple[str, ...] = ()
+    pre_exec: tuple[str | ForRank, ...] = ()
+    post_exec: tuple[str | ForRank, ...] = ()
     post_launch: tuple[str, ...] = ()
     exec_scope: ExecScope = "rank"
     openmp: bool = False

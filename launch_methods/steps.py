@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from launch_methods import report
 from launch_methods.base import Request, Site
+from launch_methods.recipe import ForRank
 from launch_methods.shell import indent, quote
 
 # `_ens_detail` holds the entry, so that a failure can quote it and a syntax error stays inside `eval`.
@@ -53,10 +54,15 @@ def function(name: str, body: Iterable[str]) -> list[str]:
     return [f"{name}() {{", *indent(body), "}"]
 
 
-def entries(step: str, texts: Iterable[str]) -> list[str]:
+def entries(step: str, texts: Iterable[str | ForRank]) -> list[str]:
     """The user's shell text, entry by entry, in the script's own shell."""
-    run = 'eval "$_ens_detail"; _ens_check $?'
-    return [f"_ens_step={step} _ens_detail={quote(text)}; {run}" for text in texts]
+
+    def line(entry: str | ForRank) -> str:
+        if isinstance(entry, ForRank):
+            return f"if ((_ens_rank == {entry.rank})); then {line(entry.text)}; fi"
+        return f'_ens_step={step} _ens_detail={quote(entry)}; eval "$_ens_detail"; _ens_check $?'
+
+    return [line(entry) for entry in texts]
 
 
 def apart(lines: Sequence[str]) -> list[str]:

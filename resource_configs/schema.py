@@ -56,6 +56,14 @@ def _filled_with(*names: str, required: bool = True) -> Callable[[str], str]:
     return check
 
 
+def _on_the_node(path: str) -> str:
+    if found := PLACEHOLDER.search(path):
+        raise ValueError(f"{found[0]} is not filled in here; use a variable of the job, as in /mnt/bb/$USER")
+    if not path.startswith(("/", "$")):
+        raise ValueError(f"{path!r} is not a full path; start it with / or with a variable")
+    return path
+
+
 def _by_nodes(value: object) -> object:
     if isinstance(value, dict):
         return value
@@ -85,6 +93,8 @@ class NodeSpec(Input):
     cores_per_cache: Small | None = None
     reserved_cores: Ids = ()
     memory_mb: Amount = 0
+    scratch_mb: Amount = 0
+    """The size of the machine's `local_scratch`."""
     gpu_cores: list[Ids] = Field(default_factory=list)
     """For each GPU in turn, the cores nearest to it."""
     tiles_per_gpu: Annotated[int, Field(ge=1, le=64)] = 1
@@ -129,7 +139,7 @@ class NodeSpec(Input):
             for device, near in enumerate(self.gpu_cores)
             for tile in range(tiles)
         )
-        return Topology(cores, gpus, self.reserved_cores, self.memory_mb)
+        return Topology(cores, gpus, self.reserved_cores, self.memory_mb, self.scratch_mb)
 
 
 class GpuSpec(Input):
@@ -180,6 +190,8 @@ class BatchSpec(Input):
     """Left out, the batch system's usual one."""
     gpu_option: Annotated[Directive, AfterValidator(_filled_with("gpus", required=False))] | None = None
     """Asks for a node's GPUs. Left out, `--gres` under Slurm, and nothing elsewhere."""
+    local_scratch_options: Directives = Field(default_factory=list)
+    """Ask for `local_scratch`, where a job has none otherwise. Only for jobs whose tasks use it."""
     smt_options: dict[Small, Directives] = Field(default_factory=dict)
     """By SMT level. Left out, `--threads-per-core` under Slurm, and nothing elsewhere."""
     options: Directives = Field(default_factory=list)
@@ -233,6 +245,8 @@ class Machine(Input):
     gpus: GpuSpec = Field(default_factory=GpuSpec)
     share_cores: bool = False
     scratch: Scratch | None = None
+    local_scratch: Annotated[Line, AfterValidator(_on_the_node)] | None = None
+    """A directory on each node's own disk. `$NAME` expands on the node."""
     setup: ShellLines = Field(default_factory=list)
     _reference: str = PrivateAttr(default="")
 

@@ -35,6 +35,8 @@ class Topology(Struct, frozen=True):
     """Cores that tasks never get."""
     memory_mb: int = 0
     """0 where it is unknown; memory is then not counted."""
+    scratch_mb: int = 0
+    """The node's own disk; 0 as for memory."""
 
     @property
     def usable_cores(self) -> tuple[Core, ...]:

@@ -48,7 +48,7 @@ def describe(wanted: ResourceDescription, probe: Probe, described: Topology | No
         lacking.append(f"{count(wanted.cpus, 'CPU')} (it has {cpus}, so ranks run unpinned)")
         cores = regular_cores(1, wanted.cpus, 1)
         near = tuple(core.index for core in cores)
-        node = Topology(cores, tuple(replace(gpu, cores=near) for gpu in node.gpus), (), node.memory_mb)
+        node = replace(node, cores=cores, gpus=tuple(replace(g, cores=near) for g in node.gpus), reserved=())
     elif wanted.cpus:
         # One thread of every core before the second of any.
         spread = sorted(

@@ -6,7 +6,7 @@ overtakers are, the nodes that it needs are drained. So it waits at most for one
 """
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -75,10 +75,21 @@ class Scheduler:
         fit = self._fit(unranked(shape))
         return fit.placement.layout if fit else None
 
-    def fits(self, shape: Shape) -> bool:
+    def fits(self, shape: Shape, only: frozenset[str] | None = None) -> bool:
         return self._fit(unranked(shape)) is not None
 
-    def submit(self, task: int, shape: Shape) -> None:
+    def occupy(self, shape: Shape) -> Layout | None:
+        """Takes a place for good, before any task is submitted. None if there is none."""
+        if (fit := self._fit(unranked(shape))) is None:
+            return None
+        for pool in (self._pool, self._idle, self._due):
+            pool.take(fit.placement)
+        self._fits.clear()
+        return fit.placement.layout
+
+    def submit(
+        self, task: int, shape: Shape, only: frozenset[str] | None = None, avoid: Collection[str] = ()
+    ) -> None:
         """The shape must be one that `fits`. A task that has been released or withdrawn may come again."""
         if ticket := self._waiting.add(task, shape):
             self._untried.add(ticket.shape)

@@ -17,6 +17,8 @@ class RankShape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     gpus: int = 0
     """A multiple of `WHOLE_GPU`, or a share of one."""
     memory_mb: int = 0
+    scratch_mb: int = 0
+    """Of the node's own disk."""
 
 
 class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
