@@ -59,6 +59,9 @@ def at_first_run(file: Path, arguments: Sequence[str], use: Callable[[Order], _T
     if not os.path.isfile(file):
         raise Refused(f"{file}: there is no such file. Check the path.")
     appmanager.divert = divert
+    # Python prints whatever an exit handler raises, even SystemExit.
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda raised: None if raised.exc_type is _Stop else report(raised)
     ending = _run(file, arguments)
     if errors:
         raise errors[0]

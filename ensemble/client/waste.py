@@ -1,7 +1,8 @@
 """What a plan would pay for and not use, or use badly; each with the way round it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
 from math import ceil
 from typing import NamedTuple
 
@@ -105,7 +106,7 @@ class Waste:
             )
 
     def _idle_gpus(self) -> Iterator[str]:
-        each, cores = len(self._node.gpus), len(self._node.usable_cores)
+        each = len(self._node.gpus)
         fullest = max(self._plan.uses, key=lambda use: (use.gpus, -use.nodes))
         if self._plan.is_local or not (idle := each * fullest.nodes - fullest.gpus):
             return
@@ -119,12 +120,9 @@ class Waste:
         remedy = "Put more tasks or ranks side by side, or raise gpus_per_rank."
         for pattern in self._plan.patterns:
             slots = [slot for tenant in pattern.tenants for slot in tenant.slots]
-            gpus, with_gpus = {gpu for slot in slots for gpu in slot.gpus}, [s for s in slots if s.gpus]
-            if not 0 < len(gpus) < each:
+            if not 0 < len({gpu for slot in slots for gpu in slot.gpus}) < each:
                 continue
-            fair = cores * len(gpus) // (each * len(with_gpus))
-            left = cores - len({core for slot in slots for core in self._cores(slot)})
-            if fair and max(fair, left) < max(len(self._cores(slot)) for slot in with_gpus):
+            if fair := self._fair_cores(slots):
                 remedy = f"The cores run out first: lower cores_per_rank to {fair}, or raise gpus_per_rank."
             elif any(0 < shape.ranks_per_node < each for shape in shapes):
                 remedy = "Raise ranks_per_node or gpus_per_rank, or put more tasks side by side."
@@ -133,6 +131,16 @@ class Waste:
             f"Idle GPUs: even the fullest wave leaves {idle:,} of the {each * fullest.nodes:,} GPUs on its "
             f"nodes unused. {remedy}"
         )
+
+    def _fair_cores(self, slots: Sequence[Slot]) -> int:
+        """The most cores that the node's greediest rank could have with all GPUs in use; 0 if none is in the way."""
+        cores = len(self._node.usable_cores)
+        sharers = Counter(gpu for slot in slots for gpu in slot.gpus)
+        gpus = {slot: sum(Fraction(1, sharers[gpu]) for gpu in slot.gpus) for slot in slots if slot.gpus}
+        greediest = max(gpus, key=lambda slot: len(self._cores(slot)) / gpus[slot])
+        has, fair = len(self._cores(greediest)), cores * gpus[greediest] // len(self._node.gpus)
+        left = cores - len({core for slot in slots for core in self._cores(slot)})
+        return fair if max(fair, left) < has else 0
 
     def _idle_cores(self) -> Iterator[str]:
         """On a node with GPUs, spare cores are usual."""

@@ -46,7 +46,10 @@ def describe(node: Topology) -> str:
 def key(with_ranks: bool = True) -> str:
     if not with_ranks:
         return f"One mark a core: {_IDLE} open to tasks, {_RESERVED} reserved."
-    return f"Cores and GPUs show their rank. {_IDLE} idle   {_RESERVED} reserved   + shared with more ranks"
+    return (
+        "Each core and GPU shows the rank that has it; B2 is rank 2 of task B.\n"
+        f"'{_IDLE}' is idle, '{_RESERVED}' is reserved for the system, '+' is shared with more ranks."
+    )
 
 
 def draw(node: Topology, tenants: Sequence[Tenant] = (), colour: bool = False) -> list[str]:
@@ -76,7 +79,7 @@ class _Picture:
         cores = sorted(self._node.cores, key=lambda core: (core.socket, core.numa, core.index))
         domains = [list(group) for _, group in groupby(cores, key=lambda core: (core.socket, core.numa))]
         several = len(domains) > len({core.socket for core in cores})
-        gpus, lines = list(self._node.gpus), []
+        gpus, lines = list(self._node.gpus), self._legend()
         for domain in domains:
             lines.append(f" socket {domain[0].socket}" + (f", NUMA {domain[0].numa}" if several else ""))
             lines += self._core_rows(domain)
@@ -84,7 +87,7 @@ class _Picture:
             near = [gpu for gpu in gpus if domain is domains[-1] or not own.isdisjoint(gpu.cores)]
             gpus = [gpu for gpu in gpus if gpu not in near]
             lines += self._gpu_rows(sorted(near, key=lambda gpu: (min(gpu.cores, default=0), gpu.id)))
-        return lines + self._legend()
+        return lines
 
     def _core_rows(self, cores: Sequence[Core]) -> Iterator[str]:
         rows = ceil(len(cores) / max(1, (WIDTH - self._margin) // self._cell))

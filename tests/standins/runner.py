@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.standins.flux import Instance
-from tests.standins.spool import Job
+from tests.standins.spool import Job, Spool
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _NEW_UTS, _NEW_MOUNTS, _BIND, _RECURSIVE, _PRIVATE, _SET_SUBREAPER = (
@@ -44,7 +44,7 @@ def main(job):
         Path(path).write_text(text)
     if record.get("instance"):
         record["files"][str(Instance.create(record["instance"], record["hosts"]).socket)] = ""
-    job.update(state="running", started=time.time())
+    job.update(state="running", started=time.time() - Spool(job.directory.parent).site.get("seconds_used", 0))
     ending, status, leftovers = None, 127, []
     try:
         with open(*record["stdout"]) as stdout, open(*record["stderr"]) as stderr:

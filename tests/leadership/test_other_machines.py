@@ -1,0 +1,64 @@
+"""Aurora and Polaris through PBS and PALS, Tuolumne through Flux, and Flux inside the real Slurm."""
+
+import os
+
+import pytest
+
+from tests.leadership.runs import ids, launch_file, reporter, reports, resource
+from tests.standins.sites import PROGRAMS
+from tests.support import product
+
+
+@pytest.mark.parametrize(("unit", "per_node"), [("tile", 12), ("gpu", 6)])
+def test_aurora(site, unit, per_node):
+    aurora = site("anl.aurora")
+    task = {"command": reporter(), "ranks": 2 * per_node, "cores_per_rank": 8, "gpus_per_rank": 1}
+    product.run({"resource": resource("anl.aurora", gpu_unit=unit), "tasks": [task]})
+    lines = reports(product.inspect()["tasks"][0])
+    assert [int(line["ze"]) for line in lines] == 2 * [*range(per_node)]
+    assert {line["hierarchy"] for line in lines} == {"FLAT" if unit == "tile" else "COMPOSITE"}
+    assert len({(line["host"], cpu) for line in lines for cpu in ids(line["cpus"])}) == 16 * len(lines)
+    for line in lines:
+        near = range(1, 52) if int(line["ze"]) < per_node // 2 else range(53, 104)
+        assert all(cpu % 104 in near for cpu in ids(line["cpus"]))
+    assert aurora.wait_until_empty() == []
+
+
+def test_polaris_runs_single_ranks_beside_mpi_and_needs_no_job_history(site):
+    polaris = site("anl.polaris", history=False)
+    single = {"command": reporter(together=8), "cores_per_rank": 8, "gpus_per_rank": 1}
+    product.run(
+        {"resource": resource("anl.polaris", nodes=2), "tasks": [single | {"ranks": 6}, single, single]}
+    )
+    lines = [line for task in product.inspect()["tasks"] for line in reports(task)]
+    assert len({(line["host"], line["cuda"]) for line in lines}) == 8
+    for line in lines:
+        first = 24 - 8 * int(line["cuda"])
+        assert ids(line["cpus"]) == [*range(first, first + 8), *range(first + 32, first + 40)]
+        assert line["threads"] != "64"
+    assert polaris.wait_until_empty() == []
+
+
+def test_tuolumne(site):
+    tuolumne = site("llnl.tuolumne")
+    command = reporter(together=8)
+    whole = {"name": "whole", "command": command, "ranks": 4, "cores_per_rank": 21, "gpus_per_rank": 1}
+    part = {"command": command, "ranks": 2, "gpus_per_rank": 1}
+    product.run({"resource": resource("llnl.tuolumne", nodes=2), "tasks": [whole, part, part]})
+    tasks = product.inspect()["tasks"]
+    assert len({(line["host"], line["rocr"]) for task in tasks for line in reports(task)}) == 8
+    # Flux picks the cores, so the session must show those that the ranks really had.
+    assert all(ids(line["cpus"]) == ids(line["open"]) for task in tasks for line in reports(task))
+    assert "--exclusive" in launch_file(tasks[0], "launch.sh")
+    assert tuolumne.wait_until_empty() == []
+
+
+def test_flux_inside_slurm(slurm, monkeypatch):
+    monkeypatch.setenv("PATH", f"{PROGRAMS}:{os.environ['PATH']}")
+    monkeypatch.setenv("STANDIN_NODE", "cores=8 threads=2 gpus=4")
+    task = {"command": reporter(together=8), "ranks": 2, "gpus_per_rank": 1}
+    wanted = {"resource": "generic.slurm", "nodes": 2, "walltime": 5, "launch_method": "flux"}
+    product.run({"resource": wanted, "tasks": 4 * [task]})
+    lines = [line for task in product.inspect()["tasks"] for line in reports(task)]
+    assert len({(line["host"], line["cuda"]) for line in lines}) == 8
+    assert not product.processes()
