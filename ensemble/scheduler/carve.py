@@ -107,7 +107,9 @@ class _Carver:
         hardware = self.hardware
         taken = tuple(before - now for before, now in zip(self.before.gpus, self.gpus, strict=True))
         memory_mb = sum(rank.memory_mb * count for _, rank, count in batch) if hardware.memory_mb else 0
-        stranded = _stranded(self.before.minus(held := Free(hardware, self.held_cpus, taken, memory_mb)))
+        scratch_mb = sum(rank.scratch_mb * count for _, rank, count in batch) if hardware.scratch_mb else 0
+        held = Free(hardware, self.held_cpus, taken, memory_mb, scratch_mb)
+        stranded = _stranded(self.before.minus(held))
         flaws = Flaws(self.spanning, self.distance, max(0, stranded - _stranded(self.before)))
         ordered = (slot for group in slots.values() for _, slot in sorted(group, key=lambda pair: pair[0]))
         return Carving(tuple(ordered), held, flaws)

@@ -27,14 +27,16 @@ class Hardware:
     def __init__(self, topology: Topology) -> None:
         self.cores = topology.usable_cores
         self.masks = tuple(bits(core.cpus) for core in self.cores)
-        self.memory_mb = topology.memory_mb
+        self.memory_mb, self.scratch_mb = topology.memory_mb, topology.scratch_mb
         widths = [len(core.cpus) for core in self.cores] or [1]
         self.narrowest, self.widest = min(widths), max(widths)
         # In the order of their cores, so that ranks ascend through both together.
         self.gpus = sorted(topology.gpus, key=lambda gpu: (min(gpu.cores, default=0), gpu.id))
         position = {core.index: i for i, core in enumerate(self.cores)}
         self.near = [frozenset(position[c] for c in gpu.cores if c in position) for gpu in self.gpus]
-        self.empty = Free(self, sum(self.masks), (WHOLE_GPU,) * len(self.gpus), self.memory_mb)
+        self.empty = Free(
+            self, sum(self.masks), (WHOLE_GPU,) * len(self.gpus), self.memory_mb, self.scratch_mb
+        )
 
     def demand(self, rank: RankShape, grain: Grain) -> tuple[int, int]:
         """Whole cores, or else loose hardware threads, that one such rank needs."""
@@ -64,18 +66,21 @@ class Free(NamedTuple):
     gpus: tuple[int, ...]
     """For each of `hardware.gpus`, its free share."""
     memory_mb: int
+    scratch_mb: int
 
     def minus(self, held: "Free") -> "Free":
         gpus = tuple(mine - theirs for mine, theirs in zip(self.gpus, held.gpus, strict=True))
-        return Free(self.hardware, self.cpus & ~held.cpus, gpus, self.memory_mb - held.memory_mb)
+        memory_mb, scratch_mb = self.memory_mb - held.memory_mb, self.scratch_mb - held.scratch_mb
+        return Free(self.hardware, self.cpus & ~held.cpus, gpus, memory_mb, scratch_mb)
 
     def plus(self, held: "Free") -> "Free":
         gpus = tuple(mine + theirs for mine, theirs in zip(self.gpus, held.gpus, strict=True))
-        return Free(self.hardware, self.cpus | held.cpus, gpus, self.memory_mb + held.memory_mb)
+        memory_mb, scratch_mb = self.memory_mb + held.memory_mb, self.scratch_mb + held.scratch_mb
+        return Free(self.hardware, self.cpus | held.cpus, gpus, memory_mb, scratch_mb)
 
     def covers(self, held: "Free") -> bool:
         left = self.minus(held)
-        return not held.cpus & ~self.cpus and min(left.gpus, default=0) >= 0 and left.memory_mb >= 0
+        return not held.cpus & ~self.cpus and min(left.memory_mb, left.scratch_mb, *left.gpus) >= 0
 
     def room(self) -> "Room":
         return Room(
@@ -85,6 +90,7 @@ class Free(NamedTuple):
             gpus=self.gpus.count(WHOLE_GPU),
             shares=tuple(sorted(share for share in self.gpus if 0 < share < WHOLE_GPU)),
             memory_mb=self.memory_mb,
+            scratch_mb=self.scratch_mb,
         )
 
 
@@ -98,6 +104,23 @@ class Room(NamedTuple):
     shares: tuple[int, ...]
     """What is left of GPUs that are partly in use."""
     memory_mb: int
+    scratch_mb: int
+
+    def places(self, rank: RankShape, grain: Grain) -> int:
+        """How many such ranks fit here: the most that `holds` allows, without a search."""
+        hardware = self.hardware
+        cores, threads = hardware.demand(rank, grain)
+        most = self.cores // cores if cores else self.threads // threads
+        if rank.gpus >= WHOLE_GPU:
+            most = min(most, self.gpus // (rank.gpus // WHOLE_GPU))
+        elif rank.gpus:
+            in_shares = sum(share // rank.gpus for share in self.shares)
+            most = min(most, self.gpus * (WHOLE_GPU // rank.gpus) + in_shares)
+        if rank.memory_mb and hardware.memory_mb:
+            most = min(most, self.memory_mb // rank.memory_mb)
+        if rank.scratch_mb and hardware.scratch_mb:
+            most = min(most, self.scratch_mb // rank.scratch_mb)
+        return most
 
     def take(self, waiting: Batch, grain: Grain, most: int) -> Batch:
         """As many of the first `most` waiting ranks as fit here."""
@@ -106,16 +129,19 @@ class Room(NamedTuple):
 
     def holds(self, batch: Batch, grain: Grain) -> bool:
         hardware = self.hardware
-        cores = loose = memory_mb = 0
+        cores = loose = memory_mb = scratch_mb = 0
         gpus = [*self.shares, *[WHOLE_GPU] * self.gpus]
         for _, rank, count in hardware.hardest_first(batch, grain):
             need_cores, need_threads = hardware.demand(rank, grain)
             cores += count * need_cores
             loose += count * need_threads
             memory_mb += count * rank.memory_mb
+            scratch_mb += count * rank.scratch_mb
             if rank.gpus and not _take_gpus(gpus, rank.gpus, count):
                 return False
         if loose and loose + cores * hardware.widest > self.threads:
+            return False
+        if scratch_mb > self.scratch_mb and hardware.scratch_mb:
             return False
         return cores <= self.cores and (memory_mb <= self.memory_mb or not hardware.memory_mb)
 

@@ -5,11 +5,12 @@ depends on the task and on the kind of node, and not on the number of nodes.
 """
 
 from collections import Counter, OrderedDict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from ensemble.scheduler.node import Free, Hardware, Room
+from ensemble.scheduler.node import Free, Hardware, Room, bits
+from ensemble.scheduler.zone import Members, Zone
 from launch_methods.layout import Layout
 
 _room = lru_cache(maxsize=16384)(Free.room)
@@ -41,6 +42,8 @@ class NodePool:
         self._shelf_of: dict[int, Shelf] = {}
         # A plain dict finds its first key ever more slowly while keys leave from the front.
         self._shelves: dict[Shelf, OrderedDict[int, None]] = {}
+        self._masks: dict[Shelf, int] | None = None
+        """The shelves again, as masks. Kept only once a wide zone has asked for them."""
         for node, hardware in enumerate(nodes):
             self._shelve(node, hardware.empty)
 
@@ -50,15 +53,28 @@ class NodePool:
     def room(self, node: int) -> Room:
         return self._shelf_of[node].room
 
-    def shelves(self, launched: bool, use_reserved: bool) -> dict[Shelf, Collection[int]]:
+    def shelves(
+        self, launched: bool, use_reserved: bool, zone: Zone | None = None
+    ) -> dict[Shelf, Collection[int]]:
         """The nodes that are open to a task and have a free CPU."""
         return {
             shelf: nodes
-            for shelf, nodes in self._shelves.items()
+            for shelf, nodes in (self._within(zone) if zone else self._shelves).items()
             if shelf.room.threads
             and (use_reserved or not shelf.reserved)
             and not (launched and shelf.saturated)
         }
+
+    def _within(self, zone: Zone) -> Mapping[Shelf, Collection[int]]:
+        if zone.mask:
+            if self._masks is None:
+                self._masks = {shelf: bits(nodes) for shelf, nodes in self._shelves.items()}
+            return {shelf: Members(both) for shelf, mask in self._masks.items() if (both := mask & zone.mask)}
+        shelves: dict[Shelf, list[int]] = {}
+        for node in zone.nodes:
+            if shelf := self._shelf_of.get(node):
+                shelves.setdefault(shelf, []).append(node)
+        return shelves
 
     def is_full(self) -> bool:
         return not any(shelf.room.threads for shelf in self._shelves)
@@ -99,6 +115,8 @@ class NodePool:
         if (nodes := self._shelves.get(shelf)) is None:
             nodes = self._shelves[shelf] = OrderedDict()
         nodes[node] = None
+        if self._masks is not None:
+            self._masks[shelf] = self._masks.get(shelf, 0) | 1 << node
 
     def _unshelve(self, node: int) -> Free:
         shelf = self._shelf_of.pop(node)
@@ -106,4 +124,6 @@ class NodePool:
         del nodes[node]
         if not nodes:
             del self._shelves[shelf]
+        if self._masks is not None and (others := self._masks.pop(shelf) ^ 1 << node):
+            self._masks[shelf] = others
         return self._free.pop(node)

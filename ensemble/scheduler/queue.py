@@ -6,15 +6,17 @@ overtakers are, the nodes that it needs are drained. So it waits at most for one
 """
 
 import heapq
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from ensemble.scheduler.node import Grain, Hardware, hardware_of
+from ensemble.scheduler.node import Grain, Hardware, bits, hardware_of
 from ensemble.scheduler.pool import NodePool, Placement
 from ensemble.scheduler.search import Search, Terms
 from ensemble.scheduler.shape import Rules, Shape
-from ensemble.scheduler.waiting import Ticket, Waiting, unranked
+from ensemble.scheduler.supply import Supply
+from ensemble.scheduler.waiting import Line, Ticket, Waiting, unranked
+from ensemble.scheduler.zone import Zone, Zones
 from launch_methods.layout import Layout
 from resource_configs.topology import Topology
 
@@ -46,12 +48,16 @@ class Scheduler:
         self._names = list(nodes)
         self._hardware = _hardware(nodes)
         self._idle = self._new_pool()
-        self._fits: dict[Shape, _Fit | None] = {}
-        self._waiting = Waiting()
-        self._untried: set[Shape] = set()
-        self._try_all = False
+        self._zones = Zones(self._names)
+        self._fits: dict[tuple[Shape, Zone | None], _Fit | None] = {}
+        self._waiting = Waiting(rules)
+        self._has_new_head = False
+        self._changed = False
+        """Whether a task that could not start at the last `schedule` might now."""
+        self._opened: set[int] = set()
+        """The nodes that have had more to offer since then."""
         self._running: dict[int, Placement] = {}
-        self._launches = 0
+        self._launches = self._lasting_launches = 0
         self._overtakers: dict[int, Ticket] = {}
         """The running tasks that `_due` leaves out. Every task starts as one; `_catch_up` corrects that."""
         self._overtaker_heap: list[Ticket] = []
@@ -72,32 +78,41 @@ class Scheduler:
 
     def idle_layout(self, shape: Shape) -> Layout | None:
         """Where the task would run if it had the job to itself; None if it can never run."""
-        fit = self._fit(unranked(shape))
+        fit = self._fit(unranked(shape), None)
         return fit.placement.layout if fit else None
 
     def fits(self, shape: Shape, only: frozenset[str] | None = None) -> bool:
-        return self._fit(unranked(shape)) is not None
+        """Names in `only` that are not the job's, or no longer, count for nothing."""
+        return self._fit(unranked(shape), self._zones.of(only)) is not None
 
     def occupy(self, shape: Shape) -> Layout | None:
-        """Takes a place for good, before any task is submitted. None if there is none."""
-        if (fit := self._fit(unranked(shape))) is None:
+        """Takes a place for good, and its launch. None if there is none."""
+        assert not (self._running or self._waiting.heads), "places are occupied before any task is submitted"
+        if (fit := self._fit(unranked(shape), None)) is None:
             return None
         for pool in (self._pool, self._idle, self._due):
             pool.take(fit.placement)
+        self._launches += fit.placement.launched
+        self._lasting_launches += fit.placement.launched
         self._fits.clear()
         return fit.placement.layout
 
     def submit(
         self, task: int, shape: Shape, only: frozenset[str] | None = None, avoid: Collection[str] = ()
     ) -> None:
-        """The shape must be one that `fits`. A task that has been released or withdrawn may come again."""
-        if ticket := self._waiting.add(task, shape):
-            self._untried.add(ticket.shape)
+        """The task must be one that `fits`. One that has been released or withdrawn may come again.
+
+        It stays off the nodes that are now in `avoid`, unless it could never run without them.
+        """
+        zone = bounds = self._zones.of(only)
+        if avoid and self._fit(unranked(shape), outside := self._zones.of(only, avoid)):
+            zone = outside
+        self._has_new_head |= self._waiting.add(task, shape, zone, bounds)
 
     def withdraw(self, task: int) -> None:
         """Takes a task out of line, if it waits."""
         if self._waiting.heads and self._waiting.heads[0].task == task:
-            self._try_all = True  # The next in line may be due a drain.
+            self._changed = True  # The next in line may be due a drain.
         if self._drain and self._drain.ticket.task == task:
             self._stop_draining()
         self._waiting.remove(task)
@@ -108,10 +123,10 @@ class Scheduler:
         self._pool.give_back(placement)
         if self._overtakers.pop(task, None) is None:
             self._due.give_back(placement)
-        self._try_all = True
+        self._open(placement)
 
     def remove_node(self, name: str) -> list[int]:
-        """Returns the waiting tasks that no longer fit the job; they are out of line.
+        """Returns the waiting tasks that no longer fit the job, or their part of it; they are out of line.
 
         Tasks that run on the node keep their other nodes until they are released.
         """
@@ -119,75 +134,136 @@ class Scheduler:
         node = self._names.index(name)
         for pool in (self._pool, self._idle, self._due):
             pool.remove(node)
-        self._fits.clear()
-        self._try_all = True
-        shapes = [ticket.shape for ticket in self._waiting.heads if not self.fits(ticket.shape)]
-        stranded = [task for shape in shapes for task in self._waiting.tasks(shape)]
-        for task in stranded:
-            self._waiting.remove(task)
+        self._fits = {key: fit for key, fit in self._fits.items() if key[1] and node not in key[1]}
+        self._changed = True
+        stranded = []
+        for line in [head.line for head in self._waiting.heads]:
+            if line.zone and node not in line.zone:
+                continue
+            if self._fit(line.shape, line.zone):
+                self._waiting.set_awake(line, True)  # On fewer nodes, it may insist on less.
+                continue
+            for ticket in self._waiting.tickets(line):
+                if self._fit(line.shape, ticket.bounds):
+                    self._waiting.widen(ticket)
+                else:
+                    self._waiting.remove(ticket.task)
+                    stranded.append(ticket.task)
         return stranded
 
     def schedule(self) -> list[tuple[int, Layout]]:
         """Places all that can start now."""
-        if not (self._try_all or self._untried):
+        if not (self._changed or self._has_new_head):
             return []
-        started = []
-        heads, passed = self._waiting.heads, 0
-        # When a task starts, the next of its line joins `heads`, never before the ones already passed.
-        while passed < len(heads):
-            ticket, leading = heads[passed], passed == 0
-            worth_trying = self._try_all or ticket.shape in self._untried
-            if worth_trying and (placement := self._place(ticket, leading)):
-                self._start(ticket, placement)
-                started.append((ticket.task, placement.layout))
-                continue
-            if leading and worth_trying:
-                self._hold(ticket)
-            if worth_trying and self._pool.is_full():
-                break
-            passed += 1
-        self._try_all = False
-        self._untried.clear()
+        started = list(self._start_in_turn())
+        if len(self._waiting.heads) > 1 and not self._pool.is_full():
+            started += self._start_overtakers()
+        self._changed = self._has_new_head = False
+        self._opened.clear()
         return started
 
-    def _fit(self, shape: Shape) -> _Fit | None:
-        if shape not in self._fits:
-            self._fits[shape] = None
+    def _start_in_turn(self) -> Iterator[tuple[int, Layout]]:
+        heads = self._waiting.heads
+        while heads and (self._changed or heads[0].line.awake):
+            ticket = heads[0]
+            if (placement := self._place_first(ticket)) is None:
+                self._hold(ticket)
+                self._waiting.set_awake(ticket.line, self._is_capped(ticket.line))
+                return
+            self._start(ticket, placement)
+            yield ticket.task, placement.layout
+
+    def _start_overtakers(self) -> Iterator[tuple[int, Layout]]:
+        """Tries, in order, the lines that are awake and the roaming ones that may have room now."""
+        waiting = self._waiting
+        waiting.wake_at(self._opened)
+        # A drain keeps a launch for its task too, or the cleared nodes would wait for one.
+        kept = bool(self._drain and self._drain.placement.launched)
+        passed, supply = waiting.heads[0], None
+        while True:
+            can_launch = not 0 < self._rules.max_launches <= self._launches + kept
+            ticket = waiting.first_awake(can_launch)
+            if self._changed and (resting := waiting.roaming(passed, ticket)):
+                supply = supply or Supply(self._pool.shelves(launched=False, use_reserved=False))
+                ticket = self._first_hopeful(resting, supply) or ticket
+            if ticket is None:
+                return
+            passed, line = ticket, ticket.line
+            if line.launched and not can_launch:
+                waiting.set_awake(line, True)
+            elif placement := self._find(self._pool, line, use_reserved=False):
+                self._start(ticket, placement)
+                yield ticket.task, placement.layout
+                if self._pool.is_full():
+                    return
+                supply = None
+            else:
+                waiting.set_awake(line, False)
+
+    def _first_hopeful(self, resting: list[Ticket], supply: Supply) -> Ticket | None:
+        opened = None
+        for ticket in resting:
+            line = ticket.line
+            if not supply.covers(line.need):
+                continue
+            if line.zone:
+                opened = bits(self._opened) if opened is None else opened
+                if not line.zone.mask & opened:
+                    continue
+            grain = Grain.THREADS if self._rules.share_cores else self._fit_of(line).terms.grain
+            if supply.has_places(line.need, grain):
+                return ticket
+        return None
+
+    def _fit(self, shape: Shape, zone: Zone | None) -> _Fit | None:
+        if 0 < self._rules.max_launches <= self._lasting_launches and self._rules.launches(shape):
+            return None
+        key = shape, zone
+        if key not in self._fits:
+            self._fits[key] = None
             # Ranks of one task share a core only if the task cannot fit otherwise.
             exactness = (True, False) if shape.ranks_per_node else (False,)
             for terms in (Terms(grain, exact) for exact in exactness for grain in Grain):
-                if placement := self._search(self._idle, shape, terms, use_reserved=True):
-                    self._fits[shape] = _Fit(terms, placement)
+                if placement := self._search(self._idle, shape, zone, terms, use_reserved=True):
+                    self._fits[key] = _Fit(terms, placement)
                     break
-        return self._fits[shape]
+        return self._fits[key]
 
-    def _search(self, pool: NodePool, shape: Shape, terms: Terms, use_reserved: bool) -> Placement | None:
-        carved = Search(pool, self._rules, shape, terms, use_reserved).run()
+    def _fit_of(self, line: Line) -> _Fit:
+        fit = self._fits.get((line.shape, line.zone)) or self._fit(line.shape, line.zone)
+        assert fit is not None, "only tasks that fit are submitted"
+        return fit
+
+    def _search(
+        self, pool: NodePool, shape: Shape, zone: Zone | None, terms: Terms, use_reserved: bool
+    ) -> Placement | None:
+        carved = Search(pool, self._rules, shape, zone, terms, use_reserved).run()
         if not carved:
             return None
         layout = Layout.from_nodes((self._names[node], carving.slots) for node, carving in carved)
         held = tuple((node, carving.held) for node, carving in carved)
         return Placement(layout, held, self._rules.launches(shape))
 
-    def _find(self, pool: NodePool, shape: Shape, use_reserved: bool) -> Placement | None:
-        fit = self._fit(shape)
-        assert fit is not None, "only tasks that fit are submitted"
-        placement = self._search(pool, shape, fit.terms, use_reserved)
+    def _find(self, pool: NodePool, line: Line, use_reserved: bool) -> Placement | None:
+        fit = self._fit_of(line)
+        placement = self._search(pool, line.shape, line.zone, fit.terms, use_reserved)
         if placement is None and fit.terms.grain is Grain.CORES and self._rules.share_cores:
-            placement = self._search(pool, shape, fit.terms._replace(grain=Grain.THREADS), use_reserved)
+            looser = fit.terms._replace(grain=Grain.THREADS)
+            placement = self._search(pool, line.shape, line.zone, looser, use_reserved)
         # The search is greedy for mixed groups and may miss what it once found; no task may wait for ever.
-        others = len(self._running) - (len(self._overtakers) if pool is self._due else 0)
-        return fit.placement if placement is None and use_reserved and not others else placement
+        if placement is None and use_reserved:
+            others = len(self._running) - (len(self._overtakers) if pool is self._due else 0)
+            if not others or (line.nodes and pool.admits(fit.placement)):
+                return fit.placement
+        return placement
 
-    def _is_capped(self, shape: Shape, kept: int = 0) -> bool:
-        return 0 < self._rules.max_launches <= self._launches + kept and self._rules.launches(shape)
+    def _is_capped(self, line: Line) -> bool:
+        return line.launched and 0 < self._rules.max_launches <= self._launches
 
-    def _place(self, ticket: Ticket, leading: bool) -> Placement | None:
-        drain = self._drain
-        # A drain keeps a launch for its task too, or the cleared nodes would wait for one.
-        if self._is_capped(ticket.shape, kept=bool(drain and drain.placement.launched and not leading)):
+    def _place_first(self, ticket: Ticket) -> Placement | None:
+        if self._is_capped(ticket.line):
             return None
-        placement = self._find(self._pool, ticket.shape, use_reserved=leading)
+        placement, drain = self._find(self._pool, ticket.line, use_reserved=True), self._drain
         if placement is None and drain and drain.ticket is ticket and drain.is_clear(self._pool):
             return drain.placement
         return placement
@@ -204,17 +280,17 @@ class Scheduler:
         if self._drain and self._drain.ticket is ticket:
             self._stop_draining()
         elif self._drain and self._drain.ticket > ticket:
-            self._try_all = True  # It may have taken the place that was being cleared.
+            self._changed = True  # It may have taken the place that was being cleared.
 
     def _hold(self, ticket: Ticket) -> None:
         """The first in line cannot start. Drains nodes for it if only its overtakers are in the way."""
         moved = self._catch_up(ticket)
-        capped = self._is_capped(ticket.shape)
+        capped = self._is_capped(ticket.line)
         if (drain := self._drain) is not None:
             if drain.ticket is ticket and not capped and (not moved or self._due.admits(drain.placement)):
                 return
             self._stop_draining()
-        if self._overtakers and not capped and (placement := self._find(self._due, ticket.shape, True)):
+        if self._overtakers and not capped and (placement := self._find(self._due, ticket.line, True)):
             self._drain = _Drain(ticket, placement)
             self._pool.reserve(node for node, _ in placement.held)
 
@@ -231,9 +307,13 @@ class Scheduler:
 
     def _stop_draining(self) -> None:
         if self._drain:
+            self._open(self._drain.placement)
             self._drain = None
             self._pool.reserve(())
-            self._try_all = True
+
+    def _open(self, placement: Placement) -> None:
+        self._opened.update(node for node, _ in placement.held)
+        self._changed = True
 
 
 def _hardware(nodes: Mapping[str, Topology]) -> list[Hardware]:

@@ -7,6 +7,7 @@ from ensemble.scheduler.carve import Carving, Flaws, carve
 from ensemble.scheduler.node import Batch, Grain, after, room_holds, size
 from ensemble.scheduler.pool import NodePool, Shelf
 from ensemble.scheduler.shape import Rules, Shape
+from ensemble.scheduler.zone import Zone
 
 _NODES_TRIED = 6
 """How many different rooms a one-node task looks at for a flawless placement, besides the largest."""
@@ -26,10 +27,12 @@ class Terms(NamedTuple):
 class Search:
     """One look at the pool for one task. It takes nothing."""
 
-    def __init__(self, pool: NodePool, rules: Rules, shape: Shape, terms: Terms, use_reserved: bool) -> None:
+    def __init__(
+        self, pool: NodePool, rules: Rules, shape: Shape, zone: Zone | None, terms: Terms, use_reserved: bool
+    ) -> None:
         self.pool, self.rules = pool, rules
         self.grain, self.exact = terms
-        self.shelves = pool.shelves(rules.launches(shape), use_reserved)
+        self.shelves = pool.shelves(rules.launches(shape), use_reserved, zone)
         self.ranks: Batch = tuple((group, rank, rank.count) for group, rank in enumerate(shape.groups))
         self.count = shape.ranks
         self.most = min(shape.ranks_per_node or self.count, self.count)
