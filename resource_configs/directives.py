@@ -13,6 +13,13 @@ _USUAL_PROJECT_OPTION = {
     "flux": "--setattr=bank={project}",
 }
 _ALLOC_FLAGS = re.compile(r"""-alloc_flags\s+(?:"([^"]*)"|'([^']*)'|(\S+))""")
+# A later line beats the header's own, so these would make another job than the one that was checked.
+_OWN_KEYS = {
+    "slurm": {"nodes": r"--nodes\b|-N", "walltime": r"--time[= ]|-t"},
+    "lsf": {"nodes": r"-nnodes\b", "walltime": r"-W[ \d]"},
+    "pbs": {"walltime": r"(-l\s*|\S*,)walltime="},
+    "flux": {"nodes": r"--nodes\b|-N", "walltime": r"--time-limit\b|-t"},
+}
 
 
 def project_directives(machine: Machine, project: str | None) -> tuple[str, ...]:
@@ -48,8 +55,40 @@ def site_directives(
         lines.append(option.replace("{gpus}", str(len(node.gpu_cores))))
     if shares_gpus and machine.gpus.mps == "gpumps":
         lines.append("-alloc_flags gpumps")
+    for line in (*batch.extra_options, *more):
+        _check_option(line, batch.system, level)
     lines += [*batch.options, *batch.extra_options, *more]
     return _join_alloc_flags(lines, level) if batch.system == "lsf" else tuple(lines)
+
+
+def _check_option(line: str, system: str, level: int | None) -> None:
+    """One of the user's own."""
+    # A batch system takes a line with a second `#SBATCH` for a comment, and says nothing.
+    if line.strip() and not line.lstrip().startswith("-"):
+        raise ConfigError(
+            f"the batch option {line!r} does not start with `-`. Give the option alone, as in "
+            "--reservation=NAME, without #SBATCH, #BSUB, #PBS or #flux:."
+        )
+    unquoted = re.sub(r"\"[^\"]*\"|'[^']*'", "", line)
+    for key, pattern in _OWN_KEYS.get(system, {}).items():
+        if re.search(rf"(?:^|\s)(?:{pattern})", unquoted):
+            raise ConfigError(
+                f"the batch option {line!r} would override the job's {key}. "
+                f"Remove it, and set {key} in the resource description."
+            )
+    found = re.search(r"--threads-per-core[= ]+(\d+)", unquoted)
+    if found and level and int(found[1]) != level:
+        raise _smt_conflict(found[0], int(found[1]), level)
+    found = re.search(r"--hint[= ]+(no)?multithread", unquoted)
+    if found and level and bool(found[1]) != (level == 1):
+        raise _smt_conflict(found[0], 1 if found[1] else 2, level)
+
+
+def _smt_conflict(option: str, its_level: int, level: int | None) -> ConfigError:
+    return ConfigError(
+        f"the batch option {option} contradicts the job's SMT level, {level}. "
+        f"Remove it, and set smt to {its_level} in the resource description."
+    )
 
 
 def _join_alloc_flags(lines: Sequence[str], level: int | None) -> tuple[str, ...]:
@@ -59,9 +98,6 @@ def _join_alloc_flags(lines: Sequence[str], level: int | None) -> tuple[str, ...
     ]
     for flag in flags:
         if (match := re.fullmatch("smt([0-9]+)", flag.lower())) and int(match[1]) != level:
-            raise ConfigError(
-                f"the batch option {flag} contradicts the job's SMT level, {level}. "
-                f"Remove it, and set smt to {match[1]} in the resource description."
-            )
+            raise _smt_conflict(flag, int(match[1]), level)
     others = filter(None, (_ALLOC_FLAGS.sub("", line).strip() for line in lines))
     return (*([f'-alloc_flags "{" ".join(dict.fromkeys(flags))}"'] if flags else []), *others)

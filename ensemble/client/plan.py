@@ -18,6 +18,7 @@ from ensemble.session import store
 from ensemble.session.directory import Session
 from ensemble.views.planned import Plan, survey
 from launch_methods.base import Site
+from resource_configs.errors import suggest
 
 
 def make(order: target.Order) -> Plan:
@@ -55,6 +56,11 @@ def make(order: target.Order) -> Plan:
     machine = target.machine_of(order.resource, order.origin, order.resource_place)
     plan.warnings = warnings + Waste(plan, rules, machine).warnings()
     plan.notes = _notes(plan, asked)
+    if (queue := order.resource.queue) and machine.batch.queues and queue not in machine.batch.queues:
+        plan.notes.append(
+            f"The file of {machine.name} does not list the queue '{queue}', so only the batch system can "
+            f"check it and its limits. {suggest(queue, machine.batch.queues)}"
+        )
     return plan
 
 

@@ -187,3 +187,21 @@ def test_a_file_is_written_for_other_batch_systems(programs, system, method):
     machine = load_machine("cluster.yaml")
     assert (machine.batch.system, machine.launch.method) == (system, method)
     assert len(machine.topology().usable_cpus) == os.cpu_count()
+
+
+@pytest.mark.parametrize("machine", ["ornl.summit", "anl.polaris", "llnl.tuolumne"])
+def test_the_probe_goes_through_the_other_batch_systems(site, machine):
+    site(machine)
+    found = doctor(machine, "--probe", "--project=ABC123", "--mpicc=absent", status=1)
+    subjects = ("batch system", "launcher", "probe job", "hosts", "GPUs")
+    assert [found[subject][:2] for subject in subjects] == ["ok"] * len(subjects)
+    assert found["MPI world"].startswith("warn not tried")
+
+
+def test_the_file_that_is_written_under_lsf_runs(site):
+    site("llnl.lassen", project="P")
+    doctor("--write", "cluster.yaml", "--queue=pdebug", status=None)
+    wanted = {"resource": "cluster.yaml", "project": "ABC123", "walltime": 5}
+    task = {"name": "t", "command": "hostname", "ranks": 2, "ranks_per_node": 1}
+    product.run({"resource": wanted, "tasks": [task]})
+    assert sorted(product.output(product.tasks()["t"]).split()) == ["cn1", "cn2"]

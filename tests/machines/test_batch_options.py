@@ -102,6 +102,27 @@ def test_all_alloc_flags_become_one_directive():
     assert directives == ('-alloc_flags "smt4 gpumps NVME x"', "-N")
 
 
-def test_an_smt_flag_that_contradicts_the_job_is_refused():
-    with pytest.raises(ConfigError, match="set smt to 1"):
-        site_directives(load_machine("ornl.summit"), more=["-alloc_flags smt1"])
+@pytest.mark.parametrize(
+    ("name", "option", "remedy"),
+    [
+        ("ornl.summit", "-alloc_flags smt1", "set smt to 1"),
+        ("ornl.frontier", "--threads-per-core=2", "set smt to 2"),
+        ("csc.lumi", "--hint=multithread", "set smt to 2"),
+        ("nersc.perlmutter", "--hint nomultithread", "set smt to 1"),
+        ("ornl.frontier", "-C nvme -N4", "set nodes"),
+        ("ornl.frontier", "--time=600", "set walltime"),
+        ("ornl.summit", "-nnodes 4", "set nodes"),
+        ("ornl.summit", "-W 2:00", "set walltime"),
+        ("anl.aurora", "-l filesystems=home,walltime=9:00:00", "set walltime"),
+        ("llnl.tuolumne", "-t 9h", "set walltime"),
+        ("ornl.frontier", "#SBATCH -C nvme", "without #SBATCH"),
+    ],
+)
+def test_an_option_that_would_change_the_checked_job_is_refused(name, option, remedy):
+    with pytest.raises(ConfigError, match=remedy):
+        site_directives(load_machine(name), more=[option])
+
+
+def test_options_that_only_look_alike_pass():
+    more = ("--time-min=5", "--nodelist=a", "--comment='no -t here'", "--threads-per-core=1", "--tmp=1G")
+    assert site_directives(load_machine("ornl.frontier"), more=more)[-len(more) :] == more

@@ -150,6 +150,11 @@ def test_one_task_is_shown_in_full():
     assert "the plan has no task 't11'" in plan(document, "--task", "t11", status=2).stderr
 
 
+def test_a_queue_that_the_machine_file_lacks_is_pointed_out():
+    (note,) = planned(on("ornl.frontier", [SOLVER], queue="bacth"))["notes"]
+    assert "Did you mean 'batch'?" in note
+
+
 def test_bad_input_is_refused_as_a_run_refuses_it():
     done = plan(on("ornl.summit", [SOLVER | {"gpus_per_rank": 7}]), "--json", status=2)
     assert "each rank needs 7 GPUs" in done.stderr and not done.stdout

@@ -1,0 +1,3 @@
+from tests.standins.sites import site
+
+__all__ = ["site"]
