@@ -1,6 +1,7 @@
 """Pydantic for user input: shared field types, and its errors put into the user's words."""
 
 import re
+import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
@@ -74,7 +75,7 @@ def format_location(location: Location) -> str:
 
 
 def _describe(details: ErrorDetails) -> str:
-    kind, given = details["type"], _shorten(details["input"])
+    kind, given = details["type"], shorten(details["input"])
     if kind == "bad_key":
         return details["msg"]
     if kind == "value_error":
@@ -97,8 +98,9 @@ def _describe(details: ErrorDetails) -> str:
     return f"{details['msg'].replace('Input should', 'must')}, not {given}"
 
 
-def _shorten(value: object) -> str:
-    text = repr(value)
+def shorten(value: object) -> str:
+    # Aliases can make a small YAML file hold a vast list.
+    text = repr(value) if isinstance(value, str) else reprlib.repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
 
 

@@ -4,8 +4,10 @@ Scalars stay text, exactly as typed, and the schema converts them where it wants
 value. So `007`, `no` and `1.10` reach a command unchanged, and `1:30` is never a base-60 number.
 """
 
-import codecs
+import gc
 import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,34 +15,34 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from resource_configs.errors import ConfigError
+from resource_configs.textfile import read_text
 from resource_configs.validation import Location, first_problem, format_location
 
-MAX_BYTES = 256 * 2**20
 MAX_DEPTH = 50
 MAX_VALUES = 50_000_000
+MAX_CHARACTERS = 2**30
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _ODD_SPACE = re.compile(r"(?:^ *-?|:)[\u00a0\u2000-\u200b\u202f\u3000]", re.MULTILINE)
 _RETYPE_SPACE = "this line has a no-break space, as text from a web page may. Retype its spaces."
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_QUOTE_PLACEHOLDER = 'YAML reads a bare {{ as the start of a mapping. Put the value in quotes: "{{name}}".'
 
 
 class YamlFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, all_text_under: Collection[str] = ()) -> None:
+        """In the mappings under the keys `all_text_under`, even `null` and `~` are text."""
         self.path = path
-        text = _read_text(path)
+        self._all_text_under = all_text_under
+        self._text = text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+        self._built: dict[tuple[int, bool], Any] = {}
         try:
             self._check_size(text)
             self._root: yaml.Node | None = yaml.compose(text, Loader=_Loader)
         except yaml.YAMLError as error:
             raise ConfigError(self._explain_syntax(error, text)) from None
         self.data: Any = None if self._root is None else self._build(self._root)
+        self._built.clear()
 
     def validate(self, model: type[_Model], data: object, at: Location = ()) -> _Model:
         """Checks `data`, which stands at `at` in this file."""
@@ -50,60 +52,89 @@ class YamlFile:
             location, message = first_problem(error)
             raise self.error(at + location, message) from None
 
-    def error(self, location: Location, message: str) -> ConfigError:
+    def error(self, location: Location, message: str, near: str = "") -> ConfigError:
         named = f"{format_location(location)}: " if location else ""
-        return ConfigError(f"{self.place(location)}: {named}{message}")
+        return ConfigError(f"{self.place(location, near)}: {named}{message}")
 
-    def place(self, location: Location) -> str:
-        """`file:line` of a value, or of the nearest one around it that is in the file."""
+    def place(self, location: Location, near: str = "") -> str:
+        """`file:line` of a value, or of the nearest one around it that is in the file.
+
+        In a value of several lines, it is the first that has the text `near`.
+        """
         node, line = self._root, 0
         for part in location:
             if isinstance(node, yaml.MappingNode):
-                key, node = next((pair for pair in node.value if pair[0].value == part), (None, None))
+                key, node = next((pair for pair in _pairs(node) if pair[0].value == part), (None, None))
                 line = key.start_mark.line if key else line
             elif isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
                 node = node.value[part]
                 line = node.start_mark.line
-        return f"{self.path}:{line + 1}"
+        return f"{self.path}:{(_line_of(node, near, self._text) or line) + 1}"
 
     def _at(self, item: Any, message: str) -> ConfigError:
         return ConfigError(f"{self.path}:{item.start_mark.line + 1}: {message}")
 
     def _check_size(self, text: str) -> None:
         # On the event stream, since composing a deeply nested file overflows libyaml's stack.
-        sizes: dict[str | None, int] = {}
-        open_collections: list[tuple[str | None, int]] = []
-        values = 0
+        anchors: dict[str | None, tuple[int, int, int]] = {}  # Values, characters and levels.
+        open_collections: list[tuple[str | None, int, int]] = []
+        deepest = [0]  # The deepest level reached inside each open collection.
+        values = characters = 0
         for event in yaml.parse(text, Loader=_Loader):
+            if isinstance(event, yaml.ScalarEvent):
+                values, characters = values + 1, characters + len(event.value)
+                anchors[event.anchor] = (1, len(event.value), 0)
+                if event.tag == "!":
+                    raise self._at(event, "YAML drops a `!` that starts a value. Put the value in quotes.")
+                continue
             if isinstance(event, yaml.AliasEvent):
-                if any(anchor == event.anchor for anchor, _ in open_collections):
+                if any(anchor == event.anchor for anchor, _, _ in open_collections):
                     raise self._at(event, f"*{event.anchor} stands inside its own anchor; move it out.")
-                values += sizes.get(event.anchor, 1)
+                more_values, more_characters, levels = anchors.get(event.anchor, (1, 0, 0))
+                values, characters = values + more_values, characters + more_characters
+                deepest[-1] = max(deepest[-1], len(open_collections) + levels)
             elif isinstance(event, yaml.CollectionStartEvent):
-                open_collections.append((event.anchor, values))
+                open_collections.append((event.anchor, values, characters))
+                deepest.append(len(open_collections))
+                values += 1
             elif isinstance(event, yaml.CollectionEndEvent):
-                anchor, before = open_collections.pop()
-                sizes[anchor] = values - before
-            values += 1
-            if len(open_collections) > MAX_DEPTH:
+                anchor, values_before, characters_before = open_collections.pop()
+                depth = deepest.pop()
+                anchors[anchor] = (
+                    values - values_before,
+                    characters - characters_before,
+                    depth - len(open_collections),
+                )
+                deepest[-1] = max(deepest[-1], depth)
+            if deepest[-1] > MAX_DEPTH:
                 raise self._at(event, f"values are nested more than {MAX_DEPTH} deep; flatten them.")
             if values > MAX_VALUES:
                 raise self._at(event, f"aliases expand to over {MAX_VALUES:,} values; use fewer of them.")
+            if characters > MAX_CHARACTERS:
+                raise self._at(
+                    event, f"aliases expand to over {MAX_CHARACTERS >> 30} GiB; use fewer of them."
+                )
 
-    def _build(self, node: yaml.Node, in_list: bool = False) -> Any:
+    def _build(self, node: yaml.Node, null_is_text: bool = False, all_text: bool = False) -> Any:
         if not node.tag.startswith("tag:yaml.org,2002:"):
             raise self._at(node, f"YAML reads '{node.tag}' as a tag. Put the value in quotes.")
-        if isinstance(node, yaml.SequenceNode):
-            return [self._build(item, in_list=True) for item in node.value]
-        if isinstance(node, yaml.MappingNode):
-            return self._build_mapping(node)
-        # In a list of arguments, `null` and `~` are words like any other.
-        return None if node.tag.endswith(":null") and not (in_list and node.value) else node.value
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.tag.endswith(":null") and not (null_is_text and node.value) else node.value
+        # An alias shares what its anchor has built, so nobody may change `data`.
+        if (key := (id(node), all_text)) not in self._built:
+            if isinstance(node, yaml.MappingNode):
+                self._built[key] = self._build_mapping(node, all_text)
+            else:
+                # In a list of arguments, `null` and `~` are words like any other.
+                self._built[key] = [self._build(item, null_is_text=True) for item in node.value]
+        return self._built[key]
 
-    def _build_mapping(self, node: yaml.MappingNode) -> dict[str, Any]:
+    def _build_mapping(self, node: yaml.MappingNode, all_text: bool) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for key, value in node.value:
+            if _is_placeholder(key):
+                raise self._at(key, _QUOTE_PLACEHOLDER)
             if not isinstance(key, yaml.ScalarNode):
                 raise self._at(key, "a key must be plain text. If this is a value, put it in quotes.")
             if _ODD_SPACE.match(key.value):
@@ -112,12 +143,15 @@ class YamlFile:
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     if not isinstance(source, yaml.MappingNode):
                         raise self._at(key, "`<<` takes `key: value` pairs, or an alias of them.")
-                    merged = self._build_mapping(source) | merged
+                    merged = self._build(source, all_text=all_text) | merged
             elif key.value in own:
-                raise self._at(key, f"the key '{key.value}' appears twice; keep one of them.")
+                first = next(other for other, _ in node.value if other.value == key.value).start_mark.line + 1
+                raise self._at(
+                    key, f"the key '{key.value}' appears twice, first in line {first}; keep one of them."
+                )
             else:
-                own[key.value] = self._build(value)
-        return merged | own
+                own[key.value] = self._build(value, all_text, key.value in self._all_text_under)
+        return merged | own if merged else own
 
     def _explain_syntax(self, error: yaml.YAMLError, text: str) -> str:
         if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
@@ -131,6 +165,8 @@ class YamlFile:
             remedy = "Remove the ``` lines, which belong to Markdown."
         elif "\t" in line:
             remedy = "Indent with spaces, not tabs."
+        elif re.search(r"(?:: |- |\[|, )[^\s\"']*\{\{", line) and not re.search(r"[\"'].*\{\{", line):
+            remedy = _QUOTE_PLACEHOLDER
         elif "single document" in (error.context or ""):
             return f"{self.path}:{number + 1}: a second document starts here. Remove the `---` line."
         else:
@@ -140,18 +176,35 @@ class YamlFile:
         return f"{self.path}:{number + 1}: this is not valid YAML: {error.problem}{context}. {remedy}"
 
 
-def _read_text(path: Path) -> str:
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """While millions of objects are made and none is dropped, the cycle collector only doubles the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
-        with path.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"{path}: cannot read it: {error.strerror}. Check the path.") from None
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{path}: the file is over {MAX_BYTES >> 20} MiB. Build the ensemble in Python.")
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        # A guess at a legacy encoding could silently change a command or a file name.
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}:{line}: the file is not UTF-8 text. Save it as UTF-8.") from None
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _pairs(node: yaml.MappingNode) -> Iterator[tuple[yaml.Node, yaml.Node]]:
+    """Its own, then those that `<<` brings in."""
+    yield from node.value
+    for key, value in node.value:
+        if key.tag.endswith(":merge"):
+            for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                yield from _pairs(source)
+
+
+def _line_of(node: yaml.Node | None, near: str, text: str) -> int | None:
+    if not (near and isinstance(node, yaml.ScalarNode)):
+        return None
+    first = node.start_mark.line
+    lines = text.split("\n")[first : node.end_mark.line + 1]
+    return next((number for number, line in enumerate(lines, first) if near in line), None)
+
+
+def _is_placeholder(node: yaml.Node) -> bool:
+    """YAML reads a bare {{name}} as a mapping whose key is a mapping."""
+    return isinstance(node, yaml.MappingNode) and bool(node.flow_style) and len(node.value) == 1

@@ -1,0 +1,88 @@
+"""From a document's outline to the workflow: compiles every copy of every task."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from ensemble.journal.records import PipelineSpec, StageSpec, TaskSpec
+from ensemble.workflow.study.outline import PipelineCopy, StageCopy
+from ensemble.workflow.study.placeholders import Problem
+from ensemble.workflow.study.sandboxes import Sandboxes, User
+from ensemble.workflow.study.sweep import describe
+from ensemble.workflow.study.tasks import TaskTemplate
+from ensemble.workflow.study.template import Copy
+from resource_configs.validation import Location
+
+MAX_GATHERED = 20_000_000
+
+
+class Builder:
+    def __init__(self, pipelines: Sequence[PipelineCopy], variables: Mapping[str, str]) -> None:
+        self._pipelines = pipelines
+        self._variables = variables
+        self._sandboxes = Sandboxes(pipelines)
+        self._gathered = 0
+        self.locations: list[Location] = []
+        """Where each task is written, in the order of the uids."""
+
+    @property
+    def top(self) -> Copy:
+        """What placeholders mean outside all pipelines."""
+        return Copy(self._variables, find=partial(self._sandboxes.find, None))
+
+    def try_out(self) -> None:
+        """Compiles one copy of each swept task, so that a slip in the last stage does not wait for a million."""
+        copies: dict[int, list[PipelineCopy]] = {}
+        for pipeline in self._pipelines:
+            copies.setdefault(id(pipeline.written), []).append(pipeline)
+        for pipeline, *others in copies.values():
+            for position, stage in enumerate(self._stages(pipeline)):
+                for task, sweep in stage.sweeps:
+                    if (number := sweep.size * (1 + len(others))) > 1:
+                        copy = sweep.first(stage.outer)
+                        copy.find = partial(self._sandboxes.find, User(pipeline, position))
+                        self._compile("task", task, copy)
+                        self._count_gathered(task, copy, number)
+
+    def build(self) -> list[PipelineSpec]:
+        specs = []
+        for pipeline in self._pipelines:
+            stages = tuple(
+                StageSpec(stage.uid, tuple(self._tasks(stage, User(pipeline, position))), stage.name)
+                for position, stage in enumerate(self._stages(pipeline))
+            )
+            specs.append(PipelineSpec(pipeline.uid, stages, pipeline.name))
+        return specs
+
+    def _stages(self, pipeline: PipelineCopy) -> list[StageCopy]:
+        try:
+            return pipeline.stages()
+        except Problem as problem:
+            problem.copy = describe(pipeline.copy.values, self._variables)
+            raise
+
+    def _tasks(self, stage: StageCopy, user: User) -> Iterator[TaskSpec]:
+        find = partial(self._sandboxes.find, user)
+        for uid, task, copy in stage.tasks():
+            copy.find = find
+            self.locations.append(task.at)
+            yield self._compile(uid, task, copy)
+            if copy.values is self._variables:
+                task.forget()  # It has no other copy.
+
+    def _compile(self, uid: str, task: TaskTemplate, copy: Copy) -> TaskSpec:
+        try:
+            return task.compile(uid, copy)
+        except Problem as problem:
+            problem.copy = describe(copy.values, self._variables)
+            raise
+
+    def _count_gathered(self, task: TaskTemplate, copy: Copy, copies: int) -> None:
+        for template in task.templates.values():
+            for piece, at in template.sandboxes:
+                self._gathered += copies * len(copy.targets(piece, at)) if piece.gathers else 0
+                if self._gathered > MAX_GATHERED:
+                    message = (
+                        f"the {copies:,} copies of this task bring the gathered paths to {self._gathered:,}, and "
+                        f"the limit is {MAX_GATHERED:,}. Gather once, into $SHARED, in a stage of its own."
+                    )
+                    raise task.locate(Problem(at, message, piece.written))

@@ -1,0 +1,152 @@
+"""A table of cases, as people and spreadsheets save it.
+
+Python's `csv` does not say whether a cell was quoted, and that decides whether its blanks count.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from resource_configs.errors import ConfigError
+from resource_configs.textfile import read_text
+from resource_configs.validation import shorten
+
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+_ROWS_TO_HEADER = 100
+_BLANKS = " \t\u00a0"
+_DECIMAL_COMMA = re.compile(r"[+-]?[0-9][0-9. ]*,[0-9]+(?:[eE][+-]?[0-9]+)?").fullmatch
+
+
+class Table(NamedTuple):
+    names: tuple[str, ...]
+    """The placeholders that its columns serve."""
+    rows: list[tuple[str, ...]]
+    """A value for each name, and last the row's line."""
+    others: tuple[str, ...]
+    """What the remaining columns would be called."""
+
+
+class _Quoted(str):
+    __slots__ = ()
+
+
+_Row = tuple[int, list[str]]
+
+
+def read(path: Path, wanted: Collection[str], most_rows: int) -> Table:
+    """`wanted` are the names of all placeholders. They find the header, and the columns worth keeping."""
+    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    if text.count("\n") > most_rows + _ROWS_TO_HEADER:
+        raise ConfigError(f"{path}: the file has over {most_rows:,} lines. Split it into several runs.")
+    separator, header_line = _find_header(path, text, wanted)
+    rows = (row for row in _rows(path, text, separator) if row[0] >= header_line)
+    header = next(rows)[1]
+    columns = _columns(f"{path}:{header_line}", header, wanted)
+    width, indexes = _width(header), list(columns.values())
+    kept = []
+    for line, cells in rows:
+        if cells == header:
+            raise ConfigError(f"{path}:{line}: this repeats the header. Remove the line.")
+        if len(cells) < width or any(cells[len(header) :]) or any(cells[width:]):
+            raise ConfigError(
+                f"{path}:{line}: this row has {_width(cells) if len(cells) > width else len(cells)} cell(s), "
+                f"and the header in line {header_line} has {width}. Give each column one, separated by "
+                f'{_SEPARATORS[separator]}; put "quotes" around a value that has {_SEPARATORS[separator]}.'
+            )
+        values = [cells[index] for index in indexes]
+        if separator != ",":
+            _refuse_decimal_commas(f"{path}:{line}", values)
+        kept.append((*map(str, values), str(line)))
+    if not kept:
+        raise ConfigError(
+            f"{path}:{header_line}: there are no rows below this header. Add one for each case."
+        )
+    others = tuple(_folded(cell) for index, cell in enumerate(header) if cell and index not in indexes)
+    return Table(tuple(columns), kept, others)
+
+
+def _refuse_decimal_commas(place: str, values: Sequence[str]) -> None:
+    for value in values:
+        if "," in value and not isinstance(value, _Quoted) and _DECIMAL_COMMA(value):
+            raise ConfigError(
+                f"{place}: {value} looks like a number with a decimal comma, which few programs read. "
+                f'Write it with a point, or as "{value}" to keep the comma.'
+            )
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def _width(cells: Sequence[str]) -> int:
+    return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
+
+
+def _find_header(path: Path, text: str, wanted: Collection[str]) -> tuple[str, int]:
+    """The first row that names the most placeholders; failing that, the first that is as wide as most are."""
+    folded = {_folded(name) for name in wanted}
+    candidates = []
+    for separator in _SEPARATORS:
+        rows: list[_Row] = []
+        with suppress(ConfigError):  # With the wrong separator, quotes seem misplaced.
+            rows.extend(islice(_rows(path, text, separator), _ROWS_TO_HEADER))
+        for index, (line, cells) in enumerate(rows):
+            named = len(folded & {_folded(cell) for cell in cells})
+            below = [len(other) for _, other in rows[index + 1 : index + 6]]
+            fits = below.count(len(cells)) * 2 > len(below)
+            candidates.append(((named, fits, len(cells) > 1, all(cells), -line), separator, line))
+    if not candidates:
+        next(_rows(path, text, ","), None)
+        raise ConfigError(f"{path}: the file is empty. Give it a header, and a row for each case.")
+    return max(candidates, key=lambda candidate: candidate[0])[1:]
+
+
+def _columns(place: str, header: Sequence[str], wanted: Collection[str]) -> dict[str, int]:
+    """Letter case and punctuation count only between columns, or placeholders, that differ in nothing else."""
+    loose: dict[str, list[int]] = {}
+    for index, cell in enumerate(header):
+        if cell not in wanted:
+            loose.setdefault(_folded(cell), []).append(index)
+    columns = {}
+    for name in sorted(wanted):
+        found = [i for i, cell in enumerate(header) if cell == name] or loose.get(_folded(name), [])
+        if len(found) > 1:
+            raise ConfigError(
+                f"{place}: columns {found[0] + 1} and {found[1] + 1} both go by the name '{name}'. Rename one."
+            )
+        if found:
+            columns[name] = found[0]
+    return columns
+
+
+def _rows(path: Path, text: str, separator: str) -> Iterator[_Row]:
+    """Those that are not blank, each with the line that it starts in."""
+    blanks = _BLANKS.replace(separator, "")
+    mark = re.escape(separator)
+    cell = re.compile(
+        rf'[{blanks}]*(?:"([^"]*(?:""[^"]*)*)"[{blanks}]*|([^"{blanks}{mark}\n][^{mark}\n]*|))({mark}|\n|\Z)'
+    )
+    at, line = 0, 1
+    while at < len(text):
+        start, end = at, text.find("\n", at)
+        whole = text[at:] if end < 0 else text[at:end]
+        if '"' not in whole:
+            cells = [each.strip(blanks) for each in whole.split(separator)]
+            at += len(whole) + 1
+        else:
+            cells, ending = [], separator
+            while ending == separator:
+                if not (found := cell.match(text, at)):
+                    raise ConfigError(
+                        f"{path}:{line}: the quotes in {shorten(whole)} do not pair up. Put them around a "
+                        'whole cell, and write "" for one inside it.'
+                    )
+                quoted, bare, ending = found.groups()
+                cells.append(bare.rstrip(blanks) if quoted is None else _Quoted(quoted.replace('""', '"')))
+                at = found.end()
+        if any(cells) or (len(cells) == 1 and isinstance(cells[0], _Quoted)):
+            yield line, cells
+        line += text.count("\n", start, at)

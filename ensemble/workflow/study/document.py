@@ -1,0 +1,85 @@
+"""The keys of an ensemble's file. A task's own keys are checked later, when its placeholders are filled."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from ensemble.session.config import OnFailure
+from ensemble.workflow.description import TaskFields
+from ensemble.workflow.resource import ResourceDescription
+from ensemble.workflow.staging import Entries
+from resource_configs.validation import Input, Line, key_error
+
+
+class Task(TaskFields):
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return [*super().known_keys(), "sweep"]
+
+    @classmethod
+    def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
+        for key in ("command", "executable"):
+            if isinstance(data.get(key), list) and len(data[key]) > 1:
+                raise key_error(
+                    key, "this is one piece of shell text; put the other entries under `arguments`"
+                )
+        if data.get("sandbox") in ("false", "true"):
+            raise key_error("sandbox", "expected the name of a directory; every task has a sandbox")
+        return super().respell(data)
+
+
+class Stage(Input):
+    name: str = ""
+    defaults: dict[str, Any] = Field(default_factory=dict)
+    tasks: list[dict[str, Any]] | None = None
+
+    @classmethod
+    def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
+        if "sweep" in data and "sweep" not in cls.model_fields:
+            raise key_error("sweep", "a stage cannot be swept; put this on its task, or on its pipeline")
+        if "variables" in data and "variables" not in cls.model_fields:
+            raise key_error("variables", "these belong at the top level; move them there")
+        if isinstance(data.get("defaults"), dict) and "sweep" in data["defaults"]:
+            raise key_error("defaults", "a sweep is no default; put it on a task or a pipeline", "sweep")
+        return data
+
+
+class Pipeline(Stage):
+    sweep: Any = None
+    stages: list[Stage] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_one_list(cls, data: Any) -> Any:
+        lists = [key for key in ("pipelines", "stages", "tasks") if isinstance(data, dict) and key in data]
+        if len(lists) > 1 and lists[0] in cls.model_fields:
+            raise key_error(lists[1], f"this cannot stand beside `{lists[0]}`; indent it under one of those")
+        if lists == ["pipelines"] and "pipelines" in cls.model_fields and "sweep" in data:
+            raise key_error("sweep", "this cannot stand beside `pipelines`; put it on one of them")
+        return data
+
+
+class Files(Input):
+    """The top-level staging lists, which may name tasks and so are filled in last."""
+
+    shared_data: Entries = Field(default_factory=list)
+    outputs: Entries = Field(default_factory=list)
+
+
+class Document(Pipeline):
+    name: Line = ""
+    resource: (
+        Annotated[
+            ResourceDescription, BeforeValidator(lambda v: {"resource": v} if isinstance(v, str) else v)
+        ]
+        | None
+    ) = None
+    on_failure: OnFailure = "stop_pipeline"
+    variables: dict[str, Any] = Field(default_factory=dict)
+    shared_data: Any = None
+    outputs: Any = None
+    pipelines: list[Pipeline] | None = None
+
+
+FILLED_LATER = ("variables", "defaults", "sweep", "pipelines", "stages", "tasks", *Files.model_fields)
+"""All other top-level keys are settings, whose placeholders can only be `variables`."""

@@ -1,0 +1,90 @@
+"""The syntax of `{{name}}` and `{{sandbox:stage/task}}`."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from resource_configs.validation import Location
+
+NAME = re.compile(r"[^\W\d][\w-]*")
+
+# Braces that hold no word, such as JSON's or those of `docker --format {{.Id}}`, are plain text.
+_PLACEHOLDER = re.compile(
+    r"\{\{(?P<escaped>\{\{[^{}]*\}\})\}\}"
+    r"|\{\{ *sandbox *: *(?P<path>(?:[^{}]|\{\{[^{}]*\}\})*?) *\}\}"
+    r"|\{\{ *(?P<name>[^\W\d][^{}\n]*?) *\}\}"
+    r"|(?P<unclosed>\{\{ *[^\W\d][\w:/*-]* *\}?(?=[\s\"']|$))"
+)
+_LITERAL_BRACES = "For the braces themselves, double them: {{{{text}}}} gives {{text}}."
+
+
+class Problem(Exception):
+    """What is wrong at a place in the YAML file.
+
+    `near` is text that finds the line in a value of many lines. `user` is the task that took a default.
+    """
+
+    def __init__(self, at: Location, message: str, near: str = "", user: Location = ()) -> None:
+        self.at, self.message, self.near, self.user = at, message, near, user
+        self.copy = ""
+
+
+class Value(NamedTuple):
+    name: str
+    written: str
+
+
+class Sandbox(NamedTuple):
+    path: tuple[tuple[str | Value, ...], ...]
+    """The names of the stage and the task, or of the pipeline too."""
+    written: str
+    gathers: bool
+    """Whether it has a `*`, and so stands for any number of tasks."""
+
+
+Piece = str | Value | Sandbox
+
+
+def parse(text: str, at: Location) -> list[Piece]:
+    """Text and placeholders in turn, with text, which may be empty, at both ends."""
+    pieces: list[Piece] = []
+    literal, done = "", 0
+    for found in _PLACEHOLDER.finditer(text):
+        literal += text[done : found.start()]
+        done = found.end()
+        if found["escaped"]:
+            literal += found["escaped"]
+        elif found["unclosed"]:
+            if found[0].endswith("}") or "}" not in text[done:]:
+                raise Problem(at, f"{found[0]} is not closed. End it with two braces.", found[0])
+            literal += found[0]
+        else:
+            pieces += [literal, _value(found, at) if found["name"] else _sandbox(found, at)]
+            literal = ""
+    return [*pieces, literal + text[done:]]
+
+
+def _value(found: re.Match[str], at: Location) -> Value:
+    if not NAME.fullmatch(found["name"]):
+        message = f"{found[0]} is neither {{{{name}}}} nor {{{{sandbox:stage/task}}}}. {_LITERAL_BRACES}"
+        raise Problem(at, message, found[0])
+    return Value(found["name"], found[0])
+
+
+def _sandbox(found: re.Match[str], at: Location) -> Sandbox:
+    names = [parse(name, at) for name in found["path"].split("/")]
+    if len(names) not in (2, 3) or any(isinstance(piece, Sandbox) for name in names for piece in name):
+        message = f"{found[0]}: expected stage/task, or pipeline/stage/task, after `sandbox:`."
+        raise Problem(at, message, found[0])
+    path = tuple(tuple(piece for piece in name if not isinstance(piece, Sandbox)) for name in names)
+    return Sandbox(path, found[0], "*" in found["path"])
+
+
+def names_in(data: object) -> Iterator[str]:
+    """The names of all placeholders in a document."""
+    if isinstance(data, str):
+        if "{{" in data:
+            yield from re.findall(rf"\{{\{{ *({NAME.pattern}) *\}}\}}", data)
+    elif isinstance(data, dict | list):
+        for item in [*data, *data.values()] if isinstance(data, dict) else data:
+            yield from names_in(item)

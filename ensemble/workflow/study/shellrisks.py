@@ -1,0 +1,115 @@
+"""The places where bash reads a word a second time, as code, so that no quoting protects a value."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+SLOT = "\0"
+"""Stands for a placeholder while shell text is read. No shell text can hold it."""
+
+
+class Limit(NamedTuple):
+    """The values that are harmless in some place, and what to say about any other."""
+
+    allowed: re.Pattern[str]
+    reason: str
+
+
+class Word(NamedTuple):
+    text: str
+    """Without its quotes."""
+    start: int
+    end: int
+
+
+Span = tuple[int, int, Limit]
+
+
+def only_plain(where: str, remedy: str) -> Limit:
+    reason = f"{where}, so a value there may have only letters, digits and _./+:,@%=-. {remedy}"
+    return Limit(re.compile(r"[\w./+:,@%=-]*"), reason)
+
+
+def never(reason: str) -> Limit:
+    return Limit(re.compile(r"(?!)"), reason)
+
+
+USE_A_VARIABLE = 'Put the value under `environment`, and write "$NAME" here.'
+NUMBER = Limit(
+    re.compile(r"[+-]?[0-9]+"),
+    "bash evaluates this as arithmetic, so only a whole number can stand here. Use awk for other values.",
+)
+SECOND_SHELL = only_plain(
+    "a shell reads this text again as code",
+    'Put the value under `environment`, and let that code say "$NAME".',
+)
+NAME = only_plain("bash evaluates this as a variable's name or as arithmetic", "Use a plain assignment.")
+
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"})
+_RUN_THEIR_ARGUMENTS = frozenset({"eval", "trap", "alias", "ssh", "su", "watch", "compgen"})
+_TAKE_NAMES = frozenset({"let", "unset", "read", "mapfile", "readarray"})
+_DECLARE = frozenset({"declare", "typeset", "local", "readonly", "export"})
+_COMPARISONS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
+_BEFORE_THE_COMMAND = re.compile(r"[A-Za-z_\0][\w\0]*\+?=.*|command|builtin|exec|-p|--", re.DOTALL)
+_EVALUATED_VARIABLE = re.compile(r"(?:S?RANDOM|SECONDS|OPTIND|HISTCMD|PS4|BASH_ENV)\+?=")
+
+
+def script_of(words: Sequence[str]) -> int | None:
+    """Which word is the code in `bash -c CODE`. The shell may follow `srun`, `env` or the like."""
+    has_code = False
+    for index in range(_after_shell(words) or len(words), len(words)):
+        if words[index].startswith(("-", "+")):
+            has_code = has_code or bool(re.fullmatch(r"-[A-Za-z]*c[A-Za-z]*", words[index]))
+        elif not re.fullmatch(r"[-+][A-Za-z]*[oO]", words[index - 1]):
+            return index if has_code else None
+    return None
+
+
+def _after_shell(words: Sequence[str]) -> int | None:
+    return next((i + 1 for i, word in enumerate(words) if word.rpartition("/")[2] in _SHELLS), None)
+
+
+def in_command(words: Sequence[Word], inputs: Sequence[tuple[int, int]]) -> Iterator[Span]:
+    """`inputs` are the parts of the text that feed the command's standard input."""
+    texts = [word.text for word in words]
+    yield from ((w.start, w.end, NAME) for w in words if _EVALUATED_VARIABLE.match(w.text))
+    if (script := script_of(texts)) is not None:
+        yield words[script].start, words[script].end, SECOND_SHELL
+    first = next((i for i, text in enumerate(texts) if not _BEFORE_THE_COMMAND.fullmatch(text)), None)
+    if first is None:
+        return
+    command, arguments = texts[first].rpartition("/")[2], words[first + 1 :]
+
+    shell = first + 1 if command in ("source", ".") else _after_shell(texts)
+    if shell is not None and script is None:
+        file = next((word for word in words[shell:] if not word.text.startswith("-")), None)
+        if file is None or file.text == "/dev/stdin" or "-s" in texts[shell:]:
+            yield from ((*span, SECOND_SHELL) for span in inputs)
+        elif file.text.startswith("<("):
+            yield file.start, file.end, SECOND_SHELL
+
+    if command in _RUN_THEIR_ARGUMENTS:
+        yield from ((word.start, word.end, SECOND_SHELL) for word in arguments)
+        yield from ((*span, SECOND_SHELL) for span in inputs)
+    elif command in _TAKE_NAMES:
+        yield from ((word.start, word.end, NAME) for word in arguments)
+    elif command in _DECLARE:
+        evaluates = any(re.match(r"-\w*[aAin]", word.text) for word in arguments)
+        for word in arguments:
+            name, _, value = word.text.partition("=")
+            if SLOT in name or (evaluates and not value.startswith("(")):
+                yield word.start, word.end if evaluates else word.start + len(name) + 2, NAME
+    elif command in ("printf", "test", "["):
+        yield from _after_v(arguments)
+
+
+def in_test(words: Sequence[Word]) -> Iterator[Span]:
+    """The words between `[[` and `]]`."""
+    yield from _after_v(words)
+    for before, word, after in zip(words, words[1:], words[2:], strict=False):
+        if word.text in _COMPARISONS:
+            yield from ((w.start, w.end, NAME if "(" in w.text else NUMBER) for w in (before, after))
+
+
+def _after_v(words: Sequence[Word]) -> Iterator[Span]:
+    return ((word.start, word.end, NAME) for i, word in enumerate(words) if i and words[i - 1].text == "-v")
