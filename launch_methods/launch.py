@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import wrap
 
-from launch_methods import placement, steps, wrapper
+from launch_methods import barrier, placement, steps, wrapper
 from launch_methods.base import BASH, Call, LaunchMethod, Request, Site
 from launch_methods.shell import comment, export, indent, join, quote
 
@@ -71,6 +71,7 @@ def _script(method: LaunchMethod, request: Request, site: Site, call: Call) -> s
     once = wrapper.prepared_once(method, request)
     enter = f"cd -- {quote(request.sandbox)} || exit"
     launcher = call_lines(call) if enter in call.before else [enter, *call_lines(call)]
+    launcher = [*barrier.before_launch(request), *launcher]
     title = request.variables.get("ENSEMBLE_TASK", request.uid)
     lines = [
         "#!/bin/bash",
@@ -106,6 +107,7 @@ def _prepare_once(request: Request) -> list[str]:
     first_slot = request.layout.runs[0].slots[0]
     return [
         _HAND_ON,
+        *(barrier.ALONE if barrier.is_wanted(request.recipe) else []),
         "_ens_job=$(export -p)",
         f"export OMP_NUM_THREADS={placement.threads(request, first_slot)}",
         *(["unset OMP_PLACES OMP_PROC_BIND"] if request.recipe.openmp else []),

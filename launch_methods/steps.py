@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from launch_methods import report
 from launch_methods.base import Request, Site
 from launch_methods.recipe import ForRank
-from launch_methods.shell import indent, quote
+from launch_methods.shell import export, indent, quote
 
 # `_ens_detail` holds the entry, so that a failure can quote it and a syntax error stays inside `eval`.
 _FUNCTIONS = r"""_ens_note() { # KIND STATUS DETAIL
@@ -36,9 +36,17 @@ trap '_ens_step=; exit 130' INT
 trap '_ens_step=; exit 143' TERM"""
 
 
-def frame(request: Request, after: Sequence[str], abort: str = "") -> list[str]:
-    """`after` are the lines that follow the command even if it failed; `_ens_after` runs them."""
-    end = ["_ens_step=", *([f"((_ens_status == 0)) || {abort}"] if abort else []), 'exit "$_ens_status"']
+def frame(request: Request, after: Sequence[str], last: Sequence[str] = (), abort: str = "") -> list[str]:
+    """`after` are the lines that follow the command even if it failed; `_ens_after` runs them.
+
+    `last` run as the script ends, whichever step it has come to.
+    """
+    end = [
+        "_ens_step=",
+        *last,
+        *([f"((_ens_status == 0)) || {abort}"] if abort else []),
+        'exit "$_ens_status"',
+    ]
     return [
         f"_ens_report={quote(request.file(report.SUFFIX))}",
         "_ens_status=0 _ens_code=0 _ens_step='' _ens_detail=''",
@@ -79,4 +87,15 @@ def task_variables(request: Request, site: Site) -> list[str]:
     }
     exports = [f"export {name}={quote(value)}" for name, value in variables.items()]
     shared = ["# shellcheck disable=SC2034  # For the task's own text.", "SHARED=$ENSEMBLE_SHARED"]
-    return [*exports, "export RP_RANKS=$ENSEMBLE_RANKS", *shared]
+    return [*exports, "export RP_RANKS=$ENSEMBLE_RANKS", *_local_scratch(site), *shared]
+
+
+def _local_scratch(site: Site) -> list[str]:
+    if not site.settings.local_scratch:
+        return ["export NODE_LFS_PATH=${TMPDIR:-/tmp} RP_TMP=${TMPDIR:-/tmp}"]
+    # Some sites mount the disk only for a job that has asked for it, and never on a launch node.
+    return [
+        export("NODE_LFS_PATH", site.settings.local_scratch),
+        "[[ -d $NODE_LFS_PATH && -w $NODE_LFS_PATH ]] || NODE_LFS_PATH=${TMPDIR:-/tmp}",
+        "export RP_TMP=$NODE_LFS_PATH",
+    ]

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from launch_methods import command, placement, steps
+from launch_methods import barrier, command, placement, steps
 from launch_methods.base import LaunchMethod, Request, Site
+from launch_methods.recipe import ForRank
 from launch_methods.shell import comment, export, indent, quote
 
 # AMD's runtime applies these on top of its own variable, to the devices that are left.
@@ -20,7 +21,9 @@ _REMARK_ONCE = r"""_ens_remark() { # KIND DETAIL; unless another rank has made i
 def render(method: LaunchMethod, request: Request, site: Site) -> str:
     recipe = request.recipe
     once = prepared_once(method, request)
-    post_exec = [] if once else steps.entries("post_exec", recipe.post_exec)
+    post_exec = (
+        [] if once else [*barrier.before_post_exec(request), *steps.entries("post_exec", recipe.post_exec)]
+    )
     sections = [
         [
             "#!/bin/bash",
@@ -29,7 +32,8 @@ def render(method: LaunchMethod, request: Request, site: Site) -> str:
         ["# Which rank this is, and its place.", *placement.table(method, request, site)],
         [
             "# Helpers.",
-            *steps.frame(request, post_exec, method.abort),
+            *steps.frame(request, post_exec, barrier.at_exit(request), method.abort),
+            *barrier.functions(request),
             *([_REMARK_ONCE] if placement.gpu_variable(request, site) else []),
             f"_ens_origin={quote(site.origin)} _ens_path=$PATH",
             command.LOCATE,
@@ -53,7 +57,9 @@ def prepared_once(method: LaunchMethod, request: Request) -> bool:
     """Whether the launch script runs `pre_exec` and `post_exec`. A lone process does so itself."""
     recipe = request.recipe
     alone = method.single_node and request.layout.size == 1
-    return recipe.exec_scope == "task" and bool(recipe.pre_exec or recipe.post_exec) and not alone
+    entries = (*recipe.pre_exec, *recipe.post_exec)
+    needs_ranks = any(isinstance(entry, ForRank) for entry in entries)
+    return recipe.exec_scope == "task" and bool(entries) and not (alone or needs_ranks)
 
 
 def _environment(request: Request, site: Site) -> list[str]:

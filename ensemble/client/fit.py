@@ -80,6 +80,8 @@ def _too_large(rank: RankShape, node: Topology) -> tuple[str, str, str] | None:
         return count(rank.threads, "hardware thread"), has, "threads_per_rank (cpu_threads)"
     if 0 < node.memory_mb < rank.memory_mb:
         return f"{rank.memory_mb:,} MB", f"{node.memory_mb:,} MB", "mem_per_process"
+    if 0 < node.scratch_mb < rank.scratch_mb:
+        return f"{rank.scratch_mb:,} MB of local scratch", f"{node.scratch_mb:,} MB", "lfs_per_process"
     return None
 
 
@@ -95,6 +97,11 @@ def _explain_locally(shape: Shape, node: Topology) -> str:
         if g.gpus
     )
     memory_mb = sum(g.count * g.memory_mb for g in shape.groups)
+    if 0 < node.scratch_mb < (scratch_mb := sum(g.count * g.scratch_mb for g in shape.groups)):
+        return (
+            f"it needs {scratch_mb:,} MB of local scratch, but this run has {node.scratch_mb:,} MB. "
+            "Lower lfs_per_process, or raise node.scratch_mb in the machine file."
+        )
     if gpus > len(node.gpus):
         needs, has, setting = count(gpus, "GPU"), str(len(node.gpus) or "none"), f"gpus: {gpus}"
     elif 0 < node.memory_mb < memory_mb:

@@ -1,63 +1,61 @@
-"""A quick test that rules out most tasks of a busy job without a search. It never rules out one that fits."""
+"""Quick tests that rule out most tasks of a busy job without a search. They never rule out one that fits."""
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from math import inf
 
 from ensemble.scheduler.node import Grain
 from ensemble.scheduler.pool import Shelf
 from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Shape
 
 
-class Need(NamedTuple):
+class Need:
     """The least that a shape takes, however it is laid out."""
 
-    rank_threads: int
-    """Of its largest rank."""
-    threads: int
-    gpus: int
-    groups: tuple[RankShape, ...]
+    __slots__ = ("gpus", "groups", "largest", "threads")
 
-    @classmethod
-    def of(cls, shape: Shape) -> "Need":
-        groups = shape.groups
-        return cls(
-            max(rank.cores or rank.threads for rank in groups),
-            sum(rank.count * (rank.cores or rank.threads) for rank in groups),
-            sum(rank.count * rank.gpus for rank in groups),
-            groups,
-        )
+    def __init__(self, shape: Shape) -> None:
+        self.groups = groups = shape.groups
+        self.largest = max(groups, key=lambda rank: rank.cores or rank.threads)
+        self.threads = sum(rank.count * (rank.cores or rank.threads) for rank in groups)
+        self.gpus = sum(rank.count * rank.gpus for rank in groups)
 
 
 class Supply:
-    """What some shelves hold at one moment. It stays an upper bound while tasks only start."""
+    """What some shelves hold at one moment."""
 
     def __init__(self, shelves: Mapping[Shelf, Collection[int]]) -> None:
         self._rooms = [(shelf.room, len(nodes)) for shelf, nodes in shelves.items()]
-        self._rooms.sort(key=lambda pair: -pair[0].threads)
-        self._node_threads = self._rooms[0][0].threads if self._rooms else 0
         self._threads = sum(room.threads * nodes for room, nodes in self._rooms)
         self._gpus = sum((room.gpus * WHOLE_GPU + sum(room.shares)) * nodes for room, nodes in self._rooms)
+        self._most: dict[tuple[int, int], tuple[float, float]] = {}
         self._places: dict[tuple[int, int, int, int, int, Grain], int] = {}
 
     def covers(self, need: Need) -> bool:
-        """By the sums alone."""
-        return (
-            need.rank_threads <= self._node_threads
-            and need.threads <= self._threads
-            and need.gpus <= self._gpus
-        )
+        """By sums and maxima alone, since this is asked for every waiting shape whenever a task ends."""
+        if need.threads > self._threads or need.gpus > self._gpus:
+            return False
+        rank = need.largest
+        memory_mb, scratch_mb = self._most.get((rank.cores, rank.threads)) or self._most_beside(rank)
+        return rank.memory_mb <= memory_mb and rank.scratch_mb <= scratch_mb
 
     def has_places(self, need: Need, grain: Grain) -> bool:
         """Whether each group would fit, if it were the only one."""
         return all(rank.count <= self._places_for(rank, grain) for rank in need.groups)
 
+    def _most_beside(self, rank: RankShape) -> tuple[float, float]:
+        """The most memory and scratch on a node that has the CPUs for the rank; -1 if none has."""
+        cores, threads = rank.cores, rank.cores or rank.threads
+        rooms = [room for room, _ in self._rooms if room.cores >= cores and room.threads >= threads]
+        most = self._most[rank.cores, rank.threads] = (
+            max([room.memory_mb if room.hardware.memory_mb else inf for room in rooms], default=-1),
+            max([room.scratch_mb if room.hardware.scratch_mb else inf for room in rooms], default=-1),
+        )
+        return most
+
     def _places_for(self, rank: RankShape, grain: Grain) -> int:
         key = rank.cores, rank.threads, rank.gpus, rank.memory_mb, rank.scratch_mb, grain
         if (places := self._places.get(key)) is None:
-            places, least = 0, rank.cores or rank.threads
-            for room, nodes in self._rooms:
-                if room.threads < least:
-                    break
-                places += nodes * room.places(rank, grain)
-            self._places[key] = places
+            least = rank.cores or rank.threads
+            rooms = (pair for pair in self._rooms if pair[0].threads >= least)
+            places = self._places[key] = sum(nodes * room.places(rank, grain) for room, nodes in rooms)
         return places

@@ -20,7 +20,7 @@ class Line:
 
     def __init__(self, shape: Shape, zone: Zone | None, launched: bool) -> None:
         self.shape, self.zone, self.launched = shape, zone, launched
-        self.need = Need.of(shape)
+        self.need = Need(shape)
         self.nodes = zone.nodes if zone else ()
         """The nodes that wake it. Without any, it roams: it is looked at whenever a task has ended."""
         self.awake = True

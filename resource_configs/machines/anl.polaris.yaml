@@ -4,6 +4,7 @@ node:
   threads_per_core: 2
   numa_per_socket: 4
   memory_mb: 512000
+  scratch_mb: 3200000
   gpu_cores: [24-31, 16-23, 8-15, 0-7]
 smt: 2
 smt_levels: [1, 2]
@@ -28,3 +29,4 @@ batch:
 launch:
   method: pals
 scratch: /eagle/{project}/{user}
+local_scratch: /local/scratch

@@ -7,6 +7,7 @@ node:
   # The site's default, -S 8. A job that frees these cores needs -S 0 too.
   reserved_cores: [0, 8, 16, 24, 32, 40, 48, 56]
   memory_mb: 512000
+  scratch_mb: 3840000
   gpu_cores: [48-55, 56-63, 16-23, 24-31, 0-7, 8-15, 32-39, 40-47]
 smt: 1
 smt_levels: [1, 2]
@@ -17,6 +18,7 @@ batch:
   system: slurm
   project_required: true
   gpu_option: --gpus-per-node={gpus}
+  local_scratch_options: [--constraint=nvme]
   queue: batch
   queues:
     batch: {max_nodes: 9472, max_minutes: {1: 120, 92: 360, 184: 720}}
@@ -28,3 +30,4 @@ launch:
   max_concurrent: 100
   max_steps: 40000
 scratch: $MEMBERWORK/{project_lower}
+local_scratch: /mnt/bb/$USER

@@ -6,6 +6,7 @@ node:
   cpu_numbering: adjacent
   reserved_cores: [21, 43]
   memory_mb: 512000
+  scratch_mb: 1600000
   gpu_cores: [0-20, 0-20, 0-20, 22-42, 22-42, 22-42]
 smt: 4
 smt_levels: [1, 2, 4]
@@ -21,6 +22,7 @@ batch:
   launch_node: true
   project_required: true
   smt_options: {1: -alloc_flags smt1, 2: -alloc_flags smt2, 4: -alloc_flags smt4}
+  local_scratch_options: [-alloc_flags NVME]
   queue: batch
   queues:
     batch: {max_nodes: 4608, max_minutes: {1: 120, 46: 360, 92: 720, 922: 1440}}
@@ -33,3 +35,4 @@ launch:
   max_concurrent: 1000
   max_steps: 100000
 scratch: $MEMBERWORK/{project_lower}
+local_scratch: /mnt/bb/$USER

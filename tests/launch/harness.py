@@ -80,9 +80,11 @@ class Outcome:
 class Task:
     """One task with its files written."""
 
-    def __init__(self, method, site, recipe, layout, uid="task.0"):
+    def __init__(self, method, site, recipe, layout, uid="task.0", **variables):
         self.sandbox = Path(site.shared) / uid
-        self.request = Request(uid, str(self.sandbox), recipe, layout, {"ENSEMBLE_TASK": "p/s/t"})
+        self.request = Request(
+            uid, str(self.sandbox), recipe, layout, {"ENSEMBLE_TASK": "p/s/t", **variables}
+        )
         self.launch = render_launch(method, self.request, site)
         write(self.launch.files)
 

@@ -4,7 +4,7 @@ import pytest
 
 from launch_methods import report
 from launch_methods.layout import Layout, Slot
-from launch_methods.recipe import Program, Recipe
+from launch_methods.recipe import ForRank, Program, Recipe
 from launch_methods.registry import METHODS
 from launch_methods.shell import join, quote
 from tests.launch.harness import layout, recipe
@@ -119,3 +119,11 @@ def test_tasks_and_workers_run_side_by_side(job):
         assert job.method.name in ("jsrun", "jsrun_flags", "flux")
         job.shell(both)
     assert [task.outcome().status for task in tasks] == [0, 0]
+
+
+def test_ranks_meet_across_nodes(job):
+    what = recipe(
+        "cat made; rp_sync_ranks a", pre_exec=(ForRank(3, "sleep 0.3; echo yes >made"), "rp_sync_ranks a")
+    )
+    outcome = job.run(what, uneven(job))
+    assert (outcome.status, outcome.lines) == (0, ["yes"] * 4), outcome.stderr

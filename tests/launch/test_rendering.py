@@ -12,7 +12,7 @@ from launch_methods.base import Request, Settings, Site
 from launch_methods.launch import call_lines, render_launch
 from launch_methods.layout import Layout, Run, Slot
 from launch_methods.mpirun import Hydra, OpenMpi5
-from launch_methods.recipe import Program, Recipe
+from launch_methods.recipe import ForRank, Program, Recipe
 from launch_methods.registry import METHODS
 from tests.launch.harness import layout, node, recipe, run_here
 from tests.support.needs import need
@@ -39,6 +39,9 @@ FULL = Recipe(
     exec_scope="task",
     openmp=True,
     prefix="apptainer exec --nv image.sif",
+)
+RANKS = recipe(
+    "./md", pre_exec=(ForRank(0, "./unpack"), "rp_sync_ranks unpacked"), post_exec=(ForRank(3, "date"),)
 )
 
 
@@ -77,6 +80,8 @@ def test_calls(name):
     [
         ("plain.rank.sh", "srun", PLAIN, "uneven nodes"),
         ("full.rank.sh", "flux", FULL, "a lead rank, and two that share a GPU"),
+        ("ranks.rank.sh", "srun", RANKS, "whole nodes"),
+        ("ranks.launch.sh", "srun", RANKS, "whole nodes"),
         ("full.launch.sh", "pals", FULL, "a lead rank, and two that share a GPU"),
     ],
 )
@@ -88,11 +93,17 @@ def test_scripts(file, name, what, where):
 def test_shellcheck_finds_no_fault(tmp_path):
     need("shellcheck")
     scripts = {"\n".join(["#!/bin/bash", *mps.start_lines("1"), *mps.stop_lines("1")])}
-    site = replace(SITE, settings=Settings("any", gpu_numbering="launcher"), service="/run/service")
+    site = replace(
+        SITE,
+        settings=Settings("any", gpu_numbering="launcher", local_scratch="/bb/$USER"),
+        service="/run/service",
+    )
     for method in ALL.values():
         service = method.service(site, "lsf", site.service)
         calls = filter(None, [method.workers(site, ["worker"]), service and service.call])
-        launches = (render_launch(method, request_for(layout(n1=2), what), site) for what in (PLAIN, FULL))
+        launches = (
+            render_launch(method, request_for(layout(n1=2), what), site) for what in (PLAIN, FULL, RANKS)
+        )
         for made in (*calls, *launches):
             scripts.update(text for path, text in made.files.items() if path.endswith(".sh"))
     for index, text in enumerate(scripts):

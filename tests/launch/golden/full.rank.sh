@@ -113,6 +113,7 @@ export ENSEMBLE_RANKS=6
 export ENSEMBLE_SANDBOX=/run/task.0
 export ENSEMBLE_SHARED=/run
 export RP_RANKS=$ENSEMBLE_RANKS
+export NODE_LFS_PATH=${TMPDIR:-/tmp} RP_TMP=${TMPDIR:-/tmp}
 # shellcheck disable=SC2034  # For the task's own text.
 SHARED=$ENSEMBLE_SHARED
 export ENSEMBLE_RANK=$_ens_rank RP_RANK=$_ens_rank ENSEMBLE_LOCAL_RANK=$_ens_local

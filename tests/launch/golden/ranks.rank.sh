@@ -1,0 +1,151 @@
+#!/bin/bash
+# Every rank of melt/run/md runs this.
+
+# Which rank this is, and its place.
+_ens_rank=${SLURM_PROCID:?"is not set: run task.0.launch.sh"}
+_ens_local=$((_ens_rank % 2))
+case $_ens_local in
+    0) _ens_cpus=0,1,2,3,4,5,6,7 _ens_mask=0-7 _ens_gpus=0 _ens_devices=0 _ens_threads=1 ;;
+    1) _ens_cpus=8,9,10,11,12,13,14,15 _ens_mask=8-15 _ens_gpus=2 _ens_devices=2 _ens_threads=1 ;;
+esac
+_ens_nodes=(n2 n3)
+_ens_node=${_ens_nodes[_ens_rank / 2]}
+
+# Helpers.
+_ens_report=/run/task.0/task.0.report
+_ens_status=0 _ens_code=0 _ens_step='' _ens_detail=''
+_ens_note() { # KIND STATUS DETAIL
+    printf '%s\t%s\t%s\t%s\t%s\n' \
+        "$1" "${_ens_rank-}" "${_ens_node-}" "$2" "${3//[$'\t\n']/ }" >>"$_ens_report"
+}
+_ens_failed() { # STATUS
+    ((_ens_status)) || _ens_status=$1
+    local who=${_ens_rank+rank $_ens_rank on $_ens_node: }
+    echo "ensemble: $who${_ens_step/exit/command} failed with status $1" >&2
+    _ens_note "$_ens_step" "$1" "$_ens_detail"
+}
+_ens_check() { # STATUS; leaves if the step has failed
+    (($1 == 0)) || { _ens_failed "$1"; _ens_end; }
+}
+_ens_left() { # STATUS; the user's text has called `exit`, or failed under `set -e`
+    set +e
+    [[ $_ens_step != command ]] || _ens_step='exit'
+    (($1 == 0)) || _ens_failed "$1"
+    [[ $_ens_step != exit ]] || _ens_after
+    _ens_end
+}
+trap '_ens_code=$?; [[ -z $_ens_step ]] || _ens_left "$_ens_code"' EXIT
+# A signal comes from whoever is ending the task, so it is no failure of this script's.
+trap '_ens_step=; exit 129' HUP
+trap '_ens_step=; exit 130' INT
+trap '_ens_step=; exit 143' TERM
+_ens_end() {
+    _ens_step=
+    _ens_leave
+    exit "$_ens_status"
+}
+_ens_after() {
+    ((_ens_status == 0)) || _ens_leave
+    if ((_ens_rank == 3)); then _ens_step=post_exec _ens_detail=date; eval "$_ens_detail"; _ens_check $?; fi
+}
+_ens_meet=/run/task.0/task.0.sync/1 _ens_size=4
+_ens_sync() { # NAME
+    local round=0 name=${1//$'\n'/ } rank
+    ((_ens_status == 0)) || _ens_end
+    [[ -d $_ens_meet ]] || command -p mkdir -p -- "$_ens_meet" || exit
+    [[ ! -e $_ens_meet/$_ens_rank ]] || IFS=' ' read -r round rank <"$_ens_meet/$_ens_rank"
+    round=$((round + 1))
+    printf '%s %s\n' "$round" "$name" >|"$_ens_meet/$_ens_rank" || exit
+    ((_ens_rank == 0)) || { _ens_await go "$round" "$name"; return; }
+    for ((rank = 1; rank < _ens_size; rank++)); do _ens_await "$rank" "$round" "$name"; done
+    printf '%s %s\n' "$round" "$name" >|"$_ens_meet/go" || exit
+}
+_ens_await() { # FILE ROUND NAME; leaves the shell if that can never come
+    local line why='' polls=0 pauses=(0.02 0.05 0.1 0.1 0.2 0.2 0.5 0.5 1)
+    while :; do
+        if IFS= read -r line 2>/dev/null <"$_ens_meet/$1" && [[ $line == "$2 "* ]]; then
+            [[ $line != "$2 $3" ]] || return 0
+            why="rank $1 is at '${line#* }' instead"
+        fi
+        [[ -z $why ]] || { echo "ensemble: rank $_ens_rank: rp_sync_ranks $3: $why" >&2; exit 1; }
+        command -p sleep "${pauses[polls < 8 ? polls++ : 8]}"
+        : <"$_ens_meet" # Makes an NFS client forget which files were missing.
+        [[ ! -e $_ens_meet/left ]] || why='another rank has failed, or has ended without coming here'
+    done
+}
+_ens_leave() {
+    [[ -d $_ens_meet ]] || command -p mkdir -p -- "$_ens_meet" || return 0
+    [[ -e $_ens_meet/left ]] || : >|"$_ens_meet/left"
+}
+rp_sync_ranks() { _ens_sync "${1-}"; }
+_ens_remark() { # KIND DETAIL; unless another rank has made it
+    local start=
+    [[ ! -s $_ens_report ]] || IFS= read -rd '' -n 4096 start <"$_ens_report" || :
+    [[ $'\n'$start == *$'\n'"$1"$'\t'* ]] || _ens_note "$1" 0 "$2"
+}
+_ens_origin=/home/me _ens_path=$PATH
+_ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens_file to its path
+    [[ $1 == */* ]] || ! type -- "$1" &>/dev/null || return 1
+    for _ens_file in "$1" "$_ens_origin/$1"; do
+        [[ -f $_ens_file ]] || continue
+        [[ $_ens_file == /* || $_ens_file == ./* ]] || _ens_file=./$_ens_file
+        printf -v _ens_file %q "$_ens_file"
+        return 0
+    done
+    return 1
+}
+_ens_read_mask() {
+    IFS= read -rd '' _ens_now </proc/self/status || :
+    _ens_now=${_ens_now#*Cpus_allowed_list:$'\t'} _ens_now=${_ens_now%%$'\n'*}
+}
+_ens_pin() {
+    _ens_read_mask
+    local before=$_ens_now
+    [[ $before != "$_ens_mask" ]] || return 0
+    "$_ens_taskset" -cp "$_ens_mask" $$ &>/dev/null && _ens_read_mask
+    [[ $_ens_now != "$_ens_mask" ]] || return 0
+    [[ $_ens_now == "$before" ]] || "$_ens_taskset" -cp "$before" $$ &>/dev/null
+    _ens_note unpinned 0 "planned CPUs $_ens_mask, open CPUs $before${_ens_no_taskset-}"
+    return 1
+}
+# Found now, since pre_exec may change PATH.
+hash taskset 2>/dev/null || _ens_no_taskset=', and no taskset on PATH'
+_ens_taskset=${BASH_CMDS[taskset]-false}
+read -r _ens_host </proc/sys/kernel/hostname
+[[ ${_ens_host%%.*} == "${_ens_node%%.*}" || ${SLURMD_NODENAME-} == "$_ens_node" ]] ||
+    _ens_note misplaced 0 "$_ens_host"
+
+# The environment.
+export ENSEMBLE_TASK=melt/run/md
+export ENSEMBLE_RANKS=4
+export ENSEMBLE_SANDBOX=/run/task.0
+export ENSEMBLE_SHARED=/run
+export RP_RANKS=$ENSEMBLE_RANKS
+export NODE_LFS_PATH=${TMPDIR:-/tmp} RP_TMP=${TMPDIR:-/tmp}
+# shellcheck disable=SC2034  # For the task's own text.
+SHARED=$ENSEMBLE_SHARED
+export ENSEMBLE_RANK=$_ens_rank RP_RANK=$_ens_rank ENSEMBLE_LOCAL_RANK=$_ens_local
+export ENSEMBLE_NODE=$_ens_node ENSEMBLE_CPUS=$_ens_cpus ENSEMBLE_GPUS=$_ens_gpus
+export OMP_NUM_THREADS=$_ens_threads
+export CUDA_VISIBLE_DEVICES=$_ens_devices CUDA_DEVICE_ORDER=PCI_BUS_ID
+cd -- "$ENSEMBLE_SANDBOX" || exit
+
+if ((_ens_rank == 0)); then _ens_step=pre_exec _ens_detail=./unpack; eval "$_ens_detail"; _ens_check $?; fi
+_ens_step=pre_exec _ens_detail='rp_sync_ranks unpacked'; eval "$_ens_detail"; _ens_check $?
+
+# The placement has the last word on GPUs.
+[[ ${CUDA_VISIBLE_DEVICES-unset} == "$_ens_devices" ]] ||
+    _ens_remark gpus "CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES-(unset)}"
+export CUDA_VISIBLE_DEVICES=$_ens_devices CUDA_DEVICE_ORDER=PCI_BUS_ID
+_ens_pin || :
+
+# The command.
+_ens_command=./md
+if _ens_locate ./md; then _ens_command=$_ens_file; fi
+_ens_step='command' _ens_detail=''
+[[ ${PATH-} == "$_ens_path" ]] || _ens_detail="PATH=${PATH-}"
+eval "$_ens_command"; _ens_code=$?
+
+((_ens_code == 0)) || _ens_failed "$_ens_code"
+_ens_after
+_ens_end
