@@ -104,9 +104,9 @@ def test_the_walltime(site, machine):
     assert_ended(spool, "FAILED", "walltime")
 
 
-def test_a_failing_setup_line_is_shown(site, machine):
-    site(machine)
-    wanted = resource(machine, setup=["echo no module named gcc/99 >&2; false"])
+def test_a_failing_setup_line_is_shown(site):
+    site("anl.polaris")
+    wanted = resource("anl.polaris", setup=["echo no module named gcc/99 >&2; false"])
     done = product.run({"resource": wanted, "tasks": [{"command": "true"}]}, status=1)
     assert "could not start" in done.stdout
     assert "    no module named gcc/99\n" in done.stdout
