@@ -251,11 +251,8 @@ class Scheduler:
             looser = fit.terms._replace(grain=Grain.THREADS)
             placement = self._search(pool, line.shape, line.zone, looser, use_reserved)
         # The search is greedy for mixed groups and may miss what it once found; no task may wait for ever.
-        if placement is None and use_reserved:
-            others = len(self._running) - (len(self._overtakers) if pool is self._due else 0)
-            if not others or (line.nodes and pool.admits(fit.placement)):
-                return fit.placement
-        return placement
+        others = len(self._running) - (len(self._overtakers) if pool is self._due else 0)
+        return fit.placement if placement is None and use_reserved and not others else placement
 
     def _is_capped(self, line: Line) -> bool:
         return line.launched and 0 < self._rules.max_launches <= self._launches

@@ -7,17 +7,17 @@ from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Rules, Shape
 from resource_configs.topology import Topology, regular_cores, spread_gpus
 
 
-def node(cores=4, threads=1, gpus=0, sockets=1, memory_mb=0):
+def node(cores=4, threads=1, gpus=0, sockets=1, memory_mb=0, scratch_mb=0):
     layout = regular_cores(sockets, cores // sockets, threads)
-    return Topology(layout, spread_gpus(gpus, layout), (), memory_mb)
+    return Topology(layout, spread_gpus(gpus, layout), (), memory_mb, scratch_mb)
 
 
 def cluster(count, topology):
     return {f"n{index}": topology for index in range(count)}
 
 
-def shape(ranks=1, cores=0, threads=1, gpus=0, memory_mb=0, **task):
-    return Shape((RankShape(ranks, cores, threads, int(gpus * WHOLE_GPU), memory_mb),), **task)
+def shape(ranks=1, cores=0, threads=1, gpus=0, memory_mb=0, scratch_mb=0, **task):
+    return Shape((RankShape(ranks, cores, threads, int(gpus * WHOLE_GPU), memory_mb, scratch_mb),), **task)
 
 
 def ranks_by_node(layout):
@@ -29,12 +29,28 @@ class Audit:
         self.nodes, self.rules = dict(nodes), rules or Rules()
         self.scheduler = Scheduler(nodes, self.rules)
         self.shapes, self.waiting, self.running, self.removed = {}, [], {}, set()
+        self.allowed, self.preferred, self.services = {}, {}, {}
 
-    def submit(self, shape, task=None):
+    @property
+    def placed(self):
+        return self.services | self.running
+
+    def occupy(self, shape):
+        if layout := self.scheduler.occupy(shape):
+            service = -1 - len(self.services)
+            self.shapes[service], self.services[service] = shape, layout
+            self._check_layout(shape, layout)
+            self._check_nothing_is_given_twice()
+        return layout
+
+    def submit(self, shape, task=None, only=None, avoid=()):
         task = len(self.shapes) if task is None else task
         self.shapes[task] = shape
         self.waiting.append(task)
-        self.scheduler.submit(task, shape)
+        self.allowed[task] = frozenset(self.nodes) if only is None else only
+        self.preferred[task] = self.allowed[task] - set(avoid)
+        self._give_up_avoiding_if_need_be(task)
+        self.scheduler.submit(task, shape, only, avoid)
         return task
 
     def withdraw(self, task):
@@ -51,7 +67,15 @@ class Audit:
         stranded = self.scheduler.remove_node(name)
         for task in stranded:
             self.waiting.remove(task)
+            assert not self.scheduler.fits(self.shapes[task], self.allowed[task])
+        for task in self.waiting:
+            assert self.scheduler.fits(self.shapes[task], self.allowed[task])
+            self._give_up_avoiding_if_need_be(task)
         return stranded
+
+    def _give_up_avoiding_if_need_be(self, task):
+        if not self.scheduler.fits(self.shapes[task], self.preferred[task]):
+            self.preferred[task] = self.allowed[task]
 
     def schedule(self):
         started = self.scheduler.schedule()
@@ -59,6 +83,7 @@ class Audit:
             self.waiting.remove(task)
             self.running[task] = layout
             self._check_layout(self.shapes[task], layout)
+            assert set(ranks_by_node(layout)) <= self.preferred[task]
         if started:
             self._check_nothing_is_given_twice()
         return [task for task, _ in started]
@@ -95,19 +120,22 @@ class Audit:
 
     def _check_nothing_is_given_twice(self):
         cpus, gpus, memory, launches, owners = Counter(), Counter(), Counter(), Counter(), {}
-        launched = [task for task in self.running if self.rules.launch_all or self.shapes[task].launched]
-        for task, layout in self.running.items():
+        scratch = Counter()
+        launched = [task for task in self.placed if self.rules.launch_all or self.shapes[task].launched]
+        for task, layout in self.placed.items():
             launches.update(name for name, _ in layout.nodes() if task in launched)
             for _, name, slot in layout.ranks():
                 asked = self.shapes[task].groups[slot.group]
                 cpus.update((name, cpu) for cpu in slot.cpus)
                 gpus.update({(name, gpu): min(asked.gpus, WHOLE_GPU) for gpu in slot.gpus})
                 memory[name] += asked.memory_mb
+                scratch[name] += asked.scratch_mb
                 for core in self.nodes[name].cores:
                     if not self.rules.share_cores and set(core.cpus) & set(slot.cpus):
                         assert owners.setdefault((name, core.index), task) == task
         assert max(cpus.values()) == 1
         assert max(gpus.values(), default=0) <= WHOLE_GPU
         assert all(used <= (self.nodes[name].memory_mb or used) for name, used in memory.items())
+        assert all(used <= (self.nodes[name].scratch_mb or used) for name, used in scratch.items())
         assert len(launched) <= (self.rules.max_launches or len(launched))
         assert all(count <= (self.rules.max_launches_per_node or count) for count in launches.values())

@@ -21,7 +21,8 @@ def topologies(draw):
     )
     reserved = draw(st.sets(st.integers(1, 11), max_size=2))
     gpus = spread_gpus(draw(st.integers(0, 4)), cores)
-    whole = Topology(cores, gpus, tuple(reserved), draw(st.sampled_from([0, 1000])))
+    amounts = st.sampled_from([0, 1000])
+    whole = Topology(cores, gpus, tuple(reserved), draw(amounts), draw(amounts))
     # Part of a shared node: some cores have lost a thread.
     return whole.with_cpus(set(range(48)) - draw(st.sets(st.integers(1, 15), max_size=2)))
 
@@ -40,6 +41,7 @@ groups = st.builds(
     threads=st.integers(1, 3),
     gpus=st.sampled_from([0, 0, 0, WHOLE_GPU // 3, WHOLE_GPU * 3 // 5, WHOLE_GPU, 2 * WHOLE_GPU]),
     memory_mb=st.sampled_from([0, 0, 300]),
+    scratch_mb=st.sampled_from([0, 0, 400]),
 )
 plain_shapes = st.builds(Shape, st.tuples(groups))
 shapes = st.builds(
@@ -102,7 +104,7 @@ def test_everything_is_returned(nodes, rules, kinds, random):
     everything = [
         shape(sum(len(topology.usable_cores) for topology in left), cores=1),
         shape(sum(min(len(topology.gpus), len(topology.usable_cores)) for topology in left), gpus=1),
-        shape(len(left), memory_mb=1000),
+        shape(len(left), memory_mb=1000, scratch_mb=1000),
     ]
     for wide in everything:
         if wide.ranks:
@@ -115,11 +117,13 @@ def capacity(audit, name, rank):
     """How many such ranks the node has room for, counted from the running layouts alone."""
     topology = audit.nodes[name]
     cpus, shares, memory_mb = set(), {gpu.id: WHOLE_GPU for gpu in topology.gpus}, topology.memory_mb
-    for task, layout in audit.running.items():
+    scratch_mb = topology.scratch_mb
+    for task, layout in audit.placed.items():
         for slot in (rank.slot for rank in layout.ranks() if rank.node == name):
             asked = audit.shapes[task].groups[slot.group]
             cpus |= set(slot.cpus)
             memory_mb -= asked.memory_mb
+            scratch_mb -= asked.scratch_mb
             for gpu in slot.gpus:
                 shares[gpu] -= min(asked.gpus, WHOLE_GPU)
     limits = [sum(not cpus & set(core.cpus) for core in topology.usable_cores) // rank.cores]
@@ -129,12 +133,16 @@ def capacity(audit, name, rank):
         limits.append(sum(share // rank.gpus for share in shares.values()))
     if rank.memory_mb and topology.memory_mb:
         limits.append(memory_mb // rank.memory_mb)
+    if rank.scratch_mb and topology.scratch_mb:
+        limits.append(scratch_mb // rank.scratch_mb)
     return min(limits)
 
 
 def has_room(audit, task):
     (rank,) = audit.shapes[task].groups
-    holds = sorted((capacity(audit, name, rank) for name in audit.nodes), reverse=True)
+    holds = sorted(
+        (capacity(audit, name, rank) for name in audit.preferred.get(task, audit.nodes)), reverse=True
+    )
     if not audit.rules.uniform_nodes:
         return sum(holds) >= rank.count
     for each in range(1, rank.count + 1):
