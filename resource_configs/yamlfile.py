@@ -26,6 +26,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _ODD_SPACE = re.compile(r"(?:^ *-?|:)[\u00a0\u2000-\u200b\u202f\u3000]", re.MULTILINE)
 _RETYPE_SPACE = "this line has a no-break space, as text from a web page may. Retype its spaces."
+_TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep; flatten them."
 _QUOTE_PLACEHOLDER = 'YAML reads a bare {{ as the start of a mapping. Put the value in quotes: "{{name}}".'
 
 
@@ -107,7 +108,7 @@ class YamlFile:
                 )
                 deepest[-1] = max(deepest[-1], depth)
             if deepest[-1] > MAX_DEPTH:
-                raise self._at(event, f"values are nested more than {MAX_DEPTH} deep; flatten them.")
+                raise self._at(event, _TOO_DEEP)
             if values > MAX_VALUES:
                 raise self._at(event, f"aliases expand to over {MAX_VALUES:,} values; use fewer of them.")
             if characters > MAX_CHARACTERS:
@@ -161,11 +162,13 @@ class YamlFile:
         # YAML takes a no-break space for a letter, and often trips only on a later line.
         if (odd := _ODD_SPACE.search(text)) and (at := text.count("\n", 0, odd.start())) <= number:
             return f"{self.path}:{at + 1}: {_RETYPE_SPACE}"
+        if "nesting depth" in (error.problem or ""):  # Newer releases of libyaml stop before we do.
+            return f"{self.path}:{number + 1}: {_TOO_DEEP}"
         if line.startswith("```"):
             remedy = "Remove the ``` lines, which belong to Markdown."
         elif "\t" in line:
             remedy = "Indent with spaces, not tabs."
-        elif re.search(r"(?:: |- |\[|, )[^\s\"']*\{\{", line) and not re.search(r"[\"'].*\{\{", line):
+        elif "{{" in line and not {'"', "'"} & set(line.partition("{{")[0]):
             remedy = _QUOTE_PLACEHOLDER
         elif "single document" in (error.context or ""):
             return f"{self.path}:{number + 1}: a second document starts here. Remove the `---` line."

@@ -6,13 +6,13 @@ from typing import Any
 
 from ensemble.exceptions import Refused
 from ensemble.session.config import OnFailure
-from ensemble.workflow import staging
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.resource import ResourceDescription
 from ensemble.workflow.study import outline, sweep
 from ensemble.workflow.study.build import Builder
 from ensemble.workflow.study.document import FILLED_LATER, Document, Files
 from ensemble.workflow.study.placeholders import Problem, names_in
+from ensemble.workflow.study.tasks import bad_entry
 from ensemble.workflow.study.template import Copy, Template
 from resource_configs.errors import ConfigError
 from resource_configs.yamlfile import YamlFile, collector_paused
@@ -45,11 +45,13 @@ def _read(file: YamlFile) -> Ensemble:
     data = file.data
     if not isinstance(data, dict):
         raise Problem((), f"an ensemble is a set of `key: value` pairs. The smallest is {outline.SMALLEST}.")
+    # Unknown keys first, or a misspelt `variables` would show up as placeholders without values.
+    file.validate(Document, {key: value for key, value in data.items() if key not in Document.known_keys()})
     variables = _variables(data.get("variables"))
     settings = {
         key: Template(value, (key,), key).fill(Copy(variables))
         for key, value in data.items()
-        if key in Document.model_fields and key not in FILLED_LATER
+        if key not in FILLED_LATER
     }
     document = file.validate(Document, data | settings)
     tables = sweep.Tables(file.path.parent, lambda: set(names_in(data)))
@@ -94,12 +96,8 @@ def _files(file: YamlFile, top: Copy) -> Files:
         filled[key] = template.fill(top)
     files = file.validate(Files, filled)
     for key, entries in files:
-        for index, entry in enumerate(entries):
-            try:
-                staging.parse(key, entry)
-            except ValueError as error:
-                gathered = isinstance(file.data[key], list) and len(file.data[key]) != len(entries)
-                raise Problem((key,) if gathered else (key, index), str(error)) from None
+        if problem := bad_entry(key, entries, file.data.get(key)):
+            raise problem
     return files
 
 

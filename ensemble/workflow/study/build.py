@@ -51,6 +51,7 @@ class Builder:
                 for position, stage in enumerate(self._stages(pipeline))
             )
             specs.append(PipelineSpec(pipeline.uid, stages, pipeline.name))
+            self._sandboxes.leave_pipeline()
         return specs
 
     def _stages(self, pipeline: PipelineCopy) -> list[StageCopy]:

@@ -6,7 +6,7 @@ Python's `csv` does not say whether a cell was quoted, and that decides whether 
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,9 @@ _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _ROWS_TO_HEADER = 100
 _BLANKS = " \t\u00a0"
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9][0-9. ]*,[0-9]+(?:[eE][+-]?[0-9]+)?").fullmatch
+_NUMBER = re.compile(r"[+-]?[0-9.][0-9.,]*(?:[eEdD][+-]?[0-9]+)?").fullmatch
+_TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE).fullmatch
+_NO_CASE = 'Remove it; or, if it is a case, put "quotes" around its first cell.'
 
 
 class Table(NamedTuple):
@@ -38,7 +41,8 @@ _Row = tuple[int, list[str]]
 
 def read(path: Path, wanted: Collection[str], most_rows: int) -> Table:
     """`wanted` are the names of all placeholders. They find the header, and the columns worth keeping."""
-    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+    text = re.sub(r"(?m)^```\w*$", "", text) if text.startswith("```") else text  # Copied from Markdown.
     if text.count("\n") > most_rows + _ROWS_TO_HEADER:
         raise ConfigError(f"{path}: the file has over {most_rows:,} lines. Split it into several runs.")
     separator, header_line = _find_header(path, text, wanted)
@@ -46,11 +50,13 @@ def read(path: Path, wanted: Collection[str], most_rows: int) -> Table:
     header = next(rows)[1]
     columns = _columns(f"{path}:{header_line}", header, wanted)
     width, indexes = _width(header), list(columns.values())
+    first_rows = list(islice(rows, 10))
+    _refuse_units(path, first_rows, width)
     kept = []
-    for line, cells in rows:
+    for line, cells in chain(first_rows, rows):
         if cells == header:
             raise ConfigError(f"{path}:{line}: this repeats the header. Remove the line.")
-        if len(cells) < width or any(cells[len(header) :]) or any(cells[width:]):
+        if len(cells) < width or any(cells[width:]):
             raise ConfigError(
                 f"{path}:{line}: this row has {_width(cells) if len(cells) > width else len(cells)} cell(s), "
                 f"and the header in line {header_line} has {width}. Give each column one, separated by "
@@ -64,8 +70,27 @@ def read(path: Path, wanted: Collection[str], most_rows: int) -> Table:
         raise ConfigError(
             f"{path}:{header_line}: there are no rows below this header. Add one for each case."
         )
+    _refuse_totals(f"{path}:{line}", cells[:width])
     others = tuple(_folded(cell) for index, cell in enumerate(header) if cell and index not in indexes)
     return Table(tuple(columns), kept, others)
+
+
+def _refuse_units(path: Path, rows: Sequence[_Row], width: int) -> None:
+    if len(rows) < 2 or any(len(cells) < width for _, cells in rows):
+        return
+    (line, first), *others = rows
+    if any(isinstance(cell, _Quoted) or _NUMBER(cell) for cell in first):
+        return
+    above_numbers = [first[i] for i in range(width) if first[i] and all(_NUMBER(row[i]) for _, row in others)]
+    # One word above numbers may well be a case, such as `auto`; a gap or brackets beside it say otherwise.
+    if len(above_numbers) > 1 or any(cell[0] in "[(" or not first[0] for cell in above_numbers):
+        raise ConfigError(f"{path}:{line}: this looks like a row of units. {_NO_CASE}")
+
+
+def _refuse_totals(place: str, last: Sequence[str]) -> None:
+    label = next(filter(None, last), "")
+    if _TOTAL(label) and not isinstance(label, _Quoted) and (not all(last) or label.lower() == "total"):
+        raise ConfigError(f"{place}: this looks like a row of totals. {_NO_CASE}")
 
 
 def _refuse_decimal_commas(place: str, values: Sequence[str]) -> None:

@@ -83,6 +83,12 @@ class Sandboxes:
         except LookupError as error:
             raise Problem(at, f"{piece.written}: {error}", piece.written) from None
 
+    def leave_pipeline(self) -> None:
+        """Unless pipelines name one another, what was read of one is not needed again."""
+        if self._by_name is None:
+            self._stages.clear()
+            self._tasks.clear()
+
     def _pipelines_called(self, name: _Pattern | None, user: User | None) -> Sequence[PipelineCopy]:
         if name is None:
             if user is None and len(self._pipelines) > 1:

@@ -163,8 +163,9 @@ class _Scanner:
             return
         if not (found := self._match(_DELIMITER)):
             raise _Lost
-        self.spans.append((start, self._at, _IN_DELIMITER))
-        self.spots |= {at: Spot("raw") for at in range(start, self._at) if self._text[at] == SLOT}
+        self.spots |= {
+            at: Spot("raw", [_IN_DELIMITER]) for at in range(start, self._at) if self._text[at] == SLOT
+        }
         delimiter = re.sub(r"""'([^']*)'|"([^"]*)"|\\(.)""", lambda m: m[m.lastindex or 0], found[0])
         self._unread.append(
             HereDocument(start, delimiter, delimiter != found[0], operator == "<<-", [self._at])

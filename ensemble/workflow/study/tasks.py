@@ -12,6 +12,7 @@ from ensemble.workflow.study import document
 from ensemble.workflow.study.placeholders import Problem
 from ensemble.workflow.study.sweep import ONCE, Sweep, SweepTemplate, Tables
 from ensemble.workflow.study.template import Copy, Template
+from resource_configs.errors import suggest
 from resource_configs.validation import Location, first_problem
 
 Layer = tuple[dict[str, Any], Location]
@@ -47,6 +48,10 @@ class TaskTemplate:
                     self.templates[key] = Template(value, (key,), key, command)
                 except Problem as problem:
                     raise self.locate(problem) from None
+        if self.templates and (unknown := self._fixed.keys() - set(document.Task.known_keys())):
+            # Or a misspelt `sweep` would show up as placeholders without values.
+            key = min(unknown)
+            raise self.locate(Problem((key,), f"unknown key. {suggest(key, document.Task.known_keys())}"))
         # Validation takes longer than all else, so it is repeated only when one of `_decisive` changes.
         # The `_unchecked` fields take any text, and go straight into a task that has been validated.
         self._unchecked: dict[str, str] = {}
@@ -66,9 +71,14 @@ class TaskTemplate:
 
     def compile(self, uid: str, copy: Copy) -> TaskSpec:
         try:
-            return compile_task(uid, self._fields(copy))
+            return compile_task(uid, task := self._fields(copy))
         except TaskProblem as problem:
-            raise self.locate(Problem((problem.key,), problem.message)) from None
+            key = problem.key
+            if key in (*staging.INPUTS, *staging.OUTPUTS):
+                found = bad_entry(key, getattr(task, key), self._fixed[key])
+            else:
+                found = None
+            raise self.locate(found or Problem((key,), problem.message)) from None
         except Problem as problem:
             raise self.locate(problem) from None
 
@@ -112,6 +122,17 @@ class TaskTemplate:
 
     def forget(self) -> None:
         self._validated.clear()
+
+
+def bad_entry(key: str, entries: Sequence[str], written: object) -> Problem | None:
+    """The first fault in a staging list. Where a `*` has repeated entries, its place is the whole list."""
+    for index, entry in enumerate(entries):
+        try:
+            staging.parse(key, entry)
+        except ValueError as error:
+            as_written = isinstance(written, list) and len(written) == len(entries)
+            return Problem((key, index) if as_written else (key,), str(error))
+    return None
 
 
 def _has_braces(data: object) -> bool:

@@ -1,8 +1,10 @@
 """A YAML value with placeholders, read once and filled in for each copy."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 from posixpath import basename
 from typing import Any, Literal, NamedTuple
 
@@ -29,6 +31,7 @@ _KINDS: dict[str, _Kind] = {
 }
 _SECTIONS = ("rank_groups", "resource")
 """Fields that hold fields."""
+_OUTPUT_FILE = re.compile(r"/STD(?:OUT|ERR)\s*(?:>|$)")
 _SHARED = Part("$ENSEMBLE_SHARED/", literal=False)
 
 
@@ -182,8 +185,11 @@ def _word(pieces: Sequence[Piece], at: Location, kind: _Kind) -> _Fill:
     kept = [Part(piece, literal=False) if isinstance(piece, str) else piece for piece in pieces if piece]
     # Staging knows STDOUT and STDERR only for a task that is named as in EnTK.
     by_uids = kind == "staging" and any(
-        isinstance(piece, str) and piece.startswith(("/STDOUT", "/STDERR")) for piece in pieces
+        isinstance(piece, Sandbox) and isinstance(after, str) and _OUTPUT_FILE.match(after)
+        for piece, after in pairwise(pieces)
     )
+    if by_uids and at[0] == "outputs":
+        raise Problem(at, "only a task's own lists know STDOUT and STDERR. Use `download_output_data` there.")
 
     def fill(copy: Copy) -> Mixed:
         parts = []
