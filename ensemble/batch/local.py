@@ -78,6 +78,16 @@ def start(script: Path, log: Path, environment: Mapping[str, str]) -> str:
     return f"{node_name()}:{child.pid}:{_birth(child.pid) or time.time()}"
 
 
+def own_id() -> str:
+    return f"{node_name()}:{os.getpid()}:{_birth(os.getpid())}"
+
+
+def is_alive(process: str) -> bool | None:
+    """For an `own_id`. None if it is on another host."""
+    host, pid, born = process.rsplit(":", 2)
+    return _birth(int(pid)) == born if host == node_name() else None
+
+
 def _birth(pid: int) -> str | None:
     """In clock ticks since boot, which no change of the clock moves."""
     try:

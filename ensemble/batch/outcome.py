@@ -1,32 +1,51 @@
 """What became of a session whose pilot did not close the journal."""
 
+import contextlib
 import time
 
+from ensemble.batch import local
 from ensemble.batch.base import Status
 from ensemble.batch.registry import SYSTEMS
 from ensemble.journal.file import JournalReader, JournalWriter
+from ensemble.journal.questions import ended_early
 from ensemble.journal.records import Cause, SessionEnded
 from ensemble.journal.state import SessionState
-from ensemble.session.directory import Session
-from ensemble.text import last_lines
+from ensemble.session.directory import Epoch, Session
+from ensemble.session.tail import last_lines
+
+# Longer than any submission takes. It counts only where the claimant is on another host.
+_CLAIM_SECONDS = 400
+_STALE_SECONDS = 120
 
 
-def job_status(session: Session) -> Status | None:
-    epoch = session.last_epoch()
+def is_being_submitted(epoch: Epoch) -> bool:
+    owner, since = epoch.owner()
+    if not owner:
+        return False
+    alive = local.is_alive(owner)
+    return time.time() < since + _CLAIM_SECONDS if alive is None else alive
+
+
+def job_status(epoch: Epoch, trust_script: bool = True) -> Status | None:
+    """With `trust_script` the job has ended when its script has; the batch system may still be clearing up."""
+    # In this order: the claimant notes the job before it ends.
+    pending = is_being_submitted(epoch)
     if (job := epoch.job()) is None:
-        return None
+        return Status("queued", "being submitted") if pending else Status("ended")
     status = SYSTEMS[job.system].status(job.id)
-    if epoch.exit_status() is not None and not (status and status.phase == "ended"):
-        return Status("ended")
+    if epoch.exit_status() is not None and (status is None or (trust_script and status.phase != "ended")):
+        return Status("ended") if trust_script or job.system == "local" else None
     return status
 
 
-def post_mortem(session: Session, state: SessionState, status: Status, when: float) -> SessionEnded:
+def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: Status) -> Cause:
     if status.ending == "canceled":
-        return SessionEnded(when, "CANCELED", Cause("canceled", "the batch job was canceled"))
+        return Cause("canceled", "the batch job was canceled")
     if status.ending == "walltime":
-        return SessionEnded(when, "FAILED", Cause("walltime", "the batch job reached its walltime"))
-    code = session.last_epoch().exit_status()
+        return Cause("walltime", "the batch job reached its walltime")
+    if epoch.job() is None:
+        return Cause("pilot", "the client ended while it was submitting the job")
+    code = epoch.exit_status()
     details = ", ".join(filter(None, [f"exit status {code}" if code else "", status.words]))
     message = "the pilot died" if state.started else "the pilot could not start"
     message += f" ({details})" if details else ""
@@ -34,7 +53,7 @@ def post_mortem(session: Session, state: SessionState, status: Status, when: flo
         message += f". The end of {session.log}:" + "".join(f"\n    {line}" for line in log)
     else:
         message += f" and left no word in {session.log}. Check that the compute nodes can write there."
-    return SessionEnded(when, "FAILED", Cause("node_lost" if status.ending else "pilot", message))
+    return Cause("node_lost" if status.ending else "pilot", message)
 
 
 def load(session: Session) -> tuple[SessionState, Status | None]:
@@ -44,27 +63,41 @@ def load(session: Session) -> tuple[SessionState, Status | None]:
     state = SessionState(reader.read())
     if state.ended:
         return state, None
-    status = job_status(session)
+    status = job_status(epoch := session.last_epoch())
     for record in reader.read():
         state.apply(record)
-    if not state.ended and status and status.phase == "ended":
-        state.apply(post_mortem(session, state, status, session.journal.stat().st_mtime))
+    if not state.ended and status and status.phase == "ended" and session.last_epoch().number == epoch.number:
+        cause = post_mortem(session, epoch, state, status)
+        state.apply(ended_early(state, session.journal.stat().st_mtime, cause, max_allocations=1))
     return state, None if state.ended else status
 
 
-def close(session: Session, status: Status, canceled: str | None = None) -> None:
-    """Ends the journal in place of a pilot that is gone, unless someone else is doing so."""
-    reader = JournalReader(session.journal)
-    state = SessionState(reader.read())
-    if state.ended:
+def close(session: Session, last: Epoch, status: Status, canceled: str | None = None) -> None:
+    """Ends the journal in place of the pilot of the `last` epoch, unless someone else has taken over."""
+    epoch = session.epoch(last.number + 1)
+    if not epoch.claim(local.own_id()):
         return
-    if canceled:
-        record = SessionEnded(time.time(), "CANCELED", Cause("canceled", canceled))
-    else:
-        record = post_mortem(session, state, status, time.time())
-    last = session.last_epoch()
-    if last.job() and session.epoch(last.number + 1).claim():
+    try:
         last.contact.unlink(missing_ok=True)
-        writer = JournalWriter(session.journal, reader.offset)
-        writer.append([record])
-        writer.close()
+        reader = JournalReader(session.journal)
+        state = SessionState(reader.read())
+        if state.ended and not (canceled and state.continues):
+            return
+        cause = Cause("canceled", canceled) if canceled else post_mortem(session, last, state, status)
+        record: SessionEnded = ended_early(state, time.time(), cause, session.config().max_allocations)
+        with contextlib.closing(JournalWriter(session.journal, reader.offset)) as writer:
+            writer.append([record])
+    finally:
+        epoch.release()
+
+
+def is_attended(session: Session) -> bool:
+    """Whether a client is following the session."""
+    try:
+        client, age = session.presence.read_text().split()[:1], time.time() - session.presence.stat().st_mtime
+    except (OSError, UnicodeDecodeError):
+        return False
+    if not client or client[0].count(":") < 2:
+        return False
+    alive = local.is_alive(client[0])
+    return age < _STALE_SECONDS if alive is None else alive

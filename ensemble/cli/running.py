@@ -1,5 +1,7 @@
-"""The commands that take an ensemble's file."""
+"""The commands that start a run, or take one up again."""
 
+import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,39 +11,152 @@ from ensemble.exceptions import EXIT_INCOMPLETE, EXIT_INTERRUPTED, Refused
 from ensemble.states import DONE
 
 if TYPE_CHECKING:
+    from ensemble.client.follow import Follower, Signals
     from ensemble.client.target import Order
+    from ensemble.journal.state import SessionState
+    from ensemble.session.directory import Session
+
+_detach_option = click.option("--detach", is_flag=True, help="Submit the job and return; it needs no client.")
 
 
 def order_from_yaml(file: Path) -> "Order":
     from ensemble.client.target import Order
-    from ensemble.workflow import yamlfile
+    from ensemble.workflow import references, yamlfile
 
+    if file.suffix == ".py":
+        raise Refused(f"{file}: this command takes YAML. Start a script with `python {file}`.")
     read = yamlfile.read(file)
-    place = f"{read.file.place(('resource',))}: "
-    return Order(read.name, read.workflow, read.resource, file.absolute().parent, read.on_failure, place)
+    workflow, place = read.workflow, f"{read.file.place(('resource',))}: "
+    workflow.pipelines = references.Directory().link(workflow.pipelines, workflow.place)
+    allocations = getattr(read, "max_allocations", 1)
+    return Order(
+        read.name, workflow, read.resource, file.absolute().parent, read.on_failure, place, allocations
+    )
 
 
 @click.command(epilog="Example: ensemble run melt.yaml")
 @click.argument("file", type=click.Path(path_type=Path))
+@_detach_option
 @click.option(
     "--rehearse", "rehearsal", is_flag=True, help="Run here, with the target machine's layouts and wrappers."
 )
-def run(file: Path, rehearsal: bool) -> int:
+def run(file: Path, detach: bool, rehearsal: bool) -> int:
     """Run the ensemble in a YAML file, and follow it to its end."""
     from ensemble.client import rehearse, target
     from ensemble.client.follow import Follower, Signals
+    from ensemble.client.presence import Attendance
     from ensemble.client.submit import submit
-    from ensemble.views import summary
 
-    if file.suffix == ".py":
-        raise Refused(f"{file}: `ensemble run` takes YAML. Start a script with `python {file}`.")
     order = order_from_yaml(file)
     where = rehearse.resolve_here(order) if rehearsal or rehearse.is_requested() else target.resolve(order)
     signals = Signals()
-    with signals.caught(term=where.setting != "submitted"):
-        follower = Follower(submit(order.workflow, where), signals)
-        follower.follow()
-    click.echo(summary.render(follower.session, follower.state))
-    if signals.interrupts:
-        return EXIT_INTERRUPTED
-    return 0 if follower.state.state == DONE else EXIT_INCOMPLETE
+    with signals.caught(term=where.setting != "submitted"), Attendance(wanted=not detach) as attend:
+        try:
+            session = submit(order.workflow, where, attend, signals.stop)
+        except Refused:
+            if signals.interrupts:
+                return EXIT_INTERRUPTED
+            raise
+        if detach and not signals.interrupts:
+            return _leave(session, where.warnings)
+        return _follow(Follower(session, signals))
+
+
+@click.command(epilog="Example: ensemble resume last --retry-failed --update melt.yaml")
+@click.argument("name", metavar="SESSION")
+@click.option("--retry-failed", is_flag=True, help="Run failed, canceled and skipped tasks again too.")
+@click.option(
+    "--update",
+    "file",
+    type=click.Path(path_type=Path),
+    help="Take repaired tasks and the resource from this YAML.",
+)
+@click.option(
+    "--salvage", is_flag=True, help="Go on from the sound part of a damaged journal; the original is kept."
+)
+@_detach_option
+def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, detach: bool) -> int:
+    """Go on where a session stopped. Tasks that are done never run again.
+
+    SESSION is a path, a name or `last`. One that is still running is followed.
+    """
+    from ensemble.client import resume as resuming
+    from ensemble.client.follow import Follower, Signals
+    from ensemble.client.presence import Attendance
+    from ensemble.journal.file import JournalReader
+    from ensemble.journal.questions import has_work
+    from ensemble.journal.records import SessionResumed
+    from ensemble.journal.state import SessionState
+    from ensemble.session import store
+    from ensemble.views import words
+
+    session, signals = store.find(name), Signals()
+    order = order_from_yaml(file) if file else resuming.stored_order(session)
+    if salvage and (kept := resuming.salvage(session)):
+        click.echo(f"The damaged journal is kept as {kept}.", err=True)
+    if resuming.is_live(session):
+        if retry_failed or file:
+            raise Refused(
+                f"{session.name} is still running. Wait for its end, or `ensemble cancel {words.handle(session)}`."
+            )
+        click.echo(f"{session.name} is still running.", err=True)
+        return _leave(session, []) if detach else _rejoin(session, signals)
+    last = resuming.await_the_end(session, signals.stop)
+    reader = JournalReader(session.journal)
+    before = SessionState(history := reader.read())
+    repairs = resuming.repairs(resuming.pair_up(before, order.workflow, file)) if file else []
+    records = [*repairs, SessionResumed(time.time(), retry_failed)]
+    state = SessionState([*history, *records])
+    resuming.check_needs_no_script(session, state, order.on_failure)
+    if not has_work(state, order.on_failure):
+        click.echo(
+            "Nothing is left to run." + ("" if before.state == DONE else " See --retry-failed."), err=True
+        )
+        return _conclude(session, before)
+    where = resuming.resolve(session, order, state)
+    with signals.caught(term=where.setting != "submitted"), Attendance(wanted=not detach) as attend:
+        resuming.reopen(session, last, reader, records, where, attend)
+        if detach and not signals.interrupts:
+            return _leave(session, where.warnings)
+        return _follow(Follower(session, signals, reader=reader, state=before))
+
+
+def _rejoin(session: "Session", signals: "Signals") -> int:
+    from ensemble.client.follow import Follower
+
+    with signals.caught(term=False):
+        follower = Follower(session, signals)
+        follower.skip_history()
+        return _follow(follower)
+
+
+def _follow(follower: "Follower") -> int:
+    follower.follow()
+    status = _conclude(follower.session, follower.state, fetch=not follower.signals.interrupts)
+    return EXIT_INTERRUPTED if follower.signals.interrupts else status
+
+
+def _conclude(session: "Session", state: "SessionState", fetch: bool = True) -> int:
+    from ensemble.session.transfer import fetch_outputs
+    from ensemble.text import printable
+    from ensemble.views import summary
+
+    config = session.config()
+    warnings = fetch_outputs(session, config.origin, config.outputs) if fetch else []
+    for warning in warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+    click.echo(summary.render(session, state))
+    return 0 if state.state == DONE and not warnings else EXIT_INCOMPLETE
+
+
+def _leave(session: "Session", warnings: list[str]) -> int:
+    from ensemble.text import printable
+    from ensemble.views import words
+
+    for warning in warnings:
+        click.echo(f"warning: {printable(warning)}", err=True)
+    if (job := session.last_epoch().job()) and job.system != "local":
+        click.echo(f"It is {words.job(job)}.", err=True)
+    click.echo(f"Next: ensemble inspect {words.handle(session)}", err=True)
+    click.echo(session.directory)
+    return 0

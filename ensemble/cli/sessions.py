@@ -62,13 +62,13 @@ def cancel(session: str, task: str | None) -> int:
     from ensemble.batch import outcome
     from ensemble.client.cancel import cancel as cancel_session
     from ensemble.session import store
-    from ensemble.session.directory import Cancel
+    from ensemble.session.messages import Cancel
     from ensemble.views import inspect as view
     from ensemble.views import summary
 
     found, reason = store.find(session), "the user ran `ensemble cancel`"
     state, _ = outcome.load(found)
-    if state.ended:
+    if state.ended and not state.continues:
         click.echo(f"{found.name} has ended already: {state.state}.")
     elif task:
         unfinished = [each for each in view.select(state, task) if each.state not in FINAL]

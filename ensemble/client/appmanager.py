@@ -1,58 +1,84 @@
 """`AppManager`: runs a script's pipelines."""
 
+import atexit
+import json
+import os
 import sys
+import time
 from collections.abc import Callable, Collection, Mapping
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ensemble.client import rehearse, target
-from ensemble.client.follow import Follower, Signals
-from ensemble.client.mirror import Mirror
-from ensemble.client.submit import submit
-from ensemble.exceptions import EnTKError, Interrupted, Refused
-from ensemble.session.config import OnFailure
-from ensemble.views import summary
-from ensemble.workflow import resource
-from ensemble.workflow.compile import compile_objects
+from ensemble.client import files, options, resume, target
+from ensemble.client.scriptrun import ScriptRun
+from ensemble.exceptions import EnTKError, EnTKTypeError, InputError, Refused
+from ensemble.session import store
+from ensemble.session.transfer import fetch_outputs
+from ensemble.workflow import resource, staging
+from ensemble.workflow.compile import Workflow
 from ensemble.workflow.fields import validated
+from ensemble.workflow.objects import Compiler, compile_objects, in_order
 from ensemble.workflow.pipeline import Pipeline
-from resource_configs.validation import Input, Line
-
-_SERVER_OPTIONS = ("hostname", "port", "username", "password")
+from ensemble.workflow.task import Task
+from resource_configs.validation import Input
 
 divert: Callable[[target.Order], None] | None = None
 """`ensemble plan` sets this to see a script's run in place of submitting it."""
 
+_numbers = count()
 
-class _Options(Input):
-    name: Line | None = None
-    on_failure: OnFailure = "continue"
-    autoterminate: bool = True
+
+class _Files(Input):
+    shared_data: staging.Entries = []  # noqa: RUF012  (pydantic copies these)
+    outputs: staging.Entries = []  # noqa: RUF012
 
 
 class AppManager:
-    """Set `resource_desc` and `workflow`, then call `run()`."""
+    """Set `resource_desc` and `workflow`, then call `run()`.
 
-    def __init__(self, **options: Any) -> None:
-        if any([options.pop(key, None) for key in _SERVER_OPTIONS]):  # noqa: C419
-            print(
-                "note: hostname, port, username and password are not used: no server is needed.",
-                file=sys.stderr,
-            )
-        self._options = validated(_Options, options, "AppManager")
-        self.name = self._options.name
-        self.sid: str | None = None
-        self._resource_desc: Mapping[str, Any] | None = None
+    Scripts subclass this and use any names, so its own are mangled, but for two that they read from EnTK's.
+    """
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        self.__options, notes = options.parse(arguments, keywords)
+        for note in notes:
+            print(note, file=sys.stderr)
+        self.name = self.__options.name
+        self._sid = (
+            self.name or f"re.session.{time.strftime('%Y%m%d.%H%M%S')}.{os.getpid()}.{next(_numbers):04d}"
+        )
+        if self.__options.resume:
+            self._sid = store.find(self.__options.resume).config().sid or self._sid
         self._workflow: Collection[Pipeline] | None = None
+        self.__workflows: list[Collection[Pipeline]] = []
+        self.__resource_desc: Mapping[str, Any] | None = None
+        self.__files = _Files()
+        self.__services: list[Task] = []
+        self.__resume = self.__options.resume
+        self.__run: ScriptRun | None = None
+        self.__session: Path | None = None
+        self.__pid = os.getpid()
+
+    @property
+    def sid(self) -> str:
+        return self._sid
+
+    @property
+    def session(self) -> Path | None:
+        """The directory of the latest session."""
+        return self.__run.session.directory if self.__run and self.__run.session else self.__session
 
     @property
     def resource_desc(self) -> Mapping[str, Any] | None:
-        return self._resource_desc
+        return self.__resource_desc
 
     @resource_desc.setter
     def resource_desc(self, description: Mapping[str, Any]) -> None:
-        target.machine_of(resource.from_python(description)[0], Path.cwd(), "resource_desc: ")
-        self._resource_desc = description
+        wanted = resource.from_python(description)[0]
+        if self.__options.rts != "mock":
+            target.machine_of(wanted, Path.cwd(), "resource_desc: ")
+        self.__resource_desc = description
 
     @property
     def workflow(self) -> Collection[Pipeline] | None:
@@ -60,36 +86,155 @@ class AppManager:
 
     @workflow.setter
     def workflow(self, pipelines: Collection[Pipeline]) -> None:
-        compile_objects(pipelines)
+        compile_objects(pipelines, fresh=not self.__options.resume)
         self._workflow = pipelines
+        self.__workflows.append(pipelines)
+
+    @property
+    def workflows(self) -> list[Collection[Pipeline]]:
+        return self.__workflows
+
+    @property
+    def shared_data(self) -> list[str]:
+        return self.__files.shared_data
+
+    @shared_data.setter
+    def shared_data(self, entries: object) -> None:
+        self.__files.shared_data = self.__entries("shared_data", entries)
+
+    @property
+    def outputs(self) -> list[str]:
+        return self.__files.outputs
+
+    @outputs.setter
+    def outputs(self, entries: object) -> None:
+        self.__files.outputs = self.__entries("outputs", entries)
+
+    @property
+    def services(self) -> list[Task]:
+        return self.__services
+
+    @services.setter
+    def services(self, tasks: Task | Collection[Task] | None) -> None:
+        given = list(tasks) if isinstance(tasks, list | tuple | set) else [] if tasks is None else [tasks]
+        services = [task for task in given if isinstance(task, Task)]
+        if len(services) < len(given):
+            raise EnTKTypeError(f"services: expected a Task or a list of them, not {tasks!r}.")
+        Compiler().services(services)
+        self.__services = services
 
     def run(self) -> None:
         """Returns when all pipelines have ended. A task that fails is no error; read its `state`."""
-        if self._workflow is None:
-            raise Refused("there is no workflow to run. Set `manager.workflow = [pipeline]` first.")
-        workflow = compile_objects(self._workflow)
-        wanted, warning = resource.from_python(self._resource_desc or {"resource": "local.localhost"})
-        name = self.name or Path(sys.argv[0] if sys.argv else "").stem
-        order = target.Order(name, workflow, wanted, Path.cwd(), self._options.on_failure, "resource_desc: ")
-        if divert:
-            divert(order)
-            return
-        where = rehearse.resolve_here(order) if rehearse.is_requested() else target.resolve(order)
-        where.warnings += [warning] if warning else []
-        signals = Signals()
-        with signals.caught(term=where.setting != "submitted"):
-            session = submit(workflow, where)
-            self.sid = session.name
-            mirror = Mirror(self._workflow, str(session.shared), self._options.on_failure)
-            follower = Follower(session, signals, mirror.show)
-            follower.follow()
-        print(summary.render(session, follower.state), file=sys.stderr)
-        if signals.interrupts:
-            raise Interrupted("the user pressed Ctrl-C")
-        if cause := follower.state.cause:
+        if self.__run and self.__run.is_running:
             raise EnTKError(
-                f"the run ended early: {cause.message.splitlines()[0].partition('. The end of')[0]}"
+                "run() has not returned yet. To add a pipeline, append it to the workflow's list."
             )
+        if self._workflow is None and not self.__resume:
+            raise Refused("there is no workflow to run. Set `manager.workflow = [pipeline]` first.")
+        is_first, run = self.__run is None, self.__run or ScriptRun(self.__options)
+        if is_first:
+            atexit.register(self.__end)
+        self.__run = run
+        try:
+            self.__carry_out(run, is_first)
+        except BaseException as error:
+            # A typing mistake in a further batch must not cost the allocation.
+            if is_first or not isinstance(error, InputError):
+                self.__end()
+                if run.session:
+                    self.terminate()
+            raise
+        if self.__options.autoterminate or run.was_stopped:
+            self.__end()
+            self.terminate()
 
     def terminate(self) -> None:
-        """The allocation ends with `run()`."""
+        """Gives the allocation back, canceling what still runs. A further `run()` starts a new session."""
+        self.__end()
+
+    def resource_terminate(self) -> None:
+        self.terminate()
+
+    def __carry_out(self, run: ScriptRun, is_first: bool) -> None:
+        order, warnings = self.__order()
+        if self.__resume and not divert:
+            name, self.__resume = self.__resume, None
+            run.take_up(name, self._workflow, order)
+            return
+        assert self._workflow is not None or divert
+        if not is_first:
+            run.extend(self._workflow or (), order)
+            return
+        order = run.first_batch(self._workflow or (), self.__services, order)
+        if divert:
+            divert(order)
+        else:
+            run.begin(order, warnings)
+
+    def __order(self) -> tuple[target.Order, list[str]]:
+        chosen, description = self.__options, self.__resource_desc
+        if chosen.rts == "mock":
+            description = {"resource": "local.localhost"}
+        wanted, warning = resource.from_python(description or {"resource": "local.localhost"})
+        if self.__resume and not description:
+            wanted = resume.stored_order(store.find(self.__resume)).resource
+        workflow = Workflow([])
+        if chosen.rts != "mock":
+            workflow.shared_data = self.__entries("shared_data", self.shared_data)
+        order = target.Order(
+            self.name or Path(sys.argv[0] if sys.argv else "").stem,
+            workflow,
+            wanted,
+            Path.cwd(),
+            chosen.on_failure,
+            "resource_desc: ",
+            chosen.allocations,
+            0 if chosen.autoterminate else chosen.idle_timeout or 10**9,
+            self._sid,
+        )
+        return order, [warning] if warning else []
+
+    def __entries(self, key: str, entries: object) -> list[str]:
+        checked: list[str] = getattr(validated(_Files, {key: entries}, "AppManager"), key)
+        files.parse(key, checked)
+        return checked
+
+    def __end(self) -> None:
+        # A child that the script has forked inherits the exit handler, and not the run.
+        if (run := self.__run) is None or os.getpid() != self.__pid or not run.end():
+            return
+        if self.__run is not run:
+            return  # Another thread was first.
+        self.__run = None
+        atexit.unregister(self.__end)
+        if run.session:
+            self.__session = run.session.directory
+            outputs = files.parse("outputs", self.outputs) if self.__options.rts != "mock" else ()
+            for warning in fetch_outputs(run.session, run.session.config().origin, outputs):
+                print(f"warning: {warning}", file=sys.stderr)
+            if self.__options.write_workflow:
+                self.__write_workflow()
+
+    def __write_workflow(self) -> None:
+        workflows = [
+            {
+                "pipes": [
+                    pipeline.as_dict()
+                    | {
+                        "stages": [
+                            s.as_dict() | {"tasks": [t.as_dict() for t in in_order(s.tasks)]}
+                            for s in pipeline.stages
+                        ]
+                    }
+                    for pipeline in workflow
+                ]
+            }
+            for workflow in self.__workflows
+        ]
+        file = Path(self.__options.base_path, self._sid, "entk_workflow.json")
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.touch(mode=0o600)  # Tasks' environments may hold tokens.
+            file.write_text(json.dumps({"workflows": workflows}, indent=2, default=str, skipkeys=True))
+        except OSError as error:
+            print(f"warning: write_workflow: cannot write {file}: {error.strerror}.", file=sys.stderr)

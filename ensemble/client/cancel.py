@@ -1,5 +1,6 @@
 """Ends a session and its job."""
 
+import contextlib
 import time
 from collections.abc import Callable
 
@@ -7,9 +8,10 @@ from ensemble.batch import outcome
 from ensemble.batch.base import BatchError, Status
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import EnTKError
-from ensemble.journal.file import JournalReader
+from ensemble.journal.file import Damaged, JournalReader
 from ensemble.journal.state import SessionState
-from ensemble.session.directory import Cancel, Session
+from ensemble.session.directory import Epoch, Session
+from ensemble.session.messages import Cancel
 
 _PILOT_SECONDS = 25
 _BATCH_SECONDS = 45
@@ -17,13 +19,27 @@ _BATCH_SECONDS = 45
 
 def cancel(session: Session, reason: str, hurry: Callable[[], bool] = lambda: False) -> None:
     """Returns when no process of the run is left, or as soon as the job has been told once `hurry()` is true."""
-    epoch = session.last_epoch()
+    # The pilot ends its tasks in order and says why, which a signal from the batch system would cut short.
+    with contextlib.suppress(OSError):
+        session.post(Cancel(reason))
+    done = 0
+    while (epoch := session.last_epoch()).number > done:  # A job may have submitted its successor.
+        _cancel_job(session, epoch, reason, hurry)
+        done = epoch.number
+
+
+def _cancel_job(session: Session, epoch: Epoch, reason: str, hurry: Callable[[], bool]) -> None:
+    _wait(lambda: epoch.job() is not None or not outcome.is_being_submitted(epoch), _BATCH_SECONDS, 0.2)
     if (job := epoch.job()) is None:
+        if epoch.directory.exists():
+            outcome.close(session, epoch, Status("ended"), canceled=reason)
         return
     system = SYSTEMS[job.system]
-    # The pilot ends its tasks in order and says why, which a signal from the batch system would cut short.
-    session.post(Cancel(reason))
-    if started := SessionState(JournalReader(session.journal).read()).started:
+    try:
+        started = SessionState(JournalReader(session.journal).read()).started
+    except Damaged:
+        started = None
+    if started:
         _wait(lambda: epoch.exit_status() is not None or hurry(), _PILOT_SECONDS, 0.1)
     try:
         if epoch.exit_status() is None:
@@ -37,8 +53,9 @@ def cancel(session: Session, reason: str, hurry: Callable[[], bool] = lambda: Fa
         return (status := system.status(job.id)) is not None and status.phase == "ended"
 
     _wait(lambda: hurry() or ended(), _BATCH_SECONDS if epoch.exit_status() is None else 5, 2)
-    if not started or epoch.exit_status() is not None or ended():
-        outcome.close(session, Status("ended"), canceled=reason)
+    if epoch.exit_status() is not None or ended() or (not started and job.system != "local"):
+        with contextlib.suppress(OSError):
+            outcome.close(session, epoch, Status("ended"), canceled=reason)
 
 
 def _wait(condition: Callable[[], bool], seconds: float, longest_pause: float) -> None:

@@ -1,19 +1,21 @@
-"""Submits a run and follows its journal to the end."""
+"""Follows a session's journal to its end, from one job to the next."""
 
 import contextlib
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
-from ensemble.batch import outcome
-from ensemble.batch.base import Status
+from ensemble.batch import handover, outcome
+from ensemble.batch.base import BatchError, Status
 from ensemble.batch.registry import SYSTEMS
 from ensemble.client.cancel import cancel
 from ensemble.journal.file import JournalReader
+from ensemble.journal.questions import ended_early
 from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState
-from ensemble.session.directory import Session
+from ensemble.session.directory import Epoch, Session
 from ensemble.views.progress import Progress
 
 _LONGEST_PAUSE = 0.25
@@ -26,6 +28,8 @@ class Signals:
     def __init__(self) -> None:
         self.interrupts = 0
         self.terminated = False
+        self.stop = threading.Event()
+        """Set by Ctrl-C, or by a script that wants its run ended."""
 
     @contextlib.contextmanager
     def caught(self, term: bool) -> Iterator[None]:
@@ -41,9 +45,41 @@ class Signals:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
+    @contextlib.contextmanager
+    def let_through(self) -> Iterator[None]:
+        """Ctrl-C raises again, since the user's code would not look at a count."""
+        own = (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGINT) == self._count
+        )
+        if own:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            yield
+        finally:
+            if own:
+                signal.signal(signal.SIGINT, self._count)
+
+    def interrupt(self) -> None:
+        self.interrupts += 1
+        self.stop.set()
+
     def _count(self, number: int, _frame: object) -> None:
-        self.interrupts += number == signal.SIGINT
+        if number == signal.SIGINT:
+            self.interrupt()
         self.terminated |= number == signal.SIGTERM
+
+
+class Guide(Protocol):
+    """A script's part in the run."""
+
+    state: SessionState
+
+    def note(self, record: Record) -> None: ...
+
+    def act(
+        self, say: Callable[[str], None], unguarded: Callable[[], contextlib.AbstractContextManager[None]]
+    ) -> bool: ...
 
 
 class Follower:
@@ -51,83 +87,126 @@ class Follower:
         self,
         session: Session,
         signals: Signals,
-        on_record: Callable[[Record, SessionState], None] | None = None,
+        guide: Guide | None = None,
+        reader: JournalReader | None = None,
+        state: SessionState | None = None,
     ) -> None:
-        self.session, self.state = session, SessionState()
-        self._signals, self._on_record = signals, on_record
-        self._reader = JournalReader(session.journal)
-        self._epoch = session.last_epoch()
-        job = self._epoch.job()
-        assert job is not None, "a session is followed after it has been submitted"
-        self._job, self._system = job, SYSTEMS[job.system]
-        self._longest_poll = 0.5 if job.system == "local" else session.config().job.poll_seconds
+        """With a `reader`, `state` or the guide's is as far as that has read."""
+        self.session, self.signals, self._guide = session, signals, guide
+        self.state = guide.state if guide else state or SessionState()
+        self.reader = reader or JournalReader(session.journal)
+        self._progress = Progress(session, self.state)
+        self._poll_seconds = session.config().job.poll_seconds
+        self.turn_to(session.last_epoch())
+
+    def turn_to(self, epoch: Epoch) -> None:
+        self.epoch, self._job = epoch, epoch.job()
         self._poll_pause, self._next_poll = 0.3, 0.0
 
-    def follow(self) -> None:
-        with Progress(self.session, self.state, self._job) as progress:
+    def skip_history(self) -> None:
+        """What happened before this client came is not news."""
+        for record in self.reader.read():
+            self._take(record)
+
+    def follow(self, until: Callable[[], bool] = lambda: False) -> None:
+        with self._progress as progress:
             try:
-                self._until_the_end(progress)
+                self._until(until)
             except KeyboardInterrupt:
-                self._signals.interrupts += 1
-            if self._signals.interrupts and not self.state.ended:
-                progress.say("Interrupted: canceling the run.")
-                cancel(self.session, "the user pressed Ctrl-C", hurry=lambda: self._signals.interrupts > 1)
-                self._catch_up(progress)
+                self.signals.interrupt()
+            if self.signals.stop.is_set() and not self._is_over:
+                by_user = self.signals.interrupts > 0
+                progress.say("Interrupted: canceling the run." if by_user else "Canceling the run.")
+                reason = "the user pressed Ctrl-C" if by_user else "the script ended the run"
+                cancel(self.session, reason, hurry=lambda: self.signals.interrupts > 1)
+                self.catch_up()
         # The journal is closed first, in case time is short. The pilot then clears its processes away.
         deadline = time.monotonic() + _CLEAN_UP_SECONDS
-        while time.monotonic() < deadline and not (self._signals.interrupts or self._job_has_ended(None)):
+        while self.state.ended and time.monotonic() < deadline:
+            if self.signals.stop.is_set() or self._job_has_ended():
+                return
             time.sleep(0.01)
 
-    def _until_the_end(self, progress: Progress) -> None:
-        pause = 0.01
-        while not self._signals.interrupts:
-            pause = 0.02 if self._catch_up(progress) else min(1.2 * pause, _LONGEST_PAUSE)
-            if self.state.ended:
-                return
-            if self._signals.terminated:
-                self._signals.terminated = False
-                self._system.cancel(self._job.id)
-            if status := self._job_has_ended(progress):
-                self._close(status, progress)
-                return
-            progress.tick()
-            time.sleep(pause)
-
-    def _catch_up(self, progress: Progress) -> bool:
-        records = self._reader.read()
+    def catch_up(self) -> bool:
+        records = self.reader.read()
         for record in records:
-            self.state.apply(record)
-            progress.note(record)
-            if self._on_record:
-                self._on_record(record, self.state)
+            self._take(record)
+            self._progress.note(record)
         return bool(records)
 
-    def _job_has_ended(self, progress: Progress | None) -> Status | None:
-        if self._epoch.exit_status() is not None:
+    @property
+    def _is_over(self) -> bool:
+        return self.state.ended is not None and not self.state.continues
+
+    def _until(self, done: Callable[[], bool]) -> None:
+        pause = 0.01
+        while not self.signals.stop.is_set():
+            self._job = self._job or self.epoch.job()
+            if self._job:
+                self._progress.job(self._job)
+            pause = 0.01 if self.catch_up() else min(1.2 * pause, _LONGEST_PAUSE)
+            if self._is_over:
+                return
+            if self._guide and self._guide.act(self._progress.say, self.signals.let_through):
+                pause = 0.004
+                continue
+            if done():
+                return
+            if self.signals.terminated and self._job:
+                self.signals.terminated = False
+                with contextlib.suppress(BatchError):
+                    SYSTEMS[self._job.system].cancel(self._job.id)
+            if status := self._job_has_ended():
+                self._after_the_job(status)
+            self._progress.tick()
+            time.sleep(pause)
+
+    def _take(self, record: Record) -> None:
+        self.state.apply(record)
+        if self._guide:
+            self._guide.note(record)
+
+    def _job_has_ended(self) -> Status | None:
+        if self.epoch.exit_status() is not None:
             return Status("ended")
+        status = self._poll(trust_script=True)
+        return status if status and status.phase == "ended" else None
+
+    def _poll(self, trust_script: bool) -> Status | None:
         if time.monotonic() < self._next_poll:
             return None
         # Sites ask for few questions, but a job that fails does so mostly in its first moments.
-        self._poll_pause = min(1.5 * self._poll_pause, self._longest_poll)
+        longest = self._poll_seconds if self._job and self._job.system != "local" else 0.5
+        self._poll_pause = min(1.5 * self._poll_pause, longest)
         self._next_poll = time.monotonic() + self._poll_pause
-        status = self._system.status(self._job.id)
-        if progress:
-            progress.job_status(status)
-        return status if status and status.phase == "ended" else None
+        status = outcome.job_status(self.epoch, trust_script)
+        self._progress.job_status(status)
+        return status
 
-    def _close(self, status: Status, progress: Progress) -> None:
+    def _after_the_job(self, status: Status) -> None:
+        if not self.epoch.directory.exists():  # It was only the brief claim of another client.
+            self.turn_to(self.session.last_epoch())
+            return
         # On a shared file system the pilot's last words can arrive after the news of its end.
-        for pause in (0,) if self._job.system == "local" else (0, 0.5, 1.5):
+        for pause in (0, 0.5, 1.5) if self._job and self._job.system != "local" else (0,):
             time.sleep(pause)
-            self._catch_up(progress)
-            if self.state.ended:
+            self.catch_up()
+            if (last := self.session.last_epoch()).number != self.epoch.number:
+                self.turn_to(last)
                 return
-        status = outcome.job_status(self.session) or status
-        with contextlib.suppress(OSError):  # A full disk may be what ended the pilot.
-            outcome.close(self.session, status)
-        self._catch_up(progress)
+            if self.state.ended:
+                break
         if not self.state.ended:
-            record = outcome.post_mortem(self.session, self.state, status, time.time())
-            self.state.apply(record)
-            if self._on_record:
-                self._on_record(record, self.state)
+            self._poll_pause, self._next_poll = 0.3, 0.0
+            self._close(outcome.job_status(self.epoch) or status)
+        elif self.state.continues and (now := self._poll(trust_script=False)) and now.phase == "ended":
+            handover.carry_on(self.session, self.epoch)
+
+    def _close(self, status: Status) -> None:
+        try:
+            outcome.close(self.session, self.epoch, status)
+        except OSError:  # A full disk may be what ended the pilot.
+            self.catch_up()
+            if not self.state.ended:
+                cause = outcome.post_mortem(self.session, self.epoch, self.state, status)
+                self._take(ended_early(self.state, time.time(), cause, max_allocations=1))

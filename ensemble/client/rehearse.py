@@ -27,8 +27,9 @@ def resolve_here(order: Order) -> Target:
     tasks = (
         task for pipeline in order.workflow.pipelines for stage in pipeline.stages for task in stage.tasks
     )
-    widest = max(tasks, key=lambda task: task.shape.ranks)
-    if (ranks := widest.shape.ranks) > _MOST_RANKS:
+    widest = max(tasks, key=lambda task: task.shape.ranks, default=None)
+    ranks = widest.shape.ranks if widest else 1
+    if widest and ranks > _MOST_RANKS:
         raise Refused(
             f"{order.workflow.place(widest.uid)}{widest.name or widest.uid}: a rehearsal starts every rank on this "
             f"computer, and takes tasks of at most {_MOST_RANKS:,}, not {ranks:,}. Rehearse a smaller one."
@@ -42,6 +43,7 @@ def resolve_here(order: Order) -> Target:
         limits=Limits(min(at_once, config.limits.concurrent or at_once)),
         mps=False,
         rehearsal=True,
+        max_allocations=1,
     )
     note = f"This is a rehearsal: this computer plays {count(config.job.nodes, 'node')} of {config.resource}, unpinned"
     note += ", and the `setup` lines are left out." if real.config.job.setup else "."

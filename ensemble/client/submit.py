@@ -1,39 +1,49 @@
 """Makes a session and hands it to the batch system."""
 
-import os
+import contextlib
 import shutil
+import threading
 import time
+from collections.abc import Callable
 
 import msgspec
 
-from ensemble.batch import local, script
+from ensemble.batch import handover, local
 from ensemble.batch.registry import SYSTEMS
+from ensemble.client import files
 from ensemble.client.target import Target
 from ensemble.exceptions import Refused
 from ensemble.journal.file import JournalWriter
-from ensemble.journal.records import FORMAT, Notice, PipelineAdded, Record, SessionOpened
+from ensemble.journal.records import FORMAT, Notice, PipelineAdded, PipelineSuspended, SessionOpened
 from ensemble.session import snapshot, store
-from ensemble.session.config import Job
 from ensemble.session.directory import Session, write_whole
 from ensemble.workflow.compile import Workflow
 
 
-def submit(workflow: Workflow, target: Target) -> Session:
-    """If this raises, there is neither a job nor a session."""
+def check_system(target: Target) -> None:
     system = SYSTEMS[target.config.job.system]
     if target.setting == "submitted" and not shutil.which(system.program):
         raise Refused(
             f"{target.config.resource} takes jobs through {system.title}, and there is no `{system.program}` here. "
             "Run this on the machine's login node."
         )
-    session = store.create(target.config.name, target.scratch)
-    epoch = session.epoch(1)
+
+
+def submit(
+    workflow: Workflow,
+    target: Target,
+    attend: Callable[[Session], object] = lambda session: None,
+    stop: threading.Event | None = None,
+) -> Session:
+    """If this raises, there is neither a job nor a session. `attend` is called before the pilot can start."""
+    check_system(target)
+    session, config = store.create(target.config.name, target.scratch), target.config
     try:
+        session.epoch(1).claim(local.own_id())
+        files.share(session, config, stop or threading.Event())
+        attend(session)
         _write(session, workflow, target)
-        if target.setting == "attached":
-            job = Job("local", local.start(session.script, session.log, os.environ))
-        else:
-            job = Job(system.name, system.submit(target.config.job, session.script, session.log))
+        handover.submit(session, session.epoch(1), config.job, config.origin, target.setting == "attached")
     except (OSError, Refused) as error:
         store.unlink(session)
         shutil.rmtree(session.directory, ignore_errors=True)
@@ -42,19 +52,15 @@ def submit(workflow: Workflow, target: Target) -> Session:
         raise Refused(
             f"cannot write the session {session.directory}: {error.strerror}. Check the quota."
         ) from None
-    epoch.set_job(job)
     return session
 
 
 def _write(session: Session, workflow: Workflow, target: Target) -> None:
-    now, config, epoch = time.time(), target.config, session.epoch(1)
-    epoch.claim()
+    now = time.time()
     snapshot.write(session.code)
-    session.script.write_text(script.render(config.job, session, epoch, config.origin), encoding="utf-8")
-    session.script.chmod(0o700)
-    records: list[Record] = [SessionOpened(now, FORMAT), *(PipelineAdded(now, p) for p in workflow.pipelines)]
-    journal = JournalWriter(session.journal)
-    journal.append([*records, *(Notice(now, warning) for warning in target.warnings)])
-    journal.close()
+    with contextlib.closing(JournalWriter(session.journal)) as journal:
+        journal.append([SessionOpened(now, FORMAT), *(PipelineAdded(now, p) for p in workflow.pipelines)])
+        journal.append([PipelineSuspended(now, uid, True) for uid in workflow.suspended])
+        journal.append([Notice(now, warning) for warning in target.warnings])
     # Last, since this file is what makes the directory a session.
-    write_whole(session.config_file, msgspec.json.encode(config) + b"\n")
+    write_whole(session.config_file, msgspec.json.encode(target.config) + b"\n")

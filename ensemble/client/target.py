@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import time
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from math import ceil
@@ -15,13 +16,13 @@ from msgspec.structs import replace
 from ensemble.batch import launcher, local, nodes
 from ensemble.batch.base import BatchError
 from ensemble.batch.registry import SYSTEMS
-from ensemble.client import cluster, fit, localhost
+from ensemble.client import cluster, files, fit, localhost
+from ensemble.client.admission import Admission, fit_beside
 from ensemble.exceptions import Refused
 from ensemble.journal.records import FORMAT, PipelineAdded
 from ensemble.journal.state import SessionState, TaskState
-from ensemble.scheduler.queue import Scheduler
 from ensemble.scheduler.shape import WHOLE_GPU, Rules, Shape
-from ensemble.session.config import Config, JobRequest, Limits, OnFailure
+from ensemble.session.config import Config, JobRequest, Limits, OnFailure, Sizing
 from ensemble.text import count
 from ensemble.worker.probe import probe
 from ensemble.workflow.compile import Workflow
@@ -48,6 +49,7 @@ class Target:
     method: LaunchMethod
     rules: Rules
     scratch: Path | None
+    admission: Admission
     warnings: list[str] = field(default_factory=list)
 
 
@@ -62,6 +64,9 @@ class Order:
     on_failure: OnFailure
     resource_place: str
     """Where the resource description is, as the start of a message."""
+    max_allocations: int = 1
+    idle_seconds: float = 0
+    sid: str = ""
 
 
 def machine_of(wanted: ResourceDescription, origin: Path, place: str) -> Machine:
@@ -70,7 +75,8 @@ def machine_of(wanted: ResourceDescription, origin: Path, place: str) -> Machine
         system, method = machine.batch.system, wanted.launch_method
         if method and (needed := BATCH_SYSTEM_OF.get(method, system)) != system:
             raise Refused(
-                f"launch_method: {method} works only in {needed} jobs, and {machine.name} has none."
+                f"launch_method: {method} works only in {needed} jobs, and {machine.name} has none. "
+                f"Remove it to use {machine.launch.method}."
             )
         return machine.with_launch_method(method) if method else machine
 
@@ -105,6 +111,7 @@ class _Resolver:
             wanted.mpi or launch.mpi,
             machine.gpus.variable,
             machine.gpus.numbering,
+            local_scratch=machine.local_scratch or "",
         )
         self.method = METHODS[launch.method]
         self.limits = Limits(launch.max_concurrent, launch.max_per_node)
@@ -119,14 +126,25 @@ class _Resolver:
         with _blame(order.resource_place):
             setting, granted = self._nodes()
             self._check_launcher(setting)
-        self._check_fit(granted, setting)
+        minutes = None if setting == "attached" else wanted.walltime
+        admission = Admission(
+            self._site(granted),
+            self.method,
+            self._rules(),
+            machine.name,
+            setting,
+            minutes,
+            self._sees_launcher(setting),
+        )
+        admission.check(order.workflow.pipelines, order.workflow.place)
+        self.warnings += files.check(order.workflow, order.origin)
         self._check_steps()
         name = order.name if order.name.strip("-.") and order.name != "-c" else "ensemble"
         job = JobRequest(
             self.system.name,
             re.sub(r"[^A-Za-z0-9_.-]+", "-", wanted.job_name or name).strip("-.")[:60] or "ensemble",
             len(granted),
-            None if setting == "attached" else wanted.walltime,
+            minutes,
             self.smt,
             self.directives,
             machine.batch.submit_by,
@@ -138,8 +156,18 @@ class _Resolver:
             FORMAT, name, time.time(), machine.name, str(order.origin), job, self.settings, self.topology,
             self.share_cores, order.on_failure, self.limits, tuple(machine.launch.worker_options),
             mps=self.shares_gpus and machine.gpus.mps == "daemon",
+            idle_seconds=order.idle_seconds,
+            max_allocations=1 if setting == "attached" else order.max_allocations,
+            sizing=self._sizing(granted) if setting == "submitted" and order.max_allocations > 1 else None,
+            shared_data=files.parse("shared_data", order.workflow.shared_data),
+            outputs=files.parse("outputs", order.workflow.outputs),
+            adaptive=bool(order.idle_seconds) or any(task.stage.spec.callback for task in self.tasks),
+            sid=order.sid,
+            wanted=wanted.model_dump(exclude_defaults=True),
         )  # fmt: skip
-        return Target(config, setting, granted, self.method, self._rules(), self._scratch(), self.warnings)
+        return Target(
+            config, setting, granted, self.method, self._rules(), self._scratch(), admission, self.warnings
+        )
 
     def _nodes(self) -> tuple[fit.Setting, Mapping[str, Topology]]:
         machine, wanted = self.machine, self.wanted
@@ -194,7 +222,12 @@ class _Resolver:
             self.warnings.append(f"The walltime is {wanted.walltime}, but {limit}; the job may never start.")
         if wanted.alloc_flags and machine.batch.system != "lsf":
             raise Refused("system_architecture: `options` are LSF's -alloc_flags. Use `batch_options` here.")
-        more = [*(f"-alloc_flags {flag}" for flag in wanted.alloc_flags), *wanted.batch_options]
+        uses_scratch = any(rank.scratch_mb for shape in self.first_of for rank in shape.groups)
+        more = [
+            *(machine.batch.local_scratch_options if uses_scratch else ()),
+            *(f"-alloc_flags {flag}" for flag in wanted.alloc_flags),
+            *wanted.batch_options,
+        ]
         self.directives = (
             *project,
             *choose_queue(machine, wanted.queue, number, wanted.walltime).directives,
@@ -222,7 +255,18 @@ class _Resolver:
                 )
         if not (wanted.nodes or wanted.cpus or wanted.gpus):
             rules = self._rules()
-            needs["tasks"] = max(fit.comfortable_nodes(shape, node, rules) or 1 for shape in self.first_of)
+            needs["tasks"] = max(
+                (fit.comfortable_nodes(shape, node, rules) or 1 for shape in self.first_of), default=1
+            )
+            services = [task.spec.shape for task in self.tasks if task.stage.pipeline.spec.services]
+            if services:
+                needs["tasks"] = fit_beside(
+                    services,
+                    {t.spec.shape for t in self.tasks if not t.stage.pipeline.spec.services},
+                    node,
+                    rules,
+                    needs["tasks"],
+                )
         if (number := wanted.nodes or max(needs.values())) > _MOST_NODES:
             raise Refused(f"the job would have {number:,} nodes, more than any machine. Check the numbers.")
         return number
@@ -238,24 +282,28 @@ class _Resolver:
         return Site(self.settings, granted, "/", str(self.order.origin), self.system.name)
 
     def _check_launcher(self, setting: fit.Setting) -> None:
-        # `setup` may be what puts the launcher on PATH, and a login node need not have the job's.
-        if setting != "submitted" and not (self.machine.setup or self.wanted.setup):
+        if self._sees_launcher(setting):
             self.method = launcher.find(self.settings, self.first_of, setting == "local").method
         if self.here and self.method.name == "srun" and self.settings.mpi:
             launcher.check_plugin(self.settings.mpi)
         if self.settings.method == "fork" and any(shape.mpi and shape.ranks > 1 for shape in self.first_of):
             self.warnings.append("`fork` starts ranks without MPI between them: each is rank 0 of 1 to MPI.")
 
-    def _check_fit(self, granted: Mapping[str, Topology], setting: fit.Setting) -> None:
-        rules, site = self._rules(), self._site(granted)
-        scheduler = Scheduler(granted, rules)
-        for shape, task in sorted(self.first_of.items(), key=lambda item: item[1].index):
-            if (layout := scheduler.idle_layout(shape)) is None:
-                problem: str | None = fit.explain(shape, granted, rules, self.machine.name, setting)
-            else:
-                problem = self.method.refusal(layout, site) if rules.launches(shape) else None
-            if problem:
-                raise Refused(f"{self.order.workflow.place(task.spec.uid)}{task.path}: {problem}")
+    def _sees_launcher(self, setting: fit.Setting) -> bool:
+        # `setup` may be what puts the launcher on PATH, and a login node need not have the job's.
+        return setting != "submitted" and not (self.machine.setup or self.wanted.setup)
+
+    def _sizing(self, granted: Mapping[str, Topology]) -> Sizing:
+        def queue(number: int) -> object:
+            with contextlib.suppress(ConfigError):
+                return choose_queue(
+                    self.machine, self.wanted.queue, number, self.wanted.walltime or 0
+                ).directives
+            return None
+
+        own = queue(len(granted))
+        least = bisect_left(range(1, len(granted)), True, key=lambda number: queue(number) == own) + 1
+        return Sizing(next(iter(granted.values())), self._rules(), least)
 
     def _check_steps(self) -> None:
         rules, most = self._rules(), self.machine.launch.max_steps

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from shlex import quote
 
 import msgspec
 
@@ -11,6 +12,13 @@ from ensemble.journal.records import FORMAT, Record, SessionOpened
 
 _ENCODER = msgspec.json.Encoder()
 _DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
+
+
+class Damaged(Refused):
+    def __init__(self, message: str, offset: int) -> None:
+        super().__init__(message)
+        self.offset = offset
+        """The end of the part that is sound."""
 
 
 class JournalReader:
@@ -32,22 +40,35 @@ class JournalReader:
         # The writer may be in the middle of a record, or have been killed there. Only that tail may be
         # left out: skipping a bad line further up would replay a run that never happened.
         *lines, tail = data.split(b"\n")
-        found = [self._decode(line, self._line + number) for number, line in enumerate(lines, 1)]
+        found: list[Record] = []
+        try:
+            for line in lines:
+                found.append(record := _DECODER.decode(line))
+                if isinstance(record, SessionOpened) and record.format > FORMAT:
+                    raise Refused(newer(self._path, record.format))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise self.damage(
+                len(found), sum(len(line) + 1 for line in lines[: len(found)]), str(error)
+            ) from None
         self._line += len(lines)
         self.offset += len(data) - len(tail)
         return found
 
-    def _decode(self, line: bytes, number: int) -> Record:
-        try:
-            record = _DECODER.decode(line)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise Refused(
-                f"{self._path}:{number}: this record is damaged ({error}). The tasks' files are untouched; "
-                "a copy of the session whose journal ends before this line can be read."
-            ) from None
-        if isinstance(record, SessionOpened) and record.format > FORMAT:
-            raise Refused(f"{self._path}: a newer Ensemble wrote this (format {record.format}). Upgrade.")
-        return record
+    def damage(self, lines: int, size: int, why: str) -> Damaged:
+        """For the record that comes after so many more `lines`, of that `size`."""
+        offset = self.offset + size
+        return Damaged(
+            f"{self._path}:{self._line + lines + 1}: the record at byte {offset} is damaged ({why}). The tasks' "
+            f"files are untouched. `ensemble resume {quote(str(self._path.parent))} --salvage` goes on from the "
+            "records before it, and keeps the original; tasks that ended after them run again.",
+            offset,
+        )
+
+
+def newer(place: Path, number: int) -> str:
+    return (
+        f"{place}: a newer Ensemble wrote this, in format {number}; this one reads up to {FORMAT}. Upgrade."
+    )
 
 
 class JournalWriter:

@@ -54,6 +54,11 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     fatal: bool = False
     """Whether its failure ends the whole run."""
     retries: int = 0
+    retry_pause: float = 1
+    timeout: float = 0
+    stall_timeout: float = 0
+    duration: float = 0
+    """All in seconds; 0 is none."""
     inputs: tuple[Transfer, ...] = ()
     outputs: tuple[Transfer, ...] = ()
     stage_on_error: bool = False
@@ -113,6 +118,12 @@ class CallbackReturned(_Record, frozen=True):
     pipeline: str
 
 
+class UpdateApplied(_Record, frozen=True):
+    """The records before this one hold all of the client's update with this number."""
+
+    number: int
+
+
 class PipelineEnded(_Record, frozen=True):
     pipeline: str
     cause: Cause | None = None
@@ -135,6 +146,10 @@ class StageOpened(_Record, frozen=True):
     pipeline: str
 
 
+class InputsStaged(_Record, frozen=True):
+    uid: str
+
+
 class TaskStarted(_Record, frozen=True):
     uid: str
     layout: Layout
@@ -146,6 +161,24 @@ class TaskRetried(_Record, frozen=True):
     uid: str
     exit_code: int | None
     cause: Cause
+    excused: bool = False
+    """Whether the fault was not the task's, and so does not count against its `retries`."""
+
+
+class OutputsDue(_Record, frozen=True):
+    """The command is over, and is not run again. The task ends when its outputs have been staged."""
+
+    uid: str
+    exit_code: int | None = None
+    cause: Cause | None = None
+    observed: Layout | None = None
+    unpinned: bool = False
+
+
+class TaskRevised(_Record, frozen=True):
+    """The user has repaired a task that is not done. It runs again."""
+
+    task: TaskSpec
 
 
 class TaskEnded(_Record, frozen=True):
@@ -167,6 +200,15 @@ class SessionEnded(_Record, frozen=True):
 
     state: Outcome
     cause: Cause | None = None
+    continues: bool = False
+    """Whether a further job is to take the session up by itself."""
+
+
+class SessionResumed(_Record, frozen=True):
+    """Tasks that were cut off or skipped are to run after all."""
+
+    retry_failed: bool = False
+    automatic: bool = False
 
 
 Record = (
@@ -176,13 +218,18 @@ Record = (
     | PipelineSuspended
     | CallbackDue
     | CallbackReturned
+    | UpdateApplied
     | PipelineEnded
     | PilotStarted
     | NodesReady
     | StageOpened
+    | InputsStaged
     | TaskStarted
     | TaskRetried
+    | OutputsDue
+    | TaskRevised
     | TaskEnded
     | Notice
     | SessionEnded
+    | SessionResumed
 )

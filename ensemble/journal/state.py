@@ -24,6 +24,9 @@ class PipelineState:
     spec: PipelineSpec
     stages: list["StageState"] = field(default_factory=list)
     opened: int = 0
+    """How far it has got. Running failed tasks again takes this back."""
+    begun: int = 0
+    """How far it has ever got. These stages can no longer be revised."""
     suspended: bool = False
     held: bool = False
     """Whether it waits for a callback."""
@@ -43,6 +46,10 @@ class StageState:
     tasks: list["TaskState"] = field(default_factory=list)
     called_back: bool = False
 
+    @property
+    def path(self) -> str:
+        return f"{self.pipeline.name}/{self.spec.name or self.spec.uid}"
+
 
 @dataclass(eq=False, slots=True)
 class TaskState:
@@ -57,12 +64,17 @@ class TaskState:
     unpinned: bool = False
     exit_code: int | None = None
     cause: Cause | None = None
+    setbacks: tuple[records.TaskRetried, ...] = ()
+    """The attempts that have failed since the user last started it."""
+    staged: bool = False
+    """Whether its inputs are in place. They are not copied again over what an attempt has made of them."""
+    due: records.OutputsDue | None = None
+    cut_off: bool = False
+    """Whether it ended only because the session did."""
 
     @property
     def path(self) -> str:
-        return "/".join(
-            part.name or part.uid for part in (self.stage.pipeline.spec, self.stage.spec, self.spec)
-        )
+        return f"{self.stage.path}/{self.spec.name or self.spec.uid}"
 
     def sandbox(self, shared: str) -> str:
         return normpath(join(shared, self.spec.sandbox or self.spec.uid))
@@ -86,6 +98,11 @@ class SessionState:
         self.counts: Counter[str] = Counter()
         """Tasks by state."""
         self.notices: list[str] = []
+        self.deadline: float | None = None
+        self.continues = False
+        self.allocations = 1
+        """Jobs since the user last started the session."""
+        self.updates = 0
         self._tasks_made = 0
         for record in history:
             self.apply(record)
@@ -112,8 +129,21 @@ class SessionState:
                     if task.state == PENDING:
                         self._move(task, WAITING)
                 pipeline.opened += 1
+                pipeline.begun = max(pipeline.begun, pipeline.opened)
             case records.TaskRetried():
-                self._move(self.tasks[record.uid], WAITING)
+                task = self.tasks[record.uid]
+                task.setbacks += (record,)
+                self._move(task, WAITING)
+            case records.InputsStaged():
+                self.tasks[record.uid].staged = True
+            case records.OutputsDue():
+                self.tasks[record.uid].due = record
+            case records.TaskRevised():
+                task = self.tasks[record.task.uid]
+                self._revive(task, afresh=not task.cut_off or task.spec.inputs != record.task.inputs)
+                task.spec = record.task
+            case records.UpdateApplied():
+                self.updates = record.number
             case records.PipelineAdded():
                 pipeline = self.pipelines[record.pipeline.uid] = PipelineState(record.pipeline)
                 pipeline.stages = [self._add(spec, pipeline) for spec in record.pipeline.stages]
@@ -130,16 +160,58 @@ class SessionState:
                 pipeline = self.pipelines[record.pipeline]
                 pipeline.ended, pipeline.held, pipeline.cause = True, False, record.cause
             case records.PilotStarted():
-                self.state, self.started = RUNNING, record.time
+                self.state, self.started, self.deadline = RUNNING, record.time, record.deadline
             case records.NodesReady():
                 self.nodes = record.nodes
             case records.Notice():
                 self.notices.append(record.message)
             case records.SessionEnded():
                 self.state, self.cause, self.ended = record.state, record.cause, record.time
+                self.continues = record.continues
                 for task in self.tasks.values():
                     if task.state not in FINAL:
-                        self._end(task, record.time, outcome_of_stop(task, record.cause), record.cause)
+                        self._cut_off(task, record)
+            case records.SessionResumed():
+                self._resume(record)
+
+    def _cut_off(self, task: TaskState, end: records.SessionEnded) -> None:
+        cause = end.cause
+        if cause and cause.kind == "skipped" and task.state == RUNNING:
+            cause = Cause("canceled", cause.message)
+        task.cut_off = True
+        self._end(task, end.time, outcome_of_stop(task, cause), cause)
+
+    def _resume(self, record: records.SessionResumed) -> None:
+        self.state, self.cause, self.started, self.ended, self.nodes = QUEUED, None, None, None, ()
+        self.continues, self.allocations = (
+            False,
+            self.allocations + 1 if self.continues and record.automatic else 1,
+        )
+        for pipeline in self.pipelines.values():
+            # A script that is resumed calls a callback that has failed again.
+            pipeline.ended, pipeline.cause = (
+                pipeline.ended and record.automatic,
+                pipeline.cause if record.automatic else None,
+            )
+            for task in (task for stage in pipeline.stages for task in stage.tasks):
+                skipped = task.cause is not None and task.cause.kind == "skipped" and not record.automatic
+                if task.cut_off or skipped or pipeline.spec.services:
+                    self._revive(task, afresh=False)
+                elif record.retry_failed and task.state in (FAILED, CANCELED):
+                    self._revive(task, afresh=True)
+            first = next((i for i, stage in enumerate(pipeline.stages) if stage.unfinished), None)
+            if first is not None:
+                pipeline.ended = False
+                if first < pipeline.opened:
+                    pipeline.opened, pipeline.held = first, False
+
+    def _revive(self, task: TaskState, afresh: bool) -> None:
+        task.stage.unfinished += task.state in FINAL
+        task.ended = task.exit_code = task.cause = None
+        task.cut_off = False
+        if afresh:
+            task.setbacks, task.staged, task.due = (), False, None
+        self._move(task, PENDING)
 
     def _add(self, spec: StageSpec, pipeline: PipelineState) -> StageState:
         stage = StageState(spec, pipeline, unfinished=len(spec.tasks))
@@ -151,15 +223,15 @@ class SessionState:
         return stage
 
     def _revise(self, pipeline: PipelineState, stages: Sequence[StageSpec | str]) -> None:
-        old = {stage.spec.uid: stage for stage in pipeline.stages[pipeline.opened :]}
+        old = {stage.spec.uid: stage for stage in pipeline.stages[pipeline.begun :]}
         for uid in old.keys() - {stage for stage in stages if isinstance(stage, str)}:
             for task in old[uid].tasks:
                 self.counts[task.state] -= 1
                 if self.tasks[task.spec.uid] is task:  # It may have moved to another pipeline already.
                     del self.tasks[task.spec.uid]
         new = [old[stage] if isinstance(stage, str) else self._add(stage, pipeline) for stage in stages]
-        pipeline.stages[pipeline.opened :] = new
-        pipeline.ended = pipeline.ended and not new
+        pipeline.stages[pipeline.begun :] = new
+        pipeline.ended = pipeline.ended and (not new or pipeline.cause is not None)
 
     def _end(self, task: TaskState, time: float, state: str, cause: Cause | None) -> None:
         task.ended, task.cause = time, cause

@@ -1,6 +1,7 @@
 """The pilot's loop: gathers events, gives them to the core, and carries out what it answers."""
 
 import asyncio
+import contextlib
 import logging
 import signal
 import socket
@@ -13,13 +14,17 @@ from ensemble.batch import tasks
 from ensemble.batch.base import Allocation
 from ensemble.exceptions import Refused
 from ensemble.journal.file import JournalWriter
-from ensemble.journal.records import Cause, PilotStarted, Record
+from ensemble.journal.records import CallbackDue, Cause, PilotStarted, Record
 from ensemble.journal.state import SessionState
 from ensemble.pilot import causes, events
 from ensemble.pilot.core import Core
 from ensemble.pilot.helpers import Helpers
 from ensemble.pilot.hub import HEAD, Hub
+from ensemble.pilot.inbox import Inbox
+from ensemble.pilot.policy import Policy
+from ensemble.pilot.porter import Porter
 from ensemble.pilot.startup import Ready, Startup
+from ensemble.session.config import closing_seconds
 from ensemble.session.directory import Epoch, Session
 from ensemble.worker import protocol
 from ensemble.worker.processes import GRACE_SECONDS
@@ -56,30 +61,37 @@ class Controller:
         self._local = config.job.system == "local"
         own_limit = time.time() + 60 * config.job.minutes if config.job.minutes else None
         self._deadline = allocation.deadline or own_limit
+        if self._deadline and not self._local:
+            self._deadline -= closing_seconds(self._deadline - time.time())
         self._variables = tasks.session_variables(
-            session.name, str(session.directory), config.resource, self._deadline
+            config.sid or session.name, str(session.directory), config.resource, self._deadline
         )
         self._variables |= mps.variables(session.name) if config.mps else {}
-        self._core = Core(state, config.on_failure)
+        self._core = Core(state, Policy(config.on_failure, config.idle_seconds, config.max_allocations))
+        self._porter = Porter(session, config.origin, self._post)
+        self._inbox = Inbox(session)
         self._hub = Hub(list(allocation.nodes), self._on_ended, self._on_worker_lost)
         self._helpers = Helpers()
         self._ready: Ready | None = None
         self._attempts: dict[str, _Attempt] = {}
         self._events: list[events.Event] = []
         self._wake = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._answer_due = asyncio.Event()
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2, signal.SIGALRM):
             loop.add_signal_handler(number, self._on_signal, number)
-        if self._deadline and self._local:
+        if self._deadline:
             loop.call_later(self._deadline - time.time(), self._on_signal, signal.SIGALRM)
         started = PilotStarted(time.time(), self._epoch.number, socket.gethostname(), self._deadline)
         self._core.state.apply(started)
         self._journal.append([started])
         # Before the first task can start: the user may have canceled while the job was being started.
-        self._read_inbox()
-        jobs = [asyncio.create_task(job) for job in (self._decide(), self._start_up(), self._keep_house())]
+        self._post(*self._inbox.news())
+        work = (self._decide(), self._start_up(), self._listen(), self._sync())
+        jobs = [asyncio.create_task(job) for job in work]
         try:
             while not jobs[0].done():
                 await asyncio.wait(
@@ -96,11 +108,16 @@ class Controller:
             self._helpers.end_all(patient=self._ready is not None)
 
     async def _decide(self) -> None:
+        loop = asyncio.get_running_loop()
         while self._core.state.ended is None:
             await self._wake.wait()
             self._wake.clear()
             batch, self._events = self._events, []
             self._perform(self._core.step(time.time(), batch))
+            if self._timer:
+                self._timer.cancel()
+            if (due := self._core.next_timer) is not None:
+                self._timer = loop.call_later(due - time.time(), self._wake.set)
         self._journal.sync()
 
     async def _start_up(self) -> None:
@@ -118,19 +135,22 @@ class Controller:
             )
             self._post(*self._ready.events)
 
-    async def _keep_house(self) -> None:
+    async def _listen(self) -> None:
+        pause = _INBOX_SECONDS
         while True:
-            for _ in range(round(_SYNC_SECONDS / _INBOX_SECONDS)):
-                await asyncio.sleep(_INBOX_SECONDS)
-                self._read_inbox()
-            await asyncio.to_thread(self._journal.sync)
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._answer_due.wait(), pause)
+            # Most callbacks return at once, and a pipeline stands still until the answer is read.
+            eager = self._answer_due.is_set()
+            pause = 0.003 if eager else min(1.3 * pause, 0.1 if self._core.awaits_client else _INBOX_SECONDS)
+            self._answer_due.clear()
+            if news := self._inbox.news():
+                self._post(*news)
 
-    def _read_inbox(self) -> None:
-        for message in self._session.collect():
-            cause = Cause("canceled", message.reason)
-            self._post(
-                events.TaskCanceled(message.uid, cause) if message.uid else events.StopRequested(cause)
-            )
+    async def _sync(self) -> None:
+        while True:
+            await asyncio.sleep(_SYNC_SECONDS)
+            await asyncio.to_thread(self._journal.sync)
 
     def _post(self, *news: events.Event) -> None:
         self._events += news
@@ -143,6 +163,12 @@ class Controller:
             if isinstance(action, events.StartTask):
                 worker, start = self._prepare(action)
                 messages[worker].append(start)
+            elif isinstance(action, events.StageFiles):
+                self._porter.carry(action)
+            elif isinstance(action, CallbackDue):
+                self._answer_due.set()
+            elif isinstance(action, events.StopTask) and action.uid in self._porter:
+                self._porter.stop(action.uid)
             elif isinstance(action, events.StopTask) and (attempt := self._attempts.get(action.uid)):
                 messages[attempt.worker].append(protocol.Stop(op="stop", id=action.uid))
                 # A process that is stuck in the kernel, as on a dead file system, never ends.
@@ -157,6 +183,8 @@ class Controller:
         task, layout = action
         site = self._ready.site
         method, node = tasks.route(task, layout, self._ready.method, self._local or len(self._hub.probes) > 1)
+        if self._ready.caveat and task.spec.shape.launched:
+            self._post(events.Noticed("launcher", self._ready.caveat))
         worker = HEAD if node is None or self._local else node
         request = tasks.request(task, layout, site, self._variables)
         launch = render_launch(method, request, site)
@@ -170,6 +198,7 @@ class Controller:
             stdout=task.stdout(site.shared),
             stderr=task.stderr(site.shared),
             report=request.file(report.SUFFIX),
+            attempt=task.attempts,
         )
 
     def _on_ended(self, ended: protocol.Ended) -> None:

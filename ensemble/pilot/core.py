@@ -2,59 +2,84 @@
 
 from collections import deque
 from collections.abc import Iterable
+from functools import partial
 
 from ensemble.journal import records
-from ensemble.journal.records import Cause, Outcome, Record
-from ensemble.journal.state import (
-    PENDING,
-    RUNNING,
-    WAITING,
-    PipelineState,
-    SessionState,
-    TaskState,
-    outcome_of_stop,
-)
-from ensemble.pilot import events
-from ensemble.pilot.events import Action, Event, StartTask, StopTask
+from ensemble.journal.records import Cause, Outcome
+from ensemble.journal.state import PENDING, RUNNING, WAITING, SessionState, TaskState
+from ensemble.pilot import events, policy
+from ensemble.pilot.colocation import Colocation, nodes_of
+from ensemble.pilot.events import Action, Event, StageFiles, StartTask, StopTask
+from ensemble.pilot.flow import Flow, what_happened
+from ensemble.pilot.ledger import Ledger
+from ensemble.pilot.policy import Policy
 from ensemble.scheduler.queue import Scheduler
+from ensemble.session import messages
 from ensemble.states import CANCELED, DONE, FAILED
+from ensemble.text import duration
+from launch_methods.layout import Layout
 
 
 class Core:
-    def __init__(self, state: SessionState, on_failure: str) -> None:
-        self.state = state
-        self._on_failure = on_failure
-        self._tasks = list(state.tasks.values())
+    def __init__(self, state: SessionState, rules: Policy) -> None:
+        self.state, self._policy = state, rules
+        self._ledger = Ledger(state)
+        self._flow = Flow(self._ledger, rules.on_failure)
+        self._colocation = Colocation(state)
         self._scheduler: Scheduler | None = None
+        self._admissible: deque[TaskState] = deque()
+        self._in_line: dict[int, TaskState] = {}
         self._running: dict[str, TaskState] = {}
-        self._stopping: dict[str, Cause] = {}
-        """Why a running task was told to stop. How its processes then exit says nothing."""
+        self._staging: dict[str, TaskState] = {}
+        self._deferred: dict[str, TaskState] = {}
+        """Tasks that have to wait for another job, since this one has too little time left."""
+        self._services: dict[TaskState, Layout] = {}
+        self._stopping: dict[str, Cause | None] = {}
+        """Why a task was told to stop; None if the session is ending. How it then exits says nothing."""
+        self._active_at: dict[str, float] = {}
+        self._ending = False
         self._stop_cause: Cause | None = None
-        self._movable: deque[PipelineState] = deque(state.pipelines.values())
+        self._expects_work = rules.idle_seconds > 0
+        self._idle_since: float | None = None
+        self._has_client = True
         self._lost_a_node = False
-        self._topics: set[str] = set()
-        self._now = 0.0
-        self._actions: list[Action] = []
+
+    @property
+    def next_timer(self) -> float | None:
+        """When `step` has to be called, even if nothing has happened."""
+        return self._ledger.next_timer
+
+    @property
+    def awaits_client(self) -> bool:
+        return bool(self._flow.held) or self._idle_since is not None
 
     def step(self, now: float, batch: Iterable[Event]) -> list[Action]:
-        self._now, self._actions = now, []
+        ledger = self._ledger
+        ledger.now, ledger.actions = now, []
         if self.state.ended is not None:
             return []
         for event in batch:
             self._handle(event)
+        ledger.fire_timers()
         if self._scheduler:
-            self._start_what_fits(self._scheduler)
-        if not self._running and (self._stop_cause or not self.state.unfinished):
-            self._record(records.SessionEnded(now, self._outcome(), self._stop_cause))
-        return self._actions
+            while not self._ending and self._start_what_fits(self._scheduler):
+                pass
+            self._end_if_at_rest()
+        if self._ending and not (self._running or self._staging):
+            for record in policy.closing(self.state, now, self._stop_cause, self._policy):
+                ledger.record(record)
+        return ledger.actions
 
     def _handle(self, event: Event) -> None:
         match event:
             case events.TaskExited():
                 self._on_task_exited(event)
+            case events.Staged():
+                self._on_staged(event)
+            case events.TaskActive() if event.uid in self._active_at:
+                self._active_at[event.uid] = self._ledger.now
             case events.NodesJoined():
-                self._scheduler = Scheduler(event.nodes, event.rules)
-                self._record(records.NodesReady(self._now, tuple(event.nodes)))
+                self._on_nodes_joined(event)
             case events.NodeLost():
                 self._on_node_lost(event.node)
             case events.TaskCanceled():
@@ -62,75 +87,176 @@ class Core:
             case events.StopRequested():
                 self._stop_all(event.cause)
             case events.Noticed():
-                self._notice(event.topic, event.message)
+                self._ledger.notice(event.topic, event.message)
+            case messages.Update():
+                self._flow.update(event)
+                self._idle_since = None
+            case messages.Close():
+                self._expects_work = False
+            case events.ClientGone():
+                self._expects_work = self._has_client = False
+
+    def _on_nodes_joined(self, event: events.NodesJoined) -> None:
+        self._scheduler = scheduler = Scheduler(event.nodes, event.rules)
+        self._ledger.record(records.NodesReady(self._ledger.now, tuple(event.nodes)))
+        for pipeline in self.state.pipelines.values():
+            if pipeline.spec.services and not self._ending:
+                self._ledger.record(records.StageOpened(self._ledger.now, pipeline.spec.uid))
+                for task in pipeline.stages[0].tasks:
+                    if task.state == WAITING and (layout := scheduler.occupy(task.spec.shape)):
+                        self._services[task] = layout
+                        self._admissible.append(task)
+                    elif task.state == WAITING:
+                        self._end(task, FAILED, self._misfit())
 
     def _on_task_exited(self, event: events.TaskExited) -> None:
         if (task := self._running.pop(event.uid, None)) is None:
             return
         assert self._scheduler is not None, "a task has started, so the nodes have joined"
-        self._scheduler.release(task.index)
-        stopped = self._stopping.pop(event.uid, None)
-        # A launcher that is told to stop, or loses a node, can exit 0 although its ranks did not finish.
-        if stopped and (event.cause or task.spec.shape.launched):
-            self._end(task, outcome_of_stop(task, stopped), stopped, event)
+        if task not in self._services:
+            self._scheduler.release(task.index)
+        self._active_at.pop(event.uid, None)
+        cause = event.cause
+        if event.uid in self._stopping:
+            stopped = self._stopping.pop(event.uid)
+            # A launcher that is told to stop, or loses a node, can exit 0 although its ranks did not finish.
+            if cause or task.spec.shape.launched:
+                if stopped is None:
+                    return  # It ends with the session, and a later one takes it up.
+                cause = stopped
+        if cause and cause.kind == "canceled":
+            self._end(task, CANCELED, cause, event)
+        elif cause and (retry := policy.retry(task, self._ledger.now, event.exit_code, cause)):
+            self._ledger.record(retry)
+            self._ledger.at(self._ledger.now + policy.pause(task), partial(self._admissible.append, task))
+        elif task.spec.outputs and (cause is None or task.spec.stage_on_error):
+            self._ledger.record(
+                records.OutputsDue(
+                    self._ledger.now, event.uid, event.exit_code, cause, event.observed, event.unpinned
+                )
+            )
+            self._stage(task, task.spec.outputs)
         else:
-            self._end(task, FAILED if event.cause else DONE, event.cause, event)
+            self._end(task, FAILED if cause else DONE, cause, event)
+
+    def _on_staged(self, event: events.Staged) -> None:
+        if (task := self._staging.pop(event.uid, None)) is None:
+            return
+        told, stopped = event.uid in self._stopping, self._stopping.pop(event.uid, None)
+        problem = Cause("staging", event.problem) if event.problem else None
+        if told and stopped is None and problem:
+            return
+        if stopped and (problem or task.due is None):
+            self._end(task, CANCELED, stopped)
+        elif due := task.due:
+            # What a failed command did not write is no news.
+            cause = due.cause or problem
+            exited = events.TaskExited(event.uid, due.exit_code, cause, due.observed, due.unpinned)
+            self._end(task, FAILED if cause else DONE, cause, exited)
+        elif problem:
+            self._end(task, FAILED, problem)
+        else:
+            self._ledger.record(records.InputsStaged(self._ledger.now, event.uid))
+            self._admissible.append(task)
 
     def _on_node_lost(self, node: str) -> None:
-        if self._scheduler is None or self._stop_cause:
+        if self._scheduler is None or self._ending:
             return
         self._lost_a_node = True
-        self._notice(f"lost {node}", f"Node {node} was lost; the run goes on without it.")
+        self._ledger.notice(f"lost {node}", f"Node {node} was lost; the run goes on without it.")
         cause = Cause("node_lost", f"node {node} was lost while the task ran on it", node=node)
         for task in self._running.values():
             if task.layout and any(node in run.nodes for run in task.layout.runs):
                 self._stop(task, cause)
-        for index in self._scheduler.remove_node(node):
-            self._end(self._tasks[index], FAILED, self._misfit())
+        self._admissible += (self._in_line.pop(index) for index in self._scheduler.remove_node(node))
 
     def _on_task_canceled(self, event: events.TaskCanceled) -> None:
-        task = self.state.tasks.get(event.uid)
-        if task and task.state == RUNNING:
+        if (task := self.state.tasks.get(event.uid)) is None:
+            return
+        if event.uid in self._running or event.uid in self._staging:
             self._stop(task, event.cause)
-        elif task and task.state in (PENDING, WAITING):
-            if task.state == WAITING and self._scheduler:
+        elif task.state in (PENDING, WAITING):
+            if self._in_line.pop(task.index, None) and self._scheduler:
                 self._scheduler.withdraw(task.index)
+            self._deferred.pop(event.uid, None)
             self._end(task, CANCELED, event.cause)
 
-    def _start_what_fits(self, scheduler: Scheduler) -> None:
-        while self._movable and not self._stop_cause:
-            self._advance(self._movable.popleft(), scheduler)
-        for index, layout in [] if self._stop_cause else scheduler.schedule():
-            task = self._tasks[index]
-            self._running[task.spec.uid] = task
-            self._record(records.TaskStarted(self._now, task.spec.uid, layout))
-            self._actions.append(StartTask(task, layout))
+    def _start_what_fits(self, scheduler: Scheduler) -> bool:
+        """True if another round may start more."""
+        steps = len(self._ledger.actions)
+        if not any(task.state == WAITING and not task.setbacks for task in self._services):
+            self._admissible += self._flow.ready()
+        while self._admissible and not self._ending:
+            if (task := self._admissible.popleft()).state == WAITING:
+                self._admit(task, scheduler)
+        for index, layout in [] if self._ending else scheduler.schedule():
+            task = self._in_line.pop(index)
+            if policy.is_too_late(task, self._ledger.now, self.state.deadline):
+                scheduler.release(index)
+                self._defer(task)
+                steps = -1
+            else:
+                self._start(task, layout)
+        return bool(self._admissible) or steps != len(self._ledger.actions)
 
-    def _advance(self, pipeline: PipelineState, scheduler: Scheduler) -> None:
-        """Opens the pipeline's next stage, if the last one has ended."""
-        last = pipeline.stages[pipeline.opened - 1] if pipeline.opened else None
-        if (last and last.unfinished) or pipeline.opened == len(pipeline.stages):
-            return
-        judged = last.tasks if last and self._on_failure == "stop_pipeline" else ()
-        if culprit := next((task for task in judged if task.state != DONE), None):
-            self._skip_the_rest(pipeline, culprit)
-            return
-        stage = pipeline.stages[pipeline.opened]
-        self._record(records.StageOpened(self._now, pipeline.spec.uid))
-        for task in stage.tasks:
-            if task.state == WAITING and scheduler.fits(task.spec.shape):
-                scheduler.submit(task.index, task.spec.shape)
-            elif task.state == WAITING:
-                self._end(task, FAILED, self._misfit())
-        if not stage.unfinished:
-            self._movable.append(pipeline)
+    def _admit(self, task: TaskState, scheduler: Scheduler) -> None:
+        spec = task.spec
+        if task.due:
+            self._stage(task, spec.outputs)
+        elif policy.is_too_late(task, self._ledger.now, self.state.deadline):
+            self._defer(task)
+        elif spec.inputs and not task.staged:
+            self._stage(task, spec.inputs)
+        elif task in self._services:
+            self._start(task, self._services[task])
+        elif not scheduler.fits(spec.shape):
+            self._end(task, FAILED, self._misfit())
+        elif wish := self._colocation.wish(task):
+            only, avoid = wish
+            if only and not scheduler.fits(spec.shape, only):
+                message = (
+                    f"{task.path} cannot run on the nodes of '{spec.colocate}', which are too few or gone"
+                )
+                self._ledger.notice("colocate", f"{message}. It runs elsewhere.")
+                only = None
+            if task.setbacks and task.layout and not avoid:
+                avoid = nodes_of(task.layout)  # The fault may be the node's.
+            self._in_line[task.index] = task
+            scheduler.submit(task.index, spec.shape, only, avoid)
 
-    def _skip_the_rest(self, pipeline: PipelineState, culprit: TaskState) -> None:
-        cause = Cause("skipped", f"{_what_happened(culprit)} earlier in its pipeline")
-        for stage in pipeline.stages[pipeline.opened :]:
-            for task in stage.tasks:
-                if task.state == PENDING:
-                    self._record(records.TaskEnded(self._now, task.spec.uid, CANCELED, cause=cause))
+    def _defer(self, task: TaskState) -> None:
+        self._deferred[task.spec.uid] = task
+        self._admissible += self._colocation.settled(task, None)
+
+    def _stage(self, task: TaskState, transfers: tuple[records.Transfer, ...]) -> None:
+        self._staging[task.spec.uid] = task
+        self._ledger.actions.append(StageFiles(task, transfers))
+
+    def _start(self, task: TaskState, layout: Layout) -> None:
+        ledger, spec = self._ledger, task.spec
+        self._running[spec.uid] = task
+        ledger.record(records.TaskStarted(ledger.now, spec.uid, layout))
+        ledger.actions.append(StartTask(task, layout))
+        self._admissible += self._colocation.settled(task, layout)
+        if spec.timeout:
+            ledger.at(ledger.now + spec.timeout, partial(self._time_out, task, task.attempts))
+        if spec.stall_timeout:
+            self._active_at[spec.uid] = ledger.now
+            self._check_for_stall(task, task.attempts)
+
+    def _time_out(self, task: TaskState, attempt: int) -> None:
+        if task.attempts == attempt and task.spec.uid in self._running:
+            message = f"it ran for longer than its timeout, {duration(task.spec.timeout)}"
+            self._stop(task, Cause("timeout", f"{message}. Raise `timeout` if it needs more"))
+
+    def _check_for_stall(self, task: TaskState, attempt: int) -> None:
+        if task.attempts != attempt or (active_at := self._active_at.get(task.spec.uid)) is None:
+            return
+        if (due := active_at + task.spec.stall_timeout) > self._ledger.now:
+            self._ledger.at(due, partial(self._check_for_stall, task, attempt))
+        else:
+            message = f"it wrote no output and used no CPU for {duration(task.spec.stall_timeout)}"
+            self._stop(task, Cause("stalled", f"{message}. Raise `stall_timeout` if that is normal"))
 
     def _misfit(self) -> Cause:
         if self._lost_a_node:
@@ -141,40 +267,51 @@ class Core:
         self, task: TaskState, state: Outcome, cause: Cause | None, exited: events.TaskExited | None = None
     ) -> None:
         how = exited or events.TaskExited(task.spec.uid, None, None)
-        self._record(
-            records.TaskEnded(self._now, how.uid, state, how.exit_code, cause, how.observed, how.unpinned)
+        self._ledger.record(
+            records.TaskEnded(
+                self._ledger.now, how.uid, state, how.exit_code, cause, how.observed, how.unpinned
+            )
         )
-        if not task.stage.unfinished:
-            self._movable.append(task.stage.pipeline)
-        if state == FAILED and (task.spec.fatal or self._on_failure == "abort"):
+        self._flow.task_ended(task)
+        self._admissible += self._colocation.settled(task, None)
+        if state == FAILED and (task.spec.fatal or self._policy.on_failure == "abort"):
             rule = "it has error_is_fatal" if task.spec.fatal else "on_failure is abort"
-            self._stop_all(Cause("skipped", f"{_what_happened(task)}, and {rule}"))
+            self._stop_all(Cause("skipped", f"{what_happened(task)}, and {rule}"))
 
-    def _stop_all(self, cause: Cause) -> None:
-        if self._stop_cause is None and (self.state.unfinished or cause.kind == "skipped"):
-            self._stop_cause = cause
-            for task in self._running.values():
-                self._stop(task, Cause("canceled", cause.message) if cause.kind == "skipped" else cause)
+    def _end_if_at_rest(self) -> None:
+        """Gives the allocation back if nothing more can happen in it."""
+        counts, now = self.state.counts, self._ledger.now
+        serving = sum(task.spec.uid in self._running for task in self._services)
+        if self._ending or counts[RUNNING] + counts[WAITING] > serving + len(self._deferred):
+            return
+        if self._flow.held and self._has_client:
+            return
+        if self._deferred or self._flow.open:
+            self._stop_all(policy.standstill(self._deferred.values(), self._flow.held, self._flow.open))
+        elif not self._expects_work:
+            self._stop_all(None)
+        elif self._idle_since is None:
+            self._idle_since = now
+            self._ledger.at(now + self._policy.idle_seconds, partial(self._tire, now))
 
-    def _stop(self, task: TaskState, cause: Cause) -> None:
+    def _tire(self, since: float) -> None:
+        if self._idle_since == since:
+            message = (
+                f"The allocation was idle for {duration(self._policy.idle_seconds)} and has been given back"
+            )
+            self._ledger.notice("idle", f"{message}; another run() asks for a new one. See `idle_timeout`.")
+            self._stop_all(None)
+
+    def _stop_all(self, cause: Cause | None) -> None:
+        # Another task's failure is no reason to withhold the results of one that has finished.
+        spared = cause is not None and cause.kind == "skipped"
+        if not self._ending:
+            self._ending, self._stop_cause = True, cause
+        for task in (*self._running.values(), *self._staging.values()):
+            if not (spared and task.due):
+                self._stop(task, None)
+
+    def _stop(self, task: TaskState, cause: Cause | None) -> None:
         if task.spec.uid not in self._stopping:
             self._stopping[task.spec.uid] = cause
-            self._actions.append(StopTask(task.spec.uid))
-
-    def _outcome(self) -> Outcome:
-        if self._stop_cause and self._stop_cause.kind == "canceled":
-            return CANCELED
-        return DONE if self.state.counts[DONE] == len(self._tasks) else FAILED
-
-    def _notice(self, topic: str, message: str) -> None:
-        if topic not in self._topics:
-            self._topics.add(topic)
-            self._record(records.Notice(self._now, message))
-
-    def _record(self, record: Record) -> None:
-        self.state.apply(record)
-        self._actions.append(record)
-
-
-def _what_happened(task: TaskState) -> str:
-    return f"{task.path} {'failed' if task.state == FAILED else 'was canceled'}"
+            self._ledger.actions.append(StopTask(task.spec.uid))

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ensemble.journal.records import Cause, Record
+from ensemble.journal.records import Cause, Record, Transfer
 from ensemble.journal.state import TaskState
 from ensemble.scheduler.shape import Rules
+from ensemble.session.messages import Close, Update
 from launch_methods.layout import Layout
 from resource_configs.topology import Topology
 
@@ -43,15 +44,40 @@ class Noticed(NamedTuple):
     message: str
 
 
+class Staged(NamedTuple):
+    uid: str
+    problem: str | None
+
+
+class TaskActive(NamedTuple):
+    """It has written output or used a CPU."""
+
+    uid: str
+
+
+class ClientGone(NamedTuple):
+    pass
+
+
 class StartTask(NamedTuple):
     task: TaskState
     layout: Layout
 
 
 class StopTask(NamedTuple):
+    """Answered by the `TaskExited` or the `Staged` that is owed."""
+
     uid: str
 
 
-Event = NodesJoined | TaskExited | NodeLost | TaskCanceled | StopRequested | Noticed
-Action = Record | StartTask | StopTask
+class StageFiles(NamedTuple):
+    task: TaskState
+    transfers: tuple[Transfer, ...]
+
+
+Event = (
+    NodesJoined | TaskExited | NodeLost | TaskCanceled | StopRequested | Noticed | Staged | TaskActive
+    | ClientGone | Update | Close
+)  # fmt: skip
+Action = Record | StartTask | StopTask | StageFiles
 """A record is to be written to the journal, before any task of the same step starts."""

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ensemble import __version__
+from ensemble.batch import handover, outcome
 from ensemble.batch.base import Allocation, BatchError, Grant
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
@@ -17,7 +18,8 @@ from ensemble.journal.file import JournalReader, JournalWriter
 from ensemble.journal.state import SessionState
 from ensemble.pilot.controller import Controller
 from ensemble.session.config import Config
-from ensemble.session.directory import Session
+from ensemble.session.directory import Epoch, Session
+from ensemble.session.transfer import fetch_outputs
 from ensemble.states import DONE
 
 _log = logging.getLogger(__name__)
@@ -29,6 +31,13 @@ def main(arguments: Sequence[str]) -> int:
     session = Session(Path(arguments[0]))
     epoch = session.epoch(int(arguments[1]))
     try:
+        # Unless the job is noted, nobody could tell that this pilot is alive.
+        while epoch.job() is None:
+            if not outcome.is_being_submitted(epoch) and epoch.job() is None:
+                raise Refused(
+                    "the client ended before it had noted this job; `ensemble resume` starts another"
+                )
+            time.sleep(0.02)
         reader = JournalReader(session.journal)
         state = SessionState(reader.read())
         # The batch system may have started the job a second time, or after the client had given it up.
@@ -38,11 +47,22 @@ def main(arguments: Sequence[str]) -> int:
         _make_room_for(1 if session.config().rehearsal else len(allocation.nodes))
         journal = JournalWriter(session.journal, reader.offset)
         asyncio.run(Controller(session, epoch, state, journal, allocation).run())
+        journal.close()
+        _afterwards(session, epoch, state)
     except (Refused, BatchError, OSError) as error:
         _log.error("%s", error)
         return EXIT_INCOMPLETE
     _log.info("the session has ended: %s", state.state)
     return 0 if state.state == DONE else EXIT_INCOMPLETE
+
+
+def _afterwards(session: Session, epoch: Epoch, state: SessionState) -> None:
+    config = session.config()
+    if state.continues:
+        handover.carry_on(session, epoch)
+    elif config.outputs and not outcome.is_attended(session):
+        for warning in fetch_outputs(session, config.origin, config.outputs):
+            _log.warning("%s", warning)
 
 
 def _allocation(config: Config) -> Allocation:

@@ -1,6 +1,7 @@
 """From a started job to nodes that take tasks: the launcher, its daemon, and the workers."""
 
 import asyncio
+import contextlib
 import shlex
 import time
 from collections.abc import Callable
@@ -18,10 +19,12 @@ from ensemble.pilot import rehearsal
 from ensemble.pilot.events import Event, NodesJoined, Noticed
 from ensemble.pilot.helpers import Helpers
 from ensemble.pilot.hub import HEAD, Hub
+from ensemble.scheduler.shape import RankShape, Shape
 from ensemble.session import snapshot
 from ensemble.session.config import Config
 from ensemble.session.directory import Epoch, Session
-from ensemble.text import count, last_lines, shorten
+from ensemble.session.tail import last_lines
+from ensemble.text import count, shorten
 from launch_methods import mps
 from launch_methods.base import BASH, Call, LaunchMethod, Site
 from launch_methods.registry import METHODS
@@ -33,6 +36,8 @@ class Ready(NamedTuple):
     method: LaunchMethod
     site: Site
     events: list[Event]
+    caveat: str | None
+    """About the launcher, for the first task that uses it."""
 
 
 class Startup:
@@ -44,7 +49,7 @@ class Startup:
         """Raises `Refused` with the reason if no task can run."""
         config, local = self._config, self._config.job.system == "local"
         method, settings, warning = await asyncio.to_thread(self._launcher, state)
-        events: list[Event] = [Noticed("launcher", warning)] if warning else []
+        events: list[Event] = []
         topologies = {
             name: nodes.granted(config.topology, grant, None, config.job.smt)
             for name, grant in allocation.nodes.items()
@@ -79,14 +84,18 @@ class Startup:
         rules = (
             rules._replace(launch_all=True) if config.rehearsal else rules
         )  # The cap spares this computer.
-        return Ready(method, site, [*events, NodesJoined(site.nodes, rules)])
+        return Ready(method, site, [*events, NodesJoined(site.nodes, rules)], warning)
 
     def _launcher(self, state: SessionState) -> launcher.Launcher:
         config = self._config
         if config.rehearsal:
             return launcher.Launcher(rehearsal.stand_in(METHODS[config.launch.method]), config.launch)
         shapes = {task.spec.shape for task in state.tasks.values()}
-        return launcher.find(config.launch, shapes, config.job.system == "local")
+        local = config.job.system == "local"
+        if config.adaptive:
+            with contextlib.suppress(Refused):  # It is an error only if a task needs the launcher.
+                return launcher.find(config.launch, [*shapes, Shape((RankShape(2),))], local)
+        return launcher.find(config.launch, shapes, local)
 
     def _worker(self, role: str) -> list[str]:
         command = snapshot.command(self._session.code, "worker", str(self._epoch.contact), role)

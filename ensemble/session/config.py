@@ -1,9 +1,11 @@
 """`session.json`: all that the pilot needs besides the workflow. Fields may be added, with defaults."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
+from ensemble.journal.records import Transfer
+from ensemble.scheduler.shape import Rules
 from launch_methods.base import Settings
 from resource_configs.topology import Topology
 
@@ -35,6 +37,15 @@ class Limits(Struct, frozen=True, omit_defaults=True):
     per_node: int = 0
 
 
+class Sizing(Struct, frozen=True):
+    """What it takes to fit a further job to the work that is left."""
+
+    node: Topology
+    rules: Rules
+    least_nodes: int
+    """Below this, the job would belong in another queue."""
+
+
 class Config(Struct, frozen=True):
     format: int
     name: str
@@ -54,6 +65,18 @@ class Config(Struct, frozen=True):
     """Whether each node needs NVIDIA's MPS daemon."""
     rehearsal: bool = False
     """Whether the job's nodes are played by this computer."""
+    idle_seconds: float = 0
+    """How long the pilot waits for more work from the script, when all is done."""
+    max_allocations: int = 1
+    sizing: Sizing | None = None
+    """None where a further job has to be as large as the first."""
+    shared_data: tuple[Transfer, ...] = ()
+    outputs: tuple[Transfer, ...] = ()
+    adaptive: bool = False
+    """Whether a script may add tasks."""
+    sid: str = ""
+    wanted: dict[str, Any] | None = None
+    """The resource description, for `ensemble resume`."""
 
 
 class Job(Struct, frozen=True):
@@ -61,3 +84,13 @@ class Job(Struct, frozen=True):
 
     system: str
     id: str
+    nodes: int = 0
+
+
+def closing_seconds(seconds: float) -> float:
+    """How long before the end of a batch job of this length the pilot stops its tasks."""
+    return min(max(seconds / 60, 12), 60)
+
+
+def usable_seconds(minutes: int, local: bool) -> float:
+    return 60 * minutes - (0 if local else closing_seconds(60 * minutes))

@@ -1,6 +1,9 @@
 """The files of one session."""
 
+import contextlib
+import errno
 import os
+import shutil
 import time
 from pathlib import Path
 from typing import TypeVar
@@ -8,17 +11,13 @@ from typing import TypeVar
 import msgspec
 
 from ensemble.exceptions import Refused
+from ensemble.journal.file import newer
 from ensemble.journal.records import FORMAT
 from ensemble.session.config import Config, Job
+from ensemble.session.messages import Message
 
 _T = TypeVar("_T")
-
-
-class Cancel(msgspec.Struct, frozen=True, tag=True, tag_field="request"):
-    """A message in the inbox. Without a task, it ends the session."""
-
-    reason: str
-    uid: str | None = None
+_MESSAGES: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
 
 class _Versioned(msgspec.Struct):
@@ -36,10 +35,12 @@ class Session:
         self.code = directory / "ensemble.pyz"
         self.inbox = directory / "inbox"
         self.shared = directory / "sandbox"
+        self.presence = directory / "client"
+        """A count that rises while the script is alive, and then `gone`."""
 
     def config(self) -> Config:
         if (stored := _read(self.config_file, _Versioned)) and stored.format > FORMAT:
-            raise Refused(f"{self.directory}: a newer Ensemble wrote this (format {stored.format}). Upgrade.")
+            raise Refused(newer(self.directory, stored.format))
         if (config := _read(self.config_file, Config)) is None:
             raise Refused(f"{self.directory} is not a session: it has no session.json.")
         return config
@@ -53,18 +54,20 @@ class Session:
             number += 1
         return self.epoch(number)
 
-    def post(self, message: Cancel) -> None:
+    def post(self, message: Message) -> None:
         write_whole(self.inbox / f"{time.time_ns()}-{os.getpid()}.json", msgspec.json.encode(message))
 
-    def collect(self) -> list[Cancel]:
-        """Empties the inbox. A file that is no message is left there, and ignored."""
+    def collect(self, keep: bool = False) -> list[Message]:
+        """Empties the inbox, unless told to `keep` it. A file that is no message is left there, and ignored."""
         messages = []
         for path in sorted(self.inbox.glob("[0-9]*.json")):
             try:
-                messages.append(msgspec.json.decode(path.read_bytes(), type=Cancel))
-                path.unlink()
+                message = _MESSAGES.decode(path.read_bytes())
+                if not keep:
+                    path.unlink()
             except (OSError, msgspec.DecodeError):
                 continue
+            messages.append(message)
         return messages
 
 
@@ -78,13 +81,37 @@ class Epoch:
         self.contact = directory / "contact.json"
         """How workers reach the pilot, with the secret; private, and removed at the end."""
 
-    def claim(self) -> bool:
-        """Of all who try at once, one wins; `mkdir` is atomic on Lustre and NFS too."""
+    def claim(self, owner: str = "") -> bool:
+        """Of all who try at once, one wins. A rename is atomic on Lustre and NFS too, and brings the owner along."""
+        draft = self.directory.with_name(f".{self.number}.{os.urandom(6).hex()}")
+        draft.mkdir(parents=True)
         try:
-            self.directory.mkdir(parents=True)
-        except FileExistsError:
-            return False
+            (draft / "owner").write_text(owner)
+            draft.rename(self.directory)
+        except OSError as error:
+            shutil.rmtree(draft, ignore_errors=True)
+            if error.errno in (errno.EEXIST, errno.ENOTEMPTY):
+                return False
+            raise
         return True
+
+    def owner(self) -> tuple[str, float]:
+        """The process that has claimed it, and when."""
+        try:
+            return (self.directory / "owner").read_text(), (self.directory / "owner").stat().st_mtime
+        except OSError:
+            return "", 0
+
+    def disown(self) -> None:
+        """Keeps the number from being used again: a submission that seemed to fail may yet start a job."""
+        with contextlib.suppress(OSError):
+            (self.directory / "owner").write_text("")
+
+    def release(self) -> None:
+        """Takes back a claim under which no job was submitted."""
+        gone = self.directory.with_name(f".{self.number}.{os.urandom(6).hex()}")
+        self.directory.rename(gone)
+        shutil.rmtree(gone, ignore_errors=True)
 
     def job(self) -> Job | None:
         return _read(self.directory / "job.json", Job)
@@ -103,9 +130,13 @@ class Epoch:
 def write_whole(path: Path, data: bytes, mode: int = 0o666) -> None:
     """Readers see all of the file or none of it."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
-    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as stream:
-        stream.write(data)
-    partial.replace(path)
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as stream:
+            stream.write(data)
+        partial.replace(path)
+    except OSError:
+        partial.unlink(missing_ok=True)
+        raise
 
 
 def _read(path: Path, kind: type[_T]) -> _T | None:

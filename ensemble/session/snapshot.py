@@ -1,5 +1,6 @@
 """A copy of the pilot's and the workers' code in the session, so that an upgrade cannot reach a queued job."""
 
+import io
 import sys
 import zipfile
 from pathlib import Path
@@ -7,8 +8,9 @@ from pathlib import Path
 import ensemble
 import launch_methods
 import resource_configs
+from ensemble.session.directory import write_whole
 
-_CLIENT_ONLY = {"cli", "client", "views", "workflow"}
+_CLIENT_ONLY = {"cli", "client", "entk", "views", "workflow"}
 _MAIN = """\
 import sys
 
@@ -22,7 +24,7 @@ sys.exit(main(sys.argv[2:]))
 
 
 def write(archive: Path) -> None:
-    with zipfile.ZipFile(archive, "w", strict_timestamps=False) as output:
+    with zipfile.ZipFile(data := io.BytesIO(), "w", strict_timestamps=False) as output:
         # The client's search path is where the pilot finds msgspec and psutil.
         output.writestr("__main__.py", _MAIN.format(path=[str(Path(entry).absolute()) for entry in sys.path]))
         for package in (ensemble, launch_methods, resource_configs):
@@ -30,6 +32,7 @@ def write(archive: Path) -> None:
             for file in sorted(root.rglob("*.py")):
                 if file.relative_to(root).parts[0] not in _CLIENT_ONLY:
                     output.write(file, file.relative_to(root.parent))
+    write_whole(archive, data.getvalue())
 
 
 def command(archive: Path, role: str, *arguments: str) -> list[str]:

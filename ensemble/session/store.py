@@ -65,7 +65,7 @@ def sessions() -> list[Session]:
 
 
 def find(name: str) -> Session:
-    """`name` is a path, a session's name, the name of an ensemble (its latest session), or `last`."""
+    """`name` is a path, a session's name, the name of an ensemble (its latest session), a `sid`, or `last`."""
     for directory in (Path(name), home() / name):
         if os.path.isfile(directory / "session.json"):
             return Session(directory.resolve())
@@ -78,6 +78,10 @@ def find(name: str) -> Session:
     for session in reversed(known):
         if name == "last" or re.fullmatch(re.escape(name) + r"-\d{8}-\d{6}(-\d+)?", session.name):
             return session
+    for session in reversed(known):
+        with contextlib.suppress(Refused):
+            if name == session.config().sid:
+                return session
     names = [session.name for session in reversed(known)]
     raise Refused(f"there is no session '{name}' in {home()}. {suggest(name, [*names, 'last'])}")
 

@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,7 +22,12 @@ class TransferError(Exception):
 
 def bases(session: Session, origin: str) -> dict[str, str]:
     directory = session.directory
-    return {"origin": origin, "shared": str(session.shared), "session": str(directory), "sessions": str(directory.parent)}
+    return {
+        "origin": origin,
+        "shared": str(session.shared),
+        "session": str(directory),
+        "sessions": str(directory.parent),
+    }
 
 
 def locate(place: Place, bases: Mapping[str, str]) -> Path:
@@ -35,6 +40,10 @@ def locate(place: Place, bases: Mapping[str, str]) -> Path:
 class Carrier:
     bases: Mapping[str, str]
     stop: threading.Event = field(default_factory=threading.Event)
+    again: bool = False
+    """Whether an earlier pilot may have done some of the work."""
+    since: float = 0
+    """Files that have not changed after this time are left out."""
 
     def carry(self, transfer: Transfer) -> None:
         source, target = locate(transfer.source, self.bases), locate(transfer.target, self.bases)
@@ -44,16 +53,25 @@ class Carrier:
             if transfer.otherwise and not source.exists():
                 source = locate(transfer.otherwise, self.bases)
             if not source.exists():
+                moved = target / name if target.is_dir() and (target / name).exists() else target
+                if self.again and transfer.action == "move" and moved.exists():
+                    return
                 raise TransferError(f"cannot {transfer.action} {source}: there is no such file")
             if not transfer.named and (target.is_dir() or transfer.target.path.endswith("/")):
                 target /= name
             target.parent.mkdir(parents=True, exist_ok=True)
-            if target.exists() and target.samefile(source) and not (transfer.action != "link" and target.is_symlink()):
+            if (
+                target.exists()
+                and target.samefile(source)
+                and not (transfer.action != "link" and target.is_symlink())
+            ):
                 return
             getattr(self, f"_{transfer.action}")(source, target)
         except OSError as error:
             culprit = "" if error.filename in (None, str(source), str(target)) else f" ({error.filename})"
-            raise TransferError(f"cannot {transfer.action} {source} to {target}: {error.strerror}{culprit}") from None
+            raise TransferError(
+                f"cannot {transfer.action} {source} to {target}: {error.strerror}{culprit}"
+            ) from None
 
     def _link(self, source: Path, target: Path) -> None:
         with _in_the_making(target) as partial:
@@ -70,6 +88,8 @@ class Carrier:
 
     def _copy(self, source: Path, target: Path, top: Path | None = None) -> None:
         if not source.is_dir():
+            if self.since and max((status := source.stat()).st_mtime, status.st_ctime) <= self.since:
+                return
             with _in_the_making(target) as partial:
                 self._copy_file(source, partial)
         elif target.is_dir() and not target.is_symlink():
@@ -82,7 +102,11 @@ class Carrier:
     def _copy_content(self, source: Path, target: Path, top: Path) -> None:
         for entry in list(source.iterdir()):
             # The script's directory usually holds the sessions, and so the very copy that is being made.
-            if entry.is_dir() and (entry.samefile(top) or entry.samefile(self.bases["session"]) or entry.samefile(self.bases["sessions"])):
+            if entry.is_dir() and (
+                entry.samefile(top)
+                or entry.samefile(self.bases["session"])
+                or entry.samefile(self.bases["sessions"])
+            ):
                 continue
             if entry.is_symlink() and not entry.is_file():
                 self._link(entry, target / entry.name)  # Following it could lead round in a circle.
@@ -120,3 +144,14 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink()
+
+
+def fetch_outputs(session: Session, origin: str, outputs: Iterable[Transfer]) -> list[str]:
+    """Copies what is there, and returns a warning for each of the others."""
+    warnings = []
+    for each in outputs:
+        try:
+            Carrier(bases(session, origin)).carry(each)
+        except TransferError as error:
+            warnings.append(f"outputs: {error}.")
+    return warnings

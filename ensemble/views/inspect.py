@@ -12,8 +12,9 @@ from ensemble.batch.base import Status
 from ensemble.exceptions import Refused
 from ensemble.journal.state import RUNNING, SessionState, TaskState
 from ensemble.session.directory import Session
+from ensemble.session.tail import last_lines
 from ensemble.states import DONE
-from ensemble.text import count, duration, last_lines, printable, shorten
+from ensemble.text import count, duration, printable, shorten
 from ensemble.views import summary, words
 from launch_methods.layout import Layout
 from resource_configs.errors import suggest
@@ -42,6 +43,11 @@ def as_json(session: Session, state: SessionState, tasks: Sequence[TaskState]) -
         "state": state.state,
         "cause": msgspec.to_builtins(state.cause),
         "warnings": state.notices,
+        "failed_pipelines": [
+            {"path": pipeline.name, "uid": uid, "message": pipeline.cause.message}
+            for uid, pipeline in state.pipelines.items()
+            if pipeline.cause
+        ],
         "tasks": [
             {
                 "path": task.path,
@@ -69,7 +75,7 @@ def ranks_as_json(layout: Layout | None) -> list[dict[str, Any]]:
 
 
 def overview(session: Session, state: SessionState, status: Status | None) -> str:
-    config, job = session.config(), session.epoch(1).job()
+    config, job = session.config(), session.last_epoch().job()
     place = [config.resource, *([count(len(state.nodes), "node")] if state.nodes else [])]
     place += ["rehearsed here"] if config.rehearsal else []
     place += [words.job(job)] if job and job.system != "local" else []

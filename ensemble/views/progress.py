@@ -23,17 +23,19 @@ _SILENCES_TOLERATED = 3
 
 
 class Progress:
-    def __init__(self, session: Session, state: SessionState, job: Job) -> None:
-        self._session, self._state, self._job = session, state, job
+    def __init__(self, session: Session, state: SessionState) -> None:
+        self._session, self._state = session, state
+        self._job = Job("local", "")
+        self._named = False
         self._bar: Bar | None = None
         self._queue = self._counts = ""
         self._began = self._last_line = time.monotonic()
-        self._silences = 0
+        self._silences = self._retries = 0
 
     def __enter__(self) -> "Progress":
-        self.say(f"Session {self._session.directory}")
-        if self._job.system != "local":
-            self.say(f"Submitted {words.job(self._job)} for {words.request(self._session.config())}.")
+        if not self._named:
+            self._named = True
+            self.say(f"Session {self._session.directory}")
         if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
             self._bar = _live_bar()
         return self
@@ -41,6 +43,15 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if self._bar:
             self._bar.stop()
+            self._bar = None
+
+    def job(self, job: Job) -> None:
+        if job != self._job:
+            self._job, self._queue = job, ""
+            if job.system != "local":
+                self.say(
+                    f"Submitted {words.job(job)} for {words.request(self._session.config(), job.nodes)}."
+                )
 
     def say(self, line: str) -> None:
         # The run goes on, and so must its cancellation, when the terminal or the pipe has gone.
@@ -56,7 +67,12 @@ class Progress:
         self._silences = 0 if status else self._silences + 1
         if self._silences == _SILENCES_TOLERATED:
             self.say(f"warning: no usable answer about {words.job(self._job)}; still trying.")
-        if status and status.phase == "queued" and (line := words.queue(status)) != self._queue:
+        if (
+            status
+            and status.phase == "queued"
+            and self._job.system != "local"
+            and (line := words.queue(status)) != self._queue
+        ):
             self._queue = line
             self.say(f"{time.strftime('%H:%M:%S')} {line}")
 
@@ -69,6 +85,13 @@ class Progress:
             task = self._state.tasks[record.uid]
             if task.state == FAILED and task.cause:
                 self.say(f"FAILED {task.path}: {words.cause(task.cause)}")
+        elif isinstance(record, records.TaskRetried) and self._retries < _FAILURES_SHOWN:
+            self._retries += 1
+            self.say(f"Trying {self._state.tasks[record.uid].path} again: {words.cause(record.cause)}")
+        elif isinstance(record, records.PipelineEnded) and record.cause:
+            self.say(
+                f"FAILED {self._state.pipelines[record.pipeline].name}: {record.cause.message.splitlines()[0]}"
+            )
 
     def tick(self) -> None:
         state, now = self._state, time.monotonic()

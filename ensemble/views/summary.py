@@ -5,16 +5,20 @@ from shlex import quote
 
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.session.directory import Session
+from ensemble.session.tail import last_lines
 from ensemble.states import CANCELED, FAILED
-from ensemble.text import count, duration, last_lines, printable, shorten
+from ensemble.text import count, duration, printable, shorten
 from ensemble.views import words
 
 _GROUPS_SHOWN = 8
+_TRACES_SHOWN = 3
 
 
 def render(session: Session, state: SessionState) -> str:
     took = f" in {duration(state.ended - state.started)}" if state.ended and state.started else ""
-    lines = [f"{state.state}: {words.counts(state)}{took}."]
+    # Between two runs on one allocation, the session is still open.
+    outcome = state.state if state.ended else "So far"
+    lines = [f"{outcome}: {words.counts(state)}{took}."]
     if state.cause:
         lines.append(f"Cause: {words.cause(state.cause)}")
     return printable("\n".join([*lines, *failures(session, state), next_command(session, state)]))
@@ -28,11 +32,18 @@ def failures(session: Session, state: SessionState) -> list[str]:
             groups.setdefault((task.state, task.cause.kind, message), []).append(task)
     ordered = sorted(groups.values(), key=lambda tasks: (tasks[0].state == CANCELED, -len(tasks)))
     lines = []
+    broken = [pipeline for pipeline in state.pipelines.values() if pipeline.cause]
+    for pipeline in broken[:_TRACES_SHOWN]:
+        assert pipeline.cause is not None
+        headline, *trace = pipeline.cause.message.splitlines()
+        lines += [f"  FAILED pipeline {pipeline.name}: {headline}", *(f"    | {line}" for line in trace)]
+    if len(broken) > _TRACES_SHOWN:
+        lines.append(f"  and {count(len(broken) - _TRACES_SHOWN, 'more pipeline')}; `inspect --json` has all")
     for first, *others in ordered[:_GROUPS_SHOWN]:
         assert first.cause is not None
         names = ", ".join(task.path for task in others[:3]) + (", ..." if len(others) > 3 else "")
         lines.append(f"  {first.state} {first.path}: {words.cause(first.cause)}")
-        if first.state == FAILED:
+        if first.state == FAILED and first.cause.kind != "staging":
             lines += [
                 f"    | {shorten(line, 200)}" for line in own_output(first.stderr(str(session.shared)), 3)
             ]
@@ -57,4 +68,17 @@ def next_command(session: Session, state: SessionState) -> str:
         unique = sum(task.path == failed.path for task in state.tasks.values()) == 1
         plain = failed.path.isprintable() and not failed.path.startswith("-")
         argument = " " + quote(failed.path if unique and plain else failed.spec.uid)
-    return f"Next: ensemble inspect {words.handle(session)}{argument}"
+    lines = [f"Next: ensemble inspect {words.handle(session)}{argument}"]
+    if any(task.cut_off for task in state.tasks.values()) and not (
+        state.cause and state.cause.kind == "skipped"
+    ):
+        by_script = any(
+            stage.spec.callback for pipeline in state.pipelines.values() for stage in pipeline.stages
+        )
+        how = (
+            f"AppManager(resume={session.name!r})"
+            if by_script
+            else f"ensemble resume {words.handle(session)}"
+        )
+        lines.insert(0, f"To go on where it stopped: {how}")
+    return "\n".join(lines)

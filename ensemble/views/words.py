@@ -31,8 +31,8 @@ def job(job: Job) -> str:
     return f"{SYSTEMS[job.system].title} job {job.id}"
 
 
-def request(config: Config) -> str:
-    return f"{count(config.job.nodes, 'node')} of {config.resource}, {config.job.minutes} min"
+def request(config: Config, nodes: int = 0) -> str:
+    return f"{count(nodes or config.job.nodes, 'node')} of {config.resource}, {config.job.minutes} min"
 
 
 def queue(status: Status) -> str:

@@ -76,6 +76,9 @@ class Processes:
                         os.unlink(task["report"])
             except FileNotFoundError:
                 os.makedirs(directory, exist_ok=True)
+        for path in {task["stdout"], task["stderr"]} if task["attempt"] > 1 else ():
+            if os.path.isfile(path):
+                os.replace(path, f"{path}.attempt-{task['attempt'] - 1}")
         for path, text in task["files"].items():
             with open(os.open(path, _OUTPUT, 0o777 if path.endswith(".sh") else 0o666), "wb") as stream:
                 stream.write(text.encode())

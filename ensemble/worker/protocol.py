@@ -65,6 +65,8 @@ class Start(TypedDict):
     stdout: str
     stderr: str
     report: str
+    attempt: int
+    """From 1. The output of the one before is kept under another name."""
 
 
 class Stop(TypedDict):

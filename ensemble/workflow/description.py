@@ -7,9 +7,22 @@ from pydantic import BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from ensemble.workflow import compat
-from ensemble.workflow.fields import Environment, Executable, Gpus, Name, Text, Texts
+from ensemble.workflow.fields import Environment, Executable, Gpus, Name, Seconds, Steps, Text, Texts
+from ensemble.workflow.staging import Entries
 from launch_methods.recipe import ExecScope, GpuVisibility
 from resource_configs.validation import Amount, Count, Input, as_list, rename
+
+
+class _Tags(Input):
+    colocate: Text = ""
+    exclusive: bool = False
+
+
+def _tags(value: object) -> dict[str, Any]:
+    return _Tags.model_validate(value).model_dump(exclude_unset=True)
+
+
+Tags = Annotated[dict[str, Any], BeforeValidator(_tags)]
 
 
 class RankGroup(Input):
@@ -41,8 +54,8 @@ class TaskFields(Input):
     environment: Environment = Field(default_factory=dict)
     prefix: Text = ""
     pre_launch: Texts = Field(default_factory=list)
-    pre_exec: Texts = Field(default_factory=list)
-    post_exec: Texts = Field(default_factory=list)
+    pre_exec: Steps = Field(default_factory=list)
+    post_exec: Steps = Field(default_factory=list)
     post_launch: Texts = Field(default_factory=list)
     exec_scope: ExecScope | None = None
 
@@ -58,23 +71,29 @@ class TaskFields(Input):
     gpu_visibility: GpuVisibility = "rank"
     priority: Annotated[int, Field(ge=-(10**9), le=10**9)] = 0
 
+    retries: Annotated[int, Field(ge=0, le=1000)] | None = None
+    retry_pause: Seconds = 1
+    timeout: Seconds = 0
+    stall_timeout: Seconds = 0
+    duration: Seconds = 0
+
     sandbox: Text = ""
     stdout: Text = ""
     stderr: Text = ""
     error_is_fatal: bool = False
     metadata: dict[Any, Any] = Field(default_factory=dict)
 
-    upload_input_data: Texts = Field(default_factory=list)
-    link_input_data: Texts = Field(default_factory=list)
-    copy_input_data: Texts = Field(default_factory=list)
-    move_input_data: Texts = Field(default_factory=list)
-    link_output_data: Texts = Field(default_factory=list)
-    copy_output_data: Texts = Field(default_factory=list)
-    move_output_data: Texts = Field(default_factory=list)
-    download_output_data: Texts = Field(default_factory=list)
+    upload_input_data: Entries = Field(default_factory=list)
+    link_input_data: Entries = Field(default_factory=list)
+    copy_input_data: Entries = Field(default_factory=list)
+    move_input_data: Entries = Field(default_factory=list)
+    link_output_data: Entries = Field(default_factory=list)
+    copy_output_data: Entries = Field(default_factory=list)
+    move_output_data: Entries = Field(default_factory=list)
+    download_output_data: Entries = Field(default_factory=list)
     stage_on_error: bool = False
     lfs_per_process: Amount = 0
-    tags: dict[str, Any] | None = None
+    tags: Tags | None = None
     tag: Text | None = None
 
     entk: SkipJsonSchema[dict[str, Any]] = Field(default_factory=dict, repr=False)

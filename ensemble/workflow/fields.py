@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from fractions import Fraction
 from typing import Annotated, TypeVar
 
@@ -25,6 +26,7 @@ from resource_configs.validation import (
 )
 
 _Model = TypeVar("_Model", bound=BaseModel)
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1}
 
 
 class Verbatim(str):
@@ -104,6 +106,27 @@ def _gpus(value: object) -> float:
     return int(number) if number.is_integer() else number
 
 
+def _step(value: object) -> str | dict[str, list[str]]:
+    """Shell text, or by rank: `{'0': 'text', '1': ['text', 'more']}`."""
+    if not (isinstance(value, Mapping) and value and all(str(key).isdecimal() for key in value)):
+        return to_text(value)
+    return {str(int(rank)): [to_text(text) for text in as_list(texts)] for rank, texts in value.items()}  # type: ignore[attr-defined]
+
+
+def _seconds(value: object) -> float:
+    text = str(value.total_seconds() if isinstance(value, timedelta) else value).strip()
+    if re.fullmatch(r"\d+:\d\d", text):
+        raise ValueError(
+            f"'{text}' is ambiguous. Write seconds, hours:minutes:seconds, or as in 1h30m or 1m30s"
+        )
+    if found := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", text):
+        text = f"{found[1] or 0}d{found[2]}h{found[3]}m{found[4]}s"
+    if not re.fullmatch(r"(\d{1,9}(\.\d+)? *(d|h|min|m|s) *)+|\d{1,9}(\.\d+)?", text):
+        raise ValueError(f"expected seconds, such as 90, or 00:01:30, or 1m30s, not {value!r}")
+    seconds = sum(float(n) * _SECONDS[unit or "s"] for n, unit in re.findall(r"([\d.]+) *([a-z]*)", text))
+    return int(seconds) if seconds == int(seconds) else seconds
+
+
 def _uid(uid: str) -> str:
     if not re.fullmatch(r"\w[\w.\- ]{0,199}", uid):
         raise ValueError(f"{uid!r} cannot be a uid, which names files; use letters, digits, '.', '-' and '_'")
@@ -113,6 +136,13 @@ def _uid(uid: str) -> str:
 _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 Text = Annotated[str, PlainValidator(to_text), _SCALAR]
 Texts = Annotated[list[Text], BeforeValidator(as_list)]
+_Step = Annotated[
+    str | dict[str, list[str]],
+    PlainValidator(_step),
+    WithJsonSchema({"type": ["string", "number", "boolean", "object"]}),
+]
+Steps = Annotated[list[_Step], BeforeValidator(as_list)]
+Seconds = Annotated[float, PlainValidator(_seconds), WithJsonSchema({"type": ["number", "string"]})]
 Name = Annotated[str, AfterValidator(_name)]
 Uid = Annotated[str, AfterValidator(_uid)]
 Executable = Annotated[Text, BeforeValidator(_executable)]

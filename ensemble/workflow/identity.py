@@ -1,13 +1,15 @@
 """Uids and states, which pipelines, stages and tasks have alike."""
 
-from itertools import count
+import threading
+from collections.abc import Iterable
 
 from ensemble import states
 from ensemble.exceptions import EnTKValueError
 from resource_configs.errors import suggest
 
 _DIGITS = {"pipeline": 4, "stage": 4, "task": 6}
-_COUNTERS = {kind: count() for kind in _DIGITS}
+_NEXT = dict.fromkeys(_DIGITS, 0)
+_LOCK = threading.Lock()
 
 
 def uid(kind: str, number: int) -> str:
@@ -15,7 +17,16 @@ def uid(kind: str, number: int) -> str:
 
 
 def next_uid(kind: str) -> str:
-    return uid(kind, next(_COUNTERS[kind]))
+    with _LOCK:
+        _NEXT[kind] += 1
+        return uid(kind, _NEXT[kind] - 1)
+
+
+def skip_past(uids: Iterable[str]) -> None:
+    """None of these is given out any more."""
+    for kind, _, number in (each.partition(".") for each in uids):
+        if kind in _NEXT and number.isdecimal():
+            _NEXT[kind] = max(_NEXT[kind], int(number) + 1)
 
 
 def checked_state(state: object, owner: str) -> str:

@@ -1,12 +1,15 @@
-"""Stages and pipelines. They are plain objects, since scripts subclass them and add attributes."""
+"""Stages and pipelines. They are plain objects, since scripts subclass them and add attributes.
+
+For the same reason, what EnTK's classes lack is kept out of their namespace, or has the prefix `_ens`.
+"""
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from ensemble import states
-from ensemble.exceptions import EnTKTypeError, UnknownField
-from ensemble.workflow import identity
+from ensemble.exceptions import EnTKError, EnTKTypeError, EnTKValueError, UnknownField
+from ensemble.workflow import changes, identity
 from ensemble.workflow.fields import Name, Uid, validated
 from ensemble.workflow.task import Task
 from resource_configs.errors import suggest
@@ -21,12 +24,10 @@ class _Identity(Input):
 
 
 class _Part:
-    _kind: str
-
     def __init__(self, name: str | None, unknown: Iterable[str], known: Iterable[str]) -> None:
         for key in unknown:
-            raise UnknownField(f"{self._kind.title()} has no keyword '{key}'. {suggest(key, known)}")
-        self._uid = identity.next_uid(self._kind)
+            raise UnknownField(f"{_kind(self).title()} has no keyword '{key}'. {suggest(key, known)}")
+        self._uid = identity.next_uid(_kind(self))
         self._name: str | None = None
         self._state = states.INITIAL
         self._state_history = [states.INITIAL]
@@ -50,7 +51,7 @@ class _Part:
 
     @state.setter
     def state(self, state: str) -> None:
-        self._state = identity.checked_state(state, self._label)
+        self._state = identity.checked_state(state, _label(self))
         self._state_history.append(state)
 
     @property
@@ -69,21 +70,10 @@ class _Part:
         return self.as_dict()
 
     def from_dict(self, data: Mapping[str, Any]) -> None:
-        checked = validated(_Identity, {key: data.get(key) or None for key in ("uid", "name")}, self._label)
-        self._state = identity.checked_state(data.get("state") or states.INITIAL, self._label)
+        checked = validated(_Identity, {key: data.get(key) or None for key in ("uid", "name")}, _label(self))
+        self._state = identity.checked_state(data.get("state") or states.INITIAL, _label(self))
         self._state_history = list(data.get("state_history") or self._state_history)
         self._uid, self._name = checked.uid or self._uid, checked.name or self._name
-
-    @property
-    def _label(self) -> str:
-        return f"{self._kind} {self._name!r}" if self._name else self._uid
-
-    def _members(self, given: object, kind: type[_Member]) -> list[_Member]:
-        members: list[Any] = list(given) if isinstance(given, list | set | tuple) else [given]
-        if wrong := [member for member in members if not isinstance(member, kind)] or not members:
-            found = repr(wrong[0]) if isinstance(wrong, list) else "an empty collection"
-            raise EnTKTypeError(f"{self._label}: expected a {kind.__name__} or a list of them, not {found}.")
-        return members
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(uid={self._uid!r}, name={self._name!r}, state={self._state!r})"
@@ -91,8 +81,6 @@ class _Part:
 
 class Stage(_Part):
     """Tasks that may run at the same time."""
-
-    _kind = "stage"
 
     def __init__(
         self,
@@ -103,6 +91,8 @@ class Stage(_Part):
     ) -> None:
         super().__init__(name, unknown, ("name", "tasks", "post_exec"))
         self.parent_pipeline: dict[str, str | None] = {"uid": None, "name": None}
+        self._post_exec: Callable[[], object] | None = None
+        self._ens_called_back = False
         self.tasks = tasks
         self.post_exec = post_exec
 
@@ -118,6 +108,7 @@ class Stage(_Part):
     @tasks.setter
     def tasks(self, tasks: Task | Iterable[Task]) -> None:
         members = _listed(tasks, Task)
+        _check_not_begun(self)
         self._tasks: set[Task] = set()
         if members:
             self.add_tasks(members)
@@ -130,16 +121,23 @@ class Stage(_Part):
     def post_exec(self, callback: Callable[[], object] | None) -> None:
         if not (callback is None or callable(callback)):
             raise EnTKTypeError(
-                f"{self._label}: post_exec must be a function, not {callback!r}. Do not call it."
+                f"{_label(self)}: post_exec must be a function, not {callback!r}. Do not call it."
+            )
+        if callback and self._state != states.INITIAL and not self._post_exec:
+            raise EnTKValueError(
+                f"{_label(self)}: it has begun without a post_exec. Give it one before that."
             )
         self._post_exec = callback
+        changes.touch(self.parent_pipeline["uid"])
 
     def add_tasks(self, tasks: Task | Iterable[Task]) -> None:
-        for task in self._members(tasks, Task):
+        _check_not_begun(self)
+        for task in _members(self, tasks, Task):
             vars(task).update(
                 parent_stage={"uid": self.uid, "name": self.name}, parent_pipeline=dict(self.parent_pipeline)
             )
             self._tasks.add(task)
+        changes.touch(self.parent_pipeline["uid"])
 
     def as_dict(self) -> dict[str, Any]:
         return super().as_dict() | {"parent_pipeline": dict(self.parent_pipeline)}
@@ -152,14 +150,13 @@ class Stage(_Part):
 class Pipeline(_Part):
     """Stages that run one after another."""
 
-    _kind = "pipeline"
-
     def __init__(
         self, name: str | None = None, stages: Stage | Iterable[Stage] = (), **unknown: object
     ) -> None:
         super().__init__(name, unknown, ("name", "stages"))
-        self._lock = threading.RLock()
-        self._opened = 0
+        self._ens_lock = threading.RLock()
+        self._ens_opened = 0
+        self._ens_resumes_to = states.INITIAL
         self.stages = stages
 
     @property
@@ -174,13 +171,14 @@ class Pipeline(_Part):
     def stages(self, stages: Stage | Iterable[Stage]) -> None:
         members = _listed(stages, Stage)
         self._stages: list[Stage] = []
+        changes.touch(self.uid)
         if members:
             self.add_stages(members)
 
     @property
     def current_stage(self) -> int:
         """Counts from 1, and stays on the last stage at the end."""
-        return max(self._opened, min(1, len(self._stages)))
+        return max(self._ens_opened, min(1, len(self._stages)))
 
     @property
     def completed(self) -> bool:
@@ -188,17 +186,72 @@ class Pipeline(_Part):
 
     @property
     def lock(self) -> "threading.RLock":
-        return self._lock
+        """Held during its callbacks."""
+        return self._ens_lock
 
     def add_stages(self, stages: Stage | Iterable[Stage]) -> None:
-        for stage in self._members(stages, Stage):
+        for stage in _members(self, stages, Stage):
             stage.parent_pipeline = {"uid": self.uid, "name": self.name}
             for task in stage.tasks:
                 vars(task)["parent_pipeline"] = dict(stage.parent_pipeline)
             self._stages.append(stage)
+        changes.touch(self.uid)
+
+    def suspend(self) -> None:
+        """No further stage begins. Tasks of the current one go on."""
+        if self.state == states.SUSPENDED:
+            raise EnTKError(f"{_label(self)} is suspended already.")
+        self._ens_resumes_to, self.state = self.state, states.SUSPENDED
+        changes.touch(self.uid)
+
+    def resume(self) -> None:
+        if self.state != states.SUSPENDED:
+            raise EnTKError(f"{_label(self)} is not suspended, so it cannot be resumed. It is {self.state}.")
+        self.state = self._ens_resumes_to
+        changes.touch(self.uid)
 
     def as_dict(self) -> dict[str, Any]:
         return super().as_dict() | {"completed": self.completed}
+
+
+def progress(pipeline: Pipeline, state: str, opened: int | None = None, last_word: bool = False) -> None:
+    """News from the run. Until that is over, a suspended pipeline keeps it for its `resume()`."""
+    pipeline._ens_opened = opened or pipeline._ens_opened
+    if pipeline.state == states.SUSPENDED and not last_word:
+        pipeline._ens_resumes_to = state
+    elif pipeline.state != state:
+        pipeline.state = state
+
+
+def adopt(pipeline: Pipeline, stage: Stage) -> None:
+    """Fills in the parents of what the script has put straight into `stages` or `tasks`."""
+    stage.parent_pipeline = {"uid": pipeline.uid, "name": pipeline.name}
+    for task in stage.tasks:
+        parent = {"uid": stage.uid, "name": stage.name}
+        vars(task).update(parent_stage=parent, parent_pipeline=dict(stage.parent_pipeline))
+
+
+def _kind(part: _Part) -> str:
+    return "stage" if isinstance(part, Stage) else "pipeline"
+
+
+def _label(part: _Part) -> str:
+    return f"{_kind(part)} {part._name!r}" if part._name else part._uid
+
+
+def _check_not_begun(stage: Stage) -> None:
+    if stage.state != states.INITIAL and stage.parent_pipeline["uid"] in changes.watchers:
+        raise EnTKValueError(
+            f"{_label(stage)}: it has begun (it is {stage.state}). Add the tasks to a new stage."
+        )
+
+
+def _members(owner: _Part, given: object, kind: type[_Member]) -> list[_Member]:
+    members: list[Any] = list(given) if isinstance(given, list | set | tuple) else [given]
+    if wrong := [member for member in members if not isinstance(member, kind)] or not members:
+        found = repr(wrong[0]) if isinstance(wrong, list) else "an empty collection"
+        raise EnTKTypeError(f"{_label(owner)}: expected a {kind.__name__} or a list of them, not {found}.")
+    return members
 
 
 def _listed(given: Any, kind: type[_Member]) -> list[_Member]:

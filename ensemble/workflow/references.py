@@ -40,6 +40,8 @@ class Directory:
     """All tasks of a session, by the names that others may call them."""
 
     def __init__(self, has_ended: Callable[[str], bool] = lambda uid: False) -> None:
+        self.aliases: dict[str, str] = {}
+        """The uids that objects had before they took those of a session that is resumed."""
         self._has_ended = has_ended
         self._unread: list[tuple[PipelineSpec, Sequence[int]]] = []
         self._current: dict[str, _Entry] = {}
@@ -51,7 +53,13 @@ class Directory:
         """Learns of new pipelines, and resolves them."""
         self._unread += [(pipeline, range(len(pipeline.stages))) for pipeline in pipelines]
         adaptive = any(stage.callback for pipeline in pipelines for stage in pipeline.stages)
-        return [self._link(p, range(len(p.stages)), place, lenient_from=1 if adaptive else None) for p in pipelines]
+        return [
+            self._link(p, range(len(p.stages)), place, lenient_from=1 if adaptive else None)
+            for p in pipelines
+        ]
+
+    def learn(self, pipeline: PipelineSpec) -> None:
+        self._unread.append((pipeline, range(len(pipeline.stages))))
 
     def relink(self, pipeline: PipelineSpec, positions: Sequence[int]) -> PipelineSpec:
         """The same for some stages of a pipeline, which a callback has changed or added."""
@@ -59,7 +67,11 @@ class Directory:
         return self._link(pipeline, positions, lambda uid: "", lenient_from=min(positions, default=0) + 1)
 
     def _link(
-        self, pipeline: PipelineSpec, positions: Sequence[int], place: Callable[[str], str], lenient_from: int | None
+        self,
+        pipeline: PipelineSpec,
+        positions: Sequence[int],
+        place: Callable[[str], str],
+        lenient_from: int | None,
     ) -> PipelineSpec:
         stages = list(pipeline.stages)
         for position in positions:
@@ -78,7 +90,9 @@ class Directory:
     def _link_task(self, user: _Entry, lenient: bool) -> TaskSpec:
         task = user.task
         if task.inputs or task.outputs:
-            inputs, outputs = (tuple(self._transfer(t, user, lenient) for t in side) for side in (task.inputs, task.outputs))
+            inputs, outputs = (
+                tuple(self._transfer(t, user, lenient) for t in side) for side in (task.inputs, task.outputs)
+            )
             task = replace(task, inputs=inputs, outputs=outputs)
         if any(_may_refer(word) for program in task.recipe.programs for word in program.arguments):
             programs = (
@@ -87,16 +101,29 @@ class Directory:
             )
             task = replace(task, recipe=replace(task.recipe, programs=tuple(programs)))
         if task.colocate:
-            named = self._best(list(self._entries(user.pipeline.uid, task.colocate)) or list(self._entries(None, task.colocate)), user)
+            task = replace(task, colocate=self.aliases.get(task.colocate, task.colocate))
+            named = self._best(
+                list(self._entries(user.pipeline.uid, task.colocate))
+                or list(self._entries(None, task.colocate)),
+                user,
+            )
             if named is None and task.colocate_strictly and not lenient:
-                raise ValueError(f"tag: no task is called '{task.colocate}'. Give the name of an earlier one.")
+                raise ValueError(
+                    f"tag: no task is called '{task.colocate}'. Give the name of an earlier one."
+                )
             task = replace(task, colocate=named.task.uid if named else task.colocate, colocate_strictly=False)
         return task
 
     def _transfer(self, transfer: Transfer, user: _Entry, lenient: bool) -> Transfer:
-        (source, owner), (target, _) = (self._place(side, user, lenient) for side in (transfer.source, transfer.target))
+        (source, owner), (target, _) = (
+            self._place(side, user, lenient) for side in (transfer.source, transfer.target)
+        )
         # Old EnTK's names for the output files, which scripts download.
-        name = transfer.source.path.partition("/")[2] if transfer.source.base == "reference" else transfer.source.path
+        name = (
+            transfer.source.path.partition("/")[2]
+            if transfer.source.base == "reference"
+            else transfer.source.path
+        )
         otherwise = None
         if owner and name in ("STDOUT", "STDERR"):
             task = owner.task
@@ -110,12 +137,14 @@ class Directory:
         reference, _, rest = place.path.partition("/")
         if found := self._find(reference, user):
             if found.pipeline.uid == user.pipeline.uid and found.position > user.position:
-                raise ValueError(f"${reference} is {found.path}, which runs later. Refer to an earlier stage.")
+                raise ValueError(
+                    f"${reference} is {found.path}, which runs later. Refer to an earlier stage."
+                )
             return Place("shared", join(found.sandbox, rest.lstrip("/"))), found
         if lenient:
             return place, None
         known = (
-            f"$Pipeline_{e.pipeline.name or e.pipeline.uid}_Stage_{e.stage.name or e.stage.uid}_Task_{e.task.name or e.task.uid}"
+            "$Pipeline_{}_Stage_{}_Task_{}".format(*e.path.split("/"))
             for e in sorted(self._current.values(), key=lambda e: e.pipeline.uid != user.pipeline.uid)[:500]
             if e.task.uid != user.task.uid
         )
@@ -132,16 +161,17 @@ class Directory:
         return (*root, Part(found.sandbox, literal=True), Part(slash + rest, literal=False), *others)
 
     def _find(self, reference: str, user: _Entry) -> _Entry | None:
+        names = [[self.aliases.get(name, name) for name in reading] for reading in readings(reference)]
         matches = [
             entry
-            for pipeline, stage, task in readings(reference)
+            for pipeline, stage, task in names
             # Most references are to the task's own pipeline, whose name thousands of others may share.
             for key in ([user.pipeline.uid] if pipeline in _keys(user.pipeline) else [])
             for entry in self._entries(key, task)
             if stage in _keys(entry.stage) and entry.position < user.position
         ] or [
             entry
-            for pipeline, stage, task in readings(reference)
+            for pipeline, stage, task in names
             for entry in self._entries(pipeline, task)
             if stage in _keys(entry.stage)
         ]

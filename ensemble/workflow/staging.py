@@ -75,10 +75,14 @@ def parse(key: str, entry: str) -> Transfer:
     if found[2]:
         target = _place(entry[slice(*found.span(2))], found[2], target_base)
     else:
-        name = basename(normpath(source.path.partition("/")[2] if source.base == "reference" else source.path))
+        name = basename(
+            normpath(source.path.partition("/")[2] if source.base == "reference" else source.path)
+        )
         target = Place(target_base, "" if name in (".", "..") else name)
     if key in ("shared_data", "outputs") and {source.base, target.base} & {"task", "reference"}:
-        raise ValueError(f"{str(entry)!r} names a task's sandbox, and this list belongs to no task. Use $SHARED.")
+        raise ValueError(
+            f"{str(entry)!r} names a task's sandbox, and this list belongs to no task. Use $SHARED."
+        )
     return Transfer(action, source, target, named=not found[2])
 
 

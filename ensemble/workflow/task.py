@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, PlainValidator
 
 from ensemble import states
 from ensemble.exceptions import EnTKError, EnTKTypeError, UnknownField
-from ensemble.workflow import compat, identity
+from ensemble.workflow import changes, compat, identity
+from ensemble.workflow.annotations import Annotations
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Uid, validated
 from resource_configs.errors import suggest
@@ -25,6 +26,7 @@ class _State(TaskFields):
     exit_code: int | None = None
     path: str = ""
     """The sandbox, from the moment that the task starts."""
+    annotations: Annotated[Annotations, PlainValidator(Annotations)] | None = None
     rts_uid: str | None = None
     exception: str | None = None
     exception_detail: str | None = None
@@ -85,6 +87,12 @@ class Task(_State):
             self.state_history.append(identity.checked_state(checked.state, self._label))
         vars(self).update({key: vars(checked)[key] for key in changed})
         self.model_fields_set.update(changed)
+        changes.touch(self.parent_pipeline["uid"])
+
+    def annotate(self, inputs: object = None, outputs: object = None) -> None:
+        """An input is a file name, or `{producer: names}`."""
+        annotations = vars(self)["annotations"] = self.annotations or Annotations()
+        annotations.add(inputs, outputs, self._label)
 
     def from_dict(self, data: Mapping[str, Any]) -> None:
         """Starts the task afresh from `data`."""

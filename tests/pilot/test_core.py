@@ -7,6 +7,7 @@ from ensemble.journal.records import Cause, PipelineAdded, PipelineSpec, Record,
 from ensemble.journal.state import SessionState
 from ensemble.pilot import events
 from ensemble.pilot.core import Core
+from ensemble.pilot.policy import Policy
 from ensemble.scheduler.shape import RankShape, Rules, Shape
 from launch_methods.recipe import Program, Recipe
 from resource_configs.topology import Topology, regular_cores
@@ -20,7 +21,7 @@ class Run:
 
     def __init__(self, workflow, on_failure="continue", nodes=2, cores=2):
         self.journal = [PipelineAdded(0, self._pipeline(p, stages)) for p, stages in enumerate(workflow)]
-        self.core = Core(SessionState(self.journal), on_failure)
+        self.core = Core(SessionState(self.journal), Policy(on_failure))
         self.state, self.running, self.stopped = self.core.state, [], []
         node = Topology(regular_cores(1, cores, 1))
         self.tell(events.NodesJoined({f"n{i}": node for i in range(nodes)}, Rules()))
@@ -100,12 +101,13 @@ def test_work_that_finishes_during_a_cancel_is_kept_but_a_launcher_is_not_believ
     assert run.states() == [("DONE", None), ("CANCELED", "canceled")]
 
 
-def test_a_lost_node_fails_its_tasks_and_those_that_no_longer_fit():
+def test_a_lost_node_s_tasks_run_again_and_those_that_no_longer_fit_fail():
     run = Run([[[2, 2, 4, 1]]])
     run.tell(events.NodeLost(run.state.tasks["0.0.0"].layout.node_of(0)))
     while run.running:
         run.end(run.running[0])
-    assert run.states() == [("FAILED", "node_lost"), ("DONE", None), ("FAILED", "node_lost"), ("DONE", None)]
+    assert run.states() == [("DONE", None), ("DONE", None), ("FAILED", "node_lost"), ("DONE", None)]
+    assert run.state.tasks["0.0.0"].attempts == 2
 
 
 def test_a_topic_is_mentioned_once():
@@ -138,7 +140,7 @@ def test_every_run_ends_with_causes_and_replays_to_the_same_state(workflow, on_f
     for task in run.state.tasks.values():
         assert task.state in ("DONE", "FAILED", "CANCELED")
         assert (task.cause is None) == (task.state == "DONE")
-        assert task.attempts <= 1
+        assert task.attempts <= 3
         earlier = task.stage.pipeline.stages[: task.stage.pipeline.stages.index(task.stage)]
         assert not task.started or all(
             other.ended <= task.started for stage in earlier for other in stage.tasks

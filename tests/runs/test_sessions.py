@@ -21,7 +21,15 @@ def test_the_json_has_the_documented_fields():
     product.run(TRUE)
     session = product.inspect()
     (task,) = session["tasks"]
-    assert session.keys() == {"session", "directory", "state", "cause", "warnings", "tasks"}
+    assert session.keys() == {
+        "session",
+        "directory",
+        "state",
+        "cause",
+        "warnings",
+        "failed_pipelines",
+        "tasks",
+    }
     assert task["path"] == "pipeline.0000/stage.0000/t"
     assert (task["state"], task["exit_code"], task["attempts"], task["cause"]) == ("DONE", 0, 1, None)
     assert task["stdout"] == f"{session['directory']}/sandbox/{task['uid']}/{task['uid']}.out"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ensemble.workflow.study.shellrisks import SLOT
 from ensemble.workflow.study.shellscan import Spot, scan
 
-_PLAIN = re.compile(r"[A-Za-z0-9_./+:,-]+").fullmatch
+_PLAIN = re.compile(r"[\w./+:,-]+").fullmatch
 _SEQUENCE_BOUND = re.compile(r"-?[0-9]+|[A-Za-z]").fullmatch
 _SYNTAX = re.compile(r"""[\x00-\x1f\x7f'"`$\\;&|<>(){}#]""")
 _ESCAPES = {"\n": r"\n", "\t": r"\t"}

@@ -16,10 +16,14 @@ class Limit(NamedTuple):
 
 
 class Word(NamedTuple):
-    text: str
-    """Without its quotes."""
+    source: str
     start: int
     end: int
+
+    @property
+    def text(self) -> str:
+        """Without its quotes."""
+        return re.sub(r"""['"\\]""", "", self.source)
 
 
 Span = tuple[int, int, Limit]
@@ -45,7 +49,7 @@ SECOND_SHELL = only_plain(
 )
 NAME = only_plain("bash evaluates this as a variable's name or as arithmetic", "Use a plain assignment.")
 
-_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"})
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "$SHELL", "$BASH"})
 _RUN_THEIR_ARGUMENTS = frozenset({"eval", "trap", "alias", "ssh", "su", "watch", "compgen"})
 _TAKE_NAMES = frozenset({"let", "unset", "read", "mapfile", "readarray"})
 _DECLARE = frozenset({"declare", "typeset", "local", "readonly", "export"})
@@ -54,51 +58,61 @@ _BEFORE_THE_COMMAND = re.compile(r"[A-Za-z_\0][\w\0]*\+?=.*|command|builtin|exec
 _EVALUATED_VARIABLE = re.compile(r"(?:S?RANDOM|SECONDS|OPTIND|HISTCMD|PS4|BASH_ENV)\+?=")
 
 
-def script_of(words: Sequence[str]) -> int | None:
-    """Which word is the code in `bash -c CODE`. The shell may follow `srun`, `env` or the like."""
-    has_code = False
-    for index in range(_after_shell(words) or len(words), len(words)):
-        if words[index].startswith(("-", "+")):
-            has_code = has_code or bool(re.fullmatch(r"-[A-Za-z]*c[A-Za-z]*", words[index]))
-        elif not re.fullmatch(r"[-+][A-Za-z]*[oO]", words[index - 1]):
-            return index if has_code else None
-    return None
+def code_among(words: Sequence[str]) -> Sequence[int]:
+    """Which words of a command a shell reads again. In `bash -c CODE` it may follow `srun` or the like."""
+    first = _command_at(words)
+    if first is not None and _program(words[first]) in _RUN_THEIR_ARGUMENTS:
+        return range(first + 1, len(words))
+    for after in _after_shells(words):
+        has_code = False
+        for index in range(after, len(words)):
+            if words[index].startswith(("-", "+")):
+                has_code = has_code or bool(re.fullmatch(r"-[A-Za-z]*c[A-Za-z]*", words[index]))
+            elif not re.fullmatch(r"[-+][A-Za-z]*[oO]", words[index - 1]):
+                if has_code:
+                    return [index]
+                break
+    return []
 
 
-def _after_shell(words: Sequence[str]) -> int | None:
-    return next((i + 1 for i, word in enumerate(words) if word.rpartition("/")[2] in _SHELLS), None)
+def _command_at(words: Sequence[str]) -> int | None:
+    return next((i for i, word in enumerate(words) if not _BEFORE_THE_COMMAND.fullmatch(word)), None)
+
+
+def _after_shells(words: Sequence[str]) -> list[int]:
+    return [index + 1 for index, word in enumerate(words) if _program(word) in _SHELLS]
+
+
+def _program(word: str) -> str:
+    return word.rpartition("/")[2]
 
 
 def in_command(words: Sequence[Word], inputs: Sequence[tuple[int, int]]) -> Iterator[Span]:
     """`inputs` are the parts of the text that feed the command's standard input."""
     texts = [word.text for word in words]
     yield from ((w.start, w.end, NAME) for w in words if _EVALUATED_VARIABLE.match(w.text))
-    if (script := script_of(texts)) is not None:
-        yield words[script].start, words[script].end, SECOND_SHELL
-    first = next((i for i, text in enumerate(texts) if not _BEFORE_THE_COMMAND.fullmatch(text)), None)
-    if first is None:
+    code = code_among(texts)
+    yield from ((words[index].start, words[index].end, SECOND_SHELL) for index in code)
+    if (first := _command_at(texts)) is None:
         return
-    command, arguments = texts[first].rpartition("/")[2], words[first + 1 :]
+    command, arguments = _program(texts[first]), words[first + 1 :]
 
-    shell = first + 1 if command in ("source", ".") else _after_shell(texts)
-    if shell is not None and script is None:
-        file = next((word for word in words[shell:] if not word.text.startswith("-")), None)
-        if file is None or file.text == "/dev/stdin" or "-s" in texts[shell:]:
+    for after in [first + 1] if command in ("source", ".") else [] if code else _after_shells(texts):
+        file = next((word for word in words[after:] if not word.text.startswith("-")), None)
+        if file is None or file.text == "/dev/stdin" or "-s" in texts[after:]:
             yield from ((*span, SECOND_SHELL) for span in inputs)
         elif file.text.startswith("<("):
             yield file.start, file.end, SECOND_SHELL
 
     if command in _RUN_THEIR_ARGUMENTS:
-        yield from ((word.start, word.end, SECOND_SHELL) for word in arguments)
         yield from ((*span, SECOND_SHELL) for span in inputs)
     elif command in _TAKE_NAMES:
         yield from ((word.start, word.end, NAME) for word in arguments)
     elif command in _DECLARE:
         evaluates = any(re.match(r"-\w*[aAin]", word.text) for word in arguments)
         for word in arguments:
-            name, _, value = word.text.partition("=")
-            if SLOT in name or (evaluates and not value.startswith("(")):
-                yield word.start, word.end if evaluates else word.start + len(name) + 2, NAME
+            name, _, value = word.source.partition("=")
+            yield word.start, word.end if evaluates and value[:1] != "(" else word.start + len(name), NAME
     elif command in ("printf", "test", "["):
         yield from _after_v(arguments)
 

@@ -95,7 +95,8 @@ class _Scanner:
     def commands(self, closed: bool) -> None:
         words: list[Word] = []
         inputs: list[tuple[int, int]] = []
-        pipeline, open_cases = self._at, 0
+        begin = pipeline = self._at
+        open_cases = 0
         while self._skip_blanks():
             start = self._at
             if redirection := self._match(_REDIRECTION):
@@ -103,6 +104,7 @@ class _Scanner:
                 inputs += [(start, self._at)] if redirection[1][0] == "<" else []
             elif self._take("(("):
                 self._arithmetic("(", "))")
+                words = []  # At most `for`.
             elif self._take("("):
                 self.commands(closed=True)
                 words = []  # They were a function's name, or the head of a `case`.
@@ -116,13 +118,15 @@ class _Scanner:
                 if mark == "\n":
                     self._read_here_documents()
                 if mark in ("|", "|&"):
+                    is_compound = bool(words) and words[0].source in ("}", "done", "fi", "esac")
+                    pipeline = begin if is_compound else pipeline
                     inputs = [(pipeline, start)]
                 elif words or mark != "\n":
                     pipeline, inputs = self._at, []
                 words = []
             else:
                 word = self._word()
-                keyword = "" if words else self._text[start : self._at]
+                keyword = "" if words else word.source
                 open_cases = max(0, open_cases + (keyword == "case") - (keyword == "esac"))
                 if keyword == "[[":
                     self._test()
@@ -211,7 +215,7 @@ class _Scanner:
         touchy = touchy or self._text.startswith(("<", ">"), self._at)
         for spot in own:
             spot.word, spot.touchy = text, spot.touchy or touchy
-        return Word(re.sub(r"""['"\\]""", "", text), start, self._at)
+        return Word(text, start, self._at)
 
     def _word_list(self) -> None:
         """An array's values, or an extended glob."""

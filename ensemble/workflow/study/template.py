@@ -20,7 +20,7 @@ from resource_configs.errors import suggest
 from resource_configs.validation import Location, as_list, check_shell_text, shorten
 
 _Kind = Literal["plain", "shell", "word", "code", "staging"]
-"""`word` is an argument or a variable's value; `code` is the argument that follows `bash -c`."""
+"""`word` is an argument or a variable's value; `code` is an argument that a shell will read."""
 
 _SHELL = ("command", "executable", "prefix", "pre_exec", "post_exec", "pre_launch", "post_launch", "setup")
 _STAGING = (*staging.INPUTS, *staging.OUTPUTS, "shared_data", "outputs")
@@ -140,11 +140,11 @@ class Template:
         """A list in which an entry with a `*` reference is repeated for each task that it matches."""
         items: Any = as_list(data)
         before = command.split() if isinstance(command, str) else []
-        code = shellrisks.script_of([*before, *map(str, items)]) if key == "arguments" else None
+        code = shellrisks.code_among([*before, *map(str, items)]) if key == "arguments" else ()
         entries = []
         for index, item in enumerate(items):
             place, known = (*at, index) if isinstance(data, list) else at, len(self.sandboxes)
-            fill = self._value(item, place, "code" if code == len(before) + index else _KINDS[key])
+            fill = self._value(item, place, "code" if len(before) + index in code else _KINDS[key])
             gathers = {piece.path: piece for piece, _ in self.sandboxes[known:] if piece.gathers}
             if len(gathers) > 1:
                 raise Problem(place, "this entry has two different references with `*`. Make two entries.")

@@ -1,0 +1,94 @@
+"""Whether a task can run in a given job: before the queue, and for what a script adds later."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ensemble.batch import launcher
+from ensemble.client import fit
+from ensemble.exceptions import Refused
+from ensemble.journal.records import PipelineSpec, StageSpec, TaskSpec
+from ensemble.scheduler.queue import Scheduler
+from ensemble.scheduler.shape import Rules, Shape
+from ensemble.session.config import usable_seconds
+from ensemble.text import duration
+from launch_methods.base import LaunchMethod, Site
+from resource_configs.topology import Topology
+
+
+@dataclass
+class Admission:
+    site: Site
+    method: LaunchMethod
+    rules: Rules
+    machine: str
+    setting: fit.Setting
+    minutes: int | None
+    finds_launcher: bool
+    """Whether this process sees the launcher that the pilot will see."""
+    _problems: dict[Shape, str | None] = field(default_factory=dict)
+    _launchers: set[bool] = field(default_factory=set)
+    _has_services: bool = False
+
+    @cached_property
+    def _scheduler(self) -> Scheduler:
+        return Scheduler(self.site.nodes, self.rules)
+
+    def check(self, pipelines: Iterable[PipelineSpec], place: Callable[[str], str] = lambda uid: "") -> None:
+        """Services come first, since they keep their places."""
+        for pipeline in sorted(pipelines, key=lambda pipeline: not pipeline.services):
+            self.check_stages(pipeline, pipeline.stages, place)
+
+    def check_stages(
+        self,
+        pipeline: PipelineSpec,
+        stages: Iterable[StageSpec],
+        place: Callable[[str], str] = lambda uid: "",
+    ) -> None:
+        for stage in stages:
+            for task in stage.tasks:
+                if problem := self._problem(task):
+                    path = "/".join(part.name or part.uid for part in (pipeline, stage, task))
+                    raise Refused(f"{place(task.uid)}{path}: {problem}")
+                if pipeline.services:
+                    self._scheduler.occupy(task.shape)
+                    self._problems.clear()
+                    self._has_services = True
+
+    def _problem(self, task: TaskSpec) -> str | None:
+        if self.minutes and task.duration >= usable_seconds(self.minutes, self.setting == "local"):
+            return (
+                f"duration: {duration(task.duration)} does not fit a walltime of {self.minutes} min, with the time "
+                "that the pilot needs to start and to close. Raise `walltime`."
+            )
+        if task.stall_timeout and self.rules.launch_all:
+            return (
+                f"stall_timeout: nothing can watch a task's CPU use beside {self.method.name}, so a quiet task "
+                "would pass for a stalled one. Use `timeout`."
+            )
+        if task.shape not in self._problems:
+            self._problems[task.shape] = self._misfit(task.shape)
+        return self._problems[task.shape]
+
+    def _misfit(self, shape: Shape) -> str | None:
+        if (layout := self._scheduler.idle_layout(shape)) is None:
+            if self._has_services and Scheduler(self.site.nodes, self.rules).fits(shape):
+                return "it does not fit beside the services, which keep their cores. Ask for more `cpus` or `nodes`."
+            return fit.explain(shape, self.site.nodes, self.rules, self.machine, self.setting)
+        if self.finds_launcher and shape.launched and shape.mpi not in self._launchers:
+            try:
+                launcher.find(self.site.settings, [shape], self.setting == "local")
+            except Refused as error:
+                return str(error)
+            self._launchers.add(shape.mpi)
+        return self.method.refusal(layout, self.site) if self.rules.launches(shape) else None
+
+
+def fit_beside(
+    services: Sequence[Shape], shapes: Iterable[Shape], node: Topology, rules: Rules, least: int
+) -> int:
+    """`least` nodes if they hold the services and any one task; otherwise more, for the services."""
+    scheduler = Scheduler(fit.alike(node, least), rules)
+    if all(map(scheduler.occupy, services)) and all(map(scheduler.fits, shapes)):
+        return least
+    return least + sum(fit.fewest_nodes(shape, node, rules) or 0 for shape in services)

@@ -1,0 +1,109 @@
+"""The user's side of staging: uploads that are missing, `shared_data` and `outputs`."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from ensemble.exceptions import Refused
+from ensemble.journal.records import PipelineSpec, TaskSpec, Transfer
+from ensemble.session import transfer
+from ensemble.session.config import Config
+from ensemble.session.directory import Session
+from ensemble.session.transfer import Carrier, TransferError
+from ensemble.text import count
+from ensemble.workflow import staging
+from ensemble.workflow.compile import Workflow
+from resource_configs.errors import suggest
+
+
+def parse(key: str, entries: Iterable[str]) -> tuple[Transfer, ...]:
+    try:
+        return tuple(staging.parse(key, entry) for entry in entries)
+    except ValueError as error:
+        raise Refused(f"{key}: {error}") from None
+
+
+def check(workflow: Workflow, origin: Path) -> list[str]:
+    """Refuses a missing file that nothing could make. Warns if there are some that something might."""
+    for each in parse("shared_data", workflow.shared_data):
+        if each.source.base == "origin" and not os.path.exists(path := origin / each.source.path):
+            raise Refused(f"shared_data: {_missing(path)}")
+    adaptive = any(stage.callback for pipeline in workflow.pipelines for stage in pipeline.stages)
+    exists: dict[str, bool] = {}
+    doubtful = []
+    for pipeline, position, task, name in _uploads(workflow):
+        if name not in exists:
+            exists[name] = os.path.exists(origin / name)
+        if exists[name] or (adaptive and (position or pipeline.uid in workflow.suspended)):
+            continue
+        path = Path(os.path.normpath(origin / name))
+        makers = [task for stage in pipeline.stages[:position] for task in stage.tasks]
+        if any(_delivers(maker, path, origin) for maker in makers):
+            continue
+        others = (
+            t for p in workflow.pipelines if position and p is not pipeline for s in p.stages for t in s.tasks
+        )
+        if any(_may_write(maker, path) for group in (makers, others) for maker in group):
+            doubtful.append(path)
+            exists[name] = True  # Asked once: the search can be over all tasks.
+            continue
+        parts = (pipeline, pipeline.stages[position], task)
+        place = workflow.place(task.uid) + "/".join(part.name or part.uid for part in parts)
+        remedy = " If an earlier task writes it, use copy_input_data with the full path." if position else ""
+        raise Refused(f"{place}: upload_input_data: {_missing(path)}{remedy}")
+    if not doubtful:
+        return []
+    return [
+        f"{count(len(doubtful), 'upload')} not there yet, such as {doubtful[0]}; a task has to write it first."
+    ]
+
+
+def share(session: Session, config: Config, stop: threading.Event, since: float = 0) -> None:
+    """With `since`, only what the user has changed after that time."""
+    carrier = Carrier(transfer.bases(session, config.origin), stop, since=since)
+    for each in config.shared_data:
+        if since and not transfer.locate(each.source, carrier.bases).exists():
+            continue
+        try:
+            carrier.carry(each)
+        except TransferError as error:
+            raise Refused(f"shared_data: {error}.") from None
+
+
+def _uploads(workflow: Workflow) -> Iterator[tuple[PipelineSpec, int, TaskSpec, str]]:
+    for pipeline in workflow.pipelines:
+        for position, stage in enumerate(pipeline.stages):
+            for task in stage.tasks:
+                for each in task.inputs:
+                    if each.source.base == "origin":
+                        yield pipeline, position, task, each.source.path
+
+
+def _delivers(task: TaskSpec, path: Path, origin: Path) -> bool:
+    targets = (each.target for each in (*task.inputs, *task.outputs))
+    return any(
+        path.is_relative_to(os.path.normpath(origin / target.path))
+        for target in targets
+        if target.base == "origin" or os.path.isabs(target.path)
+    )
+
+
+def _may_write(task: TaskSpec, path: Path) -> bool:
+    text = msgspec.json.encode((task.recipe, task.sandbox, task.stdout, task.stderr, task.outputs)).decode()
+    return path.name in text or any(
+        f"{path.parent}{end}" in text for end in ('"', '/"', " ", "\\", ";", "'", "/$")
+    )
+
+
+def _missing(path: Path) -> str:
+    try:
+        near = suggest(path.name, sorted(os.listdir(path.parent))[:2000])
+    except OSError:
+        near = ""
+    hint = near if near.startswith("Did you mean") else "Check the path."
+    if any(character in path.name for character in "*?"):
+        hint = "Staging has no wildcards; name the directory, or each file."
+    return f"there is no {path}. {hint}"

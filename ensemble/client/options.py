@@ -1,0 +1,95 @@
+"""The arguments of `AppManager`, in EnTK's old and new order and with our own keywords."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from ensemble.exceptions import EnTKTypeError, EnTKValueError
+from ensemble.session.config import OnFailure
+from ensemble.workflow.fields import Seconds, validated
+from resource_configs.errors import suggest
+from resource_configs.validation import Amount, Count, Input, Line
+
+_NEW_ORDER = (
+    "config_path", "reattempts", "resubmit_failed", "autoterminate", "write_workflow", "rts", "rts_config",
+    "name", "base_path",
+)  # fmt: skip
+_OLD_ORDER = (
+    "config_path", "hostname", "port", "username", "password", "reattempts", "resubmit_failed", "autoterminate",
+    "write_workflow", "rts", "rmq_cleanup", "rts_config", "name",
+)  # fmt: skip
+_SERVER = ("hostname", "port", "username", "password")
+_RESUBMISSIONS = 3
+
+_Path = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)]
+
+
+class Options(Input):
+    name: Line | None = None
+    on_failure: OnFailure = "continue"
+    autoterminate: bool = True
+    idle_timeout: Seconds = 600
+    max_allocations: Count | None = None
+    resume: _Path | None = None
+    retry_failed: bool = False
+    reattempts: Amount = 1
+    resubmit_failed: bool = False
+    write_workflow: bool = False
+    rts: Literal["radical.pilot", "mock"] = "radical.pilot"
+    rts_config: dict[str, Any] | None = None
+    base_path: _Path = "."
+
+    @property
+    def allocations(self) -> int:
+        return self.max_allocations or max(self.reattempts, 1)
+
+    @property
+    def retries(self) -> int:
+        return _RESUBMISSIONS if self.resubmit_failed else 0
+
+
+def parse(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Options, list[str]]:
+    """With the notes for the user. None of them shows a value, since one may be a password."""
+    is_old = len(arguments) > len(_NEW_ORDER) or any(isinstance(each, str) for each in arguments[1:5])
+    is_old |= len(arguments) > 2 and type(arguments[2]) is int and arguments[2] > 1  # A port.
+    order = _OLD_ORDER if is_old else _NEW_ORDER
+    if len(arguments) > len(order):
+        raise EnTKTypeError(f"AppManager takes at most {len(order)} arguments in order. Use keywords.")
+    given = {key: value for key, value in zip(order, arguments, strict=False) if value is not None}
+    if twice := given.keys() & keywords.keys():
+        raise EnTKTypeError(f"AppManager: '{twice.pop()}' is given both in order and by keyword. Keep one.")
+    given |= {key: value for key, value in keywords.items() if value is not None}
+    notes = []
+    if given.keys() & _SERVER:
+        notes.append("note: hostname, port, username and password are not used: no server is needed.")
+    defaults = _stored(given.pop("config_path")) if "config_path" in given else {}
+    for key in sorted(given.keys() - {*Options.model_fields, *_SERVER, "rmq_cleanup"}):
+        notes.append(
+            f"warning: AppManager: ignoring the unknown keyword '{key}'. {suggest(key, Options.model_fields)}"
+        )
+    known = {key: value for key, value in (defaults | given).items() if key in Options.model_fields}
+    options = validated(Options, known, "AppManager")
+    if options.retry_failed and not options.resume:
+        raise EnTKValueError(
+            "AppManager: retry_failed needs resume=SESSION. For a new run, give tasks `retries`."
+        )
+    if (options.rts_config or {}).get("sandbox_cleanup"):
+        notes.append("note: sandbox_cleanup is not used: the sandboxes are kept.")
+    return options, notes
+
+
+def _stored(directory: object) -> dict[str, Any]:
+    file = Path(str(directory), "config.json")
+    try:
+        data = json.loads(file.read_bytes())
+    except OSError as error:
+        raise EnTKValueError(f"AppManager: config_path: cannot read {file}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise EnTKValueError(f"AppManager: config_path: {file} is not JSON: {error}.") from None
+    if not isinstance(data, dict):
+        raise EnTKValueError(f"AppManager: config_path: {file} must hold an object of AppManager's keywords.")
+    return data

@@ -1,0 +1,47 @@
+"""Shows the pilot that this client is alive, so that it never waits for one that is not."""
+
+import contextlib
+import subprocess
+
+from ensemble.batch import local
+from ensemble.session.directory import Session
+from launch_methods.base import BASH
+
+# A process of its own: it beats while a callback holds the interpreter, and outlives `kill -9` to say so.
+_BEAT = """
+while read -rt 30; (($? > 128)); do echo "$2 $((++beats))" >"$1"; done
+[[ $(<"$1") != "$2 "* ]] || echo gone >"$1"
+"""
+
+
+class Attendance:
+    """Call it with the session to begin."""
+
+    def __init__(self, wanted: bool = True) -> None:
+        self._wanted = wanted
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __call__(self, session: Session) -> None:
+        if self._wanted and self._process is None:
+            session.presence.write_text(f"{local.own_id()} 0\n")
+            self._process = subprocess.Popen(
+                (BASH, "-c", _BEAT, "presence", session.presence, local.own_id()),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={},
+                start_new_session=True,
+            )
+
+    def leave(self) -> None:
+        if process := self._process:
+            self._process = None
+            # A word rather than the end of the pipe, which a child that the script has forked holds open.
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                process.communicate(b"\n", timeout=5)
+
+    def __enter__(self) -> "Attendance":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.leave()

@@ -1,0 +1,241 @@
+"""Takes up a session where it stopped."""
+
+import contextlib
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from ensemble.batch import handover, local, outcome
+from ensemble.client import files, rehearse, target
+from ensemble.client.submit import check_system
+from ensemble.client.target import Order, Target
+from ensemble.exceptions import Refused
+from ensemble.journal.file import Damaged, JournalReader
+from ensemble.journal.questions import stages_ahead
+from ensemble.journal.records import Notice, PipelineSpec, Record, TaskRevised, TaskSpec
+from ensemble.journal.state import SessionState, TaskState
+from ensemble.session import snapshot
+from ensemble.session.config import Config
+from ensemble.session.directory import Epoch, Session, write_whole
+from ensemble.states import DONE
+from ensemble.views import words
+from ensemble.workflow.compile import Workflow
+from ensemble.workflow.fields import validated
+from ensemble.workflow.resource import ResourceDescription
+
+_CLEAR_UP_SECONDS = 180
+
+
+def is_live(session: Session) -> bool:
+    """Whether a pilot runs or waits in the queue. Refuses if another client attends to it."""
+    state, _ = outcome.load(session)
+    if state.ended and not state.continues:
+        return False
+    epoch = session.last_epoch()
+    if state.ended and (status := outcome.job_status(epoch)) and status.phase == "ended":
+        return False
+    if outcome.is_attended(session) or epoch.job() is None:
+        raise taken(session)
+    return True
+
+
+def taken(session: Session) -> Refused:
+    name = words.handle(session)
+    return Refused(
+        f"{session.name} is running, and another client attends to it. "
+        f"Look at it with `ensemble inspect {name}`, or end it with `ensemble cancel {name}`."
+    )
+
+
+def await_the_end(session: Session, stop: threading.Event) -> Epoch:
+    """Returns once the batch system confirms that the last job is gone, with the journal closed."""
+    epoch, deadline, pause = session.last_epoch(), time.monotonic() + _CLEAR_UP_SECONDS, 0.05
+    while not ((status := outcome.job_status(epoch, trust_script=False)) and status.phase == "ended"):
+        if not epoch.directory.exists():
+            epoch = session.last_epoch()
+        elif session.last_epoch().number != epoch.number or (
+            status and status.phase == "queued" and epoch.job()
+        ):
+            raise taken(session)
+        if stop.wait(pause := min(1.5 * pause, 5)):
+            raise KeyboardInterrupt
+        if time.monotonic() > deadline:
+            job = epoch.job()
+            what = words.job(job) if job and job.system != "local" else f"the pilot {job.id if job else ''}"
+            raise Refused(
+                f"{session.name}: there is no word that {what} has ended, and its tasks must not run twice. "
+                "Try again later, on the host where it was started."
+            )
+    if not epoch.directory.exists():
+        return await_the_end(session, stop)
+    try:
+        outcome.close(session, epoch, status)
+    except OSError as error:
+        raise Refused(
+            f"cannot write to {session.directory}: {error.strerror}. Free some space first."
+        ) from None
+    return epoch
+
+
+def repairs(tasks: Iterable[tuple[TaskState, TaskSpec]]) -> list[Record]:
+    """For each task, as it was run and as it is written now."""
+    now = time.time()
+    return [TaskRevised(now, spec) for task, spec in tasks if task.state != DONE and spec != task.spec]
+
+
+def pair_up(state: SessionState, workflow: Workflow, file: Path) -> list[tuple[TaskState, TaskSpec]]:
+    written = [(p, s, t) for p in workflow.pipelines for s in p.stages for t in s.tasks]
+    known = list(state.tasks.values())
+    for task, parts in zip(known, written, strict=False):
+        path = "/".join(part.name or part.uid for part in parts)
+        if (path, parts[2].uid, parts[1].uid) != (task.path, task.spec.uid, task.stage.spec.uid):
+            difference = f"{workflow.place(parts[2].uid)}{path} stands where the session has {task.path}"
+            break
+    else:
+        if len(known) == len(written):
+            return [(task, parts[2]) for task, parts in zip(known, written, strict=True)]
+        difference = f"{file}: it has {len(written):,} tasks, and the session {len(known):,}"
+    raise Refused(f"{difference}. An update can change tasks, but not add, remove, rename or move them.")
+
+
+def work_left(state: SessionState, on_failure: str) -> list[PipelineSpec]:
+    """Only for sizing and checking the job."""
+
+    def left(task: TaskState) -> TaskSpec:
+        return msgspec.structs.replace(task.spec, inputs=()) if task.staged else task.spec
+
+    pipelines = []
+    for pipeline in state.pipelines.values():
+        ahead = pipeline.stages if pipeline.spec.services else stages_ahead(pipeline, on_failure)
+        stages = tuple(
+            msgspec.structs.replace(
+                stage.spec, tasks=tuple(left(task) for task in stage.tasks if not task.ended)
+            )
+            for stage in ahead
+        )
+        pipelines += [msgspec.structs.replace(pipeline.spec, stages=stages)] if stages else []
+    return pipelines
+
+
+def check_needs_no_script(session: Session, state: SessionState, on_failure: str) -> None:
+    ahead = (stage for pipeline in state.pipelines.values() for stage in stages_ahead(pipeline, on_failure))
+    if stage := next((stage for stage in ahead if stage.spec.callback and not stage.called_back), None):
+        raise Refused(
+            f"{stage.path} has a callback, which only its script can run. Start the script again, with "
+            f"AppManager(resume={session.name!r}) and the same workflow."
+        )
+
+
+def stored_order(session: Session) -> Order:
+    config, place = session.config(), f"{session.config_file}: "
+    wanted = validated(
+        ResourceDescription, config.wanted or {"resource": config.resource}, str(session.config_file)
+    )
+    return Order(
+        config.name,
+        Workflow([]),
+        wanted,
+        Path(config.origin),
+        config.on_failure,
+        place,
+        config.max_allocations,
+    )
+
+
+def resolve(session: Session, order: Order, state: SessionState) -> Target:
+    """The job for what is left in `state`. What `order` does not say about the session stays as it was."""
+    before, wanted = session.config(), order.resource
+    if before.adaptive and before.job.system != "local" and not (wanted.nodes or wanted.cpus or wanted.gpus):
+        wanted = wanted.model_copy(update={"nodes": before.job.nodes})
+    workflow = replace(order.workflow, pipelines=work_left(state, order.on_failure), shared_data=[])
+    order = replace(order, workflow=workflow, resource=wanted)
+    where = rehearse.resolve_here(order) if before.rehearsal else target.resolve(order)
+    config: Config = msgspec.structs.replace(
+        where.config,
+        name=before.name,
+        created=before.created,
+        sid=before.sid,
+        shared_data=before.shared_data,
+        outputs=where.config.outputs or before.outputs,
+        adaptive=where.config.adaptive or before.adaptive,
+    )
+    check_system(where)
+    return replace(where, config=config)
+
+
+def reopen(
+    session: Session,
+    last: Epoch,
+    reader: JournalReader,
+    records: Sequence[Record],
+    where: Target,
+    attend: Callable[[Session], None],
+    afresh: bool = True,
+) -> None:
+    """`reader` has read all that the `records` rest on. `afresh` is false for the script that ran it last."""
+    epoch, config = session.epoch(last.number + 1), where.config
+    try:
+        if not epoch.claim(local.own_id()):
+            raise taken(session)
+        try:
+            if afresh:
+                session.collect()
+                session.presence.unlink(missing_ok=True)
+                files.share(session, config, threading.Event(), since=config.created)
+            snapshot.write(session.code)
+            write_whole(session.config_file, msgspec.json.encode(config) + b"\n")
+            attend(session)
+        except BaseException:
+            epoch.release()
+            raise
+    except OSError as error:
+        raise Refused(
+            f"cannot write to {session.directory}: {error.strerror}. Free some space first."
+        ) from None
+    notices = [Notice(time.time(), warning) for warning in where.warnings if afresh]
+    handover.reopen(
+        session,
+        epoch,
+        reader.offset,
+        [*records, *notices],
+        config.job,
+        config.origin,
+        where.setting == "attached",
+    )
+
+
+def salvage(session: Session) -> Path | None:
+    """Cuts a damaged journal back to its sound part. Returns where the original is; None if all was sound."""
+    try:
+        SessionState(JournalReader(session.journal).read())
+        return None
+    except Damaged as damage:
+        offset = damage.offset
+    last = session.last_epoch()
+    if not (offset and (status := outcome.job_status(last, trust_script=False)) and status.phase == "ended"):
+        why = (
+            "its pilot may still be writing to it. Cancel the job first"
+            if offset
+            else "no part of it is sound"
+        )
+        raise Refused(f"{session.journal} cannot be salvaged: {why}.")
+    epoch = session.epoch(last.number + 1)
+    if not epoch.claim(local.own_id()):
+        raise taken(session)
+    kept = session.directory / f"journal.damaged-{time.strftime('%Y%m%d-%H%M%S')}.jsonl"
+    try:
+        shutil.copyfile(session.journal, kept)
+        with session.journal.open("rb") as stream:
+            write_whole(session.journal, stream.read(offset))
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            kept.unlink()
+        raise Refused(f"cannot copy {session.journal}: {error.strerror}. Free some space first.") from None
+    finally:
+        epoch.release()
+    return kept

@@ -1,0 +1,80 @@
+"""EnTK's `colocate` and `exclusive`: which nodes a task is confined to, and whose start it has to await."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from ensemble.journal.state import WAITING, SessionState, TaskState
+from launch_methods.layout import Layout
+
+
+class Wish(NamedTuple):
+    only: frozenset[str] | None = None
+    avoid: frozenset[str] = frozenset()
+
+
+def nodes_of(layout: Layout) -> frozenset[str]:
+    return frozenset(node for run in layout.runs for node in run.nodes)
+
+
+class Colocation:
+    def __init__(self, state: SessionState) -> None:
+        self._state = state
+        self._nodes: dict[str, frozenset[str]] = {}
+        """By label."""
+        self._labelled: set[str] = set()
+        self._leaders: dict[str, TaskState] = {}
+        """The first task of each label, until it has started."""
+        self._last_exclusive: TaskState | None = None
+        self._awaits: dict[TaskState, TaskState] = {}
+        self._followers: dict[TaskState, list[TaskState]] = defaultdict(list)
+
+    def wish(self, task: TaskState) -> Wish | None:
+        """None if that depends on a task that has not started; `settled` then gives this one back."""
+        if not (label := _label(task)):
+            return Wish()
+        named = self._state.tasks.get(label)
+        if named and named is not task and named.layout:
+            return Wish(nodes_of(named.layout))
+        if named and self._waits_for(task, named):
+            return None
+        if label in self._nodes:
+            return Wish(self._nodes[label])
+        if self._waits_for(task, self._leaders.setdefault(label, task)):
+            return None
+        if not task.spec.exclusive:
+            return Wish()
+        # One at a time, or they would all choose the same unused node.
+        if self._last_exclusive and self._waits_for(task, self._last_exclusive):
+            return None
+        self._last_exclusive = task
+        return Wish(avoid=frozenset(self._labelled))
+
+    def settled(self, task: TaskState, layout: Layout | None) -> list[TaskState]:
+        """The task has started with this layout, or will not start. Returns those that awaited it."""
+        if label := _label(task):
+            if layout:
+                self._labelled |= self._nodes.setdefault(label, nodes_of(layout))
+            if self._leaders.get(label) is task:
+                del self._leaders[label]
+            if self._last_exclusive is task:
+                self._last_exclusive = None
+        followers = self._followers.pop(task, [])
+        for follower in followers:
+            del self._awaits[follower]
+        return [follower for follower in followers if follower.state == WAITING]
+
+    def _waits_for(self, task: TaskState, other: TaskState) -> bool:
+        if other.state != WAITING:
+            return False
+        link: TaskState | None = other
+        while link is not None and link is not task:
+            link = self._awaits.get(link)
+        if link is task:
+            return False  # Tasks that name each other would wait for ever.
+        self._awaits[task] = other
+        self._followers[other].append(task)
+        return True
+
+
+def _label(task: TaskState) -> str:
+    return task.spec.colocate or (task.spec.uid if task.spec.exclusive else "")

@@ -1,0 +1,45 @@
+"""What the pilot hears from clients: their messages, and whether the script is still there."""
+
+import time
+
+from ensemble.journal.records import Cause
+from ensemble.pilot import events
+from ensemble.session import messages
+from ensemble.session.directory import Session
+
+_LOOK_SECONDS = 1
+# Long, since a shared file system can stand still for minutes. A script that ends is noticed at once.
+_SILENCE_SECONDS = 600
+
+
+class Inbox:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._beat = ""
+        self._looked = self._changed = time.monotonic()
+        self._watching = session.presence.exists()
+
+    def news(self) -> list[events.Event]:
+        # In this order, so that a script's last message is not missed.
+        gone = self._watching and self._is_gone()
+        self._watching &= not gone
+        return [*map(_event, self._session.collect()), *([events.ClientGone()] if gone else [])]
+
+    def _is_gone(self) -> bool:
+        if (now := time.monotonic()) < self._looked + _LOOK_SECONDS:
+            return False
+        self._looked = now
+        try:
+            beat = self._session.presence.read_text().strip()
+        except (OSError, UnicodeDecodeError):
+            beat = self._beat
+        if beat != self._beat:
+            self._beat, self._changed = beat, now
+        return beat == "gone" or now > self._changed + _SILENCE_SECONDS
+
+
+def _event(message: messages.Message) -> events.Event:
+    if not isinstance(message, messages.Cancel):
+        return message
+    cause = Cause("canceled", message.reason)
+    return events.TaskCanceled(message.uid, cause) if message.uid else events.StopRequested(cause)

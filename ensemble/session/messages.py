@@ -1,0 +1,39 @@
+"""What clients put into the inbox."""
+
+from msgspec import Struct
+
+from ensemble.journal.records import PipelineSpec, StageSpec
+
+
+class _Message(Struct, frozen=True, omit_defaults=True, tag=True, tag_field="request"):
+    pass
+
+
+class Cancel(_Message, frozen=True):
+    """Without a task, it ends the session."""
+
+    reason: str
+    uid: str | None = None
+
+
+class Close(_Message, frozen=True):
+    """The script will bring no more work."""
+
+
+class Update(_Message, frozen=True):
+    """All that a script has changed at one time, so that the pilot never acts on half of it.
+
+    The keys are the uids of pipelines.
+    """
+
+    number: int
+    """They count up from 1. The client sends one again until the journal shows it."""
+    added: tuple[PipelineSpec, ...] = ()
+    revised: dict[str, tuple[StageSpec | str, ...]] = {}
+    suspended: dict[str, bool] = {}
+    failed: dict[str, str] = {}
+    answered: str | None = None
+    """The pipeline whose callback has returned."""
+
+
+Message = Cancel | Close | Update

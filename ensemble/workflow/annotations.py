@@ -1,0 +1,54 @@
+"""What a task says that it reads and writes. It moves no file and changes no order."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ensemble.exceptions import EnTKTypeError, Refused
+
+
+class Annotations(dict[str, list[str]]):
+    """`inputs`, `outputs` and `depends_on`, by item or by attribute."""
+
+    def __init__(self, given: Mapping[str, Iterable[str]] | None = None) -> None:
+        keys = ("inputs", "outputs", "depends_on")
+        super().__init__({key: list((given or {}).get(key) or ()) for key in keys})
+
+    def __getattr__(self, key: str) -> list[str]:
+        if key not in self:
+            raise AttributeError(key)
+        return self[key]
+
+    def as_dict(self) -> dict[str, list[str]]:
+        return {key: list(value) for key, value in self.items()}
+
+    def add(self, inputs: object, outputs: object, owner: str) -> None:
+        for entry in _listed(inputs):
+            for producer, names in entry.items() if isinstance(entry, Mapping) else [(None, entry)]:
+                if producer is not None and not hasattr(producer, "uid"):
+                    raise EnTKTypeError(f"{owner}: annotate: expected {{task: file name}}, not {entry!r}.")
+                self._extend(
+                    "inputs", (f"{producer.uid}:{n}" if producer else str(n) for n in _listed(names))
+                )
+                self._extend("depends_on", [producer.uid] if producer else [])
+        for name in map(str, _listed(outputs)):
+            if name in self["outputs"]:
+                warnings.warn(f"{owner}: the output '{name}' is annotated twice.", stacklevel=3)
+            self._extend("outputs", [name])
+
+    def check(self, earlier: Mapping[str, "Annotations"], owner: str) -> None:
+        """`earlier` are those of the tasks before this one in its pipeline, by uid."""
+        for entry in self["inputs"]:
+            uid, _, name = entry.partition(":")
+            if uid in self["depends_on"] and (uid not in earlier or name not in earlier[uid]["outputs"]):
+                raise Refused(
+                    f"{owner}: it is annotated to read '{name}' from {uid}, and no earlier task of its pipeline "
+                    "declares that output. Annotate the producer's outputs, or correct the name."
+                )
+
+    def _extend(self, key: str, values: Iterable[str]) -> None:
+        self[key] = list(dict.fromkeys([*self[key], *values]))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | set) else [value] if value else []

@@ -1,0 +1,105 @@
+"""Checks a script's objects, and takes their fields as they are now."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from ensemble import states
+from ensemble.exceptions import EnTKMissingError, EnTKTypeError, EnTKValueError, Refused
+from ensemble.journal.records import PipelineSpec, StageSpec, TaskSpec
+from ensemble.workflow.annotations import Annotations
+from ensemble.workflow.compile import TaskProblem, Workflow, compile_task
+from ensemble.workflow.fields import Verbatim
+from ensemble.workflow.pipeline import Pipeline, Stage, adopt
+from ensemble.workflow.task import Task
+
+_Part = TypeVar("_Part", Task, Pipeline)
+
+
+@dataclass
+class Compiler:
+    retries: int = 0
+    """For tasks that do not say."""
+    fresh: bool = True
+    """Whether objects that have been run are refused."""
+    seen: dict[str, str] = field(default_factory=dict)
+    """The path of each uid."""
+
+    def pipeline(self, pipeline: Pipeline) -> PipelineSpec:
+        path = self._enter(pipeline, "")
+        if not pipeline.stages:
+            raise EnTKMissingError(f"{path}: this pipeline has no stages. Add one with add_stages().")
+        stages = tuple(self.stage(stage, pipeline) for stage in pipeline.stages)
+        earlier: dict[str, Annotations] = {}
+        for stage in pipeline.stages:
+            annotated = {task.uid: task.annotations for task in stage.tasks if task.annotations}
+            for uid, annotations in annotated.items():
+                annotations.check(earlier, self.seen[uid])
+            earlier |= annotated
+        return PipelineSpec(pipeline.uid, stages, pipeline.name or "")
+
+    def stage(self, stage: Stage, pipeline: Pipeline) -> StageSpec:
+        # The collections are the script's to change, so anything can be in them.
+        if not isinstance(stage, Stage) or not all(isinstance(task, Task) for task in stage.tasks):
+            raise EnTKTypeError(f"{pipeline.luid}: `stages` must hold Stages, and their `tasks` Tasks.")
+        path = self._enter(stage, f"{pipeline.luid}/")
+        if not stage.tasks:
+            raise EnTKMissingError(
+                f"{path}: this stage has no tasks. Add one with add_tasks(), or leave the stage out."
+            )
+        if stage.parent_pipeline["uid"] != pipeline.uid or any(
+            task.parent_stage["uid"] != stage.uid for task in stage.tasks
+        ):
+            adopt(pipeline, stage)
+        tasks = tuple(self.task(task, self._enter(task, f"{path}/")) for task in in_order(stage.tasks))
+        return StageSpec(stage.uid, tasks, stage.name or "", callback=stage.post_exec is not None)
+
+    def services(self, tasks: Sequence[Task]) -> PipelineSpec:
+        specs = []
+        for task in tasks:
+            # As in EnTK, where a service's arguments are shell text.
+            words = (
+                shlex.quote(word) if isinstance(word, Verbatim) else str(word) for word in task.arguments
+            )
+            whole = task.model_copy(
+                update={"executable": " ".join([task.executable, *words]), "arguments": []}
+            )
+            specs.append(self.task(whole if task.executable else task, self._enter(task, "services/")))
+        return PipelineSpec("services", (StageSpec("services.all", tuple(specs), "all"),), services=True)
+
+    def task(self, task: Task, path: str) -> TaskSpec:
+        try:
+            return compile_task(task.uid, task.description(path), self.retries)
+        except TaskProblem as problem:
+            raise problem.kind(f"{path}: {problem.key}: {problem.message}") from None
+
+    def _enter(self, part: Pipeline | Stage | Task, parent: str) -> str:
+        path = parent + (part.name or part.uid)
+        if self.fresh and part.state not in (states.INITIAL, states.SUSPENDED):
+            raise EnTKValueError(f"{path}: this has been run already (it is {part.state}). Make a new one.")
+        if part.uid in self.seen:
+            raise Refused(
+                f"{path}: this is the same object, or uid, as {self.seen[part.uid]}. Make a new one for each use."
+            )
+        self.seen[part.uid] = path
+        return path
+
+
+def listed(pipelines: object) -> list[Pipeline]:
+    if not isinstance(pipelines, list | set | tuple) or not all(isinstance(p, Pipeline) for p in pipelines):
+        raise EnTKTypeError(
+            f"the workflow must be a list of Pipelines, such as [pipeline], not {pipelines!r}."
+        )
+    if not pipelines:
+        raise EnTKMissingError("the workflow has no pipelines. Add at least one.")
+    return in_order(pipelines) if isinstance(pipelines, set) else list(pipelines)
+
+
+def compile_objects(pipelines: object, fresh: bool = True) -> Workflow:
+    return Workflow(list(map(Compiler(fresh=fresh).pipeline, listed(pipelines))))
+
+
+def in_order(parts: Iterable[_Part]) -> list[_Part]:
+    """The members of a set, as they were made."""
+    return sorted(parts, key=lambda part: (len(part.uid), part.uid))
