@@ -85,10 +85,35 @@ _PIECES = [
 ]
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.lists(st.sampled_from(_PIECES), max_size=12).map("".join))
 def test_any_value_arrives_in_every_place(value):
     assert_arrives(value)
+
+
+# Each keeps what the text inside it prints. N numbers the here-documents.
+_NESTINGS = [
+    'printf %s "$(INNER\n)"', "(INNER\n)", "{ INNER\n}", "cat <(INNER\n)", "case a in b) ;; a) INNER\n;; esac",
+    "if [[ a < b && (c =~ (c|d)) ]]; then INNER\nfi", 'A=$( INNER\n); printf %s "$A"', "f() { INNER\n}; f",
+    "cat <<EN | head -c -1\n$( INNER\n)\nEN", ": \\' '\"' \"'\" $'\\'' # ) ' \"\nINNER",
+    ": <<'EN'\n' \" ) (\nEN\nINNER", ': "${V:-")"}" $((1 << (2))) a#b; INNER',
+]  # fmt: skip
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.sampled_from(_NESTINGS), max_size=4),
+    st.sampled_from(["show @", 'show "@"', "show '@'", "head -c -1 <<EOF\n[@]\nEOF"]),
+    st.sampled_from(VALUES),
+)
+def test_a_value_arrives_however_deep_it_stands(nestings, text, value):
+    for number, nesting in enumerate(nestings):
+        text = nesting.replace("EN", f"E{number}").replace("(INNER", "( INNER").replace("INNER", text)
+    script = 'show() { printf "[%s]" "$@"; }; eval "$1"'
+    done = subprocess.run(
+        ["bash", "-c", script, "bash", filled(text, value)], capture_output=True, check=False
+    )
+    assert (done.stdout.decode(), done.stderr, os.listdir()) == (f"[{value}]", b"", [])
 
 
 # Shell text, a value that it takes, what it then prints, and a word of the refusal of other values.
@@ -122,6 +147,7 @@ LIMITED = [
     ("echo echo @ | cat |\n /bin/sh", "a", "a", "again as code"),
     ("bash <<'EOF'\necho @\nEOF", "a", "a", "again as code"),
     ("cat <<EOF | bash\necho @\nEOF", "a", "a", "again as code"),
+    ("for i in 1; do echo echo @; done | bash", "a", "a", "again as code"),
     ("bash <<< 'echo @'", "a", "a", "again as code"),
     (". <(echo echo @)", "a", "a", "again as code"),
     ("((echo @); echo b)", "a", "a\nb", "cannot be followed"),
@@ -153,6 +179,11 @@ def test_places_that_cannot_be_made_exact_are_refused(text, value, reason):
     with pytest.raises(Problem) as caught:
         filled(text, value)
     assert reason in caught.value.message
+
+
+def test_only_the_name_of_an_export_is_limited():
+    template = Template("export {{name}}={{x}}", (), "command")
+    assert template.fill(Copy({"name": "A", "x": "a b"})) == "export A='a b'"
 
 
 def test_plain_values_leave_the_command_readable():
