@@ -49,3 +49,6 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     gpu_visibility: GpuVisibility = "rank"
     prefix: str = ""
     """Shell text that goes before each program's command, and after its leading `NAME=value` words."""
+    checkpoint_signal: str = ""
+    """Without `SIG`. Each rank's command gets it `checkpoint_before` seconds ahead of `ENSEMBLE_DEADLINE`."""
+    checkpoint_before: float = 120

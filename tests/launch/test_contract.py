@@ -123,7 +123,8 @@ def test_tasks_and_workers_run_side_by_side(job):
 
 def test_ranks_meet_across_nodes(job):
     what = recipe(
-        "cat made; rp_sync_ranks a", pre_exec=(ForRank(3, "sleep 0.3; echo yes >made"), "rp_sync_ranks a")
+        "echo $(<made); rp_sync_ranks a",
+        pre_exec=(ForRank(3, "sleep 0.3; echo yes >made"), "rp_sync_ranks a"),
     )
     outcome = job.run(what, uneven(job))
     assert (outcome.status, outcome.lines) == (0, ["yes"] * 4), outcome.stderr

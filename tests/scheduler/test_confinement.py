@@ -3,6 +3,7 @@
 from random import Random
 from unittest.mock import patch
 
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -159,6 +160,34 @@ def test_a_lost_node_strands_who_needed_it_but_not_who_preferred_it():
     assert audit.remove_node("n1") == [needs]
     audit.release(busy)
     assert audit.schedule() == [prefers]
+
+
+def test_the_end_of_a_drain_wakes_the_tasks_that_it_kept_off_their_node():
+    audit = Audit(cluster(2, node(2)))
+    _, early = audit.submit(shape(2), only=on("n1")), audit.submit(shape(), only=on("n0"))
+    wide, blocked = audit.submit(shape(2), only=on("n0")), audit.submit(shape(), only=on("n1"))
+    _, kept_off = (audit.submit(shape(), only=on("n0")) for _ in range(2))
+    audit.schedule()
+    audit.release(early)
+    assert audit.schedule() == []
+    audit.withdraw(wide)
+    assert audit.schedule() == [kept_off]
+    assert audit.waiting == [blocked]
+
+
+@pytest.mark.parametrize("few", [0, 64])
+def test_a_launch_that_ends_elsewhere_starts_a_task_whose_node_was_already_free(few):
+    with patch.object(zone, "_FEW", few):
+        audit = Audit(cluster(4, node(1)), Rules(max_launches=1))
+        _, single = (audit.submit(shape(), only=on(name)) for name in ("n0", "n1"))
+        audit.submit(shape(), only=on("n0"))
+        held = audit.submit(shape(mpi=True), only=on("n1"))
+        launched = audit.submit(shape(mpi=True), only=on("n2"))
+        assert launched in audit.schedule()
+        audit.release(single)
+        assert audit.schedule() == []
+        audit.release(launched)
+        assert audit.schedule() == [held]
 
 
 def test_no_nodes_or_another_jobs_nodes_hold_nothing():
