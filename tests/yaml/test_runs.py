@@ -1,8 +1,11 @@
 """YAML studies, run by the product."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
+
+import pytest
 
 from tests.support import product
 from tests.support.needs import need
@@ -56,24 +59,21 @@ def test_files_travel_from_beside_the_yaml_file_through_a_gather_and_back():
     assert Path(f"study/logs/{HOSTILE}.log").read_text() == f"{HOSTILE}\n"
 
 
-def test_the_melt_gives_the_energies_of_lammps_by_hand():
+@pytest.mark.parametrize("launcher", ["mpirun", "srun"])
+def test_the_melt_gives_the_energies_of_lammps_by_hand(launcher, request):
     need("lmp", "mpirun")
     shutil.copytree(product.ROOT / "examples/melt", "melt")
+    if launcher == "srun":
+        request.getfixturevalue("slurm")
+        text = Path("melt/melt.yaml").read_text()
+        advised = re.search(r"On a Slurm cluster: (.*)", text)[1]
+        Path("melt/melt.yaml").write_text(re.sub(r"(?m)^resource: .*", advised, text))
     product.ensemble("run", "melt/melt.yaml")
-    rows = Path("melt/energies.txt").read_text().splitlines()[1:]
+    rows, tasks = Path("melt/energies.txt").read_text().splitlines()[1:], product.tasks()
     for row, temperature in zip(rows, ("0.5", "1.5", "3.0"), strict=True):
-        argv = [
-            "mpirun",
-            "--oversubscribe",
-            "-n",
-            "2",
-            "lmp",
-            "-in",
-            "melt/in.melt",
-            "-var",
-            "T",
-            temperature,
-        ]
-        subprocess.run(argv, check=True, capture_output=True)
+        lammps = ["lmp", "-in", "melt/in.melt", "-var", "T", temperature]
+        subprocess.run(["mpirun", "--oversubscribe", "-n", "2", *lammps], check=True, capture_output=True)
         assert list(map(float, row.split())) == list(map(float, Path("energy.txt").read_text().split()))
-        assert "on 2 procs" in product.output(product.tasks()[f"T={temperature}"])
+        task = tasks[f"T={temperature}"]
+        assert "on 2 procs" in product.output(task)
+        assert f"exec {launcher}" in Path(task["sandbox"], f"{task['uid']}.launch.sh").read_text()

@@ -247,6 +247,14 @@ def test_limits_are_met_before_any_task_is_built(case, monkeypatch):
     assert_refused(*LIMITS[case])
 
 
+def test_a_slip_in_the_last_stage_does_not_wait_for_the_first(monkeypatch):
+    compiled = []
+    monkeypatch.setattr("ensemble.workflow.study.tasks.compile_task", lambda uid, task: compiled.append(uid))
+    first = {"command": "x", "sweep": {"n": {"from": 1, "to": 1000}}}
+    assert_refused({"stages": [{"tasks": [first]}, {"tasks": [{"command": "x", "rank": 2}]}]}, "'ranks'?")
+    assert len(compiled) == 1
+
+
 def test_a_huge_file_is_not_read():
     with Path("cases.csv").open("wb") as stream:
         stream.truncate(2**28 + 1)

@@ -30,18 +30,25 @@ class Builder:
         return Copy(self._variables, find=partial(self._sandboxes.find, None))
 
     def try_out(self) -> None:
-        """Compiles one copy of each swept task, so that a slip in the last stage does not wait for a million."""
+        """Compiles one copy of each task, so that a slip in the last stage does not wait for a million."""
         copies: dict[int, list[PipelineCopy]] = {}
         for pipeline in self._pipelines:
             copies.setdefault(id(pipeline.written), []).append(pipeline)
-        for pipeline, *others in copies.values():
-            for position, stage in enumerate(self._stages(pipeline)):
-                for task, sweep in stage.sweeps:
-                    if (number := sweep.size * (1 + len(others))) > 1:
-                        copy = sweep.first(stage.outer)
-                        copy.find = partial(self._sandboxes.find, User(pipeline, position))
-                        self._compile("task", task, copy)
-                        self._count_gathered(task, copy, number)
+        trials = [
+            (User(alike[0], position), stage, task, sweep, sweep.size * len(alike))
+            for alike in copies.values()
+            for position, stage in enumerate(self._stages(alike[0]))
+            for task, sweep in stage.sweeps
+        ]
+        if all(number == 1 for *_, number in trials) and not any(t.templates for _, _, t, _, _ in trials):
+            return  # A long list of plain tasks would only be compiled twice.
+        for user, stage, task, sweep, number in trials:
+            copy = sweep.first(stage.outer)
+            copy.find = partial(self._sandboxes.find, user)
+            self._compile("task", task, copy)
+            self._count_gathered(task, copy, number)
+            if number == 1:
+                task.forget()
 
     def build(self) -> list[PipelineSpec]:
         specs = []
@@ -83,7 +90,7 @@ class Builder:
                 self._gathered += copies * len(copy.targets(piece, at)) if piece.gathers else 0
                 if self._gathered > MAX_GATHERED:
                     message = (
-                        f"the {copies:,} copies of this task bring the gathered paths to {self._gathered:,}, and "
+                        f"with this task, the paths gathered by `*` come to {self._gathered:,}, and "
                         f"the limit is {MAX_GATHERED:,}. Gather once, into $SHARED, in a stage of its own."
                     )
                     raise task.locate(Problem(at, message, piece.written))

@@ -20,6 +20,8 @@ _SPELT = {
     "number": r"^\s*[+-]?[0-9.][0-9_.eE+-]*\s*$",
     "boolean": r"^([Tt]rue|TRUE|[Ff]alse|FALSE|[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF|[01TtFfYyNn])$",
 }
+_OTHER_SPELLINGS = {"checkpoint_signal": r"^(SIG|sig)?[A-Za-z]{3}[A-Za-z0-9]?$"}
+"""What a field's validator takes beyond its choices."""
 _ABOUT = {
     "sweep": "One copy for each combination of these values. Use them as {{name}}.",
     "variables": "Values for {{name}} placeholders anywhere in the file.",
@@ -43,6 +45,8 @@ def json_schema() -> _Schema:
     for name in ("Task", "RankGroup"):
         fields[name]["command"] = fields[name]["executable"]
     fields["Task"] |= dict.fromkeys(compat.REQUIREMENTS, _or_empty({"type": "object"}))
+    for key in fields["Task"].keys() & _OTHER_SPELLINGS:
+        fields["Task"][key]["anyOf"].append({"type": "string", "pattern": _OTHER_SPELLINGS[key]})
     definitions["Defaults"] = definitions["Task"] | {"properties": dict(fields["Task"])}
     definitions |= _sweeps()
     for name in ("Document", "Pipeline", "Task"):
