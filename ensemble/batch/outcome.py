@@ -60,7 +60,7 @@ def load(session: Session) -> tuple[SessionState, Status | None]:
     """The session as it is now, and its job if that is live. Writes nothing."""
     session.config()
     reader = JournalReader(session.journal)
-    state = SessionState(reader.read())
+    state = reader.replay()[0]
     if state.ended:
         return state, None
     status = job_status(epoch := session.last_epoch())

@@ -28,9 +28,14 @@ def order_from_yaml(file: Path) -> "Order":
     read = yamlfile.read(file)
     workflow, place = read.workflow, f"{read.file.place(('resource',))}: "
     workflow.pipelines = references.Directory().link(workflow.pipelines, workflow.place)
-    allocations = getattr(read, "max_allocations", 1)
     return Order(
-        read.name, workflow, read.resource, file.absolute().parent, read.on_failure, place, allocations
+        read.name,
+        workflow,
+        read.resource,
+        file.absolute().parent,
+        read.on_failure,
+        place,
+        read.max_allocations,
     )
 
 
@@ -103,7 +108,7 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
         return _leave(session, []) if detach else _rejoin(session, signals)
     last = resuming.await_the_end(session, signals.stop)
     reader = JournalReader(session.journal)
-    before = SessionState(history := reader.read())
+    before, history = reader.replay()
     repairs = resuming.repairs(resuming.pair_up(before, order.workflow, file)) if file else []
     records = [*repairs, SessionResumed(time.time(), retry_failed)]
     state = SessionState([*history, *records])

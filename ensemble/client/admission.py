@@ -56,11 +56,13 @@ class Admission:
                     self._has_services = True
 
     def _problem(self, task: TaskSpec) -> str | None:
-        if self.minutes and task.duration >= usable_seconds(self.minutes, self.setting == "local"):
-            return (
-                f"duration: {duration(task.duration)} does not fit a walltime of {self.minutes} min, with the time "
-                "that the pilot needs to start and to close. Raise `walltime`."
-            )
+        warning = task.recipe.checkpoint_before if task.recipe.checkpoint_signal else 0
+        for key, seconds in (("duration", task.duration), ("checkpoint_before", warning)):
+            if self.minutes and seconds >= usable_seconds(self.minutes, self.setting == "local"):
+                return (
+                    f"{key}: {duration(seconds)} does not fit a walltime of {self.minutes} min, less the time that "
+                    "the pilot needs to close. Raise `walltime`."
+                )
         if task.stall_timeout and self.rules.launch_all:
             return (
                 f"stall_timeout: nothing can watch a task's CPU use beside {self.method.name}, so a quiet task "

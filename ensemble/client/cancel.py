@@ -9,7 +9,6 @@ from ensemble.batch.base import BatchError, Status
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import EnTKError
 from ensemble.journal.file import Damaged, JournalReader
-from ensemble.journal.state import SessionState
 from ensemble.session.directory import Epoch, Session
 from ensemble.session.messages import Cancel
 
@@ -36,7 +35,7 @@ def _cancel_job(session: Session, epoch: Epoch, reason: str, hurry: Callable[[],
         return
     system = SYSTEMS[job.system]
     try:
-        started = SessionState(JournalReader(session.journal).read()).started
+        started = JournalReader(session.journal).replay()[0].started
     except Damaged:
         started = None
     if started:

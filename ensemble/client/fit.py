@@ -62,6 +62,11 @@ def explain(shape: Shape, nodes: Mapping[str, Topology], rules: Rules, machine: 
     ranks = count(shape.ranks, "rank")
     if needed is None:
         return f"the launcher cannot lay out its {ranks}. Make rank_groups fill their nodes evenly."
+    if rules.uniform_nodes and Scheduler(nodes, rules._replace(uniform_nodes=False)).fits(shape):
+        return (
+            f"the launcher needs the same number of ranks on all nodes but the last, so its {ranks} need {needed} "
+            f"nodes, and the job has {len(nodes)}. Set `nodes` to {needed}, or put the smaller ranks first."
+        )
     if setting == "attached":
         return (
             f"its {ranks} need more than this job's part of {count(len(nodes), 'node')}. Start a larger job."

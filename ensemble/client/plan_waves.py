@@ -1,35 +1,41 @@
 """The waves in which a workflow's tasks start, if all take equally long and none fails."""
 
-from collections import Counter
 from collections.abc import Mapping
 
-from ensemble.journal.state import SessionState, StageState
-from ensemble.scheduler.queue import Scheduler
+from ensemble.journal.records import CallbackDue, PipelineAdded
+from ensemble.journal.state import SessionState
+from ensemble.pilot import events
+from ensemble.pilot.core import Core
+from ensemble.pilot.policy import Policy
 from ensemble.scheduler.shape import Rules
+from ensemble.session.messages import Update
 from ensemble.views.planned import Placed
 from resource_configs.topology import Topology
 
 
 def play(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -> list[list[Placed]]:
-    """Stages open in the order in which the pilot's core opens them. `state` is left as it is."""
-    scheduler, tasks = Scheduler(nodes, rules), list(state.tasks.values())
-    ahead = {pipeline: iter(pipeline.stages) for pipeline in state.pipelines.values()}
-    ended: Counter[StageState] = Counter()
-    movable = list(ahead)
+    """By the pilot's own core. Files are staged in no time, and callbacks change nothing. `state` is left as it is."""
+    core = Core(
+        SessionState(PipelineAdded(0, pipeline.spec) for pipeline in state.pipelines.values()), Policy()
+    )
     waves: list[list[Placed]] = []
-    while True:
-        for pipeline in movable:
-            stage = next(ahead[pipeline], None)
-            for task in stage.tasks if stage else ():
-                scheduler.submit(task.index, task.spec.shape)
-        wave = [Placed(tasks[index], layout, len(waves) + 1) for index, layout in scheduler.schedule()]
-        if not wave:
-            assert ended.total() == len(tasks), "a task that fits the job starts when the job is idle"
-            return waves
-        waves.append(wave)
-        movable = []
-        for task, _, _ in wave:
-            scheduler.release(task.index)
-            ended[task.stage] += 1
-            if ended[task.stage] == len(task.stage.tasks):
-                movable.append(task.stage.pipeline)
+    news: list[events.Event] = [events.NodesJoined(nodes, rules)]
+    updates = 0
+    while news:
+        wave = []
+        while news:
+            actions, news = core.step(0, news), []
+            for action in actions:
+                if isinstance(action, events.StartTask):
+                    wave.append(Placed(state.tasks[action.task.spec.uid], action.layout, len(waves) + 1))
+                elif isinstance(action, events.StageFiles):
+                    news.append(events.Staged(action.task.spec.uid, None))
+                elif isinstance(action, CallbackDue):
+                    news.append(Update(updates := updates + 1, answered=action.pipeline))
+        waves += [wave] if wave else []
+        news = [
+            events.TaskExited(task.spec.uid, 0, None)
+            for task, _, _ in wave
+            if not task.stage.pipeline.spec.services
+        ]
+    return waves

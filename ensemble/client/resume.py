@@ -212,7 +212,7 @@ def reopen(
 def salvage(session: Session) -> Path | None:
     """Cuts a damaged journal back to its sound part. Returns where the original is; None if all was sound."""
     try:
-        SessionState(JournalReader(session.journal).read())
+        JournalReader(session.journal).replay()
         return None
     except Damaged as damage:
         offset = damage.offset

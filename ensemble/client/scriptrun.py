@@ -203,7 +203,8 @@ class ScriptRun:
         session = follower.session
         last = resume.await_the_end(session, self._signals.stop)
         follower.catch_up()
-        session.collect()  # The updates are sent again when the pilot starts.
+        session.collect()  # A request to cancel was meant for the last job.
+        self.steering.send_again()
         records = [SessionResumed(time.time(), automatic=True)]
         resume.reopen(session, last, follower.reader, records, where, self._attend, afresh=False)
         follower.turn_to(session.last_epoch())

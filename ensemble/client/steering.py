@@ -70,6 +70,11 @@ class Steering:
         """The run is being ended: no callback is called any more, and no change is sent."""
         self._muted = True
 
+    def send_again(self) -> None:
+        for update in self.unconfirmed:
+            assert self._session is not None, "it has been sent once"
+            self._session.post(update)
+
     def additions(self) -> list[records.Record]:
         """The pipelines that are on their way to the pilot."""
         return [records.PipelineAdded(0, spec) for update in self.unconfirmed for spec in update.added]
@@ -113,9 +118,8 @@ class Steering:
             case records.UpdateApplied():
                 while self.unconfirmed and self.unconfirmed[0].number <= record.number:
                     self.unconfirmed.popleft()
-            case records.PilotStarted() if self._session:
-                for update in self.unconfirmed:  # An earlier pilot may have taken one and ended.
-                    self._session.post(update)
+            case records.PilotStarted():
+                self.send_again()  # An earlier pilot may have taken an update and ended.
             case records.PipelineAdded() if not record.pipeline.services:
                 self._open.add(record.pipeline.uid)
             case records.PipelineEnded():

@@ -9,6 +9,7 @@ import msgspec
 
 from ensemble.exceptions import Refused
 from ensemble.journal.records import FORMAT, Record, SessionOpened
+from ensemble.journal.state import SessionState
 
 _ENCODER = msgspec.json.Encoder()
 _DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
@@ -47,18 +48,32 @@ class JournalReader:
                 if isinstance(record, SessionOpened) and record.format > FORMAT:
                     raise Refused(newer(self._path, record.format))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise self.damage(
-                len(found), sum(len(line) + 1 for line in lines[: len(found)]), str(error)
-            ) from None
+            raise self._damage(lines[: len(found)], str(error)) from None
         self._line += len(lines)
         self.offset += len(data) - len(tail)
         return found
 
-    def damage(self, lines: int, size: int, why: str) -> Damaged:
-        """For the record that comes after so many more `lines`, of that `size`."""
-        offset = self.offset + size
+    def replay(self) -> tuple[SessionState, list[Record]]:
+        """From the start. A record that is well formed, but cannot follow those before it, is damage too."""
+        state, history = SessionState(), self.read()
+        for number, record in enumerate(history):
+            try:
+                if isinstance(record, SessionOpened) != (number == 0):
+                    raise LookupError
+                state.apply(record)
+            except LookupError:
+                lines = self._path.read_bytes().split(b"\n", number)[:number]
+                self._line = self.offset = 0
+                raise self._damage(lines, "it does not fit the records before it") from None
+        if not history:
+            raise self._damage([], "the journal is empty")
+        return state, history
+
+    def _damage(self, sound: list[bytes], why: str) -> Damaged:
+        """For the record that comes after these further lines."""
+        offset = self.offset + sum(len(line) + 1 for line in sound)
         return Damaged(
-            f"{self._path}:{self._line + lines + 1}: the record at byte {offset} is damaged ({why}). The tasks' "
+            f"{self._path}:{self._line + len(sound) + 1}: the record at byte {offset} is damaged ({why}). The tasks' "
             f"files are untouched. `ensemble resume {quote(str(self._path.parent))} --salvage` goes on from the "
             "records before it, and keeps the original; tasks that ended after them run again.",
             offset,

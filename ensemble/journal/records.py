@@ -67,6 +67,8 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     colocate_strictly: bool = False
     """Whether `colocate` has to name a task. Only the client uses this."""
     exclusive: bool = False
+    annotations: tuple[tuple[str, ...], ...] = ()
+    """Its inputs, outputs and producers, for the provenance graph."""
 
 
 class StageSpec(Struct, frozen=True, omit_defaults=True):
@@ -159,6 +161,7 @@ class TaskRetried(_Record, frozen=True):
     """An attempt has failed, and the task waits again."""
 
     uid: str
+    attempt: int
     exit_code: int | None
     cause: Cause
     excused: bool = False

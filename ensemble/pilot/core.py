@@ -11,6 +11,7 @@ from ensemble.pilot import events, policy
 from ensemble.pilot.colocation import Colocation, nodes_of
 from ensemble.pilot.events import Action, Event, StageFiles, StartTask, StopTask
 from ensemble.pilot.flow import Flow, what_happened
+from ensemble.pilot.health import Health
 from ensemble.pilot.ledger import Ledger
 from ensemble.pilot.policy import Policy
 from ensemble.scheduler.queue import Scheduler
@@ -30,6 +31,7 @@ class Core:
         self._admissible: deque[TaskState] = deque()
         self._in_line: dict[int, TaskState] = {}
         self._running: dict[str, TaskState] = {}
+        self._health = Health(self._ledger, self._running.values(), self._line_up_again)
         self._staging: dict[str, TaskState] = {}
         self._deferred: dict[str, TaskState] = {}
         """Tasks that have to wait for another job, since this one has too little time left."""
@@ -124,6 +126,14 @@ class Core:
                 if stopped is None:
                     return  # It ends with the session, and a later one takes it up.
                 cause = stopped
+        if cause is None:
+            self._health.succeeded(task)
+        elif cause is event.cause and policy.was_warned(task, self._ledger.now, self.state.deadline):
+            cause = Cause(
+                "walltime", f"it stopped after SIG{task.spec.recipe.checkpoint_signal}, to go on later"
+            )
+        else:
+            self._health.failed(task, cause)
         if cause and cause.kind == "canceled":
             self._end(task, CANCELED, cause, event)
         elif cause and (retry := policy.retry(task, self._ledger.now, event.exit_code, cause)):
@@ -221,8 +231,18 @@ class Core:
                 only = None
             if task.setbacks and task.layout and not avoid:
                 avoid = nodes_of(task.layout)  # The fault may be the node's.
+            if resting := self._health.resting:
+                avoid = avoid | resting if avoid and not only else resting
             self._in_line[task.index] = task
             scheduler.submit(task.index, spec.shape, only, avoid)
+
+    def _line_up_again(self) -> None:
+        """The nodes to avoid have changed. The tasks keep their order."""
+        assert self._scheduler is not None, "only nodes that have joined are judged"
+        for index in self._in_line:
+            self._scheduler.withdraw(index)
+        self._admissible.extendleft(reversed(self._in_line.values()))
+        self._in_line.clear()
 
     def _defer(self, task: TaskState) -> None:
         self._deferred[task.spec.uid] = task

@@ -8,7 +8,7 @@ from ensemble.journal.questions import ended_early, has_work
 from ensemble.journal.records import Cause, Record
 from ensemble.journal.state import PipelineState, SessionState, TaskState
 from ensemble.states import DONE, FAILED
-from ensemble.text import count, duration, shorten
+from ensemble.text import count, shorten
 
 MOST_EXCUSES = 5
 """A task may be what brings its nodes down."""
@@ -24,9 +24,11 @@ class Policy(NamedTuple):
 def retry(task: TaskState, now: float, exit_code: int | None, cause: Cause) -> records.TaskRetried | None:
     excused = sum(each.excused and each.cause.kind == "node_lost" for each in task.setbacks)
     if cause.kind == "node_lost" and excused < MOST_EXCUSES and not task.stage.pipeline.spec.services:
-        return records.TaskRetried(now, task.spec.uid, exit_code, cause, excused=True)
+        return records.TaskRetried(now, task.spec.uid, task.attempts, exit_code, cause, excused=True)
+    if cause.kind == "walltime":
+        return records.TaskRetried(now, task.spec.uid, task.attempts, exit_code, cause, excused=True)
     if _charged(task) < task.spec.retries:
-        return records.TaskRetried(now, task.spec.uid, exit_code, cause)
+        return records.TaskRetried(now, task.spec.uid, task.attempts, exit_code, cause)
     return None
 
 
@@ -43,7 +45,15 @@ def _charged(task: TaskState) -> int:
 
 
 def is_too_late(task: TaskState, now: float, deadline: float | None) -> bool:
-    return deadline is not None and task.spec.duration > 0 and now + task.spec.duration > deadline
+    if deadline is None:
+        return False
+    return was_warned(task, now, deadline) or (task.spec.duration > 0 and now + task.spec.duration > deadline)
+
+
+def was_warned(task: TaskState, now: float, deadline: float | None) -> bool:
+    """Whether the time for its checkpoint signal has come. The wrappers count whole seconds, on other clocks."""
+    recipe = task.spec.recipe
+    return bool(recipe.checkpoint_signal and deadline and now >= deadline - recipe.checkpoint_before - 2)
 
 
 def standstill(
@@ -54,8 +64,8 @@ def standstill(
         first = next(iter(deferred))
         return Cause(
             "walltime",
-            f"too little of the walltime is left for {count(len(deferred), 'task')}, such as {first.path} "
-            f"({duration(first.spec.duration)}); ask for a longer one, or raise max_allocations",
+            f"too little of the walltime is left for {count(len(deferred), 'task')}, such as {first.path}; "
+            "ask for a longer one, or raise max_allocations",
         )
     names = shorten(", ".join(sorted(pipeline.name for pipeline in held or open_)[:20]), 200)
     if held:

@@ -89,8 +89,9 @@ def overview(session: Session, state: SessionState, status: Status | None) -> st
         *([("Cause", words.cause(state.cause))] if state.cause else []),
         *(("Warning", notice) for notice in state.notices[:20]),
     ]
-    lines = [*table(rows), "", *_task_table(list(state.tasks.values()))]
-    if failures := summary.failures(session, state):
+    failures = summary.failures(session, state)
+    lines = [*table(rows), "", *_task_table(list(state.tasks.values()), 12 if failures else _TASKS_LISTED)]
+    if failures:
         lines += ["", *failures]
     hint = summary.next_command(session, state)
     return printable("\n".join([*lines, "", hint if state.counts["FAILED"] else f"{hint} TASK"]))
@@ -123,12 +124,10 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join([*map(str.ljust, row, widths), row[-1]]).rstrip() for row in rows]
 
 
-def _task_table(tasks: Sequence[TaskState]) -> list[str]:
+def _task_table(tasks: Sequence[TaskState], most: int = _TASKS_LISTED) -> list[str]:
     shown = tasks
     if len(tasks) > _TASKS_LISTED:
-        shown = sorted(tasks, key=lambda task: {"FAILED": 0, RUNNING: 1, DONE: 3}.get(task.state, 2))[
-            :_TASKS_LISTED
-        ]
+        shown = sorted(tasks, key=lambda task: {"FAILED": 0, RUNNING: 1, DONE: 3}.get(task.state, 2))[:most]
     rows = [("TASK", "STATE", "EXIT", "TIME", "WHERE")]
     for task in shown:
         took = duration((task.ended or time.time()) - task.started) if task.started else ""
@@ -159,6 +158,7 @@ def _task(session: Session, task: TaskState, pinned: bool) -> list[str]:
         ("State", task.state + ("" if task.exit_code is None else f", exit code {task.exit_code}")),
         *([("Cause", words.cause(task.cause))] if task.cause else []),
     ]
+    rows += [(f"Attempt {each.attempt}", words.cause(each.cause)) for each in task.setbacks[-10:]]
     if not (task.started and task.layout):
         return table(rows)
     scripts = (f"{task.sandbox(shared)}/{task.spec.uid}.{kind}.sh" for kind in ("launch", "rank"))

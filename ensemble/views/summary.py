@@ -1,8 +1,10 @@
 """How a run went: its counts, its failures grouped by cause, and the next command to type."""
 
 import os
+import re
 from shlex import quote
 
+from ensemble.journal.records import Cause
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.session.directory import Session
 from ensemble.session.tail import last_lines
@@ -25,11 +27,12 @@ def render(session: Session, state: SessionState) -> str:
 
 
 def failures(session: Session, state: SessionState) -> list[str]:
-    groups: dict[tuple[str, ...], list[TaskState]] = {}
+    groups: dict[tuple[object, ...], list[TaskState]] = {}
     for task in state.tasks.values():
         if task.cause and (task.state == FAILED or task.cause != state.cause):
-            message = "" if task.cause.kind == "skipped" else task.cause.message.replace(task.spec.uid, "")
-            groups.setdefault((task.state, task.cause.kind, message), []).append(task)
+            groups.setdefault((task.state, task.cause.kind, _gist(task.cause), task.exit_code), []).append(
+                task
+            )
     ordered = sorted(groups.values(), key=lambda tasks: (tasks[0].state == CANCELED, -len(tasks)))
     lines = []
     broken = [pipeline for pipeline in state.pipelines.values() if pipeline.cause]
@@ -42,8 +45,9 @@ def failures(session: Session, state: SessionState) -> list[str]:
     for first, *others in ordered[:_GROUPS_SHOWN]:
         assert first.cause is not None
         names = ", ".join(task.path for task in others[:3]) + (", ..." if len(others) > 3 else "")
-        lines.append(f"  {first.state} {first.path}: {words.cause(first.cause)}")
-        if first.state == FAILED and first.cause.kind != "staging":
+        why = f"[{first.cause.kind}] it was cut off" if first.cut_off else words.cause(first.cause)
+        lines.append(f"  {first.state} {first.path}: {why}")
+        if first.state == FAILED and first.cause.kind != "staging" and not first.cut_off:
             lines += [
                 f"    | {shorten(line, 200)}" for line in own_output(first.stderr(str(session.shared)), 3)
             ]
@@ -52,6 +56,11 @@ def failures(session: Session, state: SessionState) -> list[str]:
     if rest := sum(map(len, ordered[_GROUPS_SHOWN:])):
         lines.append(f"  and {count(rest, 'task')} with other causes")
     return lines
+
+
+def _gist(cause: Cause) -> str:
+    """Failures are alike if they differ only in numbers and paths, as the tasks of a sweep do."""
+    return "" if cause.kind == "skipped" else re.sub(r"/[^\s:]*|\d+", "", cause.message)
 
 
 def own_output(path: str, lines: int) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from ensemble.exceptions import EnTKMissingError, EnTKValueError, InputError
 from ensemble.journal.records import PipelineSpec, TaskSpec, Transfer
@@ -38,7 +39,7 @@ class TaskProblem(Exception):
 
 def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
     """`retries` is for a task that does not say."""
-    groups = task.rank_groups or [RankGroup.model_construct(ranks=task.ranks)]
+    groups = task.rank_groups or [_all_ranks(task.ranks)]
     if task.rank_groups and task.ranks not in (1, total := sum(group.ranks for group in groups)):
         raise TaskProblem("ranks", f"it is {task.ranks}, but rank_groups add up to {total}. Leave it out.")
     programs = tuple(_program(task, group) for group in groups)
@@ -58,6 +59,8 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
         openmp=task.openmp,
         gpu_visibility=task.gpu_visibility,
         prefix=task.prefix,
+        checkpoint_signal=task.checkpoint_signal or "",
+        checkpoint_before=task.checkpoint_before,
     )
     tags = task.tags or {}
     if 0 < task.timeout < task.duration:
@@ -78,6 +81,11 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
         colocate_strictly=bool(task.tag and not tags.get("colocate")),
         exclusive=bool(tags.get("exclusive")),
     )  # fmt: skip
+
+
+@lru_cache(maxsize=256)
+def _all_ranks(ranks: int) -> RankGroup:
+    return RankGroup.model_construct(ranks=ranks)
 
 
 def _transfers(task: TaskFields, keys: Iterable[str]) -> tuple[Transfer, ...]:

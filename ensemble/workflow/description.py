@@ -1,7 +1,7 @@
 """The fields of a task, the same in Python and in YAML."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
@@ -22,6 +22,13 @@ def _tags(value: object) -> dict[str, Any]:
     return _Tags.model_validate(value).model_dump(exclude_unset=True)
 
 
+def _signal(value: object) -> object:
+    return str(getattr(value, "name", value)).upper().removeprefix("SIG")
+
+
+Signal = Annotated[
+    Literal["USR1", "USR2", "TERM", "INT", "HUP", "ALRM", "XCPU", "URG"], BeforeValidator(_signal)
+]
 Tags = Annotated[dict[str, Any], BeforeValidator(_tags)]
 
 
@@ -76,6 +83,8 @@ class TaskFields(Input):
     timeout: Seconds = 0
     stall_timeout: Seconds = 0
     duration: Seconds = 0
+    checkpoint_signal: Signal | None = None
+    checkpoint_before: Seconds = 120
 
     sandbox: Text = ""
     stdout: Text = ""

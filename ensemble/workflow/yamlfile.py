@@ -27,6 +27,7 @@ class Ensemble:
     on_failure: OnFailure
     workflow: Workflow
     file: YamlFile
+    max_allocations: int
 
 
 def read(path: Path) -> Ensemble:
@@ -66,7 +67,8 @@ def _read(file: YamlFile) -> Ensemble:
         outputs=files.outputs,
     )
     resource = document.resource or ResourceDescription(resource="local.localhost")
-    return Ensemble(document.name or file.path.stem, resource, document.on_failure, workflow, file)
+    name = document.name or file.path.stem
+    return Ensemble(name, resource, document.on_failure, workflow, file, document.max_allocations)
 
 
 def _variables(data: Any) -> dict[str, str]:

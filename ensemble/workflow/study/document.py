@@ -8,7 +8,7 @@ from ensemble.session.config import OnFailure
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.resource import ResourceDescription
 from ensemble.workflow.staging import Entries
-from resource_configs.validation import Input, Line, key_error
+from resource_configs.validation import Count, Input, Line, key_error
 
 
 class Task(TaskFields):
@@ -75,6 +75,7 @@ class Document(Pipeline):
         | None
     ) = None
     on_failure: OnFailure = "stop_pipeline"
+    max_allocations: Count = 1
     variables: dict[str, Any] = Field(default_factory=dict)
     shared_data: Any = None
     outputs: Any = None
