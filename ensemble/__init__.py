@@ -4,10 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["AppManager", "Pipeline", "Stage", "Task", "Verbatim", "exceptions", "states"]
+version = __version__
+__all__ = ["AppManager", "Pipeline", "Stage", "Task", "Verbatim", "exceptions", "states", "tools", "version"]
 
 if TYPE_CHECKING:
-    from ensemble import exceptions, states
+    from ensemble import exceptions, states, tools
     from ensemble.client.appmanager import AppManager
     from ensemble.workflow.fields import Verbatim
     from ensemble.workflow.pipeline import Pipeline, Stage

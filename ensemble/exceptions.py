@@ -18,6 +18,11 @@ class EnTKError(Exception):
 class InputError(Exception):
     """Something was refused before any job was submitted. The message has the place, cause and remedy."""
 
+    def __init__(self, *parts: object, **named: object) -> None:
+        # Scripts raise these too, with EnTK's arguments: `EnTKTypeError(expected_type=int, actual_type=str)`.
+        words = [*map(str, parts), *(f"{key.replace('_', ' ')}: {value}" for key, value in named.items())]
+        super().__init__(", ".join(words))
+
     def __str__(self) -> str:
         return str(self.args[0])
 
@@ -40,6 +45,10 @@ class Refused(InputError, EnTKError):
 
 class UnknownField(InputError, KeyError, AttributeError):
     """EnTK raises a KeyError; `hasattr` and `copy` need an AttributeError."""
+
+
+class UnknownTag(UnknownField, EnTKError):
+    pass
 
 
 class Interrupted(KeyboardInterrupt, EnTKError):

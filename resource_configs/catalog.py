@@ -1,6 +1,7 @@
 """Finds a machine by its name, or by the path of its file."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any, get_args
 
@@ -22,6 +23,12 @@ def machine_names() -> list[str]:
     return sorted(path.stem for path in _SHIPPED.glob("*.yaml"))
 
 
+def is_slurm_site(label: str) -> bool:
+    """Whether this is EnTK's label for a machine at a site that runs Slurm."""
+    sites = "access|xsede|tacc|sdsc|psc|purdue|princeton|rutgers|uva|ncsa"
+    return bool(re.fullmatch(rf"({sites})\.(?!ya?ml$)\w+", label))
+
+
 def load_machine(name: str, base: Path = Path()) -> Machine:
     """`name` is a shipped machine's, a variant such as `ornl.summit_prte`, or a path relative to `base`."""
     path, method = _find(name, base)
@@ -38,9 +45,14 @@ def _find(name: str, base: Path) -> tuple[Path, LaunchMethodName | None]:
         return _SHIPPED / f"{machine}.yaml", _VARIANTS[variant]
     if name.isprintable() and ("/" in name or name.endswith((".yaml", ".yml"))):
         return base / os.path.expanduser(name), None
+    if is_slurm_site(name):
+        raise ConfigError(
+            f"there is no machine {name!r}. Run this on that cluster's login node, with generic.slurm, which asks "
+            "Slurm for the description. To try it on this computer, use local.localhost."
+        )
     raise ConfigError(
         f"there is no machine {name!r}. {suggest(name, names)} "
-        "For a machine of your own, give the path of its .yaml file."
+        "For a machine of your own, give the path of its .yaml file. generic.slurm is any Slurm cluster."
     )
 
 

@@ -54,9 +54,7 @@ class Options(Input):
 
 def parse(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Options, list[str]]:
     """With the notes for the user. None of them shows a value, since one may be a password."""
-    is_old = len(arguments) > len(_NEW_ORDER) or any(isinstance(each, str) for each in arguments[1:5])
-    is_old |= len(arguments) > 2 and type(arguments[2]) is int and arguments[2] > 1  # A port.
-    order = _OLD_ORDER if is_old else _NEW_ORDER
+    order = _OLD_ORDER if _is_old(arguments) else _NEW_ORDER
     if len(arguments) > len(order):
         raise EnTKTypeError(f"AppManager takes at most {len(order)} arguments in order. Use keywords.")
     given = {key: value for key, value in zip(order, arguments, strict=False) if value is not None}
@@ -80,6 +78,17 @@ def parse(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Option
     if (options.rts_config or {}).get("sandbox_cleanup"):
         notes.append("note: sandbox_cleanup is not used: the sandboxes are kept.")
     return options, notes
+
+
+def _is_old(arguments: Sequence[Any]) -> bool:
+    """Whether any of them has a type that the new order has no use for in its place."""
+    given = dict(zip(_NEW_ORDER, arguments, strict=False))
+    return (
+        len(arguments) > len(_NEW_ORDER)
+        or isinstance(given.get("reattempts"), str)
+        or any(given.get(key) not in (None, True, False) for key in _NEW_ORDER[2:5])
+        or any(isinstance(given.get(key), int) for key in _NEW_ORDER[5:])
+    )
 
 
 def _stored(directory: object) -> dict[str, Any]:

@@ -6,13 +6,16 @@ from typing import Any
 
 from ensemble.exceptions import EnTKTypeError, Refused
 
+KEYS = ("inputs", "outputs", "depends_on")
+
 
 class Annotations(dict[str, list[str]]):
     """`inputs`, `outputs` and `depends_on`, by item or by attribute."""
 
     def __init__(self, given: Mapping[str, Iterable[str]] | None = None) -> None:
-        keys = ("inputs", "outputs", "depends_on")
-        super().__init__({key: list((given or {}).get(key) or ()) for key in keys})
+        if not isinstance(given := {} if given is None else given, Mapping) or set(given) - set(KEYS):
+            raise ValueError(f"expected a dict of {', '.join(KEYS)}, not {given!r}; use annotate()")
+        super().__init__({key: list(map(str, _listed(given.get(key)))) for key in KEYS})
 
     def __getattr__(self, key: str) -> list[str]:
         if key not in self:
@@ -22,15 +25,17 @@ class Annotations(dict[str, list[str]]):
     def as_dict(self) -> dict[str, list[str]]:
         return {key: list(value) for key, value in self.items()}
 
+    def as_tuples(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(tuple(map(str, self[key])) for key in KEYS)
+
     def add(self, inputs: object, outputs: object, owner: str) -> None:
         for entry in _listed(inputs):
             for producer, names in entry.items() if isinstance(entry, Mapping) else [(None, entry)]:
                 if producer is not None and not hasattr(producer, "uid"):
                     raise EnTKTypeError(f"{owner}: annotate: expected {{task: file name}}, not {entry!r}.")
-                self._extend(
-                    "inputs", (f"{producer.uid}:{n}" if producer else str(n) for n in _listed(names))
-                )
-                self._extend("depends_on", [producer.uid] if producer else [])
+                origin = "" if producer is None else f"{producer.uid}:"
+                self._extend("inputs", (f"{origin}{name}" for name in _listed(names)))
+                self._extend("depends_on", [] if producer is None else [producer.uid])
         for name in map(str, _listed(outputs)):
             if name in self["outputs"]:
                 warnings.warn(f"{owner}: the output '{name}' is annotated twice.", stacklevel=3)

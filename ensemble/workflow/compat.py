@@ -1,15 +1,19 @@
-"""EnTK's `cpu_reqs` and `gpu_reqs`, in both spellings. Nothing beyond the workflow sees them."""
+"""EnTK's `cpu_reqs` and `gpu_reqs`, in both spellings, and its conversions. Only the workflow sees them."""
 
 from collections.abc import Iterator, Mapping, MutableMapping
+from pathlib import PurePath
 from typing import Any
 
-from ensemble.exceptions import UnknownField
+from ensemble.exceptions import InputError, UnknownField, UnknownTag
 from resource_configs.errors import suggest
 from resource_configs.validation import key_error
 
 REQUIREMENTS = ("cpu_reqs", "gpu_reqs")
 OLD_STYLE = "old_style"
 """A key among a task's `entk` values: it was described with old EnTK's keys."""
+
+RETIRED = {"cores": "Use `ranks` and `cores_per_rank`."}
+"""What to say about a field that scripts of long ago set."""
 
 _OLD_KEYS = {
     "processes": "processes",
@@ -50,7 +54,11 @@ def expand(data: dict[str, Any]) -> dict[str, Any]:
             if key in _FIELDS:
                 # EnTK counts 0 threads as 1.
                 own = None if key == "cpu_threads" and value in (0, "0") else value
-                if data.setdefault(_FIELDS[key], own) != own:
+                if key == "cpu_threads" and own == data.get("cores_per_rank"):
+                    own = None  # It only repeats the cores, as `cpu_reqs` does when it is read.
+                if data.get(_FIELDS[key]) is None:
+                    data[_FIELDS[key]] = own
+                elif own not in (None, data[_FIELDS[key]]):
                     raise key_error(kind, f"'{spelt}' contradicts '{_FIELDS[key]}'; keep one of the two")
                 continue
             kept[key] = value
@@ -59,9 +67,47 @@ def expand(data: dict[str, Any]) -> dict[str, Any]:
     return data
 
 
-def defaults(kind: str) -> dict[str, None]:
-    """An assignment of requirements starts from these."""
-    return dict.fromkeys(_keys(kind))
+def replacement(kind: str, given: object, entk: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields for `task.cpu_reqs = given`: what it leaves out goes back to its default."""
+    if isinstance(given := {} if given is None else given, Mapping):
+        said = {_new_key(kind, key) for key in given}
+        given = {**dict.fromkeys(key for key in _keys(kind) if key not in said), **given}
+    kept = {key: value for key, value in entk.items() if key != OLD_STYLE or kind != "cpu_reqs"}
+    return {kind: given, "entk": kept}
+
+
+def fields_in_requirements(task: Any) -> set[str]:
+    """A dict of the task leaves these out, so that a script can edit its `cpu_reqs` without contradiction."""
+    fields = {*_FIELDS.values(), *(flag for flag, _ in _FLAGS.values())}
+    return fields - {"threads_per_rank"} if task.cores_per_rank else fields
+
+
+def converted(given: Mapping[str, Any]) -> dict[str, Any]:
+    """What EnTK takes from a script beyond the types of our fields, which YAML has too."""
+    data = dict(given)
+    for key in data.keys() & {"name", "uid", "path"}:
+        if isinstance(data[key], int | float | PurePath):
+            data[key] = str(data[key])
+    if isinstance(words := data.get("arguments"), list | tuple):
+        data["arguments"] = [str(w) if w is None or isinstance(w, list | tuple | dict) else w for w in words]
+    for key, entries in data.items():
+        if isinstance(entries, list | tuple) and key.endswith(("_exec", "_launch", "put_data")):
+            data[key] = [entry for entry in entries if entry is not None]
+    if isinstance(data.get("tag"), Mapping):  # For some releases it was the other name of `tags`.
+        data["tags"], data["tag"] = data["tag"], None
+    return data
+
+
+def as_written(error: InputError, data: Mapping[str, Any], owner: str) -> InputError:
+    """Puts an error about our keyword in terms of the requirement that the script has given."""
+    field, _, rest = str(error).removeprefix(f"{owner}: ").partition(": ")
+    if field.startswith("tags.") and isinstance(error, UnknownField):
+        return UnknownTag(str(error))
+    for kind in REQUIREMENTS:
+        for spelt in data[kind] if isinstance(data.get(kind), Mapping) and field not in data else ():
+            if _FIELDS.get(_new_key(kind, spelt) or "") == field:
+                return type(error)(f"{owner}: {kind}.{spelt}: {rest}")
+    return error
 
 
 class Requirements(MutableMapping[str, Any]):
@@ -85,7 +131,7 @@ class Requirements(MutableMapping[str, Any]):
         return 1 if key == "gpu_threads" and written is None else written
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self._task.assign({self._kind: {key: value}})
+        self._task._ens_assign({self._kind: {key: value}})
 
     def __delitem__(self, key: str) -> None:
         self[key] = None
@@ -106,6 +152,12 @@ class Requirements(MutableMapping[str, Any]):
 
     def as_dict(self) -> dict[str, Any]:
         return dict(self)
+
+    copy = as_dict
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy must not write through to the task.
+        return dict, (dict(self),)
 
     def __repr__(self) -> str:
         return repr(dict(self))

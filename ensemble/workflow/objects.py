@@ -1,9 +1,12 @@
 """Checks a script's objects, and takes their fields as they are now."""
 
+import copy
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from ensemble import states
 from ensemble.exceptions import EnTKMissingError, EnTKTypeError, EnTKValueError, Refused
@@ -12,7 +15,7 @@ from ensemble.workflow.annotations import Annotations
 from ensemble.workflow.compile import TaskProblem, Workflow, compile_task
 from ensemble.workflow.fields import Verbatim
 from ensemble.workflow.pipeline import Pipeline, Stage, adopt
-from ensemble.workflow.task import Task
+from ensemble.workflow.task import Task, description
 
 _Part = TypeVar("_Part", Task, Pipeline)
 
@@ -62,17 +65,17 @@ class Compiler:
             words = (
                 shlex.quote(word) if isinstance(word, Verbatim) else str(word) for word in task.arguments
             )
-            whole = task.model_copy(
-                update={"executable": " ".join([task.executable, *words]), "arguments": []}
-            )
+            whole = copy.copy(task)
+            vars(whole).update(executable=" ".join([task.executable, *words]), arguments=[])
             specs.append(self.task(whole if task.executable else task, self._enter(task, "services/")))
         return PipelineSpec("services", (StageSpec("services.all", tuple(specs), "all"),), services=True)
 
     def task(self, task: Task, path: str) -> TaskSpec:
         try:
-            return compile_task(task.uid, task.description(path), self.retries)
+            spec = compile_task(task.uid, description(task, path), self.retries)
         except TaskProblem as problem:
             raise problem.kind(f"{path}: {problem.key}: {problem.message}") from None
+        return replace(spec, annotations=task.annotations.as_tuples()) if task.annotations else spec
 
     def _enter(self, part: Pipeline | Stage | Task, parent: str) -> str:
         path = parent + (part.name or part.uid)

@@ -5,6 +5,7 @@ For the same reason, what EnTK's classes lack is kept out of their namespace, or
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from ensemble import states
@@ -16,6 +17,8 @@ from resource_configs.errors import suggest
 from resource_configs.validation import Input
 
 _Member = TypeVar("_Member")
+_BRANCHING = ("condition", "on_true", "on_false")
+"""Before 1.0, EnTK's callback was a dict of these three functions."""
 
 
 class _Identity(Input):
@@ -70,9 +73,13 @@ class _Part:
         return self.as_dict()
 
     def from_dict(self, data: Mapping[str, Any]) -> None:
+        if not isinstance(data, Mapping):
+            raise EnTKTypeError(f"{_label(self)}: from_dict takes a dict, not {data!r}.")
         checked = validated(_Identity, {key: data.get(key) or None for key in ("uid", "name")}, _label(self))
-        self._state = identity.checked_state(data.get("state") or states.INITIAL, _label(self))
-        self._state_history = list(data.get("state_history") or self._state_history)
+        state, history = data.get("state") or states.INITIAL, data.get("state_history") or self._state_history
+        self._state, *self._state_history = (
+            identity.checked_state(each, _label(self)) for each in (state, *_listed(history, str))
+        )
         self._uid, self._name = checked.uid or self._uid, checked.name or self._name
 
     def __repr__(self) -> str:
@@ -119,6 +126,8 @@ class Stage(_Part):
 
     @post_exec.setter
     def post_exec(self, callback: Callable[[], object] | None) -> None:
+        if isinstance(callback, Mapping) and all(callable(callback.get(key)) for key in _BRANCHING):
+            callback = partial(_branch, *(callback[key] for key in _BRANCHING))
         if not (callback is None or callable(callback)):
             raise EnTKTypeError(
                 f"{_label(self)}: post_exec must be a function, not {callback!r}. Do not call it."
@@ -213,6 +222,12 @@ class Pipeline(_Part):
     def as_dict(self) -> dict[str, Any]:
         return super().as_dict() | {"completed": self.completed}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_ens_lock"}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state, _ens_lock=threading.RLock())
+
 
 def progress(pipeline: Pipeline, state: str, opened: int | None = None, last_word: bool = False) -> None:
     """News from the run. Until that is over, a suspended pipeline keeps it for its `resume()`."""
@@ -229,6 +244,12 @@ def adopt(pipeline: Pipeline, stage: Stage) -> None:
     for task in stage.tasks:
         parent = {"uid": stage.uid, "name": stage.name}
         vars(task).update(parent_stage=parent, parent_pipeline=dict(stage.parent_pipeline))
+
+
+def _branch(
+    condition: Callable[[], object], on_true: Callable[[], object], on_false: Callable[[], object]
+) -> object:
+    return on_true() if condition() else on_false()
 
 
 def _kind(part: _Part) -> str:

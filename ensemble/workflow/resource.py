@@ -1,5 +1,7 @@
 """The resource description: `resource_desc` in Python, `resource` in YAML."""
 
+import os
+import platform
 import re
 from collections.abc import Iterable, Mapping
 from math import ceil
@@ -9,11 +11,14 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from ensemble.exceptions import EnTKTypeError
 from ensemble.workflow.fields import validated
+from resource_configs.catalog import is_slurm_site, machine_names
 from resource_configs.errors import suggest
 from resource_configs.schema import LaunchMethodName
 from resource_configs.validation import Amount, Count, Input, Line, Lines, ShellLines, key_error, rename
 
 _MINUTES = {"d": 1440, "h": 60, "m": 1, "min": 1, "s": 1 / 60}
+_SYSTEM_NAMES = ("SLURM_CLUSTER_NAME", "LMOD_SYSTEM_NAME", "TACC_SYSTEM")
+_MEANT = {"cores": "cpus", "account": "project", "partition": "queue", "runtime": "walltime"}
 
 
 def _minutes(value: object) -> object:
@@ -91,6 +96,12 @@ class ResourceDescription(Input):
         return {key: None if value == "" and key != "resource" else value for key, value in data.items()}
 
 
+def _is_here(label: str) -> bool:
+    """A job for one cluster must not be sent to another, only because both have Slurm."""
+    names = [platform.node(), *(os.environ.get(name, "") for name in _SYSTEM_NAMES)]
+    return re.split(r"[._]", label)[1].lower() in re.split(r"[^a-z0-9]+", " ".join(names).lower())
+
+
 def from_python(data: object) -> tuple[ResourceDescription, str | None]:
     """With a warning about unknown keys, which EnTK ignores and scripts therefore have."""
     if not isinstance(data, Mapping):
@@ -98,10 +109,24 @@ def from_python(data: object) -> tuple[ResourceDescription, str | None]:
             f"resource_desc must be a dict such as {{'resource': 'local.localhost'}}, not {data!r}."
         )
     known = list(ResourceDescription.known_keys())
-    unknown = [f"'{key}'. {suggest(str(key), known)}" for key in data if key not in known]
-    description = validated(
-        ResourceDescription, {k: v for k, v in data.items() if k in known}, "resource_desc"
-    )
-    return description, "resource_desc: ignoring the unknown key " + " Likewise ".join(
-        unknown
-    ) if unknown else None
+    kept = {key: value for key, value in data.items() if key in known}
+    # To EnTK `schema` is an unknown key, so it can hold anything.
+    if kept.get("access_schema") is not None or not isinstance(kept.get("schema"), str):
+        kept.pop("schema", None)
+    else:
+        kept.pop("access_schema", None)
+    notes = [
+        f"ignoring the unknown key {key!r}. {suggest(_MEANT.get(key, str(key)), known)}"
+        for key in data
+        if key not in known
+    ]
+    if isinstance(label := kept.get("resource"), str) and label not in machine_names():
+        if re.fullmatch(r"local\.localhost_\w+", label) and not label.endswith(("_prte", "_flux")):
+            kept["resource"] = "local.localhost"  # The others differ in how RADICAL-Pilot installs itself.
+        elif is_slurm_site(label) and _is_here(label):
+            kept["resource"] = "generic.slurm"
+            notes.append(
+                f"there is no file for {label}, so this cluster's Slurm describes it (generic.slurm)."
+            )
+    description = validated(ResourceDescription, kept, "resource_desc")
+    return description, f"resource_desc: {' Also, '.join(notes)}" if notes else None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field, PlainValidator
 
 from ensemble import states
-from ensemble.exceptions import EnTKError, EnTKTypeError, UnknownField
+from ensemble.exceptions import EnTKError, EnTKTypeError, InputError, UnknownField
 from ensemble.workflow import changes, compat, identity
 from ensemble.workflow.annotations import Annotations
 from ensemble.workflow.description import TaskFields
@@ -22,7 +22,7 @@ def _no_parent() -> dict[str, str | None]:
 class _State(TaskFields):
     uid: Uid = Field(default_factory=lambda: identity.next_uid("task"))
     state: str = states.INITIAL
-    state_history: list[str] = Field(default_factory=lambda: [states.INITIAL])
+    state_history: list[str] = Field(default_factory=list)
     exit_code: int | None = None
     path: str = ""
     """The sandbox, from the moment that the task starts."""
@@ -34,7 +34,17 @@ class _State(TaskFields):
     parent_pipeline: dict[str, str | None] = Field(default_factory=_no_parent)
 
 
-class Task(_State):
+_KEYS = dict.fromkeys(_State.known_keys())
+_DEFAULTS = vars(TaskFields.model_construct())
+
+# At run time a task is a plain object: pydantic would refuse a subclass's class attributes and mix-ins.
+if TYPE_CHECKING:
+    _Fields = _State
+else:
+    _Fields = object
+
+
+class Task(_Fields):
     """One program, of one or more ranks. `Task(executable="./md", ranks=6)`, or set the fields one by one."""
 
     def __init__(self, from_dict: Mapping[str, Any] | None = None, **fields: Any) -> None:
@@ -42,12 +52,13 @@ class Task(_State):
             raise EnTKTypeError(
                 f"Task takes keywords or a dict, not {from_dict!r}. Write Task(executable=...)."
             )
-        data = {**(from_dict or {}), **fields}
-        if not data.get("uid"):
-            data.pop("uid", None)
-        checked = validated(_State, data, f"task {data['name']!r}" if data.get("name") else "Task")
-        identity.checked_state(checked.state, "Task")
-        self.__setstate__(checked.__getstate__())
+        given = from_dict.as_dict() if isinstance(from_dict, Task) else from_dict or {}
+        data = compat.converted({**given, **fields})
+        for key in ("uid", "state"):
+            if not data.get(key):
+                data.pop(key, None)
+        checked = _checked(data, f"task {data['name']!r}" if data.get("name") else "Task")
+        vars(self).update(checked, state_history=checked["state_history"] or [checked["state"]])
 
     @property
     def luid(self) -> str:
@@ -66,61 +77,32 @@ class Task(_State):
     def gpu_reqs(self) -> compat.Requirements:
         return compat.Requirements(self, "gpu_reqs")
 
-    def description(self, owner: str) -> TaskFields:
-        """The fields as they are now, checked again: a list may have been changed in place."""
-        values = vars(self)
-        data = {
-            key: values[key] for key in TaskFields.model_fields if values[key] or key in self.model_fields_set
-        }
-        data["rank_groups"] = [dict(group) for group in self.rank_groups]
-        return validated(TaskFields, data, owner)
-
-    def assign(self, data: Mapping[str, Any]) -> None:
-        """Changes some fields, or none if one of them is refused."""
-        if data.get("uid", self.uid) != self.uid:
-            raise EnTKError(
-                f"{self._label}: a uid cannot be changed. Choose it with Task(uid=...), or use `name`."
-            )
-        checked = validated(_State, {"uid": self.uid, "entk": self.entk, **data}, self._label)
-        changed = _State.respell(dict(data)).keys()
-        if "state" in changed:
-            self.state_history.append(identity.checked_state(checked.state, self._label))
-        vars(self).update({key: vars(checked)[key] for key in changed})
-        self.model_fields_set.update(changed)
-        changes.touch(self.parent_pipeline["uid"])
-
     def annotate(self, inputs: object = None, outputs: object = None) -> None:
         """An input is a file name, or `{producer: names}`."""
         annotations = vars(self)["annotations"] = self.annotations or Annotations()
-        annotations.add(inputs, outputs, self._label)
+        annotations.add(inputs, outputs, _label(self))
 
     def from_dict(self, data: Mapping[str, Any]) -> None:
         """Starts the task afresh from `data`."""
         if not isinstance(data, Mapping):
-            raise EnTKTypeError(f"{self._label}: from_dict takes a dict, not {data!r}.")
+            raise EnTKTypeError(f"{_label(self)}: from_dict takes a dict, not {data!r}.")
         Task.__init__(self, data)
 
     def as_dict(self) -> dict[str, Any]:
-        data = {key: copy.copy(self[key]) for key in self.keys()}
-        data["rank_groups"] = [group.model_dump(exclude_unset=True) for group in self.rank_groups]
-        # Said once, and in the spelling that keeps their meaning.
-        for key in (
-            "ranks",
-            "gpus_per_rank",
-            "mpi",
-            "openmp",
-            *([] if self.cores_per_rank else ["threads_per_rank"]),
-        ):
-            del data[key]
-        cpu_reqs = dict(self.cpu_reqs) | {
-            "cpu_threads": self.threads_per_rank or (None if self.cores_per_rank else 1)
-        }
-        return data | {"cpu_reqs": cpu_reqs, "gpu_reqs": dict(self.gpu_reqs), "entk": dict(self.entk)}
+        said_in_requirements = compat.fields_in_requirements(self)
+        data = {key: copy.copy(self[key]) for key in self.keys() if key not in said_in_requirements}
+        data.update(
+            rank_groups=[group.model_dump(exclude_unset=True) for group in self.rank_groups],
+            annotations=self.annotations and self.annotations.as_dict(),
+            cpu_reqs=dict(self.cpu_reqs),
+            gpu_reqs=dict(self.gpu_reqs),
+        )
+        return data | ({"entk": {compat.OLD_STYLE: True}} if self.entk.get(compat.OLD_STYLE) else {})
 
     to_dict = as_dict
 
     def keys(self) -> list[str]:
-        return [key for key in _State.known_keys() if key != "command"]
+        return [key for key in _KEYS if key != "command"]
 
     def items(self) -> list[tuple[str, Any]]:
         return [(key, self[key]) for key in self.keys()]
@@ -135,21 +117,36 @@ class Task(_State):
         for key, value in dict(data, **fields).items():
             setattr(self, key, value)
 
-    @property
-    def _label(self) -> str:
-        return f"task {self.name!r}" if self.name else self.uid
+    def _ens_assign(self, given: Mapping[str, Any]) -> None:
+        """Changes some fields, or none if one of them is refused."""
+        data = compat.converted(given)
+        if data.get("uid", self.uid) != self.uid:
+            raise EnTKError(
+                f"{_label(self)}: a uid cannot be changed. Choose it with Task(uid=...), or use `name`."
+            )
+        checked = _checked({"uid": self.uid, "entk": self.entk, **data}, _label(self))
+        changed = _State.respell({"entk": {}, **data}).keys()
+        if "state" in changed:
+            self.state_history.append(checked["state"])
+        vars(self).update({key: checked[key] for key in changed})
+        changes.touch(self.parent_pipeline["uid"])
 
     def __getitem__(self, key: str) -> Any:
+        if key not in _KEYS and key not in vars(self):
+            raise _unknown(key)
         return getattr(self, key)
 
     def __setitem__(self, key: str, value: Any) -> None:
         setattr(self, key, value)
 
     def __contains__(self, key: object) -> bool:
-        return key in list(_State.known_keys())
+        return key in _KEYS
 
     def __iter__(self) -> Iterator[str]:  # type: ignore[override]
         return iter(self.keys())
+
+    def __len__(self) -> int:
+        return len(_KEYS) - 1
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Task) and other.uid == self.uid
@@ -157,25 +154,59 @@ class Task(_State):
     def __hash__(self) -> int:
         return hash(self.uid)
 
-    def __repr_args__(self) -> Iterable[tuple[str, Any]]:
-        return [(key, value) for key in ("uid", "name", "executable", "state") if (value := self[key])]
+    def __repr__(self) -> str:
+        shown = (f"{key}={self[key]!r}" for key in ("uid", "name", "executable", "state") if self[key])
+        return f"{type(self).__name__}({', '.join(shown)})"
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name.startswith("__"):
-            super().__setattr__(name, value)
-        elif name in compat.REQUIREMENTS and isinstance(value, Mapping):
-            given = dict(value)
-            validated(TaskFields, {name: given}, self._label)
-            self.assign({name: compat.defaults(name)})
-            self.assign({name: given})
-        elif name.startswith("_") or (type(self) is not Task and name not in self):
-            vars(self)[name] = value  # A subclass's own attribute.
+        if name in compat.REQUIREMENTS:
+            self._ens_assign(compat.replacement(name, value, self.entk))
+        elif name in _KEYS:
+            self._ens_assign({name: value})
+        elif name.startswith("_") or type(self) is not Task:
+            object.__setattr__(self, name, value)  # A subclass's own attribute.
         else:
-            self.assign({name: value})
+            raise _unknown(name)
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
             if name.startswith("_"):
                 raise AttributeError(name)
-            raise UnknownField(f"Task has no field '{name}'. {suggest(name, _State.known_keys())}")
+            if name in _KEYS or name == "entk":
+                raise UnknownField(
+                    f"{type(self).__name__}: call Task.__init__(self) before using its fields."
+                )
+            raise _unknown(name)
+
+
+Mapping.register(Task)
+
+
+def description(task: Task, owner: str) -> TaskFields:
+    """The fields as they are now, checked again: a list may have been changed in place."""
+    values = vars(task)
+    data = {key: values[key] for key, default in _DEFAULTS.items() if values[key] != default}
+    if task.rank_groups:
+        data["rank_groups"] = [dict(g) if isinstance(g, Iterable) else g for g in task.rank_groups]
+    return validated(TaskFields, compat.converted(data), owner)
+
+
+def _checked(data: dict[str, Any], owner: str) -> dict[str, Any]:
+    try:
+        checked = validated(_State, data, owner)
+    except InputError as error:
+        raise compat.as_written(error, data, owner) from None
+    for state in (checked.state, *checked.state_history):
+        identity.checked_state(state, owner)
+    return vars(checked)
+
+
+def _label(task: Task) -> str:
+    return f"task {task.name!r}" if task.name else task.uid
+
+
+def _unknown(name: object) -> UnknownField:
+    return UnknownField(
+        f"Task has no field {name!r}. {compat.RETIRED.get(str(name)) or suggest(str(name), _KEYS)}"
+    )
