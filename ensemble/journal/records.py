@@ -24,6 +24,15 @@ class Cause(Struct, frozen=True):
     node: str | None = None
 
 
+class Usage(Struct, frozen=True, array_like=True):
+    """What an attempt used, as measured on its nodes."""
+
+    cpu_seconds: float
+    """Of all its ranks together."""
+    peak_mb: float
+    """Of its largest process."""
+
+
 Base = Literal["task", "shared", "origin", "session", "sessions", "reference"]
 """What a relative path starts from. A `reference` is one to a task that no callback has made yet."""
 
@@ -176,6 +185,7 @@ class OutputsDue(_Record, frozen=True):
     cause: Cause | None = None
     observed: Layout | None = None
     unpinned: bool = False
+    usage: Usage | None = None
 
 
 class TaskRevised(_Record, frozen=True):
@@ -192,6 +202,7 @@ class TaskEnded(_Record, frozen=True):
     observed: Layout | None = None
     """Where the ranks were, if the launcher chose their places."""
     unpinned: bool = False
+    usage: Usage | None = None
 
 
 class Notice(_Record, frozen=True):

@@ -64,6 +64,7 @@ class TaskState:
     unpinned: bool = False
     exit_code: int | None = None
     cause: Cause | None = None
+    usage: records.Usage | None = None
     setbacks: tuple[records.TaskRetried, ...] = ()
     """The attempts that have failed since the user last started it."""
     staged: bool = False
@@ -120,7 +121,7 @@ class SessionState:
                 self._move(task, RUNNING)
             case records.TaskEnded():
                 task = self.tasks[record.uid]
-                task.exit_code, task.unpinned = record.exit_code, record.unpinned
+                task.exit_code, task.unpinned, task.usage = record.exit_code, record.unpinned, record.usage
                 task.layout = record.observed or task.layout
                 self._end(task, record.time, record.state, record.cause)
             case records.StageOpened():

@@ -142,7 +142,13 @@ class Core:
         elif task.spec.outputs and (cause is None or task.spec.stage_on_error):
             self._ledger.record(
                 records.OutputsDue(
-                    self._ledger.now, event.uid, event.exit_code, cause, event.observed, event.unpinned
+                    self._ledger.now,
+                    event.uid,
+                    event.exit_code,
+                    cause,
+                    event.observed,
+                    event.unpinned,
+                    event.usage,
                 )
             )
             self._stage(task, task.spec.outputs)
@@ -161,7 +167,7 @@ class Core:
         elif due := task.due:
             # What a failed command did not write is no news.
             cause = due.cause or problem
-            exited = events.TaskExited(event.uid, due.exit_code, cause, due.observed, due.unpinned)
+            exited = events.TaskExited(event.uid, due.exit_code, cause, due.observed, due.unpinned, due.usage)
             self._end(task, FAILED if cause else DONE, cause, exited)
         elif problem:
             self._end(task, FAILED, problem)
@@ -289,7 +295,7 @@ class Core:
         how = exited or events.TaskExited(task.spec.uid, None, None)
         self._ledger.record(
             records.TaskEnded(
-                self._ledger.now, how.uid, state, how.exit_code, cause, how.observed, how.unpinned
+                self._ledger.now, how.uid, state, how.exit_code, cause, how.observed, how.unpinned, how.usage
             )
         )
         self._flow.task_ended(task)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ensemble.journal.records import Cause, Record, Transfer
+from ensemble.journal.records import Cause, Record, Transfer, Usage
 from ensemble.journal.state import TaskState
 from ensemble.scheduler.shape import Rules
 from ensemble.session.messages import Close, Update
@@ -23,6 +23,7 @@ class TaskExited(NamedTuple):
     """None if it succeeded."""
     observed: Layout | None = None
     unpinned: bool = False
+    usage: Usage | None = None
 
 
 class NodeLost(NamedTuple):
