@@ -77,8 +77,8 @@ class Replay:
     def changes(self) -> tuple[list[Record], list[Record]]:
         """How the script now differs: repairs of tasks in stages that have begun, and all that follows those."""
         steering, state = self.steering, self.steering.state
-        identity.skip_past(uid for uid in (*state.pipelines, *steering.mirror.stages, *state.tasks))
-        for uid, own in steering.mirror.pipelines.items():
+        identity.skip_past(uid for uid in (*state.pipelines, *steering.reflection.stages, *state.tasks))
+        for uid, own in steering.reflection.pipelines.items():
             pipeline = state.pipelines[uid]
             begun = pipeline.stages[: pipeline.begun]
             identity.skip_past(stage.spec.uid for stage in pipeline.stages)
@@ -89,7 +89,7 @@ class Replay:
                 steering.suspended.add(uid)
                 if uid in self._used and own.state != states.SUSPENDED:
                     own.suspend()
-        matched = [state.pipelines[uid] for uid in steering.mirror.pipelines]
+        matched = [state.pipelines[uid] for uid in steering.reflection.pipelines]
         repairs = [record for pipeline in matched for record in self._repairs(pipeline)]
         draft = Draft()
         steering.collect(draft, None, print, every=True)
@@ -115,7 +115,7 @@ class Replay:
         ]
         stages = list(sent.stages)
         for i in positions:
-            tasks = in_order(steering.mirror.stages[stages[i].uid].tasks)
+            tasks = in_order(steering.reflection.stages[stages[i].uid].tasks)
             specs = tuple(
                 steering.compiler.task(task, f"{begun[i].path}/{task.name or task.uid}") for task in tasks
             )
@@ -126,7 +126,7 @@ class Replay:
         )
 
     def _spare(self) -> list[Pipeline]:
-        known = self.steering.mirror.pipelines
+        known = self.steering.reflection.pipelines
         return [each for each in listed(self.steering.workflow) if known.get(each.uid) is not each]
 
     def _match_pipelines(self) -> None:
@@ -146,20 +146,20 @@ class Replay:
                 adopt(pipeline, stage)
 
     def _match_stage(self, pipeline: PipelineState, position: int) -> None:
-        state, mirror = pipeline.stages[position], self.steering.mirror
-        if state.spec.uid in mirror.stages:
+        state, reflection = pipeline.stages[position], self.steering.reflection
+        if state.spec.uid in reflection.stages:
             return
-        own = mirror.pipelines[pipeline.spec.uid]
+        own = reflection.pipelines[pipeline.spec.uid]
         stage = own.stages[position] if position < len(own.stages) else None
-        if stage is None or mirror.stages.get(stage.uid) is stage:
+        if stage is None or reflection.stages.get(stage.uid) is stage:
             # The script may drop stages that have run from its list.
-            stage = next((each for each in own.stages if mirror.stages.get(each.uid) is not each), None)
+            stage = next((each for each in own.stages if reflection.stages.get(each.uid) is not each), None)
         if stage is None:
             raise Refused(f"the session has the stage {state.path}, and the script lacks it. {_REMEDY}")
         self._take_uid(stage, state.spec.uid, state.spec.name, f"{pipeline.name}/")
         stage._tasks = set(self._matched_tasks(in_order(stage.tasks), state))
         adopt(own, stage)
-        mirror.add(stage)
+        reflection.add(stage)
 
     def _matched_tasks(self, tasks: list[Task], stage: StageState) -> Iterable[Task]:
         if len(tasks) != len(stage.tasks):

@@ -147,7 +147,7 @@ class ScriptRun:
 
     def _go_on(self, session: Session, order: Order, records: Sequence[Record]) -> None:
         steering, trial = self.steering, SessionState([*self._history, *records])
-        if not steering.mirror.pipelines:
+        if not steering.reflection.pipelines:
             resume.check_needs_no_script(session, trial, order.on_failure)
         if not has_work(trial, self._options.on_failure):
             steering.note(

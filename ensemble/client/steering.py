@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ensemble import states
 from ensemble.client import files
 from ensemble.client.admission import Admission
-from ensemble.client.mirror import Mirror
+from ensemble.client.reflection import Reflection
 from ensemble.exceptions import EnTKValueError, InputError
 from ensemble.journal import records
 from ensemble.journal.records import PipelineSpec, StageSpec, TaskSpec
@@ -41,7 +41,7 @@ class Draft:
 class Steering:
     def __init__(self, on_failure: str, retries: int, convert: Callable[[TaskSpec], TaskSpec] | None) -> None:
         self.state = SessionState()
-        self.mirror = Mirror(on_failure)
+        self.reflection = Reflection(on_failure)
         self.compiler = Compiler(retries)
         self.directory = Directory(lambda uid: uid in self.state.tasks and bool(self.state.tasks[uid].ended))
         self.workflow: Collection[Pipeline] = ()
@@ -60,10 +60,10 @@ class Steering:
         self._admission: Admission | None = None
 
     def connect(self, session: Session, admission: Admission | None) -> None:
-        self._session, self._admission, self.mirror.shared = session, admission, str(session.shared)
+        self._session, self._admission, self.reflection.shared = session, admission, str(session.shared)
 
     def disconnect(self) -> None:
-        for uid in self.mirror.pipelines:
+        for uid in self.reflection.pipelines:
             changes.watchers.pop(uid, None)
 
     def mute(self) -> None:
@@ -92,7 +92,7 @@ class Steering:
         new = [
             pipeline
             for pipeline in listed(workflow)
-            if self.mirror.pipelines.get(pipeline.uid) is not pipeline
+            if self.reflection.pipelines.get(pipeline.uid) is not pipeline
         ]
         with self._all_or_nothing():
             specs = self._compile(new)
@@ -103,7 +103,7 @@ class Steering:
         return warnings
 
     def watch(self, pipeline: Pipeline, spec: PipelineSpec) -> None:
-        self.mirror.pipelines[spec.uid], self.sent[spec.uid] = pipeline, spec
+        self.reflection.pipelines[spec.uid], self.sent[spec.uid] = pipeline, spec
         changes.watchers[spec.uid] = self._touched
 
     @property
@@ -111,7 +111,7 @@ class Steering:
         return not (self._open or self.unconfirmed)
 
     def note(self, record: records.Record) -> None:
-        self.mirror.show(record, self.state)
+        self.reflection.show(record, self.state)
         match record:
             case records.CallbackDue():
                 self.due.append(record.pipeline)
@@ -152,9 +152,9 @@ class Steering:
 
     def call_back(self, uid: str) -> str | None:
         """What went wrong, if anything did."""
-        pipeline, state = self.mirror.pipelines[uid], self.state.pipelines[uid]
+        pipeline, state = self.reflection.pipelines[uid], self.state.pipelines[uid]
         ended = state.stages[state.opened - 1]
-        stage = self.mirror.stages[ended.spec.uid]
+        stage = self.reflection.stages[ended.spec.uid]
         callback = None if stage._ens_called_back else stage.post_exec
         try:
             with pipeline.lock:
@@ -176,7 +176,7 @@ class Steering:
     ) -> None:
         """Reads the pipelines that have been touched, or `every` one, and those that are new."""
         touched = [self._touched.pop() for _ in range(len(self._touched))]
-        uids = sorted(self.mirror.pipelines if every else touched, key=lambda uid: (uid != caller, uid))
+        uids = sorted(self.reflection.pipelines if every else touched, key=lambda uid: (uid != caller, uid))
         failed = {
             uid
             for uid in uids
@@ -185,12 +185,12 @@ class Steering:
         uids = [
             uid
             for uid in uids
-            if uid in self.mirror.pipelines and uid not in draft.failed and uid not in failed
+            if uid in self.reflection.pipelines and uid not in draft.failed and uid not in failed
         ]
         self._find_new(draft, caller, say)
         # All let go of their uids first, since a task may have moved from one to another.
         for uid, (ahead, kept) in {uid: self._let_go(uid) for uid in uids}.items():
-            pipeline = self.mirror.pipelines[uid]
+            pipeline = self.reflection.pipelines[uid]
             try:
                 self._revise(pipeline, ahead, kept, draft)
             except InputError as error:
@@ -205,7 +205,7 @@ class Steering:
     def _find_new(self, draft: Draft, caller: str | None, say: Callable[[str], None]) -> None:
         if len(self.workflow) == self._size:
             return
-        members, known = list(self.workflow), self.mirror.pipelines
+        members, known = list(self.workflow), self.reflection.pipelines
         self._size = len(members)
         for member in members:
             if known.get(getattr(member, "uid", "")) is member or id(member) in self._ignored:
@@ -227,7 +227,7 @@ class Steering:
         begun, sent = self._begun(uid), self.sent[uid].stages
         unseen = {stage.uid for stage in sent[:begun]}
         ahead = []
-        for stage in list(self.mirror.pipelines[uid].stages):
+        for stage in list(self.reflection.pipelines[uid].stages):
             if (key := getattr(stage, "uid", None)) in unseen:
                 unseen.remove(key)
             else:
@@ -252,7 +252,7 @@ class Steering:
         self, pipeline: Pipeline, ahead: list[Stage], kept: dict[str, StageSpec], draft: Draft
     ) -> None:
         before, begun = self.sent[pipeline.uid], self._begun(pipeline.uid)
-        current = self.mirror.stages[before.stages[begun - 1].uid].tasks if begun else ()
+        current = self.reflection.stages[before.stages[begun - 1].uid].tasks if begun else ()
         if late := [task for task in current if task.uid not in self.state.tasks]:
             raise EnTKValueError(f"{late[0].luid}: its stage has begun. Add it to a new stage.")
         stages, positions = list(before.stages[:begun]), []
@@ -266,7 +266,7 @@ class Steering:
             if self._admission:
                 self._admission.check_stages(after, [after.stages[i] for i in positions])
         for position in positions:
-            self.mirror.add(ahead[position - begun])
+            self.reflection.add(ahead[position - begun])
         old = {stage.uid: stage for stage in before.stages[begun:]}
         revision = tuple(
             s.uid if s is old.get(s.uid) or s == old.get(s.uid) else s for s in after.stages[begun:]
@@ -303,7 +303,7 @@ class Steering:
         for pipeline, spec in zip(pipelines, (spec for spec in specs if not spec.services), strict=True):
             self.watch(pipeline, spec)
             for stage in pipeline.stages:
-                self.mirror.add(stage)
+                self.reflection.add(stage)
             draft.added.append(spec)
             self._read_suspension(pipeline, draft)
 

@@ -1,6 +1,8 @@
+import os
 import re
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -71,3 +73,38 @@ def test_the_old_style_tasks_reach_twelve_different_gpus(resource):
         planned = tasks[name]["ranks"][int(rank)]
         assert (planned["node"], planned["gpus"]) == (node, [int(gpu)])
     assert done.stderr.count("CUDA_VISIBLE_DEVICES=0") == 1
+
+
+def test_staging_between_stages():
+    text = (EXAMPLES / "staging/words.txt").read_text()
+    assert example("staging/count.py").stdout == "".join(
+        f"{letter} {text.count(letter)}\n" for letter in "aer"
+    )
+
+
+def test_the_loop_runs_until_it_converges():
+    assert example("converge.py").stdout == f"{2**0.5:.12f} after 8 steps\n"
+    assert len(product.tasks()) == 8
+
+
+def test_replicas_wait_for_each_other_and_swap():
+    lines = example("replica_exchange.py").stdout.splitlines()
+    ends = [float(line.split()[-1]) for line in lines]
+    assert sorted(ends) == [0.2, 0.3, 0.45, 0.7] != ends
+    tasks = product.inspect()["tasks"]
+    cycles = list(
+        zip(
+            *([task for task in tasks if task["path"].startswith(f"replica-{n}")] for n in range(4)),
+            strict=True,
+        )
+    )
+    assert len(cycles) == 3
+    for earlier, later in pairwise(cycles):
+        assert max(task["ended"] for task in earlier) <= min(task["started"] for task in later)
+
+
+def test_two_batches_share_one_allocation():
+    assert example("two_batches.py").stdout == "the minimum is near 3.3\n"
+    session = product.inspect()
+    assert (session["state"], len(session["tasks"])) == ("DONE", 17)
+    assert os.listdir(Path(session["directory"], "epochs")) == ["1"]

@@ -8,7 +8,7 @@ from ensemble.workflow.pipeline import Pipeline, Stage, progress
 from ensemble.workflow.task import Task
 
 
-class Mirror:
+class Reflection:
     """What has no object here is passed over: services, and stages that a resumed script has yet to make."""
 
     def __init__(self, on_failure: str) -> None:
