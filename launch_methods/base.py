@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from launch_methods.layout import Layout, Run, Slot
 from launch_methods.recipe import Recipe
+from launch_methods.report import SUFFIX
 from launch_methods.shell import join
 from resource_configs.topology import GpuNumbering, Topology
 
@@ -64,6 +65,17 @@ class Request:
     def file(self, suffix: str) -> str:
         """Files carry the uid, since tasks may share a sandbox."""
         return f"{self.sandbox}/{self.uid}.{suffix}"
+
+    @property
+    def report(self) -> str:
+        """One for each attempt: a rank of the last may still write, on a node that has stopped answering."""
+        attempt = self.variables.get("ENSEMBLE_ATTEMPT", "1")
+        return self.file(SUFFIX if attempt == "1" else f"{SUFFIX}.attempt-{attempt}")
+
+    @property
+    def rank_failed(self) -> str:
+        """See `LaunchMethod.may_let_ranks_wait`."""
+        return f"{self.report}.failed"
 
     @property
     def rank_command(self) -> tuple[str, str]:
@@ -132,6 +144,8 @@ class LaunchMethod:
     """Where it lists their node-level ids, if the other list may be renumbered."""
     abort: ClassVar[str] = ""
     """Shell text by which a failed rank ends the others, if the launcher would let them wait."""
+    may_let_ranks_wait: ClassVar[bool] = False
+    """Whether that has no sure remedy. A failed rank then leaves a file, and the launcher is told to stop."""
 
     def call(self, request: Request, site: Site) -> Call:
         """Starts `request.rank_command` once for each rank, on the rank's node."""

@@ -40,6 +40,7 @@ class Flux(LaunchMethod):
     picks_cores = True
     local_rank_variable = "FLUX_TASK_LOCAL_ID"
     gpu_list_variable = "CUDA_VISIBLE_DEVICES"  # For AMD's GPUs too.
+    may_let_ranks_wait = True  # `exit-on-error` looks only at the rank that exits first.
 
     def call(self, request: Request, site: Site) -> Call:
         layout = request.layout

@@ -9,7 +9,8 @@ from launch_methods.srun import slurm_workers
 
 _LOOP = """\
 #!/bin/bash
-# Starts the ranks, and ends with the first that fails.
+# Starts the ranks, and ends with the first that fails. On TERM, they get their time to end.
+trap 'wait; exit 143' TERM
 for ((rank = 0; rank < {size}; rank++)); do
     ENSEMBLE_FORK_RANK=$rank {command} &
 done

@@ -18,6 +18,7 @@ class _Jsrun(LaunchMethod):
 
     program = "jsrun"
     rank_variable = "JSM_NAMESPACE_RANK"
+    may_let_ranks_wait = True
 
 
 class Jsrun(_Jsrun):

@@ -100,6 +100,8 @@ def _script(method: LaunchMethod, request: Request, site: Site, call: Call) -> s
     lines += ["", "_ens_step=", "(", *indent(launcher), ") || _ens_status=$?"]
     if once:
         lines.append(f"command -p rm -f -- {quote(request.file('env'))}")
+    if after and wrapper.leaves_word_of_failure(method, request):
+        lines.append(f"((_ens_status == 0)) || command -p rm -f -- {quote(request.rank_failed)}")
     return "\n".join([*lines, "_ens_after", "_ens_end", ""])
 
 

@@ -11,6 +11,7 @@ class Pals(LaunchMethod):
     program = "mpiexec"
     rank_variable = "PALS_RANKID"
     uniform_nodes = True
+    may_let_ranks_wait = True
 
     def call(self, request: Request, site: Site) -> Call:
         layout, hosts = request.layout, request.file("hosts")

@@ -43,6 +43,7 @@ class Prun(LaunchMethod):
     name = "prun"
     program = "prun"
     rank_variable = "PMIX_RANK"
+    may_let_ranks_wait = True
 
     def call(self, request: Request, site: Site) -> Call:
         layout = request.layout

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from launch_methods import report
 from launch_methods.base import Request, Site
 from launch_methods.recipe import ForRank
 from launch_methods.shell import export, indent, quote
@@ -48,7 +47,7 @@ def frame(request: Request, after: Sequence[str], last: Sequence[str] = (), abor
         'exit "$_ens_status"',
     ]
     return [
-        f"_ens_report={quote(request.file(report.SUFFIX))}",
+        f"_ens_report={quote(request.report)}",
         "_ens_status=0 _ens_code=0 _ens_step='' _ens_detail=''",
         _FUNCTIONS,
         _ON_EXIT,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from launch_methods import barrier, command, placement, steps
+from launch_methods import barrier, checkpoint, command, placement, steps
 from launch_methods.base import LaunchMethod, Request, Site
 from launch_methods.recipe import ForRank
 from launch_methods.shell import comment, export, indent, quote
@@ -17,6 +17,11 @@ _REMARK_ONCE = r"""_ens_remark() { # KIND DETAIL; unless another rank has made i
     [[ $'\n'$start == *$'\n'"$1"$'\t'* ]] || _ens_note "$1" 0 "$2"
 }"""
 
+_MARK = [
+    "# Linux does not use this limit. By it the node's worker knows the rank's processes, even after `env -i`.",
+    '[[ -z ${ENSEMBLE_MARK-} ]] || ulimit -Sx "$ENSEMBLE_MARK" 2>/dev/null',
+]
+
 
 def render(method: LaunchMethod, request: Request, site: Site) -> str:
     recipe = request.recipe
@@ -29,10 +34,12 @@ def render(method: LaunchMethod, request: Request, site: Site) -> str:
             "#!/bin/bash",
             comment(f"Every rank of {request.variables.get('ENSEMBLE_TASK', request.uid)} runs this."),
         ],
+        [] if method.single_node else _MARK,
         ["# Which rank this is, and its place.", *placement.table(method, request, site)],
         [
             "# Helpers.",
-            *steps.frame(request, post_exec, barrier.at_exit(request), method.abort),
+            *steps.frame(request, post_exec, barrier.at_exit(request), _abort(method, request)),
+            *checkpoint.functions(recipe),
             *barrier.functions(request),
             *([_REMARK_ONCE] if placement.gpu_variable(request, site) else []),
             f"_ens_origin={quote(site.origin)} _ens_path=$PATH",
@@ -46,7 +53,9 @@ def render(method: LaunchMethod, request: Request, site: Site) -> str:
         _apply_placement(request, site),
         [
             "# The command.",
-            *_by_group([command.lines(program, recipe.prefix) for program in recipe.programs]),
+            *checkpoint.around(
+                recipe, _by_group([command.lines(program, recipe.prefix) for program in recipe.programs])
+            ),
         ],
         ['((_ens_code == 0)) || _ens_failed "$_ens_code"', "_ens_after", "_ens_end"],
     ]
@@ -60,6 +69,14 @@ def prepared_once(method: LaunchMethod, request: Request) -> bool:
     entries = (*recipe.pre_exec, *recipe.post_exec)
     needs_ranks = any(isinstance(entry, ForRank) for entry in entries)
     return recipe.exec_scope == "task" and bool(entries) and not (alone or needs_ranks)
+
+
+def leaves_word_of_failure(method: LaunchMethod, request: Request) -> bool:
+    return method.may_let_ranks_wait and request.layout.size > 1
+
+
+def _abort(method: LaunchMethod, request: Request) -> str:
+    return f": >|{quote(request.rank_failed)}" if leaves_word_of_failure(method, request) else method.abort
 
 
 def _environment(request: Request, site: Site) -> list[str]:

@@ -2,9 +2,11 @@
 
 import re
 import signal
+from pathlib import Path
 
 from ensemble.journal.records import Cause
 from ensemble.journal.state import TaskState
+from ensemble.pilot import complaints
 from ensemble.pilot.events import Event, Noticed, TaskExited
 from ensemble.text import printable, shorten
 from ensemble.worker.protocol import Ended
@@ -23,15 +25,50 @@ _MPI_ABORT = (
     re.compile(r"application called MPI_Abort\(\S+ (?P<code>-?\d+)\) - process (?P<rank>\d+)"),
 )
 _SHELL_PREFIX = re.compile(r"^\S*\.sh: (eval: )?line \d+: ")
+_KILLED = 128 + signal.SIGKILL
+_CRASHES = {128 + number for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)}
+_SIGNAL_REMEDIES: dict[int, str] = {
+    signal.SIGILL: ". It may have been built for another kind of CPU than the compute nodes have",
+    signal.SIGXCPU: ". Raise `ulimit -t` in pre_exec",
+    signal.SIGXFSZ: ". Raise `ulimit -f` in pre_exec",
+}
+_SHORTAGES = {
+    r"(CUDA|HIP)( error:)? out of memory": "A GPU ran out of memory; share it among fewer ranks",
+    r"std::bad_alloc|\bMemoryError\b": "It could not get the memory it asked for; see `mem_per_process`",
+    r"fork: (retry: )?Resource temporarily unavailable": "It met the limit on processes; raise `ulimit -u`",
+    r"Too many open files": "It met the limit on open files; raise `ulimit -n` in pre_exec",
+}
 
 
-def interpret(ended: Ended, task: TaskState, layout: Layout, method: LaunchMethod) -> list[Event]:
+def interpret(
+    ended: Ended, task: TaskState, layout: Layout, method: LaunchMethod, oom_node: str | None = None
+) -> list[Event]:
+    """`oom_node` is where a worker has seen the kernel kill for lack of memory."""
     entries = report.parse(ended["report"])
     exit_code, cause = _diagnose(ended, entries, task, layout, method)
+    if cause and cause.kind != "node_lost" and (oom_node or complaints.says_out_of_memory(ended["stderr"])):
+        exit_code, cause = _out_of_memory(ended, entries, layout, cause, oom_node)
     remarks = {entry.kind: entry for entry in reversed(entries)}
     observed = report.observed(entries, layout) if method.picks_cores else None
     exited = TaskExited(task.spec.uid, exit_code, cause, observed, "unpinned" in remarks)
     return [*filter(None, (_warning(entry, task) for entry in remarks.values())), exited]
+
+
+def was_killed(ended: Ended) -> bool:
+    """Whether SIGKILL may be what ended a launched task. A rank's wrapper can go with its command."""
+    statuses = {entry.status for entry in _failures(report.parse(ended["report"]))}
+    return _KILLED in statuses or bool(ended["status"] and not statuses)
+
+
+def no_room(place: Path, words: str) -> Cause:
+    message = f"the disk or the quota that holds {place} is full ({words})"
+    return Cause("pilot", f"{message}. Free some space, then resume the session")
+
+
+def _failures(entries: list[Entry]) -> list[Entry]:
+    """The culprit first. TERM is how launchers end the others, and such a rank can be quicker to say so."""
+    failures = (entry for entry in entries if entry.kind in report.STEPS)
+    return sorted(failures, key=lambda entry: entry.status == 128 + signal.SIGTERM)
 
 
 def _diagnose(
@@ -40,11 +77,15 @@ def _diagnose(
     status, stderr = ended["status"], ended["stderr"]
     if status is None:
         return None, Cause("launcher", f"it could not be started: {printable(stderr)}")
-    failures = [entry for entry in entries if entry.kind in report.STEPS]
+    if stderr and (lost := complaints.failed_nodes(stderr).intersection(node for node, _ in layout.nodes())):
+        return None, Cause("node_lost", f"node {min(lost)} was lost while the task ran on it", node=min(lost))
+    failures = _failures(entries)
     if not (status or failures):
         return 0, None
     code = 128 - status if status < 0 else status
-    for pattern in _MPI_ABORT:
+    # A program may call it because a peer has crashed.
+    crashed = bool(failures) and failures[0].status in _CRASHES
+    for pattern in () if crashed else _MPI_ABORT:
         if found := pattern.search(stderr):
             rank = int(found["rank"])
             message = f"the program called MPI_Abort with code {found['code']}"
@@ -53,15 +94,36 @@ def _diagnose(
         return failures[0].status, _from_report(failures[0], task, stderr)
     if method.single_node:
         place = (0 if layout.size == 1 else None), layout.node_of(0)
-        if code > 128:
+        if 128 < code < 128 + signal.NSIG:
             return code, Cause("signal", f"it was ended by {_signal_name(code - 128)}", *place)
-        return code, Cause("exit", f"it exited with status {code}", *place)
+        return code, Cause("exit", f"it exited with status {code}{_shortage(stderr)}", *place)
+    words, node = complaints.explain(stderr, layout)
     if verdict := method.verdict(stderr):
         place = verdict.rank, None if verdict.rank is None else layout.node_of(verdict.rank)
         if verdict.signal:
             return code, Cause("signal", f"it was ended by {_signal_name(verdict.signal)}", *place)
-        return code, Cause("exit", f"{method.name} ended it with status {code}{_last_words(stderr)}", *place)
-    return code, Cause("launcher", f"{method.name} failed with status {code}{_last_words(stderr)}")
+        return code, Cause("exit", f"{method.name} ended it with status {code}{words}", *place)
+    return code, Cause("launcher", f"{method.name} failed with status {code}{words}", node=node)
+
+
+def _out_of_memory(
+    ended: Ended, entries: list[Entry], layout: Layout, otherwise: Cause, node: str | None
+) -> tuple[int, Cause]:
+    """Other ranks may have failed first, on losing their peer."""
+    killed = [entry for entry in _failures(entries) if entry.status == _KILLED]
+    killed.sort(key=lambda entry: entry.node != node)
+    rank = killed[0].rank if killed else complaints.memory_victim(ended["stderr"])
+    if rank is None and (node is None or otherwise.node == node):
+        rank = otherwise.rank
+    message = (
+        "it was killed for using too much memory. Set `mem_per_process` to what a rank needs, "
+        "so that fewer share a node; or spread the task over more nodes"
+    )
+    return _KILLED, Cause("out_of_memory", message, rank, node if rank is None else layout.node_of(rank))
+
+
+def _shortage(stderr: str) -> str:
+    return next((f". {remedy}" for sign, remedy in _SHORTAGES.items() if re.search(sign, stderr)), "")
 
 
 def _from_report(entry: Entry, task: TaskState, stderr: str) -> Cause:
@@ -83,8 +145,9 @@ def _from_report(entry: Entry, task: TaskState, stderr: str) -> Cause:
             remedy = "Give its full path, or load its module in pre_exec"
         return Cause("not_found", f"{_quoted(missing)}. {remedy}", *place)
     if 128 < status < 128 + signal.NSIG:
-        return Cause("signal", f"the command was ended by {_signal_name(status - 128)}", *place)
-    return Cause("exit", f"the command exited with status {status}", *place)
+        remedy = _SIGNAL_REMEDIES.get(status - 128) or _shortage(stderr)
+        return Cause("signal", f"the command was ended by {_signal_name(status - 128)}{remedy}", *place)
+    return Cause("exit", f"the command exited with status {status}{_shortage(stderr)}", *place)
 
 
 def _warning(entry: Entry, task: TaskState) -> Noticed | None:
@@ -102,17 +165,6 @@ def _warning(entry: Entry, task: TaskState) -> Noticed | None:
     else:
         return None
     return Noticed(entry.kind, message)
-
-
-def _last_words(stderr: str) -> str:
-    lines = [line.strip() for line in stderr.splitlines() if re.search(r"\w", line)]
-    lines = [line for line in lines if "lacks support for cpu binding" not in line]
-    errors = [
-        line
-        for line in lines
-        if re.search(r"error|fatal|unable|not found|cannot|unrecognized|invalid", line, re.IGNORECASE)
-    ]
-    return f": {_quoted((errors or lines[-1:])[0])}" if lines else ""
 
 
 def _signal_name(number: int) -> str:

@@ -1,20 +1,20 @@
 """The processes that the pilot itself starts: workers, and a launcher's daemon."""
 
-import contextlib
 import os
 import signal
 import subprocess
 import time
 from pathlib import Path
 
-from ensemble.worker import family
-from ensemble.worker.processes import GRACE_SECONDS
+from ensemble.worker import family, marks
+from ensemble.worker.protocol import GRACE_SECONDS
 from launch_methods.base import BASH, Call
 from launch_methods.launch import call_lines
 
 
 class Helpers:
-    def __init__(self) -> None:
+    def __init__(self, mark: int) -> None:
+        self.mark = mark
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._daemons: list[subprocess.Popen[bytes]] = []
         family.adopt_orphans()
@@ -25,7 +25,11 @@ class Helpers:
             Path(path).write_text(text, encoding="utf-8")
         script = "\n".join(call_lines(call))
         process = subprocess.Popen(
-            (BASH, "-c", script), stdin=subprocess.DEVNULL, cwd=directory, start_new_session=True
+            (BASH, "-c", script),
+            stdin=subprocess.DEVNULL,
+            cwd=directory,
+            env=os.environ | {marks.VARIABLE: str(self.mark)},
+            start_new_session=True,
         )
         self._processes[title] = process
         if daemon:
@@ -39,13 +43,12 @@ class Helpers:
         return None
 
     def end_all(self, patient: bool) -> None:
-        """`patient` if all workers had joined, and so are ending their tasks and themselves."""
+        """`patient` if the workers are ending their tasks and themselves. A lost one would never be done."""
         others = [process for process in self._processes.values() if process not in self._daemons]
         _wait(others, GRACE_SECONDS + 5 if patient else 0)
         for process in self._processes.values():
             if process.poll() is None:
-                with contextlib.suppress(OSError):
-                    os.killpg(process.pid, signal.SIGTERM)
+                family.send([-process.pid], signal.SIGTERM, signal.SIGCONT)
         _wait(list(self._processes.values()), GRACE_SECONDS)
         family.end_all()
 

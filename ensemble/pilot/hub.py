@@ -7,7 +7,9 @@ import json
 import logging
 import os
 import socket
+import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,73 +22,147 @@ from ensemble.worker.probe import Probe
 
 HEAD = ""
 """Stands for the node of the worker beside the pilot, which runs the launchers."""
-_HANDSHAKE_SECONDS = 30
+TIMEOUT_VARIABLE = "ENSEMBLE_NODE_TIMEOUT"
+_TIMEOUT_SECONDS = 60.0
+# Time enough for a worker to end what an earlier pilot has left.
+_HANDSHAKE_SECONDS = 30 + protocol.DYING_SECONDS
 _log = logging.getLogger(__name__)
+
+
+def node_timeout() -> float:
+    """The seconds of silence after which a node is lost."""
+    text = os.environ.get(TIMEOUT_VARIABLE) or str(_TIMEOUT_SECONDS)
+    with contextlib.suppress(ValueError):
+        if 1 <= float(text) <= 86_400:
+            return float(text)
+    _log.warning("%s=%s is ignored: it has to be seconds, from 1 to 86400", TIMEOUT_VARIABLE, text)
+    return _TIMEOUT_SECONDS
+
+
+@dataclass(slots=True)
+class _Link:
+    connection: socket.socket
+    writer: asyncio.StreamWriter
+    missed: int = 0
 
 
 class Hub:
     def __init__(
         self,
         nodes: Sequence[str],
-        on_ended: Callable[[protocol.Ended], None],
+        on_news: Callable[[str, protocol.News], None],
         on_lost: Callable[[str], None],
     ) -> None:
         self.probes: dict[str, Probe] = {}
         """By node, of all workers that have joined."""
         self.notes: set[str] = set()
         self.admitting = True
+        self.timeout = node_timeout()
+        self._beat_seconds = self.timeout / protocol.BEATS_TO_LOSE_A_NODE
         self._nodes = nodes
         self._by_name = {node.partition(".")[0]: node for node in nodes} | {node: node for node in nodes}
-        self._on_ended, self._on_lost = on_ended, on_lost
+        self._on_news, self._on_lost = on_news, on_lost
         self._secret = os.urandom(32)
-        self._links: dict[str, asyncio.StreamWriter] = {}
-        self._server: asyncio.Server | None = None
+        self._links: dict[str, _Link] = {}
+        self._listener: socket.socket | None = None
+        self._jobs: set[asyncio.Task[None]] = set()
+        self._closed = threading.Event()
 
-    async def open(self, contact_file: Path, remote: bool) -> None:
+    async def open(self, contact_file: Path, remote: bool, mark: int = 0, resumed: bool = False) -> None:
         address = await asyncio.to_thread(_address_towards, self._nodes) if remote else "127.0.0.1"
-        listener = socket.create_server((address or "", 0), backlog=4096)
-        self._server = await asyncio.start_server(self._serve, sock=listener, limit=2**28, backlog=4096)
-        addresses = [address] if address else _own_addresses()
+        self._listener = listener = socket.create_server((address or "", 0), backlog=4096)
+        listener.setblocking(False)
+        asyncio.get_running_loop().add_reader(listener, self._accept, listener)
+        # In a thread, so that workers do not give up on a pilot that waits for the file system.
+        threading.Thread(target=self._keep_beating, daemon=True).start()
+        self._count_silence()
         contact = protocol.Contact(
-            addresses=addresses, port=listener.getsockname()[1], secret=self._secret.hex()
+            addresses=[address] if address else _own_addresses(),
+            port=listener.getsockname()[1],
+            secret=self._secret.hex(),
+            mark=mark,
+            resumed=resumed,
+            beat_seconds=self._beat_seconds,
         )
         write_whole(contact_file, json.dumps(contact).encode(), mode=0o600)
 
     def stop_admitting(self) -> None:
         self.admitting = False
-        if self._server:
-            self._server.close()
+        if self._listener:
+            asyncio.get_running_loop().remove_reader(self._listener)
+            self._listener.close()
+            self._listener = None
 
     def has(self, node: str) -> bool:
         return node in self._links
 
-    def send(self, node: str, messages: Sequence[protocol.Start | protocol.Stop | protocol.Welcome]) -> None:
+    @property
+    def size(self) -> int:
+        return len(self._links)
+
+    def send(self, node: str, messages: Sequence[protocol.Order]) -> None:
         if link := self._links.get(node):
-            link.write(msgspec.json.encode(messages) + b"\n")
+            link.writer.write(msgspec.json.encode(messages) + b"\n")
+
+    def drop(self, node: str) -> None:
+        """Its worker, if that lives, ends its tasks and itself."""
+        if link := self._links.pop(node, None):
+            link.writer.transport.abort()
+            self._on_lost(node)
 
     def close(self) -> None:
         """The workers take this as the word to end."""
         self.stop_admitting()
+        self._closed.set()
         links, self._links = self._links, {}
         for link in links.values():
-            link.transport.abort()
+            link.writer.transport.abort()
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        node = None
+    def _keep_beating(self) -> None:
+        while not self._closed.wait(self._beat_seconds):
+            for link in self._links.copy().values():
+                protocol.beat(link.connection)
+
+    def _count_silence(self) -> None:
+        """In rounds of the loop and not by the clock, so time in which the pilot stood still is left out."""
+        for node, link in list(self._links.items()):
+            link.missed += 1
+            if link.missed > protocol.BEATS_TO_LOSE_A_NODE:
+                _log.warning("the worker on %s has been silent for %g s", node or "this host", self.timeout)
+                self.drop(node)
+        if not self._closed.is_set():
+            asyncio.get_running_loop().call_later(self._beat_seconds, self._count_silence)
+
+    def _accept(self, listener: socket.socket) -> None:
+        with contextlib.suppress(OSError):  # None is left; or no descriptor is, and the worker waits.
+            while True:
+                job = asyncio.create_task(self._serve(listener.accept()[0]))
+                self._jobs.add(job)
+                job.add_done_callback(self._served)
+
+    def _served(self, job: asyncio.Task[None]) -> None:
+        self._jobs.discard(job)
+        if not job.cancelled():
+            job.result()  # A fault of the pilot's own goes to the loop's handler.
+
+    async def _serve(self, connection: socket.socket) -> None:
+        reader, writer = await asyncio.open_connection(sock=connection, limit=2**22)
+        link, lines, node = _Link(connection, writer), protocol.Lines(), None
         try:
-            node = await asyncio.wait_for(self._admit(reader, writer), _HANDSHAKE_SECONDS)
-            while node is not None and (line := await reader.readline()).endswith(b"\n"):
-                for message in json.loads(line):
-                    self._on_ended(message)
-        except (OSError, EOFError, asyncio.TimeoutError, asyncio.CancelledError):
-            pass  # However a connection ends, its worker is lost.
+            with contextlib.suppress(OSError, EOFError, asyncio.TimeoutError):
+                node = await asyncio.wait_for(self._admit(reader, link), _HANDSHAKE_SECONDS)
+            while node is not None and (data := await _read(reader)) and self.has(node):
+                link.missed = 0
+                for message in lines.feed(data):
+                    self._on_news(node, message)
         finally:
             writer.close()
-            if node is not None and self._links.pop(node, None) is not None:
-                self._on_lost(node)
+        if node is not None:
+            self.drop(node)
 
-    async def _admit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> str | None:
-        own = os.urandom(protocol.CHALLENGE_BYTES)
+    async def _admit(self, reader: asyncio.StreamReader, link: _Link) -> str | None:
+        own, writer = os.urandom(protocol.CHALLENGE_BYTES), link.writer
+        link.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         writer.write(own)
         theirs = await reader.readexactly(protocol.CHALLENGE_BYTES)
         answer = await reader.readexactly(protocol.PROOF_BYTES)
@@ -94,8 +170,7 @@ class Hub:
             _log.warning("refused %s, which does not know the secret", writer.get_extra_info("peername"))
             return None
         writer.write(protocol.proof(self._secret, "pilot", own, theirs))
-        protocol.keep_alive(writer.get_extra_info("socket"))
-        hello: Any = json.loads(await reader.readuntil())[0]
+        hello: Any = protocol.Lines().feed(await reader.readuntil())[0]
         known = (
             self._by_name.get(name) or self._by_name.get(name.partition(".")[0]) for name in hello["names"]
         )
@@ -106,7 +181,7 @@ class Hub:
                 hello["names"],
             )
             return None
-        self._links[node], self.probes[node] = writer, hello["probe"]
+        self._links[node], self.probes[node] = link, hello["probe"]
         self.notes.add(hello["note"])
         job = {
             k: v
@@ -115,6 +190,13 @@ class Hub:
         }
         self.send(node, [protocol.Welcome(op="welcome", environment=job)])
         return node
+
+
+async def _read(reader: asyncio.StreamReader) -> bytes:
+    try:
+        return await reader.read(2**20)
+    except OSError:
+        return b""  # However a connection ends, its worker is lost.
 
 
 def _address_towards(nodes: Sequence[str]) -> str | None:

@@ -14,13 +14,17 @@ from ensemble.batch import handover, outcome
 from ensemble.batch.base import Allocation, BatchError, Grant
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
-from ensemble.journal.file import JournalReader, JournalWriter
+from ensemble.journal.file import JournalReader
+from ensemble.journal.records import Cause, SessionEnded
 from ensemble.journal.state import SessionState
+from ensemble.pilot import signals
 from ensemble.pilot.controller import Controller
+from ensemble.pilot.scribe import Scribe, Superseded
 from ensemble.session.config import Config
 from ensemble.session.directory import Epoch, Session
 from ensemble.session.transfer import fetch_outputs
-from ensemble.states import DONE
+from ensemble.states import DONE, FAILED
+from ensemble.text import shorten
 
 _log = logging.getLogger(__name__)
 
@@ -28,6 +32,7 @@ _log = logging.getLogger(__name__)
 def main(arguments: Sequence[str]) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s pilot: %(message)s", datefmt="%F %T")
     _log.info("Ensemble %s starts on %s", __version__, socket.gethostname())
+    signals.ignore_warnings()
     session = Session(Path(arguments[0]))
     epoch = session.epoch(int(arguments[1]))
     try:
@@ -45,15 +50,31 @@ def main(arguments: Sequence[str]) -> int:
             raise Refused("this session has been run, or closed, already")
         allocation = _allocation(session.config())
         _make_room_for(1 if session.config().rehearsal else len(allocation.nodes))
-        journal = JournalWriter(session.journal, reader.offset)
-        asyncio.run(Controller(session, epoch, state, journal, allocation).run())
-        journal.close()
+        if not _run(session, epoch, state, Scribe(session, reader.offset), allocation):
+            return EXIT_INCOMPLETE
         _afterwards(session, epoch, state)
-    except (Refused, BatchError, OSError) as error:
+    except (Refused, BatchError, OSError, Superseded) as error:
         _log.error("%s", error)
         return EXIT_INCOMPLETE
     _log.info("the session has ended: %s", state.state)
     return 0 if state.state == DONE else EXIT_INCOMPLETE
+
+
+def _run(session: Session, epoch: Epoch, state: SessionState, scribe: Scribe, allocation: Allocation) -> bool:
+    """False if the journal does not say what `state` says. Either way no task is left."""
+    try:
+        asyncio.run(Controller(session, epoch, state, scribe, allocation).run())
+    except Superseded:
+        raise
+    except Exception as error:
+        _log.exception("a fault in the pilot")
+        what = shorten(f"{type(error).__name__}: {error}", 300)
+        message = f"the pilot met an error of its own ({what}). Please report it, with {session.log}"
+        if not scribe.has_ended:
+            scribe.append([SessionEnded(time.time(), FAILED, Cause("pilot", message))])
+        scribe.finish()
+        return False
+    return scribe.is_whole
 
 
 def _afterwards(session: Session, epoch: Epoch, state: SessionState) -> None:

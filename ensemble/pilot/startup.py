@@ -62,7 +62,9 @@ class Startup:
             if local
             else launcher.workers_call(method, site, self._worker("node"), config.worker_options)
         )
-        await self._hub.open(self._epoch.contact, remote=workers is not None)
+        await self._hub.open(
+            self._epoch.contact, workers is not None, self._helpers.mark, self._epoch.number > 1
+        )
         self._helpers.start("the pilot's own worker", Call(self._worker("head")), self._session.directory)
         if workers:
             self._helpers.start("the launch of the workers", workers, self._session.shared)

@@ -4,16 +4,30 @@ import contextlib
 import os
 import signal
 import time
+from collections.abc import Iterable
+from typing import NamedTuple
 
 _PR_SET_CHILD_SUBREAPER = 36
+_KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
-def adopt_orphans() -> None:
-    """Makes this process the parent of descendants that lose theirs, so that `end_all` finds them."""
-    with contextlib.suppress(ImportError, OSError, AttributeError):
+class Status(NamedTuple):
+    parent: int
+    group: int
+    threads: int
+    ticks: int
+    """CPU time, with that of the children that it has waited for."""
+    alive: bool
+
+
+def adopt_orphans() -> bool:
+    """Makes this process the parent of descendants that lose theirs. False if that cannot be done here."""
+    try:
         import ctypes
 
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+    except (ImportError, OSError, AttributeError):
+        return False
 
 
 def end_all(seconds: float = 5) -> None:
@@ -25,16 +39,72 @@ def end_all(seconds: float = 5) -> None:
                 pass
         except ChildProcessError:
             return
-        for pid in _children():
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+        send(trees(children(os.getpid())), signal.SIGKILL)
         time.sleep(0.01)
 
 
-def _children() -> list[int]:
-    found = []
-    for pid in filter(str.isdecimal, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as stat:
-            if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(pid))
+def send(pids: Iterable[int], *numbers: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            for number in numbers:
+                os.kill(pid, number)
+
+
+def children(pid: int) -> list[int]:
+    if not _KERNEL_LISTS_CHILDREN:
+        return _by_parent().get(pid, [])
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [int(child) for thread in threads for child in read(pid, f"task/{thread}/children").split()]
+
+
+def trees(roots: Iterable[int]) -> list[int]:
+    """The roots and all their descendants, parents first."""
+    found = list(dict.fromkeys(roots))
+    seen = set(found)
+    table = None if _KERNEL_LISTS_CHILDREN or not found else _by_parent()
+    for pid in found:
+        new = set(children(pid) if table is None else table.get(pid, ())) - seen
+        seen |= new
+        found.extend(new)
     return found
+
+
+def ancestors() -> set[int]:
+    found, pid = set(), os.getppid()
+    while pid and pid not in found:
+        found.add(pid)
+        pid = seen.parent if (seen := status(pid)) else 0
+    return found
+
+
+def everyone() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+
+
+def status(pid: int) -> Status | None:
+    if len(fields := read(pid, "stat").rpartition(b")")[2].split()) < 18:
+        return None
+    threads = int(fields[17])
+    # A process whose first thread has ended looks like a zombie.
+    alive = fields[0] not in b"ZX" or threads > 1
+    return Status(int(fields[1]), int(fields[2]), threads, sum(map(int, fields[11:15])), alive)
+
+
+def read(pid: int, name: str) -> bytes:
+    """Nothing, if the process is gone or is another user's."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as stream:
+            return stream.readall()
+    except OSError:
+        return b""
+
+
+def _by_parent() -> dict[int, list[int]]:
+    table: dict[int, list[int]] = {}
+    for pid in everyone():
+        if seen := status(pid):
+            table.setdefault(seen.parent, []).append(pid)
+    return table

@@ -1,7 +1,6 @@
 """The worker's loop: `worker CONTACT_FILE head|node`. It ends, with its tasks, when the pilot is gone."""
 
-import hmac
-import json
+import contextlib
 import os
 import select
 import signal
@@ -11,24 +10,41 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from ensemble.worker import family, protocol
+from ensemble.worker import family, marks, protocol, sweeps
+from ensemble.worker.activity import Activity
+from ensemble.worker.link import Link, connect
+from ensemble.worker.memory import MemoryKills
 from ensemble.worker.probe import probe
-from ensemble.worker.processes import GRACE_SECONDS, Processes
+from ensemble.worker.processes import Processes
 
-_CONNECT_SECONDS = 60
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# Batch systems warn with these; what follows from that is the pilot's decision.
+_WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
 
 def main(arguments: Sequence[str]) -> int:
-    family.adopt_orphans()
+    for number in _WARNINGS:
+        signal.signal(number, lambda *_: None)
     try:
-        connection = _connect(arguments[0])
+        connection, contact = connect(arguments[0])
     except OSError as error:
-        print(f"the worker on {socket.gethostname()} cannot reach the pilot: {error}", file=sys.stderr)
+        _say(f"cannot reach the pilot: {error}")
         return 1
-    worker = _Worker(connection)
+    names = [] if arguments[1] == "head" else _node_names()
+    node, epoch = names[0] if names else None, contact["mark"]
+    marks.wear(epoch)
+    # Before it says hello: the pilot starts no task until all workers have.
+    if contact["resumed"]:
+        sweeps.end_earlier_epochs(epoch, node)
+    if node and _stand_guard():
+        family.end_all()
+        sweeps.end_ranks(epoch, node)
+        return 0  # Or a launcher might end the other nodes' workers.
+    worker = _Worker(Link(connection, contact["beat_seconds"]), epoch, node)
     try:
-        worker.serve([] if arguments[1] == "head" else _node_names())
+        worker.serve(names)
+    except TimeoutError:
+        _say("hears nothing from the pilot, and ends its tasks")
     except OSError:
         pass  # The pilot is gone.
     finally:
@@ -36,106 +52,96 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
+def _say(what: str) -> None:
+    with contextlib.suppress(OSError):
+        print(f"the worker on {socket.gethostname()} {what}", file=sys.stderr, flush=True)
+
+
 def _node_names() -> list[str]:
     given = os.environ.get("ENSEMBLE_NODE") or os.environ.get("SLURMD_NODENAME")
     return [*([given] if given else []), socket.gethostname()]
 
 
-def _connect(contact_file: str) -> socket.socket:
-    deadline = time.monotonic() + _CONNECT_SECONDS
-    pause = 0.1
-    while True:
-        errors = []
-        try:
-            with open(contact_file) as stream:
-                contact: protocol.Contact = json.load(stream)
-            for address in contact["addresses"]:
-                try:
-                    return _prove(socket.create_connection((address, contact["port"]), 10), contact)
-                except OSError as error:
-                    errors.append(f"{address}:{contact['port']}: {error}")
-        except OSError as error:
-            errors.append(str(error))
-        if time.monotonic() > deadline:
-            raise OSError("; ".join(errors))
-        time.sleep(pause := min(2 * pause, 5))
+def _stand_guard() -> bool:
+    """Forks. The child is the worker, and gets False; the parent gets True when the child has ended.
 
-
-def _prove(connection: socket.socket, contact: protocol.Contact) -> socket.socket:
-    secret, own = bytes.fromhex(contact["secret"]), os.urandom(protocol.CHALLENGE_BYTES)
-    connection.settimeout(30)
-    theirs = _receive(connection, protocol.CHALLENGE_BYTES)
-    connection.sendall(own + protocol.proof(secret, "worker", theirs, own))
-    if not hmac.compare_digest(
-        _receive(connection, protocol.PROOF_BYTES), protocol.proof(secret, "pilot", theirs, own)
-    ):
-        connection.close()
-        raise OSError("what answers there does not know the session's secret")
-    connection.settimeout(None)
-    protocol.keep_alive(connection)
-    return connection
-
-
-def _receive(connection: socket.socket, size: int) -> bytes:
-    data = b""
-    while len(data) < size:
-        if not (more := connection.recv(size - len(data))):
-            raise OSError("the connection was closed")
-        data += more
-    return data
+    The parent inherits the tasks of a worker that is killed. It holds the connection open meanwhile, so the
+    pilot starts them elsewhere only when they are gone from here. The pilot does the same for its own worker.
+    """
+    family.adopt_orphans()
+    try:
+        worker = os.fork()
+    except OSError:
+        return False
+    if worker:
+        for number in _ENDING_SIGNALS:
+            signal.signal(number, lambda caught, _: family.send([worker], caught, signal.SIGCONT))
+        while os.wait()[0] != worker:
+            pass
+        for number in _ENDING_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+    return bool(worker)
 
 
 class _Worker:
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
-        self._processes = Processes()
-        self._unread = bytearray()
+    def __init__(self, link: Link, epoch: int, node: str | None) -> None:
+        self._link = link
+        self._memory = MemoryKills()
+        self._processes = Processes(epoch, self._memory)
+        self._sweeps = sweeps.Sweeps(node, self._memory)
+        self._activity = Activity(node)
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        # Batch systems warn with USR2 and ALRM; what follows from that is the pilot's decision.
-        for number in (signal.SIGCHLD, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, *_ENDING_SIGNALS):
+        for number in (signal.SIGCHLD, *_ENDING_SIGNALS):
             signal.signal(number, lambda *_: None)
 
     def serve(self, names: list[str]) -> None:
-        note = os.environ.pop("ENSEMBLE_WORKER_NOTE", "")
-        self._send([protocol.Hello(op="hello", names=names, probe=probe(), note=note)])
-        link = self._connection.fileno()
+        link, note = self._link, os.environ.pop("ENSEMBLE_WORKER_NOTE", "")
+        link.send([protocol.Hello(op="hello", names=names, probe=probe(), note=note)])
+        pilot = link.connection.fileno()
         while True:
-            ready = select.select([link, self._signals], [], [], self._processes.enforce())[0]
-            caught = os.read(self._signals, 65536) if self._signals in ready else b""
-            ended = list(self._processes.reap())
-            if link in ready:
-                if not (data := self._connection.recv(2**20)):
-                    return
-                self._unread += data
-                if b"\n" in data:
-                    *lines, self._unread = self._unread.split(b"\n")
-                    ended += [
-                        end for line in lines for message in json.loads(line) if (end := self._obey(message))
-                    ]
-            if ended:
-                self._send(ended)
+            pauses = (link.pause, self._processes.pause, self._sweeps.pause, self._activity.pause)
+            pause = max(0, min(each for each in pauses if each is not None))
+            ready = select.select([pilot, self._signals], [pilot] if link.unsent else [], [], pause)[0]
+            caught = os.read(self._signals, 4096) if self._signals in ready else b""
             if any(number in caught for number in _ENDING_SIGNALS):
                 return
+            for message in link.receive() if pilot in ready else ():
+                self._obey(message)
+            if link.tick():
+                self._memory.look()
+            link.send(self._step())
 
     def end_tasks(self) -> None:
         self._processes.stop()
-        deadline = time.monotonic() + GRACE_SECONDS + 1
+        deadline = time.monotonic() + protocol.GRACE_SECONDS + 1
         while self._processes and time.monotonic() < deadline:
-            if select.select([self._signals], [], [], self._processes.enforce())[0]:
-                os.read(self._signals, 65536)
-            list(self._processes.reap())
+            if select.select([self._signals], [], [], 0.1)[0]:
+                os.read(self._signals, 4096)
+            self._processes.step()
         family.end_all()
 
-    def _obey(self, message: Any) -> protocol.Ended | None:
-        if message["op"] == "start":
-            return self._processes.start(message)
-        if message["op"] == "stop":
-            self._processes.stop(message["id"])
-        elif message["op"] == "welcome":
-            own = {k: v for k, v in os.environ.items() if not k.startswith(protocol.LAUNCHER_PREFIXES)}
-            self._processes.environment = own | message["environment"]
-        return None
+    def _step(self) -> list[protocol.News]:
+        news: list[protocol.News] = [*self._processes.step(), *self._sweeps.step()]
+        if self._activity.pause is not None:
+            for each in news:
+                if each["op"] != "crowded":
+                    self._activity.forget(each["id"])
+            news += self._activity.step(self._processes.held_back)
+        return news
 
-    def _send(self, messages: Sequence[protocol.Hello | protocol.Ended]) -> None:
-        self._connection.sendall(json.dumps(messages).encode() + b"\n")
+    def _obey(self, message: Any) -> None:
+        match message["op"]:
+            case "start":
+                self._processes.start(message)
+            case "stop":
+                self._processes.stop(message["id"])
+            case "watch":
+                self._activity.watch(message)
+            case "sweep":
+                self._sweeps.add(message)
+            case "welcome":
+                # Only ranks are to have the node's name, by which they are told from launchers.
+                foreign = (*protocol.LAUNCHER_PREFIXES, "ENSEMBLE_NODE=")
+                own = {k: v for k, v in os.environ.items() if not f"{k}=".startswith(foreign)}
+                self._processes.environment = own | message["environment"]

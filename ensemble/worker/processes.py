@@ -1,117 +1,220 @@
-"""The tasks of one worker, as processes."""
+"""The tasks of one worker, as trees of processes. A task has ended when the last of its tree has."""
 
 import contextlib
+import errno
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections import deque
+from dataclasses import dataclass
 
-from ensemble.worker.protocol import Ended, Start
+from ensemble.worker import family, files, limits, marks
+from ensemble.worker.memory import MemoryKills
+from ensemble.worker.protocol import DYING_SECONDS, GRACE_SECONDS, Crowded, Ended, Start
 
-GRACE_SECONDS = 5.0
-"""From TERM to KILL. A launcher needs the time to end its ranks on other nodes."""
 _TAIL_BYTES = 8192
-_OUTPUT = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+_RETRY_SECONDS = 0.1
+_CROWDED_SECONDS = 600
+_LAUNCHER_LOOK_SECONDS = 2
+_SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE)
+# Python ignores some signals, as may the user's shell, and a child would inherit that.
+_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
+
+
+@dataclass(slots=True)
+class _Task:
+    order: Start
+    prepared: bool = False
+    started: float = 0
+    stopped: bool = False
+    failure_seen: int = 0
+    exited: float = 0
+    status: int = 0
 
 
 class Processes:
-    def __init__(self) -> None:
+    def __init__(self, epoch: int, memory: MemoryKills) -> None:
         self.environment = dict(os.environ)
-        self._running: dict[int, Start] = {}
+        self._epoch, self._memory = epoch, memory
+        self._adopts = family.adopt_orphans()
+        self._most = limits.most_tasks()
+        self._waiting: deque[_Task] = deque()
+        self._crowded_since: float | None = None
+        self._has_complained = False
+        self._running: dict[int, _Task] = {}
         self._kill_at: dict[int, float] = {}
+        self._ending: dict[int, _Task] = {}
+        """By mark, those whose first process has exited."""
+        self._owners: dict[int, set[int]] = {}
+        """For each orphan, the tasks that it may have come from."""
+        self._next_look: float | None = None
+        self._news: list[Ended | Crowded] = []
 
     def __len__(self) -> int:
-        return len(self._running)
+        return len(self._running) + len(self._ending)
 
-    def start(self, task: Start) -> Ended | None:
-        """The task's end, if it could not be started."""
-        try:
-            self._running[self._spawn(task)] = task
-        except OSError as error:
-            why = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-            return Ended(op="ended", id=task["id"], status=None, report="", stderr=why)
+    @property
+    def held_back(self) -> set[int]:
+        return {task.order["id"] for task in self._waiting}
+
+    @property
+    def pause(self) -> float | None:
+        """The seconds until `step` is due, if no child ends before."""
+        if self._waiting or self._ending or self._kill_at:
+            return _RETRY_SECONDS
+        return None if self._next_look is None else self._next_look - time.monotonic()
+
+    def start(self, order: Start) -> None:
+        self._waiting.append(_Task(order))
+
+    def stop(self, mark: int | None = None) -> None:
+        """One task, or all."""
+        for task in [task for task in self._waiting if mark in (None, task.order["id"])]:
+            self._waiting.remove(task)
+            self._news.append(_unstarted(task.order, "it was stopped before it began"))
+        for pid, task in self._running.items():
+            if mark in (None, task.order["id"]) and not task.stopped:
+                task.stopped = True
+                self._kill_at[pid] = time.monotonic() + GRACE_SECONDS
+                # Commands such as `timeout` leave the group. A launcher tells its ranks itself.
+                tree = [] if task.order["launcher"] else family.trees([pid])
+                apart = [each for each in tree if (seen := family.status(each)) and seen.group != pid]
+                family.send([-pid, *apart], signal.SIGTERM, signal.SIGCONT)
+
+    def step(self) -> list[Ended | Crowded]:
+        now = time.monotonic()
+        self._reap(now)
+        if self._ending:
+            self._clear_up(now)
+        for pid in [pid for pid, due in self._kill_at.items() if due <= now]:
+            family.send([-pid], signal.SIGKILL)
+            del self._kill_at[pid]
+        if self._next_look is not None and self._next_look <= now:
+            self._look_for_failed_ranks(now)
+        if self._waiting:
+            self._start_waiting(now)
+        news, self._news = self._news, []
+        return news
+
+    def _reap(self, now: float) -> None:
+        with contextlib.suppress(ChildProcessError):
+            # Not reaped yet, so that the id of its process group cannot have been given to another.
+            while found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                pid = found.si_pid
+                if task := self._running.pop(pid, None):
+                    family.send([-pid], signal.SIGKILL)
+                status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+                self._kill_at.pop(pid, None)
+                self._owners.pop(pid, None)
+                if task:
+                    task.exited, task.status = now, status
+                    self._ending[task.order["id"]] = task
+
+    def _clear_up(self, now: float) -> None:
+        """Kills the orphans that no running task can own, and reports the tasks that have none left."""
+        if self._adopts:
+            orphans = [pid for pid in family.children(os.getpid()) if pid not in self._running]
+        else:
+            self._owners.clear()
+            orphans = [process.pid for process in marks.find(self._ending.__contains__, None)]
+        busy: set[int] = set()
+        running = {task.order["id"] for task in self._running.values()} if orphans else set()
+        for pid in orphans:
+            if pid not in self._owners:
+                # This is the first exit since it appeared, so its owner is still among these.
+                present = running | self._ending.keys()
+                self._owners[pid] = marks.look_at(pid).marks & present or present
+            if not self._owners[pid] & running:
+                family.send(family.trees([pid]), signal.SIGKILL)
+                busy |= self._owners[pid]
+        for mark, task in list(self._ending.items()):
+            if mark not in busy or now > task.exited + DYING_SECONDS:
+                del self._ending[mark]
+                self._news.append(self._outcome(task, stuck=mark in busy))
+
+    def _outcome(self, task: _Task, stuck: bool) -> Ended:
+        order, status = task.order, task.status
+        report = files.read(order["report"])
+        # A launcher that exits 0 may still have said that it lost a node.
+        stderr = files.read(order["stderr"], _TAIL_BYTES) if status or report or order["launcher"] else ""
+        ended = Ended(op="ended", id=order["id"], status=status, report=report, stderr=stderr)
+        if stuck:
+            ended["stuck"] = True
+        if status and not task.stopped:
+            killed = status in (-9, 137) or "\t137\t" in report or (order["launcher"] and not report)
+            ended["oom"] = killed and self._memory.claim(since=task.started)
+            ended["full"] = files.lack_of_space(order["sandbox"])
+        return ended
+
+    def _look_for_failed_ranks(self, now: float) -> None:
+        """Some launchers let the other ranks wait for ever. Each gets a few seconds to do better."""
+        watched = [task for task in self._running.values() if task.order["rank_failed"]]
+        self._next_look = now + _LAUNCHER_LOOK_SECONDS if watched else None
+        for task in watched:
+            task.failure_seen = task.failure_seen + 1 if os.path.exists(task.order["rank_failed"]) else 0
+            if task.failure_seen > 2:
+                self.stop(task.order["id"])
+
+    def _start_waiting(self, now: float) -> None:
+        self._memory.look()
+        while self._waiting:
+            task = self._waiting[0]
+            overdue = self._crowded_since is not None and now > self._crowded_since + _CROWDED_SECONDS
+            if len(self) >= self._most and not overdue:
+                return self._wait_for_room(now)
+            try:
+                self._spawn(task)
+                self._crowded_since = None
+            except OSError as error:
+                if error.errno in _SHORTAGES and not overdue:
+                    return self._wait_for_room(now)
+                self._news.append(_refused(task.order, error))
+            except ValueError as error:  # Such as a path that this node's locale cannot spell.
+                self._news.append(_unstarted(task.order, str(error)))
+            self._waiting.popleft()
+        self._crowded_since = None
         return None
 
-    def stop(self, task_id: str | None = None) -> None:
-        """One task, or all."""
-        for pid, task in self._running.items():
-            if task_id in (None, task["id"]) and pid not in self._kill_at:
-                _signal(pid, signal.SIGTERM)
-                self._kill_at[pid] = time.monotonic() + GRACE_SECONDS
+    def _wait_for_room(self, now: float) -> None:
+        self._crowded_since = self._crowded_since or now
+        if not self._has_complained:
+            self._has_complained = True
+            self._news.append(Crowded(op="crowded", running=len(self)))
 
-    def enforce(self) -> float | None:
-        """Kills what has had its time to stop. Returns the seconds until that is next due."""
-        now = time.monotonic()
-        for pid, due in self._kill_at.items():
-            if due <= now:
-                _signal(pid, signal.SIGKILL)
-        return min((max(due - now, 0.1) for due in self._kill_at.values()), default=None)
-
-    def reap(self) -> Iterator[Ended]:
-        while True:
-            try:
-                # Not reaped yet, so that the id of its process group cannot have been given to another.
-                found = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-            except ChildProcessError:
-                return
-            if found is None:
-                return
-            if task := self._running.pop(found.si_pid, None):
-                _signal(found.si_pid, signal.SIGKILL)  # Its cores are about to be given out again.
-            status = os.waitstatus_to_exitcode(os.waitpid(found.si_pid, 0)[1])
-            self._kill_at.pop(found.si_pid, None)
-            if task:
-                report = _read(task["report"], 0)
-                stderr = _read(task["stderr"], _TAIL_BYTES) if status or report else ""
-                yield Ended(op="ended", id=task["id"], status=status, report=report, stderr=stderr)
-
-    def _spawn(self, task: Start) -> int:
-        for directory in {task["sandbox"], os.path.dirname(task["stdout"]), os.path.dirname(task["stderr"])}:
-            try:
-                os.mkdir(directory)
-            except FileExistsError:
-                # A sandbox that the user has named may hold the report of an earlier run.
-                if directory == task["sandbox"]:
-                    with contextlib.suppress(FileNotFoundError):
-                        os.unlink(task["report"])
-            except FileNotFoundError:
-                os.makedirs(directory, exist_ok=True)
-        for path in {task["stdout"], task["stderr"]} if task["attempt"] > 1 else ():
-            if os.path.isfile(path):
-                os.replace(path, f"{path}.attempt-{task['attempt'] - 1}")
-        for path, text in task["files"].items():
-            with open(os.open(path, _OUTPUT, 0o777 if path.endswith(".sh") else 0o666), "wb") as stream:
-                stream.write(text.encode())
-        with contextlib.ExitStack() as opened:
+    def _spawn(self, task: _Task) -> None:
+        order = task.order
+        if not task.prepared:
+            files.prepare(order)
+            task.prepared = True
+        with contextlib.ExitStack() as afterwards:
             actions: list[tuple[object, ...]] = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
-            for number, path in ((1, task["stdout"]), (2, task["stderr"])):
-                # Without O_NONBLOCK, a named pipe there would stop the whole worker.
-                descriptor = os.open(path, _OUTPUT | os.O_NONBLOCK, 0o666)
-                opened.callback(os.close, descriptor)
-                os.set_blocking(descriptor, True)
+            for number, path in ((1, order["stdout"]), (2, order["stderr"])):
+                descriptor = files.open_output(path)
+                afterwards.callback(os.close, descriptor)
                 actions.append((os.POSIX_SPAWN_DUP2, descriptor, number))
-            return os.posix_spawn(
-                task["argv"][0],
-                task["argv"],
+            self.environment[marks.VARIABLE] = str(order["id"])
+            marks.wear(order["id"])
+            afterwards.callback(marks.wear, self._epoch)
+            task.started = time.monotonic()
+            pid = os.posix_spawn(
+                order["argv"][0],
+                order["argv"],
                 self.environment,
                 file_actions=actions,
                 setsid=True,
-                # Python ignores some signals, as may the user's shell, and a child would inherit that.
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP),
+                setsigdef=_DEFAULT_SIGNALS,
             )
+        self._running[pid] = task
+        if order["rank_failed"] and self._next_look is None:
+            self._next_look = task.started + _LAUNCHER_LOOK_SECONDS
 
 
-def _signal(group: int, number: int) -> None:
-    with contextlib.suppress(OSError):
-        os.killpg(group, number)
+def _unstarted(order: Start, why: str) -> Ended:
+    return Ended(op="ended", id=order["id"], status=None, report="", stderr=why)
 
 
-def _read(path: str, last_bytes: int) -> str:
-    """The end of a file, or with 0 all of it."""
-    try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as stream:
-            if last_bytes:
-                stream.seek(max(0, stream.seek(0, os.SEEK_END) - last_bytes))
-            return stream.read(last_bytes or 2**25).decode(errors="replace")
-    except OSError:
-        return ""
+def _refused(order: Start, error: OSError) -> Ended:
+    ended = _unstarted(order, f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    if error.errno in files.FULL:
+        ended["full"] = str(error.strerror)
+    return ended

@@ -2,17 +2,28 @@
 
 Each side sends a random challenge, and answers the other's with a keyed hash. All of that has a fixed
 size, so nothing from a stranger is ever parsed. After it, each line is a JSON list of messages.
+A heartbeat is a zero byte, which JSON never has. It may stand anywhere, so a thread can send it at any time.
 """
 
+import contextlib
 import hashlib
 import hmac
+import json
 import socket
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from ensemble.worker.probe import Probe
 
 CHALLENGE_BYTES = 32
 PROOF_BYTES = hashlib.sha256().digest_size
+
+GRACE_SECONDS = 5.0
+"""From TERM to KILL. A launcher needs the time to end its ranks on other nodes."""
+DYING_SECONDS = 25.0
+"""From KILL until a process counts as stuck. Freeing a node's memory takes a while."""
+BEATS_TO_LOSE_A_NODE = 10
+BEATS_TO_LOSE_THE_PILOT = 7
+"""Fewer, so that a node that is cut off has ended its tasks before they start elsewhere."""
 
 # What a launcher tells its ranks. A task that inherited these would take itself for one of the workers.
 LAUNCHER_PREFIXES = ("SLURM_", "PMI_", "PMIX_", "OMPI_", "PALS_", "JSM_", "HYDI_", "MPI_LOCAL", "FLUX_")
@@ -22,23 +33,32 @@ def proof(secret: bytes, role: Literal["pilot", "worker"], pilots: bytes, worker
     return hmac.digest(secret, role.encode() + pilots + workers, "sha256")
 
 
-def keep_alive(connection: socket.socket) -> None:
-    """A node that crashes closes no connection. With this, the other side gives up on it in two minutes."""
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    options = {
-        socket.TCP_KEEPIDLE: 30,
-        socket.TCP_KEEPINTVL: 10,
-        socket.TCP_KEEPCNT: 9,
-        socket.TCP_NODELAY: 1,
-    }
-    for option, value in options.items():
-        connection.setsockopt(socket.IPPROTO_TCP, option, value)
+def beat(connection: socket.socket) -> None:
+    with contextlib.suppress(OSError):  # A connection that is full or closed has no use for it.
+        connection.send(b"\0")
+
+
+class Lines:
+    def __init__(self) -> None:
+        self._unread = bytearray()
+
+    def feed(self, data: bytes) -> list[Any]:
+        """The messages that are now whole."""
+        self._unread += data.replace(b"\0", b"")
+        if b"\n" not in data:
+            return []
+        *lines, self._unread = self._unread.split(b"\n")
+        return [message for line in lines for message in json.loads(line)]
 
 
 class Contact(TypedDict):
     addresses: list[str]
     port: int
     secret: str
+    mark: int
+    """The epoch's; see `marks`."""
+    resumed: bool
+    beat_seconds: float
 
 
 class Hello(TypedDict):
@@ -58,7 +78,8 @@ class Welcome(TypedDict):
 
 class Start(TypedDict):
     op: Literal["start"]
-    id: str
+    id: int
+    """The attempt's mark, here and in all other messages."""
     sandbox: str
     files: dict[str, str]
     argv: list[str]
@@ -67,18 +88,71 @@ class Start(TypedDict):
     report: str
     attempt: int
     """From 1. The output of the one before is kept under another name."""
+    launcher: bool
+    rank_failed: str
+    """The file that a failed rank leaves, if the launcher cannot be trusted to end the others."""
 
 
 class Stop(TypedDict):
     op: Literal["stop"]
-    id: str
+    id: int
 
 
-class Ended(TypedDict):
+class Watch(TypedDict):
+    """Asks for `Active`, until the attempt has ended here or been swept."""
+
+    op: Literal["watch"]
+    id: int
+    every: float
+    files: list[str]
+    cpu: Literal["all", "ranks", "none"]
+
+
+class Sweep(TypedDict):
+    """The launcher has ended. Asks for the end of what its ranks have left on the node."""
+
+    op: Literal["sweep"]
+    id: int
+    killed: bool
+    """Whether a rank may have been killed for its memory."""
+    seconds: float
+    """Since the attempt started."""
+
+
+class _Mishaps(TypedDict, total=False):
+    oom: bool
+    stuck: bool
+    """Whether one of its processes has outlived SIGKILL."""
+    full: str
+    """The system's words, if the sandbox has no room."""
+
+
+class Ended(_Mishaps):
     op: Literal["ended"]
-    id: str
+    id: int
     status: int | None
     """Negative for a signal; None if nothing could be started."""
     report: str
     stderr: str
-    """After a failure, the end of it; or why nothing could be started."""
+    """After a failure or a launcher, the end of it; or why nothing could be started."""
+
+
+class Swept(_Mishaps):
+    op: Literal["swept"]
+    id: int
+
+
+class Active(TypedDict):
+    op: Literal["active"]
+    id: int
+
+
+class Crowded(TypedDict):
+    """Tasks wait on the node for the limit on processes. Said once."""
+
+    op: Literal["crowded"]
+    running: int
+
+
+Order = Welcome | Start | Stop | Watch | Sweep
+News = Ended | Swept | Active | Crowded

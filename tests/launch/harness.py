@@ -98,7 +98,8 @@ class Task:
         return f"{{ {join(self.launch.argv)} </dev/null >{out} 2>{err}; echo $? >{status}; }}"
 
     def outcome(self):
-        reported = self.file("report").read_text() if self.file("report").exists() else ""
+        report_file = Path(self.request.report)
+        reported = report_file.read_text() if report_file.exists() else ""
         output = (self.file(suffix).read_text() for suffix in ("out", "err"))
         return Outcome(int(self.file("status").read_text()), *output, report.parse(reported))
 

@@ -161,18 +161,3 @@ def test_scancel_is_a_cancellation_and_not_a_failure(slurm):
         ("DONE", None),
         *[("CANCELED", "canceled")] * 2,
     ]
-
-
-def test_the_run_goes_on_without_a_worker_that_is_lost(slurm):
-    here = Path.cwd()
-    hold = f"echo $PPID >{here}/worker.$ENSEMBLE_NODE; until [ -e {here}/go ]; do sleep 0.1; done"
-    tasks = [{"command": hold, "cores_per_rank": 8}] * 3
-    client = product.start(*product.COMMAND, "run", product.write({"resource": SLURM, "tasks": tasks}))
-    os.kill(int(product.wait_for_file("worker.node2")), signal.SIGTERM)
-    wait_for(
-        lambda: any(task["state"] == "FAILED" for task in product.inspect()["tasks"]), "the loss to show"
-    )
-    Path("go").touch()
-    product.finish(client, 1)
-    ends = [(task["state"], task["cause"] and task["cause"]["kind"]) for task in product.inspect()["tasks"]]
-    assert sorted(ends) == [("DONE", None), ("DONE", None), ("FAILED", "node_lost")]

@@ -97,5 +97,6 @@ _ens_step=
     exec mpiexec -n 6 --ppn 3 --hostfile /run/task.0/task.0.hosts --cpu-bind none /bin/bash /run/task.0/task.0.rank.sh
 ) || _ens_status=$?
 command -p rm -f -- /run/task.0/task.0.env
+((_ens_status == 0)) || command -p rm -f -- /run/task.0/task.0.report.failed
 _ens_after
 _ens_end

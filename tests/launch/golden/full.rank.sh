@@ -1,6 +1,9 @@
 #!/bin/bash
 # Every rank of melt/run/md runs this.
 
+# Linux does not use this limit. By it the node's worker knows the rank's processes, even after `env -i`.
+[[ -z ${ENSEMBLE_MARK-} ]] || ulimit -Sx "$ENSEMBLE_MARK" 2>/dev/null
+
 # Which rank this is, and its place.
 _ens_rank=${FLUX_TASK_RANK:?"is not set: run task.0.launch.sh"}
 IFS=, read -ra _ens_given <<<"${CUDA_VISIBLE_DEVICES-}"
@@ -42,6 +45,7 @@ trap '_ens_step=; exit 130' INT
 trap '_ens_step=; exit 143' TERM
 _ens_end() {
     _ens_step=
+    ((_ens_status == 0)) || : >|/run/task.0/task.0.report.failed
     exit "$_ens_status"
 }
 _ens_after() {

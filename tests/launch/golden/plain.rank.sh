@@ -1,6 +1,9 @@
 #!/bin/bash
 # Every rank of melt/run/md runs this.
 
+# Linux does not use this limit. By it the node's worker knows the rank's processes, even after `env -i`.
+[[ -z ${ENSEMBLE_MARK-} ]] || ulimit -Sx "$ENSEMBLE_MARK" 2>/dev/null
+
 # Which rank this is, and its place.
 _ens_rank=${SLURM_PROCID:?"is not set: run task.0.launch.sh"}
 if ((0 <= _ens_rank && _ens_rank < 3)); then

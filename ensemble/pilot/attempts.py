@@ -1,0 +1,259 @@
+"""The attempts that are under way: from the core's word to start one until nothing of it is left."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ensemble.batch import tasks
+from ensemble.journal.records import Cause
+from ensemble.journal.state import TaskState
+from ensemble.pilot import causes, complaints, events, signals
+from ensemble.pilot.hub import HEAD, Hub
+from ensemble.pilot.startup import Ready
+from ensemble.session.config import Config
+from ensemble.session.directory import Session
+from ensemble.text import count
+from ensemble.worker import marks, protocol
+from launch_methods.base import LaunchMethod
+from launch_methods.launch import render_launch
+from launch_methods.layout import Layout
+from launch_methods.wrapper import leaves_word_of_failure
+
+# Less than the least time that the pilot keeps for closing the journal.
+_HURRIED_SECONDS = 2 * protocol.GRACE_SECONDS
+_LOOKS_A_STALL = 4
+_GATHER_SECONDS = 0.05
+_DEATHS_BY_THE_JOBS_SIGNAL = (130, 137, 140, 142, 143)
+_log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True, eq=False)
+class _Attempt:
+    mark: int
+    task: TaskState
+    layout: Layout
+    method: LaunchMethod
+    worker: str
+    awaited: set[str]
+    """The nodes of a launched task whose workers have yet to say that nothing of it is left."""
+    started: float = field(default_factory=time.monotonic)
+    ended: protocol.Ended | None = None
+    oom_node: str | None = None
+
+
+class Attempts:
+    def __init__(
+        self,
+        session: Session,
+        config: Config,
+        nodes: Sequence[str],
+        mark: int,
+        variables: Mapping[str, str],
+        post: Callable[..., None],
+    ) -> None:
+        self.hub = Hub(nodes, self._on_news, self._on_lost)
+        self._session, self._config, self._variables, self._post = session, config, variables, post
+        self._local = config.job.system == "local"
+        self._epoch_mark, self._number = mark, 0
+        self._ready: Ready | None = None
+        self._by_mark: dict[int, _Attempt] = {}
+        self._by_uid: dict[str, _Attempt] = {}
+        self._lost: set[str] = set()
+        """Those of which the core has been told."""
+        self._newly_lost: set[str] = set()
+        self._outbox: dict[str, list[protocol.Order]] = defaultdict(list)
+        self._hurried = False
+
+    @property
+    def workers_need_time(self) -> bool:
+        return self._ready is not None and (bool(self._by_mark) or self.hub.size == len(self.hub.probes))
+
+    def begin(self, ready: Ready) -> None:
+        self._ready = ready
+
+    def start(self, action: events.StartTask) -> None:
+        assert self._ready is not None, "the core starts tasks only after the nodes have joined"
+        (task, layout), site = action, self._ready.site
+        has_node_workers = len(self.hub.probes) > 1
+        method, node = tasks.route(task, layout, self._ready.method, self._local or has_node_workers)
+        if self._ready.caveat and task.spec.shape.launched:
+            self._post(events.Noticed("launcher", self._ready.caveat))
+        worker = HEAD if node is None or self._local else node
+        remote = node is None and has_node_workers
+        nodes = {name for run in layout.runs for name in run.nodes} - self._lost if remote else set()
+        attempt = _Attempt(self._new_mark(), task, layout, method, worker, nodes)
+        self._by_mark[attempt.mark] = self._by_uid[task.spec.uid] = attempt
+        if worker in self._lost:  # A service keeps its place.
+            self._give_up(attempt, "its worker was lost")
+            return
+        request = tasks.request(task, layout, site, self._variables)
+        launch = render_launch(method, request, site)
+        order = protocol.Start(
+            op="start",
+            id=attempt.mark,
+            sandbox=request.sandbox,
+            files=dict(launch.files),
+            argv=list(launch.argv),
+            stdout=task.stdout(site.shared),
+            stderr=task.stderr(site.shared),
+            report=request.report,
+            attempt=task.attempts,
+            launcher=not method.single_node,
+            rank_failed=request.rank_failed if leaves_word_of_failure(method, request) else "",
+        )
+        self._outbox[worker].append(order)
+        if task.spec.stall_timeout:
+            self._watch(attempt, [order["stdout"], order["stderr"]])
+
+    def stop(self, uid: str) -> None:
+        if attempt := self._by_uid.get(uid):
+            self._outbox[attempt.worker].append(protocol.Stop(op="stop", id=attempt.mark))
+            # By then a silent node has been lost. What is left is stuck in the kernel, as on a dead file system.
+            patience = self.hub.timeout + protocol.GRACE_SECONDS + 2 * protocol.DYING_SECONDS
+            asyncio.get_running_loop().call_later(patience, self._give_up, attempt, "it would not end")
+
+    def hurry(self) -> None:
+        """The session is ending, and its journal has to be closed whether or not all tasks answer."""
+
+        def give_up() -> None:
+            for attempt in list(self._by_mark.values()):
+                self._give_up(attempt, "it would not end")
+
+        if not self._hurried:
+            self._hurried = True
+            asyncio.get_running_loop().call_later(_HURRIED_SECONDS, give_up)
+
+    def flush(self) -> None:
+        for worker, batch in self._outbox.items():
+            self.hub.send(worker, batch)
+        self._outbox.clear()
+
+    def _new_mark(self) -> int:
+        while True:
+            self._number = self._number % (marks.ATTEMPTS - 1) + 1
+            if (mark := self._epoch_mark + self._number) not in self._by_mark:
+                return mark
+
+    def _watch(self, attempt: _Attempt, output: list[str]) -> None:
+        every = min(max(attempt.task.spec.stall_timeout / _LOOKS_A_STALL, 0.05), 60)
+        order = protocol.Watch(op="watch", id=attempt.mark, every=every, files=output, cpu="all")
+        if attempt.awaited:
+            on_a_node = protocol.Watch(op="watch", id=attempt.mark, every=every, files=[], cpu="ranks")
+            for node in attempt.awaited:
+                self._outbox[node].append(on_a_node)
+            order["cpu"] = "none"
+        elif not (attempt.method.single_node or self._local):
+            # A task that computes in silence must not be ended for want of a witness.
+            message = f"`stall_timeout` has no effect under {attempt.method.name}"
+            self._post(events.Noticed("stall", f"{message}: no worker on the nodes can see the use of CPUs."))
+            self._vouch_for(attempt, every)
+            return
+        elif not attempt.method.single_node:
+            order["cpu"] = "ranks"
+        self._outbox[attempt.worker].append(order)
+
+    def _vouch_for(self, attempt: _Attempt, every: float) -> None:
+        if attempt.mark in self._by_mark:
+            self._post(events.TaskActive(attempt.task.spec.uid))
+            asyncio.get_running_loop().call_later(every, self._vouch_for, attempt, every)
+
+    def _on_news(self, worker: str, news: protocol.News) -> None:
+        where = worker or "the pilot's host"
+        if news["op"] == "crowded":
+            message = (
+                f"The limit on processes lets only {count(news['running'], 'task')} run at once on "
+                f"{where}; the others wait. Raise `ulimit -u` if you can."
+            )
+            self._post(events.Noticed("crowded", message))
+            return
+        if (attempt := self._by_mark.get(news["id"])) is None:
+            return
+        if news["op"] == "active":
+            self._post(events.TaskActive(attempt.task.spec.uid))
+            return
+        if news.get("stuck"):
+            message = (
+                f"A process of {attempt.task.path} on {where} cannot be killed, and may slow other tasks."
+            )
+            self._post(events.Noticed(f"stuck {worker}", message))
+        # Where a launcher runs says nothing of its ranks' memory, unless all is on one computer.
+        if news.get("oom") and (worker != HEAD or self._local):
+            attempt.oom_node = attempt.oom_node or worker or attempt.layout.runs[0].nodes[0]
+        if news["op"] == "ended":
+            self._on_ended(attempt, news)
+        else:
+            attempt.awaited.discard(worker)
+        if attempt.ended and not attempt.awaited:
+            self._conclude(attempt, attempt.ended)
+
+    def _on_ended(self, attempt: _Attempt, ended: protocol.Ended) -> None:
+        attempt.ended = ended
+        if full := ended.get("full"):
+            self._post(events.StopRequested(causes.no_room(self._session.directory, full)))
+        if attempt.awaited:
+            seconds = time.monotonic() - attempt.started
+            order = protocol.Sweep(
+                op="sweep", id=attempt.mark, killed=causes.was_killed(ended), seconds=seconds
+            )
+            # Its worker may live on where only the launcher's daemon has died; it could run no more ranks.
+            for node in attempt.awaited & complaints.failed_nodes(ended["stderr"]):
+                self.hub.drop(node)
+            for node in attempt.awaited:
+                self.hub.send(node, [order])
+
+    def _conclude(self, attempt: _Attempt, ended: protocol.Ended) -> None:
+        self._forget(attempt)
+        news = causes.interpret(ended, attempt.task, attempt.layout, attempt.method, attempt.oom_node)
+        if self._config.rehearsal:  # No rank is on its node.
+            news = [
+                each for each in news if not (isinstance(each, events.Noticed) and each.topic == "misplaced")
+            ]
+        exited = news[-1]
+        assert isinstance(exited, events.TaskExited)
+        if exited.cause and (
+            exited.cause.kind == "launcher" or exited.exit_code in _DEATHS_BY_THE_JOBS_SIGNAL
+        ):
+            signals.after_any(self._local, self._post, *news)
+        else:
+            self._post(*news)
+
+    def _on_lost(self, worker: str) -> None:
+        _log.warning("lost the worker on %s", worker or "this host")
+        # Thousands can go at once, and each telling goes through all attempts.
+        if not self._newly_lost:
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._gather_losses)
+        self._newly_lost.add(worker)
+
+    def _gather_losses(self) -> None:
+        workers, self._newly_lost = self._newly_lost, set()
+        signals.after_any(self._local, self._tell_of_losses, workers)
+
+    def _tell_of_losses(self, workers: set[str]) -> None:
+        self._lost |= workers
+        if HEAD in workers:
+            message = f"the pilot's own worker died or stopped answering; see {self._session.log}"
+            self._post(events.StopRequested(Cause("pilot", message)))
+        elif self._ready and self.hub.size == self.hub.has(HEAD):
+            # So that the tasks are cut off, and a further job takes them up, rather than fail for lack of room.
+            message = f"all nodes of the job were lost; see {self._session.log}"
+            self._post(events.StopRequested(Cause("node_lost", message)))
+        else:
+            self._post(*map(events.NodeLost, sorted(workers)))
+        for attempt in list(self._by_mark.values()):
+            attempt.awaited -= workers
+            if attempt.ended and not attempt.awaited:
+                self._conclude(attempt, attempt.ended)
+            elif attempt.worker in workers and not attempt.ended:
+                self._give_up(attempt, f"node {attempt.worker} was lost while the task ran on it")
+
+    def _give_up(self, attempt: _Attempt, why: str) -> None:
+        if self._by_mark.get(attempt.mark) is attempt:
+            self._forget(attempt)
+            cause = Cause("node_lost", why, node=attempt.worker or None)
+            self._post(events.TaskExited(attempt.task.spec.uid, None, cause))
+
+    def _forget(self, attempt: _Attempt) -> None:
+        del self._by_mark[attempt.mark], self._by_uid[attempt.task.spec.uid]

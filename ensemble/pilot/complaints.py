@@ -1,0 +1,86 @@
+"""What launchers say when they fail, and what can be done about it."""
+
+import re
+
+from ensemble.text import printable, shorten
+from launch_methods.layout import Layout
+
+_FEWER = "Run fewer launched tasks at once: set `max_concurrent` in the machine file"
+_REMEDIES = {
+    r"Step limit reached for this job": (
+        "The job has started all the steps that Slurm allows (MaxStepCount); resume the session in a new one"
+    ),
+    r"Error configuring interconnect|Switch resources currently not available": (
+        f"The network has no id left for another step, or refuses an option. {_FEWER}, "
+        "or add --network=no_vni to `launcher_options` if the tasks need no MPI"
+    ),
+    r"No VNIs available": f"{_FEWER}, or add --no-vni to `launcher_options` if tasks stay on one node",
+    r"Required ports are in use|[Aa]ll ports in range .* exhausted": _FEWER,
+    r"CPU binding outside of job step allocation": "Remove the binding from `launcher_options`",
+    r"Invalid MPI (plugin|type)|[Cc]annot create context for mpi": "Set `mpi` to one from `srun --mpi=list`",
+    r"Unable to create step for job": "Check `launcher_options` against what the job was granted",
+    r"Remote JSM server is not responding": "Do not set TMPDIR in the job, and start fewer jsruns at once",
+    r"Failed to bind process to ERF|ERF error|ptssup_mkcltsock_afunix": (
+        "This jsrun cannot follow the resource file; use launch_method jsrun_flags"
+    ),
+    r"Requested job constraints cannot be met|unsatisfiable": (
+        "The nodes have less than the machine file says; compare them with `ensemble doctor`"
+    ),
+    r"not enough slots available": "Remove the host or mapping options from `launcher_options`",
+    r"attempt to run as root": "Open MPI refuses root; use another account",
+    r"(ORTE|PRTE) (was unable to reliably start|has lost communication with)[^.]*": (
+        "Check that the nodes reach each other, or use launch_method srun"
+    ),
+    r"fork: (retry: )?Resource temporarily unavailable|pthread_create.* (failed|error)": (
+        "The limit on processes is too low for this many at once; raise `ulimit -u`"
+    ),
+    r"Too many open files": "Raise `ulimit -n` in `setup`",
+    r"unrecognized (option|argument)|[Uu]nknown option|invalid option": "Check `launcher_options`",
+}
+_OUT_OF_MEMORY = re.compile(
+    r"Detected \d+ oom[-_]kill event|srun: error: \S+ tasks? \S+ Out Of Memory|"
+    r"Exceeded (job|step) memory limit|exceeded memory limit \(\d+ > \d+\), being killed|"
+    r"memory cgroup out of memory|[Cc]group mem\w* limit exceeded|TERM_MEMLIMIT"
+)
+_NODE_FAILURE = re.compile(r"^srun: error: Node failure on (\S+)", re.MULTILINE)
+# What differs from one launch to the next would keep equal failures from being shown as one.
+_PARTICULARS = (
+    (re.compile(r"\b(job|step|PID|pid|StepId|JobId)([ =])\d[\d.]*"), r"\1\2N"),
+    (re.compile(r"\[[\w.@-]+:\d+\] ?|\[\[\d+,\d+\],\d+\] ?|\[\d{4}-[\dT:.-]+\] ?|^\d+\.\d+s: "), ""),
+    (re.compile(r" AT \d{4}-[\dT:-]+"), ""),
+)
+
+
+def failed_nodes(stderr: str) -> set[str]:
+    return set(_NODE_FAILURE.findall(stderr))
+
+
+def says_out_of_memory(stderr: str) -> bool:
+    return _OUT_OF_MEMORY.search(stderr) is not None
+
+
+def memory_victim(stderr: str) -> int | None:
+    found = re.search(r"srun: error: \S+ tasks? (\d+)\S* Out Of Memory", stderr)
+    return int(found[1]) if found else None
+
+
+def explain(stderr: str, layout: Layout) -> tuple[str, str | None]:
+    """The launcher's most telling line with its remedy, to follow a sentence; and the node that it names."""
+    lines = [line.strip() for line in stderr.splitlines() if re.search(r"\w", line)]
+    lines = [line for line in lines if "lacks support for cpu binding" not in line]
+    if not lines:
+        return "", None
+    known = (
+        (line, f". {cure}") for sign, cure in _REMEDIES.items() for line in lines if re.search(sign, line)
+    )
+    alarming = re.compile(r"error|fatal|unable|not found|cannot|unrecognized|invalid", re.IGNORECASE)
+    line, remedy = next(known, None) or (next(filter(alarming.search, lines), lines[-1]), "")
+    for pattern, plain in _PARTICULARS:
+        line = pattern.sub(plain, line)
+    names = {node for run in layout.runs for node in run.nodes}
+    words = re.split(r"([\w-]+(?:\.[\w-]+)*)", line)
+    line = "".join("NODE" if word in names else word for word in words)
+    quoted = shorten(printable(line), 300)
+    return f": {quoted.rstrip('.') if remedy else quoted}{remedy}", next(
+        filter(names.__contains__, words), None
+    )

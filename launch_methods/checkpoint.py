@@ -1,0 +1,55 @@
+"""The signal that tells a task to write a checkpoint. Each wrapper sends it: launchers differ in what they pass on."""
+
+from launch_methods.recipe import Recipe
+from launch_methods.shell import quote
+
+# The timer waits on a pipe that the wrapper holds, so it uses no CPU, ends with the command, and is no job
+# that a `wait` in the command would wait for.
+# The signal goes to the wrapper, whose shell runs the command's own text, and to each process under it that
+# handles it: a script around the program, or a `tee` behind it, would die of it. If none does, the wrapper's
+# children get it all the same.
+_FUNCTIONS = r"""_ens_timer() { # SIGNAL SECONDS before the deadline; if that is past, halfway to it
+    local now left
+    trap '' "$1"
+    printf -v now '%(%s)T' -1
+    left=$((ENSEMBLE_DEADLINE - now))
+    read -rt "$((left > $2 ? left - $2 : left > 1 ? left / 2 : 1))"
+    (($? > 128)) && [[ /proc/$$/fd/199 -ef /dev/stdin ]] && _ens_warn "$1"
+}
+_ens_warn() { # SIGNAL
+    local bit=$((1 << $(kill -l "$1") - 1)) file line pid index fields tree=("$$") takers=()
+    local -A children=() handles=()
+    for file in /proc/[0-9]*/stat; do
+        read -r line <"$file" || continue
+        read -ra fields <<<"${line##*) }"
+        children[${fields[1]}]+=" ${line%% *}"
+        handles[${line%% *}]=$(((fields[29] | fields[31]) & bit))
+    done
+    for ((index = 0; index < ${#tree[@]}; index++)); do
+        for pid in ${children[${tree[index]}]-}; do
+            tree+=("$pid")
+            [[ ${handles[$pid]} == 0 ]] || takers+=("$pid")
+        done
+    done
+    ((${#takers[@]})) || read -ra takers <<<"${children[$$]-}"
+    kill -s "$1" $$ "${takers[@]}"
+}"""
+
+
+def functions(recipe: Recipe) -> list[str]:
+    return [_FUNCTIONS] if recipe.checkpoint_signal else []
+
+
+def around(recipe: Recipe, command: list[str]) -> list[str]:
+    if not recipe.checkpoint_signal:
+        return command
+    name = quote(recipe.checkpoint_signal)
+    timer = f"_ens_timer {name} {round(recipe.checkpoint_before)}"
+    return [
+        f"_ens_trap=$(trap -p {name})",
+        f"trap : {name}",
+        f"[[ -z ${{ENSEMBLE_DEADLINE-}} ]] || exec 199> >(set +eu +f; IFS=$' \\t\\n'; {timer} <&0 &>/dev/null &)",
+        *command,
+        "exec 199>&-",
+        'eval "$_ens_trap"',
+    ]
