@@ -153,7 +153,7 @@ class AppManager:
         self.__end()
 
     def resource_terminate(self) -> None:
-        self.terminate()
+        self.__end()  # Not terminate(): subclasses call this from their own.
 
     def __carry_out(self, run: ScriptRun, is_first: bool) -> None:
         order, warnings = self.__order()
