@@ -29,7 +29,9 @@ def main(words: list[str]) -> None:
     sys.argv = words[is_module:]
     # Not runpy, which takes `__main__` away again while the script's threads and exit handlers still need it.
     program = ModuleType("__main__")
-    vars(program).update(__builtins__=builtins, __cached__=None, __annotations__={})
+    vars(program).update(__builtins__=builtins, __cached__=None)
+    if "__annotations__" in globals():  # Before Python 3.14.
+        program.__annotations__ = {}
     try:
         code = _module(sys.argv[0], program) if is_module else _script(sys.argv[0], program)
         sys.modules["__main__"] = program

@@ -42,7 +42,8 @@ def expand(data: dict[str, Any]) -> dict[str, Any]:
     for kind in REQUIREMENTS:
         if kind not in data:
             continue
-        given = data.pop(kind) or {}
+        if (given := data.pop(kind)) is None:
+            continue
         if not isinstance(given, Mapping):
             raise key_error(kind, f"expected a dict such as {{'{kind[:3]}_processes': 1}}, not {given!r}")
         kept = data["entk"] = dict(data.get("entk") or {})

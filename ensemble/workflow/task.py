@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field, PlainValidator
+from pydantic import AfterValidator, Field, PlainValidator
 
 from ensemble import states
 from ensemble.exceptions import EnTKError, EnTKTypeError, InputError, UnknownField
@@ -19,6 +19,9 @@ def _no_parent() -> dict[str, str | None]:
     return {"uid": None, "name": None}
 
 
+_Parent = Annotated[dict[str, str | None], AfterValidator(lambda given: _no_parent() | given)]
+
+
 class _State(TaskFields):
     uid: Uid = Field(default_factory=lambda: identity.next_uid("task"))
     state: str = states.INITIAL
@@ -30,8 +33,8 @@ class _State(TaskFields):
     rts_uid: str | None = None
     exception: str | None = None
     exception_detail: str | None = None
-    parent_stage: dict[str, str | None] = Field(default_factory=_no_parent)
-    parent_pipeline: dict[str, str | None] = Field(default_factory=_no_parent)
+    parent_stage: _Parent = Field(default_factory=_no_parent)
+    parent_pipeline: _Parent = Field(default_factory=_no_parent)
 
 
 _KEYS = dict.fromkeys(_State.known_keys())
