@@ -4,9 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ensemble.scheduler.shape import Shape
+from ensemble.scheduler.shape import Rules, Shape
 from launch_methods.layout import Layout
 from launch_methods.recipe import Recipe
+from resource_configs.topology import Topology
 
 FORMAT = 1
 
@@ -149,6 +150,9 @@ class PilotStarted(_Record, frozen=True):
 
 class NodesReady(_Record, frozen=True):
     nodes: tuple[str, ...]
+    hardware: tuple[tuple[Topology, tuple[int, ...]], ...] = ()
+    """Each kind of node, with the positions in `nodes` of those that are so."""
+    rules: Rules | None = None
 
 
 class StageOpened(_Record, frozen=True):

@@ -100,7 +100,12 @@ class Core:
 
     def _on_nodes_joined(self, event: events.NodesJoined) -> None:
         self._scheduler = scheduler = Scheduler(event.nodes, event.rules)
-        self._ledger.record(records.NodesReady(self._ledger.now, tuple(event.nodes)))
+        # Thousands of nodes usually share one topology object, which is slow to hash.
+        alike: dict[int, list[int]] = {}
+        for position, topology in enumerate(topologies := list(event.nodes.values())):
+            alike.setdefault(id(topology), []).append(position)
+        hardware = tuple((topologies[positions[0]], tuple(positions)) for positions in alike.values())
+        self._ledger.record(records.NodesReady(self._ledger.now, tuple(event.nodes), hardware, event.rules))
         for pipeline in self.state.pipelines.values():
             if pipeline.spec.services and not self._ending:
                 self._ledger.record(records.StageOpened(self._ledger.now, pipeline.spec.uid))
