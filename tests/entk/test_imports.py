@@ -132,7 +132,8 @@ def test_the_rest_of_radical_is_what_is_installed(has_init):
         from radical import entk, pilot, repex, utils
         print([hasattr(module, "real") for module in (entk, pilot, repex, utils)])
     """
-    done = entk(product.write(script, "script.py"), env=os.environ | {"PYTHONPATH": "site"})
+    path = os.pathsep.join(filter(None, ["site", os.environ.get("PYTHONPATH")]))
+    done = entk(product.write(script, "script.py"), env=os.environ | {"PYTHONPATH": path})
     assert done.stdout == "[False, True, True, True]\n"
 
 
