@@ -1,0 +1,1 @@
+"""The parts of peers.py and testbed.py: one module a contender, and what they share."""

@@ -1,0 +1,55 @@
+"""The options and the ending that both benchmark commands have."""
+
+import argparse
+import json
+import os
+import platform
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from comparison.results import Series, Verdict, as_json, show
+
+CPUS = len(os.sched_getaffinity(0))
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
+
+
+def absolute(text: str) -> Path:
+    return Path(text).expanduser().resolve()
+
+
+def common_parser(description: str | None, rows: Collection[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description,
+        epilog="Exits with 1 if a run failed or a contender is missing, but not for a missed target.",
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    parser.add_argument("--rows", nargs="+", choices=list(rows), default=list(rows), help="the work to time")
+    parser.add_argument("--tasks", type=count, default=10_000, help="the number of independent tasks")
+    parser.add_argument("--repeats", type=count, default=3, help="timed runs of each contender")
+    parser.add_argument("--timeout", type=count, default=900, help="seconds after which a run has failed")
+    parser.add_argument("--json", type=absolute, metavar="FILE", help="also write every figure here")
+    return parser
+
+
+def finish(
+    options: argparse.Namespace,
+    titles: dict[str, str],
+    results: Sequence[Series],
+    verdicts: Sequence[Verdict],
+    **facts: Any,
+) -> int:
+    """Prints the tables, writes the JSON file, and returns the exit status."""
+    machine = f"{CPUS} CPUs, {platform.platform()}, Python {platform.python_version()}"
+    print(f"{machine}. Whole-command wall time, median of {options.repeats} interleaved runs.")
+    show(titles, results, verdicts)
+    if options.json:
+        data = {"machine": machine, "options": vars(options), **facts, **as_json(results, verdicts)}
+        options.json.parent.mkdir(parents=True, exist_ok=True)
+        options.json.write_text(json.dumps(data, indent=2, default=str) + "\n")
+    return int(any(series.failure for series in results))
