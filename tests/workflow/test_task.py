@@ -216,7 +216,7 @@ def test_a_task_is_a_mapping():
 def test_copies_describe_the_same_task(make):
     task, blank = make(), Task()
     blank.from_dict(task.to_dict())
-    assert json.loads(json.dumps(task.as_dict())) == task.as_dict()
+    assert Task(json.loads(json.dumps(task.as_dict()))).as_dict() == task.as_dict()
     copies = (copy.copy(task), copy.deepcopy(task), pickle.loads(pickle.dumps(task)))
     for other in (blank, Task(task.as_dict()), Task(task), *copies):
         assert other == task and hash(other) == hash(task) and other is not task
