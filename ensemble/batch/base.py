@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from ensemble.exceptions import Refused
-from ensemble.session.config import JobRequest
+from ensemble.session.config import MIRROR_VARIABLES, JobRequest
 from ensemble.text import printable
 
 Ending = Literal["walltime", "canceled", "node_lost"]
@@ -112,7 +112,7 @@ class BatchSystem:
 
     def environment(self) -> dict[str, str]:
         """This process's environment, without what would mislead the system's commands or the job."""
-        return {k: v for k, v in os.environ.items() if not _JOB_VARIABLES.fullmatch(k)}
+        return {k: v for k, v in inherited_environment().items() if not _JOB_VARIABLES.fullmatch(k)}
 
     def ask(
         self,
@@ -172,6 +172,11 @@ class Reply(NamedTuple):
     def words(self) -> str:
         lines = [line for line in self.text.splitlines() if line.strip()]
         return printable("\n".join(lines[-12:])) or f"exit status {self.status}, and no message"
+
+
+def inherited_environment() -> dict[str, str]:
+    """What every job starts from. Batch systems store a job's environment, and some show it to all users."""
+    return {k: v for k, v in os.environ.items() if k not in MIRROR_VARIABLES}
 
 
 def json_with(key: str, text: str) -> dict[str, Any]:

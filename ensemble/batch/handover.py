@@ -1,7 +1,6 @@
 """Passes a session that has ended on to a further job. Of all who try at once, one wins."""
 
 import contextlib
-import os
 import time
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ensemble.batch import local, script
+from ensemble.batch.base import inherited_environment
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
 from ensemble.journal.file import JournalReader, JournalWriter
@@ -29,7 +29,7 @@ def submit(session: Session, epoch: Epoch, request: JobRequest, origin: str, att
     """Raises `Refused` or `OSError` if there is no job."""
     write_whole(session.script, script.render(request, session, epoch, origin).encode(), mode=0o700)
     if attached:
-        job = Job("local", local.start(session.script, session.log, os.environ))
+        job = Job("local", local.start(session.script, session.log, inherited_environment()))
     else:
         job = Job(
             request.system,

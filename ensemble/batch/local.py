@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from ensemble.batch.base import Allocation, BatchError, BatchSystem, Grant, Status
+from ensemble.batch.base import Allocation, BatchError, BatchSystem, Grant, Status, inherited_environment
 from ensemble.session.config import JobRequest
 from launch_methods.base import BASH
 
@@ -59,8 +59,8 @@ class Local(BatchSystem):
 
     def environment(self) -> dict[str, str]:
         # mpirun would take these for an allocation, and try to start its ranks through that system.
-        outer = ("SLURM_", "PBS_", "LSB_")
-        return {k: v for k, v in os.environ.items() if k == "SLURM_CONF" or not k.startswith(outer)}
+        outer, inherited = ("SLURM_", "PBS_", "LSB_"), inherited_environment()
+        return {k: v for k, v in inherited.items() if k == "SLURM_CONF" or not k.startswith(outer)}
 
 
 def start(script: Path, log: Path, environment: Mapping[str, str]) -> str:

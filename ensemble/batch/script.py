@@ -5,7 +5,7 @@ import shlex
 
 from ensemble.batch.registry import SYSTEMS
 from ensemble.session import snapshot
-from ensemble.session.config import JobRequest
+from ensemble.session.config import MIRROR_VARIABLES, JobRequest
 from ensemble.session.directory import Epoch, Session
 
 _MODULE = (
@@ -40,6 +40,8 @@ def render(request: JobRequest, session: Session, epoch: Epoch, origin: str) -> 
         ]
     lines += [
         "",
+        "# A profile may have set these again, and tasks must not see their passwords.",
+        f"unset {' '.join(MIRROR_VARIABLES)}",
         f"cd -- {_quote(str(session.directory))} || exit",
         "# The pilot gets these signals too, and needs this shell to wait while it closes the journal.",
         "trap : INT TERM USR2 ALRM",

@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from ensemble.client.follow import Follower, Signals
     from ensemble.client.target import Order
     from ensemble.journal.state import SessionState
+    from ensemble.mirrors.feeds import Mirrors
     from ensemble.session.directory import Session
 
 _detach_option = click.option("--detach", is_flag=True, help="Submit the job and return; it needs no client.")
 
 
 def order_from_yaml(file: Path) -> "Order":
+    from ensemble.client.python_envs import Environments
     from ensemble.client.target import Order
     from ensemble.workflow import references, yamlfile
 
@@ -28,6 +30,11 @@ def order_from_yaml(file: Path) -> "Order":
     read = yamlfile.read(file)
     workflow, place = read.workflow, f"{read.file.place(('resource',))}: "
     workflow.pipelines = references.Directory().link(workflow.pipelines, workflow.place)
+    environments = Environments(
+        read.python_envs, file.absolute().parent, lambda name: f"{read.file.place(('python_envs', name))}: "
+    )
+    workflow.pipelines = [environments.enter_all(each, workflow.place) for each in workflow.pipelines]
+    workflow.prepare = environments.build
     return Order(
         read.name,
         workflow,
@@ -52,7 +59,7 @@ def run(file: Path, detach: bool, rehearsal: bool) -> int:
     from ensemble.client.presence import Attendance
     from ensemble.client.submit import submit
 
-    order = order_from_yaml(file)
+    order, mirrors = order_from_yaml(file), _mirrors()
     where = rehearse.resolve_here(order) if rehearsal or rehearse.is_requested() else target.resolve(order)
     signals = Signals()
     with signals.caught(term=where.setting != "submitted"), Attendance(wanted=not detach) as attend:
@@ -62,6 +69,7 @@ def run(file: Path, detach: bool, rehearsal: bool) -> int:
             if signals.interrupts:
                 return EXIT_INTERRUPTED
             raise
+        mirrors.start(session, detach)
         if detach and not signals.interrupts:
             return _leave(session, where.warnings)
         return _follow(Follower(session, signals))
@@ -95,10 +103,11 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
     from ensemble.session import store
     from ensemble.views import words
 
-    session, signals = store.find(name), Signals()
+    session, signals, mirrors = store.find(name), Signals(), _mirrors()
     order = order_from_yaml(file) if file else resuming.stored_order(session)
     if salvage and (kept := resuming.salvage(session)):
         click.echo(f"The damaged journal is kept as {kept}.", err=True)
+    mirrors.start(session, detach)
     if resuming.is_live(session):
         if retry_failed or file:
             raise Refused(
@@ -124,6 +133,12 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
         if detach and not signals.interrupts:
             return _leave(session, where.warnings)
         return _follow(Follower(session, signals, reader=reader, state=before))
+
+
+def _mirrors() -> "Mirrors":
+    from ensemble.mirrors.feeds import Mirrors
+
+    return click.get_current_context().with_resource(Mirrors())
 
 
 def _rejoin(session: "Session", signals: "Signals") -> int:

@@ -7,11 +7,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from ensemble.client import rehearse, resume, target
+from ensemble.client.calls import Calls
 from ensemble.client.follow import Follower, Signals
 from ensemble.client.options import Options
 from ensemble.client.presence import Attendance
+from ensemble.client.python_envs import Environments
 from ensemble.client.replay import Replay
 from ensemble.client.steering import Steering
 from ensemble.client.submit import submit
@@ -21,6 +24,7 @@ from ensemble.journal.file import JournalReader
 from ensemble.journal.questions import has_work
 from ensemble.journal.records import Record, SessionEnded, SessionResumed, TaskSpec
 from ensemble.journal.state import SessionState
+from ensemble.mirrors.feeds import Mirrors
 from ensemble.scheduler.shape import RankShape, Shape
 from ensemble.session import store
 from ensemble.session.directory import Epoch, Session
@@ -41,12 +45,17 @@ class ScriptRun:
         self.steering = Steering(
             options.on_failure, options.retries, _mock if options.rts == "mock" else None
         )
+        self._calls = Calls(Environments(options.python_envs, Path.cwd(), lambda _: "AppManager: "))
+        if options.rts != "mock":
+            self.steering.compiler.complete = self._calls.complete
+            self.steering.reflection.load = self._calls.result
         self._options = options
         self._signals = Signals()
         self._busy = threading.RLock()
         self._running = False
         self._follower: Follower | None = None
         self._attend = Attendance()
+        self._mirrors = Mirrors()
         self._where: Target | None = None
         self._replay: Replay | None = None
         self._history: list[Record] = []
@@ -62,7 +71,8 @@ class ScriptRun:
         where = rehearse.resolve_here(order) if rehearse.is_requested() else target.resolve(order)
         where.warnings += warnings
         with self._attending(where):
-            self.session = submit(order.workflow, where, self._attend, self._signals.stop)
+            self.session = submit(order.workflow, where, self._prepare, self._signals.stop)
+            self._mirrors.start(self.session)
             self._connect(self.session, where, None)
             self._follow()
 
@@ -87,6 +97,7 @@ class ScriptRun:
 
     def take_up(self, name: str, workflow: Collection[Pipeline] | None, order: Order) -> None:
         session = store.find(name)
+        self._mirrors.start(session)
         with self._attending(None):
             if resume.is_live(session):
                 print(
@@ -100,6 +111,8 @@ class ScriptRun:
             self._last = resume.await_the_end(session, self._signals.stop)
         self._reader = JournalReader(session.journal)
         self._history = self._reader.read()
+        self._calls.open(session)
+        self._calls.environments.build()
         self.session, replay = session, Replay(self.steering, deque(self._history))
         self.steering.connect(session, None)
         if workflow is None:
@@ -126,7 +139,12 @@ class ScriptRun:
                 self.steering.disconnect()
                 self._attend.leave()
                 self._follower = None
+                self._mirrors.close()
         return True
+
+    def _prepare(self, session: Session) -> None:
+        self._calls.open(session)
+        self._attend(session)
 
     def _close(self, follower: Follower) -> None:
         if not self.steering.is_at_rest:
@@ -219,6 +237,5 @@ class ScriptRun:
 
     def first_batch(self, workflow: Collection[Pipeline], services: Sequence[Task], order: Order) -> Order:
         batch = self.steering.begin(workflow, services)
-        return replace(
-            order, workflow=replace(order.workflow, pipelines=batch.pipelines, suspended=batch.suspended)
-        )
+        first = replace(order.workflow, pipelines=batch.pipelines, suspended=batch.suspended)
+        return replace(order, workflow=replace(first, prepare=self._calls.environments.build))

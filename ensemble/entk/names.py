@@ -14,7 +14,7 @@ _Names = Mapping[str, object]
 
 _INTERFACE = "1.93.0"
 """Scripts compare EnTK's version to learn what it can do."""
-NO_PROFILES = "Ensemble writes no RADICAL profiles; `ensemble inspect SESSION --json` has each task's times."
+NO_PROFILES = "A run writes no RADICAL profiles; `ensemble export SESSION --radical DIR` makes them."
 _RETIRED = {
     "ResourceManager": "Set `resource_desc` and `workflow` on the AppManager.",
     "Profiler": NO_PROFILES,

@@ -11,6 +11,9 @@ from resource_configs.topology import Topology
 
 OnFailure = Literal["continue", "stop_pipeline", "abort"]
 
+MIRROR_VARIABLES = ("ENSEMBLE_RABBITMQ_URL", "ENSEMBLE_MONGODB_URL")
+"""They hold passwords, and so are kept from sessions, jobs and tasks."""
+
 
 class JobRequest(Struct, frozen=True, omit_defaults=True):
     """What is asked of the batch system. Text in it is one printable line."""
@@ -77,6 +80,8 @@ class Config(Struct, frozen=True):
     sid: str = ""
     wanted: dict[str, Any] | None = None
     """The resource description, for `ensemble resume`."""
+    ends_with_client: bool = False
+    """Whether the results are of use only to the script, as those of an Executor."""
 
 
 class Job(Struct, frozen=True):

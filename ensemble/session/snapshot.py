@@ -10,7 +10,7 @@ import launch_methods
 import resource_configs
 from ensemble.session.directory import write_whole
 
-_CLIENT_ONLY = {"cli", "client", "entk", "views", "workflow"}
+_CLIENT_ONLY = {"cli", "client", "entk", "functions", "mirrors", "views", "workflow"}
 _MAIN = """\
 import sys
 

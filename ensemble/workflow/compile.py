@@ -1,6 +1,7 @@
 """From descriptions to the clean form that the journal stores and the pilot runs."""
 
 import re
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -8,6 +9,7 @@ from functools import lru_cache
 from ensemble.exceptions import EnTKMissingError, EnTKValueError, InputError
 from ensemble.journal.records import PipelineSpec, TaskSpec, Transfer
 from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Shape
+from ensemble.session.config import MIRROR_VARIABLES
 from ensemble.workflow import compat, staging
 from ensemble.workflow.description import RankGroup, TaskFields
 from ensemble.workflow.fields import Mixed, Verbatim, parts_of
@@ -28,6 +30,8 @@ class Workflow:
     outputs: list[str] = field(default_factory=list)
     suspended: list[str] = field(default_factory=list)
     """The uids of the pipelines that start so."""
+    prepare: Callable[[threading.Event], None] = field(default=lambda stop: None)
+    """Builds its Python environments, unless it is told to stop."""
 
 
 class TaskProblem(Exception):
@@ -80,6 +84,7 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
         colocate=str(tags.get("colocate") or task.tag or ""),
         colocate_strictly=bool(task.tag and not tags.get("colocate")),
         exclusive=bool(tags.get("exclusive")),
+        python_env=task.python_env,
     )  # fmt: skip
 
 
@@ -148,7 +153,8 @@ def _word(text: str) -> Word:
 
 
 def _environment(variables: Mapping[str, str]) -> tuple[tuple[str, Word], ...]:
-    return tuple((name, _word(value)) for name, value in variables.items())
+    # Scripts pass on all of `os.environ`, and with it the mirrors' passwords.
+    return tuple((name, _word(value)) for name, value in variables.items() if name not in MIRROR_VARIABLES)
 
 
 def _scope(task: TaskFields, steps: tuple[str | ForRank, ...]) -> ExecScope:

@@ -1,0 +1,103 @@
+"""All that leaves a session for a server. Users' programs read this: fields may be added, but not changed.
+
+Commands, environments and free text stay behind, since they may hold tokens. That includes the message
+of a cause, which quotes shell lines and output.
+"""
+
+import contextlib
+from hashlib import blake2b
+from typing import Any
+
+from ensemble.exceptions import Refused
+from ensemble.journal.records import Cause, SessionResumed, TaskRetried
+from ensemble.journal.state import PENDING, RUNNING, WAITING, TaskState
+from ensemble.mirrors.timeline import Change, Timeline
+from ensemble.scheduler.shape import WHOLE_GPU
+from ensemble.session.directory import Session
+from ensemble.states import FINAL
+
+SCHEMA = 1
+
+Document = dict[str, Any]
+
+
+class Documents:
+    """Describes the session as far as `timeline` has got."""
+
+    def __init__(self, session: Session) -> None:
+        self.timeline = Timeline()
+        self._session, self._config = session, session.config()
+        self._shared = str(session.shared)
+        # Not from the path: a session may be moved, and two users may have sessions of one name.
+        birth = f"{self._config.name}\n{self._config.created}"
+        self.session_id = blake2b(birth.encode(), digest_size=8).hexdigest()
+
+    def note(self, change: Change) -> None:
+        if change.task is None and isinstance(change.record, SessionResumed):
+            with contextlib.suppress(Refused):  # `resume --update` may have chosen another resource.
+                self._config = self._session.config()
+
+    def origin(self) -> Document:
+        return {
+            "schema": SCHEMA,
+            "ensemble": self._config.name,
+            "session": self._session.name,
+            "session_id": self.session_id,
+        }
+
+    def session(self) -> Document:
+        state = self.timeline.state
+        return {
+            "state": state.state,
+            "cause": _cause(state.cause),
+            "continues": state.continues,
+            "resource": self._config.resource,
+            "directory": str(self._session.directory),
+            "created": self._config.created,
+            "started": state.started,
+            "ended": state.ended,
+            "nodes": list(state.nodes),
+            "tasks": {name: state.counts[name] for name in (PENDING, WAITING, RUNNING, *FINAL)},
+        }
+
+    def task(self, task: TaskState) -> Document:
+        spec, stage, runs = task.spec, task.stage, task.layout.runs if task.layout else ()
+        return {
+            "uid": spec.uid,
+            "path": task.path,
+            "pipeline": stage.pipeline.name,
+            "stage": stage.spec.name or stage.spec.uid,
+            "name": spec.name or spec.uid,
+            "state": task.state,
+            "cause": _cause(task.cause),
+            "exit_code": task.exit_code,
+            "attempts": task.attempts,
+            "started": task.started,
+            "ended": task.ended,
+            "ranks": spec.shape.ranks,
+            "gpus": sum(group.count * group.gpus for group in spec.shape.groups) / WHOLE_GPU,
+            "cpus": sum(len(run.nodes) * len({c for slot in run.slots for c in slot.cpus}) for run in runs),
+            "nodes": [node for run in runs for node in run.nodes],
+            "cpu_seconds": task.usage.cpu_seconds if task.usage else None,
+            "peak_mb": task.usage.peak_mb if task.usage else None,
+            "sandbox": task.sandbox(self._shared),
+        }
+
+    def event(self, change: Change) -> Document:
+        """Right only until the timeline takes its next record."""
+        record, subject = change.record, "task" if change.task else "session"
+        facts = self.task(change.task) if change.task else self.session()
+        if isinstance(record, TaskRetried):
+            facts |= {"cause": _cause(record.cause), "exit_code": record.exit_code}
+        return {
+            "id": change.id(self.session_id),
+            "event": f"{subject}.{change.what.lower()}",
+            "time": record.time,
+            "revision": change.line,
+            **self.origin(),
+            **facts,
+        }
+
+
+def _cause(cause: Cause | None) -> Document | None:
+    return {"kind": cause.kind, "rank": cause.rank, "node": cause.node} if cause else None

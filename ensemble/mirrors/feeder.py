@@ -1,0 +1,183 @@
+"""The process that feeds one mirror from one journal.
+
+It is a process, so that neither a library that hangs, nor its log, nor its threads reach the client.
+Its order comes on stdin, where no process list shows the URL. A further line there, or the end of the
+input, tells it to finish. Its reports go to stdout.
+"""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from ensemble.exceptions import Refused
+from ensemble.journal.file import JournalReader
+from ensemble.mirrors.address import KINDS, Address, parse
+from ensemble.mirrors.documents import Documents
+from ensemble.mirrors.timeline import Change, Timeline
+from ensemble.session.directory import Session, write_whole
+
+_T = TypeVar("_T")
+_POLL_SECONDS = 0.2
+_LONGEST_PAUSE = 15
+_ORPHAN_SECONDS = 5
+
+
+class Order(msgspec.Struct):
+    kind: str
+    url: str
+    session: str
+    from_start: bool
+
+
+class Report(msgspec.Struct):
+    problem: str = ""
+    """Why the last try failed. Empty after one that worked."""
+    complete: bool = False
+    """Whether it was told to finish, and the server has everything."""
+
+
+class _Cursor(msgspec.Struct):
+    """How far the server has confirmed."""
+
+    changes: int = 0
+    last: str = ""
+    """The id of the last of them. If the journal disagrees, it has been cut back since."""
+
+
+class _CutBack(Exception):
+    """The journal no longer has all that was sent."""
+
+
+class _GaveUp(Exception):
+    pass
+
+
+class Feeder:
+    def __init__(self, address: Address, session: Session, finish: threading.Event) -> None:
+        self._address, self._session, self._finish = address, session, finish
+        self._file = session.directory / "mirrors" / f"{address.key}.json"
+        self._documents = Documents(session)
+        self._sink = address.kind.sink()(address.url, self._documents)
+
+    def run(self, from_start: bool) -> None:
+        cursor = _Cursor() if from_start else self._load()
+        with contextlib.closing(self._sink), contextlib.suppress(_GaveUp):
+            while True:
+                try:
+                    self._feed(cursor)
+                    _report(Report(complete=True))
+                    return
+                except _CutBack:
+                    cursor = _Cursor()
+
+    def _feed(self, cursor: _Cursor) -> None:
+        if not cursor.changes:
+            self._save(cursor)
+            self._persist(self._sink.begin)
+        session, number, unsent = self._documents.session_id, 0, 0
+        last: Change | None = None
+        for change in self._changes():
+            if change:
+                number, last = number + 1, change
+                if number == cursor.changes and change.id(session) != cursor.last:
+                    raise _CutBack
+                if number > cursor.changes:
+                    self._documents.note(change)
+                    self._sink.add(change)
+                    unsent += 1
+            elif number < cursor.changes:
+                raise _CutBack
+            if last and unsent and (change is None or unsent == self._sink.batch):
+                while not self._persist(self._sink.send):
+                    pass
+                self._save(_Cursor(number, last.id(session)))
+                unsent = 0
+
+    def _changes(self) -> Iterator[Change | None]:
+        """None stands where the journal ends for now."""
+        path = self._session.journal
+        reader = JournalReader(path)
+        timeline = self._documents.timeline = Timeline()
+        # While it is open, no file that replaces it can get its inode number.
+        with path.open("rb") as original:
+            while True:
+                is_last = self._finish.is_set()
+                try:
+                    found = reader.read()
+                finally:
+                    now = path.stat()
+                    if not os.path.samestat(now, os.fstat(original.fileno())) or now.st_size < reader.offset:
+                        raise _CutBack
+                for record in found:
+                    try:
+                        yield from timeline.apply(record)
+                    except LookupError:
+                        JournalReader(path).replay()  # It refuses with the place and the remedy.
+                        raise
+                yield None
+                if is_last:
+                    return
+                self._sink.idle()
+                self._finish.wait(_POLL_SECONDS)
+
+    def _persist(self, call: Callable[[], _T]) -> _T:
+        # Two tries are left at the end: the first may only find out that an old connection is dead.
+        pause, tries_left = _POLL_SECONDS, 2
+        while True:
+            tries_left -= self._finish.is_set()
+            try:
+                result = call()
+            except Exception as error:
+                _report(Report(self._address.explain(error, self._sink.words(error))))
+                if not tries_left:
+                    raise _GaveUp from None
+                self._finish.wait(pause := min(1.5 * pause, _LONGEST_PAUSE))
+            else:
+                _report(Report())
+                return result
+
+    def _load(self) -> _Cursor:
+        try:
+            return msgspec.json.decode(self._file.read_bytes(), type=_Cursor)
+        except (OSError, ValueError, msgspec.DecodeError):
+            return _Cursor()
+
+    def _save(self, cursor: _Cursor) -> None:
+        with contextlib.suppress(OSError):  # Without it, the next feeder only sends more than it had to.
+            self._file.parent.mkdir(exist_ok=True)
+            write_whole(self._file, msgspec.json.encode(cursor))
+
+
+def _report(report: Report) -> None:
+    with contextlib.suppress(OSError):
+        os.write(sys.stdout.fileno(), msgspec.json.encode(report) + b"\n")
+
+
+def _listen(finish: threading.Event) -> None:
+    while sys.stdin.buffer.readline():
+        finish.set()
+    # The client is gone, so nobody else would end a feeder that hangs.
+    finish.set()
+    time.sleep(_ORPHAN_SECONDS)
+    os._exit(1)
+
+
+def main() -> None:
+    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
+    address, finish = parse(KINDS[order.kind], order.url), threading.Event()
+    threading.Thread(target=_listen, args=(finish,), daemon=True).start()
+    _report(Report())
+    try:
+        Feeder(address, Session(Path(order.session)), finish).run(order.from_start)
+    except Refused as error:
+        _report(Report(str(error).rstrip(".")))
+    except Exception as error:
+        _report(Report(address.explain(error, f"{type(error).__name__}: {error}")))
+    os._exit(0)  # The listener holds the lock of stdin, on which an orderly exit would abort.

@@ -1,0 +1,221 @@
+"""A session as RADICAL profiles, with the names of RADICAL-Pilot and EnTK for the moments that the journal has.
+
+The files are plain CSV. radical.utils is not imported, since that replaces `os.fork`.
+"""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from ensemble import states
+from ensemble.exceptions import Refused
+from ensemble.journal import records
+from ensemble.journal.file import JournalReader
+from ensemble.journal.records import Cause, Record
+from ensemble.journal.state import PENDING, RUNNING, WAITING, SessionState, TaskState
+from ensemble.mirrors.timeline import REMOVED, RETRIED, Change, Timeline
+from ensemble.session.directory import Session, write_whole
+from ensemble.text import printable
+
+
+class _Row(NamedTuple):
+    time: float
+    event: str
+    state: str = ""
+    message: str = ""
+
+
+_Entities = dict[str, list[_Row]]
+"""By uid. radical.analytics takes the type of an entity from the first part of that."""
+
+
+def export(session: Session, directory: Path) -> list[Path]:
+    """Returns the files."""
+    session.config()
+    history = JournalReader(session.journal).replay()[1]
+    tasks, timeline = _Tasks(), Timeline()
+    added: dict[str, float] = {}
+    opened: dict[str, float] = {}
+    for record in history:
+        for change in timeline.apply(record):
+            tasks.change(change)
+        tasks.note(record)
+        if isinstance(record, records.PipelineAdded):
+            added[record.pipeline.uid] = record.time
+        elif isinstance(record, records.StageOpened):
+            pipeline = timeline.state.pipelines[record.pipeline]
+            opened.setdefault(pipeline.stages[pipeline.opened - 1].spec.uid, record.time)
+    # Several files, since radical.utils counts times from the session's start only then.
+    profiles = {
+        "workflow": _workflow(timeline.state, added, opened),
+        "pilots": _pilots(history),
+        "tasks": tasks.entities(timeline.state),
+    }
+    # Not the first and the last record: the clocks of login and compute nodes may differ.
+    span = min(record.time for record in history), max(record.time for record in history)
+    files = {
+        directory / f"{name}.prof": _render(name, entities, *span) for name, entities in profiles.items()
+    }
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        for file, text in files.items():
+            write_whole(file, text.encode())
+    except OSError as error:
+        raise Refused(
+            f"cannot write the profiles to {directory}: {error.strerror}. Choose another directory."
+        ) from None
+    return list(files)
+
+
+def _advance(time: float, state: str, cause: Cause | None = None) -> _Row:
+    return _Row(time, "advance", state, cause.kind if cause else "")
+
+
+def _add(entities: _Entities, kind: str, uid: str, rows: list[_Row]) -> None:
+    """Scripts can choose their own uids."""
+    name = uid if uid.startswith(f"{kind}.") else f"{kind}.{uid}"
+    while name in entities:
+        name += "_"
+    entities[name] = rows
+
+
+@dataclass(slots=True)
+class _Story:
+    rows: list[_Row]
+    earlier: list[list[_Row]] = field(default_factory=list)
+    """RADICAL's entities take each state once, so each attempt is an entity."""
+    has_started: bool = False
+    is_running: bool = False
+
+    def stop(self, time: float) -> None:
+        if self.is_running:
+            self.is_running = False
+            self.rows += [_Row(time, "task_run_stop"), _Row(time, "unschedule_stop")]
+
+    def renew(self, time: float) -> None:
+        if self.has_started:
+            self.earlier.append(self.rows)
+        self.rows = [_advance(time, "NEW")] if self.has_started else self.rows[:1]
+        self.has_started = False
+
+
+class _Tasks:
+    def __init__(self) -> None:
+        self._stories: dict[str, _Story] = {}
+
+    def change(self, change: Change) -> None:
+        if (task := change.task) is None:
+            return
+        record, time, uid = change.record, change.record.time, task.spec.uid
+        story = self._stories.setdefault(uid, _Story([_advance(time, "NEW")]))
+        if change.what == REMOVED:
+            del self._stories[uid]
+        elif change.what == PENDING:
+            story.renew(time)
+        elif change.what == WAITING:
+            stages_in = task.spec.inputs and not task.staged
+            story.rows.append(_advance(time, "AGENT_STAGING_INPUT" if stages_in else "AGENT_SCHEDULING"))
+        elif change.what == RUNNING:
+            story.has_started = story.is_running = True
+            story.rows += [
+                _Row(time, "schedule_ok"),
+                _advance(time, "AGENT_EXECUTING_PENDING"),
+                _advance(time, "AGENT_EXECUTING"),
+                _Row(time, "task_run_start"),
+            ]
+        elif change.what == RETRIED and isinstance(record, records.TaskRetried):
+            story.stop(time)
+            story.rows.append(_advance(time, states.FAILED, record.cause))
+            story.renew(time)
+            story.rows.append(_advance(time, "AGENT_SCHEDULING"))
+        else:
+            story.stop(time)
+            story.rows.append(_advance(time, change.what, task.cause))
+
+    def note(self, record: Record) -> None:
+        if isinstance(record, records.InputsStaged):
+            self._stories[record.uid].rows.append(_advance(record.time, "AGENT_SCHEDULING"))
+        elif isinstance(record, records.OutputsDue):
+            story = self._stories[record.uid]
+            story.stop(record.time)
+            story.rows.append(_advance(record.time, "AGENT_STAGING_OUTPUT"))
+
+    def entities(self, state: SessionState) -> _Entities:
+        entities: _Entities = {}
+        for uid, story in self._stories.items():
+            earlier = {f"{uid}.attempt.{number}": rows for number, rows in enumerate(story.earlier, 1)}
+            for name, rows in {uid: story.rows, **earlier}.items():
+                _add(entities, "task", name, [_Row(rows[0].time, "path", "", state.tasks[uid].path), *rows])
+        return entities
+
+
+def _pilots(history: Iterable[Record]) -> _Entities:
+    entities: _Entities = {}
+    rows: list[_Row] = []
+    for record in history:
+        time = record.time
+        if isinstance(record, records.SessionOpened | records.SessionResumed):
+            rows = [_advance(time, "NEW"), _advance(time, "PMGR_ACTIVE_PENDING")]
+            entities[f"pilot.{len(entities):04d}"] = rows
+        elif isinstance(record, records.PilotStarted):
+            rows += [_Row(time, "bootstrap_0_start"), _Row(time, "hostname", "", record.host)]
+        elif isinstance(record, records.NodesReady):
+            rows += [_Row(time, "bootstrap_0_ok"), _advance(time, "PMGR_ACTIVE")]
+        elif isinstance(record, records.SessionEnded) and rows[-1].state not in states.FINAL:
+            if any(row.event == "bootstrap_0_start" for row in rows):
+                rows.append(_Row(time, "bootstrap_0_stop"))
+            # A pilot has done its work even if tasks have failed.
+            is_sound = record.cause is None or record.cause.kind == "skipped"
+            rows.append(
+                _advance(time, states.DONE) if is_sound else _advance(time, record.state, record.cause)
+            )
+    return entities
+
+
+def _workflow(state: SessionState, added: dict[str, float], opened: dict[str, float]) -> _Entities:
+    entities: _Entities = {}
+    for uid, pipeline in state.pipelines.items():
+        starts = [opened[stage.spec.uid] for stage in pipeline.stages if stage.spec.uid in opened]
+        rows = [_Row(added[uid], "path", "", pipeline.name), _advance(added[uid], states.INITIAL)]
+        rows += [_advance(time, states.SCHEDULING) for time in starts[:1]]
+        if pipeline.ended or state.ended:
+            tasks = [task for stage in pipeline.stages for task in stage.tasks]
+            rows += _end(tasks, has_failed=pipeline.cause is not None)
+        _add(entities, "pipeline", uid, rows)
+        for stage in pipeline.stages:
+            start = opened.get(stage.spec.uid)
+            if rows := ([] if start is None else [_advance(start, states.SCHEDULED)]) + _end(stage.tasks):
+                _add(entities, "stage", stage.spec.uid, [_Row(rows[0].time, "path", "", stage.path), *rows])
+    return entities
+
+
+def _end(tasks: Sequence[TaskState], has_failed: bool = False) -> list[_Row]:
+    """The last row of what these tasks make up, if they have all ended."""
+    outcomes = {task.state for task in tasks} | ({states.FAILED} if has_failed else set())
+    if not tasks or not outcomes <= set(states.FINAL):
+        return []
+    worst = next(each for each in (states.FAILED, states.CANCELED, states.DONE) if each in outcomes)
+    return [_advance(max(task.ended or 0 for task in tasks), worst)]
+
+
+def _render(component: str, entities: _Entities, first: float, last: float) -> str:
+    # radical.utils leaves out a profile without this event. `sys` says that no time server was asked.
+    sync = _Row(first, "sync_abs", "", f"localhost:127.0.0.1:{first}:{first}:sys")
+    rows = sorted(
+        ((uid, row) for uid, rows in entities.items() for row in rows), key=lambda pair: pair[1].time
+    )
+    text = io.StringIO()
+    text.write("#time,event,comp,thread,uid,state,msg\n")
+    csv.writer(text, lineterminator="\n").writerows(
+        (f"{row.time:.7f}", row.event, component, "MainThread", _cell(uid), row.state, _cell(row.message))
+        for uid, row in [("", sync), *rows, ("", _Row(last, "END"))]
+    )
+    return text.getvalue()
+
+
+def _cell(text: str) -> str:
+    """Profiles are often read by splitting lines at commas."""
+    return (text if text.isprintable() else printable(text).replace("\n", " ")).replace(",", ";")

@@ -1,0 +1,43 @@
+"""What every mirror does for its feeder."""
+
+from typing import ClassVar
+
+from ensemble.mirrors.documents import Documents
+from ensemble.mirrors.timeline import Change
+
+
+class Sink:
+    """Any call that reaches the server may raise. The feeder then makes it again, so nothing may be lost."""
+
+    batch: ClassVar[int]
+    """The most changes between two saves of the cursor."""
+
+    def __init__(self, url: str, documents: Documents) -> None:
+        """Does not connect."""
+        self._url, self._documents = url, documents
+
+    @staticmethod
+    def check(url: str) -> None:
+        """Raises anything if the library cannot use this URL. Uses no network."""
+        raise NotImplementedError
+
+    def begin(self) -> None:
+        """Called before a session is sent from its start."""
+        raise NotImplementedError
+
+    def add(self, change: Change) -> None:
+        raise NotImplementedError
+
+    def send(self) -> bool:
+        """Sends some of what was added, and waits until the server has it. Returns whether that was all."""
+        raise NotImplementedError
+
+    def idle(self) -> None:
+        """Called often while there is nothing to send. Does not raise."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def words(self, error: Exception) -> str:
+        """What went wrong, perhaps with the password in it."""
+        return str(error)
