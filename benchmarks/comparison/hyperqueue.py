@@ -1,11 +1,34 @@
 """HyperQueue, with the server and the worker that its Python package embeds."""
 
+import time
+from typing import Any
+
 from comparison.contender import PythonPeer
 from comparison.work import OUTPUT, Work, announce, received
 
 
 class HyperQueue(PythonPeer):
     name = distribution = "hyperqueue"
+
+
+class Glimpse(Exception):
+    """Carries the jobs' progress out of `wait_for_jobs`."""
+
+
+def wait(client: Any, job: int) -> int:
+    """The number of tasks that succeeded. The client's own wait looks only once a second, so it is cut short."""
+
+    def leave(progress: dict[int, dict[str, int]]) -> None:
+        raise Glimpse(progress)
+
+    start = time.monotonic()
+    while True:
+        try:
+            client.connection.wait_for_jobs([job], leave)
+        except Glimpse as glimpse:
+            if (progress := glimpse.args[0][job])["completed"]:
+                return int(progress["finished"])
+        time.sleep(max(0.005, (time.monotonic() - start) / 100))
 
 
 def main(work: Work, setup: str) -> None:
@@ -22,10 +45,7 @@ def main(work: Work, setup: str) -> None:
         )
     with LocalCluster(worker_config=WorkerConfig(cores=work.slots)) as cluster:
         client = cluster.client()
-        submitted = client.submit(job)
-        progress = {}
-        client.connection.wait_for_jobs([submitted.id], progress.update)
-        announce(progress[submitted.id]["finished"])
+        announce(wait(client, client.submit(job).id))
 
 
 if __name__ == "__main__":
