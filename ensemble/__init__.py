@@ -5,17 +5,21 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 version = __version__
-__all__ = ["AppManager", "Pipeline", "Stage", "Task", "Verbatim", "exceptions", "states", "tools", "version"]
+__all__ = [
+    "AppManager", "Executor", "Pipeline", "Stage", "Task", "Verbatim", "exceptions", "states", "tools", "version",
+]  # fmt: skip
 
 if TYPE_CHECKING:
     from ensemble import exceptions, states, tools
     from ensemble.client.appmanager import AppManager
+    from ensemble.client.executor import Executor
     from ensemble.workflow.fields import Verbatim
     from ensemble.workflow.pipeline import Pipeline, Stage
     from ensemble.workflow.task import Task
 
 _HOMES = {
     "AppManager": "ensemble.client.appmanager",
+    "Executor": "ensemble.client.executor",
     "Pipeline": "ensemble.workflow.pipeline",
     "Stage": "ensemble.workflow.pipeline",
     "Task": "ensemble.workflow.task",

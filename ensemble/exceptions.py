@@ -4,7 +4,9 @@ import os
 import sys
 from types import TracebackType
 
-__all__ = ["EnTKError", "EnTKMissingError", "EnTKTypeError", "EnTKValueError", "InputError", "Interrupted"]
+__all__ = [
+    "CallFailed", "EnTKError", "EnTKMissingError", "EnTKTypeError", "EnTKValueError", "InputError", "Interrupted",
+]  # fmt: skip
 
 EXIT_INCOMPLETE = 1
 EXIT_BAD_INPUT = 2
@@ -13,6 +15,16 @@ EXIT_INTERRUPTED = 130
 
 class EnTKError(Exception):
     """The run could not be carried out."""
+
+
+class CallFailed(EnTKError):
+    """A function did not return, and raised nothing that could be sent back. The rest is as in `inspect`."""
+
+    def __init__(
+        self, message: str, kind: str = "", rank: int | None = None, node: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.kind, self.rank, self.node = kind, rank, node
 
 
 class InputError(Exception):

@@ -7,9 +7,11 @@ from launch_methods.base import Grant, LaunchMethod, Request, Site
 from launch_methods.layout import Run, Slot
 from launch_methods.shell import indent, join
 from resource_configs.idlist import format_ids
-from resource_configs.topology import GpuNumbering
+from resource_configs.topology import GpuNumbering, Topology
 
 DEFAULT_GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
+# AMD's runtime applies these on top of its own variable, to the devices that are left.
+RIVAL_VARIABLES = {"ROCR_VISIBLE_DEVICES": ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")}
 
 _READ_MASK = r"""_ens_read_mask() {
     IFS= read -rd '' _ens_now </proc/self/status || :
@@ -71,6 +73,21 @@ def gpu_variable(request: Request, site: Site) -> str | None:
     if request.recipe.gpu_visibility == "unmanaged":
         return None
     return site.settings.gpu_variable or DEFAULT_GPU_VARIABLE
+
+
+def gpu_order(variable: str, node: Topology) -> dict[str, str]:
+    """The variables that decide what the numbers in the GPU variable mean."""
+    if variable == "CUDA_VISIBLE_DEVICES":
+        return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # Node-level ids follow the bus; CUDA's own order is fastest first.
+    if variable == "ZE_AFFINITY_MASK":
+        # Level Zero counts tiles or cards by this setting, and sites' modules change it.
+        tiles = any(gpu.id != gpu.device for gpu in node.gpus)
+        return {"ZE_FLAT_DEVICE_HIERARCHY": "FLAT" if tiles else "COMPOSITE", "ZE_ENABLE_PCI_ID_DEVICE_ORDER": "1"}
+    return {}
+
+
+def is_distributed(request: Request) -> bool:
+    return "MASTER_PORT" in request.variables
 
 
 def table(method: LaunchMethod, request: Request, site: Site) -> list[str]:
@@ -162,6 +179,11 @@ def _slot(method: LaunchMethod, request: Request, site: Site, run: Run, slot: Sl
     else:
         values = {"cpus": _commas(slot.cpus), "mask": format_ids(slot.cpus), "gpus": _commas(slot.gpus)}
     values |= {"devices": devices, "threads": str(threads(request, slot))}
+    if slot.gpus and is_distributed(request):
+        if request.recipe.gpu_visibility != "unmanaged":
+            values["device"] = str(visible.index(slot.gpus[0]))
+        else:
+            values["device"] = str(slot.gpus[0] if numbering == "node" else grant.gpus.index(slot.gpus[0]))
     if len(request.recipe.programs) > 1:
         values["group"] = str(slot.group)
     return " ".join(f"_ens_{name}={value}" for name, value in values.items())

@@ -7,9 +7,6 @@ from launch_methods.base import LaunchMethod, Request, Site
 from launch_methods.recipe import ForRank
 from launch_methods.shell import comment, export, indent, quote
 
-# AMD's runtime applies these on top of its own variable, to the devices that are left.
-_RIVAL_VARIABLES = {"ROCR_VISIBLE_DEVICES": "CUDA_VISIBLE_DEVICES HIP_VISIBLE_DEVICES GPU_DEVICE_ORDINAL"}
-
 # Reads only the start of the report, or the last of 75,000 ranks would read the lines of all others.
 _REMARK_ONCE = r"""_ens_remark() { # KIND DETAIL; unless another rank has made it
     local start=
@@ -19,7 +16,8 @@ _REMARK_ONCE = r"""_ens_remark() { # KIND DETAIL; unless another rank has made i
 
 _MARK = [
     "# Linux does not use this limit. By it the node's worker knows the rank's processes, even after `env -i`.",
-    '[[ -z ${ENSEMBLE_MARK-} ]] || ulimit -Sx "$ENSEMBLE_MARK" 2>/dev/null',
+    "[[ -z ${ENSEMBLE_MARK-} ]] ||",
+    '    { ulimit -Sx "$ENSEMBLE_MARK" && ulimit -Hx $((0x7fffffffffffffff - $$)); } 2>/dev/null',
 ]
 
 
@@ -46,7 +44,7 @@ def render(method: LaunchMethod, request: Request, site: Site) -> str:
             command.LOCATE,
             *placement.arrival(method, request, site),
         ],
-        ["# The environment.", *_environment(request, site)],
+        ["# The environment.", *_environment(method, request, site)],
         ["# What pre_exec left, when it ran once for the task.", f". {quote(request.file('env'))}"]
         if once
         else steps.entries("pre_exec", recipe.pre_exec),
@@ -79,7 +77,7 @@ def _abort(method: LaunchMethod, request: Request) -> str:
     return f": >|{quote(request.rank_failed)}" if leaves_word_of_failure(method, request) else method.abort
 
 
-def _environment(request: Request, site: Site) -> list[str]:
+def _environment(method: LaunchMethod, request: Request, site: Site) -> list[str]:
     recipe = request.recipe
     lines = [
         *steps.task_variables(request, site),
@@ -87,6 +85,8 @@ def _environment(request: Request, site: Site) -> list[str]:
         "export ENSEMBLE_NODE=$_ens_node ENSEMBLE_CPUS=$_ens_cpus ENSEMBLE_GPUS=$_ens_gpus",
         "export OMP_NUM_THREADS=$_ens_threads",
     ]
+    if placement.is_distributed(request):
+        lines += _for_torch(method, request, site)
     if recipe.openmp:
         lines.append("unset OMP_PLACES OMP_PROC_BIND")
     if variable := placement.gpu_variable(request, site):
@@ -98,19 +98,22 @@ def _environment(request: Request, site: Site) -> list[str]:
     return lines
 
 
+def _for_torch(method: LaunchMethod, request: Request, site: Site) -> list[str]:
+    first = "127.0.0.1" if site.batch_system == "local" else request.layout.runs[0].nodes[0]
+    is_unknown = method.picks_cores and len(site.nodes) > 1
+    return [
+        "# For torch.distributed. Programs give LOCAL_RANK to cuda.set_device, so it counts the GPUs in sight.",
+        "export RANK=$_ens_rank WORLD_SIZE=$ENSEMBLE_RANKS LOCAL_RANK=${_ens_device-$_ens_local}",
+        "unset MASTER_ADDR" if is_unknown else f"export MASTER_ADDR={quote(first)}",
+    ]
+
+
 def _select_gpus(variable: str, request: Request, site: Site) -> list[str]:
     """The GPU variable, with whatever decides what its numbers mean."""
-    line = f"export {variable}=$_ens_devices"
-    if variable == "CUDA_VISIBLE_DEVICES":
-        # Node-level ids follow the PCI bus; CUDA's own order is fastest first.
-        line += " CUDA_DEVICE_ORDER=PCI_BUS_ID"
-    elif variable == "ZE_AFFINITY_MASK":
-        # Level Zero counts tiles or cards by this setting, and sites' modules change it.
-        tiles = any(gpu.id != gpu.device for gpu in site.nodes[request.layout.runs[0].nodes[0]].gpus)
-        line += (
-            f" ZE_FLAT_DEVICE_HIERARCHY={'FLAT' if tiles else 'COMPOSITE'} ZE_ENABLE_PCI_ID_DEVICE_ORDER=1"
-        )
-    return [line, *([f"unset {_RIVAL_VARIABLES[variable]}"] if variable in _RIVAL_VARIABLES else [])]
+    order = placement.gpu_order(variable, site.nodes[request.layout.runs[0].nodes[0]])
+    line = " ".join([f"export {variable}=$_ens_devices", *(f"{name}={value}" for name, value in order.items())])
+    rivals = placement.RIVAL_VARIABLES.get(variable)
+    return [line, *([f"unset {' '.join(rivals)}"] if rivals else [])]
 
 
 def _apply_placement(request: Request, site: Site) -> list[str]:

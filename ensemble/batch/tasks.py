@@ -33,7 +33,10 @@ def session_variables(name: str, directory: str, resource: str, deadline: float 
     }
 
 
-def request(task: TaskState, layout: Layout, site: Site, common: Mapping[str, str]) -> Request:
+def request(
+    task: TaskState, layout: Layout, site: Site, common: Mapping[str, str], port: int = 29500
+) -> Request:
+    """`port` is where the ranks of a launched task may meet."""
     spec, sandbox, first = task.spec, task.sandbox(site.shared), task.spec.shape.groups[0]
     parts = (spec, task.stage.spec, task.stage.pipeline.spec)
     name = ",".join(f"{part.uid},{part.name or None}" for part in parts)
@@ -51,4 +54,9 @@ def request(task: TaskState, layout: Layout, site: Site, common: Mapping[str, st
         "RP_CORES_PER_RANK": str(first.cores or first.threads),
         "RP_GPUS_PER_RANK": f"{first.gpus / WHOLE_GPU:g}",
     }
+    if spec.shape.launched:
+        variables["MASTER_PORT"] = str(port)
+    if call := spec.call:
+        parts_of_call = (call.context, call.function, call.arguments, "sandbox" if call.in_sandbox else "")
+        variables["ENSEMBLE_CALL"] = " ".join(parts_of_call)
     return Request(spec.uid, sandbox, spec.recipe, layout, variables)

@@ -90,12 +90,15 @@ class Follower:
         guide: Guide | None = None,
         reader: JournalReader | None = None,
         state: SessionState | None = None,
+        progress: type[Progress] = Progress,
+        wake: threading.Event | None = None,
     ) -> None:
-        """With a `reader`, `state` or the guide's is as far as that has read."""
+        """With a `reader`, `state` or the guide's is as far as that has read. `wake` ends a pause."""
+        self._wake = wake or threading.Event()
         self.session, self.signals, self._guide = session, signals, guide
         self.state = guide.state if guide else state or SessionState()
         self.reader = reader or JournalReader(session.journal)
-        self._progress = Progress(session, self.state)
+        self._progress = progress(session, self.state)
         self._poll_seconds = session.config().job.poll_seconds
         self.turn_to(session.last_epoch())
 
@@ -159,7 +162,8 @@ class Follower:
             if status := self._job_has_ended():
                 self._after_the_job(status)
             self._progress.tick()
-            time.sleep(pause)
+            self._wake.wait(pause)
+            self._wake.clear()
 
     def _take(self, record: Record) -> None:
         self.state.apply(record)

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator
 from ensemble.exceptions import EnTKTypeError, EnTKValueError
 from ensemble.session.config import OnFailure
 from ensemble.workflow.fields import Seconds, validated
+from ensemble.workflow.python_envs import PythonEnvs
 from resource_configs.errors import suggest
 from resource_configs.validation import Amount, Count, Input, Line
 
@@ -36,6 +37,7 @@ class Options(Input):
     max_allocations: Count | None = None
     resume: _Path | None = None
     retry_failed: bool = False
+    python_envs: PythonEnvs = {}  # noqa: RUF012  (pydantic copies it)
     reattempts: Amount = 1
     resubmit_failed: bool = False
     write_workflow: bool = False

@@ -1,5 +1,8 @@
 """Shows a run's progress on the script's own objects."""
 
+from collections.abc import Callable
+from functools import cache, partial
+
 from ensemble import states
 from ensemble.journal import records
 from ensemble.journal.questions import culprit
@@ -13,6 +16,8 @@ class Reflection:
 
     def __init__(self, on_failure: str) -> None:
         self.shared = ""
+        self.load: Callable[[TaskState], object] = lambda task: None
+        """Gives what a task's function has returned."""
         self.pipelines: dict[str, Pipeline] = {}
         self.stages: dict[str, Stage] = {}
         self._tasks: dict[str, Task] = {}
@@ -59,6 +64,8 @@ class Reflection:
         fields = {"exit_code": task.exit_code, "exception": task.cause and task.cause.message}
         if task.attempts or (task.cause and task.cause.kind == "staging"):
             fields["path"] = task.sandbox(self.shared)
+        if task.spec.call and task.state == states.DONE and (own := self._tasks.get(task.spec.uid)):
+            vars(own)["_ens_result"] = cache(partial(self.load, task))
         self._move(task.spec.uid, task.state, exception_detail=detail, **fields)
 
     def _outcome(self, stage: StageState) -> str:

@@ -165,6 +165,7 @@ def resolve(session: Session, order: Order, state: SessionState) -> Target:
         adaptive=where.config.adaptive or before.adaptive,
     )
     check_system(where)
+    workflow.prepare(threading.Event())
     return replace(where, config=config)
 
 

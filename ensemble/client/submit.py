@@ -37,6 +37,7 @@ def submit(
 ) -> Session:
     """If this raises, there is neither a job nor a session. `attend` is called before the pilot can start."""
     check_system(target)
+    workflow.prepare(stop or threading.Event())
     session, config = store.create(target.config.name, target.scratch), target.config
     try:
         session.epoch(1).claim(local.own_id())

@@ -53,6 +53,16 @@ class Transfer(Struct, frozen=True, omit_defaults=True):
     """Taken if there is no `source`."""
 
 
+class Call(Struct, frozen=True, array_like=True):
+    """A Python function with its arguments, as `ensemble.functions` packs them."""
+
+    context: str
+    function: str
+    arguments: str
+    in_sandbox: bool = False
+    """Otherwise it runs in its script's directory."""
+
+
 class TaskSpec(Struct, frozen=True, omit_defaults=True):
     uid: str
     shape: Shape
@@ -79,6 +89,8 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     exclusive: bool = False
     annotations: tuple[tuple[str, ...], ...] = ()
     """Its inputs, outputs and producers, for the provenance graph."""
+    python_env: str = ""
+    call: Call | None = None
 
 
 class StageSpec(Struct, frozen=True, omit_defaults=True):

@@ -65,6 +65,8 @@ class TaskState:
     exit_code: int | None = None
     cause: Cause | None = None
     usage: records.Usage | None = None
+    outcome: str = ""
+    """What its function has returned or raised, packed, if a warm process has run it."""
     setbacks: tuple[records.TaskRetried, ...] = ()
     """The attempts that have failed since the user last started it."""
     staged: bool = False

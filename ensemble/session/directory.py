@@ -35,6 +35,7 @@ class Session:
         self.code = directory / "ensemble.pyz"
         self.inbox = directory / "inbox"
         self.shared = directory / "sandbox"
+        self.functions = directory / "functions"
         self.presence = directory / "client"
         """A count that rises while the script is alive, and then `gone`."""
 

@@ -34,6 +34,8 @@ class Update(_Message, frozen=True):
     failed: dict[str, str] = {}
     answered: str | None = None
     """The pipeline whose callback has returned."""
+    canceled: tuple[str, ...] = ()
+    """The uids of tasks."""
 
 
 Message = Cancel | Close | Update

@@ -60,6 +60,7 @@ class TaskFields(Input):
     arguments: Texts = Field(default_factory=list)
     environment: Environment = Field(default_factory=dict)
     prefix: Text = ""
+    python_env: Text = ""
     pre_launch: Texts = Field(default_factory=list)
     pre_exec: Steps = Field(default_factory=list)
     post_exec: Steps = Field(default_factory=list)

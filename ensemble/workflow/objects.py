@@ -2,7 +2,7 @@
 
 import copy
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from ensemble.exceptions import EnTKMissingError, EnTKTypeError, EnTKValueError,
 from ensemble.journal.records import PipelineSpec, StageSpec, TaskSpec
 from ensemble.workflow.annotations import Annotations
 from ensemble.workflow.compile import TaskProblem, Workflow, compile_task
+from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Verbatim
 from ensemble.workflow.pipeline import Pipeline, Stage, adopt
 from ensemble.workflow.task import Task, description
@@ -28,6 +29,8 @@ class Compiler:
     """Whether objects that have been run are refused."""
     seen: dict[str, str] = field(default_factory=dict)
     """The path of each uid."""
+    complete: Callable[[TaskSpec, Task], TaskSpec] = field(default=lambda spec, task: spec)
+    """Adds what only a run has: a task's Python environment, and its packed function."""
 
     def pipeline(self, pipeline: Pipeline) -> PipelineSpec:
         path = self._enter(pipeline, "")
@@ -72,7 +75,8 @@ class Compiler:
 
     def task(self, task: Task, path: str) -> TaskSpec:
         try:
-            spec = compile_task(task.uid, description(task, path), self.retries)
+            fields = _with_a_command(task, description(task, path))
+            spec = self.complete(compile_task(task.uid, fields, self.retries), task)
         except TaskProblem as problem:
             raise problem.kind(f"{path}: {problem.key}: {problem.message}") from None
         return replace(spec, annotations=task.annotations.as_tuples()) if task.annotations else spec
@@ -87,6 +91,19 @@ class Compiler:
             )
         self.seen[part.uid] = path
         return path
+
+
+def _with_a_command(task: Task, fields: TaskFields) -> TaskFields:
+    if task.function is None:
+        if task.args or task.kwargs:
+            raise TaskProblem("args", "`args` and `kwargs` go with `function`. A command takes `arguments`.")
+        return fields
+    if task.executable or task.arguments or any(g.executable or g.arguments for g in fields.rank_groups):
+        raise TaskProblem(
+            "function", "a task runs a function, with `args`, or a command, with `arguments`. Keep one."
+        )
+    fields.executable = "python"
+    return fields
 
 
 def listed(pipelines: object) -> list[Pipeline]:

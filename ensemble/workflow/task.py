@@ -1,7 +1,7 @@
 """A task as a script sees it: its description, and what has become of it."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field, PlainValidator
@@ -24,6 +24,9 @@ _Parent = Annotated[dict[str, str | None], AfterValidator(lambda given: _no_pare
 
 class _State(TaskFields):
     uid: Uid = Field(default_factory=lambda: identity.next_uid("task"))
+    function: Callable[..., Any] | None = None
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = Field(default_factory=dict)
     state: str = states.INITIAL
     state_history: list[str] = Field(default_factory=list)
     exit_code: int | None = None
@@ -176,6 +179,8 @@ class Task(_Fields):
         def __getattr__(self, name: str) -> Any:
             if name.startswith("_"):
                 raise AttributeError(name)
+            if name == "result":  # No property, since a subclass may have an attribute of this name.
+                return vars(self).get("_ens_result", lambda: None)()
             if name in _KEYS or name == "entk":
                 raise UnknownField(
                     f"{type(self).__name__}: call Task.__init__(self) before using its fields."

@@ -7,6 +7,7 @@ from typing import Any
 from ensemble.exceptions import Refused
 from ensemble.session.config import OnFailure
 from ensemble.workflow.compile import Workflow
+from ensemble.workflow.python_envs import PythonEnvs
 from ensemble.workflow.resource import ResourceDescription
 from ensemble.workflow.study import outline, sweep
 from ensemble.workflow.study.build import Builder
@@ -28,6 +29,7 @@ class Ensemble:
     workflow: Workflow
     file: YamlFile
     max_allocations: int
+    python_envs: PythonEnvs
 
 
 def read(path: Path) -> Ensemble:
@@ -68,7 +70,9 @@ def _read(file: YamlFile) -> Ensemble:
     )
     resource = document.resource or ResourceDescription(resource="local.localhost")
     name = document.name or file.path.stem
-    return Ensemble(name, resource, document.on_failure, workflow, file, document.max_allocations)
+    return Ensemble(
+        name, resource, document.on_failure, workflow, file, document.max_allocations, document.python_envs
+    )
 
 
 def _variables(data: Any) -> dict[str, str]:

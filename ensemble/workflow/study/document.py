@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from ensemble.session.config import OnFailure
 from ensemble.workflow.description import TaskFields
+from ensemble.workflow.python_envs import PythonEnvs
 from ensemble.workflow.resource import ResourceDescription
 from ensemble.workflow.staging import Entries
 from resource_configs.validation import Count, Input, Line, key_error
@@ -76,6 +77,7 @@ class Document(Pipeline):
     ) = None
     on_failure: OnFailure = "stop_pipeline"
     max_allocations: Count = 1
+    python_envs: PythonEnvs = Field(default_factory=dict)
     variables: dict[str, Any] = Field(default_factory=dict)
     shared_data: Any = None
     outputs: Any = None

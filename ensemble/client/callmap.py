@@ -1,0 +1,119 @@
+"""`Executor.map`: keeps a window of calls ahead of whoever reads the results."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from itertools import islice, repeat
+from typing import Any
+
+from ensemble.client.callrun import CallFuture, CallRun, cannot_store
+from ensemble.functions.packing import Unchanged
+from ensemble.journal.records import Call, TaskSpec
+
+_LOT = 256
+_BYTES_AHEAD = 2**30
+_LEAST_WINDOW = 2048
+
+
+class CallMap:
+    def __init__(
+        self,
+        run: CallRun,
+        template: TaskSpec,
+        label: str,
+        blank: Call,
+        iterables: Sequence[Iterable[Any]],
+        slots: int,
+        window: int | None,
+    ) -> None:
+        """`blank` is the call without its arguments. At most `slots` can run at once."""
+        self._run, self._template, self._label, self._blank = run, template, label, blank
+        self._inputs: Iterator[tuple[Any, ...]] | None = zip(*iterables, strict=False)
+        self._slots, self._window = slots, window or max(_LEAST_WINDOW, 4 * slots)
+        self._is_finite = any(isinstance(each, Sized) for each in iterables)
+        # No code of the user's runs between two of their items, so an array cannot change there.
+        self._is_inert = all(type(each) in (list, tuple, range, repeat) for each in iterables)
+        self._ahead: deque[tuple[CallFuture, int]] = deque()
+        """Each with the store's size before it."""
+        self._lock = threading.RLock()
+        self._is_read = False
+
+    @property
+    def has_inputs(self) -> bool:
+        return self._inputs is not None
+
+    def fill(self, to_the_end: bool = False) -> None:
+        with self._lock:
+            unchanged: Unchanged | None = {} if self._is_inert else None
+            while self._inputs is not None and (to_the_end or self._has_room()):
+                self._submit(self._inputs, _LOT if to_the_end else self._window - len(self._ahead), unchanged)
+
+    def finish(self) -> None:
+        """At shutdown. As in the standard library, all calls are made whether or not their results are read.
+
+        Only a stream that the script has begun to read and then left may have no end.
+        """
+        if self._is_finite or not self._is_read:
+            self.fill(to_the_end=True)
+
+    def results(self, deadline: float | None, done: Callable[["CallMap"], None]) -> Iterator[Any]:
+        self._is_read = True
+        try:
+            while True:
+                if self._inputs is not None and len(self._ahead) <= self._window - min(
+                    _LOT, self._window // 2
+                ):
+                    self._top_up()
+                if not self._ahead:
+                    return
+                load = self._ahead[0][0].result(None if deadline is None else deadline - time.monotonic())
+                self._ahead.popleft()
+                yield load()
+        finally:
+            self._inputs = None
+            done(self)
+            while self._ahead:
+                self._ahead.pop()[0].cancel()
+
+    def _top_up(self) -> None:
+        # Once the pool has ended, the calls that were made come first, with their own results and causes.
+        if self._run.is_open or not self._ahead:
+            self.fill()
+
+    def _has_room(self) -> bool:
+        if len(self._ahead) <= 2 * self._slots:
+            return len(self._ahead) < self._window
+        return (
+            len(self._ahead) < self._window
+            and self._run.calls.store.written - self._ahead[0][1] < _BYTES_AHEAD
+        )
+
+    def _submit(self, inputs: Iterator[tuple[Any, ...]], most: int, unchanged: Unchanged | None) -> None:
+        calls, blank, lot = self._run.calls, self._blank, []
+        stored, wanted = calls.store.written, min(most, _LOT)
+        try:
+            for args in islice(inputs, wanted):
+                try:
+                    packed = calls.arguments(args, {}, unchanged)
+                except OSError as error:
+                    raise cannot_store(error) from None
+                lot.append(Call(blank.context, blank.function, packed, blank.in_sandbox))
+                if not self._is_inert:  # The next input may be long in coming.
+                    self._send(lot, stored)
+                wanted -= 1
+                if calls.store.written != stored:
+                    break
+            else:
+                self._inputs = None if wanted else inputs
+        except BaseException:
+            self._inputs = None
+            raise
+        finally:
+            self._send(lot, stored)
+
+    def _send(self, lot: list[Call], stored: int) -> None:
+        if lot:
+            futures = self._run.add(self._template, self._label, lot, deferred=True)
+            self._ahead += zip(futures, repeat(stored), strict=False)
+            lot.clear()

@@ -1,0 +1,305 @@
+"""The session behind an `Executor`: a thread that sends its calls to the pilot and settles their futures."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import BrokenExecutor, Future
+from dataclasses import replace as revised
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from msgspec.structs import replace
+
+from ensemble.client import rehearse, resume, target
+from ensemble.client.calls import Calls
+from ensemble.client.follow import Follower, Signals
+from ensemble.client.presence import Attendance
+from ensemble.client.submit import submit
+from ensemble.exceptions import CallFailed, EnTKError, Interrupted, Refused
+from ensemble.journal import records
+from ensemble.journal.records import Call, PipelineSpec, StageSpec, TaskSpec
+from ensemble.journal.state import SessionState, TaskState
+from ensemble.session.directory import Session
+from ensemble.session.messages import Close, Update
+from ensemble.states import DONE, FAILED
+from ensemble.text import count
+from ensemble.views import words
+from ensemble.views.progress import Progress
+from ensemble.workflow.compile import Workflow
+
+
+class AllocationEnded(BrokenExecutor, EnTKError):
+    pass
+
+
+class CallFuture(Future[Any]):
+    def __init__(self, run: "CallRun", uid: str, deferred: bool) -> None:
+        super().__init__()
+        self._run, self.uid = run, uid
+        self.deferred = deferred
+        """Whether its result is a function that loads the real one, which until then takes no memory."""
+
+    def cancel(self) -> bool:
+        if not self._run.withdraw(self):
+            return self.cancelled()
+        super().cancel()
+        self.set_running_or_notify_cancel()  # Only this wakes `wait` and `as_completed`.
+        return True
+
+
+class _Asides(Progress):
+    """The terminal is the script's, and failures go to the futures. Only the queue and warnings are shown."""
+
+    def __enter__(self) -> "_Asides":
+        return self
+
+    def note(self, record: records.Record) -> None:
+        if isinstance(record, records.Notice | records.NodesReady):
+            super().note(record)
+
+    def tick(self) -> None:
+        pass
+
+
+class CallRun:
+    def __init__(self, order: target.Order, calls: Calls) -> None:
+        self.order, self.calls = order, calls
+        self.state = SessionState()
+        self.session: Session | None = None
+        self.where: target.Target | None = None
+        self._signals, self._attend = Signals(), Attendance()
+        self._starting = threading.Lock()
+        self._lock = threading.RLock()
+        self._wake, self._over = threading.Event(), threading.Event()
+        self._futures: dict[str, CallFuture] = {}
+        self._unsent: dict[str, tuple[str, TaskSpec]] = {}
+        self._withdrawn: list[str] = []
+        self._unconfirmed: deque[Update] = deque()
+        self._numbers = self._batches = 0
+        self._closing = self._close_sent = False
+        self._broken = ""
+        self._thread: threading.Thread | None = None
+
+    def start(self, trial: list[PipelineSpec]) -> target.Target:
+        """Submits the job, unless that has been done. The first call sizes it, where the user has not."""
+        with self._starting:
+            self.check_open()
+            if self.where:
+                return self.where
+            order = revised(self.order, workflow=Workflow(trial))
+            where = rehearse.resolve_here(order) if rehearse.is_requested() else target.resolve(order)
+            where.config = replace(where.config, ends_with_client=True)
+            with self._signals.caught(term=False):
+                try:
+                    self.session = session = submit(Workflow([]), where, self._prepare)
+                except BaseException:
+                    self._attend.leave()
+                    self.calls.forget_session()
+                    raise
+                self.where = where
+                print(f"Session {session.directory}", file=sys.stderr)
+                follower = Follower(session, self._signals, self, progress=_Asides, wake=self._wake)
+                self._thread = threading.Thread(
+                    target=self._serve, args=(follower,), name="ensemble", daemon=True
+                )
+                self._thread.start()
+        if self._signals.interrupts:
+            self.close(wait=True)
+            raise Interrupted("the user pressed Ctrl-C")
+        return where
+
+    @property
+    def is_open(self) -> bool:
+        return not (self._closing or self._broken)
+
+    def check_open(self) -> None:
+        if self._closing:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+        if self._broken:
+            raise AllocationEnded(f"this Executor takes no more calls: {self._broken}. Make a new one.")
+
+    def add(self, template: TaskSpec, label: str, calls: Iterable[Call], deferred: bool) -> list[CallFuture]:
+        futures = []
+        with self._lock:
+            self.check_open()
+            for call in calls:
+                uid, self._numbers = f"call.{self._numbers:06d}", self._numbers + 1
+                self._unsent[uid] = label, replace(template, uid=uid, call=call)
+                self._futures[uid] = future = CallFuture(self, uid, deferred)
+                futures.append(future)
+        self._wake.set()
+        return futures
+
+    def withdraw(self, future: CallFuture) -> bool:
+        """True if it had not been seen to start. If it has started meanwhile, the pilot ends it."""
+        with self._lock:
+            if future.running() or self._futures.pop(future.uid, None) is None:
+                return False
+            if self._unsent.pop(future.uid, None) is None:
+                self._withdrawn.append(future.uid)
+        self._wake.set()
+        return True
+
+    def cancel_waiting(self) -> None:
+        with self._lock:
+            futures = list(self._futures.values())
+        for future in reversed(futures):
+            future.cancel()
+
+    def close(self, wait: bool) -> None:
+        """The allocation is given back when the last call has ended."""
+        with self._starting, self._lock:
+            self._closing = True
+        self._wake.set()
+        if wait and self._thread and self._thread is not threading.current_thread():
+            try:
+                self._over.wait()
+            except KeyboardInterrupt:
+                self.abort(by_user=True)
+                raise
+
+    def abort(self, by_user: bool) -> None:
+        """Gives the allocation back now. A further Ctrl-C only cuts the wait for the batch system short."""
+        with self._signals.caught(term=False):
+            self._signals.interrupts += by_user
+            self._signals.stop.set()
+            self.cancel_waiting()
+            self.close(wait=True)
+
+    # The follower calls these two, on the thread.
+
+    def note(self, record: records.Record) -> None:
+        match record:
+            case records.TaskStarted():
+                with self._lock:
+                    if (future := self._futures.get(record.uid)) and not future.running():
+                        future.set_running_or_notify_cancel()
+            case records.TaskEnded():
+                # What has ended is forgotten, so that a million calls take the memory of a thousand.
+                self._settle(self.state.tasks.pop(record.uid))
+            case records.PipelineEnded():
+                del self.state.pipelines[record.pipeline]
+            case records.UpdateApplied():
+                while self._unconfirmed and self._unconfirmed[0].number <= record.number:
+                    self._unconfirmed.popleft()
+            case records.PilotStarted() if record.epoch > 1:
+                self._send_again()  # An earlier pilot may have taken an update and ended.
+            case records.SessionEnded() if record.cause and not record.continues:
+                self._break(record.cause.message.splitlines()[0].partition(". The end of")[0])
+
+    def act(
+        self, say: Callable[[str], None], unguarded: Callable[[], contextlib.AbstractContextManager[None]]
+    ) -> bool:
+        assert self.session is not None and self.where is not None, "the thread starts after the session"
+        with self._lock:
+            unsent, self._unsent, withdrawn, self._withdrawn = self._unsent, {}, self._withdrawn, []
+            closing, idle = self._closing, not self._futures
+        if unsent or withdrawn:
+            batches = groupby(unsent.values(), key=lambda each: each[0])
+            added = tuple(self._batch(label, tuple(spec for _, spec in tasks)) for label, tasks in batches)
+            number = (self._unconfirmed[-1].number if self._unconfirmed else self.state.updates) + 1
+            self._unconfirmed.append(update := Update(number, added, canceled=tuple(withdrawn)))
+            self.session.post(update)
+            return True
+        if closing and idle and not self.state.started and self.where.setting == "submitted":
+            self._signals.stop.set()  # Nothing is left to wait in the queue for.
+            return True
+        if closing and not (self._close_sent or self._unconfirmed):
+            self._close_sent = True
+            self.session.post(Close())
+            return True
+        return False
+
+    def _prepare(self, session: Session) -> None:
+        self.calls.use()
+        self.calls.open(session)
+        self._attend(session)
+
+    def _batch(self, label: str, tasks: tuple[TaskSpec, ...]) -> PipelineSpec:
+        self._batches += 1
+        return PipelineSpec(
+            f"batch.{self._batches:04d}", (StageSpec(f"calls.{self._batches:04d}", tasks, label),)
+        )
+
+    def _send_again(self) -> None:
+        assert self.session is not None
+        self._close_sent = False
+        for update in self._unconfirmed:
+            self.session.post(update)
+
+    def _serve(self, follower: Follower) -> None:
+        why = "its allocation has been given back"
+        try:
+            follower.follow()
+            while self._awaits_work():
+                self._reopen(follower)
+                follower.follow()
+        except Exception as error:
+            why = f"the script lost track of its session: {error}"
+        except KeyboardInterrupt:
+            pass  # From `await_the_end`, once the run has been stopped.
+        finally:
+            self._break(why)
+            self._attend.leave()
+            if (failed := self.state.counts[FAILED]) and not self._signals.stop.is_set():
+                with contextlib.suppress(OSError):
+                    name = words.handle(follower.session)
+                    print(f"{count(failed, 'call')} failed. Next: ensemble inspect {name}", file=sys.stderr)
+            self._over.set()
+
+    def _awaits_work(self) -> bool:
+        """After an allocation has been idle for too long: whether there is a call for a new one."""
+        while not (self._broken or self._signals.stop.is_set()):
+            with self._lock:
+                if self._futures or self._closing:
+                    return bool(self._futures)
+            self._wake.wait()
+            self._wake.clear()
+        return False
+
+    def _reopen(self, follower: Follower) -> None:
+        session, where = follower.session, self.where
+        assert where is not None
+        last = resume.await_the_end(session, self._signals.stop)
+        follower.catch_up()
+        session.collect()
+        self._send_again()
+        resumed = [records.SessionResumed(time.time(), automatic=True)]
+        resume.reopen(session, last, follower.reader, resumed, where, self._attend, afresh=False)
+        follower.turn_to(session.last_epoch())
+
+    def _settle(self, task: TaskState) -> None:
+        with self._lock:
+            if (future := self._futures.pop(task.spec.uid, None)) is None:
+                return
+        try:
+            if task.state != DONE:
+                raise self.calls.failure(task)
+            value = partial(self.calls.result, task) if future.deferred else self.calls.result(task)
+        except BaseException as error:  # The function's own may be a SystemExit.
+            future.set_exception(error.with_traceback(None) if task.state != DONE else error)
+        else:
+            future.set_result(value)
+
+    def _break(self, why: str) -> None:
+        with self._lock:
+            self._broken = self._broken or why
+        for task in [task for task in self.state.tasks.values() if task.ended]:
+            self._settle(task)
+        with self._lock:
+            left, self._futures = self._futures, {}
+            self._unsent.clear()
+        cause = self.state.cause
+        for future in left.values():
+            message = f"{future.uid} was not run: {cause.message if cause else why}"
+            future.set_exception(CallFailed(message, cause.kind if cause else "pilot"))
+
+
+def cannot_store(error: OSError) -> Refused:
+    return Refused(
+        f"cannot store the call's arguments in the session: {error.strerror or error}. Check the quota."
+    )

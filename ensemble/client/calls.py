@@ -1,0 +1,198 @@
+"""The script's side of a function task: what is sent with it, and what comes back."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from ensemble import functions
+from ensemble.client.python_envs import OWN_VERSION, Environments
+from ensemble.exceptions import CallFailed, EnTKTypeError
+from ensemble.functions import packing
+from ensemble.functions.alone import result_file
+from ensemble.functions.calling import RAISED
+from ensemble.functions.store import Store
+from ensemble.journal.records import Call, Cause, TaskSpec
+from ensemble.journal.state import TaskState
+from ensemble.session.directory import Session
+from ensemble.views import words
+from ensemble.workflow.compile import TaskProblem
+from ensemble.workflow.task import Task
+
+_RUNNER = "$RP_SESSION_SANDBOX/functions/runner"
+_MAIN = """\
+import os
+import sys
+
+session = os.path.dirname(os.path.dirname(sys.path[0]))
+if sys.argv[1:] == ["warm"]:
+    from _ensemble_functions.warm import main
+else:
+    from _ensemble_functions.alone import main
+sys.exit(main(session))
+"""
+
+
+class RemoteTraceback(Exception):
+    """The `__cause__` of an exception that a function has raised."""
+
+
+class Calls:
+    def __init__(self, environments: Environments) -> None:
+        self.environments = environments
+        self.store = Store()
+        self._session: Session | None = None
+        self._is_used = False
+        self._contexts: dict[tuple[object, ...], str] = {}
+
+    def open(self, session: Session) -> None:
+        """Call it before the session's pilot can start."""
+        self._session = session
+        if self._is_used:
+            self.use()
+
+    def forget_session(self) -> None:
+        """Its job was refused, so it is gone, with all that was stored."""
+        self.store, self._session, self._contexts = Store(), None, {}
+
+    def use(self) -> None:
+        """A session without functions gets no files for them."""
+        self._is_used = True
+        if self._session and self.store.directory is None:
+            _carry_runner(self._session.functions / "runner")
+            (objects := self._session.functions / "objects").mkdir(exist_ok=True)
+            self.store.open(str(objects))
+
+    def complete(self, spec: TaskSpec, task: Task) -> TaskSpec:
+        """For any task of a stage."""
+        if task.function is None:
+            return self.environments.enter(spec)
+        spec = self.template(spec)
+        try:
+            sent = self.function(task.function), self.arguments(tuple(task.args), task.kwargs)
+        except EnTKTypeError as error:
+            raise TaskProblem("function", str(error), EnTKTypeError) from None
+        return replace(spec, call=Call(self.context(spec.python_env, ""), *sent, in_sandbox=True))
+
+    def template(self, spec: TaskSpec) -> TaskSpec:
+        """All but the call itself."""
+        python = shlex.quote(self.environments.interpreter(spec.python_env))
+        programs = tuple(replace(p, executable=python, arguments=(_RUNNER,)) for p in spec.recipe.programs)
+        return self.environments.enter(replace(spec, recipe=replace(spec.recipe, programs=programs)))
+
+    def context(self, python_env: str, directory: str) -> str:
+        key = (bool(python_env), directory, *sys.path)
+        if (name := self._contexts.get(key)) is None:
+            self.use()
+            # Another environment has its own packages, and gets only the modules beside the script.
+            path = [os.path.abspath(entry) for entry in (sys.path[:1] if python_env else sys.path)]
+            settings = {"version": OWN_VERSION, "path": path, "directory": directory}
+            name = self._contexts[key] = self.store.put(memoryview(json.dumps(settings).encode()))
+        return name
+
+    def function(self, function: Callable[..., object]) -> str:
+        return self.pack(function, f"{name_of(function)}, or something that it refers to,", inline=0)
+
+    def arguments(
+        self,
+        args: tuple[object, ...],
+        kwargs: Mapping[str, object],
+        unchanged: packing.Unchanged | None = None,
+    ) -> str:
+        if parts := [each for each in (*args, *kwargs.values()) if not packing.is_small(each)]:
+            return self.pack((args, dict(kwargs)), "an argument", parts=parts, unchanged=unchanged)
+        return packing.pack_small((args, kwargs), self.store)
+
+    def pack(self, value: object, what: str, **how: Any) -> str:
+        self.use()
+        try:
+            return packing.pack(value, self.store, **how)
+        except OSError:
+            raise
+        except Exception as error:
+            raise EnTKTypeError(
+                f"{what} cannot be sent to another process: {error}. Make locks, open files and connections "
+                "inside the function."
+            ) from None
+
+    def result(
+        self,
+        task: TaskState,
+    ) -> Any:
+        """Of a task that is done. Unless the journal has it, each rank has left a file."""
+        ranks, outcome = task.spec.shape.ranks, task.outcome
+        values = []
+        for rank in range(ranks):
+            if not (packed := outcome or self._left_by(task, rank, patient=True)):
+                message = "its process exited before the function had returned"
+                raise self.failure(
+                    task, Cause("exit", message, rank, task.layout.node_of(rank) if task.layout else None)
+                )
+            values.append(packing.unpack(packed[1:], self.store, mapped=False))
+        return values if ranks > 1 else values[0]
+
+    def failure(self, task: TaskState, cause: Cause | None = None) -> BaseException:
+        """The function's own exception if it raised one, and otherwise one that gives the cause."""
+        assert self._session is not None, "a task has ended"
+        cause = cause or task.cause or Cause("canceled", "the run ended")
+        outcome = task.outcome
+        if not outcome and cause.kind == "exit" and cause.rank is not None:
+            outcome = self._left_by(task, cause.rank, patient=False)
+        hint = f"ensemble inspect {words.handle(self._session)} {shlex.quote(task.spec.uid)}"
+        error: BaseException = CallFailed(
+            f"{task.path}: {words.cause(cause).rstrip('.')}. See `{hint}`.",
+            cause.kind,
+            cause.rank,
+            cause.node,
+        )
+        if not outcome.startswith(RAISED):
+            return error
+        trace, _, exception = outcome[1:].partition(" ")
+        try:
+            error = packing.unpack(exception, self.store, mapped=False) if exception else error
+        except (
+            Exception
+        ) as problem:  # Its class may be of a package that only the function's environment has.
+            error.__context__ = problem
+        rank = f", rank {cause.rank}" if task.spec.shape.ranks > 1 else ""
+        text = packing.unpack(trace, self.store, mapped=False).rstrip()
+        error.__cause__ = RemoteTraceback(f"{task.path}{rank} on {cause.node}\n{text}")
+        return error
+
+    def _left_by(self, task: TaskState, rank: int, patient: bool) -> str:
+        assert self._session is not None, "a task has ended"
+        sandbox = task.sandbox(str(self._session.shared))
+        # On a shared file system, the journal's word can arrive before the file.
+        pauses: Sequence[float] = (0, 0.2, 0.5, 1.5) if patient else (0, 0)
+        for pause in pauses:
+            time.sleep(pause)
+            try:
+                if pause or not patient:
+                    os.listdir(sandbox)
+                return Path(result_file(sandbox, task.spec.uid, rank)).read_text()
+            except OSError:
+                continue
+        return ""
+
+
+def name_of(function: object) -> str:
+    named = getattr(function, "func", function)
+    return str(getattr(named, "__name__", type(named).__name__)).strip("<>").replace("/", "-")
+
+
+def _carry_runner(directory: Path) -> None:
+    """The function's environment need have neither Ensemble nor cloudpickle. A resumed session keeps its own."""
+    import cloudpickle
+
+    if (directory / "__main__.py").exists():
+        return
+    for package, name in ((functions, "_ensemble_functions"), (cloudpickle, "cloudpickle")):
+        shutil.copytree(package.__path__[0], directory / name, dirs_exist_ok=True)
+    (directory / "__main__.py").write_text(_MAIN)

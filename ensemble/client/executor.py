@@ -1,0 +1,206 @@
+"""`Executor`: Python functions on a pilot, through the standard library's interface."""
+
+import atexit
+import concurrent.futures
+import copy
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from types import TracebackType
+from typing import Any, TypeVar, cast
+
+from ensemble.client import appmanager, files, target
+from ensemble.client.callmap import CallMap
+from ensemble.client.callrun import CallRun, cannot_store
+from ensemble.client.calls import Calls, name_of
+from ensemble.client.python_envs import Environments
+from ensemble.exceptions import EnTKTypeError, EnTKValueError, UnknownField
+from ensemble.functions.packing import Shared
+from ensemble.journal.records import Call, PipelineSpec, StageSpec, TaskSpec
+from ensemble.workflow.compile import TaskProblem, Workflow
+from ensemble.workflow.description import TaskFields
+from ensemble.workflow.fields import Seconds, validated
+from ensemble.workflow.objects import Compiler
+from ensemble.workflow.python_envs import PythonEnvs
+from ensemble.workflow.references import Directory
+from ensemble.workflow.resource import ResourceDescription
+from ensemble.workflow.task import Task
+from resource_configs.errors import suggest
+from resource_configs.validation import Count, Input, Line
+
+_T = TypeVar("_T")
+
+
+class _Settings(Input):
+    name: Line = ""
+    python_envs: PythonEnvs = {}  # noqa: RUF012  (pydantic copies it)
+    idle_timeout: Seconds = 600
+    max_allocations: Count = 1
+
+
+class Executor(concurrent.futures.Executor):
+    """Runs calls in one allocation, which the first of them asks for.
+
+    The keywords are those of `resource_desc`, and `name`, `python_envs`, `idle_timeout` and `max_allocations`.
+    """
+
+    def __init__(self, resource: str = "local.localhost", **keywords: Any) -> None:
+        known = [*_Settings.model_fields, *ResourceDescription.known_keys()]
+        for key in keywords.keys() - known:
+            hint = "Use `cpus` or `nodes`." if key == "max_workers" else suggest(key, known)
+            hint = "It is a task's field; give it to options()." if key in TaskFields.model_fields else hint
+            raise UnknownField(f"Executor: unknown keyword '{key}'. {hint}")
+        own = {key: keywords.pop(key) for key in keywords.keys() & _Settings.model_fields}
+        settings = validated(_Settings, own, "Executor")
+        order = target.Order(
+            settings.name or Path(sys.argv[0] if sys.argv else "").stem,
+            Workflow([]),
+            validated(ResourceDescription, {"resource": resource, **keywords}, "Executor"),
+            Path.cwd(),
+            "continue",
+            "Executor: ",
+            settings.max_allocations,
+            settings.idle_timeout or 10**9,
+        )
+        target.machine_of(order.resource, order.origin, order.resource_place)
+        environments = Environments(settings.python_envs, order.origin, lambda _: "Executor: ")
+        if not appmanager.divert:
+            environments.build()
+        self._run = CallRun(order, Calls(environments))
+        self._maps: dict[CallMap, None] = {}
+        self._pid = os.getpid()
+        self._configure({})
+        self._at_exit = self._end
+        atexit.register(self._at_exit)
+
+    @property
+    def session(self) -> Path | None:
+        """The session's directory, from the first call on."""
+        return self._run.session.directory if self._run.session else None
+
+    def options(self, **fields: Any) -> "Executor":
+        """The same pool, for calls with these task fields: `pool.options(ranks=8, gpus_per_rank=1).submit(f)`."""
+        known = list(TaskFields.known_keys())
+        for key in fields.keys() - known:
+            raise UnknownField(f"options: a task has no field '{key}'. {suggest(key, known)}")
+        view = copy.copy(self)
+        view._configure(self._fields | fields)
+        return view
+
+    def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> "concurrent.futures.Future[_T]":
+        """The arguments are sent as they are now."""
+        label, blank = self._prepare(fn)
+        try:
+            call = Call(
+                blank.context, blank.function, self._run.calls.arguments(args, kwargs), blank.in_sandbox
+            )
+        except OSError as error:
+            raise cannot_store(error) from None
+        return self._run.add(self._template, label, [call], deferred=False)[0]
+
+    def map(
+        self,
+        fn: Callable[..., _T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[_T]:
+        """Takes inputs only `buffersize` calls ahead of the results that have been read.
+
+        `chunksize` is not used: short calls travel in chunks by themselves.
+        """
+        for key, number in (
+            ("chunksize", chunksize),
+            ("buffersize", 1 if buffersize is None else buffersize),
+        ):
+            if not isinstance(number, int) or number < 1:
+                raise EnTKValueError(f"map: {key} must be a whole number from 1, not {number!r}.")
+        deadline = None if timeout is None else time.monotonic() + timeout
+        label, blank = self._prepare(fn)
+        assert self._run.where is not None
+        nodes = self._run.where.nodes
+        slots = len(nodes) * len(next(iter(nodes.values())).usable_cpus)
+        calls = CallMap(self._run, self._template, label, blank, iterables, slots, buffersize)
+        calls.fill()
+        if calls.has_inputs:
+            self._maps[calls] = None
+        return calls.results(deadline, lambda ended: self._maps.pop(ended, None))
+
+    def share(self, value: _T) -> _T:
+        """A snapshot to pass in place of `value`. The function gets the value as it was now."""
+        self._start([])
+        calls = self._run.calls
+        try:
+            return cast(_T, Shared(calls.pack(value, "share: the value", inline=0), calls.store))
+        except OSError as error:
+            raise cannot_store(error) from None
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        try:
+            while self._maps:
+                calls = self._maps.popitem()[0]
+                if not cancel_futures and self._run.is_open:
+                    calls.finish()
+        except BaseException as error:
+            self._run.abort(by_user=isinstance(error, KeyboardInterrupt))
+            raise
+        if cancel_futures:
+            self._run.cancel_waiting()
+        self._run.close(wait)
+        if wait:
+            atexit.unregister(self._at_exit)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        """After an exception nobody will read the results, and waiting for them would cost the allocation."""
+        if kind is not None and not (isinstance(error, SystemExit) and not error.code):
+            self._run.abort(by_user=issubclass(kind, KeyboardInterrupt))
+        self.shutdown()
+
+    def _end(self) -> None:
+        # A child that the script has forked inherits the exit handler, and not the run.
+        if os.getpid() == self._pid:
+            uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+            self.__exit__(type(uncaught) if uncaught else None, uncaught, None)
+
+    def _configure(self, fields: Mapping[str, Any]) -> None:
+        try:
+            spec = Compiler().task(Task(fields, uid="call", function=print), "options")
+            self._template = self._run.calls.template(spec)
+        except TaskProblem as problem:
+            raise problem.kind(f"options: {problem.key}: {problem.message}") from None
+        self._fields, self._is_admitted = dict(fields), False
+
+    def _prepare(self, fn: Callable[..., Any]) -> tuple[str, Call]:
+        """The name under which its calls show, and a call that lacks only the arguments."""
+        if not callable(fn):
+            raise EnTKTypeError(
+                f"expected a function, not {type(fn).__name__}. Write submit(f, x), not submit(f(x))."
+            )
+        calls, template, label = self._run.calls, self._template, name_of(fn)
+        self._run.check_open()
+        try:
+            function = calls.function(fn)
+            if not self._is_admitted:
+                self._admit(template, label)
+            context = calls.context(template.python_env, os.getcwd())
+        except OSError as error:
+            raise cannot_store(error) from None
+        in_sandbox = bool(template.sandbox or template.inputs or template.outputs)
+        return label, Call(context, function, "", in_sandbox)
+
+    def _admit(self, template: TaskSpec, label: str) -> None:
+        trial = Directory().link([PipelineSpec("Executor", (StageSpec("calls", (template,), label),))])
+        files.check(Workflow(trial), self._run.order.origin)
+        self._start(trial).admission.check(trial)
+        self._is_admitted = True
+
+    def _start(self, trial: list[PipelineSpec]) -> target.Target:
+        if appmanager.divert:
+            appmanager.divert(replace(self._run.order, workflow=Workflow(trial)))
+        return self._run.start(trial)

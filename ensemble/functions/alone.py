@@ -1,0 +1,56 @@
+"""A process of its own for one call, as a rank under the task's wrapper."""
+
+import contextlib
+import os
+import sys
+import time
+
+from .calling import Caller
+from .store import write_whole
+
+_RENDEZVOUS_SECONDS = 60
+
+
+def result_file(sandbox: str, uid: str, rank: int) -> str:
+    return f"{sandbox}/{uid}.result-{rank}"
+
+
+def main(session: str) -> int:
+    variables = os.environ
+    context, function, arguments, in_sandbox = variables.pop("ENSEMBLE_CALL").split(" ")
+    sandbox, uid, rank = (
+        variables["ENSEMBLE_SANDBOX"],
+        variables["RP_TASK_ID"],
+        int(variables["ENSEMBLE_RANK"]),
+    )
+    report, node, pid = f"{sandbox}/{uid}.report", variables["ENSEMBLE_NODE"], os.getpid()
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(result_file(sandbox, uid, rank))  # Of an earlier attempt.
+    if "MASTER_PORT" in variables and "MASTER_ADDR" not in variables:
+        _find_rank_0(report)
+    outcome = Caller(session).call(context, function, arguments, os.getcwd() if in_sandbox else "")
+    if os.getpid() != pid:
+        os._exit(0)  # The function has forked, and the child has returned too.
+    write_whole(result_file(sandbox, uid, rank), outcome.packed.encode())
+    if not outcome.problem:
+        return 0
+    problem = " ".join(outcome.problem.split())
+    with contextlib.suppress(OSError), open(report, "a", errors="backslashreplace") as stream:
+        stream.write(f"raised\t{rank}\t{node}\t1\t{problem}\n")
+    for output in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            output.flush()
+    # An orderly exit would wait in MPI_Finalize for ranks that wait for this one.
+    os._exit(1)
+
+
+def _find_rank_0(report: str) -> None:
+    """Where the launcher picks the nodes, each rank's wrapper has reported its own."""
+    deadline, pause = time.monotonic() + _RENDEZVOUS_SECONDS, 0.02
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError), open(report, errors="replace") as stream:
+            for line in stream:
+                if line.startswith("placed\t0\t") and line.endswith("\n"):
+                    os.environ["MASTER_ADDR"] = line.split("\t")[2]
+                    return
+        time.sleep(pause := min(2 * pause, 2))

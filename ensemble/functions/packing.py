@@ -1,0 +1,161 @@
+"""A Python value as one line of text, whose large parts are in the store.
+
+The line is `BUFFERS;PIECES`. Both are lists with commas: names of out-of-band buffers, and the pieces of
+the pickle stream, each in base64 or, after `@`, by name. The stream may hold several pickles that share one
+memo, so that a large argument has a piece of its own and yet keeps its ties to the others. The last is the value.
+"""
+
+import contextlib
+import io
+import marshal
+import pickle
+import sys
+import types
+import weakref
+from binascii import a2b_base64, b2a_base64
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+from .store import Store
+
+INLINE_BYTES = 2048
+_OUT_OF_BAND_BYTES = 2**18
+_ATOMS = frozenset({type(None), bool, int, float, complex})
+_SHARED = "ensemble.functions.packing"
+
+Unchanged = dict[int, tuple["weakref.ref[Any]", str]]
+"""The buffers that have been stored since the user's code last ran, by the `id` of their owners."""
+
+
+class Shared:
+    """A snapshot, from `Executor.share`. Anywhere in a call's arguments it stands for the value."""
+
+    def __init__(self, packed: str, store: Store) -> None:
+        self._packed, self._store = packed, store
+
+    def __reduce__(self) -> Any:
+        raise pickle.PicklingError("a shared value can only be given to the Executor that made it")
+
+
+def shared_value(packed: str) -> object:
+    """Only its name is used: `_Unpickler` puts another function in its place."""
+    raise NotImplementedError
+
+
+def is_small(value: object) -> bool:
+    """Whether it is immutable, and the same to every pickler."""
+    kind = type(value)
+    return kind in _ATOMS or ((kind is str or kind is bytes) and len(value) < 256)  # type: ignore[arg-type]
+
+
+def pack_small(value: object, store: Store) -> str:
+    """For what is made of `is_small` values alone."""
+    return ";" + _piece(pickle.dumps(value, 5), store, INLINE_BYTES)
+
+
+def pack(
+    value: object,
+    store: Store,
+    parts: Iterable[object] = (),
+    inline: int = INLINE_BYTES,
+    unchanged: Unchanged | None = None,
+) -> str:
+    """`parts` are members of `value` that other values may have too."""
+    names: list[str] = []
+
+    def in_band(buffer: pickle.PickleBuffer) -> bool:
+        if len(data := buffer.raw()) < _OUT_OF_BAND_BYTES:
+            return True
+        names.append(store.put(data) if unchanged is None else _put_once(data, store, unchanged))
+        return False
+
+    stream = io.BytesIO()
+    pickler = _pickler()(stream, 5, in_band)
+    pickler.store = store
+    cuts = [0]
+    for part in parts:
+        start = stream.tell()
+        pickler.dump(part)
+        if stream.tell() - start > INLINE_BYTES:
+            cuts += (start, stream.tell())
+    pickler.dump(value)
+    whole = stream.getbuffer()
+    pieces = [
+        whole[start:end] for start, end in zip(cuts, [*cuts[1:], len(whole)], strict=True) if start < end
+    ]
+    each = inline if sum(len(p) for p in pieces if len(p) <= inline) <= 4 * inline else 0
+    return f"{','.join(names)};{','.join(_piece(piece, store, each) for piece in pieces)}"
+
+
+def unpack(packed: str, store: Store, mapped: bool) -> Any:
+    """A value of its own each time. If `mapped`, its large buffers rest on the store's files."""
+    names, _, pieces = packed.partition(";")
+    return load(stream_of(pieces, store), names, store, mapped)
+
+
+def stream_of(pieces: str, store: Store) -> bytes:
+    return b"".join([store.read(p[1:]) if p[0] == "@" else a2b_base64(p) for p in pieces.split(",")])
+
+
+def load(data: bytes, names: str, store: Store, mapped: bool) -> Any:
+    stream = io.BytesIO(data)
+    buffers = list(map(store.map if mapped else store.copy, names.split(","))) if names else None
+    if _SHARED.encode() in data:
+        unpickler: pickle.Unpickler = _Unpickler(stream, buffers, lambda inner: unpack(inner, store, mapped))
+    else:
+        unpickler = pickle.Unpickler(stream, buffers=buffers)
+    value = unpickler.load()
+    while stream.tell() < len(data):
+        value = unpickler.load()
+    return value
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, stream: io.BytesIO, buffers: Any, shared: Callable[[str], object]) -> None:
+        super().__init__(stream, buffers=buffers)
+        self._shared = shared
+
+    def find_class(self, module: str, name: str) -> Any:
+        return (
+            self._shared if (module, name) == (_SHARED, "shared_value") else super().find_class(module, name)
+        )
+
+
+def _piece(data: bytes | memoryview, store: Store, inline: int) -> str:
+    return (
+        b2a_base64(data, newline=False).decode() if len(data) <= inline else "@" + store.put(memoryview(data))
+    )
+
+
+def _put_once(data: memoryview, store: Store, unchanged: Unchanged) -> str:
+    owner, name = unchanged.get(id(data.obj), (None, ""))
+    if owner is None or owner() is not data.obj:
+        name = store.put(data)
+        with contextlib.suppress(TypeError):  # Not everything can be referred to weakly.
+            if memoryview(data.obj).nbytes == len(data):
+                unchanged[id(data.obj)] = weakref.ref(data.obj), name
+    return name
+
+
+@cache
+def _pickler() -> Any:
+    import cloudpickle  # Late, since most calls return something that needs none.
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        store: Store
+
+        def reducer_override(self, value: Any) -> Any:
+            if type(value) is Shared and value._store is self.store:
+                return shared_value, (value._packed,)
+            if type(value) is types.CodeType:
+                # cloudpickle drops the file's name, which a traceback needs. Format 2 is the same each time.
+                return marshal.loads, (marshal.dumps(value, 2),)
+            # NumPy would copy a strided view into the stream, and every call would get a copy of that.
+            if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None) and not (
+                value.flags.forc or value.nbytes < _OUT_OF_BAND_BYTES or value.dtype.hasobject
+            ):
+                return value.copy().__reduce_ex__(5)
+            return super().reducer_override(value)
+
+    return Pickler
