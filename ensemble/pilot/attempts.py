@@ -105,6 +105,8 @@ class Attempts:
             rank_failed=request.rank_failed if leaves_word_of_failure(method, request) else "",
         )
         self._outbox[worker].append(order)
+        for each in [HEAD] if self._local and order["launcher"] else nodes:
+            self._outbox[each].append(protocol.Expect(op="expect", id=attempt.mark))
         if task.spec.stall_timeout:
             self._watch(attempt, [order["stdout"], order["stderr"]])
 
@@ -145,20 +147,9 @@ class Attempts:
             for node in attempt.awaited:
                 self._outbox[node].append(on_a_node)
             order["cpu"] = "none"
-        elif not (attempt.method.single_node or self._local):
-            # A task that computes in silence must not be ended for want of a witness.
-            message = f"`stall_timeout` has no effect under {attempt.method.name}"
-            self._post(events.Noticed("stall", f"{message}: no worker on the nodes can see the use of CPUs."))
-            self._vouch_for(attempt, every)
-            return
         elif not attempt.method.single_node:
             order["cpu"] = "ranks"
         self._outbox[attempt.worker].append(order)
-
-    def _vouch_for(self, attempt: _Attempt, every: float) -> None:
-        if attempt.mark in self._by_mark:
-            self._post(events.TaskActive(attempt.task.spec.uid))
-            asyncio.get_running_loop().call_later(every, self._vouch_for, attempt, every)
 
     def _on_news(self, worker: str, news: protocol.News) -> None:
         where = worker or "the pilot's host"

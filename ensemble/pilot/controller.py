@@ -107,7 +107,7 @@ class Controller:
         startup = Startup(self._session, self._epoch, self._config, self._attempts.hub, self._helpers)
         try:
             ready = await startup.run(self._allocation, self._core.state)
-        except (Refused, OSError) as error:
+        except (Refused, OSError, RuntimeError) as error:  # The last, for want of a thread.
             failure = events.StopRequested(Cause("pilot", f"the pilot could not start: {error}"))
             signals.after_any(self._local, self._post, failure)
         else:

@@ -89,6 +89,7 @@ class _Worker:
         self._memory = MemoryKills()
         self._processes = Processes(epoch, self._memory)
         self._sweeps = sweeps.Sweeps(node, self._memory)
+        self._lingerers = sweeps.Lingerers(node)
         self._activity = Activity(node)
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -100,8 +101,8 @@ class _Worker:
         link.send([protocol.Hello(op="hello", names=names, probe=probe(), note=note)])
         pilot = link.connection.fileno()
         while True:
-            pauses = (link.pause, self._processes.pause, self._sweeps.pause, self._activity.pause)
-            pause = max(0, min(each for each in pauses if each is not None))
+            pauses = [part.pause for part in (self._processes, self._sweeps, self._lingerers, self._activity)]
+            pause = max(0, min(each for each in (link.pause, *pauses) if each is not None))
             ready = select.select([pilot, self._signals], [pilot] if link.unsent else [], [], pause)[0]
             caught = os.read(self._signals, 4096) if self._signals in ready else b""
             if any(number in caught for number in _ENDING_SIGNALS):
@@ -123,10 +124,12 @@ class _Worker:
 
     def _step(self) -> list[protocol.News]:
         news: list[protocol.News] = [*self._processes.step(), *self._sweeps.step()]
+        for each in news:
+            if each["op"] != "crowded":
+                self._activity.forget(each["id"])
+                self._lingerers.forget(each["id"])
+        self._lingerers.step()
         if self._activity.pause is not None:
-            for each in news:
-                if each["op"] != "crowded":
-                    self._activity.forget(each["id"])
             news += self._activity.step(self._processes.held_back)
         return news
 
@@ -138,6 +141,8 @@ class _Worker:
                 self._processes.stop(message["id"])
             case "watch":
                 self._activity.watch(message)
+            case "expect":
+                self._lingerers.expect(message["id"])
             case "sweep":
                 self._sweeps.add(message)
             case "welcome":

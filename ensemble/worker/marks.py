@@ -3,6 +3,8 @@
 All four are packed into a number, the mark. A process inherits it in two ways: as `ENSEMBLE_MARK`, which
 launchers carry to other nodes, and as its soft limit on file locks. Linux has not enforced that limit since
 2.4, and it outlives `env -i`, `setsid`, closed files and a rewritten process title.
+
+A launched rank is no child of the worker. Its wrapper also puts its own process id into the hard limit.
 """
 
 import contextlib
@@ -20,6 +22,7 @@ ATTEMPTS = 1 << _ATTEMPT_BITS
 """Attempts are numbered from 1, and added to the epoch's own mark, which workers and daemons have."""
 _FLAG = 1 << (_ATTEMPT_BITS + _EPOCH_BITS + _SESSION_BITS)  # No limit that a site has set is this high.
 _RLIMIT_LOCKS = 10
+_HIGHEST_LIMIT, _HIGHEST_PID = 2**63 - 1, 2**22
 
 
 class Process(NamedTuple):
@@ -27,6 +30,14 @@ class Process(NamedTuple):
     marks: set[int]
     node: str | None
     """`ENSEMBLE_NODE`, which all that a rank starts has."""
+    wrapper: int | None = None
+    """The process id of the launched rank that it comes from."""
+
+    def has_outlived_its_rank(self) -> bool:
+        # In another namespace the id means another process.
+        if self.wrapper is None or _shares(self.pid, "pid") is not True:
+            return False
+        return not ((status := family.status(self.wrapper)) and status.alive)
 
     def is_rank(self) -> bool:
         """As opposed to a launcher. The wrapper sets the variable, and so does not show it itself."""
@@ -55,21 +66,24 @@ def is_from_other_epoch(mark: int, epoch: int) -> bool:
 def wear(mark: int) -> None:
     """Marks this process, and so those that it starts from now on."""
     with contextlib.suppress(OSError, ValueError):  # A site has lowered the hard limit.
-        resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))
+        resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
 
 def look_at(pid: int) -> Process:
-    found = set()
     try:
-        found.add(resource.prlimit(pid, _RLIMIT_LOCKS)[0])
+        soft, hard = resource.prlimit(pid, _RLIMIT_LOCKS)
     except (PermissionError, ProcessLookupError):
         return Process(pid, set(), None)
     except OSError:
-        pass
+        soft = hard = 0
+    found = {soft}
+    wrapper = _HIGHEST_LIMIT - hard if _HIGHEST_LIMIT - _HIGHEST_PID <= hard < _HIGHEST_LIMIT else None
     environment = b"\0" + family.read(pid, "environ")
     if (text := _value(environment, VARIABLE) or "").isdecimal() and len(text) < 20:
         found.add(int(text))
-    return Process(pid, {mark for mark in found if mark >= _FLAG}, _value(environment, "ENSEMBLE_NODE"))
+    return Process(
+        pid, {mark for mark in found if mark >= _FLAG}, _value(environment, "ENSEMBLE_NODE"), wrapper
+    )
 
 
 def find(wanted: Callable[[int], bool], node: str | None) -> list[Process]:
@@ -82,11 +96,14 @@ def _is_here(process: Process, node: str | None) -> bool:
     """Nodes that are containers on one host can share /proc."""
     if node is not None and process.node is not None:
         return process.node == node
+    return _shares(process.pid, "uts") is not False or process.node == os.uname().nodename
+
+
+def _shares(pid: int, namespace: str) -> bool | None:
     try:
-        same_host = os.readlink(f"/proc/{process.pid}/ns/uts") == os.readlink("/proc/self/ns/uts")
+        return os.readlink(f"/proc/{pid}/ns/{namespace}") == os.readlink(f"/proc/self/ns/{namespace}")
     except OSError:
-        return True
-    return same_host or process.node == os.uname().nodename
+        return None
 
 
 def _value(environment: bytes, name: str) -> str | None:

@@ -108,6 +108,13 @@ class Watch(TypedDict):
     cpu: Literal["all", "ranks", "none"]
 
 
+class Expect(TypedDict):
+    """A launcher is about to start ranks on the node."""
+
+    op: Literal["expect"]
+    id: int
+
+
 class Sweep(TypedDict):
     """The launcher has ended. Asks for the end of what its ranks have left on the node."""
 
@@ -154,5 +161,5 @@ class Crowded(TypedDict):
     running: int
 
 
-Order = Welcome | Start | Stop | Watch | Sweep
+Order = Welcome | Start | Stop | Watch | Expect | Sweep
 News = Ended | Swept | Active | Crowded

@@ -1,5 +1,6 @@
 """Ends processes that do not descend from the worker: what launched ranks, or an earlier pilot, have left."""
 
+import math
 import signal
 import time
 from collections.abc import Callable, Iterable
@@ -10,6 +11,8 @@ from ensemble.worker.protocol import DYING_SECONDS, Sweep, Swept
 
 _LOOK_SECONDS = 0.02
 _TERM_SECONDS = 2
+_LINGER_SECONDS = 1
+_RAREST_LOOK_SECONDS = 30
 
 
 class Sweeps:
@@ -37,6 +40,43 @@ class Sweeps:
                 oom = order["killed"] and self._memory.claim(since=asked - order["seconds"])
                 answers.append(Swept(op="swept", id=mark, oom=oom, stuck=mark in left))
         return answers
+
+
+class Lingerers:
+    """A launcher waits for whatever holds a rank's output open, such as a monitor in the background.
+
+    So that is ended once all of the task's ranks on this node have. The looks grow rare as tasks grow old.
+    """
+
+    def __init__(self, node: str | None) -> None:
+        self._node = node
+        self._since: dict[int, float] = {}
+        self._suspects: set[int] = set()
+        self._due = 0.0
+
+    @property
+    def pause(self) -> float | None:
+        return self._due - time.monotonic() if self._since else None
+
+    def expect(self, mark: int) -> None:
+        now = time.monotonic()
+        self._due = min(self._due if self._since else math.inf, now + _LINGER_SECONDS)
+        self._since[mark] = now
+
+    def forget(self, mark: int) -> None:
+        self._since.pop(mark, None)
+
+    def step(self) -> None:
+        if not self._since or (now := time.monotonic()) < self._due:
+            return
+        found = [each for each in _living(marks.find(self._since.__contains__, self._node)) if each.wrapper]
+        at_work = {mark for each in found if not each.has_outlived_its_rank() for mark in each.marks}
+        left = [each for each in found if not each.marks & at_work]
+        # Only at the second look: a filter behind the command may be writing its last lines.
+        family.send(family.trees(each.pid for each in left if each.marks & self._suspects), signal.SIGKILL)
+        self._suspects = {mark for each in left for mark in each.marks}
+        youngest = 0 if left else now - max(self._since.values())
+        self._due = now + min(max(youngest / 10, _LINGER_SECONDS), _RAREST_LOOK_SECONDS)
 
 
 def end_earlier_epochs(epoch: int, node: str | None) -> None:

@@ -2,7 +2,8 @@
 # Every rank of melt/run/md runs this.
 
 # Linux does not use this limit. By it the node's worker knows the rank's processes, even after `env -i`.
-[[ -z ${ENSEMBLE_MARK-} ]] || ulimit -Sx "$ENSEMBLE_MARK" 2>/dev/null
+[[ -z ${ENSEMBLE_MARK-} ]] ||
+    { ulimit -Sx "$ENSEMBLE_MARK" && ulimit -Hx $((0x7fffffffffffffff - $$)); } 2>/dev/null
 
 # Which rank this is, and its place.
 _ens_rank=${FLUX_TASK_RANK:?"is not set: run task.0.launch.sh"}

@@ -1,0 +1,45 @@
+"""What the tests of faults share."""
+
+from pathlib import Path
+
+import psutil
+
+from tests.support import product
+
+LOCAL = {"resource": "local.localhost", "cpus": 8, "launch_method": "fork"}
+SLURM = {"resource": "generic.slurm", "nodes": 2, "walltime": 5, "mpi": "pmix"}
+
+
+def begin(resource, tasks, **more):
+    return product.start(
+        *product.COMMAND, "run", product.write({"resource": resource, "tasks": tasks, **more})
+    )
+
+
+def here(name):
+    return Path(name).absolute()
+
+
+def until(name):
+    """Shell text that waits for a file in the test's directory."""
+    return f"until [ -e {here(name)} ]; do sleep 0.1; done"
+
+
+def pid_in(name):
+    return int(product.wait_for_file(name))
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def pilot():
+    return next(process for process in product.processes() if "pilot" in process.cmdline())
+
+
+def ends():
+    """By name, each task's state and the kind of its cause."""
+    return {name: (t["state"], t["cause"] and t["cause"]["kind"]) for name, t in product.tasks().items()}
