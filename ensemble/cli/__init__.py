@@ -9,11 +9,20 @@ from importlib import import_module
 import click
 
 from ensemble import __version__
+from ensemble.cli import completion
 from ensemble.exceptions import EXIT_BAD_INPUT, EXIT_INCOMPLETE, EXIT_INTERRUPTED, EnTKError, InputError
 from ensemble.text import printable
 
+_EPILOG = """\b
+Example: ensemble run melt.yaml
+Each command has its own --help. For completion in bash (or zsh, with zsh_source):
+  eval "$(_ENSEMBLE_COMPLETE=bash_source ensemble)"
+"""
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}, epilog=_EPILOG
+)
 @click.version_option(__version__, prog_name="ensemble")
 def ensemble() -> None:
     """Run pipelines of simulations in one batch job, with every rank in its place."""
@@ -23,6 +32,7 @@ def ensemble() -> None:
 for _module in pkgutil.iter_modules(__path__):
     for _value in vars(import_module(f"{__name__}.{_module.name}")).values():
         if isinstance(_value, click.Command):
+            completion.attach(_value)
             ensemble.add_command(_value)
 
 

@@ -1,12 +1,23 @@
 """The commands that take a session. SESSION is a path, a name or `last`."""
 
+import sys
+import time
+from pathlib import Path
+
 import click
 
-from ensemble.exceptions import EXIT_INCOMPLETE
-from ensemble.states import FINAL
+from ensemble.exceptions import EXIT_INCOMPLETE, Refused
+from ensemble.states import DONE, FINAL
 from ensemble.text import count, printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
+
+# Spelled out, since importing the journal would slow the start of every command.
+STATES = ("pending", "waiting", "running", "done", "failed", "canceled")
+CAUSES = (
+    "exit", "signal", "not_found", "pre_exec", "staging", "out_of_memory", "timeout", "stalled",
+    "launcher", "node_lost", "walltime", "pilot", "canceled", "skipped",
+)  # fmt: skip
 
 
 def print_json(value: object) -> None:
@@ -15,26 +26,147 @@ def print_json(value: object) -> None:
     click.echo(msgspec.json.encode(value))
 
 
-@click.command(epilog="Example: ensemble inspect last event-1/forward/solver")
+@click.command(epilog="Example: ensemble status last --watch")
+@click.argument("session", default="last")
+@click.argument("task", required=False)
+@click.option("--watch", is_flag=True, help="Keep it up to date until the end; then exit 0 if all is done.")
+@json_option
+def status(session: str, task: str | None, watch: bool, as_json: bool) -> int:
+    """Show how far a session is, when it will finish, and why tasks wait.
+
+    SESSION is a path, a name or `last`, the default. With TASK, only those tasks are shown: a uid, a path,
+    a part of one, or a pattern.
+    """
+    import msgspec
+
+    from ensemble.session import store
+    from ensemble.views import selection
+    from ensemble.views import watch as live
+    from ensemble.views.observer import Observer
+    from ensemble.views.status import Status
+
+    observer = Observer(store.find(session), patient=watch)
+    state = observer.state
+    tasks = selection.select(state, task) if task else None
+
+    def draw() -> str:
+        now = Status(observer, time.time())
+        if as_json:
+            return msgspec.json.encode(now.as_json(tasks)).decode()
+        return now.about(tasks) if tasks else now.text()
+
+    def is_over() -> bool:
+        return observer.is_over or bool(tasks and all(t.state in FINAL and not t.cut_off for t in tasks))
+
+    if not watch:
+        click.echo(draw().encode() if as_json else draw())
+        return 0
+    live.watch(observer, draw, is_over, in_place=not as_json)
+    all_done = all(each.state == DONE for each in tasks) if tasks else state.state == DONE
+    return 0 if all_done else EXIT_INCOMPLETE
+
+
+@click.command(epilog="Example: ensemble inspect last 'event-1*/forward' --state failed")
 @click.argument("session")
 @click.argument("task", required=False)
+@click.option(
+    "--state",
+    "states",
+    type=click.Choice(STATES, case_sensitive=False),
+    multiple=True,
+    metavar="STATE",
+    help=f"Only tasks in this state: {', '.join(STATES)}. May be repeated.",
+)
+@click.option(
+    "--cause",
+    "causes",
+    type=click.Choice(CAUSES, case_sensitive=False),
+    multiple=True,
+    metavar="CAUSE",
+    help="Only tasks with this cause, such as exit, timeout or out_of_memory. May be repeated.",
+)
+@click.option("--follow", is_flag=True, help="Print one task's output as it comes, until the task ends.")
 @json_option
-def inspect(session: str, task: str | None, as_json: bool) -> None:
+@click.option("--csv", "as_csv", is_flag=True, help="Print one row a task, as CSV.")
+def inspect(
+    session: str,
+    task: str | None,
+    states: tuple[str, ...],
+    causes: tuple[str, ...],
+    follow: bool,
+    as_json: bool,
+    as_csv: bool,
+) -> int:
     """Show what happened in a session, and why.
 
-    SESSION is a path, a name or `last`. TASK is a uid, a path, or a part of one.
+    SESSION is a path, a name or `last`. TASK is a uid, a path, a part of one, or a pattern with * ? and [].
     """
-    from ensemble.batch import outcome
     from ensemble.session import store
+    from ensemble.views import export, picture, selection, watch
     from ensemble.views import inspect as view
+    from ensemble.views.observer import Observer
+
+    if follow + as_json + as_csv > 1:
+        raise click.UsageError("--follow, --json and --csv exclude one another. Give one of them.")
+    observer = Observer(store.find(session), patient=follow)
+    named = selection.select(observer.state, task) if task else observer.state.tasks.values()
+    tasks = selection.narrow(named, [name.upper() for name in states], causes)
+    if as_json or as_csv:
+        sys.stdout.buffer.writelines(
+            export.as_json(observer, tasks) if as_json else export.as_csv(observer.session, tasks)
+        )
+    elif follow:
+        if len(tasks) != 1:
+            remedy = (
+                f"Name one, such as {tasks[0].path} ({tasks[0].spec.uid})." if tasks else "Drop the filter."
+            )
+            raise Refused(f"--follow takes one task, and {len(tasks):,} match. {remedy}")
+        watch.follow_output(observer, tasks[0])
+        return 0 if tasks[0].state == DONE else EXIT_INCOMPLETE
+    elif not (task or states or causes):
+        click.echo(view.overview(observer))
+    elif tasks:
+        print(view.details(observer, tasks, picture.wants_colour(sys.stdout)))
+    else:
+        click.echo("No task matches.", err=True)
+    return 0
+
+
+@click.command(epilog="Example: ensemble report last -o run.html")
+@click.argument("session")
+@click.option(
+    "-o",
+    "--output",
+    "file",
+    type=click.Path(path_type=Path, readable=False, allow_dash=True),
+    metavar="FILE",
+    help="Where to write it; - is stdout.  [default: the session's name, with .html]",
+)
+def report(session: str, file: Path | None) -> None:
+    """Write a session as one HTML page, which needs no network.
+
+    It has a timeline, the use of cores and GPUs, the failures with their output, and every task's placement.
+    SESSION is a path, a name or `last`.
+    """
+    from ensemble.session import store
+    from ensemble.views.observer import Observer
+    from ensemble.views.report import page
 
     found = store.find(session)
-    state, status = outcome.load(found)
-    tasks = view.select(state, task) if task else list(state.tasks.values())
-    if as_json:
-        print_json(view.as_json(found, state, tasks))
-    else:
-        click.echo(view.details(found, state, tasks) if task else view.overview(found, state, status))
+    file = file or Path(f"{found.name}.html")
+    if file.is_dir():
+        file /= f"{found.name}.html"
+    if file.resolve() in (found.journal, found.config_file):
+        raise Refused(f"{file}: the session needs this file. Give -o another name.")
+    data = page.render(Observer(found, keep_history=True), time.time()).encode(errors="replace")
+    if str(file) == "-":
+        sys.stdout.buffer.write(data)
+        return
+    try:
+        file.write_bytes(data)
+    except OSError as error:
+        raise Refused(f"{file}: cannot write the report: {error.strerror}. Give -o another place.") from None
+    click.echo(printable(str(file)))
 
 
 @click.command("list", epilog="Example: ENSEMBLE_SESSIONS=/scratch/me/sessions ensemble list")
@@ -43,13 +175,14 @@ def list_sessions(as_json: bool) -> None:
     """List the sessions, oldest first."""
     from ensemble.session import store
     from ensemble.views import inspect as view
+    from ensemble.views import words
 
     rows = view.listing(store.sessions())
     if as_json:
         print_json(rows)
     elif rows:
         cells = [(row["session"], row["state"], row["resource"] or "", row["summary"]) for row in rows]
-        click.echo(printable("\n".join(view.table([("SESSION", "STATE", "RESOURCE", "TASKS"), *cells]))))
+        click.echo(printable("\n".join(words.table([("SESSION", "STATE", "RESOURCE", "TASKS"), *cells]))))
     else:
         click.echo(f"There are no sessions in {store.home()}.", err=True)
 
@@ -63,15 +196,14 @@ def cancel(session: str, task: str | None) -> int:
     from ensemble.client.cancel import cancel as cancel_session
     from ensemble.session import store
     from ensemble.session.messages import Cancel
-    from ensemble.views import inspect as view
-    from ensemble.views import summary
+    from ensemble.views import selection, summary
 
     found, reason = store.find(session), "the user ran `ensemble cancel`"
     state, _ = outcome.load(found)
     if state.ended and not state.continues:
         click.echo(f"{found.name} has ended already: {state.state}.")
     elif task:
-        unfinished = [each for each in view.select(state, task) if each.state not in FINAL]
+        unfinished = [each for each in selection.select(state, task) if each.state not in FINAL]
         for each in unfinished:
             found.post(Cancel(reason, each.spec.uid))
         click.echo(f"Asked the pilot to cancel {count(len(unfinished), 'unfinished task')}.")

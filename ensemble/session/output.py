@@ -1,8 +1,14 @@
 """What a task has written. Views read it only through this module, which alone knows where it lies."""
 
 import codecs
+import contextlib
+import mmap
 import os
-from typing import Literal
+import re
+import time
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from ensemble.journal.state import TaskState
 from ensemble.session.directory import Session
@@ -14,21 +20,101 @@ Stream = Literal["stdout", "stderr"]
 _BACKLOG_BYTES = 1 << 16
 _PIECE_BYTES = 1 << 20
 _SEAM_BYTES = 64
+_PREFIX = re.compile(rb"(.+?) \d+ (?:out|err)\| ")
+_LOGGED: dict[Path, tuple[set[str], int]] = {}
+"""The tasks that a log has lines of, as far as it has been read."""
+
+
+class Places(NamedTuple):
+    sandbox: str
+    stdout: str
+    stderr: str
+
+
+def places(session: Session, task: TaskState) -> Places:
+    shared = str(session.shared)
+    own = Places(task.sandbox(shared), task.stdout(shared), task.stderr(shared))
+    if not task.spec.logged:
+        return own
+    log = str(_log_of(session, task))
+    return Places(
+        own.sandbox, own.stdout if task.spec.stdout else log, own.stderr if task.spec.stderr else log
+    )
+
+
+def _log_of(session: Session, task: TaskState) -> Path:
+    """That of its node, unless a launcher beside the pilot has collected its output."""
+    nodes, launched = (
+        session.node_log(task.layout.runs[0].nodes[0] if task.layout else ""),
+        session.node_log(""),
+    )
+    if not _exists(launched):
+        return nodes
+    return (
+        launched
+        if not _exists(nodes) or (task.spec.shape.launched and task.spec.uid in _uids(launched))
+        else nodes
+    )
+
+
+@lru_cache(maxsize=2**15)
+def _seen(log: Path, _second: int) -> bool:
+    return log.exists()
+
+
+def _exists(log: Path) -> bool:
+    return _seen(log, int(time.monotonic()))  # An export asks once for each of a million tasks.
+
+
+def _uids(log: Path) -> set[str]:
+    known, offset = _LOGGED.get(log, (set(), 0))
+    with contextlib.suppress(OSError):
+        if log.stat().st_size > offset:
+            with log.open("rb") as stream:
+                stream.seek(offset)
+                known.update(os.fsdecode(found[1]) for line in stream if (found := _PREFIX.match(line)))
+                _LOGGED[log] = known, stream.tell()
+    return known
+
+
+def _is_logged(task: TaskState, stream: Stream) -> bool:
+    return task.spec.logged and not (task.spec.stdout if stream == "stdout" else task.spec.stderr)
+
+
+def _prefix(task: TaskState, stream: Stream) -> bytes:
+    return f"{task.spec.uid} {task.attempts} {stream[3:]}| ".encode()
+
+
+def _logged_tail(log: str, prefix: bytes, lines: int) -> list[str]:
+    found: list[str] = []
+    with (
+        contextlib.suppress(OSError, ValueError),
+        open(log, "rb") as stream,
+        mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        start = len(data)
+        while len(found) < lines and (start := data.rfind(prefix, 0, start)) >= 0:
+            line = data[start + len(prefix) : start + 2000].partition(b"\n")[0]
+            if (start == 0 or data[start - 1] == ord("\n")) and line.strip():
+                found.append(printable(line.decode(errors="replace").rstrip("\r")))
+    return found[::-1]
 
 
 def path(session: Session, task: TaskState, stream: Stream) -> str:
-    shared = str(session.shared)
-    return task.stdout(shared) if stream == "stdout" else task.stderr(shared)
+    found = places(session, task)
+    return found.stdout if stream == "stdout" else found.stderr
 
 
 def streams(session: Session, task: TaskState) -> list[Stream]:
     """Only one, where both go to the same file."""
-    same = path(session, task, "stdout") == path(session, task, "stderr")
+    same = path(session, task, "stdout") == path(session, task, "stderr") and not _is_logged(task, "stdout")
     return ["stdout"] if same else ["stdout", "stderr"]
 
 
 def tail(session: Session, task: TaskState, stream: Stream, lines: int) -> list[str]:
     """Safe to print, and without blank lines."""
+    if _is_logged(task, stream):
+        return _logged_tail(path(session, task, stream), _prefix(task, stream), lines)
     return last_lines(path(session, task, stream), lines)
 
 
@@ -49,13 +135,27 @@ class Reader:
             # Opened anew each time for NFS's sake; not blocking, in case a task has left a named pipe there.
             file = os.open(path(self._session, self._task, self._stream), os.O_RDONLY | os.O_NONBLOCK)
             try:
-                data = self._news(file)
+                data = self._own_lines(file) if _is_logged(self._task, self._stream) else self._news(file)
             finally:
                 os.close(file)
         except OSError:
             self._offset, self._seam = 0, b""
             return ""
         return printable(self._decoder.decode(data).replace("\r\n", "\n").replace("\r", "\n"))
+
+    def _own_lines(self, file: int) -> bytes:
+        """Of a node's log, from all attempts. It only grows, but a retry may be on another node."""
+        if (inode := os.fstat(file).st_ino) != self._inode or self._offset is None:
+            self._inode, self._offset = inode, 0
+        own = re.compile(
+            rb"^%s \d+ %s\| (.*\n)" % (re.escape(self._task.spec.uid.encode()), self._stream[3:].encode()),
+            re.MULTILINE,
+        )
+        while size := (data := os.pread(file, _PIECE_BYTES, self._offset)).rfind(b"\n") + 1:
+            self._offset += size
+            if lines := own.findall(data, 0, size):
+                return b"".join(lines)
+        return b""
 
     def _news(self, file: int) -> bytes:
         status, seam = os.fstat(file), self._seam

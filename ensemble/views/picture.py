@@ -68,7 +68,7 @@ class _Picture:
             for rank, slot in enumerate(tenant.slots, tenant.first_rank):
                 user = _User(self._label(task, str(rank)), task, rank, _COLOURS[users % len(_COLOURS)])
                 users += 1
-                for core in {core_of[cpu] for cpu in slot.cpus}:
+                for core in {core_of[cpu] for cpu in slot.cpus if cpu in core_of}:
                     self._on_core.setdefault(core, []).append(user)
                 for gpu in slot.gpus:
                     self._on_gpu.setdefault(gpu, []).append(user)

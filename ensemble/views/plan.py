@@ -10,7 +10,7 @@ from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
 from ensemble.scheduler.shape import WHOLE_GPU, RankShape
 from ensemble.text import count, printable
-from ensemble.views import inspect, picture
+from ensemble.views import export, picture, selection, words
 from ensemble.views.picture import WIDTH
 from ensemble.views.planned import Pattern, Placed, Plan, node_hours, tenants
 from resource_configs.idlist import format_ids
@@ -26,7 +26,7 @@ def select(plan: Plan, name: str | None) -> list[Placed]:
     if name is None:
         return plan.placed()
     try:
-        chosen = set(inspect.select(plan.state, name))
+        chosen = set(selection.select(plan.state, name))
     except Refused as error:
         raise Refused(str(error).replace("the session", "the plan", 1)) from None
     return [placed for placed in plan.placed() if placed.task in chosen]
@@ -57,7 +57,7 @@ def as_json(plan: Plan, chosen: Sequence[Placed]) -> Iterator[bytes]:
             "command": list(launch.command),
             "sandbox": placed.task.sandbox(plan.site.shared),
             "files": {path.rpartition("/")[2]: text for path, text in launch.files.items()},
-            "ranks": inspect.ranks_as_json(placed.layout),
+            "ranks": export.ranks_as_json(placed.layout),
         }
         yield b"," * bool(number) + msgspec.json.encode(task)
     yield b"]}\n"
@@ -88,7 +88,7 @@ def details(plan: Plan, chosen: Sequence[Placed], everything: bool, colour: bool
     rows = [(picture.tail(p.task.path, 56), p.task.spec.uid, str(p.wave)) for p in chosen[:_TASKS_LISTED]]
     more = [f"... and {len(chosen) - len(rows):,} more."] if len(chosen) > len(rows) else []
     hint = "Name one of these, by its path or its uid, or add --all."
-    return "\n".join([*inspect.table([("TASK", "UID", "WAVE"), *rows]), *more, "", hint])
+    return "\n".join([*words.table([("TASK", "UID", "WAVE"), *rows]), *more, "", hint])
 
 
 def labelled(rows: Sequence[tuple[str, str]]) -> list[str]:
@@ -147,7 +147,7 @@ def _kinds(groups: Sequence[Sequence[Placed]], everything: bool) -> list[str]:
         waves = _span([placed.wave for placed in group])
         rows.append((f"{len(group):,}", f"{shape.ranks:,}", nodes, each, waves, group[0].task.path))
     room = max(20, WIDTH - sum(2 + max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]))
-    lines = inspect.table([(*row[:-1], picture.tail(row[-1], room)) for row in rows])
+    lines = words.table([(*row[:-1], picture.tail(row[-1], room)) for row in rows])
     more = len(groups) + 1 - len(rows)
     return lines + ([f"... and {count(more, 'more kind')} of task; --all lists them."] if more else [])
 
@@ -220,7 +220,7 @@ def _task(plan: Plan, placed: Placed, colour: bool) -> Iterator[list[str]]:
         (str(rank), printable(node), format_ids(slot.cpus), format_ids(slot.gpus) or "-")
         for rank, node, slot in layout.ranks()
     ]
-    yield inspect.table([("RANK", "NODE", "CPUS", "GPUS"), *rows])
+    yield words.table([("RANK", "NODE", "CPUS", "GPUS"), *rows])
     patterns: dict[object, Pattern] = {}
     for name, tenant in tenants(placed):
         patterns.setdefault(tenant.slots, Pattern(name, wave, [tenant])).times += 1

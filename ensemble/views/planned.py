@@ -1,10 +1,11 @@
 """A plan: what a run would submit, and where each of its tasks would start."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ensemble.batch import tasks
+from ensemble.batch.launcher import Launcher
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.session.config import Config
 from launch_methods.base import LaunchMethod, Site
@@ -62,6 +63,7 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """Where the real run may differ from the plan."""
+    on_one_node: Launcher | None = None
 
     @property
     def node(self) -> Topology:
@@ -83,11 +85,14 @@ class Plan:
         return sorted((each for wave in self.waves for each in wave), key=lambda each: each.task.index)
 
     def method_of(self, placed: Placed) -> LaunchMethod:
-        return tasks.route(placed.task, placed.layout, self.method, self.has_workers).method
+        own = self.on_one_node and self.on_one_node.method
+        return tasks.route(placed.task, placed.layout, self.method, self.has_workers, own).method
 
     def launch(self, placed: Placed) -> Launch:
         request = tasks.request(placed.task, placed.layout, self.site, self.variables)
-        return render_launch(self.method_of(placed), request, self.site)
+        method, own = self.method_of(placed), self.on_one_node
+        site = replace(self.site, settings=own.settings) if own and method is own.method else self.site
+        return render_launch(method, request, site)
 
 
 def survey(waves: Sequence[Sequence[Placed]], node: Topology) -> tuple[list[Pattern], list[Use]]:

@@ -2,10 +2,12 @@
 
 import os
 import re
+from functools import lru_cache
 from shlex import quote
 
 from ensemble.journal.records import Cause
 from ensemble.journal.state import SessionState, TaskState
+from ensemble.session import output
 from ensemble.session.directory import Session
 from ensemble.session.tail import last_lines
 from ensemble.states import CANCELED, FAILED
@@ -26,14 +28,17 @@ def render(session: Session, state: SessionState) -> str:
     return printable("\n".join([*lines, *failures(session, state), next_command(session, state)]))
 
 
-def failures(session: Session, state: SessionState) -> list[str]:
+def alike(state: SessionState) -> list[list[TaskState]]:
+    """The tasks that have a cause of their own, in groups: the failed first, and the largest first."""
     groups: dict[tuple[object, ...], list[TaskState]] = {}
     for task in state.tasks.values():
         if task.cause and (task.state == FAILED or task.cause != state.cause):
-            groups.setdefault((task.state, task.cause.kind, _gist(task.cause), task.exit_code), []).append(
-                task
-            )
-    ordered = sorted(groups.values(), key=lambda tasks: (tasks[0].state == CANCELED, -len(tasks)))
+            groups.setdefault((task.state, gist(task.cause), task.exit_code), []).append(task)
+    return sorted(groups.values(), key=lambda tasks: (tasks[0].state == CANCELED, -len(tasks)))
+
+
+def failures(session: Session, state: SessionState) -> list[str]:
+    ordered = alike(state)
     lines = []
     broken = [pipeline for pipeline in state.pipelines.values() if pipeline.cause]
     for pipeline in broken[:_TRACES_SHOWN]:
@@ -48,9 +53,7 @@ def failures(session: Session, state: SessionState) -> list[str]:
         why = f"[{first.cause.kind}] it was cut off" if first.cut_off else words.cause(first.cause)
         lines.append(f"  {first.state} {first.path}: {why}")
         if first.state == FAILED and first.cause.kind != "staging" and not first.cut_off:
-            lines += [
-                f"    | {shorten(line, 200)}" for line in own_output(first.stderr(str(session.shared)), 3)
-            ]
+            lines += [f"    | {shorten(line, 200)}" for line in last_words(session, first, 3)]
         if others:
             lines.append(f"    and {count(len(others), 'more task')} alike: {names}")
     if rest := sum(map(len, ordered[_GROUPS_SHOWN:])):
@@ -58,23 +61,33 @@ def failures(session: Session, state: SessionState) -> list[str]:
     return lines
 
 
-def _gist(cause: Cause) -> str:
+@lru_cache(maxsize=1024)
+def gist(cause: Cause) -> tuple[str, str]:
     """Failures are alike if they differ only in numbers and paths, as the tasks of a sweep do."""
-    return "" if cause.kind == "skipped" else re.sub(r"/[^\s:]*|\d+", "", cause.message)
+    return cause.kind, "" if cause.kind == "skipped" else re.sub(r"/[^\s:]*|\d+", "", cause.message)
+
+
+def last_words(session: Session, task: TaskState, lines: int) -> list[str]:
+    return _own(output.tail(session, task, "stderr", 60), output.places(session, task).sandbox, lines)
 
 
 def own_output(path: str, lines: int) -> list[str]:
+    return _own(last_lines(path, 60), os.path.dirname(path), lines)
+
+
+def _own(tail: list[str], sandbox: str, lines: int) -> list[str]:
     """The last lines before the wrapper's word of the failure; after it comes only the launcher's."""
-    tail = [line for line in last_lines(path, 60) if "lacks support for cpu binding" not in line]
+    tail = [line for line in tail if "lacks support for cpu binding" not in line]
     end = next((i for i, line in enumerate(tail) if line.startswith("ensemble: ")), len(tail))
-    return [line.replace(os.path.dirname(path) + "/", "") for line in tail[:end][-lines:]]
+    return [line.replace(f"{sandbox}/", "") for line in tail[:end][-lines:]]
 
 
 def next_command(session: Session, state: SessionState) -> str:
     failed = next((task for task in state.tasks.values() if task.state == FAILED), None)
     argument = ""
     if failed:
-        unique = sum(task.path == failed.path for task in state.tasks.values()) == 1
+        name, path = failed.spec.name, failed.path
+        unique = sum(task.spec.name == name and task.path == path for task in state.tasks.values()) == 1
         plain = failed.path.isprintable() and not failed.path.startswith("-")
         argument = " " + quote(failed.path if unique and plain else failed.spec.uid)
     lines = [f"Next: ensemble inspect {words.handle(session)}{argument}"]

@@ -1,6 +1,8 @@
 """The phrases that several views share."""
 
 import os
+import time
+from collections.abc import Sequence
 from pathlib import Path
 from shlex import quote
 
@@ -12,7 +14,10 @@ from ensemble.session import store
 from ensemble.session.config import Config, Job
 from ensemble.session.directory import Session
 from ensemble.states import CANCELED, DONE, FAILED
-from ensemble.text import count
+from ensemble.text import count, printable, shorten
+from ensemble.views.observer import Observer
+from launch_methods.layout import Layout
+from resource_configs.idlist import format_ids
 
 
 def counts(state: SessionState) -> str:
@@ -48,3 +53,67 @@ def handle(session: Session) -> str:
 
 def short_path(path: str | Path) -> str:
     return str(path).removeprefix(os.getcwd() + os.sep)
+
+
+def number(value: float) -> str:
+    """With as many decimals as a reader can use."""
+    return f"{value:,.0f}" if value >= 100 else f"{round(value, 1 if value >= 1 else 2):g}"
+
+
+def amount(value: float, noun: str) -> str:
+    return f"{number(value)} {noun}{'' if number(value) == '1' else 's'}"
+
+
+def cores_and_gpus(cores: float, gpus: float | None) -> str:
+    return amount(cores, "core") + ("" if gpus is None else f" and {amount(gpus, 'GPU')}")
+
+
+def nodes(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) < 4 else count(len(names), "node")
+
+
+def clock(moment: float) -> str:
+    """With the date, unless that is today's."""
+    then = time.localtime(moment)
+    return time.strftime("%H:%M:%S" if then[:3] == time.localtime()[:3] else "%Y-%m-%d %H:%M:%S", then)
+
+
+def line(text: str, width: int) -> str:
+    """A name or a message on one line of a table."""
+    return shorten(printable(text[: width + 1]).replace("\n", "\\n").replace("\t", "\\t"), width)
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
+    return ["  ".join([*map(str.ljust, row, widths), row[-1]]).rstrip() for row in rows]
+
+
+def where(layout: Layout) -> str:
+    names = [node for run in layout.runs for node in run.nodes]
+    if layout.size > 1:
+        return f"{layout.size:,} ranks on {nodes(names)}"
+    slot = layout.runs[0].slots[0]
+    return f"{names[0]}, CPU {format_ids(slot.cpus)}" + (
+        f", GPU {format_ids(slot.gpus)}" if slot.gpus else ""
+    )
+
+
+def heading(observer: Observer) -> list[tuple[str, str]]:
+    """The first rows of every view of a whole session."""
+    config, state, status = observer.config, observer.state, observer.job
+    submitted = observer.session.last_epoch().job()
+    place = [config.resource, *([count(len(state.nodes), "node")] if state.nodes else [])]
+    place += ["rehearsed here"] if config.rehearsal else []
+    place += [job(submitted)] if submitted and submitted.system != "local" else []
+    rows = [
+        ("Session", observer.session.name),
+        ("Resource", ", ".join(place)),
+        ("State", f"{state.state}: {counts(state)}"),
+    ]
+    if status and status.phase == "queued":
+        rows.append(("Queue", queue(status)))
+    elif status is None and state.ended is None:
+        rows.append(
+            ("Job", "There is no word of it from here, so it may have ended since the journal's last line.")
+        )
+    return rows + ([("Cause", cause(state.cause))] if state.cause else [])

@@ -28,6 +28,7 @@ def test_the_json_has_the_documented_fields():
         "cause",
         "warnings",
         "failed_pipelines",
+        "advice",
         "tasks",
     }
     assert task["path"] == "pipeline.0000/stage.0000/t"

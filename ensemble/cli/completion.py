@@ -1,0 +1,64 @@
+"""What the shell offers for an argument. It goes by the argument's name, so a new command has it too."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+
+import click
+from click.shell_completion import CompletionItem
+
+from ensemble.exceptions import Refused
+
+_MOST_OFFERED = 200
+# Replaying more than this would make the shell seem to hang.
+_LARGEST_JOURNAL_BYTES = 20_000_000
+
+
+def _sessions(context: click.Context, start: str) -> Iterable[str]:
+    from ensemble.session import store
+
+    return ["last", *sorted((file.parent.name for file in store.home().glob("*/session.json")), reverse=True)]
+
+
+def _tasks(context: click.Context, start: str) -> Iterable[str]:
+    """A pipeline, then one of its stages, then one of its tasks. Each is a TASK by itself."""
+    from ensemble.journal.file import JournalReader
+    from ensemble.session import store
+
+    journal = store.find(context.params.get("session") or "last").journal
+    if journal.stat().st_size > _LARGEST_JOURNAL_BYTES:
+        return []
+    paths = [task.path for task in JournalReader(journal).replay()[0].tasks.values()]
+    paths = [path for path in paths if path.startswith(start) and path.isprintable()]
+    for depth in range(start.count("/") + 1, 3):
+        if len(heads := dict.fromkeys("/".join(path.split("/")[:depth]) for path in paths)) > 1:
+            return heads
+    return paths
+
+
+def _machines(context: click.Context, start: str) -> Iterable[str]:
+    from resource_configs.catalog import machine_names
+
+    return machine_names()
+
+
+class _Completed(click.types.StringParamType):
+    def __init__(self, choices: Callable[[click.Context, str], Iterable[str]], paths: str | None) -> None:
+        self._choices, self._paths = choices, paths
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        try:
+            names = (name for name in self._choices(ctx, incomplete) if name.startswith(incomplete))
+            found = [CompletionItem(name) for name in islice(names, _MOST_OFFERED)]
+        except (Refused, OSError):
+            found = []
+        return found or ([CompletionItem(incomplete, type=self._paths)] if self._paths else [])
+
+
+def attach(command: click.Command) -> None:
+    kinds = {"SESSION": _Completed(_sessions, "dir"), "TASK": _Completed(_tasks, None)}
+    kinds["NAME"] = _Completed(_machines, "file")
+    for parameter in command.params:
+        if isinstance(parameter, click.Argument) and parameter.type is click.STRING:
+            parameter.type = kinds.get(parameter.human_readable_name, parameter.type)

@@ -1,0 +1,127 @@
+"""A session for other programs, as JSON or CSV. Both come in pieces, since a million tasks make 500 MB."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from ensemble.journal.state import TaskState
+from ensemble.session import output
+from ensemble.session.directory import Session
+from ensemble.text import printable
+from ensemble.views.advice import advise, run_seconds, sentence
+from ensemble.views.observer import Observer
+from launch_methods.layout import Layout
+
+_TASKS_A_PIECE = 500
+_COLUMNS = (
+    "path", "uid", "state", "exit_code", "attempts", "cause", "message", "started", "ended", "seconds",
+    "ranks", "nodes", "first_node", "cpu_seconds", "peak_mb", "sandbox",
+)  # fmt: skip
+# Spreadsheets skip blanks and quotes before a formula, and some take the full-width signs too. Where the
+# locale's separator is the semicolon, a cell also starts after each of those, and after a tab or a newline.
+_FORMULA = re.compile('(^|[;\t\n])(?=[\\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
+
+
+def as_json(observer: Observer, tasks: Sequence[TaskState]) -> Iterator[bytes]:
+    session, state = observer.session, observer.state
+    chosen = () if len(tasks) == len(state.tasks) else tasks
+    head = {
+        "session": session.name,
+        "directory": str(session.directory),
+        "state": state.state,
+        "cause": state.cause,
+        "warnings": state.notices,
+        "failed_pipelines": [
+            {"path": pipeline.name, "uid": uid, "message": pipeline.cause.message}
+            for uid, pipeline in state.pipelines.items()
+            if pipeline.cause
+        ],
+        "advice": [
+            {"kind": advice.kind, "tasks": advice.tasks, "message": sentence(advice)}
+            for advice in (advise(state, observer.allocations, chosen) if tasks else ())
+        ],
+    }
+    yield msgspec.json.encode(head).removesuffix(b"}") + b',"tasks":['
+    piece: list[dict[str, Any]] = []
+    ranks = 0
+    for number, task in enumerate(tasks, 1):
+        piece.append(_task(session, task))
+        ranks += len(piece[-1]["ranks"]) or 1
+        if ranks >= _TASKS_A_PIECE or number == len(tasks):
+            yield msgspec.json.encode(piece)[1:-1] + b"," * (number < len(tasks))
+            piece, ranks = [], 0
+    yield b"]}\n"
+
+
+def ranks_as_json(layout: Layout | None) -> list[dict[str, Any]]:
+    ranks = layout.ranks() if layout else ()
+    return [{"rank": rank, "node": node, "cpus": slot.cpus, "gpus": slot.gpus} for rank, node, slot in ranks]
+
+
+def _task(session: Session, task: TaskState) -> dict[str, Any]:
+    sandbox, stdout, stderr = output.places(session, task)
+    return {
+        "path": task.path,
+        "uid": task.spec.uid,
+        "state": task.state,
+        "exit_code": task.exit_code,
+        "attempts": task.attempts,
+        "cause": task.cause,
+        "sandbox": sandbox,
+        "stdout": stdout,
+        "stderr": stderr,
+        "started": task.started,
+        "ended": task.ended,
+        "unpinned": task.unpinned,
+        "usage": task.usage and {"cpu_seconds": task.usage.cpu_seconds, "peak_mb": task.usage.peak_mb},
+        "ranks": ranks_as_json(task.layout),
+    }
+
+
+def as_csv(session: Session, tasks: Sequence[TaskState]) -> Iterator[bytes]:
+    writer = csv.writer(piece := io.StringIO(), lineterminator="\n")
+    writer.writerow(_COLUMNS)
+    for start in range(0, len(tasks) or 1, _TASKS_A_PIECE):
+        writer.writerows(_row(session, task) for task in tasks[start : start + _TASKS_A_PIECE])
+        yield piece.getvalue().encode(errors="backslashreplace")
+        piece.seek(0)
+        piece.truncate()
+
+
+def _row(session: Session, task: TaskState) -> tuple[object, ...]:
+    cause, usage, runs, seconds = (
+        task.cause,
+        task.usage,
+        task.layout.runs if task.layout else (),
+        run_seconds(task),
+    )
+    return (
+        _text(task.path),
+        _text(task.spec.uid),
+        task.state,
+        task.exit_code,
+        task.attempts,
+        cause and cause.kind,
+        cause and _text(cause.message),
+        task.started and f"{task.started:.3f}",
+        task.ended and f"{task.ended:.3f}",
+        None if seconds is None else f"{max(seconds, 0):.3f}",
+        task.spec.shape.ranks,
+        sum(len(run.nodes) for run in runs) or None,
+        _text(runs[0].nodes[0]) if runs else None,
+        usage and f"{usage.cpu_seconds:.3f}",
+        usage and f"{usage.peak_mb:.1f}",
+        _text(output.places(session, task).sandbox),
+    )
+
+
+def _text(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from taking a name or a message for a formula."""
+    text = text if text.isprintable() else printable(text)
+    return (
+        text if text[:1].isalnum() and ";" not in text and text.isprintable() else _FORMULA.sub(r"\1'", text)
+    )

@@ -1,0 +1,37 @@
+"""Which tasks count as alike: those of like stages that run one program in one shape."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from ensemble.journal.state import StageState, TaskState
+from ensemble.scheduler.shape import Shape
+
+_NUMBER = re.compile(r"\d+")
+
+
+class Kind(NamedTuple):
+    stage: str
+    program: str
+    shape: Shape
+
+
+def stage_name(stage: StageState, position: int) -> str:
+    """The same for the stages of a sweep's pipelines, and for `cycle-1`, `cycle-2` and so on."""
+    return _without_numbers(stage.spec.name) or f"stage {position + 1}"
+
+
+def kind_of(task: TaskState, stage: str) -> Kind:
+    return Kind(stage, _program(task.spec.recipe.programs[0].executable), task.spec.shape)
+
+
+@lru_cache(maxsize=4096)
+def _without_numbers(name: str) -> str:
+    return _NUMBER.sub("*", name)
+
+
+@lru_cache(maxsize=4096)
+def _program(command: str) -> str:
+    """The first word, with the second where that is a script, as in `python fit.py`."""
+    first, second, *_ = [*command.split(None, 2)[:2], "", ""]
+    return _without_numbers(f"{first} {second}" if re.search(r"\.(py|sh|R|jl|pl)$", second) else first)

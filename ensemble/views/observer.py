@@ -1,0 +1,105 @@
+"""A session as an onlooker sees it: read once, or kept up to date. It writes nothing."""
+
+import gc
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from ensemble.batch import outcome
+from ensemble.batch.base import Status
+from ensemble.journal import records
+from ensemble.journal.file import JournalReader
+from ensemble.journal.questions import ended_early
+from ensemble.session.directory import Session
+from ensemble.states import FAILED
+from ensemble.views.allocations import Allocations
+
+_SETBACKS_KEPT = 5
+_LOCAL_POLL_SECONDS = 0.5
+# On a shared file system the pilot's last words can arrive after the news of its end.
+_LAST_WORDS_SECONDS = 5
+
+
+class Observer:
+    def __init__(self, session: Session, keep_history: bool = False, patient: bool = False) -> None:
+        """A `patient` one will `refresh`, and so need not conclude at once that a pilot has died."""
+        self.session, self.config = session, session.config()
+        self.allocations = Allocations(session, self.config)
+        self.job: Status | None = None
+        """The batch system's last word on the job, while the session waits or runs."""
+        self.setbacks: deque[records.TaskEnded | records.TaskRetried] = deque(maxlen=_SETBACKS_KEPT)
+        """The latest attempts that have failed."""
+        self.history: list[records.Record] = []
+        self._keep_history, self._patience = keep_history, _LAST_WORDS_SECONDS * patient
+        self._reader = JournalReader(session.journal)
+        self._next_poll = 0.0
+        self._gone_since: float | None = None
+        # Nothing that a replay makes is garbage, yet looking for some would take most of its time.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            self.state, history = self._reader.replay()
+            self._note(history)
+            gc.freeze()
+        finally:
+            if collecting:
+                gc.enable()
+        self.refresh()
+
+    @property
+    def is_over(self) -> bool:
+        return self.state.ended is not None and not self.state.continues
+
+    def refresh(self) -> None:
+        """Reads only what is new, and asks the batch system no more often than the machine file allows."""
+        self._catch_up()
+        if self.state.ended is None:
+            self._poll()
+        else:
+            self.job = None
+
+    def _poll(self) -> None:
+        epoch, now = self.session.last_epoch(), time.monotonic()
+        job = epoch.job()
+        cheap = job is None or job.system == "local"
+        exited = self._gone_since is None and epoch.exit_status() is not None
+        if now >= self._next_poll or exited:
+            self._next_poll = now + (_LOCAL_POLL_SECONDS if cheap else self.config.job.poll_seconds)
+            self.job = outcome.job_status(epoch)
+            self._catch_up()
+        if self.state.ended is not None:
+            self.job = None
+        elif not (
+            self.job and self.job.phase == "ended" and self.session.last_epoch().number == epoch.number
+        ):
+            self._gone_since = None
+        else:
+            self._gone_since = self._gone_since or now
+            if cheap or now >= self._gone_since + self._patience:
+                cause = outcome.post_mortem(self.session, epoch, self.state, self.job)
+                last_sign = self.session.journal.stat().st_mtime
+                self._apply([ended_early(self.state, last_sign, cause, max_allocations=1)])
+                self.job = None
+
+    def _catch_up(self) -> None:
+        self._apply(self._reader.read())
+
+    def _apply(self, news: Sequence[records.Record]) -> None:
+        for record in news:
+            self.state.apply(record)
+            if isinstance(
+                record, records.SessionEnded
+            ):  # What is known of this job says nothing of the next.
+                self.job, self._next_poll, self._gone_since = None, 0, None
+        self._note(news)
+
+    def _note(self, news: Sequence[records.Record]) -> None:
+        self.allocations.take(news)
+        self.setbacks += (
+            record
+            for record in news
+            if isinstance(record, records.TaskRetried)
+            or (isinstance(record, records.TaskEnded) and record.state == FAILED)
+        )
+        if self._keep_history:
+            self.history += news

@@ -1,0 +1,71 @@
+"""What the running tasks hold of the current job, and what is left."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from ensemble.journal.state import RUNNING, TaskState
+from ensemble.scheduler.node import Free
+from ensemble.scheduler.shape import WHOLE_GPU, Shape
+from ensemble.views.allocations import Allocation, NodeType
+
+
+class Occupancy:
+    def __init__(self, allocation: Allocation, tasks: Iterable[TaskState]) -> None:
+        self.allocation, self.nodes = allocation, allocation.live_nodes()
+        self.free = {name: kind.hardware.empty for name, kind in self.nodes.items()}
+        self.cores = sum(kind.cores for kind in self.nodes.values())
+        self.gpus = sum(kind.gpus for kind in self.nodes.values())
+        self.cores_held = self.gpus_held = 0.0
+        self.launches = 0
+        self.launches_on: Counter[str] = Counter()
+        self._kinds = Counter(self.nodes.values())
+        for task in tasks:
+            # A task whose outputs are being staged has given its place back.
+            if task.state == RUNNING and task.layout and not task.due:
+                launched = allocation.rules.launches(task.spec.shape)
+                self.launches += launched
+                for name, holding in allocation.holdings(task.spec.shape, task.layout):
+                    if name in self.free:
+                        self.free[name] = self.free[name].minus(holding.exactly)
+                        self.launches_on[name] += launched
+                        self.cores_held += holding.cores
+                        self.gpus_held += holding.gpus
+
+    def left(self, names: Collection[str]) -> tuple[float, float]:
+        """The cores and the GPUs that are free on these nodes."""
+        cores = gpus = 0.0
+        for free, nodes in Counter(self.free[name] for name in names).items():
+            masks = free.hardware.masks
+            cores += nodes * sum((free.cpus & mask).bit_count() / mask.bit_count() for mask in masks)
+            gpus += nodes * sum(free.gpus) / WHOLE_GPU
+        return cores, gpus
+
+    def need(self, shape: Shape) -> tuple[float, float]:
+        """The cores and the GPUs that such a task takes."""
+        width = next(iter(self.nodes.values())).hardware.narrowest
+        shared = self.allocation.rules.share_cores
+        cores = sum(
+            rank.count * (rank.cores or (rank.threads / width if shared else -(-rank.threads // width)))
+            for rank in shape.groups
+        )
+        return min(cores, self.cores), sum(rank.count * rank.gpus for rank in shape.groups) / WHOLE_GPU
+
+    def has_room(self, shape: Shape, names: Collection[str]) -> bool:
+        """Whether each group of its ranks would fit on these nodes now, if it were the only one."""
+        alike = Counter((self.nodes[name], self.free[name]) for name in names)
+        return self._times(shape, alike) > 0
+
+    def at_once(self, shape: Shape) -> int:
+        """How many such tasks fit on the idle job, the launcher's caps aside."""
+        return self._times(shape, {(kind, kind.hardware.empty): n for kind, n in self._kinds.items()})
+
+    def _times(self, shape: Shape, nodes: dict[tuple[NodeType, Free], int]) -> int:
+        times = []
+        for rank in shape.groups:
+            places = [(kind.places(free, rank), number) for (kind, free), number in nodes.items()]
+            # A task puts at most `ranks_per_node` ranks on a node, but several tasks can share one.
+            each = min(shape.ranks_per_node, rank.count) if len(shape.groups) == 1 else 0
+            alone = sum(min(fit, each or fit) * number for fit, number in places)
+            total = sum(fit * number for fit, number in places)
+            times.append(total // rank.count if alone >= rank.count else 0)
+        return min(times)

@@ -1,0 +1,192 @@
+"""What the page's scripts draw from. It is in columns, and what repeats is stored once and referred to by number."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any, Generic, TypeVar, get_args
+
+from ensemble.journal.records import Cause
+from ensemble.journal.state import TaskState
+from ensemble.scheduler.shape import WHOLE_GPU, Shape
+from ensemble.states import FAILED
+from ensemble.text import printable, shorten
+from ensemble.views import summary, words
+from ensemble.views.allocations import NodeType
+from ensemble.views.kinds import stage_name
+from ensemble.views.observer import Observer
+from ensemble.views.report.attempts import Attempt, Result, span
+from launch_methods.layout import Slot
+from resource_configs.idlist import format_ids
+
+_Key = TypeVar("_Key", bound=Hashable)
+_COLOURS = 6
+# Each is a read on a parallel file system.
+_OUTPUTS_KEPT = 300
+
+
+class _Numbers(dict[_Key, int], Generic[_Key]):
+    def __missing__(self, key: _Key) -> int:
+        self[key] = len(self)
+        return self[key]
+
+
+def gather(observer: Observer, attempts: Sequence[Attempt], now: float) -> dict[str, Any]:
+    """Times are on an axis of seconds along which the allocations follow one another, without the queue."""
+    kinds: _Numbers[NodeType] = _Numbers()
+    patterns: _Numbers[tuple[NodeType, Shape, tuple[Slot, ...]]] = _Numbers()
+    causes: _Numbers[Cause | None] = _Numbers({None: 0})
+    allocations, shifts, rows, offset = [], {}, {}, 0.0
+    for allocation in observer.allocations.all:
+        started, ready, ended = span(allocation, now)
+        shifts[allocation] = shift = offset - started
+        rows[allocation] = {name: row for row, name in enumerate(allocation.nodes)}
+        allocations.append(
+            {
+                "unix": started,
+                "start": offset,
+                "ready": ready + shift,
+                "end": (offset := ended + shift),
+                "nodes": [_clean(name) for name in allocation.nodes],
+                "kinds": [kinds[kind] for kind in allocation.nodes.values()],
+            }
+        )
+
+    def place(attempt: Attempt) -> list[int]:
+        """In rank order: a first node, how many follow it, and their pattern; and so on."""
+        flat: list[int] = []
+        nodes, row_of = attempt.allocation.nodes, rows[attempt.allocation]
+        for run in (attempt.observed or attempt.layout).runs:
+            last = None
+            for name in filter(nodes.__contains__, run.nodes):
+                if nodes[name] is last and row_of[name] == flat[-3] + flat[-2]:
+                    flat[-2] += 1
+                else:
+                    last = nodes[name]
+                    flat += (row_of[name], 1, patterns[last, attempt.shape, run.slots])
+        return flat
+
+    tasks, legend = _tasks(observer, attempts, causes)
+    number_of = {uid: number for number, uid in enumerate(observer.state.tasks)}
+    attempts = [attempt for attempt in attempts if attempt.uid in number_of]
+    jobs, results = {job: number for number, job in enumerate(shifts)}, get_args(Result)
+    columns = {
+        "task": [number_of[each.uid] for each in attempts],
+        "job": [jobs[each.allocation] for each in attempts],
+        "start": [round(each.started + shifts[each.allocation], 3) for each in attempts],
+        "end": [round(each.ended + shifts[each.allocation], 3) for each in attempts],
+        "result": [results.index(each.result) for each in attempts],
+        "cause": [causes[each.cause] for each in attempts],
+        "place": [place(each) for each in attempts],
+    }
+    return {
+        "jobs": allocations,
+        "kinds": [_kind(kind) for kind in kinds],
+        "patterns": [_pattern(*key, kinds) for key in patterns],
+        "causes": [printable(shorten(words.cause(cause), 1000)) if cause else "" for cause in causes],
+        "results": results,
+        "legend": legend,
+        "tasks": tasks,
+        "attempts": columns,
+    }
+
+
+def _tasks(
+    observer: Observer, attempts: Sequence[Attempt], causes: _Numbers[Cause | None]
+) -> tuple[dict[str, Any], list[str]]:
+    state = observer.state
+    stages = {
+        stage: "services" if pipeline.spec.services else stage_name(stage, position)
+        for pipeline in state.pipelines.values()
+        for position, stage in enumerate(pipeline.stages)
+    }
+    if len({stage.spec.name for stage in stages}) <= _COLOURS:
+        stages = {stage: stage.spec.name or name for stage, name in stages.items()}
+    # The stages that cover most of the timeline get the colours.
+    area: defaultdict[str, float] = defaultdict(float)
+    for attempt in attempts:
+        if task := state.tasks.get(attempt.uid):
+            area[stages[task.stage]] += (attempt.ended - attempt.started) * attempt.shape.ranks
+    largest = sorted(area, key=lambda name: -area[name])[:_COLOURS]
+    legend = [name for name in dict.fromkeys(stages.values()) if name in largest]
+    colour, number_of = {name: i for i, name in enumerate(legend)}, {s: i for i, s in enumerate(stages)}
+    tasks = list(state.tasks.values())
+    states: _Numbers[str] = _Numbers()
+    columns = {
+        "stagePaths": [_clean(stage.path) for stage in stages],
+        "stageColours": [colour.get(name, _COLOURS) for name in stages.values()],
+        "stage": [number_of[task.stage] for task in tasks],
+        "name": [_clean(task.spec.name) for task in tasks],
+        "uid": [_clean(task.spec.uid) for task in tasks],
+        "state": [states[task.state] for task in tasks],
+        "states": list(states),
+        "cause": [causes[task.cause] for task in tasks],
+        "cpu": [task.usage and round(task.usage.cpu_seconds, 2) for task in tasks],
+        "memory": [task.usage and round(task.usage.peak_mb) for task in tasks],
+        "pinned": [int(observer.config.launch.pin and not task.unpinned) for task in tasks],
+        "output": _outputs(observer, tasks),
+    }
+    return columns, [_clean(name) for name in legend]
+
+
+def _outputs(observer: Observer, tasks: Sequence[TaskState]) -> dict[int, str]:
+    failed = [(number, task) for number, task in enumerate(tasks) if task.state == FAILED and task.attempts]
+    ends = (
+        (number, summary.last_words(observer.session, task, 12)) for number, task in failed[:_OUTPUTS_KEPT]
+    )
+    return {number: "\n".join(shorten(line, 300) for line in lines) for number, lines in ends if lines}
+
+
+def _kind(kind: NodeType) -> dict[str, Any]:
+    topology, domains = kind.topology, dict[tuple[int, int], dict[str, Any]]()
+    domain_of = {core.index: (core.socket, core.numa) for core in topology.cores}
+    several = len(set(domain_of.values())) > len({core.socket for core in topology.cores})
+    for socket, numa in sorted(set(domain_of.values())):
+        title = f"socket {socket}" + (f", NUMA {numa}" if several else "")
+        domains[socket, numa] = {"title": title, "cores": [], "gpus": []}
+    for index, domain in domain_of.items():
+        domains[domain]["cores"].append(index)
+    for gpu in kind.hardware.gpus:
+        near = next((domain_of[core] for core in gpu.cores if core in domain_of), next(iter(domains)))
+        domains[near]["gpus"].append(gpu.id)
+    tiles = any(gpu.id != gpu.device for gpu in topology.gpus)
+    return {
+        "cores": kind.cores,
+        "gpus": kind.gpus,
+        "gpuNoun": "tile" if tiles else "GPU",
+        "reserved": topology.reserved,
+        "domains": list(domains.values()),
+    }
+
+
+def _pattern(
+    kind: NodeType, shape: Shape, slots: tuple[Slot, ...], kinds: _Numbers[NodeType]
+) -> dict[str, Any]:
+    """A band is a part of a node's row in the timeline: its top, its bottom, and how much of it is held."""
+    holding = kind.holding(shape, slots)
+    threads = [float(holding.exactly.cpus >> cpu & 1) for core in kind.hardware.cores for cpu in core.cpus]
+    core_of = kind.core_index
+    return {
+        "kind": kinds[kind],
+        "cores": holding.cores,
+        "gpus": holding.gpus,
+        "coreBands": _bands(threads),
+        "gpuBands": _bands([share / WHOLE_GPU for share in holding.exactly.gpus]),
+        "ranks": [
+            [sorted({core_of[cpu] for cpu in slot.cpus if cpu in core_of}), slot.gpus, format_ids(slot.cpus)]
+            for slot in slots
+        ],
+    }
+
+
+def _bands(shares: Sequence[float]) -> list[float]:
+    flat: list[float] = []
+    for position, share in enumerate(shares):
+        bottom = round((position + 1) / len(shares), 5)
+        if share and position and shares[position - 1] == share:
+            flat[-2] = bottom
+        elif share:
+            flat += (round(position / len(shares), 5), bottom, share)
+    return flat
+
+
+def _clean(name: str) -> str:
+    return name if name.isprintable() else words.line(name, 1000)

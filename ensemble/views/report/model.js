@@ -1,0 +1,109 @@
+"use strict";
+// The session, as data.py describes it, and the phrases for it. Names only ever reach the page as text nodes.
+
+const { jobs, kinds, patterns, causes, results, legend, tasks, attempts } = JSON.parse(
+  document.getElementById("data").textContent,
+);
+const TASKS = tasks.uid.length;
+const ATTEMPTS = attempts.task.length;
+const LENGTH = Math.max(jobs.at(-1)?.end ?? 0, 0.001);
+const ROWS = jobs.reduce((most, job) => Math.max(most, job.nodes.length), 0);
+
+// A tone is a place in this list of the style sheet's colours.
+const TONES = ["stage0", "stage1", "stage2", "stage3", "stage4", "stage5", "stage6", "canceled", "failed"];
+const OTHER = TONES.indexOf("stage6");
+const CANCELED = TONES.indexOf("canceled");
+const FAILED = TONES.indexOf("failed");
+
+const toneOf = new Uint8Array(ATTEMPTS);
+const held = { cores: new Float64Array(ATTEMPTS), gpus: new Float64Array(ATTEMPTS) };
+const lastAttempt = new Int32Array(TASKS).fill(-1);
+const earlierAttempt = new Int32Array(ATTEMPTS);
+for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
+  const task = attempts.task[attempt];
+  const result = results[attempts.result[attempt]];
+  const place = attempts.place[attempt];
+  toneOf[attempt] =
+    result === "failed" ? FAILED : result === "canceled" ? CANCELED : tasks.stageColours[tasks.stage[task]];
+  earlierAttempt[attempt] = lastAttempt[task];
+  lastAttempt[task] = attempt;
+  for (let i = 0; i < place.length; i += 3) {
+    held.cores[attempt] += place[i + 1] * patterns[place[i + 2]].cores;
+    held.gpus[attempt] += place[i + 1] * patterns[place[i + 2]].gpus;
+  }
+}
+for (const job of jobs) {
+  job.cores = job.kinds.reduce((sum, kind) => sum + kinds[kind].cores, 0);
+  job.gpus = job.kinds.reduce((sum, kind) => sum + kinds[kind].gpus, 0);
+}
+
+function pathOf(task) {
+  return `${tasks.stagePaths[tasks.stage[task]]}/${tasks.name[task] || tasks.uid[task]}`;
+}
+
+function attemptsOf(task) {
+  const found = [];
+  for (let attempt = lastAttempt[task]; attempt >= 0; attempt = earlierAttempt[attempt]) found.push(attempt);
+  return found.reverse();
+}
+
+function secondsOf(attempt) {
+  return attempts.end[attempt] - attempts.start[attempt];
+}
+
+/** Its nodes in rank order, each with its row, its pattern and its first rank. */
+function nodesOf(attempt) {
+  const place = attempts.place[attempt];
+  const found = [];
+  for (let i = 0, rank = 0; i < place.length; i += 3) {
+    const pattern = patterns[place[i + 2]];
+    for (let row = place[i]; row < place[i] + place[i + 1]; row++, rank += pattern.ranks.length) {
+      found.push({ row, pattern, rank, name: jobs[attempts.job[attempt]].nodes[row] });
+    }
+  }
+  return found;
+}
+
+/** What the attempt has of the node in this row, if anything. */
+function patternOn(attempt, row) {
+  const place = attempts.place[attempt];
+  for (let i = 0; i < place.length; i += 3) {
+    if (place[i] <= row && row < place[i] + place[i + 1]) return patterns[place[i + 2]];
+  }
+  return null;
+}
+
+function number(value) {
+  return value.toLocaleString("en-US", { maximumFractionDigits: value >= 100 ? 0 : value >= 1 ? 1 : 2 });
+}
+
+function count(value, noun) {
+  return `${number(value)} ${noun}${number(value) === "1" ? "" : "s"}`;
+}
+
+function duration(seconds) {
+  if (seconds < 59.95) return `${seconds.toFixed(seconds < 1 ? 2 : 1)} s`;
+  const whole = Math.round(seconds);
+  const minutes = Math.floor(whole / 60);
+  return minutes < 60 ? `${minutes} min ${whole % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+function whereIs(attempt) {
+  const nodes = nodesOf(attempt);
+  return nodes.length === 1 ? nodes[0].name : count(nodes.length, "node");
+}
+
+function holdingOf(attempt) {
+  const gpus = held.gpus[attempt] ? ` and ${count(held.gpus[attempt], "GPU")}` : "";
+  return `${count(held.cores[attempt], "core")}${gpus} on ${whereIs(attempt)}`;
+}
+
+function byId(id) {
+  return document.getElementById(id);
+}
+
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children.filter((child) => child !== null));
+  return made;
+}

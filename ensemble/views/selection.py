@@ -1,0 +1,38 @@
+"""The tasks that a user names."""
+
+import fnmatch
+import re
+from collections.abc import Collection, Iterable
+from itertools import islice
+
+from ensemble.exceptions import Refused
+from ensemble.journal.state import SessionState, TaskState
+from resource_configs.errors import suggest
+
+_NAMES_COMPARED = 5000
+
+
+def select(state: SessionState, name: str) -> list[TaskState]:
+    """By uid, by path, by whole parts of the path (`solver`, `forward/solver`), or by a pattern (`event-1*`)."""
+    if task := state.tasks.get(name):
+        return [task]
+    tasks, parts = state.tasks.values(), f"/{name.strip('/')}/"
+    if found := [task for task in tasks if parts in f"/{task.path}/"]:
+        return [task for task in found if task.path == name] or found
+    if any(sign in name for sign in "*?["):
+        matches = re.compile(fnmatch.translate(f"*{parts}*")).match
+        if found := [task for task in tasks if matches(f"/{task.path}/")]:
+            return found
+        example = f" Paths look like {next(iter(tasks)).path}." if tasks else ""
+        raise Refused(f"the session has no task that matches '{name}'.{example}")
+    names = (task.path if "/" in name else task.spec.name or task.spec.uid for task in tasks)
+    raise Refused(f"the session has no task '{name}'. {suggest(name, islice(names, _NAMES_COMPARED))}")
+
+
+def narrow(tasks: Iterable[TaskState], states: Collection[str], causes: Collection[str]) -> list[TaskState]:
+    """Those in one of the states, and with one of the causes. Nothing given is no condition."""
+    return [
+        task
+        for task in tasks
+        if (not states or task.state in states) and (not causes or (task.cause and task.cause.kind in causes))
+    ]

@@ -1,0 +1,299 @@
+"""The answer of `ensemble status`: how far a session is, and what the rest waits for."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from heapq import nsmallest
+from typing import Any
+
+from ensemble.batch import outcome
+from ensemble.journal import records
+from ensemble.journal.state import PENDING, RUNNING, WAITING, PipelineState, StageState, TaskState
+from ensemble.states import CANCELED, DONE, FAILED
+from ensemble.text import count, duration, printable
+from ensemble.views import summary, words
+from ensemble.views.forecast import forecast
+from ensemble.views.kinds import stage_name
+from ensemble.views.observer import Observer
+from ensemble.views.waiting import Reason, Waits
+
+_STATES = (DONE, FAILED, CANCELED, RUNNING, WAITING, PENDING)
+_STAGES_SHOWN = 10
+_PIPELINES_SHOWN = 6
+_REASONS_SHOWN = 6
+_TASKS_SHOWN = 20
+_BAR = 12
+
+
+@dataclass(slots=True)
+class _Row:
+    name: str
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(slots=True)
+class _Line:
+    """The tasks that wait for one kind of reason, with the first of them."""
+
+    task: TaskState
+    reason: Reason
+    tasks: int = 0
+
+
+class Status:
+    """One moment of a session."""
+
+    def __init__(self, observer: Observer, now: float) -> None:
+        self._observer, self._state, self._now = observer, observer.state, now
+        self._waits = Waits(observer, now)
+        self._job = self._waits.occupancy
+
+    def text(self) -> str:
+        state, session = self._state, self._observer.session
+        stages, pipelines, lines = self._survey()
+        sections = [
+            words.table([*words.heading(self._observer), *self._facts()]),
+            self._stage_table(stages),
+            self._pipeline_table(pipelines),
+            _waiting(lines),
+            self._failures(),
+            [summary.next_command(session, state)] if state.ended else [],
+        ]
+        return printable("\n\n".join("\n".join(section) for section in sections if section))
+
+    def about(self, tasks: Sequence[TaskState]) -> str:
+        """What each of these tasks does, or waits for."""
+        shown = nsmallest(_TASKS_SHOWN, tasks, key=lambda task: task.ended is not None)
+        lines = [f"{task.path}: {self._doing(task)}" for task in shown]
+        more = [f"... and {count(len(tasks) - len(shown), 'more task')}."] * (len(tasks) > len(shown))
+        return printable("\n".join(lines + more))
+
+    def as_json(self, tasks: Sequence[TaskState] | None) -> dict[str, Any]:
+        observer, state, job = self._observer, self._state, self._job
+        stages, pipelines, lines = self._survey()
+        queued = observer.job if observer.job and observer.job.phase == "queued" else None
+        finish = forecast(state, job, observer.config.on_failure, self._now) if job else None
+        found = {
+            "session": observer.session.name,
+            "state": state.state,
+            "cause": state.cause,
+            "counts": _all_states(state.counts),
+            "queue": queued and {"reason": queued.words or None, "start": queued.start or None},
+            "cores": job and {"held": round(job.cores_held, 3), "total": job.cores},
+            "gpus": job and {"held": round(job.gpus_held, 3), "total": job.gpus},
+            "deadline": state.deadline if state.state == RUNNING else None,
+            "finish": finish
+            and {"time": self._now + finish.seconds, "at_least": finish.at_least, "basis": finish.basis},
+            "stages": [{"name": row.name, "counts": _all_states(row.counts)} for row in stages],
+            "pipelines": [{"name": each.name, "counts": _all_states(counts)} for each, counts in pipelines],
+            "waiting": [
+                {"tasks": line.tasks, "path": line.task.path, **line.reason._asdict()} for line in lines
+            ],
+            "recent_failures": [
+                {"time": record.time, "path": task.path, "cause": record.cause, "retried": _is_retry(record)}
+                for record, task in self._setbacks()
+            ],
+        }
+        if tasks is not None:
+            reasons = ((task, self._waits.reason(task)) for task in tasks)
+            found["tasks"] = [
+                {"path": task.path, "uid": task.spec.uid, "state": task.state, "waits": why and why._asdict()}
+                for task, why in reasons
+            ]
+        return found
+
+    def _survey(self) -> tuple[list[_Row], list[tuple[PipelineState, Counter[str]]], list[_Line]]:
+        """One walk over the tasks. Stages of the same name count together, across all pipelines."""
+        exact: dict[str, _Row] = {}
+        families: dict[str, str] = {}
+        pipelines, lines = [], dict[str, _Line]()
+        for pipeline in self._state.pipelines.values():
+            own: Counter[str] = Counter()
+            for position, stage in enumerate(pipeline.stages):
+                name = "services" if pipeline.spec.services else stage.spec.name or f"stage {position + 1}"
+                if (row := exact.get(name)) is None:
+                    row, families[name] = exact.setdefault(name, _Row(name)), stage_name(stage, position)
+                for task in stage.tasks:
+                    row.counts[task.state] += 1
+                    own[task.state] += 1
+                if stage.unfinished:
+                    self._line_up(stage, lines)
+            pipelines.append((pipeline, own))
+        rows = list(exact.values())
+        if len(rows) > _STAGES_SHOWN:
+            merged: dict[str, _Row] = {}
+            for row in rows:
+                if (first := merged.setdefault(families[row.name], row)) is not row:
+                    first.name = families[row.name]
+                    first.counts.update(row.counts)
+            rows = list(merged.values())
+        # What holds a task up that could otherwise run says more than that a later stage waits its turn.
+        return (
+            rows,
+            pipelines,
+            sorted(lines.values(), key=lambda line: (line.task.state != WAITING, -line.tasks)),
+        )
+
+    def _line_up(self, stage: StageState, lines: dict[str, _Line]) -> None:
+        of_stage = None
+        for task in stage.tasks:
+            if task.state == PENDING:
+                of_stage = of_stage or self._waits.for_stage(stage)
+            if (reason := of_stage if task.state == PENDING else self._waits.reason(task)) is None:
+                continue
+            # Tasks of different shapes lack different things.
+            key = reason.message if reason.kind == "resources" else reason.kind
+            (lines.get(key) or lines.setdefault(key, _Line(task, reason))).tasks += 1
+
+    def _facts(self) -> list[tuple[str, str]]:
+        observer, state, job, now = self._observer, self._state, self._job, self._now
+        rows = []
+        if job:
+            use = f"{words.number(job.cores_held)} of {count(job.cores, 'core')}"
+            use += f", {words.number(job.gpus_held)} of {count(job.gpus, 'GPU')}" if job.gpus else ""
+            lost = job.allocation.lost
+            rows.append(("In use", use + (f"; lost: {words.nodes(sorted(lost))}" if lost else "")))
+        if state.ended:
+            ran = observer.allocations.all[-1] if state.started else None
+            took = f", after {duration(ran.ended - ran.started)}" if ran and ran.ended else ""
+            further = "; a further job is to follow" if state.continues else ""
+            rows.append(("Ended", f"{words.clock((ran and ran.ended) or state.ended)}{took}{further}"))
+        elif state.started:
+            left = (
+                f"; {duration(max(0, state.deadline - now))} of the walltime left" if state.deadline else ""
+            )
+            rows.append(("Time", f"running for {duration(max(0, now - state.started))}{left}"))
+        else:
+            rows.append(("Time", f"submitted {duration(max(0, now - observer.allocations.submitted))} ago"))
+        rows += self._finish()
+        if state.ended is None and any(pipeline.held for pipeline in state.pipelines.values()):
+            attended = outcome.is_attended(observer.session)
+            rows += (
+                [] if attended else [("Warning", "A callback is due, and the script does not seem to run.")]
+            )
+        return rows + [("Warning", words.line(notice, 300)) for notice in state.notices[-3:]]
+
+    def _finish(self) -> list[tuple[str, str]]:
+        state, config = self._state, self._observer.config
+        if not (self._job and state.unfinished):
+            return []
+        if (finish := forecast(state, self._job, config.on_failure, self._now)) is None:
+            return [
+                ("Finish", "no estimate: no like task has finished in this time, and none has a `duration`")
+            ]
+        when = f"in {'no less than' if finish.at_least else 'about'} {_roughly(finish.seconds)}"
+        rows = [("Finish", f"{when}, at {words.clock(self._now + finish.seconds)}"), ("", finish.basis)]
+        if state.deadline and self._now + finish.seconds > state.deadline:
+            more = state.allocations < config.max_allocations
+            then = "a further job will take up the rest" if more else "`ensemble resume` can take up the rest"
+            rows.append(("", f"That is after the walltime; {then}."))
+        return rows
+
+    def _stage_table(self, stages: Sequence[_Row]) -> list[str]:
+        shown = {id(row) for row in nsmallest(_STAGES_SHOWN, stages, key=lambda row: _interest(row.counts))}
+        columns = [name for name in _STATES if self._state.counts[name] or name == DONE]
+        rows = [("STAGE", "PROGRESS", *columns)]
+        rows += [(words.line(r.name, 40), *_cells(r.counts, columns)) for r in stages if id(r) in shown]
+        more = len(stages) - len(shown)
+        return words.table(rows) + [f"... and {count(more, 'more stage')}"] * bool(more) if stages else []
+
+    def _pipeline_table(self, pipelines: Sequence[tuple[PipelineState, Counter[str]]]) -> list[str]:
+        if len(pipelines) < 2:
+            return []
+        most = len(pipelines) if len(pipelines) <= _PIPELINES_SHOWN + 2 else _PIPELINES_SHOWN
+        shown = nsmallest(most, pipelines, key=lambda pair: _interest(pair[1]))
+        columns = [name for name in _STATES if self._state.counts[name] or name == DONE]
+        rows = [("PIPELINE", "PROGRESS", *columns, "AT")]
+        rows += [(words.line(each.name, 40), *_cells(counts, columns), _at(each)) for each, counts in shown]
+        if len(shown) == len(pipelines):
+            return words.table(rows)
+        phases = Counter(_phase(pipeline, counts) for pipeline, counts in pipelines)
+        all_of_them = ", ".join(f"{number:,} {phase}" for phase, number in phases.most_common())
+        return [*words.table(rows), f"... of {count(len(pipelines), 'pipeline')}: {all_of_them}"]
+
+    def _setbacks(self) -> list[tuple[records.TaskEnded | records.TaskRetried, TaskState]]:
+        """The latest first."""
+        tasks = self._state.tasks
+        return [(each, tasks[each.uid]) for each in reversed(self._observer.setbacks) if each.uid in tasks]
+
+    def _failures(self) -> list[str]:
+        lines = [
+            f"  {words.clock(record.time)} {words.line(task.path, 60)}"
+            + (f" (attempt {record.attempt})" if isinstance(record, records.TaskRetried) else "")
+            + (" (since done)" if task.state == DONE else "")
+            + f": {words.line(words.cause(record.cause), 160)}"
+            for record, task in self._setbacks()
+            if record.cause
+        ]
+        broken = [pipeline for pipeline in self._state.pipelines.values() if pipeline.cause][-3:]
+        lines += [f"  pipeline {p.name}: {p.cause.message.splitlines()[0]}" for p in broken if p.cause]
+        return ["Recent failures:", *lines] if lines else []
+
+    def _doing(self, task: TaskState) -> str:
+        if reason := self._waits.reason(task):
+            return f"{task.state}: {reason.message}"
+        if task.state == RUNNING and task.started is not None and task.layout:
+            where = f"for {duration(max(0, self._now - task.started))}: {words.where(task.layout)}"
+            return "RUNNING: its outputs are being staged" if task.due else f"RUNNING {where}"
+        return task.state + (f": {words.cause(task.cause)}" if task.cause else "")
+
+
+def _waiting(lines: Sequence[_Line]) -> list[str]:
+    shown = [
+        f"  {words.line(line.task.path, 60)}"
+        + (f" and {line.tasks - 1:,} more" if line.tasks > 1 else "")
+        + f": {words.line(line.reason.message, 200)}"
+        for line in lines[:_REASONS_SHOWN]
+    ]
+    if rest := sum(line.tasks for line in lines[_REASONS_SHOWN:]):
+        shown.append(f"  and {count(rest, 'task')} for other reasons")
+    return ["Waiting:", *shown] if shown else []
+
+
+def _is_retry(record: records.Record) -> bool:
+    return isinstance(record, records.TaskRetried)
+
+
+def _all_states(counts: Counter[str]) -> dict[str, int]:
+    return {name: counts[name] for name in _STATES}
+
+
+def _interest(counts: Counter[str]) -> tuple[bool, ...]:
+    return not counts[RUNNING], not counts[FAILED], not counts[WAITING], not counts[PENDING]
+
+
+def _cells(counts: Counter[str], columns: Sequence[str]) -> list[str]:
+    total = counts.total() or 1
+    done = _BAR * counts[DONE] // total
+    lost = min(_BAR - done, -(-_BAR * (counts[FAILED] + counts[CANCELED]) // total))
+    running = min(_BAR - done - lost, -(-_BAR * counts[RUNNING] // total))
+    bar = ("#" * done + "x" * lost + ">" * running).ljust(_BAR, ".")
+    return [bar, *(f"{counts[name]:,}" if counts[name] else "-" for name in columns)]
+
+
+def _phase(pipeline: PipelineState, counts: Counter[str]) -> str:
+    if counts[RUNNING]:
+        return "running"
+    if pipeline.held:
+        return "at a callback"
+    if counts[WAITING] or counts[PENDING]:
+        return "suspended" if pipeline.suspended else "waiting"
+    return "failed" if counts[FAILED] or pipeline.cause else "canceled" if counts[CANCELED] else "done"
+
+
+def _at(pipeline: PipelineState) -> str:
+    if not pipeline.opened or pipeline.spec.services:
+        return "suspended" if pipeline.suspended else ""
+    if pipeline.ended and not any(task.state != DONE for stage in pipeline.stages for task in stage.tasks):
+        return "failed" if pipeline.cause else "its end"
+    name = words.line(pipeline.stages[pipeline.opened - 1].spec.name, 30)
+    place = f"stage {pipeline.opened} of {len(pipeline.stages)}" + (f", {name}" if name else "")
+    return place + (", callback" if pipeline.held else ", suspended" if pipeline.suspended else "")
+
+
+def _roughly(seconds: float) -> str:
+    """No more exact than an estimate can be."""
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    minutes = round(seconds / 60)
+    return f"{minutes} min" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

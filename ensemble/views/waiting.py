@@ -1,0 +1,163 @@
+"""Why a task has not started, as far as the journal shows it."""
+
+from collections.abc import Collection
+from functools import cached_property
+from typing import NamedTuple
+
+from ensemble.journal.state import PENDING, WAITING, StageState, TaskState
+from ensemble.scheduler.shape import Shape
+from ensemble.text import count, duration
+from ensemble.views import words
+from ensemble.views.observer import Observer
+from ensemble.views.occupancy import Occupancy
+
+_LONGEST_PAUSE = 60
+
+
+class Reason(NamedTuple):
+    kind: str
+    message: str
+
+
+class Waits:
+    """Answers for one moment."""
+
+    def __init__(self, observer: Observer, now: float) -> None:
+        self._observer, self._state, self._now = observer, observer.state, now
+        self._known: dict[tuple[Shape, frozenset[str] | None], Reason] = {}
+
+    @cached_property
+    def occupancy(self) -> Occupancy | None:
+        current = self._observer.allocations.current
+        return Occupancy(current, self._state.tasks.values()) if current and current.live_nodes() else None
+
+    def reason(self, task: TaskState) -> Reason | None:
+        """None for a task that runs or has ended."""
+        if task.state == PENDING:
+            return self.for_stage(task.stage)
+        if task.state != WAITING:
+            return None
+        if task.due:
+            return Reason("staging", "its command is over, and its outputs are being staged")
+        if (rest := self._retry_at(task) - self._now) > 0:
+            attempt = task.setbacks[-1].attempt
+            return Reason("retry_pause", f"attempt {attempt} failed; the next is due in {duration(rest)}")
+        if late := self._too_late(task):
+            return late
+        if task.spec.inputs and not task.staged:
+            return Reason("staging", "its inputs are being staged")
+        return self._for_a_place(task)
+
+    def for_stage(self, stage: StageState) -> Reason:
+        """For the tasks of a stage that has not begun."""
+        pipeline = stage.pipeline
+        last = pipeline.stages[pipeline.opened - 1] if pipeline.opened else None
+        if pipeline.suspended:
+            return Reason(
+                "suspended", f"its pipeline {pipeline.name} is suspended, until the script resumes it"
+            )
+        if pipeline.held and last:
+            return Reason("callback", f"the script has to answer the callback of {last.path}")
+        before = last if last and last.unfinished else pipeline.stages[pipeline.opened]
+        if before is not stage:
+            left = count(before.unfinished, "unfinished task")
+            return Reason("earlier_stage", f"the earlier stage {before.path} has {left}")
+        if self._state.started is None:
+            return Reason("queue", "the batch job has not started")
+        if not self._state.nodes:
+            return Reason("start_up", "the pilot is starting its workers")
+        return Reason("start_up", "its stage is about to begin; services start first")
+
+    def _retry_at(self, task: TaskState) -> float:
+        """As the pilot's policy has it. A pause does not outlast its job."""
+        if not task.setbacks or (last := task.setbacks[-1]).excused or last.time < (self._state.started or 0):
+            return 0
+        first, charged = task.spec.retry_pause, sum(not each.excused for each in task.setbacks)
+        return last.time + min(first * 2.0 ** min(charged - 1, 20), max(first, _LONGEST_PAUSE))
+
+    def _too_late(self, task: TaskState) -> Reason | None:
+        if (deadline := self._state.deadline) is None:
+            return None
+        left, spec = max(0, deadline - self._now), task.spec
+        if spec.duration > left:
+            why = f"its `duration` is {duration(spec.duration)}"
+        elif spec.recipe.checkpoint_signal and left <= spec.recipe.checkpoint_before:
+            why = "the time for its checkpoint signal has come"
+        else:
+            return None
+        return Reason(
+            "walltime", f"{why}, and {duration(left)} of the walltime are left; it needs a further job"
+        )
+
+    def _for_a_place(self, task: TaskState) -> Reason:
+        only = None
+        if label := task.spec.colocate:
+            named = self._state.tasks.get(label)
+            leader = (
+                named if named and named is not task and (named.layout or named.state == WAITING) else None
+            )
+            leader = leader or self._leaders.get(label)
+            if leader and leader is not task and not leader.layout:
+                return Reason("colocation", f"it has to run beside {leader.path}, which has not started")
+            if leader and leader.layout and self.occupancy:
+                only = frozenset(name for name, _ in leader.layout.nodes() if name in self.occupancy.nodes)
+        key = task.spec.shape, only or None
+        if key not in self._known:
+            self._known[key] = self._shortage(*key)
+        return self._known[key]
+
+    @cached_property
+    def _leaders(self) -> dict[str, TaskState]:
+        """For each colocation label, the task that has chosen its nodes in this job, or will."""
+        started = self._state.started or 0
+        labelled = [
+            task
+            for task in self._state.tasks.values()
+            if task.spec.colocate and (task.state == WAITING or (task.started or 0) >= started)
+        ]
+        first: dict[str, TaskState] = {}
+        for task in sorted(labelled, key=lambda task: (task.started is None, task.started or 0, task.index)):
+            first.setdefault(task.spec.colocate, task)
+        return first
+
+    def _shortage(self, shape: Shape, only: frozenset[str] | None) -> Reason:
+        if (job := self.occupancy) is None:
+            return Reason("resources", "it waits for free cores or GPUs")
+        rules, names = job.allocation.rules, only or job.nodes.keys()
+        launched, launcher = rules.launches(shape), self._observer.config.launch.method
+        if short := self._too_little(job, shape, names):
+            if only:
+                return Reason("colocation", f"it is confined to {words.nodes(sorted(only))}, where {short}")
+            return Reason("resources", short)
+        if launched and 0 < rules.max_launches <= job.launches:
+            cap = f"{count(rules.max_launches, 'call')} of {launcher} at once"
+            return Reason("launcher_cap", f"it would fit, but the machine allows only {cap}")
+        if launched and (most := rules.max_launches_per_node):
+            open_nodes = [name for name in names if job.launches_on[name] < most]
+            if not job.has_room(shape, open_nodes):
+                cap = f"{count(most, 'call')} of {launcher} on a node"
+                return Reason("launcher_cap", f"it would fit, but the machine allows only {cap}")
+        return Reason(
+            "turn", "there is room, but it is being kept for a task ahead in line, or on nodes that it avoids"
+        )
+
+    @staticmethod
+    def _too_little(job: Occupancy, shape: Shape, names: Collection[str]) -> str | None:
+        (cores, gpus), (free_cores, free_gpus) = job.need(shape), job.left(names)
+        needs = f"it needs {words.cores_and_gpus(cores, gpus or None)}"
+        free = words.cores_and_gpus(free_cores, free_gpus if gpus else None)
+        verb = "is" if free == "1 core" else "are"
+        if cores > free_cores + 1e-9 or gpus > free_gpus + 1e-9:
+            return f"{needs}, and {free} {verb} free"
+        if job.has_room(shape, names):
+            return None
+        rank = max(shape.groups, key=lambda rank: (rank.memory_mb, rank.scratch_mb))
+        for asked, what, left in (
+            (rank.memory_mb, "memory", [job.free[name].memory_mb for name in names]),
+            (rank.scratch_mb, "local scratch", [job.free[name].scratch_mb for name in names]),
+        ):
+            if asked and min(left) >= 0 and sum(each // asked for each in left) < rank.count:
+                return (
+                    f"it needs {asked:,} MB of {what} a rank, and no node has more than {max(left):,} MB free"
+                )
+        return f"{needs}; {free} {verb} free, but not together on nodes that can hold its ranks"

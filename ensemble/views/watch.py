@@ -1,0 +1,81 @@
+"""Views that go on until the session, or a task, has ended."""
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable
+
+from ensemble.journal.state import TaskState
+from ensemble.session import output
+from ensemble.states import FINAL
+from ensemble.text import printable, shorten
+from ensemble.views.observer import Observer
+from ensemble.views.waiting import Waits
+
+_FRAME_SECONDS = 1
+_OUTPUT_SECONDS = 0.25
+_LONGEST_SILENCE_SECONDS = 120
+
+
+def watch(observer: Observer, draw: Callable[[], str], is_over: Callable[[], bool], in_place: bool) -> None:
+    """A terminal gets one picture that changes. A log gets a further one when a count has changed."""
+    in_place = in_place and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    began = shown_at = time.monotonic()
+    shown, height = None, 0
+    while True:
+        start, over = time.monotonic(), is_over()
+        facts = (observer.state.state, observer.job, len(observer.state.nodes), dict(observer.state.counts))
+        # Ever more rarely, so that a run of a day leaves a log that can be read.
+        due = start - shown_at >= min((start - began) / 10, _LONGEST_SILENCE_SECONDS)
+        if in_place:
+            height = _redraw(draw(), height, whole=over)
+        elif over or (facts != shown and due):
+            text = draw()
+            print("\n" * (shown is not None and "\n" in text) + text, flush=True)
+            shown, shown_at = facts, start
+        if over:
+            return
+        # A large session is drawn less often, so that watching takes a small part of a login node's core.
+        time.sleep(max(_FRAME_SECONDS, 5 * (time.monotonic() - start)))
+        observer.refresh()
+
+
+def _redraw(text: str, height: int, whole: bool) -> int:
+    """Lines that wrap or scroll away could not be written over, so only the last picture may have any."""
+    columns, rows = shutil.get_terminal_size()
+    lines = text.split("\n")
+    if not whole:
+        lines = [shorten(line.expandtabs(), max(columns - 1, 4)) for line in lines[: max(rows - 1, 1)]]
+    back = f"\x1b[{height}F" if height else ""
+    body = "".join(f"\x1b[K{line}\n" for line in lines) + "\x1b[J"
+    # Wide characters could wrap all the same.
+    sys.stdout.write(back + body if whole else f"\x1b[?7l{back}{body}\x1b[?7h")
+    sys.stdout.flush()
+    return len(lines)
+
+
+def follow_output(observer: Observer, task: TaskState) -> None:
+    """Copies the task's streams to this process's own, until the task has ended for good."""
+    session, uid = observer.session, task.spec.uid
+    targets = {"stdout": sys.stdout, "stderr": sys.stderr}
+    readers = [(output.Reader(session, task, name), targets[name]) for name in output.streams(session, task)]
+    attempts = task.attempts
+    if reason := Waits(observer, time.time()).reason(task):
+        print(printable(f"{task.path} waits: {reason.message}."), file=sys.stderr, flush=True)
+    while True:
+        # Looked at first: all that an ended task has written is then there to be read.
+        over = task.state in FINAL and not (task.cut_off and observer.state.continues)
+        for reader, target in readers if task.attempts else ():
+            while text := reader.read():
+                target.write(text)
+                target.flush()
+        if over or observer.state.tasks.get(uid) is not task:  # A callback may have replaced it.
+            return
+        time.sleep(_OUTPUT_SECONDS)
+        observer.refresh()
+        if task.attempts > max(attempts, 1):
+            print(
+                printable(f"{task.path}: attempt {task.attempts} has started."), file=sys.stderr, flush=True
+            )
+        attempts = task.attempts
