@@ -51,7 +51,7 @@ def parse_options() -> argparse.Namespace:
     add("--peers", nargs="*", choices=list(PEERS), default=list(PEERS), help="who runs beside Ensemble")
     add("--stages", type=count, default=500, help="the length of the chain")
     add("--entk-tasks", type=count, default=500, help="the most independent tasks that EnTK gets")
-    add("--entk-stages", type=count, default=50, help="the longest chain that EnTK gets")
+    add("--entk-stages", type=count, default=20, help="the longest chain that EnTK gets")
     add("--slots", type=count, default=CPUS, help="tasks at a time, for every contender")
     add("--environments", type=absolute, default=str(cache), metavar="DIR", help="where peers are installed")
     add("--scratch", type=absolute, default=tempfile.gettempdir(), metavar="DIR", help="where runs write")

@@ -60,7 +60,7 @@ def judge(target: Target, results: Sequence[Series]) -> Verdict:
     # An absent rival cannot turn a miss into a win, but it might have been the fastest.
     absent = [name for name in target.rivals if fastest(results, target.row, name) is None]
     met = f"open: no figure for {', '.join(absent)}" if absent else "met"
-    measured = f"{ratio:.2f} x {rival.contender}"
+    measured = f"{ratio:.3g} x {rival.contender}"
     return Verdict(target.row, target.text, measured, met if ratio >= target.factor else "MISSED")
 
 
@@ -88,7 +88,7 @@ def _cells(series: Series, results: Sequence[Series]) -> list[str]:
         f"{min(series.runs):.3f}-{max(series.runs):.3f}",
         f"{series.rate:,.1f}",
         f"{1000 / series.rate:,.2f}",
-        "" if ratio is None else f"{ratio:.2f} x",
+        "" if ratio is None else f"{ratio:.3g} x",
     ]
 
 
