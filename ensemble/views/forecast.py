@@ -108,7 +108,7 @@ def _load(kinds: dict[Kind, _Times], job: Occupancy) -> float:
         seconds, (its_cores, its_gpus) = sum(times.running) + times.ahead_seconds, job.need(kind.shape)
         cores += seconds * its_cores / max(1, job.cores)
         gpus += seconds * its_gpus / max(1, job.gpus)
-        if rules.max_launches and rules.launches(kind.shape):
+        if rules.max_launches and job.is_rationed(kind.shape):
             launches += seconds / rules.max_launches
         if times.ahead:
             slots = max(_at_once(kind.shape, job), len(times.running), 1)
@@ -121,5 +121,7 @@ def _load(kinds: dict[Kind, _Times], job: Occupancy) -> float:
 
 def _at_once(shape: Shape, job: Occupancy) -> int:
     rules, most = job.allocation.rules, job.at_once(shape)
-    caps = (rules.max_launches, rules.max_launches_per_node * len(job.nodes)) if rules.launches(shape) else ()
+    caps = (
+        (rules.max_launches, rules.max_launches_per_node * len(job.nodes)) if job.is_rationed(shape) else ()
+    )
     return min([most, *filter(None, caps)])

@@ -19,10 +19,11 @@ class Occupancy:
         self.launches = 0
         self.launches_on: Counter[str] = Counter()
         self._kinds = Counter(self.nodes.values())
+        self._rationed: dict[Shape, bool] = {}
         for task in tasks:
             # A task whose outputs are being staged has given its place back.
             if task.state == RUNNING and task.layout and not task.due:
-                launched = allocation.rules.launches(task.spec.shape)
+                launched = self.is_rationed(task.spec.shape)
                 self.launches += launched
                 for name, holding in allocation.holdings(task.spec.shape, task.layout):
                     if name in self.free:
@@ -30,6 +31,16 @@ class Occupancy:
                         self.launches_on[name] += launched
                         self.cores_held += holding.cores
                         self.gpus_held += holding.gpus
+
+    def is_rationed(self, shape: Shape) -> bool:
+        """Whether such a task counts against the launcher's caps. One that its node's worker starts does not."""
+        if (known := self._rationed.get(shape)) is None:
+            rules = self.allocation.rules
+            alone = rules.node_local_mpi and any(
+                self._times(shape, {(k, k.hardware.empty): 1}) for k in self._kinds
+            )
+            known = self._rationed[shape] = rules.launch_all or (shape.launched and not alone)
+        return known
 
     def left(self, names: Collection[str]) -> tuple[float, float]:
         """The cores and the GPUs that are free on these nodes."""

@@ -71,7 +71,9 @@ class Status:
     def as_json(self, tasks: Sequence[TaskState] | None) -> dict[str, Any]:
         observer, state, job = self._observer, self._state, self._job
         stages, pipelines, lines = self._survey()
-        queued = observer.job if observer.job and observer.job.phase == "queued" else None
+        queued = (
+            observer.job if observer.job and observer.job.phase == "queued" and not state.started else None
+        )
         finish = forecast(state, job, observer.config.on_failure, self._now) if job else None
         found = {
             "session": observer.session.name,

@@ -124,7 +124,7 @@ class Waits:
         if (job := self.occupancy) is None:
             return Reason("resources", "it waits for free cores or GPUs")
         rules, names = job.allocation.rules, only or job.nodes.keys()
-        launched, launcher = rules.launches(shape), self._observer.config.launch.method
+        launched, launcher = job.is_rationed(shape), self._observer.config.launch.method
         if short := self._too_little(job, shape, names):
             if only:
                 return Reason("colocation", f"it is confined to {words.nodes(sorted(only))}, where {short}")

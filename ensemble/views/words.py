@@ -110,7 +110,7 @@ def heading(observer: Observer) -> list[tuple[str, str]]:
         ("Resource", ", ".join(place)),
         ("State", f"{state.state}: {counts(state)}"),
     ]
-    if status and status.phase == "queued":
+    if status and status.phase == "queued" and state.started is None:
         rows.append(("Queue", queue(status)))
     elif status is None and state.ended is None:
         rows.append(

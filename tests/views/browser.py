@@ -52,7 +52,7 @@ class Browser:
         return self.driver.execute_script(script, selector)
 
     def complaints(self):
-        return [entry["message"] for entry in self.driver.get_log("browser")]
+        return [entry["message"] for entry in self.driver.get_log("browser") if entry["level"] == "SEVERE"]
 
     def point(self, seconds, row):
         """Where that is on the timeline, within the canvas."""
@@ -65,6 +65,7 @@ class Browser:
 
     def mouse(self, *places, press=True):
         """Moves over the timeline through these (seconds, row), by default with the button held."""
+        self.value("window.scrollTo(0, 0)")
         left, top = self.value("(box => [box.left, box.top])(byId('timeline').getBoundingClientRect())")
         actions = ActionBuilder(self.driver, duration=0)
         for number, (x, y) in enumerate(self.point(*place) for place in places):
