@@ -44,11 +44,13 @@ class Report(msgspec.Struct):
 
 
 class _Cursor(msgspec.Struct):
-    """How far the server has confirmed."""
+    """Counts changes from the start of the journal."""
 
-    changes: int = 0
-    last: str = ""
-    """The id of the last of them. If the journal disagrees, it has been cut back since."""
+    confirmed: int = 0
+    sent: int = 0
+    """Noted beforehand: a server may keep what it had no time to confirm."""
+    last_sent: str = ""
+    """Its id. If the journal disagrees, it has been cut back since."""
 
 
 class _CutBack(Exception):
@@ -67,6 +69,7 @@ class Feeder:
         self._sink = address.kind.sink()(address.url, self._documents)
 
     def run(self, from_start: bool) -> None:
+        _report(Report())  # On a busy login node, loading the library takes a while.
         cursor = _Cursor() if from_start else self._load()
         with contextlib.closing(self._sink), contextlib.suppress(_GaveUp):
             while True:
@@ -78,7 +81,7 @@ class Feeder:
                     cursor = _Cursor()
 
     def _feed(self, cursor: _Cursor) -> None:
-        if not cursor.changes:
+        if not cursor.confirmed:
             self._save(cursor)
             self._persist(self._sink.begin)
         session, number, unsent = self._documents.session_id, 0, 0
@@ -86,19 +89,22 @@ class Feeder:
         for change in self._changes():
             if change:
                 number, last = number + 1, change
-                if number == cursor.changes and change.id(session) != cursor.last:
+                if number == cursor.sent and change.id(session) != cursor.last_sent:
                     raise _CutBack
-                if number > cursor.changes:
+                if number > cursor.confirmed:
                     self._documents.note(change)
                     self._sink.add(change)
                     unsent += 1
-            elif number < cursor.changes:
+            elif number < cursor.sent:
                 raise _CutBack
             if last and unsent and (change is None or unsent == self._sink.batch):
+                if number > cursor.sent:
+                    cursor.sent, cursor.last_sent = number, last.id(session)
+                    self._save(cursor)
                 while not self._persist(self._sink.send):
                     pass
-                self._save(_Cursor(number, last.id(session)))
-                unsent = 0
+                cursor.confirmed, unsent = number, 0
+                self._save(cursor)
 
     def _changes(self) -> Iterator[Change | None]:
         """None stands where the journal ends for now."""
@@ -138,7 +144,7 @@ class Feeder:
                 _report(Report(self._address.explain(error, self._sink.words(error))))
                 if not tries_left:
                     raise _GaveUp from None
-                self._finish.wait(pause := min(1.5 * pause, _LONGEST_PAUSE))
+                self._finish.wait(pause := min(1.25 * pause, _LONGEST_PAUSE))
             else:
                 _report(Report())
                 return result

@@ -8,6 +8,7 @@ import pymongo
 from pymongo import errors, uri_parser
 from pymongo.database import Database
 
+from ensemble.journal.records import SessionEnded
 from ensemble.mirrors.documents import Document, Documents
 from ensemble.mirrors.sink import Sink
 from ensemble.mirrors.timeline import Change
@@ -28,7 +29,6 @@ _DEFAULTS = {
 }
 _WRITES = 1000
 _DUPLICATE_KEY = 11000
-_AUTHENTICATION_FAILED = 18
 
 
 class Mirror(Sink):
@@ -38,6 +38,8 @@ class Mirror(Sink):
     def __init__(self, url: str, documents: Documents) -> None:
         super().__init__(url, documents)
         self._changed: dict[str, None] = {}
+        self._revision = 0
+        self._is_ending = False
         self._client: pymongo.MongoClient[Document] | None = None
         self._has_indexes = False
 
@@ -59,6 +61,8 @@ class Mirror(Sink):
         database["sessions"].delete_one({"_id": session})
 
     def add(self, change: Change) -> None:
+        self._revision = change.line
+        self._is_ending = change.task is not None and isinstance(change.record, SessionEnded)
         if change.task:
             self._changed[change.task.spec.uid] = None
 
@@ -72,7 +76,8 @@ class Mirror(Sink):
         self._apply("tasks", writes)
         for uid in uids:
             del self._changed[uid]
-        if not self._changed:  # Last, so that a session which has ended has all its tasks.
+        # Last, so that a session which has ended has all its tasks.
+        if not (self._changed or self._is_ending):
             self._apply("sessions", [self._write(documents.session_id, documents.session())])
         return not self._changed
 
@@ -81,9 +86,9 @@ class Mirror(Sink):
             self._client.close()
 
     def words(self, error: Exception) -> str:
+        if "AuthenticationFailed" in str(error):  # A second try gets it wrapped in an error of another type.
+            return "it refused the user, the password or the authSource"
         if isinstance(error, errors.OperationFailure):
-            if error.code == _AUTHENTICATION_FAILED:
-                return "it refused the user or the password (see the option authSource)"
             details = error.details or {}
             first = [*details.get("writeErrors", ()), *details.get("writeConcernErrors", ()), details][0]
             return str(first.get("errmsg", error))
@@ -94,12 +99,11 @@ class Mirror(Sink):
 
     def _write(self, key: str, facts: Document | None) -> Any:
         """Whole documents, with names only as values: a `.` or a `$` means nothing there."""
-        revision = self._documents.timeline.line
         # Two feeders may be at work on one session. The slower one must not undo the other's writes.
-        unless_newer = {"_id": key, "revision": {"$lte": revision}}
+        unless_newer = {"_id": key, "revision": {"$lte": self._revision}}
         if facts is None:
             return pymongo.DeleteOne(unless_newer)
-        document = {"revision": revision, **self._documents.origin(), **facts}
+        document = {"revision": self._revision, **self._documents.origin(), **facts}
         return pymongo.ReplaceOne(unless_newer, document, upsert=True)
 
     def _apply(self, collection: str, writes: list[Any]) -> None:

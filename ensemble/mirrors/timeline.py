@@ -35,7 +35,7 @@ class Change(NamedTuple):
 class Timeline:
     def __init__(self) -> None:
         self.state = SessionState()
-        self.line = 0
+        self._line = 0
         self._seen: dict[str, tuple[TaskState, str]] = {}
         self._counts: Counter[str] = Counter()
 
@@ -43,15 +43,15 @@ class Timeline:
         """Raises `LookupError` for a record that cannot follow those before it."""
         revised = self._ahead(record.pipeline) if isinstance(record, records.StagesRevised) else []
         self.state.apply(record)
-        self.line += 1
-        changes = [Change(self.line, record, task, REMOVED) for task in revised if self._forget(task)]
+        self._line += 1
+        changes = [Change(self._line, record, task, REMOVED) for task in revised if self._forget(task)]
         changes += self._compare(record, self._named_by(record))
         # Some records move tasks that they do not name, as the end of a session does.
         if self._counts != self.state.counts:
             changes += self._compare(record, self.state.tasks.values())
         if isinstance(record, _OF_THE_SESSION):
             # Last, so that whoever hears of a session's end has heard of all its tasks.
-            changes.append(Change(self.line, record, None, self.state.state))
+            changes.append(Change(self._line, record, None, self.state.state))
         return changes
 
     def _named_by(self, record: Record) -> Iterable[TaskState]:
@@ -91,4 +91,4 @@ class Timeline:
             self._counts[task.state] += 1
             self._seen[uid] = task, task.state
             what = RETRIED if isinstance(record, records.TaskRetried) else task.state
-            yield Change(self.line, record, task, what)
+            yield Change(self._line, record, task, what)
