@@ -23,6 +23,7 @@ from ensemble.exceptions import CallFailed, EnTKError, Interrupted, Refused
 from ensemble.journal import records
 from ensemble.journal.records import Call, PipelineSpec, StageSpec, TaskSpec
 from ensemble.journal.state import SessionState, TaskState
+from ensemble.mirrors.feeds import Mirrors
 from ensemble.session.directory import Session
 from ensemble.session.messages import Close, Update
 from ensemble.states import DONE, FAILED
@@ -71,7 +72,7 @@ class CallRun:
         self.state = SessionState()
         self.session: Session | None = None
         self.where: target.Target | None = None
-        self._signals, self._attend = Signals(), Attendance()
+        self._signals, self._attend, self._mirrors = Signals(), Attendance(), Mirrors()
         self._starting = threading.Lock()
         self._lock = threading.RLock()
         self._wake, self._over = threading.Event(), threading.Event()
@@ -101,6 +102,7 @@ class CallRun:
                     self.calls.forget_session()
                     raise
                 self.where = where
+                self._mirrors.start(session)
                 print(f"Session {session.directory}", file=sys.stderr)
                 follower = Follower(session, self._signals, self, progress=_Asides, wake=self._wake)
                 self._thread = threading.Thread(
@@ -249,6 +251,7 @@ class CallRun:
                 with contextlib.suppress(OSError):
                     name = words.handle(follower.session)
                     print(f"{count(failed, 'call')} failed. Next: ensemble inspect {name}", file=sys.stderr)
+            self._mirrors.close()
             self._over.set()
 
     def _awaits_work(self) -> bool:
