@@ -19,6 +19,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ensemble.batch.base import inherited_environment
 from ensemble.exceptions import Refused
 from ensemble.text import duration, printable
 
@@ -192,7 +193,7 @@ class Build:
 
 
 def _environment() -> dict[str, str]:
-    kept = {name: value for name, value in os.environ.items() if name not in _MISLEADING}
+    kept = {name: value for name, value in inherited_environment().items() if name not in _MISLEADING}
     quiet = {"GIT_TERMINAL_PROMPT": "0", "SSH_ASKPASS_REQUIRE": "never", "PIP_REQUIRE_VIRTUALENV": "0"}
     return kept | quiet
 
