@@ -30,6 +30,8 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     """False where the hardware is pretended."""
     local_scratch: str = ""
     """A directory on each node's own disk; `$NAME` expands there. Empty, or not there: `${TMPDIR:-/tmp}`."""
+    node_local_mpi: bool | str | None = None
+    """Whether a node's worker starts the MPI tasks that fit it, or the mpirun to do so with. None: if that is safe."""
 
 
 @dataclass(frozen=True)
@@ -61,16 +63,20 @@ class Request:
     layout: Layout
     variables: Mapping[str, str] = field(default_factory=dict)
     """Exported to every rank as they are."""
+    directory: str = ""
+    """Where its files are, if not in the sandbox."""
+    elsewhere: Mapping[str, str] = field(default_factory=dict)
+    """By suffix, the paths of files that are in neither."""
 
     def file(self, suffix: str) -> str:
         """Files carry the uid, since tasks may share a sandbox."""
-        return f"{self.sandbox}/{self.uid}.{suffix}"
+        return self.elsewhere.get(suffix) or f"{self.directory or self.sandbox}/{self.uid}.{suffix}"
 
     @property
     def report(self) -> str:
         """One for each attempt: a rank of the last may still write, on a node that has stopped answering."""
         attempt = self.variables.get("ENSEMBLE_ATTEMPT", "1")
-        return self.file(SUFFIX if attempt == "1" else f"{SUFFIX}.attempt-{attempt}")
+        return self.file(SUFFIX if attempt == "1" or self.elsewhere else f"{SUFFIX}.attempt-{attempt}")
 
     @property
     def rank_failed(self) -> str:

@@ -13,6 +13,13 @@ from launch_methods.srun import INHERITED_OPTIONS, slurm_workers
 SLURM_STEP = {"SLURM_OVERLAP": "1", "SLURM_CPU_BIND": "none", "SLURM_MEM_PER_NODE": "0"}
 # Open MPI splits a host file's path at commas, and version 5 makes a relative path absolute first.
 HERE = "/proc/self/cwd"
+_YIELD = {"OMPI_MCA_mpi_yield_when_idle": "1"}
+_HYDRA_UNBOUND = {
+    "HYDRA_BINDING": "none",
+    "I_MPI_PIN": "off",
+    "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT": "0",
+    "MV2_ENABLE_AFFINITY": "0",
+}
 _SLURM_GPU_VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
     "ROCR_VISIBLE_DEVICES",
@@ -46,8 +53,8 @@ class OpenMpi(_Mpirun):
             *request.rank_command,
         ]
         # Open MPI makes busy ranks yield only if it counts too few slots, which says nothing of our layout.
-        env = SLURM_STEP | ({} if site.settings.pin else {"OMPI_MCA_mpi_yield_when_idle": "1"})
-        enter = f"cd -- {quote(request.sandbox)} || exit"
+        env = SLURM_STEP | ({} if site.settings.pin else _YIELD)
+        enter = f"cd -- {quote(request.directory or request.sandbox)} || exit"
         return Call(argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[enter])
 
     def verdict(self, stderr: str) -> Verdict | None:
@@ -78,12 +85,7 @@ class Hydra(_Mpirun):
             *("-f", request.file("hosts"), "-n", str(request.layout.size)),
             *request.rank_command,
         ]
-        env = SLURM_STEP | {
-            "HYDRA_BINDING": "none",
-            "I_MPI_PIN": "off",
-            "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT": "0",
-            "MV2_ENABLE_AFFINITY": "0",
-        }
+        env = SLURM_STEP | _HYDRA_UNBOUND
         # Hydra copies this node's variables over those that Slurm sets on each node.
         per_node = " ".join(["SLURMD_NODENAME", *_SLURM_GPU_VARIABLES])
         forget = f"[[ -z ${{SLURM_JOB_ID-}} ]] || unset {per_node}"
@@ -94,6 +96,37 @@ class Hydra(_Mpirun):
         if order == sorted(order):
             return None
         return "Hydra numbers ranks in the batch system's order of nodes. Use launch_method srun."
+
+
+def on_one_node(method: LaunchMethod) -> LaunchMethod:
+    """The same mpirun, told to start all ranks where it runs, and to ask no batch system for anything."""
+    # Both prefixes: Open MPI 5 has moved these settings to PRRTE.
+    blind = {
+        f"{prefix}_MCA_{part}": "^slurm,lsf,tm,pbs,alps"
+        for prefix in ("OMPI", "PRTE")
+        for part in ("ras", "plm")
+    }
+
+    class OnOneNode(LaunchMethod):
+        name = "mpirun"
+        program = method.program
+        rank_variable = method.rank_variable
+        abort = method.abort
+        may_let_ranks_wait = method.may_let_ranks_wait
+
+        def call(self, request: Request, site: Site) -> Call:
+            size = str(request.layout.size)
+            if isinstance(method, Hydra):
+                options, env = ["-launcher", "fork", "-rmk", "user", "-hosts", "localhost"], _HYDRA_UNBOUND
+            else:
+                options = ["--bind-to", "none", "--oversubscribe", "--host", f"localhost:{size}"]
+                env = blind | ({} if site.settings.pin else _YIELD)
+            return Call([*self.head(site), *options, "-n", size, *request.rank_command], env)
+
+        def verdict(self, stderr: str) -> Verdict | None:
+            return method.verdict(stderr)
+
+    return OnOneNode()
 
 
 def dialect(version: str) -> LaunchMethod | None:

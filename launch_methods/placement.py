@@ -11,7 +11,9 @@ from resource_configs.topology import GpuNumbering, Topology
 
 DEFAULT_GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 # AMD's runtime applies these on top of its own variable, to the devices that are left.
-RIVAL_VARIABLES = {"ROCR_VISIBLE_DEVICES": ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")}
+RIVAL_VARIABLES = {
+    "ROCR_VISIBLE_DEVICES": ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+}
 
 _READ_MASK = r"""_ens_read_mask() {
     IFS= read -rd '' _ens_now </proc/self/status || :
@@ -78,11 +80,16 @@ def gpu_variable(request: Request, site: Site) -> str | None:
 def gpu_order(variable: str, node: Topology) -> dict[str, str]:
     """The variables that decide what the numbers in the GPU variable mean."""
     if variable == "CUDA_VISIBLE_DEVICES":
-        return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # Node-level ids follow the bus; CUDA's own order is fastest first.
+        return {
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID"
+        }  # Node-level ids follow the bus; CUDA's own order is fastest first.
     if variable == "ZE_AFFINITY_MASK":
         # Level Zero counts tiles or cards by this setting, and sites' modules change it.
         tiles = any(gpu.id != gpu.device for gpu in node.gpus)
-        return {"ZE_FLAT_DEVICE_HIERARCHY": "FLAT" if tiles else "COMPOSITE", "ZE_ENABLE_PCI_ID_DEVICE_ORDER": "1"}
+        return {
+            "ZE_FLAT_DEVICE_HIERARCHY": "FLAT" if tiles else "COMPOSITE",
+            "ZE_ENABLE_PCI_ID_DEVICE_ORDER": "1",
+        }
     return {}
 
 

@@ -18,7 +18,7 @@ Word = str | tuple[Part, ...]
 """An argument or a variable's value. In a plain string, `$NAME` expands."""
 
 
-class Program(Struct, frozen=True, omit_defaults=True):
+class Program(Struct, frozen=True, omit_defaults=True, gc=False):
     """The command of one group of ranks."""
 
     executable: str
@@ -37,7 +37,7 @@ class ForRank(Struct, frozen=True):
     text: str
 
 
-class Recipe(Struct, frozen=True, omit_defaults=True):
+class Recipe(Struct, frozen=True, omit_defaults=True, gc=False):
     programs: tuple[Program, ...]
     environment: tuple[tuple[str, Word], ...] = ()
     pre_launch: tuple[str, ...] = ()

@@ -111,7 +111,9 @@ def _for_torch(method: LaunchMethod, request: Request, site: Site) -> list[str]:
 def _select_gpus(variable: str, request: Request, site: Site) -> list[str]:
     """The GPU variable, with whatever decides what its numbers mean."""
     order = placement.gpu_order(variable, site.nodes[request.layout.runs[0].nodes[0]])
-    line = " ".join([f"export {variable}=$_ens_devices", *(f"{name}={value}" for name, value in order.items())])
+    line = " ".join(
+        [f"export {variable}=$_ens_devices", *(f"{name}={value}" for name, value in order.items())]
+    )
     rivals = placement.RIVAL_VARIABLES.get(variable)
     return [line, *([f"unset {' '.join(rivals)}"] if rivals else [])]
 

@@ -4,7 +4,7 @@ import dataclasses
 import re
 import shutil
 import subprocess
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,11 +12,14 @@ from msgspec.structs import replace
 from ensemble.batch.slurm import Slurm
 from ensemble.exceptions import Refused
 from ensemble.scheduler.shape import Shape
+from launch_methods import mpirun
 from launch_methods.base import Call, LaunchMethod, Settings, Site
 from launch_methods.mpirun import Hydra, dialect
 from launch_methods.registry import FORK, METHODS
 from launch_methods.srun import one_per_node
 from resource_configs.errors import suggest
+
+_MANY_LAUNCHES = 50
 
 
 class Launcher(NamedTuple):
@@ -47,6 +50,34 @@ def find(settings: Settings, shapes: Collection[Shape], local: bool) -> Launcher
             )
         return Launcher(spoken, settings)
     return _with_plugin(method, settings) if method.name == "srun" else Launcher(method, settings)
+
+
+def on_one_node(method: LaunchMethod, settings: Settings, shapes: Iterable[Shape]) -> Launcher | None:
+    """The mpirun with which workers start the MPI tasks that fit their node, past the site's cap on launches."""
+    if (wanted := settings.node_local_mpi) is False or method.single_node:
+        return None
+    own = own_settings(settings)
+    if method.name == "mpirun" and not isinstance(wanted, str):
+        return Launcher(mpirun.on_one_node(method), settings)
+    if wanted:
+        return Launcher(mpirun.on_one_node(find(own, [Shape((), mpi=True)], local=False).method), own)
+    # With the mpirun of another MPI every process could be rank 0 of 1. The plugin says which MPI it is.
+    if method.name != "srun" or settings.options or sum(shape.launched for shape in shapes) < _MANY_LAUNCHES:
+        return None
+    spoken = dialect(_version("mpirun"))
+    if spoken is None or settings.mpi != ("pmi2" if isinstance(spoken, Hydra) else "pmix"):
+        return None
+    note = (
+        f"MPI tasks that fit one node are started there by {shutil.which('mpirun')}, which spares Slurm a step for "
+        "each. If the programs use another MPI, set `node_local_mpi` to its mpirun, or to false."
+    )
+    return Launcher(mpirun.on_one_node(spoken), own, note)
+
+
+def own_settings(settings: Settings) -> Settings:
+    """For a node's own mpirun. The options were meant for another launcher."""
+    command = settings.node_local_mpi if isinstance(settings.node_local_mpi, str) else None
+    return replace(settings, method="mpirun", command=command, options=(), node_local_mpi=True)
 
 
 def workers_call(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ensemble.journal.state import TaskState
-from ensemble.scheduler.shape import WHOLE_GPU
+from ensemble.scheduler.shape import WHOLE_GPU, Shape
 from launch_methods.base import LaunchMethod, Request, Site
 from launch_methods.layout import Layout
 from launch_methods.registry import FORK
@@ -16,9 +16,17 @@ class Route(NamedTuple):
     """The node whose worker starts the task; None for a launcher, which runs beside the pilot."""
 
 
-def route(task: TaskState, layout: Layout, method: LaunchMethod, has_workers: bool) -> Route:
+def route(
+    task: TaskState,
+    layout: Layout,
+    method: LaunchMethod,
+    has_workers: bool,
+    on_one_node: LaunchMethod | None = None,
+) -> Route:
     if has_workers and (method.single_node or not task.spec.shape.launched):
         return Route(FORK, layout.runs[0].nodes[0])
+    if on_one_node and len(layout.runs) == 1 and len(layout.runs[0].nodes) == 1:
+        return Route(on_one_node, layout.runs[0].nodes[0])
     return Route(method, None)
 
 
@@ -33,13 +41,28 @@ def session_variables(name: str, directory: str, resource: str, deadline: float 
     }
 
 
+def pilot_variables(site: Site) -> dict[str, str]:
+    return {"RP_PILOT_SANDBOX": site.shared, "RP_PILOT_STAGING": site.shared}
+
+
+def size_variables(shape: Shape) -> dict[str, str]:
+    first = shape.groups[0]
+    return {
+        "RP_CORES_PER_RANK": str(first.cores or first.threads),
+        "RP_GPUS_PER_RANK": f"{first.gpus / WHOLE_GPU:g}",
+    }
+
+
+def entk_name(task: TaskState) -> str:
+    own, stage, pipeline = task.spec, task.stage.spec, task.stage.pipeline.spec
+    return f"{own.uid},{own.name or None},{stage.uid},{stage.name or None},{pipeline.uid},{pipeline.name or None}"
+
+
 def request(
     task: TaskState, layout: Layout, site: Site, common: Mapping[str, str], port: int = 29500
 ) -> Request:
     """`port` is where the ranks of a launched task may meet."""
-    spec, sandbox, first = task.spec, task.sandbox(site.shared), task.spec.shape.groups[0]
-    parts = (spec, task.stage.spec, task.stage.pipeline.spec)
-    name = ",".join(f"{part.uid},{part.name or None}" for part in parts)
+    spec, sandbox, name = task.spec, task.sandbox(site.shared), entk_name(task)
     variables = {
         "ENSEMBLE_TASK": task.path,
         "ENSEMBLE_ATTEMPT": str(max(task.attempts, 1)),
@@ -49,10 +72,8 @@ def request(
         "RP_TASK_NAME": name,
         "RP_UNIT_NAME": name,
         "RP_TASK_SANDBOX": sandbox,
-        "RP_PILOT_SANDBOX": site.shared,
-        "RP_PILOT_STAGING": site.shared,
-        "RP_CORES_PER_RANK": str(first.cores or first.threads),
-        "RP_GPUS_PER_RANK": f"{first.gpus / WHOLE_GPU:g}",
+        **pilot_variables(site),
+        **size_variables(spec.shape),
     }
     if spec.shape.launched:
         variables["MASTER_PORT"] = str(port)

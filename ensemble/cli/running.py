@@ -26,7 +26,10 @@ def order_from_yaml(file: Path) -> "Order":
     from ensemble.workflow import references, yamlfile
 
     if file.suffix == ".py":
-        raise Refused(f"{file}: this command takes YAML. Start a script with `python {file}`.")
+        raise Refused(
+            f"{file}: this command takes YAML. Start a script with `python {file}`, "
+            f"or with `python -m ensemble.entk {file}` if it imports radical.entk."
+        )
     read = yamlfile.read(file)
     workflow, place = read.workflow, f"{read.file.place(('resource',))}: "
     workflow.pipelines = references.Directory().link(workflow.pipelines, workflow.place)

@@ -18,6 +18,7 @@ from ensemble.session import store
 from ensemble.session.directory import Session
 from ensemble.views.planned import Plan, survey
 from launch_methods.base import Site
+from launch_methods.registry import METHODS
 from resource_configs.errors import suggest
 
 
@@ -36,6 +37,15 @@ def make(order: target.Order) -> Plan:
             warnings += [warning] if warning and any(map(rules.launches, shapes)) else []
             asked = True
 
+    own = None
+    if has_workers and where.setting != "local" and (asked or where.rules.node_local_mpi):
+        try:
+            own = launcher.on_one_node(method, settings, (task.spec.shape for task in state.tasks.values()))
+        except Refused:  # Only the job need have that mpirun.
+            own = launcher.on_one_node(METHODS["mpirun"], launcher.own_settings(settings), ())
+        warnings += [own.warning] if own and own.warning else []
+    rules = rules._replace(node_local_mpi=own is not None)
+
     session = Session(store.proposed(config.name, where.scratch))
     epoch = session.epoch(1)
     site = Site(settings, where.nodes, str(session.shared), config.origin, config.job.system)
@@ -52,6 +62,7 @@ def make(order: target.Order) -> Plan:
         script.render(config.job, session, epoch, config.origin),
         waves,
         *survey(waves, next(iter(where.nodes.values()))),
+        on_one_node=own,
     )
     machine = target.machine_of(order.resource, order.origin, order.resource_place)
     plan.warnings = warnings + Waste(plan, rules, machine).warnings()

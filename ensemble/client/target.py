@@ -21,6 +21,7 @@ from ensemble.client.admission import Admission, fit_beside
 from ensemble.exceptions import Refused
 from ensemble.journal.records import FORMAT, PipelineAdded
 from ensemble.journal.state import SessionState, TaskState
+from ensemble.scheduler.queue import Scheduler
 from ensemble.scheduler.shape import WHOLE_GPU, Rules, Shape
 from ensemble.session.config import Config, JobRequest, Limits, OnFailure, Sizing
 from ensemble.text import count
@@ -112,6 +113,7 @@ class _Resolver:
             machine.gpus.variable,
             machine.gpus.numbering,
             local_scratch=machine.local_scratch or "",
+            node_local_mpi=wanted.node_local_mpi,
         )
         self.method = METHODS[launch.method]
         self.limits = Limits(launch.max_concurrent, launch.max_per_node)
@@ -138,7 +140,7 @@ class _Resolver:
         )
         admission.check(order.workflow.pipelines, order.workflow.place)
         self.warnings += files.check(order.workflow, order.origin)
-        self._check_steps()
+        self._check_steps(granted)
         name = order.name if order.name.strip("-.") and order.name != "-c" else "ensemble"
         job = JobRequest(
             self.system.name,
@@ -276,7 +278,13 @@ class _Resolver:
         has_workers = (
             self.system.name == "local" or launcher.workers_call(self.method, site, ("",), ()) is not None
         )
-        return nodes.rules(self.method, self.share_cores, self.limits, has_workers)
+        rules = nodes.rules(self.method, self.share_cores, self.limits, has_workers)
+        # Where it is not asked for, the pilot may still find that it can.
+        wanted = self.wanted.node_local_mpi
+        on_nodes = has_workers and self.system.name != "local" and not self.method.single_node
+        return rules._replace(
+            node_local_mpi=on_nodes and bool(self.method.name == "mpirun" if wanted is None else wanted)
+        )
 
     def _site(self, granted: Mapping[str, Topology]) -> Site:
         return Site(self.settings, granted, "/", str(self.order.origin), self.system.name)
@@ -305,13 +313,19 @@ class _Resolver:
         least = bisect_left(range(1, len(granted)), True, key=lambda number: queue(number) == own) + 1
         return Sizing(next(iter(granted.values())), self._rules(), least)
 
-    def _check_steps(self) -> None:
+    def _check_steps(self, granted: Mapping[str, Topology]) -> None:
         rules, most = self._rules(), self.machine.launch.max_steps
-        if most and (steps := sum(rules.launches(task.spec.shape) for task in self.tasks)) >= most:
+        if not most or len(self.tasks) < most:
+            return
+        scheduler = Scheduler(granted, rules)
+        counted = {
+            shape for shape in self.first_of if rules.launches(shape) and not scheduler.is_node_local(shape)
+        }
+        if (steps := sum(task.spec.shape in counted for task in self.tasks)) >= most:
             raise Refused(
                 f"{self.order.resource_place}{steps:,} tasks go through {self.method.name}, and {self.machine.name} "
-                f"allows a job {most:,} such calls. Set launch_method to flux, or split the ensemble. If the site "
-                "has changed the limit, set launch.max_steps in a machine file that extends this one."
+                f"allows a job {most:,} such calls. Set node_local_mpi or launch_method: flux, or split the "
+                "ensemble. If the site has changed the limit, set launch.max_steps in a machine file that extends this."
             )
 
     def _scratch(self) -> Path | None:

@@ -25,7 +25,7 @@ class Cause(Struct, frozen=True):
     node: str | None = None
 
 
-class Usage(Struct, frozen=True, array_like=True):
+class Usage(Struct, frozen=True, array_like=True, gc=False):
     """What an attempt used, as measured on its nodes."""
 
     cpu_seconds: float
@@ -63,7 +63,7 @@ class Call(Struct, frozen=True, array_like=True):
     """Otherwise it runs in its script's directory."""
 
 
-class TaskSpec(Struct, frozen=True, omit_defaults=True):
+class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     uid: str
     shape: Shape
     recipe: Recipe
@@ -73,6 +73,8 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     stderr: str = ""
     fatal: bool = False
     """Whether its failure ends the whole run."""
+    logged: bool = False
+    """Whether it has no directory of its own, and its output goes to its node's log."""
     retries: int = 0
     retry_pause: float = 1
     timeout: float = 0
@@ -108,81 +110,83 @@ class PipelineSpec(Struct, frozen=True, omit_defaults=True):
     """Whether its one stage holds the services, which run from the start to the end of the allocation."""
 
 
-class _Record(Struct, frozen=True, omit_defaults=True, tag=True, tag_field="record"):
+class AnyRecord(Struct, frozen=True, omit_defaults=True, tag=True, tag_field="record"):
+    """The base of all records. `isinstance` is many times quicker with it than with their union."""
+
     time: float
 
 
-class SessionOpened(_Record, frozen=True):
+class SessionOpened(AnyRecord, frozen=True):
     format: int
 
 
-class PipelineAdded(_Record, frozen=True):
+class PipelineAdded(AnyRecord, frozen=True):
     pipeline: PipelineSpec
 
 
-class StagesRevised(_Record, frozen=True):
+class StagesRevised(AnyRecord, frozen=True):
     """Replaces all stages of a pipeline that have not begun. A uid keeps one of them as it is."""
 
     pipeline: str
     stages: tuple[StageSpec | str, ...]
 
 
-class PipelineSuspended(_Record, frozen=True):
+class PipelineSuspended(AnyRecord, frozen=True):
     pipeline: str
     suspended: bool
 
 
-class CallbackDue(_Record, frozen=True):
+class CallbackDue(AnyRecord, frozen=True):
     """The pipeline's open stage has ended, and the pipeline waits for the client."""
 
     pipeline: str
 
 
-class CallbackReturned(_Record, frozen=True):
+class CallbackReturned(AnyRecord, frozen=True):
     pipeline: str
 
 
-class UpdateApplied(_Record, frozen=True):
+class UpdateApplied(AnyRecord, frozen=True):
     """The records before this one hold all of the client's update with this number."""
 
     number: int
 
 
-class PipelineEnded(_Record, frozen=True):
+class PipelineEnded(AnyRecord, frozen=True):
     pipeline: str
     cause: Cause | None = None
     """Only where the pipeline itself has failed, as through its callback."""
 
 
-class PilotStarted(_Record, frozen=True):
+class PilotStarted(AnyRecord, frozen=True):
     epoch: int
     host: str
     deadline: float | None = None
 
 
-class NodesReady(_Record, frozen=True):
+class NodesReady(AnyRecord, frozen=True):
     nodes: tuple[str, ...]
     hardware: tuple[tuple[Topology, tuple[int, ...]], ...] = ()
     """Each kind of node, with the positions in `nodes` of those that are so."""
     rules: Rules | None = None
 
 
-class StageOpened(_Record, frozen=True):
+class StageOpened(AnyRecord, frozen=True):
     """The next stage of this pipeline."""
 
     pipeline: str
 
 
-class InputsStaged(_Record, frozen=True):
+class InputsStaged(AnyRecord, frozen=True):
     uid: str
 
 
-class TaskStarted(_Record, frozen=True):
+class TaskStarted(AnyRecord, frozen=True):
     uid: str
     layout: Layout
 
 
-class TaskRetried(_Record, frozen=True):
+class TaskRetried(AnyRecord, frozen=True):
     """An attempt has failed, and the task waits again."""
 
     uid: str
@@ -193,7 +197,7 @@ class TaskRetried(_Record, frozen=True):
     """Whether the fault was not the task's, and so does not count against its `retries`."""
 
 
-class OutputsDue(_Record, frozen=True):
+class OutputsDue(AnyRecord, frozen=True):
     """The command is over, and is not run again. The task ends when its outputs have been staged."""
 
     uid: str
@@ -204,13 +208,13 @@ class OutputsDue(_Record, frozen=True):
     usage: Usage | None = None
 
 
-class TaskRevised(_Record, frozen=True):
+class TaskRevised(AnyRecord, frozen=True):
     """The user has repaired a task that is not done. It runs again."""
 
     task: TaskSpec
 
 
-class TaskEnded(_Record, frozen=True):
+class TaskEnded(AnyRecord, frozen=True):
     uid: str
     state: Outcome
     exit_code: int | None = None
@@ -221,11 +225,11 @@ class TaskEnded(_Record, frozen=True):
     usage: Usage | None = None
 
 
-class Notice(_Record, frozen=True):
+class Notice(AnyRecord, frozen=True):
     message: str
 
 
-class SessionEnded(_Record, frozen=True):
+class SessionEnded(AnyRecord, frozen=True):
     """Tasks that have not ended by now end with it, for its cause."""
 
     state: Outcome
@@ -234,7 +238,7 @@ class SessionEnded(_Record, frozen=True):
     """Whether a further job is to take the session up by itself."""
 
 
-class SessionResumed(_Record, frozen=True):
+class SessionResumed(AnyRecord, frozen=True):
     """Tasks that were cut off or skipped are to run after all."""
 
     retry_failed: bool = False

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from posixpath import join, normpath
 
+from msgspec.structs import force_setattr
+
 from ensemble.journal import records
 from ensemble.journal.records import Cause, PipelineSpec, Record, StageSpec, TaskSpec
+from ensemble.scheduler.shape import Shape
 from ensemble.states import CANCELED, FAILED, FINAL
 from launch_methods.layout import Layout
 
@@ -107,6 +110,7 @@ class SessionState:
         """Jobs since the user last started the session."""
         self.updates = 0
         self._tasks_made = 0
+        self._shapes: dict[Shape, Shape] = {}
         for record in history:
             self.apply(record)
 
@@ -115,17 +119,26 @@ class SessionState:
         return self.counts[PENDING] + self.counts[WAITING] + self.counts[RUNNING]
 
     def apply(self, record: Record) -> None:
+        # These two are nearly all of a journal, so they are spared the calls.
+        if isinstance(record, records.TaskStarted):
+            task, counts = self.tasks[record.uid], self.counts
+            counts[task.state] -= 1
+            counts[RUNNING] += 1
+            task.attempts += 1
+            task.state, task.started, task.layout = RUNNING, record.time, record.layout
+        elif isinstance(record, records.TaskEnded):
+            task, counts = self.tasks[record.uid], self.counts
+            counts[task.state] -= 1
+            counts[record.state] += 1
+            task.stage.unfinished -= 1
+            task.state, task.ended, task.cause = record.state, record.time, record.cause
+            task.exit_code, task.unpinned, task.usage = record.exit_code, record.unpinned, record.usage
+            task.layout = record.observed or task.layout
+        else:
+            self._apply_other(record)
+
+    def _apply_other(self, record: Record) -> None:
         match record:
-            case records.TaskStarted():
-                task = self.tasks[record.uid]
-                task.attempts += 1
-                task.started, task.layout = record.time, record.layout
-                self._move(task, RUNNING)
-            case records.TaskEnded():
-                task = self.tasks[record.uid]
-                task.exit_code, task.unpinned, task.usage = record.exit_code, record.unpinned, record.usage
-                task.layout = record.observed or task.layout
-                self._end(task, record.time, record.state, record.cause)
             case records.StageOpened():
                 pipeline = self.pipelines[record.pipeline]
                 for task in pipeline.stages[pipeline.opened].tasks:
@@ -219,6 +232,8 @@ class SessionState:
     def _add(self, spec: StageSpec, pipeline: PipelineState) -> StageState:
         stage = StageState(spec, pipeline, unfinished=len(spec.tasks))
         for task_spec in spec.tasks:
+            # Each arrives with a copy of its own, and most are alike. One object also compares faster.
+            force_setattr(task_spec, "shape", self._shapes.setdefault(task_spec.shape, task_spec.shape))
             task = self.tasks[task_spec.uid] = TaskState(task_spec, stage, index=self._tasks_made)
             self._tasks_made += 1
             stage.tasks.append(task)

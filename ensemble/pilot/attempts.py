@@ -5,33 +5,36 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
+
+import msgspec
 
 from ensemble.batch import tasks
-from ensemble.journal.records import Cause
+from ensemble.journal.records import Cause, Usage
 from ensemble.journal.state import TaskState
 from ensemble.pilot import causes, complaints, events, signals
 from ensemble.pilot.hub import HEAD, Hub
+from ensemble.pilot.orders import Orders
 from ensemble.pilot.startup import Ready
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.text import count
 from ensemble.worker import marks, protocol
 from launch_methods.base import LaunchMethod
-from launch_methods.launch import render_launch
 from launch_methods.layout import Layout
-from launch_methods.wrapper import leaves_word_of_failure
+from launch_methods.registry import FORK
 
 # Less than the least time that the pilot keeps for closing the journal.
 _HURRIED_SECONDS = 2 * protocol.GRACE_SECONDS
 _LOOKS_A_STALL = 4
 _GATHER_SECONDS = 0.05
 _DEATHS_BY_THE_JOBS_SIGNAL = (130, 137, 140, 142, 143)
+_NOWHERE = Layout(())
+"""The place of a task that is only lent."""
 _log = logging.getLogger(__name__)
 
 
-@dataclass(slots=True, eq=False)
-class _Attempt:
+class _Attempt(msgspec.Struct, eq=False, gc=False):
     mark: int
     task: TaskState
     layout: Layout
@@ -39,9 +42,11 @@ class _Attempt:
     worker: str
     awaited: set[str]
     """The nodes of a launched task whose workers have yet to say that nothing of it is left."""
-    started: float = field(default_factory=time.monotonic)
+    started: float
     ended: protocol.Ended | None = None
     oom_node: str | None = None
+    usage: Usage | None = None
+    unmeasured: bool = False
 
 
 class Attempts:
@@ -59,6 +64,8 @@ class Attempts:
         self._local = config.job.system == "local"
         self._epoch_mark, self._number = mark, 0
         self._ready: Ready | None = None
+        self._orders: Orders | None = None
+        self._has_node_workers = self._runs_directly = False
         self._by_mark: dict[int, _Attempt] = {}
         self._by_uid: dict[str, _Attempt] = {}
         self._lost: set[str] = set()
@@ -72,43 +79,68 @@ class Attempts:
         return self._ready is not None and (bool(self._by_mark) or self.hub.size == len(self.hub.probes))
 
     def begin(self, ready: Ready) -> None:
-        self._ready = ready
+        self._ready, self._orders = ready, Orders(self._session, ready.site, self._variables)
+        self._has_node_workers = len(self.hub.probes) > 1
+        # A rehearsal is to try the wrappers.
+        self._runs_directly = (self._local or self._has_node_workers) and not self._config.rehearsal
+        for worker in self.hub.probes:
+            self.hub.send(
+                worker, [self._orders.setup(next(iter(ready.site.nodes)) if self._local else worker)]
+            )
 
     def start(self, action: events.StartTask) -> None:
-        assert self._ready is not None, "the core starts tasks only after the nodes have joined"
-        (task, layout), site = action, self._ready.site
-        has_node_workers = len(self.hub.probes) > 1
-        method, node = tasks.route(task, layout, self._ready.method, self._local or has_node_workers)
-        if self._ready.caveat and task.spec.shape.launched:
-            self._post(events.Noticed("launcher", self._ready.caveat))
+        ready, orders = self._ready, self._orders
+        assert ready is not None and orders is not None, (
+            "the core starts tasks only after the nodes have joined"
+        )
+        task, layout = action.task, action.layout
+        if self._runs_directly and (run := orders.run(mark := self._new_mark(), task, layout)):
+            worker = HEAD if self._local else layout.runs[0].nodes[0]
+            if not (task.spec.stall_timeout or worker in self._lost):
+                attempt = _Attempt(mark, task, layout, FORK, worker, set(), 0)
+                self._by_mark[mark] = self._by_uid[task.spec.uid] = attempt
+                self._outbox[worker].append(run)
+                return
+        method, node = tasks.route(
+            task,
+            layout,
+            ready.method,
+            self._local or self._has_node_workers,
+            ready.on_one_node and ready.on_one_node.method,
+        )
         worker = HEAD if node is None or self._local else node
-        remote = node is None and has_node_workers
+        remote = node is None and self._has_node_workers
         nodes = {name for run in layout.runs for name in run.nodes} - self._lost if remote else set()
-        attempt = _Attempt(self._new_mark(), task, layout, method, worker, nodes)
+        attempt = _Attempt(self._new_mark(), task, layout, method, worker, nodes, time.monotonic())
         self._by_mark[attempt.mark] = self._by_uid[task.spec.uid] = attempt
         if worker in self._lost:  # A service keeps its place.
             self._give_up(attempt, "its worker was lost")
             return
-        request = tasks.request(task, layout, site, self._variables)
-        launch = render_launch(method, request, site)
-        order = protocol.Start(
-            op="start",
-            id=attempt.mark,
-            sandbox=request.sandbox,
-            files=dict(launch.files),
-            argv=list(launch.argv),
-            stdout=task.stdout(site.shared),
-            stderr=task.stderr(site.shared),
-            report=request.report,
-            attempt=task.attempts,
-            launcher=not method.single_node,
-            rank_failed=request.rank_failed if leaves_word_of_failure(method, request) else "",
-        )
+        order: protocol.Run | protocol.Start | None = None
+        if self._runs_directly:
+            order = orders.run(attempt.mark, task, layout)
+        if order is None:
+            own = ready.on_one_node if ready.on_one_node and method is ready.on_one_node.method else None
+            if task.spec.shape.launched and (caveat := own.warning if own else ready.caveat):
+                self._post(events.Noticed("node-local" if own else "launcher", caveat))
+            site = replace(ready.site, settings=own.settings) if own else ready.site
+            order = orders.start(attempt.mark, task, layout, method, site)
+            for name in nodes:
+                self._outbox[name].append(protocol.Measure(op="measure", id=attempt.mark))
         self._outbox[worker].append(order)
-        for each in [HEAD] if self._local and order["launcher"] else nodes:
-            self._outbox[each].append(protocol.Expect(op="expect", id=attempt.mark))
         if task.spec.stall_timeout:
             self._watch(attempt, [order["stdout"], order["stderr"]])
+
+    def lend(self, action: events.LendTask) -> None:
+        assert self._orders is not None, "the core lends tasks only after the nodes have joined"
+        task, node = action
+        worker = HEAD if self._local else node
+        attempt = _Attempt(self._new_mark(), task, _NOWHERE, FORK, worker, set(), time.monotonic())
+        self._by_mark[attempt.mark] = self._by_uid[task.spec.uid] = attempt
+        if worker not in self._lost and (order := self._orders.run(attempt.mark, task, None)):
+            self._outbox[worker].append(order)
+        else:
+            self._give_up(attempt, "its worker was lost")
 
     def stop(self, uid: str) -> None:
         if attempt := self._by_uid.get(uid):
@@ -152,6 +184,19 @@ class Attempts:
         self._outbox[attempt.worker].append(order)
 
     def _on_news(self, worker: str, news: protocol.News) -> None:
+        # Nearly all news is this.
+        if (
+            news["op"] == "ended"
+            and news["status"] == 0
+            and not (news["report"] or news["stderr"] or "full" in news or "stuck" in news)
+        ):
+            done = self._by_mark.get(news["id"])
+            if done and done.method is FORK:
+                self._forget(done)
+                heir = self._inherit(done, news["heir"]) if "heir" in news else None
+                used, seconds = Usage(*news["usage"]), news.get("seconds", 0)
+                self._post(events.TaskExited(done.task.spec.uid, 0, None, None, False, used, heir, seconds))
+                return
         where = worker or "the pilot's host"
         if news["op"] == "crowded":
             message = (
@@ -162,9 +207,23 @@ class Attempts:
             return
         if (attempt := self._by_mark.get(news["id"])) is None:
             return
+        if news["op"] == "returned":
+            self._give_up(attempt, "")
+            return
         if news["op"] == "active":
             self._post(events.TaskActive(attempt.task.spec.uid))
             return
+        # A launcher beside the pilot has used nothing of the task's, unless all is on one computer.
+        if worker != HEAD or self._local:
+            if usage := news.get("usage"):
+                before = attempt.usage
+                attempt.usage = (
+                    Usage(round(before.cpu_seconds + usage[0], 3), max(before.peak_mb, usage[1]))
+                    if before
+                    else Usage(*usage)
+                )
+            else:
+                attempt.unmeasured = True
         if news.get("stuck"):
             message = (
                 f"A process of {attempt.task.path} on {where} cannot be killed, and may slow other tasks."
@@ -197,6 +256,8 @@ class Attempts:
 
     def _conclude(self, attempt: _Attempt, ended: protocol.Ended) -> None:
         self._forget(attempt)
+        usage, seconds = None if attempt.unmeasured else attempt.usage, ended.get("seconds", 0)
+        heir_uid = self._inherit(attempt, ended.get("heir", 0))
         news = causes.interpret(ended, attempt.task, attempt.layout, attempt.method, attempt.oom_node)
         if self._config.rehearsal:  # No rank is on its node.
             news = [
@@ -204,12 +265,19 @@ class Attempts:
             ]
         exited = news[-1]
         assert isinstance(exited, events.TaskExited)
+        news[-1] = msgspec.structs.replace(exited, usage=usage, heir=heir_uid, seconds=seconds)
         if exited.cause and (
             exited.cause.kind == "launcher" or exited.exit_code in _DEATHS_BY_THE_JOBS_SIGNAL
         ):
             signals.after_any(self._local, self._post, *news)
         else:
             self._post(*news)
+
+    def _inherit(self, attempt: _Attempt, mark: int) -> str | None:
+        if (heir := self._by_mark.get(mark)) is None:
+            return None
+        heir.layout = attempt.layout
+        return heir.task.spec.uid
 
     def _on_lost(self, worker: str) -> None:
         _log.warning("lost the worker on %s", worker or "this host")
@@ -243,6 +311,9 @@ class Attempts:
     def _give_up(self, attempt: _Attempt, why: str) -> None:
         if self._by_mark.get(attempt.mark) is attempt:
             self._forget(attempt)
+            if attempt.layout is _NOWHERE:
+                self._post(events.TaskReturned(attempt.task.spec.uid))
+                return
             cause = Cause("node_lost", why, node=attempt.worker or None)
             self._post(events.TaskExited(attempt.task.spec.uid, None, cause))
 

@@ -24,7 +24,7 @@ _MPI_ABORT = (
     re.compile(r"MPI_ABORT was invoked on rank (?P<rank>\d+).*?errorcode:? (?P<code>-?\d+)", re.DOTALL),
     re.compile(r"application called MPI_Abort\(\S+ (?P<code>-?\d+)\) - process (?P<rank>\d+)"),
 )
-_SHELL_PREFIX = re.compile(r"^\S*\.sh: (eval: )?line \d+: ")
+_SHELL_PREFIX = re.compile(r"^(\S*\.sh|/proc/self/fd/\d+): (eval: )?line \d+: ")
 _KILLED = 128 + signal.SIGKILL
 _CRASHES = {128 + number for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)}
 _SIGNAL_REMEDIES: dict[int, str] = {

@@ -18,6 +18,8 @@ def nodes_of(layout: Layout) -> frozenset[str]:
 
 class Colocation:
     def __init__(self, state: SessionState) -> None:
+        self.in_use = False
+        """Until a task has had a label, `settled` has nothing to do."""
         self._state = state
         self._nodes: dict[str, frozenset[str]] = {}
         """By label."""
@@ -32,6 +34,7 @@ class Colocation:
         """None if that depends on a task that has not started; `settled` then gives this one back."""
         if not (label := _label(task)):
             return Wish()
+        self.in_use = True
         named = self._state.tasks.get(label)
         if named and named is not task and named.layout:
             return Wish(nodes_of(named.layout))

@@ -12,7 +12,7 @@ from typing import Any
 from ensemble.batch import tasks
 from ensemble.batch.base import Allocation
 from ensemble.exceptions import Refused
-from ensemble.journal.records import CallbackDue, Cause, PilotStarted, Record
+from ensemble.journal.records import AnyRecord, CallbackDue, Cause, PilotStarted
 from ensemble.journal.state import SessionState
 from ensemble.pilot import causes, events, signals
 from ensemble.pilot.attempts import Attempts
@@ -156,7 +156,7 @@ class Controller:
 
     def _perform(self, actions: list[events.Action]) -> None:
         was_sound = self._scribe.problem is None
-        self._scribe.append([action for action in actions if isinstance(action, Record)])
+        self._scribe.append([action for action in actions if isinstance(action, AnyRecord)])
         if (problem := self._scribe.problem) and (was_sound or events.StartTask in map(type, actions)):
             self._post(events.StopRequested(problem))
         for action in actions:
@@ -164,6 +164,10 @@ class Controller:
                 self._post(events.TaskExited(action.task.spec.uid, None, problem))
             elif isinstance(action, events.StartTask):
                 self._attempts.start(action)
+            elif isinstance(action, events.LendTask) and problem:
+                self._post(events.TaskReturned(action.task.spec.uid))
+            elif isinstance(action, events.LendTask):
+                self._attempts.lend(action)
             elif isinstance(action, events.StageFiles):
                 self._porter.carry(action)
             elif isinstance(action, CallbackDue):

@@ -13,6 +13,7 @@ from ensemble.pilot.events import Action, Event, StageFiles, StartTask, StopTask
 from ensemble.pilot.flow import Flow, what_happened
 from ensemble.pilot.health import Health
 from ensemble.pilot.ledger import Ledger
+from ensemble.pilot.lending import Lending
 from ensemble.pilot.policy import Policy
 from ensemble.scheduler.queue import Scheduler
 from ensemble.session import messages
@@ -32,6 +33,7 @@ class Core:
         self._in_line: dict[int, TaskState] = {}
         self._running: dict[str, TaskState] = {}
         self._health = Health(self._ledger, self._running.values(), self._line_up_again)
+        self._lending = Lending()
         self._staging: dict[str, TaskState] = {}
         self._deferred: dict[str, TaskState] = {}
         """Tasks that have to wait for another job, since this one has too little time left."""
@@ -44,7 +46,7 @@ class Core:
         self._expects_work = rules.idle_seconds > 0
         self._idle_since: float | None = None
         self._has_client = True
-        self._lost_a_node = False
+        self._lost_a_node = self._lends = False
 
     @property
     def next_timer(self) -> float | None:
@@ -61,21 +63,26 @@ class Core:
         if self.state.ended is not None:
             return []
         for event in batch:
-            self._handle(event)
+            if isinstance(event, events.TaskExited):
+                self._on_task_exited(event)
+            else:
+                self._handle(event)
         ledger.fire_timers()
         if self._scheduler:
             while not self._ending and self._start_what_fits(self._scheduler):
                 pass
+            if self._lends and not self._ending:
+                ledger.actions += self._lending.lend(self._scheduler, self._in_line, self._health.resting)
             self._end_if_at_rest()
-        if self._ending and not (self._running or self._staging):
+        if self._ending and not (self._running or self._staging or self._lending.loans):
             for record in policy.closing(self.state, now, self._stop_cause, self._policy):
                 ledger.record(record)
         return ledger.actions
 
     def _handle(self, event: Event) -> None:
         match event:
-            case events.TaskExited():
-                self._on_task_exited(event)
+            case events.TaskReturned():
+                self._take_back(event.uid)
             case events.Staged():
                 self._on_staged(event)
             case events.TaskActive() if event.uid in self._active_at:
@@ -100,6 +107,7 @@ class Core:
 
     def _on_nodes_joined(self, event: events.NodesJoined) -> None:
         self._scheduler = scheduler = Scheduler(event.nodes, event.rules)
+        self._lends = not event.rules.launch_all
         # Thousands of nodes usually share one topology object, which is slow to hash.
         alike: dict[int, list[int]] = {}
         for position, topology in enumerate(topologies := list(event.nodes.values())):
@@ -120,8 +128,35 @@ class Core:
         if (task := self._running.pop(event.uid, None)) is None:
             return
         assert self._scheduler is not None, "a task has started, so the nodes have joined"
-        if task not in self._services:
-            self._scheduler.release(task.index)
+        heir = self._lending.settle(event.heir, started=True) if event.heir else None
+        if heir is None:
+            if task not in self._services:
+                self._scheduler.release(task.index)
+            if self._lends and event.cause is None and self._in_line:
+                self._lending.ended_alone(task, self._ledger.now)
+            self._judge(task, event)
+            return
+        assert task.started is not None and task.layout is not None, "it has run"
+        now = self._ledger.now
+        self._ledger.now = min(now, task.started + event.seconds)
+        self._judge(task, event)
+        self._scheduler.inherit(task.index, heir.index)
+        self._running[heir.spec.uid] = self._in_line.pop(heir.index)
+        self._ledger.record(records.TaskStarted(self._ledger.now, heir.spec.uid, task.layout))
+        self._ledger.now = now
+
+    def _take_back(self, uid: str) -> None:
+        if (task := self._lending.settle(uid, started=False)) is None:
+            return
+        assert self._scheduler is not None, "a task has been lent, so the nodes have joined"
+        canceled = self._stopping.pop(uid, None)
+        waits = canceled is None and self._scheduler.fits(task.spec.shape)
+        self._scheduler.take_back(task.index, waits)
+        if not waits:
+            del self._in_line[task.index]
+            self._end(task, CANCELED if canceled else FAILED, canceled or self._misfit())
+
+    def _judge(self, task: TaskState, event: events.TaskExited) -> None:
         self._active_at.pop(event.uid, None)
         cause = event.cause
         if event.uid in self._stopping:
@@ -181,20 +216,26 @@ class Core:
             self._admissible.append(task)
 
     def _on_node_lost(self, node: str) -> None:
-        if self._scheduler is None or self._ending:
+        if self._scheduler is None:
             return
+        if not self._ending:
+            self._do_without(node, self._scheduler)
+        for uid in self._lending.close(node):
+            self._take_back(uid)
+
+    def _do_without(self, node: str, scheduler: Scheduler) -> None:
         self._lost_a_node = True
         self._ledger.notice(f"lost {node}", f"Node {node} was lost; the run goes on without it.")
         cause = Cause("node_lost", f"node {node} was lost while the task ran on it", node=node)
         for task in self._running.values():
             if task.layout and any(node in run.nodes for run in task.layout.runs):
                 self._stop(task, cause)
-        self._admissible += (self._in_line.pop(index) for index in self._scheduler.remove_node(node))
+        self._admissible += (self._in_line.pop(index) for index in scheduler.remove_node(node))
 
     def _on_task_canceled(self, event: events.TaskCanceled) -> None:
         if (task := self.state.tasks.get(event.uid)) is None:
             return
-        if event.uid in self._running or event.uid in self._staging:
+        if event.uid in self._running or event.uid in self._staging or event.uid in self._lending.loans:
             self._stop(task, event.cause)
         elif task.state in (PENDING, WAITING):
             if self._in_line.pop(task.index, None) and self._scheduler:
@@ -212,7 +253,8 @@ class Core:
                 self._admit(task, scheduler)
         for index, layout in [] if self._ending else scheduler.schedule():
             task = self._in_line.pop(index)
-            if policy.is_too_late(task, self._ledger.now, self.state.deadline):
+            timed = task.spec.duration or task.spec.recipe.checkpoint_signal
+            if timed and policy.is_too_late(task, self._ledger.now, self.state.deadline):
                 scheduler.release(index)
                 self._defer(task)
                 steps = -1
@@ -222,7 +264,15 @@ class Core:
 
     def _admit(self, task: TaskState, scheduler: Scheduler) -> None:
         spec = task.spec
-        if task.due:
+        is_special = (
+            spec.inputs or spec.duration or spec.colocate or spec.exclusive or spec.recipe.checkpoint_signal
+        )
+        if not (is_special or task.attempts or self._health.resting or self._services) and scheduler.fits(
+            spec.shape
+        ):
+            self._in_line[task.index] = task
+            scheduler.submit(task.index, spec.shape)
+        elif task.due:
             self._stage(task, spec.outputs)
         elif policy.is_too_late(task, self._ledger.now, self.state.deadline):
             self._defer(task)
@@ -250,10 +300,10 @@ class Core:
     def _line_up_again(self) -> None:
         """The nodes to avoid have changed. The tasks keep their order."""
         assert self._scheduler is not None, "only nodes that have joined are judged"
-        for index in self._in_line:
-            self._scheduler.withdraw(index)
-        self._admissible.extendleft(reversed(self._in_line.values()))
-        self._in_line.clear()
+        tasks = [task for task in self._in_line.values() if task.spec.uid not in self._lending.loans]
+        for task in tasks:
+            self._scheduler.withdraw(self._in_line.pop(task.index).index)
+        self._admissible.extendleft(reversed(tasks))
 
     def _defer(self, task: TaskState) -> None:
         self._deferred[task.spec.uid] = task
@@ -268,7 +318,8 @@ class Core:
         self._running[spec.uid] = task
         ledger.record(records.TaskStarted(ledger.now, spec.uid, layout))
         ledger.actions.append(StartTask(task, layout))
-        self._admissible += self._colocation.settled(task, layout)
+        if self._colocation.in_use:
+            self._admissible += self._colocation.settled(task, layout)
         if spec.timeout:
             ledger.at(ledger.now + spec.timeout, partial(self._time_out, task, task.attempts))
         if spec.stall_timeout:
@@ -303,8 +354,10 @@ class Core:
                 self._ledger.now, how.uid, state, how.exit_code, cause, how.observed, how.unpinned, how.usage
             )
         )
-        self._flow.task_ended(task)
-        self._admissible += self._colocation.settled(task, None)
+        if not task.stage.unfinished:
+            self._flow.stage_ended(task.stage)
+        if self._colocation.in_use:
+            self._admissible += self._colocation.settled(task, None)
         if state == FAILED and (task.spec.fatal or self._policy.on_failure == "abort"):
             rule = "it has error_is_fatal" if task.spec.fatal else "on_failure is abort"
             self._stop_all(Cause("skipped", f"{what_happened(task)}, and {rule}"))
@@ -338,7 +391,8 @@ class Core:
         spared = cause is not None and cause.kind == "skipped"
         if not self._ending:
             self._ending, self._stop_cause = True, cause
-        for task in (*self._running.values(), *self._staging.values()):
+        lent = (task for task, _ in self._lending.loans.values())
+        for task in (*lent, *self._running.values(), *self._staging.values()):
             if not (spared and task.due):
                 self._stop(task, None)
 

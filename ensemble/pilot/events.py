@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from ensemble.journal.records import Cause, Record, Transfer, Usage
 from ensemble.journal.state import TaskState
 from ensemble.scheduler.shape import Rules
@@ -16,7 +18,7 @@ class NodesJoined(NamedTuple):
     rules: Rules
 
 
-class TaskExited(NamedTuple):
+class TaskExited(Struct, gc=False):
     uid: str
     exit_code: int | None
     cause: Cause | None
@@ -24,6 +26,16 @@ class TaskExited(NamedTuple):
     observed: Layout | None = None
     unpinned: bool = False
     usage: Usage | None = None
+    heir: str | None = None
+    """The lent task that has taken its place."""
+    seconds: float = 0
+    """How long it had the place. News of a task with an heir can be a little late."""
+
+
+class TaskReturned(NamedTuple):
+    """A lent task has not been started."""
+
+    uid: str
 
 
 class NodeLost(NamedTuple):
@@ -60,9 +72,16 @@ class ClientGone(NamedTuple):
     pass
 
 
-class StartTask(NamedTuple):
+class StartTask(Struct, gc=False):
     task: TaskState
     layout: Layout
+
+
+class LendTask(NamedTuple):
+    """Answered by a `TaskReturned`, or by the `TaskExited` whose heir it is."""
+
+    task: TaskState
+    node: str
 
 
 class StopTask(NamedTuple):
@@ -78,7 +97,7 @@ class StageFiles(NamedTuple):
 
 Event = (
     NodesJoined | TaskExited | NodeLost | TaskCanceled | StopRequested | Noticed | Staged | TaskActive
-    | ClientGone | Update | Close
+    | TaskReturned | ClientGone | Update | Close
 )  # fmt: skip
-Action = Record | StartTask | StopTask | StageFiles
+Action = Record | StartTask | LendTask | StopTask | StageFiles
 """A record is to be written to the journal, before any task of the same step starts."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ensemble.journal import records
 from ensemble.journal.questions import culprit
 from ensemble.journal.records import Cause, StageSpec
-from ensemble.journal.state import PENDING, WAITING, PipelineState, TaskState
+from ensemble.journal.state import PENDING, WAITING, PipelineState, StageState, TaskState
 from ensemble.pilot.ledger import Ledger
 from ensemble.session.messages import Update
 from ensemble.states import CANCELED, FAILED
@@ -21,9 +21,9 @@ class Flow:
         self.held = {pipeline for pipeline in pipelines if pipeline.held}
         self._movable = deque(pipelines)
 
-    def task_ended(self, task: TaskState) -> None:
-        if not task.stage.unfinished and task.stage.pipeline in self.open:
-            self._movable.append(task.stage.pipeline)
+    def stage_ended(self, stage: StageState) -> None:
+        if stage.pipeline in self.open:
+            self._movable.append(stage.pipeline)
 
     def ready(self) -> Iterator[TaskState]:
         """Opens every stage whose turn has come, and gives its tasks."""

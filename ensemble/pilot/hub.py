@@ -147,7 +147,7 @@ class Hub:
 
     async def _serve(self, connection: socket.socket) -> None:
         reader, writer = await asyncio.open_connection(sock=connection, limit=2**22)
-        link, lines, node = _Link(connection, writer), protocol.Lines(), None
+        link, lines, node = _Link(connection, writer), protocol.Lines(_decode), None
         try:
             with contextlib.suppress(OSError, EOFError, asyncio.TimeoutError):
                 node = await asyncio.wait_for(self._admit(reader, link), _HANDSHAKE_SECONDS)
@@ -190,6 +190,13 @@ class Hub:
         }
         self.send(node, [protocol.Welcome(op="welcome", environment=job)])
         return node
+
+
+def _decode(line: bytes) -> Any:
+    try:
+        return msgspec.json.decode(line)
+    except msgspec.DecodeError:  # The quick one refuses the escapes that stand for bytes of a file's name.
+        return json.loads(line)
 
 
 async def _read(reader: asyncio.StreamReader) -> bytes:

@@ -17,7 +17,7 @@ from ensemble.exceptions import EXIT_INCOMPLETE, Refused
 from ensemble.journal.file import JournalReader
 from ensemble.journal.records import Cause, SessionEnded
 from ensemble.journal.state import SessionState
-from ensemble.pilot import signals
+from ensemble.pilot import memory, signals
 from ensemble.pilot.controller import Controller
 from ensemble.pilot.scribe import Scribe, Superseded
 from ensemble.session.config import Config
@@ -30,6 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 def main(arguments: Sequence[str]) -> int:
+    memory.collect_rarely()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s pilot: %(message)s", datefmt="%F %T")
     _log.info("Ensemble %s starts on %s", __version__, socket.gethostname())
     signals.ignore_warnings()

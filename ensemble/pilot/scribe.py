@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from ensemble.journal.records import Cause, Record, SessionEnded
+from ensemble.journal.records import AnyRecord, Cause, SessionEnded
 from ensemble.pilot import causes
 from ensemble.session.directory import Session
 from ensemble.worker import files
@@ -39,7 +39,7 @@ class Scribe:
     def is_whole(self) -> bool:
         return not self._unwritten
 
-    def append(self, records: Sequence[Record]) -> None:
+    def append(self, records: Sequence[AnyRecord]) -> None:
         if records:
             self._unwritten += _ENCODER.encode_lines(records)
             self.has_ended |= isinstance(records[-1], SessionEnded)

@@ -38,6 +38,7 @@ class Ready(NamedTuple):
     events: list[Event]
     caveat: str | None
     """About the launcher, for the first task that uses it."""
+    on_one_node: launcher.Launcher | None = None
 
 
 class Startup:
@@ -86,7 +87,12 @@ class Startup:
         rules = (
             rules._replace(launch_all=True) if config.rehearsal else rules
         )  # The cap spares this computer.
-        return Ready(method, site, [*events, NodesJoined(site.nodes, rules)], warning)
+        own = None
+        if workers:
+            shapes = (task.spec.shape for task in state.tasks.values() if task.ended is None)
+            own = await asyncio.to_thread(launcher.on_one_node, method, site.settings, shapes)
+        rules = rules._replace(node_local_mpi=own is not None)
+        return Ready(method, site, [*events, NodesJoined(site.nodes, rules)], warning, own)
 
     def _launcher(self, state: SessionState) -> launcher.Launcher:
         config = self._config

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ensemble.scheduler.node import Free, Hardware, Room, bits
+from ensemble.scheduler.shape import Shape
 from ensemble.scheduler.zone import Members, Zone
 from launch_methods.layout import Layout
 
@@ -29,6 +30,8 @@ class Placement(NamedTuple):
     held: tuple[tuple[int, Free], ...]
     """By index of the node."""
     launched: bool
+    alone: Shape | None = None
+    """The shape, if it is of a single rank."""
 
 
 class NodePool:

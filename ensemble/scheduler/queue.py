@@ -10,6 +10,9 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from ensemble.scheduler.carve import carve
 from ensemble.scheduler.node import Grain, Hardware, bits, hardware_of
 from ensemble.scheduler.pool import NodePool, Placement
 from ensemble.scheduler.search import Search, Terms
@@ -17,7 +20,7 @@ from ensemble.scheduler.shape import Rules, Shape
 from ensemble.scheduler.supply import Supply
 from ensemble.scheduler.waiting import Line, Ticket, Waiting, unranked
 from ensemble.scheduler.zone import Zone, Zones
-from launch_methods.layout import Layout
+from launch_methods.layout import Layout, Run
 from resource_configs.topology import Topology
 
 
@@ -57,6 +60,10 @@ class Scheduler:
         self._opened: set[int] = set()
         """The nodes that have had more to offer since then."""
         self._running: dict[int, Placement] = {}
+        self._freed: list[tuple[Ticket | None, Placement]] = []
+        """Places of one rank that the next in line may take as they are; with the ticket if it was an overtaker."""
+        self._lent: dict[int, Ticket] = {}
+        self._removed: set[int] = set()
         self._launches = self._lasting_launches = 0
         self._overtakers: dict[int, Ticket] = {}
         """The running tasks that `_due` leaves out. Every task starts as one; `_catch_up` corrects that."""
@@ -83,7 +90,14 @@ class Scheduler:
 
     def fits(self, shape: Shape, only: frozenset[str] | None = None) -> bool:
         """Names in `only` that are not the job's, or no longer, count for nothing."""
+        if only is None and self._fits.get((shape, None)):
+            return True
         return self._fit(unranked(shape), self._zones.of(only)) is not None
+
+    def is_node_local(self, shape: Shape, zone: Zone | None = None) -> bool:
+        """Whether it is kept to one node, and so spared the launcher."""
+        fit = self._fit(unranked(shape), zone) if self._rules.node_local_mpi and shape.launched else None
+        return fit is not None and len(fit.placement.held) == 1
 
     def occupy(self, shape: Shape) -> Layout | None:
         """Takes a place for good, and its launch. None if there is none."""
@@ -104,7 +118,9 @@ class Scheduler:
 
         It stays off the nodes that are now in `avoid`, unless it could never run without them.
         """
-        zone = bounds = self._zones.of(only)
+        zone = bounds = None if only is None else self._zones.of(only)
+        if self._rules.node_local_mpi and self.is_node_local(shape, zone):
+            shape = replace(shape, on_one_node=True)
         if avoid and self._fit(unranked(shape), outside := self._zones.of(only, avoid)):
             zone = outside
         self._has_new_head |= self._waiting.add(task, shape, zone, bounds)
@@ -118,12 +134,71 @@ class Scheduler:
         self._waiting.remove(task)
 
     def release(self, task: int) -> None:
-        placement = self._running.pop(task)
+        freed = self._overtakers.pop(task, None), self._running.pop(task)
+        if freed[1].alone:
+            self._freed.append(freed)
+        else:
+            self._give_back(*freed)
+
+    def first_if_like(self, shape: Shape) -> int | None:
+        """The first in line, if it can take the place of any task of this shape."""
+        heads = self._waiting.heads
+        if (
+            heads
+            and not self._drain
+            and (line := heads[0].line).zone is None
+            and line.shape == unranked(shape)
+        ):
+            return heads[0].task
+        return None
+
+    def lend(self, task: int) -> None:
+        """Takes the first in line out of it, until it `inherit`s a place or is `taken_back`."""
+        self._lent[task] = ticket = self._waiting.heads[0]
+        self._waiting.remove(task)
+        self._changed |= not self._waiting.leads(ticket.line)
+
+    def inherit(self, task: int, heir: int) -> None:
+        ticket = self._lent.pop(heir)
+        self._running[heir] = self._running.pop(task)
+        if self._overtakers.pop(task, None) is not None:
+            self._overtake(ticket)
+
+    def take_back(self, task: int, waits: bool) -> None:
+        """If it `waits`, it has its old turn."""
+        ticket = self._lent.pop(task)
+        if waits:
+            self._waiting.rejoin(ticket)
+            self._changed = True
+
+    def _give_back(self, overtaker: Ticket | None, placement: Placement) -> None:
         self._launches -= placement.launched
         self._pool.give_back(placement)
-        if self._overtakers.pop(task, None) is None:
+        if overtaker is None:
             self._due.give_back(placement)
         self._open(placement)
+
+    def _hand_over(self) -> list[tuple[int, Layout]]:
+        """The commonest case by far: a small task ends, and the first in line is one like it, and had no room."""
+        started, waiting, heads = [], self._waiting, self._waiting.heads
+        for overtaker, placement in self._freed:
+            line = heads[0].line if heads and not self._drain else None
+            if (
+                line
+                and (line.shape is placement.alone or line.shape == placement.alone)
+                and not (line.awake or line.zone or placement.held[0][0] in self._removed)
+            ):
+                ticket = heads[0]
+                waiting.remove(ticket.task)
+                self._running[ticket.task] = placement
+                if overtaker:
+                    self._overtake(ticket)
+                started.append((ticket.task, placement.layout))
+                self._changed |= not waiting.leads(line)  # The new first may be due a drain.
+            else:
+                self._give_back(overtaker, placement)
+        self._freed.clear()
+        return started
 
     def remove_node(self, name: str) -> list[int]:
         """Returns the waiting tasks that no longer fit the job, or their part of it; they are out of line.
@@ -131,7 +206,7 @@ class Scheduler:
         Tasks that run on the node keep their other nodes until they are released.
         """
         self._stop_draining()
-        node = self._names.index(name)
+        self._removed.add(node := self._names.index(name))
         for pool in (self._pool, self._idle, self._due):
             pool.remove(node)
         self._fits = {key: fit for key, fit in self._fits.items() if key[1] and node not in key[1]}
@@ -153,9 +228,10 @@ class Scheduler:
 
     def schedule(self) -> list[tuple[int, Layout]]:
         """Places all that can start now."""
+        started = self._hand_over() if self._freed else []
         if not (self._changed or self._has_new_head):
-            return []
-        started = list(self._start_in_turn())
+            return started
+        started += self._start_in_turn()
         if len(self._waiting.heads) > 1 and not self._pool.is_full():
             started += self._start_overtakers()
         self._changed = self._has_new_head = False
@@ -163,10 +239,12 @@ class Scheduler:
         return started
 
     def _start_in_turn(self) -> Iterator[tuple[int, Layout]]:
-        heads = self._waiting.heads
+        heads, placement = self._waiting.heads, None
         while heads and (self._changed or heads[0].line.awake):
             ticket = heads[0]
-            if (placement := self._place_first(ticket)) is None:
+            if (
+                placement := (placement and self._beside(placement, ticket.line)) or self._place_first(ticket)
+            ) is None:
                 self._hold(ticket)
                 self._waiting.set_awake(ticket.line, self._is_capped(ticket.line))
                 return
@@ -242,7 +320,7 @@ class Scheduler:
             return None
         layout = Layout.from_nodes((self._names[node], carving.slots) for node, carving in carved)
         held = tuple((node, carving.held) for node, carving in carved)
-        return Placement(layout, held, self._rules.launches(shape))
+        return Placement(layout, held, self._rules.launches(shape), None if shape.launched else shape)
 
     def _find(self, pool: NodePool, line: Line, use_reserved: bool) -> Placement | None:
         fit = self._fit_of(line)
@@ -257,6 +335,23 @@ class Scheduler:
     def _is_capped(self, line: Line) -> bool:
         return line.launched and 0 < self._rules.max_launches <= self._launches
 
+    def _beside(self, last: Placement, line: Line) -> Placement | None:
+        """Spares the search while a node is being filled with like ranks: it was the fullest, and is fuller now."""
+        shape = line.shape
+        if last.alone != shape or line.zone or line.launched or self._drain:
+            return None
+        node, rank = last.held[0][0], shape.groups[0]
+        if not rank.gpus and self._idle.room(node).gpus:
+            return None  # It may have to leave the node's other cores to the GPUs.
+        carving = carve(
+            self._pool.free(node), ((0, rank, 1),), self._fit_of(line).terms.grain, self._rules.share_cores
+        )
+        if carving is None or any(carving.flaws):
+            return None
+        return Placement(
+            Layout((Run(last.layout.runs[0].nodes, carving.slots),)), ((node, carving.held),), False, shape
+        )
+
     def _place_first(self, ticket: Ticket) -> Placement | None:
         if self._is_capped(ticket.line):
             return None
@@ -270,14 +365,17 @@ class Scheduler:
         self._pool.take(placement)
         self._running[ticket.task] = placement
         self._launches += placement.launched
-        self._overtakers[ticket.task] = ticket
-        heapq.heappush(self._overtaker_heap, ticket)
-        if len(self._overtaker_heap) > 2 * len(self._overtakers) + 64:
-            self._overtaker_heap = sorted(self._overtakers.values())
+        self._overtake(ticket)
         if self._drain and self._drain.ticket is ticket:
             self._stop_draining()
         elif self._drain and self._drain.ticket > ticket:
             self._changed = True  # It may have taken the place that was being cleared.
+
+    def _overtake(self, ticket: Ticket) -> None:
+        self._overtakers[ticket.task] = ticket
+        heapq.heappush(self._overtaker_heap, ticket)
+        if len(self._overtaker_heap) > 2 * len(self._overtakers) + 64:
+            self._overtaker_heap = sorted(self._overtakers.values())
 
     def _hold(self, ticket: Ticket) -> None:
         """The first in line cannot start. Drains nodes for it if only its overtakers are in the way."""

@@ -35,13 +35,14 @@ class Search:
         self.shelves = pool.shelves(rules.launches(shape), use_reserved, zone)
         self.ranks: Batch = tuple((group, rank, rank.count) for group, rank in enumerate(shape.groups))
         self.count = shape.ranks
+        self.single_node = rules.single_node or shape.on_one_node
         self.most = min(shape.ranks_per_node or self.count, self.count)
         self.uniform = rules.uniform_nodes or self.exact
 
     def run(self) -> Carved | None:
         if self.most == self.count and (found := self._one_node(self.ranks, ())):
             return [found]
-        if self.count == 1 or self.rules.single_node or not self._could_fit():
+        if self.count == 1 or self.single_node or not self._could_fit():
             return None
         holds = {shelf: size(shelf.room.take(self.ranks, self.grain, self.most)) for shelf in self.shelves}
         orders = [sorted(self.shelves, key=lambda shelf: (-holds[shelf], -shelf.room.threads))]

@@ -27,6 +27,8 @@ class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """The most ranks on one node; 0 is as many as fit. Exact on all but the last, if the nodes allow."""
     mpi: bool = False
     priority: int = 0
+    on_one_node: bool = False
+    """Set by the scheduler, for a task whose node's worker starts it with an mpirun of its own."""
 
     @property
     def ranks(self) -> int:
@@ -35,7 +37,7 @@ class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     @property
     def launched(self) -> bool:
         """Whether it goes through the launcher. Other tasks are started by their node's worker."""
-        return self.mpi or self.ranks > 1
+        return self.mpi or len(self.groups) > 1 or self.groups[0].count > 1
 
 
 class Rules(NamedTuple):
@@ -53,6 +55,8 @@ class Rules(NamedTuple):
     """The same, for the tasks that have a rank on any one node."""
     launch_all: bool = False
     """Whether tasks of one rank go through the launcher too."""
+    node_local_mpi: bool = False
+    """Whether tasks that fit one node do not."""
 
     def launches(self, shape: Shape) -> bool:
-        return self.launch_all or shape.launched
+        return self.launch_all or (shape.launched and not shape.on_one_node)

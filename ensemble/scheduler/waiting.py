@@ -5,7 +5,9 @@ A line is awake until a try fails for want of room. Then it rests, until one of 
 
 import heapq
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,6 +15,40 @@ from msgspec.structs import replace
 from ensemble.scheduler.shape import Rules, Shape
 from ensemble.scheduler.supply import Need
 from ensemble.scheduler.zone import Zone
+
+
+class Tickets:
+    """Sorted. Most come in order, and a heap of a million would cost each of them twenty comparisons."""
+
+    __slots__ = ("_early", "_in_order", "first")
+
+    def __init__(self) -> None:
+        self.first: Ticket | None = None
+        self._in_order: deque[Ticket] = deque()
+        self._early: list[Ticket] = []
+
+    def __iter__(self) -> Iterator["Ticket"]:
+        return chain([self.first] if self.first else [], self._in_order, self._early)
+
+    def push(self, ticket: "Ticket") -> None:
+        if self.first is None:
+            self.first = ticket
+        elif ticket < self.first:
+            heapq.heappush(self._early, self.first)
+            self.first = ticket
+        elif not self._in_order or self._in_order[-1] < ticket:
+            self._in_order.append(ticket)
+        else:
+            heapq.heappush(self._early, ticket)
+
+    def pop(self) -> "Ticket | None":
+        """Drops the first, and returns the next."""
+        early, in_order = self._early, self._in_order
+        if early and not (in_order and in_order[0] < early[0]):
+            self.first = heapq.heappop(early)
+        else:
+            self.first = in_order.popleft() if in_order else None
+        return self.first
 
 
 class Line:
@@ -24,7 +60,7 @@ class Line:
         self.nodes = zone.nodes if zone else ()
         """The nodes that wake it. Without any, it roams: it is looked at whenever a task has ended."""
         self.awake = True
-        self.tickets: list[Ticket] = []
+        self.tickets = Tickets()
 
 
 class Ticket(NamedTuple):
@@ -59,7 +95,8 @@ class Waiting:
 
     def add(self, task: int, shape: Shape, zone: Zone | None, bounds: Zone | None) -> bool:
         """True if the task is now the first of its line."""
-        self.remove(task)
+        if task in self._tickets:
+            self.remove(task)
         self._issued += 1
         return self._join(
             Ticket(-shape.priority, self._issued, task, self._line(unranked(shape), zone), bounds)
@@ -70,16 +107,27 @@ class Waiting:
         self.remove(ticket.task)
         self._join(ticket._replace(line=self._line(ticket.line.shape, ticket.bounds)))
 
+    def rejoin(self, ticket: Ticket) -> None:
+        self._join(ticket._replace(line=self._line(ticket.line.shape, ticket.line.zone)))
+
+    def leads(self, line: Line) -> bool:
+        return bool(self.heads) and self.heads[0].line is line
+
     def remove(self, task: int) -> None:
         ticket = self._tickets.pop(task, None)
         # Further back in its line, a ticket stays until it reaches the front, and is dropped there.
-        if ticket is None or (line := ticket.line).tickets[0] is not ticket:
+        if ticket is None or (line := ticket.line).tickets.first is not ticket:
             return
-        self._unlist(line)
-        while line.tickets and not self._is_valid(line.tickets[0]):
-            heapq.heappop(line.tickets)
-        if line.tickets:
-            self._list(line)
+        following = line.tickets.pop()
+        while following and self._tickets.get(following.task) is not following:
+            following = line.tickets.pop()
+        if following and len(self.heads) == 1:  # One line, as in most large runs: no list needs a search.
+            for heads in self._lists(line):
+                heads[0] = following
+            return
+        self._unlist(ticket)
+        if following:
+            self._list(following)
             return
         del self._lines[line.shape, line.zone]
         for node in line.nodes:
@@ -89,10 +137,10 @@ class Waiting:
         return sorted(filter(self._is_valid, line.tickets))
 
     def set_awake(self, line: Line, awake: bool) -> None:
-        if line.awake != awake:
-            self._unlist(line)
+        if line.awake != awake and (first := line.tickets.first):
+            self._unlist(first)
             line.awake = awake
-            self._list(line)
+            self._list(first)
 
     def wake_at(self, nodes: Iterable[int]) -> None:
         for node in nodes:
@@ -117,13 +165,13 @@ class Waiting:
     def _join(self, ticket: Ticket) -> bool:
         self._tickets[ticket.task] = ticket
         line = ticket.line
-        leads = not line.tickets or ticket < line.tickets[0]
-        if leads and line.tickets:
-            self._unlist(line)
-        heapq.heappush(line.tickets, ticket)
-        if leads:
+        first = line.tickets.first
+        line.tickets.push(ticket)
+        if leads := line.tickets.first is not first:
+            if first:
+                self._unlist(first)
             line.awake = True
-            self._list(line)
+            self._list(ticket)
         return leads
 
     def _lists(self, line: Line) -> tuple[list[Ticket], ...]:
@@ -131,13 +179,13 @@ class Waiting:
             return self.heads, self._awake_launched if line.launched else self._awake
         return (self.heads,) if line.nodes else (self.heads, self._roaming)
 
-    def _list(self, line: Line) -> None:
-        for heads in self._lists(line):
-            insort(heads, line.tickets[0])
+    def _list(self, head: Ticket) -> None:
+        for heads in self._lists(head.line):
+            insort(heads, head)
 
-    def _unlist(self, line: Line) -> None:
-        for heads in self._lists(line):
-            del heads[bisect_left(heads, line.tickets[0])]
+    def _unlist(self, head: Ticket) -> None:
+        for heads in self._lists(head.line):
+            del heads[bisect_left(heads, head)]
 
     def _is_valid(self, ticket: Ticket) -> bool:
         return self._tickets.get(ticket.task) is ticket

@@ -39,6 +39,10 @@ class Session:
         self.presence = directory / "client"
         """A count that rises while the script is alive, and then `gone`."""
 
+    def node_log(self, node: str) -> Path:
+        """The output of tasks without a sandbox. The launchers' worker is on no node, and has an empty name."""
+        return self.directory / "logs" / f"{node or 'launched-tasks'}.log"
+
     def config(self) -> Config:
         if (stored := _read(self.config_file, _Versioned)) and stored.format > FORMAT:
             raise Refused(newer(self.directory, stored.format))

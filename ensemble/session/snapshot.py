@@ -1,8 +1,13 @@
 """A copy of the pilot's and the workers' code in the session, so that an upgrade cannot reach a queued job."""
 
+import contextlib
+import importlib.util
 import io
+import marshal
+import struct
 import sys
 import zipfile
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 import ensemble
@@ -31,8 +36,23 @@ def write(archive: Path) -> None:
             root = Path(package.__path__[0])
             for file in sorted(root.rglob("*.py")):
                 if file.relative_to(root).parts[0] not in _CLIENT_ONLY:
-                    output.write(file, file.relative_to(root.parent))
+                    name = str(file.relative_to(root.parent))
+                    output.writestr(name, file.read_bytes())
+                    output.writestr(f"{name}c", _bytecode(file))
     write_whole(archive, data.getvalue())
+
+
+def _bytecode(file: Path) -> bytes:
+    """Nothing is cached for an archive, so every worker would compile it again. Another Python ignores this."""
+    unchecked = importlib.util.MAGIC_NUMBER + struct.pack("<IQ", 1, 0)
+    status = file.stat()
+    current = importlib.util.MAGIC_NUMBER + struct.pack("<III", 0, int(status.st_mtime), status.st_size)
+    with contextlib.suppress(OSError):
+        cached = Path(importlib.util.cache_from_source(str(file), optimization="")).read_bytes()
+        if cached.startswith(current):
+            return unchecked + cached[len(current) :]
+    # This writes the cache for the next time, where it can.
+    return unchecked + marshal.dumps(SourceFileLoader(file.stem, str(file)).get_code(file.stem))
 
 
 def command(archive: Path, role: str, *arguments: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ensemble.worker import family, marks
@@ -16,8 +17,8 @@ class _Watched:
 
 
 class Activity:
-    def __init__(self, node: str | None) -> None:
-        self._node = node
+    def __init__(self, node: str | None, logged: Callable[[int], int]) -> None:
+        self._node, self._logged = node, logged
         self._watched: dict[int, _Watched] = {}
 
     @property
@@ -46,7 +47,7 @@ class Activity:
                 p.pid for p in processes if mark in p.marks and (each.order["cpu"] == "all" or p.is_rank())
             )
             ticks = sum(status.ticks for pid in family.trees(own) if (status := family.status(pid)))
-            seen = ticks, sum(map(_size, each.order["files"]))
+            seen = ticks, sum(map(_size, each.order["files"])) + self._logged(mark)
             if seen != each.last or mark in held_back:
                 news.append(Active(op="active", id=mark))
             each.last, each.due = seen, now + each.order["every"]

@@ -4,26 +4,40 @@ import contextlib
 import errno
 import os
 
-from ensemble.worker.protocol import Start
+from ensemble.worker.protocol import Run, Start
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
 _OUTPUT = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 
 
-def prepare(task: Start) -> None:
-    used = not _make(task["sandbox"])
-    for directory in {os.path.dirname(task["stdout"]), os.path.dirname(task["stderr"])} - {task["sandbox"]}:
+def prepare(task: Start | Run) -> None:
+    sandbox, outputs = task["sandbox"], {task["stdout"], task["stderr"]} - {""}
+    if task["op"] == "run":
+        own, earlier = task["record"], [f"{sandbox}/{task['uid']}.rank.sh"]
+    else:
+        own, earlier = not task["script"], [task["report"], task["rank_failed"], *task["files"]]
+    used = own and not _make(task["temporary"] or sandbox if task["op"] == "start" else sandbox)
+    for directory in {path.rpartition("/")[0] or "/" for path in outputs} - {sandbox}:
         _make(directory)
     # The scripts too, rather than overwrite them: bash reads as it goes, and a lost node may come back.
-    for path in filter(None, (task["report"], task["rank_failed"], *task["files"])) if used else ():
+    for path in filter(None, earlier) if used else ():
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
-    for path in {task["stdout"], task["stderr"]} if task["attempt"] > 1 else ():
+    for path in outputs if task["attempt"] > 1 else ():
         if os.path.isfile(path):
             os.replace(path, f"{path}.attempt-{task['attempt'] - 1}")
-    for path, text in task["files"].items():
-        with open(os.open(path, _OUTPUT, 0o777 if path.endswith(".sh") else 0o666), "wb") as stream:
-            stream.write(text.encode())
+    for path, text in task["files"].items() if task["op"] == "start" else ():
+        write(path, text)
+
+
+def write(path: str, text: str) -> None:
+    descriptor = os.open(path, _OUTPUT, 0o777 if path.endswith(".sh") else 0o666)
+    try:
+        data = memoryview(text.encode(errors="surrogateescape"))
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
 
 
 def open_output(path: str) -> int:

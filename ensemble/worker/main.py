@@ -12,11 +12,15 @@ from typing import Any
 
 from ensemble.worker import family, marks, protocol, sweeps
 from ensemble.worker.activity import Activity
+from ensemble.worker.direct import Direct
 from ensemble.worker.link import Link, connect
+from ensemble.worker.logs import Log
 from ensemble.worker.memory import MemoryKills
+from ensemble.worker.meter import Meter
 from ensemble.worker.probe import probe
 from ensemble.worker.processes import Processes
 
+_HOLD_SECONDS = 0.015
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # Batch systems warn with these; what follows from that is the pilot's decision.
 _WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
@@ -86,11 +90,16 @@ def _stand_guard() -> bool:
 class _Worker:
     def __init__(self, link: Link, epoch: int, node: str | None) -> None:
         self._link = link
+        self._poll = select.poll()
+        self._log = Log(self._poll)
+        self._meter = Meter(node)
+        self._held: list[protocol.News] = []
+        self._held_until: float | None = None
         self._memory = MemoryKills()
-        self._processes = Processes(epoch, self._memory)
+        self._processes = Processes(epoch, self._memory, self._log)
         self._sweeps = sweeps.Sweeps(node, self._memory)
         self._lingerers = sweeps.Lingerers(node)
-        self._activity = Activity(node)
+        self._activity = Activity(node, self._processes.output_seen)
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, *_ENDING_SIGNALS):
@@ -100,10 +109,20 @@ class _Worker:
         link, note = self._link, os.environ.pop("ENSEMBLE_WORKER_NOTE", "")
         link.send([protocol.Hello(op="hello", names=names, probe=probe(), note=note)])
         pilot = link.connection.fileno()
+        self._poll.register(pilot, select.POLLIN)
+        self._poll.register(self._signals, select.POLLIN)
         while True:
-            pauses = [part.pause for part in (self._processes, self._sweeps, self._lingerers, self._activity)]
-            pause = max(0, min(each for each in (link.pause, *pauses) if each is not None))
-            ready = select.select([pilot, self._signals], [pilot] if link.unsent else [], [], pause)[0]
+            held = self._held_until and self._held_until - time.monotonic()
+            pauses = (
+                link.pause,
+                self._processes.pause,
+                self._sweeps.pause,
+                self._activity.pause,
+                self._meter.pause,
+                held,
+            )
+            self._poll.modify(pilot, select.POLLIN | select.POLLOUT if link.unsent else select.POLLIN)
+            ready = self._wait(min([each for each in pauses if each is not None]))
             caught = os.read(self._signals, 4096) if self._signals in ready else b""
             if any(number in caught for number in _ENDING_SIGNALS):
                 return
@@ -111,19 +130,44 @@ class _Worker:
                 self._obey(message)
             if link.tick():
                 self._memory.look()
-            link.send(self._step())
+            self._tell(self._step())
+
+    def _wait(self, seconds: float) -> dict[int, int]:
+        ready = dict(self._poll.poll(max(0, 1000 * seconds)))
+        for descriptor, events in ready.items():
+            self._log.attend(descriptor, events)
+        return ready
+
+    def _tell(self, news: list[protocol.News]) -> None:
+        """News that frees no core can wait a moment, and so wakes the pilot once for many tasks."""
+        self._held += news
+        if self._held:
+            now = time.monotonic()
+            self._held_until = self._held_until or now + _HOLD_SECONDS
+            if now >= self._held_until or not all("heir" in each for each in news):
+                self._link.send(self._held)
+                self._held, self._held_until = [], None
+                return
+        self._link.send(())
 
     def end_tasks(self) -> None:
         self._processes.stop()
+        with contextlib.suppress(KeyError):
+            self._poll.unregister(self._link.connection)
         deadline = time.monotonic() + protocol.GRACE_SECONDS + 1
         while self._processes and time.monotonic() < deadline:
-            if select.select([self._signals], [], [], 0.1)[0]:
+            if self._signals in self._wait(0.1):
                 os.read(self._signals, 4096)
             self._processes.step()
         family.end_all()
 
     def _step(self) -> list[protocol.News]:
         news: list[protocol.News] = [*self._processes.step(), *self._sweeps.step()]
+        if self._meter.pause is not None:
+            for each in news:
+                if each["op"] == "swept" and (usage := self._meter.finish(each["id"])):
+                    each["usage"] = usage
+            self._meter.step()
         for each in news:
             if each["op"] != "crowded":
                 self._activity.forget(each["id"])
@@ -135,7 +179,7 @@ class _Worker:
 
     def _obey(self, message: Any) -> None:
         match message["op"]:
-            case "start":
+            case "run" | "start":
                 self._processes.start(message)
             case "stop":
                 self._processes.stop(message["id"])
@@ -143,10 +187,15 @@ class _Worker:
                 self._activity.watch(message)
             case "expect":
                 self._lingerers.expect(message["id"])
+            case "measure":
+                self._meter.add(message["id"])
+            case "setup":
+                spawner, self._log.path = self._processes.spawner, message["log"]
+                spawner.direct = Direct(message, dict(spawner.environment))
             case "sweep":
                 self._sweeps.add(message)
             case "welcome":
                 # Only ranks are to have the node's name, by which they are told from launchers.
                 foreign = (*protocol.LAUNCHER_PREFIXES, "ENSEMBLE_NODE=")
                 own = {k: v for k, v in os.environ.items() if not f"{k}=".startswith(foreign)}
-                self._processes.environment = own | message["environment"]
+                self._processes.spawner.environment = own | message["environment"]

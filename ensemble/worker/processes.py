@@ -6,49 +6,37 @@ import os
 import signal
 import time
 from collections import deque
-from dataclasses import dataclass
 
-from ensemble.worker import family, files, limits, marks
+from ensemble.worker import family, files, limits, marks, spawning
+from ensemble.worker.backlog import Backlog
+from ensemble.worker.logs import Log
 from ensemble.worker.memory import MemoryKills
-from ensemble.worker.protocol import DYING_SECONDS, GRACE_SECONDS, Crowded, Ended, Start
+from ensemble.worker.protocol import DYING_SECONDS, GRACE_SECONDS, Crowded, Ended, Returned, Run, Start
+from ensemble.worker.spawning import Spawner, Task
 
-_TAIL_BYTES = 8192
 _RETRY_SECONDS = 0.1
 _CROWDED_SECONDS = 600
 _LAUNCHER_LOOK_SECONDS = 2
-_SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE)
-# Python ignores some signals, as may the user's shell, and a child would inherit that.
-_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
-
-
-@dataclass(slots=True)
-class _Task:
-    order: Start
-    prepared: bool = False
-    started: float = 0
-    stopped: bool = False
-    failure_seen: int = 0
-    exited: float = 0
-    status: int = 0
+_SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.EMFILE)
 
 
 class Processes:
-    def __init__(self, epoch: int, memory: MemoryKills) -> None:
-        self.environment = dict(os.environ)
-        self._epoch, self._memory = epoch, memory
+    def __init__(self, epoch: int, memory: MemoryKills, log: Log) -> None:
+        self.spawner = Spawner(epoch, log)
+        self._memory, self._log, self._backlog = memory, log, Backlog()
         self._adopts = family.adopt_orphans()
         self._most = limits.most_tasks()
-        self._waiting: deque[_Task] = deque()
+        self._waiting: deque[Task] = deque()
         self._crowded_since: float | None = None
         self._has_complained = False
-        self._running: dict[int, _Task] = {}
+        self._running: dict[int, Task] = {}
         self._kill_at: dict[int, float] = {}
-        self._ending: dict[int, _Task] = {}
+        self._ending: dict[int, Task] = {}
         """By mark, those whose first process has exited."""
         self._owners: dict[int, set[int]] = {}
         """For each orphan, the tasks that it may have come from."""
         self._next_look: float | None = None
-        self._news: list[Ended | Crowded] = []
+        self._news: list[Ended | Returned | Crowded] = []
 
     def __len__(self) -> int:
         return len(self._running) + len(self._ending)
@@ -60,15 +48,28 @@ class Processes:
     @property
     def pause(self) -> float | None:
         """The seconds until `step` is due, if no child ends before."""
+        if (loans := self._backlog.pause) is not None:
+            return loans
         if self._waiting or self._ending or self._kill_at:
             return _RETRY_SECONDS
         return None if self._next_look is None else self._next_look - time.monotonic()
 
-    def start(self, order: Start) -> None:
-        self._waiting.append(_Task(order))
+    def start(self, order: Start | Run) -> None:
+        if order["op"] == "run" and order["place"] is None:
+            self._backlog.add(order)
+        else:
+            self._waiting.append(
+                Task(order, time.monotonic(), order["place"] if order["op"] == "run" else None)
+            )
+
+    def output_seen(self, mark: int) -> int:
+        """The bytes that the task has written to the node's log."""
+        tasks = (task for task in self._running.values() if task.order["id"] == mark)
+        return sum(pipe.size for task in tasks for pipe in task.pipes)
 
     def stop(self, mark: int | None = None) -> None:
         """One task, or all."""
+        self._news += self._backlog.withdraw(mark)
         for task in [task for task in self._waiting if mark in (None, task.order["id"])]:
             self._waiting.remove(task)
             self._news.append(_unstarted(task.order, "it was stopped before it began"))
@@ -77,11 +78,11 @@ class Processes:
                 task.stopped = True
                 self._kill_at[pid] = time.monotonic() + GRACE_SECONDS
                 # Commands such as `timeout` leave the group. A launcher tells its ranks itself.
-                tree = [] if task.order["launcher"] else family.trees([pid])
+                tree = [] if task.is_launcher else family.trees([pid])
                 apart = [each for each in tree if (seen := family.status(each)) and seen.group != pid]
                 family.send([-pid, *apart], signal.SIGTERM, signal.SIGCONT)
 
-    def step(self) -> list[Ended | Crowded]:
+    def step(self) -> list[Ended | Returned | Crowded]:
         now = time.monotonic()
         self._reap(now)
         if self._ending:
@@ -93,7 +94,7 @@ class Processes:
             self._look_for_failed_ranks(now)
         if self._waiting:
             self._start_waiting(now)
-        news, self._news = self._news, []
+        news, self._news = self._news + self._backlog.overdue(), []
         return news
 
     def _reap(self, now: float) -> None:
@@ -103,11 +104,12 @@ class Processes:
                 pid = found.si_pid
                 if task := self._running.pop(pid, None):
                     family.send([-pid], signal.SIGKILL)
-                status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+                _, status, used = os.wait4(pid, 0)
                 self._kill_at.pop(pid, None)
                 self._owners.pop(pid, None)
                 if task:
-                    task.exited, task.status = now, status
+                    task.exited, task.status = now, os.waitstatus_to_exitcode(status)
+                    task.usage = round(used.ru_utime + used.ru_stime, 3), used.ru_maxrss // 1024
                     self._ending[task.order["id"]] = task
 
     def _clear_up(self, now: float) -> None:
@@ -132,26 +134,35 @@ class Processes:
                 del self._ending[mark]
                 self._news.append(self._outcome(task, stuck=mark in busy))
 
-    def _outcome(self, task: _Task, stuck: bool) -> Ended:
+    def _outcome(self, task: Task, stuck: bool) -> Ended:
         order, status = task.order, task.status
-        report = files.read(order["report"])
-        # A launcher that exits 0 may still have said that it lost a node.
-        stderr = files.read(order["stderr"], _TAIL_BYTES) if status or report or order["launcher"] else ""
-        ended = Ended(op="ended", id=order["id"], status=status, report=report, stderr=stderr)
+        report, stderr = self.spawner.collect(task)
+        ended = Ended(
+            op="ended", id=order["id"], status=status, report=report, stderr=stderr, usage=task.usage
+        )
+        if (error := self._log.error) and error.errno in files.FULL:
+            ended["full"] = str(error.strerror)
+        elif (
+            order["op"] == "run"
+            and not (status or stuck or task.stopped)
+            and (heir := self._backlog.take(order["lane"]))
+        ):
+            ended["heir"], ended["seconds"] = heir["id"], task.exited - task.received
+            self._waiting.append(Task(heir, task.exited, task.place))
         if stuck:
             ended["stuck"] = True
         if status and not task.stopped:
-            killed = status in (-9, 137) or "\t137\t" in report or (order["launcher"] and not report)
+            killed = status in (-9, 137) or "\t137\t" in report or (task.is_launcher and not report)
             ended["oom"] = killed and self._memory.claim(since=task.started)
-            ended["full"] = files.lack_of_space(order["sandbox"])
+            ended["full"] = ended.get("full") or files.lack_of_space(order["sandbox"])
         return ended
 
     def _look_for_failed_ranks(self, now: float) -> None:
         """Some launchers let the other ranks wait for ever. Each gets a few seconds to do better."""
-        watched = [task for task in self._running.values() if task.order["rank_failed"]]
+        watched = [(task, file) for task in self._running.values() if (file := _failure_file(task))]
         self._next_look = now + _LAUNCHER_LOOK_SECONDS if watched else None
-        for task in watched:
-            task.failure_seen = task.failure_seen + 1 if os.path.exists(task.order["rank_failed"]) else 0
+        for task, file in watched:
+            task.failure_seen = task.failure_seen + 1 if os.path.exists(file) else 0
             if task.failure_seen > 2:
                 self.stop(task.order["id"])
 
@@ -166,6 +177,8 @@ class Processes:
                 self._spawn(task)
                 self._crowded_since = None
             except OSError as error:
+                if error.errno == errno.EMFILE:
+                    spawning.allow_more_files()
                 if error.errno in _SHORTAGES and not overdue:
                     return self._wait_for_room(now)
                 self._news.append(_refused(task.order, error))
@@ -181,39 +194,22 @@ class Processes:
             self._has_complained = True
             self._news.append(Crowded(op="crowded", running=len(self)))
 
-    def _spawn(self, task: _Task) -> None:
-        order = task.order
-        if not task.prepared:
-            files.prepare(order)
-            task.prepared = True
-        with contextlib.ExitStack() as afterwards:
-            actions: list[tuple[object, ...]] = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
-            for number, path in ((1, order["stdout"]), (2, order["stderr"])):
-                descriptor = files.open_output(path)
-                afterwards.callback(os.close, descriptor)
-                actions.append((os.POSIX_SPAWN_DUP2, descriptor, number))
-            self.environment[marks.VARIABLE] = str(order["id"])
-            marks.wear(order["id"])
-            afterwards.callback(marks.wear, self._epoch)
-            task.started = time.monotonic()
-            pid = os.posix_spawn(
-                order["argv"][0],
-                order["argv"],
-                self.environment,
-                file_actions=actions,
-                setsid=True,
-                setsigdef=_DEFAULT_SIGNALS,
-            )
-        self._running[pid] = task
-        if order["rank_failed"] and self._next_look is None:
+    def _spawn(self, task: Task) -> None:
+        task.started = time.monotonic()
+        self._running[self.spawner.spawn(task)] = task
+        if self._next_look is None and _failure_file(task):
             self._next_look = task.started + _LAUNCHER_LOOK_SECONDS
 
 
-def _unstarted(order: Start, why: str) -> Ended:
+def _failure_file(task: Task) -> str:
+    return task.order["rank_failed"] if task.order["op"] == "start" else ""
+
+
+def _unstarted(order: Start | Run, why: str) -> Ended:
     return Ended(op="ended", id=order["id"], status=None, report="", stderr=why)
 
 
-def _refused(order: Start, error: OSError) -> Ended:
+def _refused(order: Start | Run, error: OSError) -> Ended:
     ended = _unstarted(order, f"{error.filename}: {error.strerror}" if error.filename else str(error))
     if error.errno in files.FULL:
         ended["full"] = str(error.strerror)

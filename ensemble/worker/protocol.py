@@ -10,6 +10,7 @@ import hashlib
 import hmac
 import json
 import socket
+from collections.abc import Callable
 from typing import Any, Literal, TypedDict
 
 from ensemble.worker.probe import Probe
@@ -21,6 +22,10 @@ GRACE_SECONDS = 5.0
 """From TERM to KILL. A launcher needs the time to end its ranks on other nodes."""
 DYING_SECONDS = 25.0
 """From KILL until a process counts as stuck. Freeing a node's memory takes a while."""
+LOAN_SECONDS = 0.1
+"""How long a worker keeps a task that it has been lent, if no place comes free."""
+MEMORY_FILES = (200, 201)
+"""The descriptors under which a task without a sandbox finds its wrapper and its report."""
 BEATS_TO_LOSE_A_NODE = 10
 BEATS_TO_LOSE_THE_PILOT = 7
 """Fewer, so that a node that is cut off has ended its tasks before they start elsewhere."""
@@ -39,8 +44,8 @@ def beat(connection: socket.socket) -> None:
 
 
 class Lines:
-    def __init__(self) -> None:
-        self._unread = bytearray()
+    def __init__(self, decode: Callable[[Any], Any] = json.loads) -> None:
+        self._decode, self._unread = decode, bytearray()
 
     def feed(self, data: bytes) -> list[Any]:
         """The messages that are now whole."""
@@ -48,7 +53,7 @@ class Lines:
         if b"\n" not in data:
             return []
         *lines, self._unread = self._unread.split(b"\n")
-        return [message for line in lines for message in json.loads(line)]
+        return [message for line in lines for message in self._decode(line)]
 
 
 class Contact(TypedDict):
@@ -76,15 +81,67 @@ class Welcome(TypedDict):
     """The job's own variables with `LAUNCHER_PREFIXES`."""
 
 
+class Setup(TypedDict):
+    """Comes before the first task."""
+
+    op: Literal["setup"]
+    variables: dict[str, str]
+    """What all tasks without a shell get."""
+    node: str
+    shared: str
+    origin: str
+    local_scratch: str
+    log: str
+
+
+class Place(TypedDict):
+    """See `launch_methods.direct.Place`."""
+
+    pin: list[int]
+    variables: dict[str, str]
+    if_pinned: dict[str, str]
+    unset: list[str]
+    listed: str
+
+
+class Run(TypedDict):
+    """A task that needs no shell."""
+
+    op: Literal["run"]
+    id: int
+    uid: str
+    path: str
+    name: str
+    attempt: int
+    argv: list[str]
+    text: str
+    environment: dict[str, str]
+    sandbox: str
+    stdout: str
+    stderr: str
+    record: bool
+    """Whether to leave a script that starts it again."""
+    lane: int
+    """Tasks of one lane can take each other's places."""
+    place: Place | None
+    """None if it is only lent."""
+
+
 class Start(TypedDict):
     op: Literal["start"]
     id: int
     """The attempt's mark, here and in all other messages."""
+    uid: str
     sandbox: str
     files: dict[str, str]
+    script: str
+    """The wrapper, if it is to be kept in memory."""
+    temporary: str
+    """The directory of the files, if it is to go with the task."""
     argv: list[str]
     stdout: str
     stderr: str
+    """Empty for the node's log."""
     report: str
     attempt: int
     """From 1. The output of the one before is kept under another name."""
@@ -115,6 +172,13 @@ class Expect(TypedDict):
     id: int
 
 
+class Measure(TypedDict):
+    """Asks for the `usage` of a launched task's ranks, to come with `Swept`."""
+
+    op: Literal["measure"]
+    id: int
+
+
 class Sweep(TypedDict):
     """The launcher has ended. Asks for the end of what its ranks have left on the node."""
 
@@ -126,7 +190,12 @@ class Sweep(TypedDict):
     """Since the attempt started."""
 
 
-class _Mishaps(TypedDict, total=False):
+class _Extras(TypedDict, total=False):
+    usage: tuple[float, float]
+    """CPU seconds, and the MB of the largest process."""
+    heir: int
+    """The lent task that has taken its place, after so many `seconds`."""
+    seconds: float
     oom: bool
     stuck: bool
     """Whether one of its processes has outlived SIGKILL."""
@@ -134,7 +203,7 @@ class _Mishaps(TypedDict, total=False):
     """The system's words, if the sandbox has no room."""
 
 
-class Ended(_Mishaps):
+class Ended(_Extras):
     op: Literal["ended"]
     id: int
     status: int | None
@@ -144,8 +213,13 @@ class Ended(_Mishaps):
     """After a failure or a launcher, the end of it; or why nothing could be started."""
 
 
-class Swept(_Mishaps):
+class Swept(_Extras):
     op: Literal["swept"]
+    id: int
+
+
+class Returned(TypedDict):
+    op: Literal["returned"]
     id: int
 
 
@@ -161,5 +235,5 @@ class Crowded(TypedDict):
     running: int
 
 
-Order = Welcome | Start | Stop | Watch | Expect | Sweep
-News = Ended | Swept | Active | Crowded
+Order = Welcome | Setup | Run | Start | Stop | Watch | Measure | Expect | Sweep
+News = Ended | Returned | Swept | Active | Crowded

@@ -72,7 +72,9 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
             "timeout", "it is shorter than `duration`, so the task could never finish. Raise it."
         )
     return TaskSpec(
-        uid, shape, recipe, task.name, task.sandbox, task.stdout, task.stderr, task.error_is_fatal,
+        uid, shape, recipe, task.name, "." if task.sandbox is False else task.sandbox, task.stdout, task.stderr,
+        task.error_is_fatal,
+        logged=task.sandbox is False,
         retries=retries if task.retries is None else task.retries,
         retry_pause=task.retry_pause,
         timeout=task.timeout,

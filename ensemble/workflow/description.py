@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from ensemble.workflow import compat
-from ensemble.workflow.fields import Environment, Executable, Gpus, Name, Seconds, Steps, Text, Texts
+from ensemble.workflow.fields import Environment, Executable, Gpus, Name, Sandbox, Seconds, Steps, Text, Texts
 from ensemble.workflow.staging import Entries
 from launch_methods.recipe import ExecScope, GpuVisibility
 from resource_configs.validation import Amount, Count, Input, as_list, rename
@@ -87,7 +87,7 @@ class TaskFields(Input):
     checkpoint_signal: Signal | None = None
     checkpoint_before: Seconds = 120
 
-    sandbox: Text = ""
+    sandbox: Sandbox = ""
     stdout: Text = ""
     stderr: Text = ""
     error_is_fatal: bool = False

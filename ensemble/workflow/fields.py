@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from fractions import Fraction
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -140,6 +140,11 @@ _Step = Annotated[
     str | dict[str, list[str]],
     PlainValidator(_step),
     WithJsonSchema({"type": ["string", "number", "boolean", "object"]}),
+]
+Sandbox = Annotated[
+    str | Literal[False],
+    PlainValidator(lambda v: v if v is False else "" if v is True else to_text(v)),
+    _SCALAR,
 ]
 Steps = Annotated[list[_Step], BeforeValidator(as_list)]
 Seconds = Annotated[float, PlainValidator(_seconds), WithJsonSchema({"type": ["number", "string"]})]

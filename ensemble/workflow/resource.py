@@ -73,6 +73,7 @@ class ResourceDescription(Input):
     launcher_command: Line | None = None
     launcher_options: Lines | None = None
     mpi: _Word | None = None
+    node_local_mpi: Annotated[bool | Line | None, Field(union_mode="left_to_right")] = None
     share_cores: bool | None = None
 
     @classmethod

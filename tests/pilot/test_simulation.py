@@ -27,6 +27,7 @@ SEEDS = int(os.environ.get("ENSEMBLE_SEEDS", "400"))
 NODE = Topology(regular_cores(1, 2, 1))
 COPY = (Transfer("copy", Place("task", "a"), Place("task", "b")),)
 FAILURE, CANCEL = Cause("exit", "it failed"), Cause("canceled", "asked")
+HEIRS = [0]
 FINAL = ("DONE", "FAILED", "CANCELED")
 
 
@@ -44,6 +45,8 @@ class World:
 
     def __init__(self, seed):
         self.random, self.numbers, self.now = Random(seed), count(), 1.0
+        self.plain = self.chance(0.3)
+        """Whether most tasks are short and alike, and so can be lent."""
         self.policy = Policy(self.random.choice(["continue", "stop_pipeline", "abort"]), 0, 3)
         pipelines = [self.pipeline() for _ in range(self.random.randint(1, 4))]
         if self.chance(0.2):
@@ -61,6 +64,8 @@ class World:
 
     def task(self):
         random, number = self.random, next(self.numbers)
+        if self.plain and self.chance(0.9):
+            return TaskSpec(f"t{number}", Shape((RankShape(),)), Recipe((Program("x"),)), retries=number % 2)
         return TaskSpec(
             f"t{number}",
             Shape((RankShape(random.choice([1, 1, 1, 2, 3, 5])),), priority=random.choice([0, 0, 1])),
@@ -80,7 +85,7 @@ class World:
         )
 
     def stage(self):
-        tasks = tuple(self.task() for _ in range(self.random.randint(1, 4)))
+        tasks = tuple(self.task() for _ in range(self.random.randint(1, 16 if self.plain else 4)))
         return StageSpec(f"s{next(self.numbers)}", tasks, callback=self.chance(0.3))
 
     def pipeline(self):
@@ -95,15 +100,17 @@ class World:
         self.core = Core(SessionState(self.journal), self.policy)
         self.state, self.running, self.staging, self.stopped = self.core.state, {}, [], set()
         self.nodes = [f"n{i}" for i in range(3 if self.faults == 0 else self.random.randint(2, 4))]
-        self.has_client = True
+        self.has_client, self.lent = True, {}
         self.tell(events.NodesJoined(dict.fromkeys(self.nodes, NODE), Rules()))
         for _ in range(3000):
             if self.state.ended is not None:
-                assert not (self.running or self.staging), "the session has ended around a live task"
+                assert not (self.running or self.staging or self.lent), (
+                    "the session has ended around a live task"
+                )
                 return None
             if self.chance(0.01 * self.faults):
                 return self.crash()
-            self.now += self.random.random()
+            self.now += self.random.random() / (200 if self.plain else 1)
             news = []
             for _ in range(self.random.choice([1, 1, 2, 4])):
                 news += list(self.happen(news))
@@ -127,7 +134,9 @@ class World:
         held = [pipeline for pipeline in state.pipelines.values() if pipeline.held and self.has_client]
         busy = [uid for uid in self.running if uid != "service" or uid in self.stopped]
         if roll < 0.02 and self.nodes:
-            yield events.NodeLost(self.nodes.pop(random.randrange(len(self.nodes))))
+            node = self.nodes.pop(random.randrange(len(self.nodes)))
+            self.lent = {uid: where for uid, where in self.lent.items() if where != node}
+            yield events.NodeLost(node)
         elif roll < 0.05:
             yield events.TaskCanceled(random.choice([*state.tasks, "unknown"]), CANCEL)
         elif roll < 0.055:
@@ -138,7 +147,7 @@ class World:
         elif roll < 0.16 and self.told:
             late = random.choice(self.told)
             # The controller knows which attempt a report is about, and drops one for an earlier attempt.
-            live = (*self.running, *self.staging, *(getattr(each, "uid", "") for each in told))
+            live = (*self.running, *self.staging, *self.lent, *(getattr(each, "uid", "") for each in told))
             if getattr(late, "uid", None) not in live:
                 yield late
         elif held and self.chance(0.5):
@@ -146,15 +155,31 @@ class World:
         elif self.staging and self.chance(0.5):
             uid = self.staging.pop(random.randrange(len(self.staging)))
             yield events.Staged(uid, "no such file" if self.chance(0.1 * self.faults) else None)
+        elif self.lent and (not busy or self.chance(0.1)):
+            del self.lent[uid := random.choice(list(self.lent))]
+            self.stopped.discard(uid)
+            yield events.TaskReturned(uid)
         elif busy:
             uid = random.choice(busy)
             if self.chance(0.1):
                 yield events.TaskActive(uid)
             else:
-                del self.running[uid]
+                layout = self.running.pop(uid)
                 failed = self.chance(0.8 if uid in self.stopped else 0.2 * self.faults)
+                heirs = [each for each, node in self.lent.items() if node == layout.node_of(0)]
+                task, heir = state.tasks[uid], None
+                if (
+                    heirs
+                    and not failed
+                    and task.spec.shape == state.tasks[heirs[0]].spec.shape
+                    and uid != "service"
+                ):
+                    del self.lent[heir := heirs[0]]
+                    assert heir not in self.running and heir not in self.finished
+                    self.running[heir] = layout
+                    HEIRS[0] += 1
                 self.stopped.discard(uid)
-                yield events.TaskExited(uid, int(failed), FAILURE if failed else None)
+                yield events.TaskExited(uid, int(failed), FAILURE if failed else None, heir=heir, seconds=1)
         elif not (held or self.staging or told):
             assert self.core.next_timer is not None, "the run would hang"
             self.now = max(self.now, self.core.next_timer)
@@ -184,7 +209,11 @@ class World:
                 if succeeded or (isinstance(action, records.OutputsDue) and action.cause is None):
                     self.finished |= {action.uid} - {"service"}
             elif isinstance(action, events.StartTask):
-                self.started(*action)
+                self.started(action.task, action.layout)
+            elif isinstance(action, events.LendTask):
+                assert action.task.spec.uid not in (*self.running, *self.lent, *self.finished)
+                assert action.node in self.nodes, "lent to a lost node"
+                self.lent[action.task.spec.uid] = action.node
             elif isinstance(action, events.StageFiles):
                 assert action.task.spec.uid not in (*self.staging, *self.running)
                 self.staging.append(action.task.spec.uid)
@@ -194,7 +223,7 @@ class World:
 
     def started(self, task, layout):
         uid = task.spec.uid
-        assert uid not in (*self.running, *self.staging), "two attempts at once"
+        assert uid not in (*self.running, *self.staging, *self.lent), "two attempts at once"
         assert uid not in self.finished, "finished work runs again"
         assert task.staged or not task.spec.inputs
         assert {rank.node for rank in layout.ranks()} <= set(self.nodes), "placed on a lost node"
@@ -259,3 +288,4 @@ def test_the_invariants_hold_and_every_task_ends_up_done():
             simulate(seed)
         except BaseException as error:
             raise AssertionError(f"with seed {seed}") from error
+    assert HEIRS[0] > SEEDS / 4, "hardly any task was lent"

@@ -118,10 +118,14 @@ class Audit:
             else:
                 assert len(slot.cpus) >= asked.threads
 
+    def _needs_launcher(self, task):
+        on_its_own = self.rules.node_local_mpi and len(self.placed[task].counts) == 1
+        return self.shapes[task].launched and not on_its_own
+
     def _check_nothing_is_given_twice(self):
         cpus, gpus, memory, launches, owners = Counter(), Counter(), Counter(), Counter(), {}
         scratch = Counter()
-        launched = [task for task in self.placed if self.rules.launch_all or self.shapes[task].launched]
+        launched = [task for task in self.placed if self.rules.launch_all or self._needs_launcher(task)]
         for task, layout in self.placed.items():
             launches.update(name for name, _ in layout.nodes() if task in launched)
             for _, name, slot in layout.ranks():

@@ -60,6 +60,7 @@ rule_sets = st.builds(
     max_launches=st.sampled_from([0, 0, 1, 3]),
     max_launches_per_node=st.sampled_from([0, 0, 1, 2]),
     launch_all=st.booleans(),
+    node_local_mpi=st.booleans(),
 )
 STEPS = ["submit"] * 5 + ["schedule"] * 3 + ["release"] * 3 + ["withdraw", "again", "lose"]
 

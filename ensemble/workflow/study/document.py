@@ -11,6 +11,8 @@ from ensemble.workflow.resource import ResourceDescription
 from ensemble.workflow.staging import Entries
 from resource_configs.validation import Count, Input, Line, key_error
 
+SWITCHES = ("true", "false")
+
 
 class Task(TaskFields):
     @classmethod
@@ -24,8 +26,8 @@ class Task(TaskFields):
                 raise key_error(
                     key, "this is one piece of shell text; put the other entries under `arguments`"
                 )
-        if data.get("sandbox") in ("false", "true"):
-            raise key_error("sandbox", "expected the name of a directory; every task has a sandbox")
+        if isinstance(sandbox := data.get("sandbox"), str) and sandbox.lower() in SWITCHES:
+            data["sandbox"] = sandbox.lower() == "true"
         return super().respell(data)
 
 

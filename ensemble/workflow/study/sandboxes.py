@@ -140,7 +140,11 @@ class Sandboxes:
             self._tasks[stage.uid] = _Names(
                 (
                     task.text("name", copy) or uid,
-                    Target((pipeline.uid, stage.uid, uid), task.text("sandbox", copy) or uid, copy.values),
+                    Target(
+                        (pipeline.uid, stage.uid, uid),
+                        _directory(task.text("sandbox", copy), uid),
+                        copy.values,
+                    ),
                 )
                 for uid, task, copy in stage.tasks()
             )
@@ -159,3 +163,7 @@ def _pattern(name: Sequence[str | Value], values: Mapping[str, str]) -> _Pattern
 def _missing(kind: str, pattern: _Pattern, names: Iterable[str]) -> LookupError:
     name = "*".join(pattern)
     return LookupError(f"there is no {kind} '{name}'. {suggest(name, islice(names, _MOST_NAMES_COMPARED))}")
+
+
+def _directory(sandbox: str, uid: str) -> str:
+    return {"false": ".", "true": uid}.get(sandbox.lower(), sandbox or uid)

@@ -92,7 +92,7 @@ class TaskTemplate:
         if (
             task is None
             or ("name" in filled and "/" in filled["name"])
-            or filled.get("sandbox") in ("true", "false")
+            or str(filled.get("sandbox")).lower() in document.SWITCHES
         ):
             return self._validate(filled, copy)
         fields = vars(task)

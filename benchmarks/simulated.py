@@ -1,0 +1,265 @@
+"""Drives the pilot's own core, scheduler, launch rendering and journal with simulated nodes and a simulated clock.
+
+python benchmarks/simulated.py [small] [mixed] [--json FILE]
+
+Only the workers and their sockets are played. Orders are encoded, and answers decoded, as on a real connection.
+Times are this process's CPU time, less that of playing the workers.
+"""
+
+import argparse
+import asyncio
+import heapq
+import json
+import math
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ensemble.journal.file import JournalReader, JournalWriter
+from ensemble.journal.records import (
+    FORMAT,
+    AnyRecord,
+    PipelineAdded,
+    PipelineSpec,
+    SessionOpened,
+    StageSpec,
+    TaskSpec,
+)
+from ensemble.pilot import events, memory
+from ensemble.pilot.attempts import Attempts
+from ensemble.pilot.core import Core
+from ensemble.pilot.hub import HEAD
+from ensemble.pilot.policy import Policy
+from ensemble.pilot.scribe import Scribe
+from ensemble.pilot.startup import Ready
+from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Rules, Shape
+from ensemble.session.config import Config, JobRequest
+from ensemble.session.directory import Session
+from ensemble.worker import marks, protocol
+from launch_methods.base import Settings, Site
+from launch_methods.recipe import Program, Recipe
+from launch_methods.registry import METHODS
+from resource_configs.catalog import load_machine
+
+FRONTIER, GPUS, SRUN_CAP = 9408, 8, 100
+TICK_SECONDS = 0.1
+"""The pilot takes in all that has happened since it last looked."""
+
+
+def task(number: int, ranks: int) -> TaskSpec:
+    shape = Shape((RankShape(ranks, cores=7, gpus=WHOLE_GPU),))
+    return TaskSpec(f"task.{number:06d}", shape, Recipe((Program("./solver", ("--case", str(number))),)))
+
+
+def write_session(directory: Path, tasks: Iterable[TaskSpec]) -> None:
+    journal = JournalWriter(Session(directory).journal)
+    pipeline = PipelineSpec("pipeline.0000", (StageSpec("stage.0000", tuple(tasks)),))
+    journal.append([SessionOpened(0, FORMAT), PipelineAdded(0, pipeline)])
+    journal.close()
+
+
+@dataclass
+class Machine:
+    """Plays the workers."""
+
+    duration: Callable[[str], float]
+    now: float = 0
+    seconds: float = 0
+    """Of CPU time, spent here."""
+    sent: list[tuple[str, Sequence[Any]]] = field(default_factory=list)
+    due: list[tuple[float, str, bytes]] = field(default_factory=list)
+
+    def send(self, worker: str, orders: Sequence[protocol.Order]) -> None:
+        msgspec.json.encode(orders)
+        self.sent.append((worker, orders))
+
+    def answers(self) -> list[tuple[str, bytes]]:
+        began = time.process_time()
+        for worker, orders in self.sent:
+            for order in orders:
+                if order["op"] in ("run", "start"):
+                    line = (
+                        b'[{"op":"ended","id":%d,"status":0,"report":"","stderr":"","usage":[412.5,950]}]\n'
+                    )
+                    heapq.heappush(
+                        self.due, (self.now + self.duration(order["uid"]), worker, line % order["id"])
+                    )
+                elif order["op"] == "sweep":
+                    heapq.heappush(self.due, (self.now, worker, b'[{"op":"swept","id":%d}]\n' % order["id"]))
+        self.sent.clear()
+        self.now = max(self.now, self.due[0][0]) + TICK_SECONDS
+        ready = []
+        while self.due and self.due[0][0] <= self.now:
+            ready.append(heapq.heappop(self.due)[1:])
+        self.seconds += time.process_time() - began
+        return ready
+
+
+async def run(
+    directory: Path,
+    nodes: int,
+    cap: int,
+    duration: Callable[[str], float],
+    watch: Callable[[Core, float], None] | None = None,
+) -> tuple[Core, float]:
+    """With the CPU seconds, from the reading of the journal to its end."""
+    topology, session = load_machine("ornl.frontier", directory).topology(1, None), Session(directory)
+    settings = Settings("srun", gpu_variable="ROCR_VISIBLE_DEVICES")
+    config = Config(
+        FORMAT,
+        "simulated",
+        0,
+        "ornl.frontier",
+        "/",
+        JobRequest("slurm", "", nodes),
+        settings,
+        topology,
+        False,
+        "continue",
+    )
+    site = Site(
+        settings, {f"frontier{n:05d}": topology for n in range(nodes)}, str(session.shared), "/", "slurm"
+    )
+    began, machine = time.process_time(), Machine(duration)
+
+    memory.collect_rarely()
+    reader = JournalReader(session.journal)
+    core = Core(reader.replay()[0], Policy())
+    scribe, news = Scribe(session, reader.offset), list[events.Event]()
+    attempts = Attempts(
+        session, config, list(site.nodes), marks.of_epoch("simulated", 1), {}, lambda *new: news.extend(new)
+    )
+    attempts.hub.probes = dict.fromkeys([HEAD, *site.nodes])  # type: ignore[arg-type]
+    attempts.hub.send = machine.send  # type: ignore[method-assign,assignment]
+    attempts.begin(Ready(METHODS["srun"], site, [], None))
+    news.append(events.NodesJoined(site.nodes, Rules(max_launches=cap)))
+    lines = protocol.Lines(msgspec.json.decode)
+    while True:
+        batch = news.copy()
+        news.clear()
+        actions = core.step(machine.now, batch)
+        scribe.append([action for action in actions if isinstance(action, AnyRecord)])
+        for action in actions:
+            if isinstance(action, events.StartTask):
+                attempts.start(action)
+        attempts.flush()
+        if watch:
+            watch(core, machine.now)
+        if core.state.ended is not None:
+            assert core.state.state == "DONE", core.state.cause
+            return core, time.process_time() - began - machine.seconds
+        for worker, data in machine.answers():
+            for message in lines.feed(data):
+                attempts._on_news(worker, message)
+
+
+def one_gpu_tasks(tasks: int, nodes: int) -> dict[str, float]:
+    """In a process of its own, which reads the workflow as a pilot does, so that its memory is the pilot's."""
+    with tempfile.TemporaryDirectory() as directory:
+        write_session(Path(directory), (task(number, 1) for number in range(tasks)))
+        return dict(
+            json.loads(subprocess.check_output([sys.executable, __file__, "--pilot", directory, str(nodes)]))
+        )
+
+
+def pilot(directory: Path, nodes: int) -> None:
+    dice = random.Random(1)
+    core, seconds = asyncio.run(run(directory, nodes, 0, lambda uid: dice.uniform(30, 90)))
+    status = Path("/proc/self/status").read_text()
+    peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
+    print(json.dumps({"seconds": seconds, "rate": len(core.state.tasks) / seconds, "bytes": peak}))
+
+
+def mixed_tasks(cap: int, number: int) -> dict[str, Any]:
+    dice = random.Random(1)
+    widths = [round(2 ** dice.uniform(0, 9)) for _ in range(number)]
+    minutes = [dice.uniform(1, 60) for _ in range(number)]
+    with tempfile.TemporaryDirectory() as directory:
+        write_session(Path(directory), (task(n, width * GPUS) for n, width in enumerate(widths)))
+        core, seconds = asyncio.run(
+            run(Path(directory), FRONTIER, cap, lambda uid: 60 * minutes[int(uid[5:])])
+        )
+    times = [(each.started or 0, each.ended or 0) for each in core.state.tasks.values()]
+    # Tasks are in line by their number. The narrowest that waits says whether the free nodes could be used.
+    narrowest, least = {}, math.inf
+    for (start, _), width in sorted(zip(times, widths, strict=True), reverse=True):
+        narrowest[start], least = narrowest.get(start, least), min(least, width)
+    changes = sorted(
+        [(t[0], w) for t, w in zip(times, widths, strict=True)]
+        + [(t[1], -w) for t, w in zip(times, widths, strict=True)]
+    )
+    last_start = max(start for start, _ in times)
+    busy, used, offered, any_used, waiting, curve = 0, 0.0, 0.0, 0.0, math.inf, []
+    for (now, change), (then, _) in zip(changes, changes[1:], strict=False):  # noqa: RUF007
+        busy, waiting = busy + change, narrowest.get(now, waiting) if change > 0 else waiting
+        if now < last_start:
+            any_used += busy * (then - now)
+            used += busy * (then - now)
+            offered += (FRONTIER if FRONTIER - busy >= waiting else busy) * (then - now)
+        curve.append((now, busy / FRONTIER))
+    # A task's turn has come when all before it have started.
+    turn, longest = 0.0, 0.0
+    for start, _ in times:
+        longest, turn = max(longest, start - turn), max(turn, start)
+    return {
+        "busy": used / offered,
+        "busy_until_the_last_start": any_used / (FRONTIER * last_start),
+        "longest_wait_as_first_minutes": longest / 60,
+        "hours": max(end for _, end in times) / 3600,
+        "seconds": seconds,
+        "curve": curve[:: max(1, len(curve) // 400)],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["small", "mixed"])
+    parser.add_argument("--tasks", type=int, default=1_000_000)
+    parser.add_argument("--mixed-tasks", type=int, default=5000)
+    parser.add_argument("--json", type=Path)
+    parser.add_argument("--pilot", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.pilot:
+        pilot(Path(options.pilot[0]), int(options.pilot[1]))
+        return
+    results: dict[str, Any] = {}
+    if "small" in options.parts:
+        tasks = options.tasks
+        whole, few, tenth = (
+            one_gpu_tasks(*size) for size in ((tasks, FRONTIER), (tasks, 94), (tasks // 10, 94))
+        )
+        results["small"] = {"frontier": whole, "94 nodes": few, "94 nodes, a tenth": tenth}
+        print(f"{tasks:,} one-GPU tasks on {FRONTIER:,} nodes: {whole['rate']:,.0f} tasks/s (target: 25,000)")
+        print(
+            f"  on 94 nodes: {few['rate']:,.0f} tasks/s; ratio {whole['rate'] / few['rate']:.2f} (target: 0.5)"
+        )
+        print(f"  the pilot's peak memory: {whole['bytes'] / tasks:,.0f} bytes a task (target: under 2,000)")
+        print(
+            f"  ten times the tasks take {few['seconds'] / tenth['seconds']:.1f} times the time (target: 12)"
+        )
+    for title, cap in (
+        (("no cap", 0), (f"{SRUN_CAP} sruns at once", SRUN_CAP)) if "mixed" in options.parts else ()
+    ):
+        found = results[title] = mixed_tasks(cap, options.mixed_tasks)
+        print(
+            f"{options.mixed_tasks:,} tasks of 1-512 nodes and 1-60 minutes, {title}: {found['hours']:.1f} h"
+        )
+        print(
+            f"  GPUs busy while a task waits that the free ones could hold: {found['busy']:.1%} (target: 98%)"
+        )
+        print(f"  GPUs busy while any task waits: {found['busy_until_the_last_start']:.1%}")
+        print(f"  longest wait of the first in line: {found['longest_wait_as_first_minutes']:.0f} min")
+    if options.json:
+        options.json.write_text(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""What a worker is told in order to start a task: a command with its place, or a wrapper with its launch."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from ensemble.batch import tasks
+from ensemble.journal.state import TaskState
+from ensemble.scheduler.shape import Shape
+from ensemble.session.directory import Session
+from ensemble.worker import protocol
+from launch_methods import direct
+from launch_methods.base import LaunchMethod, Site
+from launch_methods.launch import render_launch
+from launch_methods.layout import Layout, Slot
+from launch_methods.wrapper import leaves_word_of_failure
+
+_RANK_ZERO = dict.fromkeys(("ENSEMBLE_RANK", "ENSEMBLE_LOCAL_RANK", "RP_RANK"), "0")
+_ONE_RANK = dict.fromkeys(("ENSEMBLE_RANKS", "RP_RANKS"), "1")
+_MEMORY_FILES = {
+    suffix: f"/proc/self/fd/{number}"
+    for suffix, number in zip(("rank.sh", "report"), protocol.MEMORY_FILES, strict=True)
+}
+
+
+class Orders:
+    def __init__(self, session: Session, site: Site, variables: Mapping[str, str]) -> None:
+        self._session, self._site, self._variables = session, site, variables
+        self._lanes: dict[tuple[Shape, object], int] = {}
+        self._places: dict[tuple[int, Slot, int], msgspec.Raw] = {}
+
+    def setup(self, node: str) -> protocol.Setup:
+        site = self._site
+        own = {"ENSEMBLE_SHARED": site.shared, **_RANK_ZERO, **_ONE_RANK}
+        return protocol.Setup(
+            op="setup",
+            variables={**self._variables, **tasks.pilot_variables(site), **own},
+            node=node,
+            shared=site.shared,
+            origin=site.origin,
+            local_scratch=site.settings.local_scratch,
+            log=str(self._session.node_log(node)),
+        )
+
+    def run(self, mark: int, task: TaskState, layout: Layout | None) -> protocol.Run | None:
+        """None if the task needs its wrapper. Without a layout, the task is lent."""
+        spec, shared = task.spec, self._site.shared
+        if spec.shape.launched or (command := direct.command(spec.recipe)) is None:
+            return None
+        lane = self._lanes.setdefault((spec.shape, direct.traits(spec.recipe)), len(self._lanes))
+        sandbox, stdout, stderr = self._paths(task, shared)
+        place: Any = layout and self._place(lane, task, layout)  # Encoded once, and sent many times.
+        return {
+            "op": "run",
+            "id": mark,
+            "uid": spec.uid,
+            "path": task.path,
+            "name": tasks.entk_name(task),
+            "attempt": task.attempts + (layout is None),
+            "argv": command.argv,
+            "text": command.text,
+            "environment": command.environment,
+            "sandbox": sandbox,
+            "stdout": stdout,
+            "stderr": stderr,
+            "record": not spec.logged,
+            "lane": lane,
+            "place": place,
+        }
+
+    def start(
+        self, mark: int, task: TaskState, layout: Layout, method: LaunchMethod, site: Site
+    ) -> protocol.Start:
+        spec, recipe = task.spec, task.spec.recipe
+        request, temporary = tasks.request(task, layout, site, self._variables), ""
+        alone = method.single_node and layout.size == 1 and not (recipe.pre_launch or recipe.post_launch)
+        if spec.logged and alone:
+            request = replace(request, elsewhere=_MEMORY_FILES)
+        elif spec.logged:  # Its ranks have to read their wrapper from somewhere.
+            temporary = f"{self._session.directory}/launches/{spec.uid}.{task.attempts}"
+            request = replace(request, directory=temporary)
+        launch = render_launch(method, request, site)
+        files, script = dict(launch.files), ""
+        if request.elsewhere:
+            script = files.pop(request.file("rank.sh"))
+        sandbox, stdout, stderr = self._paths(task, site.shared)
+        return protocol.Start(
+            op="start",
+            id=mark,
+            uid=spec.uid,
+            sandbox=sandbox,
+            files=files,
+            script=script,
+            temporary=temporary,
+            argv=list(launch.argv),
+            stdout=stdout,
+            stderr=stderr,
+            report="" if script else request.report,
+            attempt=task.attempts,
+            launcher=not method.single_node,
+            rank_failed=request.rank_failed if leaves_word_of_failure(method, request) else "",
+        )
+
+    def _paths(self, task: TaskState, shared: str) -> tuple[str, str, str]:
+        """Output without a path goes to the node's log."""
+        spec = task.spec
+        if spec.logged:
+            return shared, spec.stdout and task.stdout(shared), spec.stderr and task.stderr(shared)
+        if spec.sandbox or spec.stdout or spec.stderr:
+            return task.sandbox(shared), task.stdout(shared), task.stderr(shared)
+        sandbox = f"{shared}/{spec.uid}"
+        return sandbox, f"{sandbox}/{spec.uid}.out", f"{sandbox}/{spec.uid}.err"
+
+    def _place(self, lane: int, task: TaskState, layout: Layout) -> msgspec.Raw:
+        run = layout.runs[0]
+        node, slot = run.nodes[0], run.slots[0]
+        key = lane, slot, id(self._site.nodes[node])
+        if (known := self._places.get(key)) is None:
+            place = direct.place(task.spec.recipe, self._site, node, slot)
+            place.variables.update(tasks.size_variables(task.spec.shape))
+            known = self._places[key] = msgspec.Raw(msgspec.json.encode(place))
+        return known

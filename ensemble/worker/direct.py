@@ -1,0 +1,134 @@
+"""Starts a command without a shell: finds it, and gives it the directory, variables and CPUs of its place."""
+
+import os
+import re
+import time
+from collections.abc import Mapping
+from shlex import join, quote
+
+from ensemble.worker.protocol import Place, Run, Setup
+
+_REMEMBERED_SECONDS = 5
+
+
+class Direct:
+    def __init__(self, setup: Setup, environment: Mapping[str, str]) -> None:
+        self._origin, self._shared, self._given = setup["origin"], setup["shared"], environment
+        self.node = setup["node"]
+        scratch = re.sub(r"\$\{?(\w+)\}?", lambda name: environment.get(name[1], ""), setup["local_scratch"])
+        if not (os.path.isdir(scratch) and os.access(scratch, os.W_OK)):
+            scratch = environment.get("TMPDIR") or "/tmp"
+        self._common = setup["variables"] | {
+            "ENSEMBLE_NODE": self.node,
+            "NODE_LFS_PATH": scratch,
+            "RP_TMP": scratch,
+        }
+        self._environment = {**environment, **self._common}
+        self._exports = _exports(self._common)
+        self._open_cpus = os.sched_getaffinity(0)
+        self._programs: dict[str, tuple[str | None, float]] = {}
+        self._directory = ""
+
+    def enter(self, order: Run, place: Place) -> str:
+        """Moves this process to the task's place, for a child to inherit. Says why if it cannot be pinned."""
+        if order["sandbox"] != self._directory:
+            os.chdir(order["sandbox"])
+            self._directory = order["sandbox"]
+        if not (wanted := set(place["pin"])):
+            return ""
+        try:
+            os.sched_setaffinity(0, wanted)
+        except OSError:
+            pass
+        else:
+            # The kernel grants any part of a mask without complaint.
+            if os.sched_getaffinity(0) == wanted:
+                return ""
+        os.sched_setaffinity(0, self._open_cpus)
+        return f"planned CPUs {_commas(wanted)}, open CPUs {_commas(self._open_cpus)}"
+
+    def leave(self, place: Place) -> None:
+        if place["pin"]:
+            os.sched_setaffinity(0, self._open_cpus)
+        if self._directory != self._shared:  # A task may remove its sandbox.
+            os.chdir(self._shared)
+            self._directory = self._shared
+
+    def variables(self, order: Run, place: Place, pinned: bool) -> dict[str, str]:
+        """Those that differ from task to task."""
+        uid, name, sandbox = order["uid"], order["name"], order["sandbox"]
+        own = {
+            "ENSEMBLE_TASK": order["path"],
+            "ENSEMBLE_ATTEMPT": str(order["attempt"]),
+            "ENSEMBLE_SANDBOX": sandbox,
+            "RP_TASK_ID": uid,
+            "RP_UNIT_ID": uid,
+            "RP_TASK_NAME": name,
+            "RP_UNIT_NAME": name,
+            "RP_TASK_SANDBOX": sandbox,
+            "PWD": sandbox,
+            **place["variables"],
+        }
+        if (variable := place["listed"]) and own[variable]:
+            given = self._given.get(variable, "").split(",")
+            own[variable] = ",".join((given[int(k) :] or [k])[0] or k for k in own[variable].split(","))
+        if pinned:
+            own.update(place["if_pinned"])
+        own.update(order["environment"])
+        return own
+
+    def environment(self, place: Place, own: Mapping[str, str]) -> dict[str, str]:
+        whole = self._environment.copy()
+        for name in place["unset"]:
+            whole.pop(name, None)
+        whole.update(own)
+        return whole
+
+    def locate(self, order: Run) -> tuple[str | None, list[str]]:
+        """The program, and its arguments. None leaves it to bash, which also knows what to say."""
+        argv = order["argv"]
+        if (text := order["text"]) and (file := self._file(text)):
+            return file, [file, *argv[len(text.split()) :]]
+        name = argv[0]
+        if name.startswith("/"):
+            return name, argv
+        if f"BASH_FUNC_{name}%%" in self._given:
+            return None, argv
+        if "/" not in name and (program := self._on_path(name)):
+            return program, argv
+        file = self._file(name)
+        return file, [file or name, *argv[1:]]
+
+    def script(self, order: Run, place: Place, own: Mapping[str, str], argv: list[str], pinned: bool) -> str:
+        title = "".join(c if c.isprintable() else " " for c in order["path"])
+        unset = f"unset {' '.join(place['unset'])}\n" if place["unset"] else ""
+        pin = f"taskset -cp {_commas(set(place['pin']))} $$ >/dev/null\n" if pinned else ""
+        return (
+            f"#!/bin/bash\n# {title} needs no shell, and was started just as by this. Run it to start the task again.\n"
+            f"{unset}{self._exports}{_exports(own)}cd -- {quote(order['sandbox'])} || exit\n{pin}{join(argv)}\n"
+        )
+
+    def _file(self, name: str) -> str | None:
+        if os.path.isfile(name):
+            return name if name.startswith(("/", "./")) else f"./{name}"
+        return beside if os.path.isfile(beside := f"{self._origin}/{name}") else None
+
+    def _on_path(self, name: str) -> str | None:
+        # A search is a round trip to the file server for each directory.
+        program, since = self._programs.get(name, (None, 0))
+        if program is None or time.monotonic() > since + _REMEMBERED_SECONDS:
+            paths = (f"{directory or '.'}/{name}" for directory in self._given.get("PATH", "").split(":"))
+            program = next(
+                (path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None
+            )
+            if program and program.startswith("/"):
+                self._programs[name] = program, time.monotonic()
+        return program
+
+
+def _exports(variables: Mapping[str, str]) -> str:
+    return "".join([f"export {name}={quote(value)}\n" for name, value in variables.items()])
+
+
+def _commas(cpus: set[int]) -> str:
+    return ",".join(map(str, sorted(cpus)))

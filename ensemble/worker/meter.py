@@ -1,0 +1,61 @@
+"""Samples what the ranks of launched tasks use. They are not this worker's children, so it cannot wait for them."""
+
+import os
+import re
+import time
+from dataclasses import dataclass
+
+from ensemble.worker import family, marks
+
+_LEAST_PAUSE, _LONGEST_PAUSE = 1, 30
+
+
+@dataclass(slots=True)
+class _Reading:
+    began: float
+    due: float
+    ticks: int = 0
+    after: float = 0
+    """The seconds that it had run when it had used those."""
+    peak_kb: int = 0
+
+
+class Meter:
+    def __init__(self, node: str | None) -> None:
+        self._node = node
+        self._readings: dict[int, _Reading] = {}
+        self._next = 0.0
+
+    @property
+    def pause(self) -> float | None:
+        if not self._readings:
+            return None
+        return max(self._next, min(each.due for each in self._readings.values())) - time.monotonic()
+
+    def add(self, mark: int) -> None:
+        self._readings[mark] = _Reading(now := time.monotonic(), now + _LEAST_PAUSE)
+
+    def step(self) -> None:
+        if (pause := self.pause) is None or pause > 0:
+            return
+        ranks: dict[int, list[int]] = {mark: [] for mark in self._readings}
+        for process in marks.find(ranks.__contains__, self._node):
+            for mark in process.marks & ranks.keys() if process.is_rank() else ():
+                ranks[mark].append(process.pid)
+        now = time.monotonic()
+        self._next = now + _LEAST_PAUSE
+        for mark, reading in self._readings.items():
+            reading.due = now + min((now - reading.began) / 10, _LONGEST_PAUSE)
+            pids = family.trees(ranks[mark])
+            # Ranks that have ended take their count with them.
+            if pids and (ticks := sum(s.ticks for pid in pids if (s := family.status(pid)))) >= reading.ticks:
+                reading.ticks, reading.after = ticks, now - reading.began
+            peaks = (re.search(rb"VmHWM:\s*(\d+)", family.read(pid, "status")) for pid in pids)
+            reading.peak_kb = max([reading.peak_kb, *(int(peak[1]) for peak in peaks if peak)])
+
+    def finish(self, mark: int) -> tuple[float, float] | None:
+        """CPU seconds, carried on at their rate over the time since the last sample, and MB. None without one."""
+        if (reading := self._readings.pop(mark, None)) is None or not reading.after:
+            return None
+        unseen = min(time.monotonic() - reading.began - reading.after, max(_LEAST_PAUSE, reading.after / 10))
+        return reading.ticks / os.sysconf("SC_CLK_TCK") * (1 + unseen / reading.after), reading.peak_kb / 1024

@@ -1,0 +1,108 @@
+"""Tasks that need no shell. Their node's worker starts them itself, as the wrapper would have."""
+
+import re
+from functools import lru_cache
+
+from msgspec import Struct
+
+from launch_methods import placement
+from launch_methods.base import Site
+from launch_methods.layout import Slot
+from launch_methods.recipe import Recipe, Word
+from launch_methods.shell import OPERATORS
+
+_PLAIN = re.compile(r"[\w./+-]+(?: +[\w./+=:,@%-]+)*")
+# Bash's own words. `true`, `false` and `echo` are programs too, and do the same.
+_BUILTINS = frozenset(
+    ". alias bg bind break builtin caller case cd command compgen complete compopt continue coproc declare dirs "  # noqa: SIM905
+    "disown do done elif else enable esac eval exec exit export fc fg fi for function getopts hash help history "
+    "if in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return rp_sync_ranks "
+    "select set shift shopt source suspend test then time times trap type typeset ulimit umask unalias unset "
+    "until wait while".split()
+)
+# The wrapper has something to say about each of these.
+_SPECIAL_VARIABLE = re.compile(
+    r".*_VISIBLE_DEVICES|ZE_.*|GPU_DEVICE_ORDINAL|CUDA_DEVICE_ORDER|PATH|BASH.*|SHARED"
+)
+
+
+class Command(Struct, gc=False):
+    argv: list[str]
+    environment: dict[str, str]
+    text: str
+    """The executable as it was written, if that has blanks: it may be the name of a file."""
+
+
+class Place(Struct, frozen=True):
+    """A slot, in the form in which a worker applies it."""
+
+    pin: tuple[int, ...]
+    variables: dict[str, str]
+    if_pinned: dict[str, str]
+    unset: tuple[str, ...]
+    listed: str
+    """The variable, if any, whose value in `variables` is positions in the list that the worker was given."""
+
+
+def command(recipe: Recipe) -> Command | None:
+    """For a task of one rank. None if it needs the wrapper."""
+    if recipe.pre_exec or recipe.post_exec or recipe.pre_launch or recipe.post_launch or recipe.prefix:
+        return None
+    program = recipe.programs[0]
+    if recipe.checkpoint_signal or (words := _words(program.executable)) is None:
+        return None
+    argv = list(words)
+    for word in program.arguments:
+        if (
+            word in OPERATORS
+            or (text := word if isinstance(word, str) and "$" not in word else _plain(word)) is None
+        ):
+            return None
+        argv.append(text)
+    environment = {}
+    for name, value in recipe.environment + program.environment:
+        if _SPECIAL_VARIABLE.fullmatch(name) or (text := _plain(value)) is None:
+            return None
+        environment[name] = text
+    if argv[0] in ("echo", "true", "false") and argv[1:] in (["--help"], ["--version"]):
+        return None
+    return Command(argv, environment, program.executable.strip() if len(words) > 1 else "")
+
+
+def traits(recipe: Recipe) -> tuple[int, bool, str]:
+    """All that a `place` depends on, besides the slot."""
+    return recipe.programs[0].threads, recipe.openmp, recipe.gpu_visibility
+
+
+def place(recipe: Recipe, site: Site, node: str, slot: Slot) -> Place:
+    settings, topology = site.settings, site.nodes[node]
+    variables = {
+        "ENSEMBLE_CPUS": ",".join(map(str, slot.cpus)),
+        "ENSEMBLE_GPUS": ",".join(map(str, slot.gpus)),
+        "OMP_NUM_THREADS": str(recipe.programs[0].threads or len(slot.cpus)),
+    }
+    unset = ["OMP_PLACES", "OMP_PROC_BIND"] if recipe.openmp else []
+    listed = ""
+    if recipe.gpu_visibility != "unmanaged":
+        variable = settings.gpu_variable or placement.DEFAULT_GPU_VARIABLE
+        ids = [gpu.id for gpu in topology.gpus]
+        devices = slot.gpus if settings.gpu_numbering == "node" else map(ids.index, slot.gpus)
+        variables |= {variable: ",".join(map(str, devices)), **placement.gpu_order(variable, topology)}
+        unset += placement.RIVAL_VARIABLES.get(variable, ())
+        listed = variable if settings.gpu_numbering == "launcher" else ""
+    binding = {"OMP_PLACES": "threads", "OMP_PROC_BIND": "spread"} if recipe.openmp else {}
+    return Place(slot.cpus if settings.pin else (), variables, binding, tuple(unset), listed)
+
+
+@lru_cache(maxsize=1024)
+def _words(executable: str) -> tuple[str, ...] | None:
+    words = tuple(executable.split())
+    return words if _PLAIN.fullmatch(executable.strip()) and words[0] not in _BUILTINS else None
+
+
+def _plain(word: Word) -> str | None:
+    if isinstance(word, str):
+        return None if "$" in word else word
+    return (
+        None if any("$" in part.text and not part.literal for part in word) else "".join(p.text for p in word)
+    )
