@@ -18,6 +18,7 @@ from pathlib import Path
 from PIL import Image
 
 from ensemble.journal.records import Cause, Usage
+from ensemble.session.config import JobRequest
 from ensemble.views.report import page
 from resource_configs.catalog import load_machine
 from tests.views.browser import Browser
@@ -70,7 +71,8 @@ def campaign(home: Path) -> Simulation:
 
     node = load_machine("ornl.frontier").node.topology().at_smt(1)
     nodes = {f"frontier{number:05}": node for number in range(4417, 4433)}
-    played = Simulation(events, fate, "events", time.time() - 9000, home, resource="ornl.frontier")
+    job, began = JobRequest("slurm", "events", len(nodes), 120), time.time() - 9000
+    played = Simulation(events, fate, "events", began, home, resource="ornl.frontier", job=job)
     return played.start(nodes, start_up=38, walltime=7200, queue=2460).run()
 
 
@@ -97,7 +99,7 @@ def plan(scratch: Path) -> None:
         text=True,
     )
     # The batch script and the launch are mostly this computer's paths.
-    parts = [part for part in text.strip().split("\n\n") if not re.match("Batch script|Launch of", part)]
+    parts = [part for part in text.strip().split("\n\n") if not re.match("Batch script|Launch of|  ", part)]
     parts.insert(2, "[the batch script and the launch command]")
     (HERE / "plan.svg").write_text(as_svg(["$ ensemble plan events.yaml", *"\n\n".join(parts).splitlines()]))
 
@@ -122,8 +124,10 @@ def as_svg(lines: list[str]) -> str:
             column += len(text)
     size = f'width="{36 + 80 * width:.0f}" height="{28 + len(lines) * height}"'
     font = 'font-family="Menlo, Consolas, DejaVu Sans Mono, monospace" font-size="14"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>'
-    return "\n".join([head, f'<rect {size} rx="8" fill="#191d24"/>', *shapes, "</svg>\n"])
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font} shape-rendering="crispEdges">'
+    return "\n".join(
+        [head, f'<rect {size} rx="8" shape-rendering="auto" fill="#191d24"/>', *shapes, "</svg>\n"]
+    )
 
 
 def xterm(number: int) -> str:

@@ -32,7 +32,7 @@ def print_json(value: object) -> None:
 @click.option("--watch", is_flag=True, help="Keep it up to date until the end; then exit 0 if all is done.")
 @json_option
 def status(session: str, task: str | None, watch: bool, as_json: bool) -> int:
-    """Show how far a session is, when it will finish, and why tasks wait.
+    """Show progress, the likely finish, and why tasks wait.
 
     SESSION is a path, a name or `last`, the default. With TASK, only those tasks are shown: a uid, a path,
     a part of one, or a pattern.
@@ -191,7 +191,10 @@ def list_sessions(as_json: bool) -> None:
 @click.argument("session")
 @click.argument("task", required=False)
 def cancel(session: str, task: str | None) -> int:
-    """End a session and its batch job, or only the tasks that TASK names."""
+    """End a session and its batch job, or some of its tasks.
+
+    SESSION is a path, a name or `last`. TASK is a uid, a path, a part of one, or a pattern with * ? and [].
+    """
     from ensemble.batch import outcome
     from ensemble.client.cancel import cancel as cancel_session
     from ensemble.session import store

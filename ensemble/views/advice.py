@@ -82,7 +82,10 @@ def _judge(samples: Sequence[_Sample], allocations: Allocations) -> Iterator[Adv
         # Where the GPUs run out first, cores that are given up would only stand idle elsewhere.
         cores_are_scarce = not gpus or cores / node.cores > gpus / node.gpus + 1e-9
         for kind, some, message in _cpu(long, cores, threads, cores_are_scarce):
-            yield Advice(kind, len(some), some[0].task.path, message, weight)
+            doubt = " The cores were pretended, so real ones may be used better." * (
+                kind == "idle_cores" and allocations.pretended
+            )
+            yield Advice(kind, len(some), some[0].task.path, message + doubt, weight)
     for kind, message in _memory(samples, node):
         yield Advice(kind, len(samples), task.path, message, weight)
 
@@ -95,7 +98,7 @@ def _cpu(
     idle = [sample for sample in samples if sample.usage.cpu_seconds <= 0.4 * cores * sample.seconds]
     crowded = [sample for sample in samples if sample.usage.cpu_seconds > 1.5 * threads * sample.seconds]
     # A few slow ones among many are the file system's doing, or their input's, and not the request's.
-    if cores >= 2 and cores_are_scarce and 2 * len(idle) >= len(samples):
+    if cores >= 2 and cores_are_scarce and 10 * len(idle) >= len(samples):
         busiest = max(sample.usage.cpu_seconds / sample.seconds for sample in idle)
         enough = max(1, ceil(busiest / shape.ranks - 0.1))
         if cores <= shape.ranks:
@@ -106,7 +109,7 @@ def _cpu(
             key = "cores_per_rank" if shape.groups[0].cores else "threads_per_process"
             remedy = f"Lower {key} to {enough}, or check the program's number of threads."
         yield "idle_cores", idle, f"{held} and used {_used(idle)}. {remedy}"
-    elif 2 * len(crowded) >= len(samples):
+    if 10 * len(crowded) >= len(samples):
         busiest = max(sample.usage.cpu_seconds / sample.seconds for sample in crowded)
         remedy = (
             f"Raise cores_per_rank to {ceil(busiest / shape.ranks - 0.1)}, or lower the program's threads."

@@ -100,6 +100,7 @@ class Allocations:
         self.all: list[Allocation] = []
         self.submitted = config.created
         """When the latest job was asked for."""
+        self.pretended = not config.launch.pin
         self._session, self._config = session, config
         self._latest = config.created
 

@@ -85,14 +85,15 @@ def _task(session: Session, task: TaskState) -> dict[str, Any]:
 def as_csv(session: Session, tasks: Sequence[TaskState]) -> Iterator[bytes]:
     writer = csv.writer(piece := io.StringIO(), lineterminator="\n")
     writer.writerow(_COLUMNS)
+    shared = str(session.shared)
     for start in range(0, len(tasks) or 1, _TASKS_A_PIECE):
-        writer.writerows(_row(session, task) for task in tasks[start : start + _TASKS_A_PIECE])
+        writer.writerows(_row(shared, task) for task in tasks[start : start + _TASKS_A_PIECE])
         yield piece.getvalue().encode(errors="backslashreplace")
         piece.seek(0)
         piece.truncate()
 
 
-def _row(session: Session, task: TaskState) -> tuple[object, ...]:
+def _row(shared: str, task: TaskState) -> tuple[object, ...]:
     cause, usage, runs, seconds = (
         task.cause,
         task.usage,
@@ -115,13 +116,12 @@ def _row(session: Session, task: TaskState) -> tuple[object, ...]:
         _text(runs[0].nodes[0]) if runs else None,
         usage and f"{usage.cpu_seconds:.3f}",
         usage and f"{usage.peak_mb:.1f}",
-        _text(output.places(session, task).sandbox),
+        _text(task.sandbox(shared)),
     )
 
 
 def _text(text: str) -> str:
     """An apostrophe keeps a spreadsheet from taking a name or a message for a formula."""
-    text = text if text.isprintable() else printable(text)
-    return (
-        text if text[:1].isalnum() and ";" not in text and text.isprintable() else _FORMULA.sub(r"\1'", text)
-    )
+    if text.isprintable() and ";" not in text and (text[:1].isalnum() or text[:1] == "/"):
+        return text
+    return _FORMULA.sub(r"\1'", printable(text))

@@ -22,7 +22,10 @@ def stage_name(stage: StageState, position: int) -> str:
 
 
 def kind_of(task: TaskState, stage: str) -> Kind:
-    return Kind(stage, _program(task.spec.recipe.programs[0].executable), task.spec.shape)
+    spec = task.spec
+    return Kind(
+        stage, spec.call.function if spec.call else _program(spec.recipe.programs[0].executable), spec.shape
+    )
 
 
 @lru_cache(maxsize=4096)

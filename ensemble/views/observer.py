@@ -32,7 +32,7 @@ class Observer:
         self.history: list[records.Record] = []
         self._keep_history, self._patience = keep_history, _LAST_WORDS_SECONDS * patient
         self._reader = JournalReader(session.journal)
-        self._next_poll = 0.0
+        self._next_poll, self._epoch = 0.0, 0
         self._gone_since: float | None = None
         # Nothing that a replay makes is garbage, yet looking for some would take most of its time.
         collecting = gc.isenabled()
@@ -60,6 +60,8 @@ class Observer:
 
     def _poll(self) -> None:
         epoch, now = self.session.last_epoch(), time.monotonic()
+        if epoch.number != self._epoch:  # What is known of one job says nothing of the next.
+            self._epoch, self._next_poll, self._gone_since = epoch.number, 0, None
         job = epoch.job()
         cheap = job is None or job.system == "local"
         exited = self._gone_since is None and epoch.exit_status() is not None
@@ -87,10 +89,6 @@ class Observer:
     def _apply(self, news: Sequence[records.Record]) -> None:
         for record in news:
             self.state.apply(record)
-            if isinstance(
-                record, records.SessionEnded
-            ):  # What is known of this job says nothing of the next.
-                self.job, self._next_poll, self._gone_since = None, 0, None
         self._note(news)
 
     def _note(self, news: Sequence[records.Record]) -> None:

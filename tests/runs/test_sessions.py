@@ -117,3 +117,33 @@ def test_the_pilot_survives_an_upgrade_in_the_queue(slurm, tmp_path):
         (tmp_path / "site/ensemble" / part / "main.py").write_text("raise SystemExit('a later version')")
     slurm.output("scontrol", "release", job)
     assert product.finish(client).stdout.startswith("DONE")
+
+
+def test_status_follows_a_slurm_job_from_the_queue_to_its_report(slurm):
+    def status():
+        return json.loads(product.ensemble("status", "--json").stdout)
+
+    wait = f"until [ -e {Path.cwd()}/go ]; do sleep 0.1; done"
+    tasks = [
+        {"name": name, "command": wait, "ranks": 6, "cores_per_rank": 2, "gpus_per_rank": 1} for name in "ab"
+    ]
+    resource = {"resource": "generic.slurm", "walltime": 5, "nodes": 2, "batch_options": ["--hold"]}
+    product.run({"resource": resource, "tasks": tasks}, "--detach")
+    assert "Held" in status()["queue"]["reason"]
+    slurm.output("scontrol", "release", *slurm.jobs("PENDING"))
+    running = wait_for(lambda: (now := status())["counts"]["RUNNING"] and now, "a task to run")
+    assert (running["cores"], running["gpus"]) == ({"held": 12, "total": 16}, {"held": 6, "total": 8})
+    assert running["waiting"][0]["message"] == "it needs 12 cores and 6 GPUs, and 4 cores and 2 GPUs are free"
+    assert "of the walltime left" in product.ensemble("status").stdout
+    Path("go").touch()
+    assert "DONE: 2 of 2" in product.ensemble("status", "--watch").stdout
+    assert "GPU 0 [0]" in product.ensemble("inspect", "last", "a").stdout
+    assert "GPU-seconds" in product.ensemble("report", "last", "-o", "-").stdout.replace("minutes", "seconds")
+
+
+def test_measured_use_leads_to_advice():
+    resource = {"resource": "local.localhost", "cpus": 64}
+    product.run({"resource": resource, "tasks": [{"name": "t", "command": "sleep 2", "cores_per_rank": 8}]})
+    session = product.inspect()
+    assert session["tasks"][0]["usage"]["peak_mb"] > 0
+    assert "held 8 cores and used" in session["advice"][0]["message"]

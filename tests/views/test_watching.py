@@ -6,11 +6,13 @@ import pty
 import time
 from pathlib import Path
 
+from ensemble.batch import local
 from ensemble.batch.base import Status
 from ensemble.batch.registry import SYSTEMS
 from ensemble.session import output
 from ensemble.session.config import Job
 from ensemble.views import status as view
+from ensemble.views.observer import Observer
 from tests.support import product
 from tests.views.simulated import Simulation, bag, task
 
@@ -77,6 +79,16 @@ def test_the_batch_system_is_asked_gently_and_the_journal_is_read_once(monkeypat
         observer.refresh()
     assert (asked, observer.state.counts["RUNNING"]) == (["42"], 1)
     assert "Queue" not in view.Status(observer, played.now).text()
+
+
+def test_the_end_of_one_job_is_not_taken_for_that_of_the_next(monkeypatch):
+    played = Simulation(bag(task("t"))).start()
+    played.session.epoch(1).set_job(Job("slurm", "42"))
+    monkeypatch.setattr(SYSTEMS["slurm"], "status", lambda job: Status("ended"))
+    observer = Observer(played.session, patient=True)
+    assert played.session.epoch(2).claim(local.own_id())
+    observer.refresh()
+    assert (observer.is_over, observer.job.words) == (False, "being submitted")
 
 
 def test_watching_ends_when_the_pilot_has_died_and_writes_nothing():

@@ -74,7 +74,8 @@ def _section(title: str, body: str) -> str:
 
 def _place(observer: Observer) -> str:
     config, jobs = observer.config, observer.allocations.all
-    parts = [observer.session.name, config.resource + (", rehearsed" if config.rehearsal else "")]
+    parts = [observer.session.name] if observer.session.name != config.name else []
+    parts.append(config.resource + (", rehearsed" if config.rehearsal else ""))
     if sizes := sorted({len(job.nodes) for job in jobs} - {0}):
         parts.append((f"{sizes[0]:,} to " if len(sizes) > 1 else "") + count(sizes[-1], "node"))
     return " \u00b7 ".join([*parts, *([_date(jobs[0].started)] if jobs else [])])
@@ -82,13 +83,15 @@ def _place(observer: Observer) -> str:
 
 def _figures(observer: Observer, accounts: Accounts, now: float) -> Iterator[str]:
     state, jobs = observer.state, observer.allocations.all
+    is_local = observer.config.job.system == "local"
     rest = words.counts(state).partition(" done")[2].removeprefix(", ")
     figures = [("Tasks done", f"{state.counts[DONE]:,} of {len(state.tasks):,}", rest or "none failed")]
     if jobs:
         ran = sum(end - start for start, _, end in (span(job, now) for job in jobs))
         queued = duration(sum(max(0, job.started - job.submitted) for job in jobs))
         detail = f"in {len(jobs)} jobs, after" if len(jobs) > 1 else "after"
-        figures.append(("Run time", duration(ran), f"{detail} {queued} in the queue"))
+        detail = f"{detail} {queued} in the queue"
+        figures.append(("Run time", duration(ran), "without a queue" if is_local else detail))
     if total := accounts.nodes.total:
         unit, seconds = _unit(total)
         used = _percent(accounts.nodes.work, total)
@@ -114,6 +117,8 @@ def _unit(node_seconds: float) -> tuple[str, int]:
 
 def _percent(part: float, whole: float) -> str:
     share = 100 * part / whole
+    if 1e-6 < share < 0.05:
+        return "&lt;0.1%"
     return f"{share:.1f}%" if 1e-6 < share < 9.95 or 99 < share < 99.95 else f"{share:.0f}%"
 
 

@@ -2,6 +2,7 @@
 
 const MOST_BOXES = 30000;
 const MOST_FAILURES_ENLARGED = 3000;
+const SHADE = 22;
 
 /** Calls `visit(top, bottom, weight)`, in rows, for each part of the attempt that is in view. */
 function eachBand(attempt, rowHeight, visit) {
@@ -22,6 +23,16 @@ function eachBand(attempt, rowHeight, visit) {
       for (let j = 0; j < bands.length; j += 3) visit(row + bands[j], row + bands[j + 1], bands[j + 2]);
     }
   }
+}
+
+/** From -1 to 1, unrelated to its neighbours'. Tasks too small for a border are told apart by this alone. */
+function shadeOf(attempt) {
+  const mixed = Math.imul(attempt + 1, 0x9e3779b1);
+  return Math.imul(mixed ^ (mixed >>> 15), 0x85ebca6b) / 2 ** 31;
+}
+
+function shaded(tone, shade) {
+  return [1, 3, 5].map((at) => parseInt(tone.slice(at, at + 2), 16) + SHADE * shade);
 }
 
 function isInView(attempt) {
@@ -63,7 +74,7 @@ function boxesInView({ rowHeight, x, y }) {
 function drawBoxes(pen, boxes) {
   const colours = TONES.map(colour);
   for (const [attempt, left, top, width, height, weight] of boxes) {
-    pen.fillStyle = colours[toneOf[attempt]];
+    pen.fillStyle = `rgb(${shaded(colours[toneOf[attempt]], height > 12 ? 0 : shadeOf(attempt))})`;
     pen.globalAlpha = 0.3 + 0.7 * weight;
     const gap = height > 12 ? 1 : height > 4 ? 0.4 : 0;
     // On whole pixels, boxes that touch leave no seam.
@@ -87,12 +98,15 @@ function drawBoxes(pen, boxes) {
 function drawDensity({ pen, across, height }, { rowHeight, x, y }) {
   const stride = across + 2;
   const planes = TONES.map(() => null);
-  let plane, from, to;
+  const shades = new Float32Array(stride * height);
+  let plane, from, to, shade;
   const add = (top, bottom, weight) => {
     const upper = y(top);
     const lower = Math.min(y(bottom), height);
     for (let line = Math.floor(upper); line < lower; line++) {
-      addSpan(plane, line * stride, from, to, weight * (Math.min(lower, line + 1) - Math.max(upper, line)));
+      const cover = weight * (Math.min(lower, line + 1) - Math.max(upper, line));
+      addSpan(plane, line * stride, from, to, cover);
+      addSpan(shades, line * stride, from, to, cover * shade);
     }
   };
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
@@ -100,12 +114,13 @@ function drawDensity({ pen, across, height }, { rowHeight, x, y }) {
     to = x(attempts.end[attempt]) - LEFT;
     if (to <= from) continue;
     plane = planes[toneOf[attempt]] ??= new Float32Array(stride * height);
+    shade = SHADE * shadeOf(attempt);
     eachBand(attempt, rowHeight, add);
   }
   const mix = new Float32Array(4 * across * height);
   planes.forEach((differences, tone) => {
     if (!differences) return;
-    const [red, green, blue] = [1, 3, 5].map((at) => parseInt(colour(TONES[tone]).slice(at, at + 2), 16));
+    const [red, green, blue] = shaded(colour(TONES[tone]), 0);
     for (let line = 0; line < height; line++) {
       for (let column = 0, cover = 0, at = 4 * line * across; column < across; column++, at += 4) {
         cover += differences[line * stride + column];
@@ -119,11 +134,14 @@ function drawDensity({ pen, across, height }, { rowHeight, x, y }) {
   });
   const image = new ImageData(across, height);
   const pixels = image.data;
-  for (let at = 0; at < mix.length; at += 4) {
-    const cover = mix[at + 3];
-    if (!cover) continue;
-    for (let channel = at; channel < at + 3; channel++) pixels[channel] = mix[channel] / cover;
-    pixels[at + 3] = 255 * cover ** 0.7; // So that one core of a large node can still be seen.
+  for (let line = 0; line < height; line++) {
+    for (let column = 0, lighter = 0, at = 4 * line * across; column < across; column++, at += 4) {
+      lighter += shades[line * stride + column];
+      const cover = mix[at + 3];
+      if (!cover) continue;
+      for (let channel = at; channel < at + 3; channel++) pixels[channel] = (mix[channel] + lighter) / cover;
+      pixels[at + 3] = 255 * cover ** 0.7; // So that one core of a large node can still be seen.
+    }
   }
   const layer = element("canvas", { width: across, height });
   layer.getContext("2d").putImageData(image, 0, 0);
@@ -193,10 +211,11 @@ function drawOutline() {
     const width = Math.max(2, x(attempts.end[view.selected]) - left);
     eachBand(view.selected, rowHeight, (top, bottom) => {
       const height = Math.max(2, y(bottom) - y(top));
-      marks.push(`left:${left}px;top:${y(top)}px;width:${width}px;height:${height}px`);
+      const style = `left:${left}px;top:${y(top)}px;width:${width}px;height:${height}px`;
+      marks.push({ style, className: height > 12 ? "tall" : "" });
     });
   }
-  byId("outline").replaceChildren(...marks.slice(0, 500).map((style) => element("i", { style })));
+  byId("outline").replaceChildren(...marks.slice(0, 500).map((mark) => element("i", mark)));
 }
 
 /** The attempt under this point of the canvas, or the nearest within two pixels; -1 if there is none. */
