@@ -1,5 +1,6 @@
 """What the tests of faults share."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -37,7 +38,11 @@ def is_alive(pid):
 
 
 def pilot():
-    return next(process for process in product.processes() if "pilot" in process.cmdline())
+    for process in product.processes():
+        with suppress(psutil.NoSuchProcess):
+            if "pilot" in process.cmdline():
+                return process
+    raise AssertionError("no pilot runs")
 
 
 def ends():

@@ -75,6 +75,13 @@ def test_the_checkpoint_signal_reaches_the_command_of_every_rank(resource):
     assert [product.output(task) for task in product.tasks().values()] == ["saved\n" * 2] * 3 + ["early\n"]
 
 
+def test_the_checkpoint_signal_needs_no_worker_on_the_nodes(site):
+    site("ornl.summit")
+    task = savers(before=43)[0]  # LSF gives the time left in whole minutes, so one of the two goes unused.
+    product.run({"resource": runs.resource("ornl.summit", nodes=1, walltime=2), "tasks": [task]})
+    assert product.output(product.inspect()["tasks"][0]) == "saved\n" * 2
+
+
 @pytest.mark.parametrize(
     ("number", "said", "kind"),
     [

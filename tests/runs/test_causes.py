@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.faults.scenes import pilot
 from tests.support import product
 from tests.support.needs import need
 from tests.support.waiting import wait_for
@@ -126,10 +127,6 @@ def running(resource):
     product.wait_for_file("up1")
     product.wait_for_file("up2")
     return client
-
-
-def pilot():
-    return next(process for process in product.processes() if "pilot" in process.cmdline())
 
 
 def test_workers_end_themselves_and_their_tasks_when_the_pilot_is_killed(resource):
