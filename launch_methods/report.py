@@ -17,7 +17,7 @@ STEPS = frozenset({"pre_launch", "pre_exec", "command", "exit", "post_exec", "po
 
 class Entry(NamedTuple):
     kind: str
-    """One of `STEPS`, or a remark: `unpinned`, `gpus`, `misplaced` or `placed`."""
+    """One of `STEPS`, or a remark: `unpinned`, `gpus`, `misplaced` or `placed`; or `raised`, from a function."""
     rank: int | None
     node: str | None
     status: int

@@ -74,18 +74,22 @@ class Calls:
         """For any task of a stage."""
         if task.function is None:
             return self.environments.enter(spec)
-        spec = self.template(spec)
+        in_sandbox, spec = not spec.logged, self.template(spec)
         try:
             sent = self.function(task.function), self.arguments(tuple(task.args), task.kwargs)
         except EnTKTypeError as error:
             raise TaskProblem("function", str(error), EnTKTypeError) from None
-        return replace(spec, call=Call(self.context(spec.python_env, ""), *sent, in_sandbox=True))
+        return replace(spec, call=Call(self.context(spec.python_env, ""), *sent, in_sandbox))
 
     def template(self, spec: TaskSpec) -> TaskSpec:
         """All but the call itself."""
         python = shlex.quote(self.environments.interpreter(spec.python_env))
-        programs = tuple(replace(p, executable=python, arguments=(_RUNNER,)) for p in spec.recipe.programs)
-        return self.environments.enter(replace(spec, recipe=replace(spec.recipe, programs=programs)))
+        programs = tuple(
+            replace(p, executable=python, arguments=("-u", _RUNNER)) for p in spec.recipe.programs
+        )
+        # `sandbox: false` only says where it runs: a call has no files anyway, unless it prints.
+        spec = replace(spec, recipe=replace(spec.recipe, programs=programs), logged=False)
+        return self.environments.enter(spec)
 
     def context(self, python_env: str, directory: str) -> str:
         key = (bool(python_env), directory, *sys.path)

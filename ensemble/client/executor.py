@@ -188,7 +188,9 @@ class Executor(concurrent.futures.Executor):
             function = calls.function(fn)
             if not self._is_admitted:
                 self._admit(template, label)
-            context = calls.context(template.python_env, os.getcwd())
+            context = calls.context(
+                template.python_env, os.getcwd() if self._fields.get("sandbox", True) else ""
+            )
         except OSError as error:
             raise cannot_store(error) from None
         in_sandbox = bool(template.sandbox or template.inputs or template.outputs)

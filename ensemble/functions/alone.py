@@ -2,13 +2,14 @@
 
 import contextlib
 import os
-import sys
 import time
 
 from .calling import Caller
 from .store import write_whole
 
 _RENDEZVOUS_SECONDS = 60
+# The exception may only be the echo of another rank's death, whose report is to come first.
+_YIELD_SECONDS = 0.5
 
 
 def result_file(sandbox: str, uid: str, rank: int) -> str:
@@ -34,12 +35,10 @@ def main(session: str) -> int:
     write_whole(result_file(sandbox, uid, rank), outcome.packed.encode())
     if not outcome.problem:
         return 0
-    problem = " ".join(outcome.problem.split())
+    if variables.get("ENSEMBLE_RANKS") != "1":
+        time.sleep(_YIELD_SECONDS)
     with contextlib.suppress(OSError), open(report, "a", errors="backslashreplace") as stream:
-        stream.write(f"raised\t{rank}\t{node}\t1\t{problem}\n")
-    for output in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError):
-            output.flush()
+        stream.write(f"raised\t{rank}\t{node}\t1\t{outcome.problem}\n")
     # An orderly exit would wait in MPI_Finalize for ranks that wait for this one.
     os._exit(1)
 

@@ -1,7 +1,10 @@
 """Makes one call, and packs what came of it."""
 
+import contextlib
+import io
 import json
 import os
+import resource
 import sys
 import traceback
 from functools import lru_cache
@@ -27,7 +30,15 @@ class Caller:
         self._own_path = sys.path[1:]
         self._carried = sys.path[0]
         self._context = ""
-        self._directory = ""
+        self._shared = os.environ["ENSEMBLE_SHARED"]
+        # Python runs unbuffered, for the sake of C's stdio. Its own lines are to stay whole.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(line_buffering=True, write_through=False)
+        # Every mapped argument that a function keeps holds a descriptor.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
         self._streams: dict[str, bytes] = {}
 
     def call(self, context: str, function: str, arguments: str, directory: str) -> Outcome:
@@ -56,17 +67,18 @@ class Caller:
             # The cloudpickle that wrote the function has to read it, whichever the environment has.
             sys.path[:] = dict.fromkeys([self._carried, *settings["path"], *self._own_path])
             self._context = context
-        if settings["directory"] and not sandbox:
-            try:
-                os.chdir(settings["directory"])
-            except OSError:  # Some sites mount no home directories on their compute nodes.
-                os.chdir(os.environ["ENSEMBLE_SHARED"])
-        elif sandbox:
+        if sandbox:
+            os.makedirs(sandbox, exist_ok=True)
             os.chdir(sandbox)
+            return
+        try:
+            os.chdir(settings["directory"])
+        except OSError:  # There is none, or the site mounts no home directories on its compute nodes.
+            os.chdir(self._shared)
 
     def _load(self, function: str) -> Any:
         """Anew for each call, since a closure or a partial holds arguments too."""
-        names, _, pieces = function.partition(";")
+        names, pieces = packing.halves(function, self._store)
         if (stream := self._streams.get(pieces)) is None:
             stream = packing.stream_of(pieces, self._store)
             if len(self._streams) > 64:
@@ -78,9 +90,11 @@ class Caller:
     def _failure(self, doing: str, error: BaseException) -> Outcome:
         frames = error.__traceback__ and error.__traceback__.tb_next
         trace = "".join(traceback.format_exception(type(error), error, frames))
-        os.write(2, trace.encode(errors="backslashreplace"))
+        flush_output()
+        with contextlib.suppress(OSError):
+            os.write(2, trace.encode(errors="backslashreplace"))
         try:
-            words = str(error).strip().partition("\n")[0][:300]
+            words = " ".join(str(error).strip().partition("\n")[0][:250].split())
         except Exception:
             words = ""
         problem = f"{doing} {type(error).__name__}: {words}".rstrip(": ")
@@ -92,6 +106,14 @@ class Caller:
             return Outcome(f"{RAISED}{text} {packing.pack(error, self._store)}", problem)
         except Exception:
             return Outcome(f"{RAISED}{text} ", problem)
+
+
+def flush_output() -> None:
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except (OSError, ValueError, AttributeError):
+        pass  # The function has closed or replaced them.
 
 
 @lru_cache(maxsize=16)

@@ -3,6 +3,7 @@
 The line is `BUFFERS;PIECES`. Both are lists with commas: names of out-of-band buffers, and the pieces of
 the pickle stream, each in base64 or, after `@`, by name. The stream may hold several pickles that share one
 memo, so that a large argument has a piece of its own and yet keeps its ties to the others. The last is the value.
+A line that is itself too long is stored, and is then `&` and its name.
 """
 
 import contextlib
@@ -84,14 +85,19 @@ def pack(
     pieces = [
         whole[start:end] for start, end in zip(cuts, [*cuts[1:], len(whole)], strict=True) if start < end
     ]
-    each = inline if sum(len(p) for p in pieces if len(p) <= inline) <= 4 * inline else 0
-    return f"{','.join(names)};{','.join(_piece(piece, store, each) for piece in pieces)}"
+    line = f"{','.join(names)};{','.join(_piece(piece, store, inline) for piece in pieces)}"
+    return line if len(line) <= 2 * INLINE_BYTES else "&" + store.put(memoryview(line.encode()))
 
 
 def unpack(packed: str, store: Store, mapped: bool) -> Any:
     """A value of its own each time. If `mapped`, its large buffers rest on the store's files."""
-    names, _, pieces = packed.partition(";")
+    names, pieces = halves(packed, store)
     return load(stream_of(pieces, store), names, store, mapped)
+
+
+def halves(packed: str, store: Store) -> tuple[str, str]:
+    names, _, pieces = (store.read(packed[1:]).decode() if packed[0] == "&" else packed).partition(";")
+    return names, pieces
 
 
 def stream_of(pieces: str, store: Store) -> bytes:

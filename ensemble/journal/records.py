@@ -206,6 +206,7 @@ class OutputsDue(AnyRecord, frozen=True):
     observed: Layout | None = None
     unpinned: bool = False
     usage: Usage | None = None
+    outcome: str = ""
 
 
 class TaskRevised(AnyRecord, frozen=True):
@@ -223,6 +224,8 @@ class TaskEnded(AnyRecord, frozen=True):
     """Where the ranks were, if the launcher chose their places."""
     unpinned: bool = False
     usage: Usage | None = None
+    outcome: str = ""
+    """What its function has returned or raised, packed, if a warm process has run it."""
 
 
 class Notice(AnyRecord, frozen=True):

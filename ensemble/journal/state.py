@@ -69,7 +69,6 @@ class TaskState:
     cause: Cause | None = None
     usage: records.Usage | None = None
     outcome: str = ""
-    """What its function has returned or raised, packed, if a warm process has run it."""
     setbacks: tuple[records.TaskRetried, ...] = ()
     """The attempts that have failed since the user last started it."""
     staged: bool = False
@@ -133,6 +132,7 @@ class SessionState:
             task.stage.unfinished -= 1
             task.state, task.ended, task.cause = record.state, record.time, record.cause
             task.exit_code, task.unpinned, task.usage = record.exit_code, record.unpinned, record.usage
+            task.outcome = record.outcome
             task.layout = record.observed or task.layout
         else:
             self._apply_other(record)

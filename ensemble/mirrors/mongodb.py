@@ -33,7 +33,7 @@ _DUPLICATE_KEY = 11000
 
 class Mirror(Sink):
     # Large, since a task is written once however often it has changed within a batch.
-    batch = 50_000
+    batch = 500_000
 
     def __init__(self, url: str, documents: Documents) -> None:
         super().__init__(url, documents)

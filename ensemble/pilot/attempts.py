@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -12,9 +13,10 @@ import msgspec
 from ensemble.batch import tasks
 from ensemble.journal.records import Cause, Usage
 from ensemble.journal.state import TaskState
-from ensemble.pilot import causes, complaints, events, signals
+from ensemble.pilot import causes, complaints, events, signals, warmth
 from ensemble.pilot.hub import HEAD, Hub
 from ensemble.pilot.orders import Orders
+from ensemble.pilot.ports import Ports
 from ensemble.pilot.startup import Ready
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
@@ -47,6 +49,7 @@ class _Attempt(msgspec.Struct, eq=False, gc=False):
     oom_node: str | None = None
     usage: Usage | None = None
     unmeasured: bool = False
+    port: int = 0
 
 
 class Attempts:
@@ -73,6 +76,8 @@ class Attempts:
         self._newly_lost: set[str] = set()
         self._outbox: dict[str, list[protocol.Order]] = defaultdict(list)
         self._hurried = False
+        self._ports = Ports(start=int.from_bytes(os.urandom(4), "big"))
+        self._taken_ports: dict[str, frozenset[int]] = {}
 
     @property
     def workers_need_time(self) -> bool:
@@ -94,6 +99,11 @@ class Attempts:
             "the core starts tasks only after the nodes have joined"
         )
         task, layout = action.task, action.layout
+        if task.spec.call and self._runs_directly and warmth.fits(task.spec):
+            self._call(task, layout, layout.runs[0].nodes[0])
+            return
+        for name, eviction in orders.evictions(layout) if orders.warm_gpu_nodes else ():
+            self._outbox[HEAD if self._local else name].append(eviction)
         if self._runs_directly and (run := orders.run(mark := self._new_mark(), task, layout)):
             worker = HEAD if self._local else layout.runs[0].nodes[0]
             if not (task.spec.stall_timeout or worker in self._lost):
@@ -124,7 +134,10 @@ class Attempts:
             if task.spec.shape.launched and (caveat := own.warning if own else ready.caveat):
                 self._post(events.Noticed("node-local" if own else "launcher", caveat))
             site = replace(ready.site, settings=own.settings) if own else ready.site
-            order = orders.start(attempt.mark, task, layout, method, site)
+            if task.spec.shape.launched:
+                first = HEAD if self._local else layout.runs[0].nodes[0]
+                attempt.port = self._ports.take(self._taken_ports.get(first, ()))
+            order = orders.start(attempt.mark, task, layout, method, site, attempt.port)
             for name in nodes:
                 self._outbox[name].append(protocol.Measure(op="measure", id=attempt.mark))
         self._outbox[worker].append(order)
@@ -134,6 +147,9 @@ class Attempts:
     def lend(self, action: events.LendTask) -> None:
         assert self._orders is not None, "the core lends tasks only after the nodes have joined"
         task, node = action
+        if task.spec.call:
+            self._call(task, None, node)
+            return
         worker = HEAD if self._local else node
         attempt = _Attempt(self._new_mark(), task, _NOWHERE, FORK, worker, set(), time.monotonic())
         self._by_mark[attempt.mark] = self._by_uid[task.spec.uid] = attempt
@@ -165,6 +181,16 @@ class Attempts:
             self.hub.send(worker, batch)
         self._outbox.clear()
 
+    def _call(self, task: TaskState, layout: Layout | None, node: str) -> None:
+        assert self._orders is not None, "the core starts tasks only after the nodes have joined"
+        worker = HEAD if self._local else node
+        attempt = _Attempt(self._new_mark(), task, layout or _NOWHERE, FORK, worker, set(), 0)
+        self._by_mark[attempt.mark] = self._by_uid[task.spec.uid] = attempt
+        if worker in self._lost:
+            self._give_up(attempt, "its worker was lost")
+        else:
+            self._outbox[worker] += self._orders.call(attempt.mark, task, layout, node)
+
     def _new_mark(self) -> int:
         while True:
             self._number = self._number % (marks.ATTEMPTS - 1) + 1
@@ -183,7 +209,7 @@ class Attempts:
             order["cpu"] = "ranks"
         self._outbox[attempt.worker].append(order)
 
-    def _on_news(self, worker: str, news: protocol.News) -> None:
+    def _on_news(self, worker: str, news: protocol.News | protocol.Ports) -> None:
         # Nearly all news is this.
         if (
             news["op"] == "ended"
@@ -195,9 +221,13 @@ class Attempts:
                 self._forget(done)
                 heir = self._inherit(done, news["heir"]) if "heir" in news else None
                 used, seconds = Usage(*news["usage"]), news.get("seconds", 0)
-                self._post(events.TaskExited(done.task.spec.uid, 0, None, None, False, used, heir, seconds))
+                uid, outcome = done.task.spec.uid, news.get("outcome", "")
+                self._post(events.TaskExited(uid, 0, None, None, False, used, heir, seconds, outcome))
                 return
         where = worker or "the pilot's host"
+        if news["op"] == "ports":
+            self._taken_ports[worker] = frozenset(news["taken"])
+            return
         if news["op"] == "crowded":
             message = (
                 f"The limit on processes lets only {count(news['running'], 'task')} run at once on "
@@ -318,4 +348,6 @@ class Attempts:
             self._post(events.TaskExited(attempt.task.spec.uid, None, cause))
 
     def _forget(self, attempt: _Attempt) -> None:
+        if attempt.port:
+            self._ports.give_back(attempt.port)
         del self._by_mark[attempt.mark], self._by_uid[attempt.task.spec.uid]

@@ -50,7 +50,9 @@ def interpret(
         exit_code, cause = _out_of_memory(ended, entries, layout, cause, oom_node)
     remarks = {entry.kind: entry for entry in reversed(entries)}
     observed = report.observed(entries, layout) if method.picks_cores else None
-    exited = TaskExited(task.spec.uid, exit_code, cause, observed, "unpinned" in remarks)
+    exited = TaskExited(
+        task.spec.uid, exit_code, cause, observed, "unpinned" in remarks, outcome=ended.get("outcome", "")
+    )
     return [*filter(None, (_warning(entry, task) for entry in remarks.values())), exited]
 
 
@@ -71,6 +73,16 @@ def _failures(entries: list[Entry]) -> list[Entry]:
     return sorted(failures, key=lambda entry: entry.status == 128 + signal.SIGTERM)
 
 
+def _raised(entries: list[Entry]) -> Entry | None:
+    """A function's exception, unless it is only the echo of a rank's death before it."""
+    for entry in entries:
+        if entry.kind == "raised":
+            return entry
+        if entry.kind in report.STEPS and entry.status != 128 + signal.SIGTERM:
+            break
+    return None
+
+
 def _diagnose(
     ended: Ended, entries: list[Entry], task: TaskState, layout: Layout, method: LaunchMethod
 ) -> tuple[int | None, Cause | None]:
@@ -80,6 +92,9 @@ def _diagnose(
     if stderr and (lost := complaints.failed_nodes(stderr).intersection(node for node, _ in layout.nodes())):
         return None, Cause("node_lost", f"node {min(lost)} was lost while the task ran on it", node=min(lost))
     failures = _failures(entries)
+    if raised := _raised(entries):
+        message = _quoted(raised.detail) + _shortage(raised.detail)
+        return status and 1, Cause("exit", message, raised.rank, raised.node)
     if not (status or failures):
         return 0, None
     code = 128 - status if status < 0 else status

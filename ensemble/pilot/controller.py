@@ -12,7 +12,7 @@ from typing import Any
 from ensemble.batch import tasks
 from ensemble.batch.base import Allocation
 from ensemble.exceptions import Refused
-from ensemble.journal.records import AnyRecord, CallbackDue, Cause, PilotStarted
+from ensemble.journal.records import AnyRecord, CallbackDue, Cause, PilotStarted, PipelineEnded
 from ensemble.journal.state import SessionState
 from ensemble.pilot import causes, events, signals
 from ensemble.pilot.attempts import Attempts
@@ -52,7 +52,7 @@ class Controller:
         mark = marks.of_epoch(f"{session.directory.resolve()} {config.created}", epoch.number)
         self._core = Core(state, Policy(config.on_failure, config.idle_seconds, config.max_allocations))
         self._porter = Porter(session, config.origin, self._on_staged)
-        self._inbox = Inbox(session)
+        self._inbox = Inbox(session, config.ends_with_client)
         self._attempts = Attempts(session, config, list(allocation.nodes), mark, variables, self._post)
         self._helpers = Helpers(mark)
         self._events: list[events.Event] = []
@@ -116,13 +116,15 @@ class Controller:
             self._attempts.begin(ready)
 
     async def _listen(self) -> None:
-        pause = _INBOX_SECONDS
+        takes_calls = self._config.ends_with_client
+        pause = 0.003 if takes_calls else _INBOX_SECONDS
         while True:
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._answer_due.wait(), pause)
             # Most callbacks return at once, and a pipeline stands still until the answer is read.
             eager = self._answer_due.is_set()
-            pause = 0.003 if eager else min(1.3 * pause, 0.1 if self._core.awaits_client else _INBOX_SECONDS)
+            longest = 0.1 if takes_calls or self._core.awaits_client else _INBOX_SECONDS
+            pause = 0.003 if eager else min(1.3 * pause, longest)
             self._answer_due.clear()
             if news := self._inbox.news():
                 self._post(*news)
@@ -172,6 +174,8 @@ class Controller:
                 self._porter.carry(action)
             elif isinstance(action, CallbackDue):
                 self._answer_due.set()
+            elif isinstance(action, PipelineEnded) and self._config.ends_with_client:
+                self._answer_due.set()  # Results lead to further calls.
             elif isinstance(action, events.StopTask) and action.uid in self._porter:
                 self._porter.stop(action.uid)
             elif isinstance(action, events.StopTask):

@@ -100,6 +100,10 @@ class Core:
             case messages.Update():
                 self._flow.update(event)
                 self._idle_since = None
+                for uid in event.canceled:
+                    self._on_task_canceled(
+                        events.TaskCanceled(uid, Cause("canceled", "the script canceled it"))
+                    )
             case messages.Close():
                 self._expects_work = False
             case events.ClientGone():
@@ -189,6 +193,7 @@ class Core:
                     event.observed,
                     event.unpinned,
                     event.usage,
+                    event.outcome,
                 )
             )
             self._stage(task, task.spec.outputs)
@@ -207,7 +212,9 @@ class Core:
         elif due := task.due:
             # What a failed command did not write is no news.
             cause = due.cause or problem
-            exited = events.TaskExited(event.uid, due.exit_code, cause, due.observed, due.unpinned, due.usage)
+            exited = events.TaskExited(
+                event.uid, due.exit_code, cause, due.observed, due.unpinned, due.usage, outcome=due.outcome
+            )
             self._end(task, FAILED if cause else DONE, cause, exited)
         elif problem:
             self._end(task, FAILED, problem)
@@ -351,7 +358,15 @@ class Core:
         how = exited or events.TaskExited(task.spec.uid, None, None)
         self._ledger.record(
             records.TaskEnded(
-                self._ledger.now, how.uid, state, how.exit_code, cause, how.observed, how.unpinned, how.usage
+                self._ledger.now,
+                how.uid,
+                state,
+                how.exit_code,
+                cause,
+                how.observed,
+                how.unpinned,
+                how.usage,
+                how.outcome,
             )
         )
         if not task.stage.unfinished:

@@ -30,6 +30,7 @@ class TaskExited(Struct, gc=False):
     """The lent task that has taken its place."""
     seconds: float = 0
     """How long it had the place. News of a task with an heir can be a little late."""
+    outcome: str = ""
 
 
 class TaskReturned(NamedTuple):

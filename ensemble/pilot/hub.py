@@ -50,7 +50,7 @@ class Hub:
     def __init__(
         self,
         nodes: Sequence[str],
-        on_news: Callable[[str, protocol.News], None],
+        on_news: Callable[[str, protocol.News | protocol.Ports], None],
         on_lost: Callable[[str], None],
     ) -> None:
         self.probes: dict[str, Probe] = {}

@@ -13,8 +13,12 @@ _SILENCE_SECONDS = 600
 
 
 class Inbox:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, ends_with_client: bool = False) -> None:
         self._session = session
+        orphaned = events.StopRequested(
+            Cause("canceled", "the script has ended, and nobody can take the results")
+        )
+        self._on_leaving: events.Event = orphaned if ends_with_client else events.ClientGone()
         self._beat = ""
         self._looked = self._changed = time.monotonic()
         self._watching = session.presence.exists()
@@ -23,7 +27,7 @@ class Inbox:
         # In this order, so that a script's last message is not missed.
         gone = self._watching and self._is_gone()
         self._watching &= not gone
-        return [*map(_event, self._session.collect()), *([events.ClientGone()] if gone else [])]
+        return [*map(_event, self._session.collect()), *([self._on_leaving] if gone else [])]
 
     def _is_gone(self) -> bool:
         if (now := time.monotonic()) < self._looked + _LOOK_SECONDS:

@@ -8,6 +8,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from ensemble.journal.state import TaskState
+from ensemble.pilot import warmth
 from ensemble.pilot.events import LendTask
 from ensemble.scheduler.queue import Scheduler
 from launch_methods import direct
@@ -38,7 +39,7 @@ class Lending:
         assert task.started is not None and task.layout is not None, "it has run"
         if now - task.started < _SHORT_SECONDS and _can_follow(task):
             node = task.layout.runs[0].nodes[0]
-            key = node, task.spec.shape, direct.traits(task.spec.recipe)
+            key = node, task.spec.shape, _traits(task)
             lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane(node, task))
             lane.window = min(lane.window + 2 + lane.window // 4, _WIDEST)
             self._wanting[lane] = None
@@ -61,10 +62,10 @@ class Lending:
         for lane in self._wanting:
             if lane.node in self._closed or lane.node in avoid:
                 continue
-            shape, traits = lane.model.spec.shape, direct.traits(lane.model.spec.recipe)
+            shape, traits = lane.model.spec.shape, _traits(lane.model)
             while lane.lent < lane.window and (index := scheduler.first_if_like(shape)) is not None:
                 task = in_line[index]
-                if not (_can_follow(task) and direct.traits(task.spec.recipe) == traits):
+                if not (_can_follow(task) and _traits(task) == traits):
                     break
                 scheduler.lend(index)
                 lane.lent += 1
@@ -79,7 +80,13 @@ class Lending:
         return [uid for uid, (_, lane) in self.loans.items() if lane.node == node]
 
 
+def _traits(task: TaskState) -> object:
+    return task.spec.recipe if task.spec.call else direct.traits(task.spec.recipe)
+
+
 def _can_follow(task: TaskState) -> bool:
     spec = task.spec
     watched = spec.timeout or spec.stall_timeout or spec.duration or spec.colocate or spec.exclusive
+    if spec.call:
+        return not (watched or task.attempts) and warmth.fits(spec)
     return not (watched or spec.shape.launched or task.setbacks) and direct.command(spec.recipe) is not None

@@ -1,6 +1,6 @@
 """What a worker is told in order to start a task: a command with its place, or a wrapper with its launch."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import msgspec
 
 from ensemble.batch import tasks
 from ensemble.journal.state import TaskState
+from ensemble.pilot import warmth
 from ensemble.scheduler.shape import Shape
 from ensemble.session.directory import Session
 from ensemble.worker import protocol
@@ -30,6 +31,9 @@ class Orders:
         self._session, self._site, self._variables = session, site, variables
         self._lanes: dict[tuple[Shape, object], int] = {}
         self._places: dict[tuple[int, Slot, int], msgspec.Raw] = {}
+        self._kinds_told: set[tuple[str, int]] = set()
+        self.warm_gpu_nodes: set[str] = set()
+        """Where an idle Python process may hold a GPU."""
 
     def setup(self, node: str) -> protocol.Setup:
         site = self._site
@@ -70,11 +74,48 @@ class Orders:
             "place": place,
         }
 
+    def call(self, mark: int, task: TaskState, layout: Layout | None, node: str) -> list[protocol.Order]:
+        """For a task that `warmth.fits`, with whatever the node's worker has to be told first."""
+        spec, call, shared = task.spec, task.spec.call, self._site.shared
+        assert call is not None, "it is a function's task"
+        lane = self._lanes.setdefault((spec.shape, spec.recipe), len(self._lanes))
+        orders: list[protocol.Order] = []
+        if (node, lane) not in self._kinds_told:
+            self._kinds_told.add((node, lane))
+            argv, variables = warmth.command(spec.recipe, str(self._session.directory))
+            spares = f"{self._session.functions}/output/{node}"
+            orders.append(
+                protocol.Kind(
+                    op="kind",
+                    lane=lane,
+                    argv=argv,
+                    environment=variables,
+                    node=node,
+                    shared=shared,
+                    spares=spares,
+                )
+            )
+        if layout and layout.runs[0].gpus:
+            self.warm_gpu_nodes.add(node)
+            orders += (order for _, order in self.evictions(layout, lane))
+        sandbox = task.sandbox(shared) if spec.sandbox else f"{shared}/{spec.uid}"
+        where = spec.uid, task.path, task.attempts + (layout is None), sandbox
+        place: Any = layout and self._place(lane, task, layout)
+        what = (*where, call.context, call.function, call.arguments, call.in_sandbox)
+        orders.append({"op": "call", "id": mark, "lane": lane, "place": place, "call": what})
+        return orders
+
+    def evictions(self, layout: Layout, lane: int | None = None) -> Iterator[tuple[str, protocol.Evict]]:
+        for run in layout.runs:
+            for node in self.warm_gpu_nodes.intersection(run.nodes) if run.gpus else ():
+                gpus = run.gpus if lane is None else run.slots[0].gpus
+                yield node, protocol.Evict(op="evict", gpus=",".join(map(str, gpus)), lane=lane)
+
     def start(
-        self, mark: int, task: TaskState, layout: Layout, method: LaunchMethod, site: Site
+        self, mark: int, task: TaskState, layout: Layout, method: LaunchMethod, site: Site, port: int = 0
     ) -> protocol.Start:
         spec, recipe = task.spec, task.spec.recipe
-        request, temporary = tasks.request(task, layout, site, self._variables), ""
+        request, temporary = tasks.request(task, layout, site, self._variables, port), ""
         alone = method.single_node and layout.size == 1 and not (recipe.pre_launch or recipe.post_launch)
         if spec.logged and alone:
             request = replace(request, elsewhere=_MEMORY_FILES)

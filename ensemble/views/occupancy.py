@@ -19,6 +19,7 @@ class Occupancy:
         self.launches = 0
         self.launches_on: Counter[str] = Counter()
         self._kinds = Counter(self.nodes.values())
+        self._all_alike: Counter[tuple[NodeType, Free]] = Counter()
         self._rationed: dict[Shape, bool] = {}
         for task in tasks:
             # A task whose outputs are being staged has given its place back.
@@ -45,7 +46,7 @@ class Occupancy:
     def left(self, names: Collection[str]) -> tuple[float, float]:
         """The cores and the GPUs that are free on these nodes."""
         cores = gpus = 0.0
-        for free, nodes in Counter(self.free[name] for name in names).items():
+        for (_, free), nodes in self._alike(names).items():
             masks = free.hardware.masks
             cores += nodes * sum((free.cpus & mask).bit_count() / mask.bit_count() for mask in masks)
             gpus += nodes * sum(free.gpus) / WHOLE_GPU
@@ -63,12 +64,20 @@ class Occupancy:
 
     def has_room(self, shape: Shape, names: Collection[str]) -> bool:
         """Whether each group of its ranks would fit on these nodes now, if it were the only one."""
-        alike = Counter((self.nodes[name], self.free[name]) for name in names)
-        return self._times(shape, alike) > 0
+        return self._times(shape, self._alike(names)) > 0
 
     def at_once(self, shape: Shape) -> int:
         """How many such tasks fit on the idle job, the launcher's caps aside."""
         return self._times(shape, {(kind, kind.hardware.empty): n for kind, n in self._kinds.items()})
+
+    def _alike(self, names: Collection[str]) -> Counter[tuple[NodeType, Free]]:
+        """Every waiting shape asks about the whole job, which may have 10,000 nodes."""
+        if len(names) == len(self.nodes) and self._all_alike:
+            return self._all_alike
+        alike = Counter((self.nodes[name], self.free[name]) for name in names)
+        if len(names) == len(self.nodes):
+            self._all_alike = alike
+        return alike
 
     def _times(self, shape: Shape, nodes: dict[tuple[NodeType, Free], int]) -> int:
         times = []

@@ -8,7 +8,7 @@ import socket
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ensemble.worker import family, marks, protocol, sweeps
 from ensemble.worker.activity import Activity
@@ -17,8 +17,12 @@ from ensemble.worker.link import Link, connect
 from ensemble.worker.logs import Log
 from ensemble.worker.memory import MemoryKills
 from ensemble.worker.meter import Meter
+from ensemble.worker.ports import PortWatch
 from ensemble.worker.probe import probe
 from ensemble.worker.processes import Processes
+
+if TYPE_CHECKING:
+    from ensemble.worker.warm import Warm
 
 _HOLD_SECONDS = 0.015
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -97,6 +101,8 @@ class _Worker:
         self._held_until: float | None = None
         self._memory = MemoryKills()
         self._processes = Processes(epoch, self._memory, self._log)
+        self._epoch, self._ports = epoch, PortWatch()
+        self._warm: Warm | None = None
         self._sweeps = sweeps.Sweeps(node, self._memory)
         self._lingerers = sweeps.Lingerers(node)
         self._activity = Activity(node, self._processes.output_seen)
@@ -108,6 +114,7 @@ class _Worker:
     def serve(self, names: list[str]) -> None:
         link, note = self._link, os.environ.pop("ENSEMBLE_WORKER_NOTE", "")
         link.send([protocol.Hello(op="hello", names=names, probe=probe(), note=note)])
+        link.send(self._ports.news())
         pilot = link.connection.fileno()
         self._poll.register(pilot, select.POLLIN)
         self._poll.register(self._signals, select.POLLIN)
@@ -119,6 +126,7 @@ class _Worker:
                 self._sweeps.pause,
                 self._activity.pause,
                 self._meter.pause,
+                self._warm.pause if self._warm else None,
                 held,
             )
             self._poll.modify(pilot, select.POLLIN | select.POLLOUT if link.unsent else select.POLLIN)
@@ -130,12 +138,15 @@ class _Worker:
                 self._obey(message)
             if link.tick():
                 self._memory.look()
+                link.send(self._ports.news())
             self._tell(self._step())
 
     def _wait(self, seconds: float) -> dict[int, int]:
         ready = dict(self._poll.poll(max(0, 1000 * seconds)))
         for descriptor, events in ready.items():
             self._log.attend(descriptor, events)
+            if self._warm:
+                self._warm.attend(descriptor)
         return ready
 
     def _tell(self, news: list[protocol.News]) -> None:
@@ -152,6 +163,9 @@ class _Worker:
 
     def end_tasks(self) -> None:
         self._processes.stop()
+        if warm := self._warm:
+            self._warm = None
+            warm.close()
         with contextlib.suppress(KeyError):
             self._poll.unregister(self._link.connection)
         deadline = time.monotonic() + protocol.GRACE_SECONDS + 1
@@ -163,6 +177,8 @@ class _Worker:
 
     def _step(self) -> list[protocol.News]:
         news: list[protocol.News] = [*self._processes.step(), *self._sweeps.step()]
+        if self._warm:
+            news = self._warm.step(news)
         if self._meter.pause is not None:
             for each in news:
                 if each["op"] == "swept" and (usage := self._meter.finish(each["id"])):
@@ -181,8 +197,19 @@ class _Worker:
         match message["op"]:
             case "run" | "start":
                 self._processes.start(message)
+            case "call" if self._warm:
+                self._warm.start(message)
+            case "kind":
+                from ensemble.worker.warm import Warm  # Most workers never need it.
+
+                self._warm = self._warm or Warm(self._epoch, self._processes, self._poll)
+                self._warm.learn(message)
+            case "evict" if self._warm:
+                self._warm.evict(message)
             case "stop":
                 self._processes.stop(message["id"])
+                if self._warm:
+                    self._warm.stop(message["id"])
             case "watch":
                 self._activity.watch(message)
             case "expect":

@@ -18,7 +18,9 @@ from ensemble.worker import family
 
 VARIABLE = "ENSEMBLE_MARK"
 _ATTEMPT_BITS, _EPOCH_BITS, _SESSION_BITS = 22, 6, 34
-ATTEMPTS = 1 << _ATTEMPT_BITS
+WARM = 1 << 16
+"""The last numbers are the workers' to give to warm Python processes."""
+ATTEMPTS = (1 << _ATTEMPT_BITS) - WARM
 """Attempts are numbered from 1, and added to the epoch's own mark, which workers and daemons have."""
 _FLAG = 1 << (_ATTEMPT_BITS + _EPOCH_BITS + _SESSION_BITS)  # No limit that a site has set is this high.
 _RLIMIT_LOCKS = 10
@@ -55,7 +57,7 @@ def of_epoch(session: str, epoch: int) -> int:
 
 
 def is_attempt(mark: int, epoch: int) -> bool:
-    return epoch < mark < epoch + ATTEMPTS
+    return epoch < mark < epoch + ATTEMPTS + WARM
 
 
 def is_from_other_epoch(mark: int, epoch: int) -> bool:

@@ -62,6 +62,10 @@ class Processes:
                 Task(order, time.monotonic(), order["place"] if order["op"] == "run" else None)
             )
 
+    def start_helper(self, task: Task) -> None:
+        """One of the worker's own, which is watched and ended as a task is."""
+        self._waiting.append(task)
+
     def output_seen(self, mark: int) -> int:
         """The bytes that the task has written to the node's log."""
         tasks = (task for task in self._running.values() if task.order["id"] == mark)
@@ -196,7 +200,8 @@ class Processes:
 
     def _spawn(self, task: Task) -> None:
         task.started = time.monotonic()
-        self._running[self.spawner.spawn(task)] = task
+        task.pid = self.spawner.spawn(task)
+        self._running[task.pid] = task
         if self._next_look is None and _failure_file(task):
             self._next_look = task.started + _LAUNCHER_LOOK_SECONDS
 

@@ -26,6 +26,8 @@ LOAN_SECONDS = 0.1
 """How long a worker keeps a task that it has been lent, if no place comes free."""
 MEMORY_FILES = (200, 201)
 """The descriptors under which a task without a sandbox finds its wrapper and its report."""
+TASK_PORTS = range(20000, 32768)
+"""Below those that Linux gives to outgoing connections."""
 BEATS_TO_LOSE_A_NODE = 10
 BEATS_TO_LOSE_THE_PILOT = 7
 """Fewer, so that a node that is cut off has ended its tasks before they start elsewhere."""
@@ -127,6 +129,38 @@ class Run(TypedDict):
     """None if it is only lent."""
 
 
+class Kind(TypedDict):
+    """How the warm processes of a lane are started. Comes before its first call."""
+
+    op: Literal["kind"]
+    lane: int
+    argv: list[str]
+    environment: dict[str, str]
+    node: str
+    shared: str
+    spares: str
+    """The start of the names of their output files."""
+
+
+class Call(TypedDict):
+    """A Python call for a warm process; as in `Run`, it may be only lent."""
+
+    op: Literal["call"]
+    id: int
+    lane: int
+    place: Place | None
+    call: tuple[str, str, int, str, str, str, str, bool]
+    """Its uid, path, attempt and sandbox, and the fields of the journal's `Call`."""
+
+
+class Evict(TypedDict):
+    """These GPUs go to a task. Ends the idle processes that have seen one, but for those that could serve it."""
+
+    op: Literal["evict"]
+    gpus: str
+    lane: int | None
+
+
 class Start(TypedDict):
     op: Literal["start"]
     id: int
@@ -196,6 +230,8 @@ class _Extras(TypedDict, total=False):
     heir: int
     """The lent task that has taken its place, after so many `seconds`."""
     seconds: float
+    outcome: str
+    """What a call has returned or raised."""
     oom: bool
     stuck: bool
     """Whether one of its processes has outlived SIGKILL."""
@@ -235,5 +271,12 @@ class Crowded(TypedDict):
     running: int
 
 
-Order = Welcome | Setup | Run | Start | Stop | Watch | Measure | Expect | Sweep
+class Ports(TypedDict):
+    """Those of `TASK_PORTS` that are in use on the node, whenever that has changed."""
+
+    op: Literal["ports"]
+    taken: list[int]
+
+
+Order = Welcome | Setup | Run | Kind | Call | Evict | Start | Stop | Watch | Measure | Expect | Sweep
 News = Ended | Returned | Swept | Active | Crowded

@@ -6,6 +6,7 @@ import os
 import resource
 import shutil
 import signal
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ensemble.worker import files, marks
@@ -36,6 +37,9 @@ class Task:
     report: int | None = None
     """The report, where it is a file in memory."""
     unpinned: str = ""
+    pid: int = 0
+    descriptors: Sequence[tuple[int, int]] = ()
+    """Further ones that it gets, each with its number there. They stay their owner's to close."""
 
     @property
     def is_launcher(self) -> bool:
@@ -64,6 +68,9 @@ class Spawner:
                     pipe, descriptor = self._log.pipe(f"{order['uid']} {order['attempt']} {name}| ")
                     task.pipes.append(pipe)
                 actions.append((os.POSIX_SPAWN_DUP2, descriptor, number))
+            for descriptor, number in task.descriptors:
+                copy = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, task.descriptors[-1][1] + 1)
+                actions.append((os.POSIX_SPAWN_DUP2, copy, number))
             marks.wear(order["id"])
             if order["op"] == "run":
                 return self._run(task, order, actions)

@@ -267,6 +267,21 @@ def test_a_script_is_mirrored_with_its_callbacks_and_runs_share_a_database(lab):
     assert stories(lab.queue.events())["added"] == [*LIFE, "task.done"]
 
 
+def test_an_executors_calls_are_mirrored_without_their_arguments_or_results(lab):
+    product.script(
+        """
+        from ensemble import Executor
+
+        with Executor() as pool:
+            assert list(pool.map(str.lower, ["token-1", "token-2"])) == ["token-1", "token-2"]
+        """
+    )
+    events = lab.queue.events()
+    assert_level(lab.database, events)
+    assert [event["event"] for event in events].count("task.done") == 2
+    assert "token-" not in str(events)
+
+
 def test_a_detached_run_is_followed_to_the_death_of_its_pilot(lab):
     left = product.run({"tasks": [gated("stuck")]}, "--detach")
     command = left.stderr.partition("To feed them: ensemble ")[2].split()

@@ -172,9 +172,10 @@ function drawRowNames({ pen, width, height }, { rowHeight, y }) {
   // Each job has its own nodes, so with several in view a row can only be counted.
   const shown = jobs.filter((job) => job.end > view.from && job.start < view.to && job.nodes.length);
   const every = Math.ceil((rowHeight >= 13 ? 13 : 30) / rowHeight);
+  const [widest] = shown.sort((a, b) => b.nodes.length - a.nodes.length);
+  const agree = shown.every((job) => job.nodes.every((name, row) => name === widest.nodes[row]));
   for (let row = view.top; row < view.bottom; row += every) {
-    const names = new Set(shown.map((job) => job.nodes[row]).filter((name) => name !== undefined));
-    const name = names.size === 1 ? [...names][0] : `node ${number(row + 1)}`;
+    const name = agree ? (widest?.nodes[row] ?? "") : `node ${number(row + 1)}`;
     label(pen, name, LEFT - 7, Math.min(height - 6, Math.max(6, y(row + 0.5))), "right");
   }
   pen.fillStyle = colour("page");

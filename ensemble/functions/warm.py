@@ -1,0 +1,108 @@
+"""A process that makes one call after another for its node's worker.
+
+The worker writes a chunk of calls as one line, and a token for each. A call is made only once its token has been
+taken, so the worker can take back the rest of a chunk at any time, by taking their tokens itself.
+"""
+
+import contextlib
+import json
+import os
+import resource
+import sys
+import time
+
+from .calling import Caller, flush_output
+
+ORDERS, TOKENS, RESULTS = 203, 204, 205
+"""Descriptors; `ensemble.worker.runner` has the other ends."""
+# They would describe the first call only.
+_STALE = ("RP_UNIT_ID", "RP_TASK_NAME", "RP_UNIT_NAME", "RP_TASK_SANDBOX", "PWD")
+
+
+def main(session: str) -> int:
+    for descriptor in (ORDERS, TOKENS, RESULTS):
+        os.set_inheritable(descriptor, False)
+    for name in _STALE:
+        os.environ.pop(name, None)
+    server = _Server(session, os.environ.pop("ENSEMBLE_SPARE"))
+    with open(ORDERS, "rb") as orders:
+        for line in orders:
+            cpus, calls = json.loads(line)
+            os.environ["ENSEMBLE_CPUS"] = cpus
+            goes_on = _take_token()
+            for call in calls:
+                goes_on = goes_on and server.make(*call)
+    return 0
+
+
+def _take_token() -> bool:
+    try:
+        return bool(os.read(TOKENS, 1))
+    except BlockingIOError:
+        return False
+
+
+class _Server:
+    def __init__(self, session: str, spare: str) -> None:
+        self._caller, self._pid = Caller(session), os.getpid()
+        self._shared = os.environ["ENSEMBLE_SHARED"]
+        self._spares = [(1, f"{spare}.out", "out"), (2, f"{spare}.err", "err")]
+        self._cpu_seconds = 0.0
+
+    def make(
+        self,
+        uid: str,
+        path: str,
+        attempt: int,
+        sandbox: str,
+        context: str,
+        function: str,
+        arguments: str,
+        own: bool,
+    ) -> bool:
+        """True if it has taken the next call's token."""
+        variables, began = os.environ, time.monotonic()
+        variables["ENSEMBLE_TASK"], variables["RP_TASK_ID"] = path, uid
+        variables["ENSEMBLE_ATTEMPT"], variables["ENSEMBLE_SANDBOX"] = (
+            str(attempt),
+            sandbox if own else self._shared,
+        )
+        packed, problem = self._caller.call(context, function, arguments, sandbox if own else "")
+        flush_output()
+        if os.getpid() != self._pid:
+            os._exit(0)  # The function has forked, and the child has returned too.
+        ended = time.monotonic()
+        # A child that opens /dev/stderr has an offset of its own. Asking for the size may be a trip to a server.
+        whence = os.SEEK_CUR if ended - began < 0.001 else os.SEEK_END
+        for descriptor, spare, suffix in self._spares:
+            if os.lseek(descriptor, 0, whence):
+                _hand_over(descriptor, spare, sandbox, f"{sandbox}/{uid}.{suffix}")
+        used, children = (
+            resource.getrusage(resource.RUSAGE_SELF),
+            resource.getrusage(resource.RUSAGE_CHILDREN),
+        )
+        before, self._cpu_seconds = self._cpu_seconds, used[0] + used[1] + children[0] + children[1]
+        goes_on = not problem and _take_token()
+        line = (
+            f"{goes_on:d}\t{ended}\t{self._cpu_seconds - before:.3f}\t{used[2] >> 10}\t{packed}\t{problem}\n"
+        )
+        data = line.encode(errors="backslashreplace")
+        while data:
+            data = data[os.write(RESULTS, data) :]
+        return goes_on
+
+
+def _hand_over(descriptor: int, spare: str, sandbox: str, target: str) -> None:
+    """Only a call that prints costs files. The worker may have linked this one already, to show it early."""
+    try:
+        os.makedirs(sandbox, exist_ok=True)
+        os.replace(spare, target)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(spare)  # A rename between two links to one file does nothing.
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            print(f"ensemble: cannot move this output to {target}: {error.strerror}", file=sys.stderr)
+        return
+    fresh = os.open(spare, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    os.dup2(fresh, descriptor)
+    os.close(fresh)

@@ -1,0 +1,29 @@
+"""Which of the ports that the pilot gives to tasks are taken on this node."""
+
+import contextlib
+import time
+
+from ensemble.worker.protocol import TASK_PORTS, Ports
+
+_LOOK_SECONDS = 30
+
+
+def bound_ports() -> set[int]:
+    found = set()
+    for table in ("tcp", "tcp6"):
+        with contextlib.suppress(OSError, IndexError, ValueError), open(f"/proc/net/{table}") as stream:
+            found |= {int(line.split()[1].rpartition(":")[2], 16) for line in stream.readlines()[1:]}
+    return found
+
+
+class PortWatch:
+    def __init__(self) -> None:
+        self._taken: list[int] = []
+        self._due = 0.0
+
+    def news(self) -> list[Ports]:
+        if time.monotonic() < self._due:
+            return []
+        self._due, before = time.monotonic() + _LOOK_SECONDS, self._taken
+        self._taken = sorted(port for port in bound_ports() if port in TASK_PORTS)
+        return [Ports(op="ports", taken=self._taken)] if self._taken != before else []

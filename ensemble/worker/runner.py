@@ -1,0 +1,115 @@
+"""The worker's end of one warm Python process. `ensemble.functions.warm` is the other."""
+
+import contextlib
+import json
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ensemble.worker.protocol import Call, Place
+
+_TARGETS = (203, 204, 205)
+_UID, _SANDBOX = 0, 3
+
+
+class Result(NamedTuple):
+    call: Call
+    seconds: float
+    usage: tuple[float, float]
+    outcome: str
+    problem: str
+
+
+class Runner:
+    def __init__(self, mark: int, key: tuple[object, ...], place: Place, spare: str) -> None:
+        self.mark, self.key, self.place, self.spare = mark, key, place, spare
+        self.calls: deque[Call] = deque()
+        """The one that it makes, and those that are to follow."""
+        self.began = self.since = time.monotonic()
+        """When the first of `calls` began; when the process got its chunk, or fell idle."""
+        self.mean_seconds = 1.0
+        self.pid = self.made = 0
+        self.doomed = self.shown = False
+        self.unpinned = ""
+        self._unread = b""
+        self._all: list[int] = []
+        try:
+            for _ in _TARGETS:
+                self._all += os.pipe2(os.O_CLOEXEC)
+        except OSError:
+            self.close()
+            raise
+        theirs, self._orders, self._tokens, self._new_tokens, self.results, their_results = self._all
+        self.descriptors = list(zip((theirs, self._tokens, their_results), _TARGETS, strict=True))
+        for end in (self._tokens, self.results):
+            os.set_blocking(end, False)
+
+    def give(self, calls: list[Call]) -> None:
+        """To an idle process. The chunk has to fit the pipe, so that this never blocks."""
+        self.calls += calls
+        self.since, self.shown = time.monotonic(), False
+        os.write(self._new_tokens, bytes(len(calls)))
+        chunk = [self.place["variables"]["ENSEMBLE_CPUS"], [call["call"] for call in calls]]
+        os.write(self._orders, json.dumps(chunk).encode() + b"\n")
+
+    def recall(self, keep: int = 1) -> list[Call]:
+        """The calls that it has not begun, and now never will, but for the first `keep`."""
+        taken = 0
+        if len(self.calls) > keep:
+            with contextlib.suppress(BlockingIOError):
+                taken = len(os.read(self._tokens, len(self.calls) - keep))
+        return [self.calls.pop() for _ in range(taken)][::-1]
+
+    def read(self) -> Iterator[tuple[Result, bool]]:
+        """Each with whether the process has gone on to the next of `calls`."""
+        try:
+            *lines, self._unread = (self._unread + os.read(self.results, 2**20)).split(b"\n")
+        except BlockingIOError:
+            return
+        for line in lines:
+            goes_on, ended, cpu, peak, outcome, problem = line.decode().split("\t", 5)
+            seconds, self.began = max(0, float(ended) - self.began), float(ended)
+            self.mean_seconds = (
+                min(seconds, self.mean_seconds) if self.made < 2 else 0.8 * self.mean_seconds + 0.2 * seconds
+            )
+            self.made += 1
+            yield (
+                Result(self.calls.popleft(), seconds, (float(cpu), int(peak)), outcome, problem),
+                goes_on == "1",
+            )
+
+    def move_to(self, place: Place) -> None:
+        """Libraries have started threads, and each has a mask of its own."""
+        if (wanted := set(place["pin"])) and place["pin"] != self.place["pin"]:
+            with contextlib.suppress(OSError):
+                for thread in os.listdir(f"/proc/{self.pid}/task"):
+                    with contextlib.suppress(OSError):
+                        os.sched_setaffinity(int(thread), wanted)
+                granted = os.sched_getaffinity(self.pid) == wanted
+                self.unpinned = "" if granted else f"planned CPUs {','.join(map(str, place['pin']))}"
+        self.place = place
+
+    def show_output(self, has_ended: bool) -> None:
+        """Of the first of `calls`, which no other can follow by now."""
+        for spare, target in zip(
+            (f"{self.spare}.out", f"{self.spare}.err"), output_of(self.calls[0]), strict=True
+        ):
+            with contextlib.suppress(OSError):
+                if os.stat(spare).st_size:
+                    os.makedirs(os.path.dirname(target), exist_ok=True)
+                    # A link replaces nothing, should the process have moved the file itself just now.
+                    (os.replace if has_ended else os.link)(spare, target)
+
+    def close(self) -> None:
+        for end in self._all:
+            os.close(end)
+        for suffix in ("out", "err"):
+            with contextlib.suppress(OSError):
+                os.unlink(f"{self.spare}.{suffix}")
+
+
+def output_of(call: Call) -> tuple[str, str]:
+    stem = f"{call['call'][_SANDBOX]}/{call['call'][_UID]}"
+    return f"{stem}.out", f"{stem}.err"

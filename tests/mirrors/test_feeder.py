@@ -1,0 +1,89 @@
+"""The feeder, with a mirror that only takes notes."""
+
+import threading
+from pathlib import Path
+
+import pytest
+
+from ensemble.mirrors.address import KINDS, Kind, parse
+from ensemble.mirrors.feeder import Feeder
+from ensemble.mirrors.sink import Sink
+from ensemble.session import store
+from ensemble.session.directory import write_whole
+from tests.support import product
+from tests.support.waiting import wait_for
+
+ADDRESS = parse(KINDS["rabbitmq"], "amqp://127.0.0.1")
+WHOLE = ["QUEUED", "PENDING", "RUNNING", "WAITING", "RUNNING", "DONE", "DONE"]
+
+
+@pytest.fixture
+def session():
+    product.run({"tasks": [{"command": "true"}]})
+    return store.find("last")
+
+
+@pytest.fixture
+def notes(monkeypatch):
+    class Notes(Sink):
+        batch = 2
+        taken = []  # noqa: RUF012
+        room = 100
+
+        def begin(self):
+            self.taken.clear()
+
+        def __init__(self, *arguments):
+            self._added = []
+
+        def add(self, change):
+            self._added.append(change.what)
+
+        def send(self):
+            if len(self.taken) >= self.room:
+                raise ConnectionError
+            self.taken.extend(self._added)
+            self._added.clear()
+            return True
+
+        def close(self):
+            pass
+
+    monkeypatch.setattr(Kind, "sink", lambda kind: Notes)
+    return Notes
+
+
+def feed_once(session):
+    (finish := threading.Event()).set()
+    Feeder(ADDRESS, session, finish).run(from_start=False)
+
+
+def test_a_later_feeder_goes_on_after_the_last_confirmed_batch_or_starts_over_without_a_cursor(
+    session, notes
+):
+    notes.room = 4
+    feed_once(session)
+    assert notes.taken == WHOLE[:4]
+    notes.room, notes.taken[0] = 100, "kept"
+    feed_once(session)
+    assert notes.taken == ["kept", *WHOLE[1:]]
+
+    next(Path(session.directory, "mirrors").iterdir()).write_bytes(b"\0\xff")
+    feed_once(session)
+    assert notes.taken == WHOLE
+
+
+def test_a_journal_that_is_salvaged_and_outgrows_the_old_one_is_noticed_while_following(session, notes):
+    finish = threading.Event()
+    thread = threading.Thread(target=Feeder(ADDRESS, session, finish).run, args=(False,))
+    thread.start()
+    try:
+        wait_for(lambda: notes.taken == WHOLE, "the whole session")
+        sound = session.journal.read_bytes().splitlines(keepends=True)[:2]
+        padding = b'{"record":"Notice","time":1,"message":"%s"}\n' % (b"x" * 10_000)
+        end = b'{"record":"SessionEnded","time":2,"state":"CANCELED"}\n'
+        write_whole(session.journal, b"".join([*sound, padding, end]))
+    finally:
+        finish.set()
+        thread.join()
+    assert notes.taken == ["QUEUED", "PENDING", "CANCELED", "CANCELED"]
