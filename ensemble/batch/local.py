@@ -9,8 +9,6 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-import psutil
-
 from ensemble.batch.base import Allocation, BatchError, BatchSystem, Grant, Status, inherited_environment
 from ensemble.session.config import JobRequest
 from launch_methods.base import BASH
@@ -101,6 +99,8 @@ def _orphaned_pilot(group: int) -> bool:
     """Whether the pilot has outlived its script. An id is not reused while a process group has it."""
     if _birth(group):
         return False
+    import psutil  # Slow to import, and seldom needed.
+
     for process in psutil.process_iter():
         with contextlib.suppress(OSError, psutil.Error):
             if os.getpgid(process.pid) == group and "pilot" in process.cmdline():

@@ -3,7 +3,6 @@
 import os
 import re
 import time
-from email.utils import parsedate
 from pathlib import Path
 from typing import Any
 
@@ -128,5 +127,7 @@ def _record(reply: Reply) -> dict[str, Any]:
 
 def _time(text: object) -> float | None:
     """From `Mon Mar 18 09:00:00 2030`. `strptime` would expect the month in the user's language."""
+    from email.utils import parsedate  # Slow to import.
+
     parts = parsedate(str(text))
     return time.mktime(parts) if parts else None

@@ -1,5 +1,6 @@
 """The `ensemble` command. Each command imports what it needs, so that all of them start quickly."""
 
+import gc
 import io
 import os
 import pkgutil
@@ -37,6 +38,8 @@ for _module in pkgutil.iter_modules(__path__):
 
 
 def main() -> None:
+    # Modules and workflows live to the end, and each collection would walk them again.
+    gc.set_threshold(100_000, 50, 1000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may be outside the locale's alphabet.
     try:
@@ -53,4 +56,5 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python reports it again at exit.
         status = EXIT_INCOMPLETE
+    gc.freeze()  # So would those that Python makes as it exits.
     sys.exit(status or 0)

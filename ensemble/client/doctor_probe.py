@@ -18,8 +18,8 @@ from ensemble.journal.state import SessionState
 from ensemble.session.directory import Session
 from ensemble.views import words
 from ensemble.views.doctor import Finding
-from ensemble.workflow.objects import compile_objects
 from ensemble.workflow.fields import Verbatim
+from ensemble.workflow.objects import compile_objects
 from ensemble.workflow.pipeline import Pipeline, Stage
 from ensemble.workflow.resource import ResourceDescription
 from ensemble.workflow.task import Task

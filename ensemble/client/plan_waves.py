@@ -24,7 +24,8 @@ def play(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -> li
     while news:
         wave = []
         while news:
-            actions, news = core.step(0, news), []
+            # A wave takes a second: tasks that end at once would be lent to workers, and not be placed.
+            actions, news = core.step(len(waves), news), []
             for action in actions:
                 if isinstance(action, events.StartTask):
                     wave.append(Placed(state.tasks[action.task.spec.uid], action.layout, len(waves) + 1))

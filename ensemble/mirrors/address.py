@@ -33,7 +33,7 @@ class Kind(NamedTuple):
         except ImportError:
             raise Refused(
                 f"{self.variable} is set, and its mirror needs {self.library}. "
-                f"Run `pip install 'hpc-ensemble[{self.name}]'`, or unset the variable."
+                f"Run `pip install {self.library}`, or unset the variable."
             ) from None
         found: type[Sink] = import_module(f"{__package__}.{self.name}").Mirror
         return found

@@ -140,6 +140,9 @@ class Attempts:
             order = orders.start(attempt.mark, task, layout, method, site, attempt.port)
             for name in nodes:
                 self._outbox[name].append(protocol.Measure(op="measure", id=attempt.mark))
+            if not method.single_node or own:
+                for name in nodes or ([worker] if self._local or own else ()):
+                    self._outbox[name].append(protocol.Expect(op="expect", id=attempt.mark))
         self._outbox[worker].append(order)
         if task.spec.stall_timeout:
             self._watch(attempt, [order["stdout"], order["stderr"]])

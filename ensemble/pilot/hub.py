@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import psutil
 
 from ensemble.session.directory import write_whole
 from ensemble.worker import protocol
@@ -219,6 +218,8 @@ def _address_towards(nodes: Sequence[str]) -> str | None:
 
 
 def _own_addresses() -> list[str]:
+    import psutil  # Slow to import, and seldom needed.
+
     interfaces = psutil.net_if_addrs().values()
     found = [entry.address for entries in interfaces for entry in entries if entry.family == socket.AF_INET]
     return sorted(found, key=lambda address: address.startswith("127."))

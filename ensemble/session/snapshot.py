@@ -15,16 +15,25 @@ import launch_methods
 import resource_configs
 from ensemble.session.directory import write_whole
 
-_CLIENT_ONLY = {"cli", "client", "entk", "functions", "mirrors", "views", "workflow"}
+_CLIENT_ONLY = {"cli", "client", "entk", "functions", "mirrors", "tools", "views", "workflow"}
 _MAIN = """\
+import gc
+import os
 import sys
 
+gc.disable()  # Imports make no garbage.
 if sys.argv[1] == "worker":
     from ensemble.worker.main import main
 else:
     sys.path += {path!r}
+    sys.modules["ssl"] = None  # asyncio would import it, for nothing.
     from ensemble.pilot.main import main
-sys.exit(main(sys.argv[2:]))
+gc.freeze()
+gc.enable()
+status = main(sys.argv[2:])
+sys.stdout.flush()
+sys.stderr.flush()
+os._exit(status)  # Freeing a large workflow would keep the job alive for seconds.
 """
 
 

@@ -124,6 +124,7 @@ class _Worker:
                 link.pause,
                 self._processes.pause,
                 self._sweeps.pause,
+                self._lingerers.pause,
                 self._activity.pause,
                 self._meter.pause,
                 self._warm.pause if self._warm else None,

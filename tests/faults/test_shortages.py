@@ -103,13 +103,14 @@ def test_junk_gigabytes_and_stdin_in_a_directory_with_spaces_and_accents(monkeyp
 def test_a_fault_in_the_pilot_ends_all_tasks_and_leaves_its_cause():
     tasks = [
         {"name": "hang", "command": f"echo $$ >{here('up')}; sleep 200"},
-        {"name": "trigger", "command": until("up")},
+        {"name": "trigger", "command": f"{until('up')}; false"},
     ]
     client = begin(LOCAL | {"setup": [until("planted")]}, tasks)
     code = wait_for(lambda: list(Path().glob("sessions/*/job.sh")), "the job")[0].with_name("ensemble.pyz")
     with zipfile.ZipFile(code) as archive:
         sources = {name: archive.read(name) for name in archive.namelist()}
     sources["ensemble/pilot/causes.py"] += b"\ndef interpret(*_): raise KeyError('planted')\n"
+    del sources["ensemble/pilot/causes.pyc"]
     with zipfile.ZipFile(code, "w") as archive:
         for name, source in sources.items():
             archive.writestr(name, source)

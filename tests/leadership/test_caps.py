@@ -63,5 +63,5 @@ def test_each_sites_cap_reaches_the_pilot(machine, concurrent, per_node):
 def test_only_launched_tasks_count_as_steps():
     machine = product.write({"extends": "ornl.frontier", "launch": {"max_steps": 5}}, "machine.yaml")
     assert target(machine, 9 * [{"command": "true"}]).setting == "submitted"
-    with pytest.raises(Refused, match=r"5 tasks go through srun.*Set launch_method to flux"):
+    with pytest.raises(Refused, match=r"5 tasks go through srun.*Set node_local_mpi or launch_method: flux"):
         target(machine, 5 * [{"command": "true", "ranks": 2}])

@@ -96,10 +96,10 @@ def test_usual_urls_are_taken_without_asking_a_server(monkeypatch, kind, url, la
 
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
-def test_a_missing_library_names_its_extra(monkeypatch, kind):
+def test_a_missing_library_is_named(monkeypatch, kind):
     monkeypatch.setitem(sys.modules, kind.library, None)
     monkeypatch.setenv(kind.variable, f"{kind.schemes[0]}://127.0.0.1")
-    with pytest.raises(Refused, match=rf"pip install 'hpc-ensemble\[{kind.name}\]'"):
+    with pytest.raises(Refused, match=f"pip install {kind.library}"):
         from_environment()
 
 

@@ -71,7 +71,7 @@ def test_stages_and_priorities_decide_the_waves():
 
 MIXED = [
     {"name": "wide", "command": "true", "ranks": 5, "cores_per_rank": 1, "gpus_per_rank": 1},
-    {"name": "small", "command": "true", "cores_per_rank": 2},
+    {"name": "small", "command": "true; true", "cores_per_rank": 2},
     {"name": "share", "command": "true", "ranks": 2, "gpus_per_rank": 0.5, "priority": 3},
     {"name": "waits", "command": "true", "ranks": 8, "gpus_per_rank": 1},
 ]
@@ -96,7 +96,7 @@ def test_the_first_wave_is_what_the_pilot_does(where, request):
 
     def as_run(text):
         text = re.sub(re.escape(str(Path.cwd())) + r"/sessions/run-\d+-\d+", session, text)
-        return re.sub(r"(RP_SESSION_ID|ENSEMBLE_DEADLINE)=\S*", "", text)
+        return re.sub(r"(RP_SESSION_ID|ENSEMBLE_DEADLINE|MASTER_PORT)=\S*", "", text)
 
     assert as_run(found["batch_script"]) == Path(session, "job.sh").read_text()
     for task in first:
