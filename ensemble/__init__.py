@@ -11,15 +11,15 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ensemble import exceptions, states, tools
-    from ensemble.client.appmanager import AppManager
-    from ensemble.client.executor import Executor
+    from ensemble.client.executor.pool import Executor
+    from ensemble.client.manager.appmanager import AppManager
     from ensemble.workflow.fields import Verbatim
     from ensemble.workflow.pipeline import Pipeline, Stage
     from ensemble.workflow.task import Task
 
 _HOMES = {
-    "AppManager": "ensemble.client.appmanager",
-    "Executor": "ensemble.client.executor",
+    "AppManager": "ensemble.client.manager.appmanager",
+    "Executor": "ensemble.client.executor.pool",
     "Pipeline": "ensemble.workflow.pipeline",
     "Stage": "ensemble.workflow.pipeline",
     "Task": "ensemble.workflow.task",

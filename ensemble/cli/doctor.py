@@ -32,9 +32,9 @@ def doctor(name: str | None, probe: bool, file: Path | None, mpicc: str | None, 
     NAME is a machine's name, or the path of a machine file. Left out, it is generic.slurm where Slurm
     answers, and local.localhost elsewhere. The exit status is 1 if a check fails.
     """
-    from ensemble.client import doctor_file
-    from ensemble.client.doctor import Doctor, machine_here, other_batch_system
-    from ensemble.client.doctor_probe import Probe
+    from ensemble.client.doctor import machine_file
+    from ensemble.client.doctor.checks import Doctor, machine_here, other_batch_system
+    from ensemble.client.doctor.probe import Probe
     from ensemble.views import doctor as view
     from ensemble.workflow.fields import validated
     from ensemble.workflow.resource import ResourceDescription
@@ -47,7 +47,7 @@ def doctor(name: str | None, probe: bool, file: Path | None, mpicc: str | None, 
             click.echo(view.render(finding))
 
     if file:
-        doctor_file.check_is_new(file)
+        machine_file.check_is_new(file)
     machine, doubt = machine_here() if name is None else (name, None)
     given = {key: value for key, value in resource.items() if value not in (None, ())}
     examined = Doctor(validated(ResourceDescription, {"resource": machine, **given}, "doctor"), mpicc)
@@ -63,11 +63,11 @@ def doctor(name: str | None, probe: bool, file: Path | None, mpicc: str | None, 
         system = other_batch_system() if name is None and examined.is_local else None
         try:
             text = (
-                doctor_file.from_nothing(system, examined)
+                machine_file.from_nothing(system, examined)
                 if system
-                else doctor_file.extending(examined, job.measured)
+                else machine_file.extending(examined, job.measured)
             )
-            doctor_file.write(file, text)
+            machine_file.write(file, text)
         except Refused as error:
             show([view.Finding("FAIL", "machine file", f"not written: {error}")])
         else:

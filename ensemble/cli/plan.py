@@ -25,12 +25,12 @@ def plan(file: Path, arguments: tuple[str, ...], as_json: bool, task: str | None
     FILE is a YAML ensemble or a Python script. A script runs, with its ARGUMENTS, as far as its first
     AppManager.run(); what it prints goes to stderr. TASK is a uid, a path, or a part of one.
     """
-    from ensemble.client import plan_script
-    from ensemble.client.plan import make
+    from ensemble.client.plan import script
+    from ensemble.client.plan.planner import make
     from ensemble.views import picture
     from ensemble.views import plan as view
 
-    is_script = plan_script.is_script(file)
+    is_script = script.is_script(file)
     for word in (str(file), *(() if is_script else arguments)):
         if word.startswith("-"):
             raise click.NoSuchOption(word, possibilities=["--all", "--json", "--task"])
@@ -38,8 +38,8 @@ def plan(file: Path, arguments: tuple[str, ...], as_json: bool, task: str | None
         raise click.UsageError(
             f"{file} is not a Python script, so it takes no arguments. Remove {arguments[0]!r}."
         )
-    with plan_script.take_stdout() if is_script else contextlib.nullcontext(sys.stdout) as out:
-        made = plan_script.at_first_run(file, arguments, make) if is_script else make(order_from_yaml(file))
+    with script.take_stdout() if is_script else contextlib.nullcontext(sys.stdout) as out:
+        made = script.at_first_run(file, arguments, make) if is_script else make(order_from_yaml(file))
         colour = picture.wants_colour(out)
         if as_json:
             out.buffer.writelines(view.as_json(made, view.select(made, task)))

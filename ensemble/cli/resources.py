@@ -14,7 +14,7 @@ def resources(name: str | None, as_json: bool) -> None:
 
     NAME is a machine's name, or the path of a machine file.
     """
-    from ensemble.client import localhost
+    from ensemble.client.job import localhost
     from ensemble.views import resources as view
     from ensemble.worker.probe import probe
     from ensemble.workflow.resource import ResourceDescription

@@ -12,7 +12,7 @@ from ensemble.states import DONE
 
 if TYPE_CHECKING:
     from ensemble.client.follow import Follower, Signals
-    from ensemble.client.target import Order
+    from ensemble.client.job.target import Order
     from ensemble.journal.state import SessionState
     from ensemble.mirrors.feeds import Mirrors
     from ensemble.session.directory import Session
@@ -21,8 +21,8 @@ _detach_option = click.option("--detach", is_flag=True, help="Submit the job and
 
 
 def order_from_yaml(file: Path) -> "Order":
-    from ensemble.client.python_envs import Environments
-    from ensemble.client.target import Order
+    from ensemble.client.job.target import Order
+    from ensemble.client.python.environments import Environments
     from ensemble.workflow import references, yamlfile
 
     if file.suffix == ".py":
@@ -57,8 +57,8 @@ def order_from_yaml(file: Path) -> "Order":
 )
 def run(file: Path, detach: bool, rehearsal: bool) -> int:
     """Run the ensemble in a YAML file, and follow it to its end."""
-    from ensemble.client import rehearse, target
     from ensemble.client.follow import Follower, Signals
+    from ensemble.client.job import rehearse, target
     from ensemble.client.presence import Attendance
     from ensemble.client.submit import submit
 

@@ -11,9 +11,10 @@ from pathlib import Path
 import msgspec
 
 from ensemble.batch import handover, local, outcome
-from ensemble.client import files, rehearse, target
+from ensemble.client import files
+from ensemble.client.job import rehearse, target
+from ensemble.client.job.target import Order, Target
 from ensemble.client.submit import check_system
-from ensemble.client.target import Order, Target
 from ensemble.exceptions import Refused
 from ensemble.journal.file import Damaged, JournalReader
 from ensemble.journal.questions import stages_ahead

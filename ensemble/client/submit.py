@@ -11,7 +11,7 @@ import msgspec
 from ensemble.batch import handover, local
 from ensemble.batch.registry import SYSTEMS
 from ensemble.client import files
-from ensemble.client.target import Target
+from ensemble.client.job.target import Target
 from ensemble.exceptions import Refused
 from ensemble.journal.file import JournalWriter
 from ensemble.journal.records import FORMAT, Notice, PipelineAdded, PipelineSuspended, SessionOpened

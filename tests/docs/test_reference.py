@@ -10,7 +10,7 @@ import pytest
 import ensemble
 from ensemble import entk, exceptions, states, tools
 from ensemble.cli import ensemble as command_line
-from ensemble.client.options import Options
+from ensemble.client.manager.options import Options
 from ensemble.journal.records import CauseKind
 from ensemble.workflow.description import RankGroup, TaskFields
 from ensemble.workflow.resource import ResourceDescription

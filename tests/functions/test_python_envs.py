@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from ensemble import AppManager, Executor, Pipeline, Stage, Task
-from ensemble.client.env_build import Build, redact
+from ensemble.client.python.env_build import Build, redact
 from ensemble.exceptions import InputError
 from tests.support import product
 

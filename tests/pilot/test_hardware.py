@@ -4,7 +4,7 @@ import pytest
 
 from ensemble.batch import nodes
 from ensemble.batch.base import Grant, NodeKind
-from ensemble.client import localhost
+from ensemble.client.job import localhost
 from ensemble.worker.probe import probe
 from ensemble.workflow.resource import ResourceDescription
 

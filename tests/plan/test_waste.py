@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ensemble.cli.running import order_from_yaml
-from ensemble.client.plan import make
+from ensemble.client.plan.planner import make
 from tests.support.product import write
 
 GPU_RANKS = {"ranks": 8, "cores_per_rank": 7, "gpus_per_rank": 1}

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from ensemble.client.fit import explain
+from ensemble.client.job.fit import explain
 from ensemble.scheduler import zone
 from ensemble.scheduler.queue import Scheduler
 from ensemble.scheduler.shape import Rules

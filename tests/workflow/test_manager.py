@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ensemble import AppManager, Pipeline, Stage, Task
-from ensemble.client.options import parse
+from ensemble.client.manager.options import parse
 from ensemble.exceptions import EnTKError, EnTKMissingError, EnTKTypeError, EnTKValueError
 from ensemble.workflow.resource import from_python
 

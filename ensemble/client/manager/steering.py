@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from ensemble import states
 from ensemble.client import files
-from ensemble.client.admission import Admission
-from ensemble.client.reflection import Reflection
+from ensemble.client.job.admission import Admission
+from ensemble.client.manager.reflection import Reflection
 from ensemble.exceptions import EnTKValueError, InputError
 from ensemble.journal import records
 from ensemble.journal.records import PipelineSpec, StageSpec, TaskSpec

@@ -14,10 +14,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ensemble.client import rehearse, resume, target
-from ensemble.client.calls import Calls
+from ensemble.client import resume
 from ensemble.client.follow import Follower, Signals
+from ensemble.client.job import rehearse, target
 from ensemble.client.presence import Attendance
+from ensemble.client.python.calls import Calls
 from ensemble.client.submit import submit
 from ensemble.exceptions import CallFailed, EnTKError, Interrupted, Refused
 from ensemble.journal import records

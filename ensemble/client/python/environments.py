@@ -13,7 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ensemble.client.env_build import Build, redact
+from ensemble.client.python.env_build import Build, redact
 from ensemble.exceptions import Refused
 from ensemble.journal.records import PipelineSpec, TaskSpec
 from ensemble.workflow.compile import TaskProblem

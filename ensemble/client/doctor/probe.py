@@ -9,9 +9,10 @@ from shlex import quote
 from typing import Any
 
 from ensemble.batch.slurm import Slurm
-from ensemble.client import doctor_compare, target
-from ensemble.client.doctor import Doctor, run
+from ensemble.client.doctor import compare
+from ensemble.client.doctor.checks import Doctor, run
 from ensemble.client.follow import Follower, Signals
+from ensemble.client.job import target
 from ensemble.client.submit import submit
 from ensemble.exceptions import Refused
 from ensemble.journal.state import SessionState
@@ -64,7 +65,7 @@ int main(int argc, char **argv) {
 class Probe:
     def __init__(self, doctor: Doctor) -> None:
         self._doctor = doctor
-        self.measured: doctor_compare.Measured | None = None
+        self.measured: compare.Measured | None = None
         """A compute node's hardware, once a rank has reported it."""
 
     def findings(self) -> Iterator[Finding]:
@@ -140,7 +141,7 @@ class Probe:
         yield Finding(
             "ok", "probe job", f"ran on {', '.join(state.nodes[:8])}{', ...' * (len(state.nodes) > 8)}"
         )
-        comparison = doctor_compare.Comparison(session, state)
+        comparison = compare.Comparison(session, state)
         self.measured = comparison.measured
         yield from comparison.findings()
 
@@ -153,14 +154,14 @@ def _tasks(node: Topology, nodes: int, program: Path | None) -> list[Task]:
     rank: dict[str, Any] = {"cores_per_rank": cores // each, "gpus_per_rank": min(1, len(node.gpus))}
     spread: dict[str, Any] = {"ranks": each * nodes, "ranks_per_node": each}
     tasks = [
-        Task(name=doctor_compare.SPREAD, executable=python, arguments=reporter, **spread, **rank),
+        Task(name=compare.SPREAD, executable=python, arguments=reporter, **spread, **rank),
         # A single rank takes another way to its node: through the worker, not the launcher.
-        Task(name=doctor_compare.SINGLE, executable=python, arguments=[*reporter, "hardware"], **rank),
+        Task(name=compare.SINGLE, executable=python, arguments=[*reporter, "hardware"], **rank),
     ]
     if program:
         few = min(2, cores)
         size: dict[str, Any] = {"ranks": few * nodes, "ranks_per_node": few}
-        tasks.append(Task(name=doctor_compare.WORLD, executable=quote(str(program)), mpi=True, **size))
+        tasks.append(Task(name=compare.WORLD, executable=quote(str(program)), mpi=True, **size))
     return tasks
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ensemble.batch import launcher
-from ensemble.client import fit
+from ensemble.client.job import fit
 from ensemble.exceptions import Refused
 from ensemble.journal.records import PipelineSpec, StageSpec, TaskSpec
 from ensemble.scheduler.queue import Scheduler

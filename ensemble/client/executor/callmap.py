@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from itertools import islice, repeat
 from typing import Any
 
-from ensemble.client.callrun import CallFuture, CallRun, cannot_store
+from ensemble.client.executor.callrun import CallFuture, CallRun, cannot_store
 from ensemble.functions.packing import Unchanged
 from ensemble.journal.records import Call, TaskSpec
 

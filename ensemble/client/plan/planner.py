@@ -8,9 +8,9 @@ import contextlib
 from dataclasses import replace
 
 from ensemble.batch import launcher, nodes, script, tasks
-from ensemble.client import target
-from ensemble.client.plan_waves import play
-from ensemble.client.waste import Waste
+from ensemble.client.job import target
+from ensemble.client.plan.waste import Waste
+from ensemble.client.plan.waves import play
 from ensemble.exceptions import Refused
 from ensemble.journal.records import PipelineAdded
 from ensemble.journal.state import SessionState

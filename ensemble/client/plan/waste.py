@@ -6,8 +6,8 @@ from fractions import Fraction
 from math import ceil
 from typing import NamedTuple
 
-from ensemble.client import fit
-from ensemble.client.plan_waves import play
+from ensemble.client.job import fit
+from ensemble.client.plan.waves import play
 from ensemble.journal.state import TaskState
 from ensemble.scheduler.shape import Rules
 from ensemble.text import count

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from ensemble.client.target import Order, Target, resolve
+from ensemble.client.job.target import Order, Target, resolve
 from ensemble.exceptions import Refused
 from ensemble.session.config import JobRequest, Limits
 from ensemble.text import count

@@ -16,8 +16,9 @@ from msgspec.structs import replace
 from ensemble.batch import launcher, local, nodes
 from ensemble.batch.base import BatchError
 from ensemble.batch.registry import SYSTEMS
-from ensemble.client import cluster, files, fit, localhost
-from ensemble.client.admission import Admission, fit_beside
+from ensemble.client import files
+from ensemble.client.job import cluster, fit, localhost
+from ensemble.client.job.admission import Admission, fit_beside
 from ensemble.exceptions import Refused
 from ensemble.journal.records import FORMAT, PipelineAdded
 from ensemble.journal.state import SessionState, TaskState

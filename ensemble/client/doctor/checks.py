@@ -15,7 +15,7 @@ import psutil
 from ensemble.batch import launcher
 from ensemble.batch.registry import SYSTEMS
 from ensemble.batch.slurm import Slurm
-from ensemble.client import target
+from ensemble.client.job import target
 from ensemble.exceptions import Refused
 from ensemble.scheduler.shape import RankShape, Shape
 from ensemble.session import store

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TextIO, TypeVar
 
-from ensemble.client import appmanager
-from ensemble.client.target import Order
+from ensemble.client.job.target import Order
+from ensemble.client.manager import appmanager
 from ensemble.exceptions import InputError, Refused
 
 _T = TypeVar("_T")

@@ -14,8 +14,8 @@ import yaml
 from ensemble.batch.base import NodeKind
 from ensemble.batch.nodes import GPU_VARIABLES, Seen, nominal
 from ensemble.batch.slurm import Slurm
-from ensemble.client.doctor import Doctor
-from ensemble.client.doctor_compare import Measured
+from ensemble.client.doctor.checks import Doctor
+from ensemble.client.doctor.compare import Measured
 from ensemble.exceptions import Refused
 from ensemble.worker.probe import probe
 from resource_configs.idlist import format_ids

@@ -10,8 +10,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ensemble.client import files, options, resume, target
-from ensemble.client.scriptrun import ScriptRun
+from ensemble.client import files, resume
+from ensemble.client.job import target
+from ensemble.client.manager import options
+from ensemble.client.manager.scriptrun import ScriptRun
 from ensemble.exceptions import EnTKError, EnTKTypeError, InputError, Refused
 from ensemble.session import store
 from ensemble.session.transfer import fetch_outputs

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ensemble import functions
-from ensemble.client.python_envs import OWN_VERSION, Environments
+from ensemble.client.python.environments import OWN_VERSION, Environments
 from ensemble.exceptions import CallFailed, EnTKTypeError
 from ensemble.functions import packing
 from ensemble.functions.alone import result_file

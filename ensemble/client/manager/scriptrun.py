@@ -9,16 +9,17 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ensemble.client import rehearse, resume, target
-from ensemble.client.calls import Calls
+from ensemble.client import resume
 from ensemble.client.follow import Follower, Signals
-from ensemble.client.options import Options
+from ensemble.client.job import rehearse, target
+from ensemble.client.job.target import Order, Target
+from ensemble.client.manager.options import Options
+from ensemble.client.manager.replay import Replay
+from ensemble.client.manager.steering import Steering
 from ensemble.client.presence import Attendance
-from ensemble.client.python_envs import Environments
-from ensemble.client.replay import Replay
-from ensemble.client.steering import Steering
+from ensemble.client.python.calls import Calls
+from ensemble.client.python.environments import Environments
 from ensemble.client.submit import submit
-from ensemble.client.target import Order, Target
 from ensemble.exceptions import EnTKError, Interrupted, Refused
 from ensemble.journal.file import JournalReader
 from ensemble.journal.questions import has_work

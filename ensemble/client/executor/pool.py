@@ -12,11 +12,13 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
-from ensemble.client import appmanager, files, target
-from ensemble.client.callmap import CallMap
-from ensemble.client.callrun import CallRun, cannot_store
-from ensemble.client.calls import Calls, name_of
-from ensemble.client.python_envs import Environments
+from ensemble.client import files
+from ensemble.client.executor.callmap import CallMap
+from ensemble.client.executor.callrun import CallRun, cannot_store
+from ensemble.client.job import target
+from ensemble.client.manager import appmanager
+from ensemble.client.python.calls import Calls, name_of
+from ensemble.client.python.environments import Environments
 from ensemble.exceptions import EnTKTypeError, EnTKValueError, UnknownField
 from ensemble.functions.packing import Shared
 from ensemble.journal.records import Call, PipelineSpec, StageSpec, TaskSpec

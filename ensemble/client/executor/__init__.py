@@ -1,0 +1,1 @@
+"""`Executor`, and the session that carries its calls."""

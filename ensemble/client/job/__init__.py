@@ -1,0 +1,1 @@
+"""The job that a run needs: its nodes, its size, and whether every task fits it."""

@@ -1,0 +1,1 @@
+"""`AppManager`, and all that keeps a script's objects and its session in step."""

@@ -1,0 +1,1 @@
+"""`ensemble plan`: what a run would do, without a job."""
