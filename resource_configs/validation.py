@@ -75,7 +75,7 @@ def format_location(location: Location) -> str:
 
 
 def _describe(details: ErrorDetails) -> str:
-    kind, given = details["type"], shorten(details["input"])
+    kind, given = details["type"], short_repr(details["input"])
     if kind == "bad_key":
         return details["msg"]
     if kind == "value_error":
@@ -98,7 +98,7 @@ def _describe(details: ErrorDetails) -> str:
     return f"{details['msg'].replace('Input should', 'must')}, not {given}"
 
 
-def shorten(value: object) -> str:
+def short_repr(value: object) -> str:
     # Aliases can make a small YAML file hold a vast list.
     text = repr(value) if isinstance(value, str) else reprlib.repr(value)
     return text if len(text) <= 60 else text[:57] + "..."

@@ -12,41 +12,11 @@ from ensemble.states import DONE
 
 if TYPE_CHECKING:
     from ensemble.client.follow import Follower, Signals
-    from ensemble.client.job.target import Order
     from ensemble.journal.state import SessionState
     from ensemble.mirrors.feeds import Mirrors
     from ensemble.session.directory import Session
 
 _detach_option = click.option("--detach", is_flag=True, help="Submit the job and return; it needs no client.")
-
-
-def order_from_yaml(file: Path) -> "Order":
-    from ensemble.client.job.target import Order
-    from ensemble.client.python.environments import Environments
-    from ensemble.workflow import references, yamlfile
-
-    if file.suffix == ".py":
-        raise Refused(
-            f"{file}: this command takes YAML. Start a script with `python {file}`, "
-            f"or with `python -m ensemble.entk {file}` if it imports radical.entk."
-        )
-    read = yamlfile.read(file)
-    workflow, place = read.workflow, f"{read.file.place(('resource',))}: "
-    workflow.pipelines = references.Directory().link(workflow.pipelines, workflow.place)
-    environments = Environments(
-        read.python_envs, file.absolute().parent, lambda name: f"{read.file.place(('python_envs', name))}: "
-    )
-    workflow.pipelines = [environments.enter_all(each, workflow.place) for each in workflow.pipelines]
-    workflow.prepare = environments.build
-    return Order(
-        read.name,
-        workflow,
-        read.resource,
-        file.absolute().parent,
-        read.on_failure,
-        place,
-        read.max_allocations,
-    )
 
 
 @click.command(epilog="Example: ensemble run melt.yaml")
@@ -58,12 +28,13 @@ def order_from_yaml(file: Path) -> "Order":
 def run(file: Path, detach: bool, rehearsal: bool) -> int:
     """Run the ensemble in a YAML file, and follow it to its end."""
     from ensemble.client.follow import Follower, Signals
-    from ensemble.client.job import rehearse, target
+    from ensemble.client.job import rehearse
     from ensemble.client.presence import Attendance
     from ensemble.client.submit import submit
+    from ensemble.client.yaml_order import order_from_yaml
 
     order, mirrors = order_from_yaml(file), _mirrors()
-    where = rehearse.resolve_here(order) if rehearsal or rehearse.is_requested() else target.resolve(order)
+    where = rehearse.resolve_as_asked(order, rehearsal)
     signals = Signals()
     with signals.caught(term=where.setting != "submitted"), Attendance(wanted=not detach) as attend:
         try:
@@ -99,6 +70,7 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
     from ensemble.client import resume as resuming
     from ensemble.client.follow import Follower, Signals
     from ensemble.client.presence import Attendance
+    from ensemble.client.yaml_order import order_from_yaml
     from ensemble.journal.file import JournalReader
     from ensemble.journal.questions import has_work
     from ensemble.journal.records import SessionResumed

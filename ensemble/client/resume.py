@@ -12,13 +12,14 @@ import msgspec
 
 from ensemble.batch import handover, local, outcome
 from ensemble.client import files
+from ensemble.client.follow import Follower
 from ensemble.client.job import rehearse, target
 from ensemble.client.job.target import Order, Target
 from ensemble.client.submit import check_system
 from ensemble.exceptions import Refused
 from ensemble.journal.file import Damaged, JournalReader
 from ensemble.journal.questions import stages_ahead
-from ensemble.journal.records import Notice, PipelineSpec, Record, TaskRevised, TaskSpec
+from ensemble.journal.records import Notice, PipelineSpec, Record, SessionResumed, TaskRevised, TaskSpec
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.session import snapshot
 from ensemble.session.config import Config
@@ -53,6 +54,10 @@ def taken(session: Session) -> Refused:
     )
 
 
+def _cannot_write(session: Session, error: OSError) -> Refused:
+    return Refused(f"cannot write to {session.directory}: {error.strerror}. Free some space first.")
+
+
 def await_the_end(session: Session, stop: threading.Event) -> Epoch:
     """Returns once the batch system confirms that the last job is gone, with the journal closed."""
     epoch, deadline, pause = session.last_epoch(), time.monotonic() + _CLEAR_UP_SECONDS, 0.05
@@ -77,9 +82,7 @@ def await_the_end(session: Session, stop: threading.Event) -> Epoch:
     try:
         outcome.close(session, epoch, status)
     except OSError as error:
-        raise Refused(
-            f"cannot write to {session.directory}: {error.strerror}. Free some space first."
-        ) from None
+        raise _cannot_write(session, error) from None
     return epoch
 
 
@@ -196,9 +199,7 @@ def reopen(
             epoch.release()
             raise
     except OSError as error:
-        raise Refused(
-            f"cannot write to {session.directory}: {error.strerror}. Free some space first."
-        ) from None
+        raise _cannot_write(session, error) from None
     notices = [Notice(time.time(), warning) for warning in where.warnings if afresh]
     handover.reopen(
         session,
@@ -209,6 +210,20 @@ def reopen(
         config.origin,
         where.setting == "attached",
     )
+
+
+def renew(
+    follower: Follower, where: Target, attend: Callable[[Session], None], send_again: Callable[[], None]
+) -> None:
+    """A further job for a script that has more work after its allocation has ended."""
+    session = follower.session
+    last = await_the_end(session, follower.signals.stop)
+    follower.catch_up()
+    session.collect()  # A request to cancel was meant for the last job.
+    send_again()
+    records = [SessionResumed(time.time(), automatic=True)]
+    reopen(session, last, follower.reader, records, where, attend, afresh=False)
+    follower.turn_to(session.last_epoch())
 
 
 def salvage(session: Session) -> Path | None:

@@ -32,6 +32,11 @@ def cause(cause: Cause) -> str:
     return f"[{', '.join(filter(None, [cause.kind, ' '.join(place)]))}] {cause.message}"
 
 
+def headline(cause: Cause) -> str:
+    """Its first line, without the log that it quotes."""
+    return cause.message.splitlines()[0].partition(". The end of")[0]
+
+
 def job(job: Job) -> str:
     return f"{SYSTEMS[job.system].title} job {job.id}"
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from ensemble.cli.running import order_from_yaml
 from ensemble.client.job.target import resolve
+from ensemble.client.yaml_order import order_from_yaml
 from ensemble.exceptions import Refused
 from tests.leadership.runs import meeting, program, resource
 from tests.support import product

@@ -25,7 +25,6 @@ from ensemble.workflow.resource import ResourceDescription
 from launch_methods.base import BASH, Settings
 from launch_methods.mpirun import Hydra, OpenMpi
 from launch_methods.registry import METHODS
-from resource_configs.scratch import expand_scratch
 
 _AN_MPI_TASK = Shape((RankShape(count=2),), mpi=True)
 _PLUGIN_OF = {"Open MPI": "pmix", "MPICH": "pmi2"}
@@ -207,10 +206,7 @@ class Doctor:
         )
 
     def _scratch(self) -> Path | None:
-        path = expand_scratch(self.machine, os.environ, self.wanted.project)
-        if path and (os.path.isdir(path) or os.access(os.path.dirname(path.rstrip("/")), os.W_OK)):
-            return Path(path).absolute() / "ensemble-sessions"
-        return None
+        return target.scratch_sessions(self.machine, self.wanted.project)
 
     def _sessions(self) -> Finding:
         subject = "session directory"

@@ -3,7 +3,6 @@
 import contextlib
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor, Future
@@ -93,7 +92,7 @@ class CallRun:
             if self.where:
                 return self.where
             order = revised(self.order, workflow=Workflow(trial))
-            where = rehearse.resolve_here(order) if rehearse.is_requested() else target.resolve(order)
+            where = rehearse.resolve_as_asked(order)
             where.config = replace(where.config, ends_with_client=True)
             with self._signals.caught(term=False):
                 try:
@@ -192,7 +191,7 @@ class CallRun:
             case records.PilotStarted() if record.epoch > 1:
                 self._send_again()  # An earlier pilot may have taken an update and ended.
             case records.SessionEnded() if record.cause and not record.continues:
-                self._break(record.cause.message.splitlines()[0].partition(". The end of")[0])
+                self._break(words.headline(record.cause))
 
     def act(
         self, say: Callable[[str], None], unguarded: Callable[[], contextlib.AbstractContextManager[None]]
@@ -239,7 +238,8 @@ class CallRun:
         try:
             follower.follow()
             while self._awaits_work():
-                self._reopen(follower)
+                assert self.where is not None
+                resume.renew(follower, self.where, self._attend, self._send_again)
                 follower.follow()
         except Exception as error:
             why = f"the script lost track of its session: {error}"
@@ -264,17 +264,6 @@ class CallRun:
             self._wake.wait()
             self._wake.clear()
         return False
-
-    def _reopen(self, follower: Follower) -> None:
-        session, where = follower.session, self.where
-        assert where is not None
-        last = resume.await_the_end(session, self._signals.stop)
-        follower.catch_up()
-        session.collect()
-        self._send_again()
-        resumed = [records.SessionResumed(time.time(), automatic=True)]
-        resume.reopen(session, last, follower.reader, resumed, where, self._attend, afresh=False)
-        follower.turn_to(session.last_epoch())
 
     def _settle(self, task: TaskState) -> None:
         with self._lock:

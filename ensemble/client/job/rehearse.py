@@ -14,8 +14,10 @@ _RANKS_AT_ONCE = 256
 _MOST_RANKS = 2048
 
 
-def is_requested() -> bool:
-    return os.environ.get("ENSEMBLE_REHEARSE", "").lower() not in ("", "0", "false", "no")
+def resolve_as_asked(order: Order, rehearsal: bool = False) -> Target:
+    """The job of a new session: a rehearsal if the caller or `ENSEMBLE_REHEARSE` asks for one."""
+    asked = rehearsal or os.environ.get("ENSEMBLE_REHEARSE", "").lower() not in ("", "0", "false", "no")
+    return resolve_here(order) if asked else resolve(order)
 
 
 def resolve_here(order: Order) -> Target:

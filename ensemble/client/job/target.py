@@ -88,6 +88,14 @@ def resolve(order: Order, here: bool = True) -> Target:
     return _Resolver(order, here).resolve()
 
 
+def scratch_sessions(machine: Machine, project: str | None) -> Path | None:
+    """The sessions' directory in the machine's scratch. None where that is not present: this may be a laptop."""
+    path = expand_scratch(machine, os.environ, project)
+    if path and (os.path.isdir(path) or os.access(os.path.dirname(path.rstrip("/")), os.W_OK)):
+        return Path(path).absolute() / "ensemble-sessions"
+    return None
+
+
 @contextlib.contextmanager
 def _blame(place: str) -> Iterator[None]:
     try:
@@ -330,13 +338,12 @@ class _Resolver:
             )
 
     def _scratch(self) -> Path | None:
-        path = expand_scratch(self.machine, os.environ, self.wanted.project)
-        # Only where the site's file system is present: this may be a laptop.
-        if path and (os.path.isdir(path) or os.access(os.path.dirname(path.rstrip("/")), os.W_OK)):
-            return Path(path).absolute() / "ensemble-sessions"
+        if path := scratch_sessions(self.machine, self.wanted.project):
+            return path
         if self.machine.scratch and self.here and not os.environ.get("ENSEMBLE_SESSIONS"):
+            named = expand_scratch(self.machine, os.environ, self.wanted.project) or self.machine.scratch
             self.warnings.append(
-                f"The scratch directory {path or self.machine.scratch} is not there, so the session is in "
+                f"The scratch directory {named} is not there, so the session is in "
                 "./sessions. The compute nodes must be able to write to it; ENSEMBLE_SESSIONS moves it."
             )
         return None

@@ -39,7 +39,7 @@ class _Files(Input):
 class AppManager:
     """Set `resource_desc` and `workflow`, then call `run()`.
 
-    Scripts subclass this and use any names, so its own are mangled, but for two that they read from EnTK's.
+    Scripts subclass this, so its private names are mangled. `_sid` and `_workflow` are not: EnTK's scripts read them.
     """
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:

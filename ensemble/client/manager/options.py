@@ -1,4 +1,4 @@
-"""The arguments of `AppManager`, in EnTK's old and new order and with our own keywords."""
+"""The arguments of `AppManager`, in EnTK's old and new order and with Ensemble's own keywords."""
 
 import json
 import os

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ensemble.client import resume
 from ensemble.client.follow import Follower, Signals
-from ensemble.client.job import rehearse, target
+from ensemble.client.job import rehearse
 from ensemble.client.job.target import Order, Target
 from ensemble.client.manager.options import Options
 from ensemble.client.manager.replay import Replay
@@ -30,7 +30,7 @@ from ensemble.scheduler.shape import RankShape, Shape
 from ensemble.session import store
 from ensemble.session.directory import Epoch, Session
 from ensemble.session.messages import Close
-from ensemble.views import summary
+from ensemble.views import summary, words
 from ensemble.workflow.pipeline import Pipeline
 from ensemble.workflow.task import Task
 from launch_methods.recipe import Program, Recipe
@@ -69,7 +69,7 @@ class ScriptRun:
         return self._running
 
     def begin(self, order: Order, warnings: Sequence[str]) -> None:
-        where = rehearse.resolve_here(order) if rehearse.is_requested() else target.resolve(order)
+        where = rehearse.resolve_as_asked(order)
         where.warnings += warnings
         with self._attending(where):
             self.session = submit(order.workflow, where, self._prepare, self._signals.stop)
@@ -210,23 +210,12 @@ class ScriptRun:
         # The allocation has ended between two runs, or as the new pipelines were on their way to it.
         missed = may_reopen and state.ended and steering.unconfirmed and state.updates == applied
         if missed and not self._signals.stop.is_set():
-            self._reopen(follower, self._where)
+            resume.renew(follower, self._where, self._attend, steering.send_again)
             follower.follow(until)
         print(summary.render(follower.session, state), file=sys.stderr)
         self._raise_if_interrupted()
         if state.cause and not self._signals.stop.is_set():
-            why = state.cause.message.splitlines()[0].partition(". The end of")[0]
-            raise EnTKError(f"the run ended early: {why}")
-
-    def _reopen(self, follower: Follower, where: Target) -> None:
-        session = follower.session
-        last = resume.await_the_end(session, self._signals.stop)
-        follower.catch_up()
-        session.collect()  # A request to cancel was meant for the last job.
-        self.steering.send_again()
-        records = [SessionResumed(time.time(), automatic=True)]
-        resume.reopen(session, last, follower.reader, records, where, self._attend, afresh=False)
-        follower.turn_to(session.last_epoch())
+            raise EnTKError(f"the run ended early: {words.headline(state.cause)}")
 
     def _raise_if_interrupted(self) -> None:
         if self._signals.interrupts:

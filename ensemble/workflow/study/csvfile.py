@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from resource_configs.errors import ConfigError
 from resource_configs.textfile import read_text
-from resource_configs.validation import shorten
+from resource_configs.validation import short_repr
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _ROWS_TO_HEADER = 100
@@ -166,7 +166,7 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[_Row]:
             while ending == separator:
                 if not (found := cell.match(text, at)):
                     raise ConfigError(
-                        f"{path}:{line}: the quotes in {shorten(whole)} do not pair up. Put them around a "
+                        f"{path}:{line}: the quotes in {short_repr(whole)} do not pair up. Put them around a "
                         'whole cell, and write "" for one inside it.'
                     )
                 quoted, bare, ending = found.groups()

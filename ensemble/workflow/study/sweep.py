@@ -14,7 +14,7 @@ from ensemble.workflow.study import csvfile
 from ensemble.workflow.study.placeholders import NAME, Problem
 from ensemble.workflow.study.template import Copy, Template
 from resource_configs.errors import suggest
-from resource_configs.validation import Location, check_shell_text, shorten
+from resource_configs.validation import Location, check_shell_text, short_repr
 
 MAX_TASKS = 10_000_000
 
@@ -59,7 +59,7 @@ def describe(values: Mapping[str, str], apart_from: Collection[str]) -> str:
     """Which copy has these values, for a message."""
     own = {name: value for name, value in values.items() if name not in apart_from}
     lines = [name + line for name, line in own.items() if not NAME.fullmatch(name)]
-    pairs = [f"{name}={shorten(value)}" for name, value in own.items() if NAME.fullmatch(name)]
+    pairs = [f"{name}={short_repr(value)}" for name, value in own.items() if NAME.fullmatch(name)]
     return ", ".join([*lines, *pairs[:6]])
 
 
@@ -148,7 +148,7 @@ def check_value(value: object, at: Location) -> str:
     if value is None:
         raise Problem(at, "there is no value here. Give one, or write '' for empty text.")
     if not isinstance(value, str):
-        raise Problem(at, f"expected one value, not {shorten(value)}. If that is text, put it in quotes.")
+        raise Problem(at, f"expected one value, not {short_repr(value)}. If that is text, put it in quotes.")
     try:
         return check_shell_text(value)
     except ValueError as error:
@@ -191,5 +191,5 @@ def _number(text: object, at: Location) -> re.Match[str]:
     if text is None:
         raise Problem(at, f"a range needs this key, as in {_RANGE}.")
     if not (found := isinstance(text, str) and _NUMBER.fullmatch(text.strip())):
-        raise Problem(at, f"expected a number, such as 10 or 0.25, not {shorten(text)}.")
+        raise Problem(at, f"expected a number, such as 10 or 0.25, not {short_repr(text)}.")
     return found

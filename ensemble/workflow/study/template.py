@@ -17,7 +17,7 @@ from ensemble.workflow.study.placeholders import Piece, Problem, Sandbox, Value
 from ensemble.workflow.study.shellquote import ShellText, Unsafe
 from launch_methods.recipe import Part
 from resource_configs.errors import suggest
-from resource_configs.validation import Location, as_list, check_shell_text, shorten
+from resource_configs.validation import Location, as_list, check_shell_text, short_repr
 
 _Kind = Literal["plain", "shell", "word", "code", "staging"]
 """`word` is an argument or a variable's value; `code` is an argument that a shell will read."""
@@ -85,10 +85,6 @@ class Template:
         self.sandboxes: list[tuple[Sandbox, Location]] = []
         self.has_open_keys = False
         self.fill = self._field(data, at, key, command)
-
-    @property
-    def varies(self) -> bool:
-        return bool(self.names or self.sandboxes)
 
     def _field(self, data: Any, at: Location, key: str, command: object) -> _Fill:
         kind = _KINDS.get(key, "plain")
@@ -235,7 +231,7 @@ def _shell(pieces: Sequence[Piece], at: Location) -> _Fill:
 
 
 def _unsafe(piece: Value | Sandbox, copy: Copy, at: Location, reason: str) -> Problem:
-    value = f", which is {shorten(copy.value(piece, at))}," if isinstance(piece, Value) else ""
+    value = f", which is {short_repr(copy.value(piece, at))}," if isinstance(piece, Value) else ""
     return Problem(at, f"{piece.written}{value} cannot stand here: {reason}", piece.written)
 
 
