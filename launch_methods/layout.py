@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 
-class Slot(Struct, frozen=True, array_like=True, gc=False):
+class Slot(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):
     """One rank's share of a node: operating-system CPU ids and node-level GPU ids."""
 
     cpus: tuple[int, ...]

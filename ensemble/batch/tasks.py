@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.state import StageState, TaskState
 from ensemble.scheduler.shape import WHOLE_GPU, Shape
 from launch_methods.base import LaunchMethod, Request, Site
 from launch_methods.layout import Layout
@@ -54,8 +54,12 @@ def size_variables(shape: Shape) -> dict[str, str]:
 
 
 def entk_name(task: TaskState) -> str:
-    own, stage, pipeline = task.spec, task.stage.spec, task.stage.pipeline.spec
-    return f"{own.uid},{own.name or None},{stage.uid},{stage.name or None},{pipeline.uid},{pipeline.name or None}"
+    return f"{task.spec.uid},{task.spec.name or None},{entk_stage_name(task.stage)}"
+
+
+def entk_stage_name(stage: StageState) -> str:
+    own, pipeline = stage.spec, stage.pipeline.spec
+    return f"{own.uid},{own.name or None},{pipeline.uid},{pipeline.name or None}"
 
 
 def request(

@@ -33,6 +33,8 @@ _GATHER_SECONDS = 0.05
 _DEATHS_BY_THE_JOBS_SIGNAL = (130, 137, 140, 142, 143)
 _NOWHERE = Layout(())
 """The place of a task that is only lent."""
+_NOBODY: set[str] = set()
+"""Shared by all attempts that await no node, since nothing is ever added to those."""
 _log = logging.getLogger(__name__)
 
 
@@ -107,7 +109,7 @@ class Attempts:
         if self._runs_directly and (run := orders.run(mark := self._new_mark(), task, layout)):
             worker = HEAD if self._local else layout.runs[0].nodes[0]
             if not (task.spec.stall_timeout or worker in self._lost):
-                attempt = _Attempt(mark, task, layout, FORK, worker, set(), 0)
+                attempt = _Attempt(mark, task, layout, FORK, worker, _NOBODY, 0)
                 self._by_mark[mark] = self._by_uid[task.spec.uid] = attempt
                 self._outbox[worker].append(run)
                 return
@@ -154,7 +156,7 @@ class Attempts:
             self._call(task, None, node)
             return
         worker = HEAD if self._local else node
-        attempt = _Attempt(self._new_mark(), task, _NOWHERE, FORK, worker, set(), time.monotonic())
+        attempt = _Attempt(self._new_mark(), task, _NOWHERE, FORK, worker, _NOBODY, 0)
         self._by_mark[attempt.mark] = self._by_uid[task.spec.uid] = attempt
         if worker not in self._lost and (order := self._orders.run(attempt.mark, task, None)):
             self._outbox[worker].append(order)
@@ -187,7 +189,7 @@ class Attempts:
     def _call(self, task: TaskState, layout: Layout | None, node: str) -> None:
         assert self._orders is not None, "the core starts tasks only after the nodes have joined"
         worker = HEAD if self._local else node
-        attempt = _Attempt(self._new_mark(), task, layout or _NOWHERE, FORK, worker, set(), 0)
+        attempt = _Attempt(self._new_mark(), task, layout or _NOWHERE, FORK, worker, _NOBODY, 0)
         self._by_mark[attempt.mark] = self._by_uid[task.spec.uid] = attempt
         if worker in self._lost:
             self._give_up(attempt, "its worker was lost")

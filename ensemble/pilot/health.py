@@ -50,7 +50,7 @@ class Health:
         self._last_failure: dict[_Kind, str] = {}
         self._blamed: dict[TaskState, set[str]] = {}
         self._works: set[_Kind] = set()
-        self._last_success: TaskState | None = None
+        self._last_success: object = None
 
     def failed(self, task: TaskState, cause: Cause) -> None:
         assert task.layout is not None and task.started is not None, "it has run"
@@ -75,14 +75,9 @@ class Health:
             self._rest(node)
 
     def succeeded(self, task: TaskState) -> None:
-        last, self._last_success = self._last_success, task
-        program = task.spec.recipe.programs[0].executable
-        if not (
-            last
-            and last.stage is task.stage
-            and last.spec.shape is task.spec.shape
-            and last.spec.recipe.programs[0].executable == program
-        ):
+        spec = task.spec
+        if (like := (task.stage, spec.shape, spec.recipe.programs[0].executable)) != self._last_success:
+            self._last_success = like
             self._works.add(_kind(task))
         if not (self._suspects or self._blamed):
             return

@@ -50,7 +50,7 @@ def main(arguments: Sequence[str]) -> int:
         if state.started or state.ended or session.last_epoch().number != epoch.number:
             raise Refused("this session has been run, or closed, already")
         allocation = _allocation(session.config())
-        _make_room_for(1 if session.config().rehearsal else len(allocation.nodes))
+        make_room_for(1 if session.config().rehearsal else len(allocation.nodes))
         if not _run(session, epoch, state, Scribe(session, reader.offset), allocation):
             return EXIT_INCOMPLETE
         _afterwards(session, epoch, state)
@@ -103,7 +103,7 @@ def _allocation(config: Config) -> Allocation:
     return system.allocation(config.job.launch_node)
 
 
-def _make_room_for(workers: int) -> None:
+def make_room_for(workers: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = workers + 100
     if hard != resource.RLIM_INFINITY and hard < needed:

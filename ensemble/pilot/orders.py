@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from ensemble.batch import tasks
-from ensemble.journal.state import TaskState
+from ensemble.journal.state import StageState, TaskState
 from ensemble.pilot import warmth
 from ensemble.scheduler.shape import Shape
 from ensemble.session.directory import Session
@@ -31,6 +31,9 @@ class Orders:
         self._session, self._site, self._variables = session, site, variables
         self._lanes: dict[tuple[Shape, object], int] = {}
         self._places: dict[tuple[int, Slot, int], msgspec.Raw] = {}
+        self._stage: StageState | None = None
+        self._stage_names = "", ""
+        """Of the last task's stage, which is most often the next one's."""
         self._kinds_told: set[tuple[str, int]] = set()
         self.warm_gpu_nodes: set[str] = set()
         """Where an idle Python process may hold a GPU."""
@@ -54,14 +57,17 @@ class Orders:
         if spec.shape.launched or (command := direct.command(spec.recipe)) is None:
             return None
         lane = self._lanes.setdefault((spec.shape, direct.traits(spec.recipe)), len(self._lanes))
+        if task.stage is not self._stage:
+            self._stage, self._stage_names = task.stage, (task.stage.path, tasks.entk_stage_name(task.stage))
+        uid, name, (stage_path, stage_name) = spec.uid, spec.name, self._stage_names
         sandbox, stdout, stderr = self._paths(task, shared)
         place: Any = layout and self._place(lane, task, layout)  # Encoded once, and sent many times.
         return {
             "op": "run",
             "id": mark,
-            "uid": spec.uid,
-            "path": task.path,
-            "name": tasks.entk_name(task),
+            "uid": uid,
+            "path": f"{stage_path}/{name or uid}",
+            "name": f"{uid},{name or 'None'},{stage_name}",
             "attempt": task.attempts + (layout is None),
             "argv": command.argv,
             "text": command.text,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from enum import Enum
 from functools import lru_cache
+from operator import add, sub
 from typing import NamedTuple
 
 from ensemble.scheduler.shape import WHOLE_GPU, RankShape
@@ -69,12 +70,12 @@ class Free(NamedTuple):
     scratch_mb: int
 
     def minus(self, held: "Free") -> "Free":
-        gpus = tuple(mine - theirs for mine, theirs in zip(self.gpus, held.gpus, strict=True))
+        gpus = tuple(map(sub, self.gpus, held.gpus))
         memory_mb, scratch_mb = self.memory_mb - held.memory_mb, self.scratch_mb - held.scratch_mb
         return Free(self.hardware, self.cpus & ~held.cpus, gpus, memory_mb, scratch_mb)
 
     def plus(self, held: "Free") -> "Free":
-        gpus = tuple(mine + theirs for mine, theirs in zip(self.gpus, held.gpus, strict=True))
+        gpus = tuple(map(add, self.gpus, held.gpus))
         memory_mb, scratch_mb = self.memory_mb + held.memory_mb, self.scratch_mb + held.scratch_mb
         return Free(self.hardware, self.cpus | held.cpus, gpus, memory_mb, scratch_mb)
 

@@ -4,7 +4,7 @@ Nodes with the same room share a shelf, and only shelves are searched. So the co
 depends on the task and on the kind of node, and not on the number of nodes.
 """
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -14,8 +14,6 @@ from ensemble.scheduler.shape import Shape
 from ensemble.scheduler.zone import Members, Zone
 from launch_methods.layout import Layout
 
-_room = lru_cache(maxsize=16384)(Free.room)
-
 
 class Shelf(NamedTuple):
     room: Room
@@ -23,6 +21,15 @@ class Shelf(NamedTuple):
     """Whether these nodes are being drained for a task that has waited long enough."""
     saturated: bool
     """Whether these nodes have as many launched tasks as the site allows."""
+
+
+@lru_cache(maxsize=16384)
+def _shelf(free: Free, reserved: bool, saturated: bool) -> Shelf:
+    return Shelf(free.room(), reserved, saturated)
+
+
+# A large job makes the same few changes to each of its nodes.
+_minus, _plus = lru_cache(maxsize=16384)(Free.minus), lru_cache(maxsize=16384)(Free.plus)
 
 
 class Placement(NamedTuple):
@@ -39,7 +46,7 @@ class NodePool:
 
     def __init__(self, nodes: Sequence[Hardware], max_launches_per_node: int) -> None:
         self._max_launches = max_launches_per_node
-        self._launches: Counter[int] = Counter()
+        self._launches = [0] * len(nodes)
         self._free: dict[int, Free] = {}
         self._reserved: set[int] = set()
         self._shelf_of: dict[int, Shelf] = {}
@@ -92,13 +99,13 @@ class NodePool:
         for node, held in placement.held:
             if node in self._free:
                 self._launches[node] += placement.launched
-                self._shelve(node, self._unshelve(node).minus(held))
+                self._shelve(node, _minus(self._unshelve(node), held))
 
     def give_back(self, placement: Placement) -> None:
         for node, held in placement.held:
             if node in self._free:
                 self._launches[node] -= placement.launched
-                self._shelve(node, self._unshelve(node).plus(held))
+                self._shelve(node, _plus(self._unshelve(node), held))
 
     def remove(self, node: int) -> None:
         if node in self._free:
@@ -113,7 +120,7 @@ class NodePool:
 
     def _shelve(self, node: int, free: Free) -> None:
         saturated = 0 < self._max_launches <= self._launches[node]
-        shelf = Shelf(_room(free), node in self._reserved, saturated)
+        shelf = _shelf(free, node in self._reserved, saturated)
         self._free[node], self._shelf_of[node] = free, shelf
         if (nodes := self._shelves.get(shelf)) is None:
             nodes = self._shelves[shelf] = OrderedDict()

@@ -51,6 +51,8 @@ class Lines:
 
     def feed(self, data: bytes) -> list[Any]:
         """The messages that are now whole."""
+        if not self._unread and data.find(b"\n") == len(data) - 1 and data and b"\0" not in data:
+            return list(self._decode(data))  # Nearly always.
         self._unread += data.replace(b"\0", b"")
         if b"\n" not in data:
             return []
