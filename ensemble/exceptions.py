@@ -67,6 +67,10 @@ class Interrupted(KeyboardInterrupt, EnTKError):
     """Ctrl-C, as old and new EnTK raise it. By the time this is raised, the job has been canceled."""
 
 
+def exit_status(error: InputError | EnTKError) -> int:
+    return EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_INCOMPLETE
+
+
 def report_without_traceback() -> None:
     if not isinstance(sys.excepthook, _Hook):
         sys.excepthook = _Hook()
@@ -85,9 +89,7 @@ class _Hook:
         if hasattr(sys, "ps1") or sys.flags.inspect:
             return
         # The interpreter takes the exit status from a SystemExit that the hook raises.
-        if isinstance(error, Interrupted):
-            raise SystemExit(EXIT_INTERRUPTED)
-        raise SystemExit(EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_INCOMPLETE)
+        raise SystemExit(EXIT_INTERRUPTED if isinstance(error, Interrupted) else exit_status(error))
 
 
 def _users_line(trace: TracebackType | None) -> str:

@@ -185,6 +185,11 @@ class LaunchMethod:
         return [site.settings.command or self.program, *site.settings.options]
 
 
+def one_line_a_rank(layout: Layout) -> str:
+    """A host file that names each rank's node, in the ranks' order."""
+    return "".join(f"{node}\n" * len(slots) for node, slots in layout.nodes())
+
+
 def one_rank_a_node(method: LaunchMethod, site: Site, command: Sequence[str]) -> Call:
     """Workers as an ordinary task, for launchers that let tasks overlap."""
     layout = Layout((Run(tuple(site.nodes), (Slot(()),)),))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import ClassVar
 
-from launch_methods.base import Call, LaunchMethod, Request, Site, Verdict, one_rank_a_node
+from launch_methods.base import Call, LaunchMethod, Request, Site, Verdict, one_line_a_rank, one_rank_a_node
 from launch_methods.layout import Layout
 from launch_methods.shell import quote
 from launch_methods.srun import INHERITED_OPTIONS, slurm_workers
@@ -45,7 +45,7 @@ class OpenMpi(_Mpirun):
 
     def call(self, request: Request, site: Site) -> Call:
         # A host file with slot counts does not fix the order of ranks; one line a rank does.
-        lines = "".join(f"{node}\n" * len(slots) for node, slots in request.layout.nodes())
+        lines = one_line_a_rank(request.layout)
         argv = [
             *self.head(site),
             *("--bind-to", "none", *self.sequential_mapping),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from launch_methods.base import BASH, Call, LaunchMethod, Request, Site, Verdict
+from launch_methods.base import BASH, Call, LaunchMethod, Request, Site, Verdict, one_line_a_rank
 
 # srun reads these as options. They describe the user's job or an outer step, never our step.
 INHERITED_OPTIONS = (
@@ -38,7 +38,7 @@ class Srun(LaunchMethod):
             *([f"--mpi={site.settings.mpi}"] if site.settings.mpi else []),
             *request.rank_command,
         ]
-        lines = "".join(f"{node}\n" * len(slots) for node, slots in request.layout.nodes())
+        lines = one_line_a_rank(request.layout)
         # With arbitrary distribution the host file gives the node count; the job's own would contradict it.
         unset = (*INHERITED_OPTIONS, "SLURM_NNODES", "SLURM_JOB_NUM_NODES")
         return Call(argv, env={"SLURM_HOSTFILE": hosts}, unset=unset, files={hosts: lines})

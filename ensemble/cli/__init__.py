@@ -11,7 +11,14 @@ import click
 
 from ensemble import __version__
 from ensemble.cli import completion
-from ensemble.exceptions import EXIT_BAD_INPUT, EXIT_INCOMPLETE, EXIT_INTERRUPTED, EnTKError, InputError
+from ensemble.exceptions import (
+    EXIT_BAD_INPUT,
+    EXIT_INCOMPLETE,
+    EXIT_INTERRUPTED,
+    EnTKError,
+    InputError,
+    exit_status,
+)
 from ensemble.text import printable
 
 _EPILOG = """\b
@@ -52,9 +59,9 @@ def main() -> None:
         status = EXIT_INTERRUPTED
     except (InputError, EnTKError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
-        status = EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_INCOMPLETE
+        status = exit_status(error)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python reports it again at exit.
         status = EXIT_INCOMPLETE
-    gc.freeze()  # So would those that Python makes as it exits.
+    gc.freeze()  # Or Python's collections at exit would walk all of them.
     sys.exit(status or 0)

@@ -16,6 +16,7 @@ from ensemble.session.transfer import Carrier, TransferError
 from ensemble.text import count
 from ensemble.workflow import staging
 from ensemble.workflow.compile import Workflow
+from ensemble.workflow.references import path_of
 from resource_configs.errors import suggest
 
 
@@ -50,8 +51,7 @@ def check(workflow: Workflow, origin: Path) -> list[str]:
             doubtful.append(path)
             exists[name] = True  # Asked once: the search can be over all tasks.
             continue
-        parts = (pipeline, pipeline.stages[position], task)
-        place = workflow.place(task.uid) + "/".join(part.name or part.uid for part in parts)
+        place = workflow.place(task.uid) + path_of(pipeline, pipeline.stages[position], task)
         remedy = " If an earlier task writes it, use copy_input_data with the full path." if position else ""
         raise Refused(f"{place}: upload_input_data: {_missing(path)}{remedy}")
     if not doubtful:

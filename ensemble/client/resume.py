@@ -28,6 +28,7 @@ from ensemble.states import DONE
 from ensemble.views import words
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.fields import validated
+from ensemble.workflow.references import path_of
 from ensemble.workflow.resource import ResourceDescription
 
 _CLEAR_UP_SECONDS = 180
@@ -96,7 +97,7 @@ def pair_up(state: SessionState, workflow: Workflow, file: Path) -> list[tuple[T
     written = [(p, s, t) for p in workflow.pipelines for s in p.stages for t in s.tasks]
     known = list(state.tasks.values())
     for task, parts in zip(known, written, strict=False):
-        path = "/".join(part.name or part.uid for part in parts)
+        path = path_of(*parts)
         if (path, parts[2].uid, parts[1].uid) != (task.path, task.spec.uid, task.stage.spec.uid):
             difference = f"{workflow.place(parts[2].uid)}{path} stands where the session has {task.path}"
             break

@@ -26,7 +26,7 @@ def main(session: str) -> int:
     )
     report, node, pid = f"{sandbox}/{uid}.report", variables["ENSEMBLE_NODE"], os.getpid()
     with contextlib.suppress(FileNotFoundError):
-        os.unlink(result_file(sandbox, uid, rank))  # Of an earlier attempt.
+        os.unlink(result_file(sandbox, uid, rank))  # An earlier attempt may have left it.
     if "MASTER_PORT" in variables and "MASTER_ADDR" not in variables:
         _find_rank_0(report)
     outcome = Caller(session).call(context, function, arguments, os.getcwd() if in_sandbox else "")

@@ -45,13 +45,13 @@ def overview(observer: Observer) -> str:
         _advice(observer, ()),
         [hint if state.counts[FAILED] else f"{hint} TASK"],
     ]
-    return printable("\n\n".join("\n".join(section) for section in sections if section))
+    return printable(words.paragraphs(sections))
 
 
 def details(observer: Observer, tasks: Sequence[TaskState], colour: bool) -> str:
     if len(tasks) > _TASKS_DETAILED:
         sections = [_task_table(tasks), _advice(observer, tasks), ["Name one of these for its details."]]
-        return printable("\n\n".join("\n".join(section) for section in sections if section))
+        return printable(words.paragraphs(sections))
     waits, texts = Waits(observer, time.time()), []
     for task in tasks:
         texts.append(printable("\n".join(_facts(observer, task, waits))))

@@ -78,7 +78,7 @@ def overview(plan: Plan, everything: bool, colour: bool) -> str:
         [line for warning in plan.warnings for line in _wrapped("warning: ", warning)],
         ["Nothing was submitted. --task NAME shows one task's ranks and launch files."],
     ]
-    return "\n\n".join("\n".join(section) for section in sections if section)
+    return words.paragraphs(sections)
 
 
 def details(plan: Plan, chosen: Sequence[Placed], everything: bool, colour: bool) -> str:

@@ -7,7 +7,7 @@ from ensemble.batch.registry import SYSTEMS
 from ensemble.text import count, printable
 from ensemble.views import picture
 from ensemble.views.plan import labelled
-from ensemble.views.words import table
+from ensemble.views.words import paragraphs, table
 from resource_configs.idlist import format_ids
 from resource_configs.schema import Machine, QueueSpec
 from resource_configs.topology import Topology
@@ -74,7 +74,7 @@ def details(machine: Machine, node: Topology | None) -> str:
     rows += [("Setup", line) for line in machine.setup]
     sections = [labelled(rows), [*picture.draw(node), picture.key(with_ranks=False)] if node else []]
     sections += [_queues(machine)] if batch.queues or batch.queue else []
-    return printable("\n\n".join("\n".join(section) for section in sections if section))
+    return printable(paragraphs(sections))
 
 
 def _levels(machine: Machine) -> str:

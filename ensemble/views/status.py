@@ -59,7 +59,7 @@ class Status:
             self._failures(),
             [summary.next_command(session, state)] if state.ended else [],
         ]
-        return printable("\n\n".join("\n".join(section) for section in sections if section))
+        return printable(words.paragraphs(sections))
 
     def about(self, tasks: Sequence[TaskState]) -> str:
         """What each of these tasks does, or waits for."""

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from shlex import quote
 
@@ -91,6 +91,11 @@ def line(text: str, width: int) -> str:
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
     return ["  ".join([*map(str.ljust, row, widths), row[-1]]).rstrip() for row in rows]
+
+
+def paragraphs(sections: Iterable[Sequence[str]]) -> str:
+    """Each section's lines, with a blank line between those sections that have any."""
+    return "\n\n".join("\n".join(section) for section in sections if section)
 
 
 def where(layout: Layout) -> str:

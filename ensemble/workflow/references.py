@@ -14,6 +14,10 @@ from launch_methods.recipe import Part, Word
 from resource_configs.errors import suggest
 
 
+def path_of(pipeline: PipelineSpec, stage: StageSpec, task: TaskSpec) -> str:
+    return "/".join(part.name or part.uid for part in (pipeline, stage, task))
+
+
 class _Entry(NamedTuple):
     pipeline: PipelineSpec
     position: int
@@ -25,7 +29,7 @@ class _Entry(NamedTuple):
 
     @property
     def path(self) -> str:
-        return "/".join(part.name or part.uid for part in (self.pipeline, self.stage, self.task))
+        return path_of(self.pipeline, self.stage, self.task)
 
     @property
     def sandbox(self) -> str:

@@ -107,7 +107,7 @@ class Doctor:
             return Finding(
                 "ok", subject, f"Slurm answers; the partition '{name}' has {count(kinds.total(), 'node')}"
             )
-        # Any job will do: a system that is up says that it does not know it.
+        # Any job will do: a system that is up answers even for an id that it does not know.
         if system.status("1") is None:
             text = f"{path} is there, but {system.title} gives no usable answer about jobs"
             return Finding(

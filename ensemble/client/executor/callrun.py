@@ -273,7 +273,7 @@ class CallRun:
             if task.state != DONE:
                 raise self.calls.failure(task)
             value = partial(self.calls.result, task) if future.deferred else self.calls.result(task)
-        except BaseException as error:  # The function's own may be a SystemExit.
+        except BaseException as error:  # The function may have raised a SystemExit.
             future.set_exception(error.with_traceback(None) if task.state != DONE else error)
         else:
             future.set_result(value)

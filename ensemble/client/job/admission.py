@@ -12,6 +12,7 @@ from ensemble.scheduler.queue import Scheduler
 from ensemble.scheduler.shape import Rules, Shape
 from ensemble.session.config import usable_seconds
 from ensemble.text import duration
+from ensemble.workflow.references import path_of
 from launch_methods.base import LaunchMethod, Site
 from resource_configs.topology import Topology
 
@@ -48,8 +49,7 @@ class Admission:
         for stage in stages:
             for task in stage.tasks:
                 if problem := self._problem(task):
-                    path = "/".join(part.name or part.uid for part in (pipeline, stage, task))
-                    raise Refused(f"{place(task.uid)}{path}: {problem}")
+                    raise Refused(f"{place(task.uid)}{path_of(pipeline, stage, task)}: {problem}")
                 if pipeline.services:
                     self._scheduler.occupy(task.shape)
                     self._problems.clear()

@@ -288,7 +288,7 @@ class _Resolver:
             self.system.name == "local" or launcher.workers_call(self.method, site, ("",), ()) is not None
         )
         rules = nodes.rules(self.method, self.share_cores, self.limits, has_workers)
-        # Where it is not asked for, the pilot may still find that it can.
+        # Where node-local MPI is not asked for, the pilot may still find that it can use it.
         wanted = self.wanted.node_local_mpi
         on_nodes = has_workers and self.system.name != "local" and not self.method.single_node
         return rules._replace(
