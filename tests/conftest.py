@@ -1,15 +1,15 @@
 import os
-import shlex
-import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from tests.standins.sites import site
+from tests.support import testbed
 from tests.support.needs import need
-from tests.support.testbed import TestBed
+
+__all__ = ["site"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -31,25 +31,14 @@ def _own_environment(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def _cluster():
-    need("slurmctld", "slurmd", "munged", "sbatch", "ip", root=True)
-    # Not under pytest's directory: socket paths have a length limit.
-    directory = Path(tempfile.mkdtemp(prefix="bed-", dir="/tmp"))
-    bed = TestBed(directory)
-    bed.control("up")
-    try:
-        exports = (word for word in shlex.split(bed.control("env")) if "=" in word)
-        bed.variables = dict(word.rstrip(";").split("=", 1) for word in exports)
+    with testbed.started() as bed:
         yield bed
-    finally:
-        bed.control("down")
-        shutil.rmtree(directory, ignore_errors=True)
 
 
 @pytest.fixture
 def slurm(_cluster, _own_environment, monkeypatch):
     """A real Slurm: node1 to node4, each with 2 sockets x 4 cores x 2 threads and 4 GPUs."""
-    for name, value in _cluster.variables.items():
-        monkeypatch.setenv(name, value)
+    _cluster.log_in(monkeypatch)
     yield _cluster
     _cluster.cancel_all()
 

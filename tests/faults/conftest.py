@@ -1,22 +1,15 @@
 import os
-import shlex
-import shutil
 import subprocess
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.faults.scenes import LOCAL, SLURM
-from tests.standins.sites import site
-from tests.support import product
-from tests.support.needs import need, unavailable
-from tests.support.testbed import TestBed
+from tests.support import product, testbed
+from tests.support.needs import unavailable
+from tests.support.resources import for_launcher
 from tests.support.waiting import wait_for
-
-__all__ = ["site"]
 
 
 @pytest.fixture(autouse=True)
@@ -31,30 +24,15 @@ def _leave_nothing(_own_environment):
 @pytest.fixture
 def resource(request):
     """For the launcher that is the parameter."""
-    if request.param == "srun":
-        request.getfixturevalue("slurm")
-        return SLURM
-    if request.param == "fork":
-        return LOCAL
-    need(request.param)
-    return {"resource": "local.localhost", "cpus": 8, "launcher_command": request.param}
+    return for_launcher(request)
 
 
 @pytest.fixture
 def own_slurm(_own_environment, monkeypatch):
     """A test bed of three nodes for one test, since a node that has crashed stays down."""
-    need("slurmctld", "slurmd", "munged", "sbatch", "ip", root=True)
-    bed = TestBed(Path(tempfile.mkdtemp(prefix="bed-", dir="/tmp")))
-    bed.control("up", "3")
-    try:
-        exports = (word for word in shlex.split(bed.control("env")) if "=" in word)
-        bed.variables = dict(word.split("=", 1) for word in exports)
-        for name, value in bed.variables.items():
-            monkeypatch.setenv(name, value)
+    with testbed.started("3") as bed:
+        bed.log_in(monkeypatch)
         yield bed
-    finally:
-        bed.control("down")
-        shutil.rmtree(bed.directory, ignore_errors=True)
 
 
 @pytest.fixture

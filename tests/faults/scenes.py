@@ -7,9 +7,6 @@ import psutil
 
 from tests.support import product
 
-LOCAL = {"resource": "local.localhost", "cpus": 8, "launch_method": "fork"}
-SLURM = {"resource": "generic.slurm", "nodes": 2, "walltime": 5, "mpi": "pmix"}
-
 
 def begin(resource, tasks, **more):
     return product.start(
@@ -19,11 +16,6 @@ def begin(resource, tasks, **more):
 
 def here(name):
     return Path(name).absolute()
-
-
-def until(name):
-    """Shell text that waits for a file in the test's directory."""
-    return f"until [ -e {here(name)} ]; do sleep 0.1; done"
 
 
 def pid_in(name):

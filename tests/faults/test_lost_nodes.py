@@ -7,9 +7,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.faults.scenes import LOCAL, SLURM, begin, ends, here, is_alive, pid_in, pilot, until
+from tests.faults.scenes import begin, ends, here, is_alive, pid_in, pilot
 from tests.support import product
-from tests.support.waiting import wait_for
+from tests.support.resources import LOCAL, SLURM
+from tests.support.waiting import until, wait_for
 
 
 def held_on(node):

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from ensemble.pilot import signals
-from tests.faults.scenes import LOCAL, ends
+from tests.faults.scenes import ends
 from tests.leadership import runs
 from tests.support import product
+from tests.support.resources import LOCAL
 
 SAVER = """\
 import signal, sys, time

@@ -9,9 +9,10 @@ import psutil
 import pytest
 
 from ensemble.worker import family, marks
-from tests.faults.scenes import LOCAL, begin, ends, here, is_alive, pid_in, until
+from tests.faults.scenes import begin, ends, here, is_alive, pid_in
 from tests.support import product
-from tests.support.waiting import wait_for
+from tests.support.resources import LOCAL
+from tests.support.waiting import until, wait_for
 
 WAYS = {
     "background": "{} &",

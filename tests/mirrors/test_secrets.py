@@ -14,7 +14,7 @@ import pytest
 from tests.mirrors.servers import HOST, MARK, PASSWORD, library
 from tests.support import product
 from tests.support.product import COMMAND, ensemble
-from tests.support.waiting import wait_for
+from tests.support.waiting import until, wait_for
 
 RABBITMQ, MONGODB = "ENSEMBLE_RABBITMQ_URL", "ENSEMBLE_MONGODB_URL"
 
@@ -37,7 +37,7 @@ def point_at(port, monkeypatch, *variables):
 
 def waiting_task():
     here = Path.cwd()
-    return {"command": f"env; echo up >{here}/up; until [ -e {here}/go ]; do sleep 0.05; done"}
+    return {"command": f"env; echo up >{here}/up; {until('go')}"}
 
 
 def feeders_of(client):

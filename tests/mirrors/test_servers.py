@@ -14,7 +14,7 @@ import pytest
 from tests.mirrors.servers import EXCHANGE, MARK, PASSWORD, Mongo, Queue, Rabbit
 from tests.support import product
 from tests.support.product import COMMAND, ensemble
-from tests.support.waiting import wait_for
+from tests.support.waiting import until, wait_for
 
 RABBITMQ, MONGODB = "ENSEMBLE_RABBITMQ_URL", "ENSEMBLE_MONGODB_URL"
 ONE_TASK = {"name": "one", "tasks": [{"name": "only", "command": "true"}]}
@@ -49,7 +49,7 @@ def lab(servers, monkeypatch):
 
 
 def gated(name):
-    return {"name": name, "command": f"until [ -e {Path.cwd()}/{name}.go ]; do sleep 0.05; done"}
+    return {"name": name, "command": until(f"{name}.go")}
 
 
 def stories(events):

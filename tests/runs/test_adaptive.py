@@ -11,7 +11,7 @@ import pytest
 from ensemble import AppManager, Pipeline, Stage, Task
 from ensemble.exceptions import EnTKError
 from tests.support import product
-from tests.support.waiting import wait_for
+from tests.support.waiting import until, wait_for
 
 
 def stage(name, command=":", then=None, **fields):
@@ -28,10 +28,6 @@ def manage(*pipelines, resource=None, **options):
 def output(stage):
     (task,) = stage.tasks
     return Path(task.path, f"{task.uid}.out").read_text().strip()
-
-
-def until(name):
-    return f"until [ -e {Path.cwd()}/{name} ]; do sleep 0.05; done"
 
 
 def test_a_callback_adds_changes_and_reorders():

@@ -8,7 +8,7 @@ import pytest
 
 from tests.faults.scenes import pilot
 from tests.support import product
-from tests.support.needs import need
+from tests.support.resources import for_launcher
 from tests.support.waiting import wait_for
 
 SLURM = {"resource": "generic.slurm", "nodes": 2, "walltime": 5}
@@ -16,14 +16,7 @@ SLURM = {"resource": "generic.slurm", "nodes": 2, "walltime": 5}
 
 @pytest.fixture(params=["fork", "mpirun.openmpi", "mpiexec.hydra", "srun"])
 def resource(request):
-    if request.param == "srun":
-        request.getfixturevalue("slurm")
-        return SLURM | {"mpi": "pmix"}
-    local = {"resource": "local.localhost", "cpus": 8}
-    if request.param == "fork":
-        return local | {"launch_method": "fork"}
-    need(request.param)
-    return local | {"launcher_command": request.param}
+    return for_launcher(request)
 
 
 def test_each_failure_has_its_kind_and_its_rank(resource):

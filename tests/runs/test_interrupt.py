@@ -9,9 +9,8 @@ import pytest
 
 from tests.support import product
 from tests.support.needs import need
-from tests.support.waiting import wait_for
-
-SLURM = {"resource": "generic.slurm", "nodes": 2, "walltime": 5, "mpi": "pmix"}
+from tests.support.resources import SLURM
+from tests.support.waiting import until, wait_for
 
 
 def stubborn(name):
@@ -109,7 +108,7 @@ def test_cancel_ends_one_task_and_then_the_session():
 def test_the_run_outlives_its_client():
     here = Path.cwd()
     stages = [
-        {"tasks": [{"command": f"echo >{here}/up; until [ -e {here}/go ]; do sleep 0.1; done"}]},
+        {"tasks": [{"command": f"echo >{here}/up; {until('go')}"}]},
         {"tasks": [{"command": "true"}]},
     ]
     client = product.start(*product.COMMAND, "run", product.write({"stages": stages}))

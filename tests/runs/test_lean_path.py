@@ -12,7 +12,7 @@ import pytest
 
 from tests.support import product
 from tests.support.needs import need
-from tests.support.waiting import wait_for
+from tests.support.waiting import until, wait_for
 
 SHOW = "import json, os; print(json.dumps([dict(os.environ), sorted(os.sched_getaffinity(0)), os.getcwd()]))"
 
@@ -131,7 +131,7 @@ def test_lent_tasks_run_once_each_and_where_the_journal_says():
 
 def test_a_loan_does_not_leave_tasks_behind_a_long_one():
     """The long task waits for one that comes after it in line."""
-    Path("wait").write_text(f"#!/bin/sh\nuntil [ -e {Path.cwd()}/last ]; do sleep 0.05; done")
+    Path("wait").write_text(f"#!/bin/sh\n{until('last')}")
     Path("wait").chmod(0o755)
     tasks = [many(100, command="true"), {"command": "./wait"}, {"command": "./wait"}]
     tasks += [many(20, command="true"), {"command": "touch", "arguments": [str(Path.cwd() / "last")]}]

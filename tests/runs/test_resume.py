@@ -11,7 +11,7 @@ import pytest
 
 from ensemble import AppManager, Pipeline, Stage, Task
 from tests.support import product
-from tests.support.waiting import wait_for
+from tests.support.waiting import until, wait_for
 
 
 def logged(name, then=":", **fields):
@@ -20,9 +20,7 @@ def logged(name, then=":", **fields):
 
 def gated(name, **fields):
     """It waits until the test has made the file `go`."""
-    return logged(
-        name, f"echo >{Path.cwd()}/waiting; until [ -e {Path.cwd()}/go ]; do sleep 0.05; done", **fields
-    )
+    return logged(name, f"echo >{Path.cwd()}/waiting; {until('go')}", **fields)
 
 
 def log():

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import product
-from tests.support.waiting import wait_for
+from tests.support.waiting import until, wait_for
 
 TRUE = {"name": "tiny", "tasks": [{"name": "t", "command": "echo hello"}]}
 
@@ -90,7 +90,7 @@ def test_a_terminal_gets_a_live_display_and_a_log_plain_lines():
     assert "\x1b" not in done.stdout + done.stderr
 
     controller, terminal = pty.openpty()
-    document = product.write({"tasks": [{"command": f"until [ -e {Path.cwd()}/go ]; do sleep 0.1; done"}]})
+    document = product.write({"tasks": [{"command": until("go")}]})
     client = product.start(
         *product.COMMAND, "run", document, stderr=terminal, env=os.environ | {"TERM": "xterm"}
     )
@@ -123,7 +123,7 @@ def test_status_follows_a_slurm_job_from_the_queue_to_its_report(slurm):
     def status():
         return json.loads(product.ensemble("status", "--json").stdout)
 
-    wait = f"until [ -e {Path.cwd()}/go ]; do sleep 0.1; done"
+    wait = until("go")
     tasks = [
         {"name": name, "command": wait, "ranks": 6, "cores_per_rank": 2, "gpus_per_rank": 1} for name in "ab"
     ]

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.support import product
+from tests.support.resources import SLURM
 from tests.support.waiting import wait_for
 
-SLURM = {"resource": "generic.slurm", "nodes": 2, "walltime": 5, "mpi": "pmix"}
 WHERE = {"command": "echo $SLURM_JOB_ID $(uname -n)", "ranks": 2, "ranks_per_node": 1}
 
 

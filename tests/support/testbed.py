@@ -1,7 +1,12 @@
+import contextlib
 import os
+import shlex
+import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
+from tests.support.needs import need
 from tests.support.waiting import wait_for
 
 SCRIPT = Path(__file__).parent.parent / "testbed" / "slurm-testbed"
@@ -23,6 +28,10 @@ class TestBed:
         assert done.returncode == 0, f"{argv} failed: {done.stderr}"
         return done.stdout
 
+    def log_in(self, monkeypatch):
+        for name, value in self.variables.items():
+            monkeypatch.setenv(name, value)
+
     def jobs(self, states="PENDING,CONFIGURING,RUNNING,COMPLETING"):
         return self.output("squeue", "-h", "-t", states, "-o", "%i").split()
 
@@ -30,3 +39,18 @@ class TestBed:
         if jobs := self.jobs():
             self.output("scancel", *jobs)
             wait_for(lambda: not self.jobs(), "the test bed to be empty")
+
+
+@contextlib.contextmanager
+def started(*arguments):
+    """A test bed that is up. The arguments are those of the script's `up`."""
+    need("slurmctld", "slurmd", "munged", "sbatch", "ip", root=True)
+    # Not under pytest's directory: socket paths have a length limit.
+    bed = TestBed(Path(tempfile.mkdtemp(prefix="bed-", dir="/tmp")))
+    bed.control("up", *arguments)
+    try:
+        bed.variables = dict(word.split("=", 1) for word in shlex.split(bed.control("env")) if "=" in word)
+        yield bed
+    finally:
+        bed.control("down")
+        shutil.rmtree(bed.directory, ignore_errors=True)

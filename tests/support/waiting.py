@@ -1,4 +1,5 @@
 import time
+from pathlib import Path
 
 
 def wait_for(condition, what, seconds=60):
@@ -8,3 +9,8 @@ def wait_for(condition, what, seconds=60):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
         time.sleep(0.05)
     return result
+
+
+def until(name):
+    """Shell text that waits for a file in the test's directory."""
+    return f"until [ -e {Path(name).absolute()} ]; do sleep 0.05; done"

@@ -14,11 +14,8 @@ from ensemble.session.config import Job
 from ensemble.views import status as view
 from ensemble.views.observer import Observer
 from tests.support import product
+from tests.support.waiting import until
 from tests.views.simulated import Simulation, bag, task
-
-
-def until(name):
-    return f"until [ -e {Path.cwd()}/{name} ]; do sleep 0.05; done"
 
 
 def read_until(stream, text):

@@ -1,3 +1,0 @@
-from tests.standins.sites import site
-
-__all__ = ["site"]
