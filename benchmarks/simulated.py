@@ -1,6 +1,6 @@
 """Drives the pilot's own core, scheduler, launch rendering and journal with simulated nodes and a simulated clock.
 
-python benchmarks/simulated.py [small] [mixed] [--json FILE]
+python benchmarks/simulated.py [small] [pipelines] [mixed] [--json FILE]
 
 Only the workers and their sockets are played. Orders are encoded, and answers decoded, as on a real connection.
 Times are this process's CPU time, less that of playing the workers.
@@ -23,6 +23,7 @@ from typing import Any
 
 import msgspec
 
+from ensemble.batch import launcher
 from ensemble.journal.file import JournalReader, JournalWriter
 from ensemble.journal.records import (
     FORMAT,
@@ -49,7 +50,12 @@ from launch_methods.recipe import Program, Recipe
 from launch_methods.registry import METHODS
 from resource_configs.catalog import load_machine
 
-FRONTIER, GPUS, SRUN_CAP = 9408, 8, 100
+FRONTIER, GPUS, PIPELINES = 9408, 8, 100_000
+LIMITS = {
+    "no cap": (0, False),
+    "100 sruns at once": (100, False),
+    "100 sruns, and node-local mpirun": (100, True),
+}
 TICK_SECONDS = 0.1
 """The pilot takes in all that has happened since it last looked."""
 
@@ -59,10 +65,16 @@ def task(number: int, ranks: int) -> TaskSpec:
     return TaskSpec(f"task.{number:06d}", shape, Recipe((Program("./solver", ("--case", str(number))),)))
 
 
-def write_session(directory: Path, tasks: Iterable[TaskSpec]) -> None:
-    journal = JournalWriter(Session(directory).journal)
-    pipeline = PipelineSpec("pipeline.0000", (StageSpec("stage.0000", tuple(tasks)),))
-    journal.append([SessionOpened(0, FORMAT), PipelineAdded(0, pipeline)])
+def write_session(directory: Path, tasks: Iterable[TaskSpec], chained: bool = False) -> None:
+    """All in one stage; or if `chained`, in pipelines of two stages of one task."""
+    journal, specs = JournalWriter(Session(directory).journal), tuple(tasks)
+    pipelines = [PipelineSpec("pipeline.0000", (StageSpec("stage.0000", specs),))]
+    if chained:
+        stages = [StageSpec(f"stage.{n:04d}", (spec,)) for n, spec in enumerate(specs)]
+        pipelines = [
+            PipelineSpec(f"pipeline.{n:04d}", tuple(stages[n : n + 2])) for n in range(0, len(stages), 2)
+        ]
+    journal.append([SessionOpened(0, FORMAT), *(PipelineAdded(0, each) for each in pipelines)])
     journal.close()
 
 
@@ -108,7 +120,7 @@ async def run(
     nodes: int,
     cap: int,
     duration: Callable[[str], float],
-    watch: Callable[[Core, float], None] | None = None,
+    node_local: bool = False,
 ) -> tuple[Core, float]:
     """With the CPU seconds, from the reading of the journal to its end."""
     topology, session = load_machine("ornl.frontier", directory).topology(1, None), Session(directory)
@@ -139,8 +151,9 @@ async def run(
     )
     attempts.hub.probes = dict.fromkeys([HEAD, *site.nodes])  # type: ignore[arg-type]
     attempts.hub.send = machine.send  # type: ignore[method-assign,assignment]
-    attempts.begin(Ready(METHODS["srun"], site, [], None))
-    news.append(events.NodesJoined(site.nodes, Rules(max_launches=cap)))
+    own = launcher.on_one_node(METHODS["mpirun"], launcher.own_settings(settings), ()) if node_local else None
+    attempts.begin(Ready(METHODS["srun"], site, [], None, own))
+    news.append(events.NodesJoined(site.nodes, Rules(max_launches=cap, node_local_mpi=node_local)))
     lines = protocol.Lines(msgspec.json.decode)
     while True:
         batch = news.copy()
@@ -151,8 +164,6 @@ async def run(
             if isinstance(action, events.StartTask):
                 attempts.start(action)
         attempts.flush()
-        if watch:
-            watch(core, machine.now)
         if core.state.ended is not None:
             assert core.state.state == "DONE", core.state.cause
             return core, time.process_time() - began - machine.seconds
@@ -161,10 +172,10 @@ async def run(
                 attempts._on_news(worker, message)
 
 
-def one_gpu_tasks(tasks: int, nodes: int) -> dict[str, float]:
+def one_gpu_tasks(tasks: int, nodes: int, chained: bool = False) -> dict[str, float]:
     """In a process of its own, which reads the workflow as a pilot does, so that its memory is the pilot's."""
     with tempfile.TemporaryDirectory() as directory:
-        write_session(Path(directory), (task(number, 1) for number in range(tasks)))
+        write_session(Path(directory), (task(number, 1) for number in range(tasks)), chained)
         return dict(
             json.loads(subprocess.check_output([sys.executable, __file__, "--pilot", directory, str(nodes)]))
         )
@@ -178,14 +189,14 @@ def pilot(directory: Path, nodes: int) -> None:
     print(json.dumps({"seconds": seconds, "rate": len(core.state.tasks) / seconds, "bytes": peak}))
 
 
-def mixed_tasks(cap: int, number: int) -> dict[str, Any]:
+def mixed_tasks(cap: int, node_local: bool, number: int) -> dict[str, Any]:
     dice = random.Random(1)
     widths = [round(2 ** dice.uniform(0, 9)) for _ in range(number)]
     minutes = [dice.uniform(1, 60) for _ in range(number)]
     with tempfile.TemporaryDirectory() as directory:
         write_session(Path(directory), (task(n, width * GPUS) for n, width in enumerate(widths)))
         core, seconds = asyncio.run(
-            run(Path(directory), FRONTIER, cap, lambda uid: 60 * minutes[int(uid[5:])])
+            run(Path(directory), FRONTIER, cap, lambda uid: 60 * minutes[int(uid[5:])], node_local)
         )
     times = [(each.started or 0, each.ended or 0) for each in core.state.tasks.values()]
     # Tasks are in line by their number. The narrowest that waits says whether the free nodes could be used.
@@ -221,7 +232,7 @@ def mixed_tasks(cap: int, number: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["small", "mixed"])
+    parser.add_argument("parts", nargs="*", default=["small", "pipelines", "mixed"])
     parser.add_argument("--tasks", type=int, default=1_000_000)
     parser.add_argument("--mixed-tasks", type=int, default=5000)
     parser.add_argument("--json", type=Path)
@@ -245,10 +256,15 @@ def main() -> None:
         print(
             f"  ten times the tasks take {few['seconds'] / tenth['seconds']:.1f} times the time (target: 12)"
         )
-    for title, cap in (
-        (("no cap", 0), (f"{SRUN_CAP} sruns at once", SRUN_CAP)) if "mixed" in options.parts else ()
-    ):
-        found = results[title] = mixed_tasks(cap, options.mixed_tasks)
+    if "pipelines" in options.parts:
+        many, tenth = (one_gpu_tasks(2 * n, 94, chained=True) for n in (PIPELINES, PIPELINES // 10))
+        results["pipelines"] = {"all": many, "a tenth": tenth}
+        print(
+            f"{PIPELINES:,} pipelines of two stages: {many['seconds']:.1f} s, {many['bytes'] / 1e6:,.0f} MB"
+        )
+        print(f"  a tenth of them: {tenth['seconds']:.1f} s, {tenth['bytes'] / 1e6:,.0f} MB")
+    for title, (cap, node_local) in LIMITS.items() if "mixed" in options.parts else ():
+        found = results[title] = mixed_tasks(cap, node_local, options.mixed_tasks)
         print(
             f"{options.mixed_tasks:,} tasks of 1-512 nodes and 1-60 minutes, {title}: {found['hours']:.1f} h"
         )
