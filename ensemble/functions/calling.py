@@ -90,7 +90,7 @@ class Caller:
     def _failure(self, doing: str, error: BaseException) -> Outcome:
         frames = error.__traceback__ and error.__traceback__.tb_next
         trace = "".join(traceback.format_exception(type(error), error, frames))
-        flush_output()
+        _flush_output()
         with contextlib.suppress(OSError):
             os.write(2, trace.encode(errors="backslashreplace"))
         try:
@@ -108,12 +108,10 @@ class Caller:
             return Outcome(f"{RAISED}{text} ", problem)
 
 
-def flush_output() -> None:
-    try:
+def _flush_output() -> None:
+    with contextlib.suppress(Exception):  # The function may have closed or replaced them.
         sys.stdout.flush()
         sys.stderr.flush()
-    except (OSError, ValueError, AttributeError):
-        pass  # The function has closed or replaced them.
 
 
 @lru_cache(maxsize=16)

@@ -4,14 +4,13 @@ The worker writes a chunk of calls as one line, and a token for each. A call is 
 taken, so the worker can take back the rest of a chunk at any time, by taking their tokens itself.
 """
 
-import contextlib
 import json
 import os
 import resource
-import sys
 import time
 
-from .calling import Caller, flush_output
+from .calling import Caller
+from .streams import Stream
 
 ORDERS, TOKENS, RESULTS = 203, 204, 205
 """Descriptors; `ensemble.worker.runner` has the other ends."""
@@ -46,7 +45,7 @@ class _Server:
     def __init__(self, session: str, spare: str) -> None:
         self._caller, self._pid = Caller(session), os.getpid()
         self._shared = os.environ["ENSEMBLE_SHARED"]
-        self._spares = [(1, f"{spare}.out", "out"), (2, f"{spare}.err", "err")]
+        self._streams = Stream(1, "stdout", f"{spare}.out"), Stream(2, "stderr", f"{spare}.err")
         self._cpu_seconds = 0.0
 
     def make(
@@ -68,15 +67,16 @@ class _Server:
             sandbox if own else self._shared,
         )
         packed, problem = self._caller.call(context, function, arguments, sandbox if own else "")
-        flush_output()
+        for stream in self._streams:
+            stream.restore()
         if os.getpid() != self._pid:
             os._exit(0)  # The function has forked, and the child has returned too.
         ended = time.monotonic()
         # A child that opens /dev/stderr has an offset of its own. Asking for the size may be a trip to a server.
         whence = os.SEEK_CUR if ended - began < 0.001 else os.SEEK_END
-        for descriptor, spare, suffix in self._spares:
-            if os.lseek(descriptor, 0, whence):
-                _hand_over(descriptor, spare, sandbox, f"{sandbox}/{uid}.{suffix}")
+        for stream in self._streams:
+            if os.lseek(stream.descriptor, 0, whence):
+                stream.hand_over(sandbox, uid)
         used, children = (
             resource.getrusage(resource.RUSAGE_SELF),
             resource.getrusage(resource.RUSAGE_CHILDREN),
@@ -90,19 +90,3 @@ class _Server:
         while data:
             data = data[os.write(RESULTS, data) :]
         return goes_on
-
-
-def _hand_over(descriptor: int, spare: str, sandbox: str, target: str) -> None:
-    """Only a call that prints costs files. The worker may have linked this one already, to show it early."""
-    try:
-        os.makedirs(sandbox, exist_ok=True)
-        os.replace(spare, target)
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(spare)  # A rename between two links to one file does nothing.
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            print(f"ensemble: cannot move this output to {target}: {error.strerror}", file=sys.stderr)
-        return
-    fresh = os.open(spare, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-    os.dup2(fresh, descriptor)
-    os.close(fresh)
