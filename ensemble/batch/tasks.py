@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ensemble.journal.records import TaskSpec
 from ensemble.journal.state import StageState, TaskState
 from ensemble.scheduler.shape import WHOLE_GPU, Shape
 from launch_methods.base import LaunchMethod, Request, Site
@@ -62,6 +63,11 @@ def entk_stage_name(stage: StageState) -> str:
     return f"{own.uid},{own.name or None},{pipeline.uid},{pipeline.name or None}"
 
 
+def needs_port(spec: TaskSpec) -> bool:
+    """Whether it gets the variables of torch.distributed."""
+    return spec.shape.launched or (spec.call is not None and spec.call.as_ranks)
+
+
 def request(
     task: TaskState, layout: Layout, site: Site, common: Mapping[str, str], port: int = 29500
 ) -> Request:
@@ -79,7 +85,7 @@ def request(
         **pilot_variables(site),
         **size_variables(spec.shape),
     }
-    if spec.shape.launched:
+    if needs_port(spec):
         variables["MASTER_PORT"] = str(port)
     if call := spec.call:
         parts_of_call = (call.context, call.function, call.arguments, "sandbox" if call.in_sandbox else "")

@@ -61,8 +61,9 @@ def pack(
     parts: Iterable[object] = (),
     inline: int = INLINE_BYTES,
     unchanged: Unchanged | None = None,
+    reduce: Callable[[object], Any] | None = None,
 ) -> str:
-    """`parts` are members of `value` that other values may have too."""
+    """`parts` are members of `value` that other values may have too. `reduce` is asked before cloudpickle."""
     names: list[str] = []
 
     def in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -73,7 +74,7 @@ def pack(
 
     stream = io.BytesIO()
     pickler = _pickler()(stream, 5, in_band)
-    pickler.store = store
+    pickler.store, pickler.reduce = store, reduce
     cuts = [0]
     for part in parts:
         start = stream.tell()
@@ -150,6 +151,7 @@ def _pickler() -> Any:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         store: Store
+        reduce: Callable[[object], Any] | None
 
         def reducer_override(self, value: Any) -> Any:
             if type(value) is Shared and value._store is self.store:
@@ -162,6 +164,8 @@ def _pickler() -> Any:
                 value.flags.forc or value.nbytes < _OUT_OF_BAND_BYTES or value.dtype.hasobject
             ):
                 return value.copy().__reduce_ex__(5)
+            if self.reduce and (reduced := self.reduce(value)) is not NotImplemented:
+                return reduced
             return super().reducer_override(value)
 
     return Pickler

@@ -61,6 +61,8 @@ class Call(Struct, frozen=True, array_like=True):
     arguments: str
     in_sandbox: bool = False
     """Otherwise it runs in its script's directory."""
+    as_ranks: bool = False
+    """Whether even a single rank is treated as one of several: its script has asked for `ranks`."""
 
 
 class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):

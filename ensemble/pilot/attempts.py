@@ -136,7 +136,7 @@ class Attempts:
             if task.spec.shape.launched and (caveat := own.warning if own else ready.caveat):
                 self._post(events.Noticed("node-local" if own else "launcher", caveat))
             site = replace(ready.site, settings=own.settings) if own else ready.site
-            if task.spec.shape.launched:
+            if tasks.needs_port(task.spec):
                 first = HEAD if self._local else layout.runs[0].nodes[0]
                 attempt.port = self._ports.take(self._taken_ports.get(first, ()))
             order = orders.start(attempt.mark, task, layout, method, site, attempt.port)

@@ -4,6 +4,7 @@ import re
 import shlex
 from functools import lru_cache
 
+from ensemble.batch.tasks import needs_port
 from ensemble.journal.records import TaskSpec
 from launch_methods.base import BASH
 from launch_methods.recipe import Recipe, Word
@@ -15,7 +16,7 @@ _OF_THE_TASK = re.compile(r"\$\{?(ENSEMBLE_(?!SHARED)|RP_|SHARED|PWD)")
 
 
 def fits(task: TaskSpec) -> bool:
-    plain = not (task.shape.launched or task.stall_timeout or task.stdout or task.stderr)
+    plain = not (needs_port(task) or task.stall_timeout or task.stdout or task.stderr)
     return plain and _needs_no_wrapper(task.recipe)
 
 

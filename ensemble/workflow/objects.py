@@ -16,7 +16,7 @@ from ensemble.workflow.compile import TaskProblem, Workflow, compile_task
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Verbatim
 from ensemble.workflow.pipeline import Pipeline, Stage, adopt
-from ensemble.workflow.task import Task, description
+from ensemble.workflow.task import USE_ARGS, Task, description
 
 _Part = TypeVar("_Part", Task, Pipeline)
 
@@ -98,7 +98,9 @@ def _with_a_command(task: Task, fields: TaskFields) -> TaskFields:
         if task.args or task.kwargs:
             raise TaskProblem("args", "`args` and `kwargs` go with `function`. A command takes `arguments`.")
         return fields
-    if task.executable or task.arguments or any(g.executable or g.arguments for g in fields.rank_groups):
+    if task.arguments:
+        raise TaskProblem("arguments", USE_ARGS)
+    if task.executable or any(g.executable or g.arguments for g in fields.rank_groups):
         raise TaskProblem(
             "function", "a task runs a function, with `args`, or a command, with `arguments`. Keep one."
         )

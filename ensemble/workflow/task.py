@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from ensemble import states
 from ensemble.exceptions import EnTKError, EnTKTypeError, InputError, UnknownField
@@ -13,6 +13,9 @@ from ensemble.workflow.annotations import Annotations
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Uid, validated
 from resource_configs.errors import suggest
+from resource_configs.validation import as_list, key_error, short_repr
+
+USE_ARGS = "this is for a command. A function takes `args`, as in args=(x,)."
 
 
 def _no_parent() -> dict[str, str | None]:
@@ -22,11 +25,26 @@ def _no_parent() -> dict[str, str | None]:
 _Parent = Annotated[dict[str, str | None], AfterValidator(lambda given: _no_parent() | given)]
 
 
+def _args(given: object) -> object:
+    # Pydantic would take anything that it can iterate over, and make an array's rows the arguments.
+    if not isinstance(given, tuple | list):
+        raise ValueError(
+            f"expected a tuple or list, not {short_repr(given)}. For one argument, write args=(x,)"
+        )
+    return given
+
+
+def _kwargs(given: object) -> object:
+    if not isinstance(given, Mapping):
+        raise ValueError(f"expected a dict, not {short_repr(given)}. Write kwargs={{'name': x}}")
+    return given
+
+
 class _State(TaskFields):
     uid: Uid = Field(default_factory=lambda: identity.next_uid("task"))
     function: Callable[..., Any] | None = None
-    args: tuple[Any, ...] = ()
-    kwargs: dict[str, Any] = Field(default_factory=dict)
+    args: Annotated[tuple[Any, ...], BeforeValidator(_args)] = ()
+    kwargs: Annotated[dict[str, Any], BeforeValidator(_kwargs)] = Field(default_factory=dict)
     state: str = states.INITIAL
     state_history: list[str] = Field(default_factory=list)
     exit_code: int | None = None
@@ -38,6 +56,13 @@ class _State(TaskFields):
     exception_detail: str | None = None
     parent_stage: _Parent = Field(default_factory=_no_parent)
     parent_pipeline: _Parent = Field(default_factory=_no_parent)
+
+    @classmethod
+    def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
+        # Before the fields are checked, or the complaint would be that an argument is no text.
+        if data.get("function") is not None and as_list(data.get("arguments")):
+            raise key_error("arguments", USE_ARGS)
+        return super().respell(data)
 
 
 _KEYS = dict.fromkeys(_State.known_keys())

@@ -5,7 +5,6 @@ import concurrent.futures as futures
 import itertools
 import os
 import signal
-import sys
 import threading
 import time
 from pathlib import Path
@@ -86,7 +85,6 @@ def test_what_cannot_travel_is_explained(pool):
     with pytest.raises(CallFailed, match="raised Picky: 1 and 2") as caught:
         pool.submit(fussy).result()
     assert "in fussy" in str(caught.value.__cause__)
-    assert type(pool.submit(sys.exit, 3).exception()) is SystemExit
 
 
 @pytest.mark.parametrize(

@@ -119,3 +119,14 @@ def test_calls_run_warm_on_every_node(slurm):
 
         seen = set(pool.options(gpus_per_rank=1).map(look, range(80)))
     assert len({(node, gpu) for node, gpu, _ in seen}) == 8 and len(seen) < 30
+
+
+def test_one_rank_that_was_asked_for_is_like_several(pool):
+    def look():
+        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
+        return os.getpid(), *map(os.getenv, names)
+
+    one = pool.options(ranks=1)
+    [first], [second] = one.submit(look).result(), next(one.map(lambda _: look(), [0]))
+    assert first[1:5] == ("0", "1", "0", "127.0.0.1") and first[0] != second[0] and first[5] != second[5]
+    assert pool.submit(look).result()[1:] == (None,) * 5

@@ -69,3 +69,45 @@ def test_bad_functions_are_refused_before_the_queue(fields, words):
     with pytest.raises(InputError) as caught:
         run(Stage(name="s", tasks=[Task(name="t", **fields)]))
     assert words in str(caught.value) and not os.path.exists("sessions")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        lambda task, stage: {"function": lambda: task.result},
+        lambda task, stage: {"function": print, "args": (task,)},
+        lambda task, stage: {"function": print, "kwargs": {"end": [stage]}},
+        lambda task, stage: {"function": print, "args": (Pipeline(),)},
+    ],
+)
+def test_what_has_not_ended_is_not_sent(fields):
+    stage = Stage(tasks=(task := Task(function=int)))
+    with pytest.raises(InputError, match=r"has not ended.*post_exec"):
+        run(stage, Stage(tasks=Task(**fields(task, stage))))
+    assert not os.path.exists("sessions")
+
+
+def test_a_task_that_has_ended_is_sent_with_its_result():
+    first, second = Task(name="abc", function=lambda: first.name), Task(function=int)
+    stage = Stage(tasks=first, post_exec=lambda: second.update(function=lambda: first.result * 2))
+    run(stage, Stage(tasks=second))
+    assert second.result == "abcabc"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"args": 3},
+        {"args": {1, 2}},
+        {"args": range(3)},
+        {"args": "ab"},
+        {"arguments": [3]},
+        {"arguments": [None]},
+    ],
+)
+def test_arguments_in_another_form_point_to_args(fields):
+    with pytest.raises(InputError, match=r"args=\(x,\)"):
+        Task(function=print, **fields)
+    with pytest.raises(InputError, match=r"args=\(x,\)|expected text"):
+        (task := Task(function=print)).update(fields)
+        run(Stage(tasks=task))

@@ -1,13 +1,24 @@
 """`Executor.map`: keeps a window of calls ahead of whoever reads the results."""
 
+import array
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import (
+    Callable,
+    Iterable,
+    Iterator,
+    MappingView,
+    MutableMapping,
+    MutableSequence,
+    MutableSet,
+    Sequence,
+    Sized,
+)
 from itertools import islice, repeat
 from typing import Any
 
-from ensemble.client.executor.callrun import CallFuture, CallRun, cannot_store
+from ensemble.client.executor.callrun import CallFuture, CallRun, ShutDown, cannot_store
 from ensemble.functions.packing import Unchanged
 from ensemble.journal.records import Call, TaskSpec
 
@@ -29,6 +40,7 @@ class CallMap:
     ) -> None:
         """`blank` is the call without its arguments. At most `slots` can run at once."""
         self._run, self._template, self._label, self._blank = run, template, label, blank
+        iterables = [_as_it_is_now(each) for each in iterables]
         self._inputs: Iterator[tuple[Any, ...]] | None = zip(*iterables, strict=False)
         self._slots, self._window = slots, window or max(_LEAST_WINDOW, 4 * slots)
         self._is_finite = any(isinstance(each, Sized) for each in iterables)
@@ -79,7 +91,13 @@ class CallMap:
     def _top_up(self) -> None:
         # Once the pool has ended, the calls that were made come first, with their own results and causes.
         if self._run.is_open or not self._ahead:
-            self.fill()
+            try:
+                self.fill()
+            except ShutDown:
+                raise RuntimeError(
+                    "this map was cut short: its Executor was shut down before all inputs had been taken. "
+                    "Read the results inside the `with` block, or give map a list."
+                ) from None
 
     def _has_room(self) -> bool:
         if len(self._ahead) <= 2 * self._slots:
@@ -98,7 +116,7 @@ class CallMap:
                     packed = calls.arguments(args, {}, unchanged)
                 except OSError as error:
                     raise cannot_store(error) from None
-                lot.append(Call(blank.context, blank.function, packed, blank.in_sandbox))
+                lot.append(Call(blank.context, blank.function, packed, blank.in_sandbox, blank.as_ranks))
                 if not self._is_inert:  # The next input may be long in coming.
                     self._send(lot, stored)
                 wanted -= 1
@@ -117,3 +135,12 @@ class CallMap:
             futures = self._run.add(self._template, self._label, lot, deferred=True)
             self._ahead += zip(futures, repeat(stored), strict=False)
             lot.clear()
+
+
+def _as_it_is_now(inputs: Iterable[Any]) -> Iterable[Any]:
+    """The script may change a container once `map` has returned. Anything else may be too large to copy."""
+    if isinstance(inputs, bytearray | array.array):
+        return inputs[:]
+    if isinstance(inputs, MutableSequence | MutableSet | MutableMapping | MappingView):
+        return list(inputs)
+    return inputs

@@ -14,6 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ensemble.client import resume
+from ensemble.client.executor.callbacks import Callback, Callbacks
 from ensemble.client.follow import Follower, Signals
 from ensemble.client.job import rehearse, target
 from ensemble.client.presence import Attendance
@@ -37,12 +38,19 @@ class AllocationEnded(BrokenExecutor, EnTKError):
     pass
 
 
+class ShutDown(RuntimeError):
+    pass
+
+
 class CallFuture(Future[Any]):
     def __init__(self, run: "CallRun", uid: str, deferred: bool) -> None:
         super().__init__()
         self._run, self.uid = run, uid
         self.deferred = deferred
         """Whether its result is a function that loads the real one, which until then takes no memory."""
+
+    def add_done_callback(self, fn: Callback) -> None:
+        super().add_done_callback(partial(self._run.call_back, fn))
 
     def cancel(self) -> bool:
         if not self._run.withdraw(self):
@@ -73,6 +81,7 @@ class CallRun:
         self.session: Session | None = None
         self.where: target.Target | None = None
         self._signals, self._attend, self._mirrors = Signals(), Attendance(), Mirrors()
+        self._callbacks = Callbacks()
         self._starting = threading.Lock()
         self._lock = threading.RLock()
         self._wake, self._over = threading.Event(), threading.Event()
@@ -108,6 +117,7 @@ class CallRun:
                 self._thread = threading.Thread(
                     target=self._serve, args=(follower,), name="ensemble", daemon=True
                 )
+                self._callbacks.start()
                 self._thread.start()
         if self._signals.interrupts:
             self.close(wait=True)
@@ -120,7 +130,7 @@ class CallRun:
 
     def check_open(self) -> None:
         if self._closing:
-            raise RuntimeError("cannot schedule new futures after shutdown")
+            raise ShutDown("cannot schedule new futures after shutdown")
         if self._broken:
             raise AllocationEnded(f"this Executor takes no more calls: {self._broken}. Make a new one.")
 
@@ -146,13 +156,19 @@ class CallRun:
         self._wake.set()
         return True
 
+    def call_back(self, callback: Callback, future: Future[Any]) -> None:
+        if threading.current_thread() is self._thread:
+            self._callbacks.put(callback, future)
+        else:
+            callback(future)
+
     def cancel_waiting(self) -> None:
         with self._lock:
             futures = list(self._futures.values())
         for future in reversed(futures):
             future.cancel()
 
-    def close(self, wait: bool) -> None:
+    def close(self, wait: bool, for_callbacks: bool = True) -> None:
         """The allocation is given back when the last call has ended."""
         with self._starting, self._lock:
             self._closing = True
@@ -160,6 +176,8 @@ class CallRun:
         if wait and self._thread and self._thread is not threading.current_thread():
             try:
                 self._over.wait()
+                if for_callbacks:
+                    self._callbacks.join()
             except KeyboardInterrupt:
                 self.abort(by_user=True)
                 raise
@@ -170,7 +188,7 @@ class CallRun:
             self._signals.interrupts += by_user
             self._signals.stop.set()
             self.cancel_waiting()
-            self.close(wait=True)
+            self.close(wait=True, for_callbacks=False)
 
     # The follower calls these two, on the thread.
 
@@ -247,6 +265,7 @@ class CallRun:
             pass  # From `await_the_end`, once the run has been stopped.
         finally:
             self._break(why)
+            self._callbacks.close()
             self._attend.leave()
             if (failed := self.state.counts[FAILED]) and not self._signals.stop.is_set():
                 with contextlib.suppress(OSError):
@@ -273,7 +292,7 @@ class CallRun:
             if task.state != DONE:
                 raise self.calls.failure(task)
             value = partial(self.calls.result, task) if future.deferred else self.calls.result(task)
-        except BaseException as error:  # The function may have raised a SystemExit.
+        except BaseException as error:  # Whatever it is, the future must not stay open.
             future.set_exception(error.with_traceback(None) if task.state != DONE else error)
         else:
             future.set_result(value)

@@ -88,6 +88,10 @@ class Executor(concurrent.futures.Executor):
         known = list(TaskFields.known_keys())
         for key in fields.keys() - known:
             raise UnknownField(f"options: a task has no field '{key}'. {suggest(key, known)}")
+        if "arguments" in fields:
+            raise UnknownField(
+                "options: `arguments` is for a command. Give a function's to submit() or map()."
+            )
         view = copy.copy(self)
         view._configure(self._fields | fields)
         return view
@@ -96,11 +100,10 @@ class Executor(concurrent.futures.Executor):
         """The arguments are sent as they are now."""
         label, blank = self._prepare(fn)
         try:
-            call = Call(
-                blank.context, blank.function, self._run.calls.arguments(args, kwargs), blank.in_sandbox
-            )
+            packed = self._run.calls.arguments(args, kwargs)
         except OSError as error:
             raise cannot_store(error) from None
+        call = Call(blank.context, blank.function, packed, blank.in_sandbox, blank.as_ranks)
         return self._run.add(self._template, label, [call], deferred=False)[0]
 
     def map(
@@ -196,7 +199,7 @@ class Executor(concurrent.futures.Executor):
         except OSError as error:
             raise cannot_store(error) from None
         in_sandbox = bool(template.sandbox or template.inputs or template.outputs)
-        return label, Call(context, function, "", in_sandbox)
+        return label, Call(context, function, "", in_sandbox, self._fields.get("ranks") is not None)
 
     def _admit(self, template: TaskSpec, label: str) -> None:
         trial = Directory().link([PipelineSpec("Executor", (StageSpec("calls", (template,), label),))])

@@ -7,12 +7,14 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from ensemble import functions
+from ensemble.client.python import sendable
 from ensemble.client.python.environments import OWN_VERSION, Environments
 from ensemble.exceptions import CallFailed, EnTKTypeError
 from ensemble.functions import packing
@@ -76,7 +78,10 @@ class Calls:
             return self.environments.enter(spec)
         in_sandbox, spec = not spec.logged, self.template(spec)
         try:
-            sent = self.function(task.function), self.arguments(tuple(task.args), task.kwargs)
+            sent = (
+                self.function(task.function, task),
+                self.arguments(tuple(task.args), task.kwargs, sender=task),
+            )
         except EnTKTypeError as error:
             raise TaskProblem("function", str(error), EnTKTypeError) from None
         return replace(spec, call=Call(self.context(spec.python_env, ""), *sent, in_sandbox))
@@ -101,35 +106,35 @@ class Calls:
             name = self._contexts[key] = self.store.put(memoryview(json.dumps(settings).encode()))
         return name
 
-    def function(self, function: Callable[..., object]) -> str:
-        return self.pack(function, f"{name_of(function)}, or something that it refers to,", inline=0)
+    def function(self, function: Callable[..., object], sender: Task | None = None) -> str:
+        return self.pack(function, f"{name_of(function)}, or something that it refers to,", sender, inline=0)
 
     def arguments(
         self,
         args: tuple[object, ...],
         kwargs: Mapping[str, object],
         unchanged: packing.Unchanged | None = None,
+        sender: Task | None = None,
     ) -> str:
         if parts := [each for each in (*args, *kwargs.values()) if not packing.is_small(each)]:
-            return self.pack((args, dict(kwargs)), "an argument", parts=parts, unchanged=unchanged)
+            return self.pack((args, dict(kwargs)), "an argument", sender, parts=parts, unchanged=unchanged)
         return packing.pack_small((args, kwargs), self.store)
 
-    def pack(self, value: object, what: str, **how: Any) -> str:
+    def pack(self, value: object, what: str, sender: Task | None = None, **how: Any) -> str:
         self.use()
         try:
-            return packing.pack(value, self.store, **how)
-        except OSError:
+            return packing.pack(value, self.store, reduce=partial(sendable.reduce, sender=sender), **how)
+        except (OSError, CallFailed):
             raise
+        except sendable.Unsendable as error:
+            raise EnTKTypeError(f"{what} cannot be sent to another process: {error}") from None
         except Exception as error:
             raise EnTKTypeError(
                 f"{what} cannot be sent to another process: {error}. Make locks, open files and connections "
                 "inside the function."
             ) from None
 
-    def result(
-        self,
-        task: TaskState,
-    ) -> Any:
+    def result(self, task: TaskState) -> Any:
         """Of a task that is done. Unless the journal has it, each rank has left a file."""
         ranks, outcome = task.spec.shape.ranks, task.outcome
         values = []
@@ -139,8 +144,11 @@ class Calls:
                 raise self.failure(
                     task, Cause("exit", message, rank, task.layout.node_of(rank) if task.layout else None)
                 )
-            values.append(packing.unpack(packed[1:], self.store, mapped=False))
-        return values if ranks > 1 else values[0]
+            try:
+                values.append(packing.unpack(packed[1:], self.store, mapped=False))
+            except (Exception, SystemExit) as error:  # Loading may import a module, and so run any code.
+                raise CallFailed(f"{task.path}: the call succeeded, but {_unreadable(error)}") from error
+        return values if ranks > 1 or (task.spec.call and task.spec.call.as_ranks) else values[0]
 
     def failure(self, task: TaskState, cause: Cause | None = None) -> BaseException:
         """The function's own exception if it raised one, and otherwise one that gives the cause."""
@@ -160,11 +168,13 @@ class Calls:
             return error
         trace, _, exception = outcome[1:].partition(" ")
         try:
-            error = packing.unpack(exception, self.store, mapped=False) if exception else error
-        except (
-            Exception
-        ) as problem:  # Its class may be of a package that only the function's environment has.
+            raised = packing.unpack(exception, self.store, mapped=False) if exception else None
+        except (Exception, SystemExit) as problem:
+            # Its class may be of a package that only the function's environment has.
             error.__context__ = problem
+        else:
+            # A SystemExit or KeyboardInterrupt would end the script as if it were its own, even with status 0.
+            error = raised if isinstance(raised, Exception) else error
         rank = f", rank {cause.rank}" if task.spec.shape.ranks > 1 else ""
         text = packing.unpack(trace, self.store, mapped=False).rstrip()
         error.__cause__ = RemoteTraceback(f"{task.path}{rank} on {cause.node}\n{text}")
@@ -189,6 +199,15 @@ class Calls:
 def name_of(function: object) -> str:
     named = getattr(function, "func", function)
     return str(getattr(named, "__name__", type(named).__name__)).strip("<>").replace("/", "-")
+
+
+def _unreadable(error: BaseException) -> str:
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return (
+            f"this script lacks the module '{error.name}', which its result needs. Install that where the "
+            "script runs, or return plain values."
+        )
+    return f"this script cannot load its result: {type(error).__name__}: {error}"
 
 
 def _carry_runner(directory: Path) -> None:
