@@ -126,6 +126,8 @@ class Verdict(NamedTuple):
 
     rank: int | None
     signal: int | None = None
+    unfinalized: bool = False
+    """Whether it left MPI without a word, and perhaps with status 0."""
 
 
 class LaunchMethod:

@@ -63,7 +63,7 @@ class OpenMpi(_Mpirun):
         ):
             return Verdict(int(match[1]), int(match[2]))
         if match := re.search(r"Process name: \[\S+,(\d+)\]|due to process rank (\d+) with PID", stderr):
-            return Verdict(int(match[1] or match[2]))
+            return Verdict(int(match[1] or match[2]), unfinalized="exiting improperly" in stderr)
         return None
 
 

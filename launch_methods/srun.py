@@ -1,6 +1,7 @@
 """Slurm's srun."""
 
 import re
+import signal
 from collections.abc import Sequence
 
 from launch_methods.base import BASH, Call, LaunchMethod, Request, Site, Verdict, one_line_a_rank
@@ -18,6 +19,8 @@ INHERITED_OPTIONS = (
 
 # The step may use all that the job has on its nodes and reserves none of it: the wrapper divides it.
 _SHARE_THE_JOB = ("--overlap", "--mem=0", "--cpu-bind=none", "--export=ALL")
+_SIGNALS = {signal.strsignal(number): number for number in range(1, 32)}
+"""By the words in which srun reports them."""
 
 
 class Srun(LaunchMethod):
@@ -49,10 +52,19 @@ class Srun(LaunchMethod):
     def verdict(self, stderr: str) -> Verdict | None:
         if "Node failure" in stderr or "launch failed" in stderr:
             return None
-        match = re.search(r"srun: error: \S+ tasks? (\d+)\S*: (Exited with|Killed|Terminated)", stderr)
-        if not match:
-            return None
-        return Verdict(int(match[1]), {"Killed": 9, "Terminated": 15}.get(match[2]))
+        # Slurm's PMIx plugin kills the other ranks itself, so srun names only those.
+        if left := re.search(r"Error handler invoked: status = -\d+, source = \[\S+:(\d+)\]", stderr):
+            first = re.search(
+                rf"srun: error: \S+ task {left[1]}: (.*?)(?: \(core dumped\))?$", stderr, re.MULTILINE
+            )
+            number = _SIGNALS.get(first[1]) if first else None
+            return Verdict(int(left[1]), number, unfinalized=first is None)
+        for rank, words in re.findall(
+            r"srun: error: \S+ tasks? (\d+)\S*: (.*?)(?: \(core dumped\))?$", stderr, re.MULTILINE
+        ):
+            if words in _SIGNALS or words.startswith("Exited with"):
+                return Verdict(int(rank), _SIGNALS.get(words))
+        return None
 
 
 def one_per_node(nodes: int, command: Sequence[str], mpi: str = "none", name: str = "workers") -> Call:

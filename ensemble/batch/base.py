@@ -74,6 +74,10 @@ class BatchSystem:
     """What users call it."""
     program: ClassVar[str]
     """The one that submits."""
+    canceler: ClassVar[tuple[str, ...]] = ()
+    """The command that ends the job whose id follows."""
+    gone: ClassVar[str] = ""
+    """A pattern of what that says about a job that has ended, or is ending."""
     preamble: ClassVar[tuple[str, ...]] = ()
     """Shell lines that undo what the system does to the submitter's environment."""
 
@@ -91,7 +95,9 @@ class BatchSystem:
 
     def cancel(self, job: str) -> None:
         """A job that has ended already is no error. Raises `BatchError` if the job may still be there."""
-        raise NotImplementedError
+        reply = self.ask([*self.canceler, job])
+        if reply.status != 0 and not re.search(self.gone, reply.text):
+            raise BatchError(reply.words)
 
     def current_job(self) -> str | None:
         """The live job that this process is part of. Variables that an old job left do not count."""

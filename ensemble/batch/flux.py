@@ -20,6 +20,8 @@ class Flux(BatchSystem):
     name = "flux"
     title = "Flux"
     program = "flux"
+    canceler = ("flux", "cancel")
+    gone = "is inactive|unknown job"
 
     def header(self, request: JobRequest, log: Path) -> list[str]:
         options = [
@@ -58,11 +60,6 @@ class Flux(BatchSystem):
         result, exception = record.get("result", state), record.get("exception", {})
         ending = "node_lost" if exception.get("type") == "node-failure" else _ENDINGS.get(result)
         return Status("ended", ": ".join(filter(None, [result, exception.get("note")])), ending=ending)
-
-    def cancel(self, job: str) -> None:
-        reply = self.ask(["flux", "cancel", job])
-        if reply.status != 0 and not re.search("is inactive|unknown job", reply.text):
-            raise BatchError(reply.words)
 
     def current_job(self) -> str | None:
         if not os.environ.get("FLUX_URI"):

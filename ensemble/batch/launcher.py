@@ -60,7 +60,13 @@ def on_one_node(method: LaunchMethod, settings: Settings, shapes: Iterable[Shape
     if method.name == "mpirun" and not isinstance(wanted, str):
         return Launcher(mpirun.on_one_node(method), settings)
     if wanted:
-        return Launcher(mpirun.on_one_node(find(own, [Shape((), mpi=True)], local=False).method), own)
+        found = find(own, [Shape((), mpi=True)], local=False).method
+        mismatch = (
+            f"`mpi` is pmi2, as for MPICH, but `node_local_mpi` uses Open MPI's {shutil.which('mpirun')}. Under it "
+            "every process of an MPICH program is rank 0 of 1; set `node_local_mpi` to that MPI's own mpiexec."
+        )
+        differs = wanted is True and settings.mpi == "pmi2" and not isinstance(found, Hydra)
+        return Launcher(mpirun.on_one_node(found), own, mismatch if differs else None)
     # With the mpirun of another MPI every process could be rank 0 of 1. The plugin says which MPI it is.
     if method.name != "srun" or settings.options or sum(shape.launched for shape in shapes) < _MANY_LAUNCHES:
         return None

@@ -33,6 +33,8 @@ class Lsf(BatchSystem):
     name = "lsf"
     title = "LSF"
     program = "bsub"
+    canceler = ("bkill",)
+    gone = "already finished|No matching job|is being terminated|Operation is in progress"
 
     def header(self, request: JobRequest, log: Path) -> list[str]:
         # Only sites with launch nodes count in nodes. Elsewhere: one slot on each, and nobody else there.
@@ -75,13 +77,6 @@ class Lsf(BatchSystem):
         reason, code = record.get("EXIT_REASON", ""), record.get("EXIT_CODE", "")
         words = reason or (f"{state} with code {code}" if code else state)
         return Status("ended", words, ending=_ENDINGS.get(reason.partition(":")[0]))
-
-    def cancel(self, job: str) -> None:
-        reply = self.ask(["bkill", job])
-        if reply.status != 0 and not re.search(
-            "already finished|No matching job|is being terminated|Operation is in progress", reply.text
-        ):
-            raise BatchError(reply.words)
 
     def current_job(self) -> str | None:
         job = _own_id()

@@ -33,12 +33,16 @@ def job_status(epoch: Epoch, trust_script: bool = True) -> Status | None:
     if (job := epoch.job()) is None:
         return Status("queued", "being submitted") if pending else Status("ended")
     status = SYSTEMS[job.system].status(job.id)
+    if trust_script and epoch.is_lost():
+        return Status("ended", ending="node_lost")
     if epoch.exit_status() is not None and (status is None or (trust_script and status.phase != "ended")):
         return Status("ended") if trust_script or job.system == "local" else None
     return status
 
 
 def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: Status) -> Cause:
+    if epoch.is_lost():
+        return Cause("node_lost", "the node that ran the pilot was lost")
     if status.ending == "canceled":
         return Cause("canceled", "the batch job was canceled")
     if status.ending == "walltime":
@@ -91,13 +95,13 @@ def close(session: Session, last: Epoch, status: Status, canceled: str | None = 
         epoch.release()
 
 
-def is_attended(session: Session) -> bool:
-    """Whether a client is following the session."""
+def is_attended(session: Session, but: str = "") -> bool:
+    """Whether a client is following the session, other than that process."""
     try:
         client, age = session.presence.read_text().split()[:1], time.time() - session.presence.stat().st_mtime
     except (OSError, UnicodeDecodeError):
         return False
-    if not client or client[0].count(":") < 2:
+    if not client or client[0].count(":") < 2 or client[0] == but:
         return False
     alive = local.is_alive(client[0])
     return age < _STALE_SECONDS if alive is None else alive

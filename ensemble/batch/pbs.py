@@ -32,6 +32,8 @@ class Pbs(BatchSystem):
     name = "pbs"
     title = "PBS"
     program = "qsub"
+    canceler = ("qdel",)
+    gone = "Unknown Job Id|Job has finished|invalid for state"
     preamble = (
         "# PBS replaces PATH, even with -V.",
         "PATH=${ENSEMBLE_SUBMIT_PATH:+$ENSEMBLE_SUBMIT_PATH:}$PATH; unset ENSEMBLE_SUBMIT_PATH",
@@ -82,13 +84,6 @@ class Pbs(BatchSystem):
         return Status(
             "ended", ", ".join(filter(None, [code and f"Exit_status {code}", comment])), ending=ending
         )
-
-    def cancel(self, job: str) -> None:
-        reply = self.ask(["qdel", job])
-        if reply.status != 0 and not re.search(
-            "Unknown Job Id|Job has finished|invalid for state", reply.text
-        ):
-            raise BatchError(reply.words)
 
     def current_job(self) -> str | None:
         job = _own_id()

@@ -42,6 +42,8 @@ class Slurm(BatchSystem):
     name = "slurm"
     title = "Slurm"
     program = "sbatch"
+    canceler = ("scancel",)
+    gone = f"{_UNKNOWN}|already complet"
 
     def header(self, request: JobRequest, log: Path) -> list[str]:
         # sbatch refuses `--mem` beside `--mem-per-cpu` or `--mem-per-gpu`.
@@ -87,11 +89,6 @@ class Slurm(BatchSystem):
         history = self.ask(["sacct", "-n", "-P", "-X", "-j", job, "-o", "JobID,State"], 20)
         found = re.search(rf"^{re.escape(job)}\|([A-Z_]+)", history.out, re.MULTILINE)
         return (_ended(found[1]) if found else None) or Status("ended", "no longer listed")
-
-    def cancel(self, job: str) -> None:
-        reply = self.ask(["scancel", job])
-        if reply.status != 0 and not re.search(f"{_UNKNOWN}|already complet", reply.text):
-            raise BatchError(reply.words)
 
     def current_job(self) -> str | None:
         job = os.environ.get("SLURM_JOB_ID", "")

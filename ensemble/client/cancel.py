@@ -38,7 +38,7 @@ def _cancel_job(session: Session, epoch: Epoch, reason: str, hurry: Callable[[],
         started = JournalReader(session.journal).replay()[0].started
     except Damaged:
         started = None
-    if started:
+    if started and not epoch.is_lost():
         _wait(lambda: epoch.exit_status() is not None or hurry(), _PILOT_SECONDS, 0.1)
     try:
         if epoch.exit_status() is None:

@@ -117,7 +117,7 @@ class Follower:
                 self._until(until)
             except KeyboardInterrupt:
                 self.signals.interrupt()
-            if self.signals.stop.is_set() and not self._is_over:
+            if self.signals.stop.is_set() and not self.state.is_over:
                 by_user = self.signals.interrupts > 0
                 progress.say("Interrupted: canceling the run." if by_user else "Canceling the run.")
                 reason = "the user pressed Ctrl-C" if by_user else "the script ended the run"
@@ -137,10 +137,6 @@ class Follower:
             self._progress.note(record)
         return bool(records)
 
-    @property
-    def _is_over(self) -> bool:
-        return self.state.ended is not None and not self.state.continues
-
     def _until(self, done: Callable[[], bool]) -> None:
         pause = 0.01
         while not self.signals.stop.is_set():
@@ -148,7 +144,7 @@ class Follower:
             if self._job:
                 self._progress.job(self._job)
             pause = 0.01 if self.catch_up() else min(1.2 * pause, _LONGEST_PAUSE)
-            if self._is_over:
+            if self.state.is_over:
                 return
             if self._guide and self._guide.act(self._progress.say, self.signals.let_through):
                 pause = 0.004

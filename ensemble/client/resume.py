@@ -20,11 +20,12 @@ from ensemble.exceptions import Refused
 from ensemble.journal.file import Damaged, JournalReader
 from ensemble.journal.questions import stages_ahead
 from ensemble.journal.records import Notice, PipelineSpec, Record, SessionResumed, TaskRevised, TaskSpec
-from ensemble.journal.state import SessionState, TaskState
+from ensemble.journal.state import PENDING, SessionState, TaskState
 from ensemble.session import snapshot
 from ensemble.session.config import Config
 from ensemble.session.directory import Epoch, Session, write_whole
 from ensemble.states import DONE
+from ensemble.text import count
 from ensemble.views import words
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.fields import validated
@@ -37,7 +38,7 @@ _CLEAR_UP_SECONDS = 180
 def is_live(session: Session) -> bool:
     """Whether a pilot runs or waits in the queue. Refuses if another client attends to it."""
     state, _ = outcome.load(session)
-    if state.ended and not state.continues:
+    if state.is_over:
         return False
     epoch = session.last_epoch()
     if state.ended and (status := outcome.job_status(epoch)) and status.phase == "ended":
@@ -65,8 +66,11 @@ def await_the_end(session: Session, stop: threading.Event) -> Epoch:
     while not ((status := outcome.job_status(epoch, trust_script=False)) and status.phase == "ended"):
         if not epoch.directory.exists():
             epoch = session.last_epoch()
-        elif session.last_epoch().number != epoch.number or (
-            status and status.phase == "queued" and epoch.job()
+        elif (
+            session.last_epoch().number != epoch.number
+            or (status and status.phase == "queued" and epoch.job())
+            # Another resume can have won since this one looked.
+            or (epoch.exit_status() is None and outcome.is_attended(session, but=local.own_id()))
         ):
             raise taken(session)
         if stop.wait(pause := min(1.5 * pause, 5)):
@@ -89,8 +93,34 @@ def await_the_end(session: Session, stop: threading.Event) -> Epoch:
 
 def repairs(tasks: Iterable[tuple[TaskState, TaskSpec]]) -> list[Record]:
     """For each task, as it was run and as it is written now."""
-    now = time.time()
-    return [TaskRevised(now, spec) for task, spec in tasks if task.state != DONE and spec != task.spec]
+    now, changed = time.time(), [(task, spec) for task, spec in tasks if spec != task.spec]
+    records: list[Record] = [TaskRevised(now, spec) for task, spec in changed if task.state != DONE]
+    if kept := [task for task, spec in changed if task.state == DONE and _work(spec) != _work(task.spec)]:
+        message = (
+            f"{count(len(kept), 'task')}, such as {kept[0].path}, changed after being done. The old results are "
+            "kept; for new ones, start a new session."
+        )
+        records.append(Notice(now, message))
+    return records
+
+
+def _work(task: TaskSpec) -> object:
+    """What decides its results. The bytes of a pickled function can differ from one process to the next."""
+    return task.recipe, task.inputs, task.call and task.call.arguments
+
+
+def _stale_results(state: SessionState) -> list[str]:
+    """A warning, if tasks are about to run whose pipeline has gone on without them."""
+    for pipeline in state.pipelines.values():
+        again = None
+        for stage in pipeline.stages:
+            if again and (done := next((task for task in stage.tasks if task.state == DONE), None)):
+                return [
+                    f"{again.path} runs again. Tasks of later stages that are done, such as {done.path}, do not, "
+                    "so they lack its new results."
+                ]
+            again = again or next((task for task in stage.tasks if task.state == PENDING), None)
+    return []
 
 
 def pair_up(state: SessionState, workflow: Workflow, file: Path) -> list[tuple[TaskState, TaskSpec]]:
@@ -128,6 +158,11 @@ def work_left(state: SessionState, on_failure: str) -> list[PipelineSpec]:
 
 
 def check_needs_no_script(session: Session, state: SessionState, on_failure: str) -> None:
+    if session.config().ends_with_client:
+        raise Refused(
+            f"{session.name} is an Executor's session, and nobody could take the results of its calls. "
+            "Run the script again; for calls that can be resumed, use Task(function=...)."
+        )
     ahead = (stage for pipeline in state.pipelines.values() for stage in stages_ahead(pipeline, on_failure))
     if stage := next((stage for stage in ahead if stage.spec.callback and not stage.called_back), None):
         raise Refused(
@@ -159,7 +194,8 @@ def resolve(session: Session, order: Order, state: SessionState) -> Target:
         wanted = wanted.model_copy(update={"nodes": before.job.nodes})
     workflow = replace(order.workflow, pipelines=work_left(state, order.on_failure), shared_data=[])
     order = replace(order, workflow=workflow, resource=wanted)
-    where = rehearse.resolve_here(order) if before.rehearsal else target.resolve(order)
+    rehearsed = before.rehearsal or before.spares_files
+    where = rehearse.resolve_here(order) if rehearsed else target.resolve(order)
     config: Config = msgspec.structs.replace(
         where.config,
         name=before.name,
@@ -171,7 +207,7 @@ def resolve(session: Session, order: Order, state: SessionState) -> Target:
     )
     check_system(where)
     workflow.prepare(threading.Event())
-    return replace(where, config=config)
+    return replace(where, config=config, warnings=[*where.warnings, *_stale_results(state)])
 
 
 def reopen(

@@ -114,6 +114,11 @@ class SessionState:
             self.apply(record)
 
     @property
+    def is_over(self) -> bool:
+        """It has ended, and no further job follows by itself."""
+        return self.ended is not None and not self.continues
+
+    @property
     def unfinished(self) -> int:
         return self.counts[PENDING] + self.counts[WAITING] + self.counts[RUNNING]
 

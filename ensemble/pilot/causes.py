@@ -8,7 +8,7 @@ from ensemble.journal.records import Cause
 from ensemble.journal.state import TaskState
 from ensemble.pilot import complaints
 from ensemble.pilot.events import Event, Noticed, TaskExited
-from ensemble.text import printable, shorten
+from ensemble.text import printable
 from ensemble.worker.protocol import Ended
 from launch_methods import report
 from launch_methods.base import LaunchMethod
@@ -45,7 +45,7 @@ def interpret(
 ) -> list[Event]:
     """`oom_node` is where a worker has seen the kernel kill for lack of memory."""
     entries = report.parse(ended["report"])
-    exit_code, cause = _diagnose(ended, entries, task, layout, method)
+    exit_code, cause = _diagnose(ended, entries, layout, method)
     if cause and cause.kind != "node_lost" and (oom_node or complaints.says_out_of_memory(ended["stderr"])):
         exit_code, cause = _out_of_memory(ended, entries, layout, cause, oom_node)
     remarks = {entry.kind: entry for entry in reversed(entries)}
@@ -84,7 +84,7 @@ def _raised(entries: list[Entry]) -> Entry | None:
 
 
 def _diagnose(
-    ended: Ended, entries: list[Entry], task: TaskState, layout: Layout, method: LaunchMethod
+    ended: Ended, entries: list[Entry], layout: Layout, method: LaunchMethod
 ) -> tuple[int | None, Cause | None]:
     status, stderr = ended["status"], ended["stderr"]
     if status is None:
@@ -93,7 +93,7 @@ def _diagnose(
         return None, Cause("node_lost", f"node {min(lost)} was lost while the task ran on it", node=min(lost))
     failures = _failures(entries)
     if raised := _raised(entries):
-        message = _quoted(raised.detail) + _shortage(raised.detail)
+        message = complaints.quoted(raised.detail) + _shortage(raised.detail)
         return status and 1, Cause("exit", message, raised.rank, raised.node)
     if not (status or failures):
         return 0, None
@@ -106,7 +106,7 @@ def _diagnose(
             message = f"the program called MPI_Abort with code {found['code']}"
             return int(found["code"]) % 256 or code, Cause("exit", message, rank, layout.node_of(rank))
     if failures:
-        return failures[0].status, _from_report(failures[0], task, stderr)
+        return failures[0].status, _from_report(failures[0], stderr)
     if method.single_node:
         place = (0 if layout.size == 1 else None), layout.node_of(0)
         if 128 < code < 128 + signal.NSIG:
@@ -115,6 +115,8 @@ def _diagnose(
     words, node = complaints.explain(stderr, layout)
     if verdict := method.verdict(stderr):
         place = verdict.rank, None if verdict.rank is None else layout.node_of(verdict.rank)
+        if verdict.unfinalized:
+            return code, Cause("exit", "it ended without MPI_Finalize, while other ranks still ran", *place)
         if verdict.signal:
             return code, Cause("signal", f"it was ended by {_signal_name(verdict.signal)}", *place)
         return code, Cause("exit", f"{method.name} ended it with status {code}{words}", *place)
@@ -141,24 +143,26 @@ def _shortage(stderr: str) -> str:
     return next((f". {remedy}" for sign, remedy in _SHORTAGES.items() if re.search(sign, stderr)), "")
 
 
-def _from_report(entry: Entry, task: TaskState, stderr: str) -> Cause:
+def _from_report(entry: Entry, stderr: str) -> Cause:
     status, place = entry.status, (entry.rank, entry.node)
     lines = (_SHELL_PREFIX.sub("", line) for line in stderr.splitlines() if _NOT_FOUND.search(line))
     missing = next(lines, None) if status in (126, 127) else None
     if entry.kind not in ("command", "exit"):
-        message = f"{entry.kind} `{_quoted(entry.detail)}` failed with status {status}"
-        message += f": {_quoted(missing)}" if missing else ""
+        message = f"{entry.kind} `{complaints.quoted(entry.detail)}` failed with status {status}"
+        message += f": {complaints.quoted(missing)}" if missing else ""
         return Cause("pre_exec" if entry.kind.startswith("pre_") else "exit", message, *place)
     if missing:
         if entry.detail.startswith("PATH="):
-            remedy = f"The task's pre_exec or environment changed PATH to '{_quoted(entry.detail[5:])}'"
+            remedy = (
+                f"The task's pre_exec or environment changed PATH to '{complaints.quoted(entry.detail[5:])}'"
+            )
         elif "shared libraries" in missing:
             remedy = "Load its modules in pre_exec, or check LD_LIBRARY_PATH"
         elif "Permission denied" in missing:
             remedy = "Make it executable, with chmod +x"
         else:
             remedy = "Give its full path, or load its module in pre_exec"
-        return Cause("not_found", f"{_quoted(missing)}. {remedy}", *place)
+        return Cause("not_found", f"{complaints.quoted(missing)}. {remedy}", *place)
     if 128 < status < 128 + signal.NSIG:
         remedy = _SIGNAL_REMEDIES.get(status - 128) or _shortage(stderr)
         return Cause("signal", f"the command was ended by {_signal_name(status - 128)}{remedy}", *place)
@@ -167,7 +171,7 @@ def _from_report(entry: Entry, task: TaskState, stderr: str) -> Cause:
 
 def _warning(entry: Entry, task: TaskState) -> Noticed | None:
     where = f"{task.path}, rank {entry.rank} on {entry.node}"
-    detail = _quoted(entry.detail)
+    detail = complaints.quoted(entry.detail)
     if entry.kind == "unpinned":
         message = f"Some ranks run unpinned, since their CPUs are not all open to them ({where}: {detail})."
     elif entry.kind == "gpus":
@@ -187,7 +191,3 @@ def _signal_name(number: int) -> str:
         return f"signal {number} ({signal.Signals(number).name})"
     except ValueError:
         return f"signal {number}"
-
-
-def _quoted(text: str) -> str:
-    return shorten(printable(text), 300)

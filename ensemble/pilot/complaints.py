@@ -79,8 +79,10 @@ def explain(stderr: str, layout: Layout) -> tuple[str, str | None]:
         line = pattern.sub(plain, line)
     names = {node for run in layout.runs for node in run.nodes}
     words = re.split(r"([\w-]+(?:\.[\w-]+)*)", line)
-    line = "".join("NODE" if word in names else word for word in words)
-    quoted = shorten(printable(line), 300)
-    return f": {quoted.rstrip('.') if remedy else quoted}{remedy}", next(
-        filter(names.__contains__, words), None
-    )
+    line = "".join("<node>" if word in names else word for word in words)
+    text, named = quoted(line), next(filter(names.__contains__, words), None)
+    return f": {text.rstrip('.') if remedy else text}{remedy}", named
+
+
+def quoted(text: str) -> str:
+    return shorten(printable(text), 300)

@@ -14,7 +14,7 @@ from ensemble.batch.base import Allocation
 from ensemble.exceptions import Refused
 from ensemble.journal.records import AnyRecord, CallbackDue, Cause, PilotStarted, PipelineEnded
 from ensemble.journal.state import SessionState
-from ensemble.pilot import causes, events, signals
+from ensemble.pilot import causes, events, pulse, signals
 from ensemble.pilot.attempts import Attempts
 from ensemble.pilot.core import Core
 from ensemble.pilot.helpers import Helpers
@@ -73,13 +73,15 @@ class Controller:
         self._post(*self._inbox.news())
         work = (self._decide(), self._start_up(), self._listen(), self._sync(), self._watch(), _faults())
         jobs = [asyncio.create_task(job) for job in work]
+        beating = pulse.beating(self._epoch.pulse, self._attempts.hub.beat_seconds)
         try:
-            while not jobs[0].done():
-                await asyncio.wait(
-                    [job for job in jobs if not job.done()], return_when=asyncio.FIRST_COMPLETED
-                )
-                for job in filter(asyncio.Task.done, jobs):
-                    job.result()  # A fault in any of them must end the pilot, not leave it waiting.
+            with contextlib.nullcontext() if self._local else beating:
+                while not jobs[0].done():
+                    await asyncio.wait(
+                        [job for job in jobs if not job.done()], return_when=asyncio.FIRST_COMPLETED
+                    )
+                    for job in filter(asyncio.Task.done, jobs):
+                        job.result()  # A fault in any of them must end the pilot, not leave it waiting.
         finally:
             for job in jobs:
                 job.cancel()

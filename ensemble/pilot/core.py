@@ -398,7 +398,7 @@ class Core:
             message = (
                 f"The allocation was idle for {duration(self._policy.idle_seconds)} and has been given back"
             )
-            self._ledger.notice("idle", f"{message}; another run() asks for a new one. See `idle_timeout`.")
+            self._ledger.notice("idle", f"{message}; further work asks for a new one. See `idle_timeout`.")
             self._stop_all(None)
 
     def _stop_all(self, cause: Cause | None) -> None:

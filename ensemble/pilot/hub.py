@@ -57,7 +57,7 @@ class Hub:
         self.notes: set[str] = set()
         self.admitting = True
         self.timeout = node_timeout()
-        self._beat_seconds = self.timeout / protocol.BEATS_TO_LOSE_A_NODE
+        self.beat_seconds = self.timeout / protocol.BEATS_TO_LOSE_A_NODE
         self._nodes = nodes
         self._by_name = {node.partition(".")[0]: node for node in nodes} | {node: node for node in nodes}
         self._on_news, self._on_lost = on_news, on_lost
@@ -67,7 +67,14 @@ class Hub:
         self._jobs: set[asyncio.Task[None]] = set()
         self._closed = threading.Event()
 
-    async def open(self, contact_file: Path, remote: bool, mark: int = 0, resumed: bool = False) -> None:
+    async def open(
+        self,
+        contact_file: Path,
+        remote: bool,
+        mark: int = 0,
+        resumed: bool = False,
+        release: Sequence[str] = (),
+    ) -> None:
         address = await asyncio.to_thread(_address_towards, self._nodes) if remote else "127.0.0.1"
         self._listener = listener = socket.create_server((address or "", 0), backlog=4096)
         listener.setblocking(False)
@@ -81,7 +88,8 @@ class Hub:
             secret=self._secret.hex(),
             mark=mark,
             resumed=resumed,
-            beat_seconds=self._beat_seconds,
+            beat_seconds=self.beat_seconds,
+            release=list(release),
         )
         write_whole(contact_file, json.dumps(contact).encode(), mode=0o600)
 
@@ -118,7 +126,7 @@ class Hub:
             link.writer.transport.abort()
 
     def _keep_beating(self) -> None:
-        while not self._closed.wait(self._beat_seconds):
+        while not self._closed.wait(self.beat_seconds):
             for link in self._links.copy().values():
                 protocol.beat(link.connection)
 
@@ -130,7 +138,7 @@ class Hub:
                 _log.warning("the worker on %s has been silent for %g s", node or "this host", self.timeout)
                 self.drop(node)
         if not self._closed.is_set():
-            asyncio.get_running_loop().call_later(self._beat_seconds, self._count_silence)
+            asyncio.get_running_loop().call_later(self.beat_seconds, self._count_silence)
 
     def _accept(self, listener: socket.socket) -> None:
         with contextlib.suppress(OSError):  # None is left; or no descriptor is, and the worker waits.

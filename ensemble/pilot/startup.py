@@ -13,6 +13,7 @@ import msgspec
 
 from ensemble.batch import launcher, nodes
 from ensemble.batch.base import Allocation
+from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
 from ensemble.journal.state import SessionState
 from ensemble.pilot import rehearsal
@@ -63,8 +64,10 @@ class Startup:
             if local
             else launcher.workers_call(method, site, self._worker("node"), config.worker_options)
         )
+        job = self._epoch.job()
+        release = [*canceler, job.id] if job and (canceler := SYSTEMS[job.system].canceler) else []
         await self._hub.open(
-            self._epoch.contact, workers is not None, self._helpers.mark, self._epoch.number > 1
+            self._epoch.contact, workers is not None, self._helpers.mark, self._epoch.number > 1, release
         )
         self._helpers.start("the pilot's own worker", Call(self._worker("head")), self._session.directory)
         if workers:

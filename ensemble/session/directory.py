@@ -15,6 +15,7 @@ from ensemble.journal.file import newer
 from ensemble.journal.records import FORMAT
 from ensemble.session.config import Config, Job
 from ensemble.session.messages import Message
+from ensemble.worker import witness
 
 _T = TypeVar("_T")
 _MESSAGES: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
@@ -85,6 +86,14 @@ class Epoch:
         """Written by the batch script as it ends, so that nobody has to wait for the batch system's word."""
         self.contact = directory / "contact.json"
         """How workers reach the pilot, with the secret; private, and removed at the end."""
+
+    @property
+    def pulse(self) -> Path:
+        return self.directory / witness.PULSE
+
+    def is_lost(self) -> bool:
+        """Whether a worker has found that the pilot's node is dead."""
+        return (self.directory / witness.LOST).exists()
 
     def claim(self, owner: str = "") -> bool:
         """Of all who try at once, one wins. A rename is atomic on Lustre and NFS too, and brings the owner along."""

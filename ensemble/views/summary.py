@@ -16,6 +16,14 @@ from ensemble.views import words
 
 _GROUPS_SHOWN = 8
 _TRACES_SHOWN = 3
+# What launchers and MPI libraries add after any failure. The cause has taken from it what there is to know.
+_BOILERPLATE = re.compile(
+    r"^-{70,}\n(MPI_ABORT was invoked|Primary job +terminated|(mpirun|prterun)\S* (has exited|detected|noticed))"
+    r"(.*\n)*?(-{70,}\n|\Z)"
+    r"|^(srun: (cluster conf|Job step aborted|launch/slurm|Terminating|error: \S+ tasks? \d)|Terminated$"
+    r"|slurmstepd\S* error: +(\*\*\* STEP|mpi/pmix)).*\n",
+    re.MULTILINE,
+)
 
 
 def render(session: Session, state: SessionState) -> str:
@@ -68,7 +76,11 @@ def gist(cause: Cause) -> tuple[str, str]:
 
 
 def last_words(session: Session, task: TaskState, lines: int) -> list[str]:
-    return _own(output.tail(session, task, "stderr", 60), output.places(session, task).sandbox, lines)
+    """From its error output; or from the other, where LAMMPS and many Fortran programs complain."""
+    sandbox = output.places(session, task).sandbox
+    if said := _own(output.tail(session, task, "stderr", 60), sandbox, lines):
+        return said
+    return _own(output.tail(session, task, "stdout", 60), sandbox, lines)
 
 
 def own_output(path: str, lines: int) -> list[str]:
@@ -77,9 +89,9 @@ def own_output(path: str, lines: int) -> list[str]:
 
 def _own(tail: list[str], sandbox: str, lines: int) -> list[str]:
     """The last lines before the wrapper's word of the failure; after it comes only the launcher's."""
-    tail = [line for line in tail if "lacks support for cpu binding" not in line]
     end = next((i for i, line in enumerate(tail) if line.startswith("ensemble: ")), len(tail))
-    return [line.replace(f"{sandbox}/", "") for line in tail[:end][-lines:]]
+    text = _BOILERPLATE.sub("", "".join(f"{line}\n" for line in tail[:end]))
+    return text.replace(f"{sandbox}/", "").splitlines()[-lines:]
 
 
 def next_command(session: Session, state: SessionState) -> str:
@@ -91,16 +103,23 @@ def next_command(session: Session, state: SessionState) -> str:
         plain = failed.path.isprintable() and not failed.path.startswith("-")
         argument = " " + quote(failed.path if unique and plain else failed.spec.uid)
     lines = [f"Next: ensemble inspect {words.handle(session)}{argument}"]
-    if any(task.cut_off for task in state.tasks.values()) and not (
-        state.cause and state.cause.kind == "skipped"
-    ):
-        by_script = any(
-            stage.spec.callback for pipeline in state.pipelines.values() for stage in pipeline.stages
-        )
-        how = (
-            f"AppManager(resume={session.name!r})"
-            if by_script
-            else f"ensemble resume {words.handle(session)}"
-        )
-        lines.insert(0, f"To go on where it stopped: {how}")
+    if advice := _how_to_go_on(session, state):
+        lines.insert(0, advice)
     return "\n".join(lines)
+
+
+def _how_to_go_on(session: Session, state: SessionState) -> str | None:
+    skipped = state.cause is not None and state.cause.kind == "skipped"
+    cut_off = not skipped and any(task.cut_off for task in state.tasks.values())
+    if not (cut_off or (state.ended and state.counts[FAILED])) or session.config().ends_with_client:
+        return None
+    by_script = any(stage.spec.callback for each in state.pipelines.values() for stage in each.stages)
+    command = f"ensemble resume {words.handle(session)}"
+    if cut_off:
+        how = f"AppManager(resume={session.name!r})" if by_script else command
+        return f"To go on where it stopped: {how}"
+    if by_script or session.config().adaptive:
+        return (
+            f"To run what failed again, as repaired: AppManager(resume={session.name!r}, retry_failed=True)"
+        )
+    return f"To run what failed again: {command} --retry-failed, with --update FILE if you edit the YAML"

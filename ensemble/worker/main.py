@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ensemble.worker import family, marks, protocol, sweeps
+from ensemble.worker import family, marks, protocol, sweeps, witness
 from ensemble.worker.activity import Activity
 from ensemble.worker.direct import Direct
 from ensemble.worker.link import Link, connect
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from ensemble.worker.warm import Warm
 
 _HOLD_SECONDS = 0.015
+_ORPHANED = 3
+"""The exit status by which a worker tells its guard that the pilot has gone."""
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # Batch systems warn with these; what follows from that is the pilot's decision.
 _WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
@@ -44,20 +46,27 @@ def main(arguments: Sequence[str]) -> int:
     # Before it says hello: the pilot starts no task until all workers have.
     if contact["resumed"]:
         sweeps.end_earlier_epochs(epoch, node)
-    if node and _stand_guard():
+    first = os.getpid()
+    if node and (status := _stand_guard()) is not None:
         family.end_all()
         sweeps.end_ranks(epoch, node)
+        if status == _ORPHANED:
+            connection.close()
+            for number in _ENDING_SIGNALS:
+                signal.signal(number, signal.SIG_DFL)
+            witness.testify(os.path.dirname(arguments[0]), contact, node)
         return 0  # Or a launcher might end the other nodes' workers.
     worker = _Worker(Link(connection, contact["beat_seconds"]), epoch, node)
     try:
         worker.serve(names)
+        return 0
     except TimeoutError:
         _say("hears nothing from the pilot, and ends its tasks")
     except OSError:
         pass  # The pilot is gone.
     finally:
         worker.end_tasks()
-    return 0
+    return 0 if os.getpid() == first else _ORPHANED
 
 
 def _say(what: str) -> None:
@@ -70,8 +79,8 @@ def _node_names() -> list[str]:
     return [*([given] if given else []), socket.gethostname()]
 
 
-def _stand_guard() -> bool:
-    """Forks. The child is the worker, and gets False; the parent gets True when the child has ended.
+def _stand_guard() -> int | None:
+    """Forks. The child is the worker, and gets None; the parent gets the child's exit status.
 
     The parent inherits the tasks of a worker that is killed. It holds the connection open meanwhile, so the
     pilot starts them elsewhere only when they are gone from here. The pilot does the same for its own worker.
@@ -80,15 +89,16 @@ def _stand_guard() -> bool:
     try:
         worker = os.fork()
     except OSError:
-        return False
-    if worker:
-        for number in _ENDING_SIGNALS:
-            signal.signal(number, lambda caught, _: family.send([worker], caught, signal.SIGCONT))
-        while os.wait()[0] != worker:
-            pass
-        for number in _ENDING_SIGNALS:
-            signal.signal(number, signal.SIG_IGN)
-    return bool(worker)
+        return None
+    if not worker:
+        return None
+    for number in _ENDING_SIGNALS:
+        signal.signal(number, lambda caught, _: family.send([worker], caught, signal.SIGCONT))
+    while (ended := os.wait())[0] != worker:
+        pass
+    for number in _ENDING_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    return os.waitstatus_to_exitcode(ended[1])
 
 
 class _Worker:

@@ -68,6 +68,8 @@ class Contact(TypedDict):
     """The epoch's; see `marks`."""
     resumed: bool
     beat_seconds: float
+    release: list[str]
+    """The command that ends the job; none if the job is the user's own."""
 
 
 class Hello(TypedDict):

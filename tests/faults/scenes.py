@@ -1,6 +1,5 @@
 """What the tests of faults share."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -27,14 +26,6 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-def pilot():
-    for process in product.processes():
-        with suppress(psutil.NoSuchProcess):
-            if "pilot" in process.cmdline():
-                return process
-    raise AssertionError("no pilot runs")
 
 
 def ends():

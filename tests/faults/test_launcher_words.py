@@ -60,6 +60,19 @@ def test_the_rank_that_is_blamed_is_not_one_that_the_launcher_has_ended():
     assert place(cause(139, failures=[(1, 139), (0, 1)])) == ("signal", 1, "n2")
 
 
+def test_a_rank_that_leaves_without_a_report_is_named_and_not_its_victims():
+    killed = "srun: error: n1: task 0: Killed\n"
+    left = (
+        "slurmstepd: error:  mpi/pmix_v4: Error handler invoked: status = -61, source = [slurm.pmix.8.3:1]\n"
+    )
+    improper = "mpirun has exited due to process rank 1 with PID 0 on\nnode n2 exiting improperly. There are"
+    for found in (cause(137, left + killed), cause(1, improper, method="mpirun")):
+        assert place(found) == ("exit", 1, "n2") and "without MPI_Finalize" in found.message
+    crash = "srun: error: n2: task 1: Segmentation fault (core dumped)\n"
+    for found in (cause(139, crash + killed), cause(139, left + killed + crash)):
+        assert place(found) == ("signal", 1, "n2") and "SIGSEGV" in found.message
+
+
 def test_a_memory_kill_comes_before_the_errors_of_its_peers():
     assert place(cause(137, failures=[(0, 1), (1, 137)], oom_node="n2")) == ("out_of_memory", 1, "n2")
     said = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.1.\nsrun: error: n2: task 1: Out Of Memory\n"

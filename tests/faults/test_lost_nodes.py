@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.faults.scenes import begin, ends, here, is_alive, pid_in, pilot
+from tests.faults.scenes import begin, ends, here, is_alive, pid_in
 from tests.support import product
 from tests.support.resources import LOCAL, SLURM
 from tests.support.waiting import until, wait_for
@@ -46,6 +46,16 @@ def test_an_mpi_task_of_a_crashed_node_runs_again_although_its_other_rank_has_su
     (task,) = product.inspect()["tasks"]
     assert (task["attempts"], nodes(task)) == (2, {"node1", "node3"})
     assert product.output(task).count("size=2 sum=3") == 2
+
+
+def test_the_loss_of_the_pilots_node_ends_the_session_and_gives_the_job_back(own_slurm, monkeypatch):
+    monkeypatch.setenv("ENSEMBLE_NODE_TIMEOUT", "6")
+    client = begin(SLURM, [{"command": f"{held_on('node2')}; sleep 200", "cores_per_rank": 8}] * 2)
+    held = pid_in("held")
+    own_slurm.control("crash", "node1")
+    assert "the node that ran the pilot was lost" in product.finish(client, 1).stdout
+    assert set(ends().values()) == {("FAILED", "node_lost")} and not is_alive(held)
+    wait_for(lambda: not own_slurm.jobs("RUNNING"), "the job to be given back")
 
 
 def test_a_frozen_node_is_lost_and_ends_its_tasks_when_it_thaws(slurm, monkeypatch):
@@ -98,7 +108,7 @@ def test_the_loss_of_a_local_runs_worker_ends_the_session_and_its_tasks(number, 
 def test_a_worker_that_hears_nothing_from_the_pilot_ends_its_tasks(monkeypatch):
     monkeypatch.setenv("ENSEMBLE_NODE_TIMEOUT", "2")
     client, sleep = hanging()
-    frozen = pilot()
+    frozen = product.pilot()
     frozen.suspend()
     wait_for(lambda: not (is_alive(sleep) or is_alive(pid_in("worker"))), "the worker and its task to end")
     frozen.resume()
@@ -119,7 +129,7 @@ def test_a_pilot_that_waits_for_the_file_system_keeps_its_workers(monkeypatch):
 def test_a_local_run_goes_on_when_the_scripts_shell_is_killed():
     client = begin(LOCAL, [{"name": "on", "command": f"echo >{here('up')}; {until('go')}"}])
     product.wait_for_file("up")
-    shell = pilot().parent()
+    shell = product.pilot().parent()
     shell.kill()
     wait_for(lambda: not is_alive(shell.pid), "the shell to die")
     assert product.inspect()["state"] == "RUNNING"
@@ -130,7 +140,7 @@ def test_a_local_run_goes_on_when_the_scripts_shell_is_killed():
 def test_a_batch_job_whose_shell_is_killed_ends_with_its_tasks_and_can_be_resumed(slurm):
     client = begin(SLURM, [{"name": "cut", "command": held_on("node1")}])
     pid_in("held")
-    psutil.Process(pilot().ppid()).kill()
+    psutil.Process(product.pilot().ppid()).kill()
     product.finish(client, 1)
     assert ends() == {"cut": ("FAILED", "pilot")}
     wait_for(lambda: not product.processes(), "all processes to end")

@@ -63,7 +63,7 @@ def watch_the_job():
     try:
         product.wait_for_file("up")
         job = product.processes()
-        assert any("pilot" in process.cmdline() for process in job)
+        assert product.pilot() in job
         assert leaks(job) == []
     finally:
         Path("go").touch()

@@ -288,7 +288,7 @@ def test_a_detached_run_is_followed_to_the_death_of_its_pilot(lab):
     follower = product.start(*COMMAND, *command)
     try:
         wait_for(lambda: stored_states(lab.database) == {"stuck": "RUNNING"}, "the task in MongoDB")
-        pilot = next(each for each in product.processes() if "pilot" in each.cmdline())
+        pilot = product.pilot()
         os.kill(pilot.pid, signal.SIGKILL)
         product.finish(follower)
     finally:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.scenes import pilot
 from tests.support import product
+from tests.support.needs import need
 from tests.support.resources import for_launcher
 from tests.support.waiting import wait_for
 
@@ -124,7 +124,7 @@ def running(resource):
 
 def test_workers_end_themselves_and_their_tasks_when_the_pilot_is_killed(resource):
     client = running(resource)
-    pilot().kill()
+    product.pilot().kill()
     assert "the pilot died" in product.finish(client, 1).stdout
     wait_for(lambda: not product.processes(), "all processes to end")
     tasks = product.tasks()
@@ -137,7 +137,7 @@ def test_a_dead_pilot_never_shows_as_running():
     assert product.inspect()["state"] == "RUNNING"
     client.kill()
     client.communicate()
-    os.killpg(os.getpgid(pilot().pid), signal.SIGKILL)
+    os.killpg(os.getpgid(product.pilot().pid), signal.SIGKILL)
     wait_for(lambda: not product.processes(), "all processes to end")
     session = product.inspect()
     assert (session["state"], session["cause"]["kind"]) == ("FAILED", "pilot")
@@ -151,3 +151,10 @@ def test_scancel_is_a_cancellation_and_not_a_failure(slurm):
         ("DONE", None),
         *[("CANCELED", "canceled")] * 2,
     ]
+
+
+def test_the_summary_shows_a_programs_own_complaint_and_not_the_launchers():
+    need("lmp", "mpirun")
+    tasks = [{"command": "lmp -in in.missing -log none", "ranks": 2}]
+    done = product.run({"resource": {"resource": "local.localhost", "cpus": 2}, "tasks": tasks}, status=1)
+    assert "Cannot open input script in.missing" in done.stdout and "-----" not in done.stdout

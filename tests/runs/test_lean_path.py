@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections import Counter, defaultdict
@@ -224,3 +225,14 @@ def test_many_slots_work_under_a_low_limit_on_open_files():
     product.finish(product.start(*argv))
     assert len(set(Path(product.tasks()["t1"]["stdout"]).read_text().splitlines())) == 300
     assert os.listdir(product.tasks()["t1"]["sandbox"]) == []
+
+
+def test_an_mpirun_that_contradicts_the_plugin_gets_a_warning(slurm):
+    need("mpirun.openmpi")
+    Path("mpirun").symlink_to(shutil.which("mpirun.openmpi"))
+    resource = {"resource": "generic.slurm", "walltime": 5, "mpi": "pmi2", "node_local_mpi": True}
+    file = product.write({"resource": resource, "tasks": [{"command": "true", "ranks": 2}]})
+    done = product.ensemble(
+        "plan", file, "--json", env=os.environ | {"PATH": f"{Path.cwd()}:{os.environ['PATH']}"}
+    )
+    assert "`mpi` is pmi2, as for MPICH" in done.stdout

@@ -32,8 +32,7 @@ def chain(*tasks, **top):
 
 
 def kill_pilot():
-    (pilot,) = (process for process in product.processes() if "pilot" in process.cmdline())
-    pilot.kill()
+    product.pilot().kill()
     wait_for(lambda: product.inspect()["state"] != "RUNNING", "the pilot to show as dead")
 
 
@@ -289,3 +288,24 @@ def test_a_job_that_cannot_finish_its_task_is_given_back():
         product.write(tasks | {"resource": {"resource": "local.localhost", "walltime": 2}}),
     )
     assert log() == {"a": 1, "b": 1}
+
+
+def test_results_that_a_repair_leaves_stale_are_named():
+    def document(step):
+        first = [
+            {"name": "kept", "command": f"echo {step}"},
+            {"name": "broken", "command": f"test {step} = 2"},
+        ]
+        stages = [{"name": "a", "tasks": first}, {"name": "b", "tasks": [{"name": "sum", "command": "true"}]}]
+        return {"on_failure": "continue", "stages": stages}
+
+    assert "--retry-failed, with --update FILE" in product.run(document(1), status=1).stdout
+    said = product.ensemble("resume", "last", "--update", product.write(document(2))).stderr
+    assert "1 task, such as pipeline.0000/a/kept, changed after being done" in said
+    assert "a/broken runs again. Tasks of later stages that are done, such as pipeline.0000/b/sum" in said
+
+
+def test_an_executors_session_is_not_resumed():
+    done = product.script("from ensemble import Executor\nwith Executor() as pool: pool.submit(int, 'x')")
+    assert "resume" not in done.stderr + product.ensemble("inspect", "last").stdout
+    assert "an Executor's session" in product.ensemble("resume", "last", "--retry-failed", status=2).stderr

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -82,6 +83,14 @@ def output(task):
 def wait_for_file(name):
     """One that a task writes into the test's directory."""
     return wait_for(lambda: Path(name).exists() and Path(name).read_text(), f"the file {name}")
+
+
+def pilot():
+    for process in processes():
+        with suppress(psutil.NoSuchProcess):
+            if "pilot" in process.cmdline():
+                return process
+    raise AssertionError("no pilot runs")
 
 
 def processes():

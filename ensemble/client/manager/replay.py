@@ -110,9 +110,7 @@ class Replay:
     def _repairs(self, pipeline: PipelineState) -> list[Record]:
         steering, sent = self.steering, self.steering.sent[pipeline.spec.uid]
         begun = pipeline.stages[: pipeline.begun]
-        positions = [
-            i for i, stage in enumerate(begun) if any(task.state != states.DONE for task in stage.tasks)
-        ]
+        positions = range(len(begun))
         stages = list(sent.stages)
         for i in positions:
             tasks = in_order(steering.reflection.stages[stages[i].uid].tasks)
