@@ -132,13 +132,14 @@ def _follow(follower: "Follower") -> int:
 
 
 def _conclude(session: "Session", state: "SessionState", fetch: bool = True) -> int:
+    from ensemble.session.guard import spared
     from ensemble.session.transfer import fetch_outputs
     from ensemble.text import printable
     from ensemble.views import summary
 
     config = session.config()
     warnings = fetch_outputs(session, config.origin, config.outputs) if fetch else []
-    for warning in warnings:
+    for warning in [*warnings, *spared(session)]:
         print(f"warning: {printable(warning)}", file=sys.stderr)
     click.echo(summary.render(session, state))
     return 0 if state.state == DONE and not warnings else EXIT_INCOMPLETE
@@ -151,7 +152,7 @@ def _leave(session: "Session", warnings: list[str]) -> int:
     for warning in warnings:
         click.echo(f"warning: {printable(warning)}", err=True)
     if (job := session.last_epoch().job()) and job.system != "local":
-        click.echo(f"It is {words.job(job)}.", err=True)
+        click.echo(f"The session {session.name} has been submitted as {words.job(job)}.", err=True)
     click.echo(f"Next: ensemble inspect {words.handle(session)}", err=True)
     click.echo(session.directory)
     return 0

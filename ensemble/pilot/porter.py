@@ -11,6 +11,7 @@ from collections.abc import Callable
 from ensemble.pilot.events import Staged, StageFiles
 from ensemble.session import transfer
 from ensemble.session.directory import Session
+from ensemble.session.guard import guard_of
 from ensemble.session.transfer import Carrier, TransferError
 
 _QUICK_THREADS = 4
@@ -23,6 +24,7 @@ class Porter:
     def __init__(self, session: Session, origin: str, tell: Callable[[Staged], None]) -> None:
         self._bases, self._tell = transfer.bases(session, origin), tell
         self._again = session.last_epoch().number > 1
+        self._guard = guard_of(session)
         self._orders: dict[str, Carrier] = {}
         self._queue: queue.SimpleQueue[tuple[StageFiles, Carrier]] = queue.SimpleQueue()
         self._threads = 0
@@ -35,7 +37,7 @@ class Porter:
     def carry(self, order: StageFiles) -> None:
         sandbox = order.task.sandbox(self._bases["shared"])
         carrier = self._orders[order.task.spec.uid] = Carrier(
-            self._bases | {"task": sandbox}, again=self._again
+            self._bases | {"task": sandbox}, again=self._again, guard=self._guard
         )
         self._queue.put((order, carrier))
         if self._threads < min(_QUICK_THREADS, len(self._orders)):

@@ -68,6 +68,8 @@ class Config(Struct, frozen=True):
     """Whether each node needs NVIDIA's MPS daemon."""
     rehearsal: bool = False
     """Whether the job's nodes are played by this computer."""
+    spares_files: bool = False
+    """Whether staging must leave the files outside the session as they are, as in any rehearsal."""
     idle_seconds: float = 0
     """How long the pilot waits for more work from the script, when all is done."""
     max_allocations: int = 1

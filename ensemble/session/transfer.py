@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ensemble.journal.records import Place, Transfer
 from ensemble.session.directory import Session
+from ensemble.session.guard import Guard, guard_of
 
 _CHUNK_BYTES = 8 * 2**20
 
@@ -44,6 +45,7 @@ class Carrier:
     """Whether an earlier pilot may have done some of the work."""
     since: float = 0
     """Files that have not changed after this time are left out."""
+    guard: Guard | None = None
 
     def carry(self, transfer: Transfer) -> None:
         source, target = locate(transfer.source, self.bases), locate(transfer.target, self.bases)
@@ -52,6 +54,8 @@ class Carrier:
             name = source.name if transfer.source.path.strip("./") else ""
             if transfer.otherwise and not source.exists():
                 source = locate(transfer.otherwise, self.bases)
+            if self.guard and transfer.source.base == "origin":
+                source = self.guard.source(source)
             if not source.exists():
                 moved = target / name if target.is_dir() and (target / name).exists() else target
                 if self.again and transfer.action == "move" and moved.exists():
@@ -74,10 +78,17 @@ class Carrier:
             ) from None
 
     def _link(self, source: Path, target: Path) -> None:
-        with _in_the_making(target) as partial:
+        with _in_the_making(self.guard.target(target) if self.guard else target) as partial:
             partial.symlink_to(source.resolve())
+            if self.guard:
+                self.guard.note(partial)
 
     def _move(self, source: Path, target: Path) -> None:
+        if self.guard and (self.guard.is_outside(source) or self.guard.is_outside(target)):
+            self._copy(source, target)
+            if not self.guard.is_outside(source):
+                _remove(source)
+            return
         try:
             source.replace(target)
         except OSError as error:
@@ -87,11 +98,14 @@ class Carrier:
             _remove(source)
 
     def _copy(self, source: Path, target: Path, top: Path | None = None) -> None:
+        target = self.guard.target(target) if self.guard else target
         if not source.is_dir():
             if self.since and max((status := source.stat()).st_mtime, status.st_ctime) <= self.since:
                 return
             with _in_the_making(target) as partial:
                 self._copy_file(source, partial)
+                if self.guard:
+                    self.guard.note(partial)
         elif target.is_dir() and not target.is_symlink():
             self._copy_content(source, target, top or target)
         else:
@@ -148,10 +162,10 @@ def _remove(path: Path) -> None:
 
 def fetch_outputs(session: Session, origin: str, outputs: Iterable[Transfer]) -> list[str]:
     """Copies what is there, and returns a warning for each of the others."""
-    warnings = []
+    warnings, carrier = [], Carrier(bases(session, origin), guard=guard_of(session))
     for each in outputs:
         try:
-            Carrier(bases(session, origin)).carry(each)
+            carrier.carry(each)
         except TransferError as error:
             warnings.append(f"outputs: {error}.")
     return warnings

@@ -76,3 +76,31 @@ def test_mps_runs_on_each_node_for_as_long_as_ranks_share_gpus(slurm, monkeypatc
     pipe = product.output(product.inspect()["tasks"][0]).strip()
     expected = [f"{node} {verb} {pipe}" for node in ("node1", "node2") for verb in ("-d", "quit")]
     assert sorted(Path("mps.log").read_text().splitlines()) == expected
+
+
+@pytest.mark.parametrize("resource", [SUMMIT, "local.localhost"], ids=["summit", "local"])
+def test_a_rehearsal_replaces_no_file_outside_its_session(resource):
+    (results := Path("results").absolute()).mkdir()
+    real = [results / name for name in ("all", "one", "merged", "linked", "moved", "through", "input")]
+    for path in real:
+        path.write_text("real")
+    first = {
+        "command": "mkdir results; echo fake | tee f g results/merged > $ENSEMBLE_SHARED/all",
+        "link_input_data": [f"{results} > out"],
+        "move_input_data": [f"{results}/input"],
+        "link_output_data": [f"f > {results}/linked"],
+        "copy_output_data": ["f > out/through"],
+        "move_output_data": [f"g > {results}/moved"],
+        "download_output_data": ["f > results/one", "results", "f > results/new"],
+    }
+    second = {
+        "upload_input_data": ["results/one"],
+        "command": "cat one one > f",
+        "download_output_data": ["f > results/new"],
+    }
+    stages = [{"tasks": [first]}, {"tasks": [second]}]
+    done = product.run({"resource": resource, "stages": stages, "outputs": ["all > results/"]}, "--rehearse")
+    assert [path.read_text() for path in real] == ["real"] * len(real)
+    assert (results / "new").read_text() == "fake\nfake\n"
+    aside = Path(product.inspect()["directory"], "rehearsed")
+    assert str(aside) in done.stderr and (aside / "results/all").read_text() == "fake\n"

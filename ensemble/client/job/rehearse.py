@@ -23,6 +23,7 @@ def resolve_as_asked(order: Order, rehearsal: bool = False) -> Target:
 def resolve_here(order: Order) -> Target:
     """Refuses all that the real run would refuse."""
     real = resolve(order, here=False)
+    real.config = msgspec.structs.replace(real.config, spares_files=True)
     if real.setting == "local":
         return real
     config = real.config

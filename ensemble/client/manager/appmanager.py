@@ -16,6 +16,7 @@ from ensemble.client.manager import options
 from ensemble.client.manager.scriptrun import ScriptRun
 from ensemble.exceptions import EnTKError, EnTKTypeError, InputError, Refused
 from ensemble.session import store
+from ensemble.session.guard import spared
 from ensemble.session.transfer import fetch_outputs
 from ensemble.workflow import resource, staging
 from ensemble.workflow.compile import Workflow
@@ -212,7 +213,8 @@ class AppManager:
         if run.session:
             self.__session = run.session.directory
             outputs = files.parse("outputs", self.outputs) if self.__options.rts != "mock" else ()
-            for warning in fetch_outputs(run.session, run.session.config().origin, outputs):
+            warnings = fetch_outputs(run.session, run.session.config().origin, outputs)
+            for warning in warnings + spared(run.session):
                 print(f"warning: {warning}", file=sys.stderr)
             if self.__options.write_workflow:
                 self.__write_workflow()

@@ -1,0 +1,67 @@
+"""Keeps a rehearsal's staging from replacing the results of real runs."""
+
+import os
+from pathlib import Path
+
+from ensemble.session.directory import Session
+
+
+class Guard:
+    """New files go where they were meant to, since a script may read them after `run()`."""
+
+    def __init__(self, session: Session, origin: str) -> None:
+        self._session, self._origin = Path(os.path.realpath(session.directory)), os.path.realpath(origin)
+        self._aside, self._marks = _aside(session), session.directory / ".staged"
+
+    def is_outside(self, path: Path) -> bool:
+        return not _real(path).is_relative_to(self._session)
+
+    def target(self, path: Path) -> Path:
+        """Where to write in place of `path`. A directory is only ever added to."""
+        if not os.path.lexists(path) or (path.is_dir() and not path.is_symlink()):
+            return path
+        if not self.is_outside(path) or self._mark(path).exists():
+            return path
+        (aside := self._twin(path)).parent.mkdir(parents=True, exist_ok=True)
+        return aside
+
+    def source(self, path: Path) -> Path:
+        """A later stage is to read what this rehearsal has downloaded."""
+        return twin if (twin := self._twin(path)).is_file() else path
+
+    def note(self, path: Path) -> None:
+        """The rehearsal may replace its own file, until something else has changed that."""
+        if self.is_outside(path):
+            self._marks.mkdir(exist_ok=True)
+            self._mark(path).touch()
+
+    def _mark(self, path: Path) -> Path:
+        # On disk, since the client and each pilot stage; and not by name, since files are renamed when whole.
+        status = path.lstat()
+        return self._marks / f"{status.st_ino}-{status.st_mtime_ns}-{status.st_size}"
+
+    def _twin(self, path: Path) -> Path:
+        if (real := _real(path)).is_relative_to(self._origin):
+            return self._aside / real.relative_to(self._origin)
+        return self._aside / "_root" / real.relative_to("/")
+
+
+def guard_of(session: Session) -> Guard | None:
+    config = session.config()
+    return Guard(session, config.origin) if config.spares_files else None
+
+
+def spared(session: Session) -> list[str]:
+    """The sentence for the user, if any file has been set aside."""
+    if not (aside := _aside(session)).is_dir():
+        return []
+    return [f"The rehearsal has left existing files as they were. Its own versions are in {aside}."]
+
+
+def _aside(session: Session) -> Path:
+    return session.directory / "rehearsed"
+
+
+def _real(path: Path) -> Path:
+    """A link in a sandbox may lead out of the session. The last name is itself replaced, not followed."""
+    return Path(os.path.normpath(os.path.join(os.path.realpath(path.parent), path.name)))
