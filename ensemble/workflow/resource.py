@@ -18,7 +18,6 @@ from resource_configs.validation import Amount, Count, Input, Line, Lines, Shell
 
 _MINUTES = {"d": 1440, "h": 60, "m": 1, "min": 1, "s": 1 / 60}
 _SYSTEM_NAMES = ("SLURM_CLUSTER_NAME", "LMOD_SYSTEM_NAME", "TACC_SYSTEM")
-_MEANT = {"cores": "cpus", "account": "project", "partition": "queue", "runtime": "walltime"}
 
 
 def _minutes(value: object) -> object:
@@ -117,9 +116,7 @@ def from_python(data: object) -> tuple[ResourceDescription, str | None]:
     else:
         kept.pop("access_schema", None)
     notes = [
-        f"ignoring the unknown key {key!r}. {suggest(_MEANT.get(key, str(key)), known)}"
-        for key in data
-        if key not in known
+        f"ignoring the unknown key {key!r}. {suggest(str(key), known)}" for key in data if key not in known
     ]
     if isinstance(label := kept.get("resource"), str) and label not in machine_names():
         if re.fullmatch(r"local\.localhost_\w+", label) and not label.endswith(("_prte", "_flux")):

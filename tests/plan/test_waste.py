@@ -63,6 +63,26 @@ CASES = {
         ),
         ({}, {"launch_method": "flux"}),
     ),
+    "a cap on tasks that fit one node": (
+        ("ornl.frontier", 150, GPU_RANKS, {"nodes": 150}),
+        ("Set node_local_mpi",),
+        ({}, {"node_local_mpi": True}),
+    ),
+    "tasks that share a GPU under jsrun": (
+        ("ornl.summit", 12, {"gpus_per_rank": 0.5}, {}),
+        ("run in turn", "ranks of one task"),
+        ({"ranks": 2}, {}),
+    ),
+    "durations that do not fit": (
+        ("ornl.frontier", 40, GPU_RANKS | {"duration": "10m"}, {}),
+        ("do not fit 1 job of 30 min on 1 node", "`nodes` to about 20,", "max_allocations to about 20."),
+        ({}, {"nodes": 20}),
+    ),
+    "durations that do not fit under a cap": (
+        ("ornl.frontier", 120, GPU_RANKS | {"duration": "15m"}, {}),
+        ("About 120 nodes would do, but only if node_local_mpi",),
+        ({}, {"nodes": 120, "node_local_mpi": True}),
+    ),
     "a cap on launches a node": (
         ("nersc.perlmutter", 8, {"ranks": 16}, {"nodes": 1}),
         ("3 calls of srun on a node", "80 of the 128 cores idle", "launch_method to flux"),

@@ -17,7 +17,7 @@ from ensemble.batch import launcher, local, nodes
 from ensemble.batch.base import BatchError
 from ensemble.batch.registry import SYSTEMS
 from ensemble.client import files
-from ensemble.client.job import cluster, fit, localhost
+from ensemble.client.job import cluster, durations, fit, localhost, pitfalls
 from ensemble.client.job.admission import Admission, fit_beside
 from ensemble.exceptions import Refused
 from ensemble.journal.records import FORMAT, PipelineAdded
@@ -149,6 +149,7 @@ class _Resolver:
         )
         admission.check(order.workflow.pipelines, order.workflow.place)
         self.warnings += files.check(order.workflow, order.origin)
+        self.warnings += pitfalls.warnings(order.workflow.pipelines, order.origin)
         self._check_steps(granted)
         name = order.name if order.name.strip("-.") and order.name != "-c" else "ensemble"
         job = JobRequest(
@@ -176,6 +177,8 @@ class _Resolver:
             sid=order.sid,
             wanted=wanted.model_dump(exclude_defaults=True),
         )  # fmt: skip
+        node = next(iter(granted.values()))
+        self.warnings += durations.warnings(order.workflow.pipelines, config, node, self._rules())
         return Target(
             config, setting, granted, self.method, self._rules(), self._scratch(), admission, self.warnings
         )

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from ensemble import states
 from ensemble.client import files
+from ensemble.client.job import pitfalls
 from ensemble.client.job.admission import Admission
 from ensemble.client.manager.reflection import Reflection
 from ensemble.exceptions import EnTKValueError, InputError
@@ -96,7 +97,7 @@ class Steering:
         ]
         with self._all_or_nothing():
             specs = self._compile(new)
-            warnings = files.check(Workflow(specs), origin)
+            warnings = files.check(Workflow(specs), origin) + pitfalls.warnings(specs, origin)
         self._enlist(new, specs, draft)
         self.collect(draft, None, print)
         self._send(draft, None)

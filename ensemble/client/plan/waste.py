@@ -16,6 +16,8 @@ from launch_methods.layout import Slot
 from resource_configs.idlist import format_ids
 from resource_configs.schema import Machine
 
+_ONE_TASK_A_GPU = ("jsrun", "jsrun_flags", "flux")
+
 
 class _Case(NamedTuple):
     """The first rank with some flaw, and how many tasks have such ranks."""
@@ -47,6 +49,7 @@ class Waste:
             *idle,
             *([*self._across_numa(), *self._far_from_gpu()] if exact else []),
             *self._shared_cores(),
+            *self._gpus_in_turn(),
         ]
 
     def _caps(self) -> Iterator[str]:
@@ -80,7 +83,8 @@ class Waste:
             and self._machine.batch.system in ("slurm", "lsf")
             and not self._machine.with_launch_method("flux").launch.max_concurrent
         )
-        ways = ["set launch_method to flux, which has no such cap"] if flux_helps else []
+        ways = ["set node_local_mpi, which lifts it for tasks that fit one node"] * self._node_local_helps()
+        ways += ["set launch_method to flux, which has no such cap"] if flux_helps else []
         busy = max(use.nodes for use in plan.uses)
         ways += [f"set `nodes` to {busy}"] if busy < self._size else []
         ways += ["give each task more ranks or cores"]
@@ -95,6 +99,29 @@ class Waste:
             f"{remedy[0].upper()}{remedy[1:]}. If the site allows more, set launch.{key} in a machine file "
             "that extends this one."
         )
+
+    def _node_local_helps(self) -> bool:
+        rules = self._rules
+        return not (rules.launch_all or rules.node_local_mpi) and any(
+            rules.launches(task.spec.shape) and sum(len(run.nodes) for run in layout.runs) == 1
+            for task, layout, _ in self._placed
+        )
+
+    def _gpus_in_turn(self) -> Iterator[str]:
+        if (name := self._plan.method.name) not in _ONE_TASK_A_GPU:
+            return
+        for pattern in self._plan.patterns:
+            users: dict[int, list[TaskState]] = {}
+            for tenant in pattern.tenants:
+                for gpu in {gpu for slot in tenant.slots for gpu in slot.gpus}:
+                    users.setdefault(gpu, []).append(tenant.task)
+            if len(sharers := max(users.values(), key=len, default=[])) > 1:
+                yield (
+                    f"{sharers[0].path} shares a GPU with {count(len(sharers) - 1, 'other task')}, but {name} "
+                    "gives a GPU to one task at a time, so such tasks run in turn, not at once as shown. Make "
+                    "them ranks of one task, or set gpus_per_rank to 1."
+                )
+                return
 
     def _idle_nodes(self) -> Iterator[str]:
         if (busy := max(use.nodes for use in self._plan.uses)) < self._size:

@@ -1,0 +1,166 @@
+"""Whether the tasks' declared durations fit the job, by arithmetic: a million tasks are not played through.
+
+The warning rests on bounds that no schedule can beat. The advice rests on a schedule in waves.
+"""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache
+from math import ceil, floor, inf
+from typing import NamedTuple
+
+from ensemble.journal.records import PipelineSpec
+from ensemble.scheduler.shape import WHOLE_GPU, Rules, Shape
+from ensemble.session.config import Config, usable_seconds
+from ensemble.text import count, duration
+from resource_configs.topology import Topology
+
+_MOST_NODES = 100_000
+_SLACK = 1e-9
+
+
+class _Kind(NamedTuple):
+    seconds: float
+    shape: Shape
+    divisible: bool
+    """Whether it checkpoints, and so can go on in a further job."""
+
+
+def warnings(pipelines: Sequence[PipelineSpec], config: Config, node: Topology, rules: Rules) -> list[str]:
+    job, jobs, local = config.job, config.max_allocations, config.job.system == "local"
+    if not job.minutes:
+        return []
+    work = _Work(pipelines, node, rules, usable := usable_seconds(job.minutes, local))
+    if not work.kinds or work.least_jobs(job.nodes) <= jobs + _SLACK:
+        return []
+    size = "this computer" if local else count(job.nodes, "node")
+    text = f"By their `duration`, the tasks do not fit {count(jobs, 'job')} of {job.minutes:,} min on {size}"
+    text += "." if local else f" (tasks get {duration(usable)} of a job)."
+    longer = f"raise `walltime`, or set max_allocations to about {work.jobs(job.nodes, True):,}"
+    if local:
+        return [f"{text} Ask for more `cpus` or `gpus`, or raise `walltime`."]
+    if enough := work.nodes(job.nodes, jobs, capped=True):
+        return [f"{text} Set `nodes` to about {enough:,}, or {longer}."]
+    if enough := work.nodes(job.nodes, jobs, capped=False):
+        lift = "node_local_mpi" if work.could_be_node_local() else "a machine file"
+        return [
+            f"{text} About {count(enough, 'node')} would do, but only if {lift} lifts the cap of "
+            f"{rules.max_launches:,} calls of {config.launch.method} at once. Otherwise {longer}."
+        ]
+    return [f"{text} More nodes alone would not do: {longer}."]
+
+
+class _Work:
+    def __init__(
+        self, pipelines: Sequence[PipelineSpec], node: Topology, rules: Rules, usable: float
+    ) -> None:
+        self._node, self._rules, self._usable = node, rules, usable
+        self._demand = cache(self._demand_of)
+        self._chains: set[tuple[frozenset[tuple[_Kind, int]], ...]] = set()
+        self._steps: dict[int, Counter[_Kind]] = defaultdict(Counter)
+        """The first stages of all pipelines, the second ones, and so on."""
+        self.kinds: Counter[_Kind] = Counter()
+        for pipeline in pipelines:
+            chain: list[frozenset[tuple[_Kind, int]]] = []
+            for stage in () if pipeline.services else pipeline.stages:
+                if timed := [task for task in stage.tasks if task.duration]:
+                    kinds = Counter(
+                        _Kind(t.duration, t.shape, bool(t.recipe.checkpoint_signal)) for t in timed
+                    )
+                    self._steps[len(chain)].update(kinds)
+                    self.kinds.update(kinds)
+                    chain.append(frozenset(kinds.items()))
+            self._chains.add(tuple(chain))
+
+    def least_jobs(self, nodes: int) -> float:
+        @cache
+        def at_once(shape: Shape) -> int:
+            room = max(1, floor(nodes / self._share(shape) + _SLACK))
+            return min(room, self._rules.max_launches or room) if self._is_launched(shape) else room
+
+        def stage_seconds(kinds: Iterable[tuple[_Kind, int]]) -> float:
+            return max(ceil(number / at_once(kind.shape)) * kind.seconds for kind, number in kinds)
+
+        seconds = [sum(map(stage_seconds, chain)) for chain in self._chains]
+        for resource in range(3):
+            held = (
+                min(nodes, self._demand(kind.shape)[resource]) * kind.seconds * number
+                for kind, number in self.kinds.items()
+            )
+            seconds.append(sum(held) / nodes)
+        # A task starts only if it can end in the same job, so the rest of each job is lost.
+        least, longer = max(seconds) / self._usable, Counter[Shape]()
+        for kind, number in _longest_first(self.kinds):
+            if not kind.divisible:
+                longer[kind.shape] += number
+                least = max(least, longer[kind.shape] / at_once(kind.shape) / (self._usable // kind.seconds))
+        return least
+
+    def jobs(self, nodes: int, capped: bool) -> int:
+        """With the tasks of each step in waves, the longest first."""
+        cap = (capped and self._rules.max_launches) or inf
+        jobs, left = 1, self._usable
+        for kinds in self._steps.values():
+            room, calls = 0.0, 0.0
+            for (seconds, shape, _), number in _longest_first(kinds):
+                share, launched = self._share(shape), self._is_launched(shape)
+                share = min(
+                    nodes, max(ceil(share - _SLACK), _spread(shape)) if self._is_wide(shape) else share
+                )
+                beside = int(min(number, room / share + _SLACK, calls if launched else inf))
+                if rest := number - beside:
+                    each = int(min(nodes / share + _SLACK, cap if launched else inf))
+                    waves, in_a_job = ceil(rest / each), self._usable // seconds
+                    room, calls, beside = nodes, cap, rest - (waves - 1) * each
+                    if (later := waves - left // seconds) > 0:
+                        more = ceil(later / in_a_job)
+                        jobs, left = jobs + more, self._usable - (later - (more - 1) * in_a_job) * seconds
+                    else:
+                        left -= waves * seconds
+                room, calls = max(0, room - beside * share), calls - beside * launched
+        return jobs
+
+    def nodes(self, least: int, jobs: int, capped: bool) -> int | None:
+        sizes = range(least, _MOST_NODES + 1)
+        found = bisect_left(sizes, True, key=lambda size: self.jobs(size, capped) <= jobs)
+        return sizes[found] if found < len(sizes) else None
+
+    def could_be_node_local(self) -> bool:
+        launched = {kind.shape for kind in self.kinds if self._is_launched(kind.shape)}
+        return not (self._rules.launch_all or any(map(self._is_wide, launched)))
+
+    def _demand_of(self, shape: Shape) -> tuple[float, float, float]:
+        """In nodes: of their cores, their GPUs and their memory."""
+        node, cores, gpus, memory = self._node, 0.0, 0.0, 0
+        for group in shape.groups:
+            part = group.threads / node.threads_per_core
+            cores += group.count * (group.cores or (part if self._rules.share_cores else ceil(part)))
+            gpus += group.count * group.gpus / WHOLE_GPU
+            memory += group.count * group.memory_mb
+        return (
+            cores / len(node.usable_cores),
+            gpus / (len(node.gpus) or inf),
+            memory / (node.memory_mb or inf),
+        )
+
+    def _is_wide(self, shape: Shape) -> bool:
+        return max(*self._demand(shape), _spread(shape)) > 1 + _SLACK
+
+    def _is_launched(self, shape: Shape) -> bool:
+        return self._rules.launches(shape) and (not self._rules.node_local_mpi or self._is_wide(shape))
+
+    def _share(self, shape: Shape) -> float:
+        """The nodes that a task takes among its like."""
+        share = max(self._demand(shape))
+        if self._rules.max_launches_per_node and self._is_launched(shape):
+            share = max(share, _spread(shape) / self._rules.max_launches_per_node)
+        return share if self._is_wide(shape) else 1 / floor(1 / share + 2 * _SLACK)
+
+
+def _spread(shape: Shape) -> int:
+    return ceil(shape.ranks / (shape.ranks_per_node or shape.ranks))
+
+
+def _longest_first(kinds: Counter[_Kind]) -> list[tuple[_Kind, int]]:
+    return sorted(kinds.items(), key=lambda pair: -pair[0].seconds)

@@ -1,0 +1,94 @@
+"""What tasks may do, but seldom mean to. Each check is one walk over the tasks, and gives few warnings."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from posixpath import basename, join, normpath
+
+from ensemble.journal.records import PipelineSpec, StageSpec, TaskSpec, Transfer
+from ensemble.text import count
+from ensemble.workflow.references import path_of
+
+_Entry = tuple[PipelineSpec, StageSpec, TaskSpec]
+
+_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.|(?<!\S)#[^\n]*""", re.DOTALL)
+_NAMES = r"(srun|jsrun|aprun|prun|mpirun|mpiexec|flux run)"
+_MENTION = re.compile(_NAMES)
+_LAUNCHER = re.compile(
+    r"(?:^|[;&|(\n])[ \t]*(?:(?:\w+=[^\s;&|(]*|time|exec|env|nohup|if|then|else|do|\{)[ \t]+)*"
+    rf"(?:[^\s;&|(=]*/)?{_NAMES}(?:\.\w+)?(?!\S)(?! +(?:--version|--help|-V)\b)"
+)
+
+
+def warnings(pipelines: Sequence[PipelineSpec], origin: Path) -> list[str]:
+    return [*_common_targets(pipelines, str(origin)), *_own_launchers(pipelines)]
+
+
+def _entries(pipelines: Sequence[PipelineSpec]) -> Iterator[_Entry]:
+    return ((p, stage, task) for p in pipelines for stage in p.stages for task in stage.tasks)
+
+
+def _common_targets(pipelines: Sequence[PipelineSpec], origin: str) -> Iterator[str]:
+    """Stages of one pipeline follow each other, so a later one may well replace an earlier one's file."""
+    writers = [entry for entry in _entries(pipelines) if entry[2].outputs]
+    uses = Counter(each.target.path for _, _, task in writers for each in task.outputs)
+    is_directory = cache(os.path.isdir)
+    bases = {"origin": origin, "shared": "$SHARED", "session": "session:", "sessions": "resource:"}
+
+    def final(transfer: Transfer) -> tuple[str, str] | None:
+        """The path that is written; and the source's name, where only the run can tell if that is a directory."""
+        target, name = transfer.target, basename(transfer.source.path.rstrip("/"))
+        if not name.strip(".") or not (target.base in bases or target.path.startswith("/")):
+            return None
+        path = normpath(join(bases.get(target.base, ""), target.path))
+        if transfer.named:
+            return path, ""
+        if target.path.endswith("/") or not target.path.strip("."):
+            return join(path, name), ""
+        if not path.startswith("/"):
+            return path, name
+        # The file system is asked only about targets that repeat.
+        return join(path, name) if uses[target.path] > 1 and is_directory(path) else path, ""
+
+    last: dict[tuple[str, str], _Entry] = {}
+    clashes: dict[tuple[str, str], dict[str, _Entry]] = {}
+    for entry in writers:
+        pipeline, stage, task = entry
+        for key in filter(None, map(final, task.outputs)):
+            other, last[key] = last.get(key, entry), entry
+            if other is not entry and (other[0] is not pipeline or other[1] is stage):
+                clashes.setdefault(key, {other[2].uid: other})[task.uid] = entry
+    if clashes:
+        (path, _), tasks = next(iter(clashes.items()))
+        more = f" The same goes for {count(len(clashes) - 1, 'more target')}." if len(clashes) > 1 else ""
+        yield (
+            f"{len(tasks):,} tasks that can run at the same time, such as {path_of(*next(iter(tasks.values())))}, "
+            f"stage their output to {path}, so only the last one's is kept.{more} Give each its own target, "
+            "with its name or a sweep's value in it."
+        )
+
+
+def _own_launchers(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
+    first: dict[bool, tuple[_Entry, str]] = {}
+    tasks: Counter[bool] = Counter()
+    for entry in _entries(pipelines):
+        recipe = entry[2].recipe
+        for text in (recipe.prefix, *(program.executable for program in recipe.programs)):
+            if _MENTION.search(text) and (found := _LAUNCHER.search(_QUOTED.sub("_", text))):
+                first.setdefault(several := entry[2].shape.ranks > 1, (entry, found[1]))
+                tasks[several] += 1
+                break
+    for several, (entry, launcher) in first.items():
+        others = f" (and {count(tasks[several] - 1, 'more task')})" if tasks[several] > 1 else ""
+        effect = (
+            f" in each of its {entry[2].shape.ranks:,} ranks, so the program runs that many times over"
+            if several
+            else " in a task of one rank, so all that it starts has only that rank's cores set aside for it"
+        )
+        yield (
+            f"{path_of(*entry)}{others} calls {launcher}{effect}. Drop {launcher} and its options from the "
+            "command, and give the number of processes as `ranks`: Ensemble calls the launcher."
+        )
