@@ -12,7 +12,9 @@ from ensemble.journal.state import TaskState
 from ensemble.session import output
 from ensemble.session.directory import Session
 from ensemble.text import printable
+from ensemble.views import words
 from ensemble.views.advice import advise, run_seconds, sentence
+from ensemble.views.command import command
 from ensemble.views.observer import Observer
 from launch_methods.layout import Layout
 
@@ -34,7 +36,7 @@ def as_json(observer: Observer, tasks: Sequence[TaskState]) -> Iterator[bytes]:
         "directory": str(session.directory),
         "state": state.state,
         "cause": state.cause,
-        "warnings": state.notices,
+        "warnings": words.warnings(state),
         "failed_pipelines": [
             {"path": pipeline.name, "uid": uid, "message": pipeline.cause.message}
             for uid, pipeline in state.pipelines.items()
@@ -67,6 +69,7 @@ def _task(session: Session, task: TaskState) -> dict[str, Any]:
     return {
         "path": task.path,
         "uid": task.spec.uid,
+        "command": command(task.spec),
         "state": task.state,
         "exit_code": task.exit_code,
         "attempts": task.attempts,

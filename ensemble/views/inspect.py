@@ -15,6 +15,7 @@ from ensemble.session.directory import Session
 from ensemble.states import DONE, FAILED
 from ensemble.text import count, duration, printable, shorten
 from ensemble.views import advice, picture, summary, words
+from ensemble.views.command import command
 from ensemble.views.observer import Observer
 from ensemble.views.planned import Tenant
 from ensemble.views.waiting import Waits
@@ -35,7 +36,7 @@ def overview(observer: Observer) -> str:
     rows = words.heading(observer)
     rows.insert(1, ("Directory", str(session.directory)))
     rows += [("Started", _when(state.started, state.ended))] if state.started else []
-    rows += [("Warning", notice) for notice in state.notices[:20]]
+    rows += [("Warning", notice) for notice in words.warnings(state)[:20]]
     failures = summary.failures(session, state)
     hint = summary.next_command(session, state)
     sections = [
@@ -101,8 +102,10 @@ def _advice(observer: Observer, tasks: Sequence[TaskState]) -> list[str]:
 
 
 def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
+    lines = (command(task.spec) or "").splitlines()
     rows = [
         ("Task", f"{task.path} ({task.spec.uid})"),
+        *(("" if number else "Command", line) for number, line in enumerate(lines)),
         ("State", task.state + ("" if task.exit_code is None else f", exit code {task.exit_code}")),
         *([("Cause", words.cause(task.cause))] if task.cause else []),
         *([("Waits", reason.message)] if (reason := waits.reason(task)) else []),

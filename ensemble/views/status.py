@@ -173,7 +173,7 @@ class Status:
             rows += (
                 [] if attended else [("Warning", "A callback is due, and the script does not seem to run.")]
             )
-        return rows + [("Warning", words.line(notice, 300)) for notice in state.notices[-3:]]
+        return rows + [("Warning", words.line(notice, 300)) for notice in words.warnings(state)[-3:]]
 
     def _finish(self) -> list[tuple[str, str]]:
         state, config = self._state, self._observer.config
@@ -223,7 +223,7 @@ class Status:
             f"  {words.clock(record.time)} {words.line(task.path, 60)}"
             + (f" (attempt {record.attempt})" if isinstance(record, records.TaskRetried) else "")
             + (" (since done)" if task.state == DONE else "")
-            + f": {words.line(words.cause(record.cause), 160)}"
+            + f": {words.ends(words.cause(record.cause), 160)}"
             for record, task in self._setbacks()
             if record.cause
         ]

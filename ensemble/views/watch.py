@@ -3,18 +3,20 @@
 import os
 import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Callable
 
 from ensemble.journal.state import TaskState
 from ensemble.session import output
 from ensemble.states import FINAL
-from ensemble.text import printable, shorten
+from ensemble.text import printable
 from ensemble.views.observer import Observer
 from ensemble.views.waiting import Waits
 
 _FRAME_SECONDS = 1
 _OUTPUT_SECONDS = 0.25
+_ENTRIES_KEPT = 3
 _LONGEST_SILENCE_SECONDS = 120
 
 
@@ -44,15 +46,35 @@ def watch(observer: Observer, draw: Callable[[], str], is_over: Callable[[], boo
 def _redraw(text: str, height: int, whole: bool) -> int:
     """Lines that wrap or scroll away could not be written over, so only the last picture may have any."""
     columns, rows = shutil.get_terminal_size()
-    lines = text.split("\n")
-    if not whole:
-        lines = [shorten(line.expandtabs(), max(columns - 1, 4)) for line in lines[: max(rows - 1, 1)]]
     back = f"\x1b[{height}F" if height else ""
+    if whole:
+        # A line that wraps clears only its first row, so all are cleared first: from the second row on,
+        # since tmux keeps a screen in its history that is cleared from the top.
+        sys.stdout.write(f"{back}\x1b[K\n\x1b[J\x1b[F{text}\n")
+        sys.stdout.flush()
+        return 0
+    lines = _fitted(text, max(columns - 1, 8), max(rows - 1, 1))
     body = "".join(f"\x1b[K{line}\n" for line in lines) + "\x1b[J"
     # Wide characters could wrap all the same.
-    sys.stdout.write(back + body if whole else f"\x1b[?7l{back}{body}\x1b[?7h")
+    sys.stdout.write(f"\x1b[?7l{back}{body}\x1b[?7h")
     sys.stdout.flush()
     return len(lines)
+
+
+def _fitted(text: str, columns: int, rows: int) -> list[str]:
+    """Long lines are folded. The tallest sections lose their last entries, so that the failures stay in view."""
+    sections = [
+        [textwrap.wrap(line, columns, subsequent_indent="    ") or [""] for line in section.split("\n")]
+        for section in text.split("\n\n")
+    ]
+    while sum(len(entry) for section in sections for entry in section) + len(sections) - 1 > rows:
+        if not (long := [section for section in sections if len(section) > _ENTRIES_KEPT]):
+            break
+        max(long, key=lambda section: sum(map(len, section))).pop()
+    blocks = [[line for entry in section for line in entry] for section in sections]
+    while len(blocks) > 2 and sum(map(len, blocks)) + len(blocks) - 1 > rows:
+        del blocks[-2]
+    return [line for block in blocks for line in (*block, "")][:-1][:rows]
 
 
 def follow_output(observer: Observer, task: TaskState) -> None:

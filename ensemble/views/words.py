@@ -1,6 +1,7 @@
 """The phrases that several views share."""
 
 import os
+import re
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -18,6 +19,16 @@ from ensemble.text import count, printable, shorten
 from ensemble.views.observer import Observer
 from launch_methods.layout import Layout
 from resource_configs.idlist import format_ids
+
+_EXAMPLE = re.compile(r" \(.*, rank \d+ on .*\)", re.DOTALL)
+
+
+def warnings(state: SessionState) -> list[str]:
+    """Each once, although every job of a session gives them anew, with another rank for its example."""
+    firsts: dict[str, str] = {}
+    for notice in state.notices:
+        firsts.setdefault(_EXAMPLE.sub("", notice), notice)
+    return list(firsts.values())
 
 
 def counts(state: SessionState) -> str:
@@ -86,6 +97,13 @@ def clock(moment: float) -> str:
 def line(text: str, width: int) -> str:
     """A name or a message on one line of a table."""
     return shorten(printable(text[: width + 1]).replace("\n", "\\n").replace("\t", "\\t"), width)
+
+
+def ends(text: str, width: int) -> str:
+    """A message on one line. A long one loses its middle: the cause tends to follow a path."""
+    if len(text) > width:
+        text = f"{text[: width // 2 - 3]}...{text[-(width // 2) :]}"
+    return line(text, 2 * width)
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import subprocess
 from typing import get_args
 
 import pytest
@@ -11,7 +12,7 @@ from ensemble.cli import sessions
 from ensemble.exceptions import Refused
 from ensemble.journal.records import Cause, CauseKind, Usage
 from ensemble.pilot import events
-from ensemble.views import advice, export, inspect, selection
+from ensemble.views import advice, export, inspect, selection, words
 from launch_methods.layout import Layout, Run, Slot
 from tests.support import product
 from tests.views.simulated import FAILURE, Fate, Simulation, bag, node, pipeline, stage, task
@@ -149,3 +150,21 @@ def test_advice_is_given_once_for_a_kind_and_only_on_evidence(asked, fate, words
         assert sentence.startswith("3 tasks like p0/s/t ")
         assert words in sentence
         assert sentence in inspect.overview(observer)
+
+
+def test_the_command_tells_the_tasks_of_a_sweep_apart():
+    arguments = ["{{v}}", "$TOKEN/x", "\x1b[2J'"]
+    swept = {"sweep": {"v": ["a b", "$(c)"]}, "environment": {"TOKEN": "secret"}, "arguments": arguments}
+    product.run({"tasks": [{"command": "printf %s,", **swept}]})
+    for each, value in zip(product.inspect()["tasks"], ("a b", "$(c)"), strict=True):
+        command = each["command"]
+        assert value in command and command.isprintable() and "secret" not in command
+        assert command in product.ensemble("inspect", "last", each["uid"]).stdout
+        again = subprocess.check_output(["bash", "-c", f"TOKEN=secret; {command}"], text=True)
+        assert again == product.output(each)
+
+
+def test_a_warning_of_every_job_is_shown_once(study):
+    unpinned = "Some ranks run unpinned (p/s/{}, rank 0 on node1: CPUs 4-7)."
+    study.state.notices += [unpinned.format("a"), "other", unpinned.format("b"), "other"]
+    assert words.warnings(study.state) == [unpinned.format("a"), "other"]

@@ -3,19 +3,22 @@
 import json
 import os
 import pty
+import re
 import time
 from pathlib import Path
 
 from ensemble.batch import local
 from ensemble.batch.base import Status
 from ensemble.batch.registry import SYSTEMS
+from ensemble.journal.records import Cause
 from ensemble.session import output
 from ensemble.session.config import Job
 from ensemble.views import status as view
+from ensemble.views import watch
 from ensemble.views.observer import Observer
 from tests.support import product
 from tests.support.waiting import until
-from tests.views.simulated import Simulation, bag, task
+from tests.views.simulated import Fate, Simulation, bag, pipeline, stage, task
 
 
 def read_until(stream, text):
@@ -59,8 +62,23 @@ def test_a_terminal_gets_one_picture_that_is_written_over():
     product.finish(watcher)
     os.close(terminal)
     os.close(controller)
-    assert b"F\x1b[KSession" in shown
+    assert b"\x1b[J\x1b[FSession" in shown
     assert b"DONE: 1 of 1" in shown
+
+
+def test_a_small_terminal_shows_whole_failures_and_no_leftovers(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("LINES", "24")
+    cause = Cause("staging", f"cannot copy {'/long' * 60}/e.txt: there is no such file")
+    pipelines = [pipeline(f"p{n}", stage(f"s{n}", task("t"))) for n in range(8)]
+    played = Simulation(pipelines, lambda t: Fate(10, cause)).start().run()
+    text = view.Status(played.observer(), played.now).text()
+    height = watch._redraw(text, 0, whole=False)
+    lines = re.sub(r"\x1b\[[?\d]*\w", "", capsys.readouterr().out).splitlines()
+    assert len(lines) == height < 24 and max(map(len, lines)) < 80
+    assert "there is no such file" in " ".join(" ".join(lines).split())
+    watch._redraw(text, height, whole=True)
+    assert capsys.readouterr().out == f"\x1b[{height}F\x1b[K\n\x1b[J\x1b[F{text}\n"
 
 
 def test_the_batch_system_is_asked_gently_and_the_journal_is_read_once(monkeypatch):

@@ -35,7 +35,7 @@ def render(observer: Observer, now: float) -> str:
     accounts = settle(session, observer.config, jobs, tried, now)
     script = "\n".join(map(_asset, _SCRIPTS))
     numbers = msgspec.json.encode(data.gather(observer, tried, now)).decode()
-    notes = [f"<li>{_text(notice)}</li>" for notice in state.notices[:_NOTES_SHOWN]]
+    notes = [f"<li>{_text(notice)}</li>" for notice in words.warnings(state)[:_NOTES_SHOWN]]
     return Template(_asset("page.html")).substitute(
         # Should a name ever get past the escaping, the browser would still run and fetch nothing.
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
