@@ -65,7 +65,8 @@ class Lending:
             shape, traits = lane.model.spec.shape, _traits(lane.model)
             while lane.lent < lane.window and (index := scheduler.first_if_like(shape)) is not None:
                 task = in_line[index]
-                if not (_can_follow(task) and _traits(task) == traits):
+                # An earlier attempt's output is set aside only when a call is started in a place of its own.
+                if (task.spec.call and task.attempts) or not (_can_follow(task) and _traits(task) == traits):
                     break
                 scheduler.lend(index)
                 lane.lent += 1
@@ -88,5 +89,5 @@ def _can_follow(task: TaskState) -> bool:
     spec = task.spec
     watched = spec.timeout or spec.stall_timeout or spec.duration or spec.colocate or spec.exclusive
     if spec.call:
-        return not (watched or task.attempts) and warmth.fits(spec)
+        return not watched and warmth.fits(spec)
     return not (watched or spec.shape.launched or task.setbacks) and direct.command(spec.recipe) is not None

@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures as futures
 import itertools
 import os
+import select
 import signal
 import threading
 import time
@@ -13,6 +14,7 @@ import pytest
 
 from ensemble import Executor
 from ensemble.exceptions import CallFailed, InputError
+from ensemble.functions.warm import TOKENS
 from tests.support import product
 from tests.support.waiting import wait_for
 
@@ -137,6 +139,15 @@ def test_the_command_line_cancels_a_running_call(pool, gate):
     product.wait_for_file("started")
     product.ensemble("cancel", pool.session, "endless")
     assert future.exception().kind == "canceled"
+
+
+def test_short_calls_travel_in_chunks(pool):
+    """Without that, each costs a round trip to the pilot, and the rate is a third."""
+
+    def has_followers(_):
+        return bool(select.select([TOKENS], [], [], 0)[0])
+
+    assert sum(pool.map(has_followers, range(1000))) > 100
 
 
 def test_a_long_call_holds_up_no_short_one(pool, gate):
