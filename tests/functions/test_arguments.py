@@ -121,7 +121,7 @@ def test_a_changed_argument_is_sent_as_changed_and_a_shared_one_is_not(pool):
             yield array
 
     assert list(pool.map(np.sum, refilled())) == [0, 1, 2]
-    with pytest.raises(InputError, match="Executor that made it"):
+    with pytest.raises(InputError, match="another Executor has shared"):
         Executor().submit(lambda: snapshot)
 
 
