@@ -203,7 +203,7 @@ def cancel(session: str, task: str | None) -> int:
 
     found, reason = store.find(session), "the user ran `ensemble cancel`"
     state, _ = outcome.load(found)
-    if state.ended and not state.continues:
+    if state.is_over:
         click.echo(f"{found.name} has ended already: {state.state}.")
     elif task:
         unfinished = [each for each in selection.select(state, task) if each.state not in FINAL]

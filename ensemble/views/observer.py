@@ -48,7 +48,7 @@ class Observer:
 
     @property
     def is_over(self) -> bool:
-        return self.state.ended is not None and not self.state.continues
+        return self.state.is_over
 
     def refresh(self) -> None:
         """Reads only what is new, and asks the batch system no more often than the machine file allows."""

@@ -134,7 +134,7 @@ class ScriptRun:
             try:
                 if (follower := self._follower) and self.session:
                     follower.catch_up()
-                    if not follower.state.ended or follower.state.continues:
+                    if not follower.state.is_over:
                         self._close(follower)
             finally:
                 self.steering.disconnect()
