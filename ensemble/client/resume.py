@@ -225,6 +225,7 @@ def reopen(
         if not epoch.claim(local.own_id()):
             raise taken(session)
         try:
+            session.inbox.mkdir(exist_ok=True)  # Some ways of copying a session drop empty directories.
             if afresh:
                 session.collect()
                 session.presence.unlink(missing_ok=True)

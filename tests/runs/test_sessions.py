@@ -85,6 +85,15 @@ def test_stored_sessions_open_whole(stored):
     assert found.items() >= expected.items()
 
 
+def test_a_stored_session_resumes_with_its_stored_yaml():
+    stored = shutil.copytree(product.ROOT / "tests/stored/format-1", Path("stored"))
+    (file := stored / "study.yaml").write_text(file.read_text().replace("sleep 60, timeout: 0.5", "'true'"))
+    before = product.tasks(stored / "session")
+    assert "9 of 9 tasks done" in product.ensemble("resume", stored / "session", "--update", file).stdout
+    after = product.tasks(stored / "session")
+    assert [path for path in after if after[path]["ended"] != before[path]["ended"]] == list(after)[-2:]
+
+
 def test_a_terminal_gets_a_live_display_and_a_log_plain_lines():
     done = product.run({"tasks": [{"name": "\x1b[31m[bold]", "command": "false"}]}, status=1)
     assert "\x1b" not in done.stdout + done.stderr

@@ -1,0 +1,19 @@
+#!/bin/bash
+
+exec >>/tmp/study/sessions/script-20261225-104156/pilot.log 2>&1
+# The client learns of the end from this file, long before the batch system would tell it.
+_ens_exit=/tmp/study/sessions/script-20261225-104156/epochs/1/exit
+trap 'echo $? >|"$_ens_exit"' EXIT
+
+# This is no login shell, and only some systems hand on the submitter's `module` function.
+for _ens_init in "${MODULESHOME:-/dev/null}/init/bash" /etc/profile.d/{z00_lmod,lmod,modules}.sh; do
+    type module &>/dev/null || { [[ -r $_ens_init ]] && . "$_ens_init"; }
+done
+export -f module ml _module_raw 2>/dev/null
+
+# A profile may have set these again, and tasks must not see their passwords.
+unset ENSEMBLE_RABBITMQ_URL ENSEMBLE_MONGODB_URL
+cd -- /tmp/study/sessions/script-20261225-104156 || exit
+# The pilot gets these signals too, and needs this shell to wait while it closes the journal.
+trap : INT TERM USR2 ALRM
+/tmp/study/venv/bin/python -I -S /tmp/study/sessions/script-20261225-104156/ensemble.pyz pilot /tmp/study/sessions/script-20261225-104156 1
