@@ -77,6 +77,8 @@ class Hydra(_Mpirun):
     ordered_nodes = True
     # Hydra lets the others wait in MPI_Init for a rank that has exited, but not for one that was killed.
     abort = "kill -KILL $$"
+    # Even then it stops only the nodes that it has heard from so far.
+    may_let_ranks_wait = True
 
     def call(self, request: Request, site: Site) -> Call:
         lines = "".join(f"{node}:{len(slots)}\n" for node, slots in request.layout.nodes())
@@ -112,7 +114,6 @@ def on_one_node(method: LaunchMethod) -> LaunchMethod:
         program = method.program
         rank_variable = method.rank_variable
         abort = method.abort
-        may_let_ranks_wait = method.may_let_ranks_wait
 
         def call(self, request: Request, site: Site) -> Call:
             size = str(request.layout.size)

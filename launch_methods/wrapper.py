@@ -74,7 +74,8 @@ def leaves_word_of_failure(method: LaunchMethod, request: Request) -> bool:
 
 
 def _abort(method: LaunchMethod, request: Request) -> str:
-    return f": >|{quote(request.rank_failed)}" if leaves_word_of_failure(method, request) else method.abort
+    word = f": >|{quote(request.rank_failed)}" if leaves_word_of_failure(method, request) else ""
+    return f"{{ {word}; {method.abort}; }}" if word and method.abort else word or method.abort
 
 
 def _environment(method: LaunchMethod, request: Request, site: Site) -> list[str]:

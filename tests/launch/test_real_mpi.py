@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from launch_methods.base import Verdict
 from launch_methods.layout import Layout, Slot
 from launch_methods.mpirun import Hydra, OpenMpi, OpenMpi5, dialect
 from tests.launch.harness import REAL_CPUS, layout, node, real_node, recipe
@@ -36,7 +37,9 @@ def test_an_uneven_allreduce(request, allreduce, setup, mpi, plugin):
 @WITH_MPI
 def test_ranks_do_not_wait_in_mpi_init_for_one_whose_pre_exec_failed(request, allreduce, setup, mpi, plugin):
     what = recipe(str(allreduce(mpi)), pre_exec=("((RP_RANK != 1))",))
-    outcome = make_job(request, setup, mpi=plugin).run(what, layout(node1=1, node2=1))
+    # Over several nodes Hydra may need a worker's help, and there is none here.
+    planned = layout(node1=2) if setup == "hydra" else layout(node1=1, node2=1)
+    outcome = make_job(request, setup, mpi=plugin).run(what, planned)
     assert outcome.status != 0
     assert (outcome.failures[0].kind, outcome.failures[0].rank) == ("pre_exec", 1)
 
@@ -68,7 +71,7 @@ def test_the_launcher_names_a_rank_that_could_not_report(request, setup):
     what = recipe("((RP_RANK != 1)) || kill -KILL $$; sleep 50")
     outcome = job.run(what, layout(**{next(iter(job.site.nodes)): 2}))
     assert outcome.failures == []
-    assert job.method.verdict(outcome.stderr) == (1, 9), outcome.stderr
+    assert job.method.verdict(outcome.stderr) == Verdict(rank=1, signal=9), outcome.stderr
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,26 @@ def test_each_failure_has_its_kind_and_its_rank(resource):
     assert not product.processes()
 
 
+def test_a_rank_that_fails_before_hydra_has_reached_every_node_ends_its_task(slurm, monkeypatch):
+    need("mpiexec.hydra")
+    # Hydra tells only the proxies that it knows of to stop. This holds node1's back until it has done so.
+    held = 'until grep -qs "BAD TERMINATION" "$PWD"/*.out; do sleep 0.05; done'
+    Path("late").write_text(f'#!/bin/bash\n[[ $SLURMD_NODENAME != node1 ]] || {held}\nexec "$@"\n')
+    Path("srun").write_text(
+        "#!/bin/bash\nwords=()\n"
+        f'for w; do [[ $w != *hydra_pmi_proxy ]] || words+=(bash "{Path.cwd()}/late"); words+=("$w"); done\n'
+        'exec srun "${words[@]}"\n'
+    )
+    Path("srun").chmod(0o755)
+    monkeypatch.setenv("HYDRA_LAUNCHER_EXEC", str(Path("srun").resolve()))
+    resource = SLURM | {"launch_method": "mpirun", "launcher_command": "mpiexec.hydra"}
+    task = {"command": "sleep 300", "ranks": 2, "ranks_per_node": 1, "pre_exec": ["((ENSEMBLE_RANK != 1))"]}
+    product.run({"resource": resource, "tasks": [task]}, status=1)
+    cause = product.inspect()["tasks"][0]["cause"]
+    assert (cause["kind"], cause["rank"], cause["node"]) == ("pre_exec", 1, "node2")
+    assert not product.processes()
+
+
 @pytest.mark.parametrize("scope", ["rank", "task"])
 def test_an_emptied_path_breaks_at_most_its_own_task(resource, scope):
     common = {"ranks": 2, "exec_scope": scope, "pre_exec": ["export PATH= LD_LIBRARY_PATH="]}
