@@ -24,6 +24,7 @@ from ensemble.worker.processes import Processes
 if TYPE_CHECKING:
     from ensemble.worker.warm import Warm
 
+_NAP_SECONDS = 0.001
 _HOLD_SECONDS = 0.015
 _ORPHANED = 3
 """The exit status by which a worker tells its guard that the pilot has gone."""
@@ -153,6 +154,10 @@ class _Worker:
             self._tell(self._step())
 
     def _wait(self, seconds: float) -> dict[int, int]:
+        # Waking for each result of a very short call costs as much as the call.
+        if self._warm and (nap := min(self._warm.slack, seconds, _NAP_SECONDS)) > 0:
+            time.sleep(nap)
+            seconds -= nap
         ready = dict(self._poll.poll(max(0, 1000 * seconds)))
         for descriptor, events in ready.items():
             self._log.attend(descriptor, events)

@@ -42,6 +42,11 @@ class Warm:
     def pause(self) -> float | None:
         return None if self._next_look is None else self._next_look - time.monotonic()
 
+    @property
+    def slack(self) -> float:
+        """For how long every busy process surely has calls to go on with."""
+        return min(((len(each.calls) - 2) * each.mean_seconds / 2 for each in self._busy), default=0)
+
     def learn(self, kind: Kind) -> None:
         self._kinds[kind["lane"]] = kind
         with contextlib.suppress(OSError):  # Starting a process says what is wrong.

@@ -15,10 +15,12 @@ from collections.abc import (
     Sequence,
     Sized,
 )
+from functools import partial
 from itertools import islice, repeat
 from typing import Any
 
-from ensemble.client.executor.callrun import CallFuture, CallRun, ShutDown, cannot_store
+from ensemble.client.executor.callrun import CallRun, ShutDown, cannot_store
+from ensemble.client.executor.promise import Promise
 from ensemble.functions.packing import Unchanged
 from ensemble.journal.records import Call, TaskSpec
 
@@ -46,7 +48,7 @@ class CallMap:
         self._is_finite = any(isinstance(each, Sized) for each in iterables)
         # No code of the user's runs between two of their items, so an array cannot change there.
         self._is_inert = all(type(each) in (list, tuple, range, repeat) for each in iterables)
-        self._ahead: deque[tuple[CallFuture, int]] = deque()
+        self._ahead: deque[tuple[Promise, int]] = deque()
         """Each with the store's size before it."""
         self._lock = threading.RLock()
         self._is_read = False
@@ -79,7 +81,7 @@ class CallMap:
                     self._top_up()
                 if not self._ahead:
                     return
-                load = self._ahead[0][0].result(None if deadline is None else deadline - time.monotonic())
+                load = self._ahead[0][0].take(None if deadline is None else deadline - time.monotonic())
                 self._ahead.popleft()
                 yield load()
         finally:
@@ -132,7 +134,7 @@ class CallMap:
 
     def _send(self, lot: list[Call], stored: int) -> None:
         if lot:
-            futures = self._run.add(self._template, self._label, lot, deferred=True)
+            futures = self._run.add(self._template, self._label, lot, partial(Promise, self._run.withdraw))
             self._ahead += zip(futures, repeat(stored), strict=False)
             lot.clear()
 

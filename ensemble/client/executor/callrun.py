@@ -9,12 +9,13 @@ from concurrent.futures import BrokenExecutor, Future
 from dataclasses import replace as revised
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from ensemble.client import resume
 from ensemble.client.executor.callbacks import Callback, Callbacks
+from ensemble.client.executor.promise import Promise
 from ensemble.client.follow import Follower, Signals
 from ensemble.client.job import rehearse, target
 from ensemble.client.presence import Attendance
@@ -43,11 +44,9 @@ class ShutDown(RuntimeError):
 
 
 class CallFuture(Future[Any]):
-    def __init__(self, run: "CallRun", uid: str, deferred: bool) -> None:
+    def __init__(self, run: "CallRun", uid: str) -> None:
         super().__init__()
         self._run, self.uid = run, uid
-        self.deferred = deferred
-        """Whether its result is a function that loads the real one, which until then takes no memory."""
 
     def add_done_callback(self, fn: Callback) -> None:
         super().add_done_callback(partial(self._run.call_back, fn))
@@ -58,6 +57,9 @@ class CallFuture(Future[Any]):
         super().cancel()
         self.set_running_or_notify_cancel()  # Only this wakes `wait` and `as_completed`.
         return True
+
+
+_Awaited = TypeVar("_Awaited", CallFuture, Promise)
 
 
 class _Asides(Progress):
@@ -85,7 +87,7 @@ class CallRun:
         self._starting = threading.Lock()
         self._lock = threading.RLock()
         self._wake, self._over = threading.Event(), threading.Event()
-        self._futures: dict[str, CallFuture] = {}
+        self._futures: dict[str, CallFuture | Promise] = {}
         self._unsent: dict[str, tuple[str, TaskSpec]] = {}
         self._withdrawn: list[str] = []
         self._unconfirmed: deque[Update] = deque()
@@ -134,19 +136,21 @@ class CallRun:
         if self._broken:
             raise AllocationEnded(f"this Executor takes no more calls: {self._broken}. Make a new one.")
 
-    def add(self, template: TaskSpec, label: str, calls: Iterable[Call], deferred: bool) -> list[CallFuture]:
+    def add(
+        self, template: TaskSpec, label: str, calls: Iterable[Call], make: Callable[[str], _Awaited]
+    ) -> list[_Awaited]:
         futures = []
         with self._lock:
             self.check_open()
             for call in calls:
                 uid, self._numbers = f"call.{self._numbers:06d}", self._numbers + 1
                 self._unsent[uid] = label, replace(template, uid=uid, call=call)
-                self._futures[uid] = future = CallFuture(self, uid, deferred)
+                self._futures[uid] = future = make(uid)
                 futures.append(future)
         self._wake.set()
         return futures
 
-    def withdraw(self, future: CallFuture) -> bool:
+    def withdraw(self, future: CallFuture | Promise) -> bool:
         """True if it had not been seen to start. If it has started meanwhile, the pilot ends it."""
         with self._lock:
             if future.running() or self._futures.pop(future.uid, None) is None:
@@ -291,7 +295,9 @@ class CallRun:
         try:
             if task.state != DONE:
                 raise self.calls.failure(task)
-            value = partial(self.calls.result, task) if future.deferred else self.calls.result(task)
+            value: Any = partial(self.calls.result, task)
+            if not isinstance(future, Promise):
+                value = value()
         except BaseException as error:  # Whatever it is, the future must not stay open.
             future.set_exception(error.with_traceback(None) if task.state != DONE else error)
         else:

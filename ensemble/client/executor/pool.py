@@ -8,13 +8,14 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
 from ensemble.client import files
 from ensemble.client.executor.callmap import CallMap
-from ensemble.client.executor.callrun import CallRun, cannot_store
+from ensemble.client.executor.callrun import CallFuture, CallRun, cannot_store
 from ensemble.client.job import target
 from ensemble.client.manager import appmanager
 from ensemble.client.python.calls import Calls, name_of
@@ -104,7 +105,7 @@ class Executor(concurrent.futures.Executor):
         except OSError as error:
             raise cannot_store(error) from None
         call = Call(blank.context, blank.function, packed, blank.in_sandbox, blank.as_ranks)
-        return self._run.add(self._template, label, [call], deferred=False)[0]
+        return self._run.add(self._template, label, [call], partial(CallFuture, self._run))[0]
 
     def map(
         self,
