@@ -35,7 +35,7 @@ def rates(axes, results, row):
     colours = ["#0b6fb8" if n == "Ensemble" else "#d5d9de" if n in NOT_PEERS else "#8b949e" for n in names]
     bars = axes.barh(names, [best[name] for name in names], color=colours)
     axes.bar_label(bars, [f"{best[n]:,.{int(best[n] < 10)}f}" for n in names], padding=3)
-    axes.set(title=ROWS[row], xlabel="a second, whole command", xticks=[], xlim=(0, 1.2 * max(best.values())))
+    axes.set(title=ROWS[row], xlabel="tasks a second", xticks=[], xlim=(0, 1.2 * max(best.values())))
 
 
 def main(peers, functions, simulated, picture):
