@@ -59,7 +59,7 @@ def interpret(
 def was_killed(ended: Ended) -> bool:
     """Whether SIGKILL may be what ended a launched task. A rank's wrapper can go with its command."""
     statuses = {entry.status for entry in _failures(report.parse(ended["report"]))}
-    return _KILLED in statuses or bool(ended["status"] and not statuses)
+    return _KILLED in statuses or bool(ended["status"] and statuses <= {128 + signal.SIGTERM})
 
 
 def no_room(place: Path, words: str) -> Cause:
@@ -105,7 +105,10 @@ def _diagnose(
             rank = int(found["rank"])
             message = f"the program called MPI_Abort with code {found['code']}"
             return int(found["code"]) % 256 or code, Cause("exit", message, rank, layout.node_of(rank))
-    if failures:
+    verdict = method.verdict(stderr)
+    # A rank that was killed with its wrapper has left no report, unlike those that the launcher then ended.
+    unreported = verdict is not None and verdict.signal not in (None, signal.SIGTERM)
+    if failures and not (unreported and failures[0].status == 128 + signal.SIGTERM):
         return failures[0].status, _from_report(failures[0], stderr)
     if method.single_node:
         place = (0 if layout.size == 1 else None), layout.node_of(0)
@@ -113,12 +116,14 @@ def _diagnose(
             return code, Cause("signal", f"it was ended by {_signal_name(code - 128)}", *place)
         return code, Cause("exit", f"it exited with status {code}{_shortage(stderr)}", *place)
     words, node = complaints.explain(stderr, layout)
-    if verdict := method.verdict(stderr):
+    if verdict:
         place = verdict.rank, None if verdict.rank is None else layout.node_of(verdict.rank)
         if verdict.unfinalized:
             return code, Cause("exit", "it ended without MPI_Finalize, while other ranks still ran", *place)
         if verdict.signal:
-            return code, Cause("signal", f"it was ended by {_signal_name(verdict.signal)}", *place)
+            return 128 + verdict.signal, Cause(
+                "signal", f"it was ended by {_signal_name(verdict.signal)}", *place
+            )
         return code, Cause("exit", f"{method.name} ended it with status {code}{words}", *place)
     return code, Cause("launcher", f"{method.name} failed with status {code}{words}", node=node)
 

@@ -43,6 +43,18 @@ def test_a_launchers_known_failure_has_its_remedy(method, stderr, remedy):
     assert remedy in found.message
 
 
+def test_a_rank_killed_with_its_wrapper_is_blamed_and_not_the_one_that_the_launcher_then_ended():
+    stderr = "srun: error: n2: task 1: Killed\nsrun: error: n1: task 0: Exited with exit code 143\n"
+    found = cause(143, stderr, failures=[(0, 143)])
+    assert place(found) == ("signal", 1, "n2")
+    assert "SIGKILL" in found.message
+
+
+def test_a_rank_that_got_term_is_blamed_and_not_the_one_that_the_launcher_then_killed():
+    stderr = "srun: error: n1: task 0: Exited with exit code 143\nsrun: error: n2: task 1: Killed\n"
+    assert place(cause(143, stderr, failures=[(0, 143)])) == ("signal", 0, "n1")
+
+
 def test_equal_failures_on_different_nodes_have_equal_messages():
     line = "srun: error: Task launch for StepId={} failed on node {}: Error configuring interconnect"
     one, other = cause(1, line.format("7.1", "n1")), cause(1, line.format("7.22", "n2"))

@@ -1,5 +1,6 @@
 """Large arguments: stored once, mapped once a node, and never shared between calls."""
 
+import contextlib
 import functools
 import os
 import threading
@@ -20,6 +21,14 @@ from tests.support import product
 def stored(session, least=100_000):
     sizes = (file.stat().st_size for file in (session / "functions/objects").iterdir())
     return [size for size in sizes if size >= least]
+
+
+def memory_of(processes):
+    found = {}
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            found[process] = process.memory_full_info()
+    return found
 
 
 def test_200_calls_share_one_array_of_440_mb():
@@ -43,13 +52,11 @@ def test_200_calls_share_one_array_of_440_mb():
     client = product.start(product.COMMAND[0], product.write(text, "script.py"))
     peak, most_mapping = 0, 0
     while client.poll() is None:
-        total = mapping = 0
-        for process in {psutil.Process(client.pid), *product.processes()}:
-            try:
-                memory = process.memory_full_info()
-            except psutil.Error:
-                continue
-            total, mapping = total + memory.pss, mapping + (memory.rss > 200e6)
+        # Shares change while they are read, and one pass would count the same pages several times.
+        processes = {psutil.Process(client.pid), *product.processes()}
+        first, second = memory_of(processes), memory_of(processes)
+        total = sum(min(first[each].pss, second[each].pss) for each in first.keys() & second.keys())
+        mapping = sum(memory.rss > 200e6 for memory in first.values())
         peak, most_mapping = max(peak, total), max(most_mapping, mapping)
         threading.Event().wait(0.05)
     product.finish(client)

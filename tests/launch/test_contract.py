@@ -74,8 +74,11 @@ def test_pre_exec_runs_once_and_cannot_break_the_launcher(job):
 
 def test_one_failed_rank_ends_the_task_and_is_named(job):
     planned = uneven(job)
-    outcome = job.run(recipe("if ((RP_RANK == 3)); then (exit 5); else sleep 50; fi"), planned)
-    assert outcome.status != 0
+    # Only a worker can end ranks that Hydra starts after the failure, and there is none here.
+    fail = f"{until('[[ -e 0 && -e 1 && -e 2 ]]')}; (exit 5)"
+    text = f"touch $RP_RANK; if ((RP_RANK == 3)); then {fail}; else sleep 50 && echo survived; fi"
+    outcome = job.run(recipe(text), planned)
+    assert outcome.status != 0 and "survived" not in outcome.lines
     first = outcome.failures[0]
     assert (first.kind, first.rank, first.status) == ("command", 3, 5)
 

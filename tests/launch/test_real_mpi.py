@@ -69,8 +69,14 @@ def test_gpus_come_from_each_nodes_own_list(request, slurm, setup):
 def test_the_launcher_names_a_rank_that_could_not_report(request, setup):
     job = make_job(request, setup)
     what = recipe("((RP_RANK != 1)) || kill -KILL $$; sleep 50")
-    outcome = job.run(what, layout(**{next(iter(job.site.nodes)): 2}))
-    assert outcome.failures == []
+
+    def run():
+        outcome = job.run(what, layout(**{next(iter(job.site.nodes)): 2}))
+        # On a busy computer Open MPI sometimes exits without its closing words.
+        return (setup == "srun" or "noticed that process" in outcome.stderr) and outcome
+
+    outcome = wait_for(run, "the launcher to say something")
+    assert {(failure.rank, failure.status) for failure in outcome.failures} <= {(0, 143)}
     assert job.method.verdict(outcome.stderr) == Verdict(rank=1, signal=9), outcome.stderr
 
 
