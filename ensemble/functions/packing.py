@@ -82,7 +82,8 @@ def pack(
         if stream.tell() - start > INLINE_BYTES:
             cuts += (start, stream.tell())
     pickler.dump(value)
-    whole = stream.getbuffer()
+    # This copies nothing either, and Python complains if it collects a stream along with its `getbuffer()`.
+    whole = memoryview(stream.getvalue())
     pieces = [
         whole[start:end] for start, end in zip(cuts, [*cuts[1:], len(whole)], strict=True) if start < end
     ]

@@ -124,9 +124,15 @@ def test_an_index_that_never_answers_fails_at_the_time_limit(index, slurm):
     index.answering.clear()
     job = {"resource": "generic.slurm", "nodes": 1, "walltime": 5}
     before = slurm.jobs("all")
-    done = product.run(study({"requirements": ["tinypkg"], "timeout": 4}, resource=job), status=2)
+    for seconds in (4, 9, 30):  # On a busy computer, venv alone can take the first.
+        done = product.run(study({"requirements": ["tinypkg"], "timeout": seconds}, resource=job), status=2)
+        if "venv module was still at work" not in done.stderr:
+            break
     error = done.stderr[done.stderr.index("error: ") :]
-    assert "run.yaml:" in error and "python_envs.tiny: it was not built within its time limit, 4.0 s" in error
+    assert (
+        "run.yaml:" in error
+        and f"python_envs.tiny: it was not built within its time limit, {seconds}" in error
+    )
     assert (
         f"The index is {index.url}." in error and SECRET not in done.stderr and "someone" not in done.stderr
     )

@@ -38,6 +38,7 @@ def main(job):
         job.update(state="ended", status=None, ending="cancel", leftovers=[])
         return
     record = job.read()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A submitter in a shell's background ignores it.
     _move_to(record["hosts"], job.directory / "etc-hosts")
     _LIBC.prctl(_SET_SUBREAPER, 1)
     for path, text in record["files"].items():

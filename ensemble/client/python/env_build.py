@@ -140,10 +140,13 @@ class Build:
         if in_time:
             remedy = "Check the requirements" if pip else "Check that this Python has its venv module"
             raise Refused(f"{'pip' if pip else 'venv'} failed.{source} {remedy}. The end of its log:{log}")
-        raise Refused(
-            f"it was not built within its time limit, {duration(self._seconds)}.{source} Check that this "
-            f"computer can reach it (pip's index-url and proxy), or raise `timeout`.{log}"
+        remedy = (
+            "Check that this computer can reach it (pip's index-url and proxy), or raise `timeout`"
+            if pip
+            else "Python's venv module was still at work. Raise `timeout`"
         )
+        limit = duration(self._seconds)
+        raise Refused(f"it was not built within its time limit, {limit}.{source} {remedy}.{log}")
 
     def _relay(self, process: "subprocess.Popen[bytes]", stop: threading.Event) -> bool:
         """True if the process has ended by itself."""
