@@ -129,6 +129,13 @@ class Rabbit(Server):
             RABBITMQ_LOG_BASE=str(self.directory / "log"),
         )
 
+    def bind_at_start(self, queue):
+        """So that no test rests on a killed server having written a binding of a moment ago."""
+        file = self.directory / "definitions.json"
+        binding = {"vhost": "/", "source": EXCHANGE, "routing_key": "#", "arguments": {}}
+        binding |= {"destination": queue.name, "destination_type": "queue"}
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"bindings": [binding]}))
+
     def close(self):
         self.kill()
         self.epmd.kill()

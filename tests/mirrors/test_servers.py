@@ -133,6 +133,7 @@ def test_servers_that_hang_and_restart_in_the_middle_of_a_run_miss_nothing(lab):
     try:
         wait_for(lambda: stored_states(lab.database).get("first") == "RUNNING", "the first task in MongoDB")
         wait_for(lambda: "task.running" in stories(lab.queue.events()).get("first", ()), "its event")
+        lab.rabbit.bind_at_start(lab.queue)
         # What is sent now is taken by the kernel, and dies with the server.
         lab.rabbit.freeze()
         lab.mongo.freeze()
@@ -152,6 +153,7 @@ def test_servers_that_hang_and_restart_in_the_middle_of_a_run_miss_nothing(lab):
         Path("first.go").touch()
         Path("last.go").touch()
         done = product.finish(client)
+        print(done.stderr, stories(lab.queue.events()))
 
     assert "behind" not in done.stderr
     assert MARK not in done.stderr
