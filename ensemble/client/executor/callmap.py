@@ -26,7 +26,7 @@ from ensemble.journal.records import Call, TaskSpec
 
 _LOT = 256
 _BYTES_AHEAD = 2**30
-_LEAST_WINDOW = 2048
+_LEAST_WINDOW = 8192
 
 
 class CallMap:

@@ -13,11 +13,10 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
-from ensemble.client import files
+from ensemble.client import diversion, files
 from ensemble.client.executor.callmap import CallMap
 from ensemble.client.executor.callrun import CallFuture, CallRun, cannot_store
 from ensemble.client.job import target
-from ensemble.client.manager import appmanager
 from ensemble.client.python.calls import Calls, name_of
 from ensemble.client.python.environments import Environments
 from ensemble.exceptions import EnTKTypeError, EnTKValueError, UnknownField
@@ -70,7 +69,7 @@ class Executor(concurrent.futures.Executor):
         )
         target.machine_of(order.resource, order.origin, order.resource_place)
         environments = Environments(settings.python_envs, order.origin, lambda _: "Executor: ")
-        if not appmanager.divert:
+        if not diversion.divert:
             environments.build()
         self._run = CallRun(order, Calls(environments))
         self._maps: dict[CallMap, None] = {}
@@ -209,6 +208,6 @@ class Executor(concurrent.futures.Executor):
         self._is_admitted = True
 
     def _start(self, trial: list[PipelineSpec]) -> target.Target:
-        if appmanager.divert:
-            appmanager.divert(replace(self._run.order, workflow=Workflow(trial)))
+        if diversion.divert:
+            diversion.divert(replace(self._run.order, workflow=Workflow(trial)))
         return self._run.start(trial)

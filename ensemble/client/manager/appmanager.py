@@ -5,12 +5,12 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ensemble.client import files, resume
+from ensemble.client import diversion, files, resume
 from ensemble.client.job import target
 from ensemble.client.manager import options
 from ensemble.client.manager.scriptrun import ScriptRun
@@ -25,9 +25,6 @@ from ensemble.workflow.objects import Compiler, compile_objects, in_order
 from ensemble.workflow.pipeline import Pipeline
 from ensemble.workflow.task import Task
 from resource_configs.validation import Input
-
-divert: Callable[[target.Order], None] | None = None
-"""`ensemble plan` sets this to see a script's run in place of submitting it."""
 
 _numbers = count()
 
@@ -160,17 +157,17 @@ class AppManager:
 
     def __carry_out(self, run: ScriptRun, is_first: bool) -> None:
         order, warnings = self.__order()
-        if self.__resume and not divert:
+        if self.__resume and not diversion.divert:
             name, self.__resume = self.__resume, None
             run.take_up(name, self._workflow, order)
             return
-        assert self._workflow is not None or divert
+        assert self._workflow is not None or diversion.divert
         if not is_first:
             run.extend(self._workflow or (), order)
             return
         order = run.first_batch(self._workflow or (), self.__services, order)
-        if divert:
-            divert(order)
+        if diversion.divert:
+            diversion.divert(order)
         else:
             run.begin(order, warnings)
 
