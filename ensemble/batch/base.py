@@ -99,6 +99,10 @@ class BatchSystem:
         if reply.status != 0 and not re.search(self.gone, reply.text):
             raise BatchError(reply.words)
 
+    def ending_in(self, log: str, job: str) -> Ending | None:
+        """Why it ended the job, where it writes that into the job's output."""
+        return None
+
     def current_job(self) -> str | None:
         """The live job that this process is part of. Variables that an old job left do not count."""
         raise NotImplementedError

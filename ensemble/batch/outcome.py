@@ -43,9 +43,13 @@ def job_status(epoch: Epoch, trust_script: bool = True) -> Status | None:
 def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: Status) -> Cause:
     if epoch.is_lost():
         return Cause("node_lost", "the node that ran the pilot was lost")
-    if status.ending == "canceled":
+    ending = status.ending
+    if ending is None and (job := epoch.job()):
+        # It may have killed the pilot, and be too busy clearing up to say so yet.
+        ending = SYSTEMS[job.system].ending_in("\n".join(last_lines(session.log, 50)), job.id)
+    if ending == "canceled":
         return Cause("canceled", "the batch job was canceled")
-    if status.ending == "walltime":
+    if ending == "walltime":
         return Cause("walltime", "the batch job reached its walltime")
     if epoch.job() is None:
         return Cause("pilot", "the client ended while it was submitting the job")
@@ -57,7 +61,7 @@ def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: Sta
         message += f". The end of {session.log}:" + "".join(f"\n    {line}" for line in log)
     else:
         message += f" and left no word in {session.log}. Check that the compute nodes can write there."
-    return Cause("node_lost" if status.ending else "pilot", message)
+    return Cause("node_lost" if ending else "pilot", message)
 
 
 def load(session: Session) -> tuple[SessionState, Status | None]:

@@ -90,6 +90,14 @@ class Slurm(BatchSystem):
         found = re.search(rf"^{re.escape(job)}\|([A-Z_]+)", history.out, re.MULTILINE)
         return (_ended(found[1]) if found else None) or Status("ended", "no longer listed")
 
+    def ending_in(self, log: str, job: str) -> Ending | None:
+        said = re.search(
+            rf"\*\*\* JOB {re.escape(job)} ON \S+ CANCELLED AT \S+(?: DUE TO ([A-Z ]+[A-Z]))?", log
+        )
+        if said is None:
+            return None
+        return "canceled" if not said[1] else "walltime" if said[1] == "TIME LIMIT" else "node_lost"
+
     def current_job(self) -> str | None:
         job = os.environ.get("SLURM_JOB_ID", "")
         if not job.isdecimal():

@@ -33,11 +33,16 @@ def memory_of(processes):
 
 def test_200_calls_share_one_array_of_440_mb():
     text = """
-        import os, numpy as np
+        import os, time, numpy as np
         from ensemble import Executor
 
         def fit(data, n):
             return float(data[:, n].sum() if n % 20 else data.sum() / 785)
+
+        def hold(data):
+            data.sum()
+            while not os.path.exists("seen"):
+                time.sleep(0.05)
 
         def spoil(data):
             data[0] = 7
@@ -46,6 +51,7 @@ def test_200_calls_share_one_array_of_440_mb():
         data = np.ones((70_000, 785))
         with Executor(cpus=4) as pool:
             assert list(pool.map(fit, [data] * 200, range(200))) == [70_000] * 200
+            list(pool.map(hold, [data] * 4))
             assert pool.submit(spoil, data).result() == 7
             assert [each.result() for each in [pool.submit(fit, data, n) for n in range(4)]] == [70_000] * 4
     """
@@ -58,6 +64,8 @@ def test_200_calls_share_one_array_of_440_mb():
         total = sum(min(first[each].pss, second[each].pss) for each in first.keys() & second.keys())
         mapping = sum(memory.rss > 200e6 for memory in first.values())
         peak, most_mapping = max(peak, total), max(most_mapping, mapping)
+        if mapping >= 3:
+            Path("seen").touch()
         threading.Event().wait(0.05)
     product.finish(client)
     size = 70_000 * 785 * 8

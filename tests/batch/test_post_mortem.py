@@ -1,0 +1,27 @@
+"""The cause for a pilot that was killed before it had closed its journal."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from ensemble.batch.base import Status
+from ensemble.batch.outcome import post_mortem
+
+
+@pytest.mark.parametrize(
+    ("what", "reason", "kind"),
+    [
+        ("JOB 11", "", "canceled"),
+        ("JOB 11", " DUE TO TIME LIMIT", "walltime"),
+        ("JOB 11", " DUE TO PREEMPTION", "node_lost"),
+        ("JOB 10", "", "pilot"),
+        ("STEP 11.0", "", "pilot"),
+    ],
+)
+def test_slurms_words_in_the_log_give_the_cause(tmp_path, what, reason, kind):
+    log = tmp_path / "pilot.log"
+    log.write_text(f"slurmstepd: error: *** {what} ON node1 CANCELLED AT 2026-01-01T13:35:56{reason} ***\n")
+    job = SimpleNamespace(system="slurm", id="11")
+    epoch = SimpleNamespace(is_lost=lambda: False, job=lambda: job, exit_status=lambda: 137)
+    cause = post_mortem(SimpleNamespace(log=log), epoch, SimpleNamespace(started=1), Status("ended"))
+    assert cause.kind == kind
