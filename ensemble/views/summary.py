@@ -21,6 +21,7 @@ _BOILERPLATE = re.compile(
     r"^-{70,}\n(MPI_ABORT was invoked|Primary job +terminated|(mpirun|prterun)\S* (has exited|detected|noticed))"
     r"(.*\n)*?(-{70,}\n|\Z)"
     r"|^(srun: (cluster conf|Job step aborted|launch/slurm|Terminating|error: \S+ tasks? \d)|Terminated$"
+    r"|\[\S+:\d+\] (\S+ ORTE_ERROR_LOG: .*show_help|PMIX ERROR: UNREACHABLE|\d+ more process|Set MCA parameter)"
     r"|slurmstepd\S* error: +(\*\*\* STEP|mpi/pmix)).*\n",
     re.MULTILINE,
 )

@@ -178,3 +178,9 @@ def test_the_summary_shows_a_programs_own_complaint_and_not_the_launchers():
     tasks = [{"command": "lmp -in in.missing -log none", "ranks": 2}]
     done = product.run({"resource": {"resource": "local.localhost", "cpus": 2}, "tasks": tasks}, status=1)
     assert "Cannot open input script in.missing" in done.stdout and "-----" not in done.stdout
+
+
+def test_open_mpis_trouble_with_its_own_help_text_does_not_hide_the_programs_complaint():
+    noise = "[n1:16942] [[11984,0],0] ORTE_ERROR_LOG: Out of resource in file util/show_help.c at line 507"
+    done = product.run({"tasks": [{"command": f"echo no input; echo '{noise}' >&2; false"}]}, status=1)
+    assert "| no input" in done.stdout
