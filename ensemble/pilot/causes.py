@@ -26,6 +26,7 @@ _MPI_ABORT = (
 )
 _SHELL_PREFIX = re.compile(r"^(\S*\.sh|/proc/self/fd/\d+): (eval: )?line \d+: ")
 _KILLED = 128 + signal.SIGKILL
+_TERMINATED = 128 + signal.SIGTERM
 _CRASHES = {128 + number for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)}
 _SIGNAL_REMEDIES: dict[int, str] = {
     signal.SIGILL: ". It may have been built for another kind of CPU than the compute nodes have",
@@ -59,7 +60,7 @@ def interpret(
 def was_killed(ended: Ended) -> bool:
     """Whether SIGKILL may be what ended a launched task. A rank's wrapper can go with its command."""
     statuses = {entry.status for entry in _failures(report.parse(ended["report"]))}
-    return _KILLED in statuses or bool(ended["status"] and statuses <= {128 + signal.SIGTERM})
+    return _KILLED in statuses or bool(ended["status"] and statuses <= {_TERMINATED})
 
 
 def no_room(place: Path, words: str) -> Cause:
@@ -70,7 +71,7 @@ def no_room(place: Path, words: str) -> Cause:
 def _failures(entries: list[Entry]) -> list[Entry]:
     """The culprit first. TERM is how launchers end the others, and such a rank can be quicker to say so."""
     failures = (entry for entry in entries if entry.kind in report.STEPS)
-    return sorted(failures, key=lambda entry: entry.status == 128 + signal.SIGTERM)
+    return sorted(failures, key=lambda entry: entry.status == _TERMINATED)
 
 
 def _raised(entries: list[Entry]) -> Entry | None:
@@ -78,7 +79,7 @@ def _raised(entries: list[Entry]) -> Entry | None:
     for entry in entries:
         if entry.kind == "raised":
             return entry
-        if entry.kind in report.STEPS and entry.status != 128 + signal.SIGTERM:
+        if entry.kind in report.STEPS and entry.status != _TERMINATED:
             break
     return None
 
@@ -108,12 +109,12 @@ def _diagnose(
     verdict = method.verdict(stderr)
     # A rank that was killed with its wrapper has left no report, unlike those that the launcher then ended.
     unreported = verdict is not None and verdict.signal not in (None, signal.SIGTERM)
-    if failures and not (unreported and failures[0].status == 128 + signal.SIGTERM):
+    if failures and not (unreported and failures[0].status == _TERMINATED):
         return failures[0].status, _from_report(failures[0], stderr)
     if method.single_node:
         place = (0 if layout.size == 1 else None), layout.node_of(0)
         if 128 < code < 128 + signal.NSIG:
-            return code, Cause("signal", f"it was ended by {_signal_name(code - 128)}", *place)
+            return code, _ended_by(code - 128, *place)
         return code, Cause("exit", f"it exited with status {code}{_shortage(stderr)}", *place)
     words, node = complaints.explain(stderr, layout)
     if verdict:
@@ -121,11 +122,13 @@ def _diagnose(
         if verdict.unfinalized:
             return code, Cause("exit", "it ended without MPI_Finalize, while other ranks still ran", *place)
         if verdict.signal:
-            return 128 + verdict.signal, Cause(
-                "signal", f"it was ended by {_signal_name(verdict.signal)}", *place
-            )
+            return 128 + verdict.signal, _ended_by(verdict.signal, *place)
         return code, Cause("exit", f"{method.name} ended it with status {code}{words}", *place)
     return code, Cause("launcher", f"{method.name} failed with status {code}{words}", node=node)
+
+
+def _ended_by(number: int, rank: int | None, node: str | None) -> Cause:
+    return Cause("signal", f"it was ended by {_signal_name(number)}", rank, node)
 
 
 def _out_of_memory(
