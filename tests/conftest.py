@@ -20,10 +20,13 @@ _OUTER_JOB = ("SLURM_", "SBATCH_", "SRUN_", "LSB_", "PBS_", "FLUX_", "ENSEMBLE_"
 
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch, tmp_path):
-    """No test sees the caller's batch job, GPUs or sessions."""
+    """No test sees the caller's batch job, GPUs, sessions or Python settings."""
     for name in list(os.environ):
         if name.startswith(_OUTER_JOB) or name.endswith("_VISIBLE_DEVICES"):
             monkeypatch.delenv(name)
+    # Container images set both. Unbuffered, `print` writes word by word, and the lines of two ranks mingle.
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT", "1")
     monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
     monkeypatch.chdir(tmp_path)
