@@ -124,11 +124,11 @@ class Follower:
                 cancel(self.session, reason, hurry=lambda: self.signals.interrupts > 1)
                 self.catch_up()
         # The journal is closed first, in case time is short. The pilot then clears its processes away.
-        deadline = time.monotonic() + _CLEAN_UP_SECONDS
+        deadline, pause = time.monotonic() + _CLEAN_UP_SECONDS, 0.001
         while self.state.ended and time.monotonic() < deadline:
             if self.signals.stop.is_set() or self._job_has_ended():
                 return
-            time.sleep(0.01)
+            time.sleep(pause := min(1.2 * pause, 0.01))
 
     def catch_up(self) -> bool:
         records = self.reader.read()

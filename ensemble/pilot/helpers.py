@@ -6,6 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from ensemble.pilot import own_worker
 from ensemble.worker import family, marks
 from ensemble.worker.protocol import GRACE_SECONDS
 from launch_methods.base import BASH, Call
@@ -35,6 +36,9 @@ class Helpers:
         if daemon:
             self._daemons.append(process)
 
+    def start_own_worker(self, contact_file: Path) -> None:
+        self._processes["the pilot's own worker"] = own_worker.summon(str(contact_file))
+
     def ended(self) -> str | None:
         """Says which one has ended, if any has."""
         for title, process in self._processes.items():
@@ -56,4 +60,4 @@ class Helpers:
 def _wait(processes: list[subprocess.Popen[bytes]], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while any(process.poll() is None for process in processes) and time.monotonic() < deadline:
-        time.sleep(0.005)
+        time.sleep(0.002)

@@ -27,7 +27,7 @@ from ensemble.session.directory import Epoch, Session
 from ensemble.session.tail import last_lines
 from ensemble.text import count, shorten
 from launch_methods import mps
-from launch_methods.base import BASH, Call, LaunchMethod, Site
+from launch_methods.base import BASH, LaunchMethod, Site
 from launch_methods.registry import METHODS
 
 _JOIN_SECONDS = 300
@@ -60,16 +60,14 @@ class Startup:
         site = await self._start_service(method, site)
 
         workers = (
-            None
-            if local
-            else launcher.workers_call(method, site, self._worker("node"), config.worker_options)
+            None if local else launcher.workers_call(method, site, self._node_worker(), config.worker_options)
         )
         job = self._epoch.job()
         release = [*canceler, job.id] if job and (canceler := SYSTEMS[job.system].canceler) else []
         await self._hub.open(
             self._epoch.contact, workers is not None, self._helpers.mark, self._epoch.number > 1, release
         )
-        self._helpers.start("the pilot's own worker", Call(self._worker("head")), self._session.directory)
+        self._helpers.start_own_worker(self._epoch.contact)
         if workers:
             self._helpers.start("the launch of the workers", workers, self._session.shared)
         expected = 1 + len(topologies) if workers else 1
@@ -108,9 +106,9 @@ class Startup:
                 return launcher.find(config.launch, [*shapes, Shape((RankShape(2),))], local)
         return launcher.find(config.launch, shapes, local)
 
-    def _worker(self, role: str) -> list[str]:
-        command = snapshot.command(self._session.code, "worker", str(self._epoch.contact), role)
-        if not (self._config.mps and role == "node"):
+    def _node_worker(self) -> list[str]:
+        command = snapshot.command(self._session.code, "worker", str(self._epoch.contact), "node")
+        if not self._config.mps:
             return command
         job = self._session.name
         start = ["(", *mps.start_lines(job), ") || export ENSEMBLE_WORKER_NOTE=mps", "trap : TERM"]
@@ -149,11 +147,11 @@ class Startup:
         )
 
     async def _until(self, condition: Callable[[], bool]) -> bool:
-        deadline = time.monotonic() + _JOIN_SECONDS
+        deadline, pause = time.monotonic() + _JOIN_SECONDS, 0.001
         while not condition() and time.monotonic() < deadline:
             if ended := self._helpers.ended():
                 raise self._failure(ended)
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(pause := min(1.2 * pause, 0.01))
         return condition()
 
     def _failure(self, what: str) -> Refused:

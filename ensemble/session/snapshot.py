@@ -4,9 +4,10 @@ import contextlib
 import importlib.util
 import io
 import marshal
+import os
 import struct
 import sys
-import zipfile
+from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
@@ -15,7 +16,10 @@ import launch_methods
 import resource_configs
 from ensemble.session.directory import write_whole
 
-_CLIENT_ONLY = {"cli", "client", "entk", "functions", "mirrors", "tools", "views", "workflow"}
+_CLIENT_ONLY = {
+    f"ensemble/{part}"
+    for part in ("cli", "client", "entk", "functions", "mirrors", "tools", "views", "workflow")
+}
 _MAIN = """\
 import gc
 import os
@@ -25,6 +29,9 @@ gc.disable()  # Imports make no garbage.
 if sys.argv[1] == "worker":
     from ensemble.worker.main import main
 else:
+    from ensemble.pilot import own_worker
+
+    own_worker.start_early()
     sys.path += {path!r}
     sys.modules["ssl"] = None  # asyncio would import it, for nothing.
     from ensemble.pilot.main import main
@@ -38,17 +45,25 @@ os._exit(status)  # Freeing a large workflow would keep the job alive for second
 
 
 def write(archive: Path) -> None:
+    import zipfile  # The pilot needs only `command`.
+
     with zipfile.ZipFile(data := io.BytesIO(), "w", strict_timestamps=False) as output:
         # The client's search path is where the pilot finds msgspec and psutil.
         output.writestr("__main__.py", _MAIN.format(path=[str(Path(entry).absolute()) for entry in sys.path]))
         for package in (ensemble, launch_methods, resource_configs):
-            root = Path(package.__path__[0])
-            for file in sorted(root.rglob("*.py")):
-                if file.relative_to(root).parts[0] not in _CLIENT_ONLY:
-                    name = str(file.relative_to(root.parent))
-                    output.writestr(name, file.read_bytes())
-                    output.writestr(f"{name}c", _bytecode(file))
+            for name, file in _sources(package.__name__, Path(package.__path__[0])):
+                output.writestr(name, file.read_bytes())
+                output.writestr(f"{name}c", _bytecode(file))
     write_whole(archive, data.getvalue())
+
+
+def _sources(package: str, directory: Path) -> Iterator[tuple[str, Path]]:
+    for entry in sorted(os.scandir(directory), key=lambda entry: entry.name):
+        name = f"{package}/{entry.name}"
+        if name.endswith(".py"):
+            yield name, directory / entry.name
+        elif entry.is_dir() and entry.name != "__pycache__" and name not in _CLIENT_ONLY:
+            yield from _sources(name, directory / entry.name)
 
 
 def _bytecode(file: Path) -> bytes:

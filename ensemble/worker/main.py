@@ -1,4 +1,7 @@
-"""The worker's loop: `worker CONTACT_FILE head|node`. It ends, with its tasks, when the pilot is gone."""
+"""The worker's loop: `worker CONTACT_FILE head|node`. It ends, with its tasks, when the pilot is gone.
+
+With `-`, the file's name comes on standard input.
+"""
 
 import contextlib
 import os
@@ -36,8 +39,11 @@ _WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 def main(arguments: Sequence[str]) -> int:
     for number in _WARNINGS:
         signal.signal(number, lambda *_: None)
+    contact_file = os.fsdecode(sys.stdin.buffer.read()) if arguments[0] == "-" else arguments[0]
+    if not contact_file:
+        return 0
     try:
-        connection, contact = connect(arguments[0])
+        connection, contact = connect(contact_file)
     except OSError as error:
         _say(f"cannot reach the pilot: {error}")
         return 1
@@ -55,7 +61,7 @@ def main(arguments: Sequence[str]) -> int:
             connection.close()
             for number in _ENDING_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
-            witness.testify(os.path.dirname(arguments[0]), contact, node)
+            witness.testify(os.path.dirname(contact_file), contact, node)
         return 0  # Or a launcher might end the other nodes' workers.
     worker = _Worker(Link(connection, contact["beat_seconds"]), epoch, node)
     try:

@@ -8,8 +8,10 @@ import sys
 from pathlib import Path
 
 from ensemble.pilot.hub import HEAD, Hub
+from ensemble.session import snapshot
 from ensemble.worker import protocol
 from tests.support import product
+from tests.support.waiting import wait_for
 
 WORKER = "import sys; from ensemble.worker.main import main; sys.exit(main(sys.argv[1:]))"
 
@@ -61,3 +63,12 @@ def test_a_worker_obeys_no_pilot_without_the_secret():
 def test_the_secret_is_gone_once_the_workers_have_joined():
     product.run({"tasks": [{"command": 'ls "$SHARED"/../epochs/1'}]})
     assert product.output(product.inspect()["tasks"][0]) == "job.json\nowner\n"
+
+
+def test_a_pilot_that_refuses_to_start_leaves_no_worker():
+    product.run({"tasks": [{"command": "true"}]})
+    session = next(Path("sessions").glob("*/job.sh")).parent.resolve()
+    # The worker shares the pilot's output, so this returns only when both have ended.
+    again = product.finish(product.start(*snapshot.command(session / "ensemble.pyz", "pilot", session, 1)), 1)
+    assert again.stderr.endswith("this session has been run, or closed, already\n")
+    wait_for(lambda: not product.processes(), "the end of the worker")
