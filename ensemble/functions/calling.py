@@ -8,6 +8,7 @@ import resource
 import sys
 import traceback
 from functools import lru_cache
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from . import packing
@@ -40,6 +41,8 @@ class Caller:
         with contextlib.suppress(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
         self._streams: dict[str, bytes] = {}
+        self._plain: tuple[str, Any] = "", None
+        """The last function that `_is_plain`, packed and as it was before any call."""
 
     def call(self, context: str, function: str, arguments: str, directory: str) -> Outcome:
         """`directory` is the task's sandbox, for a call that does not run where its script does."""
@@ -78,6 +81,8 @@ class Caller:
 
     def _load(self, function: str) -> Any:
         """Anew for each call, since a closure or a partial holds arguments too."""
+        if function == self._plain[0]:
+            return _copy(self._plain[1])
         names, pieces = packing.halves(function, self._store)
         if (stream := self._streams.get(pieces)) is None:
             stream = packing.stream_of(pieces, self._store)
@@ -85,7 +90,10 @@ class Caller:
                 self._streams.clear()
             if len(stream) < _CACHED_BYTES:
                 self._streams[pieces] = stream
-        return packing.load(stream, names, self._store, mapped=True)
+        callee = packing.load(stream, names, self._store, mapped=True)
+        if _is_plain(callee):
+            self._plain = function, _copy(callee)
+        return callee
 
     def _failure(self, doing: str, error: BaseException) -> Outcome:
         frames = error.__traceback__ and error.__traceback__.tb_next
@@ -106,6 +114,30 @@ class Caller:
             return Outcome(f"{RAISED}{text} {packing.pack(error, self._store)}", problem)
         except Exception:
             return Outcome(f"{RAISED}{text} ", problem)
+
+
+def _is_plain(callee: object) -> bool:
+    """Whether it holds nothing that a call could change, so that a copy is as good as loading it again."""
+    if type(callee) is not FunctionType or callee.__closure__ or callee.__kwdefaults__:
+        return False
+    if callee.__globals__ is getattr(
+        sys.modules.get(callee.__globals__.get("__name__", "")), "__dict__", None
+    ):
+        return False  # It was imported, and its module's variables are to last.
+    held = [value for name, value in callee.__globals__.items() if name != "__builtins__"]
+    return all(packing.is_small(each) or _is_imported(each) for each in (*held, *(callee.__defaults__ or ())))
+
+
+def _is_imported(value: object) -> bool:
+    return type(value) is ModuleType and sys.modules.get(value.__name__) is value
+
+
+def _copy(function: FunctionType) -> FunctionType:
+    twin = FunctionType(
+        function.__code__, dict(function.__globals__), function.__name__, function.__defaults__
+    )
+    twin.__qualname__ = function.__qualname__
+    return twin
 
 
 def _flush_output() -> None:

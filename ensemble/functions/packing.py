@@ -24,6 +24,9 @@ INLINE_BYTES = 2048
 _OUT_OF_BAND_BYTES = 2**18
 _ATOMS = frozenset({type(None), bool, int, float, complex})
 _SHARED = "ensemble.functions.packing"
+_SHARED_BYTES = _SHARED.encode()
+# No buffers, then protocol 5 and the start of a frame. Its length follows, lowest byte first.
+_ONE_SHORT_PICKLE, _HEADER_BYTES = ";gAWV", 11
 
 Unchanged = dict[int, tuple["weakref.ref[Any]", str]]
 """The buffers that have been stored since the user's code last ran, by the `id` of their owners."""
@@ -93,6 +96,13 @@ def pack(
 
 def unpack(packed: str, store: Store, mapped: bool) -> Any:
     """A value of its own each time. If `mapped`, its large buffers rest on the store's files."""
+    if packed.startswith(_ONE_SHORT_PICKLE) and "," not in packed:
+        data = a2b_base64(packed[1:])
+        if (
+            len(data) == _HEADER_BYTES + int.from_bytes(data[3:_HEADER_BYTES], "little")
+            and _SHARED_BYTES not in data
+        ):
+            return pickle.loads(data)
     names, pieces = halves(packed, store)
     return load(stream_of(pieces, store), names, store, mapped)
 
@@ -109,7 +119,7 @@ def stream_of(pieces: str, store: Store) -> bytes:
 def load(data: bytes, names: str, store: Store, mapped: bool) -> Any:
     stream = io.BytesIO(data)
     buffers = list(map(store.map if mapped else store.copy, names.split(","))) if names else None
-    if _SHARED.encode() in data:
+    if _SHARED_BYTES in data:
         unpickler: pickle.Unpickler = _Unpickler(stream, buffers, lambda inner: unpack(inner, store, mapped))
     else:
         unpickler = pickle.Unpickler(stream, buffers=buffers)

@@ -62,10 +62,8 @@ class _Server:
         """True if it has taken the next call's token."""
         variables, began = os.environ, time.monotonic()
         variables["ENSEMBLE_TASK"], variables["RP_TASK_ID"] = path, uid
-        variables["ENSEMBLE_ATTEMPT"], variables["ENSEMBLE_SANDBOX"] = (
-            str(attempt),
-            sandbox if own else self._shared,
-        )
+        variables["ENSEMBLE_ATTEMPT"] = str(attempt)
+        variables["ENSEMBLE_SANDBOX"] = sandbox if own else self._shared
         packed, problem = self._caller.call(context, function, arguments, sandbox if own else "")
         for stream in self._streams:
             stream.restore()
@@ -83,9 +81,7 @@ class _Server:
         )
         before, self._cpu_seconds = self._cpu_seconds, used[0] + used[1] + children[0] + children[1]
         goes_on = not problem and _take_token()
-        line = (
-            f"{goes_on:d}\t{ended}\t{self._cpu_seconds - before:.3f}\t{used[2] >> 10}\t{packed}\t{problem}\n"
-        )
+        line = f"{goes_on:d}\t{ended:.6f}\t{self._cpu_seconds - before:.3f}\t{used[2] >> 10}\t{packed}\t{problem}\n"
         data = line.encode(errors="backslashreplace")
         while data:
             data = data[os.write(RESULTS, data) :]

@@ -53,7 +53,7 @@ class Transfer(Struct, frozen=True, omit_defaults=True):
     """Taken if there is no `source`."""
 
 
-class Call(Struct, frozen=True, array_like=True):
+class Call(Struct, frozen=True, array_like=True, gc=False):
     """A Python function with its arguments, as `ensemble.functions` packs them."""
 
     context: str
@@ -112,7 +112,7 @@ class PipelineSpec(Struct, frozen=True, omit_defaults=True):
     """Whether its one stage holds the services, which run from the start to the end of the allocation."""
 
 
-class AnyRecord(Struct, frozen=True, omit_defaults=True, tag=True, tag_field="record"):
+class AnyRecord(Struct, frozen=True, omit_defaults=True, tag=True, tag_field="record", gc=False):
     """The base of all records. `isinstance` is many times quicker with it than with their union."""
 
     time: float

@@ -151,7 +151,7 @@ class Attempts:
 
     def lend(self, action: events.LendTask) -> None:
         assert self._orders is not None, "the core lends tasks only after the nodes have joined"
-        task, node = action
+        task, node = action.task, action.node
         if task.spec.call:
             self._call(task, None, node)
             return

@@ -12,7 +12,15 @@ from typing import Any
 from ensemble.batch import tasks
 from ensemble.batch.base import Allocation
 from ensemble.exceptions import Refused
-from ensemble.journal.records import AnyRecord, CallbackDue, Cause, PilotStarted, PipelineEnded
+from ensemble.journal.records import (
+    AnyRecord,
+    CallbackDue,
+    Cause,
+    PilotStarted,
+    PipelineEnded,
+    TaskEnded,
+    TaskStarted,
+)
 from ensemble.journal.state import SessionState
 from ensemble.pilot import causes, events, pulse, signals
 from ensemble.pilot.attempts import Attempts
@@ -30,6 +38,8 @@ from launch_methods import mps
 
 _INBOX_SECONDS = 0.5
 _SYNC_SECONDS = 10
+_ONLY_RECORDED = (TaskStarted, TaskEnded)
+"""Most actions are these, so they are spared the other questions."""
 _log = logging.getLogger(__name__)
 
 
@@ -164,6 +174,8 @@ class Controller:
         if (problem := self._scribe.problem) and (was_sound or events.StartTask in map(type, actions)):
             self._post(events.StopRequested(problem))
         for action in actions:
+            if type(action) in _ONLY_RECORDED:
+                continue
             if isinstance(action, events.StartTask) and problem:
                 self._post(events.TaskExited(action.task.spec.uid, None, problem))
             elif isinstance(action, events.StartTask):

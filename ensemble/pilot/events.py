@@ -78,7 +78,7 @@ class StartTask(Struct, gc=False):
     layout: Layout
 
 
-class LendTask(NamedTuple):
+class LendTask(Struct, gc=False):
     """Answered by a `TaskReturned`, or by the `TaskExited` whose heir it is."""
 
     task: TaskState

@@ -14,7 +14,8 @@ from ensemble.scheduler.queue import Scheduler
 from launch_methods import direct
 
 _SHORT_SECONDS = 0.04
-_WIDEST = 512
+_WIDEST = 2048
+"""About what a worker gets through, of the shortest calls, before it would give a loan back."""
 
 
 @dataclass(eq=False, slots=True)

@@ -8,7 +8,7 @@ WHOLE_GPU = 1_000_000
 """GPUs are counted in millionths, so that shares add up exactly."""
 
 
-class RankShape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+class RankShape(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     """`count` ranks that are alike. Each asks for physical `cores`, or if 0, for hardware `threads`."""
 
     count: int = 1
@@ -21,7 +21,7 @@ class RankShape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """Of the node's own disk."""
 
 
-class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     groups: tuple[RankShape, ...]
     ranks_per_node: int = 0
     """The most ranks on one node; 0 is as many as fit. Exact on all but the last, if the nodes allow."""

@@ -110,6 +110,12 @@ class Runner:
                 os.unlink(f"{self.spare}.{suffix}")
 
 
+def size_of(call: Call) -> int:
+    """At least the bytes that it takes in a chunk. Only the names can hold characters that JSON escapes."""
+    uid, path, _, sandbox, context, function, arguments, _ = call["call"]
+    return len(json.dumps(uid + path + sandbox)) + len(context) + len(function) + len(arguments) + 50
+
+
 def output_of(call: Call) -> tuple[str, str]:
     stem = f"{call['call'][_SANDBOX]}/{call['call'][_UID]}"
     return f"{stem}.out", f"{stem}.err"

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from ensemble.worker import family, marks
 from ensemble.worker.processes import Processes
 from ensemble.worker.protocol import LOAN_SECONDS, Call, Ended, Evict, Kind, News, Place, Returned, Run
-from ensemble.worker.runner import Result, Runner, output_of
+from ensemble.worker.runner import Result, Runner, output_of, size_of
 from ensemble.worker.spawning import Task, allow_more_files
 
 _IDLE_SECONDS = 300
@@ -195,9 +195,7 @@ class Warm:
             min(len(waiting), fair, _CHUNK_CALLS, 1 + int(_CHUNK_SECONDS / (runner.mean_seconds + 1e-6)))
         ):
             chunk.append(call := self._lent[lane].popleft()[1])
-            if (
-                size := size + len(call["call"][5]) + len(call["call"][6]) + 6 * len(call["call"][1]) + 100
-            ) > _CHUNK_BYTES:
+            if (size := size + size_of(call)) > _CHUNK_BYTES:
                 break
         return chunk
 

@@ -69,7 +69,7 @@ class _Asides(Progress):
         return self
 
     def note(self, record: records.Record) -> None:
-        if isinstance(record, records.Notice | records.NodesReady):
+        if type(record) in (records.Notice, records.NodesReady):
             super().note(record)
 
     def tick(self) -> None:
