@@ -19,6 +19,7 @@ from ensemble.session.directory import Epoch, Session
 from ensemble.views.progress import Progress
 
 _LONGEST_PAUSE = 0.25
+_FAR_FROM_THE_END = 200
 _CLEAN_UP_SECONDS = 30
 
 
@@ -143,7 +144,7 @@ class Follower:
             self._job = self._job or self.epoch.job()
             if self._job:
                 self._progress.job(self._job)
-            pause = 0.01 if self.catch_up() else min(1.2 * pause, _LONGEST_PAUSE)
+            pause = self._shortest_pause if self.catch_up() else min(1.2 * pause, _LONGEST_PAUSE)
             if self.state.is_over:
                 return
             if self._guide and self._guide.act(self._progress.say, self.signals.let_through):
@@ -160,6 +161,11 @@ class Follower:
             self._progress.tick()
             self._wake.wait(pause)
             self._wake.clear()
+
+    @property
+    def _shortest_pause(self) -> float:
+        """Only a script's callbacks and the end are waited for, and each look is a request to the file system."""
+        return 0.1 if self._guide is None and self.state.unfinished > _FAR_FROM_THE_END else 0.01
 
     def _take(self, record: Record) -> None:
         self.state.apply(record)
