@@ -159,8 +159,8 @@ def test_large_copies_stall_nothing_and_leave_no_half_file():
     quick = {"name": "quick", "command": f"cp small {Path.cwd()}/through", "upload_input_data": "small"}
     code = (
         "import sys, ensemble.session.snapshot as s, ensemble.cli as c;"
-        "s._MAIN = s._MAIN.replace('    from ensemble.pilot', "
-        "'    import ensemble.session.transfer as t; t._CHUNK_BYTES = 1\\n    from ensemble.pilot'); c.main()"
+        "s._MAIN = s._MAIN.replace('    from ensemble.pilot.main', "
+        "'    import ensemble.session.transfer as t; t._CHUNK_BYTES = 1\\n    from ensemble.pilot.main'); c.main()"
     )
     client = product.start(sys.executable, "-c", code, "run", product.write({"tasks": [*slow, quick]}))
     try:
