@@ -15,16 +15,16 @@ import types
 import weakref
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+from . import classes
 from .store import Store
 
 INLINE_BYTES = 2048
 _OUT_OF_BAND_BYTES = 2**18
 _ATOMS = frozenset({type(None), bool, int, float, complex})
 _SHARED = "ensemble.functions.packing"
-_SHARED_BYTES = _SHARED.encode()
 # No buffers, then protocol 5 and the start of a frame. Its length follows, lowest byte first.
 _ONE_SHORT_PICKLE, _HEADER_BYTES = ";gAWV", 11
 
@@ -98,9 +98,8 @@ def unpack(packed: str, store: Store, mapped: bool) -> Any:
     """A value of its own each time. If `mapped`, its large buffers rest on the store's files."""
     if packed.startswith(_ONE_SHORT_PICKLE) and "," not in packed:
         data = a2b_base64(packed[1:])
-        if (
-            len(data) == _HEADER_BYTES + int.from_bytes(data[3:_HEADER_BYTES], "little")
-            and _SHARED_BYTES not in data
+        if len(data) == _HEADER_BYTES + int.from_bytes(data[3:_HEADER_BYTES], "little") and not _needs_care(
+            data
         ):
             return pickle.loads(data)
     names, pieces = halves(packed, store)
@@ -119,7 +118,7 @@ def stream_of(pieces: str, store: Store) -> bytes:
 def load(data: bytes, names: str, store: Store, mapped: bool) -> Any:
     stream = io.BytesIO(data)
     buffers = list(map(store.map if mapped else store.copy, names.split(","))) if names else None
-    if _SHARED_BYTES in data:
+    if _needs_care(data):
         unpickler: pickle.Unpickler = _Unpickler(stream, buffers, lambda inner: unpack(inner, store, mapped))
     else:
         unpickler = pickle.Unpickler(stream, buffers=buffers)
@@ -135,9 +134,16 @@ class _Unpickler(pickle.Unpickler):
         self._shared = shared
 
     def find_class(self, module: str, name: str) -> Any:
-        return (
-            self._shared if (module, name) == (_SHARED, "shared_value") else super().find_class(module, name)
-        )
+        if (module, name) == (_SHARED, "shared_value"):
+            return self._shared
+        found = super().find_class(module, name)
+        is_setter = name == classes.SETTER and module.startswith("cloudpickle.")
+        return partial(classes.fill_in, found) if is_setter else found
+
+
+def _needs_care(data: bytes) -> bool:
+    """Whether it may name something that `_Unpickler` replaces."""
+    return _SHARED.encode() in data or classes.SETTER.encode() in data
 
 
 def _piece(data: bytes | memoryview, store: Store, inline: int) -> str:
@@ -177,6 +183,6 @@ def _pickler() -> Any:
                 return value.copy().__reduce_ex__(5)
             if self.reduce and (reduced := self.reduce(value)) is not NotImplemented:
                 return reduced
-            return super().reducer_override(value)
+            return classes.send(value, super().reducer_override(value))
 
     return Pickler
