@@ -101,9 +101,7 @@ class Core:
                 self._flow.update(event)
                 self._idle_since = None
                 for uid in event.canceled:
-                    self._on_task_canceled(
-                        events.TaskCanceled(uid, Cause("canceled", "the script canceled it"))
-                    )
+                    self._on_task_canceled(events.TaskCanceled(uid, policy.WITHDRAWN))
             case messages.Close():
                 self._expects_work = False
             case events.ClientGone():

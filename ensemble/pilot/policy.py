@@ -7,12 +7,14 @@ from ensemble.journal import records
 from ensemble.journal.questions import ended_early, has_work
 from ensemble.journal.records import Cause, Record
 from ensemble.journal.state import PipelineState, SessionState, TaskState
-from ensemble.states import DONE, FAILED
+from ensemble.states import CANCELED, DONE, FAILED
 from ensemble.text import count, shorten
 
 MOST_EXCUSES = 5
 """A task may be what brings its nodes down."""
 _LONGEST_PAUSE = 60
+WITHDRAWN = Cause("canceled", "the script canceled it")
+"""A call whose result is no longer wanted, and so is not missing."""
 
 
 class Policy(NamedTuple):
@@ -79,11 +81,14 @@ def standstill(
 
 def closing(state: SessionState, now: float, cause: Cause | None, policy: Policy) -> list[Record]:
     """The records that end a session in which nothing runs any more."""
-    if cause and (cause.kind == "skipped" or has_work(state)):
+    # A script that is interrupted may withdraw all its calls before it cancels the session.
+    gave_up = cause and cause.kind == "canceled" and state.counts[CANCELED]
+    if cause and (cause.kind == "skipped" or gave_up or has_work(state)):
         return [ended_early(state, now, cause, policy.max_allocations)]
     # All that can be left are services, whose time is up.
     services = (task for p in state.pipelines.values() if p.spec.services for task in p.stages[0].tasks)
     served = [records.TaskEnded(now, task.spec.uid, DONE) for task in services if task.ended is None]
-    whole = state.counts[DONE] + len(served) == len(state.tasks)
+    withdrawn = state.counts[CANCELED] and sum(task.cause == WITHDRAWN for task in state.tasks.values())
+    whole = state.counts[DONE] + len(served) + withdrawn == len(state.tasks)
     sound = whole and not any(pipeline.cause for pipeline in state.pipelines.values())
     return [*served, records.SessionEnded(now, DONE if sound else FAILED)]

@@ -62,6 +62,29 @@ def test_ctrl_c_and_the_clients_death_give_it_back(number, ending):
     assert found["state"] == "CANCELED" and {task["state"] for task in found["tasks"]} == {"CANCELED"}
 
 
+def finish_one_and_cancel_one(pool, gate):
+    first, second = pool.submit(gate), pool.submit(gate)
+    wait_for(lambda: len(product.inspect()["tasks"]) == 2 and first.running(), "both calls to arrive")
+    assert second.cancel()
+    wait_for(lambda: product.inspect()["tasks"][1]["state"] == "CANCELED", "the pilot to hear of it")
+    gate.open()
+    first.result()
+
+
+def test_calls_that_the_script_cancels_do_not_fail_the_session(gate):
+    with Executor(cpus=1) as pool:
+        finish_one_and_cancel_one(pool, gate)
+    assert product.inspect()["state"] == "DONE"
+
+
+def test_an_interrupt_after_the_last_call_was_withdrawn_is_still_the_sessions_cause(gate):
+    with pytest.raises(KeyboardInterrupt), Executor(cpus=1) as pool:
+        finish_one_and_cancel_one(pool, gate)
+        raise KeyboardInterrupt
+    found = product.inspect()
+    assert (found["state"], found["cause"]["message"]) == ("CANCELED", "the user pressed Ctrl-C")
+
+
 def test_a_script_without_a_block_waits_at_its_end():
     Path("helper.py").write_text("def touch(name): open(name, 'w').close()")
     product.script("import ensemble, helper; ensemble.Executor().submit(helper.touch, 'made')")
