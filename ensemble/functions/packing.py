@@ -25,8 +25,8 @@ INLINE_BYTES = 2048
 _OUT_OF_BAND_BYTES = 2**18
 _ATOMS = frozenset({type(None), bool, int, float, complex})
 _SHARED = "ensemble.functions.packing"
-# No buffers, then protocol 5 and the start of a frame. Its length follows, lowest byte first.
-_ONE_SHORT_PICKLE, _HEADER_BYTES = ";gAWV", 11
+_HEADER_BYTES = 11
+"""The protocol's two bytes, the opcode of a frame, and the frame's length."""
 
 Unchanged = dict[int, tuple["weakref.ref[Any]", str]]
 """The buffers that have been stored since the user's code last ran, by the `id` of their owners."""
@@ -96,12 +96,6 @@ def pack(
 
 def unpack(packed: str, store: Store, mapped: bool) -> Any:
     """A value of its own each time. If `mapped`, its large buffers rest on the store's files."""
-    if packed.startswith(_ONE_SHORT_PICKLE) and "," not in packed:
-        data = a2b_base64(packed[1:])
-        if len(data) == _HEADER_BYTES + int.from_bytes(data[3:_HEADER_BYTES], "little") and not _needs_care(
-            data
-        ):
-            return pickle.loads(data)
     names, pieces = halves(packed, store)
     return load(stream_of(pieces, store), names, store, mapped)
 
@@ -118,8 +112,10 @@ def stream_of(pieces: str, store: Store) -> bytes:
 def load(data: bytes, names: str, store: Store, mapped: bool) -> Any:
     stream = io.BytesIO(data)
     buffers = list(map(store.map if mapped else store.copy, names.split(","))) if names else None
-    if _needs_care(data):
+    if _SHARED.encode() in data or classes.SETTER.encode() in data:
         unpickler: pickle.Unpickler = _Unpickler(stream, buffers, lambda inner: unpack(inner, store, mapped))
+    elif _is_one_frame(data):  # So it is one pickle, for which this is several times quicker.
+        return pickle.loads(data, buffers=buffers)
     else:
         unpickler = pickle.Unpickler(stream, buffers=buffers)
     value = unpickler.load()
@@ -141,9 +137,9 @@ class _Unpickler(pickle.Unpickler):
         return partial(classes.fill_in, found) if is_setter else found
 
 
-def _needs_care(data: bytes) -> bool:
-    """Whether it may name something that `_Unpickler` replaces."""
-    return _SHARED.encode() in data or classes.SETTER.encode() in data
+def _is_one_frame(data: bytes) -> bool:
+    length = int.from_bytes(data[3:_HEADER_BYTES], "little")
+    return data[2:3] == pickle.FRAME and len(data) == _HEADER_BYTES + length
 
 
 def _piece(data: bytes | memoryview, store: Store, inline: int) -> str:

@@ -27,6 +27,7 @@ def summon(contact_file: str) -> "subprocess.Popen[bytes]":
 
 @cache
 def _process() -> "subprocess.Popen[bytes]":
+    # Not from `snapshot.command`, whose imports are most of what the worker is to get ahead of.
     python_and_archive = sys.orig_argv[: sys.orig_argv.index(sys.argv[0]) + 1]
     return subprocess.Popen(
         (sys.executable, *python_and_archive[1:], "worker", "-", "head"),
