@@ -12,7 +12,7 @@ from ensemble.journal.records import PipelineSpec, TaskSpec, Transfer
 from ensemble.session import transfer
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
-from ensemble.session.guard import Guard
+from ensemble.session.guard import guard_of
 from ensemble.session.transfer import Carrier, TransferError
 from ensemble.text import count
 from ensemble.workflow import staging
@@ -64,7 +64,7 @@ def check(workflow: Workflow, origin: Path) -> list[str]:
 
 def share(session: Session, config: Config, stop: threading.Event, since: float = 0) -> None:
     """With `since`, only what the user has changed after that time."""
-    guard = Guard(session, config.origin) if config.spares_files else None
+    guard = guard_of(session, config)
     carrier = Carrier(transfer.bases(session, config.origin), stop, since=since, guard=guard)
     for each in config.shared_data:
         if since and not transfer.locate(each.source, carrier.bases).exists():

@@ -24,7 +24,7 @@ class Porter:
     def __init__(self, session: Session, origin: str, tell: Callable[[Staged], None]) -> None:
         self._bases, self._tell = transfer.bases(session, origin), tell
         self._again = session.last_epoch().number > 1
-        self._guard = guard_of(session)
+        self._guard = guard_of(session, session.config())
         self._orders: dict[str, Carrier] = {}
         self._queue: queue.SimpleQueue[tuple[StageFiles, Carrier]] = queue.SimpleQueue()
         self._threads = 0

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from ensemble.session.config import Config
 from ensemble.session.directory import Session
 
 
@@ -46,8 +47,7 @@ class Guard:
         return self._aside / "_root" / real.relative_to("/")
 
 
-def guard_of(session: Session) -> Guard | None:
-    config = session.config()
+def guard_of(session: Session, config: Config) -> Guard | None:
     return Guard(session, config.origin) if config.spares_files else None
 
 

@@ -162,7 +162,7 @@ def _remove(path: Path) -> None:
 
 def fetch_outputs(session: Session, origin: str, outputs: Iterable[Transfer]) -> list[str]:
     """Copies what is there, and returns a warning for each of the others."""
-    warnings, carrier = [], Carrier(bases(session, origin), guard=guard_of(session))
+    warnings, carrier = [], Carrier(bases(session, origin), guard=guard_of(session, session.config()))
     for each in outputs:
         try:
             carrier.carry(each)

@@ -26,6 +26,8 @@ from resource_configs.validation import (
 )
 
 _Model = TypeVar("_Model", bound=BaseModel)
+CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
+"""`[days-]hours:minutes:seconds`"""
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1}
 
 
@@ -113,17 +115,22 @@ def _step(value: object) -> str | dict[str, list[str]]:
     return {str(int(rank)): [to_text(text) for text in as_list(texts)] for rank, texts in value.items()}  # type: ignore[attr-defined]
 
 
+def total(text: str, units: Mapping[str, float], default: str) -> float:
+    """Of a text such as `1h30m`, which has been checked."""
+    return sum(float(n) * units[unit or default] for n, unit in re.findall(r"([\d.]+) *([a-z]*)", text))
+
+
 def _seconds(value: object) -> float:
     text = str(value.total_seconds() if isinstance(value, timedelta) else value).strip()
     if re.fullmatch(r"\d+:\d\d", text):
         raise ValueError(
             f"'{text}' is ambiguous. Write seconds, hours:minutes:seconds, or as in 1h30m or 1m30s"
         )
-    if found := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", text):
+    if found := CLOCK.fullmatch(text):
         text = f"{found[1] or 0}d{found[2]}h{found[3]}m{found[4]}s"
     if not re.fullmatch(r"(\d{1,9}(\.\d+)? *(d|h|min|m|s) *)+|\d{1,9}(\.\d+)?", text):
         raise ValueError(f"expected seconds, such as 90, or 00:01:30, or 1m30s, not {value!r}")
-    seconds = sum(float(n) * _SECONDS[unit or "s"] for n, unit in re.findall(r"([\d.]+) *([a-z]*)", text))
+    seconds = total(text, _SECONDS, "s")
     return int(seconds) if seconds == int(seconds) else seconds
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from ensemble.exceptions import EnTKTypeError
-from ensemble.workflow.fields import validated
+from ensemble.workflow.fields import CLOCK, total, validated
 from resource_configs.catalog import is_slurm_site, machine_names
 from resource_configs.errors import suggest
 from resource_configs.schema import LaunchMethodName
@@ -31,12 +31,10 @@ def _minutes(value: object) -> object:
             f"'{text}' is ambiguous: LSF reads it as hours:minutes, and Slurm as minutes:seconds. "
             f"Write minutes ({60 * hours + minutes}), or hours:minutes:seconds ({hours:02}:{minutes:02}:00)"
         )
-    if found := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", text):
+    if found := CLOCK.fullmatch(text):
         return int(found[1] or 0) * 1440 + int(found[2]) * 60 + int(found[3]) + ceil(int(found[4]) / 60)
     if re.fullmatch(r"(\d+(\.\d+)? *(d|h|min|m|s) *)+|\d+\.\d+", text):
-        return ceil(
-            sum(float(n) * _MINUTES[unit or "m"] for n, unit in re.findall(r"([\d.]+) *([a-z]*)", text))
-        )
+        return ceil(total(text, _MINUTES, "m"))
     raise ValueError(f"expected minutes, such as 90, or 01:30:00, or 1h30m, not {value!r}")
 
 
