@@ -47,6 +47,18 @@ def open_output(path: str) -> int:
     return descriptor
 
 
+def nameless() -> int:
+    """Opens a new file in the node's memory that has no name, and so goes with its last descriptor.
+
+    `os.memfd_create` would do, but a Python that was built for an old C library lacks it.
+    """
+    directory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp"
+    path = f"{directory}/.ensemble-{os.urandom(8).hex()}"
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    os.unlink(path)
+    return descriptor
+
+
 def read(path: str, last_bytes: int = 0) -> str:
     """The end of a file, or with 0 all of it."""
     try:

@@ -134,7 +134,7 @@ class Spawner:
     def _keep_in_memory(self, task: Task, script: str, actions: list[tuple[int, int, int]]) -> None:
         """Not as an argument of bash, which other users of the node could read."""
         for number in MEMORY_FILES:
-            actions.append((os.POSIX_SPAWN_DUP2, os.memfd_create("ensemble"), number))
+            actions.append((os.POSIX_SPAWN_DUP2, files.nameless(), number))
         with open(actions[-2][1], "wb", closefd=False) as stream:
             stream.write(script.encode())
         task.report = os.dup(actions[-1][1])
@@ -164,6 +164,7 @@ def allow_more_files() -> None:
 def _spawn(
     program: str, argv: list[str], environment: dict[str, str], actions: list[tuple[int, int, int]]
 ) -> int:
+    # A Python that was built for an old C library, as conda-forge's is, refuses `setsid` here.
     return os.posix_spawn(
-        program, argv, environment, file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS
+        program, argv, environment, file_actions=actions, setpgroup=0, setsigdef=_DEFAULT_SIGNALS
     )
