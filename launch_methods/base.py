@@ -11,9 +11,13 @@ from launch_methods.layout import Layout, Run, Slot
 from launch_methods.recipe import Recipe
 from launch_methods.report import SUFFIX
 from launch_methods.shell import join
+from resource_configs.own_options import Replacements, call_words
 from resource_configs.topology import GpuNumbering, Topology
 
 BASH = "/bin/bash"
+
+Gres = tuple[tuple[str, int], ...]
+"""Slurm's generic resources on one node, each with its count, as in `(("gpu:a100", 4),)`."""
 
 
 class Settings(Struct, frozen=True, omit_defaults=True):
@@ -32,6 +36,9 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     """A directory on each node's own disk; `$NAME` expands there. Empty, or not there: `${TMPDIR:-/tmp}`."""
     node_local_mpi: bool | str | None = None
     """Whether a node's worker starts the MPI tasks that fit it, or the mpirun to do so with. None: if that is safe."""
+    replace_options: Replacements = ()
+    network: str | None = None
+    """`slingshot`, whose cards serve only a few launches at once, or None."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,14 @@ class Site:
     batch_system: str = "local"
     service: str = ""
     """The directory of the launcher's running `Service`, if it has one."""
+    gres: Mapping[str, Gres] = field(default_factory=dict)
+    """By node, what a Slurm step asks for there. Empty where Slurm hands out no GPUs to the job."""
+    addresses: Mapping[str, str] = field(default_factory=dict)
+    """How the nodes are reached whose names do not resolve."""
+
+    def own_options(self, *options: str | tuple[str, ...]) -> list[str]:
+        """Returns the arguments for options that Ensemble adds to a call, after the machine file's changes."""
+        return call_words(options, self.settings.replace_options)
 
     @cached_property
     def positions(self) -> Mapping[str, int]:
@@ -163,8 +178,8 @@ class LaunchMethod:
         """Why this launcher cannot express `layout`, and what to do about it."""
         return None
 
-    def workers(self, site: Site, command: Sequence[str]) -> Call | None:
-        """Starts `command` once on every node, beside all tasks, with the node's name in `ENSEMBLE_NODE`.
+    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
+        """Starts `command` once on each of `nodes`, beside all tasks, with the node's name in `ENSEMBLE_NODE`.
 
         None where that would keep tasks from starting.
         """
@@ -192,13 +207,18 @@ def one_line_a_rank(layout: Layout) -> str:
     return "".join(f"{node}\n" * len(slots) for node, slots in layout.nodes())
 
 
-def one_rank_a_node(method: LaunchMethod, site: Site, command: Sequence[str]) -> Call:
-    """Workers as an ordinary task, for launchers that let tasks overlap."""
-    layout = Layout((Run(tuple(site.nodes), (Slot(()),)),))
-    request = Request(".workers", site.shared, Recipe(()), layout)
+def workers_name(site: Site, nodes: Sequence[str]) -> str:
+    """Returns the stem of the files for one launch of workers. A job can have several, for different nodes."""
+    return ".workers" if len(nodes) == len(site.nodes) else f".workers-{nodes[0]}-{len(nodes)}"
+
+
+def one_rank_a_node(method: LaunchMethod, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call:
+    """Starts the workers as an ordinary task, for launchers that let tasks overlap."""
+    layout = Layout((Run(tuple(nodes), (Slot(()),)),))
+    request = Request(workers_name(site, nodes), site.shared, Recipe(()), layout)
     script = [
         "#!/bin/bash",
-        f"nodes=({join(site.nodes)})",
+        f"nodes=({join(nodes)})",
         f"ENSEMBLE_NODE=${{nodes[${method.rank_variable}]}} exec {join(command)}",
         "",
     ]

@@ -10,7 +10,7 @@ from launch_methods.base import BASH, Call, Grant, LaunchMethod, Request, Servic
 from launch_methods.jsrun import BREAKS_JSRUN
 from launch_methods.layout import Layout, Run
 from launch_methods.shell import join, quote
-from launch_methods.srun import one_per_node
+from launch_methods.slurm_steps import one_per_node
 from resource_configs.idlist import format_ids
 
 _ADDRESS = "flux.address"
@@ -83,7 +83,7 @@ class Flux(LaunchMethod):
         if batch_system == "flux":
             return None
         script, address = f"{directory}/flux.sh", f"{directory}/{_ADDRESS}"
-        brokers = _one_broker_a_node(batch_system, len(site.nodes))
+        brokers = _one_broker_a_node(batch_system, site)
         argv = [*brokers.argv, self.head(site)[0], "start", BASH, script]
         files = {script: _KEEP_OPEN.format(address=quote(address))}
         return Service(replace(brokers, argv=argv, files=files), ready=address)
@@ -125,10 +125,11 @@ def _resources(layout: Layout, site: Site, size: sets.Size) -> list[str]:
     ]
 
 
-def _one_broker_a_node(batch_system: str, nodes: int) -> Call:
+def _one_broker_a_node(batch_system: str, site: Site) -> Call:
     """Unbound, since a broker finds only the cores and GPUs that are open to it."""
+    nodes = len(site.nodes)
     if batch_system == "slurm":
-        return one_per_node(nodes, (), mpi="pmi2", name="flux")
+        return one_per_node(site, list(site.nodes), (), "flux", ["--mpi=pmi2"])
     if batch_system == "lsf":
         whole_nodes = ("-n", str(nodes), "-r", "1", "-a", "1", "-c", "ALL_CPUS", "-g", "ALL_GPUS")
         return Call(

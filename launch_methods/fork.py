@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from launch_methods.base import BASH, Call, LaunchMethod, Request, Site
 from launch_methods.layout import Layout
 from launch_methods.shell import join
-from launch_methods.srun import slurm_workers
+from launch_methods.slurm_steps import slurm_workers
 
 _LOOP = """\
 #!/bin/bash
@@ -40,7 +40,7 @@ class Fork(LaunchMethod):
             "Use fewer ranks, or a launch_method that crosses nodes, such as srun or mpirun."
         )
 
-    def workers(self, site: Site, command: Sequence[str]) -> Call | None:
+    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
         if len(site.nodes) == 1:
             return Call(command, env={"ENSEMBLE_NODE": next(iter(site.nodes))})
-        return slurm_workers(site, command) if site.batch_system == "slurm" else None
+        return slurm_workers(site, command, nodes) if site.batch_system == "slurm" else None

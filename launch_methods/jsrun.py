@@ -28,7 +28,7 @@ class Jsrun(_Jsrun):
         erf = request.file("erf")
         # `physical` would spare the translation, but it has crashed JSM on Lassen.
         text = "".join(f"{line}\n" for line in ("cpu_index_using: logical", *_lines(request, site)))
-        argv = [*self.head(site), "--erf_input", erf, *request.rank_command]
+        argv = [*self.head(site), *site.own_options(("--erf_input", erf)), *request.rank_command]
         return Call(argv, unset=BREAKS_JSRUN, files={erf: text})
 
     def grants(self, request: Request, site: Site, run: Run) -> Sequence[Grant]:
@@ -73,15 +73,14 @@ class JsrunFlags(_Jsrun):
         layout = request.layout
         size = self._size(request, site)
         counts = {len(run.slots) for run in layout.runs}
-        argv = [
-            *self.head(site),
-            *("-n", str(layout.size // size.ranks)),
-            *(("-r", str(counts.pop() // size.ranks)) if len(counts) == 1 else ()),
-            *("-a", str(size.ranks), "-c", str(size.cores), "-g", str(size.gpus)),
+        own = site.own_options(
+            ("-n", str(layout.size // size.ranks)),
+            *([("-r", str(counts.pop() // size.ranks))] if len(counts) == 1 else ()),
+            *(("-a", str(size.ranks)), ("-c", str(size.cores)), ("-g", str(size.gpus))),
             # Each rank gets its whole set, and the wrapper divides it. The default is one core a rank.
-            *("-b", "rs", "-d", "packed"),
-            *request.rank_command,
-        ]
+            *(("-b", "rs"), ("-d", "packed")),
+        )
+        argv = [*self.head(site), *own, *request.rank_command]
         return Call(argv, unset=BREAKS_JSRUN)
 
     def grants(self, request: Request, site: Site, run: Run) -> Sequence[Grant]:

@@ -57,6 +57,10 @@ class Layout(Struct, frozen=True, array_like=True, gc=False):
         """The number of ranks on each node."""
         return [len(slots) for _, slots in self.nodes()]
 
+    @property
+    def node_names(self) -> list[str]:
+        return [node for run in self.runs for node in run.nodes]
+
     def nodes(self) -> Iterator[tuple[str, tuple[Slot, ...]]]:
         return ((node, run.slots) for run in self.runs for node in run.nodes)
 

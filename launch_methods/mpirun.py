@@ -7,10 +7,8 @@ from typing import ClassVar
 from launch_methods.base import Call, LaunchMethod, Request, Site, Verdict, one_line_a_rank, one_rank_a_node
 from launch_methods.layout import Layout
 from launch_methods.shell import quote
-from launch_methods.srun import INHERITED_OPTIONS, slurm_workers
+from launch_methods.slurm_steps import INHERITED_OPTIONS, slurm_workers, step_variables
 
-# In a Slurm job mpirun starts its daemons with srun. Without this, launches run one after another.
-SLURM_STEP = {"SLURM_OVERLAP": "1", "SLURM_CPU_BIND": "none", "SLURM_MEM_PER_NODE": "0"}
 # Open MPI splits a host file's path at commas, and version 5 makes a relative path absolute first.
 HERE = "/proc/self/cwd"
 _YIELD = {"OMPI_MCA_mpi_yield_when_idle": "1"}
@@ -25,6 +23,7 @@ _SLURM_GPU_VARIABLES = (
     "ROCR_VISIBLE_DEVICES",
     "GPU_DEVICE_ORDINAL",
     "ZE_AFFINITY_MASK",
+    "SLURM_STEP_GPUS",
 )
 
 
@@ -32,28 +31,34 @@ class _Mpirun(LaunchMethod):
     name = "mpirun"
     program = "mpirun"
 
-    def workers(self, site: Site, command: Sequence[str]) -> Call | None:
+    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
         # srun's step outlives the loss of a node; mpirun's does not.
         if site.batch_system == "slurm":
-            return slurm_workers(site, command)
-        return one_rank_a_node(self, site, command)
+            return slurm_workers(site, command, nodes)
+        return one_rank_a_node(self, site, command, nodes)
 
 
 class OpenMpi(_Mpirun):
     rank_variable = "OMPI_COMM_WORLD_RANK"
-    sequential_mapping: ClassVar[Sequence[str]] = ("--mca", "rmaps", "seq", "--oversubscribe")
+    sequential_mapping: ClassVar[Sequence[tuple[str, ...]]] = (
+        ("--mca", "rmaps", "seq"),
+        ("--oversubscribe",),
+    )
 
     def call(self, request: Request, site: Site) -> Call:
         # A host file with slot counts does not fix the order of ranks; one line a rank does.
         lines = one_line_a_rank(request.layout)
-        argv = [
-            *self.head(site),
-            *("--bind-to", "none", *self.sequential_mapping),
-            *("--hostfile", f"{HERE}/{request.uid}.hosts", "-n", str(request.layout.size)),
-            *request.rank_command,
-        ]
+        own = site.own_options(
+            ("--bind-to", "none"),
+            *self.sequential_mapping,
+            ("--hostfile", f"{HERE}/{request.uid}.hosts"),
+            ("-n", str(request.layout.size)),
+        )
+        argv = [*self.head(site), *own, *request.rank_command]
+        # In a Slurm job mpirun starts its daemons with srun. Without these, launches run one after another.
+        env = step_variables(site, request.layout.node_names)
         # Open MPI makes busy ranks yield only if it counts too few slots, which says nothing of our layout.
-        env = SLURM_STEP | ({} if site.settings.pin else _YIELD)
+        env |= {} if site.settings.pin else _YIELD
         enter = f"cd -- {quote(request.directory or request.sandbox)} || exit"
         return Call(argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[enter])
 
@@ -68,7 +73,7 @@ class OpenMpi(_Mpirun):
 
 
 class OpenMpi5(OpenMpi):
-    sequential_mapping = ("--map-by", "seq:oversubscribe")
+    sequential_mapping = (("--map-by", "seq:oversubscribe"),)
 
 
 class Hydra(_Mpirun):
@@ -82,12 +87,9 @@ class Hydra(_Mpirun):
 
     def call(self, request: Request, site: Site) -> Call:
         lines = "".join(f"{node}:{len(slots)}\n" for node, slots in request.layout.nodes())
-        argv = [
-            *self.head(site),
-            *("-f", request.file("hosts"), "-n", str(request.layout.size)),
-            *request.rank_command,
-        ]
-        env = SLURM_STEP | _HYDRA_UNBOUND
+        own = site.own_options(("-f", request.file("hosts")), ("-n", str(request.layout.size)))
+        argv = [*self.head(site), *own, *request.rank_command]
+        env = step_variables(site, request.layout.node_names) | _HYDRA_UNBOUND
         # Hydra copies this node's variables over those that Slurm sets on each node.
         per_node = " ".join(["SLURMD_NODENAME", *_SLURM_GPU_VARIABLES])
         forget = f"[[ -z ${{SLURM_JOB_ID-}} ]] || unset {per_node}"

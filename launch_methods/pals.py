@@ -1,6 +1,7 @@
 """The mpiexec of Cray's Parallel Application Launch Service."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from launch_methods.base import Call, LaunchMethod, Request, Site, one_rank_a_node
 from launch_methods.layout import Layout
@@ -15,12 +16,13 @@ class Pals(LaunchMethod):
 
     def call(self, request: Request, site: Site) -> Call:
         layout, hosts = request.layout, request.file("hosts")
-        argv = [
-            *self.head(site),
-            *("-n", str(layout.size), "--ppn", str(len(layout.runs[0].slots))),
-            *("--hostfile", hosts, "--cpu-bind", "none"),
-            *request.rank_command,
-        ]
+        own = site.own_options(
+            ("-n", str(layout.size)),
+            ("--ppn", str(len(layout.runs[0].slots))),
+            ("--hostfile", hosts),
+            ("--cpu-bind", "none"),
+        )
+        argv = [*self.head(site), *own, *request.rank_command]
         return Call(argv, files={hosts: "".join(f"{node}\n" for node, _ in layout.nodes())})
 
     def refusal(self, layout: Layout, site: Site) -> str | None:
@@ -33,5 +35,9 @@ class Pals(LaunchMethod):
             "Set ranks_per_node to a number that every node can hold."
         )
 
-    def workers(self, site: Site, command: Sequence[str]) -> Call | None:
-        return one_rank_a_node(self, site, command)
+    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
+        call = one_rank_a_node(self, site, command, nodes)
+        # A Slingshot card serves only three launches that use it, and workers talk over TCP.
+        network = ["--no-vni"] if site.settings.network == "slingshot" else []
+        own = site.own_options("--no-abort-on-failure", *network)
+        return replace(call, argv=[call.argv[0], *own, *call.argv[1:]])

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from launch_methods.base import BASH, Call, LaunchMethod, Request, Service, Site, Verdict, one_rank_a_node
-from launch_methods.mpirun import HERE, SLURM_STEP, OpenMpi5
+from launch_methods.mpirun import HERE, OpenMpi5
 from launch_methods.shell import join, quote
-from launch_methods.srun import INHERITED_OPTIONS
+from launch_methods.slurm_steps import INHERITED_OPTIONS, step_variables
 
 _URI = "dvm.uri"
 _HOSTS_A_WORD = 1000  # Linux limits one argument to 128 KiB.
@@ -51,17 +51,21 @@ class Prun(LaunchMethod):
         lists = (",".join(hosts[i : i + _HOSTS_A_WORD]) for i in range(0, len(hosts), _HOSTS_A_WORD))
         argv = [
             *self.head(site),
-            *("--dvm-uri", f"file:{site.service}/{_URI}"),
-            *(word for some in lists for word in ("--host", some)),
-            *("--map-by", "slot:oversubscribe", "--bind-to", "none", "-n", str(layout.size)),
+            *site.own_options(
+                ("--dvm-uri", f"file:{site.service}/{_URI}"),
+                *(("--host", some) for some in lists),
+                ("--map-by", "slot:oversubscribe"),
+                ("--bind-to", "none"),
+                ("-n", str(layout.size)),
+            ),
             # No quote at either end of a word: prun would strip it.
             *(BASH, "-c", f'command "$@" && echo "{_FINISHED}" >&2', "rank", *request.rank_command),
         ]
         runner = _RUNNER.format(mark=quote(_FINISHED), size=layout.size)
         return Call(argv, before=[runner], runner="_ens_prun")
 
-    def workers(self, site: Site, command: Sequence[str]) -> Call | None:
-        return one_rank_a_node(self, site, command)
+    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
+        return one_rank_a_node(self, site, command, nodes)
 
     def service(self, site: Site, batch_system: str, directory: str) -> Service | None:
         script, ready = f"{directory}/dvm.sh", f"{directory}/dvm.ready"
@@ -81,7 +85,8 @@ class Prun(LaunchMethod):
             ),
         }
         enter = f"cd -- {quote(directory)} || exit"
-        return Service(Call((BASH, script), SLURM_STEP, INHERITED_OPTIONS, files, before=[enter]), ready)
+        step = step_variables(site, site.nodes)
+        return Service(Call((BASH, script), step, INHERITED_OPTIONS, files, before=[enter]), ready)
 
     def verdict(self, stderr: str) -> Verdict | None:
         return OpenMpi5().verdict(stderr)

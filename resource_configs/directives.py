@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from resource_configs.errors import ConfigError
+from resource_configs.own_options import header_lines
 from resource_configs.schema import Machine
 
 _USUAL_PROJECT_OPTION = {
@@ -55,6 +56,7 @@ def site_directives(
         lines.append(option.replace("{gpus}", str(len(node.gpu_cores))))
     if shares_gpus and machine.gpus.mps == "gpumps":
         lines.append("-alloc_flags gpumps")
+    lines = header_lines(lines, tuple(batch.replace_options.items()))
     for line in (*batch.extra_options, *more):
         _check_option(line, batch.system, level)
     lines += [*batch.options, *batch.extra_options, *more]

@@ -1,11 +1,13 @@
 """The schema of a machine file."""
 
 import re
+import shlex
 from collections.abc import Callable
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
+from resource_configs import own_options
 from resource_configs.errors import ConfigError, suggest
 from resource_configs.idlist import format_ids, parse_ids
 from resource_configs.topology import CpuNumbering, Gpu, GpuNumbering, Topology, regular_cores
@@ -56,6 +58,16 @@ def _filled_with(*names: str, required: bool = True) -> Callable[[str], str]:
     return check
 
 
+def _replacement(text: str | None) -> str | None:
+    if not text:
+        return None
+    try:
+        shlex.split(text)
+    except ValueError:
+        raise ValueError(f"{text!r} has a quote that is not closed; close it") from None
+    return _filled_with("value", required=False)(_directive(text))
+
+
 def _on_the_node(path: str) -> str:
     if found := PLACEHOLDER.search(path):
         raise ValueError(f"{found[0]} is not filled in here; use a variable of the job, as in /mnt/bb/$USER")
@@ -79,6 +91,8 @@ Small = Annotated[int, Field(ge=1, le=4096)]
 Directive = Annotated[Line, AfterValidator(_directive)]
 """One line of a batch script's header, without the `#SBATCH` or its like."""
 Directives = Annotated[list[Directive], BeforeValidator(as_list)]
+ReplacedOptions = dict[Line, Annotated[Line | None, AfterValidator(_replacement)]]
+"""By the name of an option that Ensemble adds, what takes its place. No value drops it."""
 Scratch = Annotated[Line, AfterValidator(_filled_with("project", "project_lower", "user", required=False))]
 
 
@@ -198,6 +212,7 @@ class BatchSpec(Input):
     """What the site requires."""
     extra_options: Directives = Field(default_factory=list)
     """The user's own, which come last."""
+    replace_options: ReplacedOptions = Field(default_factory=dict)
     submit_by: Literal["stdin", "argument"] = "stdin"
     """How `bsub` takes the script."""
     launch_node: bool = False
@@ -222,11 +237,14 @@ class LaunchSpec(Input):
     options: Lines = Field(default_factory=list)
     worker_options: Lines = Field(default_factory=list)
     """For the one call that starts the workers."""
+    replace_options: ReplacedOptions = Field(default_factory=dict)
     mpi: Line | None = None
     max_concurrent: Amount = 0
     """Launcher calls that run at one time."""
     max_per_node: Amount = 0
     """Those of them that have a rank on any one node."""
+    max_multi_node: Amount | None = None
+    """The same, counting only those that span several nodes. Left out, it follows from the `network`."""
     max_steps: Amount = 0
     """Launcher calls in the life of one batch job."""
 
@@ -243,6 +261,8 @@ class Machine(Input):
     smt_levels: Annotated[list[Small], BeforeValidator(as_list)] = Field(default_factory=list)
     """Left out, every level up to the node's threads a core."""
     gpus: GpuSpec = Field(default_factory=GpuSpec)
+    network: Literal["slingshot", "other"] | None = None
+    """Left out, Slurm is asked where it describes the nodes."""
     share_cores: bool = False
     scratch: Scratch | None = None
     local_scratch: Annotated[Line, AfterValidator(_on_the_node)] | None = None
@@ -267,7 +287,22 @@ class Machine(Input):
             raise key_error(
                 "gpus", f"gpumps is a flag of lsf, but batch.system is {system}; use daemon", "mps"
             )
+        self._check_replaced_options()
         return self
+
+    def _check_replaced_options(self) -> None:
+        in_calls = own_options.IN_CALLS[self.launch.method]
+        if self.batch.system == "slurm":
+            in_calls += own_options.IN_CALLS["srun"]
+        sections = (
+            ("batch", self.batch.replace_options, own_options.IN_HEADER[self.batch.system]),
+            ("launch", self.launch.replace_options, in_calls),
+        )
+        for section, replaced, known in sections:
+            for name in replaced:
+                if name not in known:
+                    message = f"Ensemble adds no option '{name}' here. {suggest(name, dict.fromkeys(known))}"
+                    raise key_error(section, message, "replace_options", name)
 
     @property
     def reference(self) -> str:
@@ -285,7 +320,19 @@ class Machine(Input):
             return self.model_copy(update={"launch": self.launch.model_copy(update={"method": method})})
         # A launch node limits the user's processes, whichever launcher they belong to.
         most = self.launch.max_concurrent if self.batch.launch_node else 0
-        return self.model_copy(update={"launch": LaunchSpec(method=method, max_concurrent=most)})
+        # In a Slurm job every launcher makes steps, and what the site refuses in those it still refuses.
+        of_steps = own_options.IN_CALLS["srun"] if self.batch.system == "slurm" else ()
+        replaced = {name: text for name, text in self.launch.replace_options.items() if name in of_steps}
+        launch = LaunchSpec(method=method, max_concurrent=most, replace_options=replaced)
+        return self.model_copy(update={"launch": launch})
+
+    @property
+    def max_multi_node(self) -> int:
+        """The most launches across nodes that may have a rank on one node; 0 is no limit."""
+        if self.launch.max_multi_node is not None:
+            return self.launch.max_multi_node
+        # A Slingshot card has three pools to give to launches. Flux and PRRTE are one launch for all tasks.
+        return 3 if self.network == "slingshot" and self.launch.method not in ("flux", "prun") else 0
 
     def smt_level(self, smt: int | None = None) -> int | None:
         """The level of a job that asks for `smt`. None if it is left to the nodes."""

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from ensemble.exceptions import Refused
 from ensemble.session.config import MIRROR_VARIABLES, JobRequest
 from ensemble.text import printable
+from resource_configs.own_options import header_lines
 
 Ending = Literal["walltime", "canceled", "node_lost"]
 
@@ -74,6 +75,8 @@ class BatchSystem:
     """What users call it."""
     program: ClassVar[str]
     """The one that submits."""
+    prefix: ClassVar[str] = ""
+    """What starts a line of the script's header."""
     canceler: ClassVar[tuple[str, ...]] = ()
     """The command that ends the job whose id follows."""
     gone: ClassVar[str] = ""
@@ -82,7 +85,12 @@ class BatchSystem:
     """Shell lines that undo what the system does to the submitter's environment."""
 
     def header(self, request: JobRequest, log: Path) -> list[str]:
-        """The batch script's first lines. The job must be neither requeued nor ended with a lost node."""
+        """Returns the batch script's first lines."""
+        options = [*header_lines(self.options(request, log), request.replace_options), *request.directives]
+        return ["#!/bin/bash", *(f"{self.prefix} {option}" for option in options)]
+
+    def options(self, request: JobRequest, log: Path) -> list[str]:
+        """Returns the header options of every job. It must be neither requeued nor ended with a lost node."""
         raise NotImplementedError
 
     def submit(self, request: JobRequest, script: Path, log: Path) -> str:

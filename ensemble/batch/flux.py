@@ -20,11 +20,12 @@ class Flux(BatchSystem):
     name = "flux"
     title = "Flux"
     program = "flux"
+    prefix = "#flux:"
     canceler = ("flux", "cancel")
     gone = "is inactive|unknown job"
 
-    def header(self, request: JobRequest, log: Path) -> list[str]:
-        options = [
+    def options(self, request: JobRequest, log: Path) -> list[str]:
+        return [
             f"--job-name={request.name}",
             f"--nodes={request.nodes}",
             "--exclusive",
@@ -33,9 +34,7 @@ class Flux(BatchSystem):
             *("-o exit-timeout=none", "--broker-opts=-Stbon.topo=kary:256"),
             # Relative to the session, since `{{` in a path would be a template.
             *(f"--output={log.name}", "-o output.mode=append"),
-            *request.directives,
         ]
-        return ["#!/bin/bash", *(f"#flux: {option}" for option in options)]
 
     def submit(self, request: JobRequest, script: Path, log: Path) -> str:
         reply = self.ask(["flux", "batch", os.path.relpath(script, log.parent)], 300, "", log.parent)

@@ -16,7 +16,7 @@ from launch_methods import mpirun
 from launch_methods.base import Call, LaunchMethod, Settings, Site
 from launch_methods.mpirun import Hydra, dialect
 from launch_methods.registry import FORK, METHODS
-from launch_methods.srun import one_per_node
+from launch_methods.slurm_steps import slurm_workers
 from resource_configs.errors import suggest
 
 _MANY_LAUNCHES = 50
@@ -87,14 +87,13 @@ def own_settings(settings: Settings) -> Settings:
 
 
 def workers_call(
-    method: LaunchMethod, site: Site, command: Sequence[str], options: Sequence[str]
+    method: LaunchMethod, site: Site, nodes: Sequence[str], command: Sequence[str], options: Sequence[str]
 ) -> Call | None:
-    """None where workers would keep the launcher's tasks from starting."""
+    """Returns the call that starts a worker on each of `nodes`, or None where they would hold up tasks."""
     if site.batch_system == "slurm" and not method.picks_cores:
-        srun = one_per_node(len(site.nodes), command)
-        call: Call | None = dataclasses.replace(srun, unset=(*srun.unset, "ENSEMBLE_NODE"))
+        call: Call | None = slurm_workers(site, command, nodes)
     else:
-        call = method.workers(site, command)
+        call = method.workers(site, command, nodes)
     if call is None or call.argv[0] != (site.settings.command or method.program) or method.single_node:
         return call  # The options are those of the machine's own launcher.
     return dataclasses.replace(call, argv=(call.argv[0], *options, *call.argv[1:]))

@@ -25,8 +25,8 @@ class Local(BatchSystem):
     title = "This computer"
     program = BASH
 
-    def header(self, request: JobRequest, log: Path) -> list[str]:
-        return ["#!/bin/bash"]
+    def options(self, request: JobRequest, log: Path) -> list[str]:
+        return []
 
     def submit(self, request: JobRequest, script: Path, log: Path) -> str:
         return start(script, log, self.environment())

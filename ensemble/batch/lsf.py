@@ -33,13 +33,14 @@ class Lsf(BatchSystem):
     name = "lsf"
     title = "LSF"
     program = "bsub"
+    prefix = "#BSUB"
     canceler = ("bkill",)
     gone = "already finished|No matching job|is being terminated|Operation is in progress"
 
-    def header(self, request: JobRequest, log: Path) -> list[str]:
+    def options(self, request: JobRequest, log: Path) -> list[str]:
         # Only sites with launch nodes count in nodes. Elsewhere: one slot on each, and nobody else there.
         slots = [f"-n {request.nodes}", '-R "span[ptile=1]"', "-x"]
-        options = [
+        return [
             f"-J {request.name}",
             *([f"-nnodes {request.nodes}"] if request.launch_node else slots),
             *([f"-W {request.minutes}"] if request.minutes else []),
@@ -47,9 +48,7 @@ class Lsf(BatchSystem):
             # Both append. They are relative to the session, since LSF cannot quote a space or `%J`.
             f"-o {SYSTEM_LOG}",
             f"-e {log.name}",
-            *request.directives,
         ]
-        return ["#!/bin/bash", *(f"#BSUB {option}" for option in options)]
 
     def submit(self, request: JobRequest, script: Path, log: Path) -> str:
         if request.submit_by == "stdin":

@@ -82,5 +82,6 @@ def rules(method: LaunchMethod, share_cores: bool, limits: Limits, has_workers: 
         method.uniform_nodes,
         max_launches=limits.concurrent,
         max_launches_per_node=limits.per_node,
+        max_multi_node=limits.multi_node,
         launch_all=not has_workers,
     )

@@ -32,6 +32,7 @@ class Pbs(BatchSystem):
     name = "pbs"
     title = "PBS"
     program = "qsub"
+    prefix = "#PBS"
     canceler = ("qdel",)
     gone = "Unknown Job Id|Job has finished|invalid for state"
     preamble = (
@@ -39,10 +40,10 @@ class Pbs(BatchSystem):
         "PATH=${ENSEMBLE_SUBMIT_PATH:+$ENSEMBLE_SUBMIT_PATH:}$PATH; unset ENSEMBLE_SUBMIT_PATH",
     )
 
-    def header(self, request: JobRequest, log: Path) -> list[str]:
+    def options(self, request: JobRequest, log: Path) -> list[str]:
         hours, minutes = divmod(request.minutes or 0, 60)
         placed = any(re.search(r"\bplace=", directive) for directive in request.directives)
-        options = [
+        return [
             f"-N {request.name}",
             f"-l select={request.nodes}",
             *([] if placed else ["-l place=scatter:excl"]),
@@ -50,9 +51,7 @@ class Pbs(BatchSystem):
             *("-r n", "-W tolerate_node_failures=all", "-V", "-j oe"),
             # PBS overwrites this file. It is relative to the session, since a `:` would name a host.
             f"-o {SYSTEM_LOG}",
-            *request.directives,
         ]
-        return ["#!/bin/bash", *(f"#PBS {option}" for option in options)]
 
     def submit(self, request: JobRequest, script: Path, log: Path) -> str:
         argv = ["qsub", os.path.relpath(script, log.parent)]

@@ -42,13 +42,14 @@ class Slurm(BatchSystem):
     name = "slurm"
     title = "Slurm"
     program = "sbatch"
+    prefix = "#SBATCH"
     canceler = ("scancel",)
     gone = f"{_UNKNOWN}|already complet"
 
-    def header(self, request: JobRequest, log: Path) -> list[str]:
+    def options(self, request: JobRequest, log: Path) -> list[str]:
         # sbatch refuses `--mem` beside `--mem-per-cpu` or `--mem-per-gpu`.
         sized = any(re.search(r"--mem(-per-|[= ])", directive) for directive in request.directives)
-        options = [
+        return [
             f"--job-name={request.name}",
             f"--nodes={request.nodes}",
             *([f"--time={request.minutes}"] if request.minutes else []),
@@ -57,9 +58,7 @@ class Slurm(BatchSystem):
             *("--no-requeue", "--no-kill"),
             f"--output={_file_pattern(log)}",
             "--open-mode=append",
-            *request.directives,
         ]
-        return ["#!/bin/bash", *(f"#SBATCH {option}" for option in options)]
 
     def submit(self, request: JobRequest, script: Path, log: Path) -> str:
         words = [word for directive in request.directives for word in directive.split()]

@@ -60,7 +60,11 @@ class Startup:
         site = await self._start_service(method, site)
 
         workers = (
-            None if local else launcher.workers_call(method, site, self._node_worker(), config.worker_options)
+            None
+            if local
+            else launcher.workers_call(
+                method, site, list(site.nodes), self._node_worker(), config.worker_options
+            )
         )
         job = self._epoch.job()
         release = [*canceler, job.id] if job and (canceler := SYSTEMS[job.system].canceler) else []

@@ -57,6 +57,8 @@ class Rules(NamedTuple):
     """Whether tasks of one rank go through the launcher too."""
     node_local_mpi: bool = False
     """Whether tasks that fit one node do not."""
+    max_multi_node: int = 0
+    """The most launched tasks that span several nodes and have a rank on any one of them."""
 
     def launches(self, shape: Shape) -> bool:
         return self.launch_all or (shape.launched and not shape.on_one_node)

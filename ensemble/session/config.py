@@ -7,6 +7,7 @@ from msgspec import Struct
 from ensemble.journal.records import Transfer
 from ensemble.scheduler.shape import Rules
 from launch_methods.base import Settings
+from resource_configs.own_options import Replacements
 from resource_configs.topology import Topology
 
 OnFailure = Literal["continue", "stop_pipeline", "abort"]
@@ -31,6 +32,10 @@ class JobRequest(Struct, frozen=True, omit_defaults=True):
     """Whether the script runs on a node that takes no tasks."""
     setup: tuple[str, ...] = ()
     poll_seconds: float = 30
+    replace_options: Replacements = ()
+    """The machine file's changes to the options that the batch system's header adds to `directives`."""
+    machine: str = ""
+    """What an `extends:` line calls the machine."""
 
 
 class Limits(Struct, frozen=True, omit_defaults=True):
@@ -38,6 +43,8 @@ class Limits(Struct, frozen=True, omit_defaults=True):
 
     concurrent: int = 0
     per_node: int = 0
+    multi_node: int = 0
+    """As `per_node`, counting only the calls that span several nodes."""
 
 
 class Sizing(Struct, frozen=True):

@@ -113,7 +113,7 @@ def test_tasks_and_workers_run_side_by_side(job):
     ]
     both = f"({tasks[0].line} & {tasks[1].line}; wait)"
     worker = f"hostname -s >{shared}/worker-$ENSEMBLE_NODE; " + until(f"[[ -e {shared}/stop ]]")
-    if call := job.method.workers(job.site, ["/bin/bash", "-c", worker]):
+    if call := job.method.workers(job.site, ["/bin/bash", "-c", worker], list(job.site.nodes)):
         started = until(f"(($(ls {shared} | grep -c ^worker-) == {len(job.site.nodes)}))")
         job.shell(job.background(call), "workers=$!", started, both, f"touch {shared}/stop", "wait $workers")
         for name in job.site.nodes:

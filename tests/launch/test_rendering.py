@@ -67,7 +67,7 @@ def test_calls(name):
     for title, where in LAYOUTS.items():
         refusal = method.refusal(where, site)
         sections[title] = f"{refusal}\n" if refusal else as_text(method.call(request_for(where), site))
-    if workers := method.workers(site, ["python3", "worker.py"]):
+    if workers := method.workers(site, ["python3", "worker.py"], list(site.nodes)):
         sections["workers"] = as_text(workers)
     for batch_system in ("slurm", "lsf") if name == "flux" else ("lsf",):
         if service := method.service(site, batch_system, "/run/service"):
@@ -100,7 +100,7 @@ def test_shellcheck_finds_no_fault(tmp_path):
     )
     for method in ALL.values():
         service = method.service(site, "lsf", site.service)
-        calls = filter(None, [method.workers(site, ["worker"]), service and service.call])
+        calls = filter(None, [method.workers(site, ["worker"], list(site.nodes)), service and service.call])
         launches = (
             render_launch(method, request_for(layout(n1=2), what), site) for what in (PLAIN, FULL, RANKS)
         )

@@ -19,6 +19,7 @@ def main(argv):
     parser.add_argument("--cpu-bind", default="depth")
     parser.add_argument("--env", action="append", default=[])
     parser.add_argument("--no-vni", action="store_true")
+    parser.add_argument("--no-abort-on-failure", action="store_true")
     args = parser.parse_args(argv)
     if not args.command:
         parser.error("no command")

@@ -34,6 +34,7 @@ from launch_methods.registry import METHODS
 from resource_configs.catalog import load_machine
 from resource_configs.directives import project_directives, site_directives
 from resource_configs.errors import ConfigError
+from resource_configs.own_options import header_lines
 from resource_configs.queues import choose_queue
 from resource_configs.schema import BATCH_SYSTEM_OF, Machine
 from resource_configs.scratch import expand_scratch
@@ -123,9 +124,11 @@ class _Resolver:
             machine.gpus.numbering,
             local_scratch=machine.local_scratch or "",
             node_local_mpi=wanted.node_local_mpi,
+            replace_options=tuple(launch.replace_options.items()),
+            network=machine.network,
         )
         self.method = METHODS[launch.method]
-        self.limits = Limits(launch.max_concurrent, launch.max_per_node)
+        self.limits = Limits(launch.max_concurrent, launch.max_per_node, machine.max_multi_node)
         self.share_cores = machine.share_cores if wanted.share_cores is None else wanted.share_cores
         self.shares_gpus = any(0 < rank.gpus < WHOLE_GPU for shape in self.first_of for rank in shape.groups)
         self.topology: Topology | None = None
@@ -163,6 +166,8 @@ class _Resolver:
             machine.batch.launch_node,
             (*machine.setup, *wanted.setup),
             machine.batch.poll_seconds,
+            replace_options=tuple(machine.batch.replace_options.items()),
+            machine=machine.reference,
         )
         config = Config(
             FORMAT, name, time.time(), machine.name, str(order.origin), job, self.settings, self.topology,
@@ -242,10 +247,13 @@ class _Resolver:
             *(f"-alloc_flags {flag}" for flag in wanted.alloc_flags),
             *wanted.batch_options,
         ]
-        self.directives = (
+        own = (
             *project,
             *choose_queue(machine, wanted.queue, number, wanted.walltime).directives,
             *(partition.directives if partition else ()),
+        )
+        self.directives = (
+            *header_lines(own, tuple(machine.batch.replace_options.items())),
             *site_directives(machine, self.smt, self.shares_gpus, more),
         )
         return fit.alike(node, number)
@@ -288,7 +296,8 @@ class _Resolver:
     def _rules(self) -> Rules:
         site = self._site({"node1": Topology(regular_cores(1, 1, 1))})
         has_workers = (
-            self.system.name == "local" or launcher.workers_call(self.method, site, ("",), ()) is not None
+            self.system.name == "local"
+            or launcher.workers_call(self.method, site, ["node1"], ("",), ()) is not None
         )
         rules = nodes.rules(self.method, self.share_cores, self.limits, has_workers)
         # Where node-local MPI is not asked for, the pilot may still find that it can use it.
