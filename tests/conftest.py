@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 from pathlib import Path
@@ -44,6 +45,19 @@ def slurm(_cluster, _own_environment, monkeypatch):
     _cluster.log_in(monkeypatch)
     yield _cluster
     _cluster.cancel_all()
+
+
+@pytest.fixture
+def own_slurm(_own_environment, monkeypatch):
+    """`own_slurm(nodes, features=..., edit=...)` starts a Slurm with rules of its own, for one test."""
+    with contextlib.ExitStack() as stack:
+
+        def start(nodes=2, **settings):
+            bed = stack.enter_context(testbed.started(str(nodes), **settings))
+            bed.log_in(monkeypatch)
+            return bed
+
+        yield start
 
 
 @pytest.fixture(scope="session")

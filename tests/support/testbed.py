@@ -6,6 +6,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from tests.support.needs import need
 from tests.support.waiting import wait_for
 
@@ -42,11 +44,19 @@ class TestBed:
 
 
 @contextlib.contextmanager
-def started(*arguments):
-    """A test bed that is up. The arguments are those of the script's `up`."""
+def started(*arguments, features="", edit=""):
+    """A test bed that is up. The arguments are those of the script's `up`.
+
+    `features` is its TESTBED_WITH, and `edit` is shell text that changes the files in its etc directory.
+    """
     need("slurmctld", "slurmd", "munged", "sbatch", "ip", root=True)
+    if "accounting" in features:
+        need("slurmdbd", "mariadbd", "mariadb")
+    if "cgroups" in features and not has_cgroups():
+        pytest.skip("needs cgroup v1, which this kernel does not offer")  # Even in CI.
     # Not under pytest's directory: socket paths have a length limit.
     bed = TestBed(Path(tempfile.mkdtemp(prefix="bed-", dir="/tmp")))
+    bed.variables = {"TESTBED_WITH": features, "TESTBED_EDIT": edit}
     bed.control("up", *arguments)
     try:
         bed.variables = dict(word.split("=", 1) for word in shlex.split(bed.control("env")) if "=" in word)
@@ -54,3 +64,8 @@ def started(*arguments):
     finally:
         bed.control("down")
         shutil.rmtree(bed.directory, ignore_errors=True)
+
+
+def has_cgroups():
+    controllers = ("cpuacct", "devices", "freezer", "memory")
+    return all(os.access(f"/sys/fs/cgroup/{name}/tasks", os.W_OK) for name in controllers)
