@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ensemble.scheduler.node import Free, Hardware, Room, bits
-from ensemble.scheduler.shape import Shape
+from ensemble.scheduler.shape import Rules, Shape
 from ensemble.scheduler.zone import Members, Zone
 from launch_methods.layout import Layout
 
@@ -21,11 +21,13 @@ class Shelf(NamedTuple):
     """Whether these nodes are being drained for a task that has waited long enough."""
     saturated: bool
     """Whether these nodes have as many launched tasks as the site allows."""
+    one_node_only: bool
+    """Whether they have as many launches across nodes as the network allows."""
 
 
 @lru_cache(maxsize=16384)
-def _shelf(free: Free, reserved: bool, saturated: bool) -> Shelf:
-    return Shelf(free.room(), reserved, saturated)
+def _shelf(free: Free, reserved: bool, saturated: bool, one_node_only: bool) -> Shelf:
+    return Shelf(free.room(), reserved, saturated, one_node_only)
 
 
 # A large job makes the same few changes to each of its nodes.
@@ -40,13 +42,18 @@ class Placement(NamedTuple):
     alone: Shape | None = None
     """The shape, if it is of a single rank."""
 
+    @property
+    def is_multi_node(self) -> bool:
+        return len(self.held) > 1
+
 
 class NodePool:
     """Nodes are named by their index. Whatever is said about a removed node is ignored."""
 
-    def __init__(self, nodes: Sequence[Hardware], max_launches_per_node: int) -> None:
-        self._max_launches = max_launches_per_node
+    def __init__(self, nodes: Sequence[Hardware], rules: Rules) -> None:
+        self._max_launches, self._max_multi_node = rules.max_launches_per_node, rules.max_multi_node
         self._launches = [0] * len(nodes)
+        self._multi_node = [0] * len(nodes)
         self._free: dict[int, Free] = {}
         self._reserved: set[int] = set()
         self._shelf_of: dict[int, Shelf] = {}
@@ -89,22 +96,29 @@ class NodePool:
     def is_full(self) -> bool:
         return not any(shelf.room.threads for shelf in self._shelves)
 
-    def has(self, node: int, part: Free, launched: bool) -> bool:
-        return self._free[node].covers(part) and not (launched and self._shelf_of[node].saturated)
+    def has(self, node: int, part: Free, placement: Placement) -> bool:
+        """Returns whether the node could take its `part` of the placement now."""
+        shelf = self._shelf_of[node]
+        capped = (placement.launched and shelf.saturated) or (placement.is_multi_node and shelf.one_node_only)
+        return not capped and self._free[node].covers(part)
 
     def admits(self, placement: Placement) -> bool:
-        return all(self.has(node, part, placement.launched) for node, part in placement.held)
+        return all(self.has(node, part, placement) for node, part in placement.held)
 
     def take(self, placement: Placement) -> None:
+        multi_node = placement.is_multi_node
         for node, held in placement.held:
             if node in self._free:
                 self._launches[node] += placement.launched
+                self._multi_node[node] += multi_node
                 self._shelve(node, _minus(self._unshelve(node), held))
 
     def give_back(self, placement: Placement) -> None:
+        multi_node = placement.is_multi_node
         for node, held in placement.held:
             if node in self._free:
                 self._launches[node] -= placement.launched
+                self._multi_node[node] -= multi_node
                 self._shelve(node, _plus(self._unshelve(node), held))
 
     def remove(self, node: int) -> None:
@@ -120,7 +134,8 @@ class NodePool:
 
     def _shelve(self, node: int, free: Free) -> None:
         saturated = 0 < self._max_launches <= self._launches[node]
-        shelf = _shelf(free, node in self._reserved, saturated)
+        one_node_only = 0 < self._max_multi_node <= self._multi_node[node]
+        shelf = _shelf(free, node in self._reserved, saturated, one_node_only)
         self._free[node], self._shelf_of[node] = free, shelf
         if (nodes := self._shelves.get(shelf)) is None:
             nodes = self._shelves[shelf] = OrderedDict()

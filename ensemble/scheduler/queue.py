@@ -40,7 +40,7 @@ class _Drain:
 
     def is_clear(self, pool: NodePool) -> bool:
         # Nodes that were seen clear are left out, or each task that ends would cost a walk over all.
-        while self._awaited and pool.has(*self._awaited[-1], self.placement.launched):
+        while self._awaited and pool.has(*self._awaited[-1], self.placement):
             self._awaited.pop()
         return not self._awaited and pool.admits(self.placement)
 
@@ -81,7 +81,7 @@ class Scheduler:
         return self._new_pool()
 
     def _new_pool(self) -> NodePool:
-        return NodePool(self._hardware, self._rules.max_launches_per_node)
+        return NodePool(self._hardware, self._rules)
 
     def idle_layout(self, shape: Shape) -> Layout | None:
         """Where the task would run if it had the job to itself; None if it can never run."""

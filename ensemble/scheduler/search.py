@@ -42,7 +42,11 @@ class Search:
     def run(self) -> Carved | None:
         if self.most == self.count and (found := self._one_node(self.ranks, ())):
             return [found]
-        if self.count == 1 or self.single_node or not self._could_fit():
+        if self.count == 1 or self.single_node:
+            return None
+        if self.rules.max_multi_node:
+            self.shelves = {shelf: nodes for shelf, nodes in self.shelves.items() if not shelf.one_node_only}
+        if not self._could_fit():
             return None
         holds = {shelf: size(shelf.room.take(self.ranks, self.grain, self.most)) for shelf in self.shelves}
         orders = [sorted(self.shelves, key=lambda shelf: (-holds[shelf], -shelf.room.threads))]
@@ -132,7 +136,15 @@ class Search:
         *full, (_, rest) = deal
         # The last few ranks need not break into the roomiest node that is left.
         snug = self._one_node(rest, {node for node, _ in full})
-        for choice in ([[*full, (snug[0], rest)]] if snug else []) + [deal]:
+        choices = [[*full, (snug[0], rest)], deal] if snug else [deal]
+        if snug and full and self.rules.max_multi_node and not self.uniform:
+            # A node that collects the last ranks of many tasks reaches its cap with room to spare. So that
+            # node is filled, and the room is left on one that only this task has.
+            *others, last = (node for node, _ in full)
+            shared = self.pool.room(snug[0]).threads < self.pool.room(last).threads
+            if shared and (filled := self._deal_over([*others, snug[0], last], self.most)):
+                choices.insert(0, filled)
+        for choice in choices:
             if final := self._in_order(choice) if self.rules.ordered_nodes else choice:
                 return [(node, self._carve(node, batch)) for node, batch in final]
         return None
@@ -140,9 +152,13 @@ class Search:
     def _in_order(self, deal: _Deal) -> _Deal | None:
         """Deals the ranks again over the same nodes, in the job's order. None if they do not fit so."""
         most = size(deal[0][1]) if self.uniform else self.most
+        return self._deal_over(sorted(node for node, _ in deal), most)
+
+    def _deal_over(self, nodes: Sequence[int], most: int) -> _Deal | None:
+        """Gives each of these nodes in turn up to `most` ranks. None if the ranks do not fit so."""
         ordered: _Deal = []
         waiting = self.ranks
-        for node in sorted(node for node, _ in deal):
+        for node in nodes:
             if batch := self.pool.room(node).take(waiting, self.grain, most):
                 waiting = after(waiting, batch)
                 if self.uniform and waiting and size(batch) < most:

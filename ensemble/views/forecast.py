@@ -121,7 +121,9 @@ def _load(kinds: dict[Kind, _Times], job: Occupancy) -> float:
 
 def _at_once(shape: Shape, job: Occupancy) -> int:
     rules, most = job.allocation.rules, job.at_once(shape)
-    caps = (
-        (rules.max_launches, rules.max_launches_per_node * len(job.nodes)) if job.is_rationed(shape) else ()
-    )
+    if not job.is_rationed(shape):
+        return most
+    spread = job.fewest_nodes(shape)
+    on_a_node = (rules.max_launches_per_node, rules.max_multi_node if spread > 1 else 0)
+    caps = (rules.max_launches, *(cap * len(job.nodes) // spread for cap in on_a_node))
     return min([most, *filter(None, caps)])

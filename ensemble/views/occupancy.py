@@ -18,6 +18,8 @@ class Occupancy:
         self.cores_held = self.gpus_held = 0.0
         self.launches = 0
         self.launches_on: Counter[str] = Counter()
+        self.multi_node_on: Counter[str] = Counter()
+        """For each node, the running tasks that have ranks on it and on other nodes."""
         self._kinds = Counter(self.nodes.values())
         self._all_alike: Counter[tuple[NodeType, Free]] = Counter()
         self._rationed: dict[Shape, bool] = {}
@@ -26,10 +28,12 @@ class Occupancy:
             if task.state == RUNNING and task.layout and not task.due:
                 launched = self.is_rationed(task.spec.shape)
                 self.launches += launched
+                multi_node = len(task.layout.counts) > 1
                 for name, holding in allocation.holdings(task.spec.shape, task.layout):
                     if name in self.free:
                         self.free[name] = self.free[name].minus(holding.exactly)
                         self.launches_on[name] += launched
+                        self.multi_node_on[name] += multi_node
                         self.cores_held += holding.cores
                         self.gpus_held += holding.gpus
 
@@ -42,6 +46,20 @@ class Occupancy:
             )
             known = self._rationed[shape] = rules.launch_all or (shape.launched and not alone)
         return known
+
+    def fewest_nodes(self, shape: Shape) -> int:
+        """Returns how many nodes such a task takes at least, going by the roomiest kind of node."""
+
+        def on(kind: NodeType) -> int:
+            places = (max(1, kind.places(kind.hardware.empty, rank)) for rank in shape.groups)
+            return max(-(-rank.count // each) for rank, each in zip(shape.groups, places, strict=True))
+
+        spread = -(-shape.ranks // (shape.ranks_per_node or shape.ranks))
+        return max(spread, min(map(on, self._kinds)))
+
+    def has_room_on_one(self, shape: Shape, names: Collection[str]) -> bool:
+        """Returns whether the task would fit on a single one of these nodes now."""
+        return any(self._times(shape, {alike: 1}) for alike in self._alike(names))
 
     def left(self, names: Collection[str]) -> tuple[float, float]:
         """The cores and the GPUs that are free on these nodes."""

@@ -64,12 +64,14 @@ def details(machine: Machine, node: Topology | None) -> str:
     caps = (
         (launch.max_concurrent, "at once"),
         (launch.max_per_node, "on a node"),
+        (machine.max_multi_node, "across nodes on any one of them"),
         (launch.max_steps, "in one job"),
     )
     limits = ", ".join(f"{count(cap, 'call')} {when}" for cap, when in caps if cap)
     call = " ".join([launch.method, *launch.options, *([f"--mpi={launch.mpi}"] if launch.mpi else [])])
     call += f" (as {launch.command})" if launch.command else ""
     rows += [("Launcher", call + (f"; at most {limits}" if limits else ""))]
+    rows += [("Network", "Slingshot")] if machine.network == "slingshot" else []
     rows += [("Scratch", machine.scratch or "none; sessions go to ./sessions")]
     rows += [("Setup", line) for line in machine.setup]
     sections = [labelled(rows), [*picture.draw(node), picture.key(with_ranks=False)] if node else []]

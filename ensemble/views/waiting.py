@@ -123,7 +123,8 @@ class Waits:
     def _shortage(self, shape: Shape, only: frozenset[str] | None) -> Reason:
         if (job := self.occupancy) is None:
             return Reason("resources", "it waits for free cores or GPUs")
-        rules, names = job.allocation.rules, only or job.nodes.keys()
+        rules = job.allocation.rules
+        names: Collection[str] = only or job.nodes.keys()
         launched, launcher = job.is_rationed(shape), self._observer.config.launch.method
         if short := self._too_little(job, shape, names):
             if only:
@@ -133,10 +134,15 @@ class Waits:
             cap = f"{count(rules.max_launches, 'call')} of {launcher} at once"
             return Reason("launcher_cap", f"it would fit, but the machine allows only {cap}")
         if launched and (most := rules.max_launches_per_node):
-            open_nodes = [name for name in names if job.launches_on[name] < most]
-            if not job.has_room(shape, open_nodes):
+            names = [name for name in names if job.launches_on[name] < most]
+            if not job.has_room(shape, names):
                 cap = f"{count(most, 'call')} of {launcher} on a node"
                 return Reason("launcher_cap", f"it would fit, but the machine allows only {cap}")
+        if launched and (most := rules.max_multi_node) and not job.has_room_on_one(shape, names):
+            names = [name for name in names if job.multi_node_on[name] < most]
+            if not job.has_room(shape, names):
+                cap = f"{count(most, 'task')} on a node to span several nodes"
+                return Reason("launcher_cap", f"it would fit, but the machine's network allows only {cap}")
         return Reason(
             "turn", "there is room, but it is being kept for a task ahead in line, or on nodes that it avoids"
         )

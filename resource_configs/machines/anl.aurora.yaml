@@ -12,6 +12,7 @@ smt_levels: [1, 2]
 gpus:
   variable: ZE_AFFINITY_MASK
   numbering: node
+network: slingshot
 batch:
   system: pbs
   project_required: true

@@ -12,6 +12,7 @@ gpus:
   variable: CUDA_VISIBLE_DEVICES
   numbering: node
   mps: daemon
+network: slingshot
 batch:
   system: pbs
   project_required: true

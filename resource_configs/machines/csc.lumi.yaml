@@ -13,6 +13,7 @@ gpus:
   variable: ROCR_VISIBLE_DEVICES
   # Ids count within the job's cgroup, which on a shared node has only some of the GPUs.
   numbering: launcher
+network: slingshot
 batch:
   system: slurm
   project_required: true

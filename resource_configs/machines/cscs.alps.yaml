@@ -10,6 +10,7 @@ gpus:
   variable: CUDA_VISIBLE_DEVICES
   numbering: node
   mps: daemon
+network: slingshot
 batch:
   system: slurm
   project_required: true

@@ -13,6 +13,7 @@ smt_levels: [1, 2]
 gpus:
   variable: ROCR_VISIBLE_DEVICES
   numbering: node
+network: slingshot
 batch:
   system: flux
   project_required: true

@@ -8,6 +8,7 @@ node:
   memory_mb: 512000
 smt: 2
 smt_levels: [1, 2]
+network: slingshot
 batch:
   system: slurm
   project_required: true
@@ -22,9 +23,6 @@ batch:
   poll_seconds: 60
 launch:
   method: srun
-  # A node takes three steps that use the high-speed network. The workers need not be one of them.
-  max_per_node: 3
-  worker_options: [--network=no_vni]
   # The site states no limit; this is Frontier's.
   max_concurrent: 100
   max_steps: 40000

@@ -14,6 +14,7 @@ smt_levels: [1, 2]
 gpus:
   variable: ROCR_VISIBLE_DEVICES
   numbering: node
+network: slingshot
 batch:
   system: slurm
   project_required: true

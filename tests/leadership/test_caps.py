@@ -20,15 +20,16 @@ SMALL_PERLMUTTER = {
 }
 
 
-def most_at_once(machine, cap):
+def most_at_once(machine, cap, nodes=1):
     """Of `cap` + 2 tasks, none of which ends before `cap` of them have started."""
     os.mkdir("arrived")
     count = f"((ENSEMBLE_RANK)) || echo {{}} >>{Path.cwd()}/changes"
     task = {
         "command": program("task", "\n".join([count.format(1), meeting(2 * cap), count.format(-1)])),
         "ranks": 2,
+        "ranks_per_node": 2 // nodes,
     }
-    wanted = resource(product.write(machine, "machine.yaml"), nodes=1)
+    wanted = resource(product.write(machine, "machine.yaml"), nodes=nodes)
     product.run({"resource": wanted, "tasks": (cap + 2) * [task]})
     spans = [(task["started"], task["ended"]) for task in product.inspect()["tasks"]]
     assert max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) == cap
@@ -41,9 +42,9 @@ def test_a_cap_on_concurrent_launches(site, machine):
     assert most_at_once({"extends": machine, "launch": {"max_concurrent": 2}}, 2) == 2
 
 
-def test_perlmutters_three_steps_a_node(slurm, monkeypatch):
+def test_perlmutters_three_steps_across_nodes(slurm, monkeypatch):
     monkeypatch.setenv("ENSEMBLE_SESSIONS", "sessions")
-    assert most_at_once(SMALL_PERLMUTTER, 3) == 3
+    assert most_at_once(SMALL_PERLMUTTER, 3, nodes=2) == 3
 
 
 def target(machine, tasks):
@@ -52,12 +53,12 @@ def target(machine, tasks):
 
 
 @pytest.mark.parametrize(
-    ("machine", "concurrent", "per_node"),
-    [("ornl.summit", 1000, 0), ("ornl.frontier", 100, 0), ("nersc.perlmutter_gpu", 100, 3)],
+    ("machine", "concurrent", "multi_node"),
+    [("ornl.summit", 1000, 0), ("ornl.frontier", 100, 3), ("nersc.perlmutter_gpu", 100, 3)],
 )
-def test_each_sites_cap_reaches_the_pilot(machine, concurrent, per_node):
+def test_each_sites_cap_reaches_the_pilot(machine, concurrent, multi_node):
     limits = target(machine, [{"command": "true", "ranks": 2}]).config.limits
-    assert (limits.concurrent, limits.per_node) == (concurrent, per_node)
+    assert (limits.concurrent, limits.multi_node) == (concurrent, multi_node)
 
 
 def test_only_launched_tasks_count_as_steps():

@@ -83,10 +83,10 @@ CASES = {
         ("About 120 nodes would do, but only if node_local_mpi",),
         ({}, {"nodes": 120, "node_local_mpi": True}),
     ),
-    "a cap on launches a node": (
-        ("nersc.perlmutter", 8, {"ranks": 16}, {"nodes": 1}),
-        ("3 calls of srun on a node", "80 of the 128 cores idle", "launch_method to flux"),
-        ({}, {"launch_method": "flux"}),
+    "a cap on launches across nodes": (
+        ("nersc.perlmutter", 8, {"ranks": 32, "ranks_per_node": 16}, {"nodes": 2}),
+        ("3 tasks on a node to span several", "160 of the 256 cores idle", "Keep each task to one node"),
+        ({"ranks_per_node": 32}, {}),
     ),
 }
 
@@ -103,6 +103,13 @@ def test_cores_are_not_blamed_where_a_wide_rank_has_as_many_gpus():
     groups = [{"cores_per_rank": 14, "gpus_per_rank": 2}, GPU_RANKS | {"ranks": 5}]
     text = warnings("ornl.frontier", 1, {"rank_groups": groups}, {})
     assert "1 of the 8 GPUs" in text and "cores_per_rank" not in text
+
+
+def test_a_cap_on_the_launches_of_a_node_is_named():
+    machine = write({"extends": "nersc.perlmutter", "launch": {"max_per_node": 3}}, "machine.yaml")
+    text = warnings(machine, 8, {"ranks": 16}, {"nodes": 1})
+    assert "3 calls of srun on a node, which leaves 80 of the 128 cores idle" in text
+    assert warnings(machine, 8, {"ranks": 16}, {"nodes": 1, "launch_method": "flux"}) == ""
 
 
 def test_a_cap_that_costs_nothing_is_not_mentioned():

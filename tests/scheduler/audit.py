@@ -142,4 +142,7 @@ class Audit:
         assert all(used <= (self.nodes[name].memory_mb or used) for name, used in memory.items())
         assert all(used <= (self.nodes[name].scratch_mb or used) for name, used in scratch.items())
         assert len(launched) <= (self.rules.max_launches or len(launched))
+        spans = [layout.node_names for layout in self.placed.values()]
+        multi_node = Counter(name for names in spans if len(names) > 1 for name in names)
+        assert all(count <= (self.rules.max_multi_node or count) for count in multi_node.values())
         assert all(count <= (self.rules.max_launches_per_node or count) for count in launches.values())

@@ -59,6 +59,7 @@ rule_sets = st.builds(
     uniform_nodes=st.booleans(),
     max_launches=st.sampled_from([0, 0, 1, 3]),
     max_launches_per_node=st.sampled_from([0, 0, 1, 2]),
+    max_multi_node=st.sampled_from([0, 0, 1, 2]),
     launch_all=st.booleans(),
     node_local_mpi=st.booleans(),
 )

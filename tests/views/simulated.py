@@ -32,9 +32,11 @@ def node(cores=4, gpus=0, threads=1, memory_mb=0):
     return Topology(made, spread_gpus(gpus, made), memory_mb=memory_mb)
 
 
-def task(name, ranks=1, cores=1, gpus=0, memory_mb=0, command="./solver", **fields):
+def task(name, ranks=1, cores=1, gpus=0, memory_mb=0, command="./solver", ranks_per_node=0, **fields):
     rank = RankShape(ranks, cores=cores, gpus=round(gpus * WHOLE_GPU), memory_mb=memory_mb)
-    return TaskSpec(f"task.{next(_uids):06}", Shape((rank,)), Recipe((Program(command),)), name, **fields)
+    return TaskSpec(
+        f"task.{next(_uids):06}", Shape((rank,), ranks_per_node), Recipe((Program(command),)), name, **fields
+    )
 
 
 def stage(name, *tasks, callback=False):

@@ -87,6 +87,13 @@ def test_the_launcher_s_cap_is_named(rules, words):
     assert why(played, "b") == ("launcher_cap", f"it would fit, but the machine allows only {words}")
 
 
+def test_the_network_s_cap_is_named():
+    played = Simulation(bag(task("a", ranks=5), task("b", ranks=5)))
+    played.start(3, node(4), rules=Rules(max_multi_node=1))
+    cap = "it would fit, but the machine's network allows only 1 task on a node to span several nodes"
+    assert why(played, "b") == ("launcher_cap", cap)
+
+
 def test_a_task_that_its_node_s_worker_starts_is_not_under_the_cap():
     played = Simulation(bag(task("local", ranks=2), task("wide", ranks=5), task("next", ranks=5)))
     played.start(4, rules=Rules(max_launches=1, node_local_mpi=True))
@@ -147,6 +154,12 @@ def test_the_estimate_is_exact_for_tasks_of_one_length(after, rules):
     finish = facts(played)["finish"]
     assert "like tasks that finished" in finish["basis"]
     assert not finish["at_least"]
+    assert finish["time"] == pytest.approx(played.run().state.ended, abs=0.01, rel=0)
+
+
+def test_the_estimate_heeds_the_cap_on_tasks_across_nodes():
+    played = Simulation(bag(*(task(f"t{i}", ranks=2, ranks_per_node=1) for i in range(9))))
+    finish = facts(played.start(2, node(4), rules=Rules(max_multi_node=2)).run(11))["finish"]
     assert finish["time"] == pytest.approx(played.run().state.ended, abs=0.01, rel=0)
 
 

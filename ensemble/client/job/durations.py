@@ -155,6 +155,8 @@ class _Work:
         share = max(self._demand(shape))
         if self._rules.max_launches_per_node and self._is_launched(shape):
             share = max(share, _spread(shape) / self._rules.max_launches_per_node)
+        if self._rules.max_multi_node and self._is_wide(shape):
+            share = max(share, _spread(shape) / self._rules.max_multi_node)
         return share if self._is_wide(shape) else 1 / floor(1 / share + 2 * _SLACK)
 
 

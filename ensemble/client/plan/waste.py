@@ -55,24 +55,17 @@ class Waste:
     def _caps(self) -> Iterator[str]:
         plan, rules = self._plan, self._rules
         launches = [sum(rules.launches(each.task.spec.shape) for each in wave) for wave in plan.waves]
-        on_a_node = max(sum(rules.launches(t.task.spec.shape) for t in p.tenants) for p in plan.patterns)
-        in_all = 0 < rules.max_launches <= max(launches)
-        if len(plan.waves) == 1 or not (in_all or 0 < rules.max_launches_per_node <= on_a_node):
+        if len(plan.waves) == 1 or not (reached := self._cap_reached(max(launches))):
             return
-        free = play(plan.state, plan.site.nodes, rules._replace(max_launches=0, max_launches_per_node=0))
+        cap, key = reached
+        uncapped = rules._replace(max_launches=0, max_launches_per_node=0, max_multi_node=0)
+        free = play(plan.state, plan.site.nodes, uncapped)
         most = max(use.cores for use in plan.uses)
         if len(free) >= len(plan.waves) and max(use.cores for use in survey(free, self._node)[1]) <= most:
             return
         # A typical wave at the cap: tasks that need no launcher may fill the first ones.
         capped = sorted(use for use, n in zip(plan.uses, launches, strict=True) if n == max(launches))
         nodes, cores, _ = capped[len(capped) // 2]
-        if in_all:
-            cap, key = f"{rules.max_launches:,} calls of {plan.method.name} at once", "max_concurrent"
-        else:
-            cap, key = (
-                f"{rules.max_launches_per_node:,} calls of {plan.method.name} on a node",
-                "max_per_node",
-            )
         if nodes < self._size:
             effect = f"{self._size - nodes:,} of the {self._size:,} nodes empty"
         else:
@@ -83,7 +76,12 @@ class Waste:
             and self._machine.batch.system in ("slurm", "lsf")
             and not self._machine.with_launch_method("flux").launch.max_concurrent
         )
-        ways = ["set node_local_mpi, which lifts it for tasks that fit one node"] * self._node_local_helps()
+        if key == "max_multi_node":
+            ways = ["keep each task to one node, or to whole nodes (see ranks_per_node)"]
+        else:
+            ways = [
+                "set node_local_mpi, which lifts it for tasks that fit one node"
+            ] * self._node_local_helps()
         ways += ["set launch_method to flux, which has no such cap"] if flux_helps else []
         busy = max(use.nodes for use in plan.uses)
         ways += [f"set `nodes` to {busy}"] if busy < self._size else []
@@ -99,6 +97,25 @@ class Waste:
             f"{remedy[0].upper()}{remedy[1:]}. If the site allows more, set launch.{key} in a machine file "
             "that extends this one."
         )
+
+    def _cap_reached(self, launches: int) -> tuple[str, str] | None:
+        """Returns the cap on launches that some wave reaches, in words, and its key in a machine file."""
+        plan, rules = self._plan, self._rules
+        calls = f"calls of {plan.method.name}"
+        if 0 < rules.max_launches <= launches:
+            return f"{rules.max_launches:,} {calls} at once", "max_concurrent"
+        on_a_node = max(sum(rules.launches(t.task.spec.shape) for t in p.tenants) for p in plan.patterns)
+        if 0 < rules.max_launches_per_node <= on_a_node:
+            return f"{rules.max_launches_per_node:,} {calls} on a node", "max_per_node"
+        for wave in plan.waves if rules.max_multi_node else ():
+            spans = (each.layout.node_names for each in wave)
+            touched = Counter(node for nodes in spans if len(nodes) > 1 for node in nodes)
+            if rules.max_multi_node in touched.values():
+                return (
+                    f"{count(rules.max_multi_node, 'task')} on a node to span several nodes",
+                    "max_multi_node",
+                )
+        return None
 
     def _node_local_helps(self) -> bool:
         rules = self._rules
