@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from launch_methods import placement
+from launch_methods import mpich, placement
 from launch_methods.base import Site
 from launch_methods.layout import Slot
 from launch_methods.recipe import Recipe, Word
@@ -90,6 +90,9 @@ def place(recipe: Recipe, site: Site, node: str, slot: Slot) -> Place:
         variables |= {variable: ",".join(map(str, devices)), **placement.gpu_order(variable, topology)}
         unset += placement.RIVAL_VARIABLES.get(variable, ())
         listed = variable if settings.gpu_numbering == "launcher" else ""
+        if variable == placement.LEVEL_ZERO_VARIABLE and not slot.gpus:
+            variables |= {variable: placement.NO_LEVEL_ZERO_DEVICE, **mpich.WITHOUT_GPUS}
+            listed = ""
     binding = {"OMP_PLACES": "threads", "OMP_PROC_BIND": "spread"} if recipe.openmp else {}
     return Place(slot.cpus if settings.pin else (), variables, binding, tuple(unset), listed)
 

@@ -14,6 +14,9 @@ DEFAULT_GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 RIVAL_VARIABLES = {
     "ROCR_VISIBLE_DEVICES": ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 }
+LEVEL_ZERO_VARIABLE = "ZE_AFFINITY_MASK"
+NO_LEVEL_ZERO_DEVICE = "9999"
+"""Level Zero reads an empty mask as all devices, and passes over a number that no device has."""
 
 _READ_MASK = r"""_ens_read_mask() {
     IFS= read -rd '' _ens_now </proc/self/status || :
@@ -83,7 +86,7 @@ def gpu_order(variable: str, node: Topology) -> dict[str, str]:
         return {
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID"
         }  # Node-level ids follow the bus; CUDA's own order is fastest first.
-    if variable == "ZE_AFFINITY_MASK":
+    if variable == LEVEL_ZERO_VARIABLE:
         # Level Zero counts tiles or cards by this setting, and sites' modules change it.
         tiles = any(gpu.id != gpu.device for gpu in node.gpus)
         return {
@@ -171,7 +174,9 @@ def _alike(method: LaunchMethod, site: Site, runs: Sequence[Run]) -> list[Run]:
 
 def _slot(method: LaunchMethod, request: Request, site: Site, run: Run, slot: Slot, grant: Grant) -> str:
     visible = slot.gpus
-    if request.recipe.gpu_visibility == "node":
+    level_zero = site.settings.gpu_variable == LEVEL_ZERO_VARIABLE
+    # The MPICH for Intel's GPUs needs a device in all ranks if any uses one.
+    if request.recipe.gpu_visibility == "node" or (level_zero and not visible):
         visible = tuple(gpu for gpu in run.gpus if gpu in grant.gpus)
     numbering = _numbering(method, site)
     if numbering == "node":
@@ -180,6 +185,8 @@ def _slot(method: LaunchMethod, request: Request, site: Site, run: Run, slot: Sl
         devices = _commas([grant.gpus.index(gpu) for gpu in visible])
     else:
         devices = _entries("_ens_given", grant, visible)
+    if level_zero and not visible:
+        devices = NO_LEVEL_ZERO_DEVICE
     if method.picks_cores:
         places = _commas([grant.cpus.index(cpu) for cpu in slot.cpus])
         values = {"places": places, "gpus": _entries("_ens_ids", grant, slot.gpus)}

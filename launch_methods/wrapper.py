@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from launch_methods import barrier, checkpoint, command, placement, steps
+from launch_methods import barrier, checkpoint, command, mpich, placement, steps
 from launch_methods.base import LaunchMethod, Request, Site
 from launch_methods.recipe import ForRank
 from launch_methods.shell import comment, export, indent, quote
@@ -49,6 +49,7 @@ def render(method: LaunchMethod, request: Request, site: Site) -> str:
         if once
         else steps.entries("pre_exec", recipe.pre_exec),
         _apply_placement(request, site),
+        mpich.nic_policy(method, request, site),
         [
             "# The command.",
             *checkpoint.around(
@@ -92,6 +93,8 @@ def _environment(method: LaunchMethod, request: Request, site: Site) -> list[str
         lines.append("unset OMP_PLACES OMP_PROC_BIND")
     if variable := placement.gpu_variable(request, site):
         lines += _select_gpus(variable, request, site)
+    if variable == placement.LEVEL_ZERO_VARIABLE and not any(run.gpus for run in request.layout.runs):
+        lines += [export(name, value) for name, value in mpich.WITHOUT_GPUS.items()]
     lines.append('cd -- "$ENSEMBLE_SANDBOX" || exit')
     lines += [export(name, value) for name, value in recipe.environment]
     if any(program.environment for program in recipe.programs):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import chain
 from typing import NamedTuple
 
 from resource_configs.errors import ConfigError
@@ -48,10 +49,17 @@ def _automatic(machine: Machine, nodes: int, minutes: int | None) -> str | None:
     queues = {name: machine.batch.queues[name] for name in machine.batch.automatic_queues}
     willing = (name for name, spec in queues.items() if not _excess(spec, nodes, minutes))
 
+    # Too short a job is refused by the queue that it would go to if it were long enough.
+    if_longer = (
+        name
+        for name, spec in queues.items()
+        if minutes and not _excess(spec, nodes, max(minutes, spec.min_minutes))
+    )
+
     def closeness(name: str) -> int:
         return (queues[name].minutes_for(nodes) or 0) if queues[name].takes(nodes) else 0
 
-    return next(willing, None) or max(queues, key=closeness, default=None)
+    return next(chain(willing, if_longer), None) or max(queues, key=closeness, default=None)
 
 
 def _excess(spec: QueueSpec, nodes: int, minutes: int | None) -> _Excess | None:
@@ -64,6 +72,9 @@ def _excess(spec: QueueSpec, nodes: int, minutes: int | None) -> _Excess | None:
     if spec.max_nodes and nodes > spec.max_nodes:
         cause = f"takes jobs of at most {_nodes(spec.max_nodes)}, and this one has {nodes}"
         return _Excess(cause, "Ask for fewer nodes", f"max_nodes: {nodes}")
+    if minutes and minutes < spec.min_minutes:
+        cause = f"takes jobs of at least {spec.min_minutes} minutes, and this one asks for {minutes}"
+        return _Excess(cause, f"Raise walltime to {spec.min_minutes}", f"min_minutes: {minutes}")
     if minutes and (limit := spec.minutes_for(nodes)) and minutes > limit:
         cause = (
             f"allows a job of {_nodes(nodes)} a walltime of {limit} minutes, and this one asks for {minutes}"

@@ -167,6 +167,7 @@ class GpuSpec(Input):
 class QueueSpec(Input):
     min_nodes: Count = 1
     max_nodes: Count | None = None
+    min_minutes: Count = 1
     max_minutes: Annotated[dict[Count, Count], BeforeValidator(_by_nodes)] = Field(default_factory=dict)
     """One limit, or for each of several job sizes, the limit from that many nodes up."""
     options: Directives = Field(default_factory=list)
@@ -178,6 +179,8 @@ class QueueSpec(Input):
             raise key_error("max_nodes", f"it is less than min_nodes, {self.min_nodes}; correct one of them")
         if min(self.max_minutes, default=0) > self.min_nodes:
             raise key_error("max_minutes", f"it has no limit for {self.min_nodes} nodes; add that size")
+        if (least := min(self.max_minutes.values(), default=self.min_minutes)) < self.min_minutes:
+            raise key_error("min_minutes", f"it is more than max_minutes, {least}; correct one of them")
         return self
 
     def takes(self, nodes: int) -> bool:

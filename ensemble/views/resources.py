@@ -94,7 +94,8 @@ def _queues(machine: Machine) -> list[str]:
         title = f"{name} (default)" if name == batch.queue else name
         for least, most in zip(sizes, [*(size - 1 for size in sizes[1:]), spec.max_nodes], strict=True):
             nodes = f"{least:,}" + (" or more" if most is None else f"-{most:,}" if most > least else "")
-            rows.append((title, nodes, _minutes(spec.minutes_for(least))))
+            shortest = f"; at least {spec.min_minutes:,} min" if spec.min_minutes > 1 else ""
+            rows.append((title, nodes, _minutes(spec.minutes_for(least)) + shortest))
             title = ""
     if batch.queue or not batch.automatic_queues:
         return table(rows)

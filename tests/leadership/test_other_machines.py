@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.leadership.runs import ids, launch_file, reporter, reports, resource
+from tests.leadership.runs import ids, launch_file, program, reporter, reports, resource
 from tests.standins.sites import PROGRAMS
 from tests.support import product
 
@@ -22,6 +22,24 @@ def test_aurora(site, unit, per_node):
         near = range(1, 52) if int(line["ze"]) < per_node // 2 else range(53, 104)
         assert all(cpu % 104 in near for cpu in ids(line["cpus"]))
     assert aurora.wait_until_empty() == []
+
+
+def test_on_aurora_no_rank_sees_the_gpus_of_another_task(site):
+    site("anl.aurora")
+    show = program("show", 'echo "${ENSEMBLE_RANK:-0} $ZE_AFFINITY_MASK ${MPIR_CVAR_ENABLE_GPU-on}"')
+    tasks = [
+        {"command": show},
+        {"command": show, "ranks": 2},
+        {"command": show, "rank_groups": [{"ranks": 1}, {"ranks": 1, "gpus_per_rank": 1}]},
+    ]
+    product.run({"resource": resource("anl.aurora", nodes=1), "tasks": tasks})
+    tasks = product.inspect()["tasks"]
+    (own,) = tasks[2]["ranks"][1]["gpus"]
+    assert [sorted(product.output(task).splitlines()) for task in tasks] == [
+        ["0 9999 0"],
+        ["0 9999 0", "1 9999 0"],
+        [f"0 {own} on", f"1 {own} on"],
+    ]
 
 
 def test_polaris_runs_single_ranks_beside_mpi_and_needs_no_job_history(site):

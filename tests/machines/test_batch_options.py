@@ -21,6 +21,7 @@ from resource_configs.queues import choose_queue
         ("nersc.perlmutter_gpu", None, 2, 600, ("regular", ("--qos=regular",))),
         ("nersc.perlmutter", "premium", 2, 60, ("premium", ("--qos=premium",))),
         ("anl.polaris", None, 2, 60, ("debug", ("-q debug",))),
+        ("anl.polaris", None, 2, 5, ("debug", ("-q debug",))),
         ("anl.polaris", None, 2, 61, ("capacity", ("-q capacity",))),
         ("anl.polaris", None, 10, 60, ("prod", ("-q prod",))),
         ("anl.aurora", None, 100, None, ("debug-scaling", ("-q debug-scaling",))),
@@ -48,6 +49,8 @@ def test_the_queue_is_chosen_and_spelt_as_the_site_does(name, queue, nodes, minu
         ("anl.polaris", "prod", 4, 60, "at least 10 nodes.*or set queue to debug-scaling"),
         ("anl.aurora", None, 100, 120, "'debug-scaling' of anl.aurora allows"),
         ("anl.aurora", None, 20000, 60, "'prod' of anl.aurora takes jobs of at most"),
+        ("anl.aurora", None, 2, 4, "'debug' of anl.aurora takes jobs of at least 5 minutes"),
+        ("anl.polaris", "preemptable", 2, 1, "Raise walltime to 5"),
         ("my site/a.yaml", None, 1, 180, "Lower walltime to 120"),
     ],
 )

@@ -1,15 +1,22 @@
 """A Slingshot card serves three launches across nodes at once. Workers are not among them."""
 
+import os
+import subprocess
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
 from ensemble.client.plan.planner import make
 from ensemble.client.yaml_order import order_from_yaml
 from ensemble.scheduler.shape import Rules
+from launch_methods import wrapper
+from launch_methods.base import Request
 from launch_methods.registry import METHODS
 from resource_configs.catalog import load_machine, machine_names
+from tests.launch import harness
 from tests.scheduler.audit import Audit, cluster, node, ranks_by_node, shape
 from tests.support.product import write
 
@@ -91,3 +98,35 @@ def test_a_node_at_the_cap_still_takes_tasks_of_one_node():
 def test_a_machine_file_changes_the_cap(own, waves):
     machine = write({"extends": "nersc.perlmutter", **own}, "machine.yaml")
     assert [len(wave) for wave in plan(machine, 2, 7, ranks=2, ranks_per_node=1).waves] == waves
+
+
+def nic_policy(planned, setting):
+    """What the first task's first rank finds, when `pre_exec` runs this line as a site's module would."""
+    layout = planned.waves[0][0].layout
+    site = replace(planned.site, settings=structs.replace(planned.site.settings, pin=False), shared=".")
+    what = harness.recipe("echo ${MPICH_OFI_NIC_POLICY-none}", pre_exec=(setting,))
+    script = wrapper.render(planned.method, Request("task.0", os.getcwd(), what, layout), site)
+    env = os.environ | {planned.method.rank_variable: "0"}
+    return subprocess.check_output(["bash", "-c", script], env=env, text=True).strip()
+
+
+@pytest.mark.parametrize(
+    ("machine", "ranks", "cores", "setting", "policy"),
+    [
+        ("ornl.frontier", 28, 4, "export MPICH_OFI_NIC_POLICY=NUMA", "BLOCK"),
+        ("ornl.frontier", 28, 4, "export MPICH_OFI_NIC_POLICY=GPU", "GPU"),
+        ("ornl.frontier", 16, 7, "export MPICH_OFI_NIC_POLICY=NUMA", "NUMA"),
+        ("csc.lumi", 2, 56, "true", "BLOCK"),
+        ("nersc.perlmutter", 8, 32, "export MPICH_OFI_NIC_POLICY=NUMA", "BLOCK"),
+        ("anl.polaris", 4, 16, "export MPICH_OFI_NIC_POLICY=NUMA", "BLOCK"),
+        ("anl.polaris", 8, 8, "true", "none"),
+    ],
+)
+def test_ranks_across_numa_domains_get_a_policy_that_cray_mpich_accepts(
+    machine, ranks, cores, setting, policy
+):
+    planned = plan(machine, 2, 1, ranks=ranks, cores_per_rank=cores)
+    assert nic_policy(planned, setting) == policy
+    assert any("MPICH_OFI_NIC_POLICY=BLOCK" in text for text in planned.warnings) == (
+        policy in ("BLOCK", "GPU")
+    )

@@ -12,6 +12,7 @@ from ensemble.journal.state import TaskState
 from ensemble.scheduler.shape import Rules
 from ensemble.text import count
 from ensemble.views.planned import Plan, node_hours, survey
+from launch_methods import mpich
 from launch_methods.layout import Slot
 from resource_configs.idlist import format_ids
 from resource_configs.schema import Machine
@@ -217,6 +218,8 @@ class Waste:
                 f"A node holds {whole} such ranks within its domains: set ranks_per_node to {whole} or less"
             )
             remedy += f", or lower cores_per_rank to {even}." if 0 < even < len(cores) else "."
+        if self._plan.site.settings.network == "slingshot":
+            remedy += f" As it is, the task gets {mpich.NIC_POLICY}=BLOCK, or Cray MPICH would abort it."
         yield (
             f"{case} lies across {len(self._domains(case.slot))} NUMA domains, on cores {format_ids(cores)}, "
             f"so a part of its memory is far away. {remedy}"
