@@ -4,13 +4,9 @@ A rank writes the number of its barrier to a file of its own. Rank 0 waits for a
 number to `go`, which the others watch. So nothing is appended to, and a poll reads two files at any size.
 """
 
-import re
-
 from launch_methods.base import Request
-from launch_methods.recipe import ForRank, Recipe
-from launch_methods.shell import argument, quote
-
-_SOURCES = re.compile(r"""(?<![^\s;&|(){`'"])(?:source|\.)[ \t]+[^\s;&|)]""")
+from launch_methods.recipe import Recipe, texts_of
+from launch_methods.shell import SOURCES_A_FILE, argument, quote
 
 # The same in the launch script, which hands its functions on to the ranks, all but `_ens_*`.
 _ENTRY = 'rp_sync_ranks() { _ens_sync "${1-}"; }'
@@ -52,7 +48,7 @@ _ens_leave() {
 
 def is_wanted(recipe: Recipe) -> bool:
     """Whether the task's text calls the function, or reads a file that may."""
-    return any("rp_sync_ranks" in text or _SOURCES.search(text) for text in _texts(recipe))
+    return any("rp_sync_ranks" in text or SOURCES_A_FILE.search(text) for text in _texts(recipe))
 
 
 def _is_shared(request: Request) -> bool:
@@ -86,9 +82,8 @@ def at_exit(request: Request) -> list[str]:
 
 
 def _texts(recipe: Recipe) -> list[str]:
-    entries = (*recipe.pre_exec, *recipe.post_exec)
     commands = (
         " ".join([recipe.prefix, program.executable, *map(argument, program.arguments)])
         for program in recipe.programs
     )
-    return [*(entry.text if isinstance(entry, ForRank) else entry for entry in entries), *commands]
+    return [*texts_of(recipe.pre_exec + recipe.post_exec), *commands]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from launch_methods import options
 from launch_methods.base import BASH, Call, LaunchMethod, Request, Site
 from launch_methods.layout import Layout
 from launch_methods.shell import join
@@ -10,6 +11,7 @@ from launch_methods.slurm_steps import slurm_workers
 _LOOP = """\
 #!/bin/bash
 # Starts the ranks, and ends with the first that fails. On TERM, they get their time to end.
+{reset}
 trap 'wait; exit 143' TERM
 for ((rank = 0; rank < {size}; rank++)); do
     ENSEMBLE_FORK_RANK=$rank {command} &
@@ -29,7 +31,7 @@ class Fork(LaunchMethod):
     def call(self, request: Request, site: Site) -> Call:
         if request.layout.size == 1:
             return Call(request.rank_command)
-        loop = _LOOP.format(size=request.layout.size, command=join(request.rank_command))
+        loop = _LOOP.format(reset=options.RESET, size=request.layout.size, command=join(request.rank_command))
         return Call((BASH, request.file("fork.sh")), files={request.file("fork.sh"): loop})
 
     def refusal(self, layout: Layout, site: Site) -> str | None:

@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import wrap
 
-from launch_methods import barrier, placement, steps, wrapper
+from launch_methods import barrier, options, placement, steps, wrapper
 from launch_methods.base import BASH, Call, LaunchMethod, Request, Site
-from launch_methods.shell import comment, export, indent, join, quote
+from launch_methods.recipe import texts_of
+from launch_methods.shell import comment, indent, join, quote
 
 # Only what pre_exec changed is handed on, or it would overwrite what the launcher sets in each rank.
 # Variables that are not exported go too: in old EnTK the command shared pre_exec's shell.
 _HAND_ON = r"""declare -A _ens_before
 _ens_names() {
-    compgen -v | while read -r _ens_name; do
+    compgen -v | while IFS= read -r _ens_name; do
         case $_ens_name in
             _ | _ens_* | BASH* | DIRSTACK | EPOCH* | FUNCNAME | GROUPS | HISTCMD | LINENO) ;;
             OLDPWD | PIPESTATUS | PWD | RANDOM | SECONDS | SHELLOPTS | SHLVL | SRANDOM) ;;
@@ -21,6 +22,7 @@ _ens_names() {
     done
 }
 _ens_remember() {
+    local IFS=$'\n'
     for _ens_name in $(_ens_names); do _ens_before[$_ens_name]=${!_ens_name-}; done
 }
 _ens_changes() (
@@ -76,6 +78,7 @@ def _script(method: LaunchMethod, request: Request, site: Site, call: Call) -> s
     lines = [
         "#!/bin/bash",
         comment(f"Starts {title}. Run this, in a job with the same nodes, to start it again."),
+        options.RESET,
     ]
     if not (once or recipe.pre_launch or recipe.post_launch):
         return "\n".join([*lines, *launcher, ""])
@@ -87,16 +90,16 @@ def _script(method: LaunchMethod, request: Request, site: Site, call: Call) -> s
     lines += [*steps.frame(request, after), "", *steps.task_variables(request, site), enter]
     lines += steps.entries("pre_launch", recipe.pre_launch)
     if once:
-        lines += ["", *_prepare_once(request)]
+        lines += ["", *_prepare_once(request, site)]
         restore = (
             '{ for _ens_name in $(compgen -e); do unset "$_ens_name"; done; eval "$_ens_job"; } 2>/dev/null'
         )
         launcher = [
             "# The launcher gets the job's environment, not pre_exec's.",
-            "set +eu; unset IFS",
             restore,
             *launcher,
         ]
+    launcher = ["set +aefuC +o pipefail; unset IFS", *launcher]
     lines += ["", "_ens_step=", "(", *indent(launcher), ") || _ens_status=$?"]
     if once:
         lines.append(f"command -p rm -f -- {quote(request.file('env'))}")
@@ -105,7 +108,7 @@ def _script(method: LaunchMethod, request: Request, site: Site, call: Call) -> s
     return "\n".join([*lines, "_ens_after", "_ens_end", ""])
 
 
-def _prepare_once(request: Request) -> list[str]:
+def _prepare_once(request: Request, site: Site) -> list[str]:
     first_slot = request.layout.runs[0].slots[0]
     return [
         _HAND_ON,
@@ -113,10 +116,24 @@ def _prepare_once(request: Request) -> list[str]:
         "_ens_job=$(export -p)",
         f"export OMP_NUM_THREADS={placement.threads(request, first_slot)}",
         *(["unset OMP_PLACES OMP_PROC_BIND"] if request.recipe.openmp else []),
-        *(export(name, value) for name, value in request.recipe.environment),
+        *steps.exports(request.recipe.environment),
         "_ens_remember",
+        *_watch_gpu_variable(request, site),
         *steps.entries("pre_exec", request.recipe.pre_exec),
         "# Private, and removed after the launch: pre_exec may have fetched a token.",
         f"(umask 077 && : >|{quote(request.file('env'))})",
         f"_ens_changes >|{quote(request.file('env'))}",
     ]
+
+
+def _watch_gpu_variable(request: Request, site: Site) -> list[str]:
+    """Lets the ranks, which have other values than this script, learn what pre_exec does to the GPU variable."""
+    if (variable := placement.gpu_variable(request, site)) is None:
+        return []
+    lines = [
+        "# So that `unset` shows as a change. It is not exported, so pre_exec's programs do not see it.",
+        f"[[ ${{{variable}+set}} ]] || {variable}='' _ens_before[{variable}]=''",
+    ]
+    if any(f"{variable}=" in text for text in texts_of(request.recipe.pre_exec)):
+        lines.append(f"[[ -z ${variable} ]] || _ens_before[{variable}]='any value is a change'")
+    return lines

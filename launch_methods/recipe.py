@@ -1,5 +1,6 @@
 """What a task runs, apart from where."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -52,3 +53,13 @@ class Recipe(Struct, frozen=True, omit_defaults=True, gc=False):
     checkpoint_signal: str = ""
     """Without `SIG`. Each rank's command gets it `checkpoint_before` seconds ahead of `ENSEMBLE_DEADLINE`."""
     checkpoint_before: float = 120
+
+    @property
+    def commands(self) -> list[str]:
+        """Each program's shell text, behind the prefix and without its arguments."""
+        return [f"{self.prefix} {program.executable}".strip() for program in self.programs]
+
+
+def texts_of(entries: Iterable[str | ForRank]) -> list[str]:
+    """The shell text of a step's entries, whichever ranks they are for."""
+    return [entry.text if isinstance(entry, ForRank) else entry for entry in entries]

@@ -17,7 +17,11 @@ STEPS = frozenset({"pre_launch", "pre_exec", "command", "exit", "post_exec", "po
 
 class Entry(NamedTuple):
     kind: str
-    """One of `STEPS`, or a remark: `unpinned`, `gpus`, `misplaced` or `placed`; or `raised`, from a function."""
+    """One of `STEPS`, or a remark: `unpinned`, `gpus`, `skipped`, `misplaced` or `placed`.
+
+    `raised` is from a function. `cut_short` comes before the line of a step that ended the shell with
+    status 0, and says by which command.
+    """
     rank: int | None
     node: str | None
     status: int

@@ -9,6 +9,7 @@ from launch_methods.recipe import Part, Word
 __all__ = ["argument", "comment", "export", "indent", "join", "quote"]
 
 OPERATORS = frozenset({">", ">>", "<", "2>", "2>&1", "|", "&&", "||"})
+SOURCES_A_FILE = re.compile(r"""(?<![^\s;&|(){`'"])(?:source|\.)[ \t]+[^\s;&|)]""")
 # `$_` is always set in bash, and never what a Perl one-liner means.
 _VARIABLE = re.compile(r"\$(?:((?:[A-Za-z]|_\w)\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 

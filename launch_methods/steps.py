@@ -2,14 +2,21 @@
 
 from collections.abc import Iterable, Sequence
 
+from launch_methods import interception, options
 from launch_methods.base import Request, Site
-from launch_methods.recipe import ForRank
+from launch_methods.recipe import ForRank, Word
 from launch_methods.shell import export, indent, quote
 
 # `_ens_detail` holds the entry, so that a failure can quote it and a syntax error stays inside `eval`.
+# `_ens_remark` reads only the start of the report, or the last of 75,000 ranks would read the lines of all others.
 _FUNCTIONS = r"""_ens_note() { # KIND STATUS DETAIL
     printf '%s\t%s\t%s\t%s\t%s\n' \
         "$1" "${_ens_rank-}" "${_ens_node-}" "$2" "${3//[$'\t\n']/ }" >>"$_ens_report"
+}
+_ens_remark() { # KIND DETAIL; unless another rank has made it
+    local start=
+    [[ ! -s $_ens_report ]] || IFS= read -rd '' -n 4096 start <"$_ens_report" || :
+    [[ $'\n'$start == *$'\n'"$1"$'\t'* ]] || _ens_note "$1" 0 "$2"
 }
 _ens_failed() { # STATUS
     ((_ens_status)) || _ens_status=$1
@@ -23,7 +30,7 @@ _ens_check() { # STATUS; leaves if the step has failed
 _ens_left() { # STATUS; the user's text has called `exit`, or failed under `set -e`
     set +e
     [[ $_ens_step != command ]] || _ens_step='exit'
-    (($1 == 0)) || _ens_failed "$1"
+    if (($1)); then _ens_failed "$1"; elif [[ ${_ens_pending-} ]]; then _ens_cut_short; fi
     [[ $_ens_step != exit ]] || _ens_after
     _ens_end
 }"""
@@ -40,20 +47,26 @@ def frame(request: Request, after: Sequence[str], last: Sequence[str] = (), abor
 
     `last` run as the script ends, whichever step it has come to.
     """
+    is_watched = interception.is_wanted(request.recipe)
     end = [
         "_ens_step=",
+        *([interception.RUN_USERS_TRAP] if is_watched else []),
         *last,
         *([f"((_ens_status == 0)) || {abort}"] if abort else []),
-        'exit "$_ens_status"',
+        'builtin exit "$_ens_status"',
     ]
     return [
         f"_ens_report={quote(request.report)}",
         "_ens_status=0 _ens_code=0 _ens_step='' _ens_detail=''",
         _FUNCTIONS,
-        _ON_EXIT,
+        options.LEAVE_POSIX_MODE,
+        "_ens_leave_posix_mode",
+        *(interception.FUNCTIONS if is_watched else [_ON_EXIT]),
         _ON_SIGNAL,
         *function("_ens_end", end),
-        *function("_ens_after", after or [":"]),
+        *(function("_ens_later_steps", after) if after else []),
+        # An entry that says `return` leaves that function.
+        *function("_ens_after", ["_ens_later_steps; _ens_check $?" if after else ":"]),
     ]
 
 
@@ -61,20 +74,44 @@ def function(name: str, body: Iterable[str]) -> list[str]:
     return [f"{name}() {{", *indent(body), "}"]
 
 
-def entries(step: str, texts: Iterable[str | ForRank]) -> list[str]:
+def entries(step: str, texts: Sequence[str | ForRank]) -> list[str]:
     """The user's shell text, entry by entry, in the script's own shell."""
 
-    def line(entry: str | ForRank) -> str:
-        if isinstance(entry, ForRank):
-            return f"if ((_ens_rank == {entry.rank})); then {line(entry.text)}; fi"
-        return f'_ens_step={step} _ens_detail={quote(entry)}; eval "$_ens_detail"; _ens_check $?'
+    is_before = step.startswith("pre_")
+    rest = "the command" if is_before else "its later entries"
+    lines = []
+    for index, entry in enumerate(texts):
+        is_needed_later = is_before or _share_a_rank(entry, texts[index + 1 :])
+        pending = rest if is_needed_later else ""
+        text = entry.text if isinstance(entry, ForRank) else entry
+        line = f"_ens_step={step} _ens_pending={quote(pending)} _ens_detail={quote(text)}; "
+        line += '_ens_entries+=$_ens_detail; eval "$_ens_detail"; _ens_check $?; _ens_reclaim_exit'
+        lines.append(
+            f"if ((_ens_rank == {entry.rank})); then {line}; fi" if isinstance(entry, ForRank) else line
+        )
+    return [interception.WATCH, *lines, f"_ens_pending=''; {interception.UNWATCH}"] if lines else []
 
-    return [line(entry) for entry in texts]
+
+def _share_a_rank(entry: str | ForRank, others: Sequence[str | ForRank]) -> bool:
+    return any(
+        isinstance(entry, str) or isinstance(other, str) or other.rank == entry.rank for other in others
+    )
+
+
+def exports(environment: Iterable[tuple[str, Word]]) -> list[str]:
+    """Sets a task's `environment`, which is for its programs and is not to change how this shell works."""
+    lines = []
+    for name, value in environment:
+        if name not in options.READ_ONLY_VARIABLES:
+            lines.append(export(name, value))
+        if name == "POSIXLY_CORRECT":
+            lines.append("_ens_leave_posix_mode")
+    return lines
 
 
 def apart(lines: Sequence[str]) -> list[str]:
     """In a subshell, so that the script goes on if one of these steps fails."""
-    return ["(", *indent([_ON_EXIT, *lines, "_ens_end"]), ") || _ens_status=$?"]
+    return ["(", *indent([*interception.OWN_SHELL, *lines, "_ens_end"]), ") || _ens_status=$?"]
 
 
 def task_variables(request: Request, site: Site) -> list[str]:

@@ -2,17 +2,10 @@
 
 from collections.abc import Sequence
 
-from launch_methods import barrier, checkpoint, command, mpich, placement, steps
+from launch_methods import barrier, checkpoint, command, interception, mpich, options, placement, steps
 from launch_methods.base import LaunchMethod, Request, Site
 from launch_methods.recipe import ForRank
 from launch_methods.shell import comment, export, indent, quote
-
-# Reads only the start of the report, or the last of 75,000 ranks would read the lines of all others.
-_REMARK_ONCE = r"""_ens_remark() { # KIND DETAIL; unless another rank has made it
-    local start=
-    [[ ! -s $_ens_report ]] || IFS= read -rd '' -n 4096 start <"$_ens_report" || :
-    [[ $'\n'$start == *$'\n'"$1"$'\t'* ]] || _ens_note "$1" 0 "$2"
-}"""
 
 _MARK = [
     "# Linux does not use this limit. By it the node's worker knows the rank's processes, even after `env -i`.",
@@ -27,10 +20,12 @@ def render(method: LaunchMethod, request: Request, site: Site) -> str:
     post_exec = (
         [] if once else [*barrier.before_post_exec(request), *steps.entries("post_exec", recipe.post_exec)]
     )
+    commands = _by_group([command.lines(program, recipe.prefix) for program in recipe.programs])
     sections = [
         [
             "#!/bin/bash",
             comment(f"Every rank of {request.variables.get('ENSEMBLE_TASK', request.uid)} runs this."),
+            options.RESET,
         ],
         [] if method.single_node else _MARK,
         ["# Which rank this is, and its place.", *placement.table(method, request, site)],
@@ -39,7 +34,6 @@ def render(method: LaunchMethod, request: Request, site: Site) -> str:
             *steps.frame(request, post_exec, barrier.at_exit(request), _abort(method, request)),
             *checkpoint.functions(recipe),
             *barrier.functions(request),
-            *([_REMARK_ONCE] if placement.gpu_variable(request, site) else []),
             f"_ens_origin={quote(site.origin)} _ens_path=$PATH",
             command.LOCATE,
             *placement.arrival(method, request, site),
@@ -50,12 +44,7 @@ def render(method: LaunchMethod, request: Request, site: Site) -> str:
         else steps.entries("pre_exec", recipe.pre_exec),
         _apply_placement(request, site),
         mpich.nic_policy(method, request, site),
-        [
-            "# The command.",
-            *checkpoint.around(
-                recipe, _by_group([command.lines(program, recipe.prefix) for program in recipe.programs])
-            ),
-        ],
+        ["# The command.", *checkpoint.around(recipe, interception.around_command(recipe, commands))],
         ['((_ens_code == 0)) || _ens_failed "$_ens_code"', "_ens_after", "_ens_end"],
     ]
     return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
@@ -96,9 +85,9 @@ def _environment(method: LaunchMethod, request: Request, site: Site) -> list[str
     if variable == placement.LEVEL_ZERO_VARIABLE and not any(run.gpus for run in request.layout.runs):
         lines += [export(name, value) for name, value in mpich.WITHOUT_GPUS.items()]
     lines.append('cd -- "$ENSEMBLE_SANDBOX" || exit')
-    lines += [export(name, value) for name, value in recipe.environment]
+    lines += steps.exports(recipe.environment)
     if any(program.environment for program in recipe.programs):
-        lines += _by_group([[export(*pair) for pair in program.environment] for program in recipe.programs])
+        lines += _by_group([steps.exports(program.environment) for program in recipe.programs])
     return lines
 
 
@@ -129,6 +118,10 @@ def _apply_placement(request: Request, site: Site) -> list[str]:
             "# The placement has the last word on GPUs.",
             f'[[ ${{{variable}-unset}} == "$_ens_devices" ]] ||',
             f'    _ens_remark gpus "{variable}=${{{variable}-(unset)}}"',
+            *(
+                f'[[ -z ${{{rival}+set}} ]] || _ens_remark gpus "{rival}=${rival}"'
+                for rival in placement.RIVAL_VARIABLES.get(variable, ())
+            ),
             *_select_gpus(variable, request, site),
         ]
     if site.settings.pin and request.recipe.openmp:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ensemble.journal.records import Cause
 from ensemble.journal.state import TaskState
-from ensemble.pilot import complaints
+from ensemble.pilot import complaints, translations
 from ensemble.pilot.events import Event, Noticed, TaskExited
 from ensemble.text import printable
 from ensemble.worker.protocol import Ended
@@ -24,7 +24,17 @@ _MPI_ABORT = (
     re.compile(r"MPI_ABORT was invoked on rank (?P<rank>\d+).*?errorcode:? (?P<code>-?\d+)", re.DOTALL),
     re.compile(r"application called MPI_Abort\(\S+ (?P<code>-?\d+)\) - process (?P<rank>\d+)"),
 )
-_SHELL_PREFIX = re.compile(r"^(\S*\.sh|/proc/self/fd/\d+): (eval: )?line \d+: ")
+# The word for "line", and its place beside the number, depend on the language.
+_SHELL_PREFIX = re.compile(r"^(\S*\.sh|/proc/self/fd/\d+): ?(eval: )?[^:\d]{0,12}\d+[^:\d]{0,12}: ")
+_CONDA_ENTRY = re.compile(r"\b(conda|mamba|micromamba) +(de)?activate\b")
+_CONDA_ADVICE = re.compile(
+    r"Run 'conda init'|properly configured to use 'conda|Shell not initialized|Run 'mamba init'"
+)
+_CONDA_REMEDY = (
+    '. Activating needs the shell hook. Put `eval "$(/path/to/conda shell.bash hook)"` before it, for mamba and '
+    'micromamba `eval "$(/path/to/micromamba shell hook -s bash)"`; or name the environment in `python_envs` and '
+    "give the task `python_env`"
+)
 _KILLED = 128 + signal.SIGKILL
 _TERMINATED = 128 + signal.SIGTERM
 _CRASHES = {128 + number for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)}
@@ -46,6 +56,9 @@ def interpret(
 ) -> list[Event]:
     """`oom_node` is where a worker has seen the kernel kill for lack of memory."""
     entries = report.parse(ended["report"])
+    if ended["stderr"]:
+        ended = ended.copy()
+        ended["stderr"] = translations.to_english(ended["stderr"], task.spec.recipe)
     exit_code, cause = _diagnose(ended, entries, layout, method)
     if cause and cause.kind != "node_lost" and (oom_node or complaints.says_out_of_memory(ended["stderr"])):
         exit_code, cause = _out_of_memory(ended, entries, layout, cause, oom_node)
@@ -110,7 +123,7 @@ def _diagnose(
     # A rank that was killed with its wrapper has left no report, unlike those that the launcher then ended.
     unreported = verdict is not None and verdict.signal not in (None, signal.SIGTERM)
     if failures and not (unreported and failures[0].status == _TERMINATED):
-        return failures[0].status, _from_report(failures[0], stderr)
+        return failures[0].status, _cut_short(failures[0], entries) or _from_report(failures[0], stderr)
     if method.single_node:
         place = (0 if layout.size == 1 else None), layout.node_of(0)
         if 128 < code < 128 + signal.NSIG:
@@ -151,14 +164,42 @@ def _shortage(stderr: str) -> str:
     return next((f". {remedy}" for sign, remedy in _SHORTAGES.items() if re.search(sign, stderr)), "")
 
 
+def _cut_short(failure: Entry, entries: list[Entry]) -> Cause | None:
+    """The cause, if the failed step has ended the shell with status 0, though more was to run."""
+    endings = [entry.detail for entry in entries if entry.kind == "cut_short" and entry.rank == failure.rank]
+    if not endings:
+        return None
+    how = f" ({complaints.quoted(endings[0])})" if endings[0] else ""
+    is_before = failure.kind.startswith("pre_")
+    rest = "the command" if is_before else "later entries"
+    if re.search(r"\bexec ", endings[0]):
+        remedy = "`exec` replaces the shell. Leave it out; what is to run the command belongs in `prefix`"
+    else:
+        remedy = f"End a sourced file with `return`. To skip {rest}, write `exit 0` in the entry itself"
+    message = (
+        f"{failure.kind} `{complaints.quoted(failure.detail)}` ended the shell{how}, so {rest} never ran"
+    )
+    return Cause("pre_exec" if is_before else "exit", f"{message}. {remedy}", failure.rank, failure.node)
+
+
+def _missing_program(stderr: str) -> str | None:
+    """The line that says why a program could not be started, for a status that means so."""
+    lines = stderr.splitlines()
+    known = [line for line in lines if _NOT_FOUND.search(line)]
+    # In a language that could not be translated, it is the shell's last complaint.
+    complaints_of_shell = [line for line in reversed(lines) if _SHELL_PREFIX.match(line)]
+    return next((_SHELL_PREFIX.sub("", line) for line in (*known, *complaints_of_shell)), None)
+
+
 def _from_report(entry: Entry, stderr: str) -> Cause:
     status, place = entry.status, (entry.rank, entry.node)
-    lines = (_SHELL_PREFIX.sub("", line) for line in stderr.splitlines() if _NOT_FOUND.search(line))
-    missing = next(lines, None) if status in (126, 127) else None
+    missing = _missing_program(stderr) if status in (126, 127) else None
+    lacks_hook = _CONDA_ADVICE.search(stderr) or (missing and _CONDA_ENTRY.search(entry.detail))
+    conda_remedy = _CONDA_REMEDY if lacks_hook else ""
     if entry.kind not in ("command", "exit"):
         message = f"{entry.kind} `{complaints.quoted(entry.detail)}` failed with status {status}"
         message += f": {complaints.quoted(missing)}" if missing else ""
-        return Cause("pre_exec" if entry.kind.startswith("pre_") else "exit", message, *place)
+        return Cause("pre_exec" if entry.kind.startswith("pre_") else "exit", message + conda_remedy, *place)
     if missing:
         if entry.detail.startswith("PATH="):
             remedy = (
@@ -174,7 +215,9 @@ def _from_report(entry: Entry, stderr: str) -> Cause:
     if 128 < status < 128 + signal.NSIG:
         remedy = _SIGNAL_REMEDIES.get(status - 128) or _shortage(stderr)
         return Cause("signal", f"the command was ended by {_signal_name(status - 128)}{remedy}", *place)
-    return Cause("exit", f"the command exited with status {status}{_shortage(stderr)}", *place)
+    return Cause(
+        "exit", f"the command exited with status {status}{conda_remedy or _shortage(stderr)}", *place
+    )
 
 
 def _warning(entry: Entry, task: TaskState) -> Noticed | None:
@@ -183,9 +226,15 @@ def _warning(entry: Entry, task: TaskState) -> Noticed | None:
     if entry.kind == "unpinned":
         message = f"Some ranks run unpinned, since their CPUs are not all open to them ({where}: {detail})."
     elif entry.kind == "gpus":
+        change = f"unsets {detail.partition('=')[0]}" if detail.endswith("=(unset)") else f"sets {detail}"
         message = (
-            f"A task sets {detail} ({where}). Each rank gets the GPUs of its placement instead; "
-            "to choose them yourself, set gpu_visibility to 'unmanaged'."
+            f"A task {change} ({where}). Each rank gets the GPUs of its placement instead, and none if it asks "
+            "for none; to choose them yourself, set `gpu_visibility: unmanaged`."
+        )
+    elif entry.kind == "skipped":
+        message = (
+            f"The command of {task.path} was skipped, since its {detail} says `exit 0`; the task counts as done. "
+            "Each task that is skipped says so in its stderr."
         )
     elif entry.kind == "misplaced":
         message = f"The launcher did not follow the plan: {where} ran on {detail}."

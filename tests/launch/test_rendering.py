@@ -134,7 +134,7 @@ def test_a_task_on_ten_thousand_nodes_fits_the_kernels_limits(name):
     site = replace(SITE, nodes=dict.fromkeys(names, node()))
     launch = render_launch(ALL[name], request_for(Layout((Run(names, SHARED_GPU),))), site)
     assert max(map(len, launch.command)) < 128 * 1024
-    assert len(launch.files["/run/task.0/task.0.rank.sh"]) < 10_000 + sum(len(name) + 1 for name in names)
+    assert len(launch.files["/run/task.0/task.0.rank.sh"]) < 15_000 + sum(len(name) + 1 for name in names)
 
 
 def test_mps_starts_and_stops_in_a_directory_of_the_jobs_own(tmp_path):

@@ -141,6 +141,8 @@ class Calls:
         for rank in range(ranks):
             if not (packed := outcome or self._left_by(task, rank, patient=True)):
                 message = "its process exited before the function had returned"
+                if task.spec.recipe.pre_exec or task.spec.recipe.pre_launch:
+                    message += ", or a step before it said `exit 0`"
                 raise self.failure(
                     task, Cause("exit", message, rank, task.layout.node_of(rank) if task.layout else None)
                 )

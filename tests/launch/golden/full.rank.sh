@@ -1,5 +1,13 @@
 #!/bin/bash
 # Every rank of melt/run/md runs this.
+{
+    ! compgen -e SHELLOPTS || set +vx
+    set +aefkmtuCEHPT +o pipefail +o history
+    shopt -u cdable_vars dotglob execfail extdebug failglob globstar lastpipe
+    shopt -u nocaseglob nocasematch nullglob xpg_echo inherit_errexit
+    export -n SHELLOPTS BASHOPTS
+    unset CDPATH
+} &>/dev/null
 
 # Linux does not use this limit. By it the node's worker knows the rank's processes, even after `env -i`.
 [[ -z ${ENSEMBLE_MARK-} ]] ||
@@ -23,6 +31,11 @@ _ens_note() { # KIND STATUS DETAIL
     printf '%s\t%s\t%s\t%s\t%s\n' \
         "$1" "${_ens_rank-}" "${_ens_node-}" "$2" "${3//[$'\t\n']/ }" >>"$_ens_report"
 }
+_ens_remark() { # KIND DETAIL; unless another rank has made it
+    local start=
+    [[ ! -s $_ens_report ]] || IFS= read -rd '' -n 4096 start <"$_ens_report" || :
+    [[ $'\n'$start == *$'\n'"$1"$'\t'* ]] || _ens_note "$1" 0 "$2"
+}
 _ens_failed() { # STATUS
     ((_ens_status)) || _ens_status=$1
     local who=${_ens_rank+rank $_ens_rank on $_ens_node: }
@@ -35,27 +48,146 @@ _ens_check() { # STATUS; leaves if the step has failed
 _ens_left() { # STATUS; the user's text has called `exit`, or failed under `set -e`
     set +e
     [[ $_ens_step != command ]] || _ens_step='exit'
-    (($1 == 0)) || _ens_failed "$1"
+    if (($1)); then _ens_failed "$1"; elif [[ ${_ens_pending-} ]]; then _ens_cut_short; fi
     [[ $_ens_step != exit ]] || _ens_after
     _ens_end
 }
-trap '_ens_code=$?; [[ -z $_ens_step ]] || _ens_left "$_ens_code"' EXIT
+_ens_leave_posix_mode() {
+    [[ -o posix ]] || return 0
+    local OPTIND=1 letter=${POSIXLY_CORRECT:-y} is_exported=
+    ! compgen -e POSIXLY_CORRECT >/dev/null || is_exported=1
+    set +o posix
+    shopt -u inherit_errexit 2>/dev/null || :
+    [[ -z $is_exported ]] || { getopts "${letter::1}" POSIXLY_CORRECT "-${letter::1}"; export POSIXLY_CORRECT; }
+}
+_ens_leave_posix_mode
+_ens_pending=''    # What would not run if the shell ended now.
+_ens_ending=''     # The command that ends the shell, and its place.
+_ens_is_meant=''   # Whether that is an `exit` which an entry spells out.
+_ens_entries=''    # The text of the entries so far.
+_ens_actions=('')  # The user's EXIT traps.
+_ens_has_trapped=0
+_ens_intercept() { # PARAMETER... LAST_ARGUMENT
+    local _ens_whole=$BASH_COMMAND _ens_text="${BASH_COMMAND#\\} " _ens_word
+    # Find the command's name, behind any assignments.
+    while _ens_word=${_ens_text%% *} _ens_text=${_ens_text#* }; do
+        case $_ens_word in *[\"\'\`\\\(\{]*) return 0 ;; builtin | command | *=*) ;; *) break ;; esac
+    done
+    case "$_ens_word $_ens_text" in
+    conda\ *activate\ * | mamba\ *activate\ * | micromamba\ *activate\ *) _ens_load_hook "$_ens_word" ;;
+    'trap - DEBUG ') return 0 ;;
+    # Give way to the user's traps. Under `set -T` they would fire in nested functions too.
+    trap\ *\ RETURN\ *) set +T; _ens_watch='' ;;
+    trap\ *\ DEBUG\ *) set +T; _ens_watch='' _ens_unwatch='' ;;
+    esac
+    ((BASHPID == _ens_shell)) || return 0
+    case "$_ens_word $_ens_text" in
+    trap\ *)
+        # A function stands in for this one call, to take the EXIT trap back right after it.
+        _ens_has_trapped=1
+        unset -f trap
+        # shellcheck disable=SC2064
+        [[ -o posix || " $_ens_text" != *\ @(EXIT|exit|0)\ * ]] ||
+            trap() { unset -f trap; builtin trap "$@" && _ens_reclaim_exit; }
+        ;;
+    exit\ *) _ens_reclaim_exit; _ens_note_ending ;;
+    exec\ *)
+        # With only redirections, which BASH_COMMAND lists last, it replaces no shell.
+        [[ $_ens_text != *([0-9])[\<\>\&\{]* ]] || return 0
+        set -- "${@:1:$#-1}"
+        (eval "set -- $_ens_text"; (($#))) || return 0
+        _ens_reclaim_exit
+        _ens_note_ending
+        [[ $_ens_pending ]] || (eval "$_ens_whole")
+        exit $?
+        ;;
+    'set -n ' | 'set -o noexec ') _ens_note_ending; exit 0 ;;
+    esac
+}
+_ens_note_ending() { # Of the command that is about to end the shell. Only the first counts.
+    [[ -z $_ens_ending ]] || return 0
+    _ens_ending=$_ens_whole
+    if [[ ${BASH_SOURCE[2]-} != "${BASH_SOURCE[0]}" ]]; then
+        _ens_ending="${BASH_SOURCE[2]-}, line ${BASH_LINENO[1]}: $_ens_whole"
+    elif [[ $_ens_word == exit && $_ens_entries == *exit*([[:blank:]])"${_ens_text%% *}"* ]]; then
+        _ens_is_meant=1
+    fi
+}
+_ens_reclaim_exit() { # Puts the script's EXIT trap back, with the user's action as its last part.
+    ((_ens_has_trapped && BASHPID == _ens_shell)) || return 0
+    unset -f trap
+    eval "set -- $(trap -p EXIT)" # trap -- ACTION EXIT
+    [[ ${3-} != '_ens_on_exit $? '+([0-9]) ]] || return 0
+    [[ ${3--} != - ]] || set -- '' '' ''
+    _ens_actions+=("$3")
+    # shellcheck disable=SC2064  # The number is to expand now.
+    trap "_ens_on_exit \$? $((${#_ens_actions[@]} - 1))" EXIT
+}
+_ens_on_exit() { # STATUS ACTION
+    # A user's action that was appended to this trap's text comes here again.
+    [[ -z $_ens_is_exiting ]] || { _ens_return "$1"; eval "${_ens_actions[$2]}"; return "$1"; }
+    set +ae
+    _ens_is_exiting=1 _ens_action=${_ens_actions[$2]}
+    _ens_leave_posix_mode
+    # Within this trap, the real `exit` would end the shell on the spot, and could hide a failure.
+    exit() {
+        _ens_code=${1-$?}
+        ((BASHPID == _ens_shell)) || builtin exit "$_ens_code"
+        [[ -z $_ens_step ]] || _ens_left "$_ens_code"
+        _ens_status=$((_ens_status ? _ens_status : ${1-0}))
+        _ens_end
+    }
+    [[ -z $_ens_step ]] || _ens_left "$1"
+    ((_ens_status)) || _ens_status=$1
+    _ens_end
+}
+_ens_run_action() { # Runs the user's EXIT trap, once and from within the script's.
+    [[ $_ens_is_exiting ]] || { _ens_reclaim_exit; exit "$_ens_status"; }
+    local _ens_text=$_ens_action
+    _ens_action=
+    _ens_return "$_ens_status" && :
+    eval "$_ens_text"
+}
+_ens_return() { return "$1"; }
+_ens_cut_short() { # A step has ended the shell with status 0, though more was to run.
+    if [[ -z $_ens_is_meant ]]; then
+        echo "ensemble: $_ens_step has ended the shell before $_ens_pending${_ens_ending:+: $_ens_ending}" >&2
+        _ens_note cut_short 0 "$_ens_ending"
+        _ens_failed 1
+    elif [[ $_ens_step == pre_* ]]; then
+        echo "ensemble: ${_ens_rank+rank $_ens_rank: }the command is skipped, as $_ens_step says '$_ens_ending'" >&2
+        _ens_remark skipped "$_ens_step \`$_ens_detail\`"
+    fi
+}
+_ens_load_hook() { # conda, mamba or micromamba
+    local _ens_program _ens_hook
+    ! declare -F "$1" >/dev/null || return 0
+    if [[ $1 == conda ]]; then
+        _ens_program=$(type -P conda) || _ens_program=${CONDA_EXE-}
+        _ens_hook=$("$_ens_program" shell.bash hook 2>/dev/null) || return 0
+    else
+        _ens_program=$(type -P "$1") || _ens_program=${MAMBA_EXE-}
+        _ens_hook=$("$_ens_program" shell hook --shell bash 2>/dev/null) || return 0
+    fi
+    eval "$_ens_hook" || :
+}
+_ens_debug='{ case "$BASH_COMMAND " in *trap\ * | *exec\ * | *exit\ * | *activate\ * | set\ *) ((0)) ;;'
+_ens_debug+=' esac; } 2>/dev/null || _ens_intercept "$@" "$_"'
+_ens_watch='set -T; trap "$_ens_debug" DEBUG' _ens_unwatch='trap - DEBUG; set +T'
+_ens_shell=$BASHPID _ens_is_exiting='' _ens_action=''
+trap '_ens_on_exit $? 0' EXIT
 # A signal comes from whoever is ending the task, so it is no failure of this script's.
 trap '_ens_step=; exit 129' HUP
 trap '_ens_step=; exit 130' INT
 trap '_ens_step=; exit 143' TERM
 _ens_end() {
     _ens_step=
+    ((BASHPID != _ens_shell)) || _ens_run_action
     ((_ens_status == 0)) || : >|/run/task.0/task.0.report.failed
-    exit "$_ens_status"
+    builtin exit "$_ens_status"
 }
 _ens_after() {
     :
-}
-_ens_remark() { # KIND DETAIL; unless another rank has made it
-    local start=
-    [[ ! -s $_ens_report ]] || IFS= read -rd '' -n 4096 start <"$_ens_report" || :
-    [[ $'\n'$start == *$'\n'"$1"$'\t'* ]] || _ens_note "$1" 0 "$2"
 }
 _ens_origin=/home/me _ens_path=$PATH
 _ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens_file to its path
@@ -149,6 +281,7 @@ if _ens_pin; then
 fi
 
 # The command.
+! declare -F -- apptainer >/dev/null || eval "$_ens_watch"
 case $_ens_group in
 0)
     _ens_command='apptainer exec --nv image.sif ./lead'
@@ -166,6 +299,7 @@ case $_ens_group in
     eval "$_ens_command"' "${CASE-\$CASE}"'; _ens_code=$?
     ;;
 esac
+eval "$_ens_unwatch"
 
 ((_ens_code == 0)) || _ens_failed "$_ens_code"
 _ens_after

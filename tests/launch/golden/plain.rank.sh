@@ -1,5 +1,13 @@
 #!/bin/bash
 # Every rank of melt/run/md runs this.
+{
+    ! compgen -e SHELLOPTS || set +vx
+    set +aefkmtuCEHPT +o pipefail +o history
+    shopt -u cdable_vars dotglob execfail extdebug failglob globstar lastpipe
+    shopt -u nocaseglob nocasematch nullglob xpg_echo inherit_errexit
+    export -n SHELLOPTS BASHOPTS
+    unset CDPATH
+} &>/dev/null
 
 # Linux does not use this limit. By it the node's worker knows the rank's processes, even after `env -i`.
 [[ -z ${ENSEMBLE_MARK-} ]] ||
@@ -33,6 +41,11 @@ _ens_note() { # KIND STATUS DETAIL
     printf '%s\t%s\t%s\t%s\t%s\n' \
         "$1" "${_ens_rank-}" "${_ens_node-}" "$2" "${3//[$'\t\n']/ }" >>"$_ens_report"
 }
+_ens_remark() { # KIND DETAIL; unless another rank has made it
+    local start=
+    [[ ! -s $_ens_report ]] || IFS= read -rd '' -n 4096 start <"$_ens_report" || :
+    [[ $'\n'$start == *$'\n'"$1"$'\t'* ]] || _ens_note "$1" 0 "$2"
+}
 _ens_failed() { # STATUS
     ((_ens_status)) || _ens_status=$1
     local who=${_ens_rank+rank $_ens_rank on $_ens_node: }
@@ -45,10 +58,19 @@ _ens_check() { # STATUS; leaves if the step has failed
 _ens_left() { # STATUS; the user's text has called `exit`, or failed under `set -e`
     set +e
     [[ $_ens_step != command ]] || _ens_step='exit'
-    (($1 == 0)) || _ens_failed "$1"
+    if (($1)); then _ens_failed "$1"; elif [[ ${_ens_pending-} ]]; then _ens_cut_short; fi
     [[ $_ens_step != exit ]] || _ens_after
     _ens_end
 }
+_ens_leave_posix_mode() {
+    [[ -o posix ]] || return 0
+    local OPTIND=1 letter=${POSIXLY_CORRECT:-y} is_exported=
+    ! compgen -e POSIXLY_CORRECT >/dev/null || is_exported=1
+    set +o posix
+    shopt -u inherit_errexit 2>/dev/null || :
+    [[ -z $is_exported ]] || { getopts "${letter::1}" POSIXLY_CORRECT "-${letter::1}"; export POSIXLY_CORRECT; }
+}
+_ens_leave_posix_mode
 trap '_ens_code=$?; [[ -z $_ens_step ]] || _ens_left "$_ens_code"' EXIT
 # A signal comes from whoever is ending the task, so it is no failure of this script's.
 trap '_ens_step=; exit 129' HUP
@@ -56,15 +78,10 @@ trap '_ens_step=; exit 130' INT
 trap '_ens_step=; exit 143' TERM
 _ens_end() {
     _ens_step=
-    exit "$_ens_status"
+    builtin exit "$_ens_status"
 }
 _ens_after() {
     :
-}
-_ens_remark() { # KIND DETAIL; unless another rank has made it
-    local start=
-    [[ ! -s $_ens_report ]] || IFS= read -rd '' -n 4096 start <"$_ens_report" || :
-    [[ $'\n'$start == *$'\n'"$1"$'\t'* ]] || _ens_note "$1" 0 "$2"
 }
 _ens_origin=/home/me _ens_path=$PATH
 _ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens_file to its path

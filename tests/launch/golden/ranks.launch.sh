@@ -1,5 +1,13 @@
 #!/bin/bash
 # Starts melt/run/md. Run this, in a job with the same nodes, to start it again.
+{
+    ! compgen -e SHELLOPTS || set +vx
+    set +aefkmtuCEHPT +o pipefail +o history
+    shopt -u cdable_vars dotglob execfail extdebug failglob globstar lastpipe
+    shopt -u nocaseglob nocasematch nullglob xpg_echo inherit_errexit
+    export -n SHELLOPTS BASHOPTS
+    unset CDPATH
+} &>/dev/null
 [[ ! -e /run/task.0/task.0.sync ]] || command -p rm -rf -- /run/task.0/task.0.sync
 cd -- /run/task.0 || exit
 unset SLURM_CPU_BIND SLURM_CPU_BIND_LIST SLURM_CPU_BIND_TYPE SLURM_CPUS_PER_GPU SLURM_CPUS_PER_TASK \
