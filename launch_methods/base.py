@@ -57,6 +57,8 @@ class Site:
     """By node, what a Slurm step asks for there. Empty where Slurm hands out no GPUs to the job."""
     addresses: Mapping[str, str] = field(default_factory=dict)
     """How the nodes are reached whose names do not resolve."""
+    left_out: Sequence[str] = ()
+    """The job's nodes that are not among `nodes`, since no worker started there."""
 
     def own_options(self, *options: str | tuple[str, ...]) -> list[str]:
         """Returns the arguments for options that Ensemble adds to a call, after the machine file's changes."""
@@ -157,6 +159,8 @@ class LaunchMethod:
     """Whether ranks must follow the batch system's order of nodes."""
     uniform_nodes: ClassVar[bool] = False
     """Whether all nodes but the last need the same number of ranks."""
+    consecutive_nodes: ClassVar[bool] = False
+    """Whether nodes must follow each other in that order, with equal numbers of ranks between the ends."""
     picks_cores: ClassVar[bool] = False
     """Whether the layout gives only counts. Ranks then report where they landed: see `report.observed`."""
     local_rank_variable: ClassVar[str] = ""

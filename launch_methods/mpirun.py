@@ -11,8 +11,8 @@ from launch_methods.slurm_steps import INHERITED_OPTIONS, slurm_workers, step_va
 
 # Open MPI splits a host file's path at commas, and version 5 makes a relative path absolute first.
 HERE = "/proc/self/cwd"
-_YIELD = {"OMPI_MCA_mpi_yield_when_idle": "1"}
-_HYDRA_UNBOUND = {
+YIELD = {"OMPI_MCA_mpi_yield_when_idle": "1"}
+HYDRA_UNBOUND = {
     "HYDRA_BINDING": "none",
     "I_MPI_PIN": "off",
     "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT": "0",
@@ -24,6 +24,10 @@ _SLURM_GPU_VARIABLES = (
     "GPU_DEVICE_ORDINAL",
     "ZE_AFFINITY_MASK",
     "SLURM_STEP_GPUS",
+)
+# Hydra copies this node's variables over those that Slurm sets on each node.
+FORGET_NODE_VARIABLES = (
+    f"[[ -z ${{SLURM_JOB_ID-}} ]] || unset SLURMD_NODENAME {' '.join(_SLURM_GPU_VARIABLES)}"
 )
 
 
@@ -58,7 +62,7 @@ class OpenMpi(_Mpirun):
         # In a Slurm job mpirun starts its daemons with srun. Without these, launches run one after another.
         env = step_variables(site, request.layout.node_names)
         # Open MPI makes busy ranks yield only if it counts too few slots, which says nothing of our layout.
-        env |= {} if site.settings.pin else _YIELD
+        env |= {} if site.settings.pin else YIELD
         enter = f"cd -- {quote(request.directory or request.sandbox)} || exit"
         return Call(argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[enter])
 
@@ -89,11 +93,10 @@ class Hydra(_Mpirun):
         lines = "".join(f"{node}:{len(slots)}\n" for node, slots in request.layout.nodes())
         own = site.own_options(("-f", request.file("hosts")), ("-n", str(request.layout.size)))
         argv = [*self.head(site), *own, *request.rank_command]
-        env = step_variables(site, request.layout.node_names) | _HYDRA_UNBOUND
-        # Hydra copies this node's variables over those that Slurm sets on each node.
-        per_node = " ".join(["SLURMD_NODENAME", *_SLURM_GPU_VARIABLES])
-        forget = f"[[ -z ${{SLURM_JOB_ID-}} ]] || unset {per_node}"
-        return Call(argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[forget])
+        env = step_variables(site, request.layout.node_names) | HYDRA_UNBOUND
+        return Call(
+            argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[FORGET_NODE_VARIABLES]
+        )
 
     def refusal(self, layout: Layout, site: Site) -> str | None:
         order = [site.positions[node] for node, _ in layout.nodes()]
@@ -120,10 +123,10 @@ def on_one_node(method: LaunchMethod) -> LaunchMethod:
         def call(self, request: Request, site: Site) -> Call:
             size = str(request.layout.size)
             if isinstance(method, Hydra):
-                options, env = ["-launcher", "fork", "-rmk", "user", "-hosts", "localhost"], _HYDRA_UNBOUND
+                options, env = ["-launcher", "fork", "-rmk", "user", "-hosts", "localhost"], HYDRA_UNBOUND
             else:
                 options = ["--bind-to", "none", "--oversubscribe", "--host", f"localhost:{size}"]
-                env = blind | ({} if site.settings.pin else _YIELD)
+                env = blind | ({} if site.settings.pin else YIELD)
             return Call([*self.head(site), *options, "-n", size, *request.rank_command], env)
 
         def verdict(self, stderr: str) -> Verdict | None:

@@ -38,6 +38,7 @@ IN_CALLS = {
     "pals": ("-n", "--ppn", "--hostfile", "--cpu-bind", "--no-vni", "--no-abort-on-failure"),
     "flux": (),
     "prun": ("--dvm-uri", "--host", "--map-by", "--bind-to", "-n"),
+    "ibrun": ("-n", "-o"),
     "fork": (),
 }  # fmt: skip
 """By launch method. In a Slurm job those of srun count too, since it starts the workers and daemons."""

@@ -24,12 +24,13 @@ from resource_configs.validation import (
 )
 
 BatchSystemName = Literal["local", "slurm", "lsf", "pbs", "flux"]
-LaunchMethodName = Literal["fork", "srun", "mpirun", "jsrun", "jsrun_flags", "pals", "flux", "prun"]
+LaunchMethodName = Literal["fork", "srun", "mpirun", "jsrun", "jsrun_flags", "pals", "flux", "prun", "ibrun"]
 GpuUnit = Literal["tile", "gpu"]
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]*)\}")
 BATCH_SYSTEM_OF: dict[LaunchMethodName, BatchSystemName] = {
     "srun": "slurm",
+    "ibrun": "slurm",
     "jsrun": "lsf",
     "jsrun_flags": "lsf",
 }

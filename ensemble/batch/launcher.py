@@ -30,7 +30,7 @@ class Launcher(NamedTuple):
 
 def find(settings: Settings, shapes: Collection[Shape], local: bool) -> Launcher:
     method = METHODS[settings.method]
-    if not any(shape.launched for shape in shapes) and (local or method.name in ("srun", "mpirun")):
+    if not any(shape.launched for shape in shapes) and (local or method.name in ("srun", "mpirun", "ibrun")):
         return Launcher(FORK if local else method, settings)
     program = settings.command or method.program
     if not shutil.which(program):

@@ -83,5 +83,6 @@ def rules(method: LaunchMethod, share_cores: bool, limits: Limits, has_workers: 
         max_launches=limits.concurrent,
         max_launches_per_node=limits.per_node,
         max_multi_node=limits.multi_node,
+        consecutive_nodes=method.consecutive_nodes,
         launch_all=not has_workers,
     )

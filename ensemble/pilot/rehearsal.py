@@ -34,6 +34,7 @@ def stand_in(target: LaunchMethod) -> LaunchMethod:
         rank_variable = target.rank_variable
         ordered_nodes = target.ordered_nodes
         uniform_nodes = target.uniform_nodes
+        consecutive_nodes = target.consecutive_nodes
         gpu_list_variable = target.gpu_list_variable
         abort = mpi.abort
 

@@ -146,9 +146,8 @@ class Startup:
             )
         vendor = next((seen.vendor for seen in by_text.values() if seen.vendor), "")
         variable = site.settings.gpu_variable or nodes.GPU_VARIABLES.get(vendor)
-        return replace(
-            site, settings=msgspec.structs.replace(site.settings, gpu_variable=variable), nodes=topologies
-        )
+        settings = msgspec.structs.replace(site.settings, gpu_variable=variable)
+        return replace(site, settings=settings, nodes=topologies, left_out=absent)
 
     async def _until(self, condition: Callable[[], bool]) -> bool:
         deadline, pause = time.monotonic() + _JOIN_SECONDS, 0.001

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from ensemble.scheduler.carve import Carving, Flaws, carve
 from ensemble.scheduler.node import Batch, Grain, after, room_holds, size
 from ensemble.scheduler.pool import NodePool, Shelf
+from ensemble.scheduler.rows import Deal, deal_in_a_row
 from ensemble.scheduler.shape import Rules, Shape
 from ensemble.scheduler.zone import Zone
 
 _NODES_TRIED = 6
 """How many different rooms a one-node task looks at for a flawless placement, besides the largest."""
 
-_Deal = list[tuple[int, Batch]]
 Carved = list[tuple[int, Carving]]
 
 
@@ -49,6 +49,8 @@ class Search:
         if not self._could_fit():
             return None
         holds = {shelf: size(shelf.room.take(self.ranks, self.grain, self.most)) for shelf in self.shelves}
+        if self.rules.consecutive_nodes:
+            return self._in_a_row(holds)
         orders = [sorted(self.shelves, key=lambda shelf: (-holds[shelf], -shelf.room.threads))]
         if len(self.ranks) > 1:
             # The roomiest nodes may be the only ones with GPUs for a later group.
@@ -67,6 +69,16 @@ class Search:
                 return False
         threads = sum(shelf.room.threads * len(nodes) for shelf, nodes in self.shelves.items())
         return threads >= sum((rank.cores or rank.threads) * count for _, rank, count in self.ranks)
+
+    def _in_a_row(self, holds: dict[Shelf, int]) -> Carved | None:
+        rooms = {node: shelf.room for shelf, nodes in self.shelves.items() for node in nodes}
+        counts = [self.most] if self.exact else sorted(set(holds.values()) - {0}, reverse=True)
+        if len(self.ranks) > 1 and not self.exact:
+            # Later groups may need more or fewer ranks a node than the first.
+            counts = list(range(min(self.most, max(room.threads for room in rooms.values())), 0, -1))
+        deals = (deal_in_a_row(rooms, self.ranks, self.grain, each, self.exact) for each in counts)
+        deal = next(filter(None, deals), None)
+        return [(node, self._carve(node, batch)) for node, batch in deal] if deal else None
 
     def _ranks_a_node(self, holds: dict[Shelf, int]) -> list[int]:
         if not self.uniform:
@@ -109,8 +121,8 @@ class Search:
                     break
         return best
 
-    def _deal(self, order: Sequence[Shelf], most: int) -> _Deal | None:
-        deal: _Deal = []
+    def _deal(self, order: Sequence[Shelf], most: int) -> Deal | None:
+        deal: Deal = []
         unused = {shelf: iter(self.shelves[shelf]) for shelf in order}
         waiting = self.ranks
         while waiting:
@@ -132,7 +144,7 @@ class Search:
                 del unused[shelf]
         return None
 
-    def _settle(self, deal: _Deal) -> Carved | None:
+    def _settle(self, deal: Deal) -> Carved | None:
         *full, (_, rest) = deal
         # The last few ranks need not break into the roomiest node that is left.
         snug = self._one_node(rest, {node for node, _ in full})
@@ -149,14 +161,14 @@ class Search:
                 return [(node, self._carve(node, batch)) for node, batch in final]
         return None
 
-    def _in_order(self, deal: _Deal) -> _Deal | None:
+    def _in_order(self, deal: Deal) -> Deal | None:
         """Deals the ranks again over the same nodes, in the job's order. None if they do not fit so."""
         most = size(deal[0][1]) if self.uniform else self.most
         return self._deal_over(sorted(node for node, _ in deal), most)
 
-    def _deal_over(self, nodes: Sequence[int], most: int) -> _Deal | None:
+    def _deal_over(self, nodes: Sequence[int], most: int) -> Deal | None:
         """Gives each of these nodes in turn up to `most` ranks. None if the ranks do not fit so."""
-        ordered: _Deal = []
+        ordered: Deal = []
         waiting = self.ranks
         for node in nodes:
             if batch := self.pool.room(node).take(waiting, self.grain, most):

@@ -59,6 +59,8 @@ class Rules(NamedTuple):
     """Whether tasks that fit one node do not."""
     max_multi_node: int = 0
     """The most launched tasks that span several nodes and have a rank on any one of them."""
+    consecutive_nodes: bool = False
+    """Whether a task's nodes must follow each other in the job, with equal numbers of ranks between the ends."""
 
     def launches(self, shape: Shape) -> bool:
         return self.launch_all or (shape.launched and not shape.on_one_node)

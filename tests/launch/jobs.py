@@ -28,6 +28,7 @@ SETUPS = {
     "srun": ("srun", "slurm", None),
     "openmpi": ("mpirun", "slurm", "mpirun.openmpi"),
     "hydra": ("mpirun", "slurm", "mpiexec.hydra"),
+    "ibrun": ("ibrun", "slurm", None),
     "jsrun": ("jsrun", "lsf", None),
     "jsrun_flags": ("jsrun_flags", "lsf", None),
     "pals": ("pals", "pbs", None),

@@ -102,7 +102,11 @@ class Audit:
         assert len(names) == 1 or not self.rules.single_node
         if self.rules.ordered_nodes:
             assert list(names) == [name for name in self.nodes if name in names]
-        if self.rules.uniform_nodes:
+        if self.rules.consecutive_nodes:
+            first = list(self.nodes).index(names[0])
+            assert list(names) == list(self.nodes)[first : first + len(names)]
+            assert set(counts[1:-1]) <= {max(counts)}
+        elif self.rules.uniform_nodes:
             assert len(set(counts[:-1])) <= 1 and counts[-1] <= counts[0]
         groups = [index for index, group in enumerate(shape.groups) for _ in range(group.count)]
         assert [rank.slot.group for rank in layout.ranks()] == groups

@@ -60,6 +60,7 @@ rule_sets = st.builds(
     max_launches=st.sampled_from([0, 0, 1, 3]),
     max_launches_per_node=st.sampled_from([0, 0, 1, 2]),
     max_multi_node=st.sampled_from([0, 0, 1, 2]),
+    consecutive_nodes=st.sampled_from([False, False, True]),
     launch_all=st.booleans(),
     node_local_mpi=st.booleans(),
 )
@@ -99,7 +100,7 @@ def test_every_task_runs_and_nothing_is_given_twice(nodes, rules, kinds, random)
 @settings(max_examples=50)
 @given(clusters(), rule_sets, st.lists(shapes, min_size=1, max_size=6), randoms)
 def test_everything_is_returned(nodes, rules, kinds, random):
-    audit = Audit(nodes, rules._replace(single_node=False, uniform_nodes=False))
+    audit = Audit(nodes, rules._replace(single_node=False, uniform_nodes=False, consecutive_nodes=False))
     play(audit, kinds, random, steps=30)
     audit.finish()
     left = [topology for name, topology in nodes.items() if name not in audit.removed]

@@ -67,6 +67,11 @@ def explain(shape: Shape, nodes: Mapping[str, Topology], rules: Rules, machine: 
             f"the launcher needs the same number of ranks on all nodes but the last, so its {ranks} need {needed} "
             f"nodes, and the job has {len(nodes)}. Set `nodes` to {needed}, or put the smaller ranks first."
         )
+    if rules.consecutive_nodes and Scheduler(nodes, rules._replace(consecutive_nodes=False)).fits(shape):
+        return (
+            "the launcher needs nodes in a row, with the same number of ranks on all but the first and the last, "
+            f"and the job has none such for its {ranks}. Ask for more nodes, or set launch_method to srun."
+        )
     if setting == "attached":
         return (
             f"its {ranks} need more than this job's part of {count(len(nodes), 'node')}. Start a larger job."
