@@ -23,6 +23,32 @@ _OWN_KEYS = {
 }
 
 
+_MANY_JOBS = "would start several pilots for one session. Remove it: a sweep makes many tasks in one job"
+_WAITS = "keeps the submission from returning. Remove it: a run waits for its job anyway"
+_SIGNALS = (
+    "would signal the pilot or the launchers, and not just your programs. Remove it, and give tasks a "
+    "`checkpoint_signal`, which they get before the walltime"
+)
+_NO_SCRIPT = "keeps the batch script from running. Remove it"
+_UNUSABLE = {
+    "slurm": {
+        r"--array\b|-a": _MANY_JOBS,
+        r"--wait(\s|$)|-W": _WAITS,
+        # The batch script's shell outlasts these four, and with `B:` nothing else gets them.
+        r"--signal[= ](?!B:(SIG)?(INT|TERM|USR2|ALRM))": _SIGNALS,
+        r"--test-only|--wrap\b": _NO_SCRIPT,
+    },
+    "lsf": {r"-J\s*\S*\[": _MANY_JOBS, r"-K\b": _WAITS, r"-wa\b": _SIGNALS, r"-I[a-zA-Z]*\b": _NO_SCRIPT},
+    "pbs": {r"-J": _MANY_JOBS, r"-W\s*block=[Tt]": _WAITS, r"-I\b": _NO_SCRIPT},
+    "flux": {r"--b?cc\b": _MANY_JOBS, r"--signal\b": _SIGNALS, r"--dry-run": _NO_SCRIPT},
+}
+
+
+def names_gpus(options: Sequence[str]) -> bool:
+    """Whether these options of a Slurm job ask for GPUs."""
+    return any(re.search(r"(?:^|\s)(--gres[= ]\S*\bgpu\b|--gpus\b|-G)", option) for option in options)
+
+
 def project_directives(machine: Machine, project: str | None) -> tuple[str, ...]:
     """Refuses a missing project where the site requires one."""
     batch = machine.batch
@@ -51,8 +77,9 @@ def site_directives(
     lines = list(batch.smt_options.get(level or 0, ()))
     if is_slurm and not batch.smt_options and node and node.threads_per_core > 1:
         lines.append(f"--threads-per-core={level}")
-    # A step gets the GPUs that its job has asked for, but not those that `--exclusive` implies.
-    if node and node.gpu_cores and (option := batch.gpu_option or ("--gres=gpu:{gpus}" if is_slurm else "")):
+    # Slurm refuses a second request for GPUs beside the user's.
+    option = batch.gpu_option or ("--gres=gpu:{gpus}" if is_slurm else "")
+    if node and node.gpu_cores and option and not (is_slurm and names_gpus([*batch.extra_options, *more])):
         lines.append(option.replace("{gpus}", str(len(node.gpu_cores))))
     if shares_gpus and machine.gpus.mps == "gpumps":
         lines.append("-alloc_flags gpumps")
@@ -78,6 +105,9 @@ def _check_option(line: str, system: str, level: int | None) -> None:
                 f"the batch option {line!r} would override the job's {key}. "
                 f"Remove it, and set {key} in the resource description."
             )
+    for pattern, why in _UNUSABLE.get(system, {}).items():
+        if re.search(rf"(?:^|\s)(?:{pattern})", line if system == "lsf" else unquoted):
+            raise ConfigError(f"the batch option {line!r} {why}.")
     found = re.search(r"--threads-per-core[= ]+(\d+)", unquoted)
     if found and level and int(found[1]) != level:
         raise _smt_conflict(found[0], int(found[1]), level)

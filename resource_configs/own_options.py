@@ -12,6 +12,7 @@ IN_HEADER = {
         "--job-name", "--nodes", "--time", "--exclusive", "--mem", "--no-requeue", "--no-kill", "--output",
         "--open-mode", "--comment", "--account", "--partition", "--qos", "--threads-per-core", "--hint",
         "--gres", "--gpus-per-node", "--sockets-per-node", "--cores-per-socket", "--nodelist",
+        "--mem-per-cpu",
     ),
     "lsf": ("-J", "-nnodes", "-n", "-R", "-x", "-W", "-rn", "-o", "-e", "-P", "-q", "-alloc_flags"),
     "pbs": (
@@ -46,6 +47,7 @@ IN_CALLS = {
 # Sites word their refusals freely, so these are the topics that an option goes by besides its name.
 _TOPICS = {
     "--mem": r"mem",
+    "--mem-per-cpu": r"mem",
     "--gres": r"gres|gpu|generic resource",
     "--gpus-per-node": r"gres|gpu|generic resource",
     "--exclusive": r"exclusive|shared|whole node|full node",

@@ -11,9 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from ensemble.batch import refusals
+from ensemble.batch.environment import inherited_environment
 from ensemble.exceptions import Refused
-from ensemble.session.config import MIRROR_VARIABLES, JobRequest
+from ensemble.session.config import Job, JobRequest
 from ensemble.text import printable
+from launch_methods.base import Gres
 from resource_configs.own_options import header_lines
 
 Ending = Literal["walltime", "canceled", "node_lost"]
@@ -47,6 +50,8 @@ class NodeKind(NamedTuple):
     threads_per_core: int
     gpus: int
     memory_mb: int
+    gpu_types: tuple[str, ...] = ()
+    """Slurm's name for each GPU, such as `gpu:a100`."""
 
 
 class Grant(NamedTuple):
@@ -56,6 +61,8 @@ class Grant(NamedTuple):
     cores: tuple[int, ...] | None = None
     gpus: tuple[int, ...] | None = None
     memory_mb: int | None = None
+    gres: Gres = ()
+    """What a Slurm step has to ask for in order to hold `gpus`."""
 
 
 @dataclass(frozen=True)
@@ -86,24 +93,31 @@ class BatchSystem:
 
     def header(self, request: JobRequest, log: Path) -> list[str]:
         """Returns the batch script's first lines."""
-        options = [*header_lines(self.options(request, log), request.replace_options), *request.directives]
-        return ["#!/bin/bash", *(f"{self.prefix} {option}" for option in options)]
+        return ["#!/bin/bash", *(f"{self.prefix} {option}" for option in self.all_options(request, log))]
+
+    def all_options(self, request: JobRequest, log: Path) -> list[str]:
+        """Returns the options in the header, after the machine file's changes."""
+        return [*header_lines(self.options(request, log), request.replace_options), *request.directives]
 
     def options(self, request: JobRequest, log: Path) -> list[str]:
         """Returns the header options of every job. It must be neither requeued nor ended with a lost node."""
         raise NotImplementedError
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> str:
-        """The job's id. Raises `Refused`, with the system's own words, if there is no job."""
+    def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
+        """Queues the job. Raises `Refused`, with the system's own words, if there is none."""
         raise NotImplementedError
 
-    def status(self, job: str) -> Status | None:
+    def status(self, job: Job) -> Status | None:
         """None if there was no usable reply; ask again later."""
         raise NotImplementedError
 
-    def cancel(self, job: str) -> None:
+    def cancel_command(self, job: Job) -> list[str]:
+        """Returns the command that ends the job, or nothing where there is no such command."""
+        return [*self.canceler, job.id] if self.canceler else []
+
+    def cancel(self, job: Job) -> None:
         """A job that has ended already is no error. Raises `BatchError` if the job may still be there."""
-        reply = self.ask([*self.canceler, job])
+        reply = self.ask(self.cancel_command(job))
         if reply.status != 0 and not re.search(self.gone, reply.text):
             raise BatchError(reply.words)
 
@@ -122,7 +136,7 @@ class BatchSystem:
         except BatchError:
             return False
         # The file goes when its job ends, so it is evidence enough while the system does not answer.
-        return runs_on(hosts) and (self.status(job) or Status("running")).phase == "running"
+        return runs_on(hosts) and (self.status(Job(self.name, job)) or Status("running")).phase == "running"
 
     def allocation(self, launch_node: bool) -> Allocation:
         """What the current job was granted, without its `launch_node` if it has one. Raises `BatchError`."""
@@ -166,14 +180,16 @@ class BatchSystem:
             return Reply(127, "", f"{argv[0]}: {error.strerror}")
         return Reply(done.returncode, done.stdout, done.stderr)
 
-    def refusal(self, reply: "Reply") -> Refused:
-        if reply.status is None:
-            return Refused(f"{reply.words}. A job may have been queued all the same: check, and cancel it.")
+    def refusal(self, reply: "Reply", request: JobRequest, log: Path) -> Refused:
+        """Returns the error for a submission that has given no job."""
         quoted = "".join(f"    {line}\n" for line in reply.words.splitlines())
-        return Refused(
-            f"{self.title} refused the job:\n{quoted}"
-            "Check `project`, `queue`, `walltime` and the number of nodes in the resource description."
-        )
+        if reply.is_uncertain:
+            return Refused(
+                f"{self.title} did not say that it took the job:\n{quoted}A job named {request.name} may have "
+                "been queued all the same. It would run nothing: look for it, and cancel it."
+            )
+        advice = refusals.advice(reply.words, self.all_options(request, log), request)
+        return Refused(f"{self.title} refused the job:\n{quoted}{advice}")
 
 
 class Reply(NamedTuple):
@@ -187,14 +203,14 @@ class Reply(NamedTuple):
         return f"{self.out}\n{self.err}"
 
     @property
+    def is_uncertain(self) -> bool:
+        """Whether the request may have been carried out, though the reply does not say so."""
+        return self.status in (0, None) or bool(re.search(r"(?i)timed out|zero bytes were", self.text))
+
+    @property
     def words(self) -> str:
         lines = [line for line in self.text.splitlines() if line.strip()]
         return printable("\n".join(lines[-12:])) or f"exit status {self.status}, and no message"
-
-
-def inherited_environment() -> dict[str, str]:
-    """What every job starts from. Batch systems store a job's environment, and some show it to all users."""
-    return {k: v for k, v in os.environ.items() if k not in MIRROR_VARIABLES}
 
 
 def json_with(key: str, text: str) -> dict[str, Any]:

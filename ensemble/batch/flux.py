@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ensemble.batch import hostlist
 from ensemble.batch.base import Allocation, BatchError, BatchSystem, Ending, Grant, Reply, Status, json_with
-from ensemble.session.config import JobRequest
+from ensemble.session.config import Job, JobRequest
 from resource_configs.idlist import parse_ids
 
 _WAITING = {"NEW": "", "DEPEND": "waiting for another job", "PRIORITY": "", "SCHED": ""}
@@ -36,14 +36,14 @@ class Flux(BatchSystem):
             *(f"--output={log.name}", "-o output.mode=append"),
         ]
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> str:
+    def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
         reply = self.ask(["flux", "batch", os.path.relpath(script, log.parent)], 300, "", log.parent)
         if job := _job_id(reply):
-            return job
-        raise self.refusal(reply)
+            return Job(self.name, job, request.nodes)
+        raise self.refusal(reply, request, log)
 
-    def status(self, job: str) -> Status | None:
-        reply = self.ask(["flux", "jobs", "--json", job])
+    def status(self, job: Job) -> Status | None:
+        reply = self.ask(["flux", "jobs", "--json", job.id])
         record = json_with("state", reply.out)
         if not (state := record.get("state")):
             return (

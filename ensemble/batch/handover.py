@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ensemble.batch import local, script
-from ensemble.batch.base import inherited_environment
+from ensemble.batch.environment import inherited_environment
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
 from ensemble.journal.file import JournalReader, JournalWriter
@@ -31,11 +31,7 @@ def submit(session: Session, epoch: Epoch, request: JobRequest, origin: str, att
     if attached:
         job = Job("local", local.start(session.script, session.log, inherited_environment()))
     else:
-        job = Job(
-            request.system,
-            SYSTEMS[request.system].submit(request, session.script, session.log),
-            request.nodes,
-        )
+        job = SYSTEMS[request.system].submit(replace(request, mark=epoch.mark), session.script, session.log)
     epoch.set_job(job)
 
 

@@ -9,8 +9,9 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from ensemble.batch.base import Allocation, BatchError, BatchSystem, Grant, Status, inherited_environment
-from ensemble.session.config import JobRequest
+from ensemble.batch.base import Allocation, BatchError, BatchSystem, Grant, Status
+from ensemble.batch.environment import inherited_environment
+from ensemble.session.config import Job, JobRequest
 from launch_methods.base import BASH
 
 _started: dict[int, subprocess.Popen[bytes]] = {}
@@ -28,11 +29,11 @@ class Local(BatchSystem):
     def options(self, request: JobRequest, log: Path) -> list[str]:
         return []
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> str:
-        return start(script, log, self.environment())
+    def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
+        return Job(self.name, start(script, log, self.environment()), request.nodes)
 
-    def status(self, job: str) -> Status | None:
-        host, pid, born = job.rsplit(":", 2)
+    def status(self, job: Job) -> Status | None:
+        host, pid, born = job.id.rsplit(":", 2)
         if host != node_name():
             return None
         if (child := _started.get(int(pid))) and child.poll() is not None:
@@ -41,8 +42,8 @@ class Local(BatchSystem):
             return Status("running")
         return Status("ended")
 
-    def cancel(self, job: str) -> None:
-        host, pid, _ = job.rsplit(":", 2)
+    def cancel(self, job: Job) -> None:
+        host, pid, _ = job.id.rsplit(":", 2)
         if (status := self.status(job)) is None:
             raise BatchError(f"the pilot runs on {host}, and does not answer; cancel it there")
         if status.phase != "ended":

@@ -16,7 +16,7 @@ from ensemble.batch.base import (
     host_file,
     json_with,
 )
-from ensemble.session.config import JobRequest
+from ensemble.session.config import Job, JobRequest
 
 _HOSTS = "LSB_DJOB_HOSTFILE"
 _WAITING = {"PEND", "PSUSP", "WAIT", "PROV"}
@@ -50,7 +50,7 @@ class Lsf(BatchSystem):
             f"-e {log.name}",
         ]
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> str:
+    def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
         if request.submit_by == "stdin":
             argv, text = ["bsub"], script.read_text(encoding="utf-8")
         else:
@@ -58,11 +58,11 @@ class Lsf(BatchSystem):
         # A job that is submitted with TMPDIR set has no working jsrun.
         reply = self.ask(argv, 300, text, log.parent, {"TMPDIR": None} if request.launch_node else {})
         if found := re.findall(r"Job <(\d+)> is submitted to", reply.text):
-            return str(found[-1])
-        raise self.refusal(reply)
+            return Job(self.name, str(found[-1]), request.nodes)
+        raise self.refusal(reply, request, log)
 
-    def status(self, job: str) -> Status | None:
-        record = self._record(job, "stat pend_reason exit_code exit_reason esstart_time")
+    def status(self, job: Job) -> Status | None:
+        record = self._record(job.id, "stat pend_reason exit_code exit_reason esstart_time")
         if "is not found" in record.get("ERROR", ""):
             return Status("ended", "no longer listed")
         if not (state := record.get("STAT")):

@@ -32,7 +32,7 @@ def job_status(epoch: Epoch, trust_script: bool = True) -> Status | None:
     pending = is_being_submitted(epoch)
     if (job := epoch.job()) is None:
         return Status("queued", "being submitted") if pending else Status("ended")
-    status = SYSTEMS[job.system].status(job.id)
+    status = SYSTEMS[job.system].status(job)
     if trust_script and epoch.is_lost():
         return Status("ended", ending="node_lost")
     if epoch.exit_status() is not None and (status is None or (trust_script and status.phase != "ended")):

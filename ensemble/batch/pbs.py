@@ -18,7 +18,7 @@ from ensemble.batch.base import (
     host_file,
     json_with,
 )
-from ensemble.session.config import JobRequest
+from ensemble.session.config import Job, JobRequest
 
 _HOSTS = "PBS_NODEFILE"
 _WAITING = {"Q": "", "H": "held", "W": "waiting for its start time", "T": "in transit", "M": "moved"}
@@ -53,21 +53,21 @@ class Pbs(BatchSystem):
             f"-o {SYSTEM_LOG}",
         ]
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> str:
+    def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
         argv = ["qsub", os.path.relpath(script, log.parent)]
         reply = self.ask(argv, 300, "", log.parent, {"ENSEMBLE_SUBMIT_PATH": os.environ.get("PATH")})
         found = re.findall(r"^\d+\.[A-Za-z][\w.-]*$", reply.out, re.MULTILINE)
         if found := found or (
             re.findall(r"^\d+(?:\.\S+)?$", reply.out, re.MULTILINE) if reply.status == 0 else []
         ):
-            return str(found[-1])
-        raise self.refusal(reply)
+            return Job(self.name, str(found[-1]), request.nodes)
+        raise self.refusal(reply, request, log)
 
-    def status(self, job: str) -> Status | None:
+    def status(self, job: Job) -> Status | None:
         # Not `-x` at once: that fails on a server that keeps no history.
-        reply = self._qstat(job)
+        reply = self._qstat(job.id)
         if finished := "Job has finished" in reply.text:
-            reply = self._qstat(job, "-x")
+            reply = self._qstat(job.id, "-x")
         record = _record(reply)
         if not (state := record.get("job_state")):
             return Status("ended", "no longer listed") if finished or "Unknown Job Id" in reply.text else None

@@ -3,6 +3,8 @@
 import os
 import shlex
 
+from msgspec.structs import replace
+
 from ensemble.batch.registry import SYSTEMS
 from ensemble.session import snapshot
 from ensemble.session.config import MIRROR_VARIABLES, JobRequest
@@ -21,7 +23,7 @@ def render(request: JobRequest, session: Session, epoch: Epoch, origin: str) -> 
     system = SYSTEMS[request.system]
     pilot = snapshot.command(session.code, "pilot", str(session.directory), str(epoch.number))
     lines = [
-        *system.header(request, session.log),
+        *system.header(replace(request, mark=epoch.mark), session.log),
         "",
         f"exec >>{_quote(str(session.log))} 2>&1",
         "# The client learns of the end from this file, long before the batch system would tell it.",

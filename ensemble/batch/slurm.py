@@ -4,17 +4,26 @@ import os
 import re
 import shutil
 import time
-from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from ensemble.batch import hostlist
-from ensemble.batch.base import Allocation, BatchError, BatchSystem, Ending, Grant, NodeKind, Status, runs_on
-from ensemble.exceptions import Refused
-from ensemble.session.config import JobRequest
-from resource_configs.errors import suggest
-from resource_configs.idlist import parse_ids
+from msgspec.structs import replace
 
-_MARK = "ensemble|"
+from ensemble.batch import hostlist, slurm_grants, slurm_text
+from ensemble.batch.base import (
+    Allocation,
+    BatchError,
+    BatchSystem,
+    Ending,
+    NodeKind,
+    Reply,
+    Status,
+    runs_on,
+)
+from ensemble.batch.slurm_text import ROW, field, rows
+from ensemble.session.config import Job, JobRequest
+
 _WAITING = {
     "PENDING",
     "CONFIGURING",
@@ -27,15 +36,47 @@ _WAITING = {
 _ENDED = {"COMPLETED", "FAILED", "OUT_OF_MEMORY", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "REVOKED"}
 _ENDINGS: dict[str, Ending] = {"TIMEOUT": "walltime", "CANCELLED": "canceled", "NODE_FAIL": "node_lost"}
 _UNKNOWN = "Invalid job id"
-_SETTINGS = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_MPI_TYPE"}
-# Variables beat `#SBATCH` lines. These are defaults that people set on purpose; `submit` overrules them.
-_DEFAULTS = {
-    "SBATCH_ACCOUNT": ("--account", "-A"),
-    "SBATCH_PARTITION": ("--partition", "-p"),
-    "SBATCH_QOS": ("--qos", "-q"),
-    "SBATCH_RESERVATION": ("--reservation",),
-    "SBATCH_CONSTRAINT": ("--constraint", "-C"),
+# Slurm takes a job that is past one of these limits, and then lets it wait for ever.
+_NEVER_STARTS = {
+    r"MaxMemPerLimit|MaxMemoryPer|MaxMemPer(Job|Node)": (
+        "it asks for more memory than the site allows. Put a smaller --mem in `batch_options`"
+    ),
+    r"PartitionTimeLimit|MaxWallDurationPerJob": "lower `walltime`",
+    r"PartitionNodeLimit|MaxNodePerJob|MinNode": "change `nodes`",
+    r"Max(Cpu|GRES)Per(Job|Node)|MinGRES": (
+        "it asks for whole nodes (--exclusive), and for their GPUs if tasks need any. Change `nodes`, name GPUs in "
+        "`batch_options`, or change those options with `batch.replace_options` in a machine file"
+    ),
+    r"PartitionConfig|BadConstraints": "no nodes fit its options. Check `queue` and `batch_options`",
 }
+_LOOKS_AFTER_SECONDS = (0, 1, 3, 6)
+_NOT_FOR_A_NEW_JOB = re.compile(
+    # These describe an outer job.
+    r"SLURMD_.*|SLURM_(ARRAY_|HET_|PACK_|SUBMIT_|TOPOLOGY_|RLIMIT_|DIST|CPUS_|GPU|TRES_|MEM_|SHARDS_).*"
+    r"|SLURM_(CLUSTER_NAME|WORKING_CLUSTER|GTIDS|PRIO_PROCESS|RESTART_COUNT|UMASK|THREADS_PER_CORE|OVERCOMMIT"
+    r"|SCRIPT_CONTEXT|GET_USER_ENV|EXPORT_ENV|HINT|HOSTFILE|CPU_BIND.*)"
+    # These would change the replies of Slurm's commands, or every step.
+    r"|(SQUEUE|SINFO|SCANCEL|SCONTROL|SACCT)_.*|SRUN_(?!CONTAINER).*"
+    r"|SLURM_(TIME_FORMAT|BITSTR_LEN|DEBUG.*|JSON|YAML|TIMELIMIT|STD(IN|OUT|ERR)MODE|EXIT_.*|SIGNAL)"
+)
+# Variables beat `#SBATCH` lines. These would make another job than the one that was checked.
+_OVERRIDING = re.compile(
+    r"SBATCH_(ARRAY_INX|EXCLUSIVE|EXPORT|GET_USER_ENV|GPUS.*|GRES|HINT|JOB_NAME|MEM_PER_.*|(NO_)?REQUEUE|NO_KILL"
+    r"|OPEN_MODE|OUTPUT|ERROR|INPUT|OVERCOMMIT|SIGNAL|THREADS_PER_CORE|TIMELIMIT|WAIT|.*PER_GPU|TRES_PER_TASK"
+    r"|IGNORE_PBS|DEBUG)"
+)
+# The other SBATCH_ variables are defaults: an option in the header overrules its variable.
+_SHORT_OPTIONS = {"ACCOUNT": "-A", "PARTITION": "-p", "QOS": "-q", "CONSTRAINT": "-C", "CLUSTERS": "-M"}
+
+
+class ListedNode(NamedTuple):
+    """A node as sinfo lists it, once for each partition that it is in."""
+
+    name: str
+    partition: str
+    is_default: bool
+    kind: NodeKind
+    minutes: int | None
 
 
 class Slurm(BatchSystem):
@@ -45,6 +86,9 @@ class Slurm(BatchSystem):
     prefix = "#SBATCH"
     canceler = ("scancel",)
     gone = f"{_UNKNOWN}|already complet"
+
+    def __init__(self) -> None:
+        self._cluster_names: dict[str | None, str] = {}
 
     def options(self, request: JobRequest, log: Path) -> list[str]:
         # sbatch refuses `--mem` beside `--mem-per-cpu` or `--mem-per-gpu`.
@@ -58,36 +102,56 @@ class Slurm(BatchSystem):
             *("--no-requeue", "--no-kill"),
             f"--output={_file_pattern(log)}",
             "--open-mode=append",
+            *([f"--comment={request.mark}"] if request.mark else []),
         ]
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> str:
-        words = [word for directive in request.directives for word in directive.split()]
-        overruled = [name for name, flags in _DEFAULTS.items() if any(w.startswith(flags) for w in words)]
-        reply = self.ask(["sbatch", str(script)], 300, variables=dict.fromkeys(overruled))
-        # A wrapper may fail after it has submitted the job, or add `--parsable`, which prints the bare id.
-        found = re.findall(r"Submitted batch job (\d+)", reply.text)
-        if not found and reply.status == 0:
-            found = re.findall(r"^(\d+)(?:;\S+)?$", reply.out, re.MULTILINE)
-        if found:
-            return str(found[-1])
-        raise self.refusal(reply)
+    def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
+        reply = self.ask(["sbatch", str(script)], 300, variables=_overruled(request.directives))
+        marks = tuple(filter(None, (request.mark, str(script))))
+        # A wrapper may fail after it has submitted the job.
+        if said := re.findall(r"Submitted batch job (\d+)(?: on cluster (\S+))?", reply.text):
+            job = Job(self.name, said[-1][0], request.nodes, said[-1][1] or self._own_cluster(), marks)
+            # A site may submit a copy of the script, with a comment of its own.
+            listed = rows(self._squeue(job, "-j", job.id).out, 5)
+            return replace(job, marks=()) if listed and not _is_marked(listed[0], marks) else job
+        for pause in _LOOKS_AFTER_SECONDS if reply.is_uncertain else (0,):
+            time.sleep(pause)
+            if found := self._find(Job(self.name, "", request.nodes, marks=marks), request, reply):
+                return found
+        raise self.refusal(reply, request, log)
 
-    def status(self, job: str) -> Status | None:
-        reply = self.ask(["squeue", "-h", "-t", "all", "-j", job, "-o", f"{_MARK}%T|%S|%r"])
-        if rows := _rows(reply.out, 3):
-            state, start, reason = rows[0]
+    def status(self, job: Job) -> Status | None:
+        reply = self._squeue(job, "-j", job.id)
+        if listed := rows(reply.out, 5):
+            _, state, start, reason, _ = listed[0]
+            if job.marks and not _is_marked(listed[0], job.marks):
+                return Status("ended", "another job has its id")
             if state in _WAITING:
-                return Status("queued", "" if reason == "None" else reason, start if "T" in start else "")
+                return Status("queued", _why_it_waits(reason), start if "T" in start else "")
             return _ended(state) or Status("running", state)
         # Silence is not proof: a wrapper may hide a failure, and a session that is given up is lost.
         if reply.status == 0 and _UNKNOWN not in reply.text:
-            reply = self.ask(["scontrol", "show", "job", job])
+            reply = self._ask_about(job, "scontrol", "show", "job", job.id)
         if _UNKNOWN not in reply.text:
             return None
         # Slurm forgets a job minutes after its end. Where there is accounting, that still knows.
-        history = self.ask(["sacct", "-n", "-P", "-X", "-j", job, "-o", "JobID,State"], 20)
-        found = re.search(rf"^{re.escape(job)}\|([A-Z_]+)", history.out, re.MULTILINE)
+        history = self._ask_about(job, "sacct", "-n", "-P", "-X", "-j", job.id, "-o", "JobID,State")
+        found = re.search(rf"^{re.escape(job.id)}\|([A-Z_]+)", history.out, re.MULTILINE)
         return (_ended(found[1]) if found else None) or Status("ended", "no longer listed")
+
+    def cancel_command(self, job: Job) -> list[str]:
+        return [*self.canceler, *self._at_cluster_of(job), job.id]
+
+    def cancel(self, job: Job) -> None:
+        # Ids are used again, after a restart and on other clusters. Only a job that shows its mark is ours.
+        if job.marks:
+            if (status := self.status(job)) is None:
+                raise BatchError("squeue gives no usable answer about it")
+            if status.phase == "ended":
+                return
+        reply = self._ask_about(job, *self.canceler, job.id)
+        if reply.status != 0 and not re.search(self.gone, reply.text):
+            raise BatchError(reply.words)
 
     def ending_in(self, log: str, job: str) -> Ending | None:
         said = re.search(
@@ -111,58 +175,37 @@ class Slurm(BatchSystem):
                 f"SLURM_JOB_ID is {job}, and Slurm does not say whether that job is live: {error}. "
                 "Try again, or unset SLURM_JOB_ID to submit a new job."
             ) from None
-        nodes = hostlist.expand(_field(text, "NodeList")) if _field(text, "JobState") == "RUNNING" else []
-        if not nodes or not _field(text, "UserId").endswith(f"({os.getuid()})"):
+        nodes = hostlist.expand(field(text, "NodeList")) if field(text, "JobState") == "RUNNING" else []
+        if not nodes or not field(text, "UserId").endswith(f"({os.getuid()})"):
             return None
         # The shell of `salloc` stays on the login node, and is part of its job all the same.
-        if _field(text, "BatchFlag") == "0":
-            nodes.append(_field(text, "AllocNode:Sid").partition(":")[0])
+        if field(text, "BatchFlag") == "0":
+            nodes.append(field(text, "AllocNode:Sid").partition(":")[0])
         # Slurm's name for a node need not be its host name.
         if not runs_on(nodes) and (alias := os.environ.get("SLURMD_NODENAME", "")) in nodes:
-            nodes.append(_field(self.ask(["scontrol", "show", "node", alias]).out, "NodeHostName"))
+            nodes.append(field(self.ask(["scontrol", "show", "node", alias]).out, "NodeHostName"))
         return job if runs_on(nodes) else None
 
     def allocation(self, launch_node: bool) -> Allocation:
         text = self._show_job(os.environ.get("SLURM_JOB_ID", ""))
-        node_list = _field(text, "NodeList")
-        kinds = {row[0]: _kind(row) for row in self._sinfo("--all", "--nodes", node_list)}
-        grants = dict.fromkeys(hostlist.expand(node_list), Grant())
-        details = r"^\s+Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+) GRES\w*=(.*)$"
-        for nodes, cpus, memory_mb, gres in re.findall(details, text, re.MULTILINE):
-            listed = re.findall(r"gpu\b[^(]*\(IDX:([\d,-]+)\)", gres)
-            gpus = parse_ids(",".join(listed))
-            for node in hostlist.expand(nodes):
-                if (kind := kinds.get(node)) is None:
-                    raise BatchError(f"sinfo does not list the job's node {node}")
-                # These are Slurm's own CPU numbers, in which the threads of a core are adjacent.
-                cores = sorted({cpu // kind.threads_per_core for cpu in parse_ids(cpus)})
-                grants[node] = Grant(kind, tuple(cores), gpus, int(memory_mb) or None)
-        end = _field(text, "EndTime")
-        limited = _field(text, "TimeLimit") != "UNLIMITED" and end[:1].isdecimal()
+        kinds = {node.name: node.kind for node in self.nodes("--all", "--nodes", field(text, "NodeList"))}
+        grants = slurm_grants.grants(text, kinds)
+        end = field(text, "EndTime")
+        limited = field(text, "TimeLimit") != "UNLIMITED" and end[:1].isdecimal()
         return Allocation(grants, time.mktime(time.strptime(end, "%Y-%m-%dT%H:%M:%S")) if limited else None)
 
-    def partition(self, queue: str | None) -> tuple[str, Counter[NodeKind], int | None]:
-        """The name of a partition (None is the default one), its nodes, and its time limit in minutes."""
-        try:
-            rows = self._sinfo("--all")
-        except BatchError as error:
-            raise Refused(f"Slurm does not describe its nodes: {error}. Check that `sinfo` works.") from None
-        names = sorted({row[1].rstrip("*") for row in rows})
-        if queue is None:
-            queue = next((row[1].rstrip("*") for row in rows if row[1].endswith("*")), None)
-            if queue is None:
-                raise Refused(
-                    f"this cluster has no default partition. Set `queue` to one of: {', '.join(names)}."
-                )
-        if unknown := [name for name in queue.split(",") if name not in names]:
-            words = self.ask(["sbatch", "--test-only", f"--partition={queue}", "--wrap=:"]).words
-            raise Refused(
-                f"queue: Slurm has no partition '{unknown[0]}'. {suggest(unknown[0], names)}\n{words}"
+    def nodes(self, *options: str) -> list[ListedNode]:
+        """Returns the nodes that sinfo lists with these options. Raises `BatchError`."""
+        reply = self.ask(["sinfo", "-h", "-N", *options, "-o", f"{ROW}%N|%P|%l|%X|%Y|%Z|%m|%G"])
+        if not (listed := rows(reply.out, 8)):
+            raise BatchError(reply.words)
+        kinds = {fields: slurm_text.node_kind(*fields) for fields in {tuple(row[3:]) for row in listed}}
+        return [
+            ListedNode(
+                name, queue.rstrip("*"), queue.endswith("*"), kinds[tuple(rest)], slurm_text.minutes(limit)
             )
-        own = {row[0]: row for row in rows if row[1].rstrip("*") in queue.split(",")}
-        limits = [_minutes(row[7]) for row in own.values()]
-        longest = None if None in limits else max(limit or 0 for limit in limits)
-        return queue, Counter(_kind(row) for row in own.values()), longest
+            for name, queue, limit, *rest in listed
+        ]
 
     def mpi_plugins(self) -> list[str]:
         """Empty if srun does not say."""
@@ -179,19 +222,51 @@ class Slurm(BatchSystem):
         return None if plugin == "none" else plugin
 
     def environment(self) -> dict[str, str]:
-        prefixes = (
-            "SLURM_",
-            "SLURMD_",
-            "SBATCH_",
-            "SRUN_",
-            "SQUEUE_",
-            "SINFO_",
-            "SCANCEL_",
-            "SCONTROL_",
-            "SACCT_",
-        )
-        kept = _SETTINGS | _DEFAULTS.keys()
-        return {k: v for k, v in super().environment().items() if k in kept or not k.startswith(prefixes)}
+        return {
+            name: value
+            for name, value in super().environment().items()
+            if not (_NOT_FOR_A_NEW_JOB.fullmatch(name) or _OVERRIDING.fullmatch(name))
+        }
+
+    def ignored_variables(self) -> list[str]:
+        """Returns the names of the variables that a user has set for sbatch, and that the job does not get."""
+        return sorted(filter(_OVERRIDING.fullmatch, os.environ))
+
+    def _find(self, job: Job, request: JobRequest, reply: Reply) -> Job | None:
+        """Returns the job that a submission has queued without saying so in the usual words."""
+        # The script's path is that of the session's earlier jobs too, so it only confirms a number in the reply.
+        numbers = re.findall(r"\b\d+\b", reply.out)
+        for cluster in clusters_asked_for(request.directives) or [self._own_cluster()]:
+            there = replace(job, cluster=cluster)
+            for row in rows(self._squeue(there, f"--user={os.getuid()}").out, 5):
+                if _ended(row[1]) and not reply.is_uncertain:
+                    continue  # Slurm lists some of the jobs that it has refused.
+                if (request.mark and request.mark in row[4]) or (
+                    row[0] in numbers and _is_marked(row, job.marks)
+                ):
+                    return replace(there, id=row[0])
+        return None
+
+    def _squeue(self, job: Job, *options: str) -> Reply:
+        return self._ask_about(job, "squeue", "-h", "-t", "all", *options, "-o", f"{ROW}%i|%T|%S|%r|%k %o")
+
+    def _ask_about(self, job: Job, program: str, *arguments: str) -> Reply:
+        """Asks the job's own cluster, whichever one this shell would talk to."""
+        argv = [program, *self._at_cluster_of(job), *arguments]
+        return self.ask(argv, variables={"SLURM_CLUSTERS": None} if job.cluster else None)
+
+    def _at_cluster_of(self, job: Job) -> list[str]:
+        # The option needs Slurm's accounting database, which not every site has.
+        is_here = not job.cluster or job.cluster == self._own_cluster()
+        return [] if is_here else [f"--clusters={job.cluster}"]
+
+    def _own_cluster(self) -> str:
+        """Returns the name of the cluster that this host belongs to, or nothing if Slurm does not say."""
+        if not self._cluster_names.get(configuration := os.environ.get("SLURM_CONF")):
+            reply = self.ask(["scontrol", "show", "config"], variables={"SLURM_CLUSTERS": None})
+            found = re.search(r"^ClusterName\s*=\s*(\S+)", reply.out, re.MULTILINE)
+            self._cluster_names[configuration] = found[1] if found else ""
+        return self._cluster_names[configuration]
 
     def _show_job(self, job: str) -> str:
         reply = self.ask(["scontrol", "--details", "show", "job", job])
@@ -201,11 +276,34 @@ class Slurm(BatchSystem):
         records = re.split(r"^(?=JobId=)", reply.out, flags=re.MULTILINE)
         return next((record for record in records if record.startswith(f"JobId={job} ")), reply.out)
 
-    def _sinfo(self, *options: str) -> list[list[str]]:
-        reply = self.ask(["sinfo", "-h", "-N", *options, "-o", f"{_MARK}%N|%P|%X|%Y|%Z|%m|%G|%l|%c"])
-        if not (rows := _rows(reply.out, 9)):
-            raise BatchError(reply.words)
-        return rows
+
+def clusters_asked_for(directives: Sequence[str]) -> list[str]:
+    """Returns the clusters that a job with these options may go to. None is named for the usual one."""
+    named = slurm_text.option(directives, "--clusters?", "-M")
+    named = named or os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS")
+    return named.split(",") if named else []
+
+
+def _overruled(directives: Sequence[str]) -> dict[str, None]:
+    """Returns the variables for sbatch that have to go, because the header has their option."""
+    words = [word for directive in directives for word in directive.split()]
+    overruled = []
+    for name in os.environ:
+        if name.startswith("SBATCH_") or name == "SLURM_CLUSTERS":
+            key = name.partition("_")[2]
+            long = "--" + key.lower().replace("_", "-")
+            if any(word.partition("=")[0] == long or word[:2] == _SHORT_OPTIONS.get(key) for word in words):
+                overruled.append(name)
+    return dict.fromkeys(overruled)
+
+
+def _is_marked(row: list[str], marks: Sequence[str]) -> bool:
+    return any(mark in row[4] for mark in marks)
+
+
+def _why_it_waits(reason: str) -> str:
+    remedy = next((text for sign, text in _NEVER_STARTS.items() if re.search(sign, reason)), None)
+    return f"{reason}, so it may never start: {remedy}" if remedy else "" if reason == "None" else reason
 
 
 def _ended(state: str) -> Status | None:
@@ -219,30 +317,3 @@ def _file_pattern(path: Path) -> str:
     text = str(path)
     text = text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")
     return text if re.fullmatch(r"[\w./%+-]+", text) else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
-
-
-def _rows(text: str, fields: int) -> list[list[str]]:
-    rows = (line.partition(_MARK)[2].split("|", fields - 1) for line in text.splitlines())
-    return [row for row in rows if len(row) == fields]
-
-
-def _field(text: str, name: str) -> str:
-    found = re.search(rf"(?:^|\s){name}=(\S*)", text)
-    return found[1] if found else ""
-
-
-def _kind(row: list[str]) -> NodeKind:
-    sockets, cores, threads, memory_mb = (int(field.rstrip("+")) for field in row[2:6])
-    gres = re.sub(r"\([^)]*\)", "", row[6]).split(",")
-    gpus = sum(
-        int(count)
-        for item in gres
-        if item.startswith("gpu:") and (count := item.rpartition(":")[2]).isdecimal()
-    )
-    # A node whose memory was never configured claims 1 MB.
-    return NodeKind(sockets, cores, threads, gpus, memory_mb if memory_mb > 1 else 0)
-
-
-def _minutes(limit: str) -> int | None:
-    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)
-    return int(found[1] or 0) * 1440 + int(found[2] or 0) * 60 + int(found[3]) if found else None

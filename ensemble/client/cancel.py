@@ -42,14 +42,14 @@ def _cancel_job(session: Session, epoch: Epoch, reason: str, hurry: Callable[[],
         _wait(lambda: epoch.exit_status() is not None or hurry(), _PILOT_SECONDS, 0.1)
     try:
         if epoch.exit_status() is None:
-            system.cancel(job.id)
+            system.cancel(job)
     except BatchError as error:
         raise EnTKError(
             f"job {job.id} could not be canceled: {error}. Try `ensemble cancel` again."
         ) from None
 
     def ended() -> bool:
-        return (status := system.status(job.id)) is not None and status.phase == "ended"
+        return (status := system.status(job)) is not None and status.phase == "ended"
 
     _wait(lambda: hurry() or ended(), _BATCH_SECONDS if epoch.exit_status() is None else 5, 2)
     if epoch.exit_status() is not None or ended() or (not started and job.system != "local"):

@@ -155,7 +155,7 @@ class Follower:
             if self.signals.terminated and self._job:
                 self.signals.terminated = False
                 with contextlib.suppress(BatchError):
-                    SYSTEMS[self._job.system].cancel(self._job.id)
+                    SYSTEMS[self._job.system].cancel(self._job)
             if status := self._job_has_ended():
                 self._after_the_job(status)
             self._progress.tick()

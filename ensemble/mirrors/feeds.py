@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from ensemble.batch.base import inherited_environment
+from ensemble.batch.environment import inherited_environment
 from ensemble.mirrors.address import Address, from_environment
 from ensemble.mirrors.feeder import Order, Report
 from ensemble.session.directory import Session

@@ -67,7 +67,7 @@ class Startup:
             )
         )
         job = self._epoch.job()
-        release = [*canceler, job.id] if job and (canceler := SYSTEMS[job.system].canceler) else []
+        release = SYSTEMS[job.system].cancel_command(job) if job else []
         await self._hub.open(
             self._epoch.contact, workers is not None, self._helpers.mark, self._epoch.number > 1, release
         )

@@ -36,6 +36,10 @@ class JobRequest(Struct, frozen=True, omit_defaults=True):
     """The machine file's changes to the options that the batch system's header adds to `directives`."""
     machine: str = ""
     """What an `extends:` line calls the machine."""
+    users_options: tuple[str, ...] = ()
+    """Those of `directives` that the user or the machine file has written out."""
+    mark: str = ""
+    """What the job is known by if the batch system does not give its id. Each submission has its own."""
 
 
 class Limits(Struct, frozen=True, omit_defaults=True):
@@ -99,6 +103,10 @@ class Job(Struct, frozen=True):
     system: str
     id: str
     nodes: int = 0
+    cluster: str = ""
+    """The Slurm cluster whose id that is."""
+    marks: tuple[str, ...] = ()
+    """Texts of which Slurm shows at least one for this job, and none for another job with its id."""
 
 
 def closing_seconds(seconds: float) -> float:

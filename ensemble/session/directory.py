@@ -3,8 +3,10 @@
 import contextlib
 import errno
 import os
+import re
 import shutil
 import time
+import zlib
 from pathlib import Path
 from typing import TypeVar
 
@@ -90,6 +92,13 @@ class Epoch:
     @property
     def pulse(self) -> Path:
         return self.directory / witness.PULSE
+
+    @property
+    def mark(self) -> str:
+        """A word that tells this epoch's job from the user's other jobs."""
+        session = self.directory.parent.parent
+        name = re.sub(r"[^A-Za-z0-9_.-]", "-", session.name)
+        return f"ensemble-{self.number}-{name}-{zlib.crc32(os.fsencode(session.parent)):08x}"
 
     def is_lost(self) -> bool:
         """Whether a worker has found that the pilot's node is dead."""

@@ -61,6 +61,8 @@ class ResourceDescription(Input):
     project: _Word | None = None
     queue: _Word | None = None
     job_name: Line | None = None
+    new_job: bool = False
+    """Whether to submit a job even from inside one."""
     access_schema: str | None = None
     """EnTK's way to the machine. Ensemble always submits from where it runs."""
     batch_options: Lines = Field(default_factory=list)

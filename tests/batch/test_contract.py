@@ -15,7 +15,7 @@ from ensemble.batch import script
 from ensemble.batch.base import BatchError
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
-from ensemble.session.config import JobRequest
+from ensemble.session.config import Job, JobRequest
 from ensemble.session.directory import Session
 from tests.standins.sites import PROJECT
 from tests.support.waiting import wait_for
@@ -66,7 +66,7 @@ class Queue:
         self.session = session = Session(Path(directory).absolute())
         session.epoch(1).claim()
         session.script.write_text(script.render(request, session, session.epoch(1), os.getcwd()))
-        return self.system.submit(request, session.script, session.log)
+        return self.system.submit(replace(request, mark=session.epoch(1).mark), session.script, session.log)
 
     def until(self, job, phase):
         return wait_for(
@@ -100,7 +100,7 @@ def written(name):
 def test_a_job_knows_itself_and_its_variables_mean_nothing_once_it_has_ended(queue, monkeypatch):
     job = queue.submit(queue.look())
     seen = json.loads(written("seen"))
-    assert seen["job"] == job
+    assert seen["job"] == job.id
     assert len(seen["nodes"]) == 2
     assert all(node.startswith(("cn", "node")) for node in seen["nodes"])
     assert 88 * 60 < seen["deadline"] - time.time() <= 90 * 60
@@ -113,7 +113,7 @@ def test_a_job_knows_itself_and_its_variables_mean_nothing_once_it_has_ended(que
     queue.system.cancel(job)
     Path("seen").unlink()
     second = queue.submit(queue.look(), directory="second")
-    assert json.loads(written("seen"))["job"] == second != job
+    assert json.loads(written("seen"))["job"] == second.id != job.id
 
 
 def test_a_live_job_does_not_count_on_a_host_outside_it(queue, monkeypatch):
@@ -162,6 +162,7 @@ def test_a_refusal_quotes_the_system(queue):
 
 def test_a_job_that_was_never_there_has_ended(queue):
     job = {"pbs": "999999.pbs01.cluster.test", "flux": "fZZZZ"}.get(queue.system.name, "999999")
+    job = Job(queue.system.name, job)
     assert queue.system.status(job).phase == "ended"
     queue.system.cancel(job)
 
@@ -212,7 +213,7 @@ def test_banners_change_nothing_and_an_outage_is_no_news(queue):
     )
     job = queue.submit(queue.look(), WAIT)
     seen = json.loads(written("seen"))
-    assert (seen["job"], len(seen["nodes"])) == (job, 2)
+    assert (seen["job"], len(seen["nodes"])) == (job.id, 2)
     assert 88 * 60 < seen["deadline"] - time.time() <= 90 * 60
     queue.site.switch("outage")
     assert queue.system.status(job) is None

@@ -13,7 +13,7 @@ from ensemble.batch import hostlist
 from ensemble.batch.base import BatchError, Grant, Reply, Status
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
-from ensemble.session.config import JobRequest
+from ensemble.session.config import Job, JobRequest
 
 F = "\N{LATIN SMALL LETTER F WITH HOOK}"
 NOISE = 'Cannot connect to LSF. Please wait ...\n*** {"maintenance": on 2030-03-19} ***\n'
@@ -46,14 +46,14 @@ def answering(name, *replies):
 
 def submit(name, reply):
     Path("job.sh").write_text("#!/bin/bash\n")
-    return answering(name, reply).submit(JobRequest(name, "a", 1), Path("job.sh"), Path("pilot.log"))
+    system = answering(name, reply, *[TIMEOUT] * 20)
+    return system.submit(JobRequest(name, "a", 1), Path("job.sh"), Path("pilot.log")).id
 
 
 @pytest.mark.parametrize(
     ("name", "reply", "job"),
     [
         ("slurm", said("Submitted batch job 6301 on cluster one\n42"), "6301"),
-        ("slurm", Reply(0, "6301;cluster1\n", "hours left:\n1200\n"), "6301"),
         ("slurm", Reply(1, "Submitted batch job 6301\n", "logger: failed"), "6301"),
         ("lsf", said("Job <4101> is submitted to queue <batch>."), "4101"),
         ("lsf", said("Job <4102> is submitted to default queue <batch>."), "4102"),
@@ -68,7 +68,8 @@ def test_the_id_is_found(name, reply, job):
 
 
 @pytest.mark.parametrize("name", ["slurm", "lsf", "pbs", "flux"])
-def test_a_submission_without_an_id_is_a_refusal(name):
+def test_a_submission_without_an_id_is_a_refusal(name, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     with pytest.raises(Refused, match="over quota"):
         submit(name, Reply(1, "1200\n", "over quota"))
     with pytest.raises(Refused, match="may have been queued all the same"):
@@ -92,11 +93,11 @@ START = time.mktime((2030, 3, 18, 9, 0, 0, 0, 0, -1))
 @pytest.mark.parametrize(
     ("name", "replies", "status"),
     [
-        ("slurm", [said(f"ensemble|PENDING|{WHEN}|Priority")], ("queued", "Priority", WHEN)),
-        ("slurm", [said(f"ensemble|PENDING|N/A|{NODES}")], ("queued", NODES)),
-        ("slurm", [said("ensemble|COMPLETING|N/A|None")], ("running", "COMPLETING")),
-        ("slurm", [said("ensemble|TIMEOUT|N/A|TimeLimit")], ("ended", "TIMEOUT", "", "walltime")),
-        ("slurm", [said("ensemble|NODE_FAIL|N/A|NodeDown")], ("ended", "NODE_FAIL", "", "node_lost")),
+        ("slurm", [said(f"ensemble|1|PENDING|{WHEN}|Priority|")], ("queued", "Priority", WHEN)),
+        ("slurm", [said(f"ensemble|1|PENDING|N/A|{NODES}|")], ("queued", NODES)),
+        ("slurm", [said("ensemble|1|COMPLETING|N/A|None|")], ("running", "COMPLETING")),
+        ("slurm", [said("ensemble|1|TIMEOUT|N/A|TimeLimit|")], ("ended", "TIMEOUT", "", "walltime")),
+        ("slurm", [said("ensemble|1|NODE_FAIL|N/A|NodeDown|")], ("ended", "NODE_FAIL", "", "node_lost")),
         ("slurm", [PURGED, said("1|CANCELLED by 1001")], ("ended", "CANCELLED", "", "canceled")),
         ("slurm", [PURGED, Reply(1, "", "Slurm accounting storage is disabled")], GONE),
         ("slurm", [Reply(0, "", ""), PURGED, TIMEOUT], GONE),
@@ -142,7 +143,7 @@ START = time.mktime((2030, 3, 18, 9, 0, 0, 0, 0, -1))
     ],
 )  # fmt: skip
 def test_status(name, replies, status):
-    assert answering(name, *replies).status("1") == (status and Status(*status))
+    assert answering(name, *replies).status(Job(name, "1")) == (status and Status(*status))
 
 
 @pytest.mark.parametrize(("left", "seconds"), [("1:05 L", 3900), ("26:00 L", 93600), ("-", None)])

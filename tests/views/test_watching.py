@@ -92,7 +92,7 @@ def test_the_batch_system_is_asked_gently_and_the_journal_is_read_once(monkeypat
     played.start()
     for _ in range(20):
         observer.refresh()
-    assert (asked, observer.state.counts["RUNNING"]) == (["42"], 1)
+    assert (asked, observer.state.counts["RUNNING"]) == ([Job("slurm", "42")], 1)
     assert "Queue" not in view.Status(observer, played.now).text()
 
 

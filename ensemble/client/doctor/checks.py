@@ -15,10 +15,12 @@ import psutil
 from ensemble.batch import launcher
 from ensemble.batch.registry import SYSTEMS
 from ensemble.batch.slurm import Slurm
+from ensemble.batch.slurm_cluster import SlurmCluster
 from ensemble.client.job import target
 from ensemble.exceptions import Refused
 from ensemble.scheduler.shape import RankShape, Shape
 from ensemble.session import store
+from ensemble.session.config import Job
 from ensemble.text import count
 from ensemble.views.doctor import Finding
 from ensemble.workflow.resource import ResourceDescription
@@ -99,16 +101,15 @@ class Doctor:
             )
         if isinstance(system, Slurm) and machine.node is None:
             try:
-                name, kinds, _ = system.partition(self.wanted.queue or machine.batch.queue)
+                partition = SlurmCluster().partition(self.wanted.queue or machine.batch.queue)
             except Refused as error:
                 return Finding(
                     "FAIL", subject, str(error), "Name a partition that `sinfo` lists with --queue."
                 )
-            return Finding(
-                "ok", subject, f"Slurm answers; the partition '{name}' has {count(kinds.total(), 'node')}"
-            )
+            size = count(partition.size, "node")
+            return Finding("ok", subject, f"Slurm answers; the partition '{partition.name}' has {size}")
         # Any job will do: a system that is up answers even for an id that it does not know.
-        if system.status("1") is None:
+        if system.status(Job(system.name, "1")) is None:
             text = f"{path} is there, but {system.title} gives no usable answer about jobs"
             return Finding(
                 "FAIL", subject, text, "Check that you can list your jobs, and the site's status page."

@@ -14,6 +14,7 @@ import yaml
 from ensemble.batch.base import NodeKind
 from ensemble.batch.nodes import GPU_VARIABLES, Seen, nominal
 from ensemble.batch.slurm import Slurm
+from ensemble.batch.slurm_cluster import SlurmCluster
 from ensemble.client.doctor.checks import Doctor
 from ensemble.client.doctor.compare import Measured
 from ensemble.exceptions import Refused
@@ -89,14 +90,17 @@ def from_nothing(system: str, doctor: Doctor) -> str:
 
 
 def _slurm(queue: str | None, measured: Measured | None) -> list[str]:
-    slurm = Slurm()
-    queue, kinds, _ = slurm.partition(queue)
+    slurm, cluster = Slurm(), SlurmCluster()
+    own = cluster.partition(queue)
+    queue, kinds = own.name, own.kinds
     queues = {}
     # Marked, since a site's wrapper may print a banner around the names.
     for name in re.findall(r"partition=(\S+)", slurm.ask(["sinfo", "-h", "-o", "partition=%R"]).out):
         with contextlib.suppress(Refused):  # One without nodes.
-            _, its_kinds, minutes = slurm.partition(name)
-            queues[name] = {"max_nodes": its_kinds.total()} | ({"max_minutes": minutes} if minutes else {})
+            other = cluster.partition(name)
+            queues[name] = {"max_nodes": other.size} | (
+                {"max_minutes": other.minutes} if other.minutes else {}
+            )
     parts = [
         _section({"batch": {"queue": queue, "queues": queues}}, "The partitions, with their limits today.")
     ]

@@ -8,7 +8,7 @@ from pathlib import Path
 from shlex import quote
 from typing import Any
 
-from ensemble.batch.slurm import Slurm
+from ensemble.batch.slurm_cluster import SlurmCluster
 from ensemble.client.doctor import compare
 from ensemble.client.doctor.checks import Doctor, run
 from ensemble.client.follow import Follower, Signals
@@ -96,7 +96,7 @@ class Probe:
         if not doctor.is_local:
             changes["nodes"] = wanted.nodes or 2
         if not doctor.is_local and doctor.machine.node is None:
-            kinds = Slurm().partition(wanted.queue or doctor.machine.batch.queue)[1]
+            kinds = SlurmCluster().partition(wanted.queue or doctor.machine.batch.queue).kinds
             with_gpus = sum(number for kind, number in kinds.items() if kind.gpus)
             changes["nodes"] = wanted.nodes or min(2, with_gpus or kinds.total())
             # A job gets GPUs from Slurm only if it asks for some.

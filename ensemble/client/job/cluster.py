@@ -1,54 +1,134 @@
-"""The nodes of a Slurm cluster that has no machine file, as Slurm describes them."""
+"""Fits a job to what its Slurm cluster says of itself: the nodes that suit the tasks, and the memory limit."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from ensemble.batch import slurm_text
 from ensemble.batch.base import NodeKind
 from ensemble.batch.nodes import nominal
-from ensemble.batch.slurm import Slurm
+from ensemble.batch.slurm_cluster import Partition, SlurmCluster
 from ensemble.exceptions import Refused
-from ensemble.scheduler.shape import WHOLE_GPU, Shape
+from ensemble.scheduler.shape import Shape
 from ensemble.text import count
-from ensemble.workflow.resource import ResourceDescription
+from resource_configs.directives import names_gpus
 from resource_configs.topology import Topology
 
 
-class Partition(NamedTuple):
-    name: str
+class Memory(NamedTuple):
+    """A job's request for memory, where it cannot be all that the nodes have."""
+
+    megabytes: int
+    """For each node."""
+    directive: str = ""
+    """Empty where the user's own options ask for it."""
+
+
+class Choice(NamedTuple):
+    """The kind of node that a job asks for, on a cluster that has no machine file."""
+
+    partition: Partition
+    kind: NodeKind
     node: Topology
-    size: int
-    minutes: int | None
     directives: tuple[str, ...]
     """Those that get such nodes, with their GPUs."""
+    needs_its_memory: bool
+    """Whether some task is too large for the memory of the partition's other nodes."""
 
 
-def describe(
-    queue: str | None, smt: int | None, wanted: ResourceDescription, shapes: Collection[Shape]
-) -> Partition:
-    name, kinds, minutes = Slurm().partition(queue)
-    ranks = [rank for shape in shapes for rank in shape.groups]
-    gpus = max([-(-rank.gpus // WHOLE_GPU) for rank in ranks] + [min(1, wanted.gpus or 0)])
+def choose(
+    partition: Partition,
+    smt: int | None,
+    needs_gpus: bool,
+    shapes: Collection[Shape],
+    fits: Callable[[Shape, Topology], bool],
+    users_options: Sequence[str],
+) -> Choice:
+    """Returns the most common kind of node among those on which the most kinds of task fit."""
 
-    def merit(kind: NodeKind) -> tuple[bool, bool, int]:
-        cores = kind.sockets * kind.cores_per_socket
-        threads = cores * min(smt or kind.threads_per_core, kind.threads_per_core)
-        holds = all(
-            rank.cores <= cores
-            and rank.threads <= threads
-            and rank.memory_mb <= (kind.memory_mb or rank.memory_mb)
-            for rank in ranks
-        )
-        return kind.gpus >= gpus, holds, kinds[kind]
+    def topology(kind: NodeKind) -> Topology:
+        node = nominal(kind if needs_gpus else kind._replace(gpus=0))
+        return with_users_gpus(node.at_smt(smt) if smt else node, users_options, kind.gpu_types)
 
-    kind = max(kinds, key=merit)
+    def merit(kind: NodeKind) -> tuple[bool, int]:
+        node = topology(kind)
+        return bool(node.gpus), sum(fits(shape, node) for shape in shapes)
+
+    kinds = partition.nodes
+    merits = {kind: merit(kind) if len(kinds) > 1 else (True, 0) for kind in kinds}
+    kind = max(kinds, key=lambda kind: (merits[kind], len(kinds[kind])))
     if smt and smt > kind.threads_per_core:
         threads = count(kind.threads_per_core, "hardware thread")
-        raise Refused(f"smt: a core in the partition '{name}' has {threads}. Lower it, or leave it out.")
+        raise Refused(
+            f"smt: a core in the partition '{partition.name}' has {threads}. Lower it, or leave it out."
+        )
     directives = [f"--threads-per-core={smt}"] if smt else []
-    # A step gets the GPUs that the job has asked for, but not those that `--exclusive` implies.
-    directives += [f"--gres=gpu:{kind.gpus}"] if gpus and kind.gpus else []
+    if needs_gpus and kind.gpus and not names_gpus(users_options):
+        directives.append(f"--gres=gpu:{kind.gpus}")
     cores = kind.sockets * kind.cores_per_socket
     if any(other.sockets * other.cores_per_socket < cores for other in kinds):
         directives += [f"--sockets-per-node={kind.sockets}", f"--cores-per-socket={kind.cores_per_socket}"]
-    node = nominal(kind if gpus else kind._replace(gpus=0))
-    return Partition(name, node.at_smt(smt) if smt else node, kinds.total(), minutes, tuple(directives))
+    smaller = {other.memory_mb for other in kinds if 0 < other.memory_mb < kind.memory_mb}
+    needs_its_memory = bool(smaller) and merit(kind._replace(memory_mb=min(smaller))) < merits[kind]
+    return Choice(partition, kind, topology(kind), tuple(directives), needs_its_memory)
+
+
+def with_users_gpus(node: Topology, users_options: Sequence[str], types: Sequence[str] = ()) -> Topology:
+    """Returns the node with only the GPUs that the user's own options ask for. `types` has each GPU's."""
+    asked = slurm_text.generic_resources(slurm_text.option(users_options, "--gres") or "")
+    if listed := slurm_text.option(users_options, "--gpus-per-node"):
+        asked += slurm_text.generic_resources(",".join(f"gpu:{item}" for item in listed.split(",")))
+    if not (wanted := [(name, number) for name, number in asked if slurm_text.is_gpu(name)]):
+        return node
+    devices = sorted({gpu.device for gpu in node.gpus})
+    kept: list[int] = []
+    for name, number in wanted:
+        kept += [each for each in devices if name == "gpu" or not types or types[each] == name][:number]
+    return node.with_gpus([gpu.id for gpu in node.gpus if gpu.device in kept])
+
+
+def memory(
+    cluster: SlurmCluster | None, queue: str | None, node: Topology, options: Sequence[str]
+) -> Memory | None:
+    """Returns what a job with these `options` gets, or None if it may have all memory of its nodes.
+
+    Without a `cluster` to ask for its limit, only the options count.
+    """
+    cpus = sum(len(core.cpus) for core in node.cores)
+    if (own := slurm_text.option(options, "--mem")) is not None:
+        return Memory(size) if (size := slurm_text.megabytes(own)) else None
+    if own := slurm_text.option(options, "--mem-per-cpu"):
+        return Memory(slurm_text.megabytes(own) * cpus or node.memory_mb)
+    if own := slurm_text.option(options, "--mem-per-gpu"):
+        return Memory(slurm_text.megabytes(own) * len(node.gpus) or node.memory_mb)
+    if not (limit := cluster and cluster.memory_limit(queue)):
+        return None
+    if limit.per_cpu:
+        # Slurm refuses `--mem=0` under any such limit, and also a request for more than a node has.
+        each = min(limit.megabytes, node.memory_mb // cpus or limit.megabytes)
+        return Memory(each * cpus, f"--mem-per-cpu={each}")
+    if 0 < node.memory_mb <= limit.megabytes:
+        return None
+    return Memory(limit.megabytes, f"--mem={limit.megabytes}")
+
+
+def large_nodes(cluster: SlurmCluster, choice: Choice, number: int) -> str:
+    """Returns the directive that gets a job of `number` nodes those with the memory of the chosen kind."""
+    kind = choice.kind
+    names = [
+        name
+        for other, of_it in choice.partition.nodes.items()
+        if other.memory_mb >= kind.memory_mb
+        for name in of_it
+    ]
+    if len(names) < number:
+        return f"--nodelist={','.join(names)}"  # Slurm adds others.
+    return f"--mem={kind.memory_mb - cluster.reserved_memory(choice.partition.nodes[kind][0])}"
+
+
+def limited(node: Topology, request: Memory | None) -> Topology:
+    """Returns the node with no more memory than the job asks for."""
+    if request is None:
+        return node
+    return replace(node, memory_mb=min(node.memory_mb or request.megabytes, request.megabytes))

@@ -6,16 +6,17 @@ import re
 import shutil
 import time
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import ceil
+from math import ceil, inf
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from ensemble.batch import launcher, local, nodes
+from ensemble.batch import launcher, local, nodes, slurm, slurm_text
 from ensemble.batch.base import BatchError
 from ensemble.batch.registry import SYSTEMS
+from ensemble.batch.slurm_cluster import Partition, SlurmCluster
 from ensemble.client import files
 from ensemble.client.job import cluster, durations, fit, localhost, pitfalls
 from ensemble.client.job.admission import Admission, fit_beside
@@ -133,6 +134,7 @@ class _Resolver:
         self.shares_gpus = any(0 < rank.gpus < WHOLE_GPU for shape in self.first_of for rank in shape.groups)
         self.topology: Topology | None = None
         self.directives: tuple[str, ...] = ()
+        self.users_options = (*machine.batch.options, *machine.batch.extra_options, *wanted.batch_options)
         self.smt: int | None = None
 
     def resolve(self) -> Target:
@@ -168,6 +170,7 @@ class _Resolver:
             machine.batch.poll_seconds,
             replace_options=tuple(machine.batch.replace_options.items()),
             machine=machine.reference,
+            users_options=self.users_options,
         )
         config = Config(
             FORMAT, name, time.time(), machine.name, str(order.origin), job, self.settings, self.topology,
@@ -203,7 +206,10 @@ class _Resolver:
         self.smt = machine.smt_level(wanted.smt or _smt_from_environment())
         if machine.node or wanted.gpu_unit == "tile":
             self.topology = machine.topology(self.smt, wanted.gpu_unit)
-        if self.here and (job := self.system.current_job()):
+        job = self.system.current_job() if self.here and not wanted.new_job else None
+        if self.system.name == "slurm" and machine.node is None and machine.network is None:
+            self._ask_for_the_network(SlurmCluster() if job else self._cluster())
+        if job:
             return "attached", self._nodes_of_the_current_job(job)
         return "submitted", self._nodes_to_ask_for()
 
@@ -211,7 +217,15 @@ class _Resolver:
         allocation = self.system.allocation(self.machine.batch.launch_node)
         if self.wanted.nodes not in (None, len(allocation.nodes)):
             size = count(len(allocation.nodes), "node")
-            self.warnings.append(f"This runs inside job {job}, and uses its {size}, not {self.wanted.nodes}.")
+            self.warnings.append(
+                f"This runs inside job {job}, and uses its {size}, not {self.wanted.nodes}. "
+                "Set `new_job: true` to submit a job from here."
+            )
+        if self.system.name == "slurm" and os.environ.get("SLURM_HET_SIZE", "1") != "1":
+            self.warnings.append(
+                f"Job {job} is one part of a heterogeneous job, and tasks run only on that part's "
+                f"{count(len(allocation.nodes), 'node')}. To use all nodes, ask for them in one part."
+            )
         return {
             name: nodes.granted(self.topology, grant, None, self.smt)
             for name, grant in allocation.nodes.items()
@@ -222,23 +236,11 @@ class _Resolver:
         if wanted.walltime is None:
             raise Refused(f"walltime: a job on {machine.name} needs one. Give it in minutes.")
         project = project_directives(machine, wanted.project)
-        partition = None
-        if (node := self.topology) is None:
-            if not shutil.which("sinfo"):
-                raise Refused(
-                    f"Slurm describes {machine.name}, and there is no `sinfo` here. Run this on the cluster."
-                )
-            partition = cluster.describe(wanted.queue or machine.batch.queue, self.smt, wanted, self.first_of)
-            node = partition.node
-        number = self._node_count(node)
-        if partition and number > partition.size:
-            has = count(partition.size, "node")
-            raise Refused(
-                f"the job needs {number} nodes, and the partition '{partition.name}' has {has}. Ask for less."
-            )
-        if partition and partition.minutes and wanted.walltime > partition.minutes:
-            limit = f"the partition '{partition.name}' allows {partition.minutes} minutes"
-            self.warnings.append(f"The walltime is {wanted.walltime}, but {limit}; the job may never start.")
+        if self.system.name == "slurm":
+            node, number, of_the_cluster = self._slurm_nodes(wanted.walltime)
+        else:
+            assert self.topology is not None, "only Slurm describes nodes"
+            node, number, of_the_cluster = self.topology, self._node_count(self.topology), []
         if wanted.alloc_flags and machine.batch.system != "lsf":
             raise Refused("system_architecture: `options` are LSF's -alloc_flags. Use `batch_options` here.")
         uses_scratch = any(rank.scratch_mb for shape in self.first_of for rank in shape.groups)
@@ -250,13 +252,77 @@ class _Resolver:
         own = (
             *project,
             *choose_queue(machine, wanted.queue, number, wanted.walltime).directives,
-            *(partition.directives if partition else ()),
+            *of_the_cluster,
         )
         self.directives = (
             *header_lines(own, tuple(machine.batch.replace_options.items())),
             *site_directives(machine, self.smt, self.shares_gpus, more),
         )
         return fit.alike(node, number)
+
+    def _cluster(self) -> SlurmCluster:
+        return SlurmCluster(next(iter(slurm.clusters_asked_for(self.users_options)), ""))
+
+    def _ask_for_the_network(self, of_cluster: SlurmCluster) -> None:
+        if of_cluster.has_slingshot():
+            self.machine = self.machine.model_copy(update={"network": "slingshot"})
+            self.settings = replace(self.settings, network="slingshot")
+            self.limits = replace(self.limits, multi_node=self.machine.max_multi_node)
+
+    def _slurm_nodes(self, minutes: int) -> tuple[Topology, int, list[str]]:
+        """Returns a node as the job will have it, the number of nodes, and the directives that ask for such."""
+        machine, options, site = self.machine, self.users_options, self._cluster()
+        if ignored := slurm.Slurm().ignored_variables():
+            self.warnings.append(
+                f"The job does not get {', '.join(ignored)}, which would override its header. "
+                "Use the resource description and its `batch_options`."
+            )
+        choice = None
+        if self.topology is None:
+            choice = self._choose_nodes(site)
+            node, directives = choice.node, list(choice.directives)
+        else:
+            node, directives = cluster.with_users_gpus(self.topology, options), []
+        number = self._node_count(node)
+        queue = choose_queue(machine, self.wanted.queue, number, minutes).directives
+        # A machine file that replaces `--mem` has the last word; and one cluster says nothing of another.
+        is_asked = "--mem" not in machine.batch.replace_options and (self.here or choice is not None)
+        memory = cluster.memory(site if is_asked else None, _partition([*queue, *options]), node, options)
+        node = cluster.limited(node, memory)
+        number = self._node_count(node)
+        if memory and memory.directive:
+            directives.append(memory.directive)
+        if choice:
+            self._check_partition(choice.partition, number, minutes)
+            if choice.needs_its_memory and not memory:
+                directives.append(cluster.large_nodes(site, choice, number))
+        return node, number, directives
+
+    def _choose_nodes(self, site: SlurmCluster) -> cluster.Choice:
+        machine, wanted, rules = self.machine, self.wanted, self._rules()
+        if not shutil.which("sinfo"):
+            raise Refused(
+                f"Slurm describes {machine.name}, and there is no `sinfo` here. Run this on the cluster."
+            )
+
+        def fits(shape: Shape, node: Topology) -> bool:
+            return (fit.fewest_nodes(shape, node, rules) or inf) <= (wanted.nodes or _MOST_NODES)
+
+        queue = _partition(self.users_options, wanted.queue or machine.batch.queue)
+        needs_gpus = bool(wanted.gpus) or any(rank.gpus for shape in self.first_of for rank in shape.groups)
+        return cluster.choose(
+            site.partition(queue), self.smt, needs_gpus, self.first_of, fits, self.users_options
+        )
+
+    def _check_partition(self, partition: Partition, number: int, minutes: int) -> None:
+        if number > partition.size:
+            has = count(partition.size, "node")
+            raise Refused(
+                f"the job needs {number} nodes, and the partition '{partition.name}' has {has}. Ask for less."
+            )
+        if partition.minutes and minutes > partition.minutes:
+            limit = f"the partition '{partition.name}' allows {partition.minutes} minutes"
+            self.warnings.append(f"The walltime is {minutes}, but {limit}; the job may never start.")
 
     def _node_count(self, node: Topology) -> int:
         wanted = self.wanted
@@ -359,6 +425,11 @@ class _Resolver:
                 "./sessions. The compute nodes must be able to write to it; ENSEMBLE_SESSIONS moves it."
             )
         return None
+
+
+def _partition(options: Sequence[str], queue: str | None = None) -> str | None:
+    """Returns the Slurm partition that a job with these options and this `queue` goes to."""
+    return slurm_text.option(options, "--partition", "-p") or queue or os.environ.get("SBATCH_PARTITION")
 
 
 def _smt_from_environment() -> int | None:

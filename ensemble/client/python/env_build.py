@@ -19,7 +19,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ensemble.batch.base import inherited_environment
+from ensemble.batch.environment import inherited_environment
 from ensemble.exceptions import Refused
 from ensemble.text import duration, printable
 

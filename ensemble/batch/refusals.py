@@ -1,0 +1,38 @@
+"""The message for a job that the site has refused: its words, the option at stake, and the key that changes it."""
+
+from collections.abc import Sequence
+
+from ensemble.session.config import JobRequest
+from resource_configs.own_options import IN_HEADER, concerned, lines_that_drop
+
+_KEYS = "`project`, `queue`, `walltime` and the number of nodes in the resource description"
+# These only carry a key of the resource description, which is what a user has to change.
+_OF_KEYS = {
+    "--job-name", "--nodes", "--time", "--account", "--partition", "--qos", "--time-limit", "--queue",
+    "--setattr", "-J", "-nnodes", "-n", "-W", "-P", "-q", "-N", "-l select", "-l walltime", "-A",
+}  # fmt: skip
+
+
+def advice(words: str, options: Sequence[str], request: JobRequest) -> str:
+    """Returns what to change in a job with these header options, to which the site has said `words`."""
+    names = [name for name in IN_HEADER[request.system] if name not in _OF_KEYS]
+    if users := concerned(words, request.users_options, names):
+        return (
+            f"This may concern {_listed(users)}, from `batch_options` or the machine file's `batch` section. "
+            f"Otherwise check {_KEYS}."
+        )
+    own = [option for option in options if option not in request.users_options]
+    if suspects := concerned(words, own, names):
+        return (
+            f"This may concern {_listed(suspects)}, which Ensemble adds; otherwise check {_KEYS}. "
+            "To leave it out, save this as a machine file, and name that file as `resource`:\n"
+            f"    extends: {request.machine or 'MACHINE'}\n    {lines_that_drop('batch', suspects)}"
+        )
+    return (
+        f"Check {_KEYS}. If the site refuses an option that Ensemble adds, `ensemble doctor` finds out which, "
+        "and `batch.replace_options` in a machine file changes or drops it."
+    )
+
+
+def _listed(options: dict[str, str]) -> str:
+    return " or ".join(f"`{option}`" for option in options.values())

@@ -1,0 +1,87 @@
+"""What a Slurm cluster says about itself before a job is submitted: its nodes, and the limits on them."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from ensemble.batch import slurm_text
+from ensemble.batch.base import BatchError, NodeKind
+from ensemble.batch.slurm import Slurm
+from ensemble.exceptions import Refused
+from resource_configs.errors import suggest
+
+
+class Partition(NamedTuple):
+    name: str
+    nodes: dict[NodeKind, list[str]]
+    minutes: int | None
+
+    @property
+    def kinds(self) -> Counter[NodeKind]:
+        return Counter({kind: len(names) for kind, names in self.nodes.items()})
+
+    @property
+    def size(self) -> int:
+        return self.kinds.total()
+
+
+class MemoryLimit(NamedTuple):
+    megabytes: int
+    per_cpu: bool
+
+
+class SlurmCluster:
+    """One cluster. Without a name, it is the one that Slurm's commands talk to by default."""
+
+    def __init__(self, name: str = "") -> None:
+        self._slurm = Slurm()
+        self._options = [f"--clusters={name}"] if name else []
+
+    def partition(self, queue: str | None) -> Partition:
+        """Returns the partition of that name, or the default one."""
+        try:
+            listed = self._slurm.nodes("--all", *self._options)
+        except BatchError as error:
+            raise Refused(f"Slurm does not describe its nodes: {error}. Check that `sinfo` works.") from None
+        names = sorted({node.partition for node in listed})
+        if not (queue := queue or next((node.partition for node in listed if node.is_default), None)):
+            raise Refused(
+                f"this cluster has no default partition. Set `queue` to one of: {', '.join(names)}."
+            )
+        if unknown := [name for name in queue.split(",") if name not in names]:
+            trial = ["sbatch", *self._options, "--test-only", f"--partition={queue}", "--wrap=:"]
+            raise Refused(
+                f"queue: Slurm has no partition '{unknown[0]}'. {suggest(unknown[0], names)}\n"
+                f"{self._slurm.ask(trial).words}"
+            )
+        own = {node.name: node for node in listed if node.partition in queue.split(",")}
+        by_kind: dict[NodeKind, list[str]] = {}
+        for node in own.values():
+            by_kind.setdefault(node.kind, []).append(node.name)
+        limits = [node.minutes for node in own.values()]
+        return Partition(queue, by_kind, None if None in limits else max(limit or 0 for limit in limits))
+
+    def memory_limit(self, queue: str | None) -> MemoryLimit | None:
+        """Returns the most memory that a job may ask for in these partitions, or None if nothing says."""
+        lines = self._show("--all", "--oneliner", "show", "partition").splitlines()
+        if queue:
+            own = [line for line in lines if slurm_text.field(line, "PartitionName") in queue.split(",")]
+        else:
+            own = [line for line in lines if slurm_text.field(line, "Default") == "YES"]
+        limits = (_limit(line) or _limit(self._show("show", "config")) for line in own)
+        return min(filter(None, limits), default=None)
+
+    def reserved_memory(self, node: str) -> int:
+        """Returns the megabytes of a node that the site keeps for the system."""
+        return slurm_text.megabytes(slurm_text.field(self._show("show", "node", node), "MemSpecLimit"))
+
+    def has_slingshot(self) -> bool:
+        return bool(re.search(r"^SwitchType\s*=\s*\S*slingshot", self._show("show", "config"), re.MULTILINE))
+
+    def _show(self, *arguments: str) -> str:
+        return self._slurm.ask(["scontrol", *self._options, *arguments], 20).out
+
+
+def _limit(text: str) -> MemoryLimit | None:
+    found = re.search(r"\bMaxMemPer(Node|CPU)\s*=\s*([1-9]\d*)", text)
+    return MemoryLimit(int(found[2]), found[1] == "CPU") if found else None
