@@ -64,7 +64,10 @@ def _load(
         raise file.error((), "a machine file holds `key: value` pairs; start with `extends: generic.slurm`.")
     data = {"name": path.stem} | file.data
     if (parent := data.pop("extends", None)) is not None:
-        data = _merge(_inherit(file, parent, extended_by), data)
+        inherited = _inherit(file, parent, extended_by)
+        doubts = inherited.get("unconfirmed") or {}
+        left = {key: text for key, text in doubts.items() if not _gives_value(data, key)}
+        data = _merge(inherited | {"unconfirmed": left}, data)
     elif not (data.get("batch") and data.get("launch")):
         raise file.error((), "name a machine after `extends:`, or else give both `batch` and `launch`.")
     machine = file.validate(Machine, data)
@@ -93,6 +96,14 @@ def _inherit(file: YamlFile, parent: object, extended_by: tuple[str, ...]) -> di
     if isinstance(launch, dict) and launch.get("method") in get_args(LaunchMethodName):
         return data | {"launch": machine.with_launch_method(launch["method"]).launch.model_dump()}
     return data
+
+
+def _gives_value(data: dict[str, Any], dotted: str) -> bool:
+    """Returns whether a file replaces the value of this key. Of a mapping it changes only a part."""
+    first, _, rest = dotted.partition(".")
+    if isinstance(value := data.get(first), dict):
+        return bool(rest) and _gives_value(value, rest)
+    return value is not None
 
 
 def _merge(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

@@ -201,6 +201,8 @@ class BatchSpec(Input):
     queues: dict[Line, Annotated[QueueSpec, BeforeValidator(lambda given: given or {})]] = Field(
         default_factory=dict
     )
+    other_queues: Literal["alike", "ask"] = "alike"
+    """Whether a queue that is not under `queues` has the nodes of this file, or Slurm is asked for them."""
     queue_option: Annotated[Directive, AfterValidator(_filled_with("queue"))] | None = None
     """Left out, the batch system's usual one, which under Slurm names a partition."""
     project_required: bool = False
@@ -221,6 +223,8 @@ class BatchSpec(Input):
     """How `bsub` takes the script."""
     launch_node: bool = False
     """Whether the script runs on a node that takes no tasks. The job's host file lists it first."""
+    submit_from_jobs: bool = True
+    """Whether a job can submit its successor. If not, the client does."""
     poll_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 30
     """The pause that questions to the batch system grow to."""
 
@@ -230,6 +234,8 @@ class BatchSpec(Input):
             if name not in self.queues:
                 message = f"'{name}' is not under batch.queues; add it there. {suggest(name, self.queues)}"
                 raise key_error("automatic_queues", message, index)
+        if self.other_queues == "ask" and self.system not in ("slurm", "local"):
+            raise key_error("other_queues", f"{self.system} does not say what its nodes are like; use alike")
         return self
 
 
@@ -272,6 +278,8 @@ class Machine(Input):
     local_scratch: Annotated[Line, AfterValidator(_on_the_node)] | None = None
     """A directory on each node's own disk. `$NAME` expands on the node."""
     setup: ShellLines = Field(default_factory=list)
+    unconfirmed: dict[Line, Line] = Field(default_factory=dict)
+    """By a key's dotted name, what the file assumes there that the site has not confirmed."""
     _reference: str = PrivateAttr(default="")
 
     @model_validator(mode="after")
@@ -292,7 +300,21 @@ class Machine(Input):
                 "gpus", f"gpumps is a flag of lsf, but batch.system is {system}; use daemon", "mps"
             )
         self._check_replaced_options()
+        self._check_unconfirmed()
         return self
+
+    def _check_unconfirmed(self) -> None:
+        sections: dict[str, type[Input]] = {
+            "node": NodeSpec,
+            "gpus": GpuSpec,
+            "batch": BatchSpec,
+            "launch": LaunchSpec,
+        }
+        inner = (f"{name}.{key}" for name, section in sections.items() for key in section.known_keys())
+        known = [*self.known_keys(), *inner]
+        for key in self.unconfirmed:
+            if key not in known:
+                raise key_error("unconfirmed", f"there is no key '{key}'. {suggest(key, known)}", key)
 
     def _check_replaced_options(self) -> None:
         in_calls = own_options.IN_CALLS[self.launch.method]
@@ -317,6 +339,14 @@ class Machine(Input):
         machine = self.model_copy()
         machine._reference = reference
         return machine
+
+    def for_queue(self, queue: str | None) -> "Machine":
+        """Returns the machine without its nodes, if Slurm is to be asked for those of this queue."""
+        queue = queue or self.batch.queue
+        if self.batch.other_queues == "alike" or not queue or queue in self.batch.queues:
+            return self
+        gpus = GpuSpec(numbering="launcher")
+        return self.model_copy(update={"node": None, "smt": None, "smt_levels": [], "gpus": gpus})
 
     def with_launch_method(self, method: LaunchMethodName) -> "Machine":
         """The options and limits of the machine's own launcher do not hold for another."""

@@ -6,13 +6,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-CpuNumbering = Literal["adjacent", "strided"]
+CpuNumbering = Literal["adjacent", "strided", "alternating"]
 GpuNumbering = Literal["node", "step", "launcher"]
 
 
 class Core(Struct, frozen=True, array_like=True):
     index: int
-    """Counted from 0 across the node, reserved cores included."""
+    """Counted from 0 across the node, socket by socket and domain by domain, reserved cores included."""
     cpus: tuple[int, ...]
     socket: int = 0
     numa: int = 0
@@ -81,7 +81,13 @@ def regular_cores(
     def cpus(core: int) -> range:
         if numbering == "adjacent":
             return range(core * threads_per_core, (core + 1) * threads_per_core)
-        return range(core, count * threads_per_core, count)
+        first = core
+        if numbering == "alternating":
+            # Ids go round the sockets, and within a socket round its NUMA domains.
+            socket, in_socket = divmod(core, cores_per_socket)
+            domain, in_domain = divmod(in_socket, cores_per_numa)
+            first = (in_domain * numa_per_socket + domain) * sockets + socket
+        return range(first, count * threads_per_core, count)
 
     return tuple(
         Core(

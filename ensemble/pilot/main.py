@@ -81,7 +81,8 @@ def _run(session: Session, epoch: Epoch, state: SessionState, scribe: Scribe, al
 def _afterwards(session: Session, epoch: Epoch, state: SessionState) -> None:
     config = session.config()
     if state.continues:
-        handover.carry_on(session, epoch)
+        if config.job.submit_from_jobs:
+            handover.carry_on(session, epoch)
     elif config.outputs and not outcome.is_attended(session):
         for warning in fetch_outputs(session, config.origin, config.outputs):
             _log.warning("%s", warning)

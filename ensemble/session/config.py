@@ -40,6 +40,8 @@ class JobRequest(Struct, frozen=True, omit_defaults=True):
     """Those of `directives` that the user or the machine file has written out."""
     mark: str = ""
     """What the job is known by if the batch system does not give its id. Each submission has its own."""
+    submit_from_jobs: bool = True
+    """Whether the pilot can submit a further job. If not, the client does."""
 
 
 class Limits(Struct, frozen=True, omit_defaults=True):

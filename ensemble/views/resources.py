@@ -1,6 +1,7 @@
 """The answers of `ensemble resources`."""
 
 from collections.abc import Sequence
+from textwrap import wrap
 from typing import Any
 
 from ensemble.batch.registry import SYSTEMS
@@ -48,6 +49,8 @@ def details(machine: Machine, node: Topology | None) -> str:
         first = node.usable_cores[0]
         levels = _levels(machine) if machine.node else str(node.threads_per_core)
         rows += [("SMT", f"{levels}; core {first.index} has the CPU ids {format_ids(first.cpus)}")]
+    if machine.node and machine.node.cpu_numbering == "alternating":
+        rows += [("CPU ids", "alternate between the NUMA domains; the picture counts cores")]
     if node and node.reserved:
         rows += [("Reserved", f"cores {format_ids(node.reserved)}")]
     if node and node.gpus:
@@ -58,9 +61,13 @@ def details(machine: Machine, node: Topology | None) -> str:
     else:
         needs = ["a project is required"] if batch.project_required else []
         needs += ["the script runs on a launch node"] if batch.launch_node else []
+        needs += [] if batch.submit_from_jobs else ["a job cannot submit another"]
         rows += [("Batch", "; ".join([SYSTEMS[batch.system].title, *needs]))]
     if options := [*batch.options, *batch.extra_options]:
         rows += [("Options", ", ".join(options))]
+    for where, replaced in (("Header", batch.replace_options), ("Calls", launch.replace_options)):
+        changes = [f"{text} for {name}" if text else f"without {name}" for name, text in replaced.items()]
+        rows += [(where, ", ".join(changes))] if changes else []
     caps = (
         (launch.max_concurrent, "at once"),
         (launch.max_per_node, "on a node"),
@@ -76,6 +83,7 @@ def details(machine: Machine, node: Topology | None) -> str:
     rows += [("Setup", line) for line in machine.setup]
     sections = [labelled(rows), [*picture.draw(node), picture.key(with_ranks=False)] if node else []]
     sections += [_queues(machine)] if batch.queues or batch.queue else []
+    sections += [_unconfirmed(machine)] if machine.unconfirmed else []
     return printable(paragraphs(sections))
 
 
@@ -97,12 +105,20 @@ def _queues(machine: Machine) -> list[str]:
             shortest = f"; at least {spec.min_minutes:,} min" if spec.min_minutes > 1 else ""
             rows.append((title, nodes, _minutes(spec.minutes_for(least)) + shortest))
             title = ""
-    if batch.queue or not batch.automatic_queues:
-        return table(rows)
-    return [
-        *table(rows),
-        *labelled([("Default", f"the first that takes the job of {', '.join(batch.automatic_queues)}")]),
-    ]
+    notes = []
+    if batch.automatic_queues and not batch.queue:
+        notes += [("Default", f"the first that takes the job of {', '.join(batch.automatic_queues)}")]
+    if batch.other_queues == "ask":
+        notes += [("Others", "their nodes are as Slurm describes them")]
+    return [*table(rows), *(labelled(notes) if notes else ())]
+
+
+def _unconfirmed(machine: Machine) -> list[str]:
+    notes = (
+        wrap(f"{key}: {text}", 80, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
+        for key, text in machine.unconfirmed.items()
+    )
+    return ["These facts are unconfirmed:", *(line for note in notes for line in note)]
 
 
 def _minutes(limit: int | None) -> str:

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 class Probe(TypedDict):
     cores: list[tuple[list[int], int, int, int]]
-    """By socket: the CPU ids, socket, NUMA domain and last-level cache of each."""
+    """By socket and NUMA domain: the CPU ids, socket, NUMA domain and last-level cache of each."""
     open_cpus: list[int]
     gpus: list[list[int]]
     """In the order of the vendor's ids: the CPUs near each, where that is known."""
@@ -44,7 +44,7 @@ def _cores(system: Path, open_cpus: list[int]) -> list[tuple[list[int], int, int
         cache = min(_ids(directory / "cache/index3/shared_cpu_list"), default=-1 - numa.get(cpu, 0))
         cores.append((threads, socket, numa.get(cpu, 0), cache))
         seen.update(threads)
-    return sorted(cores, key=lambda core: (core[1], core[0]))
+    return sorted(cores, key=lambda core: (core[1], core[2], core[0]))
 
 
 def _nvidia_gpus(root: Path) -> list[str]:

@@ -29,3 +29,5 @@ batch:
 launch:
   method: pals
 scratch: /flare/{project}/{user}
+unconfirmed:
+  scratch: the site's customary path

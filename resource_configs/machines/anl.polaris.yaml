@@ -31,3 +31,6 @@ launch:
   method: pals
 scratch: /eagle/{project}/{user}
 local_scratch: /local/scratch
+unconfirmed:
+  node.memory_mb: the nominal size, of which the system takes a part
+  scratch: the site's customary path

@@ -26,7 +26,11 @@ batch:
     dev-g: {max_nodes: 32, max_minutes: 180}
 launch:
   method: srun
-  # The site states no limit; this is Frontier's.
   max_concurrent: 100
   max_steps: 40000
 scratch: /scratch/{project}/{user}
+unconfirmed:
+  batch.queues: the limits date from October 2024
+  launch.max_concurrent: the site states no limit; this is Frontier's
+  launch.max_steps: Slurm's default
+  scratch: the site's customary path

@@ -21,7 +21,11 @@ batch:
     debug: {max_nodes: 2, max_minutes: 30}
 launch:
   method: srun
-  # The site states no limit; this is Frontier's.
   max_concurrent: 100
   max_steps: 40000
 scratch: $SCRATCH
+unconfirmed:
+  node.memory_mb: the nominal size, of which the system takes a part
+  launch.max_concurrent: the site states no limit; this is Frontier's
+  launch.max_steps: Slurm's default
+  scratch: the site's customary variable

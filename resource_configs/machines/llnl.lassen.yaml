@@ -25,7 +25,12 @@ batch:
     pdebug: {max_nodes: 18, max_minutes: 120}
 launch:
   method: jsrun
-  # The site states no limit; this is Summit's.
   max_concurrent: 1000
   max_steps: 100000
 scratch: /p/gpfs1/{user}
+unconfirmed:
+  node.memory_mb: the nominal size, of which the system takes a part
+  smt_levels: that levels 1 and 2 exist, as on Summit
+  gpus.mps: that ranks can share a GPU without it
+  launch.max_concurrent: the site states no limit; this is Summit's
+  scratch: the site's customary path

@@ -18,8 +18,11 @@ batch:
   system: flux
   project_required: true
   queue: pbatch
-  # The limits are not confirmed, so Flux is left to check them.
   queues: {pbatch: {}, pdebug: {}}
 launch:
   method: flux
 scratch: /p/lustre5/{user}
+unconfirmed:
+  node.memory_mb: the nominal size, of which the system takes a part
+  batch.queues: Flux is left to check the limits
+  scratch: the site's customary path

@@ -23,7 +23,14 @@ batch:
   poll_seconds: 60
 launch:
   method: srun
-  # The site states no limit; this is Frontier's.
   max_concurrent: 100
   max_steps: 40000
 scratch: $SCRATCH
+unconfirmed:
+  node.numa_per_socket: four domains of 16 cores to a socket
+  node.cores_per_cache: eight, as on other EPYC 7763
+  node.memory_mb: the nominal size, of which the system takes a part
+  batch.queues: the limits may be out of date
+  launch.max_concurrent: the site states no limit; this is Frontier's
+  launch.max_steps: Slurm's default
+  scratch: the site's customary variable

@@ -2,6 +2,7 @@ extends: nersc.perlmutter
 description: NERSC Perlmutter's GPU nodes, 1 EPYC and 4 NVIDIA A100 a node
 node:
   sockets: 1
+  numa_per_socket: 4
   memory_mb: 256000
   gpu_cores: [48-63, 32-47, 16-31, 0-15]
 gpus:
@@ -14,3 +15,5 @@ batch:
   gpu_option: --gpus-per-node={gpus}
   queues:
     regular: {max_nodes: 1792}
+unconfirmed:
+  node.memory_mb: the nominal size, of which the system takes a part

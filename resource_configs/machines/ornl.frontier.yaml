@@ -32,3 +32,7 @@ launch:
   max_steps: 40000
 scratch: $MEMBERWORK/{project_lower}
 local_scratch: /mnt/bb/$USER
+unconfirmed:
+  node.memory_mb: the nominal size, of which the system takes a part
+  launch.max_steps: Slurm's default
+  scratch: the site's customary path

@@ -36,3 +36,6 @@ launch:
   max_steps: 100000
 scratch: $MEMBERWORK/{project_lower}
 local_scratch: /mnt/bb/$USER
+unconfirmed:
+  node.memory_mb: the nominal size, of which the system takes a part
+  scratch: the site's customary path

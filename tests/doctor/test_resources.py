@@ -34,6 +34,14 @@ def test_every_machine_fits_80_columns(name):
     assert text.isascii() and max(map(len, text.splitlines())) <= 80
 
 
+def test_unconfirmed_facts_are_named():
+    text = " ".join(ensemble("resources", "ncar.derecho_gpu").stdout.split())
+    assert "These facts are unconfirmed: node.cpu_numbering" in text and "node.gpu_cores: GPU 3 - n" in text
+    assert "node.numa_per_socket" not in text
+    described = [machine for machine in map(load_machine, machine_names()) if machine.node]
+    assert [machine.name for machine in described if not machine.unconfirmed] == []
+
+
 def test_a_file_and_this_computer_are_shown_too():
     write({"extends": "ornl.frontier", "node": {"reserved_cores": []}}, "mine.yaml")
     assert "64 cores, 8 GPUs" in ensemble("resources", "mine.yaml").stdout

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.leadership.runs import ids, launch_file, program, reporter, reports, resource
+from tests.leadership.runs import ids, job_script, launch_file, program, reporter, reports, resource
 from tests.standins.sites import PROGRAMS
 from tests.support import product
 
@@ -55,6 +55,14 @@ def test_polaris_runs_single_ranks_beside_mpi_and_needs_no_job_history(site):
         assert ids(line["cpus"]) == [*range(first, first + 8), *range(first + 32, first + 40)]
         assert line["threads"] != "64"
     assert polaris.wait_until_empty() == []
+
+
+def test_derecho_asks_for_its_gpu_nodes_by_their_chunks(site):
+    site("ncar.derecho_gpu")
+    task = {"command": reporter(), "ranks": 8, "cores_per_rank": 16, "gpus_per_rank": 1}
+    product.run({"resource": resource("ncar.derecho_gpu"), "tasks": [task]})
+    assert len({(line["host"], line["cuda"]) for line in reports(product.inspect()["tasks"][0])}) == 8
+    assert "#PBS -l select=2:ncpus=64:ngpus=4\n" in job_script()
 
 
 def test_tuolumne(site):

@@ -30,6 +30,20 @@ def own(text, name="own.yaml"):
         ("anl.aurora", 204, 12, "pbs", "pals"),
         ("llnl.tuolumne", 168, 4, "flux", "flux"),
         ("cscs.alps", 288, 4, "slurm", "srun"),
+        ("cines.adastra", 128, 8, "slurm", "srun"),
+        ("cines.adastra_mi300", 192, 4, "slurm", "srun"),
+        ("cines.adastra_genoa", 384, 0, "slurm", "srun"),
+        ("ncsa.delta", 64, 4, "slurm", "srun"),
+        ("ncsa.deltaai", 288, 4, "slurm", "srun"),
+        ("brics.isambard_ai", 288, 4, "slurm", "srun"),
+        ("ncar.derecho", 128, 0, "pbs", "pals"),
+        ("ncar.derecho_gpu", 64, 4, "pbs", "pals"),
+        ("pawsey.setonix_gpu", 64, 8, "slurm", "srun"),
+        ("jsc.juwels_booster", 48, 4, "slurm", "srun"),
+        ("jsc.jupiter", 288, 4, "slurm", "srun"),
+        ("tacc.frontera", 56, 0, "slurm", "ibrun"),
+        ("tacc.stampede3", 48, 0, "slurm", "ibrun"),
+        ("tacc.vista", 72, 1, "slurm", "ibrun"),
     ],
 )
 def test_a_node_has_what_the_site_says(name, cpus, gpus, system, method):
@@ -103,6 +117,17 @@ def test_extends_changes_one_value_and_keeps_the_rest():
     assert (machine.node, machine.batch) == (frontier.node, frontier.batch)
 
 
+def test_a_value_of_ones_own_is_no_longer_unconfirmed():
+    machine = own("extends: csc.lumi\nscratch: /flash\nlaunch: {max_steps: 9}\nbatch: {queues: {own: {}}}")
+    assert list(machine.unconfirmed) == ["batch.queues", "launch.max_concurrent"]
+
+
+def test_slurm_is_asked_about_a_default_queue_that_the_file_does_not_describe():
+    assert own("extends: ncsa.delta\nbatch: {queue: cpu}").for_queue(None).node is None
+    assert own("extends: ncsa.delta\nbatch: {queue: own, queues: {own: {}}}").for_queue(None).node
+    assert load_machine("ornl.frontier").for_queue("new").node
+
+
 def test_an_empty_section_keeps_what_is_inherited():
     machine = own("extends: ornl.frontier\ngpus:\n  # mps: daemon\nscratch:")
     assert (machine.gpus.variable, machine.scratch) == ("ROCR_VISIBLE_DEVICES", None)
@@ -150,6 +175,11 @@ def test_extends_finds_a_file_beside_the_extending_one():
         ('batch:\n  extra_options: ["-C nvme\\nls"]', r":3: .*has a line break"),
         ("batch:\n  queue_option: --qos=debug", r":3: .*put \{queue\} there"),
         ("scratch: /scratch/{usr}", r":2: scratch: there is no placeholder \{usr\}. Did you mean 'user'"),
+        ("batch:\n  queues: {debug: {min_minutes: 121}}", r":3: .*min_minutes: it is more than max_minutes"),
+        (
+            "unconfirmed:\n  node.memory: a guess",
+            r":3: unconfirmed.node.memory: .*Did you mean 'node.memory_mb'",
+        ),
         ("bacth: {}", r":2: bacth: unknown key. Did you mean 'batch'"),
     ],
 )
@@ -166,11 +196,12 @@ def test_a_file_that_contradicts_itself_is_refused_with_the_place(text, message)
         ("extends: [a, b]", "expected one machine's name"),
         ("batch: {queue: debug}", "name a machine after `extends:`"),
         ("extends: generic.slurm\nbatch: {system: pbs}", "node: pbs does not say what its nodes are like"),
+        ("extends: ncar.derecho\nbatch: {other_queues: ask}", "other_queues: pbs does not say"),
         ("", "a machine file holds `key: value` pairs"),
     ],
 )
 def test_a_file_that_extends_nothing_usable_is_refused(text, message):
-    with pytest.raises(ConfigError, match=f"^own.yaml:1: .*{message}"):
+    with pytest.raises(ConfigError, match=f"^own.yaml:[12]: .*{message}"):
         own(text)
 
 

@@ -91,7 +91,8 @@ def is_match(case, published, rank):
 def test_ranks_that_divide_the_gpus_evenly_are_all_local(name, ranks_per_gpu, as_tasks):
     topology = load_machine(name).topology()
     count = len(topology.gpus) * ranks_per_gpu
-    most = len(topology.usable_cores) // len(topology.gpus) // ranks_per_gpu
+    usable = {core.index for core in topology.usable_cores}
+    most = len(usable & near(topology, range(len(topology.gpus)))) // count
     for cores in {1, max(1, most - 1), most}:
         kind = shape(1 if as_tasks else count, cores=cores, gpus=1 / ranks_per_gpu)
         for rank in run(topology, kind, tasks=count if as_tasks else 1):
@@ -104,7 +105,7 @@ def test_ranks_that_fill_a_node_get_its_cores_in_blocks(name):
     cpus = topology.usable_cpus
     for size in (size for size in range(1, len(cpus) + 1) if len(cpus) % size == 0):
         ranks = run(topology, shape(len(cpus) // size, cores=size))
-        blocks = [cpus[first : first + size] for first in range(0, len(cpus), size)]
+        blocks = [tuple(sorted(cpus[first : first + size])) for first in range(0, len(cpus), size)]
 
         def split(masks):
             return sum(len({core.numa for core in cores_of(topology, mask)}) > 1 for mask in masks)

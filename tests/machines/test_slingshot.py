@@ -22,7 +22,9 @@ from tests.support.product import write
 
 SLINGSHOT = {
     "anl.aurora", "anl.polaris", "csc.lumi", "cscs.alps", "llnl.tuolumne", "nersc.perlmutter",
-    "nersc.perlmutter_gpu", "ornl.frontier",
+    "nersc.perlmutter_gpu", "ornl.frontier", "brics.isambard_ai", "cines.adastra", "cines.adastra_genoa",
+    "cines.adastra_mi300", "ncar.derecho", "ncar.derecho_gpu", "ncsa.delta", "ncsa.deltaai",
+    "pawsey.setonix_gpu",
 }  # fmt: skip
 ONE_LAUNCH_A_TASK = sorted(SLINGSHOT - {"llnl.tuolumne"})
 

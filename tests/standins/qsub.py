@@ -38,7 +38,7 @@ def main(argv):
         sys.exit("qsub: Unknown queue")
     if args.A not in site["projects"]:
         sys.exit("qsub: Request rejected.  Reason: No active allocation found for the project")
-    if missing := [name for name in ("walltime", "filesystems") if name not in wanted]:
+    if missing := [name for name in site.get("required", ("walltime", "filesystems")) if name not in wanted]:
         sys.exit(f"qsub: Resource: {missing[0]} is required to be set.")
     if re.search(r"[:\s]", args.o):
         sys.exit("qsub: illegal -o value")

@@ -21,6 +21,7 @@ SITES = {
     "llnl.lassen": _LSF | {"project": "G", "queues": ["pbatch", "pdebug"], "slots": 40},
     "anl.polaris": _PBS,
     "anl.aurora": _PBS,
+    "ncar.derecho_gpu": _PBS | {"queues": ["main", "develop", "preempt"], "required": ["walltime"]},
     "llnl.tuolumne": {"system": "flux", "queues": ["pbatch", "pdebug"]},
 }
 _HARDWARE = {
@@ -28,6 +29,7 @@ _HARDWARE = {
     "llnl.lassen": "cores=44 threads=4 gpus=4 reserved=0,1,22,23",
     "anl.polaris": "cores=32 threads=2 gpus=4 numbering=strided",
     "anl.aurora": "cores=104 threads=2 gpus=6 reserved=0,52 numbering=strided",
+    "ncar.derecho_gpu": "cores=64 threads=2 gpus=4 numbering=strided",
     "llnl.tuolumne": "cores=96 threads=2 gpus=4 numbering=strided",
 }
 PROGRAMS = Path(__file__).parent / "bin"

@@ -154,7 +154,7 @@ def _exactly(node: Topology) -> dict[str, Any] | None:
     domains, caches = (len({(c.numa, c.cache * by_cache) for c in node.cores}) for by_cache in (0, 1))
     counts["numa_per_socket"] = max(1, domains // counts["sockets"])
     counts |= {"cores_per_cache": len(node.cores) // caches} if caches > domains else {}
-    for numbering in ("strided", "adjacent"):
+    for numbering in ("strided", "adjacent", "alternating"):
         keys = counts | {"cpu_numbering": numbering}
         try:
             if _structure(NodeSpec.model_validate(keys).topology()) == _structure(node):

@@ -75,7 +75,7 @@ class Order:
 
 def machine_of(wanted: ResourceDescription, origin: Path, place: str) -> Machine:
     with _blame(place):
-        machine = load_machine(wanted.resource, origin)
+        machine = _for_the_queue(load_machine(wanted.resource, origin), wanted)
         system, method = machine.batch.system, wanted.launch_method
         if method and (needed := BATCH_SYSTEM_OF.get(method, system)) != system:
             raise Refused(
@@ -83,6 +83,17 @@ def machine_of(wanted: ResourceDescription, origin: Path, place: str) -> Machine
                 f"Remove it to use {machine.launch.method}."
             )
         return machine.with_launch_method(method) if method else machine
+
+
+def _for_the_queue(machine: Machine, wanted: ResourceDescription) -> Machine:
+    """Leaves the nodes to Slurm where the file does not describe the queue, or that of the job that this is in."""
+    asked = machine.for_queue(wanted.queue)
+    if partition := os.environ.get("SLURM_JOB_PARTITION"):
+        asked = asked.for_queue(partition)
+    # Like generic.slurm, such a queue should need nothing but Slurm.
+    if asked is not machine and asked.launch.method == "ibrun" and not wanted.launcher_command:
+        return asked if shutil.which(asked.launch.command or "ibrun") else asked.with_launch_method("srun")
+    return asked
 
 
 def resolve(order: Order, here: bool = True) -> Target:
@@ -171,6 +182,7 @@ class _Resolver:
             replace_options=tuple(machine.batch.replace_options.items()),
             machine=machine.reference,
             users_options=self.users_options,
+            submit_from_jobs=machine.batch.submit_from_jobs,
         )
         config = Config(
             FORMAT, name, time.time(), machine.name, str(order.origin), job, self.settings, self.topology,
@@ -185,6 +197,11 @@ class _Resolver:
             sid=order.sid,
             wanted=wanted.model_dump(exclude_defaults=True),
         )  # fmt: skip
+        if config.max_allocations > 1 and not job.submit_from_jobs:
+            self.warnings.append(
+                f"A job on {machine.name} cannot submit another, so further jobs are submitted only while "
+                "`ensemble run` or your script is there. Otherwise go on with `ensemble resume`."
+            )
         node = next(iter(granted.values()))
         self.warnings += durations.warnings(order.workflow.pipelines, config, node, self._rules())
         return Target(
