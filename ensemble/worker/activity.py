@@ -1,11 +1,14 @@
 """Watches the tasks that have a `stall_timeout` for output and for use of a CPU."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from ensemble.worker import family, marks
+from ensemble.worker.file_calls import FileCall, FileCalls
 from ensemble.worker.protocol import Active, Watch
 
 
@@ -14,11 +17,16 @@ class _Watched:
     order: Watch
     due: float
     last: tuple[int, int] = (0, 0)
+    """Its CPU time, and the bytes that it has written to the node's log."""
+    file_bytes: int = 0
+    file_call: FileCall | None = None
 
 
 class Activity:
-    def __init__(self, node: str | None, logged: Callable[[int], int]) -> None:
-        self._node, self._logged = node, logged
+    def __init__(self, node: str | None, logged: Callable[[int], int], calls: FileCalls) -> None:
+        self._node, self._logged, self._calls = node, logged, calls
+        self._grown: set[int] = set()
+        """The tasks whose files have changed in size since the last step."""
         self._watched: dict[int, _Watched] = {}
 
     @property
@@ -30,32 +38,47 @@ class Activity:
         self._watched[order["id"]] = _Watched(order, time.monotonic() + order["every"])
 
     def forget(self, mark: int) -> None:
-        self._watched.pop(mark, None)
+        if (watched := self._watched.pop(mark, None)) and watched.file_call:
+            self._calls.cancel(watched.file_call)
+
+    def close(self) -> None:
+        for mark in list(self._watched):
+            self.forget(mark)
 
     def step(self, held_back: set[int]) -> list[Active]:
         """A task that is `held_back` by the worker has not stalled."""
+        news = [Active(op="active", id=mark) for mark in self._grown]
+        self._grown.clear()
         if (pause := self.pause) is None or pause > 0:
-            return []
+            return news
         now = time.monotonic()
         # Those that are nearly due go along, so that /proc is read once for many.
         due = {mark: each for mark, each in self._watched.items() if each.due < now + each.order["every"] / 2}
         wanted = {mark for mark, each in due.items() if each.order["cpu"] != "none"}
         processes = marks.find(wanted.__contains__, self._node) if wanted else []
-        news = []
         for mark, each in due.items():
             own = (
                 p.pid for p in processes if mark in p.marks and (each.order["cpu"] == "all" or p.is_rank())
             )
             ticks = sum(status.ticks for pid in family.trees(own) if (status := family.status(pid)))
-            seen = ticks, sum(map(_size, each.order["files"])) + self._logged(mark)
+            seen = ticks, self._logged(mark)
             if seen != each.last or mark in held_back:
                 news.append(Active(op="active", id=mark))
             each.last, each.due = seen, now + each.order["every"]
+            if (paths := list(filter(None, each.order["files"]))) and not each.file_call:
+                each.file_call = self._calls.add(_size, [paths], partial(self._on_size, each))
         return news
 
+    def _on_size(self, watched: _Watched, size: int | None) -> None:
+        watched.file_call = None
+        if size is not None and size != watched.file_bytes:
+            watched.file_bytes = size
+            self._grown.add(watched.order["id"])
 
-def _size(path: str) -> int:
-    try:
-        return os.stat(path).st_size
-    except OSError:
-        return 0
+
+def _size(paths: list[str]) -> int:
+    total = 0
+    for path in paths:
+        with contextlib.suppress(OSError):
+            total += os.stat(path).st_size
+    return total

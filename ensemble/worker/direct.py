@@ -1,9 +1,10 @@
-"""Starts a command without a shell: finds it, and gives it the directory, variables and CPUs of its place."""
+"""Starts a command without a shell: finds it, and gives it the variables and CPUs of its place."""
 
+import contextlib
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from shlex import join, quote
 
 from ensemble.worker.protocol import Place, Run, Setup
@@ -13,7 +14,7 @@ _REMEMBERED_SECONDS = 5
 
 class Direct:
     def __init__(self, setup: Setup, environment: Mapping[str, str]) -> None:
-        self._origin, self._shared, self._given = setup["origin"], setup["shared"], environment
+        self._origin, self.shared, self._given = setup["origin"], setup["shared"], environment
         self.node = setup["node"]
         scratch = re.sub(r"\$\{?(\w+)\}?", lambda name: environment.get(name[1], ""), setup["local_scratch"])
         if not (os.path.isdir(scratch) and os.access(scratch, os.W_OK)):
@@ -25,34 +26,7 @@ class Direct:
         }
         self._environment = {**environment, **self._common}
         self._exports = _exports(self._common)
-        self._open_cpus = os.sched_getaffinity(0)
         self._programs: dict[str, tuple[str | None, float]] = {}
-        self._directory = ""
-
-    def enter(self, order: Run, place: Place) -> str:
-        """Moves this process to the task's place, for a child to inherit. Says why if it cannot be pinned."""
-        if order["sandbox"] != self._directory:
-            os.chdir(order["sandbox"])
-            self._directory = order["sandbox"]
-        if not (wanted := set(place["pin"])):
-            return ""
-        try:
-            os.sched_setaffinity(0, wanted)
-        except OSError:
-            pass
-        else:
-            # The kernel grants any part of a mask without complaint.
-            if os.sched_getaffinity(0) == wanted:
-                return ""
-        os.sched_setaffinity(0, self._open_cpus)
-        return f"planned CPUs {_commas(wanted)}, open CPUs {_commas(self._open_cpus)}"
-
-    def leave(self, place: Place) -> None:
-        if place["pin"]:
-            os.sched_setaffinity(0, self._open_cpus)
-        if self._directory != self._shared:  # A task may remove its sandbox.
-            os.chdir(self._shared)
-            self._directory = self._shared
 
     def variables(self, order: Run, place: Place, pinned: bool) -> dict[str, str]:
         """Those that differ from task to task."""
@@ -124,6 +98,20 @@ class Direct:
             if program and program.startswith("/"):
                 self._programs[name] = program, time.monotonic()
         return program
+
+
+def pin(pid: int, cpus: Sequence[int]) -> str:
+    """Moves a helper to a task's CPUs, or without any to the worker's. Says why if it cannot be pinned."""
+    if wanted := set(cpus):
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(pid, wanted)
+            # The kernel grants any part of a mask without complaint.
+            if os.sched_getaffinity(pid) == wanted:
+                return ""
+    open_cpus = os.sched_getaffinity(0)
+    with contextlib.suppress(OSError):
+        os.sched_setaffinity(pid, open_cpus)
+    return f"planned CPUs {_commas(wanted)}, open CPUs {_commas(open_cpus)}" if wanted else ""
 
 
 def _exports(variables: Mapping[str, str]) -> str:

@@ -20,6 +20,20 @@ class Status(NamedTuple):
     alive: bool
 
 
+class Exit(NamedTuple):
+    status: int
+    """Negative for a signal."""
+    usage: tuple[float, float]
+    """CPU seconds, and the MB of the largest process."""
+
+
+def reap(pid: int) -> Exit:
+    """Waits for a child."""
+    _, status, used = os.wait4(pid, 0)
+    usage = round(used.ru_utime + used.ru_stime, 3), used.ru_maxrss // 1024
+    return Exit(os.waitstatus_to_exitcode(status), usage)
+
+
 def adopt_orphans() -> bool:
     """Makes this process the parent of descendants that lose theirs. False if that cannot be done here."""
     try:

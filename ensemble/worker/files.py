@@ -1,4 +1,4 @@
-"""A task's files, as its worker writes and reads them."""
+"""A task's files, as its worker's helpers write and read them."""
 
 import contextlib
 import errno
@@ -41,22 +41,21 @@ def write(path: str, text: str) -> None:
 
 
 def open_output(path: str) -> int:
-    # Without O_NONBLOCK, a named pipe there would stop the whole worker.
+    # Without O_NONBLOCK, the task would wait for ever at a named pipe that nobody reads.
     descriptor = os.open(path, _OUTPUT | os.O_NONBLOCK, 0o666)
     os.set_blocking(descriptor, True)
     return descriptor
 
 
-def nameless() -> int:
-    """Opens a new file in the node's memory that has no name, and so goes with its last descriptor.
+def nameless(text: str) -> int:
+    """Returns the descriptor of a new file on the node that has no name, and so goes with its last descriptor.
 
     `os.memfd_create` would do, but a Python that was built for an old C library lacks it.
     """
-    directory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp"
-    path = f"{directory}/.ensemble-{os.urandom(8).hex()}"
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-    os.unlink(path)
-    return descriptor
+    try:
+        return _nameless("/dev/shm", text)
+    except OSError:  # A container may have none, or a task may have filled it.
+        return _nameless("/tmp", text)
 
 
 def read(path: str, last_bytes: int = 0) -> str:
@@ -82,6 +81,14 @@ def lack_of_space(directory: str) -> str:
         with contextlib.suppress(OSError):
             os.unlink(path)
     return ""
+
+
+def _nameless(directory: str, text: str) -> int:
+    path = f"{directory}/.ensemble-{os.urandom(8).hex()}"
+    with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
+        os.unlink(path)
+        stream.write(text.encode())
+        return os.dup(stream.fileno())
 
 
 def _make(directory: str) -> bool:

@@ -1,6 +1,7 @@
-"""How many tasks the limit on processes allows at once."""
+"""The limits on processes and on open files, which bound how many tasks can run at once."""
 
 import contextlib
+import errno
 import os
 import resource
 
@@ -9,6 +10,7 @@ from ensemble.worker import cgroups, family
 # A wrapper, its command and two helpers. Wrappers that took the whole limit could none of them go on.
 _PROCESSES_A_TASK = 4
 _AMPLE = 30_000
+_SPARE_FILES = 16
 
 
 def most_tasks() -> int:
@@ -20,6 +22,20 @@ def most_tasks() -> int:
     if 0 < (allowed := resource.getrlimit(resource.RLIMIT_NPROC)[0]) < _AMPLE and os.getuid() != 0:
         room.append(allowed - _users_threads())
     return max(1, min(room) // _PROCESSES_A_TASK)
+
+
+def check_spare_files() -> None:
+    """Raises OSError when the descriptors that are left are needed to read /proc and to write the node's log."""
+    os.close(lowest_free := os.dup(0))
+    if lowest_free + _SPARE_FILES > resource.getrlimit(resource.RLIMIT_NOFILE)[0]:
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+
+
+def allow_more_files() -> None:
+    """Doubles the limit on open files. It is called only once that has been met, since tasks inherit it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(2 * soft, hard), hard))
 
 
 def _users_threads() -> int:

@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING, Any
 from ensemble.worker import family, marks, protocol, sweeps, witness
 from ensemble.worker.activity import Activity
 from ensemble.worker.direct import Direct
+from ensemble.worker.file_calls import FileCalls
+from ensemble.worker.helpers import Helpers
 from ensemble.worker.link import Link, connect
 from ensemble.worker.logs import Log
 from ensemble.worker.memory import MemoryKills
@@ -23,6 +25,7 @@ from ensemble.worker.meter import Meter
 from ensemble.worker.ports import PortWatch
 from ensemble.worker.probe import probe
 from ensemble.worker.processes import Processes
+from ensemble.worker.spawning import Spawner
 
 if TYPE_CHECKING:
     from ensemble.worker.warm import Warm
@@ -117,12 +120,15 @@ class _Worker:
         self._held: list[protocol.News] = []
         self._held_until: float | None = None
         self._memory = MemoryKills()
-        self._processes = Processes(epoch, self._memory, self._log)
+        spawner = Spawner(epoch)
+        self._helpers = Helpers(self._poll, spawner.spawn)
+        self._file_calls = FileCalls(self._helpers)
+        self._processes = Processes(spawner, self._helpers, self._file_calls, self._memory, self._log)
         self._epoch, self._ports = epoch, PortWatch()
         self._warm: Warm | None = None
         self._sweeps = sweeps.Sweeps(node, self._memory)
         self._lingerers = sweeps.Lingerers(node)
-        self._activity = Activity(node, self._processes.output_seen)
+        self._activity = Activity(node, self._processes.output_seen, self._file_calls)
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, *_ENDING_SIGNALS):
@@ -140,6 +146,8 @@ class _Worker:
             pauses = (
                 link.pause,
                 self._processes.pause,
+                self._helpers.pause,
+                self._file_calls.pause,
                 self._sweeps.pause,
                 self._lingerers.pause,
                 self._activity.pause,
@@ -167,6 +175,7 @@ class _Worker:
         ready = dict(self._poll.poll(max(0, 1000 * seconds)))
         for descriptor, events in ready.items():
             self._log.attend(descriptor, events)
+            self._helpers.attend(descriptor)
             if self._warm:
                 self._warm.attend(descriptor)
         return ready
@@ -185,19 +194,24 @@ class _Worker:
 
     def end_tasks(self) -> None:
         self._processes.stop()
+        self._activity.close()
         if warm := self._warm:
             self._warm = None
             warm.close()
         with contextlib.suppress(KeyError):
             self._poll.unregister(self._link.connection)
         deadline = time.monotonic() + protocol.GRACE_SECONDS + 1
-        while self._processes and time.monotonic() < deadline:
-            if self._signals in self._wait(0.1):
+        while (self._processes or self._file_calls) and time.monotonic() < deadline:
+            pause = self._file_calls.pause
+            if self._signals in self._wait(0.1 if pause is None else min(pause, 0.1)):
                 os.read(self._signals, 4096)
+            self._file_calls.step()
             self._processes.step()
         family.end_all()
 
     def _step(self) -> list[protocol.News]:
+        self._helpers.dismiss()
+        self._file_calls.step()
         news: list[protocol.News] = [*self._processes.step(), *self._sweeps.step()]
         if self._warm:
             news = self._warm.step(news)
@@ -224,7 +238,7 @@ class _Worker:
             case "kind":
                 from ensemble.worker.warm import Warm  # Most workers never need it.
 
-                self._warm = self._warm or Warm(self._epoch, self._processes, self._poll)
+                self._warm = self._warm or Warm(self._epoch, self._processes, self._file_calls, self._poll)
                 self._warm.learn(message)
             case "evict" if self._warm:
                 self._warm.evict(message)

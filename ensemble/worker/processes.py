@@ -6,40 +6,58 @@ import os
 import signal
 import time
 from collections import deque
+from functools import partial
 
-from ensemble.worker import family, files, limits, marks, spawning
+from ensemble.worker import direct, family, limits, marks, outcomes
 from ensemble.worker.backlog import Backlog
+from ensemble.worker.file_calls import FileCalls
+from ensemble.worker.helpers import Helpers
 from ensemble.worker.logs import Log
 from ensemble.worker.memory import MemoryKills
-from ensemble.worker.protocol import DYING_SECONDS, GRACE_SECONDS, Crowded, Ended, Returned, Run, Start
-from ensemble.worker.spawning import Spawner, Task
+from ensemble.worker.protocol import DYING_SECONDS, Crowded, Ended, Returned, Run, Start
+from ensemble.worker.spawning import Refusal, Request, Spawner
+from ensemble.worker.stopping import Stopping
+from ensemble.worker.task import Task
 
 _RETRY_SECONDS = 0.1
 _CROWDED_SECONDS = 600
 _LAUNCHER_LOOK_SECONDS = 2
-_SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.EMFILE)
+_SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.EMFILE, errno.ETOOMANYREFS)
+_STARTS_IN_A_STEP = 16
+"""Each start takes a descriptor, which the loop frees between steps."""
+_QUICK_TASKS = 8
+"""Helpers stay, to start one task after another, while so many begin and end within a second."""
 
 
 class Processes:
-    def __init__(self, epoch: int, memory: MemoryKills, log: Log) -> None:
-        self.spawner = Spawner(epoch, log)
+    """Starts tasks through helpers, and follows them to their end. It never touches a task's files itself."""
+
+    def __init__(
+        self, spawner: Spawner, helpers: Helpers, calls: FileCalls, memory: MemoryKills, log: Log
+    ) -> None:
+        self.spawner, self._helpers, self._calls = spawner, helpers, calls
         self._memory, self._log, self._backlog = memory, log, Backlog()
         self._adopts = family.adopt_orphans()
         self._most = limits.most_tasks()
         self._waiting: deque[Task] = deque()
+        self._next_try = 0.0
         self._crowded_since: float | None = None
         self._has_complained = False
         self._running: dict[int, Task] = {}
-        self._kill_at: dict[int, float] = {}
-        self._ending: dict[int, Task] = {}
-        """By mark, those whose first process has exited."""
+        """By `Task.pid`, from the moment that a helper has been asked to start them."""
+        self._stopping = Stopping()
+        self._ending: dict[int, tuple[Task, float]] = {}
+        """By mark, those whose first process has exited, each with the time by which the others have to."""
+        self._outcomes = outcomes.Outcomes(calls, log, memory, self._report)
         self._owners: dict[int, set[int]] = {}
         """For each orphan, the tasks that it may have come from."""
+        self._last_starts = deque([float("-inf")] * _QUICK_TASKS, _QUICK_TASKS)
+        """When the tasks began that were the last to exit."""
         self._next_look: float | None = None
         self._news: list[Ended | Returned | Crowded] = []
 
     def __len__(self) -> int:
-        return len(self._running) + len(self._ending)
+        return len(self._running) + len(self._ending) + len(self._outcomes.tasks)
 
     @property
     def held_back(self) -> set[int]:
@@ -47,10 +65,12 @@ class Processes:
 
     @property
     def pause(self) -> float | None:
-        """The seconds until `step` is due, if no child ends before."""
+        """The seconds until `step` is due, if no child ends and no helper answers before."""
+        if self._waiting:
+            return self._next_try - time.monotonic()
         if (loans := self._backlog.pause) is not None:
             return loans
-        if self._waiting or self._ending or self._kill_at:
+        if self._ending or self._stopping:
             return _RETRY_SECONDS
         return None if self._next_look is None else self._next_look - time.monotonic()
 
@@ -62,8 +82,8 @@ class Processes:
                 Task(order, time.monotonic(), order["place"] if order["op"] == "run" else None)
             )
 
-    def start_helper(self, task: Task) -> None:
-        """One of the worker's own, which is watched and ended as a task is."""
+    def start_warm(self, task: Task) -> None:
+        """Starts a warm Python process, which is watched and ended as a task is."""
         self._waiting.append(task)
 
     def output_seen(self, mark: int) -> int:
@@ -76,50 +96,73 @@ class Processes:
         self._news += self._backlog.withdraw(mark)
         for task in [task for task in self._waiting if mark in (None, task.order["id"])]:
             self._waiting.remove(task)
-            self._news.append(_unstarted(task.order, "it was stopped before it began"))
-        for pid, task in self._running.items():
-            if mark in (None, task.order["id"]) and not task.stopped:
-                task.stopped = True
-                self._kill_at[pid] = time.monotonic() + GRACE_SECONDS
-                # Commands such as `timeout` leave the group. A launcher tells its ranks itself.
-                tree = [] if task.is_launcher else family.trees([pid])
-                apart = [each for each in tree if (seen := family.status(each)) and seen.group != pid]
-                family.send([-pid, *apart], signal.SIGTERM, signal.SIGCONT)
+            self._news.append(outcomes.unstarted(task.order, outcomes.STOPPED_EARLY))
+        for task in self._running.values():
+            if mark in (None, task.order["id"]):
+                task.unwanted = True
+                self._stopping.add(task)
+        for task, _ in self._ending.values():
+            if mark in (None, task.order["id"]):
+                task.unwanted = True
+        for task in self._outcomes.tasks.values():
+            if mark in (None, task.order["id"]):
+                task.unwanted = True
+                self._outcomes.hurry(task)
 
     def step(self) -> list[Ended | Returned | Crowded]:
         now = time.monotonic()
-        self._reap(now)
+        self._reap()
+        for task in self._stopping.step(now) if self._stopping else ():
+            self._give_up(task)
         if self._ending:
             self._clear_up(now)
-        for pid in [pid for pid, due in self._kill_at.items() if due <= now]:
-            family.send([-pid], signal.SIGKILL)
-            del self._kill_at[pid]
         if self._next_look is not None and self._next_look <= now:
             self._look_for_failed_ranks(now)
-        if self._waiting:
+        if self._waiting and self._next_try <= now:
             self._start_waiting(now)
         news, self._news = self._news + self._backlog.overdue(), []
         return news
 
-    def _reap(self, now: float) -> None:
+    def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             # Not reaped yet, so that the id of its process group cannot have been given to another.
             while found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 pid = found.si_pid
-                if task := self._running.pop(pid, None):
+                if task := self._running.get(pid):
                     family.send([-pid], signal.SIGKILL)
-                _, status, used = os.wait4(pid, 0)
-                self._kill_at.pop(pid, None)
+                end = family.reap(pid)
+                self._helpers.forget(pid)
                 self._owners.pop(pid, None)
                 if task:
-                    task.exited, task.status = now, os.waitstatus_to_exitcode(status)
-                    task.usage = round(used.ru_utime + used.ru_stime, 3), used.ru_maxrss // 1024
-                    self._ending[task.order["id"]] = task
+                    self._on_exit(task, end)
+
+    def _on_exit(self, task: Task, end: family.Exit, dying_seconds: float = DYING_SECONDS) -> None:
+        self._leave(task)
+        self._next_try = 0  # It has made room.
+        task.exited, task.status, task.usage = time.monotonic(), end.status, end.usage
+        self._last_starts.append(task.started)
+        self._ending[task.order["id"]] = task, task.exited + dying_seconds
+
+    def _leave(self, task: Task) -> None:
+        del self._running[task.pid]
+        if task.stopped:
+            self._stopping.discard(task)
+        if task.file_call:
+            self._calls.cancel(task.file_call)
+            task.file_call = None
+
+    def _give_up(self, task: Task) -> None:
+        """Ends a task whose process has outlived KILL. That counts as one of its orphans from now on."""
+        for pid in family.trees([task.pid]):
+            self._owners[pid] = {task.order["id"]}
+            family.send([pid], signal.SIGKILL)
+        self._helpers.forget(task.pid)
+        self._on_exit(task, family.Exit(-signal.SIGKILL, (0, 0)), dying_seconds=0)
 
     def _clear_up(self, now: float) -> None:
-        """Kills the orphans that no running task can own, and reports the tasks that have none left."""
+        """Kills the orphans that no running task can own, and passes on the tasks that have none left."""
         if self._adopts:
-            orphans = [pid for pid in family.children(os.getpid()) if pid not in self._running]
+            orphans = [pid for pid in family.children(os.getpid()) if pid not in self._helpers]
         else:
             self._owners.clear()
             orphans = [process.pid for process in marks.find(self._ending.__contains__, None)]
@@ -133,89 +176,114 @@ class Processes:
             if not self._owners[pid] & running:
                 family.send(family.trees([pid]), signal.SIGKILL)
                 busy |= self._owners[pid]
-        for mark, task in list(self._ending.items()):
-            if mark not in busy or now > task.exited + DYING_SECONDS:
+        node = self.spawner.direct.node if self.spawner.direct else ""
+        for mark, (task, deadline) in list(self._ending.items()):
+            if mark not in busy or now > deadline:
                 del self._ending[mark]
-                self._news.append(self._outcome(task, stuck=mark in busy))
+                self._outcomes.add(task, node, stuck=mark in busy)
 
-    def _outcome(self, task: Task, stuck: bool) -> Ended:
-        order, status = task.order, task.status
-        report, stderr = self.spawner.collect(task)
-        ended = Ended(
-            op="ended", id=order["id"], status=status, report=report, stderr=stderr, usage=task.usage
-        )
-        if (error := self._log.error) and error.errno in files.FULL:
-            ended["full"] = str(error.strerror)
-        elif (
-            order["op"] == "run"
-            and not (status or stuck or task.stopped)
-            and (heir := self._backlog.take(order["lane"]))
-        ):
+    def _report(self, task: Task, ended: Ended) -> None:
+        """Tells of a task's end. If it has succeeded, a lent task takes its place."""
+        order = task.order
+        has_failed = ended["status"] != 0 or task.unwanted or "stuck" in ended or "full" in ended
+        if order["op"] == "run" and not has_failed and (heir := self._backlog.take(order["lane"])):
             ended["heir"], ended["seconds"] = heir["id"], task.exited - task.received
             self._waiting.append(Task(heir, task.exited, task.place))
-        if stuck:
-            ended["stuck"] = True
-        if status and not task.stopped:
-            killed = status in (-9, 137) or "\t137\t" in report or (task.is_launcher and not report)
-            ended["oom"] = killed and self._memory.claim(since=task.started)
-            ended["full"] = ended.get("full") or files.lack_of_space(order["sandbox"])
-        return ended
+        self._news.append(ended)
 
     def _look_for_failed_ranks(self, now: float) -> None:
         """Some launchers let the other ranks wait for ever. Each gets a few seconds to do better."""
         watched = [(task, file) for task in self._running.values() if (file := _failure_file(task))]
         self._next_look = now + _LAUNCHER_LOOK_SECONDS if watched else None
         for task, file in watched:
-            task.failure_seen = task.failure_seen + 1 if os.path.exists(file) else 0
-            if task.failure_seen > 2:
-                self.stop(task.order["id"])
+            # Until the task has begun, the file may be an earlier attempt's.
+            if not task.file_call and task.first_process():
+                task.file_call = self._calls.add(os.path.exists, [file], partial(self._on_failure_file, task))
+
+    def _on_failure_file(self, task: Task, exists: bool | None) -> None:
+        task.file_call = None
+        task.failure_seen = task.failure_seen + 1 if exists else 0
+        if task.failure_seen > 2:
+            self._stopping.add(task)
 
     def _start_waiting(self, now: float) -> None:
         self._memory.look()
-        while self._waiting:
+        for _ in range(min(len(self._waiting), _STARTS_IN_A_STEP)):
             task = self._waiting[0]
             overdue = self._crowded_since is not None and now > self._crowded_since + _CROWDED_SECONDS
             if len(self) >= self._most and not overdue:
                 return self._wait_for_room(now)
             try:
-                self._spawn(task)
+                self._spawn(task, now)
                 self._crowded_since = None
-            except OSError as error:
-                if error.errno == errno.EMFILE:
-                    spawning.allow_more_files()
-                if error.errno in _SHORTAGES and not overdue:
-                    return self._wait_for_room(now)
-                self._news.append(_refused(task.order, error))
-            except ValueError as error:  # Such as a path that this node's locale cannot spell.
-                self._news.append(_unstarted(task.order, str(error)))
+            except ConnectionError:  # The idle helper had been killed.
+                continue
+            except (OSError, ValueError) as error:
+                if _is_shortage(error) and not overdue:
+                    return self._wait_for_room(now, error)
+                self._news.append(outcomes.refused(task.order, error))
             self._waiting.popleft()
-        self._crowded_since = None
+        if not self._waiting:
+            self._crowded_since = None
         return None
 
-    def _wait_for_room(self, now: float) -> None:
+    def _wait_for_room(self, now: float, shortage: Exception | None = None) -> None:
         self._crowded_since = self._crowded_since or now
+        self._next_try = now + _RETRY_SECONDS
+        if shortage:
+            self._helpers.dismiss(idle_seconds=0)
+        if getattr(shortage, "errno", None) == errno.EMFILE:
+            limits.allow_more_files()
         if not self._has_complained:
             self._has_complained = True
             self._news.append(Crowded(op="crowded", running=len(self)))
 
-    def _spawn(self, task: Task) -> None:
-        task.started = time.monotonic()
-        task.pid = self.spawner.spawn(task)
+    def _spawn(self, task: Task, now: float) -> None:
+        """Hands a task to a helper. After an OSError or a ValueError it can be tried again."""
+        cpus = task.place["pin"] if task.place else []
+        # A helper that stays takes room under the limit on processes, and hides a warm process's id.
+        is_quick = now < self._last_starts[0] + 1
+        task.helper_stays = is_quick and 2 * len(self) < self._most and not task.descriptors
+        theirs: dict[int, int] = {}
+        try:
+            task.open(self._log, theirs)
+            limits.check_spare_files()
+            # One that turns into the task has to be new, or its earlier use of the CPU would count.
+            helper = self._helpers.take(cpus) if task.helper_stays else self._helpers.fork()
+            helper.cpus, task.unpinned = cpus, direct.pin(helper.pid, cpus)
+            pinned = bool(cpus) and not task.unpinned
+            request = Request(task.order, task.place, pinned, task.prepared, task.helper_stays, [*theirs])
+            self._helpers.ask(helper, None, [request], partial(self._on_answer, task), [*theirs.values()])
+        except BaseException:
+            task.close(self._log)
+            raise
+        finally:
+            for descriptor in theirs.values():
+                os.close(descriptor)
+        task.started, task.pid = time.monotonic(), helper.pid
         self._running[task.pid] = task
         if self._next_look is None and _failure_file(task):
             self._next_look = task.started + _LAUNCHER_LOOK_SECONDS
 
+    def _on_answer(self, task: Task, answer: family.Exit | Refusal | None) -> None:
+        if answer is None:  # The helper has turned into the task. If it has died instead, `_reap` finds that.
+            task.has_begun = True
+        elif isinstance(answer, family.Exit):
+            self._on_exit(task, answer)
+        else:
+            self._leave(task)
+            task.close(self._log)
+            task.prepared, now = answer.prepared, time.monotonic()
+            if _is_shortage(answer.error) and not task.stopped and now < task.received + _CROWDED_SECONDS:
+                self._waiting.appendleft(task)
+                self._wait_for_room(now, answer.error)
+            else:
+                self._news.append(outcomes.refused(task.order, answer.error))
+
+
+def _is_shortage(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in _SHORTAGES
+
 
 def _failure_file(task: Task) -> str:
     return task.order["rank_failed"] if task.order["op"] == "start" else ""
-
-
-def _unstarted(order: Start | Run, why: str) -> Ended:
-    return Ended(op="ended", id=order["id"], status=None, report="", stderr=why)
-
-
-def _refused(order: Start | Run, error: OSError) -> Ended:
-    ended = _unstarted(order, f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    if error.errno in files.FULL:
-        ended["full"] = str(error.strerror)
-    return ended

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ensemble.worker.file_calls import FileCall
 from ensemble.worker.protocol import Call, Place
 
 _TARGETS = (203, 204, 205)
@@ -31,7 +32,9 @@ class Runner:
         """When the first of `calls` began; when the process got its chunk, or fell idle."""
         self.mean_seconds = 1.0
         self.pid = self.made = 0
-        self.doomed = self.shown = False
+        self.doomed = False
+        self.showing: FileCall | None = None
+        """While a helper links its output to a call's sandbox, it gets no other call, whose output that would be."""
         self.unpinned = ""
         self._unread = b""
         self._all: list[int] = []
@@ -49,7 +52,7 @@ class Runner:
     def give(self, calls: list[Call]) -> None:
         """To an idle process. The chunk has to fit the pipe, so that this never blocks."""
         self.calls += calls
-        self.since, self.shown = time.monotonic(), False
+        self.since = time.monotonic()
         os.write(self._new_tokens, bytes(len(calls)))
         chunk = [self.place["variables"]["ENSEMBLE_CPUS"], [call["call"] for call in calls]]
         os.write(self._orders, json.dumps(chunk).encode() + b"\n")
@@ -91,23 +94,9 @@ class Runner:
                 self.unpinned = "" if granted else f"planned CPUs {','.join(map(str, place['pin']))}"
         self.place = place
 
-    def show_output(self, has_ended: bool) -> None:
-        """Of the first of `calls`, which no other can follow by now."""
-        for spare, target in zip(
-            (f"{self.spare}.out", f"{self.spare}.err"), output_of(self.calls[0]), strict=True
-        ):
-            with contextlib.suppress(OSError):
-                if os.stat(spare).st_size:
-                    os.makedirs(os.path.dirname(target), exist_ok=True)
-                    # A link replaces nothing, should the process have moved the file itself just now.
-                    (os.replace if has_ended else os.link)(spare, target)
-
     def close(self) -> None:
         for end in self._all:
             os.close(end)
-        for suffix in ("out", "err"):
-            with contextlib.suppress(OSError):
-                os.unlink(f"{self.spare}.{suffix}")
 
 
 def size_of(call: Call) -> int:
@@ -116,6 +105,32 @@ def size_of(call: Call) -> int:
     return len(json.dumps(uid + path + sandbox)) + len(context) + len(function) + len(arguments) + 50
 
 
-def output_of(call: Call) -> tuple[str, str]:
+def set_output_aside(call: Call) -> None:
+    """Renames the output of the attempt before this one."""
+    for path in _output_of(call):
+        with contextlib.suppress(OSError):
+            os.replace(path, f"{path}.attempt-{call['call'][2] - 1}")
+
+
+def show_output(spare: str, call: Call, has_ended: bool) -> None:
+    """Puts what a process has written into the sandbox of its call. One that has ended loses its own files."""
+    for source, target in zip((f"{spare}.out", f"{spare}.err"), _output_of(call), strict=True):
+        with contextlib.suppress(OSError):
+            if os.stat(source).st_size:
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                # A link replaces nothing, should the process have moved the file itself just now.
+                (os.replace if has_ended else os.link)(source, target)
+    if has_ended:
+        remove_output(spare)
+
+
+def remove_output(spare: str) -> None:
+    """Removes the files that a process writes to. They are in the session, and in no task's sandbox."""
+    for suffix in ("out", "err"):
+        with contextlib.suppress(OSError):
+            os.unlink(f"{spare}.{suffix}")
+
+
+def _output_of(call: Call) -> tuple[str, str]:
     stem = f"{call['call'][_SANDBOX]}/{call['call'][_UID]}"
     return f"{stem}.out", f"{stem}.err"

@@ -7,12 +7,27 @@ import signal
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from functools import partial
 
 from ensemble.worker import family, marks
+from ensemble.worker.file_calls import FileCall, FileCalls
+from ensemble.worker.limits import allow_more_files
+from ensemble.worker.outcomes import STOPPED_EARLY
 from ensemble.worker.processes import Processes
-from ensemble.worker.protocol import LOAN_SECONDS, Call, Ended, Evict, Kind, News, Place, Returned, Run
-from ensemble.worker.runner import Result, Runner, output_of, size_of
-from ensemble.worker.spawning import Task, allow_more_files
+from ensemble.worker.protocol import (
+    GRACE_SECONDS,
+    LOAN_SECONDS,
+    Call,
+    Ended,
+    Evict,
+    Kind,
+    News,
+    Place,
+    Returned,
+    Run,
+)
+from ensemble.worker.runner import Result, Runner, remove_output, set_output_aside, show_output, size_of
+from ensemble.worker.task import Task
 
 _IDLE_SECONDS = 300
 _SHOW_SECONDS = 0.5
@@ -22,8 +37,10 @@ _CHUNK_BYTES = 24_000
 
 
 class Warm:
-    def __init__(self, epoch: int, processes: Processes, poll: "select.poll") -> None:
-        self._epoch, self._processes, self._poll = epoch, processes, poll
+    def __init__(self, epoch: int, processes: Processes, file_calls: FileCalls, poll: "select.poll") -> None:
+        self._epoch, self._processes, self._file_calls, self._poll = epoch, processes, file_calls, poll
+        self._preparing: dict[int, FileCall] = {}
+        """By mark, the calls that wait for an earlier attempt's output to be set aside."""
         self._kinds: dict[int, Kind] = {}
         self._runners: dict[int, Runner] = {}
         """By the mark of the process, which outlives the marks of its calls."""
@@ -56,13 +73,16 @@ class Warm:
         self._look_within(LOAN_SECONDS / 2)
         if (place := call["place"]) is None:
             self._lent[call["lane"]].append((time.monotonic() + LOAN_SECONDS, call))
-            return
-        for path in output_of(call) if call["call"][2] > 1 else ():
-            with contextlib.suppress(OSError):
-                os.replace(path, f"{path}.attempt-{call['call'][2] - 1}")
-        self._dispatch(call, place)
+        elif call["call"][2] > 1:
+            then = partial(self._on_prepared, call, place)
+            self._preparing[call["id"]] = self._file_calls.add(set_output_aside, [call], then)
+        else:
+            self._dispatch(call, place)
 
     def stop(self, mark: int) -> None:
+        if file_call := self._preparing.pop(mark, None):
+            self._file_calls.cancel(file_call)
+            self._news.append(Ended(op="ended", id=mark, status=None, report="", stderr=STOPPED_EARLY))
         for lane in self._lent.values():
             for entry in [entry for entry in lane if entry[1]["id"] == mark]:
                 lane.remove(entry)
@@ -100,17 +120,21 @@ class Warm:
         return own + others
 
     def close(self) -> None:
+        for file_call in self._preparing.values():
+            self._file_calls.cancel(file_call)
         for runner in self._runners.values():
-            if runner.calls:
-                runner.show_output(has_ended=True)
-            self._poll.unregister(runner.results)
-            runner.close()
+            self._close(runner, runner.calls[0] if runner.calls else None, [])
+
+    def _on_prepared(self, call: Call, place: Place, _: None) -> None:
+        del self._preparing[call["id"]]
+        self._look_within(LOAN_SECONDS / 2)
+        self._dispatch(call, place)
 
     def _dispatch(self, call: Call, place: Place) -> None:
         # Libraries read these once: the GPUs in sight, the number of threads, and where OpenMP binds them.
         fixed = {k: v for k, v in place["variables"].items() if k != "ENSEMBLE_CPUS" or place["if_pinned"]}
         key = (call["lane"], *fixed.values())
-        alike = [runner for runner in reversed(self._idle) if runner.key == key]
+        alike = [runner for runner in reversed(self._idle) if runner.key == key and not runner.showing]
         try:
             if runner := next((each for each in alike if each.place == place), alike[0] if alike else None):
                 del self._idle[runner]
@@ -144,7 +168,7 @@ class Warm:
         )  # fmt: skip
         self._runners[mark] = self._by_descriptor[runner.results] = runner
         self._tasks[runner] = Task(order, time.monotonic(), place, descriptors=runner.descriptors)
-        self._processes.start_helper(self._tasks[runner])
+        self._processes.start_warm(self._tasks[runner])
         self._poll.register(runner.results, select.POLLIN)
         return runner
 
@@ -155,7 +179,7 @@ class Warm:
                 self._give_back(runner.recall(keep=0))
                 if (
                     chunk := []
-                    if result.problem or runner.doomed
+                    if result.problem or runner.doomed or runner.showing
                     else self._chunk(runner, result.call["lane"])
                 ):
                     runner.give(chunk)
@@ -203,15 +227,12 @@ class Warm:
         runner.doomed = True
         self._read(runner)
         never_begun = runner.recall(keep=0)
-        if runner.calls:
-            runner.show_output(has_ended=True)
-        elif never_begun and (not runner.made or never_begun[0]["id"] in self._unwanted):
-            runner.calls.append(never_begun.pop(0))  # Another process would fail to start as well.
-            runner.show_output(has_ended=True)
-        elif never_begun:  # It has died idle, through no fault of this call's.
-            self._dispatch(never_begun.pop(0), runner.place)
-        if runner.calls:
-            call = runner.calls.popleft()
+        if never_begun and not runner.calls:
+            if not runner.made or never_begun[0]["id"] in self._unwanted:
+                runner.calls.append(never_begun.pop(0))  # Another process would fail to start as well.
+            else:  # It has died idle, through no fault of this call's.
+                self._dispatch(never_begun.pop(0), runner.place)
+        if call := runner.calls.popleft() if runner.calls else None:
             self._unwanted.discard(call["id"])
             ended["id"] = call["id"]
             ended.pop("usage", None)
@@ -219,13 +240,33 @@ class Warm:
                 ended["report"] += self._line(
                     call, "raised", 1, "its process exited before the function had returned"
                 )
-            self._news.append(ended)
         self._give_back([*runner.calls, *never_begun])
-        self._poll.unregister(runner.results)
+        self._close(runner, call, [ended])
         del self._by_descriptor[runner.results], self._tasks[runner]
         self._busy.pop(runner, None)
         self._idle.pop(runner, None)
+
+    def _close(self, runner: Runner, call: Call | None, news: list[Ended]) -> None:
+        """Lets go of a process. If it was making a call, that gets its output, and then `news` is told."""
+        self._poll.unregister(runner.results)
         runner.close()
+        if runner.showing:
+            self._file_calls.cancel(runner.showing)
+        if call is None:
+            remove_output(runner.spare)
+            return
+        move = self._file_calls.add(
+            show_output, [runner.spare, call, True], lambda _: self._news.extend(news)
+        )
+        self._file_calls.limit(move, GRACE_SECONDS)
+
+    def _show_early(self, runner: Runner) -> None:
+        """Links the output of a long call, which no other can follow by now, into its sandbox."""
+
+        def on_shown(_: None) -> None:
+            runner.showing = None
+
+        runner.showing = self._file_calls.add(show_output, [runner.spare, runner.calls[0], False], on_shown)
 
     def _look(self, now: float) -> None:
         """Gives back the calls that wait behind a long one, shows its output, and ends processes long idle."""
@@ -238,8 +279,8 @@ class Warm:
         for runner in list(self._busy):
             if now > runner.since + LOAN_SECONDS:
                 self._give_back(runner.recall())
-            if len(runner.calls) == 1 and now > runner.began + _SHOW_SECONDS:
-                runner.show_output(has_ended=False)
+            if len(runner.calls) == 1 and now > runner.began + _SHOW_SECONDS and not runner.showing:
+                self._show_early(runner)
         for runner in [runner for runner in self._idle if now > runner.since + _IDLE_SECONDS]:
             self._retire(runner)
         if self._lent or any(len(runner.calls) > 1 for runner in self._busy):

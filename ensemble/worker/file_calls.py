@@ -1,0 +1,93 @@
+"""Reads and changes tasks' files in helpers, so that a stalled file system holds up only the tasks that use it."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ensemble.worker.helpers import Helper, Helpers
+
+_SLOW_SECONDS = 0.02
+
+
+@dataclass(slots=True, eq=False)
+class FileCall:
+    """One call of a module's function. `then` gets its result, or None if there will be none."""
+
+    function: Callable[..., object]
+    arguments: Sequence[object]
+    then: Callable[[Any], None]
+    helper: Helper | None = None
+
+
+class FileCalls:
+    """A queue of calls. They share the idle helpers, and one more is forked when those at work are slow."""
+
+    def __init__(self, helpers: Helpers) -> None:
+        self._helpers = helpers
+        self._queue: deque[FileCall] = deque()
+        self._active: set[FileCall] = set()
+        self._deadlines: dict[FileCall, float] = {}
+        self._last_begun = 0.0
+
+    def __len__(self) -> int:
+        return len(self._queue) + len(self._active)
+
+    @property
+    def pause(self) -> float | None:
+        if not (self._queue or self._deadlines):
+            return None
+        return min([self._next_turn(), *self._deadlines.values()]) - time.monotonic()
+
+    def add(
+        self, function: Callable[..., object], arguments: Sequence[object], then: Callable[[Any], None]
+    ) -> FileCall:
+        self._queue.append(call := FileCall(function, arguments, then))
+        return call
+
+    def limit(self, call: FileCall, seconds: float) -> None:
+        """Gives up on a call that is still open, unless it ends within so many seconds."""
+        self._deadlines.setdefault(call, time.monotonic() + seconds)
+
+    def cancel(self, call: FileCall) -> None:
+        """Drops a call that is still open, without a word to its `then`."""
+        self._deadlines.pop(call, None)
+        if call.helper:
+            self._active.remove(call)
+            self._helpers.kill(call.helper)
+        else:
+            self._queue.remove(call)
+
+    def step(self) -> None:
+        now = time.monotonic()
+        for call in [call for call, deadline in self._deadlines.items() if deadline <= now]:
+            self.cancel(call)
+            call.then(None)
+        while self._next_turn() <= now:
+            self._last_begun = now
+            self._begin(self._queue.popleft())
+
+    def _next_turn(self) -> float:
+        if not self._queue:
+            return math.inf
+        if self._helpers.has_idle or not self._active:
+            return 0
+        return self._last_begun + _SLOW_SECONDS
+
+    def _begin(self, call: FileCall) -> None:
+        try:
+            helper = self._helpers.take()
+            self._helpers.ask(helper, call.function, call.arguments, partial(self._end, call))
+        except OSError:  # At the limit on processes, ending a task is what makes room.
+            self._end(call, call.function(*call.arguments))
+        else:
+            call.helper = helper
+            self._active.add(call)
+
+    def _end(self, call: FileCall, result: object) -> None:
+        self._active.discard(call)
+        self._deadlines.pop(call, None)
+        call.then(result)

@@ -1,0 +1,123 @@
+"""Finds out how a task has ended, from its exit status, its report and its error output."""
+
+import os
+import shutil
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from ensemble.worker import files
+from ensemble.worker.file_calls import FileCalls
+from ensemble.worker.logs import Log
+from ensemble.worker.memory import MemoryKills
+from ensemble.worker.protocol import Ended, Run, Start
+from ensemble.worker.task import Task
+
+STOPPED_EARLY = "it was stopped before it began"
+_TAIL_BYTES = 8192
+_UNWANTED_SECONDS = 3
+
+
+class _Findings(NamedTuple):
+    report: str
+    stderr: str
+    full: str = ""
+
+
+class Outcomes:
+    """The tasks whose processes are gone, until their files have been read."""
+
+    def __init__(
+        self, calls: FileCalls, log: Log, memory: MemoryKills, tell: Callable[[Task, Ended], None]
+    ) -> None:
+        self._calls, self._log, self._memory, self._tell = calls, log, memory, tell
+        self.tasks: dict[int, Task] = {}
+        """By mark."""
+
+    def add(self, task: Task, node: str, stuck: bool) -> None:
+        order = task.order
+        report, pipe = _report_in_memory(task, node), None if order["stderr"] else task.pipes[-1]
+        task.close(self._log)
+        known = _Findings(report, pipe.tail.decode(errors="replace") if pipe else "")
+        has_files = order["op"] == "start" and not order["script"]
+        if not (task.status or report or has_files):
+            self._conclude(task, stuck, known, known)
+            return
+        self.tasks[order["id"]] = task
+        arguments = (_paths(order), known, task.status, task.is_launcher, task.stopped)
+        task.file_call = self._calls.add(_look, arguments, partial(self._conclude, task, stuck, known))
+        if task.unwanted:
+            self.hurry(task)
+
+    def hurry(self, task: Task) -> None:
+        """Reports the task soon, with its files or without."""
+        assert task.file_call is not None, "it is one of `tasks`"
+        self._calls.limit(task.file_call, _UNWANTED_SECONDS)
+
+    def _conclude(self, task: Task, stuck: bool, known: _Findings, found: _Findings | None) -> None:
+        mark, status = task.order["id"], task.status
+        self.tasks.pop(mark, None)
+        report, stderr, full = found or known
+        if not (status or report or task.is_launcher):
+            stderr = ""
+        ended = Ended(op="ended", id=mark, status=status, report=report, stderr=stderr, usage=task.usage)
+        if found is None and not status:  # Only the report could show that it has succeeded.
+            ended["status"], ended["stderr"] = None, "its report could not be read"
+        if (error := self._log.error) and error.errno in files.FULL:
+            full = str(error.strerror)
+        if full:
+            ended["full"] = full
+        if stuck:
+            ended["stuck"] = True
+        if status and not task.stopped:
+            killed = status in (-9, 137) or "\t137\t" in report or (task.is_launcher and not report)
+            ended["oom"] = killed and self._memory.claim(since=task.started)
+        self._tell(task, ended)
+
+
+def unstarted(order: Start | Run, why: str) -> Ended:
+    return Ended(op="ended", id=order["id"], status=None, report="", stderr=why)
+
+
+def refused(order: Start | Run, error: OSError | ValueError) -> Ended:
+    """Says why a task could not start. A ValueError is such as a path that this node's locale cannot spell."""
+    if not isinstance(error, OSError):
+        return unstarted(order, str(error))
+    ended = unstarted(order, f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    if error.errno in files.FULL:
+        ended["full"] = str(error.strerror)
+    return ended
+
+
+def _report_in_memory(task: Task, node: str) -> str:
+    if task.order["op"] == "start":
+        return "" if task.report is None else os.pread(task.report, 2**20, 0).decode(errors="replace")
+    status = task.status
+    report = f"unpinned\t0\t{node}\t0\t{task.unpinned}\n" if task.unpinned else ""
+    if status and not task.stopped:
+        report += f"command\t0\t{node}\t{128 - status if status < 0 else status}\t\n"
+    return report
+
+
+class _Paths(NamedTuple):
+    sandbox: str
+    stderr: str
+    report: str = ""
+    temporary: str = ""
+
+
+def _paths(order: Start | Run) -> _Paths:
+    if order["op"] == "run":
+        return _Paths(order["sandbox"], order["stderr"])
+    return _Paths(order["sandbox"], order["stderr"], order["report"], order["temporary"])
+
+
+def _look(paths: _Paths, known: _Findings, status: int, is_launcher: bool, stopped: bool) -> _Findings:
+    """Adds what the task's files say to what is known, and removes its temporary ones. This runs in a helper."""
+    report, stderr = files.read(paths.report) if paths.report else known.report, known.stderr
+    if paths.temporary:
+        shutil.rmtree(paths.temporary, ignore_errors=True)
+    # A launcher that exits 0 may still have said that it lost a node.
+    if paths.stderr and (status or report or is_launcher):
+        stderr = files.read(paths.stderr, _TAIL_BYTES)
+    return _Findings(report, stderr, files.lack_of_space(paths.sandbox) if status and not stopped else "")

@@ -1,0 +1,64 @@
+"""Ends tasks before their time: with TERM, then with KILL, and at last by giving up on them."""
+
+import signal
+import time
+
+from ensemble.worker import family
+from ensemble.worker.protocol import DYING_SECONDS, GRACE_SECONDS
+from ensemble.worker.task import Task
+
+_UNBEGUN_SECONDS = 0.5
+"""How long a helper gets to start a task that is to be stopped, and then to die. It has nothing to save."""
+
+
+class Stopping:
+    """The tasks that have been told to stop and have not exited. Each is in one stage, until a deadline."""
+
+    def __init__(self) -> None:
+        self._starting: dict[Task, float] = {}
+        self._warned: dict[Task, float] = {}
+        self._killed: dict[Task, float] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._starting or self._warned or self._killed)
+
+    def add(self, task: Task) -> None:
+        if not task.stopped:
+            task.stopped = True
+            self._starting[task] = time.monotonic() + _UNBEGUN_SECONDS
+            self._warn(task)
+
+    def discard(self, task: Task) -> None:
+        for stage in (self._starting, self._warned, self._killed):
+            stage.pop(task, None)
+
+    def step(self, now: float) -> list[Task]:
+        """Returns the tasks that have outlived KILL, as a process can that waits for a file system."""
+        for task in list(self._starting):
+            self._warn(task)
+        for task in _take_due(self._starting, now):
+            family.send([task.pid], signal.SIGKILL)
+            self._killed[task] = now + _UNBEGUN_SECONDS
+        for task in _take_due(self._warned, now):
+            if first := task.first_process():
+                family.send([-first, first], signal.SIGKILL)
+            self._killed[task] = now + DYING_SECONDS
+        return _take_due(self._killed, now)
+
+    def _warn(self, task: Task) -> None:
+        """Sends TERM, if the task has a process of its own by now."""
+        if (first := task.first_process()) is None:
+            return
+        del self._starting[task]
+        self._warned[task] = time.monotonic() + GRACE_SECONDS
+        # Commands such as `timeout` leave the group. A launcher tells its ranks itself.
+        tree = [first] if task.is_launcher else family.trees([first])
+        apart = [each for each in tree if (seen := family.status(each)) and seen.group != first]
+        family.send([-first, *apart], signal.SIGTERM, signal.SIGCONT)
+
+
+def _take_due(stage: dict[Task, float], now: float) -> list[Task]:
+    due = [task for task, deadline in stage.items() if deadline <= now]
+    for task in due:
+        del stage[task]
+    return due
