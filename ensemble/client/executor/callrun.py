@@ -139,11 +139,12 @@ class CallRun:
     def add(
         self, template: TaskSpec, label: str, calls: Iterable[Call], make: Callable[[str], _Awaited]
     ) -> list[_Awaited]:
-        futures = []
+        futures, ranks = [], template.shape.ranks
         with self._lock:
             self.check_open()
             for call in calls:
                 uid, self._numbers = f"call.{self._numbers:06d}", self._numbers + 1
+                self.calls.generators.sent(call, uid, label, ranks)
                 self._unsent[uid] = label, replace(template, uid=uid, call=call)
                 self._futures[uid] = future = make(uid)
                 futures.append(future)

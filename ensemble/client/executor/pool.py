@@ -140,9 +140,11 @@ class Executor(concurrent.futures.Executor):
         self._start([])
         calls = self._run.calls
         try:
-            return cast(_T, Shared(calls.pack(value, "share: the value", inline=0), calls.store))
+            packed = calls.pack(value, "share: the value", inline=0)
         except OSError as error:
             raise cannot_store(error) from None
+        calls.generators.shared(packed)
+        return cast(_T, Shared(packed, calls.store))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         try:

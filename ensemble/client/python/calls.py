@@ -7,14 +7,13 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from ensemble import functions
-from ensemble.client.python import sendable
+from ensemble.client.python import generators, sendable
 from ensemble.client.python.environments import OWN_VERSION, Environments
 from ensemble.exceptions import CallFailed, EnTKTypeError
 from ensemble.functions import packing
@@ -50,6 +49,7 @@ class Calls:
     def __init__(self, environments: Environments) -> None:
         self.environments = environments
         self.store = Store()
+        self.generators = generators.Generators()
         self._session: Session | None = None
         self._is_used = False
         self._contexts: dict[tuple[object, ...], str] = {}
@@ -84,7 +84,9 @@ class Calls:
             )
         except EnTKTypeError as error:
             raise TaskProblem("function", str(error), EnTKTypeError) from None
-        return replace(spec, call=Call(self.context(spec.python_env, ""), *sent, in_sandbox))
+        call = Call(self.context(spec.python_env, ""), *sent, in_sandbox)
+        self.generators.sent(call, spec.uid, name_of(task.function), spec.shape.ranks)
+        return replace(spec, call=call)
 
     def template(self, spec: TaskSpec) -> TaskSpec:
         """All but the call itself."""
@@ -122,8 +124,14 @@ class Calls:
 
     def pack(self, value: object, what: str, sender: Task | None = None, **how: Any) -> str:
         self.use()
+        copies: list[object] = []
+
+        def reduce(part: object) -> Any:
+            reduced = sendable.reduce(part, sender)
+            return generators.reduce(part, copies) if reduced is NotImplemented else reduced
+
         try:
-            return packing.pack(value, self.store, reduce=partial(sendable.reduce, sender=sender), **how)
+            packed = packing.pack(value, self.store, reduce=reduce, **how)
         except (OSError, CallFailed):
             raise
         except sendable.Unsendable as error:
@@ -133,6 +141,9 @@ class Calls:
                 f"{what} cannot be sent to another process: {error}. Make locks, open files and connections "
                 "inside the function."
             ) from None
+        if copies:
+            self.generators.packed(packed, copies)
+        return packed
 
     def result(self, task: TaskState) -> Any:
         """Of a task that is done. Unless the journal has it, each rank has left a file."""

@@ -1,0 +1,137 @@
+"""Random generators in a call. A copy of one gives every call the same numbers.
+
+So a library's default generator travels by name, and each process draws from its own. Any other generator is the
+script's, whose state may be meant: it is copied, with a warning if one goes to several calls.
+"""
+
+import os
+import pkgutil
+import random
+import re
+import sys
+import threading
+from functools import lru_cache
+from types import ModuleType
+from typing import Any
+
+from ensemble.journal.records import Call
+
+# Known by name, since no library is imported for this, and their generators have no common base.
+_CLASS = re.compile(
+    r".*(\.Random|RandomState|BitGenerator|RandomGenerator|RandomNumberGenerator|RNG|Rng)"
+    r"|(torch|torch\._C|.*random.*)\.Generator"
+)
+# More than a `map` packs before it sends any of it.
+_MOST_REMEMBERED = 1024
+_REMEDY = (
+    "Give each call a seed, and make the generator in the function: `random.Random(seed)` or "
+    "`numpy.random.default_rng(seed)`; or pass each call its own, from `rng.spawn(n)`."
+)
+
+
+class Generators:
+    """Watches the generators that go into one session's calls."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._copies: dict[str, list[object]] = {}
+        """The generators that a packed function or packed arguments hold."""
+        self._receivers: dict[int, tuple[object, str]] = {}
+        """By its `id`: a generator, which this keeps alive, and the first call that got it."""
+        self._has_warned = False
+
+    def packed(self, text: str, copies: list[object]) -> None:
+        with self._lock:
+            _remember(self._copies, text, copies)
+
+    def sent(self, call: Call, receiver: str, label: str, ranks: int) -> None:
+        """`receiver` is the uid of the call's task, which may be packed more than once."""
+        if self._has_warned or not self._copies:
+            return
+        with self._lock:
+            for generator in (*self._copies.get(call.function, ()), *self._copies.get(call.arguments, ())):
+                if id(generator) not in self._receivers:
+                    _remember(self._receivers, id(generator), (generator, receiver))
+                if ranks > 1:
+                    self._warn(generator, f"each rank of {label}")
+                elif self._receivers[id(generator)][1] != receiver:
+                    self._warn(generator, f"several calls, such as one of {label}")
+
+    def shared(self, text: str) -> None:
+        """A value is shared so that many calls can have it."""
+        with self._lock:
+            for generator in self._copies.get(text, ()):
+                self._warn(generator, "each call that gets the shared value")
+
+    def _warn(self, generator: object, receivers: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            print(
+                f"warning: A random generator of the script (a {type(generator).__name__}) is copied to "
+                f"{receivers}. The copies all draw the same numbers. {_REMEDY}",
+                file=sys.stderr,
+            )
+
+
+def reduce(value: object, copies: list[object]) -> Any:
+    """As a pickler's `reducer_override`. A generator that is left to be copied is added to `copies`."""
+    if not _is_generator(value):
+        return NotImplemented
+    if type(value) is random.SystemRandom:
+        return random.SystemRandom, ()  # It has no state, and refuses to be pickled.
+    name = _defaults(len(sys.modules)).get(id(value))
+    if name and getattr(sys.modules.get(name[0]), name[1], None) is value:
+        return pkgutil.resolve_name, (":".join(name),)
+    copies.append(value)
+    return NotImplemented
+
+
+def _is_generator(value: object) -> bool:
+    try:
+        return _is_generator_class(type(value))  # type: ignore[arg-type]
+    except (TypeError, AttributeError):  # A class may have no hash, or no module.
+        return False
+
+
+@lru_cache(maxsize=4096)
+def _is_generator_class(kind: type) -> bool:
+    return any(_CLASS.fullmatch(f"{base.__module__}.{base.__name__}") for base in kind.__mro__)
+
+
+@lru_cache(maxsize=1)
+def _defaults(module_count: int) -> dict[int, tuple[str, str]]:
+    """The module and the name of each generator that a library holds, by its `id`. An import outdates this."""
+    found: dict[int, tuple[str, str]] = {}
+    for module_name, module in list(sys.modules.items()):
+        # Not `vars`, which would make a lazy module load.
+        names = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+        for name, value in list(names.items()):
+            if _is_generator(value) and _is_library(module_name):
+                # Others may have imported it, but the package that defines it is the quickest to load.
+                is_home = _package(module_name) == _package(type(value).__module__)
+                if is_home or id(value) not in found:
+                    found[id(value)] = module_name, name
+    return found
+
+
+def _is_library(module_name: str) -> bool:
+    """Whether a call can import the module, and it is not one of those beside the script."""
+    import cloudpickle
+
+    package = _package(module_name)
+    spec = getattr(sys.modules.get(package), "__spec__", None)
+    by_value = map(_package, cloudpickle.list_registry_pickle_by_value())
+    if spec is None or package in ("__main__", "__mp_main__", *by_value):
+        return False
+    path = next(iter(spec.submodule_search_locations or ()), spec.origin or "")
+    return os.path.realpath(os.path.dirname(path) or "/") not in map(os.path.realpath, (sys.path[0], "."))
+
+
+def _package(module_name: str) -> str:
+    return module_name.partition(".")[0]
+
+
+def _remember(table: dict[Any, Any], key: object, value: object) -> None:
+    if len(table) >= _MOST_REMEMBERED:
+        del table[next(iter(table))]
+    table[key] = value
