@@ -52,6 +52,8 @@ class NodeKind(NamedTuple):
     memory_mb: int
     gpu_types: tuple[str, ...] = ()
     """Slurm's name for each GPU, such as `gpu:a100`."""
+    sockets_are_caches: bool = False
+    """Whether the `sockets` are L3 regions, as under Slurm's `l3cache_as_socket`."""
 
 
 class Grant(NamedTuple):

@@ -33,8 +33,12 @@ class Seen(msgspec.Struct, frozen=True):
 
 
 def nominal(kind: NodeKind) -> Topology:
-    """The best guess at a node from its counts alone. Sockets stand for NUMA domains."""
-    cores = regular_cores(kind.sockets, kind.cores_per_socket, kind.threads_per_core)
+    """The best guess at a node from its counts alone. Sockets stand for NUMA domains, unless they are caches."""
+    if kind.sockets_are_caches:
+        count = kind.sockets * kind.cores_per_socket
+        cores = regular_cores(1, count, kind.threads_per_core, cores_per_cache=kind.cores_per_socket)
+    else:
+        cores = regular_cores(kind.sockets, kind.cores_per_socket, kind.threads_per_core)
     return Topology(cores, spread_gpus(kind.gpus, cores), (), kind.memory_mb)
 
 

@@ -56,8 +56,9 @@ class SlurmCluster:
             )
         own = {node.name: node for node in listed if node.partition in queue.split(",")}
         by_kind: dict[NodeKind, list[str]] = {}
+        caches = self._counts_caches_as_sockets()
         for node in own.values():
-            by_kind.setdefault(node.kind, []).append(node.name)
+            by_kind.setdefault(node.kind._replace(sockets_are_caches=caches), []).append(node.name)
         limits = [node.minutes for node in own.values()]
         return Partition(queue, by_kind, None if None in limits else max(limit or 0 for limit in limits))
 
@@ -77,6 +78,12 @@ class SlurmCluster:
 
     def has_slingshot(self) -> bool:
         return bool(re.search(r"^SwitchType\s*=\s*\S*slingshot", self._show("show", "config"), re.MULTILINE))
+
+    def _counts_caches_as_sockets(self) -> bool:
+        config = self._show("show", "config")
+        return bool(
+            re.search(r"^SlurmdParameters\s*=.*l3cache_as_socket", config, re.MULTILINE | re.IGNORECASE)
+        )
 
     def _show(self, *arguments: str) -> str:
         return self._slurm.ask(["scontrol", *self._options, *arguments], 20).out

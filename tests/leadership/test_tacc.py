@@ -116,6 +116,7 @@ def test_the_labels_need_no_project_and_ask_slurm_about_other_queues(slurm, mach
     assert cores_of(target(machine)) == cores
     other = target(machine, queue="batch")
     assert (cores_of(other), other.config.topology, other.method.name) == (8, None, "srun")
+    assert cores_of(target(machine, batch_options=["--partition=batch"])) == 8
 
 
 def test_inside_a_job_its_own_partition_counts(slurm, monkeypatch):

@@ -6,12 +6,15 @@ import pytest
 
 from ensemble.batch import nodes
 from ensemble.batch.base import Grant, NodeKind
+from ensemble.client.plan.planner import make
+from ensemble.client.yaml_order import order_from_yaml
 from ensemble.worker.probe import probe
 from resource_configs.catalog import load_machine
 from resource_configs.idlist import format_ids, parse_ids
 from resource_configs.schema import NodeSpec
 from tests.machines.test_published_placements import cores_of, near, run
 from tests.scheduler.audit import shape
+from tests.support.product import write
 
 
 def layout_on(topology, kind, tasks=1):
@@ -149,3 +152,12 @@ def test_slurms_sockets_may_be_cache_regions(tmp_path):
     seen = probed(tmp_path, {0: "0-63"}, {domain: f"{16 * domain}-{16 * domain + 15}" for domain in range(4)})
     assert domains_of(nodes.granted(described, grant, seen, 1)) == domains_of(described)
     assert domains_of(nodes.granted(None, grant, seen, 1)) == domains_of(described)
+
+
+def test_a_plan_does_not_take_slurms_cache_regions_for_numa_domains(own_slurm):
+    own_slurm(1, edit="sed -i 's/^SlurmdParameters=/&l3cache_as_socket,/' slurm.conf")
+    task = {"command": "x", "cores_per_rank": 8}
+    file = write({"resource": {"resource": "generic.slurm", "walltime": 5}, "tasks": [task]})
+    planned = make(order_from_yaml(Path(file)))
+    assert [core.cache for core in planned.node.cores] == 4 * [0] + 4 * [1]
+    assert not any("NUMA" in warning for warning in planned.warnings)

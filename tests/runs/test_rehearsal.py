@@ -20,7 +20,8 @@ def test_every_machine_can_be_rehearsed(name):
     say = "echo $ENSEMBLE_RANK $ENSEMBLE_NODE $ENSEMBLE_CPUS :$ENSEMBLE_GPUS"
     tasks = [{"command": say, "ranks": n, "ranks_per_node": 2, "gpus_per_rank": gpus} for n in (4, 1)]
     done = product.run(
-        {"resource": SUMMIT | {"resource": name, "setup": ["false"]}, "tasks": tasks}, "--rehearse"
+        {"resource": SUMMIT | {"resource": name, "nodes": 4, "setup": ["false"]}, "tasks": tasks},
+        "--rehearse",
     )
     assert done.stderr.count("warning") == 1
     for task in product.inspect()["tasks"]:

@@ -87,7 +87,8 @@ def machine_of(wanted: ResourceDescription, origin: Path, place: str) -> Machine
 
 def _for_the_queue(machine: Machine, wanted: ResourceDescription) -> Machine:
     """Leaves the nodes to Slurm where the file does not describe the queue, or that of the job that this is in."""
-    asked = machine.for_queue(wanted.queue)
+    options = [*machine.batch.extra_options, *wanted.batch_options]
+    asked = machine.for_queue(_partition(options, wanted.queue or machine.batch.queue))
     if partition := os.environ.get("SLURM_JOB_PARTITION"):
         asked = asked.for_queue(partition)
     # Like generic.slurm, such a queue should need nothing but Slurm.
