@@ -3,13 +3,14 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from posixpath import basename, join, normpath
 
+from ensemble.client.job import commands
 from ensemble.journal.records import PipelineSpec, StageSpec, TaskSpec, Transfer
-from ensemble.text import count
+from ensemble.text import count, printable, shorten
 from ensemble.workflow.references import path_of
 
 _Entry = tuple[PipelineSpec, StageSpec, TaskSpec]
@@ -24,7 +25,12 @@ _LAUNCHER = re.compile(
 
 
 def warnings(pipelines: Sequence[PipelineSpec], origin: Path) -> list[str]:
-    return [*_common_targets(pipelines, str(origin)), *_own_launchers(pipelines)]
+    return [
+        *_common_targets(pipelines, str(origin)),
+        *_own_launchers(pipelines),
+        *_common_files(pipelines),
+        *_partial_prefixes(pipelines),
+    ]
 
 
 def _entries(pipelines: Sequence[PipelineSpec]) -> Iterator[_Entry]:
@@ -92,3 +98,31 @@ def _own_launchers(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
             f"{path_of(*entry)}{others} calls {launcher}{effect}. Drop {launcher} and its options from the "
             "command, and give the number of processes as `ranks`: Ensemble calls the launcher."
         )
+
+
+def _common_files(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
+    for tasks, file in _findings(pipelines, commands.file_of_all_ranks):
+        yield (
+            f"{tasks} writes to {file} from each of its ranks, so they overwrite each other's output. Name the "
+            "file as the task's `stdout` or `stderr` to get the lines of all ranks, or put $ENSEMBLE_RANK in its name."
+        )
+
+
+def _partial_prefixes(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
+    for tasks, command in _findings(pipelines, commands.outside_the_prefix):
+        yield (
+            f"{tasks} runs `{command}` outside its `prefix`, which goes only before the first program of a command. "
+            "To run all of it inside, write the command as bash -c '...', or put it in a script. What is meant "
+            "to run outside belongs in `pre_exec` or `post_exec`."
+        )
+
+
+def _findings(
+    pipelines: Sequence[PipelineSpec], check: Callable[[TaskSpec], str | None]
+) -> Iterator[tuple[str, str]]:
+    """At most one pair: words for the tasks in which the check finds something, and what it found in the first."""
+    found = ((entry, finding) for entry in _entries(pipelines) if (finding := check(entry[2])))
+    for entry, text in found:
+        others = sum(1 for _ in found)
+        more = f" (and {count(others, 'more task')})" if others else ""
+        yield path_of(*entry) + more, shorten(printable(text), 80)

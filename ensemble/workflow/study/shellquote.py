@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 
+from ensemble.workflow.study import shellnumbers
 from ensemble.workflow.study.shellrisks import SLOT
 from ensemble.workflow.study.shellscan import Spot, scan
 
@@ -29,7 +31,13 @@ class ShellText:
         self._pieces = pieces
         self._spots, self._documents = scan(self._text)
 
+    @cached_property
+    def _numeric_gaps(self) -> set[int]:
+        return shellnumbers.numeric_gaps(self._text)
+
     def value(self, gap: int, value: str) -> str:
+        if (number := shellnumbers.unpadded(value)) != value and gap in self._numeric_gaps:
+            value = number
         spot = self._spots[gap]
         for limit in spot.limits:
             if not limit.allowed.fullmatch(value):

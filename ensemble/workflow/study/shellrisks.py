@@ -52,7 +52,7 @@ NAME = only_plain("bash evaluates this as a variable's name or as arithmetic", "
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "$SHELL", "$BASH"})
 _RUN_THEIR_ARGUMENTS = frozenset({"eval", "trap", "alias", "ssh", "su", "watch", "compgen"})
 _TAKE_NAMES = frozenset({"let", "unset", "read", "mapfile", "readarray"})
-_DECLARE = frozenset({"declare", "typeset", "local", "readonly", "export"})
+DECLARE = frozenset({"declare", "typeset", "local", "readonly", "export"})
 _COMPARISONS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
 _BEFORE_THE_COMMAND = re.compile(r"[A-Za-z_\0][\w\0]*\+?=.*|command|builtin|exec|-p|--", re.DOTALL)
 _EVALUATED_VARIABLE = re.compile(r"(?:S?RANDOM|SECONDS|OPTIND|HISTCMD|PS4|BASH_ENV)\+?=")
@@ -60,7 +60,7 @@ _EVALUATED_VARIABLE = re.compile(r"(?:S?RANDOM|SECONDS|OPTIND|HISTCMD|PS4|BASH_E
 
 def code_among(words: Sequence[str]) -> Sequence[int]:
     """Which words of a command a shell reads again. In `bash -c CODE` it may follow `srun` or the like."""
-    first = _command_at(words)
+    first = command_at(words)
     if first is not None and _program(words[first]) in _RUN_THEIR_ARGUMENTS:
         return range(first + 1, len(words))
     for after in _after_shells(words):
@@ -75,7 +75,8 @@ def code_among(words: Sequence[str]) -> Sequence[int]:
     return []
 
 
-def _command_at(words: Sequence[str]) -> int | None:
+def command_at(words: Sequence[str]) -> int | None:
+    """Which word is the command's name."""
     return next((i for i, word in enumerate(words) if not _BEFORE_THE_COMMAND.fullmatch(word)), None)
 
 
@@ -93,7 +94,7 @@ def in_command(words: Sequence[Word], inputs: Sequence[tuple[int, int]]) -> Iter
     yield from ((w.start, w.end, NAME) for w in words if _EVALUATED_VARIABLE.match(w.text))
     code = code_among(texts)
     yield from ((words[index].start, words[index].end, SECOND_SHELL) for index in code)
-    if (first := _command_at(texts)) is None:
+    if (first := command_at(texts)) is None:
         return
     command, arguments = _program(texts[first]), words[first + 1 :]
 
@@ -108,7 +109,7 @@ def in_command(words: Sequence[Word], inputs: Sequence[tuple[int, int]]) -> Iter
         yield from ((*span, SECOND_SHELL) for span in inputs)
     elif command in _TAKE_NAMES:
         yield from ((word.start, word.end, NAME) for word in arguments)
-    elif command in _DECLARE:
+    elif command in DECLARE:
         evaluates = any(re.match(r"-\w*[aAin]", word.text) for word in arguments)
         for word in arguments:
             name, _, value = word.source.partition("=")
@@ -120,9 +121,14 @@ def in_command(words: Sequence[Word], inputs: Sequence[tuple[int, int]]) -> Iter
 def in_test(words: Sequence[Word]) -> Iterator[Span]:
     """The words between `[[` and `]]`."""
     yield from _after_v(words)
+    yield from ((w.start, w.end, NAME if "(" in w.text else NUMBER) for w in compared(words))
+
+
+def compared(words: Sequence[Word]) -> Iterator[Word]:
+    """Those of the words between `[[` and `]]` that are compared as numbers."""
     for before, word, after in zip(words, words[1:], words[2:], strict=False):
         if word.text in _COMPARISONS:
-            yield from ((w.start, w.end, NAME if "(" in w.text else NUMBER) for w in (before, after))
+            yield from (before, after)
 
 
 def _after_v(words: Sequence[Word]) -> Iterator[Span]:

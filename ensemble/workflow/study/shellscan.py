@@ -1,9 +1,9 @@
-"""Reads bash source just far enough to say how each placeholder in it is quoted."""
+"""Reads bash source just far enough to list its parts, and to say how each placeholder in it is quoted."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ensemble.workflow.study import shellrisks
 from ensemble.workflow.study.shellrisks import NAME, NUMBER, SLOT, USE_A_VARIABLE, Limit, Span, Word
@@ -35,6 +35,33 @@ class HereDocument:
     body: tuple[int, int] = (0, 0)
 
 
+Extent = tuple[int, int]
+
+
+class Command(NamedTuple):
+    """A simple command; or the end of a compound one, which may have redirections too."""
+
+    start: int
+    call: list[Word]
+    """Its name and its arguments."""
+    outputs: list[Word]
+    """The targets of its redirections for output, but for those that append."""
+
+
+@dataclass
+class Outline:
+    """The parts of a text, at any depth."""
+
+    commands: list[Command] = field(default_factory=list)
+    substitutions: list[Extent] = field(default_factory=list)
+    arithmetic: list[Extent] = field(default_factory=list)
+    subscripts: list[Extent] = field(default_factory=list)
+    patterns: list[Extent] = field(default_factory=list)
+    """As in `${name%pattern}`."""
+    code: list[tuple[int, str]] = field(default_factory=list)
+    """What a second shell reads: where it starts, and the text without its outer quotes."""
+
+
 class _Lost(Exception):
     """The text has a syntax error, or syntax that this module does not know."""
 
@@ -62,6 +89,8 @@ _PARAMETER = re.compile(r"[#!]?(?:[\w\0]+|[@*#?$!-])(\[[^\]]*\])?(:?[-=+?]|:)?")
 _DELIMITER = re.compile(r"""(?:[^\s;&|<>()'"\\`$]|'[^'\n]*'|"[^"\\\n]*"|\\[^\n'"\\])+(?=[\s;&|<>)]|$)""")
 _LEADING = frozenset({"if", "then", "elif", "else", "while", "until", "do", "{", "!", "time"})
 _WORD_ENDS = " \t\n;&|<>()"
+_OVERWRITING = frozenset({">", ">|", "&>", ">&"})
+_QUOTES = re.compile(r"""\$?'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)""", re.DOTALL)
 
 
 def scan(text: str) -> tuple[list[Spot], list[HereDocument]]:
@@ -72,13 +101,28 @@ def scan(text: str) -> tuple[list[Spot], list[HereDocument]]:
         scanner.commands(closed=False)
     except (_Lost, RecursionError):
         return [Spot("raw", [_UNREADABLE]) for _ in slots], []
-    spans = scanner.spans
-    for document in scanner.documents:
-        spans += [(*document.body, limit) for start, end, limit in spans if start <= document.operator < end]
+    spans = scanner.all_spans()
     spots = [scanner.spots.get(slot) or Spot("raw", [_UNREADABLE]) for slot in slots]
     for slot, spot in zip(slots, spots, strict=True):
         spot.limits += (limit for start, end, limit in spans if start <= slot < end)
     return spots, scanner.documents
+
+
+def outline(text: str) -> Outline:
+    """It is empty for a text that cannot be followed."""
+    scanner = _Scanner(text)
+    try:
+        scanner.commands(closed=False)
+    except (_Lost, RecursionError):
+        return Outline()
+    for start, end, limit in scanner.all_spans():
+        if limit is shellrisks.SECOND_SHELL:
+            scanner.outline.code.append((start, _QUOTES.sub(_unquoted, text[start:end].removeprefix("<<<"))))
+    return scanner.outline
+
+
+def _unquoted(found: re.Match[str]) -> str:
+    return re.sub(r'\\([$`"\\])', r"\1", found[2]) if found[2] else found[found.lastindex or 0]
 
 
 class _Scanner:
@@ -88,19 +132,31 @@ class _Scanner:
         self.spots: dict[int, Spot] = {}
         self.spans: list[Span] = []
         self.documents: list[HereDocument] = []
+        self.outline = Outline()
         self._text, self._at, self._end = text, 0, len(text)
         self._unread: list[HereDocument] = []
         self._name_end = -1
 
+    def all_spans(self) -> list[Span]:
+        """A here-document's body has the limits of its operator's place."""
+        spans = list(self.spans)
+        for document in self.documents:
+            spans += [
+                (*document.body, limit) for start, end, limit in spans if start <= document.operator < end
+            ]
+        return spans
+
     def commands(self, closed: bool) -> None:
         words: list[Word] = []
+        outputs: list[Word] = []
         inputs: list[tuple[int, int]] = []
         begin = pipeline = self._at
         open_cases = 0
         while self._skip_blanks():
             start = self._at
             if redirection := self._match(_REDIRECTION):
-                self._redirection(redirection[1])
+                target = self._redirection(redirection[1])
+                outputs += [target] if target and redirection[1] in _OVERWRITING else []
                 inputs += [(start, self._at)] if redirection[1][0] == "<" else []
             elif self._take("(("):
                 self._arithmetic("(", "))")
@@ -109,7 +165,8 @@ class _Scanner:
                 self.commands(closed=True)
                 words = []  # They were a function's name, or the head of a `case`.
             elif (separator := self._match(_SEPARATOR)) or self._take(")"):
-                self.spans += shellrisks.in_command(words, inputs)
+                self._end_command(words, inputs, outputs)
+                outputs = []
                 mark = separator[0] if separator else ")"
                 if mark == ")" and not open_cases:
                     if not closed:
@@ -136,7 +193,14 @@ class _Scanner:
                     words.append(word)
         if closed:
             raise _Lost
+        self._end_command(words, inputs, outputs)
+
+    def _end_command(self, words: list[Word], inputs: list[Extent], outputs: list[Word]) -> None:
         self.spans += shellrisks.in_command(words, inputs)
+        if words or outputs:
+            name = shellrisks.command_at([word.text for word in words])
+            call = [] if name is None else words[name:]
+            self.outline.commands.append(Command((words or outputs)[0].start, call, outputs))
 
     def _skip_blanks(self) -> bool:
         """Comments too. Says whether there is more."""
@@ -154,17 +218,19 @@ class _Scanner:
                 self._at += 1
             elif (word := self._word(touchy=True)).text == "]]":
                 self.spans += shellrisks.in_test(words)
+                self.outline.arithmetic += ((each.start, each.end) for each in shellrisks.compared(words))
                 return
             else:
                 words.append(word)
         raise _Lost
 
-    def _redirection(self, operator: str) -> None:
+    def _redirection(self, operator: str) -> Word | None:
+        """Gives its target, unless it is a here-document."""
         start = self._at
         if operator not in ("<<", "<<-"):
-            self._word()
+            target = self._word()
             self.spans += [(start, self._at, _DUPLICATION)] if operator in (">&", "<&") else []
-            return
+            return target
         if not (found := self._match(_DELIMITER)):
             raise _Lost
         self.spots |= {
@@ -174,6 +240,7 @@ class _Scanner:
         self._unread.append(
             HereDocument(start, delimiter, delimiter != found[0], operator == "<<-", [self._at])
         )
+        return None
 
     def _read_here_documents(self) -> None:
         unread, self._unread = self._unread, []
@@ -200,6 +267,7 @@ class _Scanner:
         start, own = self._at, []
         if subscript := _SUBSCRIPT.match(self._text, start, self._end):
             self.spans.append((start, subscript.end(), NAME))
+            self.outline.subscripts.append((self._text.index("[", start), subscript.end()))
         while self._at < self._end:
             if self._take("<(") or self._take(">("):
                 self._substitution()
@@ -289,8 +357,9 @@ class _Scanner:
         return True
 
     def _substitution(self, closed: bool = True) -> None:
-        outer, self._unread = self._unread, []
+        start, outer, self._unread = self._at, self._unread, []
         self.commands(closed)
+        self.outline.substitutions.append((start, self._at))
         if self._unread:
             raise _Lost
         self._unread = outer
@@ -313,6 +382,11 @@ class _Scanner:
             return
         rest = NUMBER if head[2] == ":" else _IN_DEFAULT if head[2] else _IN_PATTERN
         self.spans += [(start, head.end(), _IN_PATTERN), (head.end(), self._at, rest)]
+        self.outline.subscripts += [head.span(1)] if head[1] else []
+        if rest is not _IN_DEFAULT:
+            (self.outline.arithmetic if rest is NUMBER else self.outline.patterns).append(
+                (head.end(), self._at)
+            )
 
     def _arithmetic(self, opener: str, closer: str) -> None:
         start, depth = self._at, 0
@@ -326,6 +400,7 @@ class _Scanner:
         if not self._take(closer):
             raise _Lost
         self.spans.append((start, self._at, NAME))  # What an inner command prints is evaluated too.
+        self.outline.arithmetic.append((start, self._at))
 
     def _slot(self, quoting: Quoting) -> Spot:
         spot = self.spots[self._at] = Spot(quoting, touchy=self._name_end == self._at)

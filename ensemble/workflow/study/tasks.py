@@ -9,6 +9,7 @@ from ensemble.journal.records import TaskSpec
 from ensemble.workflow import staging
 from ensemble.workflow.compile import TaskProblem, compile_task
 from ensemble.workflow.study import document
+from ensemble.workflow.study.padding import PaddingCheck
 from ensemble.workflow.study.placeholders import Problem
 from ensemble.workflow.study.sweep import ONCE, Sweep, SweepTemplate, Tables
 from ensemble.workflow.study.template import Copy, Template
@@ -52,6 +53,7 @@ class TaskTemplate:
             # Or a misspelt `sweep` would show up as placeholders without values.
             key = min(unknown)
             raise self.locate(Problem((key,), f"unknown key. {suggest(key, document.Task.known_keys())}"))
+        self._padding = PaddingCheck(self._fixed, {n for each in self.templates.values() for n in each.names})
         # Validation takes longer than all else, so it is repeated only when one of `_decisive` changes.
         # The `_unchecked` fields take any text, and go straight into a task that has been validated.
         self._unchecked: dict[str, str] = {}
@@ -71,7 +73,9 @@ class TaskTemplate:
 
     def compile(self, uid: str, copy: Copy) -> TaskSpec:
         try:
-            return compile_task(uid, task := self._fields(copy))
+            task = self._fields(copy)
+            self._padding.check(copy)
+            return compile_task(uid, task)
         except TaskProblem as problem:
             key = problem.key
             if key in (*staging.INPUTS, *staging.OUTPUTS):

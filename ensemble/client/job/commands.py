@@ -1,0 +1,128 @@
+"""Reads a task's command for what it does other than it seems to: in several ranks, or behind a prefix."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from ensemble.journal.records import TaskSpec
+from ensemble.workflow.study.shellscan import Command, outline
+from launch_methods.recipe import ForRank, Program, Recipe
+from launch_methods.shell import argument, export
+
+_OF_THE_RANK = (
+    r"\b(?:\w*RANK(?:ID)?|SLURM_(?:PROC|LOCAL)ID|FLUX_TASK_LOCAL_ID|ENSEMBLE_[CG]PUS|\w+_VISIBLE_DEVICES"
+    r"|BASHPID|S?RANDOM|mktemp|uuidgen)\b|\$\$|\$\{\$\}"
+)
+_OF_THE_NODE = r"\b(?:ENSEMBLE_NODE|SLURMD_NODENAME|SLURM_NODEID|HOSTNAME|hostname|NODE_LFS_PATH|TMPDIR)\b"
+_ASSIGNMENT = re.compile(r"""\b(\w+)=((?:\$\([^;\n]*\)|"[^"]*"|[^\s;&|])*)|\bprintf -v (\w+) ([^;&|\n]*)""")
+_CHANGE_OF_DIRECTORY = re.compile(r"\b(?:cd|pushd) ([^;&|\n]*)")
+_CONDITION = re.compile(
+    r"(?:\b(?:el)?if +(?:! +)?)?(?<![^\s;&|({])(?:\[\[? |test |\(\(|case )[^;\n]*?(?:\]|\)\)|&&|\|\||;|\bin\b|$)",
+    re.M,
+)
+_OPENS, _CLOSES = re.compile(r"^elif\b|\b(?:if|case)\b|\{\s"), re.compile(r"\b(?:fi|esac)\b|\s\}")
+_NO_FILE = re.compile(r"/dev/(?!shm/).*|/proc/.*|[0-9]*-?|>\(.*", re.DOTALL)
+_HAS_OUTPUT = re.compile(r">|\btee\b")
+
+_IS_COMPOUND = re.compile(r"[;&|\n(`]")
+# In `$(...)` these only compute an argument, which the host does as well.
+_UTILITIES = frozenset(
+    {"basename", "cat", "date", "dirname", "echo", "hostname", "printf", "pwd", "realpath", "seq"}
+)
+
+
+def file_of_all_ranks(task: TaskSpec) -> str | None:
+    """A file, as it is written, that several of the task's ranks each open anew for their output."""
+    if task.shape.ranks == 1:
+        return None
+    recipe = task.recipe
+    seen: set[str] = set()
+    of_the_rank = _OF_THE_RANK + (f"|{_OF_THE_NODE}" if task.shape.ranks_per_node == 1 else "")
+    for program, group in zip(recipe.programs, task.shape.groups, strict=True):
+        text = f"{recipe.prefix} {_text(program)}"
+        if _HAS_OUTPUT.search(text):
+            files = _common_files(text, _preparation(recipe, program), of_the_rank)
+            own = {name for name, _ in program.environment}
+            for file in files:
+                if group.count > 1 or file in seen:
+                    return file
+            seen.update(file for file in files if own.isdisjoint(re.findall(r"\$\{?(\w+)", file)))
+    return None
+
+
+def outside_the_prefix(task: TaskSpec) -> str | None:
+    """The first part of the command that does not run under the task's prefix."""
+    prefix = task.recipe.prefix.strip()
+    # Such a prefix is a command that comes first, and nothing runs under it.
+    if not prefix or prefix.endswith((";", "&&")):
+        return None
+    texts = filter(_IS_COMPOUND.search, map(_text, task.recipe.programs))
+    return next(filter(None, map(_later_command, texts)), None)
+
+
+def _text(program: Program) -> str:
+    return " ".join([program.executable.strip(), *map(argument, program.arguments)])
+
+
+def _preparation(recipe: Recipe, program: Program) -> str:
+    """What each rank's shell does before the command. An entry for one rank is marked as depending on the rank."""
+    lines = [export(*pair) for pair in recipe.environment + program.environment]
+    for entry in recipe.pre_exec:
+        if isinstance(entry, ForRank):
+            lines.append(re.sub(r"\b(\w+=|cd |pushd )", r"\1${RANK}", entry.text))
+        elif recipe.exec_scope == "rank":
+            lines.append(entry)
+    return "\n".join([*lines, ""])
+
+
+@lru_cache(maxsize=256)
+def _common_files(text: str, preparation: str, of_the_rank: str) -> tuple[str, ...]:
+    """The files that the text overwrites whichever rank runs it. `of_the_rank` matches what differs between them."""
+    for assignment in _ASSIGNMENT.finditer(preparation + text):
+        name, value = assignment.group(1, 2) if assignment[1] else assignment.group(3, 4)
+        if re.search(of_the_rank, value):
+            of_the_rank += rf"|(?:\$\{{?|\(\([^()]*\b){name}\b"
+    differs = re.compile(of_the_rank)
+    found, files = outline(text), []
+    for command in found.commands:
+        before = text[: command.start]
+        if _is_conditional(before, differs):
+            continue
+        has_moved = any(map(differs.search, _CHANGE_OF_DIRECTORY.findall(preparation + before)))
+        for file in _overwritten(command):
+            is_relative = not re.match(r"/|~|\$\{?\w*(?:SHARED|SANDBOX|HOME)\b", file)
+            if not (_NO_FILE.fullmatch(file) or differs.search(file) or (has_moved and is_relative)):
+                files.append(file)
+    for start, code in found.code:
+        # Its parameters may hand the rank on.
+        inner = of_the_rank + (r"|\$\{?[0-9]" if differs.search(text, start + len(code)) else "")
+        if not _is_conditional(text[:start], differs):
+            files += _common_files(code, f"{preparation}{text[:start]}\n", inner)
+    return tuple(files)
+
+
+def _overwritten(command: Command) -> Iterator[str]:
+    yield from (word.text for word in command.outputs)
+    name, *arguments = [word.text for word in command.call] or [""]
+    if name == "tee" and not any(re.match(r"-\w*a|--append", each) for each in arguments):
+        yield from (each for each in arguments if not each.startswith("-"))
+
+
+def _is_conditional(before: str, differs: re.Pattern[str]) -> bool:
+    """Whether a test of the rank, in the text before a command, decides if that runs."""
+    for condition in _CONDITION.finditer(before):
+        since = before[condition.start() :]
+        is_open = len(_OPENS.findall(since)) > len(_CLOSES.findall(since)) or not re.search(r"[;\n]", since)
+        if differs.search(condition[0]) and (is_open or re.search(r"\bexit\b", since)):
+            return True
+    return False
+
+
+@lru_cache(maxsize=256)
+def _later_command(text: str) -> str | None:
+    found = outline(text := f"prefix {text}")
+    for start, call, _ in found.commands:
+        is_substituted = any(begin <= start < end for begin, end in found.substitutions)
+        if start and call and call[0].text not in (_UTILITIES if is_substituted else {"tee"}):
+            return text[call[0].start : call[-1].end]
+    return None
