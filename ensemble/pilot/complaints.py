@@ -6,15 +6,16 @@ from ensemble.text import printable, shorten
 from launch_methods.layout import Layout
 
 _FEWER = "Run fewer launched tasks at once: set `max_concurrent` in the machine file"
+_SLINGSHOT = "In the machine file set `network: slingshot`, or lower `launch.max_multi_node` if it has that"
 _REMEDIES = {
     r"Step limit reached for this job": (
         "The job has started all the steps that Slurm allows (MaxStepCount); resume the session in a new one"
     ),
     r"Error configuring interconnect|Switch resources currently not available": (
-        f"The network has no id left for another step, or refuses an option. {_FEWER}, "
+        f"The network has no id left for another step, or refuses an option. {_SLINGSHOT}, "
         "or add --network=no_vni to `launcher_options` if the tasks need no MPI"
     ),
-    r"No VNIs available": f"{_FEWER}, or add --no-vni to `launcher_options` if tasks stay on one node",
+    r"No VNIs available": f"{_SLINGSHOT}, or add --no-vni to `launcher_options` if tasks stay on one node",
     r"Required ports are in use|[Aa]ll ports in range .* exhausted": _FEWER,
     r"CPU binding outside of job step allocation": "Remove the binding from `launcher_options`",
     r"Invalid MPI (plugin|type)|[Cc]annot create context for mpi": "Set `mpi` to one from `srun --mpi=list`",

@@ -31,6 +31,7 @@ def place(found):
             "MaxStepCount",
         ),
         ("srun", "srun: error: task 0 launch failed: Error configuring interconnect", "--network=no_vni"),
+        ("srun", "srun: error: task 0 launch failed: Error configuring interconnect", "max_multi_node"),
         ("pals", "No VNIs available in internal allocator", "--no-vni"),
         ("jsrun", "Error: Remote JSM server is not responding", "TMPDIR"),
         ("jsrun", "Failed to bind process to ERF smt array, err: Invalid argument", "jsrun_flags"),
