@@ -29,7 +29,9 @@ def main(words: list[str]) -> None:
     sys.argv = words[is_module:]
     # Not runpy, which takes `__main__` away again while the script's threads and exit handlers still need it.
     program = ModuleType("__main__")
-    vars(program).update(__builtins__=builtins, __cached__=None)
+    vars(program).update(__builtins__=builtins)
+    if "__cached__" in globals():  # Before Python 3.15.
+        vars(program).update(__cached__=None)
     if "__annotations__" in globals():  # Before Python 3.14.
         program.__annotations__ = {}
     try:

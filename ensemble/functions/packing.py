@@ -16,6 +16,7 @@ import weakref
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Iterable
 from functools import cache, partial
+from operator import methodcaller
 from typing import Any
 
 from . import classes
@@ -170,8 +171,7 @@ def _pickler() -> Any:
             if type(value) is Shared and value._store is self.store:
                 return shared_value, (value._packed,)
             if type(value) is types.CodeType:
-                # cloudpickle drops the file's name, which a traceback needs. Format 2 is the same each time.
-                return marshal.loads, (marshal.dumps(value, 2),)
+                return _reduce_code(value)
             # NumPy would copy a strided view into the stream, and every call would get a copy of that.
             if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None) and not (
                 value.flags.forc or value.nbytes < _OUT_OF_BAND_BYTES or value.dtype.hasobject
@@ -182,3 +182,11 @@ def _pickler() -> Any:
             return classes.send(value, super().reducer_override(value))
 
     return Pickler
+
+
+def _reduce_code(code: types.CodeType) -> tuple[Callable[..., object], tuple[object]]:
+    """Says how code is pickled. cloudpickle would drop the file's name, which a traceback needs."""
+    try:
+        return marshal.loads, (marshal.dumps(code, 2),)  # Format 2 is the same each time.
+    except ValueError:  # From Python 3.14, the slice in `x[1:]` is a constant, which that format cannot hold.
+        return methodcaller("replace", co_consts=code.co_consts), (code.replace(co_consts=()),)

@@ -6,6 +6,7 @@ watches that file. It compares contents and not times, since the nodes' clocks m
 
 import contextlib
 import os
+import subprocess
 import time
 
 from ensemble.worker import files
@@ -24,7 +25,7 @@ def testify(directory: str, contact: Contact, node: str) -> None:
         with open(f"{directory}/{LOST}", "x") as stream:
             stream.write(node)
         if release := contact["release"]:
-            os.waitpid(os.posix_spawnp(release[0], release, os.environ), 0)
+            subprocess.run(release, check=False)
 
 
 def _is_dead(directory: str, seconds: float) -> bool:
