@@ -59,6 +59,8 @@ class Site:
     """How the nodes are reached whose names do not resolve."""
     left_out: Sequence[str] = ()
     """The job's nodes that are not among `nodes`, since no worker started there."""
+    brokers: Mapping[str, int] = field(default_factory=dict)
+    """By node, the rank of its Flux broker. Empty where that is the node's position."""
 
     def own_options(self, *options: str | tuple[str, ...]) -> list[str]:
         """Returns the arguments for options that Ensemble adds to a call, after the machine file's changes."""
@@ -152,6 +154,8 @@ class LaunchMethod:
 
     name: ClassVar[str]
     program: ClassVar[str]
+    has_subcommands: ClassVar[bool] = False
+    """Whether options follow the program's first argument."""
     rank_variable: ClassVar[str]
     """Only this one is read: the variables of outer launchers are inherited, and wrong."""
     single_node: ClassVar[bool] = False
@@ -192,6 +196,14 @@ class LaunchMethod:
     def service(self, site: Site, batch_system: str, directory: str) -> Service | None:
         """The daemon to start first. `directory` is new, and is `Site.service` in all later calls."""
         return None
+
+    def connected(self, site: Site, announcement: str) -> Site:
+        """Returns the site with what the daemon has said about it, in the file that shows that it is ready."""
+        return site
+
+    def rank_prelude(self, request: Request, site: Site) -> list[str]:
+        """Returns shell lines that each rank runs first, to make up for what the launcher does not do."""
+        return []
 
     def grants(self, request: Request, site: Site, run: Run) -> Sequence[Grant]:
         """For each slot of `run`, on its first node."""

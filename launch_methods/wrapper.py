@@ -28,6 +28,7 @@ def render(method: LaunchMethod, request: Request, site: Site) -> str:
             options.RESET,
         ],
         [] if method.single_node else _MARK,
+        method.rank_prelude(request, site),
         ["# Which rank this is, and its place.", *placement.table(method, request, site)],
         [
             "# Helpers.",

@@ -37,7 +37,11 @@ IN_CALLS = {
     "jsrun": ("--erf_input",),
     "jsrun_flags": ("-n", "-r", "-a", "-c", "-g", "-b", "-d"),
     "pals": ("-n", "--ppn", "--hostfile", "--cpu-bind", "--no-vni", "--no-abort-on-failure"),
-    "flux": (),
+    "flux": (
+        "--job-name", "--nodes", "--ntasks", "--setattr", "--requires", "--taskmap", "--flags", "-o cpu-affinity",
+        "-o gpu-affinity", "-o mpibind", "-o exit-timeout", "-o exit-on-error", "--noinput", "--rank",
+        "--broker-opts", "-n", "-r", "-a", "-c", "-g", "-b", "--smpiargs", "--ppn", "--cpu-bind",
+    ),
     "prun": ("--dvm-uri", "--host", "--map-by", "--bind-to", "-n"),
     "ibrun": ("-n", "-o"),
     "fork": (),

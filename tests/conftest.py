@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.standins.sites import site
-from tests.support import testbed
+from tests.support import fluxbed, testbed
 from tests.support.needs import need
 
 __all__ = ["site"]
@@ -57,6 +57,13 @@ def own_slurm(_own_environment, monkeypatch):
             bed.log_in(monkeypatch)
             return bed
 
+        yield start
+
+
+@pytest.fixture(scope="session")
+def _real_flux():
+    """What `site` gives in place of the stand-ins, where Flux is on PATH."""
+    with fluxbed.sites() as start:
         yield start
 
 

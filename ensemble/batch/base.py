@@ -19,7 +19,7 @@ from ensemble.text import printable
 from launch_methods.base import Gres
 from resource_configs.own_options import header_lines
 
-Ending = Literal["walltime", "canceled", "node_lost"]
+Ending = Literal["walltime", "canceled", "node_lost", "refused"]
 
 SYSTEM_LOG = "batch.log"
 """Beside `pilot.log`: the output file of a system that would overwrite that, or bury its end under a report."""

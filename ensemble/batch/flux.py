@@ -3,15 +3,24 @@
 import os
 import re
 import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ensemble.batch import hostlist
 from ensemble.batch.base import Allocation, BatchError, BatchSystem, Ending, Grant, Reply, Status, json_with
 from ensemble.session.config import Job, JobRequest
+from launch_methods.flux_instance import WIDE_TREE
 from resource_configs.idlist import parse_ids
 
 _WAITING = {"NEW": "", "DEPEND": "waiting for another job", "PRIORITY": "", "SCHED": ""}
-_ENDINGS: dict[str, Ending] = {"TIMEOUT": "walltime", "CANCELED": "canceled"}
+_RESULTS: dict[str, Ending] = {"TIMEOUT": "walltime", "CANCELED": "canceled"}
+_EXCEPTIONS: dict[str, Ending] = {
+    "timeout": "walltime",
+    "cancel": "canceled",
+    "node-failure": "node_lost",
+    "alloc": "refused",
+}
 _NO_LIMIT = 2**32 - 1
 _F = "\N{LATIN SMALL LETTER F WITH HOOK}"
 
@@ -30,8 +39,7 @@ class Flux(BatchSystem):
             f"--nodes={request.nodes}",
             "--exclusive",
             *([f"--time-limit={request.minutes}m"] if request.minutes else []),
-            # The job outlives a lost node unless its broker routes for others, and in a wide tree few do.
-            *("-o exit-timeout=none", "--broker-opts=-Stbon.topo=kary:256"),
+            *("-o exit-timeout=none", WIDE_TREE),  # So that the job outlives a lost node.
             # Relative to the session, since `{{` in a path would be a template.
             *(f"--output={log.name}", "-o output.mode=append"),
         ]
@@ -54,11 +62,13 @@ class Flux(BatchSystem):
             start = notes.get("t_estimate")
             when = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(start)) if start else ""
             return Status("queued", notes.get("reason_pending") or _WAITING[state], when)
+        exception = record.get("exception", {})
+        ending = _ending(exception)
         if state != "INACTIVE":
-            return Status("running", state)
-        result, exception = record.get("result", state), record.get("exception", {})
-        ending = "node_lost" if exception.get("type") == "node-failure" else _ENDINGS.get(result)
-        return Status("ended", ": ".join(filter(None, [result, exception.get("note")])), ending=ending)
+            return Status("running", state, ending=ending)
+        result = record.get("result", state)
+        words = ": ".join(filter(None, [result, exception.get("note")]))
+        return Status("ended", words, ending=ending or _RESULTS.get(result))
 
     def current_job(self) -> str | None:
         if not os.environ.get("FLUX_URI"):
@@ -70,9 +80,11 @@ class Flux(BatchSystem):
         return "flux-start" if owner.status == 0 and str(os.getuid()) in owner.out.splitlines() else None
 
     def allocation(self, launch_node: bool) -> Allocation:
-        reply = self._ask_own_instance("resource", "R")
+        reply = self._ask_own_instance("resource", "R", "--states=up")
         if not (granted := json_with("execution", reply.out).get("execution")):
             raise BatchError(reply.words)
+        if not granted.get("R_lite"):
+            raise BatchError("none of this Flux instance's nodes is up; `flux resource status` says why")
         by_rank: dict[int, Grant] = {}
         for entry in granted["R_lite"]:
             cores, gpus = (parse_ids(entry["children"].get(kind, "")) for kind in ("core", "gpu"))
@@ -93,6 +105,16 @@ class Flux(BatchSystem):
             # Without it the system instance would answer, and describe the whole machine.
             return Reply(1, "", "FLUX_URI is not set")
         return self.ask(["flux", *arguments], variables={"FLUX_URI": address})
+
+
+def _ending(exception: Mapping[str, Any]) -> Ending | None:
+    """Returns why Flux ends the job. It outlives an exception of a higher severity, as for one of many nodes."""
+    if exception.get("severity", 0) != 0:
+        return None
+    # The loss of a node that the job cannot do without has the type `exec`.
+    if str(exception.get("note")).startswith("node failure"):
+        return "node_lost"
+    return _EXCEPTIONS.get(exception.get("type", ""))
 
 
 def _job_id(reply: Reply) -> str | None:

@@ -96,7 +96,8 @@ def workers_call(
         call = method.workers(site, command, nodes)
     if call is None or call.argv[0] != (site.settings.command or method.program) or method.single_node:
         return call  # The options are those of the machine's own launcher.
-    return dataclasses.replace(call, argv=(call.argv[0], *options, *call.argv[1:]))
+    head = 2 if method.has_subcommands else 1
+    return dataclasses.replace(call, argv=(*call.argv[:head], *options, *call.argv[head:]))
 
 
 def check_plugin(plugin: str) -> None:

@@ -51,6 +51,12 @@ def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: Sta
         return Cause("canceled", "the batch job was canceled")
     if ending == "walltime":
         return Cause("walltime", "the batch job reached its walltime")
+    if ending == "refused":
+        return Cause(
+            "pilot",
+            f"the batch system refused the job after it had taken it ({status.words}). "
+            "The queue may have fewer nodes than the job needs: check `nodes` and `queue`",
+        )
     if epoch.job() is None:
         return Cause("pilot", "the client ended while it was submitting the job")
     code = epoch.exit_status()

@@ -46,7 +46,7 @@ def render(request: JobRequest, session: Session, epoch: Epoch, origin: str) -> 
         f"unset {' '.join(MIRROR_VARIABLES)}",
         f"cd -- {_quote(str(session.directory))} || exit",
         "# The pilot gets these signals too, and needs this shell to wait while it closes the journal.",
-        "trap : INT TERM USR2 ALRM",
+        "trap : HUP INT TERM USR2 ALRM",
         " ".join(map(_quote, pilot)),
     ]
     return "\n".join(lines) + "\n"

@@ -43,11 +43,15 @@ _OUT_OF_MEMORY = re.compile(
     r"Exceeded (job|step) memory limit|exceeded memory limit \(\d+ > \d+\), being killed|"
     r"memory cgroup out of memory|[Cc]group mem\w* limit exceeded|TERM_MEMLIMIT"
 )
-_NODE_FAILURE = re.compile(r"^srun: error: Node failure on (\S+)", re.MULTILINE)
+_NODE_FAILURE = re.compile(
+    r"^(?:srun: error: Node|\S+ job\.exception (?:\S+ )?type=\S+ severity=\d node) failure on (\S+)",
+    re.MULTILINE,
+)
 # What differs from one launch to the next would keep equal failures from being shown as one.
 _PARTICULARS = (
     (re.compile(r"\b(job|step|PID|pid|StepId|JobId)([ =])\d[\d.]*"), r"\1\2N"),
     (re.compile(r"\[[\w.@-]+:\d+\] ?|\[\[\d+,\d+\],\d+\] ?|\[\d{4}-[\dT:.-]+\] ?|^\d+\.\d+s: "), ""),
+    (re.compile(r"(?<=job\.exception) \S+(?= type=)"), ""),
     (re.compile(r" AT \d{4}-[\dT:-]+"), ""),
 )
 

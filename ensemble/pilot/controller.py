@@ -85,7 +85,9 @@ class Controller:
         jobs = [asyncio.create_task(job) for job in work]
         beating = pulse.beating(self._epoch.pulse, self._attempts.hub.beat_seconds)
         try:
-            with contextlib.nullcontext() if self._local else beating:
+            # Flux ends a job that loses the pilot's node, and the workers would take `flux cancel` for that.
+            is_watched = self._local or ((own := self._epoch.job()) is not None and own.system == "flux")
+            with contextlib.nullcontext() if is_watched else beating:
                 while not jobs[0].done():
                     await asyncio.wait(
                         [job for job in jobs if not job.done()], return_when=asyncio.FIRST_COMPLETED

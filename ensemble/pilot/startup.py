@@ -126,7 +126,7 @@ class Startup:
         self._helpers.start(f"{method.name}'s daemon", service.call, directory, daemon=True)
         if not await self._until(Path(service.ready).exists):
             raise self._failure(f"{method.name}'s daemon was not ready after {_JOIN_SECONDS} s")
-        return replace(site, service=str(directory))
+        return method.connected(replace(site, service=str(directory)), Path(service.ready).read_text())
 
     def _as_the_workers_see_it(self, site: Site, allocation: Allocation, events: list[Event]) -> Site:
         config = self._config

@@ -262,3 +262,5 @@ class _Worker:
                 foreign = (*protocol.LAUNCHER_PREFIXES, "ENSEMBLE_NODE=")
                 own = {k: v for k, v in os.environ.items() if not f"{k}=".startswith(foreign)}
                 self._processes.spawner.environment = own | message["environment"]
+                if address := os.environ.get("FLUX_URI"):  # The job's is a socket on the pilot's node.
+                    self._processes.spawner.environment["FLUX_URI"] = address

@@ -95,7 +95,8 @@ class Task:
     def line(self):
         """Shell text that runs the task and keeps what `outcome` reads."""
         out, err, status = (join([str(self.file(suffix))]) for suffix in ("out", "err", "status"))
-        return f"{{ {join(self.launch.argv)} </dev/null >{out} 2>{err}; echo $? >{status}; }}"
+        # Opened for appending, as a worker opens them.
+        return f"{{ : >{out} 2>{err}; {join(self.launch.argv)} </dev/null >>{out} 2>>{err}; echo $? >{status}; }}"
 
     def outcome(self):
         report_file = Path(self.request.report)

@@ -1,5 +1,6 @@
 """For each launch method, a batch job to run it in: real where the launcher can be installed."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from launch_methods.mpirun import dialect
 from launch_methods.registry import METHODS
 from launch_methods.shell import join, quote
 from tests.launch import harness
+from tests.support import fluxbed
 from tests.support.needs import need, unavailable
 from tests.support.waiting import wait_for
 
@@ -61,6 +63,7 @@ class Job:
     env: dict
     sbatch: list = field(default_factory=lambda: ["--exclusive", "--gres=gpu:4"])
     tasks: int = 0
+    has_real_flux: bool = False
 
     def task(self, recipe, layout):
         self.tasks += 1
@@ -95,6 +98,15 @@ class Job:
             options = [nodes, f"--nodes={len(self.site.nodes)}", f"--output={self.directory}/job.log"]
             subprocess.run(
                 ["sbatch", "-Q", *options, *self.sbatch, script], env=os.environ | self.env, check=True
+            )
+            wait_for(done.exists, "the job's script to end")
+            print((self.directory / "job.log").read_text())
+            return
+        if self.site.batch_system == "flux" and self.has_real_flux:
+            options = [f"--nodes={len(self.site.nodes)}", "--exclusive", f"--output={self.directory}/job.log"]
+            options.append(f"--requires=host:{','.join(self.site.nodes)}")
+            subprocess.run(
+                ["flux", "batch", "--quiet", *options, script], env=os.environ | self.env, check=True
             )
             wait_for(done.exists, "the job's script to end")
             print((self.directory / "job.log").read_text())
@@ -144,4 +156,13 @@ def make_job(request, name, topology=None, hardware="cores=8 threads=2 gpus=4", 
     if method.service(site, batch_system, ""):
         site = replace(site, service=str(directory / "service"))
     env = standin_variables(directory, batch_system, names, hardware)
-    return Job(method, site, directory, env | (_PRRTE_ON_THE_BED if program and "/" in program else {}))
+    # The stand-ins for jsrun and PALS serve no PMI, without which real brokers do not find each other.
+    has_real_flux = method_name == "flux" and batch_system in ("flux", "slurm") and fluxbed.is_installed()
+    if has_real_flux:
+        env = fluxbed.ON_LOOPBACK | {"PATH": os.environ["PATH"]}
+        if batch_system == "flux":
+            env["PATH"] = request.getfixturevalue("_real_flux")("node", hardware).path
+    if batch_system == "flux":
+        site = method.connected(site, json.dumps([(node, rank) for rank, node in enumerate(names)]))
+    env |= _PRRTE_ON_THE_BED if program and "/" in program else {}
+    return Job(method, site, directory, env, has_real_flux=has_real_flux)

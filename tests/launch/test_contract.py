@@ -119,7 +119,7 @@ def test_tasks_and_workers_run_side_by_side(job):
         for name in job.site.nodes:
             assert (job.directory / "shared" / f"worker-{name}").read_text() == f"{name}\n"
     else:
-        assert job.method.name in ("jsrun", "jsrun_flags", "flux")
+        assert job.method.name in ("jsrun", "jsrun_flags")
         job.shell(both)
     assert [task.outcome().status for task in tasks] == [0, 0]
 

@@ -11,7 +11,6 @@ from tests.launch.harness import REAL_CPUS, layout, on, recipe
 from tests.launch.jobs import make_job
 from tests.support.needs import unavailable
 
-PICKERS = pytest.mark.parametrize("setup", ["jsrun_flags", "flux"])
 AFFINITY = (
     f"echo $RP_RANK $ENSEMBLE_CPUS $({sys.executable} -ISc 'import os; print(*os.sched_getaffinity(0))')"
 )
@@ -29,40 +28,26 @@ def small_node(*cores, reserved=()):
     return Topology(cores, (Gpu(0, (0,), 0),), reserved)
 
 
-@PICKERS
-def test_the_report_has_the_launchers_choice_and_not_the_plan(request, real_cpus, setup):
-    job = make_job(request, setup, hardware="cores=8 gpus=4", pin=True)
+def test_the_report_has_the_launchers_choice_and_not_the_plan(request, real_cpus):
+    job = make_job(request, "jsrun_flags", hardware="cores=8 gpus=4", pin=True)
     planned = on("node1", Slot((12,), (3,)))
     outcome = job.run(recipe(f"{AFFINITY} $ENSEMBLE_GPUS"), planned)
     assert outcome.lines == ["0 0 0 0"]
     assert report.observed(outcome.report, planned) == on("node1", Slot((0,), (0,)))
 
 
-@PICKERS
-def test_ranks_that_share_a_gpu_divide_their_cores(request, real_cpus, setup):
-    job = make_job(request, setup, small_node((0,), (1,), (2,)), "cores=3 gpus=1", pin=True)
+def test_ranks_that_share_a_gpu_divide_their_cores(request, real_cpus):
+    job = make_job(request, "jsrun_flags", small_node((0,), (1,), (2,)), "cores=3 gpus=1", pin=True)
     planned = on("node1", Slot((2,), (0,)), Slot((1,), (0,)))
     outcome = job.run(recipe(f"{AFFINITY} $CUDA_VISIBLE_DEVICES"), planned)
     assert outcome.lines == ["0 1 1 0", "1 0 0 0"]
     assert [entry.kind for entry in outcome.report] == ["placed"] * 2
 
 
-def test_flux_keeps_to_the_jobs_smt_level(request, real_cpus):
-    job = make_job(request, "flux", small_node((0,), (2,)), "cores=2 threads=2", pin=True)
-    assert job.run(recipe(AFFINITY), on("node1", Slot((2,)))).lines == ["0 0 0"]
-
-
-def test_on_whole_nodes_flux_follows_the_plan_and_spares_reserved_cores(request, real_cpus):
-    job = make_job(request, "flux", small_node((0,), (1,), reserved=(0,)), "cores=2 gpus=1", pin=True)
-    planned = on("node2", Slot((1,), (0,)))
-    outcome = job.run(recipe(AFFINITY), planned)
-    assert outcome.lines == ["0 1 1"]
-    assert report.observed(outcome.report, planned) == planned
-
-
-@PICKERS
-def test_a_rank_with_too_few_usable_cpus_keeps_what_it_has(request, real_cpus, setup):
-    job = make_job(request, setup, small_node((0,), (1,), (2,), (3,), reserved=(0,)), "cores=4", pin=True)
+def test_a_rank_with_too_few_usable_cpus_keeps_what_it_has(request, real_cpus):
+    job = make_job(
+        request, "jsrun_flags", small_node((0,), (1,), (2,), (3,), reserved=(0,)), "cores=4", pin=True
+    )
     outcome = job.run(recipe(AFFINITY), on("node1", Slot((1, 2))))
     assert outcome.lines == ["0 0,1 0 1"]
     assert [entry.detail for entry in outcome.report] == ["cpus=0-1 gpus="]
@@ -72,13 +57,6 @@ def test_a_rank_with_too_few_usable_cpus_keeps_what_it_has(request, real_cpus, s
 def test_node_visibility_survives_resource_sets(request, setup):
     what = recipe("echo $CUDA_VISIBLE_DEVICES", gpu_visibility="node")
     assert make_job(request, setup).run(what, layout(node1=3, node2=3)).lines == ["0,1,2"] * 6
-
-
-def test_flux_lists_amd_gpus_in_the_cuda_variable(request):
-    job = make_job(request, "flux", gpu_variable="ROCR_VISIBLE_DEVICES", gpu_numbering="node")
-    job.env["ROCR_VISIBLE_DEVICES"] = "0,1,2,3"
-    outcome = job.run(recipe("env | grep _VISIBLE_"), layout(node1=2))
-    assert outcome.lines == ["ROCR_VISIBLE_DEVICES=0", "ROCR_VISIBLE_DEVICES=1"]
 
 
 def test_a_layout_is_observed_only_once_every_rank_has_reported():

@@ -63,15 +63,17 @@ def check(name, text):
 @pytest.mark.parametrize("name", ALL)
 def test_calls(name):
     method, sections = ALL[name], {}
-    site = replace(SITE, service="/run/service") if name == "prun" else SITE
+    site = replace(SITE, service="/run/service") if name in ("prun", "flux") else SITE
     for title, where in LAYOUTS.items():
         refusal = method.refusal(where, site)
         sections[title] = f"{refusal}\n" if refusal else as_text(method.call(request_for(where), site))
     if workers := method.workers(site, ["python3", "worker.py"], list(site.nodes)):
         sections["workers"] = as_text(workers)
-    for batch_system in ("slurm", "lsf") if name == "flux" else ("lsf",):
+    for batch_system in ("flux", "slurm", "lsf") if name == "flux" else ("lsf",):
         if service := method.service(site, batch_system, "/run/service"):
-            sections[f"service under {batch_system}, ready with {service.ready}"] = as_text(service.call)
+            scripts = {path: text for path, text in service.call.files.items() if not path.endswith(".py")}
+            title = f"service under {batch_system}, ready with {service.ready}"
+            sections[title] = as_text(replace(service.call, files=scripts))
     check(f"{name}.txt", "\n".join(f"=== {title}\n{text}" for title, text in sections.items()))
 
 
@@ -79,7 +81,7 @@ def test_calls(name):
     ("file", "name", "what", "where"),
     [
         ("plain.rank.sh", "srun", PLAIN, "uneven nodes"),
-        ("full.rank.sh", "flux", FULL, "a lead rank, and two that share a GPU"),
+        ("full.rank.sh", "jsrun_flags", FULL, "a lead rank, and two that share a GPU"),
         ("ranks.rank.sh", "srun", RANKS, "whole nodes"),
         ("ranks.launch.sh", "srun", RANKS, "whole nodes"),
         ("full.launch.sh", "pals", FULL, "a lead rank, and two that share a GPU"),
@@ -121,7 +123,6 @@ def test_shellcheck_finds_no_fault(tmp_path):
         ("pals", layout(n1=1, n2=3), "ranks_per_node"),
         ("pals", layout(n1=3, n2=2, n3=1), "ranks_per_node"),
         ("jsrun_flags", Layout((Run(("n1",), SHARED_GPU), *layout(n2=3).runs)), "launch_method jsrun"),
-        ("flux", Layout((Run(("n1",), SHARED_GPU), *layout(n2=1).runs)), "ranks_per_node"),
     ],
 )
 def test_a_refusal_names_the_remedy(name, where, remedy):

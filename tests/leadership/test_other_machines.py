@@ -1,11 +1,8 @@
-"""Aurora and Polaris through PBS and PALS, Tuolumne through Flux, and Flux inside the real Slurm."""
-
-import os
+"""Aurora and Polaris through PBS and PALS."""
 
 import pytest
 
-from tests.leadership.runs import ids, job_script, launch_file, program, reporter, reports, resource
-from tests.standins.sites import PROGRAMS
+from tests.leadership.runs import ids, job_script, program, reporter, reports, resource
 from tests.support import product
 
 
@@ -63,28 +60,3 @@ def test_derecho_asks_for_its_gpu_nodes_by_their_chunks(site):
     product.run({"resource": resource("ncar.derecho_gpu"), "tasks": [task]})
     assert len({(line["host"], line["cuda"]) for line in reports(product.inspect()["tasks"][0])}) == 8
     assert "#PBS -l select=2:ncpus=64:ngpus=4\n" in job_script()
-
-
-def test_tuolumne(site):
-    tuolumne = site("llnl.tuolumne")
-    command = reporter(together=8)
-    whole = {"name": "whole", "command": command, "ranks": 4, "cores_per_rank": 21, "gpus_per_rank": 1}
-    part = {"command": command, "ranks": 2, "gpus_per_rank": 1}
-    product.run({"resource": resource("llnl.tuolumne", nodes=2), "tasks": [whole, part, part]})
-    tasks = product.inspect()["tasks"]
-    assert len({(line["host"], line["rocr"]) for task in tasks for line in reports(task)}) == 8
-    # Flux picks the cores, so the session must show those that the ranks really had.
-    assert all(ids(line["cpus"]) == ids(line["open"]) for task in tasks for line in reports(task))
-    assert "--exclusive" in launch_file(tasks[0], "launch.sh")
-    assert tuolumne.wait_until_empty() == []
-
-
-def test_flux_inside_slurm(slurm, monkeypatch):
-    monkeypatch.setenv("PATH", f"{PROGRAMS}:{os.environ['PATH']}")
-    monkeypatch.setenv("STANDIN_NODE", "cores=8 threads=2 gpus=4")
-    task = {"command": reporter(together=8), "ranks": 2, "gpus_per_rank": 1}
-    wanted = {"resource": "generic.slurm", "nodes": 2, "walltime": 5, "launch_method": "flux"}
-    product.run({"resource": wanted, "tasks": 4 * [task]})
-    lines = [line for task in product.inspect()["tasks"] for line in reports(task)]
-    assert len({(line["host"], line["cuda"]) for line in lines}) == 8
-    assert not product.processes()

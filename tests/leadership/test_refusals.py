@@ -61,7 +61,7 @@ def refused(spool, wanted, task=TRUE, **more):
     ],
 )
 def test_a_resource_description(site, machine, given, task, words):
-    message = refused(site(machine), resource(machine, **given), task)
+    message = refused(site(machine, pretended=True), resource(machine, **given), task)
     assert [word for word in words if word not in message] == [], message
 
 

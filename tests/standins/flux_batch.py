@@ -66,16 +66,25 @@ def main(argv):
     instance = Instance(job.directory / "instance")
     path = os.path.abspath(re.sub(r"\{\{(.*?)\}\}", lambda tag: job_id(job) * (tag[1] == "id"), args.output))
     output = (path, "a" if "output.mode=append" in args.setopt else "w")
+    if args.nodes > site.get("size", 1152):  # The scheduler refuses it only after it has its id.
+        job.update(state="ended", status=None, ending="unsatisfiable", leftovers=[])
+        (job.directory / "runner.log").touch()
+        print(job_id(job))
+        return 0
+    gpus = int(re.search(r"gpus=(\d+)|$", site["hardware"])[1] or 0)
+    own = {"STANDIN_NODE": site["hardware"], "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus))) or "-1"}
     spool.enqueue(
         job,
+        added_brokers=args.add_brokers,
         hosts=spool.nodes(args.nodes),
         instance=str(instance.directory),
         cwd=os.getcwd(),
-        env=dict(os.environ) | {"FLUX_URI": instance.uri, "STANDIN_NODE": site["hardware"]},
+        env=dict(os.environ) | own | {"FLUX_URI": instance.uri},
         seconds=float(limit[1]) * _SECONDS[limit[2]],
         stdout=output,
         stderr=output,
         signals={"cancel": ("SIGTERM",), "expire": ("SIGALRM",)},
+        kill_seconds=5,
         reach="group",
         files={},
         deliver=[],
@@ -102,8 +111,9 @@ def _parse(words):
     parser.add_argument("-t", "--time-limit", default="0")
     parser.add_argument("-q", "--queue")
     parser.add_argument("--job-name")
+    parser.add_argument("--add-brokers", type=int, default=0)
     parser.add_argument("--output", default="flux-{{id}}.out")
-    for names in (("-o", "--setopt"), ("-S", "--setattr"), ("--broker-opts",)):
+    for names in (("-o", "--setopt"), ("-S", "--setattr"), ("--broker-opts",), ("--conf",)):
         parser.add_argument(*names, action="append", default=[])
     args = parser.parse_args(words)
     if args.command:

@@ -1,12 +1,16 @@
-"""`flux getattr jobid|security.owner`."""
+"""`flux getattr jobid|rank|security.owner`."""
 
 import os
 import sys
 
+from tests.standins.flux import Instance
 from tests.standins.flux_batch import connect, job_id, own_job
 
 
 def main(argv):
+    if argv == ["rank"]:
+        print(Instance.connect().rank)
+        return 0
     connect(["getattr", *argv])
     job = own_job()
     attributes = {

@@ -6,6 +6,12 @@ import time
 
 from tests.standins.flux_batch import connect, find, job_id
 
+_ENDINGS = {
+    "cancel": ("CANCELED", "cancel", ""),
+    "expire": ("TIMEOUT", "timeout", "resource allocation expired"),
+    "unsatisfiable": ("FAILED", "alloc", 'alloc denied due to type="unsatisfiable"'),
+}
+
 
 def main(argv):
     spool = connect(["jobs", *argv])
@@ -16,14 +22,15 @@ def main(argv):
     record = job.read()
     state, status, ending = record["state"], record.get("status"), record.get("ending")
     reply = {"jobid": job_id(job), "state": {"queued": "SCHED", "running": "RUN", "ended": "INACTIVE"}[state]}
-    if state == "queued":
+    reply |= {"annotations": {}, "exception": {"occurred": False}}
+    # Only a scheduler that has looked at the job says why it waits, and some never do.
+    if state == "queued" and spool.site.get("annotates", True):
         start = time.mktime((2030, 3, 18, 9, 0, 0, 0, 0, -1))
         reply["annotations"] = {"sched": {"reason_pending": "insufficient resources", "t_estimate": start}}
     if state == "ended":
-        reply["result"] = {"cancel": "CANCELED", "expire": "TIMEOUT"}.get(
-            ending, "FAILED" if status else "COMPLETED"
-        )
-        reply["returncode"] = -128 if status is None else status
-        reply["exception"] = {"occurred": bool(ending)}
+        result, kind, note = _ENDINGS.get(ending, ("FAILED" if status else "COMPLETED", None, None))
+        reply |= {"result": result, "returncode": -128 if status is None else status}
+        if kind:
+            reply["exception"] = {"occurred": True, "severity": 0, "type": kind, "note": note}
     print(json.dumps(reply))
     return 0

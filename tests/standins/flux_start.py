@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 
-from tests.standins import cluster, options
+from tests.standins import cluster, options, ranks
 from tests.standins.flux import Instance
 
 # Innermost first: a launcher's variables are inherited by the launchers that it starts.
@@ -20,6 +20,7 @@ def main(argv):
     parser = options.parser("flux start")
     parser.add_argument("-s", "--test-size", type=options.positive)
     parser.add_argument("--test-hosts")
+    parser.add_argument("-o", "--broker-opts", action="append")
     args = parser.parse_args(argv)
     if not args.command:
         parser.error("there is no terminal for an interactive shell")
@@ -36,6 +37,8 @@ def main(argv):
     if len(nodes) != size:
         sys.exit(f"flux-start: {size} brokers for {len(nodes)} nodes")
 
+    if args.test_hosts:
+        ranks._enter(ranks.Rank(nodes[0]))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     with tempfile.TemporaryDirectory(prefix="flux-", dir=os.environ.get("STANDIN_TMP")) as directory:
         instance = Instance.create(directory, nodes, os.getpid())

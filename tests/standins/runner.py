@@ -44,7 +44,8 @@ def main(job):
     for path, text in record["files"].items():
         Path(path).write_text(text)
     if record.get("instance"):
-        record["files"][str(Instance.create(record["instance"], record["hosts"]).socket)] = ""
+        instance = Instance.create(record["instance"], record["hosts"], added_brokers=record["added_brokers"])
+        record["files"][str(instance.socket)] = ""
     job.update(state="running", started=time.time() - Spool(job.directory.parent).site.get("seconds_used", 0))
     ending, status, leftovers = None, 127, []
     try:
@@ -96,7 +97,7 @@ def _watch(job, script, record):
             if {"all": script.pid, "group": group, "session": session}[record["reach"]] == script.pid:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.Signals[name])
-        if _ends(script, _SECONDS_BETWEEN_SIGNALS):
+        if _ends(script, record.get("kill_seconds", _SECONDS_BETWEEN_SIGNALS)):
             break
     return ending
 

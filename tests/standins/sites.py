@@ -2,13 +2,17 @@
 
 import json
 import os
+import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.standins.cluster import SUMMIT
 from tests.standins.spool import Spool
+from tests.support import fluxbed, product
 from tests.support.needs import need
 from tests.support.waiting import wait_for
 
@@ -36,6 +40,8 @@ PROGRAMS = Path(__file__).parent / "bin"
 
 
 class Site(Spool):
+    is_real = False
+
     def switch(self, name, on=True, text=""):
         """`hold`, `banner` or `outage`."""
         if on:
@@ -50,6 +56,15 @@ class Site(Spool):
     def live(self):
         return [job for job in self.jobs() if job.read()["state"] != "ended"]
 
+    def crash(self, node):
+        """Kills the jobs' processes that have this node's name, which is not the first of its job."""
+        self.switch(f"crashed-{node}")
+        for process in product.processes():
+            name = ["nsenter", "--uts", f"--target={process.pid}", "hostname"]
+            if subprocess.run(name, capture_output=True, text=True, check=False).stdout.strip() == node:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
     def wait_until_empty(self):
         """The command lines of what the jobs left running."""
         wait_for(lambda: not self.live(), "the site's jobs to end")
@@ -57,12 +72,20 @@ class Site(Spool):
 
 
 @pytest.fixture
-def site(tmp_path_factory, monkeypatch):
-    """`site("ornl.summit")` puts this process on that machine's login node. All its jobs end with the test."""
+def site(request, tmp_path_factory, monkeypatch):
+    """`site("ornl.summit")` puts this process on that machine's login node. All its jobs end with the test.
+
+    With `pretended=True` Flux is the stand-in even where it is installed, since only that knows of projects.
+    """
     opened = []
 
     def log_in(machine, **rules):
         need("unshare", root=True)
+        if SITES[machine]["system"] == "flux" and fluxbed.is_installed() and not rules.get("pretended"):
+            real = request.getfixturevalue("_real_flux")("cn", _HARDWARE[machine])
+            real.log_in(monkeypatch)
+            request.addfinalizer(real.log_out)
+            return real
         directory = tmp_path_factory.mktemp("spool")
         path = os.pathsep.join([str(PROGRAMS), str(Path(sys.executable).parent), os.environ["PATH"]])
         common = {"prefix": "cn", "projects": [PROJECT], "home": str(directory), "path": path}

@@ -22,7 +22,7 @@ from resource_configs.idlist import format_ids
 SPREAD, SINGLE, WORLD = "ranks", "single", "mpi"
 _EXAMPLES = 3
 # These give each rank a set of GPUs of its own, numbered from 0, so equal numbers are no clash.
-_RENUMBERING = ("jsrun", "jsrun_flags", "flux")
+_RENUMBERING = ("jsrun", "jsrun_flags")
 
 
 class Measured(NamedTuple):

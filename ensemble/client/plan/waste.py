@@ -17,7 +17,7 @@ from launch_methods.layout import Slot
 from resource_configs.idlist import format_ids
 from resource_configs.schema import Machine
 
-_ONE_TASK_A_GPU = ("jsrun", "jsrun_flags", "flux")
+_ONE_TASK_A_GPU = ("jsrun", "jsrun_flags")
 
 
 class _Case(NamedTuple):

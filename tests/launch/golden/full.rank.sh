@@ -14,9 +14,9 @@
     { ulimit -Sx "$ENSEMBLE_MARK" && ulimit -Hx $((0x7fffffffffffffff - $$)); } 2>/dev/null
 
 # Which rank this is, and its place.
-_ens_rank=${FLUX_TASK_RANK:?"is not set: run task.0.launch.sh"}
+_ens_rank=${JSM_NAMESPACE_RANK:?"is not set: run task.0.launch.sh"}
 IFS=, read -ra _ens_given <<<"${CUDA_VISIBLE_DEVICES-}"
-IFS=, read -ra _ens_ids <<<"${CUDA_VISIBLE_DEVICES-}"
+IFS=, read -ra _ens_ids <<<"${JSM_GPU_ASSIGNMENTS:-${CUDA_VISIBLE_DEVICES-}}"
 _ens_local=$((_ens_rank % 3))
 case $_ens_local in
     0) _ens_places=0,1,2,3 _ens_gpus= _ens_devices= _ens_threads=4 _ens_group=0 ;;
@@ -240,7 +240,7 @@ _ens_adopt() { # CPU...; the node's usable CPUs, core by core
 }
 read -r _ens_node </proc/sys/kernel/hostname
 _ens_node=${_ens_node%%.*}
-_ens_local=${FLUX_TASK_LOCAL_ID-$_ens_local}
+_ens_local=${JSM_NAMESPACE_LOCAL_RANK-$_ens_local}
 _ens_adopt 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15
 _ens_note placed 0 "cpus=$_ens_mask gpus=$_ens_gpus"
 
