@@ -177,6 +177,8 @@ class LaunchMethod:
     """Shell text by which a failed rank ends the others, if the launcher would let them wait."""
     may_let_ranks_wait: ClassVar[bool] = False
     """Whether that has no sure remedy. A failed rank then leaves a file, and the launcher is told to stop."""
+    workers_end_together: ClassVar[bool] = False
+    """Whether the loss of one node ends all the workers of one call of `workers`."""
 
     def call(self, request: Request, site: Site) -> Call:
         """Starts `request.rank_command` once for each rank, on the rank's node."""

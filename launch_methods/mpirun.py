@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 from launch_methods.base import Call, LaunchMethod, Request, Site, Verdict, one_line_a_rank, one_rank_a_node
@@ -29,11 +30,26 @@ _SLURM_GPU_VARIABLES = (
 FORGET_NODE_VARIABLES = (
     f"[[ -z ${{SLURM_JOB_ID-}} ]] || unset SLURMD_NODENAME {' '.join(_SLURM_GPU_VARIABLES)}"
 )
+# Through ssh, Open MPI gives ranks on other nodes only the variables that it is told of. It refuses `-x`
+# beside a list of the user's own.
+_WITH_ENVIRONMENT = (
+    "_ens_with_environment() {",
+    "    local name names=()",
+    "    [[ ${OMPI_MCA_mca_base_env_list-} ]] || for name in $(compgen -e); do",
+    "        case $name in",
+    "            OMPI_* | PBS_*NUM | HOST | HOSTNAME | TMPDIR | *_VISIBLE_DEVICES | _ | *PWD | SHLVL) ;;",
+    '            *) names+=(-x "$name") ;;',
+    "        esac",
+    "    done",
+    '    exec "$1" "${names[@]}" "${@:2}"',
+    "}",
+)
 
 
 class _Mpirun(LaunchMethod):
     name = "mpirun"
     program = "mpirun"
+    workers_end_together = True
 
     def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
         # srun's step outlives the loss of a node; mpirun's does not.
@@ -64,7 +80,10 @@ class OpenMpi(_Mpirun):
         # Open MPI makes busy ranks yield only if it counts too few slots, which says nothing of our layout.
         env |= {} if site.settings.pin else YIELD
         enter = f"cd -- {quote(request.directory or request.sandbox)} || exit"
-        return Call(argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[enter])
+        call = Call(argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[enter])
+        if site.batch_system in ("slurm", "local"):
+            return call
+        return replace(call, before=[enter, *_WITH_ENVIRONMENT], runner="_ens_with_environment")
 
     def verdict(self, stderr: str) -> Verdict | None:
         if match := re.search(

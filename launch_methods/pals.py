@@ -6,6 +6,10 @@ from dataclasses import replace
 from launch_methods.base import Call, LaunchMethod, Request, Site, one_rank_a_node
 from launch_methods.layout import Layout
 
+# mpiexec makes each rank's TMPDIR below this one. Below PBS's, the path is too long for a Unix socket, and
+# Python's multiprocessing fails. A directory of the user's own choice stays.
+_SHORT_TMPDIR = "[[ ${TMPDIR-} != */pbs.[0-9]* ]] || export TMPDIR=/tmp"
+
 
 class Pals(LaunchMethod):
     name = "pals"
@@ -23,7 +27,9 @@ class Pals(LaunchMethod):
             ("--cpu-bind", "none"),
         )
         argv = [*self.head(site), *own, *request.rank_command]
-        return Call(argv, files={hosts: "".join(f"{node}\n" for node, _ in layout.nodes())})
+        return Call(
+            argv, files={hosts: "".join(f"{node}\n" for node, _ in layout.nodes())}, before=[_SHORT_TMPDIR]
+        )
 
     def refusal(self, layout: Layout, site: Site) -> str | None:
         *full, last = layout.counts

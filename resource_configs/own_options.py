@@ -16,7 +16,7 @@ IN_HEADER = {
     ),
     "lsf": ("-J", "-nnodes", "-n", "-R", "-x", "-W", "-rn", "-o", "-e", "-P", "-q", "-alloc_flags"),
     "pbs": (
-        "-N", "-l select", "-l place", "-l walltime", "-r", "-W tolerate_node_failures", "-W umask", "-V", "-j",
+        "-N", "-l select", "-l place", "-l walltime", "-r", "-W tolerate_node_failures", "-W umask", "-v", "-j",
         "-o", "-A", "-q",
     ),
     "flux": (
@@ -67,6 +67,7 @@ _TOPICS = {
     "-l place": r"place|excl",
     "-W tolerate_node_failures": r"tolerate",
     "-W umask": r"umask",
+    "-v": r"environment|variable",
     "-r": r"rerun",
 }
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.standins.sites import site
-from tests.support import fluxbed, testbed
+from tests.support import fluxbed, pbsbed, testbed
 from tests.support.needs import need
 
 __all__ = ["site"]
@@ -36,6 +36,13 @@ def _own_environment(monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def _cluster():
     with testbed.started() as bed:
+        yield bed
+
+
+@pytest.fixture(scope="session")
+def _real_pbs():
+    """What `site` gives in place of the stand-ins, where OpenPBS is on PATH."""
+    with pbsbed.started() as bed:
         yield bed
 
 

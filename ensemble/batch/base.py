@@ -7,7 +7,7 @@ import re
 import socket
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -42,6 +42,10 @@ class Status(NamedTuple):
     ending: Ending | None = None
 
 
+FORGOTTEN = Status("ended", "no longer listed")
+"""The status of a job that the batch system does not know any more, and so cannot say how it ended."""
+
+
 class NodeKind(NamedTuple):
     """A node as the batch system counts it."""
 
@@ -72,6 +76,8 @@ class Allocation:
     nodes: Mapping[str, Grant]
     """The compute nodes, in the batch system's order."""
     deadline: float | None = None
+    faulted: Mapping[str, str] = field(default_factory=dict)
+    """The job's nodes that are left out of `nodes` since they have failed, with the batch system's words."""
 
 
 class BatchError(Exception):

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Collection, Iterable, Sequence
+from math import ceil
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -20,6 +21,8 @@ from launch_methods.slurm_steps import slurm_workers
 from resource_configs.errors import suggest
 
 _MANY_LAUNCHES = 50
+# Each stays as a process on the pilot's node. In a larger job a lost node takes a few others with it.
+_MOST_WORKER_CALLS = 64
 
 
 class Launcher(NamedTuple):
@@ -98,6 +101,15 @@ def workers_call(
         return call  # The options are those of the machine's own launcher.
     head = 2 if method.has_subcommands else 1
     return dataclasses.replace(call, argv=(*call.argv[:head], *options, *call.argv[head:]))
+
+
+def worker_groups(method: LaunchMethod, site: Site) -> list[list[str]]:
+    """Returns the job's nodes, divided among the calls that start their workers."""
+    nodes = list(site.nodes)
+    if site.batch_system == "slurm" or not method.workers_end_together:
+        return [nodes]
+    size = ceil(len(nodes) / _MOST_WORKER_CALLS)
+    return [nodes[first : first + size] for first in range(0, len(nodes), size)]
 
 
 def check_plugin(plugin: str) -> None:

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from ensemble.batch.base import (
+    FORGOTTEN,
     SYSTEM_LOG,
     Allocation,
     BatchError,
@@ -64,7 +65,7 @@ class Lsf(BatchSystem):
     def status(self, job: Job) -> Status | None:
         record = self._record(job.id, "stat pend_reason exit_code exit_reason esstart_time")
         if "is not found" in record.get("ERROR", ""):
-            return Status("ended", "no longer listed")
+            return FORGOTTEN
         if not (state := record.get("STAT")):
             return None
         if state in _WAITING:

@@ -2,9 +2,10 @@
 
 import contextlib
 import time
+from pathlib import Path
 
 from ensemble.batch import local
-from ensemble.batch.base import Status
+from ensemble.batch.base import FORGOTTEN, SYSTEM_LOG, Status
 from ensemble.batch.registry import SYSTEMS
 from ensemble.journal.file import JournalReader, JournalWriter
 from ensemble.journal.questions import ended_early
@@ -36,7 +37,8 @@ def job_status(epoch: Epoch, trust_script: bool = True) -> Status | None:
     if trust_script and epoch.is_lost():
         return Status("ended", ending="node_lost")
     if epoch.exit_status() is not None and (status is None or (trust_script and status.phase != "ended")):
-        return Status("ended") if trust_script or job.system == "local" else None
+        ended = Status("ended", ending=status.ending if status else None)
+        return ended if trust_script or job.system == "local" else None
     return status
 
 
@@ -60,14 +62,29 @@ def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: Sta
     if epoch.job() is None:
         return Cause("pilot", "the client ended while it was submitting the job")
     code = epoch.exit_status()
+    file, log = _last_words(session)
+    if status == FORGOTTEN and code is None and not (state.started or log):
+        # A script that starts leaves its exit status, so this one most likely never did.
+        return Cause(
+            "canceled",
+            "the batch job left the queue without a trace of a start, so it was canceled there. If nobody did "
+            f"that, the site has dropped it, or the compute nodes cannot write to {session.directory}.",
+        )
     details = ", ".join(filter(None, [f"exit status {code}" if code else "", status.words]))
     message = "the pilot died" if state.started else "the pilot could not start"
     message += f" ({details})" if details else ""
-    if log := last_lines(session.log, 8):
-        message += f". The end of {session.log}:" + "".join(f"\n    {line}" for line in log)
+    if log:
+        message += f". The end of {file}:" + "".join(f"\n    {line}" for line in log)
     else:
         message += f" and left no word in {session.log}. Check that the compute nodes can write there."
     return Cause("node_lost" if ending else "pilot", message)
+
+
+def _last_words(session: Session) -> tuple[Path, list[str]]:
+    """Returns the pilot's log and its end; or, if that is empty, the batch system's own output file."""
+    if lines := last_lines(session.log, 8):
+        return session.log, lines
+    return session.directory / SYSTEM_LOG, last_lines(session.directory / SYSTEM_LOG, 8)
 
 
 def load(session: Session) -> tuple[SessionState, Status | None]:

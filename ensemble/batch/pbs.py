@@ -6,7 +6,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
+from ensemble.batch import pbs_environment
 from ensemble.batch.base import (
+    FORGOTTEN,
     SYSTEM_LOG,
     Allocation,
     BatchError,
@@ -17,15 +21,19 @@ from ensemble.batch.base import (
     Status,
     host_file,
     json_with,
+    runs_on,
 )
 from ensemble.session.config import Job, JobRequest
+from ensemble.text import printable
 
 _HOSTS = "PBS_NODEFILE"
 _WAITING = {"Q": "", "H": "held", "W": "waiting for its start time", "T": "in transit", "M": "moved"}
 # 256 + N is signal N: qdel sends TERM, then KILL.
 _ENDINGS: dict[str, Ending] = {"-29": "walltime", "271": "canceled", "265": "canceled"}
-# qstat does not escape the values of variables, so with `-V` its reply may not be JSON.
-_VARIABLE_LIST = re.compile(r'"Variable_List":\s*\{.*?\n +\},(?=\s*")', re.DOTALL)
+_DELETED = 91
+"""The substate of a finished job that qdel has ended."""
+# qstat does not escape the values of variables, so about a job with `-V` its reply may not be JSON.
+_VARIABLE_LIST = re.compile(r'"Variable_List":\s*\{.*?\n[ \t]+\},(?=\s*")', re.DOTALL)
 
 
 class Pbs(BatchSystem):
@@ -35,10 +43,11 @@ class Pbs(BatchSystem):
     prefix = "#PBS"
     canceler = ("qdel",)
     gone = "Unknown Job Id|Job has finished|invalid for state"
-    preamble = (
-        "# PBS replaces PATH, even with -V.",
-        "PATH=${ENSEMBLE_SUBMIT_PATH:+$ENSEMBLE_SUBMIT_PATH:}$PATH; unset ENSEMBLE_SUBMIT_PATH",
-    )
+    preamble = pbs_environment.UNPACK
+
+    def all_options(self, request: JobRequest, log: Path) -> list[str]:
+        directives = tuple(map(pbs_environment.beside_the_users_list, request.directives))
+        return super().all_options(replace(request, directives=directives), log)
 
     def options(self, request: JobRequest, log: Path) -> list[str]:
         hours, minutes = divmod(request.minutes or 0, 60)
@@ -48,14 +57,20 @@ class Pbs(BatchSystem):
             f"-l select={request.nodes}",
             *([] if placed else ["-l place=scatter:excl"]),
             *([f"-l walltime={hours:02}:{minutes:02}:00"] if request.minutes else []),
-            *("-r n", "-W tolerate_node_failures=all", "-V", "-j oe"),
+            "-r n",
+            "-W tolerate_node_failures=all",
+            # Without this, all that the job writes is for its owner alone.
+            f"-W umask={pbs_environment.umask()}",
+            f"-v {pbs_environment.VARIABLE}",
+            "-j oe",
             # PBS overwrites this file. It is relative to the session, since a `:` would name a host.
             f"-o {SYSTEM_LOG}",
         ]
 
     def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
         argv = ["qsub", os.path.relpath(script, log.parent)]
-        reply = self.ask(argv, 300, "", log.parent, {"ENSEMBLE_SUBMIT_PATH": os.environ.get("PATH")})
+        packed = pbs_environment.pack(self.environment(), request.directives)
+        reply = self.ask(argv, 300, "", log.parent, {pbs_environment.VARIABLE: packed})
         found = re.findall(r"^\d+\.[A-Za-z][\w.-]*$", reply.out, re.MULTILINE)
         if found := found or (
             re.findall(r"^\d+(?:\.\S+)?$", reply.out, re.MULTILINE) if reply.status == 0 else []
@@ -70,16 +85,18 @@ class Pbs(BatchSystem):
             reply = self._qstat(job.id, "-x")
         record = _record(reply)
         if not (state := record.get("job_state")):
-            return Status("ended", "no longer listed") if finished or "Unknown Job Id" in reply.text else None
+            return FORGOTTEN if finished or "Unknown Job Id" in reply.text else None
         comment = str(record.get("comment", ""))
         if state in _WAITING:
             start = _time(record.get("estimated", {}).get("start_time"))
             when = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(start)) if start else ""
             return Status("queued", comment or _WAITING[state], when)
-        if state not in ("F", "X"):
-            return Status("running", state)
         code = str(record.get("Exit_status", ""))
-        ending = _ENDINGS.get(code) or ("canceled" if "terminated by" in comment else None)
+        # A job that is deleted in the queue has no exit status, and one that handles TERM may have 0.
+        deleted = record.get("substate") == _DELETED or "terminated by" in comment
+        ending = _ENDINGS.get(code) or ("canceled" if deleted else None)
+        if state not in ("F", "X"):
+            return Status("running", state, ending=ending)
         return Status(
             "ended", ", ".join(filter(None, [code and f"Exit_status {code}", comment])), ending=ending
         )
@@ -96,12 +113,27 @@ class Pbs(BatchSystem):
         deadline = None
         if limit and (start := _time(record.get("stime"))):
             deadline = start + 3600 * int(limit[1]) + 60 * int(limit[2]) + int(limit[3])
-        return Allocation(dict.fromkeys(hosts, Grant()), deadline)
+        faulted = self._faulted(job, hosts) if job else {}
+        return Allocation({host: Grant() for host in hosts if host not in faulted}, deadline, faulted)
 
     def environment(self) -> dict[str, str]:
-        # `-V` garbles exported functions, `module` among them. PBS_DPREFIX would hide the `#PBS` lines.
+        # A site's `-V` garbles exported functions, `module` among them. PBS_DPREFIX would hide the `#PBS` lines.
         return {
             k: v for k, v in super().environment().items() if not k.startswith(("BASH_FUNC_", "PBS_DPREFIX"))
+        }
+
+    def _faulted(self, job: str, hosts: list[str]) -> dict[str, str]:
+        """Returns PBS's words on each of the job's nodes that has failed. They stay in its node file."""
+        others = {host.partition(".")[0]: host for host in hosts if not runs_on([host])}
+        if not others:
+            return {}
+        listed = re.findall(r"^(\S+) +(\S+) ?(.*)$", self.ask(["pbsnodes", "-l"]).out, re.MULTILINE)
+        # A node that is only offline goes on with its jobs, unless it was this job's start that failed there.
+        names_job = re.compile(rf"(?<![\w.]){re.escape(job.partition('.')[0])}\b")
+        return {
+            others[short]: printable(f"{state} {comment}".strip())
+            for name, state, comment in listed
+            if (short := name.partition(".")[0]) in others and ("down" in state or names_job.search(comment))
         }
 
     def _qstat(self, job: str, *options: str) -> Reply:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from ensemble.batch import hostlist, slurm_grants, slurm_text
 from ensemble.batch.base import (
+    FORGOTTEN,
     Allocation,
     BatchError,
     BatchSystem,
@@ -137,7 +138,7 @@ class Slurm(BatchSystem):
         # Slurm forgets a job minutes after its end. Where there is accounting, that still knows.
         history = self._ask_about(job, "sacct", "-n", "-P", "-X", "-j", job.id, "-o", "JobID,State")
         found = re.search(rf"^{re.escape(job.id)}\|([A-Z_]+)", history.out, re.MULTILINE)
-        return (_ended(found[1]) if found else None) or Status("ended", "no longer listed")
+        return (_ended(found[1]) if found else None) or FORGOTTEN
 
     def cancel_command(self, job: Job) -> list[str]:
         return [*self.canceler, *self._at_cluster_of(job), job.id]

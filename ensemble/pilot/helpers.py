@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 from ensemble.pilot import own_worker
@@ -39,10 +40,13 @@ class Helpers:
     def start_own_worker(self, contact_file: Path) -> None:
         self._processes["the pilot's own worker"] = own_worker.summon(str(contact_file))
 
-    def ended(self) -> str | None:
-        """Says which one has ended, if any has."""
+    def has_ended(self, title: str) -> bool:
+        return self._processes[title].poll() is not None
+
+    def ended(self, but: Collection[str] = ()) -> str | None:
+        """Says which one has ended, if any has that is not among `but`."""
         for title, process in self._processes.items():
-            if process.poll() is not None:
+            if title not in but and process.poll() is not None:
                 return f"{title} ended with status {process.returncode}"
         return None
 

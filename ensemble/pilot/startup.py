@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -27,7 +27,7 @@ from ensemble.session.directory import Epoch, Session
 from ensemble.session.tail import last_lines
 from ensemble.text import count, shorten
 from launch_methods import mps
-from launch_methods.base import BASH, LaunchMethod, Site
+from launch_methods.base import BASH, Call, LaunchMethod, Site
 from launch_methods.registry import METHODS
 
 _JOIN_SECONDS = 300
@@ -42,6 +42,12 @@ class Ready(NamedTuple):
     on_one_node: launcher.Launcher | None = None
 
 
+class _WorkerLaunch(NamedTuple):
+    title: str
+    nodes: list[str]
+    call: Call
+
+
 class Startup:
     def __init__(self, session: Session, epoch: Epoch, config: Config, hub: Hub, helpers: Helpers) -> None:
         self._session, self._epoch, self._config = session, epoch, config
@@ -52,6 +58,9 @@ class Startup:
         config, local = self._config, self._config.job.system == "local"
         method, settings, warning = await asyncio.to_thread(self._launcher, state)
         events: list[Event] = []
+        if faulted := ", ".join(f"{node} ({words})" for node, words in allocation.faulted.items()):
+            size = count(len(allocation.faulted), "node")
+            events.append(Noticed("faulted", f"Left out {size} that had failed: {shorten(faulted, 300)}."))
         topologies = {
             name: nodes.granted(config.topology, grant, None, config.job.smt)
             for name, grant in allocation.nodes.items()
@@ -59,23 +68,14 @@ class Startup:
         site = Site(settings, topologies, str(self._session.shared), config.origin, config.job.system)
         site = await self._start_service(method, site)
 
-        workers = (
-            None
-            if local
-            else launcher.workers_call(
-                method, site, list(site.nodes), self._node_worker(), config.worker_options
-            )
-        )
+        workers = [] if local else self._worker_launches(method, site)
         job = self._epoch.job()
         release = SYSTEMS[job.system].cancel_command(job) if job else []
         await self._hub.open(
-            self._epoch.contact, workers is not None, self._helpers.mark, self._epoch.number > 1, release
+            self._epoch.contact, bool(workers), self._helpers.mark, self._epoch.number > 1, release
         )
         self._helpers.start_own_worker(self._epoch.contact)
-        if workers:
-            self._helpers.start("the launch of the workers", workers, self._session.shared)
-        expected = 1 + len(topologies) if workers else 1
-        await self._until(lambda: len(self._hub.probes) == expected)
+        await self._start_workers(workers)
         self._hub.stop_admitting()
         self._epoch.contact.unlink()
         if not self._hub.has(HEAD) or (workers and not any(map(self._hub.has, topologies))):
@@ -86,9 +86,7 @@ class Startup:
             events.append(
                 Noticed("mps", "NVIDIA's MPS could not be started, so ranks that share a GPU take turns.")
             )
-        rules = nodes.rules(
-            method, config.share_cores, config.limits, has_workers=local or workers is not None
-        )
+        rules = nodes.rules(method, config.share_cores, config.limits, has_workers=local or bool(workers))
         rules = (
             rules._replace(launch_all=True) if config.rehearsal else rules
         )  # The cap spares this computer.
@@ -109,6 +107,30 @@ class Startup:
             with contextlib.suppress(Refused):  # It is an error only if a task needs the launcher.
                 return launcher.find(config.launch, [*shapes, Shape((RankShape(2),))], local)
         return launcher.find(config.launch, shapes, local)
+
+    def _worker_launches(self, method: LaunchMethod, site: Site) -> list[_WorkerLaunch]:
+        """Returns none where workers would hold up tasks."""
+        groups, command = launcher.worker_groups(method, site), self._node_worker()
+        return [
+            _WorkerLaunch(f"the launch of the workers{f' on {group[0]}' * (len(groups) > 1)}", group, call)
+            for group in groups
+            if (call := launcher.workers_call(method, site, group, command, self._config.worker_options))
+        ]
+
+    async def _start_workers(self, launches: list[_WorkerLaunch]) -> None:
+        """Waits for the pilot's own worker, and for those of each launch that has not failed."""
+        for launch in launches:
+            self._helpers.start(launch.title, launch.call, self._session.shared)
+
+        def is_settled(launch: _WorkerLaunch) -> bool:
+            return self._helpers.has_ended(launch.title) or all(
+                node in self._hub.probes for node in launch.nodes
+            )
+
+        titles = [launch.title for launch in launches]
+        await self._until(lambda: HEAD in self._hub.probes and all(map(is_settled, launches)), titles)
+        if launches and all(map(self._helpers.has_ended, titles)):
+            raise self._failure(self._helpers.ended() or "")
 
     def _node_worker(self) -> list[str]:
         command = snapshot.command(self._session.code, "worker", str(self._epoch.contact), "node")
@@ -149,10 +171,10 @@ class Startup:
         settings = msgspec.structs.replace(site.settings, gpu_variable=variable)
         return replace(site, settings=settings, nodes=topologies, left_out=absent)
 
-    async def _until(self, condition: Callable[[], bool]) -> bool:
+    async def _until(self, condition: Callable[[], bool], may_end: Collection[str] = ()) -> bool:
         deadline, pause = time.monotonic() + _JOIN_SECONDS, 0.001
         while not condition() and time.monotonic() < deadline:
-            if ended := self._helpers.ended():
+            if ended := self._helpers.ended(but=may_end):
                 raise self._failure(ended)
             await asyncio.sleep(pause := min(1.2 * pause, 0.01))
         return condition()

@@ -162,7 +162,7 @@ def test_pbs_lists_each_node_once_and_needs_no_answer_for_that(monkeypatch):
     monkeypatch.setenv("PBS_JOBID", "5201.pbs01")
     running = qstat(job_state="R", stime="Mon Mar 18 09:00:00 2030", Resource_List={"walltime": "25:30:00"})
     for reply, deadline in ((running, START + 91800), (TIMEOUT, None)):
-        granted = answering("pbs", reply).allocation(launch_node=False)
+        granted = answering("pbs", reply, TIMEOUT).allocation(launch_node=False)
         assert (list(granted.nodes), granted.deadline) == (["b.example.org", "a.example.org"], deadline)
 
 

@@ -21,7 +21,16 @@ from tests.support import product
 
 TASK_PAGES = ("tasks.md", "placement.md", "files.md", "failures.md")
 # Ensemble sets these for its own processes. LOCAL is only a part of a pattern.
-NOT_FOR_USERS = {"CALL", "EXPORTS", "FORK_RANK", "LOCAL", "MARK", "SPARE", "SUBMIT_PATH", "WORKER_NOTE"}
+NOT_FOR_USERS = {
+    "CALL",
+    "EXPORTS",
+    "FORK_RANK",
+    "LOCAL",
+    "MARK",
+    "SPARE",
+    "SUBMIT_ENVIRONMENT",
+    "WORKER_NOTE",
+}
 
 
 def reference(heading):

@@ -1,8 +1,10 @@
-"""The mpiexec of Cray PALS. It lets steps overlap, and leaves GPUs alone."""
+"""The mpiexec of Cray PALS. It lets steps overlap, leaves GPUs alone, and lengthens TMPDIR."""
 
 import os
 import re
+import shutil
 import sys
+import uuid
 from pathlib import Path
 
 from tests.standins import cluster, options, ranks
@@ -33,17 +35,27 @@ def main(argv):
     for host in hosts:
         if host not in known:
             sys.exit(f"Couldn't connect to {host}: it is not the bare name of a node of this job")
+        if Path(os.environ.get("STANDIN_SPOOL", "/"), f"crashed-{host.split('.')[0]}").exists():
+            sys.exit(f"ping failed on {host}: No route to host")
     hosts = list(dict.fromkeys(hosts))
     if args.ppn and args.np > args.ppn * len(hosts):
         sys.exit(f"Cannot place all ranks on node list: {args.np} ranks, {args.ppn} a node")
 
     places = [ranks.Rank(hosts[i // args.ppn if args.ppn else i % len(hosts)]) for i in range(args.np)]
     ranks.number(places, ("PALS_RANKID", "PMI_RANK"), ("PALS_LOCAL_RANKID", "PMI_LOCAL_RANK"))
+    temporary = Path(os.environ.get("TMPDIR", "/tmp"), str(uuid.uuid4()), "tmp")
+    temporary.mkdir(parents=True)
     for rank in places:
+        rank.env["TMPDIR"] = str(temporary)
         rank.cpus = _binding(args, int(rank.env["PALS_LOCAL_RANKID"]))
         rank.env |= dict(setting.split("=", 1) for setting in args.env) | {"PMI_SIZE": str(args.np)}
     ranks.become_daemon()
-    return ranks.run(places, args.command)
+    try:
+        return ranks.run(
+            places, args.command, ends_all=(lambda _: False) if args.no_abort_on_failure else any
+        )
+    finally:
+        shutil.rmtree(temporary.parent, ignore_errors=True)
 
 
 def _binding(args, local):

@@ -3,13 +3,17 @@
 import sys
 
 from tests.standins.qstat import find
-from tests.standins.qsub import UNREACHABLE
-from tests.standins.spool import Spool
+from tests.standins.qsub import connect, refuse
 
 
 def main(argv):
-    spool = Spool.connect(["qdel", *argv], UNREACHABLE)
+    spool = connect(["qdel", *argv], 255)
     if len(argv) != 1:
         sys.exit("usage: qdel job_identifier")
-    find(spool, "qdel", argv[0]).ask("cancel")
+    job = find(spool, "qdel", argv[0])
+    if job.read()["state"] == "ended":
+        refuse(35, f"qdel: Job has finished {argv[0]}")
+    if (job.directory / "cancel").exists():
+        refuse(168, f"qdel: Request invalid for state of job {argv[0]}")
+    job.ask("cancel")
     return 0

@@ -1,7 +1,7 @@
 """One job's life: waits in the queue, runs the script on its first host, and ends it as the system would.
 
-The job's record gives `hosts`, `cwd`, `env`, `seconds` (the walltime), `stdout` and `stderr` (a path and a
-mode each), `signals` (for each ending, those that come before KILL), `reach` (whom they reach: the script's
+The job's record gives `hosts`, `cwd`, `env`, `seconds` (the walltime), maybe `umask`, `stdout` and `stderr` (a
+path and a mode each), `signals` (for each ending, those that come before KILL), `reach` (whom they reach: the script's
 `group`, its `session`, or `all` its descendants), `files` (which exist while the job runs), and `deliver`
 (what happens to output at the end: path, mode, source file, text to add).
 """
@@ -58,6 +58,7 @@ def main(job):
                 stdout=stdout,
                 stderr=stdout if record["stderr"] == record["stdout"] else stderr,
                 start_new_session=True,
+                umask=record.get("umask", -1),
             )
         ending = _watch(job, script, record)
         status = script.wait()
@@ -77,8 +78,9 @@ def _ending(job):
 
 def _move_to(hosts, file):
     """Takes the first host's name. The others resolve to this computer, so no name server is asked."""
-    names = " ".join(dict.fromkeys(name for host in hosts for name in (host, host.split(".")[0])))
-    file.write_text(f"127.0.0.1 localhost {names}\n")
+    # Each has an address of its own, or Open MPI would take all for the host that it runs on.
+    lines = [f"127.0.0.{n} {host} {host.split('.')[0]}\n" for n, host in enumerate(dict.fromkeys(hosts), 1)]
+    file.write_text("".join(["127.0.0.1 localhost\n", *lines]))
     if (
         _LIBC.unshare(_NEW_UTS | _NEW_MOUNTS)
         or _LIBC.mount(None, b"/", None, _RECURSIVE | _PRIVATE, None)

@@ -12,7 +12,7 @@ import pytest
 
 from tests.standins.cluster import SUMMIT
 from tests.standins.spool import Spool
-from tests.support import fluxbed, product
+from tests.support import fluxbed, pbsbed, product
 from tests.support.needs import need
 from tests.support.waiting import wait_for
 
@@ -65,6 +65,9 @@ class Site(Spool):
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
 
+    def take_offline(self, node, comment):
+        self.switch(f"offline-{node}", text=comment)
+
     def wait_until_empty(self):
         """The command lines of what the jobs left running."""
         wait_for(lambda: not self.live(), "the site's jobs to end")
@@ -96,6 +99,11 @@ def site(request, tmp_path_factory, monkeypatch):
         monkeypatch.setenv("STANDIN_STEP_CGROUP", "n" if machine == "llnl.lassen" else "y")
         # A machine's scratch directory must not be used, even if this computer happens to have it.
         monkeypatch.setenv("ENSEMBLE_SESSIONS", str(Path("sessions").absolute()))
+        if rules["system"] == "pbs" and pbsbed.is_installed():
+            real = request.getfixturevalue("_real_pbs")
+            real.log_in(monkeypatch, rules)
+            request.addfinalizer(real.log_out)
+            return real
         opened.append(Site(directory))
         return opened[-1]
 

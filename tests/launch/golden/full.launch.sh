@@ -246,6 +246,7 @@ _ens_step=
     # The launcher gets the job's environment, not pre_exec's.
     { for _ens_name in $(compgen -e); do unset "$_ens_name"; done; eval "$_ens_job"; } 2>/dev/null
     cd -- /run/task.0 || exit
+    [[ ${TMPDIR-} != */pbs.[0-9]* ]] || export TMPDIR=/tmp
     exec mpiexec -n 6 --ppn 3 --hostfile /run/task.0/task.0.hosts --cpu-bind none /bin/bash /run/task.0/task.0.rank.sh
 ) || _ens_status=$?
 command -p rm -f -- /run/task.0/task.0.env

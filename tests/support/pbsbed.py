@@ -1,0 +1,165 @@
+"""A real PBS, where one is installed, that offers to tests what the stand-ins' `Site` does."""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from tests.support.needs import need
+from tests.support.waiting import wait_for
+
+SCRIPT = Path(__file__).parent.parent / "testbed" / "pbs-testbed"
+_QUEUES = ("prod", "debug", "debug-scaling", "capacity")
+_STATES = {"Q": "queued", "F": "ended"}
+# The site's own rules, which a real one enforces with a hook too.
+_HOOK = """\
+import json, pbs
+event, rules = pbs.event(), json.load(open({rules!r}))
+wanted = event.job.Resource_List
+if event.job.Account_Name not in rules["projects"]:
+    event.reject("Request rejected.  Reason: No active allocation found for the project")
+for name in ("walltime", "filesystems"):
+    if wanted[name] is None:
+        event.reject("Resource: %s is required to be set." % name)
+wanted["walltime"] = pbs.duration(int(wanted["walltime"]) - rules.get("seconds_used", 0))
+"""
+
+
+def is_installed():
+    return bool(shutil.which("pbs_server") and shutil.which("pbs_mom"))
+
+
+class Job:
+    def __init__(self, site, name):
+        self._site, self.name = site, name
+
+    def read(self):
+        fields = self._site.listed().get(self.name, {"job_state": "F"})
+        wanted = fields.get("Resource_List", {})
+        seconds = sum(int(n) * 60**i for i, n in enumerate(reversed(wanted.get("walltime", "0").split(":"))))
+        state = _STATES.get(fields["job_state"], "running")
+        return {"state": state, "seconds": seconds, "hosts": wanted.get("nodect", 0) * [""]}
+
+    def ask(self, ending):
+        command = ["qdel"] if ending == "cancel" else ["qalter", "-l", "walltime=1"]
+        self._site.output(*command, self.name, check=False)
+
+
+class Site:
+    is_real = True
+
+    def __init__(self, directory):
+        self.directory, self.variables = directory, {}
+        self._earlier, self._crashed = set(), []
+
+    def control(self, verb, *arguments):
+        done = subprocess.run(
+            [SCRIPT, verb, self.directory, *arguments], capture_output=True, text=True, check=False
+        )
+        assert done.returncode == 0, f"pbs-testbed {verb} failed: {done.stderr}"
+        return done.stdout
+
+    def output(self, program, *arguments, check=True):
+        """Runs one of PBS's commands past `banner`, `outage` and `calls`."""
+        path = Path(shutil.which("pbs_server")).resolve().parent.parent / "bin" / program
+        setting = f"PBS_CONF_FILE={self.directory}/etc/pbs.conf"
+        argv = [SCRIPT, "login", self.directory, "env", setting, path, *arguments]
+        done = subprocess.run(argv, capture_output=True, text=True, check=False)
+        assert done.returncode == 0 or not check, f"{program} {arguments} failed: {done.stderr}"
+        return done.stdout
+
+    def manage(self, *commands):
+        for command in commands:
+            self.output("qmgr", "-c", command)
+
+    def log_in(self, monkeypatch, rules):
+        (self.directory / "rules.json").write_text(json.dumps(rules))
+        self._history = rules["history"]
+        self.manage(f"set server job_history_enable = {self._history}")
+        self._earlier = set(self.listed())
+        for name, value in self.variables.items():
+            monkeypatch.setenv(
+                name, f"{self.directory}/bin:{os.environ['PATH']}" if name == "PATH" else value
+            )
+        monkeypatch.setenv("STANDIN_NODE", rules["hardware"])
+
+    def log_out(self):
+        for job in self.live():
+            job.ask("cancel")
+        while self._crashed:
+            self.control("boot", self._crashed.pop())
+        self.wait_until_empty()
+        for name in ("hold", "banner", "outage", "calls"):
+            self.switch(name, on=False)
+        self.output("pbsnodes", "-r", "-C", "", *(f"cn{number}" for number in range(1, 5)))
+
+    def switch(self, name, on=True, text=""):
+        if name == "hold":
+            self.manage(*(f"set queue {queue} started = {not on}" for queue in _QUEUES))
+        elif on:
+            (self.directory / name).write_text(text)
+        else:
+            (self.directory / name).unlink(missing_ok=True)
+
+    def calls(self):
+        file = self.directory / "calls"
+        return file.read_text().splitlines() if file.exists() else []
+
+    def listed(self):
+        text = self.output("qstat", *["-x"] * self._history, "-f", "-F", "json")
+        return json.loads(text, strict=False).get("Jobs", {})
+
+    def jobs(self):
+        return [Job(self, name) for name in self.listed() if name not in self._earlier]
+
+    def live(self):
+        return [Job(self, name) for name, fields in self.listed().items() if fields["job_state"] != "F"]
+
+    def crash(self, node):
+        self._crashed.append(node)
+        self.control("crash", node)
+
+    def take_offline(self, node, comment):
+        self.output("pbsnodes", "-o", "-C", comment, node)
+
+    def wait_until_empty(self):
+        """The command lines of what the jobs left running."""
+        wait_for(lambda: not self.live(), "the site's jobs to end")
+        with contextlib.suppress(AssertionError):
+            wait_for(lambda: not self._leftovers(), "the jobs' processes to end", 3)
+        return self._leftovers()
+
+    def _leftovers(self):
+        processes = (process.info for process in psutil.process_iter(["environ", "cmdline"]))
+        return [
+            " ".join(process["cmdline"])
+            for process in processes
+            if "PBS_JOBCOOKIE" in (variables := process["environ"] or {})
+            and variables.get("PBS_CONF_FILE", "").startswith(f"{self.directory}/")
+        ]
+
+
+@contextlib.contextmanager
+def started():
+    """A cluster with the nodes cn1 to cn4, and with ALCF's queues and rules."""
+    need("ip", "unshare", "nsenter", root=True)
+    site = Site(Path(tempfile.mkdtemp(prefix="pbs-bed-", dir="/var/spool")))
+    site.control("up")
+    try:
+        site.variables = dict(word.split("=", 1) for word in shlex.split(site.control("env")) if "=" in word)
+        (hook := site.directory / "hook.py").write_text(_HOOK.format(rules=f"{site.directory}/rules.json"))
+        site.manage(
+            "create resource filesystems type=string",
+            *(f"create queue {name} queue_type=execution,enabled=true,started=true" for name in _QUEUES),
+            "create hook rules event=queuejob",
+            f"import hook rules application/x-python default {hook}",
+        )
+        yield site
+    finally:
+        site.control("down")
