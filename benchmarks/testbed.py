@@ -17,11 +17,11 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from comparison.bed import run_sealed
 from comparison.contender import Failure, expect, last_line, output_of
 from comparison.options import common_parser, count, finish
 from comparison.ours import finished_tasks, run_command
 from comparison.results import OURS, Series, Target, Verdict, judge
-from comparison.sealed import plain_environment, read_timing, seal
 from comparison.work import OUTPUT, Work
 
 TESTS = Path(__file__).resolve().parent.parent / "tests"
@@ -194,22 +194,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    if options.inside:
-        try:
-            return benchmark(options)
-        except Failure as failure:
-            sys.exit(f"error: {failure}")
-    # Start again, sealed: however that ends, the bed's daemons end with it.
-    directory = Path(tempfile.mkdtemp(prefix="bed-"))
-    result = directory / "timing.json"
-    argv = [sys.executable, __file__, *sys.argv[1:], "--inside", str(directory)]
-    subprocess.run(seal(argv, result), env=plain_environment(directory), check=False)
-    timing = read_timing(result)
-    if timing is None or timing.status != 0:
-        print(f"The runs' files and Slurm's logs are in {directory}", file=sys.stderr)
-        return 1
-    shutil.rmtree(directory)
-    return 0
+    return run_sealed(__file__, options.inside, lambda: benchmark(options))
 
 
 if __name__ == "__main__":
