@@ -17,6 +17,7 @@ from msgspec import structs
 from launch_methods import flux_instance
 from launch_methods.base import BASH, Call, LaunchMethod, Request, Service, Site, Verdict, workers_name
 from launch_methods.layout import Layout
+from launch_methods.options import RESET
 from launch_methods.shell import join, quote
 from resource_configs.idlist import format_ids
 from resource_configs.own_options import value_of
@@ -130,6 +131,7 @@ class Flux(LaunchMethod):
         file = f"{site.shared}/{workers_name(site, nodes)}.sh"
         script = [
             "#!/bin/bash",
+            RESET,
             f"nodes=({' '.join(f'[{brokers[node]}]={quote(node)}' for node in nodes)})",
             f"rank=$({quote(flux)} getattr rank) || exit",
             'umask "${_ens_umask?}" && unset _ens_umask',

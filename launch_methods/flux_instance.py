@@ -6,6 +6,7 @@ from dataclasses import replace
 from launch_methods.base import BASH, Call, Site
 from launch_methods.jsrun import BREAKS_JSRUN
 from launch_methods.launch import call_lines
+from launch_methods.options import RESET
 from launch_methods.shell import indent, join, quote
 from launch_methods.slurm_steps import one_per_node
 
@@ -23,7 +24,7 @@ def around(site: Site, flux: str, command: Sequence[str], ready: str) -> Call:
     """
     script = f"{site.service}/flux.sh"
     contact = quote(f"{site.service}/submitter.contact")
-    lines = ["#!/bin/bash", f"remove_contact() {{ rm -f -- {contact}; }}", "trap remove_contact EXIT"]
+    lines = ["#!/bin/bash", RESET, f"remove_contact() {{ rm -f -- {contact}; }}", "trap remove_contact EXIT"]
     lines.append("trap 'wait; exit 143' TERM")
     start = f"_ENS_PILOT=$PPID {join(command)} &"
     if site.batch_system == "flux":
@@ -88,12 +89,14 @@ def _brokers(site: Site, flux: str) -> Call:
     ]
     broker_lines = [
         "#!/bin/bash",
+        RESET,
         *(keep_gpu_lists if _keeps_gpu_lists(site) else ()),
         f"exec {join([flux, 'start', *site.own_options(WIDE_TREE), BASH, first])}",
         "",
     ]
     first_lines = [
         "#!/bin/bash",
+        RESET,
         "# The instance's first program. Says where the instance is; it lasts as long as this script.",
         _READ_HOST,
         f'echo "$_ens_host ${{FLUX_URI#local://}}" >{address}.new && mv {address}.new {address} || exit',

@@ -27,3 +27,9 @@ def inherited_environment() -> dict[str, str]:
     of_ranks = [pattern for name, pattern in _OF_A_RANK.items() if name in os.environ]
     dropped = re.compile("|".join([*of_ranks, *MIRROR_VARIABLES, *_SHELL_OPTIONS]))
     return {name: value for name, value in os.environ.items() if not dropped.fullmatch(name)}
+
+
+def umask() -> str:
+    """Returns this process's umask in octal digits."""
+    os.umask(mask := os.umask(0o077))
+    return f"{mask:04o}"

@@ -8,7 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from ensemble.batch import hostlist
-from ensemble.batch.base import Allocation, BatchError, BatchSystem, Ending, Grant, Reply, Status, json_with
+from ensemble.batch.base import (
+    FORGOTTEN,
+    Allocation,
+    BatchError,
+    BatchSystem,
+    Ending,
+    Grant,
+    Reply,
+    Status,
+    json_with,
+)
+from ensemble.batch.environment import umask
 from ensemble.session.config import Job, JobRequest
 from launch_methods.flux_instance import WIDE_TREE
 from resource_configs.idlist import parse_ids
@@ -32,6 +43,10 @@ class Flux(BatchSystem):
     prefix = "#flux:"
     canceler = ("flux", "cancel")
     gone = "is inactive|unknown job"
+    preamble = (
+        "# Flux does not hand on the submitter's umask.",
+        'umask "${_ENS_UMASK:-$(umask)}"; unset _ENS_UMASK',
+    )
 
     def options(self, request: JobRequest, log: Path) -> list[str]:
         return [
@@ -45,7 +60,8 @@ class Flux(BatchSystem):
         ]
 
     def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
-        reply = self.ask(["flux", "batch", os.path.relpath(script, log.parent)], 300, "", log.parent)
+        argv = ["flux", "batch", os.path.relpath(script, log.parent)]
+        reply = self.ask(argv, 300, "", log.parent, {"_ENS_UMASK": umask()})
         if job := _job_id(reply):
             return Job(self.name, job, request.nodes)
         raise self.refusal(reply, request, log)
@@ -54,9 +70,7 @@ class Flux(BatchSystem):
         reply = self.ask(["flux", "jobs", "--json", job.id])
         record = json_with("state", reply.out)
         if not (state := record.get("state")):
-            return (
-                Status("ended", "no longer listed") if re.search(r"JobID \S+ unknown", reply.text) else None
-            )
+            return FORGOTTEN if re.search(r"JobID \S+ unknown", reply.text) else None
         if state in _WAITING:
             notes = record.get("annotations", {}).get("sched", {})
             start = notes.get("t_estimate")
@@ -80,20 +94,27 @@ class Flux(BatchSystem):
         return "flux-start" if owner.status == 0 and str(os.getuid()) in owner.out.splitlines() else None
 
     def allocation(self, launch_node: bool) -> Allocation:
-        reply = self._ask_own_instance("resource", "R", "--states=up")
+        if not (nodes := self._nodes("up")):
+            raise BatchError("none of this Flux instance's nodes is up; `flux resource status` says why")
+        deadline = self._deadline()
+        # Asking for the size is quick, and nearly always shows that no node is missing.
+        is_whole = str(len(nodes)) in self._ask_own_instance("getattr", "size").out.split()
+        faulted = {} if is_whole else dict.fromkeys(self._nodes("down"), "drained, or down")
+        return Allocation(nodes, deadline, faulted)
+
+    def _nodes(self, state: str) -> dict[str, Grant]:
+        """Returns the nodes in that state. An instance numbers its own cores from 0, whichever they are."""
+        reply = self._ask_own_instance("resource", "R", f"--states={state}")
         if not (granted := json_with("execution", reply.out).get("execution")):
             raise BatchError(reply.words)
-        if not granted.get("R_lite"):
-            raise BatchError("none of this Flux instance's nodes is up; `flux resource status` says why")
         by_rank: dict[int, Grant] = {}
-        for entry in granted["R_lite"]:
+        for entry in granted.get("R_lite") or ():
             cores, gpus = (parse_ids(entry["children"].get(kind, "")) for kind in ("core", "gpu"))
             by_rank |= dict.fromkeys(parse_ids(entry["rank"]), Grant(None, cores, gpus))
-        names = [name for text in granted["nodelist"] for name in hostlist.expand(text)]
+        names = [name for text in granted.get("nodelist") or () for name in hostlist.expand(text)]
         if not len(by_rank) == len(names) == len(set(names)):
             raise BatchError("this Flux instance has several brokers on a node; start it with one on each")
-        nodes = {name: by_rank[rank] for name, rank in zip(names, sorted(by_rank), strict=True)}
-        return Allocation(nodes, self._deadline())
+        return {name: by_rank[rank] for name, rank in zip(names, sorted(by_rank), strict=True)}
 
     def _deadline(self) -> float | None:
         reply = self._ask_own_instance("job", "timeleft")

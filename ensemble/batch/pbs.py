@@ -23,6 +23,7 @@ from ensemble.batch.base import (
     json_with,
     runs_on,
 )
+from ensemble.batch.environment import umask
 from ensemble.session.config import Job, JobRequest
 from ensemble.text import printable
 
@@ -60,7 +61,7 @@ class Pbs(BatchSystem):
             "-r n",
             "-W tolerate_node_failures=all",
             # Without this, all that the job writes is for its owner alone.
-            f"-W umask={pbs_environment.umask()}",
+            f"-W umask={umask()}",
             f"-v {pbs_environment.VARIABLE}",
             "-j oe",
             # PBS overwrites this file. It is relative to the session, since a `:` would name a host.

@@ -61,9 +61,3 @@ def pack(environment: Mapping[str, str], directives: Sequence[str]) -> str:
 def beside_the_users_list(directive: str) -> str:
     """Returns the user's header line with `VARIABLE` added to its `-v`, since qsub heeds only the last."""
     return _USERS_LIST.sub(f"-v {VARIABLE},", directive, count=1)
-
-
-def umask() -> str:
-    """Returns this process's umask in octal digits."""
-    os.umask(mask := os.umask(0o077))
-    return f"{mask:04o}"

@@ -173,7 +173,7 @@ def test_flux_grants_parts_of_nodes(monkeypatch):
         {"rank": "0", "children": {"core": "0-3"}},
     ]
     resources = said(json.dumps({"version": 1, "execution": {"R_lite": parts, "nodelist": ["n[7,10-11]"]}}))
-    granted = answering("flux", resources, said("4294967295")).allocation(launch_node=False)
+    granted = answering("flux", resources, said("4294967295"), said("3")).allocation(launch_node=False)
     small = Grant(None, (0, 1), (3,))
     assert granted.nodes == {"n7": Grant(None, (0, 1, 2, 3), ()), "n10": small, "n11": small}
     assert granted.deadline is None

@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -136,10 +137,12 @@ def test_ranks_get_what_the_launch_script_has_and_write_their_output_themselves(
     assert lines(tasks["prepared"]) == ["$'a \"b\"\\n{{' 777 0027"] * 2
 
 
-def test_a_task_on_any_node_reaches_that_nodes_broker(tuolumne):
+def test_a_task_on_any_node_has_that_nodes_broker_and_the_users_umask(request, tuolumne, monkeypatch):
     os.mkdir("arrived")
-    tasks = run(2 * [{"command": f"flux getattr rank; {meeting(2)}", "cores_per_rank": 84}])
-    assert sorted(map(product.output, tasks.values())) == ["0\n", "1\n"]
+    request.addfinalizer(partial(os.umask, os.umask(0o007)))
+    monkeypatch.setenv("SHELLOPTS", "errexit:nounset")
+    tasks = run(2 * [{"command": f"flux getattr rank; umask; {meeting(2)}", "cores_per_rank": 84}])
+    assert sorted(map(product.output, tasks.values())) == ["0\n0007\n", "1\n0007\n"]
 
 
 def test_an_added_broker_and_a_drained_node(tuolumne):
@@ -149,7 +152,9 @@ def test_an_added_broker_and_a_drained_node(tuolumne):
     options = ["--add-brokers=1", "--conf=resource.norestrict=true"]  # Or it would keep to the real cores.
     done = run([task], nodes=3, batch_options=options, setup=setup)["all"]
     assert lines(done) == as_planned(done)
-    assert Path("drained").read_text().strip() not in {rank["node"] for rank in done["ranks"]}
+    drained = Path("drained").read_text().strip()
+    assert drained not in {rank["node"] for rank in done["ranks"]}
+    assert f"{drained} (drained" in next(Path("sessions").glob("*/journal.jsonl")).read_text()
 
 
 def test_a_lost_node_costs_only_its_tasks_an_attempt(tuolumne):

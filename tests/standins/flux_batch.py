@@ -85,6 +85,7 @@ def main(argv):
         stderr=output,
         signals={"cancel": ("SIGTERM",), "expire": ("SIGALRM",)},
         kill_seconds=5,
+        umask=0o022,
         reach="group",
         files={},
         deliver=[],

@@ -1,4 +1,4 @@
-"""`flux getattr jobid|rank|security.owner`."""
+"""`flux getattr jobid|rank|size|security.owner`."""
 
 import os
 import sys
@@ -8,8 +8,9 @@ from tests.standins.flux_batch import connect, job_id, own_job
 
 
 def main(argv):
-    if argv == ["rank"]:
-        print(Instance.connect().rank)
+    if argv in (["rank"], ["size"]):
+        instance = Instance.connect()
+        print(instance.rank if argv == ["rank"] else len(instance.hosts))
         return 0
     connect(["getattr", *argv])
     job = own_job()
