@@ -55,6 +55,8 @@ class Site:
     """The directory of the launcher's running `Service`, if it has one."""
     gres: Mapping[str, Gres] = field(default_factory=dict)
     """By node, what a Slurm step asks for there. Empty where Slurm hands out no GPUs to the job."""
+    step_lists_gpus: bool = False
+    """Whether Slurm tells a step which of its node's GPUs it holds."""
     addresses: Mapping[str, str] = field(default_factory=dict)
     """How the nodes are reached whose names do not resolve."""
     left_out: Sequence[str] = ()
@@ -169,6 +171,8 @@ class LaunchMethod:
     """Whether the layout gives only counts. Ranks then report where they landed: see `report.observed`."""
     local_rank_variable: ClassVar[str] = ""
     """Needed only with `picks_cores`."""
+    started_by_slurm: ClassVar[bool] = False
+    """Whether in a Slurm job the ranks run in a step of their own launch, or else beside the batch script."""
     gpu_list_variable: ClassVar[str] = ""
     """Where the launcher lists a rank's GPUs, if that is not the machine's GPU variable."""
     gpu_ids_variable: ClassVar[str] = ""

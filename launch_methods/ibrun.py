@@ -29,6 +29,7 @@ class Ibrun(LaunchMethod):
     name = "ibrun"
     program = "ibrun"
     rank_variable = "_ens_ibrun_rank"
+    started_by_slurm = True
     ordered_nodes = True
     consecutive_nodes = True
     # As for Hydra, which is what most of TACC's MPIs use.

@@ -50,6 +50,7 @@ class _Mpirun(LaunchMethod):
     name = "mpirun"
     program = "mpirun"
     workers_end_together = True
+    started_by_slurm = True
 
     def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
         # srun's step outlives the loss of a node; mpirun's does not.

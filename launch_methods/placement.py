@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
+from launch_methods import held_gpus
 from launch_methods.base import Grant, LaunchMethod, Request, Site
 from launch_methods.layout import Run, Slot
 from launch_methods.shell import indent, join
@@ -110,14 +111,14 @@ def table(method: LaunchMethod, request: Request, site: Site) -> list[str]:
     ]
     if _numbering(method, site) == "launcher":
         given = method.gpu_list_variable or site.settings.gpu_variable or DEFAULT_GPU_VARIABLE
-        lines.append(f'IFS=, read -ra _ens_given <<<"${{{given}-}}"')
+        lines += _read_list("_ens_given", f"${{{given}-}}", request, site)
         if method.picks_cores:
             ids = (
                 f"${{{method.gpu_ids_variable}:-${{{given}-}}}}"
                 if method.gpu_ids_variable
                 else f"${{{given}-}}"
             )
-            lines.append(f'IFS=, read -ra _ens_ids <<<"{ids}"')
+            lines += _read_list("_ens_ids", ids, request, site)
     first = 0
     for run in _alike(method, site, layout.runs):
         grants = method.grants(request, site, run)
@@ -144,6 +145,8 @@ def arrival(method: LaunchMethod, request: Request, site: Site) -> list[str]:
     """Defines `_ens_pin`, and compares the plan with where the launcher has put the rank."""
     pin = site.settings.pin
     lines = [*([_READ_MASK] if pin or method.picks_cores else []), *([_PIN] if pin else [])]
+    if gpu_variable(request, site) and any(run.gpus for run in request.layout.runs):
+        lines += held_gpus.lines(method, site, _numbering(method, site))
     if not method.picks_cores:
         return [*lines, *([_CHECK_NODE.rstrip()] if len(site.nodes) > 1 else [])]
     usable = site.nodes[request.layout.runs[0].nodes[0]].usable_cpus if pin else ()
@@ -155,6 +158,13 @@ def arrival(method: LaunchMethod, request: Request, site: Site) -> list[str]:
         " ".join(["_ens_adopt", *map(str, usable)]),
         '_ens_note placed 0 "cpus=$_ens_mask gpus=$_ens_gpus"',
     ]
+
+
+def _read_list(array: str, text: str, request: Request, site: Site) -> list[str]:
+    """Reads a launcher's list of GPUs. Where it gives none at all, they are counted from 0."""
+    most = max(len(site.nodes[run.nodes[0]].gpus) for run in request.layout.runs)
+    counted = [f"((${{#{array}[@]}})) || {array}=({{0..{most - 1}}})"] if most else []
+    return [f'IFS=, read -ra {array} <<<"{text}"', *counted]
 
 
 def _numbering(method: LaunchMethod, site: Site) -> GpuNumbering:
@@ -179,7 +189,7 @@ def _slot(method: LaunchMethod, request: Request, site: Site, run: Run, slot: Sl
     if request.recipe.gpu_visibility == "node" or (level_zero and not visible):
         visible = tuple(gpu for gpu in run.gpus if gpu in grant.gpus)
     numbering = _numbering(method, site)
-    if numbering == "node":
+    if numbering == "node" or held_gpus.are_looked_up(method, site):
         devices = _commas(visible)
     elif numbering == "step":
         devices = _commas([grant.gpus.index(gpu) for gpu in visible])
@@ -204,8 +214,8 @@ def _slot(method: LaunchMethod, request: Request, site: Site, run: Run, slot: Sl
 
 
 def _entries(array: str, grant: Grant, gpus: Sequence[int]) -> str:
-    """The k-th GPU of a grant is the k-th entry of the launcher's list, or k where there is no list."""
-    return ",".join(f"${{{array}[{k}]:-{k}}}" for k in map(grant.gpus.index, gpus))
+    """The k-th GPU of a grant is the k-th entry of the launcher's list, and -1 where that is too short."""
+    return ",".join(f"${{{array}[{k}]:--1}}" for k in map(grant.gpus.index, gpus))
 
 
 def _commas(ids: Sequence[int]) -> str:

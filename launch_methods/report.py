@@ -11,7 +11,7 @@ from launch_methods.layout import Layout, Slot
 from resource_configs.idlist import parse_ids
 
 SUFFIX = "report"
-STEPS = frozenset({"pre_launch", "pre_exec", "command", "exit", "post_exec", "post_launch"})
+STEPS = frozenset({"no_gpu", "pre_launch", "pre_exec", "command", "exit", "post_exec", "post_launch"})
 """The kinds of line that mean failure. `exit` is a command whose own text left the shell."""
 
 

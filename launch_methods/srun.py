@@ -15,6 +15,7 @@ class Srun(LaunchMethod):
     name = "srun"
     program = "srun"
     rank_variable = "SLURM_PROCID"
+    started_by_slurm = True
 
     def call(self, request: Request, site: Site) -> Call:
         hosts = request.file("hosts")

@@ -93,7 +93,8 @@ def _environment(method: LaunchMethod, request: Request, site: Site) -> list[str
 
 
 def _for_torch(method: LaunchMethod, request: Request, site: Site) -> list[str]:
-    first = "127.0.0.1" if site.batch_system == "local" else request.layout.runs[0].nodes[0]
+    node = request.layout.runs[0].nodes[0]
+    first = "127.0.0.1" if site.batch_system == "local" else site.addresses.get(node, node)
     is_unknown = method.picks_cores and len(site.nodes) > 1
     return [
         "# For torch.distributed. Programs give LOCAL_RANK to cuda.set_device, so it counts the GPUs in sight.",

@@ -69,6 +69,8 @@ class Grant(NamedTuple):
     memory_mb: int | None = None
     gres: Gres = ()
     """What a Slurm step has to ask for in order to hold `gpus`."""
+    has_gpu_ids: bool = True
+    """False where Slurm only counts GPUs, and so tells a step nothing about them."""
 
 
 @dataclass(frozen=True)

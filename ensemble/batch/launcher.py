@@ -14,7 +14,7 @@ from ensemble.batch.slurm import Slurm
 from ensemble.exceptions import Refused
 from ensemble.scheduler.shape import Shape
 from launch_methods import mpirun
-from launch_methods.base import Call, LaunchMethod, Settings, Site
+from launch_methods.base import Call, Gres, LaunchMethod, Settings, Site
 from launch_methods.mpirun import Hydra, dialect
 from launch_methods.registry import FORK, METHODS
 from launch_methods.slurm_steps import slurm_workers
@@ -106,10 +106,14 @@ def workers_call(
 def worker_groups(method: LaunchMethod, site: Site) -> list[list[str]]:
     """Returns the job's nodes, divided among the calls that start their workers."""
     nodes = list(site.nodes)
-    if site.batch_system == "slurm" or not method.workers_end_together:
-        return [nodes]
-    size = ceil(len(nodes) / _MOST_WORKER_CALLS)
-    return [nodes[first : first + size] for first in range(0, len(nodes), size)]
+    if site.batch_system != "slurm" and method.workers_end_together:
+        size = ceil(len(nodes) / _MOST_WORKER_CALLS)
+        return [nodes[first : first + size] for first in range(0, len(nodes), size)]
+    # A Slurm step asks each of its nodes for the same GPUs.
+    by_gres: dict[Gres, list[str]] = {}
+    for node in nodes:
+        by_gres.setdefault(site.gres.get(node, ()), []).append(node)
+    return list(by_gres.values())
 
 
 def check_plugin(plugin: str) -> None:

@@ -43,23 +43,44 @@ def nominal(kind: NodeKind) -> Topology:
 
 
 @lru_cache(maxsize=256)
-def granted(described: Topology | None, grant: Grant, seen: Seen | None, smt: int | None) -> Topology:
-    """The job's part of one node. A machine file's description comes first, then the worker's."""
+def granted(
+    described: Topology | None, grant: Grant, seen: Seen | None, smt: int | None, most_gpus: int = 0
+) -> Topology:
+    """Returns the job's part of one node. A machine file's description comes first, then the worker's.
+
+    `most_gpus`, unless it is 0, is how many GPUs the launcher has listed for the worker.
+    """
     if described is None:
         assert grant.kind is not None, (
             "only a batch system that describes its nodes goes without a machine file"
         )
         described = _observed(grant.kind, seen) or nominal(grant.kind)
         described = described.at_smt(smt) if smt else described
-    if grant.cores is not None and _counts_alike(described, grant.kind):
-        own = set(grant.cores)
-        described = replace(described, cores=tuple(core for core in described.cores if core.index in own))
+    if grant.cores is not None:
+        described = _with_granted_cores(described, grant.cores, grant.kind, seen)
     if grant.gpus is not None:
         own = set(grant.gpus)
         described = described.with_gpus([gpu.id for gpu in described.gpus if gpu.device in own])
+    if most_gpus:
+        described = replace(described, gpus=described.gpus[:most_gpus])
     if grant.memory_mb and grant.memory_mb > 1:
         described = replace(described, memory_mb=min(grant.memory_mb, described.memory_mb or grant.memory_mb))
     return described
+
+
+def _with_granted_cores(
+    node: Topology, cores: tuple[int, ...], kind: NodeKind | None, seen: Seen | None
+) -> Topology:
+    """Returns the job's cores: those that the worker is confined to, and otherwise those of the grant."""
+    if seen and len(seen.topology.cores) == len(node.cores):  # It is not pretended.
+        # The grant's numbers are the batch system's own, and need not follow the CPUs' ids.
+        node = node.with_cpus(seen.open_cpus) if set(node.usable_cpus) & set(seen.open_cpus) else node
+        if len(node.cores) <= len(cores):
+            return node
+    if not _counts_alike(node, kind):
+        return node
+    own = set(cores)
+    return replace(node, cores=tuple(core for core in node.cores if core.index in own))
 
 
 def _counts_alike(topology: Topology, kind: NodeKind | None) -> bool:
@@ -74,7 +95,7 @@ def _observed(kind: NodeKind, seen: Seen | None) -> Topology | None:
     real = seen.topology
     # A job that is confined to some of the GPUs cannot tell which ones it sees.
     gpus = real.gpus if len(real.gpus) == kind.gpus else spread_gpus(kind.gpus, real.cores)
-    return replace(real, gpus=gpus, memory_mb=kind.memory_mb).with_cpus(seen.open_cpus)
+    return replace(real, gpus=gpus, memory_mb=kind.memory_mb)
 
 
 def rules(method: LaunchMethod, share_cores: bool, limits: Limits, has_workers: bool) -> Rules:

@@ -1,9 +1,9 @@
-"""The message for a job that the site has refused: its words, the option at stake, and the key that changes it."""
+"""What to change when a site refuses a job or a launch: the option at stake, and the key that sets it."""
 
 from collections.abc import Sequence
 
 from ensemble.session.config import JobRequest
-from resource_configs.own_options import IN_HEADER, concerned, lines_that_drop
+from resource_configs.own_options import IN_CALLS, IN_HEADER, concerned, lines_that_drop
 
 _KEYS = "`project`, `queue`, `walltime` and the number of nodes in the resource description"
 # These only carry a key of the resource description, which is what a user has to change.
@@ -23,14 +23,24 @@ def advice(words: str, options: Sequence[str], request: JobRequest) -> str:
         )
     own = [option for option in options if option not in request.users_options]
     if suspects := concerned(words, own, names):
-        return (
-            f"This may concern {_listed(suspects)}, which Ensemble adds; otherwise check {_KEYS}. "
-            "To leave it out, save this as a machine file, and name that file as `resource`:\n"
-            f"    extends: {request.machine or 'MACHINE'}\n    {lines_that_drop('batch', suspects)}"
-        )
+        return f"Check {_KEYS}. {_how_to_drop(suspects, 'batch', request.machine)}"
     return (
         f"Check {_KEYS}. If the site refuses an option that Ensemble adds, `ensemble doctor` finds out which, "
         "and `batch.replace_options` in a machine file changes or drops it."
+    )
+
+
+def advice_for_call(words: str, argv: Sequence[str], machine: str) -> str:
+    """Returns, as further lines, which option in a launcher's call its `words` may concern; or nothing."""
+    suspects = concerned(words, argv, {name for names in IN_CALLS.values() for name in names})
+    return f"\n{_how_to_drop(suspects, 'launch', machine)}" if suspects else ""
+
+
+def _how_to_drop(suspects: dict[str, str], section: str, machine: str) -> str:
+    return (
+        f"This may concern {_listed(suspects)}, which Ensemble adds. To leave it out, save this as a machine file, "
+        f"and name that file as `resource`:\n"
+        f"    extends: {machine or 'MACHINE'}\n    {lines_that_drop(section, suspects)}"
     )
 
 

@@ -9,7 +9,13 @@ from ensemble.batch.registry import SYSTEMS
 from ensemble.session import snapshot
 from ensemble.session.config import MIRROR_VARIABLES, JobRequest
 from ensemble.session.directory import Epoch, Session
+from launch_methods import options
 
+# Not by the trap alone, since `setup` may set one of its own.
+_ENDING = """\
+_ens_end() { _ens_line=; echo "$1" >|"$_ens_exit"; exit "$1"; }
+_ens_left() { [[ -z ${_ens_line-} ]] || echo "this setup line ended the job's script: $_ens_line"; _ens_end "$1"; }
+trap '_ens_left $?' EXIT"""
 _MODULE = (
     "# This is no login shell, and only some systems hand on the submitter's `module` function.",
     'for _ens_init in "${MODULESHOME:-/dev/null}/init/bash" /etc/profile.d/{z00_lmod,lmod,modules}.sh; do',
@@ -28,7 +34,8 @@ def render(request: JobRequest, session: Session, epoch: Epoch, origin: str) -> 
         f"exec >>{_quote(str(session.log))} 2>&1",
         "# The client learns of the end from this file, long before the batch system would tell it.",
         f"_ens_exit={_quote(str(epoch.exit_file))}",
-        """trap 'echo $? >|"$_ens_exit"' EXIT""",
+        options.RESET,
+        _ENDING,
         "",
         *system.preamble,
         *_MODULE,
@@ -36,18 +43,21 @@ def render(request: JobRequest, session: Session, epoch: Epoch, origin: str) -> 
     if request.setup:
         lines += [
             "",
-            '_ens_setup() { echo "this setup line failed with status $1: $_ens_line"; exit 1; }',
+            '_ens_setup() { echo "this setup line failed with status $1: $_ens_line"; _ens_end 1; }',
             f"cd -- {_quote(origin)} 2>/dev/null",
             *(f'_ens_line={_quote(text)}; eval "$_ens_line" || _ens_setup $?' for text in request.setup),
+            "_ens_line=",
+            options.RESET,
         ]
     lines += [
         "",
         "# A profile may have set these again, and tasks must not see their passwords.",
         f"unset {' '.join(MIRROR_VARIABLES)}",
-        f"cd -- {_quote(str(session.directory))} || exit",
+        f"cd -- {_quote(str(session.directory))} || _ens_end 1",
         "# The pilot gets these signals too, and needs this shell to wait while it closes the journal.",
         "trap : HUP INT TERM USR2 ALRM",
         " ".join(map(_quote, pilot)),
+        "_ens_end $?",
     ]
     return "\n".join(lines) + "\n"
 

@@ -25,7 +25,8 @@ def grants(job: str, kinds: Mapping[str, NodeKind]) -> dict[str, Grant]:
                 # These are Slurm's own CPU numbers, in which the threads of a core are adjacent.
                 cores = sorted({cpu // kind.threads_per_core for cpu in parse_ids(cpus)})
                 gpus, gres = _gpus(job, granted, kind)
-                by_kind[kind] = Grant(kind, tuple(cores), gpus, int(memory_mb) or None, gres)
+                has_ids = bool(re.search(r"IDX:\d", granted))
+                by_kind[kind] = Grant(kind, tuple(cores), gpus, int(memory_mb) or None, gres, has_ids)
             found[node] = by_kind[kind]
     return found
 

@@ -156,7 +156,7 @@ def report(session: str, file: Path | None) -> None:
     file = file or Path(f"{found.name}.html")
     if file.is_dir():
         file /= f"{found.name}.html"
-    if file.resolve() in (found.journal, found.config_file):
+    if file.resolve() in (found.journal.resolve(), found.config_file.resolve()):
         raise Refused(f"{file}: the session needs this file. Give -o another name.")
     data = page.render(Observer(found, keep_history=True), time.time()).encode(errors="replace")
     if str(file) == "-":

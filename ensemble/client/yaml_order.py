@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ensemble import paths
 from ensemble.client.job.target import Order
 from ensemble.client.python.environments import Environments
 from ensemble.exceptions import Refused
@@ -18,7 +19,9 @@ def order_from_yaml(file: Path) -> Order:
     workflow, place = read.workflow, f"{read.file.place(('resource',))}: "
     workflow.pipelines = references.Directory().link(workflow.pipelines, workflow.place)
     environments = Environments(
-        read.python_envs, file.absolute().parent, lambda name: f"{read.file.place(('python_envs', name))}: "
+        read.python_envs,
+        paths.absolute(file).parent,
+        lambda name: f"{read.file.place(('python_envs', name))}: ",
     )
     workflow.pipelines = [environments.enter_all(each, workflow.place) for each in workflow.pipelines]
     workflow.prepare = environments.build
@@ -26,7 +29,7 @@ def order_from_yaml(file: Path) -> Order:
         read.name,
         workflow,
         read.resource,
-        file.absolute().parent,
+        paths.absolute(file).parent,
         read.on_failure,
         place,
         read.max_allocations,

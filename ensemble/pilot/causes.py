@@ -129,7 +129,7 @@ def _diagnose(
         if 128 < code < 128 + signal.NSIG:
             return code, _ended_by(code - 128, *place)
         return code, Cause("exit", f"it exited with status {code}{_shortage(stderr)}", *place)
-    words, node = complaints.explain(stderr, layout)
+    words, node = complaints.explain(stderr, layout, method.name)
     if verdict:
         place = verdict.rank, None if verdict.rank is None else layout.node_of(verdict.rank)
         if verdict.unfinalized:
@@ -193,6 +193,12 @@ def _missing_program(stderr: str) -> str | None:
 
 def _from_report(entry: Entry, stderr: str) -> Cause:
     status, place = entry.status, (entry.rank, entry.node)
+    if entry.kind == "no_gpu":
+        message = (
+            f"the command was not started, since a rank lacks a GPU: {complaints.quoted(entry.detail)}. Remove "
+            "options for GPUs from `launcher_options`, or check the machine with `ensemble doctor --probe`"
+        )
+        return Cause("launcher", message, *place)
     missing = _missing_program(stderr) if status in (126, 127) else None
     lacks_hook = _CONDA_ADVICE.search(stderr) or (missing and _CONDA_ENTRY.search(entry.detail))
     conda_remedy = _CONDA_REMEDY if lacks_hook else ""

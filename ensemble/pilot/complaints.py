@@ -4,6 +4,7 @@ import re
 
 from ensemble.text import printable, shorten
 from launch_methods.layout import Layout
+from resource_configs.own_options import IN_CALLS, concerned
 
 _FEWER = "Run fewer launched tasks at once: set `max_concurrent` in the machine file"
 _SLINGSHOT = "In the machine file set `network: slingshot`, or lower `launch.max_multi_node` if it has that"
@@ -69,7 +70,7 @@ def memory_victim(stderr: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def explain(stderr: str, layout: Layout) -> tuple[str, str | None]:
+def explain(stderr: str, layout: Layout, launcher: str) -> tuple[str, str | None]:
     """The launcher's most telling line with its remedy, to follow a sentence; and the node that it names."""
     lines = [line.strip() for line in stderr.splitlines() if re.search(r"\w", line)]
     lines = [line for line in lines if "lacks support for cpu binding" not in line]
@@ -80,6 +81,12 @@ def explain(stderr: str, layout: Layout) -> tuple[str, str | None]:
     )
     alarming = re.compile(r"error|fatal|unable|not found|cannot|unrecognized|invalid", re.IGNORECASE)
     line, remedy = next(known, None) or (next(filter(alarming.search, lines), lines[-1]), "")
+    own = IN_CALLS.get(launcher, ())
+    if suspects := concerned(line, own, own):
+        remedy += (
+            f". This may concern {' or '.join(suspects)}, which Ensemble adds; `launch.replace_options` in a "
+            "machine file changes or drops it"
+        )
     for pattern, plain in _PARTICULARS:
         line = pattern.sub(plain, line)
     names = {node for run in layout.runs for node in run.nodes}

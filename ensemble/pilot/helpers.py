@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Collection
 from pathlib import Path
 
 from ensemble.pilot import own_worker
@@ -19,10 +18,13 @@ class Helpers:
         self.mark = mark
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._daemons: list[subprocess.Popen[bytes]] = []
+        self._may_end: set[str] = set()
         family.adopt_orphans()
 
-    def start(self, title: str, call: Call, directory: Path, daemon: bool = False) -> None:
-        """A daemon is one that does not end by itself when the pilot hangs up."""
+    def start(
+        self, title: str, call: Call, directory: Path, daemon: bool = False, may_end: bool = False
+    ) -> None:
+        """A daemon is one that does not end by itself when the pilot hangs up. `ended` ignores one that `may_end`."""
         for path, text in call.files.items():
             Path(path).write_text(text, encoding="utf-8")
         script = "\n".join(call_lines(call))
@@ -36,19 +38,20 @@ class Helpers:
         self._processes[title] = process
         if daemon:
             self._daemons.append(process)
+        if may_end:
+            self._may_end.add(title)
 
     def start_own_worker(self, contact_file: Path) -> None:
         self._processes["the pilot's own worker"] = own_worker.summon(str(contact_file))
 
-    def has_ended(self, title: str) -> bool:
-        return self._processes[title].poll() is not None
+    def end_of(self, title: str) -> str | None:
+        """Says how that one has ended, if it has."""
+        status = self._processes[title].poll()
+        return None if status is None else f"{title} ended with status {status}"
 
-    def ended(self, but: Collection[str] = ()) -> str | None:
-        """Says which one has ended, if any has that is not among `but`."""
-        for title, process in self._processes.items():
-            if title not in but and process.poll() is not None:
-                return f"{title} ended with status {process.returncode}"
-        return None
+    def ended(self) -> str | None:
+        """Says which one has ended, if any has that must not."""
+        return next(filter(None, map(self.end_of, self._processes.keys() - self._may_end)), None)
 
     def end_all(self, patient: bool) -> None:
         """`patient` if the workers are ending their tasks and themselves. A lost one would never be done."""

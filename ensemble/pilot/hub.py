@@ -54,6 +54,8 @@ class Hub:
     ) -> None:
         self.probes: dict[str, Probe] = {}
         """By node, of all workers that have joined."""
+        self.gpu_variables: dict[str, dict[str, str]] = {}
+        self.addresses: dict[str, str] = {}
         self.notes: set[str] = set()
         self.admitting = True
         self.timeout = node_timeout()
@@ -115,7 +117,14 @@ class Hub:
         """Its worker, if that lives, ends its tasks and itself."""
         if link := self._links.pop(node, None):
             link.writer.transport.abort()
-            self._on_lost(node)
+            # Until admission ends a node has no tasks, and may get another worker.
+            if node == HEAD or not self.admitting:
+                self._on_lost(node)
+
+    def expect_again(self, node: str) -> None:
+        """Forgets the node's worker, since another is being started."""
+        self.drop(node)
+        self.probes.pop(node, None)
 
     def close(self) -> None:
         """The workers take this as the word to end."""
@@ -164,7 +173,7 @@ class Hub:
                     self._on_news(node, message)
         finally:
             writer.close()
-        if node is not None:
+        if node is not None and self._links.get(node) is link:
             self.drop(node)
 
     async def _admit(self, reader: asyncio.StreamReader, link: _Link) -> str | None:
@@ -182,13 +191,15 @@ class Hub:
             self._by_name.get(name) or self._by_name.get(name.partition(".")[0]) for name in hello["names"]
         )
         node = next(filter(None, known), None) if hello["names"] else HEAD
-        if node is None or node in self.probes or not self.admitting:
+        if node is None or self.has(node) or not self.admitting:
             _log.warning(
                 "turned away a worker on %s: it is late, a second one, or on no node of the job",
                 hello["names"],
             )
             return None
         self._links[node], self.probes[node] = link, hello["probe"]
+        self.gpu_variables[node] = hello.get("gpu_variables", {})
+        self.addresses[node] = writer.get_extra_info("peername")[0]
         self.notes.add(hello["note"])
         job = {
             k: v

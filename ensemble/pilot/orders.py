@@ -10,6 +10,7 @@ from ensemble.batch import tasks
 from ensemble.journal.state import StageState, TaskState
 from ensemble.pilot import warmth
 from ensemble.scheduler.shape import Shape
+from ensemble.session import snapshot
 from ensemble.session.directory import Session
 from ensemble.worker import protocol
 from launch_methods import direct
@@ -95,7 +96,7 @@ class Orders:
                     op="kind",
                     lane=lane,
                     argv=argv,
-                    environment=variables,
+                    environment=snapshot.library_variables() | variables,
                     node=node,
                     shared=shared,
                     spares=spares,
@@ -121,7 +122,8 @@ class Orders:
         self, mark: int, task: TaskState, layout: Layout, method: LaunchMethod, site: Site, port: int = 0
     ) -> protocol.Start:
         spec, recipe = task.spec, task.spec.recipe
-        request, temporary = tasks.request(task, layout, site, self._variables, port), ""
+        variables = {**self._variables, **snapshot.library_variables()} if spec.call else self._variables
+        request, temporary = tasks.request(task, layout, site, variables, port), ""
         alone = method.single_node and layout.size == 1 and not (recipe.pre_launch or recipe.post_launch)
         if spec.logged and alone:
             request = replace(request, elsewhere=_MEMORY_FILES)

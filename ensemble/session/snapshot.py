@@ -5,33 +5,47 @@ import importlib.util
 import io
 import marshal
 import os
+import shlex
 import struct
 import sys
 from collections.abc import Iterator
+from functools import cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 import ensemble
 import launch_methods
 import resource_configs
+from ensemble import paths
 from ensemble.session.directory import write_whole
+from launch_methods.base import BASH
 
 _CLIENT_ONLY = {
     f"ensemble/{part}"
     for part in ("cli", "client", "entk", "functions", "mirrors", "tools", "views", "workflow")
 }
+_LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
+_CLIENTS_LIBRARIES = "_ens_libraries"
 _MAIN = """\
 import gc
 import os
 import sys
 
 gc.disable()  # Imports make no garbage.
-if sys.argv[1] == "worker":
-    from ensemble.worker.main import main
-else:
+if sys.argv[1] != "worker":
     from ensemble.pilot import own_worker
 
     own_worker.start_early()
+# The loader has read the client's values. Tasks are to get those that the job's `setup` has left.
+for name in {loader_variables!r}:
+    left = os.environ.pop("_ens_left_" + name, None)
+    if left:
+        os.environ[name] = left[1:]
+    elif left is not None:
+        os.environ.pop(name, None)
+if sys.argv[1] == "worker":
+    from ensemble.worker.main import main
+else:
     sys.path += {path!r}
     sys.modules["ssl"] = None  # asyncio would import it, for nothing.
     from ensemble.pilot.main import main
@@ -49,12 +63,45 @@ def write(archive: Path) -> None:
 
     with zipfile.ZipFile(data := io.BytesIO(), "w", strict_timestamps=False) as output:
         # The client's search path is where the pilot finds msgspec and psutil.
-        output.writestr("__main__.py", _MAIN.format(path=[str(Path(entry).absolute()) for entry in sys.path]))
+        path = [str(paths.absolute(entry)) for entry in sys.path]
+        output.writestr("__main__.py", _MAIN.format(path=path, loader_variables=_LOADER_VARIABLES))
         for package in (ensemble, launch_methods, resource_configs):
             for name, file in _sources(package.__name__, Path(package.__path__[0])):
                 output.writestr(name, file.read_bytes())
                 output.writestr(f"{name}c", _bytecode(file))
     write_whole(archive, data.getvalue())
+    write_whole(_starter(archive), os.fsencode(_starter_text(archive)))
+
+
+def _starter(archive: Path) -> Path:
+    return archive.with_name("start.sh")
+
+
+def _starter_text(archive: Path) -> str:
+    """Returns a script that starts this Python as the client was started, whatever modules the job has loaded."""
+    lines = [
+        "#!/bin/bash",
+        "# Starts the pilot or a worker, with the libraries that the client's Python has.",
+    ]
+    for name in _LOADER_VARIABLES:
+        lines.append(f"export _ens_left_{name}=${{{name}+=${name}}}")
+        lines.append(
+            f"export {name}={shlex.quote(os.environ[name])}" if name in os.environ else f"unset {name}"
+        )
+    lines.append(f"export {_CLIENTS_LIBRARIES}=${{LD_LIBRARY_PATH-}}")
+    # Isolated, since a `module load` may set PYTHONHOME or PYTHONPATH for another Python.
+    python = shlex.join([sys.executable, "-I", "-S"])
+    return "\n".join([*lines, f'exec {python} "${{0%/*}}/{archive.name}" "$@"', ""])
+
+
+@cache
+def library_variables() -> dict[str, str]:
+    """Returns, in the pilot, what a Python call needs in order to start where `setup` has unloaded its Python."""
+    left = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    lacking = [
+        entry for entry in os.environ.get(_CLIENTS_LIBRARIES, "").split(":") if entry and entry not in left
+    ]
+    return {"LD_LIBRARY_PATH": ":".join(filter(None, [*left, *lacking]))} if lacking else {}
 
 
 def _sources(package: str, directory: Path) -> Iterator[tuple[str, Path]]:
@@ -80,5 +127,5 @@ def _bytecode(file: Path) -> bytes:
 
 
 def command(archive: Path, role: str, *arguments: str) -> list[str]:
-    """Isolated, since a `module load` may set PYTHONHOME or PYTHONPATH for another Python."""
-    return [sys.executable, "-I", "-S", str(archive), role, *arguments]
+    """Returns the command that starts the pilot or a worker."""
+    return [BASH, str(_starter(archive)), role, *arguments]

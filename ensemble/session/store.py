@@ -7,6 +7,7 @@ import time
 from itertools import count
 from pathlib import Path
 
+from ensemble import paths
 from ensemble.exceptions import Refused
 from ensemble.session.directory import Session
 from resource_configs.errors import suggest
@@ -16,7 +17,7 @@ _VARIABLE = "ENSEMBLE_SESSIONS"
 
 def home() -> Path:
     """The directory that is searched. A session on a machine's scratch has a link here."""
-    return Path(os.environ.get(_VARIABLE) or "sessions").expanduser().absolute()
+    return paths.absolute(os.path.expanduser(os.environ.get(_VARIABLE) or "sessions"))
 
 
 def proposed(title: str, scratch: Path | None) -> Path:
@@ -60,7 +61,7 @@ def unlink(session: Session) -> None:
 
 def sessions() -> list[Session]:
     """Oldest first."""
-    found = [Session(file.parent.resolve()) for file in home().glob("*/session.json")]
+    found = [_opened(file.parent) for file in home().glob("*/session.json")]
     return sorted(found, key=_created)
 
 
@@ -68,7 +69,7 @@ def find(name: str) -> Session:
     """`name` is a path, a session's name, the name of an ensemble (its latest session), a `sid`, or `last`."""
     for directory in (Path(name), home() / name):
         if os.path.isfile(directory / "session.json"):
-            return Session(directory.resolve())
+            return _opened(directory)
     known = sessions()
     if not known:
         raise Refused(
@@ -84,6 +85,14 @@ def find(name: str) -> Session:
                 return session
     names = [session.name for session in reversed(known)]
     raise Refused(f"there is no session '{name}' in {home()}. {suggest(name, [*names, 'last'])}")
+
+
+def _opened(directory: Path) -> Session:
+    """Returns the session by the path that it was made with, which is the one that the compute nodes know."""
+    directory = paths.absolute(directory)
+    if directory.is_symlink():
+        directory = directory.parent / directory.readlink()
+    return Session(directory.resolve() if ".." in directory.parts else directory)
 
 
 def _created(session: Session) -> float:

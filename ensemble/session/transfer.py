@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ensemble import paths
 from ensemble.journal.records import Place, Transfer
 from ensemble.session.directory import Session
 from ensemble.session.guard import Guard, guard_of
@@ -79,7 +80,7 @@ class Carrier:
 
     def _link(self, source: Path, target: Path) -> None:
         with _in_the_making(self.guard.target(target) if self.guard else target) as partial:
-            partial.symlink_to(source.resolve())
+            partial.symlink_to(paths.as_typed(source.resolve()))
             if self.guard:
                 self.guard.note(partial)
 

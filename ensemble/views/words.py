@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from shlex import quote
 
+from ensemble import paths
 from ensemble.batch.base import Status
 from ensemble.batch.registry import SYSTEMS
 from ensemble.journal.records import Cause
@@ -68,7 +69,7 @@ def handle(session: Session) -> str:
 
 
 def short_path(path: str | Path) -> str:
-    return str(path).removeprefix(os.getcwd() + os.sep)
+    return str(path).removeprefix(f"{paths.current_directory()}{os.sep}")
 
 
 def number(value: float) -> str:

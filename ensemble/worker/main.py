@@ -23,7 +23,7 @@ from ensemble.worker.logs import Log
 from ensemble.worker.memory import MemoryKills
 from ensemble.worker.meter import Meter
 from ensemble.worker.ports import PortWatch
-from ensemble.worker.probe import probe
+from ensemble.worker.probe import gpu_variables, probe
 from ensemble.worker.processes import Processes
 from ensemble.worker.spawning import Spawner
 
@@ -136,7 +136,9 @@ class _Worker:
 
     def serve(self, names: list[str]) -> None:
         link, note = self._link, os.environ.pop("ENSEMBLE_WORKER_NOTE", "")
-        link.send([protocol.Hello(op="hello", names=names, probe=probe(), note=note)])
+        link.send(
+            [protocol.Hello(op="hello", names=names, probe=probe(), gpu_variables=gpu_variables(), note=note)]
+        )
         link.send(self._ports.news())
         pilot = link.connection.fileno()
         self._poll.register(pilot, select.POLLIN)

@@ -5,10 +5,12 @@ import re
 from pathlib import Path
 from typing import TypedDict
 
+_ABOUT_GPUS = re.compile(r"SLURM_STEP_(ID|GPUS)|\w+_VISIBLE_DEVICES|ZE_AFFINITY_MASK")
+
 
 class Probe(TypedDict):
     cores: list[tuple[list[int], int, int, int]]
-    """By socket and NUMA domain: the CPU ids, socket, NUMA domain and last-level cache of each."""
+    """In hwloc's order, which is Slurm's and Flux's: the CPU ids, socket, NUMA domain and last-level cache."""
     open_cpus: list[int]
     gpus: list[list[int]]
     """In the order of the vendor's ids: the CPUs near each, where that is known."""
@@ -29,6 +31,11 @@ def probe(root: Path = Path("/")) -> Probe:
     )
 
 
+def gpu_variables() -> dict[str, str]:
+    """Returns the variables by which the launcher has told this process its GPUs."""
+    return {name: value for name, value in os.environ.items() if _ABOUT_GPUS.fullmatch(name)}
+
+
 def _cores(system: Path, open_cpus: list[int]) -> list[tuple[list[int], int, int, int]]:
     domains = sorted(system.glob("node/node[0-9]*"))
     numa = {cpu: int(domain.name[4:]) for domain in domains for cpu in _ids(domain / "cpulist")}
@@ -44,7 +51,10 @@ def _cores(system: Path, open_cpus: list[int]) -> list[tuple[list[int], int, int
         cache = min(_ids(directory / "cache/index3/shared_cpu_list"), default=-1 - numa.get(cpu, 0))
         cores.append((threads, socket, numa.get(cpu, 0), cache))
         seen.update(threads)
-    return sorted(cores, key=lambda core: (core[1], core[2], core[0]))
+    # hwloc orders the sockets by their first CPU, and likewise the domains and the caches within each.
+    first: dict[object, int] = {}
+    keys = [[first.setdefault(core[1:depth], core[0][0]) for depth in (2, 3, 4)] + core[0] for core in cores]
+    return [core for _, core in sorted(zip(keys, cores, strict=True))]
 
 
 def _nvidia_gpus(root: Path) -> list[str]:

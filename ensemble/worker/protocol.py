@@ -77,6 +77,7 @@ class Hello(TypedDict):
     names: list[str]
     """What the node may be called; none for the worker that runs launchers beside the pilot."""
     probe: Probe
+    gpu_variables: dict[str, str]
     note: str
     """From whatever prepared the node before the worker started."""
 

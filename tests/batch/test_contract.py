@@ -62,7 +62,9 @@ class Queue:
             self.site.switch("hold")
         elif held:
             more = ("--begin=now+1hour",)
-        request = replace(self.request, setup=(*setup, "exit"), directives=(*self.request.directives, *more))
+        request = replace(
+            self.request, setup=(*setup, "_ens_end $?"), directives=(*self.request.directives, *more)
+        )
         self.session = session = Session(Path(directory).absolute())
         session.epoch(1).claim()
         session.script.write_text(script.render(request, session, session.epoch(1), os.getcwd()))

@@ -92,3 +92,33 @@ def test_slurms_grant_is_laid_on_the_real_node(tmp_path):
 def test_slurm_is_believed_where_the_node_is_not_as_it_says(tmp_path):
     seen = nodes.Seen.of(machine(tmp_path, "nvidia"))
     assert len(nodes.granted(None, Grant(NodeKind(2, 8, 1, 0, 0)), seen, None).cores) == 16
+
+
+def alternating(root, sockets, open_cpus):
+    """Eight cores whose ids go round four NUMA domains, which are on one socket or alternate between two."""
+    files = {"cpu/online": "0-7"}
+    for cpu in range(8):
+        files[f"cpu/cpu{cpu}/topology/thread_siblings_list"] = cpu
+        files[f"cpu/cpu{cpu}/topology/physical_package_id"] = cpu % sockets
+        files[f"node/node{cpu % 4}/cpulist"] = f"{cpu % 4},{cpu % 4 + 4}"
+    for name, text in files.items():
+        path = root / "sys/devices/system" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{text}\n")
+    return nodes.Seen.of(probe(root) | {"open_cpus": list(open_cpus)})
+
+
+@pytest.mark.parametrize(("sockets", "cpus"), [(1, (1, 5)), (2, (2, 6))])
+@pytest.mark.parametrize("is_confined", [True, False])
+def test_part_of_a_node_whose_ids_alternate_keeps_all_its_cores(tmp_path, sockets, cpus, is_confined):
+    seen = alternating(tmp_path, sockets, cpus if is_confined else range(8))
+    grant = Grant(NodeKind(sockets, 8 // sockets, 1, 0, 0), cores=(2, 3))
+    assert nodes.granted(None, grant, seen, None).usable_cpus == cpus
+
+
+@pytest.mark.parametrize("is_described", [True, False])
+def test_the_workers_own_cpus_count_and_not_the_grants_numbers(tmp_path, is_described):
+    seen = alternating(tmp_path, 2, (3, 4))
+    kind = NodeKind(2, 4, 1, 0, 0)
+    described = nodes.nominal(kind) if is_described else None
+    assert sorted(nodes.granted(described, Grant(kind, cores=(0, 1)), seen, None).usable_cpus) == [3, 4]

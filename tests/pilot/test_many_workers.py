@@ -62,6 +62,7 @@ def test_ten_thousand_workers_join_and_each_answers_its_own_order(descriptors, m
         while hub.size < WORKERS and crowd.poll() is None:
             await asyncio.sleep(0.05)
         assert not lost
+        hub.stop_admitting()
         for number, node in enumerate(nodes):
             hub.send(node, [{"op": "stop", "id": number}])
         await asyncio.to_thread(product.finish, crowd)

@@ -95,7 +95,7 @@ def test_the_first_wave_is_what_the_pilot_does(where, request):
     session = product.inspect()["directory"]
 
     def as_run(text):
-        text = re.sub(re.escape(str(Path.cwd())) + r"/sessions/run-\d+-\d+", session, text)
+        text = re.sub(r"run-\d{8}-\d{6}", Path(session).name, text)
         return re.sub(r"(RP_SESSION_ID|ENSEMBLE_DEADLINE|MASTER_PORT)=\S*", "", text)
 
     assert as_run(found["batch_script"]) == Path(session, "job.sh").read_text()

@@ -12,6 +12,7 @@ from shlex import quote
 
 import psutil
 
+from ensemble import paths
 from ensemble.batch import launcher
 from ensemble.batch.registry import SYSTEMS
 from ensemble.batch.slurm import Slurm
@@ -59,7 +60,7 @@ def other_batch_system() -> str | None:
 
 class Doctor:
     def __init__(self, wanted: ResourceDescription, mpicc: str | None) -> None:
-        self.wanted, self.machine = wanted, target.machine_of(wanted, Path.cwd(), "")
+        self.wanted, self.machine = wanted, target.machine_of(wanted, paths.current_directory(), "")
         self.is_local = self.machine.batch.system == "local"
         self.environment: Mapping[str, str] = dict(os.environ)
         """As the machine's `setup` lines leave it."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from shlex import quote
 from typing import Any
 
+from ensemble import paths
 from ensemble.batch.slurm_cluster import SlurmCluster
 from ensemble.client.doctor import compare
 from ensemble.client.doctor.checks import Doctor, run
@@ -171,4 +172,6 @@ def _order(wanted: ResourceDescription, tasks: list[Task]) -> target.Order:
         stage = Stage(name=task.name)
         stage.add_tasks(task)
         pipeline.add_stages(stage)
-    return target.Order("doctor", compile_objects([pipeline]), wanted, Path.cwd(), "continue", "--probe: ")
+    return target.Order(
+        "doctor", compile_objects([pipeline]), wanted, paths.current_directory(), "continue", "--probe: "
+    )

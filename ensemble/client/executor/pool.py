@@ -13,6 +13,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
+from ensemble import paths
 from ensemble.client import diversion, files
 from ensemble.client.executor.callmap import CallMap
 from ensemble.client.executor.callrun import CallFuture, CallRun, cannot_store
@@ -61,7 +62,7 @@ class Executor(concurrent.futures.Executor):
             settings.name or Path(sys.argv[0] if sys.argv else "").stem,
             Workflow([]),
             validated(ResourceDescription, {"resource": resource, **keywords}, "Executor"),
-            Path.cwd(),
+            paths.current_directory(),
             "continue",
             "Executor: ",
             settings.max_allocations,
@@ -196,7 +197,8 @@ class Executor(concurrent.futures.Executor):
             if not self._is_admitted:
                 self._admit(template, label)
             context = calls.context(
-                template.python_env, os.getcwd() if self._fields.get("sandbox", True) else ""
+                template.python_env,
+                str(paths.current_directory()) if self._fields.get("sandbox", True) else "",
             )
         except OSError as error:
             raise cannot_store(error) from None

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ensemble import paths
 from ensemble.batch import launcher, local, nodes, slurm, slurm_text
 from ensemble.batch.base import BatchError
 from ensemble.batch.registry import SYSTEMS
@@ -106,7 +107,7 @@ def scratch_sessions(machine: Machine, project: str | None) -> Path | None:
     """The sessions' directory in the machine's scratch. None where that is not present: this may be a laptop."""
     path = expand_scratch(machine, os.environ, project)
     if path and (os.path.isdir(path) or os.access(os.path.dirname(path.rstrip("/")), os.W_OK)):
-        return Path(path).absolute() / "ensemble-sessions"
+        return paths.absolute(path) / "ensemble-sessions"
     return None
 
 

@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from ensemble import paths
 from ensemble.client import diversion, files, resume
 from ensemble.client.job import target
 from ensemble.client.manager import options
@@ -77,7 +78,7 @@ class AppManager:
     def resource_desc(self, description: Mapping[str, Any]) -> None:
         wanted = resource.from_python(description)[0]
         if self.__options.rts != "mock":
-            target.machine_of(wanted, Path.cwd(), "resource_desc: ")
+            target.machine_of(wanted, paths.current_directory(), "resource_desc: ")
         self.__resource_desc = description
 
     @property
@@ -185,7 +186,7 @@ class AppManager:
             self.name or Path(sys.argv[0] if sys.argv else "").stem,
             workflow,
             wanted,
-            Path.cwd(),
+            paths.current_directory(),
             chosen.on_failure,
             "resource_desc: ",
             chosen.allocations,

@@ -7,8 +7,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
+from ensemble import paths
 from ensemble.client import resume
 from ensemble.client.follow import Follower, Signals
 from ensemble.client.job import rehearse
@@ -46,7 +46,9 @@ class ScriptRun:
         self.steering = Steering(
             options.on_failure, options.retries, _mock if options.rts == "mock" else None
         )
-        self._calls = Calls(Environments(options.python_envs, Path.cwd(), lambda _: "AppManager: "))
+        self._calls = Calls(
+            Environments(options.python_envs, paths.current_directory(), lambda _: "AppManager: ")
+        )
         if options.rts != "mock":
             self.steering.compiler.complete = self._calls.complete
             self.steering.reflection.load = self._calls.result

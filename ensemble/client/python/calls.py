@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ensemble import functions
+from ensemble import functions, paths
 from ensemble.client.python import generators, sendable
 from ensemble.client.python.environments import OWN_VERSION, Environments
 from ensemble.exceptions import CallFailed, EnTKTypeError
@@ -103,7 +103,7 @@ class Calls:
         if (name := self._contexts.get(key)) is None:
             self.use()
             # Another environment has its own packages, and gets only the modules beside the script.
-            path = [os.path.abspath(entry) for entry in (sys.path[:1] if python_env else sys.path)]
+            path = [str(paths.as_typed(entry)) for entry in (sys.path[:1] if python_env else sys.path)]
             settings = {"version": OWN_VERSION, "path": path, "directory": directory}
             name = self._contexts[key] = self.store.put(memoryview(json.dumps(settings).encode()))
         return name

@@ -19,6 +19,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ensemble import paths
 from ensemble.batch.environment import inherited_environment
 from ensemble.exceptions import Refused
 from ensemble.text import duration, printable
@@ -54,7 +55,9 @@ class Build:
             raise Refused(f"cannot read {error.filename}: {error.strerror}. Check the path.") from None
         digest.update(repr(self._content).encode())
         cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-        home = Path(os.environ.get(_VARIABLE) or f"{cache}/ensemble/python_envs").expanduser().absolute()
+        home = paths.absolute(
+            os.path.expanduser(os.environ.get(_VARIABLE) or f"{cache}/ensemble/python_envs")
+        )
         self.directory = home / digest.hexdigest()[:20]
         """A link, made last. An environment cannot be moved, and locks are unsafe on shared file systems."""
         self._tail: deque[str] = deque(maxlen=8)

@@ -16,12 +16,14 @@
 # Which rank this is, and its place.
 _ens_rank=${JSM_NAMESPACE_RANK:?"is not set: run task.0.launch.sh"}
 IFS=, read -ra _ens_given <<<"${CUDA_VISIBLE_DEVICES-}"
+((${#_ens_given[@]})) || _ens_given=({0..3})
 IFS=, read -ra _ens_ids <<<"${JSM_GPU_ASSIGNMENTS:-${CUDA_VISIBLE_DEVICES-}}"
+((${#_ens_ids[@]})) || _ens_ids=({0..3})
 _ens_local=$((_ens_rank % 3))
 case $_ens_local in
     0) _ens_places=0,1,2,3 _ens_gpus= _ens_devices= _ens_threads=4 _ens_group=0 ;;
-    1) _ens_places=4,5 _ens_gpus=${_ens_ids[0]:-0} _ens_devices=${_ens_given[0]:-0} _ens_threads=1 _ens_group=1 ;;
-    2) _ens_places=6,7 _ens_gpus=${_ens_ids[0]:-0} _ens_devices=${_ens_given[0]:-0} _ens_threads=1 _ens_group=1 ;;
+    1) _ens_places=4,5 _ens_gpus=${_ens_ids[0]:--1} _ens_devices=${_ens_given[0]:--1} _ens_threads=1 _ens_group=1 ;;
+    2) _ens_places=6,7 _ens_gpus=${_ens_ids[0]:--1} _ens_devices=${_ens_given[0]:--1} _ens_threads=1 _ens_group=1 ;;
 esac
 
 # Helpers.
@@ -217,6 +219,12 @@ _ens_pin() {
 # Found now, since pre_exec may change PATH.
 hash taskset 2>/dev/null || _ens_no_taskset=', and no taskset on PATH'
 _ens_taskset=${BASH_CMDS[taskset]-false}
+_ens_no_gpu() { # WHY
+    _ens_step=no_gpu _ens_detail=$1
+    _ens_check 1
+}
+[[ ,$_ens_devices != *,-1* && $_ens_devices != NoDevFiles* ]] ||
+    _ens_no_gpu "the launcher's list of its GPUs is '${_ens_given[*]}'"
 # The launcher has picked the node, cores and GPUs; the table above only divides them.
 _ens_adopt() { # CPU...; the node's usable CPUs, core by core
     local IFS=, range cpu place first last open=() usable=() mine=()

@@ -1,0 +1,135 @@
+"""Corrects what the batch system has said about the job's nodes by what their workers have found."""
+
+import asyncio
+import socket
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import msgspec
+
+from ensemble.batch import nodes
+from ensemble.batch.base import Grant
+from ensemble.pilot.events import Noticed
+from ensemble.pilot.hub import Hub
+from ensemble.scheduler.shape import Shape
+from ensemble.session.config import Config
+from ensemble.text import count, shorten
+from launch_methods.base import Settings, Site
+from launch_methods.placement import DEFAULT_GPU_VARIABLE
+from launch_methods.slurm_steps import common_gres
+from resource_configs.topology import GpuNumbering, Topology
+
+_NAMES_TRIED = 32
+_LOOK_UP_SECONDS = 10
+
+
+def evened(
+    grants: Mapping[str, Grant], shapes: Collection[Shape]
+) -> tuple[Mapping[str, Grant], list[Noticed]]:
+    """Returns grants with which a Slurm step can hold the GPUs on any of the nodes, since it asks the same of each."""
+    kinds = {grant.gres for grant in grants.values() if grant.gres}
+    may_span = any(shape.ranks > 1 and any(rank.gpus for rank in shape.groups) for shape in shapes)
+    if len(kinds) < 2 or not may_span:
+        return grants, []
+    common = common_gres(kinds)
+    if not (each := sum(number for name, number in common if name.startswith("gpu"))):
+        return grants, []
+    even = {
+        node: grant._replace(gres=common, gpus=grant.gpus[:each]) if grant.gpus and grant.gres else grant
+        for node, grant in grants.items()
+    }
+    if not (idle := sum(len(grants[node].gpus or ()) - len(even[node].gpus or ()) for node in grants)):
+        return even, []
+    message = (
+        f"The job's nodes have different numbers of GPUs, and a step across nodes gets the same on each. So tasks "
+        f"use {count(each, 'GPU')} a node, which leaves {idle} idle. Ask for GPUs with --gpus-per-node."
+    )
+    return even, [Noticed("uneven gpus", message)]
+
+
+def surveyed(site: Site, grants: Mapping[str, Grant], config: Config, hub: Hub) -> tuple[Site, list[Noticed]]:
+    """Returns the site with only the nodes that have a worker, and of those only what the worker may use."""
+    notices = []
+    if absent := [node for node in site.nodes if not hub.has(node)]:
+        names = shorten(", ".join(absent), 200)
+        notices.append(Noticed("absent", f"Left out {count(len(absent), 'node')} with no worker: {names}."))
+    present = list(filter(hub.has, site.nodes))
+    # Nodes are alike, and so are most of their probes.
+    texts = {node: msgspec.json.encode(hub.probes[node]) for node in present}
+    by_text = {
+        text: nodes.Seen.of(hub.probes[node]) for text, node in {t: n for n, t in texts.items()}.items()
+    }
+    vendor = next((seen.vendor for seen in by_text.values() if seen.vendor), "")
+    settings = site.settings
+    settings = msgspec.structs.replace(
+        settings, gpu_variable=settings.gpu_variable or nodes.GPU_VARIABLES.get(vendor)
+    )
+    variable = settings.gpu_variable or DEFAULT_GPU_VARIABLE
+    lists = {node: _listed(hub.gpu_variables[node].get(variable, "")) for node in present}
+    topologies, short = {}, []
+    for node in present:
+        grant = _held(grants[node], hub.gpu_variables[node])
+        # Only where the list's entries are what tasks get does its length limit them.
+        listed = len(lists[node]) if settings.gpu_numbering == "launcher" else 0
+        topologies[node] = nodes.granted(config.topology, grant, by_text[texts[node]], config.job.smt, listed)
+        short += [node] if len(topologies[node].gpus) < len(site.nodes[node].gpus) else []
+    if short:
+        has, planned = len(topologies[short[0]].gpus), len(site.nodes[short[0]].gpus)
+        message = (
+            f"On {count(len(short), 'node')} the workers hold fewer GPUs than the job has ({short[0]}: {has} of "
+            f"{planned}), and tasks get only those. Check `launch.replace_options` and `launch.worker_options` in "
+            f"the machine file, and that {variable} is not set before the run."
+        )
+        notices.append(Noticed("fewer gpus", message))
+    numbering = _numbering(settings, config.topology, topologies, lists)
+    site = replace(
+        site,
+        settings=msgspec.structs.replace(settings, gpu_numbering=numbering),
+        nodes=topologies,
+        left_out=absent,
+        step_lists_gpus=any("SLURM_STEP_GPUS" in hub.gpu_variables[node] for node in present)
+        and all(gpu.id == gpu.device for gpu in topologies[present[0]].gpus),
+    )
+    return site, notices
+
+
+async def addresses(names: Collection[str], hub: Hub) -> Mapping[str, str]:
+    """Returns the nodes' addresses if their names do not resolve, as Slurm's own names need not."""
+    sample = list(names)[:: len(names) // _NAMES_TRIED + 1]
+    loop = asyncio.get_running_loop()
+    look_ups = asyncio.gather(*(loop.getaddrinfo(name, None, type=socket.SOCK_STREAM) for name in sample))
+    try:
+        await asyncio.wait_for(look_ups, _LOOK_UP_SECONDS)
+    except (OSError, UnicodeError, asyncio.TimeoutError):
+        return {name: hub.addresses[name] for name in names}
+    return {}
+
+
+def _listed(text: str) -> list[str]:
+    return [] if text in ("", "-1", "NoDevFiles") else text.split(",")
+
+
+def _held(grant: Grant, variables: Mapping[str, str]) -> Grant:
+    """Returns the grant with the GPUs that Slurm says the workers' step holds on that node."""
+    if not grant.gres or "SLURM_STEP_ID" not in variables:
+        return grant
+    ids = _listed(variables.get("SLURM_STEP_GPUS", ""))
+    if not ids and not grant.has_gpu_ids:
+        return grant
+    return grant._replace(gpus=tuple(int(each) for each in ids if each.isdecimal()))
+
+
+def _numbering(
+    settings: Settings,
+    described: Topology | None,
+    nodes: Mapping[str, Topology],
+    lists: Mapping[str, list[str]],
+) -> GpuNumbering:
+    """Returns how ranks have to be told their GPUs, which in part of a node is not what it is in all of it."""
+    with_gpus = [node for node, topology in nodes.items() if topology.gpus]
+    is_partial = described is not None and any(
+        len(nodes[node].gpus) < len(described.gpus) for node in with_gpus
+    )
+    if is_partial and all(len(lists[node]) == len(nodes[node].gpus) for node in with_gpus):
+        return "launcher"
+    return settings.gpu_numbering

@@ -1,0 +1,87 @@
+"""Starts a worker on each node of the job, and goes on without the nodes that refuse."""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ensemble.batch import hostlist
+from ensemble.pilot.helpers import Helpers
+from ensemble.pilot.hub import Hub
+from ensemble.session.directory import Session
+from ensemble.session.tail import last_lines
+from launch_methods.base import Call
+
+# Enough to find two bad nodes among 10,000 by halving. An option that all nodes refuse uses it up in seconds.
+_MOST_RELAUNCHES = 56
+_READ_EVERY_SECONDS = 0.5
+_LOG_LINES = 200
+# srun's words for a node where the launch failed, and for one where the worker ended at once.
+_REFUSED = re.compile(r"launch for \S+ failed on node ([^\s:]+)|srun: error: (\S+): tasks? \S+: Exited with")
+
+
+class _Launch(NamedTuple):
+    title: str
+    nodes: Sequence[str]
+
+
+class WorkerLaunches:
+    """The launcher calls that start workers. One that fails is repeated in parts, since one node can fail it."""
+
+    def __init__(
+        self, session: Session, hub: Hub, helpers: Helpers, call_for: Callable[[Sequence[str]], Call | None]
+    ) -> None:
+        self.first_failure = ""
+        """Which launch has ended first, and how."""
+        self._session, self._hub, self._helpers, self._call_for = session, hub, helpers, call_for
+        self._running: list[_Launch] = []
+        self._started = 0
+        self._relaunches_left = _MOST_RELAUNCHES
+        self._refused: set[str] = set()
+        self._next_read = time.monotonic() + _READ_EVERY_SECONDS
+        # The log goes on from earlier jobs, which may have had the same nodes.
+        self._old_lines = set(last_lines(session.log, _LOG_LINES))
+
+    def start(self, nodes: Sequence[str]) -> None:
+        if (call := self._call_for(nodes)) is not None:
+            self._started += 1
+            title = (
+                "the launch of the workers"
+                if self._started == 1
+                else f"launch {self._started} of the workers"
+            )
+            self._helpers.start(title, call, self._session.shared, may_end=True)
+            self._running.append(_Launch(title, nodes))
+
+    def are_settled(self) -> bool:
+        """Repeats what has failed. Returns whether every node has a worker, or is known to get none."""
+        ended = {
+            launch.title: words for launch in self._running if (words := self._helpers.end_of(launch.title))
+        }
+        if ended or time.monotonic() > self._next_read:
+            self._read_the_log()
+        for launch in [launch for launch in self._running if launch.title in ended]:
+            self.first_failure = self.first_failure or ended[launch.title]
+            self._running.remove(launch)
+            self._repeat(launch.nodes)
+        return all(
+            node in self._hub.probes or node in self._refused
+            for launch in self._running
+            for node in launch.nodes
+        )
+
+    def _read_the_log(self) -> None:
+        self._next_read = time.monotonic() + _READ_EVERY_SECONDS
+        for line in set(last_lines(self._session.log, _LOG_LINES)) - self._old_lines:
+            if found := _REFUSED.search(line):
+                self._refused.update(hostlist.expand(found[1] or found[2]))
+
+    def _repeat(self, nodes: Sequence[str]) -> None:
+        for node in nodes:
+            self._hub.expect_again(node)
+        others, half = [node for node in nodes if node not in self._refused], len(nodes) // 2
+        parts: list[Sequence[str]] = [others] if len(others) < len(nodes) else [nodes[:half], nodes[half:]]
+        for part in parts:
+            if 0 < len(part) < len(nodes) and self._relaunches_left:
+                self._relaunches_left -= 1
+                self.start(part)

@@ -1,0 +1,40 @@
+"""The part of the wrapper that makes sure that a rank has been given the GPUs of its place."""
+
+from launch_methods.base import LaunchMethod, Site
+
+# A step's GPUs depend on its options, on the site's plugins and on the release of Slurm, so each rank looks.
+_FIND_IN_STEP = r"""_ens_find_gpus() { # NUMBERING; renames the node's ids in _ens_devices as Slurm does in this step
+    local IFS=, id k names='' held=${SLURM_JOB_GPUS-}
+    [[ -z ${SLURM_STEP_ID-} ]] || held=${SLURM_STEP_GPUS-}
+    local -A places=()
+    for id in $held; do places[$id]=${#places[@]}; done
+    for id in $_ens_devices; do
+        k=${places[$id]-}
+        [[ $k ]] || _ens_no_gpu "it is to have GPU $id, and Slurm has given it ${held:-none}"
+        case $1 in
+            step) id=$k ;;
+            launcher) id=${_ens_given[k]:--1} ;;
+        esac
+        names+=${names:+,}$id
+    done
+    _ens_devices=$names
+}"""
+_FAIL = r"""_ens_no_gpu() { # WHY
+    _ens_step=no_gpu _ens_detail=$1
+    _ens_check 1
+}"""
+_CHECK_LIST = r"""[[ ,$_ens_devices != *,-1* && $_ens_devices != NoDevFiles* ]] ||
+    _ens_no_gpu "the launcher's list of its GPUs is '${_ens_given[*]}'"
+"""
+
+
+def are_looked_up(method: LaunchMethod, site: Site) -> bool:
+    """Whether ranks learn from Slurm which GPUs they hold."""
+    return method.started_by_slurm and site.step_lists_gpus
+
+
+def lines(method: LaunchMethod, site: Site, numbering: str) -> list[str]:
+    """Returns the lines that end a rank which lacks a GPU of `_ens_devices`, before any text of the user's runs."""
+    checks = [_FIND_IN_STEP, f"_ens_find_gpus {numbering}"] if are_looked_up(method, site) else []
+    checks += [_CHECK_LIST.rstrip()] if numbering == "launcher" else []
+    return [_FAIL, *checks] if checks else []
