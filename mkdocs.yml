@@ -40,6 +40,7 @@ nav:
       - doctor.md
       - adding-a-machine.md
       - batch-systems.md
+      - slurm.md
       - launchers.md
       - back-ends.md
   - Look up:

@@ -1,5 +1,6 @@
 """Starts a worker on each node of the job, and goes on without the nodes that refuse."""
 
+import contextlib
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -9,13 +10,11 @@ from ensemble.batch import hostlist
 from ensemble.pilot.helpers import Helpers
 from ensemble.pilot.hub import Hub
 from ensemble.session.directory import Session
-from ensemble.session.tail import last_lines
 from launch_methods.base import Call
 
 # Enough to find two bad nodes among 10,000 by halving. An option that all nodes refuse uses it up in seconds.
 _MOST_RELAUNCHES = 56
 _READ_EVERY_SECONDS = 0.5
-_LOG_LINES = 200
 # srun's words for a node where the launch failed, and for one where the worker ended at once.
 _REFUSED = re.compile(r"launch for \S+ failed on node ([^\s:]+)|srun: error: (\S+): tasks? \S+: Exited with")
 
@@ -40,7 +39,7 @@ class WorkerLaunches:
         self._refused: set[str] = set()
         self._next_read = time.monotonic() + _READ_EVERY_SECONDS
         # The log goes on from earlier jobs, which may have had the same nodes.
-        self._old_lines = set(last_lines(session.log, _LOG_LINES))
+        self._log_start = session.log.stat().st_size
 
     def start(self, nodes: Sequence[str]) -> None:
         if (call := self._call_for(nodes)) is not None:
@@ -72,9 +71,10 @@ class WorkerLaunches:
 
     def _read_the_log(self) -> None:
         self._next_read = time.monotonic() + _READ_EVERY_SECONDS
-        for line in set(last_lines(self._session.log, _LOG_LINES)) - self._old_lines:
-            if found := _REFUSED.search(line):
-                self._refused.update(hostlist.expand(found[1] or found[2]))
+        with contextlib.suppress(OSError), self._session.log.open("rb") as log:
+            log.seek(self._log_start)
+            for failed, ended in _REFUSED.findall(log.read().decode(errors="replace")):
+                self._refused.update(hostlist.expand(failed or ended))
 
     def _repeat(self, nodes: Sequence[str]) -> None:
         for node in nodes:

@@ -44,10 +44,11 @@ class TestBed:
 
 
 @contextlib.contextmanager
-def started(*arguments, features="", edit=""):
+def started(*arguments, features="", edit="", cached=""):
     """A test bed that is up. The arguments are those of the script's `up`.
 
     `features` is its TESTBED_WITH, and `edit` is shell text that changes the files in its etc directory.
+    Each host sees the directory `cached` through a cache of its own.
     """
     need("slurmctld", "slurmd", "munged", "sbatch", "ip", root=True)
     if "accounting" in features:
@@ -56,7 +57,7 @@ def started(*arguments, features="", edit=""):
         pytest.skip("needs cgroup v1, which this kernel does not offer")  # Even in CI.
     # Not under pytest's directory: socket paths have a length limit.
     bed = TestBed(Path(tempfile.mkdtemp(prefix="bed-", dir="/tmp")))
-    bed.variables = {"TESTBED_WITH": features, "TESTBED_EDIT": edit}
+    bed.variables = {"TESTBED_WITH": features, "TESTBED_EDIT": edit, "TESTBED_CACHED": str(cached)}
     bed.control("up", *arguments)
     try:
         bed.variables = dict(word.split("=", 1) for word in shlex.split(bed.control("env")) if "=" in word)
