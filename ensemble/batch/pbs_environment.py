@@ -11,6 +11,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
+from ensemble.batch.environment import umask
 from ensemble.exceptions import Refused
 
 VARIABLE = "ENSEMBLE_SUBMIT_ENVIRONMENT"
