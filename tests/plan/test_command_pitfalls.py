@@ -133,3 +133,20 @@ def test_a_run_warns_once_of_each_and_the_remedies_work():
     tasks = product.tasks()
     assert sorted(product.output(tasks["kept"]).split()) == ["0", "1"]
     assert [product.output(tasks[name]) for name in ("outside", "inside")] == ["", "in\n"]
+
+
+def test_tasks_that_callbacks_add_give_one_warning():
+    done = product.script("""
+        from ensemble import AppManager, Pipeline, Stage, Task
+
+        def add():
+            if len(pipeline.stages) < 3:
+                task = Task(executable="true && true", prefix="env")
+                pipeline.add_stages(Stage(tasks=task, post_exec=add))
+
+        pipeline = Pipeline(stages=[Stage(tasks=Task(executable="true"), post_exec=add)])
+        manager = AppManager()
+        manager.workflow = [pipeline]
+        manager.run()
+    """)
+    assert done.stderr.count("outside its `prefix`") == 1

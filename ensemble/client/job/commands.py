@@ -22,6 +22,7 @@ _CONDITION = re.compile(
 )
 _OPENS, _CLOSES = re.compile(r"^elif\b|\b(?:if|case)\b|\{\s"), re.compile(r"\b(?:fi|esac)\b|\s\}")
 _NO_FILE = re.compile(r"/dev/(?!shm/).*|/proc/.*|[0-9]*-?|>\(.*", re.DOTALL)
+_ABSOLUTE = re.compile(r"/|~|\$\{?\w*(?:SHARED|SANDBOX|HOME)\b")
 _HAS_OUTPUT = re.compile(r">|\btee\b")
 
 _IS_COMPOUND = re.compile(r"[;&|\n(`]")
@@ -78,25 +79,34 @@ def _preparation(recipe: Recipe, program: Program) -> str:
 @lru_cache(maxsize=256)
 def _common_files(text: str, preparation: str, of_the_rank: str) -> tuple[str, ...]:
     """The files that the text overwrites whichever rank runs it. `of_the_rank` matches what differs between them."""
+    marker = re.compile(of_the_rank)
+    variables: set[str] = set()
+
+    def differs(part: str) -> bool:
+        names = re.findall(r"\w+" if "((" in part else r"\$\{?(\w+)", part)
+        return marker.search(part) is not None or not variables.isdisjoint(names)
+
     for assignment in _ASSIGNMENT.finditer(preparation + text):
         name, value = assignment.group(1, 2) if assignment[1] else assignment.group(3, 4)
-        if re.search(of_the_rank, value):
-            of_the_rank += rf"|(?:\$\{{?|\(\([^()]*\b){name}\b"
-    differs = re.compile(of_the_rank)
+        if differs(value):
+            variables.add(name)
+    moves = (each for each in _CHANGE_OF_DIRECTORY.finditer(preparation + text) if differs(each[1]))
+    moved_at = next((each.start() - len(preparation) for each in moves), len(text))
+    conditions = [each.start() for each in _CONDITION.finditer(text) if differs(each[0])]
+
+    def is_conditional(at: int) -> bool:
+        return any(_still_decides(text[start:at]) for start in reversed(conditions) if start < at)
+
     found, files = outline(text), []
     for command in found.commands:
-        before = text[: command.start]
-        if _is_conditional(before, differs):
-            continue
-        has_moved = any(map(differs.search, _CHANGE_OF_DIRECTORY.findall(preparation + before)))
         for file in _overwritten(command):
-            is_relative = not re.match(r"/|~|\$\{?\w*(?:SHARED|SANDBOX|HOME)\b", file)
-            if not (_NO_FILE.fullmatch(file) or differs.search(file) or (has_moved and is_relative)):
+            has_moved = moved_at < command.start and not _ABSOLUTE.match(file)
+            if not (_NO_FILE.fullmatch(file) or differs(file) or has_moved or is_conditional(command.start)):
                 files.append(file)
     for start, code in found.code:
         # Its parameters may hand the rank on.
-        inner = of_the_rank + (r"|\$\{?[0-9]" if differs.search(text, start + len(code)) else "")
-        if not _is_conditional(text[:start], differs):
+        inner = of_the_rank + (r"|\$\{?[0-9]" if differs(text[start + len(code) :]) else "")
+        if not is_conditional(start):
             files += _common_files(code, f"{preparation}{text[:start]}\n", inner)
     return tuple(files)
 
@@ -108,14 +118,10 @@ def _overwritten(command: Command) -> Iterator[str]:
         yield from (each for each in arguments if not each.startswith("-"))
 
 
-def _is_conditional(before: str, differs: re.Pattern[str]) -> bool:
-    """Whether a test of the rank, in the text before a command, decides if that runs."""
-    for condition in _CONDITION.finditer(before):
-        since = before[condition.start() :]
-        is_open = len(_OPENS.findall(since)) > len(_CLOSES.findall(since)) or not re.search(r"[;\n]", since)
-        if differs.search(condition[0]) and (is_open or re.search(r"\bexit\b", since)):
-            return True
-    return False
+def _still_decides(since: str) -> bool:
+    """Whether the condition with which a text begins decides if the command after that text runs."""
+    is_open = len(_OPENS.findall(since)) > len(_CLOSES.findall(since))
+    return is_open or not re.search(r"[;\n]", since) or re.search(r"\bexit\b", since) is not None
 
 
 @lru_cache(maxsize=256)

@@ -25,12 +25,15 @@ _LAUNCHER = re.compile(
 
 
 def warnings(pipelines: Sequence[PipelineSpec], origin: Path) -> list[str]:
-    return [
-        *_common_targets(pipelines, str(origin)),
-        *_own_launchers(pipelines),
-        *_common_files(pipelines),
-        *_partial_prefixes(pipelines),
-    ]
+    return [*_common_targets(pipelines, str(origin)), *of_commands(pipelines, set())]
+
+
+def of_commands(pipelines: Sequence[PipelineSpec], given: set[object]) -> Iterator[str]:
+    """The warnings about commands, but for the kinds in `given`, to which this adds."""
+    for check in (_own_launchers, _common_files, _partial_prefixes):
+        for warning in () if check in given else check(pipelines):
+            given.add(check)
+            yield warning
 
 
 def _entries(pipelines: Sequence[PipelineSpec]) -> Iterator[_Entry]:

@@ -55,6 +55,7 @@ class Steering:
         self._touched: set[str] = set()
         self._open: set[str] = set()
         self._ignored: set[int] = set()
+        self._warned: set[object] = set()
         self._size = 0
         self._muted = False
         self._session: Session | None = None
@@ -149,6 +150,12 @@ class Steering:
             few = self.state.counts[PENDING] <= _FEW_TASKS and len(self._open) <= _FEW_TASKS
             self._touched |= {caller, *(self._open if few else ())}
         self.collect(draft, caller, say)
+        revised = (
+            replace(self.sent[uid], stages=tuple(each for each in stages if not isinstance(each, str)))
+            for uid, stages in draft.revised.items()
+        )
+        for warning in pitfalls.of_commands([*draft.added, *revised], self._warned):
+            say(f"warning: {warning}")
         return self._send(draft, caller)
 
     def call_back(self, uid: str) -> str | None:
