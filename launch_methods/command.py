@@ -3,7 +3,7 @@
 import re
 
 from launch_methods.recipe import Program
-from launch_methods.shell import argument, quote
+from launch_methods.shell import argument, quote, sources_then_goes_on
 
 LOCATE = r"""_ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens_file to its path
     [[ $1 == */* ]] || ! type -- "$1" &>/dev/null || return 1
@@ -36,7 +36,12 @@ def lines(program: Program, prefix: str) -> list[str]:
     arguments = "".join(" " + argument(word) for word in program.arguments)
     run = 'eval "$_ens_command"' + (_in_eval(arguments) if arguments else "")
     # `exec` would replace the wrapper, and nothing would be left to report a failure or run post_exec.
-    if re.search(r"\bexec\b", text) or prefix.startswith("exec "):
+    needs_subshell = bool(re.search(r"\bexec\b", text)) or prefix.startswith("exec ")
+    if sources_then_goes_on(prefix + text):
+        # Only the wrapper's own shell learns that a file has ended it, and `interception` sees to `exec` there.
+        found.append("_ens_goes_on=1")
+        needs_subshell = bool(re.search(r"\bexec +[0-9]*[<>&{]", text))
+    if needs_subshell:
         run = f"({run})"
     return [
         *found,

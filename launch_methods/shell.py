@@ -10,6 +10,7 @@ __all__ = ["argument", "comment", "export", "indent", "join", "quote"]
 
 OPERATORS = frozenset({">", ">>", "<", "2>", "2>&1", "|", "&&", "||"})
 SOURCES_A_FILE = re.compile(r"""(?<![^\s;&|(){`'"])(?:source|\.)[ \t]+[^\s;&|)]""")
+_MORE_FOLLOWS = re.compile(r"[^;&|\n]*(?:&&|;|\n)\s*(?!(?:else|elif|fi|esac|done|exit)\b)[^\s#;)}]")
 # `$_` is always set in bash, and never what a Perl one-liner means.
 _VARIABLE = re.compile(r"\$(?:((?:[A-Za-z]|_\w)\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 
@@ -22,6 +23,12 @@ def argument(word: Word) -> str:
 def export(name: str, value: Word) -> str:
     """A variable that is not set expands to nothing, so that `/opt/lib:$LD_LIBRARY_PATH` works."""
     return f"export {name}={_expandable(value, keep_unset=False)}"
+
+
+def sources_then_goes_on(text: str) -> bool:
+    """Whether it sources files only to prepare for what follows, as in `source env.sh && solve`."""
+    ends = [found.end() for found in SOURCES_A_FILE.finditer(text)]
+    return bool(ends) and all(_MORE_FOLLOWS.match(text, end) for end in ends)
 
 
 def comment(text: str) -> str:

@@ -169,11 +169,15 @@ def _cut_short(failure: Entry, entries: list[Entry]) -> Cause | None:
     endings = [entry.detail for entry in entries if entry.kind == "cut_short" and entry.rank == failure.rank]
     if not endings:
         return None
-    how = f" ({complaints.quoted(endings[0])})" if endings[0] else ""
+    how = "" if endings[0] in ("", failure.detail) else f" ({complaints.quoted(endings[0])})"
+    if failure.kind == "exit":
+        message = f"a file that the command sources ended the shell{how}, so the rest never ran"
+        return Cause("exit", f"{message}. End that file with `return`", failure.rank, failure.node)
     is_before = failure.kind.startswith("pre_")
     rest = "the command" if is_before else "later entries"
     if re.search(r"\bexec ", endings[0]):
-        remedy = "`exec` replaces the shell. Leave it out; what is to run the command belongs in `prefix`"
+        remedy = "`exec` replaces the shell. Leave it out"
+        remedy += "; what is to run the command belongs in `prefix`" if is_before else ""
     else:
         remedy = f"End a sourced file with `return`. To skip {rest}, write `exit 0` in the entry itself"
     message = (

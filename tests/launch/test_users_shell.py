@@ -6,6 +6,7 @@ import pytest
 
 from launch_methods.recipe import ForRank
 from launch_methods.registry import FORK
+from launch_methods.shell import join
 from tests.launch.harness import HERE, Task, layout, node, recipe, run_here, site
 
 BEFORE_THE_COMMAND = pytest.mark.parametrize(
@@ -23,7 +24,8 @@ def run(tmp_path):
         Path(task.request.report).unlink(missing_ok=True)
         # Only the task's shells get the variables, and not the one that starts them.
         variables = " ".join(f"{name}='{value}'" for name, value in (env or {}).items())
-        run_here(task.line.replace("{ ", f"{{ env {variables} ", 1))
+        command = join(task.launch.argv)
+        run_here(task.line.replace(command, f"env {variables} {command}", 1))
         return task.outcome()
 
     return run
@@ -140,6 +142,35 @@ def test_post_exec_follows_a_command_whose_sourced_file_says_exec(run):
     command = sourced('exec sh -c "echo $1; cat; exit 5" <<END\nread\nEND') + " given"
     outcome = run(recipe(command, post_exec=("echo post",)))
     assert (outcome.status, outcome.stdout) == (5, "given\nread\npost\n")
+
+
+@pytest.mark.parametrize("ending", ["exit 0", "exec true", ". ../../inner.sh"])
+def test_a_file_that_the_command_sources_first_may_not_end_it(run, ending):
+    sourced("exit 0", "inner.sh")
+    source = sourced(ending)
+    for command, prefix in [
+        (f"{source} && echo ran", ""),
+        (f"cd .; {source}\nexec echo ran", ""),
+        ("echo ran", f"{source} &&"),
+    ]:
+        outcome = run(recipe(command, prefix=prefix, post_exec=("echo post",)))
+        assert (outcome.status, outcome.stdout) == (1, "post\n") and outcome.remarks("cut_short"), command
+
+
+def test_a_sourced_file_may_be_the_commands_work(run):
+    work = sourced("echo ran; exit 0", "work.sh")
+    library = sourced(f"main() {{ {work}; }}; solve() {{ exec echo ran; }}")
+    for command in (
+        work,
+        f"{library}; {work} # All of it.",
+        f"if true; then {work}; else false; fi",
+        f"{library}; main",
+        f"{library}; solve",
+        f"{library} && exec echo ran",
+        f"{library} && echo ran && exit 0",
+    ):
+        outcome = run(recipe(command, post_exec=("echo post",)))
+        assert (outcome.status, outcome.stdout, outcome.report) == (0, "ran\npost\n", []), command
 
 
 TRAP = """trap 'echo "trap $? $KEPT"' EXIT"""

@@ -120,7 +120,9 @@ def _assignments(flat: str) -> Iterator[tuple[str, Operand]]:
 
 def _parameters(text: str) -> Iterator[tuple[str, Operand]]:
     """The same for `$1` and so on: of the text's functions, of `set --`, and of `bash -c CODE NAME`."""
-    functions = {"".join(names) for names in re.findall(r"([\w-]+) *\(\)|\bfunction +([\w-]+)", text)}
+    functions = {
+        "".join(names) for names in re.findall(r"(?<![\w-])([\w-]+) *\(\)|\bfunction +([\w-]+)", text)
+    }
     for command in outline(text).commands:
         words = [word.text for word in command.call]
         if code := shellrisks.code_among(words):

@@ -62,6 +62,7 @@ _ens_leave_posix_mode() {
 _ens_leave_posix_mode
 _ens_pending=''    # What would not run if the shell ended now.
 _ens_ending=''     # The command that ends the shell, and its place.
+_ens_goes_on=''    # Whether the command has more to run after each file that it sources.
 _ens_is_meant=''   # Whether that is an `exit` which an entry spells out.
 _ens_entries=''    # The text of the entries so far.
 _ens_actions=('')  # The user's EXIT traps.
@@ -108,6 +109,9 @@ _ens_note_ending() { # Of the command that is about to end the shell. Only the f
     _ens_ending=$_ens_whole
     if [[ ${BASH_SOURCE[2]-} != "${BASH_SOURCE[0]}" ]]; then
         _ens_ending="${BASH_SOURCE[2]-}, line ${BASH_LINENO[1]}: $_ens_whole"
+        # In one of the file's functions, it may be the end of the command's own work.
+        [[ $_ens_step != command || -z $_ens_goes_on || ${FUNCNAME[*]:2} != +(source?)main ]] ||
+            _ens_pending='the rest of the command'
     elif [[ $_ens_word == exit && $_ens_entries == *exit*([[:blank:]])"${_ens_text%% *}"* ]]; then
         _ens_is_meant=1
     fi
@@ -163,14 +167,17 @@ _ens_load_hook() { # conda, mamba or micromamba
     ! declare -F "$1" >/dev/null || return 0
     if [[ $1 == conda ]]; then
         _ens_program=$(type -P conda) || _ens_program=${CONDA_EXE-}
-        _ens_hook=$("$_ens_program" shell.bash hook 2>/dev/null) || return 0
+        # Reading the file saves two starts of Python.
+        _ens_hook=$(cat "${_ens_program%/*}/../etc/profile.d/conda.sh" 2>/dev/null) ||
+            _ens_hook=$("$_ens_program" shell.bash hook 2>/dev/null) || return 0
     else
         _ens_program=$(type -P "$1") || _ens_program=${MAMBA_EXE-}
         _ens_hook=$("$_ens_program" shell hook --shell bash 2>/dev/null) || return 0
     fi
     eval "$_ens_hook" || :
 }
-_ens_debug='{ case "$BASH_COMMAND " in *trap\ * | *exec\ * | *exit\ * | *activate\ * | set\ *) ((0)) ;;'
+_ens_debug='{ case "$BASH_COMMAND " in _ens_*) ;;'
+_ens_debug+=' *trap\ * | *exec\ * | *exit\ * | *activate\ * | set\ *) ((0)) ;;'
 _ens_debug+=' esac; } 2>/dev/null || _ens_intercept "$@" "$_"'
 _ens_watch='set -T; trap "$_ens_debug" DEBUG' _ens_unwatch='trap - DEBUG; set +T'
 _ens_shell=$BASHPID _ens_is_exiting='' _ens_action=''
@@ -181,7 +188,7 @@ trap '_ens_step=; exit 130' INT
 trap '_ens_step=; exit 143' TERM
 _ens_end() {
     _ens_step=
-    ((BASHPID != _ens_shell)) || _ens_run_action
+    { set +x; } 2>/dev/null; ((BASHPID != _ens_shell)) || _ens_run_action
     _ens_leave
     builtin exit "$_ens_status"
 }
