@@ -86,6 +86,14 @@ class BatchError(Exception):
     """The batch system gave no usable answer, in the words of the message."""
 
 
+class JobRefused(Refused):
+    """The site has refused a job for certain, in these `words`."""
+
+    def __init__(self, message: str, words: str = "") -> None:
+        super().__init__(message)
+        self.words = words
+
+
 class BatchSystem:
     name: ClassVar[str]
     title: ClassVar[str]
@@ -98,6 +106,7 @@ class BatchSystem:
     """The command that ends the job whose id follows."""
     gone: ClassVar[str] = ""
     """A pattern of what that says about a job that has ended, or is ending."""
+    has_dry_run: ClassVar[bool] = False
     preamble: ClassVar[tuple[str, ...]] = ()
     """Shell lines that undo what the system does to the submitter's environment."""
 
@@ -115,6 +124,10 @@ class BatchSystem:
 
     def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
         """Queues the job. Raises `Refused`, with the system's own words, if there is none."""
+        raise NotImplementedError
+
+    def dry_run(self, request: JobRequest, log: Path) -> str | None:
+        """Returns the site's words if it would refuse the job. Nothing is queued. Only with `has_dry_run`."""
         raise NotImplementedError
 
     def status(self, job: Job) -> Status | None:
@@ -199,7 +212,7 @@ class BatchSystem:
                 "been queued all the same. It would run nothing: look for it, and cancel it."
             )
         advice = refusals.advice(reply.words, self.all_options(request, log), request)
-        return Refused(f"{self.title} refused the job:\n{quoted}{advice}")
+        return JobRefused(f"{self.title} refused the job:\n{quoted}{advice}", reply.words)
 
 
 class Reply(NamedTuple):

@@ -13,9 +13,14 @@ _OF_KEYS = {
 }  # fmt: skip
 
 
+def optional_names(system: str) -> list[str]:
+    """Returns the names of the header options that Ensemble adds of its own accord."""
+    return [name for name in IN_HEADER[system] if name not in _OF_KEYS]
+
+
 def advice(words: str, options: Sequence[str], request: JobRequest) -> str:
     """Returns what to change in a job with these header options, to which the site has said `words`."""
-    names = [name for name in IN_HEADER[request.system] if name not in _OF_KEYS]
+    names = optional_names(request.system)
     if users := concerned(words, request.users_options, names):
         return (
             f"This may concern {_listed(users)}, from `batch_options` or the machine file's `batch` section. "

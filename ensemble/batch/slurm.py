@@ -87,6 +87,7 @@ class Slurm(BatchSystem):
     prefix = "#SBATCH"
     canceler = ("scancel",)
     gone = f"{_UNKNOWN}|already complet"
+    has_dry_run = True
 
     def __init__(self) -> None:
         self._cluster_names: dict[str | None, str] = {}
@@ -120,6 +121,11 @@ class Slurm(BatchSystem):
             if found := self._find(Job(self.name, "", request.nodes, marks=marks), request, reply):
                 return found
         raise self.refusal(reply, request, log)
+
+    def dry_run(self, request: JobRequest, log: Path) -> str | None:
+        script = "\n".join([*self.header(request, log), ":", ""])
+        reply = self.ask(["sbatch", "--test-only"], stdin=script, variables=_overruled(request.directives))
+        return None if reply.status == 0 else reply.words
 
     def status(self, job: Job) -> Status | None:
         reply = self._squeue(job, "-j", job.id)

@@ -12,7 +12,9 @@ from ensemble.exceptions import EXIT_INCOMPLETE, Refused
 
 @click.command(epilog="Example: ensemble doctor ornl.frontier --probe --project ABC123 --queue debug")
 @click.argument("name", required=False)
-@click.option("--probe", is_flag=True, help="Run a tiny job, and compare where its ranks land with the plan.")
+@click.option(
+    "--probe", is_flag=True, help="Run a short job, and try in it what may mend the trouble it finds."
+)
 @click.option(
     "--write", "file", type=click.Path(path_type=Path), help="Write a first machine file to this new path."
 )
@@ -27,12 +29,12 @@ from ensemble.exceptions import EXIT_INCOMPLETE, Refused
 @click.option("--mpicc", metavar="PROGRAM", help="The MPI compiler.  [default: $MPICC, or mpicc]")
 @click.option("--batch-option", "batch_options", multiple=True, help="One more line for the probe's header.")
 def doctor(name: str | None, probe: bool, file: Path | None, mpicc: str | None, **resource: Any) -> int:
-    """Check the batch system, the launcher, MPI and the session directory.
+    """Check the interpreter, the batch system, the launcher, MPI and the session directory.
 
     NAME is a machine's name, or the path of a machine file. Left out, it is generic.slurm where Slurm
     answers, and local.localhost elsewhere. The exit status is 1 if a check fails.
     """
-    from ensemble.client.doctor import machine_file
+    from ensemble.client.doctor import machine_file, mends
     from ensemble.client.doctor.checks import Doctor, machine_here, other_batch_system
     from ensemble.client.doctor.probe import Probe
     from ensemble.views import doctor as view
@@ -55,17 +57,21 @@ def doctor(name: str | None, probe: bool, file: Path | None, mpicc: str | None, 
     show(examined.findings())
     job = Probe(examined)
     # A wrong MPI is what the probe can show; without the others there would be no job, or no ranks.
-    if probe and view.failures([finding for finding in findings if finding.subject != "MPI"]):
+    hopeless = view.failures([finding for finding in findings if finding.subject != "MPI"])
+    if not hopeless:
+        show(job.dry_run())
+    if probe and hopeless:
         show([view.Finding("warn", "probe job", "not submitted", "Repair what has failed above.")])
     elif probe:
         show(job.findings())
+    changes = [finding.mend for finding in findings if finding.mend]
     if file:
         system = other_batch_system() if name is None and examined.is_local else None
         try:
             text = (
                 machine_file.from_nothing(system, examined)
                 if system
-                else machine_file.extending(examined, job.measured)
+                else machine_file.extending(examined, job.measured, changes)
             )
             machine_file.write(file, text)
         except Refused as error:
@@ -74,4 +80,6 @@ def doctor(name: str | None, probe: bool, file: Path | None, mpicc: str | None, 
             text = f"wrote {file}. Read it, then check it with `ensemble doctor {quote(str(file))} --probe`."
             show([view.Finding("ok", "machine file", text)])
     click.echo(f"\n{view.conclusion(findings)}")
+    if changes:
+        click.echo(view.mending(mends.file_text(examined.machine.reference, changes)), nl=False)
     return EXIT_INCOMPLETE if view.failures(findings) else 0

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ensemble.text import count, printable
 from ensemble.views.picture import WIDTH
@@ -16,6 +16,8 @@ class Finding(NamedTuple):
     subject: str
     text: str
     remedy: str = ""
+    mend: dict[str, Any] | None = None
+    """The keys of a machine file under which the trouble was seen to be gone."""
 
 
 def render(finding: Finding) -> str:
@@ -37,3 +39,8 @@ def conclusion(findings: Sequence[Finding]) -> str:
     warnings = sum(finding.verdict == "warn" for finding in findings)
     start = f"{count(failures(findings), 'check')} failed" if failures(findings) else "No check failed"
     return start + (f"; {count(warnings, 'warning')}." if warnings else ".")
+
+
+def mending(machine_file: str) -> str:
+    """Returns the lines of a machine file as they are to be saved, after what to do with them."""
+    return f"Save these lines as my-machine.yaml, and give that file as the `resource`:\n\n{machine_file}"

@@ -13,16 +13,10 @@ from ensemble.client.doctor.compare import Measured
 from ensemble.workflow.resource import ResourceDescription
 from resource_configs.catalog import load_machine
 from resource_configs.schema import NodeSpec
+from tests.doctor.findings import doctor
 from tests.support import product
 from tests.support.needs import need, unavailable
 from tests.support.product import ensemble, write
-
-
-def doctor(*arguments, status=0, **options):
-    """By subject: the verdict, then the text and the remedy, on one line."""
-    text = ensemble("doctor", *arguments, status=status, **options).stdout
-    blocks = re.findall(r"^(ok|warn|FAIL) +(.{18})(.*(?:\n {24}.*)*)", text, re.MULTILINE)
-    return {subject.strip(): " ".join([verdict, *rest.split()]) for verdict, subject, rest in blocks}
 
 
 def only(*programs, **scripts):
@@ -120,6 +114,7 @@ def test_the_probe_sees_the_wrong_plugin(slurm):
     need("mpicc.mpich")
     found = doctor("--probe", "--mpicc=mpicc.mpich", "--mpi=pmix", "--nodes=3", status=1)
     assert re.match("FAIL each of the 6 ranks was rank 0 of 1.*pmi2 for MPICH", found["MPI world"])
+    assert load_machine("mended.yaml").launch.mpi == "pmi2"
 
 
 def test_the_probe_sees_wrong_hosts_gpus_and_hardware(slurm):

@@ -71,7 +71,8 @@ def test_ctrl_c_in_the_queue_after_an_outage(site, machine):
     spool.switch("banner", text="*** Maintenance on Tuesday ***")
     with open("progress", "w") as log:
         client = start(machine, [{"command": "true"}], stderr=log)
-    wait_for(lambda: REASONS[machine] in Path("progress").read_text(), "the queue's reason and estimate")
+    reason = "Queue not started" if spool.is_real and machine == "anl.polaris" else REASONS[machine]
+    wait_for(lambda: reason in Path("progress").read_text(), "the queue's reason and estimate")
     spool.switch("outage")
     assert product.inspect()["state"] == "QUEUED"
     spool.switch("outage", on=False)

@@ -164,7 +164,8 @@ def test_a_real_mpi_program_and_the_environment_on_every_node(cluster, allreduce
 @pytest.mark.parametrize("launcher", ["openmpi", "pals"])
 def test_the_run_goes_on_when_one_of_three_nodes_is_lost(site, cluster, launcher):
     if launcher == "pals":
-        pbs, wanted, cores = site("anl.polaris"), resource("anl.polaris", nodes=3), 32
+        # The stand-in of PALS keeps all ranks on one host, so a real node's crash would reach none.
+        pbs, wanted, cores = site("anl.polaris", pretended=True), resource("anl.polaris", nodes=3), 32
     else:
         (pbs, wanted), cores = cluster(launcher), 2
     task = {"command": f"echo >{Path.cwd()}/$(hostname); {until('go')}", "cores_per_rank": cores}

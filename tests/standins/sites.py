@@ -78,7 +78,7 @@ class Site(Spool):
 def site(request, tmp_path_factory, monkeypatch):
     """`site("ornl.summit")` puts this process on that machine's login node. All its jobs end with the test.
 
-    With `pretended=True` Flux is the stand-in even where it is installed, since only that knows of projects.
+    Flux and PBS are real where they are installed, unless a test needs them `pretended=True`.
     """
     opened = []
 
@@ -99,7 +99,7 @@ def site(request, tmp_path_factory, monkeypatch):
         monkeypatch.setenv("STANDIN_STEP_CGROUP", "n" if machine == "llnl.lassen" else "y")
         # A machine's scratch directory must not be used, even if this computer happens to have it.
         monkeypatch.setenv("ENSEMBLE_SESSIONS", str(Path("sessions").absolute()))
-        if rules["system"] == "pbs" and pbsbed.is_installed():
+        if rules["system"] == "pbs" and pbsbed.is_installed() and not rules.get("pretended"):
             real = request.getfixturevalue("_real_pbs")
             real.log_in(monkeypatch, rules)
             request.addfinalizer(real.log_out)

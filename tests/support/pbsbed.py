@@ -15,7 +15,7 @@ from tests.support.needs import need
 from tests.support.waiting import wait_for
 
 SCRIPT = Path(__file__).parent.parent / "testbed" / "pbs-testbed"
-_QUEUES = ("prod", "debug", "debug-scaling", "capacity")
+_QUEUES = ("prod", "debug", "debug-scaling", "capacity", "main", "develop", "preempt")
 _STATES = {"Q": "queued", "F": "ended"}
 # The site's own rules, which a real one enforces with a hook too.
 _HOOK = """\
@@ -24,7 +24,7 @@ event, rules = pbs.event(), json.load(open({rules!r}))
 wanted = event.job.Resource_List
 if event.job.Account_Name not in rules["projects"]:
     event.reject("Request rejected.  Reason: No active allocation found for the project")
-for name in ("walltime", "filesystems"):
+for name in rules.get("required", ("walltime", "filesystems")):
     if wanted[name] is None:
         event.reject("Resource: %s is required to be set." % name)
 wanted["walltime"] = pbs.duration(int(wanted["walltime"]) - rules.get("seconds_used", 0))
@@ -70,7 +70,7 @@ class Site:
         path = Path(shutil.which("pbs_server")).resolve().parent.parent / "bin" / program
         setting = f"PBS_CONF_FILE={self.directory}/etc/pbs.conf"
         argv = [SCRIPT, "login", self.directory, "env", setting, path, *arguments]
-        done = subprocess.run(argv, capture_output=True, text=True, check=False)
+        done = subprocess.run(argv, capture_output=True, errors="replace", check=False)
         assert done.returncode == 0 or not check, f"{program} {arguments} failed: {done.stderr}"
         return done.stdout
 
@@ -87,7 +87,11 @@ class Site:
             monkeypatch.setenv(
                 name, f"{self.directory}/bin:{os.environ['PATH']}" if name == "PATH" else value
             )
-        monkeypatch.setenv("STANDIN_NODE", rules["hardware"])
+        # There is no real PALS, so jobs find its stand-in.
+        profile = {"PATH": f"{self.directory}/bin:{rules['path']}", "STANDIN_NODE": rules["hardware"]}
+        (self.directory / "etc/profile.d/site.sh").write_text(
+            "".join(f"export {name}={shlex.quote(value)}\n" for name, value in profile.items())
+        )
 
     def log_out(self):
         for job in self.live():
@@ -147,7 +151,7 @@ class Site:
 
 @contextlib.contextmanager
 def started():
-    """A cluster with the nodes cn1 to cn4, and with ALCF's queues and rules."""
+    """A cluster with the nodes cn1 to cn4, and with the queues of ALCF and NCAR."""
     need("ip", "unshare", "nsenter", root=True)
     site = Site(Path(tempfile.mkdtemp(prefix="pbs-bed-", dir="/var/spool")))
     site.control("up")
@@ -156,7 +160,9 @@ def started():
         (hook := site.directory / "hook.py").write_text(_HOOK.format(rules=f"{site.directory}/rules.json"))
         site.manage(
             "create resource filesystems type=string",
+            "create resource ngpus type=long,flag=nh",
             *(f"create queue {name} queue_type=execution,enabled=true,started=true" for name in _QUEUES),
+            "set node @default resources_available.ncpus = 128",
             "create hook rules event=queuejob",
             f"import hook rules application/x-python default {hook}",
         )

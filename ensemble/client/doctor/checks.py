@@ -17,6 +17,7 @@ from ensemble.batch import launcher
 from ensemble.batch.registry import SYSTEMS
 from ensemble.batch.slurm import Slurm
 from ensemble.batch.slurm_cluster import SlurmCluster
+from ensemble.client.doctor import starts
 from ensemble.client.job import target
 from ensemble.exceptions import Refused
 from ensemble.scheduler.shape import RankShape, Shape
@@ -71,6 +72,9 @@ class Doctor:
         self._launcher: launcher.Launcher | None = None
 
     def findings(self) -> Iterator[Finding]:
+        with _environment(dict(os.environ)):
+            interpreter = starts.interpreter_here()
+        yield interpreter
         yield self._batch_system()
         if self.machine.setup:
             yield self._setup()

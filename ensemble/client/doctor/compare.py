@@ -9,17 +9,20 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ensemble.batch.nodes import GPU_VARIABLES, Seen
-from ensemble.journal.state import SessionState, TaskState
-from ensemble.session.directory import Session
+from ensemble.client.doctor import devices
+from ensemble.client.doctor.runs import SINGLE, SPREAD, WORLD, Run
+from ensemble.journal.state import TaskState
 from ensemble.states import DONE
 from ensemble.text import count
-from ensemble.views import summary, words
 from ensemble.views.doctor import Finding
 from launch_methods.layout import Rank
 from launch_methods.placement import DEFAULT_GPU_VARIABLE
 from resource_configs.idlist import format_ids
+from resource_configs.topology import Topology
 
-SPREAD, SINGLE, WORLD = "ranks", "single", "mpi"
+MPI_WORLD = "MPI world"
+ABOUT_GPUS = ("ranks", "GPUs", "GPU devices")
+"""The subjects that fail when ranks do not get their GPUs."""
 _EXAMPLES = 3
 # These give each rank a set of GPUs of its own, numbered from 0, so equal numbers are no clash.
 _RENUMBERING = ("jsrun", "jsrun_flags")
@@ -35,6 +38,8 @@ class _Report(msgspec.Struct):
     hosts: list[str]
     cpus: list[int]
     variables: dict[str, str]
+    devices: dict[str, int]
+    """By path, the errno of opening each GPU's file."""
     hardware: Any = None
 
 
@@ -48,11 +53,12 @@ class _Landing(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, session: Session, state: SessionState) -> None:
-        self._session, self._config = session, session.config()
-        self._tasks = {task.spec.name: task for task in state.tasks.values()}
+    def __init__(self, run: Run, node: Topology) -> None:
+        self._run, self._config = run, run.session.config()
+        self._tiles = len(node.gpus) // len({gpu.device for gpu in node.gpus}) if node.gpus else 1
+        self._reporters = [*run.tasks(SPREAD), *run.tasks(SINGLE)]
         self._landings: list[_Landing] = []
-        for task in (self._tasks[SPREAD], self._tasks[SINGLE]):
+        for task in self._reporters:
             reports = {report.rank: report for report in self._reports(task)}
             ranks = task.layout.ranks() if task.layout else ()
             self._landings += [
@@ -62,16 +68,15 @@ class Comparison:
         self.measured = next((Measured(r.hosts[0], Seen.of(r.hardware)) for r in reports_of_hardware), None)
 
     def findings(self) -> Iterator[Finding]:
-        for name in (SPREAD, SINGLE):
-            task = self._tasks[name]
-            reported = sum(landing.task == name for landing in self._landings)
+        for task in self._reporters:
+            reported = sum(landing.task == task.spec.name for landing in self._landings)
             if task.state != DONE or reported < task.spec.shape.ranks:
                 text = f"{reported} of the {count(task.spec.shape.ranks, 'rank')} of {task.path} reported"
-                yield Finding("FAIL", "ranks", "\n".join([text, *self._failure(task)]), self._look(task))
+                lines = [text, *self._run.failure(task), *(n for n in self._run.state.notices if "GPU" in n)]
+                yield Finding("FAIL", "ranks", "\n".join(lines), self._run.look(task))
         if self._landings:
             yield from (self._hosts(), self._cpus(), *self._gpus(), *self._hardware())
-        if WORLD in self._tasks:
-            yield self._world(self._tasks[WORLD])
+        yield from map(self._world, self._run.tasks(WORLD))
 
     def _hosts(self) -> Finding:
         wrong = [
@@ -140,12 +145,28 @@ class Comparison:
         good = f"every rank has {'its own' if apart else 'one'} GPU in {variable}"
         remedy = "Check gpus.variable, gpus.numbering and batch.gpu_option in the machine file."
         yield self._verdict("GPUs", wrong, good, remedy)
-        # The probe of a node knows no other vendors' GPUs.
-        if self.measured and not self.measured.seen.topology.gpus and variable in GPU_VARIABLES.values():
-            text = (
-                f"{self.measured.node} shows no NVIDIA or AMD device, so only the variable could be checked"
+        yield self._devices(landings, variable)
+
+    def _devices(self, landings: Sequence[_Landing], variable: str) -> Finding:
+        subject = "GPU devices"
+        if not (seeing := [each for each in landings if each.report.devices.keys() - {devices.AMD_DRIVER}]):
+            text = f"{landings[0].planned.node} shows no GPU's device file, so only the variable could be checked"
+            return Finding("warn", subject, text, "Run nvidia-smi, rocm-smi or xpu-smi in a job.")
+        wrong, owners = [], dict[tuple[str, str, str | None], _Landing]()
+        for each in seeing:
+            value, errors = each.report.variables.get(variable, ""), each.report.devices
+            device = devices.device(value, errors, self._tiles)
+            if fault := devices.fault(value, errors, self._tiles):
+                wrong.append(f"{each} on {each.planned.node} has {variable}={value}, and {fault}")
+            elif (first := owners.setdefault((each.task, each.planned.node, device), each)) is not each:
+                wrong.append(f"{each} on {each.planned.node} opens {device}, as {first} does")
+        good = "every rank may open a device of its own"
+        remedy = "Check gpus.numbering, batch.gpu_option and the launch options in the machine file."
+        if not wrong and not any(0 in each.report.devices.values() for each in seeing):
+            return Finding(
+                "warn", subject, f"{good}, but no driver answers", "Run nvidia-smi or its like in a job."
             )
-            yield Finding("warn", "GPU devices", text, "Run nvidia-smi or rocm-smi in a job.")
+        return self._verdict(subject, wrong, good, remedy)
 
     def _hardware(self) -> Iterator[Finding]:
         """Ranks can be pinned as planned and still sit badly, if the file is wrong about what the CPUs are."""
@@ -179,17 +200,17 @@ class Comparison:
         worlds = re.findall(r"world of (\d+), sum (\d+)", self._output(task))
         if task.state == DONE and worlds == [(str(ranks), str(ranks))] * ranks:
             if ranks == 1:
-                return Finding("warn", "MPI world", "one core holds only one rank", "Probe a larger machine.")
-            return Finding("ok", "MPI world", f"{ranks} ranks found each other, and their allreduce is right")
+                return Finding("warn", MPI_WORLD, "one core holds only one rank", "Probe a larger machine.")
+            return Finding("ok", MPI_WORLD, f"{ranks} ranks found each other, and their allreduce is right")
         if self._config.launch.method == "srun":
             remedy = "Set --mpi (launch.mpi in a machine file): pmix for Open MPI, pmi2 for MPICH."
         else:
             remedy = "Use the launcher of the MPI that --mpicc builds for; see --launcher-command."
         if task.state == DONE and worlds and {size for size, _ in worlds} == {"1"}:
             text = f"each of the {ranks} ranks was rank 0 of 1, and reported no error"
-            return Finding("FAIL", "MPI world", text, remedy)
-        text = "\n".join([f"no world of {count(ranks, 'rank')} formed", *self._failure(task)])
-        return Finding("FAIL", "MPI world", text, f"{remedy} {self._look(task)}")
+            return Finding("FAIL", MPI_WORLD, text, remedy)
+        text = "\n".join([f"no world of {count(ranks, 'rank')} formed", *self._run.failure(task)])
+        return Finding("FAIL", MPI_WORLD, text, f"{remedy} {self._run.look(task)}")
 
     def _verdict(self, subject: str, wrong: Sequence[str], good: str, remedy: str) -> Finding:
         if not wrong:
@@ -200,17 +221,9 @@ class Comparison:
         ]
         return Finding("FAIL", subject, "\n".join(lines + ["..."] * (len(wrong) > _EXAMPLES)), remedy)
 
-    def _failure(self, task: TaskState) -> list[str]:
-        if task.cause is None:
-            return []
-        return [words.cause(task.cause), *summary.own_output(task.stderr(str(self._session.shared)), 2)]
-
-    def _look(self, task: TaskState) -> str:
-        return f"See `ensemble inspect {words.handle(self._session)} {task.spec.name}`."
-
     def _output(self, task: TaskState) -> str:
         try:
-            return Path(task.stdout(str(self._session.shared))).read_text(errors="replace")
+            return Path(task.stdout(str(self._run.session.shared))).read_text(errors="replace")
         except OSError:
             return ""
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import socket
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from ensemble.batch.slurm import Slurm
 from ensemble.batch.slurm_cluster import SlurmCluster
 from ensemble.client.doctor.checks import Doctor
 from ensemble.client.doctor.compare import Measured
+from ensemble.client.doctor.mends import Change, merged
 from ensemble.exceptions import Refused
 from ensemble.worker.probe import probe
 from resource_configs.idlist import format_ids
@@ -49,23 +51,27 @@ def write(path: Path, text: str) -> None:
         raise Refused(f"{path}: cannot write it: {error.strerror}. Give another path.") from None
 
 
-def extending(doctor: Doctor, measured: Measured | None) -> str:
-    """The doctor's machine, with what has been found out about it."""
+def extending(doctor: Doctor, measured: Measured | None, changes: Sequence[Change] = ()) -> str:
+    """The doctor's machine, with what has been found out about it, and with the `changes` that mend it."""
     machine, wanted = doctor.machine, doctor.wanted
     parts = [_section({"extends": machine.reference})]
     launch = {"method": wanted.launch_method, "command": wanted.launcher_command, "mpi": doctor.plugin}
-    if launch := {key: value for key, value in launch.items() if value}:
+    mend = merged(changes)
+    batch = mend.pop("batch", {})
+    if launch := {key: value for key, value in launch.items() if value} | mend.pop("launch", {}):
         why = "srun's MPI plugin: pmix for Open MPI, pmi2 for MPICH." if "mpi" in launch else ""
         parts.append(_section({"launch": launch}, why))
+    parts += [_section(mend)] if mend else []
     if doctor.is_local:
         node = _node(Seen.of(probe()))
         parts.append(
             _section({"node": node}, "This computer. Enable this to describe it by hand.", active=False)
         )
     elif machine.node is None:
-        parts += _slurm(wanted.queue or machine.batch.queue, measured)
+        parts += _slurm(wanted.queue or machine.batch.queue, measured, batch)
     else:
-        parts += [_section({"batch": {"queue": wanted.queue}})] if wanted.queue else []
+        batch |= {"queue": wanted.queue} if wanted.queue else {}
+        parts += [_section({"batch": batch})] if batch else []
         parts += [_measured(measured, active=False)] if measured else []
     return _file(parts, with_scratch=not (machine.scratch or doctor.is_local))
 
@@ -89,7 +95,7 @@ def from_nothing(system: str, doctor: Doctor) -> str:
     return _file(parts, with_scratch=True)
 
 
-def _slurm(queue: str | None, measured: Measured | None) -> list[str]:
+def _slurm(queue: str | None, measured: Measured | None, batch: Change) -> list[str]:
     slurm, cluster = Slurm(), SlurmCluster()
     own = cluster.partition(queue)
     queue, kinds = own.name, own.kinds
@@ -102,7 +108,9 @@ def _slurm(queue: str | None, measured: Measured | None) -> list[str]:
                 {"max_minutes": other.minutes} if other.minutes else {}
             )
     parts = [
-        _section({"batch": {"queue": queue, "queues": queues}}, "The partitions, with their limits today.")
+        _section(
+            {"batch": {**batch, "queue": queue, "queues": queues}}, "The partitions, with their limits today."
+        )
     ]
     kind = kinds.most_common(1)[0][0]
     if measured and len(kinds) == 1 and _agrees(measured.seen, kind):

@@ -1,49 +1,44 @@
-"""The doctor's job: a tiny real run, whose ranks say where they are."""
+"""The doctor's job: its header, its submission, and the wait for what it finds on the nodes."""
 
-import contextlib
+import os
+import shlex
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
-from shlex import quote
-from typing import Any
+
+import msgspec
+from msgspec.structs import replace
 
 from ensemble import paths
+from ensemble.batch import handover, local, outcome
+from ensemble.batch.base import BatchError, JobRefused, Status
+from ensemble.batch.registry import SYSTEMS
 from ensemble.batch.slurm_cluster import SlurmCluster
-from ensemble.client.doctor import compare
+from ensemble.client.doctor import compare, header, mends, runs, starts, trials
 from ensemble.client.doctor.checks import Doctor, run
-from ensemble.client.follow import Follower, Signals
-from ensemble.client.job import target
-from ensemble.client.submit import submit
+from ensemble.client.doctor.mends import Change
+from ensemble.client.doctor.trials import JOB, Plan, Result
+from ensemble.client.follow import Signals
+from ensemble.client.job.target import Target
 from ensemble.exceptions import Refused
 from ensemble.journal.state import SessionState
+from ensemble.session.config import Job, JobRequest
 from ensemble.session.directory import Session
+from ensemble.session.tail import last_lines
 from ensemble.views import words
 from ensemble.views.doctor import Finding
-from ensemble.workflow.fields import Verbatim
-from ensemble.workflow.objects import compile_objects
-from ensemble.workflow.pipeline import Pipeline, Stage
+from ensemble.views.progress import Progress
 from ensemble.workflow.resource import ResourceDescription
-from ensemble.workflow.task import Task
-from resource_configs.topology import Topology
 
-_MOST_RANKS_WITHOUT_GPUS = 4
-
-# One write a rank, so that the lines of different ranks cannot mix.
-_REPORTER = """\
-import json, os, sys
-report = {
-    "rank": int(os.environ["ENSEMBLE_RANK"]),
-    "hosts": [os.uname().nodename, os.environ.get("SLURMD_NODENAME", "")],
-    "cpus": sorted(os.sched_getaffinity(0)),
-    "variables": {k: v for k, v in os.environ.items() if k.endswith(("_VISIBLE_DEVICES", "_AFFINITY_MASK"))},
-}
-if sys.argv[1:]:
-    sys.path.insert(0, os.environ["RP_SESSION_SANDBOX"] + "/ensemble.pyz")
-    from ensemble.worker.probe import probe
-    report["hardware"] = probe()
-os.write(1, ("\\n" + json.dumps(report, separators=(",", ":")) + "\\n").encode())
-"""
+# The client's search path is where the job finds Ensemble and its libraries.
+_IN_THE_JOB = (
+    "import pathlib, sys; sys.path[:] = sys.argv[2:]; "
+    "from ensemble.client.doctor import trials; trials.main(pathlib.Path(sys.argv[1]))"
+)
+_PAUSE_SECONDS = 0.2
+_PAUSES_AT_THE_END = (0.2, 0.5, 1, 2, 4, 8)
 
 _WORLD = """\
 #include <mpi.h>
@@ -65,33 +60,69 @@ int main(int argc, char **argv) {
 
 class Probe:
     def __init__(self, doctor: Doctor) -> None:
-        self._doctor = doctor
+        self._doctor, self._system = doctor, SYSTEMS[doctor.machine.batch.system]
+        self._changes: list[Change] = []
         self.measured: compare.Measured | None = None
         """A compute node's hardware, once a rank has reported it."""
 
+    def dry_run(self) -> Iterator[Finding]:
+        """Yields whether the site would take the job's header, where it can say so without a job."""
+        if not self._system.has_dry_run:
+            return
+        with tempfile.TemporaryDirectory(prefix="ensemble-doctor-") as name:
+            directory, log = Path(name), self._doctor.sessions / "pilot.log"
+
+            def attempt(changes: Sequence[Change]) -> str | None:
+                try:
+                    return self._system.dry_run(self._request(changes, directory), log)
+                except Refused as error:
+                    return str(error)
+
+            try:
+                if self._target([], directory).setting != "submitted":
+                    return
+                request = self._request([], directory)
+            except Refused as error:
+                yield Finding(
+                    "warn", header.SUBJECT, f"not tried: {error}", "Those are options of this command too."
+                )
+                return
+            if (said := self._system.dry_run(request, log)) is None:
+                yield Finding("ok", header.SUBJECT, f"{self._system.title} would take the job")
+                return
+            refused = header.Header(request, log)
+            self._changes = refused.mend_by_dry_runs(said, attempt)
+        if self._changes:
+            yield refused.finding(said, self._changes)
+        else:
+            text = f"{self._system.title} would not take the job now, with or without Ensemble's own options:\n{said}"
+            yield Finding(
+                "warn", header.SUBJECT, text, "Check --project, --queue, --nodes and --batch-option."
+            )
+
     def findings(self) -> Iterator[Finding]:
         """Raises `Refused` for options that make no job, and `KeyboardInterrupt` once the job is canceled."""
-        wanted, node, nodes = self._size()
-        with contextlib.ExitStack() as stack:
-            program, finding = self._build(stack)
-            order = _order(wanted, _tasks(node, nodes, program))
-            where = target.resolve(order)
-            signals = Signals()
-            with signals.caught(term=True):
-                try:
-                    session = submit(order.workflow, where)
-                except Refused as error:
-                    yield Finding("FAIL", "probe job", str(error), "Those are options of this command too.")
-                    return
-                follower = Follower(session, signals)
-                follower.follow()
-        if signals.interrupts:
-            raise KeyboardInterrupt
-        yield from self._judge(session, follower.state)
+        self._doctor.sessions.mkdir(parents=True, exist_ok=True)
+        # Beside the sessions, where the nodes can read it.
+        with tempfile.TemporaryDirectory(
+            prefix=".doctor-", dir=self._doctor.sessions, ignore_cleanup_errors=True
+        ) as name:
+            directory = Path(name)
+            where = self._target(self._changes, directory)
+            program, finding = self._build(directory)
+            gpus = min(len(node.gpus) for node in where.nodes.values())
+            plan = Plan(self._wanted().model_dump(exclude_defaults=True), self._changes, gpus, program)
+            if where.setting == "submitted":
+                result = yield from self._in_a_job(plan, Session(directory))
+            else:
+                *_, result = trials.results(plan, directory)
+        self.measured = result.measured
+        yield from result.findings
         if finding:
             yield finding
 
-    def _size(self) -> tuple[ResourceDescription, Topology, int]:
+    def _wanted(self) -> ResourceDescription:
+        """Returns the doctor's description with the size of its job."""
         doctor, wanted = self._doctor, self._doctor.wanted
         changes: dict[str, int] = {}
         if not doctor.is_local:
@@ -102,76 +133,130 @@ class Probe:
             changes["nodes"] = wanted.nodes or min(2, with_gpus or kinds.total())
             # A job gets GPUs from Slurm only if it asks for some.
             changes |= {"gpus": 1} if with_gpus >= changes["nodes"] else {}
-        wanted = wanted.model_copy(update=changes)
-        nodes = target.resolve(_order(wanted, [Task(executable=":")])).nodes
-        return (
-            wanted,
-            min(nodes.values(), key=lambda node: (len(node.gpus), len(node.usable_cores))),
-            len(nodes),
-        )
+        return wanted.model_copy(update=changes)
 
-    def _build(self, stack: contextlib.ExitStack) -> tuple[Path | None, Finding | None]:
-        """Here, since compute nodes may have no compiler; and beside the sessions, where they can read it."""
+    def _target(self, changes: Sequence[Change], directory: Path) -> Target:
+        return runs.resolve(mends.applied(self._wanted(), self._doctor.machine.reference, changes, directory))
+
+    def _request(self, changes: Sequence[Change], directory: Path) -> JobRequest:
+        """Returns the job of any run, whose script starts the doctor's trials in place of a pilot."""
+        request = self._target(changes, directory).config.job
+        search_path = [str(Path(entry).absolute()) for entry in sys.path]
+        start = f"exec {shlex.join([sys.executable, '-I', '-c', _IN_THE_JOB, str(directory), *search_path])}"
+        # Each trial runs the `setup` lines itself. Here they run only if the interpreter needs them.
+        at_once = f"! {shlex.quote(sys.executable)} -I -S -c '' 2>/dev/null || {start}"
+        mark = Session(directory).epoch(1).mark
+        return replace(request, setup=(at_once, *request.setup, start), mark=mark)
+
+    def _in_a_job(self, plan: Plan, place: Session) -> Generator[Finding, None, Result]:
+        """Yields a finding if the header had to be changed. `place` is a directory with a session's names."""
+        epoch, signals = place.epoch(1), Signals()
+        epoch.claim(local.own_id())
+        refusals: list[JobRefused] = []
+
+        def submit(more: Sequence[Change]) -> str | None:
+            changes = [*self._changes, *more]
+            (place.directory / trials.PLAN_FILE).write_bytes(
+                msgspec.json.encode(replace(plan, changes=changes))
+            )
+            try:
+                handover.submit(
+                    place, epoch, self._request(changes, place.directory), str(paths.current_directory())
+                )
+            except JobRefused as error:
+                refusals.append(error)
+                return error.words
+            return None
+
+        with signals.caught(term=True):
+            try:
+                if (said := submit([])) is not None:
+                    refused = header.Header(self._request(self._changes, place.directory), place.log)
+                    if not (changes := refused.mend_by_submitting(said, submit)):
+                        raise refusals[0]
+                    yield refused.finding(said, changes)
+            except Refused as error:
+                return Result([Finding("FAIL", JOB, str(error), "Those are options of this command too.")])
+            return self._wait(place, signals)
+
+    def _wait(self, place: Session, signals: Signals) -> Result:
+        epoch, progress = place.epoch(1), Progress(place, SessionState())
+        job = epoch.job()
+        assert job is not None, "it has been submitted"
+        progress.say(f"Submitted {words.job(job)}.")
+        pause, next_poll, waits = _PAUSE_SECONDS, 0.0, ""
+        while not (signals.interrupts or signals.terminated):
+            if (result := _read(place)) and result.is_final:
+                self._let_end(job)
+                return result
+            if time.monotonic() > next_poll:
+                pause = min(1.5 * pause, self._doctor.machine.batch.poll_seconds)
+                next_poll = time.monotonic() + pause
+                status = outcome.job_status(epoch)
+                if status and status.phase == "ended":
+                    return _after_the_end(place, status)
+                if status and status.phase == "queued" and words.queue(status) != waits:
+                    progress.say(waits := words.queue(status))
+            time.sleep(_PAUSE_SECONDS)
+        progress.say("Interrupted: canceling the job.")
+        try:
+            self._system.cancel(job)
+        except BatchError as error:
+            progress.say(f"warning: {words.job(job)} may still be there, so cancel it yourself: {error}")
+        else:
+            self._let_end(job)
+        raise KeyboardInterrupt
+
+    def _let_end(self, job: Job) -> None:
+        """Waits a little for the job's end, when PBS and LSF write into its directory, which is then removed."""
+        for pause in _PAUSES_AT_THE_END:
+            time.sleep(pause)
+            if (status := self._system.status(job)) is None or status.phase == "ended":
+                return
+
+    def _build(self, directory: Path) -> tuple[str | None, Finding | None]:
+        """Returns the MPI program, or why there is none. It is built here, as nodes may have no compiler."""
         doctor = self._doctor
         if doctor.compiler is None or doctor.machine.launch.method == "fork":
             why = "`fork` starts no MPI" if doctor.compiler else "there is no MPI compiler"
             return None, Finding(
                 "warn", "MPI world", f"not tried, since {why}", "See --mpicc and --launch-method."
             )
-        doctor.sessions.mkdir(parents=True, exist_ok=True)
-        directory = Path(
-            stack.enter_context(tempfile.TemporaryDirectory(prefix=".doctor-", dir=doctor.sessions))
-        )
         source, program = directory / "world.c", directory / "world"
         source.write_text(_WORLD)
         status, _, err = run(
             [doctor.compiler, str(source), "-o", str(program)], environment=doctor.environment
         )
         if status == 0:
-            return program, None
+            return str(program), None
         text = "\n".join([f"{doctor.compiler} cannot build an MPI program", *err.splitlines()[-3:]])
         return None, Finding(
             "FAIL", "MPI world", text, "Load the compiler's module, or name another with --mpicc."
         )
 
-    def _judge(self, session: Session, state: SessionState) -> Iterator[Finding]:
-        look = f"See `ensemble inspect {words.handle(session)}`."
-        if state.cause:
-            yield Finding("FAIL", "probe job", words.cause(state.cause), look)
-            return
-        yield Finding(
-            "ok", "probe job", f"ran on {', '.join(state.nodes[:8])}{', ...' * (len(state.nodes) > 8)}"
-        )
-        comparison = compare.Comparison(session, state)
-        self.measured = comparison.measured
-        yield from comparison.findings()
+
+def _read(place: Session) -> Result | None:
+    # A listing refreshes NFS's memory that the file was not there.
+    if trials.RESULT_FILE not in os.listdir(place.directory):
+        return None
+    try:
+        return msgspec.json.decode((place.directory / trials.RESULT_FILE).read_bytes(), type=Result)
+    except (OSError, msgspec.DecodeError):
+        return None
 
 
-def _tasks(node: Topology, nodes: int, program: Path | None) -> list[Task]:
-    cores = len(node.usable_cores)
-    each = min(cores, len(node.gpus) or _MOST_RANKS_WITHOUT_GPUS)
-    python, reporter = quote(sys.executable), ["-I", "-S", "-c", Verbatim(_REPORTER)]
-    # The ranks fill the nodes, so that nearly every CPU id and every GPU is put to the test.
-    rank: dict[str, Any] = {"cores_per_rank": cores // each, "gpus_per_rank": min(1, len(node.gpus))}
-    spread: dict[str, Any] = {"ranks": each * nodes, "ranks_per_node": each}
-    tasks = [
-        Task(name=compare.SPREAD, executable=python, arguments=reporter, **spread, **rank),
-        # A single rank takes another way to its node: through the worker, not the launcher.
-        Task(name=compare.SINGLE, executable=python, arguments=[*reporter, "hardware"], **rank),
-    ]
-    if program:
-        few = min(2, cores)
-        size: dict[str, Any] = {"ranks": few * nodes, "ranks_per_node": few}
-        tasks.append(Task(name=compare.WORLD, executable=quote(str(program)), mpi=True, **size))
-    return tasks
-
-
-def _order(wanted: ResourceDescription, tasks: list[Task]) -> target.Order:
-    pipeline = Pipeline(name="doctor")
-    for task in tasks:
-        stage = Stage(name=task.name)
-        stage.add_tasks(task)
-        pipeline.add_stages(stage)
-    return target.Order(
-        "doctor", compile_objects([pipeline]), wanted, paths.current_directory(), "continue", "--probe: "
-    )
+def _after_the_end(place: Session, status: Status) -> Result:
+    """Returns what a job that has ended has found, and why it did not finish if it did not."""
+    # On a shared file system the job's last words can arrive after the news of its end.
+    for pause in (0, 0.5, 1.5):
+        time.sleep(pause)
+        if (result := _read(place)) and result.is_final:
+            return result
+    log = last_lines(place.log, 6)
+    if result is None and (about_python := starts.about_the_interpreter(log)):
+        text = f"{sys.executable} does not start in the job, or finds no Ensemble there:\n{about_python}"
+        return Result([Finding("FAIL", starts.ON_NODES, text, starts.SHARED_PYTHON)])
+    cause = outcome.post_mortem(place, place.epoch(1), SessionState(), status)
+    remedy = "Give a longer --walltime." if cause.kind == "walltime" else "Mend that, and probe again."
+    ended = Finding("FAIL", JOB, words.cause(cause), remedy)
+    return replace(result, findings=[*result.findings, ended]) if result else Result([ended])
