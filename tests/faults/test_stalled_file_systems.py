@@ -175,3 +175,17 @@ def test_calls_go_on_while_the_interpreter_of_others_stalls(mount):
     with mount.stalled():
         assert product.wait_for_file("others_done") == "4950 False"
     assert product.finish(client).stdout.splitlines()[-1] == "2"
+
+
+def test_the_whole_run_waits_for_the_file_system_of_its_session(mount):
+    (mount.source / "sessions").mkdir()
+    Path("sessions").symlink_to(mount.path / "sessions")
+    outlasting = {"command": f"{until('go')}; sleep {2 * NODE_TIMEOUT}; echo >{here('outlasted')}"}
+    # Neither its output nor its directory may be on the mount, and it has to have begun before the stall.
+    outlasting |= {"sandbox": str(here("own")), "pre_exec": [f"echo >{here('begun')}"]}
+    first = gate() | {"pre_exec": [until("begun")]}
+    client = begin(LOCAL, pipeline([first], [short_tasks("after")]), pipeline([outlasting]))
+    with mount.stalled():
+        product.wait_for_file("outlasted")
+    assert "lost" not in product.finish(client).stderr
+    assert {(task["state"], task["attempts"]) for task in product.tasks().values()} == {("DONE", 1)}
