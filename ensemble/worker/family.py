@@ -74,6 +74,14 @@ def children(pid: int) -> list[int]:
     return [int(child) for thread in threads for child in read(pid, f"task/{thread}/children").split()]
 
 
+def own_children() -> list[int]:
+    """Returns the children of a process that forks only in its main thread, which also gets the orphans."""
+    pid = os.getpid()
+    if not _KERNEL_LISTS_CHILDREN:
+        return children(pid)
+    return [int(child) for child in read(pid, f"task/{pid}/children").split()]
+
+
 def trees(roots: Iterable[int]) -> list[int]:
     """The roots and all their descendants, parents first."""
     found = list(dict.fromkeys(roots))

@@ -162,7 +162,7 @@ class Processes:
     def _clear_up(self, now: float) -> None:
         """Kills the orphans that no running task can own, and passes on the tasks that have none left."""
         if self._adopts:
-            orphans = [pid for pid in family.children(os.getpid()) if pid not in self._helpers]
+            orphans = [pid for pid in family.own_children() if pid not in self._helpers]
         else:
             self._owners.clear()
             orphans = [process.pid for process in marks.find(self._ending.__contains__, None)]
