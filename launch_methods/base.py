@@ -132,6 +132,8 @@ class Service:
     """Stays in the foreground. A TERM to its process group ends the daemon on all nodes."""
     ready: str
     """The file that appears once the daemon takes tasks."""
+    starter: Call | None = None
+    """The launcher call within `call` that starts the daemon on the nodes, if there is one."""
 
 
 class Grant(NamedTuple):

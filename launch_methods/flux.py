@@ -9,10 +9,8 @@ import re
 import signal
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import accumulate, groupby
 from zlib import crc32
-
-from msgspec import structs
 
 from launch_methods import flux_instance
 from launch_methods.base import BASH, Call, LaunchMethod, Request, Service, Site, Verdict, workers_name
@@ -123,7 +121,9 @@ class Flux(LaunchMethod):
                 min(layout.node_names, key=(site.brokers or site.positions).__getitem__)
             )
             can_append = _ON_SEVERAL_NODES.format(first=sum(counts[:index]), end=sum(counts[: index + 1]))
-        return [_OWN_OUTPUT.format(can_append=can_append), *flux_instance.gpu_lists(site)]
+        last_ranks = zip(layout.node_names, (end - 1 for end in accumulate(counts)), strict=True)
+        gpu_lists = flux_instance.gpu_lists(site, last_ranks, self.rank_variable)
+        return [_OWN_OUTPUT.format(can_append=can_append), *gpu_lists]
 
     def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
         """`flux exec` starts them as children of the brokers, which takes nothing from Flux's scheduler."""
@@ -134,9 +134,10 @@ class Flux(LaunchMethod):
             RESET,
             f"nodes=({' '.join(f'[{brokers[node]}]={quote(node)}' for node in nodes)})",
             f"rank=$({quote(flux)} getattr rank) || exit",
+            "rank=${rank##*$'\\n'}  # Without a site's banner.",
             'umask "${_ens_umask?}" && unset _ens_umask',
-            *flux_instance.gpu_lists(site),
-            f"ENSEMBLE_NODE=${{nodes[${{rank##*$'\\n'}}]}} exec {join(command)}",
+            *flux_instance.gpu_lists(site, ((node, brokers[node]) for node in nodes), "rank"),
+            f"ENSEMBLE_NODE=${{nodes[rank]}} exec {join(command)}",
             "",
         ]
         own = site.own_options("--noinput", f"--rank={format_ids(brokers[node] for node in nodes)}")
@@ -149,24 +150,22 @@ class Flux(LaunchMethod):
         source = pkgutil.get_data("launch_methods", "flux_submitter.py") or b""
         plugins = ["alloc-bypass.so"] if _bypasses_scheduler(site) else []
         ready = f"{directory}/submitter.ready"
-        call = flux_instance.around(
+        service = flux_instance.around(
             replace(site, batch_system=batch_system, service=directory),
             flux,
             [flux, "python", submitter, directory, *plugins],
             ready,
         )
-        return Service(replace(call, files={**call.files, submitter: source.decode()}), ready)
+        return replace(
+            service, call=replace(service.call, files={**service.call.files, submitter: source.decode()})
+        )
 
     def connected(self, site: Site, announcement: str) -> Site:
         """The submitter announces each broker's host name and rank."""
         ranks = {host.partition(".")[0]: rank for host, rank in json.loads(announcement)}
         brokers = {node: ranks.get(node.partition(".")[0], -1) for node in site.nodes}
-        settings = site.settings
-        if site.batch_system == "flux" and settings.gpu_numbering == "launcher":
-            # The job's own list is that of its first node, and Flux has named every node's GPUs.
-            settings = structs.replace(settings, gpu_numbering="node")
         # Where the batch system has names of its own for the nodes, the brokers were started in its order.
-        return replace(site, settings=settings, brokers={} if -1 in brokers.values() else brokers)
+        return replace(site, brokers={} if -1 in brokers.values() else brokers)
 
     def verdict(self, stderr: str) -> Verdict | None:
         if first := re.search(r"task rank (\d+) on host \S+ failed(?: \((.*?)\))? and exit-on-error", stderr):

@@ -1,12 +1,15 @@
 """How a run gets its Flux instance: the job is one, or one is started with a broker on each of its nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 
-from launch_methods.base import BASH, Call, Site
+from launch_methods.base import BASH, Call, Service, Site
 from launch_methods.jsrun import BREAKS_JSRUN
 from launch_methods.launch import call_lines
 from launch_methods.options import RESET
+from launch_methods.placement import DEFAULT_GPU_VARIABLE
 from launch_methods.shell import indent, join, quote
 from launch_methods.slurm_steps import one_per_node
 
@@ -17,8 +20,8 @@ _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_M
 _READ_HOST = "read -r _ens_host </proc/sys/kernel/hostname"
 
 
-def around(site: Site, flux: str, command: Sequence[str], ready: str) -> Call:
-    """Returns the call that runs `command` beside the pilot, as a client of the instance.
+def around(site: Site, flux: str, command: Sequence[str], ready: str) -> Service:
+    """Returns the service that runs `command` beside the pilot, as a client of the instance.
 
     `command` makes the file `ready`. If it fails after that, the instance goes on without it.
     """
@@ -28,7 +31,7 @@ def around(site: Site, flux: str, command: Sequence[str], ready: str) -> Call:
     lines.append("trap 'wait; exit 143' TERM")
     start = f"_ENS_PILOT=$PPID {join(command)} &"
     if site.batch_system == "flux":
-        return Call((BASH, script), files={script: "\n".join([*lines, start, "wait $!", ""])})
+        return Service(Call((BASH, script), files={script: "\n".join([*lines, start, "wait $!", ""])}), ready)
     brokers = _brokers(site, flux)
     lines += [
         "(",
@@ -45,7 +48,7 @@ def around(site: Site, flux: str, command: Sequence[str], ready: str) -> Call:
         "wait $brokers",
         "",
     ]
-    return Call((BASH, script), files={**brokers.files, script: "\n".join(lines)})
+    return Service(Call((BASH, script), files={**brokers.files, script: "\n".join(lines)}), ready, brokers)
 
 
 def connect(site: Site) -> list[str]:
@@ -60,20 +63,33 @@ def connect(site: Site) -> list[str]:
     ]
 
 
-def gpu_lists(site: Site) -> list[str]:
-    """Returns shell lines that restore the lists of GPUs that the batch system gave to this node's broker."""
-    if not _keeps_gpu_lists(site):
+def gpu_lists(site: Site, numbers: Iterable[tuple[str, int]], number: str) -> list[str]:
+    """Returns shell lines that list the GPUs of the node that they run on, in place of the pilot's node's.
+
+    `numbers` gives each node a number, in rising order. The shell variable `number` is then no higher than that
+    of its node, and above those of the nodes before.
+    """
+    if site.batch_system == "local":
         return []
+    if site.batch_system != "flux":
+        kept = f'. {quote(f"{site.service}/gpus.")}"$_ens_host" || exit'
+        lines = [
+            "# The GPUs that the node's broker was given.",
+            _READ_HOST,
+            "# shellcheck disable=SC1090",
+            kept,
+        ]
+        return lines if site.settings.gpu_numbering == "launcher" else []
+    variable = site.settings.gpu_variable or DEFAULT_GPU_VARIABLE
+    lists = [(",".join(str(gpu.id) for gpu in site.nodes[node].gpus), last) for node, last in numbers]
+    if not any(ids for ids, _ in lists):
+        return []
+    lasts = [list(alike)[-1] for _, alike in groupby(lists, key=itemgetter(0))]
     return [
-        "# Flux hands on the environment of the pilot's node, whose GPUs may be others.",
-        _READ_HOST,
-        "# shellcheck disable=SC1090",
-        f'. {quote(f"{site.service}/gpus.")}"$_ens_host" || exit',
+        "# The GPUs that Flux has granted on the node.",
+        f"unset {DEFAULT_GPU_VARIABLE}",
+        *(f"(({number} > {last})) || export {variable}={ids}" for ids, last in reversed(lasts)),
     ]
-
-
-def _keeps_gpu_lists(site: Site) -> bool:
-    return site.settings.gpu_numbering == "launcher" and site.batch_system not in ("flux", "local")
 
 
 def _address(site: Site) -> str:
@@ -90,7 +106,7 @@ def _brokers(site: Site, flux: str) -> Call:
     broker_lines = [
         "#!/bin/bash",
         RESET,
-        *(keep_gpu_lists if _keeps_gpu_lists(site) else ()),
+        *keep_gpu_lists,
         f"exec {join([flux, 'start', *site.own_options(WIDE_TREE), BASH, first])}",
         "",
     ]
@@ -100,7 +116,8 @@ def _brokers(site: Site, flux: str) -> Call:
         "# The instance's first program. Says where the instance is; it lasts as long as this script.",
         _READ_HOST,
         f'echo "$_ens_host ${{FLUX_URI#local://}}" >{address}.new && mv {address}.new {address} || exit',
-        "exec sleep infinity",
+        "trap 'exit 0' HUP TERM  # Or the broker would log an error.",
+        "sleep infinity & wait",
         "",
     ]
     call = _on_every_node(site, (BASH, broker))
@@ -111,7 +128,8 @@ def _on_every_node(site: Site, command: Sequence[str]) -> Call:
     """Unbound, since ranks can use only the cores and GPUs that are open to their broker."""
     count = str(len(site.nodes))
     if site.batch_system == "slurm":
-        return one_per_node(site, list(site.nodes), command, "flux", ["--mpi=pmi2"])
+        step = one_per_node(site, list(site.nodes), command, "flux", ["--mpi=pmi2"])
+        return replace(step, before=[f"cd -- {quote(site.shared)} || exit"])  # Where its host file is.
     if site.batch_system == "lsf":
         whole_nodes = ("-n", count), ("-r", "1"), ("-a", "1"), ("-c", "ALL_CPUS"), ("-g", "ALL_GPUS")
         own = site.own_options(*whole_nodes, ("-b", "none"), "--smpiargs=-disable_gpu_hooks")

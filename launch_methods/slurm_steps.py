@@ -67,7 +67,7 @@ def one_per_node(
     """Returns a step beside all others, with one process on each of `nodes`, that outlives the loss of any."""
     # In a file, since Linux limits the length of one argument.
     files = {}
-    if len(nodes) < len(site.nodes):
+    if len(nodes) < len(site.nodes) or site.left_out:
         files[f"{site.shared}/{workers_name(site, nodes)}.hosts"] = "".join(f"{node}\n" for node in nodes)
     own = site.own_options(
         *step_options(site, nodes),

@@ -52,11 +52,14 @@ class Startup:
         method, settings, warning = await asyncio.to_thread(self._launcher, state)
         shapes = {task.spec.shape for task in state.tasks.values() if task.ended is None}
         grants, notices = survey.evened(allocation.nodes, shapes)
-        events: list[Event] = [*notices]
+        events: list[Event] = [*notices, *survey.missing_gpus(grants, shapes, config)]
         if faulted := ", ".join(f"{node} ({words})" for node, words in allocation.faulted.items()):
             size = count(len(allocation.faulted), "node")
             events.append(Noticed("faulted", f"Left out {size} that had failed: {shorten(faulted, 300)}."))
-        site = await self._start_service(method, self._site(settings, grants))
+        site = self._site(settings, grants)
+        # Under Slurm the workers need no daemon, and go first: they find the nodes that would fail its start.
+        if not (workers_first := site.batch_system == "slurm"):
+            site = await self._start_service(method, site)
 
         def call_for(names: Sequence[str]) -> Call | None:
             return launcher.workers_call(method, site, names, self._node_worker(), config.worker_options)
@@ -84,6 +87,8 @@ class Startup:
             events += notices
             if config.adaptive or any(tasks.needs_port(task.spec) for task in state.tasks.values()):
                 site = replace(site, addresses=await survey.addresses(site.nodes, self._hub))
+        if workers_first:
+            site = await self._start_service(method, site)
         if config.mps and (not workers or "mps" in self._hub.notes):
             events.append(
                 Noticed("mps", "NVIDIA's MPS could not be started, so ranks that share a GPU take turns.")
@@ -138,15 +143,15 @@ class Startup:
             return site
         directory.mkdir()
         self._helpers.start(f"{method.name}'s daemon", service.call, directory, daemon=True)
-        if not await self._until(Path(service.ready).exists):
+        if not await self._until(Path(service.ready).exists, service.starter):
             raise self._failure(f"{method.name}'s daemon was not ready after {_JOIN_SECONDS} s")
         return method.connected(replace(site, service=str(directory)), Path(service.ready).read_text())
 
-    async def _until(self, condition: Callable[[], bool]) -> bool:
+    async def _until(self, condition: Callable[[], bool], call: Call | None = None) -> bool:
         deadline, pause = time.monotonic() + _JOIN_SECONDS, 0.001
         while not condition() and time.monotonic() < deadline:
             if ended := self._helpers.ended():
-                raise self._failure(ended)
+                raise self._failure(ended, call)
             await asyncio.sleep(pause := min(1.2 * pause, 0.01))
         return condition()
 

@@ -47,6 +47,19 @@ def evened(
     return even, [Noticed("uneven gpus", message)]
 
 
+def missing_gpus(grants: Mapping[str, Grant], shapes: Collection[Shape], config: Config) -> list[Noticed]:
+    """Returns a notice if tasks need the GPUs that the machine file describes, and Flux has granted none."""
+    is_needed = any(rank.gpus for shape in shapes for rank in shape.groups)
+    if config.job.system != "flux" or not is_needed or any(grant.gpus != () for grant in grants.values()):
+        return []
+    message = (
+        "Flux lists no GPU on the job's nodes, so tasks that need one cannot run. Check `queue`, and that "
+        "`flux resource list` shows GPUs inside a job: an instance that looks for them itself needs a hwloc "
+        "with GPU support."
+    )
+    return [Noticed("no gpus", message)]
+
+
 def surveyed(site: Site, grants: Mapping[str, Grant], config: Config, hub: Hub) -> tuple[Site, list[Noticed]]:
     """Returns the site with only the nodes that have a worker, and of those only what the worker may use."""
     notices = []

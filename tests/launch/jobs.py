@@ -1,6 +1,5 @@
 """For each launch method, a batch job to run it in: real where the launcher can be installed."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -158,11 +157,9 @@ def make_job(request, name, topology=None, hardware="cores=8 threads=2 gpus=4", 
     env = standin_variables(directory, batch_system, names, hardware)
     # The stand-ins for jsrun and PALS serve no PMI, without which real brokers do not find each other.
     has_real_flux = method_name == "flux" and batch_system in ("flux", "slurm") and fluxbed.is_installed()
-    if has_real_flux:
-        env = fluxbed.ON_LOOPBACK | {"PATH": os.environ["PATH"]}
-        if batch_system == "flux":
-            env["PATH"] = request.getfixturevalue("_real_flux")("node", hardware).path
-    if batch_system == "flux":
-        site = method.connected(site, json.dumps([(node, rank) for rank, node in enumerate(names)]))
+    if has_real_flux and batch_system == "flux":
+        env = {"PATH": request.getfixturevalue("_real_flux")("node", hardware).path}
+    elif has_real_flux:
+        env = fluxbed.inside_slurm(directory.parent)
     env |= _PRRTE_ON_THE_BED if program and "/" in program else {}
     return Job(method, site, directory, env, has_real_flux=has_real_flux)

@@ -54,7 +54,7 @@ def test_each_rank_is_on_its_planned_cpu(request, setup):
     assert (outcome.lines, outcome.report) == ([f"{rank} {cpu}" for rank, cpu in enumerate(cpus)], [])
 
 
-@pytest.mark.parametrize("setup", ON_SLURM)
+@pytest.mark.parametrize("setup", [*ON_SLURM, "flux-in-slurm"])
 def test_gpus_come_from_each_nodes_own_list(request, slurm, setup):
     """Another job has GPUs 0 and 1 of node2, so this one has different GPUs on its nodes."""
     slurm.output("sbatch", "-w", "node2", "--gres=gpu:2", "-o", "/dev/null", "--wrap", "sleep 60")

@@ -27,9 +27,12 @@ def tuolumne(site):
 
 @pytest.fixture
 def inside_slurm(slurm, monkeypatch):
-    if not fluxbed.is_installed():
-        monkeypatch.setenv("PATH", f"{PROGRAMS}:{os.environ['PATH']}")
-    for name, value in {"STANDIN_NODE": "cores=8 threads=2 gpus=4", **fluxbed.ON_LOOPBACK}.items():
+    return with_flux_on_the_nodes(monkeypatch)
+
+
+def with_flux_on_the_nodes(monkeypatch):
+    stand_in = {"PATH": f"{PROGRAMS}:{os.environ['PATH']}", "STANDIN_NODE": "cores=8 threads=2 gpus=4"}
+    for name, value in (fluxbed.inside_slurm(Path.cwd()) if fluxbed.is_installed() else stand_in).items():
         monkeypatch.setenv(name, value)
     return {"resource": "generic.slurm", "nodes": 2, "walltime": 5, "launch_method": "flux"}
 
@@ -194,6 +197,12 @@ def test_a_job_that_is_too_large_is_refused_in_fluxs_words(tuolumne):
     assert "write" not in done.stdout + done.stderr
 
 
+def test_gpus_that_flux_does_not_know_are_not_handed_out(site):
+    site("llnl.tuolumne", hardware="cores=96 threads=2")
+    document = {"resource": resource("llnl.tuolumne"), "tasks": [{"command": "true", "gpus_per_rank": 1}]}
+    assert "Flux lists no GPU" in product.run(document, status=1).stderr
+
+
 def test_a_machine_file_changes_and_drops_our_options(tuolumne):
     replaced = {"--setattr": None, "-o mpibind": "--env=BINDER={value}"}
     launch = {"replace_options": replaced, "options": ["--env=SITE=yes"], "worker_options": ["--quiet"]}
@@ -246,7 +255,35 @@ def test_flux_inside_slurm(inside_slurm):
     assert not product.processes()
 
 
-if fluxbed.is_installed():  # The stand-in serves no PMI.
+def test_an_option_that_slurm_refuses_for_the_brokers_is_named(inside_slurm):
+    refusal = "[[ $* != *pmi2* ]] || { echo 'srun: error: no --mpi=pmi2 here' >&2; exit 1; }"
+    refusing = program("bin/srun", f'{refusal}; exec {shutil.which("srun")} "$@"')
+    wanted = inside_slurm | {"setup": [f"PATH={Path(refusing).parent}:$PATH"]}
+    said = product.run({"resource": wanted, "tasks": [{"command": "true", "ranks": 2}]}, status=1).stdout
+    assert "no --mpi=pmi2 here" in said
+    assert "replace_options" in said
+
+
+if fluxbed.is_installed():  # The stand-in serves no PMI, and has no brokers on the other nodes.
+
+    def test_inside_slurm_a_dead_node_gets_no_broker_and_a_lost_one_costs_an_attempt(own_slurm, monkeypatch):
+        bed, here = own_slurm(4), Path.cwd()
+        hold = f"echo >{here}/held; until [[ -e {here}/go ]]; do sleep 0.1; done"
+        wanted = with_flux_on_the_nodes(monkeypatch) | {"nodes": 4, "setup": [hold]}
+        wait = f"echo >{here}/on-$(hostname); until [[ -e {here}/resume ]]; do sleep 0.1; done"
+        task = {"command": f"{wait}; {WHERE}", "ranks": 2, "ranks_per_node": 1, "cores_per_rank": 4}
+        client = product.start(
+            *product.COMMAND, "run", product.write({"resource": wanted, "tasks": 4 * [task]})
+        )
+        product.wait_for_file("held")
+        bed.control("crash", "node2")
+        Path("go").touch()
+        product.wait_for_file("on-node4")
+        bed.control("crash", "node4")
+        Path("resume").touch()
+        product.finish(client)
+        for done in product.inspect()["tasks"]:
+            assert lines(done) == as_planned(done) == ["0 node1", "1 node3"]
 
     @pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
     @pytest.mark.parametrize("where", ["tuolumne", "inside_slurm"])

@@ -60,7 +60,8 @@ def test_a_run_inside_the_users_job_uses_that_job(site, machine):
     script = program("mine.sh", f"{header}\ncd {Path.cwd()}\n{run} 2>errors; echo $? >status")
     subprocess.run([*submit, script], check=True)
     assert product.wait_for_file("status") == "0\n", Path("errors").read_text()
-    assert sorted(product.output(product.inspect()["tasks"][0]).split()) == ["cn1", "cn2"]
+    hosts = set(product.output(product.inspect()["tasks"][0]).split())
+    assert len(hosts) == len(hosts & {"cn1", "cn2", "cn3", "cn4"}) == 2
     assert len(spool.jobs()) == 1
     assert spool.wait_until_empty() == []
 
@@ -71,7 +72,8 @@ def test_ctrl_c_in_the_queue_after_an_outage(site, machine):
     spool.switch("banner", text="*** Maintenance on Tuesday ***")
     with open("progress", "w") as log:
         client = start(machine, [{"command": "true"}], stderr=log)
-    reason = "Queue not started" if spool.is_real and machine == "anl.polaris" else REASONS[machine]
+    of_a_stopped_queue = {"anl.polaris": "Queue not started", "llnl.tuolumne": "Submitted"}
+    reason = (of_a_stopped_queue if spool.is_real else REASONS)[machine]
     wait_for(lambda: reason in Path("progress").read_text(), "the queue's reason and estimate")
     spool.switch("outage")
     assert product.inspect()["state"] == "QUEUED"

@@ -23,8 +23,8 @@ def main(argv):
     state, status, ending = record["state"], record.get("status"), record.get("ending")
     reply = {"jobid": job_id(job), "state": {"queued": "SCHED", "running": "RUN", "ended": "INACTIVE"}[state]}
     reply |= {"annotations": {}, "exception": {"occurred": False}}
-    # Only a scheduler that has looked at the job says why it waits, and some never do.
-    if state == "queued" and spool.site.get("annotates", True):
+    # Only a scheduler that has looked at the job says why it waits, and that takes a moment.
+    if state == "queued" and time.time() > job.script.stat().st_mtime + 1:
         start = time.mktime((2030, 3, 18, 9, 0, 0, 0, 0, -1))
         reply["annotations"] = {"sched": {"reason_pending": "insufficient resources", "t_estimate": start}}
     if state == "ended":

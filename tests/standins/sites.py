@@ -85,7 +85,7 @@ def site(request, tmp_path_factory, monkeypatch):
     def log_in(machine, **rules):
         need("unshare", root=True)
         if SITES[machine]["system"] == "flux" and fluxbed.is_installed() and not rules.get("pretended"):
-            real = request.getfixturevalue("_real_flux")("cn", _HARDWARE[machine])
+            real = request.getfixturevalue("_real_flux")("cn", rules.get("hardware", _HARDWARE[machine]))
             real.log_in(monkeypatch)
             request.addfinalizer(real.log_out)
             return real

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -14,8 +15,6 @@ from tests.support.needs import need
 from tests.support.waiting import wait_for
 
 SCRIPT = Path(__file__).parent.parent / "testbed" / "flux-testbed"
-ON_LOOPBACK = {"FLUX_IPADDR_INTERFACE": "lo"}
-"""For the brokers of an instance that a test starts in a Slurm job."""
 _STAND_INS = Path(__file__).parent.parent / "standins"
 _STATES = {"RUN": "running", "CLEANUP": "running", "INACTIVE": "ended"}
 
@@ -26,17 +25,36 @@ def is_installed():
     )
 
 
+def inside_slurm(directory):
+    """Returns the variables for a real instance in a job on the Slurm test bed, which keep it on this computer."""
+    # Flux asks for the job's time limit without Slurm's variables, and squeue would then ask a name server.
+    squeue = directory / "for-flux" / "squeue"
+    squeue.parent.mkdir()
+    own = shlex.join(["env", f"SLURM_CONF={os.environ['SLURM_CONF']}", shutil.which("squeue")])
+    squeue.write_text(f'#!/bin/bash\nexec {own} "$@"\n')
+    squeue.chmod(0o755)
+    return {"FLUX_IPADDR_INTERFACE": "lo", "PATH": f"{squeue.parent}:{os.environ['PATH']}"}
+
+
 class Job:
     def __init__(self, site, name):
         self._site, self.name = site, name
 
     def read(self):
         fields = json.loads(self._site.output("jobs", "--json", self.name))
-        return {"state": _STATES.get(fields["state"], "queued"), "seconds": fields["duration"]}
+        state, hosts = _STATES.get(fields["state"], "queued"), fields["nnodes"] * [""]
+        return {
+            "state": state,
+            "seconds": fields["duration"],
+            "hosts": hosts,
+            "used": fields.get("runtime", 0),
+        }
 
     def ask(self, ending):
-        command = ["cancel", self.name] if ending == "cancel" else ["update", self.name, "duration=0.1s"]
-        self._site.output(*command, check=False)
+        if ending == "cancel":
+            self._site.output("cancel", self.name, check=False)
+        else:  # Flux refuses a limit that has passed.
+            self._site.output("update", self.name, f"duration={self.read()['used'] + 5}s")
 
 
 class Site:
