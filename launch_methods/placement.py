@@ -145,8 +145,9 @@ def arrival(method: LaunchMethod, request: Request, site: Site) -> list[str]:
     """Defines `_ens_pin`, and compares the plan with where the launcher has put the rank."""
     pin = site.settings.pin
     lines = [*([_READ_MASK] if pin or method.picks_cores else []), *([_PIN] if pin else [])]
-    if gpu_variable(request, site) and any(run.gpus for run in request.layout.runs):
-        lines += held_gpus.lines(method, site, _numbering(method, site))
+    with_gpus = [site.nodes[run.nodes[0]] for run in request.layout.runs if run.gpus]
+    if with_gpus and gpu_variable(request, site):
+        lines += held_gpus.lines(method, site, _numbering(method, site), with_gpus[0])
     if not method.picks_cores:
         return [*lines, *([_CHECK_NODE.rstrip()] if len(site.nodes) > 1 else [])]
     usable = site.nodes[request.layout.runs[0].nodes[0]].usable_cpus if pin else ()

@@ -26,7 +26,10 @@ def inherited_environment() -> dict[str, str]:
     """Returns what every job starts from. Batch systems store a job's environment, and some show it to all."""
     of_ranks = [pattern for name, pattern in _OF_A_RANK.items() if name in os.environ]
     dropped = re.compile("|".join([*of_ranks, *MIRROR_VARIABLES, *_SHELL_OPTIONS]))
-    return {name: value for name, value in os.environ.items() if not dropped.fullmatch(name)}
+    kept = {name: value for name, value in os.environ.items() if not dropped.fullmatch(name)}
+    if held := os.environ.get("SLURM_STEP_GPUS"):
+        kept["SLURM_JOB_GPUS"] = held  # Ranks that mpirun starts beside the pilot can open only these.
+    return kept
 
 
 def umask() -> str:

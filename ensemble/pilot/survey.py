@@ -1,6 +1,7 @@
 """Corrects what the batch system has said about the job's nodes by what their workers have found."""
 
 import asyncio
+import re
 import socket
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -15,6 +16,7 @@ from ensemble.scheduler.shape import Shape
 from ensemble.session.config import Config
 from ensemble.text import count, shorten
 from launch_methods.base import Settings, Site
+from launch_methods.held_gpus import ORDINARY_STEP
 from launch_methods.placement import DEFAULT_GPU_VARIABLE
 from launch_methods.slurm_steps import common_gres
 from resource_configs.topology import GpuNumbering, Topology
@@ -124,7 +126,7 @@ def _listed(text: str) -> list[str]:
 
 def _held(grant: Grant, variables: Mapping[str, str]) -> Grant:
     """Returns the grant with the GPUs that Slurm says the workers' step holds on that node."""
-    if not grant.gres or "SLURM_STEP_ID" not in variables:
+    if not grant.gres or not re.fullmatch(ORDINARY_STEP, variables.get("SLURM_STEP_ID", "")):
         return grant
     ids = _listed(variables.get("SLURM_STEP_GPUS", ""))
     if not ids and not grant.has_gpu_ids:

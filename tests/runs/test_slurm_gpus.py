@@ -118,6 +118,14 @@ def test_under_mpirun_whose_first_ranks_run_beside_the_batch_script(bed, mpirun)
     assert opened() == {2, 3}
 
 
+def test_under_mpirun_in_an_interactive_step(bed):
+    resource = {"resource": "generic.slurm", "launch_method": "mpirun", "launcher_command": "mpirun.openmpi"}
+    task = sweep(bed, singles=0, ranks=4)[0] | {"ranks": 2}
+    document = product.write({"resource": resource | {"node_local_mpi": False}, "tasks": [task]})
+    bed.output("srun", "-p", "mixed", "-n1", "-c8", "--gres=gpu:t4:2", *product.COMMAND, "run", document)
+    assert opened() == {2, 3}
+
+
 def test_a_described_machine_in_part_of_its_nodes(bed):
     document = {"resource": product.write(DESCRIBED, "site.yaml"), "tasks": sweep(bed, ranks=4)}
     options = ["-N2", "-p", "mixed", "--ntasks-per-node=2", "-c4", "--gres=gpu:t4:2"]
