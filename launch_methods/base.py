@@ -175,10 +175,8 @@ class LaunchMethod:
     """Needed only with `picks_cores`."""
     started_by_slurm: ClassVar[bool] = False
     """Whether in a Slurm job the ranks run in a step of their own launch, or else beside the batch script."""
-    gpu_list_variable: ClassVar[str] = ""
-    """Where the launcher lists a rank's GPUs, if that is not the machine's GPU variable."""
     gpu_ids_variable: ClassVar[str] = ""
-    """Where it lists their node-level ids, if the other list may be renumbered."""
+    """Where it lists the node-level ids of a rank's GPUs, if the machine's GPU variable may be renumbered."""
     abort: ClassVar[str] = ""
     """Shell text by which a failed rank ends the others, if the launcher would let them wait."""
     may_let_ranks_wait: ClassVar[bool] = False

@@ -226,7 +226,7 @@ class Launch:
         self._answer(str(status or int(self._has_failed)))
 
     def _answer(self, text: str) -> None:
-        self._watcher.stop()
+        self._watcher.stop().destroy()  # The handle would keep it, and so this object, for good.
         self._submitter.launches.discard(self)
         with contextlib.suppress(OSError), self._connection:
             self._connection.sendall(f"{text}\n".encode())

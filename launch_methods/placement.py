@@ -110,7 +110,7 @@ def table(method: LaunchMethod, request: Request, site: Site) -> list[str]:
         else f'_ens_rank=${{{method.rank_variable}:?"is not set: run {request.uid}.launch.sh"}}'
     ]
     if _numbering(method, site) == "launcher":
-        given = method.gpu_list_variable or site.settings.gpu_variable or DEFAULT_GPU_VARIABLE
+        given = site.settings.gpu_variable or DEFAULT_GPU_VARIABLE
         lines += _read_list("_ens_given", f"${{{given}-}}", request, site)
         if method.picks_cores:
             ids = (

@@ -119,6 +119,9 @@ def _diagnose(
             rank = int(found["rank"])
             message = f"the program called MPI_Abort with code {found['code']}"
             return int(found["code"]) % 256 or code, Cause("exit", message, rank, layout.node_of(rank))
+    # Flux ends the ranks at once, maybe before the MPI has named the rank and the code.
+    if "severity=0 PMI_Abort" in stderr and all(entry.status == _TERMINATED for entry in failures):
+        return code, Cause("exit", "the program called MPI_Abort, or its MPI did after an error")
     verdict = method.verdict(stderr)
     # A rank that was killed with its wrapper has left no report, unlike those that the launcher then ended.
     unreported = verdict is not None and verdict.signal not in (None, signal.SIGTERM)

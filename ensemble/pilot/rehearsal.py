@@ -35,7 +35,6 @@ def stand_in(target: LaunchMethod) -> LaunchMethod:
         ordered_nodes = target.ordered_nodes
         uniform_nodes = target.uniform_nodes
         consecutive_nodes = target.consecutive_nodes
-        gpu_list_variable = target.gpu_list_variable
         abort = mpi.abort
 
         def call(self, request: Request, site: Site) -> Call:
@@ -44,7 +43,7 @@ def stand_in(target: LaunchMethod) -> LaunchMethod:
             here = Layout((Run((socket.gethostname(),), (Slot(()),) * size),))
             inner = replace(request, uid=f"{request.uid}.rehearsal", layout=here)
             # This computer's own list of GPUs must not pass for the launcher's.
-            gpus = target.gpu_list_variable or placement.gpu_variable(request, site)
+            gpus = placement.gpu_variable(request, site)
             shim = _SHIM.format(
                 name=target.name,
                 variable=target.rank_variable,

@@ -1,15 +1,17 @@
 """What flux-core 0.88 with Fluxion 0.54 really replied, and what Ensemble makes of it."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from ensemble.batch.base import BatchError, Reply
 from ensemble.batch.flux import Flux
-from ensemble.pilot import complaints
+from ensemble.pilot import causes, complaints
 from ensemble.session.config import Job
 from launch_methods.base import Verdict
 from launch_methods.registry import METHODS
+from tests.launch.harness import layout, recipe
 from tests.support.product import ROOT
 
 RECORDED = json.loads((ROOT / "tests/data/flux-replies.json").read_text())
@@ -75,3 +77,11 @@ def test_several_brokers_on_one_host_are_refused(monkeypatch):
 def test_the_last_words_of_flux_run(name, verdict, lost):
     stderr = RECORDED[name]["stderr"]
     assert (METHODS["flux"].verdict(stderr), complaints.failed_nodes(stderr)) == (verdict, lost)
+
+
+def test_an_abort_of_which_only_flux_speaks():
+    ended = {"status": 143, "report": "", "stderr": RECORDED["run-abort-mpich"]["stderr"]}
+    task = SimpleNamespace(spec=SimpleNamespace(uid="task.0", recipe=recipe("true")))
+    (exited,) = causes.interpret(ended, task, layout(node1=2), METHODS["flux"])
+    assert exited.cause.kind == "exit"
+    assert "MPI_Abort" in exited.cause.message

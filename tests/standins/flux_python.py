@@ -59,8 +59,17 @@ class Future:
 
 class Watcher:
     def __init__(self, active, key, callback):
-        self.start = lambda: active.update({key: callback})
-        self.stop = lambda: active.get(key) is callback and active.pop(key)
+        self._active, self._key, self._callback = active, key, callback
+
+    def start(self):
+        self._active[self._key] = self._callback
+
+    def stop(self):
+        self._active.pop(self._key, None)
+        return self
+
+    def destroy(self):
+        self._active = None
 
 
 class Handle:
