@@ -33,8 +33,10 @@ _WAITING = {"Q": "", "H": "held", "W": "waiting for its start time", "T": "in tr
 _ENDINGS: dict[str, Ending] = {"-29": "walltime", "271": "canceled", "265": "canceled"}
 _DELETED = 91
 """The substate of a finished job that qdel has ended."""
-# qstat does not escape the values of variables, so about a job with `-V` its reply may not be JSON.
-_VARIABLE_LIST = re.compile(r'"Variable_List":\s*\{.*?\n[ \t]+\},(?=\s*")', re.DOTALL)
+# qstat does not escape variables and paths properly, so with them its reply may not be JSON.
+_USERS_TEXT = re.compile(
+    r'"Variable_List":\s*\{.*?\n[ \t]+\},(?=\s*")|"(\w+_Path|Submit_arguments|jobdir)":[^\n]*,\n', re.DOTALL
+)
 
 
 class Pbs(BatchSystem):
@@ -148,7 +150,7 @@ def _own_id() -> str | None:
 
 def _record(reply: Reply) -> dict[str, Any]:
     """Empty if there was no usable reply."""
-    found = json_with("Jobs", reply.out) or json_with("Jobs", _VARIABLE_LIST.sub("", reply.out))
+    found = json_with("Jobs", reply.out) or json_with("Jobs", _USERS_TEXT.sub("", reply.out))
     return dict(next(iter(found.get("Jobs", {}).values()), {}))
 
 

@@ -47,6 +47,13 @@ def test_status(names, phase, ending):
     assert (status.phase, status.ending) == (phase, ending)
 
 
+def test_a_backslash_in_the_sessions_path_is_printed_as_it_is():
+    text = RECORDED["qstat-running"]["stdout"].replace("/home/user/p", "/home/back\\slash")
+    system = Pbs()
+    system.ask = lambda *_, **__: Reply(0, text, "")
+    assert system.status(JOB).phase == "running"
+
+
 def test_a_server_that_is_down_is_no_news_and_a_job_that_is_gone_is_no_error():
     assert answering("qstat-server-down").status(JOB) is None
     with pytest.raises(BatchError, match="cannot connect"):

@@ -98,6 +98,15 @@ def test_the_systems_own_cancel_command(site, machine):
     assert_ended(spool, "CANCELED", "canceled")
 
 
+def test_the_systems_own_cancel_command_in_the_queue(site, machine):
+    spool = site(machine)
+    spool.switch("hold")
+    client = start(machine, [{"command": "true"}])
+    wait_for(spool.live, "the job to be queued")[0].ask("cancel")
+    assert "write" not in product.finish(client, 1).stdout
+    assert_ended(spool, "CANCELED", "canceled")
+
+
 def test_the_walltime(site, machine):
     # PBS sends the same signal as for qdel, so there only the clock tells the two apart.
     spool = site(machine, **({"seconds_used": 30 * 60 - 20} if machine == "anl.polaris" else {}))

@@ -44,14 +44,6 @@ def nodes(task):
     return {rank["node"].split(".")[0] for rank in task["ranks"]}
 
 
-def start_held(pbs, document):
-    """Returns the client, once its job waits in the queue."""
-    pbs.switch("hold")
-    client = product.start(*product.COMMAND, "run", product.write(document))
-    wait_for(pbs.live, "the job to be queued")
-    return client
-
-
 @pytest.mark.parametrize(("umask", "mode"), [(0o002, 0o664), (0o027, 0o640)])
 def test_results_have_the_users_umask(site, umask, mode):
     site("anl.polaris")
@@ -101,11 +93,12 @@ def test_a_tmpdir_of_the_users_own_is_kept(site):
     assert product.output(product.inspect()["tasks"][0]).startswith(f"{Path.cwd()}/")
 
 
-@pytest.mark.parametrize("history", [True, False])
-def test_qdel_in_the_queue(site, history):
-    pbs = site("anl.polaris", history=history)
-    client = start_held(pbs, {"resource": resource("anl.polaris"), "tasks": [{"command": "true"}]})
-    pbs.live()[0].ask("cancel")
+def test_qdel_in_the_queue_of_a_server_without_history(site):
+    pbs = site("anl.polaris", history=False)
+    pbs.switch("hold")
+    document = product.write({"resource": resource("anl.polaris"), "tasks": [{"command": "true"}]})
+    client = product.start(*product.COMMAND, "run", document)
+    wait_for(pbs.live, "the job to be queued")[0].ask("cancel")
     assert "canceled" in product.finish(client, 1).stdout
     session = product.inspect()
     assert (session["state"], session["cause"]["kind"]) == ("CANCELED", "canceled")

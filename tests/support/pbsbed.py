@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -41,10 +42,12 @@ class Job:
 
     def read(self):
         fields = self._site.listed().get(self.name, {"job_state": "F"})
-        wanted = fields.get("Resource_List", {})
-        seconds = sum(int(n) * 60**i for i, n in enumerate(reversed(wanted.get("walltime", "0").split(":"))))
-        state = _STATES.get(fields["job_state"], "running")
-        return {"state": state, "seconds": seconds, "hosts": wanted.get("nodect", 0) * [""]}
+        walltime = fields.get("Resource_List.walltime", "0").split(":")
+        return {
+            "state": _STATES.get(fields["job_state"], "running"),
+            "seconds": sum(int(n) * 60**i for i, n in enumerate(reversed(walltime))),
+            "hosts": int(fields.get("Resource_List.nodect", 0)) * [""],
+        }
 
     def ask(self, ending):
         command = ["qdel"] if ending == "cancel" else ["qalter", "-l", "walltime=1"]
@@ -116,8 +119,11 @@ class Site:
         return file.read_text().splitlines() if file.exists() else []
 
     def listed(self):
-        text = self.output("qstat", *["-x"] * self._history, "-f", "-F", "json")
-        return json.loads(text, strict=False).get("Jobs", {})
+        """Returns the jobs' fields. Not from JSON, which a backslash in one job's path would break."""
+        records = self.output("qstat", *["-x"] * self._history, "-f").split("Job Id: ")[1:]
+        return {
+            text.split()[0]: dict(re.findall(r"^    (\S+) = (.*)", text, re.MULTILINE)) for text in records
+        }
 
     def jobs(self):
         return [Job(self, name) for name in self.listed() if name not in self._earlier]
