@@ -39,6 +39,7 @@ SETUPS = {
 STAND_INS = ["lsf", "pbs", "flux"]
 FOUR = ["slurm", *STAND_INS]
 WAIT = """\
+trap '' HUP
 for signal in INT TERM USR2 ALRM; do trap "echo $signal >got; kill \\$!; exit 9" $signal; done
 sleep 100 & echo >started; wait"""
 LOOK = """\

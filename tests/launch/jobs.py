@@ -104,10 +104,10 @@ class Job:
         if self.site.batch_system == "flux" and self.has_real_flux:
             options = [f"--nodes={len(self.site.nodes)}", "--exclusive", f"--output={self.directory}/job.log"]
             options.append(f"--requires=host:{','.join(self.site.nodes)}")
-            subprocess.run(
-                ["flux", "batch", "--quiet", *options, script], env=os.environ | self.env, check=True
-            )
-            wait_for(done.exists, "the job's script to end")
+            env = os.environ | self.env
+            job = subprocess.check_output(["flux", "batch", *options, script], env=env, text=True).strip()
+            # To its very end, since Fluxion refuses to wait for nodes whose job has no time limit.
+            subprocess.run(["flux", "job", "wait-event", "--timeout=120", job, "clean"], env=env, check=True)
             print((self.directory / "job.log").read_text())
             return
         if self.site.batch_system == "flux":

@@ -83,7 +83,7 @@ def main(argv):
         seconds=float(limit[1]) * _SECONDS[limit[2]],
         stdout=output,
         stderr=output,
-        signals={"cancel": ("SIGTERM",), "expire": ("SIGALRM",)},
+        signals={"cancel": ("SIGTERM+SIGHUP",), "expire": ("SIGALRM+SIGHUP",)},
         kill_seconds=5,
         umask=0o022,
         reach="group",

@@ -98,7 +98,8 @@ def _watch(job, script, record):
         for pid, (group, session) in _descendants().items():
             if {"all": script.pid, "group": group, "session": session}[record["reach"]] == script.pid:
                 with suppress(ProcessLookupError):
-                    os.kill(pid, signal.Signals[name])
+                    for at_once in name.split("+"):
+                        os.kill(pid, signal.Signals[at_once])
         if _ends(script, record.get("kill_seconds", _SECONDS_BETWEEN_SIGNALS)):
             break
     return ending
