@@ -23,28 +23,24 @@ from typing import Any
 
 import msgspec
 
-from ensemble.batch import launcher
 from ensemble.journal.file import JournalReader, JournalWriter
-from ensemble.journal.records import (
-    FORMAT,
-    AnyRecord,
-    PipelineAdded,
-    PipelineSpec,
-    SessionOpened,
-    StageSpec,
-    TaskSpec,
-)
-from ensemble.pilot import events, memory
+from ensemble.journal.records import FORMAT, AnyRecord, PipelineAdded, SessionOpened
+from ensemble.launching import launchers
+from ensemble.model.job import JobRequest
+from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from ensemble.pilot import garbage_collection
 from ensemble.pilot.attempts import Attempts
-from ensemble.pilot.core import Core
-from ensemble.pilot.hub import HEAD
-from ensemble.pilot.policy import Policy
-from ensemble.pilot.scribe import Scribe
+from ensemble.pilot.core import events
+from ensemble.pilot.core.decisions import Core
+from ensemble.pilot.core.policy import Policy
+from ensemble.pilot.journal_writer import Scribe
 from ensemble.pilot.startup import Ready
-from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Rules, Shape
-from ensemble.session.config import Config, JobRequest
+from ensemble.pilot.worker_connections import HEAD
+from ensemble.scheduler.rules import Rules
+from ensemble.session.config import Config
 from ensemble.session.directory import Session
-from ensemble.worker import marks, protocol
+from ensemble.worker import process_tags, protocol
 from launch_methods.base import Settings, Site
 from launch_methods.recipe import Program, Recipe
 from launch_methods.registry import METHODS
@@ -142,16 +138,23 @@ async def run(
     )
     began, machine = time.process_time(), Machine(duration)
 
-    memory.collect_rarely()
+    garbage_collection.collect_rarely()
     reader = JournalReader(session.journal)
     core = Core(reader.replay()[0], Policy())
     scribe, news = Scribe(session, reader.offset), list[events.Event]()
     attempts = Attempts(
-        session, config, list(site.nodes), marks.of_epoch("simulated", 1), {}, lambda *new: news.extend(new)
+        session,
+        config,
+        list(site.nodes),
+        process_tags.of_epoch("simulated", 1),
+        {},
+        lambda *new: news.extend(new),
     )
     attempts.hub.probes = dict.fromkeys([HEAD, *site.nodes])  # type: ignore[arg-type]
     attempts.hub.send = machine.send  # type: ignore[method-assign,assignment]
-    own = launcher.on_one_node(METHODS["mpirun"], launcher.own_settings(settings), ()) if node_local else None
+    own = (
+        launchers.on_one_node(METHODS["mpirun"], launchers.own_settings(settings), ()) if node_local else None
+    )
     attempts.begin(Ready(METHODS["srun"], site, [], None, own))
     news.append(events.NodesJoined(site.nodes, Rules(max_launches=cap, node_local_mpi=node_local)))
     lines = protocol.Lines(msgspec.json.decode)

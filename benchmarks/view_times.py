@@ -14,7 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from ensemble.journal.records import Cause, Usage
+from ensemble.model.attempt import Usage
+from ensemble.model.cause import Cause
 from resource_configs.catalog import load_machine
 from tests.views.browser import Browser
 from tests.views.simulated import Fate, Simulation, pipeline, stage, task

@@ -17,8 +17,9 @@ from pathlib import Path
 
 from PIL import Image
 
-from ensemble.journal.records import Cause, Usage
-from ensemble.session.config import JobRequest
+from ensemble.model.attempt import Usage
+from ensemble.model.cause import Cause
+from ensemble.model.job import JobRequest
 from ensemble.views.report import page
 from resource_configs.catalog import load_machine
 from tests.views.browser import Browser

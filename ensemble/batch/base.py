@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from ensemble.batch import refusals
 from ensemble.batch.environment import inherited_environment
 from ensemble.exceptions import Refused
-from ensemble.session.config import Job, JobRequest
+from ensemble.model.job import Job, JobRequest
 from ensemble.text import printable
 from launch_methods.base import Gres
 from resource_configs.own_options import header_lines

@@ -3,7 +3,7 @@
 import os
 import re
 
-from ensemble.session.config import MIRROR_VARIABLES
+from ensemble.model.job import MIRROR_VARIABLES
 
 # With these a task would take itself for a rank of the launch that started the client, as in
 # `srun ensemble run`. Each pattern counts only beside its first name, since users set some of its names too.

@@ -20,7 +20,7 @@ from ensemble.batch.base import (
     json_with,
 )
 from ensemble.batch.environment import umask
-from ensemble.session.config import Job, JobRequest
+from ensemble.model.job import Job, JobRequest
 from launch_methods.flux_instance import WIDE_TREE
 from resource_configs.idlist import parse_ids
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ensemble.batch.base import Allocation, BatchError, BatchSystem, Grant, Status
 from ensemble.batch.environment import inherited_environment
-from ensemble.session.config import Job, JobRequest
+from ensemble.model.job import Job, JobRequest
 from launch_methods.base import BASH
 
 _started: dict[int, subprocess.Popen[bytes]] = {}

@@ -17,7 +17,7 @@ from ensemble.batch.base import (
     host_file,
     json_with,
 )
-from ensemble.session.config import Job, JobRequest
+from ensemble.model.job import Job, JobRequest
 
 _HOSTS = "LSB_DJOB_HOSTFILE"
 _WAITING = {"PEND", "PSUSP", "WAIT", "PROV"}

@@ -24,7 +24,7 @@ from ensemble.batch.base import (
     runs_on,
 )
 from ensemble.batch.environment import umask
-from ensemble.session.config import Job, JobRequest
+from ensemble.model.job import Job, JobRequest
 from ensemble.text import printable
 
 _HOSTS = "PBS_NODEFILE"

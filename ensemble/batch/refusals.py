@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ensemble.session.config import JobRequest
+from ensemble.model.job import JobRequest
 from resource_configs.own_options import IN_CALLS, IN_HEADER, concerned, lines_that_drop
 
 _KEYS = "`project`, `queue`, `walltime` and the number of nodes in the resource description"

@@ -23,7 +23,7 @@ from ensemble.batch.base import (
     runs_on,
 )
 from ensemble.batch.slurm_text import ROW, field, rows
-from ensemble.session.config import Job, JobRequest
+from ensemble.model.job import Job, JobRequest
 
 _WAITING = {
     "PENDING",

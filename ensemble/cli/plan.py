@@ -26,7 +26,7 @@ def plan(file: Path, arguments: tuple[str, ...], as_json: bool, task: str | None
     """
     from ensemble.client.plan import script
     from ensemble.client.plan.planner import make
-    from ensemble.client.yaml_order import order_from_yaml
+    from ensemble.client.yaml_request import order_from_yaml
     from ensemble.views import picture
     from ensemble.views import plan as view
 

@@ -28,10 +28,10 @@ _detach_option = click.option("--detach", is_flag=True, help="Submit the job and
 def run(file: Path, detach: bool, rehearsal: bool) -> int:
     """Run the ensemble in a YAML file, and follow it to its end."""
     from ensemble.client.follow import Follower, Signals
+    from ensemble.client.heartbeat import Attendance
     from ensemble.client.job import rehearse
-    from ensemble.client.presence import Attendance
     from ensemble.client.submit import submit
-    from ensemble.client.yaml_order import order_from_yaml
+    from ensemble.client.yaml_request import order_from_yaml
 
     order, mirrors = order_from_yaml(file), _mirrors()
     where = rehearse.resolve_as_asked(order, rehearsal)
@@ -69,14 +69,14 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
     """
     from ensemble.client import resume as resuming
     from ensemble.client.follow import Follower, Signals
-    from ensemble.client.presence import Attendance
-    from ensemble.client.yaml_order import order_from_yaml
+    from ensemble.client.heartbeat import Attendance
+    from ensemble.client.yaml_request import order_from_yaml
     from ensemble.journal.file import JournalReader
-    from ensemble.journal.questions import has_work
+    from ensemble.journal.queries import has_work
     from ensemble.journal.records import SessionResumed
     from ensemble.journal.state import SessionState
     from ensemble.session import store
-    from ensemble.views import words
+    from ensemble.views import phrases
 
     session, signals, mirrors = store.find(name), Signals(), _mirrors()
     order = order_from_yaml(file) if file else resuming.stored_order(session)
@@ -86,7 +86,7 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
     if resuming.is_live(session):
         if retry_failed or file:
             raise Refused(
-                f"{session.name} is still running. Wait for its end, or `ensemble cancel {words.handle(session)}`."
+                f"{session.name} is still running. Wait for its end, or `ensemble cancel {phrases.handle(session)}`."
             )
         click.echo(f"{session.name} is still running.", err=True)
         return _leave(session, []) if detach else _rejoin(session, signals)
@@ -132,7 +132,7 @@ def _follow(follower: "Follower") -> int:
 
 
 def _conclude(session: "Session", state: "SessionState", fetch: bool = True) -> int:
-    from ensemble.session.guard import spared
+    from ensemble.session.rehearsal_files import spared
     from ensemble.session.transfer import fetch_outputs
     from ensemble.text import printable
     from ensemble.views import summary
@@ -147,12 +147,12 @@ def _conclude(session: "Session", state: "SessionState", fetch: bool = True) -> 
 
 def _leave(session: "Session", warnings: list[str]) -> int:
     from ensemble.text import printable
-    from ensemble.views import words
+    from ensemble.views import phrases
 
     for warning in warnings:
         click.echo(f"warning: {printable(warning)}", err=True)
     if (job := session.last_epoch().job()) and job.system != "local":
-        click.echo(f"The session {session.name} has been submitted as {words.job(job)}.", err=True)
-    click.echo(f"Next: ensemble inspect {words.handle(session)}", err=True)
+        click.echo(f"The session {session.name} has been submitted as {phrases.job(job)}.", err=True)
+    click.echo(f"Next: ensemble inspect {phrases.handle(session)}", err=True)
     click.echo(session.directory)
     return 0

@@ -12,6 +12,6 @@ def schema() -> None:
     An editor then completes keys and marks mistakes. With the YAML language server, start the file with
     `# yaml-language-server: $schema=ensemble.schema.json`.
     """
-    from ensemble.workflow.study.schema import json_schema
+    from ensemble.workflow.yaml.schema import json_schema
 
     print_json(json_schema())

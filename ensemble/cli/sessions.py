@@ -175,14 +175,14 @@ def list_sessions(as_json: bool) -> None:
     """List the sessions, oldest first."""
     from ensemble.session import store
     from ensemble.views import inspect as view
-    from ensemble.views import words
+    from ensemble.views import phrases
 
     rows = view.listing(store.sessions())
     if as_json:
         print_json(rows)
     elif rows:
         cells = [(row["session"], row["state"], row["resource"] or "", row["summary"]) for row in rows]
-        click.echo(printable("\n".join(words.table([("SESSION", "STATE", "RESOURCE", "TASKS"), *cells]))))
+        click.echo(printable("\n".join(phrases.table([("SESSION", "STATE", "RESOURCE", "TASKS"), *cells]))))
     else:
         click.echo(f"There are no sessions in {store.home()}.", err=True)
 
@@ -195,14 +195,13 @@ def cancel(session: str, task: str | None) -> int:
 
     SESSION is a path, a name or `last`. TASK is a uid, a path, a part of one, or a pattern with * ? and [].
     """
-    from ensemble.batch import outcome
     from ensemble.client.cancel import cancel as cancel_session
-    from ensemble.session import store
+    from ensemble.session import liveness, store
     from ensemble.session.messages import Cancel
     from ensemble.views import selection, summary
 
     found, reason = store.find(session), "the user ran `ensemble cancel`"
-    state, _ = outcome.load(found)
+    state, _ = liveness.load(found)
     if state.is_over:
         click.echo(f"{found.name} has ended already: {state.state}.")
     elif task:
@@ -212,7 +211,7 @@ def cancel(session: str, task: str | None) -> int:
         click.echo(f"Asked the pilot to cancel {count(len(unfinished), 'unfinished task')}.")
     else:
         cancel_session(found, reason)
-        state, _ = outcome.load(found)
+        state, _ = liveness.load(found)
         click.echo(summary.render(found, state))
         return 0 if state.ended else EXIT_INCOMPLETE
     return 0

@@ -4,11 +4,11 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from ensemble.batch import outcome
 from ensemble.batch.base import BatchError, Status
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import EnTKError
 from ensemble.journal.file import Damaged, JournalReader
+from ensemble.session import liveness
 from ensemble.session.directory import Epoch, Session
 from ensemble.session.messages import Cancel
 
@@ -28,10 +28,10 @@ def cancel(session: Session, reason: str, hurry: Callable[[], bool] = lambda: Fa
 
 
 def _cancel_job(session: Session, epoch: Epoch, reason: str, hurry: Callable[[], bool]) -> None:
-    _wait(lambda: epoch.job() is not None or not outcome.is_being_submitted(epoch), _BATCH_SECONDS, 0.2)
+    _wait(lambda: epoch.job() is not None or not liveness.is_being_submitted(epoch), _BATCH_SECONDS, 0.2)
     if (job := epoch.job()) is None:
         if epoch.directory.exists():
-            outcome.close(session, epoch, Status("ended"), canceled=reason)
+            liveness.close(session, epoch, Status("ended"), canceled=reason)
         return
     system = SYSTEMS[job.system]
     try:
@@ -54,7 +54,7 @@ def _cancel_job(session: Session, epoch: Epoch, reason: str, hurry: Callable[[],
     _wait(lambda: hurry() or ended(), _BATCH_SECONDS if epoch.exit_status() is None else 5, 2)
     if epoch.exit_status() is not None or ended() or (not started and job.system != "local"):
         with contextlib.suppress(OSError):
-            outcome.close(session, epoch, Status("ended"), canceled=reason)
+            liveness.close(session, epoch, Status("ended"), canceled=reason)
 
 
 def _wait(condition: Callable[[], bool], seconds: float, longest_pause: float) -> None:

@@ -8,11 +8,11 @@ from pathlib import Path
 import msgspec
 
 from ensemble.exceptions import Refused
-from ensemble.journal.records import PipelineSpec, TaskSpec, Transfer
+from ensemble.model.task import PipelineSpec, TaskSpec, Transfer
 from ensemble.session import transfer
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
-from ensemble.session.guard import guard_of
+from ensemble.session.rehearsal_files import guard_of
 from ensemble.session.transfer import Carrier, TransferError
 from ensemble.text import count
 from ensemble.workflow import staging

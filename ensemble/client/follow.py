@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from ensemble.batch import handover, outcome
 from ensemble.batch.base import BatchError, Status
 from ensemble.batch.registry import SYSTEMS
 from ensemble.client.cancel import cancel
 from ensemble.journal.file import JournalReader
-from ensemble.journal.questions import ended_early
+from ensemble.journal.queries import ended_early
 from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState
+from ensemble.session import liveness, submission
 from ensemble.session.directory import Epoch, Session
 from ensemble.views.progress import Progress
 
@@ -185,7 +185,7 @@ class Follower:
         longest = self._poll_seconds if self._job and self._job.system != "local" else 0.5
         self._poll_pause = min(1.5 * self._poll_pause, longest)
         self._next_poll = time.monotonic() + self._poll_pause
-        status = outcome.job_status(self.epoch, trust_script)
+        status = liveness.job_status(self.epoch, trust_script)
         self._progress.job_status(status)
         return status
 
@@ -204,15 +204,15 @@ class Follower:
                 break
         if not self.state.ended:
             self._poll_pause, self._next_poll = 0.3, 0.0
-            self._close(outcome.job_status(self.epoch) or status)
+            self._close(liveness.job_status(self.epoch) or status)
         elif self.state.continues and (now := self._poll(trust_script=False)) and now.phase == "ended":
-            handover.carry_on(self.session, self.epoch)
+            submission.carry_on(self.session, self.epoch)
 
     def _close(self, status: Status) -> None:
         try:
-            outcome.close(self.session, self.epoch, status)
+            liveness.close(self.session, self.epoch, status)
         except OSError:  # A full disk may be what ended the pilot.
             self.catch_up()
             if not self.state.ended:
-                cause = outcome.post_mortem(self.session, self.epoch, self.state, status)
+                cause = liveness.post_mortem(self.session, self.epoch, self.state, status)
                 self._take(ended_early(self.state, time.time(), cause, max_allocations=1))

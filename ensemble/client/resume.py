@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from ensemble.batch import handover, local, outcome
+from ensemble.batch import local
 from ensemble.client import files
 from ensemble.client.follow import Follower
 from ensemble.client.job import rehearse, target
@@ -18,15 +18,16 @@ from ensemble.client.job.target import Order, Target
 from ensemble.client.submit import check_system
 from ensemble.exceptions import Refused
 from ensemble.journal.file import Damaged, JournalReader
-from ensemble.journal.questions import stages_ahead
-from ensemble.journal.records import Notice, PipelineSpec, Record, SessionResumed, TaskRevised, TaskSpec
+from ensemble.journal.queries import stages_ahead
+from ensemble.journal.records import Notice, Record, SessionResumed, TaskRevised
 from ensemble.journal.state import PENDING, SessionState, TaskState
-from ensemble.session import snapshot
+from ensemble.model.task import PipelineSpec, TaskSpec
+from ensemble.session import liveness, snapshot, submission
 from ensemble.session.config import Config
 from ensemble.session.directory import Epoch, Session, write_whole
 from ensemble.states import DONE
 from ensemble.text import count
-from ensemble.views import words
+from ensemble.views import phrases
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.fields import validated
 from ensemble.workflow.references import path_of
@@ -37,19 +38,19 @@ _CLEAR_UP_SECONDS = 180
 
 def is_live(session: Session) -> bool:
     """Whether a pilot runs or waits in the queue. Refuses if another client attends to it."""
-    state, _ = outcome.load(session)
+    state, _ = liveness.load(session)
     if state.is_over:
         return False
     epoch = session.last_epoch()
-    if state.ended and (status := outcome.job_status(epoch)) and status.phase == "ended":
+    if state.ended and (status := liveness.job_status(epoch)) and status.phase == "ended":
         return False
-    if outcome.is_attended(session) or epoch.job() is None:
+    if liveness.is_attended(session) or epoch.job() is None:
         raise taken(session)
     return True
 
 
 def taken(session: Session) -> Refused:
-    name = words.handle(session)
+    name = phrases.handle(session)
     return Refused(
         f"{session.name} is running, and another client attends to it. "
         f"Look at it with `ensemble inspect {name}`, or end it with `ensemble cancel {name}`."
@@ -63,21 +64,21 @@ def _cannot_write(session: Session, error: OSError) -> Refused:
 def await_the_end(session: Session, stop: threading.Event) -> Epoch:
     """Returns once the batch system confirms that the last job is gone, with the journal closed."""
     epoch, deadline, pause = session.last_epoch(), time.monotonic() + _CLEAR_UP_SECONDS, 0.05
-    while not ((status := outcome.job_status(epoch, trust_script=False)) and status.phase == "ended"):
+    while not ((status := liveness.job_status(epoch, trust_script=False)) and status.phase == "ended"):
         if not epoch.directory.exists():
             epoch = session.last_epoch()
         elif (
             session.last_epoch().number != epoch.number
             or (status and status.phase == "queued" and epoch.job())
             # Another resume can have won since this one looked.
-            or (epoch.exit_status() is None and outcome.is_attended(session, but=local.own_id()))
+            or (epoch.exit_status() is None and liveness.is_attended(session, but=local.own_id()))
         ):
             raise taken(session)
         if stop.wait(pause := min(1.5 * pause, 5)):
             raise KeyboardInterrupt
         if time.monotonic() > deadline:
             job = epoch.job()
-            what = words.job(job) if job and job.system != "local" else f"the pilot {job.id if job else ''}"
+            what = phrases.job(job) if job and job.system != "local" else f"the pilot {job.id if job else ''}"
             raise Refused(
                 f"{session.name}: there is no word that {what} has ended, and its tasks must not run twice. "
                 "Try again later, on the host where it was started."
@@ -85,7 +86,7 @@ def await_the_end(session: Session, stop: threading.Event) -> Epoch:
     if not epoch.directory.exists():
         return await_the_end(session, stop)
     try:
-        outcome.close(session, epoch, status)
+        liveness.close(session, epoch, status)
     except OSError as error:
         raise _cannot_write(session, error) from None
     return epoch
@@ -239,7 +240,7 @@ def reopen(
     except OSError as error:
         raise _cannot_write(session, error) from None
     notices = [Notice(time.time(), warning) for warning in where.warnings if afresh]
-    handover.reopen(
+    submission.reopen(
         session,
         epoch,
         reader.offset,
@@ -272,7 +273,7 @@ def salvage(session: Session) -> Path | None:
     except Damaged as damage:
         offset = damage.offset
     last = session.last_epoch()
-    if not (offset and (status := outcome.job_status(last, trust_script=False)) and status.phase == "ended"):
+    if not (offset and (status := liveness.job_status(last, trust_script=False)) and status.phase == "ended"):
         why = (
             "its pilot may still be writing to it. Cancel the job first"
             if offset

@@ -8,14 +8,14 @@ from collections.abc import Callable
 
 import msgspec
 
-from ensemble.batch import handover, local
+from ensemble.batch import local
 from ensemble.batch.registry import SYSTEMS
 from ensemble.client import files
 from ensemble.client.job.target import Target
 from ensemble.exceptions import Refused
 from ensemble.journal.file import JournalWriter
 from ensemble.journal.records import FORMAT, Notice, PipelineAdded, PipelineSuspended, SessionOpened
-from ensemble.session import snapshot, store
+from ensemble.session import snapshot, store, submission
 from ensemble.session.directory import Session, write_whole
 from ensemble.workflow.compile import Workflow
 
@@ -44,7 +44,7 @@ def submit(
         files.share(session, config, stop or threading.Event())
         attend(session)
         _write(session, workflow, target)
-        handover.submit(session, session.epoch(1), config.job, config.origin, target.setting == "attached")
+        submission.submit(session, session.epoch(1), config.job, config.origin, target.setting == "attached")
     except (OSError, Refused) as error:
         store.unlink(session)
         shutil.rmtree(session.directory, ignore_errors=True)

@@ -13,7 +13,7 @@ from .calling import Caller
 from .streams import Stream
 
 ORDERS, TOKENS, RESULTS = 203, 204, 205
-"""Descriptors; `ensemble.worker.runner` has the other ends."""
+"""Descriptors; `ensemble.worker.python_process` has the other ends."""
 # They would describe the first call only.
 _STALE = ("RP_UNIT_ID", "RP_TASK_NAME", "RP_UNIT_NAME", "RP_TASK_SANDBOX", "PWD")
 

@@ -1,115 +1,15 @@
 """The journal's records. Stored sessions depend on them: fields may be added, with defaults, but not changed."""
 
-from typing import Literal
-
 from msgspec import Struct
 
-from ensemble.scheduler.shape import Rules, Shape
+from ensemble.model.attempt import Outcome, Usage
+from ensemble.model.cause import Cause
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from ensemble.scheduler.rules import Rules
 from launch_methods.layout import Layout
-from launch_methods.recipe import Recipe
 from resource_configs.topology import Topology
 
 FORMAT = 1
-
-Outcome = Literal["DONE", "FAILED", "CANCELED"]
-CauseKind = Literal[
-    "exit", "signal", "not_found", "pre_exec", "staging", "out_of_memory", "timeout", "stalled",
-    "launcher", "node_lost", "walltime", "pilot", "canceled", "skipped",
-]  # fmt: skip
-
-
-class Cause(Struct, frozen=True):
-    kind: CauseKind
-    message: str
-    rank: int | None = None
-    node: str | None = None
-
-
-class Usage(Struct, frozen=True, array_like=True, gc=False):
-    """What an attempt used, as measured on its nodes."""
-
-    cpu_seconds: float
-    """Of all its ranks together."""
-    peak_mb: float
-    """Of its largest process."""
-
-
-Base = Literal["task", "shared", "origin", "session", "sessions", "reference"]
-"""What a relative path starts from. A `reference` is one to a task that no callback has made yet."""
-
-
-class Place(Struct, frozen=True, array_like=True):
-    base: Base
-    path: str
-
-
-class Transfer(Struct, frozen=True, omit_defaults=True):
-    action: Literal["copy", "link", "move"]
-    source: Place
-    target: Place
-    named: bool = False
-    """Whether the target is the copy itself. Otherwise a directory that is there receives it."""
-    otherwise: Place | None = None
-    """Taken if there is no `source`."""
-
-
-class Call(Struct, frozen=True, array_like=True, gc=False):
-    """A Python function with its arguments, as `ensemble.functions` packs them."""
-
-    context: str
-    function: str
-    arguments: str
-    in_sandbox: bool = False
-    """Otherwise it runs in its script's directory."""
-    as_ranks: bool = False
-    """Whether even a single rank is treated as one of several: its script has asked for `ranks`."""
-
-
-class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
-    uid: str
-    shape: Shape
-    recipe: Recipe
-    name: str = ""
-    sandbox: str = ""
-    stdout: str = ""
-    stderr: str = ""
-    fatal: bool = False
-    """Whether its failure ends the whole run."""
-    logged: bool = False
-    """Whether it has no directory of its own, and its output goes to its node's log."""
-    retries: int = 0
-    retry_pause: float = 1
-    timeout: float = 0
-    stall_timeout: float = 0
-    duration: float = 0
-    """All in seconds; 0 is none."""
-    inputs: tuple[Transfer, ...] = ()
-    outputs: tuple[Transfer, ...] = ()
-    stage_on_error: bool = False
-    colocate: str = ""
-    """The uid of the task whose nodes it wants, or a label that it shares with others."""
-    colocate_strictly: bool = False
-    """Whether `colocate` has to name a task. Only the client uses this."""
-    exclusive: bool = False
-    annotations: tuple[tuple[str, ...], ...] = ()
-    """Its inputs, outputs and producers, for the provenance graph."""
-    python_env: str = ""
-    call: Call | None = None
-
-
-class StageSpec(Struct, frozen=True, omit_defaults=True):
-    uid: str
-    tasks: tuple[TaskSpec, ...]
-    name: str = ""
-    callback: bool = False
-
-
-class PipelineSpec(Struct, frozen=True, omit_defaults=True):
-    uid: str
-    stages: tuple[StageSpec, ...]
-    name: str = ""
-    services: bool = False
-    """Whether its one stage holds the services, which run from the start to the end of the allocation."""
 
 
 class AnyRecord(Struct, frozen=True, omit_defaults=True, tag=True, tag_field="record", gc=False):

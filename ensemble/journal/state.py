@@ -8,8 +8,11 @@ from posixpath import join, normpath
 from msgspec.structs import force_setattr
 
 from ensemble.journal import records
-from ensemble.journal.records import Cause, PipelineSpec, Record, StageSpec, TaskSpec
-from ensemble.scheduler.shape import Shape
+from ensemble.journal.records import Record
+from ensemble.model.attempt import Outcome, Usage
+from ensemble.model.cause import Cause
+from ensemble.model.shape import Shape
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.states import CANCELED, FAILED, FINAL
 from launch_methods.layout import Layout
 
@@ -67,7 +70,7 @@ class TaskState:
     unpinned: bool = False
     exit_code: int | None = None
     cause: Cause | None = None
-    usage: records.Usage | None = None
+    usage: Usage | None = None
     outcome: str = ""
     setbacks: tuple[records.TaskRetried, ...] = ()
     """The attempts that have failed since the user last started it."""
@@ -267,7 +270,7 @@ class SessionState:
         task.state = state
 
 
-def outcome_of_stop(task: TaskState, cause: Cause | None) -> records.Outcome:
+def outcome_of_stop(task: TaskState, cause: Cause | None) -> Outcome:
     """A task that was cut off against the user's will has failed; any other is canceled."""
     cut_off = task.state == RUNNING and cause is not None and cause.kind not in ("canceled", "skipped")
     return FAILED if cut_off else CANCELED

@@ -9,10 +9,11 @@ from hashlib import blake2b
 from typing import Any
 
 from ensemble.exceptions import Refused
-from ensemble.journal.records import Cause, SessionResumed, TaskRetried
+from ensemble.journal.records import SessionResumed, TaskRetried
 from ensemble.journal.state import PENDING, RUNNING, WAITING, TaskState
 from ensemble.mirrors.timeline import Change, Timeline
-from ensemble.scheduler.shape import WHOLE_GPU
+from ensemble.model.cause import Cause
+from ensemble.model.shape import WHOLE_GPU
 from ensemble.session.directory import Session
 from ensemble.states import FINAL
 

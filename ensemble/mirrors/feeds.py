@@ -14,7 +14,7 @@ from ensemble.mirrors.address import Address, from_environment
 from ensemble.mirrors.feeder import Order, Report
 from ensemble.session.directory import Session
 from ensemble.text import printable
-from ensemble.views import words
+from ensemble.views import phrases
 
 _LONGEST_WAIT = 15
 _SILENT_WAIT = 5
@@ -139,7 +139,7 @@ class Mirrors:
         session, self._session = self._session, None
         if not (session and self.addresses):
             return
-        command = f"ensemble mirror {words.handle(session)}"
+        command = f"ensemble mirror {phrases.handle(session)}"
         if self._detached:
             _say(f"Without a client, nothing feeds the mirrors. To feed them: {command} --follow")
             return

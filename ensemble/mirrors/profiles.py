@@ -14,9 +14,10 @@ from ensemble import states
 from ensemble.exceptions import Refused
 from ensemble.journal import records
 from ensemble.journal.file import JournalReader
-from ensemble.journal.records import Cause, Record
+from ensemble.journal.records import Record
 from ensemble.journal.state import PENDING, RUNNING, WAITING, SessionState, TaskState
 from ensemble.mirrors.timeline import REMOVED, RETRIED, Change, Timeline
+from ensemble.model.cause import Cause
 from ensemble.session.directory import Session, write_whole
 from ensemble.text import printable
 

@@ -3,9 +3,9 @@
 import contextlib
 import time
 
-from ensemble.batch import outcome
 from ensemble.journal.file import JournalReader
 from ensemble.journal.records import SessionEnded, SessionResumed
+from ensemble.session import liveness
 from ensemble.session.directory import Session
 
 _LAST_WORDS_SECONDS = 2
@@ -26,17 +26,17 @@ class Watch:
         if self._end and not self._end.continues:
             return True
         session = self._session
-        if time.monotonic() < self._next_poll or outcome.is_attended(session):
+        if time.monotonic() < self._next_poll or liveness.is_attended(session):
             return False
         epoch = session.last_epoch()
         is_local = (job := epoch.job()) is None or job.system == "local"
         self._next_poll = time.monotonic() + (0.5 if is_local else self._poll_seconds)
-        if not ((status := outcome.job_status(epoch)) and status.phase == "ended"):
+        if not ((status := liveness.job_status(epoch)) and status.phase == "ended"):
             return False
         # On a shared file system the pilot's last words can arrive after the news of its end.
         time.sleep(0 if is_local else _LAST_WORDS_SECONDS)
         if not epoch.directory.exists() or session.last_epoch().number != epoch.number:
             return False
         with contextlib.suppress(OSError):  # The session may be another user's.
-            outcome.close(session, epoch, status)
+            liveness.close(session, epoch, status)
         return True

@@ -10,18 +10,20 @@ from dataclasses import replace
 
 import msgspec
 
-from ensemble.batch import tasks
-from ensemble.journal.records import Cause, Usage
 from ensemble.journal.state import TaskState
-from ensemble.pilot import causes, complaints, events, signals, warmth
-from ensemble.pilot.hub import HEAD, Hub
+from ensemble.launching import task_launch
+from ensemble.model.attempt import Usage
+from ensemble.model.cause import Cause
+from ensemble.pilot import causes, launcher_errors, signals
+from ensemble.pilot.core import events, pooled_calls
 from ensemble.pilot.orders import Orders
 from ensemble.pilot.ports import Ports
 from ensemble.pilot.startup import Ready
+from ensemble.pilot.worker_connections import HEAD, Hub
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.text import count
-from ensemble.worker import marks, protocol
+from ensemble.worker import process_tags, protocol
 from launch_methods.base import LaunchMethod
 from launch_methods.layout import Layout
 from launch_methods.registry import FORK
@@ -101,7 +103,7 @@ class Attempts:
             "the core starts tasks only after the nodes have joined"
         )
         task, layout = action.task, action.layout
-        if task.spec.call and self._runs_directly and warmth.fits(task.spec):
+        if task.spec.call and self._runs_directly and pooled_calls.fits(task.spec):
             self._call(task, layout, layout.runs[0].nodes[0])
             return
         for name, eviction in orders.evictions(layout) if orders.warm_gpu_nodes else ():
@@ -113,7 +115,7 @@ class Attempts:
                 self._by_mark[mark] = self._by_uid[task.spec.uid] = attempt
                 self._outbox[worker].append(run)
                 return
-        method, node = tasks.route(
+        method, node = task_launch.route(
             task,
             layout,
             ready.method,
@@ -136,7 +138,7 @@ class Attempts:
             if task.spec.shape.launched and (caveat := own.warning if own else ready.caveat):
                 self._post(events.Noticed("node-local" if own else "launcher", caveat))
             site = replace(ready.site, settings=own.settings) if own else ready.site
-            if tasks.needs_port(task.spec):
+            if task_launch.needs_port(task.spec):
                 first = HEAD if self._local else layout.runs[0].nodes[0]
                 attempt.port = self._ports.take(self._taken_ports.get(first, ()))
             order = orders.start(attempt.mark, task, layout, method, site, attempt.port)
@@ -198,7 +200,7 @@ class Attempts:
 
     def _new_mark(self) -> int:
         while True:
-            self._number = self._number % (marks.ATTEMPTS - 1) + 1
+            self._number = self._number % (process_tags.ATTEMPTS - 1) + 1
             if (mark := self._epoch_mark + self._number) not in self._by_mark:
                 return mark
 
@@ -284,7 +286,7 @@ class Attempts:
                 op="sweep", id=attempt.mark, killed=causes.was_killed(ended), seconds=seconds
             )
             # Its worker may live on where only the launcher's daemon has died; it could run no more ranks.
-            for node in attempt.awaited & complaints.failed_nodes(ended["stderr"]):
+            for node in attempt.awaited & launcher_errors.failed_nodes(ended["stderr"]):
                 self.hub.drop(node)
             for node in attempt.awaited:
                 self.hub.send(node, [order])

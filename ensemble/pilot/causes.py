@@ -4,10 +4,10 @@ import re
 import signal
 from pathlib import Path
 
-from ensemble.journal.records import Cause
 from ensemble.journal.state import TaskState
-from ensemble.pilot import complaints, translations
-from ensemble.pilot.events import Event, Noticed, TaskExited
+from ensemble.model.cause import Cause
+from ensemble.pilot import launcher_errors, translations
+from ensemble.pilot.core.events import Event, Noticed, TaskExited
 from ensemble.text import printable
 from ensemble.worker.protocol import Ended
 from launch_methods import report
@@ -60,7 +60,11 @@ def interpret(
         ended = ended.copy()
         ended["stderr"] = translations.to_english(ended["stderr"], task.spec.recipe)
     exit_code, cause = _diagnose(ended, entries, layout, method)
-    if cause and cause.kind != "node_lost" and (oom_node or complaints.says_out_of_memory(ended["stderr"])):
+    if (
+        cause
+        and cause.kind != "node_lost"
+        and (oom_node or launcher_errors.says_out_of_memory(ended["stderr"]))
+    ):
         exit_code, cause = _out_of_memory(ended, entries, layout, cause, oom_node)
     remarks = {entry.kind: entry for entry in reversed(entries)}
     observed = report.observed(entries, layout) if method.picks_cores else None
@@ -103,11 +107,13 @@ def _diagnose(
     status, stderr = ended["status"], ended["stderr"]
     if status is None:
         return None, Cause("launcher", f"it could not be started: {printable(stderr)}")
-    if stderr and (lost := complaints.failed_nodes(stderr).intersection(node for node, _ in layout.nodes())):
+    if stderr and (
+        lost := launcher_errors.failed_nodes(stderr).intersection(node for node, _ in layout.nodes())
+    ):
         return None, Cause("node_lost", f"node {min(lost)} was lost while the task ran on it", node=min(lost))
     failures = _failures(entries)
     if raised := _raised(entries):
-        message = complaints.quoted(raised.detail) + _shortage(raised.detail)
+        message = launcher_errors.quoted(raised.detail) + _shortage(raised.detail)
         return status and 1, Cause("exit", message, raised.rank, raised.node)
     if not (status or failures):
         return 0, None
@@ -132,7 +138,7 @@ def _diagnose(
         if 128 < code < 128 + signal.NSIG:
             return code, _ended_by(code - 128, *place)
         return code, Cause("exit", f"it exited with status {code}{_shortage(stderr)}", *place)
-    words, node = complaints.explain(stderr, layout, method.name)
+    words, node = launcher_errors.explain(stderr, layout, method.name)
     if verdict:
         place = verdict.rank, None if verdict.rank is None else layout.node_of(verdict.rank)
         if verdict.unfinalized:
@@ -153,7 +159,7 @@ def _out_of_memory(
     """Other ranks may have failed first, on losing their peer."""
     killed = [entry for entry in _failures(entries) if entry.status == _KILLED]
     killed.sort(key=lambda entry: entry.node != node)
-    rank = killed[0].rank if killed else complaints.memory_victim(ended["stderr"])
+    rank = killed[0].rank if killed else launcher_errors.memory_victim(ended["stderr"])
     if rank is None and (node is None or otherwise.node == node):
         rank = otherwise.rank
     message = (
@@ -172,7 +178,7 @@ def _cut_short(failure: Entry, entries: list[Entry]) -> Cause | None:
     endings = [entry.detail for entry in entries if entry.kind == "cut_short" and entry.rank == failure.rank]
     if not endings:
         return None
-    how = "" if endings[0] in ("", failure.detail) else f" ({complaints.quoted(endings[0])})"
+    how = "" if endings[0] in ("", failure.detail) else f" ({launcher_errors.quoted(endings[0])})"
     if failure.kind == "exit":
         message = f"a file that the command sources ended the shell{how}, so the rest never ran"
         return Cause("exit", f"{message}. End that file with `return`", failure.rank, failure.node)
@@ -184,7 +190,7 @@ def _cut_short(failure: Entry, entries: list[Entry]) -> Cause | None:
     else:
         remedy = f"End a sourced file with `return`. To skip {rest}, write `exit 0` in the entry itself"
     message = (
-        f"{failure.kind} `{complaints.quoted(failure.detail)}` ended the shell{how}, so {rest} never ran"
+        f"{failure.kind} `{launcher_errors.quoted(failure.detail)}` ended the shell{how}, so {rest} never ran"
     )
     return Cause("pre_exec" if is_before else "exit", f"{message}. {remedy}", failure.rank, failure.node)
 
@@ -202,7 +208,7 @@ def _from_report(entry: Entry, stderr: str) -> Cause:
     status, place = entry.status, (entry.rank, entry.node)
     if entry.kind == "no_gpu":
         message = (
-            f"the command was not started, since a rank lacks a GPU: {complaints.quoted(entry.detail)}. Remove "
+            f"the command was not started, since a rank lacks a GPU: {launcher_errors.quoted(entry.detail)}. Remove "
             "options for GPUs from `launcher_options`, or check the machine with `ensemble doctor --probe`"
         )
         return Cause("launcher", message, *place)
@@ -210,21 +216,19 @@ def _from_report(entry: Entry, stderr: str) -> Cause:
     lacks_hook = _CONDA_ADVICE.search(stderr) or (missing and _CONDA_ENTRY.search(entry.detail))
     conda_remedy = _CONDA_REMEDY if lacks_hook else ""
     if entry.kind not in ("command", "exit"):
-        message = f"{entry.kind} `{complaints.quoted(entry.detail)}` failed with status {status}"
-        message += f": {complaints.quoted(missing)}" if missing else ""
+        message = f"{entry.kind} `{launcher_errors.quoted(entry.detail)}` failed with status {status}"
+        message += f": {launcher_errors.quoted(missing)}" if missing else ""
         return Cause("pre_exec" if entry.kind.startswith("pre_") else "exit", message + conda_remedy, *place)
     if missing:
         if entry.detail.startswith("PATH="):
-            remedy = (
-                f"The task's pre_exec or environment changed PATH to '{complaints.quoted(entry.detail[5:])}'"
-            )
+            remedy = f"The task's pre_exec or environment changed PATH to '{launcher_errors.quoted(entry.detail[5:])}'"
         elif "shared libraries" in missing:
             remedy = "Load its modules in pre_exec, or check LD_LIBRARY_PATH"
         elif "Permission denied" in missing:
             remedy = "Make it executable, with chmod +x"
         else:
             remedy = "Give its full path, or load its module in pre_exec"
-        return Cause("not_found", f"{complaints.quoted(missing)}. {remedy}", *place)
+        return Cause("not_found", f"{launcher_errors.quoted(missing)}. {remedy}", *place)
     if 128 < status < 128 + signal.NSIG:
         remedy = _SIGNAL_REMEDIES.get(status - 128) or _shortage(stderr)
         return Cause("signal", f"the command was ended by {_signal_name(status - 128)}{remedy}", *place)
@@ -235,7 +239,7 @@ def _from_report(entry: Entry, stderr: str) -> Cause:
 
 def _warning(entry: Entry, task: TaskState) -> Noticed | None:
     where = f"{task.path}, rank {entry.rank} on {entry.node}"
-    detail = complaints.quoted(entry.detail)
+    detail = launcher_errors.quoted(entry.detail)
     if entry.kind == "unpinned":
         message = f"Some ranks run unpinned, since their CPUs are not all open to them ({where}: {detail})."
     elif entry.kind == "gpus":

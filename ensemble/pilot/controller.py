@@ -9,31 +9,32 @@ import socket
 import time
 from typing import Any
 
-from ensemble.batch import tasks
 from ensemble.batch.base import Allocation
 from ensemble.exceptions import Refused
 from ensemble.journal.records import (
     AnyRecord,
     CallbackDue,
-    Cause,
     PilotStarted,
     PipelineEnded,
     TaskEnded,
     TaskStarted,
 )
 from ensemble.journal.state import SessionState
-from ensemble.pilot import causes, events, pulse, signals
+from ensemble.launching import task_launch
+from ensemble.model.cause import Cause
+from ensemble.pilot import causes, heartbeat, signals
 from ensemble.pilot.attempts import Attempts
-from ensemble.pilot.core import Core
-from ensemble.pilot.helpers import Helpers
+from ensemble.pilot.core import events
+from ensemble.pilot.core.decisions import Core
+from ensemble.pilot.core.policy import Policy
 from ensemble.pilot.inbox import Inbox
-from ensemble.pilot.policy import Policy
-from ensemble.pilot.porter import Porter
-from ensemble.pilot.scribe import Scribe
+from ensemble.pilot.journal_writer import Scribe
+from ensemble.pilot.staging_pool import Porter
 from ensemble.pilot.startup import Startup
+from ensemble.pilot.subprocesses import Helpers
 from ensemble.session.config import closing_seconds
 from ensemble.session.directory import Epoch, Session
-from ensemble.worker import files, marks
+from ensemble.worker import files, process_tags
 from launch_methods import mps
 
 _INBOX_SECONDS = 0.5
@@ -54,12 +55,12 @@ class Controller:
         self._deadline = allocation.deadline or own_limit
         if self._deadline and not self._local:
             self._deadline -= closing_seconds(self._deadline - time.time())
-        variables = tasks.session_variables(
+        variables = task_launch.session_variables(
             config.sid or session.name, str(session.directory), config.resource, self._deadline
         )
         variables |= mps.variables(session.name) if config.mps else {}
         # With the path, since a copy of a session may run beside the original.
-        mark = marks.of_epoch(f"{session.directory.resolve()} {config.created}", epoch.number)
+        mark = process_tags.of_epoch(f"{session.directory.resolve()} {config.created}", epoch.number)
         self._core = Core(state, Policy(config.on_failure, config.idle_seconds, config.max_allocations))
         self._porter = Porter(session, config.origin, self._on_staged)
         self._inbox = Inbox(session, config.ends_with_client)
@@ -83,7 +84,7 @@ class Controller:
         self._post(*self._inbox.news())
         work = (self._decide(), self._start_up(), self._listen(), self._sync(), self._watch(), _faults())
         jobs = [asyncio.create_task(job) for job in work]
-        beating = pulse.beating(self._epoch.pulse, self._attempts.hub.beat_seconds)
+        beating = heartbeat.beating(self._epoch.pulse, self._attempts.hub.beat_seconds)
         try:
             # Flux ends a job that loses the pilot's node, and the workers would take `flux cancel` for that.
             is_watched = self._local or ((own := self._epoch.job()) is not None and own.system == "flux")

@@ -2,8 +2,8 @@
 
 import time
 
-from ensemble.journal.records import Cause
-from ensemble.pilot import events
+from ensemble.model.cause import Cause
+from ensemble.pilot.core import events
 from ensemble.session import messages
 from ensemble.session.directory import Session
 

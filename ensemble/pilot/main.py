@@ -10,16 +10,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ensemble import __version__
-from ensemble.batch import handover, outcome
 from ensemble.batch.base import Allocation, BatchError, Grant
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
 from ensemble.journal.file import JournalReader
-from ensemble.journal.records import Cause, SessionEnded
+from ensemble.journal.records import SessionEnded
 from ensemble.journal.state import SessionState
-from ensemble.pilot import memory, signals
+from ensemble.model.cause import Cause
+from ensemble.pilot import garbage_collection, signals
 from ensemble.pilot.controller import Controller
-from ensemble.pilot.scribe import Scribe, Superseded
+from ensemble.pilot.journal_writer import Scribe, Superseded
+from ensemble.session import liveness, submission
 from ensemble.session.config import Config
 from ensemble.session.directory import Epoch, Session
 from ensemble.session.transfer import fetch_outputs
@@ -30,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 
 def main(arguments: Sequence[str]) -> int:
-    memory.collect_rarely()
+    garbage_collection.collect_rarely()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s pilot: %(message)s", datefmt="%F %T")
     _log.info("Ensemble %s starts on %s", __version__, socket.gethostname())
     signals.ignore_warnings()
@@ -39,7 +40,7 @@ def main(arguments: Sequence[str]) -> int:
     try:
         # Unless the job is noted, nobody could tell that this pilot is alive.
         while epoch.job() is None:
-            if not outcome.is_being_submitted(epoch) and epoch.job() is None:
+            if not liveness.is_being_submitted(epoch) and epoch.job() is None:
                 raise Refused(
                     "the client ended before it had noted this job; `ensemble resume` starts another"
                 )
@@ -82,8 +83,8 @@ def _afterwards(session: Session, epoch: Epoch, state: SessionState) -> None:
     config = session.config()
     if state.continues:
         if config.job.submit_from_jobs:
-            handover.carry_on(session, epoch)
-    elif config.outputs and not outcome.is_attended(session):
+            submission.carry_on(session, epoch)
+    elif config.outputs and not liveness.is_attended(session):
         for warning in fetch_outputs(session, config.origin, config.outputs):
             _log.warning("%s", warning)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from ensemble.batch import tasks
 from ensemble.journal.state import StageState, TaskState
-from ensemble.pilot import warmth
-from ensemble.scheduler.shape import Shape
+from ensemble.launching import task_launch
+from ensemble.model.shape import Shape
+from ensemble.pilot.core import pooled_calls
 from ensemble.session import snapshot
 from ensemble.session.directory import Session
 from ensemble.worker import protocol
@@ -44,7 +44,7 @@ class Orders:
         own = {"ENSEMBLE_SHARED": site.shared, **_RANK_ZERO, **_ONE_RANK}
         return protocol.Setup(
             op="setup",
-            variables={**self._variables, **tasks.pilot_variables(site), **own},
+            variables={**self._variables, **task_launch.pilot_variables(site), **own},
             node=node,
             shared=site.shared,
             origin=site.origin,
@@ -59,7 +59,10 @@ class Orders:
             return None
         lane = self._lanes.setdefault((spec.shape, direct.traits(spec.recipe)), len(self._lanes))
         if task.stage is not self._stage:
-            self._stage, self._stage_names = task.stage, (task.stage.path, tasks.entk_stage_name(task.stage))
+            self._stage, self._stage_names = (
+                task.stage,
+                (task.stage.path, task_launch.entk_stage_name(task.stage)),
+            )
         uid, name, (stage_path, stage_name) = spec.uid, spec.name, self._stage_names
         sandbox, stdout, stderr = self._paths(task, shared)
         place: Any = layout and self._place(lane, task, layout)  # Encoded once, and sent many times.
@@ -82,14 +85,14 @@ class Orders:
         }
 
     def call(self, mark: int, task: TaskState, layout: Layout | None, node: str) -> list[protocol.Order]:
-        """For a task that `warmth.fits`, with whatever the node's worker has to be told first."""
+        """For a task that `pooled_calls.fits`, with whatever the node's worker has to be told first."""
         spec, call, shared = task.spec, task.spec.call, self._site.shared
         assert call is not None, "it is a function's task"
         lane = self._lanes.setdefault((spec.shape, spec.recipe), len(self._lanes))
         orders: list[protocol.Order] = []
         if (node, lane) not in self._kinds_told:
             self._kinds_told.add((node, lane))
-            argv, variables = warmth.command(spec.recipe, str(self._session.directory))
+            argv, variables = pooled_calls.command(spec.recipe, str(self._session.directory))
             spares = f"{self._session.functions}/output/{node}"
             orders.append(
                 protocol.Kind(
@@ -123,7 +126,7 @@ class Orders:
     ) -> protocol.Start:
         spec, recipe = task.spec, task.spec.recipe
         variables = {**self._variables, **snapshot.library_variables()} if spec.call else self._variables
-        request, temporary = tasks.request(task, layout, site, variables, port), ""
+        request, temporary = task_launch.request(task, layout, site, variables, port), ""
         alone = method.single_node and layout.size == 1 and not (recipe.pre_launch or recipe.post_launch)
         if spec.logged and alone:
             request = replace(request, elsewhere=_MEMORY_FILES)
@@ -168,6 +171,6 @@ class Orders:
         key = lane, slot, id(self._site.nodes[node])
         if (known := self._places.get(key)) is None:
             place = direct.place(task.spec.recipe, self._site, node, slot)
-            place.variables.update(tasks.size_variables(task.spec.shape))
+            place.variables.update(task_launch.size_variables(task.spec.shape))
             known = self._places[key] = msgspec.Raw(msgspec.json.encode(place))
         return known

@@ -4,9 +4,9 @@ import socket
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ensemble.batch import launcher
 from ensemble.exceptions import Refused
-from ensemble.scheduler.shape import RankShape, Shape
+from ensemble.launching import launchers
+from ensemble.model.shape import RankShape, Shape
 from launch_methods import placement
 from launch_methods.base import Call, Grant, LaunchMethod, Request, Settings, Site, Verdict
 from launch_methods.layout import Layout, Run, Slot
@@ -25,7 +25,7 @@ export {variable}=${{{own}-0}}
 def stand_in(target: LaunchMethod) -> LaunchMethod:
     """Renders the wrapper as `target` does. Small tasks get this computer's MPI, if it has one."""
     try:
-        mpi = launcher.find(Settings("mpirun"), [Shape((RankShape(),), mpi=True)], local=True).method
+        mpi = launchers.find(Settings("mpirun"), [Shape((RankShape(),), mpi=True)], local=True).method
     except Refused:
         mpi = FORK
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ensemble.journal.records import Cause
+from ensemble.model.cause import Cause
 from ensemble.session.tail import last_lines
 
 WALLTIME = Cause("walltime", "the job reached its walltime; ask for a longer one, or for more nodes")

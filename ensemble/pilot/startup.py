@@ -9,17 +9,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ensemble.batch import launcher, nodes, refusals, tasks
+from ensemble.batch import refusals
 from ensemble.batch.base import Allocation, Grant
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
 from ensemble.journal.state import SessionState
+from ensemble.launching import launchers, nodes, task_launch
+from ensemble.model.shape import RankShape, Shape
 from ensemble.pilot import rehearsal, survey
-from ensemble.pilot.events import Event, NodesJoined, Noticed
-from ensemble.pilot.helpers import Helpers
-from ensemble.pilot.hub import HEAD, Hub
+from ensemble.pilot.core.events import Event, NodesJoined, Noticed
+from ensemble.pilot.subprocesses import Helpers
+from ensemble.pilot.worker_connections import HEAD, Hub
 from ensemble.pilot.worker_launches import WorkerLaunches
-from ensemble.scheduler.shape import RankShape, Shape
 from ensemble.session import snapshot
 from ensemble.session.config import Config
 from ensemble.session.directory import Epoch, Session
@@ -38,7 +39,7 @@ class Ready(NamedTuple):
     events: list[Event]
     caveat: str | None
     """About the launcher, for the first task that uses it."""
-    on_one_node: launcher.Launcher | None = None
+    on_one_node: launchers.Launcher | None = None
 
 
 class Startup:
@@ -62,9 +63,9 @@ class Startup:
             site = await self._start_service(method, site)
 
         def call_for(names: Sequence[str]) -> Call | None:
-            return launcher.workers_call(method, site, names, self._node_worker(), config.worker_options)
+            return launchers.workers_call(method, site, names, self._node_worker(), config.worker_options)
 
-        groups = launcher.worker_groups(method, site)
+        groups = launchers.worker_groups(method, site)
         workers = None if local else call_for(groups[0])
         job = self._epoch.job()
         release = SYSTEMS[job.system].cancel_command(job) if job else []
@@ -85,7 +86,7 @@ class Startup:
         if workers:
             site, notices = survey.surveyed(site, grants, config, self._hub)
             events += notices
-            if config.adaptive or any(tasks.needs_port(task.spec) for task in state.tasks.values()):
+            if config.adaptive or any(task_launch.needs_port(task.spec) for task in state.tasks.values()):
                 site = replace(site, addresses=await survey.addresses(site.nodes, self._hub))
         if workers_first:
             site = await self._start_service(method, site)
@@ -102,20 +103,20 @@ class Startup:
         own = None
         if workers:
             of_tasks = (task.spec.shape for task in state.tasks.values() if task.ended is None)
-            own = await asyncio.to_thread(launcher.on_one_node, method, site.settings, of_tasks)
+            own = await asyncio.to_thread(launchers.on_one_node, method, site.settings, of_tasks)
         rules = rules._replace(node_local_mpi=own is not None)
         return Ready(method, site, [*events, NodesJoined(site.nodes, rules)], warning, own)
 
-    def _launcher(self, state: SessionState) -> launcher.Launcher:
+    def _launcher(self, state: SessionState) -> launchers.Launcher:
         config = self._config
         if config.rehearsal:
-            return launcher.Launcher(rehearsal.stand_in(METHODS[config.launch.method]), config.launch)
+            return launchers.Launcher(rehearsal.stand_in(METHODS[config.launch.method]), config.launch)
         shapes = {task.spec.shape for task in state.tasks.values()}
         local = config.job.system == "local"
         if config.adaptive:
             with contextlib.suppress(Refused):  # It is an error only if a task needs the launcher.
-                return launcher.find(config.launch, [*shapes, Shape((RankShape(2),))], local)
-        return launcher.find(config.launch, shapes, local)
+                return launchers.find(config.launch, [*shapes, Shape((RankShape(2),))], local)
+        return launchers.find(config.launch, shapes, local)
 
     def _site(self, settings: Settings, grants: Mapping[str, Grant]) -> Site:
         """Returns the job's nodes as the batch system describes them."""

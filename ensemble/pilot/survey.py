@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import msgspec
 
-from ensemble.batch import nodes
 from ensemble.batch.base import Grant
-from ensemble.pilot.events import Noticed
-from ensemble.pilot.hub import Hub
-from ensemble.scheduler.shape import Shape
+from ensemble.launching import nodes
+from ensemble.model.shape import Shape
+from ensemble.pilot.core.events import Noticed
+from ensemble.pilot.worker_connections import Hub
 from ensemble.session.config import Config
 from ensemble.text import count, shorten
 from launch_methods.base import Settings, Site

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ensemble.batch import hostlist
-from ensemble.pilot.helpers import Helpers
-from ensemble.pilot.hub import Hub
+from ensemble.pilot.subprocesses import Helpers
+from ensemble.pilot.worker_connections import Hub
 from ensemble.session.directory import Session
 from launch_methods.base import Call
 

@@ -7,8 +7,8 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
+from ensemble.model.shape import WHOLE_GPU, RankShape
 from ensemble.scheduler.node import Batch, Free, Grain, Hardware, bits
-from ensemble.scheduler.shape import WHOLE_GPU, RankShape
 from launch_methods.layout import Slot
 from resource_configs.topology import Core
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from operator import add, sub
 from typing import NamedTuple
 
-from ensemble.scheduler.shape import WHOLE_GPU, RankShape
+from ensemble.model.shape import WHOLE_GPU, RankShape
 from resource_configs.topology import Topology
 
 Batch = tuple[tuple[int, RankShape, int], ...]

@@ -9,8 +9,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from ensemble.model.shape import Shape
 from ensemble.scheduler.node import Free, Hardware, Room, bits
-from ensemble.scheduler.shape import Rules, Shape
+from ensemble.scheduler.rules import Rules
 from ensemble.scheduler.zone import Members, Zone
 from launch_methods.layout import Layout
 

@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ensemble.model.shape import Shape
 from ensemble.scheduler.carve import carve
 from ensemble.scheduler.node import Grain, Hardware, bits, hardware_of
 from ensemble.scheduler.pool import NodePool, Placement
+from ensemble.scheduler.rules import Rules
 from ensemble.scheduler.search import Search, Terms
-from ensemble.scheduler.shape import Rules, Shape
 from ensemble.scheduler.supply import Supply
 from ensemble.scheduler.waiting import Line, Ticket, Waiting, unranked
 from ensemble.scheduler.zone import Zone, Zones

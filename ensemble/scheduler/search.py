@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from ensemble.model.shape import Shape
 from ensemble.scheduler.carve import Carving, Flaws, carve
 from ensemble.scheduler.node import Batch, Grain, after, room_holds, size
 from ensemble.scheduler.pool import NodePool, Shelf
 from ensemble.scheduler.rows import Deal, deal_in_a_row
-from ensemble.scheduler.shape import Rules, Shape
+from ensemble.scheduler.rules import Rules
 from ensemble.scheduler.zone import Zone
 
 _NODES_TRIED = 6

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from math import inf
 
+from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.scheduler.node import Grain
 from ensemble.scheduler.pool import Shelf
-from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Shape
 
 
 class Need:

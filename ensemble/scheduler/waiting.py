@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ensemble.scheduler.shape import Rules, Shape
+from ensemble.model.shape import Shape
+from ensemble.scheduler.rules import Rules
 from ensemble.scheduler.supply import Need
 from ensemble.scheduler.zone import Zone
 

@@ -4,44 +4,13 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from ensemble.journal.records import Transfer
-from ensemble.scheduler.shape import Rules
+from ensemble.model.job import JobRequest
+from ensemble.model.task import Transfer
+from ensemble.scheduler.rules import Rules
 from launch_methods.base import Settings
-from resource_configs.own_options import Replacements
 from resource_configs.topology import Topology
 
 OnFailure = Literal["continue", "stop_pipeline", "abort"]
-
-MIRROR_VARIABLES = ("ENSEMBLE_RABBITMQ_URL", "ENSEMBLE_MONGODB_URL")
-"""They hold passwords, and so are kept from sessions, jobs and tasks."""
-
-
-class JobRequest(Struct, frozen=True, omit_defaults=True):
-    """What is asked of the batch system. Text in it is one printable line."""
-
-    system: str
-    name: str
-    nodes: int
-    minutes: int | None = None
-    smt: int | None = None
-    """None where the machine's own level is left alone."""
-    directives: tuple[str, ...] = ()
-    """For the project, the queue, SMT, GPUs, the site and the user, without the system's prefix."""
-    submit_by: Literal["stdin", "argument"] = "stdin"
-    launch_node: bool = False
-    """Whether the script runs on a node that takes no tasks."""
-    setup: tuple[str, ...] = ()
-    poll_seconds: float = 30
-    replace_options: Replacements = ()
-    """The machine file's changes to the options that the batch system's header adds to `directives`."""
-    machine: str = ""
-    """What an `extends:` line calls the machine."""
-    users_options: tuple[str, ...] = ()
-    """Those of `directives` that the user or the machine file has written out."""
-    mark: str = ""
-    """What the job is known by if the batch system does not give its id. Each submission has its own."""
-    submit_from_jobs: bool = True
-    """Whether the pilot can submit a further job. If not, the client does."""
 
 
 class Limits(Struct, frozen=True, omit_defaults=True):
@@ -97,18 +66,6 @@ class Config(Struct, frozen=True):
     """The resource description, for `ensemble resume`."""
     ends_with_client: bool = False
     """Whether the results are of use only to the script, as those of an Executor."""
-
-
-class Job(Struct, frozen=True):
-    """A submitted pilot. Inside the user's own batch job it is a `local` process."""
-
-    system: str
-    id: str
-    nodes: int = 0
-    cluster: str = ""
-    """The Slurm cluster whose id that is."""
-    marks: tuple[str, ...] = ()
-    """Texts of which Slurm shows at least one for this job, and none for another job with its id."""
 
 
 def closing_seconds(seconds: float) -> float:

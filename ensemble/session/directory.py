@@ -15,9 +15,10 @@ import msgspec
 from ensemble.exceptions import Refused
 from ensemble.journal.file import newer
 from ensemble.journal.records import FORMAT
-from ensemble.session.config import Config, Job
+from ensemble.model.job import Job
+from ensemble.session.config import Config
 from ensemble.session.messages import Message
-from ensemble.worker import witness
+from ensemble.worker import pilot_watchdog
 
 _T = TypeVar("_T")
 _MESSAGES: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
@@ -91,7 +92,7 @@ class Epoch:
 
     @property
     def pulse(self) -> Path:
-        return self.directory / witness.PULSE
+        return self.directory / pilot_watchdog.PULSE
 
     @property
     def mark(self) -> str:
@@ -102,7 +103,7 @@ class Epoch:
 
     def is_lost(self) -> bool:
         """Whether a worker has found that the pilot's node is dead."""
-        return (self.directory / witness.LOST).exists()
+        return (self.directory / pilot_watchdog.LOST).exists()
 
     def claim(self, owner: str = "") -> bool:
         """Of all who try at once, one wins. A rename is atomic on Lustre and NFS too, and brings the owner along."""

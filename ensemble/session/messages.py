@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from ensemble.journal.records import PipelineSpec, StageSpec
+from ensemble.model.task import PipelineSpec, StageSpec
 
 
 class _Message(Struct, frozen=True, omit_defaults=True, tag=True, tag_field="request"):

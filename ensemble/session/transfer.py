@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ensemble import paths
-from ensemble.journal.records import Place, Transfer
+from ensemble.model.task import Place, Transfer
 from ensemble.session.directory import Session
-from ensemble.session.guard import Guard, guard_of
+from ensemble.session.rehearsal_files import Guard, guard_of
 
 _CHUNK_BYTES = 8 * 2**20
 

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 from math import ceil
 from typing import NamedTuple
 
-from ensemble.journal.records import Usage
 from ensemble.journal.state import SessionState, TaskState
+from ensemble.model.attempt import Usage
 from ensemble.states import DONE
 from ensemble.text import count
-from ensemble.views import words
+from ensemble.views import phrases
 from ensemble.views.allocations import Allocations, NodeType
 from ensemble.views.kinds import Kind, kind_of, stage_name
 
@@ -94,7 +94,7 @@ def _cpu(
     samples: Sequence[_Sample], cores: float, threads: int, cores_are_scarce: bool
 ) -> Iterator[tuple[str, Sequence[_Sample], str]]:
     shape = samples[0].task.spec.shape
-    held = f"held {words.amount(cores, 'core')}"
+    held = f"held {phrases.amount(cores, 'core')}"
     idle = [sample for sample in samples if sample.usage.cpu_seconds <= 0.4 * cores * sample.seconds]
     crowded = [sample for sample in samples if sample.usage.cpu_seconds > 1.5 * threads * sample.seconds]
     # A few slow ones among many are the file system's doing, or their input's, and not the request's.
@@ -119,7 +119,7 @@ def _cpu(
 
 def _used(samples: Sequence[_Sample]) -> str:
     used = sum(sample.usage.cpu_seconds for sample in samples) / sum(sample.seconds for sample in samples)
-    return "almost none" if used < 0.05 else words.number(round(used, 1))
+    return "almost none" if used < 0.05 else phrases.number(round(used, 1))
 
 
 def _memory(samples: Sequence[_Sample], node: NodeType) -> Iterator[tuple[str, str]]:

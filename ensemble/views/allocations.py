@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ensemble.journal import records
+from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.scheduler.node import Free, Grain, bits, hardware_of
-from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Rules, Shape
+from ensemble.scheduler.rules import Rules
 from ensemble.session.config import Config, closing_seconds
 from ensemble.session.directory import Session
 from launch_methods.layout import Layout, Slot

@@ -3,7 +3,7 @@
 import re
 from shlex import quote
 
-from ensemble.journal.records import TaskSpec
+from ensemble.model.task import TaskSpec
 from ensemble.text import printable
 from launch_methods.recipe import Part, Program, Word
 from launch_methods.shell import OPERATORS

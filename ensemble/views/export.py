@@ -12,7 +12,7 @@ from ensemble.journal.state import TaskState
 from ensemble.session import output
 from ensemble.session.directory import Session
 from ensemble.text import printable
-from ensemble.views import words
+from ensemble.views import phrases
 from ensemble.views.advice import advise, run_seconds, sentence
 from ensemble.views.command import command
 from ensemble.views.observer import Observer
@@ -36,7 +36,7 @@ def as_json(observer: Observer, tasks: Sequence[TaskState]) -> Iterator[bytes]:
         "directory": str(session.directory),
         "state": state.state,
         "cause": state.cause,
-        "warnings": words.warnings(state),
+        "warnings": phrases.warnings(state),
         "failed_pipelines": [
             {"path": pipeline.name, "uid": uid, "message": pipeline.cause.message}
             for uid, pipeline in state.pipelines.items()

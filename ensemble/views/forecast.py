@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ensemble.journal.questions import stages_ahead
+from ensemble.journal.queries import stages_ahead
 from ensemble.journal.state import RUNNING, SessionState, TaskState
-from ensemble.scheduler.shape import Shape
+from ensemble.model.shape import Shape
 from ensemble.states import DONE, FINAL
 from ensemble.text import count
 from ensemble.views.kinds import Kind, kind_of, stage_name

@@ -7,19 +7,18 @@ from collections.abc import Sequence
 from heapq import nsmallest
 from typing import Any
 
-from ensemble.batch import outcome
 from ensemble.exceptions import Refused
 from ensemble.journal.state import RUNNING, TaskState
-from ensemble.session import output
+from ensemble.session import liveness, output
 from ensemble.session.directory import Session
 from ensemble.states import DONE, FAILED
 from ensemble.text import count, duration, printable, shorten
-from ensemble.views import advice, picture, summary, words
+from ensemble.views import advice, phrases, picture, summary
 from ensemble.views.command import command
 from ensemble.views.observer import Observer
+from ensemble.views.phrases import table
 from ensemble.views.planned import Tenant
 from ensemble.views.waiting import Waits
-from ensemble.views.words import table
 from launch_methods.layout import Layout
 from resource_configs.idlist import format_ids
 
@@ -33,10 +32,10 @@ _URGENCY = {FAILED: 0, RUNNING: 1, DONE: 3}
 
 def overview(observer: Observer) -> str:
     session, state = observer.session, observer.state
-    rows = words.heading(observer)
+    rows = phrases.heading(observer)
     rows.insert(1, ("Directory", str(session.directory)))
     rows += [("Started", _when(state.started, state.ended))] if state.started else []
-    rows += [("Warning", notice) for notice in words.warnings(state)[:20]]
+    rows += [("Warning", notice) for notice in phrases.warnings(state)[:20]]
     failures = summary.failures(session, state)
     hint = summary.next_command(session, state)
     sections = [
@@ -46,13 +45,13 @@ def overview(observer: Observer) -> str:
         _advice(observer, ()),
         [hint if state.counts[FAILED] else f"{hint} TASK"],
     ]
-    return printable(words.paragraphs(sections))
+    return printable(phrases.paragraphs(sections))
 
 
 def details(observer: Observer, tasks: Sequence[TaskState], colour: bool) -> str:
     if len(tasks) > _TASKS_DETAILED:
         sections = [_task_table(tasks), _advice(observer, tasks), ["Name one of these for its details."]]
-        return printable(words.paragraphs(sections))
+        return printable(phrases.paragraphs(sections))
     waits, texts = Waits(observer, time.time()), []
     for task in tasks:
         texts.append(printable("\n".join(_facts(observer, task, waits))))
@@ -68,12 +67,12 @@ def listing(sessions: Sequence[Session]) -> list[dict[str, Any]]:
     for session in sessions:
         row: dict[str, Any] = {"session": session.name, "directory": str(session.directory)}
         try:
-            config, state = session.config(), outcome.load(session)[0]
+            config, state = session.config(), liveness.load(session)[0]
         except Refused as error:
             row |= {"state": "UNREADABLE", "resource": None, "created": None, "summary": str(error)}
         else:
             row |= {"state": state.state, "resource": config.resource, "created": config.created}
-            row["summary"] = words.counts(state)
+            row["summary"] = phrases.counts(state)
         rows.append(row)
     return rows
 
@@ -87,7 +86,13 @@ def _task_table(tasks: Sequence[TaskState], most: int = _TASKS_LISTED) -> list[s
         took = duration((task.ended or time.time()) - task.started) if task.started else ""
         code = "" if task.exit_code is None else str(task.exit_code)
         rows.append(
-            (shorten(task.path, 70), task.state, code, took, words.where(task.layout) if task.layout else "")
+            (
+                shorten(task.path, 70),
+                task.state,
+                code,
+                took,
+                phrases.where(task.layout) if task.layout else "",
+            )
         )
     more = len(tasks) - len(shown)
     return table(rows) + (
@@ -107,19 +112,19 @@ def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
         ("Task", f"{task.path} ({task.spec.uid})"),
         *(("" if number else "Command", line) for number, line in enumerate(lines)),
         ("State", task.state + ("" if task.exit_code is None else f", exit code {task.exit_code}")),
-        *([("Cause", words.cause(task.cause))] if task.cause else []),
+        *([("Cause", phrases.cause(task.cause))] if task.cause else []),
         *([("Waits", reason.message)] if (reason := waits.reason(task)) else []),
     ]
-    rows += [(f"Attempt {each.attempt}", words.cause(each.cause)) for each in task.setbacks[-10:]]
+    rows += [(f"Attempt {each.attempt}", phrases.cause(each.cause)) for each in task.setbacks[-10:]]
     if not (task.started and task.layout):
         return table(rows)
     sandbox = output.places(observer.session, task).sandbox
     scripts = (f"{sandbox}/{task.spec.uid}.{kind}.sh" for kind in ("launch", "rank"))
     rows += [("Started", _when(task.started, task.ended))]
     if task.usage and (seconds := advice.run_seconds(task)):
-        busy = words.amount(task.usage.cpu_seconds / seconds, "core")
+        busy = phrases.amount(task.usage.cpu_seconds / seconds, "core")
         rows += [("CPU", f"{duration(task.usage.cpu_seconds)}, which is {busy} busy on average")]
-        rows += [("Memory", f"{words.number(task.usage.peak_mb)} MB at the peak, in its largest process")]
+        rows += [("Memory", f"{phrases.number(task.usage.peak_mb)} MB at the peak, in its largest process")]
     rows += [("Sandbox", sandbox)]
     rows += [("Script", os.path.basename(script)) for script in scripts if os.path.exists(script)][:1]
     if task.unpinned or not observer.config.launch.pin:
@@ -157,7 +162,7 @@ def _ends_of_output(session: Session, task: TaskState) -> list[str]:
     texts = []
     for stream in output.streams(session, task):
         if tail := output.tail(session, task, stream, 15):
-            title = printable(f"The end of {words.short_path(output.path(session, task, stream))}:")
+            title = printable(f"The end of {phrases.short_path(output.path(session, task, stream))}:")
             texts.append("\n".join([title, *(f"  | {shorten(line, 300)}" for line in tail)]))
     return texts
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ensemble.journal.state import StageState, TaskState
-from ensemble.scheduler.shape import Shape
+from ensemble.model.shape import Shape
 
 _NUMBER = re.compile(r"\d+")
 

@@ -5,11 +5,11 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from ensemble.batch import outcome
 from ensemble.batch.base import Status
 from ensemble.journal import records
 from ensemble.journal.file import JournalReader
-from ensemble.journal.questions import ended_early
+from ensemble.journal.queries import ended_early
+from ensemble.session import liveness
 from ensemble.session.directory import Session
 from ensemble.states import FAILED
 from ensemble.views.allocations import Allocations
@@ -67,7 +67,7 @@ class Observer:
         exited = self._gone_since is None and epoch.exit_status() is not None
         if now >= self._next_poll or exited:
             self._next_poll = now + (_LOCAL_POLL_SECONDS if cheap else self.config.job.poll_seconds)
-            self.job = outcome.job_status(epoch)
+            self.job = liveness.job_status(epoch)
             self._catch_up()
         if self.state.ended is not None:
             self.job = None
@@ -78,7 +78,7 @@ class Observer:
         else:
             self._gone_since = self._gone_since or now
             if cheap or now >= self._gone_since + self._patience:
-                cause = outcome.post_mortem(self.session, epoch, self.state, self.job)
+                cause = liveness.post_mortem(self.session, epoch, self.state, self.job)
                 last_sign = self.session.journal.stat().st_mtime
                 self._apply([ended_early(self.state, last_sign, cause, max_allocations=1)])
                 self.job = None

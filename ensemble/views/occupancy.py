@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from ensemble.journal.state import RUNNING, TaskState
+from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.scheduler.node import Free
-from ensemble.scheduler.shape import WHOLE_GPU, Shape
 from ensemble.views.allocations import Allocation, NodeType
 
 

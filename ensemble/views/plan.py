@@ -8,9 +8,9 @@ import msgspec
 
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
-from ensemble.scheduler.shape import WHOLE_GPU, RankShape
+from ensemble.model.shape import WHOLE_GPU, RankShape
 from ensemble.text import count, printable
-from ensemble.views import export, picture, selection, words
+from ensemble.views import export, phrases, picture, selection
 from ensemble.views.picture import WIDTH
 from ensemble.views.planned import Pattern, Placed, Plan, node_hours, tenants
 from resource_configs.idlist import format_ids
@@ -78,7 +78,7 @@ def overview(plan: Plan, everything: bool, colour: bool) -> str:
         [line for warning in plan.warnings for line in _wrapped("warning: ", warning)],
         ["Nothing was submitted. --task NAME shows one task's ranks and launch files."],
     ]
-    return words.paragraphs(sections)
+    return phrases.paragraphs(sections)
 
 
 def details(plan: Plan, chosen: Sequence[Placed], everything: bool, colour: bool) -> str:
@@ -88,7 +88,7 @@ def details(plan: Plan, chosen: Sequence[Placed], everything: bool, colour: bool
     rows = [(picture.tail(p.task.path, 56), p.task.spec.uid, str(p.wave)) for p in chosen[:_TASKS_LISTED]]
     more = [f"... and {len(chosen) - len(rows):,} more."] if len(chosen) > len(rows) else []
     hint = "Name one of these, by its path or its uid, or add --all."
-    return "\n".join([*words.table([("TASK", "UID", "WAVE"), *rows]), *more, "", hint])
+    return "\n".join([*phrases.table([("TASK", "UID", "WAVE"), *rows]), *more, "", hint])
 
 
 def labelled(rows: Sequence[tuple[str, str]]) -> list[str]:
@@ -147,7 +147,7 @@ def _kinds(groups: Sequence[Sequence[Placed]], everything: bool) -> list[str]:
         waves = _span([placed.wave for placed in group])
         rows.append((f"{len(group):,}", f"{shape.ranks:,}", nodes, each, waves, group[0].task.path))
     room = max(20, WIDTH - sum(2 + max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]))
-    lines = words.table([(*row[:-1], picture.tail(row[-1], room)) for row in rows])
+    lines = phrases.table([(*row[:-1], picture.tail(row[-1], room)) for row in rows])
     more = len(groups) + 1 - len(rows)
     return lines + ([f"... and {count(more, 'more kind')} of task; --all lists them."] if more else [])
 
@@ -220,7 +220,7 @@ def _task(plan: Plan, placed: Placed, colour: bool) -> Iterator[list[str]]:
         (str(rank), printable(node), format_ids(slot.cpus), format_ids(slot.gpus) or "-")
         for rank, node, slot in layout.ranks()
     ]
-    yield words.table([("RANK", "NODE", "CPUS", "GPUS"), *rows])
+    yield phrases.table([("RANK", "NODE", "CPUS", "GPUS"), *rows])
     patterns: dict[object, Pattern] = {}
     for name, tenant in tenants(placed):
         patterns.setdefault(tenant.slots, Pattern(name, wave, [tenant])).times += 1

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ensemble.batch import tasks
-from ensemble.batch.launcher import Launcher
 from ensemble.journal.state import SessionState, TaskState
+from ensemble.launching import task_launch
+from ensemble.launching.launchers import Launcher
 from ensemble.session.config import Config
 from launch_methods.base import LaunchMethod, Site
 from launch_methods.launch import Launch, render_launch
@@ -86,10 +86,10 @@ class Plan:
 
     def method_of(self, placed: Placed) -> LaunchMethod:
         own = self.on_one_node and self.on_one_node.method
-        return tasks.route(placed.task, placed.layout, self.method, self.has_workers, own).method
+        return task_launch.route(placed.task, placed.layout, self.method, self.has_workers, own).method
 
     def launch(self, placed: Placed) -> Launch:
-        request = tasks.request(placed.task, placed.layout, self.site, self.variables)
+        request = task_launch.request(placed.task, placed.layout, self.site, self.variables)
         method, own = self.method_of(placed), self.on_one_node
         site = replace(self.site, settings=own.settings) if own and method is own.method else self.site
         return render_launch(method, request, site)

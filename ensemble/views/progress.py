@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from ensemble.batch.base import Status
 from ensemble.journal import records
 from ensemble.journal.state import SessionState
-from ensemble.session.config import Job
+from ensemble.model.job import Job
 from ensemble.session.directory import Session
 from ensemble.states import FAILED
 from ensemble.text import count, printable
-from ensemble.views import words
+from ensemble.views import phrases
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar
@@ -50,7 +50,7 @@ class Progress:
             self._job, self._queue = job, ""
             if job.system != "local":
                 self.say(
-                    f"Submitted {words.job(job)} for {words.request(self._session.config(), job.nodes)}."
+                    f"Submitted {phrases.job(job)} for {phrases.request(self._session.config(), job.nodes)}."
                 )
 
     def say(self, line: str) -> None:
@@ -66,12 +66,12 @@ class Progress:
     def job_status(self, status: Status | None) -> None:
         self._silences = 0 if status else self._silences + 1
         if self._silences == _SILENCES_TOLERATED:
-            self.say(f"warning: no usable answer about {words.job(self._job)}; still trying.")
+            self.say(f"warning: no usable answer about {phrases.job(self._job)}; still trying.")
         if (
             status
             and status.phase == "queued"
             and self._job.system != "local"
-            and (line := words.queue(status)) != self._queue
+            and (line := phrases.queue(status)) != self._queue
         ):
             self._queue = line
             self.say(f"{time.strftime('%H:%M:%S')} {line}")
@@ -84,10 +84,10 @@ class Progress:
         elif isinstance(record, records.TaskEnded) and self._state.counts[FAILED] <= _FAILURES_SHOWN:
             task = self._state.tasks[record.uid]
             if task.state == FAILED and task.cause:
-                self.say(f"FAILED {task.path}: {words.cause(task.cause)}")
+                self.say(f"FAILED {task.path}: {phrases.cause(task.cause)}")
         elif isinstance(record, records.TaskRetried) and self._retries < _FAILURES_SHOWN:
             self._retries += 1
-            self.say(f"Trying {self._state.tasks[record.uid].path} again: {words.cause(record.cause)}")
+            self.say(f"Trying {self._state.tasks[record.uid].path} again: {phrases.cause(record.cause)}")
         elif isinstance(record, records.PipelineEnded) and record.cause:
             self.say(
                 f"FAILED {self._state.pipelines[record.pipeline].name}: {record.cause.message.splitlines()[0]}"
@@ -96,7 +96,11 @@ class Progress:
     def tick(self) -> None:
         state, now = self._state, time.monotonic()
         counts = (
-            words.counts(state) if state.nodes else "starting" if state.started else self._queue or "starting"
+            phrases.counts(state)
+            if state.nodes
+            else "starting"
+            if state.started
+            else self._queue or "starting"
         )
         if self._bar:
             finished = len(state.tasks) - state.unfinished

@@ -7,8 +7,8 @@ from typing import Any
 from ensemble.batch.registry import SYSTEMS
 from ensemble.text import count, printable
 from ensemble.views import picture
+from ensemble.views.phrases import paragraphs, table
 from ensemble.views.plan import labelled
-from ensemble.views.words import paragraphs, table
 from resource_configs.idlist import format_ids
 from resource_configs.schema import Machine, QueueSpec
 from resource_configs.topology import Topology

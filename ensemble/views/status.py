@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from heapq import nsmallest
 from typing import Any
 
-from ensemble.batch import outcome
 from ensemble.journal import records
 from ensemble.journal.state import PENDING, RUNNING, WAITING, PipelineState, StageState, TaskState
+from ensemble.session import liveness
 from ensemble.states import CANCELED, DONE, FAILED
 from ensemble.text import count, duration, printable
-from ensemble.views import summary, words
+from ensemble.views import phrases, summary
 from ensemble.views.forecast import forecast
 from ensemble.views.kinds import stage_name
 from ensemble.views.observer import Observer
@@ -52,14 +52,14 @@ class Status:
         state, session = self._state, self._observer.session
         stages, pipelines, lines = self._survey()
         sections = [
-            words.table([*words.heading(self._observer), *self._facts()]),
+            phrases.table([*phrases.heading(self._observer), *self._facts()]),
             self._stage_table(stages),
             self._pipeline_table(pipelines),
             _waiting(lines),
             self._failures(),
             [summary.next_command(session, state)] if state.ended else [],
         ]
-        return printable(words.paragraphs(sections))
+        return printable(phrases.paragraphs(sections))
 
     def about(self, tasks: Sequence[TaskState]) -> str:
         """What each of these tasks does, or waits for."""
@@ -151,15 +151,15 @@ class Status:
         observer, state, job, now = self._observer, self._state, self._job, self._now
         rows = []
         if job:
-            use = f"{words.number(job.cores_held)} of {count(job.cores, 'core')}"
-            use += f", {words.number(job.gpus_held)} of {count(job.gpus, 'GPU')}" if job.gpus else ""
+            use = f"{phrases.number(job.cores_held)} of {count(job.cores, 'core')}"
+            use += f", {phrases.number(job.gpus_held)} of {count(job.gpus, 'GPU')}" if job.gpus else ""
             lost = job.allocation.lost
-            rows.append(("In use", use + (f"; lost: {words.nodes(sorted(lost))}" if lost else "")))
+            rows.append(("In use", use + (f"; lost: {phrases.nodes(sorted(lost))}" if lost else "")))
         if state.ended:
             ran = observer.allocations.all[-1] if state.started else None
             took = f", after {duration(ran.ended - ran.started)}" if ran and ran.ended else ""
             further = "; a further job is to follow" if state.continues else ""
-            rows.append(("Ended", f"{words.clock((ran and ran.ended) or state.ended)}{took}{further}"))
+            rows.append(("Ended", f"{phrases.clock((ran and ran.ended) or state.ended)}{took}{further}"))
         elif state.started:
             left = (
                 f"; {duration(max(0, state.deadline - now))} of the walltime left" if state.deadline else ""
@@ -169,11 +169,11 @@ class Status:
             rows.append(("Time", f"submitted {duration(max(0, now - observer.allocations.submitted))} ago"))
         rows += self._finish()
         if state.ended is None and any(pipeline.held for pipeline in state.pipelines.values()):
-            attended = outcome.is_attended(observer.session)
+            attended = liveness.is_attended(observer.session)
             rows += (
                 [] if attended else [("Warning", "A callback is due, and the script does not seem to run.")]
             )
-        return rows + [("Warning", words.line(notice, 300)) for notice in words.warnings(state)[-3:]]
+        return rows + [("Warning", phrases.line(notice, 300)) for notice in phrases.warnings(state)[-3:]]
 
     def _finish(self) -> list[tuple[str, str]]:
         state, config = self._state, self._observer.config
@@ -184,7 +184,7 @@ class Status:
                 ("Finish", "no estimate: no like task has finished in this time, and none has a `duration`")
             ]
         when = f"in {'no less than' if finish.at_least else 'about'} {_roughly(finish.seconds)}"
-        rows = [("Finish", f"{when}, at {words.clock(self._now + finish.seconds)}"), ("", finish.basis)]
+        rows = [("Finish", f"{when}, at {phrases.clock(self._now + finish.seconds)}"), ("", finish.basis)]
         if state.deadline and self._now + finish.seconds > state.deadline:
             more = state.allocations < config.max_allocations
             then = "a further job will take up the rest" if more else "`ensemble resume` can take up the rest"
@@ -195,9 +195,9 @@ class Status:
         shown = {id(row) for row in nsmallest(_STAGES_SHOWN, stages, key=lambda row: _interest(row.counts))}
         columns = [name for name in _STATES if self._state.counts[name] or name == DONE]
         rows = [("STAGE", "PROGRESS", *columns)]
-        rows += [(words.line(r.name, 40), *_cells(r.counts, columns)) for r in stages if id(r) in shown]
+        rows += [(phrases.line(r.name, 40), *_cells(r.counts, columns)) for r in stages if id(r) in shown]
         more = len(stages) - len(shown)
-        return words.table(rows) + [f"... and {count(more, 'more stage')}"] * bool(more) if stages else []
+        return phrases.table(rows) + [f"... and {count(more, 'more stage')}"] * bool(more) if stages else []
 
     def _pipeline_table(self, pipelines: Sequence[tuple[PipelineState, Counter[str]]]) -> list[str]:
         if len(pipelines) < 2:
@@ -206,12 +206,12 @@ class Status:
         shown = nsmallest(most, pipelines, key=lambda pair: _interest(pair[1]))
         columns = [name for name in _STATES if self._state.counts[name] or name == DONE]
         rows = [("PIPELINE", "PROGRESS", *columns, "AT")]
-        rows += [(words.line(each.name, 40), *_cells(counts, columns), _at(each)) for each, counts in shown]
+        rows += [(phrases.line(each.name, 40), *_cells(counts, columns), _at(each)) for each, counts in shown]
         if len(shown) == len(pipelines):
-            return words.table(rows)
+            return phrases.table(rows)
         phases = Counter(_phase(pipeline, counts) for pipeline, counts in pipelines)
         all_of_them = ", ".join(f"{number:,} {phase}" for phase, number in phases.most_common())
-        return [*words.table(rows), f"... of {count(len(pipelines), 'pipeline')}: {all_of_them}"]
+        return [*phrases.table(rows), f"... of {count(len(pipelines), 'pipeline')}: {all_of_them}"]
 
     def _setbacks(self) -> list[tuple[records.TaskEnded | records.TaskRetried, TaskState]]:
         """The latest first."""
@@ -220,10 +220,10 @@ class Status:
 
     def _failures(self) -> list[str]:
         lines = [
-            f"  {words.clock(record.time)} {words.line(task.path, 60)}"
+            f"  {phrases.clock(record.time)} {phrases.line(task.path, 60)}"
             + (f" (attempt {record.attempt})" if isinstance(record, records.TaskRetried) else "")
             + (" (since done)" if task.state == DONE else "")
-            + f": {words.ends(words.cause(record.cause), 160)}"
+            + f": {phrases.ends(phrases.cause(record.cause), 160)}"
             for record, task in self._setbacks()
             if record.cause
         ]
@@ -235,16 +235,16 @@ class Status:
         if reason := self._waits.reason(task):
             return f"{task.state}: {reason.message}"
         if task.state == RUNNING and task.started is not None and task.layout:
-            where = f"for {duration(max(0, self._now - task.started))}: {words.where(task.layout)}"
+            where = f"for {duration(max(0, self._now - task.started))}: {phrases.where(task.layout)}"
             return "RUNNING: its outputs are being staged" if task.due else f"RUNNING {where}"
-        return task.state + (f": {words.cause(task.cause)}" if task.cause else "")
+        return task.state + (f": {phrases.cause(task.cause)}" if task.cause else "")
 
 
 def _waiting(lines: Sequence[_Line]) -> list[str]:
     shown = [
-        f"  {words.line(line.task.path, 60)}"
+        f"  {phrases.line(line.task.path, 60)}"
         + (f" and {line.tasks - 1:,} more" if line.tasks > 1 else "")
-        + f": {words.line(line.reason.message, 200)}"
+        + f": {phrases.line(line.reason.message, 200)}"
         for line in lines[:_REASONS_SHOWN]
     ]
     if rest := sum(line.tasks for line in lines[_REASONS_SHOWN:]):
@@ -288,7 +288,7 @@ def _at(pipeline: PipelineState) -> str:
         return "suspended" if pipeline.suspended else ""
     if pipeline.ended and not any(task.state != DONE for stage in pipeline.stages for task in stage.tasks):
         return "failed" if pipeline.cause else "its end"
-    name = words.line(pipeline.stages[pipeline.opened - 1].spec.name, 30)
+    name = phrases.line(pipeline.stages[pipeline.opened - 1].spec.name, 30)
     place = f"stage {pipeline.opened} of {len(pipeline.stages)}" + (f", {name}" if name else "")
     return place + (", callback" if pipeline.held else ", suspended" if pipeline.suspended else "")
 

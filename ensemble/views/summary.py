@@ -5,14 +5,14 @@ import re
 from functools import lru_cache
 from shlex import quote
 
-from ensemble.journal.records import Cause
 from ensemble.journal.state import SessionState, TaskState
+from ensemble.model.cause import Cause
 from ensemble.session import output
 from ensemble.session.directory import Session
 from ensemble.session.tail import last_lines
 from ensemble.states import CANCELED, FAILED
 from ensemble.text import count, duration, printable, shorten
-from ensemble.views import words
+from ensemble.views import phrases
 
 _GROUPS_SHOWN = 8
 _TRACES_SHOWN = 3
@@ -31,9 +31,9 @@ def render(session: Session, state: SessionState) -> str:
     took = f" in {duration(state.ended - state.started)}" if state.ended and state.started else ""
     # Between two runs on one allocation, the session is still open.
     outcome = state.state if state.ended else "So far"
-    lines = [f"{outcome}: {words.counts(state)}{took}."]
+    lines = [f"{outcome}: {phrases.counts(state)}{took}."]
     if state.cause:
-        lines.append(f"Cause: {words.cause(state.cause)}")
+        lines.append(f"Cause: {phrases.cause(state.cause)}")
     return printable("\n".join([*lines, *failures(session, state), next_command(session, state)]))
 
 
@@ -59,7 +59,7 @@ def failures(session: Session, state: SessionState) -> list[str]:
     for first, *others in ordered[:_GROUPS_SHOWN]:
         assert first.cause is not None
         names = ", ".join(task.path for task in others[:3]) + (", ..." if len(others) > 3 else "")
-        why = f"[{first.cause.kind}] it was cut off" if first.cut_off else words.cause(first.cause)
+        why = f"[{first.cause.kind}] it was cut off" if first.cut_off else phrases.cause(first.cause)
         lines.append(f"  {first.state} {first.path}: {why}")
         if first.state == FAILED and first.cause.kind != "staging" and not first.cut_off:
             lines += [f"    | {shorten(line, 200)}" for line in last_words(session, first, 3)]
@@ -103,7 +103,7 @@ def next_command(session: Session, state: SessionState) -> str:
         unique = sum(task.spec.name == name and task.path == path for task in state.tasks.values()) == 1
         plain = failed.path.isprintable() and not failed.path.startswith("-")
         argument = " " + quote(failed.path if unique and plain else failed.spec.uid)
-    lines = [f"Next: ensemble inspect {words.handle(session)}{argument}"]
+    lines = [f"Next: ensemble inspect {phrases.handle(session)}{argument}"]
     if advice := _how_to_go_on(session, state):
         lines.insert(0, advice)
     return "\n".join(lines)
@@ -115,7 +115,7 @@ def _how_to_go_on(session: Session, state: SessionState) -> str | None:
     if not (cut_off or (state.ended and state.counts[FAILED])) or session.config().ends_with_client:
         return None
     by_script = any(stage.spec.callback for each in state.pipelines.values() for stage in each.stages)
-    command = f"ensemble resume {words.handle(session)}"
+    command = f"ensemble resume {phrases.handle(session)}"
     if cut_off:
         how = f"AppManager(resume={session.name!r})" if by_script else command
         return f"To go on where it stopped: {how}"

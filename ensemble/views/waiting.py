@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ensemble.journal.state import PENDING, WAITING, StageState, TaskState
-from ensemble.scheduler.shape import Shape
+from ensemble.model.shape import Shape
 from ensemble.text import count, duration
-from ensemble.views import words
+from ensemble.views import phrases
 from ensemble.views.observer import Observer
 from ensemble.views.occupancy import Occupancy
 
@@ -128,7 +128,7 @@ class Waits:
         launched, launcher = job.is_rationed(shape), self._observer.config.launch.method
         if short := self._too_little(job, shape, names):
             if only:
-                return Reason("colocation", f"it is confined to {words.nodes(sorted(only))}, where {short}")
+                return Reason("colocation", f"it is confined to {phrases.nodes(sorted(only))}, where {short}")
             return Reason("resources", short)
         if launched and 0 < rules.max_launches <= job.launches:
             cap = f"{count(rules.max_launches, 'call')} of {launcher} at once"
@@ -150,8 +150,8 @@ class Waits:
     @staticmethod
     def _too_little(job: Occupancy, shape: Shape, names: Collection[str]) -> str | None:
         (cores, gpus), (free_cores, free_gpus) = job.need(shape), job.left(names)
-        needs = f"it needs {words.cores_and_gpus(cores, gpus or None)}"
-        free = words.cores_and_gpus(free_cores, free_gpus if gpus else None)
+        needs = f"it needs {phrases.cores_and_gpus(cores, gpus or None)}"
+        free = phrases.cores_and_gpus(free_cores, free_gpus if gpus else None)
         verb = "is" if free == "1 core" else "are"
         if cores > free_cores + 1e-9 or gpus > free_gpus + 1e-9:
             return f"{needs}, and {free} {verb} free"

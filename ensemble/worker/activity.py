@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from ensemble.worker import family, marks
+from ensemble.worker import process_tags, process_tree
 from ensemble.worker.file_calls import FileCall, FileCalls
 from ensemble.worker.protocol import Active, Watch
 
@@ -55,12 +55,14 @@ class Activity:
         # Those that are nearly due go along, so that /proc is read once for many.
         due = {mark: each for mark, each in self._watched.items() if each.due < now + each.order["every"] / 2}
         wanted = {mark for mark, each in due.items() if each.order["cpu"] != "none"}
-        processes = marks.find(wanted.__contains__, self._node) if wanted else []
+        processes = process_tags.find(wanted.__contains__, self._node) if wanted else []
         for mark, each in due.items():
             own = (
                 p.pid for p in processes if mark in p.marks and (each.order["cpu"] == "all" or p.is_rank())
             )
-            ticks = sum(status.ticks for pid in family.trees(own) if (status := family.status(pid)))
+            ticks = sum(
+                status.ticks for pid in process_tree.trees(own) if (status := process_tree.status(pid))
+            )
             seen = ticks, self._logged(mark)
             if seen != each.last or mark in held_back:
                 news.append(Active(op="active", id=mark))

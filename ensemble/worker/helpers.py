@@ -18,7 +18,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from ensemble.worker import family
+from ensemble.worker import process_tree
 
 _IDLE_SECONDS = 2
 # The C library never frees a variable that has been set, and each start sets some.
@@ -136,7 +136,7 @@ class Helpers:
         """Ends a helper whose answer is no longer wanted."""
         helper.on_answer = None
         self._hang_up(helper)
-        family.send([helper.pid], signal.SIGKILL)
+        process_tree.send([helper.pid], signal.SIGKILL)
 
     def forget(self, pid: int) -> None:
         """Drops a process that has been reaped or given up, if it was a helper."""

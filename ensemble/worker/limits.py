@@ -5,7 +5,7 @@ import errno
 import os
 import resource
 
-from ensemble.worker import cgroups, family
+from ensemble.worker import cgroups, process_tree
 
 # A wrapper, its command and two helpers. Wrappers that took the whole limit could none of them go on.
 _PROCESSES_A_TASK = 4
@@ -40,8 +40,8 @@ def allow_more_files() -> None:
 
 def _users_threads() -> int:
     total = 0
-    for pid in family.everyone():
+    for pid in process_tree.everyone():
         with contextlib.suppress(OSError):
-            if os.stat(f"/proc/{pid}").st_uid == os.getuid() and (status := family.status(pid)):
+            if os.stat(f"/proc/{pid}").st_uid == os.getuid() and (status := process_tree.status(pid)):
                 total += status.threads
     return total

@@ -13,7 +13,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ensemble.worker import family, marks, protocol, sweeps, witness
+from ensemble.worker import cleanup, pilot_watchdog, process_tags, process_tree, protocol
 from ensemble.worker.activity import Activity
 from ensemble.worker.direct import Direct
 from ensemble.worker.file_calls import FileCalls
@@ -28,7 +28,7 @@ from ensemble.worker.processes import Processes
 from ensemble.worker.spawning import Spawner
 
 if TYPE_CHECKING:
-    from ensemble.worker.warm import Warm
+    from ensemble.worker.python_pool import Warm
 
 _NAP_SECONDS = 0.001
 _HOLD_SECONDS = 0.015
@@ -52,19 +52,19 @@ def main(arguments: Sequence[str]) -> int:
         return 1
     names = [] if arguments[1] == "head" else _node_names()
     node, epoch = names[0] if names else None, contact["mark"]
-    marks.wear(epoch)
+    process_tags.wear(epoch)
     # Before it says hello: the pilot starts no task until all workers have.
     if contact["resumed"]:
-        sweeps.end_earlier_epochs(epoch, node)
+        cleanup.end_earlier_epochs(epoch, node)
     first = os.getpid()
     if node and (status := _stand_guard()) is not None:
-        family.end_all()
-        sweeps.end_ranks(epoch, node)
+        process_tree.end_all()
+        cleanup.end_ranks(epoch, node)
         if status == _ORPHANED:
             connection.close()
             for number in _ENDING_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
-            witness.testify(os.path.dirname(contact_file), contact, node)
+            pilot_watchdog.testify(os.path.dirname(contact_file), contact, node)
         return 0  # Or a launcher might end the other nodes' workers.
     worker = _Worker(Link(connection, contact["beat_seconds"]), epoch, node)
     try:
@@ -95,7 +95,7 @@ def _stand_guard() -> int | None:
     The parent inherits the tasks of a worker that is killed. It holds the connection open meanwhile, so the
     pilot starts them elsewhere only when they are gone from here. The pilot does the same for its own worker.
     """
-    family.adopt_orphans()
+    process_tree.adopt_orphans()
     try:
         worker = os.fork()
     except OSError:
@@ -103,7 +103,7 @@ def _stand_guard() -> int | None:
     if not worker:
         return None
     for number in _ENDING_SIGNALS:
-        signal.signal(number, lambda caught, _: family.send([worker], caught, signal.SIGCONT))
+        signal.signal(number, lambda caught, _: process_tree.send([worker], caught, signal.SIGCONT))
     while (ended := os.wait())[0] != worker:
         pass
     for number in _ENDING_SIGNALS:
@@ -126,8 +126,8 @@ class _Worker:
         self._processes = Processes(spawner, self._helpers, self._file_calls, self._memory, self._log)
         self._epoch, self._ports = epoch, PortWatch()
         self._warm: Warm | None = None
-        self._sweeps = sweeps.Sweeps(node, self._memory)
-        self._lingerers = sweeps.Lingerers(node)
+        self._sweeps = cleanup.Sweeps(node, self._memory)
+        self._lingerers = cleanup.Lingerers(node)
         self._activity = Activity(node, self._processes.output_seen, self._file_calls)
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -209,7 +209,7 @@ class _Worker:
                 os.read(self._signals, 4096)
             self._file_calls.step()
             self._processes.step()
-        family.end_all()
+        process_tree.end_all()
 
     def _step(self) -> list[protocol.News]:
         self._helpers.dismiss()
@@ -238,7 +238,7 @@ class _Worker:
             case "call" if self._warm:
                 self._warm.start(message)
             case "kind":
-                from ensemble.worker.warm import Warm  # Most workers never need it.
+                from ensemble.worker.python_pool import Warm  # Most workers never need it.
 
                 self._warm = self._warm or Warm(self._epoch, self._processes, self._file_calls, self._poll)
                 self._warm.learn(message)

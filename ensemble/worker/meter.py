@@ -5,7 +5,7 @@ import re
 import time
 from dataclasses import dataclass
 
-from ensemble.worker import family, marks
+from ensemble.worker import process_tags, process_tree
 
 _LEAST_PAUSE, _LONGEST_PAUSE = 1, 30
 
@@ -39,18 +39,22 @@ class Meter:
         if (pause := self.pause) is None or pause > 0:
             return
         ranks: dict[int, list[int]] = {mark: [] for mark in self._readings}
-        for process in marks.find(ranks.__contains__, self._node):
+        for process in process_tags.find(ranks.__contains__, self._node):
             for mark in process.marks & ranks.keys() if process.is_rank() else ():
                 ranks[mark].append(process.pid)
         now = time.monotonic()
         self._next = now + _LEAST_PAUSE
         for mark, reading in self._readings.items():
             reading.due = now + min((now - reading.began) / 10, _LONGEST_PAUSE)
-            pids = family.trees(ranks[mark])
+            pids = process_tree.trees(ranks[mark])
             # Ranks that have ended take their count with them.
-            if pids and (ticks := sum(s.ticks for pid in pids if (s := family.status(pid)))) >= reading.ticks:
+            if (
+                pids
+                and (ticks := sum(s.ticks for pid in pids if (s := process_tree.status(pid))))
+                >= reading.ticks
+            ):
                 reading.ticks, reading.after = ticks, now - reading.began
-            peaks = (re.search(rb"VmHWM:\s*(\d+)", family.read(pid, "status")) for pid in pids)
+            peaks = (re.search(rb"VmHWM:\s*(\d+)", process_tree.read(pid, "status")) for pid in pids)
             reading.peak_kb = max([reading.peak_kb, *(int(peak[1]) for peak in peaks if peak)])
 
     def finish(self, mark: int) -> tuple[float, float] | None:

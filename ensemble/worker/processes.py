@@ -8,7 +8,7 @@ import time
 from collections import deque
 from functools import partial
 
-from ensemble.worker import direct, family, limits, marks, outcomes
+from ensemble.worker import direct, limits, outcomes, process_tags, process_tree
 from ensemble.worker.backlog import Backlog
 from ensemble.worker.file_calls import FileCalls
 from ensemble.worker.helpers import Helpers
@@ -37,7 +37,7 @@ class Processes:
     ) -> None:
         self.spawner, self._helpers, self._calls = spawner, helpers, calls
         self._memory, self._log, self._backlog = memory, log, Backlog()
-        self._adopts = family.adopt_orphans()
+        self._adopts = process_tree.adopt_orphans()
         self._most = limits.most_tasks()
         self._waiting: deque[Task] = deque()
         self._next_try = 0.0
@@ -129,14 +129,14 @@ class Processes:
             while found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 pid = found.si_pid
                 if task := self._running.get(pid):
-                    family.send([-pid], signal.SIGKILL)
-                end = family.reap(pid)
+                    process_tree.send([-pid], signal.SIGKILL)
+                end = process_tree.reap(pid)
                 self._helpers.forget(pid)
                 self._owners.pop(pid, None)
                 if task:
                     self._on_exit(task, end)
 
-    def _on_exit(self, task: Task, end: family.Exit, dying_seconds: float = DYING_SECONDS) -> None:
+    def _on_exit(self, task: Task, end: process_tree.Exit, dying_seconds: float = DYING_SECONDS) -> None:
         self._leave(task)
         self._next_try = 0  # It has made room.
         task.exited, task.status, task.usage = time.monotonic(), end.status, end.usage
@@ -153,28 +153,28 @@ class Processes:
 
     def _give_up(self, task: Task) -> None:
         """Ends a task whose process has outlived KILL. That counts as one of its orphans from now on."""
-        for pid in family.trees([task.pid]):
+        for pid in process_tree.trees([task.pid]):
             self._owners[pid] = {task.order["id"]}
-            family.send([pid], signal.SIGKILL)
+            process_tree.send([pid], signal.SIGKILL)
         self._helpers.forget(task.pid)
-        self._on_exit(task, family.Exit(-signal.SIGKILL, (0, 0)), dying_seconds=0)
+        self._on_exit(task, process_tree.Exit(-signal.SIGKILL, (0, 0)), dying_seconds=0)
 
     def _clear_up(self, now: float) -> None:
         """Kills the orphans that no running task can own, and passes on the tasks that have none left."""
         if self._adopts:
-            orphans = [pid for pid in family.own_children() if pid not in self._helpers]
+            orphans = [pid for pid in process_tree.own_children() if pid not in self._helpers]
         else:
             self._owners.clear()
-            orphans = [process.pid for process in marks.find(self._ending.__contains__, None)]
+            orphans = [process.pid for process in process_tags.find(self._ending.__contains__, None)]
         busy: set[int] = set()
         running = {task.order["id"] for task in self._running.values()} if orphans else set()
         for pid in orphans:
             if pid not in self._owners:
                 # This is the first exit since it appeared, so its owner is still among these.
                 present = running | self._ending.keys()
-                self._owners[pid] = marks.look_at(pid).marks & present or present
+                self._owners[pid] = process_tags.look_at(pid).marks & present or present
             if not self._owners[pid] & running:
-                family.send(family.trees([pid]), signal.SIGKILL)
+                process_tree.send(process_tree.trees([pid]), signal.SIGKILL)
                 busy |= self._owners[pid]
         node = self.spawner.direct.node if self.spawner.direct else ""
         for mark, (task, deadline) in list(self._ending.items()):
@@ -265,10 +265,10 @@ class Processes:
         if self._next_look is None and _failure_file(task):
             self._next_look = task.started + _LAUNCHER_LOOK_SECONDS
 
-    def _on_answer(self, task: Task, answer: family.Exit | Refusal | None) -> None:
+    def _on_answer(self, task: Task, answer: process_tree.Exit | Refusal | None) -> None:
         if answer is None:  # The helper has turned into the task. If it has died instead, `_reap` finds that.
             task.has_begun = True
-        elif isinstance(answer, family.Exit):
+        elif isinstance(answer, process_tree.Exit):
             self._on_exit(task, answer)
         else:
             self._leave(task)

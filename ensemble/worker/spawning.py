@@ -11,7 +11,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ensemble.worker import family, files, marks
+from ensemble.worker import files, process_tags, process_tree
 from ensemble.worker.direct import Direct
 from ensemble.worker.protocol import Place, Run, Start
 
@@ -48,10 +48,10 @@ class Spawner:
         self._exported = dict(os.environ)
         self._directory = ""
 
-    def spawn(self, request: Request, *descriptors: int) -> family.Exit | Refusal:
+    def spawn(self, request: Request, *descriptors: int) -> process_tree.Exit | Refusal:
         """Runs a task to its end if the helper stays. Otherwise it returns only if the task cannot start."""
         order, prepared = request.order, request.prepared
-        marks.wear(order["id"])
+        process_tags.wear(order["id"])
         try:
             for descriptor, number in zip(descriptors, request.numbers, strict=True):
                 _move(descriptor, number)
@@ -68,13 +68,13 @@ class Spawner:
             self._let_go(request.numbers)
         # It is not reaped yet, so that the id of its process group cannot have been given to another.
         os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
-        family.send([-process.pid], signal.SIGKILL)
-        end = family.reap(process.pid)
+        process_tree.send([-process.pid], signal.SIGKILL)
+        end = process_tree.reap(process.pid)
         process.returncode = end.status
         return end
 
     def _start(self, order: Start, request: Request) -> "subprocess.Popen[bytes]":
-        self._export(self.environment | {marks.VARIABLE: str(order["id"])})
+        self._export(self.environment | {process_tags.VARIABLE: str(order["id"])})
         return _execute(order["argv"][0], order["argv"], request.stays)
 
     def _run(self, order: Run, request: Request) -> "subprocess.Popen[bytes]":
@@ -87,7 +87,7 @@ class Spawner:
         program, argv = direct.locate(order)
         if order["record"]:
             files.write(f"{order['uid']}.rank.sh", direct.script(order, place, own, argv, request.pinned))
-        own[marks.VARIABLE] = str(order["id"])
+        own[process_tags.VARIABLE] = str(order["id"])
         self._export(direct.environment(place, own))
         if program:
             # A script without `#!` is bash's to run, and a program that cannot start bash's to explain.
@@ -113,7 +113,7 @@ class Spawner:
 
     def _let_go(self, numbers: Sequence[int]) -> None:
         """Gives up the task's mark, files and directory. The next task must not wait for their file system."""
-        marks.wear(self._epoch)
+        process_tags.wear(self._epoch)
         for number in {1, 2, *numbers}:
             with contextlib.suppress(OSError):
                 if number > 2:

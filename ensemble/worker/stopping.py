@@ -3,7 +3,7 @@
 import signal
 import time
 
-from ensemble.worker import family
+from ensemble.worker import process_tree
 from ensemble.worker.protocol import DYING_SECONDS, GRACE_SECONDS
 from ensemble.worker.task import Task
 
@@ -37,11 +37,11 @@ class Stopping:
         for task in list(self._starting):
             self._warn(task)
         for task in _take_due(self._starting, now):
-            family.send([task.pid], signal.SIGKILL)
+            process_tree.send([task.pid], signal.SIGKILL)
             self._killed[task] = now + _UNBEGUN_SECONDS
         for task in _take_due(self._warned, now):
             if first := task.first_process():
-                family.send([-first, first], signal.SIGKILL)
+                process_tree.send([-first, first], signal.SIGKILL)
             self._killed[task] = now + DYING_SECONDS
         return _take_due(self._killed, now)
 
@@ -52,9 +52,9 @@ class Stopping:
         del self._starting[task]
         self._warned[task] = time.monotonic() + GRACE_SECONDS
         # Commands such as `timeout` leave the group. A launcher tells its ranks itself.
-        tree = [first] if task.is_launcher else family.trees([first])
-        apart = [each for each in tree if (seen := family.status(each)) and seen.group != first]
-        family.send([-first, *apart], signal.SIGTERM, signal.SIGCONT)
+        tree = [first] if task.is_launcher else process_tree.trees([first])
+        apart = [each for each in tree if (seen := process_tree.status(each)) and seen.group != first]
+        process_tree.send([-first, *apart], signal.SIGTERM, signal.SIGCONT)
 
 
 def _take_due(stage: dict[Task, float], now: float) -> list[Task]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ensemble.worker import family, files
+from ensemble.worker import files, process_tree
 from ensemble.worker.file_calls import FileCall
 from ensemble.worker.logs import Log, Pipe
 from ensemble.worker.protocol import MEMORY_FILES, Place, Run, Start
@@ -46,7 +46,7 @@ class Task:
     def first_process(self) -> int | None:
         """Returns the leader of its process group, or None while there is only a helper."""
         if self.helper_stays:
-            return next(iter(family.children(self.pid)), None)
+            return next(iter(process_tree.children(self.pid)), None)
         return self.pid if self.has_begun else None
 
     def open(self, log: Log, theirs: dict[int, int]) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from ensemble.exceptions import EnTKMissingError, EnTKValueError, InputError
-from ensemble.journal.records import PipelineSpec, TaskSpec, Transfer
-from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Shape
-from ensemble.session.config import MIRROR_VARIABLES
+from ensemble.model.job import MIRROR_VARIABLES
+from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
+from ensemble.model.task import PipelineSpec, TaskSpec, Transfer
 from ensemble.workflow import compat, staging
 from ensemble.workflow.description import RankGroup, TaskFields
 from ensemble.workflow.fields import Mixed, Verbatim, parts_of

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ensemble import states
 from ensemble.exceptions import EnTKMissingError, EnTKTypeError, EnTKValueError, Refused
-from ensemble.journal.records import PipelineSpec, StageSpec, TaskSpec
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.workflow.annotations import Annotations
 from ensemble.workflow.compile import TaskProblem, Workflow, compile_task
 from ensemble.workflow.description import TaskFields

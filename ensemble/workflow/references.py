@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ensemble.exceptions import Refused
-from ensemble.journal.records import PipelineSpec, Place, StageSpec, TaskSpec, Transfer
+from ensemble.model.task import PipelineSpec, Place, StageSpec, TaskSpec, Transfer
 from ensemble.workflow.staging import readings
 from launch_methods.recipe import Part, Word
 from resource_configs.errors import suggest

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
 
-from ensemble.journal.records import Base, Place, Transfer
+from ensemble.model.task import Base, Place, Transfer
 from ensemble.workflow.fields import Mixed, parts_of, to_text
 from launch_methods.recipe import Part
 from resource_configs.validation import as_list

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from ensemble.batch import script
 from ensemble.batch.base import BatchError
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
-from ensemble.session.config import Job, JobRequest
+from ensemble.model.job import Job, JobRequest
+from ensemble.session import job_script
 from ensemble.session.directory import Session
 from tests.standins.sites import PROJECT
 from tests.support.waiting import wait_for
@@ -68,7 +68,7 @@ class Queue:
         )
         self.session = session = Session(Path(directory).absolute())
         session.epoch(1).claim()
-        session.script.write_text(script.render(request, session, session.epoch(1), os.getcwd()))
+        session.script.write_text(job_script.render(request, session, session.epoch(1), os.getcwd()))
         return self.system.submit(replace(request, mark=session.epoch(1).mark), session.script, session.log)
 
     def until(self, job, phase):

@@ -7,8 +7,8 @@ import pytest
 
 from ensemble.batch.base import BatchError, Reply
 from ensemble.batch.flux import Flux
-from ensemble.pilot import causes, complaints
-from ensemble.session.config import Job
+from ensemble.model.job import Job
+from ensemble.pilot import causes, launcher_errors
 from launch_methods.base import Verdict
 from launch_methods.registry import METHODS
 from tests.launch.harness import layout, recipe
@@ -76,7 +76,7 @@ def test_several_brokers_on_one_host_are_refused(monkeypatch):
 )
 def test_the_last_words_of_flux_run(name, verdict, lost):
     stderr = RECORDED[name]["stderr"]
-    assert (METHODS["flux"].verdict(stderr), complaints.failed_nodes(stderr)) == (verdict, lost)
+    assert (METHODS["flux"].verdict(stderr), launcher_errors.failed_nodes(stderr)) == (verdict, lost)
 
 
 def test_an_abort_of_which_only_flux_speaks():

@@ -8,7 +8,7 @@ import pytest
 import resource_configs
 from ensemble.batch.registry import SYSTEMS
 from ensemble.client.job.target import resolve
-from ensemble.client.yaml_order import order_from_yaml
+from ensemble.client.yaml_request import order_from_yaml
 from tests.standins.sites import PROJECT, SITES
 from tests.support import product
 

@@ -8,7 +8,7 @@ import pytest
 
 from ensemble.batch.base import BatchError, Reply
 from ensemble.batch.pbs import Pbs
-from ensemble.session.config import Job
+from ensemble.model.job import Job
 from tests.support.product import ROOT
 from tests.support.waiting import wait_for
 

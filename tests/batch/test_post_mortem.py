@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from ensemble.batch.base import Status
-from ensemble.batch.outcome import post_mortem
+from ensemble.session.liveness import post_mortem
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from ensemble.batch import hostlist
 from ensemble.batch.base import BatchError, Grant, Reply, Status
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
-from ensemble.session.config import Job, JobRequest
+from ensemble.model.job import Job, JobRequest
 
 F = "\N{LATIN SMALL LETTER F WITH HOOK}"
 NOISE = 'Cannot connect to LSF. Please wait ...\n*** {"maintenance": on 2030-03-19} ***\n'

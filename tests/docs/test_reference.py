@@ -11,10 +11,10 @@ import ensemble
 from ensemble import entk, exceptions, states, tools
 from ensemble.cli import ensemble as command_line
 from ensemble.client.manager.options import Options
-from ensemble.journal.records import CauseKind
+from ensemble.model.cause import CauseKind
 from ensemble.workflow.description import RankGroup, TaskFields
 from ensemble.workflow.resource import ResourceDescription
-from ensemble.workflow.study.document import Document
+from ensemble.workflow.yaml.document import Document
 from resource_configs import schema
 from tests.docs.manual import PAGES, blocks, missing, prose
 from tests.support import product

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ensemble.workflow import yamlfile
+from ensemble.workflow.yaml import reader
 from tests.docs import manual
 from tests.mirrors.servers import Mongo
 from tests.support import product
@@ -125,7 +125,7 @@ def run_yaml(name, is_used):
     if document.keys() & {"extends", "batch"}:
         return printed(product.ensemble("resources", name))
     if "python_envs" in document:  # Going further would install them.
-        assert yamlfile.read(Path(name)).workflow.pipelines
+        assert reader.read(Path(name)).workflow.pipelines
         return ""
     if "resource" in document:
         return printed(product.ensemble("plan", name))

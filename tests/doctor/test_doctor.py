@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from ensemble.batch.nodes import Seen
 from ensemble.client.doctor import machine_file
 from ensemble.client.doctor.checks import Doctor
 from ensemble.client.doctor.compare import Measured
+from ensemble.launching.nodes import Seen
 from ensemble.workflow.resource import ResourceDescription
 from resource_configs.catalog import load_machine
 from resource_configs.schema import NodeSpec

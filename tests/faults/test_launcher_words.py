@@ -2,10 +2,11 @@
 
 import pytest
 
-from ensemble.journal.records import PipelineAdded, PipelineSpec, StageSpec, TaskSpec
+from ensemble.journal.records import PipelineAdded
 from ensemble.journal.state import SessionState
+from ensemble.model.shape import RankShape, Shape
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.pilot import causes
-from ensemble.scheduler.shape import RankShape, Shape
 from launch_methods.registry import METHODS
 from tests.launch.harness import layout, recipe
 

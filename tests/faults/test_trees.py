@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from ensemble.worker import family, marks
+from ensemble.worker import process_tags, process_tree
 from tests.faults.scenes import begin, ends, here, is_alive, pid_in
 from tests.support import product
 from tests.support.resources import LOCAL
@@ -103,15 +103,17 @@ def test_a_resume_ends_what_a_killed_pilot_and_worker_have_left_and_spares_other
 
 
 def test_a_mark_matches_only_its_own_session():
-    own, other = marks.of_epoch(str(Path.cwd()), 3), marks.of_epoch(f"{Path.cwd()}-copy", 1)
-    earlier = marks.of_epoch(str(Path.cwd()), 1)
+    own, other = process_tags.of_epoch(str(Path.cwd()), 3), process_tags.of_epoch(f"{Path.cwd()}-copy", 1)
+    earlier = process_tags.of_epoch(str(Path.cwd()), 1)
     given = [earlier + 7, own + 7, other + 7, "", "junk", "9" * 5000]
-    sleepers = [subprocess.Popen(["/bin/sleep", "200"], env={marks.VARIABLE: str(mark)}) for mark in given]
+    sleepers = [
+        subprocess.Popen(["/bin/sleep", "200"], env={process_tags.VARIABLE: str(mark)}) for mark in given
+    ]
     try:
-        wait_for(lambda: all(family.read(each.pid, "environ") for each in sleepers), "all to start")
-        left = marks.find(lambda mark: marks.is_from_other_epoch(mark, own), None)
+        wait_for(lambda: all(process_tree.read(each.pid, "environ") for each in sleepers), "all to start")
+        left = process_tags.find(lambda mark: process_tags.is_from_other_epoch(mark, own), None)
         assert [process.pid for process in left] == [sleepers[0].pid]
-        running = marks.find(lambda mark: marks.is_attempt(mark, own), None)
+        running = process_tags.find(lambda mark: process_tags.is_attempt(mark, own), None)
         assert [process.pid for process in running] == [sleepers[1].pid]
     finally:
         for sleeper in sleepers:
@@ -122,9 +124,9 @@ def test_a_mark_matches_only_its_own_session():
 def test_descendants_are_found_where_the_kernel_does_not_list_children(monkeypatch):
     shell = product.start("sh", "-c", "sh -c 'sleep 200 & echo $! >deep; wait' & wait")
     try:
-        deep, listed = pid_in("deep"), family.trees([shell.pid])
-        monkeypatch.setattr(family, "_KERNEL_LISTS_CHILDREN", False)
-        assert family.trees([shell.pid]) == listed == [shell.pid, psutil.Process(deep).ppid(), deep]
+        deep, listed = pid_in("deep"), process_tree.trees([shell.pid])
+        monkeypatch.setattr(process_tree, "_KERNEL_LISTS_CHILDREN", False)
+        assert process_tree.trees([shell.pid]) == listed == [shell.pid, psutil.Process(deep).ppid(), deep]
     finally:
         os.killpg(shell.pid, signal.SIGKILL)
         shell.communicate()

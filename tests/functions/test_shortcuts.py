@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ensemble.functions import packing
 from ensemble.functions.store import Store
-from ensemble.worker.runner import size_of
+from ensemble.worker.python_process import size_of
 
 
 def as_in_a_script(source):

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ensemble.scheduler.shape import RankShape, Rules, Shape
+from ensemble.model.shape import RankShape, Shape
+from ensemble.scheduler.rules import Rules
 from launch_methods.base import Settings, Site
 from launch_methods.registry import METHODS
 from tests.launch.harness import layout, recipe

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ensemble.client.job.target import resolve
-from ensemble.client.yaml_order import order_from_yaml
+from ensemble.client.yaml_request import order_from_yaml
 from ensemble.exceptions import Refused
 from tests.leadership.runs import meeting, program, resource
 from tests.support import product

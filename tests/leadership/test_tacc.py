@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ensemble.client.job.target import resolve
-from ensemble.client.yaml_order import order_from_yaml
+from ensemble.client.yaml_request import order_from_yaml
 from ensemble.workflow.resource import from_python
 from tests.leadership.runs import job_script, launch_file, program, reporter, reports
 from tests.standins.sites import PROGRAMS

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from ensemble.batch import nodes
 from ensemble.batch.base import Grant, NodeKind
 from ensemble.client.plan.planner import make
-from ensemble.client.yaml_order import order_from_yaml
+from ensemble.client.yaml_request import order_from_yaml
+from ensemble.launching import nodes
 from ensemble.worker.probe import probe
 from resource_configs.catalog import load_machine
 from resource_configs.idlist import format_ids, parse_ids

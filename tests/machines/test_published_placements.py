@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Shape
+from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from resource_configs.catalog import load_machine, machine_names
 from resource_configs.idlist import format_ids
 from tests.scheduler.audit import Audit, cluster, shape

@@ -10,8 +10,8 @@ import pytest
 from msgspec import structs
 
 from ensemble.client.plan.planner import make
-from ensemble.client.yaml_order import order_from_yaml
-from ensemble.scheduler.shape import Rules
+from ensemble.client.yaml_request import order_from_yaml
+from ensemble.scheduler.rules import Rules
 from launch_methods import wrapper
 from launch_methods.base import Request
 from launch_methods.registry import METHODS

@@ -1,9 +1,10 @@
 """The changes that records cause, where a record does not name the tasks that it moves."""
 
 from ensemble.journal import records
-from ensemble.journal.records import Cause, PipelineSpec, StageSpec, TaskSpec
 from ensemble.mirrors.timeline import Timeline
-from ensemble.scheduler.shape import RankShape, Shape
+from ensemble.model.cause import Cause
+from ensemble.model.shape import RankShape, Shape
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from launch_methods.layout import Layout
 from launch_methods.recipe import Program, Recipe
 

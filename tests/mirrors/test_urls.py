@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ensemble.exceptions import Refused
 from ensemble.mirrors.address import KINDS, from_environment, parse
-from ensemble.session.config import MIRROR_VARIABLES
+from ensemble.model.job import MIRROR_VARIABLES
 from tests.mirrors.servers import MARK, library
 
 RABBIT, MONGO = KINDS["rabbitmq"], KINDS["mongodb"]

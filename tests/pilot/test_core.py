@@ -3,12 +3,15 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ensemble.journal.records import Cause, PipelineAdded, PipelineSpec, Record, StageSpec, TaskSpec
+from ensemble.journal.records import PipelineAdded, Record
 from ensemble.journal.state import SessionState
-from ensemble.pilot import events
-from ensemble.pilot.core import Core
-from ensemble.pilot.policy import Policy
-from ensemble.scheduler.shape import RankShape, Rules, Shape
+from ensemble.model.cause import Cause
+from ensemble.model.shape import RankShape, Shape
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from ensemble.pilot.core import events
+from ensemble.pilot.core.decisions import Core
+from ensemble.pilot.core.policy import Policy
+from ensemble.scheduler.rules import Rules
 from launch_methods.recipe import Program, Recipe
 from resource_configs.topology import Topology, regular_cores
 

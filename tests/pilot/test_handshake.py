@@ -7,7 +7,7 @@ import stat
 import sys
 from pathlib import Path
 
-from ensemble.pilot.hub import HEAD, Hub
+from ensemble.pilot.worker_connections import HEAD, Hub
 from ensemble.session import snapshot
 from ensemble.worker import protocol
 from tests.support import product

@@ -2,9 +2,9 @@
 
 import pytest
 
-from ensemble.batch import nodes
 from ensemble.batch.base import Grant, NodeKind
 from ensemble.client.job import localhost
+from ensemble.launching import nodes
 from ensemble.worker.probe import probe
 from ensemble.workflow.resource import ResourceDescription
 

@@ -1,6 +1,6 @@
 """Which nodes the core sets aside."""
 
-from ensemble.pilot import events
+from ensemble.pilot.core import events
 from tests.pilot.test_core import FAILURE, Run
 
 

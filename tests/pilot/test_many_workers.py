@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ensemble.pilot.hub import Hub
+from ensemble.pilot.worker_connections import Hub
 from tests.support import product
 from tests.support.needs import unavailable
 

@@ -12,13 +12,16 @@ import msgspec
 import pytest
 
 from ensemble.journal import records
-from ensemble.journal.questions import ended_early, has_work
-from ensemble.journal.records import Cause, PipelineSpec, Place, Record, StageSpec, TaskSpec, Transfer
+from ensemble.journal.queries import ended_early, has_work
+from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState
-from ensemble.pilot import events
-from ensemble.pilot.core import Core
-from ensemble.pilot.policy import MOST_EXCUSES, Policy
-from ensemble.scheduler.shape import RankShape, Rules, Shape
+from ensemble.model.cause import Cause
+from ensemble.model.shape import RankShape, Shape
+from ensemble.model.task import PipelineSpec, Place, StageSpec, TaskSpec, Transfer
+from ensemble.pilot.core import events
+from ensemble.pilot.core.decisions import Core
+from ensemble.pilot.core.policy import MOST_EXCUSES, Policy
+from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Update
 from launch_methods.recipe import Program, Recipe
 from resource_configs.topology import Topology, regular_cores

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ensemble.client.job.target import resolve
-from ensemble.client.yaml_order import order_from_yaml
+from ensemble.client.yaml_request import order_from_yaml
 from ensemble.exceptions import InputError, Refused
 from tests.support.product import write
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ensemble.client.plan.planner import make
-from ensemble.client.yaml_order import order_from_yaml
+from ensemble.client.yaml_request import order_from_yaml
 from tests.support.product import write
 
 GPU_RANKS = {"ranks": 8, "cores_per_rank": 7, "gpus_per_rank": 1}

@@ -9,7 +9,7 @@ import pytest
 
 from ensemble import AppManager, Pipeline, Stage, Task
 from ensemble.exceptions import EnTKError, EnTKValueError
-from ensemble.journal.records import Place, Transfer
+from ensemble.model.task import Place, Transfer
 from ensemble.session.transfer import Carrier, TransferError
 from ensemble.workflow import staging
 from tests.support import product

@@ -2,8 +2,9 @@
 
 from collections import Counter
 
+from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.scheduler.queue import Scheduler
-from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Rules, Shape
+from ensemble.scheduler.rules import Rules
 from resource_configs.topology import Topology, regular_cores, spread_gpus
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ensemble.client.job.fit import explain
 from ensemble.scheduler import zone
 from ensemble.scheduler.queue import Scheduler
-from ensemble.scheduler.shape import Rules
+from ensemble.scheduler.rules import Rules
 from ensemble.scheduler.waiting import Waiting
 from tests.scheduler.audit import Audit, cluster, node, ranks_by_node, shape
 from tests.scheduler.test_properties import (

@@ -5,8 +5,9 @@ from functools import cache
 
 import pytest
 
+from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.scheduler.queue import Scheduler
-from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Rules, Shape
+from ensemble.scheduler.rules import Rules
 from tests.scheduler.audit import cluster, node, shape
 
 NODE = node(4, gpus=2)

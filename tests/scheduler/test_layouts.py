@@ -2,7 +2,8 @@
 
 import pytest
 
-from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Rules, Shape
+from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
+from ensemble.scheduler.rules import Rules
 from tests.scheduler.audit import Audit, cluster, node, ranks_by_node, shape
 
 

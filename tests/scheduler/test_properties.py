@@ -4,7 +4,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Rules, Shape
+from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
+from ensemble.scheduler.rules import Rules
 from resource_configs.topology import Topology, regular_cores, spread_gpus
 from tests.scheduler.audit import Audit, shape
 

@@ -1,6 +1,6 @@
 """The order in which tasks start."""
 
-from ensemble.scheduler.shape import Rules
+from ensemble.scheduler.rules import Rules
 from tests.scheduler.audit import Audit, cluster, node, ranks_by_node, shape
 
 

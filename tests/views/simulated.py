@@ -10,13 +10,18 @@ import msgspec
 
 from ensemble.batch import local
 from ensemble.journal import records
-from ensemble.journal.records import Cause, PipelineSpec, Record, StageSpec, TaskSpec, Usage
+from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState
-from ensemble.pilot import events
-from ensemble.pilot.core import Core
-from ensemble.pilot.policy import Policy
-from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Rules, Shape
-from ensemble.session.config import Config, Job, JobRequest
+from ensemble.model.attempt import Usage
+from ensemble.model.cause import Cause
+from ensemble.model.job import Job, JobRequest
+from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from ensemble.pilot.core import events
+from ensemble.pilot.core.decisions import Core
+from ensemble.pilot.core.policy import Policy
+from ensemble.scheduler.rules import Rules
+from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.views.observer import Observer
 from launch_methods.base import Settings

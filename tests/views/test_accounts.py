@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ensemble.journal.records import Cause, Place, SessionEnded, Transfer
-from ensemble.pilot import events
-from ensemble.scheduler.shape import Rules
+from ensemble.journal.records import SessionEnded
+from ensemble.model.cause import Cause
+from ensemble.model.task import Place, Transfer
+from ensemble.pilot.core import events
+from ensemble.scheduler.rules import Rules
 from ensemble.views.report.accounts import settle
 from ensemble.views.report.attempts import attempts
 from tests.views.simulated import FAILURE, Fate, Simulation, bag, node, task

@@ -10,9 +10,10 @@ import pytest
 
 from ensemble.cli import sessions
 from ensemble.exceptions import Refused
-from ensemble.journal.records import Cause, CauseKind, Usage
-from ensemble.pilot import events
-from ensemble.views import advice, export, inspect, selection, words
+from ensemble.model.attempt import Usage
+from ensemble.model.cause import Cause, CauseKind
+from ensemble.pilot.core import events
+from ensemble.views import advice, export, inspect, phrases, selection
 from launch_methods.layout import Layout, Run, Slot
 from tests.support import product
 from tests.views.simulated import FAILURE, Fate, Simulation, bag, node, pipeline, stage, task
@@ -167,4 +168,4 @@ def test_the_command_tells_the_tasks_of_a_sweep_apart():
 def test_a_warning_of_every_job_is_shown_once(study):
     unpinned = "Some ranks run unpinned (p/s/{}, rank 0 on node1: CPUs 4-7)."
     study.state.notices += [unpinned.format("a"), "other", unpinned.format("b"), "other"]
-    assert words.warnings(study.state) == [unpinned.format("a"), "other"]
+    assert phrases.warnings(study.state) == [unpinned.format("a"), "other"]

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from ensemble.journal import records
-from ensemble.journal.records import Cause, Usage
+from ensemble.model.attempt import Usage
+from ensemble.model.cause import Cause
 from ensemble.views.report import page
 from tests.support import product
 from tests.support.needs import need

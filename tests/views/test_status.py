@@ -7,9 +7,9 @@ import msgspec
 import pytest
 
 from ensemble.journal import records
-from ensemble.journal.records import Place, Transfer
-from ensemble.pilot import events
-from ensemble.scheduler.shape import Rules
+from ensemble.model.task import Place, Transfer
+from ensemble.pilot.core import events
+from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Update
 from ensemble.views.status import Status
 from ensemble.views.waiting import Waits

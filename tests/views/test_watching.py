@@ -10,9 +10,9 @@ from pathlib import Path
 from ensemble.batch import local
 from ensemble.batch.base import Status
 from ensemble.batch.registry import SYSTEMS
-from ensemble.journal.records import Cause
+from ensemble.model.cause import Cause
+from ensemble.model.job import Job
 from ensemble.session import output
-from ensemble.session.config import Job
 from ensemble.views import status as view
 from ensemble.views import watch
 from ensemble.views.observer import Observer

@@ -5,14 +5,14 @@ from pathlib import Path
 import pytest
 
 from ensemble.exceptions import Refused
-from ensemble.workflow import yamlfile
+from ensemble.workflow.yaml import reader
 from tests.support import product
 
 HOSTILE = "a b; touch x $(id) 'q' \"r\" *"
 
 
 def read(document):
-    return yamlfile.read(Path(product.write(document)))
+    return reader.read(Path(product.write(document)))
 
 
 def tasks(document):

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from ensemble.journal.records import Place
+from ensemble.model.task import Place
 from tests.yaml.reading import arguments, assert_refused, read, tasks, text
 
 

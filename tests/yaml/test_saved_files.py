@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ensemble.exceptions import Refused
-from ensemble.workflow import yamlfile
+from ensemble.workflow.yaml import reader
 from tests.yaml.reading import arguments, assert_refused, tasks
 
 STUDY = "tasks: [{command: x, sweep: {file: cases.csv}, arguments: ['{{case}}', '{{time_step}}']}]"
@@ -93,7 +93,7 @@ def test_a_table_is_found_beside_the_yaml_file_and_crossed_with_other_names():
     Path("study/a.csv").write_text("n\n1\n2\n")
     task = "{command: x, name: '{{n}}{{s}}', sweep: {file: '{{table}}.csv', s: [x, y]}}"
     Path("study/run.yaml").write_text(f"variables: {{table: a}}\ntasks: [{task}]")
-    [pipeline] = yamlfile.read(Path("study/run.yaml")).workflow.pipelines
+    [pipeline] = reader.read(Path("study/run.yaml")).workflow.pipelines
     assert [task.name for task in pipeline.stages[0].tasks] == ["1x", "1y", "2x", "2y"]
 
 
@@ -109,5 +109,5 @@ YAML = "tasks:\n  - name: café\n    command: |\n      a\n      b\n"
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_the_same_yaml(encoding, end):
     Path("run.yaml").write_bytes(YAML.replace("\n", end).encode(encoding))
-    [task] = yamlfile.read(Path("run.yaml")).workflow.pipelines[0].stages[0].tasks
+    [task] = reader.read(Path("run.yaml")).workflow.pipelines[0].stages[0].tasks
     assert (task.name, task.recipe.programs[0].executable) == ("café", "a\nb\n")

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from ensemble.workflow.study import document
+from ensemble.workflow.yaml import document
 from tests.support import product
 from tests.yaml.reading import read
 

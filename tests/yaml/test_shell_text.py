@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ensemble.workflow.study.placeholders import Problem
-from ensemble.workflow.study.template import Copy, Template
+from ensemble.workflow.yaml.placeholders import Problem
+from ensemble.workflow.yaml.template import Copy, Template
 from tests.yaml.reading import HOSTILE, assert_refused, tasks
 
 # Shell text, and what it prints, with @ for the placeholder and for its value. `show` is printf '[%s]'.

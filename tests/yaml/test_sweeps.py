@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from ensemble.journal.records import Place
+from ensemble.model.task import Place
 from ensemble.workflow.description import TaskFields
-from ensemble.workflow.study import document
+from ensemble.workflow.yaml import document
 from launch_methods.recipe import Part
 from tests.yaml.reading import arguments, assert_refused, names, read, tasks, text
 
@@ -100,7 +100,7 @@ def test_a_new_task_field_takes_placeholders_and_defaults(monkeypatch):
 
     monkeypatch.setattr(document, "Task", Task)
     monkeypatch.setattr(
-        "ensemble.workflow.study.tasks.compile_task", lambda uid, task: seen.append(task.patience)
+        "ensemble.workflow.yaml.tasks.compile_task", lambda uid, task: seen.append(task.patience)
     )
     assert "patience" not in TaskFields.model_fields
     read("defaults: {patience: '{{n}}'}\ntasks: [{command: x, sweep: {n: [4, 5]}}]")
@@ -243,13 +243,13 @@ LIMITS = {
 
 @pytest.mark.parametrize("case", LIMITS)
 def test_limits_are_met_before_any_task_is_built(case, monkeypatch):
-    monkeypatch.delattr("ensemble.workflow.study.tasks.compile_task")
+    monkeypatch.delattr("ensemble.workflow.yaml.tasks.compile_task")
     assert_refused(*LIMITS[case])
 
 
 def test_a_slip_in_the_last_stage_does_not_wait_for_the_first(monkeypatch):
     compiled = []
-    monkeypatch.setattr("ensemble.workflow.study.tasks.compile_task", lambda uid, task: compiled.append(uid))
+    monkeypatch.setattr("ensemble.workflow.yaml.tasks.compile_task", lambda uid, task: compiled.append(uid))
     first = {"command": "x", "sweep": {"n": {"from": 1, "to": 1000}}}
     assert_refused({"stages": [{"tasks": [first]}, {"tasks": [{"command": "x", "rank": 2}]}]}, "'ranks'?")
     assert len(compiled) == 1

@@ -13,16 +13,16 @@ from shlex import quote
 import psutil
 
 from ensemble import paths
-from ensemble.batch import launcher
 from ensemble.batch.registry import SYSTEMS
 from ensemble.batch.slurm import Slurm
 from ensemble.batch.slurm_cluster import SlurmCluster
 from ensemble.client.doctor import starts
 from ensemble.client.job import target
 from ensemble.exceptions import Refused
-from ensemble.scheduler.shape import RankShape, Shape
+from ensemble.launching import launchers
+from ensemble.model.job import Job
+from ensemble.model.shape import RankShape, Shape
 from ensemble.session import store
-from ensemble.session.config import Job
 from ensemble.text import count
 from ensemble.views.doctor import Finding
 from ensemble.workflow.resource import ResourceDescription
@@ -69,7 +69,7 @@ class Doctor:
         self.library: str | None = None
         """The MPI that the compiler builds for: a key of `_PLUGIN_OF`, or None if it is another."""
         self._mpicc = mpicc
-        self._launcher: launcher.Launcher | None = None
+        self._launcher: launchers.Launcher | None = None
 
     def findings(self) -> Iterator[Finding]:
         with _environment(dict(os.environ)):
@@ -151,8 +151,8 @@ class Doctor:
             return Finding("FAIL", subject, text, remedy)
         try:
             if launch.method == "srun" and settings.mpi:
-                launcher.check_plugin(settings.mpi)
-            self._launcher = found = launcher.find(settings, [_AN_MPI_TASK], self.is_local)
+                launchers.check_plugin(settings.mpi)
+            self._launcher = found = launchers.find(settings, [_AN_MPI_TASK], self.is_local)
         except Refused as error:
             return Finding(
                 "FAIL", subject, str(error), "Set --mpi or --launcher-command, or the machine's `launch`."

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ensemble.batch.nodes import GPU_VARIABLES, Seen
 from ensemble.client.doctor import devices
 from ensemble.client.doctor.runs import SINGLE, SPREAD, WORLD, Run
 from ensemble.journal.state import TaskState
+from ensemble.launching.nodes import GPU_VARIABLES, Seen
 from ensemble.states import DONE
 from ensemble.text import count
 from ensemble.views.doctor import Finding

@@ -7,7 +7,7 @@ from ensemble.batch import refusals
 from ensemble.batch.registry import SYSTEMS
 from ensemble.client.doctor import mends
 from ensemble.client.doctor.mends import Attempt, Change
-from ensemble.session.config import JobRequest
+from ensemble.model.job import JobRequest
 from ensemble.views.doctor import Finding
 from resource_configs.own_options import concerned, value_of
 

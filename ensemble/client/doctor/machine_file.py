@@ -13,13 +13,13 @@ from typing import Any
 import yaml
 
 from ensemble.batch.base import NodeKind
-from ensemble.batch.nodes import GPU_VARIABLES, Seen, nominal
 from ensemble.batch.slurm import Slurm
 from ensemble.batch.slurm_cluster import SlurmCluster
 from ensemble.client.doctor.checks import Doctor
 from ensemble.client.doctor.compare import Measured
 from ensemble.client.doctor.mends import Change, merged
 from ensemble.exceptions import Refused
+from ensemble.launching.nodes import GPU_VARIABLES, Seen, nominal
 from ensemble.worker.probe import probe
 from resource_configs.idlist import format_ids
 from resource_configs.schema import NodeSpec

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ensemble import paths
-from ensemble.batch import handover, local, outcome
+from ensemble.batch import local
 from ensemble.batch.base import BatchError, JobRefused, Status
 from ensemble.batch.registry import SYSTEMS
 from ensemble.batch.slurm_cluster import SlurmCluster
@@ -24,10 +24,11 @@ from ensemble.client.follow import Signals
 from ensemble.client.job.target import Target
 from ensemble.exceptions import Refused
 from ensemble.journal.state import SessionState
-from ensemble.session.config import Job, JobRequest
+from ensemble.model.job import Job, JobRequest
+from ensemble.session import liveness, submission
 from ensemble.session.directory import Session
 from ensemble.session.tail import last_lines
-from ensemble.views import words
+from ensemble.views import phrases
 from ensemble.views.doctor import Finding
 from ensemble.views.progress import Progress
 from ensemble.workflow.resource import ResourceDescription
@@ -160,7 +161,7 @@ class Probe:
                 msgspec.json.encode(replace(plan, changes=changes))
             )
             try:
-                handover.submit(
+                submission.submit(
                     place, epoch, self._request(changes, place.directory), str(paths.current_directory())
                 )
             except JobRefused as error:
@@ -183,7 +184,7 @@ class Probe:
         epoch, progress = place.epoch(1), Progress(place, SessionState())
         job = epoch.job()
         assert job is not None, "it has been submitted"
-        progress.say(f"Submitted {words.job(job)}.")
+        progress.say(f"Submitted {phrases.job(job)}.")
         pause, next_poll, waits = _PAUSE_SECONDS, 0.0, ""
         while not (signals.interrupts or signals.terminated):
             if (result := _read(place)) and result.is_final:
@@ -192,17 +193,17 @@ class Probe:
             if time.monotonic() > next_poll:
                 pause = min(1.5 * pause, self._doctor.machine.batch.poll_seconds)
                 next_poll = time.monotonic() + pause
-                status = outcome.job_status(epoch)
+                status = liveness.job_status(epoch)
                 if status and status.phase == "ended":
                     return _after_the_end(place, status)
-                if status and status.phase == "queued" and words.queue(status) != waits:
-                    progress.say(waits := words.queue(status))
+                if status and status.phase == "queued" and phrases.queue(status) != waits:
+                    progress.say(waits := phrases.queue(status))
             time.sleep(_PAUSE_SECONDS)
         progress.say("Interrupted: canceling the job.")
         try:
             self._system.cancel(job)
         except BatchError as error:
-            progress.say(f"warning: {words.job(job)} may still be there, so cancel it yourself: {error}")
+            progress.say(f"warning: {phrases.job(job)} may still be there, so cancel it yourself: {error}")
         else:
             self._let_end(job)
         raise KeyboardInterrupt
@@ -256,7 +257,7 @@ def _after_the_end(place: Session, status: Status) -> Result:
     if result is None and (about_python := starts.about_the_interpreter(log)):
         text = f"{sys.executable} does not start in the job, or finds no Ensemble there:\n{about_python}"
         return Result([Finding("FAIL", starts.ON_NODES, text, starts.SHARED_PYTHON)])
-    cause = outcome.post_mortem(place, place.epoch(1), SessionState(), status)
+    cause = liveness.post_mortem(place, place.epoch(1), SessionState(), status)
     remedy = "Give a longer --walltime." if cause.kind == "walltime" else "Mend that, and probe again."
-    ended = Finding("FAIL", JOB, words.cause(cause), remedy)
+    ended = Finding("FAIL", JOB, phrases.cause(cause), remedy)
     return replace(result, findings=[*result.findings, ended]) if result else Result([ended])

@@ -20,7 +20,7 @@ from ensemble.exceptions import Refused
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.session import store
 from ensemble.session.directory import Session
-from ensemble.views import summary, words
+from ensemble.views import phrases, summary
 from ensemble.views.progress import Progress
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.fields import Verbatim
@@ -77,11 +77,11 @@ class Run(NamedTuple):
         """Returns why the task has failed, and its last words."""
         if task.cause is None:
             return []
-        return [words.cause(task.cause), *summary.own_output(task.stderr(str(self.session.shared)), 2)]
+        return [phrases.cause(task.cause), *summary.own_output(task.stderr(str(self.session.shared)), 2)]
 
     def look(self, task: TaskState | None = None) -> str:
         """Returns the sentence that says where to read more."""
-        return f"See `ensemble inspect {words.handle(self.session)}{f' {task.spec.name}' if task else ''}`."
+        return f"See `ensemble inspect {phrases.handle(self.session)}{f' {task.spec.name}' if task else ''}`."
 
     def remove(self) -> None:
         store.unlink(self.session)

@@ -12,7 +12,7 @@ from ensemble.exceptions import Refused
 from ensemble.session.tail import last_lines
 from ensemble.states import DONE
 from ensemble.text import count, shorten
-from ensemble.views import words
+from ensemble.views import phrases
 from ensemble.views.doctor import Finding
 from ensemble.workflow.resource import ResourceDescription
 
@@ -57,7 +57,7 @@ def workers(run: Run, nodes: Collection[str]) -> Finding | None:
         text = f"{sys.executable} does not start on {names}:\n{about_python}"
         return Finding("FAIL", ON_NODES, text, SHARED_PYTHON)
     if not said and run.state.cause:
-        said = words.headline(run.state.cause)
+        said = phrases.headline(run.state.cause)
     remedy = (
         "Try another --launch-method."
         if len(absent) == len(nodes)

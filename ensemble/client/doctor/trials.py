@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ensemble import paths
-from ensemble.batch.nodes import GPU_VARIABLES, Seen
 from ensemble.batch.registry import SYSTEMS
 from ensemble.batch.slurm import Slurm
 from ensemble.client.doctor import compare, devices, mends, runs, starts
@@ -17,9 +16,10 @@ from ensemble.client.doctor.mends import Change
 from ensemble.client.doctor.runs import Run
 from ensemble.client.job import target
 from ensemble.exceptions import Refused
+from ensemble.launching.nodes import GPU_VARIABLES, Seen
 from ensemble.session.directory import write_whole
 from ensemble.text import shorten
-from ensemble.views import words
+from ensemble.views import phrases
 from ensemble.views.doctor import Finding
 from ensemble.worker.probe import probe
 from ensemble.workflow.resource import ResourceDescription
@@ -184,7 +184,7 @@ class _Trials:
         if state.started and (absent := starts.workers(run, self._nodes)):
             return _Outcome(run, [ran, absent])
         if state.cause:
-            return _Outcome(run, [Finding("FAIL", JOB, words.cause(state.cause), run.look())])
+            return _Outcome(run, [Finding("FAIL", JOB, phrases.cause(state.cause), run.look())])
         findings = [ran, starts.interpreter(run)]
         findings += [] if self._machine.batch.system == "local" else [starts.across(run)]
         if (granted := len(self._node.gpus)) < self._plan.gpus:

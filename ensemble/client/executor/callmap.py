@@ -22,7 +22,7 @@ from typing import Any
 from ensemble.client.executor.callrun import CallRun, ShutDown, cannot_store
 from ensemble.client.executor.promise import Promise
 from ensemble.functions.packing import Unchanged
-from ensemble.journal.records import Call, TaskSpec
+from ensemble.model.task import Call, TaskSpec
 
 _LOT = 256
 _BYTES_AHEAD = 2**30

@@ -17,20 +17,20 @@ from ensemble.client import resume
 from ensemble.client.executor.callbacks import Callback, Callbacks
 from ensemble.client.executor.promise import Promise
 from ensemble.client.follow import Follower, Signals
+from ensemble.client.heartbeat import Attendance
 from ensemble.client.job import rehearse, target
-from ensemble.client.presence import Attendance
 from ensemble.client.python.calls import Calls
 from ensemble.client.submit import submit
 from ensemble.exceptions import CallFailed, EnTKError, Interrupted, Refused
 from ensemble.journal import records
-from ensemble.journal.records import Call, PipelineSpec, StageSpec, TaskSpec
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.mirrors.feeds import Mirrors
+from ensemble.model.task import Call, PipelineSpec, StageSpec, TaskSpec
 from ensemble.session.directory import Session
 from ensemble.session.messages import Close, Update
 from ensemble.states import DONE, FAILED
 from ensemble.text import count
-from ensemble.views import words
+from ensemble.views import phrases
 from ensemble.views.progress import Progress
 from ensemble.workflow.compile import Workflow
 
@@ -214,7 +214,7 @@ class CallRun:
             case records.PilotStarted() if record.epoch > 1:
                 self._send_again()  # An earlier pilot may have taken an update and ended.
             case records.SessionEnded() if record.cause and not record.continues:
-                self._break(words.headline(record.cause))
+                self._break(phrases.headline(record.cause))
 
     def act(
         self, say: Callable[[str], None], unguarded: Callable[[], contextlib.AbstractContextManager[None]]
@@ -274,7 +274,7 @@ class CallRun:
             self._attend.leave()
             if (failed := self.state.counts[FAILED]) and not self._signals.stop.is_set():
                 with contextlib.suppress(OSError):
-                    name = words.handle(follower.session)
+                    name = phrases.handle(follower.session)
                     print(f"{count(failed, 'call')} failed. Next: ensemble inspect {name}", file=sys.stderr)
             self._mirrors.close()
             self._over.set()

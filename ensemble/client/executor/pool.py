@@ -14,7 +14,7 @@ from types import TracebackType
 from typing import Any, TypeVar, cast
 
 from ensemble import paths
-from ensemble.client import diversion, files
+from ensemble.client import files, plan_hook
 from ensemble.client.executor.callmap import CallMap
 from ensemble.client.executor.callrun import CallFuture, CallRun, cannot_store
 from ensemble.client.job import target
@@ -22,7 +22,7 @@ from ensemble.client.python.calls import Calls, name_of
 from ensemble.client.python.environments import Environments
 from ensemble.exceptions import EnTKTypeError, EnTKValueError, UnknownField
 from ensemble.functions.packing import Shared
-from ensemble.journal.records import Call, PipelineSpec, StageSpec, TaskSpec
+from ensemble.model.task import Call, PipelineSpec, StageSpec, TaskSpec
 from ensemble.workflow.compile import TaskProblem, Workflow
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Seconds, validated
@@ -70,7 +70,7 @@ class Executor(concurrent.futures.Executor):
         )
         target.machine_of(order.resource, order.origin, order.resource_place)
         environments = Environments(settings.python_envs, order.origin, lambda _: "Executor: ")
-        if not diversion.divert:
+        if not plan_hook.divert:
             environments.build()
         self._run = CallRun(order, Calls(environments))
         self._maps: dict[CallMap, None] = {}
@@ -212,6 +212,6 @@ class Executor(concurrent.futures.Executor):
         self._is_admitted = True
 
     def _start(self, trial: list[PipelineSpec]) -> target.Target:
-        if diversion.divert:
-            diversion.divert(replace(self._run.order, workflow=Workflow(trial)))
+        if plan_hook.divert:
+            plan_hook.divert(replace(self._run.order, workflow=Workflow(trial)))
         return self._run.start(trial)

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ensemble.batch import launcher
 from ensemble.client.job import fit
 from ensemble.exceptions import Refused
-from ensemble.journal.records import PipelineSpec, StageSpec, TaskSpec
+from ensemble.launching import launchers
+from ensemble.model.shape import Shape
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.scheduler.queue import Scheduler
-from ensemble.scheduler.shape import Rules, Shape
+from ensemble.scheduler.rules import Rules
 from ensemble.session.config import usable_seconds
 from ensemble.text import duration
 from ensemble.workflow.references import path_of
@@ -79,7 +80,7 @@ class Admission:
             return fit.explain(shape, self.site.nodes, self.rules, self.machine, self.setting)
         if self.finds_launcher and shape.launched and shape.mpi not in self._launchers:
             try:
-                launcher.find(self.site.settings, [shape], self.setting == "local")
+                launchers.find(self.site.settings, [shape], self.setting == "local")
             except Refused as error:
                 return str(error)
             self._launchers.add(shape.mpi)

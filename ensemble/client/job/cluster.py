@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from ensemble.batch import slurm_text
 from ensemble.batch.base import NodeKind
-from ensemble.batch.nodes import nominal
 from ensemble.batch.slurm_cluster import Partition, SlurmCluster
 from ensemble.exceptions import Refused
-from ensemble.scheduler.shape import Shape
+from ensemble.launching.nodes import nominal
+from ensemble.model.shape import Shape
 from ensemble.text import count
 from resource_configs.directives import names_gpus
 from resource_configs.topology import Topology

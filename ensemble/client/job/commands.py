@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from ensemble.journal.records import TaskSpec
-from ensemble.workflow.study.shellscan import Command, outline
+from ensemble.model.task import TaskSpec
+from ensemble.workflow.yaml.shellscan import Command, outline
 from launch_methods.recipe import ForRank, Program, Recipe
 from launch_methods.shell import argument, export
 

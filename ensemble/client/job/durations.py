@@ -10,8 +10,9 @@ from functools import cache
 from math import ceil, floor, inf
 from typing import NamedTuple
 
-from ensemble.journal.records import PipelineSpec
-from ensemble.scheduler.shape import WHOLE_GPU, Rules, Shape
+from ensemble.model.shape import WHOLE_GPU, Shape
+from ensemble.model.task import PipelineSpec
+from ensemble.scheduler.rules import Rules
 from ensemble.session.config import Config, usable_seconds
 from ensemble.text import count, duration
 from resource_configs.topology import Topology

@@ -7,8 +7,9 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.scheduler.queue import Scheduler
-from ensemble.scheduler.shape import WHOLE_GPU, RankShape, Rules, Shape
+from ensemble.scheduler.rules import Rules
 from ensemble.text import count
 from resource_configs.topology import Topology
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ensemble.batch.nodes import GPU_VARIABLES, Seen
 from ensemble.exceptions import Refused
+from ensemble.launching.nodes import GPU_VARIABLES, Seen
 from ensemble.text import count
 from ensemble.worker.probe import Probe
 from ensemble.workflow.resource import ResourceDescription

@@ -9,7 +9,7 @@ from pathlib import Path
 from posixpath import basename, join, normpath
 
 from ensemble.client.job import commands
-from ensemble.journal.records import PipelineSpec, StageSpec, TaskSpec, Transfer
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec, Transfer
 from ensemble.text import count, printable, shorten
 from ensemble.workflow.references import path_of
 

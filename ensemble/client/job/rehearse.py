@@ -7,7 +7,8 @@ import msgspec
 
 from ensemble.client.job.target import Order, Target, resolve
 from ensemble.exceptions import Refused
-from ensemble.session.config import JobRequest, Limits
+from ensemble.model.job import JobRequest
+from ensemble.session.config import Limits
 from ensemble.text import count
 
 _RANKS_AT_ONCE = 256

@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ensemble import paths
-from ensemble.batch import launcher, local, nodes, slurm, slurm_text
+from ensemble.batch import local, slurm, slurm_text
 from ensemble.batch.base import BatchError
 from ensemble.batch.registry import SYSTEMS
 from ensemble.batch.slurm_cluster import Partition, SlurmCluster
@@ -24,9 +24,12 @@ from ensemble.client.job.admission import Admission, fit_beside
 from ensemble.exceptions import Refused
 from ensemble.journal.records import FORMAT, PipelineAdded
 from ensemble.journal.state import SessionState, TaskState
+from ensemble.launching import launchers, nodes
+from ensemble.model.job import JobRequest
+from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.scheduler.queue import Scheduler
-from ensemble.scheduler.shape import WHOLE_GPU, Rules, Shape
-from ensemble.session.config import Config, JobRequest, Limits, OnFailure, Sizing
+from ensemble.scheduler.rules import Rules
+from ensemble.session.config import Config, Limits, OnFailure, Sizing
 from ensemble.text import count
 from ensemble.worker.probe import probe
 from ensemble.workflow.compile import Workflow
@@ -382,7 +385,7 @@ class _Resolver:
         site = self._site({"node1": Topology(regular_cores(1, 1, 1))})
         has_workers = (
             self.system.name == "local"
-            or launcher.workers_call(self.method, site, ["node1"], ("",), ()) is not None
+            or launchers.workers_call(self.method, site, ["node1"], ("",), ()) is not None
         )
         rules = nodes.rules(self.method, self.share_cores, self.limits, has_workers)
         # Where node-local MPI is not asked for, the pilot may still find that it can use it.
@@ -397,9 +400,9 @@ class _Resolver:
 
     def _check_launcher(self, setting: fit.Setting) -> None:
         if self._sees_launcher(setting):
-            self.method = launcher.find(self.settings, self.first_of, setting == "local").method
+            self.method = launchers.find(self.settings, self.first_of, setting == "local").method
         if self.here and self.method.name == "srun" and self.settings.mpi:
-            launcher.check_plugin(self.settings.mpi)
+            launchers.check_plugin(self.settings.mpi)
         if self.settings.method == "fork" and any(shape.mpi and shape.ranks > 1 for shape in self.first_of):
             self.warnings.append("`fork` starts ranks without MPI between them: each is rank 0 of 1 to MPI.")
 

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from ensemble import paths
-from ensemble.client import diversion, files, resume
+from ensemble.client import files, plan_hook, resume
 from ensemble.client.job import target
 from ensemble.client.manager import options
 from ensemble.client.manager.scriptrun import ScriptRun
 from ensemble.exceptions import EnTKError, EnTKTypeError, InputError, Refused
 from ensemble.session import store
-from ensemble.session.guard import spared
+from ensemble.session.rehearsal_files import spared
 from ensemble.session.transfer import fetch_outputs
 from ensemble.workflow import resource, staging
 from ensemble.workflow.compile import Workflow
@@ -158,17 +158,17 @@ class AppManager:
 
     def __carry_out(self, run: ScriptRun, is_first: bool) -> None:
         order, warnings = self.__order()
-        if self.__resume and not diversion.divert:
+        if self.__resume and not plan_hook.divert:
             name, self.__resume = self.__resume, None
             run.take_up(name, self._workflow, order)
             return
-        assert self._workflow is not None or diversion.divert
+        assert self._workflow is not None or plan_hook.divert
         if not is_first:
             run.extend(self._workflow or (), order)
             return
         order = run.first_batch(self._workflow or (), self.__services, order)
-        if diversion.divert:
-            diversion.divert(order)
+        if plan_hook.divert:
+            plan_hook.divert(order)
         else:
             run.begin(order, warnings)
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ensemble import states
 from ensemble.client import resume
-from ensemble.client.manager.steering import Draft, Steering
+from ensemble.client.manager.script_changes import Draft, Steering
 from ensemble.exceptions import Refused
 from ensemble.journal import records
 from ensemble.journal.records import Record

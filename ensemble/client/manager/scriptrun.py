@@ -11,26 +11,27 @@ from dataclasses import replace
 from ensemble import paths
 from ensemble.client import resume
 from ensemble.client.follow import Follower, Signals
+from ensemble.client.heartbeat import Attendance
 from ensemble.client.job import rehearse
 from ensemble.client.job.target import Order, Target
 from ensemble.client.manager.options import Options
 from ensemble.client.manager.replay import Replay
-from ensemble.client.manager.steering import Steering
-from ensemble.client.presence import Attendance
+from ensemble.client.manager.script_changes import Steering
 from ensemble.client.python.calls import Calls
 from ensemble.client.python.environments import Environments
 from ensemble.client.submit import submit
 from ensemble.exceptions import EnTKError, Interrupted, Refused
 from ensemble.journal.file import JournalReader
-from ensemble.journal.questions import has_work
-from ensemble.journal.records import Record, SessionEnded, SessionResumed, TaskSpec
+from ensemble.journal.queries import has_work
+from ensemble.journal.records import Record, SessionEnded, SessionResumed
 from ensemble.journal.state import SessionState
 from ensemble.mirrors.feeds import Mirrors
-from ensemble.scheduler.shape import RankShape, Shape
+from ensemble.model.shape import RankShape, Shape
+from ensemble.model.task import TaskSpec
 from ensemble.session import store
 from ensemble.session.directory import Epoch, Session
 from ensemble.session.messages import Close
-from ensemble.views import summary, words
+from ensemble.views import phrases, summary
 from ensemble.workflow.pipeline import Pipeline
 from ensemble.workflow.task import Task
 from launch_methods.recipe import Program, Recipe
@@ -217,7 +218,7 @@ class ScriptRun:
         print(summary.render(follower.session, state), file=sys.stderr)
         self._raise_if_interrupted()
         if state.cause and not self._signals.stop.is_set():
-            raise EnTKError(f"the run ended early: {words.headline(state.cause)}")
+            raise EnTKError(f"the run ended early: {phrases.headline(state.cause)}")
 
     def _raise_if_interrupted(self) -> None:
         if self._signals.interrupts:

@@ -7,14 +7,14 @@ together, and the next wave starts on the idle job. The first wave does not depe
 import contextlib
 from dataclasses import replace
 
-from ensemble.batch import launcher, nodes, script, tasks
 from ensemble.client.job import target
 from ensemble.client.plan.waste import Waste
 from ensemble.client.plan.waves import play
 from ensemble.exceptions import Refused
 from ensemble.journal.records import PipelineAdded
 from ensemble.journal.state import SessionState
-from ensemble.session import store
+from ensemble.launching import launchers, nodes, task_launch
+from ensemble.session import job_script, store
 from ensemble.session.directory import Session
 from ensemble.views.planned import Plan, survey
 from launch_methods.base import Site
@@ -32,7 +32,7 @@ def make(order: target.Order) -> Plan:
     if (where.setting == "local" or config.topology is None) and not config.job.setup:
         with contextlib.suppress(Refused):  # A login node need not have the job's launcher.
             shapes = {task.spec.shape for task in state.tasks.values()}
-            method, settings, warning = launcher.find(settings, shapes, where.setting == "local")
+            method, settings, warning = launchers.find(settings, shapes, where.setting == "local")
             rules = nodes.rules(method, config.share_cores, config.limits, has_workers)
             warnings += [warning] if warning and any(map(rules.launches, shapes)) else []
             asked = True
@@ -40,9 +40,9 @@ def make(order: target.Order) -> Plan:
     own = None
     if has_workers and where.setting != "local" and (asked or where.rules.node_local_mpi):
         try:
-            own = launcher.on_one_node(method, settings, (task.spec.shape for task in state.tasks.values()))
+            own = launchers.on_one_node(method, settings, (task.spec.shape for task in state.tasks.values()))
         except Refused:  # Only the job need have that mpirun.
-            own = launcher.on_one_node(METHODS["mpirun"], launcher.own_settings(settings), ())
+            own = launchers.on_one_node(METHODS["mpirun"], launchers.own_settings(settings), ())
         warnings += [own.warning] if own and own.warning else []
     rules = rules._replace(node_local_mpi=own is not None)
 
@@ -58,8 +58,8 @@ def make(order: target.Order) -> Plan:
         site,
         method,
         has_workers,
-        tasks.session_variables(session.name, str(session.directory), config.resource, None),
-        script.render(config.job, session, epoch, config.origin),
+        task_launch.session_variables(session.name, str(session.directory), config.resource, None),
+        job_script.render(config.job, session, epoch, config.origin),
         waves,
         *survey(waves, next(iter(where.nodes.values()))),
         on_one_node=own,

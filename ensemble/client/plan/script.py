@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TextIO, TypeVar
 
-from ensemble.client import diversion
+from ensemble.client import plan_hook
 from ensemble.client.job.target import Order
 from ensemble.exceptions import InputError, Refused
 
@@ -58,7 +58,7 @@ def at_first_run(file: Path, arguments: Sequence[str], use: Callable[[Order], _T
 
     if not os.path.isfile(file):
         raise Refused(f"{file}: there is no such file. Check the path.")
-    diversion.divert = divert
+    plan_hook.divert = divert
     # Python prints whatever an exit handler raises, even SystemExit.
     report = sys.unraisablehook
     sys.unraisablehook = lambda raised: None if raised.exc_type is _Stop else report(raised)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ensemble.client.job import fit
 from ensemble.client.plan.waves import play
 from ensemble.journal.state import TaskState
-from ensemble.scheduler.shape import Rules
+from ensemble.scheduler.rules import Rules
 from ensemble.text import count
 from ensemble.views.planned import Plan, node_hours, survey
 from launch_methods import mpich

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from ensemble.journal.records import CallbackDue, PipelineAdded
 from ensemble.journal.state import SessionState
-from ensemble.pilot import events
-from ensemble.pilot.core import Core
-from ensemble.pilot.policy import Policy
-from ensemble.scheduler.shape import Rules
+from ensemble.pilot.core import events
+from ensemble.pilot.core.decisions import Core
+from ensemble.pilot.core.policy import Policy
+from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Update
 from ensemble.views.planned import Placed
 from resource_configs.topology import Topology

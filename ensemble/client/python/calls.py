@@ -20,10 +20,11 @@ from ensemble.functions import packing
 from ensemble.functions.alone import result_file
 from ensemble.functions.calling import RAISED
 from ensemble.functions.store import Store
-from ensemble.journal.records import Call, Cause, TaskSpec
 from ensemble.journal.state import TaskState
+from ensemble.model.cause import Cause
+from ensemble.model.task import Call, TaskSpec
 from ensemble.session.directory import Session
-from ensemble.views import words
+from ensemble.views import phrases
 from ensemble.workflow.compile import TaskProblem
 from ensemble.workflow.task import Task
 
@@ -170,9 +171,9 @@ class Calls:
         outcome = task.outcome
         if not outcome and cause.kind == "exit" and cause.rank is not None:
             outcome = self._left_by(task, cause.rank, patient=False)
-        hint = f"ensemble inspect {words.handle(self._session)} {shlex.quote(task.spec.uid)}"
+        hint = f"ensemble inspect {phrases.handle(self._session)} {shlex.quote(task.spec.uid)}"
         error: BaseException = CallFailed(
-            f"{task.path}: {words.cause(cause).rstrip('.')}. See `{hint}`.",
+            f"{task.path}: {phrases.cause(cause).rstrip('.')}. See `{hint}`.",
             cause.kind,
             cause.rank,
             cause.node,

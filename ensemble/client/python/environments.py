@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ensemble.client.python.env_build import Build, redact
 from ensemble.exceptions import Refused
-from ensemble.journal.records import PipelineSpec, TaskSpec
+from ensemble.model.task import PipelineSpec, TaskSpec
 from ensemble.workflow.compile import TaskProblem
 from ensemble.workflow.python_envs import PythonEnv
 from launch_methods.recipe import Part, Word

@@ -14,7 +14,7 @@ from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
-from ensemble.journal.records import Call
+from ensemble.model.task import Call
 
 # Known by name, since no library is imported for this, and their generators have no common base.
 _CLASS = re.compile(

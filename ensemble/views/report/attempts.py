@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ensemble.journal import records
-from ensemble.journal.records import Cause, StageSpec
-from ensemble.scheduler.shape import Shape
+from ensemble.model.cause import Cause
+from ensemble.model.shape import Shape
+from ensemble.model.task import StageSpec
 from ensemble.states import CANCELED, DONE
 from ensemble.views.allocations import Allocation, Allocations
 from launch_methods.layout import Layout

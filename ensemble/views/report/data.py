@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any, Generic, TypeVar, get_args
 
-from ensemble.journal.records import Cause
 from ensemble.journal.state import TaskState
-from ensemble.scheduler.shape import WHOLE_GPU, Shape
+from ensemble.model.cause import Cause
+from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.states import FAILED
 from ensemble.text import printable, shorten
-from ensemble.views import summary, words
+from ensemble.views import phrases, summary
 from ensemble.views.allocations import NodeType
 from ensemble.views.kinds import stage_name
 from ensemble.views.observer import Observer
@@ -81,7 +81,7 @@ def gather(observer: Observer, attempts: Sequence[Attempt], now: float) -> dict[
         "jobs": allocations,
         "kinds": [_kind(kind) for kind in kinds],
         "patterns": [_pattern(*key, kinds) for key in patterns],
-        "causes": [printable(shorten(words.cause(cause), 1000)) if cause else "" for cause in causes],
+        "causes": [printable(shorten(phrases.cause(cause), 1000)) if cause else "" for cause in causes],
         "results": results,
         "legend": legend,
         "tasks": tasks,
@@ -189,4 +189,4 @@ def _bands(shares: Sequence[float]) -> list[float]:
 
 
 def _clean(name: str) -> str:
-    return name if name.isprintable() else words.line(name, 1000)
+    return name if name.isprintable() else phrases.line(name, 1000)

@@ -15,7 +15,7 @@ from ensemble.journal.state import TaskState
 from ensemble.session import output
 from ensemble.states import DONE, FAILED
 from ensemble.text import count, duration, printable, shorten
-from ensemble.views import advice, summary, words
+from ensemble.views import advice, phrases, summary
 from ensemble.views.observer import Observer
 from ensemble.views.report import data
 from ensemble.views.report.accounts import Account, Accounts, settle
@@ -35,14 +35,14 @@ def render(observer: Observer, now: float) -> str:
     accounts = settle(session, observer.config, jobs, tried, now)
     script = "\n".join(map(_asset, _SCRIPTS))
     numbers = msgspec.json.encode(data.gather(observer, tried, now)).decode()
-    notes = [f"<li>{_text(notice)}</li>" for notice in words.warnings(state)[:_NOTES_SHOWN]]
+    notes = [f"<li>{_text(notice)}</li>" for notice in phrases.warnings(state)[:_NOTES_SHOWN]]
     return Template(_asset("page.html")).substitute(
         # Should a name ever get past the escaping, the browser would still run and fetch nothing.
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         title=_text(observer.config.name),
         state=state.state,
         place=_text(_place(observer)),
-        cause=f'<p class="cause">{_text(words.cause(state.cause))}</p>' if state.cause else "",
+        cause=f'<p class="cause">{_text(phrases.cause(state.cause))}</p>' if state.cause else "",
         figures="".join(_figures(observer, accounts, now)),
         accounts=_accounts(accounts),
         advice=_section("Advice", _advice(observer)),
@@ -84,7 +84,7 @@ def _place(observer: Observer) -> str:
 def _figures(observer: Observer, accounts: Accounts, now: float) -> Iterator[str]:
     state, jobs = observer.state, observer.allocations.all
     is_local = observer.config.job.system == "local"
-    rest = words.counts(state).partition(" done")[2].removeprefix(", ")
+    rest = phrases.counts(state).partition(" done")[2].removeprefix(", ")
     figures = [("Tasks done", f"{state.counts[DONE]:,} of {len(state.tasks):,}", rest or "none failed")]
     if jobs:
         ran = sum(end - start for start, _, end in (span(job, now) for job in jobs))
@@ -95,7 +95,7 @@ def _figures(observer: Observer, accounts: Accounts, now: float) -> Iterator[str
     if total := accounts.nodes.total:
         unit, seconds = _unit(total)
         used = _percent(accounts.nodes.work, total)
-        figures.append((f"Node-{unit}", words.number(total / seconds), f"{used} went into work"))
+        figures.append((f"Node-{unit}", phrases.number(total / seconds), f"{used} went into work"))
     for noun, account in (("Cores", accounts.cores), ("GPUs", accounts.gpus)):
         if account.total:
             held = _percent(account.work + account.failed, account.total)
@@ -144,11 +144,11 @@ def _account(title: str, account: Account, seconds: int) -> str:
         for part, value in parts.items()
     )
     cells = "".join(
-        f'<td data-seconds="{value:.3f}">{words.number(value / seconds)}'
+        f'<td data-seconds="{value:.3f}">{phrases.number(value / seconds)}'
         f"<small>{_percent(value, account.total)}</small></td>"
         for value in parts.values()
     )
-    total = f'<td data-seconds="{account.total:.3f}">{words.number(account.total / seconds)}</td>'
+    total = f'<td data-seconds="{account.total:.3f}">{phrases.number(account.total / seconds)}</td>'
     return f'<tr><th>{title}</th><td class="wide"><div class="bar">{bar}</div></td>{cells}{total}</tr>'
 
 
@@ -174,7 +174,7 @@ def _failures(observer: Observer, tried: Sequence[Attempt]) -> Iterator[str]:
         label = f"{len(tasks):,} {first.state.lower()}"
         body = _names(tasks) + (_output(observer, first) if first.state == FAILED and first.attempts else "")
         yield _group(
-            first.state.lower(), label, words.cause(first.cause), body, number < 3 and "<pre>" in body
+            first.state.lower(), label, phrases.cause(first.cause), body, number < 3 and "<pre>" in body
         )
     if rest := sum(map(len, groups[_GROUPS_SHOWN:])):
         yield f'<p class="note">And {count(rest, "task")} with other causes.</p>'
@@ -197,7 +197,9 @@ def _setbacks(observer: Observer, tried: Sequence[Attempt]) -> Iterator[str]:
     for group in sorted(groups.values(), key=len, reverse=True)[:_NAMES_SHOWN]:
         assert group[0].cause is not None
         names = _names([tasks[uid] for uid in dict.fromkeys(attempt.uid for attempt in group)])
-        yield _group("retried", f"{len(group):,} retried", words.cause(group[0].cause), names, unfolded=False)
+        yield _group(
+            "retried", f"{len(group):,} retried", phrases.cause(group[0].cause), names, unfolded=False
+        )
 
 
 def _group(kind: str, label: str, message: str, body: str, unfolded: bool) -> str:
@@ -207,7 +209,7 @@ def _group(kind: str, label: str, message: str, body: str, unfolded: bool) -> st
 
 def _names(tasks: Sequence[TaskState]) -> str:
     buttons = [
-        f'<button class="link" data-uid="{escape(task.spec.uid)}">{escape(words.line(task.path, 100))}</button>'
+        f'<button class="link" data-uid="{escape(task.spec.uid)}">{escape(phrases.line(task.path, 100))}</button>'
         for task in tasks[:_NAMES_SHOWN]
     ]
     more = f" and {len(tasks) - len(buttons):,} more" if len(tasks) > len(buttons) else ""

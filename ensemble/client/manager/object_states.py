@@ -1,0 +1,122 @@
+"""Shows a run's progress on the script's own objects."""
+
+from collections.abc import Callable
+from functools import cache, partial
+
+from ensemble import states
+from ensemble.journal import records
+from ensemble.journal.queries import culprit
+from ensemble.journal.state import PENDING, PipelineState, SessionState, StageState, TaskState
+from ensemble.workflow.pipeline import Pipeline, Stage, progress
+from ensemble.workflow.task import Task
+
+
+class Reflection:
+    """What has no object here is passed over: services, and stages that a resumed script has yet to make."""
+
+    def __init__(self, on_failure: str) -> None:
+        self.shared = ""
+        self.load: Callable[[TaskState], object] = lambda task: None
+        """Gives what a task's function has returned."""
+        self.pipelines: dict[str, Pipeline] = {}
+        self.stages: dict[str, Stage] = {}
+        self._tasks: dict[str, Task] = {}
+        self._on_failure = on_failure
+
+    def add(self, stage: Stage) -> None:
+        self.stages[stage.uid] = stage
+        self._tasks.update((task.uid, task) for task in stage.tasks)
+
+    def show(self, record: records.Record, session: SessionState) -> None:
+        match record:
+            case records.StageOpened():
+                self._open(session.pipelines[record.pipeline])
+            case records.TaskStarted():
+                path = session.tasks[record.uid].sandbox(self.shared)
+                self._move(record.uid, states.SUBMITTING, path=path, rts_uid=record.uid)
+            case records.TaskRetried():
+                self._move(record.uid, states.SCHEDULED)
+            case records.TaskEnded():
+                task = session.tasks[record.uid]
+                self._end(task)
+                if not task.stage.unfinished:
+                    self._close(task.stage)
+            case records.PipelineEnded():
+                self._finish(session.pipelines[record.pipeline])
+            case records.SessionEnded() if not record.continues:
+                self._end_all(session)
+            case records.SessionResumed() if not record.automatic:
+                self._take_back(session)
+
+    def _open(self, state: PipelineState) -> None:
+        stage = state.stages[state.opened - 1]
+        if (own := self.stages.get(stage.spec.uid)) is None:
+            return
+        progress(self.pipelines[state.spec.uid], states.SCHEDULING, state.opened)
+        for step in (states.SCHEDULING, states.SCHEDULED) if stage.unfinished else ():
+            own.state = step
+            for task in stage.tasks:
+                if task.ended is None:
+                    self._move(task.spec.uid, step)
+
+    def _end(self, task: TaskState) -> None:
+        detail = f"exit code: {task.exit_code}" if task.exit_code else task.cause and task.cause.kind
+        fields = {"exit_code": task.exit_code, "exception": task.cause and task.cause.message}
+        if task.attempts or (task.cause and task.cause.kind == "staging"):
+            fields["path"] = task.sandbox(self.shared)
+        if task.spec.call and task.state == states.DONE and (own := self._tasks.get(task.spec.uid)):
+            vars(own)["_ens_result"] = cache(partial(self.load, task))
+        self._move(task.spec.uid, task.state, exception_detail=detail, **fields)
+
+    def _outcome(self, stage: StageState) -> str:
+        stops = culprit(stage, self._on_failure) is not None
+        if any(task.state == states.FAILED and (stops or task.cut_off) for task in stage.tasks):
+            return states.FAILED
+        return states.CANCELED if any(task.state == states.CANCELED for task in stage.tasks) else states.DONE
+
+    def _close(self, stage: StageState) -> None:
+        if own := self.stages.get(stage.spec.uid):
+            own.state = self._outcome(stage)
+
+    def _finish(self, state: PipelineState, last_word: bool = False) -> None:
+        if pipeline := self.pipelines.get(state.spec.uid):
+            outcomes = {states.FAILED if state.cause else states.DONE, *map(self._outcome, state.stages)}
+            outcomes |= {states.CANCELED} if not state.ended and (state.held or state.suspended) else set()
+            worst = next(each for each in (states.FAILED, states.CANCELED, states.DONE) if each in outcomes)
+            progress(pipeline, worst, last_word=last_word)
+
+    def _end_all(self, session: SessionState) -> None:
+        for pipeline in session.pipelines.values():
+            for stage in pipeline.stages:
+                if cut_off := [task for task in stage.tasks if task.cut_off]:
+                    for task in cut_off:
+                        self._end(task)
+                    self._close(stage)
+            self._finish(pipeline, last_word=True)
+
+    def _take_back(self, session: SessionState) -> None:
+        for pipeline in session.pipelines.values():
+            for stage in pipeline.stages:
+                own = self.stages.get(stage.spec.uid)
+                if own and stage.unfinished and own.state in states.FINAL:
+                    own.state = states.INITIAL
+                for task in stage.tasks:
+                    if own and task.state == PENDING:
+                        self._move(
+                            task.spec.uid,
+                            states.INITIAL,
+                            exit_code=None,
+                            exception=None,
+                            exception_detail=None,
+                        )
+            if not pipeline.ended and pipeline.spec.uid in self.pipelines:
+                progress(
+                    self.pipelines[pipeline.spec.uid], states.SCHEDULING if pipeline.begun else states.INITIAL
+                )
+
+    def _move(self, uid: str, state: str, **fields: object) -> None:
+        if (task := self._tasks.get(uid)) is not None:
+            # The state last, so that a thread that sees a final one finds the rest filled in.
+            if task.state != state:
+                task.state_history.append(state)
+            vars(task).update(fields, state=state)

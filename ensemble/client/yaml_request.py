@@ -1,0 +1,37 @@
+"""The run that a YAML file asks for."""
+
+from pathlib import Path
+
+from ensemble import paths
+from ensemble.client.job.target import Order
+from ensemble.client.python.environments import Environments
+from ensemble.exceptions import Refused
+from ensemble.workflow import references
+from ensemble.workflow.yaml import reader
+
+
+def order_from_yaml(file: Path) -> Order:
+    if file.suffix == ".py":
+        raise Refused(
+            f"{file}: this command takes YAML. Start a script with `python {file}`, "
+            f"or with `python -m ensemble.entk {file}` if it imports radical.entk."
+        )
+    read = reader.read(file)
+    workflow, place = read.workflow, f"{read.file.place(('resource',))}: "
+    workflow.pipelines = references.Directory().link(workflow.pipelines, workflow.place)
+    environments = Environments(
+        read.python_envs,
+        paths.absolute(file).parent,
+        lambda name: f"{read.file.place(('python_envs', name))}: ",
+    )
+    workflow.pipelines = [environments.enter_all(each, workflow.place) for each in workflow.pipelines]
+    workflow.prepare = environments.build
+    return Order(
+        read.name,
+        workflow,
+        read.resource,
+        paths.absolute(file).parent,
+        read.on_failure,
+        place,
+        read.max_allocations,
+    )

@@ -1,0 +1,36 @@
+"""Questions about a session's state that the pilot and the client have to answer alike."""
+
+from collections.abc import Iterator
+
+from ensemble.journal.records import SessionEnded
+from ensemble.journal.state import PipelineState, SessionState, StageState, TaskState
+from ensemble.model.cause import Cause
+from ensemble.states import CANCELED, FAILED
+
+
+def culprit(stage: StageState, on_failure: str) -> TaskState | None:
+    """The task, if any, for which the rest of this stage's pipeline is skipped."""
+    if on_failure == "continue":
+        return next((task for task in stage.tasks if task.state == FAILED and task.spec.fatal), None)
+    return next((task for task in stage.tasks if task.state in (FAILED, CANCELED)), None)
+
+
+def stages_ahead(pipeline: PipelineState, on_failure: str = "continue") -> Iterator[StageState]:
+    """Those with a task or a callback that can still run."""
+    for stage in () if pipeline.ended or pipeline.spec.services else pipeline.stages:
+        stops = culprit(stage, on_failure) is not None
+        if stage.unfinished or (stage.spec.callback and not (stage.called_back or stops)):
+            yield stage
+        if stops:
+            return
+
+
+def has_work(state: SessionState, on_failure: str = "continue") -> bool:
+    return any(next(stages_ahead(pipeline, on_failure), None) for pipeline in state.pipelines.values())
+
+
+def ended_early(state: SessionState, now: float, cause: Cause, max_allocations: int) -> SessionEnded:
+    # A pilot that cannot start would only fail again, after another wait in the queue.
+    ran_out = cause.kind in ("walltime", "node_lost") or (cause.kind == "pilot" and bool(state.nodes))
+    continues = ran_out and state.allocations < max_allocations and has_work(state)
+    return SessionEnded(now, CANCELED if cause.kind == "canceled" else FAILED, cause, continues)

@@ -1,0 +1,93 @@
+"""A task's launch, as the pilot starts it and as a plan shows it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ensemble.journal.state import StageState, TaskState
+from ensemble.model.shape import WHOLE_GPU, Shape
+from ensemble.model.task import TaskSpec
+from launch_methods.base import LaunchMethod, Request, Site
+from launch_methods.layout import Layout
+from launch_methods.registry import FORK
+
+
+class Route(NamedTuple):
+    method: LaunchMethod
+    node: str | None
+    """The node whose worker starts the task; None for a launcher, which runs beside the pilot."""
+
+
+def route(
+    task: TaskState,
+    layout: Layout,
+    method: LaunchMethod,
+    has_workers: bool,
+    on_one_node: LaunchMethod | None = None,
+) -> Route:
+    if has_workers and (method.single_node or not task.spec.shape.launched):
+        return Route(FORK, layout.runs[0].nodes[0])
+    if on_one_node and len(layout.runs) == 1 and len(layout.runs[0].nodes) == 1:
+        return Route(on_one_node, layout.runs[0].nodes[0])
+    return Route(method, None)
+
+
+def session_variables(name: str, directory: str, resource: str, deadline: float | None) -> dict[str, str]:
+    return {
+        "ENSEMBLE_DEADLINE": f"{deadline:.0f}" if deadline else "",
+        "RP_SESSION_ID": name,
+        "RP_PILOT_ID": "pilot.0000",
+        "RP_RESOURCE": resource,
+        "RP_SESSION_SANDBOX": directory,
+        "RP_RESOURCE_SANDBOX": directory.rpartition("/")[0],
+    }
+
+
+def pilot_variables(site: Site) -> dict[str, str]:
+    return {"RP_PILOT_SANDBOX": site.shared, "RP_PILOT_STAGING": site.shared}
+
+
+def size_variables(shape: Shape) -> dict[str, str]:
+    first = shape.groups[0]
+    return {
+        "RP_CORES_PER_RANK": str(first.cores or first.threads),
+        "RP_GPUS_PER_RANK": f"{first.gpus / WHOLE_GPU:g}",
+    }
+
+
+def entk_name(task: TaskState) -> str:
+    return f"{task.spec.uid},{task.spec.name or None},{entk_stage_name(task.stage)}"
+
+
+def entk_stage_name(stage: StageState) -> str:
+    own, pipeline = stage.spec, stage.pipeline.spec
+    return f"{own.uid},{own.name or None},{pipeline.uid},{pipeline.name or None}"
+
+
+def needs_port(spec: TaskSpec) -> bool:
+    """Whether it gets the variables of torch.distributed."""
+    return spec.shape.launched or (spec.call is not None and spec.call.as_ranks)
+
+
+def request(
+    task: TaskState, layout: Layout, site: Site, common: Mapping[str, str], port: int = 29500
+) -> Request:
+    """`port` is where the ranks of a launched task may meet."""
+    spec, sandbox, name = task.spec, task.sandbox(site.shared), entk_name(task)
+    variables = {
+        "ENSEMBLE_TASK": task.path,
+        "ENSEMBLE_ATTEMPT": str(max(task.attempts, 1)),
+        **common,
+        "RP_TASK_ID": spec.uid,
+        "RP_UNIT_ID": spec.uid,
+        "RP_TASK_NAME": name,
+        "RP_UNIT_NAME": name,
+        "RP_TASK_SANDBOX": sandbox,
+        **pilot_variables(site),
+        **size_variables(spec.shape),
+    }
+    if needs_port(spec):
+        variables["MASTER_PORT"] = str(port)
+    if call := spec.call:
+        parts_of_call = (call.context, call.function, call.arguments, "sandbox" if call.in_sandbox else "")
+        variables["ENSEMBLE_CALL"] = " ".join(parts_of_call)
+    return Request(spec.uid, sandbox, spec.recipe, layout, variables)

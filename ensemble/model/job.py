@@ -1,0 +1,50 @@
+"""A batch job: what is asked of the batch system, and what it has queued. Stored sessions hold these."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from resource_configs.own_options import Replacements
+
+MIRROR_VARIABLES = ("ENSEMBLE_RABBITMQ_URL", "ENSEMBLE_MONGODB_URL")
+"""They hold passwords, and so are kept from sessions, jobs and tasks."""
+
+
+class JobRequest(Struct, frozen=True, omit_defaults=True):
+    """What is asked of the batch system. Text in it is one printable line."""
+
+    system: str
+    name: str
+    nodes: int
+    minutes: int | None = None
+    smt: int | None = None
+    """None where the machine's own level is left alone."""
+    directives: tuple[str, ...] = ()
+    """For the project, the queue, SMT, GPUs, the site and the user, without the system's prefix."""
+    submit_by: Literal["stdin", "argument"] = "stdin"
+    launch_node: bool = False
+    """Whether the script runs on a node that takes no tasks."""
+    setup: tuple[str, ...] = ()
+    poll_seconds: float = 30
+    replace_options: Replacements = ()
+    """The machine file's changes to the options that the batch system's header adds to `directives`."""
+    machine: str = ""
+    """What an `extends:` line calls the machine."""
+    users_options: tuple[str, ...] = ()
+    """Those of `directives` that the user or the machine file has written out."""
+    mark: str = ""
+    """What the job is known by if the batch system does not give its id. Each submission has its own."""
+    submit_from_jobs: bool = True
+    """Whether the pilot can submit a further job. If not, the client does."""
+
+
+class Job(Struct, frozen=True):
+    """A submitted pilot. Inside the user's own batch job it is a `local` process."""
+
+    system: str
+    id: str
+    nodes: int = 0
+    cluster: str = ""
+    """The Slurm cluster whose id that is."""
+    marks: tuple[str, ...] = ()
+    """Texts of which Slurm shows at least one for this job, and none for another job with its id."""

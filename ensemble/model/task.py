@@ -1,0 +1,85 @@
+"""Tasks, stages and pipelines as the pilot runs them. Stored sessions hold these, so fields may only be added."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ensemble.model.shape import Shape
+from launch_methods.recipe import Recipe
+
+Base = Literal["task", "shared", "origin", "session", "sessions", "reference"]
+"""What a relative path starts from. A `reference` is one to a task that no callback has made yet."""
+
+
+class Place(Struct, frozen=True, array_like=True):
+    base: Base
+    path: str
+
+
+class Transfer(Struct, frozen=True, omit_defaults=True):
+    action: Literal["copy", "link", "move"]
+    source: Place
+    target: Place
+    named: bool = False
+    """Whether the target is the copy itself. Otherwise a directory that is there receives it."""
+    otherwise: Place | None = None
+    """Taken if there is no `source`."""
+
+
+class Call(Struct, frozen=True, array_like=True, gc=False):
+    """A Python function with its arguments, as `ensemble.functions` packs them."""
+
+    context: str
+    function: str
+    arguments: str
+    in_sandbox: bool = False
+    """Otherwise it runs in its script's directory."""
+    as_ranks: bool = False
+    """Whether even a single rank is treated as one of several: its script has asked for `ranks`."""
+
+
+class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
+    uid: str
+    shape: Shape
+    recipe: Recipe
+    name: str = ""
+    sandbox: str = ""
+    stdout: str = ""
+    stderr: str = ""
+    fatal: bool = False
+    """Whether its failure ends the whole run."""
+    logged: bool = False
+    """Whether it has no directory of its own, and its output goes to its node's log."""
+    retries: int = 0
+    retry_pause: float = 1
+    timeout: float = 0
+    stall_timeout: float = 0
+    duration: float = 0
+    """All in seconds; 0 is none."""
+    inputs: tuple[Transfer, ...] = ()
+    outputs: tuple[Transfer, ...] = ()
+    stage_on_error: bool = False
+    colocate: str = ""
+    """The uid of the task whose nodes it wants, or a label that it shares with others."""
+    colocate_strictly: bool = False
+    """Whether `colocate` has to name a task. Only the client uses this."""
+    exclusive: bool = False
+    annotations: tuple[tuple[str, ...], ...] = ()
+    """Its inputs, outputs and producers, for the provenance graph."""
+    python_env: str = ""
+    call: Call | None = None
+
+
+class StageSpec(Struct, frozen=True, omit_defaults=True):
+    uid: str
+    tasks: tuple[TaskSpec, ...]
+    name: str = ""
+    callback: bool = False
+
+
+class PipelineSpec(Struct, frozen=True, omit_defaults=True):
+    uid: str
+    stages: tuple[StageSpec, ...]
+    name: str = ""
+    services: bool = False
+    """Whether its one stage holds the services, which run from the start to the end of the allocation."""

@@ -1,0 +1,417 @@
+"""The pilot's decisions: events in, actions out. It does no I/O and reads no clock."""
+
+from collections import deque
+from collections.abc import Iterable
+from functools import partial
+
+from ensemble.journal import records
+from ensemble.journal.state import PENDING, RUNNING, WAITING, SessionState, TaskState
+from ensemble.model.attempt import Outcome
+from ensemble.model.cause import Cause
+from ensemble.model.task import Transfer
+from ensemble.pilot.core import events, policy
+from ensemble.pilot.core.colocation import Colocation, nodes_of
+from ensemble.pilot.core.events import Action, Event, StageFiles, StartTask, StopTask
+from ensemble.pilot.core.flow import Flow, what_happened
+from ensemble.pilot.core.health import Health
+from ensemble.pilot.core.policy import Policy
+from ensemble.pilot.core.prefetch import Lending
+from ensemble.pilot.core.step_context import Ledger
+from ensemble.scheduler.queue import Scheduler
+from ensemble.session import messages
+from ensemble.states import CANCELED, DONE, FAILED
+from ensemble.text import duration
+from launch_methods.layout import Layout
+
+
+class Core:
+    def __init__(self, state: SessionState, rules: Policy) -> None:
+        self.state, self._policy = state, rules
+        self._ledger = Ledger(state)
+        self._flow = Flow(self._ledger, rules.on_failure)
+        self._colocation = Colocation(state)
+        self._scheduler: Scheduler | None = None
+        self._admissible: deque[TaskState] = deque()
+        self._in_line: dict[int, TaskState] = {}
+        self._running: dict[str, TaskState] = {}
+        self._health = Health(self._ledger, self._running.values(), self._line_up_again)
+        self._lending = Lending()
+        self._staging: dict[str, TaskState] = {}
+        self._deferred: dict[str, TaskState] = {}
+        """Tasks that have to wait for another job, since this one has too little time left."""
+        self._services: dict[TaskState, Layout] = {}
+        self._stopping: dict[str, Cause | None] = {}
+        """Why a task was told to stop; None if the session is ending. How it then exits says nothing."""
+        self._active_at: dict[str, float] = {}
+        self._ending = False
+        self._stop_cause: Cause | None = None
+        self._expects_work = rules.idle_seconds > 0
+        self._idle_since: float | None = None
+        self._has_client = True
+        self._lost_a_node = self._lends = False
+
+    @property
+    def next_timer(self) -> float | None:
+        """When `step` has to be called, even if nothing has happened."""
+        return self._ledger.next_timer
+
+    @property
+    def awaits_client(self) -> bool:
+        return bool(self._flow.held) or self._idle_since is not None
+
+    def step(self, now: float, batch: Iterable[Event]) -> list[Action]:
+        ledger = self._ledger
+        ledger.now, ledger.actions = now, []
+        if self.state.ended is not None:
+            return []
+        for event in batch:
+            if isinstance(event, events.TaskExited):
+                self._on_task_exited(event)
+            else:
+                self._handle(event)
+        ledger.fire_timers()
+        if self._scheduler:
+            while not self._ending and self._start_what_fits(self._scheduler):
+                pass
+            if self._lends and not self._ending:
+                ledger.actions += self._lending.lend(self._scheduler, self._in_line, self._health.resting)
+            self._end_if_at_rest()
+        if self._ending and not (self._running or self._staging or self._lending.loans):
+            for record in policy.closing(self.state, now, self._stop_cause, self._policy):
+                ledger.record(record)
+        return ledger.actions
+
+    def _handle(self, event: Event) -> None:
+        match event:
+            case events.TaskReturned():
+                self._take_back(event.uid)
+            case events.Staged():
+                self._on_staged(event)
+            case events.TaskActive() if event.uid in self._active_at:
+                self._active_at[event.uid] = self._ledger.now
+            case events.NodesJoined():
+                self._on_nodes_joined(event)
+            case events.NodeLost():
+                self._on_node_lost(event.node)
+            case events.TaskCanceled():
+                self._on_task_canceled(event)
+            case events.StopRequested():
+                self._stop_all(event.cause)
+            case events.Noticed():
+                self._ledger.notice(event.topic, event.message)
+            case messages.Update():
+                self._flow.update(event)
+                self._idle_since = None
+                for uid in event.canceled:
+                    self._on_task_canceled(events.TaskCanceled(uid, policy.WITHDRAWN))
+            case messages.Close():
+                self._expects_work = False
+            case events.ClientGone():
+                self._expects_work = self._has_client = False
+
+    def _on_nodes_joined(self, event: events.NodesJoined) -> None:
+        self._scheduler = scheduler = Scheduler(event.nodes, event.rules)
+        self._lends = not event.rules.launch_all
+        # Thousands of nodes usually share one topology object, which is slow to hash.
+        alike: dict[int, list[int]] = {}
+        for position, topology in enumerate(topologies := list(event.nodes.values())):
+            alike.setdefault(id(topology), []).append(position)
+        hardware = tuple((topologies[positions[0]], tuple(positions)) for positions in alike.values())
+        self._ledger.record(records.NodesReady(self._ledger.now, tuple(event.nodes), hardware, event.rules))
+        for pipeline in self.state.pipelines.values():
+            if pipeline.spec.services and not self._ending:
+                self._ledger.record(records.StageOpened(self._ledger.now, pipeline.spec.uid))
+                for task in pipeline.stages[0].tasks:
+                    if task.state == WAITING and (layout := scheduler.occupy(task.spec.shape)):
+                        self._services[task] = layout
+                        self._admissible.append(task)
+                    elif task.state == WAITING:
+                        self._end(task, FAILED, self._misfit())
+
+    def _on_task_exited(self, event: events.TaskExited) -> None:
+        if (task := self._running.pop(event.uid, None)) is None:
+            return
+        assert self._scheduler is not None, "a task has started, so the nodes have joined"
+        heir = self._lending.settle(event.heir, started=True) if event.heir else None
+        if heir is None:
+            if task not in self._services:
+                self._scheduler.release(task.index)
+            if self._lends and event.cause is None and self._in_line:
+                self._lending.ended_alone(task, self._ledger.now)
+            self._judge(task, event)
+            return
+        assert task.started is not None and task.layout is not None, "it has run"
+        now = self._ledger.now
+        self._ledger.now = min(now, task.started + event.seconds)
+        self._judge(task, event)
+        self._scheduler.inherit(task.index, heir.index)
+        self._running[heir.spec.uid] = self._in_line.pop(heir.index)
+        self._ledger.record(records.TaskStarted(self._ledger.now, heir.spec.uid, task.layout))
+        self._ledger.now = now
+
+    def _take_back(self, uid: str) -> None:
+        if (task := self._lending.settle(uid, started=False)) is None:
+            return
+        assert self._scheduler is not None, "a task has been lent, so the nodes have joined"
+        canceled = self._stopping.pop(uid, None)
+        waits = canceled is None and self._scheduler.fits(task.spec.shape)
+        self._scheduler.take_back(task.index, waits)
+        if not waits:
+            del self._in_line[task.index]
+            self._end(task, CANCELED if canceled else FAILED, canceled or self._misfit())
+
+    def _judge(self, task: TaskState, event: events.TaskExited) -> None:
+        self._active_at.pop(event.uid, None)
+        cause = event.cause
+        if event.uid in self._stopping:
+            stopped = self._stopping.pop(event.uid)
+            # A launcher that is told to stop, or loses a node, can exit 0 although its ranks did not finish.
+            if cause or task.spec.shape.launched:
+                if stopped is None:
+                    return  # It ends with the session, and a later one takes it up.
+                cause = stopped
+        if cause is None:
+            self._health.succeeded(task)
+        elif cause is event.cause and policy.was_warned(task, self._ledger.now, self.state.deadline):
+            cause = Cause(
+                "walltime", f"it stopped after SIG{task.spec.recipe.checkpoint_signal}, to go on later"
+            )
+        else:
+            self._health.failed(task, cause)
+        if cause and cause.kind == "canceled":
+            self._end(task, CANCELED, cause, event)
+        elif cause and (retry := policy.retry(task, self._ledger.now, event.exit_code, cause)):
+            self._ledger.record(retry)
+            self._ledger.at(self._ledger.now + policy.pause(task), partial(self._admissible.append, task))
+        elif task.spec.outputs and (cause is None or task.spec.stage_on_error):
+            self._ledger.record(
+                records.OutputsDue(
+                    self._ledger.now,
+                    event.uid,
+                    event.exit_code,
+                    cause,
+                    event.observed,
+                    event.unpinned,
+                    event.usage,
+                    event.outcome,
+                )
+            )
+            self._stage(task, task.spec.outputs)
+        else:
+            self._end(task, FAILED if cause else DONE, cause, event)
+
+    def _on_staged(self, event: events.Staged) -> None:
+        if (task := self._staging.pop(event.uid, None)) is None:
+            return
+        told, stopped = event.uid in self._stopping, self._stopping.pop(event.uid, None)
+        problem = Cause("staging", event.problem) if event.problem else None
+        if told and stopped is None and problem:
+            return
+        if stopped and (problem or task.due is None):
+            self._end(task, CANCELED, stopped)
+        elif due := task.due:
+            # What a failed command did not write is no news.
+            cause = due.cause or problem
+            exited = events.TaskExited(
+                event.uid, due.exit_code, cause, due.observed, due.unpinned, due.usage, outcome=due.outcome
+            )
+            self._end(task, FAILED if cause else DONE, cause, exited)
+        elif problem:
+            self._end(task, FAILED, problem)
+        else:
+            self._ledger.record(records.InputsStaged(self._ledger.now, event.uid))
+            self._admissible.append(task)
+
+    def _on_node_lost(self, node: str) -> None:
+        if self._scheduler is None:
+            return
+        if not self._ending:
+            self._do_without(node, self._scheduler)
+        for uid in self._lending.close(node):
+            self._take_back(uid)
+
+    def _do_without(self, node: str, scheduler: Scheduler) -> None:
+        self._lost_a_node = True
+        self._ledger.notice(f"lost {node}", f"Node {node} was lost; the run goes on without it.")
+        cause = Cause("node_lost", f"node {node} was lost while the task ran on it", node=node)
+        for task in self._running.values():
+            if task.layout and any(node in run.nodes for run in task.layout.runs):
+                self._stop(task, cause)
+        self._admissible += (self._in_line.pop(index) for index in scheduler.remove_node(node))
+
+    def _on_task_canceled(self, event: events.TaskCanceled) -> None:
+        if (task := self.state.tasks.get(event.uid)) is None:
+            return
+        if event.uid in self._running or event.uid in self._staging or event.uid in self._lending.loans:
+            self._stop(task, event.cause)
+        elif task.state in (PENDING, WAITING):
+            if self._in_line.pop(task.index, None) and self._scheduler:
+                self._scheduler.withdraw(task.index)
+            self._deferred.pop(event.uid, None)
+            self._end(task, CANCELED, event.cause)
+
+    def _start_what_fits(self, scheduler: Scheduler) -> bool:
+        """True if another round may start more."""
+        steps = len(self._ledger.actions)
+        if not any(task.state == WAITING and not task.setbacks for task in self._services):
+            self._admissible += self._flow.ready()
+        while self._admissible and not self._ending:
+            if (task := self._admissible.popleft()).state == WAITING:
+                self._admit(task, scheduler)
+        for index, layout in [] if self._ending else scheduler.schedule():
+            task = self._in_line.pop(index)
+            timed = task.spec.duration or task.spec.recipe.checkpoint_signal
+            if timed and policy.is_too_late(task, self._ledger.now, self.state.deadline):
+                scheduler.release(index)
+                self._defer(task)
+                steps = -1
+            else:
+                self._start(task, layout)
+        return bool(self._admissible) or steps != len(self._ledger.actions)
+
+    def _admit(self, task: TaskState, scheduler: Scheduler) -> None:
+        spec = task.spec
+        is_special = (
+            spec.inputs or spec.duration or spec.colocate or spec.exclusive or spec.recipe.checkpoint_signal
+        )
+        if not (is_special or task.attempts or self._health.resting or self._services) and scheduler.fits(
+            spec.shape
+        ):
+            self._in_line[task.index] = task
+            scheduler.submit(task.index, spec.shape)
+        elif task.due:
+            self._stage(task, spec.outputs)
+        elif policy.is_too_late(task, self._ledger.now, self.state.deadline):
+            self._defer(task)
+        elif spec.inputs and not task.staged:
+            self._stage(task, spec.inputs)
+        elif task in self._services:
+            self._start(task, self._services[task])
+        elif not scheduler.fits(spec.shape):
+            self._end(task, FAILED, self._misfit())
+        elif wish := self._colocation.wish(task):
+            only, avoid = wish
+            if only and not scheduler.fits(spec.shape, only):
+                message = (
+                    f"{task.path} cannot run on the nodes of '{spec.colocate}', which are too few or gone"
+                )
+                self._ledger.notice("colocate", f"{message}. It runs elsewhere.")
+                only = None
+            if task.setbacks and task.layout and not avoid:
+                avoid = nodes_of(task.layout)  # The fault may be the node's.
+            if resting := self._health.resting:
+                avoid = avoid | resting if avoid and not only else resting
+            self._in_line[task.index] = task
+            scheduler.submit(task.index, spec.shape, only, avoid)
+
+    def _line_up_again(self) -> None:
+        """The nodes to avoid have changed. The tasks keep their order."""
+        assert self._scheduler is not None, "only nodes that have joined are judged"
+        tasks = [task for task in self._in_line.values() if task.spec.uid not in self._lending.loans]
+        for task in tasks:
+            self._scheduler.withdraw(self._in_line.pop(task.index).index)
+        self._admissible.extendleft(reversed(tasks))
+
+    def _defer(self, task: TaskState) -> None:
+        self._deferred[task.spec.uid] = task
+        self._admissible += self._colocation.settled(task, None)
+
+    def _stage(self, task: TaskState, transfers: tuple[Transfer, ...]) -> None:
+        self._staging[task.spec.uid] = task
+        self._ledger.actions.append(StageFiles(task, transfers))
+
+    def _start(self, task: TaskState, layout: Layout) -> None:
+        ledger, spec = self._ledger, task.spec
+        self._running[spec.uid] = task
+        ledger.record(records.TaskStarted(ledger.now, spec.uid, layout))
+        ledger.actions.append(StartTask(task, layout))
+        if self._colocation.in_use:
+            self._admissible += self._colocation.settled(task, layout)
+        if spec.timeout:
+            ledger.at(ledger.now + spec.timeout, partial(self._time_out, task, task.attempts))
+        if spec.stall_timeout:
+            self._active_at[spec.uid] = ledger.now
+            self._check_for_stall(task, task.attempts)
+
+    def _time_out(self, task: TaskState, attempt: int) -> None:
+        if task.attempts == attempt and task.spec.uid in self._running:
+            message = f"it ran for longer than its timeout, {duration(task.spec.timeout)}"
+            self._stop(task, Cause("timeout", f"{message}. Raise `timeout` if it needs more"))
+
+    def _check_for_stall(self, task: TaskState, attempt: int) -> None:
+        if task.attempts != attempt or (active_at := self._active_at.get(task.spec.uid)) is None:
+            return
+        if (due := active_at + task.spec.stall_timeout) > self._ledger.now:
+            self._ledger.at(due, partial(self._check_for_stall, task, attempt))
+        else:
+            message = f"it wrote no output and used no CPU for {duration(task.spec.stall_timeout)}"
+            self._stop(task, Cause("stalled", f"{message}. Raise `stall_timeout` if that is normal"))
+
+    def _misfit(self) -> Cause:
+        if self._lost_a_node:
+            return Cause("node_lost", "it no longer fits the nodes that are left")
+        return Cause("pilot", "it does not fit the nodes that the job was granted; ask for more of them")
+
+    def _end(
+        self, task: TaskState, state: Outcome, cause: Cause | None, exited: events.TaskExited | None = None
+    ) -> None:
+        how = exited or events.TaskExited(task.spec.uid, None, None)
+        self._ledger.record(
+            records.TaskEnded(
+                self._ledger.now,
+                how.uid,
+                state,
+                how.exit_code,
+                cause,
+                how.observed,
+                how.unpinned,
+                how.usage,
+                how.outcome,
+            )
+        )
+        if not task.stage.unfinished:
+            self._flow.stage_ended(task.stage)
+        if self._colocation.in_use:
+            self._admissible += self._colocation.settled(task, None)
+        if state == FAILED and (task.spec.fatal or self._policy.on_failure == "abort"):
+            rule = "it has error_is_fatal" if task.spec.fatal else "on_failure is abort"
+            self._stop_all(Cause("skipped", f"{what_happened(task)}, and {rule}"))
+
+    def _end_if_at_rest(self) -> None:
+        """Gives the allocation back if nothing more can happen in it."""
+        counts, now = self.state.counts, self._ledger.now
+        serving = sum(task.spec.uid in self._running for task in self._services)
+        if self._ending or counts[RUNNING] + counts[WAITING] > serving + len(self._deferred):
+            return
+        if self._flow.held and self._has_client:
+            return
+        if self._deferred or self._flow.open:
+            self._stop_all(policy.standstill(self._deferred.values(), self._flow.held, self._flow.open))
+        elif not self._expects_work:
+            self._stop_all(None)
+        elif self._idle_since is None:
+            self._idle_since = now
+            self._ledger.at(now + self._policy.idle_seconds, partial(self._tire, now))
+
+    def _tire(self, since: float) -> None:
+        if self._idle_since == since:
+            message = (
+                f"The allocation was idle for {duration(self._policy.idle_seconds)} and has been given back"
+            )
+            self._ledger.notice("idle", f"{message}; further work asks for a new one. See `idle_timeout`.")
+            self._stop_all(None)
+
+    def _stop_all(self, cause: Cause | None) -> None:
+        # Another task's failure is no reason to withhold the results of one that has finished.
+        spared = cause is not None and cause.kind == "skipped"
+        if not self._ending:
+            self._ending, self._stop_cause = True, cause
+        lent = (task for task, _ in self._lending.loans.values())
+        for task in (*lent, *self._running.values(), *self._staging.values()):
+            if not (spared and task.due):
+                self._stop(task, None)
+
+    def _stop(self, task: TaskState, cause: Cause | None) -> None:
+        if task.spec.uid not in self._stopping:
+            self._stopping[task.spec.uid] = cause
+            self._ledger.actions.append(StopTask(task.spec.uid))

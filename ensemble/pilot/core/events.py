@@ -1,0 +1,107 @@
+"""What the core is told, and what it asks for. Events report; actions command."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from ensemble.journal.records import Record
+from ensemble.journal.state import TaskState
+from ensemble.model.attempt import Usage
+from ensemble.model.cause import Cause
+from ensemble.model.task import Transfer
+from ensemble.scheduler.rules import Rules
+from ensemble.session.messages import Close, Update
+from launch_methods.layout import Layout
+from resource_configs.topology import Topology
+
+
+class NodesJoined(NamedTuple):
+    nodes: Mapping[str, Topology]
+    rules: Rules
+
+
+class TaskExited(Struct, gc=False):
+    uid: str
+    exit_code: int | None
+    cause: Cause | None
+    """None if it succeeded."""
+    observed: Layout | None = None
+    unpinned: bool = False
+    usage: Usage | None = None
+    heir: str | None = None
+    """The lent task that has taken its place."""
+    seconds: float = 0
+    """How long it had the place. News of a task with an heir can be a little late."""
+    outcome: str = ""
+
+
+class TaskReturned(NamedTuple):
+    """A lent task has not been started."""
+
+    uid: str
+
+
+class NodeLost(NamedTuple):
+    node: str
+
+
+class TaskCanceled(NamedTuple):
+    uid: str
+    cause: Cause
+
+
+class StopRequested(NamedTuple):
+    cause: Cause
+
+
+class Noticed(NamedTuple):
+    topic: str
+    """The user hears of each topic once."""
+    message: str
+
+
+class Staged(NamedTuple):
+    uid: str
+    problem: str | None
+
+
+class TaskActive(NamedTuple):
+    """It has written output or used a CPU."""
+
+    uid: str
+
+
+class ClientGone(NamedTuple):
+    pass
+
+
+class StartTask(Struct, gc=False):
+    task: TaskState
+    layout: Layout
+
+
+class LendTask(Struct, gc=False):
+    """Answered by a `TaskReturned`, or by the `TaskExited` whose heir it is."""
+
+    task: TaskState
+    node: str
+
+
+class StopTask(NamedTuple):
+    """Answered by the `TaskExited` or the `Staged` that is owed."""
+
+    uid: str
+
+
+class StageFiles(NamedTuple):
+    task: TaskState
+    transfers: tuple[Transfer, ...]
+
+
+Event = (
+    NodesJoined | TaskExited | NodeLost | TaskCanceled | StopRequested | Noticed | Staged | TaskActive
+    | TaskReturned | ClientGone | Update | Close
+)  # fmt: skip
+Action = Record | StartTask | LendTask | StopTask | StageFiles
+"""A record is to be written to the journal, before any task of the same step starts."""

@@ -1,0 +1,114 @@
+"""Moves pipelines from stage to stage, and takes in what a script changes."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from ensemble.journal import records
+from ensemble.journal.queries import culprit
+from ensemble.journal.state import PENDING, WAITING, PipelineState, StageState, TaskState
+from ensemble.model.cause import Cause
+from ensemble.model.task import StageSpec
+from ensemble.pilot.core.step_context import Ledger
+from ensemble.session.messages import Update
+from ensemble.states import CANCELED, FAILED
+
+
+class Flow:
+    def __init__(self, ledger: Ledger, on_failure: str) -> None:
+        self._ledger, self._on_failure = ledger, on_failure
+        pipelines = [p for p in ledger.state.pipelines.values() if not (p.ended or p.spec.services)]
+        self.open = dict.fromkeys(pipelines)
+        """The pipelines that have not ended."""
+        self.held = {pipeline for pipeline in pipelines if pipeline.held}
+        self._movable = deque(pipelines)
+
+    def stage_ended(self, stage: StageState) -> None:
+        if stage.pipeline in self.open:
+            self._movable.append(stage.pipeline)
+
+    def ready(self) -> Iterator[TaskState]:
+        """Opens every stage whose turn has come, and gives its tasks."""
+        while self._movable:
+            pipeline = self._movable.popleft()
+            if self._advance(pipeline):
+                stage = pipeline.stages[pipeline.opened - 1]
+                if not stage.unfinished:
+                    self._movable.append(pipeline)
+                yield from (task for task in stage.tasks if task.state == WAITING)
+
+    def update(self, update: Update) -> None:
+        ledger, pipelines = self._ledger, self._ledger.state.pipelines
+        if update.number != ledger.state.updates + 1:
+            return  # Seen before; or one was lost with a pilot, and the client sends them all again.
+        # Revisions first: a task may have moved from one of these stages to a new pipeline.
+        for uid, stages in update.revised.items():
+            self._revise(pipelines[uid], stages)
+        for spec in update.added:
+            ledger.record(records.PipelineAdded(ledger.now, spec))
+        for uid, suspended in update.suspended.items():
+            ledger.record(records.PipelineSuspended(ledger.now, uid, suspended))
+        for uid, problem in update.failed.items():
+            self._fail(pipelines[uid], problem)
+        if update.answered and (pipeline := pipelines[update.answered]).held:
+            self.held.discard(pipeline)
+            ledger.record(records.CallbackReturned(ledger.now, update.answered))
+        ledger.record(records.UpdateApplied(ledger.now, update.number))
+        added = (spec.uid for spec in update.added)
+        for uid in filter(None, (*added, *update.revised, *update.suspended, update.answered)):
+            if not (pipeline := pipelines[uid]).ended:
+                self.open[pipeline] = None
+                self._movable.append(pipeline)
+
+    def _advance(self, pipeline: PipelineState) -> bool:
+        ledger = self._ledger
+        last = pipeline.stages[pipeline.opened - 1] if pipeline.opened else None
+        if pipeline.ended or pipeline.held or (last and last.unfinished):
+            return False
+        if last and (task := culprit(last, self._on_failure)):
+            self._end(pipeline, f"{what_happened(task)} earlier in its pipeline")
+        elif last and last.spec.callback and not last.called_back:
+            self.held.add(pipeline)
+            ledger.record(records.CallbackDue(ledger.now, pipeline.spec.uid))
+        elif not pipeline.suspended and pipeline.opened == len(pipeline.stages):
+            self._end(pipeline)
+        elif not pipeline.suspended:
+            ledger.record(records.StageOpened(ledger.now, pipeline.spec.uid))
+            return True
+        return False
+
+    def _revise(self, pipeline: PipelineState, stages: tuple[StageSpec | str, ...]) -> None:
+        if pipeline.cause:
+            return
+        # Another pipeline's callback does not hold this one, which may have moved on meanwhile.
+        ahead = {stage.spec.uid for stage in pipeline.stages[pipeline.begun :]}
+        begun = {stage.spec.uid: stage for stage in pipeline.stages[: pipeline.begun]}
+        kept: list[StageSpec | str] = []
+        for stage in stages:
+            if isinstance(stage, str):
+                kept += [stage] if stage in ahead else []
+            elif stage.uid in begun:
+                message = (
+                    f"{begun[stage.uid].path} had begun when the script changed it, so it runs as it was."
+                )
+                self._ledger.notice("late", f"{message} Suspend a pipeline before changing it from outside.")
+            else:
+                kept.append(stage)
+        self._ledger.record(records.StagesRevised(self._ledger.now, pipeline.spec.uid, tuple(kept)))
+
+    def _fail(self, pipeline: PipelineState, problem: str) -> None:
+        if pipeline.cause is None:
+            self._end(pipeline, problem.partition("\n")[0], Cause("exit", problem))
+
+    def _end(self, pipeline: PipelineState, why: str = "", cause: Cause | None = None) -> None:
+        ledger, skipped = self._ledger, Cause("skipped", why)
+        for stage in pipeline.stages[pipeline.opened :]:
+            for task in stage.tasks:
+                if task.state == PENDING:
+                    ledger.record(records.TaskEnded(ledger.now, task.spec.uid, CANCELED, cause=skipped))
+        self.open.pop(pipeline, None)
+        self.held.discard(pipeline)
+        ledger.record(records.PipelineEnded(ledger.now, pipeline.spec.uid, cause))
+
+
+def what_happened(task: TaskState) -> str:
+    return f"{task.path} {'failed' if task.state == FAILED else 'was canceled'}"

@@ -1,0 +1,120 @@
+"""Finds the nodes on which tasks keep failing that succeed elsewhere.
+
+A sick node fails tasks within seconds and is always the first to be free, so it can use up a whole ensemble.
+The evidence can mislead, so a node is only avoided, and tried again after a while.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+from ensemble.journal.state import TaskState
+from ensemble.model.cause import Cause
+from ensemble.model.shape import Shape
+from ensemble.pilot.core.colocation import nodes_of
+from ensemble.pilot.core.step_context import Ledger
+
+_PROOFS = 3
+"""Tasks that have failed there and then succeeded elsewhere."""
+_STREAK = 8
+"""Failures in a row, of a kind that fails nowhere else."""
+_FIRST_REST_SECONDS = 300
+_NODES_FAULTS = ("exit", "signal", "not_found", "pre_exec", "launcher", "stalled")
+
+_Kind = tuple[Shape, str, str]
+
+
+def _kind(task: TaskState) -> _Kind:
+    return task.spec.shape, task.stage.spec.name, task.spec.recipe.programs[0].executable.partition(" ")[0]
+
+
+@dataclass
+class _Suspect:
+    """A node on which nothing has succeeded since these tasks failed."""
+
+    tasks: set[TaskState] = field(default_factory=set)
+    kinds: set[_Kind] = field(default_factory=set)
+    longest: float = 0
+    proofs: int = 0
+    rests: int = 0
+    shared: bool = False
+    """Whether one of the kinds has failed on another node meanwhile."""
+
+
+class Health:
+    def __init__(self, ledger: Ledger, running: Iterable[TaskState], changed: Callable[[], None]) -> None:
+        """`running` is a live view."""
+        self.resting: frozenset[str] = frozenset()
+        self._ledger, self._running, self._changed = ledger, running, changed
+        self._suspects: dict[str, _Suspect] = {}
+        self._last_failure: dict[_Kind, str] = {}
+        self._blamed: dict[TaskState, set[str]] = {}
+        self._works: set[_Kind] = set()
+        self._last_success: object = None
+
+    def failed(self, task: TaskState, cause: Cause) -> None:
+        assert task.layout is not None and task.started is not None, "it has run"
+        nodes = nodes_of(task.layout)
+        node = cause.node if cause.node in nodes else next(iter(nodes)) if len(nodes) == 1 else None
+        if node is None or cause.kind not in _NODES_FAULTS or len(self._ledger.state.nodes) < 2:
+            return
+        kind, suspect = _kind(task), self._suspects.setdefault(node, _Suspect())
+        before, self._last_failure[kind] = self._last_failure.get(kind, node), node
+        if before != node and (other := self._suspects.get(before)) and kind in other.kinds:
+            other.shared = suspect.shared = True
+            if other.proofs < _PROOFS:
+                self._wake(before)
+        suspect.tasks.add(task)
+        suspect.kinds.add(kind)
+        suspect.longest = max(suspect.longest, self._ledger.now - task.started)
+        if task.spec.retries:
+            self._blamed.setdefault(task, set()).add(node)
+        if suspect.proofs >= _PROOFS or (
+            len(suspect.tasks) % _STREAK == 0 and not suspect.shared and self._works_elsewhere(kind, node)
+        ):
+            self._rest(node)
+
+    def succeeded(self, task: TaskState) -> None:
+        spec = task.spec
+        if (like := (task.stage, spec.shape, spec.recipe.programs[0].executable)) != self._last_success:
+            self._last_success = like
+            self._works.add(_kind(task))
+        if not (self._suspects or self._blamed):
+            return
+        if self._suspects and task.layout:
+            for node in nodes_of(task.layout) & self._suspects.keys():
+                del self._suspects[node]
+                self._wake(node)
+        for node in sorted(self._blamed.pop(task, ())):
+            if (suspect := self._suspects.get(node)) and task in suspect.tasks:
+                suspect.proofs += 1
+                if suspect.proofs >= _PROOFS:
+                    self._rest(node)
+
+    def _works_elsewhere(self, kind: _Kind, node: str) -> bool:
+        # Long tasks have not succeeded anywhere yet, but they have got past the point where these fail.
+        since = self._ledger.now - 1 - 3 * self._suspects[node].longest
+        return kind in self._works or any(
+            task.started and task.started < since and task.layout and _kind(task) == kind
+            and node not in nodes_of(task.layout)
+            for task in self._running
+        )  # fmt: skip
+
+    def _rest(self, node: str) -> None:
+        if node in self.resting or 2 * (len(self.resting) + 1) > len(self._ledger.state.nodes):
+            return
+        suspect = self._suspects[node]
+        self.resting |= {node}
+        self._ledger.at(self._ledger.now + _FIRST_REST_SECONDS * 4**suspect.rests, partial(self._wake, node))
+        suspect.rests += 1
+        self._ledger.notice(
+            f"sick {node}",
+            f"Node {node} is set aside: {len(suspect.tasks)} tasks in a row have failed there, and such tasks "
+            "work elsewhere. Tell the site, and exclude it from further jobs.",
+        )
+        self._changed()
+
+    def _wake(self, node: str) -> None:
+        if node in self.resting:
+            self.resting -= {node}
+            self._changed()

@@ -1,0 +1,95 @@
+"""The core's rules that need no memory: when a task is tried again, and how a session ends."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from ensemble.journal import records
+from ensemble.journal.queries import ended_early, has_work
+from ensemble.journal.records import Record
+from ensemble.journal.state import PipelineState, SessionState, TaskState
+from ensemble.model.cause import Cause
+from ensemble.states import CANCELED, DONE, FAILED
+from ensemble.text import count, shorten
+
+MOST_EXCUSES = 5
+"""A task may be what brings its nodes down."""
+_LONGEST_PAUSE = 60
+WITHDRAWN = Cause("canceled", "the script canceled it")
+"""A call whose result is no longer wanted, and so is not missing."""
+
+
+class Policy(NamedTuple):
+    on_failure: str = "continue"
+    idle_seconds: float = 0
+    max_allocations: int = 1
+
+
+def retry(task: TaskState, now: float, exit_code: int | None, cause: Cause) -> records.TaskRetried | None:
+    excused = sum(each.excused and each.cause.kind == "node_lost" for each in task.setbacks)
+    if cause.kind == "node_lost" and excused < MOST_EXCUSES and not task.stage.pipeline.spec.services:
+        return records.TaskRetried(now, task.spec.uid, task.attempts, exit_code, cause, excused=True)
+    if cause.kind == "walltime":
+        return records.TaskRetried(now, task.spec.uid, task.attempts, exit_code, cause, excused=True)
+    if _charged(task) < task.spec.retries:
+        return records.TaskRetried(now, task.spec.uid, task.attempts, exit_code, cause)
+    return None
+
+
+def pause(task: TaskState) -> float:
+    """Before the next attempt. It doubles each time."""
+    if task.setbacks[-1].excused:
+        return 0
+    first = task.spec.retry_pause
+    return min(first * 2.0 ** min(_charged(task) - 1, 20), max(first, _LONGEST_PAUSE))
+
+
+def _charged(task: TaskState) -> int:
+    return sum(not each.excused for each in task.setbacks)
+
+
+def is_too_late(task: TaskState, now: float, deadline: float | None) -> bool:
+    if deadline is None:
+        return False
+    return was_warned(task, now, deadline) or (task.spec.duration > 0 and now + task.spec.duration > deadline)
+
+
+def was_warned(task: TaskState, now: float, deadline: float | None) -> bool:
+    """Whether the time for its checkpoint signal has come. The wrappers count whole seconds, on other clocks."""
+    recipe = task.spec.recipe
+    return bool(recipe.checkpoint_signal and deadline and now >= deadline - recipe.checkpoint_before - 2)
+
+
+def standstill(
+    deferred: Collection[TaskState], held: Collection[PipelineState], open_: Collection[PipelineState]
+) -> Cause:
+    """Why nothing runs, although work is left."""
+    if deferred:
+        first = next(iter(deferred))
+        return Cause(
+            "walltime",
+            f"too little of the walltime is left for {count(len(deferred), 'task')}, such as {first.path}; "
+            "ask for a longer one, or raise max_allocations",
+        )
+    names = shorten(", ".join(sorted(pipeline.name for pipeline in held or open_)[:20]), 200)
+    if held:
+        return Cause("canceled", f"the script has ended, and only it can run the callbacks of {names}")
+    return Cause(
+        "skipped",
+        f"every pipeline that is left is suspended ({names}), and no callback remains that could resume one. "
+        "Call resume() on them from the last callback",
+    )
+
+
+def closing(state: SessionState, now: float, cause: Cause | None, policy: Policy) -> list[Record]:
+    """The records that end a session in which nothing runs any more."""
+    # A script that is interrupted may withdraw all its calls before it cancels the session.
+    gave_up = cause and cause.kind == "canceled" and state.counts[CANCELED]
+    if cause and (cause.kind == "skipped" or gave_up or has_work(state)):
+        return [ended_early(state, now, cause, policy.max_allocations)]
+    # All that can be left are services, whose time is up.
+    services = (task for p in state.pipelines.values() if p.spec.services for task in p.stages[0].tasks)
+    served = [records.TaskEnded(now, task.spec.uid, DONE) for task in services if task.ended is None]
+    withdrawn = state.counts[CANCELED] and sum(task.cause == WITHDRAWN for task in state.tasks.values())
+    whole = state.counts[DONE] + len(served) + withdrawn == len(state.tasks)
+    sound = whole and not any(pipeline.cause for pipeline in state.pipelines.values())
+    return [*served, records.SessionEnded(now, DONE if sound else FAILED)]

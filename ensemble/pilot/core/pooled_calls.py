@@ -1,0 +1,43 @@
+"""Which Python calls can run in a warm process, and how such a process is started."""
+
+import re
+import shlex
+from functools import lru_cache
+
+from ensemble.launching.task_launch import needs_port
+from ensemble.model.task import TaskSpec
+from launch_methods.base import BASH
+from launch_methods.recipe import Recipe, Word
+from launch_methods.shell import export
+
+# The wrapper has something to say about these.
+_SPECIAL_VARIABLE = re.compile(r".*_VISIBLE_DEVICES|ZE_.*|GPU_DEVICE_ORDINAL|CUDA_DEVICE_ORDER")
+_OF_THE_TASK = re.compile(r"\$\{?(ENSEMBLE_(?!SHARED)|RP_|SHARED|PWD)")
+
+
+def fits(task: TaskSpec) -> bool:
+    plain = not (needs_port(task) or task.stall_timeout or task.stdout or task.stderr)
+    return plain and _needs_no_wrapper(task.recipe)
+
+
+def command(recipe: Recipe, session: str) -> tuple[list[str], dict[str, str]]:
+    """With its variables. The task's own may name others, and do not belong where `ps` shows them."""
+    program = recipe.programs[0]
+    argv = [*shlex.split(program.executable), "-u", f"{session}/functions/runner", "warm"]
+    if not (variables := recipe.environment + program.environment):
+        return argv, {}
+    shell = [BASH, "-c", 'eval "$ENSEMBLE_EXPORTS"; unset ENSEMBLE_EXPORTS; exec "$@"', "rank.sh"]
+    return [*shell, *argv], {"ENSEMBLE_EXPORTS": "\n".join(export(*pair) for pair in variables)}
+
+
+@lru_cache(maxsize=256)
+def _needs_no_wrapper(recipe: Recipe) -> bool:
+    steps = recipe.pre_exec or recipe.post_exec or recipe.pre_launch or recipe.post_launch
+    return not (steps or recipe.prefix or recipe.checkpoint_signal) and not any(
+        _SPECIAL_VARIABLE.fullmatch(name) or _OF_THE_TASK.search(_expandable(value))
+        for name, value in recipe.environment + recipe.programs[0].environment
+    )
+
+
+def _expandable(word: Word) -> str:
+    return word if isinstance(word, str) else " ".join(part.text for part in word if not part.literal)

@@ -1,0 +1,74 @@
+"""The batch script: the system's directives, the user's `setup` lines, and the pilot."""
+
+import os
+import shlex
+
+from msgspec.structs import replace
+
+from ensemble.batch.registry import SYSTEMS
+from ensemble.model.job import MIRROR_VARIABLES, JobRequest
+from ensemble.session import snapshot
+from ensemble.session.directory import Epoch, Session
+from launch_methods import options
+
+# Not by the trap alone, since `setup` may set one of its own.
+_ENDING = """\
+_ens_end() { _ens_line=; echo "$1" >|"$_ens_exit"; exit "$1"; }
+_ens_left() { [[ -z ${_ens_line-} ]] || echo "this setup line ended the job's script: $_ens_line"; _ens_end "$1"; }
+trap '_ens_left $?' EXIT"""
+_MODULE = (
+    "# This is no login shell, and only some systems hand on the submitter's `module` function.",
+    'for _ens_init in "${MODULESHOME:-/dev/null}/init/bash" /etc/profile.d/{z00_lmod,lmod,modules}.sh; do',
+    '    type module &>/dev/null || { [[ -r $_ens_init ]] && . "$_ens_init"; }',
+    "done",
+    "export -f module ml _module_raw 2>/dev/null",
+)
+
+
+def render(request: JobRequest, session: Session, epoch: Epoch, origin: str) -> str:
+    system = SYSTEMS[request.system]
+    pilot = snapshot.command(session.code, "pilot", str(session.directory), str(epoch.number))
+    lines = [
+        *system.header(replace(request, mark=epoch.mark), session.log),
+        "",
+        f"exec >>{_quote(str(session.log))} 2>&1",
+        "# The client learns of the end from this file, long before the batch system would tell it.",
+        f"_ens_exit={_quote(str(epoch.exit_file))}",
+        options.RESET,
+        _ENDING,
+        "",
+        *system.preamble,
+        *_MODULE,
+    ]
+    if request.setup:
+        lines += [
+            "",
+            '_ens_setup() { echo "this setup line failed with status $1: $_ens_line"; _ens_end 1; }',
+            f"cd -- {_quote(origin)} 2>/dev/null",
+            *(f'_ens_line={_quote(text)}; eval "$_ens_line" || _ens_setup $?' for text in request.setup),
+            "_ens_line=",
+            options.RESET,
+        ]
+    lines += [
+        "",
+        "# A profile may have set these again, and tasks must not see their passwords.",
+        f"unset {' '.join(MIRROR_VARIABLES)}",
+        f"cd -- {_quote(str(session.directory))} || _ens_end 1",
+        "# The pilot gets these signals too, and needs this shell to wait while it closes the journal.",
+        "trap : HUP INT TERM USR2 ALRM",
+        " ".join(map(_quote, pilot)),
+        "_ens_end $?",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _quote(text: str) -> str:
+    """On one line: LSF and Flux look for directives in all of the script, inside quotes too."""
+    if text.isprintable():
+        return shlex.quote(text)
+    escapes = {"\n": "\\n", "\t": "\\t", "'": "\\'", "\\": "\\\\"}
+    pieces = (
+        escapes.get(c) or (c if c.isprintable() else "".join(f"\\x{byte:02x}" for byte in os.fsencode(c)))
+        for c in text
+    )
+    return "$'" + "".join(pieces) + "'"

@@ -1,0 +1,135 @@
+"""What became of a session whose pilot did not close the journal."""
+
+import contextlib
+import time
+from pathlib import Path
+
+from ensemble.batch import local
+from ensemble.batch.base import FORGOTTEN, SYSTEM_LOG, Status
+from ensemble.batch.registry import SYSTEMS
+from ensemble.journal.file import JournalReader, JournalWriter
+from ensemble.journal.queries import ended_early
+from ensemble.journal.records import SessionEnded
+from ensemble.journal.state import SessionState
+from ensemble.model.cause import Cause
+from ensemble.session.directory import Epoch, Session
+from ensemble.session.tail import last_lines
+
+# Longer than any submission takes. It counts only where the claimant is on another host.
+_CLAIM_SECONDS = 400
+_STALE_SECONDS = 120
+
+
+def is_being_submitted(epoch: Epoch) -> bool:
+    owner, since = epoch.owner()
+    if not owner:
+        return False
+    alive = local.is_alive(owner)
+    return time.time() < since + _CLAIM_SECONDS if alive is None else alive
+
+
+def job_status(epoch: Epoch, trust_script: bool = True) -> Status | None:
+    """With `trust_script` the job has ended when its script has; the batch system may still be clearing up."""
+    # In this order: the claimant notes the job before it ends.
+    pending = is_being_submitted(epoch)
+    if (job := epoch.job()) is None:
+        return Status("queued", "being submitted") if pending else Status("ended")
+    status = SYSTEMS[job.system].status(job)
+    if trust_script and epoch.is_lost():
+        return Status("ended", ending="node_lost")
+    if epoch.exit_status() is not None and (status is None or (trust_script and status.phase != "ended")):
+        ended = Status("ended", ending=status.ending if status else None)
+        return ended if trust_script or job.system == "local" else None
+    return status
+
+
+def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: Status) -> Cause:
+    if epoch.is_lost():
+        return Cause("node_lost", "the node that ran the pilot was lost")
+    ending = status.ending
+    if ending is None and (job := epoch.job()):
+        # It may have killed the pilot, and be too busy clearing up to say so yet.
+        ending = SYSTEMS[job.system].ending_in("\n".join(last_lines(session.log, 50)), job.id)
+    if ending == "canceled":
+        return Cause("canceled", "the batch job was canceled")
+    if ending == "walltime":
+        return Cause("walltime", "the batch job reached its walltime")
+    if ending == "refused":
+        return Cause(
+            "pilot",
+            f"the batch system refused the job after it had taken it ({status.words}). "
+            "The queue may have fewer nodes than the job needs: check `nodes` and `queue`",
+        )
+    if epoch.job() is None:
+        return Cause("pilot", "the client ended while it was submitting the job")
+    code = epoch.exit_status()
+    file, log = _last_words(session)
+    if status == FORGOTTEN and code is None and not (state.started or log):
+        # A script that starts leaves its exit status, so this one most likely never did.
+        return Cause(
+            "canceled",
+            "the batch job left the queue without a trace of a start, so it was canceled there. If nobody did "
+            f"that, the site has dropped it, or the compute nodes cannot write to {session.directory}.",
+        )
+    details = ", ".join(filter(None, [f"exit status {code}" if code else "", status.words]))
+    message = "the pilot died" if state.started else "the pilot could not start"
+    message += f" ({details})" if details else ""
+    if log:
+        message += f". The end of {file}:" + "".join(f"\n    {line}" for line in log)
+    else:
+        message += f" and left no word in {session.log}. Check that the compute nodes can write there."
+    return Cause("node_lost" if ending else "pilot", message)
+
+
+def _last_words(session: Session) -> tuple[Path, list[str]]:
+    """Returns the pilot's log and its end; or, if that is empty, the batch system's own output file."""
+    if lines := last_lines(session.log, 8):
+        return session.log, lines
+    return session.directory / SYSTEM_LOG, last_lines(session.directory / SYSTEM_LOG, 8)
+
+
+def load(session: Session) -> tuple[SessionState, Status | None]:
+    """The session as it is now, and its job if that is live. Writes nothing."""
+    session.config()
+    reader = JournalReader(session.journal)
+    state = reader.replay()[0]
+    if state.ended:
+        return state, None
+    status = job_status(epoch := session.last_epoch())
+    for record in reader.read():
+        state.apply(record)
+    if not state.ended and status and status.phase == "ended" and session.last_epoch().number == epoch.number:
+        cause = post_mortem(session, epoch, state, status)
+        state.apply(ended_early(state, session.journal.stat().st_mtime, cause, max_allocations=1))
+    return state, None if state.ended else status
+
+
+def close(session: Session, last: Epoch, status: Status, canceled: str | None = None) -> None:
+    """Ends the journal in place of the pilot of the `last` epoch, unless someone else has taken over."""
+    epoch = session.epoch(last.number + 1)
+    if not epoch.claim(local.own_id()):
+        return
+    try:
+        last.contact.unlink(missing_ok=True)
+        reader = JournalReader(session.journal)
+        state = SessionState(reader.read())
+        if state.ended and not (canceled and state.continues):
+            return
+        cause = Cause("canceled", canceled) if canceled else post_mortem(session, last, state, status)
+        record: SessionEnded = ended_early(state, time.time(), cause, session.config().max_allocations)
+        with contextlib.closing(JournalWriter(session.journal, reader.offset)) as writer:
+            writer.append([record])
+    finally:
+        epoch.release()
+
+
+def is_attended(session: Session, but: str = "") -> bool:
+    """Whether a client is following the session, other than that process."""
+    try:
+        client, age = session.presence.read_text().split()[:1], time.time() - session.presence.stat().st_mtime
+    except (OSError, UnicodeDecodeError):
+        return False
+    if not client or client[0].count(":") < 2 or client[0] == but:
+        return False
+    alive = local.is_alive(client[0])
+    return age < _STALE_SECONDS if alive is None else alive

@@ -1,0 +1,149 @@
+"""The phrases that several views share."""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from shlex import quote
+
+from ensemble import paths
+from ensemble.batch.base import Status
+from ensemble.batch.registry import SYSTEMS
+from ensemble.journal.state import PENDING, RUNNING, WAITING, SessionState
+from ensemble.model.cause import Cause
+from ensemble.model.job import Job
+from ensemble.session import store
+from ensemble.session.config import Config
+from ensemble.session.directory import Session
+from ensemble.states import CANCELED, DONE, FAILED
+from ensemble.text import count, printable, shorten
+from ensemble.views.observer import Observer
+from launch_methods.layout import Layout
+from resource_configs.idlist import format_ids
+
+_EXAMPLE = re.compile(r" \(.*, rank \d+ on .*\)", re.DOTALL)
+
+
+def warnings(state: SessionState) -> list[str]:
+    """Each once, although every job of a session gives them anew, with another rank for its example."""
+    firsts: dict[str, str] = {}
+    for notice in state.notices:
+        firsts.setdefault(_EXAMPLE.sub("", notice), notice)
+    return list(firsts.values())
+
+
+def counts(state: SessionState) -> str:
+    others = ((state.counts[name], name.lower()) for name in (FAILED, CANCELED, RUNNING, WAITING, PENDING))
+    done = f"{state.counts[DONE]:,} of {count(len(state.tasks), 'task')} done"
+    return ", ".join([done, *(f"{number:,} {name}" for number, name in others if number)])
+
+
+def cause(cause: Cause) -> str:
+    place = [f"rank {cause.rank}"] if cause.rank is not None else []
+    place += [f"on {cause.node}"] if cause.node else []
+    return f"[{', '.join(filter(None, [cause.kind, ' '.join(place)]))}] {cause.message}"
+
+
+def headline(cause: Cause) -> str:
+    """Its first line, without the log that it quotes."""
+    return cause.message.splitlines()[0].partition(". The end of")[0]
+
+
+def job(job: Job) -> str:
+    return f"{SYSTEMS[job.system].title} job {job.id}"
+
+
+def request(config: Config, nodes: int = 0) -> str:
+    return f"{count(nodes or config.job.nodes, 'node')} of {config.resource}, {config.job.minutes} min"
+
+
+def queue(status: Status) -> str:
+    reason = f" ({status.words})" if status.words else ""
+    return f"Waiting in the queue{reason}" + (f"; estimated start {status.start}." if status.start else ".")
+
+
+def handle(session: Session) -> str:
+    """The shortest word by which a command that is typed here finds the session."""
+    by_name = (store.home() / session.name).resolve() == session.directory.resolve()
+    return quote(session.name if by_name else str(session.directory))
+
+
+def short_path(path: str | Path) -> str:
+    return str(path).removeprefix(f"{paths.current_directory()}{os.sep}")
+
+
+def number(value: float) -> str:
+    """With as many decimals as a reader can use."""
+    return f"{value:,.0f}" if value >= 100 else f"{round(value, 1 if value >= 1 else 2):g}"
+
+
+def amount(value: float, noun: str) -> str:
+    return f"{number(value)} {noun}{'' if number(value) == '1' else 's'}"
+
+
+def cores_and_gpus(cores: float, gpus: float | None) -> str:
+    return amount(cores, "core") + ("" if gpus is None else f" and {amount(gpus, 'GPU')}")
+
+
+def nodes(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) < 4 else count(len(names), "node")
+
+
+def clock(moment: float) -> str:
+    """With the date, unless that is today's."""
+    then = time.localtime(moment)
+    return time.strftime("%H:%M:%S" if then[:3] == time.localtime()[:3] else "%Y-%m-%d %H:%M:%S", then)
+
+
+def line(text: str, width: int) -> str:
+    """A name or a message on one line of a table."""
+    return shorten(printable(text[: width + 1]).replace("\n", "\\n").replace("\t", "\\t"), width)
+
+
+def ends(text: str, width: int) -> str:
+    """A message on one line. A long one loses its middle: the cause tends to follow a path."""
+    if len(text) > width:
+        text = f"{text[: width // 2 - 3]}...{text[-(width // 2) :]}"
+    return line(text, 2 * width)
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
+    return ["  ".join([*map(str.ljust, row, widths), row[-1]]).rstrip() for row in rows]
+
+
+def paragraphs(sections: Iterable[Sequence[str]]) -> str:
+    """Each section's lines, with a blank line between those sections that have any."""
+    return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def where(layout: Layout) -> str:
+    names = [node for run in layout.runs for node in run.nodes]
+    if layout.size > 1:
+        return f"{layout.size:,} ranks on {nodes(names)}"
+    slot = layout.runs[0].slots[0]
+    return f"{names[0]}, CPU {format_ids(slot.cpus)}" + (
+        f", GPU {format_ids(slot.gpus)}" if slot.gpus else ""
+    )
+
+
+def heading(observer: Observer) -> list[tuple[str, str]]:
+    """The first rows of every view of a whole session."""
+    config, state, status = observer.config, observer.state, observer.job
+    submitted = observer.session.last_epoch().job()
+    place = [config.resource, *([count(len(state.nodes), "node")] if state.nodes else [])]
+    place += ["rehearsed here"] if config.rehearsal else []
+    place += [job(submitted)] if submitted and submitted.system != "local" else []
+    rows = [
+        ("Session", observer.session.name),
+        ("Resource", ", ".join(place)),
+        ("State", f"{state.state}: {counts(state)}"),
+    ]
+    if status and status.phase == "queued" and state.started is None:
+        rows.append(("Queue", queue(status)))
+    elif status is None and state.ended is None:
+        rows.append(
+            ("Job", "There is no word of it from here, so it may have ended since the journal's last line.")
+        )
+    return rows + ([("Cause", cause(state.cause))] if state.cause else [])

@@ -1,0 +1,113 @@
+"""How a process is known to belong to one attempt at one task, in one epoch of one session.
+
+All four are packed into a number, the mark. A process inherits it in two ways: as `ENSEMBLE_MARK`, which
+launchers carry to other nodes, and as its soft limit on file locks. Linux has not enforced that limit since
+2.4, and it outlives `env -i`, `setsid`, closed files and a rewritten process title.
+
+A launched rank is no child of the worker. Its wrapper also puts its own process id into the hard limit.
+"""
+
+import contextlib
+import hashlib
+import os
+import resource
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ensemble.worker import process_tree
+
+VARIABLE = "ENSEMBLE_MARK"
+_ATTEMPT_BITS, _EPOCH_BITS, _SESSION_BITS = 22, 6, 34
+WARM = 1 << 16
+"""The last numbers are the workers' to give to warm Python processes."""
+ATTEMPTS = (1 << _ATTEMPT_BITS) - WARM
+"""Attempts are numbered from 1, and added to the epoch's own mark, which workers and daemons have."""
+_FLAG = 1 << (_ATTEMPT_BITS + _EPOCH_BITS + _SESSION_BITS)  # No limit that a site has set is this high.
+_RLIMIT_LOCKS = 10
+_HIGHEST_LIMIT, _HIGHEST_PID = 2**63 - 1, 2**22
+
+
+class Process(NamedTuple):
+    pid: int
+    marks: set[int]
+    node: str | None
+    """`ENSEMBLE_NODE`, which all that a rank starts has."""
+    wrapper: int | None = None
+    """The process id of the launched rank that it comes from."""
+
+    def has_outlived_its_rank(self) -> bool:
+        # In another namespace the id means another process.
+        if self.wrapper is None or _shares(self.pid, "pid") is not True:
+            return False
+        return not ((status := process_tree.status(self.wrapper)) and status.alive)
+
+    def is_rank(self) -> bool:
+        """As opposed to a launcher. The wrapper sets the variable, and so does not show it itself."""
+        if self.node is not None:
+            return True
+        words = process_tree.read(self.pid, "cmdline").split(b"\0")
+        return len(words) == 3 and words[1].endswith(b".rank.sh")
+
+
+def of_epoch(session: str, epoch: int) -> int:
+    """`session` is any text that no other session has."""
+    digest = int.from_bytes(hashlib.sha256(os.fsencode(session)).digest()[:8], "big")
+    own = (digest % (1 << _SESSION_BITS)) << _EPOCH_BITS | epoch % (1 << _EPOCH_BITS)
+    return _FLAG | own << _ATTEMPT_BITS
+
+
+def is_attempt(mark: int, epoch: int) -> bool:
+    return epoch < mark < epoch + ATTEMPTS + WARM
+
+
+def is_from_other_epoch(mark: int, epoch: int) -> bool:
+    """Of the same session."""
+    return 0 < (mark ^ epoch) >> _ATTEMPT_BITS < 1 << _EPOCH_BITS
+
+
+def wear(mark: int) -> None:
+    """Marks this process, and so those that it starts from now on."""
+    with contextlib.suppress(OSError, ValueError):  # A site has lowered the hard limit.
+        resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+
+def look_at(pid: int) -> Process:
+    try:
+        soft, hard = resource.prlimit(pid, _RLIMIT_LOCKS)
+    except (PermissionError, ProcessLookupError):
+        return Process(pid, set(), None)
+    except OSError:
+        soft = hard = 0
+    found = {soft}
+    wrapper = _HIGHEST_LIMIT - hard if _HIGHEST_LIMIT - _HIGHEST_PID <= hard < _HIGHEST_LIMIT else None
+    environment = b"\0" + process_tree.read(pid, "environ")
+    if (text := _value(environment, VARIABLE) or "").isdecimal() and len(text) < 20:
+        found.add(int(text))
+    return Process(
+        pid, {mark for mark in found if mark >= _FLAG}, _value(environment, "ENSEMBLE_NODE"), wrapper
+    )
+
+
+def find(wanted: Callable[[int], bool], node: str | None) -> list[Process]:
+    """The processes on this node with a wanted mark. `node` is None beside the pilot."""
+    seen = (look_at(pid) for pid in process_tree.everyone() if pid != os.getpid())
+    return [each for each in seen if any(map(wanted, each.marks)) and _is_here(each, node)]
+
+
+def _is_here(process: Process, node: str | None) -> bool:
+    """Nodes that are containers on one host can share /proc."""
+    if node is not None and process.node is not None:
+        return process.node == node
+    return _shares(process.pid, "uts") is not False or process.node == os.uname().nodename
+
+
+def _shares(pid: int, namespace: str) -> bool | None:
+    try:
+        return os.readlink(f"/proc/{pid}/ns/{namespace}") == os.readlink(f"/proc/self/ns/{namespace}")
+    except OSError:
+        return None
+
+
+def _value(environment: bytes, name: str) -> str | None:
+    _, found, rest = environment.partition(b"\0" + name.encode() + b"=")
+    return os.fsdecode(rest.partition(b"\0")[0]) if found else None

@@ -1,0 +1,96 @@
+"""From a document's outline to the workflow: compiles every copy of every task."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from ensemble.workflow.yaml.outline import PipelineCopy, StageCopy
+from ensemble.workflow.yaml.placeholders import Problem
+from ensemble.workflow.yaml.sandboxes import Sandboxes, User
+from ensemble.workflow.yaml.sweep import describe
+from ensemble.workflow.yaml.tasks import TaskTemplate
+from ensemble.workflow.yaml.template import Copy
+from resource_configs.validation import Location
+
+MAX_GATHERED = 20_000_000
+
+
+class Builder:
+    def __init__(self, pipelines: Sequence[PipelineCopy], variables: Mapping[str, str]) -> None:
+        self._pipelines = pipelines
+        self._variables = variables
+        self._sandboxes = Sandboxes(pipelines)
+        self._gathered = 0
+        self.locations: list[Location] = []
+        """Where each task is written, in the order of the uids."""
+
+    @property
+    def top(self) -> Copy:
+        """What placeholders mean outside all pipelines."""
+        return Copy(self._variables, find=partial(self._sandboxes.find, None))
+
+    def try_out(self) -> None:
+        """Compiles one copy of each task, so that a slip in the last stage does not wait for a million."""
+        copies: dict[int, list[PipelineCopy]] = {}
+        for pipeline in self._pipelines:
+            copies.setdefault(id(pipeline.written), []).append(pipeline)
+        trials = [
+            (User(alike[0], position), stage, task, sweep, sweep.size * len(alike))
+            for alike in copies.values()
+            for position, stage in enumerate(self._stages(alike[0]))
+            for task, sweep in stage.sweeps
+        ]
+        if all(number == 1 for *_, number in trials) and not any(t.templates for _, _, t, _, _ in trials):
+            return  # A long list of plain tasks would only be compiled twice.
+        for user, stage, task, sweep, number in trials:
+            copy = sweep.first(stage.outer)
+            copy.find = partial(self._sandboxes.find, user)
+            self._compile("task", task, copy)
+            self._count_gathered(task, copy, number)
+            if number == 1:
+                task.forget()
+
+    def build(self) -> list[PipelineSpec]:
+        specs = []
+        for pipeline in self._pipelines:
+            stages = tuple(
+                StageSpec(stage.uid, tuple(self._tasks(stage, User(pipeline, position))), stage.name)
+                for position, stage in enumerate(self._stages(pipeline))
+            )
+            specs.append(PipelineSpec(pipeline.uid, stages, pipeline.name))
+            self._sandboxes.leave_pipeline()
+        return specs
+
+    def _stages(self, pipeline: PipelineCopy) -> list[StageCopy]:
+        try:
+            return pipeline.stages()
+        except Problem as problem:
+            problem.copy = describe(pipeline.copy.values, self._variables)
+            raise
+
+    def _tasks(self, stage: StageCopy, user: User) -> Iterator[TaskSpec]:
+        find = partial(self._sandboxes.find, user)
+        for uid, task, copy in stage.tasks():
+            copy.find = find
+            self.locations.append(task.at)
+            yield self._compile(uid, task, copy)
+            if copy.values is self._variables:
+                task.forget()  # It has no other copy.
+
+    def _compile(self, uid: str, task: TaskTemplate, copy: Copy) -> TaskSpec:
+        try:
+            return task.compile(uid, copy)
+        except Problem as problem:
+            problem.copy = describe(copy.values, self._variables)
+            raise
+
+    def _count_gathered(self, task: TaskTemplate, copy: Copy, copies: int) -> None:
+        for template in task.templates.values():
+            for piece, at in template.sandboxes:
+                self._gathered += copies * len(copy.targets(piece, at)) if piece.gathers else 0
+                if self._gathered > MAX_GATHERED:
+                    message = (
+                        f"with this task, the paths gathered by `*` come to {self._gathered:,}, and "
+                        f"the limit is {MAX_GATHERED:,}. Gather once, into $SHARED, in a stage of its own."
+                    )
+                    raise task.locate(Problem(at, message, piece.written))

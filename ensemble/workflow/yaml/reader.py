@@ -1,0 +1,116 @@
+"""An ensemble in YAML."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ensemble.exceptions import Refused
+from ensemble.session.config import OnFailure
+from ensemble.workflow.compile import Workflow
+from ensemble.workflow.python_envs import PythonEnvs
+from ensemble.workflow.resource import ResourceDescription
+from ensemble.workflow.yaml import outline, sweep
+from ensemble.workflow.yaml.build import Builder
+from ensemble.workflow.yaml.document import FILLED_LATER, Document, Files
+from ensemble.workflow.yaml.placeholders import Problem, names_in
+from ensemble.workflow.yaml.tasks import bad_entry
+from ensemble.workflow.yaml.template import Copy, Template
+from resource_configs.errors import ConfigError
+from resource_configs.yamlfile import YamlFile, collector_paused
+
+MAX_VARIABLE_LENGTH = 2**20
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    name: str
+    resource: ResourceDescription
+    on_failure: OnFailure
+    workflow: Workflow
+    file: YamlFile
+    max_allocations: int
+    python_envs: PythonEnvs
+
+
+def read(path: Path) -> Ensemble:
+    try:
+        with collector_paused():
+            file = YamlFile(path, all_text_under=("environment", "variables"))
+            try:
+                return _read(file)
+            except Problem as problem:
+                raise _in_file(problem, file) from None
+    except ConfigError as error:
+        raise Refused(str(error)) from None
+
+
+def _read(file: YamlFile) -> Ensemble:
+    data = file.data
+    if not isinstance(data, dict):
+        raise Problem((), f"an ensemble is a set of `key: value` pairs. The smallest is {outline.SMALLEST}.")
+    # Unknown keys first, or a misspelt `variables` would show up as placeholders without values.
+    file.validate(Document, {key: value for key, value in data.items() if key not in Document.known_keys()})
+    variables = _variables(data.get("variables"))
+    settings = {
+        key: Template(value, (key,), key).fill(Copy(variables))
+        for key, value in data.items()
+        if key not in FILLED_LATER
+    }
+    document = file.validate(Document, data | settings)
+    tables = sweep.Tables(file.path.parent, lambda: set(names_in(data)))
+    builder = Builder(outline.pipelines(document, variables, tables), variables)
+    builder.try_out()
+    files = _files(file, builder.top)
+    locations = builder.locations
+    workflow = Workflow(
+        builder.build(),
+        lambda uid: f"{file.place(locations[int(uid.rpartition('.')[2])])}: ",
+        shared_data=files.shared_data,
+        outputs=files.outputs,
+    )
+    resource = document.resource or ResourceDescription(resource="local.localhost")
+    name = document.name or file.path.stem
+    return Ensemble(
+        name, resource, document.on_failure, workflow, file, document.max_allocations, document.python_envs
+    )
+
+
+def _variables(data: Any) -> dict[str, str]:
+    """Each may use those above it."""
+    variables: dict[str, str] = {}
+    if not isinstance(data, dict | None):
+        raise Problem(("variables",), "expected `name: value` pairs.")
+    for name, value in (data or {}).items():
+        at = ("variables", name)
+        sweep.check_name(name, at)
+        if isinstance(value, list):
+            raise Problem(at, "a variable has one value. For one copy a value, put the list under `sweep`.")
+        variables[name] = Template(sweep.check_value(value, at), at).fill(Copy(variables))
+        if len(variables[name]) > MAX_VARIABLE_LENGTH:
+            raise Problem(at, f"the value has over {MAX_VARIABLE_LENGTH:,} characters. Put it in a file.")
+    return variables
+
+
+def _files(file: YamlFile, top: Copy) -> Files:
+    filled = {}
+    for key in Files.model_fields:
+        template = Template(file.data.get(key), (key,), key)
+        if key == "shared_data" and template.sandboxes:
+            raise Problem(
+                template.sandboxes[0][1], "these files are copied before any task has a sandbox. Use staging."
+            )
+        filled[key] = template.fill(top)
+    files = file.validate(Files, filled)
+    for key, entries in files:
+        if problem := bad_entry(key, entries, file.data.get(key)):
+            raise problem
+    return files
+
+
+def _in_file(problem: Problem, file: YamlFile) -> ConfigError:
+    circumstances = [
+        *([f"for the task at {file.place(problem.user)}"] if problem.user else []),
+        *([f"in the copy with {problem.copy}"] if problem.copy else []),
+    ]
+    note = f" (This is {', '.join(circumstances)}.)" if circumstances else ""
+    return file.error(problem.at, problem.message + note, problem.near)

@@ -1,0 +1,139 @@
+"""A JSON Schema of the YAML format, derived from the models so that a new field appears by itself.
+
+An editor sees typed values where we see text, and sees placeholders unfilled. So the schema is looser than
+the models: it must never mark a file that works.
+"""
+
+from typing import Any
+
+from ensemble.workflow import compat
+from ensemble.workflow.yaml import document
+from resource_configs.catalog import machine_names
+
+_Schema = dict[str, Any]
+
+_SCALAR = {"type": ["string", "number", "boolean"]}
+_ANY_TEXT = {"type": ["string", "number", "boolean", "null"]}
+_PLACEHOLDER = {"type": "string", "pattern": r"\{\{.+\}\}"}
+_SPELT = {
+    "integer": r"^\s*[+-]?[0-9][0-9_]*(\.0+)?\s*$",
+    "number": r"^\s*[+-]?[0-9.][0-9_.eE+-]*\s*$",
+    "boolean": r"^([Tt]rue|TRUE|[Ff]alse|FALSE|[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF|[01TtFfYyNn])$",
+}
+_OTHER_SPELLINGS = {"checkpoint_signal": r"^(SIG|sig)?[A-Za-z]{3}[A-Za-z0-9]?$"}
+"""What a field's validator takes beyond its choices."""
+_ABOUT = {
+    "sweep": "One copy for each combination of these values. Use them as {{name}}.",
+    "variables": "Values for {{name}} placeholders anywhere in the file.",
+    "defaults": "Fields for every task below that does not give them itself.",
+    "shared_data": "Files that are copied to $SHARED before the first task, from beside this file.",
+    "outputs": "Files that are copied from $SHARED to beside this file at the end.",
+    "command": "Shell text. A placeholder's value arrives as text, and is never executed.",
+    "arguments": "One entry is one argument. $NAME expands; nothing is globbed or executed.",
+    "walltime": "Minutes, or 01:30:00, or 1h30m.",
+}
+
+
+def json_schema() -> _Schema:
+    definitions: dict[str, _Schema] = {}
+    for model in (document.Document, document.Task, document.Files):
+        schema = model.model_json_schema()
+        definitions |= schema.pop("$defs", {}) | {model.__name__: schema}
+    definitions = {name: _loosened(schema) for name, schema in definitions.items()}
+    fields = {name: schema["properties"] for name, schema in definitions.items() if "properties" in schema}
+
+    for name in ("Task", "RankGroup"):
+        fields[name]["command"] = fields[name]["executable"]
+    fields["Task"] |= dict.fromkeys(compat.REQUIREMENTS, _or_empty({"type": "object"}))
+    for key in fields["Task"].keys() & _OTHER_SPELLINGS:
+        fields["Task"][key]["anyOf"].append({"type": "string", "pattern": _OTHER_SPELLINGS[key]})
+    definitions["Defaults"] = definitions["Task"] | {"properties": dict(fields["Task"])}
+    definitions |= _sweeps()
+    for name in ("Document", "Pipeline", "Task"):
+        fields[name]["sweep"] = _or_empty(_ref("Sweep"))
+    for name in ("Document", "Pipeline", "Stage"):
+        fields[name]["defaults"] = _or_empty(_ref("Defaults"))
+        fields[name]["tasks"] = _or_empty({"type": "array", "items": _ref("Task")})
+    for name, key in (("Document", "pipelines"), ("Document", "stages"), ("Pipeline", "stages")):
+        fields[name][key] = _or_empty({"type": "array", "items": _ref(key[:-1].title())})
+
+    machine = {"type": "string", "examples": list(machine_names())}
+    resource = fields["ResourceDescription"]
+    resource |= {
+        "resource": machine,
+        "schema": _ANY_TEXT,
+        "system_architecture": _or_empty({"type": "object"}),
+    }
+    fields["Document"] |= definitions.pop("Files")["properties"] | {
+        "resource": _or_empty(machine, _ref("ResourceDescription")),
+        "variables": _or_empty({"type": "object", "additionalProperties": _ANY_TEXT}),
+    }
+    for properties in fields.values():
+        properties |= {
+            key: properties[key] | {"description": _ABOUT[key]} for key in properties.keys() & _ABOUT
+        }
+
+    top = definitions.pop("Document")
+    top["anyOf"] = [{"required": [key]} for key in ("pipelines", "stages", "tasks")]
+    header = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "An ensemble"}
+    return header | top | {"definitions": definitions}
+
+
+def _sweeps() -> dict[str, _Schema]:
+    bound = {"anyOf": [{"type": "number"}, {"type": "string", "pattern": _SPELT["number"]}, _PLACEHOLDER]}
+    numbers = {
+        "type": "object",
+        "properties": dict.fromkeys(("from", "to", "step"), bound),
+        "required": ["from", "to"],
+        "additionalProperties": False,
+    }
+    values = _ref("Values")
+    return {
+        "Values": {"anyOf": [{"type": "array", "items": _ANY_TEXT, "minItems": 1}, numbers]},
+        "Sweep": {
+            "type": "object",
+            "minProperties": 1,
+            "properties": {
+                "file": {"anyOf": [_SCALAR, values], "description": "A CSV file: one copy for each row."},
+                "zip": {
+                    "anyOf": [{"type": "object", "additionalProperties": values}, values],
+                    "description": "Lists whose values go together, in order.",
+                },
+            },
+            "additionalProperties": values,
+        },
+    }
+
+
+def _ref(name: str) -> _Schema:
+    return {"$ref": f"#/definitions/{name}"}
+
+
+def _or_empty(*choices: _Schema) -> _Schema:
+    """`key:` with nothing after it asks for the default."""
+    return {"anyOf": [*choices, {"type": "null"}]}
+
+
+def _loosened(schema: Any) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    schema = {key: value for key, value in schema.items() if key not in ("title", "default", "description")}
+    kind = schema.get("type")
+    if "$ref" in schema:
+        return _ref(schema["$ref"].rpartition("/")[2])
+    for key in schema.keys() & {"anyOf", "allOf"}:
+        return {key: [_loosened(choice) for choice in schema[key]]}
+    if "properties" in schema:
+        return schema | {"properties": {k: _or_empty(_loosened(v)) for k, v in schema["properties"].items()}}
+    if kind == "object":
+        values = _loosened(schema.get("additionalProperties", True))
+        return {"type": "object", "additionalProperties": values is True or _or_empty(values)}
+    if kind == "array":
+        item = _loosened(schema.get("items", {}))
+        return {"anyOf": [{"type": "array", "items": _or_empty(item)}, item]}
+    if "enum" in schema or "const" in schema:
+        return {"anyOf": [schema, _PLACEHOLDER]}
+    if isinstance(kind, str) and kind in _SPELT:
+        return {"anyOf": [schema, _PLACEHOLDER, {"type": "string", "pattern": _SPELT[kind]}]}
+    kinds = kind if isinstance(kind, list) else [kind]
+    return {"type": sorted({*kinds, *_SCALAR["type"]})} if "string" in kinds else schema

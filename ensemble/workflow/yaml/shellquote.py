@@ -1,0 +1,123 @@
+"""Puts values into shell text so that bash delivers them as they are, and executes none of them."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+from ensemble.workflow.yaml import shellnumbers
+from ensemble.workflow.yaml.shellrisks import SLOT
+from ensemble.workflow.yaml.shellscan import Spot, scan
+
+_PLAIN = re.compile(r"[\w./+:,-]+").fullmatch
+_SEQUENCE_BOUND = re.compile(r"-?[0-9]+|[A-Za-z]").fullmatch
+_SYNTAX = re.compile(r"""[\x00-\x1f\x7f'"`$\\;&|<>(){}#]""")
+_ESCAPES = {"\n": r"\n", "\t": r"\t"}
+_KEYWORDS = "case coproc done elif else esac fi for function if in select then time until while"
+_NOTHING = "${0+}"
+"""Expands to nothing, where a pair of quotes would be text."""
+_AROUND = {"bare": ("", ""), "double": ('"', '"'), "single": ("'", "'"), "ansi": ("'", "$'")}
+_SHARED = "ENSEMBLE_SHARED"
+
+
+class Unsafe(Exception):
+    """Why a value cannot stand in its place, and the remedy."""
+
+
+class ShellText:
+    """Shell text with gaps between its `pieces`. A gap is filled with what `value` or `directories` gives."""
+
+    def __init__(self, pieces: Sequence[str]) -> None:
+        self._text = SLOT.join(pieces)
+        self._pieces = pieces
+        self._spots, self._documents = scan(self._text)
+
+    @cached_property
+    def _numeric_gaps(self) -> set[int]:
+        return shellnumbers.numeric_gaps(self._text)
+
+    def value(self, gap: int, value: str) -> str:
+        if (number := shellnumbers.unpadded(value)) != value and gap in self._numeric_gaps:
+            value = number
+        spot = self._spots[gap]
+        for limit in spot.limits:
+            if not limit.allowed.fullmatch(value):
+                raise Unsafe(limit.reason)
+        if spot.quoting == "bare":
+            return value if _needs_no_quotes(value, spot) else _quote(value)
+        if spot.quoting in _AROUND:
+            if spot.touchy or spot.quoting == "ansi" or _SYNTAX.search(value):
+                return _quote(value).join(_AROUND[spot.quoting])
+            return value
+        return value if spot.quoting == "raw" else _in_here_document(value, spot)
+
+    def directories(self, gap: int, paths: Sequence[str], several: bool) -> str:
+        """Paths from the shared directory. `several` make one word each, with the text around the gap."""
+        spot = self._spots[gap]
+        if spot.quoting in ("raw", "quoted_here"):
+            raise Unsafe('bash would not expand a path here. Put it under `environment`, and use "$NAME".')
+        if several and (spot.quoting != "bare" or re.match(r"\w+\+?=", spot.word)):
+            raise Unsafe("it makes one word for each task, so it cannot stand in quotes or in an assignment.")
+        if spot.quoting in ("double", "here"):
+            root = f"${{{_SHARED}}}/"
+        else:
+            root = f'"${_SHARED}"/'.join(_AROUND[spot.quoting])
+        if len(paths) > 1 and not any(path.startswith("/") for path in paths):
+            return root + "{" + ",".join(self._alternative(gap, path) for path in paths) + "}"
+        words = [("" if path.startswith("/") else root) + self._alternative(gap, path) for path in paths]
+        return words[0] if len(words) == 1 else "{" + ",".join(words) + "}"
+
+    def _alternative(self, gap: int, path: str) -> str:
+        source = self.value(gap, path)
+        return _quote(path) if self._spots[gap].quoting == "bare" and "," in path else source
+
+    def join(self, fillings: Sequence[str]) -> str:
+        text = _weave(self._pieces, fillings)
+        if self._documents and any(self._ends_early(text, each.delimiter) for each in self._documents):
+            suffix = "_X"
+            while suffix in text:
+                suffix += "X"
+            renamed = self._text
+            for end in sorted((end for each in self._documents for end in each.delimiter_ends), reverse=True):
+                renamed = renamed[:end] + suffix + renamed[end:]
+            return _weave(renamed.split(SLOT), fillings)
+        return text
+
+    def _ends_early(self, text: str, delimiter: str) -> bool:
+        # Inside $(...), even a line that only starts with the delimiter can end a here-document.
+        start = rf"(?m)^\t*{re.escape(delimiter)}"
+        return len(re.findall(start, text)) > len(re.findall(rf"{start}$", self._text))
+
+
+def _weave(pieces: Sequence[str], fillings: Sequence[str]) -> str:
+    woven = [""] * (2 * len(pieces) - 1)
+    woven[::2], woven[1::2] = pieces, fillings
+    return "".join(woven)
+
+
+def _needs_no_quotes(value: str, spot: Spot) -> bool:
+    # Not only for looks: the wrapper finds a program beside the workflow only by a plain word.
+    if spot.touchy or not _PLAIN(value):
+        return False
+    if "{" in spot.word or "[" in spot.word:
+        return bool(_SEQUENCE_BOUND(value))
+    return value not in _KEYWORDS or not re.fullmatch(r"[a-z\0]*", spot.word)
+
+
+def _quote(value: str) -> str:
+    # With every mark of syntax spelt as a number, the value stays inert for whatever else cuts this text
+    # up: backquotes, the wrapper's search for leading assignments, or a fault in our own reading.
+    escaped = _SYNTAX.sub(lambda found: _ESCAPES.get(found[0]) or f"\\x{ord(found[0]):02x}", value)
+    return f"'{value}'" if escaped == value else f"$'{escaped}'"
+
+
+def _in_here_document(value: str, spot: Spot) -> str:
+    if "\x01" in value or "\x7f" in value:
+        raise Unsafe("bash garbles the characters \\x01 and \\x7f in a here-document. Use printf.")
+    if spot.quoting == "quoted_here":
+        if spot.strips_tabs and re.search(r"(?m)^\t", value):
+            raise Unsafe("<<- would remove the tabs that start its lines. Use << instead.")
+        return value
+    escaped = re.sub(r"[\\$`]", r"\\\g<0>", value)
+    if spot.strips_tabs:
+        escaped = re.sub(r"(?m)^\t", _NOTHING + "\t", escaped)
+    return _NOTHING + escaped if spot.touchy else escaped

@@ -1,0 +1,195 @@
+"""A `sweep`: the values of each copy. Its size is known before any of them is made."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from fractions import Fraction
+from functools import cache, partial
+from itertools import chain, product
+from math import floor, prod
+from os.path import exists, expanduser, isdir
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ensemble.workflow.yaml import csvfile
+from ensemble.workflow.yaml.placeholders import NAME, Problem
+from ensemble.workflow.yaml.template import Copy, Template
+from resource_configs.errors import suggest
+from resource_configs.validation import Location, check_shell_text, short_repr
+
+MAX_TASKS = 10_000_000
+
+_NUMBER = re.compile(r"[+-]?([0-9]{1,30})(?:\.([0-9]{1,30}))?")
+_RANGE = "{from: 1, to: 10, step: 1}"
+
+
+class _Axis(NamedTuple):
+    """Names that change together."""
+
+    names: tuple[str, ...]
+    size: int
+    rows: Callable[[], Iterable[tuple[str, ...]]]
+    at: Location
+    offered: tuple[str, ...] = ()
+
+
+class Sweep:
+    def __init__(self, axes: list[_Axis]) -> None:
+        self._axes = axes
+        self.names = [name for axis in axes for name in axis.names]
+        self.size = prod(axis.size for axis in axes)
+        self.offered = [name for axis in axes for name in axis.offered]
+
+    def copies(self, outer: Mapping[str, str]) -> Iterable[Mapping[str, str]]:
+        """The values of each copy. The last name changes fastest."""
+        if not self._axes:
+            return (outer,)
+        rows = product(*(axis.rows() for axis in self._axes))
+        return (dict(zip(self.names, chain(*row), strict=True), **outer) for row in rows)
+
+    def first(self, outer: Copy) -> Copy:
+        """Without listing each axis, as `product` would."""
+        row = chain.from_iterable(next(iter(axis.rows())) for axis in self._axes)
+        return Copy(dict(zip(self.names, row, strict=True), **outer.values), [*outer.offered, *self.offered])
+
+
+ONCE = Sweep([])
+
+
+def describe(values: Mapping[str, str], apart_from: Collection[str]) -> str:
+    """Which copy has these values, for a message."""
+    own = {name: value for name, value in values.items() if name not in apart_from}
+    lines = [name + line for name, line in own.items() if not NAME.fullmatch(name)]
+    pairs = [f"{name}={short_repr(value)}" for name, value in own.items() if NAME.fullmatch(name)]
+    return ", ".join([*lines, *pairs[:6]])
+
+
+class Tables:
+    """Reads each CSV file once."""
+
+    def __init__(self, directory: Path, wanted: Callable[[], Collection[str]]) -> None:
+        self.directory = directory
+        names = cache(wanted)
+        self.read = cache(lambda path: csvfile.read(path, names(), MAX_TASKS))
+
+
+class SweepTemplate:
+    """A file's name and a range's bounds may have placeholders. Listed values are only text."""
+
+    def __init__(self, data: object, at: Location, tables: Tables) -> None:
+        self.at = at
+        self.names: set[str] = set()
+        """The placeholders that it depends on."""
+        self._tables = tables
+        self._known: dict[tuple[str | None, ...], Sweep] = {}
+        if not isinstance(data, dict) or not data:
+            raise Problem(at, "expected names with their values, as in `sweep: {seed: [1, 2, 3]}`.")
+        self._axes = [self._axis(name, value, (*at, name)) for name, value in data.items()]
+
+    def resolve(self, outer: Copy) -> Sweep:
+        key = tuple(map(outer.values.get, self.names))
+        if key not in self._known:
+            axes = [make(outer) for make in self._axes]
+            taken = set(outer.values)
+            for axis in axes:
+                for name in filter(NAME.fullmatch, axis.names):
+                    if name in taken:
+                        message = (
+                            f"'{name}' has a value already, from `variables` or a sweep. Rename one of them."
+                        )
+                        raise Problem(axis.at, message)
+                    taken.add(name)
+            self._known[key] = Sweep(axes)
+        return self._known[key]
+
+    def _axis(self, name: str, data: object, at: Location) -> Callable[[Copy], _Axis]:
+        if name == "file" and isinstance(data, str):
+            return partial(self._table, self._template(data, at), at)
+        if name == "zip" and isinstance(data, dict) and data:
+            return partial(_zipped, [self._values(key, item, (*at, key)) for key, item in data.items()], at)
+        return self._values(name, data, at)
+
+    def _values(self, name: str, data: object, at: Location) -> Callable[[Copy], _Axis]:
+        check_name(name, at)
+        if isinstance(data, dict):
+            for key in [key for key in data if key not in ("from", "to", "step")]:
+                advice = "Names side by side in a sweep make a product." if name == "product" else ""
+                advice = advice or f"A range is {_RANGE}; other values go in a list."
+                raise Problem((*at, key), f"unknown key. {advice}")
+            return partial(_range, name, self._template({"step": "1"} | data, at), at)
+        if not isinstance(data, list) or not data:
+            raise Problem(at, f"expected a list of values, such as [1, 2, 3], or a range, such as {_RANGE}.")
+        rows = [(check_value(value, (*at, index)),) for index, value in enumerate(data)]
+        return lambda outer: _Axis((name,), len(rows), lambda: rows, at)
+
+    def _template(self, data: object, at: Location) -> Template:
+        template = Template(data, at)
+        self.names |= template.names
+        return template
+
+    def _table(self, name: Template, at: Location, outer: Copy) -> _Axis:
+        path = self._tables.directory / expanduser(name.fill(outer))
+        if not exists(path) or isdir(path):
+            nearby = [each.name for each in path.parent.glob("*.[ct]sv")] if isdir(path.parent) else []
+            advice = suggest(path.name, nearby) if nearby else "Give its path from this file's directory."
+            raise Problem(at, f"there is no file {path}. {advice}")
+        table = self._tables.read(path)
+        # The row's line goes along under a name that no placeholder can have.
+        return _Axis((*table.names, f"{path}:"), len(table.rows), lambda: table.rows, at, table.others)
+
+
+def check_name(name: str, at: Location) -> None:
+    if not NAME.fullmatch(name):
+        raise Problem(
+            at, f"{name!r} cannot name a placeholder. Use letters, digits, _ and -, and a letter first."
+        )
+
+
+def check_value(value: object, at: Location) -> str:
+    if value is None:
+        raise Problem(at, "there is no value here. Give one, or write '' for empty text.")
+    if not isinstance(value, str):
+        raise Problem(at, f"expected one value, not {short_repr(value)}. If that is text, put it in quotes.")
+    try:
+        return check_shell_text(value)
+    except ValueError as error:
+        raise Problem(at, f"{error}.") from None
+
+
+def _zipped(members: list[Callable[[Copy], _Axis]], at: Location, outer: Copy) -> _Axis:
+    first, *others = axes = [make(outer) for make in members]
+    for axis in others:
+        if axis.size != first.size:
+            message = f"it has {axis.size:,} value(s), and '{first.names[0]}' has {first.size:,}."
+            raise Problem(axis.at, f"{message} Lists under `zip` must be equally long.")
+
+    def rows() -> Iterator[tuple[str, ...]]:
+        return (tuple(chain(*row)) for row in zip(*(axis.rows() for axis in axes), strict=True))
+
+    return _Axis(tuple(axis.names[0] for axis in axes), first.size, rows, at)
+
+
+def _range(name: str, template: Template, at: Location, outer: Copy) -> _Axis:
+    given: dict[str, Any] = template.fill(outer)
+    start, _, stride = (_number(given.get(key), (*at, key)) for key in ("from", "to", "step"))
+    # In whole units of the last decimal place, so that 0.1 + 0.2 is 0.3.
+    places = max(len(start[2] or ""), len(stride[2] or ""))
+    first, last, step = (Fraction(given[key].strip()) * 10**places for key in ("from", "to", "step"))
+    if step == 0 or (size := floor((last - first) / step) + 1) < 1:
+        message = f"steps of {given['step']} do not lead from {given['from']} to {given['to']}."
+        raise Problem(at, f"{message} Change `step`; it is negative for a falling range.")
+    width = len(start[1]) if start[1].startswith("0") else 1
+
+    def rows() -> Iterator[tuple[str, ...]]:
+        for number in range(int(first), int(first + size * step), int(step)):
+            digits = str(abs(number)).zfill(width + places)
+            yield ("-" * (number < 0) + (f"{digits[:-places]}.{digits[-places:]}" if places else digits),)
+
+    return _Axis((name,), size, rows, at)
+
+
+def _number(text: object, at: Location) -> re.Match[str]:
+    if text is None:
+        raise Problem(at, f"a range needs this key, as in {_RANGE}.")
+    if not (found := isinstance(text, str) and _NUMBER.fullmatch(text.strip())):
+        raise Problem(at, f"expected a number, such as 10 or 0.25, not {short_repr(text)}.")
+    return found

@@ -1,0 +1,177 @@
+"""One task as it is written, with its defaults, from which any number of copies are compiled."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from ensemble.model.task import TaskSpec
+from ensemble.workflow import staging
+from ensemble.workflow.compile import TaskProblem, compile_task
+from ensemble.workflow.yaml import document
+from ensemble.workflow.yaml.padding import PaddingCheck
+from ensemble.workflow.yaml.placeholders import Problem
+from ensemble.workflow.yaml.sweep import ONCE, Sweep, SweepTemplate, Tables
+from ensemble.workflow.yaml.template import Copy, Template
+from resource_configs.errors import suggest
+from resource_configs.validation import Location, first_problem
+
+Layer = tuple[dict[str, Any], Location]
+"""A task's own fields, or defaults for them, and where they stand."""
+
+_TEXTS = ("name", "command", "executable", "prefix", "sandbox", "stdout", "stderr", "environment")
+_LISTS = (
+    "arguments",
+    "pre_exec",
+    "post_exec",
+    "pre_launch",
+    "post_launch",
+    *staging.INPUTS,
+    *staging.OUTPUTS,
+)
+_OTHER_NAME = {"command": "executable", "executable": "command"}
+_MOST_REMEMBERED = 1024
+
+
+class TaskTemplate:
+    def __init__(self, layers: Sequence[Layer], tables: Tables) -> None:
+        """`layers` go from the outermost defaults to the task itself."""
+        self._layers = layers
+        self.at = layers[-1][1]
+        self._fixed = _merge(layers)
+        sweep = self._fixed.pop("sweep", None)
+        self.sweep = None if sweep is None else SweepTemplate(sweep, (*self.at, "sweep"), tables)
+        command = self._fixed.get("command") or self._fixed.get("executable")
+        self.templates: dict[str, Template] = {}
+        for key, value in self._fixed.items():
+            if _has_braces(value):
+                try:
+                    self.templates[key] = Template(value, (key,), key, command)
+                except Problem as problem:
+                    raise self.locate(problem) from None
+        if self.templates and (unknown := self._fixed.keys() - set(document.Task.known_keys())):
+            # Or a misspelt `sweep` would show up as placeholders without values.
+            key = min(unknown)
+            raise self.locate(Problem((key,), f"unknown key. {suggest(key, document.Task.known_keys())}"))
+        self._padding = PaddingCheck(self._fixed, {n for each in self.templates.values() for n in each.names})
+        # Validation takes longer than all else, so it is repeated only when one of `_decisive` changes.
+        # The `_unchecked` fields take any text, and go straight into a task that has been validated.
+        self._unchecked: dict[str, str] = {}
+        self._decisive: Sequence[str] | None = None
+        self._validated: dict[tuple[str | None, ...], document.Task] = {}
+
+    def resolve(self, outer: Copy) -> Sweep:
+        return self.sweep.resolve(outer) if self.sweep else ONCE
+
+    def text(self, key: str, copy: Copy) -> str:
+        """A field that other tasks need to know before this one is compiled."""
+        try:
+            value = self.templates[key].fill(copy) if key in self.templates else self._fixed.get(key)
+        except Problem as problem:
+            raise self.locate(problem) from None
+        return value if isinstance(value, str) else ""
+
+    def compile(self, uid: str, copy: Copy) -> TaskSpec:
+        try:
+            task = self._fields(copy)
+            self._padding.check(copy)
+            return compile_task(uid, task)
+        except TaskProblem as problem:
+            key = problem.key
+            if key in (*staging.INPUTS, *staging.OUTPUTS):
+                found = bad_entry(key, getattr(task, key), self._fixed[key])
+            else:
+                found = None
+            raise self.locate(found or Problem((key,), problem.message)) from None
+        except Problem as problem:
+            raise self.locate(problem) from None
+
+    def locate(self, problem: Problem) -> Problem:
+        return _locate(problem, self._layers)
+
+    def _fields(self, copy: Copy) -> document.Task:
+        filled = {key: template.fill(copy) for key, template in self.templates.items()}
+        signature = tuple(map(copy.values.get, self._decisive or ()))
+        task = self._validated.get(signature)
+        if (
+            task is None
+            or ("name" in filled and "/" in filled["name"])
+            or str(filled.get("sandbox")).lower() in document.SWITCHES
+        ):
+            return self._validate(filled, copy)
+        fields = vars(task)
+        for key, name in self._unchecked.items():
+            fields[name] = filled[key] if key in _TEXTS or isinstance(filled[key], list) else [filled[key]]
+        return task
+
+    def _validate(self, filled: dict[str, Any], copy: Copy) -> document.Task:
+        try:
+            task = document.Task.model_validate(self._fixed | filled)
+        except ValidationError as error:
+            raise Problem(*first_problem(error)) from None
+        if self._decisive is None:
+            for key, value in filled.items():
+                name = "executable" if key == "command" else key
+                is_text = (key in _TEXTS or key in _LISTS) and not self.templates[key].has_open_keys
+                if is_text and getattr(task, name) in (value, [value]):
+                    self._unchecked[key] = name
+            self._decisive = [
+                n for k, t in self.templates.items() if k not in self._unchecked for n in t.names
+            ]
+        if not any(each.sandboxes for key, each in self.templates.items() if key not in self._unchecked):
+            if len(self._validated) >= _MOST_REMEMBERED:
+                self._validated.clear()
+            self._validated[tuple(map(copy.values.get, self._decisive))] = task
+        return task
+
+    def forget(self) -> None:
+        self._validated.clear()
+
+
+def bad_entry(key: str, entries: Sequence[str], written: object) -> Problem | None:
+    """The first fault in a staging list. Where a `*` has repeated entries, its place is the whole list."""
+    for index, entry in enumerate(entries):
+        try:
+            staging.parse(key, entry)
+        except ValueError as error:
+            as_written = isinstance(written, list) and len(written) == len(entries)
+            return Problem((key, index) if as_written else (key,), str(error))
+    return None
+
+
+def _has_braces(data: object) -> bool:
+    if isinstance(data, dict | list):
+        return any(map(_has_braces, [*data, *data.values()] if isinstance(data, dict) else data))
+    return isinstance(data, str) and "{{" in data
+
+
+def _merge(layers: Sequence[Layer]) -> dict[str, Any]:
+    """Mappings merge key by key. Any other value, a list too, replaces its default."""
+    merged: dict[str, Any] = {}
+    for fields, _ in layers:
+        given = {key: value for key, value in fields.items() if value is not None or key not in merged}
+        for key in given.keys() & _OTHER_NAME:
+            merged.pop(_OTHER_NAME[key], None)
+        for key, value in given.items():
+            both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+            merged[key] = merged[key] | value if both else value
+    return merged
+
+
+def _locate(problem: Problem, layers: Sequence[Layer]) -> Problem:
+    """From a place among the merged fields to the place in the file."""
+    key, *below = problem.at or ("",)
+    spellings = (key, _OTHER_NAME.get(str(key)))
+    found = [
+        (f[name], (*at, name))
+        for f, at in reversed(layers)
+        for name in spellings
+        if isinstance(name, str) and name in f
+    ]
+    own = layers[-1][1]
+    if not found:
+        missing = ("command",) if key == "executable" else problem.at
+        return Problem((*own, *missing), problem.message, problem.near)
+    at = next((at for value, at in found if below and isinstance(value, dict) and below[0] in value), None)
+    at = at or next((at for value, at in found if value is not None), found[0][1])
+    return Problem((*at, *below), problem.message, problem.near, user=() if at[:-1] == own else own)

@@ -1,0 +1,266 @@
+"""A YAML value with placeholders, read once and filled in for each copy."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import pairwise
+from posixpath import basename
+from typing import Any, Literal, NamedTuple
+
+from pydantic import TypeAdapter
+
+from ensemble.workflow import staging
+from ensemble.workflow.fields import Mixed
+from ensemble.workflow.yaml import placeholders, shellrisks
+from ensemble.workflow.yaml.placeholders import Piece, Problem, Sandbox, Value
+from ensemble.workflow.yaml.shellquote import ShellText, Unsafe
+from launch_methods.recipe import Part
+from resource_configs.errors import suggest
+from resource_configs.validation import Location, as_list, check_shell_text, short_repr
+
+_Kind = Literal["plain", "shell", "word", "code", "staging"]
+"""`word` is an argument or a variable's value; `code` is an argument that a shell will read."""
+
+_SHELL = ("command", "executable", "prefix", "pre_exec", "post_exec", "pre_launch", "post_launch", "setup")
+_STAGING = (*staging.INPUTS, *staging.OUTPUTS, "shared_data", "outputs")
+_KINDS: dict[str, _Kind] = {
+    **dict.fromkeys(_SHELL, "shell"),
+    **dict.fromkeys(_STAGING, "staging"),
+    **dict.fromkeys(("arguments", "environment"), "word"),
+}
+_SECTIONS = ("rank_groups", "resource")
+"""Fields that hold fields."""
+_OUTPUT_FILE = re.compile(r"/STD(?:OUT|ERR)\s*(?:>|$)")
+_SHARED = Part("$ENSEMBLE_SHARED/", literal=False)
+
+
+class Target(NamedTuple):
+    """A task that a placeholder names."""
+
+    uids: tuple[str, str, str]
+    """Its pipeline's, its stage's and its own."""
+    directory: str
+    values: Mapping[str, str]
+
+
+@dataclass(slots=True)
+class Copy:
+    """What the placeholders mean for one copy of a task."""
+
+    values: Mapping[str, str]
+    offered: Sequence[str] = ()
+    """Names that would have a value too, had the file used them: the other columns of a table."""
+    find: Callable[[Sandbox, Mapping[str, str], Location], Sequence[Target]] | None = None
+    gathered: Target | None = None
+
+    def value(self, piece: Value, at: Location) -> str:
+        try:
+            return self.values[piece.name]
+        except KeyError:
+            known = [name for name in (*self.values, *self.offered) if placeholders.NAME.fullmatch(name)]
+            advice = suggest(piece.name, known) if known else "Give it one under `sweep` or `variables`."
+            raise Problem(at, f"{piece.written} has no value here. {advice}", piece.written) from None
+
+    def targets(self, piece: Sandbox, at: Location) -> Sequence[Target]:
+        if self.find is None:
+            raise Problem(at, _misplaced(piece), piece.written)
+        if piece.gathers and self.gathered:
+            return [self.gathered]
+        for name in piece.path:
+            for part in name:
+                if isinstance(part, Value):
+                    self.value(part, at)
+        return self.find(piece, self.values, at)
+
+
+_Fill = Callable[[Copy], Any]
+
+
+class Template:
+    """`key` is the field that `data` is the value of, and says how values go in."""
+
+    def __init__(self, data: object, at: Location, key: str = "", command: object = "") -> None:
+        self.names: set[str] = set()
+        self.sandboxes: list[tuple[Sandbox, Location]] = []
+        self.has_open_keys = False
+        self.fill = self._field(data, at, key, command)
+
+    def _field(self, data: Any, at: Location, key: str, command: object) -> _Fill:
+        kind = _KINDS.get(key, "plain")
+        if data is not None and (key == "arguments" or kind == "staging"):
+            return self._entries(data, at, key, command)
+        if key in _SECTIONS and isinstance(data, list):
+            return _list([self._field(item, (*at, i), key, command) for i, item in enumerate(data)])
+        if key in _SECTIONS and isinstance(data, dict):
+            command = data.get("command") or data.get("executable") or command
+            fields = {name: self._field(item, (*at, name), name, command) for name, item in data.items()}
+            return lambda copy: {name: fill(copy) for name, fill in fields.items()}
+        known = len(self.sandboxes)
+        fill = self._value(data, at, kind)
+        for piece, place in self.sandboxes[known:]:
+            if kind == "word" and piece.gathers:
+                message = f"{piece.written} stands for several tasks, and a variable has one value."
+                raise Problem(place, f"{message} Use it in `arguments`, staging or a command.", piece.written)
+        return fill
+
+    def _value(self, data: Any, at: Location, kind: _Kind) -> _Fill:
+        if isinstance(data, list):
+            return _list([self._value(item, (*at, i), kind) for i, item in enumerate(data)])
+        if isinstance(data, dict):
+            self.has_open_keys |= any("{{" in key for key in data)
+            pairs = [
+                (self._value(k, (*at, k), "plain"), self._value(v, (*at, k), kind)) for k, v in data.items()
+            ]
+            return lambda copy: _mapping(pairs, copy, at)
+        if not isinstance(data, str) or "{{" not in data:
+            return lambda copy: data
+        try:
+            pieces = placeholders.parse(check_shell_text(data), at)
+        except ValueError as error:
+            raise Problem(at, f"{error}.") from None
+        if len(pieces) == 1:
+            return lambda copy: pieces[0]
+        for piece in pieces:
+            if isinstance(piece, Value):
+                self.names.add(piece.name)
+            elif isinstance(piece, Sandbox) and kind == "plain":
+                raise Problem(at, _misplaced(piece), piece.written)
+            elif isinstance(piece, Sandbox):
+                self.sandboxes.append((piece, at))
+        if kind == "shell":
+            return _shell(pieces, at)
+        return _plain(pieces, at) if kind == "plain" else _word(pieces, at, kind)
+
+    def _entries(self, data: Any, at: Location, key: str, command: object) -> _Fill:
+        """A list in which an entry with a `*` reference is repeated for each task that it matches."""
+        items: Any = as_list(data)
+        before = command.split() if isinstance(command, str) else []
+        code = shellrisks.code_among([*before, *map(str, items)]) if key == "arguments" else ()
+        entries = []
+        for index, item in enumerate(items):
+            place, known = (*at, index) if isinstance(data, list) else at, len(self.sandboxes)
+            fill = self._value(item, place, "code" if len(before) + index in code else _KINDS[key])
+            gathers = {piece.path: piece for piece, _ in self.sandboxes[known:] if piece.gathers}
+            if len(gathers) > 1:
+                raise Problem(place, "this entry has two different references with `*`. Make two entries.")
+            entries.append((fill, next(iter(gathers.values()), None), place))
+        if not any(piece for _, piece, _ in entries):
+            return _list([fill for fill, _, _ in entries])
+
+        def fill_all(copy: Copy) -> list[Any]:
+            filled = []
+            for fill, piece, place in entries:
+                filled += _gather(fill, piece, copy, place, key) if piece else [fill(copy)]
+            return filled
+
+        return fill_all
+
+
+def _misplaced(piece: Sandbox) -> str:
+    return f"{piece.written} works only in staging lists, `arguments`, `environment` and a task's shell text."
+
+
+def _list(items: Sequence[_Fill]) -> _Fill:
+    return lambda copy: [fill(copy) for fill in items]
+
+
+def _mapping(pairs: Sequence[tuple[_Fill, _Fill]], copy: Copy, at: Location) -> dict[str, Any]:
+    filled = {key(copy): value(copy) for key, value in pairs}
+    if len(filled) < len(pairs):
+        raise Problem(at, "two of these keys become the same. Keep one of them.")
+    return filled
+
+
+def _plain(pieces: Sequence[Piece], at: Location) -> _Fill:
+    kept = [piece for piece in pieces if piece and not isinstance(piece, Sandbox)]
+    return lambda copy: "".join([p if isinstance(p, str) else copy.value(p, at) for p in kept])
+
+
+def _word(pieces: Sequence[Piece], at: Location, kind: _Kind) -> _Fill:
+    kept = [Part(piece, literal=False) if isinstance(piece, str) else piece for piece in pieces if piece]
+    # Staging knows STDOUT and STDERR only for a task that is named as in EnTK.
+    by_uids = kind == "staging" and any(
+        isinstance(piece, Sandbox) and isinstance(after, str) and _OUTPUT_FILE.match(after)
+        for piece, after in pairwise(pieces)
+    )
+    if by_uids and at[0] == "outputs":
+        raise Problem(at, "only a task's own lists know STDOUT and STDERR. Use `download_output_data` there.")
+
+    def fill(copy: Copy) -> Mixed:
+        parts = []
+        for piece in kept:
+            if isinstance(piece, Part):
+                parts.append(piece)
+            elif isinstance(piece, Value):
+                value = copy.value(piece, at)
+                if kind == "code" and not shellrisks.SECOND_SHELL.allowed.fullmatch(value):
+                    raise _unsafe(piece, copy, at, shellrisks.SECOND_SHELL.reason)
+                parts.append(Part(value, literal=True))
+            else:
+                parts += _path(copy.targets(piece, at)[0], by_uids)
+        return Mixed(parts)
+
+    return fill
+
+
+def _path(target: Target, by_uids: bool) -> Iterable[Part]:
+    if by_uids:
+        return [Part("$Pipeline_{}_Stage_{}_Task_{}".format(*target.uids), literal=False)]
+    return [*([] if target.directory.startswith("/") else [_SHARED]), Part(target.directory, literal=True)]
+
+
+def _shell(pieces: Sequence[Piece], at: Location) -> _Fill:
+    text = ShellText([piece for piece in pieces if isinstance(piece, str)])
+    gaps = list(enumerate(piece for piece in pieces if not isinstance(piece, str)))
+
+    def fill(copy: Copy) -> str:
+        fillings = []
+        for gap, piece in gaps:
+            try:
+                if isinstance(piece, Value):
+                    fillings.append(text.value(gap, copy.value(piece, at)))
+                else:
+                    paths = [target.directory for target in copy.targets(piece, at)]
+                    fillings.append(text.directories(gap, paths, piece.gathers))
+            except Unsafe as error:
+                raise _unsafe(piece, copy, at, str(error)) from None
+        return text.join(fillings)
+
+    return fill
+
+
+def _unsafe(piece: Value | Sandbox, copy: Copy, at: Location, reason: str) -> Problem:
+    value = f", which is {short_repr(copy.value(piece, at))}," if isinstance(piece, Value) else ""
+    return Problem(at, f"{piece.written}{value} cannot stand here: {reason}", piece.written)
+
+
+def _gather(fill: _Fill, piece: Sandbox, copy: Copy, at: Location, key: str) -> list[Any]:
+    targets = copy.targets(piece, at)
+    entries = [fill(replace(copy, values={**t.values, **copy.values}, gathered=t)) for t in targets]
+    if key == "arguments":
+        return entries
+    taken: set[object] = set()
+    for entry, target in zip(entries, targets, strict=True):
+        try:
+            transfer = staging.parse(key, _staging_entries().validate_python(entry)[0])
+        except ValueError:
+            break  # Reported with the rest of the list.
+        name = (
+            "" if transfer.named or transfer.target.path[-1:] not in "/." else basename(transfer.source.path)
+        )
+        if (transfer.target, name) in taken:
+            varying = [each for each, value in target.values.items() if targets[0].values.get(each) != value]
+            example = "".join(f"-{{{{{each}}}}}" for each in varying if placeholders.NAME.fullmatch(each))
+            raise Problem(
+                at,
+                f"the files of several tasks would all be called '{transfer.target.path}{name}'. Tell them apart "
+                f"by the values of their sweep, as in `... > result{example or '-{{name}}'}`.",
+            )
+        taken.add((transfer.target, name))
+    return entries
+
+
+@cache
+def _staging_entries() -> TypeAdapter[list[str]]:
+    return TypeAdapter(staging.Entries)
