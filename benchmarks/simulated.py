@@ -32,9 +32,9 @@ from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.pilot import garbage_collection
 from ensemble.pilot.attempts import Attempts
 from ensemble.pilot.core import events
-from ensemble.pilot.core.decisions import Core
+from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import Policy
-from ensemble.pilot.journal_writer import Scribe
+from ensemble.pilot.journal_writer import PilotJournalWriter
 from ensemble.pilot.startup import Ready
 from ensemble.pilot.worker_connections import HEAD
 from ensemble.scheduler.rules import Rules
@@ -117,7 +117,7 @@ async def run(
     cap: int,
     duration: Callable[[str], float],
     node_local: bool = False,
-) -> tuple[Core, float]:
+) -> tuple[PilotCore, float]:
     """With the CPU seconds, from the reading of the journal to its end."""
     topology, session = load_machine("ornl.frontier", directory).topology(1, None), Session(directory)
     settings = Settings("srun", gpu_variable="ROCR_VISIBLE_DEVICES")
@@ -140,8 +140,8 @@ async def run(
 
     garbage_collection.collect_rarely()
     reader = JournalReader(session.journal)
-    core = Core(reader.replay()[0], Policy())
-    scribe, news = Scribe(session, reader.offset), list[events.Event]()
+    core = PilotCore(reader.replay()[0], Policy())
+    scribe, news = PilotJournalWriter(session, reader.offset), list[events.Event]()
     attempts = Attempts(
         session,
         config,

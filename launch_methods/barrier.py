@@ -4,7 +4,7 @@ A rank writes the number of its barrier to a file of its own. Rank 0 waits for a
 number to `go`, which the others watch. So nothing is appended to, and a poll reads two files at any size.
 """
 
-from launch_methods.base import Request
+from launch_methods.base import LaunchRequest
 from launch_methods.recipe import Recipe, texts_of
 from launch_methods.shell import SOURCES_A_FILE, argument, quote
 
@@ -51,11 +51,11 @@ def is_wanted(recipe: Recipe) -> bool:
     return any("rp_sync_ranks" in text or SOURCES_A_FILE.search(text) for text in _texts(recipe))
 
 
-def _is_shared(request: Request) -> bool:
+def _is_shared(request: LaunchRequest) -> bool:
     return request.layout.size > 1 and is_wanted(request.recipe)
 
 
-def functions(request: Request) -> list[str]:
+def functions(request: LaunchRequest) -> list[str]:
     if not _is_shared(request):
         return ALONE if is_wanted(request.recipe) else []
     # A rank of the last attempt may still live, on a node that has stopped answering.
@@ -63,16 +63,16 @@ def functions(request: Request) -> list[str]:
     return [f"_ens_meet={quote(directory)} _ens_size={request.layout.size}", _FUNCTIONS, _ENTRY]
 
 
-def before_launch(request: Request) -> list[str]:
+def before_launch(request: LaunchRequest) -> list[str]:
     directory = quote(request.file("sync"))
     return [f"[[ ! -e {directory} ]] || command -p rm -rf -- {directory}"] if _is_shared(request) else []
 
 
-def before_post_exec(request: Request) -> list[str]:
+def before_post_exec(request: LaunchRequest) -> list[str]:
     return ["((_ens_status == 0)) || _ens_leave"] if _is_shared(request) and request.recipe.post_exec else []
 
 
-def at_exit(request: Request) -> list[str]:
+def at_exit(request: LaunchRequest) -> list[str]:
     if not _is_shared(request):
         return []
     if any("rp_sync_ranks" in text for text in _texts(request.recipe)):

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from msgspec import Struct
 
-from launch_methods.layout import Layout, Run, Slot
+from launch_methods.layout import Layout, NodeRun, Slot
 from launch_methods.recipe import Recipe
 from launch_methods.report import SUFFIX
 from launch_methods.shell import join
@@ -75,7 +75,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Request:
+class LaunchRequest:
     """One attempt at one task."""
 
     uid: str
@@ -110,7 +110,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Call:
+class LauncherCall:
     """One call of a launcher. `launch.call_lines` turns it into shell text."""
 
     argv: Sequence[str]
@@ -128,15 +128,15 @@ class Call:
 class Service:
     """A daemon that a launcher needs for the length of a job."""
 
-    call: Call
+    call: LauncherCall
     """Stays in the foreground. A TERM to its process group ends the daemon on all nodes."""
     ready: str
     """The file that appears once the daemon takes tasks."""
-    starter: Call | None = None
+    starter: LauncherCall | None = None
     """The launcher call within `call` that starts the daemon on the nodes, if there is one."""
 
 
-class Grant(NamedTuple):
+class RankGrant(NamedTuple):
     """What a launcher opens to one rank. The wrapper narrows it to the rank's slot."""
 
     gpus: Sequence[int]
@@ -184,7 +184,7 @@ class LaunchMethod:
     workers_end_together: ClassVar[bool] = False
     """Whether the loss of one node ends all the workers of one call of `workers`."""
 
-    def call(self, request: Request, site: Site) -> Call:
+    def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
         """Starts `request.rank_command` once for each rank, on the rank's node."""
         raise NotImplementedError
 
@@ -192,7 +192,7 @@ class LaunchMethod:
         """Why this launcher cannot express `layout`, and what to do about it."""
         return None
 
-    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
+    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> LauncherCall | None:
         """Starts `command` once on each of `nodes`, beside all tasks, with the node's name in `ENSEMBLE_NODE`.
 
         None where that would keep tasks from starting.
@@ -207,13 +207,13 @@ class LaunchMethod:
         """Returns the site with what the daemon has said about it, in the file that shows that it is ready."""
         return site
 
-    def rank_prelude(self, request: Request, site: Site) -> list[str]:
+    def rank_prelude(self, request: LaunchRequest, site: Site) -> list[str]:
         """Returns shell lines that each rank runs first, to make up for what the launcher does not do."""
         return []
 
-    def grants(self, request: Request, site: Site, run: Run) -> Sequence[Grant]:
+    def grants(self, request: LaunchRequest, site: Site, run: NodeRun) -> Sequence[RankGrant]:
         """For each slot of `run`, on its first node."""
-        return [Grant([gpu.id for gpu in site.nodes[run.nodes[0]].gpus])] * len(run.slots)
+        return [RankGrant([gpu.id for gpu in site.nodes[run.nodes[0]].gpus])] * len(run.slots)
 
     def verdict(self, stderr: str) -> Verdict | None:
         """Read when a launch failed and no rank said why. None blames the launcher."""
@@ -234,10 +234,12 @@ def workers_name(site: Site, nodes: Sequence[str]) -> str:
     return ".workers" if len(nodes) == len(site.nodes) else f".workers-{nodes[0]}-{len(nodes)}"
 
 
-def one_rank_a_node(method: LaunchMethod, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call:
+def one_rank_a_node(
+    method: LaunchMethod, site: Site, command: Sequence[str], nodes: Sequence[str]
+) -> LauncherCall:
     """Starts the workers as an ordinary task, for launchers that let tasks overlap."""
-    layout = Layout((Run(tuple(nodes), (Slot(()),)),))
-    request = Request(workers_name(site, nodes), site.shared, Recipe(()), layout)
+    layout = Layout((NodeRun(tuple(nodes), (Slot(()),)),))
+    request = LaunchRequest(workers_name(site, nodes), site.shared, Recipe(()), layout)
     script = [
         "#!/bin/bash",
         f"nodes=({join(nodes)})",

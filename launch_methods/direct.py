@@ -26,14 +26,14 @@ _SPECIAL_VARIABLE = re.compile(
 )
 
 
-class Command(Struct, gc=False):
+class DirectCommand(Struct, gc=False):
     argv: list[str]
     environment: dict[str, str]
     text: str
     """The executable as it was written, if that has blanks: it may be the name of a file."""
 
 
-class Place(Struct, frozen=True):
+class DirectPlace(Struct, frozen=True):
     """A slot, in the form in which a worker applies it."""
 
     pin: tuple[int, ...]
@@ -44,7 +44,7 @@ class Place(Struct, frozen=True):
     """The variable, if any, whose value in `variables` is positions in the list that the worker was given."""
 
 
-def command(recipe: Recipe) -> Command | None:
+def command(recipe: Recipe) -> DirectCommand | None:
     """For a task of one rank. None if it needs the wrapper."""
     if recipe.pre_exec or recipe.post_exec or recipe.pre_launch or recipe.post_launch or recipe.prefix:
         return None
@@ -66,7 +66,7 @@ def command(recipe: Recipe) -> Command | None:
         environment[name] = text
     if argv[0] in ("echo", "true", "false") and argv[1:] in (["--help"], ["--version"]):
         return None
-    return Command(argv, environment, program.executable.strip() if len(words) > 1 else "")
+    return DirectCommand(argv, environment, program.executable.strip() if len(words) > 1 else "")
 
 
 def traits(recipe: Recipe) -> tuple[int, bool, str]:
@@ -74,7 +74,7 @@ def traits(recipe: Recipe) -> tuple[int, bool, str]:
     return recipe.programs[0].threads, recipe.openmp, recipe.gpu_visibility
 
 
-def place(recipe: Recipe, site: Site, node: str, slot: Slot) -> Place:
+def place(recipe: Recipe, site: Site, node: str, slot: Slot) -> DirectPlace:
     settings, topology = site.settings, site.nodes[node]
     variables = {
         "ENSEMBLE_CPUS": ",".join(map(str, slot.cpus)),
@@ -94,7 +94,7 @@ def place(recipe: Recipe, site: Site, node: str, slot: Slot) -> Place:
             variables |= {variable: placement.NO_LEVEL_ZERO_DEVICE, **mpich.WITHOUT_GPUS}
             listed = ""
     binding = {"OMP_PLACES": "threads", "OMP_PROC_BIND": "spread"} if recipe.openmp else {}
-    return Place(slot.cpus if settings.pin else (), variables, binding, tuple(unset), listed)
+    return DirectPlace(slot.cpus if settings.pin else (), variables, binding, tuple(unset), listed)
 
 
 @lru_cache(maxsize=1024)

@@ -13,7 +13,16 @@ from itertools import accumulate, groupby
 from zlib import crc32
 
 from launch_methods import flux_instance
-from launch_methods.base import BASH, Call, LaunchMethod, Request, Service, Site, Verdict, workers_name
+from launch_methods.base import (
+    BASH,
+    LauncherCall,
+    LaunchMethod,
+    LaunchRequest,
+    Service,
+    Site,
+    Verdict,
+    workers_name,
+)
 from launch_methods.layout import Layout
 from launch_methods.options import RESET
 from launch_methods.shell import join, quote
@@ -71,7 +80,7 @@ _SIGNALS = {signal.strsignal(number): number for number in range(1, 32)}
 """By the words in which Flux reports them."""
 
 
-class Flux(LaunchMethod):
+class FluxRun(LaunchMethod):
     name = "flux"
     program = "flux"
     has_subcommands = True
@@ -79,7 +88,7 @@ class Flux(LaunchMethod):
     ordered_nodes = True  # So that rank 0, which writes most, is on the node that may always append.
     may_let_ranks_wait = True  # `exit-on-error` looks only at the rank that exits first.
 
-    def call(self, request: Request, site: Site) -> Call:
+    def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
         layout, brokers = request.layout, site.brokers or site.positions
         flux, *options = self.head(site)
         # Two runs in one instance have the same uids.
@@ -109,11 +118,11 @@ class Flux(LaunchMethod):
         )
         before = [f"cd -- {quote(directory)} || exit", *flux_instance.connect(site), runner]
         argv = [flux, "run", *options, *own, BASH, f"./{wrapper}"]
-        return Call(
+        return LauncherCall(
             argv, {"_ens_spans_nodes": "1"} if len(nodes) > 1 else {}, before=before, runner="_ens_flux"
         )
 
-    def rank_prelude(self, request: Request, site: Site) -> list[str]:
+    def rank_prelude(self, request: LaunchRequest, site: Site) -> list[str]:
         layout, can_append = request.layout, _ON_ONE_NODE
         if len(counts := layout.counts) > 1:
             # The job's first node is the one with the lowest broker.
@@ -125,7 +134,7 @@ class Flux(LaunchMethod):
         gpu_lists = flux_instance.gpu_lists(site, last_ranks, self.rank_variable)
         return [_OWN_OUTPUT.format(can_append=can_append), *gpu_lists]
 
-    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
+    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> LauncherCall | None:
         """`flux exec` starts them as children of the brokers, which takes nothing from Flux's scheduler."""
         flux, brokers = self.head(site)[0], site.brokers or site.positions
         file = f"{site.shared}/{workers_name(site, nodes)}.sh"
@@ -142,7 +151,7 @@ class Flux(LaunchMethod):
         ]
         own = site.own_options("--noinput", f"--rank={format_ids(brokers[node] for node in nodes)}")
         before = [*flux_instance.connect(site), "_ens_umask=$(umask) && export _ens_umask"]
-        return Call([flux, "exec", *own, BASH, file], files={file: "\n".join(script)}, before=before)
+        return LauncherCall([flux, "exec", *own, BASH, file], files={file: "\n".join(script)}, before=before)
 
     def service(self, site: Site, batch_system: str, directory: str) -> Service | None:
         """The submitter, and before it an instance where the job is not one."""

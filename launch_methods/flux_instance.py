@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 
-from launch_methods.base import BASH, Call, Service, Site
+from launch_methods.base import BASH, LauncherCall, Service, Site
 from launch_methods.jsrun import BREAKS_JSRUN
 from launch_methods.launch import call_lines
 from launch_methods.options import RESET
@@ -31,7 +31,9 @@ def around(site: Site, flux: str, command: Sequence[str], ready: str) -> Service
     lines.append("trap 'wait; exit 143' TERM")
     start = f"_ENS_PILOT=$PPID {join(command)} &"
     if site.batch_system == "flux":
-        return Service(Call((BASH, script), files={script: "\n".join([*lines, start, "wait $!", ""])}), ready)
+        return Service(
+            LauncherCall((BASH, script), files={script: "\n".join([*lines, start, "wait $!", ""])}), ready
+        )
     brokers = _brokers(site, flux)
     lines += [
         "(",
@@ -48,7 +50,9 @@ def around(site: Site, flux: str, command: Sequence[str], ready: str) -> Service
         "wait $brokers",
         "",
     ]
-    return Service(Call((BASH, script), files={**brokers.files, script: "\n".join(lines)}), ready, brokers)
+    return Service(
+        LauncherCall((BASH, script), files={**brokers.files, script: "\n".join(lines)}), ready, brokers
+    )
 
 
 def connect(site: Site) -> list[str]:
@@ -96,7 +100,7 @@ def _address(site: Site) -> str:
     return f"{site.service}/flux.address"
 
 
-def _brokers(site: Site, flux: str) -> Call:
+def _brokers(site: Site, flux: str) -> LauncherCall:
     broker, first, address = f"{site.service}/broker.sh", f"{site.service}/first.sh", quote(_address(site))
     names = " ".join(dict.fromkeys(filter(None, (site.settings.gpu_variable, *_GPU_VARIABLES))))
     keep_gpu_lists = [
@@ -124,7 +128,7 @@ def _brokers(site: Site, flux: str) -> Call:
     return replace(call, files={**call.files, broker: "\n".join(broker_lines), first: "\n".join(first_lines)})
 
 
-def _on_every_node(site: Site, command: Sequence[str]) -> Call:
+def _on_every_node(site: Site, command: Sequence[str]) -> LauncherCall:
     """Unbound, since ranks can use only the cores and GPUs that are open to their broker."""
     count = str(len(site.nodes))
     if site.batch_system == "slurm":
@@ -133,8 +137,8 @@ def _on_every_node(site: Site, command: Sequence[str]) -> Call:
     if site.batch_system == "lsf":
         whole_nodes = ("-n", count), ("-r", "1"), ("-a", "1"), ("-c", "ALL_CPUS"), ("-g", "ALL_GPUS")
         own = site.own_options(*whole_nodes, ("-b", "none"), "--smpiargs=-disable_gpu_hooks")
-        return Call(("jsrun", *own, *command), unset=BREAKS_JSRUN)
+        return LauncherCall(("jsrun", *own, *command), unset=BREAKS_JSRUN)
     if site.batch_system == "pbs":
         own = site.own_options(("-n", count), ("--ppn", "1"), ("--cpu-bind", "none"))
-        return Call(("mpiexec", *own, *command))
-    return Call(command)
+        return LauncherCall(("mpiexec", *own, *command))
+    return LauncherCall(command)

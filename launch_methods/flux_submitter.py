@@ -89,7 +89,7 @@ class Script:
             return file.read()
 
 
-class Launch:
+class Submission:
     """One launch script's connection, and its job."""
 
     def __init__(self, submitter: "Submitter", connection: socket.socket) -> None:
@@ -236,7 +236,7 @@ class Submitter:
     def __init__(self, pilot: int) -> None:
         self.handle, self._pilot = flux.Flux(), pilot
         self.key = base64.b16encode(os.urandom(32))
-        self.launches: Set[Launch] = set()
+        self.launches: Set[Submission] = set()
         self._listener = socket.socket()
         self._listener.bind(("127.0.0.1", 0))
         self._listener.listen(4096)
@@ -326,7 +326,7 @@ class Submitter:
     def _accept(self, *_: object) -> None:
         with contextlib.suppress(OSError):  # None is left; or no descriptor is, and the script waits.
             while True:
-                self.launches.add(Launch(self, self._listener.accept()[0]))
+                self.launches.add(Submission(self, self._listener.accept()[0]))
 
     def _every_second(self, *_: object) -> None:
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from launch_methods import options
-from launch_methods.base import BASH, Call, LaunchMethod, Request, Site
+from launch_methods.base import BASH, LauncherCall, LaunchMethod, LaunchRequest, Site
 from launch_methods.layout import Layout
 from launch_methods.shell import join
 from launch_methods.slurm_steps import slurm_workers
@@ -28,11 +28,11 @@ class Fork(LaunchMethod):
     rank_variable = "ENSEMBLE_FORK_RANK"
     single_node = True
 
-    def call(self, request: Request, site: Site) -> Call:
+    def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
         if request.layout.size == 1:
-            return Call(request.rank_command)
+            return LauncherCall(request.rank_command)
         loop = _LOOP.format(reset=options.RESET, size=request.layout.size, command=join(request.rank_command))
-        return Call((BASH, request.file("fork.sh")), files={request.file("fork.sh"): loop})
+        return LauncherCall((BASH, request.file("fork.sh")), files={request.file("fork.sh"): loop})
 
     def refusal(self, layout: Layout, site: Site) -> str | None:
         if (nodes := len(layout.counts)) == 1:
@@ -42,7 +42,7 @@ class Fork(LaunchMethod):
             "Use fewer ranks, or a launch_method that crosses nodes, such as srun or mpirun."
         )
 
-    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
+    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> LauncherCall | None:
         if len(site.nodes) == 1:
-            return Call(command, env={"ENSEMBLE_NODE": next(iter(site.nodes))})
+            return LauncherCall(command, env={"ENSEMBLE_NODE": next(iter(site.nodes))})
         return slurm_workers(site, command, nodes) if site.batch_system == "slurm" else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from launch_methods.base import BASH, Call, LaunchMethod, Request, Site, Verdict
+from launch_methods.base import BASH, LauncherCall, LaunchMethod, LaunchRequest, Site, Verdict
 from launch_methods.layout import Layout
 from launch_methods.mpirun import FORGET_NODE_VARIABLES, HYDRA_UNBOUND, YIELD, OpenMpi
 from launch_methods.shell import join, quote
@@ -36,7 +36,7 @@ class Ibrun(LaunchMethod):
     abort = "kill -KILL $$"
     may_let_ranks_wait = True
 
-    def call(self, request: Request, site: Site) -> Call:
+    def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
         layout = request.layout
         names, each = layout.node_names, max(layout.counts)
         env = step_variables(site, names) | _SETTINGS | {"IBRUN_TASKS_PER_NODE": str(each)}
@@ -56,9 +56,9 @@ class Ibrun(LaunchMethod):
         # `MY_NSLOTS` would take the place of the length of the host list.
         unset = (*INHERITED_OPTIONS, *_RANK_VARIABLES, "MY_NSLOTS")
         files = {request.file("ibrun.sh"): self._first_script(request)}
-        return Call(argv, env, unset, files, before=[FORGET_NODE_VARIABLES, enter])
+        return LauncherCall(argv, env, unset, files, before=[FORGET_NODE_VARIABLES, enter])
 
-    def _first_script(self, request: Request) -> str:
+    def _first_script(self, request: LaunchRequest) -> str:
         """Returns the script that finds a rank's number, whichever launcher gave it, and goes on to the wrapper."""
         first_set = "".join(f"${{{name}-" for name in _RANK_VARIABLES) + "}" * len(_RANK_VARIABLES)
         return f"#!/bin/bash\n{self.rank_variable}={first_set} \\\n    exec {join(request.rank_command)}\n"
@@ -73,7 +73,7 @@ class Ibrun(LaunchMethod):
             "but the first and the last. Set ranks_per_node to a number that every node can hold."
         )
 
-    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
+    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> LauncherCall | None:
         return slurm_workers(site, command, nodes)
 
     def verdict(self, stderr: str) -> Verdict | None:

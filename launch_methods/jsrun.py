@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from launch_methods import sets
-from launch_methods.base import Call, Grant, LaunchMethod, Request, Site
-from launch_methods.layout import Layout, Run, Slot
+from launch_methods.base import LauncherCall, LaunchMethod, LaunchRequest, RankGrant, Site
+from launch_methods.layout import Layout, NodeRun, Slot
 from resource_configs.idlist import format_ids
 from resource_configs.topology import Topology
 
@@ -24,26 +24,26 @@ class _Jsrun(LaunchMethod):
 class Jsrun(_Jsrun):
     name = "jsrun"
 
-    def call(self, request: Request, site: Site) -> Call:
+    def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
         erf = request.file("erf")
         # `physical` would spare the translation, but it has crashed JSM on Lassen.
         text = "".join(f"{line}\n" for line in ("cpu_index_using: logical", *_lines(request, site)))
         argv = [*self.head(site), *site.own_options(("--erf_input", erf)), *request.rank_command]
-        return Call(argv, unset=BREAKS_JSRUN, files={erf: text})
+        return LauncherCall(argv, unset=BREAKS_JSRUN, files={erf: text})
 
-    def grants(self, request: Request, site: Site, run: Run) -> Sequence[Grant]:
+    def grants(self, request: LaunchRequest, site: Site, run: NodeRun) -> Sequence[RankGrant]:
         node = site.nodes[run.nodes[0]]
         return [sets.grant(slots, node) for slots in _sets(request, run, node) for _ in slots]
 
 
-def _sets(request: Request, run: Run, node: Topology) -> list[Sequence[Slot]]:
+def _sets(request: LaunchRequest, run: NodeRun, node: Topology) -> list[Sequence[Slot]]:
     """A rank sees only the GPUs of its own line, and no two lines may overlap."""
     if request.recipe.gpu_visibility == "node":
         return [run.slots]
     return list(sets.separate(run.slots, node))
 
 
-def _lines(request: Request, site: Site) -> Iterator[str]:
+def _lines(request: LaunchRequest, site: Site) -> Iterator[str]:
     rank = 0
     for run in request.layout.runs:
         for node, names in groupby(run.nodes, key=site.nodes.__getitem__):
@@ -69,7 +69,7 @@ class JsrunFlags(_Jsrun):
     local_rank_variable = "JSM_NAMESPACE_LOCAL_RANK"
     gpu_ids_variable = "JSM_GPU_ASSIGNMENTS"
 
-    def call(self, request: Request, site: Site) -> Call:
+    def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
         layout = request.layout
         size = self._size(request, site)
         counts = {len(run.slots) for run in layout.runs}
@@ -81,9 +81,9 @@ class JsrunFlags(_Jsrun):
             *(("-b", "rs"), ("-d", "packed")),
         )
         argv = [*self.head(site), *own, *request.rank_command]
-        return Call(argv, unset=BREAKS_JSRUN)
+        return LauncherCall(argv, unset=BREAKS_JSRUN)
 
-    def grants(self, request: Request, site: Site, run: Run) -> Sequence[Grant]:
+    def grants(self, request: LaunchRequest, site: Site, run: NodeRun) -> Sequence[RankGrant]:
         return sets.grants(run, site, self._size(request, site).ranks)
 
     def refusal(self, layout: Layout, site: Site) -> str | None:
@@ -94,7 +94,7 @@ class JsrunFlags(_Jsrun):
             "Give all ranks the same cores and GPUs, or all nodes the same ranks, or use launch_method jsrun."
         )
 
-    def _size(self, request: Request, site: Site) -> sets.Size:
+    def _size(self, request: LaunchRequest, site: Site) -> sets.Size:
         whole = sets.per_node(request.layout, site) if request.recipe.gpu_visibility == "node" else None
         if size := whole or sets.smallest_even(request.layout, site):
             return size

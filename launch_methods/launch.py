@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from textwrap import wrap
 
 from launch_methods import barrier, options, placement, steps, wrapper
-from launch_methods.base import BASH, Call, LaunchMethod, Request, Site
+from launch_methods.base import BASH, LauncherCall, LaunchMethod, LaunchRequest, Site
 from launch_methods.recipe import texts_of
 from launch_methods.shell import comment, indent, join, quote
 
@@ -51,7 +51,7 @@ class Launch:
     """The launcher's own command line, which `argv` leads to."""
 
 
-def render_launch(method: LaunchMethod, request: Request, site: Site) -> Launch:
+def render_launch(method: LaunchMethod, request: LaunchRequest, site: Site) -> Launch:
     call = method.call(request, site)
     files = {**call.files, request.file("rank.sh"): wrapper.render(method, request, site)}
     recipe = request.recipe
@@ -61,14 +61,14 @@ def render_launch(method: LaunchMethod, request: Request, site: Site) -> Launch:
     return Launch((BASH, request.file("launch.sh")), files, call.argv)
 
 
-def call_lines(call: Call) -> list[str]:
+def call_lines(call: LauncherCall) -> list[str]:
     """Shell lines that end with the launcher, and with its exit status."""
     lines = ["unset " + " \\\n    ".join(wrap(" ".join(call.unset), 100))] if call.unset else []
     lines += [f"export {name}={quote(value)}" for name, value in call.env.items()]
     return [*lines, *call.before, f"{call.runner} {join(call.argv)}"]
 
 
-def _script(method: LaunchMethod, request: Request, site: Site, call: Call) -> str:
+def _script(method: LaunchMethod, request: LaunchRequest, site: Site, call: LauncherCall) -> str:
     recipe = request.recipe
     once = wrapper.prepared_once(method, request)
     enter = f"cd -- {quote(request.sandbox)} || exit"
@@ -108,7 +108,7 @@ def _script(method: LaunchMethod, request: Request, site: Site, call: Call) -> s
     return "\n".join([*lines, "_ens_after", "_ens_end", ""])
 
 
-def _prepare_once(request: Request, site: Site) -> list[str]:
+def _prepare_once(request: LaunchRequest, site: Site) -> list[str]:
     first_slot = request.layout.runs[0].slots[0]
     return [
         _HAND_ON,
@@ -126,7 +126,7 @@ def _prepare_once(request: Request, site: Site) -> list[str]:
     ]
 
 
-def _watch_gpu_variable(request: Request, site: Site) -> list[str]:
+def _watch_gpu_variable(request: LaunchRequest, site: Site) -> list[str]:
     """Lets the ranks, which have other values than this script, learn what pre_exec does to the GPU variable."""
     if (variable := placement.gpu_variable(request, site)) is None:
         return []

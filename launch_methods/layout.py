@@ -16,7 +16,7 @@ class Slot(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):
     """Which of the task's programs the rank runs."""
 
 
-class Run(Struct, frozen=True, array_like=True, gc=False):
+class NodeRun(Struct, frozen=True, array_like=True, gc=False):
     """Nodes that follow one another in rank order and share one pattern of slots."""
 
     nodes: tuple[str, ...]
@@ -41,12 +41,12 @@ class Rank(NamedTuple):
 class Layout(Struct, frozen=True, array_like=True, gc=False):
     """Stored as runs, since a task may have 75,000 ranks in one pattern. No node appears twice."""
 
-    runs: tuple[Run, ...]
+    runs: tuple[NodeRun, ...]
 
     @classmethod
     def from_nodes(cls, nodes: Iterable[tuple[str, tuple[Slot, ...]]]) -> "Layout":
         patterns = groupby(nodes, key=lambda node: node[1])
-        return cls(tuple(Run(tuple(name for name, _ in group), slots) for slots, group in patterns))
+        return cls(tuple(NodeRun(tuple(name for name, _ in group), slots) for slots, group in patterns))
 
     @property
     def size(self) -> int:

@@ -1,7 +1,7 @@
 """The wrapper's lines that keep the MPICH of HPE Cray machines from aborting over a task's placement."""
 
-from launch_methods.base import LaunchMethod, Request, Site
-from launch_methods.layout import Run
+from launch_methods.base import LaunchMethod, LaunchRequest, Site
+from launch_methods.layout import NodeRun
 from resource_configs.topology import Topology
 
 NIC_POLICY = "MPICH_OFI_NIC_POLICY"
@@ -10,7 +10,7 @@ WITHOUT_GPUS = {"MPIR_CVAR_ENABLE_GPU": "0"}
 """For a task that sees no Intel GPU, where an MPICH that was built for them would fail in MPI_Init."""
 
 
-def nic_policy(method: LaunchMethod, request: Request, site: Site) -> list[str]:
+def nic_policy(method: LaunchMethod, request: LaunchRequest, site: Site) -> list[str]:
     """Returns the lines that give all ranks a way to pick their network card that suits the layout."""
     if site.settings.network != "slingshot":
         return []
@@ -23,7 +23,7 @@ def nic_policy(method: LaunchMethod, request: Request, site: Site) -> list[str]:
     ]
 
 
-def _may_span(method: LaunchMethod, run: Run, node: Topology) -> bool:
+def _may_span(method: LaunchMethod, run: NodeRun, node: Topology) -> bool:
     """Returns whether a rank of the run has cores in several NUMA domains, or the launcher may give it such."""
     core_of = {cpu: core for core in node.cores for cpu in core.cpus}
     for slot in run.slots:

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from launch_methods.base import Call, LaunchMethod, Request, Site, Verdict, one_line_a_rank, one_rank_a_node
+from launch_methods.base import (
+    LauncherCall,
+    LaunchMethod,
+    LaunchRequest,
+    Site,
+    Verdict,
+    one_line_a_rank,
+    one_rank_a_node,
+)
 from launch_methods.layout import Layout
 from launch_methods.shell import quote
 from launch_methods.slurm_steps import INHERITED_OPTIONS, slurm_workers, step_variables
@@ -52,7 +60,7 @@ class _Mpirun(LaunchMethod):
     workers_end_together = True
     started_by_slurm = True
 
-    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
+    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> LauncherCall | None:
         # srun's step outlives the loss of a node; mpirun's does not.
         if site.batch_system == "slurm":
             return slurm_workers(site, command, nodes)
@@ -66,7 +74,7 @@ class OpenMpi(_Mpirun):
         ("--oversubscribe",),
     )
 
-    def call(self, request: Request, site: Site) -> Call:
+    def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
         # A host file with slot counts does not fix the order of ranks; one line a rank does.
         lines = one_line_a_rank(request.layout)
         own = site.own_options(
@@ -81,7 +89,7 @@ class OpenMpi(_Mpirun):
         # Open MPI makes busy ranks yield only if it counts too few slots, which says nothing of our layout.
         env |= {} if site.settings.pin else YIELD
         enter = f"cd -- {quote(request.directory or request.sandbox)} || exit"
-        call = Call(argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[enter])
+        call = LauncherCall(argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[enter])
         if site.batch_system in ("slurm", "local"):
             return call
         return replace(call, before=[enter, *_WITH_ENVIRONMENT], runner="_ens_with_environment")
@@ -109,12 +117,12 @@ class Hydra(_Mpirun):
     # Even then it stops only the nodes that it has heard from so far.
     may_let_ranks_wait = True
 
-    def call(self, request: Request, site: Site) -> Call:
+    def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
         lines = "".join(f"{node}:{len(slots)}\n" for node, slots in request.layout.nodes())
         own = site.own_options(("-f", request.file("hosts")), ("-n", str(request.layout.size)))
         argv = [*self.head(site), *own, *request.rank_command]
         env = step_variables(site, request.layout.node_names) | HYDRA_UNBOUND
-        return Call(
+        return LauncherCall(
             argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[FORGET_NODE_VARIABLES]
         )
 
@@ -140,14 +148,14 @@ def on_one_node(method: LaunchMethod) -> LaunchMethod:
         rank_variable = method.rank_variable
         abort = method.abort
 
-        def call(self, request: Request, site: Site) -> Call:
+        def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
             size = str(request.layout.size)
             if isinstance(method, Hydra):
                 options, env = ["-launcher", "fork", "-rmk", "user", "-hosts", "localhost"], HYDRA_UNBOUND
             else:
                 options = ["--bind-to", "none", "--oversubscribe", "--host", f"localhost:{size}"]
                 env = blind | ({} if site.settings.pin else YIELD)
-            return Call([*self.head(site), *options, "-n", size, *request.rank_command], env)
+            return LauncherCall([*self.head(site), *options, "-n", size, *request.rank_command], env)
 
         def verdict(self, stderr: str) -> Verdict | None:
             return method.verdict(stderr)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from launch_methods.base import Call, LaunchMethod, Request, Site, one_rank_a_node
+from launch_methods.base import LauncherCall, LaunchMethod, LaunchRequest, Site, one_rank_a_node
 from launch_methods.layout import Layout
 
 # mpiexec makes each rank's TMPDIR below this one. Below PBS's, the path is too long for a Unix socket, and
@@ -18,7 +18,7 @@ class Pals(LaunchMethod):
     uniform_nodes = True
     may_let_ranks_wait = True
 
-    def call(self, request: Request, site: Site) -> Call:
+    def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
         layout, hosts = request.layout, request.file("hosts")
         own = site.own_options(
             ("-n", str(layout.size)),
@@ -27,7 +27,7 @@ class Pals(LaunchMethod):
             ("--cpu-bind", "none"),
         )
         argv = [*self.head(site), *own, *request.rank_command]
-        return Call(
+        return LauncherCall(
             argv, files={hosts: "".join(f"{node}\n" for node, _ in layout.nodes())}, before=[_SHORT_TMPDIR]
         )
 
@@ -41,7 +41,7 @@ class Pals(LaunchMethod):
             "Set ranks_per_node to a number that every node can hold."
         )
 
-    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
+    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> LauncherCall | None:
         call = one_rank_a_node(self, site, command, nodes)
         # A Slingshot card serves only three launches that use it, and workers talk over TCP.
         network = ["--no-vni"] if site.settings.network == "slingshot" else []

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from launch_methods import held_gpus
-from launch_methods.base import Grant, LaunchMethod, Request, Site
-from launch_methods.layout import Run, Slot
+from launch_methods.base import LaunchMethod, LaunchRequest, RankGrant, Site
+from launch_methods.layout import NodeRun, Slot
 from launch_methods.shell import indent, join
 from resource_configs.idlist import format_ids
 from resource_configs.topology import GpuNumbering, Topology
@@ -70,11 +70,11 @@ read -r _ens_node </proc/sys/kernel/hostname
 _ens_node=${_ens_node%%.*}"""
 
 
-def threads(request: Request, slot: Slot) -> int:
+def threads(request: LaunchRequest, slot: Slot) -> int:
     return request.recipe.programs[slot.group].threads or len(slot.cpus)
 
 
-def gpu_variable(request: Request, site: Site) -> str | None:
+def gpu_variable(request: LaunchRequest, site: Site) -> str | None:
     """None where the wrapper leaves GPUs alone."""
     if request.recipe.gpu_visibility == "unmanaged":
         return None
@@ -97,11 +97,11 @@ def gpu_order(variable: str, node: Topology) -> dict[str, str]:
     return {}
 
 
-def is_distributed(request: Request) -> bool:
+def is_distributed(request: LaunchRequest) -> bool:
     return "MASTER_PORT" in request.variables
 
 
-def table(method: LaunchMethod, request: Request, site: Site) -> list[str]:
+def table(method: LaunchMethod, request: LaunchRequest, site: Site) -> list[str]:
     """Looks the rank up in the layout."""
     layout = request.layout
     lines = [
@@ -141,7 +141,7 @@ def table(method: LaunchMethod, request: Request, site: Site) -> list[str]:
     return lines
 
 
-def arrival(method: LaunchMethod, request: Request, site: Site) -> list[str]:
+def arrival(method: LaunchMethod, request: LaunchRequest, site: Site) -> list[str]:
     """Defines `_ens_pin`, and compares the plan with where the launcher has put the rank."""
     pin = site.settings.pin
     lines = [*([_READ_MASK] if pin or method.picks_cores else []), *([_PIN] if pin else [])]
@@ -161,7 +161,7 @@ def arrival(method: LaunchMethod, request: Request, site: Site) -> list[str]:
     ]
 
 
-def _read_list(array: str, text: str, request: Request, site: Site) -> list[str]:
+def _read_list(array: str, text: str, request: LaunchRequest, site: Site) -> list[str]:
     """Reads a launcher's list of GPUs. Where it gives none at all, they are counted from 0."""
     most = max(len(site.nodes[run.nodes[0]].gpus) for run in request.layout.runs)
     counted = [f"((${{#{array}[@]}})) || {array}=({{0..{most - 1}}})"] if most else []
@@ -172,18 +172,20 @@ def _numbering(method: LaunchMethod, site: Site) -> GpuNumbering:
     return "launcher" if method.picks_cores else site.settings.gpu_numbering
 
 
-def _alike(method: LaunchMethod, site: Site, runs: Sequence[Run]) -> list[Run]:
+def _alike(method: LaunchMethod, site: Site, runs: Sequence[NodeRun]) -> list[NodeRun]:
     """Splits runs where the same GPU would have another number on the next node."""
     if _numbering(method, site) == "node":
         return list(runs)
     return [
-        Run(tuple(nodes), run.slots)
+        NodeRun(tuple(nodes), run.slots)
         for run in runs
         for _, nodes in groupby(run.nodes, key=lambda node: site.nodes[node].gpus)
     ]
 
 
-def _slot(method: LaunchMethod, request: Request, site: Site, run: Run, slot: Slot, grant: Grant) -> str:
+def _slot(
+    method: LaunchMethod, request: LaunchRequest, site: Site, run: NodeRun, slot: Slot, grant: RankGrant
+) -> str:
     visible = slot.gpus
     level_zero = site.settings.gpu_variable == LEVEL_ZERO_VARIABLE
     # The MPICH for Intel's GPUs needs a device in all ranks if any uses one.
@@ -214,7 +216,7 @@ def _slot(method: LaunchMethod, request: Request, site: Site, run: Run, slot: Sl
     return " ".join(f"_ens_{name}={value}" for name, value in values.items())
 
 
-def _entries(array: str, grant: Grant, gpus: Sequence[int]) -> str:
+def _entries(array: str, grant: RankGrant, gpus: Sequence[int]) -> str:
     """The k-th GPU of a grant is the k-th entry of the launcher's list, and -1 where that is too short."""
     return ",".join(f"${{{array}[{k}]:--1}}" for k in map(grant.gpus.index, gpus))
 

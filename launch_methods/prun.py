@@ -2,7 +2,16 @@
 
 from collections.abc import Sequence
 
-from launch_methods.base import BASH, Call, LaunchMethod, Request, Service, Site, Verdict, one_rank_a_node
+from launch_methods.base import (
+    BASH,
+    LauncherCall,
+    LaunchMethod,
+    LaunchRequest,
+    Service,
+    Site,
+    Verdict,
+    one_rank_a_node,
+)
 from launch_methods.mpirun import HERE, OpenMpi5
 from launch_methods.shell import join, quote
 from launch_methods.slurm_steps import INHERITED_OPTIONS, step_variables
@@ -45,7 +54,7 @@ class Prun(LaunchMethod):
     rank_variable = "PMIX_RANK"
     may_let_ranks_wait = True
 
-    def call(self, request: Request, site: Site) -> Call:
+    def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
         layout = request.layout
         hosts = [f"{node}:{len(slots)}" for node, slots in layout.nodes()]
         lists = (",".join(hosts[i : i + _HOSTS_A_WORD]) for i in range(0, len(hosts), _HOSTS_A_WORD))
@@ -62,9 +71,9 @@ class Prun(LaunchMethod):
             *(BASH, "-c", f'command "$@" && echo "{_FINISHED}" >&2', "rank", *request.rank_command),
         ]
         runner = _RUNNER.format(mark=quote(_FINISHED), size=layout.size)
-        return Call(argv, before=[runner], runner="_ens_prun")
+        return LauncherCall(argv, before=[runner], runner="_ens_prun")
 
-    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
+    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> LauncherCall | None:
         return one_rank_a_node(self, site, command, nodes)
 
     def service(self, site: Site, batch_system: str, directory: str) -> Service | None:
@@ -86,7 +95,7 @@ class Prun(LaunchMethod):
         }
         enter = f"cd -- {quote(directory)} || exit"
         step = step_variables(site, site.nodes)
-        return Service(Call((BASH, script), step, INHERITED_OPTIONS, files, before=[enter]), ready)
+        return Service(LauncherCall((BASH, script), step, INHERITED_OPTIONS, files, before=[enter]), ready)
 
     def verdict(self, stderr: str) -> Verdict | None:
         return OpenMpi5().verdict(stderr)

@@ -1,7 +1,7 @@
 """The launch methods by name."""
 
 from launch_methods.base import LaunchMethod
-from launch_methods.flux import Flux
+from launch_methods.flux import FluxRun
 from launch_methods.fork import Fork
 from launch_methods.ibrun import Ibrun
 from launch_methods.jsrun import Jsrun, JsrunFlags
@@ -14,5 +14,5 @@ FORK = Fork()
 # Which dialect `mpirun` speaks is known only where it runs: see `mpirun.dialect`.
 METHODS: dict[str, LaunchMethod] = {
     method.name: method
-    for method in (FORK, Srun(), OpenMpi(), Jsrun(), JsrunFlags(), Pals(), Flux(), Prun(), Ibrun())
+    for method in (FORK, Srun(), OpenMpi(), Jsrun(), JsrunFlags(), Pals(), FluxRun(), Prun(), Ibrun())
 }

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from math import gcd
 from typing import NamedTuple
 
-from launch_methods.base import Grant, Site
-from launch_methods.layout import Layout, Run, Slot
+from launch_methods.base import RankGrant, Site
+from launch_methods.layout import Layout, NodeRun, Slot
 from resource_configs.topology import Core, Topology
 
 
@@ -19,12 +19,12 @@ def size_of(slots: Sequence[Slot], node: Topology) -> Size:
     return Size(len(slots), len(_cores(slots, node)), len(_gpus(slots)))
 
 
-def grant(slots: Sequence[Slot], node: Topology) -> Grant:
+def grant(slots: Sequence[Slot], node: Topology) -> RankGrant:
     """Launchers hand out whole cores."""
-    return Grant(_gpus(slots), [cpu for core in _cores(slots, node) for cpu in core.cpus])
+    return RankGrant(_gpus(slots), [cpu for core in _cores(slots, node) for cpu in core.cpus])
 
 
-def grants(run: Run, site: Site, ranks: int) -> list[Grant]:
+def grants(run: NodeRun, site: Site, ranks: int) -> list[RankGrant]:
     """For each slot of `run`, where a set has this many ranks."""
     sets = [grant(slots, site.nodes[run.nodes[0]]) for slots in _chunks(run.slots, ranks)]
     return [sets[local // ranks] for local in range(len(run.slots))]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from launch_methods.base import BASH, Call, Gres, Site, workers_name
+from launch_methods.base import BASH, Gres, LauncherCall, Site, workers_name
 from resource_configs.own_options import value_of
 
 # srun reads these as options. They describe the user's job or an outer step, never our step.
@@ -63,7 +63,7 @@ def common_gres(of_nodes: Iterable[Gres]) -> Gres:
 
 def one_per_node(
     site: Site, nodes: Sequence[str], command: Sequence[str], name: str, options: Sequence[str]
-) -> Call:
+) -> LauncherCall:
     """Returns a step beside all others, with one process on each of `nodes`, that outlives the loss of any."""
     # In a file, since Linux limits the length of one argument.
     files = {}
@@ -78,10 +78,10 @@ def one_per_node(
         f"--job-name={name}",
     )
     # Where a site sets OOMKillStep, one task's lack of memory would end the whole step, on all nodes.
-    return Call(("srun", *own, *command), {"SLURM_OOM_KILL_STEP": "0"}, INHERITED_OPTIONS, files)
+    return LauncherCall(("srun", *own, *command), {"SLURM_OOM_KILL_STEP": "0"}, INHERITED_OPTIONS, files)
 
 
-def slurm_workers(site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call:
+def slurm_workers(site: Site, command: Sequence[str], nodes: Sequence[str]) -> LauncherCall:
     """Returns the step of the workers. It runs in the shared directory."""
     named = (BASH, "-c", 'ENSEMBLE_NODE=$SLURMD_NODENAME exec "$@"', "worker", *command)
     # A Slingshot card serves only three steps that use it, and workers talk over TCP.

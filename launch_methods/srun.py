@@ -4,7 +4,7 @@ import re
 import signal
 from collections.abc import Sequence
 
-from launch_methods.base import Call, LaunchMethod, Request, Site, Verdict, one_line_a_rank
+from launch_methods.base import LauncherCall, LaunchMethod, LaunchRequest, Site, Verdict, one_line_a_rank
 from launch_methods.slurm_steps import INHERITED_OPTIONS, slurm_workers, step_options
 
 _SIGNALS = {signal.strsignal(number): number for number in range(1, 32)}
@@ -17,7 +17,7 @@ class Srun(LaunchMethod):
     rank_variable = "SLURM_PROCID"
     started_by_slurm = True
 
-    def call(self, request: Request, site: Site) -> Call:
+    def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
         hosts = request.file("hosts")
         own = site.own_options(
             *step_options(site, request.layout.node_names),
@@ -30,9 +30,9 @@ class Srun(LaunchMethod):
         lines = one_line_a_rank(request.layout)
         # With arbitrary distribution the host file gives the node count; the job's own would contradict it.
         unset = (*INHERITED_OPTIONS, "SLURM_NNODES", "SLURM_JOB_NUM_NODES")
-        return Call(argv, env={"SLURM_HOSTFILE": hosts}, unset=unset, files={hosts: lines})
+        return LauncherCall(argv, env={"SLURM_HOSTFILE": hosts}, unset=unset, files={hosts: lines})
 
-    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> Call | None:
+    def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> LauncherCall | None:
         return slurm_workers(site, command, nodes)
 
     def verdict(self, stderr: str) -> Verdict | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from launch_methods import interception, options
-from launch_methods.base import Request, Site
+from launch_methods.base import LaunchRequest, Site
 from launch_methods.recipe import ForRank, Word
 from launch_methods.shell import export, indent, quote
 
@@ -42,7 +42,9 @@ trap '_ens_step=; exit 130' INT
 trap '_ens_step=; exit 143' TERM"""
 
 
-def frame(request: Request, after: Sequence[str], last: Sequence[str] = (), abort: str = "") -> list[str]:
+def frame(
+    request: LaunchRequest, after: Sequence[str], last: Sequence[str] = (), abort: str = ""
+) -> list[str]:
     """`after` are the lines that follow the command even if it failed; `_ens_after` runs them.
 
     `last` run as the script ends, whichever step it has come to.
@@ -114,7 +116,7 @@ def apart(lines: Sequence[str]) -> list[str]:
     return ["(", *indent([*interception.OWN_SHELL, *lines, "_ens_end"]), ") || _ens_status=$?"]
 
 
-def task_variables(request: Request, site: Site) -> list[str]:
+def task_variables(request: LaunchRequest, site: Site) -> list[str]:
     variables = {
         **request.variables,
         "ENSEMBLE_RANKS": str(request.layout.size),

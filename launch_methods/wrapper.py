@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from launch_methods import barrier, checkpoint, command, interception, mpich, options, placement, steps
-from launch_methods.base import LaunchMethod, Request, Site
+from launch_methods.base import LaunchMethod, LaunchRequest, Site
 from launch_methods.recipe import ForRank
 from launch_methods.shell import comment, export, indent, quote
 
@@ -14,7 +14,7 @@ _MARK = [
 ]
 
 
-def render(method: LaunchMethod, request: Request, site: Site) -> str:
+def render(method: LaunchMethod, request: LaunchRequest, site: Site) -> str:
     recipe = request.recipe
     once = prepared_once(method, request)
     post_exec = (
@@ -51,7 +51,7 @@ def render(method: LaunchMethod, request: Request, site: Site) -> str:
     return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
 
 
-def prepared_once(method: LaunchMethod, request: Request) -> bool:
+def prepared_once(method: LaunchMethod, request: LaunchRequest) -> bool:
     """Whether the launch script runs `pre_exec` and `post_exec`. A lone process does so itself."""
     recipe = request.recipe
     alone = method.single_node and request.layout.size == 1
@@ -60,16 +60,16 @@ def prepared_once(method: LaunchMethod, request: Request) -> bool:
     return recipe.exec_scope == "task" and bool(entries) and not (alone or needs_ranks)
 
 
-def leaves_word_of_failure(method: LaunchMethod, request: Request) -> bool:
+def leaves_word_of_failure(method: LaunchMethod, request: LaunchRequest) -> bool:
     return method.may_let_ranks_wait and request.layout.size > 1
 
 
-def _abort(method: LaunchMethod, request: Request) -> str:
+def _abort(method: LaunchMethod, request: LaunchRequest) -> str:
     word = f": >|{quote(request.rank_failed)}" if leaves_word_of_failure(method, request) else ""
     return f"{{ {word}; {method.abort}; }}" if word and method.abort else word or method.abort
 
 
-def _environment(method: LaunchMethod, request: Request, site: Site) -> list[str]:
+def _environment(method: LaunchMethod, request: LaunchRequest, site: Site) -> list[str]:
     recipe = request.recipe
     lines = [
         *steps.task_variables(request, site),
@@ -92,7 +92,7 @@ def _environment(method: LaunchMethod, request: Request, site: Site) -> list[str
     return lines
 
 
-def _for_torch(method: LaunchMethod, request: Request, site: Site) -> list[str]:
+def _for_torch(method: LaunchMethod, request: LaunchRequest, site: Site) -> list[str]:
     node = request.layout.runs[0].nodes[0]
     first = "127.0.0.1" if site.batch_system == "local" else site.addresses.get(node, node)
     is_unknown = method.picks_cores and len(site.nodes) > 1
@@ -103,7 +103,7 @@ def _for_torch(method: LaunchMethod, request: Request, site: Site) -> list[str]:
     ]
 
 
-def _select_gpus(variable: str, request: Request, site: Site) -> list[str]:
+def _select_gpus(variable: str, request: LaunchRequest, site: Site) -> list[str]:
     """The GPU variable, with whatever decides what its numbers mean."""
     order = placement.gpu_order(variable, site.nodes[request.layout.runs[0].nodes[0]])
     line = " ".join(
@@ -113,7 +113,7 @@ def _select_gpus(variable: str, request: Request, site: Site) -> list[str]:
     return [line, *([f"unset {' '.join(rivals)}"] if rivals else [])]
 
 
-def _apply_placement(request: Request, site: Site) -> list[str]:
+def _apply_placement(request: LaunchRequest, site: Site) -> list[str]:
     lines = []
     if variable := placement.gpu_variable(request, site):
         lines += [

@@ -33,7 +33,7 @@ _JOB_VARIABLES = re.compile(
 )
 
 
-class Status(NamedTuple):
+class JobStatus(NamedTuple):
     phase: Literal["queued", "running", "ended"]
     words: str = ""
     """The batch system's own: why the job waits, or how it ended."""
@@ -42,7 +42,7 @@ class Status(NamedTuple):
     ending: Ending | None = None
 
 
-FORGOTTEN = Status("ended", "no longer listed")
+FORGOTTEN = JobStatus("ended", "no longer listed")
 """The status of a job that the batch system does not know any more, and so cannot say how it ended."""
 
 
@@ -60,7 +60,7 @@ class NodeKind(NamedTuple):
     """Whether the `sockets` are L3 regions, as under Slurm's `l3cache_as_socket`."""
 
 
-class Grant(NamedTuple):
+class NodeGrant(NamedTuple):
     """The job's part of one node. None is all of it."""
 
     kind: NodeKind | None = None
@@ -75,7 +75,7 @@ class Grant(NamedTuple):
 
 @dataclass(frozen=True)
 class Allocation:
-    nodes: Mapping[str, Grant]
+    nodes: Mapping[str, NodeGrant]
     """The compute nodes, in the batch system's order."""
     deadline: float | None = None
     faulted: Mapping[str, str] = field(default_factory=dict)
@@ -130,7 +130,7 @@ class BatchSystem:
         """Returns the site's words if it would refuse the job. Nothing is queued. Only with `has_dry_run`."""
         raise NotImplementedError
 
-    def status(self, job: Job) -> Status | None:
+    def status(self, job: Job) -> JobStatus | None:
         """None if there was no usable reply; ask again later."""
         raise NotImplementedError
 
@@ -159,7 +159,9 @@ class BatchSystem:
         except BatchError:
             return False
         # The file goes when its job ends, so it is evidence enough while the system does not answer.
-        return runs_on(hosts) and (self.status(Job(self.name, job)) or Status("running")).phase == "running"
+        return (
+            runs_on(hosts) and (self.status(Job(self.name, job)) or JobStatus("running")).phase == "running"
+        )
 
     def allocation(self, launch_node: bool) -> Allocation:
         """What the current job was granted, without its `launch_node` if it has one. Raises `BatchError`."""

@@ -14,9 +14,9 @@ from ensemble.batch.base import (
     BatchError,
     BatchSystem,
     Ending,
-    Grant,
+    JobStatus,
+    NodeGrant,
     Reply,
-    Status,
     json_with,
 )
 from ensemble.batch.environment import umask
@@ -66,7 +66,7 @@ class Flux(BatchSystem):
             return Job(self.name, job, request.nodes)
         raise self.refusal(reply, request, log)
 
-    def status(self, job: Job) -> Status | None:
+    def status(self, job: Job) -> JobStatus | None:
         reply = self.ask(["flux", "jobs", "--json", job.id])
         record = json_with("state", reply.out)
         if not (state := record.get("state")):
@@ -75,14 +75,14 @@ class Flux(BatchSystem):
             notes = record.get("annotations", {}).get("sched", {})
             start = notes.get("t_estimate")
             when = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(start)) if start else ""
-            return Status("queued", notes.get("reason_pending") or _WAITING[state], when)
+            return JobStatus("queued", notes.get("reason_pending") or _WAITING[state], when)
         exception = record.get("exception", {})
         ending = _ending(exception)
         if state != "INACTIVE":
-            return Status("running", state, ending=ending)
+            return JobStatus("running", state, ending=ending)
         result = record.get("result", state)
         words = ": ".join(filter(None, [result, exception.get("note")]))
-        return Status("ended", words, ending=ending or _RESULTS.get(result))
+        return JobStatus("ended", words, ending=ending or _RESULTS.get(result))
 
     def current_job(self) -> str | None:
         if not os.environ.get("FLUX_URI"):
@@ -102,15 +102,15 @@ class Flux(BatchSystem):
         faulted = {} if is_whole else dict.fromkeys(self._nodes("down"), "drained, or down")
         return Allocation(nodes, deadline, faulted)
 
-    def _nodes(self, state: str) -> dict[str, Grant]:
+    def _nodes(self, state: str) -> dict[str, NodeGrant]:
         """Returns the nodes in that state. An instance numbers its own cores from 0, whichever they are."""
         reply = self._ask_own_instance("resource", "R", f"--states={state}")
         if not (granted := json_with("execution", reply.out).get("execution")):
             raise BatchError(reply.words)
-        by_rank: dict[int, Grant] = {}
+        by_rank: dict[int, NodeGrant] = {}
         for entry in granted.get("R_lite") or ():
             cores, gpus = (parse_ids(entry["children"].get(kind, "")) for kind in ("core", "gpu"))
-            by_rank |= dict.fromkeys(parse_ids(entry["rank"]), Grant(None, cores, gpus))
+            by_rank |= dict.fromkeys(parse_ids(entry["rank"]), NodeGrant(None, cores, gpus))
         names = [name for text in granted.get("nodelist") or () for name in hostlist.expand(text)]
         if not len(by_rank) == len(names) == len(set(names)):
             raise BatchError("this Flux instance has several brokers on a node; start it with one on each")

@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from ensemble.batch.base import Allocation, BatchError, BatchSystem, Grant, Status
+from ensemble.batch.base import Allocation, BatchError, BatchSystem, JobStatus, NodeGrant
 from ensemble.batch.environment import inherited_environment
 from ensemble.model.job import Job, JobRequest
 from launch_methods.base import BASH
@@ -32,15 +32,15 @@ class Local(BatchSystem):
     def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
         return Job(self.name, start(script, log, self.environment()), request.nodes)
 
-    def status(self, job: Job) -> Status | None:
+    def status(self, job: Job) -> JobStatus | None:
         host, pid, born = job.id.rsplit(":", 2)
         if host != node_name():
             return None
         if (child := _started.get(int(pid))) and child.poll() is not None:
             del _started[child.pid]
         if _birth(int(pid)) == born or _orphaned_pilot(int(pid)):
-            return Status("running")
-        return Status("ended")
+            return JobStatus("running")
+        return JobStatus("ended")
 
     def cancel(self, job: Job) -> None:
         host, pid, _ = job.id.rsplit(":", 2)
@@ -54,7 +54,7 @@ class Local(BatchSystem):
         return None
 
     def allocation(self, launch_node: bool) -> Allocation:
-        return Allocation({node_name(): Grant()})
+        return Allocation({node_name(): NodeGrant()})
 
     def environment(self) -> dict[str, str]:
         # mpirun would take these for an allocation, and try to start its ranks through that system.

@@ -12,8 +12,8 @@ from ensemble.batch.base import (
     BatchError,
     BatchSystem,
     Ending,
-    Grant,
-    Status,
+    JobStatus,
+    NodeGrant,
     host_file,
     json_with,
 )
@@ -62,7 +62,7 @@ class Lsf(BatchSystem):
             return Job(self.name, str(found[-1]), request.nodes)
         raise self.refusal(reply, request, log)
 
-    def status(self, job: Job) -> Status | None:
+    def status(self, job: Job) -> JobStatus | None:
         record = self._record(job.id, "stat pend_reason exit_code exit_reason esstart_time")
         if "is not found" in record.get("ERROR", ""):
             return FORGOTTEN
@@ -71,12 +71,12 @@ class Lsf(BatchSystem):
         if state in _WAITING:
             reason = record.get("PEND_REASON", "").strip("; ") or ("suspended" if state == "PSUSP" else "")
             start = record.get("ESTIMATED_START_TIME") or record.get("ESSTART_TIME", "")
-            return Status("queued", reason, start.strip("- "))
+            return JobStatus("queued", reason, start.strip("- "))
         if state not in ("DONE", "EXIT"):
-            return Status("running", state)
+            return JobStatus("running", state)
         reason, code = record.get("EXIT_REASON", ""), record.get("EXIT_CODE", "")
         words = reason or (f"{state} with code {code}" if code else state)
-        return Status("ended", words, ending=_ENDINGS.get(reason.partition(":")[0]))
+        return JobStatus("ended", words, ending=_ENDINGS.get(reason.partition(":")[0]))
 
     def current_job(self) -> str | None:
         job = _own_id()
@@ -89,7 +89,7 @@ class Lsf(BatchSystem):
         job = _own_id()
         left = re.match(r"(\d+):(\d+)", self._record(job, "time_left").get("TIME_LEFT", "")) if job else None
         deadline = time.time() + 3600 * int(left[1]) + 60 * int(left[2]) if left else None
-        return Allocation(dict.fromkeys(hosts, Grant()), deadline)
+        return Allocation(dict.fromkeys(hosts, NodeGrant()), deadline)
 
     def environment(self) -> dict[str, str]:
         # BSUB_QUIET hides the job's id, and BSUB_BLOCK waits for the job's end.

@@ -16,9 +16,9 @@ from ensemble.batch.base import (
     BatchError,
     BatchSystem,
     Ending,
-    Grant,
+    JobStatus,
+    NodeGrant,
     Reply,
-    Status,
     host_file,
     json_with,
     runs_on,
@@ -81,7 +81,7 @@ class Pbs(BatchSystem):
             return Job(self.name, str(found[-1]), request.nodes)
         raise self.refusal(reply, request, log)
 
-    def status(self, job: Job) -> Status | None:
+    def status(self, job: Job) -> JobStatus | None:
         # Not `-x` at once: that fails on a server that keeps no history.
         reply = self._qstat(job.id)
         if finished := "Job has finished" in reply.text:
@@ -93,14 +93,14 @@ class Pbs(BatchSystem):
         if state in _WAITING:
             start = _time(record.get("estimated", {}).get("start_time"))
             when = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(start)) if start else ""
-            return Status("queued", comment or _WAITING[state], when)
+            return JobStatus("queued", comment or _WAITING[state], when)
         code = str(record.get("Exit_status", ""))
         # A job that is deleted in the queue has no exit status, and one that handles TERM may have 0.
         deleted = record.get("substate") == _DELETED or "terminated by" in comment
         ending = _ENDINGS.get(code) or ("canceled" if deleted else None)
         if state not in ("F", "X"):
-            return Status("running", state, ending=ending)
-        return Status(
+            return JobStatus("running", state, ending=ending)
+        return JobStatus(
             "ended", ", ".join(filter(None, [code and f"Exit_status {code}", comment])), ending=ending
         )
 
@@ -117,7 +117,7 @@ class Pbs(BatchSystem):
         if limit and (start := _time(record.get("stime"))):
             deadline = start + 3600 * int(limit[1]) + 60 * int(limit[2]) + int(limit[3])
         faulted = self._faulted(job, hosts) if job else {}
-        return Allocation({host: Grant() for host in hosts if host not in faulted}, deadline, faulted)
+        return Allocation({host: NodeGrant() for host in hosts if host not in faulted}, deadline, faulted)
 
     def environment(self) -> dict[str, str]:
         # A site's `-V` garbles exported functions, `module` among them. PBS_DPREFIX would hide the `#PBS` lines.

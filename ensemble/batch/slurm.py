@@ -17,9 +17,9 @@ from ensemble.batch.base import (
     BatchError,
     BatchSystem,
     Ending,
+    JobStatus,
     NodeKind,
     Reply,
-    Status,
     runs_on,
 )
 from ensemble.batch.slurm_text import ROW, field, rows
@@ -127,15 +127,15 @@ class Slurm(BatchSystem):
         reply = self.ask(["sbatch", "--test-only"], stdin=script, variables=_overruled(request.directives))
         return None if reply.status == 0 else reply.words
 
-    def status(self, job: Job) -> Status | None:
+    def status(self, job: Job) -> JobStatus | None:
         reply = self._squeue(job, "-j", job.id)
         if listed := rows(reply.out, 5):
             _, state, start, reason, _ = listed[0]
             if job.marks and not _is_marked(listed[0], job.marks):
-                return Status("ended", "another job has its id")
+                return JobStatus("ended", "another job has its id")
             if state in _WAITING:
-                return Status("queued", _why_it_waits(reason), start if "T" in start else "")
-            return _ended(state) or Status("running", state)
+                return JobStatus("queued", _why_it_waits(reason), start if "T" in start else "")
+            return _ended(state) or JobStatus("running", state)
         # Silence is not proof: a wrapper may hide a failure, and a session that is given up is lost.
         if reply.status == 0 and _UNKNOWN not in reply.text:
             reply = self._ask_about(job, "scontrol", "show", "job", job.id)
@@ -313,9 +313,11 @@ def _why_it_waits(reason: str) -> str:
     return f"{reason}, so it may never start: {remedy}" if remedy else "" if reason == "None" else reason
 
 
-def _ended(state: str) -> Status | None:
+def _ended(state: str) -> JobStatus | None:
     return (
-        Status("ended", state, ending=_ENDINGS.get(state)) if state in _ENDED or state in _ENDINGS else None
+        JobStatus("ended", state, ending=_ENDINGS.get(state))
+        if state in _ENDED or state in _ENDINGS
+        else None
     )
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from ensemble.batch import hostlist
-from ensemble.batch.base import BatchError, Grant, NodeKind
+from ensemble.batch.base import BatchError, NodeGrant, NodeKind
 from ensemble.batch.slurm_text import field, generic_resources, is_gpu
 from launch_methods.base import Gres
 from resource_configs.idlist import parse_ids
@@ -13,11 +13,11 @@ _DETAILS = re.compile(r"^\s+Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+) GRES\w*=(.*)$", 
 _GRANTED_GPUS = re.compile(r"(?:^|,)(gpu(?::[^:(,]+?)??)(?::(\d+))?\((?:IDX:([^)]*)|CNT:(\d+))\)")
 
 
-def grants(job: str, kinds: Mapping[str, NodeKind]) -> dict[str, Grant]:
+def grants(job: str, kinds: Mapping[str, NodeKind]) -> dict[str, NodeGrant]:
     """Returns the job's part of each node, from the reply of `scontrol --details show job`."""
-    found = dict.fromkeys(hostlist.expand(field(job, "NodeList")), Grant())
+    found = dict.fromkeys(hostlist.expand(field(job, "NodeList")), NodeGrant())
     for nodes, cpus, memory_mb, granted in _DETAILS.findall(job):
-        by_kind: dict[NodeKind, Grant] = {}
+        by_kind: dict[NodeKind, NodeGrant] = {}
         for node in hostlist.expand(nodes):
             if (kind := kinds.get(node)) is None:
                 raise BatchError(f"sinfo does not list the job's node {node}")
@@ -26,7 +26,7 @@ def grants(job: str, kinds: Mapping[str, NodeKind]) -> dict[str, Grant]:
                 cores = sorted({cpu // kind.threads_per_core for cpu in parse_ids(cpus)})
                 gpus, gres = _gpus(job, granted, kind)
                 has_ids = bool(re.search(r"IDX:\d", granted))
-                by_kind[kind] = Grant(kind, tuple(cores), gpus, int(memory_mb) or None, gres, has_ids)
+                by_kind[kind] = NodeGrant(kind, tuple(cores), gpus, int(memory_mb) or None, gres, has_ids)
             found[node] = by_kind[kind]
     return found
 

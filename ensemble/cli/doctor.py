@@ -36,7 +36,7 @@ def doctor(name: str | None, probe: bool, file: Path | None, mpicc: str | None, 
     """
     from ensemble.client.doctor import machine_file, mends
     from ensemble.client.doctor.checks import Doctor, machine_here, other_batch_system
-    from ensemble.client.doctor.probe import Probe
+    from ensemble.client.doctor.probe import ProbeJob
     from ensemble.views import doctor as view
     from ensemble.workflow.fields import validated
     from ensemble.workflow.resource import ResourceDescription
@@ -55,7 +55,7 @@ def doctor(name: str | None, probe: bool, file: Path | None, mpicc: str | None, 
     examined = Doctor(validated(ResourceDescription, {"resource": machine, **given}, "doctor"), mpicc)
     show([doubt or view.Finding("ok", "machine", examined.machine.name)])
     show(examined.findings())
-    job = Probe(examined)
+    job = ProbeJob(examined)
     # A wrong MPI is what the probe can show; without the others there would be no job, or no ranks.
     hopeless = view.failures([finding for finding in findings if finding.subject != "MPI"])
     if not hopeless:

@@ -21,7 +21,7 @@ def mirror(name: str, follow: bool, from_start: bool) -> int:
     """
     from ensemble.mirrors.address import KINDS
     from ensemble.mirrors.feeds import Mirrors
-    from ensemble.mirrors.watch import Watch
+    from ensemble.mirrors.watch import SessionWatch
     from ensemble.session import store
     from ensemble.text import printable
 
@@ -29,7 +29,7 @@ def mirror(name: str, follow: bool, from_start: bool) -> int:
     if not mirrors.addresses:
         choices = " or ".join(f"{kind.variable} ({kind.example})" for kind in KINDS.values())
         raise Refused(f"no mirror is switched on. Set {choices}.")
-    watch = Watch(session)
+    watch = SessionWatch(session)
     is_over = watch.is_over()
     try:
         mirrors.start(session, from_start=from_start)

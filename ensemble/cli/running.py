@@ -28,7 +28,7 @@ _detach_option = click.option("--detach", is_flag=True, help="Submit the job and
 def run(file: Path, detach: bool, rehearsal: bool) -> int:
     """Run the ensemble in a YAML file, and follow it to its end."""
     from ensemble.client.follow import Follower, Signals
-    from ensemble.client.heartbeat import Attendance
+    from ensemble.client.heartbeat import ClientHeartbeat
     from ensemble.client.job import rehearse
     from ensemble.client.submit import submit
     from ensemble.client.yaml_request import order_from_yaml
@@ -36,7 +36,7 @@ def run(file: Path, detach: bool, rehearsal: bool) -> int:
     order, mirrors = order_from_yaml(file), _mirrors()
     where = rehearse.resolve_as_asked(order, rehearsal)
     signals = Signals()
-    with signals.caught(term=where.setting != "submitted"), Attendance(wanted=not detach) as attend:
+    with signals.caught(term=where.setting != "submitted"), ClientHeartbeat(wanted=not detach) as attend:
         try:
             session = submit(order.workflow, where, attend, signals.stop)
         except Refused:
@@ -69,7 +69,7 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
     """
     from ensemble.client import resume as resuming
     from ensemble.client.follow import Follower, Signals
-    from ensemble.client.heartbeat import Attendance
+    from ensemble.client.heartbeat import ClientHeartbeat
     from ensemble.client.yaml_request import order_from_yaml
     from ensemble.journal.file import JournalReader
     from ensemble.journal.queries import has_work
@@ -103,7 +103,7 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
         )
         return _conclude(session, before)
     where = resuming.resolve(session, order, state)
-    with signals.caught(term=where.setting != "submitted"), Attendance(wanted=not detach) as attend:
+    with signals.caught(term=where.setting != "submitted"), ClientHeartbeat(wanted=not detach) as attend:
         resuming.reopen(session, last, reader, records, where, attend)
         if detach and not signals.interrupts:
             return _leave(session, where.warnings)

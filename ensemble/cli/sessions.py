@@ -43,14 +43,14 @@ def status(session: str, task: str | None, watch: bool, as_json: bool) -> int:
     from ensemble.views import selection
     from ensemble.views import watch as live
     from ensemble.views.observer import Observer
-    from ensemble.views.status import Status
+    from ensemble.views.status import StatusView
 
     observer = Observer(store.find(session), patient=watch)
     state = observer.state
     tasks = selection.select(state, task) if task else None
 
     def draw() -> str:
-        now = Status(observer, time.time())
+        now = StatusView(observer, time.time())
         if as_json:
             return msgspec.json.encode(now.as_json(tasks)).decode()
         return now.about(tasks) if tasks else now.text()

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from ensemble.batch.base import BatchError, Status
+from ensemble.batch.base import BatchError, JobStatus
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import EnTKError
 from ensemble.journal.file import Damaged, JournalReader
@@ -31,7 +31,7 @@ def _cancel_job(session: Session, epoch: Epoch, reason: str, hurry: Callable[[],
     _wait(lambda: epoch.job() is not None or not liveness.is_being_submitted(epoch), _BATCH_SECONDS, 0.2)
     if (job := epoch.job()) is None:
         if epoch.directory.exists():
-            liveness.close(session, epoch, Status("ended"), canceled=reason)
+            liveness.close(session, epoch, JobStatus("ended"), canceled=reason)
         return
     system = SYSTEMS[job.system]
     try:
@@ -54,7 +54,7 @@ def _cancel_job(session: Session, epoch: Epoch, reason: str, hurry: Callable[[],
     _wait(lambda: hurry() or ended(), _BATCH_SECONDS if epoch.exit_status() is None else 5, 2)
     if epoch.exit_status() is not None or ended() or (not started and job.system != "local"):
         with contextlib.suppress(OSError):
-            liveness.close(session, epoch, Status("ended"), canceled=reason)
+            liveness.close(session, epoch, JobStatus("ended"), canceled=reason)
 
 
 def _wait(condition: Callable[[], bool], seconds: float, longest_pause: float) -> None:

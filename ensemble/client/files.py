@@ -13,7 +13,7 @@ from ensemble.session import transfer
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.session.rehearsal_files import guard_of
-from ensemble.session.transfer import Carrier, TransferError
+from ensemble.session.transfer import Copier, TransferError
 from ensemble.text import count
 from ensemble.workflow import staging
 from ensemble.workflow.compile import Workflow
@@ -65,7 +65,7 @@ def check(workflow: Workflow, origin: Path) -> list[str]:
 def share(session: Session, config: Config, stop: threading.Event, since: float = 0) -> None:
     """With `since`, only what the user has changed after that time."""
     guard = guard_of(session, config)
-    carrier = Carrier(transfer.bases(session, config.origin), stop, since=since, guard=guard)
+    carrier = Copier(transfer.bases(session, config.origin), stop, since=since, guard=guard)
     for each in config.shared_data:
         if since and not transfer.locate(each.source, carrier.bases).exists():
             continue

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from ensemble.batch.base import BatchError, Status
+from ensemble.batch.base import BatchError, JobStatus
 from ensemble.batch.registry import SYSTEMS
 from ensemble.client.cancel import cancel
 from ensemble.journal.file import JournalReader
@@ -71,7 +71,7 @@ class Signals:
         self.terminated |= number == signal.SIGTERM
 
 
-class Guide(Protocol):
+class Listener(Protocol):
     """A script's part in the run."""
 
     state: SessionState
@@ -88,7 +88,7 @@ class Follower:
         self,
         session: Session,
         signals: Signals,
-        guide: Guide | None = None,
+        guide: Listener | None = None,
         reader: JournalReader | None = None,
         state: SessionState | None = None,
         progress: type[Progress] = Progress,
@@ -172,13 +172,13 @@ class Follower:
         if self._guide:
             self._guide.note(record)
 
-    def _job_has_ended(self) -> Status | None:
+    def _job_has_ended(self) -> JobStatus | None:
         if self.epoch.exit_status() is not None:
-            return Status("ended")
+            return JobStatus("ended")
         status = self._poll(trust_script=True)
         return status if status and status.phase == "ended" else None
 
-    def _poll(self, trust_script: bool) -> Status | None:
+    def _poll(self, trust_script: bool) -> JobStatus | None:
         if time.monotonic() < self._next_poll:
             return None
         # Sites ask for few questions, but a job that fails does so mostly in its first moments.
@@ -189,7 +189,7 @@ class Follower:
         self._progress.job_status(status)
         return status
 
-    def _after_the_job(self, status: Status) -> None:
+    def _after_the_job(self, status: JobStatus) -> None:
         if not self.epoch.directory.exists():  # It was only the brief claim of another client.
             self.turn_to(self.session.last_epoch())
             return
@@ -208,7 +208,7 @@ class Follower:
         elif self.state.continues and (now := self._poll(trust_script=False)) and now.phase == "ended":
             submission.carry_on(self.session, self.epoch)
 
-    def _close(self, status: Status) -> None:
+    def _close(self, status: JobStatus) -> None:
         try:
             liveness.close(self.session, self.epoch, status)
         except OSError:  # A full disk may be what ended the pilot.

@@ -14,7 +14,7 @@ while read -rt 30; (($? > 128)); do echo "$2 $((++beats))" >"$1"; done
 """
 
 
-class Attendance:
+class ClientHeartbeat:
     """Call it with the session to begin."""
 
     def __init__(self, wanted: bool = True) -> None:
@@ -40,7 +40,7 @@ class Attendance:
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):
                 process.communicate(b"\n", timeout=5)
 
-    def __enter__(self) -> "Attendance":
+    def __enter__(self) -> "ClientHeartbeat":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -4,5 +4,5 @@ from collections.abc import Callable
 
 from ensemble.client.job import target
 
-divert: Callable[[target.Order], None] | None = None
+divert: Callable[[target.RunRequest], None] | None = None
 """`ensemble plan` sets this to see a script's run in place of submitting it."""

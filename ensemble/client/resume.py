@@ -14,7 +14,7 @@ from ensemble.batch import local
 from ensemble.client import files
 from ensemble.client.follow import Follower
 from ensemble.client.job import rehearse, target
-from ensemble.client.job.target import Order, Target
+from ensemble.client.job.target import JobPlan, RunRequest
 from ensemble.client.submit import check_system
 from ensemble.exceptions import Refused
 from ensemble.journal.file import Damaged, JournalReader
@@ -172,12 +172,12 @@ def check_needs_no_script(session: Session, state: SessionState, on_failure: str
         )
 
 
-def stored_order(session: Session) -> Order:
+def stored_order(session: Session) -> RunRequest:
     config, place = session.config(), f"{session.config_file}: "
     wanted = validated(
         ResourceDescription, config.wanted or {"resource": config.resource}, str(session.config_file)
     )
-    return Order(
+    return RunRequest(
         config.name,
         Workflow([]),
         wanted,
@@ -188,7 +188,7 @@ def stored_order(session: Session) -> Order:
     )
 
 
-def resolve(session: Session, order: Order, state: SessionState) -> Target:
+def resolve(session: Session, order: RunRequest, state: SessionState) -> JobPlan:
     """The job for what is left in `state`. What `order` does not say about the session stays as it was."""
     before, wanted = session.config(), order.resource
     if before.adaptive and before.job.system != "local" and not (wanted.nodes or wanted.cpus or wanted.gpus):
@@ -216,7 +216,7 @@ def reopen(
     last: Epoch,
     reader: JournalReader,
     records: Sequence[Record],
-    where: Target,
+    where: JobPlan,
     attend: Callable[[Session], None],
     afresh: bool = True,
 ) -> None:
@@ -252,7 +252,7 @@ def reopen(
 
 
 def renew(
-    follower: Follower, where: Target, attend: Callable[[Session], None], send_again: Callable[[], None]
+    follower: Follower, where: JobPlan, attend: Callable[[Session], None], send_again: Callable[[], None]
 ) -> None:
     """A further job for a script that has more work after its allocation has ended."""
     session = follower.session

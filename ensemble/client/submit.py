@@ -11,7 +11,7 @@ import msgspec
 from ensemble.batch import local
 from ensemble.batch.registry import SYSTEMS
 from ensemble.client import files
-from ensemble.client.job.target import Target
+from ensemble.client.job.target import JobPlan
 from ensemble.exceptions import Refused
 from ensemble.journal.file import JournalWriter
 from ensemble.journal.records import FORMAT, Notice, PipelineAdded, PipelineSuspended, SessionOpened
@@ -20,7 +20,7 @@ from ensemble.session.directory import Session, write_whole
 from ensemble.workflow.compile import Workflow
 
 
-def check_system(target: Target) -> None:
+def check_system(target: JobPlan) -> None:
     system = SYSTEMS[target.config.job.system]
     if target.setting == "submitted" and not shutil.which(system.program):
         raise Refused(
@@ -31,7 +31,7 @@ def check_system(target: Target) -> None:
 
 def submit(
     workflow: Workflow,
-    target: Target,
+    target: JobPlan,
     attend: Callable[[Session], object] = lambda session: None,
     stop: threading.Event | None = None,
 ) -> Session:
@@ -56,7 +56,7 @@ def submit(
     return session
 
 
-def _write(session: Session, workflow: Workflow, target: Target) -> None:
+def _write(session: Session, workflow: Workflow, target: JobPlan) -> None:
     now = time.time()
     snapshot.write(session.code)
     with contextlib.closing(JournalWriter(session.journal)) as journal:

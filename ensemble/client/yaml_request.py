@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from ensemble import paths
-from ensemble.client.job.target import Order
+from ensemble.client.job.target import RunRequest
 from ensemble.client.python.environments import Environments
 from ensemble.exceptions import Refused
 from ensemble.workflow import references
 from ensemble.workflow.yaml import reader
 
 
-def order_from_yaml(file: Path) -> Order:
+def order_from_yaml(file: Path) -> RunRequest:
     if file.suffix == ".py":
         raise Refused(
             f"{file}: this command takes YAML. Start a script with `python {file}`, "
@@ -26,7 +26,7 @@ def order_from_yaml(file: Path) -> Order:
     )
     workflow.pipelines = [environments.enter_all(each, workflow.place) for each in workflow.pipelines]
     workflow.prepare = environments.build
-    return Order(
+    return RunRequest(
         read.name,
         workflow,
         read.resource,

@@ -14,7 +14,7 @@ from ensemble.batch.slurm import Slurm
 from ensemble.exceptions import Refused
 from ensemble.model.shape import Shape
 from launch_methods import mpirun
-from launch_methods.base import Call, Gres, LaunchMethod, Settings, Site
+from launch_methods.base import Gres, LauncherCall, LaunchMethod, Settings, Site
 from launch_methods.mpirun import Hydra, dialect
 from launch_methods.registry import FORK, METHODS
 from launch_methods.slurm_steps import slurm_workers
@@ -91,10 +91,10 @@ def own_settings(settings: Settings) -> Settings:
 
 def workers_call(
     method: LaunchMethod, site: Site, nodes: Sequence[str], command: Sequence[str], options: Sequence[str]
-) -> Call | None:
+) -> LauncherCall | None:
     """Returns the call that starts a worker on each of `nodes`, or None where they would hold up tasks."""
     if site.batch_system == "slurm" and not method.picks_cores:
-        call: Call | None = slurm_workers(site, command, nodes)
+        call: LauncherCall | None = slurm_workers(site, command, nodes)
     else:
         call = method.workers(site, command, nodes)
     if call is None or call.argv[0] != (site.settings.command or method.program) or method.single_node:

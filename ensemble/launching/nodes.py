@@ -5,7 +5,7 @@ from functools import lru_cache
 import msgspec
 from msgspec.structs import replace
 
-from ensemble.batch.base import Grant, NodeKind
+from ensemble.batch.base import NodeGrant, NodeKind
 from ensemble.scheduler.rules import Rules
 from ensemble.session.config import Limits
 from ensemble.worker.probe import Probe
@@ -44,7 +44,7 @@ def nominal(kind: NodeKind) -> Topology:
 
 @lru_cache(maxsize=256)
 def granted(
-    described: Topology | None, grant: Grant, seen: Seen | None, smt: int | None, most_gpus: int = 0
+    described: Topology | None, grant: NodeGrant, seen: Seen | None, smt: int | None, most_gpus: int = 0
 ) -> Topology:
     """Returns the job's part of one node. A machine file's description comes first, then the worker's.
 

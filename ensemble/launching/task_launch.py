@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ensemble.journal.state import StageState, TaskState
 from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.model.task import TaskSpec
-from launch_methods.base import LaunchMethod, Request, Site
+from launch_methods.base import LaunchMethod, LaunchRequest, Site
 from launch_methods.layout import Layout
 from launch_methods.registry import FORK
 
@@ -70,7 +70,7 @@ def needs_port(spec: TaskSpec) -> bool:
 
 def request(
     task: TaskState, layout: Layout, site: Site, common: Mapping[str, str], port: int = 29500
-) -> Request:
+) -> LaunchRequest:
     """`port` is where the ranks of a launched task may meet."""
     spec, sandbox, name = task.spec, task.sandbox(site.shared), entk_name(task)
     variables = {
@@ -90,4 +90,4 @@ def request(
     if call := spec.call:
         parts_of_call = (call.context, call.function, call.arguments, "sandbox" if call.in_sandbox else "")
         variables["ENSEMBLE_CALL"] = " ".join(parts_of_call)
-    return Request(spec.uid, sandbox, spec.recipe, layout, variables)
+    return LaunchRequest(spec.uid, sandbox, spec.recipe, layout, variables)

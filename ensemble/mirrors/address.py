@@ -15,7 +15,7 @@ from ensemble.mirrors.sink import Sink
 from ensemble.text import printable, shorten
 
 
-class Kind(NamedTuple):
+class ServerKind(NamedTuple):
     name: str
     """Of its extra, and of its module in this package."""
     title: str
@@ -45,8 +45,8 @@ class Kind(NamedTuple):
 KINDS = {
     kind.name: kind
     for kind in (
-        Kind("rabbitmq", "RabbitMQ", "pika", ("amqp", "amqps"), "amqp://USER:PASSWORD@HOST:5672/VHOST"),
-        Kind(
+        ServerKind("rabbitmq", "RabbitMQ", "pika", ("amqp", "amqps"), "amqp://USER:PASSWORD@HOST:5672/VHOST"),
+        ServerKind(
             "mongodb",
             "MongoDB",
             "pymongo",
@@ -62,7 +62,7 @@ _SECRET_OPTION = re.compile(r"pass|secret|token|properties|ssl_options", re.IGNO
 
 @dataclass(frozen=True)
 class Address:
-    kind: Kind
+    kind: ServerKind
     scheme: str
     hosts: str
     path: str
@@ -104,7 +104,7 @@ class Address:
         return shorten(printable(" ".join(text.split())), 200).rstrip(".")
 
 
-def parse(kind: Kind, url: str) -> Address:
+def parse(kind: ServerKind, url: str) -> Address:
     """No refusal quotes the URL: in one that is malformed, any part may be the password."""
     scheme, separator, rest = url.strip().partition("://")
     if not separator or scheme.lower() not in kind.schemes:

@@ -29,7 +29,7 @@ _LONGEST_PAUSE = 15
 _ORPHAN_SECONDS = 5
 
 
-class Order(msgspec.Struct):
+class FeedSettings(msgspec.Struct):
     kind: str
     url: str
     session: str
@@ -176,7 +176,7 @@ def _listen(finish: threading.Event) -> None:
 
 
 def main() -> None:
-    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
+    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=FeedSettings)
     address, finish = parse(KINDS[order.kind], order.url), threading.Event()
     threading.Thread(target=_listen, args=(finish,), daemon=True).start()
     _report(Report())

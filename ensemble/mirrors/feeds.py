@@ -11,7 +11,7 @@ import msgspec
 
 from ensemble.batch.environment import inherited_environment
 from ensemble.mirrors.address import Address, from_environment
-from ensemble.mirrors.feeder import Order, Report
+from ensemble.mirrors.feeder import FeedSettings, Report
 from ensemble.session.directory import Session
 from ensemble.text import printable
 from ensemble.views import phrases
@@ -50,7 +50,9 @@ class Feed:
             self.report = Report(f"its feeder could not be started: {error}")
             self.stop()
         self._tell(
-            msgspec.json.encode(Order(address.kind.name, address.url, str(session.directory), from_start))
+            msgspec.json.encode(
+                FeedSettings(address.kind.name, address.url, str(session.directory), from_start)
+            )
         )
 
     @property

@@ -11,7 +11,7 @@ from ensemble.session.directory import Session
 _LAST_WORDS_SECONDS = 2
 
 
-class Watch:
+class SessionWatch:
     def __init__(self, session: Session) -> None:
         self._session, self._reader = session, JournalReader(session.journal)
         self._poll_seconds = session.config().job.poll_seconds

@@ -11,22 +11,22 @@ Base = Literal["task", "shared", "origin", "session", "sessions", "reference"]
 """What a relative path starts from. A `reference` is one to a task that no callback has made yet."""
 
 
-class Place(Struct, frozen=True, array_like=True):
+class FilePlace(Struct, frozen=True, array_like=True):
     base: Base
     path: str
 
 
 class Transfer(Struct, frozen=True, omit_defaults=True):
     action: Literal["copy", "link", "move"]
-    source: Place
-    target: Place
+    source: FilePlace
+    target: FilePlace
     named: bool = False
     """Whether the target is the copy itself. Otherwise a directory that is there receives it."""
-    otherwise: Place | None = None
+    otherwise: FilePlace | None = None
     """Taken if there is no `source`."""
 
 
-class Call(Struct, frozen=True, array_like=True, gc=False):
+class PythonCall(Struct, frozen=True, array_like=True, gc=False):
     """A Python function with its arguments, as `ensemble.functions` packs them."""
 
     context: str
@@ -67,7 +67,7 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     annotations: tuple[tuple[str, ...], ...] = ()
     """Its inputs, outputs and producers, for the provenance graph."""
     python_env: str = ""
-    call: Call | None = None
+    call: PythonCall | None = None
 
 
 class StageSpec(Struct, frozen=True, omit_defaults=True):

@@ -17,9 +17,9 @@ from ensemble.model.cause import Cause
 from ensemble.pilot import causes, launcher_errors, signals
 from ensemble.pilot.core import events, pooled_calls
 from ensemble.pilot.orders import Orders
-from ensemble.pilot.ports import Ports
+from ensemble.pilot.ports import PortPool
 from ensemble.pilot.startup import Ready
-from ensemble.pilot.worker_connections import HEAD, Hub
+from ensemble.pilot.worker_connections import HEAD, WorkerConnections
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.text import count
@@ -66,7 +66,7 @@ class Attempts:
         variables: Mapping[str, str],
         post: Callable[..., None],
     ) -> None:
-        self.hub = Hub(nodes, self._on_news, self._on_lost)
+        self.hub = WorkerConnections(nodes, self._on_news, self._on_lost)
         self._session, self._config, self._variables, self._post = session, config, variables, post
         self._local = config.job.system == "local"
         self._epoch_mark, self._number = mark, 0
@@ -80,7 +80,7 @@ class Attempts:
         self._newly_lost: set[str] = set()
         self._outbox: dict[str, list[protocol.Order]] = defaultdict(list)
         self._hurried = False
-        self._ports = Ports(start=int.from_bytes(os.urandom(4), "big"))
+        self._ports = PortPool(start=int.from_bytes(os.urandom(4), "big"))
         self._taken_ports: dict[str, frozenset[int]] = {}
 
     @property
@@ -130,7 +130,7 @@ class Attempts:
         if worker in self._lost:  # A service keeps its place.
             self._give_up(attempt, "its worker was lost")
             return
-        order: protocol.Run | protocol.Start | None = None
+        order: protocol.RunCommand | protocol.Start | None = None
         if self._runs_directly:
             order = orders.run(attempt.mark, task, layout)
         if order is None:
@@ -206,9 +206,11 @@ class Attempts:
 
     def _watch(self, attempt: _Attempt, output: list[str]) -> None:
         every = min(max(attempt.task.spec.stall_timeout / _LOOKS_A_STALL, 0.05), 60)
-        order = protocol.Watch(op="watch", id=attempt.mark, every=every, files=output, cpu="all")
+        order = protocol.WatchActivity(op="watch", id=attempt.mark, every=every, files=output, cpu="all")
         if attempt.awaited:
-            on_a_node = protocol.Watch(op="watch", id=attempt.mark, every=every, files=[], cpu="ranks")
+            on_a_node = protocol.WatchActivity(
+                op="watch", id=attempt.mark, every=every, files=[], cpu="ranks"
+            )
             for node in attempt.awaited:
                 self._outbox[node].append(on_a_node)
             order["cpu"] = "none"
@@ -216,7 +218,7 @@ class Attempts:
             order["cpu"] = "ranks"
         self._outbox[attempt.worker].append(order)
 
-    def _on_news(self, worker: str, news: protocol.News | protocol.Ports) -> None:
+    def _on_news(self, worker: str, news: protocol.News | protocol.TakenPorts) -> None:
         # Nearly all news is this.
         if (
             news["op"] == "ended"
@@ -282,7 +284,7 @@ class Attempts:
             self._post(events.StopRequested(causes.no_room(self._session.directory, full)))
         if attempt.awaited:
             seconds = time.monotonic() - attempt.started
-            order = protocol.Sweep(
+            order = protocol.CleanUp(
                 op="sweep", id=attempt.mark, killed=causes.was_killed(ended), seconds=seconds
             )
             # Its worker may live on where only the launcher's daemon has died; it could run no more ranks.

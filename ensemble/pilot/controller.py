@@ -25,13 +25,13 @@ from ensemble.model.cause import Cause
 from ensemble.pilot import causes, heartbeat, signals
 from ensemble.pilot.attempts import Attempts
 from ensemble.pilot.core import events
-from ensemble.pilot.core.decisions import Core
+from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import Policy
 from ensemble.pilot.inbox import Inbox
-from ensemble.pilot.journal_writer import Scribe
-from ensemble.pilot.staging_pool import Porter
+from ensemble.pilot.journal_writer import PilotJournalWriter
+from ensemble.pilot.staging_pool import StagingPool
 from ensemble.pilot.startup import Startup
-from ensemble.pilot.subprocesses import Helpers
+from ensemble.pilot.subprocesses import Subprocesses
 from ensemble.session.config import closing_seconds
 from ensemble.session.directory import Epoch, Session
 from ensemble.worker import files, process_tags
@@ -46,7 +46,12 @@ _log = logging.getLogger(__name__)
 
 class Controller:
     def __init__(
-        self, session: Session, epoch: Epoch, state: SessionState, scribe: Scribe, allocation: Allocation
+        self,
+        session: Session,
+        epoch: Epoch,
+        state: SessionState,
+        scribe: PilotJournalWriter,
+        allocation: Allocation,
     ) -> None:
         self._session, self._epoch, self._scribe, self._allocation = session, epoch, scribe, allocation
         self._config = config = session.config()
@@ -61,11 +66,11 @@ class Controller:
         variables |= mps.variables(session.name) if config.mps else {}
         # With the path, since a copy of a session may run beside the original.
         mark = process_tags.of_epoch(f"{session.directory.resolve()} {config.created}", epoch.number)
-        self._core = Core(state, Policy(config.on_failure, config.idle_seconds, config.max_allocations))
-        self._porter = Porter(session, config.origin, self._on_staged)
+        self._core = PilotCore(state, Policy(config.on_failure, config.idle_seconds, config.max_allocations))
+        self._porter = StagingPool(session, config.origin, self._on_staged)
         self._inbox = Inbox(session, config.ends_with_client)
         self._attempts = Attempts(session, config, list(allocation.nodes), mark, variables, self._post)
-        self._helpers = Helpers(mark)
+        self._helpers = Subprocesses(mark)
         self._events: list[events.Event] = []
         self._wake = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None

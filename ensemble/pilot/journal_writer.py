@@ -22,7 +22,7 @@ class Superseded(Exception):
     pass
 
 
-class Scribe:
+class PilotJournalWriter:
     def __init__(self, session: Session, offset: int) -> None:
         """Goes on at `offset`, which cuts off half a record that an earlier writer left."""
         self.problem: Cause | None = None

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ensemble import __version__
-from ensemble.batch.base import Allocation, BatchError, Grant
+from ensemble.batch.base import Allocation, BatchError, NodeGrant
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
 from ensemble.journal.file import JournalReader
@@ -19,7 +19,7 @@ from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
 from ensemble.pilot import garbage_collection, signals
 from ensemble.pilot.controller import Controller
-from ensemble.pilot.journal_writer import Scribe, Superseded
+from ensemble.pilot.journal_writer import PilotJournalWriter, Superseded
 from ensemble.session import liveness, submission
 from ensemble.session.config import Config
 from ensemble.session.directory import Epoch, Session
@@ -52,7 +52,7 @@ def main(arguments: Sequence[str]) -> int:
             raise Refused("this session has been run, or closed, already")
         allocation = _allocation(session.config())
         make_room_for(1 if session.config().rehearsal else len(allocation.nodes))
-        if not _run(session, epoch, state, Scribe(session, reader.offset), allocation):
+        if not _run(session, epoch, state, PilotJournalWriter(session, reader.offset), allocation):
             return EXIT_INCOMPLETE
         _afterwards(session, epoch, state)
     except (Refused, BatchError, OSError, Superseded) as error:
@@ -62,7 +62,9 @@ def main(arguments: Sequence[str]) -> int:
     return 0 if state.state == DONE else EXIT_INCOMPLETE
 
 
-def _run(session: Session, epoch: Epoch, state: SessionState, scribe: Scribe, allocation: Allocation) -> bool:
+def _run(
+    session: Session, epoch: Epoch, state: SessionState, scribe: PilotJournalWriter, allocation: Allocation
+) -> bool:
     """False if the journal does not say what `state` says. Either way no task is left."""
     try:
         asyncio.run(Controller(session, epoch, state, scribe, allocation).run())
@@ -91,7 +93,7 @@ def _afterwards(session: Session, epoch: Epoch, state: SessionState) -> None:
 
 def _allocation(config: Config) -> Allocation:
     if config.rehearsal:
-        return Allocation({f"node{number}": Grant() for number in range(1, config.job.nodes + 1)})
+        return Allocation({f"node{number}": NodeGrant() for number in range(1, config.job.nodes + 1)})
     system = SYSTEMS[config.job.system]
     # One failed reply must not cost a job that has waited for hours.
     for pause in (1, 3, 9):

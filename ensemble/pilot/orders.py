@@ -52,7 +52,7 @@ class Orders:
             log=str(self._session.node_log(node)),
         )
 
-    def run(self, mark: int, task: TaskState, layout: Layout | None) -> protocol.Run | None:
+    def run(self, mark: int, task: TaskState, layout: Layout | None) -> protocol.RunCommand | None:
         """None if the task needs its wrapper. Without a layout, the task is lent."""
         spec, shared = task.spec, self._site.shared
         if spec.shape.launched or (command := direct.command(spec.recipe)) is None:
@@ -95,7 +95,7 @@ class Orders:
             argv, variables = pooled_calls.command(spec.recipe, str(self._session.directory))
             spares = f"{self._session.functions}/output/{node}"
             orders.append(
-                protocol.Kind(
+                protocol.DefinePool(
                     op="kind",
                     lane=lane,
                     argv=argv,

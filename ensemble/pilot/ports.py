@@ -5,7 +5,7 @@ from collections.abc import Container
 from ensemble.worker.protocol import TASK_PORTS
 
 
-class Ports:
+class PortPool:
     def __init__(self, start: int) -> None:
         """`start` is any number. Sessions that share a node should differ in it."""
         self._position = start

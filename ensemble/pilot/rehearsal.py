@@ -8,8 +8,8 @@ from ensemble.exceptions import Refused
 from ensemble.launching import launchers
 from ensemble.model.shape import RankShape, Shape
 from launch_methods import placement
-from launch_methods.base import Call, Grant, LaunchMethod, Request, Settings, Site, Verdict
-from launch_methods.layout import Layout, Run, Slot
+from launch_methods.base import LauncherCall, LaunchMethod, LaunchRequest, RankGrant, Settings, Site, Verdict
+from launch_methods.layout import Layout, NodeRun, Slot
 from launch_methods.registry import FORK
 from launch_methods.shell import join
 
@@ -37,10 +37,10 @@ def stand_in(target: LaunchMethod) -> LaunchMethod:
         consecutive_nodes = target.consecutive_nodes
         abort = mpi.abort
 
-        def call(self, request: Request, site: Site) -> Call:
+        def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
             size = request.layout.size
             local = mpi if size <= _MOST_MPI_RANKS and size > 1 else FORK
-            here = Layout((Run((socket.gethostname(),), (Slot(()),) * size),))
+            here = Layout((NodeRun((socket.gethostname(),), (Slot(()),) * size),))
             inner = replace(request, uid=f"{request.uid}.rehearsal", layout=here)
             # This computer's own list of GPUs must not pass for the launcher's.
             gpus = placement.gpu_variable(request, site)
@@ -54,7 +54,7 @@ def stand_in(target: LaunchMethod) -> LaunchMethod:
             call = local.call(inner, replace(site, settings=Settings(local.name, pin=False)))
             return replace(call, files={**call.files, inner.file("rank.sh"): shim})
 
-        def grants(self, request: Request, site: Site, run: Run) -> Sequence[Grant]:
+        def grants(self, request: LaunchRequest, site: Site, run: NodeRun) -> Sequence[RankGrant]:
             return target.grants(request, site, run)
 
         def verdict(self, stderr: str) -> Verdict | None:

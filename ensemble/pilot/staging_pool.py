@@ -12,7 +12,7 @@ from ensemble.pilot.core.events import Staged, StageFiles
 from ensemble.session import transfer
 from ensemble.session.directory import Session
 from ensemble.session.rehearsal_files import guard_of
-from ensemble.session.transfer import Carrier, TransferError
+from ensemble.session.transfer import Copier, TransferError
 
 _QUICK_THREADS = 4
 _MOST_THREADS = 64
@@ -20,13 +20,13 @@ _SLOW_SECONDS = 0.25
 _STOP_SECONDS = 10
 
 
-class Porter:
+class StagingPool:
     def __init__(self, session: Session, origin: str, tell: Callable[[Staged], None]) -> None:
         self._bases, self._tell = transfer.bases(session, origin), tell
         self._again = session.last_epoch().number > 1
         self._guard = guard_of(session, session.config())
-        self._orders: dict[str, Carrier] = {}
-        self._queue: queue.SimpleQueue[tuple[StageFiles, Carrier]] = queue.SimpleQueue()
+        self._orders: dict[str, Copier] = {}
+        self._queue: queue.SimpleQueue[tuple[StageFiles, Copier]] = queue.SimpleQueue()
         self._threads = 0
         self._taken_at = 0.0
         self._check: asyncio.TimerHandle | None = None
@@ -36,7 +36,7 @@ class Porter:
 
     def carry(self, order: StageFiles) -> None:
         sandbox = order.task.sandbox(self._bases["shared"])
-        carrier = self._orders[order.task.spec.uid] = Carrier(
+        carrier = self._orders[order.task.spec.uid] = Copier(
             self._bases | {"task": sandbox}, again=self._again, guard=self._guard
         )
         self._queue.put((order, carrier))
@@ -79,13 +79,13 @@ class Porter:
             with contextlib.suppress(RuntimeError):  # The loop has ended.
                 loop.call_soon_threadsafe(self._done, order.task.spec.uid, carrier, problem)
 
-    def _done(self, uid: str, carrier: Carrier, problem: str | None) -> None:
+    def _done(self, uid: str, carrier: Copier, problem: str | None) -> None:
         if self._orders.get(uid) is carrier:
             del self._orders[uid]
             self._tell(Staged(uid, problem))
 
 
-def _carry(order: StageFiles, carrier: Carrier) -> str | None:
+def _carry(order: StageFiles, carrier: Copier) -> str | None:
     """The first problem. Outputs are saved as far as they are there; inputs are all or nothing."""
     problems = []
     for each in order.transfers:

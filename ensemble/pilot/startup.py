@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ensemble.batch import refusals
-from ensemble.batch.base import Allocation, Grant
+from ensemble.batch.base import Allocation, NodeGrant
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
 from ensemble.journal.state import SessionState
@@ -18,8 +18,8 @@ from ensemble.launching import launchers, nodes, task_launch
 from ensemble.model.shape import RankShape, Shape
 from ensemble.pilot import rehearsal, survey
 from ensemble.pilot.core.events import Event, NodesJoined, Noticed
-from ensemble.pilot.subprocesses import Helpers
-from ensemble.pilot.worker_connections import HEAD, Hub
+from ensemble.pilot.subprocesses import Subprocesses
+from ensemble.pilot.worker_connections import HEAD, WorkerConnections
 from ensemble.pilot.worker_launches import WorkerLaunches
 from ensemble.session import snapshot
 from ensemble.session.config import Config
@@ -27,7 +27,7 @@ from ensemble.session.directory import Epoch, Session
 from ensemble.session.tail import last_lines
 from ensemble.text import count, shorten
 from launch_methods import mps
-from launch_methods.base import BASH, Call, LaunchMethod, Settings, Site
+from launch_methods.base import BASH, LauncherCall, LaunchMethod, Settings, Site
 from launch_methods.registry import METHODS
 
 _JOIN_SECONDS = 300
@@ -43,7 +43,9 @@ class Ready(NamedTuple):
 
 
 class Startup:
-    def __init__(self, session: Session, epoch: Epoch, config: Config, hub: Hub, helpers: Helpers) -> None:
+    def __init__(
+        self, session: Session, epoch: Epoch, config: Config, hub: WorkerConnections, helpers: Subprocesses
+    ) -> None:
         self._session, self._epoch, self._config = session, epoch, config
         self._hub, self._helpers = hub, helpers
 
@@ -62,7 +64,7 @@ class Startup:
         if not (workers_first := site.batch_system == "slurm"):
             site = await self._start_service(method, site)
 
-        def call_for(names: Sequence[str]) -> Call | None:
+        def call_for(names: Sequence[str]) -> LauncherCall | None:
             return launchers.workers_call(method, site, names, self._node_worker(), config.worker_options)
 
         groups = launchers.worker_groups(method, site)
@@ -118,7 +120,7 @@ class Startup:
                 return launchers.find(config.launch, [*shapes, Shape((RankShape(2),))], local)
         return launchers.find(config.launch, shapes, local)
 
-    def _site(self, settings: Settings, grants: Mapping[str, Grant]) -> Site:
+    def _site(self, settings: Settings, grants: Mapping[str, NodeGrant]) -> Site:
         """Returns the job's nodes as the batch system describes them."""
         config = self._config
         topologies = {
@@ -148,7 +150,7 @@ class Startup:
             raise self._failure(f"{method.name}'s daemon was not ready after {_JOIN_SECONDS} s")
         return method.connected(replace(site, service=str(directory)), Path(service.ready).read_text())
 
-    async def _until(self, condition: Callable[[], bool], call: Call | None = None) -> bool:
+    async def _until(self, condition: Callable[[], bool], call: LauncherCall | None = None) -> bool:
         deadline, pause = time.monotonic() + _JOIN_SECONDS, 0.001
         while not condition() and time.monotonic() < deadline:
             if ended := self._helpers.ended():
@@ -156,7 +158,7 @@ class Startup:
             await asyncio.sleep(pause := min(1.2 * pause, 0.01))
         return condition()
 
-    def _failure(self, what: str, call: Call | None = None) -> Refused:
+    def _failure(self, what: str, call: LauncherCall | None = None) -> Refused:
         """Returns the error, with the end of the log and any option of `call` that this speaks of."""
         log = "".join(f"\n    {line}" for line in dict.fromkeys(last_lines(self._session.log, 6)))
         advice = refusals.advice_for_call(log, call.argv, self._config.job.machine) if call else ""

@@ -9,11 +9,11 @@ from pathlib import Path
 from ensemble.pilot import own_worker
 from ensemble.worker import process_tags, process_tree
 from ensemble.worker.protocol import GRACE_SECONDS
-from launch_methods.base import BASH, Call
+from launch_methods.base import BASH, LauncherCall
 from launch_methods.launch import call_lines
 
 
-class Helpers:
+class Subprocesses:
     def __init__(self, mark: int) -> None:
         self.mark = mark
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -22,7 +22,7 @@ class Helpers:
         process_tree.adopt_orphans()
 
     def start(
-        self, title: str, call: Call, directory: Path, daemon: bool = False, may_end: bool = False
+        self, title: str, call: LauncherCall, directory: Path, daemon: bool = False, may_end: bool = False
     ) -> None:
         """A daemon is one that does not end by itself when the pilot hangs up. `ended` ignores one that `may_end`."""
         for path, text in call.files.items():

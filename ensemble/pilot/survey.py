@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import msgspec
 
-from ensemble.batch.base import Grant
+from ensemble.batch.base import NodeGrant
 from ensemble.launching import nodes
 from ensemble.model.shape import Shape
 from ensemble.pilot.core.events import Noticed
-from ensemble.pilot.worker_connections import Hub
+from ensemble.pilot.worker_connections import WorkerConnections
 from ensemble.session.config import Config
 from ensemble.text import count, shorten
 from launch_methods.base import Settings, Site
@@ -26,8 +26,8 @@ _LOOK_UP_SECONDS = 10
 
 
 def evened(
-    grants: Mapping[str, Grant], shapes: Collection[Shape]
-) -> tuple[Mapping[str, Grant], list[Noticed]]:
+    grants: Mapping[str, NodeGrant], shapes: Collection[Shape]
+) -> tuple[Mapping[str, NodeGrant], list[Noticed]]:
     """Returns grants with which a Slurm step can hold the GPUs on any of the nodes, since it asks the same of each."""
     kinds = {grant.gres for grant in grants.values() if grant.gres}
     may_span = any(shape.ranks > 1 and any(rank.gpus for rank in shape.groups) for shape in shapes)
@@ -49,7 +49,7 @@ def evened(
     return even, [Noticed("uneven gpus", message)]
 
 
-def missing_gpus(grants: Mapping[str, Grant], shapes: Collection[Shape], config: Config) -> list[Noticed]:
+def missing_gpus(grants: Mapping[str, NodeGrant], shapes: Collection[Shape], config: Config) -> list[Noticed]:
     """Returns a notice if tasks need the GPUs that the machine file describes, and Flux has granted none."""
     is_needed = any(rank.gpus for shape in shapes for rank in shape.groups)
     if config.job.system != "flux" or not is_needed or any(grant.gpus != () for grant in grants.values()):
@@ -62,7 +62,9 @@ def missing_gpus(grants: Mapping[str, Grant], shapes: Collection[Shape], config:
     return [Noticed("no gpus", message)]
 
 
-def surveyed(site: Site, grants: Mapping[str, Grant], config: Config, hub: Hub) -> tuple[Site, list[Noticed]]:
+def surveyed(
+    site: Site, grants: Mapping[str, NodeGrant], config: Config, hub: WorkerConnections
+) -> tuple[Site, list[Noticed]]:
     """Returns the site with only the nodes that have a worker, and of those only what the worker may use."""
     notices = []
     if absent := [node for node in site.nodes if not hub.has(node)]:
@@ -108,7 +110,7 @@ def surveyed(site: Site, grants: Mapping[str, Grant], config: Config, hub: Hub) 
     return site, notices
 
 
-async def addresses(names: Collection[str], hub: Hub) -> Mapping[str, str]:
+async def addresses(names: Collection[str], hub: WorkerConnections) -> Mapping[str, str]:
     """Returns the nodes' addresses if their names do not resolve, as Slurm's own names need not."""
     sample = list(names)[:: len(names) // _NAMES_TRIED + 1]
     loop = asyncio.get_running_loop()
@@ -124,7 +126,7 @@ def _listed(text: str) -> list[str]:
     return [] if text in ("", "-1", "NoDevFiles") else text.split(",")
 
 
-def _held(grant: Grant, variables: Mapping[str, str]) -> Grant:
+def _held(grant: NodeGrant, variables: Mapping[str, str]) -> NodeGrant:
     """Returns the grant with the GPUs that Slurm says the workers' step holds on that node."""
     if not grant.gres or not re.fullmatch(ORDINARY_STEP, variables.get("SLURM_STEP_ID", "")):
         return grant

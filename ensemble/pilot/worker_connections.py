@@ -45,11 +45,11 @@ class _Link:
     missed: int = 0
 
 
-class Hub:
+class WorkerConnections:
     def __init__(
         self,
         nodes: Sequence[str],
-        on_news: Callable[[str, protocol.News | protocol.Ports], None],
+        on_news: Callable[[str, protocol.News | protocol.TakenPorts], None],
         on_lost: Callable[[str], None],
     ) -> None:
         self.probes: dict[str, Probe] = {}

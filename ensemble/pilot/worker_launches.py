@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ensemble.batch import hostlist
-from ensemble.pilot.subprocesses import Helpers
-from ensemble.pilot.worker_connections import Hub
+from ensemble.pilot.subprocesses import Subprocesses
+from ensemble.pilot.worker_connections import WorkerConnections
 from ensemble.session.directory import Session
-from launch_methods.base import Call
+from launch_methods.base import LauncherCall
 
 # Enough to find two bad nodes among 10,000 by halving. An option that all nodes refuse uses it up in seconds.
 _MOST_RELAUNCHES = 56
@@ -28,7 +28,11 @@ class WorkerLaunches:
     """The launcher calls that start workers. One that fails is repeated in parts, since one node can fail it."""
 
     def __init__(
-        self, session: Session, hub: Hub, helpers: Helpers, call_for: Callable[[Sequence[str]], Call | None]
+        self,
+        session: Session,
+        hub: WorkerConnections,
+        helpers: Subprocesses,
+        call_for: Callable[[Sequence[str]], LauncherCall | None],
     ) -> None:
         self.first_failure = ""
         """Which launch has ended first, and how."""

@@ -21,7 +21,7 @@ from ensemble.scheduler.search import Search, Terms
 from ensemble.scheduler.supply import Supply
 from ensemble.scheduler.waiting import Line, Ticket, Waiting, unranked
 from ensemble.scheduler.zone import Zone, Zones
-from launch_methods.layout import Layout, Run
+from launch_methods.layout import Layout, NodeRun
 from resource_configs.topology import Topology
 
 
@@ -350,7 +350,10 @@ class Scheduler:
         if carving is None or any(carving.flaws):
             return None
         return Placement(
-            Layout((Run(last.layout.runs[0].nodes, carving.slots),)), ((node, carving.held),), False, shape
+            Layout((NodeRun(last.layout.runs[0].nodes, carving.slots),)),
+            ((node, carving.held),),
+            False,
+            shape,
         )
 
     def _place_first(self, ticket: Ticket) -> Placement | None:

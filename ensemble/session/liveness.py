@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from ensemble.batch import local
-from ensemble.batch.base import FORGOTTEN, SYSTEM_LOG, Status
+from ensemble.batch.base import FORGOTTEN, SYSTEM_LOG, JobStatus
 from ensemble.batch.registry import SYSTEMS
 from ensemble.journal.file import JournalReader, JournalWriter
 from ensemble.journal.queries import ended_early
@@ -28,22 +28,22 @@ def is_being_submitted(epoch: Epoch) -> bool:
     return time.time() < since + _CLAIM_SECONDS if alive is None else alive
 
 
-def job_status(epoch: Epoch, trust_script: bool = True) -> Status | None:
+def job_status(epoch: Epoch, trust_script: bool = True) -> JobStatus | None:
     """With `trust_script` the job has ended when its script has; the batch system may still be clearing up."""
     # In this order: the claimant notes the job before it ends.
     pending = is_being_submitted(epoch)
     if (job := epoch.job()) is None:
-        return Status("queued", "being submitted") if pending else Status("ended")
+        return JobStatus("queued", "being submitted") if pending else JobStatus("ended")
     status = SYSTEMS[job.system].status(job)
     if trust_script and epoch.is_lost():
-        return Status("ended", ending="node_lost")
+        return JobStatus("ended", ending="node_lost")
     if epoch.exit_status() is not None and (status is None or (trust_script and status.phase != "ended")):
-        ended = Status("ended", ending=status.ending if status else None)
+        ended = JobStatus("ended", ending=status.ending if status else None)
         return ended if trust_script or job.system == "local" else None
     return status
 
 
-def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: Status) -> Cause:
+def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: JobStatus) -> Cause:
     if epoch.is_lost():
         return Cause("node_lost", "the node that ran the pilot was lost")
     ending = status.ending
@@ -88,7 +88,7 @@ def _last_words(session: Session) -> tuple[Path, list[str]]:
     return session.directory / SYSTEM_LOG, last_lines(session.directory / SYSTEM_LOG, 8)
 
 
-def load(session: Session) -> tuple[SessionState, Status | None]:
+def load(session: Session) -> tuple[SessionState, JobStatus | None]:
     """The session as it is now, and its job if that is live. Writes nothing."""
     session.config()
     reader = JournalReader(session.journal)
@@ -104,7 +104,7 @@ def load(session: Session) -> tuple[SessionState, Status | None]:
     return state, None if state.ended else status
 
 
-def close(session: Session, last: Epoch, status: Status, canceled: str | None = None) -> None:
+def close(session: Session, last: Epoch, status: JobStatus, canceled: str | None = None) -> None:
     """Ends the journal in place of the pilot of the `last` epoch, unless someone else has taken over."""
     epoch = session.epoch(last.number + 1)
     if not epoch.claim(local.own_id()):

@@ -7,7 +7,7 @@ from ensemble.session.config import Config
 from ensemble.session.directory import Session
 
 
-class Guard:
+class RehearsalFiles:
     """New files go where they were meant to, since a script may read them after `run()`."""
 
     def __init__(self, session: Session, origin: str) -> None:
@@ -47,8 +47,8 @@ class Guard:
         return self._aside / "_root" / real.relative_to("/")
 
 
-def guard_of(session: Session, config: Config) -> Guard | None:
-    return Guard(session, config.origin) if config.spares_files else None
+def guard_of(session: Session, config: Config) -> RehearsalFiles | None:
+    return RehearsalFiles(session, config.origin) if config.spares_files else None
 
 
 def spared(session: Session) -> list[str]:

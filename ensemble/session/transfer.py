@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ensemble import paths
-from ensemble.model.task import Place, Transfer
+from ensemble.model.task import FilePlace, Transfer
 from ensemble.session.directory import Session
-from ensemble.session.rehearsal_files import Guard, guard_of
+from ensemble.session.rehearsal_files import RehearsalFiles, guard_of
 
 _CHUNK_BYTES = 8 * 2**20
 
@@ -32,21 +32,21 @@ def bases(session: Session, origin: str) -> dict[str, str]:
     }
 
 
-def locate(place: Place, bases: Mapping[str, str]) -> Path:
+def locate(place: FilePlace, bases: Mapping[str, str]) -> Path:
     if place.base == "reference":
         raise TransferError(f"${place.path.partition('/')[0]} names no task that has run")
     return Path(bases[place.base], place.path)
 
 
 @dataclass
-class Carrier:
+class Copier:
     bases: Mapping[str, str]
     stop: threading.Event = field(default_factory=threading.Event)
     again: bool = False
     """Whether an earlier pilot may have done some of the work."""
     since: float = 0
     """Files that have not changed after this time are left out."""
-    guard: Guard | None = None
+    guard: RehearsalFiles | None = None
 
     def carry(self, transfer: Transfer) -> None:
         source, target = locate(transfer.source, self.bases), locate(transfer.target, self.bases)
@@ -163,7 +163,7 @@ def _remove(path: Path) -> None:
 
 def fetch_outputs(session: Session, origin: str, outputs: Iterable[Transfer]) -> list[str]:
     """Copies what is there, and returns a warning for each of the others."""
-    warnings, carrier = [], Carrier(bases(session, origin), guard=guard_of(session, session.config()))
+    warnings, carrier = [], Copier(bases(session, origin), guard=guard_of(session, session.config()))
     for each in outputs:
         try:
             carrier.carry(each)

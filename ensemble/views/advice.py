@@ -11,7 +11,7 @@ from ensemble.states import DONE
 from ensemble.text import count
 from ensemble.views import phrases
 from ensemble.views.allocations import Allocations, NodeType
-from ensemble.views.kinds import Kind, kind_of, stage_name
+from ensemble.views.kinds import TaskKind, kind_of, stage_name
 
 # A shorter task is mostly its own start, above all under a launcher.
 _SHORTEST_SECONDS = 1.5
@@ -37,7 +37,7 @@ class _Sample(NamedTuple):
 
 def advise(state: SessionState, allocations: Allocations, only: Collection[TaskState] = ()) -> list[Advice]:
     """For each kind of task, or for the kinds of those in `only`. Tasks that are not done prove nothing."""
-    kinds: defaultdict[Kind, list[_Sample]] = defaultdict(list)
+    kinds: defaultdict[TaskKind, list[_Sample]] = defaultdict(list)
     wanted, chosen = set(), set(only)
     for pipeline in state.pipelines.values():
         for position, stage in enumerate(() if pipeline.spec.services else pipeline.stages):

@@ -67,7 +67,7 @@ class NodeType:
 
 
 @dataclass(eq=False)
-class Allocation:
+class JobHistory:
     epoch: int
     submitted: float
     started: float
@@ -98,7 +98,7 @@ class Allocations:
     """Takes the journal's records, all at once or as they come."""
 
     def __init__(self, session: Session, config: Config) -> None:
-        self.all: list[Allocation] = []
+        self.all: list[JobHistory] = []
         self.submitted = config.created
         """When the latest job was asked for."""
         self.pretended = not config.launch.pin
@@ -106,10 +106,10 @@ class Allocations:
         self._latest = config.created
 
     @property
-    def current(self) -> Allocation | None:
+    def current(self) -> JobHistory | None:
         return self.all[-1] if self.all and self.all[-1].ended is None else None
 
-    def at(self, time: float) -> Allocation | None:
+    def at(self, time: float) -> JobHistory | None:
         """The one in which a task ran that started then."""
         for allocation in reversed(self.all):
             if allocation.started <= time:
@@ -129,7 +129,7 @@ class Allocations:
                 self.submitted = record.time
             case records.PilotStarted():
                 rules = Rules(config.share_cores, max_launches=config.limits.concurrent)
-                self.all.append(Allocation(record.epoch, self.submitted, record.time, record.deadline, rules))
+                self.all.append(JobHistory(record.epoch, self.submitted, record.time, record.deadline, rules))
             case records.NodesReady() if current:
                 current.ready, current.rules = record.time, record.rules or current.rules
                 current.nodes = self._nodes(record, current.rules.share_cores)
@@ -148,7 +148,7 @@ class Allocations:
             by_position |= dict.fromkeys(positions, kinds[topology])
         return {name: by_position[i] for i, name in enumerate(record.nodes) if i in by_position}
 
-    def _end(self, allocation: Allocation, record: records.SessionEnded) -> float:
+    def _end(self, allocation: JobHistory, record: records.SessionEnded) -> float:
         """A client closes the journal of a pilot that has died, and may do so days later."""
         bounds = [record.time]
         if allocation.deadline:

@@ -9,7 +9,7 @@ from ensemble.journal.state import RUNNING, SessionState, TaskState
 from ensemble.model.shape import Shape
 from ensemble.states import DONE, FINAL
 from ensemble.text import count
-from ensemble.views.kinds import Kind, kind_of, stage_name
+from ensemble.views.kinds import TaskKind, kind_of, stage_name
 from ensemble.views.occupancy import Occupancy
 
 # A task that has run this much longer than the longest of its kind is not like them after all.
@@ -75,8 +75,8 @@ def forecast(state: SessionState, job: Occupancy, on_failure: str, now: float) -
     return Forecast(max(chain, _load(active, job)), bool(unknown) or open_ended, basis)
 
 
-def _measured(state: SessionState) -> defaultdict[Kind, _Times]:
-    kinds: defaultdict[Kind, _Times] = defaultdict(_Times)
+def _measured(state: SessionState) -> defaultdict[TaskKind, _Times]:
+    kinds: defaultdict[TaskKind, _Times] = defaultdict(_Times)
     for pipeline in state.pipelines.values():
         for position, stage in enumerate(pipeline.stages[: pipeline.begun]):
             name = stage_name(stage, position)
@@ -100,7 +100,7 @@ def _time_left(task: TaskState, times: _Times, now: float) -> float | None:
     return usual - spent if spent < usual else max(0, longest - spent) / 2
 
 
-def _load(kinds: dict[Kind, _Times], job: Occupancy) -> float:
+def _load(kinds: dict[TaskKind, _Times], job: Occupancy) -> float:
     """The time that the scarcest resource is needed for, or that one kind's waves take."""
     cores = gpus = launches = waves = 0.0
     rules = job.allocation.rules

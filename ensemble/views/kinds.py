@@ -10,7 +10,7 @@ from ensemble.model.shape import Shape
 _NUMBER = re.compile(r"\d+")
 
 
-class Kind(NamedTuple):
+class TaskKind(NamedTuple):
     stage: str
     program: str
     shape: Shape
@@ -21,9 +21,9 @@ def stage_name(stage: StageState, position: int) -> str:
     return _without_numbers(stage.spec.name) or f"stage {position + 1}"
 
 
-def kind_of(task: TaskState, stage: str) -> Kind:
+def kind_of(task: TaskState, stage: str) -> TaskKind:
     spec = task.spec
-    return Kind(
+    return TaskKind(
         stage, spec.call.function if spec.call else _program(spec.recipe.programs[0].executable), spec.shape
     )
 

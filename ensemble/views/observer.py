@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from ensemble.batch.base import Status
+from ensemble.batch.base import JobStatus
 from ensemble.journal import records
 from ensemble.journal.file import JournalReader
 from ensemble.journal.queries import ended_early
@@ -25,7 +25,7 @@ class Observer:
         """A `patient` one will `refresh`, and so need not conclude at once that a pilot has died."""
         self.session, self.config = session, session.config()
         self.allocations = Allocations(session, self.config)
-        self.job: Status | None = None
+        self.job: JobStatus | None = None
         """The batch system's last word on the job, while the session waits or runs."""
         self.setbacks: deque[records.TaskEnded | records.TaskRetried] = deque(maxlen=_SETBACKS_KEPT)
         """The latest attempts that have failed."""

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable
 from ensemble.journal.state import RUNNING, TaskState
 from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.scheduler.node import Free
-from ensemble.views.allocations import Allocation, NodeType
+from ensemble.views.allocations import JobHistory, NodeType
 
 
 class Occupancy:
-    def __init__(self, allocation: Allocation, tasks: Iterable[TaskState]) -> None:
+    def __init__(self, allocation: JobHistory, tasks: Iterable[TaskState]) -> None:
         self.allocation, self.nodes = allocation, allocation.live_nodes()
         self.free = {name: kind.hardware.empty for name, kind in self.nodes.items()}
         self.cores = sum(kind.cores for kind in self.nodes.values())

@@ -8,7 +8,7 @@ from pathlib import Path
 from shlex import quote
 
 from ensemble import paths
-from ensemble.batch.base import Status
+from ensemble.batch.base import JobStatus
 from ensemble.batch.registry import SYSTEMS
 from ensemble.journal.state import PENDING, RUNNING, WAITING, SessionState
 from ensemble.model.cause import Cause
@@ -58,7 +58,7 @@ def request(config: Config, nodes: int = 0) -> str:
     return f"{count(nodes or config.job.nodes, 'node')} of {config.resource}, {config.job.minutes} min"
 
 
-def queue(status: Status) -> str:
+def queue(status: JobStatus) -> str:
     reason = f" ({status.words})" if status.words else ""
     return f"Waiting in the queue{reason}" + (f"; estimated start {status.start}." if status.start else ".")
 

@@ -6,7 +6,7 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
-from ensemble.batch.base import Status
+from ensemble.batch.base import JobStatus
 from ensemble.journal import records
 from ensemble.journal.state import SessionState
 from ensemble.model.job import Job
@@ -63,7 +63,7 @@ class Progress:
             else:
                 print(printable(line), file=sys.stderr, flush=True)
 
-    def job_status(self, status: Status | None) -> None:
+    def job_status(self, status: JobStatus | None) -> None:
         self._silences = 0 if status else self._silences + 1
         if self._silences == _SILENCES_TOLERATED:
             self.say(f"warning: no usable answer about {phrases.job(self._job)}; still trying.")

@@ -40,7 +40,7 @@ class _Line:
     tasks: int = 0
 
 
-class Status:
+class StatusView:
     """One moment of a session."""
 
     def __init__(self, observer: Observer, now: float) -> None:

@@ -9,12 +9,12 @@ from functools import partial
 
 from ensemble.worker import process_tags, process_tree
 from ensemble.worker.file_calls import FileCall, FileCalls
-from ensemble.worker.protocol import Active, Watch
+from ensemble.worker.protocol import Active, WatchActivity
 
 
 @dataclass(slots=True)
 class _Watched:
-    order: Watch
+    order: WatchActivity
     due: float
     last: tuple[int, int] = (0, 0)
     """Its CPU time, and the bytes that it has written to the node's log."""
@@ -34,7 +34,7 @@ class Activity:
         due = min((each.due for each in self._watched.values()), default=None)
         return None if due is None else due - time.monotonic()
 
-    def watch(self, order: Watch) -> None:
+    def watch(self, order: WatchActivity) -> None:
         self._watched[order["id"]] = _Watched(order, time.monotonic() + order["every"])
 
     def forget(self, mark: int) -> None:

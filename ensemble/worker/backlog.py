@@ -3,12 +3,12 @@
 import time
 from collections import defaultdict, deque
 
-from ensemble.worker.protocol import LOAN_SECONDS, Returned, Run
+from ensemble.worker.protocol import LOAN_SECONDS, Returned, RunCommand
 
 
 class Backlog:
     def __init__(self) -> None:
-        self._lanes: dict[int, deque[tuple[float, Run]]] = defaultdict(deque)
+        self._lanes: dict[int, deque[tuple[float, RunCommand]]] = defaultdict(deque)
 
     @property
     def pause(self) -> float | None:
@@ -16,10 +16,10 @@ class Backlog:
             return None
         return min(lane[0][0] for lane in self._lanes.values()) - time.monotonic()
 
-    def add(self, order: Run) -> None:
+    def add(self, order: RunCommand) -> None:
         self._lanes[order["lane"]].append((time.monotonic() + LOAN_SECONDS, order))
 
-    def take(self, lane: int) -> Run | None:
+    def take(self, lane: int) -> RunCommand | None:
         if (waiting := self._lanes.get(lane)) is None:
             return None
         if len(waiting) == 1:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from ensemble.worker import process_tags, process_tree
 from ensemble.worker.memory import MemoryKills
-from ensemble.worker.protocol import DYING_SECONDS, Sweep, Swept
+from ensemble.worker.protocol import DYING_SECONDS, CleanUp, Swept
 
 _LOOK_SECONDS = 0.02
 _TERM_SECONDS = 2
@@ -15,16 +15,16 @@ _LINGER_SECONDS = 1
 _RAREST_LOOK_SECONDS = 30
 
 
-class Sweeps:
+class RankCleanup:
     def __init__(self, node: str | None, memory: MemoryKills) -> None:
         self._node, self._memory = node, memory
-        self._open: dict[int, tuple[Sweep, float]] = {}
+        self._open: dict[int, tuple[CleanUp, float]] = {}
 
     @property
     def pause(self) -> float | None:
         return _LOOK_SECONDS if self._open else None
 
-    def add(self, order: Sweep) -> None:
+    def add(self, order: CleanUp) -> None:
         self._open[order["id"]] = order, time.monotonic()
 
     def step(self) -> list[Swept]:
@@ -42,7 +42,7 @@ class Sweeps:
         return answers
 
 
-class Lingerers:
+class BackgroundProcesses:
     """A launcher waits for whatever holds a rank's output open, such as a monitor in the background.
 
     So that is ended once all of the task's ranks on this node have. The looks grow rare as tasks grow old.

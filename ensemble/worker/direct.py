@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from shlex import join, quote
 
-from ensemble.worker.protocol import Place, Run, Setup
+from ensemble.worker.protocol import PlaceMessage, RunCommand, Setup
 
 _REMEMBERED_SECONDS = 5
 
@@ -28,7 +28,7 @@ class Direct:
         self._exports = _exports(self._common)
         self._programs: dict[str, tuple[str | None, float]] = {}
 
-    def variables(self, order: Run, place: Place, pinned: bool) -> dict[str, str]:
+    def variables(self, order: RunCommand, place: PlaceMessage, pinned: bool) -> dict[str, str]:
         """Those that differ from task to task."""
         uid, name, sandbox = order["uid"], order["name"], order["sandbox"]
         own = {
@@ -51,14 +51,14 @@ class Direct:
         own.update(order["environment"])
         return own
 
-    def environment(self, place: Place, own: Mapping[str, str]) -> dict[str, str]:
+    def environment(self, place: PlaceMessage, own: Mapping[str, str]) -> dict[str, str]:
         whole = self._environment.copy()
         for name in place["unset"]:
             whole.pop(name, None)
         whole.update(own)
         return whole
 
-    def locate(self, order: Run) -> tuple[str | None, list[str]]:
+    def locate(self, order: RunCommand) -> tuple[str | None, list[str]]:
         """The program, and its arguments. None leaves it to bash, which also knows what to say."""
         argv = order["argv"]
         if (text := order["text"]) and (file := self._file(text)):
@@ -73,7 +73,9 @@ class Direct:
         file = self._file(name)
         return file, [file or name, *argv[1:]]
 
-    def script(self, order: Run, place: Place, own: Mapping[str, str], argv: list[str], pinned: bool) -> str:
+    def script(
+        self, order: RunCommand, place: PlaceMessage, own: Mapping[str, str], argv: list[str], pinned: bool
+    ) -> str:
         title = "".join(c if c.isprintable() else " " for c in order["path"])
         unset = f"unset {' '.join(place['unset'])}\n" if place["unset"] else ""
         pin = f"taskset -cp {_commas(set(place['pin']))} $$ >/dev/null\n" if pinned else ""

@@ -4,13 +4,13 @@ import contextlib
 import errno
 import os
 
-from ensemble.worker.protocol import Run, Start
+from ensemble.worker.protocol import RunCommand, Start
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
 _OUTPUT = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 
 
-def prepare(task: Start | Run) -> None:
+def prepare(task: Start | RunCommand) -> None:
     sandbox, outputs = task["sandbox"], {task["stdout"], task["stderr"]} - {""}
     if task["op"] == "run":
         own, earlier = task["record"], [f"{sandbox}/{task['uid']}.rank.sh"]

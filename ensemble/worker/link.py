@@ -56,7 +56,7 @@ class Link:
     def pause(self) -> float:
         return self._next_tick - time.monotonic()
 
-    def send(self, messages: Sequence[protocol.News | protocol.Hello | protocol.Ports]) -> None:
+    def send(self, messages: Sequence[protocol.News | protocol.Hello | protocol.TakenPorts]) -> None:
         if messages:
             self.unsent += json.dumps(messages).encode() + b"\n"
         if self.unsent:

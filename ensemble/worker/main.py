@@ -28,7 +28,7 @@ from ensemble.worker.processes import Processes
 from ensemble.worker.spawning import Spawner
 
 if TYPE_CHECKING:
-    from ensemble.worker.python_pool import Warm
+    from ensemble.worker.python_pool import PythonPool
 
 _NAP_SECONDS = 0.001
 _HOLD_SECONDS = 0.015
@@ -125,9 +125,9 @@ class _Worker:
         self._file_calls = FileCalls(self._helpers)
         self._processes = Processes(spawner, self._helpers, self._file_calls, self._memory, self._log)
         self._epoch, self._ports = epoch, PortWatch()
-        self._warm: Warm | None = None
-        self._sweeps = cleanup.Sweeps(node, self._memory)
-        self._lingerers = cleanup.Lingerers(node)
+        self._warm: PythonPool | None = None
+        self._sweeps = cleanup.RankCleanup(node, self._memory)
+        self._lingerers = cleanup.BackgroundProcesses(node)
         self._activity = Activity(node, self._processes.output_seen, self._file_calls)
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -238,9 +238,11 @@ class _Worker:
             case "call" if self._warm:
                 self._warm.start(message)
             case "kind":
-                from ensemble.worker.python_pool import Warm  # Most workers never need it.
+                from ensemble.worker.python_pool import PythonPool  # Most workers never need it.
 
-                self._warm = self._warm or Warm(self._epoch, self._processes, self._file_calls, self._poll)
+                self._warm = self._warm or PythonPool(
+                    self._epoch, self._processes, self._file_calls, self._poll
+                )
                 self._warm.learn(message)
             case "evict" if self._warm:
                 self._warm.evict(message)

@@ -10,8 +10,8 @@ from ensemble.worker import files
 from ensemble.worker.file_calls import FileCalls
 from ensemble.worker.logs import Log
 from ensemble.worker.memory import MemoryKills
-from ensemble.worker.protocol import Ended, Run, Start
-from ensemble.worker.task import Task
+from ensemble.worker.protocol import Ended, RunCommand, Start
+from ensemble.worker.task import WorkerTask
 
 STOPPED_EARLY = "it was stopped before it began"
 _TAIL_BYTES = 8192
@@ -28,13 +28,13 @@ class Outcomes:
     """The tasks whose processes are gone, until their files have been read."""
 
     def __init__(
-        self, calls: FileCalls, log: Log, memory: MemoryKills, tell: Callable[[Task, Ended], None]
+        self, calls: FileCalls, log: Log, memory: MemoryKills, tell: Callable[[WorkerTask, Ended], None]
     ) -> None:
         self._calls, self._log, self._memory, self._tell = calls, log, memory, tell
-        self.tasks: dict[int, Task] = {}
+        self.tasks: dict[int, WorkerTask] = {}
         """By mark."""
 
-    def add(self, task: Task, node: str, stuck: bool) -> None:
+    def add(self, task: WorkerTask, node: str, stuck: bool) -> None:
         order = task.order
         report, pipe = _report_in_memory(task, node), None if order["stderr"] else task.pipes[-1]
         task.close(self._log)
@@ -49,12 +49,12 @@ class Outcomes:
         if task.unwanted:
             self.hurry(task)
 
-    def hurry(self, task: Task) -> None:
+    def hurry(self, task: WorkerTask) -> None:
         """Reports the task soon, with its files or without."""
         assert task.file_call is not None, "it is one of `tasks`"
         self._calls.limit(task.file_call, _UNWANTED_SECONDS)
 
-    def _conclude(self, task: Task, stuck: bool, known: _Findings, found: _Findings | None) -> None:
+    def _conclude(self, task: WorkerTask, stuck: bool, known: _Findings, found: _Findings | None) -> None:
         mark, status = task.order["id"], task.status
         self.tasks.pop(mark, None)
         report, stderr, full = found or known
@@ -75,11 +75,11 @@ class Outcomes:
         self._tell(task, ended)
 
 
-def unstarted(order: Start | Run, why: str) -> Ended:
+def unstarted(order: Start | RunCommand, why: str) -> Ended:
     return Ended(op="ended", id=order["id"], status=None, report="", stderr=why)
 
 
-def refused(order: Start | Run, error: OSError | ValueError) -> Ended:
+def refused(order: Start | RunCommand, error: OSError | ValueError) -> Ended:
     """Says why a task could not start. A ValueError is such as a path that this node's locale cannot spell."""
     if not isinstance(error, OSError):
         return unstarted(order, str(error))
@@ -89,7 +89,7 @@ def refused(order: Start | Run, error: OSError | ValueError) -> Ended:
     return ended
 
 
-def _report_in_memory(task: Task, node: str) -> str:
+def _report_in_memory(task: WorkerTask, node: str) -> str:
     if task.order["op"] == "start":
         return "" if task.report is None else os.pread(task.report, 2**20, 0).decode(errors="replace")
     status = task.status
@@ -106,7 +106,7 @@ class _Paths(NamedTuple):
     temporary: str = ""
 
 
-def _paths(order: Start | Run) -> _Paths:
+def _paths(order: Start | RunCommand) -> _Paths:
     if order["op"] == "run":
         return _Paths(order["sandbox"], order["stderr"])
     return _Paths(order["sandbox"], order["stderr"], order["report"], order["temporary"])

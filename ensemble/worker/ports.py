@@ -3,7 +3,7 @@
 import contextlib
 import time
 
-from ensemble.worker.protocol import TASK_PORTS, Ports
+from ensemble.worker.protocol import TASK_PORTS, TakenPorts
 
 _LOOK_SECONDS = 30
 
@@ -21,9 +21,9 @@ class PortWatch:
         self._taken: list[int] = []
         self._due = 0.0
 
-    def news(self) -> list[Ports]:
+    def news(self) -> list[TakenPorts]:
         if time.monotonic() < self._due:
             return []
         self._due, before = time.monotonic() + _LOOK_SECONDS, self._taken
         self._taken = sorted(port for port in bound_ports() if port in TASK_PORTS)
-        return [Ports(op="ports", taken=self._taken)] if self._taken != before else []
+        return [TakenPorts(op="ports", taken=self._taken)] if self._taken != before else []

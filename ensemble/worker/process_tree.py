@@ -11,7 +11,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
-class Status(NamedTuple):
+class ProcessStatus(NamedTuple):
     parent: int
     group: int
     threads: int
@@ -106,13 +106,13 @@ def everyone() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
 
 
-def status(pid: int) -> Status | None:
+def status(pid: int) -> ProcessStatus | None:
     if len(fields := read(pid, "stat").rpartition(b")")[2].split()) < 18:
         return None
     threads = int(fields[17])
     # A process whose first thread has ended looks like a zombie.
     alive = fields[0] not in b"ZX" or threads > 1
-    return Status(int(fields[1]), int(fields[2]), threads, sum(map(int, fields[11:15])), alive)
+    return ProcessStatus(int(fields[1]), int(fields[2]), threads, sum(map(int, fields[11:15])), alive)
 
 
 def read(pid: int, name: str) -> bytes:

@@ -14,10 +14,10 @@ from ensemble.worker.file_calls import FileCalls
 from ensemble.worker.helpers import Helpers
 from ensemble.worker.logs import Log
 from ensemble.worker.memory import MemoryKills
-from ensemble.worker.protocol import DYING_SECONDS, Crowded, Ended, Returned, Run, Start
-from ensemble.worker.spawning import Refusal, Request, Spawner
+from ensemble.worker.protocol import DYING_SECONDS, Crowded, Ended, Returned, RunCommand, Start
+from ensemble.worker.spawning import Refusal, Spawner, SpawnRequest
 from ensemble.worker.stopping import Stopping
-from ensemble.worker.task import Task
+from ensemble.worker.task import WorkerTask
 
 _RETRY_SECONDS = 0.1
 _CROWDED_SECONDS = 600
@@ -39,14 +39,14 @@ class Processes:
         self._memory, self._log, self._backlog = memory, log, Backlog()
         self._adopts = process_tree.adopt_orphans()
         self._most = limits.most_tasks()
-        self._waiting: deque[Task] = deque()
+        self._waiting: deque[WorkerTask] = deque()
         self._next_try = 0.0
         self._crowded_since: float | None = None
         self._has_complained = False
-        self._running: dict[int, Task] = {}
-        """By `Task.pid`, from the moment that a helper has been asked to start them."""
+        self._running: dict[int, WorkerTask] = {}
+        """By `WorkerTask.pid`, from the moment that a helper has been asked to start them."""
         self._stopping = Stopping()
-        self._ending: dict[int, tuple[Task, float]] = {}
+        self._ending: dict[int, tuple[WorkerTask, float]] = {}
         """By mark, those whose first process has exited, each with the time by which the others have to."""
         self._outcomes = outcomes.Outcomes(calls, log, memory, self._report)
         self._owners: dict[int, set[int]] = {}
@@ -74,15 +74,15 @@ class Processes:
             return _RETRY_SECONDS
         return None if self._next_look is None else self._next_look - time.monotonic()
 
-    def start(self, order: Start | Run) -> None:
+    def start(self, order: Start | RunCommand) -> None:
         if order["op"] == "run" and order["place"] is None:
             self._backlog.add(order)
         else:
             self._waiting.append(
-                Task(order, time.monotonic(), order["place"] if order["op"] == "run" else None)
+                WorkerTask(order, time.monotonic(), order["place"] if order["op"] == "run" else None)
             )
 
-    def start_warm(self, task: Task) -> None:
+    def start_warm(self, task: WorkerTask) -> None:
         """Starts a warm Python process, which is watched and ended as a task is."""
         self._waiting.append(task)
 
@@ -136,14 +136,16 @@ class Processes:
                 if task:
                     self._on_exit(task, end)
 
-    def _on_exit(self, task: Task, end: process_tree.Exit, dying_seconds: float = DYING_SECONDS) -> None:
+    def _on_exit(
+        self, task: WorkerTask, end: process_tree.Exit, dying_seconds: float = DYING_SECONDS
+    ) -> None:
         self._leave(task)
         self._next_try = 0  # It has made room.
         task.exited, task.status, task.usage = time.monotonic(), end.status, end.usage
         self._last_starts.append(task.started)
         self._ending[task.order["id"]] = task, task.exited + dying_seconds
 
-    def _leave(self, task: Task) -> None:
+    def _leave(self, task: WorkerTask) -> None:
         del self._running[task.pid]
         if task.stopped:
             self._stopping.discard(task)
@@ -151,7 +153,7 @@ class Processes:
             self._calls.cancel(task.file_call)
             task.file_call = None
 
-    def _give_up(self, task: Task) -> None:
+    def _give_up(self, task: WorkerTask) -> None:
         """Ends a task whose process has outlived KILL. That counts as one of its orphans from now on."""
         for pid in process_tree.trees([task.pid]):
             self._owners[pid] = {task.order["id"]}
@@ -182,13 +184,13 @@ class Processes:
                 del self._ending[mark]
                 self._outcomes.add(task, node, stuck=mark in busy)
 
-    def _report(self, task: Task, ended: Ended) -> None:
+    def _report(self, task: WorkerTask, ended: Ended) -> None:
         """Tells of a task's end. If it has succeeded, a lent task takes its place."""
         order = task.order
         has_failed = ended["status"] != 0 or task.unwanted or "stuck" in ended or "full" in ended
         if order["op"] == "run" and not has_failed and (heir := self._backlog.take(order["lane"])):
             ended["heir"], ended["seconds"] = heir["id"], task.exited - task.received
-            self._waiting.append(Task(heir, task.exited, task.place))
+            self._waiting.append(WorkerTask(heir, task.exited, task.place))
         self._news.append(ended)
 
     def _look_for_failed_ranks(self, now: float) -> None:
@@ -200,7 +202,7 @@ class Processes:
             if not task.file_call and task.first_process():
                 task.file_call = self._calls.add(os.path.exists, [file], partial(self._on_failure_file, task))
 
-    def _on_failure_file(self, task: Task, exists: bool | None) -> None:
+    def _on_failure_file(self, task: WorkerTask, exists: bool | None) -> None:
         task.file_call = None
         task.failure_seen = task.failure_seen + 1 if exists else 0
         if task.failure_seen > 2:
@@ -238,7 +240,7 @@ class Processes:
             self._has_complained = True
             self._news.append(Crowded(op="crowded", running=len(self)))
 
-    def _spawn(self, task: Task, now: float) -> None:
+    def _spawn(self, task: WorkerTask, now: float) -> None:
         """Hands a task to a helper. After an OSError or a ValueError it can be tried again."""
         cpus = task.place["pin"] if task.place else []
         # A helper that stays takes room under the limit on processes, and hides a warm process's id.
@@ -252,7 +254,9 @@ class Processes:
             helper = self._helpers.take(cpus) if task.helper_stays else self._helpers.fork()
             helper.cpus, task.unpinned = cpus, direct.pin(helper.pid, cpus)
             pinned = bool(cpus) and not task.unpinned
-            request = Request(task.order, task.place, pinned, task.prepared, task.helper_stays, [*theirs])
+            request = SpawnRequest(
+                task.order, task.place, pinned, task.prepared, task.helper_stays, [*theirs]
+            )
             self._helpers.ask(helper, None, [request], partial(self._on_answer, task), [*theirs.values()])
         except BaseException:
             task.close(self._log)
@@ -265,7 +269,7 @@ class Processes:
         if self._next_look is None and _failure_file(task):
             self._next_look = task.started + _LAUNCHER_LOOK_SECONDS
 
-    def _on_answer(self, task: Task, answer: process_tree.Exit | Refusal | None) -> None:
+    def _on_answer(self, task: WorkerTask, answer: process_tree.Exit | Refusal | None) -> None:
         if answer is None:  # The helper has turned into the task. If it has died instead, `_reap` finds that.
             task.has_begun = True
         elif isinstance(answer, process_tree.Exit):
@@ -285,5 +289,5 @@ def _is_shortage(error: Exception) -> bool:
     return isinstance(error, OSError) and error.errno in _SHORTAGES
 
 
-def _failure_file(task: Task) -> str:
+def _failure_file(task: WorkerTask) -> str:
     return task.order["rank_failed"] if task.order["op"] == "start" else ""

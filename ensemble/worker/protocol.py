@@ -101,7 +101,7 @@ class Setup(TypedDict):
     log: str
 
 
-class Place(TypedDict):
+class PlaceMessage(TypedDict):
     """See `launch_methods.direct.Place`."""
 
     pin: list[int]
@@ -111,7 +111,7 @@ class Place(TypedDict):
     listed: str
 
 
-class Run(TypedDict):
+class RunCommand(TypedDict):
     """A task that needs no shell."""
 
     op: Literal["run"]
@@ -130,11 +130,11 @@ class Run(TypedDict):
     """Whether to leave a script that starts it again."""
     lane: int
     """Tasks of one lane can take each other's places."""
-    place: Place | None
+    place: PlaceMessage | None
     """None if it is only lent."""
 
 
-class Kind(TypedDict):
+class DefinePool(TypedDict):
     """How the warm processes of a lane are started. Comes before its first call."""
 
     op: Literal["kind"]
@@ -147,15 +147,15 @@ class Kind(TypedDict):
     """The start of the names of their output files."""
 
 
-class Call(TypedDict):
-    """A Python call for a warm process; as in `Run`, it may be only lent."""
+class RunCall(TypedDict):
+    """A Python call for a warm process; as in `RunCommand`, it may be only lent."""
 
     op: Literal["call"]
     id: int
     lane: int
-    place: Place | None
+    place: PlaceMessage | None
     call: tuple[str, str, int, str, str, str, str, bool]
-    """Its uid, path, attempt and sandbox, and the fields of the journal's `Call`."""
+    """Its uid, path, attempt and sandbox, and the fields of the journal's `RunCall`."""
 
 
 class Evict(TypedDict):
@@ -194,7 +194,7 @@ class Stop(TypedDict):
     id: int
 
 
-class Watch(TypedDict):
+class WatchActivity(TypedDict):
     """Asks for `Active`, until the attempt has ended here or been swept."""
 
     op: Literal["watch"]
@@ -218,7 +218,7 @@ class Measure(TypedDict):
     id: int
 
 
-class Sweep(TypedDict):
+class CleanUp(TypedDict):
     """The launcher has ended. Asks for the end of what its ranks have left on the node."""
 
     op: Literal["sweep"]
@@ -276,12 +276,25 @@ class Crowded(TypedDict):
     running: int
 
 
-class Ports(TypedDict):
+class TakenPorts(TypedDict):
     """Those of `TASK_PORTS` that are in use on the node, whenever that has changed."""
 
     op: Literal["ports"]
     taken: list[int]
 
 
-Order = Welcome | Setup | Run | Kind | Call | Evict | Start | Stop | Watch | Measure | Expect | Sweep
+Order = (
+    Welcome
+    | Setup
+    | RunCommand
+    | DefinePool
+    | RunCall
+    | Evict
+    | Start
+    | Stop
+    | WatchActivity
+    | Measure
+    | Expect
+    | CleanUp
+)
 News = Ended | Returned | Swept | Active | Crowded

@@ -17,24 +17,24 @@ from ensemble.worker.processes import Processes
 from ensemble.worker.protocol import (
     GRACE_SECONDS,
     LOAN_SECONDS,
-    Call,
+    DefinePool,
     Ended,
     Evict,
-    Kind,
     News,
-    Place,
+    PlaceMessage,
     Returned,
-    Run,
+    RunCall,
+    RunCommand,
 )
 from ensemble.worker.python_process import (
-    Result,
-    Runner,
+    CallResult,
+    PythonProcess,
     remove_output,
     set_output_aside,
     show_output,
     size_of,
 )
-from ensemble.worker.task import Task
+from ensemble.worker.task import WorkerTask
 
 _IDLE_SECONDS = 300
 _SHOW_SECONDS = 0.5
@@ -43,20 +43,20 @@ _CHUNK_CALLS = 128
 _CHUNK_BYTES = 24_000
 
 
-class Warm:
+class PythonPool:
     def __init__(self, epoch: int, processes: Processes, file_calls: FileCalls, poll: "select.poll") -> None:
         self._epoch, self._processes, self._file_calls, self._poll = epoch, processes, file_calls, poll
         self._preparing: dict[int, FileCall] = {}
         """By mark, the calls that wait for an earlier attempt's output to be set aside."""
-        self._kinds: dict[int, Kind] = {}
-        self._runners: dict[int, Runner] = {}
+        self._kinds: dict[int, DefinePool] = {}
+        self._runners: dict[int, PythonProcess] = {}
         """By the mark of the process, which outlives the marks of its calls."""
-        self._by_descriptor: dict[int, Runner] = {}
-        self._tasks: dict[Runner, Task] = {}
-        self._busy: dict[Runner, None] = {}
-        self._idle: dict[Runner, None] = {}
+        self._by_descriptor: dict[int, PythonProcess] = {}
+        self._tasks: dict[PythonProcess, WorkerTask] = {}
+        self._busy: dict[PythonProcess, None] = {}
+        self._idle: dict[PythonProcess, None] = {}
         """The longest idle first."""
-        self._lent: dict[int, deque[tuple[float, Call]]] = defaultdict(deque)
+        self._lent: dict[int, deque[tuple[float, RunCall]]] = defaultdict(deque)
         self._unwanted: set[int] = set()
         self._news: list[News] = []
         self._number = self._most_busy = 0
@@ -71,12 +71,12 @@ class Warm:
         """For how long every busy process surely has calls to go on with."""
         return min(((len(each.calls) - 2) * each.mean_seconds / 2 for each in self._busy), default=0)
 
-    def learn(self, kind: Kind) -> None:
+    def learn(self, kind: DefinePool) -> None:
         self._kinds[kind["lane"]] = kind
         with contextlib.suppress(OSError):  # Starting a process says what is wrong.
             os.makedirs(os.path.dirname(kind["spares"]), exist_ok=True)
 
-    def start(self, call: Call) -> None:
+    def start(self, call: RunCall) -> None:
         self._look_within(LOAN_SECONDS / 2)
         if (place := call["place"]) is None:
             self._lent[call["lane"]].append((time.monotonic() + LOAN_SECONDS, call))
@@ -132,12 +132,12 @@ class Warm:
         for runner in self._runners.values():
             self._close(runner, runner.calls[0] if runner.calls else None, [])
 
-    def _on_prepared(self, call: Call, place: Place, _: None) -> None:
+    def _on_prepared(self, call: RunCall, place: PlaceMessage, _: None) -> None:
         del self._preparing[call["id"]]
         self._look_within(LOAN_SECONDS / 2)
         self._dispatch(call, place)
 
-    def _dispatch(self, call: Call, place: Place) -> None:
+    def _dispatch(self, call: RunCall, place: PlaceMessage) -> None:
         # Libraries read these once: the GPUs in sight, the number of threads, and where OpenMP binds them.
         fixed = {k: v for k, v in place["variables"].items() if k != "ENSEMBLE_CPUS" or place["if_pinned"]}
         key = (call["lane"], *fixed.values())
@@ -155,7 +155,7 @@ class Warm:
         self._most_busy = max(self._most_busy, len(self._busy))
         runner.give([call])
 
-    def _spawn(self, key: tuple[object, ...], lane: int, place: Place) -> Runner:
+    def _spawn(self, key: tuple[object, ...], lane: int, place: PlaceMessage) -> PythonProcess:
         while self._idle and len(self._idle) > self._most_busy + 4:
             self._retire(next(iter(self._idle)))
         while (mark := self._epoch + process_tags.ATTEMPTS + self._number) in self._runners:
@@ -164,22 +164,22 @@ class Warm:
         kind = self._kinds[lane]
         spare = f"{kind['spares']}.{mark}"
         try:
-            runner = Runner(mark, key, place, spare)
+            runner = PythonProcess(mark, key, place, spare)
         except OSError:
             allow_more_files()
-            runner = Runner(mark, key, place, spare)
-        order = Run(
+            runner = PythonProcess(mark, key, place, spare)
+        order = RunCommand(
             op="run", id=mark, uid="warm", path="", name="", attempt=1, argv=kind["argv"], text="",
             environment=kind["environment"] | {"ENSEMBLE_SPARE": spare}, sandbox=kind["shared"],
             stdout=f"{spare}.out", stderr=f"{spare}.err", record=False, lane=-1, place=place,
         )  # fmt: skip
         self._runners[mark] = self._by_descriptor[runner.results] = runner
-        self._tasks[runner] = Task(order, time.monotonic(), place, descriptors=runner.descriptors)
+        self._tasks[runner] = WorkerTask(order, time.monotonic(), place, descriptors=runner.descriptors)
         self._processes.start_warm(self._tasks[runner])
         self._poll.register(runner.results, select.POLLIN)
         return runner
 
-    def _read(self, runner: Runner) -> None:
+    def _read(self, runner: PythonProcess) -> None:
         for result, goes_on in runner.read():
             ended = self._ended(runner, result)
             if not goes_on:
@@ -202,7 +202,7 @@ class Warm:
             runner.doomed = True
             self._processes.stop(runner.mark)
 
-    def _ended(self, runner: Runner, result: Result) -> Ended:
+    def _ended(self, runner: PythonProcess, result: CallResult) -> Ended:
         self._unwanted.discard(mark := result.call["id"])
         if not runner.pid:
             runner.pid, runner.unpinned = self._tasks[runner].pid, self._tasks[runner].unpinned
@@ -216,10 +216,10 @@ class Warm:
             outcome=result.outcome,
         )  # fmt: skip
 
-    def _line(self, call: Call, kind: str, status: int, detail: str) -> str:
+    def _line(self, call: RunCall, kind: str, status: int, detail: str) -> str:
         return f"{kind}\t0\t{self._kinds[call['lane']]['node']}\t{status}\t{detail}\n"
 
-    def _chunk(self, runner: Runner, lane: int) -> list[Call]:
+    def _chunk(self, runner: PythonProcess, lane: int) -> list[RunCall]:
         waiting, chunk, size = self._lent.get(lane, ()), [], 0
         fair = len(waiting) // len(self._busy) + 1
         for _ in range(
@@ -230,7 +230,7 @@ class Warm:
                 break
         return chunk
 
-    def _bury(self, runner: Runner, ended: Ended) -> None:
+    def _bury(self, runner: PythonProcess, ended: Ended) -> None:
         runner.doomed = True
         self._read(runner)
         never_begun = runner.recall(keep=0)
@@ -253,7 +253,7 @@ class Warm:
         self._busy.pop(runner, None)
         self._idle.pop(runner, None)
 
-    def _close(self, runner: Runner, call: Call | None, news: list[Ended]) -> None:
+    def _close(self, runner: PythonProcess, call: RunCall | None, news: list[Ended]) -> None:
         """Lets go of a process. If it was making a call, that gets its output, and then `news` is told."""
         self._poll.unregister(runner.results)
         runner.close()
@@ -267,7 +267,7 @@ class Warm:
         )
         self._file_calls.limit(move, GRACE_SECONDS)
 
-    def _show_early(self, runner: Runner) -> None:
+    def _show_early(self, runner: PythonProcess) -> None:
         """Links the output of a long call, which no other can follow by now, into its sandbox."""
 
         def on_shown(_: None) -> None:
@@ -302,10 +302,10 @@ class Warm:
         due = time.monotonic() + seconds
         self._next_look = min(self._next_look or due, due)
 
-    def _give_back(self, calls: Iterable[Call]) -> None:
+    def _give_back(self, calls: Iterable[RunCall]) -> None:
         self._news += [Returned(op="returned", id=call["id"]) for call in calls]
 
-    def _retire(self, runner: Runner) -> None:
+    def _retire(self, runner: PythonProcess) -> None:
         del self._idle[runner]
         runner.doomed = True
         self._processes.stop(runner.mark)

@@ -9,24 +9,24 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ensemble.worker.file_calls import FileCall
-from ensemble.worker.protocol import Call, Place
+from ensemble.worker.protocol import PlaceMessage, RunCall
 
 _TARGETS = (203, 204, 205)
 _UID, _SANDBOX = 0, 3
 
 
-class Result(NamedTuple):
-    call: Call
+class CallResult(NamedTuple):
+    call: RunCall
     seconds: float
     usage: tuple[float, float]
     outcome: str
     problem: str
 
 
-class Runner:
-    def __init__(self, mark: int, key: tuple[object, ...], place: Place, spare: str) -> None:
+class PythonProcess:
+    def __init__(self, mark: int, key: tuple[object, ...], place: PlaceMessage, spare: str) -> None:
         self.mark, self.key, self.place, self.spare = mark, key, place, spare
-        self.calls: deque[Call] = deque()
+        self.calls: deque[RunCall] = deque()
         """The one that it makes, and those that are to follow."""
         self.began = self.since = time.monotonic()
         """When the first of `calls` began; when the process got its chunk, or fell idle."""
@@ -49,7 +49,7 @@ class Runner:
         for end in (self._tokens, self.results):
             os.set_blocking(end, False)
 
-    def give(self, calls: list[Call]) -> None:
+    def give(self, calls: list[RunCall]) -> None:
         """To an idle process. The chunk has to fit the pipe, so that this never blocks."""
         self.calls += calls
         self.since = time.monotonic()
@@ -57,7 +57,7 @@ class Runner:
         chunk = [self.place["variables"]["ENSEMBLE_CPUS"], [call["call"] for call in calls]]
         os.write(self._orders, json.dumps(chunk).encode() + b"\n")
 
-    def recall(self, keep: int = 1) -> list[Call]:
+    def recall(self, keep: int = 1) -> list[RunCall]:
         """The calls that it has not begun, and now never will, but for the first `keep`."""
         taken = 0
         if len(self.calls) > keep:
@@ -65,7 +65,7 @@ class Runner:
                 taken = len(os.read(self._tokens, len(self.calls) - keep))
         return [self.calls.pop() for _ in range(taken)][::-1]
 
-    def read(self) -> Iterator[tuple[Result, bool]]:
+    def read(self) -> Iterator[tuple[CallResult, bool]]:
         """Each with whether the process has gone on to the next of `calls`."""
         try:
             *lines, self._unread = (self._unread + os.read(self.results, 2**20)).split(b"\n")
@@ -79,11 +79,11 @@ class Runner:
             )
             self.made += 1
             yield (
-                Result(self.calls.popleft(), seconds, (float(cpu), int(peak)), outcome, problem),
+                CallResult(self.calls.popleft(), seconds, (float(cpu), int(peak)), outcome, problem),
                 goes_on == "1",
             )
 
-    def move_to(self, place: Place) -> None:
+    def move_to(self, place: PlaceMessage) -> None:
         """Libraries have started threads, and each has a mask of its own."""
         if (wanted := set(place["pin"])) and place["pin"] != self.place["pin"]:
             with contextlib.suppress(OSError):
@@ -99,20 +99,20 @@ class Runner:
             os.close(end)
 
 
-def size_of(call: Call) -> int:
+def size_of(call: RunCall) -> int:
     """At least the bytes that it takes in a chunk. Only the names can hold characters that JSON escapes."""
     uid, path, _, sandbox, context, function, arguments, _ = call["call"]
     return len(json.dumps(uid + path + sandbox)) + len(context) + len(function) + len(arguments) + 50
 
 
-def set_output_aside(call: Call) -> None:
+def set_output_aside(call: RunCall) -> None:
     """Renames the output of the attempt before this one."""
     for path in _output_of(call):
         with contextlib.suppress(OSError):
             os.replace(path, f"{path}.attempt-{call['call'][2] - 1}")
 
 
-def show_output(spare: str, call: Call, has_ended: bool) -> None:
+def show_output(spare: str, call: RunCall, has_ended: bool) -> None:
     """Puts what a process has written into the sandbox of its call. One that has ended loses its own files."""
     for source, target in zip((f"{spare}.out", f"{spare}.err"), _output_of(call), strict=True):
         with contextlib.suppress(OSError):
@@ -131,6 +131,6 @@ def remove_output(spare: str) -> None:
             os.unlink(f"{spare}.{suffix}")
 
 
-def _output_of(call: Call) -> tuple[str, str]:
+def _output_of(call: RunCall) -> tuple[str, str]:
     stem = f"{call['call'][_SANDBOX]}/{call['call'][_UID]}"
     return f"{stem}.out", f"{stem}.err"

@@ -13,16 +13,16 @@ from typing import NamedTuple
 
 from ensemble.worker import files, process_tags, process_tree
 from ensemble.worker.direct import Direct
-from ensemble.worker.protocol import Place, Run, Start
+from ensemble.worker.protocol import PlaceMessage, RunCommand, Start
 
 _BASH = "/bin/bash"
 
 
-class Request(NamedTuple):
+class SpawnRequest(NamedTuple):
     """What a helper is told in order to start a task."""
 
-    order: Start | Run
-    place: Place | None
+    order: Start | RunCommand
+    place: PlaceMessage | None
     pinned: bool
     prepared: bool
     """Whether an earlier try has made the task's files."""
@@ -48,7 +48,7 @@ class Spawner:
         self._exported = dict(os.environ)
         self._directory = ""
 
-    def spawn(self, request: Request, *descriptors: int) -> process_tree.Exit | Refusal:
+    def spawn(self, request: SpawnRequest, *descriptors: int) -> process_tree.Exit | Refusal:
         """Runs a task to its end if the helper stays. Otherwise it returns only if the task cannot start."""
         order, prepared = request.order, request.prepared
         process_tags.wear(order["id"])
@@ -73,11 +73,11 @@ class Spawner:
         process.returncode = end.status
         return end
 
-    def _start(self, order: Start, request: Request) -> "subprocess.Popen[bytes]":
+    def _start(self, order: Start, request: SpawnRequest) -> "subprocess.Popen[bytes]":
         self._export(self.environment | {process_tags.VARIABLE: str(order["id"])})
         return _execute(order["argv"][0], order["argv"], request.stays)
 
-    def _run(self, order: Run, request: Request) -> "subprocess.Popen[bytes]":
+    def _run(self, order: RunCommand, request: SpawnRequest) -> "subprocess.Popen[bytes]":
         direct, place = self.direct, request.place
         assert direct is not None and place is not None, (
             "the pilot sends its setup first, and a place or an heir"

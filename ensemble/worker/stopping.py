@@ -5,7 +5,7 @@ import time
 
 from ensemble.worker import process_tree
 from ensemble.worker.protocol import DYING_SECONDS, GRACE_SECONDS
-from ensemble.worker.task import Task
+from ensemble.worker.task import WorkerTask
 
 _UNBEGUN_SECONDS = 0.5
 """How long a helper gets to start a task that is to be stopped, and then to die. It has nothing to save."""
@@ -15,24 +15,24 @@ class Stopping:
     """The tasks that have been told to stop and have not exited. Each is in one stage, until a deadline."""
 
     def __init__(self) -> None:
-        self._starting: dict[Task, float] = {}
-        self._warned: dict[Task, float] = {}
-        self._killed: dict[Task, float] = {}
+        self._starting: dict[WorkerTask, float] = {}
+        self._warned: dict[WorkerTask, float] = {}
+        self._killed: dict[WorkerTask, float] = {}
 
     def __bool__(self) -> bool:
         return bool(self._starting or self._warned or self._killed)
 
-    def add(self, task: Task) -> None:
+    def add(self, task: WorkerTask) -> None:
         if not task.stopped:
             task.stopped = True
             self._starting[task] = time.monotonic() + _UNBEGUN_SECONDS
             self._warn(task)
 
-    def discard(self, task: Task) -> None:
+    def discard(self, task: WorkerTask) -> None:
         for stage in (self._starting, self._warned, self._killed):
             stage.pop(task, None)
 
-    def step(self, now: float) -> list[Task]:
+    def step(self, now: float) -> list[WorkerTask]:
         """Returns the tasks that have outlived KILL, as a process can that waits for a file system."""
         for task in list(self._starting):
             self._warn(task)
@@ -45,7 +45,7 @@ class Stopping:
             self._killed[task] = now + DYING_SECONDS
         return _take_due(self._killed, now)
 
-    def _warn(self, task: Task) -> None:
+    def _warn(self, task: WorkerTask) -> None:
         """Sends TERM, if the task has a process of its own by now."""
         if (first := task.first_process()) is None:
             return
@@ -57,7 +57,7 @@ class Stopping:
         process_tree.send([-first, *apart], signal.SIGTERM, signal.SIGCONT)
 
 
-def _take_due(stage: dict[Task, float], now: float) -> list[Task]:
+def _take_due(stage: dict[WorkerTask, float], now: float) -> list[WorkerTask]:
     due = [task for task, deadline in stage.items() if deadline <= now]
     for task in due:
         del stage[task]

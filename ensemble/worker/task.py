@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from ensemble.worker import files, process_tree
 from ensemble.worker.file_calls import FileCall
 from ensemble.worker.logs import Log, Pipe
-from ensemble.worker.protocol import MEMORY_FILES, Place, Run, Start
+from ensemble.worker.protocol import MEMORY_FILES, PlaceMessage, RunCommand, Start
 
 
 @dataclass(slots=True, eq=False)
-class Task:
-    order: Start | Run
+class WorkerTask:
+    order: Start | RunCommand
     received: float
-    place: Place | None = None
+    place: PlaceMessage | None = None
     """Only for a task without a shell."""
     descriptors: Sequence[tuple[int, int]] = ()
     """Further ones that it gets, each with its number there. They stay their owner's to close."""

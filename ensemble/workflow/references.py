@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ensemble.exceptions import Refused
-from ensemble.model.task import PipelineSpec, Place, StageSpec, TaskSpec, Transfer
+from ensemble.model.task import FilePlace, PipelineSpec, StageSpec, TaskSpec, Transfer
 from ensemble.workflow.staging import readings
 from launch_methods.recipe import Part, Word
 from resource_configs.errors import suggest
@@ -132,10 +132,10 @@ class Directory:
         if owner and name in ("STDOUT", "STDERR"):
             task = owner.task
             real = task.stdout or f"{task.uid}.out" if name == "STDOUT" else task.stderr or f"{task.uid}.err"
-            otherwise = Place("shared", join(owner.sandbox, real))
+            otherwise = FilePlace("shared", join(owner.sandbox, real))
         return replace(transfer, source=source, target=target, otherwise=otherwise)
 
-    def _place(self, place: Place, user: _Entry, lenient: bool) -> tuple[Place, _Entry | None]:
+    def _place(self, place: FilePlace, user: _Entry, lenient: bool) -> tuple[FilePlace, _Entry | None]:
         if place.base != "reference":
             return place, user if place.base == "task" else None
         reference, _, rest = place.path.partition("/")
@@ -144,7 +144,7 @@ class Directory:
                 raise ValueError(
                     f"${reference} is {found.path}, which runs later. Refer to an earlier stage."
                 )
-            return Place("shared", join(found.sandbox, rest.lstrip("/"))), found
+            return FilePlace("shared", join(found.sandbox, rest.lstrip("/"))), found
         if lenient:
             return place, None
         known = (

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
 
-from ensemble.model.task import Base, Place, Transfer
+from ensemble.model.task import Base, FilePlace, Transfer
 from ensemble.workflow.fields import Mixed, parts_of, to_text
 from launch_methods.recipe import Part
 from resource_configs.validation import as_list
@@ -78,7 +78,7 @@ def parse(key: str, entry: str) -> Transfer:
         name = basename(
             normpath(source.path.partition("/")[2] if source.base == "reference" else source.path)
         )
-        target = Place(target_base, "" if name in (".", "..") else name)
+        target = FilePlace(target_base, "" if name in (".", "..") else name)
     if key in ("shared_data", "outputs") and {source.base, target.base} & {"task", "reference"}:
         raise ValueError(
             f"{str(entry)!r} names a task's sandbox, and this list belongs to no task. Use $SHARED."
@@ -86,24 +86,24 @@ def parse(key: str, entry: str) -> Transfer:
     return Transfer(action, source, target, named=not found[2])
 
 
-def _place(text: str, syntax: str, base: Base) -> Place:
+def _place(text: str, syntax: str, base: Base) -> FilePlace:
     if url := re.match(r"([a-z][a-z0-9+]*)://(localhost(?=/))?", syntax):
         rest = text[url.end() :]
         if url[1] in ("file", "endpoint"):
-            return Place(base, rest)
+            return FilePlace(base, rest)
         if url[1] not in _SCHEMES:
             raise ValueError(f"{text!r}: files cannot come by {url[1]}://. Fetch it first, or in pre_launch.")
-        return Place(_SCHEMES[url[1]], rest.lstrip("/"))
+        return FilePlace(_SCHEMES[url[1]], rest.lstrip("/"))
     if shared := re.match(r"\$(SHARED|ENSEMBLE_SHARED|\{SHARED\}|\{ENSEMBLE_SHARED\})(/|$)", syntax):
-        return Place("shared", text[shared.end() :].lstrip("/"))
+        return FilePlace("shared", text[shared.end() :].lstrip("/"))
     if syntax.startswith("$"):
         if not readings(head := text[1:].partition("/")[0]):
             raise ValueError(
                 f"'${head}' is neither $SHARED nor $Pipeline_<name>_Stage_<name>_Task_<name>, and staging expands "
                 "no variables. Give the path itself, or ./$... for a name that starts with `$`."
             )
-        return Place("reference", text[1:])
-    return Place(base, os.path.expanduser(text) if syntax.startswith("~/") else text)
+        return FilePlace("reference", text[1:])
+    return FilePlace(base, os.path.expanduser(text) if syntax.startswith("~/") else text)
 
 
 def readings(reference: str) -> list[tuple[str, str, str]]:

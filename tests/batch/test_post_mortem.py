@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ensemble.batch.base import Status
+from ensemble.batch.base import JobStatus
 from ensemble.session.liveness import post_mortem
 
 
@@ -23,5 +23,5 @@ def test_slurms_words_in_the_log_give_the_cause(tmp_path, what, reason, kind):
     log.write_text(f"slurmstepd: error: *** {what} ON node1 CANCELLED AT 2026-01-01T13:35:56{reason} ***\n")
     job = SimpleNamespace(system="slurm", id="11")
     epoch = SimpleNamespace(is_lost=lambda: False, job=lambda: job, exit_status=lambda: 137)
-    cause = post_mortem(SimpleNamespace(log=log), epoch, SimpleNamespace(started=1), Status("ended"))
+    cause = post_mortem(SimpleNamespace(log=log), epoch, SimpleNamespace(started=1), JobStatus("ended"))
     assert cause.kind == kind

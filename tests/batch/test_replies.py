@@ -10,14 +10,14 @@ import pytest
 from msgspec.structs import replace
 
 from ensemble.batch import hostlist
-from ensemble.batch.base import BatchError, Grant, Reply, Status
+from ensemble.batch.base import BatchError, JobStatus, NodeGrant, Reply
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
 from ensemble.model.job import Job, JobRequest
 
 F = "\N{LATIN SMALL LETTER F WITH HOOK}"
 NOISE = 'Cannot connect to LSF. Please wait ...\n*** {"maintenance": on 2030-03-19} ***\n'
-GONE = Status("ended", "no longer listed")
+GONE = JobStatus("ended", "no longer listed")
 PURGED = Reply(1, "", "slurm_load_jobs error: Invalid job id specified")
 TIMEOUT = Reply(None, "", "no answer in 60 s")
 
@@ -143,7 +143,7 @@ START = time.mktime((2030, 3, 18, 9, 0, 0, 0, 0, -1))
     ],
 )  # fmt: skip
 def test_status(name, replies, status):
-    assert answering(name, *replies).status(Job(name, "1")) == (status and Status(*status))
+    assert answering(name, *replies).status(Job(name, "1")) == (status and JobStatus(*status))
 
 
 @pytest.mark.parametrize(("left", "seconds"), [("1:05 L", 3900), ("26:00 L", 93600), ("-", None)])
@@ -174,8 +174,8 @@ def test_flux_grants_parts_of_nodes(monkeypatch):
     ]
     resources = said(json.dumps({"version": 1, "execution": {"R_lite": parts, "nodelist": ["n[7,10-11]"]}}))
     granted = answering("flux", resources, said("4294967295"), said("3")).allocation(launch_node=False)
-    small = Grant(None, (0, 1), (3,))
-    assert granted.nodes == {"n7": Grant(None, (0, 1, 2, 3), ()), "n10": small, "n11": small}
+    small = NodeGrant(None, (0, 1), (3,))
+    assert granted.nodes == {"n7": NodeGrant(None, (0, 1, 2, 3), ()), "n10": small, "n11": small}
     assert granted.deadline is None
 
 

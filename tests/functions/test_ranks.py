@@ -6,7 +6,7 @@ import socket
 from pathlib import Path
 
 from ensemble import Executor
-from ensemble.pilot.ports import Ports
+from ensemble.pilot.ports import PortPool
 from ensemble.worker.ports import bound_ports
 from ensemble.worker.protocol import TASK_PORTS
 from tests.support import product
@@ -56,7 +56,7 @@ def test_commands_get_the_variables_of_torch_distributed(slurm):
 def test_ports_are_distinct_and_avoid_those_in_use():
     with socket.create_server(("127.0.0.1", 0)) as server:
         assert server.getsockname()[1] in bound_ports()
-    ports = Ports(start=-1)
+    ports = PortPool(start=-1)
     first = ports.take({TASK_PORTS[0]})
     assert (first, ports.take({TASK_PORTS[0]})) == (TASK_PORTS[-1], TASK_PORTS[1])
     for _ in range(2 * len(TASK_PORTS)):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from launch_methods import report
-from launch_methods.base import Request, Settings, Site
+from launch_methods.base import LaunchRequest, Settings, Site
 from launch_methods.launch import render_launch
 from launch_methods.layout import Layout, Slot
 from launch_methods.recipe import Program, Recipe
@@ -82,7 +82,7 @@ class Task:
 
     def __init__(self, method, site, recipe, layout, uid="task.0", **variables):
         self.sandbox = Path(site.shared) / uid
-        self.request = Request(
+        self.request = LaunchRequest(
             uid, str(self.sandbox), recipe, layout, {"ENSEMBLE_TASK": "p/s/t", **variables}
         )
         self.launch = render_launch(method, self.request, site)

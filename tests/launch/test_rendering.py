@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from launch_methods import mps
-from launch_methods.base import Request, Settings, Site
+from launch_methods.base import LaunchRequest, Settings, Site
 from launch_methods.launch import call_lines, render_launch
-from launch_methods.layout import Layout, Run, Slot
+from launch_methods.layout import Layout, NodeRun, Slot
 from launch_methods.mpirun import Hydra, OpenMpi5
 from launch_methods.recipe import ForRank, Program, Recipe
 from launch_methods.registry import METHODS
@@ -25,8 +25,8 @@ WHOLE_NODE = tuple(Slot(tuple(range(8 * i, 8 * i + 8)), (2 * i,)) for i in range
 LAYOUTS = {
     "one rank": layout(n2=1),
     "uneven nodes": layout(n1=3, n3=1),
-    "a lead rank, and two that share a GPU": Layout((Run(("n1", "n2"), SHARED_GPU),)),
-    "whole nodes": Layout((Run(("n2", "n3"), WHOLE_NODE),)),
+    "a lead rank, and two that share a GPU": Layout((NodeRun(("n1", "n2"), SHARED_GPU),)),
+    "whole nodes": Layout((NodeRun(("n2", "n3"), WHOLE_NODE),)),
 }
 PLAIN = recipe("./md", "-in", "run 1.in")
 FULL = Recipe(
@@ -46,7 +46,7 @@ RANKS = recipe(
 
 
 def request_for(where, what=FULL):
-    return Request("task.0", "/run/task.0", what, where, {"ENSEMBLE_TASK": "melt/run/md"})
+    return LaunchRequest("task.0", "/run/task.0", what, where, {"ENSEMBLE_TASK": "melt/run/md"})
 
 
 def as_text(call):
@@ -122,7 +122,7 @@ def test_shellcheck_finds_no_fault(tmp_path):
         ("hydra", layout(n2=1, n1=1), "launch_method srun"),
         ("pals", layout(n1=1, n2=3), "ranks_per_node"),
         ("pals", layout(n1=3, n2=2, n3=1), "ranks_per_node"),
-        ("jsrun_flags", Layout((Run(("n1",), SHARED_GPU), *layout(n2=3).runs)), "launch_method jsrun"),
+        ("jsrun_flags", Layout((NodeRun(("n1",), SHARED_GPU), *layout(n2=3).runs)), "launch_method jsrun"),
     ],
 )
 def test_a_refusal_names_the_remedy(name, where, remedy):
@@ -133,7 +133,7 @@ def test_a_refusal_names_the_remedy(name, where, remedy):
 def test_a_task_on_ten_thousand_nodes_fits_the_kernels_limits(name):
     names = tuple(f"frontier{index:05}" for index in range(10_000))
     site = replace(SITE, nodes=dict.fromkeys(names, node()))
-    launch = render_launch(ALL[name], request_for(Layout((Run(names, SHARED_GPU),))), site)
+    launch = render_launch(ALL[name], request_for(Layout((NodeRun(names, SHARED_GPU),))), site)
     assert max(map(len, launch.command)) < 128 * 1024
     assert len(launch.files["/run/task.0/task.0.rank.sh"]) < 15_000 + sum(len(name) + 1 for name in names)
 

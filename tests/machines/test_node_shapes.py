@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ensemble.batch.base import Grant, NodeKind
+from ensemble.batch.base import NodeGrant, NodeKind
 from ensemble.client.plan.planner import make
 from ensemble.client.yaml_request import order_from_yaml
 from ensemble.launching import nodes
@@ -147,7 +147,7 @@ def test_an_arm_node_has_large_package_ids_and_numa_domains_without_cpus(tmp_pat
 
 def test_slurms_sockets_may_be_cache_regions(tmp_path):
     """With `l3cache_as_socket`, Slurm has eight sockets where Setonix has one, with four NUMA domains."""
-    grant = Grant(kind=NodeKind(8, 8, 1, 0, 256000))
+    grant = NodeGrant(kind=NodeKind(8, 8, 1, 0, 256000))
     described = load_machine("pawsey.setonix_gpu").topology()
     seen = probed(tmp_path, {0: "0-63"}, {domain: f"{16 * domain}-{16 * domain + 15}" for domain in range(4)})
     assert domains_of(nodes.granted(described, grant, seen, 1)) == domains_of(described)

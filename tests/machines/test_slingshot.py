@@ -13,7 +13,7 @@ from ensemble.client.plan.planner import make
 from ensemble.client.yaml_request import order_from_yaml
 from ensemble.scheduler.rules import Rules
 from launch_methods import wrapper
-from launch_methods.base import Request
+from launch_methods.base import LaunchRequest
 from launch_methods.registry import METHODS
 from resource_configs.catalog import load_machine, machine_names
 from tests.launch import harness
@@ -107,7 +107,7 @@ def nic_policy(planned, setting):
     layout = planned.waves[0][0].layout
     site = replace(planned.site, settings=structs.replace(planned.site.settings, pin=False), shared=".")
     what = harness.recipe("echo ${MPICH_OFI_NIC_POLICY-none}", pre_exec=(setting,))
-    script = wrapper.render(planned.method, Request("task.0", os.getcwd(), what, layout), site)
+    script = wrapper.render(planned.method, LaunchRequest("task.0", os.getcwd(), what, layout), site)
     env = os.environ | {planned.method.rank_variable: "0"}
     return subprocess.check_output(["bash", "-c", script], env=env, text=True).strip()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ensemble.mirrors.address import KINDS, Kind, parse
+from ensemble.mirrors.address import KINDS, ServerKind, parse
 from ensemble.mirrors.feeder import Feeder
 from ensemble.mirrors.sink import Sink
 from ensemble.session import store
@@ -49,7 +49,7 @@ def notes(monkeypatch):
         def close(self):
             pass
 
-    monkeypatch.setattr(Kind, "sink", lambda kind: Notes)
+    monkeypatch.setattr(ServerKind, "sink", lambda kind: Notes)
     return Notes
 
 

@@ -9,7 +9,7 @@ from ensemble.model.cause import Cause
 from ensemble.model.shape import RankShape, Shape
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.pilot.core import events
-from ensemble.pilot.core.decisions import Core
+from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import Policy
 from ensemble.scheduler.rules import Rules
 from launch_methods.recipe import Program, Recipe
@@ -24,7 +24,7 @@ class Run:
 
     def __init__(self, workflow, on_failure="continue", nodes=2, cores=2):
         self.journal = [PipelineAdded(0, self._pipeline(p, stages)) for p, stages in enumerate(workflow)]
-        self.core = Core(SessionState(self.journal), Policy(on_failure))
+        self.core = PilotCore(SessionState(self.journal), Policy(on_failure))
         self.state, self.running, self.stopped = self.core.state, [], []
         node = Topology(regular_cores(1, cores, 1))
         self.tell(events.NodesJoined({f"n{i}": node for i in range(nodes)}, Rules()))

@@ -7,7 +7,7 @@ import stat
 import sys
 from pathlib import Path
 
-from ensemble.pilot.worker_connections import HEAD, Hub
+from ensemble.pilot.worker_connections import HEAD, WorkerConnections
 from ensemble.session import snapshot
 from ensemble.worker import protocol
 from tests.support import product
@@ -19,7 +19,7 @@ WORKER = "import sys; from ensemble.worker.main import main; sys.exit(main(sys.a
 def test_a_client_without_the_secret_is_dropped_and_a_worker_still_joins(caplog):
     async def scenario():
         heard = []
-        hub = Hub(["n1"], lambda *news: heard.append(news), heard.append)
+        hub = WorkerConnections(["n1"], lambda *news: heard.append(news), heard.append)
         await hub.open(Path("contact.json"), remote=False)
         assert stat.S_IMODE(Path("contact.json").stat().st_mode) == 0o600
         contact = json.loads(Path("contact.json").read_text())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ensemble.batch.base import Grant, NodeKind
+from ensemble.batch.base import NodeGrant, NodeKind
 from ensemble.client.job import localhost
 from ensemble.launching import nodes
 from ensemble.worker.probe import probe
@@ -80,7 +80,7 @@ def test_the_callers_own_gpu_list_is_kept_to(tmp_path, monkeypatch):
 def test_slurms_grant_is_laid_on_the_real_node(tmp_path):
     seen = nodes.Seen.of(machine(tmp_path, "nvidia"))
     part = nodes.granted(
-        None, Grant(NodeKind(2, 2, 2, 2, 7000), cores=(2, 3), gpus=(0,), memory_mb=900), seen, 1
+        None, NodeGrant(NodeKind(2, 2, 2, 2, 7000), cores=(2, 3), gpus=(0,), memory_mb=900), seen, 1
     )
     assert (part.usable_cpus, [(gpu.id, gpu.cores) for gpu in part.gpus], part.memory_mb) == (
         (2, 3),
@@ -91,7 +91,7 @@ def test_slurms_grant_is_laid_on_the_real_node(tmp_path):
 
 def test_slurm_is_believed_where_the_node_is_not_as_it_says(tmp_path):
     seen = nodes.Seen.of(machine(tmp_path, "nvidia"))
-    assert len(nodes.granted(None, Grant(NodeKind(2, 8, 1, 0, 0)), seen, None).cores) == 16
+    assert len(nodes.granted(None, NodeGrant(NodeKind(2, 8, 1, 0, 0)), seen, None).cores) == 16
 
 
 def alternating(root, sockets, open_cpus):
@@ -112,7 +112,7 @@ def alternating(root, sockets, open_cpus):
 @pytest.mark.parametrize("is_confined", [True, False])
 def test_part_of_a_node_whose_ids_alternate_keeps_all_its_cores(tmp_path, sockets, cpus, is_confined):
     seen = alternating(tmp_path, sockets, cpus if is_confined else range(8))
-    grant = Grant(NodeKind(sockets, 8 // sockets, 1, 0, 0), cores=(2, 3))
+    grant = NodeGrant(NodeKind(sockets, 8 // sockets, 1, 0, 0), cores=(2, 3))
     assert nodes.granted(None, grant, seen, None).usable_cpus == cpus
 
 
@@ -121,4 +121,4 @@ def test_the_workers_own_cpus_count_and_not_the_grants_numbers(tmp_path, is_desc
     seen = alternating(tmp_path, 2, (3, 4))
     kind = NodeKind(2, 4, 1, 0, 0)
     described = nodes.nominal(kind) if is_described else None
-    assert sorted(nodes.granted(described, Grant(kind, cores=(0, 1)), seen, None).usable_cpus) == [3, 4]
+    assert sorted(nodes.granted(described, NodeGrant(kind, cores=(0, 1)), seen, None).usable_cpus) == [3, 4]

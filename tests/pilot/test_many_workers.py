@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ensemble.pilot.worker_connections import Hub
+from ensemble.pilot.worker_connections import WorkerConnections
 from tests.support import product
 from tests.support.needs import unavailable
 
@@ -55,7 +55,7 @@ def test_ten_thousand_workers_join_and_each_answers_its_own_order(descriptors, m
     nodes, heard, lost = [f"node{number}" for number in range(WORKERS)], {}, []
 
     async def scenario():
-        hub = Hub(nodes, lambda node, news: heard.update({node: news["id"]}), lost.append)
+        hub = WorkerConnections(nodes, lambda node, news: heard.update({node: news["id"]}), lost.append)
         await hub.open(Path("contact.json"), remote=False)
         assert json.loads(Path("contact.json").read_text())["addresses"] == ["127.0.0.1"]
         crowd = product.start(sys.executable, "-c", CROWD)

@@ -17,9 +17,9 @@ from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
 from ensemble.model.shape import RankShape, Shape
-from ensemble.model.task import PipelineSpec, Place, StageSpec, TaskSpec, Transfer
+from ensemble.model.task import FilePlace, PipelineSpec, StageSpec, TaskSpec, Transfer
 from ensemble.pilot.core import events
-from ensemble.pilot.core.decisions import Core
+from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import MOST_EXCUSES, Policy
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Update
@@ -28,7 +28,7 @@ from resource_configs.topology import Topology, regular_cores
 
 SEEDS = int(os.environ.get("ENSEMBLE_SEEDS", "400"))
 NODE = Topology(regular_cores(1, 2, 1))
-COPY = (Transfer("copy", Place("task", "a"), Place("task", "b")),)
+COPY = (Transfer("copy", FilePlace("task", "a"), FilePlace("task", "b")),)
 FAILURE, CANCEL = Cause("exit", "it failed"), Cause("canceled", "asked")
 HEIRS = [0]
 FINAL = ("DONE", "FAILED", "CANCELED")
@@ -100,7 +100,7 @@ class World:
         self.journal.append(
             records.PilotStarted(self.now, 1, "host", self.now + self.random.choice([60, 1e6]))
         )
-        self.core = Core(SessionState(self.journal), self.policy)
+        self.core = PilotCore(SessionState(self.journal), self.policy)
         self.state, self.running, self.staging, self.stopped = self.core.state, {}, [], set()
         self.nodes = [f"n{i}" for i in range(3 if self.faults == 0 else self.random.randint(2, 4))]
         self.has_client, self.lent = True, {}

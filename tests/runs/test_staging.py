@@ -9,8 +9,8 @@ import pytest
 
 from ensemble import AppManager, Pipeline, Stage, Task
 from ensemble.exceptions import EnTKError, EnTKValueError
-from ensemble.model.task import Place, Transfer
-from ensemble.session.transfer import Carrier, TransferError
+from ensemble.model.task import FilePlace, Transfer
+from ensemble.session.transfer import Copier, TransferError
 from ensemble.workflow import staging
 from tests.support import product
 from tests.support.waiting import wait_for
@@ -182,10 +182,10 @@ def test_a_stopped_copy_keeps_the_old_file(tmp_path):
     Path("old").write_text("old")
     stop = threading.Event()
     stop.set()
-    carrier = Carrier(dict.fromkeys(("task", "session", "sessions"), str(tmp_path)), stop)
+    carrier = Copier(dict.fromkeys(("task", "session", "sessions"), str(tmp_path)), stop)
     for source, target in (("tree/new", "old"), ("tree", "copy")):
         with pytest.raises(TransferError, match="stopped"):
-            carrier.carry(Transfer("copy", Place("task", source), Place("task", target)))
+            carrier.carry(Transfer("copy", FilePlace("task", source), FilePlace("task", target)))
     assert (sorted(os.listdir()), Path("old").read_text()) == (["old", "tree"], "old")
 
 
@@ -212,4 +212,4 @@ def test_a_detached_run_delivers_its_outputs():
 )
 def test_entries_are_parsed(entry, source, target):
     parsed = staging.parse("upload_input_data", entry)
-    assert (parsed.source, parsed.target) == (Place(*source), Place(*target))
+    assert (parsed.source, parsed.target) == (FilePlace(*source), FilePlace(*target))

@@ -18,7 +18,7 @@ from ensemble.model.job import Job, JobRequest
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.pilot.core import events
-from ensemble.pilot.core.decisions import Core
+from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import Policy
 from ensemble.scheduler.rules import Rules
 from ensemble.session.config import Config
@@ -92,7 +92,7 @@ class Simulation:
         """`nodes` is a number, or names with their topologies."""
         self.now += queue
         self.record(records.PilotStarted(self.now, self._epoch, "head", walltime and self.now + walltime))
-        self._core = Core(self.state, Policy(self._config.on_failure))
+        self._core = PilotCore(self.state, Policy(self._config.on_failure))
         self.now += start_up
         if isinstance(nodes, int):
             nodes = dict.fromkeys((f"n{i}" for i in range(nodes)), topology or node())

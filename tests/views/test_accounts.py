@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ensemble.journal.records import SessionEnded
 from ensemble.model.cause import Cause
-from ensemble.model.task import Place, Transfer
+from ensemble.model.task import FilePlace, Transfer
 from ensemble.pilot.core import events
 from ensemble.scheduler.rules import Rules
 from ensemble.views.report.accounts import settle
@@ -62,7 +62,7 @@ def test_a_rank_pays_for_its_whole_core_unless_cores_are_shared():
 
 @pytest.mark.parametrize(("problem", "expected"), [(None, (0, 10, 0, 5)), ("no space", (0, 0, 10, 5))])
 def test_staging_holds_no_cores_but_its_failure_loses_the_work(problem, expected):
-    copy = Transfer("copy", Place("task", "a"), Place("origin", "a"))
+    copy = Transfer("copy", FilePlace("task", "a"), FilePlace("origin", "a"))
     played = Simulation(bag(made := task("t", cores=4, outputs=(copy,)))).start(1).run(15)
     assert accounts(played.tell(events.Staged(made.uid, problem)))[0] == expected
 

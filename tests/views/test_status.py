@@ -7,27 +7,27 @@ import msgspec
 import pytest
 
 from ensemble.journal import records
-from ensemble.model.task import Place, Transfer
+from ensemble.model.task import FilePlace, Transfer
 from ensemble.pilot.core import events
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Update
-from ensemble.views.status import Status
+from ensemble.views.status import StatusView
 from ensemble.views.waiting import Waits
 from tests.support import product
 from tests.views.simulated import FAILURE, Fate, Simulation, bag, node, pipeline, stage, task
 
-COPY = (Transfer("copy", Place("origin", "a"), Place("task", "a")),)
+COPY = (Transfer("copy", FilePlace("origin", "a"), FilePlace("task", "a")),)
 
 
 def facts(played, *names):
     chosen = [played.named(name).spec.uid for name in names]
     observer = played.observer()
-    found = Status(observer, played.now).as_json([observer.state.tasks[uid] for uid in chosen])
+    found = StatusView(observer, played.now).as_json([observer.state.tasks[uid] for uid in chosen])
     return json.loads(msgspec.json.encode(found))
 
 
 def text(played):
-    return Status(played.observer(), played.now).text()
+    return StatusView(played.observer(), played.now).text()
 
 
 def why(played, name):

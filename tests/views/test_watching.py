@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from ensemble.batch import local
-from ensemble.batch.base import Status
+from ensemble.batch.base import JobStatus
 from ensemble.batch.registry import SYSTEMS
 from ensemble.model.cause import Cause
 from ensemble.model.job import Job
@@ -72,7 +72,7 @@ def test_a_small_terminal_shows_whole_failures_and_no_leftovers(monkeypatch, cap
     cause = Cause("staging", f"cannot copy {'/long' * 60}/e.txt: there is no such file")
     pipelines = [pipeline(f"p{n}", stage(f"s{n}", task("t"))) for n in range(8)]
     played = Simulation(pipelines, lambda t: Fate(10, cause)).start().run()
-    text = view.Status(played.observer(), played.now).text()
+    text = view.StatusView(played.observer(), played.now).text()
     height = watch._redraw(text, 0, whole=False)
     lines = re.sub(r"\x1b\[[?\d]*\w", "", capsys.readouterr().out).splitlines()
     assert len(lines) == height < 24 and max(map(len, lines)) < 80
@@ -84,22 +84,22 @@ def test_a_small_terminal_shows_whole_failures_and_no_leftovers(monkeypatch, cap
 def test_the_batch_system_is_asked_gently_and_the_journal_is_read_once(monkeypatch):
     played, asked = Simulation(bag(task("t"))), []
     played.session.epoch(1).set_job(Job("slurm", "42"))
-    reply = Status("queued", "Priority", "2031-01-01T09:00")
+    reply = JobStatus("queued", "Priority", "2031-01-01T09:00")
     monkeypatch.setattr(SYSTEMS["slurm"], "status", lambda job: asked.append(job) or reply)
     observer = played.observer()
-    assert "(Priority); estimated start 2031-01-01T09:00" in view.Status(observer, played.now).text()
+    assert "(Priority); estimated start 2031-01-01T09:00" in view.StatusView(observer, played.now).text()
     played.session.journal.write_bytes(b"?" * played.session.journal.stat().st_size)
     played.start()
     for _ in range(20):
         observer.refresh()
     assert (asked, observer.state.counts["RUNNING"]) == ([Job("slurm", "42")], 1)
-    assert "Queue" not in view.Status(observer, played.now).text()
+    assert "Queue" not in view.StatusView(observer, played.now).text()
 
 
 def test_the_end_of_one_job_is_not_taken_for_that_of_the_next(monkeypatch):
     played = Simulation(bag(task("t"))).start()
     played.session.epoch(1).set_job(Job("slurm", "42"))
-    monkeypatch.setattr(SYSTEMS["slurm"], "status", lambda job: Status("ended"))
+    monkeypatch.setattr(SYSTEMS["slurm"], "status", lambda job: JobStatus("ended"))
     observer = Observer(played.session, patient=True)
     assert played.session.epoch(2).claim(local.own_id())
     observer.refresh()

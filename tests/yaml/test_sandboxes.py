@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from ensemble.model.task import Place
+from ensemble.model.task import FilePlace
 from tests.yaml.reading import arguments, assert_refused, read, tasks, text
 
 
@@ -29,8 +29,8 @@ def test_a_reference_is_a_path_in_arguments_environment_and_staging():
     assert arguments(task) == ["--in=$ENSEMBLE_SHARED/my mesh,$1/f"]
     assert text(task.recipe.environment[0][1]) == "$ENSEMBLE_SHARED/my mesh,$1"
     assert (task.inputs[0].source, task.inputs[0].target) == (
-        Place("shared", "my mesh,$1/f"),
-        Place("task", "f"),
+        FilePlace("shared", "my mesh,$1/f"),
+        FilePlace("task", "f"),
     )
 
 

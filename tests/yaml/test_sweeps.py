@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ensemble.model.task import Place
+from ensemble.model.task import FilePlace
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.yaml import document
 from launch_methods.recipe import Part
@@ -142,7 +142,7 @@ def test_a_value_is_no_staging_syntax():
     sweep = {"f": ["plain", "$SHARED/a > b "]}
     entries = ["{{f}} > in", {"source": "{{f}}", "target": "in"}]
     task = tasks({"tasks": [{"command": "x", "sweep": sweep, "upload_input_data": entries}]})[1]
-    assert [transfer.source for transfer in task.inputs] == [Place("origin", "$SHARED/a > b ")] * 2
+    assert [transfer.source for transfer in task.inputs] == [FilePlace("origin", "$SHARED/a > b ")] * 2
 
 
 def test_later_errors_find_the_line_of_a_copy():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ensemble.client.doctor import devices
-from ensemble.client.doctor.runs import SINGLE, SPREAD, WORLD, Run
+from ensemble.client.doctor.runs import SINGLE, SPREAD, WORLD, TrialRun
 from ensemble.journal.state import TaskState
 from ensemble.launching.nodes import GPU_VARIABLES, Seen
 from ensemble.states import DONE
@@ -53,7 +53,7 @@ class _Landing(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, run: Run, node: Topology) -> None:
+    def __init__(self, run: TrialRun, node: Topology) -> None:
         self._run, self._config = run, run.session.config()
         self._tiles = len(node.gpus) // len({gpu.device for gpu in node.gpus}) if node.gpus else 1
         self._reporters = [*run.tasks(SPREAD), *run.tasks(SINGLE)]

@@ -13,15 +13,15 @@ from msgspec.structs import replace
 
 from ensemble import paths
 from ensemble.batch import local
-from ensemble.batch.base import BatchError, JobRefused, Status
+from ensemble.batch.base import BatchError, JobRefused, JobStatus
 from ensemble.batch.registry import SYSTEMS
 from ensemble.batch.slurm_cluster import SlurmCluster
 from ensemble.client.doctor import compare, header, mends, runs, starts, trials
 from ensemble.client.doctor.checks import Doctor, run
 from ensemble.client.doctor.mends import Change
-from ensemble.client.doctor.trials import JOB, Plan, Result
+from ensemble.client.doctor.trials import JOB, TrialPlan, TrialResult
 from ensemble.client.follow import Signals
-from ensemble.client.job.target import Target
+from ensemble.client.job.target import JobPlan
 from ensemble.exceptions import Refused
 from ensemble.journal.state import SessionState
 from ensemble.model.job import Job, JobRequest
@@ -59,7 +59,7 @@ int main(int argc, char **argv) {
 """
 
 
-class Probe:
+class ProbeJob:
     def __init__(self, doctor: Doctor) -> None:
         self._doctor, self._system = doctor, SYSTEMS[doctor.machine.batch.system]
         self._changes: list[Change] = []
@@ -112,7 +112,7 @@ class Probe:
             where = self._target(self._changes, directory)
             program, finding = self._build(directory)
             gpus = min(len(node.gpus) for node in where.nodes.values())
-            plan = Plan(self._wanted().model_dump(exclude_defaults=True), self._changes, gpus, program)
+            plan = TrialPlan(self._wanted().model_dump(exclude_defaults=True), self._changes, gpus, program)
             if where.setting == "submitted":
                 result = yield from self._in_a_job(plan, Session(directory))
             else:
@@ -136,7 +136,7 @@ class Probe:
             changes |= {"gpus": 1} if with_gpus >= changes["nodes"] else {}
         return wanted.model_copy(update=changes)
 
-    def _target(self, changes: Sequence[Change], directory: Path) -> Target:
+    def _target(self, changes: Sequence[Change], directory: Path) -> JobPlan:
         return runs.resolve(mends.applied(self._wanted(), self._doctor.machine.reference, changes, directory))
 
     def _request(self, changes: Sequence[Change], directory: Path) -> JobRequest:
@@ -149,7 +149,7 @@ class Probe:
         mark = Session(directory).epoch(1).mark
         return replace(request, setup=(at_once, *request.setup, start), mark=mark)
 
-    def _in_a_job(self, plan: Plan, place: Session) -> Generator[Finding, None, Result]:
+    def _in_a_job(self, plan: TrialPlan, place: Session) -> Generator[Finding, None, TrialResult]:
         """Yields a finding if the header had to be changed. `place` is a directory with a session's names."""
         epoch, signals = place.epoch(1), Signals()
         epoch.claim(local.own_id())
@@ -177,10 +177,12 @@ class Probe:
                         raise refusals[0]
                     yield refused.finding(said, changes)
             except Refused as error:
-                return Result([Finding("FAIL", JOB, str(error), "Those are options of this command too.")])
+                return TrialResult(
+                    [Finding("FAIL", JOB, str(error), "Those are options of this command too.")]
+                )
             return self._wait(place, signals)
 
-    def _wait(self, place: Session, signals: Signals) -> Result:
+    def _wait(self, place: Session, signals: Signals) -> TrialResult:
         epoch, progress = place.epoch(1), Progress(place, SessionState())
         job = epoch.job()
         assert job is not None, "it has been submitted"
@@ -236,17 +238,17 @@ class Probe:
         )
 
 
-def _read(place: Session) -> Result | None:
+def _read(place: Session) -> TrialResult | None:
     # A listing refreshes NFS's memory that the file was not there.
     if trials.RESULT_FILE not in os.listdir(place.directory):
         return None
     try:
-        return msgspec.json.decode((place.directory / trials.RESULT_FILE).read_bytes(), type=Result)
+        return msgspec.json.decode((place.directory / trials.RESULT_FILE).read_bytes(), type=TrialResult)
     except (OSError, msgspec.DecodeError):
         return None
 
 
-def _after_the_end(place: Session, status: Status) -> Result:
+def _after_the_end(place: Session, status: JobStatus) -> TrialResult:
     """Returns what a job that has ended has found, and why it did not finish if it did not."""
     # On a shared file system the job's last words can arrive after the news of its end.
     for pause in (0, 0.5, 1.5):
@@ -256,8 +258,8 @@ def _after_the_end(place: Session, status: Status) -> Result:
     log = last_lines(place.log, 6)
     if result is None and (about_python := starts.about_the_interpreter(log)):
         text = f"{sys.executable} does not start in the job, or finds no Ensemble there:\n{about_python}"
-        return Result([Finding("FAIL", starts.ON_NODES, text, starts.SHARED_PYTHON)])
+        return TrialResult([Finding("FAIL", starts.ON_NODES, text, starts.SHARED_PYTHON)])
     cause = liveness.post_mortem(place, place.epoch(1), SessionState(), status)
     remedy = "Give a longer --walltime." if cause.kind == "walltime" else "Mend that, and probe again."
     ended = Finding("FAIL", JOB, phrases.cause(cause), remedy)
-    return replace(result, findings=[*result.findings, ended]) if result else Result([ended])
+    return replace(result, findings=[*result.findings, ended]) if result else TrialResult([ended])

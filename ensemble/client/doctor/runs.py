@@ -64,7 +64,7 @@ os.write(1, ("\\n" + json.dumps(report, separators=(",", ":")) + "\\n").encode()
 Stages = dict[str, list[Task]]
 
 
-class Run(NamedTuple):
+class TrialRun(NamedTuple):
     """One that has ended."""
 
     session: Session
@@ -131,12 +131,12 @@ def probe_stages(node: Topology, nodes: int, device_files: Sequence[str], mpi_pr
     return stages
 
 
-def resolve(wanted: ResourceDescription) -> target.Target:
+def resolve(wanted: ResourceDescription) -> target.JobPlan:
     """Returns the job that the description asks for, or the one that this process is in. Raises `Refused`."""
     return target.resolve(_order(wanted, {COMMAND: [Task(executable=":")]}, Compiler()))
 
 
-def run(wanted: ResourceDescription, stages: Stages) -> Run:
+def run(wanted: ResourceDescription, stages: Stages) -> TrialRun:
     """Raises `Refused`, and `KeyboardInterrupt` once the run is canceled."""
     calls = Calls(Environments({}, paths.current_directory(), lambda _: ""))
     order = _order(wanted, stages, Compiler(complete=calls.complete))
@@ -148,13 +148,13 @@ def run(wanted: ResourceDescription, stages: Stages) -> Run:
         follower.follow()
     if signals.interrupts:
         raise KeyboardInterrupt
-    return Run(follower.session, follower.state)
+    return TrialRun(follower.session, follower.state)
 
 
-def _order(wanted: ResourceDescription, stages: Stages, compiler: Compiler) -> target.Order:
+def _order(wanted: ResourceDescription, stages: Stages, compiler: Compiler) -> target.RunRequest:
     pipeline = Pipeline(
         name="doctor", stages=[Stage(name=name, tasks=tasks) for name, tasks in stages.items()]
     )
-    return target.Order(
+    return target.RunRequest(
         "doctor", Workflow([compiler.pipeline(pipeline)]), wanted, paths.current_directory(), "continue", ""
     )

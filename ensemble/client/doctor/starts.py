@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Collection, Sequence
 
 from ensemble.client.doctor import runs
-from ensemble.client.doctor.runs import Run
+from ensemble.client.doctor.runs import TrialRun
 from ensemble.exceptions import Refused
 from ensemble.session.tail import last_lines
 from ensemble.states import DONE
@@ -41,14 +41,14 @@ def interpreter_here() -> Finding:
     return Finding("ok", INTERPRETER, f"{name} starts tasks and calls")
 
 
-def interpreter(run: Run) -> Finding:
+def interpreter(run: TrialRun) -> Finding:
     if trouble := _interpreter_trouble(run):
         text = "\n".join([f"in the job, {sys.executable} {trouble[0]}", *trouble[1:]])
         return Finding("FAIL", ON_NODES, text, f"Check what `setup` does to Python. {run.look()}")
     return Finding("ok", ON_NODES, "it starts tasks and calls in the job too")
 
 
-def workers(run: Run, nodes: Collection[str]) -> Finding | None:
+def workers(run: TrialRun, nodes: Collection[str]) -> Finding | None:
     """Returns the finding if some of the job's `nodes` got no worker."""
     if not (absent := [node for node in nodes if node not in run.state.nodes]):
         return None
@@ -66,7 +66,7 @@ def workers(run: Run, nodes: Collection[str]) -> Finding | None:
     return Finding("FAIL", LAUNCH, f"no worker started on {names}:\n{said}", f"{remedy} {run.look()}")
 
 
-def across(run: Run) -> Finding:
+def across(run: TrialRun) -> Finding:
     tasks, nodes = run.tasks(runs.ACROSS), count(len(run.state.nodes), "node")
     if not tasks:
         return Finding("warn", LAUNCH, "one node has no launch across nodes to try", "Probe two nodes.")
@@ -83,7 +83,7 @@ def about_the_interpreter(log: Sequence[str]) -> str | None:
     return next((line for line in log if any(sign in line for sign in signs)), None)
 
 
-def launchers_words(run: Run) -> str:
+def launchers_words(run: TrialRun) -> str:
     """Returns what the launcher has said to the launches across nodes, or else to that of the workers."""
     shared = str(run.session.shared)
     failed = [task for task in run.tasks(runs.ACROSS) if task.attempts and task.state != DONE]
@@ -91,7 +91,7 @@ def launchers_words(run: Run) -> str:
     return "\n".join([line for line in dict.fromkeys(lines) if " pilot: " not in line][-_LOG_LINES:])
 
 
-def _interpreter_trouble(run: Run) -> list[str]:
+def _interpreter_trouble(run: TrialRun) -> list[str]:
     for stage, what in ((runs.COMMAND, "a task"), (runs.CALL, "a Python call")):
         (task,) = run.tasks(stage)
         if task.state != DONE:

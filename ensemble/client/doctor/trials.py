@@ -13,7 +13,7 @@ from ensemble.batch.slurm import Slurm
 from ensemble.client.doctor import compare, devices, mends, runs, starts
 from ensemble.client.doctor.candidates import Candidates
 from ensemble.client.doctor.mends import Change
-from ensemble.client.doctor.runs import Run
+from ensemble.client.doctor.runs import TrialRun
 from ensemble.client.job import target
 from ensemble.exceptions import Refused
 from ensemble.launching.nodes import GPU_VARIABLES, Seen
@@ -32,7 +32,7 @@ _SPARE_SECONDS = 75
 _TRIED = "The machine file below mends this: the tasks ran with it."
 
 
-class Plan(msgspec.Struct):
+class TrialPlan(msgspec.Struct):
     """What the doctor sends into its job."""
 
     wanted: dict[str, Any]
@@ -43,14 +43,14 @@ class Plan(msgspec.Struct):
     mpi_program: str | None
 
 
-class Result(msgspec.Struct):
+class TrialResult(msgspec.Struct):
     findings: list[Finding]
     measured: compare.Measured | None = None
     is_final: bool = True
 
 
 class _Outcome(NamedTuple):
-    run: Run | None
+    run: TrialRun | None
     findings: list[Finding]
     measured: compare.Measured | None = None
 
@@ -79,23 +79,25 @@ _TROUBLES = (
 
 def main(directory: Path) -> None:
     """Runs in the doctor's job. It leaves what it has found so far after each run, as the job may end early."""
-    plan = msgspec.json.decode((directory / PLAN_FILE).read_bytes(), type=Plan)
+    plan = msgspec.json.decode((directory / PLAN_FILE).read_bytes(), type=TrialPlan)
     for result in results(plan, directory):
         write_whole(directory / RESULT_FILE, msgspec.json.encode(result))
 
 
-def results(plan: Plan, directory: Path) -> Iterator[Result]:
+def results(plan: TrialPlan, directory: Path) -> Iterator[TrialResult]:
     """Yields all that is known after each run of all tasks. `directory` takes the machine files that are tried."""
     try:
         trials = _Trials(plan, directory)
     except Refused as error:
-        yield Result([Finding("FAIL", JOB, f"in the job: {error}", "Check the machine file against that.")])
+        yield TrialResult(
+            [Finding("FAIL", JOB, f"in the job: {error}", "Check the machine file against that.")]
+        )
     else:
         yield from trials.results()
 
 
 class _Trials:
-    def __init__(self, plan: Plan, directory: Path) -> None:
+    def __init__(self, plan: TrialPlan, directory: Path) -> None:
         self._plan, self._directory, self._changes = plan, directory, list(plan.changes)
         self._wanted = ResourceDescription.model_validate(plan.wanted)
         self._machine = machine = target.machine_of(self._wanted, paths.current_directory(), "")
@@ -112,7 +114,7 @@ class _Trials:
         gpus = len({gpu.device for gpu in self._node.gpus})
         self._candidates = Candidates(machine, gpus, sees_devices=bool(self._device_files))
 
-    def results(self) -> Iterator[Result]:
+    def results(self) -> Iterator[TrialResult]:
         outcome, mended = self._run([]), list[Finding]()
         for trouble in _TROUBLES:
             if not (failed := outcome.failed(trouble.subjects)):
@@ -129,14 +131,14 @@ class _Trials:
                 break  # No other trial could succeed.
         yield self._result(outcome, mended, is_final=True)
 
-    def _result(self, outcome: _Outcome, mended: list[Finding], is_final: bool) -> Result:
+    def _result(self, outcome: _Outcome, mended: list[Finding], is_final: bool) -> TrialResult:
         """A trouble that has been mended is still the machine's, and stands in place of its later `ok`."""
         subjects = {finding.subject for finding in mended}
         later = [each for each in outcome.findings if each.subject not in subjects or each.verdict == "FAIL"]
         if self._is_out_of_time:
             text = "the job was too short for all changes to the machine file to be tried"
             later.append(Finding("warn", "trials", text, "Give a longer --walltime."))
-        return Result([*later[:1], *mended, *later[1:]], outcome.measured, is_final)
+        return TrialResult([*later[:1], *mended, *later[1:]], outcome.measured, is_final)
 
     def _search(self, trouble: _Trouble, outcome: _Outcome) -> list[Change]:
         def attempt(changes: Sequence[Change]) -> str | None:
@@ -178,7 +180,7 @@ class _Trials:
             return _Outcome(None, [Finding("FAIL", JOB, f"in the job: {error}", "Check the machine file.")])
         return self._judge(run)
 
-    def _judge(self, run: Run) -> _Outcome:
+    def _judge(self, run: TrialRun) -> _Outcome:
         state = run.state
         ran = Finding("ok", JOB, f"ran on {shorten(', '.join(self._nodes), 100)}")
         if state.started and (absent := starts.workers(run, self._nodes)):

@@ -22,7 +22,7 @@ from typing import Any
 from ensemble.client.executor.callrun import CallRun, ShutDown, cannot_store
 from ensemble.client.executor.promise import Promise
 from ensemble.functions.packing import Unchanged
-from ensemble.model.task import Call, TaskSpec
+from ensemble.model.task import PythonCall, TaskSpec
 
 _LOT = 256
 _BYTES_AHEAD = 2**30
@@ -35,7 +35,7 @@ class CallMap:
         run: CallRun,
         template: TaskSpec,
         label: str,
-        blank: Call,
+        blank: PythonCall,
         iterables: Sequence[Iterable[Any]],
         slots: int,
         window: int | None,
@@ -118,7 +118,9 @@ class CallMap:
                     packed = calls.arguments(args, {}, unchanged)
                 except OSError as error:
                     raise cannot_store(error) from None
-                lot.append(Call(blank.context, blank.function, packed, blank.in_sandbox, blank.as_ranks))
+                lot.append(
+                    PythonCall(blank.context, blank.function, packed, blank.in_sandbox, blank.as_ranks)
+                )
                 if not self._is_inert:  # The next input may be long in coming.
                     self._send(lot, stored)
                 wanted -= 1
@@ -132,7 +134,7 @@ class CallMap:
         finally:
             self._send(lot, stored)
 
-    def _send(self, lot: list[Call], stored: int) -> None:
+    def _send(self, lot: list[PythonCall], stored: int) -> None:
         if lot:
             futures = self._run.add(self._template, self._label, lot, partial(Promise, self._run.withdraw))
             self._ahead += zip(futures, repeat(stored), strict=False)

@@ -17,7 +17,7 @@ from ensemble.client import resume
 from ensemble.client.executor.callbacks import Callback, Callbacks
 from ensemble.client.executor.promise import Promise
 from ensemble.client.follow import Follower, Signals
-from ensemble.client.heartbeat import Attendance
+from ensemble.client.heartbeat import ClientHeartbeat
 from ensemble.client.job import rehearse, target
 from ensemble.client.python.calls import Calls
 from ensemble.client.submit import submit
@@ -25,7 +25,7 @@ from ensemble.exceptions import CallFailed, EnTKError, Interrupted, Refused
 from ensemble.journal import records
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.mirrors.feeds import Mirrors
-from ensemble.model.task import Call, PipelineSpec, StageSpec, TaskSpec
+from ensemble.model.task import PipelineSpec, PythonCall, StageSpec, TaskSpec
 from ensemble.session.directory import Session
 from ensemble.session.messages import Close, Update
 from ensemble.states import DONE, FAILED
@@ -77,12 +77,12 @@ class _Asides(Progress):
 
 
 class CallRun:
-    def __init__(self, order: target.Order, calls: Calls) -> None:
+    def __init__(self, order: target.RunRequest, calls: Calls) -> None:
         self.order, self.calls = order, calls
         self.state = SessionState()
         self.session: Session | None = None
-        self.where: target.Target | None = None
-        self._signals, self._attend, self._mirrors = Signals(), Attendance(), Mirrors()
+        self.where: target.JobPlan | None = None
+        self._signals, self._attend, self._mirrors = Signals(), ClientHeartbeat(), Mirrors()
         self._callbacks = Callbacks()
         self._starting = threading.Lock()
         self._lock = threading.RLock()
@@ -96,7 +96,7 @@ class CallRun:
         self._broken = ""
         self._thread: threading.Thread | None = None
 
-    def start(self, trial: list[PipelineSpec]) -> target.Target:
+    def start(self, trial: list[PipelineSpec]) -> target.JobPlan:
         """Submits the job, unless that has been done. The first call sizes it, where the user has not."""
         with self._starting:
             self.check_open()
@@ -137,7 +137,7 @@ class CallRun:
             raise AllocationEnded(f"this Executor takes no more calls: {self._broken}. Make a new one.")
 
     def add(
-        self, template: TaskSpec, label: str, calls: Iterable[Call], make: Callable[[str], _Awaited]
+        self, template: TaskSpec, label: str, calls: Iterable[PythonCall], make: Callable[[str], _Awaited]
     ) -> list[_Awaited]:
         futures, ranks = [], template.shape.ranks
         with self._lock:

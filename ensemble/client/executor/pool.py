@@ -22,7 +22,7 @@ from ensemble.client.python.calls import Calls, name_of
 from ensemble.client.python.environments import Environments
 from ensemble.exceptions import EnTKTypeError, EnTKValueError, UnknownField
 from ensemble.functions.packing import Shared
-from ensemble.model.task import Call, PipelineSpec, StageSpec, TaskSpec
+from ensemble.model.task import PipelineSpec, PythonCall, StageSpec, TaskSpec
 from ensemble.workflow.compile import TaskProblem, Workflow
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Seconds, validated
@@ -58,7 +58,7 @@ class Executor(concurrent.futures.Executor):
             raise UnknownField(f"Executor: unknown keyword '{key}'. {hint}")
         own = {key: keywords.pop(key) for key in keywords.keys() & _Settings.model_fields}
         settings = validated(_Settings, own, "Executor")
-        order = target.Order(
+        order = target.RunRequest(
             settings.name or Path(sys.argv[0] if sys.argv else "").stem,
             Workflow([]),
             validated(ResourceDescription, {"resource": resource, **keywords}, "Executor"),
@@ -104,7 +104,7 @@ class Executor(concurrent.futures.Executor):
             packed = self._run.calls.arguments(args, kwargs)
         except OSError as error:
             raise cannot_store(error) from None
-        call = Call(blank.context, blank.function, packed, blank.in_sandbox, blank.as_ranks)
+        call = PythonCall(blank.context, blank.function, packed, blank.in_sandbox, blank.as_ranks)
         return self._run.add(self._template, label, [call], partial(CallFuture, self._run))[0]
 
     def map(
@@ -184,7 +184,7 @@ class Executor(concurrent.futures.Executor):
             raise problem.kind(f"options: {problem.key}: {problem.message}") from None
         self._fields, self._is_admitted = dict(fields), False
 
-    def _prepare(self, fn: Callable[..., Any]) -> tuple[str, Call]:
+    def _prepare(self, fn: Callable[..., Any]) -> tuple[str, PythonCall]:
         """The name under which its calls show, and a call that lacks only the arguments."""
         if not callable(fn):
             raise EnTKTypeError(
@@ -203,7 +203,7 @@ class Executor(concurrent.futures.Executor):
         except OSError as error:
             raise cannot_store(error) from None
         in_sandbox = bool(template.sandbox or template.inputs or template.outputs)
-        return label, Call(context, function, "", in_sandbox, self._fields.get("ranks") is not None)
+        return label, PythonCall(context, function, "", in_sandbox, self._fields.get("ranks") is not None)
 
     def _admit(self, template: TaskSpec, label: str) -> None:
         trial = Directory().link([PipelineSpec("Executor", (StageSpec("calls", (template,), label),))])
@@ -211,7 +211,7 @@ class Executor(concurrent.futures.Executor):
         self._start(trial).admission.check(trial)
         self._is_admitted = True
 
-    def _start(self, trial: list[PipelineSpec]) -> target.Target:
+    def _start(self, trial: list[PipelineSpec]) -> target.JobPlan:
         if plan_hook.divert:
             plan_hook.divert(replace(self._run.order, workflow=Workflow(trial)))
         return self._run.start(trial)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from ensemble.model.task import TaskSpec
-from ensemble.workflow.yaml.shellscan import Command, outline
+from ensemble.workflow.yaml.shellscan import ShellCommand, outline
 from launch_methods.recipe import ForRank, Program, Recipe
 from launch_methods.shell import argument, export
 
@@ -111,7 +111,7 @@ def _common_files(text: str, preparation: str, of_the_rank: str) -> tuple[str, .
     return tuple(files)
 
 
-def _overwritten(command: Command) -> Iterator[str]:
+def _overwritten(command: ShellCommand) -> Iterator[str]:
     yield from (word.text for word in command.outputs)
     name, *arguments = [word.text for word in command.call] or [""]
     if name == "tee" and not any(re.match(r"-\w*a|--append", each) for each in arguments):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from ensemble.client.job.target import Order, Target, resolve
+from ensemble.client.job.target import JobPlan, RunRequest, resolve
 from ensemble.exceptions import Refused
 from ensemble.model.job import JobRequest
 from ensemble.session.config import Limits
@@ -15,13 +15,13 @@ _RANKS_AT_ONCE = 256
 _MOST_RANKS = 2048
 
 
-def resolve_as_asked(order: Order, rehearsal: bool = False) -> Target:
+def resolve_as_asked(order: RunRequest, rehearsal: bool = False) -> JobPlan:
     """The job of a new session: a rehearsal if the caller or `ENSEMBLE_REHEARSE` asks for one."""
     asked = rehearsal or os.environ.get("ENSEMBLE_REHEARSE", "").lower() not in ("", "0", "false", "no")
     return resolve_here(order) if asked else resolve(order)
 
 
-def resolve_here(order: Order) -> Target:
+def resolve_here(order: RunRequest) -> JobPlan:
     """Refuses all that the real run would refuse."""
     real = resolve(order, here=False)
     real.config = msgspec.structs.replace(real.config, spares_files=True)

@@ -49,7 +49,7 @@ _MOST_NODES = 100_000
 
 
 @dataclass
-class Target:
+class JobPlan:
     config: Config
     setting: fit.Setting
     nodes: Mapping[str, Topology]
@@ -62,7 +62,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Order:
+class RunRequest:
     """All that the user has said about one run."""
 
     name: str
@@ -101,7 +101,7 @@ def _for_the_queue(machine: Machine, wanted: ResourceDescription) -> Machine:
     return asked
 
 
-def resolve(order: Order, here: bool = True) -> Target:
+def resolve(order: RunRequest, here: bool = True) -> JobPlan:
     """With `here` false, as for a plan, the machine's batch system and launcher need not be present."""
     return _Resolver(order, here).resolve()
 
@@ -123,7 +123,7 @@ def _blame(place: str) -> Iterator[None]:
 
 
 class _Resolver:
-    def __init__(self, order: Order, here: bool) -> None:
+    def __init__(self, order: RunRequest, here: bool) -> None:
         self.order, self.wanted, self.here = order, order.resource, here
         self.machine = machine = machine_of(order.resource, order.origin, order.resource_place)
         self.system = SYSTEMS[machine.batch.system]
@@ -153,7 +153,7 @@ class _Resolver:
         self.users_options = (*machine.batch.options, *machine.batch.extra_options, *wanted.batch_options)
         self.smt: int | None = None
 
-    def resolve(self) -> Target:
+    def resolve(self) -> JobPlan:
         machine, wanted, order = self.machine, self.wanted, self.order
         with _blame(order.resource_place):
             setting, granted = self._nodes()
@@ -209,7 +209,7 @@ class _Resolver:
             )
         node = next(iter(granted.values()))
         self.warnings += durations.warnings(order.workflow.pipelines, config, node, self._rules())
-        return Target(
+        return JobPlan(
             config, setting, granted, self.method, self._rules(), self._scratch(), admission, self.warnings
         )
 

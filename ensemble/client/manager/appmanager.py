@@ -172,7 +172,7 @@ class AppManager:
         else:
             run.begin(order, warnings)
 
-    def __order(self) -> tuple[target.Order, list[str]]:
+    def __order(self) -> tuple[target.RunRequest, list[str]]:
         chosen, description = self.__options, self.__resource_desc
         if chosen.rts == "mock":
             description = {"resource": "local.localhost"}
@@ -182,7 +182,7 @@ class AppManager:
         workflow = Workflow([])
         if chosen.rts != "mock":
             workflow.shared_data = self.__entries("shared_data", self.shared_data)
-        order = target.Order(
+        order = target.RunRequest(
             self.name or Path(sys.argv[0] if sys.argv else "").stem,
             workflow,
             wanted,

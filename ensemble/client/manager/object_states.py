@@ -11,7 +11,7 @@ from ensemble.workflow.pipeline import Pipeline, Stage, progress
 from ensemble.workflow.task import Task
 
 
-class Reflection:
+class ObjectStates:
     """What has no object here is passed over: services, and stages that a resumed script has yet to make."""
 
     def __init__(self, on_failure: str) -> None:

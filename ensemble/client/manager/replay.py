@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ensemble import states
 from ensemble.client import resume
-from ensemble.client.manager.script_changes import Draft, Steering
+from ensemble.client.manager.script_changes import Draft, ScriptChanges
 from ensemble.exceptions import Refused
 from ensemble.journal import records
 from ensemble.journal.records import Record
@@ -31,7 +31,7 @@ _REMEDY = (
 
 @dataclass
 class Replay:
-    steering: Steering
+    steering: ScriptChanges
     history: deque[Record]
     _unmatched: deque[str] = field(default_factory=deque)
     _used: set[str] = field(default_factory=set)

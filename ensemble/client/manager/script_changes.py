@@ -13,7 +13,7 @@ from ensemble import states
 from ensemble.client import files
 from ensemble.client.job import pitfalls
 from ensemble.client.job.admission import Admission
-from ensemble.client.manager.object_states import Reflection
+from ensemble.client.manager.object_states import ObjectStates
 from ensemble.exceptions import EnTKValueError, InputError
 from ensemble.journal import records
 from ensemble.journal.state import PENDING, SessionState
@@ -39,10 +39,10 @@ class Draft:
     failed: dict[str, str] = field(default_factory=dict)
 
 
-class Steering:
+class ScriptChanges:
     def __init__(self, on_failure: str, retries: int, convert: Callable[[TaskSpec], TaskSpec] | None) -> None:
         self.state = SessionState()
-        self.reflection = Reflection(on_failure)
+        self.reflection = ObjectStates(on_failure)
         self.compiler = Compiler(retries)
         self.directory = Directory(lambda uid: uid in self.state.tasks and bool(self.state.tasks[uid].ended))
         self.workflow: Collection[Pipeline] = ()

@@ -11,12 +11,12 @@ from dataclasses import replace
 from ensemble import paths
 from ensemble.client import resume
 from ensemble.client.follow import Follower, Signals
-from ensemble.client.heartbeat import Attendance
+from ensemble.client.heartbeat import ClientHeartbeat
 from ensemble.client.job import rehearse
-from ensemble.client.job.target import Order, Target
+from ensemble.client.job.target import JobPlan, RunRequest
 from ensemble.client.manager.options import Options
 from ensemble.client.manager.replay import Replay
-from ensemble.client.manager.script_changes import Steering
+from ensemble.client.manager.script_changes import ScriptChanges
 from ensemble.client.python.calls import Calls
 from ensemble.client.python.environments import Environments
 from ensemble.client.submit import submit
@@ -44,7 +44,7 @@ def _mock(task: TaskSpec) -> TaskSpec:
 class ScriptRun:
     def __init__(self, options: Options) -> None:
         self.session: Session | None = None
-        self.steering = Steering(
+        self.steering = ScriptChanges(
             options.on_failure, options.retries, _mock if options.rts == "mock" else None
         )
         self._calls = Calls(
@@ -58,9 +58,9 @@ class ScriptRun:
         self._busy = threading.RLock()
         self._running = False
         self._follower: Follower | None = None
-        self._attend = Attendance()
+        self._attend = ClientHeartbeat()
         self._mirrors = Mirrors()
-        self._where: Target | None = None
+        self._where: JobPlan | None = None
         self._replay: Replay | None = None
         self._history: list[Record] = []
         self._reader: JournalReader
@@ -71,7 +71,7 @@ class ScriptRun:
     def is_running(self) -> bool:
         return self._running
 
-    def begin(self, order: Order, warnings: Sequence[str]) -> None:
+    def begin(self, order: RunRequest, warnings: Sequence[str]) -> None:
         where = rehearse.resolve_as_asked(order)
         where.warnings += warnings
         with self._attending(where):
@@ -80,7 +80,7 @@ class ScriptRun:
             self._connect(self.session, where, None)
             self._follow()
 
-    def extend(self, workflow: Collection[Pipeline], order: Order) -> None:
+    def extend(self, workflow: Collection[Pipeline], order: RunRequest) -> None:
         if self._replay:
             self._play(self._replay, workflow, order)
             return
@@ -99,7 +99,7 @@ class ScriptRun:
         with self._attending(self._where):
             self._follow(may_reopen=True)
 
-    def take_up(self, name: str, workflow: Collection[Pipeline] | None, order: Order) -> None:
+    def take_up(self, name: str, workflow: Collection[Pipeline] | None, order: RunRequest) -> None:
         session = store.find(name)
         self._mirrors.start(session)
         with self._attending(None):
@@ -159,7 +159,7 @@ class ScriptRun:
         with self._signals.caught(term=False):
             follower.follow()
 
-    def _play(self, replay: Replay, workflow: Collection[Pipeline], order: Order) -> None:
+    def _play(self, replay: Replay, workflow: Collection[Pipeline], order: RunRequest) -> None:
         assert self.session is not None
         if replay.play(workflow):
             self._replay = None
@@ -167,7 +167,7 @@ class ScriptRun:
             resumed = SessionResumed(time.time(), self._options.retry_failed)
             self._go_on(self.session, order, [*repairs, resumed, *later])
 
-    def _go_on(self, session: Session, order: Order, records: Sequence[Record]) -> None:
+    def _go_on(self, session: Session, order: RunRequest, records: Sequence[Record]) -> None:
         steering, trial = self.steering, SessionState([*self._history, *records])
         if not steering.reflection.pipelines:
             resume.check_needs_no_script(session, trial, order.on_failure)
@@ -184,13 +184,13 @@ class ScriptRun:
             self._connect(session, where, self._reader)
             self._follow()
 
-    def _connect(self, session: Session, where: Target, reader: JournalReader | None) -> None:
+    def _connect(self, session: Session, where: JobPlan, reader: JournalReader | None) -> None:
         self._where = where
         self.steering.connect(session, where.admission)
         self._follower = Follower(session, self._signals, self.steering, reader)
 
     @contextlib.contextmanager
-    def _attending(self, where: Target | None) -> Iterator[None]:
+    def _attending(self, where: JobPlan | None) -> Iterator[None]:
         with self._busy, self._signals.caught(term=where is not None and where.setting != "submitted"):
             self._running = True
             try:
@@ -228,7 +228,9 @@ class ScriptRun:
     def was_stopped(self) -> bool:
         return self._signals.stop.is_set()
 
-    def first_batch(self, workflow: Collection[Pipeline], services: Sequence[Task], order: Order) -> Order:
+    def first_batch(
+        self, workflow: Collection[Pipeline], services: Sequence[Task], order: RunRequest
+    ) -> RunRequest:
         batch = self.steering.begin(workflow, services)
         first = replace(order.workflow, pipelines=batch.pipelines, suspended=batch.suspended)
         return replace(order, workflow=replace(first, prepare=self._calls.environments.build))

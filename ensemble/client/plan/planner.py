@@ -22,7 +22,7 @@ from launch_methods.registry import METHODS
 from resource_configs.errors import suggest
 
 
-def make(order: target.Order) -> Plan:
+def make(order: target.RunRequest) -> Plan:
     where = target.resolve(order, here=False)
     state = SessionState(PipelineAdded(0, pipeline) for pipeline in order.workflow.pipelines)
     config, method, settings, rules = where.config, where.method, where.config.launch, where.rules

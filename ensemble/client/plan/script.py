@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TextIO, TypeVar
 
 from ensemble.client import plan_hook
-from ensemble.client.job.target import Order
+from ensemble.client.job.target import RunRequest
 from ensemble.exceptions import InputError, Refused
 
 _T = TypeVar("_T")
@@ -40,7 +40,7 @@ def take_stdout() -> TextIO:
     return kept
 
 
-def at_first_run(file: Path, arguments: Sequence[str], use: Callable[[Order], _T]) -> _T:
+def at_first_run(file: Path, arguments: Sequence[str], use: Callable[[RunRequest], _T]) -> _T:
     """Calls `use` in place of `run()`, while the script's directory, variables and files are as it left them.
 
     The diversion stays for the life of the process: a thread or an exit handler may call `run()` later.
@@ -48,7 +48,7 @@ def at_first_run(file: Path, arguments: Sequence[str], use: Callable[[Order], _T
     results: list[_T] = []
     errors: list[BaseException] = []
 
-    def divert(order: Order) -> None:
+    def divert(order: RunRequest) -> None:
         try:
             if not (results or errors):
                 results.append(use(order))

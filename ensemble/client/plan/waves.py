@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ensemble.journal.records import CallbackDue, PipelineAdded
 from ensemble.journal.state import SessionState
 from ensemble.pilot.core import events
-from ensemble.pilot.core.decisions import Core
+from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import Policy
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Update
@@ -15,7 +15,7 @@ from resource_configs.topology import Topology
 
 def play(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -> list[list[Placed]]:
     """By the pilot's own core. Files are staged in no time, and callbacks change nothing. `state` is left as it is."""
-    core = Core(
+    core = PilotCore(
         SessionState(PipelineAdded(0, pipeline.spec) for pipeline in state.pipelines.values()), Policy()
     )
     waves: list[list[Placed]] = []

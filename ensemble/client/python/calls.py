@@ -22,7 +22,7 @@ from ensemble.functions.calling import RAISED
 from ensemble.functions.store import Store
 from ensemble.journal.state import TaskState
 from ensemble.model.cause import Cause
-from ensemble.model.task import Call, TaskSpec
+from ensemble.model.task import PythonCall, TaskSpec
 from ensemble.session.directory import Session
 from ensemble.views import phrases
 from ensemble.workflow.compile import TaskProblem
@@ -85,7 +85,7 @@ class Calls:
             )
         except EnTKTypeError as error:
             raise TaskProblem("function", str(error), EnTKTypeError) from None
-        call = Call(self.context(spec.python_env, ""), *sent, in_sandbox)
+        call = PythonCall(self.context(spec.python_env, ""), *sent, in_sandbox)
         self.generators.sent(call, spec.uid, name_of(task.function), spec.shape.ranks)
         return replace(spec, call=call)
 

@@ -14,7 +14,7 @@ from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
-from ensemble.model.task import Call
+from ensemble.model.task import PythonCall
 
 # Known by name, since no library is imported for this, and their generators have no common base.
 _CLASS = re.compile(
@@ -44,7 +44,7 @@ class Generators:
         with self._lock:
             _remember(self._copies, text, copies)
 
-    def sent(self, call: Call, receiver: str, label: str, ranks: int) -> None:
+    def sent(self, call: PythonCall, receiver: str, label: str, ranks: int) -> None:
         """`receiver` is the uid of the call's task, which may be packed more than once."""
         if self._has_warned or not self._copies:
             return

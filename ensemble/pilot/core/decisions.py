@@ -15,8 +15,8 @@ from ensemble.pilot.core.events import Action, Event, StageFiles, StartTask, Sto
 from ensemble.pilot.core.flow import Flow, what_happened
 from ensemble.pilot.core.health import Health
 from ensemble.pilot.core.policy import Policy
-from ensemble.pilot.core.prefetch import Lending
-from ensemble.pilot.core.step_context import Ledger
+from ensemble.pilot.core.prefetch import Prefetch
+from ensemble.pilot.core.step_context import StepContext
 from ensemble.scheduler.queue import Scheduler
 from ensemble.session import messages
 from ensemble.states import CANCELED, DONE, FAILED
@@ -24,10 +24,10 @@ from ensemble.text import duration
 from launch_methods.layout import Layout
 
 
-class Core:
+class PilotCore:
     def __init__(self, state: SessionState, rules: Policy) -> None:
         self.state, self._policy = state, rules
-        self._ledger = Ledger(state)
+        self._ledger = StepContext(state)
         self._flow = Flow(self._ledger, rules.on_failure)
         self._colocation = Colocation(state)
         self._scheduler: Scheduler | None = None
@@ -35,7 +35,7 @@ class Core:
         self._in_line: dict[int, TaskState] = {}
         self._running: dict[str, TaskState] = {}
         self._health = Health(self._ledger, self._running.values(), self._line_up_again)
-        self._lending = Lending()
+        self._lending = Prefetch()
         self._staging: dict[str, TaskState] = {}
         self._deferred: dict[str, TaskState] = {}
         """Tasks that have to wait for another job, since this one has too little time left."""

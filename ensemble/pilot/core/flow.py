@@ -8,13 +8,13 @@ from ensemble.journal.queries import culprit
 from ensemble.journal.state import PENDING, WAITING, PipelineState, StageState, TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.task import StageSpec
-from ensemble.pilot.core.step_context import Ledger
+from ensemble.pilot.core.step_context import StepContext
 from ensemble.session.messages import Update
 from ensemble.states import CANCELED, FAILED
 
 
 class Flow:
-    def __init__(self, ledger: Ledger, on_failure: str) -> None:
+    def __init__(self, ledger: StepContext, on_failure: str) -> None:
         self._ledger, self._on_failure = ledger, on_failure
         pipelines = [p for p in ledger.state.pipelines.values() if not (p.ended or p.spec.services)]
         self.open = dict.fromkeys(pipelines)

@@ -12,7 +12,7 @@ from ensemble.journal.state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.shape import Shape
 from ensemble.pilot.core.colocation import nodes_of
-from ensemble.pilot.core.step_context import Ledger
+from ensemble.pilot.core.step_context import StepContext
 
 _PROOFS = 3
 """Tasks that have failed there and then succeeded elsewhere."""
@@ -42,7 +42,9 @@ class _Suspect:
 
 
 class Health:
-    def __init__(self, ledger: Ledger, running: Iterable[TaskState], changed: Callable[[], None]) -> None:
+    def __init__(
+        self, ledger: StepContext, running: Iterable[TaskState], changed: Callable[[], None]
+    ) -> None:
         """`running` is a live view."""
         self.resting: frozenset[str] = frozenset()
         self._ledger, self._running, self._changed = ledger, running, changed

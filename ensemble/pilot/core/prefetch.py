@@ -28,7 +28,7 @@ class _Lane:
     lent: int = 0
 
 
-class Lending:
+class Prefetch:
     def __init__(self) -> None:
         self.loans: dict[str, tuple[TaskState, _Lane]] = {}
         self._lanes: dict[object, _Lane] = {}

@@ -9,7 +9,7 @@ from ensemble.journal.state import SessionState
 from ensemble.pilot.core.events import Action
 
 
-class Ledger:
+class StepContext:
     def __init__(self, state: SessionState) -> None:
         self.state = state
         self.now = 0.0

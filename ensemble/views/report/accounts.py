@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
-from ensemble.views.allocations import Allocation, NodeType
+from ensemble.views.allocations import JobHistory, NodeType
 from ensemble.views.report.attempts import Attempt, span
 
 
@@ -44,7 +44,7 @@ class _Node:
 def settle(
     session: Session,
     config: Config,
-    allocations: Sequence[Allocation],
+    allocations: Sequence[JobHistory],
     attempts: Sequence[Attempt],
     now: float,
 ) -> Accounts:
@@ -58,7 +58,7 @@ def settle(
     return accounts
 
 
-def _size(session: Session, config: Config, allocation: Allocation) -> tuple[int, int, int]:
+def _size(session: Session, config: Config, allocation: JobHistory) -> tuple[int, int, int]:
     if kinds := allocation.nodes.values():
         return len(kinds), sum(kind.cores for kind in kinds), sum(kind.gpus for kind in kinds)
     # A job whose workers never joined was paid for all the same.
@@ -67,7 +67,7 @@ def _size(session: Session, config: Config, allocation: Allocation) -> tuple[int
     return nodes, nodes * len(node.usable_cores) if node else 0, nodes * len(node.gpus) if node else 0
 
 
-def _sweep(allocation: Allocation, attempts: Sequence[Attempt], accounts: Accounts) -> None:
+def _sweep(allocation: JobHistory, attempts: Sequence[Attempt], accounts: Accounts) -> None:
     nodes = {name: _Node(kind) for name, kind in allocation.nodes.items()}
     events = [(attempt.ended, -1, number) for number, attempt in enumerate(attempts)]
     events += [(attempt.started, 1, number) for number, attempt in enumerate(attempts)]

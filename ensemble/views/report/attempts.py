@@ -9,7 +9,7 @@ from ensemble.model.cause import Cause
 from ensemble.model.shape import Shape
 from ensemble.model.task import StageSpec
 from ensemble.states import CANCELED, DONE
-from ensemble.views.allocations import Allocation, Allocations
+from ensemble.views.allocations import Allocations, JobHistory
 from launch_methods.layout import Layout
 
 Result = Literal["done", "running", "checkpointed", "failed", "canceled"]
@@ -18,7 +18,7 @@ Result = Literal["done", "running", "checkpointed", "failed", "canceled"]
 @dataclass(slots=True)
 class Attempt:
     uid: str
-    allocation: Allocation
+    allocation: JobHistory
     shape: Shape
     layout: Layout
     """What the scheduler set aside for it."""
@@ -34,7 +34,7 @@ class Attempt:
         return self.result in ("failed", "canceled")
 
 
-def span(allocation: Allocation, now: float) -> tuple[float, float, float]:
+def span(allocation: JobHistory, now: float) -> tuple[float, float, float]:
     """Its start, the end of its start-up, and its end; in that order, whatever the clocks have done."""
     end = max(allocation.started, now if allocation.ended is None else allocation.ended)
     ready = end if allocation.ready is None else min(max(allocation.ready, allocation.started), end)

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 from ensemble.workflow import staging
 from ensemble.workflow.yaml.outline import PipelineCopy, StageCopy
 from ensemble.workflow.yaml.placeholders import Problem, Sandbox, Value
-from ensemble.workflow.yaml.template import Target
+from ensemble.workflow.yaml.template import NamedTask
 from resource_configs.errors import suggest
 from resource_configs.validation import Location
 
@@ -62,11 +62,11 @@ class Sandboxes:
         self._pipelines = pipelines
         self._by_name: _Names[PipelineCopy] | None = None
         self._stages: dict[str, _Names[tuple[int, StageCopy]]] = {}
-        self._tasks: dict[str, _Names[Target]] = {}
+        self._tasks: dict[str, _Names[NamedTask]] = {}
 
     def find(
         self, user: User | None, piece: Sandbox, values: Mapping[str, str], at: Location
-    ) -> list[Target]:
+    ) -> list[NamedTask]:
         *outer, stage_name, task_name = (_pattern(name, values) for name in piece.path)
         try:
             stages = [
@@ -106,7 +106,7 @@ class Sandboxes:
         user: User | None,
         gathers: bool,
         at: Location,
-    ) -> list[Target]:
+    ) -> list[NamedTask]:
         # A task may point at its neighbours, but their files are not there to be fetched or gathered.
         needs_files = gathers or at[0] in staging.INPUTS
         found, too_late = [], None
@@ -135,12 +135,12 @@ class Sandboxes:
             self._stages[pipeline.uid] = _Names((s.name or s.uid, (position, s)) for position, s in stages)
         return self._stages[pipeline.uid]
 
-    def _tasks_of(self, pipeline: PipelineCopy, stage: StageCopy) -> _Names[Target]:
+    def _tasks_of(self, pipeline: PipelineCopy, stage: StageCopy) -> _Names[NamedTask]:
         if stage.uid not in self._tasks:
             self._tasks[stage.uid] = _Names(
                 (
                     task.text("name", copy) or uid,
-                    Target(
+                    NamedTask(
                         (pipeline.uid, stage.uid, uid),
                         _directory(task.text("sandbox", copy), uid),
                         copy.values,

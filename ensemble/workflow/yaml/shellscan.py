@@ -38,7 +38,7 @@ class HereDocument:
 Extent = tuple[int, int]
 
 
-class Command(NamedTuple):
+class ShellCommand(NamedTuple):
     """A simple command; or the end of a compound one, which may have redirections too."""
 
     start: int
@@ -52,7 +52,7 @@ class Command(NamedTuple):
 class Outline:
     """The parts of a text, at any depth."""
 
-    commands: list[Command] = field(default_factory=list)
+    commands: list[ShellCommand] = field(default_factory=list)
     substitutions: list[Extent] = field(default_factory=list)
     arithmetic: list[Extent] = field(default_factory=list)
     subscripts: list[Extent] = field(default_factory=list)
@@ -200,7 +200,7 @@ class _Scanner:
         if words or outputs:
             name = shellrisks.command_at([word.text for word in words])
             call = [] if name is None else words[name:]
-            self.outline.commands.append(Command((words or outputs)[0].start, call, outputs))
+            self.outline.commands.append(ShellCommand((words or outputs)[0].start, call, outputs))
 
     def _skip_blanks(self) -> bool:
         """Comments too. Says whether there is more."""

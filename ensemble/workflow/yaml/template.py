@@ -35,7 +35,7 @@ _OUTPUT_FILE = re.compile(r"/STD(?:OUT|ERR)\s*(?:>|$)")
 _SHARED = Part("$ENSEMBLE_SHARED/", literal=False)
 
 
-class Target(NamedTuple):
+class NamedTask(NamedTuple):
     """A task that a placeholder names."""
 
     uids: tuple[str, str, str]
@@ -51,8 +51,8 @@ class Copy:
     values: Mapping[str, str]
     offered: Sequence[str] = ()
     """Names that would have a value too, had the file used them: the other columns of a table."""
-    find: Callable[[Sandbox, Mapping[str, str], Location], Sequence[Target]] | None = None
-    gathered: Target | None = None
+    find: Callable[[Sandbox, Mapping[str, str], Location], Sequence[NamedTask]] | None = None
+    gathered: NamedTask | None = None
 
     def value(self, piece: Value, at: Location) -> str:
         try:
@@ -62,7 +62,7 @@ class Copy:
             advice = suggest(piece.name, known) if known else "Give it one under `sweep` or `variables`."
             raise Problem(at, f"{piece.written} has no value here. {advice}", piece.written) from None
 
-    def targets(self, piece: Sandbox, at: Location) -> Sequence[Target]:
+    def targets(self, piece: Sandbox, at: Location) -> Sequence[NamedTask]:
         if self.find is None:
             raise Problem(at, _misplaced(piece), piece.written)
         if piece.gathers and self.gathered:
@@ -204,7 +204,7 @@ def _word(pieces: Sequence[Piece], at: Location, kind: _Kind) -> _Fill:
     return fill
 
 
-def _path(target: Target, by_uids: bool) -> Iterable[Part]:
+def _path(target: NamedTask, by_uids: bool) -> Iterable[Part]:
     if by_uids:
         return [Part("$Pipeline_{}_Stage_{}_Task_{}".format(*target.uids), literal=False)]
     return [*([] if target.directory.startswith("/") else [_SHARED]), Part(target.directory, literal=True)]
