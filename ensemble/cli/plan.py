@@ -26,7 +26,7 @@ def plan(file: Path, arguments: tuple[str, ...], as_json: bool, task: str | None
     """
     from ensemble.client.plan import script
     from ensemble.client.plan.planner import make
-    from ensemble.client.yaml_request import order_from_yaml
+    from ensemble.client.yaml_request import request_from_yaml
     from ensemble.views import picture
     from ensemble.views import plan as view
 
@@ -39,7 +39,7 @@ def plan(file: Path, arguments: tuple[str, ...], as_json: bool, task: str | None
             f"{file} is not a Python script, so it takes no arguments. Remove {arguments[0]!r}."
         )
     with script.take_stdout() if is_script else contextlib.nullcontext(sys.stdout) as out:
-        made = script.at_first_run(file, arguments, make) if is_script else make(order_from_yaml(file))
+        made = script.at_first_run(file, arguments, make) if is_script else make(request_from_yaml(file))
         colour = picture.wants_colour(out)
         if as_json:
             out.buffer.writelines(view.as_json(made, view.select(made, task)))

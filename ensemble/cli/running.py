@@ -31,9 +31,9 @@ def run(file: Path, detach: bool, rehearsal: bool) -> int:
     from ensemble.client.heartbeat import ClientHeartbeat
     from ensemble.client.job import rehearse
     from ensemble.client.submit import submit
-    from ensemble.client.yaml_request import order_from_yaml
+    from ensemble.client.yaml_request import request_from_yaml
 
-    order, mirrors = order_from_yaml(file), _mirrors()
+    order, mirrors = request_from_yaml(file), _mirrors()
     where = rehearse.resolve_as_asked(order, rehearsal)
     signals = Signals()
     with signals.caught(term=where.setting != "submitted"), ClientHeartbeat(wanted=not detach) as attend:
@@ -70,7 +70,7 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
     from ensemble.client import resume as resuming
     from ensemble.client.follow import Follower, Signals
     from ensemble.client.heartbeat import ClientHeartbeat
-    from ensemble.client.yaml_request import order_from_yaml
+    from ensemble.client.yaml_request import request_from_yaml
     from ensemble.journal.file import JournalReader
     from ensemble.journal.queries import has_work
     from ensemble.journal.records import SessionResumed
@@ -79,7 +79,7 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
     from ensemble.views import phrases
 
     session, signals, mirrors = store.find(name), Signals(), _mirrors()
-    order = order_from_yaml(file) if file else resuming.stored_order(session)
+    order = request_from_yaml(file) if file else resuming.stored_request(session)
     if salvage and (kept := resuming.salvage(session)):
         click.echo(f"The damaged journal is kept as {kept}.", err=True)
     mirrors.start(session, detach)

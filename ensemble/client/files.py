@@ -12,7 +12,7 @@ from ensemble.model.task import PipelineSpec, TaskSpec, Transfer
 from ensemble.session import transfer
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
-from ensemble.session.rehearsal_files import guard_of
+from ensemble.session.rehearsal_files import rehearsal_files_of
 from ensemble.session.transfer import Copier, TransferError
 from ensemble.text import count
 from ensemble.workflow import staging
@@ -64,13 +64,13 @@ def check(workflow: Workflow, origin: Path) -> list[str]:
 
 def share(session: Session, config: Config, stop: threading.Event, since: float = 0) -> None:
     """With `since`, only what the user has changed after that time."""
-    guard = guard_of(session, config)
-    carrier = Copier(transfer.bases(session, config.origin), stop, since=since, guard=guard)
+    guard = rehearsal_files_of(session, config)
+    carrier = Copier(transfer.bases(session, config.origin), stop, since=since, rehearsal=guard)
     for each in config.shared_data:
         if since and not transfer.locate(each.source, carrier.bases).exists():
             continue
         try:
-            carrier.carry(each)
+            carrier.execute(each)
         except TransferError as error:
             raise Refused(f"shared_data: {error}.") from None
 

@@ -206,7 +206,7 @@ class Follower:
             self._poll_pause, self._next_poll = 0.3, 0.0
             self._close(liveness.job_status(self.epoch) or status)
         elif self.state.continues and (now := self._poll(trust_script=False)) and now.phase == "ended":
-            submission.carry_on(self.session, self.epoch)
+            submission.submit_next_job(self.session, self.epoch)
 
     def _close(self, status: JobStatus) -> None:
         try:

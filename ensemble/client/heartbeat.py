@@ -23,9 +23,9 @@ class ClientHeartbeat:
 
     def __call__(self, session: Session) -> None:
         if self._wanted and self._process is None:
-            session.presence.write_text(f"{local.own_id()} 0\n")
+            session.client_heartbeat.write_text(f"{local.own_id()} 0\n")
             self._process = subprocess.Popen(
-                (BASH, "-c", _BEAT, "presence", session.presence, local.own_id()),
+                (BASH, "-c", _BEAT, "presence", session.client_heartbeat, local.own_id()),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

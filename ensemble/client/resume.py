@@ -44,7 +44,7 @@ def is_live(session: Session) -> bool:
     epoch = session.last_epoch()
     if state.ended and (status := liveness.job_status(epoch)) and status.phase == "ended":
         return False
-    if liveness.is_attended(session) or epoch.job() is None:
+    if liveness.has_live_client(session) or epoch.job() is None:
         raise taken(session)
     return True
 
@@ -71,7 +71,7 @@ def await_the_end(session: Session, stop: threading.Event) -> Epoch:
             session.last_epoch().number != epoch.number
             or (status and status.phase == "queued" and epoch.job())
             # Another resume can have won since this one looked.
-            or (epoch.exit_status() is None and liveness.is_attended(session, but=local.own_id()))
+            or (epoch.exit_status() is None and liveness.has_live_client(session, but=local.own_id()))
         ):
             raise taken(session)
         if stop.wait(pause := min(1.5 * pause, 5)):
@@ -172,7 +172,7 @@ def check_needs_no_script(session: Session, state: SessionState, on_failure: str
         )
 
 
-def stored_order(session: Session) -> RunRequest:
+def stored_request(session: Session) -> RunRequest:
     config, place = session.config(), f"{session.config_file}: "
     wanted = validated(
         ResourceDescription, config.wanted or {"resource": config.resource}, str(session.config_file)
@@ -229,7 +229,7 @@ def reopen(
             session.inbox.mkdir(exist_ok=True)  # Some ways of copying a session drop empty directories.
             if afresh:
                 session.collect()
-                session.presence.unlink(missing_ok=True)
+                session.client_heartbeat.unlink(missing_ok=True)
                 files.share(session, config, threading.Event(), since=config.created)
             snapshot.write(session.code)
             write_whole(session.config_file, msgspec.json.encode(config) + b"\n")

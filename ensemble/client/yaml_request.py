@@ -10,7 +10,7 @@ from ensemble.workflow import references
 from ensemble.workflow.yaml import reader
 
 
-def order_from_yaml(file: Path) -> RunRequest:
+def request_from_yaml(file: Path) -> RunRequest:
     if file.suffix == ".py":
         raise Refused(
             f"{file}: this command takes YAML. Start a script with `python {file}`, "

@@ -8,7 +8,7 @@ from ensemble.model.cause import Cause
 from ensemble.states import CANCELED, FAILED
 
 
-def culprit(stage: StageState, on_failure: str) -> TaskState | None:
+def blocking_failure(stage: StageState, on_failure: str) -> TaskState | None:
     """The task, if any, for which the rest of this stage's pipeline is skipped."""
     if on_failure == "continue":
         return next((task for task in stage.tasks if task.state == FAILED and task.spec.fatal), None)
@@ -18,7 +18,7 @@ def culprit(stage: StageState, on_failure: str) -> TaskState | None:
 def stages_ahead(pipeline: PipelineState, on_failure: str = "continue") -> Iterator[StageState]:
     """Those with a task or a callback that can still run."""
     for stage in () if pipeline.ended or pipeline.spec.services else pipeline.stages:
-        stops = culprit(stage, on_failure) is not None
+        stops = blocking_failure(stage, on_failure) is not None
         if stage.unfinished or (stage.spec.callback and not (stage.called_back or stops)):
             yield stage
         if stops:

@@ -72,7 +72,7 @@ class TaskState:
     cause: Cause | None = None
     usage: Usage | None = None
     outcome: str = ""
-    setbacks: tuple[records.TaskRetried, ...] = ()
+    failed_attempts: tuple[records.TaskRetried, ...] = ()
     """The attempts that have failed since the user last started it."""
     staged: bool = False
     """Whether its inputs are in place. They are not copied again over what an attempt has made of them."""
@@ -156,7 +156,7 @@ class SessionState:
                 pipeline.begun = max(pipeline.begun, pipeline.opened)
             case records.TaskRetried():
                 task = self.tasks[record.uid]
-                task.setbacks += (record,)
+                task.failed_attempts += (record,)
                 self._move(task, WAITING)
             case records.InputsStaged():
                 self.tasks[record.uid].staged = True
@@ -234,7 +234,7 @@ class SessionState:
         task.ended = task.exit_code = task.cause = None
         task.cut_off = False
         if afresh:
-            task.setbacks, task.staged, task.due = (), False, None
+            task.failed_attempts, task.staged, task.due = (), False, None
         self._move(task, PENDING)
 
     def _add(self, spec: StageSpec, pipeline: PipelineState) -> StageState:

@@ -15,7 +15,7 @@ from resource_configs.topology import Core, Gpu, Topology, regular_cores, spread
 GPU_VARIABLES = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES"}
 
 
-class Seen(msgspec.Struct, frozen=True):
+class ProbedNode(msgspec.Struct, frozen=True):
     """A worker's probe of its node."""
 
     topology: Topology
@@ -23,7 +23,7 @@ class Seen(msgspec.Struct, frozen=True):
     vendor: str | None
 
     @classmethod
-    def of(cls, probe: Probe) -> "Seen":
+    def of(cls, probe: Probe) -> "ProbedNode":
         cores = tuple(Core(i, tuple(cpus), *place) for i, (cpus, *place) in enumerate(probe["cores"]))
         gpus = tuple(
             Gpu(i, tuple(core.index for core in cores if not near or core.cpus[0] in near), i)
@@ -44,7 +44,7 @@ def nominal(kind: NodeKind) -> Topology:
 
 @lru_cache(maxsize=256)
 def granted(
-    described: Topology | None, grant: NodeGrant, seen: Seen | None, smt: int | None, most_gpus: int = 0
+    described: Topology | None, grant: NodeGrant, seen: ProbedNode | None, smt: int | None, most_gpus: int = 0
 ) -> Topology:
     """Returns the job's part of one node. A machine file's description comes first, then the worker's.
 
@@ -69,7 +69,7 @@ def granted(
 
 
 def _with_granted_cores(
-    node: Topology, cores: tuple[int, ...], kind: NodeKind | None, seen: Seen | None
+    node: Topology, cores: tuple[int, ...], kind: NodeKind | None, seen: ProbedNode | None
 ) -> Topology:
     """Returns the job's cores: those that the worker is confined to, and otherwise those of the grant."""
     if seen and len(seen.topology.cores) == len(node.cores):  # It is not pretended.
@@ -88,7 +88,7 @@ def _counts_alike(topology: Topology, kind: NodeKind | None) -> bool:
     return kind is None or max(core.index for core in topology.cores) < kind.sockets * kind.cores_per_socket
 
 
-def _observed(kind: NodeKind, seen: Seen | None) -> Topology | None:
+def _observed(kind: NodeKind, seen: ProbedNode | None) -> Topology | None:
     """The real node, with its NUMA domains and CPU ids, if it is the node that the batch system describes."""
     if seen is None or len(seen.topology.cores) != kind.sockets * kind.cores_per_socket:
         return None

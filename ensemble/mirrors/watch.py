@@ -26,7 +26,7 @@ class SessionWatch:
         if self._end and not self._end.continues:
             return True
         session = self._session
-        if time.monotonic() < self._next_poll or liveness.is_attended(session):
+        if time.monotonic() < self._next_poll or liveness.has_live_client(session):
             return False
         epoch = session.last_epoch()
         is_local = (job := epoch.job()) is None or job.system == "local"

@@ -89,7 +89,7 @@ class Controller:
         self._post(*self._inbox.news())
         work = (self._decide(), self._start_up(), self._listen(), self._sync(), self._watch(), _faults())
         jobs = [asyncio.create_task(job) for job in work]
-        beating = heartbeat.beating(self._epoch.pulse, self._attempts.hub.beat_seconds)
+        beating = heartbeat.beating(self._epoch.pilot_heartbeat, self._attempts.hub.beat_seconds)
         try:
             # Flux ends a job that loses the pilot's node, and the workers would take `flux cancel` for that.
             is_watched = self._local or ((own := self._epoch.job()) is not None and own.system == "flux")

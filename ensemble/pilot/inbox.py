@@ -21,7 +21,7 @@ class Inbox:
         self._on_leaving: events.Event = orphaned if ends_with_client else events.ClientGone()
         self._beat = ""
         self._looked = self._changed = time.monotonic()
-        self._watching = session.presence.exists()
+        self._watching = session.client_heartbeat.exists()
 
     def news(self) -> list[events.Event]:
         # In this order, so that a script's last message is not missed.
@@ -34,7 +34,7 @@ class Inbox:
             return False
         self._looked = now
         try:
-            beat = self._session.presence.read_text().strip()
+            beat = self._session.client_heartbeat.read_text().strip()
         except (OSError, UnicodeDecodeError):
             beat = self._beat
         if beat != self._beat:

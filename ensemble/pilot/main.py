@@ -85,8 +85,8 @@ def _afterwards(session: Session, epoch: Epoch, state: SessionState) -> None:
     config = session.config()
     if state.continues:
         if config.job.submit_from_jobs:
-            submission.carry_on(session, epoch)
-    elif config.outputs and not liveness.is_attended(session):
+            submission.submit_next_job(session, epoch)
+    elif config.outputs and not liveness.has_live_client(session):
         for warning in fetch_outputs(session, config.origin, config.outputs):
             _log.warning("%s", warning)
 

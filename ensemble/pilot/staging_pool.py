@@ -11,7 +11,7 @@ from collections.abc import Callable
 from ensemble.pilot.core.events import Staged, StageFiles
 from ensemble.session import transfer
 from ensemble.session.directory import Session
-from ensemble.session.rehearsal_files import guard_of
+from ensemble.session.rehearsal_files import rehearsal_files_of
 from ensemble.session.transfer import Copier, TransferError
 
 _QUICK_THREADS = 4
@@ -24,7 +24,7 @@ class StagingPool:
     def __init__(self, session: Session, origin: str, tell: Callable[[Staged], None]) -> None:
         self._bases, self._tell = transfer.bases(session, origin), tell
         self._again = session.last_epoch().number > 1
-        self._guard = guard_of(session, session.config())
+        self._guard = rehearsal_files_of(session, session.config())
         self._orders: dict[str, Copier] = {}
         self._queue: queue.SimpleQueue[tuple[StageFiles, Copier]] = queue.SimpleQueue()
         self._threads = 0
@@ -37,7 +37,7 @@ class StagingPool:
     def carry(self, order: StageFiles) -> None:
         sandbox = order.task.sandbox(self._bases["shared"])
         carrier = self._orders[order.task.spec.uid] = Copier(
-            self._bases | {"task": sandbox}, again=self._again, guard=self._guard
+            self._bases | {"task": sandbox}, again=self._again, rehearsal=self._guard
         )
         self._queue.put((order, carrier))
         if self._threads < min(_QUICK_THREADS, len(self._orders)):
@@ -93,7 +93,7 @@ def _carry(order: StageFiles, carrier: Copier) -> str | None:
             return "the staging was stopped"
         try:
             os.makedirs(carrier.bases["task"], exist_ok=True)
-            carrier.carry(each)
+            carrier.execute(each)
         except (TransferError, OSError, RecursionError) as error:
             problems.append(str(error))
             if order.task.due is None:

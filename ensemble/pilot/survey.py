@@ -74,7 +74,7 @@ def surveyed(
     # Nodes are alike, and so are most of their probes.
     texts = {node: msgspec.json.encode(hub.probes[node]) for node in present}
     by_text = {
-        text: nodes.Seen.of(hub.probes[node]) for text, node in {t: n for n, t in texts.items()}.items()
+        text: nodes.ProbedNode.of(hub.probes[node]) for text, node in {t: n for n, t in texts.items()}.items()
     }
     vendor = next((seen.vendor for seen in by_text.values() if seen.vendor), "")
     settings = site.settings

@@ -40,7 +40,7 @@ class Session:
         self.inbox = directory / "inbox"
         self.shared = directory / "sandbox"
         self.functions = directory / "functions"
-        self.presence = directory / "client"
+        self.client_heartbeat = directory / "client"
         """A count that rises while the script is alive, and then `gone`."""
 
     def node_log(self, node: str) -> Path:
@@ -91,7 +91,7 @@ class Epoch:
         """How workers reach the pilot, with the secret; private, and removed at the end."""
 
     @property
-    def pulse(self) -> Path:
+    def pilot_heartbeat(self) -> Path:
         return self.directory / pilot_watchdog.PULSE
 
     @property

@@ -123,10 +123,13 @@ def close(session: Session, last: Epoch, status: JobStatus, canceled: str | None
         epoch.release()
 
 
-def is_attended(session: Session, but: str = "") -> bool:
+def has_live_client(session: Session, but: str = "") -> bool:
     """Whether a client is following the session, other than that process."""
     try:
-        client, age = session.presence.read_text().split()[:1], time.time() - session.presence.stat().st_mtime
+        client, age = (
+            session.client_heartbeat.read_text().split()[:1],
+            time.time() - session.client_heartbeat.stat().st_mtime,
+        )
     except (OSError, UnicodeDecodeError):
         return False
     if not client or client[0].count(":") < 2 or client[0] == but:

@@ -47,7 +47,7 @@ class RehearsalFiles:
         return self._aside / "_root" / real.relative_to("/")
 
 
-def guard_of(session: Session, config: Config) -> RehearsalFiles | None:
+def rehearsal_files_of(session: Session, config: Config) -> RehearsalFiles | None:
     return RehearsalFiles(session, config.origin) if config.spares_files else None
 
 

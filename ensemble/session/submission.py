@@ -65,7 +65,7 @@ def reopen(
         raise Refused(f"cannot write to {session.directory}: {error.strerror}. Check the quota.") from None
 
 
-def carry_on(session: Session, last: Epoch) -> None:
+def submit_next_job(session: Session, last: Epoch) -> None:
     """Submits the job that `max_allocations` allows. No task of the `last` one may be alive."""
     epoch = session.epoch(last.number + 1)
     if not epoch.claim(local.own_id()):

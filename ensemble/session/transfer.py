@@ -13,7 +13,7 @@ from pathlib import Path
 from ensemble import paths
 from ensemble.model.task import FilePlace, Transfer
 from ensemble.session.directory import Session
-from ensemble.session.rehearsal_files import RehearsalFiles, guard_of
+from ensemble.session.rehearsal_files import RehearsalFiles, rehearsal_files_of
 
 _CHUNK_BYTES = 8 * 2**20
 
@@ -46,17 +46,17 @@ class Copier:
     """Whether an earlier pilot may have done some of the work."""
     since: float = 0
     """Files that have not changed after this time are left out."""
-    guard: RehearsalFiles | None = None
+    rehearsal: RehearsalFiles | None = None
 
-    def carry(self, transfer: Transfer) -> None:
+    def execute(self, transfer: Transfer) -> None:
         source, target = locate(transfer.source, self.bases), locate(transfer.target, self.bases)
         try:
             # A name that is all dots or empty stands for a directory's content.
             name = source.name if transfer.source.path.strip("./") else ""
             if transfer.otherwise and not source.exists():
                 source = locate(transfer.otherwise, self.bases)
-            if self.guard and transfer.source.base == "origin":
-                source = self.guard.source(source)
+            if self.rehearsal and transfer.source.base == "origin":
+                source = self.rehearsal.source(source)
             if not source.exists():
                 moved = target / name if target.is_dir() and (target / name).exists() else target
                 if self.again and transfer.action == "move" and moved.exists():
@@ -79,15 +79,15 @@ class Copier:
             ) from None
 
     def _link(self, source: Path, target: Path) -> None:
-        with _in_the_making(self.guard.target(target) if self.guard else target) as partial:
+        with _in_the_making(self.rehearsal.target(target) if self.rehearsal else target) as partial:
             partial.symlink_to(paths.as_typed(source.resolve()))
-            if self.guard:
-                self.guard.note(partial)
+            if self.rehearsal:
+                self.rehearsal.note(partial)
 
     def _move(self, source: Path, target: Path) -> None:
-        if self.guard and (self.guard.is_outside(source) or self.guard.is_outside(target)):
+        if self.rehearsal and (self.rehearsal.is_outside(source) or self.rehearsal.is_outside(target)):
             self._copy(source, target)
-            if not self.guard.is_outside(source):
+            if not self.rehearsal.is_outside(source):
                 _remove(source)
             return
         try:
@@ -99,14 +99,14 @@ class Copier:
             _remove(source)
 
     def _copy(self, source: Path, target: Path, top: Path | None = None) -> None:
-        target = self.guard.target(target) if self.guard else target
+        target = self.rehearsal.target(target) if self.rehearsal else target
         if not source.is_dir():
             if self.since and max((status := source.stat()).st_mtime, status.st_ctime) <= self.since:
                 return
             with _in_the_making(target) as partial:
                 self._copy_file(source, partial)
-                if self.guard:
-                    self.guard.note(partial)
+                if self.rehearsal:
+                    self.rehearsal.note(partial)
         elif target.is_dir() and not target.is_symlink():
             self._copy_content(source, target, top or target)
         else:
@@ -163,10 +163,13 @@ def _remove(path: Path) -> None:
 
 def fetch_outputs(session: Session, origin: str, outputs: Iterable[Transfer]) -> list[str]:
     """Copies what is there, and returns a warning for each of the others."""
-    warnings, carrier = [], Copier(bases(session, origin), guard=guard_of(session, session.config()))
+    warnings, carrier = (
+        [],
+        Copier(bases(session, origin), rehearsal=rehearsal_files_of(session, session.config())),
+    )
     for each in outputs:
         try:
-            carrier.carry(each)
+            carrier.execute(each)
         except TransferError as error:
             warnings.append(f"outputs: {error}.")
     return warnings

@@ -115,7 +115,7 @@ def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
         *([("Cause", phrases.cause(task.cause))] if task.cause else []),
         *([("Waits", reason.message)] if (reason := waits.reason(task)) else []),
     ]
-    rows += [(f"Attempt {each.attempt}", phrases.cause(each.cause)) for each in task.setbacks[-10:]]
+    rows += [(f"Attempt {each.attempt}", phrases.cause(each.cause)) for each in task.failed_attempts[-10:]]
     if not (task.started and task.layout):
         return table(rows)
     sandbox = output.places(observer.session, task).sandbox

@@ -169,7 +169,7 @@ class StatusView:
             rows.append(("Time", f"submitted {duration(max(0, now - observer.allocations.submitted))} ago"))
         rows += self._finish()
         if state.ended is None and any(pipeline.held for pipeline in state.pipelines.values()):
-            attended = liveness.is_attended(observer.session)
+            attended = liveness.has_live_client(observer.session)
             rows += (
                 [] if attended else [("Warning", "A callback is due, and the script does not seem to run.")]
             )

@@ -40,7 +40,7 @@ class Waits:
         if task.due:
             return Reason("staging", "its command is over, and its outputs are being staged")
         if (rest := self._retry_at(task) - self._now) > 0:
-            attempt = task.setbacks[-1].attempt
+            attempt = task.failed_attempts[-1].attempt
             return Reason("retry_pause", f"attempt {attempt} failed; the next is due in {duration(rest)}")
         if late := self._too_late(task):
             return late
@@ -70,9 +70,13 @@ class Waits:
 
     def _retry_at(self, task: TaskState) -> float:
         """As the pilot's policy has it. A pause does not outlast its job."""
-        if not task.setbacks or (last := task.setbacks[-1]).excused or last.time < (self._state.started or 0):
+        if (
+            not task.failed_attempts
+            or (last := task.failed_attempts[-1]).excused
+            or last.time < (self._state.started or 0)
+        ):
             return 0
-        first, charged = task.spec.retry_pause, sum(not each.excused for each in task.setbacks)
+        first, charged = task.spec.retry_pause, sum(not each.excused for each in task.failed_attempts)
         return last.time + min(first * 2.0 ** min(charged - 1, 20), max(first, _LONGEST_PAUSE))
 
     def _too_late(self, task: TaskState) -> Reason | None:

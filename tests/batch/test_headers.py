@@ -8,7 +8,7 @@ import pytest
 import resource_configs
 from ensemble.batch.registry import SYSTEMS
 from ensemble.client.job.target import resolve
-from ensemble.client.yaml_request import order_from_yaml
+from ensemble.client.yaml_request import request_from_yaml
 from tests.standins.sites import PROJECT, SITES
 from tests.support import product
 
@@ -19,7 +19,7 @@ MACHINES = sorted(file.stem for file in Path(resource_configs.__path__[0], "mach
 def job_on(machine):
     size = {} if machine == "local.localhost" else {"project": PROJECT, "walltime": 45, "nodes": 2}
     document = {"name": "melt", "resource": {"resource": machine, **size}, "tasks": [{"command": "true"}]}
-    return resolve(order_from_yaml(Path(product.write(document))), here=False).config.job
+    return resolve(request_from_yaml(Path(product.write(document))), here=False).config.job
 
 
 @pytest.mark.parametrize("machine", MACHINES)

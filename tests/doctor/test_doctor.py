@@ -9,7 +9,7 @@ import pytest
 from ensemble.client.doctor import machine_file
 from ensemble.client.doctor.checks import Doctor
 from ensemble.client.doctor.compare import Measured
-from ensemble.launching.nodes import Seen
+from ensemble.launching.nodes import ProbedNode
 from ensemble.workflow.resource import ResourceDescription
 from resource_configs.catalog import load_machine
 from resource_configs.schema import NodeSpec
@@ -168,7 +168,7 @@ def test_a_measured_node_is_written_as_it_is(slurm, numbering):
         sockets=2, cores_per_socket=4, threads_per_core=2, cpu_numbering=numbering, numa_per_socket=2,
         cores_per_cache=1, gpu_cores=["6-7", "4-5", "2-3", "0-1"], memory_mb=16000,
     ).topology()  # fmt: skip
-    measured = Measured("node1", Seen(real, real.usable_cpus, "nvidia"))
+    measured = Measured("node1", ProbedNode(real, real.usable_cpus, "nvidia"))
     text = machine_file.extending(Doctor(ResourceDescription(resource="generic.slurm"), None), measured)
     assert load_machine(write(text, "cluster.yaml")).topology() == real
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ensemble.client.job.target import resolve
-from ensemble.client.yaml_request import order_from_yaml
+from ensemble.client.yaml_request import request_from_yaml
 from ensemble.exceptions import Refused
 from tests.leadership.runs import meeting, program, resource
 from tests.support import product
@@ -49,7 +49,7 @@ def test_perlmutters_three_steps_across_nodes(slurm, monkeypatch):
 
 def target(machine, tasks):
     document = {"resource": resource(machine, nodes=4), "tasks": tasks}
-    return resolve(order_from_yaml(Path(product.write(document))), here=False)
+    return resolve(request_from_yaml(Path(product.write(document))), here=False)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ensemble.client.job.target import resolve
-from ensemble.client.yaml_request import order_from_yaml
+from ensemble.client.yaml_request import request_from_yaml
 from ensemble.workflow.resource import from_python
 from tests.leadership.runs import job_script, launch_file, program, reporter, reports
 from tests.standins.sites import PROGRAMS
@@ -96,7 +96,7 @@ def target(machine, **more):
     wanted, warning = from_python({"resource": machine, "walltime": 5, **more})
     assert warning is None
     document = {"resource": wanted.model_dump(exclude_defaults=True), "tasks": [{"command": "true"}]}
-    return resolve(order_from_yaml(Path(product.write(document))), here=False)
+    return resolve(request_from_yaml(Path(product.write(document))), here=False)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from ensemble.batch.base import NodeGrant, NodeKind
 from ensemble.client.plan.planner import make
-from ensemble.client.yaml_request import order_from_yaml
+from ensemble.client.yaml_request import request_from_yaml
 from ensemble.launching import nodes
 from ensemble.worker.probe import probe
 from resource_configs.catalog import load_machine
@@ -119,7 +119,7 @@ def probed(root, packages, domains):
     for name, text in files.items():
         (system / name).parent.mkdir(parents=True, exist_ok=True)
         (system / name).write_text(f"{text}\n")
-    return nodes.Seen.of(probe(Path(root)) | {"open_cpus": sorted(cpus)})
+    return nodes.ProbedNode.of(probe(Path(root)) | {"open_cpus": sorted(cpus)})
 
 
 def domains_of(topology):
@@ -158,6 +158,6 @@ def test_a_plan_does_not_take_slurms_cache_regions_for_numa_domains(own_slurm):
     own_slurm(1, edit="sed -i 's/^SlurmdParameters=/&l3cache_as_socket,/' slurm.conf")
     task = {"command": "x", "cores_per_rank": 8}
     file = write({"resource": {"resource": "generic.slurm", "walltime": 5}, "tasks": [task]})
-    planned = make(order_from_yaml(Path(file)))
+    planned = make(request_from_yaml(Path(file)))
     assert [core.cache for core in planned.node.cores] == 4 * [0] + 4 * [1]
     assert not any("NUMA" in warning for warning in planned.warnings)

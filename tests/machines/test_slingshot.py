@@ -10,7 +10,7 @@ import pytest
 from msgspec import structs
 
 from ensemble.client.plan.planner import make
-from ensemble.client.yaml_request import order_from_yaml
+from ensemble.client.yaml_request import request_from_yaml
 from ensemble.scheduler.rules import Rules
 from launch_methods import wrapper
 from launch_methods.base import LaunchRequest
@@ -32,7 +32,7 @@ ONE_LAUNCH_A_TASK = sorted(SLINGSHOT - {"llnl.tuolumne"})
 def plan(machine, nodes, tasks, **task):
     resource = {"resource": machine, "project": "ABC", "walltime": 30, "nodes": nodes}
     document = {"resource": resource, "tasks": [{"command": "x", **task} for _ in range(tasks)]}
-    return make(order_from_yaml(Path(write(document))))
+    return make(request_from_yaml(Path(write(document))))
 
 
 def most_on_a_node(planned):

@@ -78,7 +78,7 @@ def test_the_callers_own_gpu_list_is_kept_to(tmp_path, monkeypatch):
 
 
 def test_slurms_grant_is_laid_on_the_real_node(tmp_path):
-    seen = nodes.Seen.of(machine(tmp_path, "nvidia"))
+    seen = nodes.ProbedNode.of(machine(tmp_path, "nvidia"))
     part = nodes.granted(
         None, NodeGrant(NodeKind(2, 2, 2, 2, 7000), cores=(2, 3), gpus=(0,), memory_mb=900), seen, 1
     )
@@ -90,7 +90,7 @@ def test_slurms_grant_is_laid_on_the_real_node(tmp_path):
 
 
 def test_slurm_is_believed_where_the_node_is_not_as_it_says(tmp_path):
-    seen = nodes.Seen.of(machine(tmp_path, "nvidia"))
+    seen = nodes.ProbedNode.of(machine(tmp_path, "nvidia"))
     assert len(nodes.granted(None, NodeGrant(NodeKind(2, 8, 1, 0, 0)), seen, None).cores) == 16
 
 
@@ -105,7 +105,7 @@ def alternating(root, sockets, open_cpus):
         path = root / "sys/devices/system" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{text}\n")
-    return nodes.Seen.of(probe(root) | {"open_cpus": list(open_cpus)})
+    return nodes.ProbedNode.of(probe(root) | {"open_cpus": list(open_cpus)})
 
 
 @pytest.mark.parametrize(("sockets", "cpus"), [(1, (1, 5)), (2, (2, 6))])

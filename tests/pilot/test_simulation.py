@@ -36,7 +36,7 @@ FINAL = ("DONE", "FAILED", "CANCELED")
 
 def facts(state):
     tasks = [
-        (uid, t.state, t.cause, t.layout, t.attempts, t.ended, t.setbacks, t.staged, t.due)
+        (uid, t.state, t.cause, t.layout, t.attempts, t.ended, t.failed_attempts, t.staged, t.due)
         for uid, t in state.tasks.items()
     ]
     pipelines = [(p.opened, p.begun, p.held, p.suspended, p.ended, p.cause) for p in state.pipelines.values()]
@@ -250,7 +250,7 @@ class World:
             assert (task.cause is not None) == (task.state in ("FAILED", "CANCELED"))
             assert task.state in FINAL or state.ended is None
             assert task.stage.unfinished == sum(other.state not in FINAL for other in task.stage.tasks)
-            kinds = Counter(each.cause.kind if each.excused else "charged" for each in task.setbacks)
+            kinds = Counter(each.cause.kind if each.excused else "charged" for each in task.failed_attempts)
             assert kinds["charged"] <= task.spec.retries and kinds["node_lost"] <= MOST_EXCUSES
 
     def resume(self, retry_failed=False):

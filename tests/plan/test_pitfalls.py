@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ensemble.client.job.target import resolve
-from ensemble.client.yaml_request import order_from_yaml
+from ensemble.client.yaml_request import request_from_yaml
 from ensemble.exceptions import InputError, Refused
 from tests.support.product import write
 
@@ -13,7 +13,7 @@ FRONTIER = {"resource": "ornl.frontier", "project": "ABC", "walltime": 60}
 
 
 def warnings(**document):
-    return resolve(order_from_yaml(Path(write({"resource": FRONTIER, **document}))), here=False).warnings
+    return resolve(request_from_yaml(Path(write({"resource": FRONTIER, **document}))), here=False).warnings
 
 
 def downloads(entry, **fields):

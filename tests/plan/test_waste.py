@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ensemble.client.plan.planner import make
-from ensemble.client.yaml_request import order_from_yaml
+from ensemble.client.yaml_request import request_from_yaml
 from tests.support.product import write
 
 GPU_RANKS = {"ranks": 8, "cores_per_rank": 7, "gpus_per_rank": 1}
@@ -14,7 +14,7 @@ GPU_RANKS = {"ranks": 8, "cores_per_rank": 7, "gpus_per_rank": 1}
 def warnings(machine, tasks, task, resource):
     resource = {"resource": machine, "project": "ABC", "walltime": 30, **resource}
     document = {"resource": resource, "tasks": [{"command": "x", **task} for _ in range(tasks)]}
-    return "\n".join(make(order_from_yaml(Path(write(document)))).warnings)
+    return "\n".join(make(request_from_yaml(Path(write(document)))).warnings)
 
 
 CASES = {

@@ -185,7 +185,7 @@ def test_a_stopped_copy_keeps_the_old_file(tmp_path):
     carrier = Copier(dict.fromkeys(("task", "session", "sessions"), str(tmp_path)), stop)
     for source, target in (("tree/new", "old"), ("tree", "copy")):
         with pytest.raises(TransferError, match="stopped"):
-            carrier.carry(Transfer("copy", FilePlace("task", source), FilePlace("task", target)))
+            carrier.execute(Transfer("copy", FilePlace("task", source), FilePlace("task", target)))
     assert (sorted(os.listdir()), Path("old").read_text()) == (["old", "tree"], "old")
 
 

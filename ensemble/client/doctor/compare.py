@@ -11,7 +11,7 @@ import msgspec
 from ensemble.client.doctor import devices
 from ensemble.client.doctor.runs import SINGLE, SPREAD, WORLD, TrialRun
 from ensemble.journal.state import TaskState
-from ensemble.launching.nodes import GPU_VARIABLES, Seen
+from ensemble.launching.nodes import GPU_VARIABLES, ProbedNode
 from ensemble.states import DONE
 from ensemble.text import count
 from ensemble.views.doctor import Finding
@@ -30,7 +30,7 @@ _RENUMBERING = ("jsrun", "jsrun_flags")
 
 class Measured(NamedTuple):
     node: str
-    seen: Seen
+    seen: ProbedNode
 
 
 class _Report(msgspec.Struct):
@@ -65,7 +65,9 @@ class Comparison:
                 _Landing(task.spec.name, r, reports[r.rank]) for r in ranks if r.rank in reports
             ]
         reports_of_hardware = (each.report for each in self._landings if each.report.hardware)
-        self.measured = next((Measured(r.hosts[0], Seen.of(r.hardware)) for r in reports_of_hardware), None)
+        self.measured = next(
+            (Measured(r.hosts[0], ProbedNode.of(r.hardware)) for r in reports_of_hardware), None
+        )
 
     def findings(self) -> Iterator[Finding]:
         for task in self._reporters:

@@ -19,7 +19,7 @@ from ensemble.client.doctor.checks import Doctor
 from ensemble.client.doctor.compare import Measured
 from ensemble.client.doctor.mends import Change, merged
 from ensemble.exceptions import Refused
-from ensemble.launching.nodes import GPU_VARIABLES, Seen, nominal
+from ensemble.launching.nodes import GPU_VARIABLES, ProbedNode, nominal
 from ensemble.worker.probe import probe
 from resource_configs.idlist import format_ids
 from resource_configs.schema import NodeSpec
@@ -63,7 +63,7 @@ def extending(doctor: Doctor, measured: Measured | None, changes: Sequence[Chang
         parts.append(_section({"launch": launch}, why))
     parts += [_section(mend)] if mend else []
     if doctor.is_local:
-        node = _node(Seen.of(probe()))
+        node = _node(ProbedNode.of(probe()))
         parts.append(
             _section({"node": node}, "This computer. Enable this to describe it by hand.", active=False)
         )
@@ -78,7 +78,7 @@ def extending(doctor: Doctor, measured: Measured | None, changes: Sequence[Chang
 
 def from_nothing(system: str, doctor: Doctor) -> str:
     """For a batch system that does not describe its nodes, so that this host has to stand for them."""
-    seen, wanted = Seen.of(probe()), doctor.wanted
+    seen, wanted = ProbedNode.of(probe()), doctor.wanted
     found = next((method for method, program in _LAUNCHERS[system] if shutil.which(program)), "mpirun")
     method = wanted.launch_method or found
     batch = {"system": system} | ({"queue": wanted.queue} if wanted.queue else {})
@@ -123,7 +123,7 @@ def _slurm(queue: str | None, measured: Measured | None, batch: Change) -> list[
     return [*parts, _section({"node": node}, why, active=False)]
 
 
-def _agrees(seen: Seen, kind: NodeKind) -> bool:
+def _agrees(seen: ProbedNode, kind: NodeKind) -> bool:
     """Whether the measured node is Slurm's, all of it is visible, and a `node` section can say it exactly."""
     real = seen.topology
     counted = (len(real.cores), real.threads_per_core, len(real.gpus))
@@ -138,7 +138,7 @@ def _measured(measured: Measured, active: bool, memory_mb: int = 0) -> str:
     )
 
 
-def _node(seen: Seen) -> dict[str, Any]:
+def _node(seen: ProbedNode) -> dict[str, Any]:
     return (_exactly(seen.topology) or _counts(seen.topology)) | _devices(seen.topology)
 
 

@@ -16,7 +16,7 @@ from ensemble.client.doctor.mends import Change
 from ensemble.client.doctor.runs import TrialRun
 from ensemble.client.job import target
 from ensemble.exceptions import Refused
-from ensemble.launching.nodes import GPU_VARIABLES, Seen
+from ensemble.launching.nodes import GPU_VARIABLES, ProbedNode
 from ensemble.session.directory import write_whole
 from ensemble.text import shorten
 from ensemble.views import phrases
@@ -108,7 +108,7 @@ class _Trials:
         is_in_a_job = where.setting == "attached"
         self._deadline = system.allocation(machine.batch.launch_node).deadline if is_in_a_job else None
         self._is_out_of_time = False
-        vendor = Seen.of(probe()).vendor or ""
+        vendor = ProbedNode.of(probe()).vendor or ""
         variable = machine.gpus.variable or GPU_VARIABLES.get(vendor, DEFAULT_GPU_VARIABLE)
         self._device_files = devices.files(variable, system.name == "slurm") if self._node.gpus else []
         gpus = len({gpu.device for gpu in self._node.gpus})

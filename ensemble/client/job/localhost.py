@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ensemble.exceptions import Refused
-from ensemble.launching.nodes import GPU_VARIABLES, Seen
+from ensemble.launching.nodes import GPU_VARIABLES, ProbedNode
 from ensemble.text import count
 from ensemble.worker.probe import Probe
 from ensemble.workflow.resource import ResourceDescription
@@ -31,7 +31,7 @@ def describe(wanted: ResourceDescription, probe: Probe, described: Topology | No
         raise Refused(
             f"cpus, gpus: at most {_MOST_PRETENDED} of each can be pretended. Name the real machine."
         )
-    seen = Seen.of(probe)
+    seen = ProbedNode.of(probe)
     variable = GPU_VARIABLES.get(seen.vendor or "")
     node, numbering = _visible_gpus(seen.topology.with_cpus(seen.open_cpus), variable)
     if described:

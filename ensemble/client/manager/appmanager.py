@@ -178,7 +178,7 @@ class AppManager:
             description = {"resource": "local.localhost"}
         wanted, warning = resource.from_python(description or {"resource": "local.localhost"})
         if self.__resume and not description:
-            wanted = resume.stored_order(store.find(self.__resume)).resource
+            wanted = resume.stored_request(store.find(self.__resume)).resource
         workflow = Workflow([])
         if chosen.rts != "mock":
             workflow.shared_data = self.__entries("shared_data", self.shared_data)

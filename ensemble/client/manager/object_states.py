@@ -5,7 +5,7 @@ from functools import cache, partial
 
 from ensemble import states
 from ensemble.journal import records
-from ensemble.journal.queries import culprit
+from ensemble.journal.queries import blocking_failure
 from ensemble.journal.state import PENDING, PipelineState, SessionState, StageState, TaskState
 from ensemble.workflow.pipeline import Pipeline, Stage, progress
 from ensemble.workflow.task import Task
@@ -69,7 +69,7 @@ class ObjectStates:
         self._move(task.spec.uid, task.state, exception_detail=detail, **fields)
 
     def _outcome(self, stage: StageState) -> str:
-        stops = culprit(stage, self._on_failure) is not None
+        stops = blocking_failure(stage, self._on_failure) is not None
         if any(task.state == states.FAILED and (stops or task.cut_off) for task in stage.tasks):
             return states.FAILED
         return states.CANCELED if any(task.state == states.CANCELED for task in stage.tasks) else states.DONE

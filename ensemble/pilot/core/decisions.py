@@ -253,7 +253,7 @@ class PilotCore:
     def _start_what_fits(self, scheduler: Scheduler) -> bool:
         """True if another round may start more."""
         steps = len(self._ledger.actions)
-        if not any(task.state == WAITING and not task.setbacks for task in self._services):
+        if not any(task.state == WAITING and not task.failed_attempts for task in self._services):
             self._admissible += self._flow.ready()
         while self._admissible and not self._ending:
             if (task := self._admissible.popleft()).state == WAITING:
@@ -297,7 +297,7 @@ class PilotCore:
                 )
                 self._ledger.notice("colocate", f"{message}. It runs elsewhere.")
                 only = None
-            if task.setbacks and task.layout and not avoid:
+            if task.failed_attempts and task.layout and not avoid:
                 avoid = nodes_of(task.layout)  # The fault may be the node's.
             if resting := self._health.resting:
                 avoid = avoid | resting if avoid and not only else resting

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from ensemble.journal import records
-from ensemble.journal.queries import culprit
+from ensemble.journal.queries import blocking_failure
 from ensemble.journal.state import PENDING, WAITING, PipelineState, StageState, TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.task import StageSpec
@@ -64,7 +64,7 @@ class Flow:
         last = pipeline.stages[pipeline.opened - 1] if pipeline.opened else None
         if pipeline.ended or pipeline.held or (last and last.unfinished):
             return False
-        if last and (task := culprit(last, self._on_failure)):
+        if last and (task := blocking_failure(last, self._on_failure)):
             self._end(pipeline, f"{what_happened(task)} earlier in its pipeline")
         elif last and last.spec.callback and not last.called_back:
             self.held.add(pipeline)

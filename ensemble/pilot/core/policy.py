@@ -25,7 +25,7 @@ class Policy(NamedTuple):
 
 
 def retry(task: TaskState, now: float, exit_code: int | None, cause: Cause) -> records.TaskRetried | None:
-    excused = sum(each.excused and each.cause.kind == "node_lost" for each in task.setbacks)
+    excused = sum(each.excused and each.cause.kind == "node_lost" for each in task.failed_attempts)
     if cause.kind == "node_lost" and excused < MOST_EXCUSES and not task.stage.pipeline.spec.services:
         return records.TaskRetried(now, task.spec.uid, task.attempts, exit_code, cause, excused=True)
     if cause.kind == "walltime":
@@ -37,14 +37,14 @@ def retry(task: TaskState, now: float, exit_code: int | None, cause: Cause) -> r
 
 def pause(task: TaskState) -> float:
     """Before the next attempt. It doubles each time."""
-    if task.setbacks[-1].excused:
+    if task.failed_attempts[-1].excused:
         return 0
     first = task.spec.retry_pause
     return min(first * 2.0 ** min(_charged(task) - 1, 20), max(first, _LONGEST_PAUSE))
 
 
 def _charged(task: TaskState) -> int:
-    return sum(not each.excused for each in task.setbacks)
+    return sum(not each.excused for each in task.failed_attempts)
 
 
 def is_too_late(task: TaskState, now: float, deadline: float | None) -> bool:

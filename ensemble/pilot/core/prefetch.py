@@ -91,4 +91,7 @@ def _can_follow(task: TaskState) -> bool:
     watched = spec.timeout or spec.stall_timeout or spec.duration or spec.colocate or spec.exclusive
     if spec.call:
         return not watched and pooled_calls.fits(spec)
-    return not (watched or spec.shape.launched or task.setbacks) and direct.command(spec.recipe) is not None
+    return (
+        not (watched or spec.shape.launched or task.failed_attempts)
+        and direct.command(spec.recipe) is not None
+    )
