@@ -100,8 +100,10 @@ class Machine:
                     heapq.heappush(
                         self.due, (self.now + self.duration(order["uid"]), worker, line % order["id"])
                     )
-                elif order["op"] == "sweep":
-                    heapq.heappush(self.due, (self.now, worker, b'[{"op":"swept","id":%d}]\n' % order["id"]))
+                elif order["op"] == "clean_up":
+                    heapq.heappush(
+                        self.due, (self.now, worker, b'[{"op":"cleaned_up","id":%d}]\n' % order["id"])
+                    )
         self.sent.clear()
         self.now = max(self.now, self.due[0][0]) + TICK_SECONDS
         ready = []
@@ -141,7 +143,7 @@ async def run(
     garbage_collection.collect_rarely()
     reader = JournalReader(session.journal)
     core = PilotCore(reader.replay()[0], Policy())
-    scribe, news = PilotJournalWriter(session, reader.offset), list[events.Event]()
+    journal, news = PilotJournalWriter(session, reader.offset), list[events.Event]()
     attempts = Attempts(
         session,
         config,
@@ -150,8 +152,8 @@ async def run(
         {},
         lambda *new: news.extend(new),
     )
-    attempts.hub.probes = dict.fromkeys([HEAD, *site.nodes])  # type: ignore[arg-type]
-    attempts.hub.send = machine.send  # type: ignore[method-assign,assignment]
+    attempts.connections.probes = dict.fromkeys([HEAD, *site.nodes])  # type: ignore[arg-type]
+    attempts.connections.send = machine.send  # type: ignore[method-assign,assignment]
     own = (
         launchers.on_one_node(METHODS["mpirun"], launchers.own_settings(settings), ()) if node_local else None
     )
@@ -162,7 +164,7 @@ async def run(
         batch = news.copy()
         news.clear()
         actions = core.step(machine.now, batch)
-        scribe.append([action for action in actions if isinstance(action, AnyRecord)])
+        journal.append([action for action in actions if isinstance(action, AnyRecord)])
         for action in actions:
             if isinstance(action, events.StartTask):
                 attempts.start(action)

@@ -1,4 +1,4 @@
-"""A warm process's standard output and error, which every call has to find as the first one did."""
+"""A pooled process's standard output and error, which every call has to find as the first one did."""
 
 import contextlib
 import fcntl

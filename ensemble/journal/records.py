@@ -127,7 +127,7 @@ class TaskEnded(AnyRecord, frozen=True):
     unpinned: bool = False
     usage: Usage | None = None
     outcome: str = ""
-    """What its function has returned or raised, packed, if a warm process has run it."""
+    """What its function has returned or raised, packed, if a pooled process has run it."""
 
 
 class Notice(AnyRecord, frozen=True):

@@ -34,14 +34,14 @@ _LOOKS_A_STALL = 4
 _GATHER_SECONDS = 0.05
 _DEATHS_BY_THE_JOBS_SIGNAL = (130, 137, 140, 142, 143)
 _NOWHERE = Layout(())
-"""The place of a task that is only lent."""
+"""The place of a task that is only prefetched."""
 _NOBODY: set[str] = set()
 """Shared by all attempts that await no node, since nothing is ever added to those."""
 _log = logging.getLogger(__name__)
 
 
 class _Attempt(msgspec.Struct, eq=False, gc=False):
-    mark: int
+    tag: int
     task: TaskState
     layout: Layout
     method: LaunchMethod
@@ -62,18 +62,18 @@ class Attempts:
         session: Session,
         config: Config,
         nodes: Sequence[str],
-        mark: int,
+        tag: int,
         variables: Mapping[str, str],
         post: Callable[..., None],
     ) -> None:
-        self.hub = WorkerConnections(nodes, self._on_news, self._on_lost)
+        self.connections = WorkerConnections(nodes, self._on_news, self._on_lost)
         self._session, self._config, self._variables, self._post = session, config, variables, post
         self._local = config.job.system == "local"
-        self._epoch_mark, self._number = mark, 0
+        self._epoch_tag, self._number = tag, 0
         self._ready: Ready | None = None
         self._orders: Orders | None = None
         self._has_node_workers = self._runs_directly = False
-        self._by_mark: dict[int, _Attempt] = {}
+        self._by_tag: dict[int, _Attempt] = {}
         self._by_uid: dict[str, _Attempt] = {}
         self._lost: set[str] = set()
         """Those of which the core has been told."""
@@ -85,15 +85,17 @@ class Attempts:
 
     @property
     def workers_need_time(self) -> bool:
-        return self._ready is not None and (bool(self._by_mark) or self.hub.size == len(self.hub.probes))
+        return self._ready is not None and (
+            bool(self._by_tag) or self.connections.size == len(self.connections.probes)
+        )
 
     def begin(self, ready: Ready) -> None:
         self._ready, self._orders = ready, Orders(self._session, ready.site, self._variables)
-        self._has_node_workers = len(self.hub.probes) > 1
+        self._has_node_workers = len(self.connections.probes) > 1
         # A rehearsal is to try the wrappers.
         self._runs_directly = (self._local or self._has_node_workers) and not self._config.rehearsal
-        for worker in self.hub.probes:
-            self.hub.send(
+        for worker in self.connections.probes:
+            self.connections.send(
                 worker, [self._orders.setup(next(iter(ready.site.nodes)) if self._local else worker)]
             )
 
@@ -106,13 +108,13 @@ class Attempts:
         if task.spec.call and self._runs_directly and pooled_calls.fits(task.spec):
             self._call(task, layout, layout.runs[0].nodes[0])
             return
-        for name, eviction in orders.evictions(layout) if orders.warm_gpu_nodes else ():
+        for name, eviction in orders.evictions(layout) if orders.pooled_gpu_nodes else ():
             self._outbox[HEAD if self._local else name].append(eviction)
-        if self._runs_directly and (run := orders.run(mark := self._new_mark(), task, layout)):
+        if self._runs_directly and (run := orders.run(tag := self._new_tag(), task, layout)):
             worker = HEAD if self._local else layout.runs[0].nodes[0]
             if not (task.spec.stall_timeout or worker in self._lost):
-                attempt = _Attempt(mark, task, layout, FORK, worker, _NOBODY, 0)
-                self._by_mark[mark] = self._by_uid[task.spec.uid] = attempt
+                attempt = _Attempt(tag, task, layout, FORK, worker, _NOBODY, 0)
+                self._by_tag[tag] = self._by_uid[task.spec.uid] = attempt
                 self._outbox[worker].append(run)
                 return
         method, node = task_launch.route(
@@ -125,14 +127,14 @@ class Attempts:
         worker = HEAD if node is None or self._local else node
         remote = node is None and self._has_node_workers
         nodes = {name for run in layout.runs for name in run.nodes} - self._lost if remote else set()
-        attempt = _Attempt(self._new_mark(), task, layout, method, worker, nodes, time.monotonic())
-        self._by_mark[attempt.mark] = self._by_uid[task.spec.uid] = attempt
+        attempt = _Attempt(self._new_tag(), task, layout, method, worker, nodes, time.monotonic())
+        self._by_tag[attempt.tag] = self._by_uid[task.spec.uid] = attempt
         if worker in self._lost:  # A service keeps its place.
             self._give_up(attempt, "its worker was lost")
             return
         order: protocol.RunCommand | protocol.Start | None = None
         if self._runs_directly:
-            order = orders.run(attempt.mark, task, layout)
+            order = orders.run(attempt.tag, task, layout)
         if order is None:
             own = ready.on_one_node if ready.on_one_node and method is ready.on_one_node.method else None
             if task.spec.shape.launched and (caveat := own.warning if own else ready.caveat):
@@ -141,42 +143,42 @@ class Attempts:
             if task_launch.needs_port(task.spec):
                 first = HEAD if self._local else layout.runs[0].nodes[0]
                 attempt.port = self._ports.take(self._taken_ports.get(first, ()))
-            order = orders.start(attempt.mark, task, layout, method, site, attempt.port)
+            order = orders.start(attempt.tag, task, layout, method, site, attempt.port)
             for name in nodes:
-                self._outbox[name].append(protocol.Measure(op="measure", id=attempt.mark))
+                self._outbox[name].append(protocol.Measure(op="measure", id=attempt.tag))
             if not method.single_node or own:
                 for name in nodes or ([worker] if self._local or own else ()):
-                    self._outbox[name].append(protocol.Expect(op="expect", id=attempt.mark))
+                    self._outbox[name].append(protocol.Expect(op="expect", id=attempt.tag))
         self._outbox[worker].append(order)
         if task.spec.stall_timeout:
             self._watch(attempt, [order["stdout"], order["stderr"]])
 
-    def lend(self, action: events.LendTask) -> None:
-        assert self._orders is not None, "the core lends tasks only after the nodes have joined"
+    def prefetch(self, action: events.PrefetchTask) -> None:
+        assert self._orders is not None, "the core prefetches tasks only after the nodes have joined"
         task, node = action.task, action.node
         if task.spec.call:
             self._call(task, None, node)
             return
         worker = HEAD if self._local else node
-        attempt = _Attempt(self._new_mark(), task, _NOWHERE, FORK, worker, _NOBODY, 0)
-        self._by_mark[attempt.mark] = self._by_uid[task.spec.uid] = attempt
-        if worker not in self._lost and (order := self._orders.run(attempt.mark, task, None)):
+        attempt = _Attempt(self._new_tag(), task, _NOWHERE, FORK, worker, _NOBODY, 0)
+        self._by_tag[attempt.tag] = self._by_uid[task.spec.uid] = attempt
+        if worker not in self._lost and (order := self._orders.run(attempt.tag, task, None)):
             self._outbox[worker].append(order)
         else:
             self._give_up(attempt, "its worker was lost")
 
     def stop(self, uid: str) -> None:
         if attempt := self._by_uid.get(uid):
-            self._outbox[attempt.worker].append(protocol.Stop(op="stop", id=attempt.mark))
+            self._outbox[attempt.worker].append(protocol.Stop(op="stop", id=attempt.tag))
             # By then a silent node has been lost. What is left is stuck in the kernel, as on a dead file system.
-            patience = self.hub.timeout + protocol.GRACE_SECONDS + 2 * protocol.DYING_SECONDS
+            patience = self.connections.timeout + protocol.GRACE_SECONDS + 2 * protocol.DYING_SECONDS
             asyncio.get_running_loop().call_later(patience, self._give_up, attempt, "it would not end")
 
     def hurry(self) -> None:
         """The session is ending, and its journal has to be closed whether or not all tasks answer."""
 
         def give_up() -> None:
-            for attempt in list(self._by_mark.values()):
+            for attempt in list(self._by_tag.values()):
                 self._give_up(attempt, "it would not end")
 
         if not self._hurried:
@@ -185,32 +187,30 @@ class Attempts:
 
     def flush(self) -> None:
         for worker, batch in self._outbox.items():
-            self.hub.send(worker, batch)
+            self.connections.send(worker, batch)
         self._outbox.clear()
 
     def _call(self, task: TaskState, layout: Layout | None, node: str) -> None:
         assert self._orders is not None, "the core starts tasks only after the nodes have joined"
         worker = HEAD if self._local else node
-        attempt = _Attempt(self._new_mark(), task, layout or _NOWHERE, FORK, worker, _NOBODY, 0)
-        self._by_mark[attempt.mark] = self._by_uid[task.spec.uid] = attempt
+        attempt = _Attempt(self._new_tag(), task, layout or _NOWHERE, FORK, worker, _NOBODY, 0)
+        self._by_tag[attempt.tag] = self._by_uid[task.spec.uid] = attempt
         if worker in self._lost:
             self._give_up(attempt, "its worker was lost")
         else:
-            self._outbox[worker] += self._orders.call(attempt.mark, task, layout, node)
+            self._outbox[worker] += self._orders.call(attempt.tag, task, layout, node)
 
-    def _new_mark(self) -> int:
+    def _new_tag(self) -> int:
         while True:
             self._number = self._number % (process_tags.ATTEMPTS - 1) + 1
-            if (mark := self._epoch_mark + self._number) not in self._by_mark:
-                return mark
+            if (tag := self._epoch_tag + self._number) not in self._by_tag:
+                return tag
 
     def _watch(self, attempt: _Attempt, output: list[str]) -> None:
         every = min(max(attempt.task.spec.stall_timeout / _LOOKS_A_STALL, 0.05), 60)
-        order = protocol.WatchActivity(op="watch", id=attempt.mark, every=every, files=output, cpu="all")
+        order = protocol.WatchActivity(op="watch", id=attempt.tag, every=every, files=output, cpu="all")
         if attempt.awaited:
-            on_a_node = protocol.WatchActivity(
-                op="watch", id=attempt.mark, every=every, files=[], cpu="ranks"
-            )
+            on_a_node = protocol.WatchActivity(op="watch", id=attempt.tag, every=every, files=[], cpu="ranks")
             for node in attempt.awaited:
                 self._outbox[node].append(on_a_node)
             order["cpu"] = "none"
@@ -225,13 +225,13 @@ class Attempts:
             and news["status"] == 0
             and not (news["report"] or news["stderr"] or "full" in news or "stuck" in news)
         ):
-            done = self._by_mark.get(news["id"])
+            done = self._by_tag.get(news["id"])
             if done and done.method is FORK:
                 self._forget(done)
-                heir = self._inherit(done, news["heir"]) if "heir" in news else None
+                successor = self._pass_place(done, news["successor"]) if "successor" in news else None
                 used, seconds = Usage(*news["usage"]), news.get("seconds", 0)
                 uid, outcome = done.task.spec.uid, news.get("outcome", "")
-                self._post(events.TaskExited(uid, 0, None, None, False, used, heir, seconds, outcome))
+                self._post(events.TaskExited(uid, 0, None, None, False, used, successor, seconds, outcome))
                 return
         where = worker or "the pilot's host"
         if news["op"] == "ports":
@@ -244,7 +244,7 @@ class Attempts:
             )
             self._post(events.Noticed("crowded", message))
             return
-        if (attempt := self._by_mark.get(news["id"])) is None:
+        if (attempt := self._by_tag.get(news["id"])) is None:
             return
         if news["op"] == "returned":
             self._give_up(attempt, "")
@@ -285,18 +285,18 @@ class Attempts:
         if attempt.awaited:
             seconds = time.monotonic() - attempt.started
             order = protocol.CleanUp(
-                op="sweep", id=attempt.mark, killed=causes.was_killed(ended), seconds=seconds
+                op="clean_up", id=attempt.tag, killed=causes.was_killed(ended), seconds=seconds
             )
             # Its worker may live on where only the launcher's daemon has died; it could run no more ranks.
             for node in attempt.awaited & launcher_errors.failed_nodes(ended["stderr"]):
-                self.hub.drop(node)
+                self.connections.drop(node)
             for node in attempt.awaited:
-                self.hub.send(node, [order])
+                self.connections.send(node, [order])
 
     def _conclude(self, attempt: _Attempt, ended: protocol.Ended) -> None:
         self._forget(attempt)
         usage, seconds = None if attempt.unmeasured else attempt.usage, ended.get("seconds", 0)
-        heir_uid = self._inherit(attempt, ended.get("heir", 0))
+        successor_uid = self._pass_place(attempt, ended.get("successor", 0))
         news = causes.interpret(ended, attempt.task, attempt.layout, attempt.method, attempt.oom_node)
         if self._config.rehearsal:  # No rank is on its node.
             news = [
@@ -304,7 +304,7 @@ class Attempts:
             ]
         exited = news[-1]
         assert isinstance(exited, events.TaskExited)
-        news[-1] = msgspec.structs.replace(exited, usage=usage, heir=heir_uid, seconds=seconds)
+        news[-1] = msgspec.structs.replace(exited, usage=usage, successor=successor_uid, seconds=seconds)
         if exited.cause and (
             exited.cause.kind == "launcher" or exited.exit_code in _DEATHS_BY_THE_JOBS_SIGNAL
         ):
@@ -312,11 +312,11 @@ class Attempts:
         else:
             self._post(*news)
 
-    def _inherit(self, attempt: _Attempt, mark: int) -> str | None:
-        if (heir := self._by_mark.get(mark)) is None:
+    def _pass_place(self, attempt: _Attempt, tag: int) -> str | None:
+        if (successor := self._by_tag.get(tag)) is None:
             return None
-        heir.layout = attempt.layout
-        return heir.task.spec.uid
+        successor.layout = attempt.layout
+        return successor.task.spec.uid
 
     def _on_lost(self, worker: str) -> None:
         _log.warning("lost the worker on %s", worker or "this host")
@@ -334,13 +334,13 @@ class Attempts:
         if HEAD in workers:
             message = f"the pilot's own worker died or stopped answering; see {self._session.log}"
             self._post(events.StopRequested(Cause("pilot", message)))
-        elif self._ready and self.hub.size == self.hub.has(HEAD):
+        elif self._ready and self.connections.size == self.connections.has(HEAD):
             # So that the tasks are cut off, and a further job takes them up, rather than fail for lack of room.
             message = f"all nodes of the job were lost; see {self._session.log}"
             self._post(events.StopRequested(Cause("node_lost", message)))
         else:
             self._post(*map(events.NodeLost, sorted(workers)))
-        for attempt in list(self._by_mark.values()):
+        for attempt in list(self._by_tag.values()):
             attempt.awaited -= workers
             if attempt.ended and not attempt.awaited:
                 self._conclude(attempt, attempt.ended)
@@ -348,7 +348,7 @@ class Attempts:
                 self._give_up(attempt, f"node {attempt.worker} was lost while the task ran on it")
 
     def _give_up(self, attempt: _Attempt, why: str) -> None:
-        if self._by_mark.get(attempt.mark) is attempt:
+        if self._by_tag.get(attempt.tag) is attempt:
             self._forget(attempt)
             if attempt.layout is _NOWHERE:
                 self._post(events.TaskReturned(attempt.task.spec.uid))
@@ -359,4 +359,4 @@ class Attempts:
     def _forget(self, attempt: _Attempt) -> None:
         if attempt.port:
             self._ports.give_back(attempt.port)
-        del self._by_mark[attempt.mark], self._by_uid[attempt.task.spec.uid]
+        del self._by_tag[attempt.tag], self._by_uid[attempt.task.spec.uid]

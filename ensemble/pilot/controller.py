@@ -50,10 +50,10 @@ class Controller:
         session: Session,
         epoch: Epoch,
         state: SessionState,
-        scribe: PilotJournalWriter,
+        journal: PilotJournalWriter,
         allocation: Allocation,
     ) -> None:
-        self._session, self._epoch, self._scribe, self._allocation = session, epoch, scribe, allocation
+        self._session, self._epoch, self._journal, self._allocation = session, epoch, journal, allocation
         self._config = config = session.config()
         self._local = config.job.system == "local"
         own_limit = time.time() + 60 * config.job.minutes if config.job.minutes else None
@@ -65,12 +65,12 @@ class Controller:
         )
         variables |= mps.variables(session.name) if config.mps else {}
         # With the path, since a copy of a session may run beside the original.
-        mark = process_tags.of_epoch(f"{session.directory.resolve()} {config.created}", epoch.number)
+        tag = process_tags.of_epoch(f"{session.directory.resolve()} {config.created}", epoch.number)
         self._core = PilotCore(state, Policy(config.on_failure, config.idle_seconds, config.max_allocations))
-        self._porter = StagingPool(session, config.origin, self._on_staged)
+        self._staging_pool = StagingPool(session, config.origin, self._on_staged)
         self._inbox = Inbox(session, config.ends_with_client)
-        self._attempts = Attempts(session, config, list(allocation.nodes), mark, variables, self._post)
-        self._helpers = Subprocesses(mark)
+        self._attempts = Attempts(session, config, list(allocation.nodes), tag, variables, self._post)
+        self._subprocesses = Subprocesses(tag)
         self._events: list[events.Event] = []
         self._wake = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
@@ -89,7 +89,7 @@ class Controller:
         self._post(*self._inbox.news())
         work = (self._decide(), self._start_up(), self._listen(), self._sync(), self._watch(), _faults())
         jobs = [asyncio.create_task(job) for job in work]
-        beating = heartbeat.beating(self._epoch.pilot_heartbeat, self._attempts.hub.beat_seconds)
+        beating = heartbeat.beating(self._epoch.pilot_heartbeat, self._attempts.connections.beat_seconds)
         try:
             # Flux ends a job that loses the pilot's node, and the workers would take `flux cancel` for that.
             is_watched = self._local or ((own := self._epoch.job()) is not None and own.system == "flux")
@@ -104,11 +104,11 @@ class Controller:
             for job in jobs:
                 job.cancel()
             patient = self._attempts.workers_need_time
-            self._attempts.hub.close()
+            self._attempts.connections.close()
             await asyncio.sleep(0)  # The sockets close in the loop's next round.
             with contextlib.suppress(OSError):
                 self._epoch.contact.unlink()
-            self._helpers.end_all(patient)
+            self._subprocesses.end_all(patient)
 
     async def _decide(self) -> None:
         loop = asyncio.get_running_loop()
@@ -121,10 +121,12 @@ class Controller:
                 self._timer.cancel()
             if (due := self._core.next_timer) is not None:
                 self._timer = loop.call_later(due - time.time(), self._wake.set)
-        self._scribe.finish()
+        self._journal.finish()
 
     async def _start_up(self) -> None:
-        startup = Startup(self._session, self._epoch, self._config, self._attempts.hub, self._helpers)
+        startup = Startup(
+            self._session, self._epoch, self._config, self._attempts.connections, self._subprocesses
+        )
         try:
             ready = await startup.run(self._allocation, self._core.state)
         except (Refused, OSError, RuntimeError) as error:  # The last, for want of a thread.
@@ -153,11 +155,11 @@ class Controller:
         while True:
             await asyncio.sleep(_SYNC_SECONDS)
             try:
-                await asyncio.to_thread(self._scribe.sync)
+                await asyncio.to_thread(self._journal.sync)
             except RuntimeError:  # No thread is to be had under the process limit.
-                self._scribe.sync()
-            if self._scribe.problem:
-                self._post(events.StopRequested(self._scribe.problem))
+                self._journal.sync()
+            if self._journal.problem:
+                self._post(events.StopRequested(self._journal.problem))
 
     async def _watch(self) -> None:
         """For the end of the batch script, which others take for the end of the pilot."""
@@ -165,7 +167,7 @@ class Controller:
         while True:
             await asyncio.sleep(_INBOX_SECONDS)
             if os.getppid() != shell:
-                self._scribe.check_ownership()
+                self._journal.check_ownership()
                 if job and job.system != "local":
                     message = "the batch script's shell was killed, which ends the job"
                     self._post(events.StopRequested(Cause("pilot", message)))
@@ -177,9 +179,9 @@ class Controller:
             self._attempts.hurry()
 
     def _perform(self, actions: list[events.Action]) -> None:
-        was_sound = self._scribe.problem is None
-        self._scribe.append([action for action in actions if isinstance(action, AnyRecord)])
-        if (problem := self._scribe.problem) and (was_sound or events.StartTask in map(type, actions)):
+        was_sound = self._journal.problem is None
+        self._journal.append([action for action in actions if isinstance(action, AnyRecord)])
+        if (problem := self._journal.problem) and (was_sound or events.StartTask in map(type, actions)):
             self._post(events.StopRequested(problem))
         for action in actions:
             if type(action) in _ONLY_RECORDED:
@@ -188,18 +190,18 @@ class Controller:
                 self._post(events.TaskExited(action.task.spec.uid, None, problem))
             elif isinstance(action, events.StartTask):
                 self._attempts.start(action)
-            elif isinstance(action, events.LendTask) and problem:
+            elif isinstance(action, events.PrefetchTask) and problem:
                 self._post(events.TaskReturned(action.task.spec.uid))
-            elif isinstance(action, events.LendTask):
-                self._attempts.lend(action)
+            elif isinstance(action, events.PrefetchTask):
+                self._attempts.prefetch(action)
             elif isinstance(action, events.StageFiles):
-                self._porter.carry(action)
+                self._staging_pool.carry(action)
             elif isinstance(action, CallbackDue):
                 self._answer_due.set()
             elif isinstance(action, PipelineEnded) and self._config.ends_with_client:
                 self._answer_due.set()  # Results lead to further calls.
-            elif isinstance(action, events.StopTask) and action.uid in self._porter:
-                self._porter.stop(action.uid)
+            elif isinstance(action, events.StopTask) and action.uid in self._staging_pool:
+                self._staging_pool.stop(action.uid)
             elif isinstance(action, events.StopTask):
                 self._attempts.stop(action.uid)
         self._attempts.flush()

@@ -21,7 +21,7 @@ def beating(file: Path, seconds: float) -> Iterator[None]:
                 with file.open("r+") as stream:
                     stream.write(f"{count:12}")
         except OSError:
-            _remove(file)  # No pulse is better than one that seems to have stopped.
+            _remove(file)  # No heartbeat is better than one that seems to have stopped.
 
     try:
         file.write_text(f"{0:12}")

@@ -63,22 +63,22 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _run(
-    session: Session, epoch: Epoch, state: SessionState, scribe: PilotJournalWriter, allocation: Allocation
+    session: Session, epoch: Epoch, state: SessionState, journal: PilotJournalWriter, allocation: Allocation
 ) -> bool:
     """False if the journal does not say what `state` says. Either way no task is left."""
     try:
-        asyncio.run(Controller(session, epoch, state, scribe, allocation).run())
+        asyncio.run(Controller(session, epoch, state, journal, allocation).run())
     except Superseded:
         raise
     except Exception as error:
         _log.exception("a fault in the pilot")
         what = shorten(f"{type(error).__name__}: {error}", 300)
         message = f"the pilot met an error of its own ({what}). Please report it, with {session.log}"
-        if not scribe.has_ended:
-            scribe.append([SessionEnded(time.time(), FAILED, Cause("pilot", message))])
-        scribe.finish()
+        if not journal.has_ended:
+            journal.append([SessionEnded(time.time(), FAILED, Cause("pilot", message))])
+        journal.finish()
         return False
-    return scribe.is_whole
+    return journal.is_whole
 
 
 def _afterwards(session: Session, epoch: Epoch, state: SessionState) -> None:

@@ -30,13 +30,13 @@ _MEMORY_FILES = {
 class Orders:
     def __init__(self, session: Session, site: Site, variables: Mapping[str, str]) -> None:
         self._session, self._site, self._variables = session, site, variables
-        self._lanes: dict[tuple[Shape, object], int] = {}
+        self._task_classes: dict[tuple[Shape, object], int] = {}
         self._places: dict[tuple[int, Slot, int], msgspec.Raw] = {}
         self._stage: StageState | None = None
         self._stage_names = "", ""
         """Of the last task's stage, which is most often the next one's."""
-        self._kinds_told: set[tuple[str, int]] = set()
-        self.warm_gpu_nodes: set[str] = set()
+        self._pools_defined: set[tuple[str, int]] = set()
+        self.pooled_gpu_nodes: set[str] = set()
         """Where an idle Python process may hold a GPU."""
 
     def setup(self, node: str) -> protocol.Setup:
@@ -52,12 +52,14 @@ class Orders:
             log=str(self._session.node_log(node)),
         )
 
-    def run(self, mark: int, task: TaskState, layout: Layout | None) -> protocol.RunCommand | None:
-        """None if the task needs its wrapper. Without a layout, the task is lent."""
+    def run(self, tag: int, task: TaskState, layout: Layout | None) -> protocol.RunCommand | None:
+        """None if the task needs its wrapper. Without a layout, the task is prefetched."""
         spec, shared = task.spec, self._site.shared
         if spec.shape.launched or (command := direct.command(spec.recipe)) is None:
             return None
-        lane = self._lanes.setdefault((spec.shape, direct.traits(spec.recipe)), len(self._lanes))
+        task_class = self._task_classes.setdefault(
+            (spec.shape, direct.traits(spec.recipe)), len(self._task_classes)
+        )
         if task.stage is not self._stage:
             self._stage, self._stage_names = (
                 task.stage,
@@ -65,10 +67,10 @@ class Orders:
             )
         uid, name, (stage_path, stage_name) = spec.uid, spec.name, self._stage_names
         sandbox, stdout, stderr = self._paths(task, shared)
-        place: Any = layout and self._place(lane, task, layout)  # Encoded once, and sent many times.
+        place: Any = layout and self._place(task_class, task, layout)  # Encoded once, and sent many times.
         return {
             "op": "run",
-            "id": mark,
+            "id": tag,
             "uid": uid,
             "path": f"{stage_path}/{name or uid}",
             "name": f"{uid},{name or 'None'},{stage_name}",
@@ -80,24 +82,24 @@ class Orders:
             "stdout": stdout,
             "stderr": stderr,
             "record": not spec.logged,
-            "lane": lane,
+            "task_class": task_class,
             "place": place,
         }
 
-    def call(self, mark: int, task: TaskState, layout: Layout | None, node: str) -> list[protocol.Order]:
+    def call(self, tag: int, task: TaskState, layout: Layout | None, node: str) -> list[protocol.Order]:
         """For a task that `pooled_calls.fits`, with whatever the node's worker has to be told first."""
         spec, call, shared = task.spec, task.spec.call, self._site.shared
         assert call is not None, "it is a function's task"
-        lane = self._lanes.setdefault((spec.shape, spec.recipe), len(self._lanes))
+        task_class = self._task_classes.setdefault((spec.shape, spec.recipe), len(self._task_classes))
         orders: list[protocol.Order] = []
-        if (node, lane) not in self._kinds_told:
-            self._kinds_told.add((node, lane))
+        if (node, task_class) not in self._pools_defined:
+            self._pools_defined.add((node, task_class))
             argv, variables = pooled_calls.command(spec.recipe, str(self._session.directory))
             spares = f"{self._session.functions}/output/{node}"
             orders.append(
                 protocol.DefinePool(
-                    op="kind",
-                    lane=lane,
+                    op="define_pool",
+                    task_class=task_class,
                     argv=argv,
                     environment=snapshot.library_variables() | variables,
                     node=node,
@@ -106,23 +108,25 @@ class Orders:
                 )
             )
         if layout and layout.runs[0].gpus:
-            self.warm_gpu_nodes.add(node)
-            orders += (order for _, order in self.evictions(layout, lane))
+            self.pooled_gpu_nodes.add(node)
+            orders += (order for _, order in self.evictions(layout, task_class))
         sandbox = task.sandbox(shared) if spec.sandbox else f"{shared}/{spec.uid}"
         where = spec.uid, task.path, task.attempts + (layout is None), sandbox
-        place: Any = layout and self._place(lane, task, layout)
+        place: Any = layout and self._place(task_class, task, layout)
         what = (*where, call.context, call.function, call.arguments, call.in_sandbox)
-        orders.append({"op": "call", "id": mark, "lane": lane, "place": place, "call": what})
+        orders.append({"op": "call", "id": tag, "task_class": task_class, "place": place, "call": what})
         return orders
 
-    def evictions(self, layout: Layout, lane: int | None = None) -> Iterator[tuple[str, protocol.Evict]]:
+    def evictions(
+        self, layout: Layout, task_class: int | None = None
+    ) -> Iterator[tuple[str, protocol.Evict]]:
         for run in layout.runs:
-            for node in self.warm_gpu_nodes.intersection(run.nodes) if run.gpus else ():
-                gpus = run.gpus if lane is None else run.slots[0].gpus
-                yield node, protocol.Evict(op="evict", gpus=",".join(map(str, gpus)), lane=lane)
+            for node in self.pooled_gpu_nodes.intersection(run.nodes) if run.gpus else ():
+                gpus = run.gpus if task_class is None else run.slots[0].gpus
+                yield node, protocol.Evict(op="evict", gpus=",".join(map(str, gpus)), task_class=task_class)
 
     def start(
-        self, mark: int, task: TaskState, layout: Layout, method: LaunchMethod, site: Site, port: int = 0
+        self, tag: int, task: TaskState, layout: Layout, method: LaunchMethod, site: Site, port: int = 0
     ) -> protocol.Start:
         spec, recipe = task.spec, task.spec.recipe
         variables = {**self._variables, **snapshot.library_variables()} if spec.call else self._variables
@@ -140,7 +144,7 @@ class Orders:
         sandbox, stdout, stderr = self._paths(task, site.shared)
         return protocol.Start(
             op="start",
-            id=mark,
+            id=tag,
             uid=spec.uid,
             sandbox=sandbox,
             files=files,
@@ -165,10 +169,10 @@ class Orders:
         sandbox = f"{shared}/{spec.uid}"
         return sandbox, f"{sandbox}/{spec.uid}.out", f"{sandbox}/{spec.uid}.err"
 
-    def _place(self, lane: int, task: TaskState, layout: Layout) -> msgspec.Raw:
+    def _place(self, task_class: int, task: TaskState, layout: Layout) -> msgspec.Raw:
         run = layout.runs[0]
         node, slot = run.nodes[0], run.slots[0]
-        key = lane, slot, id(self._site.nodes[node])
+        key = task_class, slot, id(self._site.nodes[node])
         if (known := self._places.get(key)) is None:
             place = direct.place(task.spec.recipe, self._site, node, slot)
             place.variables.update(task_launch.size_variables(task.spec.shape))

@@ -44,10 +44,15 @@ class Ready(NamedTuple):
 
 class Startup:
     def __init__(
-        self, session: Session, epoch: Epoch, config: Config, hub: WorkerConnections, helpers: Subprocesses
+        self,
+        session: Session,
+        epoch: Epoch,
+        config: Config,
+        connections: WorkerConnections,
+        subprocesses: Subprocesses,
     ) -> None:
         self._session, self._epoch, self._config = session, epoch, config
-        self._hub, self._helpers = hub, helpers
+        self._connections, self._subprocesses = connections, subprocesses
 
     async def run(self, allocation: Allocation, state: SessionState) -> Ready:
         """Raises `Refused` with the reason if no task can run."""
@@ -71,28 +76,28 @@ class Startup:
         workers = None if local else call_for(groups[0])
         job = self._epoch.job()
         release = SYSTEMS[job.system].cancel_command(job) if job else []
-        await self._hub.open(
-            self._epoch.contact, workers is not None, self._helpers.mark, self._epoch.number > 1, release
+        await self._connections.open(
+            self._epoch.contact, workers is not None, self._subprocesses.tag, self._epoch.number > 1, release
         )
-        self._helpers.start_own_worker(self._epoch.contact)
-        launches = WorkerLaunches(self._session, self._hub, self._helpers, call_for)
+        self._subprocesses.start_own_worker(self._epoch.contact)
+        launches = WorkerLaunches(self._session, self._connections, self._subprocesses, call_for)
         for group in groups if workers else ():
             launches.start(group)
-        await self._until(lambda: launches.are_settled() and HEAD in self._hub.probes)
-        self._hub.stop_admitting()
+        await self._until(lambda: launches.are_settled() and HEAD in self._connections.probes)
+        self._connections.stop_admitting()
         self._epoch.contact.unlink()
-        if not self._hub.has(HEAD) or (workers and not any(map(self._hub.has, site.nodes))):
+        if not self._connections.has(HEAD) or (workers and not any(map(self._connections.has, site.nodes))):
             raise self._failure(
                 launches.first_failure or f"no worker reached the pilot in {_JOIN_SECONDS} s", workers
             )
         if workers:
-            site, notices = survey.surveyed(site, grants, config, self._hub)
+            site, notices = survey.surveyed(site, grants, config, self._connections)
             events += notices
             if config.adaptive or any(task_launch.needs_port(task.spec) for task in state.tasks.values()):
-                site = replace(site, addresses=await survey.addresses(site.nodes, self._hub))
+                site = replace(site, addresses=await survey.addresses(site.nodes, self._connections))
         if workers_first:
             site = await self._start_service(method, site)
-        if config.mps and (not workers or "mps" in self._hub.notes):
+        if config.mps and (not workers or "mps" in self._connections.notes):
             events.append(
                 Noticed("mps", "NVIDIA's MPS could not be started, so ranks that share a GPU take turns.")
             )
@@ -145,7 +150,7 @@ class Startup:
         if (service := method.service(site, self._config.job.system, str(directory))) is None:
             return site
         directory.mkdir()
-        self._helpers.start(f"{method.name}'s daemon", service.call, directory, daemon=True)
+        self._subprocesses.start(f"{method.name}'s daemon", service.call, directory, daemon=True)
         if not await self._until(Path(service.ready).exists, service.starter):
             raise self._failure(f"{method.name}'s daemon was not ready after {_JOIN_SECONDS} s")
         return method.connected(replace(site, service=str(directory)), Path(service.ready).read_text())
@@ -153,7 +158,7 @@ class Startup:
     async def _until(self, condition: Callable[[], bool], call: LauncherCall | None = None) -> bool:
         deadline, pause = time.monotonic() + _JOIN_SECONDS, 0.001
         while not condition() and time.monotonic() < deadline:
-            if ended := self._helpers.ended():
+            if ended := self._subprocesses.ended():
                 raise self._failure(ended, call)
             await asyncio.sleep(pause := min(1.2 * pause, 0.01))
         return condition()

@@ -14,8 +14,8 @@ from launch_methods.launch import call_lines
 
 
 class Subprocesses:
-    def __init__(self, mark: int) -> None:
-        self.mark = mark
+    def __init__(self, tag: int) -> None:
+        self.tag = tag
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._daemons: list[subprocess.Popen[bytes]] = []
         self._may_end: set[str] = set()
@@ -32,7 +32,7 @@ class Subprocesses:
             (BASH, "-c", script),
             stdin=subprocess.DEVNULL,
             cwd=directory,
-            env=os.environ | {process_tags.VARIABLE: str(self.mark)},
+            env=os.environ | {process_tags.VARIABLE: str(self.tag)},
             start_new_session=True,
         )
         self._processes[title] = process

@@ -63,18 +63,19 @@ def missing_gpus(grants: Mapping[str, NodeGrant], shapes: Collection[Shape], con
 
 
 def surveyed(
-    site: Site, grants: Mapping[str, NodeGrant], config: Config, hub: WorkerConnections
+    site: Site, grants: Mapping[str, NodeGrant], config: Config, connections: WorkerConnections
 ) -> tuple[Site, list[Noticed]]:
     """Returns the site with only the nodes that have a worker, and of those only what the worker may use."""
     notices = []
-    if absent := [node for node in site.nodes if not hub.has(node)]:
+    if absent := [node for node in site.nodes if not connections.has(node)]:
         names = shorten(", ".join(absent), 200)
         notices.append(Noticed("absent", f"Left out {count(len(absent), 'node')} with no worker: {names}."))
-    present = list(filter(hub.has, site.nodes))
+    present = list(filter(connections.has, site.nodes))
     # Nodes are alike, and so are most of their probes.
-    texts = {node: msgspec.json.encode(hub.probes[node]) for node in present}
+    texts = {node: msgspec.json.encode(connections.probes[node]) for node in present}
     by_text = {
-        text: nodes.ProbedNode.of(hub.probes[node]) for text, node in {t: n for n, t in texts.items()}.items()
+        text: nodes.ProbedNode.of(connections.probes[node])
+        for text, node in {t: n for n, t in texts.items()}.items()
     }
     vendor = next((seen.vendor for seen in by_text.values() if seen.vendor), "")
     settings = site.settings
@@ -82,10 +83,10 @@ def surveyed(
         settings, gpu_variable=settings.gpu_variable or nodes.GPU_VARIABLES.get(vendor)
     )
     variable = settings.gpu_variable or DEFAULT_GPU_VARIABLE
-    lists = {node: _listed(hub.gpu_variables[node].get(variable, "")) for node in present}
+    lists = {node: _listed(connections.gpu_variables[node].get(variable, "")) for node in present}
     topologies, short = {}, []
     for node in present:
-        grant = _held(grants[node], hub.gpu_variables[node])
+        grant = _held(grants[node], connections.gpu_variables[node])
         # Only where the list's entries are what tasks get does its length limit them.
         listed = len(lists[node]) if settings.gpu_numbering == "launcher" else 0
         topologies[node] = nodes.granted(config.topology, grant, by_text[texts[node]], config.job.smt, listed)
@@ -104,13 +105,13 @@ def surveyed(
         settings=msgspec.structs.replace(settings, gpu_numbering=numbering),
         nodes=topologies,
         left_out=absent,
-        step_lists_gpus=any("SLURM_STEP_GPUS" in hub.gpu_variables[node] for node in present)
+        step_lists_gpus=any("SLURM_STEP_GPUS" in connections.gpu_variables[node] for node in present)
         and all(gpu.id == gpu.device for gpu in topologies[present[0]].gpus),
     )
     return site, notices
 
 
-async def addresses(names: Collection[str], hub: WorkerConnections) -> Mapping[str, str]:
+async def addresses(names: Collection[str], connections: WorkerConnections) -> Mapping[str, str]:
     """Returns the nodes' addresses if their names do not resolve, as Slurm's own names need not."""
     sample = list(names)[:: len(names) // _NAMES_TRIED + 1]
     loop = asyncio.get_running_loop()
@@ -118,7 +119,7 @@ async def addresses(names: Collection[str], hub: WorkerConnections) -> Mapping[s
     try:
         await asyncio.wait_for(look_ups, _LOOK_UP_SECONDS)
     except (OSError, UnicodeError, asyncio.TimeoutError):
-        return {name: hub.addresses[name] for name in names}
+        return {name: connections.addresses[name] for name in names}
     return {}
 
 

@@ -73,7 +73,7 @@ class WorkerConnections:
         self,
         contact_file: Path,
         remote: bool,
-        mark: int = 0,
+        tag: int = 0,
         resumed: bool = False,
         release: Sequence[str] = (),
     ) -> None:
@@ -88,7 +88,7 @@ class WorkerConnections:
             addresses=[address] if address else _own_addresses(),
             port=listener.getsockname()[1],
             secret=self._secret.hex(),
-            mark=mark,
+            tag=tag,
             resumed=resumed,
             beat_seconds=self.beat_seconds,
             release=list(release),

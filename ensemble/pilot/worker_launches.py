@@ -30,13 +30,18 @@ class WorkerLaunches:
     def __init__(
         self,
         session: Session,
-        hub: WorkerConnections,
-        helpers: Subprocesses,
+        connections: WorkerConnections,
+        subprocesses: Subprocesses,
         call_for: Callable[[Sequence[str]], LauncherCall | None],
     ) -> None:
         self.first_failure = ""
         """Which launch has ended first, and how."""
-        self._session, self._hub, self._helpers, self._call_for = session, hub, helpers, call_for
+        self._session, self._connections, self._subprocesses, self._call_for = (
+            session,
+            connections,
+            subprocesses,
+            call_for,
+        )
         self._running: list[_Launch] = []
         self._started = 0
         self._relaunches_left = _MOST_RELAUNCHES
@@ -53,13 +58,15 @@ class WorkerLaunches:
                 if self._started == 1
                 else f"launch {self._started} of the workers"
             )
-            self._helpers.start(title, call, self._session.shared, may_end=True)
+            self._subprocesses.start(title, call, self._session.shared, may_end=True)
             self._running.append(_Launch(title, nodes))
 
     def are_settled(self) -> bool:
         """Repeats what has failed. Returns whether every node has a worker, or is known to get none."""
         ended = {
-            launch.title: words for launch in self._running if (words := self._helpers.end_of(launch.title))
+            launch.title: words
+            for launch in self._running
+            if (words := self._subprocesses.end_of(launch.title))
         }
         if ended or time.monotonic() > self._next_read:
             self._read_the_log()
@@ -68,7 +75,7 @@ class WorkerLaunches:
             self._running.remove(launch)
             self._repeat(launch.nodes)
         return all(
-            node in self._hub.probes or node in self._refused
+            node in self._connections.probes or node in self._refused
             for launch in self._running
             for node in launch.nodes
         )
@@ -82,7 +89,7 @@ class WorkerLaunches:
 
     def _repeat(self, nodes: Sequence[str]) -> None:
         for node in nodes:
-            self._hub.expect_again(node)
+            self._connections.expect_again(node)
         others, half = [node for node in nodes if node not in self._refused], len(nodes) // 2
         parts: list[Sequence[str]] = [others] if len(others) < len(nodes) else [nodes[:half], nodes[half:]]
         for part in parts:

@@ -63,7 +63,7 @@ class Scheduler:
         self._running: dict[int, Placement] = {}
         self._freed: list[tuple[Ticket | None, Placement]] = []
         """Places of one rank that the next in line may take as they are; with the ticket if it was an overtaker."""
-        self._lent: dict[int, Ticket] = {}
+        self._prefetched: dict[int, Ticket] = {}
         self._removed: set[int] = set()
         self._launches = self._lasting_launches = 0
         self._overtakers: dict[int, Ticket] = {}
@@ -153,21 +153,21 @@ class Scheduler:
             return heads[0].task
         return None
 
-    def lend(self, task: int) -> None:
-        """Takes the first in line out of it, until it `inherit`s a place or is `taken_back`."""
-        self._lent[task] = ticket = self._waiting.heads[0]
+    def prefetch(self, task: int) -> None:
+        """Takes the first in line out of it, until it `pass_place`s a place or is `taken_back`."""
+        self._prefetched[task] = ticket = self._waiting.heads[0]
         self._waiting.remove(task)
         self._changed |= not self._waiting.leads(ticket.line)
 
-    def inherit(self, task: int, heir: int) -> None:
-        ticket = self._lent.pop(heir)
-        self._running[heir] = self._running.pop(task)
+    def pass_place(self, task: int, successor: int) -> None:
+        ticket = self._prefetched.pop(successor)
+        self._running[successor] = self._running.pop(task)
         if self._overtakers.pop(task, None) is not None:
             self._overtake(ticket)
 
     def take_back(self, task: int, waits: bool) -> None:
         """If it `waits`, it has its old turn."""
-        ticket = self._lent.pop(task)
+        ticket = self._prefetched.pop(task)
         if waits:
             self._waiting.rejoin(ticket)
             self._changed = True

@@ -92,7 +92,7 @@ class Epoch:
 
     @property
     def pilot_heartbeat(self) -> Path:
-        return self.directory / pilot_watchdog.PULSE
+        return self.directory / pilot_watchdog.HEARTBEAT
 
     @property
     def mark(self) -> str:

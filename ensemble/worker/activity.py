@@ -37,35 +37,33 @@ class Activity:
     def watch(self, order: WatchActivity) -> None:
         self._watched[order["id"]] = _Watched(order, time.monotonic() + order["every"])
 
-    def forget(self, mark: int) -> None:
-        if (watched := self._watched.pop(mark, None)) and watched.file_call:
+    def forget(self, tag: int) -> None:
+        if (watched := self._watched.pop(tag, None)) and watched.file_call:
             self._calls.cancel(watched.file_call)
 
     def close(self) -> None:
-        for mark in list(self._watched):
-            self.forget(mark)
+        for tag in list(self._watched):
+            self.forget(tag)
 
     def step(self, held_back: set[int]) -> list[Active]:
         """A task that is `held_back` by the worker has not stalled."""
-        news = [Active(op="active", id=mark) for mark in self._grown]
+        news = [Active(op="active", id=tag) for tag in self._grown]
         self._grown.clear()
         if (pause := self.pause) is None or pause > 0:
             return news
         now = time.monotonic()
         # Those that are nearly due go along, so that /proc is read once for many.
-        due = {mark: each for mark, each in self._watched.items() if each.due < now + each.order["every"] / 2}
-        wanted = {mark for mark, each in due.items() if each.order["cpu"] != "none"}
+        due = {tag: each for tag, each in self._watched.items() if each.due < now + each.order["every"] / 2}
+        wanted = {tag for tag, each in due.items() if each.order["cpu"] != "none"}
         processes = process_tags.find(wanted.__contains__, self._node) if wanted else []
-        for mark, each in due.items():
-            own = (
-                p.pid for p in processes if mark in p.marks and (each.order["cpu"] == "all" or p.is_rank())
-            )
+        for tag, each in due.items():
+            own = (p.pid for p in processes if tag in p.tags and (each.order["cpu"] == "all" or p.is_rank()))
             ticks = sum(
                 status.ticks for pid in process_tree.trees(own) if (status := process_tree.status(pid))
             )
-            seen = ticks, self._logged(mark)
-            if seen != each.last or mark in held_back:
-                news.append(Active(op="active", id=mark))
+            seen = ticks, self._logged(tag)
+            if seen != each.last or tag in held_back:
+                news.append(Active(op="active", id=tag))
             each.last, each.due = seen, now + each.order["every"]
             if (paths := list(filter(None, each.order["files"]))) and not each.file_call:
                 each.file_call = self._calls.add(_size, [paths], partial(self._on_size, each))

@@ -1,47 +1,47 @@
-"""The tasks that the pilot has lent to this worker, to take the places of those that succeed."""
+"""The tasks that the pilot has prefetched to this worker, to take the places of those that succeed."""
 
 import time
 from collections import defaultdict, deque
 
-from ensemble.worker.protocol import LOAN_SECONDS, Returned, RunCommand
+from ensemble.worker.protocol import PREFETCH_SECONDS, Returned, RunCommand
 
 
 class Backlog:
     def __init__(self) -> None:
-        self._lanes: dict[int, deque[tuple[float, RunCommand]]] = defaultdict(deque)
+        self._queues: dict[int, deque[tuple[float, RunCommand]]] = defaultdict(deque)
 
     @property
     def pause(self) -> float | None:
-        if not self._lanes:
+        if not self._queues:
             return None
-        return min(lane[0][0] for lane in self._lanes.values()) - time.monotonic()
+        return min(queue[0][0] for queue in self._queues.values()) - time.monotonic()
 
     def add(self, order: RunCommand) -> None:
-        self._lanes[order["lane"]].append((time.monotonic() + LOAN_SECONDS, order))
+        self._queues[order["task_class"]].append((time.monotonic() + PREFETCH_SECONDS, order))
 
-    def take(self, lane: int) -> RunCommand | None:
-        if (waiting := self._lanes.get(lane)) is None:
+    def take(self, task_class: int) -> RunCommand | None:
+        if (waiting := self._queues.get(task_class)) is None:
             return None
         if len(waiting) == 1:
-            del self._lanes[lane]
+            del self._queues[task_class]
         return waiting.popleft()[1]
 
     def overdue(self) -> list[Returned]:
         now, returned = time.monotonic(), []
-        for number, lane in list(self._lanes.items()):
-            while lane and lane[0][0] <= now:
-                returned.append(Returned(op="returned", id=lane.popleft()[1]["id"]))
-            if not lane:
-                del self._lanes[number]
+        for task_class, queue in list(self._queues.items()):
+            while queue and queue[0][0] <= now:
+                returned.append(Returned(op="returned", id=queue.popleft()[1]["id"]))
+            if not queue:
+                del self._queues[task_class]
         return returned
 
-    def withdraw(self, mark: int | None) -> list[Returned]:
+    def withdraw(self, tag: int | None) -> list[Returned]:
         """One task, or all."""
         returned = []
-        for number, lane in list(self._lanes.items()):
-            for entry in [entry for entry in lane if mark in (None, entry[1]["id"])]:
-                lane.remove(entry)
+        for task_class, queue in list(self._queues.items()):
+            for entry in [entry for entry in queue if tag in (None, entry[1]["id"])]:
+                queue.remove(entry)
                 returned.append(Returned(op="returned", id=entry[1]["id"]))
-            if not lane:
-                del self._lanes[number]
+            if not queue:
+                del self._queues[task_class]
         return returned

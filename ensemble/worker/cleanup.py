@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from ensemble.worker import process_tags, process_tree
 from ensemble.worker.memory import MemoryKills
-from ensemble.worker.protocol import DYING_SECONDS, CleanUp, Swept
+from ensemble.worker.protocol import DYING_SECONDS, CleanedUp, CleanUp
 
 _LOOK_SECONDS = 0.02
 _TERM_SECONDS = 2
@@ -27,18 +27,18 @@ class RankCleanup:
     def add(self, order: CleanUp) -> None:
         self._open[order["id"]] = order, time.monotonic()
 
-    def step(self) -> list[Swept]:
+    def step(self) -> list[CleanedUp]:
         if not self._open:
             return []
         found = process_tags.find(self._open.__contains__, self._node)
         process_tree.send(process_tree.trees(process.pid for process in found), signal.SIGKILL)
-        left = {mark for process in _living(found) for mark in process.marks}
+        left = {tag for process in _living(found) for tag in process.tags}
         answers = []
-        for mark, (order, asked) in list(self._open.items()):
-            if mark not in left or time.monotonic() > asked + DYING_SECONDS:
-                del self._open[mark]
+        for tag, (order, asked) in list(self._open.items()):
+            if tag not in left or time.monotonic() > asked + DYING_SECONDS:
+                del self._open[tag]
                 oom = order["killed"] and self._memory.claim(since=asked - order["seconds"])
-                answers.append(Swept(op="swept", id=mark, oom=oom, stuck=mark in left))
+                answers.append(CleanedUp(op="cleaned_up", id=tag, oom=oom, stuck=tag in left))
         return answers
 
 
@@ -58,13 +58,13 @@ class BackgroundProcesses:
     def pause(self) -> float | None:
         return self._due - time.monotonic() if self._since else None
 
-    def expect(self, mark: int) -> None:
+    def expect(self, tag: int) -> None:
         now = time.monotonic()
         self._due = min(self._due if self._since else math.inf, now + _LINGER_SECONDS)
-        self._since[mark] = now
+        self._since[tag] = now
 
-    def forget(self, mark: int) -> None:
-        self._since.pop(mark, None)
+    def forget(self, tag: int) -> None:
+        self._since.pop(tag, None)
 
     def step(self) -> None:
         if not self._since or (now := time.monotonic()) < self._due:
@@ -72,33 +72,33 @@ class BackgroundProcesses:
         found = [
             each for each in _living(process_tags.find(self._since.__contains__, self._node)) if each.wrapper
         ]
-        at_work = {mark for each in found if not each.has_outlived_its_rank() for mark in each.marks}
-        left = [each for each in found if not each.marks & at_work]
+        at_work = {tag for each in found if not each.has_outlived_its_rank() for tag in each.tags}
+        left = [each for each in found if not each.tags & at_work]
         # Only at the second look: a filter behind the command may be writing its last lines.
         process_tree.send(
-            process_tree.trees(each.pid for each in left if each.marks & self._suspects), signal.SIGKILL
+            process_tree.trees(each.pid for each in left if each.tags & self._suspects), signal.SIGKILL
         )
-        self._suspects = {mark for each in left for mark in each.marks}
+        self._suspects = {tag for each in left for tag in each.tags}
         youngest = 0 if left else now - max(self._since.values())
         self._due = now + min(max(youngest / 10, _LINGER_SECONDS), _RAREST_LOOK_SECONDS)
 
 
-def end_earlier_epochs(epoch: int, node: str | None) -> None:
+def end_earlier_epochs(epoch_tag: int, node: str | None) -> None:
     spared = process_tree.ancestors()  # The resume may have been started by one of those tasks.
 
     def leftovers() -> list[process_tags.Process]:
-        found = process_tags.find(lambda mark: process_tags.is_from_other_epoch(mark, epoch), node)
-        return [each for each in found if each.pid not in spared and epoch not in each.marks]
+        found = process_tags.find(lambda tag: process_tags.is_from_other_epoch(tag, epoch_tag), node)
+        return [each for each in found if each.pid not in spared and epoch_tag not in each.tags]
 
     _end(leftovers)
 
 
-def end_ranks(epoch: int, node: str) -> None:
+def end_ranks(epoch_tag: int, node: str) -> None:
     """Not the launchers: those on the pilot's node serve other nodes too."""
     _end(
         lambda: [
             p
-            for p in process_tags.find(lambda mark: process_tags.is_attempt(mark, epoch), node)
+            for p in process_tags.find(lambda tag: process_tags.is_attempt(tag, epoch_tag), node)
             if p.is_rank()
         ]
     )

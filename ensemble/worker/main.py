@@ -51,22 +51,22 @@ def main(arguments: Sequence[str]) -> int:
         _say(f"cannot reach the pilot: {error}")
         return 1
     names = [] if arguments[1] == "head" else _node_names()
-    node, epoch = names[0] if names else None, contact["mark"]
-    process_tags.wear(epoch)
+    node, epoch_tag = names[0] if names else None, contact["tag"]
+    process_tags.tag_self(epoch_tag)
     # Before it says hello: the pilot starts no task until all workers have.
     if contact["resumed"]:
-        cleanup.end_earlier_epochs(epoch, node)
+        cleanup.end_earlier_epochs(epoch_tag, node)
     first = os.getpid()
     if node and (status := _stand_guard()) is not None:
         process_tree.end_all()
-        cleanup.end_ranks(epoch, node)
+        cleanup.end_ranks(epoch_tag, node)
         if status == _ORPHANED:
             connection.close()
             for number in _ENDING_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
-            pilot_watchdog.testify(os.path.dirname(contact_file), contact, node)
+            pilot_watchdog.report_dead_pilot(os.path.dirname(contact_file), contact, node)
         return 0  # Or a launcher might end the other nodes' workers.
-    worker = _Worker(Link(connection, contact["beat_seconds"]), epoch, node)
+    worker = _Worker(Link(connection, contact["beat_seconds"]), epoch_tag, node)
     try:
         worker.serve(names)
         return 0
@@ -112,7 +112,7 @@ def _stand_guard() -> int | None:
 
 
 class _Worker:
-    def __init__(self, link: Link, epoch: int, node: str | None) -> None:
+    def __init__(self, link: Link, epoch_tag: int, node: str | None) -> None:
         self._link = link
         self._poll = select.poll()
         self._log = Log(self._poll)
@@ -120,14 +120,14 @@ class _Worker:
         self._held: list[protocol.News] = []
         self._held_until: float | None = None
         self._memory = MemoryKills()
-        spawner = Spawner(epoch)
+        spawner = Spawner(epoch_tag)
         self._helpers = Helpers(self._poll, spawner.spawn)
         self._file_calls = FileCalls(self._helpers)
         self._processes = Processes(spawner, self._helpers, self._file_calls, self._memory, self._log)
-        self._epoch, self._ports = epoch, PortWatch()
-        self._warm: PythonPool | None = None
-        self._sweeps = cleanup.RankCleanup(node, self._memory)
-        self._lingerers = cleanup.BackgroundProcesses(node)
+        self._epoch_tag, self._ports = epoch_tag, PortWatch()
+        self._python_pool: PythonPool | None = None
+        self._rank_cleanup = cleanup.RankCleanup(node, self._memory)
+        self._background = cleanup.BackgroundProcesses(node)
         self._activity = Activity(node, self._processes.output_seen, self._file_calls)
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -150,11 +150,11 @@ class _Worker:
                 self._processes.pause,
                 self._helpers.pause,
                 self._file_calls.pause,
-                self._sweeps.pause,
-                self._lingerers.pause,
+                self._rank_cleanup.pause,
+                self._background.pause,
                 self._activity.pause,
                 self._meter.pause,
-                self._warm.pause if self._warm else None,
+                self._python_pool.pause if self._python_pool else None,
                 held,
             )
             self._poll.modify(pilot, select.POLLIN | select.POLLOUT if link.unsent else select.POLLIN)
@@ -171,15 +171,15 @@ class _Worker:
 
     def _wait(self, seconds: float) -> dict[int, int]:
         # Waking for each result of a very short call costs as much as the call.
-        if self._warm and (nap := min(self._warm.slack, seconds, _NAP_SECONDS)) > 0:
+        if self._python_pool and (nap := min(self._python_pool.slack, seconds, _NAP_SECONDS)) > 0:
             time.sleep(nap)
             seconds -= nap
         ready = dict(self._poll.poll(max(0, 1000 * seconds)))
         for descriptor, events in ready.items():
             self._log.attend(descriptor, events)
             self._helpers.attend(descriptor)
-            if self._warm:
-                self._warm.attend(descriptor)
+            if self._python_pool:
+                self._python_pool.attend(descriptor)
         return ready
 
     def _tell(self, news: list[protocol.News]) -> None:
@@ -188,7 +188,7 @@ class _Worker:
         if self._held:
             now = time.monotonic()
             self._held_until = self._held_until or now + _HOLD_SECONDS
-            if now >= self._held_until or not all("heir" in each for each in news):
+            if now >= self._held_until or not all("successor" in each for each in news):
                 self._link.send(self._held)
                 self._held, self._held_until = [], None
                 return
@@ -197,9 +197,9 @@ class _Worker:
     def end_tasks(self) -> None:
         self._processes.stop()
         self._activity.close()
-        if warm := self._warm:
-            self._warm = None
-            warm.close()
+        if pool := self._python_pool:
+            self._python_pool = None
+            pool.close()
         with contextlib.suppress(KeyError):
             self._poll.unregister(self._link.connection)
         deadline = time.monotonic() + protocol.GRACE_SECONDS + 1
@@ -214,19 +214,19 @@ class _Worker:
     def _step(self) -> list[protocol.News]:
         self._helpers.dismiss()
         self._file_calls.step()
-        news: list[protocol.News] = [*self._processes.step(), *self._sweeps.step()]
-        if self._warm:
-            news = self._warm.step(news)
+        news: list[protocol.News] = [*self._processes.step(), *self._rank_cleanup.step()]
+        if self._python_pool:
+            news = self._python_pool.step(news)
         if self._meter.pause is not None:
             for each in news:
-                if each["op"] == "swept" and (usage := self._meter.finish(each["id"])):
+                if each["op"] == "cleaned_up" and (usage := self._meter.finish(each["id"])):
                     each["usage"] = usage
             self._meter.step()
         for each in news:
             if each["op"] != "crowded":
                 self._activity.forget(each["id"])
-                self._lingerers.forget(each["id"])
-        self._lingerers.step()
+                self._background.forget(each["id"])
+        self._background.step()
         if self._activity.pause is not None:
             news += self._activity.step(self._processes.held_back)
         return news
@@ -235,32 +235,32 @@ class _Worker:
         match message["op"]:
             case "run" | "start":
                 self._processes.start(message)
-            case "call" if self._warm:
-                self._warm.start(message)
-            case "kind":
+            case "call" if self._python_pool:
+                self._python_pool.start(message)
+            case "define_pool":
                 from ensemble.worker.python_pool import PythonPool  # Most workers never need it.
 
-                self._warm = self._warm or PythonPool(
-                    self._epoch, self._processes, self._file_calls, self._poll
+                self._python_pool = self._python_pool or PythonPool(
+                    self._epoch_tag, self._processes, self._file_calls, self._poll
                 )
-                self._warm.learn(message)
-            case "evict" if self._warm:
-                self._warm.evict(message)
+                self._python_pool.learn(message)
+            case "evict" if self._python_pool:
+                self._python_pool.evict(message)
             case "stop":
                 self._processes.stop(message["id"])
-                if self._warm:
-                    self._warm.stop(message["id"])
+                if self._python_pool:
+                    self._python_pool.stop(message["id"])
             case "watch":
                 self._activity.watch(message)
             case "expect":
-                self._lingerers.expect(message["id"])
+                self._background.expect(message["id"])
             case "measure":
                 self._meter.add(message["id"])
             case "setup":
                 spawner, self._log.path = self._processes.spawner, message["log"]
                 spawner.direct = Direct(message, dict(spawner.environment))
-            case "sweep":
-                self._sweeps.add(message)
+            case "clean_up":
+                self._rank_cleanup.add(message)
             case "welcome":
                 # Only ranks are to have the node's name, by which they are told from launchers.
                 foreign = (*protocol.LAUNCHER_PREFIXES, "ENSEMBLE_NODE=")

@@ -32,21 +32,21 @@ class Meter:
             return None
         return max(self._next, min(each.due for each in self._readings.values())) - time.monotonic()
 
-    def add(self, mark: int) -> None:
-        self._readings[mark] = _Reading(now := time.monotonic(), now + _LEAST_PAUSE)
+    def add(self, tag: int) -> None:
+        self._readings[tag] = _Reading(now := time.monotonic(), now + _LEAST_PAUSE)
 
     def step(self) -> None:
         if (pause := self.pause) is None or pause > 0:
             return
-        ranks: dict[int, list[int]] = {mark: [] for mark in self._readings}
+        ranks: dict[int, list[int]] = {tag: [] for tag in self._readings}
         for process in process_tags.find(ranks.__contains__, self._node):
-            for mark in process.marks & ranks.keys() if process.is_rank() else ():
-                ranks[mark].append(process.pid)
+            for tag in process.tags & ranks.keys() if process.is_rank() else ():
+                ranks[tag].append(process.pid)
         now = time.monotonic()
         self._next = now + _LEAST_PAUSE
-        for mark, reading in self._readings.items():
+        for tag, reading in self._readings.items():
             reading.due = now + min((now - reading.began) / 10, _LONGEST_PAUSE)
-            pids = process_tree.trees(ranks[mark])
+            pids = process_tree.trees(ranks[tag])
             # Ranks that have ended take their count with them.
             if (
                 pids
@@ -57,9 +57,9 @@ class Meter:
             peaks = (re.search(rb"VmHWM:\s*(\d+)", process_tree.read(pid, "status")) for pid in pids)
             reading.peak_kb = max([reading.peak_kb, *(int(peak[1]) for peak in peaks if peak)])
 
-    def finish(self, mark: int) -> tuple[float, float] | None:
+    def finish(self, tag: int) -> tuple[float, float] | None:
         """CPU seconds, carried on at their rate over the time since the last sample, and MB. None without one."""
-        if (reading := self._readings.pop(mark, None)) is None or not reading.after:
+        if (reading := self._readings.pop(tag, None)) is None or not reading.after:
             return None
         unseen = min(time.monotonic() - reading.began - reading.after, max(_LEAST_PAUSE, reading.after / 10))
         return reading.ticks / os.sysconf("SC_CLK_TCK") * (1 + unseen / reading.after), reading.peak_kb / 1024

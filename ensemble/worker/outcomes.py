@@ -32,7 +32,7 @@ class Outcomes:
     ) -> None:
         self._calls, self._log, self._memory, self._tell = calls, log, memory, tell
         self.tasks: dict[int, WorkerTask] = {}
-        """By mark."""
+        """By tag."""
 
     def add(self, task: WorkerTask, node: str, stuck: bool) -> None:
         order = task.order
@@ -55,12 +55,12 @@ class Outcomes:
         self._calls.limit(task.file_call, _UNWANTED_SECONDS)
 
     def _conclude(self, task: WorkerTask, stuck: bool, known: _Findings, found: _Findings | None) -> None:
-        mark, status = task.order["id"], task.status
-        self.tasks.pop(mark, None)
+        tag, status = task.order["id"], task.status
+        self.tasks.pop(tag, None)
         report, stderr, full = found or known
         if not (status or report or task.is_launcher):
             stderr = ""
-        ended = Ended(op="ended", id=mark, status=status, report=report, stderr=stderr, usage=task.usage)
+        ended = Ended(op="ended", id=tag, status=status, report=report, stderr=stderr, usage=task.usage)
         if found is None and not status:  # Only the report could show that it has succeeded.
             ended["status"], ended["stderr"] = None, "its report could not be read"
         if (error := self._log.error) and error.errno in files.FULL:

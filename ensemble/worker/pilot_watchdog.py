@@ -12,12 +12,12 @@ import time
 from ensemble.worker import files
 from ensemble.worker.protocol import Contact
 
-PULSE, LOST = "pulse", "lost"
+HEARTBEAT, LOST = "pulse", "lost"
 """Files in the epoch's directory."""
 _STILL_BEATS = 5
 
 
-def testify(directory: str, contact: Contact, node: str) -> None:
+def report_dead_pilot(directory: str, contact: Contact, node: str) -> None:
     """If the pilot is dead, one of the workers says so and gives the job back."""
     if not _is_dead(directory, _STILL_BEATS * contact["beat_seconds"]):
         return
@@ -29,8 +29,10 @@ def testify(directory: str, contact: Contact, node: str) -> None:
 
 
 def _is_dead(directory: str, seconds: float) -> bool:
-    first, pause, waited = files.read(f"{directory}/{PULSE}"), 0.05, 0.0
-    while first and files.read(f"{directory}/{PULSE}") == first and not os.path.exists(f"{directory}/exit"):
+    first, pause, waited = files.read(f"{directory}/{HEARTBEAT}"), 0.05, 0.0
+    while (
+        first and files.read(f"{directory}/{HEARTBEAT}") == first and not os.path.exists(f"{directory}/exit")
+    ):
         # Time spent waiting for the file system is left out: the pilot may have been waiting too.
         if waited >= seconds:
             return True

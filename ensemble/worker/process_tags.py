@@ -1,6 +1,6 @@
 """How a process is known to belong to one attempt at one task, in one epoch of one session.
 
-All four are packed into a number, the mark. A process inherits it in two ways: as `ENSEMBLE_MARK`, which
+All four are packed into a number, the tag. A process inherits it in two ways: as `ENSEMBLE_MARK`, which
 launchers carry to other nodes, and as its soft limit on file locks. Linux has not enforced that limit since
 2.4, and it outlives `env -i`, `setsid`, closed files and a rewritten process title.
 
@@ -18,10 +18,10 @@ from ensemble.worker import process_tree
 
 VARIABLE = "ENSEMBLE_MARK"
 _ATTEMPT_BITS, _EPOCH_BITS, _SESSION_BITS = 22, 6, 34
-WARM = 1 << 16
-"""The last numbers are the workers' to give to warm Python processes."""
-ATTEMPTS = (1 << _ATTEMPT_BITS) - WARM
-"""Attempts are numbered from 1, and added to the epoch's own mark, which workers and daemons have."""
+POOLED_PROCESSES = 1 << 16
+"""The last numbers are the workers' to give to pooled Python processes."""
+ATTEMPTS = (1 << _ATTEMPT_BITS) - POOLED_PROCESSES
+"""Attempts are numbered from 1, and added to the epoch's own tag, which workers and daemons have."""
 _FLAG = 1 << (_ATTEMPT_BITS + _EPOCH_BITS + _SESSION_BITS)  # No limit that a site has set is this high.
 _RLIMIT_LOCKS = 10
 _HIGHEST_LIMIT, _HIGHEST_PID = 2**63 - 1, 2**22
@@ -29,7 +29,7 @@ _HIGHEST_LIMIT, _HIGHEST_PID = 2**63 - 1, 2**22
 
 class Process(NamedTuple):
     pid: int
-    marks: set[int]
+    tags: set[int]
     node: str | None
     """`ENSEMBLE_NODE`, which all that a rank starts has."""
     wrapper: int | None = None
@@ -56,19 +56,19 @@ def of_epoch(session: str, epoch: int) -> int:
     return _FLAG | own << _ATTEMPT_BITS
 
 
-def is_attempt(mark: int, epoch: int) -> bool:
-    return epoch < mark < epoch + ATTEMPTS + WARM
+def is_attempt(tag: int, epoch_tag: int) -> bool:
+    return epoch_tag < tag < epoch_tag + ATTEMPTS + POOLED_PROCESSES
 
 
-def is_from_other_epoch(mark: int, epoch: int) -> bool:
+def is_from_other_epoch(tag: int, epoch_tag: int) -> bool:
     """Of the same session."""
-    return 0 < (mark ^ epoch) >> _ATTEMPT_BITS < 1 << _EPOCH_BITS
+    return 0 < (tag ^ epoch_tag) >> _ATTEMPT_BITS < 1 << _EPOCH_BITS
 
 
-def wear(mark: int) -> None:
+def tag_self(tag: int) -> None:
     """Marks this process, and so those that it starts from now on."""
     with contextlib.suppress(OSError, ValueError):  # A site has lowered the hard limit.
-        resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+        resource.setrlimit(_RLIMIT_LOCKS, (tag, resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
 
 def look_at(pid: int) -> Process:
@@ -83,15 +83,13 @@ def look_at(pid: int) -> Process:
     environment = b"\0" + process_tree.read(pid, "environ")
     if (text := _value(environment, VARIABLE) or "").isdecimal() and len(text) < 20:
         found.add(int(text))
-    return Process(
-        pid, {mark for mark in found if mark >= _FLAG}, _value(environment, "ENSEMBLE_NODE"), wrapper
-    )
+    return Process(pid, {tag for tag in found if tag >= _FLAG}, _value(environment, "ENSEMBLE_NODE"), wrapper)
 
 
 def find(wanted: Callable[[int], bool], node: str | None) -> list[Process]:
-    """The processes on this node with a wanted mark. `node` is None beside the pilot."""
+    """The processes on this node with a wanted tag. `node` is None beside the pilot."""
     seen = (look_at(pid) for pid in process_tree.everyone() if pid != os.getpid())
-    return [each for each in seen if any(map(wanted, each.marks)) and _is_here(each, node)]
+    return [each for each in seen if any(map(wanted, each.tags)) and _is_here(each, node)]
 
 
 def _is_here(process: Process, node: str | None) -> bool:

@@ -47,7 +47,7 @@ class Processes:
         """By `WorkerTask.pid`, from the moment that a helper has been asked to start them."""
         self._stopping = Stopping()
         self._ending: dict[int, tuple[WorkerTask, float]] = {}
-        """By mark, those whose first process has exited, each with the time by which the others have to."""
+        """By tag, those whose first process has exited, each with the time by which the others have to."""
         self._outcomes = outcomes.Outcomes(calls, log, memory, self._report)
         self._owners: dict[int, set[int]] = {}
         """For each orphan, the tasks that it may have come from."""
@@ -68,8 +68,8 @@ class Processes:
         """The seconds until `step` is due, if no child ends and no helper answers before."""
         if self._waiting:
             return self._next_try - time.monotonic()
-        if (loans := self._backlog.pause) is not None:
-            return loans
+        if (backlog_pause := self._backlog.pause) is not None:
+            return backlog_pause
         if self._ending or self._stopping:
             return _RETRY_SECONDS
         return None if self._next_look is None else self._next_look - time.monotonic()
@@ -82,30 +82,30 @@ class Processes:
                 WorkerTask(order, time.monotonic(), order["place"] if order["op"] == "run" else None)
             )
 
-    def start_warm(self, task: WorkerTask) -> None:
-        """Starts a warm Python process, which is watched and ended as a task is."""
+    def start_pooled(self, task: WorkerTask) -> None:
+        """Starts a pooled Python process, which is watched and ended as a task is."""
         self._waiting.append(task)
 
-    def output_seen(self, mark: int) -> int:
+    def output_seen(self, tag: int) -> int:
         """The bytes that the task has written to the node's log."""
-        tasks = (task for task in self._running.values() if task.order["id"] == mark)
+        tasks = (task for task in self._running.values() if task.order["id"] == tag)
         return sum(pipe.size for task in tasks for pipe in task.pipes)
 
-    def stop(self, mark: int | None = None) -> None:
+    def stop(self, tag: int | None = None) -> None:
         """One task, or all."""
-        self._news += self._backlog.withdraw(mark)
-        for task in [task for task in self._waiting if mark in (None, task.order["id"])]:
+        self._news += self._backlog.withdraw(tag)
+        for task in [task for task in self._waiting if tag in (None, task.order["id"])]:
             self._waiting.remove(task)
             self._news.append(outcomes.unstarted(task.order, outcomes.STOPPED_EARLY))
         for task in self._running.values():
-            if mark in (None, task.order["id"]):
+            if tag in (None, task.order["id"]):
                 task.unwanted = True
                 self._stopping.add(task)
         for task, _ in self._ending.values():
-            if mark in (None, task.order["id"]):
+            if tag in (None, task.order["id"]):
                 task.unwanted = True
         for task in self._outcomes.tasks.values():
-            if mark in (None, task.order["id"]):
+            if tag in (None, task.order["id"]):
                 task.unwanted = True
                 self._outcomes.hurry(task)
 
@@ -174,23 +174,23 @@ class Processes:
             if pid not in self._owners:
                 # This is the first exit since it appeared, so its owner is still among these.
                 present = running | self._ending.keys()
-                self._owners[pid] = process_tags.look_at(pid).marks & present or present
+                self._owners[pid] = process_tags.look_at(pid).tags & present or present
             if not self._owners[pid] & running:
                 process_tree.send(process_tree.trees([pid]), signal.SIGKILL)
                 busy |= self._owners[pid]
         node = self.spawner.direct.node if self.spawner.direct else ""
-        for mark, (task, deadline) in list(self._ending.items()):
-            if mark not in busy or now > deadline:
-                del self._ending[mark]
-                self._outcomes.add(task, node, stuck=mark in busy)
+        for tag, (task, deadline) in list(self._ending.items()):
+            if tag not in busy or now > deadline:
+                del self._ending[tag]
+                self._outcomes.add(task, node, stuck=tag in busy)
 
     def _report(self, task: WorkerTask, ended: Ended) -> None:
-        """Tells of a task's end. If it has succeeded, a lent task takes its place."""
+        """Tells of a task's end. If it has succeeded, a prefetched task takes its place."""
         order = task.order
         has_failed = ended["status"] != 0 or task.unwanted or "stuck" in ended or "full" in ended
-        if order["op"] == "run" and not has_failed and (heir := self._backlog.take(order["lane"])):
-            ended["heir"], ended["seconds"] = heir["id"], task.exited - task.received
-            self._waiting.append(WorkerTask(heir, task.exited, task.place))
+        if order["op"] == "run" and not has_failed and (successor := self._backlog.take(order["task_class"])):
+            ended["successor"], ended["seconds"] = successor["id"], task.exited - task.received
+            self._waiting.append(WorkerTask(successor, task.exited, task.place))
         self._news.append(ended)
 
     def _look_for_failed_ranks(self, now: float) -> None:
@@ -243,7 +243,7 @@ class Processes:
     def _spawn(self, task: WorkerTask, now: float) -> None:
         """Hands a task to a helper. After an OSError or a ValueError it can be tried again."""
         cpus = task.place["pin"] if task.place else []
-        # A helper that stays takes room under the limit on processes, and hides a warm process's id.
+        # A helper that stays takes room under the limit on processes, and hides a pooled process's id.
         is_quick = now < self._last_starts[0] + 1
         task.helper_stays = is_quick and 2 * len(self) < self._most and not task.descriptors
         theirs: dict[int, int] = {}

@@ -22,8 +22,8 @@ GRACE_SECONDS = 5.0
 """From TERM to KILL. A launcher needs the time to end its ranks on other nodes."""
 DYING_SECONDS = 25.0
 """From KILL until a process counts as stuck. Freeing a node's memory takes a while."""
-LOAN_SECONDS = 0.1
-"""How long a worker keeps a task that it has been lent, if no place comes free."""
+PREFETCH_SECONDS = 0.1
+"""How long a worker keeps a task that it has been prefetched, if no place comes free."""
 MEMORY_FILES = (200, 201)
 """The descriptors under which a task without a sandbox finds its wrapper and its report."""
 TASK_PORTS = range(20000, 32768)
@@ -64,8 +64,8 @@ class Contact(TypedDict):
     addresses: list[str]
     port: int
     secret: str
-    mark: int
-    """The epoch's; see `marks`."""
+    tag: int
+    """The epoch's; see `tags`."""
     resumed: bool
     beat_seconds: float
     release: list[str]
@@ -128,17 +128,17 @@ class RunCommand(TypedDict):
     stderr: str
     record: bool
     """Whether to leave a script that starts it again."""
-    lane: int
-    """Tasks of one lane can take each other's places."""
+    task_class: int
+    """Tasks of one task class can take each other's places."""
     place: PlaceMessage | None
-    """None if it is only lent."""
+    """None if it is only prefetched."""
 
 
 class DefinePool(TypedDict):
-    """How the warm processes of a lane are started. Comes before its first call."""
+    """How the pooled processes of a task class are started. Comes before its first call."""
 
-    op: Literal["kind"]
-    lane: int
+    op: Literal["define_pool"]
+    task_class: int
     argv: list[str]
     environment: dict[str, str]
     node: str
@@ -148,11 +148,11 @@ class DefinePool(TypedDict):
 
 
 class RunCall(TypedDict):
-    """A Python call for a warm process; as in `RunCommand`, it may be only lent."""
+    """A Python call for a pooled process; as in `RunCommand`, it may be only prefetched."""
 
     op: Literal["call"]
     id: int
-    lane: int
+    task_class: int
     place: PlaceMessage | None
     call: tuple[str, str, int, str, str, str, str, bool]
     """Its uid, path, attempt and sandbox, and the fields of the journal's `RunCall`."""
@@ -163,13 +163,13 @@ class Evict(TypedDict):
 
     op: Literal["evict"]
     gpus: str
-    lane: int | None
+    task_class: int | None
 
 
 class Start(TypedDict):
     op: Literal["start"]
     id: int
-    """The attempt's mark, here and in all other messages."""
+    """The attempt's tag, here and in all other messages."""
     uid: str
     sandbox: str
     files: dict[str, str]
@@ -212,7 +212,7 @@ class Expect(TypedDict):
 
 
 class Measure(TypedDict):
-    """Asks for the `usage` of a launched task's ranks, to come with `Swept`."""
+    """Asks for the `usage` of a launched task's ranks, to come with `CleanedUp`."""
 
     op: Literal["measure"]
     id: int
@@ -221,7 +221,7 @@ class Measure(TypedDict):
 class CleanUp(TypedDict):
     """The launcher has ended. Asks for the end of what its ranks have left on the node."""
 
-    op: Literal["sweep"]
+    op: Literal["clean_up"]
     id: int
     killed: bool
     """Whether a rank may have been killed for its memory."""
@@ -232,8 +232,8 @@ class CleanUp(TypedDict):
 class _Extras(TypedDict, total=False):
     usage: tuple[float, float]
     """CPU seconds, and the MB of the largest process."""
-    heir: int
-    """The lent task that has taken its place, after so many `seconds`."""
+    successor: int
+    """The prefetched task that has taken its place, after so many `seconds`."""
     seconds: float
     outcome: str
     """What a call has returned or raised."""
@@ -254,8 +254,8 @@ class Ended(_Extras):
     """After a failure or a launcher, the end of it; or why nothing could be started."""
 
 
-class Swept(_Extras):
-    op: Literal["swept"]
+class CleanedUp(_Extras):
+    op: Literal["cleaned_up"]
     id: int
 
 
@@ -297,4 +297,4 @@ Order = (
     | Expect
     | CleanUp
 )
-News = Ended | Returned | Swept | Active | Crowded
+News = Ended | Returned | CleanedUp | Active | Crowded

@@ -1,4 +1,4 @@
-"""The worker's end of one warm Python process. `ensemble.functions.warm` is the other."""
+"""The worker's end of one pooled Python process. `ensemble.functions.pool` is the other."""
 
 import contextlib
 import json
@@ -24,8 +24,8 @@ class CallResult(NamedTuple):
 
 
 class PythonProcess:
-    def __init__(self, mark: int, key: tuple[object, ...], place: PlaceMessage, spare: str) -> None:
-        self.mark, self.key, self.place, self.spare = mark, key, place, spare
+    def __init__(self, tag: int, key: tuple[object, ...], place: PlaceMessage, spare: str) -> None:
+        self.tag, self.key, self.place, self.spare = tag, key, place, spare
         self.calls: deque[RunCall] = deque()
         """The one that it makes, and those that are to follow."""
         self.began = self.since = time.monotonic()

@@ -41,17 +41,17 @@ class Refusal(NamedTuple):
 class Spawner:
     """Starts tasks. The worker fills it in before the first one, and each helper inherits a copy."""
 
-    def __init__(self, epoch: int) -> None:
+    def __init__(self, epoch_tag: int) -> None:
         self.environment = dict(os.environ)
         self.direct: Direct | None = None
-        self._epoch = epoch
+        self._epoch_tag = epoch_tag
         self._exported = dict(os.environ)
         self._directory = ""
 
     def spawn(self, request: SpawnRequest, *descriptors: int) -> process_tree.Exit | Refusal:
         """Runs a task to its end if the helper stays. Otherwise it returns only if the task cannot start."""
         order, prepared = request.order, request.prepared
-        process_tags.wear(order["id"])
+        process_tags.tag_self(order["id"])
         try:
             for descriptor, number in zip(descriptors, request.numbers, strict=True):
                 _move(descriptor, number)
@@ -80,7 +80,7 @@ class Spawner:
     def _run(self, order: RunCommand, request: SpawnRequest) -> "subprocess.Popen[bytes]":
         direct, place = self.direct, request.place
         assert direct is not None and place is not None, (
-            "the pilot sends its setup first, and a place or an heir"
+            "the pilot sends its setup first, and a place or a successor"
         )
         self._enter(order["sandbox"])
         own = direct.variables(order, place, request.pinned)
@@ -112,8 +112,8 @@ class Spawner:
                 exported[name] = value
 
     def _let_go(self, numbers: Sequence[int]) -> None:
-        """Gives up the task's mark, files and directory. The next task must not wait for their file system."""
-        process_tags.wear(self._epoch)
+        """Gives up the task's tag, files and directory. The next task must not wait for their file system."""
+        process_tags.tag_self(self._epoch_tag)
         for number in {1, 2, *numbers}:
             with contextlib.suppress(OSError):
                 if number > 2:

@@ -191,7 +191,7 @@ def test_output_shows_while_the_call_runs(pool, gate):
     assert product.output(call) == "half way\nthrough\n"
 
 
-def test_calls_run_warm_and_in_their_places(pool):
+def test_calls_run_pooled_and_in_their_places(pool):
     def where(_):
         variables = [os.environ[f"ENSEMBLE_{name}"] for name in ("TASK", "CPUS")]
         return os.getpid(), os.getcwd(), sorted(os.sched_getaffinity(0)), *variables

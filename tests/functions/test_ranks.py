@@ -108,7 +108,7 @@ def test_two_trainings_on_two_nodes_and_a_killed_rank(slurm, need_module):
     assert not slurm.jobs("PENDING,RUNNING")
 
 
-def test_calls_run_warm_on_every_node(slurm):
+def test_calls_run_pooled_on_every_node(slurm):
     with Executor("generic.slurm", nodes=2, walltime=5) as pool:
 
         def look(_):

@@ -19,8 +19,8 @@ WORKER = "import sys; from ensemble.worker.main import main; sys.exit(main(sys.a
 def test_a_client_without_the_secret_is_dropped_and_a_worker_still_joins(caplog):
     async def scenario():
         heard = []
-        hub = WorkerConnections(["n1"], lambda *news: heard.append(news), heard.append)
-        await hub.open(Path("contact.json"), remote=False)
+        connections = WorkerConnections(["n1"], lambda *news: heard.append(news), heard.append)
+        await connections.open(Path("contact.json"), remote=False)
         assert stat.S_IMODE(Path("contact.json").stat().st_mode) == 0o600
         contact = json.loads(Path("contact.json").read_text())
         assert contact["addresses"] == ["127.0.0.1"]
@@ -31,12 +31,12 @@ def test_a_client_without_the_secret_is_dropped_and_a_worker_still_joins(caplog)
         writer.write(own + protocol.proof(b"another secret", "worker", challenge, own))
         assert await reader.read() == b""
         writer.close()
-        assert (hub.probes, heard) == ({}, [])
+        assert (connections.probes, heard) == ({}, [])
 
         worker = product.start(sys.executable, "-c", WORKER, "contact.json", "head")
-        while not hub.has(HEAD):
+        while not connections.has(HEAD):
             await asyncio.sleep(0.01)
-        hub.close()
+        connections.close()
         await asyncio.to_thread(product.finish, worker)
 
     asyncio.run(scenario())

@@ -55,20 +55,22 @@ def test_ten_thousand_workers_join_and_each_answers_its_own_order(descriptors, m
     nodes, heard, lost = [f"node{number}" for number in range(WORKERS)], {}, []
 
     async def scenario():
-        hub = WorkerConnections(nodes, lambda node, news: heard.update({node: news["id"]}), lost.append)
-        await hub.open(Path("contact.json"), remote=False)
+        connections = WorkerConnections(
+            nodes, lambda node, news: heard.update({node: news["id"]}), lost.append
+        )
+        await connections.open(Path("contact.json"), remote=False)
         assert json.loads(Path("contact.json").read_text())["addresses"] == ["127.0.0.1"]
         crowd = product.start(sys.executable, "-c", CROWD)
-        while hub.size < WORKERS and crowd.poll() is None:
+        while connections.size < WORKERS and crowd.poll() is None:
             await asyncio.sleep(0.05)
         assert not lost
-        hub.stop_admitting()
+        connections.stop_admitting()
         for number, node in enumerate(nodes):
-            hub.send(node, [{"op": "stop", "id": number}])
+            connections.send(node, [{"op": "stop", "id": number}])
         await asyncio.to_thread(product.finish, crowd)
         while len(lost) < WORKERS:
             await asyncio.sleep(0.05)
-        hub.close()
+        connections.close()
 
     asyncio.run(scenario())
     assert heard == {node: number for number, node in enumerate(nodes)}

@@ -20,7 +20,7 @@ from ensemble.model.shape import RankShape, Shape
 from ensemble.model.task import FilePlace, PipelineSpec, StageSpec, TaskSpec, Transfer
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
-from ensemble.pilot.core.policy import MOST_EXCUSES, Policy
+from ensemble.pilot.core.policy import MOST_FREE_RETRIES, Policy
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Update
 from launch_methods.recipe import Program, Recipe
@@ -30,7 +30,7 @@ SEEDS = int(os.environ.get("ENSEMBLE_SEEDS", "400"))
 NODE = Topology(regular_cores(1, 2, 1))
 COPY = (Transfer("copy", FilePlace("task", "a"), FilePlace("task", "b")),)
 FAILURE, CANCEL = Cause("exit", "it failed"), Cause("canceled", "asked")
-HEIRS = [0]
+SUCCESSORS = [0]
 FINAL = ("DONE", "FAILED", "CANCELED")
 
 
@@ -49,7 +49,7 @@ class World:
     def __init__(self, seed):
         self.random, self.numbers, self.now = Random(seed), count(), 1.0
         self.plain = self.chance(0.3)
-        """Whether most tasks are short and alike, and so can be lent."""
+        """Whether most tasks are short and alike, and so can be prefetched."""
         self.policy = Policy(self.random.choice(["continue", "stop_pipeline", "abort"]), 0, 3)
         pipelines = [self.pipeline() for _ in range(self.random.randint(1, 4))]
         if self.chance(0.2):
@@ -103,11 +103,11 @@ class World:
         self.core = PilotCore(SessionState(self.journal), self.policy)
         self.state, self.running, self.staging, self.stopped = self.core.state, {}, [], set()
         self.nodes = [f"n{i}" for i in range(3 if self.faults == 0 else self.random.randint(2, 4))]
-        self.has_client, self.lent = True, {}
+        self.has_client, self.prefetched = True, {}
         self.tell(events.NodesJoined(dict.fromkeys(self.nodes, NODE), Rules()))
         for _ in range(3000):
             if self.state.ended is not None:
-                assert not (self.running or self.staging or self.lent), (
+                assert not (self.running or self.staging or self.prefetched), (
                     "the session has ended around a live task"
                 )
                 return None
@@ -138,7 +138,7 @@ class World:
         busy = [uid for uid in self.running if uid != "service" or uid in self.stopped]
         if roll < 0.02 and self.nodes:
             node = self.nodes.pop(random.randrange(len(self.nodes)))
-            self.lent = {uid: where for uid, where in self.lent.items() if where != node}
+            self.prefetched = {uid: where for uid, where in self.prefetched.items() if where != node}
             yield events.NodeLost(node)
         elif roll < 0.05:
             yield events.TaskCanceled(random.choice([*state.tasks, "unknown"]), CANCEL)
@@ -150,7 +150,12 @@ class World:
         elif roll < 0.16 and self.told:
             late = random.choice(self.told)
             # The controller knows which attempt a report is about, and drops one for an earlier attempt.
-            live = (*self.running, *self.staging, *self.lent, *(getattr(each, "uid", "") for each in told))
+            live = (
+                *self.running,
+                *self.staging,
+                *self.prefetched,
+                *(getattr(each, "uid", "") for each in told),
+            )
             if getattr(late, "uid", None) not in live:
                 yield late
         elif held and self.chance(0.5):
@@ -158,8 +163,8 @@ class World:
         elif self.staging and self.chance(0.5):
             uid = self.staging.pop(random.randrange(len(self.staging)))
             yield events.Staged(uid, "no such file" if self.chance(0.1 * self.faults) else None)
-        elif self.lent and (not busy or self.chance(0.1)):
-            del self.lent[uid := random.choice(list(self.lent))]
+        elif self.prefetched and (not busy or self.chance(0.1)):
+            del self.prefetched[uid := random.choice(list(self.prefetched))]
             self.stopped.discard(uid)
             yield events.TaskReturned(uid)
         elif busy:
@@ -169,20 +174,22 @@ class World:
             else:
                 layout = self.running.pop(uid)
                 failed = self.chance(0.8 if uid in self.stopped else 0.2 * self.faults)
-                heirs = [each for each, node in self.lent.items() if node == layout.node_of(0)]
-                task, heir = state.tasks[uid], None
+                successors = [each for each, node in self.prefetched.items() if node == layout.node_of(0)]
+                task, successor = state.tasks[uid], None
                 if (
-                    heirs
+                    successors
                     and not failed
-                    and task.spec.shape == state.tasks[heirs[0]].spec.shape
+                    and task.spec.shape == state.tasks[successors[0]].spec.shape
                     and uid != "service"
                 ):
-                    del self.lent[heir := heirs[0]]
-                    assert heir not in self.running and heir not in self.finished
-                    self.running[heir] = layout
-                    HEIRS[0] += 1
+                    del self.prefetched[successor := successors[0]]
+                    assert successor not in self.running and successor not in self.finished
+                    self.running[successor] = layout
+                    SUCCESSORS[0] += 1
                 self.stopped.discard(uid)
-                yield events.TaskExited(uid, int(failed), FAILURE if failed else None, heir=heir, seconds=1)
+                yield events.TaskExited(
+                    uid, int(failed), FAILURE if failed else None, successor=successor, seconds=1
+                )
         elif not (held or self.staging or told):
             assert self.core.next_timer is not None, "the run would hang"
             self.now = max(self.now, self.core.next_timer)
@@ -213,10 +220,10 @@ class World:
                     self.finished |= {action.uid} - {"service"}
             elif isinstance(action, events.StartTask):
                 self.started(action.task, action.layout)
-            elif isinstance(action, events.LendTask):
-                assert action.task.spec.uid not in (*self.running, *self.lent, *self.finished)
-                assert action.node in self.nodes, "lent to a lost node"
-                self.lent[action.task.spec.uid] = action.node
+            elif isinstance(action, events.PrefetchTask):
+                assert action.task.spec.uid not in (*self.running, *self.prefetched, *self.finished)
+                assert action.node in self.nodes, "prefetched to a lost node"
+                self.prefetched[action.task.spec.uid] = action.node
             elif isinstance(action, events.StageFiles):
                 assert action.task.spec.uid not in (*self.staging, *self.running)
                 self.staging.append(action.task.spec.uid)
@@ -226,7 +233,7 @@ class World:
 
     def started(self, task, layout):
         uid = task.spec.uid
-        assert uid not in (*self.running, *self.staging, *self.lent), "two attempts at once"
+        assert uid not in (*self.running, *self.staging, *self.prefetched), "two attempts at once"
         assert uid not in self.finished, "finished work runs again"
         assert task.staged or not task.spec.inputs
         assert {rank.node for rank in layout.ranks()} <= set(self.nodes), "placed on a lost node"
@@ -251,7 +258,7 @@ class World:
             assert task.state in FINAL or state.ended is None
             assert task.stage.unfinished == sum(other.state not in FINAL for other in task.stage.tasks)
             kinds = Counter(each.cause.kind if each.excused else "charged" for each in task.failed_attempts)
-            assert kinds["charged"] <= task.spec.retries and kinds["node_lost"] <= MOST_EXCUSES
+            assert kinds["charged"] <= task.spec.retries and kinds["node_lost"] <= MOST_FREE_RETRIES
 
     def resume(self, retry_failed=False):
         state = SessionState(self.journal)
@@ -291,4 +298,4 @@ def test_the_invariants_hold_and_every_task_ends_up_done():
             simulate(seed)
         except BaseException as error:
             raise AssertionError(f"with seed {seed}") from error
-    assert HEIRS[0] > SEEDS / 4, "hardly any task was lent"
+    assert SUCCESSORS[0] > SEEDS / 4, "hardly any task was prefetched"

@@ -1,4 +1,4 @@
-"""Tasks without a shell or a sandbox, tasks that are lent to a worker, and MPI tasks that a worker starts."""
+"""Tasks without a shell or a sandbox, tasks that are prefetched by a worker, and MPI tasks that a worker starts."""
 
 import json
 import os
@@ -114,7 +114,7 @@ def test_without_a_sandbox_there_are_no_files_and_inspect_shows_the_output(where
         assert words in Path(product.tasks()[name]["stdout"]).read_bytes()
 
 
-def test_lent_tasks_run_once_each_and_where_the_journal_says():
+def test_prefetched_tasks_run_once_each_and_where_the_journal_says():
     task = many(600, command="grep Cpus_allowed_list /proc/self/status", sandbox=False)
     product.run({"stages": [{"tasks": [task]}, {"tasks": [{"name": "after", "command": "true"}]}]})
     *tasks, after = product.tasks().values()
@@ -130,7 +130,7 @@ def test_lent_tasks_run_once_each_and_where_the_journal_says():
     assert after["started"] >= max(each["ended"] for each in tasks)
 
 
-def test_a_loan_does_not_leave_tasks_behind_a_long_one():
+def test_prefetching_does_not_leave_tasks_behind_a_long_one():
     """The long task waits for one that comes after it in line."""
     Path("wait").write_text(f"#!/bin/sh\n{until('last')}")
     Path("wait").chmod(0o755)
@@ -140,7 +140,7 @@ def test_a_loan_does_not_leave_tasks_behind_a_long_one():
     assert product.inspect()["state"] == "DONE"
 
 
-def test_a_cancel_among_lent_tasks_loses_and_repeats_none():
+def test_a_cancel_among_prefetched_tasks_loses_and_repeats_none():
     product.run({"tasks": [many(4000, command="echo", sandbox=False)]}, "--detach")
     wait_for(lambda: any(Path().glob("sessions/*/logs/*")), "the first tasks")
     product.ensemble("cancel", "last")

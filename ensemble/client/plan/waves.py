@@ -24,7 +24,7 @@ def play(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -> li
     while news:
         wave = []
         while news:
-            # A wave takes a second: tasks that end at once would be lent to workers, and not be placed.
+            # A wave takes a second: tasks that end at once would be prefetched by workers, and not be placed.
             actions, news = core.step(len(waves), news), []
             for action in actions:
                 if isinstance(action, events.StartTask):

@@ -27,15 +27,15 @@ from launch_methods.layout import Layout
 class PilotCore:
     def __init__(self, state: SessionState, rules: Policy) -> None:
         self.state, self._policy = state, rules
-        self._ledger = StepContext(state)
-        self._flow = Flow(self._ledger, rules.on_failure)
+        self._context = StepContext(state)
+        self._flow = Flow(self._context, rules.on_failure)
         self._colocation = Colocation(state)
         self._scheduler: Scheduler | None = None
         self._admissible: deque[TaskState] = deque()
         self._in_line: dict[int, TaskState] = {}
         self._running: dict[str, TaskState] = {}
-        self._health = Health(self._ledger, self._running.values(), self._line_up_again)
-        self._lending = Prefetch()
+        self._health = Health(self._context, self._running.values(), self._line_up_again)
+        self._prefetch = Prefetch()
         self._staging: dict[str, TaskState] = {}
         self._deferred: dict[str, TaskState] = {}
         """Tasks that have to wait for another job, since this one has too little time left."""
@@ -48,20 +48,20 @@ class PilotCore:
         self._expects_work = rules.idle_seconds > 0
         self._idle_since: float | None = None
         self._has_client = True
-        self._lost_a_node = self._lends = False
+        self._lost_a_node = self._may_prefetch = False
 
     @property
     def next_timer(self) -> float | None:
         """When `step` has to be called, even if nothing has happened."""
-        return self._ledger.next_timer
+        return self._context.next_timer
 
     @property
     def awaits_client(self) -> bool:
         return bool(self._flow.held) or self._idle_since is not None
 
     def step(self, now: float, batch: Iterable[Event]) -> list[Action]:
-        ledger = self._ledger
-        ledger.now, ledger.actions = now, []
+        context = self._context
+        context.now, context.actions = now, []
         if self.state.ended is not None:
             return []
         for event in batch:
@@ -69,17 +69,19 @@ class PilotCore:
                 self._on_task_exited(event)
             else:
                 self._handle(event)
-        ledger.fire_timers()
+        context.fire_timers()
         if self._scheduler:
             while not self._ending and self._start_what_fits(self._scheduler):
                 pass
-            if self._lends and not self._ending:
-                ledger.actions += self._lending.lend(self._scheduler, self._in_line, self._health.resting)
+            if self._may_prefetch and not self._ending:
+                context.actions += self._prefetch.fill_queues(
+                    self._scheduler, self._in_line, self._health.resting
+                )
             self._end_if_at_rest()
-        if self._ending and not (self._running or self._staging or self._lending.loans):
+        if self._ending and not (self._running or self._staging or self._prefetch.tasks):
             for record in policy.closing(self.state, now, self._stop_cause, self._policy):
-                ledger.record(record)
-        return ledger.actions
+                context.record(record)
+        return context.actions
 
     def _handle(self, event: Event) -> None:
         match event:
@@ -88,7 +90,7 @@ class PilotCore:
             case events.Staged():
                 self._on_staged(event)
             case events.TaskActive() if event.uid in self._active_at:
-                self._active_at[event.uid] = self._ledger.now
+                self._active_at[event.uid] = self._context.now
             case events.NodesJoined():
                 self._on_nodes_joined(event)
             case events.NodeLost():
@@ -98,7 +100,7 @@ class PilotCore:
             case events.StopRequested():
                 self._stop_all(event.cause)
             case events.Noticed():
-                self._ledger.notice(event.topic, event.message)
+                self._context.notice(event.topic, event.message)
             case messages.Update():
                 self._flow.update(event)
                 self._idle_since = None
@@ -111,16 +113,16 @@ class PilotCore:
 
     def _on_nodes_joined(self, event: events.NodesJoined) -> None:
         self._scheduler = scheduler = Scheduler(event.nodes, event.rules)
-        self._lends = not event.rules.launch_all
+        self._may_prefetch = not event.rules.launch_all
         # Thousands of nodes usually share one topology object, which is slow to hash.
         alike: dict[int, list[int]] = {}
         for position, topology in enumerate(topologies := list(event.nodes.values())):
             alike.setdefault(id(topology), []).append(position)
         hardware = tuple((topologies[positions[0]], tuple(positions)) for positions in alike.values())
-        self._ledger.record(records.NodesReady(self._ledger.now, tuple(event.nodes), hardware, event.rules))
+        self._context.record(records.NodesReady(self._context.now, tuple(event.nodes), hardware, event.rules))
         for pipeline in self.state.pipelines.values():
             if pipeline.spec.services and not self._ending:
-                self._ledger.record(records.StageOpened(self._ledger.now, pipeline.spec.uid))
+                self._context.record(records.StageOpened(self._context.now, pipeline.spec.uid))
                 for task in pipeline.stages[0].tasks:
                     if task.state == WAITING and (layout := scheduler.occupy(task.spec.shape)):
                         self._services[task] = layout
@@ -132,27 +134,27 @@ class PilotCore:
         if (task := self._running.pop(event.uid, None)) is None:
             return
         assert self._scheduler is not None, "a task has started, so the nodes have joined"
-        heir = self._lending.settle(event.heir, started=True) if event.heir else None
-        if heir is None:
+        successor = self._prefetch.remove(event.successor, started=True) if event.successor else None
+        if successor is None:
             if task not in self._services:
                 self._scheduler.release(task.index)
-            if self._lends and event.cause is None and self._in_line:
-                self._lending.ended_alone(task, self._ledger.now)
+            if self._may_prefetch and event.cause is None and self._in_line:
+                self._prefetch.ended_without_successor(task, self._context.now)
             self._judge(task, event)
             return
         assert task.started is not None and task.layout is not None, "it has run"
-        now = self._ledger.now
-        self._ledger.now = min(now, task.started + event.seconds)
+        now = self._context.now
+        self._context.now = min(now, task.started + event.seconds)
         self._judge(task, event)
-        self._scheduler.inherit(task.index, heir.index)
-        self._running[heir.spec.uid] = self._in_line.pop(heir.index)
-        self._ledger.record(records.TaskStarted(self._ledger.now, heir.spec.uid, task.layout))
-        self._ledger.now = now
+        self._scheduler.pass_place(task.index, successor.index)
+        self._running[successor.spec.uid] = self._in_line.pop(successor.index)
+        self._context.record(records.TaskStarted(self._context.now, successor.spec.uid, task.layout))
+        self._context.now = now
 
     def _take_back(self, uid: str) -> None:
-        if (task := self._lending.settle(uid, started=False)) is None:
+        if (task := self._prefetch.remove(uid, started=False)) is None:
             return
-        assert self._scheduler is not None, "a task has been lent, so the nodes have joined"
+        assert self._scheduler is not None, "a task has been prefetched, so the nodes have joined"
         canceled = self._stopping.pop(uid, None)
         waits = canceled is None and self._scheduler.fits(task.spec.shape)
         self._scheduler.take_back(task.index, waits)
@@ -172,7 +174,7 @@ class PilotCore:
                 cause = stopped
         if cause is None:
             self._health.succeeded(task)
-        elif cause is event.cause and policy.was_warned(task, self._ledger.now, self.state.deadline):
+        elif cause is event.cause and policy.was_warned(task, self._context.now, self.state.deadline):
             cause = Cause(
                 "walltime", f"it stopped after SIG{task.spec.recipe.checkpoint_signal}, to go on later"
             )
@@ -180,13 +182,13 @@ class PilotCore:
             self._health.failed(task, cause)
         if cause and cause.kind == "canceled":
             self._end(task, CANCELED, cause, event)
-        elif cause and (retry := policy.retry(task, self._ledger.now, event.exit_code, cause)):
-            self._ledger.record(retry)
-            self._ledger.at(self._ledger.now + policy.pause(task), partial(self._admissible.append, task))
+        elif cause and (retry := policy.retry(task, self._context.now, event.exit_code, cause)):
+            self._context.record(retry)
+            self._context.at(self._context.now + policy.pause(task), partial(self._admissible.append, task))
         elif task.spec.outputs and (cause is None or task.spec.stage_on_error):
-            self._ledger.record(
+            self._context.record(
                 records.OutputsDue(
-                    self._ledger.now,
+                    self._context.now,
                     event.uid,
                     event.exit_code,
                     cause,
@@ -219,7 +221,7 @@ class PilotCore:
         elif problem:
             self._end(task, FAILED, problem)
         else:
-            self._ledger.record(records.InputsStaged(self._ledger.now, event.uid))
+            self._context.record(records.InputsStaged(self._context.now, event.uid))
             self._admissible.append(task)
 
     def _on_node_lost(self, node: str) -> None:
@@ -227,12 +229,12 @@ class PilotCore:
             return
         if not self._ending:
             self._do_without(node, self._scheduler)
-        for uid in self._lending.close(node):
+        for uid in self._prefetch.close(node):
             self._take_back(uid)
 
     def _do_without(self, node: str, scheduler: Scheduler) -> None:
         self._lost_a_node = True
-        self._ledger.notice(f"lost {node}", f"Node {node} was lost; the run goes on without it.")
+        self._context.notice(f"lost {node}", f"Node {node} was lost; the run goes on without it.")
         cause = Cause("node_lost", f"node {node} was lost while the task ran on it", node=node)
         for task in self._running.values():
             if task.layout and any(node in run.nodes for run in task.layout.runs):
@@ -242,7 +244,7 @@ class PilotCore:
     def _on_task_canceled(self, event: events.TaskCanceled) -> None:
         if (task := self.state.tasks.get(event.uid)) is None:
             return
-        if event.uid in self._running or event.uid in self._staging or event.uid in self._lending.loans:
+        if event.uid in self._running or event.uid in self._staging or event.uid in self._prefetch.tasks:
             self._stop(task, event.cause)
         elif task.state in (PENDING, WAITING):
             if self._in_line.pop(task.index, None) and self._scheduler:
@@ -252,7 +254,7 @@ class PilotCore:
 
     def _start_what_fits(self, scheduler: Scheduler) -> bool:
         """True if another round may start more."""
-        steps = len(self._ledger.actions)
+        steps = len(self._context.actions)
         if not any(task.state == WAITING and not task.failed_attempts for task in self._services):
             self._admissible += self._flow.ready()
         while self._admissible and not self._ending:
@@ -261,13 +263,13 @@ class PilotCore:
         for index, layout in [] if self._ending else scheduler.schedule():
             task = self._in_line.pop(index)
             timed = task.spec.duration or task.spec.recipe.checkpoint_signal
-            if timed and policy.is_too_late(task, self._ledger.now, self.state.deadline):
+            if timed and policy.is_too_late(task, self._context.now, self.state.deadline):
                 scheduler.release(index)
                 self._defer(task)
                 steps = -1
             else:
                 self._start(task, layout)
-        return bool(self._admissible) or steps != len(self._ledger.actions)
+        return bool(self._admissible) or steps != len(self._context.actions)
 
     def _admit(self, task: TaskState, scheduler: Scheduler) -> None:
         spec = task.spec
@@ -281,7 +283,7 @@ class PilotCore:
             scheduler.submit(task.index, spec.shape)
         elif task.due:
             self._stage(task, spec.outputs)
-        elif policy.is_too_late(task, self._ledger.now, self.state.deadline):
+        elif policy.is_too_late(task, self._context.now, self.state.deadline):
             self._defer(task)
         elif spec.inputs and not task.staged:
             self._stage(task, spec.inputs)
@@ -295,7 +297,7 @@ class PilotCore:
                 message = (
                     f"{task.path} cannot run on the nodes of '{spec.colocate}', which are too few or gone"
                 )
-                self._ledger.notice("colocate", f"{message}. It runs elsewhere.")
+                self._context.notice("colocate", f"{message}. It runs elsewhere.")
                 only = None
             if task.failed_attempts and task.layout and not avoid:
                 avoid = nodes_of(task.layout)  # The fault may be the node's.
@@ -307,7 +309,7 @@ class PilotCore:
     def _line_up_again(self) -> None:
         """The nodes to avoid have changed. The tasks keep their order."""
         assert self._scheduler is not None, "only nodes that have joined are judged"
-        tasks = [task for task in self._in_line.values() if task.spec.uid not in self._lending.loans]
+        tasks = [task for task in self._in_line.values() if task.spec.uid not in self._prefetch.tasks]
         for task in tasks:
             self._scheduler.withdraw(self._in_line.pop(task.index).index)
         self._admissible.extendleft(reversed(tasks))
@@ -318,19 +320,19 @@ class PilotCore:
 
     def _stage(self, task: TaskState, transfers: tuple[Transfer, ...]) -> None:
         self._staging[task.spec.uid] = task
-        self._ledger.actions.append(StageFiles(task, transfers))
+        self._context.actions.append(StageFiles(task, transfers))
 
     def _start(self, task: TaskState, layout: Layout) -> None:
-        ledger, spec = self._ledger, task.spec
+        context, spec = self._context, task.spec
         self._running[spec.uid] = task
-        ledger.record(records.TaskStarted(ledger.now, spec.uid, layout))
-        ledger.actions.append(StartTask(task, layout))
+        context.record(records.TaskStarted(context.now, spec.uid, layout))
+        context.actions.append(StartTask(task, layout))
         if self._colocation.in_use:
             self._admissible += self._colocation.settled(task, layout)
         if spec.timeout:
-            ledger.at(ledger.now + spec.timeout, partial(self._time_out, task, task.attempts))
+            context.at(context.now + spec.timeout, partial(self._time_out, task, task.attempts))
         if spec.stall_timeout:
-            self._active_at[spec.uid] = ledger.now
+            self._active_at[spec.uid] = context.now
             self._check_for_stall(task, task.attempts)
 
     def _time_out(self, task: TaskState, attempt: int) -> None:
@@ -341,8 +343,8 @@ class PilotCore:
     def _check_for_stall(self, task: TaskState, attempt: int) -> None:
         if task.attempts != attempt or (active_at := self._active_at.get(task.spec.uid)) is None:
             return
-        if (due := active_at + task.spec.stall_timeout) > self._ledger.now:
-            self._ledger.at(due, partial(self._check_for_stall, task, attempt))
+        if (due := active_at + task.spec.stall_timeout) > self._context.now:
+            self._context.at(due, partial(self._check_for_stall, task, attempt))
         else:
             message = f"it wrote no output and used no CPU for {duration(task.spec.stall_timeout)}"
             self._stop(task, Cause("stalled", f"{message}. Raise `stall_timeout` if that is normal"))
@@ -356,9 +358,9 @@ class PilotCore:
         self, task: TaskState, state: Outcome, cause: Cause | None, exited: events.TaskExited | None = None
     ) -> None:
         how = exited or events.TaskExited(task.spec.uid, None, None)
-        self._ledger.record(
+        self._context.record(
             records.TaskEnded(
-                self._ledger.now,
+                self._context.now,
                 how.uid,
                 state,
                 how.exit_code,
@@ -379,7 +381,7 @@ class PilotCore:
 
     def _end_if_at_rest(self) -> None:
         """Gives the allocation back if nothing more can happen in it."""
-        counts, now = self.state.counts, self._ledger.now
+        counts, now = self.state.counts, self._context.now
         serving = sum(task.spec.uid in self._running for task in self._services)
         if self._ending or counts[RUNNING] + counts[WAITING] > serving + len(self._deferred):
             return
@@ -391,14 +393,14 @@ class PilotCore:
             self._stop_all(None)
         elif self._idle_since is None:
             self._idle_since = now
-            self._ledger.at(now + self._policy.idle_seconds, partial(self._tire, now))
+            self._context.at(now + self._policy.idle_seconds, partial(self._tire, now))
 
     def _tire(self, since: float) -> None:
         if self._idle_since == since:
             message = (
                 f"The allocation was idle for {duration(self._policy.idle_seconds)} and has been given back"
             )
-            self._ledger.notice("idle", f"{message}; further work asks for a new one. See `idle_timeout`.")
+            self._context.notice("idle", f"{message}; further work asks for a new one. See `idle_timeout`.")
             self._stop_all(None)
 
     def _stop_all(self, cause: Cause | None) -> None:
@@ -406,12 +408,12 @@ class PilotCore:
         spared = cause is not None and cause.kind == "skipped"
         if not self._ending:
             self._ending, self._stop_cause = True, cause
-        lent = (task for task, _ in self._lending.loans.values())
-        for task in (*lent, *self._running.values(), *self._staging.values()):
+        prefetched = (task for task, _ in self._prefetch.tasks.values())
+        for task in (*prefetched, *self._running.values(), *self._staging.values()):
             if not (spared and task.due):
                 self._stop(task, None)
 
     def _stop(self, task: TaskState, cause: Cause | None) -> None:
         if task.spec.uid not in self._stopping:
             self._stopping[task.spec.uid] = cause
-            self._ledger.actions.append(StopTask(task.spec.uid))
+            self._context.actions.append(StopTask(task.spec.uid))

@@ -29,15 +29,15 @@ class TaskExited(Struct, gc=False):
     observed: Layout | None = None
     unpinned: bool = False
     usage: Usage | None = None
-    heir: str | None = None
-    """The lent task that has taken its place."""
+    successor: str | None = None
+    """The prefetched task that has taken its place."""
     seconds: float = 0
-    """How long it had the place. News of a task with an heir can be a little late."""
+    """How long it had the place. News of a task with a successor can be a little late."""
     outcome: str = ""
 
 
 class TaskReturned(NamedTuple):
-    """A lent task has not been started."""
+    """A prefetched task has not been started."""
 
     uid: str
 
@@ -81,8 +81,8 @@ class StartTask(Struct, gc=False):
     layout: Layout
 
 
-class LendTask(Struct, gc=False):
-    """Answered by a `TaskReturned`, or by the `TaskExited` whose heir it is."""
+class PrefetchTask(Struct, gc=False):
+    """Answered by a `TaskReturned`, or by the `TaskExited` whose successor it is."""
 
     task: TaskState
     node: str
@@ -103,5 +103,5 @@ Event = (
     NodesJoined | TaskExited | NodeLost | TaskCanceled | StopRequested | Noticed | Staged | TaskActive
     | TaskReturned | ClientGone | Update | Close
 )  # fmt: skip
-Action = Record | StartTask | LendTask | StopTask | StageFiles
+Action = Record | StartTask | PrefetchTask | StopTask | StageFiles
 """A record is to be written to the journal, before any task of the same step starts."""

@@ -14,9 +14,9 @@ from ensemble.states import CANCELED, FAILED
 
 
 class Flow:
-    def __init__(self, ledger: StepContext, on_failure: str) -> None:
-        self._ledger, self._on_failure = ledger, on_failure
-        pipelines = [p for p in ledger.state.pipelines.values() if not (p.ended or p.spec.services)]
+    def __init__(self, context: StepContext, on_failure: str) -> None:
+        self._context, self._on_failure = context, on_failure
+        pipelines = [p for p in context.state.pipelines.values() if not (p.ended or p.spec.services)]
         self.open = dict.fromkeys(pipelines)
         """The pipelines that have not ended."""
         self.held = {pipeline for pipeline in pipelines if pipeline.held}
@@ -37,22 +37,22 @@ class Flow:
                 yield from (task for task in stage.tasks if task.state == WAITING)
 
     def update(self, update: Update) -> None:
-        ledger, pipelines = self._ledger, self._ledger.state.pipelines
-        if update.number != ledger.state.updates + 1:
+        context, pipelines = self._context, self._context.state.pipelines
+        if update.number != context.state.updates + 1:
             return  # Seen before; or one was lost with a pilot, and the client sends them all again.
         # Revisions first: a task may have moved from one of these stages to a new pipeline.
         for uid, stages in update.revised.items():
             self._revise(pipelines[uid], stages)
         for spec in update.added:
-            ledger.record(records.PipelineAdded(ledger.now, spec))
+            context.record(records.PipelineAdded(context.now, spec))
         for uid, suspended in update.suspended.items():
-            ledger.record(records.PipelineSuspended(ledger.now, uid, suspended))
+            context.record(records.PipelineSuspended(context.now, uid, suspended))
         for uid, problem in update.failed.items():
             self._fail(pipelines[uid], problem)
         if update.answered and (pipeline := pipelines[update.answered]).held:
             self.held.discard(pipeline)
-            ledger.record(records.CallbackReturned(ledger.now, update.answered))
-        ledger.record(records.UpdateApplied(ledger.now, update.number))
+            context.record(records.CallbackReturned(context.now, update.answered))
+        context.record(records.UpdateApplied(context.now, update.number))
         added = (spec.uid for spec in update.added)
         for uid in filter(None, (*added, *update.revised, *update.suspended, update.answered)):
             if not (pipeline := pipelines[uid]).ended:
@@ -60,7 +60,7 @@ class Flow:
                 self._movable.append(pipeline)
 
     def _advance(self, pipeline: PipelineState) -> bool:
-        ledger = self._ledger
+        context = self._context
         last = pipeline.stages[pipeline.opened - 1] if pipeline.opened else None
         if pipeline.ended or pipeline.held or (last and last.unfinished):
             return False
@@ -68,11 +68,11 @@ class Flow:
             self._end(pipeline, f"{what_happened(task)} earlier in its pipeline")
         elif last and last.spec.callback and not last.called_back:
             self.held.add(pipeline)
-            ledger.record(records.CallbackDue(ledger.now, pipeline.spec.uid))
+            context.record(records.CallbackDue(context.now, pipeline.spec.uid))
         elif not pipeline.suspended and pipeline.opened == len(pipeline.stages):
             self._end(pipeline)
         elif not pipeline.suspended:
-            ledger.record(records.StageOpened(ledger.now, pipeline.spec.uid))
+            context.record(records.StageOpened(context.now, pipeline.spec.uid))
             return True
         return False
 
@@ -90,24 +90,24 @@ class Flow:
                 message = (
                     f"{begun[stage.uid].path} had begun when the script changed it, so it runs as it was."
                 )
-                self._ledger.notice("late", f"{message} Suspend a pipeline before changing it from outside.")
+                self._context.notice("late", f"{message} Suspend a pipeline before changing it from outside.")
             else:
                 kept.append(stage)
-        self._ledger.record(records.StagesRevised(self._ledger.now, pipeline.spec.uid, tuple(kept)))
+        self._context.record(records.StagesRevised(self._context.now, pipeline.spec.uid, tuple(kept)))
 
     def _fail(self, pipeline: PipelineState, problem: str) -> None:
         if pipeline.cause is None:
             self._end(pipeline, problem.partition("\n")[0], Cause("exit", problem))
 
     def _end(self, pipeline: PipelineState, why: str = "", cause: Cause | None = None) -> None:
-        ledger, skipped = self._ledger, Cause("skipped", why)
+        context, skipped = self._context, Cause("skipped", why)
         for stage in pipeline.stages[pipeline.opened :]:
             for task in stage.tasks:
                 if task.state == PENDING:
-                    ledger.record(records.TaskEnded(ledger.now, task.spec.uid, CANCELED, cause=skipped))
+                    context.record(records.TaskEnded(context.now, task.spec.uid, CANCELED, cause=skipped))
         self.open.pop(pipeline, None)
         self.held.discard(pipeline)
-        ledger.record(records.PipelineEnded(ledger.now, pipeline.spec.uid, cause))
+        context.record(records.PipelineEnded(context.now, pipeline.spec.uid, cause))
 
 
 def what_happened(task: TaskState) -> str:

@@ -43,11 +43,11 @@ class _Suspect:
 
 class Health:
     def __init__(
-        self, ledger: StepContext, running: Iterable[TaskState], changed: Callable[[], None]
+        self, context: StepContext, running: Iterable[TaskState], changed: Callable[[], None]
     ) -> None:
         """`running` is a live view."""
         self.resting: frozenset[str] = frozenset()
-        self._ledger, self._running, self._changed = ledger, running, changed
+        self._context, self._running, self._changed = context, running, changed
         self._suspects: dict[str, _Suspect] = {}
         self._last_failure: dict[_Kind, str] = {}
         self._blamed: dict[TaskState, set[str]] = {}
@@ -58,7 +58,7 @@ class Health:
         assert task.layout is not None and task.started is not None, "it has run"
         nodes = nodes_of(task.layout)
         node = cause.node if cause.node in nodes else next(iter(nodes)) if len(nodes) == 1 else None
-        if node is None or cause.kind not in _NODES_FAULTS or len(self._ledger.state.nodes) < 2:
+        if node is None or cause.kind not in _NODES_FAULTS or len(self._context.state.nodes) < 2:
             return
         kind, suspect = _kind(task), self._suspects.setdefault(node, _Suspect())
         before, self._last_failure[kind] = self._last_failure.get(kind, node), node
@@ -68,7 +68,7 @@ class Health:
                 self._wake(before)
         suspect.tasks.add(task)
         suspect.kinds.add(kind)
-        suspect.longest = max(suspect.longest, self._ledger.now - task.started)
+        suspect.longest = max(suspect.longest, self._context.now - task.started)
         if task.spec.retries:
             self._blamed.setdefault(task, set()).add(node)
         if suspect.proofs >= _PROOFS or (
@@ -95,7 +95,7 @@ class Health:
 
     def _works_elsewhere(self, kind: _Kind, node: str) -> bool:
         # Long tasks have not succeeded anywhere yet, but they have got past the point where these fail.
-        since = self._ledger.now - 1 - 3 * self._suspects[node].longest
+        since = self._context.now - 1 - 3 * self._suspects[node].longest
         return kind in self._works or any(
             task.started and task.started < since and task.layout and _kind(task) == kind
             and node not in nodes_of(task.layout)
@@ -103,13 +103,15 @@ class Health:
         )  # fmt: skip
 
     def _rest(self, node: str) -> None:
-        if node in self.resting or 2 * (len(self.resting) + 1) > len(self._ledger.state.nodes):
+        if node in self.resting or 2 * (len(self.resting) + 1) > len(self._context.state.nodes):
             return
         suspect = self._suspects[node]
         self.resting |= {node}
-        self._ledger.at(self._ledger.now + _FIRST_REST_SECONDS * 4**suspect.rests, partial(self._wake, node))
+        self._context.at(
+            self._context.now + _FIRST_REST_SECONDS * 4**suspect.rests, partial(self._wake, node)
+        )
         suspect.rests += 1
-        self._ledger.notice(
+        self._context.notice(
             f"sick {node}",
             f"Node {node} is set aside: {len(suspect.tasks)} tasks in a row have failed there, and such tasks "
             "work elsewhere. Tell the site, and exclude it from further jobs.",

@@ -11,7 +11,7 @@ from ensemble.model.cause import Cause
 from ensemble.states import CANCELED, DONE, FAILED
 from ensemble.text import count, shorten
 
-MOST_EXCUSES = 5
+MOST_FREE_RETRIES = 5
 """A task may be what brings its nodes down."""
 _LONGEST_PAUSE = 60
 WITHDRAWN = Cause("canceled", "the script canceled it")
@@ -26,7 +26,7 @@ class Policy(NamedTuple):
 
 def retry(task: TaskState, now: float, exit_code: int | None, cause: Cause) -> records.TaskRetried | None:
     excused = sum(each.excused and each.cause.kind == "node_lost" for each in task.failed_attempts)
-    if cause.kind == "node_lost" and excused < MOST_EXCUSES and not task.stage.pipeline.spec.services:
+    if cause.kind == "node_lost" and excused < MOST_FREE_RETRIES and not task.stage.pipeline.spec.services:
         return records.TaskRetried(now, task.spec.uid, task.attempts, exit_code, cause, excused=True)
     if cause.kind == "walltime":
         return records.TaskRetried(now, task.spec.uid, task.attempts, exit_code, cause, excused=True)

@@ -1,4 +1,4 @@
-"""Which Python calls can run in a warm process, and how such a process is started."""
+"""Which Python calls can run in a pooled process, and how such a process is started."""
 
 import re
 import shlex

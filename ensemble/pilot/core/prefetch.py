@@ -9,77 +9,77 @@ from dataclasses import dataclass
 
 from ensemble.journal.state import TaskState
 from ensemble.pilot.core import pooled_calls
-from ensemble.pilot.core.events import LendTask
+from ensemble.pilot.core.events import PrefetchTask
 from ensemble.scheduler.queue import Scheduler
 from launch_methods import direct
 
 _SHORT_SECONDS = 0.04
-_WIDEST = 2048
+_LARGEST_WINDOW = 2048
 """About what a worker gets through, of the shortest calls, before it would give a loan back."""
 
 
 @dataclass(eq=False, slots=True)
-class _Lane:
+class _NodeQueue:
     """Tasks of one node that can take each other's places."""
 
     node: str
-    model: TaskState
+    example: TaskState
     window: int = 0
-    lent: int = 0
+    size: int = 0
 
 
 class Prefetch:
     def __init__(self) -> None:
-        self.loans: dict[str, tuple[TaskState, _Lane]] = {}
-        self._lanes: dict[object, _Lane] = {}
-        self._closed: set[str] = set()
-        self._wanting: dict[_Lane, None] = {}
+        self.tasks: dict[str, tuple[TaskState, _NodeQueue]] = {}
+        self._queues: dict[object, _NodeQueue] = {}
+        self._closed_nodes: set[str] = set()
+        self._to_fill: dict[_NodeQueue, None] = {}
 
-    def ended_alone(self, task: TaskState, now: float) -> None:
+    def ended_without_successor(self, task: TaskState, now: float) -> None:
         """It has succeeded, and its worker had no task to follow it."""
         assert task.started is not None and task.layout is not None, "it has run"
         if now - task.started < _SHORT_SECONDS and _can_follow(task):
             node = task.layout.runs[0].nodes[0]
             key = node, task.spec.shape, _traits(task)
-            lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane(node, task))
-            lane.window = min(lane.window + 2 + lane.window // 4, _WIDEST)
-            self._wanting[lane] = None
+            queue = self._queues.get(key) or self._queues.setdefault(key, _NodeQueue(node, task))
+            queue.window = min(queue.window + 2 + queue.window // 4, _LARGEST_WINDOW)
+            self._to_fill[queue] = None
 
-    def settle(self, uid: str, started: bool) -> TaskState | None:
-        if (loan := self.loans.pop(uid, None)) is None:
+    def remove(self, uid: str, started: bool) -> TaskState | None:
+        if (entry := self.tasks.pop(uid, None)) is None:
             return None
-        task, lane = loan
-        lane.lent -= 1
+        task, queue = entry
+        queue.size -= 1
         if started:
-            self._wanting[lane] = None
+            self._to_fill[queue] = None
         else:
-            lane.window = max(lane.window - 1, 0)
+            queue.window = max(queue.window - 1, 0)
         return task
 
-    def lend(
+    def fill_queues(
         self, scheduler: Scheduler, in_line: Mapping[int, TaskState], avoid: Container[str]
-    ) -> list[LendTask]:
-        loans = []
-        for lane in self._wanting:
-            if lane.node in self._closed or lane.node in avoid:
+    ) -> list[PrefetchTask]:
+        actions = []
+        for queue in self._to_fill:
+            if queue.node in self._closed_nodes or queue.node in avoid:
                 continue
-            shape, traits = lane.model.spec.shape, _traits(lane.model)
-            while lane.lent < lane.window and (index := scheduler.first_if_like(shape)) is not None:
+            shape, traits = queue.example.spec.shape, _traits(queue.example)
+            while queue.size < queue.window and (index := scheduler.first_if_like(shape)) is not None:
                 task = in_line[index]
                 # An earlier attempt's output is set aside only when a call is started in a place of its own.
                 if (task.spec.call and task.attempts) or not (_can_follow(task) and _traits(task) == traits):
                     break
-                scheduler.lend(index)
-                lane.lent += 1
-                self.loans[task.spec.uid] = task, lane
-                loans.append(LendTask(task, lane.node))
-        self._wanting.clear()
-        return loans
+                scheduler.prefetch(index)
+                queue.size += 1
+                self.tasks[task.spec.uid] = task, queue
+                actions.append(PrefetchTask(task, queue.node))
+        self._to_fill.clear()
+        return actions
 
     def close(self, node: str) -> list[str]:
         """Lends the node nothing more. Returns the uids of the tasks that it has."""
-        self._closed.add(node)
-        return [uid for uid, (_, lane) in self.loans.items() if lane.node == node]
+        self._closed_nodes.add(node)
+        return [uid for uid, (_, queue) in self.tasks.items() if queue.node == node]
 
 
 def _traits(task: TaskState) -> object:
