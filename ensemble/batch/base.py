@@ -1,4 +1,4 @@
-"""What every batch system takes and gives."""
+"""Defines the interface of a batch system, and the helpers that all of them share."""
 
 import contextlib
 import json
@@ -22,7 +22,7 @@ from resource_configs.own_options import header_lines
 Ending = Literal["walltime", "canceled", "node_lost", "refused"]
 
 SYSTEM_LOG = "batch.log"
-"""Beside `pilot.log`: the output file of a system that would overwrite that, or bury its end under a report."""
+"""Beside `pilot.log`: the output file of a system that would overwrite that, or add a long report to its end."""
 
 # Launchers and MPI libraries take these for an allocation, whichever system they are from.
 _JOB_VARIABLES = re.compile(
@@ -47,7 +47,7 @@ FORGOTTEN = JobStatus("ended", "no longer listed")
 
 
 class NodeKind(NamedTuple):
-    """A node as the batch system counts it."""
+    """Describes a node as the batch system counts it."""
 
     sockets: int
     cores_per_socket: int
@@ -61,7 +61,7 @@ class NodeKind(NamedTuple):
 
 
 class NodeGrant(NamedTuple):
-    """The job's part of one node. None is all of it."""
+    """Describes the job's part of one node. None is all of it."""
 
     kind: NodeKind | None = None
     cores: tuple[int, ...] | None = None
@@ -95,6 +95,11 @@ class JobRefused(Refused):
 
 
 class BatchSystem:
+    """Each batch system derives from this class, which submits, watches and cancels jobs through its commands.
+
+    Inside a job it also tells what that job was granted.
+    """
+
     name: ClassVar[str]
     title: ClassVar[str]
     """What users call it."""
@@ -131,7 +136,7 @@ class BatchSystem:
         raise NotImplementedError
 
     def status(self, job: Job) -> JobStatus | None:
-        """None if there was no usable reply; ask again later."""
+        """Returns the job's status, or None if there was no usable reply; ask again later."""
         raise NotImplementedError
 
     def cancel_command(self, job: Job) -> list[str]:
@@ -139,36 +144,40 @@ class BatchSystem:
         return [*self.canceler, job.id] if self.canceler else []
 
     def cancel(self, job: Job) -> None:
-        """A job that has ended already is no error. Raises `BatchError` if the job may still be there."""
+        """Ends the job. One that has ended already is no error. Raises `BatchError` if the job may still be there."""
         reply = self.ask(self.cancel_command(job))
         if reply.status != 0 and not re.search(self.gone, reply.text):
             raise BatchError(reply.words)
 
     def ending_in(self, log: str, job: str) -> Ending | None:
-        """Why it ended the job, where it writes that into the job's output."""
+        """Returns why the system ended the job, where it writes that into the job's output."""
         return None
 
     def current_job(self) -> str | None:
-        """The live job that this process is part of. Variables that an old job left do not count."""
+        """Returns the live job that this process is part of. Variables that an old job left do not count."""
         raise NotImplementedError
 
     def is_inside(self, job: str, host_variable: str) -> bool:
-        """For `current_job`, where a job has a host file."""
+        """Returns whether this process is on a host of `job` while that runs.
+
+        It serves `current_job` where a job has a host file, whose path is in `host_variable`.
+        """
         try:
             hosts = host_file(host_variable)
         except BatchError:
             return False
+        if not runs_on(hosts):
+            return False
         # The file goes when its job ends, so it is evidence enough while the system does not answer.
-        return (
-            runs_on(hosts) and (self.status(Job(self.name, job)) or JobStatus("running")).phase == "running"
-        )
+        status = self.status(Job(self.name, job))
+        return status is None or status.phase == "running"
 
     def allocation(self, launch_node: bool) -> Allocation:
-        """What the current job was granted, without its `launch_node` if it has one. Raises `BatchError`."""
+        """Returns what the current job was granted, without its `launch_node` if it has one. Raises `BatchError`."""
         raise NotImplementedError
 
     def environment(self) -> dict[str, str]:
-        """This process's environment, without what would mislead the system's commands or the job."""
+        """Returns this process's environment, without what would mislead the system's commands or the job."""
         return {k: v for k, v in inherited_environment().items() if not _JOB_VARIABLES.fullmatch(k)}
 
     def ask(
@@ -179,12 +188,13 @@ class BatchSystem:
         directory: Path | None = None,
         variables: Mapping[str, str | None] | None = None,
     ) -> "Reply":
-        """`variables` change the environment; None removes one."""
-        changed = {
-            **self.environment(),
-            **(variables or {}),
-            **({"PWD": str(directory)} if directory else {}),
-        }
+        """Runs one of the system's commands, and returns its reply.
+
+        `variables` change the environment; None removes one.
+        """
+        changed = {**self.environment(), **(variables or {})}
+        if directory:
+            changed["PWD"] = str(directory)
         try:
             done = subprocess.run(
                 argv,
@@ -218,6 +228,8 @@ class BatchSystem:
 
 
 class Reply(NamedTuple):
+    """Holds the exit status and the output of one of a batch system's commands."""
+
     status: int | None
     """None after a timeout."""
     out: str
@@ -229,7 +241,7 @@ class Reply(NamedTuple):
 
     @property
     def is_uncertain(self) -> bool:
-        """Whether the request may have been carried out, though the reply does not say so."""
+        """Returns whether the request may have been carried out, though the reply does not say so."""
         return self.status in (0, None) or bool(re.search(r"(?i)timed out|zero bytes were", self.text))
 
     @property
@@ -239,7 +251,7 @@ class Reply(NamedTuple):
 
 
 def json_with(key: str, text: str) -> dict[str, Any]:
-    """The first JSON object that has `key`, whatever stands around it. Empty if there is none."""
+    """Returns the first JSON object that has `key`, whatever stands around it. Empty if there is none."""
     decoder = json.JSONDecoder(strict=False)
     for start in re.finditer(r'\{\s*"', text):
         with contextlib.suppress(ValueError):
@@ -249,7 +261,7 @@ def json_with(key: str, text: str) -> dict[str, Any]:
 
 
 def host_file(variable: str) -> list[str]:
-    """The lines of the job's host file. Raises `BatchError`."""
+    """Returns the lines of the job's host file. Raises `BatchError`."""
     if not (path := os.environ.get(variable)):
         raise BatchError(f"{variable} is not set")
     try:
@@ -262,6 +274,6 @@ def host_file(variable: str) -> list[str]:
 
 
 def runs_on(hosts: Iterable[str]) -> bool:
-    """Whether this process is on one of these hosts, with or without their domain."""
+    """Returns whether this process is on one of these hosts, with or without their domain."""
     here = socket.gethostname().partition(".")[0]
     return any(host.partition(".")[0] == here for host in hosts)

@@ -1,4 +1,4 @@
-"""The environment that a job starts from: the user's, without what describes an outer launch."""
+"""Prepares the environment that a job starts from: the user's, without what describes an outer launch."""
 
 import os
 import re
@@ -34,5 +34,6 @@ def inherited_environment() -> dict[str, str]:
 
 def umask() -> str:
     """Returns this process's umask in octal digits."""
-    os.umask(mask := os.umask(0o077))
+    mask = os.umask(0o077)  # It can be read only by setting it.
+    os.umask(mask)
     return f"{mask:04o}"

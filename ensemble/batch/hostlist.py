@@ -1,4 +1,4 @@
-"""Node lists as Slurm and Flux write them, such as `n[01-03,7],m1`."""
+"""Expands node lists as Slurm and Flux write them, such as `n[01-03,7],m1`."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""No batch system: the pilot is a process on this computer."""
+"""Runs the pilot as a process on this computer, without a batch system."""
 
 import contextlib
 import os
@@ -22,6 +22,8 @@ def node_name() -> str:
 
 
 class Local(BatchSystem):
+    """Treats a process group on this computer as a job. Its id is `host:pid:start time`."""
+
     name = "local"
     title = "This computer"
     program = BASH
@@ -33,12 +35,12 @@ class Local(BatchSystem):
         return Job(self.name, start(script, log, self.environment()), request.nodes)
 
     def status(self, job: Job) -> JobStatus | None:
-        host, pid, born = job.id.rsplit(":", 2)
+        host, pid, started_at = job.id.rsplit(":", 2)
         if host != node_name():
             return None
         if (child := _started.get(int(pid))) and child.poll() is not None:
             del _started[child.pid]
-        if _birth(int(pid)) == born or _orphaned_pilot(int(pid)):
+        if _start_time(int(pid)) == started_at or _orphaned_pilot(int(pid)):
             return JobStatus("running")
         return JobStatus("ended")
 
@@ -58,12 +60,16 @@ class Local(BatchSystem):
 
     def environment(self) -> dict[str, str]:
         # mpirun would take these for an allocation, and try to start its ranks through that system.
-        outer, inherited = ("SLURM_", "PBS_", "LSB_"), inherited_environment()
+        outer = ("SLURM_", "PBS_", "LSB_")
+        inherited = inherited_environment()
         return {k: v for k, v in inherited.items() if k == "SLURM_CONF" or not k.startswith(outer)}
 
 
 def start(script: Path, log: Path, environment: Mapping[str, str]) -> str:
-    """Runs a batch script here, out of the terminal's reach. Ids are reused, so the job's has a start time."""
+    """Runs a batch script here, out of the terminal's reach, and returns the job's id.
+
+    Process ids are reused, so the job's has a start time.
+    """
     with log.open("ab") as output:
         child = subprocess.Popen(
             (BASH, script),
@@ -74,21 +80,25 @@ def start(script: Path, log: Path, environment: Mapping[str, str]) -> str:
             start_new_session=True,
         )
     _started[child.pid] = child
-    return f"{node_name()}:{child.pid}:{_birth(child.pid) or time.time()}"
+    return f"{node_name()}:{child.pid}:{_start_time(child.pid) or time.time()}"
 
 
 def own_id() -> str:
-    return f"{node_name()}:{os.getpid()}:{_birth(os.getpid())}"
+    """Returns an id of this process that no other has, on any host or at any time."""
+    return f"{node_name()}:{os.getpid()}:{_start_time(os.getpid())}"
 
 
 def is_alive(process: str) -> bool | None:
-    """For an `own_id`. None if it is on another host."""
-    host, pid, born = process.rsplit(":", 2)
-    return _birth(int(pid)) == born if host == node_name() else None
+    """Returns whether the process with this `own_id` is alive; None if it is on another host."""
+    host, pid, started_at = process.rsplit(":", 2)
+    return _start_time(int(pid)) == started_at if host == node_name() else None
 
 
-def _birth(pid: int) -> str | None:
-    """In clock ticks since boot, which no change of the clock moves."""
+def _start_time(pid: int) -> str | None:
+    """Returns when a process started, in clock ticks since boot, which no change of the clock moves.
+
+    None if it has ended.
+    """
     try:
         fields = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
     except OSError:
@@ -97,8 +107,8 @@ def _birth(pid: int) -> str | None:
 
 
 def _orphaned_pilot(group: int) -> bool:
-    """Whether the pilot has outlived its script. An id is not reused while a process group has it."""
-    if _birth(group):
+    """Returns whether the pilot has outlived its script. An id is not reused while a process group has it."""
+    if _start_time(group):
         return False
     import psutil  # Slow to import, and seldom needed.
 

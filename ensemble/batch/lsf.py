@@ -1,4 +1,4 @@
-"""IBM Spectrum LSF. Any reply may begin with `Cannot connect to LSF. Please wait ...`."""
+"""Drives IBM Spectrum LSF. Any reply may begin with `Cannot connect to LSF. Please wait ...`."""
 
 import os
 import re
@@ -31,6 +31,8 @@ _ENDINGS: dict[str, Ending] = {
 
 
 class Lsf(BatchSystem):
+    """Submits, watches and cancels jobs with bsub, bjobs and bkill."""
+
     name = "lsf"
     title = "LSF"
     program = "bsub"
@@ -84,7 +86,10 @@ class Lsf(BatchSystem):
 
     def allocation(self, launch_node: bool) -> Allocation:
         # One line a slot. The launch node comes first with a single one, and its name does not give it away.
-        if not (hosts := host_file(_HOSTS)[launch_node:]):
+        hosts = host_file(_HOSTS)
+        if launch_node:
+            hosts = hosts[1:]
+        if not hosts:
             raise BatchError("the job has a launch node and no compute node; submit it with -nnodes")
         job = _own_id()
         left = re.match(r"(\d+):(\d+)", self._record(job, "time_left").get("TIME_LEFT", "")) if job else None
@@ -96,11 +101,12 @@ class Lsf(BatchSystem):
         return {k: v for k, v in super().environment().items() if not k.startswith("BSUB_")}
 
     def _record(self, job: str, fields: str) -> dict[str, str]:
-        """Empty if there was no usable reply."""
+        """Returns these fields of a job from bjobs; empty if there was no usable reply."""
         reply = self.ask(["bjobs", "-a", "-json", "-o", f"jobid {fields}", job])
         if records := json_with("RECORDS", reply.out).get("RECORDS"):
             return {key: str(value) for key, value in records[0].items()}
-        return {"ERROR": gone} if (gone := f"Job <{job}> is not found") in reply.text else {}
+        gone = f"Job <{job}> is not found"
+        return {"ERROR": gone} if gone in reply.text else {}
 
 
 def _own_id() -> str | None:

@@ -1,4 +1,4 @@
-"""What to change when a site refuses a job or a launch: the option at stake, and the key that sets it."""
+"""Says what to change when a site refuses a job or a launch: the option at stake, and the key that sets it."""
 
 from collections.abc import Sequence
 

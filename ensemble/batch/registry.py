@@ -1,4 +1,4 @@
-"""The batch systems by name."""
+"""Lists the batch systems by name."""
 
 from ensemble.batch.base import BatchSystem
 from ensemble.batch.flux import Flux

@@ -1,4 +1,4 @@
-"""The `ensemble` command. Each command imports what it needs, so that all of them start quickly."""
+"""Defines the `ensemble` command. Each subcommand imports what it needs, so that all of them start quickly."""
 
 import gc
 import io
@@ -45,6 +45,7 @@ for _module in pkgutil.iter_modules(__path__):
 
 
 def main() -> None:
+    """Runs the command line, and turns errors into a message and an exit status."""
     # Modules and workflows live to the end, and each collection would walk them again.
     gc.set_threshold(100_000, 50, 1000)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,4 +1,4 @@
-"""What the shell offers for an argument. It goes by the argument's name, so a new command has it too."""
+"""Completes arguments in the shell. It goes by the argument's name, so a new command has completion too."""
 
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -20,7 +20,7 @@ def _sessions(context: click.Context, start: str) -> Iterable[str]:
 
 
 def _tasks(context: click.Context, start: str) -> Iterable[str]:
-    """A pipeline, then one of its stages, then one of its tasks. Each is a TASK by itself."""
+    """Offers a pipeline, then one of its stages, then one of its tasks. Each is a TASK by itself."""
     from ensemble.journal.file import JournalReader
     from ensemble.session import store
 
@@ -57,6 +57,7 @@ class _Completed(click.types.StringParamType):
 
 
 def attach(command: click.Command) -> None:
+    """Gives completion to the command's arguments that are named SESSION, TASK or NAME."""
     kinds = {"SESSION": _Completed(_sessions, "dir"), "TASK": _Completed(_tasks, None)}
     kinds["NAME"] = _Completed(_machines, "file")
     for parameter in command.params:

@@ -1,4 +1,4 @@
-"""The command that checks a machine."""
+"""Defines `ensemble doctor`, which checks a machine."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -57,10 +57,10 @@ def doctor(name: str | None, probe: bool, file: Path | None, mpicc: str | None, 
     show(examined.findings())
     job = ProbeJob(examined)
     # A wrong MPI is what the probe can show; without the others there would be no job, or no ranks.
-    hopeless = view.failures([finding for finding in findings if finding.subject != "MPI"])
-    if not hopeless:
+    blocking_failures = view.failures([finding for finding in findings if finding.subject != "MPI"])
+    if not blocking_failures:
         show(job.dry_run())
-    if probe and hopeless:
+    if probe and blocking_failures:
         show([view.Finding("warn", "probe job", "not submitted", "Repair what has failed above.")])
     elif probe:
         show(job.findings())

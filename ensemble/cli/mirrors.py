@@ -1,4 +1,4 @@
-"""The commands that hand a session to other tools."""
+"""Defines `ensemble mirror` and `ensemble export`, which hand a session to other tools."""
 
 import time
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The command that shows a run before it is submitted."""
+"""Defines `ensemble plan`, which shows a run before it is submitted."""
 
 import contextlib
 import sys
@@ -31,7 +31,8 @@ def plan(file: Path, arguments: tuple[str, ...], as_json: bool, task: str | None
     from ensemble.views import plan as view
 
     is_script = script.is_script(file)
-    for word in (str(file), *(() if is_script else arguments)):
+    own_words = [str(file)] if is_script else [str(file), *arguments]
+    for word in own_words:
         if word.startswith("-"):
             raise click.NoSuchOption(word, possibilities=["--all", "--json", "--task"])
     if arguments and not is_script:

@@ -1,4 +1,4 @@
-"""The command that describes machines."""
+"""Defines `ensemble resources`, which describes machines."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""The commands that start a run, or take one up again."""
+"""Defines `ensemble run` and `ensemble resume`, which start a run or take one up again."""
 
 import sys
 import time
@@ -33,19 +33,23 @@ def run(file: Path, detach: bool, rehearsal: bool) -> int:
     from ensemble.client.submit import submit
     from ensemble.client.yaml_request import request_from_yaml
 
-    order, mirrors = request_from_yaml(file), _mirrors()
-    where = rehearse.resolve_as_asked(order, rehearsal)
+    request = request_from_yaml(file)
+    mirrors = _mirrors()
+    job_plan = rehearse.resolve_as_asked(request, rehearsal)
     signals = Signals()
-    with signals.caught(term=where.setting != "submitted"), ClientHeartbeat(wanted=not detach) as attend:
+    with (
+        signals.caught(term=job_plan.setting != "submitted"),
+        ClientHeartbeat(wanted=not detach) as heartbeat,
+    ):
         try:
-            session = submit(order.workflow, where, attend, signals.stop)
+            session = submit(request.workflow, job_plan, heartbeat.start, signals.stop)
         except Refused:
             if signals.interrupts:
                 return EXIT_INTERRUPTED
             raise
         mirrors.start(session, detach)
         if detach and not signals.interrupts:
-            return _leave(session, where.warnings)
+            return _detach(session, job_plan.warnings)
         return _follow(Follower(session, signals))
 
 
@@ -78,8 +82,10 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
     from ensemble.session import store
     from ensemble.views import phrases
 
-    session, signals, mirrors = store.find(name), Signals(), _mirrors()
-    order = request_from_yaml(file) if file else resuming.stored_request(session)
+    session = store.find(name)
+    signals = Signals()
+    mirrors = _mirrors()
+    request = request_from_yaml(file) if file else resuming.stored_request(session)
     if salvage and (kept := resuming.salvage(session)):
         click.echo(f"The damaged journal is kept as {kept}.", err=True)
     mirrors.start(session, detach)
@@ -89,24 +95,27 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
                 f"{session.name} is still running. Wait for its end, or `ensemble cancel {phrases.handle(session)}`."
             )
         click.echo(f"{session.name} is still running.", err=True)
-        return _leave(session, []) if detach else _rejoin(session, signals)
+        return _detach(session, []) if detach else _rejoin(session, signals)
     last = resuming.await_the_end(session, signals.stop)
     reader = JournalReader(session.journal)
     before, history = reader.replay()
-    repairs = resuming.repairs(resuming.pair_up(before, order.workflow, file)) if file else []
+    repairs = resuming.repairs(resuming.pair_up(before, request.workflow, file)) if file else []
     records = [*repairs, SessionResumed(time.time(), retry_failed)]
     state = SessionState([*history, *records])
-    resuming.check_needs_no_script(session, state, order.on_failure)
-    if not has_work(state, order.on_failure):
+    resuming.check_needs_no_script(session, state, request.on_failure)
+    if not has_work(state, request.on_failure):
         click.echo(
             "Nothing is left to run." + ("" if before.state == DONE else " See --retry-failed."), err=True
         )
         return _conclude(session, before)
-    where = resuming.resolve(session, order, state)
-    with signals.caught(term=where.setting != "submitted"), ClientHeartbeat(wanted=not detach) as attend:
-        resuming.reopen(session, last, reader, records, where, attend)
+    job_plan = resuming.resolve(session, request, state)
+    with (
+        signals.caught(term=job_plan.setting != "submitted"),
+        ClientHeartbeat(wanted=not detach) as heartbeat,
+    ):
+        resuming.reopen(session, last, reader, records, job_plan, heartbeat.start)
         if detach and not signals.interrupts:
-            return _leave(session, where.warnings)
+            return _detach(session, job_plan.warnings)
         return _follow(Follower(session, signals, reader=reader, state=before))
 
 
@@ -117,6 +126,7 @@ def _mirrors() -> "Mirrors":
 
 
 def _rejoin(session: "Session", signals: "Signals") -> int:
+    """Follows a session that is running already, and returns the exit status."""
     from ensemble.client.follow import Follower
 
     with signals.caught(term=False):
@@ -132,20 +142,22 @@ def _follow(follower: "Follower") -> int:
 
 
 def _conclude(session: "Session", state: "SessionState", fetch: bool = True) -> int:
-    from ensemble.session.rehearsal_files import spared
+    """Fetches the run's `outputs`, prints its summary, and returns the exit status."""
+    from ensemble.session.rehearsal_files import set_aside_warnings
     from ensemble.session.transfer import fetch_outputs
     from ensemble.text import printable
     from ensemble.views import summary
 
     config = session.config()
     warnings = fetch_outputs(session, config.origin, config.outputs) if fetch else []
-    for warning in [*warnings, *spared(session)]:
+    for warning in [*warnings, *set_aside_warnings(session)]:
         print(f"warning: {printable(warning)}", file=sys.stderr)
     click.echo(summary.render(session, state))
     return 0 if state.state == DONE and not warnings else EXIT_INCOMPLETE
 
 
-def _leave(session: "Session", warnings: list[str]) -> int:
+def _detach(session: "Session", warnings: list[str]) -> int:
+    """Tells the user how to find a session that goes on without this client, and returns the exit status."""
     from ensemble.text import printable
     from ensemble.views import phrases
 

@@ -1,4 +1,4 @@
-"""The command that describes the YAML format to editors."""
+"""Defines `ensemble schema`, which describes the YAML format to editors."""
 
 import click
 

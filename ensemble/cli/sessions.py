@@ -1,4 +1,4 @@
-"""The commands that take a session. SESSION is a path, a name or `last`."""
+"""Defines the commands that show or cancel sessions. SESSION is a path, a name or `last`."""
 
 import sys
 import time

@@ -1,1 +1,1 @@
-"""The user's side of a run: checks it, submits it, follows it and cancels it."""
+"""The client is the user's side of a run: it checks it, submits it, follows it and cancels it."""

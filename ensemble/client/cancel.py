@@ -17,7 +17,10 @@ _BATCH_SECONDS = 45
 
 
 def cancel(session: Session, reason: str, hurry: Callable[[], bool] = lambda: False) -> None:
-    """Returns when no process of the run is left, or as soon as the job has been told once `hurry()` is true."""
+    """Cancels a session and its job.
+
+    Returns when no process of the run is left, or as soon as the job has been told once `hurry()` is true.
+    """
     # The pilot ends its tasks in order and says why, which a signal from the batch system would cut short.
     with contextlib.suppress(OSError):
         session.post(Cancel(reason))
@@ -28,6 +31,7 @@ def cancel(session: Session, reason: str, hurry: Callable[[], bool] = lambda: Fa
 
 
 def _cancel_job(session: Session, epoch: Epoch, reason: str, hurry: Callable[[], bool]) -> None:
+    """Gives one epoch's pilot time to end by itself, then cancels its job and closes the journal."""
     _wait(lambda: epoch.job() is not None or not liveness.is_being_submitted(epoch), _BATCH_SECONDS, 0.2)
     if (job := epoch.job()) is None:
         if epoch.directory.exists():
@@ -60,4 +64,5 @@ def _cancel_job(session: Session, epoch: Epoch, reason: str, hurry: Callable[[],
 def _wait(condition: Callable[[], bool], seconds: float, longest_pause: float) -> None:
     deadline, pause = time.monotonic() + seconds, 0.02
     while not condition() and time.monotonic() < deadline:
-        time.sleep(pause := min(1.5 * pause, longest_pause))
+        pause = min(1.5 * pause, longest_pause)
+        time.sleep(pause)

@@ -1,4 +1,4 @@
-"""The user's side of staging: uploads that are missing, `shared_data` and `outputs`."""
+"""Does the client's part of staging: it checks that uploads exist, and copies `shared_data`."""
 
 import os
 import threading
@@ -63,14 +63,14 @@ def check(workflow: Workflow, origin: Path) -> list[str]:
 
 
 def share(session: Session, config: Config, stop: threading.Event, since: float = 0) -> None:
-    """With `since`, only what the user has changed after that time."""
-    guard = rehearsal_files_of(session, config)
-    carrier = Copier(transfer.bases(session, config.origin), stop, since=since, rehearsal=guard)
+    """Copies `shared_data` into the session. With `since`, only what the user has changed after that time."""
+    rehearsal = rehearsal_files_of(session, config)
+    copier = Copier(transfer.bases(session, config.origin), stop, since=since, rehearsal=rehearsal)
     for each in config.shared_data:
-        if since and not transfer.locate(each.source, carrier.bases).exists():
+        if since and not transfer.locate(each.source, copier.bases).exists():
             continue
         try:
-            carrier.execute(each)
+            copier.execute(each)
         except TransferError as error:
             raise Refused(f"shared_data: {error}.") from None
 
@@ -85,6 +85,7 @@ def _uploads(workflow: Workflow) -> Iterator[tuple[PipelineSpec, int, TaskSpec, 
 
 
 def _delivers(task: TaskSpec, path: Path, origin: Path) -> bool:
+    """Returns whether the task's staging writes `path`, or a directory above it."""
     targets = (each.target for each in (*task.inputs, *task.outputs))
     return any(
         path.is_relative_to(os.path.normpath(origin / target.path))
@@ -94,6 +95,7 @@ def _delivers(task: TaskSpec, path: Path, origin: Path) -> bool:
 
 
 def _may_write(task: TaskSpec, path: Path) -> bool:
+    """Returns whether the task's commands or files mention `path`'s name or its directory."""
     text = msgspec.json.encode((task.recipe, task.sandbox, task.stdout, task.stderr, task.outputs)).decode()
     return path.name in text or any(
         f"{path.parent}{end}" in text for end in ('"', '/"', " ", "\\", ";", "'", "/$")

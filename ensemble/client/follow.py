@@ -34,7 +34,8 @@ class Signals:
 
     @contextlib.contextmanager
     def caught(self, term: bool) -> Iterator[None]:
-        wanted = [signal.SIGINT, *([signal.SIGTERM] if term else [])]
+        """Counts SIGINT, and with `term` also SIGTERM, while the block runs."""
+        wanted = [signal.SIGINT, signal.SIGTERM] if term else [signal.SIGINT]
         if threading.current_thread() is not threading.main_thread():
             wanted = []
         # A handler of the script's own, or a signal that its caller ignores, stays as it is.
@@ -47,8 +48,8 @@ class Signals:
                 signal.signal(number, handler)
 
     @contextlib.contextmanager
-    def let_through(self) -> Iterator[None]:
-        """Ctrl-C raises again, since the user's code would not look at a count."""
+    def interruptible(self) -> Iterator[None]:
+        """Lets Ctrl-C raise again while the block runs, since the user's code would not look at a count."""
         own = (
             threading.current_thread() is threading.main_thread()
             and signal.getsignal(signal.SIGINT) == self._count
@@ -68,51 +69,67 @@ class Signals:
     def _count(self, number: int, _frame: object) -> None:
         if number == signal.SIGINT:
             self.interrupt()
-        self.terminated |= number == signal.SIGTERM
+        elif number == signal.SIGTERM:
+            self.terminated = True
 
 
 class Listener(Protocol):
-    """A script's part in the run."""
+    """A listener is a script's part in the run.
+
+    The follower applies each record to `state`, and then passes it to `note`. Between reads it calls `act`, which
+    returns whether it has done anything.
+    """
 
     state: SessionState
 
     def note(self, record: Record) -> None: ...
 
     def act(
-        self, say: Callable[[str], None], unguarded: Callable[[], contextlib.AbstractContextManager[None]]
+        self, say: Callable[[str], None], interruptible: Callable[[], contextlib.AbstractContextManager[None]]
     ) -> bool: ...
 
 
 class Follower:
+    """Reads a session's journal as it grows, shows the progress, and watches the job.
+
+    It cancels the run on Ctrl-C, closes the journal if the pilot dies, and moves on to the session's next job.
+    """
+
     def __init__(
         self,
         session: Session,
         signals: Signals,
-        guide: Listener | None = None,
+        listener: Listener | None = None,
         reader: JournalReader | None = None,
         state: SessionState | None = None,
         progress: type[Progress] = Progress,
         wake: threading.Event | None = None,
     ) -> None:
-        """With a `reader`, `state` or the guide's is as far as that has read. `wake` ends a pause."""
+        """Starts at the session's last epoch.
+
+        With a `reader`, `state` or the listener's is as far as that has read. `wake` ends a pause.
+        """
         self._wake = wake or threading.Event()
-        self.session, self.signals, self._guide = session, signals, guide
-        self.state = guide.state if guide else state or SessionState()
+        self.session = session
+        self.signals = signals
+        self._listener = listener
+        self.state = listener.state if listener else (state or SessionState())
         self.reader = reader or JournalReader(session.journal)
         self._progress = progress(session, self.state)
         self._poll_seconds = session.config().job.poll_seconds
-        self.turn_to(session.last_epoch())
+        self.switch_to(session.last_epoch())
 
-    def turn_to(self, epoch: Epoch) -> None:
+    def switch_to(self, epoch: Epoch) -> None:
         self.epoch, self._job = epoch, epoch.job()
         self._poll_pause, self._next_poll = 0.3, 0.0
 
     def skip_history(self) -> None:
-        """What happened before this client came is not news."""
+        """Applies the records that were written before this client came, without showing them."""
         for record in self.reader.read():
-            self._take(record)
+            self._apply(record)
 
     def follow(self, until: Callable[[], bool] = lambda: False) -> None:
+        """Follows the session until it is over or `until()` is true. Cancels it if `signals.stop` is set."""
         with self._progress as progress:
             try:
                 self._until(until)
@@ -129,12 +146,14 @@ class Follower:
         while self.state.ended and time.monotonic() < deadline:
             if self.signals.stop.is_set() or self._job_has_ended():
                 return
-            time.sleep(pause := min(1.2 * pause, 0.01))
+            pause = min(1.2 * pause, 0.01)
+            time.sleep(pause)
 
     def catch_up(self) -> bool:
+        """Applies and shows the new records, and returns whether there were any."""
         records = self.reader.read()
         for record in records:
-            self._take(record)
+            self._apply(record)
             self._progress.note(record)
         return bool(records)
 
@@ -147,7 +166,7 @@ class Follower:
             pause = self._shortest_pause if self.catch_up() else min(1.2 * pause, _LONGEST_PAUSE)
             if self.state.is_over:
                 return
-            if self._guide and self._guide.act(self._progress.say, self.signals.let_through):
+            if self._listener and self._listener.act(self._progress.say, self.signals.interruptible):
                 pause = 0.004
                 continue
             if done():
@@ -164,13 +183,16 @@ class Follower:
 
     @property
     def _shortest_pause(self) -> float:
-        """Only a script's callbacks and the end are waited for, and each look is a request to the file system."""
-        return 0.1 if self._guide is None and self.state.unfinished > _FAR_FROM_THE_END else 0.01
+        """Returns the pause after a read that has brought records.
 
-    def _take(self, record: Record) -> None:
+        Only a script's callbacks and the end are waited for, and each look is a request to the file system.
+        """
+        return 0.1 if self._listener is None and self.state.unfinished > _FAR_FROM_THE_END else 0.01
+
+    def _apply(self, record: Record) -> None:
         self.state.apply(record)
-        if self._guide:
-            self._guide.note(record)
+        if self._listener:
+            self._listener.note(record)
 
     def _job_has_ended(self) -> JobStatus | None:
         if self.epoch.exit_status() is not None:
@@ -179,6 +201,7 @@ class Follower:
         return status if status and status.phase == "ended" else None
 
     def _poll(self, trust_script: bool) -> JobStatus | None:
+        """Asks the batch system about the job. Returns None if it is too soon to ask again, or there is no answer."""
         if time.monotonic() < self._next_poll:
             return None
         # Sites ask for few questions, but a job that fails does so mostly in its first moments.
@@ -190,15 +213,17 @@ class Follower:
         return status
 
     def _after_the_job(self, status: JobStatus) -> None:
+        """Deals with a job's end: moves on to a later epoch, closes the journal, or submits the next job."""
         if not self.epoch.directory.exists():  # It was only the brief claim of another client.
-            self.turn_to(self.session.last_epoch())
+            self.switch_to(self.session.last_epoch())
             return
-        # On a shared file system the pilot's last words can arrive after the news of its end.
-        for pause in (0, 0.5, 1.5) if self._job and self._job.system != "local" else (0,):
+        # On a shared file system the pilot's last records can arrive after the news of its end.
+        pauses = (0, 0.5, 1.5) if self._job and self._job.system != "local" else (0,)
+        for pause in pauses:
             time.sleep(pause)
             self.catch_up()
             if (last := self.session.last_epoch()).number != self.epoch.number:
-                self.turn_to(last)
+                self.switch_to(last)
                 return
             if self.state.ended:
                 break
@@ -215,4 +240,4 @@ class Follower:
             self.catch_up()
             if not self.state.ended:
                 cause = liveness.post_mortem(self.session, self.epoch, self.state, status)
-                self._take(ended_early(self.state, time.time(), cause, max_allocations=1))
+                self._apply(ended_early(self.state, time.time(), cause, max_allocations=1))

@@ -15,13 +15,16 @@ while read -rt 30; (($? > 128)); do echo "$2 $((++beats))" >"$1"; done
 
 
 class ClientHeartbeat:
-    """Call it with the session to begin."""
+    """Runs a process that rewrites the session's `client` file every 30 s, from `start` until `stop`.
+
+    If it is not `wanted`, it does nothing.
+    """
 
     def __init__(self, wanted: bool = True) -> None:
         self._wanted = wanted
         self._process: subprocess.Popen[bytes] | None = None
 
-    def __call__(self, session: Session) -> None:
+    def start(self, session: Session) -> None:
         if self._wanted and self._process is None:
             session.client_heartbeat.write_text(f"{local.own_id()} 0\n")
             self._process = subprocess.Popen(
@@ -33,7 +36,7 @@ class ClientHeartbeat:
                 start_new_session=True,
             )
 
-    def leave(self) -> None:
+    def stop(self) -> None:
         if process := self._process:
             self._process = None
             # A word rather than the end of the pipe, which a child that the script has forked holds open.
@@ -44,4 +47,4 @@ class ClientHeartbeat:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.leave()
+        self.stop()

@@ -1,8 +1,8 @@
-"""How `ensemble plan` learns what a script would submit."""
+"""Lets `ensemble plan` learn what a script would submit."""
 
 from collections.abc import Callable
 
 from ensemble.client.job import target
 
-divert: Callable[[target.RunRequest], None] | None = None
+on_run: Callable[[target.RunRequest], None] | None = None
 """`ensemble plan` sets this to see a script's run in place of submitting it."""

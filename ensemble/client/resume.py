@@ -37,7 +37,7 @@ _CLEAR_UP_SECONDS = 180
 
 
 def is_live(session: Session) -> bool:
-    """Whether a pilot runs or waits in the queue. Refuses if another client attends to it."""
+    """Returns whether a pilot runs or waits in the queue. Refuses if another client is following it."""
     state, _ = liveness.load(session)
     if state.is_over:
         return False
@@ -45,11 +45,11 @@ def is_live(session: Session) -> bool:
     if state.ended and (status := liveness.job_status(epoch)) and status.phase == "ended":
         return False
     if liveness.has_live_client(session) or epoch.job() is None:
-        raise taken(session)
+        raise _has_another_client(session)
     return True
 
 
-def taken(session: Session) -> Refused:
+def _has_another_client(session: Session) -> Refused:
     name = phrases.handle(session)
     return Refused(
         f"{session.name} is running, and another client attends to it. "
@@ -62,19 +62,25 @@ def _cannot_write(session: Session, error: OSError) -> Refused:
 
 
 def await_the_end(session: Session, stop: threading.Event) -> Epoch:
-    """Returns once the batch system confirms that the last job is gone, with the journal closed."""
-    epoch, deadline, pause = session.last_epoch(), time.monotonic() + _CLEAR_UP_SECONDS, 0.05
-    while not ((status := liveness.job_status(epoch, trust_script=False)) and status.phase == "ended"):
+    """Waits until the batch system confirms that the last job is gone, closes the journal, and returns that epoch."""
+    epoch = session.last_epoch()
+    deadline = time.monotonic() + _CLEAR_UP_SECONDS
+    pause = 0.05
+    while True:
+        status = liveness.job_status(epoch, trust_script=False)
+        if status and status.phase == "ended":
+            break
         if not epoch.directory.exists():
             epoch = session.last_epoch()
         elif (
             session.last_epoch().number != epoch.number
             or (status and status.phase == "queued" and epoch.job())
             # Another resume can have won since this one looked.
-            or (epoch.exit_status() is None and liveness.has_live_client(session, but=local.own_id()))
+            or (epoch.exit_status() is None and liveness.has_live_client(session, other_than=local.own_id()))
         ):
-            raise taken(session)
-        if stop.wait(pause := min(1.5 * pause, 5)):
+            raise _has_another_client(session)
+        pause = min(1.5 * pause, 5)
+        if stop.wait(pause):
             raise KeyboardInterrupt
         if time.monotonic() > deadline:
             job = epoch.job()
@@ -93,8 +99,12 @@ def await_the_end(session: Session, stop: threading.Event) -> Epoch:
 
 
 def repairs(tasks: Iterable[tuple[TaskState, TaskSpec]]) -> list[Record]:
-    """For each task, as it was run and as it is written now."""
-    now, changed = time.time(), [(task, spec) for task, spec in tasks if spec != task.spec]
+    """Returns the records that bring changed tasks up to date.
+
+    `tasks` has each task as it was run and as it is written now. One that is done is kept, with a notice.
+    """
+    now = time.time()
+    changed = [(task, spec) for task, spec in tasks if spec != task.spec]
     records: list[Record] = [TaskRevised(now, spec) for task, spec in changed if task.state != DONE]
     if kept := [task for task, spec in changed if task.state == DONE and _work(spec) != _work(task.spec)]:
         message = (
@@ -106,12 +116,15 @@ def repairs(tasks: Iterable[tuple[TaskState, TaskSpec]]) -> list[Record]:
 
 
 def _work(task: TaskSpec) -> object:
-    """What decides its results. The bytes of a pickled function can differ from one process to the next."""
+    """Returns what decides a task's results.
+
+    That leaves out a pickled function, whose bytes can differ from one process to the next.
+    """
     return task.recipe, task.inputs, task.call and task.call.arguments
 
 
 def _stale_results(state: SessionState) -> list[str]:
-    """A warning, if tasks are about to run whose pipeline has gone on without them."""
+    """Returns a warning if tasks are about to run whose pipeline has gone on without them."""
     for pipeline in state.pipelines.values():
         again = None
         for stage in pipeline.stages:
@@ -125,6 +138,7 @@ def _stale_results(state: SessionState) -> list[str]:
 
 
 def pair_up(state: SessionState, workflow: Workflow, file: Path) -> list[tuple[TaskState, TaskSpec]]:
+    """Pairs each task of the session with the same task in the updated file. Refuses if their structure differs."""
     written = [(p, s, t) for p in workflow.pipelines for s in p.stages for t in s.tasks]
     known = list(state.tasks.values())
     for task, parts in zip(known, written, strict=False):
@@ -140,7 +154,7 @@ def pair_up(state: SessionState, workflow: Workflow, file: Path) -> list[tuple[T
 
 
 def work_left(state: SessionState, on_failure: str) -> list[PipelineSpec]:
-    """Only for sizing and checking the job."""
+    """Returns the pipelines with only the tasks that can still run. They serve only to size and check the job."""
 
     def left(task: TaskState) -> TaskSpec:
         return msgspec.structs.replace(task.spec, inputs=()) if task.staged else task.spec
@@ -154,11 +168,13 @@ def work_left(state: SessionState, on_failure: str) -> list[PipelineSpec]:
             )
             for stage in ahead
         )
-        pipelines += [msgspec.structs.replace(pipeline.spec, stages=stages)] if stages else []
+        if stages:
+            pipelines.append(msgspec.structs.replace(pipeline.spec, stages=stages))
     return pipelines
 
 
 def check_needs_no_script(session: Session, state: SessionState, on_failure: str) -> None:
+    """Refuses a session that cannot go on without its script."""
     if session.config().ends_with_client:
         raise Refused(
             f"{session.name} is an Executor's session, and nobody could take the results of its calls. "
@@ -173,42 +189,43 @@ def check_needs_no_script(session: Session, state: SessionState, on_failure: str
 
 
 def stored_request(session: Session) -> RunRequest:
-    config, place = session.config(), f"{session.config_file}: "
+    """Returns the request that the session's settings stand for, with an empty workflow."""
+    config = session.config()
     wanted = validated(
         ResourceDescription, config.wanted or {"resource": config.resource}, str(session.config_file)
     )
     return RunRequest(
-        config.name,
-        Workflow([]),
-        wanted,
-        Path(config.origin),
-        config.on_failure,
-        place,
-        config.max_allocations,
+        name=config.name,
+        workflow=Workflow([]),
+        resource=wanted,
+        origin=Path(config.origin),
+        on_failure=config.on_failure,
+        resource_place=f"{session.config_file}: ",
+        max_allocations=config.max_allocations,
     )
 
 
-def resolve(session: Session, order: RunRequest, state: SessionState) -> JobPlan:
-    """The job for what is left in `state`. What `order` does not say about the session stays as it was."""
-    before, wanted = session.config(), order.resource
+def resolve(session: Session, request: RunRequest, state: SessionState) -> JobPlan:
+    """Returns the job for what is left in `state`. What `request` does not say about the session stays as it was."""
+    before, wanted = session.config(), request.resource
     if before.adaptive and before.job.system != "local" and not (wanted.nodes or wanted.cpus or wanted.gpus):
         wanted = wanted.model_copy(update={"nodes": before.job.nodes})
-    workflow = replace(order.workflow, pipelines=work_left(state, order.on_failure), shared_data=[])
-    order = replace(order, workflow=workflow, resource=wanted)
+    workflow = replace(request.workflow, pipelines=work_left(state, request.on_failure), shared_data=[])
+    request = replace(request, workflow=workflow, resource=wanted)
     rehearsed = before.rehearsal or before.spares_files
-    where = rehearse.resolve_here(order) if rehearsed else target.resolve(order)
+    job_plan = rehearse.resolve_here(request) if rehearsed else target.resolve(request)
     config: Config = msgspec.structs.replace(
-        where.config,
+        job_plan.config,
         name=before.name,
         created=before.created,
         sid=before.sid,
         shared_data=before.shared_data,
-        outputs=where.config.outputs or before.outputs,
-        adaptive=where.config.adaptive or before.adaptive,
+        outputs=job_plan.config.outputs or before.outputs,
+        adaptive=job_plan.config.adaptive or before.adaptive,
     )
-    check_system(where)
+    check_system(job_plan)
     workflow.prepare(threading.Event())
-    return replace(where, config=config, warnings=[*where.warnings, *_stale_results(state)])
+    return replace(job_plan, config=config, warnings=[*job_plan.warnings, *_stale_results(state)])
 
 
 def reopen(
@@ -216,15 +233,18 @@ def reopen(
     last: Epoch,
     reader: JournalReader,
     records: Sequence[Record],
-    where: JobPlan,
-    attend: Callable[[Session], None],
+    job_plan: JobPlan,
+    start_heartbeat: Callable[[Session], None],
     afresh: bool = True,
 ) -> None:
-    """`reader` has read all that the `records` rest on. `afresh` is false for the script that ran it last."""
-    epoch, config = session.epoch(last.number + 1), where.config
+    """Claims the next epoch, renews the session's code and settings, appends `records`, and submits the job.
+
+    `reader` has read all that the `records` rest on. `afresh` is false for the script that ran the session last.
+    """
+    epoch, config = session.epoch(last.number + 1), job_plan.config
     try:
         if not epoch.claim(local.own_id()):
-            raise taken(session)
+            raise _has_another_client(session)
         try:
             session.inbox.mkdir(exist_ok=True)  # Some ways of copying a session drop empty directories.
             if afresh:
@@ -233,13 +253,13 @@ def reopen(
                 files.share(session, config, threading.Event(), since=config.created)
             snapshot.write(session.code)
             write_whole(session.config_file, msgspec.json.encode(config) + b"\n")
-            attend(session)
+            start_heartbeat(session)
         except BaseException:
             epoch.release()
             raise
     except OSError as error:
         raise _cannot_write(session, error) from None
-    notices = [Notice(time.time(), warning) for warning in where.warnings if afresh]
+    notices = [Notice(time.time(), warning) for warning in job_plan.warnings if afresh]
     submission.reopen(
         session,
         epoch,
@@ -247,22 +267,25 @@ def reopen(
         [*records, *notices],
         config.job,
         config.origin,
-        where.setting == "attached",
+        attached=job_plan.setting == "attached",
     )
 
 
 def renew(
-    follower: Follower, where: JobPlan, attend: Callable[[Session], None], send_again: Callable[[], None]
+    follower: Follower,
+    job_plan: JobPlan,
+    start_heartbeat: Callable[[Session], None],
+    send_again: Callable[[], None],
 ) -> None:
-    """A further job for a script that has more work after its allocation has ended."""
+    """Submits a further job for a script that has more work after its allocation has ended."""
     session = follower.session
     last = await_the_end(session, follower.signals.stop)
     follower.catch_up()
     session.collect()  # A request to cancel was meant for the last job.
     send_again()
     records = [SessionResumed(time.time(), automatic=True)]
-    reopen(session, last, follower.reader, records, where, attend, afresh=False)
-    follower.turn_to(session.last_epoch())
+    reopen(session, last, follower.reader, records, job_plan, start_heartbeat, afresh=False)
+    follower.switch_to(session.last_epoch())
 
 
 def salvage(session: Session) -> Path | None:
@@ -282,7 +305,7 @@ def salvage(session: Session) -> Path | None:
         raise Refused(f"{session.journal} cannot be salvaged: {why}.")
     epoch = session.epoch(last.number + 1)
     if not epoch.claim(local.own_id()):
-        raise taken(session)
+        raise _has_another_client(session)
     kept = session.directory / f"journal.damaged-{time.strftime('%Y%m%d-%H%M%S')}.jsonl"
     try:
         shutil.copyfile(session.journal, kept)

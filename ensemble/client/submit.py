@@ -20,31 +20,38 @@ from ensemble.session.directory import Session, write_whole
 from ensemble.workflow.compile import Workflow
 
 
-def check_system(target: JobPlan) -> None:
-    system = SYSTEMS[target.config.job.system]
-    if target.setting == "submitted" and not shutil.which(system.program):
+def check_system(job_plan: JobPlan) -> None:
+    """Refuses a job that has to be submitted where the batch system's command is missing."""
+    system = SYSTEMS[job_plan.config.job.system]
+    if job_plan.setting == "submitted" and not shutil.which(system.program):
         raise Refused(
-            f"{target.config.resource} takes jobs through {system.title}, and there is no `{system.program}` here. "
+            f"{job_plan.config.resource} takes jobs through {system.title}, and there is no `{system.program}` here. "
             "Run this on the machine's login node."
         )
 
 
 def submit(
     workflow: Workflow,
-    target: JobPlan,
-    attend: Callable[[Session], object] = lambda session: None,
+    job_plan: JobPlan,
+    before_start: Callable[[Session], object] = lambda session: None,
     stop: threading.Event | None = None,
 ) -> Session:
-    """If this raises, there is neither a job nor a session. `attend` is called before the pilot can start."""
-    check_system(target)
+    """Creates a session for the workflow, submits its first job, and returns the session.
+
+    If this raises, there is neither a job nor a session. `before_start` is called before the pilot can start.
+    """
+    check_system(job_plan)
     workflow.prepare(stop or threading.Event())
-    session, config = store.create(target.config.name, target.scratch), target.config
+    config = job_plan.config
+    session = store.create(config.name, job_plan.scratch)
     try:
         session.epoch(1).claim(local.own_id())
         files.share(session, config, stop or threading.Event())
-        attend(session)
-        _write(session, workflow, target)
-        submission.submit(session, session.epoch(1), config.job, config.origin, target.setting == "attached")
+        before_start(session)
+        _write(session, workflow, job_plan)
+        submission.submit(
+            session, session.epoch(1), config.job, config.origin, job_plan.setting == "attached"
+        )
     except (OSError, Refused) as error:
         store.unlink(session)
         shutil.rmtree(session.directory, ignore_errors=True)
@@ -56,12 +63,12 @@ def submit(
     return session
 
 
-def _write(session: Session, workflow: Workflow, target: JobPlan) -> None:
+def _write(session: Session, workflow: Workflow, job_plan: JobPlan) -> None:
     now = time.time()
     snapshot.write(session.code)
     with contextlib.closing(JournalWriter(session.journal)) as journal:
         journal.append([SessionOpened(now, FORMAT), *(PipelineAdded(now, p) for p in workflow.pipelines)])
         journal.append([PipelineSuspended(now, uid, True) for uid in workflow.suspended])
-        journal.append([Notice(now, warning) for warning in target.warnings])
+        journal.append([Notice(now, warning) for warning in job_plan.warnings])
     # Last, since this file is what makes the directory a session.
-    write_whole(session.config_file, msgspec.json.encode(target.config) + b"\n")
+    write_whole(session.config_file, msgspec.json.encode(job_plan.config) + b"\n")

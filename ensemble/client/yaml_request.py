@@ -1,4 +1,4 @@
-"""The run that a YAML file asks for."""
+"""Reads the run that a YAML file asks for."""
 
 from pathlib import Path
 
@@ -17,7 +17,8 @@ def request_from_yaml(file: Path) -> RunRequest:
             f"or with `python -m ensemble.entk {file}` if it imports radical.entk."
         )
     read = reader.read(file)
-    workflow, place = read.workflow, f"{read.file.place(('resource',))}: "
+    workflow = read.workflow
+    place = f"{read.file.place(('resource',))}: "
     workflow.pipelines = references.Directory().link(workflow.pipelines, workflow.place)
     environments = Environments(
         read.python_envs,
@@ -27,11 +28,11 @@ def request_from_yaml(file: Path) -> RunRequest:
     workflow.pipelines = [environments.enter_all(each, workflow.place) for each in workflow.pipelines]
     workflow.prepare = environments.build
     return RunRequest(
-        read.name,
-        workflow,
-        read.resource,
-        paths.absolute(file).parent,
-        read.on_failure,
-        place,
-        read.max_allocations,
+        name=read.name,
+        workflow=workflow,
+        resource=read.resource,
+        origin=paths.absolute(file).parent,
+        on_failure=read.on_failure,
+        resource_place=place,
+        max_allocations=read.max_allocations,
     )

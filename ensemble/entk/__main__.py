@@ -24,9 +24,10 @@ def main(words: list[str]) -> None:
         print(_USAGE)
         return
     is_module = words[:1] == ["-m"]
-    if len(words) < 1 + is_module or words[is_module].startswith("-"):
+    argv = words[1:] if is_module else words
+    if not argv or argv[0].startswith("-"):
         _refuse(f"name a script. Python's own options go before `-m ensemble.entk`.\n{_USAGE}")
-    sys.argv = words[is_module:]
+    sys.argv = argv
     # Not runpy, which takes `__main__` away again while the script's threads and exit handlers still need it.
     program = ModuleType("__main__")
     vars(program).update(__builtins__=builtins)
@@ -49,6 +50,7 @@ def main(words: list[str]) -> None:
 
 
 def _script(name: str, program: ModuleType) -> CodeType:
+    """Prepares `sys.path` and the `program` module as `python SCRIPT` would, and returns the script's code."""
     path = os.path.join(os.getcwd(), name)
     try:
         source = Path(path).read_bytes()
@@ -65,6 +67,7 @@ def _script(name: str, program: ModuleType) -> CodeType:
 
 
 def _module(name: str, program: ModuleType) -> CodeType:
+    """Prepares `sys.argv` and the `program` module as `python -m MODULE` would, and returns the module's code."""
     install()
     try:
         if (spec := find_spec(name)) and spec.submodule_search_locations is not None:

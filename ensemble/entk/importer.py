@@ -14,16 +14,19 @@ _STAND_IN = str(Path(__file__).with_name("_path"))
 
 
 class MissingModule(InputError, ModuleNotFoundError):
-    """Its `name` stays unset: Python would replace the message with its own in `from radical import utils`."""
+    """A script has imported a part of `radical` that is not there.
+
+    Its `name` stays unset: Python would replace the message with its own in `from radical import utils`.
+    """
 
 
 def install() -> None:
-    """From now on `radical.entk` is Ensemble in this process, even if EnTK is installed."""
-    if any(isinstance(finder, _First) for finder in sys.meta_path):
+    """Makes `radical.entk` stand for Ensemble in this process from now on, even if EnTK is installed."""
+    if any(isinstance(finder, _EntkFinder) for finder in sys.meta_path):
         return
     if "radical.entk" in sys.modules:
         raise Refused("EnTK's own radical.entk has been imported already. Call install() before that import.")
-    sys.meta_path[:] = [_First(), *sys.meta_path, _Last()]
+    sys.meta_path[:] = [_EntkFinder(), *sys.meta_path, _FallbackFinder()]
     if _STAND_IN not in sys.path:
         sys.path.insert(min(1, len(sys.path)), _STAND_IN)
     report_without_traceback()
@@ -41,7 +44,9 @@ def _spec(name: str) -> ModuleSpec:
     return ModuleSpec(name, _Loader(), origin="ensemble", is_package=True)  # type: ignore[arg-type]
 
 
-class _First:
+class _EntkFinder:
+    """Answers for `radical.entk`. It comes first in `sys.meta_path`, and so hides an installed EnTK."""
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         if name in names.ENTK:
             return _spec(name)
@@ -53,8 +58,8 @@ class _First:
         return None
 
 
-class _Last:
-    """Asked only for what is not installed."""
+class _FallbackFinder:
+    """Answers for the rest of `radical`. It comes last, and so is asked only for what is not installed."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         if not name.startswith("radical."):

@@ -1,4 +1,4 @@
-"""What each module of `radical.entk` and `radical.pilot` holds."""
+"""Defines what each module of `radical.entk` and `radical.pilot` holds."""
 
 from collections.abc import Callable, Mapping
 from functools import partial

@@ -1,1 +1,1 @@
-"""The truth about a session: an append-only file of records, and the state that they add up to."""
+"""The journal is the truth about a session: an append-only file of records, and the state that they add up to."""

@@ -1,4 +1,4 @@
-"""The journal on disk: JSON Lines, one writer, any number of readers."""
+"""Reads and writes the journal on disk, which is JSON Lines with one writer and any number of readers."""
 
 import os
 from collections.abc import Iterable
@@ -23,6 +23,8 @@ class Damaged(Refused):
 
 
 class JournalReader:
+    """Reads a journal as it grows. It leaves out a last record that is not whole, and raises `Damaged` at any other."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._line = 0
@@ -30,7 +32,7 @@ class JournalReader:
         """The end of the last whole record that was read."""
 
     def read(self) -> list[Record]:
-        """The records since the last call."""
+        """Returns the records since the last call."""
         try:
             # Opened anew each time: NFS promises fresh data only at an open.
             with self._path.open("rb") as stream:
@@ -54,7 +56,10 @@ class JournalReader:
         return found
 
     def replay(self) -> tuple[SessionState, list[Record]]:
-        """From the start. A record that is well formed, but cannot follow those before it, is damage too."""
+        """Reads the journal from its start, and returns the state and the records.
+
+        A record that is well formed, but cannot follow those before it, is damage too.
+        """
         state, history = SessionState(), self.read()
         for number, record in enumerate(history):
             try:
@@ -70,7 +75,7 @@ class JournalReader:
         return state, history
 
     def _damage(self, sound: list[bytes], why: str) -> Damaged:
-        """For the record that comes after these further lines."""
+        """Returns the error for a damaged record. `sound` are the lines between `offset` and that record."""
         offset = self.offset + sum(len(line) + 1 for line in sound)
         return Damaged(
             f"{self._path}:{self._line + len(sound) + 1}: the record at byte {offset} is damaged ({why}). The tasks' "
@@ -81,14 +86,17 @@ class JournalReader:
 
 
 def newer(place: Path, number: int) -> str:
+    """Returns the message for a file in a format that this version cannot read."""
     return (
         f"{place}: a newer Ensemble wrote this, in format {number}; this one reads up to {FORMAT}. Upgrade."
     )
 
 
 class JournalWriter:
+    """Appends records to a journal. Only the owner of the latest epoch may have one."""
+
     def __init__(self, path: Path, offset: int = 0) -> None:
-        """Goes on at `offset`, which cuts off half a record that an earlier writer left."""
+        """Opens the journal at `offset`, which cuts off half a record that an earlier writer left."""
         self._stream = path.open("ab")
         self._stream.truncate(offset)
 

@@ -1,4 +1,4 @@
-"""Questions about a session's state that the pilot and the client have to answer alike."""
+"""Answers the questions about a session's state on which the pilot and the client have to agree."""
 
 from collections.abc import Iterator
 
@@ -9,15 +9,17 @@ from ensemble.states import CANCELED, FAILED
 
 
 def blocking_failure(stage: StageState, on_failure: str) -> TaskState | None:
-    """The task, if any, for which the rest of this stage's pipeline is skipped."""
+    """Returns the task, if any, for which the rest of this stage's pipeline is skipped."""
     if on_failure == "continue":
         return next((task for task in stage.tasks if task.state == FAILED and task.spec.fatal), None)
     return next((task for task in stage.tasks if task.state in (FAILED, CANCELED)), None)
 
 
 def stages_ahead(pipeline: PipelineState, on_failure: str = "continue") -> Iterator[StageState]:
-    """Those with a task or a callback that can still run."""
-    for stage in () if pipeline.ended or pipeline.spec.services else pipeline.stages:
+    """Yields the pipeline's stages that have a task or a callback that can still run."""
+    if pipeline.ended or pipeline.spec.services:
+        return
+    for stage in pipeline.stages:
         stops = blocking_failure(stage, on_failure) is not None
         if stage.unfinished or (stage.spec.callback and not (stage.called_back or stops)):
             yield stage
@@ -30,6 +32,7 @@ def has_work(state: SessionState, on_failure: str = "continue") -> bool:
 
 
 def ended_early(state: SessionState, now: float, cause: Cause, max_allocations: int) -> SessionEnded:
+    """Returns the record that ends a session for `cause`, which also says whether a further job follows."""
     # A pilot that cannot start would only fail again, after another wait in the queue.
     ran_out = cause.kind in ("walltime", "node_lost") or (cause.kind == "pilot" and bool(state.nodes))
     continues = ran_out and state.allocations < max_allocations and has_work(state)

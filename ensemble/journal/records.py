@@ -1,4 +1,7 @@
-"""The journal's records. Stored sessions depend on them: fields may be added, with defaults, but not changed."""
+"""Defines the journal's records.
+
+Stored sessions depend on them: fields may be added, with defaults, but not changed.
+"""
 
 from msgspec import Struct
 
@@ -13,7 +16,7 @@ FORMAT = 1
 
 
 class AnyRecord(Struct, frozen=True, omit_defaults=True, tag=True, tag_field="record", gc=False):
-    """The base of all records. `isinstance` is many times quicker with it than with their union."""
+    """All records derive from this. `isinstance` is many times quicker with it than with their union."""
 
     time: float
 
@@ -74,7 +77,7 @@ class NodesReady(AnyRecord, frozen=True):
 
 
 class StageOpened(AnyRecord, frozen=True):
-    """The next stage of this pipeline."""
+    """The next stage of this pipeline has begun."""
 
     pipeline: str
 
@@ -135,7 +138,7 @@ class Notice(AnyRecord, frozen=True):
 
 
 class SessionEnded(AnyRecord, frozen=True):
-    """Tasks that have not ended by now end with it, for its cause."""
+    """The session's job is over. Tasks that have not ended by now end with it, for its cause."""
 
     state: Outcome
     cause: Cause | None = None
@@ -144,7 +147,7 @@ class SessionEnded(AnyRecord, frozen=True):
 
 
 class SessionResumed(AnyRecord, frozen=True):
-    """Tasks that were cut off or skipped are to run after all."""
+    """The session goes on in a further job. Tasks that were cut off or skipped are to run after all."""
 
     retry_failed: bool = False
     automatic: bool = False

@@ -1,4 +1,4 @@
-"""What the records add up to. The live run and every reader use this one transition function."""
+"""Adds the records up to a session's state. The live run and every reader use this one transition function."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -27,6 +27,8 @@ RUNNING = "RUNNING"
 
 @dataclass(eq=False, slots=True)
 class PipelineState:
+    """Holds how far a pipeline has got."""
+
     spec: PipelineSpec
     stages: list["StageState"] = field(default_factory=list)
     opened: int = 0
@@ -46,6 +48,8 @@ class PipelineState:
 
 @dataclass(eq=False, slots=True)
 class StageState:
+    """Holds a stage's tasks, and how many of them have not ended."""
+
     spec: StageSpec
     pipeline: PipelineState
     unfinished: int
@@ -59,6 +63,8 @@ class StageState:
 
 @dataclass(eq=False, slots=True)
 class TaskState:
+    """Holds what is known of a task: its state, its latest attempt, and those that have failed before."""
+
     spec: TaskSpec
     stage: StageState
     index: int
@@ -95,6 +101,12 @@ class TaskState:
 
 
 class SessionState:
+    """Holds the state of a session, its pipelines and its tasks, as far as records have been applied.
+
+    `apply` is the transition function. It keeps `counts` and each stage's `unfinished` in step with the tasks'
+    states.
+    """
+
     def __init__(self, history: Iterable[Record] = ()) -> None:
         self.state = QUEUED
         self.cause: Cause | None = None
@@ -118,7 +130,7 @@ class SessionState:
 
     @property
     def is_over(self) -> bool:
-        """It has ended, and no further job follows by itself."""
+        """Returns whether the session has ended, and no further job follows by itself."""
         return self.ended is not None and not self.continues
 
     @property
@@ -164,7 +176,7 @@ class SessionState:
                 self.tasks[record.uid].due = record
             case records.TaskRevised():
                 task = self.tasks[record.task.uid]
-                self._revive(task, afresh=not task.cut_off or task.spec.inputs != record.task.inputs)
+                self._make_pending(task, afresh=not task.cut_off or task.spec.inputs != record.task.inputs)
                 task.spec = record.task
             case records.UpdateApplied():
                 self.updates = record.number
@@ -179,18 +191,25 @@ class SessionState:
                 self.pipelines[record.pipeline].held = True
             case records.CallbackReturned():
                 pipeline = self.pipelines[record.pipeline]
-                pipeline.held, pipeline.stages[pipeline.opened - 1].called_back = False, True
+                pipeline.held = False
+                pipeline.stages[pipeline.opened - 1].called_back = True
             case records.PipelineEnded():
                 pipeline = self.pipelines[record.pipeline]
-                pipeline.ended, pipeline.held, pipeline.cause = True, False, record.cause
+                pipeline.ended = True
+                pipeline.held = False
+                pipeline.cause = record.cause
             case records.PilotStarted():
-                self.state, self.started, self.deadline = RUNNING, record.time, record.deadline
+                self.state = RUNNING
+                self.started = record.time
+                self.deadline = record.deadline
             case records.NodesReady():
                 self.nodes = record.nodes
             case records.Notice():
                 self.notices.append(record.message)
             case records.SessionEnded():
-                self.state, self.cause, self.ended = record.state, record.cause, record.time
+                self.state = record.state
+                self.cause = record.cause
+                self.ended = record.time
                 self.continues = record.continues
                 for task in self.tasks.values():
                     if task.state not in FINAL:
@@ -199,6 +218,7 @@ class SessionState:
                 self._resume(record)
 
     def _cut_off(self, task: TaskState, end: records.SessionEnded) -> None:
+        """Ends a task because its session has ended."""
         cause = end.cause
         if cause and cause.kind == "skipped" and task.state == RUNNING:
             cause = Cause("canceled", cause.message)
@@ -206,35 +226,38 @@ class SessionState:
         self._end(task, end.time, outcome_of_stop(task, cause), cause)
 
     def _resume(self, record: records.SessionResumed) -> None:
-        self.state, self.cause, self.started, self.ended, self.nodes = QUEUED, None, None, None, ()
-        self.continues, self.allocations = (
-            False,
-            self.allocations + 1 if self.continues and record.automatic else 1,
-        )
+        self.state = QUEUED
+        self.cause = self.started = self.ended = None
+        self.nodes = ()
+        self.allocations = self.allocations + 1 if self.continues and record.automatic else 1
+        self.continues = False
         for pipeline in self.pipelines.values():
             # A script that is resumed calls a callback that has failed again.
-            pipeline.ended, pipeline.cause = (
-                pipeline.ended and record.automatic,
-                pipeline.cause if record.automatic else None,
-            )
+            if not record.automatic:
+                pipeline.ended = False
+                pipeline.cause = None
             for task in (task for stage in pipeline.stages for task in stage.tasks):
                 skipped = task.cause is not None and task.cause.kind == "skipped" and not record.automatic
                 if task.cut_off or skipped or pipeline.spec.services:
-                    self._revive(task, afresh=False)
+                    self._make_pending(task, afresh=False)
                 elif record.retry_failed and task.state in (FAILED, CANCELED):
-                    self._revive(task, afresh=True)
+                    self._make_pending(task, afresh=True)
             first = next((i for i, stage in enumerate(pipeline.stages) if stage.unfinished), None)
             if first is not None:
                 pipeline.ended = False
                 if first < pipeline.opened:
                     pipeline.opened, pipeline.held = first, False
 
-    def _revive(self, task: TaskState, afresh: bool) -> None:
-        task.stage.unfinished += task.state in FINAL
+    def _make_pending(self, task: TaskState, afresh: bool) -> None:
+        """Makes a task pending again. With `afresh`, its failed attempts and its staging are forgotten too."""
+        if task.state in FINAL:
+            task.stage.unfinished += 1
         task.ended = task.exit_code = task.cause = None
         task.cut_off = False
         if afresh:
-            task.failed_attempts, task.staged, task.due = (), False, None
+            task.failed_attempts = ()
+            task.staged = False
+            task.due = None
         self._move(task, PENDING)
 
     def _add(self, spec: StageSpec, pipeline: PipelineState) -> StageState:
@@ -249,6 +272,7 @@ class SessionState:
         return stage
 
     def _revise(self, pipeline: PipelineState, stages: Sequence[StageSpec | str]) -> None:
+        """Replaces the stages that have not begun. A uid in `stages` keeps that stage as it is."""
         old = {stage.spec.uid: stage for stage in pipeline.stages[pipeline.begun :]}
         for uid in old.keys() - {stage for stage in stages if isinstance(stage, str)}:
             for task in old[uid].tasks:
@@ -271,6 +295,9 @@ class SessionState:
 
 
 def outcome_of_stop(task: TaskState, cause: Cause | None) -> Outcome:
-    """A task that was cut off against the user's will has failed; any other is canceled."""
+    """Returns the final state of a task that is stopped for `cause`.
+
+    One that was cut off against the user's will has failed; any other is canceled.
+    """
     cut_off = task.state == RUNNING and cause is not None and cause.kind not in ("canceled", "skipped")
     return FAILED if cut_off else CANCELED

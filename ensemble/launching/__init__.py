@@ -1,1 +1,1 @@
-"""What the pilot and a plan both need in order to start a task: the nodes, the launcher, and the task's launch."""
+"""Provides what the pilot and a plan both need to start a task: the nodes, the launcher, and the task's launch."""

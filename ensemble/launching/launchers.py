@@ -32,6 +32,7 @@ class Launcher(NamedTuple):
 
 
 def find(settings: Settings, shapes: Collection[Shape], local: bool) -> Launcher:
+    """Returns the launcher for tasks of these shapes, as it is installed here. Raises `Refused` if it is not."""
     method = METHODS[settings.method]
     if not any(shape.launched for shape in shapes) and (local or method.name in ("srun", "mpirun", "ibrun")):
         return Launcher(FORK if local else method, settings)
@@ -46,17 +47,17 @@ def find(settings: Settings, shapes: Collection[Shape], local: bool) -> Launcher
             "before the run), or give its path as `launcher_command`, or choose another `launch_method`."
         )
     if method.name == "mpirun":
-        if (spoken := dialect(_version(program))) is None:
+        if (detected := dialect(_version(program))) is None:
             raise Refused(
                 f"'{program} --version' names neither Open MPI nor Hydra (MPICH, Intel MPI, MVAPICH). "
                 "Set `launcher_command` to one of those, or choose another `launch_method`."
             )
-        return Launcher(spoken, settings)
+        return Launcher(detected, settings)
     return _with_plugin(method, settings) if method.name == "srun" else Launcher(method, settings)
 
 
 def on_one_node(method: LaunchMethod, settings: Settings, shapes: Iterable[Shape]) -> Launcher | None:
-    """The mpirun with which workers start the MPI tasks that fit their node, past the site's cap on launches."""
+    """Returns the mpirun with which workers start MPI tasks that fit their node, past the site's cap on launches."""
     if (wanted := settings.node_local_mpi) is False or method.single_node:
         return None
     own = own_settings(settings)
@@ -73,18 +74,18 @@ def on_one_node(method: LaunchMethod, settings: Settings, shapes: Iterable[Shape
     # With the mpirun of another MPI every process could be rank 0 of 1. The plugin says which MPI it is.
     if method.name != "srun" or settings.options or sum(shape.launched for shape in shapes) < _MANY_LAUNCHES:
         return None
-    spoken = dialect(_version("mpirun"))
-    if spoken is None or settings.mpi != ("pmi2" if isinstance(spoken, Hydra) else "pmix"):
+    detected = dialect(_version("mpirun"))
+    if detected is None or settings.mpi != ("pmi2" if isinstance(detected, Hydra) else "pmix"):
         return None
     note = (
         f"MPI tasks that fit one node are started there by {shutil.which('mpirun')}, which spares Slurm a step for "
         "each. If the programs use another MPI, set `node_local_mpi` to its mpirun, or to false."
     )
-    return Launcher(mpirun.on_one_node(spoken), own, note)
+    return Launcher(mpirun.on_one_node(detected), own, note)
 
 
 def own_settings(settings: Settings) -> Settings:
-    """For a node's own mpirun. The options were meant for another launcher."""
+    """Returns the settings for a node's own mpirun, without the options that were meant for another launcher."""
     command = settings.node_local_mpi if isinstance(settings.node_local_mpi, str) else None
     return replace(settings, method="mpirun", command=command, options=(), node_local_mpi=True)
 
@@ -122,12 +123,17 @@ def check_plugin(plugin: str) -> None:
 
 
 def _with_plugin(method: LaunchMethod, settings: Settings) -> Launcher:
-    """With the wrong plugin an MPICH program runs, and succeeds, with every process as rank 0 of 1."""
+    """Returns srun with an MPI plugin that suits the MPI on PATH, unless the user or the site has chosen one.
+
+    With the wrong plugin an MPICH program runs, and succeeds, with every process as rank 0 of 1.
+    """
     slurm = Slurm()
     if settings.mpi or any(option.startswith("--mpi") for option in settings.options) or slurm.default_mpi():
         return Launcher(method, settings)
     installed = dialect(_version("mpirun"))
-    guess = "pmi2" if isinstance(installed, Hydra) else "pmix" if installed else None
+    guess = None
+    if installed:
+        guess = "pmi2" if isinstance(installed, Hydra) else "pmix"
     if guess is None or guess not in slurm.mpi_plugins():
         warning = "srun has no MPI plugin by default here, so MPI ranks may not find each other."
         return Launcher(method, settings, f"{warning} Set `mpi`: pmix for Open MPI, pmi2 for MPICH.")

@@ -1,4 +1,4 @@
-"""From what the batch system grants, and what a worker sees, to the topology that the scheduler gets."""
+"""Turns what the batch system grants, and what a worker sees, into the topology that the scheduler gets."""
 
 from functools import lru_cache
 
@@ -16,7 +16,7 @@ GPU_VARIABLES = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES"
 
 
 class ProbedNode(msgspec.Struct, frozen=True):
-    """A worker's probe of its node."""
+    """Holds what a worker's probe has found on its node."""
 
     topology: Topology
     open_cpus: tuple[int, ...]
@@ -33,7 +33,10 @@ class ProbedNode(msgspec.Struct, frozen=True):
 
 
 def nominal(kind: NodeKind) -> Topology:
-    """The best guess at a node from its counts alone. Sockets stand for NUMA domains, unless they are caches."""
+    """Returns the best guess at a node from its counts alone.
+
+    Sockets stand for NUMA domains, unless they are caches.
+    """
     if kind.sockets_are_caches:
         count = kind.sockets * kind.cores_per_socket
         cores = regular_cores(1, count, kind.threads_per_core, cores_per_cache=kind.cores_per_socket)
@@ -84,12 +87,12 @@ def _with_granted_cores(
 
 
 def _counts_alike(topology: Topology, kind: NodeKind | None) -> bool:
-    """Whether the batch system's core numbers mean the same cores as this topology's."""
+    """Returns whether the batch system's core numbers mean the same cores as this topology's."""
     return kind is None or max(core.index for core in topology.cores) < kind.sockets * kind.cores_per_socket
 
 
 def _observed(kind: NodeKind, seen: ProbedNode | None) -> Topology | None:
-    """The real node, with its NUMA domains and CPU ids, if it is the node that the batch system describes."""
+    """Returns the real node, with its NUMA domains and CPU ids, if it is the node that the batch system describes."""
     if seen is None or len(seen.topology.cores) != kind.sockets * kind.cores_per_socket:
         return None
     real = seen.topology
@@ -99,7 +102,10 @@ def _observed(kind: NodeKind, seen: ProbedNode | None) -> Topology | None:
 
 
 def rules(method: LaunchMethod, share_cores: bool, limits: Limits, has_workers: bool) -> Rules:
-    """Without workers on the nodes, single-rank tasks go through the launcher too."""
+    """Returns the scheduler's rules for a launcher and a site's limits.
+
+    Without workers on the nodes, single-rank tasks go through the launcher too.
+    """
     return Rules(
         share_cores,
         method.single_node,

@@ -1,4 +1,4 @@
-"""A task's launch, as the pilot starts it and as a plan shows it."""
+"""Describes a task's launch, as the pilot starts it and as a plan shows it."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -24,6 +24,7 @@ def route(
     has_workers: bool,
     on_one_node: LaunchMethod | None = None,
 ) -> Route:
+    """Returns how a placed task is started: by its node's worker, or by the launcher beside the pilot."""
     if has_workers and (method.single_node or not task.spec.shape.launched):
         return Route(FORK, layout.runs[0].nodes[0])
     if on_one_node and len(layout.runs) == 1 and len(layout.runs[0].nodes) == 1:
@@ -55,6 +56,7 @@ def size_variables(shape: Shape) -> dict[str, str]:
 
 
 def entk_name(task: TaskState) -> str:
+    """Returns the task's name as EnTK gives it in RP_TASK_NAME."""
     return f"{task.spec.uid},{task.spec.name or None},{entk_stage_name(task.stage)}"
 
 
@@ -64,14 +66,14 @@ def entk_stage_name(stage: StageState) -> str:
 
 
 def needs_port(spec: TaskSpec) -> bool:
-    """Whether it gets the variables of torch.distributed."""
+    """Returns whether the task gets the variables of torch.distributed."""
     return spec.shape.launched or (spec.call is not None and spec.call.as_ranks)
 
 
 def request(
     task: TaskState, layout: Layout, site: Site, common: Mapping[str, str], port: int = 29500
 ) -> LaunchRequest:
-    """`port` is where the ranks of a launched task may meet."""
+    """Returns what a launch method needs to start the task. `port` is where the ranks of a launched task may meet."""
     spec, sandbox, name = task.spec, task.sandbox(site.shared), entk_name(task)
     variables = {
         "ENSEMBLE_TASK": task.path,

@@ -1,1 +1,1 @@
-"""The nouns that all parts share: tasks, their shapes, attempts, causes and jobs. It has no behaviour and no I/O."""
+"""Defines the data that all parts share: tasks, their shapes, attempts, causes and jobs. It does no I/O."""

@@ -1,4 +1,4 @@
-"""How one attempt at a task has ended, and what it used. Stored sessions hold these."""
+"""Describes how one attempt at a task has ended, and what it used. Stored sessions hold these."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ Outcome = Literal["DONE", "FAILED", "CANCELED"]
 
 
 class Usage(Struct, frozen=True, array_like=True, gc=False):
-    """What an attempt used, as measured on its nodes."""
+    """Holds what an attempt used, as measured on its nodes."""
 
     cpu_seconds: float
     """Of all its ranks together."""

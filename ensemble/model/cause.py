@@ -1,4 +1,7 @@
-"""Why a task or a session has failed or was canceled. Stored sessions hold these, so fields may only be added."""
+"""Describes why a task or a session has failed or was canceled.
+
+Stored sessions hold these, so fields may only be added.
+"""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""A batch job: what is asked of the batch system, and what it has queued. Stored sessions hold these."""
+"""Describes a batch job: what is asked of the batch system, and what it has queued. Stored sessions hold these."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ MIRROR_VARIABLES = ("ENSEMBLE_RABBITMQ_URL", "ENSEMBLE_MONGODB_URL")
 
 
 class JobRequest(Struct, frozen=True, omit_defaults=True):
-    """What is asked of the batch system. Text in it is one printable line."""
+    """Holds what is asked of the batch system. Text in it is one printable line."""
 
     system: str
     name: str
@@ -39,7 +39,7 @@ class JobRequest(Struct, frozen=True, omit_defaults=True):
 
 
 class Job(Struct, frozen=True):
-    """A submitted pilot. Inside the user's own batch job it is a `local` process."""
+    """Identifies a submitted pilot. Inside the user's own batch job it is a `local` process."""
 
     system: str
     id: str

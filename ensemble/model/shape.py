@@ -1,4 +1,4 @@
-"""What a task asks for. Tasks of one shape are interchangeable to the scheduler."""
+"""Describes the resources that a task asks for. Tasks of one shape are interchangeable to the scheduler."""
 
 from msgspec import Struct
 
@@ -7,7 +7,7 @@ WHOLE_GPU = 1_000_000
 
 
 class RankShape(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
-    """`count` ranks that are alike. Each asks for physical `cores`, or if 0, for hardware `threads`."""
+    """Describes `count` ranks that are alike. Each asks for physical `cores`, or if 0, for hardware `threads`."""
 
     count: int = 1
     cores: int = 0
@@ -20,6 +20,8 @@ class RankShape(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=Fal
 
 
 class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
+    """Describes all ranks of a task, in groups that are alike, and how they are to be placed."""
+
     groups: tuple[RankShape, ...]
     ranks_per_node: int = 0
     """The most ranks on one node; 0 is as many as fit. Exact on all but the last, if the nodes allow."""
@@ -34,5 +36,5 @@ class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
 
     @property
     def launched(self) -> bool:
-        """Whether it goes through the launcher. Other tasks are started by their node's worker."""
+        """Returns whether the task goes through the launcher. Other tasks are started by their node's worker."""
         return self.mpi or len(self.groups) > 1 or self.groups[0].count > 1

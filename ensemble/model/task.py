@@ -1,4 +1,7 @@
-"""Tasks, stages and pipelines as the pilot runs them. Stored sessions hold these, so fields may only be added."""
+"""Describes tasks, stages and pipelines as the pilot runs them.
+
+Stored sessions hold these, so fields may only be added.
+"""
 
 from typing import Literal
 
@@ -17,6 +20,8 @@ class FilePlace(Struct, frozen=True, array_like=True):
 
 
 class Transfer(Struct, frozen=True, omit_defaults=True):
+    """Describes one entry of a staging list."""
+
     action: Literal["copy", "link", "move"]
     source: FilePlace
     target: FilePlace
@@ -27,7 +32,7 @@ class Transfer(Struct, frozen=True, omit_defaults=True):
 
 
 class PythonCall(Struct, frozen=True, array_like=True, gc=False):
-    """A Python function with its arguments, as `ensemble.functions` packs them."""
+    """Holds a Python function with its arguments, as `ensemble.functions` packs them."""
 
     context: str
     function: str
@@ -39,6 +44,8 @@ class PythonCall(Struct, frozen=True, array_like=True, gc=False):
 
 
 class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Describes one task in full: its resources (`shape`), its commands (`recipe`), its files and its limits."""
+
     uid: str
     shape: Shape
     recipe: Recipe

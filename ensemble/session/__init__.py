@@ -1,1 +1,1 @@
-"""A session on disk: its files, its settings, its inbox, and how sessions are found."""
+"""Keeps a session on disk: its files, its settings and its inbox, and how it is found and submitted."""

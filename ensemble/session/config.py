@@ -1,4 +1,7 @@
-"""`session.json`: all that the pilot needs besides the workflow. Fields may be added, with defaults."""
+"""Defines `session.json`, which has all that the pilot needs besides the workflow.
+
+Fields may be added, with defaults.
+"""
 
 from typing import Any, Literal
 
@@ -14,7 +17,7 @@ OnFailure = Literal["continue", "stop_pipeline", "abort"]
 
 
 class Limits(Struct, frozen=True, omit_defaults=True):
-    """The site's caps on launcher calls; 0 is none."""
+    """Holds the site's caps on launcher calls; 0 is none."""
 
     concurrent: int = 0
     per_node: int = 0
@@ -23,7 +26,7 @@ class Limits(Struct, frozen=True, omit_defaults=True):
 
 
 class Sizing(Struct, frozen=True):
-    """What it takes to fit a further job to the work that is left."""
+    """Holds what it takes to fit a further job to the work that is left."""
 
     node: Topology
     rules: Rules
@@ -32,6 +35,8 @@ class Sizing(Struct, frozen=True):
 
 
 class Config(Struct, frozen=True):
+    """Holds the settings of a session, which the client writes and the pilot reads."""
+
     format: int
     name: str
     created: float
@@ -69,9 +74,10 @@ class Config(Struct, frozen=True):
 
 
 def closing_seconds(seconds: float) -> float:
-    """How long before the end of a batch job of this length the pilot stops its tasks."""
+    """Returns how long before the end of a batch job of this length the pilot stops its tasks."""
     return min(max(seconds / 60, 12), 60)
 
 
 def usable_seconds(minutes: int, local: bool) -> float:
+    """Returns how much of a job's walltime its tasks can use."""
     return 60 * minutes - (0 if local else closing_seconds(60 * minutes))

@@ -1,4 +1,4 @@
-"""The files of one session."""
+"""Names, reads and writes the files of one session."""
 
 import contextlib
 import errno
@@ -29,6 +29,8 @@ class _Versioned(msgspec.Struct):
 
 
 class Session:
+    """Gives access to a session's directory: the paths of its files, its settings, its epochs and its inbox."""
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.name = directory.name
@@ -44,7 +46,10 @@ class Session:
         """A count that rises while the script is alive, and then `gone`."""
 
     def node_log(self, node: str) -> Path:
-        """The output of tasks without a sandbox. The launchers' worker is on no node, and has an empty name."""
+        """Returns the log that takes the output of a node's tasks that have no sandbox.
+
+        The launchers' worker is on no node, and has an empty name.
+        """
         return self.directory / "logs" / f"{node or 'launched-tasks'}.log"
 
     def config(self) -> Config:
@@ -64,10 +69,14 @@ class Session:
         return self.epoch(number)
 
     def post(self, message: Message) -> None:
+        """Puts a message for the pilot into the inbox."""
         write_whole(self.inbox / f"{time.time_ns()}-{os.getpid()}.json", msgspec.json.encode(message))
 
     def collect(self, keep: bool = False) -> list[Message]:
-        """Empties the inbox, unless told to `keep` it. A file that is no message is left there, and ignored."""
+        """Returns the messages in the inbox, oldest first, and removes them unless told to `keep` them.
+
+        A file that is no message is left there, and ignored.
+        """
         messages = []
         for path in sorted(self.inbox.glob("[0-9]*.json")):
             try:
@@ -81,7 +90,10 @@ class Session:
 
 
 class Epoch:
-    """One writer's turn at the journal."""
+    """An epoch is one writer's turn at the journal: that of a job's pilot, or a brief one of a client.
+
+    Its directory is the lock. It also holds the job's id, the pilot's heartbeat and the script's exit status.
+    """
 
     def __init__(self, directory: Path, number: int) -> None:
         self.directory, self.number = directory, number
@@ -96,17 +108,20 @@ class Epoch:
 
     @property
     def mark(self) -> str:
-        """A word that tells this epoch's job from the user's other jobs."""
+        """Returns a word that tells this epoch's job from the user's other jobs."""
         session = self.directory.parent.parent
         name = re.sub(r"[^A-Za-z0-9_.-]", "-", session.name)
         return f"ensemble-{self.number}-{name}-{zlib.crc32(os.fsencode(session.parent)):08x}"
 
     def is_lost(self) -> bool:
-        """Whether a worker has found that the pilot's node is dead."""
+        """Returns whether a worker has found that the pilot's node is dead."""
         return (self.directory / pilot_watchdog.LOST).exists()
 
     def claim(self, owner: str = "") -> bool:
-        """Of all who try at once, one wins. A rename is atomic on Lustre and NFS too, and brings the owner along."""
+        """Tries to take this epoch for the process `owner`, and returns whether it has.
+
+        Of all who try at once, one wins. A rename is atomic on Lustre and NFS too, and brings the owner along.
+        """
         draft = self.directory.with_name(f".{self.number}.{os.urandom(6).hex()}")
         draft.mkdir(parents=True)
         try:
@@ -120,14 +135,17 @@ class Epoch:
         return True
 
     def owner(self) -> tuple[str, float]:
-        """The process that has claimed it, and when."""
+        """Returns the process that has claimed the epoch, and when."""
         try:
             return (self.directory / "owner").read_text(), (self.directory / "owner").stat().st_mtime
         except OSError:
             return "", 0
 
     def disown(self) -> None:
-        """Keeps the number from being used again: a submission that seemed to fail may yet start a job."""
+        """Clears the owner but keeps the claim.
+
+        The number must not be used again: a submission that seemed to fail may yet start a job.
+        """
         with contextlib.suppress(OSError):
             (self.directory / "owner").write_text("")
 
@@ -144,15 +162,16 @@ class Epoch:
         write_whole(self.directory / "job.json", msgspec.json.encode(job))
 
     def exit_status(self) -> int | None:
+        """Returns the exit status of the batch script, or None if it has not left one."""
         try:
-            # A listing refreshes NFS's memory that the file was not there.
+            # A listing refreshes NFS's cached answer that the file was not there.
             return int(self.exit_file.read_text()) if "exit" in os.listdir(self.directory) else None
         except (OSError, ValueError):
             return None
 
 
 def write_whole(path: Path, data: bytes, mode: int = 0o666) -> None:
-    """Readers see all of the file or none of it."""
+    """Writes a file so that readers see all of it or none of it."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as stream:

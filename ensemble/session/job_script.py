@@ -1,4 +1,4 @@
-"""The batch script: the system's directives, the user's `setup` lines, and the pilot."""
+"""Writes the text of the batch script: the system's directives, the user's `setup` lines, and the pilot's command."""
 
 import os
 import shlex
@@ -63,7 +63,7 @@ def render(request: JobRequest, session: Session, epoch: Epoch, origin: str) -> 
 
 
 def _quote(text: str) -> str:
-    """On one line: LSF and Flux look for directives in all of the script, inside quotes too."""
+    """Quotes text for bash, on one line: LSF and Flux look for directives in all of the script, inside quotes too."""
     if text.isprintable():
         return shlex.quote(text)
     escapes = {"\n": "\\n", "\t": "\\t", "'": "\\'", "\\": "\\\\"}

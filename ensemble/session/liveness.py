@@ -1,4 +1,4 @@
-"""What became of a session whose pilot did not close the journal."""
+"""Finds out whether a session's job and client are alive, and closes a journal that its pilot has left open."""
 
 import contextlib
 import time
@@ -21,6 +21,7 @@ _STALE_SECONDS = 120
 
 
 def is_being_submitted(epoch: Epoch) -> bool:
+    """Returns whether the process that has claimed the epoch may still submit its job."""
     owner, since = epoch.owner()
     if not owner:
         return False
@@ -29,7 +30,10 @@ def is_being_submitted(epoch: Epoch) -> bool:
 
 
 def job_status(epoch: Epoch, trust_script: bool = True) -> JobStatus | None:
-    """With `trust_script` the job has ended when its script has; the batch system may still be clearing up."""
+    """Returns the status of the epoch's job, or None if that is not known now.
+
+    With `trust_script` the job has ended when its script has; the batch system may still be clearing up.
+    """
     # In this order: the claimant notes the job before it ends.
     pending = is_being_submitted(epoch)
     if (job := epoch.job()) is None:
@@ -44,6 +48,7 @@ def job_status(epoch: Epoch, trust_script: bool = True) -> JobStatus | None:
 
 
 def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: JobStatus) -> Cause:
+    """Returns why a job has ended without its pilot having closed the journal."""
     if epoch.is_lost():
         return Cause("node_lost", "the node that ran the pilot was lost")
     ending = status.ending
@@ -63,7 +68,7 @@ def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: Job
     if epoch.job() is None:
         return Cause("pilot", "the client ended while it was submitting the job")
     code = epoch.exit_status()
-    file, log = _last_words(session)
+    file, log = _log_tail(session)
     if status == FORGOTTEN and code is None and not (state.started or log):
         # A script that starts leaves its exit status, so this one most likely never did.
         return Cause(
@@ -81,7 +86,7 @@ def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: Job
     return Cause("node_lost" if ending else "pilot", message)
 
 
-def _last_words(session: Session) -> tuple[Path, list[str]]:
+def _log_tail(session: Session) -> tuple[Path, list[str]]:
     """Returns the pilot's log and its end; or, if that is empty, the batch system's own output file."""
     if lines := last_lines(session.log, 8):
         return session.log, lines
@@ -89,7 +94,7 @@ def _last_words(session: Session) -> tuple[Path, list[str]]:
 
 
 def load(session: Session) -> tuple[SessionState, JobStatus | None]:
-    """The session as it is now, and its job if that is live. Writes nothing."""
+    """Returns the session's state as it is now, and the status of its job if that is live. Writes nothing."""
     session.config()
     reader = JournalReader(session.journal)
     state = reader.replay()[0]
@@ -123,16 +128,14 @@ def close(session: Session, last: Epoch, status: JobStatus, canceled: str | None
         epoch.release()
 
 
-def has_live_client(session: Session, but: str = "") -> bool:
-    """Whether a client is following the session, other than that process."""
+def has_live_client(session: Session, other_than: str = "") -> bool:
+    """Returns whether a client is following the session, not counting the process `other_than`."""
     try:
-        client, age = (
-            session.client_heartbeat.read_text().split()[:1],
-            time.time() - session.client_heartbeat.stat().st_mtime,
-        )
+        client = session.client_heartbeat.read_text().split()[:1]
+        age = time.time() - session.client_heartbeat.stat().st_mtime
     except (OSError, UnicodeDecodeError):
         return False
-    if not client or client[0].count(":") < 2 or client[0] == but:
+    if not client or client[0].count(":") < 2 or client[0] == other_than:
         return False
     alive = local.is_alive(client[0])
     return age < _STALE_SECONDS if alive is None else alive

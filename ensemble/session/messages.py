@@ -1,4 +1,4 @@
-"""What clients put into the inbox."""
+"""Defines the messages that clients put into a session's inbox for the pilot."""
 
 from msgspec import Struct
 
@@ -10,18 +10,18 @@ class _Message(Struct, frozen=True, omit_defaults=True, tag=True, tag_field="req
 
 
 class Cancel(_Message, frozen=True):
-    """Without a task, it ends the session."""
+    """Cancels the task `uid`, or without one, the whole session."""
 
     reason: str
     uid: str | None = None
 
 
 class Close(_Message, frozen=True):
-    """The script will bring no more work."""
+    """Says that the script will bring no more work."""
 
 
 class Update(_Message, frozen=True):
-    """All that a script has changed at one time, so that the pilot never acts on half of it.
+    """Holds all that a script has changed at one time, so that the pilot never acts on half of it.
 
     The keys are the uids of pipelines.
     """

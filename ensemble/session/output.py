@@ -1,4 +1,4 @@
-"""What a task has written. Views read it only through this module, which alone knows where it lies."""
+"""Reads what a task has written. Views read it only through this module, which alone knows where it lies."""
 
 import codecs
 import contextlib
@@ -19,7 +19,7 @@ Stream = Literal["stdout", "stderr"]
 
 _BACKLOG_BYTES = 1 << 16
 _PIECE_BYTES = 1 << 20
-_SEAM_BYTES = 64
+_OVERLAP_BYTES = 64
 _PREFIX = re.compile(rb"(.+?) \d+ (?:out|err)\| ")
 _LOGGED: dict[Path, tuple[set[str], int]] = {}
 """The tasks that a log has lines of, as far as it has been read."""
@@ -32,6 +32,7 @@ class Places(NamedTuple):
 
 
 def places(session: Session, task: TaskState) -> Places:
+    """Returns the paths of a task's sandbox and of the files that hold its output."""
     shared = str(session.shared)
     own = Places(task.sandbox(shared), task.stdout(shared), task.stderr(shared))
     if not task.spec.logged:
@@ -43,30 +44,27 @@ def places(session: Session, task: TaskState) -> Places:
 
 
 def _log_of(session: Session, task: TaskState) -> Path:
-    """That of its node, unless a launcher beside the pilot has collected its output."""
-    nodes, launched = (
-        session.node_log(task.layout.runs[0].nodes[0] if task.layout else ""),
-        session.node_log(""),
-    )
-    if not _exists(launched):
-        return nodes
-    return (
-        launched
-        if not _exists(nodes) or (task.spec.shape.launched and task.spec.uid in _uids(launched))
-        else nodes
-    )
+    """Returns the log with a task's output: its node's, unless a launcher beside the pilot has collected it."""
+    node_log = session.node_log(task.layout.runs[0].nodes[0] if task.layout else "")
+    launchers_log = session.node_log("")
+    if not _exists(launchers_log):
+        return node_log
+    if not _exists(node_log) or (task.spec.shape.launched and task.spec.uid in _uids(launchers_log)):
+        return launchers_log
+    return node_log
 
 
 @lru_cache(maxsize=2**15)
-def _seen(log: Path, _second: int) -> bool:
+def _exists_cached(log: Path, _second: int) -> bool:
     return log.exists()
 
 
 def _exists(log: Path) -> bool:
-    return _seen(log, int(time.monotonic()))  # An export asks once for each of a million tasks.
+    return _exists_cached(log, int(time.monotonic()))  # An export asks once for each of a million tasks.
 
 
 def _uids(log: Path) -> set[str]:
+    """Returns the uids of the tasks that have lines in a log."""
     known, offset = _LOGGED.get(log, (set(), 0))
     with contextlib.suppress(OSError):
         if log.stat().st_size > offset:
@@ -106,13 +104,13 @@ def path(session: Session, task: TaskState, stream: Stream) -> str:
 
 
 def streams(session: Session, task: TaskState) -> list[Stream]:
-    """Only one, where both go to the same file."""
+    """Returns the streams to show for a task: only one, where both go to the same file."""
     same = path(session, task, "stdout") == path(session, task, "stderr") and not _is_logged(task, "stdout")
     return ["stdout"] if same else ["stdout", "stderr"]
 
 
 def tail(session: Session, task: TaskState, stream: Stream, lines: int) -> list[str]:
-    """Safe to print, and without blank lines."""
+    """Returns the last lines of a task's stream, safe to print and without blank lines."""
     if _is_logged(task, stream):
         return _logged_tail(path(session, task, stream), _prefix(task, stream), lines)
     return last_lines(path(session, task, stream), lines)
@@ -124,48 +122,60 @@ class Reader:
     def __init__(self, session: Session, task: TaskState, stream: Stream) -> None:
         self._session, self._task, self._stream = session, task, stream
         self._offset: int | None = None
-        self._seam = b""
+        self._overlap = b""
         """The bytes before the offset. If they change, a further attempt has written the file anew."""
         self._inode = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     def read(self) -> str:
-        """What has come since the last call, safe to print; empty once it has caught up."""
+        """Returns what has come since the last call, safe to print; empty once it has caught up."""
         try:
             # Opened anew each time for NFS's sake; not blocking, in case a task has left a named pipe there.
             file = os.open(path(self._session, self._task, self._stream), os.O_RDONLY | os.O_NONBLOCK)
             try:
-                data = self._own_lines(file) if _is_logged(self._task, self._stream) else self._news(file)
+                data = (
+                    self._own_lines(file) if _is_logged(self._task, self._stream) else self._new_bytes(file)
+                )
             finally:
                 os.close(file)
         except OSError:
-            self._offset, self._seam = 0, b""
+            self._offset, self._overlap = 0, b""
             return ""
         return printable(self._decoder.decode(data).replace("\r\n", "\n").replace("\r", "\n"))
 
     def _own_lines(self, file: int) -> bytes:
-        """Of a node's log, from all attempts. It only grows, but a retry may be on another node."""
+        """Returns the task's next lines in a node's log, from all attempts.
+
+        The log only grows, but a retry may be on another node.
+        """
         if (inode := os.fstat(file).st_ino) != self._inode or self._offset is None:
             self._inode, self._offset = inode, 0
         own = re.compile(
             rb"^%s \d+ %s\| (.*\n)" % (re.escape(self._task.spec.uid.encode()), self._stream[3:].encode()),
             re.MULTILINE,
         )
-        while size := (data := os.pread(file, _PIECE_BYTES, self._offset)).rfind(b"\n") + 1:
+        while True:
+            data = os.pread(file, _PIECE_BYTES, self._offset)
+            size = data.rfind(b"\n") + 1
+            if not size:
+                return b""
             self._offset += size
             if lines := own.findall(data, 0, size):
                 return b"".join(lines)
-        return b""
 
-    def _news(self, file: int) -> bytes:
-        status, seam = os.fstat(file), self._seam
+    def _new_bytes(self, file: int) -> bytes:
+        """Returns the next bytes of the task's own file. The first call starts near its end."""
+        status, overlap = os.fstat(file), self._overlap
         if self._offset is None:
             self._offset = max(0, status.st_size - _BACKLOG_BYTES)
             if self._offset:
                 self._offset += os.pread(file, 1000, self._offset).find(b"\n") + 1
-        elif status.st_ino != self._inode or os.pread(file, len(seam), self._offset - len(seam)) != seam:
-            self._offset, seam = 0, b""
+        elif (
+            status.st_ino != self._inode
+            or os.pread(file, len(overlap), self._offset - len(overlap)) != overlap
+        ):
+            self._offset, overlap = 0, b""
         data = os.pread(file, _PIECE_BYTES, self._offset)
         self._offset += len(data)
-        self._inode, self._seam = status.st_ino, (seam + data[-_SEAM_BYTES:])[-_SEAM_BYTES:]
+        self._inode, self._overlap = status.st_ino, (overlap + data[-_OVERLAP_BYTES:])[-_OVERLAP_BYTES:]
         return data

@@ -8,40 +8,47 @@ from ensemble.session.directory import Session
 
 
 class RehearsalFiles:
-    """New files go where they were meant to, since a script may read them after `run()`."""
+    """Redirects into the session a rehearsal's writes that would replace a file outside it.
+
+    New files go where they were meant to, since a script may read them after `run()`.
+    """
 
     def __init__(self, session: Session, origin: str) -> None:
-        self._session, self._origin = Path(os.path.realpath(session.directory)), os.path.realpath(origin)
-        self._aside, self._marks = _aside(session), session.directory / ".staged"
+        self._session = Path(os.path.realpath(session.directory))
+        self._origin = os.path.realpath(origin)
+        self._aside = _aside(session)
+        self._markers = session.directory / ".staged"
 
     def is_outside(self, path: Path) -> bool:
         return not _real(path).is_relative_to(self._session)
 
     def target(self, path: Path) -> Path:
-        """Where to write in place of `path`. A directory is only ever added to."""
+        """Returns where to write in place of `path`. A directory is only ever added to."""
         if not os.path.lexists(path) or (path.is_dir() and not path.is_symlink()):
             return path
-        if not self.is_outside(path) or self._mark(path).exists():
+        if not self.is_outside(path) or self._marker(path).exists():
             return path
-        (aside := self._twin(path)).parent.mkdir(parents=True, exist_ok=True)
+        aside = self._aside_path(path)
+        aside.parent.mkdir(parents=True, exist_ok=True)
         return aside
 
     def source(self, path: Path) -> Path:
-        """A later stage is to read what this rehearsal has downloaded."""
-        return twin if (twin := self._twin(path)).is_file() else path
+        """Returns where to read in place of `path`: a later stage is to read what this rehearsal has downloaded."""
+        aside = self._aside_path(path)
+        return aside if aside.is_file() else path
 
     def note(self, path: Path) -> None:
-        """The rehearsal may replace its own file, until something else has changed that."""
+        """Records that the rehearsal has written `path`, which it may replace until something else changes it."""
         if self.is_outside(path):
-            self._marks.mkdir(exist_ok=True)
-            self._mark(path).touch()
+            self._markers.mkdir(exist_ok=True)
+            self._marker(path).touch()
 
-    def _mark(self, path: Path) -> Path:
+    def _marker(self, path: Path) -> Path:
         # On disk, since the client and each pilot stage; and not by name, since files are renamed when whole.
         status = path.lstat()
-        return self._marks / f"{status.st_ino}-{status.st_mtime_ns}-{status.st_size}"
+        return self._markers / f"{status.st_ino}-{status.st_mtime_ns}-{status.st_size}"
 
-    def _twin(self, path: Path) -> Path:
+    def _aside_path(self, path: Path) -> Path:
         if (real := _real(path)).is_relative_to(self._origin):
             return self._aside / real.relative_to(self._origin)
         return self._aside / "_root" / real.relative_to("/")
@@ -51,8 +58,8 @@ def rehearsal_files_of(session: Session, config: Config) -> RehearsalFiles | Non
     return RehearsalFiles(session, config.origin) if config.spares_files else None
 
 
-def spared(session: Session) -> list[str]:
-    """The sentence for the user, if any file has been set aside."""
+def set_aside_warnings(session: Session) -> list[str]:
+    """Returns a warning for the user if any file has been set aside."""
     if not (aside := _aside(session)).is_dir():
         return []
     return [f"The rehearsal has left existing files as they were. Its own versions are in {aside}."]
@@ -63,5 +70,8 @@ def _aside(session: Session) -> Path:
 
 
 def _real(path: Path) -> Path:
-    """A link in a sandbox may lead out of the session. The last name is itself replaced, not followed."""
+    """Resolves the links in a path's directories, since a link in a sandbox may lead out of the session.
+
+    The last name is itself replaced, not followed.
+    """
     return Path(os.path.normpath(os.path.join(os.path.realpath(path.parent), path.name)))

@@ -1,4 +1,4 @@
-"""A copy of the pilot's and the workers' code in the session, so that an upgrade cannot reach a queued job."""
+"""Copies the pilot's and the workers' code into the session, so that an upgrade cannot reach a queued job."""
 
 import contextlib
 import importlib.util
@@ -59,6 +59,7 @@ os._exit(status)  # Freeing a large workflow would keep the job alive for second
 
 
 def write(archive: Path) -> None:
+    """Writes the code as a zip archive, and beside it the script that starts it."""
     import zipfile  # The pilot needs only `command`.
 
     with zipfile.ZipFile(data := io.BytesIO(), "w", strict_timestamps=False) as output:
@@ -114,7 +115,10 @@ def _sources(package: str, directory: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _bytecode(file: Path) -> bytes:
-    """Nothing is cached for an archive, so every worker would compile it again. Another Python ignores this."""
+    """Returns a module's `.pyc` for the archive.
+
+    Nothing is cached for an archive, so every worker would compile it again. Another Python ignores this.
+    """
     unchecked = importlib.util.MAGIC_NUMBER + struct.pack("<IQ", 1, 0)
     status = file.stat()
     current = importlib.util.MAGIC_NUMBER + struct.pack("<III", 0, int(status.st_mtime), status.st_size)

@@ -1,4 +1,4 @@
-"""Where sessions are kept, and how one is found."""
+"""Decides where sessions are kept, creates them, and finds them by name."""
 
 import contextlib
 import os
@@ -16,12 +16,12 @@ _VARIABLE = "ENSEMBLE_SESSIONS"
 
 
 def home() -> Path:
-    """The directory that is searched. A session on a machine's scratch has a link here."""
+    """Returns the directory that is searched. A session on a machine's scratch has a link here."""
     return paths.absolute(os.path.expanduser(os.environ.get(_VARIABLE) or "sessions"))
 
 
 def proposed(title: str, scratch: Path | None) -> Path:
-    """The directory that a session made now would get."""
+    """Returns the directory that a session made now would get."""
     root = scratch if scratch and not os.environ.get(_VARIABLE) else home()
     # Launchers and batch directives have no way to quote some characters.
     stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", title).strip("-.")[:60] or "ensemble"
@@ -31,6 +31,7 @@ def proposed(title: str, scratch: Path | None) -> Path:
 
 
 def create(title: str, scratch: Path | None) -> Session:
+    """Makes the directory of a new session, under a name that no other has."""
     wanted = proposed(title, scratch)
     try:
         wanted.parent.mkdir(parents=True, exist_ok=True)
@@ -55,18 +56,22 @@ def create(title: str, scratch: Path | None) -> Session:
 
 
 def unlink(session: Session) -> None:
+    """Removes the link that `create` makes in `home()` for a session that lies elsewhere."""
     if (link := home() / session.name).is_symlink():
         link.unlink()
 
 
 def sessions() -> list[Session]:
-    """Oldest first."""
+    """Returns the sessions in `home()`, oldest first."""
     found = [_opened(file.parent) for file in home().glob("*/session.json")]
     return sorted(found, key=_created)
 
 
 def find(name: str) -> Session:
-    """`name` is a path, a session's name, the name of an ensemble (its latest session), a `sid`, or `last`."""
+    """Returns the session that `name` stands for, or raises `Refused`.
+
+    `name` is a path, a session's name, the name of an ensemble (its latest session), a `sid`, or `last`.
+    """
     for directory in (Path(name), home() / name):
         if os.path.isfile(directory / "session.json"):
             return _opened(directory)

@@ -1,4 +1,4 @@
-"""Passes a session that has ended on to a further job. Of all who try at once, one wins."""
+"""Submits a session's jobs: the first, and further ones after it has ended. Of all who try at once, one wins."""
 
 import contextlib
 import time
@@ -29,7 +29,11 @@ _MOST_TASKS_SIZED = 20_000
 
 
 def submit(session: Session, epoch: Epoch, request: JobRequest, origin: str, attached: bool = False) -> None:
-    """Raises `Refused` or `OSError` if there is no job."""
+    """Writes the batch script, submits it, and notes the job in the epoch.
+
+    If `attached`, the script is started here, inside the user's own job. Raises `Refused` or `OSError` if there is
+    no job.
+    """
     write_whole(session.script, job_script.render(request, session, epoch, origin).encode(), mode=0o700)
     if attached:
         job = Job("local", local.start(session.script, session.log, inherited_environment()))
@@ -47,7 +51,10 @@ def reopen(
     origin: str,
     attached: bool = False,
 ) -> None:
-    """`epoch` has been claimed, and the journal is sound up to `offset`. If this raises, it has ended again."""
+    """Appends the records that resume an ended session, and submits its next job.
+
+    `epoch` has been claimed, and the journal is sound up to `offset`. If this raises, the session has ended again.
+    """
     try:
         with contextlib.closing(JournalWriter(session.journal, offset)) as journal:
             journal.append(records)
@@ -70,7 +77,9 @@ def submit_next_job(session: Session, last: Epoch) -> None:
     epoch = session.epoch(last.number + 1)
     if not epoch.claim(local.own_id()):
         return
-    reader, config, now = JournalReader(session.journal), session.config(), time.time()
+    reader = JournalReader(session.journal)
+    config = session.config()
+    now = time.time()
     state = SessionState(reader.read())
     if not (state.continues and state.cause):
         epoch.release()
@@ -81,7 +90,8 @@ def submit_next_job(session: Session, last: Epoch) -> None:
         epoch.release()
         return
     why = state.cause.message.splitlines()[0].partition(";")[0].partition(". ")[0]
-    state.apply(resumed := SessionResumed(now, automatic=True))
+    resumed = SessionResumed(now, automatic=True)
+    state.apply(resumed)
     request = replace(config.job, nodes=nodes_for(state, config))
     size = "" if request.system == "local" else f", on {count(request.nodes, 'node')}"
     notice = Notice(
@@ -92,10 +102,12 @@ def submit_next_job(session: Session, last: Epoch) -> None:
 
 
 def nodes_for(state: SessionState, config: Config) -> int:
-    """The fewest nodes on which every pipeline can run the largest stage that it has left, all at once."""
+    """Returns the fewest nodes on which every pipeline can run the largest stage that it has left, all at once."""
     if config.sizing is None or state.unfinished > _MOST_TASKS_SIZED:
         return config.job.nodes
-    sizing, shapes, peak = config.sizing, set[Shape](), list[Shape]()
+    sizing = config.sizing
+    shapes: set[Shape] = set()
+    peak: list[Shape] = []
     for pipeline in state.pipelines.values():
         stages = (
             pipeline.stages if pipeline.spec.services else list(stages_ahead(pipeline, config.on_failure))
@@ -120,7 +132,7 @@ def nodes_for(state: SessionState, config: Config) -> int:
 
 
 def _weight(shape: Shape, sizing: Sizing) -> float:
-    """In nodes, roughly."""
+    """Returns roughly how many nodes a task of this shape takes."""
     node = sizing.node
     cores = sum(g.count * (g.cores or g.threads / node.threads_per_core) for g in shape.groups)
     gpus = sum(g.count * g.gpus / WHOLE_GPU for g in shape.groups)

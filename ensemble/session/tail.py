@@ -1,4 +1,4 @@
-"""The end of a log or of a task's output."""
+"""Reads the end of a log or of a task's output."""
 
 import os
 
@@ -6,7 +6,7 @@ from ensemble.text import printable
 
 
 def last_lines(path: str | os.PathLike[str], lines: int) -> list[str]:
-    """The end of a file of any size; nothing if it cannot be read."""
+    """Returns the last lines that are not blank of a file of any size; nothing if it cannot be read."""
     try:
         # Not blocking, in case a task has left a named pipe there.
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as stream:

@@ -19,10 +19,11 @@ _CHUNK_BYTES = 8 * 2**20
 
 
 class TransferError(Exception):
-    """The message names the path and the cause."""
+    """A file could not be staged. The message names the path and the cause."""
 
 
 def bases(session: Session, origin: str) -> dict[str, str]:
+    """Returns the directories that relative staging paths start from, by the name of their base."""
     directory = session.directory
     return {
         "origin": origin,
@@ -40,6 +41,8 @@ def locate(place: FilePlace, bases: Mapping[str, str]) -> Path:
 
 @dataclass
 class Copier:
+    """Copies, links and moves files and directories as staging entries ask. Setting `stop` ends a copy early."""
+
     bases: Mapping[str, str]
     stop: threading.Event = field(default_factory=threading.Event)
     again: bool = False
@@ -49,6 +52,7 @@ class Copier:
     rehearsal: RehearsalFiles | None = None
 
     def execute(self, transfer: Transfer) -> None:
+        """Carries out one entry, or raises `TransferError`."""
         source, target = locate(transfer.source, self.bases), locate(transfer.target, self.bases)
         try:
             # A name that is all dots or empty stands for a directory's content.
@@ -73,13 +77,13 @@ class Copier:
                 return
             getattr(self, f"_{transfer.action}")(source, target)
         except OSError as error:
-            culprit = "" if error.filename in (None, str(source), str(target)) else f" ({error.filename})"
+            other_path = "" if error.filename in (None, str(source), str(target)) else f" ({error.filename})"
             raise TransferError(
-                f"cannot {transfer.action} {source} to {target}: {error.strerror}{culprit}"
+                f"cannot {transfer.action} {source} to {target}: {error.strerror}{other_path}"
             ) from None
 
     def _link(self, source: Path, target: Path) -> None:
-        with _in_the_making(self.rehearsal.target(target) if self.rehearsal else target) as partial:
+        with _written_atomically(self.rehearsal.target(target) if self.rehearsal else target) as partial:
             partial.symlink_to(paths.as_typed(source.resolve()))
             if self.rehearsal:
                 self.rehearsal.note(partial)
@@ -103,14 +107,14 @@ class Copier:
         if not source.is_dir():
             if self.since and max((status := source.stat()).st_mtime, status.st_ctime) <= self.since:
                 return
-            with _in_the_making(target) as partial:
+            with _written_atomically(target) as partial:
                 self._copy_file(source, partial)
                 if self.rehearsal:
                     self.rehearsal.note(partial)
         elif target.is_dir() and not target.is_symlink():
             self._copy_content(source, target, top or target)
         else:
-            with _in_the_making(target) as partial:
+            with _written_atomically(target) as partial:
                 partial.mkdir()
                 self._copy_content(source, partial, top or partial)
 
@@ -141,7 +145,8 @@ class Copier:
 
 
 @contextlib.contextmanager
-def _in_the_making(target: Path) -> Iterator[Path]:
+def _written_atomically(target: Path) -> Iterator[Path]:
+    """Yields a temporary path beside `target`, which replaces it if the block succeeds and is removed if not."""
     partial = target.with_name(f".partial-{os.urandom(6).hex()}")
     try:
         yield partial
@@ -162,14 +167,12 @@ def _remove(path: Path) -> None:
 
 
 def fetch_outputs(session: Session, origin: str, outputs: Iterable[Transfer]) -> list[str]:
-    """Copies what is there, and returns a warning for each of the others."""
-    warnings, carrier = (
-        [],
-        Copier(bases(session, origin), rehearsal=rehearsal_files_of(session, session.config())),
-    )
+    """Copies those of a run's `outputs` that are there, and returns a warning for each of the others."""
+    warnings = []
+    copier = Copier(bases(session, origin), rehearsal=rehearsal_files_of(session, session.config()))
     for each in outputs:
         try:
-            carrier.execute(each)
+            copier.execute(each)
         except TransferError as error:
             warnings.append(f"outputs: {error}.")
     return warnings

@@ -25,4 +25,4 @@ def enable_darshan(*arguments: object, **keywords: object) -> NoReturn:
 
 
 def annotate_task_with_darshan(task: object) -> None:
-    """As in EnTK when Darshan has not been enabled, there is nothing to add."""
+    """Does nothing, as in EnTK when Darshan has not been enabled."""

@@ -1,4 +1,4 @@
-"""The annotations of a workflow, by the uids of pipeline, stage and task."""
+"""Builds the provenance graph: a workflow's annotations, by the uids of pipeline, stage and task."""
 
 import json
 import os
@@ -18,7 +18,7 @@ _File = str | os.PathLike[str]
 
 
 def get_provenance_graph(pipelines: Pipeline | Iterable[Pipeline], output_file: _File | None = None) -> Graph:
-    """From the script's own objects, before or after the run."""
+    """Returns the graph of the script's own objects, before or after the run, and saves it if asked to."""
     members = list(pipelines) if isinstance(pipelines, Iterable) else [pipelines]
     if not all(isinstance(member, Pipeline) for member in members):
         raise EnTKTypeError(f"get_provenance_graph takes a Pipeline or a list of them, not {pipelines!r}.")
@@ -33,15 +33,24 @@ def get_provenance_graph(pipelines: Pipeline | Iterable[Pipeline], output_file: 
 
 
 def extract_provenance_graph(session_json: _File, output_file: _File | None = None) -> Graph:
-    """From a session: its path, name or `sid`, or its session.json. Or from the file of a RADICAL-Pilot one."""
+    """Returns the graph of a stored session, and saves it if asked to.
+
+    `session_json` is the session's path, name or `sid`, or its session.json; or the file of a RADICAL-Pilot
+    session.
+    """
     path = Path(session_json)
     if os.path.isfile(path) and path.name != "session.json":
         return _saved(_of_radical_pilot(path), output_file)
     # Scripts build the name of the file from the sid.
     is_file_name = path.suffix == ".json" and not os.path.isdir(path)
-    name = path.parent if path.name == "session.json" else path.stem if is_file_name else path
+    if path.name == "session.json":
+        name = str(path.parent)
+    elif is_file_name:
+        name = path.stem
+    else:
+        name = str(path)
     graph: Graph = {}
-    for task in SessionState(JournalReader(store.find(str(name)).journal).read()).tasks.values():
+    for task in SessionState(JournalReader(store.find(name).journal).read()).tasks.values():
         if not (pipeline := task.stage.pipeline.spec).services:
             annotations = Annotations(dict(zip(KEYS, task.spec.annotations, strict=False)))
             stage = graph.setdefault(pipeline.uid, {}).setdefault(task.stage.spec.uid, {})

@@ -1,1 +1,1 @@
-"""`Executor`, and the session that carries its calls."""
+"""Provides `Executor`, and the session that runs its calls."""

@@ -11,12 +11,14 @@ Callback = Callable[[Future[Any]], object]
 
 
 class Callbacks:
+    """Calls futures' callbacks in the order in which they are put, on a thread of its own."""
+
     def __init__(self) -> None:
         self._due: SimpleQueue[tuple[Callback, Future[Any]] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="ensemble callbacks", daemon=True)
 
     def start(self) -> None:
-        """Before any is due, since no thread can be started while Python exits."""
+        """Starts the thread. Call it before any callback is due, since no thread can be started while Python exits."""
         self._thread.start()
 
     def put(self, callback: Callback, future: Future[Any]) -> None:
@@ -31,8 +33,9 @@ class Callbacks:
 
     def _serve(self) -> None:
         while due := self._due.get():
+            callback, future = due
             try:
-                due[0](due[1])
+                callback(future)
             except BaseException:  # Logged where the standard library logs it.
-                logging.getLogger("concurrent.futures").exception("exception calling callback for %r", due[1])
-            del due  # Its result may be large.
+                logging.getLogger("concurrent.futures").exception("exception calling callback for %r", future)
+            del due, callback, future  # The future's result may be large.

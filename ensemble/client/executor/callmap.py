@@ -1,4 +1,4 @@
-"""`Executor.map`: keeps a window of calls ahead of whoever reads the results."""
+"""Implements `Executor.map`, which keeps a window of calls ahead of whoever reads the results."""
 
 import array
 import threading
@@ -24,32 +24,40 @@ from ensemble.client.executor.promise import Promise
 from ensemble.functions.packing import Unchanged
 from ensemble.model.task import PythonCall, TaskSpec
 
-_LOT = 256
+_CHUNK_CALLS = 256
 _BYTES_AHEAD = 2**30
 _LEAST_WINDOW = 8192
 
 
 class CallMap:
+    """Runs one `map`: takes inputs as far as the window has room, submits them in chunks, and yields the results.
+
+    `base_call` is the call without its arguments. At most `slots` calls can run at once.
+    """
+
     def __init__(
         self,
         run: CallRun,
         template: TaskSpec,
         label: str,
-        blank: PythonCall,
+        base_call: PythonCall,
         iterables: Sequence[Iterable[Any]],
         slots: int,
         window: int | None,
     ) -> None:
-        """`blank` is the call without its arguments. At most `slots` can run at once."""
-        self._run, self._template, self._label, self._blank = run, template, label, blank
+        self._run = run
+        self._template = template
+        self._label = label
+        self._base_call = base_call
         iterables = [_as_it_is_now(each) for each in iterables]
         self._inputs: Iterator[tuple[Any, ...]] | None = zip(*iterables, strict=False)
-        self._slots, self._window = slots, window or max(_LEAST_WINDOW, 4 * slots)
+        self._slots = slots
+        self._window = window or max(_LEAST_WINDOW, 4 * slots)
         self._is_finite = any(isinstance(each, Sized) for each in iterables)
         # No code of the user's runs between two of their items, so an array cannot change there.
-        self._is_inert = all(type(each) in (list, tuple, range, repeat) for each in iterables)
+        self._inputs_are_builtin = all(type(each) in (list, tuple, range, repeat) for each in iterables)
         self._ahead: deque[tuple[Promise, int]] = deque()
-        """Each with the store's size before it."""
+        """The calls whose results have not been read, each with the store's size before it."""
         self._lock = threading.RLock()
         self._is_read = False
 
@@ -58,13 +66,16 @@ class CallMap:
         return self._inputs is not None
 
     def fill(self, to_the_end: bool = False) -> None:
+        """Submits calls until the window is full, or with `to_the_end`, until no input is left."""
         with self._lock:
-            unchanged: Unchanged | None = {} if self._is_inert else None
+            unchanged: Unchanged | None = {} if self._inputs_are_builtin else None
             while self._inputs is not None and (to_the_end or self._has_room()):
-                self._submit(self._inputs, _LOT if to_the_end else self._window - len(self._ahead), unchanged)
+                self._submit(
+                    self._inputs, _CHUNK_CALLS if to_the_end else self._window - len(self._ahead), unchanged
+                )
 
     def finish(self) -> None:
-        """At shutdown. As in the standard library, all calls are made whether or not their results are read.
+        """Submits the remaining calls at shutdown: as in the standard library, all are made, read or not.
 
         Only a stream that the script has begun to read and then left may have no end.
         """
@@ -72,13 +83,13 @@ class CallMap:
             self.fill(to_the_end=True)
 
     def results(self, deadline: float | None, done: Callable[["CallMap"], None]) -> Iterator[Any]:
+        """Yields the results in the order of the inputs. Calls that are left when it is closed are canceled."""
         self._is_read = True
+        refill_at = self._window - min(_CHUNK_CALLS, self._window // 2)
         try:
             while True:
-                if self._inputs is not None and len(self._ahead) <= self._window - min(
-                    _LOT, self._window // 2
-                ):
-                    self._top_up()
+                if self._inputs is not None and len(self._ahead) <= refill_at:
+                    self._refill()
                 if not self._ahead:
                     return
                 load = self._ahead[0][0].take(None if deadline is None else deadline - time.monotonic())
@@ -90,7 +101,7 @@ class CallMap:
             while self._ahead:
                 self._ahead.pop()[0].cancel()
 
-    def _top_up(self) -> None:
+    def _refill(self) -> None:
         # Once the pool has ended, the calls that were made come first, with their own results and causes.
         if self._run.is_open or not self._ahead:
             try:
@@ -110,19 +121,27 @@ class CallMap:
         )
 
     def _submit(self, inputs: Iterator[tuple[Any, ...]], most: int, unchanged: Unchanged | None) -> None:
-        calls, blank, lot = self._run.calls, self._blank, []
-        stored, wanted = calls.store.written, min(most, _LOT)
+        calls, base_call = self._run.calls, self._base_call
+        chunk = []
+        stored = calls.store.written
+        wanted = min(most, _CHUNK_CALLS)
         try:
             for args in islice(inputs, wanted):
                 try:
                     packed = calls.arguments(args, {}, unchanged)
                 except OSError as error:
                     raise cannot_store(error) from None
-                lot.append(
-                    PythonCall(blank.context, blank.function, packed, blank.in_sandbox, blank.as_ranks)
+                chunk.append(
+                    PythonCall(
+                        base_call.context,
+                        base_call.function,
+                        packed,
+                        base_call.in_sandbox,
+                        base_call.as_ranks,
+                    )
                 )
-                if not self._is_inert:  # The next input may be long in coming.
-                    self._send(lot, stored)
+                if not self._inputs_are_builtin:  # The next input may be long in coming.
+                    self._send(chunk, stored)
                 wanted -= 1
                 if calls.store.written != stored:
                     break
@@ -132,17 +151,20 @@ class CallMap:
             self._inputs = None
             raise
         finally:
-            self._send(lot, stored)
+            self._send(chunk, stored)
 
-    def _send(self, lot: list[PythonCall], stored: int) -> None:
-        if lot:
-            futures = self._run.add(self._template, self._label, lot, partial(Promise, self._run.withdraw))
+    def _send(self, chunk: list[PythonCall], stored: int) -> None:
+        if chunk:
+            futures = self._run.add(self._template, self._label, chunk, partial(Promise, self._run.withdraw))
             self._ahead += zip(futures, repeat(stored), strict=False)
-            lot.clear()
+            chunk.clear()
 
 
 def _as_it_is_now(inputs: Iterable[Any]) -> Iterable[Any]:
-    """The script may change a container once `map` has returned. Anything else may be too large to copy."""
+    """Copies a mutable container, which the script may change once `map` has returned.
+
+    Anything else may be too large to copy.
+    """
     if isinstance(inputs, bytearray | array.array):
         return inputs[:]
     if isinstance(inputs, MutableSequence | MutableSet | MutableMapping | MappingView):

@@ -1,4 +1,4 @@
-"""The session behind an `Executor`: a thread that sends its calls to the pilot and settles their futures."""
+"""Runs the session behind an `Executor`, on a thread that sends its calls to the pilot and settles their futures."""
 
 import contextlib
 import sys
@@ -44,6 +44,8 @@ class ShutDown(RuntimeError):
 
 
 class CallFuture(Future[Any]):
+    """Stands for one call. Canceling it withdraws the call, and its callbacks do not hold up other futures."""
+
     def __init__(self, run: "CallRun", uid: str) -> None:
         super().__init__()
         self._run, self.uid = run, uid
@@ -62,10 +64,10 @@ class CallFuture(Future[Any]):
 _Awaited = TypeVar("_Awaited", CallFuture, Promise)
 
 
-class _Asides(Progress):
-    """The terminal is the script's, and failures go to the futures. Only the queue and warnings are shown."""
+class _QuietProgress(Progress):
+    """Shows only the queue and warnings: the terminal is the script's, and failures go to the futures."""
 
-    def __enter__(self) -> "_Asides":
+    def __enter__(self) -> "_QuietProgress":
         return self
 
     def note(self, record: records.Record) -> None:
@@ -77,12 +79,20 @@ class _Asides(Progress):
 
 
 class CallRun:
-    def __init__(self, order: target.RunRequest, calls: Calls) -> None:
-        self.order, self.calls = order, calls
+    """Drives the session behind an `Executor`, and is the `Listener` of its follower.
+
+    The script's threads add and withdraw calls under `_lock`. The follower's thread sends them as updates, and
+    settles each future when the journal shows that its task has ended.
+    """
+
+    def __init__(self, request: target.RunRequest, calls: Calls) -> None:
+        self.request, self.calls = request, calls
         self.state = SessionState()
         self.session: Session | None = None
-        self.where: target.JobPlan | None = None
-        self._signals, self._attend, self._mirrors = Signals(), ClientHeartbeat(), Mirrors()
+        self.job_plan: target.JobPlan | None = None
+        self._signals = Signals()
+        self._heartbeat = ClientHeartbeat()
+        self._mirrors = Mirrors()
         self._callbacks = Callbacks()
         self._starting = threading.Lock()
         self._lock = threading.RLock()
@@ -100,22 +110,22 @@ class CallRun:
         """Submits the job, unless that has been done. The first call sizes it, where the user has not."""
         with self._starting:
             self.check_open()
-            if self.where:
-                return self.where
-            order = revised(self.order, workflow=Workflow(trial))
-            where = rehearse.resolve_as_asked(order)
-            where.config = replace(where.config, ends_with_client=True)
+            if self.job_plan:
+                return self.job_plan
+            request = revised(self.request, workflow=Workflow(trial))
+            job_plan = rehearse.resolve_as_asked(request)
+            job_plan.config = replace(job_plan.config, ends_with_client=True)
             with self._signals.caught(term=False):
                 try:
-                    self.session = session = submit(Workflow([]), where, self._prepare)
+                    self.session = session = submit(Workflow([]), job_plan, self._prepare)
                 except BaseException:
-                    self._attend.leave()
+                    self._heartbeat.stop()
                     self.calls.forget_session()
                     raise
-                self.where = where
+                self.job_plan = job_plan
                 self._mirrors.start(session)
                 print(f"Session {session.directory}", file=sys.stderr)
-                follower = Follower(session, self._signals, self, progress=_Asides, wake=self._wake)
+                follower = Follower(session, self._signals, self, progress=_QuietProgress, wake=self._wake)
                 self._thread = threading.Thread(
                     target=self._serve, args=(follower,), name="ensemble", daemon=True
                 )
@@ -124,7 +134,7 @@ class CallRun:
         if self._signals.interrupts:
             self.close(wait=True)
             raise Interrupted("the user pressed Ctrl-C")
-        return where
+        return job_plan
 
     @property
     def is_open(self) -> bool:
@@ -139,11 +149,13 @@ class CallRun:
     def add(
         self, template: TaskSpec, label: str, calls: Iterable[PythonCall], make: Callable[[str], _Awaited]
     ) -> list[_Awaited]:
+        """Queues calls for the pilot, and returns a future for each, which `make` builds from its uid."""
         futures, ranks = [], template.shape.ranks
         with self._lock:
             self.check_open()
             for call in calls:
-                uid, self._numbers = f"call.{self._numbers:06d}", self._numbers + 1
+                uid = f"call.{self._numbers:06d}"
+                self._numbers += 1
                 self.calls.generators.sent(call, uid, label, ranks)
                 self._unsent[uid] = label, replace(template, uid=uid, call=call)
                 self._futures[uid] = future = make(uid)
@@ -152,7 +164,10 @@ class CallRun:
         return futures
 
     def withdraw(self, future: CallFuture | Promise) -> bool:
-        """True if it had not been seen to start. If it has started meanwhile, the pilot ends it."""
+        """Takes a call back, and returns True, unless it has been seen to start or has ended.
+
+        If it has started meanwhile, the pilot ends it.
+        """
         with self._lock:
             if future.running() or self._futures.pop(future.uid, None) is None:
                 return False
@@ -162,6 +177,7 @@ class CallRun:
         return True
 
     def call_back(self, callback: Callback, future: Future[Any]) -> None:
+        """Calls a future's callback: at once, but never on the follower's thread."""
         if threading.current_thread() is self._thread:
             self._callbacks.put(callback, future)
         else:
@@ -174,7 +190,7 @@ class CallRun:
             future.cancel()
 
     def close(self, wait: bool, for_callbacks: bool = True) -> None:
-        """The allocation is given back when the last call has ended."""
+        """Takes no more calls. The allocation is given back when the last one has ended."""
         with self._starting, self._lock:
             self._closing = True
         self._wake.set()
@@ -190,7 +206,8 @@ class CallRun:
     def abort(self, by_user: bool) -> None:
         """Gives the allocation back now. A further Ctrl-C only cuts the wait for the batch system short."""
         with self._signals.caught(term=False):
-            self._signals.interrupts += by_user
+            if by_user:
+                self._signals.interrupts += 1
             self._signals.stop.set()
             self.cancel_waiting()
             self.close(wait=True, for_callbacks=False)
@@ -214,23 +231,25 @@ class CallRun:
             case records.PilotStarted() if record.epoch > 1:
                 self._send_again()  # An earlier pilot may have taken an update and ended.
             case records.SessionEnded() if record.cause and not record.continues:
-                self._break(phrases.headline(record.cause))
+                self._fail_remaining(phrases.headline(record.cause))
 
     def act(
-        self, say: Callable[[str], None], unguarded: Callable[[], contextlib.AbstractContextManager[None]]
+        self, say: Callable[[str], None], interruptible: Callable[[], contextlib.AbstractContextManager[None]]
     ) -> bool:
-        assert self.session is not None and self.where is not None, "the thread starts after the session"
+        assert self.session is not None and self.job_plan is not None, "the thread starts after the session"
         with self._lock:
-            unsent, self._unsent, withdrawn, self._withdrawn = self._unsent, {}, self._withdrawn, []
+            unsent, self._unsent = self._unsent, {}
+            withdrawn, self._withdrawn = self._withdrawn, []
             closing, idle = self._closing, not self._futures
         if unsent or withdrawn:
             batches = groupby(unsent.values(), key=lambda each: each[0])
             added = tuple(self._batch(label, tuple(spec for _, spec in tasks)) for label, tasks in batches)
             number = (self._unconfirmed[-1].number if self._unconfirmed else self.state.updates) + 1
-            self._unconfirmed.append(update := Update(number, added, canceled=tuple(withdrawn)))
+            update = Update(number, added, canceled=tuple(withdrawn))
+            self._unconfirmed.append(update)
             self.session.post(update)
             return True
-        if closing and idle and not self.state.started and self.where.setting == "submitted":
+        if closing and idle and not self.state.started and self.job_plan.setting == "submitted":
             self._signals.stop.set()  # Nothing is left to wait in the queue for.
             return True
         if closing and not (self._close_sent or self._unconfirmed):
@@ -242,7 +261,7 @@ class CallRun:
     def _prepare(self, session: Session) -> None:
         self.calls.use()
         self.calls.open(session)
-        self._attend(session)
+        self._heartbeat.start(session)
 
     def _batch(self, label: str, tasks: tuple[TaskSpec, ...]) -> PipelineSpec:
         self._batches += 1
@@ -257,21 +276,22 @@ class CallRun:
             self.session.post(update)
 
     def _serve(self, follower: Follower) -> None:
+        """Follows the session on the thread, through further jobs, until the `Executor` is shut down or broken."""
         why = "its allocation has been given back"
         try:
             follower.follow()
             while self._awaits_work():
-                assert self.where is not None
-                resume.renew(follower, self.where, self._attend, self._send_again)
+                assert self.job_plan is not None
+                resume.renew(follower, self.job_plan, self._heartbeat.start, self._send_again)
                 follower.follow()
         except Exception as error:
             why = f"the script lost track of its session: {error}"
         except KeyboardInterrupt:
             pass  # From `await_the_end`, once the run has been stopped.
         finally:
-            self._break(why)
+            self._fail_remaining(why)
             self._callbacks.close()
-            self._attend.leave()
+            self._heartbeat.stop()
             if (failed := self.state.counts[FAILED]) and not self._signals.stop.is_set():
                 with contextlib.suppress(OSError):
                     name = phrases.handle(follower.session)
@@ -280,7 +300,7 @@ class CallRun:
             self._over.set()
 
     def _awaits_work(self) -> bool:
-        """After an allocation has been idle for too long: whether there is a call for a new one."""
+        """Waits, after an allocation has been idle for too long, and returns whether there is a call for a new one."""
         while not (self._broken or self._signals.stop.is_set()):
             with self._lock:
                 if self._futures or self._closing:
@@ -290,6 +310,7 @@ class CallRun:
         return False
 
     def _settle(self, task: TaskState) -> None:
+        """Gives the result or the exception of a task that has ended to its future."""
         with self._lock:
             if (future := self._futures.pop(task.spec.uid, None)) is None:
                 return
@@ -304,7 +325,8 @@ class CallRun:
         else:
             future.set_result(value)
 
-    def _break(self, why: str) -> None:
+    def _fail_remaining(self, why: str) -> None:
+        """Refuses further calls, and fails the futures of those that have not ended."""
         with self._lock:
             self._broken = self._broken or why
         for task in [task for task in self.state.tasks.values() if task.ended]:

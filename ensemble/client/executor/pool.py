@@ -1,4 +1,4 @@
-"""`Executor`: Python functions on a pilot, through the standard library's interface."""
+"""Defines `Executor`, which runs Python functions on a pilot through the standard library's interface."""
 
 import atexit
 import concurrent.futures
@@ -53,26 +53,30 @@ class Executor(concurrent.futures.Executor):
     def __init__(self, resource: str = "local.localhost", **keywords: Any) -> None:
         known = [*_Settings.model_fields, *ResourceDescription.known_keys()]
         for key in keywords.keys() - known:
-            hint = "Use `cpus` or `nodes`." if key == "max_workers" else suggest(key, known)
-            hint = "It is a task's field; give it to options()." if key in TaskFields.model_fields else hint
+            if key in TaskFields.model_fields:
+                hint = "It is a task's field; give it to options()."
+            elif key == "max_workers":
+                hint = "Use `cpus` or `nodes`."
+            else:
+                hint = suggest(key, known)
             raise UnknownField(f"Executor: unknown keyword '{key}'. {hint}")
         own = {key: keywords.pop(key) for key in keywords.keys() & _Settings.model_fields}
         settings = validated(_Settings, own, "Executor")
-        order = target.RunRequest(
-            settings.name or Path(sys.argv[0] if sys.argv else "").stem,
-            Workflow([]),
-            validated(ResourceDescription, {"resource": resource, **keywords}, "Executor"),
-            paths.current_directory(),
-            "continue",
-            "Executor: ",
-            settings.max_allocations,
-            settings.idle_timeout or 10**9,
+        request = target.RunRequest(
+            name=settings.name or Path(sys.argv[0] if sys.argv else "").stem,
+            workflow=Workflow([]),
+            resource=validated(ResourceDescription, {"resource": resource, **keywords}, "Executor"),
+            origin=paths.current_directory(),
+            on_failure="continue",
+            resource_place="Executor: ",
+            max_allocations=settings.max_allocations,
+            idle_seconds=settings.idle_timeout or 10**9,
         )
-        target.machine_of(order.resource, order.origin, order.resource_place)
-        environments = Environments(settings.python_envs, order.origin, lambda _: "Executor: ")
-        if not plan_hook.divert:
+        target.machine_of(request.resource, request.origin, request.resource_place)
+        environments = Environments(settings.python_envs, request.origin, lambda _: "Executor: ")
+        if not plan_hook.on_run:
             environments.build()
-        self._run = CallRun(order, Calls(environments))
+        self._run = CallRun(request, Calls(environments))
         self._maps: dict[CallMap, None] = {}
         self._pid = os.getpid()
         self._configure({})
@@ -81,11 +85,14 @@ class Executor(concurrent.futures.Executor):
 
     @property
     def session(self) -> Path | None:
-        """The session's directory, from the first call on."""
+        """Returns the session's directory, from the first call on."""
         return self._run.session.directory if self._run.session else None
 
     def options(self, **fields: Any) -> "Executor":
-        """The same pool, for calls with these task fields: `pool.options(ranks=8, gpus_per_rank=1).submit(f)`."""
+        """Returns the same pool, for calls with these task fields.
+
+        For example: `pool.options(ranks=8, gpus_per_rank=1).submit(f)`.
+        """
         known = list(TaskFields.known_keys())
         for key in fields.keys() - known:
             raise UnknownField(f"options: a task has no field '{key}'. {suggest(key, known)}")
@@ -98,13 +105,15 @@ class Executor(concurrent.futures.Executor):
         return view
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> "concurrent.futures.Future[_T]":
-        """The arguments are sent as they are now."""
-        label, blank = self._prepare(fn)
+        """Submits one call, and returns its future. The arguments are sent as they are now."""
+        label, base_call = self._prepare(fn)
         try:
             packed = self._run.calls.arguments(args, kwargs)
         except OSError as error:
             raise cannot_store(error) from None
-        call = PythonCall(blank.context, blank.function, packed, blank.in_sandbox, blank.as_ranks)
+        call = PythonCall(
+            base_call.context, base_call.function, packed, base_call.in_sandbox, base_call.as_ranks
+        )
         return self._run.add(self._template, label, [call], partial(CallFuture, self._run))[0]
 
     def map(
@@ -115,9 +124,10 @@ class Executor(concurrent.futures.Executor):
         chunksize: int = 1,
         buffersize: int | None = None,
     ) -> Iterator[_T]:
-        """Takes inputs only `buffersize` calls ahead of the results that have been read.
+        """Submits a call for each input, and returns an iterator over the results.
 
-        `chunksize` is not used: short calls travel in chunks by themselves.
+        It takes inputs only `buffersize` calls ahead of the results that have been read. `chunksize` is not used:
+        short calls travel in chunks by themselves.
         """
         for key, number in (
             ("chunksize", chunksize),
@@ -126,18 +136,18 @@ class Executor(concurrent.futures.Executor):
             if not isinstance(number, int) or number < 1:
                 raise EnTKValueError(f"map: {key} must be a whole number from 1, not {number!r}.")
         deadline = None if timeout is None else time.monotonic() + timeout
-        label, blank = self._prepare(fn)
-        assert self._run.where is not None
-        nodes = self._run.where.nodes
+        label, base_call = self._prepare(fn)
+        assert self._run.job_plan is not None
+        nodes = self._run.job_plan.nodes
         slots = len(nodes) * len(next(iter(nodes.values())).usable_cpus)
-        calls = CallMap(self._run, self._template, label, blank, iterables, slots, buffersize)
+        calls = CallMap(self._run, self._template, label, base_call, iterables, slots, buffersize)
         calls.fill()
         if calls.has_inputs:
             self._maps[calls] = None
         return calls.results(deadline, lambda ended: self._maps.pop(ended, None))
 
     def share(self, value: _T) -> _T:
-        """A snapshot to pass in place of `value`. The function gets the value as it was now."""
+        """Returns a snapshot to pass in place of `value`. The function gets the value as it was now."""
         self._start([])
         calls = self._run.calls
         try:
@@ -165,7 +175,10 @@ class Executor(concurrent.futures.Executor):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        """After an exception nobody will read the results, and waiting for them would cost the allocation."""
+        """Shuts the pool down, and after an exception cancels its calls first.
+
+        Nobody will read their results, and waiting for them would cost the allocation.
+        """
         if kind is not None and not (isinstance(error, SystemExit) and not error.code):
             self._run.abort(by_user=issubclass(kind, KeyboardInterrupt))
         self.shutdown()
@@ -185,12 +198,13 @@ class Executor(concurrent.futures.Executor):
         self._fields, self._is_admitted = dict(fields), False
 
     def _prepare(self, fn: Callable[..., Any]) -> tuple[str, PythonCall]:
-        """The name under which its calls show, and a call that lacks only the arguments."""
+        """Returns the name under which its calls show, and a call that lacks only the arguments."""
         if not callable(fn):
             raise EnTKTypeError(
                 f"expected a function, not {type(fn).__name__}. Write submit(f, x), not submit(f(x))."
             )
-        calls, template, label = self._run.calls, self._template, name_of(fn)
+        calls, template = self._run.calls, self._template
+        label = name_of(fn)
         self._run.check_open()
         try:
             function = calls.function(fn)
@@ -206,12 +220,13 @@ class Executor(concurrent.futures.Executor):
         return label, PythonCall(context, function, "", in_sandbox, self._fields.get("ranks") is not None)
 
     def _admit(self, template: TaskSpec, label: str) -> None:
+        """Starts the session if need be, and refuses a task that cannot run in its job."""
         trial = Directory().link([PipelineSpec("Executor", (StageSpec("calls", (template,), label),))])
-        files.check(Workflow(trial), self._run.order.origin)
+        files.check(Workflow(trial), self._run.request.origin)
         self._start(trial).admission.check(trial)
         self._is_admitted = True
 
     def _start(self, trial: list[PipelineSpec]) -> target.JobPlan:
-        if plan_hook.divert:
-            plan_hook.divert(replace(self._run.order, workflow=Workflow(trial)))
+        if plan_hook.on_run:
+            plan_hook.on_run(replace(self._run.request, workflow=Workflow(trial)))
         return self._run.start(trial)

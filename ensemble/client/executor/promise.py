@@ -1,4 +1,4 @@
-"""The outcome to come of one of `map`'s calls."""
+"""Defines the light future that `map` uses for each of its calls."""
 
 import threading
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Promise:
-    """As much of a `Future` as `map` needs. A whole one has a dozen objects, and collecting them slows a script."""
+    """Has as much of a `Future` as `map` needs. A whole one has a dozen objects, and collecting them slows a script."""
 
     __slots__ = ("_error", "_is_running", "_load", "_open", "_withdraw", "uid")
 
@@ -24,7 +24,7 @@ class Promise:
         self._is_running = True
 
     def set_result(self, load: Callable[[], Any]) -> None:
-        """The result is loaded only when it is read, and until then takes no memory."""
+        """Sets the function that loads the result, which takes no memory until it is read."""
         self._load = load
         self._open.release()
 
@@ -37,7 +37,7 @@ class Promise:
             self.set_exception(futures.CancelledError())
 
     def take(self, timeout: float | None) -> Callable[[], Any]:
-        """Can be called once."""
+        """Waits for the call's end, and returns the function that loads its result, or raises. Call it only once."""
         if not self._open.acquire(timeout=-1 if timeout is None else max(0, timeout)):
             raise futures.TimeoutError
         if self._error is not None:

@@ -1,4 +1,4 @@
-"""Whether a task can run in a given job: before the queue, and for what a script adds later."""
+"""Checks that tasks can run in a given job: before the queue, and for what a script adds later."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +20,8 @@ from resource_configs.topology import Topology
 
 @dataclass
 class Admission:
+    """Refuses tasks that could never run in one job: those too large, too long, or impossible for its launcher."""
+
     site: Site
     method: LaunchMethod
     rules: Rules
@@ -37,7 +39,7 @@ class Admission:
         return Scheduler(self.site.nodes, self.rules)
 
     def check(self, pipelines: Iterable[PipelineSpec], place: Callable[[str], str] = lambda uid: "") -> None:
-        """Services come first, since they keep their places."""
+        """Raises `Refused` for the first task that cannot run. Services come first, since they keep their places."""
         for pipeline in sorted(pipelines, key=lambda pipeline: not pipeline.services):
             self.check_stages(pipeline, pipeline.stages, place)
 
@@ -74,6 +76,7 @@ class Admission:
         return self._problems[task.shape]
 
     def _misfit(self, shape: Shape) -> str | None:
+        """Returns why a task of this shape cannot be placed or launched, or None if it can."""
         if (layout := self._scheduler.idle_layout(shape)) is None:
             if self._has_services and Scheduler(self.site.nodes, self.rules).fits(shape):
                 return "it does not fit beside the services, which keep their cores. Ask for more `cpus` or `nodes`."
@@ -90,7 +93,7 @@ class Admission:
 def fit_beside(
     services: Sequence[Shape], shapes: Iterable[Shape], node: Topology, rules: Rules, least: int
 ) -> int:
-    """`least` nodes if they hold the services and any one task; otherwise more, for the services."""
+    """Returns `least` if that many nodes hold the services and any one task; otherwise more, for the services."""
     scheduler = Scheduler(fit.alike(node, least), rules)
     if all(map(scheduler.occupy, services)) and all(map(scheduler.fits, shapes)):
         return least

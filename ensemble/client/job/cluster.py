@@ -17,7 +17,7 @@ from resource_configs.topology import Topology
 
 
 class Memory(NamedTuple):
-    """A job's request for memory, where it cannot be all that the nodes have."""
+    """Holds a job's request for memory, where it cannot be all that the nodes have."""
 
     megabytes: int
     """For each node."""
@@ -26,7 +26,7 @@ class Memory(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """The kind of node that a job asks for, on a cluster that has no machine file."""
+    """Holds the kind of node that a job asks for, on a cluster that has no machine file."""
 
     partition: Partition
     kind: NodeKind

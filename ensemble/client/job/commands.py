@@ -33,7 +33,7 @@ _UTILITIES = frozenset(
 
 
 def file_of_all_ranks(task: TaskSpec) -> str | None:
-    """A file, as it is written, that several of the task's ranks each open anew for their output."""
+    """Returns a file, as it is written, that several of the task's ranks each open anew for their output."""
     if task.shape.ranks == 1:
         return None
     recipe = task.recipe
@@ -52,7 +52,7 @@ def file_of_all_ranks(task: TaskSpec) -> str | None:
 
 
 def outside_the_prefix(task: TaskSpec) -> str | None:
-    """The first part of the command that does not run under the task's prefix."""
+    """Returns the first part of the command that does not run under the task's prefix."""
     prefix = task.recipe.prefix.strip()
     # Such a prefix is a command that comes first, and nothing runs under it.
     if not prefix or prefix.endswith((";", "&&")):
@@ -66,7 +66,10 @@ def _text(program: Program) -> str:
 
 
 def _preparation(recipe: Recipe, program: Program) -> str:
-    """What each rank's shell does before the command. An entry for one rank is marked as depending on the rank."""
+    """Returns what each rank's shell does before the command.
+
+    An entry for one rank is marked as depending on the rank.
+    """
     lines = [export(*pair) for pair in recipe.environment + program.environment]
     for entry in recipe.pre_exec:
         if isinstance(entry, ForRank):
@@ -78,7 +81,10 @@ def _preparation(recipe: Recipe, program: Program) -> str:
 
 @lru_cache(maxsize=256)
 def _common_files(text: str, preparation: str, of_the_rank: str) -> tuple[str, ...]:
-    """The files that the text overwrites whichever rank runs it. `of_the_rank` matches what differs between them."""
+    """Returns the files that the text overwrites whichever rank runs it.
+
+    `of_the_rank` matches what differs between them.
+    """
     marker = re.compile(of_the_rank)
     variables: set[str] = set()
 
@@ -119,7 +125,7 @@ def _overwritten(command: ShellCommand) -> Iterator[str]:
 
 
 def _still_decides(since: str) -> bool:
-    """Whether the condition with which a text begins decides if the command after that text runs."""
+    """Returns whether the condition with which a text begins decides if the command after that text runs."""
     is_open = len(_OPENS.findall(since)) > len(_CLOSES.findall(since))
     return is_open or not re.search(r"[;\n]", since) or re.search(r"\bexit\b", since) is not None
 

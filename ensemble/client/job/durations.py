@@ -1,4 +1,4 @@
-"""Whether the tasks' declared durations fit the job, by arithmetic: a million tasks are not played through.
+"""Checks by arithmetic whether the tasks' declared durations fit the job: a million tasks are not simulated.
 
 The warning rests on bounds that no schedule can beat. The advice rests on a schedule in waves.
 """
@@ -29,10 +29,13 @@ class _Kind(NamedTuple):
 
 
 def warnings(pipelines: Sequence[PipelineSpec], config: Config, node: Topology, rules: Rules) -> list[str]:
-    job, jobs, local = config.job, config.max_allocations, config.job.system == "local"
+    job = config.job
+    jobs = config.max_allocations
+    local = job.system == "local"
     if not job.minutes:
         return []
-    work = _Work(pipelines, node, rules, usable := usable_seconds(job.minutes, local))
+    usable = usable_seconds(job.minutes, local)
+    work = _Work(pipelines, node, rules, usable)
     if not work.kinds or work.least_jobs(job.nodes) <= jobs + _SLACK:
         return []
     size = "this computer" if local else count(job.nodes, "node")
@@ -53,6 +56,8 @@ def warnings(pipelines: Sequence[PipelineSpec], config: Config, node: Topology, 
 
 
 class _Work:
+    """Counts the tasks that declare a duration by kind, and estimates how many jobs or nodes they take."""
+
     def __init__(
         self, pipelines: Sequence[PipelineSpec], node: Topology, rules: Rules, usable: float
     ) -> None:
@@ -64,7 +69,8 @@ class _Work:
         self.kinds: Counter[_Kind] = Counter()
         for pipeline in pipelines:
             chain: list[frozenset[tuple[_Kind, int]]] = []
-            for stage in () if pipeline.services else pipeline.stages:
+            stages = () if pipeline.services else pipeline.stages
+            for stage in stages:
                 if timed := [task for task in stage.tasks if task.duration]:
                     kinds = Counter(
                         _Kind(t.duration, t.shape, bool(t.recipe.checkpoint_signal)) for t in timed
@@ -75,6 +81,8 @@ class _Work:
             self._chains.add(tuple(chain))
 
     def least_jobs(self, nodes: int) -> float:
+        """Returns a lower bound on the number of jobs of this size that the tasks take."""
+
         @cache
         def at_once(shape: Shape) -> int:
             room = max(1, floor(nodes / self._share(shape) + _SLACK))
@@ -91,7 +99,8 @@ class _Work:
             )
             seconds.append(sum(held) / nodes)
         # A task starts only if it can end in the same job, so the rest of each job is lost.
-        least, longer = max(seconds) / self._usable, Counter[Shape]()
+        least = max(seconds) / self._usable
+        longer: Counter[Shape] = Counter()
         for kind, number in _longest_first(self.kinds):
             if not kind.divisible:
                 longer[kind.shape] += number
@@ -99,30 +108,36 @@ class _Work:
         return least
 
     def jobs(self, nodes: int, capped: bool) -> int:
-        """With the tasks of each step in waves, the longest first."""
+        """Returns how many jobs of this size it takes to run the tasks of each step in waves, the longest first."""
         cap = (capped and self._rules.max_launches) or inf
         jobs, left = 1, self._usable
         for kinds in self._steps.values():
             room, calls = 0.0, 0.0
             for (seconds, shape, _), number in _longest_first(kinds):
                 share, launched = self._share(shape), self._is_launched(shape)
-                share = min(
-                    nodes, max(ceil(share - _SLACK), _spread(shape)) if self._is_wide(shape) else share
-                )
+                if self._is_wide(shape):
+                    share = max(ceil(share - _SLACK), _spread(shape))
+                share = min(nodes, share)
                 beside = int(min(number, room / share + _SLACK, calls if launched else inf))
                 if rest := number - beside:
                     each = int(min(nodes / share + _SLACK, cap if launched else inf))
-                    waves, in_a_job = ceil(rest / each), self._usable // seconds
-                    room, calls, beside = nodes, cap, rest - (waves - 1) * each
+                    waves = ceil(rest / each)
+                    in_a_job = self._usable // seconds
+                    room, calls = nodes, cap
+                    beside = rest - (waves - 1) * each
                     if (later := waves - left // seconds) > 0:
                         more = ceil(later / in_a_job)
-                        jobs, left = jobs + more, self._usable - (later - (more - 1) * in_a_job) * seconds
+                        jobs += more
+                        left = self._usable - (later - (more - 1) * in_a_job) * seconds
                     else:
                         left -= waves * seconds
-                room, calls = max(0, room - beside * share), calls - beside * launched
+                room = max(0, room - beside * share)
+                if launched:
+                    calls -= beside
         return jobs
 
     def nodes(self, least: int, jobs: int, capped: bool) -> int | None:
+        """Returns the fewest nodes, from `least` up, on which `jobs` jobs are enough; None if no number is."""
         sizes = range(least, _MOST_NODES + 1)
         found = bisect_left(sizes, True, key=lambda size: self.jobs(size, capped) <= jobs)
         return sizes[found] if found < len(sizes) else None
@@ -132,8 +147,10 @@ class _Work:
         return not (self._rules.launch_all or any(map(self._is_wide, launched)))
 
     def _demand_of(self, shape: Shape) -> tuple[float, float, float]:
-        """In nodes: of their cores, their GPUs and their memory."""
-        node, cores, gpus, memory = self._node, 0.0, 0.0, 0
+        """Returns how many nodes' worth of cores, of GPUs and of memory a task needs."""
+        node = self._node
+        cores = gpus = 0.0
+        memory = 0
         for group in shape.groups:
             part = group.threads / node.threads_per_core
             cores += group.count * (group.cores or (part if self._rules.share_cores else ceil(part)))
@@ -152,7 +169,7 @@ class _Work:
         return self._rules.launches(shape) and (not self._rules.node_local_mpi or self._is_wide(shape))
 
     def _share(self, shape: Shape) -> float:
-        """The nodes that a task takes among its like."""
+        """Returns the nodes that a task takes among tasks of the same shape."""
         share = max(self._demand(shape))
         if self._rules.max_launches_per_node and self._is_launched(shape):
             share = max(share, _spread(shape) / self._rules.max_launches_per_node)

@@ -1,4 +1,4 @@
-"""Whether a task can ever run, and if not, why."""
+"""Finds out whether a task can ever run, and if not, why."""
 
 from bisect import bisect_left
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ def alike(node: Topology, number: int) -> dict[str, Topology]:
 
 
 def fewest_nodes(shape: Shape, node: Topology, rules: Rules) -> int | None:
-    """None if no number of such nodes would do."""
+    """Returns the fewest such nodes that hold one task of this shape; None if no number would do."""
 
     def fits(number: int) -> bool:
         return Scheduler(alike(node, number), rules).fits(shape)
@@ -43,14 +43,14 @@ def fewest_nodes(shape: Shape, node: Topology, rules: Rules) -> int | None:
     return least + bisect_left(range(least, enough), True, key=fits)
 
 
-def comfortable_nodes(shape: Shape, node: Topology, rules: Rules) -> int | None:
-    """The fewest nodes on which no two ranks share a core."""
+def nodes_for_whole_cores(shape: Shape, node: Topology, rules: Rules) -> int | None:
+    """Returns the fewest nodes on which no two ranks share a core."""
     groups = (replace(g, cores=g.cores or ceil(g.threads / node.threads_per_core)) for g in shape.groups)
     return fewest_nodes(replace(shape, groups=tuple(groups)), node, rules) or fewest_nodes(shape, node, rules)
 
 
 def explain(shape: Shape, nodes: Mapping[str, Topology], rules: Rules, machine: str, setting: Setting) -> str:
-    """The cause and the remedy, for a task that does not fit."""
+    """Returns the cause and the remedy, for a task that does not fit."""
     node = max(set(nodes.values()), key=lambda node: (len(node.gpus), len(node.usable_cpus)))
     if setting == "local":
         return _explain_locally(shape, node)
@@ -84,7 +84,7 @@ def explain(shape: Shape, nodes: Mapping[str, Topology], rules: Rules, machine: 
 
 
 def _too_large(rank: RankShape, node: Topology) -> tuple[str, str, str] | None:
-    """What one rank needs, what a node has, and the field that says so."""
+    """Returns, for a rank that no node holds, what it needs, what a node has, and the field that says so."""
     if (gpus := ceil(rank.gpus / WHOLE_GPU)) > len(node.gpus):
         return count(gpus, "GPU"), str(len(node.gpus) or "none"), "gpus_per_rank"
     if rank.cores > len(node.usable_cores):

@@ -1,4 +1,4 @@
-"""This computer as a node, cut or stretched to what the user asks for."""
+"""Describes this computer as a node, cut down or enlarged to what the user asks for."""
 
 import os
 from typing import NamedTuple
@@ -24,7 +24,10 @@ class Localhost(NamedTuple):
 
 
 def describe(wanted: ResourceDescription, probe: Probe, described: Topology | None = None) -> Localhost:
-    """`described` is a machine file's node, which stands in place of the real one."""
+    """Returns this computer with the CPUs, GPUs and memory that are `wanted`; what it lacks is pretended.
+
+    `described` is a machine file's node, which stands in place of the real one.
+    """
     if wanted.nodes not in (None, 1):
         raise Refused(f"nodes: this computer is one node, not {wanted.nodes}. Use `cpus` and `gpus` here.")
     if max(wanted.cpus or 0, wanted.gpus or 0) > _MOST_PRETENDED:
@@ -68,7 +71,7 @@ def describe(wanted: ResourceDescription, probe: Probe, described: Topology | No
 
 
 def _visible_gpus(node: Topology, variable: str | None) -> tuple[Topology, GpuNumbering]:
-    """Within the list that the caller's own environment has, if any."""
+    """Returns the node with only the GPUs that the caller's own `variable` lists, and how they are numbered."""
     if variable is None or variable not in os.environ:
         return node, "node"
     names = [name for name in os.environ[variable].replace(" ", "").split(",") if name not in ("", "-1")]

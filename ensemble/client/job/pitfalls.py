@@ -1,4 +1,4 @@
-"""What tasks may do, but seldom mean to. Each check is one walk over the tasks, and gives few warnings."""
+"""Warns of what tasks may do, but seldom mean to. Each check is one walk over the tasks, and gives few warnings."""
 
 import os
 import re
@@ -29,9 +29,11 @@ def warnings(pipelines: Sequence[PipelineSpec], origin: Path) -> list[str]:
 
 
 def of_commands(pipelines: Sequence[PipelineSpec], given: set[object]) -> Iterator[str]:
-    """The warnings about commands, but for the kinds in `given`, to which this adds."""
+    """Yields the warnings about commands, but for the kinds in `given`, to which this adds."""
     for check in (_own_launchers, _common_files, _partial_prefixes):
-        for warning in () if check in given else check(pipelines):
+        if check in given:
+            continue
+        for warning in check(pipelines):
             given.add(check)
             yield warning
 
@@ -41,14 +43,17 @@ def _entries(pipelines: Sequence[PipelineSpec]) -> Iterator[_Entry]:
 
 
 def _common_targets(pipelines: Sequence[PipelineSpec], origin: str) -> Iterator[str]:
-    """Stages of one pipeline follow each other, so a later one may well replace an earlier one's file."""
+    """Warns of tasks that can run at the same time and stage their output to the same path.
+
+    Stages of one pipeline follow each other, so a later one may well replace an earlier one's file.
+    """
     writers = [entry for entry in _entries(pipelines) if entry[2].outputs]
     uses = Counter(each.target.path for _, _, task in writers for each in task.outputs)
     is_directory = cache(os.path.isdir)
     bases = {"origin": origin, "shared": "$SHARED", "session": "session:", "sessions": "resource:"}
 
     def final(transfer: Transfer) -> tuple[str, str] | None:
-        """The path that is written; and the source's name, where only the run can tell if that is a directory."""
+        """Returns the path that is written; and the source's name, if only the run can tell if that is a directory."""
         target, name = transfer.target, basename(transfer.source.path.rstrip("/"))
         if not name.strip(".") or not (target.base in bases or target.path.startswith("/")):
             return None
@@ -67,7 +72,8 @@ def _common_targets(pipelines: Sequence[PipelineSpec], origin: str) -> Iterator[
     for entry in writers:
         pipeline, stage, task = entry
         for key in filter(None, map(final, task.outputs)):
-            other, last[key] = last.get(key, entry), entry
+            other = last.get(key, entry)
+            last[key] = entry
             if other is not entry and (other[0] is not pipeline or other[1] is stage):
                 clashes.setdefault(key, {other[2].uid: other})[task.uid] = entry
     if clashes:
@@ -81,13 +87,15 @@ def _common_targets(pipelines: Sequence[PipelineSpec], origin: str) -> Iterator[
 
 
 def _own_launchers(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
+    """Warns of commands that call a launcher themselves."""
     first: dict[bool, tuple[_Entry, str]] = {}
     tasks: Counter[bool] = Counter()
     for entry in _entries(pipelines):
         recipe = entry[2].recipe
         for text in (recipe.prefix, *(program.executable for program in recipe.programs)):
             if _MENTION.search(text) and (found := _LAUNCHER.search(_QUOTED.sub("_", text))):
-                first.setdefault(several := entry[2].shape.ranks > 1, (entry, found[1]))
+                several = entry[2].shape.ranks > 1
+                first.setdefault(several, (entry, found[1]))
                 tasks[several] += 1
                 break
     for several, (entry, launcher) in first.items():
@@ -123,7 +131,7 @@ def _partial_prefixes(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
 def _findings(
     pipelines: Sequence[PipelineSpec], check: Callable[[TaskSpec], str | None]
 ) -> Iterator[tuple[str, str]]:
-    """At most one pair: words for the tasks in which the check finds something, and what it found in the first."""
+    """Yields at most one pair: words for the tasks in which the check finds something, and its first finding."""
     found = ((entry, finding) for entry in _entries(pipelines) if (finding := check(entry[2])))
     for entry, text in found:
         others = sum(1 for _ in found)

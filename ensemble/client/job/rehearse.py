@@ -15,27 +15,27 @@ _RANKS_AT_ONCE = 256
 _MOST_RANKS = 2048
 
 
-def resolve_as_asked(order: RunRequest, rehearsal: bool = False) -> JobPlan:
-    """The job of a new session: a rehearsal if the caller or `ENSEMBLE_REHEARSE` asks for one."""
+def resolve_as_asked(request: RunRequest, rehearsal: bool = False) -> JobPlan:
+    """Returns the job of a new session: a rehearsal if the caller or `ENSEMBLE_REHEARSE` asks for one."""
     asked = rehearsal or os.environ.get("ENSEMBLE_REHEARSE", "").lower() not in ("", "0", "false", "no")
-    return resolve_here(order) if asked else resolve(order)
+    return resolve_here(request) if asked else resolve(request)
 
 
-def resolve_here(order: RunRequest) -> JobPlan:
-    """Refuses all that the real run would refuse."""
-    real = resolve(order, here=False)
+def resolve_here(request: RunRequest) -> JobPlan:
+    """Returns the job with which this computer rehearses the run. Refuses all that the real run would refuse."""
+    real = resolve(request, here=False)
     real.config = msgspec.structs.replace(real.config, spares_files=True)
     if real.setting == "local":
         return real
     config = real.config
     tasks = (
-        task for pipeline in order.workflow.pipelines for stage in pipeline.stages for task in stage.tasks
+        task for pipeline in request.workflow.pipelines for stage in pipeline.stages for task in stage.tasks
     )
     widest = max(tasks, key=lambda task: task.shape.ranks, default=None)
     ranks = widest.shape.ranks if widest else 1
     if widest and ranks > _MOST_RANKS:
         raise Refused(
-            f"{order.workflow.place(widest.uid)}{widest.name or widest.uid}: a rehearsal starts every rank on this "
+            f"{request.workflow.place(widest.uid)}{widest.name or widest.uid}: a rehearsal starts every rank on this "
             f"computer, and takes tasks of at most {_MOST_RANKS:,}, not {ranks:,}. Rehearse a smaller one."
         )
     at_once = max(1, _RANKS_AT_ONCE // ranks)

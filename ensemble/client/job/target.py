@@ -1,4 +1,4 @@
-"""From a resource description to the job that will be submitted. All that can be refused is refused here."""
+"""Turns a resource description into the job that will be submitted. All that can be refused is refused here."""
 
 import contextlib
 import os
@@ -50,6 +50,8 @@ _MOST_NODES = 100_000
 
 @dataclass
 class JobPlan:
+    """Describes the job that a `RunRequest` gets: the session's settings, its nodes, and its launcher."""
+
     config: Config
     setting: fit.Setting
     nodes: Mapping[str, Topology]
@@ -63,7 +65,7 @@ class JobPlan:
 
 @dataclass(frozen=True)
 class RunRequest:
-    """All that the user has said about one run."""
+    """Holds all that the user has said about one run."""
 
     name: str
     workflow: Workflow
@@ -78,7 +80,8 @@ class RunRequest:
 
 
 def machine_of(wanted: ResourceDescription, origin: Path, place: str) -> Machine:
-    with _blame(place):
+    """Loads the machine that a resource description names, for its queue and with its launch method."""
+    with _errors_at(place):
         machine = _for_the_queue(load_machine(wanted.resource, origin), wanted)
         system, method = machine.batch.system, wanted.launch_method
         if method and (needed := BATCH_SYSTEM_OF.get(method, system)) != system:
@@ -101,13 +104,16 @@ def _for_the_queue(machine: Machine, wanted: ResourceDescription) -> Machine:
     return asked
 
 
-def resolve(order: RunRequest, here: bool = True) -> JobPlan:
-    """With `here` false, as for a plan, the machine's batch system and launcher need not be present."""
-    return _Resolver(order, here).resolve()
+def resolve(request: RunRequest, here: bool = True) -> JobPlan:
+    """Returns the job for a request, or raises `Refused`.
+
+    With `here` false, as for a plan, the machine's batch system and launcher need not be present.
+    """
+    return _Resolver(request, here).resolve()
 
 
 def scratch_sessions(machine: Machine, project: str | None) -> Path | None:
-    """The sessions' directory in the machine's scratch. None where that is not present: this may be a laptop."""
+    """Returns the sessions' directory in the machine's scratch; None where that is absent, as on a laptop."""
     path = expand_scratch(machine, os.environ, project)
     if path and (os.path.isdir(path) or os.access(os.path.dirname(path.rstrip("/")), os.W_OK)):
         return paths.absolute(path) / "ensemble-sessions"
@@ -115,7 +121,8 @@ def scratch_sessions(machine: Machine, project: str | None) -> Path | None:
 
 
 @contextlib.contextmanager
-def _blame(place: str) -> Iterator[None]:
+def _errors_at(place: str) -> Iterator[None]:
+    """Turns the block's errors into refusals that begin with `place`."""
     try:
         yield
     except (ConfigError, Refused, BatchError) as error:
@@ -123,22 +130,26 @@ def _blame(place: str) -> Iterator[None]:
 
 
 class _Resolver:
-    def __init__(self, order: RunRequest, here: bool) -> None:
-        self.order, self.wanted, self.here = order, order.resource, here
-        self.machine = machine = machine_of(order.resource, order.origin, order.resource_place)
+    """Works out one `JobPlan` step by step: the nodes, the launcher, the checks of the tasks, and the settings."""
+
+    def __init__(self, request: RunRequest, here: bool) -> None:
+        self.request = request
+        self.wanted = request.resource
+        self.here = here
+        self.machine = machine = machine_of(request.resource, request.origin, request.resource_place)
         self.system = SYSTEMS[machine.batch.system]
-        state = SessionState(PipelineAdded(0, pipeline) for pipeline in order.workflow.pipelines)
+        state = SessionState(PipelineAdded(0, pipeline) for pipeline in request.workflow.pipelines)
         self.tasks = list(state.tasks.values())
         self.first_of: dict[Shape, TaskState] = {task.spec.shape: task for task in reversed(self.tasks)}
         self.warnings: list[str] = []
         launch, wanted = machine.launch, self.wanted
         self.settings = Settings(
-            launch.method,
-            wanted.launcher_command or launch.command,
-            tuple(launch.options if wanted.launcher_options is None else wanted.launcher_options),
-            wanted.mpi or launch.mpi,
-            machine.gpus.variable,
-            machine.gpus.numbering,
+            method=launch.method,
+            command=wanted.launcher_command or launch.command,
+            options=tuple(launch.options if wanted.launcher_options is None else wanted.launcher_options),
+            mpi=wanted.mpi or launch.mpi,
+            gpu_variable=machine.gpus.variable,
+            gpu_numbering=machine.gpus.numbering,
             local_scratch=machine.local_scratch or "",
             node_local_mpi=wanted.node_local_mpi,
             replace_options=tuple(launch.replace_options.items()),
@@ -154,63 +165,80 @@ class _Resolver:
         self.smt: int | None = None
 
     def resolve(self) -> JobPlan:
-        machine, wanted, order = self.machine, self.wanted, self.order
-        with _blame(order.resource_place):
+        machine, wanted, request = self.machine, self.wanted, self.request
+        with _errors_at(request.resource_place):
             setting, granted = self._nodes()
             self._check_launcher(setting)
         minutes = None if setting == "attached" else wanted.walltime
         admission = Admission(
-            self._site(granted),
-            self.method,
-            self._rules(),
-            machine.name,
-            setting,
-            minutes,
-            self._sees_launcher(setting),
+            site=self._site(granted),
+            method=self.method,
+            rules=self._rules(),
+            machine=machine.name,
+            setting=setting,
+            minutes=minutes,
+            finds_launcher=self._sees_launcher(setting),
         )
-        admission.check(order.workflow.pipelines, order.workflow.place)
-        self.warnings += files.check(order.workflow, order.origin)
-        self.warnings += pitfalls.warnings(order.workflow.pipelines, order.origin)
+        admission.check(request.workflow.pipelines, request.workflow.place)
+        self.warnings += files.check(request.workflow, request.origin)
+        self.warnings += pitfalls.warnings(request.workflow.pipelines, request.origin)
         self._check_steps(granted)
-        name = order.name if order.name.strip("-.") and order.name != "-c" else "ensemble"
+        name = request.name if request.name.strip("-.") and request.name != "-c" else "ensemble"
         job = JobRequest(
-            self.system.name,
-            re.sub(r"[^A-Za-z0-9_.-]+", "-", wanted.job_name or name).strip("-.")[:60] or "ensemble",
-            len(granted),
-            minutes,
-            self.smt,
-            self.directives,
-            machine.batch.submit_by,
-            machine.batch.launch_node,
-            (*machine.setup, *wanted.setup),
-            machine.batch.poll_seconds,
+            system=self.system.name,
+            name=re.sub(r"[^A-Za-z0-9_.-]+", "-", wanted.job_name or name).strip("-.")[:60] or "ensemble",
+            nodes=len(granted),
+            minutes=minutes,
+            smt=self.smt,
+            directives=self.directives,
+            submit_by=machine.batch.submit_by,
+            launch_node=machine.batch.launch_node,
+            setup=(*machine.setup, *wanted.setup),
+            poll_seconds=machine.batch.poll_seconds,
             replace_options=tuple(machine.batch.replace_options.items()),
             machine=machine.reference,
             users_options=self.users_options,
             submit_from_jobs=machine.batch.submit_from_jobs,
         )
         config = Config(
-            FORMAT, name, time.time(), machine.name, str(order.origin), job, self.settings, self.topology,
-            self.share_cores, order.on_failure, self.limits, tuple(machine.launch.worker_options),
+            format=FORMAT,
+            name=name,
+            created=time.time(),
+            resource=machine.name,
+            origin=str(request.origin),
+            job=job,
+            launch=self.settings,
+            topology=self.topology,
+            share_cores=self.share_cores,
+            on_failure=request.on_failure,
+            limits=self.limits,
+            worker_options=tuple(machine.launch.worker_options),
             mps=self.shares_gpus and machine.gpus.mps == "daemon",
-            idle_seconds=order.idle_seconds,
-            max_allocations=1 if setting == "attached" else order.max_allocations,
-            sizing=self._sizing(granted) if setting == "submitted" and order.max_allocations > 1 else None,
-            shared_data=files.parse("shared_data", order.workflow.shared_data),
-            outputs=files.parse("outputs", order.workflow.outputs),
-            adaptive=bool(order.idle_seconds) or any(task.stage.spec.callback for task in self.tasks),
-            sid=order.sid,
+            idle_seconds=request.idle_seconds,
+            max_allocations=1 if setting == "attached" else request.max_allocations,
+            sizing=self._sizing(granted) if setting == "submitted" and request.max_allocations > 1 else None,
+            shared_data=files.parse("shared_data", request.workflow.shared_data),
+            outputs=files.parse("outputs", request.workflow.outputs),
+            adaptive=bool(request.idle_seconds) or any(task.stage.spec.callback for task in self.tasks),
+            sid=request.sid,
             wanted=wanted.model_dump(exclude_defaults=True),
-        )  # fmt: skip
+        )
         if config.max_allocations > 1 and not job.submit_from_jobs:
             self.warnings.append(
                 f"A job on {machine.name} cannot submit another, so further jobs are submitted only while "
                 "`ensemble run` or your script is there. Otherwise go on with `ensemble resume`."
             )
         node = next(iter(granted.values()))
-        self.warnings += durations.warnings(order.workflow.pipelines, config, node, self._rules())
+        self.warnings += durations.warnings(request.workflow.pipelines, config, node, self._rules())
         return JobPlan(
-            config, setting, granted, self.method, self._rules(), self._scratch(), admission, self.warnings
+            config=config,
+            setting=setting,
+            nodes=granted,
+            method=self.method,
+            rules=self._rules(),
+            scratch=self._scratch(),
+            admission=admission,
+            warnings=self.warnings,
         )
 
     def _nodes(self) -> tuple[fit.Setting, Mapping[str, Topology]]:
@@ -222,7 +250,8 @@ class _Resolver:
             self.settings = replace(
                 self.settings, pin=host.pin, gpu_variable=variable, gpu_numbering=host.gpu_numbering
             )
-            self.warnings += [host.warning] if host.warning else []
+            if host.warning:
+                self.warnings.append(host.warning)
             self.topology, self.smt = host.topology, host.topology.threads_per_core
             return "local", {local.node_name(): host.topology}
         self.smt = machine.smt_level(wanted.smt or _smt_from_environment())
@@ -347,6 +376,7 @@ class _Resolver:
             self.warnings.append(f"The walltime is {minutes}, but {limit}; the job may never start.")
 
     def _node_count(self, node: Topology) -> int:
+        """Returns how many such nodes the job needs: as asked for, or enough for its largest task and services."""
         wanted = self.wanted
         if wanted.gpus and not node.gpus:
             raise Refused(
@@ -366,7 +396,7 @@ class _Resolver:
         if not (wanted.nodes or wanted.cpus or wanted.gpus):
             rules = self._rules()
             needs["tasks"] = max(
-                (fit.comfortable_nodes(shape, node, rules) or 1 for shape in self.first_of), default=1
+                (fit.nodes_for_whole_cores(shape, node, rules) or 1 for shape in self.first_of), default=1
             )
             services = [task.spec.shape for task in self.tasks if task.stage.pipeline.spec.services]
             if services:
@@ -396,7 +426,7 @@ class _Resolver:
         )
 
     def _site(self, granted: Mapping[str, Topology]) -> Site:
-        return Site(self.settings, granted, "/", str(self.order.origin), self.system.name)
+        return Site(self.settings, granted, "/", str(self.request.origin), self.system.name)
 
     def _check_launcher(self, setting: fit.Setting) -> None:
         if self._sees_launcher(setting):
@@ -411,6 +441,8 @@ class _Resolver:
         return setting != "submitted" and not (self.machine.setup or self.wanted.setup)
 
     def _sizing(self, granted: Mapping[str, Topology]) -> Sizing:
+        """Returns what it takes to size a further job, which has to stay in the same queue."""
+
         def queue(number: int) -> object:
             with contextlib.suppress(ConfigError):
                 return choose_queue(
@@ -423,6 +455,7 @@ class _Resolver:
         return Sizing(next(iter(granted.values())), self._rules(), least)
 
     def _check_steps(self, granted: Mapping[str, Topology]) -> None:
+        """Refuses a workflow with more launcher calls than the site allows one job."""
         rules, most = self._rules(), self.machine.launch.max_steps
         if not most or len(self.tasks) < most:
             return
@@ -432,7 +465,7 @@ class _Resolver:
         }
         if (steps := sum(task.spec.shape in counted for task in self.tasks)) >= most:
             raise Refused(
-                f"{self.order.resource_place}{steps:,} tasks go through {self.method.name}, and {self.machine.name} "
+                f"{self.request.resource_place}{steps:,} tasks go through {self.method.name}, and {self.machine.name} "
                 f"allows a job {most:,} such calls. Set node_local_mpi or launch_method: flux, or split the "
                 "ensemble. If the site has changed the limit, set launch.max_steps in a machine file that extends this."
             )

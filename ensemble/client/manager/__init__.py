@@ -1,1 +1,1 @@
-"""`AppManager`, and all that keeps a script's objects and its session in step."""
+"""Provides `AppManager`, and all that keeps a script's objects and its session in step."""

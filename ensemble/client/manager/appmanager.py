@@ -1,4 +1,4 @@
-"""`AppManager`: runs a script's pipelines."""
+"""Defines `AppManager`, which runs a script's pipelines."""
 
 import atexit
 import json
@@ -17,7 +17,7 @@ from ensemble.client.manager import options
 from ensemble.client.manager.scriptrun import ScriptRun
 from ensemble.exceptions import EnTKError, EnTKTypeError, InputError, Refused
 from ensemble.session import store
-from ensemble.session.rehearsal_files import spared
+from ensemble.session.rehearsal_files import set_aside_warnings
 from ensemble.session.transfer import fetch_outputs
 from ensemble.workflow import resource, staging
 from ensemble.workflow.compile import Workflow
@@ -36,9 +36,10 @@ class _Files(Input):
 
 
 class AppManager:
-    """Set `resource_desc` and `workflow`, then call `run()`.
+    """Runs a script's pipelines. Set `resource_desc` and `workflow`, then call `run()`.
 
-    Scripts subclass this, so its private names are mangled. `_sid` and `_workflow` are not: EnTK's scripts read them.
+    Scripts subclass this, so its private names are mangled. `_sid` and `_workflow` are not: EnTK's scripts read
+    them.
     """
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
@@ -67,7 +68,7 @@ class AppManager:
 
     @property
     def session(self) -> Path | None:
-        """The directory of the latest session."""
+        """Returns the directory of the latest session."""
         return self.__run.session.directory if self.__run and self.__run.session else self.__session
 
     @property
@@ -117,7 +118,11 @@ class AppManager:
 
     @services.setter
     def services(self, tasks: Task | Collection[Task] | None) -> None:
-        given = list(tasks) if isinstance(tasks, list | tuple | set) else [] if tasks is None else [tasks]
+        given: list[object] = []
+        if isinstance(tasks, list | tuple | set):
+            given = list(tasks)
+        elif tasks is not None:
+            given = [tasks]
         services = [task for task in given if isinstance(task, Task)]
         if len(services) < len(given):
             raise EnTKTypeError(f"services: expected a Task or a list of them, not {tasks!r}.")
@@ -125,14 +130,18 @@ class AppManager:
         self.__services = services
 
     def run(self) -> None:
-        """Returns when all pipelines have ended. A task that fails is no error; read its `state`."""
+        """Runs the workflow, and returns when all pipelines have ended.
+
+        A task that fails is no error; read its `state`.
+        """
         if self.__run and self.__run.is_running:
             raise EnTKError(
                 "run() has not returned yet. To add a pipeline, append it to the workflow's list."
             )
         if self._workflow is None and not self.__resume:
             raise Refused("there is no workflow to run. Set `manager.workflow = [pipeline]` first.")
-        is_first, run = self.__run is None, self.__run or ScriptRun(self.__options)
+        is_first = self.__run is None
+        run = self.__run or ScriptRun(self.__options)
         if is_first:
             atexit.register(self.__end)
         self.__run = run
@@ -157,22 +166,24 @@ class AppManager:
         self.__end()  # Not terminate(): subclasses call this from their own.
 
     def __carry_out(self, run: ScriptRun, is_first: bool) -> None:
-        order, warnings = self.__order()
-        if self.__resume and not plan_hook.divert:
+        """Resumes a session, adds a batch to the current one, or starts a new one."""
+        request, warnings = self.__request()
+        if self.__resume and not plan_hook.on_run:
             name, self.__resume = self.__resume, None
-            run.take_up(name, self._workflow, order)
+            run.resume_session(name, self._workflow, request)
             return
-        assert self._workflow is not None or plan_hook.divert
+        assert self._workflow is not None or plan_hook.on_run
         if not is_first:
-            run.extend(self._workflow or (), order)
+            run.extend(self._workflow or (), request)
             return
-        order = run.first_batch(self._workflow or (), self.__services, order)
-        if plan_hook.divert:
-            plan_hook.divert(order)
+        request = run.first_batch(self._workflow or (), self.__services, request)
+        if plan_hook.on_run:
+            plan_hook.on_run(request)
         else:
-            run.begin(order, warnings)
+            run.begin(request, warnings)
 
-    def __order(self) -> tuple[target.RunRequest, list[str]]:
+    def __request(self) -> tuple[target.RunRequest, list[str]]:
+        """Returns the request for this run, as yet without pipelines, and the warnings about it."""
         chosen, description = self.__options, self.__resource_desc
         if chosen.rts == "mock":
             description = {"resource": "local.localhost"}
@@ -182,18 +193,18 @@ class AppManager:
         workflow = Workflow([])
         if chosen.rts != "mock":
             workflow.shared_data = self.__entries("shared_data", self.shared_data)
-        order = target.RunRequest(
-            self.name or Path(sys.argv[0] if sys.argv else "").stem,
-            workflow,
-            wanted,
-            paths.current_directory(),
-            chosen.on_failure,
-            "resource_desc: ",
-            chosen.allocations,
-            0 if chosen.autoterminate else chosen.idle_timeout or 10**9,
-            self._sid,
+        request = target.RunRequest(
+            name=self.name or Path(sys.argv[0] if sys.argv else "").stem,
+            workflow=workflow,
+            resource=wanted,
+            origin=paths.current_directory(),
+            on_failure=chosen.on_failure,
+            resource_place="resource_desc: ",
+            max_allocations=chosen.allocations,
+            idle_seconds=0 if chosen.autoterminate else (chosen.idle_timeout or 10**9),
+            sid=self._sid,
         )
-        return order, [warning] if warning else []
+        return request, [warning] if warning else []
 
     def __entries(self, key: str, entries: object) -> list[str]:
         checked: list[str] = getattr(validated(_Files, {key: entries}, "AppManager"), key)
@@ -201,6 +212,7 @@ class AppManager:
         return checked
 
     def __end(self) -> None:
+        """Ends the current session, if there is one, and fetches its `outputs`."""
         # A child that the script has forked inherits the exit handler, and not the run.
         if (run := self.__run) is None or os.getpid() != self.__pid or not run.end():
             return
@@ -212,7 +224,7 @@ class AppManager:
             self.__session = run.session.directory
             outputs = files.parse("outputs", self.outputs) if self.__options.rts != "mock" else ()
             warnings = fetch_outputs(run.session, run.session.config().origin, outputs)
-            for warning in warnings + spared(run.session):
+            for warning in warnings + set_aside_warnings(run.session):
                 print(f"warning: {warning}", file=sys.stderr)
             if self.__options.write_workflow:
                 self.__write_workflow()

@@ -12,7 +12,10 @@ from ensemble.workflow.task import Task
 
 
 class ObjectStates:
-    """What has no object here is passed over: services, and stages that a resumed script has yet to make."""
+    """Sets the states and results of a script's `Pipeline`, `Stage` and `Task` objects from the journal's records.
+
+    What has no object here is passed over: services, and stages that a resumed script has yet to make.
+    """
 
     def __init__(self, on_failure: str) -> None:
         self.shared = ""
@@ -28,6 +31,7 @@ class ObjectStates:
         self._tasks.update((task.uid, task) for task in stage.tasks)
 
     def show(self, record: records.Record, session: SessionState) -> None:
+        """Updates the objects for a record that has been applied to `session`."""
         match record:
             case records.StageOpened():
                 self._open(session.pipelines[record.pipeline])
@@ -46,14 +50,16 @@ class ObjectStates:
             case records.SessionEnded() if not record.continues:
                 self._end_all(session)
             case records.SessionResumed() if not record.automatic:
-                self._take_back(session)
+                self._reset_for_resume(session)
 
     def _open(self, state: PipelineState) -> None:
         stage = state.stages[state.opened - 1]
         if (own := self.stages.get(stage.spec.uid)) is None:
             return
         progress(self.pipelines[state.spec.uid], states.SCHEDULING, state.opened)
-        for step in (states.SCHEDULING, states.SCHEDULED) if stage.unfinished else ():
+        if not stage.unfinished:
+            return
+        for step in (states.SCHEDULING, states.SCHEDULED):
             own.state = step
             for task in stage.tasks:
                 if task.ended is None:
@@ -81,7 +87,8 @@ class ObjectStates:
     def _finish(self, state: PipelineState, last_word: bool = False) -> None:
         if pipeline := self.pipelines.get(state.spec.uid):
             outcomes = {states.FAILED if state.cause else states.DONE, *map(self._outcome, state.stages)}
-            outcomes |= {states.CANCELED} if not state.ended and (state.held or state.suspended) else set()
+            if not state.ended and (state.held or state.suspended):
+                outcomes.add(states.CANCELED)
             worst = next(each for each in (states.FAILED, states.CANCELED, states.DONE) if each in outcomes)
             progress(pipeline, worst, last_word=last_word)
 
@@ -94,7 +101,7 @@ class ObjectStates:
                     self._close(stage)
             self._finish(pipeline, last_word=True)
 
-    def _take_back(self, session: SessionState) -> None:
+    def _reset_for_resume(self, session: SessionState) -> None:
         for pipeline in session.pipelines.values():
             for stage in pipeline.stages:
                 own = self.stages.get(stage.spec.uid)

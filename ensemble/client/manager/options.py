@@ -1,4 +1,4 @@
-"""The arguments of `AppManager`, in EnTK's old and new order and with Ensemble's own keywords."""
+"""Reads the arguments of `AppManager`, in EnTK's old and new order and with Ensemble's own keywords."""
 
 import json
 import os
@@ -30,6 +30,8 @@ _Path = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinsta
 
 
 class Options(Input):
+    """Holds the arguments of `AppManager`, once they have been checked."""
+
     name: Line | None = None
     on_failure: OnFailure = "continue"
     autoterminate: bool = True
@@ -55,7 +57,7 @@ class Options(Input):
 
 
 def parse(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Options, list[str]]:
-    """With the notes for the user. None of them shows a value, since one may be a password."""
+    """Returns the options, and the notes for the user. No note shows a value, since one may be a password."""
     order = _OLD_ORDER if _is_old(arguments) else _NEW_ORDER
     if len(arguments) > len(order):
         raise EnTKTypeError(f"AppManager takes at most {len(order)} arguments in order. Use keywords.")
@@ -83,7 +85,7 @@ def parse(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Option
 
 
 def _is_old(arguments: Sequence[Any]) -> bool:
-    """Whether any of them has a type that the new order has no use for in its place."""
+    """Returns whether the arguments are in EnTK's old order: too many, or of a type that does not suit the new one."""
     given = dict(zip(_NEW_ORDER, arguments, strict=False))
     return (
         len(arguments) > len(_NEW_ORDER)

@@ -31,133 +31,143 @@ _REMEDY = (
 
 @dataclass
 class Replay:
-    steering: ScriptChanges
+    """Applies a session's `history` to a resumed script's objects, which take over the session's uids."""
+
+    changes: ScriptChanges
     history: deque[Record]
     _unmatched: deque[str] = field(default_factory=deque)
     _used: set[str] = field(default_factory=set)
     """Pipelines whose objects are those of the earlier run itself, as in a notebook."""
 
     def __post_init__(self) -> None:
-        self.steering.compiler.fresh = False
+        self.changes.compiler.fresh = False
 
     def play(self, workflow: Collection[Pipeline]) -> bool:
-        """True at the end of the journal. False where a later `run()` added its pipelines."""
-        steering, state = self.steering, self.steering.state
-        steering.workflow = workflow
+        """Replays the history, calling the callbacks again.
+
+        Returns True at the end of the journal, and False where a later `run()` added its pipelines.
+        """
+        changes, state = self.changes, self.changes.state
+        changes.workflow = workflow
         while self.history:
             match record := self.history[0]:
                 case records.PipelineAdded() if not record.pipeline.services:
-                    if steering.is_at_rest and state.started:
+                    if changes.is_idle and state.started:
                         self._match_pipelines()
-                        if not self._spare():
+                        if not self._unmatched_objects():
                             return False
                     self._unmatched.append(record.pipeline.uid)
-                case records.StageOpened() if not (
-                    pipeline := state.pipelines[record.pipeline]
-                ).spec.services:
+                case records.StageOpened() if not state.pipelines[record.pipeline].spec.services:
+                    pipeline = state.pipelines[record.pipeline]
                     self._match_pipelines()
                     self._match_stage(pipeline, pipeline.opened)
                 case records.CallbackReturned():
-                    if problem := steering.call_back(record.pipeline):
+                    if problem := changes.call_back(record.pipeline):
                         raise Refused(f"while the session was being replayed, {problem}")
             state.apply(self.history.popleft())
             if not isinstance(record, records.SessionEnded):
-                steering.note(record)
+                changes.note(record)
         self._match_pipelines()
-        steering.due.clear()
+        changes.due.clear()
         return True
 
     def skip(self) -> None:
-        """For a script that brings no workflow."""
-        self.steering.compiler.fresh = True
+        """Applies the history without matching any objects, for a script that brings no workflow."""
+        self.changes.compiler.fresh = True
         while self.history:
-            self.steering.state.apply(record := self.history.popleft())
-            self.steering.note(record)
+            record = self.history.popleft()
+            self.changes.state.apply(record)
+            self.changes.note(record)
 
-    def changes(self) -> tuple[list[Record], list[Record]]:
-        """How the script now differs: repairs of tasks in stages that have begun, and all that follows those."""
-        steering, state = self.steering, self.steering.state
-        identity.skip_past(uid for uid in (*state.pipelines, *steering.reflection.stages, *state.tasks))
-        for uid, own in steering.reflection.pipelines.items():
+    def differences(self) -> tuple[list[Record], list[Record]]:
+        """Returns records of how the script now differs: repairs in stages that have begun, and all later changes."""
+        changes, state = self.changes, self.changes.state
+        identity.skip_past(uid for uid in (*state.pipelines, *changes.objects.stages, *state.tasks))
+        for uid, own in changes.objects.pipelines.items():
             pipeline = state.pipelines[uid]
             begun = pipeline.stages[: pipeline.begun]
             identity.skip_past(stage.spec.uid for stage in pipeline.stages)
-            steering.sent[uid] = replace(pipeline.spec, stages=tuple(stage.spec for stage in begun))
-            steering.directory.learn(steering.sent[uid])
-            steering.hold_on(steering.sent[uid])
+            changes.sent[uid] = replace(pipeline.spec, stages=tuple(stage.spec for stage in begun))
+            changes.directory.learn(changes.sent[uid])
+            changes.reserve_uids(changes.sent[uid])
             if pipeline.suspended:
-                steering.suspended.add(uid)
+                changes.suspended.add(uid)
                 if uid in self._used and own.state != states.SUSPENDED:
                     own.suspend()
-        matched = [state.pipelines[uid] for uid in steering.reflection.pipelines]
+        matched = [state.pipelines[uid] for uid in changes.objects.pipelines]
         repairs = [record for pipeline in matched for record in self._repairs(pipeline)]
         draft = Draft()
-        steering.collect(draft, None, print, every=True)
-        steering.compiler.fresh = True
+        changes.collect(draft, None, print, every=True)
+        changes.compiler.fresh = True
         if draft.failed:
             raise Refused(next(iter(draft.failed.values())))
-        now, later = time.time(), list[Record]()
+        now = time.time()
+        later: list[Record] = []
         for pipeline in matched:
-            uid, old = pipeline.spec.uid, {s.spec.uid: s.spec for s in pipeline.stages[pipeline.begun :]}
+            uid = pipeline.spec.uid
+            old = {s.spec.uid: s.spec for s in pipeline.stages[pipeline.begun :]}
             new = tuple(
-                s.uid if old.get(s.uid) == s else s for s in steering.sent[uid].stages[pipeline.begun :]
+                s.uid if old.get(s.uid) == s else s for s in changes.sent[uid].stages[pipeline.begun :]
             )
-            later += [records.StagesRevised(now, uid, new)] if new != tuple(old) else []
+            if new != tuple(old):
+                later.append(records.StagesRevised(now, uid, new))
         later += (records.PipelineAdded(now, spec) for spec in draft.added)
         later += (records.PipelineSuspended(now, *item) for item in draft.suspended.items())
         return repairs, later
 
     def _repairs(self, pipeline: PipelineState) -> list[Record]:
-        steering, sent = self.steering, self.steering.sent[pipeline.spec.uid]
+        changes, sent = self.changes, self.changes.sent[pipeline.spec.uid]
         begun = pipeline.stages[: pipeline.begun]
         positions = range(len(begun))
         stages = list(sent.stages)
         for i in positions:
-            tasks = in_order(steering.reflection.stages[stages[i].uid].tasks)
+            tasks = in_order(changes.objects.stages[stages[i].uid].tasks)
             specs = tuple(
-                steering.compiler.task(task, f"{begun[i].path}/{task.name or task.uid}") for task in tasks
+                changes.compiler.task(task, f"{begun[i].path}/{task.name or task.uid}") for task in tasks
             )
-            stages[i] = steering.converted(replace(stages[i], tasks=specs))
-        linked = steering.directory.relink(replace(sent, stages=tuple(stages)), positions)
+            stages[i] = changes.converted(replace(stages[i], tasks=specs))
+        linked = changes.directory.relink(replace(sent, stages=tuple(stages)), positions)
         return resume.repairs(
-            (steering.state.tasks[t.uid], t) for i in positions for t in linked.stages[i].tasks
+            (changes.state.tasks[t.uid], t) for i in positions for t in linked.stages[i].tasks
         )
 
-    def _spare(self) -> list[Pipeline]:
-        known = self.steering.reflection.pipelines
-        return [each for each in listed(self.steering.workflow) if known.get(each.uid) is not each]
+    def _unmatched_objects(self) -> list[Pipeline]:
+        """Returns the script's pipelines that have not been matched with one of the session's."""
+        known = self.changes.objects.pipelines
+        return [each for each in listed(self.changes.workflow) if known.get(each.uid) is not each]
 
     def _match_pipelines(self) -> None:
-        spare = deque(self._spare() if self._unmatched else ())
+        candidates = deque(self._unmatched_objects() if self._unmatched else ())
         while self._unmatched:
-            spec = self.steering.state.pipelines[self._unmatched.popleft()].spec
-            if not spare:
+            spec = self.changes.state.pipelines[self._unmatched.popleft()].spec
+            if not candidates:
                 raise Refused(
                     f"the session has the pipeline {spec.name or spec.uid}, and the script lacks it. {_REMEDY}"
                 )
-            pipeline = spare.popleft()
+            pipeline = candidates.popleft()
             self._take_uid(pipeline, spec.uid, spec.name, "")
-            self._used |= {spec.uid} if pipeline.state in states.FINAL else set()
-            self.steering.watch(pipeline, spec)
-            self.steering.compiler.seen[spec.uid] = pipeline.luid
+            if pipeline.state in states.FINAL:
+                self._used.add(spec.uid)
+            self.changes.watch(pipeline, spec)
+            self.changes.compiler.seen[spec.uid] = pipeline.luid
             for stage in pipeline.stages:
                 adopt(pipeline, stage)
 
     def _match_stage(self, pipeline: PipelineState, position: int) -> None:
-        state, reflection = pipeline.stages[position], self.steering.reflection
-        if state.spec.uid in reflection.stages:
+        state, objects = pipeline.stages[position], self.changes.objects
+        if state.spec.uid in objects.stages:
             return
-        own = reflection.pipelines[pipeline.spec.uid]
+        own = objects.pipelines[pipeline.spec.uid]
         stage = own.stages[position] if position < len(own.stages) else None
-        if stage is None or reflection.stages.get(stage.uid) is stage:
+        if stage is None or objects.stages.get(stage.uid) is stage:
             # The script may drop stages that have run from its list.
-            stage = next((each for each in own.stages if reflection.stages.get(each.uid) is not each), None)
+            stage = next((each for each in own.stages if objects.stages.get(each.uid) is not each), None)
         if stage is None:
             raise Refused(f"the session has the stage {state.path}, and the script lacks it. {_REMEDY}")
         self._take_uid(stage, state.spec.uid, state.spec.name, f"{pipeline.name}/")
         stage._tasks = set(self._matched_tasks(in_order(stage.tasks), state))
         adopt(own, stage)
-        reflection.add(stage)
+        objects.add(stage)
 
     def _matched_tasks(self, tasks: list[Task], stage: StageState) -> Iterable[Task]:
         if len(tasks) != len(stage.tasks):
@@ -169,10 +179,11 @@ class Replay:
         return tasks
 
     def _take_uid(self, part: Pipeline | Stage | Task, uid: str, name: str, parent: str) -> None:
+        """Gives an object the uid that it has in the session. Refuses if its name differs from the session's."""
         if (part.name or "") not in (name, part.uid):
             raise Refused(
                 f"the script has '{parent}{part.name or part.uid}' where the session has '{name or uid}'. {_REMEDY}"
             )
         if part.uid != uid:
-            self.steering.directory.aliases[part.uid] = uid
+            self.changes.directory.aliases[part.uid] = uid
             vars(part)["uid" if isinstance(part, Task) else "_uid"] = uid

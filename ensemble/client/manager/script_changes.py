@@ -1,4 +1,4 @@
-"""The script's side of an adaptive run: calls its callbacks, and sends the pilot what they have changed."""
+"""Calls the callbacks of an adaptive script, and sends the pilot what they have changed."""
 
 import contextlib
 import traceback
@@ -33,6 +33,8 @@ _FEW_TASKS = 500
 
 @dataclass
 class Draft:
+    """Collects the script's changes for the next `Update`."""
+
     added: list[PipelineSpec] = field(default_factory=list)
     revised: dict[str, tuple[StageSpec | str, ...]] = field(default_factory=dict)
     suspended: dict[str, bool] = field(default_factory=dict)
@@ -40,9 +42,16 @@ class Draft:
 
 
 class ScriptChanges:
+    """Keeps a script's pipelines and its session in step. It is the `Listener` of an `AppManager`'s run.
+
+    `sent` has each pipeline as the pilot was last told of it; a change is a difference between that and the
+    script's objects. An update stays in `unconfirmed` until the journal shows it. `due` has the pipelines that wait
+    for their callback.
+    """
+
     def __init__(self, on_failure: str, retries: int, convert: Callable[[TaskSpec], TaskSpec] | None) -> None:
         self.state = SessionState()
-        self.reflection = ObjectStates(on_failure)
+        self.objects = ObjectStates(on_failure)
         self.compiler = Compiler(retries)
         self.directory = Directory(lambda uid: uid in self.state.tasks and bool(self.state.tasks[uid].ended))
         self.workflow: Collection[Pipeline] = ()
@@ -62,14 +71,16 @@ class ScriptChanges:
         self._admission: Admission | None = None
 
     def connect(self, session: Session, admission: Admission | None) -> None:
-        self._session, self._admission, self.reflection.shared = session, admission, str(session.shared)
+        self._session = session
+        self._admission = admission
+        self.objects.shared = str(session.shared)
 
     def disconnect(self) -> None:
-        for uid in self.reflection.pipelines:
+        for uid in self.objects.pipelines:
             changes.watchers.pop(uid, None)
 
     def mute(self) -> None:
-        """The run is being ended: no callback is called any more, and no change is sent."""
+        """Stops calling callbacks and sending changes, since the run is being ended."""
         self._muted = True
 
     def send_again(self) -> None:
@@ -78,42 +89,45 @@ class ScriptChanges:
             self._session.post(update)
 
     def additions(self) -> list[records.Record]:
-        """The pipelines that are on their way to the pilot."""
+        """Returns the pipelines that are on their way to the pilot."""
         return [records.PipelineAdded(0, spec) for update in self.unconfirmed for spec in update.added]
 
     def begin(self, workflow: Collection[Pipeline], services: Sequence[Task]) -> Workflow:
-        """The first batch, which goes into the journal before the job is submitted."""
+        """Compiles and returns the first batch, which goes into the journal before the job is submitted."""
         self.workflow = workflow
         specs = self._compile(listed(workflow), services)
-        self._enlist(listed(workflow), specs, draft := Draft())
+        draft = Draft()
+        self._register(listed(workflow), specs, draft)
         return Workflow(specs, suspended=list(draft.suspended))
 
     def extend(self, workflow: Collection[Pipeline], origin: Path) -> list[str]:
-        """A further batch. Returns the warnings."""
-        self.workflow, draft = workflow, Draft()
+        """Sends a further batch to the pilot, and returns the warnings about it."""
+        self.workflow = workflow
+        draft = Draft()
         new = [
             pipeline
             for pipeline in listed(workflow)
-            if self.reflection.pipelines.get(pipeline.uid) is not pipeline
+            if self.objects.pipelines.get(pipeline.uid) is not pipeline
         ]
         with self._all_or_nothing():
             specs = self._compile(new)
             warnings = files.check(Workflow(specs), origin) + pitfalls.warnings(specs, origin)
-        self._enlist(new, specs, draft)
+        self._register(new, specs, draft)
         self.collect(draft, None, print)
         self._send(draft, None)
         return warnings
 
     def watch(self, pipeline: Pipeline, spec: PipelineSpec) -> None:
-        self.reflection.pipelines[spec.uid], self.sent[spec.uid] = pipeline, spec
+        self.objects.pipelines[spec.uid], self.sent[spec.uid] = pipeline, spec
         changes.watchers[spec.uid] = self._touched
 
     @property
-    def is_at_rest(self) -> bool:
+    def is_idle(self) -> bool:
+        """Returns whether all pipelines have ended, and no update is on its way."""
         return not (self._open or self.unconfirmed)
 
     def note(self, record: records.Record) -> None:
-        self.reflection.show(record, self.state)
+        self.objects.show(record, self.state)
         match record:
             case records.CallbackDue():
                 self.due.append(record.pipeline)
@@ -136,19 +150,21 @@ class ScriptChanges:
                     self.due = deque(uid for uid, pipeline in self.state.pipelines.items() if pipeline.held)
 
     def act(
-        self, say: Callable[[str], None], unguarded: Callable[[], contextlib.AbstractContextManager[None]]
+        self, say: Callable[[str], None], interruptible: Callable[[], contextlib.AbstractContextManager[None]]
     ) -> bool:
-        """Runs one callback, if one is due, and sends what has changed. `unguarded` lets Ctrl-C into it."""
+        """Runs one callback, if one is due, and sends what has changed. `interruptible` lets Ctrl-C into it."""
         caller = self.due.popleft() if self.due else None
         if self._muted or not (caller or self._touched or len(self.workflow) != self._size):
             return False
         draft = Draft()
         if caller:
-            with unguarded():
+            with interruptible():
                 if problem := self.call_back(caller):
                     draft.failed[caller] = problem
             few = self.state.counts[PENDING] <= _FEW_TASKS and len(self._open) <= _FEW_TASKS
-            self._touched |= {caller, *(self._open if few else ())}
+            self._touched.add(caller)
+            if few:
+                self._touched |= self._open
         self.collect(draft, caller, say)
         revised = (
             replace(self.sent[uid], stages=tuple(each for each in stages if not isinstance(each, str)))
@@ -159,10 +175,10 @@ class ScriptChanges:
         return self._send(draft, caller)
 
     def call_back(self, uid: str) -> str | None:
-        """What went wrong, if anything did."""
-        pipeline, state = self.reflection.pipelines[uid], self.state.pipelines[uid]
+        """Calls the callback of the pipeline's stage that has just ended. Returns what went wrong, if anything did."""
+        pipeline, state = self.objects.pipelines[uid], self.state.pipelines[uid]
         ended = state.stages[state.opened - 1]
-        stage = self.reflection.stages[ended.spec.uid]
+        stage = self.objects.stages[ended.spec.uid]
         callback = None if stage._ens_called_back else stage.post_exec
         try:
             with pipeline.lock:
@@ -184,7 +200,7 @@ class ScriptChanges:
     ) -> None:
         """Reads the pipelines that have been touched, or `every` one, and those that are new."""
         touched = [self._touched.pop() for _ in range(len(self._touched))]
-        uids = sorted(self.reflection.pipelines if every else touched, key=lambda uid: (uid != caller, uid))
+        uids = sorted(self.objects.pipelines if every else touched, key=lambda uid: (uid != caller, uid))
         failed = {
             uid
             for uid in uids
@@ -193,16 +209,17 @@ class ScriptChanges:
         uids = [
             uid
             for uid in uids
-            if uid in self.reflection.pipelines and uid not in draft.failed and uid not in failed
+            if uid in self.objects.pipelines and uid not in draft.failed and uid not in failed
         ]
         self._find_new(draft, caller, say)
-        # All let go of their uids first, since a task may have moved from one to another.
-        for uid, (ahead, kept) in {uid: self._let_go(uid) for uid in uids}.items():
-            pipeline = self.reflection.pipelines[uid]
+        # All release their uids first, since a task may have moved from one to another.
+        released = {uid: self._release_uids(uid) for uid in uids}
+        for uid, (ahead, kept) in released.items():
+            pipeline = self.objects.pipelines[uid]
             try:
                 self._revise(pipeline, ahead, kept, draft)
             except InputError as error:
-                self.hold_on(self.sent[uid])
+                self.reserve_uids(self.sent[uid])
                 # Without a callback, another thread may be in the middle of its changes.
                 if caller or every:
                     draft.failed[uid] = f"the script's changes to {pipeline.luid} are refused: {error}"
@@ -213,7 +230,7 @@ class ScriptChanges:
     def _find_new(self, draft: Draft, caller: str | None, say: Callable[[str], None]) -> None:
         if len(self.workflow) == self._size:
             return
-        members, known = list(self.workflow), self.reflection.pipelines
+        members, known = list(self.workflow), self.objects.pipelines
         self._size = len(members)
         for member in members:
             if known.get(getattr(member, "uid", "")) is member or id(member) in self._ignored:
@@ -221,7 +238,7 @@ class ScriptChanges:
             try:
                 with self._all_or_nothing():
                     specs = self._compile(listed([member]))
-                self._enlist([member], specs, draft)
+                self._register([member], specs, draft)
             except InputError as error:
                 self._ignored.add(id(member))
                 problem = f"a pipeline that the script has added is refused: {error}"
@@ -230,12 +247,15 @@ class ScriptChanges:
                 else:
                     say(f"warning: {problem}")
 
-    def _let_go(self, uid: str) -> tuple[list[Stage], dict[str, StageSpec]]:
-        """The stages that have not begun, and those of them that need not be read again yet."""
+    def _release_uids(self, uid: str) -> tuple[list[Stage], dict[str, StageSpec]]:
+        """Frees the uids of a pipeline's stages and tasks that are about to be compiled again.
+
+        Returns the stages that have not begun, and those of them that need not be read again yet.
+        """
         begun, sent = self._begun(uid), self.sent[uid].stages
         unseen = {stage.uid for stage in sent[:begun]}
         ahead = []
-        for stage in list(self.reflection.pipelines[uid].stages):
+        for stage in list(self.objects.pipelines[uid].stages):
             if (key := getattr(stage, "uid", None)) in unseen:
                 unseen.remove(key)
             else:
@@ -245,11 +265,13 @@ class ScriptChanges:
         far = {getattr(stage, "uid", None) for stage in ahead[near + 1 :]}
         far -= {getattr(stage, "uid", None) for stage in ahead[: near + 1]}
         for spec in sent[begun:]:
-            for key in () if spec.uid in far else (spec.uid, *(task.uid for task in spec.tasks)):
-                self.compiler.seen.pop(key, None)
+            if spec.uid not in far:
+                for key in (spec.uid, *(task.uid for task in spec.tasks)):
+                    self.compiler.seen.pop(key, None)
         return ahead, {spec.uid: spec for spec in sent[begun:] if spec.uid in far}
 
-    def hold_on(self, pipeline: PipelineSpec) -> None:
+    def reserve_uids(self, pipeline: PipelineSpec) -> None:
+        """Tells the compiler that the uids of this pipeline's stages and tasks are in use."""
         for stage in pipeline.stages:
             path = f"{pipeline.name or pipeline.uid}/{stage.name or stage.uid}"
             self.compiler.seen.setdefault(stage.uid, path)
@@ -259,8 +281,9 @@ class ScriptChanges:
     def _revise(
         self, pipeline: Pipeline, ahead: list[Stage], kept: dict[str, StageSpec], draft: Draft
     ) -> None:
+        """Compiles the stages `ahead`, but for those `kept`, and adds to the draft how they differ from `sent`."""
         before, begun = self.sent[pipeline.uid], self._begun(pipeline.uid)
-        current = self.reflection.stages[before.stages[begun - 1].uid].tasks if begun else ()
+        current = self.objects.stages[before.stages[begun - 1].uid].tasks if begun else ()
         if late := [task for task in current if task.uid not in self.state.tasks]:
             raise EnTKValueError(f"{late[0].luid}: its stage has begun. Add it to a new stage.")
         stages, positions = list(before.stages[:begun]), []
@@ -274,7 +297,7 @@ class ScriptChanges:
             if self._admission:
                 self._admission.check_stages(after, [after.stages[i] for i in positions])
         for position in positions:
-            self.reflection.add(ahead[position - begun])
+            self.objects.add(ahead[position - begun])
         old = {stage.uid: stage for stage in before.stages[begun:]}
         revision = tuple(
             s.uid if s is old.get(s.uid) or s == old.get(s.uid) else s for s in after.stages[begun:]
@@ -283,7 +306,10 @@ class ScriptChanges:
             draft.revised[pipeline.uid], self.sent[pipeline.uid] = revision, after
 
     def _begun(self, uid: str) -> int:
-        """By the pilot's count, which can be of stages that a revision on its way has dropped."""
+        """Returns how many of the pipeline's stages have begun, by the pilot's count.
+
+        Those can be stages that a revision on its way has dropped; they are put back into `sent`.
+        """
         if (state := self.state.pipelines.get(uid)) is None:
             return 0
         sent, last = self.sent[uid], state.begun - 1
@@ -294,10 +320,8 @@ class ScriptChanges:
         return state.begun
 
     def _compile(self, pipelines: Iterable[Pipeline], services: Sequence[Task] = ()) -> list[PipelineSpec]:
-        specs = [
-            *([self.compiler.services(services)] if services else []),
-            *map(self.compiler.pipeline, pipelines),
-        ]
+        specs = [self.compiler.services(services)] if services else []
+        specs += map(self.compiler.pipeline, pipelines)
         specs = self.directory.link([replace(p, stages=tuple(map(self.converted, p.stages))) for p in specs])
         if self._admission:
             self._admission.check(specs)
@@ -306,12 +330,12 @@ class ScriptChanges:
     def converted(self, stage: StageSpec) -> StageSpec:
         return replace(stage, tasks=tuple(map(self._convert, stage.tasks))) if self._convert else stage
 
-    def _enlist(self, pipelines: Sequence[Pipeline], specs: Sequence[PipelineSpec], draft: Draft) -> None:
+    def _register(self, pipelines: Sequence[Pipeline], specs: Sequence[PipelineSpec], draft: Draft) -> None:
         self._size = len(self.workflow)
         for pipeline, spec in zip(pipelines, (spec for spec in specs if not spec.services), strict=True):
             self.watch(pipeline, spec)
             for stage in pipeline.stages:
-                self.reflection.add(stage)
+                self.objects.add(stage)
             draft.added.append(spec)
             self._read_suspension(pipeline, draft)
 
@@ -322,6 +346,7 @@ class ScriptChanges:
 
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
+        """Frees the uids that the block has reserved, if it raises `InputError`."""
         seen = self.compiler.seen
         size = len(seen)
         try:
@@ -332,11 +357,19 @@ class ScriptChanges:
             raise
 
     def _send(self, draft: Draft, answered: str | None) -> bool:
+        """Posts the draft as an update, unless there is nothing to say. Returns whether it has."""
         assert self._session is not None, "changes are sent only once there is a session"
         if not (answered or draft.added or draft.revised or draft.suspended or draft.failed):
             return False
         number = (self.unconfirmed[-1].number if self.unconfirmed else self.state.updates) + 1
-        update = Update(number, tuple(draft.added), draft.revised, draft.suspended, draft.failed, answered)
+        update = Update(
+            number,
+            added=tuple(draft.added),
+            revised=draft.revised,
+            suspended=draft.suspended,
+            failed=draft.failed,
+            answered=answered,
+        )
         self.unconfirmed.append(update)
         self._session.post(update)
         return True

@@ -1,1 +1,1 @@
-"""`ensemble plan`: what a run would do, without a job."""
+"""Implements `ensemble plan`, which shows what a run would do, without a job."""

@@ -1,7 +1,7 @@
-"""Plays a run through the pilot's scheduler, without a job and without a session.
+"""Simulates a run with the pilot's scheduler, without a job and without a session.
 
-No task says how long it takes, so all are taken to take equally long: those that start together end
-together, and the next wave starts on the idle job. The first wave does not depend on that rule.
+No task says how long it takes, so all are taken to take equally long: those that start together end together, and
+the next wave starts on the idle job. The first wave does not depend on that rule.
 """
 
 import contextlib
@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ensemble.client.job import target
 from ensemble.client.plan.waste import Waste
-from ensemble.client.plan.waves import play
+from ensemble.client.plan.waves import simulate
 from ensemble.exceptions import Refused
 from ensemble.journal.records import PipelineAdded
 from ensemble.journal.state import SessionState
@@ -22,36 +22,45 @@ from launch_methods.registry import METHODS
 from resource_configs.errors import suggest
 
 
-def make(order: target.RunRequest) -> Plan:
-    where = target.resolve(order, here=False)
-    state = SessionState(PipelineAdded(0, pipeline) for pipeline in order.workflow.pipelines)
-    config, method, settings, rules = where.config, where.method, where.config.launch, where.rules
-    warnings, has_workers = list(where.warnings), not rules.launch_all
+def make(request: target.RunRequest) -> Plan:
+    job_plan = target.resolve(request, here=False)
+    state = SessionState(PipelineAdded(0, pipeline) for pipeline in request.workflow.pipelines)
+    config = job_plan.config
+    method = job_plan.method
+    settings = config.launch
+    rules = job_plan.rules
+    warnings = list(job_plan.warnings)
+    has_workers = not rules.launch_all
     # Where Slurm has described the nodes this is the cluster, so the launcher can be asked as the pilot will.
     asked = False
-    if (where.setting == "local" or config.topology is None) and not config.job.setup:
+    if (job_plan.setting == "local" or config.topology is None) and not config.job.setup:
         with contextlib.suppress(Refused):  # A login node need not have the job's launcher.
             shapes = {task.spec.shape for task in state.tasks.values()}
-            method, settings, warning = launchers.find(settings, shapes, where.setting == "local")
+            method, settings, warning = launchers.find(settings, shapes, job_plan.setting == "local")
             rules = nodes.rules(method, config.share_cores, config.limits, has_workers)
-            warnings += [warning] if warning and any(map(rules.launches, shapes)) else []
+            if warning and any(map(rules.launches, shapes)):
+                warnings.append(warning)
             asked = True
 
-    own = None
-    if has_workers and where.setting != "local" and (asked or where.rules.node_local_mpi):
+    node_local = None
+    if has_workers and job_plan.setting != "local" and (asked or job_plan.rules.node_local_mpi):
         try:
-            own = launchers.on_one_node(method, settings, (task.spec.shape for task in state.tasks.values()))
+            node_local = launchers.on_one_node(
+                method, settings, (task.spec.shape for task in state.tasks.values())
+            )
         except Refused:  # Only the job need have that mpirun.
-            own = launchers.on_one_node(METHODS["mpirun"], launchers.own_settings(settings), ())
-        warnings += [own.warning] if own and own.warning else []
-    rules = rules._replace(node_local_mpi=own is not None)
+            node_local = launchers.on_one_node(METHODS["mpirun"], launchers.own_settings(settings), ())
+        if node_local and node_local.warning:
+            warnings.append(node_local.warning)
+    rules = rules._replace(node_local_mpi=node_local is not None)
 
-    session = Session(store.proposed(config.name, where.scratch))
+    session = Session(store.proposed(config.name, job_plan.scratch))
     epoch = session.epoch(1)
-    site = Site(settings, where.nodes, str(session.shared), config.origin, config.job.system)
-    if method.service(site, config.job.system, service := str(epoch.directory / "service")):
+    site = Site(settings, job_plan.nodes, str(session.shared), config.origin, config.job.system)
+    service = str(epoch.directory / "service")
+    if method.service(site, config.job.system, service):
         site = replace(site, service=service)
-    waves = play(state, where.nodes, rules)
+    waves = simulate(state, job_plan.nodes, rules)
     plan = Plan(
         config,
         state,
@@ -61,13 +70,13 @@ def make(order: target.RunRequest) -> Plan:
         task_launch.session_variables(session.name, str(session.directory), config.resource, None),
         job_script.render(config.job, session, epoch, config.origin),
         waves,
-        *survey(waves, next(iter(where.nodes.values()))),
-        on_one_node=own,
+        *survey(waves, next(iter(job_plan.nodes.values()))),
+        on_one_node=node_local,
     )
-    machine = target.machine_of(order.resource, order.origin, order.resource_place)
+    machine = target.machine_of(request.resource, request.origin, request.resource_place)
     plan.warnings = warnings + Waste(plan, rules, machine).warnings()
     plan.notes = _notes(plan, asked)
-    if (queue := order.resource.queue) and machine.batch.queues and queue not in machine.batch.queues:
+    if (queue := request.resource.queue) and machine.batch.queues and queue not in machine.batch.queues:
         plan.notes.append(
             f"The file of {machine.name} does not list the queue '{queue}', so only the batch system can "
             f"check it and its limits. {suggest(queue, machine.batch.queues)}"

@@ -43,22 +43,22 @@ def take_stdout() -> TextIO:
 def at_first_run(file: Path, arguments: Sequence[str], use: Callable[[RunRequest], _T]) -> _T:
     """Calls `use` in place of `run()`, while the script's directory, variables and files are as it left them.
 
-    The diversion stays for the life of the process: a thread or an exit handler may call `run()` later.
+    The hook stays for the life of the process: a thread or an exit handler may call `run()` later.
     """
     results: list[_T] = []
     errors: list[BaseException] = []
 
-    def divert(order: RunRequest) -> None:
+    def on_run(request: RunRequest) -> None:
         try:
             if not (results or errors):
-                results.append(use(order))
+                results.append(use(request))
         except (Exception, KeyboardInterrupt) as error:
             errors.append(error)  # The script might catch it, and hide it.
         raise _Stop
 
     if not os.path.isfile(file):
         raise Refused(f"{file}: there is no such file. Check the path.")
-    plan_hook.divert = divert
+    plan_hook.on_run = on_run
     # Python prints whatever an exit handler raises, even SystemExit.
     report = sys.unraisablehook
     sys.unraisablehook = lambda raised: None if raised.exc_type is _Stop else report(raised)

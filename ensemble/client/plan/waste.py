@@ -1,4 +1,4 @@
-"""What a plan would pay for and not use, or use badly; each with the way round it."""
+"""Warns of what a plan would pay for and not use, or use badly, and gives the remedy for each."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +7,7 @@ from math import ceil
 from typing import NamedTuple
 
 from ensemble.client.job import fit
-from ensemble.client.plan.waves import play
+from ensemble.client.plan.waves import simulate
 from ensemble.journal.state import TaskState
 from ensemble.scheduler.rules import Rules
 from ensemble.text import count
@@ -21,7 +21,7 @@ _ONE_TASK_A_GPU = ("jsrun", "jsrun_flags")
 
 
 class _Case(NamedTuple):
-    """The first rank with some flaw, and how many tasks have such ranks."""
+    """Holds the first rank with some flaw, and how many tasks have such ranks."""
 
     task: TaskState
     rank: int
@@ -35,6 +35,8 @@ class _Case(NamedTuple):
 
 
 class Waste:
+    """Examines a plan for idle nodes, GPUs and cores, and for ranks that are badly placed."""
+
     def __init__(self, plan: Plan, rules: Rules, machine: Machine) -> None:
         self._plan, self._rules, self._machine = plan, rules, machine
         self._node, self._size = plan.node, len(plan.site.nodes)
@@ -46,21 +48,18 @@ class Waste:
         idle = list(self._caps()) or [*self._idle_nodes(), *self._idle_gpus(), *self._idle_cores()]
         # A launcher that picks cores does not follow the layout, and pretended cores have no domains.
         exact = self._plan.site.settings.pin and not self._plan.method.picks_cores
-        return [
-            *idle,
-            *([*self._across_numa(), *self._far_from_gpu()] if exact else []),
-            *self._shared_cores(),
-            *self._gpus_in_turn(),
-        ]
+        misplaced = [*self._across_numa(), *self._far_from_gpu()] if exact else []
+        return [*idle, *misplaced, *self._shared_cores(), *self._gpus_in_turn()]
 
     def _caps(self) -> Iterator[str]:
+        """Warns if a site's cap on launches leaves the job idle while tasks wait."""
         plan, rules = self._plan, self._rules
         launches = [sum(rules.launches(each.task.spec.shape) for each in wave) for wave in plan.waves]
         if len(plan.waves) == 1 or not (reached := self._cap_reached(max(launches))):
             return
         cap, key = reached
         uncapped = rules._replace(max_launches=0, max_launches_per_node=0, max_multi_node=0)
-        free = play(plan.state, plan.site.nodes, uncapped)
+        free = simulate(plan.state, plan.site.nodes, uncapped)
         most = max(use.cores for use in plan.uses)
         if len(free) >= len(plan.waves) and max(use.cores for use in survey(free, self._node)[1]) <= most:
             return
@@ -77,16 +76,17 @@ class Waste:
             and self._machine.batch.system in ("slurm", "lsf")
             and not self._machine.with_launch_method("flux").launch.max_concurrent
         )
+        ways = []
         if key == "max_multi_node":
-            ways = ["keep each task to one node, or to whole nodes (see ranks_per_node)"]
-        else:
-            ways = [
-                "set node_local_mpi, which lifts it for tasks that fit one node"
-            ] * self._node_local_helps()
-        ways += ["set launch_method to flux, which has no such cap"] if flux_helps else []
+            ways.append("keep each task to one node, or to whole nodes (see ranks_per_node)")
+        elif self._node_local_helps():
+            ways.append("set node_local_mpi, which lifts it for tasks that fit one node")
+        if flux_helps:
+            ways.append("set launch_method to flux, which has no such cap")
         busy = max(use.nodes for use in plan.uses)
-        ways += [f"set `nodes` to {busy}"] if busy < self._size else []
-        ways += ["give each task more ranks or cores"]
+        if busy < self._size:
+            ways.append(f"set `nodes` to {busy}")
+        ways.append("give each task more ranks or cores")
         longer = (
             f": the tasks take {len(plan.waves):,} waves in place of {len(free):,}"
             if len(free) < len(plan.waves)
@@ -108,7 +108,9 @@ class Waste:
         on_a_node = max(sum(rules.launches(t.task.spec.shape) for t in p.tenants) for p in plan.patterns)
         if 0 < rules.max_launches_per_node <= on_a_node:
             return f"{rules.max_launches_per_node:,} {calls} on a node", "max_per_node"
-        for wave in plan.waves if rules.max_multi_node else ():
+        if not rules.max_multi_node:
+            return None
+        for wave in plan.waves:
             spans = (each.layout.node_names for each in wave)
             touched = Counter(node for nodes in spans if len(nodes) > 1 for node in nodes)
             if rules.max_multi_node in touched.values():
@@ -126,6 +128,7 @@ class Waste:
         )
 
     def _gpus_in_turn(self) -> Iterator[str]:
+        """Warns if tasks share a GPU under a launcher that gives it to one task at a time."""
         if (name := self._plan.method.name) not in _ONE_TASK_A_GPU:
             return
         for pattern in self._plan.patterns:
@@ -178,7 +181,10 @@ class Waste:
         )
 
     def _fair_cores(self, slots: Sequence[Slot]) -> int:
-        """The most cores that the node's greediest rank could have with all GPUs in use; 0 if none is in the way."""
+        """Returns how many cores the rank with the most cores per GPU could have if all the node's GPUs were used.
+
+        It is 0 if no rank's cores are in the way.
+        """
         cores = len(self._node.usable_cores)
         sharers = Counter(gpu for slot in slots for gpu in slot.gpus)
         gpus = {slot: sum(Fraction(1, sharers[gpu]) for gpu in slot.gpus) for slot in slots if slot.gpus}
@@ -188,7 +194,7 @@ class Waste:
         return fair if max(fair, left) < has else 0
 
     def _idle_cores(self) -> Iterator[str]:
-        """On a node with GPUs, spare cores are usual."""
+        """Warns if most cores stay idle; not on a node with GPUs, where spare cores are usual."""
         fullest = max(self._plan.uses, key=lambda use: use.cores)
         cores = len(self._node.usable_cores) * fullest.nodes
         if not (self._plan.is_local or self._node.gpus) and 2 * fullest.cores < cores:
@@ -251,7 +257,7 @@ class Waste:
         if not (case := self._find(shares)):
             return
         shape = case.task.spec.shape
-        enough = 0 if self._plan.is_local else fit.comfortable_nodes(shape, self._node, self._rules) or 0
+        enough = 0 if self._plan.is_local else fit.nodes_for_whole_cores(shape, self._node, self._rules) or 0
         if enough > self._size:
             remedy = f"Set `nodes` to {enough} for whole cores, or use fewer ranks."
         elif self._rules.share_cores and not self._plan.is_local:
@@ -261,7 +267,10 @@ class Waste:
         yield f"{case} shares a core with another of its ranks, each on its own hardware threads. {remedy}"
 
     def _find(self, is_flawed: Callable[[Slot, tuple[Slot, ...]], bool]) -> _Case | None:
-        """Each pattern of slots is judged once, however many nodes and tasks have it."""
+        """Returns the first rank whose slot `is_flawed`, if any.
+
+        Each pattern of slots is judged once, however many nodes and tasks have it.
+        """
         verdicts: dict[tuple[Slot, ...], int | None] = {}
         first, tasks = None, 0
         for task, layout, _ in self._placed:
@@ -272,7 +281,8 @@ class Waste:
                         (i for i, slot in enumerate(slots) if is_flawed(slot, slots)), None
                     )
                 if (local := verdicts[slots]) is not None:
-                    first, tasks = first or (task, rank + local, slots[local], len(slots)), tasks + 1
+                    first = first or (task, rank + local, slots[local], len(slots))
+                    tasks += 1
                     break
                 rank += run.size
         return _Case(*first, tasks) if first else None

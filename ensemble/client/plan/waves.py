@@ -1,4 +1,4 @@
-"""The waves in which a workflow's tasks start, if all take equally long and none fails."""
+"""Finds the waves in which a workflow's tasks start, if all take equally long and none fails."""
 
 from collections.abc import Mapping
 
@@ -13,28 +13,33 @@ from ensemble.views.planned import Placed
 from resource_configs.topology import Topology
 
 
-def play(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -> list[list[Placed]]:
-    """By the pilot's own core. Files are staged in no time, and callbacks change nothing. `state` is left as it is."""
+def simulate(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -> list[list[Placed]]:
+    """Runs the workflow through the pilot's own core, and returns the tasks that start in each wave.
+
+    Files are staged in no time, and callbacks change nothing. `state` is left as it is.
+    """
     core = PilotCore(
         SessionState(PipelineAdded(0, pipeline.spec) for pipeline in state.pipelines.values()), Policy()
     )
     waves: list[list[Placed]] = []
-    news: list[events.Event] = [events.NodesJoined(nodes, rules)]
+    pending_events: list[events.Event] = [events.NodesJoined(nodes, rules)]
     updates = 0
-    while news:
+    while pending_events:
         wave = []
-        while news:
+        while pending_events:
             # A wave takes a second: tasks that end at once would be prefetched by workers, and not be placed.
-            actions, news = core.step(len(waves), news), []
+            actions, pending_events = core.step(len(waves), pending_events), []
             for action in actions:
                 if isinstance(action, events.StartTask):
                     wave.append(Placed(state.tasks[action.task.spec.uid], action.layout, len(waves) + 1))
                 elif isinstance(action, events.StageFiles):
-                    news.append(events.Staged(action.task.spec.uid, None))
+                    pending_events.append(events.Staged(action.task.spec.uid, None))
                 elif isinstance(action, CallbackDue):
-                    news.append(Update(updates := updates + 1, answered=action.pipeline))
-        waves += [wave] if wave else []
-        news = [
+                    updates += 1
+                    pending_events.append(Update(updates, answered=action.pipeline))
+        if wave:
+            waves.append(wave)
+        pending_events = [
             events.TaskExited(task.spec.uid, 0, None)
             for task, _, _ in wave
             if not task.stage.pipeline.spec.services

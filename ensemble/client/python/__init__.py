@@ -1,1 +1,1 @@
-"""The script's side of Python tasks: their calls, and the environments that they run in."""
+"""Handles the script's side of Python tasks: their calls, and the environments that they run in."""

@@ -1,4 +1,4 @@
-"""The script's side of a function task: what is sent with it, and what comes back."""
+"""Packs what is sent with a function task, and unpacks what comes back."""
 
 import json
 import os
@@ -43,10 +43,12 @@ sys.exit(main(session))
 
 
 class RemoteTraceback(Exception):
-    """The `__cause__` of an exception that a function has raised."""
+    """Serves as the `__cause__` of an exception that a function has raised, and holds its traceback."""
 
 
 class Calls:
+    """Packs the functions and arguments of one session's calls into its store, and loads their results and errors."""
+
     def __init__(self, environments: Environments) -> None:
         self.environments = environments
         self.store = Store()
@@ -56,28 +58,32 @@ class Calls:
         self._contexts: dict[tuple[object, ...], str] = {}
 
     def open(self, session: Session) -> None:
-        """Call it before the session's pilot can start."""
+        """Binds the calls to a session. Call it before the session's pilot can start."""
         self._session = session
         if self._is_used:
             self.use()
 
     def forget_session(self) -> None:
-        """Its job was refused, so it is gone, with all that was stored."""
-        self.store, self._session, self._contexts = Store(), None, {}
+        """Drops a session whose job was refused: it is gone, with all that was stored."""
+        self.store = Store()
+        self._session = None
+        self._contexts = {}
 
     def use(self) -> None:
-        """A session without functions gets no files for them."""
+        """Notes that there are calls, and writes the session's files for them. Other sessions get none."""
         self._is_used = True
         if self._session and self.store.directory is None:
-            _carry_runner(self._session.functions / "runner")
-            (objects := self._session.functions / "objects").mkdir(exist_ok=True)
+            _copy_runner(self._session.functions / "runner")
+            objects = self._session.functions / "objects"
+            objects.mkdir(exist_ok=True)
             self.store.open(str(objects))
 
     def complete(self, spec: TaskSpec, task: Task) -> TaskSpec:
-        """For any task of a stage."""
+        """Returns the task inside its Python environment, and with its call packed if it has a function."""
         if task.function is None:
             return self.environments.enter(spec)
-        in_sandbox, spec = not spec.logged, self.template(spec)
+        in_sandbox = not spec.logged
+        spec = self.template(spec)
         try:
             sent = (
                 self.function(task.function, task),
@@ -90,7 +96,7 @@ class Calls:
         return replace(spec, call=call)
 
     def template(self, spec: TaskSpec) -> TaskSpec:
-        """All but the call itself."""
+        """Returns the task with the command that runs a call, but without the call itself."""
         python = shlex.quote(self.environments.interpreter(spec.python_env))
         programs = tuple(
             replace(p, executable=python, arguments=("-u", _RUNNER)) for p in spec.recipe.programs
@@ -100,6 +106,7 @@ class Calls:
         return self.environments.enter(spec)
 
     def context(self, python_env: str, directory: str) -> str:
+        """Stores the Python version, search path and directory of a call, and returns their name in the store."""
         key = (bool(python_env), directory, *sys.path)
         if (name := self._contexts.get(key)) is None:
             self.use()
@@ -124,6 +131,7 @@ class Calls:
         return packing.pack_small((args, kwargs), self.store)
 
     def pack(self, value: object, what: str, sender: Task | None = None, **how: Any) -> str:
+        """Pickles a value for another process. `what` names it in the error if it cannot be sent."""
         self.use()
         copies: list[object] = []
 
@@ -147,11 +155,11 @@ class Calls:
         return packed
 
     def result(self, task: TaskState) -> Any:
-        """Of a task that is done. Unless the journal has it, each rank has left a file."""
+        """Returns the result of a task that is done. Unless the journal has it, each rank has left a file."""
         ranks, outcome = task.spec.shape.ranks, task.outcome
         values = []
         for rank in range(ranks):
-            if not (packed := outcome or self._left_by(task, rank, patient=True)):
+            if not (packed := outcome or self._read_result_file(task, rank, wait=True)):
                 message = "its process exited before the function had returned"
                 if task.spec.recipe.pre_exec or task.spec.recipe.pre_launch:
                     message += ", or a step before it said `exit 0`"
@@ -165,12 +173,12 @@ class Calls:
         return values if ranks > 1 or (task.spec.call and task.spec.call.as_ranks) else values[0]
 
     def failure(self, task: TaskState, cause: Cause | None = None) -> BaseException:
-        """The function's own exception if it raised one, and otherwise one that gives the cause."""
+        """Returns the function's own exception if it raised one, and otherwise one that gives the cause."""
         assert self._session is not None, "a task has ended"
         cause = cause or task.cause or Cause("canceled", "the run ended")
         outcome = task.outcome
         if not outcome and cause.kind == "exit" and cause.rank is not None:
-            outcome = self._left_by(task, cause.rank, patient=False)
+            outcome = self._read_result_file(task, cause.rank, wait=False)
         hint = f"ensemble inspect {phrases.handle(self._session)} {shlex.quote(task.spec.uid)}"
         error: BaseException = CallFailed(
             f"{task.path}: {phrases.cause(cause).rstrip('.')}. See `{hint}`.",
@@ -194,15 +202,16 @@ class Calls:
         error.__cause__ = RemoteTraceback(f"{task.path}{rank} on {cause.node}\n{text}")
         return error
 
-    def _left_by(self, task: TaskState, rank: int, patient: bool) -> str:
+    def _read_result_file(self, task: TaskState, rank: int, wait: bool) -> str:
+        """Returns the packed outcome that a rank has left in the sandbox; empty if there is none."""
         assert self._session is not None, "a task has ended"
         sandbox = task.sandbox(str(self._session.shared))
-        # On a shared file system, the journal's word can arrive before the file.
-        pauses: Sequence[float] = (0, 0.2, 0.5, 1.5) if patient else (0, 0)
+        # On a shared file system, the journal's record can arrive before the file.
+        pauses: Sequence[float] = (0, 0.2, 0.5, 1.5) if wait else (0, 0)
         for pause in pauses:
             time.sleep(pause)
             try:
-                if pause or not patient:
+                if pause or not wait:
                     os.listdir(sandbox)
                 return Path(result_file(sandbox, task.spec.uid, rank)).read_text()
             except OSError:
@@ -224,8 +233,11 @@ def _unreadable(error: BaseException) -> str:
     return f"this script cannot load its result: {type(error).__name__}: {error}"
 
 
-def _carry_runner(directory: Path) -> None:
-    """The function's environment need have neither Ensemble nor cloudpickle. A resumed session keeps its own."""
+def _copy_runner(directory: Path) -> None:
+    """Copies the code that runs calls into the session, unless a resumed session has its own.
+
+    So the function's environment need have neither Ensemble nor cloudpickle.
+    """
     import cloudpickle
 
     if (directory / "__main__.py").exists():

@@ -35,18 +35,26 @@ _MISLEADING = ("PYTHONPATH", "PYTHONHOME", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT
 
 
 def redact(text: str) -> str:
-    """A token may stand in place of the user's name or in the query, where pip does not hide it."""
+    """Removes credentials from the URLs in a text.
+
+    A token may stand in place of the user's name or in the query, where pip does not hide it.
+    """
     return re.sub(
         r"(://[^\s?]*)\?[^\s'\"]*", r"\1", re.sub(r"(?<=://)[^\s/]*@|(?<=://)[^\s@/]*:\S*@", "", text)
     )
 
 
 class Build:
+    """Builds one virtual environment with venv and pip, in a directory that is named by a hash of what goes into it."""
+
     def __init__(
         self, name: str, lines: Sequence[str], python: str, version: str | None, origin: Path, seconds: float
     ) -> None:
         self.version = version
-        self._name, self._python, self._origin, self._seconds = name, python, origin, seconds
+        self._name = name
+        self._python = python
+        self._origin = origin
+        self._seconds = seconds
         self._lines = [_anchored(line.strip(), origin) for text in lines for line in text.splitlines()]
         digest = hashlib.sha256(repr((os.path.realpath(python), version, platform.machine())).encode())
         try:
@@ -64,14 +72,16 @@ class Build:
         self._deadline = 0.0
 
     def run(self, stop: threading.Event) -> None:
+        """Builds the environment, unless it is there already."""
         if os.path.exists(self.directory / "bin/python"):
             return
-        self._deadline, home = time.monotonic() + self._seconds, self.directory.parent
+        self._deadline = time.monotonic() + self._seconds
+        home = self.directory.parent
         draft = home / f"{self.directory.name}.{os.urandom(4).hex()}"
         self._say(f"building it in {self.directory}")
         try:
             home.mkdir(parents=True, exist_ok=True)
-            self._clear_away_remains()
+            self._remove_leftovers()
             self._install(draft, stop)
             with contextlib.suppress(FileExistsError):  # Another client was quicker.
                 self.directory.symlink_to(draft.name)
@@ -84,8 +94,8 @@ class Build:
             if os.path.realpath(self.directory) != os.path.realpath(draft):
                 shutil.rmtree(draft, ignore_errors=True)
 
-    def _clear_away_remains(self) -> None:
-        """Of builders that were killed, and of an environment that a purge of the file system has hit."""
+    def _remove_leftovers(self) -> None:
+        """Removes what is left by builders that were killed, and by a purge of the file system."""
         if self.directory.is_symlink() and not os.path.exists(self.directory / "bin/python"):
             self.directory.unlink(missing_ok=True)
         for draft in self.directory.parent.glob(f"{self.directory.name}.*"):
@@ -94,11 +104,9 @@ class Build:
                     shutil.rmtree(draft)
 
     def _install(self, draft: Path, stop: threading.Event) -> None:
-        python, lends_pip = (
-            str(draft / "bin/python"),
-            self._python == sys.executable and _own_pip_reaches_out(),
-        )
-        bare = ["--without-pip"] if lends_pip or not self._lines else []
+        python = str(draft / "bin/python")
+        uses_own_pip = self._python == sys.executable and _own_pip_has_python_option()
+        bare = ["--without-pip"] if uses_own_pip or not self._lines else []
         self._call([self._python, "-I", "-m", "venv", *bare, str(draft)], stop, None)
         if not self._lines:
             return
@@ -107,7 +115,7 @@ class Build:
             (draft / "pip.conf").symlink_to(f"{site}/pip.conf")
         pip = (
             [sys.executable, "-I", "-m", "pip", "--python", python]
-            if lends_pip
+            if uses_own_pip
             else [python, "-I", "-m", "pip"]
         )
         # A file without a name: a requirement may hold a credential, and `ps` shows arguments to everybody.
@@ -152,7 +160,7 @@ class Build:
         raise Refused(f"it was not built within its time limit, {limit}.{source} {remedy}.{log}")
 
     def _relay(self, process: "subprocess.Popen[bytes]", stop: threading.Event) -> bool:
-        """True if the process has ended by itself."""
+        """Shows the process's output as it comes. Returns True if it has ended by itself, and in time."""
         assert process.stdout is not None
         unread, pipe = b"", process.stdout.fileno()
         while not stop.is_set() and time.monotonic() < self._deadline:
@@ -172,6 +180,7 @@ class Build:
         return False
 
     def _indexes(self, pip: Sequence[str]) -> str:
+        """Returns the package indexes that pip uses, in words and without credentials."""
         settings = ""
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             asked = [*pip, "config", "list"]
@@ -204,8 +213,11 @@ def _environment() -> dict[str, str]:
     return kept | quiet
 
 
-def _own_pip_reaches_out() -> bool:
-    """With `--python`, which saves installing pip, and works where Debian has left out ensurepip."""
+def _own_pip_has_python_option() -> bool:
+    """Returns whether this Python's pip can install into another environment, with `--python`.
+
+    That saves installing pip, and works where Debian has left out ensurepip.
+    """
     try:
         return tuple(map(int, re.findall(r"\d+", importlib.metadata.version("pip"))[:2])) >= (23, 1)
     except importlib.metadata.PackageNotFoundError:
@@ -213,7 +225,7 @@ def _own_pip_reaches_out() -> bool:
 
 
 def _anchored(line: str, origin: Path) -> str:
-    """pip would look for an included file beside the one that it is given."""
+    """Makes the path of an included file absolute: pip would look for it beside the file that it is given."""
     found = _INCLUDE.fullmatch(line)
     return f"{found[1]} {shlex.quote(str(origin / _unquoted(found[2])))}" if found else line
 
@@ -223,7 +235,7 @@ def _unquoted(text: str) -> str:
 
 
 def _content(lines: Sequence[str], beside: Path, origin: Path, seen: set[Path]) -> Iterator[str]:
-    """All that decides what is installed: the lines, the files that they include, and local packages."""
+    """Yields all that decides what is installed: the lines, the files that they include, and local packages."""
     for written in lines:
         line = re.sub(r"(^|\s)#.*", "", written).strip()
         if found := _INCLUDE.fullmatch(line):
@@ -238,7 +250,7 @@ def _content(lines: Sequence[str], beside: Path, origin: Path, seen: set[Path]) 
 
 
 def _fingerprint(path: Path) -> str:
-    """A wheel's bytes, or a project's Python sources and settings; a run's output beside them is left out."""
+    """Hashes a wheel's bytes, or a project's sources and settings; a run's output beside them is left out."""
     files = [path] if path.is_file() else []
     for directory, below, names in os.walk(path):
         below[:] = sorted(name for name in below if not _BUILD_PRODUCTS.fullmatch(name))

@@ -25,13 +25,18 @@ OWN_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 class Environments:
+    """Holds the Python environments of one run by name: those that exist, and those that are to be built."""
+
     def __init__(self, wanted: Mapping[str, PythonEnv], origin: Path, place: Callable[[str], str]) -> None:
-        """`place` says where an environment is written, as the start of a message. Nothing is built yet."""
+        """Finds the environments, but builds nothing yet.
+
+        `place` says where an environment is written, as the start of a message.
+        """
         self._place = place
         self._directories: dict[str, Path] = {}
         self._builds: dict[str, Build] = {}
         for name, env in wanted.items():
-            with self._blame(name):
+            with self._errors_at(name):
                 if env.path:
                     self._directories[name] = _existing(env.path, origin)
                     continue
@@ -41,11 +46,14 @@ class Environments:
 
     def build(self, stop: threading.Event | None = None) -> None:
         for name, build in self._builds.items():
-            with self._blame(name):
+            with self._errors_at(name):
                 build.run(stop or threading.Event())
 
     def interpreter(self, name: str) -> str:
-        """For a function, which is sent as bytecode."""
+        """Returns the Python that runs a function in this environment.
+
+        It has to be of the script's version, since a function is sent as bytecode.
+        """
         if not name:
             return sys.executable
         python = str(self._directory(name) / "bin/python")
@@ -98,7 +106,7 @@ class Environments:
         return self._directories[name]
 
     @contextlib.contextmanager
-    def _blame(self, name: str) -> Iterator[None]:
+    def _errors_at(self, name: str) -> Iterator[None]:
         try:
             yield
         except Refused as error:
@@ -117,7 +125,10 @@ def _existing(written: str, origin: Path) -> Path:
 
 
 def _conda_environments(name: str) -> list[Path]:
-    """Without calling conda, which takes seconds and is often only a shell function."""
+    """Returns where a conda environment of this name may be.
+
+    It does not call conda, which takes seconds and is often only a shell function.
+    """
     homes = [os.path.expanduser("~/.conda/envs"), *os.environ.get("CONDA_ENVS_PATH", "").split(":")]
     if program := os.environ.get("CONDA_EXE"):
         homes.append(str(Path(program).parent.parent / "envs"))

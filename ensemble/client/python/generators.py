@@ -1,4 +1,4 @@
-"""Random generators in a call. A copy of one gives every call the same numbers.
+"""Handles the random generators in a call. A copy of one gives every call the same numbers.
 
 So a library's default generator travels by name, and each process draws from its own. Any other generator is the
 script's, whose state may be meant: it is copied, with a warning if one goes to several calls.
@@ -41,11 +41,15 @@ class Generators:
         self._has_warned = False
 
     def packed(self, text: str, copies: list[object]) -> None:
+        """Notes the generators that have been copied into the packed value `text`."""
         with self._lock:
             _remember(self._copies, text, copies)
 
     def sent(self, call: PythonCall, receiver: str, label: str, ranks: int) -> None:
-        """`receiver` is the uid of the call's task, which may be packed more than once."""
+        """Warns if a generator in this call goes to several ranks, or has gone to another call.
+
+        `receiver` is the uid of the call's task, which may be packed more than once.
+        """
         if self._has_warned or not self._copies:
             return
         with self._lock:
@@ -58,7 +62,7 @@ class Generators:
                     self._warn(generator, f"several calls, such as one of {label}")
 
     def shared(self, text: str) -> None:
-        """A value is shared so that many calls can have it."""
+        """Warns if a shared value holds a generator, since a value is shared so that many calls can have it."""
         with self._lock:
             for generator in self._copies.get(text, ()):
                 self._warn(generator, "each call that gets the shared value")
@@ -74,7 +78,10 @@ class Generators:
 
 
 def reduce(value: object, copies: list[object]) -> Any:
-    """As a pickler's `reducer_override`. A generator that is left to be copied is added to `copies`."""
+    """Pickles a library's default generator by name, as a pickler's `reducer_override`.
+
+    A generator that is left to be copied is added to `copies`.
+    """
     if not _is_generator(value):
         return NotImplemented
     if type(value) is random.SystemRandom:
@@ -100,7 +107,7 @@ def _is_generator_class(kind: type) -> bool:
 
 @lru_cache(maxsize=1)
 def _defaults(module_count: int) -> dict[int, tuple[str, str]]:
-    """The module and the name of each generator that a library holds, by its `id`. An import outdates this."""
+    """Returns the module and the name of each generator that a library holds, by its `id`. An import outdates this."""
     found: dict[int, tuple[str, str]] = {}
     for module_name, module in list(sys.modules.items()):
         # Not `vars`, which would make a lazy module load.
@@ -115,7 +122,7 @@ def _defaults(module_count: int) -> dict[int, tuple[str, str]]:
 
 
 def _is_library(module_name: str) -> bool:
-    """Whether a call can import the module, and it is not one of those beside the script."""
+    """Returns whether a call can import the module, and it is not one of those beside the script."""
     import cloudpickle
 
     package = _package(module_name)

@@ -1,4 +1,4 @@
-"""Ensemble's own objects in a call: which of them make no sense in another process, and what to do instead."""
+"""Refuses those of Ensemble's own objects in a call that make no sense in another process."""
 
 from concurrent.futures import Executor, Future
 from typing import Any
@@ -12,11 +12,14 @@ _OF_NOTE = (Task, Stage, Pipeline, Future, Executor, Shared)
 
 
 class Unsendable(Exception):
-    """Its text has the remedy."""
+    """A value cannot be sent to another process. The text has the remedy."""
 
 
 def reduce(value: object, sender: Task | None = None) -> Any:
-    """As a pickler's `reducer_override`. A task's function may refer to that task, its `sender`."""
+    """Refuses or pickles Ensemble's own objects, as a pickler's `reducer_override`.
+
+    A task's function may refer to that task, its `sender`.
+    """
     if not isinstance(value, _OF_NOTE) or value is sender:
         return NotImplemented
     if isinstance(value, Future):
