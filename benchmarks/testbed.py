@@ -105,7 +105,7 @@ def one_srun_a_task(bed: Bed, directory: Path) -> float:
 
 def mpi_tasks(bed: Bed, directory: Path) -> float:
     program = directory / "allreduce"
-    output_of("mpicc.openmpi", TESTS / "programs" / "allreduce.c", "-o", program)
+    output_of("mpicc.openmpi", TESTS / "support" / "programs" / "allreduce.c", "-o", program)
     work = Work(bed.options.mpi_tasks, SLOTS, files=True, program=str(program))
     keys = {"mpi": "pmix"} | bed.options.resource | bed.options.mpi_resource
     seconds = bed.time_ensemble(directory, work, keys, ranks=2)

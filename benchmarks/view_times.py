@@ -17,8 +17,8 @@ from pathlib import Path
 from ensemble.model.attempt import Usage
 from ensemble.model.cause import Cause
 from resource_configs.catalog import load_machine
-from tests.views.browser import Browser
-from tests.views.simulated import Fate, Simulation, pipeline, stage, task
+from tests.support.browser import Browser
+from tests.support.simulated_sessions import Fate, Simulation, pipeline, stage, task
 
 _LARGEST_REPORT = 200_000
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.standins.sites import site
 from tests.support import fluxbed, pbsbed, testbed
 from tests.support.needs import need
+from tests.support.standins.sites import site
 
 __all__ = ["site"]
 
@@ -83,7 +83,9 @@ def allreduce(tmp_path_factory):
         need(f"mpicc.{mpi}")
         program = directory / f"allreduce-{mpi}"
         if not program.exists():
-            subprocess.run([f"mpicc.{mpi}", TESTS / "programs/allreduce.c", "-o", program], check=True)
+            subprocess.run(
+                [f"mpicc.{mpi}", TESTS / "support/programs/allreduce.c", "-o", program], check=True
+            )
         return program
 
     return build

@@ -22,8 +22,8 @@ from ensemble.model.cause import Cause
 from ensemble.model.job import JobRequest
 from ensemble.views.report import page
 from resource_configs.catalog import load_machine
-from tests.views.browser import Browser
-from tests.views.simulated import Fate, Simulation, pipeline, stage, task
+from tests.support.browser import Browser
+from tests.support.simulated_sessions import Fate, Simulation, pipeline, stage, task
 
 HERE = Path(__file__).parent
 STUDY = """\

@@ -15,7 +15,7 @@ from tests.support.needs import need
 from tests.support.waiting import wait_for
 
 SCRIPT = Path(__file__).parent.parent / "testbed" / "flux-testbed"
-_STAND_INS = Path(__file__).parent.parent / "standins"
+_STAND_INS = Path(__file__).parent / "standins"
 _STATES = {"RUN": "running", "CLEANUP": "running", "INACTIVE": "ended"}
 
 

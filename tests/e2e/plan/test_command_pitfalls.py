@@ -1,0 +1,152 @@
+"""Commands that do other than they seem to, in several ranks or behind a prefix, get a warning before the queue."""
+
+from pathlib import Path
+
+import pytest
+
+from ensemble.client.job import pitfalls
+from tests.support import product
+from tests.support.yaml_reading import read
+
+
+def warnings(fields, **defaults):
+    fields = {"command": fields} if isinstance(fields, str) else fields
+    return pitfalls.warnings(read({"tasks": [defaults | fields]}).workflow.pipelines, Path.cwd())
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        'echo "rank $ENSEMBLE_RANK" > run.out',
+        "solve >run.out 2>&1",
+        "solve 2> 'run.out'",
+        "solve &> run.out",
+        "solve >& run.out",
+        "solve 1>| run.out",
+        "solve | tee run.out",
+        "solve | grep E > run.out",
+        "{ prep; solve; } > run.out",
+        "(solve $RP_RANK) > run.out",
+        "exec > run.out; solve",
+        "bash -c 'solve > run.out'",
+        "solve > log.$RP_RANK 2> run.out",
+        "solve > $ENSEMBLE_RANKS-run.out",
+        "solve > $ENSEMBLE_NODE-run.out",
+        "seed=$RP_RANK; out=run.out; solve $seed > $out-run.out",
+        "cd $RP_RANK && solve > $SHARED/run.out",
+        "if [ $RP_RANK = 0 ]; then prep; fi; solve > run.out",
+        "[[ $RP_RANK == 0 ]] && prep\nsolve > run.out",
+        "[ -f input ] && solve --seed $((RP_RANK + 1)) > run.out",
+        {"command": "solve", "arguments": ["-v", ">", "run.out"]},
+        {"command": "solve > run.out", "prefix": "box"},
+        {"ranks": 2, "rank_groups": [{"ranks": 1, "command": f"{name} > run.out"} for name in "ab"]},
+    ],
+)
+def test_ranks_that_overwrite_one_file(fields):
+    (warning,) = warnings(fields, ranks=2)
+    assert "run.out from each of its ranks" in warning and "`stdout`" in warning
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"command": "solve > run.out", "ranks": 1},
+        "solve > run.$ENSEMBLE_RANK.out 2>&1",
+        'solve > "out.${SLURM_PROCID}" 2> err.$OMPI_COMM_WORLD_RANK',
+        "solve > out.$(printf %03d $RANK) 2> $(mktemp) 3> pid.$$",
+        "solve > /dev/null 2>&-; echo done >&2",
+        "solve >> run.out; solve | tee -a run.out",
+        "solve > >(gzip) < input",
+        "echo 'a > b' \\> c $((2 > 1)); [[ a > b ]] # > d",
+        'n=$((RP_RANK + 1)); out="log $n"; solve > "$out"',
+        "mkdir r$RP_RANK && cd r$RP_RANK && solve > run.out",
+        "if [ $RP_RANK = 0 ]; then prep; solve > run.out; fi",
+        '[ "$RP_RANK" != 0 ] || { prep; solve > run.out; }',
+        "((ENSEMBLE_RANK)) && exit 0; solve > run.out",
+        "case $RP_RANK in 0) a > a.out ;; *) b ;; esac",
+        "bash -c 'solve > out.$1' bash $RP_RANK",
+        {"command": "solve", "arguments": [">", "out.$RP_RANK", "a > b"]},
+        {"command": "solve > $LOG", "environment": {"LOG": "out.$RP_RANK"}},
+        {"command": "solve > run.out", "pre_exec": ["cd rank$RP_RANK"]},
+        {"command": "solve > $LOG", "pre_exec": [{0: "LOG=a", 1: "LOG=b"}]},
+        {"command": "solve > $(hostname).out", "ranks_per_node": 1},
+        {"rank_groups": [{"ranks": 1, "command": f"solve > {name}.out"} for name in "ab"]},
+    ],
+)
+def test_output_that_is_safe(fields):
+    assert warnings(fields, ranks=2) == []
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        "prep && solve",
+        "A=1 prep; solve",
+        "prep || solve",
+        "prep | solve",
+        "prep & solve",
+        "prep\nsolve\n",
+        "cd case && solve",
+        "A=1; solve",
+        "prep $(solve)",
+        "prep <(solve)",
+        "prep `solve`",
+        "for i in 1 2; do solve; done",
+        "(solve)",
+        "if prep; then solve; fi",
+        {"command": "prep", "arguments": ["&&", "solve"]},
+        {"rank_groups": [{"ranks": 1, "command": "prep"}, {"ranks": 1, "command": "prep; solve"}]},
+    ],
+)
+def test_a_part_outside_the_prefix(fields):
+    (warning,) = warnings(fields, prefix="box")
+    assert "runs `solve` outside its `prefix`" in warning and "bash -c" in warning
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        "A=1 solve 'a && b' < input > out 2>&1;",
+        "solve \\\n  --fast # prep; more\n",
+        "bash -c 'prep && solve'",
+        "solve $(pwd)/input $((1 + 2)) | tee log",
+        {"command": "solve", "arguments": ["a; b"]},
+        {"command": "prep && solve", "prefix": "source env.sh &&"},
+        {"command": "prep && solve", "prefix": ""},
+    ],
+)
+def test_a_command_that_is_all_inside(fields):
+    assert warnings(fields, prefix="box") == []
+
+
+def test_a_run_warns_once_of_each_and_the_remedies_work():
+    study = {"resource": {"resource": "local.localhost", "cpus": 2, "launch_method": "fork"}}
+    study["tasks"] = [
+        {"name": "lost-{{n}}", "sweep": {"n": [1, 2, 3]}, "ranks": 2, "command": "echo $RP_RANK > run.out"},
+        {"name": "kept", "ranks": 2, "command": "echo $RP_RANK", "stdout": "run.out"},
+        {"name": "outside", "prefix": "env BOX=in", "command": "true && printenv BOX; true"},
+        {"name": "inside", "prefix": "env BOX=in", "command": "bash -c 'true && printenv BOX'"},
+    ]
+    said = product.run(study).stderr
+    assert said.count("lost-1 (and 2 more tasks) writes to run.out") == 1
+    assert said.count("outside runs `printenv BOX` outside") == 1
+    tasks = product.tasks()
+    assert sorted(product.output(tasks["kept"]).split()) == ["0", "1"]
+    assert [product.output(tasks[name]) for name in ("outside", "inside")] == ["", "in\n"]
+
+
+def test_tasks_that_callbacks_add_give_one_warning():
+    done = product.script("""
+        from ensemble import AppManager, Pipeline, Stage, Task
+
+        def add():
+            if len(pipeline.stages) < 3:
+                task = Task(executable="true && true", prefix="env")
+                pipeline.add_stages(Stage(tasks=task, post_exec=add))
+
+        pipeline = Pipeline(stages=[Stage(tasks=Task(executable="true"), post_exec=add)])
+        manager = AppManager()
+        manager.workflow = [pipeline]
+        manager.run()
+    """)
+    assert done.stderr.count("outside its `prefix`") == 1

@@ -1,0 +1,104 @@
+"""The examples on a Slurm with accounting, partitions, each node's own process ids, and cgroups where there are any."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.e2e.slurm.test_slurm_gpus import opened, sweep
+from tests.e2e.slurm.test_slurm_sites import in_a_job
+from tests.support import product, testbed
+from tests.support.needs import need, unavailable
+from tests.support.resources import SLURM
+
+OWN_JOB = ["-N2", "-p", "gpu", "-A", "project", "--ntasks-per-node=4", "-c2", "--gpus-per-task=1"]
+SUBMITTED = SLURM | {"queue": "gpu", "project": "project"}
+
+
+@pytest.fixture(scope="module")
+def _site():
+    features = "accounting,partitions,pids" + (",cgroups" if testbed.has_cgroups() else "")
+    with testbed.started("4", features=features) as bed:
+        yield bed
+
+
+@pytest.fixture
+def bed(_site, _own_environment, monkeypatch):
+    _site.log_in(monkeypatch)
+    yield _site
+    _site.cancel_all()
+
+
+def run(bed, document, how):
+    if how == "submitted":
+        product.run(document | {"resource": SUBMITTED})
+    else:
+        document |= {"resource": {"resource": "generic.slurm", "mpi": "pmix"}}
+        assert in_a_job(bed, OWN_JOB, document)[1] == 0, Path("job.out").read_text()
+
+
+@pytest.mark.parametrize("how", ["submitted", "inside a job"])
+def test_lammps_melts_a_crystal(bed, how):
+    need("lmp")
+    shutil.copytree(product.ROOT / "examples/melt", ".", dirs_exist_ok=True)
+    run(bed, yaml.safe_load(Path("melt.yaml").read_text()), how)
+    rows = [line.split() for line in Path("energies.txt").read_text().splitlines()[1:]]
+    assert [float(row[0]) for row in rows] == [0.5, 1.5, 3.0]
+    assert (energies := [float(row[-1]) for row in rows]) == sorted(set(energies))
+    assert all("with 2 MPI tasks" in product.output(product.tasks()[f"T={t}"]) for t in (0.5, 1.5, 3.0))
+
+
+@pytest.mark.parametrize("how", ["submitted", "inside a job"])
+def test_each_task_of_a_sweep_opens_its_own_gpu(bed, how):
+    if not testbed.has_cgroups():
+        pytest.skip("needs cgroup v1, which this kernel does not offer")
+    run(bed, {"tasks": sweep(bed, singles=16, ranks=8)}, how)
+    assert opened() == {0, 1, 2, 3}
+
+
+def test_a_task_past_the_jobs_memory_fails_alone(bed):
+    if not testbed.has_cgroups():
+        pytest.skip("needs cgroup v1, which this kernel does not offer")
+    tasks = [
+        {
+            "name": "greedy",
+            "command": "python3 -c 'bytearray(b\"x\") * 900_000_000'; s=$?; touch $SHARED/over; exit $s",
+        },
+        {"name": "modest", "command": "until [ -e $SHARED/over ]; do sleep 0.1; done"},
+    ]
+    product.run({"resource": SLURM | {"nodes": 1, "batch_options": ["--mem=400"]}, "tasks": tasks}, status=1)
+    ended = product.tasks()
+    assert (ended["greedy"]["cause"]["kind"], ended["modest"]["state"]) == ("out_of_memory", "DONE")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"project": "other"}, "Invalid account"), ({"walltime": 500}, "time limit is invalid")],
+)
+def test_a_refusal_has_the_sites_words_and_the_key(bed, change, words):
+    done = product.run({"resource": SUBMITTED | change, "tasks": [{"command": "true"}]}, status=2)
+    assert words in done.stderr
+    assert f"`{next(iter(change))}`" in done.stderr
+
+
+def test_a_run_whose_hosts_each_cache_the_files(own_slurm, monkeypatch, tmp_path):
+    need("bindfs")
+    if not os.path.exists("/dev/fuse"):
+        unavailable("needs /dev/fuse")
+    bed = own_slurm(cached=tmp_path)
+    stages = [
+        {
+            "tasks": [
+                {
+                    "command": "echo $ENSEMBLE_RANK >$SHARED/part$ENSEMBLE_RANK",
+                    "ranks": 2,
+                    "ranks_per_node": 1,
+                }
+            ]
+        },
+        {"tasks": [{"name": "sum", "command": "cat $SHARED/part0 $SHARED/part1"}]},
+    ]
+    bed.control("login", *product.COMMAND, "run", product.write({"resource": SLURM, "stages": stages}))
+    assert product.output(product.tasks()["sum"]) == "0\n1\n"

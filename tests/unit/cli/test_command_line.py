@@ -1,0 +1,47 @@
+"""Help and completion."""
+
+import os
+import shlex
+import subprocess
+import sys
+
+import click
+import pytest
+from click.shell_completion import ShellComplete
+
+from ensemble.cli import ensemble
+from tests.support.simulated_sessions import Simulation, pipeline, stage, task
+
+
+@pytest.mark.parametrize("name", sorted(ensemble.commands))
+def test_each_command_s_help_has_an_example_that_it_accepts(name):
+    command = ensemble.commands[name]
+    assert "Example: " in command.get_help(click.Context(command))
+    example = next(line for line in command.epilog.splitlines() if f"ensemble {name}" in line)
+    words = shlex.split(example.partition(f"ensemble {name}")[2].partition(">")[0])
+    assert command.make_context(name, words).args == []
+
+
+def offered(*words):
+    found = ShellComplete(ensemble, {}, "ensemble", "_X").get_completions(list(words[:-1]), words[-1])
+    return [item.value if item.type == "plain" else item.type for item in found]
+
+
+def test_sessions_tasks_machines_and_choices_are_completed():
+    Simulation([pipeline(name, stage("s", task("a"), task("b"))) for name in ("p1", "p2")], name="melt-1")
+    assert offered("status", "") == ["last", "melt-1"]
+    assert offered("resume", "me") == ["melt-1"]
+    assert offered("report", "/scratch/") == ["dir"]
+    assert offered("inspect", "last", "") == ["p1", "p2"]
+    assert offered("cancel", "last", "p2") == ["p2/s/a", "p2/s/b"]
+    assert offered("inspect", "absent", "") == []
+    assert offered("inspect", "last", "--cause", "out") == ["out_of_memory"]
+    assert offered("doctor", "ornl.f") == ["ornl.frontier"]
+
+
+def test_bash_completes_with_the_line_from_the_help():
+    Simulation([], name="melt-1")
+    line = next(line for line in ensemble.epilog.splitlines() if "eval" in line)
+    script = f'{line}; COMP_WORDS=(ensemble inspect m); COMP_CWORD=2; _ensemble_completion ensemble; echo "$COMPREPLY"'
+    path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
+    assert subprocess.check_output(["bash", "-c", script], env=os.environ | {"PATH": path}) == b"melt-1\n"
