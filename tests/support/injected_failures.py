@@ -1,4 +1,4 @@
-"""What the tests of faults share."""
+"""Starts the runs that a test then breaks, and reads how their processes and tasks have ended."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""What the runs on leadership machines share."""
+"""Builds runs for the sites' machine files, and reads what their ranks report."""
 
 import os
 from pathlib import Path

@@ -12,11 +12,10 @@ import pytest
 import yaml
 
 from resource_configs.catalog import load_machine
-from tests.e2e.slurm.test_slurm_gpus import opened, sweep
-from tests.e2e.slurm.test_slurm_jobs import wrap
 from tests.support import product
 from tests.support.doctor_findings import doctor
 from tests.support.resources import SLURM
+from tests.support.slurm_runs import opened, sweep, wrap
 from tests.support.standins.sites import PROJECT
 from tests.support.waiting import wait_for
 

@@ -28,7 +28,7 @@ def resource(request):
 
 
 @pytest.fixture
-def own_slurm(_own_environment, monkeypatch):
+def disposable_slurm(_own_environment, monkeypatch):
     """A test bed of three nodes for one test, since a node that has crashed stays down."""
     with testbed.started("3") as bed:
         bed.log_in(monkeypatch)

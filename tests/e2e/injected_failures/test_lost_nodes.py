@@ -23,11 +23,11 @@ def nodes(task):
     return {rank["node"] for rank in task["ranks"]}
 
 
-def test_single_rank_tasks_of_a_crashed_node_run_again_elsewhere(own_slurm):
+def test_single_rank_tasks_of_a_crashed_node_run_again_elsewhere(disposable_slurm):
     task = {"command": f"{held_on('node2')}; {until('go')}", "cores_per_rank": 8}
     client = begin(SLURM | {"nodes": 3}, [task] * 3)
     pid_in("held")
-    own_slurm.control("crash", "node2")
+    disposable_slurm.control("crash", "node2")
     Path("go").touch()
     assert "Node node2 was lost" in product.finish(client).stderr
     tasks = product.inspect()["tasks"]
@@ -35,27 +35,29 @@ def test_single_rank_tasks_of_a_crashed_node_run_again_elsewhere(own_slurm):
     assert set().union(*map(nodes, tasks)) == {"node1", "node3"}
 
 
-def test_an_mpi_task_of_a_crashed_node_runs_again_although_its_other_rank_has_succeeded(own_slurm, allreduce):
+def test_an_mpi_task_of_a_crashed_node_runs_again_although_its_other_rank_has_succeeded(
+    disposable_slurm, allreduce
+):
     command = f"{allreduce('openmpi')}; {held_on('node2')}"
     client = begin(SLURM | {"nodes": 3}, [{"command": command, "ranks": 2, "ranks_per_node": 1}])
     pid_in("held")
-    own_slurm.control("crash", "node2")
+    disposable_slurm.control("crash", "node2")
     # With this srun exits 0, at once.
-    own_slurm.output("scontrol", "update", "nodename=node2", "state=down", "reason=test")
+    disposable_slurm.output("scontrol", "update", "nodename=node2", "state=down", "reason=test")
     product.finish(client)
     (task,) = product.inspect()["tasks"]
     assert (task["attempts"], nodes(task)) == (2, {"node1", "node3"})
     assert product.output(task).count("size=2 sum=3") == 2
 
 
-def test_the_loss_of_the_pilots_node_ends_the_session_and_gives_the_job_back(own_slurm, monkeypatch):
+def test_the_loss_of_the_pilots_node_ends_the_session_and_gives_the_job_back(disposable_slurm, monkeypatch):
     monkeypatch.setenv("ENSEMBLE_NODE_TIMEOUT", "6")
     client = begin(SLURM, [{"command": f"{held_on('node2')}; sleep 200", "cores_per_rank": 8}] * 2)
     held = pid_in("held")
-    own_slurm.control("crash", "node1")
+    disposable_slurm.control("crash", "node1")
     assert "the node that ran the pilot was lost" in product.finish(client, 1).stdout
     assert set(ends().values()) == {("FAILED", "node_lost")} and not is_alive(held)
-    wait_for(lambda: not own_slurm.jobs("RUNNING"), "the job to be given back")
+    wait_for(lambda: not disposable_slurm.jobs("RUNNING"), "the job to be given back")
 
 
 def test_a_frozen_node_is_lost_and_ends_its_tasks_when_it_thaws(slurm, monkeypatch):

@@ -101,9 +101,8 @@ def users_of(mount, suffix):
 @pytest.mark.parametrize("resource", [LOCAL | {"cpus": 16}, SLURM], ids=["local", "slurm"])
 def test_the_run_waits_for_a_stalled_file_system_while_other_tasks_go_on(resource, mount, request):
     if resource is SLURM:
-        request.getfixturevalue(
-            "own_slurm"
-        )  # A bed's nodes see only the mounts that are older than they are.
+        # A bed's nodes see only the mounts that are older than they are.
+        request.getfixturevalue("disposable_slurm")
     ranks = {
         "name": "ranks",
         "command": '[ "$ENSEMBLE_RANK" = 1 ] || echo 1',

@@ -1,27 +1,13 @@
 """Every rank can open the GPU that it is given, on a Slurm that confines steps to their devices."""
 
-import shlex
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.e2e.slurm.test_slurm_sites import in_a_job
 from tests.support import product, testbed
 from tests.support.resources import SLURM
+from tests.support.slurm_runs import in_a_job, opened, sweep
 
-# As CUDA does, it counts only the devices that it may open. The bed's have no driver, and so give ENXIO.
-OPEN = """\
-import errno, os, sys
-def is_open(path):
-    try:
-        open(path).close()
-    except OSError as error:
-        return error.errno == errno.ENXIO
-devices = [n for n in range(4) if is_open(f"{sys.argv[1]}/run/gpu{n}")]
-chosen = [devices[int(k)] for k in os.environ["CUDA_VISIBLE_DEVICES"].split(",")]
-print(os.environ["ENSEMBLE_RANK"], os.uname().nodename, *chosen)
-"""
 TWO_TYPES = """
 sed -i 's/^NodeName=node[34] /&Gres=gpu:a100:2,gpu:t4:2 /' slurm.conf
 files=$(sed 's/.*File=//; s/\\[.*//' gres.conf)
@@ -55,26 +41,6 @@ def bed(_confining, _own_environment, monkeypatch):
     _confining.log_in(monkeypatch)
     yield _confining
     _confining.cancel_all()
-
-
-def sweep(bed, singles=8, ranks=2):
-    """Tasks that workers start with and without a wrapper, and one across two nodes."""
-    command = shlex.join(
-        [sys.executable, "-S", str(Path(product.write(OPEN, "open.py")).absolute()), str(bed.directory)]
-    )
-    task = {"command": command, "gpus_per_rank": 1}
-    across = [task | {"ranks": ranks, "ranks_per_node": ranks // 2}] if ranks else []
-    return [*across, *[task, task | {"pre_exec": ["true"]}] * (singles // 2)]
-
-
-def opened():
-    """Returns the GPUs that were used, after checking that each rank has opened the one in the plan."""
-    used = set()
-    for task in product.inspect()["tasks"]:
-        planned = [f"{rank['rank']} {rank['node']} {rank['gpus'][0]}" for rank in task["ranks"]]
-        assert sorted(product.output(task).splitlines()) == planned
-        used |= {gpu for rank in task["ranks"] for gpu in rank["gpus"]}
-    return used
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,14 @@
 """A job on a Slurm with rules of its own: what it asks for, how it is found again, and what a refusal says."""
 
 import json
-import os
 import re
-import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.e2e.slurm.test_slurm_sites import in_a_job
 from tests.support import product, testbed
 from tests.support.resources import SLURM
+from tests.support.slurm_runs import in_a_job, wrap
 from tests.support.waiting import wait_for
 
 ONE_NODE = SLURM | {"nodes": 1}
@@ -35,15 +33,6 @@ def limits(_limits, _own_environment, monkeypatch):
     _limits.log_in(monkeypatch)
     yield _limits
     _limits.cancel_all()
-
-
-def wrap(monkeypatch, program, text):
-    """Puts a site's script in front of a Slurm command. In `text`, `real` is that command."""
-    wrapper = Path("site", program).absolute()
-    wrapper.parent.mkdir(exist_ok=True)
-    wrapper.write_text(f'#!/bin/bash\nreal() {{ {shutil.which(program)} "$@"; }}\n{text}\n')
-    wrapper.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{wrapper.parent}:{os.environ['PATH']}")
 
 
 def header():

@@ -7,11 +7,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.e2e.slurm.test_slurm_gpus import opened, sweep
-from tests.e2e.slurm.test_slurm_sites import in_a_job
 from tests.support import product, testbed
 from tests.support.needs import need, unavailable
 from tests.support.resources import SLURM
+from tests.support.slurm_runs import in_a_job, opened, sweep
 
 OWN_JOB = ["-N2", "-p", "gpu", "-A", "project", "--ntasks-per-node=4", "-c2", "--gpus-per-task=1"]
 SUBMITTED = SLURM | {"queue": "gpu", "project": "project"}

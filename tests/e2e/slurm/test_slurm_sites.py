@@ -1,7 +1,6 @@
 """Slurm as users meet it: inside their own jobs, with old variables, behind sites' wrappers."""
 
 import os
-import shlex
 import shutil
 from pathlib import Path
 
@@ -9,17 +8,10 @@ import pytest
 
 from tests.support import product
 from tests.support.resources import SLURM
+from tests.support.slurm_runs import in_a_job
 from tests.support.waiting import wait_for
 
 WHERE = {"command": "echo $SLURM_JOB_ID $(uname -n)", "ranks": 2, "ranks_per_node": 1}
-
-
-def in_a_job(slurm, options, document):
-    command = shlex.join([*product.COMMAND, "run", product.write(document)])
-    job = slurm.output(
-        "sbatch", "--parsable", *options, "-o", "job.out", "--wrap", f"{command}; echo $? >status"
-    )
-    return job.strip(), int(product.wait_for_file("status"))
 
 
 def test_a_run_inside_a_job_uses_that_job(slurm):

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.slurm.test_slurm_jobs import wrap
 from tests.support import product
 from tests.support.needs import need
 from tests.support.resources import SLURM
+from tests.support.slurm_runs import wrap
 
 ACROSS = {"name": "across", "command": "echo $ENSEMBLE_NODE", "ranks": 2, "ranks_per_node": 1}
 

@@ -77,3 +77,13 @@ def test_the_melt_gives_the_energies_of_lammps_by_hand(launcher, request):
         task = tasks[f"T={temperature}"]
         assert "on 2 procs" in product.output(task)
         assert f"exec {launcher}" in Path(task["sandbox"], f"{task['uid']}.launch.sh").read_text()
+
+
+def test_a_padded_range_in_a_run():
+    product.run("""
+        tasks:
+          - sweep: {n: {from: 007, to: 012}}
+            command: echo $((1000 + {{n}})) > $SHARED/{{n}}.txt
+    """)
+    written = {file.stem: int(file.read_text()) for file in Path().glob("sessions/*/**/0*.txt")}
+    assert written == {f"{n:03}": 1000 + n for n in range(7, 13)}

@@ -1,55 +1,10 @@
-import re
-import shutil
-import subprocess
-
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given
 
 from ensemble.batch.hostlist import expand
-
-
-@st.composite
-def ranges(draw):
-    """`[01-03,7]`, with the numbers that it stands for."""
-    texts, numbers = [], []
-    for _ in range(draw(st.integers(1, 3))):
-        first, more, width = draw(st.integers(0, 120)), draw(st.integers(0, 4)), draw(st.integers(1, 4))
-        texts.append(f"{first:0{width}}-{first + more:0{width}}" if more else f"{first:0{width}}")
-        numbers += [f"{number:0{width}}" for number in range(first, first + more + 1)]
-    return f"[{','.join(texts)}]", numbers
-
-
-@st.composite
-def host_lists(draw):
-    texts, hosts = [], []
-    for _ in range(draw(st.integers(1, 3))):
-        text, names = "", [""]
-        for _ in range(draw(st.integers(1, 2))):
-            word = draw(st.sampled_from(["nid", "x1c", "a-b", "r.n"]))
-            brackets, numbers = draw(st.one_of(ranges(), st.just(("", [""]))))
-            text, names = (
-                text + word + brackets,
-                [name + word + number for name in names for number in numbers],
-            )
-        texts.append(text)
-        hosts += names
-    return ",".join(texts), hosts
+from tests.support.host_lists import host_lists
 
 
 @given(host_lists())
 def test_a_list_expands_to_the_hosts_that_it_was_made_from(case):
     text, hosts = case
     assert expand(text) == hosts
-
-
-def test_slurm_reads_such_lists_alike(slurm):
-    @settings(max_examples=40)
-    # Older Slurm takes no text after the last bracket.
-    @given(host_lists().filter(lambda case: not re.search(r"\][\w.-]+(,|$)", case[0])))
-    def compare(case):
-        argv = [shutil.which("scontrol"), "show", "hostnames", case[0]]
-        assert (
-            expand(case[0]) == subprocess.run(argv, capture_output=True, text=True, check=True).stdout.split()
-        )
-
-    compare()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ensemble.journal.file import Damaged, JournalReader, JournalWriter
 from ensemble.journal.records import FORMAT, Notice, SessionOpened
-from tests.unit.pilot.core.test_core import FAILURE, Run
+from tests.support.core_driver import FAILURE, Run
 
 
 def history():

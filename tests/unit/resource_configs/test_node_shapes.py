@@ -5,16 +5,13 @@ from pathlib import Path
 import pytest
 
 from ensemble.batch.base import NodeGrant, NodeKind
-from ensemble.client.plan.planner import make
-from ensemble.client.yaml_request import request_from_yaml
 from ensemble.launching import nodes
 from ensemble.worker.probe import probe
 from resource_configs.catalog import load_machine
 from resource_configs.idlist import format_ids, parse_ids
 from resource_configs.schema import NodeSpec
-from tests.support.product import write
+from tests.support.placements import cores_of, near, run
 from tests.support.scheduler_audit import shape
-from tests.unit.resource_configs.test_published_placements import cores_of, near, run
 
 
 def layout_on(topology, kind, tasks=1):
@@ -152,12 +149,3 @@ def test_slurms_sockets_may_be_cache_regions(tmp_path):
     seen = probed(tmp_path, {0: "0-63"}, {domain: f"{16 * domain}-{16 * domain + 15}" for domain in range(4)})
     assert domains_of(nodes.granted(described, grant, seen, 1)) == domains_of(described)
     assert domains_of(nodes.granted(None, grant, seen, 1)) == domains_of(described)
-
-
-def test_a_plan_does_not_take_slurms_cache_regions_for_numa_domains(own_slurm):
-    own_slurm(1, edit="sed -i 's/^SlurmdParameters=/&l3cache_as_socket,/' slurm.conf")
-    task = {"command": "x", "cores_per_rank": 8}
-    file = write({"resource": {"resource": "generic.slurm", "walltime": 5}, "tasks": [task]})
-    planned = make(request_from_yaml(Path(file)))
-    assert [core.cache for core in planned.node.cores] == 4 * [0] + 4 * [1]
-    assert not any("NUMA" in warning for warning in planned.warnings)

@@ -11,26 +11,11 @@ import pytest
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from resource_configs.catalog import load_machine, machine_names
 from resource_configs.idlist import format_ids
-from tests.support.scheduler_audit import Audit, cluster, shape
+from tests.support.placements import cores_of, near, run
+from tests.support.scheduler_audit import shape
 
 CASES = json.loads((Path(__file__).parents[2] / "support/data/affinity-oracles.json").read_text())
 DESCRIBED = [name for name in machine_names() if load_machine(name).node]
-
-
-def run(topology, kind, nodes=1, tasks=1):
-    audit = Audit(cluster(nodes, topology))
-    for _ in range(tasks):
-        audit.submit(kind)
-    assert len(audit.schedule()) == tasks
-    return [rank for layout in audit.running.values() for rank in layout.ranks()]
-
-
-def cores_of(topology, cpus):
-    return [core for core in topology.cores if set(core.cpus) & set(cpus)]
-
-
-def near(topology, gpus):
-    return {core for gpu in topology.gpus if gpu.id in gpus for core in gpu.cores}
 
 
 def assert_local(topology, slot):

@@ -13,7 +13,7 @@ from ensemble.scheduler.queue import Scheduler
 from ensemble.scheduler.rules import Rules
 from ensemble.scheduler.waiting import Waiting
 from tests.support.scheduler_audit import Audit, cluster, node, ranks_by_node, shape
-from tests.unit.scheduler.test_properties import (
+from tests.support.scheduler_strategies import (
     STEPS,
     clusters,
     has_room,

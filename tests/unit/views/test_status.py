@@ -1,19 +1,16 @@
 """`ensemble status`, on journals that the real core has written."""
 
 import json
-import time
 
 import msgspec
 import pytest
 
-from ensemble.journal import records
 from ensemble.model.task import FilePlace, Transfer
 from ensemble.pilot.core import events
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Update
 from ensemble.views.status import StatusView
 from ensemble.views.waiting import Waits
-from tests.support import product
 from tests.support.simulated_sessions import FAILURE, Fate, Simulation, bag, node, pipeline, stage, task
 
 COPY = (Transfer("copy", FilePlace("origin", "a"), FilePlace("task", "a")),)
@@ -198,17 +195,3 @@ def test_a_resumed_session_shows_its_present_job():
     played = Simulation(bag(*(task(f"t{i}") for i in range(9)))).start(1).run(15).stop().resume(after=60)
     assert (facts(played)["state"], facts(played)["cores"]) == ("QUEUED", None)
     assert facts(played.start(3))["cores"] == {"held": 5, "total": 12}
-
-
-def test_the_command_takes_the_last_session_and_keeps_names_harmless():
-    played = Simulation(
-        [pipeline("\x1b[2J", stage("a\nb", task("t", cores=4), task("u")))], began=time.time()
-    )
-    played.start(1).record(records.Notice(played.now, "mind \x07 this"))
-    shown = product.ensemble("status").stdout
-    assert "4 of 4 cores" in shown
-    assert "\x1b" not in shown and "\x07" not in shown
-    assert (
-        "u: WAITING: it needs 1 core, and 0 cores are free" in product.ensemble("status", "last", "u").stdout
-    )
-    assert json.loads(product.ensemble("status", "--json").stdout)["counts"]["WAITING"] == 1

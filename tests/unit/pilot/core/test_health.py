@@ -1,7 +1,7 @@
 """Which nodes the core sets aside."""
 
 from ensemble.pilot.core import events
-from tests.unit.pilot.core.test_core import FAILURE, Run
+from tests.support.core_driver import FAILURE, Run
 
 
 def play(run, fails, rounds):

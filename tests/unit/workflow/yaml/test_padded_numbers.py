@@ -2,12 +2,10 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from launch_methods.shell import argument, export
-from tests.support import product
 from tests.support.yaml_reading import assert_refused, tasks
 
 
@@ -95,13 +93,3 @@ def test_it_is_refused_where_its_zeros_have_to_stay(fields, spelling):
 def test_the_fields_of_a_rank_group_are_checked_too():
     group = {"ranks": 1, "command": "echo $((N))", "environment": {"N": "{{n}}"}}
     assert_refused(study({"rank_groups": [group]}), "rank_groups[0].environment.N", "octal")
-
-
-def test_a_padded_range_in_a_run():
-    product.run("""
-        tasks:
-          - sweep: {n: {from: 007, to: 012}}
-            command: echo $((1000 + {{n}})) > $SHARED/{{n}}.txt
-    """)
-    written = {file.stem: int(file.read_text()) for file in Path().glob("sessions/*/**/0*.txt")}
-    assert written == {f"{n:03}": 1000 + n for n in range(7, 13)}
