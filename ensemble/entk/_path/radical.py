@@ -1,4 +1,4 @@
-"""The package `radical`, in a process that has inherited `sys.path` and nothing else from the script.
+"""Stands in for the package `radical` in a process that has inherited `sys.path` and nothing else from the script.
 
 Children that multiprocessing spawns are such processes, and they import the script again.
 """
