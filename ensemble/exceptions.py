@@ -1,4 +1,4 @@
-"""The errors that a script can catch. One that it does not catch is shown as a message, not a traceback."""
+"""Defines the errors that a script can catch. One that it does not catch is shown as a message, not a traceback."""
 
 import os
 import sys
@@ -18,7 +18,10 @@ class EnTKError(Exception):
 
 
 class CallFailed(EnTKError):
-    """A function did not return, and raised nothing that could be sent back. The rest is as in `inspect`."""
+    """A function did not return, and raised nothing that could be sent back.
+
+    `kind`, `rank` and `node` are those of the task's cause, as `ensemble inspect` shows them.
+    """
 
     def __init__(
         self, message: str, kind: str = "", rank: int | None = None, node: str | None = None
@@ -52,11 +55,11 @@ class EnTKMissingError(InputError, AttributeError):
 
 
 class Refused(InputError, EnTKError):
-    """Input that `run()` finds unusable, where EnTK scripts expect an `EnTKError`."""
+    """`run()` has found the input unusable. It is also an `EnTKError`, which EnTK scripts expect there."""
 
 
 class UnknownField(InputError, KeyError, AttributeError):
-    """EnTK raises a KeyError; `hasattr` and `copy` need an AttributeError."""
+    """A field of this name does not exist. EnTK raises a KeyError; `hasattr` and `copy` need an AttributeError."""
 
 
 class UnknownTag(UnknownField, EnTKError):
@@ -64,7 +67,10 @@ class UnknownTag(UnknownField, EnTKError):
 
 
 class Interrupted(KeyboardInterrupt, EnTKError):
-    """Ctrl-C, as old and new EnTK raise it. By the time this is raised, the job has been canceled."""
+    """The user has pressed Ctrl-C; its two bases are what old and new EnTK raise.
+
+    By the time this is raised, the job has been canceled.
+    """
 
 
 def exit_status(error: InputError | EnTKError) -> int:
@@ -72,11 +78,14 @@ def exit_status(error: InputError | EnTKError) -> int:
 
 
 def report_without_traceback() -> None:
+    """Installs the hook that prints Ensemble's uncaught errors as messages."""
     if not isinstance(sys.excepthook, _Hook):
         sys.excepthook = _Hook()
 
 
 class _Hook:
+    """An `excepthook` that prints Ensemble's errors without a traceback and passes all others on."""
+
     def __init__(self) -> None:
         self._previous = sys.excepthook
 
@@ -93,7 +102,7 @@ class _Hook:
 
 
 def _users_line(trace: TracebackType | None) -> str:
-    """The last line of the user's own code before it called into this package."""
+    """Returns the last line of the user's own code before it called into this package."""
     place = ""
     while trace and trace.tb_frame.f_globals.get("__package__") != "ensemble":
         if str(trace.tb_frame.f_globals.get("__package__")).startswith("ensemble."):

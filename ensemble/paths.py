@@ -1,4 +1,4 @@
-"""Absolute paths as the user has typed them.
+"""Makes paths absolute as the user has typed them, without resolving links.
 
 A project's folder may be a link on the login node and a plain mount on the compute nodes. Then the path that
 the kernel reports for the current directory is of no use there.

@@ -1,4 +1,4 @@
-"""The states of a user's pipelines, stages and tasks, with EnTK's names."""
+"""Names the states of a user's pipelines, stages and tasks, with EnTK's names."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""Small pieces of the messages that users read."""
+"""Formats small pieces of the messages that users read."""
 
 
 def count(number: int, noun: str) -> str:
@@ -13,7 +13,10 @@ def duration(seconds: float) -> str:
 
 
 def printable(text: str) -> str:
-    """Names and output may hold escape sequences, which a terminal would obey."""
+    """Escapes the characters that cannot be printed.
+
+    Names and output may hold escape sequences, which a terminal would obey.
+    """
     return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
 
 

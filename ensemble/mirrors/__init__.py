@@ -1,1 +1,1 @@
-"""A session as other tools see it: RabbitMQ events, MongoDB documents and RADICAL profiles, all from the journal."""
+"""Shows a session's journal to other tools, as RabbitMQ events, MongoDB documents and RADICAL profiles."""

@@ -1,4 +1,4 @@
-"""The servers' URLs: read from the environment, checked, and kept out of every message."""
+"""Reads the servers' URLs from the environment, checks them, and keeps them out of every message."""
 
 import os
 import re
@@ -16,8 +16,10 @@ from ensemble.text import printable, shorten
 
 
 class ServerKind(NamedTuple):
+    """Describes one kind of server that a session can be mirrored to."""
+
     name: str
-    """Of its extra, and of its module in this package."""
+    """The name of its pip extra, and of its module in this package."""
     title: str
     library: str
     schemes: tuple[str, ...]
@@ -28,6 +30,7 @@ class ServerKind(NamedTuple):
         return f"ENSEMBLE_{self.name.upper()}_URL"
 
     def sink(self) -> type[Sink]:
+        """Imports and returns the class that writes to such a server. Refuses if its library is missing."""
         try:
             import_module(self.library)
         except ImportError:
@@ -62,6 +65,8 @@ _SECRET_OPTION = re.compile(r"pass|secret|token|properties|ssl_options", re.IGNO
 
 @dataclass(frozen=True)
 class Address:
+    """Holds the parts of a server's URL. Those that may hold secrets are left out of its `repr`."""
+
     kind: ServerKind
     scheme: str
     hosts: str
@@ -73,7 +78,10 @@ class Address:
 
     @property
     def url(self) -> str:
-        """For the library alone. Both read a login alike only if all of it is percent-encoded."""
+        """Returns the URL with its password, for the client library alone.
+
+        pika and pymongo read a login alike only if all of it is percent-encoded.
+        """
         parts = (quote(unquote_to_bytes(part), safe="") for part in self.login.split(":", 1))
         login = f"{':'.join(parts)}@" if self.login else ""
         query = f"?{'&'.join(self.options)}" if self.options else ""
@@ -85,12 +93,18 @@ class Address:
 
     @property
     def key(self) -> str:
-        """The same for one destination, whoever logs in. A hash of the password could be cracked."""
+        """Returns a name for the destination that is the same whoever logs in.
+
+        A hash of the password could be cracked.
+        """
         place = f"{self.hosts.lower()}/{unquote(self.path)}"
         return f"{self.kind.name}-{sha256(place.encode()).hexdigest()[:12]}"
 
     def explain(self, error: BaseException, text: str) -> str:
-        """One line. A text with a secret in it is dropped whole: the gaps would give a short one away."""
+        """Returns an error's `text` as one line that is safe to show.
+
+        A text with a secret in it is dropped whole: the gaps would give a short one away.
+        """
         written = [self.login.partition(":")[2]]
         for name, _, value in (option.partition("=") for option in self.options):
             if _SECRET_OPTION.search(name):
@@ -105,7 +119,10 @@ class Address:
 
 
 def parse(kind: ServerKind, url: str) -> Address:
-    """No refusal quotes the URL: in one that is malformed, any part may be the password."""
+    """Splits a URL into an `Address`.
+
+    No refusal quotes the URL: in one that is malformed, any part may be the password.
+    """
     scheme, separator, rest = url.strip().partition("://")
     if not separator or scheme.lower() not in kind.schemes:
         raise kind.refusal(f"it must begin with {' or '.join(f'{each}://' for each in kind.schemes)}")
@@ -130,7 +147,10 @@ def parse(kind: ServerKind, url: str) -> Address:
 
 
 def from_environment() -> list[Address]:
-    """The mirrors that are switched on. Raises `Refused` for one that could never work. Asks no server."""
+    """Returns the addresses of the mirrors that are switched on.
+
+    Raises `Refused` for one that could never work. Asks no server.
+    """
     wanted = ((kind, os.environ.get(kind.variable, "")) for kind in KINDS.values())
     addresses = [parse(kind, url) for kind, url in wanted if url.strip()]
     for address in addresses:
@@ -139,6 +159,7 @@ def from_environment() -> list[Address]:
 
 
 def _check(address: Address) -> None:
+    """Refuses a URL that the client library rejects, and names the option at fault if it can."""
     kind, sink = address.kind, address.kind.sink()
 
     def accepts(options: Sequence[str]) -> bool:

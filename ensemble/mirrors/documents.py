@@ -1,4 +1,6 @@
-"""All that leaves a session for a server. Users' programs read this: fields may be added, but not changed.
+"""Builds all that leaves a session for a server.
+
+Users' programs read this: fields may be added, but not changed.
 
 Commands, environments and free text stay behind, since they may hold tokens. That includes the message
 of a cause, which quotes shell lines and output.
@@ -23,22 +25,24 @@ Document = dict[str, Any]
 
 
 class Documents:
-    """Describes the session as far as `timeline` has got."""
+    """Builds the documents and events of a session, as far as `timeline` has got."""
 
     def __init__(self, session: Session) -> None:
         self.timeline = Timeline()
         self._session, self._config = session, session.config()
         self._shared = str(session.shared)
         # Not from the path: a session may be moved, and two users may have sessions of one name.
-        birth = f"{self._config.name}\n{self._config.created}"
-        self.session_id = blake2b(birth.encode(), digest_size=8).hexdigest()
+        identity = f"{self._config.name}\n{self._config.created}"
+        self.session_id = blake2b(identity.encode(), digest_size=8).hexdigest()
 
     def note(self, change: Change) -> None:
+        """Reads the session's configuration again if the change is a resumption."""
         if change.task is None and isinstance(change.record, SessionResumed):
             with contextlib.suppress(Refused):  # `resume --update` may have chosen another resource.
                 self._config = self._session.config()
 
     def origin(self) -> Document:
+        """Returns the fields that tell which session a document or an event comes from."""
         return {
             "schema": SCHEMA,
             "ensemble": self._config.name,
@@ -62,7 +66,8 @@ class Documents:
         }
 
     def task(self, task: TaskState) -> Document:
-        spec, stage, runs = task.spec, task.stage, task.layout.runs if task.layout else ()
+        spec, stage = task.spec, task.stage
+        runs = task.layout.runs if task.layout else ()
         return {
             "uid": spec.uid,
             "path": task.path,
@@ -85,7 +90,7 @@ class Documents:
         }
 
     def event(self, change: Change) -> Document:
-        """Right only until the timeline takes its next record."""
+        """Returns the event for a change. It must be called before the timeline takes its next record."""
         record, subject = change.record, "task" if change.task else "session"
         facts = self.task(change.task) if change.task else self.session()
         if isinstance(record, TaskRetried):

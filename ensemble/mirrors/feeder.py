@@ -1,7 +1,7 @@
-"""The process that feeds one mirror from one journal.
+"""Runs the process that feeds one mirror from one journal.
 
 It is a process, so that neither a library that hangs, nor its log, nor its threads reach the client.
-Its order comes on stdin, where no process list shows the URL. A further line there, or the end of the
+Its settings come on stdin, where no process list shows the URL. A further line there, or the end of the
 input, tells it to finish. Its reports go to stdout.
 """
 
@@ -44,16 +44,16 @@ class Report(msgspec.Struct):
 
 
 class _Cursor(msgspec.Struct):
-    """Counts changes from the start of the journal."""
+    """Records how far the server has got, in changes counted from the start of the journal."""
 
     confirmed: int = 0
     sent: int = 0
-    """Noted beforehand: a server may keep what it had no time to confirm."""
+    """It is saved before the sending: a server may keep what it had no time to confirm."""
     last_sent: str = ""
-    """Its id. If the journal disagrees, it has been cut back since."""
+    """The id of the last change sent. If the journal disagrees, it has been truncated since."""
 
 
-class _CutBack(Exception):
+class _JournalTruncated(Exception):
     """The journal no longer has all that was sent."""
 
 
@@ -62,6 +62,12 @@ class _GaveUp(Exception):
 
 
 class Feeder:
+    """Follows a journal and sends its changes to one server, each at least once.
+
+    A cursor in the session's directory lets the next feeder go on where this one has stopped. If the journal
+    has been truncated, the session is sent again from its start.
+    """
+
     def __init__(self, address: Address, session: Session, finish: threading.Event) -> None:
         self._address, self._session, self._finish = address, session, finish
         self._file = session.directory / "mirrors" / f"{address.key}.json"
@@ -77,37 +83,39 @@ class Feeder:
                     self._feed(cursor)
                     _report(Report(complete=True))
                     return
-                except _CutBack:
+                except _JournalTruncated:
                     cursor = _Cursor()
 
     def _feed(self, cursor: _Cursor) -> None:
+        """Sends the changes after `cursor` in batches, until the feeder is told to finish."""
         if not cursor.confirmed:
             self._save(cursor)
-            self._persist(self._sink.begin)
-        session, number, unsent = self._documents.session_id, 0, 0
+            self._retry(self._sink.begin)
+        session = self._documents.session_id
+        number = unsent = 0
         last: Change | None = None
         for change in self._changes():
             if change:
                 number, last = number + 1, change
                 if number == cursor.sent and change.id(session) != cursor.last_sent:
-                    raise _CutBack
+                    raise _JournalTruncated
                 if number > cursor.confirmed:
                     self._documents.note(change)
                     self._sink.add(change)
                     unsent += 1
             elif number < cursor.sent:
-                raise _CutBack
+                raise _JournalTruncated
             if last and unsent and (change is None or unsent == self._sink.batch):
                 if number > cursor.sent:
                     cursor.sent, cursor.last_sent = number, last.id(session)
                     self._save(cursor)
-                while not self._persist(self._sink.send):
+                while not self._retry(self._sink.send):
                     pass
                 cursor.confirmed, unsent = number, 0
                 self._save(cursor)
 
     def _changes(self) -> Iterator[Change | None]:
-        """None stands where the journal ends for now."""
+        """Yields the journal's changes from its start, and None wherever the journal ends for now."""
         path = self._session.journal
         reader = JournalReader(path)
         timeline = self._documents.timeline = Timeline()
@@ -120,7 +128,7 @@ class Feeder:
                 finally:
                     now = path.stat()
                     if not os.path.samestat(now, os.fstat(original.fileno())) or now.st_size < reader.offset:
-                        raise _CutBack
+                        raise _JournalTruncated
                 for record in found:
                     try:
                         yield from timeline.apply(record)
@@ -133,18 +141,21 @@ class Feeder:
                 self._sink.idle()
                 self._finish.wait(_POLL_SECONDS)
 
-    def _persist(self, call: Callable[[], _T]) -> _T:
+    def _retry(self, call: Callable[[], _T]) -> _T:
+        """Repeats `call` with growing pauses until it works, and reports how each try went."""
         # Two tries are left at the end: the first may only find out that an old connection is dead.
         pause, tries_left = _POLL_SECONDS, 2
         while True:
-            tries_left -= self._finish.is_set()
+            if self._finish.is_set():
+                tries_left -= 1
             try:
                 result = call()
             except Exception as error:
-                _report(Report(self._address.explain(error, self._sink.words(error))))
+                _report(Report(self._address.explain(error, self._sink.describe_error(error))))
                 if not tries_left:
                     raise _GaveUp from None
-                self._finish.wait(pause := min(1.25 * pause, _LONGEST_PAUSE))
+                pause = min(1.25 * pause, _LONGEST_PAUSE)
+                self._finish.wait(pause)
             else:
                 _report(Report())
                 return result
@@ -167,6 +178,7 @@ def _report(report: Report) -> None:
 
 
 def _listen(finish: threading.Event) -> None:
+    """Sets `finish` at a further line on stdin. At the end of stdin it also ends the process, a little later."""
     while sys.stdin.buffer.readline():
         finish.set()
     # The client is gone, so nobody else would end a feeder that hangs.
@@ -176,12 +188,12 @@ def _listen(finish: threading.Event) -> None:
 
 
 def main() -> None:
-    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=FeedSettings)
-    address, finish = parse(KINDS[order.kind], order.url), threading.Event()
+    settings = msgspec.json.decode(sys.stdin.buffer.readline(), type=FeedSettings)
+    address, finish = parse(KINDS[settings.kind], settings.url), threading.Event()
     threading.Thread(target=_listen, args=(finish,), daemon=True).start()
     _report(Report())
     try:
-        Feeder(address, Session(Path(order.session)), finish).run(order.from_start)
+        Feeder(address, Session(Path(settings.session)), finish).run(settings.from_start)
     except Refused as error:
         _report(Report(str(error).rstrip(".")))
     except Exception as error:

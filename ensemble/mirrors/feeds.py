@@ -1,4 +1,4 @@
-"""The client's side of the mirrors: it starts their feeders, and waits a little for them at the end."""
+"""Starts the mirrors' feeders for a client, and waits a little for them at the end of a run."""
 
 import contextlib
 import subprocess
@@ -18,8 +18,8 @@ from ensemble.views import phrases
 
 _LONGEST_WAIT = 15
 _SILENT_WAIT = 5
-_TROUBLED_WAIT = 2
-"""At the end of a run: in all; without progress; and for a server that was failing already."""
+_FAILING_WAIT = 2
+"""The seconds to wait at the end of a run: in all; without progress; and for a server that was failing already."""
 _WARN_AFTER = 10
 
 # With the client's search path alone, so that no file in the working directory can stand in for a module.
@@ -27,7 +27,7 @@ _START = "import sys; sys.path[:] = sys.argv[1:]; from ensemble.mirrors.feeder i
 
 
 class Feed:
-    """One feeder. Nothing here raises."""
+    """Starts one feeder process and follows its reports. Nothing here raises."""
 
     def __init__(self, address: Address, session: Session, from_start: bool) -> None:
         self.address = address
@@ -49,7 +49,7 @@ class Feed:
         except (OSError, RuntimeError) as error:  # Login nodes ration processes.
             self.report = Report(f"its feeder could not be started: {error}")
             self.stop()
-        self._tell(
+        self._send_line(
             msgspec.json.encode(
                 FeedSettings(address.kind.name, address.url, str(session.directory), from_start)
             )
@@ -65,15 +65,16 @@ class Feed:
 
     def finish(self) -> None:
         # A line rather than the end of the pipe, which a child that the script has forked holds open.
-        self._tell(b"")
+        self._send_line(b"")
 
     def is_worth_waiting_for(self, since: float) -> bool:
-        patience = _TROUBLED_WAIT if self.report.problem else _SILENT_WAIT
-        return time.monotonic() < min(max(since, self._progressed) + patience, since + _LONGEST_WAIT)
+        """Returns whether to go on with a wait for the feeder that began at `since`."""
+        timeout = _FAILING_WAIT if self.report.problem else _SILENT_WAIT
+        return time.monotonic() < min(max(since, self._progressed) + timeout, since + _LONGEST_WAIT)
 
     def stop(self) -> None:
         if process := self._process:
-            # One that has finished is only saying goodbye to its server.
+            # One that has finished is only closing its connection.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(0.5 if self.report.complete else 0)
             self._process = None
@@ -83,12 +84,13 @@ class Feed:
             if process.stdin:
                 process.stdin.close()
 
-    def _tell(self, line: bytes) -> None:
+    def _send_line(self, line: bytes) -> None:
         if self._process and self._process.stdin:
             with contextlib.suppress(OSError):
                 self._process.stdin.write(line + b"\n")
 
     def _listen(self) -> None:
+        """Reads the feeder's reports, and warns once if its server keeps failing."""
         if not ((process := self._process) and process.stdout):
             return
         has_warned, failing_since = False, None
@@ -99,7 +101,9 @@ class Feed:
                 now = time.monotonic()
                 if not self.report.problem:
                     self._progressed, failing_since = now, None
-                elif now - (failing_since := failing_since or now) >= _WARN_AFTER and not has_warned:
+                    continue
+                failing_since = failing_since or now
+                if now - failing_since >= _WARN_AFTER and not has_warned:
                     has_warned = True
                     _say(f"warning: {self.address.label}: {self.report.problem}. The mirror keeps trying.")
         if self._process and not (self.report.complete or self.report.problem):
@@ -107,7 +111,10 @@ class Feed:
 
 
 class Mirrors:
-    """Make this before anything is submitted: it refuses a URL that could never work."""
+    """Feeds all the mirrors that the environment switches on.
+
+    Make this before anything is submitted: it refuses a URL that could never work.
+    """
 
     def __init__(self) -> None:
         self.addresses = from_environment()
@@ -116,7 +123,10 @@ class Mirrors:
         self._detached = False
 
     def start(self, session: Session, detached: bool = False, from_start: bool = False) -> None:
-        """A `detached` run has no client, so it gets only the command that feeds its mirrors."""
+        """Starts a feeder for each mirror.
+
+        A `detached` run has no client, so it gets only the command that feeds its mirrors.
+        """
         self._session, self._detached = session, detached
         if not detached:
             self.feeds = [Feed(address, session, from_start) for address in self.addresses]
@@ -137,7 +147,7 @@ class Mirrors:
             feed.stop()
 
     def close(self) -> None:
-        """The end of a run."""
+        """Gives the feeders a short time to finish at the end of a run, and warns of mirrors that are behind."""
         session, self._session = self._session, None
         if not (session and self.addresses):
             return
@@ -147,9 +157,8 @@ class Mirrors:
             return
         with contextlib.suppress(KeyboardInterrupt):  # The run is over; only this wait is cut short.
             self.finish()
-        if behind := [
-            f"{f.address.label} is behind ({f.problem})" for f in self.feeds if not f.report.complete
-        ]:
+        behind = [f"{f.address.label} is behind ({f.problem})" for f in self.feeds if not f.report.complete]
+        if behind:
             _say(f"warning: {'; '.join(behind)}. To catch up: {command}")
 
     def __enter__(self) -> "Mirrors":

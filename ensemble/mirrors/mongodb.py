@@ -32,6 +32,8 @@ _DUPLICATE_KEY = 11000
 
 
 class Mirror(Sink):
+    """Writes the current state of a session and its tasks to MongoDB's `sessions` and `tasks`."""
+
     # Large, since a task is written once however often it has changed within a batch.
     batch = 500_000
 
@@ -54,7 +56,7 @@ class Mirror(Sink):
             raise ValueError("writes that are not acknowledged could go missing")
 
     def begin(self) -> None:
-        """What is there may be from records that a salvage has cut off."""
+        """Deletes the session's documents, which may be from records that a salvage has cut off."""
         self._changed.clear()
         database, session = self._database(), self._documents.session_id
         database["tasks"].delete_many({"session_id": session})
@@ -85,7 +87,7 @@ class Mirror(Sink):
         if self._client:
             self._client.close()
 
-    def words(self, error: Exception) -> str:
+    def describe_error(self, error: Exception) -> str:
         if "AuthenticationFailed" in str(error):  # A second try gets it wrapped in an error of another type.
             return "it refused the user, the password or the authSource"
         if isinstance(error, errors.OperationFailure):
@@ -98,7 +100,10 @@ class Mirror(Sink):
         return re.sub(r"^\S+:\d+: (\[Errno -?\d+\] )?", "", text)
 
     def _write(self, key: str, facts: Document | None) -> Any:
-        """Whole documents, with names only as values: a `.` or a `$` means nothing there."""
+        """Returns the operation that replaces a document, or deletes it if `facts` is None.
+
+        Documents are written whole, with names only as values: a `.` or a `$` means nothing there.
+        """
         # Two feeders may be at work on one session. The slower one must not undo the other's writes.
         unless_newer = {"_id": key, "revision": {"$lte": self._revision}}
         if facts is None:
@@ -121,6 +126,7 @@ class Mirror(Sink):
                 writes = [writes[failure["index"]] for failure in failures]
 
     def _database(self) -> Database[Document]:
+        """Returns the database. The first call connects and creates the indexes."""
         if self._client is None:
             given = {name.lower() for name in re.findall(r"[?&](\w+)=", self._url)}
             defaults: dict[str, Any] = {k: v for k, v in _DEFAULTS.items() if k.lower() not in given}

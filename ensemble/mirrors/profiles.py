@@ -1,4 +1,4 @@
-"""A session as RADICAL profiles, with the names of RADICAL-Pilot and EnTK for the moments that the journal has.
+"""Exports a session as RADICAL profiles, with RADICAL-Pilot's and EnTK's names for the journal's events.
 
 The files are plain CSV. radical.utils is not imported, since that replaces `os.fork`.
 """
@@ -30,11 +30,11 @@ class _Row(NamedTuple):
 
 
 _Entities = dict[str, list[_Row]]
-"""By uid. radical.analytics takes the type of an entity from the first part of that."""
+"""The rows of each entity, by uid. radical.analytics takes the type of an entity from the first part of that."""
 
 
 def export(session: Session, directory: Path) -> list[Path]:
-    """Returns the files."""
+    """Writes the session's profiles to `directory`, and returns the files."""
     session.config()
     history = JournalReader(session.journal).replay()[1]
     tasks, timeline = _Tasks(), Timeline()
@@ -76,7 +76,7 @@ def _advance(time: float, state: str, cause: Cause | None = None) -> _Row:
 
 
 def _add(entities: _Entities, kind: str, uid: str, rows: list[_Row]) -> None:
-    """Scripts can choose their own uids."""
+    """Adds an entity under a name that starts with its kind and is unique, since scripts can choose their own uids."""
     name = uid if uid.startswith(f"{kind}.") else f"{kind}.{uid}"
     while name in entities:
         name += "_"
@@ -84,7 +84,9 @@ def _add(entities: _Entities, kind: str, uid: str, rows: list[_Row]) -> None:
 
 
 @dataclass(slots=True)
-class _Story:
+class _TaskRows:
+    """Holds the rows of one task's current attempt, and those of its earlier ones."""
+
     rows: list[_Row]
     earlier: list[list[_Row]] = field(default_factory=list)
     """RADICAL's entities take each state once, so each attempt is an entity."""
@@ -96,7 +98,7 @@ class _Story:
             self.is_running = False
             self.rows += [_Row(time, "task_run_stop"), _Row(time, "unschedule_stop")]
 
-    def renew(self, time: float) -> None:
+    def start_over(self, time: float) -> None:
         if self.has_started:
             self.earlier.append(self.rows)
         self.rows = [_advance(time, "NEW")] if self.has_started else self.rows[:1]
@@ -104,56 +106,60 @@ class _Story:
 
 
 class _Tasks:
+    """Collects the profile rows of all tasks from the journal's changes and records."""
+
     def __init__(self) -> None:
-        self._stories: dict[str, _Story] = {}
+        self._by_uid: dict[str, _TaskRows] = {}
 
     def change(self, change: Change) -> None:
         if (task := change.task) is None:
             return
         record, time, uid = change.record, change.record.time, task.spec.uid
-        story = self._stories.setdefault(uid, _Story([_advance(time, "NEW")]))
+        task_rows = self._by_uid.setdefault(uid, _TaskRows([_advance(time, "NEW")]))
         if change.what == REMOVED:
-            del self._stories[uid]
+            del self._by_uid[uid]
         elif change.what == PENDING:
-            story.renew(time)
+            task_rows.start_over(time)
         elif change.what == WAITING:
             stages_in = task.spec.inputs and not task.staged
-            story.rows.append(_advance(time, "AGENT_STAGING_INPUT" if stages_in else "AGENT_SCHEDULING"))
+            task_rows.rows.append(_advance(time, "AGENT_STAGING_INPUT" if stages_in else "AGENT_SCHEDULING"))
         elif change.what == RUNNING:
-            story.has_started = story.is_running = True
-            story.rows += [
+            task_rows.has_started = task_rows.is_running = True
+            task_rows.rows += [
                 _Row(time, "schedule_ok"),
                 _advance(time, "AGENT_EXECUTING_PENDING"),
                 _advance(time, "AGENT_EXECUTING"),
                 _Row(time, "task_run_start"),
             ]
         elif change.what == RETRIED and isinstance(record, records.TaskRetried):
-            story.stop(time)
-            story.rows.append(_advance(time, states.FAILED, record.cause))
-            story.renew(time)
-            story.rows.append(_advance(time, "AGENT_SCHEDULING"))
+            task_rows.stop(time)
+            task_rows.rows.append(_advance(time, states.FAILED, record.cause))
+            task_rows.start_over(time)
+            task_rows.rows.append(_advance(time, "AGENT_SCHEDULING"))
         else:
-            story.stop(time)
-            story.rows.append(_advance(time, change.what, task.cause))
+            task_rows.stop(time)
+            task_rows.rows.append(_advance(time, change.what, task.cause))
 
     def note(self, record: Record) -> None:
+        """Adds the rows for staging, which changes no task's state."""
         if isinstance(record, records.InputsStaged):
-            self._stories[record.uid].rows.append(_advance(record.time, "AGENT_SCHEDULING"))
+            self._by_uid[record.uid].rows.append(_advance(record.time, "AGENT_SCHEDULING"))
         elif isinstance(record, records.OutputsDue):
-            story = self._stories[record.uid]
-            story.stop(record.time)
-            story.rows.append(_advance(record.time, "AGENT_STAGING_OUTPUT"))
+            task_rows = self._by_uid[record.uid]
+            task_rows.stop(record.time)
+            task_rows.rows.append(_advance(record.time, "AGENT_STAGING_OUTPUT"))
 
     def entities(self, state: SessionState) -> _Entities:
         entities: _Entities = {}
-        for uid, story in self._stories.items():
-            earlier = {f"{uid}.attempt.{number}": rows for number, rows in enumerate(story.earlier, 1)}
-            for name, rows in {uid: story.rows, **earlier}.items():
+        for uid, task_rows in self._by_uid.items():
+            earlier = {f"{uid}.attempt.{number}": rows for number, rows in enumerate(task_rows.earlier, 1)}
+            for name, rows in {uid: task_rows.rows, **earlier}.items():
                 _add(entities, "task", name, [_Row(rows[0].time, "path", "", state.tasks[uid].path), *rows])
         return entities
 
 
 def _pilots(history: Iterable[Record]) -> _Entities:
+    """Returns one pilot entity for each time that the session was opened or resumed."""
     entities: _Entities = {}
     rows: list[_Row] = []
     for record in history:
@@ -169,32 +175,36 @@ def _pilots(history: Iterable[Record]) -> _Entities:
             if any(row.event == "bootstrap_0_start" for row in rows):
                 rows.append(_Row(time, "bootstrap_0_stop"))
             # A pilot has done its work even if tasks have failed.
-            is_sound = record.cause is None or record.cause.kind == "skipped"
+            has_succeeded = record.cause is None or record.cause.kind == "skipped"
             rows.append(
-                _advance(time, states.DONE) if is_sound else _advance(time, record.state, record.cause)
+                _advance(time, states.DONE) if has_succeeded else _advance(time, record.state, record.cause)
             )
     return entities
 
 
 def _workflow(state: SessionState, added: dict[str, float], opened: dict[str, float]) -> _Entities:
+    """Returns the entities of the pipelines and stages. `added` and `opened` hold their times, by uid."""
     entities: _Entities = {}
     for uid, pipeline in state.pipelines.items():
         starts = [opened[stage.spec.uid] for stage in pipeline.stages if stage.spec.uid in opened]
         rows = [_Row(added[uid], "path", "", pipeline.name), _advance(added[uid], states.INITIAL)]
-        rows += [_advance(time, states.SCHEDULING) for time in starts[:1]]
+        if starts:
+            rows.append(_advance(starts[0], states.SCHEDULING))
         if pipeline.ended or state.ended:
             tasks = [task for stage in pipeline.stages for task in stage.tasks]
             rows += _end(tasks, has_failed=pipeline.cause is not None)
         _add(entities, "pipeline", uid, rows)
         for stage in pipeline.stages:
             start = opened.get(stage.spec.uid)
-            if rows := ([] if start is None else [_advance(start, states.SCHEDULED)]) + _end(stage.tasks):
+            rows = [] if start is None else [_advance(start, states.SCHEDULED)]
+            rows += _end(stage.tasks)
+            if rows:
                 _add(entities, "stage", stage.spec.uid, [_Row(rows[0].time, "path", "", stage.path), *rows])
     return entities
 
 
 def _end(tasks: Sequence[TaskState], has_failed: bool = False) -> list[_Row]:
-    """The last row of what these tasks make up, if they have all ended."""
+    """Returns the last row of the stage or pipeline that these tasks make up, if they have all ended."""
     outcomes = {task.state for task in tasks} | ({states.FAILED} if has_failed else set())
     if not tasks or not outcomes <= set(states.FINAL):
         return []
@@ -218,5 +228,5 @@ def _render(component: str, entities: _Entities, first: float, last: float) -> s
 
 
 def _cell(text: str) -> str:
-    """Profiles are often read by splitting lines at commas."""
+    """Removes commas and line breaks, since profiles are often read by splitting lines at commas."""
     return (text if text.isprintable() else printable(text).replace("\n", " ")).replace(",", ";")

@@ -23,18 +23,20 @@ _NOT_FOUND = 404
 
 
 def routing_key(event: Document) -> str:
-    """A name is one word, and short enough for all of them to fit AMQP's 255 bytes."""
+    """Returns an event's routing key. Each name becomes one word, short enough for all to fit AMQP's 255 bytes."""
     names = (event[key] for key in ("ensemble", "session_id", "pipeline", "stage", "name") if key in event)
     return ".".join([event["event"], *(re.sub(r"[^A-Za-z0-9_-]", "_", name)[:50] or "_" for name in names)])
 
 
 class Mirror(Sink):
+    """Publishes each change as a persistent message, and connects again after an error."""
+
     batch = 1000
 
     def __init__(self, url: str, documents: Documents) -> None:
         super().__init__(url, documents)
         self._events: list[Document] = []
-        self._link: _Link | None = None
+        self._connection: _Connection | None = None
 
     @staticmethod
     def check(url: str) -> None:
@@ -48,8 +50,8 @@ class Mirror(Sink):
 
     def send(self) -> bool:
         try:
-            self._link = self._link or _Link(self._url)
-            self._link.publish(self._events)
+            self._connection = self._connection or _Connection(self._url)
+            self._connection.publish(self._events)
         except Exception:
             self.close()
             raise
@@ -57,15 +59,15 @@ class Mirror(Sink):
         return True
 
     def idle(self) -> None:
-        if self._link and not self._link.breathe():
+        if self._connection and not self._connection.keep_alive():
             self.close()
 
     def close(self) -> None:
-        if link := self._link:
-            self._link = None
-            link.close()
+        if connection := self._connection:
+            self._connection = None
+            connection.close()
 
-    def words(self, error: Exception) -> str:
+    def describe_error(self, error: Exception) -> str:
         if isinstance(error, exceptions.ProbableAuthenticationError | exceptions.AuthenticationError):
             return "it refused the user or the password"
         if isinstance(error, exceptions.ProbableAccessDeniedError):
@@ -82,8 +84,11 @@ class Mirror(Sink):
         return getattr(inner, "strerror", "") or getattr(inner, "reply_text", "") or str(inner)
 
 
-class _Link:
-    """One connection. pika's blocking adapter would wait for each confirm in turn, and without a limit."""
+class _Connection:
+    """Publishes over one connection, and waits for the broker's confirms a batch at a time.
+
+    pika's blocking adapter would wait for each confirm in turn, and without a limit.
+    """
 
     def __init__(self, url: str) -> None:
         parameters = pika.URLParameters(url)
@@ -95,7 +100,7 @@ class _Link:
         self._unconfirmed: set[int] = set()
         self._connection = pika.SelectConnection(
             parameters,
-            on_open_callback=self._wake,
+            on_open_callback=self._stop_loop,
             on_open_error_callback=self._fail,
             on_close_callback=self._fail,
         )
@@ -117,10 +122,10 @@ class _Link:
             self._unconfirmed.add(self._published)
         self._await(lambda: not self._unconfirmed)
 
-    def breathe(self) -> bool:
+    def keep_alive(self) -> bool:
         """Answers heartbeats. Returns whether the connection is still there."""
         try:
-            self._turn(0.001)
+            self._run_loop(0.001)
         except Exception:
             return False
         return self._error is None
@@ -143,36 +148,38 @@ class _Link:
                 raise
             self._error = None
             self._declare(passive=False)
-        self._ask(lambda done: self._channel.confirm_delivery(self._confirm, callback=done))
+        self._request(lambda done: self._channel.confirm_delivery(self._confirm, callback=done))
 
     def _declare(self, passive: bool) -> None:
-        self._channel = channel = self._ask(lambda done: self._connection.channel(on_open_callback=done))
+        self._channel = channel = self._request(lambda done: self._connection.channel(on_open_callback=done))
         channel.add_on_close_callback(self._fail)
-        self._ask(
+        self._request(
             lambda done: channel.exchange_declare(EXCHANGE, "topic", passive, durable=True, callback=done)
         )
 
-    def _ask(self, request: Callable[[Callable[[Any], None]], object]) -> Any:
+    def _request(self, request: Callable[[Callable[[Any], None]], object]) -> Any:
+        """Makes an asynchronous request, and returns the answer that its callback gets."""
         answers = []
 
         def done(answer: Any) -> None:
             answers.append(answer)
-            self._wake()
+            self._stop_loop()
 
         request(done)
         self._await(lambda: bool(answers))
         return answers[0]
 
     def _await(self, condition: Callable[[], bool], seconds: float = _ANSWER_SECONDS) -> None:
+        """Runs pika's I/O loop until `condition` holds. Raises the connection's error, or `TimeoutError`."""
         deadline = time.monotonic() + seconds
         while self._error is None and not condition():
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
-            self._turn(left)
+            self._run_loop(left)
         if self._error:
             raise self._error
 
-    def _turn(self, seconds: float) -> None:
+    def _run_loop(self, seconds: float) -> None:
         loop = self._connection.ioloop
         timer = loop.call_later(seconds, loop.stop)
         loop.start()
@@ -187,11 +194,11 @@ class _Link:
         else:
             self._unconfirmed.discard(answer.delivery_tag)
         if not self._unconfirmed:
-            self._wake()
+            self._stop_loop()
 
     def _fail(self, _source: object, error: BaseException) -> None:
         self._error = self._error or error
-        self._wake()
+        self._stop_loop()
 
-    def _wake(self, *_: object) -> None:
+    def _stop_loop(self, *_: object) -> None:
         self._connection.ioloop.stop()

@@ -1,4 +1,4 @@
-"""What every mirror does for its feeder."""
+"""Defines the interface between a feeder and the code for one kind of server."""
 
 from typing import ClassVar
 
@@ -7,13 +7,16 @@ from ensemble.mirrors.timeline import Change
 
 
 class Sink:
-    """Any call that reaches the server may raise. The feeder then makes it again, so nothing may be lost."""
+    """Takes a session's changes and sends them to one server.
+
+    Any call that reaches the server may raise. The feeder then makes it again, so nothing may be lost.
+    """
 
     batch: ClassVar[int]
     """The most changes between two saves of the cursor."""
 
     def __init__(self, url: str, documents: Documents) -> None:
-        """Does not connect."""
+        """Keeps the URL for later; it does not connect."""
         self._url, self._documents = url, documents
 
     @staticmethod
@@ -22,7 +25,7 @@ class Sink:
         raise NotImplementedError
 
     def begin(self) -> None:
-        """Called before a session is sent from its start."""
+        """Prepares for a session to be sent from its start."""
         raise NotImplementedError
 
     def add(self, change: Change) -> None:
@@ -33,11 +36,11 @@ class Sink:
         raise NotImplementedError
 
     def idle(self) -> None:
-        """Called often while there is nothing to send. Does not raise."""
+        """Keeps the connection alive. It is called often while there is nothing to send, and does not raise."""
 
     def close(self) -> None:
         raise NotImplementedError
 
-    def words(self, error: Exception) -> str:
-        """What went wrong, perhaps with the password in it."""
+    def describe_error(self, error: Exception) -> str:
+        """Returns what went wrong, perhaps with the password in it."""
         return str(error)

@@ -1,4 +1,4 @@
-"""From the journal's records to the changes of state that they cause, in an order that every reader agrees on."""
+"""Turns the journal's records into changes of state, in an order that every reader agrees on."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -14,12 +14,12 @@ RETRIED = "RETRIED"
 REMOVED = "REMOVED"
 """A script has taken the task out of a stage that had not begun."""
 
-_OF_THE_SESSION = (records.SessionOpened, records.NodesReady, records.SessionEnded, records.SessionResumed)
+_SESSION_RECORDS = (records.SessionOpened, records.NodesReady, records.SessionEnded, records.SessionResumed)
 
 
 class Change(NamedTuple):
     line: int
-    """Of its record in the journal, from 1."""
+    """The line of its record in the journal, counted from 1."""
     record: Record
     task: TaskState | None
     """None for the session itself. Later records change this object."""
@@ -27,12 +27,17 @@ class Change(NamedTuple):
     """The new state, `RETRIED` or `REMOVED`."""
 
     def id(self, session: str) -> str:
-        """The time tells the records that follow a salvage from those that stood on the same lines before."""
+        """Returns an id that is the same for every reader.
+
+        The time tells the records that follow a salvage from those that stood on the same lines before.
+        """
         parts = (session, self.line, self.record.time, self.task.spec.uid if self.task else "")
         return blake2b("\n".join(map(str, parts)).encode(), digest_size=16).hexdigest()
 
 
 class Timeline:
+    """Replays a journal, and finds the tasks that each record changes by comparing their states."""
+
     def __init__(self) -> None:
         self.state = SessionState()
         self._line = 0
@@ -40,8 +45,11 @@ class Timeline:
         self._counts: Counter[str] = Counter()
 
     def apply(self, record: Record) -> list[Change]:
-        """Raises `LookupError` for a record that cannot follow those before it."""
-        revised = self._ahead(record.pipeline) if isinstance(record, records.StagesRevised) else []
+        """Applies a record, and returns the changes that it causes.
+
+        Raises `LookupError` for a record that cannot follow those before it.
+        """
+        revised = self._tasks_ahead(record.pipeline) if isinstance(record, records.StagesRevised) else []
         self.state.apply(record)
         self._line += 1
         changes = [Change(self._line, record, task, REMOVED) for task in revised if self._forget(task)]
@@ -49,7 +57,7 @@ class Timeline:
         # Some records move tasks that they do not name, as the end of a session does.
         if self._counts != self.state.counts:
             changes += self._compare(record, self.state.tasks.values())
-        if isinstance(record, _OF_THE_SESSION):
+        if isinstance(record, _SESSION_RECORDS):
             # Last, so that whoever hears of a session's end has heard of all its tasks.
             changes.append(Change(self._line, record, None, self.state.state))
         return changes
@@ -64,22 +72,25 @@ class Timeline:
                 pipeline = self.state.pipelines[record.pipeline]
                 return pipeline.stages[pipeline.opened - 1].tasks
             case records.PipelineAdded():
-                return self._ahead(record.pipeline.uid)
+                return self._tasks_ahead(record.pipeline.uid)
             case records.StagesRevised():
-                return self._ahead(record.pipeline)
+                return self._tasks_ahead(record.pipeline)
         return ()
 
-    def _ahead(self, uid: str) -> list[TaskState]:
+    def _tasks_ahead(self, uid: str) -> list[TaskState]:
+        """Returns the tasks of a pipeline's stages that have not begun."""
         pipeline = self.state.pipelines[uid]
         return [task for stage in pipeline.stages[pipeline.begun :] for task in stage.tasks]
 
     def _forget(self, task: TaskState) -> bool:
+        """Stops tracking a task if it has left the session, and returns whether it did so."""
         if task.spec.uid in self.state.tasks or task.spec.uid not in self._seen:
             return False
         self._counts[self._seen.pop(task.spec.uid)[1]] -= 1
         return True
 
     def _compare(self, record: Record, tasks: Iterable[TaskState]) -> Iterator[Change]:
+        """Yields a change for each of these tasks that differs from when it was last seen."""
         for task in tasks:
             uid = task.spec.uid
             known, before = self._seen.get(uid, (None, ""))

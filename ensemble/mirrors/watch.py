@@ -8,10 +8,12 @@ from ensemble.journal.records import SessionEnded, SessionResumed
 from ensemble.session import liveness
 from ensemble.session.directory import Session
 
-_LAST_WORDS_SECONDS = 2
+_JOURNAL_LAG_SECONDS = 2
 
 
 class SessionWatch:
+    """Follows a session's journal, and polls the batch system while no client does."""
+
     def __init__(self, session: Session) -> None:
         self._session, self._reader = session, JournalReader(session.journal)
         self._poll_seconds = session.config().job.poll_seconds
@@ -19,7 +21,11 @@ class SessionWatch:
         self._next_poll = 0.0
 
     def is_over(self) -> bool:
-        """Records the end of a job that died unattended, which the mirrors would show as running for ever."""
+        """Returns whether the session has ended for good.
+
+        It also records the end of a job that died without a client, which the mirrors would show as running
+        for ever.
+        """
         for record in self._reader.read():
             if isinstance(record, SessionEnded | SessionResumed):
                 self._end = record if isinstance(record, SessionEnded) else None
@@ -33,8 +39,8 @@ class SessionWatch:
         self._next_poll = time.monotonic() + (0.5 if is_local else self._poll_seconds)
         if not ((status := liveness.job_status(epoch)) and status.phase == "ended"):
             return False
-        # On a shared file system the pilot's last words can arrive after the news of its end.
-        time.sleep(0 if is_local else _LAST_WORDS_SECONDS)
+        # On a shared file system the pilot's last records can arrive after the news of its end.
+        time.sleep(0 if is_local else _JOURNAL_LAG_SECONDS)
         if not epoch.directory.exists() or session.last_epoch().number != epoch.number:
             return False
         with contextlib.suppress(OSError):  # The session may be another user's.

@@ -1,1 +1,1 @@
-"""What users read: progress, summaries and the answers of `inspect`."""
+"""Renders what users read: progress, summaries, plans, reports and the answers of `status` and `inspect`."""

@@ -1,4 +1,4 @@
-"""Where what tasks used differs from what they asked for, and what to ask for next time."""
+"""Compares what tasks used with what they asked for, and advises what to ask for next time."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -36,28 +36,34 @@ class _Sample(NamedTuple):
 
 
 def advise(state: SessionState, allocations: Allocations, only: Collection[TaskState] = ()) -> list[Advice]:
-    """For each kind of task, or for the kinds of those in `only`. Tasks that are not done prove nothing."""
+    """Returns advice for each kind of task, or for the kinds of those in `only`, the weightiest first.
+
+    Tasks that are not done prove nothing, and are left out.
+    """
     kinds: defaultdict[TaskKind, list[_Sample]] = defaultdict(list)
     wanted, chosen = set(), set(only)
     for pipeline in state.pipelines.values():
-        for position, stage in enumerate(() if pipeline.spec.services else pipeline.stages):
+        if pipeline.spec.services:
+            continue
+        for position, stage in enumerate(pipeline.stages):
             name = stage_name(stage, position)
             for task in stage.tasks:
                 if task.state == DONE and task.usage and (seconds := run_seconds(task)):
-                    kinds[kind := kind_of(task, name)].append(_Sample(task, seconds, task.usage))
+                    kind = kind_of(task, name)
+                    kinds[kind].append(_Sample(task, seconds, task.usage))
                     if task in chosen:
                         wanted.add(kind)
     found = [
         advice
         for kind, samples in kinds.items()
         if not chosen or kind in wanted
-        for advice in _judge(samples, allocations)
+        for advice in _advise_kind(samples, allocations)
     ]
     return sorted(found, key=lambda advice: -advice.core_seconds)
 
 
 def run_seconds(task: TaskState) -> float | None:
-    """Of its last attempt, without the staging of its outputs."""
+    """Returns how long a task's last attempt ran, without the staging of its outputs."""
     if task.started is None or task.ended is None:
         return None
     return (task.due.time if task.due else task.ended) - task.started
@@ -68,10 +74,13 @@ def sentence(advice: Advice) -> str:
     return f"{who} {advice.message}"
 
 
-def _judge(samples: Sequence[_Sample], allocations: Allocations) -> Iterator[Advice]:
+def _advise_kind(samples: Sequence[_Sample], allocations: Allocations) -> Iterator[Advice]:
     task = samples[0].task
     allocation = allocations.at(task.started or 0)
-    if not (allocation and task.layout and (held := list(allocation.holdings(task.spec.shape, task.layout)))):
+    if not (allocation and task.layout):
+        return
+    held = list(allocation.holdings(task.spec.shape, task.layout))
+    if not held:
         return
     node = allocation.nodes[held[0][0]]
     cores, gpus = sum(each.cores for _, each in held), sum(each.gpus for _, each in held)
@@ -81,18 +90,19 @@ def _judge(samples: Sequence[_Sample], allocations: Allocations) -> Iterator[Adv
     if long := [sample for sample in samples if sample.seconds >= shortest]:
         # Where the GPUs run out first, cores that are given up would only stand idle elsewhere.
         cores_are_scarce = not gpus or cores / node.cores > gpus / node.gpus + 1e-9
-        for kind, some, message in _cpu(long, cores, threads, cores_are_scarce):
-            doubt = " The cores were pretended, so real ones may be used better." * (
-                kind == "idle_cores" and allocations.pretended
-            )
+        for kind, some, message in _cpu_advice(long, cores, threads, cores_are_scarce):
+            doubt = ""
+            if kind == "idle_cores" and allocations.pretended:
+                doubt = " The cores were pretended, so real ones may be used better."
             yield Advice(kind, len(some), some[0].task.path, message + doubt, weight)
-    for kind, message in _memory(samples, node):
+    for kind, message in _memory_advice(samples, node):
         yield Advice(kind, len(samples), task.path, message, weight)
 
 
-def _cpu(
+def _cpu_advice(
     samples: Sequence[_Sample], cores: float, threads: int, cores_are_scarce: bool
 ) -> Iterator[tuple[str, Sequence[_Sample], str]]:
+    """Yields the kind, the samples and the message of advice on tasks that use too few or too many cores."""
     shape = samples[0].task.spec.shape
     held = f"held {phrases.amount(cores, 'core')}"
     idle = [sample for sample in samples if sample.usage.cpu_seconds <= 0.4 * cores * sample.seconds]
@@ -122,8 +132,11 @@ def _used(samples: Sequence[_Sample]) -> str:
     return "almost none" if used < 0.05 else phrases.number(round(used, 1))
 
 
-def _memory(samples: Sequence[_Sample], node: NodeType) -> Iterator[tuple[str, str]]:
-    """The peak is that of one process, so a rank that forks may need more."""
+def _memory_advice(samples: Sequence[_Sample], node: NodeType) -> Iterator[tuple[str, str]]:
+    """Yields the kind and the message of advice on memory.
+
+    The peak is that of one process, so a rank that forks may need more.
+    """
     shape = samples[0].task.spec.shape
     rank = max(shape.groups, key=lambda rank: rank.memory_mb)
     peak = ceil(max(sample.usage.peak_mb for sample in samples))

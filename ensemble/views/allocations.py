@@ -1,4 +1,7 @@
-"""A session's batch jobs, and the part of their nodes that a task holds. The state knows only the last job."""
+"""Rebuilds a session's batch jobs from the journal, and measures the part of their nodes that a task holds.
+
+The session's state knows only the last job.
+"""
 
 import contextlib
 import re
@@ -27,7 +30,7 @@ class Holding(NamedTuple):
 
 
 class NodeType:
-    """The nodes that have one topology."""
+    """Describes the nodes that have one topology, and measures what tasks hold of such a node."""
 
     def __init__(self, topology: Topology, share_cores: bool) -> None:
         self.topology, self.hardware = topology, hardware_of(topology)
@@ -43,7 +46,7 @@ class NodeType:
         return known
 
     def places(self, free: Free, rank: RankShape) -> int:
-        """How many such ranks fit into what is free."""
+        """Returns how many such ranks fit into what is free."""
         room = free.room()
         whole = self.hardware.empty.room().places(rank, Grain.CORES)
         return room.places(rank, Grain.THREADS if self._share_cores or not whole else Grain.CORES)
@@ -68,6 +71,8 @@ class NodeType:
 
 @dataclass(eq=False)
 class JobHistory:
+    """Holds the times, the rules and the nodes of one batch job whose pilot has started."""
+
     epoch: int
     submitted: float
     started: float
@@ -84,6 +89,7 @@ class JobHistory:
         return {name: kind for name, kind in self.nodes.items() if name not in self.lost}
 
     def holdings(self, shape: Shape, layout: Layout) -> Iterator[tuple[str, Holding]]:
+        """Yields each node of a task's layout that this job has, with what the task holds of it."""
         for run in layout.runs:
             last = holding = None
             for name in run.nodes:
@@ -95,7 +101,7 @@ class JobHistory:
 
 
 class Allocations:
-    """Takes the journal's records, all at once or as they come."""
+    """Collects a session's batch jobs from the journal's records, all at once or as they come."""
 
     def __init__(self, session: Session, config: Config) -> None:
         self.all: list[JobHistory] = []
@@ -110,7 +116,7 @@ class Allocations:
         return self.all[-1] if self.all and self.all[-1].ended is None else None
 
     def at(self, time: float) -> JobHistory | None:
-        """The one in which a task ran that started then."""
+        """Returns the job that ran a task which started at `time`."""
         for allocation in reversed(self.all):
             if allocation.started <= time:
                 return allocation
@@ -149,7 +155,10 @@ class Allocations:
         return {name: by_position[i] for i, name in enumerate(record.nodes) if i in by_position}
 
     def _end(self, allocation: JobHistory, record: records.SessionEnded) -> float:
-        """A client closes the journal of a pilot that has died, and may do so days later."""
+        """Estimates when a job really ended.
+
+        A client closes the journal of a pilot that has died, and may do so days later.
+        """
         bounds = [record.time]
         if allocation.deadline:
             bounds.append(allocation.deadline + closing_seconds(allocation.deadline - allocation.started))

@@ -1,4 +1,4 @@
-"""A task's command as one could type it. Variables stay names, since their values may be secrets."""
+"""Shows a task's command as one could type it. Variables stay names, since their values may be secrets."""
 
 import re
 from shlex import quote
@@ -12,7 +12,10 @@ _VARIABLE = re.compile(r"(\$(?:[A-Za-z]\w*|_\w+|\{[A-Za-z_]\w*\}))", re.ASCII)
 
 
 def command(task: TaskSpec) -> str | None:
-    """None for a Python function. Rank groups with different commands are joined as mpirun joins them."""
+    """Returns a task's command line, or None for a Python function.
+
+    Rank groups with different commands are joined as mpirun joins them.
+    """
     return None if task.call else " : ".join(dict.fromkeys(map(_program, task.recipe.programs)))
 
 

@@ -1,4 +1,4 @@
-"""The findings of `ensemble doctor`."""
+"""Prints the findings of `ensemble doctor`."""
 
 import textwrap
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A session for other programs, as JSON or CSV. Both come in pieces, since a million tasks make 500 MB."""
+"""Exports a session for other programs, as JSON or CSV. Both come in pieces, since a million tasks make 500 MB."""
 
 import csv
 import io
@@ -54,7 +54,8 @@ def as_json(observer: Observer, tasks: Sequence[TaskState]) -> Iterator[bytes]:
         piece.append(_task(session, task))
         ranks += len(piece[-1]["ranks"]) or 1
         if ranks >= _TASKS_A_PIECE or number == len(tasks):
-            yield msgspec.json.encode(piece)[1:-1] + b"," * (number < len(tasks))
+            separator = b"," if number < len(tasks) else b""
+            yield msgspec.json.encode(piece)[1:-1] + separator
             piece, ranks = [], 0
     yield b"]}\n"
 
@@ -86,7 +87,8 @@ def _task(session: Session, task: TaskState) -> dict[str, Any]:
 
 
 def as_csv(session: Session, tasks: Sequence[TaskState]) -> Iterator[bytes]:
-    writer = csv.writer(piece := io.StringIO(), lineterminator="\n")
+    piece = io.StringIO()
+    writer = csv.writer(piece, lineterminator="\n")
     writer.writerow(_COLUMNS)
     shared = str(session.shared)
     for start in range(0, len(tasks) or 1, _TASKS_A_PIECE):
@@ -97,12 +99,9 @@ def as_csv(session: Session, tasks: Sequence[TaskState]) -> Iterator[bytes]:
 
 
 def _row(shared: str, task: TaskState) -> tuple[object, ...]:
-    cause, usage, runs, seconds = (
-        task.cause,
-        task.usage,
-        task.layout.runs if task.layout else (),
-        run_seconds(task),
-    )
+    cause, usage = task.cause, task.usage
+    runs = task.layout.runs if task.layout else ()
+    seconds = run_seconds(task)
     return (
         _text(task.path),
         _text(task.spec.uid),
@@ -124,7 +123,10 @@ def _row(shared: str, task: TaskState) -> tuple[object, ...]:
 
 
 def _text(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from taking a name or a message for a formula."""
+    """Returns text for a CSV cell.
+
+    An apostrophe keeps a spreadsheet from taking a name or a message for a formula.
+    """
     if text.isprintable() and ";" not in text and (text[:1].isalnum() or text[:1] == "/"):
         return text
     return _FORMULA.sub(r"\1'", printable(text))

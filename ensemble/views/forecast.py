@@ -1,4 +1,7 @@
-"""When the work will be done, from the times of like tasks. Where nothing is known, nothing is said."""
+"""Estimates when the work will be done, from the times of similar tasks.
+
+Where nothing is known, nothing is said.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -25,7 +28,7 @@ class Forecast(NamedTuple):
 
 @dataclass
 class _Times:
-    """Of the tasks of one kind."""
+    """Sums up the run times of the tasks of one kind: those done, those running and those ahead."""
 
     done: int = 0
     total: float = 0
@@ -37,8 +40,14 @@ class _Times:
 
 
 def forecast(state: SessionState, job: Occupancy, on_failure: str, now: float) -> Forecast | None:
+    """Estimates the time left as the longest pipeline's, or as what the job's capacity allows if that is more.
+
+    Returns None if there is nothing to go by for any unfinished task.
+    """
     kinds = _measured(state)
-    chain, declared, unknown, open_ended = 0.0, 0, 0, False
+    longest_pipeline = 0.0
+    declared = unknown = 0
+    open_ended = False
     for pipeline in state.pipelines.values():
         if not (ahead := set(stages_ahead(pipeline, on_failure))):
             continue
@@ -61,9 +70,10 @@ def forecast(state: SessionState, job: Occupancy, on_failure: str, now: float) -
                 if task.state == RUNNING:
                     times.running.append(left)
                 else:
-                    times.ahead, times.ahead_seconds = times.ahead + 1, times.ahead_seconds + left
+                    times.ahead += 1
+                    times.ahead_seconds += left
             length += slowest
-        chain = max(chain, length)
+        longest_pipeline = max(longest_pipeline, length)
     if not (active := {kind: times for kind, times in kinds.items() if times.running or times.ahead}):
         return None
     measured = sum(times.done for times in active.values())
@@ -72,7 +82,7 @@ def forecast(state: SessionState, job: Occupancy, on_failure: str, now: float) -
     basis = f"from {' and '.join(sources)}"
     basis += f"; there is nothing to go by for {count(unknown, 'task')}" if unknown else ""
     basis += "; the script may add work or hold it back" if open_ended else ""
-    return Forecast(max(chain, _load(active, job)), bool(unknown) or open_ended, basis)
+    return Forecast(max(longest_pipeline, _load(active, job)), bool(unknown) or open_ended, basis)
 
 
 def _measured(state: SessionState) -> defaultdict[TaskKind, _Times]:
@@ -84,12 +94,14 @@ def _measured(state: SessionState) -> defaultdict[TaskKind, _Times]:
                 if task.state == DONE and task.started is not None and task.ended is not None:
                     times = kinds[kind_of(task, name)]
                     took = (task.due.time if task.due else task.ended) - task.started
-                    times.done, times.total = times.done + 1, times.total + took
+                    times.done += 1
+                    times.total += took
                     times.longest = max(times.longest, took)
     return kinds
 
 
 def _time_left(task: TaskState, times: _Times, now: float) -> float | None:
+    """Estimates the seconds that a task still needs. Returns None if nothing is known, or it is overdue."""
     usual = times.total / times.done if times.done else task.spec.duration
     longest = times.longest if times.done else usual
     if not (times.done or usual):
@@ -101,14 +113,15 @@ def _time_left(task: TaskState, times: _Times, now: float) -> float | None:
 
 
 def _load(kinds: dict[TaskKind, _Times], job: Occupancy) -> float:
-    """The time that the scarcest resource is needed for, or that one kind's waves take."""
+    """Returns the time that the scarcest resource is needed for, or that one kind's waves take."""
     cores = gpus = launches = waves = 0.0
     rules = job.allocation.rules
     for kind, times in kinds.items():
-        seconds, (its_cores, its_gpus) = sum(times.running) + times.ahead_seconds, job.need(kind.shape)
+        seconds = sum(times.running) + times.ahead_seconds
+        its_cores, its_gpus = job.need(kind.shape)
         cores += seconds * its_cores / max(1, job.cores)
         gpus += seconds * its_gpus / max(1, job.gpus)
-        if rules.max_launches and job.is_rationed(kind.shape):
+        if rules.max_launches and job.uses_launcher(kind.shape):
             launches += seconds / rules.max_launches
         if times.ahead:
             slots = max(_at_once(kind.shape, job), len(times.running), 1)
@@ -120,8 +133,9 @@ def _load(kinds: dict[TaskKind, _Times], job: Occupancy) -> float:
 
 
 def _at_once(shape: Shape, job: Occupancy) -> int:
+    """Returns how many such tasks can run at once, within the launcher's caps."""
     rules, most = job.allocation.rules, job.at_once(shape)
-    if not job.is_rationed(shape):
+    if not job.uses_launcher(shape):
         return most
     spread = job.fewest_nodes(shape)
     on_a_node = (rules.max_launches_per_node, rules.max_multi_node if spread > 1 else 0)

@@ -1,4 +1,4 @@
-"""The answers of `ensemble inspect` and `ensemble list`."""
+"""Renders the answers of `ensemble inspect` and `ensemble list`."""
 
 import os
 import time
@@ -17,7 +17,7 @@ from ensemble.views import advice, phrases, picture, summary
 from ensemble.views.command import command
 from ensemble.views.observer import Observer
 from ensemble.views.phrases import table
-from ensemble.views.planned import Tenant
+from ensemble.views.planned import TaskOnNode
 from ensemble.views.waiting import Waits
 from launch_methods.layout import Layout
 from resource_configs.idlist import format_ids
@@ -95,15 +95,18 @@ def _task_table(tasks: Sequence[TaskState], most: int = _TASKS_LISTED) -> list[s
             )
         )
     more = len(tasks) - len(shown)
-    return table(rows) + (
-        [f"... and {more:,} more. Name some, filter with --state, or use --csv."] if more else []
-    )
+    lines = table(rows)
+    if more:
+        lines.append(f"... and {more:,} more. Name some, filter with --state, or use --csv.")
+    return lines
 
 
 def _advice(observer: Observer, tasks: Sequence[TaskState]) -> list[str]:
     found = advice.advise(observer.state, observer.allocations, tasks)
     lines = [f"Advice: {advice.sentence(each)}" for each in found[:_ADVICE_SHOWN]]
-    return lines + [f"... and {len(found) - len(lines):,} more; --json has all."] * (len(found) > len(lines))
+    if more := len(found) - len(lines):
+        lines.append(f"... and {more:,} more; --json has all.")
+    return lines
 
 
 def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
@@ -112,9 +115,11 @@ def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
         ("Task", f"{task.path} ({task.spec.uid})"),
         *(("" if number else "Command", line) for number, line in enumerate(lines)),
         ("State", task.state + ("" if task.exit_code is None else f", exit code {task.exit_code}")),
-        *([("Cause", phrases.cause(task.cause))] if task.cause else []),
-        *([("Waits", reason.message)] if (reason := waits.reason(task)) else []),
     ]
+    if task.cause:
+        rows.append(("Cause", phrases.cause(task.cause)))
+    if reason := waits.reason(task):
+        rows.append(("Waits", reason.message))
     rows += [(f"Attempt {each.attempt}", phrases.cause(each.cause)) for each in task.failed_attempts[-10:]]
     if not (task.started and task.layout):
         return table(rows)
@@ -133,22 +138,22 @@ def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
 
 
 def _pictures(observer: Observer, task: TaskState, layout: Layout, colour: bool) -> list[str]:
-    """One for each way in which it lies on a node."""
+    """Draws one picture for each way in which the task lies on a node, up to a limit."""
     allocation = observer.allocations.at(task.started or 0)
-    firsts: dict[object, tuple[str, Tenant]] = {}
+    firsts: dict[object, tuple[str, TaskOnNode]] = {}
     times: Counter[object] = Counter()
     rank = 0
     for name, slots in layout.nodes():
         if allocation and name in allocation.nodes:
             way = allocation.nodes[name], slots
-            firsts.setdefault(way, (name, Tenant(task, rank, slots)))
+            firsts.setdefault(way, (name, TaskOnNode(task, rank, slots)))
             times[way] += 1
         rank += len(slots)
     pictures = []
-    for key, (name, tenant) in list(firsts.items())[:_NODES_DRAWN]:
+    for key, (name, on_node) in list(firsts.items())[:_NODES_DRAWN]:
         assert allocation is not None, "it has these nodes"
         title = printable(name) + (f", and {times[key] - 1:,} more like it:" if times[key] > 1 else ":")
-        pictures.append("\n".join([title, *picture.draw(allocation.nodes[name].topology, [tenant], colour)]))
+        pictures.append("\n".join([title, *picture.draw(allocation.nodes[name].topology, [on_node], colour)]))
     if pictures:
         more = len(firsts) - len(pictures)
         pictures[-1] += (

@@ -1,4 +1,4 @@
-"""Which tasks count as alike: those of like stages that run one program in one shape."""
+"""Decides which tasks count as alike: those of similar stages that run one program in one shape."""
 
 import re
 from functools import lru_cache
@@ -17,7 +17,10 @@ class TaskKind(NamedTuple):
 
 
 def stage_name(stage: StageState, position: int) -> str:
-    """The same for the stages of a sweep's pipelines, and for `cycle-1`, `cycle-2` and so on."""
+    """Returns a stage's name with `*` for its numbers.
+
+    It is the same for the stages of a sweep's pipelines, and for `cycle-1`, `cycle-2` and so on.
+    """
     return _without_numbers(stage.spec.name) or f"stage {position + 1}"
 
 
@@ -35,6 +38,6 @@ def _without_numbers(name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _program(command: str) -> str:
-    """The first word, with the second where that is a script, as in `python fit.py`."""
+    """Returns the first word, with the second where that is a script, as in `python fit.py`."""
     first, second, *_ = [*command.split(None, 2)[:2], "", ""]
     return _without_numbers(f"{first} {second}" if re.search(r"\.(py|sh|R|jl|pl)$", second) else first)

@@ -1,4 +1,4 @@
-"""A session as an onlooker sees it: read once, or kept up to date. It writes nothing."""
+"""Reads a session for the views, once or continuously. It writes nothing."""
 
 import gc
 import time
@@ -14,23 +14,32 @@ from ensemble.session.directory import Session
 from ensemble.states import FAILED
 from ensemble.views.allocations import Allocations
 
-_SETBACKS_KEPT = 5
+_FAILURES_KEPT = 5
 _LOCAL_POLL_SECONDS = 0.5
-# On a shared file system the pilot's last words can arrive after the news of its end.
-_LAST_WORDS_SECONDS = 5
+# On a shared file system the pilot's last records can arrive after the news of its end.
+_JOURNAL_LAG_SECONDS = 5
 
 
 class Observer:
+    """Holds a session's state, its jobs and the batch system's latest report, as read from outside.
+
+    If the job has ended and the journal does not say so, it ends the session in its own copy of the state.
+    """
+
     def __init__(self, session: Session, keep_history: bool = False, patient: bool = False) -> None:
-        """A `patient` one will `refresh`, and so need not conclude at once that a pilot has died."""
+        """Replays the journal.
+
+        A `patient` observer will `refresh`, and so need not conclude at once that a pilot has died.
+        """
         self.session, self.config = session, session.config()
         self.allocations = Allocations(session, self.config)
         self.job: JobStatus | None = None
-        """The batch system's last word on the job, while the session waits or runs."""
-        self.setbacks: deque[records.TaskEnded | records.TaskRetried] = deque(maxlen=_SETBACKS_KEPT)
+        """The batch system's latest report on the job, while the session waits or runs."""
+        self.recent_failures: deque[records.TaskEnded | records.TaskRetried] = deque(maxlen=_FAILURES_KEPT)
         """The latest attempts that have failed."""
         self.history: list[records.Record] = []
-        self._keep_history, self._patience = keep_history, _LAST_WORDS_SECONDS * patient
+        self._keep_history = keep_history
+        self._grace_seconds = _JOURNAL_LAG_SECONDS if patient else 0
         self._reader = JournalReader(session.journal)
         self._next_poll, self._epoch = 0.0, 0
         self._gone_since: float | None = None
@@ -59,6 +68,7 @@ class Observer:
             self.job = None
 
     def _poll(self) -> None:
+        """Asks the batch system about the job when that is due, and notices a pilot that has died."""
         epoch, now = self.session.last_epoch(), time.monotonic()
         if epoch.number != self._epoch:  # What is known of one job says nothing of the next.
             self._epoch, self._next_poll, self._gone_since = epoch.number, 0, None
@@ -77,10 +87,10 @@ class Observer:
             self._gone_since = None
         else:
             self._gone_since = self._gone_since or now
-            if cheap or now >= self._gone_since + self._patience:
+            if cheap or now >= self._gone_since + self._grace_seconds:
                 cause = liveness.post_mortem(self.session, epoch, self.state, self.job)
-                last_sign = self.session.journal.stat().st_mtime
-                self._apply([ended_early(self.state, last_sign, cause, max_allocations=1)])
+                last_write = self.session.journal.stat().st_mtime
+                self._apply([ended_early(self.state, last_write, cause, max_allocations=1)])
                 self.job = None
 
     def _catch_up(self) -> None:
@@ -93,7 +103,7 @@ class Observer:
 
     def _note(self, news: Sequence[records.Record]) -> None:
         self.allocations.take(news)
-        self.setbacks += (
+        self.recent_failures += (
             record
             for record in news
             if isinstance(record, records.TaskRetried)

@@ -1,4 +1,4 @@
-"""What the running tasks hold of the current job, and what is left."""
+"""Works out what the running tasks hold of the current job, and what is left."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -10,6 +10,8 @@ from ensemble.views.allocations import JobHistory, NodeType
 
 
 class Occupancy:
+    """Holds what is in use and what is free on each live node of a job, at one moment."""
+
     def __init__(self, allocation: JobHistory, tasks: Iterable[TaskState]) -> None:
         self.allocation, self.nodes = allocation, allocation.live_nodes()
         self.free = {name: kind.hardware.empty for name, kind in self.nodes.items()}
@@ -22,11 +24,11 @@ class Occupancy:
         """For each node, the running tasks that have ranks on it and on other nodes."""
         self._kinds = Counter(self.nodes.values())
         self._all_alike: Counter[tuple[NodeType, Free]] = Counter()
-        self._rationed: dict[Shape, bool] = {}
+        self._uses_launcher: dict[Shape, bool] = {}
         for task in tasks:
             # A task whose outputs are being staged has given its place back.
             if task.state == RUNNING and task.layout and not task.due:
-                launched = self.is_rationed(task.spec.shape)
+                launched = self.uses_launcher(task.spec.shape)
                 self.launches += launched
                 multi_node = len(task.layout.counts) > 1
                 for name, holding in allocation.holdings(task.spec.shape, task.layout):
@@ -37,14 +39,17 @@ class Occupancy:
                         self.cores_held += holding.cores
                         self.gpus_held += holding.gpus
 
-    def is_rationed(self, shape: Shape) -> bool:
-        """Whether such a task counts against the launcher's caps. One that its node's worker starts does not."""
-        if (known := self._rationed.get(shape)) is None:
+    def uses_launcher(self, shape: Shape) -> bool:
+        """Returns whether such a task counts against the launcher's caps.
+
+        One that its node's worker starts does not.
+        """
+        if (known := self._uses_launcher.get(shape)) is None:
             rules = self.allocation.rules
             alone = rules.node_local_mpi and any(
-                self._times(shape, {(k, k.hardware.empty): 1}) for k in self._kinds
+                self._how_many_fit(shape, {(k, k.hardware.empty): 1}) for k in self._kinds
             )
-            known = self._rationed[shape] = rules.launch_all or (shape.launched and not alone)
+            known = self._uses_launcher[shape] = rules.launch_all or (shape.launched and not alone)
         return known
 
     def fewest_nodes(self, shape: Shape) -> int:
@@ -59,10 +64,10 @@ class Occupancy:
 
     def has_room_on_one(self, shape: Shape, names: Collection[str]) -> bool:
         """Returns whether the task would fit on a single one of these nodes now."""
-        return any(self._times(shape, {alike: 1}) for alike in self._alike(names))
+        return any(self._how_many_fit(shape, {alike: 1}) for alike in self._alike(names))
 
     def left(self, names: Collection[str]) -> tuple[float, float]:
-        """The cores and the GPUs that are free on these nodes."""
+        """Returns the cores and the GPUs that are free on these nodes."""
         cores = gpus = 0.0
         for (_, free), nodes in self._alike(names).items():
             masks = free.hardware.masks
@@ -71,7 +76,7 @@ class Occupancy:
         return cores, gpus
 
     def need(self, shape: Shape) -> tuple[float, float]:
-        """The cores and the GPUs that such a task takes."""
+        """Returns the cores and the GPUs that such a task takes."""
         width = next(iter(self.nodes.values())).hardware.narrowest
         shared = self.allocation.rules.share_cores
         cores = sum(
@@ -81,15 +86,18 @@ class Occupancy:
         return min(cores, self.cores), sum(rank.count * rank.gpus for rank in shape.groups) / WHOLE_GPU
 
     def has_room(self, shape: Shape, names: Collection[str]) -> bool:
-        """Whether each group of its ranks would fit on these nodes now, if it were the only one."""
-        return self._times(shape, self._alike(names)) > 0
+        """Returns whether each group of its ranks would fit on these nodes now, if it were the only one."""
+        return self._how_many_fit(shape, self._alike(names)) > 0
 
     def at_once(self, shape: Shape) -> int:
-        """How many such tasks fit on the idle job, the launcher's caps aside."""
-        return self._times(shape, {(kind, kind.hardware.empty): n for kind, n in self._kinds.items()})
+        """Returns how many such tasks fit on the idle job, the launcher's caps aside."""
+        return self._how_many_fit(shape, {(kind, kind.hardware.empty): n for kind, n in self._kinds.items()})
 
     def _alike(self, names: Collection[str]) -> Counter[tuple[NodeType, Free]]:
-        """Every waiting shape asks about the whole job, which may have 10,000 nodes."""
+        """Counts these nodes by their type and by what is free on them.
+
+        Every waiting shape asks about the whole job, which may have 10,000 nodes.
+        """
         if len(names) == len(self.nodes) and self._all_alike:
             return self._all_alike
         alike = Counter((self.nodes[name], self.free[name]) for name in names)
@@ -97,7 +105,8 @@ class Occupancy:
             self._all_alike = alike
         return alike
 
-    def _times(self, shape: Shape, nodes: dict[tuple[NodeType, Free], int]) -> int:
+    def _how_many_fit(self, shape: Shape, nodes: dict[tuple[NodeType, Free], int]) -> int:
+        """Returns how many such tasks fit on these nodes, going by the rank group that fits least often."""
         times = []
         for rank in shape.groups:
             places = [(kind.places(free, rank), number) for (kind, free), number in nodes.items()]

@@ -1,4 +1,4 @@
-"""The phrases that several views share."""
+"""Builds the phrases that several views share."""
 
 import os
 import re
@@ -26,7 +26,10 @@ _EXAMPLE = re.compile(r" \(.*, rank \d+ on .*\)", re.DOTALL)
 
 
 def warnings(state: SessionState) -> list[str]:
-    """Each once, although every job of a session gives them anew, with another rank for its example."""
+    """Returns the session's warnings, each once.
+
+    Every job of a session gives them anew, with another rank for its example.
+    """
     firsts: dict[str, str] = {}
     for notice in state.notices:
         firsts.setdefault(_EXAMPLE.sub("", notice), notice)
@@ -46,7 +49,7 @@ def cause(cause: Cause) -> str:
 
 
 def headline(cause: Cause) -> str:
-    """Its first line, without the log that it quotes."""
+    """Returns the first line of a cause, without the log that it quotes."""
     return cause.message.splitlines()[0].partition(". The end of")[0]
 
 
@@ -64,7 +67,7 @@ def queue(status: JobStatus) -> str:
 
 
 def handle(session: Session) -> str:
-    """The shortest word by which a command that is typed here finds the session."""
+    """Returns the shortest word by which a command that is typed here finds the session."""
     by_name = (store.home() / session.name).resolve() == session.directory.resolve()
     return quote(session.name if by_name else str(session.directory))
 
@@ -74,7 +77,7 @@ def short_path(path: str | Path) -> str:
 
 
 def number(value: float) -> str:
-    """With as many decimals as a reader can use."""
+    """Formats a number with as many decimals as a reader can use."""
     return f"{value:,.0f}" if value >= 100 else f"{round(value, 1 if value >= 1 else 2):g}"
 
 
@@ -91,18 +94,18 @@ def nodes(names: Sequence[str]) -> str:
 
 
 def clock(moment: float) -> str:
-    """With the date, unless that is today's."""
+    """Formats a time of day, with the date unless that is today's."""
     then = time.localtime(moment)
     return time.strftime("%H:%M:%S" if then[:3] == time.localtime()[:3] else "%Y-%m-%d %H:%M:%S", then)
 
 
 def line(text: str, width: int) -> str:
-    """A name or a message on one line of a table."""
+    """Fits a name or a message on one line of a table."""
     return shorten(printable(text[: width + 1]).replace("\n", "\\n").replace("\t", "\\t"), width)
 
 
 def ends(text: str, width: int) -> str:
-    """A message on one line. A long one loses its middle: the cause tends to follow a path."""
+    """Fits a message on one line. A long one loses its middle: the cause tends to follow a path."""
     if len(text) > width:
         text = f"{text[: width // 2 - 3]}...{text[-(width // 2) :]}"
     return line(text, 2 * width)
@@ -114,7 +117,7 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def paragraphs(sections: Iterable[Sequence[str]]) -> str:
-    """Each section's lines, with a blank line between those sections that have any."""
+    """Joins each section's lines, with a blank line between those sections that have any."""
     return "\n\n".join("\n".join(section) for section in sections if section)
 
 
@@ -129,12 +132,16 @@ def where(layout: Layout) -> str:
 
 
 def heading(observer: Observer) -> list[tuple[str, str]]:
-    """The first rows of every view of a whole session."""
+    """Returns the first rows of every view of a whole session."""
     config, state, status = observer.config, observer.state, observer.job
     submitted = observer.session.last_epoch().job()
-    place = [config.resource, *([count(len(state.nodes), "node")] if state.nodes else [])]
-    place += ["rehearsed here"] if config.rehearsal else []
-    place += [job(submitted)] if submitted and submitted.system != "local" else []
+    place = [config.resource]
+    if state.nodes:
+        place.append(count(len(state.nodes), "node"))
+    if config.rehearsal:
+        place.append("rehearsed here")
+    if submitted and submitted.system != "local":
+        place.append(job(submitted))
     rows = [
         ("Session", observer.session.name),
         ("Resource", ", ".join(place)),

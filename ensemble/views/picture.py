@@ -1,4 +1,4 @@
-"""A node in the terminal. It is plain ASCII, and colour only repeats what the labels say."""
+"""Draws a node in the terminal. It is plain ASCII, and colour only repeats what the labels say."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from string import ascii_uppercase
 from typing import NamedTuple, TextIO
 
 from ensemble.text import count, printable
-from ensemble.views.planned import Tenant
+from ensemble.views.planned import TaskOnNode
 from resource_configs.idlist import format_ids
 from resource_configs.topology import Core, Gpu, Topology
 
@@ -19,7 +19,7 @@ _COLOURS = (117, 215, 120, 218, 229, 147, 87, 210, 186, 183, 151, 223)
 _TASKS_NAMED = 6
 
 
-class _User(NamedTuple):
+class _Rank(NamedTuple):
     label: str
     task: int
     rank: int
@@ -33,17 +33,20 @@ def wants_colour(stream: TextIO) -> bool:
 
 
 def describe(node: Topology) -> str:
-    """The node in a few words."""
+    """Describes the node in a few words."""
     reserved = len(node.cores) - len(node.usable_cores)
     parts = [count(len(node.usable_cores), "core") + (f" (and {reserved} reserved)" if reserved else "")]
     cards = len({gpu.device for gpu in node.gpus})
-    parts += [count(cards, "GPU") + (f" in {len(node.gpus)} tiles" if cards < len(node.gpus) else "")] * bool(
-        cards
-    )
-    return ", ".join(parts + ([f"{node.memory_mb:,} MB"] if node.memory_mb else []))
+    if cards:
+        tiles = f" in {len(node.gpus)} tiles" if cards < len(node.gpus) else ""
+        parts.append(count(cards, "GPU") + tiles)
+    if node.memory_mb:
+        parts.append(f"{node.memory_mb:,} MB")
+    return ", ".join(parts)
 
 
 def key(with_ranks: bool = True) -> str:
+    """Returns the legend that explains a picture's symbols."""
     if not with_ranks:
         return f"One mark a core: {_IDLE} open to tasks, {_RESERVED} reserved."
     return (
@@ -52,27 +55,29 @@ def key(with_ranks: bool = True) -> str:
     )
 
 
-def draw(node: Topology, tenants: Sequence[Tenant] = (), colour: bool = False) -> list[str]:
-    """Without tenants, each GPU is shown with its near cores."""
-    return _Picture(node, tenants, colour).lines()
+def draw(node: Topology, tasks: Sequence[TaskOnNode] = (), colour: bool = False) -> list[str]:
+    """Returns the lines of a node's picture. Without tasks, each GPU is shown with its near cores."""
+    return _Picture(node, tasks, colour).lines()
 
 
 class _Picture:
-    def __init__(self, node: Topology, tenants: Sequence[Tenant], colour: bool) -> None:
-        self._node, self._tenants, self._colour = node, tenants, colour
-        self._on_core: dict[int, list[_User]] = {}
-        self._on_gpu: dict[int, list[_User]] = {}
+    """Lays out a node's cores and GPUs by socket and NUMA domain, each labelled with the ranks that use it."""
+
+    def __init__(self, node: Topology, tasks: Sequence[TaskOnNode], colour: bool) -> None:
+        self._node, self._tasks, self._colour = node, tasks, colour
+        self._on_core: dict[int, list[_Rank]] = {}
+        self._on_gpu: dict[int, list[_Rank]] = {}
         core_of = {cpu: core.index for core in node.cores for cpu in core.cpus}
         users = 0
-        for task, tenant in enumerate(tenants):
-            for rank, slot in enumerate(tenant.slots, tenant.first_rank):
-                user = _User(self._label(task, str(rank)), task, rank, _COLOURS[users % len(_COLOURS)])
+        for task, on_node in enumerate(tasks):
+            for rank, slot in enumerate(on_node.slots, on_node.first_rank):
+                user = _Rank(self._label(task, str(rank)), task, rank, _COLOURS[users % len(_COLOURS)])
                 users += 1
                 for core in {core_of[cpu] for cpu in slot.cpus if cpu in core_of}:
                     self._on_core.setdefault(core, []).append(user)
                 for gpu in slot.gpus:
                     self._on_gpu.setdefault(gpu, []).append(user)
-        self._cell = 1 + max(len(self._mark(core)) for core in node.cores)
+        self._cell = 1 + max(len(self._core_label(core)) for core in node.cores)
         self._margin = len(f"  cores {node.cores[-1].index}-{node.cores[-1].index}")
 
     def lines(self) -> list[str]:
@@ -95,10 +100,12 @@ class _Picture:
         for start in range(0, len(cores), each):
             row = cores[start : start + each]
             span = f"  cores {row[0].index}-{row[-1].index}" if len(row) > 1 else f"  core {row[0].index}"
-            cells = (self._paint(self._mark(c).rjust(self._cell), self._on_core.get(c.index)) for c in row)
+            cells = (
+                self._paint(self._core_label(c).rjust(self._cell), self._on_core.get(c.index)) for c in row
+            )
             yield span.ljust(self._margin) + "".join(cells)
 
-    def _mark(self, core: Core) -> str:
+    def _core_label(self, core: Core) -> str:
         if users := self._on_core.get(core.index):
             return users[0].label + ("+" if len(users) > 1 else "")
         return _RESERVED if core.index in self._node.reserved else _IDLE
@@ -108,18 +115,22 @@ class _Picture:
         line, used = "", 0
         for gpu in gpus:
             users = self._on_gpu.get(gpu.id)
-            inside = (
-                self._sharers(users) if users else _IDLE if self._tenants else f"near {format_ids(gpu.cores)}"
-            )
+            if users:
+                inside = self._sharers(users)
+            elif self._tasks:
+                inside = _IDLE
+            else:
+                inside = f"near {format_ids(gpu.cores)}"
             width = len(f"  {noun} {gpu.id} [{inside}]")
             if line and used + width > WIDTH:
                 yield line
                 line, used = "", 0
-            line, used = f"{line}  {noun} {gpu.id} {self._paint(f'[{inside}]', users)}", used + width
+            line += f"  {noun} {gpu.id} {self._paint(f'[{inside}]', users)}"
+            used += width
         if line:
             yield line
 
-    def _sharers(self, users: Sequence[_User]) -> str:
+    def _sharers(self, users: Sequence[_Rank]) -> str:
         parts = [
             self._label(task, format_ids(user.rank for user in group))
             for task, group in groupby(users, key=lambda user: user.task)
@@ -128,31 +139,33 @@ class _Picture:
         return text if len(text) <= 40 else f"{users[0].label} and {len(users) - 1} more"
 
     def _label(self, task: int, ranks: str) -> str:
-        if len(self._tenants) == 1:
+        if len(self._tasks) == 1:
             return ranks
-        return _letters(task) + (ranks if self._tenants[task].task.spec.shape.ranks > 1 else "")
+        return _letters(task) + (ranks if self._tasks[task].task.spec.shape.ranks > 1 else "")
 
     def _legend(self) -> list[str]:
         lines = []
-        for task, tenant in enumerate(self._tenants[:_TASKS_NAMED]):
-            ranks = range(tenant.first_rank, tenant.first_rank + len(tenant.slots))
-            which = f", rank{'s' * (len(ranks) > 1)} {format_ids(ranks)}" * (tenant.task.spec.shape.ranks > 1)
-            letter = f"{_letters(task)}: " if len(self._tenants) > 1 else ""
-            lines.append(f" {letter}{tail(tenant.task.path, WIDTH - 1 - len(letter + which))}{which}")
-        if (more := len(self._tenants) - _TASKS_NAMED) > 0:
+        for task, on_node in enumerate(self._tasks[:_TASKS_NAMED]):
+            ranks = range(on_node.first_rank, on_node.first_rank + len(on_node.slots))
+            which = ""
+            if on_node.task.spec.shape.ranks > 1:
+                which = f", rank{'s' if len(ranks) > 1 else ''} {format_ids(ranks)}"
+            letter = f"{_letters(task)}: " if len(self._tasks) > 1 else ""
+            lines.append(f" {letter}{tail(on_node.task.path, WIDTH - 1 - len(letter + which))}{which}")
+        if (more := len(self._tasks) - _TASKS_NAMED) > 0:
             lines.append(f" and {count(more, 'more task')}")
         return lines
 
-    def _paint(self, text: str, users: Sequence[_User] | None) -> str:
+    def _paint(self, text: str, users: Sequence[_Rank] | None) -> str:
         return f"\x1b[38;5;16;48;5;{users[0].colour}m{text}\x1b[0m" if users and self._colour else text
 
 
 def tail(path: str, width: int) -> str:
-    """A task's path on one line. Its end says the most."""
+    """Fits a task's path on one line by cutting its start, since its end says the most."""
     text = printable(path).replace("\n", "\\n").replace("\t", "\\t")
     return text if len(text) <= width else "..." + text[3 - width :]
 
 
 def _letters(number: int) -> str:
-    """A to Z, then AA, as a spreadsheet names its columns."""
+    """Returns the letters for a number: A to Z, then AA, as a spreadsheet names its columns."""
     return (_letters(number // 26 - 1) if number >= 26 else "") + ascii_uppercase[number % 26]

@@ -1,4 +1,4 @@
-"""The answers of `ensemble plan`."""
+"""Renders the answers of `ensemble plan`."""
 
 import shlex
 import textwrap
@@ -12,7 +12,7 @@ from ensemble.model.shape import WHOLE_GPU, RankShape
 from ensemble.text import count, printable
 from ensemble.views import export, phrases, picture, selection
 from ensemble.views.picture import WIDTH
-from ensemble.views.planned import Pattern, Placed, Plan, node_hours, tenants
+from ensemble.views.planned import Pattern, Placed, Plan, by_node, node_hours
 from resource_configs.idlist import format_ids
 
 _KINDS_LISTED = 10
@@ -33,7 +33,7 @@ def select(plan: Plan, name: str | None) -> list[Placed]:
 
 
 def as_json(plan: Plan, chosen: Sequence[Placed]) -> Iterator[bytes]:
-    """In pieces, since the files of 10,000 tasks come to some 50 MB."""
+    """Yields the plan as JSON, in pieces, since the files of 10,000 tasks come to some 50 MB."""
     config = plan.config
     head = {
         "resource": config.resource,
@@ -59,7 +59,8 @@ def as_json(plan: Plan, chosen: Sequence[Placed]) -> Iterator[bytes]:
             "files": {path.rpartition("/")[2]: text for path, text in launch.files.items()},
             "ranks": export.ranks_as_json(placed.layout),
         }
-        yield b"," * bool(number) + msgspec.json.encode(task)
+        separator = b"," if number else b""
+        yield separator + msgspec.json.encode(task)
     yield b"]}\n"
 
 
@@ -92,7 +93,7 @@ def details(plan: Plan, chosen: Sequence[Placed], everything: bool, colour: bool
 
 
 def labelled(rows: Sequence[tuple[str, str]]) -> list[str]:
-    """Two columns, of which the second is wrapped."""
+    """Lays out two columns, of which the second is wrapped."""
     margin = 2 + max(len(label) for label, _ in rows)
     return [line for label, text in rows for line in _wrapped(label.ljust(margin), text, margin)]
 
@@ -134,8 +135,10 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
 
 
 def _percent(part: int, whole: int) -> str:
-    """Rounding must not hide that something is idle, or that something is used."""
-    return f"{min(99, max(1, round(100 * part / whole))) if 0 < part < whole else 100 * part // whole}%"
+    """Formats a share as a percentage. Rounding must not hide that something is idle, or that something is used."""
+    if 0 < part < whole:
+        return f"{min(99, max(1, round(100 * part / whole)))}%"
+    return f"{100 * part // whole}%"
 
 
 def _kinds(groups: Sequence[Sequence[Placed]], everything: bool) -> list[str]:
@@ -158,7 +161,7 @@ def _span(numbers: Sequence[int]) -> str:
 
 def _needs(rank: RankShape) -> str:
     cpus = count(rank.cores, "core") if rank.cores else count(rank.threads, "thread")
-    gpus = f", {rank.gpus / WHOLE_GPU:.3g} GPU{'s' * (rank.gpus > WHOLE_GPU)}" if rank.gpus else ""
+    gpus = f", {rank.gpus / WHOLE_GPU:.3g} GPU{'s' if rank.gpus > WHOLE_GPU else ''}" if rank.gpus else ""
     return cpus + gpus + (f", {rank.memory_mb:,} MB" if rank.memory_mb else "")
 
 
@@ -181,13 +184,13 @@ def _command(plan: Plan, placed: Placed) -> list[str]:
 
 
 def _pictures(plan: Plan, patterns: Sequence[Pattern], everything: bool, colour: bool) -> Iterator[list[str]]:
-    shown = patterns if everything else _most_telling(patterns)
+    shown = patterns if everything else _patterns_to_draw(patterns)
     for pattern in shown:
         title = printable(pattern.node) + (f" in wave {pattern.wave:,}" if len(plan.waves) > 1 else "")
         if pattern.times > 1:
             until = f", up to wave {pattern.last_wave:,}" if pattern.last_wave > pattern.wave else ""
             title += f", and {pattern.times - 1:,} more like it{until}"
-        yield [f"{title}:", *picture.draw(plan.node, pattern.tenants, colour)]
+        yield [f"{title}:", *picture.draw(plan.node, pattern.tasks, colour)]
     more = len(patterns) - len(shown)
     yield [
         picture.key(),
@@ -195,12 +198,13 @@ def _pictures(plan: Plan, patterns: Sequence[Pattern], everything: bool, colour:
     ]
 
 
-def _most_telling(patterns: Sequence[Pattern]) -> list[Pattern]:
-    """The commonest, but first those that show a kind of task that no other picture has."""
+def _patterns_to_draw(patterns: Sequence[Pattern]) -> list[Pattern]:
+    """Chooses the patterns to draw: the commonest, but first those with a kind of task that no other has."""
     commonest = sorted(patterns, key=lambda pattern: -pattern.times)
     novel, seen = [], set[object]()
     for pattern in commonest:
-        if not (shapes := {tenant.task.spec.shape for tenant in pattern.tenants}) <= seen:
+        shapes = {on_node.task.spec.shape for on_node in pattern.tasks}
+        if not shapes <= seen:
             novel.append(pattern)
             seen |= shapes
     chosen = list(dict.fromkeys(map(id, novel + commonest)))[:_PICTURES_SHOWN]
@@ -222,8 +226,8 @@ def _task(plan: Plan, placed: Placed, colour: bool) -> Iterator[list[str]]:
     ]
     yield phrases.table([("RANK", "NODE", "CPUS", "GPUS"), *rows])
     patterns: dict[object, Pattern] = {}
-    for name, tenant in tenants(placed):
-        patterns.setdefault(tenant.slots, Pattern(name, wave, [tenant])).times += 1
+    for name, on_node in by_node(placed):
+        patterns.setdefault(on_node.slots, Pattern(name, wave, [on_node])).times += 1
     yield from _pictures(plan, list(patterns.values()), True, colour)
     yield _command(plan, placed)
     for path, text in plan.launch(placed).files.items():

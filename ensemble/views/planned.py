@@ -1,4 +1,4 @@
-"""A plan: what a run would submit, and where each of its tasks would start."""
+"""Defines a plan: what a run would submit, and where each of its tasks would start."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ class Placed(NamedTuple):
     """Counted from 1. The tasks of a wave run at the same time."""
 
 
-class Tenant(NamedTuple):
+class TaskOnNode(NamedTuple):
     """The ranks that one task has on one node."""
 
     task: TaskState
@@ -35,7 +35,7 @@ class Pattern:
 
     node: str
     wave: int
-    tenants: Sequence[Tenant]
+    tasks: Sequence[TaskOnNode]
     times: int = 0
     last_wave: int = 0
 
@@ -50,6 +50,8 @@ class Use(NamedTuple):
 
 @dataclass
 class Plan:
+    """Holds the job that a run would submit and the waves in which its tasks would start."""
+
     config: Config
     state: SessionState
     site: Site
@@ -67,7 +69,7 @@ class Plan:
 
     @property
     def node(self) -> Topology:
-        """Before a job starts, all its nodes are taken to be alike."""
+        """Returns the topology of the job's nodes. Before a job starts, all its nodes are taken to be alike."""
         return next(iter(self.site.nodes.values()))
 
     @property
@@ -76,12 +78,12 @@ class Plan:
 
     @property
     def node_hours(self) -> float | None:
-        """If the job runs to its walltime."""
+        """Returns what the job costs if it runs to its walltime."""
         job = self.config.job
         return None if self.is_local or job.minutes is None else job.nodes * job.minutes / 60
 
     def placed(self) -> list[Placed]:
-        """In the workflow's order."""
+        """Returns all the placed tasks, in the workflow's order."""
         return sorted((each for wave in self.waves for each in wave), key=lambda each: each.task.index)
 
     def method_of(self, placed: Placed) -> LaunchMethod:
@@ -96,37 +98,40 @@ class Plan:
 
 
 def survey(waves: Sequence[Sequence[Placed]], node: Topology) -> tuple[list[Pattern], list[Use]]:
-    """The different ways in which nodes are filled, in order of appearance, and what each wave occupies."""
+    """Returns the different ways in which nodes are filled, in order of appearance, and what each wave occupies."""
     core_of = {cpu: core.index for core in node.cores for cpu in core.cpus}
     known: dict[frozenset[tuple[tuple[Slot, ...], int]], tuple[Pattern, int, int]] = {}
     uses = []
     for number, wave in enumerate(waves, 1):
-        nodes: dict[str, list[Tenant]] = {}
+        nodes: dict[str, list[TaskOnNode]] = {}
         for placed in wave:
-            for name, tenant in tenants(placed):
-                nodes.setdefault(name, []).append(tenant)
+            for name, on_node in by_node(placed):
+                nodes.setdefault(name, []).append(on_node)
         cores = gpus = 0
         for name, here in nodes.items():
             # No two tasks have the same CPU, so a set loses none of them.
-            key = frozenset((tenant.slots, tenant.task.spec.shape.launched) for tenant in here)
+            key = frozenset((on_node.slots, on_node.task.spec.shape.launched) for on_node in here)
             if key not in known:
-                slots = [slot for tenant in here for slot in tenant.slots]
+                slots = [slot for on_node in here for slot in on_node.slots]
                 known[key] = (
                     Pattern(name, number, here),
                     len({core_of[cpu] for slot in slots for cpu in slot.cpus}),
                     len({gpu for slot in slots for gpu in slot.gpus}),
                 )
             pattern, its_cores, its_gpus = known[key]
-            pattern.times, pattern.last_wave = pattern.times + 1, number
-            cores, gpus = cores + its_cores, gpus + its_gpus
+            pattern.times += 1
+            pattern.last_wave = number
+            cores += its_cores
+            gpus += its_gpus
         uses.append(Use(len(nodes), cores, gpus))
     return [pattern for pattern, _, _ in known.values()], uses
 
 
-def tenants(placed: Placed) -> Iterator[tuple[str, Tenant]]:
+def by_node(placed: Placed) -> Iterator[tuple[str, TaskOnNode]]:
+    """Yields each node of a placed task, with the ranks that it has there."""
     rank = 0
     for name, slots in placed.layout.nodes():
-        yield name, Tenant(placed.task, rank, slots)
+        yield name, TaskOnNode(placed.task, rank, slots)
         rank += len(slots)
 
 

@@ -1,4 +1,4 @@
-"""Progress on stderr: a live display on a terminal, plain lines anywhere else."""
+"""Shows progress on stderr: a live display on a terminal, plain lines anywhere else."""
 
 import contextlib
 import os
@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     from rich.progress import Progress as Bar
 
 _FAILURES_SHOWN = 10
-_SILENCES_TOLERATED = 3
+_MISSED_POLLS_TOLERATED = 3
 
 
 class Progress:
+    """Tells the user how a run goes: its jobs, its warnings, its first failures and its counts of tasks."""
+
     def __init__(self, session: Session, state: SessionState) -> None:
         self._session, self._state = session, state
         self._job = Job("local", "")
@@ -30,7 +32,7 @@ class Progress:
         self._bar: Bar | None = None
         self._queue = self._counts = ""
         self._began = self._last_line = time.monotonic()
-        self._silences = self._retries = 0
+        self._missed_polls = self._retries = 0
 
     def __enter__(self) -> "Progress":
         if not self._named:
@@ -64,8 +66,8 @@ class Progress:
                 print(printable(line), file=sys.stderr, flush=True)
 
     def job_status(self, status: JobStatus | None) -> None:
-        self._silences = 0 if status else self._silences + 1
-        if self._silences == _SILENCES_TOLERATED:
+        self._missed_polls = 0 if status else self._missed_polls + 1
+        if self._missed_polls == _MISSED_POLLS_TOLERATED:
             self.say(f"warning: no usable answer about {phrases.job(self._job)}; still trying.")
         if (
             status
@@ -94,14 +96,14 @@ class Progress:
             )
 
     def tick(self) -> None:
+        """Updates the live display, or prints the counts if they have changed and a line is due."""
         state, now = self._state, time.monotonic()
-        counts = (
-            phrases.counts(state)
-            if state.nodes
-            else "starting"
-            if state.started
-            else self._queue or "starting"
-        )
+        if state.nodes:
+            counts = phrases.counts(state)
+        elif self._queue and not state.started:
+            counts = self._queue
+        else:
+            counts = "starting"
         if self._bar:
             finished = len(state.tasks) - state.unfinished
             self._bar.update(

@@ -1,4 +1,4 @@
-"""The answers of `ensemble resources`."""
+"""Renders the answers of `ensemble resources`."""
 
 from collections.abc import Sequence
 from textwrap import wrap
@@ -41,7 +41,10 @@ def listing(machines: Sequence[Machine]) -> str:
 
 
 def details(machine: Machine, node: Topology | None) -> str:
-    """`node` has all its hardware threads. It is None where only the batch system knows the nodes."""
+    """Describes one machine in full.
+
+    `node` has all its hardware threads. It is None where only the batch system knows the nodes.
+    """
     batch, launch = machine.batch, machine.launch
     rows = [("Machine", machine.name + (f": {machine.description}" if machine.description else ""))]
     rows += [("Node", picture.describe(node) if node else "as Slurm and the pilot's workers describe it")]
@@ -97,11 +100,16 @@ def _levels(machine: Machine) -> str:
 def _queues(machine: Machine) -> list[str]:
     batch = machine.batch
     rows = [("QUEUE", "NODES", "LONGEST WALLTIME")]
-    for name, spec in ({batch.queue: QueueSpec()} | batch.queues if batch.queue else batch.queues).items():
+    queues = {batch.queue: QueueSpec()} | batch.queues if batch.queue else batch.queues
+    for name, spec in queues.items():
         sizes = sorted({spec.min_nodes, *filter(spec.takes, spec.max_minutes)})
         title = f"{name} (default)" if name == batch.queue else name
         for least, most in zip(sizes, [*(size - 1 for size in sizes[1:]), spec.max_nodes], strict=True):
-            nodes = f"{least:,}" + (" or more" if most is None else f"-{most:,}" if most > least else "")
+            nodes = f"{least:,}"
+            if most is None:
+                nodes += " or more"
+            elif most > least:
+                nodes += f"-{most:,}"
             shortest = f"; at least {spec.min_minutes:,} min" if spec.min_minutes > 1 else ""
             rows.append((title, nodes, _minutes(spec.minutes_for(least)) + shortest))
             title = ""

@@ -1,4 +1,4 @@
-"""The tasks that a user names."""
+"""Finds the tasks that a user names."""
 
 import fnmatch
 import re
@@ -13,7 +13,10 @@ _NAMES_COMPARED = 5000
 
 
 def select(state: SessionState, name: str) -> list[TaskState]:
-    """By uid, by path, by whole parts of the path (`solver`, `forward/solver`), or by a pattern (`event-1*`)."""
+    """Returns the tasks that `name` selects, and refuses if there are none.
+
+    It may be a uid, a path, whole parts of a path (`solver`, `forward/solver`), or a pattern (`event-1*`).
+    """
     if task := state.tasks.get(name):
         return [task]
     tasks, parts = state.tasks.values(), f"/{name.strip('/')}/"
@@ -30,7 +33,7 @@ def select(state: SessionState, name: str) -> list[TaskState]:
 
 
 def narrow(tasks: Iterable[TaskState], states: Collection[str], causes: Collection[str]) -> list[TaskState]:
-    """Those in one of the states, and with one of the causes. Nothing given is no condition."""
+    """Keeps the tasks in one of the states and with one of the causes. An empty collection is no condition."""
     return [
         task
         for task in tasks

@@ -1,4 +1,4 @@
-"""The answer of `ensemble status`: how far a session is, and what the rest waits for."""
+"""Renders the answer of `ensemble status`: how far a session is, and what the rest waits for."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ class _Row:
 
 
 @dataclass(slots=True)
-class _Line:
+class _WaitGroup:
     """The tasks that wait for one kind of reason, with the first of them."""
 
     task: TaskState
@@ -41,7 +41,7 @@ class _Line:
 
 
 class StatusView:
-    """One moment of a session."""
+    """Shows one moment of a session, as text or as JSON."""
 
     def __init__(self, observer: Observer, now: float) -> None:
         self._observer, self._state, self._now = observer, observer.state, now
@@ -50,7 +50,7 @@ class StatusView:
 
     def text(self) -> str:
         state, session = self._state, self._observer.session
-        stages, pipelines, lines = self._survey()
+        stages, pipelines, lines = self._tally()
         sections = [
             phrases.table([*phrases.heading(self._observer), *self._facts()]),
             self._stage_table(stages),
@@ -62,15 +62,16 @@ class StatusView:
         return printable(phrases.paragraphs(sections))
 
     def about(self, tasks: Sequence[TaskState]) -> str:
-        """What each of these tasks does, or waits for."""
+        """Says what each of these tasks does, or waits for."""
         shown = nsmallest(_TASKS_SHOWN, tasks, key=lambda task: task.ended is not None)
         lines = [f"{task.path}: {self._doing(task)}" for task in shown]
-        more = [f"... and {count(len(tasks) - len(shown), 'more task')}."] * (len(tasks) > len(shown))
-        return printable("\n".join(lines + more))
+        if more := len(tasks) - len(shown):
+            lines.append(f"... and {count(more, 'more task')}.")
+        return printable("\n".join(lines))
 
     def as_json(self, tasks: Sequence[TaskState] | None) -> dict[str, Any]:
         observer, state, job = self._observer, self._state, self._job
-        stages, pipelines, lines = self._survey()
+        stages, pipelines, lines = self._tally()
         queued = (
             observer.job if observer.job and observer.job.phase == "queued" and not state.started else None
         )
@@ -93,7 +94,7 @@ class StatusView:
             ],
             "recent_failures": [
                 {"time": record.time, "path": task.path, "cause": record.cause, "retried": _is_retry(record)}
-                for record, task in self._setbacks()
+                for record, task in self._recent_failures()
             ],
         }
         if tasks is not None:
@@ -104,29 +105,33 @@ class StatusView:
             ]
         return found
 
-    def _survey(self) -> tuple[list[_Row], list[tuple[PipelineState, Counter[str]]], list[_Line]]:
-        """One walk over the tasks. Stages of the same name count together, across all pipelines."""
+    def _tally(self) -> tuple[list[_Row], list[tuple[PipelineState, Counter[str]]], list[_WaitGroup]]:
+        """Counts the tasks by stage, by pipeline and by why they wait, in one walk.
+
+        Stages of the same name count together, across all pipelines.
+        """
         exact: dict[str, _Row] = {}
-        families: dict[str, str] = {}
-        pipelines, lines = [], dict[str, _Line]()
+        merged_names: dict[str, str] = {}
+        pipelines, lines = [], dict[str, _WaitGroup]()
         for pipeline in self._state.pipelines.values():
             own: Counter[str] = Counter()
             for position, stage in enumerate(pipeline.stages):
                 name = "services" if pipeline.spec.services else stage.spec.name or f"stage {position + 1}"
                 if (row := exact.get(name)) is None:
-                    row, families[name] = exact.setdefault(name, _Row(name)), stage_name(stage, position)
+                    row = exact[name] = _Row(name)
+                    merged_names[name] = stage_name(stage, position)
                 for task in stage.tasks:
                     row.counts[task.state] += 1
                     own[task.state] += 1
                 if stage.unfinished:
-                    self._line_up(stage, lines)
+                    self._group_waiting(stage, lines)
             pipelines.append((pipeline, own))
         rows = list(exact.values())
         if len(rows) > _STAGES_SHOWN:
             merged: dict[str, _Row] = {}
             for row in rows:
-                if (first := merged.setdefault(families[row.name], row)) is not row:
-                    first.name = families[row.name]
+                if (first := merged.setdefault(merged_names[row.name], row)) is not row:
+                    first.name = merged_names[row.name]
                     first.counts.update(row.counts)
             rows = list(merged.values())
         # What holds a task up that could otherwise run says more than that a later stage waits its turn.
@@ -136,16 +141,20 @@ class StatusView:
             sorted(lines.values(), key=lambda line: (line.task.state != WAITING, -line.tasks)),
         )
 
-    def _line_up(self, stage: StageState, lines: dict[str, _Line]) -> None:
+    def _group_waiting(self, stage: StageState, lines: dict[str, _WaitGroup]) -> None:
+        """Adds a stage's waiting tasks to the groups in `lines`."""
         of_stage = None
         for task in stage.tasks:
             if task.state == PENDING:
                 of_stage = of_stage or self._waits.for_stage(stage)
-            if (reason := of_stage if task.state == PENDING else self._waits.reason(task)) is None:
+            reason = of_stage if task.state == PENDING else self._waits.reason(task)
+            if reason is None:
                 continue
             # Tasks of different shapes lack different things.
             key = reason.message if reason.kind == "resources" else reason.kind
-            (lines.get(key) or lines.setdefault(key, _Line(task, reason))).tasks += 1
+            if key not in lines:
+                lines[key] = _WaitGroup(task, reason)
+            lines[key].tasks += 1
 
     def _facts(self) -> list[tuple[str, str]]:
         observer, state, job, now = self._observer, self._state, self._job, self._now
@@ -169,10 +178,9 @@ class StatusView:
             rows.append(("Time", f"submitted {duration(max(0, now - observer.allocations.submitted))} ago"))
         rows += self._finish()
         if state.ended is None and any(pipeline.held for pipeline in state.pipelines.values()):
-            attended = liveness.has_live_client(observer.session)
-            rows += (
-                [] if attended else [("Warning", "A callback is due, and the script does not seem to run.")]
-            )
+            has_client = liveness.has_live_client(observer.session)
+            if not has_client:
+                rows.append(("Warning", "A callback is due, and the script does not seem to run."))
         return rows + [("Warning", phrases.line(notice, 300)) for notice in phrases.warnings(state)[-3:]]
 
     def _finish(self) -> list[tuple[str, str]]:
@@ -192,18 +200,22 @@ class StatusView:
         return rows
 
     def _stage_table(self, stages: Sequence[_Row]) -> list[str]:
-        shown = {id(row) for row in nsmallest(_STAGES_SHOWN, stages, key=lambda row: _interest(row.counts))}
+        shown = {
+            id(row) for row in nsmallest(_STAGES_SHOWN, stages, key=lambda row: _display_order(row.counts))
+        }
         columns = [name for name in _STATES if self._state.counts[name] or name == DONE]
         rows = [("STAGE", "PROGRESS", *columns)]
         rows += [(phrases.line(r.name, 40), *_cells(r.counts, columns)) for r in stages if id(r) in shown]
-        more = len(stages) - len(shown)
-        return phrases.table(rows) + [f"... and {count(more, 'more stage')}"] * bool(more) if stages else []
+        lines = phrases.table(rows) if stages else []
+        if more := len(stages) - len(shown):
+            lines.append(f"... and {count(more, 'more stage')}")
+        return lines
 
     def _pipeline_table(self, pipelines: Sequence[tuple[PipelineState, Counter[str]]]) -> list[str]:
         if len(pipelines) < 2:
             return []
         most = len(pipelines) if len(pipelines) <= _PIPELINES_SHOWN + 2 else _PIPELINES_SHOWN
-        shown = nsmallest(most, pipelines, key=lambda pair: _interest(pair[1]))
+        shown = nsmallest(most, pipelines, key=lambda pair: _display_order(pair[1]))
         columns = [name for name in _STATES if self._state.counts[name] or name == DONE]
         rows = [("PIPELINE", "PROGRESS", *columns, "AT")]
         rows += [(phrases.line(each.name, 40), *_cells(counts, columns), _at(each)) for each, counts in shown]
@@ -213,10 +225,12 @@ class StatusView:
         all_of_them = ", ".join(f"{number:,} {phase}" for phase, number in phases.most_common())
         return [*phrases.table(rows), f"... of {count(len(pipelines), 'pipeline')}: {all_of_them}"]
 
-    def _setbacks(self) -> list[tuple[records.TaskEnded | records.TaskRetried, TaskState]]:
-        """The latest first."""
+    def _recent_failures(self) -> list[tuple[records.TaskEnded | records.TaskRetried, TaskState]]:
+        """Returns the recent failed attempts with their tasks, the latest first."""
         tasks = self._state.tasks
-        return [(each, tasks[each.uid]) for each in reversed(self._observer.setbacks) if each.uid in tasks]
+        return [
+            (each, tasks[each.uid]) for each in reversed(self._observer.recent_failures) if each.uid in tasks
+        ]
 
     def _failures(self) -> list[str]:
         lines = [
@@ -224,7 +238,7 @@ class StatusView:
             + (f" (attempt {record.attempt})" if isinstance(record, records.TaskRetried) else "")
             + (" (since done)" if task.state == DONE else "")
             + f": {phrases.ends(phrases.cause(record.cause), 160)}"
-            for record, task in self._setbacks()
+            for record, task in self._recent_failures()
             if record.cause
         ]
         broken = [pipeline for pipeline in self._state.pipelines.values() if pipeline.cause][-3:]
@@ -240,7 +254,7 @@ class StatusView:
         return task.state + (f": {phrases.cause(task.cause)}" if task.cause else "")
 
 
-def _waiting(lines: Sequence[_Line]) -> list[str]:
+def _waiting(lines: Sequence[_WaitGroup]) -> list[str]:
     shown = [
         f"  {phrases.line(line.task.path, 60)}"
         + (f" and {line.tasks - 1:,} more" if line.tasks > 1 else "")
@@ -260,7 +274,7 @@ def _all_states(counts: Counter[str]) -> dict[str, int]:
     return {name: counts[name] for name in _STATES}
 
 
-def _interest(counts: Counter[str]) -> tuple[bool, ...]:
+def _display_order(counts: Counter[str]) -> tuple[bool, ...]:
     return not counts[RUNNING], not counts[FAILED], not counts[WAITING], not counts[PENDING]
 
 
@@ -280,21 +294,26 @@ def _phase(pipeline: PipelineState, counts: Counter[str]) -> str:
         return "at a callback"
     if counts[WAITING] or counts[PENDING]:
         return "suspended" if pipeline.suspended else "waiting"
-    return "failed" if counts[FAILED] or pipeline.cause else "canceled" if counts[CANCELED] else "done"
+    if counts[FAILED] or pipeline.cause:
+        return "failed"
+    return "canceled" if counts[CANCELED] else "done"
 
 
 def _at(pipeline: PipelineState) -> str:
+    """Says where a pipeline stands, for the column AT."""
     if not pipeline.opened or pipeline.spec.services:
         return "suspended" if pipeline.suspended else ""
     if pipeline.ended and not any(task.state != DONE for stage in pipeline.stages for task in stage.tasks):
         return "failed" if pipeline.cause else "its end"
     name = phrases.line(pipeline.stages[pipeline.opened - 1].spec.name, 30)
     place = f"stage {pipeline.opened} of {len(pipeline.stages)}" + (f", {name}" if name else "")
-    return place + (", callback" if pipeline.held else ", suspended" if pipeline.suspended else "")
+    if pipeline.held:
+        return f"{place}, callback"
+    return f"{place}, suspended" if pipeline.suspended else place
 
 
 def _roughly(seconds: float) -> str:
-    """No more exact than an estimate can be."""
+    """Formats a duration no more exactly than an estimate can be."""
     if seconds < 90:
         return f"{max(1, round(seconds))} s"
     minutes = round(seconds / 60)

@@ -1,4 +1,4 @@
-"""How a run went: its counts, its failures grouped by cause, and the next command to type."""
+"""Sums up how a run went: its counts, its failures grouped by cause, and the next command to type."""
 
 import os
 import re
@@ -38,7 +38,7 @@ def render(session: Session, state: SessionState) -> str:
 
 
 def alike(state: SessionState) -> list[list[TaskState]]:
-    """The tasks that have a cause of their own, in groups: the failed first, and the largest first."""
+    """Returns the tasks that have a cause of their own, in groups: the failed first, and the largest first."""
     groups: dict[tuple[object, ...], list[TaskState]] = {}
     for task in state.tasks.values():
         if task.cause and (task.state == FAILED or task.cause != state.cause):
@@ -62,7 +62,7 @@ def failures(session: Session, state: SessionState) -> list[str]:
         why = f"[{first.cause.kind}] it was cut off" if first.cut_off else phrases.cause(first.cause)
         lines.append(f"  {first.state} {first.path}: {why}")
         if first.state == FAILED and first.cause.kind != "staging" and not first.cut_off:
-            lines += [f"    | {shorten(line, 200)}" for line in last_words(session, first, 3)]
+            lines += [f"    | {shorten(line, 200)}" for line in last_output(session, first, 3)]
         if others:
             lines.append(f"    and {count(len(others), 'more task')} alike: {names}")
     if rest := sum(map(len, ordered[_GROUPS_SHOWN:])):
@@ -72,30 +72,37 @@ def failures(session: Session, state: SessionState) -> list[str]:
 
 @lru_cache(maxsize=1024)
 def gist(cause: Cause) -> tuple[str, str]:
-    """Failures are alike if they differ only in numbers and paths, as the tasks of a sweep do."""
+    """Returns the key by which causes are grouped.
+
+    Failures are alike if they differ only in numbers and paths, as the tasks of a sweep do.
+    """
     return cause.kind, "" if cause.kind == "skipped" else re.sub(r"/[^\s:]*|\d+", "", cause.message)
 
 
-def last_words(session: Session, task: TaskState, lines: int) -> list[str]:
-    """From its error output; or from the other, where LAMMPS and many Fortran programs complain."""
+def last_output(session: Session, task: TaskState, lines: int) -> list[str]:
+    """Returns the last lines of a task's stderr, or else of its stdout, where LAMMPS and many Fortran programs
+    complain.
+    """
     sandbox = output.places(session, task).sandbox
-    if said := _own(output.tail(session, task, "stderr", 60), sandbox, lines):
+    if said := _program_output(output.tail(session, task, "stderr", 60), sandbox, lines):
         return said
-    return _own(output.tail(session, task, "stdout", 60), sandbox, lines)
+    return _program_output(output.tail(session, task, "stdout", 60), sandbox, lines)
 
 
 def own_output(path: str, lines: int) -> list[str]:
-    return _own(last_lines(path, 60), os.path.dirname(path), lines)
+    """Returns the last lines of an output file, without what the wrapper and the launcher have added."""
+    return _program_output(last_lines(path, 60), os.path.dirname(path), lines)
 
 
-def _own(tail: list[str], sandbox: str, lines: int) -> list[str]:
-    """The last lines before the wrapper's word of the failure; after it comes only the launcher's."""
+def _program_output(tail: list[str], sandbox: str, lines: int) -> list[str]:
+    """Returns the last lines before the wrapper's report of the failure; after it comes only the launcher's."""
     end = next((i for i, line in enumerate(tail) if line.startswith("ensemble: ")), len(tail))
     text = _BOILERPLATE.sub("", "".join(f"{line}\n" for line in tail[:end]))
     return text.replace(f"{sandbox}/", "").splitlines()[-lines:]
 
 
 def next_command(session: Session, state: SessionState) -> str:
+    """Returns the lines that tell the user how to go on, and what to inspect."""
     failed = next((task for task in state.tasks.values() if task.state == FAILED), None)
     argument = ""
     if failed:

@@ -1,4 +1,4 @@
-"""Why a task has not started, as far as the journal shows it."""
+"""Explains why a task has not started, as far as the journal shows it."""
 
 from collections.abc import Collection
 from functools import cached_property
@@ -20,7 +20,7 @@ class Reason(NamedTuple):
 
 
 class Waits:
-    """Answers for one moment."""
+    """Finds the reason why each task waits, at one moment of a session."""
 
     def __init__(self, observer: Observer, now: float) -> None:
         self._observer, self._state, self._now = observer, observer.state, now
@@ -32,7 +32,7 @@ class Waits:
         return Occupancy(current, self._state.tasks.values()) if current and current.live_nodes() else None
 
     def reason(self, task: TaskState) -> Reason | None:
-        """None for a task that runs or has ended."""
+        """Returns why a task waits, or None if it runs or has ended."""
         if task.state == PENDING:
             return self.for_stage(task.stage)
         if task.state != WAITING:
@@ -49,7 +49,7 @@ class Waits:
         return self._for_a_place(task)
 
     def for_stage(self, stage: StageState) -> Reason:
-        """For the tasks of a stage that has not begun."""
+        """Returns why the tasks of a stage that has not begun wait."""
         pipeline = stage.pipeline
         last = pipeline.stages[pipeline.opened - 1] if pipeline.opened else None
         if pipeline.suspended:
@@ -69,17 +69,21 @@ class Waits:
         return Reason("start_up", "its stage is about to begin; services start first")
 
     def _retry_at(self, task: TaskState) -> float:
-        """As the pilot's policy has it. A pause does not outlast its job."""
-        if (
-            not task.failed_attempts
-            or (last := task.failed_attempts[-1]).excused
-            or last.time < (self._state.started or 0)
-        ):
+        """Returns when the task's next attempt is due, by the same rule as the pilot's policy.
+
+        A pause does not outlast its job.
+        """
+        if not task.failed_attempts:
             return 0
-        first, charged = task.spec.retry_pause, sum(not each.excused for each in task.failed_attempts)
+        last = task.failed_attempts[-1]
+        if last.excused or last.time < (self._state.started or 0):
+            return 0
+        first = task.spec.retry_pause
+        charged = sum(not each.excused for each in task.failed_attempts)
         return last.time + min(first * 2.0 ** min(charged - 1, 20), max(first, _LONGEST_PAUSE))
 
     def _too_late(self, task: TaskState) -> Reason | None:
+        """Returns a reason if too little of the walltime is left for the task to start."""
         if (deadline := self._state.deadline) is None:
             return None
         left, spec = max(0, deadline - self._now), task.spec
@@ -94,6 +98,7 @@ class Waits:
         )
 
     def _for_a_place(self, task: TaskState) -> Reason:
+        """Returns why a task that is ready to start has not been placed."""
         only = None
         if label := task.spec.colocate:
             named = self._state.tasks.get(label)
@@ -112,7 +117,7 @@ class Waits:
 
     @cached_property
     def _leaders(self) -> dict[str, TaskState]:
-        """For each colocation label, the task that has chosen its nodes in this job, or will."""
+        """Maps each colocation label to the task that has chosen its nodes in this job, or will."""
         started = self._state.started or 0
         labelled = [
             task
@@ -125,11 +130,12 @@ class Waits:
         return first
 
     def _shortage(self, shape: Shape, only: frozenset[str] | None) -> Reason:
+        """Returns what such a task lacks, on the nodes in `only` if those are given."""
         if (job := self.occupancy) is None:
             return Reason("resources", "it waits for free cores or GPUs")
         rules = job.allocation.rules
         names: Collection[str] = only or job.nodes.keys()
-        launched, launcher = job.is_rationed(shape), self._observer.config.launch.method
+        launched, launcher = job.uses_launcher(shape), self._observer.config.launch.method
         if short := self._too_little(job, shape, names):
             if only:
                 return Reason("colocation", f"it is confined to {phrases.nodes(sorted(only))}, where {short}")
@@ -153,6 +159,7 @@ class Waits:
 
     @staticmethod
     def _too_little(job: Occupancy, shape: Shape, names: Collection[str]) -> str | None:
+        """Says which resource is short on these nodes. Returns None if the task would fit."""
         (cores, gpus), (free_cores, free_gpus) = job.need(shape), job.left(names)
         needs = f"it needs {phrases.cores_and_gpus(cores, gpus or None)}"
         free = phrases.cores_and_gpus(free_cores, free_gpus if gpus else None)

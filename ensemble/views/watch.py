@@ -1,4 +1,4 @@
-"""Views that go on until the session, or a task, has ended."""
+"""Runs the views that go on until the session, or a task, has ended."""
 
 import os
 import shutil
@@ -21,7 +21,10 @@ _LONGEST_SILENCE_SECONDS = 120
 
 
 def watch(observer: Observer, draw: Callable[[], str], is_over: Callable[[], bool], in_place: bool) -> None:
-    """A terminal gets one picture that changes. A log gets a further one when a count has changed."""
+    """Draws a view again and again until `is_over`.
+
+    A terminal gets one picture that changes. A log gets a further one when a count has changed.
+    """
     in_place = in_place and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
     began = shown_at = time.monotonic()
     shown, height = None, 0
@@ -34,7 +37,8 @@ def watch(observer: Observer, draw: Callable[[], str], is_over: Callable[[], boo
             height = _redraw(draw(), height, whole=over)
         elif over or (facts != shown and due):
             text = draw()
-            print("\n" * (shown is not None and "\n" in text) + text, flush=True)
+            gap = "\n" if shown is not None and "\n" in text else ""
+            print(gap + text, flush=True)
             shown, shown_at = facts, start
         if over:
             return
@@ -44,7 +48,10 @@ def watch(observer: Observer, draw: Callable[[], str], is_over: Callable[[], boo
 
 
 def _redraw(text: str, height: int, whole: bool) -> int:
-    """Lines that wrap or scroll away could not be written over, so only the last picture may have any."""
+    """Writes over the last picture, of `height` lines, and returns the new height.
+
+    Lines that wrap or scroll away could not be written over, so only the last picture may have any.
+    """
     columns, rows = shutil.get_terminal_size()
     back = f"\x1b[{height}F" if height else ""
     if whole:
@@ -62,7 +69,10 @@ def _redraw(text: str, height: int, whole: bool) -> int:
 
 
 def _fitted(text: str, columns: int, rows: int) -> list[str]:
-    """Long lines are folded. The tallest sections lose their last entries, so that the failures stay in view."""
+    """Fits text into the terminal.
+
+    Long lines are folded. The tallest sections lose their last entries, so that the failures stay in view.
+    """
     sections = [
         [textwrap.wrap(line, columns, subsequent_indent="    ") or [""] for line in section.split("\n")]
         for section in text.split("\n\n")
@@ -88,10 +98,11 @@ def follow_output(observer: Observer, task: TaskState) -> None:
     while True:
         # Looked at first: all that an ended task has written is then there to be read.
         over = task.state in FINAL and not (task.cut_off and observer.state.continues)
-        for reader, target in readers if task.attempts else ():
-            while text := reader.read():
-                target.write(text)
-                target.flush()
+        if task.attempts:
+            for reader, target in readers:
+                while text := reader.read():
+                    target.write(text)
+                    target.flush()
         if over or observer.state.tasks.get(uid) is not task:  # A callback may have replaced it.
             return
         time.sleep(_OUTPUT_SECONDS)

@@ -1,1 +1,1 @@
-"""What the user describes, in Python or YAML, and its translation into what the pilot runs."""
+"""Holds what the user describes, in Python or YAML, and translates it into what the pilot runs."""

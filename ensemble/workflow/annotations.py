@@ -1,4 +1,4 @@
-"""What a task says that it reads and writes. It moves no file and changes no order."""
+"""Records what a task says that it reads and writes. An annotation moves no file and changes no order."""
 
 import warnings
 from collections.abc import Iterable, Mapping
@@ -10,10 +10,12 @@ KEYS = ("inputs", "outputs", "depends_on")
 
 
 class Annotations(dict[str, list[str]]):
-    """`inputs`, `outputs` and `depends_on`, by item or by attribute."""
+    """Holds a task's `inputs`, `outputs` and `depends_on`, which can be read by item or by attribute."""
 
     def __init__(self, given: Mapping[str, Iterable[str]] | None = None) -> None:
-        if not isinstance(given := {} if given is None else given, Mapping) or set(given) - set(KEYS):
+        if given is None:
+            given = {}
+        if not isinstance(given, Mapping) or set(given) - set(KEYS):
             raise ValueError(f"expected a dict of {', '.join(KEYS)}, not {given!r}; use annotate()")
         super().__init__({key: list(map(str, _listed(given.get(key)))) for key in KEYS})
 
@@ -30,7 +32,8 @@ class Annotations(dict[str, list[str]]):
 
     def add(self, inputs: object, outputs: object, owner: str) -> None:
         for entry in _listed(inputs):
-            for producer, names in entry.items() if isinstance(entry, Mapping) else [(None, entry)]:
+            pairs = entry.items() if isinstance(entry, Mapping) else [(None, entry)]
+            for producer, names in pairs:
                 if producer is not None and not hasattr(producer, "uid"):
                     raise EnTKTypeError(f"{owner}: annotate: expected {{task: file name}}, not {entry!r}.")
                 origin = "" if producer is None else f"{producer.uid}:"
@@ -42,7 +45,10 @@ class Annotations(dict[str, list[str]]):
             self._extend("outputs", [name])
 
     def check(self, earlier: Mapping[str, "Annotations"], owner: str) -> None:
-        """`earlier` are those of the tasks before this one in its pipeline, by uid."""
+        """Refuses an input that no earlier task declares as its output.
+
+        `earlier` has the annotations of the tasks before this one in its pipeline, by uid.
+        """
         for entry in self["inputs"]:
             uid, _, name = entry.partition(":")
             if uid in self["depends_on"] and (uid not in earlier or name not in earlier[uid]["outputs"]):
@@ -56,4 +62,6 @@ class Annotations(dict[str, list[str]]):
 
 
 def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple | set) else [value] if value else []
+    if isinstance(value, list | tuple | set):
+        return list(value)
+    return [value] if value else []

@@ -1,4 +1,7 @@
-"""EnTK's `cpu_reqs` and `gpu_reqs`, in both spellings, and its conversions. Only the workflow sees them."""
+"""Translates EnTK's `cpu_reqs` and `gpu_reqs`, in both spellings, and makes its conversions.
+
+Only the workflow sees them.
+"""
 
 from collections.abc import Iterator, Mapping, MutableMapping
 from pathlib import PurePath
@@ -30,7 +33,10 @@ def _keys(kind: str) -> list[str]:
 
 
 def _new_key(kind: str, key: object) -> str | None:
-    return f"{kind[:3]}_{_OLD_KEYS[key]}" if key in _OLD_KEYS else str(key) if key in _keys(kind) else None
+    """Returns the current spelling of a requirement's key, or None if it is unknown."""
+    if key in _OLD_KEYS:
+        return f"{kind[:3]}_{_OLD_KEYS[key]}"
+    return str(key) if key in _keys(kind) else None
 
 
 def _unknown(kind: str, key: object) -> str:
@@ -69,8 +75,10 @@ def expand(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def replacement(kind: str, given: object, entk: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields for `task.cpu_reqs = given`: what it leaves out goes back to its default."""
-    if isinstance(given := {} if given is None else given, Mapping):
+    """Returns the fields for `task.cpu_reqs = given`: what it leaves out goes back to its default."""
+    if given is None:
+        given = {}
+    if isinstance(given, Mapping):
         said = {_new_key(kind, key) for key in given}
         given = {**dict.fromkeys(key for key in _keys(kind) if key not in said), **given}
     kept = {key: value for key, value in entk.items() if key != OLD_STYLE or kind != "cpu_reqs"}
@@ -78,13 +86,16 @@ def replacement(kind: str, given: object, entk: Mapping[str, Any]) -> dict[str, 
 
 
 def fields_in_requirements(task: Any) -> set[str]:
-    """A dict of the task leaves these out, so that a script can edit its `cpu_reqs` without contradiction."""
+    """Returns the fields that `cpu_reqs` and `gpu_reqs` repeat.
+
+    A dict of the task leaves these out, so that a script can edit its `cpu_reqs` without contradiction.
+    """
     fields = {*_FIELDS.values(), *(flag for flag, _ in _FLAGS.values())}
     return fields - {"threads_per_rank"} if task.cores_per_rank else fields
 
 
 def converted(given: Mapping[str, Any]) -> dict[str, Any]:
-    """What EnTK takes from a script beyond the types of our fields, which YAML has too."""
+    """Converts the values that EnTK takes from a script beyond the types of our fields, which YAML has too."""
     data = dict(given)
     for key in data.keys() & {"name", "uid", "path"}:
         if isinstance(data[key], int | float | PurePath):
@@ -105,14 +116,16 @@ def as_written(error: InputError, data: Mapping[str, Any], owner: str) -> InputE
     if field.startswith("tags.") and isinstance(error, UnknownField):
         return UnknownTag(str(error))
     for kind in REQUIREMENTS:
-        for spelt in data[kind] if isinstance(data.get(kind), Mapping) and field not in data else ():
+        if field in data or not isinstance(data.get(kind), Mapping):
+            continue
+        for spelt in data[kind]:
             if _FIELDS.get(_new_key(kind, spelt) or "") == field:
                 return type(error)(f"{owner}: {kind}.{spelt}: {rest}")
     return error
 
 
 class Requirements(MutableMapping[str, Any]):
-    """A live view of a task's keywords, by item or by attribute."""
+    """Shows a task's keywords as `cpu_reqs` or `gpu_reqs`, by item or by attribute. Writes go to the task."""
 
     def __init__(self, task: Any, kind: str) -> None:
         vars(self).update(_task=task, _kind=kind)
@@ -128,7 +141,9 @@ class Requirements(MutableMapping[str, Any]):
         written = task.entk.get(key)
         if key in _FLAGS:
             flag, word = _FLAGS[key]
-            return word if getattr(task, flag) else None if written == word else written
+            if getattr(task, flag):
+                return word
+            return None if written == word else written
         return 1 if key == "gpu_threads" and written is None else written
 
     def __setitem__(self, key: str, value: Any) -> None:

@@ -1,4 +1,4 @@
-"""From descriptions to the clean form that the journal stores and the pilot runs."""
+"""Compiles descriptions to the form that the journal stores and the pilot runs."""
 
 import re
 import threading
@@ -23,6 +23,8 @@ _RANK_VARIABLE = re.compile(
 
 @dataclass
 class Workflow:
+    """Holds the compiled pipelines of a run, and what has to be done before and after them."""
+
     pipelines: list[PipelineSpec]
     place: Callable[[str], str] = field(default=lambda uid: "")
     """Where a task is written, as `file:line: `, if that is known."""
@@ -35,14 +37,14 @@ class Workflow:
 
 
 class TaskProblem(Exception):
-    """What is wrong with one field; the caller knows where the task is."""
+    """Says what is wrong with one field; the caller knows where the task is."""
 
     def __init__(self, key: str, message: str, kind: type[InputError] = EnTKValueError) -> None:
         self.key, self.message, self.kind = key, message, kind
 
 
 def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
-    """`retries` is for a task that does not say."""
+    """Returns the spec of a task, or raises `TaskProblem`. `retries` is for a task that does not set its own."""
     groups = task.rank_groups or [_all_ranks(task.ranks)]
     if task.rank_groups and task.ranks not in (1, total := sum(group.ranks for group in groups)):
         raise TaskProblem("ranks", f"it is {task.ranks}, but rank_groups add up to {total}. Leave it out.")
@@ -52,12 +54,14 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
     shape = Shape(
         tuple(_ranks(task, group) for group in groups), task.ranks_per_node or 0, task.mpi, task.priority
     )
+    pre_exec = _steps("pre_exec", task.pre_exec, shape.ranks)
+    post_exec = _steps("post_exec", task.post_exec, shape.ranks)
     recipe = Recipe(
         programs,
         environment=_environment(task.environment),
         pre_launch=tuple(task.pre_launch),
-        pre_exec=(pre_exec := _steps("pre_exec", task.pre_exec, shape.ranks)),
-        post_exec=(post_exec := _steps("post_exec", task.post_exec, shape.ranks)),
+        pre_exec=pre_exec,
+        post_exec=post_exec,
         post_launch=tuple(task.post_launch),
         exec_scope=_scope(task, pre_exec + post_exec),
         openmp=task.openmp,
@@ -72,8 +76,14 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
             "timeout", "it is shorter than `duration`, so the task could never finish. Raise it."
         )
     return TaskSpec(
-        uid, shape, recipe, task.name, "." if task.sandbox is False else task.sandbox, task.stdout, task.stderr,
-        task.error_is_fatal,
+        uid,
+        shape,
+        recipe,
+        name=task.name,
+        sandbox="." if task.sandbox is False else task.sandbox,
+        stdout=task.stdout,
+        stderr=task.stderr,
+        fatal=task.error_is_fatal,
         logged=task.sandbox is False,
         retries=retries if task.retries is None else task.retries,
         retry_pause=task.retry_pause,
@@ -87,7 +97,7 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
         colocate_strictly=bool(task.tag and not tags.get("colocate")),
         exclusive=bool(tags.get("exclusive")),
         python_env=task.python_env,
-    )  # fmt: skip
+    )
 
 
 @lru_cache(maxsize=256)
@@ -160,6 +170,7 @@ def _environment(variables: Mapping[str, str]) -> tuple[tuple[str, Word], ...]:
 
 
 def _scope(task: TaskFields, steps: tuple[str | ForRank, ...]) -> ExecScope:
+    """Decides whether `pre_exec` and `post_exec` run once for the task, or in every rank."""
     texts = [step for step in steps if isinstance(step, str)]
     if len(texts) < len(steps):
         if task.exec_scope == "task":

@@ -1,4 +1,4 @@
-"""The fields of a task, the same in Python and in YAML."""
+"""Defines the fields of a task, which are the same in Python and in YAML."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
@@ -55,6 +55,8 @@ class RankGroup(Input):
 
 
 class TaskFields(Input):
+    """Describes a task: its command, its resources, its retries and its files."""
+
     name: Name = ""
     executable: Executable = ""
     arguments: Texts = Field(default_factory=list)

@@ -1,4 +1,4 @@
-"""The types of a description's fields, with EnTK's conversions, and pydantic's errors as ours."""
+"""Defines the types of a description's fields, with EnTK's conversions, and turns pydantic's errors into ours."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -60,7 +60,10 @@ def parts_of(text: str) -> tuple[Part, ...]:
 
 
 def validated(model: type[_Model], data: object, owner: str) -> _Model:
-    """`owner` names the object in an error."""
+    """Validates `data` as a `model`, and raises EnTK's kind of error if it is wrong.
+
+    `owner` names the object in an error.
+    """
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -92,7 +95,7 @@ def _name(name: str) -> str:
 
 
 def _executable(value: object) -> object:
-    """Old EnTK takes a list, and uses its first entry."""
+    """Returns the executable of a value that may be a list. Old EnTK takes a list, and uses its first entry."""
     return (value[0] if value else "") if isinstance(value, list | tuple) else value
 
 
@@ -109,14 +112,14 @@ def _gpus(value: object) -> float:
 
 
 def _step(value: object) -> str | dict[str, list[str]]:
-    """Shell text, or by rank: `{'0': 'text', '1': ['text', 'more']}`."""
+    """Validates a step, which is shell text, or texts by rank: `{'0': 'text', '1': ['text', 'more']}`."""
     if not (isinstance(value, Mapping) and value and all(str(key).isdecimal() for key in value)):
         return to_text(value)
     return {str(int(rank)): [to_text(text) for text in as_list(texts)] for rank, texts in value.items()}  # type: ignore[attr-defined]
 
 
 def total(text: str, units: Mapping[str, float], default: str) -> float:
-    """Of a text such as `1h30m`, which has been checked."""
+    """Adds up a text such as `1h30m`, which has been checked. A bare number has the `default` unit."""
     return sum(float(n) * units[unit or default] for n, unit in re.findall(r"([\d.]+) *([a-z]*)", text))
 
 
@@ -132,6 +135,12 @@ def _seconds(value: object) -> float:
         raise ValueError(f"expected seconds, such as 90, or 00:01:30, or 1m30s, not {value!r}")
     seconds = total(text, _SECONDS, "s")
     return int(seconds) if seconds == int(seconds) else seconds
+
+
+def _sandbox(value: object) -> str | Literal[False]:
+    if value is False:
+        return False
+    return "" if value is True else to_text(value)
 
 
 def _uid(uid: str) -> str:
@@ -150,7 +159,7 @@ _Step = Annotated[
 ]
 Sandbox = Annotated[
     str | Literal[False],
-    PlainValidator(lambda v: v if v is False else "" if v is True else to_text(v)),
+    PlainValidator(_sandbox),
     _SCALAR,
 ]
 Steps = Annotated[list[_Step], BeforeValidator(as_list)]

@@ -1,4 +1,4 @@
-"""Uids and states, which pipelines, stages and tasks have alike."""
+"""Gives out uids and checks states, for pipelines, stages and tasks alike."""
 
 import threading
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ def next_uid(kind: str) -> str:
 
 
 def skip_past(uids: Iterable[str]) -> None:
-    """None of these is given out any more."""
+    """Makes sure that none of these uids is given out any more."""
     for kind, _, number in (each.partition(".") for each in uids):
         if kind in _NEXT and number.isdecimal():
             _NEXT[kind] = max(_NEXT[kind], int(number) + 1)

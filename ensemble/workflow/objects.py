@@ -23,8 +23,10 @@ _Part = TypeVar("_Part", Task, Pipeline)
 
 @dataclass
 class Compiler:
+    """Checks a script's pipelines, stages and tasks, and compiles each to its spec."""
+
     retries: int = 0
-    """For tasks that do not say."""
+    """The retries of tasks that do not set their own."""
     fresh: bool = True
     """Whether objects that have been run are refused."""
     seen: dict[str, str] = field(default_factory=dict)
@@ -82,6 +84,7 @@ class Compiler:
         return replace(spec, annotations=task.annotations.as_tuples()) if task.annotations else spec
 
     def _enter(self, part: Pipeline | Stage | Task, parent: str) -> str:
+        """Notes an object's uid and returns its path. Refuses one that is used twice, or has been run."""
         path = parent + (part.name or part.uid)
         if self.fresh and part.state not in (states.INITIAL, states.SUSPENDED):
             raise EnTKValueError(f"{path}: this has been run already (it is {part.state}). Make a new one.")
@@ -94,6 +97,7 @@ class Compiler:
 
 
 def _with_a_command(task: Task, fields: TaskFields) -> TaskFields:
+    """Checks that a task has a function or a command but not both, and gives a function its executable."""
     if task.function is None:
         if task.args or task.kwargs:
             raise TaskProblem("args", "`args` and `kwargs` go with `function`. A command takes `arguments`.")
@@ -123,5 +127,5 @@ def compile_objects(pipelines: object, fresh: bool = True) -> Workflow:
 
 
 def in_order(parts: Iterable[_Part]) -> list[_Part]:
-    """The members of a set, as they were made."""
+    """Returns the members of a set in the order in which they were made."""
     return sorted(parts, key=lambda part: (len(part.uid), part.uid))

@@ -1,4 +1,4 @@
-"""Stages and pipelines. They are plain objects, since scripts subclass them and add attributes.
+"""Defines stages and pipelines. They are plain objects, since scripts subclass them and add attributes.
 
 For the same reason, what EnTK's classes lack is kept out of their namespace, or has the prefix `_ens`.
 """
@@ -27,6 +27,8 @@ class _Identity(Input):
 
 
 class _Part:
+    """Holds what stages and pipelines have in common: a uid, a name, a state and its history."""
+
     def __init__(self, name: str | None, unknown: Iterable[str], known: Iterable[str]) -> None:
         for key in unknown:
             raise UnknownField(f"{_kind(self).title()} has no keyword '{key}'. {suggest(key, known)}")
@@ -87,7 +89,7 @@ class _Part:
 
 
 class Stage(_Part):
-    """Tasks that may run at the same time."""
+    """A stage is a set of tasks that may run at the same time."""
 
     def __init__(
         self,
@@ -157,7 +159,7 @@ class Stage(_Part):
 
 
 class Pipeline(_Part):
-    """Stages that run one after another."""
+    """A pipeline is a list of stages that run one after another."""
 
     def __init__(
         self, name: str | None = None, stages: Stage | Iterable[Stage] = (), **unknown: object
@@ -186,7 +188,7 @@ class Pipeline(_Part):
 
     @property
     def current_stage(self) -> int:
-        """Counts from 1, and stays on the last stage at the end."""
+        """Returns the number of the current stage. It counts from 1, and stays on the last stage at the end."""
         return max(self._ens_opened, min(1, len(self._stages)))
 
     @property
@@ -195,7 +197,7 @@ class Pipeline(_Part):
 
     @property
     def lock(self) -> "threading.RLock":
-        """Held during its callbacks."""
+        """Returns the lock that is held during the pipeline's callbacks."""
         return self._ens_lock
 
     def add_stages(self, stages: Stage | Iterable[Stage]) -> None:
@@ -207,7 +209,7 @@ class Pipeline(_Part):
         changes.touch(self.uid)
 
     def suspend(self) -> None:
-        """No further stage begins. Tasks of the current one go on."""
+        """Keeps any further stage from beginning. Tasks of the current one go on."""
         if self.state == states.SUSPENDED:
             raise EnTKError(f"{_label(self)} is suspended already.")
         self._ens_resumes_to, self.state = self.state, states.SUSPENDED
@@ -230,7 +232,10 @@ class Pipeline(_Part):
 
 
 def progress(pipeline: Pipeline, state: str, opened: int | None = None, last_word: bool = False) -> None:
-    """News from the run. Until that is over, a suspended pipeline keeps it for its `resume()`."""
+    """Sets a pipeline's state from the run.
+
+    Until the run is over, a suspended pipeline only keeps the new state for its `resume()`.
+    """
     pipeline._ens_opened = opened or pipeline._ens_opened
     if pipeline.state == states.SUSPENDED and not last_word:
         pipeline._ens_resumes_to = state
@@ -269,8 +274,9 @@ def _check_not_begun(stage: Stage) -> None:
 
 def _members(owner: _Part, given: object, kind: type[_Member]) -> list[_Member]:
     members: list[Any] = list(given) if isinstance(given, list | set | tuple) else [given]
-    if wrong := [member for member in members if not isinstance(member, kind)] or not members:
-        found = repr(wrong[0]) if isinstance(wrong, list) else "an empty collection"
+    wrong = [member for member in members if not isinstance(member, kind)]
+    if wrong or not members:
+        found = repr(wrong[0]) if wrong else "an empty collection"
         raise EnTKTypeError(f"{_label(owner)}: expected a {kind.__name__} or a list of them, not {found}.")
     return members
 

@@ -1,4 +1,4 @@
-"""`python_envs` as the user writes it."""
+"""Defines `python_envs` as the user writes it."""
 
 import os
 from typing import Annotated, Any
@@ -10,6 +10,8 @@ from resource_configs.validation import Input, key_error
 
 
 class PythonEnv(Input):
+    """Names an existing Python environment, or lists the requirements to build one from."""
+
     path: Text = ""
     """The directory of an existing environment, or the name of a conda environment."""
     requirements: Texts | None = None

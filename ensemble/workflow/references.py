@@ -19,6 +19,8 @@ def path_of(pipeline: PipelineSpec, stage: StageSpec, task: TaskSpec) -> str:
 
 
 class _Entry(NamedTuple):
+    """Holds a task with its pipeline, and the position of its stage there."""
+
     pipeline: PipelineSpec
     position: int
     task: TaskSpec
@@ -37,11 +39,12 @@ class _Entry(NamedTuple):
 
 
 def _keys(part: PipelineSpec | StageSpec | TaskSpec) -> tuple[str, ...]:
+    """Returns the names by which a reference may call a pipeline, a stage or a task."""
     return (part.uid, part.name) if part.name else (part.uid, "None", "")
 
 
 class Directory:
-    """All tasks of a session, by the names that others may call them."""
+    """Indexes all tasks of a session by the names that others may call them, and resolves references."""
 
     def __init__(self, has_ended: Callable[[str], bool] = lambda uid: False) -> None:
         self.aliases: dict[str, str] = {}
@@ -66,7 +69,7 @@ class Directory:
         self._unread.append((pipeline, range(len(pipeline.stages))))
 
     def relink(self, pipeline: PipelineSpec, positions: Sequence[int]) -> PipelineSpec:
-        """The same for some stages of a pipeline, which a callback has changed or added."""
+        """Resolves some stages of a pipeline again, after a callback has changed or added them."""
         self._unread.append((pipeline, positions))
         return self._link(pipeline, positions, lambda uid: "", lenient_from=min(positions, default=0) + 1)
 
@@ -83,33 +86,36 @@ class Directory:
             lenient = lenient_from is not None and position >= lenient_from
             tasks = []
             for task in stages[position].tasks:
-                user = _Entry(pipeline, position, task)
+                referrer = _Entry(pipeline, position, task)
                 try:
-                    tasks.append(self._link_task(user, lenient))
+                    tasks.append(self._link_task(referrer, lenient))
                 except ValueError as error:
-                    raise Refused(f"{place(task.uid)}{user.path}: {error}") from None
+                    raise Refused(f"{place(task.uid)}{referrer.path}: {error}") from None
             stages[position] = replace(stages[position], tasks=tuple(tasks))
         return replace(pipeline, stages=tuple(stages))
 
-    def _link_task(self, user: _Entry, lenient: bool) -> TaskSpec:
-        task = user.task
+    def _link_task(self, referrer: _Entry, lenient: bool) -> TaskSpec:
+        task = referrer.task
         if task.inputs or task.outputs:
             inputs, outputs = (
-                tuple(self._transfer(t, user, lenient) for t in side) for side in (task.inputs, task.outputs)
+                tuple(self._transfer(t, referrer, lenient) for t in side)
+                for side in (task.inputs, task.outputs)
             )
             task = replace(task, inputs=inputs, outputs=outputs)
         if any(_may_refer(word) for program in task.recipe.programs for word in program.arguments):
             programs = (
-                replace(program, arguments=tuple(self._argument(word, user) for word in program.arguments))
+                replace(
+                    program, arguments=tuple(self._argument(word, referrer) for word in program.arguments)
+                )
                 for program in task.recipe.programs
             )
             task = replace(task, recipe=replace(task.recipe, programs=tuple(programs)))
         if task.colocate:
             task = replace(task, colocate=self.aliases.get(task.colocate, task.colocate))
             named = self._best(
-                list(self._entries(user.pipeline.uid, task.colocate))
+                list(self._entries(referrer.pipeline.uid, task.colocate))
                 or list(self._entries(None, task.colocate)),
-                user,
+                referrer,
             )
             if named is None and task.colocate_strictly and not lenient:
                 raise ValueError(
@@ -118,10 +124,9 @@ class Directory:
             task = replace(task, colocate=named.task.uid if named else task.colocate, colocate_strictly=False)
         return task
 
-    def _transfer(self, transfer: Transfer, user: _Entry, lenient: bool) -> Transfer:
-        (source, owner), (target, _) = (
-            self._place(side, user, lenient) for side in (transfer.source, transfer.target)
-        )
+    def _transfer(self, transfer: Transfer, referrer: _Entry, lenient: bool) -> Transfer:
+        source, owner = self._place(transfer.source, referrer, lenient)
+        target, _ = self._place(transfer.target, referrer, lenient)
         # Old EnTK's names for the output files, which scripts download.
         name = (
             transfer.source.path.partition("/")[2]
@@ -135,12 +140,12 @@ class Directory:
             otherwise = FilePlace("shared", join(owner.sandbox, real))
         return replace(transfer, source=source, target=target, otherwise=otherwise)
 
-    def _place(self, place: FilePlace, user: _Entry, lenient: bool) -> tuple[FilePlace, _Entry | None]:
+    def _place(self, place: FilePlace, referrer: _Entry, lenient: bool) -> tuple[FilePlace, _Entry | None]:
         if place.base != "reference":
-            return place, user if place.base == "task" else None
+            return place, referrer if place.base == "task" else None
         reference, _, rest = place.path.partition("/")
-        if found := self._find(reference, user):
-            if found.pipeline.uid == user.pipeline.uid and found.position > user.position:
+        if found := self._find(reference, referrer):
+            if found.pipeline.uid == referrer.pipeline.uid and found.position > referrer.position:
                 raise ValueError(
                     f"${reference} is {found.path}, which runs later. Refer to an earlier stage."
                 )
@@ -149,49 +154,55 @@ class Directory:
             return place, None
         known = (
             "$Pipeline_{}_Stage_{}_Task_{}".format(*e.path.split("/"))
-            for e in sorted(self._current.values(), key=lambda e: e.pipeline.uid != user.pipeline.uid)[:500]
-            if e.task.uid != user.task.uid
+            for e in sorted(self._current.values(), key=lambda e: e.pipeline.uid != referrer.pipeline.uid)[
+                :500
+            ]
+            if e.task.uid != referrer.task.uid
         )
         raise ValueError(f"${reference} names no task. {suggest('$' + reference, known)}")
 
-    def _argument(self, word: Word, user: _Entry) -> Word:
+    def _argument(self, word: Word, referrer: _Entry) -> Word:
         if not _may_refer(word):
             return word
         first, *others = (Part(word, literal=False),) if isinstance(word, str) else word
         reference, slash, rest = first.text[1:].partition("/")
-        if (found := self._find(reference, user)) is None:
+        if (found := self._find(reference, referrer)) is None:
             return word
         root = () if found.sandbox.startswith("/") else (Part("$ENSEMBLE_SHARED/", literal=False),)
         return (*root, Part(found.sandbox, literal=True), Part(slash + rest, literal=False), *others)
 
-    def _find(self, reference: str, user: _Entry) -> _Entry | None:
+    def _find(self, reference: str, referrer: _Entry) -> _Entry | None:
         names = [[self.aliases.get(name, name) for name in reading] for reading in readings(reference)]
         matches = [
             entry
             for pipeline, stage, task in names
             # Most references are to the task's own pipeline, whose name thousands of others may share.
-            for key in ([user.pipeline.uid] if pipeline in _keys(user.pipeline) else [])
+            for key in ([referrer.pipeline.uid] if pipeline in _keys(referrer.pipeline) else [])
             for entry in self._entries(key, task)
-            if stage in _keys(entry.stage) and entry.position < user.position
+            if stage in _keys(entry.stage) and entry.position < referrer.position
         ] or [
             entry
             for pipeline, stage, task in names
             for entry in self._entries(pipeline, task)
             if stage in _keys(entry.stage)
         ]
-        return self._best(matches, user)
+        return self._best(matches, referrer)
 
-    def _best(self, matches: Sequence[_Entry], user: _Entry) -> _Entry | None:
-        """Among equal names the latest wins, of those that are sure to have ended if there are any."""
+    def _best(self, matches: Sequence[_Entry], referrer: _Entry) -> _Entry | None:
+        """Chooses among the tasks that a reference matches.
+
+        Among equal names the latest wins, of those that are sure to have ended if there are any.
+        """
 
         def certainty(entry: _Entry) -> int:
-            if entry.pipeline.uid == user.pipeline.uid:
-                return 3 if entry.position < user.position else 0
+            if entry.pipeline.uid == referrer.pipeline.uid:
+                return 3 if entry.position < referrer.position else 0
             return 2 if self._has_ended(entry.task.uid) else 1
 
         return max(reversed(matches), key=certainty, default=None)
 
     def _entries(self, pipeline_key: str | None, task_key: str) -> Iterator[_Entry]:
+        """Returns the tasks with this name or uid, in the pipelines called `pipeline_key`, or in all if it is None."""
         # Read only now, since most workflows have no reference.
         for pipeline, positions in self._unread:
             for position in positions:

@@ -1,4 +1,4 @@
-"""The resource description: `resource_desc` in Python, `resource` in YAML."""
+"""Defines the resource description: `resource_desc` in Python, `resource` in YAML."""
 
 import os
 import platform
@@ -23,7 +23,10 @@ _SYSTEM_NAMES = ("SLURM_CLUSTER_NAME", "LMOD_SYSTEM_NAME", "TACC_SYSTEM")
 def _minutes(value: object) -> object:
     if isinstance(value, float):
         return ceil(value) if 0 < value < 1e9 else value
-    if not isinstance(value, str) or re.fullmatch(r"-?\d+", text := value.strip()):
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if re.fullmatch(r"-?\d+", text):
         return value
     if found := re.fullmatch(r"(\d+):(\d\d)", text):
         hours, minutes = int(found[1]), int(found[2])
@@ -49,6 +52,8 @@ _Minutes = Annotated[Count, BeforeValidator(_minutes), WithJsonSchema({"type": [
 
 
 class ResourceDescription(Input):
+    """Describes the batch job to ask for: the machine, the job's size and time, and how tasks are launched."""
+
     resource: Annotated[Line, BeforeValidator(lambda v: v.__fspath__() if hasattr(v, "__fspath__") else v)]
     walltime: _Minutes | None = None
     nodes: Count | None = None
@@ -97,13 +102,19 @@ class ResourceDescription(Input):
 
 
 def _is_here(label: str) -> bool:
-    """A job for one cluster must not be sent to another, only because both have Slurm."""
+    """Returns whether a resource's label names the cluster that this runs on.
+
+    A job for one cluster must not be sent to another, only because both have Slurm.
+    """
     names = [platform.node(), *(os.environ.get(name, "") for name in _SYSTEM_NAMES)]
     return re.split(r"[._]", label)[1].lower() in re.split(r"[^a-z0-9]+", " ".join(names).lower())
 
 
 def from_python(data: object) -> tuple[ResourceDescription, str | None]:
-    """With a warning about unknown keys, which EnTK ignores and scripts therefore have."""
+    """Validates a script's `resource_desc`, and returns it with a warning or None.
+
+    Unknown keys get only a warning, since EnTK ignores them and scripts therefore have them.
+    """
     if not isinstance(data, Mapping):
         raise EnTKTypeError(
             f"resource_desc must be a dict such as {{'resource': 'local.localhost'}}, not {data!r}."

@@ -1,4 +1,4 @@
-"""The entries of the staging lists: `source` or `source > target`, in all of EnTK's forms."""
+"""Parses the entries of the staging lists: `source` or `source > target`, in all of EnTK's forms."""
 
 import os
 import re
@@ -43,14 +43,18 @@ _HIDDEN = "\0"
 
 
 def _entry(value: object) -> str:
-    """`{source: ..., target: ...}` takes any file name, with `>` or blanks at its ends."""
+    """Validates one entry, and returns it as text.
+
+    `{source: ..., target: ...}` takes any file name, with `>` or blanks at its ends.
+    """
     if not isinstance(value, Mapping):
         return to_text(value)
     if "source" not in value or value.keys() - {"source", "target"}:
         raise ValueError(f"expected text, or a mapping with `source` and `target`, not {value!r}")
     parts: list[Part] = []
     for side in filter(None, (value["source"], value.get("target"))):
-        parts += [Part(">", literal=False)] if parts else []
+        if parts:
+            parts.append(Part(">", literal=False))
         for part in parts_of(to_text(side)):
             pieces = filter(None, re.split(r"([>\s]+)", part.text))
             parts += (Part(piece, part.literal or piece[0] == ">" or piece[0].isspace()) for piece in pieces)
@@ -62,7 +66,10 @@ Entries = Annotated[list[Annotated[str, PlainValidator(_entry), _SCHEMA]], Befor
 
 
 def parse(key: str, entry: str) -> Transfer:
-    """Raises ValueError, with the cause and the remedy."""
+    """Returns the transfer that an entry of the list `key` asks for.
+
+    Raises ValueError, with the cause and the remedy.
+    """
     action, source_base, target_base = _LISTS[key]
     syntax = "".join(_HIDDEN * len(part.text) if part.literal else part.text for part in parts_of(entry))
     found = re.fullmatch(r"\s*([^>]*?)\s*(?:>\s*([^>]*?)\s*)?", syntax) if syntax.count(">") < 2 else None
@@ -87,6 +94,7 @@ def parse(key: str, entry: str) -> Transfer:
 
 
 def _place(text: str, syntax: str, base: Base) -> FilePlace:
+    """Parses one side of an entry. `syntax` is `text` with its verbatim characters hidden."""
     if url := re.match(r"([a-z][a-z0-9+]*)://(localhost(?=/))?", syntax):
         rest = text[url.end() :]
         if url[1] in ("file", "endpoint"):
@@ -107,7 +115,7 @@ def _place(text: str, syntax: str, base: Base) -> FilePlace:
 
 
 def readings(reference: str) -> list[tuple[str, str, str]]:
-    """Each way to read `Pipeline_p_Stage_s_Task_t` as three names, which may have `_` in them."""
+    """Returns each way to read `Pipeline_p_Stage_s_Task_t` as three names, which may have `_` in them."""
     words = reference.split("_")
     if len(words) == 6:
         return [(words[1], words[3], words[5])]  # EnTK checks no keyword, and its own examples misspell them.

@@ -1,4 +1,4 @@
-"""A task as a script sees it: its description, and what has become of it."""
+"""Defines a task as a script sees it: its description, and what has become of it."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -41,6 +41,8 @@ def _kwargs(given: object) -> object:
 
 
 class _State(TaskFields):
+    """Validates all the fields of a `Task`: its description, and what a script or a run adds to that."""
+
     uid: Uid = Field(default_factory=lambda: identity.next_uid("task"))
     function: Callable[..., Any] | None = None
     args: Annotated[tuple[Any, ...], BeforeValidator(_args)] = ()
@@ -76,7 +78,10 @@ else:
 
 
 class Task(_Fields):
-    """One program, of one or more ranks. `Task(executable="./md", ranks=6)`, or set the fields one by one."""
+    """A task is one program, of one or more ranks.
+
+    Write `Task(executable="./md", ranks=6)`, or set the fields one by one.
+    """
 
     def __init__(self, from_dict: Mapping[str, Any] | None = None, **fields: Any) -> None:
         if not (from_dict is None or isinstance(from_dict, Mapping)):
@@ -109,7 +114,7 @@ class Task(_Fields):
         return compat.Requirements(self, "gpu_reqs")
 
     def annotate(self, inputs: object = None, outputs: object = None) -> None:
-        """An input is a file name, or `{producer: names}`."""
+        """Records the files that the task reads and writes. An input is a file name, or `{producer: names}`."""
         annotations = vars(self)["annotations"] = self.annotations or Annotations()
         annotations.add(inputs, outputs, _label(self))
 
@@ -217,7 +222,7 @@ Mapping.register(Task)
 
 
 def description(task: Task, owner: str) -> TaskFields:
-    """The fields as they are now, checked again: a list may have been changed in place."""
+    """Returns a task's fields as they are now, checked again: a list may have been changed in place."""
     values = vars(task)
     data = {key: values[key] for key, default in _DEFAULTS.items() if values[key] != default}
     if task.rank_groups:

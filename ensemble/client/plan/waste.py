@@ -105,7 +105,7 @@ class Waste:
         calls = f"calls of {plan.method.name}"
         if 0 < rules.max_launches <= launches:
             return f"{rules.max_launches:,} {calls} at once", "max_concurrent"
-        on_a_node = max(sum(rules.launches(t.task.spec.shape) for t in p.tenants) for p in plan.patterns)
+        on_a_node = max(sum(rules.launches(t.task.spec.shape) for t in p.tasks) for p in plan.patterns)
         if 0 < rules.max_launches_per_node <= on_a_node:
             return f"{rules.max_launches_per_node:,} {calls} on a node", "max_per_node"
         if not rules.max_multi_node:
@@ -133,9 +133,9 @@ class Waste:
             return
         for pattern in self._plan.patterns:
             users: dict[int, list[TaskState]] = {}
-            for tenant in pattern.tenants:
-                for gpu in {gpu for slot in tenant.slots for gpu in slot.gpus}:
-                    users.setdefault(gpu, []).append(tenant.task)
+            for on_node in pattern.tasks:
+                for gpu in {gpu for slot in on_node.slots for gpu in slot.gpus}:
+                    users.setdefault(gpu, []).append(on_node.task)
             if len(sharers := max(users.values(), key=len, default=[])) > 1:
                 yield (
                     f"{sharers[0].path} shares a GPU with {count(len(sharers) - 1, 'other task')}, but {name} "
@@ -167,7 +167,7 @@ class Waste:
         shapes = {placed.task.spec.shape for placed in self._placed}
         remedy = "Put more tasks or ranks side by side, or raise gpus_per_rank."
         for pattern in self._plan.patterns:
-            slots = [slot for tenant in pattern.tenants for slot in tenant.slots]
+            slots = [slot for on_node in pattern.tasks for slot in on_node.slots]
             if not 0 < len({gpu for slot in slots for gpu in slot.gpus}) < each:
                 continue
             if fair := self._fair_cores(slots):

@@ -1,1 +1,4 @@
-"""`ensemble report`: a session as one HTML page. The style and the scripts beside this file go into it."""
+"""Renders a session as one HTML page, for `ensemble report`.
+
+The style and the scripts beside this file go into it.
+"""

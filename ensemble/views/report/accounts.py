@@ -1,4 +1,4 @@
-"""Where the allocations' time went, in seconds of nodes, of cores and of GPUs.
+"""Works out where the allocations' time went, in seconds of nodes, of cores and of GPUs.
 
 A node counts as busy by the larger of two shares: of its cores that tasks hold, and of its GPUs. So a node
 whose GPUs are all at work is not idle for its spare cores, and no node is ever more than full.
@@ -48,17 +48,21 @@ def settle(
     attempts: Sequence[Attempt],
     now: float,
 ) -> Accounts:
+    """Divides the time of all jobs into start-up, work, failed work and idle time."""
     accounts = Accounts(Account(), Account(), Account())
     for allocation in allocations:
         started, ready, ended = span(allocation, now)
         for account, size in zip(accounts, _size(session, config, allocation), strict=True):
             account.total += size * (ended - started)
             account.start_up += size * (ready - started)
-        _sweep(allocation, [attempt for attempt in attempts if attempt.allocation is allocation], accounts)
+        _charge_attempts(
+            allocation, [attempt for attempt in attempts if attempt.allocation is allocation], accounts
+        )
     return accounts
 
 
 def _size(session: Session, config: Config, allocation: JobHistory) -> tuple[int, int, int]:
+    """Returns a job's numbers of nodes, cores and GPUs."""
     if kinds := allocation.nodes.values():
         return len(kinds), sum(kind.cores for kind in kinds), sum(kind.gpus for kind in kinds)
     # A job whose workers never joined was paid for all the same.
@@ -67,7 +71,8 @@ def _size(session: Session, config: Config, allocation: JobHistory) -> tuple[int
     return nodes, nodes * len(node.usable_cores) if node else 0, nodes * len(node.gpus) if node else 0
 
 
-def _sweep(allocation: JobHistory, attempts: Sequence[Attempt], accounts: Accounts) -> None:
+def _charge_attempts(allocation: JobHistory, attempts: Sequence[Attempt], accounts: Accounts) -> None:
+    """Goes through the starts and ends of a job's attempts in order, and charges the time between them."""
     nodes = {name: _Node(kind) for name, kind in allocation.nodes.items()}
     events = [(attempt.ended, -1, number) for number, attempt in enumerate(attempts)]
     events += [(attempt.started, 1, number) for number, attempt in enumerate(attempts)]
@@ -84,7 +89,10 @@ def _sweep(allocation: JobHistory, attempts: Sequence[Attempt], accounts: Accoun
 
 
 def _charge(node: _Node, seconds: float, accounts: Accounts) -> None:
-    (cores, lost_cores), (gpus, lost_gpus), kind = node.cores, node.gpus, node.kind
+    """Adds to the accounts what is held of a node for `seconds`."""
+    cores, lost_cores = node.cores
+    gpus, lost_gpus = node.gpus
+    kind = node.kind
     accounts.cores.work += cores * seconds
     accounts.cores.failed += lost_cores * seconds
     accounts.gpus.work += gpus * seconds

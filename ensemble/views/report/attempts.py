@@ -1,4 +1,4 @@
-"""Every attempt at every task. The state keeps only the last one of each."""
+"""Rebuilds every attempt at every task from the journal. The state keeps only the last one of each."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from ensemble.views.allocations import Allocations, JobHistory
 from launch_methods.layout import Layout
 
 Result = Literal["done", "running", "checkpointed", "failed", "canceled"]
+_RESULTS: dict[str, Result] = {DONE: "done", CANCELED: "canceled"}
 
 
 @dataclass(slots=True)
@@ -35,19 +36,21 @@ class Attempt:
 
 
 def span(allocation: JobHistory, now: float) -> tuple[float, float, float]:
-    """Its start, the end of its start-up, and its end; in that order, whatever the clocks have done."""
+    """Returns a job's start, the end of its start-up, and its end; in that order, whatever the clocks have done."""
     end = max(allocation.started, now if allocation.ended is None else allocation.ended)
     ready = end if allocation.ready is None else min(max(allocation.ready, allocation.started), end)
     return allocation.started, ready, end
 
 
 def attempts(history: Iterable[records.Record], allocations: Allocations, now: float) -> list[Attempt]:
-    """In the order of their starts. Each lies within its allocation."""
+    """Returns all attempts in the order of their starts. Each lies within its allocation."""
     found: list[Attempt] = []
     shapes: dict[str, Shape] = {}
     running: dict[str, Attempt] = {}
     staging: dict[str, Attempt] = {}
-    jobs, job, ready, end = iter(allocations.all), None, 0.0, 0.0
+    jobs = iter(allocations.all)
+    job = None
+    ready = end = 0.0
 
     def note(stages: Iterable[StageSpec | str]) -> None:
         shapes.update((t.uid, t.shape) for stage in stages if not isinstance(stage, str) for t in stage.tasks)
@@ -64,9 +67,7 @@ def attempts(history: Iterable[records.Record], allocations: Allocations, now: f
                 found.append(running[record.uid])
                 staging.pop(record.uid, None)
             case records.TaskEnded():
-                result: Result = (
-                    "done" if record.state == DONE else "canceled" if record.state == CANCELED else "failed"
-                )
+                result = _RESULTS.get(record.state, "failed")
                 if attempt := running.pop(record.uid, None) or staging.pop(record.uid, None):
                     close(attempt, record.time, result, record.cause)
                     attempt.observed = record.observed

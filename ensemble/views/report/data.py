@@ -1,4 +1,7 @@
-"""What the page's scripts draw from. It is in columns, and what repeats is stored once and referred to by number."""
+"""Gathers what the page's scripts draw from.
+
+It is in columns, and what repeats is stored once and referred to by number.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -24,17 +27,24 @@ _OUTPUTS_KEPT = 300
 
 
 class _Numbers(dict[_Key, int], Generic[_Key]):
+    """Gives each key the next number when it is first looked up."""
+
     def __missing__(self, key: _Key) -> int:
         self[key] = len(self)
         return self[key]
 
 
 def gather(observer: Observer, attempts: Sequence[Attempt], now: float) -> dict[str, Any]:
-    """Times are on an axis of seconds along which the allocations follow one another, without the queue."""
+    """Returns the data for the page's scripts.
+
+    Times are on an axis of seconds along which the allocations follow one another, without the queue.
+    """
     kinds: _Numbers[NodeType] = _Numbers()
     patterns: _Numbers[tuple[NodeType, Shape, tuple[Slot, ...]]] = _Numbers()
     causes: _Numbers[Cause | None] = _Numbers({None: 0})
-    allocations, shifts, rows, offset = [], {}, {}, 0.0
+    allocations = []
+    shifts, rows = {}, {}
+    offset = 0.0
     for allocation in observer.allocations.all:
         started, ready, ended = span(allocation, now)
         shifts[allocation] = shift = offset - started
@@ -44,14 +54,15 @@ def gather(observer: Observer, attempts: Sequence[Attempt], now: float) -> dict[
                 "unix": started,
                 "start": offset,
                 "ready": ready + shift,
-                "end": (offset := ended + shift),
+                "end": ended + shift,
                 "nodes": [_clean(name) for name in allocation.nodes],
                 "kinds": [kinds[kind] for kind in allocation.nodes.values()],
             }
         )
+        offset = ended + shift
 
     def place(attempt: Attempt) -> list[int]:
-        """In rank order: a first node, how many follow it, and their pattern; and so on."""
+        """Encodes where an attempt ran, in rank order: a first node, how many follow it, their pattern; and so on."""
         flat: list[int] = []
         nodes, row_of = attempt.allocation.nodes, rows[attempt.allocation]
         for run in (attempt.observed or attempt.layout).runs:
@@ -92,6 +103,7 @@ def gather(observer: Observer, attempts: Sequence[Attempt], now: float) -> dict[
 def _tasks(
     observer: Observer, attempts: Sequence[Attempt], causes: _Numbers[Cause | None]
 ) -> tuple[dict[str, Any], list[str]]:
+    """Returns the columns of the tasks, and the names of the stages that have a colour."""
     state = observer.state
     stages = {
         stage: "services" if pipeline.spec.services else stage_name(stage, position)
@@ -107,7 +119,8 @@ def _tasks(
             area[stages[task.stage]] += (attempt.ended - attempt.started) * attempt.shape.ranks
     largest = sorted(area, key=lambda name: -area[name])[:_COLOURS]
     legend = [name for name in dict.fromkeys(stages.values()) if name in largest]
-    colour, number_of = {name: i for i, name in enumerate(legend)}, {s: i for i, s in enumerate(stages)}
+    colour = {name: i for i, name in enumerate(legend)}
+    number_of = {stage: i for i, stage in enumerate(stages)}
     tasks = list(state.tasks.values())
     states: _Numbers[str] = _Numbers()
     columns = {
@@ -130,13 +143,14 @@ def _tasks(
 def _outputs(observer: Observer, tasks: Sequence[TaskState]) -> dict[int, str]:
     failed = [(number, task) for number, task in enumerate(tasks) if task.state == FAILED and task.attempts]
     ends = (
-        (number, summary.last_words(observer.session, task, 12)) for number, task in failed[:_OUTPUTS_KEPT]
+        (number, summary.last_output(observer.session, task, 12)) for number, task in failed[:_OUTPUTS_KEPT]
     )
     return {number: "\n".join(shorten(line, 300) for line in lines) for number, lines in ends if lines}
 
 
 def _kind(kind: NodeType) -> dict[str, Any]:
-    topology, domains = kind.topology, dict[tuple[int, int], dict[str, Any]]()
+    topology = kind.topology
+    domains: dict[tuple[int, int], dict[str, Any]] = {}
     domain_of = {core.index: (core.socket, core.numa) for core in topology.cores}
     several = len(set(domain_of.values())) > len({core.socket for core in topology.cores})
     for socket, numa in sorted(set(domain_of.values())):
@@ -160,7 +174,10 @@ def _kind(kind: NodeType) -> dict[str, Any]:
 def _pattern(
     kind: NodeType, shape: Shape, slots: tuple[Slot, ...], kinds: _Numbers[NodeType]
 ) -> dict[str, Any]:
-    """A band is a part of a node's row in the timeline: its top, its bottom, and how much of it is held."""
+    """Describes what a task's slots hold of one kind of node.
+
+    A band is a part of a node's row in the timeline: its top, its bottom, and how much of it is held.
+    """
     holding = kind.holding(shape, slots)
     threads = [float(holding.exactly.cpus >> cpu & 1) for core in kind.hardware.cores for cpu in core.cpus]
     core_of = kind.core_index

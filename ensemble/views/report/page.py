@@ -1,4 +1,4 @@
-"""The page itself. All but the charts is plain HTML, so it can be read and searched without scripts."""
+"""Renders the report's page. All but the charts is plain HTML, so it can be read and searched without scripts."""
 
 import base64
 import hashlib
@@ -29,7 +29,7 @@ _PARTS = {"start_up": "Start-up", "work": "Work", "failed": "Failed work", "idle
 
 
 def render(observer: Observer, now: float) -> str:
-    """The observer must have kept its history."""
+    """Returns the whole page. The observer must have kept its history."""
     session, state, jobs = observer.session, observer.state, observer.allocations.all
     tried = attempts(observer.history, observer.allocations, now)
     accounts = settle(session, observer.config, jobs, tried, now)
@@ -105,14 +105,12 @@ def _figures(observer: Observer, accounts: Accounts, now: float) -> Iterator[str
 
 
 def _unit(node_seconds: float) -> tuple[str, int]:
-    """A short trial would be all zeros in hours."""
-    return (
-        ("hours", 3600)
-        if node_seconds >= 3600
-        else ("minutes", 60)
-        if node_seconds >= 120
-        else ("seconds", 1)
-    )
+    """Chooses the unit of time, and returns its name and its seconds. A short trial would be all zeros in hours."""
+    if node_seconds >= 3600:
+        return "hours", 3600
+    if node_seconds >= 120:
+        return "minutes", 60
+    return "seconds", 1
 
 
 def _percent(part: float, whole: float) -> str:
@@ -178,11 +176,14 @@ def _failures(observer: Observer, tried: Sequence[Attempt]) -> Iterator[str]:
         )
     if rest := sum(map(len, groups[_GROUPS_SHOWN:])):
         yield f'<p class="note">And {count(rest, "task")} with other causes.</p>'
-    yield from _setbacks(observer, tried)
+    yield from _retried_attempts(observer, tried)
 
 
-def _setbacks(observer: Observer, tried: Sequence[Attempt]) -> Iterator[str]:
-    """Attempts that failed and were made again cost node-hours too, and their tasks no longer show it."""
+def _retried_attempts(observer: Observer, tried: Sequence[Attempt]) -> Iterator[str]:
+    """Yields the groups of attempts that failed and were made again.
+
+    They cost node-hours too, and their tasks no longer show it.
+    """
     tasks, last = observer.state.tasks, {attempt.uid: attempt for attempt in tried}
     groups: dict[tuple[str, str], list[Attempt]] = {}
     for attempt in tried:
@@ -204,7 +205,7 @@ def _setbacks(observer: Observer, tried: Sequence[Attempt]) -> Iterator[str]:
 
 def _group(kind: str, label: str, message: str, body: str, unfolded: bool) -> str:
     head = f'<span class="tag {kind}">{_text(label)}</span> {_text(shorten(message, 600))}'
-    return f"<details{' open' * unfolded}><summary>{head}</summary>{body}</details>"
+    return f"<details{' open' if unfolded else ''}><summary>{head}</summary>{body}</details>"
 
 
 def _names(tasks: Sequence[TaskState]) -> str:

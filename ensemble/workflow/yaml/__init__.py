@@ -1,1 +1,1 @@
-"""What turns a YAML file into many tasks: sweeps, defaults, placeholders and their quoting."""
+"""Turns a YAML file into many tasks, by sweeps, defaults, placeholders and their quoting."""

@@ -1,4 +1,4 @@
-"""From a document's outline to the workflow: compiles every copy of every task."""
+"""Builds the workflow from a document's outline, by compiling every copy of every task."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.workflow.yaml.outline import PipelineCopy, StageCopy
 from ensemble.workflow.yaml.placeholders import Problem
-from ensemble.workflow.yaml.sandboxes import Sandboxes, User
+from ensemble.workflow.yaml.sandboxes import Referrer, Sandboxes
 from ensemble.workflow.yaml.sweep import describe
 from ensemble.workflow.yaml.tasks import TaskTemplate
 from ensemble.workflow.yaml.template import Copy
@@ -16,6 +16,8 @@ MAX_GATHERED = 20_000_000
 
 
 class Builder:
+    """Compiles the outlined pipelines to their specs, and notes where each task is written."""
+
     def __init__(self, pipelines: Sequence[PipelineCopy], variables: Mapping[str, str]) -> None:
         self._pipelines = pipelines
         self._variables = variables
@@ -26,7 +28,7 @@ class Builder:
 
     @property
     def top(self) -> Copy:
-        """What placeholders mean outside all pipelines."""
+        """Returns what placeholders mean outside all pipelines."""
         return Copy(self._variables, find=partial(self._sandboxes.find, None))
 
     def try_out(self) -> None:
@@ -35,16 +37,16 @@ class Builder:
         for pipeline in self._pipelines:
             copies.setdefault(id(pipeline.written), []).append(pipeline)
         trials = [
-            (User(alike[0], position), stage, task, sweep, sweep.size * len(alike))
+            (Referrer(alike[0], position), stage, task, sweep, sweep.size * len(alike))
             for alike in copies.values()
             for position, stage in enumerate(self._stages(alike[0]))
             for task, sweep in stage.sweeps
         ]
         if all(number == 1 for *_, number in trials) and not any(t.templates for _, _, t, _, _ in trials):
             return  # A long list of plain tasks would only be compiled twice.
-        for user, stage, task, sweep, number in trials:
+        for referrer, stage, task, sweep, number in trials:
             copy = sweep.first(stage.outer)
-            copy.find = partial(self._sandboxes.find, user)
+            copy.find = partial(self._sandboxes.find, referrer)
             self._compile("task", task, copy)
             self._count_gathered(task, copy, number)
             if number == 1:
@@ -54,7 +56,7 @@ class Builder:
         specs = []
         for pipeline in self._pipelines:
             stages = tuple(
-                StageSpec(stage.uid, tuple(self._tasks(stage, User(pipeline, position))), stage.name)
+                StageSpec(stage.uid, tuple(self._tasks(stage, Referrer(pipeline, position))), stage.name)
                 for position, stage in enumerate(self._stages(pipeline))
             )
             specs.append(PipelineSpec(pipeline.uid, stages, pipeline.name))
@@ -68,8 +70,8 @@ class Builder:
             problem.copy = describe(pipeline.copy.values, self._variables)
             raise
 
-    def _tasks(self, stage: StageCopy, user: User) -> Iterator[TaskSpec]:
-        find = partial(self._sandboxes.find, user)
+    def _tasks(self, stage: StageCopy, referrer: Referrer) -> Iterator[TaskSpec]:
+        find = partial(self._sandboxes.find, referrer)
         for uid, task, copy in stage.tasks():
             copy.find = find
             self.locations.append(task.at)
@@ -85,6 +87,7 @@ class Builder:
             raise
 
     def _count_gathered(self, task: TaskTemplate, copy: Copy, copies: int) -> None:
+        """Adds up the paths that a task's `*` references gather over all its copies, and refuses too many."""
         for template in task.templates.values():
             for piece, at in template.sandboxes:
                 self._gathered += copies * len(copy.targets(piece, at)) if piece.gathers else 0

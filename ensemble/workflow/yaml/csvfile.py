@@ -1,4 +1,4 @@
-"""A table of cases, as people and spreadsheets save it.
+"""Reads a table of cases, as people and spreadsheets save it.
 
 Python's `csv` does not say whether a cell was quoted, and that decides whether its blanks count.
 """
@@ -40,7 +40,10 @@ _Row = tuple[int, list[str]]
 
 
 def read(path: Path, wanted: Collection[str], most_rows: int) -> Table:
-    """`wanted` are the names of all placeholders. They find the header, and the columns worth keeping."""
+    """Reads a CSV file.
+
+    `wanted` are the names of all placeholders. They find the header, and the columns worth keeping.
+    """
     text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
     text = re.sub(r"(?m)^```\w*$", "", text) if text.startswith("```") else text  # Copied from Markdown.
     if text.count("\n") > most_rows + _ROWS_TO_HEADER:
@@ -111,7 +114,11 @@ def _width(cells: Sequence[str]) -> int:
 
 
 def _find_header(path: Path, text: str, wanted: Collection[str]) -> tuple[str, int]:
-    """The first row that names the most placeholders; failing that, the first that is as wide as most are."""
+    """Returns the separator and the header's line.
+
+    The header is the first row that names the most placeholders; failing that, the first that is as wide as
+    most are.
+    """
     folded = {_folded(name) for name in wanted}
     candidates = []
     for separator in _SEPARATORS:
@@ -130,7 +137,10 @@ def _find_header(path: Path, text: str, wanted: Collection[str]) -> tuple[str, i
 
 
 def _columns(place: str, header: Sequence[str], wanted: Collection[str]) -> dict[str, int]:
-    """Letter case and punctuation count only between columns, or placeholders, that differ in nothing else."""
+    """Returns the index of each placeholder's column.
+
+    Letter case and punctuation count only between columns, or placeholders, that differ in nothing else.
+    """
     loose: dict[str, list[int]] = {}
     for index, cell in enumerate(header):
         if cell not in wanted:
@@ -148,7 +158,7 @@ def _columns(place: str, header: Sequence[str], wanted: Collection[str]) -> dict
 
 
 def _rows(path: Path, text: str, separator: str) -> Iterator[_Row]:
-    """Those that are not blank, each with the line that it starts in."""
+    """Yields the rows that are not blank, each with the line that it starts in."""
     blanks = _BLANKS.replace(separator, "")
     mark = re.escape(separator)
     cell = re.compile(

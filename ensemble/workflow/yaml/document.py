@@ -1,4 +1,4 @@
-"""The keys of an ensemble's file. A task's own keys are checked later, when its placeholders are filled."""
+"""Defines the keys of an ensemble's file. A task's own keys are checked later, when its placeholders are filled."""
 
 from typing import Annotated, Any
 
@@ -63,13 +63,15 @@ class Pipeline(Stage):
 
 
 class Files(Input):
-    """The top-level staging lists, which may name tasks and so are filled in last."""
+    """Holds the top-level staging lists, which may name tasks and so are filled in last."""
 
     shared_data: Entries = Field(default_factory=list)
     outputs: Entries = Field(default_factory=list)
 
 
 class Document(Pipeline):
+    """Describes a whole file. Its top level can also stand for a single pipeline, or a single stage."""
+
     name: Line = ""
     resource: (
         Annotated[

@@ -1,4 +1,4 @@
-"""The pipelines and stages that a document's sweeps make, with the uid of every task, but no task yet."""
+"""Lists the pipelines and stages that a document's sweeps make, with the uid of every task but no task yet."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import log10
@@ -36,6 +36,8 @@ class _WrittenStage(NamedTuple):
 
 
 class StageCopy(NamedTuple):
+    """Stands for a stage in one copy of its pipeline."""
+
     uid: str
     name: str
     outer: Copy
@@ -52,6 +54,8 @@ class StageCopy(NamedTuple):
 
 
 class PipelineCopy(NamedTuple):
+    """Stands for one of the pipelines that a sweep makes."""
+
     uid: str
     name: str
     copy: Copy
@@ -70,6 +74,8 @@ class PipelineCopy(NamedTuple):
 
 
 class _WrittenPipeline:
+    """Holds a pipeline as the file has it, before its sweep is expanded."""
+
     def __init__(self, data: document.Pipeline, at: Location, defaults: list[Layer], tables: Tables) -> None:
         self._at = at
         self.name = _Name(data.name if at else "", at)
@@ -88,12 +94,13 @@ class _WrittenPipeline:
         self._tasks = [task for stage in self.stages for task in stage.tasks]
 
     def copies(self, top: Copy) -> Iterator[tuple[Copy, int]]:
-        """Each with the number of its tasks."""
+        """Yields each copy of the pipeline, with the number of its tasks."""
         sweep = self._sweep.resolve(top) if self._sweep else ONCE
         size, uneven = 0, self._is_uneven(sweep)
         for values in sweep.copies(top.values):
             copy = Copy(values, sweep.offered)
-            size = sum(task.resolve(copy).size for task in self._tasks) if uneven or not size else size
+            if uneven or not size:
+                size = sum(task.resolve(copy).size for task in self._tasks)
             yield copy, size
 
     def count(self, top: Copy, before: int) -> int:
@@ -102,13 +109,15 @@ class _WrittenPipeline:
         at = self._sweep.at if self._sweep else self._at
         _check_count(before + sweep.size * len(self._tasks), at)
         even = not self._is_uneven(sweep)
-        for copy in [sweep.first(top)] if even else (copy for copy, _ in self.copies(top)):
+        copies = [sweep.first(top)] if even else (copy for copy, _ in self.copies(top))
+        for copy in copies:
             for task in self._tasks:
                 before += task.resolve(copy).size * (sweep.size if even else 1)
                 _check_count(before, task.sweep.at if task.sweep else at)
         return before
 
     def _is_uneven(self, sweep: Sweep) -> bool:
+        """Returns whether the copies may differ in size, because a task's sweep depends on the pipeline's."""
         return any(task.sweep and not task.sweep.names.isdisjoint(sweep.names) for task in self._tasks)
 
 
@@ -155,5 +164,6 @@ def pipelines(data: document.Document, variables: Mapping[str, str], tables: Tab
             except Problem as problem:
                 problem.copy = describe(copy.values, variables)
                 raise
-            stages, tasks = stages + len(pipeline.stages), tasks + size
+            stages += len(pipeline.stages)
+            tasks += size
     return copies

@@ -18,6 +18,8 @@ _STEPS = ("pre_launch", "pre_exec", "post_exec", "post_launch")
 
 
 class PaddingCheck:
+    """Checks each copy of one task for values that its shell would misread as octal."""
+
     def __init__(self, fields: Mapping[str, Any], names: set[str]) -> None:
         """`fields` are a task's as they are written, and `names` those of their placeholders."""
         self._fields, self._names = fields, names
@@ -35,14 +37,15 @@ class PaddingCheck:
 
     @cached_property
     def _misreadings(self) -> dict[str, tuple[Value, Location, str]]:
-        """By a placeholder's name: where it stands, and the variable that passes it on."""
+        """Maps each placeholder that is read as a number to its place, and the variable that passes it on."""
         script = ""
         gaps: list[tuple[Value | Sandbox, Location]] = []
         unpadded: set[int] = set()
         for separator, written, at, is_shell in _parts(self._fields, ()):
             pieces = placeholders.parse(written, at)
             text = SLOT.join(piece for piece in pieces if isinstance(piece, str))
-            unpadded.update(len(gaps) + gap for gap in (shellnumbers.numeric_gaps(text) if is_shell else ()))
+            if is_shell:
+                unpadded.update(len(gaps) + gap for gap in shellnumbers.numeric_gaps(text))
             gaps += ((piece, at) for piece in pieces if not isinstance(piece, str))
             script += separator + (text if is_shell else quote(text))
         found = {}
@@ -54,7 +57,9 @@ class PaddingCheck:
 
 
 def _parts(fields: Mapping[str, Any], at: Location) -> Iterator[tuple[str, str, Location, bool]]:
-    """The script's parts: what goes before each, its text, its place, and whether it is shell text or one word."""
+    """Yields the script's parts: what goes before each, its text, its place, and whether it is shell text or one
+    word.
+    """
     if isinstance(environment := fields.get("environment"), dict):
         for name, value in environment.items():
             variable = name if name.isidentifier() else "_"

@@ -1,4 +1,4 @@
-"""The syntax of `{{name}}` and `{{sandbox:stage/task}}`."""
+"""Parses the syntax of `{{name}}` and `{{sandbox:stage/task}}`."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _LITERAL_BRACES = "For the braces themselves, double them: {{{{text}}}} gives {{
 
 
 class Problem(Exception):
-    """What is wrong at a place in the YAML file.
+    """Says what is wrong at a place in the YAML file.
 
     `near` is text that finds the line in a value of many lines. `user` is the task that took a default.
     """
@@ -46,7 +46,7 @@ Piece = str | Value | Sandbox
 
 
 def parse(text: str, at: Location) -> list[Piece]:
-    """Text and placeholders in turn, with text, which may be empty, at both ends."""
+    """Splits text into text and placeholders in turn, with text, which may be empty, at both ends."""
     pieces: list[Piece] = []
     literal, done = "", 0
     for found in _PLACEHOLDER.finditer(text):
@@ -81,7 +81,7 @@ def _sandbox(found: re.Match[str], at: Location) -> Sandbox:
 
 
 def names_in(data: object) -> Iterator[str]:
-    """The names of all placeholders in a document."""
+    """Yields the names of all placeholders in a document."""
     if isinstance(data, str):
         if "{{" in data:
             yield from re.findall(rf"\{{\{{ *({NAME.pattern}) *\}}\}}", data)

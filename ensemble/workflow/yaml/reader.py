@@ -1,4 +1,4 @@
-"""An ensemble in YAML."""
+"""Reads an ensemble from a YAML file."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,12 +71,18 @@ def _read(file: YamlFile) -> Ensemble:
     resource = document.resource or ResourceDescription(resource="local.localhost")
     name = document.name or file.path.stem
     return Ensemble(
-        name, resource, document.on_failure, workflow, file, document.max_allocations, document.python_envs
+        name=name,
+        resource=resource,
+        on_failure=document.on_failure,
+        workflow=workflow,
+        file=file,
+        max_allocations=document.max_allocations,
+        python_envs=document.python_envs,
     )
 
 
 def _variables(data: Any) -> dict[str, str]:
-    """Each may use those above it."""
+    """Returns the values of `variables`, of which each may use those above it."""
     variables: dict[str, str] = {}
     if not isinstance(data, dict | None):
         raise Problem(("variables",), "expected `name: value` pairs.")
@@ -108,9 +114,10 @@ def _files(file: YamlFile, top: Copy) -> Files:
 
 
 def _in_file(problem: Problem, file: YamlFile) -> ConfigError:
-    circumstances = [
-        *([f"for the task at {file.place(problem.user)}"] if problem.user else []),
-        *([f"in the copy with {problem.copy}"] if problem.copy else []),
-    ]
+    circumstances = []
+    if problem.user:
+        circumstances.append(f"for the task at {file.place(problem.user)}")
+    if problem.copy:
+        circumstances.append(f"in the copy with {problem.copy}")
     note = f" (This is {', '.join(circumstances)}.)" if circumstances else ""
     return file.error(problem.at, problem.message + note, problem.near)

@@ -20,14 +20,16 @@ _Pattern = tuple[str, ...]
 _MOST_NAMES_COMPARED = 2000
 
 
-class User(NamedTuple):
-    """Whose placeholders these are."""
+class Referrer(NamedTuple):
+    """Says where the task that has the placeholder stands: its pipeline, and the position of its stage."""
 
     pipeline: PipelineCopy
     position: int
 
 
 class _Names(Generic[_Item]):
+    """Finds items by a name or a pattern, and returns them in their original order."""
+
     def __init__(self, items: Iterable[tuple[str, _Item]]) -> None:
         self._items = list(items)
         self._positions: dict[str, list[int]] = {}
@@ -43,7 +45,7 @@ class _Names(Generic[_Item]):
         return [self._items[at][1] for at in sorted(at for name in names for at in self._positions[name])]
 
     def _near(self, pattern: _Pattern) -> list[str]:
-        """Those that start or end right, so that a thousand gathers do not each read a million names."""
+        """Returns the names that start or end right, so that a thousand gathers do not each read a million names."""
         way = 1 if len(pattern[0]) >= len(pattern[-1]) else -1
         if way not in self._sorted:
             self._sorted[way] = sorted(name[::way] for name in self._positions)
@@ -56,7 +58,7 @@ class _Names(Generic[_Item]):
 
 
 class Sandboxes:
-    """Reads the tasks' names only in stages that something refers to."""
+    """Resolves sandbox placeholders to tasks. It reads the tasks' names only in stages that something refers to."""
 
     def __init__(self, pipelines: Sequence[PipelineCopy]) -> None:
         self._pipelines = pipelines
@@ -65,35 +67,35 @@ class Sandboxes:
         self._tasks: dict[str, _Names[NamedTask]] = {}
 
     def find(
-        self, user: User | None, piece: Sandbox, values: Mapping[str, str], at: Location
+        self, referrer: Referrer | None, piece: Sandbox, values: Mapping[str, str], at: Location
     ) -> list[NamedTask]:
         *outer, stage_name, task_name = (_pattern(name, values) for name in piece.path)
         try:
             stages = [
                 (pipeline, *stage)
-                for pipeline in self._pipelines_called(outer[0] if outer else None, user)
+                for pipeline in self._pipelines_called(outer[0] if outer else None, referrer)
                 for stage in self._stages_of(pipeline).matching(stage_name)
             ]
             if not stages:
-                pipelines = self._pipelines_called(outer[0] if outer else None, user)
+                pipelines = self._pipelines_called(outer[0] if outer else None, referrer)
                 raise _missing(
                     "stage", stage_name, (n for p in pipelines for n in self._stages_of(p).names())
                 )
-            return self._tasks_called(task_name, stages, user, piece.gathers, at)
+            return self._tasks_called(task_name, stages, referrer, piece.gathers, at)
         except LookupError as error:
             raise Problem(at, f"{piece.written}: {error}", piece.written) from None
 
     def leave_pipeline(self) -> None:
-        """Unless pipelines name one another, what was read of one is not needed again."""
+        """Forgets what was read of a pipeline, which is not needed again unless pipelines name one another."""
         if self._by_name is None:
             self._stages.clear()
             self._tasks.clear()
 
-    def _pipelines_called(self, name: _Pattern | None, user: User | None) -> Sequence[PipelineCopy]:
+    def _pipelines_called(self, name: _Pattern | None, referrer: Referrer | None) -> Sequence[PipelineCopy]:
         if name is None:
-            if user is None and len(self._pipelines) > 1:
+            if referrer is None and len(self._pipelines) > 1:
                 raise LookupError("there are several pipelines. Write pipeline/stage/task.")
-            return [user.pipeline] if user else self._pipelines
+            return [referrer.pipeline] if referrer else self._pipelines
         self._by_name = self._by_name or _Names((each.name or each.uid, each) for each in self._pipelines)
         if found := self._by_name.matching(name):
             return found
@@ -103,7 +105,7 @@ class Sandboxes:
         self,
         name: _Pattern,
         stages: Sequence[tuple[PipelineCopy, int, StageCopy]],
-        user: User | None,
+        referrer: Referrer | None,
         gathers: bool,
         at: Location,
     ) -> list[NamedTask]:
@@ -112,10 +114,14 @@ class Sandboxes:
         found, too_late = [], None
         for pipeline, position, stage in stages:
             matches = self._tasks_of(pipeline, stage).matching(name)
-            if user is None or pipeline is not user.pipeline or position + needs_files <= user.position:
+            if (
+                referrer is None
+                or pipeline is not referrer.pipeline
+                or position + needs_files <= referrer.position
+            ):
                 found += matches
             elif matches:
-                too_late = "in this task's own stage" if position == user.position else "in a later stage"
+                too_late = "in this task's own stage" if position == referrer.position else "in a later stage"
         if not found and too_late:
             raise LookupError(
                 f"that runs {too_late}, so its files are not there yet. Refer to an earlier stage."

@@ -1,4 +1,4 @@
-"""A JSON Schema of the YAML format, derived from the models so that a new field appears by itself.
+"""Derives a JSON Schema of the YAML format from the models, so that a new field appears by itself.
 
 An editor sees typed values where we see text, and sees placeholders unfilled. So the schema is looser than
 the models: it must never mark a file that works.
@@ -110,11 +110,12 @@ def _ref(name: str) -> _Schema:
 
 
 def _or_empty(*choices: _Schema) -> _Schema:
-    """`key:` with nothing after it asks for the default."""
+    """Allows null beside the choices, since `key:` with nothing after it asks for the default."""
     return {"anyOf": [*choices, {"type": "null"}]}
 
 
 def _loosened(schema: Any) -> Any:
+    """Returns a model's schema, widened to take placeholders, empty values and other spellings."""
     if not isinstance(schema, dict):
         return schema
     schema = {key: value for key, value in schema.items() if key not in ("title", "default", "description")}

@@ -32,7 +32,7 @@ class Misreading(NamedTuple):
 
 
 def is_misread(value: str) -> bool:
-    """Whether bash takes it for another number than it is in decimal, or for none."""
+    """Returns whether bash takes a value for another number than it is in decimal, or for none."""
     return value[:1] in "0+-" and _MISREAD.fullmatch(value) is not None
 
 
@@ -41,13 +41,15 @@ def unpadded(value: str) -> str:
 
 
 def numeric_gaps(text: str) -> set[int]:
-    """The gaps whose values are read only as numbers, so that their leading zeros can go."""
+    """Returns the gaps whose values are read only as numbers, so that their leading zeros can go."""
     found = outline(text)
     return {each for each in _operands(text, found, _numbers(found)) if isinstance(each, int)}
 
 
 def misreadings(text: str, unpadded_gaps: set[int]) -> Iterator[Misreading]:
-    """The other gaps whose values come to be read as numbers: in a second shell, as an index, or from a variable."""
+    """Yields the other gaps whose values come to be read as numbers: in a second shell, as an index, or from a
+    variable.
+    """
     flat = re.sub(r"""['"\\]""", "", text)
     has_keys = re.search(_DECLARED.format("A"), flat) is not None
     read = set(_all_operands(text, with_subscripts=not has_keys))
@@ -62,7 +64,8 @@ def misreadings(text: str, unpadded_gaps: set[int]) -> Iterator[Misreading]:
     for variable in waiting:
         for source in (source for name, source in sources if name == variable):
             if isinstance(source, str):
-                waiting += [] if source in waiting else [source]
+                if source not in waiting:
+                    waiting.append(source)
             elif source not in unpadded_gaps:
                 yield Misreading(source, variable)
 
@@ -76,7 +79,7 @@ def _all_operands(text: str, with_subscripts: bool) -> Iterator[Operand]:
 
 
 def _numbers(found: Outline) -> list[Extent]:
-    """Arithmetic, and the arguments that built-ins evaluate."""
+    """Returns the extents of arithmetic, and of the arguments that built-ins evaluate."""
     extents = list(found.arithmetic)
     for command in found.commands:
         if not command.call:
@@ -89,13 +92,16 @@ def _numbers(found: Outline) -> list[Extent]:
             while arguments and arguments[0].text in ("-v", "--"):
                 del arguments[: 2 if arguments[0].text == "-v" else 1]
             kinds = _conversions(arguments[0].text) if arguments else ""
-            for index, word in enumerate(arguments[1:] if kinds else ()):
-                extents += [(word.start, word.end)] if kinds[index % len(kinds)] in "*diouxX" else []
+            if not kinds:
+                continue
+            for index, word in enumerate(arguments[1:]):
+                if kinds[index % len(kinds)] in "*diouxX":
+                    extents.append((word.start, word.end))
     return extents
 
 
 def _conversions(template: str) -> str:
-    """One letter for each argument that a format takes."""
+    """Returns one letter for each argument that a format takes."""
     return "".join("*" * each[0].count("*") + each[1].strip("%") for each in _CONVERSION.finditer(template))
 
 
@@ -111,7 +117,10 @@ def _operands(text: str, found: Outline, extents: list[Extent]) -> Iterator[Oper
 
 
 def _assignments(flat: str) -> Iterator[tuple[str, Operand]]:
-    """Each variable with what it may be given whole. `flat` has no quotes, so this finds a second shell's too."""
+    """Yields each variable with what it may be given whole.
+
+    `flat` has no quotes, so this finds a second shell's too.
+    """
     for assignment in _ASSIGNMENT.finditer(flat):
         last = assignment.lastindex or 0
         for source in _whole_values(assignment[last], flat.count(SLOT, 0, assignment.start(last))):
@@ -119,7 +128,9 @@ def _assignments(flat: str) -> Iterator[tuple[str, Operand]]:
 
 
 def _parameters(text: str) -> Iterator[tuple[str, Operand]]:
-    """The same for `$1` and so on: of the text's functions, of `set --`, and of `bash -c CODE NAME`."""
+    """Yields what `$1` and so on may be given whole: by the text's function calls, `set --`, and `bash -c CODE
+    NAME`.
+    """
     functions = {
         "".join(names) for names in re.findall(r"(?<![\w-])([\w-]+) *\(\)|\bfunction +([\w-]+)", text)
     }

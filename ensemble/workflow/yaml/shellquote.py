@@ -20,11 +20,11 @@ _SHARED = "ENSEMBLE_SHARED"
 
 
 class Unsafe(Exception):
-    """Why a value cannot stand in its place, and the remedy."""
+    """Says why a value cannot stand in its place, and the remedy."""
 
 
 class ShellText:
-    """Shell text with gaps between its `pieces`. A gap is filled with what `value` or `directories` gives."""
+    """Holds shell text with gaps between its `pieces`. A gap is filled with what `value` or `directories` gives."""
 
     def __init__(self, pieces: Sequence[str]) -> None:
         self._text = SLOT.join(pieces)
@@ -36,6 +36,7 @@ class ShellText:
         return shellnumbers.numeric_gaps(self._text)
 
     def value(self, gap: int, value: str) -> str:
+        """Returns a value quoted for its gap. Raises `Unsafe` if no quoting would protect it there."""
         if (number := shellnumbers.unpadded(value)) != value and gap in self._numeric_gaps:
             value = number
         spot = self._spots[gap]
@@ -45,13 +46,16 @@ class ShellText:
         if spot.quoting == "bare":
             return value if _needs_no_quotes(value, spot) else _quote(value)
         if spot.quoting in _AROUND:
-            if spot.touchy or spot.quoting == "ansi" or _SYNTAX.search(value):
+            if spot.joins_neighbour or spot.quoting == "ansi" or _SYNTAX.search(value):
                 return _quote(value).join(_AROUND[spot.quoting])
             return value
         return value if spot.quoting == "raw" else _in_here_document(value, spot)
 
     def directories(self, gap: int, paths: Sequence[str], several: bool) -> str:
-        """Paths from the shared directory. `several` make one word each, with the text around the gap."""
+        """Returns shell text for paths from the shared directory.
+
+        `several` make one word each, with the text around the gap.
+        """
         spot = self._spots[gap]
         if spot.quoting in ("raw", "quoted_here"):
             raise Unsafe('bash would not expand a path here. Put it under `environment`, and use "$NAME".')
@@ -71,7 +75,11 @@ class ShellText:
         return _quote(path) if self._spots[gap].quoting == "bare" and "," in path else source
 
     def join(self, fillings: Sequence[str]) -> str:
-        text = _weave(self._pieces, fillings)
+        """Returns the text with its gaps filled.
+
+        Here-documents get other delimiters if a value would end one early.
+        """
+        text = _interleave(self._pieces, fillings)
         if self._documents and any(self._ends_early(text, each.delimiter) for each in self._documents):
             suffix = "_X"
             while suffix in text:
@@ -79,7 +87,7 @@ class ShellText:
             renamed = self._text
             for end in sorted((end for each in self._documents for end in each.delimiter_ends), reverse=True):
                 renamed = renamed[:end] + suffix + renamed[end:]
-            return _weave(renamed.split(SLOT), fillings)
+            return _interleave(renamed.split(SLOT), fillings)
         return text
 
     def _ends_early(self, text: str, delimiter: str) -> bool:
@@ -88,15 +96,15 @@ class ShellText:
         return len(re.findall(start, text)) > len(re.findall(rf"{start}$", self._text))
 
 
-def _weave(pieces: Sequence[str], fillings: Sequence[str]) -> str:
-    woven = [""] * (2 * len(pieces) - 1)
-    woven[::2], woven[1::2] = pieces, fillings
-    return "".join(woven)
+def _interleave(pieces: Sequence[str], fillings: Sequence[str]) -> str:
+    parts = [""] * (2 * len(pieces) - 1)
+    parts[::2], parts[1::2] = pieces, fillings
+    return "".join(parts)
 
 
 def _needs_no_quotes(value: str, spot: Spot) -> bool:
     # Not only for looks: the wrapper finds a program beside the workflow only by a plain word.
-    if spot.touchy or not _PLAIN(value):
+    if spot.joins_neighbour or not _PLAIN(value):
         return False
     if "{" in spot.word or "[" in spot.word:
         return bool(_SEQUENCE_BOUND(value))
@@ -120,4 +128,4 @@ def _in_here_document(value: str, spot: Spot) -> str:
     escaped = re.sub(r"[\\$`]", r"\\\g<0>", value)
     if spot.strips_tabs:
         escaped = re.sub(r"(?m)^\t", _NOTHING + "\t", escaped)
-    return _NOTHING + escaped if spot.touchy else escaped
+    return _NOTHING + escaped if spot.joins_neighbour else escaped

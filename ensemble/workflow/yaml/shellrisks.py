@@ -1,4 +1,4 @@
-"""The places where bash reads a word a second time, as code, so that no quoting protects a value."""
+"""Finds the places where bash reads a word a second time, as code, so that no quoting protects a value."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ class Word(NamedTuple):
 
     @property
     def text(self) -> str:
-        """Without its quotes."""
+        """Returns the word without its quotes."""
         return re.sub(r"""['"\\]""", "", self.source)
 
 
@@ -59,7 +59,10 @@ _EVALUATED_VARIABLE = re.compile(r"(?:S?RANDOM|SECONDS|OPTIND|HISTCMD|PS4|BASH_E
 
 
 def code_among(words: Sequence[str]) -> Sequence[int]:
-    """Which words of a command a shell reads again. In `bash -c CODE` it may follow `srun` or the like."""
+    """Returns the indexes of the words of a command that a shell reads again.
+
+    In `bash -c CODE` it may follow `srun` or the like.
+    """
     first = command_at(words)
     if first is not None and _program(words[first]) in _RUN_THEIR_ARGUMENTS:
         return range(first + 1, len(words))
@@ -76,7 +79,7 @@ def code_among(words: Sequence[str]) -> Sequence[int]:
 
 
 def command_at(words: Sequence[str]) -> int | None:
-    """Which word is the command's name."""
+    """Returns the index of the word that is the command's name."""
     return next((i for i, word in enumerate(words) if not _BEFORE_THE_COMMAND.fullmatch(word)), None)
 
 
@@ -89,7 +92,10 @@ def _program(word: str) -> str:
 
 
 def in_command(words: Sequence[Word], inputs: Sequence[tuple[int, int]]) -> Iterator[Span]:
-    """`inputs` are the parts of the text that feed the command's standard input."""
+    """Yields the parts of a simple command in which values are limited.
+
+    `inputs` are the parts of the text that feed the command's standard input.
+    """
     texts = [word.text for word in words]
     yield from ((w.start, w.end, NAME) for w in words if _EVALUATED_VARIABLE.match(w.text))
     code = code_among(texts)
@@ -98,7 +104,13 @@ def in_command(words: Sequence[Word], inputs: Sequence[tuple[int, int]]) -> Iter
         return
     command, arguments = _program(texts[first]), words[first + 1 :]
 
-    for after in [first + 1] if command in ("source", ".") else [] if code else _after_shells(texts):
+    if command in ("source", "."):
+        script_starts = [first + 1]
+    elif code:
+        script_starts = []
+    else:
+        script_starts = _after_shells(texts)
+    for after in script_starts:
         file = next((word for word in words[after:] if not word.text.startswith("-")), None)
         if file is None or file.text == "/dev/stdin" or "-s" in texts[after:]:
             yield from ((*span, SECOND_SHELL) for span in inputs)
@@ -119,13 +131,13 @@ def in_command(words: Sequence[Word], inputs: Sequence[tuple[int, int]]) -> Iter
 
 
 def in_test(words: Sequence[Word]) -> Iterator[Span]:
-    """The words between `[[` and `]]`."""
+    """Yields the parts of the words between `[[` and `]]` in which values are limited."""
     yield from _after_v(words)
     yield from ((w.start, w.end, NAME if "(" in w.text else NUMBER) for w in compared(words))
 
 
 def compared(words: Sequence[Word]) -> Iterator[Word]:
-    """Those of the words between `[[` and `]]` that are compared as numbers."""
+    """Yields those of the words between `[[` and `]]` that are compared as numbers."""
     for before, word, after in zip(words, words[1:], words[2:], strict=False):
         if word.text in _COMPARISONS:
             yield from (before, after)

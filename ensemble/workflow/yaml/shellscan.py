@@ -18,7 +18,7 @@ class Spot:
 
     quoting: Quoting
     limits: list[Limit] = field(default_factory=list)
-    touchy: bool = False
+    joins_neighbour: bool = False
     """Whether even a plain value would join its neighbours, as in `$A{{x}}` or `{{n}}>file`."""
     word: str = ""
     """The whole word, for a bare placeholder."""
@@ -62,7 +62,7 @@ class Outline:
     """What a second shell reads: where it starts, and the text without its outer quotes."""
 
 
-class _Lost(Exception):
+class _Unreadable(Exception):
     """The text has a syntax error, or syntax that this module does not know."""
 
 
@@ -94,12 +94,12 @@ _QUOTES = re.compile(r"""\$?'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)""", re.DOTALL)
 
 
 def scan(text: str) -> tuple[list[Spot], list[HereDocument]]:
-    """One spot for each `SLOT` of the text, in order."""
+    """Returns one spot for each `SLOT` of the text, in order, and the text's here-documents."""
     slots = [found.start() for found in re.finditer(SLOT, text)]
     scanner = _Scanner(text)
     try:
         scanner.commands(closed=False)
-    except (_Lost, RecursionError):
+    except (_Unreadable, RecursionError):
         return [Spot("raw", [_UNREADABLE]) for _ in slots], []
     spans = scanner.all_spans()
     spots = [scanner.spots.get(slot) or Spot("raw", [_UNREADABLE]) for slot in slots]
@@ -109,11 +109,11 @@ def scan(text: str) -> tuple[list[Spot], list[HereDocument]]:
 
 
 def outline(text: str) -> Outline:
-    """It is empty for a text that cannot be followed."""
+    """Returns the parts of a text. The outline is empty for a text that cannot be followed."""
     scanner = _Scanner(text)
     try:
         scanner.commands(closed=False)
-    except (_Lost, RecursionError):
+    except (_Unreadable, RecursionError):
         return Outline()
     for start, end, limit in scanner.all_spans():
         if limit is shellrisks.SECOND_SHELL:
@@ -126,7 +126,10 @@ def _unquoted(found: re.Match[str]) -> str:
 
 
 class _Scanner:
-    """Each method starts behind the mark that opens its construct, and ends behind the one that closes it."""
+    """Reads shell text by recursive descent, and collects its spots, its limits and its outline.
+
+    Each method starts behind the mark that opens its construct, and ends behind the one that closes it.
+    """
 
     def __init__(self, text: str) -> None:
         self.spots: dict[int, Spot] = {}
@@ -138,7 +141,10 @@ class _Scanner:
         self._name_end = -1
 
     def all_spans(self) -> list[Span]:
-        """A here-document's body has the limits of its operator's place."""
+        """Returns all the parts of the text in which values are limited.
+
+        A here-document's body has the limits of its operator's place.
+        """
         spans = list(self.spans)
         for document in self.documents:
             spans += [
@@ -147,6 +153,7 @@ class _Scanner:
         return spans
 
     def commands(self, closed: bool) -> None:
+        """Reads a list of commands, up to its `)` if it is `closed`, or else to the end of the text."""
         words: list[Word] = []
         outputs: list[Word] = []
         inputs: list[tuple[int, int]] = []
@@ -156,8 +163,10 @@ class _Scanner:
             start = self._at
             if redirection := self._match(_REDIRECTION):
                 target = self._redirection(redirection[1])
-                outputs += [target] if target and redirection[1] in _OVERWRITING else []
-                inputs += [(start, self._at)] if redirection[1][0] == "<" else []
+                if target and redirection[1] in _OVERWRITING:
+                    outputs.append(target)
+                if redirection[1][0] == "<":
+                    inputs.append((start, self._at))
             elif self._take("(("):
                 self._arithmetic("(", "))")
                 words = []  # At most `for`.
@@ -170,7 +179,7 @@ class _Scanner:
                 mark = separator[0] if separator else ")"
                 if mark == ")" and not open_cases:
                     if not closed:
-                        raise _Lost
+                        raise _Unreadable
                     return
                 if mark == "\n":
                     self._read_here_documents()
@@ -192,7 +201,7 @@ class _Scanner:
                 elif keyword not in _LEADING:
                     words.append(word)
         if closed:
-            raise _Lost
+            raise _Unreadable
         self._end_command(words, inputs, outputs)
 
     def _end_command(self, words: list[Word], inputs: list[Extent], outputs: list[Word]) -> None:
@@ -203,7 +212,7 @@ class _Scanner:
             self.outline.commands.append(ShellCommand((words or outputs)[0].start, call, outputs))
 
     def _skip_blanks(self) -> bool:
-        """Comments too. Says whether there is more."""
+        """Skips blanks and comments, and returns whether there is more."""
         while self._take(" ") or self._take("\t") or self._take("\\\n"):
             pass
         if self._take("#"):
@@ -216,23 +225,24 @@ class _Scanner:
         while self._skip_blanks():
             if self._text[self._at] in _WORD_ENDS:
                 self._at += 1
-            elif (word := self._word(touchy=True)).text == "]]":
+            elif (word := self._word(joins_neighbour=True)).text == "]]":
                 self.spans += shellrisks.in_test(words)
                 self.outline.arithmetic += ((each.start, each.end) for each in shellrisks.compared(words))
                 return
             else:
                 words.append(word)
-        raise _Lost
+        raise _Unreadable
 
     def _redirection(self, operator: str) -> Word | None:
-        """Gives its target, unless it is a here-document."""
+        """Reads a redirection, and returns its target unless it is a here-document."""
         start = self._at
         if operator not in ("<<", "<<-"):
             target = self._word()
-            self.spans += [(start, self._at, _DUPLICATION)] if operator in (">&", "<&") else []
+            if operator in (">&", "<&"):
+                self.spans.append((start, self._at, _DUPLICATION))
             return target
         if not (found := self._match(_DELIMITER)):
-            raise _Lost
+            raise _Unreadable
         self.spots |= {
             at: Spot("raw", [_IN_DELIMITER]) for at in range(start, self._at) if self._text[at] == SLOT
         }
@@ -263,7 +273,7 @@ class _Scanner:
                 self._at = min(found.end() + 1, self._end)
             self.documents.append(document)
 
-    def _word(self, touchy: bool = False) -> Word:
+    def _word(self, joins_neighbour: bool = False) -> Word:
         start, own = self._at, []
         if subscript := _SUBSCRIPT.match(self._text, start, self._end):
             self.spans.append((start, subscript.end(), NAME))
@@ -280,19 +290,19 @@ class _Scanner:
             elif not self._quotes():
                 self._expansion()
         text = self._text[start : self._at]
-        touchy = touchy or self._text.startswith(("<", ">"), self._at)
+        joins_neighbour = joins_neighbour or self._text.startswith(("<", ">"), self._at)
         for spot in own:
-            spot.word, spot.touchy = text, spot.touchy or touchy
+            spot.word, spot.joins_neighbour = text, spot.joins_neighbour or joins_neighbour
         return Word(text, start, self._at)
 
     def _word_list(self) -> None:
-        """An array's values, or an extended glob."""
+        """Reads an array's values, or an extended glob."""
         while self._skip_blanks():
             if self._take(")"):
                 return
             if not (self._take("\n") or self._take("|")) and self._word().start == self._at:
                 break
-        raise _Lost
+        raise _Unreadable
 
     def _quotes(self) -> bool:
         """Reads a quoted string, if one starts here."""
@@ -322,7 +332,7 @@ class _Scanner:
             elif closer != "}" or not self._quotes():
                 self._expansion()
         if closer:
-            raise _Lost
+            raise _Unreadable
 
     def _expansion(self) -> None:
         """Reads whatever starts with `$`, a backquote or a backslash; or else one character."""
@@ -361,7 +371,7 @@ class _Scanner:
         self.commands(closed)
         self.outline.substitutions.append((start, self._at))
         if self._unread:
-            raise _Lost
+            raise _Unreadable
         self._unread = outer
 
     def _backquotes(self) -> None:
@@ -380,13 +390,18 @@ class _Scanner:
         if head is None:
             self.spans.append((start, self._at, _UNREADABLE))
             return
-        rest = NUMBER if head[2] == ":" else _IN_DEFAULT if head[2] else _IN_PATTERN
-        self.spans += [(start, head.end(), _IN_PATTERN), (head.end(), self._at, rest)]
-        self.outline.subscripts += [head.span(1)] if head[1] else []
-        if rest is not _IN_DEFAULT:
-            (self.outline.arithmetic if rest is NUMBER else self.outline.patterns).append(
-                (head.end(), self._at)
-            )
+        rest = head.end(), self._at
+        if head[2] == ":":
+            limit = NUMBER
+            self.outline.arithmetic.append(rest)
+        elif head[2]:
+            limit = _IN_DEFAULT
+        else:
+            limit = _IN_PATTERN
+            self.outline.patterns.append(rest)
+        self.spans += [(start, head.end(), _IN_PATTERN), (*rest, limit)]
+        if head[1]:
+            self.outline.subscripts.append(head.span(1))
 
     def _arithmetic(self, opener: str, closer: str) -> None:
         start, depth = self._at, 0
@@ -398,13 +413,13 @@ class _Scanner:
             elif not self._quotes():
                 self._expansion()
         if not self._take(closer):
-            raise _Lost
+            raise _Unreadable
         self.spans.append((start, self._at, NAME))  # What an inner command prints is evaluated too.
         self.outline.arithmetic.append((start, self._at))
 
     def _slot(self, quoting: Quoting) -> Spot:
-        spot = self.spots[self._at] = Spot(quoting, touchy=self._name_end == self._at)
-        if spot.touchy and quoting == "raw":
+        spot = self.spots[self._at] = Spot(quoting, joins_neighbour=self._name_end == self._at)
+        if spot.joins_neighbour and quoting == "raw":
             spot.limits.append(_AFTER_NAME)
         self._at += 1
         return spot
@@ -421,7 +436,7 @@ class _Scanner:
     def _find(self, up_to_closer: str) -> int:
         if found := re.compile(up_to_closer).match(self._text, self._at, self._end):
             return found.end() - 1
-        raise _Lost
+        raise _Unreadable
 
     def _take(self, mark: str) -> bool:
         found = self._text.startswith(mark, self._at, self._end)

@@ -1,4 +1,4 @@
-"""A `sweep`: the values of each copy. Its size is known before any of them is made."""
+"""Expands a `sweep` to the values of each copy. Its size is known before any of them is made."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -33,6 +33,8 @@ class _Axis(NamedTuple):
 
 
 class Sweep:
+    """Holds the axes of a sweep, whose product gives the values of its copies."""
+
     def __init__(self, axes: list[_Axis]) -> None:
         self._axes = axes
         self.names = [name for axis in axes for name in axis.names]
@@ -40,14 +42,14 @@ class Sweep:
         self.offered = [name for axis in axes for name in axis.offered]
 
     def copies(self, outer: Mapping[str, str]) -> Iterable[Mapping[str, str]]:
-        """The values of each copy. The last name changes fastest."""
+        """Returns the values of each copy. The last name changes fastest."""
         if not self._axes:
             return (outer,)
         rows = product(*(axis.rows() for axis in self._axes))
         return (dict(zip(self.names, chain(*row), strict=True), **outer) for row in rows)
 
     def first(self, outer: Copy) -> Copy:
-        """Without listing each axis, as `product` would."""
+        """Returns the first copy, without listing each axis as `product` would."""
         row = chain.from_iterable(next(iter(axis.rows())) for axis in self._axes)
         return Copy(dict(zip(self.names, row, strict=True), **outer.values), [*outer.offered, *self.offered])
 
@@ -56,7 +58,7 @@ ONCE = Sweep([])
 
 
 def describe(values: Mapping[str, str], apart_from: Collection[str]) -> str:
-    """Which copy has these values, for a message."""
+    """Says which copy has these values, for a message."""
     own = {name: value for name, value in values.items() if name not in apart_from}
     lines = [name + line for name, line in own.items() if not NAME.fullmatch(name)]
     pairs = [f"{name}={short_repr(value)}" for name, value in own.items() if NAME.fullmatch(name)]
@@ -73,7 +75,10 @@ class Tables:
 
 
 class SweepTemplate:
-    """A file's name and a range's bounds may have placeholders. Listed values are only text."""
+    """Holds a sweep as it is written, and resolves it for the values around it.
+
+    A file's name and a range's bounds may have placeholders. Listed values are only text.
+    """
 
     def __init__(self, data: object, at: Location, tables: Tables) -> None:
         self.at = at
@@ -182,7 +187,9 @@ def _range(name: str, template: Template, at: Location, outer: Copy) -> _Axis:
     def rows() -> Iterator[tuple[str, ...]]:
         for number in range(int(first), int(first + size * step), int(step)):
             digits = str(abs(number)).zfill(width + places)
-            yield ("-" * (number < 0) + (f"{digits[:-places]}.{digits[-places:]}" if places else digits),)
+            if places:
+                digits = f"{digits[:-places]}.{digits[-places:]}"
+            yield (f"-{digits}" if number < 0 else digits,)
 
     return _Axis((name,), size, rows, at)
 

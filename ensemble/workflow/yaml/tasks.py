@@ -1,4 +1,4 @@
-"""One task as it is written, with its defaults, from which any number of copies are compiled."""
+"""Compiles any number of copies from one task as it is written, with its defaults."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -34,6 +34,8 @@ _MOST_REMEMBERED = 1024
 
 
 class TaskTemplate:
+    """Holds one written task, merged with its defaults, and compiles a spec for each of its copies."""
+
     def __init__(self, layers: Sequence[Layer], tables: Tables) -> None:
         """`layers` go from the outermost defaults to the task itself."""
         self._layers = layers
@@ -64,7 +66,7 @@ class TaskTemplate:
         return self.sweep.resolve(outer) if self.sweep else ONCE
 
     def text(self, key: str, copy: Copy) -> str:
-        """A field that other tasks need to know before this one is compiled."""
+        """Returns a field that other tasks need to know before this one is compiled."""
         try:
             value = self.templates[key].fill(copy) if key in self.templates else self._fixed.get(key)
         except Problem as problem:
@@ -90,6 +92,7 @@ class TaskTemplate:
         return _locate(problem, self._layers)
 
     def _fields(self, copy: Copy) -> document.Task:
+        """Returns the fields of one copy. The object may be shared, and changed for the next copy."""
         filled = {key: template.fill(copy) for key, template in self.templates.items()}
         signature = tuple(map(copy.values.get, self._decisive or ()))
         task = self._validated.get(signature)
@@ -129,7 +132,7 @@ class TaskTemplate:
 
 
 def bad_entry(key: str, entries: Sequence[str], written: object) -> Problem | None:
-    """The first fault in a staging list. Where a `*` has repeated entries, its place is the whole list."""
+    """Returns the first fault in a staging list. Where a `*` has repeated entries, its place is the whole list."""
     for index, entry in enumerate(entries):
         try:
             staging.parse(key, entry)
@@ -146,7 +149,10 @@ def _has_braces(data: object) -> bool:
 
 
 def _merge(layers: Sequence[Layer]) -> dict[str, Any]:
-    """Mappings merge key by key. Any other value, a list too, replaces its default."""
+    """Merges a task's fields over its defaults.
+
+    Mappings merge key by key. Any other value, a list too, replaces its default.
+    """
     merged: dict[str, Any] = {}
     for fields, _ in layers:
         given = {key: value for key, value in fields.items() if value is not None or key not in merged}
@@ -159,7 +165,7 @@ def _merge(layers: Sequence[Layer]) -> dict[str, Any]:
 
 
 def _locate(problem: Problem, layers: Sequence[Layer]) -> Problem:
-    """From a place among the merged fields to the place in the file."""
+    """Moves a problem from its place among the merged fields to its place in the file."""
     key, *below = problem.at or ("",)
     spellings = (key, _OTHER_NAME.get(str(key)))
     found = [

@@ -1,4 +1,4 @@
-"""A YAML value with placeholders, read once and filled in for each copy."""
+"""Reads a YAML value with placeholders once, and fills it in for each copy."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -46,7 +46,7 @@ class NamedTask(NamedTuple):
 
 @dataclass(slots=True)
 class Copy:
-    """What the placeholders mean for one copy of a task."""
+    """Holds what the placeholders mean for one copy of a task."""
 
     values: Mapping[str, str]
     offered: Sequence[str] = ()
@@ -78,7 +78,10 @@ _Fill = Callable[[Copy], Any]
 
 
 class Template:
-    """`key` is the field that `data` is the value of, and says how values go in."""
+    """Turns a YAML value into the function `fill`, which gives that value for one copy.
+
+    `key` is the field that `data` is the value of, and says how values go in.
+    """
 
     def __init__(self, data: object, at: Location, key: str = "", command: object = "") -> None:
         self.names: set[str] = set()
@@ -133,13 +136,14 @@ class Template:
         return _plain(pieces, at) if kind == "plain" else _word(pieces, at, kind)
 
     def _entries(self, data: Any, at: Location, key: str, command: object) -> _Fill:
-        """A list in which an entry with a `*` reference is repeated for each task that it matches."""
+        """Reads a list in which an entry with a `*` reference is repeated for each task that it matches."""
         items: Any = as_list(data)
         before = command.split() if isinstance(command, str) else []
         code = shellrisks.code_among([*before, *map(str, items)]) if key == "arguments" else ()
         entries = []
         for index, item in enumerate(items):
-            place, known = (*at, index) if isinstance(data, list) else at, len(self.sandboxes)
+            place = (*at, index) if isinstance(data, list) else at
+            known = len(self.sandboxes)
             fill = self._value(item, place, "code" if len(before) + index in code else _KINDS[key])
             gathers = {piece.path: piece for piece, _ in self.sandboxes[known:] if piece.gathers}
             if len(gathers) > 1:
@@ -236,6 +240,7 @@ def _unsafe(piece: Value | Sandbox, copy: Copy, at: Location, reason: str) -> Pr
 
 
 def _gather(fill: _Fill, piece: Sandbox, copy: Copy, at: Location, key: str) -> list[Any]:
+    """Fills an entry once for each task that `piece` matches, and refuses files that would get the same name."""
     targets = copy.targets(piece, at)
     entries = [fill(replace(copy, values={**t.values, **copy.values}, gathered=t)) for t in targets]
     if key == "arguments":
