@@ -1,1 +1,1 @@
-"""Pure functions from a task's layout to the command line and the files that start its ranks."""
+"""Turns a task's layout into the command line and the files that start its ranks, by pure functions."""

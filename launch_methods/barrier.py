@@ -1,4 +1,4 @@
-"""`rp_sync_ranks NAME`: RADICAL-Pilot's barrier over a task's ranks, on the shared file system.
+"""Renders `rp_sync_ranks NAME`, RADICAL-Pilot's barrier over a task's ranks, on the shared file system.
 
 A rank writes the number of its barrier to a file of its own. Rank 0 waits for all of those and writes the
 number to `go`, which the others watch. So nothing is appended to, and a poll reads two files at any size.
@@ -47,7 +47,7 @@ _ens_leave() {
 
 
 def is_wanted(recipe: Recipe) -> bool:
-    """Whether the task's text calls the function, or reads a file that may."""
+    """Returns whether the task's text calls the function, or reads a file that may."""
     return any("rp_sync_ranks" in text or SOURCES_A_FILE.search(text) for text in _texts(recipe))
 
 
@@ -56,6 +56,7 @@ def _is_shared(request: LaunchRequest) -> bool:
 
 
 def functions(request: LaunchRequest) -> list[str]:
+    """Returns the wrapper's definition of the barrier, or nothing for a task that cannot call it."""
     if not _is_shared(request):
         return ALONE if is_wanted(request.recipe) else []
     # A rank of the last attempt may still live, on a node that has stopped answering.
@@ -64,6 +65,7 @@ def functions(request: LaunchRequest) -> list[str]:
 
 
 def before_launch(request: LaunchRequest) -> list[str]:
+    """Returns the line that removes the barrier's files of earlier attempts."""
     directory = quote(request.file("sync"))
     return [f"[[ ! -e {directory} ]] || command -p rm -rf -- {directory}"] if _is_shared(request) else []
 
@@ -73,6 +75,7 @@ def before_post_exec(request: LaunchRequest) -> list[str]:
 
 
 def at_exit(request: LaunchRequest) -> list[str]:
+    """Returns the line by which a rank that ends tells the others not to wait for it."""
     if not _is_shared(request):
         return []
     if any("rp_sync_ranks" in text for text in _texts(request.recipe)):

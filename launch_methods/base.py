@@ -1,4 +1,4 @@
-"""What every launch method takes and gives."""
+"""Defines what every launch method takes and gives."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ Gres = tuple[tuple[str, int], ...]
 
 
 class Settings(Struct, frozen=True, omit_defaults=True):
-    """How a run starts its ranks: the machine file's choices, with the user's on top."""
+    """Says how a run starts its ranks: the machine file's choices, with the user's on top."""
 
     method: str
     command: str | None = None
@@ -43,6 +43,8 @@ class Settings(Struct, frozen=True, omit_defaults=True):
 
 @dataclass(frozen=True)
 class Site:
+    """Describes the job that tasks are launched in: its nodes, its directories and its launch settings."""
+
     settings: Settings
     nodes: Mapping[str, Topology]
     """The job's nodes in the batch system's order, each with the part of it that the job has."""
@@ -70,13 +72,13 @@ class Site:
 
     @cached_property
     def positions(self) -> Mapping[str, int]:
-        """Each node's place in the batch system's order."""
+        """Maps each node to its place in the batch system's order."""
         return {node: position for position, node in enumerate(self.nodes)}
 
 
 @dataclass(frozen=True)
 class LaunchRequest:
-    """One attempt at one task."""
+    """Describes one attempt at one task."""
 
     uid: str
     sandbox: str
@@ -90,18 +92,21 @@ class LaunchRequest:
     """By suffix, the paths of files that are in neither."""
 
     def file(self, suffix: str) -> str:
-        """Files carry the uid, since tasks may share a sandbox."""
+        """Returns the path of one of the task's files. Files carry the uid, since tasks may share a sandbox."""
         return self.elsewhere.get(suffix) or f"{self.directory or self.sandbox}/{self.uid}.{suffix}"
 
     @property
     def report(self) -> str:
-        """One for each attempt: a rank of the last may still write, on a node that has stopped answering."""
+        """Returns the path of this attempt's report file.
+
+        Each attempt has its own: a rank of the last may still write, on a node that has stopped answering.
+        """
         attempt = self.variables.get("ENSEMBLE_ATTEMPT", "1")
         return self.file(SUFFIX if attempt == "1" or self.elsewhere else f"{SUFFIX}.attempt-{attempt}")
 
     @property
     def rank_failed(self) -> str:
-        """See `LaunchMethod.may_let_ranks_wait`."""
+        """Returns the path of the file that a failed rank leaves. See `LaunchMethod.may_let_ranks_wait`."""
         return f"{self.report}.failed"
 
     @property
@@ -111,7 +116,7 @@ class LaunchRequest:
 
 @dataclass(frozen=True)
 class LauncherCall:
-    """One call of a launcher. `launch.call_lines` turns it into shell text."""
+    """Describes one call of a launcher. `launch.call_lines` turns it into shell text."""
 
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
@@ -126,7 +131,7 @@ class LauncherCall:
 
 @dataclass(frozen=True)
 class Service:
-    """A daemon that a launcher needs for the length of a job."""
+    """Describes a daemon that a launcher needs for the length of a job."""
 
     call: LauncherCall
     """Stays in the foreground. A TERM to its process group ends the daemon on all nodes."""
@@ -145,16 +150,19 @@ class RankGrant(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """A launcher's word that a rank ended the task, and not the launcher itself."""
+    """Holds a launcher's report that a rank ended the task, and not the launcher itself."""
 
     rank: int | None
     signal: int | None = None
     unfinalized: bool = False
-    """Whether it left MPI without a word, and perhaps with status 0."""
+    """Whether it left MPI without finalizing it, and perhaps with status 0."""
 
 
 class LaunchMethod:
-    """A launcher's syntax and limits. The scheduler respects the limits; methods do no I/O."""
+    """Describes one launcher's syntax and limits; each launcher is a subclass.
+
+    The scheduler respects the limits; methods do no I/O.
+    """
 
     name: ClassVar[str]
     program: ClassVar[str]
@@ -185,11 +193,11 @@ class LaunchMethod:
     """Whether the loss of one node ends all the workers of one call of `workers`."""
 
     def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
-        """Starts `request.rank_command` once for each rank, on the rank's node."""
+        """Returns the call that starts `request.rank_command` once for each rank, on the rank's node."""
         raise NotImplementedError
 
     def refusal(self, layout: Layout, site: Site) -> str | None:
-        """Why this launcher cannot express `layout`, and what to do about it."""
+        """Returns why this launcher cannot express `layout` and what to do about it, or None if it can."""
         return None
 
     def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> LauncherCall | None:
@@ -200,7 +208,10 @@ class LaunchMethod:
         return None
 
     def service(self, site: Site, batch_system: str, directory: str) -> Service | None:
-        """The daemon to start first. `directory` is new, and is `Site.service` in all later calls."""
+        """Returns the daemon to start first, if any.
+
+        `directory` is new, and is `Site.service` in all later calls.
+        """
         return None
 
     def connected(self, site: Site, announcement: str) -> Site:
@@ -212,20 +223,23 @@ class LaunchMethod:
         return []
 
     def grants(self, request: LaunchRequest, site: Site, run: NodeRun) -> Sequence[RankGrant]:
-        """For each slot of `run`, on its first node."""
+        """Returns what the launcher opens to each slot of `run`, on its first node."""
         return [RankGrant([gpu.id for gpu in site.nodes[run.nodes[0]].gpus])] * len(run.slots)
 
     def verdict(self, stderr: str) -> Verdict | None:
-        """Read when a launch failed and no rank said why. None blames the launcher."""
+        """Finds in the launcher's output which rank ended the task.
+
+        It is asked when a launch failed and no rank said why. None blames the launcher.
+        """
         return None
 
     def head(self, site: Site) -> list[str]:
-        """The launcher's program and the user's options for it."""
+        """Returns the launcher's program and the user's options for it."""
         return [site.settings.command or self.program, *site.settings.options]
 
 
 def one_line_a_rank(layout: Layout) -> str:
-    """A host file that names each rank's node, in the ranks' order."""
+    """Returns a host file that names each rank's node, in the ranks' order."""
     return "".join(f"{node}\n" * len(slots) for node, slots in layout.nodes())
 
 

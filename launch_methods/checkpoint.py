@@ -1,4 +1,7 @@
-"""The signal that tells a task to write a checkpoint. Each wrapper sends it: launchers differ in what they pass on."""
+"""Renders the timer that signals a task to write a checkpoint.
+
+Each wrapper sends it: launchers differ in what they pass on.
+"""
 
 from launch_methods.recipe import Recipe
 from launch_methods.shell import quote
@@ -41,6 +44,7 @@ def functions(recipe: Recipe) -> list[str]:
 
 
 def around(recipe: Recipe, command: list[str]) -> list[str]:
+    """Returns the command's lines with the timer around them, if the task has a checkpoint signal."""
     if not recipe.checkpoint_signal:
         return command
     name = quote(recipe.checkpoint_signal)

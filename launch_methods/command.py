@@ -1,4 +1,4 @@
-"""The part of the wrapper that finds and runs a program's command."""
+"""Renders the part of the wrapper that finds and runs a program's command."""
 
 import re
 
@@ -22,7 +22,7 @@ _PLAIN_WORD = re.compile(r"[\w./+-]+(?=\s|$)")
 
 
 def lines(program: Program, prefix: str) -> list[str]:
-    """Leaves the command's exit status in `_ens_code`."""
+    """Returns the lines that run a program's command and leave its exit status in `_ens_code`."""
     text = program.executable.strip()
     prefix = prefix.strip() + " " if prefix.strip() else ""
     # Behind a prefix, `NAME=value` would be taken for the program.

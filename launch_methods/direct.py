@@ -1,4 +1,4 @@
-"""Tasks that need no shell. Their node's worker starts them itself, as the wrapper would have."""
+"""Prepares the tasks that need no shell. Their node's worker starts them itself, as the wrapper would have."""
 
 import re
 from functools import lru_cache
@@ -45,7 +45,7 @@ class DirectPlace(Struct, frozen=True):
 
 
 def command(recipe: Recipe) -> DirectCommand | None:
-    """For a task of one rank. None if it needs the wrapper."""
+    """Returns the command of a task of one rank, or None if it needs the wrapper."""
     if recipe.pre_exec or recipe.post_exec or recipe.pre_launch or recipe.post_launch or recipe.prefix:
         return None
     program = recipe.programs[0]
@@ -53,10 +53,10 @@ def command(recipe: Recipe) -> DirectCommand | None:
         return None
     argv = list(words)
     for word in program.arguments:
-        if (
-            word in OPERATORS
-            or (text := word if isinstance(word, str) and "$" not in word else _plain(word)) is None
-        ):
+        if word in OPERATORS:
+            return None
+        text = word if isinstance(word, str) and "$" not in word else _plain(word)
+        if text is None:
             return None
         argv.append(text)
     environment = {}
@@ -70,11 +70,12 @@ def command(recipe: Recipe) -> DirectCommand | None:
 
 
 def traits(recipe: Recipe) -> tuple[int, bool, str]:
-    """All that a `place` depends on, besides the slot."""
+    """Returns all that a `place` depends on, besides the slot."""
     return recipe.programs[0].threads, recipe.openmp, recipe.gpu_visibility
 
 
 def place(recipe: Recipe, site: Site, node: str, slot: Slot) -> DirectPlace:
+    """Returns the pinning and the variables that the wrapper would give a rank in this slot."""
     settings, topology = site.settings, site.nodes[node]
     variables = {
         "ENSEMBLE_CPUS": ",".join(map(str, slot.cpus)),
@@ -104,8 +105,9 @@ def _words(executable: str) -> tuple[str, ...] | None:
 
 
 def _plain(word: Word) -> str | None:
+    """Returns a word's text, or None if a shell would have to expand it."""
     if isinstance(word, str):
         return None if "$" in word else word
-    return (
-        None if any("$" in part.text and not part.literal for part in word) else "".join(p.text for p in word)
-    )
+    if any("$" in part.text and not part.literal for part in word):
+        return None
+    return "".join(part.text for part in word)

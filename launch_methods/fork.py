@@ -1,4 +1,4 @@
-"""No launcher: the ranks are plain processes on one node, with no MPI between them."""
+"""Starts ranks without a launcher, as plain processes on one node with no MPI between them."""
 
 from collections.abc import Sequence
 
@@ -23,6 +23,8 @@ done
 
 
 class Fork(LaunchMethod):
+    """Runs a single rank's wrapper itself, and several ranks from a loop in bash."""
+
     name = "fork"
     program = BASH
     rank_variable = "ENSEMBLE_FORK_RANK"

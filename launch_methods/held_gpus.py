@@ -1,4 +1,4 @@
-"""The part of the wrapper that makes sure that a rank has been given the GPUs of its place."""
+"""Renders the part of the wrapper that makes sure that a rank has been given the GPUs of its place."""
 
 from launch_methods.base import LaunchMethod, Site
 from resource_configs.topology import Topology
@@ -38,7 +38,7 @@ _CHECK_LIST = r"""[[ ,$_ens_devices != *,-1* && $_ens_devices != NoDevFiles* ]] 
 
 
 def are_looked_up(method: LaunchMethod, site: Site) -> bool:
-    """Whether ranks learn from Slurm which GPUs they hold."""
+    """Returns whether ranks learn from Slurm which GPUs they hold."""
     return method.started_by_slurm and site.step_lists_gpus
 
 
@@ -46,5 +46,6 @@ def lines(method: LaunchMethod, site: Site, numbering: str, node: Topology) -> l
     """Returns the lines that end a rank which lacks a GPU of `_ens_devices`, before any text of the user's runs."""
     planned = ",".join(str(gpu.id) for gpu in node.gpus)
     checks = [_FIND_IN_STEP, f"_ens_find_gpus {numbering} {planned}"] if are_looked_up(method, site) else []
-    checks += [_CHECK_LIST.rstrip()] if numbering == "launcher" else []
+    if numbering == "launcher":
+        checks.append(_CHECK_LIST.rstrip())
     return [_FAIL, *checks] if checks else []

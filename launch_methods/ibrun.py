@@ -1,4 +1,4 @@
-"""TACC's ibrun, a script that calls the launcher of whichever MPI is loaded."""
+"""Starts ranks with TACC's ibrun, a script that calls the launcher of whichever MPI is loaded."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,10 @@ _SETTINGS = {
 
 
 class Ibrun(LaunchMethod):
-    """ibrun lists each of the job's nodes `IBRUN_TASKS_PER_NODE` times, and takes `-n` entries from `-o` on."""
+    """Chooses a task's nodes by an offset into ibrun's list of hosts.
+
+    ibrun lists each of the job's nodes `IBRUN_TASKS_PER_NODE` times, and takes `-n` entries from `-o` on.
+    """
 
     name = "ibrun"
     program = "ibrun"
@@ -40,7 +43,8 @@ class Ibrun(LaunchMethod):
         layout = request.layout
         names, each = layout.node_names, max(layout.counts)
         env = step_variables(site, names) | _SETTINGS | {"IBRUN_TASKS_PER_NODE": str(each)}
-        env |= {} if site.settings.pin else YIELD
+        if not site.settings.pin:
+            env |= YIELD
         position, listed = site.positions[names[0]], len(site.nodes)
         if site.left_out:
             # The job's own list has nodes that the layout does not count, so ibrun gets another.

@@ -156,13 +156,13 @@ RUN_USERS_TRAP = "{ set +x; } 2>/dev/null; ((BASHPID != _ens_shell)) || _ens_run
 
 
 def is_wanted(recipe: Recipe) -> bool:
-    """Whether the task has text that needs watching."""
+    """Returns whether the task has text that needs watching."""
     steps = recipe.pre_launch or recipe.pre_exec or recipe.post_exec or recipe.post_launch
     return bool(steps) or _command_needs_it(recipe)
 
 
 def around_command(recipe: Recipe, lines: list[str]) -> list[str]:
-    """The command's lines, watched only where that may be needed: it makes loops of built-ins much slower."""
+    """Returns the command's lines, watched only where that may be needed: it makes loops of built-ins much slower."""
     if _command_needs_it(recipe):
         return [WATCH, *lines, UNWATCH]
     if not recipe.pre_exec:

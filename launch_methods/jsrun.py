@@ -1,4 +1,4 @@
-"""IBM's jsrun, with an explicit resource file or with flags alone."""
+"""Starts ranks with IBM's jsrun, with an explicit resource file or with flags alone."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -14,7 +14,10 @@ BREAKS_JSRUN = ("TMPDIR",)
 
 
 class _Jsrun(LaunchMethod):
-    """No workers: JSM queues a step until its cores are free, so they would hold up tasks."""
+    """Holds what both forms of jsrun share.
+
+    They start no workers: JSM queues a step until its cores are free, so workers would hold up tasks.
+    """
 
     program = "jsrun"
     rank_variable = "JSM_NAMESPACE_RANK"
@@ -22,6 +25,8 @@ class _Jsrun(LaunchMethod):
 
 
 class Jsrun(_Jsrun):
+    """Places each rank exactly, by an explicit resource file (ERF)."""
+
     name = "jsrun"
 
     def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
@@ -37,7 +42,10 @@ class Jsrun(_Jsrun):
 
 
 def _sets(request: LaunchRequest, run: NodeRun, node: Topology) -> list[Sequence[Slot]]:
-    """A rank sees only the GPUs of its own line, and no two lines may overlap."""
+    """Groups a node's slots into the lines of the resource file.
+
+    A rank sees only the GPUs of its own line, and no two lines may overlap.
+    """
     if request.recipe.gpu_visibility == "node":
         return [run.slots]
     return list(sets.separate(run.slots, node))
@@ -64,6 +72,8 @@ def _resources(slots: Sequence[Slot], logical: dict[int, int]) -> str:
 
 
 class JsrunFlags(_Jsrun):
+    """Asks jsrun for equal resource sets by flags, and leaves the choice of nodes and cores to it."""
+
     name = "jsrun_flags"
     picks_cores = True
     local_rank_variable = "JSM_NAMESPACE_LOCAL_RANK"

@@ -43,7 +43,7 @@ _ens_changes() (
 
 @dataclass(frozen=True)
 class Launch:
-    """All that it takes to start a task: write `files`, then run `argv`."""
+    """Holds all that it takes to start a task: write `files`, then run `argv`."""
 
     argv: Sequence[str]
     files: Mapping[str, str]
@@ -52,6 +52,7 @@ class Launch:
 
 
 def render_launch(method: LaunchMethod, request: LaunchRequest, site: Site) -> Launch:
+    """Returns the files and the command that start one attempt at a task."""
     call = method.call(request, site)
     files = {**call.files, request.file("rank.sh"): wrapper.render(method, request, site)}
     recipe = request.recipe
@@ -62,13 +63,14 @@ def render_launch(method: LaunchMethod, request: LaunchRequest, site: Site) -> L
 
 
 def call_lines(call: LauncherCall) -> list[str]:
-    """Shell lines that end with the launcher, and with its exit status."""
+    """Returns shell lines that end with the launcher, and with its exit status."""
     lines = ["unset " + " \\\n    ".join(wrap(" ".join(call.unset), 100))] if call.unset else []
     lines += [f"export {name}={quote(value)}" for name, value in call.env.items()]
     return [*lines, *call.before, f"{call.runner} {join(call.argv)}"]
 
 
 def _script(method: LaunchMethod, request: LaunchRequest, site: Site, call: LauncherCall) -> str:
+    """Returns the launch script, which calls the launcher and runs the steps that are not run in each rank."""
     recipe = request.recipe
     once = wrapper.prepared_once(method, request)
     enter = f"cd -- {quote(request.sandbox)} || exit"
@@ -109,6 +111,7 @@ def _script(method: LaunchMethod, request: LaunchRequest, site: Site, call: Laun
 
 
 def _prepare_once(request: LaunchRequest, site: Site) -> list[str]:
+    """Returns the lines that run `pre_exec` once, and save what it has changed for the ranks."""
     first_slot = request.layout.runs[0].slots[0]
     return [
         _HAND_ON,

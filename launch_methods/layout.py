@@ -1,4 +1,4 @@
-"""Where each rank of a task runs."""
+"""Describes where each rank of a task runs."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -28,7 +28,7 @@ class NodeRun(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def gpus(self) -> tuple[int, ...]:
-        """All of the task's GPUs on one of these nodes."""
+        """Returns all of the task's GPUs on one of these nodes."""
         return tuple(sorted({gpu for slot in self.slots for gpu in slot.gpus}))
 
 
@@ -39,7 +39,10 @@ class Rank(NamedTuple):
 
 
 class Layout(Struct, frozen=True, array_like=True, gc=False):
-    """Stored as runs, since a task may have 75,000 ranks in one pattern. No node appears twice."""
+    """Gives the node and the slot of every rank of a task.
+
+    It is stored as runs, since a task may have 75,000 ranks in one pattern. No node appears twice.
+    """
 
     runs: tuple[NodeRun, ...]
 
@@ -54,7 +57,7 @@ class Layout(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def counts(self) -> list[int]:
-        """The number of ranks on each node."""
+        """Returns the number of ranks on each node."""
         return [len(slots) for _, slots in self.nodes()]
 
     @property

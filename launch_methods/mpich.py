@@ -1,4 +1,4 @@
-"""The wrapper's lines that keep the MPICH of HPE Cray machines from aborting over a task's placement."""
+"""Renders the wrapper's lines that keep the MPICH of HPE Cray machines from aborting over a task's placement."""
 
 from launch_methods.base import LaunchMethod, LaunchRequest, Site
 from launch_methods.layout import NodeRun

@@ -1,4 +1,4 @@
-"""mpirun, in its three dialects: Open MPI 4, Open MPI 5, and Hydra (MPICH, Intel MPI, MVAPICH)."""
+"""Starts ranks with mpirun, in its three dialects: Open MPI 4, Open MPI 5, and Hydra (MPICH, Intel MPI, MVAPICH)."""
 
 import re
 from collections.abc import Sequence
@@ -68,6 +68,8 @@ class _Mpirun(LaunchMethod):
 
 
 class OpenMpi(_Mpirun):
+    """Calls Open MPI's mpirun with a host file of one line for each rank."""
+
     rank_variable = "OMPI_COMM_WORLD_RANK"
     sequential_mapping: ClassVar[Sequence[tuple[str, ...]]] = (
         ("--mca", "rmaps", "seq"),
@@ -87,7 +89,8 @@ class OpenMpi(_Mpirun):
         # In a Slurm job mpirun starts its daemons with srun. Without these, launches run one after another.
         env = step_variables(site, request.layout.node_names)
         # Open MPI makes busy ranks yield only if it counts too few slots, which says nothing of our layout.
-        env |= {} if site.settings.pin else YIELD
+        if not site.settings.pin:
+            env |= YIELD
         enter = f"cd -- {quote(request.directory or request.sandbox)} || exit"
         call = LauncherCall(argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[enter])
         if site.batch_system in ("slurm", "local"):
@@ -109,6 +112,8 @@ class OpenMpi5(OpenMpi):
 
 
 class Hydra(_Mpirun):
+    """Calls Hydra's mpirun with a host file that gives each node's number of ranks."""
+
     rank_variable = "PMI_RANK"
     # Under Slurm, Hydra silently hands its rank counts to the hosts in Slurm's order, not the file's.
     ordered_nodes = True
@@ -134,9 +139,9 @@ class Hydra(_Mpirun):
 
 
 def on_one_node(method: LaunchMethod) -> LaunchMethod:
-    """The same mpirun, told to start all ranks where it runs, and to ask no batch system for anything."""
+    """Returns the same mpirun, told to start all ranks where it runs, and to ask no batch system for anything."""
     # Both prefixes: Open MPI 5 has moved these settings to PRRTE.
-    blind = {
+    no_batch_system = {
         f"{prefix}_MCA_{part}": "^slurm,lsf,tm,pbs,alps"
         for prefix in ("OMPI", "PRTE")
         for part in ("ras", "plm")
@@ -154,7 +159,7 @@ def on_one_node(method: LaunchMethod) -> LaunchMethod:
                 options, env = ["-launcher", "fork", "-rmk", "user", "-hosts", "localhost"], HYDRA_UNBOUND
             else:
                 options = ["--bind-to", "none", "--oversubscribe", "--host", f"localhost:{size}"]
-                env = blind | ({} if site.settings.pin else YIELD)
+                env = no_batch_system | ({} if site.settings.pin else YIELD)
             return LauncherCall([*self.head(site), *options, "-n", size, *request.rank_command], env)
 
         def verdict(self, stderr: str) -> Verdict | None:
@@ -164,7 +169,7 @@ def on_one_node(method: LaunchMethod) -> LaunchMethod:
 
 
 def dialect(version: str) -> LaunchMethod | None:
-    """The method for a launcher that printed `version` when it was asked for `--version`."""
+    """Returns the method for a launcher that printed `version` when it was asked for `--version`."""
     if match := re.search(r"\((?:Open MPI|OpenRTE)\) (\d+)", version):
         return OpenMpi5() if int(match[1]) >= 5 else OpenMpi()
     if re.search(r"HYDRA|Intel\(R\) MPI", version):

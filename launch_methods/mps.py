@@ -1,17 +1,20 @@
-"""NVIDIA's Multi-Process Service, for sites where users start its daemon themselves on each node."""
+"""Renders the lines that start and stop NVIDIA's Multi-Process Service, where users run its daemon themselves."""
 
 from launch_methods.shell import quote
 
 
 def variables(job: str) -> dict[str, str]:
-    """For the daemon and for every rank. `job` is a name that no other job on the node has."""
+    """Returns the variables for the daemon and for every rank.
+
+    `job` is a name that no other job on the node has.
+    """
     # On the node's own disk: the directory holds sockets, and every node has its own daemon.
     directory = f"/tmp/ensemble-mps-{job}"
     return {"CUDA_MPS_PIPE_DIRECTORY": directory, "CUDA_MPS_LOG_DIRECTORY": directory}
 
 
 def start_lines(job: str) -> list[str]:
-    """Shell lines for each node, before its first task. The last one's status says whether MPS runs."""
+    """Returns shell lines for each node, before its first task. The last one's status says whether MPS runs."""
     return [
         *_exports(job),
         '(umask 077 && mkdir -p "$CUDA_MPS_PIPE_DIRECTORY") &&',

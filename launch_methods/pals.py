@@ -1,4 +1,4 @@
-"""The mpiexec of Cray's Parallel Application Launch Service."""
+"""Starts ranks with the mpiexec of Cray's Parallel Application Launch Service."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +12,8 @@ _SHORT_TMPDIR = "[[ ${TMPDIR-} != */pbs.[0-9]* ]] || export TMPDIR=/tmp"
 
 
 class Pals(LaunchMethod):
+    """Calls PALS's mpiexec, which puts the same number of ranks on every node but the last."""
+
     name = "pals"
     program = "mpiexec"
     rank_variable = "PALS_RANKID"

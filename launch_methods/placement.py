@@ -1,4 +1,4 @@
-"""The part of the wrapper that tells a rank which rank it is, and which CPUs and GPUs are its own."""
+"""Renders the part of the wrapper that tells a rank which rank it is, and which CPUs and GPUs are its own."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -75,18 +75,17 @@ def threads(request: LaunchRequest, slot: Slot) -> int:
 
 
 def gpu_variable(request: LaunchRequest, site: Site) -> str | None:
-    """None where the wrapper leaves GPUs alone."""
+    """Returns the variable that selects GPUs, or None where the wrapper leaves GPUs alone."""
     if request.recipe.gpu_visibility == "unmanaged":
         return None
     return site.settings.gpu_variable or DEFAULT_GPU_VARIABLE
 
 
 def gpu_order(variable: str, node: Topology) -> dict[str, str]:
-    """The variables that decide what the numbers in the GPU variable mean."""
+    """Returns the variables that decide what the numbers in the GPU variable mean."""
     if variable == "CUDA_VISIBLE_DEVICES":
-        return {
-            "CUDA_DEVICE_ORDER": "PCI_BUS_ID"
-        }  # Node-level ids follow the bus; CUDA's own order is fastest first.
+        # Node-level ids follow the bus; CUDA's own order is fastest first.
+        return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     if variable == LEVEL_ZERO_VARIABLE:
         # Level Zero counts tiles or cards by this setting, and sites' modules change it.
         tiles = any(gpu.id != gpu.device for gpu in node.gpus)
@@ -102,7 +101,7 @@ def is_distributed(request: LaunchRequest) -> bool:
 
 
 def table(method: LaunchMethod, request: LaunchRequest, site: Site) -> list[str]:
-    """Looks the rank up in the layout."""
+    """Returns the lines that look the rank up in the layout."""
     layout = request.layout
     lines = [
         "_ens_rank=0"
@@ -142,14 +141,20 @@ def table(method: LaunchMethod, request: LaunchRequest, site: Site) -> list[str]
 
 
 def arrival(method: LaunchMethod, request: LaunchRequest, site: Site) -> list[str]:
-    """Defines `_ens_pin`, and compares the plan with where the launcher has put the rank."""
+    """Returns the lines that define `_ens_pin`, and compare the plan with where the launcher has put the rank."""
     pin = site.settings.pin
-    lines = [*([_READ_MASK] if pin or method.picks_cores else []), *([_PIN] if pin else [])]
+    lines = []
+    if pin or method.picks_cores:
+        lines.append(_READ_MASK)
+    if pin:
+        lines.append(_PIN)
     with_gpus = [site.nodes[run.nodes[0]] for run in request.layout.runs if run.gpus]
     if with_gpus and gpu_variable(request, site):
         lines += held_gpus.lines(method, site, _numbering(method, site), with_gpus[0])
     if not method.picks_cores:
-        return [*lines, *([_CHECK_NODE.rstrip()] if len(site.nodes) > 1 else [])]
+        if len(site.nodes) > 1:
+            lines.append(_CHECK_NODE.rstrip())
+        return lines
     usable = site.nodes[request.layout.runs[0].nodes[0]].usable_cpus if pin else ()
     return [
         *lines,
@@ -186,6 +191,7 @@ def _alike(method: LaunchMethod, site: Site, runs: Sequence[NodeRun]) -> list[No
 def _slot(
     method: LaunchMethod, request: LaunchRequest, site: Site, run: NodeRun, slot: Slot, grant: RankGrant
 ) -> str:
+    """Returns the assignments that give one rank its CPUs, its GPUs and its threads."""
     visible = slot.gpus
     level_zero = site.settings.gpu_variable == LEVEL_ZERO_VARIABLE
     # The MPICH for Intel's GPUs needs a device in all ranks if any uses one.
@@ -217,7 +223,10 @@ def _slot(
 
 
 def _entries(array: str, grant: RankGrant, gpus: Sequence[int]) -> str:
-    """The k-th GPU of a grant is the k-th entry of the launcher's list, and -1 where that is too short."""
+    """Returns shell text that looks these GPUs up in `array`.
+
+    The k-th GPU of a grant is the k-th entry of the launcher's list, and -1 where that is too short.
+    """
     return ",".join(f"${{{array}[{k}]:--1}}" for k in map(grant.gpus.index, gpus))
 
 

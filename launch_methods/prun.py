@@ -1,4 +1,4 @@
-"""PRRTE: one set of daemons for the whole job (a DVM), to which prun hands each task."""
+"""Starts ranks with PRRTE: one set of daemons for the whole job (a DVM), to which prun hands each task."""
 
 from collections.abc import Sequence
 
@@ -49,6 +49,8 @@ _ens_prun() {{
 
 
 class Prun(LaunchMethod):
+    """Starts the DVM as the job's service, and calls prun for each task."""
+
     name = "prun"
     program = "prun"
     rank_variable = "PMIX_RANK"

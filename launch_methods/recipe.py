@@ -1,4 +1,4 @@
-"""What a task runs, apart from where."""
+"""Describes what a task runs, apart from where."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -39,6 +39,8 @@ class ForRank(Struct, frozen=True):
 
 
 class Recipe(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Holds a task's programs, their environment, and the steps that run before and after them."""
+
     programs: tuple[Program, ...]
     environment: tuple[tuple[str, Word], ...] = ()
     pre_launch: tuple[str, ...] = ()
@@ -56,10 +58,10 @@ class Recipe(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def commands(self) -> list[str]:
-        """Each program's shell text, behind the prefix and without its arguments."""
+        """Returns each program's shell text, behind the prefix and without its arguments."""
         return [f"{self.prefix} {program.executable}".strip() for program in self.programs]
 
 
 def texts_of(entries: Iterable[str | ForRank]) -> list[str]:
-    """The shell text of a step's entries, whichever ranks they are for."""
+    """Returns the shell text of a step's entries, whichever ranks they are for."""
     return [entry.text if isinstance(entry, ForRank) else entry for entry in entries]

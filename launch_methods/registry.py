@@ -1,4 +1,4 @@
-"""The launch methods by name."""
+"""Lists the launch methods by name."""
 
 from launch_methods.base import LaunchMethod
 from launch_methods.flux import FluxRun

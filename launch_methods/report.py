@@ -1,4 +1,4 @@
-"""A task's report file: one line for each thing that went wrong or differently from the plan.
+"""Reads a task's report file, which has one line for each thing that went wrong or differently from the plan.
 
 A healthy task has none, unless its launcher picks cores: then each rank adds a `placed` line.
 """
@@ -29,7 +29,10 @@ class Entry(NamedTuple):
 
 
 def parse(text: str) -> list[Entry]:
-    """In the order written. Ranks on different nodes can garble a line; such a line is left out."""
+    """Returns a report's entries in the order written.
+
+    Ranks on different nodes can garble a line; such a line is left out.
+    """
     entries = []
     for line in text.split("\n"):
         fields = line.split("\t")
@@ -40,7 +43,7 @@ def parse(text: str) -> list[Entry]:
 
 
 def observed(entries: Iterable[Entry], planned: Layout) -> Layout | None:
-    """Where the ranks landed, or None until every rank has said so. A rank's last line counts."""
+    """Returns where the ranks landed, or None until every rank has said so. A rank's last line counts."""
     places = {entry.rank: entry for entry in entries if entry.kind == "placed"}
     nodes: list[tuple[str, list[Slot]]] = []
     for rank in planned.ranks():

@@ -1,4 +1,4 @@
-"""Resource sets: ranks that follow one another on a node, with the cores and GPUs that they use together."""
+"""Divides ranks into resource sets: ranks that follow one another on a node, with the cores and GPUs they use."""
 
 from collections.abc import Iterator, Sequence
 from math import gcd
@@ -20,18 +20,18 @@ def size_of(slots: Sequence[Slot], node: Topology) -> Size:
 
 
 def grant(slots: Sequence[Slot], node: Topology) -> RankGrant:
-    """Launchers hand out whole cores."""
+    """Returns what a set of these slots is given. Launchers hand out whole cores."""
     return RankGrant(_gpus(slots), [cpu for core in _cores(slots, node) for cpu in core.cpus])
 
 
 def grants(run: NodeRun, site: Site, ranks: int) -> list[RankGrant]:
-    """For each slot of `run`, where a set has this many ranks."""
+    """Returns the grant of each slot of `run`, where a set has this many ranks."""
     sets = [grant(slots, site.nodes[run.nodes[0]]) for slots in _chunks(run.slots, ranks)]
     return [sets[local // ranks] for local in range(len(run.slots))]
 
 
 def separate(slots: Sequence[Slot], node: Topology) -> Iterator[Sequence[Slot]]:
-    """The smallest sets that share no core and no GPU."""
+    """Yields the smallest sets that share no core and no GPU."""
     core_of = {cpu: core.index for core in node.cores for cpu in core.cpus}
     uses = [[*(("core", core_of[cpu]) for cpu in s.cpus), *(("gpu", gpu) for gpu in s.gpus)] for s in slots]
     last_user = {thing: local for local, things in enumerate(uses) for thing in things}
@@ -44,13 +44,13 @@ def separate(slots: Sequence[Slot], node: Topology) -> Iterator[Sequence[Slot]]:
 
 
 def per_node(layout: Layout, site: Site) -> Size | None:
-    """What the task has on each node, if that is the same on all."""
+    """Returns what the task has on each node, if that is the same on all."""
     sizes = {size_of(run.slots, site.nodes[run.nodes[0]]) for run in layout.runs}
     return sizes.pop() if len(sizes) == 1 else None
 
 
 def smallest_even(layout: Layout, site: Site) -> Size | None:
-    """The smallest size such that the task is so many separate sets of it."""
+    """Returns the smallest size such that the task is so many separate sets of it."""
     common = gcd(*(len(run.slots) for run in layout.runs))
     for ranks in (n for n in range(1, common + 1) if common % n == 0):
         sizes: set[Size] = set()

@@ -1,4 +1,4 @@
-"""Users' text as bash source, with only the meaning that they gave it."""
+"""Turns users' text into bash source, with only the meaning that they gave it."""
 
 import re
 from collections.abc import Iterable
@@ -16,17 +16,20 @@ _VARIABLE = re.compile(r"\$(?:((?:[A-Za-z]|_\w)\w*)|\{([A-Za-z_]\w*)\})", re.ASC
 
 
 def argument(word: Word) -> str:
-    """One argument, or an operator. A variable that is not set stays as it was written."""
+    """Returns shell text for one argument, or an operator. A variable that is not set stays as it was written."""
     return word if isinstance(word, str) and word in OPERATORS else _expandable(word, keep_unset=True)
 
 
 def export(name: str, value: Word) -> str:
-    """A variable that is not set expands to nothing, so that `/opt/lib:$LD_LIBRARY_PATH` works."""
+    """Returns the line that exports a variable.
+
+    A variable that is not set expands to nothing, so that `/opt/lib:$LD_LIBRARY_PATH` works.
+    """
     return f"export {name}={_expandable(value, keep_unset=False)}"
 
 
 def sources_then_goes_on(text: str) -> bool:
-    """Whether it sources files only to prepare for what follows, as in `source env.sh && solve`."""
+    """Returns whether text sources files only to prepare for what follows, as in `source env.sh && solve`."""
     ends = [found.end() for found in SOURCES_A_FILE.finditer(text)]
     return bool(ends) and all(_MORE_FOLLOWS.match(text, end) for end in ends)
 
@@ -36,15 +39,23 @@ def comment(text: str) -> str:
 
 
 def indent(lines: Iterable[str]) -> list[str]:
-    """Only the start of each entry moves: a line break inside one belongs to the user's text."""
+    """Indents shell lines.
+
+    Only the start of each entry moves: a line break inside one belongs to the user's text.
+    """
     return ["    " + line for line in lines]
 
 
 def _expandable(word: Word, keep_unset: bool) -> str:
     pieces = []
-    for part in (Part(word, literal=False),) if isinstance(word, str) else word:
+    parts = (Part(word, literal=False),) if isinstance(word, str) else word
+    for part in parts:
+        if part.literal:
+            if part.text:
+                pieces.append(_literal(part.text))
+            continue
         done = 0
-        for match in () if part.literal else _VARIABLE.finditer(part.text):
+        for match in _VARIABLE.finditer(part.text):
             written = "\\" + match[0].replace("}", "\\}") if keep_unset else ""
             if match.start() > done:
                 pieces.append(_literal(part.text[done : match.start()]))

@@ -1,4 +1,4 @@
-"""What every step in a Slurm job is given, whether srun is called by Ensemble or by another launcher."""
+"""Defines what every step in a Slurm job is given, whether srun is called by Ensemble or by another launcher."""
 
 from collections.abc import Iterable, Sequence
 

@@ -1,4 +1,4 @@
-"""Slurm's srun."""
+"""Starts ranks with Slurm's srun."""
 
 import re
 import signal
@@ -12,6 +12,8 @@ _SIGNALS = {signal.strsignal(number): number for number in range(1, 32)}
 
 
 class Srun(LaunchMethod):
+    """Runs each task as a step that overlaps all others, with a host file that names each rank's node."""
+
     name = "srun"
     program = "srun"
     rank_variable = "SLURM_PROCID"

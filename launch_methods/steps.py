@@ -1,4 +1,4 @@
-"""The frame that the rank wrapper and the launch script share: steps that fail with a report."""
+"""Renders the frame that the rank wrapper and the launch script share: steps that fail with a report."""
 
 from collections.abc import Iterable, Sequence
 
@@ -45,7 +45,9 @@ trap '_ens_step=; exit 143' TERM"""
 def frame(
     request: LaunchRequest, after: Sequence[str], last: Sequence[str] = (), abort: str = ""
 ) -> list[str]:
-    """`after` are the lines that follow the command even if it failed; `_ens_after` runs them.
+    """Returns the functions and traps by which a script's steps report their failure.
+
+    `after` are the lines that follow the command even if it failed; `_ens_after` runs them.
 
     `last` run as the script ends, whichever step it has come to.
     """
@@ -77,7 +79,7 @@ def function(name: str, body: Iterable[str]) -> list[str]:
 
 
 def entries(step: str, texts: Sequence[str | ForRank]) -> list[str]:
-    """The user's shell text, entry by entry, in the script's own shell."""
+    """Returns the lines that run the user's shell text, entry by entry, in the script's own shell."""
 
     is_before = step.startswith("pre_")
     rest = "the command" if is_before else "its later entries"
@@ -112,7 +114,7 @@ def exports(environment: Iterable[tuple[str, Word]]) -> list[str]:
 
 
 def apart(lines: Sequence[str]) -> list[str]:
-    """In a subshell, so that the script goes on if one of these steps fails."""
+    """Wraps lines in a subshell, so that the script goes on if one of these steps fails."""
     return ["(", *indent([*interception.OWN_SHELL, *lines, "_ens_end"]), ") || _ens_status=$?"]
 
 

@@ -1,4 +1,4 @@
-"""The one wrapper: a bash script that every rank of a task runs, whichever launcher started it."""
+"""Renders the one wrapper: a bash script that every rank of a task runs, whichever launcher started it."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,7 @@ _MARK = [
 
 
 def render(method: LaunchMethod, request: LaunchRequest, site: Site) -> str:
+    """Returns the wrapper of one attempt at a task."""
     recipe = request.recipe
     once = prepared_once(method, request)
     post_exec = (
@@ -52,7 +53,7 @@ def render(method: LaunchMethod, request: LaunchRequest, site: Site) -> str:
 
 
 def prepared_once(method: LaunchMethod, request: LaunchRequest) -> bool:
-    """Whether the launch script runs `pre_exec` and `post_exec`. A lone process does so itself."""
+    """Returns whether the launch script runs `pre_exec` and `post_exec`. A lone process does so itself."""
     recipe = request.recipe
     alone = method.single_node and request.layout.size == 1
     entries = (*recipe.pre_exec, *recipe.post_exec)
@@ -61,12 +62,16 @@ def prepared_once(method: LaunchMethod, request: LaunchRequest) -> bool:
 
 
 def leaves_word_of_failure(method: LaunchMethod, request: LaunchRequest) -> bool:
+    """Returns whether a failed rank leaves a file, since the launcher may let the others wait for it."""
     return method.may_let_ranks_wait and request.layout.size > 1
 
 
 def _abort(method: LaunchMethod, request: LaunchRequest) -> str:
-    word = f": >|{quote(request.rank_failed)}" if leaves_word_of_failure(method, request) else ""
-    return f"{{ {word}; {method.abort}; }}" if word and method.abort else word or method.abort
+    """Returns the shell text by which a failed rank gets the others ended, if any is needed."""
+    write_file = f": >|{quote(request.rank_failed)}" if leaves_word_of_failure(method, request) else ""
+    return (
+        f"{{ {write_file}; {method.abort}; }}" if write_file and method.abort else write_file or method.abort
+    )
 
 
 def _environment(method: LaunchMethod, request: LaunchRequest, site: Site) -> list[str]:
@@ -104,7 +109,7 @@ def _for_torch(method: LaunchMethod, request: LaunchRequest, site: Site) -> list
 
 
 def _select_gpus(variable: str, request: LaunchRequest, site: Site) -> list[str]:
-    """The GPU variable, with whatever decides what its numbers mean."""
+    """Returns the lines that set the GPU variable, with whatever decides what its numbers mean."""
     order = placement.gpu_order(variable, site.nodes[request.layout.runs[0].nodes[0]])
     line = " ".join(
         [f"export {variable}=$_ens_devices", *(f"{name}={value}" for name, value in order.items())]

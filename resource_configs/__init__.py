@@ -1,1 +1,1 @@
-"""What a machine is: the schema of machine files, the shipped files, and topology arithmetic."""
+"""Defines what a machine is: the schema of machine files, the shipped files, and topology arithmetic."""

@@ -24,13 +24,16 @@ def machine_names() -> list[str]:
 
 
 def is_slurm_site(label: str) -> bool:
-    """Whether this is EnTK's label for a machine at a site that runs Slurm."""
+    """Returns whether this is EnTK's label for a machine at a site that runs Slurm."""
     sites = "access|xsede|tacc|sdsc|psc|purdue|princeton|rutgers|uva|ncsa"
     return bool(re.fullmatch(rf"({sites})\.(?!ya?ml$)\w+", label))
 
 
 def load_machine(name: str, base: Path = Path()) -> Machine:
-    """`name` is a shipped machine's, a variant such as `ornl.summit_prte`, or a path relative to `base`."""
+    """Reads a machine's file and those that it extends.
+
+    `name` is a shipped machine's, a variant such as `ornl.summit_prte`, or a path relative to `base`.
+    """
     path, method = _find(name, base)
     machine, _ = _load(path, method, ())
     return machine.known_as(name if path.parent == _SHIPPED else str(path.absolute()))
@@ -59,14 +62,15 @@ def _find(name: str, base: Path) -> tuple[Path, LaunchMethodName | None]:
 def _load(
     path: Path, method: LaunchMethodName | None, extended_by: tuple[str, ...]
 ) -> tuple[Machine, dict[str, Any]]:
+    """Returns the machine in a file, and its data merged with what it extends."""
     file = YamlFile(path)
     if not isinstance(file.data, dict):
         raise file.error((), "a machine file holds `key: value` pairs; start with `extends: generic.slurm`.")
     data = {"name": path.stem} | file.data
     if (parent := data.pop("extends", None)) is not None:
         inherited = _inherit(file, parent, extended_by)
-        doubts = inherited.get("unconfirmed") or {}
-        left = {key: text for key, text in doubts.items() if not _gives_value(data, key)}
+        unconfirmed = inherited.get("unconfirmed") or {}
+        left = {key: text for key, text in unconfirmed.items() if not _gives_value(data, key)}
         data = _merge(inherited | {"unconfirmed": left}, data)
     elif not (data.get("batch") and data.get("launch")):
         raise file.error((), "name a machine after `extends:`, or else give both `batch` and `launch`.")
@@ -107,7 +111,10 @@ def _gives_value(data: dict[str, Any], dotted: str) -> bool:
 
 
 def _merge(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """Mappings merge key by key. Any other value, a list too, replaces the inherited one."""
+    """Merges a file's data over what it inherits.
+
+    Mappings merge key by key. Any other value, a list too, replaces the inherited one.
+    """
     merged = inherited | own
     for key, value in own.items():
         if isinstance(value, dict) and isinstance(inherited.get(key), dict):

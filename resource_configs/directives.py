@@ -1,4 +1,4 @@
-"""The lines of a batch script's header that come from the machine file, without their prefix."""
+"""Builds the lines of a batch script's header that come from the machine file, without their prefix."""
 
 import re
 from collections.abc import Sequence
@@ -45,12 +45,12 @@ _UNUSABLE = {
 
 
 def names_gpus(options: Sequence[str]) -> bool:
-    """Whether these options of a Slurm job ask for GPUs."""
+    """Returns whether these options of a Slurm job ask for GPUs."""
     return any(re.search(r"(?:^|\s)(--gres[= ]\S*\bgpu\b|--gpus\b|-G)", option) for option in options)
 
 
 def project_directives(machine: Machine, project: str | None) -> tuple[str, ...]:
-    """Refuses a missing project where the site requires one."""
+    """Returns the line that names the project. Refuses a missing project where the site requires one."""
     batch = machine.batch
     if not project and batch.project_required:
         raise ConfigError(
@@ -68,7 +68,7 @@ def project_directives(machine: Machine, project: str | None) -> tuple[str, ...]
 def site_directives(
     machine: Machine, smt: int | None = None, shares_gpus: bool = False, more: Sequence[str] = ()
 ) -> tuple[str, ...]:
-    """The SMT level, the GPUs, what the site requires, and then the user's own and `more`.
+    """Returns the lines for the SMT level, the GPUs, what the site requires, and then the user's own and `more`.
 
     Where the machine file describes no node, Slurm's SMT level and GPUs are left to the caller.
     """
@@ -91,7 +91,7 @@ def site_directives(
 
 
 def _check_option(line: str, system: str, level: int | None) -> None:
-    """One of the user's own."""
+    """Refuses a batch option of the user's that is malformed, contradicts the job, or would break the run."""
     # A batch system takes a line with a second `#SBATCH` for a comment, and says nothing.
     if line.strip() and not line.lstrip().startswith("-"):
         raise ConfigError(
@@ -124,7 +124,10 @@ def _smt_conflict(option: str, its_level: int, level: int | None) -> ConfigError
 
 
 def _join_alloc_flags(lines: Sequence[str], level: int | None) -> tuple[str, ...]:
-    """LSF heeds only one `-alloc_flags`, so a user's own would silently drop the SMT level."""
+    """Merges all `-alloc_flags` into one line.
+
+    LSF heeds only one `-alloc_flags`, so a user's own would silently drop the SMT level.
+    """
     flags = [
         flag for line in lines for found in _ALLOC_FLAGS.findall(line) for flag in "".join(found).split()
     ]

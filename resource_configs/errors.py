@@ -1,4 +1,4 @@
-"""The error for a file or description that cannot be used, and help with misspelt names."""
+"""Defines the error for a file or description that cannot be used, and helps with misspelt names."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -39,11 +39,14 @@ _ALSO_CALLED = {
 
 
 class ConfigError(Exception):
-    """The message is for the user: it has the place, the cause and the remedy."""
+    """A file or a description cannot be used.
+
+    The message is for the user: it has the place, the cause and the remedy.
+    """
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known name nearest to `name`, or else lists the choices."""
+    """Returns a sentence that offers the known name nearest to `name`, or else lists the choices."""
     by_lower = {choice.lower(): choice for choice in known}
     wanted = name.lower()
     for key, others in _ALSO_CALLED.items():

@@ -1,4 +1,4 @@
-"""Lists of ids in the kernel's notation, such as `0-3,8`."""
+"""Reads and writes lists of ids in the kernel's notation, such as `0-3,8`."""
 
 import re
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ def parse_ids(text: str) -> tuple[int, ...]:
 
 
 def format_ids(ids: Iterable[int]) -> str:
-    """The same text that the kernel shows as `Cpus_allowed_list`; the wrapper compares the two."""
+    """Returns the same text that the kernel shows as `Cpus_allowed_list`; the wrapper compares the two."""
     ranges: list[list[int]] = []
     for number in sorted(ids):
         if ranges and ranges[-1][1] == number - 1:

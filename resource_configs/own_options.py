@@ -1,4 +1,4 @@
-"""The options that Ensemble adds to a job's header and to launcher calls, which a machine file can replace."""
+"""Lists the options that Ensemble adds to a job's header and to launcher calls, which a machine file can replace."""
 
 import re
 import shlex

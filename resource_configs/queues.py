@@ -30,7 +30,10 @@ class _Excess(NamedTuple):
 
 
 def choose_queue(machine: Machine, queue: str | None, nodes: int, minutes: int | None) -> Queue:
-    """A queue that the machine file does not list is passed on unchecked."""
+    """Returns a job's queue with the header lines that select it.
+
+    A queue that the machine file does not list is passed on unchecked.
+    """
     batch = machine.batch
     name = queue or batch.queue or _automatic(machine, nodes, minutes)
     if name is None or batch.system == "local":
@@ -45,9 +48,9 @@ def choose_queue(machine: Machine, queue: str | None, nodes: int, minutes: int |
 
 
 def _automatic(machine: Machine, nodes: int, minutes: int | None) -> str | None:
-    """The first queue that takes the job, or else the one whose refusal helps most."""
+    """Returns the first queue that takes the job, or else the one whose refusal helps most."""
     queues = {name: machine.batch.queues[name] for name in machine.batch.automatic_queues}
-    willing = (name for name, spec in queues.items() if not _excess(spec, nodes, minutes))
+    accepting = (name for name, spec in queues.items() if not _excess(spec, nodes, minutes))
 
     # Too short a job is refused by the queue that it would go to if it were long enough.
     if_longer = (
@@ -59,10 +62,11 @@ def _automatic(machine: Machine, nodes: int, minutes: int | None) -> str | None:
     def closeness(name: str) -> int:
         return (queues[name].minutes_for(nodes) or 0) if queues[name].takes(nodes) else 0
 
-    return next(chain(willing, if_longer), None) or max(queues, key=closeness, default=None)
+    return next(chain(accepting, if_longer), None) or max(queues, key=closeness, default=None)
 
 
 def _excess(spec: QueueSpec, nodes: int, minutes: int | None) -> _Excess | None:
+    """Returns the first of the queue's limits that the job breaks, or None if the queue takes it."""
     if nodes < spec.min_nodes:
         cause = f"takes jobs of at least {_nodes(spec.min_nodes)}, and this one has {nodes}"
         # A table of limits by job size has to cover the new least size too.

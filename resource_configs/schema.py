@@ -1,4 +1,4 @@
-"""The schema of a machine file."""
+"""Defines the schema of a machine file."""
 
 import re
 import shlex
@@ -98,7 +98,7 @@ Scratch = Annotated[Line, AfterValidator(_filled_with("project", "project_lower"
 
 
 class NodeSpec(Input):
-    """A compute node. Cores are counted from 0 across the node, reserved ones included."""
+    """Describes a compute node. Cores are counted from 0 across the node, reserved ones included."""
 
     sockets: Annotated[int, Field(ge=1, le=64)] = 1
     cores_per_socket: Small
@@ -139,7 +139,7 @@ class NodeSpec(Input):
         return self
 
     def topology(self, in_tiles: bool = True) -> Topology:
-        """With all hardware threads. Tile t of GPU g has the id g * tiles_per_gpu + t."""
+        """Returns the node with all its hardware threads. Tile t of GPU g has the id g * tiles_per_gpu + t."""
         cores = regular_cores(
             self.sockets,
             self.cores_per_socket,
@@ -166,6 +166,8 @@ class GpuSpec(Input):
 
 
 class QueueSpec(Input):
+    """Gives a queue's limits on the size and the walltime of a job."""
+
     min_nodes: Count = 1
     max_nodes: Count | None = None
     min_minutes: Count = 1
@@ -193,6 +195,8 @@ class QueueSpec(Input):
 
 
 class BatchSpec(Input):
+    """Describes a machine's batch system: its queues, its header options, and how jobs are submitted."""
+
     system: BatchSystemName
     queue: Line | None = None
     """The queue of a job that names none."""
@@ -240,7 +244,7 @@ class BatchSpec(Input):
 
 
 class LaunchSpec(Input):
-    """A limit of 0 is none."""
+    """Describes a machine's launcher and its limits. A limit of 0 is none."""
 
     method: LaunchMethodName
     command: Line | None = None
@@ -260,6 +264,8 @@ class LaunchSpec(Input):
 
 
 class Machine(Input):
+    """Describes a machine: its batch system, its launcher, its nodes and its file systems."""
+
     name: Line
     description: str = ""
     batch: BatchSpec
@@ -292,7 +298,8 @@ class Machine(Input):
                 raise key_error(key, f"{max(levels)} is more than node.threads_per_core, {threads}; lower it")
         if self.smt and self.smt_levels and self.smt not in self.smt_levels:
             raise key_error("smt", f"it is not one of smt_levels; choose {_one_of(self.smt_levels)}")
-        if (needed := BATCH_SYSTEM_OF.get(self.launch.method, system)) != system != "local":
+        needed = BATCH_SYSTEM_OF.get(self.launch.method, system)
+        if system not in (needed, "local"):
             message = f"{self.launch.method} works only in {needed} jobs, but batch.system is {system}"
             raise key_error("launch", f"{message}; change one of them", "method")
         if self.gpus.mps == "gpumps" and system not in ("lsf", "local"):
@@ -332,7 +339,7 @@ class Machine(Input):
 
     @property
     def reference(self) -> str:
-        """What an `extends:` line calls this machine."""
+        """Returns what an `extends:` line calls this machine."""
         return self._reference or self.name
 
     def known_as(self, reference: str) -> "Machine":
@@ -349,7 +356,10 @@ class Machine(Input):
         return self.model_copy(update={"node": None, "smt": None, "smt_levels": [], "gpus": gpus})
 
     def with_launch_method(self, method: LaunchMethodName) -> "Machine":
-        """The options and limits of the machine's own launcher do not hold for another."""
+        """Returns the machine with another launcher.
+
+        The options and limits of the machine's own launcher do not hold for another.
+        """
         if method == self.launch.method or {method, self.launch.method} == {"jsrun", "jsrun_flags"}:
             return self.model_copy(update={"launch": self.launch.model_copy(update={"method": method})})
         # A launch node limits the user's processes, whichever launcher they belong to.
@@ -362,14 +372,14 @@ class Machine(Input):
 
     @property
     def max_multi_node(self) -> int:
-        """The most launches across nodes that may have a rank on one node; 0 is no limit."""
+        """Returns the most launches across nodes that may have a rank on one node; 0 is no limit."""
         if self.launch.max_multi_node is not None:
             return self.launch.max_multi_node
         # A Slingshot card has three pools to give to launches. Flux and PRRTE are one launch for all tasks.
         return 3 if self.network == "slingshot" and self.launch.method not in ("flux", "prun") else 0
 
     def smt_level(self, smt: int | None = None) -> int | None:
-        """The level of a job that asks for `smt`. None if it is left to the nodes."""
+        """Returns the level of a job that asks for `smt`, or None if it is left to the nodes."""
         levels = self.smt_levels or (list(range(1, self.node.threads_per_core + 1)) if self.node else [])
         if smt is None:
             return self.smt or max(levels, default=None)
@@ -378,7 +388,10 @@ class Machine(Input):
         return smt
 
     def topology(self, smt: int | None = None, gpu_unit: GpuUnit | None = None) -> Topology:
-        """A whole node as a job sees it. GPUs that have tiles are counted in tiles, unless told otherwise."""
+        """Returns a whole node as a job sees it.
+
+        GPUs that have tiles are counted in tiles, unless told otherwise.
+        """
         level = self.smt_level(smt)
         if gpu_unit not in (None, "tile", "gpu"):
             raise ConfigError(f"there is no gpu_unit '{gpu_unit}'. Set it to tile or gpu.")

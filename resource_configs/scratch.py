@@ -1,4 +1,4 @@
-"""Where a machine keeps the data of jobs."""
+"""Finds where a machine keeps the data of jobs."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,10 @@ _BLANK = re.compile(r"\$(\w+)|\$\{(\w+)\}|\{(\w+)\}|^~(?=/|$)")
 
 
 def expand_scratch(machine: Machine, variables: Mapping[str, str], project: str | None = None) -> str | None:
-    """None if the machine names no scratch, or a part of it is not set. The path need not exist."""
+    """Returns the machine's scratch directory, with its variables and placeholders filled in.
+
+    It is None if the machine names no scratch, or a part of it is not set. The path need not exist.
+    """
     placeholders = {
         "project": project,
         "project_lower": project and project.lower(),

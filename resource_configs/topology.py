@@ -1,4 +1,4 @@
-"""The hardware of one node. A CPU is a hardware thread, named by its operating-system id."""
+"""Describes the hardware of one node. A CPU is a hardware thread, named by its operating-system id."""
 
 from collections.abc import Collection
 from typing import Literal
@@ -29,6 +29,8 @@ class Gpu(Struct, frozen=True, array_like=True):
 
 
 class Topology(Struct, frozen=True):
+    """Describes the cores, GPUs, memory and disk of one node, or of the part of it that a job has."""
+
     cores: tuple[Core, ...]
     gpus: tuple[Gpu, ...] = ()
     reserved: tuple[int, ...] = ()
@@ -52,11 +54,11 @@ class Topology(Struct, frozen=True):
         return max((len(core.cpus) for core in self.cores), default=1)
 
     def at_smt(self, level: int) -> "Topology":
-        """Each core with only its first `level` threads. A lower level never renumbers CPUs."""
+        """Returns the node with only the first `level` threads of each core. A lower level never renumbers CPUs."""
         return replace(self, cores=tuple(replace(core, cpus=core.cpus[:level]) for core in self.cores))
 
     def with_cpus(self, cpus: Collection[int]) -> "Topology":
-        """The part of the node that has these CPUs."""
+        """Returns the part of the node that has these CPUs."""
         granted = set(cpus)
         cores = (replace(core, cpus=tuple(c for c in core.cpus if c in granted)) for core in self.cores)
         return replace(self, cores=tuple(core for core in cores if core.cpus))
@@ -74,7 +76,7 @@ def regular_cores(
     numa_per_socket: int = 1,
     cores_per_cache: int | None = None,
 ) -> tuple[Core, ...]:
-    """The cores of a node whose sockets are all alike."""
+    """Returns the cores of a node whose sockets are all alike."""
     count = sockets * cores_per_socket
     cores_per_numa = cores_per_socket // numa_per_socket
 
@@ -102,7 +104,7 @@ def regular_cores(
 
 
 def spread_gpus(count: int, cores: Collection[Core]) -> tuple[Gpu, ...]:
-    """GPUs divided among the sockets in order: the best guess where only their number is known."""
+    """Returns `count` GPUs divided among the sockets in order: the best guess where only their number is known."""
     sockets = sorted({core.socket for core in cores})
     near = [tuple(core.index for core in cores if core.socket == socket) for socket in sockets]
     return tuple(Gpu(gpu, near[gpu * len(sockets) // count], gpu) for gpu in range(count))

@@ -1,4 +1,4 @@
-"""Pydantic for user input: shared field types, and its errors put into the user's words."""
+"""Validates users' input with pydantic: it has the shared field types, and puts errors into the user's words."""
 
 import re
 import reprlib
@@ -22,7 +22,7 @@ Location = tuple[str | int, ...]
 
 
 class Input(BaseModel):
-    """A mapping that a user writes. An unknown key is refused, with the nearest known one."""
+    """Validates a mapping that a user writes. An unknown key is refused, with the nearest known one."""
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
@@ -49,7 +49,7 @@ class Input(BaseModel):
 
 
 def key_error(key: object, message: str, *below: str | int) -> PydanticCustomError:
-    """An error that a check of the whole mapping pins on one of its keys, or on a value `below` that."""
+    """Returns an error that a check of the whole mapping pins on one of its keys, or on a value `below` that."""
     return PydanticCustomError("bad_key", "{message}", {"keys": (str(key), *below), "message": message})
 
 
@@ -61,7 +61,7 @@ def rename(data: dict[str, Any], other: str, name: str) -> None:
 
 
 def first_problem(error: ValidationError) -> tuple[Location, str]:
-    """Where the first problem is, and one sentence about it."""
+    """Returns where the first problem is, and one sentence about it."""
     details = error.errors(include_url=False)[0]
     location = tuple(part for part in details["loc"] if part != "[key]")
     if details["type"] == "bad_key":
@@ -117,7 +117,7 @@ def _variable_name(name: str) -> str:
 
 
 def as_list(value: object) -> object:
-    """A lone value stands for a list of one."""
+    """Returns a value as a list. A lone value stands for a list of one."""
     if value is None:
         return []
     return list(value) if isinstance(value, list | tuple) else [value]

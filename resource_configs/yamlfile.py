@@ -31,8 +31,13 @@ _QUOTE_PLACEHOLDER = 'YAML reads a bare {{ as the start of a mapping. Put the va
 
 
 class YamlFile:
+    """Holds a YAML file's `data`, and makes errors that name the line of a value in it."""
+
     def __init__(self, path: Path, all_text_under: Collection[str] = ()) -> None:
-        """In the mappings under the keys `all_text_under`, even `null` and `~` are text."""
+        """Reads and parses the file.
+
+        In the mappings under the keys `all_text_under`, even `null` and `~` are text.
+        """
         self.path = path
         self._all_text_under = all_text_under
         self._text = text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
@@ -58,7 +63,7 @@ class YamlFile:
         return ConfigError(f"{self.place(location, near)}: {named}{message}")
 
     def place(self, location: Location, near: str = "") -> str:
-        """`file:line` of a value, or of the nearest one around it that is in the file.
+        """Returns the `file:line` of a value, or of the nearest one around it that is in the file.
 
         In a value of several lines, it is the first that has the text `near`.
         """
@@ -76,6 +81,7 @@ class YamlFile:
         return ConfigError(f"{self.path}:{item.start_mark.line + 1}: {message}")
 
     def _check_size(self, text: str) -> None:
+        """Refuses a file that is nested too deeply, or whose aliases expand too far."""
         # On the event stream, since composing a deeply nested file overflows libyaml's stack.
         anchors: dict[str | None, tuple[int, int, int]] = {}  # Values, characters and levels.
         open_collections: list[tuple[str | None, int, int]] = []
@@ -181,7 +187,10 @@ class YamlFile:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """While millions of objects are made and none is dropped, the cycle collector only doubles the time."""
+    """Switches Python's cycle collector off for a block.
+
+    While millions of objects are made and none is dropped, the cycle collector only doubles the time.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -192,7 +201,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def _pairs(node: yaml.MappingNode) -> Iterator[tuple[yaml.Node, yaml.Node]]:
-    """Its own, then those that `<<` brings in."""
+    """Yields a mapping's own pairs, and then those that `<<` brings in."""
     yield from node.value
     for key, value in node.value:
         if key.tag.endswith(":merge"):
@@ -209,5 +218,8 @@ def _line_of(node: yaml.Node | None, near: str, text: str) -> int | None:
 
 
 def _is_placeholder(node: yaml.Node) -> bool:
-    """YAML reads a bare {{name}} as a mapping whose key is a mapping."""
+    """Returns whether a key comes from an unquoted placeholder.
+
+    YAML reads a bare {{name}} as a mapping whose key is a mapping.
+    """
     return isinstance(node, yaml.MappingNode) and bool(node.flow_style) and len(node.value) == 1

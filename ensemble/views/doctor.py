@@ -1,4 +1,4 @@
-"""Prints the findings of `ensemble doctor`."""
+"""Renders the findings of `ensemble doctor`."""
 
 import textwrap
 from collections.abc import Sequence
