@@ -105,7 +105,7 @@ def _script(method: LaunchMethod, request: LaunchRequest, site: Site, call: Laun
     lines += ["", "_ens_step=", "(", *indent(launcher), ") || _ens_status=$?"]
     if once:
         lines.append(f"command -p rm -f -- {quote(request.file('env'))}")
-    if after and wrapper.leaves_word_of_failure(method, request):
+    if after and wrapper.writes_failure_file(method, request):
         lines.append(f"((_ens_status == 0)) || command -p rm -f -- {quote(request.rank_failed)}")
     return "\n".join([*lines, "_ens_after", "_ens_end", ""])
 

@@ -61,14 +61,14 @@ def prepared_once(method: LaunchMethod, request: LaunchRequest) -> bool:
     return recipe.exec_scope == "task" and bool(entries) and not (alone or needs_ranks)
 
 
-def leaves_word_of_failure(method: LaunchMethod, request: LaunchRequest) -> bool:
+def writes_failure_file(method: LaunchMethod, request: LaunchRequest) -> bool:
     """Returns whether a failed rank leaves a file, since the launcher may let the others wait for it."""
     return method.may_let_ranks_wait and request.layout.size > 1
 
 
 def _abort(method: LaunchMethod, request: LaunchRequest) -> str:
     """Returns the shell text by which a failed rank gets the others ended, if any is needed."""
-    write_file = f": >|{quote(request.rank_failed)}" if leaves_word_of_failure(method, request) else ""
+    write_file = f": >|{quote(request.rank_failed)}" if writes_failure_file(method, request) else ""
     return (
         f"{{ {write_file}; {method.abort}; }}" if write_file and method.abort else write_file or method.abort
     )

@@ -17,7 +17,7 @@ from launch_methods import direct
 from launch_methods.base import LaunchMethod, Site
 from launch_methods.launch import render_launch
 from launch_methods.layout import Layout, Slot
-from launch_methods.wrapper import leaves_word_of_failure
+from launch_methods.wrapper import writes_failure_file
 
 _RANK_ZERO = dict.fromkeys(("ENSEMBLE_RANK", "ENSEMBLE_LOCAL_RANK", "RP_RANK"), "0")
 _ONE_RANK = dict.fromkeys(("ENSEMBLE_RANKS", "RP_RANKS"), "1")
@@ -156,7 +156,7 @@ class Orders:
             report="" if script else request.report,
             attempt=task.attempts,
             launcher=not method.single_node,
-            rank_failed=request.rank_failed if leaves_word_of_failure(method, request) else "",
+            rank_failed=request.rank_failed if writes_failure_file(method, request) else "",
         )
 
     def _paths(self, task: TaskState, shared: str) -> tuple[str, str, str]:

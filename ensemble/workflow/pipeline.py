@@ -231,13 +231,13 @@ class Pipeline(_Part):
         vars(self).update(state, _ens_lock=threading.RLock())
 
 
-def progress(pipeline: Pipeline, state: str, opened: int | None = None, last_word: bool = False) -> None:
+def progress(pipeline: Pipeline, state: str, opened: int | None = None, run_is_over: bool = False) -> None:
     """Sets a pipeline's state from the run.
 
     Until the run is over, a suspended pipeline only keeps the new state for its `resume()`.
     """
     pipeline._ens_opened = opened or pipeline._ens_opened
-    if pipeline.state == states.SUSPENDED and not last_word:
+    if pipeline.state == states.SUSPENDED and not run_is_over:
         pipeline._ens_resumes_to = state
     elif pipeline.state != state:
         pipeline.state = state

@@ -84,13 +84,13 @@ class ObjectStates:
         if own := self.stages.get(stage.spec.uid):
             own.state = self._outcome(stage)
 
-    def _finish(self, state: PipelineState, last_word: bool = False) -> None:
+    def _finish(self, state: PipelineState, run_is_over: bool = False) -> None:
         if pipeline := self.pipelines.get(state.spec.uid):
             outcomes = {states.FAILED if state.cause else states.DONE, *map(self._outcome, state.stages)}
             if not state.ended and (state.held or state.suspended):
                 outcomes.add(states.CANCELED)
             worst = next(each for each in (states.FAILED, states.CANCELED, states.DONE) if each in outcomes)
-            progress(pipeline, worst, last_word=last_word)
+            progress(pipeline, worst, run_is_over=run_is_over)
 
     def _end_all(self, session: SessionState) -> None:
         for pipeline in session.pipelines.values():
@@ -99,7 +99,7 @@ class ObjectStates:
                     for task in cut_off:
                         self._end(task)
                     self._close(stage)
-            self._finish(pipeline, last_word=True)
+            self._finish(pipeline, run_is_over=True)
 
     def _reset_for_resume(self, session: SessionState) -> None:
         for pipeline in session.pipelines.values():
