@@ -19,7 +19,7 @@ _DOMAIN_OF: dict[int, Callable[[Core], int]] = {
     _SOCKET: lambda core: core.socket,
     _NODE: lambda core: 0,
 }
-_SLIVER = WHOLE_GPU // 1000
+_ROUNDING_REST = WHOLE_GPU // 1000
 """Less than this is what rounding leaves of a GPU that three thirds have filled."""
 
 
@@ -30,7 +30,7 @@ class _Style(Enum):
 
 
 class Flaws(NamedTuple):
-    """What is less than ideal in a placement, the worst first."""
+    """Counts what is less than ideal in a placement, the worst first."""
 
     spanning: int = 0
     """Ranks whose cores are in more than one NUMA domain."""
@@ -49,7 +49,10 @@ class Carving(NamedTuple):
 # Nodes are alike and tasks are alike, so the same few questions come back all the time.
 @lru_cache(maxsize=16384)
 def carve(free: Free, batch: Batch, grain: Grain, share_cores: bool) -> Carving | None:
-    """None if the ranks do not fit; never for a batch that `Room.take` gave."""
+    """Returns the best choice of cores and GPUs for the ranks that it finds.
+
+    Returns None if the ranks do not fit; never for a batch that `Room.take` gave.
+    """
     hardware = free.hardware
     cores = sum(bool(free.cpus & mask) for mask in hardware.masks)
     left_over = cores - sum(hardware.demand(rank, grain)[0] * count for _, rank, count in batch)
@@ -64,7 +67,11 @@ def carve(free: Free, batch: Batch, grain: Grain, share_cores: bool) -> Carving 
         attempt(_Style.BLOCKS, 0)
         if carvings and carvings[0].flaws[:2] == (0, 0):
             return carvings[0]
-    wanting = sum(share > _SLIVER for share in free.gpus) if any(not rank.gpus for _, rank, _ in batch) else 0
+    wanting = (
+        sum(share > _ROUNDING_REST for share in free.gpus)
+        if any(not rank.gpus for _, rank, _ in batch)
+        else 0
+    )
     has_shares = any(0 < rank.gpus < WHOLE_GPU for _, rank, _ in batch)
     # Spare a core for as many free GPUs as can be done without splitting more ranks across NUMA domains.
     for spare in range(max(0, min(wanting, left_over)), -1, -1):
@@ -85,7 +92,10 @@ class _Pick(NamedTuple):
 
 
 class _Carver:
-    """Cores and GPUs are named here by their position in the hardware's lists."""
+    """Makes one try, in one style, at placing ranks on a node.
+
+    Cores and GPUs are named here by their position in the hardware's lists.
+    """
 
     def __init__(self, free: Free, grain: Grain, share_cores: bool, style: _Style) -> None:
         self.before, self.hardware = free, free.hardware
@@ -115,10 +125,10 @@ class _Carver:
         return Carving(tuple(ordered), held, flaws)
 
     def _last_near_cores(self) -> list[int]:
-        """A different free core near each free GPU, as far as there are any."""
+        """Returns a different free core near each free GPU, as far as there are any."""
         cores: list[int] = []
         for share, near in zip(self.gpus, self.hardware.near, strict=True):
-            if share > _SLIVER and (
+            if share > _ROUNDING_REST and (
                 left := [core for core in near if self.threads[core] and core not in cores]
             ):
                 cores.append(max(left))
@@ -155,7 +165,7 @@ class _Carver:
         return [free[first : first + count] for first in range(len(free) - count + 1)]
 
     def _scatter(self, gpus: Sequence[int]) -> tuple[int, int, int]:
-        """Over how many sockets, NUMA domains and cards one rank's GPUs would lie."""
+        """Returns over how many sockets, NUMA domains and cards one rank's GPUs would lie."""
         if len(gpus) < 2:
             return 0, 0, 0
         cores = [self.hardware.cores[core] for gpu in gpus for core in self.hardware.near[gpu]]
@@ -166,10 +176,10 @@ class _Carver:
         cores, (need, _) = self.hardware.cores, self.hardware.demand(rank, self.grain)
         whole = (core for core, threads in enumerate(self.threads) if len(threads) == len(cores[core].cpus))
         chosen = list(islice(whole, need))
-        return self._judge(chosen, near) if len(chosen) == need else None
+        return self._rate(chosen, near) if len(chosen) == need else None
 
     def _pick_cores(self, rank: RankShape, near: frozenset[int]) -> _Pick | None:
-        """The best cores in the smallest kind of domain that has enough of them."""
+        """Returns the best cores in the smallest kind of domain that has enough of them."""
         cores = self.hardware.cores
         need_cores, need_threads = self.hardware.demand(rank, self.grain)
         spared = (self.spared or ()) if not rank.gpus else ()
@@ -196,14 +206,14 @@ class _Carver:
             options = []
             for (level, _), members in domains.items():
                 if chosen := _enough(members, supply, need_cores or need_threads):
-                    pick = self._judge(chosen, near)
+                    pick = self._rate(chosen, near)
                     # The fullest domain that will do, which keeps the others whole for larger ranks.
                     options.append(((pick[:3], level, len(members), min(members)), pick))
             if options:
                 return min(options, key=lambda option: option[0])[1]
         return None
 
-    def _judge(self, chosen: list[int], near: frozenset[int]) -> _Pick:
+    def _rate(self, chosen: list[int], near: frozenset[int]) -> _Pick:
         cores, distance = self.hardware.cores, _distances(self.hardware, near)
         return _Pick(
             len({cores[core].numa for core in chosen}) > 1,
@@ -235,19 +245,26 @@ def _enough(cores: Sequence[int], supply: dict[int, int], need: int) -> list[int
 
 @lru_cache(maxsize=1024)
 def _distances(hardware: Hardware, near: frozenset[int]) -> tuple[int, ...]:
-    """For each core: 0 if it is one of `near`, then 1, 2 and 3 for their NUMA domain, socket and node."""
+    """Returns for each core 0 if it is one of `near`, or else 1, 2 or 3 for their NUMA domain, socket or node."""
     domains = {hardware.cores[core].numa for core in near}
     sockets = {hardware.cores[core].socket for core in near}
-    return tuple(
-        0 if i in near or not near else 1 if core.numa in domains else 2 if core.socket in sockets else 3
-        for i, core in enumerate(hardware.cores)
-    )
+
+    def distance(position: int, core: Core) -> int:
+        if position in near or not near:
+            return 0
+        if core.numa in domains:
+            return 1
+        return 2 if core.socket in sockets else 3
+
+    return tuple(distance(position, core) for position, core in enumerate(hardware.cores))
 
 
 def _stranded(free: Free) -> int:
-    """How many free GPUs cannot each have a free near core."""
+    """Returns how many free GPUs cannot each have a free near core."""
     hardware = free.hardware
-    wanting = Counter(near for share, near in zip(free.gpus, hardware.near, strict=True) if share > _SLIVER)
+    wanting = Counter(
+        near for share, near in zip(free.gpus, hardware.near, strict=True) if share > _ROUNDING_REST
+    )
     return sum(
         max(0, gpus - sum(bool(free.cpus & hardware.masks[core]) for core in near))
         for near, gpus in wanting.items()

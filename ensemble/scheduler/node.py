@@ -1,4 +1,4 @@
-"""A node's free resources, and how many ranks they hold. This only counts; `carve` picks the ids."""
+"""Describes a node's free resources, and how many ranks they hold. This only counts; `carve` picks the ids."""
 
 from collections.abc import Iterable
 from enum import Enum
@@ -23,7 +23,7 @@ def bits(cpus: Iterable[int]) -> int:
 
 
 class Hardware:
-    """A topology, laid out for the scheduler. Nodes that are alike share one, compared by identity."""
+    """Lays a topology out for the scheduler. Nodes that are alike share one, compared by identity."""
 
     def __init__(self, topology: Topology) -> None:
         self.cores = topology.usable_cores
@@ -40,13 +40,13 @@ class Hardware:
         )
 
     def demand(self, rank: RankShape, grain: Grain) -> tuple[int, int]:
-        """Whole cores, or else loose hardware threads, that one such rank needs."""
+        """Returns the whole cores, or else loose hardware threads, that one such rank needs."""
         if rank.cores:
             return rank.cores, 0
         return (-(-rank.threads // self.narrowest), 0) if grain is Grain.CORES else (0, rank.threads)
 
     def hardest_first(self, batch: Batch, grain: Grain) -> Batch:
-        """The order in which ranks get their places. Counting follows it too, so that the two agree."""
+        """Returns the order in which ranks get their places. Counting follows it too, so that the two agree."""
 
         def ease(entry: tuple[int, RankShape, int]) -> tuple[bool, int, int]:
             cores, threads = self.demand(entry[1], grain)
@@ -59,7 +59,7 @@ hardware_of = lru_cache(maxsize=1024)(Hardware)
 
 
 class Free(NamedTuple):
-    """Exactly what is free on a node; also what a task holds of it."""
+    """Says exactly what is free on a node, or what a task holds of it."""
 
     hardware: Hardware
     cpus: int
@@ -96,7 +96,7 @@ class Free(NamedTuple):
 
 
 class Room(NamedTuple):
-    """How much is free on a node. Many nodes have the same room."""
+    """Says how much is free on a node. Many nodes have the same room."""
 
     hardware: Hardware
     cores: int
@@ -108,7 +108,7 @@ class Room(NamedTuple):
     scratch_mb: int
 
     def places(self, rank: RankShape, grain: Grain) -> int:
-        """How many such ranks fit here: the most that `holds` allows, without a search."""
+        """Returns how many such ranks fit here: the most that `holds` allows, without a search."""
         hardware = self.hardware
         cores, threads = hardware.demand(rank, grain)
         most = self.cores // cores if cores else self.threads // threads
@@ -124,7 +124,7 @@ class Room(NamedTuple):
         return most
 
     def take(self, waiting: Batch, grain: Grain, most: int) -> Batch:
-        """As many of the first `most` waiting ranks as fit here."""
+        """Returns as many of the first `most` waiting ranks as fit here."""
         # Cut first to what could ever fit, so that every node of a wide task asks the same question.
         return _longest_fit(self, first(waiting, min(most, self.threads)), grain)
 
@@ -157,7 +157,10 @@ def _longest_fit(room: Room, batch: Batch, grain: Grain) -> Batch:
         return batch
     while too_many - fits > 1:
         middle = (fits + too_many) // 2
-        fits, too_many = (middle, too_many) if room.holds(first(batch, middle), grain) else (fits, middle)
+        if room.holds(first(batch, middle), grain):
+            fits = middle
+        else:
+            too_many = middle
     return first(batch, fits)
 
 
@@ -187,7 +190,7 @@ def size(batch: Batch) -> int:
 
 
 def after(waiting: Batch, taken: Batch) -> Batch:
-    """The ranks that still wait when a node has taken its part."""
+    """Returns the ranks that still wait when a node has taken its part."""
     if not taken:
         return waiting
     group, rank, count = waiting[len(taken) - 1]

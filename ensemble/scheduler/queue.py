@@ -1,8 +1,8 @@
-"""Which waiting task starts next.
+"""Decides which waiting task starts next.
 
-Tasks are tried by priority, then by age, and any task that fits may overtake one that does not. That
-costs the first in line nothing while earlier tasks are in its way. From the moment that only its
-overtakers are, the nodes that it needs are drained. So it waits at most for one more round of them.
+Tasks are tried by priority, then by age, and any task that fits may overtake one that does not. That costs the
+first in line nothing while earlier tasks are in its way. From the moment that only its overtakers are, the
+nodes that it needs are drained. So it waits at most for one more round of them.
 """
 
 import heapq
@@ -26,14 +26,14 @@ from resource_configs.topology import Topology
 
 
 class _Fit(NamedTuple):
-    """How a shape lies on the idle job."""
+    """Describes how a shape lies on the idle job."""
 
     terms: Terms
     placement: Placement
 
 
 class _Drain:
-    """The place that is being cleared for the first task in line."""
+    """Holds the place that is being cleared for the first task in line."""
 
     def __init__(self, ticket: Ticket, placement: Placement) -> None:
         self.ticket, self.placement = ticket, placement
@@ -47,6 +47,22 @@ class _Drain:
 
 
 class Scheduler:
+    """Queues tasks, and gives each its nodes, CPUs and GPUs. A task is known by a number of the caller's.
+
+    The caller submits only tasks that fit and that it has not given to the scheduler already.
+
+    Invariants:
+    - A task is in at most one of `_waiting`, `_prefetched` and `_running`.
+    - Every waiting task fits the idle job. `remove_node` takes out those that no longer do.
+    - `_idle` is the job without its removed nodes and the places that `occupy` has taken. `_pool` is `_idle`
+      without the places in `_running` and `_freed`, so nothing is given to two tasks at once.
+    - `_without_overtakers` is `_pool` with the overtakers' places given back.
+    - There is at most one drain. While it lasts, `schedule` gives its nodes only to the first task in line.
+    - `schedule` places nothing on a removed node.
+
+    The last two do not bind `pass_place`, which only notes what a worker has done already.
+    """
+
     def __init__(self, nodes: Mapping[str, Topology], rules: Rules) -> None:
         self._rules = rules
         self._names = list(nodes)
@@ -67,7 +83,7 @@ class Scheduler:
         self._removed: set[int] = set()
         self._launches = self._lasting_launches = 0
         self._overtakers: dict[int, Ticket] = {}
-        """The running tasks that `_due` leaves out. Every task starts as one; `_catch_up` corrects that."""
+        """The running tasks that `_without_overtakers` leaves out. Every task starts as one; `_update_overtakers` corrects that."""
         self._overtaker_heap: list[Ticket] = []
         self._drain: _Drain | None = None
 
@@ -77,35 +93,38 @@ class Scheduler:
         return self._new_pool()
 
     @cached_property
-    def _due(self) -> NodePool:
-        """What would be free if nothing had overtaken the first in line."""
+    def _without_overtakers(self) -> NodePool:
+        """Returns what would be free if nothing had overtaken the first in line."""
         return self._new_pool()
 
     def _new_pool(self) -> NodePool:
         return NodePool(self._hardware, self._rules)
 
     def idle_layout(self, shape: Shape) -> Layout | None:
-        """Where the task would run if it had the job to itself; None if it can never run."""
+        """Returns where the task would run if it had the job to itself; None if it can never run."""
         fit = self._fit(unranked(shape), None)
         return fit.placement.layout if fit else None
 
     def fits(self, shape: Shape, only: frozenset[str] | None = None) -> bool:
-        """Names in `only` that are not the job's, or no longer, count for nothing."""
+        """Returns whether the shape could run on the idle job, or on the nodes in `only`.
+
+        Names in `only` that are not the job's, or no longer, count for nothing.
+        """
         if only is None and self._fits.get((shape, None)):
             return True
         return self._fit(unranked(shape), self._zones.of(only)) is not None
 
     def is_node_local(self, shape: Shape, zone: Zone | None = None) -> bool:
-        """Whether it is kept to one node, and so spared the launcher."""
+        """Returns whether the task is kept to one node, and so spared the launcher."""
         fit = self._fit(unranked(shape), zone) if self._rules.node_local_mpi and shape.launched else None
         return fit is not None and len(fit.placement.held) == 1
 
     def occupy(self, shape: Shape) -> Layout | None:
-        """Takes a place for good, and its launch. None if there is none."""
+        """Takes a place for good, and its launch. Returns None if there is no place."""
         assert not (self._running or self._waiting.heads), "places are occupied before any task is submitted"
         if (fit := self._fit(unranked(shape), None)) is None:
             return None
-        for pool in (self._pool, self._idle, self._due):
+        for pool in (self._pool, self._idle, self._without_overtakers):
             pool.take(fit.placement)
         self._launches += fit.placement.launched
         self._lasting_launches += fit.placement.launched
@@ -115,7 +134,9 @@ class Scheduler:
     def submit(
         self, task: int, shape: Shape, only: frozenset[str] | None = None, avoid: Collection[str] = ()
     ) -> None:
-        """The task must be one that `fits`. One that has been released or withdrawn may come again.
+        """Puts a task in line.
+
+        The task must be one that `fits`. One that has been released or withdrawn may come again.
 
         It stays off the nodes that are now in `avoid`, unless it could never run without them.
         """
@@ -135,6 +156,7 @@ class Scheduler:
         self._waiting.remove(task)
 
     def release(self, task: int) -> None:
+        """Frees a running task's place, for the next `schedule`."""
         freed = self._overtakers.pop(task, None), self._running.pop(task)
         if freed[1].alone:
             self._freed.append(freed)
@@ -142,7 +164,7 @@ class Scheduler:
             self._give_back(*freed)
 
     def first_if_like(self, shape: Shape) -> int | None:
-        """The first in line, if it can take the place of any task of this shape."""
+        """Returns the first in line, if it can take the place of any task of this shape."""
         heads = self._waiting.heads
         if (
             heads
@@ -154,19 +176,20 @@ class Scheduler:
         return None
 
     def prefetch(self, task: int) -> None:
-        """Takes the first in line out of it, until it `pass_place`s a place or is `taken_back`."""
+        """Takes the task, which must be the first in line, out of it until `pass_place` or `take_back`."""
         self._prefetched[task] = ticket = self._waiting.heads[0]
         self._waiting.remove(task)
         self._changed |= not self._waiting.leads(ticket.line)
 
     def pass_place(self, task: int, successor: int) -> None:
+        """Gives the place of a task that has ended to a prefetched one."""
         ticket = self._prefetched.pop(successor)
         self._running[successor] = self._running.pop(task)
         if self._overtakers.pop(task, None) is not None:
-            self._overtake(ticket)
+            self._add_overtaker(ticket)
 
     def take_back(self, task: int, waits: bool) -> None:
-        """If it `waits`, it has its old turn."""
+        """Takes back a prefetched task that has not started. If it `waits`, it has its old turn again."""
         ticket = self._prefetched.pop(task)
         if waits:
             self._waiting.rejoin(ticket)
@@ -176,11 +199,15 @@ class Scheduler:
         self._launches -= placement.launched
         self._pool.give_back(placement)
         if overtaker is None:
-            self._due.give_back(placement)
+            self._without_overtakers.give_back(placement)
         self._open(placement)
 
-    def _hand_over(self) -> list[tuple[int, Layout]]:
-        """The commonest case by far: a small task ends, and the first in line is one like it, and had no room."""
+    def _reuse_freed(self) -> list[tuple[int, Layout]]:
+        """Gives each freed place to the first in line if that can take it as it is, and else to the pool.
+
+        This is the commonest case by far: a small task ends, and the first in line is one like it, and had no
+        room.
+        """
         started, waiting, heads = [], self._waiting, self._waiting.heads
         for overtaker, placement in self._freed:
             line = heads[0].line if heads and not self._drain else None
@@ -193,7 +220,7 @@ class Scheduler:
                 waiting.remove(ticket.task)
                 self._running[ticket.task] = placement
                 if overtaker:
-                    self._overtake(ticket)
+                    self._add_overtaker(ticket)
                 started.append((ticket.task, placement.layout))
                 self._changed |= not waiting.leads(line)  # The new first may be due a drain.
             else:
@@ -202,15 +229,19 @@ class Scheduler:
         return started
 
     def remove_node(self, name: str) -> list[int]:
-        """Returns the waiting tasks that no longer fit the job, or their part of it; they are out of line.
+        """Removes a node, and takes out of line and returns the tasks that no longer fit the job, or their part
+        of it.
 
         Tasks that run on the node keep their other nodes until they are released.
         """
         self._stop_draining()
-        self._removed.add(node := self._names.index(name))
-        for pool in (self._pool, self._idle, self._due):
+        node = self._names.index(name)
+        self._removed.add(node)
+        for pool in (self._pool, self._idle, self._without_overtakers):
             pool.remove(node)
-        self._fits = {key: fit for key, fit in self._fits.items() if key[1] and node not in key[1]}
+        self._fits = {
+            (shape, zone): fit for (shape, zone), fit in self._fits.items() if zone and node not in zone
+        }
         self._changed = True
         stranded = []
         for line in [head.line for head in self._waiting.heads]:
@@ -229,7 +260,7 @@ class Scheduler:
 
     def schedule(self) -> list[tuple[int, Layout]]:
         """Places all that can start now."""
-        started = self._hand_over() if self._freed else []
+        started = self._reuse_freed() if self._freed else []
         if not (self._changed or self._has_new_head):
             return started
         started += self._start_in_turn()
@@ -240,20 +271,21 @@ class Scheduler:
         return started
 
     def _start_in_turn(self) -> Iterator[tuple[int, Layout]]:
+        """Starts tasks from the front of the line, until one has no room."""
         heads, placement = self._waiting.heads, None
         while heads and (self._changed or heads[0].line.awake):
             ticket = heads[0]
-            if (
-                placement := (placement and self._beside(placement, ticket.line)) or self._place_first(ticket)
-            ) is None:
-                self._hold(ticket)
+            beside = placement and self._place_beside(placement, ticket.line)
+            placement = beside or self._place_first(ticket)
+            if placement is None:
+                self._drain_for(ticket)
                 self._waiting.set_awake(ticket.line, self._is_capped(ticket.line))
                 return
             self._start(ticket, placement)
             yield ticket.task, placement.layout
 
     def _start_overtakers(self) -> Iterator[tuple[int, Layout]]:
-        """Tries, in order, the lines that are awake and the roaming ones that may have room now."""
+        """Tries, in order, the lines that are awake and the polled ones that may have room now."""
         waiting = self._waiting
         waiting.wake_at(self._opened)
         # A drain keeps a launch for its task too, or the cleared nodes would wait for one.
@@ -262,9 +294,9 @@ class Scheduler:
         while True:
             can_launch = not 0 < self._rules.max_launches <= self._launches + kept
             ticket = waiting.first_awake(can_launch)
-            if self._changed and (resting := waiting.roaming(passed, ticket)):
-                supply = supply or Supply(self._pool.shelves(launched=False, use_reserved=False))
-                ticket = self._first_hopeful(resting, supply) or ticket
+            if self._changed and (asleep := waiting.polled(passed, ticket)):
+                supply = supply or Supply(self._pool.buckets(launched=False, use_reserved=False))
+                ticket = self._first_that_may_fit(asleep, supply) or ticket
             if ticket is None:
                 return
             passed, line = ticket, ticket.line
@@ -279,9 +311,9 @@ class Scheduler:
             else:
                 waiting.set_awake(line, False)
 
-    def _first_hopeful(self, resting: list[Ticket], supply: Supply) -> Ticket | None:
+    def _first_that_may_fit(self, asleep: list[Ticket], supply: Supply) -> Ticket | None:
         opened = None
-        for ticket in resting:
+        for ticket in asleep:
             line = ticket.line
             if not supply.covers(line.need):
                 continue
@@ -295,6 +327,7 @@ class Scheduler:
         return None
 
     def _fit(self, shape: Shape, zone: Zone | None) -> _Fit | None:
+        """Returns how the shape lies on the idle job, on the strictest terms that it can; None if it cannot."""
         if 0 < self._rules.max_launches <= self._lasting_launches and self._rules.launches(shape):
             return None
         key = shape, zone
@@ -330,14 +363,18 @@ class Scheduler:
             looser = fit.terms._replace(grain=Grain.THREADS)
             placement = self._search(pool, line.shape, line.zone, looser, use_reserved)
         # The search is greedy for mixed groups and may miss what it once found; no task may wait for ever.
-        others = len(self._running) - (len(self._overtakers) if pool is self._due else 0)
+        others = len(self._running) - (len(self._overtakers) if pool is self._without_overtakers else 0)
         return fit.placement if placement is None and use_reserved and not others else placement
 
     def _is_capped(self, line: Line) -> bool:
         return line.launched and 0 < self._rules.max_launches <= self._launches
 
-    def _beside(self, last: Placement, line: Line) -> Placement | None:
-        """Spares the search while a node is being filled with like ranks: it was the fullest, and is fuller now."""
+    def _place_beside(self, last: Placement, line: Line) -> Placement | None:
+        """Places a single rank on the node of the last one, if it is like that and sits well there.
+
+        This spares the search while a node is being filled with like ranks: it was the fullest, and is fuller
+        now.
+        """
         shape = line.shape
         if last.alone != shape or line.zone or line.launched or self._drain:
             return None
@@ -359,7 +396,8 @@ class Scheduler:
     def _place_first(self, ticket: Ticket) -> Placement | None:
         if self._is_capped(ticket.line):
             return None
-        placement, drain = self._find(self._pool, ticket.line, use_reserved=True), self._drain
+        placement = self._find(self._pool, ticket.line, use_reserved=True)
+        drain = self._drain
         if placement is None and drain and drain.ticket is ticket and drain.is_clear(self._pool):
             return drain.placement
         return placement
@@ -369,38 +407,49 @@ class Scheduler:
         self._pool.take(placement)
         self._running[ticket.task] = placement
         self._launches += placement.launched
-        self._overtake(ticket)
+        self._add_overtaker(ticket)
         if self._drain and self._drain.ticket is ticket:
             self._stop_draining()
         elif self._drain and self._drain.ticket > ticket:
             self._changed = True  # It may have taken the place that was being cleared.
 
-    def _overtake(self, ticket: Ticket) -> None:
+    def _add_overtaker(self, ticket: Ticket) -> None:
         self._overtakers[ticket.task] = ticket
         heapq.heappush(self._overtaker_heap, ticket)
         if len(self._overtaker_heap) > 2 * len(self._overtakers) + 64:
             self._overtaker_heap = sorted(self._overtakers.values())
 
-    def _hold(self, ticket: Ticket) -> None:
-        """The first in line cannot start. Drains nodes for it if only its overtakers are in the way."""
-        moved = self._catch_up(ticket)
+    def _drain_for(self, ticket: Ticket) -> None:
+        """Drains nodes for the first in line, which cannot start, if only its overtakers are in the way."""
+        moved = self._update_overtakers(ticket)
         capped = self._is_capped(ticket.line)
         if (drain := self._drain) is not None:
-            if drain.ticket is ticket and not capped and (not moved or self._due.admits(drain.placement)):
+            if (
+                drain.ticket is ticket
+                and not capped
+                and (not moved or self._without_overtakers.admits(drain.placement))
+            ):
                 return
             self._stop_draining()
-        if self._overtakers and not capped and (placement := self._find(self._due, ticket.line, True)):
+        if (
+            self._overtakers
+            and not capped
+            and (placement := self._find(self._without_overtakers, ticket.line, use_reserved=True))
+        ):
             self._drain = _Drain(ticket, placement)
             self._pool.reserve(node for node, _ in placement.held)
 
-    def _catch_up(self, first: Ticket) -> bool:
-        """Moves the running tasks that were in line before `first` into `_due`. True if there were any."""
+    def _update_overtakers(self, first: Ticket) -> bool:
+        """Stops counting as overtakers the running tasks that were in line before `first`.
+
+        Returns whether there were any.
+        """
         moved = False
         while self._overtaker_heap and self._overtaker_heap[0] < first:
             ticket = heapq.heappop(self._overtaker_heap)
             if self._overtakers.get(ticket.task) is ticket:
                 del self._overtakers[ticket.task]
-                self._due.take(self._running[ticket.task])
+                self._without_overtakers.take(self._running[ticket.task])
                 moved = True
         return moved
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 from ensemble.scheduler.node import Batch, Grain, Room, after, size
 
-Deal = list[tuple[int, Batch]]
+Assignment = list[tuple[int, Batch]]
 """Nodes by their index, each with the ranks that it gets."""
 
 
-def deal_in_a_row(
+def assign_in_a_row(
     rooms: Mapping[int, Room], ranks: Batch, grain: Grain, each: int, exact: bool
-) -> Deal | None:
+) -> Assignment | None:
     """Returns the shortest row of these nodes that holds the ranks, and of those the first.
 
     All nodes between its ends get `each` ranks, and with `exact` the first one too.
@@ -20,19 +20,19 @@ def deal_in_a_row(
     for start in sorted(rooms):
         if start < resume_at:
             continue
-        deal: Deal = []
+        assignment: Assignment = []
         waiting, node = ranks, start
         while waiting and node in rooms:
             batch = rooms[node].take(waiting, grain, each)
-            if size(batch) < (min(each, size(waiting)) if deal or exact else 1):
+            if size(batch) < (min(each, size(waiting)) if assignment or exact else 1):
                 break
-            deal.append((node, batch))
+            assignment.append((node, batch))
             waiting, node = after(waiting, batch), node + 1
         if waiting:
             # A row that starts before the node in the way would only have more ranks left for it.
             resume_at = node
-        elif len(deal) == fewest:
-            return deal
+        elif len(assignment) == fewest:
+            return assignment
         else:
-            longer = longer or deal
+            longer = longer or assignment
     return longer

@@ -1,4 +1,4 @@
-"""The limits that a run, its site and its launcher set on where and when tasks start."""
+"""Defines the limits that a run, its site and its launcher set on where and when tasks start."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from ensemble.model.shape import Shape
 
 
 class Rules(NamedTuple):
-    """What the run and its launcher allow."""
+    """Says what the run and its launcher allow."""
 
     share_cores: bool = False
     single_node: bool = False

@@ -1,15 +1,15 @@
-"""Quick tests that rule out most tasks of a busy job without a search. They never rule out one that fits."""
+"""Rules out most tasks of a busy job by quick tests, without a search. They never rule out one that fits."""
 
 from collections.abc import Collection, Mapping
 from math import inf
 
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.scheduler.node import Grain
-from ensemble.scheduler.pool import Shelf
+from ensemble.scheduler.pool import Bucket
 
 
 class Need:
-    """The least that a shape takes, however it is laid out."""
+    """Sums up the least that a shape takes, however it is laid out."""
 
     __slots__ = ("gpus", "groups", "largest", "threads")
 
@@ -21,17 +21,20 @@ class Need:
 
 
 class Supply:
-    """What some shelves hold at one moment."""
+    """Sums up what some buckets hold at one moment."""
 
-    def __init__(self, shelves: Mapping[Shelf, Collection[int]]) -> None:
-        self._rooms = [(shelf.room, len(nodes)) for shelf, nodes in shelves.items()]
+    def __init__(self, buckets: Mapping[Bucket, Collection[int]]) -> None:
+        self._rooms = [(bucket.room, len(nodes)) for bucket, nodes in buckets.items()]
         self._threads = sum(room.threads * nodes for room, nodes in self._rooms)
         self._gpus = sum((room.gpus * WHOLE_GPU + sum(room.shares)) * nodes for room, nodes in self._rooms)
         self._most: dict[tuple[int, int], tuple[float, float]] = {}
         self._places: dict[tuple[int, int, int, int, int, Grain], int] = {}
 
     def covers(self, need: Need) -> bool:
-        """By sums and maxima alone, since this is asked for every waiting shape whenever a task ends."""
+        """Returns whether the need may be met.
+
+        It goes by sums and maxima alone, since this is asked for every waiting shape whenever a task ends.
+        """
         if need.threads > self._threads or need.gpus > self._gpus:
             return False
         rank = need.largest
@@ -39,11 +42,11 @@ class Supply:
         return rank.memory_mb <= memory_mb and rank.scratch_mb <= scratch_mb
 
     def has_places(self, need: Need, grain: Grain) -> bool:
-        """Whether each group would fit, if it were the only one."""
+        """Returns whether each group would fit, if it were the only one."""
         return all(rank.count <= self._places_for(rank, grain) for rank in need.groups)
 
     def _most_beside(self, rank: RankShape) -> tuple[float, float]:
-        """The most memory and scratch on a node that has the CPUs for the rank; -1 if none has."""
+        """Returns the most memory and scratch on a node that has the CPUs for the rank; -1 if none has."""
         cores, threads = rank.cores, rank.cores or rank.threads
         rooms = [room for room, _ in self._rooms if room.cores >= cores and room.threads >= threads]
         most = self._most[rank.cores, rank.threads] = (

@@ -1,6 +1,6 @@
-"""The tasks that wait, in one line for each shape and zone. Only the first of a line is ever tried.
+"""Keeps the tasks that wait, in one line for each shape and zone. Only the first of a line is ever tried.
 
-A line is awake until a try fails for want of room. Then it rests, until one of its nodes has more.
+A line is awake until a try fails for want of room. Then it sleeps, until one of its nodes has more.
 """
 
 import heapq
@@ -19,7 +19,10 @@ from ensemble.scheduler.zone import Zone
 
 
 class Tickets:
-    """Sorted. Most come in order, and a heap of a million would cost each of them twenty comparisons."""
+    """Keeps the tickets of one line sorted.
+
+    Most come in order, and a heap of a million would cost each of them twenty comparisons.
+    """
 
     __slots__ = ("_early", "_in_order", "first")
 
@@ -53,19 +56,21 @@ class Tickets:
 
 
 class Line:
+    """Holds the waiting tasks of one shape and zone."""
+
     __slots__ = ("awake", "launched", "need", "nodes", "shape", "tickets", "zone")
 
     def __init__(self, shape: Shape, zone: Zone | None, launched: bool) -> None:
         self.shape, self.zone, self.launched = shape, zone, launched
         self.need = Need(shape)
         self.nodes = zone.nodes if zone else ()
-        """The nodes that wake it. Without any, it roams: it is looked at whenever a task has ended."""
+        """The nodes that wake it. Without any, it is polled: it is looked at whenever a task has ended."""
         self.awake = True
         self.tickets = Tickets()
 
 
 class Ticket(NamedTuple):
-    """Tickets sort by priority, then by age."""
+    """Is a task's turn in its line. Tickets sort by priority, then by age."""
 
     minus_priority: int
     number: int
@@ -76,18 +81,20 @@ class Ticket(NamedTuple):
 
 
 def unranked(shape: Shape) -> Shape:
-    """Without the priority, or tasks that differ only in that would each have a line."""
+    """Returns the shape without its priority, or tasks that differ only in that would each have a line."""
     return replace(shape, priority=0) if shape.priority else shape
 
 
 class Waiting:
+    """Holds all lines, and keeps their first tickets sorted."""
+
     def __init__(self, rules: Rules) -> None:
         self.heads: list[Ticket] = []
         """The first of each line, in order. The three lists below are parts of this one."""
         self._awake: list[Ticket] = []
         # Apart, since thousands of them may stay awake while they wait for a launch.
         self._awake_launched: list[Ticket] = []
-        self._roaming: list[Ticket] = []
+        self._polled: list[Ticket] = []
         self._rules = rules
         self._lines: dict[tuple[Shape, Zone | None], Line] = {}
         self._lines_at: dict[int, set[Line]] = {}
@@ -95,7 +102,7 @@ class Waiting:
         self._issued = 0
 
     def add(self, task: int, shape: Shape, zone: Zone | None, bounds: Zone | None) -> bool:
-        """True if the task is now the first of its line."""
+        """Puts a task in line. Returns whether it is now the first of its line."""
         if task in self._tickets:
             self.remove(task)
         self._issued += 1
@@ -109,6 +116,7 @@ class Waiting:
         self._join(ticket._replace(line=self._line(ticket.line.shape, ticket.bounds)))
 
     def rejoin(self, ticket: Ticket) -> None:
+        """Puts a task back in line, with the turn that it had."""
         self._join(ticket._replace(line=self._line(ticket.line.shape, ticket.line.zone)))
 
     def leads(self, line: Line) -> bool:
@@ -149,12 +157,15 @@ class Waiting:
                 self.set_awake(line, True)
 
     def first_awake(self, can_launch: bool) -> Ticket | None:
-        return min(self._awake[:1] + self._awake_launched[:can_launch], default=None)
+        firsts = self._awake[:1]
+        if can_launch:
+            firsts += self._awake_launched[:1]
+        return min(firsts, default=None)
 
-    def roaming(self, after: Ticket, before: Ticket | None) -> list[Ticket]:
-        """The heads of the resting lines that no node wakes, between two tickets."""
-        end = bisect_left(self._roaming, before) if before else None
-        return self._roaming[bisect_right(self._roaming, after) : end]
+    def polled(self, after: Ticket, before: Ticket | None) -> list[Ticket]:
+        """Returns the heads of the sleeping lines that no node wakes, between two tickets."""
+        end = bisect_left(self._polled, before) if before else None
+        return self._polled[bisect_right(self._polled, after) : end]
 
     def _line(self, shape: Shape, zone: Zone | None) -> Line:
         if (line := self._lines.get((shape, zone))) is None:
@@ -178,7 +189,7 @@ class Waiting:
     def _lists(self, line: Line) -> tuple[list[Ticket], ...]:
         if line.awake:
             return self.heads, self._awake_launched if line.launched else self._awake
-        return (self.heads,) if line.nodes else (self.heads, self._roaming)
+        return (self.heads,) if line.nodes else (self.heads, self._polled)
 
     def _list(self, head: Ticket) -> None:
         for heads in self._lists(head.line):

@@ -1,4 +1,4 @@
-"""The part of the job's nodes that a task is confined to."""
+"""Describes zones. A zone is the part of the job's nodes that a task is confined to."""
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
@@ -12,7 +12,10 @@ _DIGITS = bytes.maketrans(b"\0\1", b"01")
 
 
 class Zone(Struct, frozen=True, cache_hash=True):
-    """A few nodes are listed, and are looked at one by one. Many are a mask, and are never walked."""
+    """Is a set of node indexes.
+
+    A few nodes are listed, and are looked at one by one. Many are a mask, and are never walked.
+    """
 
     size: int
     nodes: tuple[int, ...] = ()
@@ -55,7 +58,7 @@ class Zones:
 
 
 class Members(Collection[int]):
-    """The nodes of a mask, in the job's order."""
+    """Presents the nodes of a mask, in the job's order."""
 
     def __init__(self, mask: int) -> None:
         self.mask = mask

@@ -1,4 +1,4 @@
-"""EnTK's `colocate` and `exclusive`: which nodes a task is confined to, and whose start it has to await."""
+"""Implements EnTK's `colocate` and `exclusive`: which nodes a task is confined to, and whose start it awaits."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -7,7 +7,9 @@ from ensemble.journal.state import WAITING, SessionState, TaskState
 from launch_methods.layout import Layout
 
 
-class Wish(NamedTuple):
+class NodeConstraint(NamedTuple):
+    """A task has to run within `only`, if that is given, and should stay off `avoid`."""
+
     only: frozenset[str] | None = None
     avoid: frozenset[str] = frozenset()
 
@@ -17,9 +19,11 @@ def nodes_of(layout: Layout) -> frozenset[str]:
 
 
 class Colocation:
+    """Remembers the nodes of each label, and holds tasks back until the task that picks their nodes has started."""
+
     def __init__(self, state: SessionState) -> None:
         self.in_use = False
-        """Until a task has had a label, `settled` has nothing to do."""
+        """Until a task has had a label, `settle` has nothing to do."""
         self._state = state
         self._nodes: dict[str, frozenset[str]] = {}
         """By label."""
@@ -30,30 +34,33 @@ class Colocation:
         self._awaits: dict[TaskState, TaskState] = {}
         self._followers: dict[TaskState, list[TaskState]] = defaultdict(list)
 
-    def wish(self, task: TaskState) -> Wish | None:
-        """None if that depends on a task that has not started; `settled` then gives this one back."""
+    def constraint_for(self, task: TaskState) -> NodeConstraint | None:
+        """Returns the nodes that the task is confined to or should avoid.
+
+        None if that depends on a task that has not started; `settle` then gives this one back.
+        """
         if not (label := _label(task)):
-            return Wish()
+            return NodeConstraint()
         self.in_use = True
         named = self._state.tasks.get(label)
         if named and named is not task and named.layout:
-            return Wish(nodes_of(named.layout))
+            return NodeConstraint(nodes_of(named.layout))
         if named and self._waits_for(task, named):
             return None
         if label in self._nodes:
-            return Wish(self._nodes[label])
+            return NodeConstraint(self._nodes[label])
         if self._waits_for(task, self._leaders.setdefault(label, task)):
             return None
         if not task.spec.exclusive:
-            return Wish()
+            return NodeConstraint()
         # One at a time, or they would all choose the same unused node.
         if self._last_exclusive and self._waits_for(task, self._last_exclusive):
             return None
         self._last_exclusive = task
-        return Wish(avoid=frozenset(self._labelled))
+        return NodeConstraint(avoid=frozenset(self._labelled))
 
-    def settled(self, task: TaskState, layout: Layout | None) -> list[TaskState]:
-        """The task has started with this layout, or will not start. Returns those that awaited it."""
+    def settle(self, task: TaskState, layout: Layout | None) -> list[TaskState]:
+        """Notes that the task has started with this layout, or will not start. Returns those that awaited it."""
         if label := _label(task):
             if layout:
                 self._labelled |= self._nodes.setdefault(label, nodes_of(layout))
@@ -67,6 +74,7 @@ class Colocation:
         return [follower for follower in followers if follower.state == WAITING]
 
     def _waits_for(self, task: TaskState, other: TaskState) -> bool:
+        """Makes the task await the other's start, if that is still to come. Returns whether it does."""
         if other.state != WAITING:
             return False
         link: TaskState | None = other

@@ -1,4 +1,4 @@
-"""The pilot's decisions: events in, actions out. It does no I/O and reads no clock."""
+"""Makes the pilot's decisions: events go in, and actions come out. It does no I/O and reads no clock."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -25,6 +25,22 @@ from launch_methods.layout import Layout
 
 
 class PilotCore:
+    """Decides when each task is staged, started, stopped and retried, and when the session ends.
+
+    The caller gives `step` the time and what has happened, and carries out the actions that it returns.
+
+    Invariants:
+    - The core changes `state` only by applying records, and returns each of them as an action, in that order.
+    - A `StartTask` follows its `TaskStarted` record in the same step. A prefetched task gets only the record,
+      when its worker reports that it has taken another's place.
+    - Between steps a task is in at most one of `_queued`, `_running`, `_staging` and `_deferred`. A prefetched
+      task is in `_queued`.
+    - A task gets no second `StopTask` until the first has been answered, so the first cause counts.
+    - `_ending` is never unset. Once it is set, no `StartTask` or `PrefetchTask` is issued.
+    - The session's end is recorded only when no task is running, being staged or prefetched. After that, `step`
+      returns nothing.
+    """
+
     def __init__(self, state: SessionState, rules: Policy) -> None:
         self.state, self._policy = state, rules
         self._context = StepContext(state)
@@ -32,27 +48,32 @@ class PilotCore:
         self._colocation = Colocation(state)
         self._scheduler: Scheduler | None = None
         self._admissible: deque[TaskState] = deque()
-        self._in_line: dict[int, TaskState] = {}
+        """Tasks for `_admit` to look at. It skips those that no longer wait."""
+        self._queued: dict[int, TaskState] = {}
+        """By index, the tasks that have been submitted to the scheduler and have not started."""
         self._running: dict[str, TaskState] = {}
-        self._health = Health(self._context, self._running.values(), self._line_up_again)
+        self._health = Health(self._context, self._running.values(), self._requeue_all)
         self._prefetch = Prefetch()
         self._staging: dict[str, TaskState] = {}
         self._deferred: dict[str, TaskState] = {}
         """Tasks that have to wait for another job, since this one has too little time left."""
         self._services: dict[TaskState, Layout] = {}
+        """Each service has its place for as long as the job lasts."""
         self._stopping: dict[str, Cause | None] = {}
         """Why a task was told to stop; None if the session is ending. How it then exits says nothing."""
         self._active_at: dict[str, float] = {}
+        """When each running task with a `stall_timeout` last showed activity."""
         self._ending = False
         self._stop_cause: Cause | None = None
         self._expects_work = rules.idle_seconds > 0
         self._idle_since: float | None = None
         self._has_client = True
-        self._lost_a_node = self._may_prefetch = False
+        self._lost_a_node = False
+        self._may_prefetch = False
 
     @property
     def next_timer(self) -> float | None:
-        """When `step` has to be called, even if nothing has happened."""
+        """Returns the time at which `step` has to be called, even if nothing has happened."""
         return self._context.next_timer
 
     @property
@@ -60,6 +81,7 @@ class PilotCore:
         return bool(self._flow.held) or self._idle_since is not None
 
     def step(self, now: float, batch: Iterable[Event]) -> list[Action]:
+        """Takes in the events, fires the timers that are due, starts what fits, and returns what is to be done."""
         context = self._context
         context.now, context.actions = now, []
         if self.state.ended is not None:
@@ -75,11 +97,11 @@ class PilotCore:
                 pass
             if self._may_prefetch and not self._ending:
                 context.actions += self._prefetch.fill_queues(
-                    self._scheduler, self._in_line, self._health.resting
+                    self._scheduler, self._queued, self._health.avoided
                 )
-            self._end_if_at_rest()
+            self._end_if_nothing_to_do()
         if self._ending and not (self._running or self._staging or self._prefetch.tasks):
-            for record in policy.closing(self.state, now, self._stop_cause, self._policy):
+            for record in policy.closing_records(self.state, now, self._stop_cause, self._policy):
                 context.record(record)
         return context.actions
 
@@ -116,7 +138,8 @@ class PilotCore:
         self._may_prefetch = not event.rules.launch_all
         # Thousands of nodes usually share one topology object, which is slow to hash.
         alike: dict[int, list[int]] = {}
-        for position, topology in enumerate(topologies := list(event.nodes.values())):
+        topologies = list(event.nodes.values())
+        for position, topology in enumerate(topologies):
             alike.setdefault(id(topology), []).append(position)
         hardware = tuple((topologies[positions[0]], tuple(positions)) for positions in alike.values())
         self._context.record(records.NodesReady(self._context.now, tuple(event.nodes), hardware, event.rules))
@@ -128,7 +151,7 @@ class PilotCore:
                         self._services[task] = layout
                         self._admissible.append(task)
                     elif task.state == WAITING:
-                        self._end(task, FAILED, self._misfit())
+                        self._end(task, FAILED, self._does_not_fit_cause())
 
     def _on_task_exited(self, event: events.TaskExited) -> None:
         if (task := self._running.pop(event.uid, None)) is None:
@@ -138,20 +161,22 @@ class PilotCore:
         if successor is None:
             if task not in self._services:
                 self._scheduler.release(task.index)
-            if self._may_prefetch and event.cause is None and self._in_line:
+            if self._may_prefetch and event.cause is None and self._queued:
                 self._prefetch.ended_without_successor(task, self._context.now)
-            self._judge(task, event)
+            self._end_or_retry(task, event)
             return
         assert task.started is not None and task.layout is not None, "it has run"
+        # The worker holds such news back for a moment, so the records get the time when the place changed hands.
         now = self._context.now
         self._context.now = min(now, task.started + event.seconds)
-        self._judge(task, event)
+        self._end_or_retry(task, event)
         self._scheduler.pass_place(task.index, successor.index)
-        self._running[successor.spec.uid] = self._in_line.pop(successor.index)
+        self._running[successor.spec.uid] = self._queued.pop(successor.index)
         self._context.record(records.TaskStarted(self._context.now, successor.spec.uid, task.layout))
         self._context.now = now
 
     def _take_back(self, uid: str) -> None:
+        """Queues a prefetched task again, or ends it if it has been canceled or no longer fits."""
         if (task := self._prefetch.remove(uid, started=False)) is None:
             return
         assert self._scheduler is not None, "a task has been prefetched, so the nodes have joined"
@@ -159,10 +184,11 @@ class PilotCore:
         waits = canceled is None and self._scheduler.fits(task.spec.shape)
         self._scheduler.take_back(task.index, waits)
         if not waits:
-            del self._in_line[task.index]
-            self._end(task, CANCELED if canceled else FAILED, canceled or self._misfit())
+            del self._queued[task.index]
+            self._end(task, CANCELED if canceled else FAILED, canceled or self._does_not_fit_cause())
 
-    def _judge(self, task: TaskState, event: events.TaskExited) -> None:
+    def _end_or_retry(self, task: TaskState, event: events.TaskExited) -> None:
+        """Decides what follows an attempt: a retry, the staging of outputs, or the task's end."""
         self._active_at.pop(event.uid, None)
         cause = event.cause
         if event.uid in self._stopping:
@@ -205,9 +231,10 @@ class PilotCore:
     def _on_staged(self, event: events.Staged) -> None:
         if (task := self._staging.pop(event.uid, None)) is None:
             return
-        told, stopped = event.uid in self._stopping, self._stopping.pop(event.uid, None)
+        was_stopped = event.uid in self._stopping
+        stopped = self._stopping.pop(event.uid, None)
         problem = Cause("staging", event.problem) if event.problem else None
-        if told and stopped is None and problem:
+        if was_stopped and stopped is None and problem:
             return
         if stopped and (problem or task.due is None):
             self._end(task, CANCELED, stopped)
@@ -228,18 +255,18 @@ class PilotCore:
         if self._scheduler is None:
             return
         if not self._ending:
-            self._do_without(node, self._scheduler)
+            self._remove_node(node, self._scheduler)
         for uid in self._prefetch.close(node):
             self._take_back(uid)
 
-    def _do_without(self, node: str, scheduler: Scheduler) -> None:
+    def _remove_node(self, node: str, scheduler: Scheduler) -> None:
         self._lost_a_node = True
         self._context.notice(f"lost {node}", f"Node {node} was lost; the run goes on without it.")
         cause = Cause("node_lost", f"node {node} was lost while the task ran on it", node=node)
         for task in self._running.values():
             if task.layout and any(node in run.nodes for run in task.layout.runs):
                 self._stop(task, cause)
-        self._admissible += (self._in_line.pop(index) for index in scheduler.remove_node(node))
+        self._admissible += (self._queued.pop(index) for index in scheduler.remove_node(node))
 
     def _on_task_canceled(self, event: events.TaskCanceled) -> None:
         if (task := self.state.tasks.get(event.uid)) is None:
@@ -247,39 +274,47 @@ class PilotCore:
         if event.uid in self._running or event.uid in self._staging or event.uid in self._prefetch.tasks:
             self._stop(task, event.cause)
         elif task.state in (PENDING, WAITING):
-            if self._in_line.pop(task.index, None) and self._scheduler:
+            if self._queued.pop(task.index, None) and self._scheduler:
                 self._scheduler.withdraw(task.index)
             self._deferred.pop(event.uid, None)
             self._end(task, CANCELED, event.cause)
 
     def _start_what_fits(self, scheduler: Scheduler) -> bool:
-        """True if another round may start more."""
-        steps = len(self._context.actions)
+        """Admits the tasks that are ready, and starts those that get a place.
+
+        Returns whether another round may start more.
+        """
+        actions_before = len(self._context.actions)
+        has_freed_a_place = False
         if not any(task.state == WAITING and not task.failed_attempts for task in self._services):
             self._admissible += self._flow.ready()
         while self._admissible and not self._ending:
             if (task := self._admissible.popleft()).state == WAITING:
                 self._admit(task, scheduler)
-        for index, layout in [] if self._ending else scheduler.schedule():
-            task = self._in_line.pop(index)
+        placed = [] if self._ending else scheduler.schedule()
+        for index, layout in placed:
+            task = self._queued.pop(index)
             timed = task.spec.duration or task.spec.recipe.checkpoint_signal
             if timed and policy.is_too_late(task, self._context.now, self.state.deadline):
                 scheduler.release(index)
                 self._defer(task)
-                steps = -1
+                has_freed_a_place = True
             else:
                 self._start(task, layout)
-        return bool(self._admissible) or steps != len(self._context.actions)
+        return bool(self._admissible) or has_freed_a_place or actions_before != len(self._context.actions)
 
     def _admit(self, task: TaskState, scheduler: Scheduler) -> None:
+        """Takes a waiting task one step further: it is queued, staged, deferred, started or failed.
+
+        A task that awaits another's start is left to `Colocation`, which gives it back later.
+        """
         spec = task.spec
         is_special = (
             spec.inputs or spec.duration or spec.colocate or spec.exclusive or spec.recipe.checkpoint_signal
         )
-        if not (is_special or task.attempts or self._health.resting or self._services) and scheduler.fits(
-            spec.shape
-        ):
-            self._in_line[task.index] = task
+        is_plain = not (is_special or task.attempts or self._health.avoided or self._services)
+        if is_plain and scheduler.fits(spec.shape):
+            self._queued[task.index] = task
             scheduler.submit(task.index, spec.shape)
         elif task.due:
             self._stage(task, spec.outputs)
@@ -290,9 +325,9 @@ class PilotCore:
         elif task in self._services:
             self._start(task, self._services[task])
         elif not scheduler.fits(spec.shape):
-            self._end(task, FAILED, self._misfit())
-        elif wish := self._colocation.wish(task):
-            only, avoid = wish
+            self._end(task, FAILED, self._does_not_fit_cause())
+        elif constraint := self._colocation.constraint_for(task):
+            only, avoid = constraint
             if only and not scheduler.fits(spec.shape, only):
                 message = (
                     f"{task.path} cannot run on the nodes of '{spec.colocate}', which are too few or gone"
@@ -301,22 +336,22 @@ class PilotCore:
                 only = None
             if task.failed_attempts and task.layout and not avoid:
                 avoid = nodes_of(task.layout)  # The fault may be the node's.
-            if resting := self._health.resting:
-                avoid = avoid | resting if avoid and not only else resting
-            self._in_line[task.index] = task
+            if avoided := self._health.avoided:
+                avoid = avoid | avoided if avoid and not only else avoided
+            self._queued[task.index] = task
             scheduler.submit(task.index, spec.shape, only, avoid)
 
-    def _line_up_again(self) -> None:
-        """The nodes to avoid have changed. The tasks keep their order."""
-        assert self._scheduler is not None, "only nodes that have joined are judged"
-        tasks = [task for task in self._in_line.values() if task.spec.uid not in self._prefetch.tasks]
+    def _requeue_all(self) -> None:
+        """Has the queued tasks admitted again, in their order, since the nodes to avoid have changed."""
+        assert self._scheduler is not None, "only nodes that have joined can be avoided"
+        tasks = [task for task in self._queued.values() if task.spec.uid not in self._prefetch.tasks]
         for task in tasks:
-            self._scheduler.withdraw(self._in_line.pop(task.index).index)
+            self._scheduler.withdraw(self._queued.pop(task.index).index)
         self._admissible.extendleft(reversed(tasks))
 
     def _defer(self, task: TaskState) -> None:
         self._deferred[task.spec.uid] = task
-        self._admissible += self._colocation.settled(task, None)
+        self._admissible += self._colocation.settle(task, None)
 
     def _stage(self, task: TaskState, transfers: tuple[Transfer, ...]) -> None:
         self._staging[task.spec.uid] = task
@@ -328,7 +363,7 @@ class PilotCore:
         context.record(records.TaskStarted(context.now, spec.uid, layout))
         context.actions.append(StartTask(task, layout))
         if self._colocation.in_use:
-            self._admissible += self._colocation.settled(task, layout)
+            self._admissible += self._colocation.settle(task, layout)
         if spec.timeout:
             context.at(context.now + spec.timeout, partial(self._time_out, task, task.attempts))
         if spec.stall_timeout:
@@ -349,7 +384,7 @@ class PilotCore:
             message = f"it wrote no output and used no CPU for {duration(task.spec.stall_timeout)}"
             self._stop(task, Cause("stalled", f"{message}. Raise `stall_timeout` if that is normal"))
 
-    def _misfit(self) -> Cause:
+    def _does_not_fit_cause(self) -> Cause:
         if self._lost_a_node:
             return Cause("node_lost", "it no longer fits the nodes that are left")
         return Cause("pilot", "it does not fit the nodes that the job was granted; ask for more of them")
@@ -374,12 +409,12 @@ class PilotCore:
         if not task.stage.unfinished:
             self._flow.stage_ended(task.stage)
         if self._colocation.in_use:
-            self._admissible += self._colocation.settled(task, None)
+            self._admissible += self._colocation.settle(task, None)
         if state == FAILED and (task.spec.fatal or self._policy.on_failure == "abort"):
             rule = "it has error_is_fatal" if task.spec.fatal else "on_failure is abort"
             self._stop_all(Cause("skipped", f"{what_happened(task)}, and {rule}"))
 
-    def _end_if_at_rest(self) -> None:
+    def _end_if_nothing_to_do(self) -> None:
         """Gives the allocation back if nothing more can happen in it."""
         counts, now = self.state.counts, self._context.now
         serving = sum(task.spec.uid in self._running for task in self._services)
@@ -388,14 +423,14 @@ class PilotCore:
         if self._flow.held and self._has_client:
             return
         if self._deferred or self._flow.open:
-            self._stop_all(policy.standstill(self._deferred.values(), self._flow.held, self._flow.open))
+            self._stop_all(policy.standstill_cause(self._deferred.values(), self._flow.held, self._flow.open))
         elif not self._expects_work:
             self._stop_all(None)
         elif self._idle_since is None:
             self._idle_since = now
-            self._context.at(now + self._policy.idle_seconds, partial(self._tire, now))
+            self._context.at(now + self._policy.idle_seconds, partial(self._on_idle_timeout, now))
 
-    def _tire(self, since: float) -> None:
+    def _on_idle_timeout(self, since: float) -> None:
         if self._idle_since == since:
             message = (
                 f"The allocation was idle for {duration(self._policy.idle_seconds)} and has been given back"
@@ -404,6 +439,7 @@ class PilotCore:
             self._stop_all(None)
 
     def _stop_all(self, cause: Cause | None) -> None:
+        """Begins the session's end, and tells the tasks that are under way to stop."""
         # Another task's failure is no reason to withhold the results of one that has finished.
         spared = cause is not None and cause.kind == "skipped"
         if not self._ending:

@@ -1,4 +1,4 @@
-"""What the core is told, and what it asks for. Events report; actions command."""
+"""Defines what the core is told, and what it asks for. Events report; actions command."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -37,7 +37,7 @@ class TaskExited(Struct, gc=False):
 
 
 class TaskReturned(NamedTuple):
-    """A prefetched task has not been started."""
+    """A worker has given back a prefetched task without starting it."""
 
     uid: str
 
@@ -67,7 +67,7 @@ class Staged(NamedTuple):
 
 
 class TaskActive(NamedTuple):
-    """It has written output or used a CPU."""
+    """A task has written output or used a CPU."""
 
     uid: str
 
@@ -82,14 +82,17 @@ class StartTask(Struct, gc=False):
 
 
 class PrefetchTask(Struct, gc=False):
-    """Answered by a `TaskReturned`, or by the `TaskExited` whose successor it is."""
+    """Sends a queued task to a node's worker before it has a place.
+
+    It is answered by a `TaskReturned`, or by the `TaskExited` whose successor it is.
+    """
 
     task: TaskState
     node: str
 
 
 class StopTask(NamedTuple):
-    """Answered by the `TaskExited` or the `Staged` that is owed."""
+    """Stops a task or its staging. It is answered by the `TaskExited`, `TaskReturned` or `Staged` that is owed."""
 
     uid: str
 

@@ -14,12 +14,17 @@ from ensemble.states import CANCELED, FAILED
 
 
 class Flow:
+    """Tracks the pipelines that have not ended, and records their stages' opening, their callbacks and their
+    ends.
+    """
+
     def __init__(self, context: StepContext, on_failure: str) -> None:
         self._context, self._on_failure = context, on_failure
         pipelines = [p for p in context.state.pipelines.values() if not (p.ended or p.spec.services)]
         self.open = dict.fromkeys(pipelines)
         """The pipelines that have not ended."""
         self.held = {pipeline for pipeline in pipelines if pipeline.held}
+        """The pipelines that wait for the script to run a callback."""
         self._movable = deque(pipelines)
 
     def stage_ended(self, stage: StageState) -> None:
@@ -37,6 +42,7 @@ class Flow:
                 yield from (task for task in stage.tasks if task.state == WAITING)
 
     def update(self, update: Update) -> None:
+        """Applies the script's changes, if they are the next in number."""
         context, pipelines = self._context, self._context.state.pipelines
         if update.number != context.state.updates + 1:
             return  # Seen before; or one was lost with a pilot, and the client sends them all again.
@@ -60,6 +66,7 @@ class Flow:
                 self._movable.append(pipeline)
 
     def _advance(self, pipeline: PipelineState) -> bool:
+        """Takes the pipeline's next step, if its last stage has ended. Returns whether a stage was opened."""
         context = self._context
         last = pipeline.stages[pipeline.opened - 1] if pipeline.opened else None
         if pipeline.ended or pipeline.held or (last and last.unfinished):
@@ -77,6 +84,7 @@ class Flow:
         return False
 
     def _revise(self, pipeline: PipelineState, stages: tuple[StageSpec | str, ...]) -> None:
+        """Replaces the stages that have not begun. A uid stands for a stage that is unchanged."""
         if pipeline.cause:
             return
         # Another pipeline's callback does not hold this one, which may have moved on meanwhile.
@@ -85,7 +93,8 @@ class Flow:
         kept: list[StageSpec | str] = []
         for stage in stages:
             if isinstance(stage, str):
-                kept += [stage] if stage in ahead else []
+                if stage in ahead:
+                    kept.append(stage)
             elif stage.uid in begun:
                 message = (
                     f"{begun[stage.uid].path} had begun when the script changed it, so it runs as it was."

@@ -1,4 +1,4 @@
-"""The core's rules that need no memory: when a task is tried again, and how a session ends."""
+"""Holds the core's rules that need no memory: when a task is tried again, and how a session ends."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from ensemble.states import CANCELED, DONE, FAILED
 from ensemble.text import count, shorten
 
 MOST_FREE_RETRIES = 5
-"""A task may be what brings its nodes down."""
+"""How often a lost node costs a task none of its `retries`. A task may be what brings its nodes down."""
 _LONGEST_PAUSE = 60
 WITHDRAWN = Cause("canceled", "the script canceled it")
 """A call whose result is no longer wanted, and so is not missing."""
@@ -25,44 +25,53 @@ class Policy(NamedTuple):
 
 
 def retry(task: TaskState, now: float, exit_code: int | None, cause: Cause) -> records.TaskRetried | None:
-    excused = sum(each.excused and each.cause.kind == "node_lost" for each in task.failed_attempts)
-    if cause.kind == "node_lost" and excused < MOST_FREE_RETRIES and not task.stage.pipeline.spec.services:
+    """Returns the record of a retry, or None if the task has failed for good."""
+    free_retries = sum(each.excused and each.cause.kind == "node_lost" for each in task.failed_attempts)
+    if (
+        cause.kind == "node_lost"
+        and free_retries < MOST_FREE_RETRIES
+        and not task.stage.pipeline.spec.services
+    ):
         return records.TaskRetried(now, task.spec.uid, task.attempts, exit_code, cause, excused=True)
     if cause.kind == "walltime":
         return records.TaskRetried(now, task.spec.uid, task.attempts, exit_code, cause, excused=True)
-    if _charged(task) < task.spec.retries:
+    if _retries_used(task) < task.spec.retries:
         return records.TaskRetried(now, task.spec.uid, task.attempts, exit_code, cause)
     return None
 
 
 def pause(task: TaskState) -> float:
-    """Before the next attempt. It doubles each time."""
+    """Returns the seconds before the next attempt. They double each time, and a free retry has none."""
     if task.failed_attempts[-1].excused:
         return 0
     first = task.spec.retry_pause
-    return min(first * 2.0 ** min(_charged(task) - 1, 20), max(first, _LONGEST_PAUSE))
+    return min(first * 2.0 ** min(_retries_used(task) - 1, 20), max(first, _LONGEST_PAUSE))
 
 
-def _charged(task: TaskState) -> int:
+def _retries_used(task: TaskState) -> int:
     return sum(not each.excused for each in task.failed_attempts)
 
 
 def is_too_late(task: TaskState, now: float, deadline: float | None) -> bool:
+    """Returns whether too little of the job is left to start the task."""
     if deadline is None:
         return False
     return was_warned(task, now, deadline) or (task.spec.duration > 0 and now + task.spec.duration > deadline)
 
 
 def was_warned(task: TaskState, now: float, deadline: float | None) -> bool:
-    """Whether the time for its checkpoint signal has come. The wrappers count whole seconds, on other clocks."""
+    """Returns whether the time for the task's checkpoint signal has come.
+
+    The wrappers count whole seconds, on other clocks.
+    """
     recipe = task.spec.recipe
     return bool(recipe.checkpoint_signal and deadline and now >= deadline - recipe.checkpoint_before - 2)
 
 
-def standstill(
+def standstill_cause(
     deferred: Collection[TaskState], held: Collection[PipelineState], open_: Collection[PipelineState]
 ) -> Cause:
-    """Why nothing runs, although work is left."""
+    """Says why nothing runs, although work is left."""
     if deferred:
         first = next(iter(deferred))
         return Cause(
@@ -80,8 +89,8 @@ def standstill(
     )
 
 
-def closing(state: SessionState, now: float, cause: Cause | None, policy: Policy) -> list[Record]:
-    """The records that end a session in which nothing runs any more."""
+def closing_records(state: SessionState, now: float, cause: Cause | None, policy: Policy) -> list[Record]:
+    """Returns the records that end a session in which nothing runs any more."""
     # A script that is interrupted may withdraw all its calls before it cancels the session.
     gave_up = cause and cause.kind == "canceled" and state.counts[CANCELED]
     if cause and (cause.kind == "skipped" or gave_up or has_work(state)):
@@ -91,5 +100,5 @@ def closing(state: SessionState, now: float, cause: Cause | None, policy: Policy
     served = [records.TaskEnded(now, task.spec.uid, DONE) for task in services if task.ended is None]
     withdrawn = state.counts[CANCELED] and sum(task.cause == WITHDRAWN for task in state.tasks.values())
     whole = state.counts[DONE] + len(served) + withdrawn == len(state.tasks)
-    sound = whole and not any(pipeline.cause for pipeline in state.pipelines.values())
-    return [*served, records.SessionEnded(now, DONE if sound else FAILED)]
+    succeeded = whole and not any(pipeline.cause for pipeline in state.pipelines.values())
+    return [*served, records.SessionEnded(now, DONE if succeeded else FAILED)]

@@ -1,4 +1,4 @@
-"""Which Python calls can run in a pooled process, and how such a process is started."""
+"""Says which Python calls can run in a pooled process, and how such a process is started."""
 
 import re
 import shlex
@@ -16,12 +16,16 @@ _OF_THE_TASK = re.compile(r"\$\{?(ENSEMBLE_(?!SHARED)|RP_|SHARED|PWD)")
 
 
 def fits(task: TaskSpec) -> bool:
+    """Returns whether a call can run in a pooled process, which has no wrapper."""
     plain = not (needs_port(task) or task.stall_timeout or task.stdout or task.stderr)
     return plain and _needs_no_wrapper(task.recipe)
 
 
 def command(recipe: Recipe, session: str) -> tuple[list[str], dict[str, str]]:
-    """With its variables. The task's own may name others, and do not belong where `ps` shows them."""
+    """Returns the command that starts a pooled process, and its variables.
+
+    The task's own variables may name others, and do not belong where `ps` shows them.
+    """
     program = recipe.programs[0]
     argv = [*shlex.split(program.executable), "-u", f"{session}/functions/runner", "warm"]
     if not (variables := recipe.environment + program.environment):

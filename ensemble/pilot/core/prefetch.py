@@ -1,7 +1,8 @@
-"""Lends a node's worker the next tasks in line, so that a core that comes free need not wait for the pilot.
+"""Sends a node's worker the next tasks in line, so that a core that comes free need not wait for the pilot.
 
-Only where tasks have just proved short. A worker starts such a task in the very place of one that has
-succeeded, and gives it back if none has within a moment. So a loan delays nothing for longer than that.
+This is done only where tasks have just proved short. A worker starts such a task, the successor, in the very
+place of one that has succeeded, and gives it back if none has within a moment. So prefetching delays nothing
+for longer than that.
 """
 
 from collections.abc import Container, Mapping
@@ -15,28 +16,35 @@ from launch_methods import direct
 
 _SHORT_SECONDS = 0.04
 _LARGEST_WINDOW = 2048
-"""About what a worker gets through, of the shortest calls, before it would give a loan back."""
+"""About what a worker gets through, of the shortest calls, before it would give a task back."""
 
 
 @dataclass(eq=False, slots=True)
 class _NodeQueue:
-    """Tasks of one node that can take each other's places."""
+    """Counts the prefetched tasks of one node that can take each other's places."""
 
     node: str
     example: TaskState
     window: int = 0
+    """The `size` to which it is filled."""
     size: int = 0
 
 
 class Prefetch:
+    """Decides how many tasks each node gets in advance, and remembers which it has.
+
+    A queue's window grows when a short task ends without a successor, and shrinks when a task comes back.
+    """
+
     def __init__(self) -> None:
         self.tasks: dict[str, tuple[TaskState, _NodeQueue]] = {}
+        """By uid, the prefetched tasks that are not yet known to have started or come back."""
         self._queues: dict[object, _NodeQueue] = {}
         self._closed_nodes: set[str] = set()
         self._to_fill: dict[_NodeQueue, None] = {}
 
     def ended_without_successor(self, task: TaskState, now: float) -> None:
-        """It has succeeded, and its worker had no task to follow it."""
+        """Widens the window after a short task has succeeded and its worker had none to follow it."""
         assert task.started is not None and task.layout is not None, "it has run"
         if now - task.started < _SHORT_SECONDS and _can_follow(task):
             node = task.layout.runs[0].nodes[0]
@@ -46,6 +54,7 @@ class Prefetch:
             self._to_fill[queue] = None
 
     def remove(self, uid: str, started: bool) -> TaskState | None:
+        """Forgets a task that has started or come back, and returns it. Returns None if it was not prefetched."""
         if (entry := self.tasks.pop(uid, None)) is None:
             return None
         task, queue = entry
@@ -57,15 +66,16 @@ class Prefetch:
         return task
 
     def fill_queues(
-        self, scheduler: Scheduler, in_line: Mapping[int, TaskState], avoid: Container[str]
+        self, scheduler: Scheduler, queued: Mapping[int, TaskState], avoid: Container[str]
     ) -> list[PrefetchTask]:
+        """Takes tasks from the front of the scheduler's line for the queues that have room."""
         actions = []
         for queue in self._to_fill:
             if queue.node in self._closed_nodes or queue.node in avoid:
                 continue
             shape, traits = queue.example.spec.shape, _traits(queue.example)
             while queue.size < queue.window and (index := scheduler.first_if_like(shape)) is not None:
-                task = in_line[index]
+                task = queued[index]
                 # An earlier attempt's output is set aside only when a call is started in a place of its own.
                 if (task.spec.call and task.attempts) or not (_can_follow(task) and _traits(task) == traits):
                     break
@@ -77,16 +87,18 @@ class Prefetch:
         return actions
 
     def close(self, node: str) -> list[str]:
-        """Lends the node nothing more. Returns the uids of the tasks that it has."""
+        """Stops prefetching for the node. Returns the uids of the tasks that it has."""
         self._closed_nodes.add(node)
         return [uid for uid, (_, queue) in self.tasks.items() if queue.node == node]
 
 
 def _traits(task: TaskState) -> object:
+    """Returns what two tasks of one shape must have in common to take each other's places."""
     return task.spec.recipe if task.spec.call else direct.traits(task.spec.recipe)
 
 
 def _can_follow(task: TaskState) -> bool:
+    """Returns whether the task is plain enough for a worker to start it without asking the pilot."""
     spec = task.spec
     watched = spec.timeout or spec.stall_timeout or spec.duration or spec.colocate or spec.exclusive
     if spec.call:

@@ -1,4 +1,4 @@
-"""What the parts of the core share: the state, the time, and the actions of the current step."""
+"""Holds what the parts of the core share: the state, the time, and the actions of the current step."""
 
 import heapq
 from collections.abc import Callable
@@ -10,6 +10,8 @@ from ensemble.pilot.core.events import Action
 
 
 class StepContext:
+    """Collects the actions of a step, applies records to the state, and keeps the timers."""
+
     def __init__(self, state: SessionState) -> None:
         self.state = state
         self.now = 0.0
@@ -23,12 +25,13 @@ class StepContext:
         self.actions.append(record)
 
     def notice(self, topic: str, message: str) -> None:
+        """Records a message for the user, unless this pilot has recorded one on the topic."""
         if topic not in self._topics:
             self._topics.add(topic)
             self.record(Notice(self.now, message))
 
     def at(self, time: float, act: Callable[[], None]) -> None:
-        """Timers cannot be taken back, so `act` checks that it is still wanted."""
+        """Sets a timer. Timers cannot be taken back, so `act` checks that it is still wanted."""
         heapq.heappush(self._timers, (time, next(self._numbers), act))
 
     @property
@@ -37,4 +40,5 @@ class StepContext:
 
     def fire_timers(self) -> None:
         while self._timers and self._timers[0][0] <= self.now:
-            heapq.heappop(self._timers)[2]()
+            _, _, act = heapq.heappop(self._timers)
+            act()
