@@ -1,4 +1,4 @@
-"""A process of its own for one call, as a rank under the task's wrapper."""
+"""Runs one call in a process of its own, as a rank under the task's wrapper."""
 
 import contextlib
 import os
@@ -19,12 +19,10 @@ def result_file(sandbox: str, uid: str, rank: int) -> str:
 def main(session: str) -> int:
     variables = os.environ
     context, function, arguments, in_sandbox = variables.pop("ENSEMBLE_CALL").split(" ")
-    sandbox, uid, rank = (
-        variables["ENSEMBLE_SANDBOX"],
-        variables["RP_TASK_ID"],
-        int(variables["ENSEMBLE_RANK"]),
-    )
-    report, node, pid = f"{sandbox}/{uid}.report", variables["ENSEMBLE_NODE"], os.getpid()
+    sandbox, uid = variables["ENSEMBLE_SANDBOX"], variables["RP_TASK_ID"]
+    rank = int(variables["ENSEMBLE_RANK"])
+    report = f"{sandbox}/{uid}.report"
+    node, pid = variables["ENSEMBLE_NODE"], os.getpid()
     with contextlib.suppress(FileNotFoundError):
         os.unlink(result_file(sandbox, uid, rank))  # An earlier attempt may have left it.
     if "MASTER_PORT" in variables and "MASTER_ADDR" not in variables:
@@ -44,7 +42,10 @@ def main(session: str) -> int:
 
 
 def _find_rank_0(report: str) -> None:
-    """Where the launcher picks the nodes, each rank's wrapper has reported its own."""
+    """Sets `MASTER_ADDR` to the node of rank 0.
+
+    Where the launcher picks the nodes, each rank's wrapper has reported its own.
+    """
     deadline, pause = time.monotonic() + _RENDEZVOUS_SECONDS, 0.02
     while time.monotonic() < deadline:
         with contextlib.suppress(OSError), open(report, errors="replace") as stream:

@@ -26,6 +26,8 @@ class Outcome(NamedTuple):
 
 
 class Caller:
+    """Loads and makes calls in this process, with the import path and the directory that each asks for."""
+
     def __init__(self, session: str) -> None:
         self._store = Store(f"{session}/functions/objects")
         self._own_path = sys.path[1:]
@@ -45,7 +47,10 @@ class Caller:
         """The last function that `_is_plain`, packed and as it was before any call."""
 
     def call(self, context: str, function: str, arguments: str, directory: str) -> Outcome:
-        """`directory` is the task's sandbox, for a call that does not run where its script does."""
+        """Makes a call, and returns its packed result or exception.
+
+        `directory` is the task's sandbox, for a call that does not run where its script does.
+        """
         doing = "the call could not be loaded:"
         try:
             self._enter(context, directory)
@@ -80,7 +85,7 @@ class Caller:
             os.chdir(self._shared)
 
     def _load(self, function: str) -> Any:
-        """Anew for each call, since a closure or a partial holds arguments too."""
+        """Returns the function. It is made anew for each call, since a closure or a partial holds arguments too."""
         if function == self._plain[0]:
             return _copy(self._plain[1])
         names, pieces = packing.halves(function, self._store)
@@ -117,12 +122,13 @@ class Caller:
 
 
 def _is_plain(callee: object) -> bool:
-    """Whether it holds nothing that a call could change, so that a copy is as good as loading it again."""
+    """Returns whether a function holds nothing that a call could change, so that a copy is as good as a new
+    load.
+    """
     if type(callee) is not FunctionType or callee.__closure__ or callee.__kwdefaults__:
         return False
-    if callee.__globals__ is getattr(
-        sys.modules.get(callee.__globals__.get("__name__", "")), "__dict__", None
-    ):
+    module = sys.modules.get(callee.__globals__.get("__name__", ""))
+    if callee.__globals__ is getattr(module, "__dict__", None):
         return False  # It was imported, and its module's variables are to last.
     held = [value for name, value in callee.__globals__.items() if name != "__builtins__"]
     return all(packing.is_small(each) or _is_imported(each) for each in (*held, *(callee.__defaults__ or ())))

@@ -1,8 +1,8 @@
-"""Classes that travel by value, such as a script's own.
+"""Handles classes that travel by value, such as a script's own.
 
-cloudpickle keeps one object for each such class in a process, and writes the pickled attributes over it at every
-load. Left at that, a result would overwrite the script's class with the call's copy, methods and their globals
-included; and an attribute that one call has added would be there for the next.
+cloudpickle keeps one object for each such class in a process, and writes the pickled attributes over it at
+every load. Left at that, a result would overwrite the script's class with the call's copy, methods and their
+globals included; and an attribute that one call has added would be there for the next.
 """
 
 import contextlib
@@ -32,9 +32,10 @@ def send(value: Any, reduced: Any) -> Any:
 
 
 def fill_in(setter: Callable[[type, Any], object], kind: type, state: Any) -> None:
+    """Sets a loaded class's attributes, and drops those added since. This process's own class is left alone."""
     if kind not in _received:
         if kind in _sent:
-            return  # It has come home.
+            return  # It is this process's own.
         _received[kind] = set(vars(kind))
     for name in vars(kind).keys() - _received[kind] - state[0].keys():
         with contextlib.suppress(AttributeError):

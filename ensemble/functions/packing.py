@@ -1,9 +1,9 @@
-"""A Python value as one line of text, whose large parts are in the store.
+"""Packs a Python value as one line of text, whose large parts are in the store.
 
-The line is `BUFFERS;PIECES`. Both are lists with commas: names of out-of-band buffers, and the pieces of
-the pickle stream, each in base64 or, after `@`, by name. The stream may hold several pickles that share one
-memo, so that a large argument has a piece of its own and yet keeps its ties to the others. The last is the value.
-A line that is itself too long is stored, and is then `&` and its name.
+The line is `BUFFERS;PIECES`. Both are lists with commas: names of out-of-band buffers, and the pieces of the
+pickle stream, each in base64 or, after `@`, by name. The stream may hold several pickles that share one memo,
+so that a large argument has a piece of its own and yet keeps its ties to the others. The last is the value. A
+line that is itself too long is stored, and is then `&` and its name.
 """
 
 import contextlib
@@ -34,7 +34,7 @@ Unchanged = dict[int, tuple["weakref.ref[Any]", str]]
 
 
 class Shared:
-    """A snapshot, from `Executor.share`. Anywhere in a call's arguments it stands for the value."""
+    """Holds a snapshot, from `Executor.share`. Anywhere in a call's arguments it stands for the value."""
 
     def __init__(self, packed: str, store: Store) -> None:
         self._packed, self._store = packed, store
@@ -44,18 +44,21 @@ class Shared:
 
 
 def shared_value(packed: str) -> object:
-    """Only its name is used: `_Unpickler` puts another function in its place."""
+    """Stands for a shared value in a pickle.
+
+    Only its name is used: `_Unpickler` puts another function in its place.
+    """
     raise NotImplementedError
 
 
 def is_small(value: object) -> bool:
-    """Whether it is immutable, and the same to every pickler."""
+    """Returns whether a value is immutable, and the same to every pickler."""
     kind = type(value)
     return kind in _ATOMS or ((kind is str or kind is bytes) and len(value) < 256)  # type: ignore[arg-type]
 
 
 def pack_small(value: object, store: Store) -> str:
-    """For what is made of `is_small` values alone."""
+    """Packs what is made of `is_small` values alone, without cloudpickle."""
     return ";" + _piece(pickle.dumps(value, 5), store, INLINE_BYTES)
 
 
@@ -67,7 +70,10 @@ def pack(
     unchanged: Unchanged | None = None,
     reduce: Callable[[object], Any] | None = None,
 ) -> str:
-    """`parts` are members of `value` that other values may have too. `reduce` is asked before cloudpickle."""
+    """Returns the line for a value, and puts its large parts into the store.
+
+    `parts` are members of `value` that other values may have too. `reduce` is asked before cloudpickle.
+    """
     names: list[str] = []
 
     def in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -96,12 +102,13 @@ def pack(
 
 
 def unpack(packed: str, store: Store, mapped: bool) -> Any:
-    """A value of its own each time. If `mapped`, its large buffers rest on the store's files."""
+    """Returns a value of its own each time. If `mapped`, its large buffers rest on the store's files."""
     names, pieces = halves(packed, store)
     return load(stream_of(pieces, store), names, store, mapped)
 
 
 def halves(packed: str, store: Store) -> tuple[str, str]:
+    """Returns the two lists of a line: the names of its buffers, and its pieces."""
     names, _, pieces = (store.read(packed[1:]).decode() if packed[0] == "&" else packed).partition(";")
     return names, pieces
 

@@ -1,4 +1,4 @@
-"""Bytes that are too many for a message, in files that are named by their content."""
+"""Keeps bytes that are too many for a message, in files that are named by their content."""
 
 import contextlib
 import hashlib
@@ -12,8 +12,10 @@ _MOST_REMEMBERED = 4096
 
 
 class Store:
+    """Writes each distinct piece of data once, and reads it back by its name."""
+
     def __init__(self, directory: str | None = None) -> None:
-        """Until it has a directory, it only keeps references to what it is given."""
+        """Makes a store. Until it has a directory, it only keeps references to what it is given."""
         self.directory = directory
         self.written = 0
         """Bytes, so far."""
@@ -53,7 +55,7 @@ class Store:
         return data
 
     def map(self, name: str) -> mmap.mmap | bytearray:
-        """Copy on write: a node holds the pages once, and a change stays with whoever made it.
+        """Maps a file copy on write: a node holds the pages once, and a change stays with whoever made it.
 
         Nothing ever closes the mapping. It goes with the last reference to it, on whichever thread.
         """
@@ -75,9 +77,8 @@ class Store:
         with contextlib.suppress(FileNotFoundError), open(f"{self.directory}/{name}", "rb", 0) as stream:
             for start in range(0, len(data), _BLOCK):
                 del block[stream.readinto(block) :]
-                if (
-                    block != data[start : start + _BLOCK]
-                ):  # A bytearray compares with memcmp; a view does not.
+                # A bytearray compares with memcmp; a view does not.
+                if block != data[start : start + _BLOCK]:
                     return False
             return True
         return False

@@ -1,4 +1,4 @@
-"""A pooled process's standard output and error, which every call has to find as the first one did."""
+"""Keeps a pooled process's standard output and error, which every call has to find as the first one did."""
 
 import contextlib
 import fcntl
@@ -10,8 +10,10 @@ _FIRST_COPY = 206
 
 
 class Stream:
+    """Restores one standard stream after each call, and moves what the call has written into its sandbox."""
+
     def __init__(self, descriptor: int, name: str, spare: str) -> None:
-        """`name` is the stream's in `sys`, and `spare` the file that it writes to."""
+        """Takes the stream's `name` in `sys`, and the file `spare` that it writes to."""
         self.descriptor, self._name, self._spare = descriptor, name, spare
         self._copy = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _FIRST_COPY)
         self._text: io.TextIOWrapper = getattr(sys, name)
@@ -37,7 +39,10 @@ class Stream:
             setattr(sys, f"__{self._name}__", self._text)
 
     def hand_over(self, sandbox: str, uid: str) -> None:
-        """Only a call that prints costs files. The worker may have linked this one already, to show it early."""
+        """Moves the output into the call's sandbox, and opens a new file.
+
+        Only a call that prints costs files. The worker may have linked this one already, to show it early.
+        """
         spare, target = self._spare, f"{sandbox}/{uid}.{self._name.removeprefix('std')}"
         try:
             os.makedirs(sandbox, exist_ok=True)

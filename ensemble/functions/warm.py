@@ -1,7 +1,9 @@
-"""A process that makes one call after another for its node's worker.
+"""Runs a pooled process, which makes one call after another for its node's worker.
 
-The worker writes a chunk of calls as one line, and a token for each. A call is made only once its token has been
-taken, so the worker can take back the rest of a chunk at any time, by taking their tokens itself.
+The worker writes a chunk of calls as one line, and a token for each. A call is made only once its token has
+been taken, so the worker can take back the rest of a chunk at any time, by taking their tokens itself.
+
+The `runner` that is written into a session imports this module by its name.
 """
 
 import json
@@ -30,7 +32,9 @@ def main(session: str) -> int:
             os.environ["ENSEMBLE_CPUS"] = cpus
             goes_on = _take_token()
             for call in calls:
-                goes_on = goes_on and server.make(*call)
+                if not goes_on:
+                    break
+                goes_on = server.make(*call)
     return 0
 
 
@@ -42,6 +46,8 @@ def _take_token() -> bool:
 
 
 class _Server:
+    """Makes the calls of one pooled process, and writes a line to the worker for each."""
+
     def __init__(self, session: str, spare: str) -> None:
         self._caller, self._pid = Caller(session), os.getpid()
         self._shared = os.environ["ENSEMBLE_SHARED"]
@@ -59,7 +65,7 @@ class _Server:
         arguments: str,
         own: bool,
     ) -> bool:
-        """True if it has taken the next call's token."""
+        """Makes one call, and reports it. Returns whether it has taken the next call's token."""
         variables, began = os.environ, time.monotonic()
         variables["ENSEMBLE_TASK"], variables["RP_TASK_ID"] = path, uid
         variables["ENSEMBLE_ATTEMPT"] = str(attempt)
@@ -75,11 +81,10 @@ class _Server:
         for stream in self._streams:
             if os.lseek(stream.descriptor, 0, whence):
                 stream.hand_over(sandbox, uid)
-        used, children = (
-            resource.getrusage(resource.RUSAGE_SELF),
-            resource.getrusage(resource.RUSAGE_CHILDREN),
-        )
-        before, self._cpu_seconds = self._cpu_seconds, used[0] + used[1] + children[0] + children[1]
+        used = resource.getrusage(resource.RUSAGE_SELF)
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        before = self._cpu_seconds
+        self._cpu_seconds = used[0] + used[1] + children[0] + children[1]
         goes_on = not problem and _take_token()
         line = f"{goes_on:d}\t{ended:.6f}\t{self._cpu_seconds - before:.3f}\t{used[2] >> 10}\t{packed}\t{problem}\n"
         data = line.encode(errors="backslashreplace")

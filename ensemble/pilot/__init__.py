@@ -1,1 +1,1 @@
-"""The pilot: the process in the batch job that runs the workflow."""
+"""The pilot is the process in the batch job that runs the workflow."""

@@ -1,4 +1,4 @@
-"""The attempts that are under way: from the core's word to start one until nothing of it is left."""
+"""Follows the attempts that are under way, from the core's action that starts one until nothing of it is left."""
 
 import asyncio
 import logging
@@ -29,13 +29,13 @@ from launch_methods.layout import Layout
 from launch_methods.registry import FORK
 
 # Less than the least time that the pilot keeps for closing the journal.
-_HURRIED_SECONDS = 2 * protocol.GRACE_SECONDS
-_LOOKS_A_STALL = 4
+_SHUTDOWN_SECONDS = 2 * protocol.GRACE_SECONDS
+_CHECKS_PER_STALL_TIMEOUT = 4
 _GATHER_SECONDS = 0.05
-_DEATHS_BY_THE_JOBS_SIGNAL = (130, 137, 140, 142, 143)
-_NOWHERE = Layout(())
-"""The place of a task that is only prefetched."""
-_NOBODY: set[str] = set()
+_EXIT_CODES_OF_JOB_SIGNALS = (130, 137, 140, 142, 143)
+_NO_LAYOUT = Layout(())
+"""The layout of a task that is only prefetched."""
+_NO_NODES: set[str] = set()
 """Shared by all attempts that await no node, since nothing is ever added to those."""
 _log = logging.getLogger(__name__)
 
@@ -57,6 +57,12 @@ class _Attempt(msgspec.Struct, eq=False, gc=False):
 
 
 class Attempts:
+    """Turns the core's actions into orders for the workers, and the workers' news into events for the core.
+
+    An attempt is known to the workers by its tag (see `process_tags`). The orders of a step are collected, and
+    `flush` sends them.
+    """
+
     def __init__(
         self,
         session: Session,
@@ -69,17 +75,18 @@ class Attempts:
         self.connections = WorkerConnections(nodes, self._on_news, self._on_lost)
         self._session, self._config, self._variables, self._post = session, config, variables, post
         self._local = config.job.system == "local"
-        self._epoch_tag, self._number = tag, 0
+        self._epoch_tag = tag
+        self._number = 0
         self._ready: Ready | None = None
         self._orders: Orders | None = None
         self._has_node_workers = self._runs_directly = False
         self._by_tag: dict[int, _Attempt] = {}
         self._by_uid: dict[str, _Attempt] = {}
         self._lost: set[str] = set()
-        """Those of which the core has been told."""
+        """The lost workers of which the core has been told."""
         self._newly_lost: set[str] = set()
         self._outbox: dict[str, list[protocol.Order]] = defaultdict(list)
-        self._hurried = False
+        self._is_shutting_down = False
         self._ports = PortPool(start=int.from_bytes(os.urandom(4), "big"))
         self._taken_ports: dict[str, frozenset[int]] = {}
 
@@ -90,30 +97,32 @@ class Attempts:
         )
 
     def begin(self, ready: Ready) -> None:
+        """Sends each worker its setup, once start-up has succeeded."""
         self._ready, self._orders = ready, Orders(self._session, ready.site, self._variables)
         self._has_node_workers = len(self.connections.probes) > 1
         # A rehearsal is to try the wrappers.
         self._runs_directly = (self._local or self._has_node_workers) and not self._config.rehearsal
         for worker in self.connections.probes:
-            self.connections.send(
-                worker, [self._orders.setup(next(iter(ready.site.nodes)) if self._local else worker)]
-            )
+            node = next(iter(ready.site.nodes)) if self._local else worker
+            self.connections.send(worker, [self._orders.setup(node)])
 
     def start(self, action: events.StartTask) -> None:
+        """Orders a task's start: in a pooled process, as a command without a shell, or with its wrapper."""
         ready, orders = self._ready, self._orders
         assert ready is not None and orders is not None, (
             "the core starts tasks only after the nodes have joined"
         )
         task, layout = action.task, action.layout
         if task.spec.call and self._runs_directly and pooled_calls.fits(task.spec):
-            self._call(task, layout, layout.runs[0].nodes[0])
+            self._start_call(task, layout, layout.runs[0].nodes[0])
             return
-        for name, eviction in orders.evictions(layout) if orders.pooled_gpu_nodes else ():
-            self._outbox[HEAD if self._local else name].append(eviction)
+        if orders.pooled_gpu_nodes:
+            for name, eviction in orders.evictions(layout):
+                self._outbox[HEAD if self._local else name].append(eviction)
         if self._runs_directly and (run := orders.run(tag := self._new_tag(), task, layout)):
             worker = HEAD if self._local else layout.runs[0].nodes[0]
             if not (task.spec.stall_timeout or worker in self._lost):
-                attempt = _Attempt(tag, task, layout, FORK, worker, _NOBODY, 0)
+                attempt = _Attempt(tag, task, layout, FORK, worker, _NO_NODES, 0)
                 self._by_tag[tag] = self._by_uid[task.spec.uid] = attempt
                 self._outbox[worker].append(run)
                 return
@@ -126,7 +135,9 @@ class Attempts:
         )
         worker = HEAD if node is None or self._local else node
         remote = node is None and self._has_node_workers
-        nodes = {name for run in layout.runs for name in run.nodes} - self._lost if remote else set()
+        nodes: set[str] = set()
+        if remote:
+            nodes = {name for run in layout.runs for name in run.nodes} - self._lost
         attempt = _Attempt(self._new_tag(), task, layout, method, worker, nodes, time.monotonic())
         self._by_tag[attempt.tag] = self._by_uid[task.spec.uid] = attempt
         if worker in self._lost:  # A service keeps its place.
@@ -147,7 +158,10 @@ class Attempts:
             for name in nodes:
                 self._outbox[name].append(protocol.Measure(op="measure", id=attempt.tag))
             if not method.single_node or own:
-                for name in nodes or ([worker] if self._local or own else ()):
+                hosts = nodes
+                if not nodes and (self._local or own):
+                    hosts = {worker}
+                for name in hosts:
                     self._outbox[name].append(protocol.Expect(op="expect", id=attempt.tag))
         self._outbox[worker].append(order)
         if task.spec.stall_timeout:
@@ -157,10 +171,10 @@ class Attempts:
         assert self._orders is not None, "the core prefetches tasks only after the nodes have joined"
         task, node = action.task, action.node
         if task.spec.call:
-            self._call(task, None, node)
+            self._start_call(task, None, node)
             return
         worker = HEAD if self._local else node
-        attempt = _Attempt(self._new_tag(), task, _NOWHERE, FORK, worker, _NOBODY, 0)
+        attempt = _Attempt(self._new_tag(), task, _NO_LAYOUT, FORK, worker, _NO_NODES, 0)
         self._by_tag[attempt.tag] = self._by_uid[task.spec.uid] = attempt
         if worker not in self._lost and (order := self._orders.run(attempt.tag, task, None)):
             self._outbox[worker].append(order)
@@ -174,26 +188,30 @@ class Attempts:
             patience = self.connections.timeout + protocol.GRACE_SECONDS + 2 * protocol.DYING_SECONDS
             asyncio.get_running_loop().call_later(patience, self._give_up, attempt, "it would not end")
 
-    def hurry(self) -> None:
-        """The session is ending, and its journal has to be closed whether or not all tasks answer."""
+    def limit_shutdown(self) -> None:
+        """Sets a time at which all open attempts are given up.
+
+        The session is ending, and its journal has to be closed whether or not all tasks answer.
+        """
 
         def give_up() -> None:
             for attempt in list(self._by_tag.values()):
                 self._give_up(attempt, "it would not end")
 
-        if not self._hurried:
-            self._hurried = True
-            asyncio.get_running_loop().call_later(_HURRIED_SECONDS, give_up)
+        if not self._is_shutting_down:
+            self._is_shutting_down = True
+            asyncio.get_running_loop().call_later(_SHUTDOWN_SECONDS, give_up)
 
     def flush(self) -> None:
         for worker, batch in self._outbox.items():
             self.connections.send(worker, batch)
         self._outbox.clear()
 
-    def _call(self, task: TaskState, layout: Layout | None, node: str) -> None:
+    def _start_call(self, task: TaskState, layout: Layout | None, node: str) -> None:
+        """Orders a call in a pooled process. Without a layout, the call is prefetched."""
         assert self._orders is not None, "the core starts tasks only after the nodes have joined"
         worker = HEAD if self._local else node
-        attempt = _Attempt(self._new_tag(), task, layout or _NOWHERE, FORK, worker, _NOBODY, 0)
+        attempt = _Attempt(self._new_tag(), task, layout or _NO_LAYOUT, FORK, worker, _NO_NODES, 0)
         self._by_tag[attempt.tag] = self._by_uid[task.spec.uid] = attempt
         if worker in self._lost:
             self._give_up(attempt, "its worker was lost")
@@ -207,7 +225,8 @@ class Attempts:
                 return tag
 
     def _watch(self, attempt: _Attempt, output: list[str]) -> None:
-        every = min(max(attempt.task.spec.stall_timeout / _LOOKS_A_STALL, 0.05), 60)
+        """Asks the workers to report the activity of a task that has a `stall_timeout`."""
+        every = min(max(attempt.task.spec.stall_timeout / _CHECKS_PER_STALL_TIMEOUT, 0.05), 60)
         order = protocol.WatchActivity(op="watch", id=attempt.tag, every=every, files=output, cpu="all")
         if attempt.awaited:
             on_a_node = protocol.WatchActivity(op="watch", id=attempt.tag, every=every, files=[], cpu="ranks")
@@ -255,12 +274,7 @@ class Attempts:
         # A launcher beside the pilot has used nothing of the task's, unless all is on one computer.
         if worker != HEAD or self._local:
             if usage := news.get("usage"):
-                before = attempt.usage
-                attempt.usage = (
-                    Usage(round(before.cpu_seconds + usage[0], 3), max(before.peak_mb, usage[1]))
-                    if before
-                    else Usage(*usage)
-                )
+                attempt.usage = _added(attempt.usage, *usage)
             else:
                 attempt.unmeasured = True
         if news.get("stuck"):
@@ -279,6 +293,7 @@ class Attempts:
             self._conclude(attempt, attempt.ended)
 
     def _on_ended(self, attempt: _Attempt, ended: protocol.Ended) -> None:
+        """Notes the end of the task's first process, and has its ranks' nodes clean up."""
         attempt.ended = ended
         if full := ended.get("full"):
             self._post(events.StopRequested(causes.no_room(self._session.directory, full)))
@@ -294,8 +309,10 @@ class Attempts:
                 self.connections.send(node, [order])
 
     def _conclude(self, attempt: _Attempt, ended: protocol.Ended) -> None:
+        """Tells the core how an attempt has ended, now that nothing of it is left."""
         self._forget(attempt)
-        usage, seconds = None if attempt.unmeasured else attempt.usage, ended.get("seconds", 0)
+        usage = None if attempt.unmeasured else attempt.usage
+        seconds = ended.get("seconds", 0)
         successor_uid = self._pass_place(attempt, ended.get("successor", 0))
         news = causes.interpret(ended, attempt.task, attempt.layout, attempt.method, attempt.oom_node)
         if self._config.rehearsal:  # No rank is on its node.
@@ -306,13 +323,14 @@ class Attempts:
         assert isinstance(exited, events.TaskExited)
         news[-1] = msgspec.structs.replace(exited, usage=usage, successor=successor_uid, seconds=seconds)
         if exited.cause and (
-            exited.cause.kind == "launcher" or exited.exit_code in _DEATHS_BY_THE_JOBS_SIGNAL
+            exited.cause.kind == "launcher" or exited.exit_code in _EXIT_CODES_OF_JOB_SIGNALS
         ):
-            signals.after_any(self._local, self._post, *news)
+            signals.delay_for_job_signal(self._local, self._post, *news)
         else:
             self._post(*news)
 
     def _pass_place(self, attempt: _Attempt, tag: int) -> str | None:
+        """Gives the attempt's layout to the prefetched one with this tag, if any, and returns that task's uid."""
         if (successor := self._by_tag.get(tag)) is None:
             return None
         successor.layout = attempt.layout
@@ -320,16 +338,16 @@ class Attempts:
 
     def _on_lost(self, worker: str) -> None:
         _log.warning("lost the worker on %s", worker or "this host")
-        # Thousands can go at once, and each telling goes through all attempts.
+        # Thousands can go at once, and each report of losses goes through all attempts.
         if not self._newly_lost:
             asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._gather_losses)
         self._newly_lost.add(worker)
 
     def _gather_losses(self) -> None:
         workers, self._newly_lost = self._newly_lost, set()
-        signals.after_any(self._local, self._tell_of_losses, workers)
+        signals.delay_for_job_signal(self._local, self._report_losses, workers)
 
-    def _tell_of_losses(self, workers: set[str]) -> None:
+    def _report_losses(self, workers: set[str]) -> None:
         self._lost |= workers
         if HEAD in workers:
             message = f"the pilot's own worker died or stopped answering; see {self._session.log}"
@@ -348,9 +366,10 @@ class Attempts:
                 self._give_up(attempt, f"node {attempt.worker} was lost while the task ran on it")
 
     def _give_up(self, attempt: _Attempt, why: str) -> None:
+        """Ends an attempt that is still open: it is returned if only prefetched, and otherwise counts as lost."""
         if self._by_tag.get(attempt.tag) is attempt:
             self._forget(attempt)
-            if attempt.layout is _NOWHERE:
+            if attempt.layout is _NO_LAYOUT:
                 self._post(events.TaskReturned(attempt.task.spec.uid))
                 return
             cause = Cause("node_lost", why, node=attempt.worker or None)
@@ -360,3 +379,9 @@ class Attempts:
         if attempt.port:
             self._ports.give_back(attempt.port)
         del self._by_tag[attempt.tag], self._by_uid[attempt.task.spec.uid]
+
+
+def _added(before: Usage | None, cpu_seconds: float, peak_mb: float) -> Usage:
+    if not before:
+        return Usage(cpu_seconds, peak_mb)
+    return Usage(round(before.cpu_seconds + cpu_seconds, 3), max(before.peak_mb, peak_mb))

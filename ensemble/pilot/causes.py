@@ -1,4 +1,4 @@
-"""From what a worker saw of a task's end to its cause, in the user's words."""
+"""Turns what a worker saw of a task's end into its cause, in the user's words."""
 
 import re
 import signal
@@ -54,7 +54,10 @@ _SHORTAGES = {
 def interpret(
     ended: Ended, task: TaskState, layout: Layout, method: LaunchMethod, oom_node: str | None = None
 ) -> list[Event]:
-    """`oom_node` is where a worker has seen the kernel kill for lack of memory."""
+    """Returns the events for an attempt's end: any notices, and last its `TaskExited`.
+
+    `oom_node` is where a worker has seen the kernel kill for lack of memory.
+    """
     entries = report.parse(ended["report"])
     if ended["stderr"]:
         ended = ended.copy()
@@ -75,7 +78,7 @@ def interpret(
 
 
 def was_killed(ended: Ended) -> bool:
-    """Whether SIGKILL may be what ended a launched task. A rank's wrapper can go with its command."""
+    """Returns whether SIGKILL may be what ended a launched task. A rank's wrapper can go with its command."""
     statuses = {entry.status for entry in _failures(report.parse(ended["report"]))}
     return _KILLED in statuses or bool(ended["status"] and statuses <= {_TERMINATED})
 
@@ -86,13 +89,16 @@ def no_room(place: Path, words: str) -> Cause:
 
 
 def _failures(entries: list[Entry]) -> list[Entry]:
-    """The culprit first. TERM is how launchers end the others, and such a rank can be quicker to say so."""
+    """Returns the failed steps, the likely cause first.
+
+    TERM is how launchers end the others, and such a rank can be quicker to say so.
+    """
     failures = (entry for entry in entries if entry.kind in report.STEPS)
     return sorted(failures, key=lambda entry: entry.status == _TERMINATED)
 
 
 def _raised(entries: list[Entry]) -> Entry | None:
-    """A function's exception, unless it is only the echo of a rank's death before it."""
+    """Returns a function's exception, unless it is only the echo of a rank's death before it."""
     for entry in entries:
         if entry.kind == "raised":
             return entry
@@ -104,24 +110,26 @@ def _raised(entries: list[Entry]) -> Entry | None:
 def _diagnose(
     ended: Ended, entries: list[Entry], layout: Layout, method: LaunchMethod
 ) -> tuple[int | None, Cause | None]:
+    """Returns the exit code and the cause, which is None if the task has succeeded."""
     status, stderr = ended["status"], ended["stderr"]
     if status is None:
         return None, Cause("launcher", f"it could not be started: {printable(stderr)}")
-    if stderr and (
-        lost := launcher_errors.failed_nodes(stderr).intersection(node for node, _ in layout.nodes())
-    ):
-        return None, Cause("node_lost", f"node {min(lost)} was lost while the task ran on it", node=min(lost))
+    if stderr:
+        lost = launcher_errors.failed_nodes(stderr).intersection(node for node, _ in layout.nodes())
+        if lost:
+            first = min(lost)
+            return None, Cause("node_lost", f"node {first} was lost while the task ran on it", node=first)
     failures = _failures(entries)
     if raised := _raised(entries):
         message = launcher_errors.quoted(raised.detail) + _shortage(raised.detail)
-        return status and 1, Cause("exit", message, raised.rank, raised.node)
+        return (1 if status else 0), Cause("exit", message, raised.rank, raised.node)
     if not (status or failures):
         return 0, None
     code = 128 - status if status < 0 else status
     # A program may call it because a peer has crashed.
     crashed = bool(failures) and failures[0].status in _CRASHES
-    for pattern in () if crashed else _MPI_ABORT:
-        if found := pattern.search(stderr):
+    for pattern in _MPI_ABORT:
+        if not crashed and (found := pattern.search(stderr)):
             rank = int(found["rank"])
             message = f"the program called MPI_Abort with code {found['code']}"
             return int(found["code"]) % 256 or code, Cause("exit", message, rank, layout.node_of(rank))
@@ -156,7 +164,10 @@ def _ended_by(number: int, rank: int | None, node: str | None) -> Cause:
 def _out_of_memory(
     ended: Ended, entries: list[Entry], layout: Layout, otherwise: Cause, node: str | None
 ) -> tuple[int, Cause]:
-    """Other ranks may have failed first, on losing their peer."""
+    """Returns the exit code and the cause for a kill for lack of memory, with its rank if that can be found.
+
+    Other ranks may have failed first, on losing their peer.
+    """
     killed = [entry for entry in _failures(entries) if entry.status == _KILLED]
     killed.sort(key=lambda entry: entry.node != node)
     rank = killed[0].rank if killed else launcher_errors.memory_victim(ended["stderr"])
@@ -174,7 +185,7 @@ def _shortage(stderr: str) -> str:
 
 
 def _cut_short(failure: Entry, entries: list[Entry]) -> Cause | None:
-    """The cause, if the failed step has ended the shell with status 0, though more was to run."""
+    """Returns the cause, if the failed step has ended the shell with status 0, though more was to run."""
     endings = [entry.detail for entry in entries if entry.kind == "cut_short" and entry.rank == failure.rank]
     if not endings:
         return None
@@ -186,7 +197,8 @@ def _cut_short(failure: Entry, entries: list[Entry]) -> Cause | None:
     rest = "the command" if is_before else "later entries"
     if re.search(r"\bexec ", endings[0]):
         remedy = "`exec` replaces the shell. Leave it out"
-        remedy += "; what is to run the command belongs in `prefix`" if is_before else ""
+        if is_before:
+            remedy += "; what is to run the command belongs in `prefix`"
     else:
         remedy = f"End a sourced file with `return`. To skip {rest}, write `exit 0` in the entry itself"
     message = (
@@ -196,12 +208,12 @@ def _cut_short(failure: Entry, entries: list[Entry]) -> Cause | None:
 
 
 def _missing_program(stderr: str) -> str | None:
-    """The line that says why a program could not be started, for a status that means so."""
+    """Returns the line that says why a program could not be started, for a status that means so."""
     lines = stderr.splitlines()
     known = [line for line in lines if _NOT_FOUND.search(line)]
-    # In a language that could not be translated, it is the shell's last complaint.
-    complaints_of_shell = [line for line in reversed(lines) if _SHELL_PREFIX.match(line)]
-    return next((_SHELL_PREFIX.sub("", line) for line in (*known, *complaints_of_shell)), None)
+    # In a language that could not be translated, it is the shell's last error.
+    shell_errors = [line for line in reversed(lines) if _SHELL_PREFIX.match(line)]
+    return next((_SHELL_PREFIX.sub("", line) for line in (*known, *shell_errors)), None)
 
 
 def _from_report(entry: Entry, stderr: str) -> Cause:
@@ -217,7 +229,8 @@ def _from_report(entry: Entry, stderr: str) -> Cause:
     conda_remedy = _CONDA_REMEDY if lacks_hook else ""
     if entry.kind not in ("command", "exit"):
         message = f"{entry.kind} `{launcher_errors.quoted(entry.detail)}` failed with status {status}"
-        message += f": {launcher_errors.quoted(missing)}" if missing else ""
+        if missing:
+            message += f": {launcher_errors.quoted(missing)}"
         return Cause("pre_exec" if entry.kind.startswith("pre_") else "exit", message + conda_remedy, *place)
     if missing:
         if entry.detail.startswith("PATH="):

@@ -1,4 +1,4 @@
-"""The pilot's loop: gathers events, gives them to the core, and carries out what it answers."""
+"""Runs the pilot's loop: gathers events, gives them to the core, and carries out what it answers."""
 
 import asyncio
 import contextlib
@@ -45,6 +45,8 @@ _log = logging.getLogger(__name__)
 
 
 class Controller:
+    """Connects the core to the journal, the workers, the staging threads, the inbox and signals."""
+
     def __init__(
         self,
         session: Session,
@@ -63,7 +65,8 @@ class Controller:
         variables = task_launch.session_variables(
             config.sid or session.name, str(session.directory), config.resource, self._deadline
         )
-        variables |= mps.variables(session.name) if config.mps else {}
+        if config.mps:
+            variables |= mps.variables(session.name)
         # With the path, since a copy of a session may run beside the original.
         tag = process_tags.of_epoch(f"{session.directory.resolve()} {config.created}", epoch.number)
         self._core = PilotCore(state, Policy(config.on_failure, config.idle_seconds, config.max_allocations))
@@ -77,6 +80,7 @@ class Controller:
         self._answer_due = asyncio.Event()
 
     async def run(self) -> None:
+        """Runs the session until it has ended, and then ends the pilot's subprocesses."""
         loop = asyncio.get_running_loop()
         for number in signals.ENDING:
             loop.add_signal_handler(number, self._on_signal, number)
@@ -87,7 +91,14 @@ class Controller:
         self._perform([started])
         # Before the first task can start: the user may have canceled while the job was being started.
         self._post(*self._inbox.news())
-        work = (self._decide(), self._start_up(), self._listen(), self._sync(), self._watch(), _faults())
+        work = (
+            self._decide(),
+            self._start_up(),
+            self._poll_inbox(),
+            self._sync_journal(),
+            self._watch_batch_script(),
+            _raise_callback_errors(),
+        )
         jobs = [asyncio.create_task(job) for job in work]
         beating = heartbeat.beating(self._epoch.pilot_heartbeat, self._attempts.connections.beat_seconds)
         try:
@@ -103,12 +114,12 @@ class Controller:
         finally:
             for job in jobs:
                 job.cancel()
-            patient = self._attempts.workers_need_time
+            wait_for_workers = self._attempts.workers_need_time
             self._attempts.connections.close()
             await asyncio.sleep(0)  # The sockets close in the loop's next round.
             with contextlib.suppress(OSError):
                 self._epoch.contact.unlink()
-            self._subprocesses.end_all(patient)
+            self._subprocesses.end_all(wait_for_workers)
 
     async def _decide(self) -> None:
         loop = asyncio.get_running_loop()
@@ -131,13 +142,13 @@ class Controller:
             ready = await startup.run(self._allocation, self._core.state)
         except (Refused, OSError, RuntimeError) as error:  # The last, for want of a thread.
             failure = events.StopRequested(Cause("pilot", f"the pilot could not start: {error}"))
-            signals.after_any(self._local, self._post, failure)
+            signals.delay_for_job_signal(self._local, self._post, failure)
         else:
             _log.info("ready, with nodes: %d, launch method: %s", len(ready.site.nodes), ready.method.name)
             self._post(*ready.events)
             self._attempts.begin(ready)
 
-    async def _listen(self) -> None:
+    async def _poll_inbox(self) -> None:
         takes_calls = self._config.ends_with_client
         pause = 0.003 if takes_calls else _INBOX_SECONDS
         while True:
@@ -151,7 +162,7 @@ class Controller:
             if news := self._inbox.news():
                 self._post(*news)
 
-    async def _sync(self) -> None:
+    async def _sync_journal(self) -> None:
         while True:
             await asyncio.sleep(_SYNC_SECONDS)
             try:
@@ -161,8 +172,8 @@ class Controller:
             if self._journal.problem:
                 self._post(events.StopRequested(self._journal.problem))
 
-    async def _watch(self) -> None:
-        """For the end of the batch script, which others take for the end of the pilot."""
+    async def _watch_batch_script(self) -> None:
+        """Watches for the end of the batch script, which others take for the end of the pilot."""
         shell, job = os.getppid(), self._epoch.job()
         while True:
             await asyncio.sleep(_INBOX_SECONDS)
@@ -176,12 +187,16 @@ class Controller:
         self._events += news
         self._wake.set()
         if events.StopRequested in map(type, news):
-            self._attempts.hurry()
+            self._attempts.limit_shutdown()
 
     def _perform(self, actions: list[events.Action]) -> None:
-        was_sound = self._journal.problem is None
+        """Writes the records among the actions, and then carries out the others.
+
+        No task is started once the journal could not be written.
+        """
+        was_writable = self._journal.problem is None
         self._journal.append([action for action in actions if isinstance(action, AnyRecord)])
-        if (problem := self._journal.problem) and (was_sound or events.StartTask in map(type, actions)):
+        if (problem := self._journal.problem) and (was_writable or events.StartTask in map(type, actions)):
             self._post(events.StopRequested(problem))
         for action in actions:
             if type(action) in _ONLY_RECORDED:
@@ -195,7 +210,7 @@ class Controller:
             elif isinstance(action, events.PrefetchTask):
                 self._attempts.prefetch(action)
             elif isinstance(action, events.StageFiles):
-                self._staging_pool.carry(action)
+                self._staging_pool.stage(action)
             elif isinstance(action, CallbackDue):
                 self._answer_due.set()
             elif isinstance(action, PipelineEnded) and self._config.ends_with_client:
@@ -221,7 +236,7 @@ class Controller:
         self._post(events.StopRequested(cause))
 
 
-async def _faults() -> None:
+async def _raise_callback_errors() -> None:
     """Raises what a callback of the loop raises. asyncio would only log it, and a task would wait for ever."""
     loop = asyncio.get_running_loop()
     fault: asyncio.Future[None] = loop.create_future()

@@ -1,4 +1,4 @@
-"""The pilot's sign of life on the file system, for a worker that has lost its connection."""
+"""Writes the pilot's heartbeat to the file system, for a worker that has lost its connection."""
 
 import contextlib
 import itertools
@@ -9,7 +9,10 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def beating(file: Path, seconds: float) -> Iterator[None]:
-    """In a thread, since one step of a large workflow can keep the loop busy for longer."""
+    """Rewrites the file every so many seconds while the block runs, and removes it afterwards.
+
+    It does so in a thread, since one step of a large workflow can keep the loop busy for longer.
+    """
     stop = threading.Event()
 
     def beat() -> None:

@@ -1,4 +1,4 @@
-"""What the pilot hears from clients: their messages, and whether the script is still there."""
+"""Reads what clients tell the pilot: their messages, and whether the script is still there."""
 
 import time
 
@@ -13,33 +13,37 @@ _SILENCE_SECONDS = 600
 
 
 class Inbox:
+    """Turns the session's messages, and the end of the client's heartbeat, into events for the core."""
+
     def __init__(self, session: Session, ends_with_client: bool = False) -> None:
         self._session = session
         orphaned = events.StopRequested(
             Cause("canceled", "the script has ended, and nobody can take the results")
         )
         self._on_leaving: events.Event = orphaned if ends_with_client else events.ClientGone()
-        self._beat = ""
+        self._heartbeat = ""
         self._looked = self._changed = time.monotonic()
         self._watching = session.client_heartbeat.exists()
 
     def news(self) -> list[events.Event]:
         # In this order, so that a script's last message is not missed.
         gone = self._watching and self._is_gone()
-        self._watching &= not gone
-        return [*map(_event, self._session.collect()), *([self._on_leaving] if gone else [])]
+        if gone:
+            self._watching = False
+        news = [_event(message) for message in self._session.collect()]
+        return [*news, self._on_leaving] if gone else news
 
     def _is_gone(self) -> bool:
         if (now := time.monotonic()) < self._looked + _LOOK_SECONDS:
             return False
         self._looked = now
         try:
-            beat = self._session.client_heartbeat.read_text().strip()
+            heartbeat = self._session.client_heartbeat.read_text().strip()
         except (OSError, UnicodeDecodeError):
-            beat = self._beat
-        if beat != self._beat:
-            self._beat, self._changed = beat, now
-        return beat == "gone" or now > self._changed + _SILENCE_SECONDS
+            heartbeat = self._heartbeat
+        if heartbeat != self._heartbeat:
+            self._heartbeat, self._changed = heartbeat, now
+        return heartbeat == "gone" or now > self._changed + _SILENCE_SECONDS
 
 
 def _event(message: messages.Message) -> events.Event:

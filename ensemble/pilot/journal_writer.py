@@ -1,4 +1,4 @@
-"""The pilot's hand on the journal: it outlasts a full disk, and never writes beside another."""
+"""Writes the journal for the pilot. It outlasts a full disk, and stops when another has written."""
 
 import contextlib
 import logging
@@ -19,10 +19,13 @@ _log = logging.getLogger(__name__)
 
 
 class Superseded(Exception):
-    pass
+    """Another process has written to the journal, so this pilot must not."""
+
 
 
 class PilotJournalWriter:
+    """Appends the pilot's records, and keeps a reserve of disk space for the last of them."""
+
     def __init__(self, session: Session, offset: int) -> None:
         """Goes on at `offset`, which cuts off half a record that an earlier writer left."""
         self.problem: Cause | None = None
@@ -53,7 +56,10 @@ class PilotJournalWriter:
             self._fail(error)
 
     def finish(self) -> None:
-        """The reserve is given up only now, when no task is left to take the room."""
+        """Frees the reserve, and writes and syncs what is left.
+
+        The reserve is given up only now, when no task is left to take the room.
+        """
         with contextlib.suppress(OSError):
             self._reserve.unlink()
         if self.problem:
@@ -62,6 +68,7 @@ class PilotJournalWriter:
         self.sync()
 
     def check_ownership(self) -> None:
+        """Raises `Superseded` if the journal has grown by more than this writer has written."""
         with contextlib.suppress(OSError):
             if os.fstat(self._descriptor).st_size > self._size:
                 raise Superseded(

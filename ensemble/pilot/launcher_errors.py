@@ -1,4 +1,4 @@
-"""What launchers say when they fail, and what can be done about it."""
+"""Recognises what launchers say when they fail, and says what can be done about it."""
 
 import re
 
@@ -49,7 +49,7 @@ _NODE_FAILURE = re.compile(
     re.MULTILINE,
 )
 # What differs from one launch to the next would keep equal failures from being shown as one.
-_PARTICULARS = (
+_VARYING_PARTS = (
     (re.compile(r"\b(job|step|PID|pid|StepId|JobId)([ =])\d[\d.]*"), r"\1\2N"),
     (re.compile(r"\[[\w.@-]+:\d+\] ?|\[\[\d+,\d+\],\d+\] ?|\[\d{4}-[\dT:.-]+\] ?|^\d+\.\d+s: "), ""),
     (re.compile(r"(?<=job\.exception) \S+(?= type=)"), ""),
@@ -71,13 +71,13 @@ def memory_victim(stderr: str) -> int | None:
 
 
 def explain(stderr: str, layout: Layout, launcher: str) -> tuple[str, str | None]:
-    """The launcher's most telling line with its remedy, to follow a sentence; and the node that it names."""
+    """Returns the launcher's most telling line with its remedy, to follow a sentence; and the node it names."""
     lines = [line.strip() for line in stderr.splitlines() if re.search(r"\w", line)]
     lines = [line for line in lines if "lacks support for cpu binding" not in line]
     if not lines:
         return "", None
     known = (
-        (line, f". {cure}") for sign, cure in _REMEDIES.items() for line in lines if re.search(sign, line)
+        (line, f". {advice}") for sign, advice in _REMEDIES.items() for line in lines if re.search(sign, line)
     )
     alarming = re.compile(r"error|fatal|unable|not found|cannot|unrecognized|invalid", re.IGNORECASE)
     line, remedy = next(known, None) or (next(filter(alarming.search, lines), lines[-1]), "")
@@ -87,12 +87,13 @@ def explain(stderr: str, layout: Layout, launcher: str) -> tuple[str, str | None
             f". This may concern {' or '.join(suspects)}, which Ensemble adds; `launch.replace_options` in a "
             "machine file changes or drops it"
         )
-    for pattern, plain in _PARTICULARS:
+    for pattern, plain in _VARYING_PARTS:
         line = pattern.sub(plain, line)
     names = {node for run in layout.runs for node in run.nodes}
     words = re.split(r"([\w-]+(?:\.[\w-]+)*)", line)
     line = "".join("<node>" if word in names else word for word in words)
-    text, named = quoted(line), next(filter(names.__contains__, words), None)
+    text = quoted(line)
+    named = next((word for word in words if word in names), None)
     return f": {text.rstrip('.') if remedy else text}{remedy}", named
 
 

@@ -1,4 +1,4 @@
-"""The pilot's start: `pilot SESSION_DIRECTORY EPOCH`. What it prints goes to `pilot.log`."""
+"""Starts the pilot: `pilot SESSION_DIRECTORY EPOCH`. What it prints goes to `pilot.log`."""
 
 import asyncio
 import logging
@@ -65,7 +65,7 @@ def main(arguments: Sequence[str]) -> int:
 def _run(
     session: Session, epoch: Epoch, state: SessionState, journal: PilotJournalWriter, allocation: Allocation
 ) -> bool:
-    """False if the journal does not say what `state` says. Either way no task is left."""
+    """Runs the session. Returns False if the journal does not say what `state` says. Either way no task is left."""
     try:
         asyncio.run(Controller(session, epoch, state, journal, allocation).run())
     except Superseded:
@@ -82,6 +82,7 @@ def _run(
 
 
 def _afterwards(session: Session, epoch: Epoch, state: SessionState) -> None:
+    """Submits the next job, or fetches the outputs, where that is not left to a client."""
     config = session.config()
     if state.continues:
         if config.job.submit_from_jobs:
@@ -108,6 +109,7 @@ def _allocation(config: Config) -> Allocation:
 
 
 def make_room_for(workers: int) -> None:
+    """Raises the limit on open files to what so many workers' connections need."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = workers + 100
     if hard != resource.RLIM_INFINITY and hard < needed:

@@ -1,4 +1,4 @@
-"""What a worker is told in order to start a task: a command with its place, or a wrapper with its launch."""
+"""Builds what a worker is told in order to start a task: a command with its place, or a wrapper with its launch."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -28,9 +28,12 @@ _MEMORY_FILES = {
 
 
 class Orders:
+    """Builds the messages for the workers, and remembers what can be used again or has been sent already."""
+
     def __init__(self, session: Session, site: Site, variables: Mapping[str, str]) -> None:
         self._session, self._site, self._variables = session, site, variables
         self._task_classes: dict[tuple[Shape, object], int] = {}
+        """A number for each class of tasks that can take each other's places."""
         self._places: dict[tuple[int, Slot, int], msgspec.Raw] = {}
         self._stage: StageState | None = None
         self._stage_names = "", ""
@@ -53,7 +56,10 @@ class Orders:
         )
 
     def run(self, tag: int, task: TaskState, layout: Layout | None) -> protocol.RunCommand | None:
-        """None if the task needs its wrapper. Without a layout, the task is prefetched."""
+        """Returns the order for a command without a shell, or None if the task needs its wrapper.
+
+        Without a layout, the task is prefetched.
+        """
         spec, shared = task.spec, self._site.shared
         if spec.shape.launched or (command := direct.command(spec.recipe)) is None:
             return None
@@ -61,11 +67,10 @@ class Orders:
             (spec.shape, direct.traits(spec.recipe)), len(self._task_classes)
         )
         if task.stage is not self._stage:
-            self._stage, self._stage_names = (
-                task.stage,
-                (task.stage.path, task_launch.entk_stage_name(task.stage)),
-            )
-        uid, name, (stage_path, stage_name) = spec.uid, spec.name, self._stage_names
+            self._stage = task.stage
+            self._stage_names = task.stage.path, task_launch.entk_stage_name(task.stage)
+        uid, name = spec.uid, spec.name
+        stage_path, stage_name = self._stage_names
         sandbox, stdout, stderr = self._paths(task, shared)
         place: Any = layout and self._place(task_class, task, layout)  # Encoded once, and sent many times.
         return {
@@ -74,7 +79,7 @@ class Orders:
             "uid": uid,
             "path": f"{stage_path}/{name or uid}",
             "name": f"{uid},{name or 'None'},{stage_name}",
-            "attempt": task.attempts + (layout is None),
+            "attempt": task.attempts + 1 if layout is None else task.attempts,
             "argv": command.argv,
             "text": command.text,
             "environment": command.environment,
@@ -87,7 +92,10 @@ class Orders:
         }
 
     def call(self, tag: int, task: TaskState, layout: Layout | None, node: str) -> list[protocol.Order]:
-        """For a task that `pooled_calls.fits`, with whatever the node's worker has to be told first."""
+        """Returns the order for a call in a pooled process, after what the worker has to be told first.
+
+        The task must be one that `pooled_calls.fits`. Without a layout, it is prefetched.
+        """
         spec, call, shared = task.spec, task.spec.call, self._site.shared
         assert call is not None, "it is a function's task"
         task_class = self._task_classes.setdefault((spec.shape, spec.recipe), len(self._task_classes))
@@ -111,7 +119,9 @@ class Orders:
             self.pooled_gpu_nodes.add(node)
             orders += (order for _, order in self.evictions(layout, task_class))
         sandbox = task.sandbox(shared) if spec.sandbox else f"{shared}/{spec.uid}"
-        where = spec.uid, task.path, task.attempts + (layout is None), sandbox
+        # A prefetched attempt is not counted yet.
+        attempt = task.attempts + 1 if layout is None else task.attempts
+        where = spec.uid, task.path, attempt, sandbox
         place: Any = layout and self._place(task_class, task, layout)
         what = (*where, call.context, call.function, call.arguments, call.in_sandbox)
         orders.append({"op": "call", "id": tag, "task_class": task_class, "place": place, "call": what})
@@ -120,17 +130,22 @@ class Orders:
     def evictions(
         self, layout: Layout, task_class: int | None = None
     ) -> Iterator[tuple[str, protocol.Evict]]:
+        """Yields, each with its node, the orders that clear the layout's GPUs of idle pooled processes."""
         for run in layout.runs:
-            for node in self.pooled_gpu_nodes.intersection(run.nodes) if run.gpus else ():
+            if not run.gpus:
+                continue
+            for node in self.pooled_gpu_nodes.intersection(run.nodes):
                 gpus = run.gpus if task_class is None else run.slots[0].gpus
                 yield node, protocol.Evict(op="evict", gpus=",".join(map(str, gpus)), task_class=task_class)
 
     def start(
         self, tag: int, task: TaskState, layout: Layout, method: LaunchMethod, site: Site, port: int = 0
     ) -> protocol.Start:
+        """Returns the order for a task that runs under its wrapper, with the files of its launch."""
         spec, recipe = task.spec, task.spec.recipe
         variables = {**self._variables, **snapshot.library_variables()} if spec.call else self._variables
-        request, temporary = task_launch.request(task, layout, site, variables, port), ""
+        request = task_launch.request(task, layout, site, variables, port)
+        temporary = ""
         alone = method.single_node and layout.size == 1 and not (recipe.pre_launch or recipe.post_launch)
         if spec.logged and alone:
             request = replace(request, elsewhere=_MEMORY_FILES)
@@ -160,7 +175,7 @@ class Orders:
         )
 
     def _paths(self, task: TaskState, shared: str) -> tuple[str, str, str]:
-        """Output without a path goes to the node's log."""
+        """Returns the task's directory, stdout and stderr. Output without a path goes to the node's log."""
         spec = task.spec
         if spec.logged:
             return shared, spec.stdout and task.stdout(shared), spec.stderr and task.stderr(shared)

@@ -1,4 +1,4 @@
-"""The worker beside the pilot. It is started first of all, so that the two load their code at the same time."""
+"""Starts the worker beside the pilot. That comes first of all, so that the two load their code at the same time."""
 
 import contextlib
 import os
@@ -9,12 +9,15 @@ from functools import cache
 
 
 def start_early() -> None:
-    with contextlib.suppress(OSError):  # `summon` tries again, when a failure can be told to the user.
+    with contextlib.suppress(OSError):  # `connect_to` tries again, when a failure can be told to the user.
         _process()
 
 
-def summon(contact_file: str) -> "subprocess.Popen[bytes]":
-    """Until now it has waited for this name. If the pilot ends without giving it, the worker ends too."""
+def connect_to(contact_file: str) -> "subprocess.Popen[bytes]":
+    """Gives the worker the name of the contact file, and returns its process.
+
+    Until now it has waited for this name. If the pilot ends without giving it, the worker ends too.
+    """
     process = _process()
     assert process.stdin is not None, "it was started with a pipe"
     # One that has died is found out by its exit status.

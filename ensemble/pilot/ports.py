@@ -1,4 +1,4 @@
-"""`MASTER_PORT`: a port for each task of several ranks that no other has."""
+"""Chooses `MASTER_PORT`: a port for each task of several ranks that no other has."""
 
 from collections.abc import Container
 
@@ -7,12 +7,16 @@ from ensemble.worker.protocol import TASK_PORTS
 
 class PortPool:
     def __init__(self, start: int) -> None:
-        """`start` is any number. Sessions that share a node should differ in it."""
+        """Begins at `start`, which is any number. Sessions that share a node should differ in it."""
         self._position = start
         self._given: set[int] = set()
 
     def take(self, taken: Container[int]) -> int:
-        """In turn, since a port lingers for a minute after its use. With none left, two tasks share one."""
+        """Returns a port that is neither given out nor `taken`.
+
+        Ports are given in turn, since a port lingers for a minute after its use. With none left, two tasks
+        share one.
+        """
         for _ in TASK_PORTS:
             port = TASK_PORTS[self._position % len(TASK_PORTS)]
             self._position += 1

@@ -1,4 +1,4 @@
-"""A rehearsal: the target machine's layouts and wrappers, with all ranks started on this computer."""
+"""Runs a rehearsal: the target machine's layouts and wrappers, with all ranks started on this computer."""
 
 import socket
 from collections.abc import Sequence
@@ -23,7 +23,10 @@ export {variable}=${{{own}-0}}
 
 
 def stand_in(target: LaunchMethod) -> LaunchMethod:
-    """Renders the wrapper as `target` does. Small tasks get this computer's MPI, if it has one."""
+    """Returns a launch method that starts the ranks here, and renders the wrapper as `target` does.
+
+    Small tasks get this computer's MPI, if it has one.
+    """
     try:
         mpi = launchers.find(Settings("mpirun"), [Shape((RankShape(),), mpi=True)], local=True).method
     except Refused:

@@ -1,6 +1,7 @@
-"""What the batch systems' signals mean.
+"""Says what the batch systems' signals mean.
 
-At the time limit Slurm and PBS send TERM, LSF USR2 and Flux ALRM. To cancel, all send TERM; LSF begins with INT.
+At the time limit Slurm and PBS send TERM, LSF USR2 and Flux ALRM. To cancel, all send TERM; LSF begins with
+INT.
 """
 
 import asyncio
@@ -23,12 +24,16 @@ _MARGIN_SECONDS = 30
 
 
 def ignore_warnings() -> None:
-    """A site's early warning, or a closed terminal. With a handler, since children would inherit SIG_IGN."""
+    """Ignores a site's early warning, and a closed terminal.
+
+    It uses a handler, since children would inherit SIG_IGN.
+    """
     for number in (signal.SIGUSR1, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
 
 
 def cause(number: signal.Signals, deadline: float | None, log: Path) -> Cause:
+    """Returns why the job is ending, from the signal, the time and what Slurm has written to the log."""
     # Slurm writes its reason into the job's output first. The limit may have been lowered since the start.
     job = re.escape(os.environ.get("SLURM_JOB_ID", "none"))
     said = re.search(rf"\*\*\* JOB {job} ON .* DUE TO ([A-Z ]+[A-Z])", "\n".join(last_lines(log, 20)))
@@ -42,7 +47,7 @@ def cause(number: signal.Signals, deadline: float | None, log: Path) -> Cause:
     return Cause("canceled", f"the job was canceled: the pilot got {number.name}")
 
 
-def after_any(local: bool, tell: Callable[..., None], *arguments: object) -> None:
+def delay_for_job_signal(local: bool, tell: Callable[..., None], *arguments: object) -> None:
     """Holds bad news back until the pilot's own signal has had time to arrive.
 
     A batch system that ends a job signals all its processes at once, and what dies of that has not failed.

@@ -1,4 +1,4 @@
-"""From a started job to nodes that take tasks: the launcher, its daemon, and the workers."""
+"""Takes a started job to nodes that take tasks: it finds the launcher, and starts its daemon and the workers."""
 
 import asyncio
 import contextlib
@@ -34,6 +34,8 @@ _JOIN_SECONDS = 300
 
 
 class Ready(NamedTuple):
+    """Holds what start-up has found, and the events that tell the core of it."""
+
     method: LaunchMethod
     site: Site
     events: list[Event]
@@ -43,6 +45,8 @@ class Ready(NamedTuple):
 
 
 class Startup:
+    """Brings up one job's launcher and workers, and finds out what its nodes offer."""
+
     def __init__(
         self,
         session: Session,
@@ -55,7 +59,10 @@ class Startup:
         self._connections, self._subprocesses = connections, subprocesses
 
     async def run(self, allocation: Allocation, state: SessionState) -> Ready:
-        """Raises `Refused` with the reason if no task can run."""
+        """Returns once the workers have joined or been left out.
+
+        Raises `Refused` with the reason if no task can run.
+        """
         config, local = self._config, self._config.job.system == "local"
         method, settings, warning = await asyncio.to_thread(self._launcher, state)
         shapes = {task.spec.shape for task in state.tasks.values() if task.ended is None}
@@ -66,7 +73,8 @@ class Startup:
             events.append(Noticed("faulted", f"Left out {size} that had failed: {shorten(faulted, 300)}."))
         site = self._site(settings, grants)
         # Under Slurm the workers need no daemon, and go first: they find the nodes that would fail its start.
-        if not (workers_first := site.batch_system == "slurm"):
+        workers_first = site.batch_system == "slurm"
+        if not workers_first:
             site = await self._start_service(method, site)
 
         def call_for(names: Sequence[str]) -> LauncherCall | None:
@@ -81,8 +89,9 @@ class Startup:
         )
         self._subprocesses.start_own_worker(self._epoch.contact)
         launches = WorkerLaunches(self._session, self._connections, self._subprocesses, call_for)
-        for group in groups if workers else ():
-            launches.start(group)
+        if workers:
+            for group in groups:
+                launches.start(group)
         await self._until(lambda: launches.are_settled() and HEAD in self._connections.probes)
         self._connections.stop_admitting()
         self._epoch.contact.unlink()
@@ -104,9 +113,8 @@ class Startup:
         rules = nodes.rules(
             method, config.share_cores, config.limits, has_workers=local or workers is not None
         )
-        rules = (
-            rules._replace(launch_all=True) if config.rehearsal else rules
-        )  # The cap spares this computer.
+        if config.rehearsal:
+            rules = rules._replace(launch_all=True)  # The cap spares this computer.
         own = None
         if workers:
             of_tasks = (task.spec.shape for task in state.tasks.values() if task.ended is None)
@@ -160,7 +168,8 @@ class Startup:
         while not condition() and time.monotonic() < deadline:
             if ended := self._subprocesses.ended():
                 raise self._failure(ended, call)
-            await asyncio.sleep(pause := min(1.2 * pause, 0.01))
+            pause = min(1.2 * pause, 0.01)
+            await asyncio.sleep(pause)
         return condition()
 
     def _failure(self, what: str, call: LauncherCall | None = None) -> Refused:

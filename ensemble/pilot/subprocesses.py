@@ -1,4 +1,4 @@
-"""The processes that the pilot itself starts: workers, and a launcher's daemon."""
+"""Keeps the processes that the pilot itself starts: workers, and a launcher's daemon."""
 
 import os
 import signal
@@ -14,6 +14,8 @@ from launch_methods.launch import call_lines
 
 
 class Subprocesses:
+    """Starts the pilot's own child processes, notices when one ends, and ends them all at last."""
+
     def __init__(self, tag: int) -> None:
         self.tag = tag
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -24,7 +26,10 @@ class Subprocesses:
     def start(
         self, title: str, call: LauncherCall, directory: Path, daemon: bool = False, may_end: bool = False
     ) -> None:
-        """A daemon is one that does not end by itself when the pilot hangs up. `ended` ignores one that `may_end`."""
+        """Starts a launcher's call, under a title for messages.
+
+        A daemon is one that does not end by itself when the pilot hangs up. `ended` ignores one that `may_end`.
+        """
         for path, text in call.files.items():
             Path(path).write_text(text, encoding="utf-8")
         script = "\n".join(call_lines(call))
@@ -42,7 +47,7 @@ class Subprocesses:
             self._may_end.add(title)
 
     def start_own_worker(self, contact_file: Path) -> None:
-        self._processes["the pilot's own worker"] = own_worker.summon(str(contact_file))
+        self._processes["the pilot's own worker"] = own_worker.connect_to(str(contact_file))
 
     def end_of(self, title: str) -> str | None:
         """Says how that one has ended, if it has."""
@@ -53,10 +58,14 @@ class Subprocesses:
         """Says which one has ended, if any has that must not."""
         return next(filter(None, map(self.end_of, self._processes.keys() - self._may_end)), None)
 
-    def end_all(self, patient: bool) -> None:
-        """`patient` if the workers are ending their tasks and themselves. A lost one would never be done."""
+    def end_all(self, wait_for_workers: bool) -> None:
+        """Ends all of the pilot's descendants.
+
+        `wait_for_workers` gives the workers time to end their tasks and themselves. A lost one would never be
+        done.
+        """
         others = [process for process in self._processes.values() if process not in self._daemons]
-        _wait(others, GRACE_SECONDS + 5 if patient else 0)
+        _wait(others, GRACE_SECONDS + 5 if wait_for_workers else 0)
         for process in self._processes.values():
             if process.poll() is None:
                 process_tree.send([-process.pid], signal.SIGTERM, signal.SIGCONT)

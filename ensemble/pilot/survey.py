@@ -73,10 +73,8 @@ def surveyed(
     present = list(filter(connections.has, site.nodes))
     # Nodes are alike, and so are most of their probes.
     texts = {node: msgspec.json.encode(connections.probes[node]) for node in present}
-    by_text = {
-        text: nodes.ProbedNode.of(connections.probes[node])
-        for text, node in {t: n for n, t in texts.items()}.items()
-    }
+    examples = {text: node for node, text in texts.items()}
+    by_text = {text: nodes.ProbedNode.of(connections.probes[node]) for text, node in examples.items()}
     vendor = next((seen.vendor for seen in by_text.values() if seen.vendor), "")
     settings = site.settings
     settings = msgspec.structs.replace(
@@ -90,7 +88,8 @@ def surveyed(
         # Only where the list's entries are what tasks get does its length limit them.
         listed = len(lists[node]) if settings.gpu_numbering == "launcher" else 0
         topologies[node] = nodes.granted(config.topology, grant, by_text[texts[node]], config.job.smt, listed)
-        short += [node] if len(topologies[node].gpus) < len(site.nodes[node].gpus) else []
+        if len(topologies[node].gpus) < len(site.nodes[node].gpus):
+            short.append(node)
     if short:
         has, planned = len(topologies[short[0]].gpus), len(site.nodes[short[0]].gpus)
         message = (

@@ -30,7 +30,7 @@ _AROUND_THE_WORDS = re.compile(r"^.*%s\W*|[\s.。]+$")
 
 
 def to_english(stderr: str, recipe: Recipe) -> str:
-    """A task's error output, with the messages that give a cause as they are in English."""
+    """Returns a task's error output, with the messages that give a cause as they are in English."""
     for language in _languages(recipe):
         for translated, english in _translations(language).items():
             stderr = re.sub(rf"{re.escape(translated)}[.。]?", english, stderr)
@@ -38,7 +38,7 @@ def to_english(stderr: str, recipe: Recipe) -> str:
 
 
 def _languages(recipe: Recipe) -> list[str]:
-    """The languages that the job's environment and the task's own text name."""
+    """Returns the languages that the job's environment and the task's own text name."""
     settings = [os.environ.get(name, "") for name in _VARIABLES]
     for name, value in recipe.environment:
         if name in _VARIABLES:

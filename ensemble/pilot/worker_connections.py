@@ -1,4 +1,4 @@
-"""The pilot's end of the workers' connections."""
+"""Implements the pilot's end of the workers' connections."""
 
 import asyncio
 import contextlib
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 
 def node_timeout() -> float:
-    """The seconds of silence after which a node is lost."""
+    """Returns the seconds of silence after which a node is lost."""
     text = os.environ.get(TIMEOUT_VARIABLE) or str(_TIMEOUT_SECONDS)
     with contextlib.suppress(ValueError):
         if 1 <= float(text) <= 86_400:
@@ -46,6 +46,8 @@ class _Link:
 
 
 class WorkerConnections:
+    """Admits one worker a node, passes messages both ways, and reports a worker that hangs up or falls silent."""
+
     def __init__(
         self,
         nodes: Sequence[str],
@@ -77,6 +79,7 @@ class WorkerConnections:
         resumed: bool = False,
         release: Sequence[str] = (),
     ) -> None:
+        """Begins to listen, and writes the contact file by which workers find the pilot."""
         address = await asyncio.to_thread(_address_towards, self._nodes) if remote else "127.0.0.1"
         self._listener = listener = socket.create_server((address or "", 0), backlog=4096)
         listener.setblocking(False)
@@ -114,7 +117,7 @@ class WorkerConnections:
             link.writer.write(msgspec.json.encode(messages) + b"\n")
 
     def drop(self, node: str) -> None:
-        """Its worker, if that lives, ends its tasks and itself."""
+        """Closes a node's connection. Its worker, if that lives, ends its tasks and itself."""
         if link := self._links.pop(node, None):
             link.writer.transport.abort()
             # Until admission ends a node has no tasks, and may get another worker.
@@ -127,7 +130,7 @@ class WorkerConnections:
         self.probes.pop(node, None)
 
     def close(self) -> None:
-        """The workers take this as the word to end."""
+        """Closes all connections, which tells the workers to end."""
         self.stop_admitting()
         self._closed.set()
         links, self._links = self._links, {}
@@ -140,7 +143,11 @@ class WorkerConnections:
                 protocol.beat(link.connection)
 
     def _count_silence(self) -> None:
-        """In rounds of the loop and not by the clock, so time in which the pilot stood still is left out."""
+        """Drops the workers that have missed too many heartbeats.
+
+        It counts in rounds of the loop and not by the clock, so time in which the pilot stood still is left
+        out.
+        """
         for node, link in list(self._links.items()):
             link.missed += 1
             if link.missed > protocol.BEATS_TO_LOSE_A_NODE:
@@ -177,6 +184,7 @@ class WorkerConnections:
             self.drop(node)
 
     async def _admit(self, reader: asyncio.StreamReader, link: _Link) -> str | None:
+        """Makes the handshake. Returns the worker's node, or None if it is turned away."""
         own, writer = os.urandom(protocol.CHALLENGE_BYTES), link.writer
         link.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         writer.write(own)
@@ -225,7 +233,7 @@ async def _read(reader: asyncio.StreamReader) -> bytes:
 
 
 def _address_towards(nodes: Sequence[str]) -> str | None:
-    """This host's address on the network that leads to the job's other nodes."""
+    """Returns this host's address on the network that leads to the job's other nodes."""
     here = socket.gethostname().partition(".")[0]
     others = [node for node in nodes if node.partition(".")[0] != here]
     if not others:

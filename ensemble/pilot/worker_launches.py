@@ -25,7 +25,10 @@ class _Launch(NamedTuple):
 
 
 class WorkerLaunches:
-    """The launcher calls that start workers. One that fails is repeated in parts, since one node can fail it."""
+    """Makes the launcher calls that start workers.
+
+    One that fails is repeated in parts, since one node can fail it.
+    """
 
     def __init__(
         self,
@@ -90,7 +93,8 @@ class WorkerLaunches:
     def _repeat(self, nodes: Sequence[str]) -> None:
         for node in nodes:
             self._connections.expect_again(node)
-        others, half = [node for node in nodes if node not in self._refused], len(nodes) // 2
+        others = [node for node in nodes if node not in self._refused]
+        half = len(nodes) // 2
         parts: list[Sequence[str]] = [others] if len(others) < len(nodes) else [nodes[:half], nodes[half:]]
         for part in parts:
             if 0 < len(part) < len(nodes) and self._relaunches_left:

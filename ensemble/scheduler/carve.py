@@ -67,11 +67,9 @@ def carve(free: Free, batch: Batch, grain: Grain, share_cores: bool) -> Carving 
         attempt(_Style.BLOCKS, 0)
         if carvings and carvings[0].flaws[:2] == (0, 0):
             return carvings[0]
-    wanting = (
-        sum(share > _ROUNDING_REST for share in free.gpus)
-        if any(not rank.gpus for _, rank, _ in batch)
-        else 0
-    )
+    wanting = 0
+    if any(not rank.gpus for _, rank, _ in batch):
+        wanting = sum(share > _ROUNDING_REST for share in free.gpus)
     has_shares = any(0 < rank.gpus < WHOLE_GPU for _, rank, _ in batch)
     # Spare a core for as many free GPUs as can be done without splitting more ranks across NUMA domains.
     for spare in range(max(0, min(wanting, left_over)), -1, -1):

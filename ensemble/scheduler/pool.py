@@ -17,7 +17,7 @@ from launch_methods.layout import Layout
 
 
 class Bucket(NamedTuple):
-    """Is the key of the nodes that have the same to offer."""
+    """A bucket is the key of the nodes that have the same to offer."""
 
     room: Room
     reserved: bool

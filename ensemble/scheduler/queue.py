@@ -49,7 +49,7 @@ class _Drain:
 class Scheduler:
     """Queues tasks, and gives each its nodes, CPUs and GPUs. A task is known by a number of the caller's.
 
-    The caller submits only tasks that fit and that it has not given to the scheduler already.
+    The caller submits only tasks that fit and that are neither running nor prefetched.
 
     Invariants:
     - A task is in at most one of `_waiting`, `_prefetched` and `_running`.
@@ -83,7 +83,7 @@ class Scheduler:
         self._removed: set[int] = set()
         self._launches = self._lasting_launches = 0
         self._overtakers: dict[int, Ticket] = {}
-        """The running tasks that `_without_overtakers` leaves out. Every task starts as one; `_update_overtakers` corrects that."""
+        """The running tasks that have passed the first in line. Each starts as one, until `_update_overtakers`."""
         self._overtaker_heap: list[Ticket] = []
         self._drain: _Drain | None = None
 
@@ -229,10 +229,9 @@ class Scheduler:
         return started
 
     def remove_node(self, name: str) -> list[int]:
-        """Removes a node, and takes out of line and returns the tasks that no longer fit the job, or their part
-        of it.
+        """Removes a node. Returns the waiting tasks that no longer fit the job, or their part of it.
 
-        Tasks that run on the node keep their other nodes until they are released.
+        Those are out of line. Tasks that run on the node keep their other nodes until they are released.
         """
         self._stop_draining()
         node = self._names.index(name)

@@ -70,7 +70,7 @@ class Line:
 
 
 class Ticket(NamedTuple):
-    """Is a task's turn in its line. Tickets sort by priority, then by age."""
+    """A ticket is a task's turn in its line. Tickets sort by priority, then by age."""
 
     minus_priority: int
     number: int

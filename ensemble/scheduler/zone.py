@@ -12,7 +12,7 @@ _DIGITS = bytes.maketrans(b"\0\1", b"01")
 
 
 class Zone(Struct, frozen=True, cache_hash=True):
-    """Is a set of node indexes.
+    """A zone is a set of node indexes.
 
     A few nodes are listed, and are looked at one by one. Many are a mask, and are never walked.
     """

@@ -1,1 +1,1 @@
-"""The worker, one a node: starts, watches and ends processes. It imports only the standard library."""
+"""The worker runs on each node, and starts, watches and ends processes. It imports only the standard library."""

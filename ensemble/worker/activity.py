@@ -23,6 +23,8 @@ class _Watched:
 
 
 class Activity:
+    """Samples each watched task's CPU time and output, and reports those in which either has changed."""
+
     def __init__(self, node: str | None, logged: Callable[[int], int], calls: FileCalls) -> None:
         self._node, self._logged, self._calls = node, logged, calls
         self._grown: set[int] = set()
@@ -46,7 +48,10 @@ class Activity:
             self.forget(tag)
 
     def step(self, held_back: set[int]) -> list[Active]:
-        """A task that is `held_back` by the worker has not stalled."""
+        """Returns news of the tasks that have been active.
+
+        A task that is `held_back` by the worker has not stalled.
+        """
         news = [Active(op="active", id=tag) for tag in self._grown]
         self._grown.clear()
         if (pause := self.pause) is None or pause > 0:

@@ -1,4 +1,4 @@
-"""The tasks that the pilot has prefetched to this worker, to take the places of those that succeed."""
+"""Keeps the tasks that this worker has prefetched, to take the places of those that succeed."""
 
 import time
 from collections import defaultdict, deque
@@ -7,6 +7,8 @@ from ensemble.worker.protocol import PREFETCH_SECONDS, Returned, RunCommand
 
 
 class Backlog:
+    """Holds prefetched commands in one queue a task class, each until it is taken, withdrawn or overdue."""
+
     def __init__(self) -> None:
         self._queues: dict[int, deque[tuple[float, RunCommand]]] = defaultdict(deque)
 
@@ -27,6 +29,7 @@ class Backlog:
         return waiting.popleft()[1]
 
     def overdue(self) -> list[Returned]:
+        """Removes the tasks that have waited for too long, and returns the news that gives them back."""
         now, returned = time.monotonic(), []
         for task_class, queue in list(self._queues.items()):
             while queue and queue[0][0] <= now:
@@ -36,7 +39,7 @@ class Backlog:
         return returned
 
     def withdraw(self, tag: int | None) -> list[Returned]:
-        """One task, or all."""
+        """Removes one task, or with None all, and returns the news that gives them back."""
         returned = []
         for task_class, queue in list(self._queues.items()):
             for entry in [entry for entry in queue if tag in (None, entry[1]["id"])]:

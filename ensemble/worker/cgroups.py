@@ -7,7 +7,7 @@ _ROOT = "/sys/fs/cgroup"
 
 
 def directories(controller: str) -> Iterator[str]:
-    """Its own first, then those that hold it."""
+    """Yields the directories of this process's groups for a controller: its own first, then those that hold it."""
     for line in text("/proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

@@ -16,6 +16,8 @@ _RAREST_LOOK_SECONDS = 30
 
 
 class RankCleanup:
+    """Kills what a launched task's ranks have left on this node, and reports when it is gone or stuck."""
+
     def __init__(self, node: str | None, memory: MemoryKills) -> None:
         self._node, self._memory = node, memory
         self._open: dict[int, tuple[CleanUp, float]] = {}
@@ -43,9 +45,10 @@ class RankCleanup:
 
 
 class BackgroundProcesses:
-    """A launcher waits for whatever holds a rank's output open, such as a monitor in the background.
+    """Kills what a task's ranks have left in the background, once all of them on this node have ended.
 
-    So that is ended once all of the task's ranks on this node have. The looks grow rare as tasks grow old.
+    A launcher waits for whatever holds a rank's output open, such as a monitor. The checks grow rare as tasks
+    grow old.
     """
 
     def __init__(self, node: str | None) -> None:
@@ -84,6 +87,7 @@ class BackgroundProcesses:
 
 
 def end_earlier_epochs(epoch_tag: int, node: str | None) -> None:
+    """Ends the processes on this node that other epochs of the session have left."""
     spared = process_tree.ancestors()  # The resume may have been started by one of those tasks.
 
     def leftovers() -> list[process_tags.Process]:
@@ -94,18 +98,20 @@ def end_earlier_epochs(epoch_tag: int, node: str | None) -> None:
 
 
 def end_ranks(epoch_tag: int, node: str) -> None:
-    """Not the launchers: those on the pilot's node serve other nodes too."""
-    _end(
-        lambda: [
-            p
-            for p in process_tags.find(lambda tag: process_tags.is_attempt(tag, epoch_tag), node)
-            if p.is_rank()
-        ]
-    )
+    """Ends this epoch's ranks on the node.
+
+    It spares the launchers: those on the pilot's node serve other nodes too.
+    """
+
+    def ranks() -> list[process_tags.Process]:
+        found = process_tags.find(lambda tag: process_tags.is_attempt(tag, epoch_tag), node)
+        return [each for each in found if each.is_rank()]
+
+    _end(ranks)
 
 
 def _end(find: Callable[[], list[process_tags.Process]]) -> None:
-    """With TERM first, which a launcher passes on to other nodes."""
+    """Ends the processes that `find` gives, with TERM first, which a launcher passes on to other nodes."""
     began, found = time.monotonic(), _living(find())
     process_tree.send((process.pid for process in found), signal.SIGTERM, signal.SIGCONT)
     while found and (waited := time.monotonic() - began) < DYING_SECONDS:

@@ -13,6 +13,8 @@ _REMEMBERED_SECONDS = 5
 
 
 class Direct:
+    """Does for a command without a shell what its wrapper would: finds the program and sets its variables."""
+
     def __init__(self, setup: Setup, environment: Mapping[str, str]) -> None:
         self._origin, self.shared, self._given = setup["origin"], setup["shared"], environment
         self.node = setup["node"]
@@ -29,7 +31,7 @@ class Direct:
         self._programs: dict[str, tuple[str | None, float]] = {}
 
     def variables(self, order: RunCommand, place: PlaceMessage, pinned: bool) -> dict[str, str]:
-        """Those that differ from task to task."""
+        """Returns the variables that differ from task to task."""
         uid, name, sandbox = order["uid"], order["name"], order["sandbox"]
         own = {
             "ENSEMBLE_TASK": order["path"],
@@ -45,7 +47,7 @@ class Direct:
         }
         if (variable := place["listed"]) and own[variable]:
             given = self._given.get(variable, "").split(",")
-            own[variable] = ",".join((given[int(k) :] or [k])[0] or k for k in own[variable].split(","))
+            own[variable] = ",".join(_entry(given, position) for position in own[variable].split(","))
         if pinned:
             own.update(place["if_pinned"])
         own.update(order["environment"])
@@ -59,7 +61,7 @@ class Direct:
         return whole
 
     def locate(self, order: RunCommand) -> tuple[str | None, list[str]]:
-        """The program, and its arguments. None leaves it to bash, which also knows what to say."""
+        """Returns the program, and its arguments. None leaves it to bash, which also knows what to say."""
         argv = order["argv"]
         if (text := order["text"]) and (file := self._file(text)):
             return file, [file, *argv[len(text.split()) :]]
@@ -76,6 +78,7 @@ class Direct:
     def script(
         self, order: RunCommand, place: PlaceMessage, own: Mapping[str, str], argv: list[str], pinned: bool
     ) -> str:
+        """Returns a script that starts the task in the same way, for the user to run again."""
         title = "".join(c if c.isprintable() else " " for c in order["path"])
         unset = f"unset {' '.join(place['unset'])}\n" if place["unset"] else ""
         pin = f"taskset -cp {_commas(set(place['pin']))} $$ >/dev/null\n" if pinned else ""
@@ -87,7 +90,8 @@ class Direct:
     def _file(self, name: str) -> str | None:
         if os.path.isfile(name):
             return name if name.startswith(("/", "./")) else f"./{name}"
-        return beside if os.path.isfile(beside := f"{self._origin}/{name}") else None
+        beside = f"{self._origin}/{name}"
+        return beside if os.path.isfile(beside) else None
 
     def _on_path(self, name: str) -> str | None:
         # A search is a round trip to the file server for each directory.
@@ -114,6 +118,12 @@ def pin(pid: int, cpus: Sequence[int]) -> str:
     with contextlib.suppress(OSError):
         os.sched_setaffinity(pid, open_cpus)
     return f"planned CPUs {_commas(wanted)}, open CPUs {_commas(open_cpus)}" if wanted else ""
+
+
+def _entry(entries: list[str], position: str) -> str:
+    """Returns the entry at this position, or the position itself if there is none."""
+    rest = entries[int(position) :]
+    return rest[0] if rest and rest[0] else position
 
 
 def _exports(variables: Mapping[str, str]) -> str:

@@ -15,7 +15,7 @@ _SLOW_SECONDS = 0.02
 
 @dataclass(slots=True, eq=False)
 class FileCall:
-    """One call of a module's function. `then` gets its result, or None if there will be none."""
+    """Describes one call of a module's function. `then` gets its result, or None if there will be none."""
 
     function: Callable[..., object]
     arguments: Sequence[object]
@@ -24,7 +24,7 @@ class FileCall:
 
 
 class FileCalls:
-    """A queue of calls. They share the idle helpers, and one more is forked when those at work are slow."""
+    """Runs a queue of calls. They share the idle helpers, and one more is forked when those at work are slow."""
 
     def __init__(self, helpers: Helpers) -> None:
         self._helpers = helpers

@@ -1,4 +1,4 @@
-"""A task's files, as its worker's helpers write and read them."""
+"""Writes and reads a task's files. The worker leaves that to its helpers."""
 
 import contextlib
 import errno
@@ -11,23 +11,31 @@ _OUTPUT = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 
 
 def prepare(task: Start | RunCommand) -> None:
+    """Makes the task's directories, clears away an earlier attempt's files, and writes those of its launch."""
     sandbox, outputs = task["sandbox"], {task["stdout"], task["stderr"]} - {""}
     if task["op"] == "run":
-        own, earlier = task["record"], [f"{sandbox}/{task['uid']}.rank.sh"]
+        has_directory = task["record"]
+        home = sandbox
+        earlier = [f"{sandbox}/{task['uid']}.rank.sh"]
     else:
-        own, earlier = not task["script"], [task["report"], task["rank_failed"], *task["files"]]
-    used = own and not _make(task["temporary"] or sandbox if task["op"] == "start" else sandbox)
+        has_directory = not task["script"]
+        home = task["temporary"] or sandbox
+        earlier = [task["report"], task["rank_failed"], *task["files"]]
+    used = has_directory and not _make(home)
     for directory in {path.rpartition("/")[0] or "/" for path in outputs} - {sandbox}:
         _make(directory)
     # The scripts too, rather than overwrite them: bash reads as it goes, and a lost node may come back.
-    for path in filter(None, earlier) if used else ():
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-    for path in outputs if task["attempt"] > 1 else ():
-        if os.path.isfile(path):
-            os.replace(path, f"{path}.attempt-{task['attempt'] - 1}")
-    for path, text in task["files"].items() if task["op"] == "start" else ():
-        write(path, text)
+    if used:
+        for path in filter(None, earlier):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+    if task["attempt"] > 1:
+        for path in outputs:
+            if os.path.isfile(path):
+                os.replace(path, f"{path}.attempt-{task['attempt'] - 1}")
+    if task["op"] == "start":
+        for path, text in task["files"].items():
+            write(path, text)
 
 
 def write(path: str, text: str) -> None:
@@ -59,7 +67,7 @@ def nameless(text: str) -> int:
 
 
 def read(path: str, last_bytes: int = 0) -> str:
-    """The end of a file, or with 0 all of it."""
+    """Returns the end of a file, or with 0 up to 32 MiB from its start; nothing if it cannot be read."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as stream:
             if last_bytes:
@@ -70,7 +78,7 @@ def read(path: str, last_bytes: int = 0) -> str:
 
 
 def lack_of_space(directory: str) -> str:
-    """The system's words, if nothing more can be written there. Only writing shows a quota."""
+    """Returns the system's words, if nothing more can be written there. Only writing shows a quota."""
     path = f"{directory}/.ensemble-{os.urandom(6).hex()}"
     try:
         with open(path, "xb") as stream:
@@ -92,7 +100,7 @@ def _nameless(directory: str, text: str) -> int:
 
 
 def _make(directory: str) -> bool:
-    """False if it was there."""
+    """Makes a directory. Returns False if it was there."""
     try:
         os.mkdir(directory)
     except FileExistsError:

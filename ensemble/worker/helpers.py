@@ -1,8 +1,8 @@
-"""Forked copies of the worker, which do for it whatever can wait for a file system.
+"""Runs helpers: forked copies of the worker, which do for it whatever can wait for a file system.
 
 A call on a stalled file system does not return, and the worker's loop has to go on. A thread would not do:
-Python holds its global lock while it starts a process, the working directory and open files are shared by
-all threads, and a thread cannot be killed.
+Python holds its global lock while it starts a process, the working directory and open files are shared by all
+threads, and a thread cannot be killed.
 """
 
 import gc
@@ -31,7 +31,7 @@ _RESET_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT)
 
 @dataclass(slots=True, eq=False)
 class Helper:
-    """The worker's end of one helper."""
+    """Holds the worker's end of one helper."""
 
     pid: int
     channel: socket.socket
@@ -42,7 +42,10 @@ class Helper:
 
 
 class Helpers:
-    """The helpers of one worker. Each does one thing at a time, and ends when it has been idle for a while."""
+    """Keeps the helpers of one worker.
+
+    Each does one thing at a time, and ends when it has been idle for a while.
+    """
 
     def __init__(self, poll: "select.poll", start: Callable[..., object]) -> None:
         """Helpers inherit `start`, with all that it refers to, so a request need not carry that."""
@@ -107,7 +110,7 @@ class Helpers:
         helper.requests += 1
         helper.on_answer = on_answer
 
-    def attend(self, descriptor: int) -> None:
+    def on_readable(self, descriptor: int) -> None:
         """Takes an answer, if this descriptor is a helper's."""
         if (helper := self._by_descriptor.get(descriptor)) is None:
             return
@@ -153,7 +156,7 @@ class Helpers:
 
 
 def _serve(descriptor: int, start: Callable[..., object]) -> NoReturn:
-    """Is the whole life of a helper: it answers requests until the worker hangs up."""
+    """Answers requests until the worker hangs up, and then exits. This is all that a helper does."""
     try:
         channel = _detach_from_worker(descriptor)
         while True:

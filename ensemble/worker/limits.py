@@ -1,4 +1,4 @@
-"""The limits on processes and on open files, which bound how many tasks can run at once."""
+"""Reads the limits on processes and on open files, which bound how many tasks can run at once."""
 
 import contextlib
 import errno
@@ -14,6 +14,7 @@ _SPARE_FILES = 16
 
 
 def most_tasks() -> int:
+    """Returns how many tasks the limits on processes leave room for."""
     room = [_AMPLE * _PROCESSES_A_TASK]
     for directory in cgroups.directories("pids"):
         limit, used = (cgroups.text(f"{directory}/pids.{name}") for name in ("max", "current"))

@@ -1,4 +1,4 @@
-"""The worker's end of its connection to the pilot."""
+"""Implements the worker's end of its connection to the pilot."""
 
 import contextlib
 import hmac
@@ -17,6 +17,10 @@ _STUCK_BEATS = 30 * protocol.BEATS_TO_LOSE_A_NODE
 
 
 def connect(contact_file: str) -> tuple[socket.socket, protocol.Contact]:
+    """Connects to the pilot that the file names, trying for a minute.
+
+    Returns the connection and the file's content.
+    """
     deadline = time.monotonic() + _CONNECT_SECONDS
     pause = 0.1
     while True:
@@ -26,7 +30,8 @@ def connect(contact_file: str) -> tuple[socket.socket, protocol.Contact]:
                 contact: protocol.Contact = json.load(stream)
             for address in contact["addresses"]:
                 try:
-                    return _prove(socket.create_connection((address, contact["port"]), 10), contact), contact
+                    connection = socket.create_connection((address, contact["port"]), 10)
+                    return _authenticate(connection, contact), contact
                 except OSError as error:
                     errors.append(f"{address}:{contact['port']}: {error}")
         except OSError as error:
@@ -37,14 +42,17 @@ def connect(contact_file: str) -> tuple[socket.socket, protocol.Contact]:
 
 
 class Link:
-    """Never blocks. Its methods raise `OSError` once the pilot is gone."""
+    """Carries messages and heartbeats between the worker and the pilot.
+
+    It never blocks. Its methods raise `OSError` once the pilot is gone.
+    """
 
     def __init__(self, connection: socket.socket, beat_seconds: float) -> None:
         self.connection, self._beat_seconds = connection, beat_seconds
         self.unsent = bytearray()
         self._lines = protocol.Lines()
         self._next_tick = time.monotonic() + beat_seconds
-        self._missed = self._unattended = 0
+        self._missed = self._beats_since_tick = 0
         connection.setblocking(False)
         # In a thread, since a shared file system can hold up the loops of all workers for minutes.
         self._threaded = False
@@ -74,12 +82,15 @@ class Link:
         return self._lines.feed(data)
 
     def tick(self) -> bool:
-        """True once a beat. Silence is counted in these, so time in which this worker stood still is left out."""
+        """Returns True once a beat, and raises `TimeoutError` if the pilot has been silent for too many.
+
+        Silence is counted in these, so time in which this worker stood still is left out.
+        """
         if self.pause > 0:
             return False
         self._next_tick = time.monotonic() + self._beat_seconds
         self._missed += 1
-        self._unattended = 0
+        self._beats_since_tick = 0
         if self._missed > protocol.BEATS_TO_LOSE_THE_PILOT:
             raise TimeoutError
         if not self._threaded:
@@ -89,12 +100,12 @@ class Link:
     def _keep_beating(self) -> None:
         while True:
             time.sleep(self._beat_seconds)
-            self._unattended += 1
-            if self._unattended < _STUCK_BEATS:
+            self._beats_since_tick += 1
+            if self._beats_since_tick < _STUCK_BEATS:
                 protocol.beat(self.connection)
 
 
-def _prove(connection: socket.socket, contact: protocol.Contact) -> socket.socket:
+def _authenticate(connection: socket.socket, contact: protocol.Contact) -> socket.socket:
     secret, own = bytes.fromhex(contact["secret"]), os.urandom(protocol.CHALLENGE_BYTES)
     connection.settimeout(30)
     theirs = _receive(connection, protocol.CHALLENGE_BYTES)

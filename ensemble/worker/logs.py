@@ -1,4 +1,4 @@
-"""The node's log, which takes the output of tasks that have no sandbox.
+"""Writes the node's log, which takes the output of tasks that have no sandbox.
 
 Each line starts with the task's uid, its attempt, and `out|` or `err|`.
 """
@@ -21,6 +21,8 @@ class Pipe:
 
 
 class Log:
+    """Reads tasks' output from pipes, and appends it line by line to one file."""
+
     def __init__(self, poll: "select.poll") -> None:
         self.path = ""
         self.error: OSError | None = None
@@ -29,13 +31,13 @@ class Log:
         self._pipes: dict[int, Pipe] = {}
 
     def pipe(self, prefix: str) -> tuple[Pipe, int]:
-        """With the end that the task writes to."""
+        """Returns a new pipe into the log, with the end that the task writes to."""
         reading, writing = os.pipe2(os.O_CLOEXEC)
         pipe = self._pipes[reading] = Pipe(reading, prefix.encode())
         self._poll.register(reading, select.POLLIN)
         return pipe, writing
 
-    def attend(self, descriptor: int, events: int) -> None:
+    def on_readable(self, descriptor: int, events: int) -> None:
         if pipe := self._pipes.get(descriptor):
             if events & select.POLLIN:
                 self._read(pipe)
@@ -43,7 +45,10 @@ class Log:
                 self._close(pipe)
 
     def finish(self, pipe: Pipe) -> None:
-        """Takes what is left. A process that would not die may still hold the other end."""
+        """Reads what is left in a pipe, and closes it.
+
+        A process that would not die may still hold the other end.
+        """
         if self._pipes.get(pipe.descriptor) is pipe:
             os.set_blocking(pipe.descriptor, False)
             with contextlib.suppress(BlockingIOError):

@@ -1,4 +1,4 @@
-"""The worker's loop: `worker CONTACT_FILE head|node`. It ends, with its tasks, when the pilot is gone.
+"""Runs the worker's loop: `worker CONTACT_FILE head|node`. It ends, with its tasks, when the pilot is gone.
 
 With `-`, the file's name comes on standard input.
 """
@@ -30,10 +30,10 @@ from ensemble.worker.spawning import Spawner
 if TYPE_CHECKING:
     from ensemble.worker.python_pool import PythonPool
 
-_NAP_SECONDS = 0.001
+_BATCHING_SECONDS = 0.001
 _HOLD_SECONDS = 0.015
 _ORPHANED = 3
-"""The exit status by which a worker tells its guard that the pilot has gone."""
+"""The exit status by which a worker tells its supervisor that the pilot has gone."""
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # Batch systems warn with these; what follows from that is the pilot's decision.
 _WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
@@ -48,16 +48,17 @@ def main(arguments: Sequence[str]) -> int:
     try:
         connection, contact = connect(contact_file)
     except OSError as error:
-        _say(f"cannot reach the pilot: {error}")
+        _print_error(f"cannot reach the pilot: {error}")
         return 1
     names = [] if arguments[1] == "head" else _node_names()
-    node, epoch_tag = names[0] if names else None, contact["tag"]
+    node = names[0] if names else None
+    epoch_tag = contact["tag"]
     process_tags.tag_self(epoch_tag)
     # Before it says hello: the pilot starts no task until all workers have.
     if contact["resumed"]:
         cleanup.end_earlier_epochs(epoch_tag, node)
     first = os.getpid()
-    if node and (status := _stand_guard()) is not None:
+    if node and (status := _fork_under_supervisor()) is not None:
         process_tree.end_all()
         cleanup.end_ranks(epoch_tag, node)
         if status == _ORPHANED:
@@ -71,7 +72,7 @@ def main(arguments: Sequence[str]) -> int:
         worker.serve(names)
         return 0
     except TimeoutError:
-        _say("hears nothing from the pilot, and ends its tasks")
+        _print_error("hears nothing from the pilot, and ends its tasks")
     except OSError:
         pass  # The pilot is gone.
     finally:
@@ -79,18 +80,19 @@ def main(arguments: Sequence[str]) -> int:
     return 0 if os.getpid() == first else _ORPHANED
 
 
-def _say(what: str) -> None:
+def _print_error(what: str) -> None:
     with contextlib.suppress(OSError):
         print(f"the worker on {socket.gethostname()} {what}", file=sys.stderr, flush=True)
 
 
 def _node_names() -> list[str]:
     given = os.environ.get("ENSEMBLE_NODE") or os.environ.get("SLURMD_NODENAME")
-    return [*([given] if given else []), socket.gethostname()]
+    host = socket.gethostname()
+    return [given, host] if given else [host]
 
 
-def _stand_guard() -> int | None:
-    """Forks. The child is the worker, and gets None; the parent gets the child's exit status.
+def _fork_under_supervisor() -> int | None:
+    """Forks. The child is the worker, and gets None; the parent is its supervisor, and gets its exit status.
 
     The parent inherits the tasks of a worker that is killed. It holds the connection open meanwhile, so the
     pilot starts them elsewhere only when they are gone from here. The pilot does the same for its own worker.
@@ -112,6 +114,11 @@ def _stand_guard() -> int | None:
 
 
 class _Worker:
+    """Waits for the pilot's orders, its children and its helpers in one loop, and sends the pilot the news.
+
+    Each part has a `pause`: the seconds until it has something to do, or None if it only waits.
+    """
+
     def __init__(self, link: Link, epoch_tag: int, node: str | None) -> None:
         self._link = link
         self._poll = select.poll()
@@ -124,7 +131,8 @@ class _Worker:
         self._helpers = Helpers(self._poll, spawner.spawn)
         self._file_calls = FileCalls(self._helpers)
         self._processes = Processes(spawner, self._helpers, self._file_calls, self._memory, self._log)
-        self._epoch_tag, self._ports = epoch_tag, PortWatch()
+        self._epoch_tag = epoch_tag
+        self._ports = PortWatch()
         self._python_pool: PythonPool | None = None
         self._rank_cleanup = cleanup.RankCleanup(node, self._memory)
         self._background = cleanup.BackgroundProcesses(node)
@@ -135,7 +143,8 @@ class _Worker:
             signal.signal(number, lambda *_: None)
 
     def serve(self, names: list[str]) -> None:
-        link, note = self._link, os.environ.pop("ENSEMBLE_WORKER_NOTE", "")
+        link = self._link
+        note = os.environ.pop("ENSEMBLE_WORKER_NOTE", "")
         link.send(
             [protocol.Hello(op="hello", names=names, probe=probe(), gpu_variables=gpu_variables(), note=note)]
         )
@@ -162,28 +171,32 @@ class _Worker:
             caught = os.read(self._signals, 4096) if self._signals in ready else b""
             if any(number in caught for number in _ENDING_SIGNALS):
                 return
-            for message in link.receive() if pilot in ready else ():
-                self._obey(message)
+            if pilot in ready:
+                for message in link.receive():
+                    self._handle(message)
             if link.tick():
                 self._memory.look()
                 link.send(self._ports.news())
-            self._tell(self._step())
+            self._send_news(self._step())
 
     def _wait(self, seconds: float) -> dict[int, int]:
         # Waking for each result of a very short call costs as much as the call.
-        if self._python_pool and (nap := min(self._python_pool.slack, seconds, _NAP_SECONDS)) > 0:
-            time.sleep(nap)
-            seconds -= nap
+        if self._python_pool and (delay := min(self._python_pool.slack, seconds, _BATCHING_SECONDS)) > 0:
+            time.sleep(delay)
+            seconds -= delay
         ready = dict(self._poll.poll(max(0, 1000 * seconds)))
         for descriptor, events in ready.items():
-            self._log.attend(descriptor, events)
-            self._helpers.attend(descriptor)
+            self._log.on_readable(descriptor, events)
+            self._helpers.on_readable(descriptor)
             if self._python_pool:
-                self._python_pool.attend(descriptor)
+                self._python_pool.on_readable(descriptor)
         return ready
 
-    def _tell(self, news: list[protocol.News]) -> None:
-        """News that frees no core can wait a moment, and so wakes the pilot once for many tasks."""
+    def _send_news(self, news: list[protocol.News]) -> None:
+        """Sends the news, or holds it back.
+
+        News that frees no core can wait a moment, and so wakes the pilot once for many tasks.
+        """
         self._held += news
         if self._held:
             now = time.monotonic()
@@ -231,7 +244,7 @@ class _Worker:
             news += self._activity.step(self._processes.held_back)
         return news
 
-    def _obey(self, message: Any) -> None:
+    def _handle(self, message: Any) -> None:
         match message["op"]:
             case "run" | "start":
                 self._processes.start(message)
@@ -243,7 +256,7 @@ class _Worker:
                 self._python_pool = self._python_pool or PythonPool(
                     self._epoch_tag, self._processes, self._file_calls, self._poll
                 )
-                self._python_pool.learn(message)
+                self._python_pool.define(message)
             case "evict" if self._python_pool:
                 self._python_pool.evict(message)
             case "stop":
@@ -257,7 +270,8 @@ class _Worker:
             case "measure":
                 self._meter.add(message["id"])
             case "setup":
-                spawner, self._log.path = self._processes.spawner, message["log"]
+                self._log.path = message["log"]
+                spawner = self._processes.spawner
                 spawner.direct = Direct(message, dict(spawner.environment))
             case "clean_up":
                 self._rank_cleanup.add(message)

@@ -10,6 +10,8 @@ _REMEMBERED_SECONDS = 30
 
 
 class MemoryKills:
+    """Notes when the kernel's count of kills has risen, and lets one task claim each kill."""
+
     def __init__(self) -> None:
         # The node's count comes first. It includes the kills in every cgroup, and a launched step has a
         # cgroup of its own, which is gone by the time that anyone asks.
@@ -23,7 +25,10 @@ class MemoryKills:
         self._unclaimed: list[float] = []
 
     def look(self, fresh: float = _FRESH_SECONDS) -> None:
-        """To be called before a task starts, and now and then, so that kills have a time."""
+        """Reads the count, unless the last reading is `fresh`.
+
+        It is to be called before a task starts, and now and then, so that kills have a time.
+        """
         if (now := time.monotonic()) >= self._looked + fresh:
             count = _count(self._file) or self._count
             recent = [seen for seen in self._unclaimed if seen > now - _REMEMBERED_SECONDS]
@@ -31,7 +36,10 @@ class MemoryKills:
             self._count, self._looked = count, now
 
     def claim(self, since: float) -> bool:
-        """For a task that SIGKILL has ended: whether a kill is left that can have been this one."""
+        """Takes a kill that was seen after `since`, for a task that SIGKILL has ended.
+
+        Returns whether there was one.
+        """
         self.look(fresh=0)
         if seen := next((seen for seen in self._unclaimed if seen > since), None):
             self._unclaimed.remove(seen)

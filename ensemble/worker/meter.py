@@ -21,6 +21,8 @@ class _Reading:
 
 
 class Meter:
+    """Keeps the CPU time and the peak memory of each launched task's ranks on this node."""
+
     def __init__(self, node: str | None) -> None:
         self._node = node
         self._readings: dict[int, _Reading] = {}
@@ -33,32 +35,34 @@ class Meter:
         return max(self._next, min(each.due for each in self._readings.values())) - time.monotonic()
 
     def add(self, tag: int) -> None:
-        self._readings[tag] = _Reading(now := time.monotonic(), now + _LEAST_PAUSE)
+        now = time.monotonic()
+        self._readings[tag] = _Reading(began=now, due=now + _LEAST_PAUSE)
 
     def step(self) -> None:
         if (pause := self.pause) is None or pause > 0:
             return
         ranks: dict[int, list[int]] = {tag: [] for tag in self._readings}
         for process in process_tags.find(ranks.__contains__, self._node):
-            for tag in process.tags & ranks.keys() if process.is_rank() else ():
-                ranks[tag].append(process.pid)
+            if process.is_rank():
+                for tag in process.tags & ranks.keys():
+                    ranks[tag].append(process.pid)
         now = time.monotonic()
         self._next = now + _LEAST_PAUSE
         for tag, reading in self._readings.items():
             reading.due = now + min((now - reading.began) / 10, _LONGEST_PAUSE)
             pids = process_tree.trees(ranks[tag])
+            ticks = sum(status.ticks for pid in pids if (status := process_tree.status(pid)))
             # Ranks that have ended take their count with them.
-            if (
-                pids
-                and (ticks := sum(s.ticks for pid in pids if (s := process_tree.status(pid))))
-                >= reading.ticks
-            ):
+            if pids and ticks >= reading.ticks:
                 reading.ticks, reading.after = ticks, now - reading.began
             peaks = (re.search(rb"VmHWM:\s*(\d+)", process_tree.read(pid, "status")) for pid in pids)
             reading.peak_kb = max([reading.peak_kb, *(int(peak[1]) for peak in peaks if peak)])
 
     def finish(self, tag: int) -> tuple[float, float] | None:
-        """CPU seconds, carried on at their rate over the time since the last sample, and MB. None without one."""
+        """Stops sampling a task, and returns its CPU seconds and MB; or None, if there is no sample.
+
+        The CPU seconds are carried on at their rate over the time since the last sample.
+        """
         if (reading := self._readings.pop(tag, None)) is None or not reading.after:
             return None
         unseen = min(time.monotonic() - reading.began - reading.after, max(_LEAST_PAUSE, reading.after / 10))

@@ -25,18 +25,19 @@ class _Findings(NamedTuple):
 
 
 class Outcomes:
-    """The tasks whose processes are gone, until their files have been read."""
+    """Holds the tasks whose processes are gone until their files have been read, and then reports them."""
 
     def __init__(
-        self, calls: FileCalls, log: Log, memory: MemoryKills, tell: Callable[[WorkerTask, Ended], None]
+        self, calls: FileCalls, log: Log, memory: MemoryKills, on_ended: Callable[[WorkerTask, Ended], None]
     ) -> None:
-        self._calls, self._log, self._memory, self._tell = calls, log, memory, tell
+        self._calls, self._log, self._memory, self._on_ended = calls, log, memory, on_ended
         self.tasks: dict[int, WorkerTask] = {}
         """By tag."""
 
     def add(self, task: WorkerTask, node: str, stuck: bool) -> None:
         order = task.order
-        report, pipe = _report_in_memory(task, node), None if order["stderr"] else task.pipes[-1]
+        report = _report_in_memory(task, node)
+        pipe = None if order["stderr"] else task.pipes[-1]
         task.close(self._log)
         known = _Findings(report, pipe.tail.decode(errors="replace") if pipe else "")
         has_files = order["op"] == "start" and not order["script"]
@@ -45,7 +46,7 @@ class Outcomes:
             return
         self.tasks[order["id"]] = task
         arguments = (_paths(order), known, task.status, task.is_launcher, task.stopped)
-        task.file_call = self._calls.add(_look, arguments, partial(self._conclude, task, stuck, known))
+        task.file_call = self._calls.add(_read_files, arguments, partial(self._conclude, task, stuck, known))
         if task.unwanted:
             self.hurry(task)
 
@@ -72,7 +73,7 @@ class Outcomes:
         if status and not task.stopped:
             killed = status in (-9, 137) or "\t137\t" in report or (task.is_launcher and not report)
             ended["oom"] = killed and self._memory.claim(since=task.started)
-        self._tell(task, ended)
+        self._on_ended(task, ended)
 
 
 def unstarted(order: Start | RunCommand, why: str) -> Ended:
@@ -112,9 +113,10 @@ def _paths(order: Start | RunCommand) -> _Paths:
     return _Paths(order["sandbox"], order["stderr"], order["report"], order["temporary"])
 
 
-def _look(paths: _Paths, known: _Findings, status: int, is_launcher: bool, stopped: bool) -> _Findings:
+def _read_files(paths: _Paths, known: _Findings, status: int, is_launcher: bool, stopped: bool) -> _Findings:
     """Adds what the task's files say to what is known, and removes its temporary ones. This runs in a helper."""
-    report, stderr = files.read(paths.report) if paths.report else known.report, known.stderr
+    report = files.read(paths.report) if paths.report else known.report
+    stderr = known.stderr
     if paths.temporary:
         shutil.rmtree(paths.temporary, ignore_errors=True)
     # A launcher that exits 0 may still have said that it lost a node.

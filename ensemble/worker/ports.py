@@ -1,4 +1,4 @@
-"""Which of the ports that the pilot gives to tasks are taken on this node."""
+"""Finds out which of the ports that the pilot gives to tasks are taken on this node."""
 
 import contextlib
 import time
@@ -24,6 +24,7 @@ class PortWatch:
     def news(self) -> list[TakenPorts]:
         if time.monotonic() < self._due:
             return []
-        self._due, before = time.monotonic() + _LOOK_SECONDS, self._taken
+        self._due = time.monotonic() + _LOOK_SECONDS
+        before = self._taken
         self._taken = sorted(port for port in bound_ports() if port in TASK_PORTS)
         return [TakenPorts(op="ports", taken=self._taken)] if self._taken != before else []

@@ -1,4 +1,4 @@
-"""The hardware of the node that this runs on, from the kernel's own files."""
+"""Reads the hardware of the node that this runs on, from the kernel's own files."""
 
 import os
 import re
@@ -22,11 +22,16 @@ def probe(root: Path = Path("/")) -> Probe:
     open_cpus = sorted(os.sched_getaffinity(0))
     nvidia, amd = _nvidia_gpus(root), _amd_gpus(root)
     memory = re.search(r"MemTotal:\s*(\d+)", _text(root / "proc/meminfo"))
+    vendor = None
+    if nvidia:
+        vendor = "nvidia"
+    elif amd:
+        vendor = "amd"
     return Probe(
         cores=_cores(root / "sys/devices/system", open_cpus),
         open_cpus=open_cpus,
         gpus=[_ids(root / "sys/bus/pci/devices" / address / "local_cpulist") for address in nvidia or amd],
-        vendor="nvidia" if nvidia else "amd" if amd else None,
+        vendor=vendor,
         memory_mb=int(memory[1]) // 1024 if memory else 0,
     )
 
@@ -58,7 +63,10 @@ def _cores(system: Path, open_cpus: list[int]) -> list[tuple[list[int], int, int
 
 
 def _nvidia_gpus(root: Path) -> list[str]:
-    """PCI addresses. The driver lists every GPU of the host, also in a container that has only some."""
+    """Returns the GPUs' PCI addresses.
+
+    The driver lists every GPU of the host, also in a container that has only some.
+    """
     addresses = []
     for gpu in sorted((root / "proc/driver/nvidia/gpus").glob("*")):
         minor = re.search(r"Device Minor:\s*(\d+)", _text(gpu / "information"))

@@ -1,4 +1,4 @@
-"""How a process is known to belong to one attempt at one task, in one epoch of one session.
+"""Tells which attempt at which task a process belongs to, in which epoch of which session.
 
 All four are packed into a number, the tag. A process inherits it in two ways: as `ENSEMBLE_MARK`, which
 launchers carry to other nodes, and as its soft limit on file locks. Linux has not enforced that limit since
@@ -19,7 +19,7 @@ from ensemble.worker import process_tree
 VARIABLE = "ENSEMBLE_MARK"
 _ATTEMPT_BITS, _EPOCH_BITS, _SESSION_BITS = 22, 6, 34
 POOLED_PROCESSES = 1 << 16
-"""The last numbers are the workers' to give to pooled Python processes."""
+"""So many of the last numbers are the workers' to give to pooled Python processes."""
 ATTEMPTS = (1 << _ATTEMPT_BITS) - POOLED_PROCESSES
 """Attempts are numbered from 1, and added to the epoch's own tag, which workers and daemons have."""
 _FLAG = 1 << (_ATTEMPT_BITS + _EPOCH_BITS + _SESSION_BITS)  # No limit that a site has set is this high.
@@ -28,6 +28,8 @@ _HIGHEST_LIMIT, _HIGHEST_PID = 2**63 - 1, 2**22
 
 
 class Process(NamedTuple):
+    """Describes a process by the tags and the node that it has inherited."""
+
     pid: int
     tags: set[int]
     node: str | None
@@ -42,7 +44,10 @@ class Process(NamedTuple):
         return not ((status := process_tree.status(self.wrapper)) and status.alive)
 
     def is_rank(self) -> bool:
-        """As opposed to a launcher. The wrapper sets the variable, and so does not show it itself."""
+        """Returns whether it belongs to a rank, as opposed to a launcher.
+
+        The wrapper sets the variable, and so does not show it itself.
+        """
         if self.node is not None:
             return True
         words = process_tree.read(self.pid, "cmdline").split(b"\0")
@@ -50,7 +55,7 @@ class Process(NamedTuple):
 
 
 def of_epoch(session: str, epoch: int) -> int:
-    """`session` is any text that no other session has."""
+    """Returns the tag of an epoch. `session` is any text that no other session has."""
     digest = int.from_bytes(hashlib.sha256(os.fsencode(session)).digest()[:8], "big")
     own = (digest % (1 << _SESSION_BITS)) << _EPOCH_BITS | epoch % (1 << _EPOCH_BITS)
     return _FLAG | own << _ATTEMPT_BITS
@@ -61,12 +66,12 @@ def is_attempt(tag: int, epoch_tag: int) -> bool:
 
 
 def is_from_other_epoch(tag: int, epoch_tag: int) -> bool:
-    """Of the same session."""
+    """Returns whether the tag is from another epoch of the same session."""
     return 0 < (tag ^ epoch_tag) >> _ATTEMPT_BITS < 1 << _EPOCH_BITS
 
 
 def tag_self(tag: int) -> None:
-    """Marks this process, and so those that it starts from now on."""
+    """Tags this process, and so those that it starts from now on."""
     with contextlib.suppress(OSError, ValueError):  # A site has lowered the hard limit.
         resource.setrlimit(_RLIMIT_LOCKS, (tag, resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
@@ -87,13 +92,13 @@ def look_at(pid: int) -> Process:
 
 
 def find(wanted: Callable[[int], bool], node: str | None) -> list[Process]:
-    """The processes on this node with a wanted tag. `node` is None beside the pilot."""
+    """Returns the processes on this node with a wanted tag. `node` is None beside the pilot."""
     seen = (look_at(pid) for pid in process_tree.everyone() if pid != os.getpid())
     return [each for each in seen if any(map(wanted, each.tags)) and _is_here(each, node)]
 
 
 def _is_here(process: Process, node: str | None) -> bool:
-    """Nodes that are containers on one host can share /proc."""
+    """Returns whether the process is on this node. Nodes that are containers on one host can share /proc."""
     if node is not None and process.node is not None:
         return process.node == node
     return _shares(process.pid, "uts") is not False or process.node == os.uname().nodename

@@ -83,7 +83,7 @@ def own_children() -> list[int]:
 
 
 def trees(roots: Iterable[int]) -> list[int]:
-    """The roots and all their descendants, parents first."""
+    """Returns the roots and all their descendants, parents first."""
     found = list(dict.fromkeys(roots))
     seen = set(found)
     table = None if _KERNEL_LISTS_CHILDREN or not found else _by_parent()
@@ -116,7 +116,7 @@ def status(pid: int) -> ProcessStatus | None:
 
 
 def read(pid: int, name: str) -> bytes:
-    """Nothing, if the process is gone or is another user's."""
+    """Returns a file of the process from /proc; or nothing, if the process is gone or is another user's."""
     try:
         with open(f"/proc/{pid}/{name}", "rb", buffering=0) as stream:
             return stream.readall()

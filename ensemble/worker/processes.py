@@ -1,4 +1,4 @@
-"""The tasks of one worker, as trees of processes. A task has ended when the last of its tree has."""
+"""Runs the tasks of one worker, as trees of processes. A task has ended when the last of its tree has."""
 
 import contextlib
 import errno
@@ -36,13 +36,14 @@ class Processes:
         self, spawner: Spawner, helpers: Helpers, calls: FileCalls, memory: MemoryKills, log: Log
     ) -> None:
         self.spawner, self._helpers, self._calls = spawner, helpers, calls
-        self._memory, self._log, self._backlog = memory, log, Backlog()
+        self._memory, self._log = memory, log
+        self._backlog = Backlog()
         self._adopts = process_tree.adopt_orphans()
         self._most = limits.most_tasks()
         self._waiting: deque[WorkerTask] = deque()
         self._next_try = 0.0
         self._crowded_since: float | None = None
-        self._has_complained = False
+        self._has_reported_crowding = False
         self._running: dict[int, WorkerTask] = {}
         """By `WorkerTask.pid`, from the moment that a helper has been asked to start them."""
         self._stopping = Stopping()
@@ -65,7 +66,7 @@ class Processes:
 
     @property
     def pause(self) -> float | None:
-        """The seconds until `step` is due, if no child ends and no helper answers before."""
+        """Returns the seconds until `step` is due, if no child ends and no helper answers before."""
         if self._waiting:
             return self._next_try - time.monotonic()
         if (backlog_pause := self._backlog.pause) is not None:
@@ -87,12 +88,12 @@ class Processes:
         self._waiting.append(task)
 
     def output_seen(self, tag: int) -> int:
-        """The bytes that the task has written to the node's log."""
+        """Returns the bytes that the task has written to the node's log."""
         tasks = (task for task in self._running.values() if task.order["id"] == tag)
         return sum(pipe.size for task in tasks for pipe in task.pipes)
 
     def stop(self, tag: int | None = None) -> None:
-        """One task, or all."""
+        """Stops one task, or with None all."""
         self._news += self._backlog.withdraw(tag)
         for task in [task for task in self._waiting if tag in (None, task.order["id"])]:
             self._waiting.remove(task)
@@ -112,10 +113,11 @@ class Processes:
     def step(self) -> list[Ended | Returned | Crowded]:
         now = time.monotonic()
         self._reap()
-        for task in self._stopping.step(now) if self._stopping else ():
-            self._give_up(task)
+        if self._stopping:
+            for task in self._stopping.step(now):
+                self._give_up(task)
         if self._ending:
-            self._clear_up(now)
+            self._kill_orphans(now)
         if self._next_look is not None and self._next_look <= now:
             self._look_for_failed_ranks(now)
         if self._waiting and self._next_try <= now:
@@ -161,7 +163,7 @@ class Processes:
         self._helpers.forget(task.pid)
         self._on_exit(task, process_tree.Exit(-signal.SIGKILL, (0, 0)), dying_seconds=0)
 
-    def _clear_up(self, now: float) -> None:
+    def _kill_orphans(self, now: float) -> None:
         """Kills the orphans that no running task can own, and passes on the tasks that have none left."""
         if self._adopts:
             orphans = [pid for pid in process_tree.own_children() if pid not in self._helpers]
@@ -174,7 +176,7 @@ class Processes:
             if pid not in self._owners:
                 # This is the first exit since it appeared, so its owner is still among these.
                 present = running | self._ending.keys()
-                self._owners[pid] = process_tags.look_at(pid).tags & present or present
+                self._owners[pid] = (process_tags.look_at(pid).tags & present) or present
             if not self._owners[pid] & running:
                 process_tree.send(process_tree.trees([pid]), signal.SIGKILL)
                 busy |= self._owners[pid]
@@ -194,7 +196,10 @@ class Processes:
         self._news.append(ended)
 
     def _look_for_failed_ranks(self, now: float) -> None:
-        """Some launchers let the other ranks wait for ever. Each gets a few seconds to do better."""
+        """Looks for the files that failed ranks leave, in order to stop their tasks.
+
+        Some launchers let the other ranks wait for ever. Each gets a few seconds to do better.
+        """
         watched = [(task, file) for task in self._running.values() if (file := _failure_file(task))]
         self._next_look = now + _LAUNCHER_LOOK_SECONDS if watched else None
         for task, file in watched:
@@ -236,8 +241,8 @@ class Processes:
             self._helpers.dismiss(idle_seconds=0)
         if getattr(shortage, "errno", None) == errno.EMFILE:
             limits.allow_more_files()
-        if not self._has_complained:
-            self._has_complained = True
+        if not self._has_reported_crowding:
+            self._has_reported_crowding = True
             self._news.append(Crowded(op="crowded", running=len(self)))
 
     def _spawn(self, task: WorkerTask, now: float) -> None:
@@ -252,7 +257,8 @@ class Processes:
             limits.check_spare_files()
             # One that turns into the task has to be new, or its earlier use of the CPU would count.
             helper = self._helpers.take(cpus) if task.helper_stays else self._helpers.fork()
-            helper.cpus, task.unpinned = cpus, direct.pin(helper.pid, cpus)
+            task.unpinned = direct.pin(helper.pid, cpus)
+            helper.cpus = cpus
             pinned = bool(cpus) and not task.unpinned
             request = SpawnRequest(
                 task.order, task.place, pinned, task.prepared, task.helper_stays, [*theirs]
@@ -277,7 +283,8 @@ class Processes:
         else:
             self._leave(task)
             task.close(self._log)
-            task.prepared, now = answer.prepared, time.monotonic()
+            task.prepared = answer.prepared
+            now = time.monotonic()
             if _is_shortage(answer.error) and not task.stopped and now < task.received + _CROWDED_SECONDS:
                 self._waiting.appendleft(task)
                 self._wait_for_room(now, answer.error)

@@ -1,8 +1,8 @@
-"""How a worker and the pilot talk.
+"""Defines how a worker and the pilot talk.
 
-Each side sends a random challenge, and answers the other's with a keyed hash. All of that has a fixed
-size, so nothing from a stranger is ever parsed. After it, each line is a JSON list of messages.
-A heartbeat is a zero byte, which JSON never has. It may stand anywhere, so a thread can send it at any time.
+Each side sends a random challenge, and answers the other's with a keyed hash. All of that has a fixed size, so
+nothing from a stranger is ever parsed. After it, each line is a JSON list of messages. A heartbeat is a zero
+byte, which JSON never has. It may stand anywhere, so a thread can send it at any time.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ GRACE_SECONDS = 5.0
 DYING_SECONDS = 25.0
 """From KILL until a process counts as stuck. Freeing a node's memory takes a while."""
 PREFETCH_SECONDS = 0.1
-"""How long a worker keeps a task that it has been prefetched, if no place comes free."""
+"""How long a worker keeps a prefetched task, if no place comes free."""
 MEMORY_FILES = (200, 201)
 """The descriptors under which a task without a sandbox finds its wrapper and its report."""
 TASK_PORTS = range(20000, 32768)
@@ -46,11 +46,13 @@ def beat(connection: socket.socket) -> None:
 
 
 class Lines:
+    """Splits the bytes of a connection into messages, and drops the heartbeats."""
+
     def __init__(self, decode: Callable[[Any], Any] = json.loads) -> None:
         self._decode, self._unread = decode, bytearray()
 
     def feed(self, data: bytes) -> list[Any]:
-        """The messages that are now whole."""
+        """Returns the messages that are now whole."""
         if not self._unread and data.find(b"\n") == len(data) - 1 and data and b"\0" not in data:
             return list(self._decode(data))  # Nearly always.
         self._unread += data.replace(b"\0", b"")
@@ -61,11 +63,13 @@ class Lines:
 
 
 class Contact(TypedDict):
+    """Describes the file by which workers find the pilot."""
+
     addresses: list[str]
     port: int
     secret: str
     tag: int
-    """The epoch's; see `tags`."""
+    """The epoch's; see `process_tags`."""
     resumed: bool
     beat_seconds: float
     release: list[str]
@@ -89,7 +93,7 @@ class Welcome(TypedDict):
 
 
 class Setup(TypedDict):
-    """Comes before the first task."""
+    """Gives a worker what all its tasks share. It comes before the first task."""
 
     op: Literal["setup"]
     variables: dict[str, str]
@@ -102,7 +106,7 @@ class Setup(TypedDict):
 
 
 class PlaceMessage(TypedDict):
-    """See `launch_methods.direct.Place`."""
+    """Gives a single rank's CPUs and variables. See `launch_methods.direct.DirectPlace`."""
 
     pin: list[int]
     variables: dict[str, str]
@@ -112,7 +116,7 @@ class PlaceMessage(TypedDict):
 
 
 class RunCommand(TypedDict):
-    """A task that needs no shell."""
+    """Starts or prefetches a task that needs no shell."""
 
     op: Literal["run"]
     id: int
@@ -135,7 +139,7 @@ class RunCommand(TypedDict):
 
 
 class DefinePool(TypedDict):
-    """How the pooled processes of a task class are started. Comes before its first call."""
+    """Says how the pooled processes of a task class are started. It comes before the first call of that class."""
 
     op: Literal["define_pool"]
     task_class: int
@@ -148,18 +152,18 @@ class DefinePool(TypedDict):
 
 
 class RunCall(TypedDict):
-    """A Python call for a pooled process; as in `RunCommand`, it may be only prefetched."""
+    """Starts or prefetches a Python call in a pooled process."""
 
     op: Literal["call"]
     id: int
     task_class: int
     place: PlaceMessage | None
     call: tuple[str, str, int, str, str, str, str, bool]
-    """Its uid, path, attempt and sandbox, and the fields of the journal's `RunCall`."""
+    """Its uid, path, attempt and sandbox, and the fields of its `PythonCall`."""
 
 
 class Evict(TypedDict):
-    """These GPUs go to a task. Ends the idle processes that have seen one, but for those that could serve it."""
+    """Ends the idle processes that have seen one of these GPUs, except those that could serve their next task."""
 
     op: Literal["evict"]
     gpus: str
@@ -167,6 +171,8 @@ class Evict(TypedDict):
 
 
 class Start(TypedDict):
+    """Starts a task under its wrapper, with or without a launcher."""
+
     op: Literal["start"]
     id: int
     """The attempt's tag, here and in all other messages."""
@@ -195,7 +201,7 @@ class Stop(TypedDict):
 
 
 class WatchActivity(TypedDict):
-    """Asks for `Active`, until the attempt has ended here or been swept."""
+    """Asks for `Active`, until the attempt has ended here or been cleaned up."""
 
     op: Literal["watch"]
     id: int
@@ -219,7 +225,7 @@ class Measure(TypedDict):
 
 
 class CleanUp(TypedDict):
-    """The launcher has ended. Asks for the end of what its ranks have left on the node."""
+    """Asks for the end of what a task's ranks have left on the node, once its launcher has ended."""
 
     op: Literal["clean_up"]
     id: int
@@ -255,11 +261,15 @@ class Ended(_Extras):
 
 
 class CleanedUp(_Extras):
+    """Answers `CleanUp`."""
+
     op: Literal["cleaned_up"]
     id: int
 
 
 class Returned(TypedDict):
+    """Gives back a prefetched task that has not been started."""
+
     op: Literal["returned"]
     id: int
 
@@ -277,7 +287,7 @@ class Crowded(TypedDict):
 
 
 class TakenPorts(TypedDict):
-    """Those of `TASK_PORTS` that are in use on the node, whenever that has changed."""
+    """Lists those of `TASK_PORTS` that are in use on the node, whenever that has changed."""
 
     op: Literal["ports"]
     taken: list[int]

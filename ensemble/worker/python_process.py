@@ -1,4 +1,4 @@
-"""The worker's end of one pooled Python process. `ensemble.functions.pool` is the other."""
+"""Implements the worker's end of one pooled Python process. `ensemble.functions.warm` is the other."""
 
 import contextlib
 import json
@@ -24,6 +24,8 @@ class CallResult(NamedTuple):
 
 
 class PythonProcess:
+    """Holds the pipes to one pooled process, and the calls that it has been sent."""
+
     def __init__(self, tag: int, key: tuple[object, ...], place: PlaceMessage, spare: str) -> None:
         self.tag, self.key, self.place, self.spare = tag, key, place, spare
         self.calls: deque[RunCall] = deque()
@@ -31,8 +33,8 @@ class PythonProcess:
         self.began = self.since = time.monotonic()
         """When the first of `calls` began; when the process got its chunk, or fell idle."""
         self.mean_seconds = 1.0
-        self.pid = self.made = 0
-        self.doomed = False
+        self.pid = self.calls_made = 0
+        self.is_ending = False
         self.showing: FileCall | None = None
         """While a helper links its output to a call's sandbox, it gets no other call, whose output that would be."""
         self.unpinned = ""
@@ -49,8 +51,8 @@ class PythonProcess:
         for end in (self._tokens, self.results):
             os.set_blocking(end, False)
 
-    def give(self, calls: list[RunCall]) -> None:
-        """To an idle process. The chunk has to fit the pipe, so that this never blocks."""
+    def send_calls(self, calls: list[RunCall]) -> None:
+        """Sends a chunk of calls to an idle process. The chunk has to fit the pipe, so that this never blocks."""
         self.calls += calls
         self.since = time.monotonic()
         os.write(self._new_tokens, bytes(len(calls)))
@@ -58,7 +60,7 @@ class PythonProcess:
         os.write(self._orders, json.dumps(chunk).encode() + b"\n")
 
     def recall(self, keep: int = 1) -> list[RunCall]:
-        """The calls that it has not begun, and now never will, but for the first `keep`."""
+        """Takes back and returns the calls that it has not begun, but for the first `keep`."""
         taken = 0
         if len(self.calls) > keep:
             with contextlib.suppress(BlockingIOError):
@@ -66,25 +68,30 @@ class PythonProcess:
         return [self.calls.pop() for _ in range(taken)][::-1]
 
     def read(self) -> Iterator[tuple[CallResult, bool]]:
-        """Each with whether the process has gone on to the next of `calls`."""
+        """Yields the results that have arrived, each with whether the process has begun the next of `calls`."""
         try:
             *lines, self._unread = (self._unread + os.read(self.results, 2**20)).split(b"\n")
         except BlockingIOError:
             return
         for line in lines:
             goes_on, ended, cpu, peak, outcome, problem = line.decode().split("\t", 5)
-            seconds, self.began = max(0, float(ended) - self.began), float(ended)
-            self.mean_seconds = (
-                min(seconds, self.mean_seconds) if self.made < 2 else 0.8 * self.mean_seconds + 0.2 * seconds
-            )
-            self.made += 1
+            seconds = max(0, float(ended) - self.began)
+            self.began = float(ended)
+            if self.calls_made < 2:
+                self.mean_seconds = min(seconds, self.mean_seconds)
+            else:
+                self.mean_seconds = 0.8 * self.mean_seconds + 0.2 * seconds
+            self.calls_made += 1
             yield (
                 CallResult(self.calls.popleft(), seconds, (float(cpu), int(peak)), outcome, problem),
                 goes_on == "1",
             )
 
     def move_to(self, place: PlaceMessage) -> None:
-        """Libraries have started threads, and each has a mask of its own."""
+        """Pins the process to the CPUs of another place.
+
+        Libraries have started threads, and each has a mask of its own.
+        """
         if (wanted := set(place["pin"])) and place["pin"] != self.place["pin"]:
             with contextlib.suppress(OSError):
                 for thread in os.listdir(f"/proc/{self.pid}/task"):
@@ -100,7 +107,10 @@ class PythonProcess:
 
 
 def size_of(call: RunCall) -> int:
-    """At least the bytes that it takes in a chunk. Only the names can hold characters that JSON escapes."""
+    """Returns at least the bytes that a call takes in a chunk.
+
+    Only the names can hold characters that JSON escapes.
+    """
     uid, path, _, sandbox, context, function, arguments, _ = call["call"]
     return len(json.dumps(uid + path + sandbox)) + len(context) + len(function) + len(arguments) + 50
 

@@ -19,7 +19,7 @@ _BASH = "/bin/bash"
 
 
 class SpawnRequest(NamedTuple):
-    """What a helper is told in order to start a task."""
+    """Holds what a helper is told in order to start a task."""
 
     order: Start | RunCommand
     place: PlaceMessage | None
@@ -32,7 +32,7 @@ class SpawnRequest(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    """Why nothing was started. The start can be tried again."""
+    """Says why nothing was started. The start can be tried again."""
 
     error: OSError | ValueError
     prepared: bool
@@ -65,7 +65,7 @@ class Spawner:
         except (OSError, ValueError) as error:
             return Refusal(error, prepared)
         finally:
-            self._let_go(request.numbers)
+            self._release(request.numbers)
         # It is not reaped yet, so that the id of its process group cannot have been given to another.
         os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         process_tree.send([-process.pid], signal.SIGKILL)
@@ -111,7 +111,7 @@ class Spawner:
                 os.putenv(name, value)
                 exported[name] = value
 
-    def _let_go(self, numbers: Sequence[int]) -> None:
+    def _release(self, numbers: Sequence[int]) -> None:
         """Gives up the task's tag, files and directory. The next task must not wait for their file system."""
         process_tags.tag_self(self._epoch_tag)
         for number in {1, 2, *numbers}:

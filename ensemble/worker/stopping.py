@@ -12,7 +12,7 @@ _UNBEGUN_SECONDS = 0.5
 
 
 class Stopping:
-    """The tasks that have been told to stop and have not exited. Each is in one stage, until a deadline."""
+    """Holds the tasks that have been told to stop and have not exited. Each is in one stage, until a deadline."""
 
     def __init__(self) -> None:
         self._starting: dict[WorkerTask, float] = {}

@@ -1,4 +1,4 @@
-"""What a worker knows of one task, and the pipes and nameless files that it holds for it."""
+"""Holds what a worker knows of one task, and the pipes and nameless files that it holds for it."""
 
 import os
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ from ensemble.worker.protocol import MEMORY_FILES, PlaceMessage, RunCommand, Sta
 
 @dataclass(slots=True, eq=False)
 class WorkerTask:
+    """Holds the state of one attempt on its worker, from the order to the report of its end."""
+
     order: Start | RunCommand
     received: float
     place: PlaceMessage | None = None

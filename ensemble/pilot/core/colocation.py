@@ -37,7 +37,7 @@ class Colocation:
     def constraint_for(self, task: TaskState) -> NodeConstraint | None:
         """Returns the nodes that the task is confined to or should avoid.
 
-        None if that depends on a task that has not started; `settle` then gives this one back.
+        Returns None if that depends on a task that has not started; `settle` then gives this one back.
         """
         if not (label := _label(task)):
             return NodeConstraint()

@@ -337,12 +337,15 @@ class PilotCore:
             if task.failed_attempts and task.layout and not avoid:
                 avoid = nodes_of(task.layout)  # The fault may be the node's.
             if avoided := self._health.avoided:
-                avoid = avoid | avoided if avoid and not only else avoided
+                avoid = (avoid | avoided) if avoid and not only else avoided
             self._queued[task.index] = task
             scheduler.submit(task.index, spec.shape, only, avoid)
 
     def _requeue_all(self) -> None:
-        """Has the queued tasks admitted again, in their order, since the nodes to avoid have changed."""
+        """Has the queued tasks admitted again, in their order, since the nodes to avoid have changed.
+
+        Prefetched ones stay with their workers.
+        """
         assert self._scheduler is not None, "only nodes that have joined can be avoided"
         tasks = [task for task in self._queued.values() if task.spec.uid not in self._prefetch.tasks]
         for task in tasks:

@@ -14,9 +14,7 @@ from ensemble.states import CANCELED, FAILED
 
 
 class Flow:
-    """Tracks the pipelines that have not ended, and records their stages' opening, their callbacks and their
-    ends.
-    """
+    """Tracks the open pipelines, and records when their stages open, their callbacks are due, and they end."""
 
     def __init__(self, context: StepContext, on_failure: str) -> None:
         self._context, self._on_failure = context, on_failure

@@ -71,7 +71,7 @@ def test_every_task_runs_where_it_may_and_beside_the_services(nodes, rules, last
 
 @settings(max_examples=150)
 @given(clusters(), rule_sets, st.lists(plain_shapes, min_size=1, max_size=4), thresholds, st.integers())
-def test_resting_lines_and_quick_tests_miss_no_start(nodes, rules, kinds, few, seed):
+def test_sleeping_lines_and_quick_tests_miss_no_start(nodes, rules, kinds, few, seed):
     # Where order matters the search is greedy, and may succeed on less than it has failed on.
     rules = rules._replace(ordered_nodes=False)
 
