@@ -4,5 +4,8 @@ import gc
 
 
 def collect_rarely() -> None:
-    """The state is millions of objects that live to the end, and each full collection would walk them all."""
+    """Makes garbage collections rare.
+
+    The state is millions of objects that live to the end, and each full collection would walk them all.
+    """
     gc.set_threshold(100_000, 50, 1000)

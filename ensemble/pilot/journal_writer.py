@@ -22,7 +22,6 @@ class Superseded(Exception):
     """Another process has written to the journal, so this pilot must not."""
 
 
-
 class PilotJournalWriter:
     """Appends the pilot's records, and keeps a reserve of disk space for the last of them."""
 

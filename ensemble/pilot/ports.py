@@ -6,6 +6,8 @@ from ensemble.worker.protocol import TASK_PORTS
 
 
 class PortPool:
+    """Gives out the ports of `TASK_PORTS`, and remembers which are in use."""
+
     def __init__(self, start: int) -> None:
         """Begins at `start`, which is any number. Sessions that share a node should differ in it."""
         self._position = start

@@ -33,6 +33,8 @@ def stand_in(target: LaunchMethod) -> LaunchMethod:
         mpi = FORK
 
     class Rehearsed(LaunchMethod):
+        """Has the target's variables and limits, but starts all ranks on this computer."""
+
         name = f"{target.name} (rehearsed)"
         rank_variable = target.rank_variable
         ordered_nodes = target.ordered_nodes

@@ -51,7 +51,7 @@ class Carving(NamedTuple):
 def carve(free: Free, batch: Batch, grain: Grain, share_cores: bool) -> Carving | None:
     """Returns the best choice of cores and GPUs for the ranks that it finds.
 
-    Returns None if the ranks do not fit; never for a batch that `Room.take` gave.
+    Returns None if there are too few; never for a batch that `Room.take` gave. It checks no memory or scratch.
     """
     hardware = free.hardware
     cores = sum(bool(free.cpus & mask) for mask in hardware.masks)

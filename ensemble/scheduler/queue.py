@@ -55,7 +55,8 @@ class Scheduler:
     - A task is in at most one of `_waiting`, `_prefetched` and `_running`.
     - Every waiting task fits the idle job. `remove_node` takes out those that no longer do.
     - `_idle` is the job without its removed nodes and the places that `occupy` has taken. `_pool` is `_idle`
-      without the places in `_running` and `_freed`, so nothing is given to two tasks at once.
+      without the places in `_running` and `_freed`, so no CPU or share of a GPU is given to two tasks at once.
+      That does not hold for memory and scratch, which `_place_beside` does not check.
     - `_without_overtakers` is `_pool` with the overtakers' places given back.
     - There is at most one drain. While it lasts, `schedule` gives its nodes only to the first task in line.
     - `schedule` places nothing on a removed node.
