@@ -29,8 +29,16 @@ from ensemble.text import printable
 
 _HOSTS = "PBS_NODEFILE"
 _WAITING = {"Q": "", "H": "held", "W": "waiting for its start time", "T": "in transit", "M": "moved"}
-# 256 + N is signal N: qdel sends TERM, then KILL.
-_ENDINGS: dict[str, Ending] = {"-29": "walltime", "271": "canceled", "265": "canceled"}
+_ENDINGS: dict[str, Ending] = {
+    "-29": "walltime",
+    # 256 + N is signal N: qdel sends TERM, then KILL.
+    "271": "canceled",
+    "265": "canceled",
+    # The job's first node has restarted or has stopped answering; another node has failed.
+    "-4": "node_lost",
+    "-20": "node_lost",
+    "-14": "node_lost",
+}
 _DELETED = 91
 """The substate of a finished job that qdel has ended."""
 # qstat does not escape variables and paths properly, so with them its reply may not be JSON.

@@ -65,7 +65,7 @@ Stages = dict[str, list[Task]]
 
 
 class TrialRun(NamedTuple):
-    """One that has ended."""
+    """A run of the doctor's tasks."""
 
     session: Session
     state: SessionState
@@ -73,11 +73,17 @@ class TrialRun(NamedTuple):
     def tasks(self, stage: str) -> list[TaskState]:
         return [task for task in self.state.tasks.values() if task.stage.spec.name == stage]
 
+    def hangs(self) -> bool:
+        """Whether a launch across nodes has run out of time."""
+        return any(task.cause and task.cause.kind == "timeout" for task in self.tasks(ACROSS))
+
     def failure(self, task: TaskState) -> list[str]:
         """Returns why the task has failed, and its last words."""
         if task.cause is None:
             return []
-        return [phrases.cause(task.cause), *summary.own_output(task.stderr(str(self.session.shared)), 2)]
+        is_late = task.cause.kind == "timeout"
+        why = "the launcher did not come back, and was ended" if is_late else phrases.cause(task.cause)
+        return [why, *summary.own_output(task.stderr(str(self.session.shared)), 2)]
 
     def look(self, task: TaskState | None = None) -> str:
         """Returns the sentence that says where to read more."""
@@ -145,10 +151,15 @@ def run(wanted: ResourceDescription, stages: Stages) -> TrialRun:
     signals = Signals()
     with signals.caught(term=True):
         follower = Follower(submit(order.workflow, where, calls.open), signals, progress=_Silence)
-        follower.follow()
+        ran = TrialRun(follower.session, follower.state)
+        follower.follow(until=ran.hangs)
+        if not ran.state.is_over:
+            # Every further launch would wait as long, and leave the job no time for trials.
+            signals.stop.set()
+            follower.follow()
     if signals.interrupts:
         raise KeyboardInterrupt
-    return TrialRun(follower.session, follower.state)
+    return ran
 
 
 def _order(wanted: ResourceDescription, stages: Stages, compiler: Compiler) -> target.RunRequest:

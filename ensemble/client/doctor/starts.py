@@ -10,7 +10,7 @@ from ensemble.client.doctor import runs
 from ensemble.client.doctor.runs import TrialRun
 from ensemble.exceptions import Refused
 from ensemble.session.tail import last_lines
-from ensemble.states import DONE
+from ensemble.states import DONE, FAILED
 from ensemble.text import count, shorten
 from ensemble.views import phrases
 from ensemble.views.doctor import Finding
@@ -72,9 +72,10 @@ def across(run: TrialRun) -> Finding:
         return Finding("warn", LAUNCH, "one node has no launch across nodes to try", "Probe two nodes.")
     if not (failed := [task for task in tasks if task.state != DONE]):
         return Finding("ok", LAUNCH, f"{count(len(tasks), 'task')} ran across {nodes} beside the workers")
+    first = min(failed, key=lambda task: task.state != FAILED)  # The others may only have been canceled.
     text = f"{len(failed)} of {count(len(tasks), 'task')} across {nodes} failed beside the workers:"
-    remedy = f"Try another --launch-method. {run.look(failed[0])}"
-    return Finding("FAIL", LAUNCH, "\n".join([text, *run.failure(failed[0])]), remedy)
+    remedy = f"Try another --launch-method. {run.look(first)}"
+    return Finding("FAIL", LAUNCH, "\n".join([text, *run.failure(first)]), remedy)
 
 
 def about_the_interpreter(log: Sequence[str]) -> str | None:

@@ -185,6 +185,8 @@ class _Trials:
         ran = Finding("ok", JOB, f"ran on {shorten(', '.join(self._nodes), 100)}")
         if state.started and (absent := starts.workers(run, self._nodes)):
             return _Outcome(run, [ran, absent])
+        if run.hangs():
+            return _Outcome(run, [ran, starts.interpreter(run), starts.across(run)])
         if state.cause:
             return _Outcome(run, [Finding("FAIL", JOB, phrases.cause(state.cause), run.look())])
         findings = [ran, starts.interpreter(run)]

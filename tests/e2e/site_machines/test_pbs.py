@@ -173,3 +173,17 @@ def test_the_run_goes_on_when_one_of_three_nodes_is_lost(site, cluster, launcher
     tasks = product.inspect()["tasks"]
     assert sorted(task["attempts"] for task in tasks) == [1, 1, 1, 2]
     assert set().union(*map(nodes, tasks)) == {"cn1", "cn3"}
+
+
+def test_the_loss_of_the_pilots_node_is_named(cluster):
+    pbs, wanted = cluster("openmpi")
+    if not pbs.is_real:
+        pytest.skip("only a real PBS notices that a job's first node is gone")
+    document = {
+        "resource": wanted | {"nodes": 1},
+        "tasks": [{"command": f"hostname >{Path.cwd()}/first; sleep 200"}],
+    }
+    client = product.start(*product.COMMAND, "run", product.write(document))
+    pbs.crash(product.wait_for_file("first").strip())
+    product.finish(client, 1)
+    assert product.inspect()["cause"]["kind"] == "node_lost"

@@ -121,6 +121,7 @@ START = time.mktime((2030, 3, 18, 9, 0, 0, 0, 0, -1))
         ("pbs", [Reply(0, UNESCAPED, "")], ("running", "R")),
         ("pbs", [FINISHED, qstat(job_state="F", Exit_status=-29)], ("ended", "Exit_status -29", "", "walltime")),
         ("pbs", [FINISHED, qstat(job_state="F", Exit_status=271)], ("ended", "Exit_status 271", "", "canceled")),
+        ("pbs", [FINISHED, qstat(job_state="F", Exit_status=-20)], ("ended", "Exit_status -20", "", "node_lost")),
         ("pbs", [FINISHED, qstat(job_state="F")], ("ended",)),
         ("pbs", [FINISHED, TIMEOUT], GONE),
         ("pbs", [Reply(153, "", "qstat: Unknown Job Id 1.pbs01")], GONE),
