@@ -55,8 +55,8 @@ class Scheduler:
     - A task is in at most one of `_waiting`, `_prefetched` and `_running`.
     - Every waiting task fits the idle job. `remove_node` takes out those that no longer do.
     - `_idle` is the job without its removed nodes and the places that `occupy` has taken. `_pool` is `_idle`
-      without the places in `_running` and `_freed`, so no CPU or share of a GPU is given to two tasks at once.
-      That does not hold for memory and scratch, which `_place_beside` does not check.
+      without the places in `_running` and `_freed`, so no CPU, share of a GPU, memory or scratch is given to two
+      tasks at once.
     - `_without_overtakers` is `_pool` with the overtakers' places given back.
     - There is at most one drain. While it lasts, `schedule` gives its nodes only to the first task in line.
     - `schedule` places nothing on a removed node.
@@ -381,11 +381,12 @@ class Scheduler:
         node, rank = last.held[0][0], shape.groups[0]
         if not rank.gpus and self._idle.room(node).gpus:
             return None  # It may have to leave the node's other cores to the GPUs.
-        carving = carve(
-            self._pool.free(node), ((0, rank, 1),), self._fit_of(line).terms.grain, self._rules.share_cores
-        )
+        free = self._pool.free(node)
+        carving = carve(free, ((0, rank, 1),), self._fit_of(line).terms.grain, self._rules.share_cores)
         if carving is None or any(carving.flaws):
             return None
+        if carving.held.memory_mb > free.memory_mb or carving.held.scratch_mb > free.scratch_mb:
+            return None  # `carve` looks only at CPUs and GPUs.
         return Placement(
             Layout((NodeRun(last.layout.runs[0].nodes, carving.slots),)),
             ((node, carving.held),),

@@ -1,5 +1,7 @@
 """The order in which tasks start."""
 
+import pytest
+
 from ensemble.scheduler.rules import Rules
 from tests.support.scheduler_audit import Audit, cluster, node, ranks_by_node, shape
 
@@ -152,3 +154,21 @@ def test_a_node_takes_no_more_launched_tasks_than_the_site_allows():
     single = audit.submit(shape())
     assert audit.schedule() == [*launched[:6], single]
     assert end(audit, launched[0]) == [launched[6]]
+
+
+@pytest.mark.parametrize("resource", ["memory_mb", "scratch_mb"])
+def test_like_single_ranks_start_only_as_far_as_memory_and_scratch_go(resource):
+    audit = Audit(cluster(2, node(8, **{resource: 1000})))
+    for _ in range(16):
+        audit.submit(shape(**{resource: 300}))
+    assert len(audit.schedule()) == 6
+    assert len(end(audit, 0, 1)) == 2
+
+
+def test_a_task_that_needs_more_memory_does_not_inherit_a_place():
+    audit = Audit(cluster(1, node(2, memory_mb=1000)))
+    for memory_mb in (300, 300, 800):
+        audit.submit(shape(memory_mb=memory_mb))
+    assert len(audit.schedule()) == 2
+    assert audit.scheduler.first_if_like(shape(memory_mb=300)) is None
+    assert (end(audit, 0), end(audit, 1)) == ([], [2])
