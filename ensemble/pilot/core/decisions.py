@@ -169,9 +169,10 @@ class PilotCore:
         # The worker holds such news back for a moment, so the records get the time when the place changed hands.
         now = self._context.now
         self._context.now = min(now, task.started + event.seconds)
-        self._end_or_retry(task, event)
+        # This comes first, since the task's end may requeue all that is queued, or stop all that runs.
         self._scheduler.pass_place(task.index, successor.index)
         self._running[successor.spec.uid] = self._queued.pop(successor.index)
+        self._end_or_retry(task, event)
         self._context.record(records.TaskStarted(self._context.now, successor.spec.uid, task.layout))
         self._context.now = now
 

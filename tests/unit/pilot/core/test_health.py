@@ -1,5 +1,7 @@
 """Which nodes the core sets aside."""
 
+from itertools import count
+
 from ensemble.pilot.core import events
 from tests.support.core_driver import FAILURE, Run
 
@@ -39,3 +41,26 @@ def test_tasks_that_fail_now_and_then_blame_no_node():
     run = Run([[[1] * 200]], nodes=3)
     play(run, lambda task: task.index % 3 == 0, 400)
     assert (run.state.state, run.state.notices) == ("FAILED", [])
+
+
+def test_a_success_that_readmits_a_node_passes_its_place_to_a_prefetched_task():
+    run = Run([[[1] * 200]])
+
+    def step(uid, cause=None, successor=None):
+        """Ends a task a millisecond after the last, so that it counts as short."""
+        ended = events.TaskExited(uid, 1 if cause else 0, cause, successor=successor, seconds=0.001)
+        return run.core.step(next(clock), [ended])
+
+    def running_on(node):
+        tasks = run.state.tasks.items()
+        return [uid for uid, task in tasks if task.state == "RUNNING" and task.layout.node_of(0) == node]
+
+    survivor, first = running_on("n0")
+    clock = count(run.state.tasks[first].started, 0.001)
+    successor = next(a.task for a in step(first) if isinstance(a, events.PrefetchTask))
+    for _ in range(8):
+        step(running_on("n0")[-1], FAILURE)
+    assert running_on("n0") == [survivor] and "n0 is set aside" in str(run.state.notices)
+    step(survivor, successor=successor.spec.uid)
+    assert run.state.tasks[survivor].state == "DONE"
+    assert len(running_on("n0")) == 2 and successor.spec.uid in running_on("n0")
