@@ -124,7 +124,7 @@ _CUT_SHORT = r"""_ens_cut_short() { # A step has ended the shell with status 0, 
 }"""
 
 # A job has no function `conda`, since shells do not export it. Mamba 1 has no hook of its own.
-_CONDA = r"""_ens_load_hook() { # conda, mamba or micromamba
+LOAD_HOOK = r"""_ens_load_hook() { # conda, mamba or micromamba
     local _ens_program _ens_hook
     ! declare -F "$1" >/dev/null || return 0
     if [[ $1 == conda ]]; then
@@ -149,7 +149,7 @@ WATCH, UNWATCH = 'eval "$_ens_watch"', 'eval "$_ens_unwatch"'
 
 OWN_SHELL = ["_ens_shell=$BASHPID _ens_is_exiting='' _ens_action=''", "trap '_ens_on_exit $? 0' EXIT"]
 """Makes the current shell, or a subshell, the one whose end is handled."""
-FUNCTIONS = [_STATE, _INTERCEPT, _EXIT, _CUT_SHORT, _CONDA, _SWITCHES, *OWN_SHELL]
+FUNCTIONS = [_STATE, _INTERCEPT, _EXIT, _CUT_SHORT, LOAD_HOOK, _SWITCHES, *OWN_SHELL]
 """The definitions that `WATCH` needs."""
 RUN_USERS_TRAP = "{ set +x; } 2>/dev/null; ((BASHPID != _ens_shell)) || _ens_run_action"
 """The first thing to do at the script's end: what follows may kill the shell."""

@@ -69,8 +69,10 @@ class NodeGrant(NamedTuple):
     memory_mb: int | None = None
     gres: Gres = ()
     """What a Slurm step has to ask for in order to hold `gpus`."""
-    has_gpu_ids: bool = True
-    """False where Slurm only counts GPUs, and so tells a step nothing about them."""
+    gpus_are_implied: bool = False
+    """Whether the job has them only because it is exclusive."""
+    step_decides: bool = True
+    """False where a step that is told of no GPUs can open them all the same."""
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,13 @@ def inherited_environment() -> dict[str, str]:
     return kept
 
 
+def outer_rank() -> int:
+    """Returns this process's rank in the launch that has started it, or 0 if none has."""
+    names = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "FLUX_TASK_RANK", "SLURM_PROCID"]
+    rank = next(filter(None, map(os.environ.get, names)), "0")
+    return int(rank) if rank.isdecimal() else 0
+
+
 def umask() -> str:
     """Returns this process's umask in octal digits."""
     mask = os.umask(0o077)  # It can be read only by setting it.

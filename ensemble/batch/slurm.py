@@ -5,6 +5,7 @@ import re
 import shutil
 import time
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -187,7 +188,8 @@ class Slurm(BatchSystem):
             return None
         # The shell of `salloc` stays on the login node, and is part of its job all the same.
         if field(text, "BatchFlag") == "0":
-            nodes.append(field(text, "AllocNode:Sid").partition(":")[0])
+            # The controller may know that host by another name, or by an address.
+            nodes += [field(text, "AllocNode:Sid").partition(":")[0], os.environ.get("SLURM_SUBMIT_HOST", "")]
         # Slurm's name for a node need not be its host name.
         if not runs_on(nodes) and (alias := os.environ.get("SLURMD_NODENAME", "")) in nodes:
             nodes.append(field(self.ask(["scontrol", "show", "node", alias]).out, "NodeHostName"))
@@ -196,7 +198,7 @@ class Slurm(BatchSystem):
     def allocation(self, launch_node: bool) -> Allocation:
         text = self._show_job(os.environ.get("SLURM_JOB_ID", ""))
         kinds = {node.name: node.kind for node in self.nodes("--all", "--nodes", field(text, "NodeList"))}
-        grants = slurm_grants.grants(text, kinds)
+        grants = slurm_grants.grants(text, kinds, cache(self._has_cgroups))
         end = field(text, "EndTime")
         limited = field(text, "TimeLimit") != "UNLIMITED" and end[:1].isdecimal()
         return Allocation(grants, time.mktime(time.strptime(end, "%Y-%m-%dT%H:%M:%S")) if limited else None)
@@ -266,6 +268,11 @@ class Slurm(BatchSystem):
         # The option needs Slurm's accounting database, which not every site has.
         is_here = not job.cluster or job.cluster == self._own_cluster()
         return [] if is_here else [f"--clusters={job.cluster}"]
+
+    def _has_cgroups(self) -> bool:
+        """Whether steps may be confined to their devices. Without an answer, they may."""
+        found = re.search(r"^TaskPlugin\s*=(.*)", self.ask(["scontrol", "show", "config"]).out, re.MULTILINE)
+        return found is None or "cgroup" in found[1]
 
     def _own_cluster(self) -> str:
         """Returns the name of the cluster that this host belongs to, or nothing if Slurm does not say."""

@@ -15,6 +15,7 @@ class Partition(NamedTuple):
     name: str
     nodes: dict[NodeKind, list[str]]
     minutes: int | None
+    others_with_gpus: list[str]
 
     @property
     def kinds(self) -> Counter[NodeKind]:
@@ -60,17 +61,19 @@ class SlurmCluster:
         for node in own.values():
             by_kind.setdefault(node.kind._replace(sockets_are_caches=caches), []).append(node.name)
         limits = [node.minutes for node in own.values()]
-        return Partition(queue, by_kind, None if None in limits else max(limit or 0 for limit in limits))
+        minutes = None if None in limits else max(limit or 0 for limit in limits)
+        with_gpus = {node.partition for node in listed if node.kind.gpus}
+        return Partition(queue, by_kind, minutes, sorted(with_gpus.difference(queue.split(","))))
 
     def memory_limit(self, queue: str | None) -> MemoryLimit | None:
         """Returns the most memory that a job may ask for in these partitions, or None if nothing says."""
-        lines = self._show("--all", "--oneliner", "show", "partition").splitlines()
-        if queue:
-            own = [line for line in lines if slurm_text.field(line, "PartitionName") in queue.split(",")]
-        else:
-            own = [line for line in lines if slurm_text.field(line, "Default") == "YES"]
-        limits = (_limit(line) or _limit(self._show("show", "config")) for line in own)
+        limits = (_limit(line) or _limit(self._show("show", "config")) for line in self._settings(queue))
         return min(filter(None, limits), default=None)
+
+    def cpu_limit(self, queue: str | None) -> int | None:
+        """Returns the most CPUs of a node that a job may have in these partitions, or None if there is no limit."""
+        limits = (slurm_text.field(line, "MaxCPUsPerNode") for line in self._settings(queue))
+        return min((int(limit) for limit in limits if limit.isdecimal()), default=None)
 
     def reserved_memory(self, node: str) -> int:
         """Returns the megabytes of a node that the site keeps for the system."""
@@ -84,6 +87,13 @@ class SlurmCluster:
         return bool(
             re.search(r"^SlurmdParameters\s*=.*l3cache_as_socket", config, re.MULTILINE | re.IGNORECASE)
         )
+
+    def _settings(self, queue: str | None) -> list[str]:
+        """Returns scontrol's line for each of these partitions, or for the default one."""
+        lines = self._show("--all", "--oneliner", "show", "partition").splitlines()
+        if queue:
+            return [line for line in lines if slurm_text.field(line, "PartitionName") in queue.split(",")]
+        return [line for line in lines if slurm_text.field(line, "Default") == "YES"]
 
     def _show(self, *arguments: str) -> str:
         return self._slurm.ask(["scontrol", *self._options, *arguments], 20).out

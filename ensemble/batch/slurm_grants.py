@@ -1,7 +1,7 @@
 """What a Slurm job has on each of its nodes, and what a step has to ask for in order to hold it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ensemble.batch import hostlist
 from ensemble.batch.base import BatchError, NodeGrant, NodeKind
@@ -13,9 +13,10 @@ _DETAILS = re.compile(r"^\s+Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+) GRES\w*=(.*)$", 
 _GRANTED_GPUS = re.compile(r"(?:^|,)(gpu(?::[^:(,]+?)??)(?::(\d+))?\((?:IDX:([^)]*)|CNT:(\d+))\)")
 
 
-def grants(job: str, kinds: Mapping[str, NodeKind]) -> dict[str, NodeGrant]:
+def grants(job: str, kinds: Mapping[str, NodeKind], has_cgroups: Callable[[], bool]) -> dict[str, NodeGrant]:
     """Returns the job's part of each node, from the reply of `scontrol --details show job`."""
     found = dict.fromkeys(hostlist.expand(field(job, "NodeList")), NodeGrant())
+    is_implied = not _gpus_asked_for(job)
     for nodes, cpus, memory_mb, granted in _DETAILS.findall(job):
         by_kind: dict[NodeKind, NodeGrant] = {}
         for node in hostlist.expand(nodes):
@@ -25,10 +26,19 @@ def grants(job: str, kinds: Mapping[str, NodeKind]) -> dict[str, NodeGrant]:
                 # These are Slurm's own CPU numbers, in which the threads of a core are adjacent.
                 cores = sorted({cpu // kind.threads_per_core for cpu in parse_ids(cpus)})
                 gpus, gres = _gpus(job, granted, kind)
-                has_ids = bool(re.search(r"IDX:\d", granted))
-                by_kind[kind] = NodeGrant(kind, tuple(cores), gpus, int(memory_mb) or None, gres, has_ids)
+                # Slurm confines a step only to devices whose files it knows, and only by cgroups.
+                step_decides = bool(re.search(r"IDX:\d", granted)) and (not is_implied or has_cgroups())
+                by_kind[kind] = NodeGrant(
+                    kind, tuple(cores), gpus, int(memory_mb) or None, gres, is_implied, step_decides
+                )
             found[node] = by_kind[kind]
     return found
+
+
+def _gpus_asked_for(job: str) -> set[str]:
+    """Returns the names, such as `gpu:a100`, by which the job has asked for GPUs."""
+    requests = (field(job, f"TresPer{scope}") for scope in ("Job", "Node", "Socket", "Task"))
+    return {name for request in requests for name, _ in generic_resources(request) if is_gpu(name)}
 
 
 def _gpus(job: str, granted: str, kind: NodeKind) -> tuple[tuple[int, ...] | None, Gres]:
@@ -36,12 +46,7 @@ def _gpus(job: str, granted: str, kind: NodeKind) -> tuple[tuple[int, ...] | Non
     if not kind.gpus:
         return None, ()  # If the node has any, Slurm does not hand them out.
     per_node = dict(generic_resources(field(job, "TresPerNode")))
-    asked = {
-        name
-        for scope in ("Job", "Node", "Socket", "Task")
-        for name, _ in generic_resources(field(job, f"TresPer{scope}"))
-        if is_gpu(name)
-    }
+    asked = _gpus_asked_for(job)
     by_type: dict[str, tuple[int, ...]] = {}
     for name, count, listed, counted in _GRANTED_GPUS.findall(granted):
         if re.fullmatch(r"[\d,-]+", listed):

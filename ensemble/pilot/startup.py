@@ -29,6 +29,7 @@ from ensemble.text import count, shorten
 from launch_methods import mps
 from launch_methods.base import BASH, LauncherCall, LaunchMethod, Settings, Site
 from launch_methods.registry import METHODS
+from resource_configs.own_options import concerned
 
 _JOIN_SECONDS = 300
 
@@ -66,7 +67,11 @@ class Startup:
         config, local = self._config, self._config.job.system == "local"
         method, settings, warning = await asyncio.to_thread(self._launcher, state)
         shapes = {task.spec.shape for task in state.tasks.values() if task.ended is None}
-        grants, notices = survey.evened(allocation.nodes, shapes)
+        needs_gpus = any(rank.gpus for shape in shapes for rank in shape.groups)
+        # A script may add tasks with GPUs to a job of the user's own; one that was submitted for it has asked.
+        may_need_gpus = needs_gpus or (config.adaptive and config.job.minutes is None)
+        grants = allocation.nodes if may_need_gpus else survey.without_implied_gpus(allocation.nodes)
+        grants, notices = survey.evened(grants, shapes)
         events: list[Event] = [*notices, *survey.missing_gpus(grants, shapes, config)]
         if faulted := ", ".join(f"{node} ({words})" for node, words in allocation.faulted.items()):
             size = count(len(allocation.faulted), "node")
@@ -80,6 +85,14 @@ class Startup:
         def call_for(names: Sequence[str]) -> LauncherCall | None:
             return launchers.workers_call(method, site, names, self._node_worker(), config.worker_options)
 
+        def stop_naming_gpus(complaint: str) -> bool:
+            """Drops `--gres` if srun refuses it. The workers then say which GPUs a step gets unasked."""
+            nonlocal site
+            if not (site.gres and concerned(complaint, ["--gres"], ["--gres"])):
+                return False
+            site = replace(site, gres={})
+            return True
+
         groups = launchers.worker_groups(method, site)
         workers = None if local else call_for(groups[0])
         job = self._epoch.job()
@@ -88,7 +101,9 @@ class Startup:
             self._epoch.contact, workers is not None, self._subprocesses.tag, self._epoch.number > 1, release
         )
         self._subprocesses.start_own_worker(self._epoch.contact)
-        launches = WorkerLaunches(self._session, self._connections, self._subprocesses, call_for)
+        launches = WorkerLaunches(
+            self._session, self._connections, self._subprocesses, call_for, stop_naming_gpus
+        )
         if workers:
             for group in groups:
                 launches.start(group)
@@ -100,7 +115,7 @@ class Startup:
                 launches.first_failure or f"no worker reached the pilot in {_JOIN_SECONDS} s", workers
             )
         if workers:
-            site, notices = survey.surveyed(site, grants, config, self._connections)
+            site, notices = survey.surveyed(site, grants, config, self._connections, launches.complaint)
             events += notices
             if config.adaptive or any(task_launch.needs_port(task.spec) for task in state.tasks.values()):
                 site = replace(site, addresses=await survey.addresses(site.nodes, self._connections))

@@ -25,6 +25,14 @@ _NAMES_TRIED = 32
 _LOOK_UP_SECONDS = 10
 
 
+def without_implied_gpus(grants: Mapping[str, NodeGrant]) -> Mapping[str, NodeGrant]:
+    """Returns the grants for a run that needs no GPU. Its steps then ask for none that the job has not."""
+    return {
+        node: grant._replace(gpus=(), gres=()) if grant.gres and grant.gpus_are_implied else grant
+        for node, grant in grants.items()
+    }
+
+
 def evened(
     grants: Mapping[str, NodeGrant], shapes: Collection[Shape]
 ) -> tuple[Mapping[str, NodeGrant], list[Noticed]]:
@@ -63,13 +71,23 @@ def missing_gpus(grants: Mapping[str, NodeGrant], shapes: Collection[Shape], con
 
 
 def surveyed(
-    site: Site, grants: Mapping[str, NodeGrant], config: Config, connections: WorkerConnections
+    site: Site,
+    grants: Mapping[str, NodeGrant],
+    config: Config,
+    connections: WorkerConnections,
+    complaint: str,
 ) -> tuple[Site, list[Noticed]]:
-    """Returns the site with only the nodes that have a worker, and of those only what the worker may use."""
+    """Returns the site with only the nodes that have a worker, and of those only what the worker may use.
+
+    `complaint` is the first error that the workers' launcher has printed, if any.
+    """
+    said = f" The launcher said: {shorten(complaint, 200).rstrip('.')}." if complaint else ""
     notices = []
     if absent := [node for node in site.nodes if not connections.has(node)]:
         names = shorten(", ".join(absent), 200)
-        notices.append(Noticed("absent", f"Left out {count(len(absent), 'node')} with no worker: {names}."))
+        notices.append(
+            Noticed("absent", f"Left out {count(len(absent), 'node')} with no worker: {names}.{said}")
+        )
     present = list(filter(connections.has, site.nodes))
     # Nodes are alike, and so are most of their probes.
     texts = {node: msgspec.json.encode(connections.probes[node]) for node in present}
@@ -94,8 +112,9 @@ def surveyed(
         has, planned = len(topologies[short[0]].gpus), len(site.nodes[short[0]].gpus)
         message = (
             f"On {count(len(short), 'node')} the workers hold fewer GPUs than the job has ({short[0]}: {has} of "
-            f"{planned}), and tasks get only those. Check `launch.replace_options` and `launch.worker_options` in "
-            f"the machine file, and that {variable} is not set before the run."
+            f"{planned}), and tasks get only those.{said} Check that the job asks for its GPUs, as with "
+            f"--gpus-per-node, that the machine file's `launch` section takes none away, and that {variable} is not "
+            "set before the run."
         )
         notices.append(Noticed("fewer gpus", message))
     numbering = _numbering(settings, config.topology, topologies, lists)
@@ -131,7 +150,7 @@ def _held(grant: NodeGrant, variables: Mapping[str, str]) -> NodeGrant:
     if not grant.gres or not re.fullmatch(ORDINARY_STEP, variables.get("SLURM_STEP_ID", "")):
         return grant
     ids = _listed(variables.get("SLURM_STEP_GPUS", ""))
-    if not ids and not grant.has_gpu_ids:
+    if not ids and not grant.step_decides:
         return grant
     return grant._replace(gpus=tuple(int(each) for each in ids if each.isdecimal()))
 

@@ -10,6 +10,7 @@ from ensemble.batch import hostlist
 from ensemble.pilot.subprocesses import Subprocesses
 from ensemble.pilot.worker_connections import WorkerConnections
 from ensemble.session.directory import Session
+from ensemble.text import printable
 from launch_methods.base import LauncherCall
 
 # Enough to find two bad nodes among 10,000 by halving. An option that all nodes refuse uses it up in seconds.
@@ -17,11 +18,13 @@ _MOST_RELAUNCHES = 56
 _READ_EVERY_SECONDS = 0.5
 # srun's words for a node where the launch failed, and for one where the worker ended at once.
 _REFUSED = re.compile(r"launch for \S+ failed on node ([^\s:]+)|srun: error: (\S+): tasks? \S+: Exited with")
+_ERROR = re.compile(r"^.*\berror\b.*$", re.IGNORECASE | re.MULTILINE)
 
 
 class _Launch(NamedTuple):
     title: str
     nodes: Sequence[str]
+    number: int
 
 
 class WorkerLaunches:
@@ -36,15 +39,17 @@ class WorkerLaunches:
         connections: WorkerConnections,
         subprocesses: Subprocesses,
         call_for: Callable[[Sequence[str]], LauncherCall | None],
+        adapt: Callable[[str], bool],
     ) -> None:
+        """`adapt` gets the launcher's complaint about a call that has failed, and says if `call_for` has changed."""
+        self.complaint = ""
+        """The first error in the log since the launches began."""
         self.first_failure = ""
         """Which launch has ended first, and how."""
-        self._session, self._connections, self._subprocesses, self._call_for = (
-            session,
-            connections,
-            subprocesses,
-            call_for,
-        )
+        self._session, self._connections, self._subprocesses = session, connections, subprocesses
+        self._call_for, self._adapt = call_for, adapt
+        self._outdated = 0
+        """The launches up to this number were made before `adapt` changed the call."""
         self._running: list[_Launch] = []
         self._started = 0
         self._relaunches_left = _MOST_RELAUNCHES
@@ -62,7 +67,7 @@ class WorkerLaunches:
                 else f"launch {self._started} of the workers"
             )
             self._subprocesses.start(title, call, self._session.shared, may_end=True)
-            self._running.append(_Launch(title, nodes))
+            self._running.append(_Launch(title, nodes, self._started))
 
     def are_settled(self) -> bool:
         """Repeats what has failed. Returns whether every node has a worker, or is known to get none."""
@@ -76,7 +81,7 @@ class WorkerLaunches:
         for launch in [launch for launch in self._running if launch.title in ended]:
             self.first_failure = self.first_failure or ended[launch.title]
             self._running.remove(launch)
-            self._repeat(launch.nodes)
+            self._repeat(launch)
         return all(
             node in self._connections.probes or node in self._refused
             for launch in self._running
@@ -87,12 +92,20 @@ class WorkerLaunches:
         self._next_read = time.monotonic() + _READ_EVERY_SECONDS
         with contextlib.suppress(OSError), self._session.log.open("rb") as log:
             log.seek(self._log_start)
-            for failed, ended in _REFUSED.findall(log.read().decode(errors="replace")):
+            text = log.read().decode(errors="replace")
+            self.complaint = printable(found[0]) if (found := _ERROR.search(text)) else ""
+            for failed, ended in _REFUSED.findall(text):
                 self._refused.update(hostlist.expand(failed or ended))
 
-    def _repeat(self, nodes: Sequence[str]) -> None:
+    def _repeat(self, launch: _Launch) -> None:
+        nodes = launch.nodes
         for node in nodes:
             self._connections.expect_again(node)
+        if not self._outdated and self._adapt(self.complaint):
+            self._outdated = self._started
+        if launch.number <= self._outdated:
+            self.start(nodes)
+            return
         others = [node for node in nodes if node not in self._refused]
         half = len(nodes) // 2
         parts: list[Sequence[str]] = [others] if len(others) < len(nodes) else [nodes[:half], nodes[half:]]

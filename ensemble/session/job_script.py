@@ -1,7 +1,9 @@
 """Writes the text of the batch script: the system's directives, the user's `setup` lines, and the pilot's command."""
 
 import os
+import re
 import shlex
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -9,13 +11,15 @@ from ensemble.batch.registry import SYSTEMS
 from ensemble.model.job import MIRROR_VARIABLES, JobRequest
 from ensemble.session import snapshot
 from ensemble.session.directory import Epoch, Session
-from launch_methods import options
+from launch_methods import interception
 
+# A profile or `setup` may have set these. Exported, they would reach every script of a task.
+_RESET = "set +aeuC; export -n SHELLOPTS BASHOPTS"
+_ACTIVATES = re.compile(r"\b(conda|mamba|micromamba) +(?:de)?activate\b")
 # Not by the trap alone, since `setup` may set one of its own.
 _ENDING = """\
-_ens_end() { _ens_line=; echo "$1" >|"$_ens_exit"; exit "$1"; }
-_ens_left() { [[ -z ${_ens_line-} ]] || echo "this setup line ended the job's script: $_ens_line"; _ens_end "$1"; }
-trap '_ens_left $?' EXIT"""
+_ens_end() { echo "$1" >|"$_ens_exit"; exit "$1"; }
+trap '_ens_end $?' EXIT"""
 _MODULE = (
     "# This is no login shell, and only some systems hand on the submitter's `module` function.",
     'for _ens_init in "${MODULESHOME:-/dev/null}/init/bash" /etc/profile.d/{z00_lmod,lmod,modules}.sh; do',
@@ -34,21 +38,14 @@ def render(request: JobRequest, session: Session, epoch: Epoch, origin: str) -> 
         f"exec >>{_quote(str(session.log))} 2>&1",
         "# The client learns of the end from this file, long before the batch system would tell it.",
         f"_ens_exit={_quote(str(epoch.exit_file))}",
-        options.RESET,
+        _RESET,
         _ENDING,
         "",
         *system.preamble,
         *_MODULE,
     ]
     if request.setup:
-        lines += [
-            "",
-            '_ens_setup() { echo "this setup line failed with status $1: $_ens_line"; _ens_end 1; }',
-            f"cd -- {_quote(origin)} 2>/dev/null",
-            *(f'_ens_line={_quote(text)}; eval "$_ens_line" || _ens_setup $?' for text in request.setup),
-            "_ens_line=",
-            options.RESET,
-        ]
+        lines += ["", *_setup(request.setup, epoch, origin)]
     lines += [
         "",
         "# A profile may have set these again, and tasks must not see their passwords.",
@@ -60,6 +57,20 @@ def render(request: JobRequest, session: Session, epoch: Epoch, origin: str) -> 
         "_ens_end $?",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _setup(texts: Sequence[str], epoch: Epoch, origin: str) -> list[str]:
+    """Returns the lines that run the user's `setup`. A file names the one under way, in case it never returns."""
+    lines = [
+        f'_ens_begin() {{ _ens_line=$1; printf %s "$1" >|{_quote(str(epoch.setup_file))}; }}',
+        '_ens_setup() { echo "this setup line failed with status $1: $_ens_line"; _ens_begin ""; _ens_end 1; }',
+        *([interception.LOAD_HOOK] if any(map(_ACTIVATES.search, texts)) else []),
+        f"cd -- {_quote(origin)} 2>/dev/null",
+    ]
+    for text in texts:
+        lines += (f"_ens_load_hook {program}" for program in dict.fromkeys(_ACTIVATES.findall(text)))
+        lines.append(f'_ens_begin {_quote(text)}; eval "$_ens_line" || _ens_setup $?')
+    return [*lines, '_ens_begin ""', _RESET]
 
 
 def _quote(text: str) -> str:

@@ -69,7 +69,8 @@ def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: Job
         return Cause("pilot", "the client ended while it was submitting the job")
     code = epoch.exit_status()
     file, log = _log_tail(session)
-    if status == FORGOTTEN and code is None and not (state.started or log):
+    unfinished = [] if state.started else last_lines(epoch.setup_file, 3)
+    if status == FORGOTTEN and code is None and not (state.started or log or unfinished):
         # A script that starts leaves its exit status, so this one most likely never did.
         return Cause(
             "canceled",
@@ -79,9 +80,11 @@ def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: Job
     details = ", ".join(filter(None, [f"exit status {code}" if code else "", status.words]))
     message = "the pilot died" if state.started else "the pilot could not start"
     message += f" ({details})" if details else ""
+    if unfinished:
+        message += f", since the job's script ended in this setup line: {'; '.join(unfinished)}"
     if log:
         message += f". The end of {file}:" + "".join(f"\n    {line}" for line in log)
-    else:
+    elif not unfinished:
         message += f" and left no word in {session.log}. Check that the compute nodes can write there."
     return Cause("node_lost" if ending else "pilot", message)
 

@@ -1,6 +1,7 @@
 """Fits a job to what its Slurm cluster says of itself: the nodes that suit the tasks, and the memory limit."""
 
-from collections.abc import Callable, Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -56,6 +57,11 @@ def choose(
         return bool(node.gpus), sum(fits(shape, node) for shape in shapes)
 
     kinds = partition.nodes
+    if needs_gpus and partition.others_with_gpus and not any(kind.gpus for kind in kinds):
+        raise Refused(
+            f"queue: tasks need GPUs, and the partition '{partition.name}' has none. "
+            f"Set `queue` to one that has: {', '.join(partition.others_with_gpus)}."
+        )
     merits = {kind: merit(kind) if len(kinds) > 1 else (True, 0) for kind in kinds}
     kind = max(kinds, key=lambda kind: (merits[kind], len(kinds[kind])))
     if smt and smt > kind.threads_per_core:
@@ -86,6 +92,32 @@ def with_users_gpus(node: Topology, users_options: Sequence[str], types: Sequenc
     for name, number in wanted:
         kept += [each for each in devices if name == "gpu" or not types or types[each] == name][:number]
     return node.with_gpus([gpu.id for gpu in node.gpus if gpu.device in kept])
+
+
+def check_gpu_nodes(choice: Choice, number: int) -> None:
+    """Refuses a job of `number` nodes that asks for GPUs on each, if the partition has too few such nodes."""
+    each = len(choice.node.gpus)
+    enough = sum(len(names) for kind, names in choice.partition.nodes.items() if kind.gpus >= each)
+    if enough < number and any(directive.startswith("--gres") for directive in choice.directives):
+        raise Refused(
+            f"the job needs {number} nodes with {count(each, 'GPU')} each, and the partition "
+            f"'{choice.partition.name}' has {enough}. Ask for fewer nodes, or for fewer GPUs with --gres in "
+            "`batch_options`."
+        )
+
+
+def needs_cpu_request(replacements: Mapping[str, str | None], options: Sequence[str]) -> bool:
+    """Whether a job would get one CPU of each node: it is not exclusive, and nothing says how many it wants."""
+    sizes = r"(?:^|\s)(--exclusive(\s|$)|--ntasks|--cpus-per|--mincpus|-[nc])"
+    stated = [replacements.get("--exclusive", "--exclusive") or "", *options]
+    return not any(re.search(sizes, option) for option in stated)
+
+
+def within_cpu_limit(node: Topology, most_cpus: int | None) -> Topology:
+    """Returns the node with no more cores than a partition's MaxCPUsPerNode allows."""
+    if not most_cpus or most_cpus >= len(node.usable_cpus):
+        return node
+    return replace(node, cores=node.usable_cores[: max(1, most_cpus // node.threads_per_core)], reserved=())
 
 
 def memory(

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from ensemble import paths
 from ensemble.batch import local, slurm, slurm_text
 from ensemble.batch.base import BatchError
+from ensemble.batch.environment import outer_rank
 from ensemble.batch.registry import SYSTEMS
 from ensemble.batch.slurm_cluster import Partition, SlurmCluster
 from ensemble.client import files
@@ -265,6 +266,11 @@ class _Resolver:
         return "submitted", self._nodes_to_ask_for()
 
     def _nodes_of_the_current_job(self, job: str) -> Mapping[str, Topology]:
+        if rank := outer_rank():
+            raise Refused(
+                f"this process is rank {rank} of a launch in job {job}, and each rank would run all tasks on the "
+                "same cores and GPUs. Only rank 0 goes on. Start the run without srun or mpirun, or with `-n 1`."
+            )
         allocation = self.system.allocation(self.machine.batch.launch_node)
         if self.wanted.nodes not in (None, len(allocation.nodes)):
             size = count(len(allocation.nodes), "node")
@@ -277,10 +283,20 @@ class _Resolver:
                 f"Job {job} is one part of a heterogeneous job, and tasks run only on that part's "
                 f"{count(len(allocation.nodes), 'node')}. To use all nodes, ask for them in one part."
             )
-        return {
+        granted = {
             name: nodes.granted(self.topology, grant, None, self.smt)
             for name, grant in allocation.nodes.items()
         }
+        node = next(iter(granted.values()))
+        if self._needs_gpus() and len(node.usable_cores) < len(node.gpus) and not self.share_cores:
+            self.warnings.append(
+                f"Job {job} has {count(len(node.usable_cores), 'core')} for {len(node.gpus)} GPUs on a node. Each "
+                "rank takes a core, so some GPUs may stay idle. Give the job more cores, or set `share_cores: true`."
+            )
+        return granted
+
+    def _needs_gpus(self) -> bool:
+        return bool(self.wanted.gpus) or any(rank.gpus for shape in self.first_of for rank in shape.groups)
 
     def _nodes_to_ask_for(self) -> Mapping[str, Topology]:
         machine, wanted = self.machine, self.wanted
@@ -338,13 +354,18 @@ class _Resolver:
         queue = choose_queue(machine, self.wanted.queue, number, minutes).directives
         # A machine file that replaces `--mem` has the last word; and one cluster says nothing of another.
         is_asked = "--mem" not in machine.batch.replace_options and (self.here or choice is not None)
-        memory = cluster.memory(site if is_asked else None, _partition([*queue, *options]), node, options)
+        partition = _partition([*queue, *options])
+        if cluster.needs_cpu_request(machine.batch.replace_options, options):
+            node = cluster.within_cpu_limit(node, site.cpu_limit(partition) if self.here or choice else None)
+            directives.append(f"--ntasks-per-node={len(node.usable_cpus)}")
+        memory = cluster.memory(site if is_asked else None, partition, node, options)
         node = cluster.limited(node, memory)
         number = self._node_count(node)
         if memory and memory.directive:
             directives.append(memory.directive)
         if choice:
             self._check_partition(choice.partition, number, minutes)
+            cluster.check_gpu_nodes(choice, number)
             if choice.needs_its_memory and not memory:
                 directives.append(cluster.large_nodes(site, choice, number))
         return node, number, directives
@@ -360,9 +381,8 @@ class _Resolver:
             return (fit.fewest_nodes(shape, node, rules) or inf) <= (wanted.nodes or _MOST_NODES)
 
         queue = _partition(self.users_options, wanted.queue or machine.batch.queue)
-        needs_gpus = bool(wanted.gpus) or any(rank.gpus for shape in self.first_of for rank in shape.groups)
         return cluster.choose(
-            site.partition(queue), self.smt, needs_gpus, self.first_of, fits, self.users_options
+            site.partition(queue), self.smt, self._needs_gpus(), self.first_of, fits, self.users_options
         )
 
     def _check_partition(self, partition: Partition, number: int, minutes: int) -> None:

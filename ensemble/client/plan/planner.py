@@ -57,6 +57,8 @@ def make(request: target.RunRequest) -> Plan:
     session = Session(store.proposed(config.name, job_plan.scratch))
     epoch = session.epoch(1)
     site = Site(settings, job_plan.nodes, str(session.shared), config.origin, config.job.system)
+    if config.job.system == "slurm" and dict(settings.replace_options).get("--gres", "--gres"):
+        site = _with_step_gpus(site)
     service = str(epoch.directory / "service")
     if method.service(site, config.job.system, service):
         site = replace(site, service=service)
@@ -101,3 +103,12 @@ def _notes(plan: Plan, launcher_was_asked: bool) -> list[str]:
             "The commands are those of Open MPI 4. The pilot uses those of the mpirun that it finds."
         )
     return notes
+
+
+def _with_step_gpus(site: Site) -> Site:
+    """Returns the site as the pilot will find it, where Slurm gives each step the GPUs that it names."""
+    node = next(iter(site.nodes.values()))
+    if not (cards := {gpu.device for gpu in node.gpus}):
+        return site
+    gres = dict.fromkeys(site.nodes, (("gpu", len(cards)),))
+    return replace(site, gres=gres, step_lists_gpus=len(cards) == len(node.gpus))

@@ -52,7 +52,7 @@ def test_one_task_on_all_of_frontier_is_one_picture():
     document = on("ornl.frontier", [SOLVER | {"ranks": 8 * 9472, "cores_per_rank": 7}])
     text = plan(document).stdout
     assert "9,472 nodes for 30 min: up to 4,736 node-hours" in text
-    assert "node1, and 9,471 more like it:" in text and len(text.splitlines()) < 70
+    assert "node1, and 9,471 more like it:" in text and len(text.splitlines()) < 75
 
 
 def test_ten_thousand_tasks_stay_short():

@@ -58,6 +58,7 @@ def test_inside_the_users_job(bed, options, gpus, ranks):
     document = {"resource": "generic.slurm", "tasks": sweep(bed, ranks=ranks)}
     assert in_a_job(bed, ["-N2", *options.split()], document)[1] == 0, Path("job.out").read_text()
     assert gpus in (None, opened())
+    assert ("some GPUs may stay idle" in Path("job.out").read_text()) == ("=4 --gpus-per-task" in options)
 
 
 @pytest.mark.parametrize(

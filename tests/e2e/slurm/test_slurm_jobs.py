@@ -18,6 +18,7 @@ sed -i 's/^NodeName=node4 /&RealMemory=64000 MemSpecLimit=1000 /' slurm.conf
 cat >>slurm.conf <<END
 PartitionName=per_node Nodes=node[1-2] MaxMemPerNode=6000
 PartitionName=per_cpu Nodes=node[1-2] MaxMemPerCPU=300
+PartitionName=few_cpus Nodes=node[1-2] MaxCPUsPerNode=12
 END
 """
 
@@ -68,6 +69,15 @@ def test_a_job_asks_for_the_node_that_its_task_fits(limits, nodes):
     task = {"name": "large", "command": "uname -n", "mem_per_process": 40000}
     product.run({"resource": SLURM | {"nodes": nodes}, "tasks": [task]})
     assert product.output(product.tasks()["large"]) == "node4\n"
+
+
+@pytest.mark.parametrize(("queue", "cores"), [("batch", 8), ("few_cpus", 6)])
+def test_a_job_that_may_not_be_exclusive_asks_for_its_cores(limits, queue, cores):
+    machine = {"extends": "generic.slurm", "batch": {"replace_options": {"--exclusive": None}}}
+    resource = ONE_NODE | {"resource": product.write(machine, "site.yaml"), "queue": queue}
+    task = {"name": "all", "command": "true", "ranks": cores, "cores_per_rank": 1}
+    product.run({"resource": resource, "tasks": [task]})
+    assert f"--ntasks-per-node={2 * cores}" in header()
 
 
 def test_a_job_that_can_never_start_says_so(limits):

@@ -57,6 +57,32 @@ def test_each_task_of_a_sweep_opens_its_own_gpu(bed, how):
     assert opened() == {0, 1, 2, 3}
 
 
+def test_a_job_of_nodes_with_and_without_gpus_has_workers_on_all(bed):
+    across = {"command": "true", "ranks": 4, "ranks_per_node": 1}
+    done = product.run({"resource": SLURM | {"queue": "preempt", "nodes": 4}, "tasks": [across]})
+    assert "Left out" not in done.stderr
+    # Slurm 22.05 gives no step of such a job a GPU that the job has not asked for.
+    document = {
+        "resource": {"resource": "generic.slurm", "mpi": "pmix"},
+        "tasks": [across, *sweep(bed, 2, 0)],
+    }
+    status = in_a_job(bed, ["-p", "preempt", "-N4", "--exclusive"], document)[1]
+    assert product.inspect()["tasks"][0]["state"] == "DONE"
+    assert status == 0 or "Invalid generic resource" in Path("job.out").read_text()
+
+
+@pytest.mark.parametrize(
+    ("resource", "words"),
+    [
+        ({}, "Set `queue` to one that has: gpu, preempt"),
+        ({"queue": "preempt", "nodes": 3}, "'preempt' has 2"),
+    ],
+)
+def test_a_partition_with_too_few_gpus_is_named(bed, resource, words):
+    tasks = [{"command": "true", "gpus_per_rank": 1}]
+    assert words in product.run({"resource": SLURM | resource, "tasks": tasks}, status=2).stderr
+
+
 def test_a_task_past_the_jobs_memory_fails_alone(bed):
     if not testbed.has_cgroups():
         pytest.skip("needs cgroup v1, which this kernel does not offer")

@@ -41,10 +41,35 @@ def test_exported_shell_options_and_what_setup_does_to_its_shell_change_nothing(
     assert next(Path("sessions").glob("*/epochs/1/exit")).read_text() == "0\n"
 
 
-def test_a_setup_line_that_ends_the_script_is_named(slurm):
+@pytest.mark.parametrize("line", ["source ./env.sh", "exec bash --norc"])
+def test_a_setup_line_that_ends_the_script_is_named(slurm, line):
     product.write("exit 0\n", "env.sh")
-    done = product.run({"resource": SLURM | {"setup": ["source ./env.sh"]}, "tasks": [ACROSS]}, status=1)
-    assert "this setup line ended the job's script: source ./env.sh" in done.stdout
+    done = product.run({"resource": SLURM | {"setup": [line]}, "tasks": [ACROSS]}, status=1)
+    assert f"the job's script ended in this setup line: {line}" in done.stdout
+
+
+def test_setup_can_activate_an_environment_without_the_shell_hook(slurm, tmp_path):
+    need("micromamba")
+    (tmp_path / "env/conda-meta").mkdir(parents=True)
+    resource = SLURM | {"setup": [f"micromamba activate {tmp_path}/env"]}
+    product.run({"resource": resource, "tasks": [{"name": "where", "command": "echo $CONDA_PREFIX"}]})
+    assert product.output(product.tasks()["where"]) == f"{tmp_path}/env\n"
+
+
+def test_of_several_ranks_that_start_the_client_only_the_first_runs(slurm):
+    task = {"command": f"echo ran >>{Path.cwd()}/runs"}
+    document = product.write({"resource": "generic.slurm", "tasks": [task]})
+    command = f"srun {shlex.join(product.COMMAND)} run {document}; echo $? >status"
+    slurm.output("sbatch", "-N1", "-n2", "-c2", "-o", "job.out", "--wrap", command)
+    product.wait_for_file("status")
+    assert Path("runs").read_text() == "ran\n"
+    assert "rank 1 of a launch" in Path("job.out").read_text()
+
+
+def test_a_run_in_the_shell_of_salloc_uses_that_allocation(slurm):
+    document = product.write({"resource": {"resource": "generic.slurm", "mpi": "pmix"}, "tasks": [ACROSS]})
+    slurm.output("salloc", "-w", "node[2-3]", "-N2", *product.COMMAND, "run", document)
+    assert sorted(product.output(product.tasks()["across"]).split()) == ["node2", "node3"]
 
 
 def test_a_python_that_needs_its_module_starts_after_setup_has_unloaded_it(slurm, monkeypatch, tmp_path):

@@ -8,7 +8,7 @@ from ensemble.batch import slurm_grants, slurm_text
 def grant(request, granted, configured="gpu:4", shared="OK"):
     kind = slurm_text.node_kind("2", "4", "2", "16000", configured)
     job = f"NodeList=n1\n OverSubscribe={shared}\n   Nodes=n1 CPU_IDs=0-3 Mem=900 {granted}\n {request}\n"
-    found = slurm_grants.grants(job, {"n1": kind})["n1"]
+    found = slurm_grants.grants(job, {"n1": kind}, lambda: True)["n1"]
     return found.gpus, dict(found.gres)
 
 
