@@ -1,7 +1,8 @@
 """Handles the random generators in a call. A copy of one gives every call the same numbers.
 
 So a library's default generator travels by name, and each process draws from its own. Any other generator is the
-script's, whose state may be meant: it is copied, with a warning if one goes to several calls.
+script's, whose state may be meant: it is copied, with a warning if one goes to several calls. The same
+warning is given for NumPy's `SeedSequence`, and for a generator that a module beside the script seeds.
 """
 
 import os
@@ -10,10 +11,12 @@ import random
 import re
 import sys
 import threading
-from functools import lru_cache
-from types import ModuleType
+from collections import Counter
+from functools import cache, lru_cache
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from ensemble.client.python.module_generators import ModuleGlobal, seeded_globals
 from ensemble.model.task import PythonCall
 
 # Known by name, since no library is imported for this, and their generators have no common base.
@@ -42,6 +45,7 @@ class Generators:
 
     def packed(self, text: str, copies: list[object]) -> None:
         """Notes the generators that have been copied into the packed value `text`."""
+        copies = _without_harmless_seeds(copies)
         with self._lock:
             _remember(self._copies, text, copies)
 
@@ -70,18 +74,28 @@ class Generators:
     def _warn(self, generator: object, receivers: str) -> None:
         if not self._has_warned:
             self._has_warned = True
-            print(
-                f"warning: A random generator of the script (a {type(generator).__name__}) is copied to "
-                f"{receivers}. The copies all draw the same numbers. {_REMEDY}",
-                file=sys.stderr,
-            )
+            if isinstance(generator, ModuleGlobal):
+                problem = (
+                    f"The random generator {generator.module}.{generator.name} is used by {receivers}. Each process "
+                    f"imports {generator.module} and seeds it alike, so the processes all draw the same numbers."
+                )
+            else:
+                problem = (
+                    f"A random generator of the script (a {type(generator).__name__}) is copied to "
+                    f"{receivers}. The copies all draw the same numbers."
+                )
+            print(f"warning: {problem} {_REMEDY}", file=sys.stderr)
 
 
 def reduce(value: object, copies: list[object]) -> Any:
     """Pickles a library's default generator by name, as a pickler's `reducer_override`.
 
-    A generator that is left to be copied is added to `copies`.
+    A generator that is left to be copied is added to `copies`, and so is one that each process makes again.
     """
+    if type(value) is FunctionType:
+        copies += _in_own_modules(value.__code__, value.__globals__.get("__name__", ""))
+    elif _is_seed_sequence(value):
+        copies.append(value)
     if not _is_generator(value):
         return NotImplemented
     if type(value) is random.SystemRandom:
@@ -91,6 +105,39 @@ def reduce(value: object, copies: list[object]) -> Any:
         return pkgutil.resolve_name, (":".join(name),)
     copies.append(value)
     return NotImplemented
+
+
+def _is_seed_sequence(value: object) -> bool:
+    kind = getattr(sys.modules.get("numpy.random"), "SeedSequence", None)
+    return kind is not None and issubclass(type(value), kind)
+
+
+def _without_harmless_seeds(copies: list[Any]) -> list[object]:
+    """Leaves out the seed sequences that are part of a generator, or travel with others from the same `spawn`.
+
+    Calls pick their own from the latter, as in `default_rng(children[i])`.
+    """
+    seeds = [each for each in copies if _is_seed_sequence(each)]
+    if not seeds:
+        return copies
+    harmless = {id(getattr(each, "_seed_seq", None)) for each in copies}
+    parents = {id(each): (str(each.entropy), each.spawn_key[:-1]) for each in seeds if each.spawn_key}
+    children = Counter(parents.values())
+    harmless.update(seed for seed, parent in parents.items() if children[parent] > 1)
+    return [each for each in copies if id(each) not in harmless]
+
+
+@lru_cache(maxsize=4096)
+def _in_own_modules(code: CodeType, module: str) -> tuple[ModuleGlobal, ...]:
+    """Returns the generators with a fixed seed that a function uses in the modules beside the script."""
+    found = seeded_globals(code, module, lambda name: name in sys.modules and not _is_library(name))
+    return tuple(_one_object(each) for each in found if _is_generator(each.value()))
+
+
+@cache
+def _one_object(variable: ModuleGlobal) -> ModuleGlobal:
+    """Returns the same object for equal names, since `Generators` tells generators apart by their `id`."""
+    return variable
 
 
 def _is_generator(value: object) -> bool:

@@ -106,3 +106,62 @@ def test_any_library_in_a_pipeline_and_a_module_beside_the_script(monkeypatch, t
     before, _, after = done.stderr.partition("adding")
     assert (before.count(WARNING), after.count(WARNING)) == (0, 1)
     assert "default_rng(seed)" in after
+
+
+def test_a_seed_sequence_in_several_calls_gives_one_warning(pool, warnings):
+    seeds = np.random.SeedSequence(1)
+    drawn = pool.map(lambda _: np.random.default_rng(seeds.spawn(1)[0]).random(), range(100))
+    assert (len(set(drawn)), warnings()) == (1, 1)
+
+
+def test_a_spawned_seed_for_each_call_gives_no_warning(pool, warnings):
+    seeds = np.random.SeedSequence(1)
+    children = seeds.spawn(50)
+    given = list(pool.map(lambda seed: np.random.default_rng(seed).random(), children))
+    picked = list(pool.map(lambda i: np.random.default_rng(children[i]).random(), range(50)))
+    assert given == picked and len(set(given)) == 50
+    advanced = [np.random.PCG64(seeds).advance(1000 * i) for i in range(5)]
+    assert len(set(pool.map(lambda bits: bits.random_raw(), advanced))) == 5
+    assert warnings() == 0
+
+
+HELPER = """
+import os, random
+import numpy as np
+
+SEED = 42
+rng = np.random.default_rng(SEED)
+unseeded, by_process, reseeded = np.random.default_rng(), random.Random(os.getpid()), random.Random(1)
+replaced = random.Random(1)
+
+def draw(i):
+    return rng.random()
+
+def harmless(i):
+    global replaced
+    replaced = random.Random(i)
+    return unseeded.random() + by_process.random() + replaced.random() + SEED
+
+def reseeding(i):
+    reseeded.seed(i)
+    return reseeded.random()
+"""
+
+
+@pytest.mark.parametrize("function", ["helper.draw", "lambda i: [helper.draw(i) for _ in 'ab']"])
+def test_a_generator_that_a_module_beside_the_script_seeds(function):
+    Path("helper.py").write_text(HELPER)
+    done = product.script(f"""
+        import sys
+        import helper
+        from ensemble import Executor
+
+        with Executor() as pool:
+            list(pool.map(helper.harmless, range(5)))
+            list(pool.map(helper.reseeding, range(5)))
+            print("drawing", file=sys.stderr)
+            list(pool.map({function}, range(20)))
+    """)
+    before, _, after = done.stderr.partition("drawing")
+    assert (before.count(WARNING), after.count(WARNING)) == (0, 1)
+    assert "helper.rng is used by several calls" in after
