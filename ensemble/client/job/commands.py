@@ -1,4 +1,4 @@
-"""Reads a task's command for what it does other than it seems to: in several ranks, or behind a prefix."""
+"""Reads a task's command for what it does other than it seems to, as in several ranks or behind a prefix."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from ensemble.model.task import TaskSpec
 from ensemble.workflow.yaml.shellscan import ShellCommand, outline
-from launch_methods.recipe import ForRank, Program, Recipe
+from launch_methods.recipe import ForRank, Program, Recipe, texts_of
 from launch_methods.shell import argument, export
 
 _OF_THE_RANK = (
@@ -30,6 +30,10 @@ _IS_COMPOUND = re.compile(r"[;&|\n(`]")
 _UTILITIES = frozenset(
     {"basename", "cat", "date", "dirname", "echo", "hostname", "printf", "pwd", "realpath", "seq"}
 )
+
+_WAIT = re.compile(r"\bwait\b")
+# These close a construct or end at once, so they give a background process no time.
+_NO_WORK = frozenset({"done", "fi", "esac", "}", "disown", "echo", "printf", "exit"})
 
 
 def file_of_all_ranks(task: TaskSpec) -> str | None:
@@ -59,6 +63,48 @@ def outside_the_prefix(task: TaskSpec) -> str | None:
         return None
     texts = filter(_IS_COMPOUND.search, map(_text, task.recipe.programs))
     return next(filter(None, map(_later_command, texts)), None)
+
+
+def lost_arguments(task: TaskSpec) -> str | None:
+    """Returns the last line of a command that ends in a comment or a here-document, if arguments follow it."""
+    for program in task.recipe.programs:
+        text = program.executable.strip()
+        if program.arguments and ("#" in text or "<<" in text) and _ends_in_prose(text):
+            return text.rpartition("\n")[2]
+    return None
+
+
+def left_in_the_background(task: TaskSpec) -> str | None:
+    """Returns the line that puts the last part of a command in the background, if nothing waits for that."""
+    recipe = task.recipe
+    for program in recipe.programs:
+        if "&" in program.executable and (line := _last_in_the_background(_text(program))):
+            return None if any(map(_WAIT.search, texts_of((*recipe.pre_exec, *recipe.post_exec)))) else line
+    return None
+
+
+@lru_cache(maxsize=256)
+def _ends_in_prose(text: str) -> bool:
+    text += " argument"
+    return any(end == len(text) for _, end in outline(text).prose)
+
+
+@lru_cache(maxsize=256)
+def _last_in_the_background(text: str) -> str | None:
+    found = outline(text)
+
+    def is_last(at: int) -> bool:
+        # A substitution lasts until all that it has started have closed their output.
+        return not any(begin <= at < end for begin, end in found.substitutions) and all(
+            call[0].text in _NO_WORK for start, call, _ in found.commands if call and start > at
+        )
+
+    if any(call and call[0].text == "trap" for _, call, _ in found.commands) and _WAIT.search(text):
+        return None
+    if found.ampersands and is_last(at := found.ampersands[-1]):
+        return text[: at + 1].rpartition("\n")[2].strip()
+    inner = (_last_in_the_background(code) for start, code in found.code if is_last(start))
+    return next(filter(None, inner), None)
 
 
 def _text(program: Program) -> str:

@@ -30,7 +30,7 @@ def warnings(pipelines: Sequence[PipelineSpec], origin: Path) -> list[str]:
 
 def of_commands(pipelines: Sequence[PipelineSpec], given: set[object]) -> Iterator[str]:
     """Yields the warnings about commands, but for the kinds in `given`, to which this adds."""
-    for check in (_own_launchers, _common_files, _partial_prefixes):
+    for check in (_own_launchers, _common_files, _partial_prefixes, _lost_arguments, _background_commands):
         if check in given:
             continue
         for warning in check(pipelines):
@@ -125,6 +125,22 @@ def _partial_prefixes(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
             f"{tasks} runs `{command}` outside its `prefix`, which goes only before the first program of a command. "
             "To run all of it inside, write the command as bash -c '...', or put it in a script. What is meant "
             "to run outside belongs in `pre_exec` or `post_exec`."
+        )
+
+
+def _lost_arguments(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
+    for tasks, line in _findings(pipelines, commands.lost_arguments):
+        yield (
+            f"{tasks} loses its `arguments`: they are put after `{line}`, where they become part of a comment or a "
+            "here-document. Remove the comment, or write the arguments in the command."
+        )
+
+
+def _background_commands(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
+    for tasks, line in _findings(pipelines, commands.left_in_the_background):
+        yield (
+            f"{tasks} leaves `{line}` in the background, so the task is DONE at once, and that process is ended "
+            "with it. Drop the `&`, or end the command with `wait`."
         )
 
 

@@ -60,6 +60,10 @@ class Outline:
     """As in `${name%pattern}`."""
     code: list[tuple[int, str]] = field(default_factory=list)
     """What a second shell reads: where it starts, and the text without its outer quotes."""
+    prose: list[Extent] = field(default_factory=list)
+    """Comments, and the bodies of here-documents."""
+    ampersands: list[int] = field(default_factory=list)
+    """Where each `&` stands that puts something in the background."""
 
 
 class _Unreadable(Exception):
@@ -181,6 +185,8 @@ class _Scanner:
                     if not closed:
                         raise _Unreadable
                     return
+                if mark == "&" and self._text[start - 1] != ";":  # `;&` ends a branch of a `case`.
+                    self.outline.ampersands.append(start)
                 if mark == "\n":
                     self._read_here_documents()
                 if mark in ("|", "|&"):
@@ -216,8 +222,9 @@ class _Scanner:
         while self._take(" ") or self._take("\t") or self._take("\\\n"):
             pass
         if self._take("#"):
-            newline = self._text.find("\n", self._at, self._end)
+            start, newline = self._at - 1, self._text.find("\n", self._at, self._end)
             self._plain_text(self._end if newline < 0 else newline, "bare")
+            self.outline.prose.append((start, self._at))
         return self._at < self._end
 
     def _test(self) -> None:
@@ -261,6 +268,7 @@ class _Scanner:
             pattern = re.compile(rf"((?:{line})*?){tabs}{re.escape(document.delimiter)}(?=\n|\Z)")
             found = pattern.match(self._text, self._at, self._end)
             start, end = document.body = found.span(1) if found else (self._at, self._end)
+            self.outline.prose.append(document.body)
             if document.quoted:
                 self._plain_text(end, "quoted_here")
             else:

@@ -1,4 +1,4 @@
-"""Commands that do other than they seem to, in several ranks or behind a prefix, get a warning before the queue."""
+"""Commands that do other than they seem to get a warning before the queue."""
 
 from pathlib import Path
 
@@ -117,6 +117,73 @@ def test_a_part_outside_the_prefix(fields):
 )
 def test_a_command_that_is_all_inside(fields):
     assert warnings(fields, prefix="box") == []
+
+
+@pytest.mark.parametrize("command", ["solve # note", "prep\nsolve\n# note\n", "solve <<EOF\ninput\nEOF\n"])
+def test_arguments_that_are_lost(command):
+    (warning,) = warnings(command, arguments=["lost"])
+    assert "loses its `arguments`" in warning
+    assert warnings(command) == []
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["# note\nsolve", "solve '# a' b#c $# ${#d} \\#", "cat <<EOF >in\n# a\nEOF\nsolve", "solve <<< a"],
+)
+def test_arguments_that_arrive(command):
+    assert warnings(command, arguments=["kept"]) == []
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "nohup sim &",
+        "prep\nsim > log 2>&1 & # note\n",
+        "sim & disown",
+        "sim & echo $! > pid",
+        "(sim &)",
+        "a & wait; sim &",
+        "for i in 1 2; do sim $i & done",
+        "bash -c 'sim &'",
+    ],
+)
+def test_a_last_part_in_the_background(command):
+    (warning,) = warnings(command)
+    assert "&` in the background" in warning and "`wait`" in warning
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        "a & b & wait",
+        "for i in 1 2; do sim $i & done; wait",
+        "monitor & sim",
+        "a && b &> log 2>&1 |& c",
+        "sim '&' \\& $((1 & 2)) # &",
+        "echo $(sim &)",
+        "bash -c 'sim & wait'",
+        "trap wait EXIT; sim &",
+        {"command": "sim &", "post_exec": ["wait"]},
+        {"command": "sim", "arguments": ["&"]},
+    ],
+)
+def test_nothing_is_left_in_the_background(fields):
+    assert warnings(fields) == []
+
+
+def test_a_run_warns_of_lost_arguments_and_background_processes():
+    study = {"resource": {"resource": "local.localhost", "cpus": 2}}
+    study["tasks"] = [
+        {"name": "noted", "command": "echo RAN # note", "arguments": ["lost"]},
+        {"name": "left", "command": "nohup sh -c 'sleep 60; echo late' &"},
+        {"name": "awaited", "command": "sh -c 'sleep 0.1; echo late' & wait"},
+        {"name": "after", "command": "sh -c 'sleep 0.1; echo late' &", "post_exec": ["wait"]},
+        {"name": "lines", "command": "echo RAN", "pre_exec": ["false\ntrue"]},
+    ]
+    said = product.run(study).stderr
+    assert said.count("noted loses its `arguments`") == said.count("left leaves `nohup sh") == 1
+    outputs = {name: product.output(task).strip() for name, task in product.tasks().items()}
+    assert outputs == {"noted": "RAN", "left": "", "awaited": "late", "after": "late", "lines": "RAN"}
 
 
 def test_a_run_warns_once_of_each_and_the_remedies_work():
