@@ -6,22 +6,23 @@ import re
 import shutil
 import time
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from math import ceil, inf
+from math import ceil
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from ensemble import paths
-from ensemble.batch import local, slurm, slurm_text
+from ensemble.batch import local
 from ensemble.batch.base import BatchError
 from ensemble.batch.environment import outer_rank
 from ensemble.batch.registry import SYSTEMS
-from ensemble.batch.slurm_cluster import Partition, SlurmCluster
+from ensemble.batch.slurm_cluster import SlurmCluster
 from ensemble.client import files
-from ensemble.client.job import cluster, durations, fit, localhost, pitfalls
+from ensemble.client.job import durations, fit, localhost, pitfalls
 from ensemble.client.job.admission import Admission, fit_beside
+from ensemble.client.job.slurm_request import SlurmRequest, cluster_for
 from ensemble.exceptions import Refused
 from ensemble.journal.records import FORMAT, PipelineAdded
 from ensemble.journal.state import SessionState, TaskState
@@ -260,7 +261,7 @@ class _Resolver:
             self.topology = machine.topology(self.smt, wanted.gpu_unit)
         job = self.system.current_job() if self.here and not wanted.new_job else None
         if self.system.name == "slurm" and machine.node is None and machine.network is None:
-            self._ask_for_the_network(SlurmCluster() if job else self._cluster())
+            self._ask_for_the_network(SlurmCluster() if job else cluster_for(self.users_options))
         if job:
             return "attached", self._nodes_of_the_current_job(job)
         return "submitted", self._nodes_to_ask_for()
@@ -304,7 +305,18 @@ class _Resolver:
             raise Refused(f"walltime: a job on {machine.name} needs one. Give it in minutes.")
         project = project_directives(machine, wanted.project)
         if self.system.name == "slurm":
-            node, number, of_the_cluster = self._slurm_nodes(wanted.walltime)
+            needs = SlurmRequest(
+                machine=machine,
+                wanted=wanted,
+                users_options=self.users_options,
+                shapes=self.first_of,
+                rules=self._rules(),
+                smt=self.smt,
+                needs_gpus=self._needs_gpus(),
+                count_nodes=self._node_count,
+            )
+            node, number, of_the_cluster = needs.nodes(self.topology, wanted.walltime, self.here)
+            self.warnings += needs.warnings
         else:
             assert self.topology is not None, "only Slurm describes nodes"
             node, number, of_the_cluster = self.topology, self._node_count(self.topology), []
@@ -327,73 +339,11 @@ class _Resolver:
         )
         return fit.alike(node, number)
 
-    def _cluster(self) -> SlurmCluster:
-        return SlurmCluster(next(iter(slurm.clusters_asked_for(self.users_options)), ""))
-
     def _ask_for_the_network(self, of_cluster: SlurmCluster) -> None:
         if of_cluster.has_slingshot():
             self.machine = self.machine.model_copy(update={"network": "slingshot"})
             self.settings = replace(self.settings, network="slingshot")
             self.limits = replace(self.limits, multi_node=self.machine.max_multi_node)
-
-    def _slurm_nodes(self, minutes: int) -> tuple[Topology, int, list[str]]:
-        """Returns a node as the job will have it, the number of nodes, and the directives that ask for such."""
-        machine, options, site = self.machine, self.users_options, self._cluster()
-        if ignored := slurm.Slurm().ignored_variables():
-            self.warnings.append(
-                f"The job does not get {', '.join(ignored)}, which would override its header. "
-                "Use the resource description and its `batch_options`."
-            )
-        choice = None
-        if self.topology is None:
-            choice = self._choose_nodes(site)
-            node, directives = choice.node, list(choice.directives)
-        else:
-            node, directives = cluster.with_users_gpus(self.topology, options), []
-        number = self._node_count(node)
-        queue = choose_queue(machine, self.wanted.queue, number, minutes).directives
-        # A machine file that replaces `--mem` has the last word; and one cluster says nothing of another.
-        is_asked = "--mem" not in machine.batch.replace_options and (self.here or choice is not None)
-        partition = _partition([*queue, *options])
-        if cluster.needs_cpu_request(machine.batch.replace_options, options):
-            node = cluster.within_cpu_limit(node, site.cpu_limit(partition) if self.here or choice else None)
-            directives.append(f"--ntasks-per-node={len(node.usable_cpus)}")
-        memory = cluster.memory(site if is_asked else None, partition, node, options)
-        node = cluster.limited(node, memory)
-        number = self._node_count(node)
-        if memory and memory.directive:
-            directives.append(memory.directive)
-        if choice:
-            self._check_partition(choice.partition, number, minutes)
-            cluster.check_gpu_nodes(choice, number)
-            if choice.needs_its_memory and not memory:
-                directives.append(cluster.large_nodes(site, choice, number))
-        return node, number, directives
-
-    def _choose_nodes(self, site: SlurmCluster) -> cluster.Choice:
-        machine, wanted, rules = self.machine, self.wanted, self._rules()
-        if not shutil.which("sinfo"):
-            raise Refused(
-                f"Slurm describes {machine.name}, and there is no `sinfo` here. Run this on the cluster."
-            )
-
-        def fits(shape: Shape, node: Topology) -> bool:
-            return (fit.fewest_nodes(shape, node, rules) or inf) <= (wanted.nodes or _MOST_NODES)
-
-        queue = _partition(self.users_options, wanted.queue or machine.batch.queue)
-        return cluster.choose(
-            site.partition(queue), self.smt, self._needs_gpus(), self.first_of, fits, self.users_options
-        )
-
-    def _check_partition(self, partition: Partition, number: int, minutes: int) -> None:
-        if number > partition.size:
-            has = count(partition.size, "node")
-            raise Refused(
-                f"the job needs {number} nodes, and the partition '{partition.name}' has {has}. Ask for less."
-            )
-        if partition.minutes and minutes > partition.minutes:
-            limit = f"the partition '{partition.name}' allows {partition.minutes} minutes"
-            self.warnings.append(f"The walltime is {minutes}, but {limit}; the job may never start.")
 
     def _node_count(self, node: Topology) -> int:
         """Returns how many such nodes the job needs: as asked for, or enough for its largest task and services."""
@@ -500,11 +450,6 @@ class _Resolver:
                 "./sessions. The compute nodes must be able to write to it; ENSEMBLE_SESSIONS moves it."
             )
         return None
-
-
-def _partition(options: Sequence[str], queue: str | None = None) -> str | None:
-    """Returns the Slurm partition that a job with these options and this `queue` goes to."""
-    return slurm_text.option(options, "--partition", "-p") or queue or os.environ.get("SBATCH_PARTITION")
 
 
 def _smt_from_environment() -> int | None:
