@@ -62,7 +62,7 @@ class SlurmRequest:
         else:
             node, directives = cluster.with_users_gpus(described, options), []
         queue = choose_queue(self.machine, self.wanted.queue, self.count_nodes(node), minutes)
-        partition = _partition([*queue.directives, *options])
+        partition = partition_for([*queue.directives, *options])
         may_ask = here or choice is not None
         if cluster.needs_cpu_request(replaced, options):
             node = cluster.within_cpu_limit(node, site.cpu_limit(partition) if may_ask else None)
@@ -99,7 +99,7 @@ class SlurmRequest:
             needed = fit.fewest_nodes(shape, node, self.rules)
             return needed is not None and needed <= (self.wanted.nodes or inf)
 
-        queue = _partition(self.users_options, self.wanted.queue or self.machine.batch.queue)
+        queue = partition_for(self.users_options, self.wanted.queue or self.machine.batch.queue)
         return cluster.choose(
             site.partition(queue), self.smt, self.needs_gpus, self.shapes, fits, self.users_options
         )
@@ -115,6 +115,6 @@ class SlurmRequest:
             self.warnings.append(f"The walltime is {minutes}, but {limit}; the job may never start.")
 
 
-def _partition(options: Sequence[str], queue: str | None = None) -> str | None:
+def partition_for(options: Sequence[str], queue: str | None = None) -> str | None:
     """Returns the Slurm partition that a job with these options and this `queue` goes to."""
     return slurm_text.option(options, "--partition", "-p") or queue or os.environ.get("SBATCH_PARTITION")

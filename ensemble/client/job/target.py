@@ -22,7 +22,7 @@ from ensemble.batch.slurm_cluster import SlurmCluster
 from ensemble.client import files
 from ensemble.client.job import durations, fit, localhost, pitfalls
 from ensemble.client.job.admission import Admission, fit_beside
-from ensemble.client.job.slurm_request import SlurmRequest, cluster_for
+from ensemble.client.job.slurm_request import SlurmRequest, cluster_for, partition_for
 from ensemble.exceptions import Refused
 from ensemble.journal.records import FORMAT, PipelineAdded
 from ensemble.journal.state import SessionState, TaskState
@@ -97,7 +97,7 @@ def machine_of(wanted: ResourceDescription, origin: Path, place: str) -> Machine
 def _for_the_queue(machine: Machine, wanted: ResourceDescription) -> Machine:
     """Leaves the nodes to Slurm where the file does not describe the queue, or that of the job that this is in."""
     options = [*machine.batch.extra_options, *wanted.batch_options]
-    asked = machine.for_queue(_partition(options, wanted.queue or machine.batch.queue))
+    asked = machine.for_queue(partition_for(options, wanted.queue or machine.batch.queue))
     if partition := os.environ.get("SLURM_JOB_PARTITION"):
         asked = asked.for_queue(partition)
     # Like generic.slurm, such a queue should need nothing but Slurm.
