@@ -44,6 +44,7 @@ for name in {loader_variables!r}:
     elif left is not None:
         os.environ.pop(name, None)
 if sys.argv[1] == "worker":
+    os.environ.pop({clients_libraries!r}, None)
     from ensemble.worker.main import main
 else:
     sys.path += {path!r}
@@ -65,7 +66,10 @@ def write(archive: Path) -> None:
     with zipfile.ZipFile(data := io.BytesIO(), "w", strict_timestamps=False) as output:
         # The client's search path is where the pilot finds msgspec and psutil.
         path = [str(paths.absolute(entry)) for entry in sys.path]
-        output.writestr("__main__.py", _MAIN.format(path=path, loader_variables=_LOADER_VARIABLES))
+        output.writestr(
+            "__main__.py",
+            _MAIN.format(path=path, loader_variables=_LOADER_VARIABLES, clients_libraries=_CLIENTS_LIBRARIES),
+        )
         for package in (ensemble, launch_methods, resource_configs):
             for name, file in _sources(package.__name__, Path(package.__path__[0])):
                 output.writestr(name, file.read_bytes())

@@ -13,6 +13,7 @@ from ensemble.model.task import PipelineSpec, TaskSpec, Transfer
 from ensemble.workflow import compat, staging
 from ensemble.workflow.description import RankGroup, TaskFields
 from ensemble.workflow.fields import Mixed, Verbatim, parts_of
+from ensemble.workflow.yaml.shellscan import ends_in_prose
 from launch_methods.recipe import ExecScope, ForRank, Program, Recipe, Word
 
 _RANK_VARIABLE = re.compile(
@@ -51,6 +52,8 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
     programs = tuple(_program(task, group) for group in groups)
     if not all(program.executable.strip() for program in programs):
         raise TaskProblem("executable", "there is no command to run. Give one.", EnTKMissingError)
+    if task.prefix and ends_in_prose(task.prefix.strip()):
+        raise TaskProblem("prefix", "it ends in a comment, which would take in the command too. Remove that.")
     shape = Shape(
         tuple(_ranks(task, group) for group in groups), task.ranks_per_node or 0, task.mpi, task.priority
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from ensemble.model.task import TaskSpec
-from ensemble.workflow.yaml.shellscan import ShellCommand, outline
+from ensemble.workflow.yaml.shellscan import ShellCommand, ends_in_prose, outline
 from launch_methods.recipe import ForRank, Program, Recipe, texts_of
 from launch_methods.shell import argument, export
 
@@ -69,7 +69,7 @@ def lost_arguments(task: TaskSpec) -> str | None:
     """Returns the last line of a command that ends in a comment or a here-document, if arguments follow it."""
     for program in task.recipe.programs:
         text = program.executable.strip()
-        if program.arguments and ("#" in text or "<<" in text) and _ends_in_prose(text):
+        if program.arguments and ("#" in text or "<<" in text) and ends_in_prose(text):
             return text.rpartition("\n")[2]
     return None
 
@@ -81,12 +81,6 @@ def left_in_the_background(task: TaskSpec) -> str | None:
         if "&" in program.executable and (line := _last_in_the_background(_text(program))):
             return None if any(map(_WAIT.search, texts_of((*recipe.pre_exec, *recipe.post_exec)))) else line
     return None
-
-
-@lru_cache(maxsize=256)
-def _ends_in_prose(text: str) -> bool:
-    text += " argument"
-    return any(end == len(text) for _, end in outline(text).prose)
 
 
 @lru_cache(maxsize=256)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from ensemble.workflow.yaml import shellrisks
@@ -123,6 +124,13 @@ def outline(text: str) -> Outline:
         if limit is shellrisks.SECOND_SHELL:
             scanner.outline.code.append((start, _QUOTES.sub(_unquoted, text[start:end].removeprefix("<<<"))))
     return scanner.outline
+
+
+@lru_cache(maxsize=256)
+def ends_in_prose(text: str) -> bool:
+    """Whether a word that is added to the text would become part of a comment or a here-document."""
+    text += " argument"
+    return any(end == len(text) for _, end in outline(text).prose)
 
 
 def _unquoted(found: re.Match[str]) -> str:

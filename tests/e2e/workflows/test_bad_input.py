@@ -100,3 +100,9 @@ def test_missing_things_are_named():
     assert_refused(product.ensemble("inspect", "last", status=2), "no session")
     product.run("tasks: [{name: solver, command: 'true'}]")
     assert "Did you mean 'solver'?" in product.ensemble("inspect", "last", "sovler", status=2).stderr
+
+
+def test_a_prefix_that_would_comment_out_the_command_is_refused():
+    done = product.run({"tasks": [{"prefix": "env A=1  # for the solver", "command": "touch ran"}]}, status=2)
+    assert "prefix: it ends in a comment" in done.stderr
+    product.run({"tasks": [{"prefix": "env 'A=a # b' B=c#d", "command": "true"}]})
