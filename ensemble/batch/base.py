@@ -41,9 +41,24 @@ class JobStatus(NamedTuple):
     """Its estimate of when the job will start."""
     ending: Ending | None = None
 
+    @property
+    def may_never_start(self) -> bool:
+        return self.phase == "queued" and MAY_NEVER_START in self.words
+
+
+MAY_NEVER_START = "may never start"
+"""What the words of a status say about a job that waits for a reason that does not pass by itself."""
 
 FORGOTTEN = JobStatus("ended", "no longer listed")
 """The status of a job that the batch system does not know any more, and so cannot say how it ended."""
+
+
+class DryRun(NamedTuple):
+    """The site's answer to a job that was only tried."""
+
+    verdict: Literal["taken", "refused", "unclear"]
+    """It is unclear if the command has not failed, and yet the system itself has not confirmed the job."""
+    words: str
 
 
 class NodeKind(NamedTuple):
@@ -133,8 +148,8 @@ class BatchSystem:
         """Queues the job. Raises `Refused`, with the system's own words, if there is none."""
         raise NotImplementedError
 
-    def dry_run(self, request: JobRequest, log: Path) -> str | None:
-        """Returns the site's words if it would refuse the job. Nothing is queued. Only with `has_dry_run`."""
+    def dry_run(self, request: JobRequest, log: Path) -> DryRun:
+        """Returns whether the site would take the job. Nothing is queued. Only with `has_dry_run`."""
         raise NotImplementedError
 
     def status(self, job: Job) -> JobStatus | None:

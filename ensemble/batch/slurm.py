@@ -14,9 +14,11 @@ from msgspec.structs import replace
 from ensemble.batch import hostlist, slurm_grants, slurm_text
 from ensemble.batch.base import (
     FORGOTTEN,
+    MAY_NEVER_START,
     Allocation,
     BatchError,
     BatchSystem,
+    DryRun,
     Ending,
     JobStatus,
     NodeKind,
@@ -123,10 +125,14 @@ class Slurm(BatchSystem):
                 return found
         raise self.refusal(reply, request, log)
 
-    def dry_run(self, request: JobRequest, log: Path) -> str | None:
+    def dry_run(self, request: JobRequest, log: Path) -> DryRun:
         script = "\n".join([*self.header(request, log), ":", ""])
         reply = self.ask(["sbatch", "--test-only"], stdin=script, variables=_overruled(request.directives))
-        return None if reply.status == 0 else reply.words
+        if reply.status != 0:
+            return DryRun("refused", reply.words)
+        # A wrapper may reject a job and still exit with 0.
+        is_confirmed = re.search(r"Job \d+ to start at", reply.text)
+        return DryRun("taken" if is_confirmed else "unclear", reply.words if reply.text.strip() else "")
 
     def status(self, job: Job) -> JobStatus | None:
         reply = self._squeue(job, "-j", job.id)
@@ -317,7 +323,7 @@ def _is_marked(row: list[str], marks: Sequence[str]) -> bool:
 
 def _why_it_waits(reason: str) -> str:
     remedy = next((text for sign, text in _NEVER_STARTS.items() if re.search(sign, reason)), None)
-    return f"{reason}, so it may never start: {remedy}" if remedy else "" if reason == "None" else reason
+    return f"{reason}, so it {MAY_NEVER_START}: {remedy}" if remedy else "" if reason == "None" else reason
 
 
 def _ended(state: str) -> JobStatus | None:

@@ -36,9 +36,13 @@ def failures(findings: Sequence[Finding]) -> int:
 
 
 def conclusion(findings: Sequence[Finding]) -> str:
-    warnings = sum(finding.verdict == "warn" for finding in findings)
-    start = f"{count(failures(findings), 'check')} failed" if failures(findings) else "No check failed"
-    return start + (f"; {count(warnings, 'warning')}." if warnings else ".")
+    subjects = [finding.subject for finding in findings if finding.verdict == "warn"]
+    warnings = count(len(subjects), "warning")
+    if failed := failures(findings):
+        return f"{count(failed, 'check')} failed" + (f"; {warnings}." if subjects else ".")
+    if subjects:
+        return f"{warnings} ({', '.join(dict.fromkeys(subjects))}): runs may fail. See the remedies above."
+    return "No check failed."
 
 
 def mending(machine_file: str) -> str:

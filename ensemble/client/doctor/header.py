@@ -1,9 +1,11 @@
 """Finds out which of the options that Ensemble adds to a job's header the site refuses."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from ensemble.batch import refusals
+from ensemble.batch.base import DryRun
 from ensemble.batch.registry import SYSTEMS
 from ensemble.client.doctor import mends
 from ensemble.client.doctor.mends import Attempt, Change
@@ -12,10 +14,32 @@ from ensemble.views.doctor import Finding
 from resource_configs.own_options import concerned, value_of
 
 SUBJECT = "header"
+_TRY_A_JOB = "--probe tries the header with a real job."
+
+
+def verdict(title: str, answer: DryRun) -> Finding:
+    """Returns what a dry run shows about a header, where no change to Ensemble's options is called for."""
+    if answer.verdict == "taken":
+        text = f"it passes {title}'s dry run. Only --probe shows whether a limit keeps the job from starting"
+        return Finding("ok", SUBJECT, text)
+    if answer.verdict == "unclear":
+        said = f"the answer was:\n{answer.words}" if answer.words else "there was no answer"
+        return Finding(
+            "warn", SUBJECT, f"{title} did not confirm that it would take the job; {said}", _TRY_A_JOB
+        )
+    if re.search(r"test.only|dry.run", answer.words, re.IGNORECASE):
+        text = f"it could not be tried without a job, as the site refuses the dry run:\n{answer.words}"
+        return Finding("warn", SUBJECT, text, _TRY_A_JOB)
+    text = f"{title} would not take the job now, with or without Ensemble's own options:\n{answer.words}"
+    if re.search(r"\b(account|project)s?\b|(?<![\w-])-A\b", answer.words, re.IGNORECASE):
+        remedy = "Name an account that may use this queue with --project, and in a run with `project`."
+    else:
+        remedy = f"Check --project, --queue, --nodes and --batch-option. If they are right, {_TRY_A_JOB}"
+    return Finding("warn", SUBJECT, text, remedy)
 
 
 class Header:
-    """The header of a job that the site has refused."""
+    """The header of a job that the site has refused, or does not start."""
 
     def __init__(self, request: JobRequest, log: Path) -> None:
         self._system = system = SYSTEMS[request.system]
@@ -27,7 +51,7 @@ class Header:
 
     def mend_by_submitting(self, words: str, submit: Attempt) -> list[Change]:
         """Returns the changes with which the job has been taken. Only refusals come before that, so it is one job."""
-        return mends.search(words, self._suspects(), self._changes(list(self._options)), submit)
+        return mends.search(words, self.suspects, self._changes(list(self._options)), submit)
 
     def mend_by_dry_runs(self, words: str, dry_run: Attempt) -> list[Change]:
         """Returns the fewest changes with which the site would take the job, whatever its words."""
@@ -45,8 +69,9 @@ class Header:
             "FAIL", SUBJECT, text, "It takes the job with the machine file below.", mends.merged(changes)
         )
 
-    def _suspects(self) -> Callable[[str], list[Change]]:
-        return lambda words: self._changes(list(concerned(words, self._options.values(), self._options)))
+    def suspects(self, words: str) -> list[Change]:
+        """Returns the changes to those options that the site's words point to."""
+        return self._changes(list(concerned(words, self._options.values(), self._options)))
 
     def _changes(self, names: Sequence[str]) -> list[Change]:
         """Returns for each option first what would do its work in another way, and then its removal."""

@@ -1,5 +1,6 @@
 """The doctor's job: its header, its submission, and the wait for what it finds on the nodes."""
 
+import contextlib
 import os
 import shlex
 import sys
@@ -40,6 +41,8 @@ _IN_THE_JOB = (
 )
 _PAUSE_SECONDS = 0.2
 _PAUSES_AT_THE_END = (0.2, 0.5, 1, 2, 4, 8)
+# A job may show such a reason in passing, as while Slurm tries one of its several partitions.
+_NEVER_STARTS_AFTER_SECONDS = 5
 
 _WORLD = """\
 #include <mpi.h>
@@ -59,6 +62,10 @@ int main(int argc, char **argv) {
 """
 
 
+class _NeverStarts(Exception):
+    """The job has been canceled, since it may never start. The message is the reason, and what to do."""
+
+
 class ProbeJob:
     def __init__(self, doctor: Doctor) -> None:
         self._doctor, self._system = doctor, SYSTEMS[doctor.machine.batch.system]
@@ -75,9 +82,10 @@ class ProbeJob:
 
             def attempt(changes: Sequence[Change]) -> str | None:
                 try:
-                    return self._system.dry_run(self._request(changes, directory), log)
+                    answer = self._system.dry_run(self._request(changes, directory), log)
                 except Refused as error:
                     return str(error)
+                return None if answer.verdict == "taken" else answer.words
 
             try:
                 if self._target([], directory).setting != "submitted":
@@ -88,18 +96,14 @@ class ProbeJob:
                     "warn", header.SUBJECT, f"not tried: {error}", "Those are options of this command too."
                 )
                 return
-            if (said := self._system.dry_run(request, log)) is None:
-                yield Finding("ok", header.SUBJECT, f"{self._system.title} would take the job")
-                return
-            refused = header.Header(request, log)
-            self._changes = refused.mend_by_dry_runs(said, attempt)
+            answer, refused = self._system.dry_run(request, log), header.Header(request, log)
+            # After an unclear answer nothing more is tried: a wrapper may have made a real job of the dry run.
+            if answer.verdict == "refused":
+                self._changes = refused.mend_by_dry_runs(answer.words, attempt)
         if self._changes:
-            yield refused.finding(said, self._changes)
+            yield refused.finding(answer.words, self._changes)
         else:
-            text = f"{self._system.title} would not take the job now, with or without Ensemble's own options:\n{said}"
-            yield Finding(
-                "warn", header.SUBJECT, text, "Check --project, --queue, --nodes and --batch-option."
-            )
+            yield header.verdict(self._system.title, answer)
 
     def findings(self) -> Iterator[Finding]:
         """Raises `Refused` for options that make no job, and `KeyboardInterrupt` once the job is canceled."""
@@ -109,12 +113,12 @@ class ProbeJob:
             prefix=".doctor-", dir=self._doctor.sessions, ignore_cleanup_errors=True
         ) as name:
             directory = Path(name)
-            where = self._target(self._changes, directory)
+            job_plan = self._target(self._changes, directory)
             program, finding = self._build(directory)
-            gpus = min(len(node.gpus) for node in where.nodes.values())
-            plan = TrialPlan(self._wanted().model_dump(exclude_defaults=True), self._changes, gpus, program)
-            if where.setting == "submitted":
-                result = yield from self._in_a_job(plan, Session(directory))
+            wanted = self._wanted().model_dump(exclude_defaults=True)
+            plan = TrialPlan(wanted, self._changes, trials.least_on_a_node(job_plan), program)
+            if job_plan.setting == "submitted":
+                result = yield from self._in_a_job_that_starts(plan, directory)
             else:
                 *_, result = trials.results(plan, directory)
         self.measured = result.measured
@@ -149,6 +153,29 @@ class ProbeJob:
         mark = Session(directory).epoch(1).mark
         return replace(request, setup=(at_once, *request.setup, start), mark=mark)
 
+    def _in_a_job_that_starts(
+        self, plan: TrialPlan, directory: Path
+    ) -> Generator[Finding, None, TrialResult]:
+        """A job that may never start is followed by one without the option that its reason points to."""
+        place = Session(directory)
+        try:
+            return (yield from self._in_a_job(plan, place))
+        except _NeverStarts as error:
+            reason = str(error)
+        text = f"{self._system.title} took the job and held it in the queue, so it was canceled:\n{reason}"
+        remedy = "Change that, and probe again. Here `batch_options` is --batch-option, and other keys are options too."
+        before = self._changes
+        for change in header.Header(self._request(before, directory), place.log).suspects(reason):
+            self._changes = [*before, change]
+            with contextlib.suppress(_NeverStarts):
+                result = yield from self._in_a_job(plan, Session(Path(tempfile.mkdtemp(dir=directory))))
+                if any(each.subject == JOB and each.verdict == "ok" for each in result.findings):
+                    yield Finding(
+                        "FAIL", "job's start", text, "It starts with the machine file below.", change
+                    )
+                    return result
+        return TrialResult([Finding("FAIL", JOB, text, remedy)])
+
     def _in_a_job(self, plan: TrialPlan, place: Session) -> Generator[Finding, None, TrialResult]:
         """Yields a finding if the header had to be changed. `place` is a directory with a session's names."""
         epoch, signals = place.epoch(1), Signals()
@@ -175,6 +202,7 @@ class ProbeJob:
                     refused = header.Header(self._request(self._changes, place.directory), place.log)
                     if not (changes := refused.mend_by_submitting(said, submit)):
                         raise refusals[0]
+                    self._changes = [*self._changes, *changes]
                     yield refused.finding(said, changes)
             except Refused as error:
                 return TrialResult(
@@ -183,11 +211,13 @@ class ProbeJob:
             return self._wait(place, signals)
 
     def _wait(self, place: Session, signals: Signals) -> TrialResult:
+        """Raises `_NeverStarts` or `KeyboardInterrupt` once the job is canceled."""
         epoch, progress = place.epoch(1), Progress(place, SessionState())
         job = epoch.job()
         assert job is not None, "it has been submitted"
         progress.say(f"Submitted {phrases.job(job)}.")
         pause, next_poll, waits = _PAUSE_SECONDS, 0.0, ""
+        held_since: float | None = None
         while not (signals.interrupts or signals.terminated):
             if (result := _read(place)) and result.is_final:
                 self._let_end(job)
@@ -200,15 +230,25 @@ class ProbeJob:
                     return _after_the_end(place, status)
                 if status and status.phase == "queued" and phrases.queue(status) != waits:
                     progress.say(waits := phrases.queue(status))
+                if status and status.may_never_start:
+                    held_since = held_since or time.monotonic()
+                    if time.monotonic() - held_since > _NEVER_STARTS_AFTER_SECONDS:
+                        self._cancel(job, progress)
+                        raise _NeverStarts(status.words)
+                elif status:
+                    held_since = None
             time.sleep(_PAUSE_SECONDS)
         progress.say("Interrupted: canceling the job.")
+        self._cancel(job, progress)
+        raise KeyboardInterrupt
+
+    def _cancel(self, job: Job, progress: Progress) -> None:
         try:
             self._system.cancel(job)
         except BatchError as error:
             progress.say(f"warning: {phrases.job(job)} may still be there, so cancel it yourself: {error}")
         else:
             self._let_end(job)
-        raise KeyboardInterrupt
 
     def _let_end(self, job: Job) -> None:
         """Waits a little for the job's end, when PBS and LSF write into its directory, which is then removed."""

@@ -139,18 +139,18 @@ def probe_stages(node: Topology, nodes: int, device_files: Sequence[str], mpi_pr
 
 def resolve(wanted: ResourceDescription) -> target.JobPlan:
     """Returns the job that the description asks for, or the one that this process is in. Raises `Refused`."""
-    return target.resolve(_order(wanted, {COMMAND: [Task(executable=":")]}, Compiler()))
+    return target.resolve(_request(wanted, {COMMAND: [Task(executable=":")]}, Compiler()))
 
 
 def run(wanted: ResourceDescription, stages: Stages) -> TrialRun:
     """Raises `Refused`, and `KeyboardInterrupt` once the run is canceled."""
     calls = Calls(Environments({}, paths.current_directory(), lambda _: ""))
-    order = _order(wanted, stages, Compiler(complete=calls.complete))
-    if (where := target.resolve(order)).setting == "submitted":
+    request = _request(wanted, stages, Compiler(complete=calls.complete))
+    if (job_plan := target.resolve(request)).setting == "submitted":
         raise Refused("a run inside the job does not find that job, and would submit another")
     signals = Signals()
     with signals.caught(term=True):
-        follower = Follower(submit(order.workflow, where, calls.open), signals, progress=_Silence)
+        follower = Follower(submit(request.workflow, job_plan, calls.open), signals, progress=_Silence)
         ran = TrialRun(follower.session, follower.state)
         follower.follow(until=ran.hangs)
         if not ran.state.is_over:
@@ -162,7 +162,7 @@ def run(wanted: ResourceDescription, stages: Stages) -> TrialRun:
     return ran
 
 
-def _order(wanted: ResourceDescription, stages: Stages, compiler: Compiler) -> target.RunRequest:
+def _request(wanted: ResourceDescription, stages: Stages, compiler: Compiler) -> target.RunRequest:
     pipeline = Pipeline(
         name="doctor", stages=[Stage(name=name, tasks=tasks) for name, tasks in stages.items()]
     )

@@ -18,7 +18,7 @@ from ensemble.client.job import target
 from ensemble.exceptions import Refused
 from ensemble.launching.nodes import GPU_VARIABLES, ProbedNode
 from ensemble.session.directory import write_whole
-from ensemble.text import shorten
+from ensemble.text import count, shorten
 from ensemble.views import phrases
 from ensemble.views.doctor import Finding
 from ensemble.worker.probe import probe
@@ -32,14 +32,25 @@ _SPARE_SECONDS = 75
 _TRIED = "The machine file below mends this: the tasks ran with it."
 
 
+class NodeSize(NamedTuple):
+    cores: int
+    gpus: int
+
+
+def least_on_a_node(job_plan: target.JobPlan) -> NodeSize:
+    """Returns what each of the job's nodes has at least."""
+    nodes = job_plan.nodes.values()
+    return NodeSize(min(len(node.usable_cores) for node in nodes), min(len(node.gpus) for node in nodes))
+
+
 class TrialPlan(msgspec.Struct):
     """What the doctor sends into its job."""
 
     wanted: dict[str, Any]
     changes: list[Change]
     """Those that the job's header has needed."""
-    gpus: int
-    """What the job has asked for on each node."""
+    planned: NodeSize
+    """What a run counts on, before its job starts, for each node."""
     mpi_program: str | None
 
 
@@ -101,11 +112,11 @@ class _Trials:
         self._plan, self._directory, self._changes = plan, directory, list(plan.changes)
         self._wanted = ResourceDescription.model_validate(plan.wanted)
         self._machine = machine = target.machine_of(self._wanted, paths.current_directory(), "")
-        where = runs.resolve(self._mended([]))
-        self._nodes = where.nodes
-        self._node = min(where.nodes.values(), key=lambda node: (len(node.gpus), len(node.usable_cores)))
+        job_plan = runs.resolve(self._mended([]))
+        self._nodes, self._granted = job_plan.nodes, least_on_a_node(job_plan)
+        self._node = min(job_plan.nodes.values(), key=lambda node: (len(node.gpus), len(node.usable_cores)))
         system = SYSTEMS[machine.batch.system]
-        is_in_a_job = where.setting == "attached"
+        is_in_a_job = job_plan.setting == "attached"
         self._deadline = system.allocation(machine.batch.launch_node).deadline if is_in_a_job else None
         self._is_out_of_time = False
         vendor = ProbedNode.of(probe()).vendor or ""
@@ -138,7 +149,22 @@ class _Trials:
         if self._is_out_of_time:
             text = "the job was too short for all changes to the machine file to be tried"
             later.append(Finding("warn", "trials", text, "Give a longer --walltime."))
-        return TrialResult([*later[:1], *mended, *later[1:]], outcome.measured, is_final)
+        return TrialResult([*later[:1], *self._shortfalls(), *mended, *later[1:]], outcome.measured, is_final)
+
+    def _shortfalls(self) -> Iterator[Finding]:
+        """Yields what the job lacks. The doctor's tasks are cut to fit the job, so they would pass without it."""
+        granted, planned = self._granted, self._plan.planned
+        if granted.cores < planned.cores:
+            text = (
+                f"the job has {count(granted.cores, 'core')} on a node, where it should have {planned.cores}"
+            )
+            remedy = "Ask for a node's CPUs with --batch-option, or check batch.replace_options in the machine file. "
+            remedy += "If the site keeps cores back, describe the `node` there, with its reserved_cores."
+            yield Finding("FAIL", "job's cores", text, remedy)
+        if granted.gpus < planned.gpus:
+            text = f"the job has {count(granted.gpus, 'GPU')} on a node, where it should have {planned.gpus}"
+            remedy = "Check batch.gpu_option and batch.replace_options in the machine file."
+            yield Finding("FAIL", "job's GPUs", text, remedy)
 
     def _search(self, trouble: _Trouble, outcome: _Outcome) -> list[Change]:
         def attempt(changes: Sequence[Change]) -> str | None:
@@ -191,9 +217,5 @@ class _Trials:
             return _Outcome(run, [Finding("FAIL", JOB, phrases.cause(state.cause), run.look())])
         findings = [ran, starts.interpreter(run)]
         findings += [] if self._machine.batch.system == "local" else [starts.across(run)]
-        if (granted := len(self._node.gpus)) < self._plan.gpus:
-            text = f"the job has {granted} GPUs on a node, where it should have {self._plan.gpus}"
-            remedy = "Check batch.gpu_option and batch.replace_options in the machine file."
-            findings.append(Finding("FAIL", "job's GPUs", text, remedy))
         comparison = compare.Comparison(run, self._node)
         return _Outcome(run, [*findings, *comparison.findings()], comparison.measured)

@@ -126,6 +126,58 @@ def test_a_refusal_that_is_not_about_our_options_gets_no_lines(slurm):
     assert not Path("mended.yaml").exists()
 
 
+@pytest.mark.parametrize(
+    ("wrapper", "finding"),
+    [
+        ('real "$@"', "ok it passes Slurm's dry run. Only --probe"),
+        ("echo Job rejected by site policy", "warn .* not confirm .* rejected by site policy Remedy: --probe"),
+        ("exit 0", "warn Slurm did not confirm .* no answer Remedy: --probe"),
+        (
+            '[[ $* != *--test-only* ]] || { echo "unknown option --test-only" >&2; exit 1; }\nreal "$@"',
+            "warn it could not be tried without a job.* unknown option --test-only Remedy: --probe",
+        ),
+    ],
+)  # fmt: skip
+def test_the_header_passes_only_on_slurms_own_word(slurm, monkeypatch, wrapper, finding):
+    wrap(monkeypatch, "sbatch", wrapper)
+    assert re.match(finding, doctor()["header"])
+
+
+def test_a_site_that_wants_an_account_gets_no_all_clear(slurm, monkeypatch):
+    needs = "grep -q -e --account <<<$script || { echo 'You must specify an account' >&2; exit 1; }"
+    wrap(monkeypatch, "sbatch", f'script=$(cat)\n{needs}\nreal "$@" <<<$script')
+    text = product.ensemble("doctor", status=0).stdout
+    assert re.search("specify an account Remedy: Name an account .* --project", " ".join(text.split()))
+    assert re.match(r"\d warnings? \(.*header\): runs may fail", text.splitlines()[-1])
+    assert doctor("--project=ABC")["header"].startswith("ok")
+
+
+@pytest.mark.parametrize("has_default_memory", [False, True])
+def test_the_probe_gives_up_a_job_that_a_limit_holds(own_slurm, has_default_memory):
+    # Without a default, a job that names no memory gets all of it, so dropping --mem mends nothing.
+    bed = own_slurm(features="accounting", edit="echo DefMemPerCPU=100 >>slurm.conf" * has_default_memory)
+    bed.output("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxTRESPerJob=mem=8000")
+    found = doctor(*PROBE, status=1)
+    subject = "job's start" if has_default_memory else "probe job"
+    assert re.match("FAIL .* QOSMaxMemoryPerJob, so it may never start", found[subject])
+    assert not bed.jobs("PENDING")
+    if has_default_memory:
+        assert found["probe job"].startswith("ok") and mend() == {
+            "batch": {"replace_options": {"--mem": None}}
+        }
+    else:
+        assert not Path("mended.yaml").exists()
+        assert doctor(*PROBE, "--batch-option=--mem=4000", status=None)["probe job"].startswith("ok")
+
+
+def test_the_probe_sees_a_job_that_is_smaller_than_planned(slurm, monkeypatch):
+    shrink = "-e '/^#SBATCH --(exclusive|.*cpus|ntasks)/d' -e '/^#SBATCH/s/gpu:4/gpu:1/'"
+    wrap(monkeypatch, "sbatch", f'[[ ! -f ${{!#}} ]] || sed -E -i {shrink} "${{!#}}"\nreal "$@"')
+    found = doctor(*PROBE, status=1)
+    assert found["job's cores"].startswith("FAIL the job has 1 core on a node, where it should have 8")
+    assert found["job's GPUs"].startswith("FAIL the job has 1 GPU on a node, where it should have 4")
+
+
 def test_a_header_is_mended_where_only_a_submission_can_tell(site, monkeypatch):
     pbs = site("anl.polaris")
     wrap(
