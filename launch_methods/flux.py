@@ -67,7 +67,7 @@ _OWN_OUTPUT = r"""# Output through Flux is slow, so ranks append to the files th
 ! _ens_can_append "${{_ens_stdout-}}" || exec >>"$_ens_stdout"
 ! _ens_can_append "${{_ens_stderr-}}" || exec 2>>"$_ens_stderr"
 [[ -z ${{_ens_umask-}} ]] || umask "$_ens_umask"
-unset _ens_stdout _ens_stderr _ens_umask _ens_spans_nodes _ens_first_node_writes"""
+unset _ens_stdout _ens_stderr _ens_umask _ens_first_node_writes"""
 _ON_ONE_NODE = "_ens_can_append() { [[ -f $1 && -w $1 ]]; }"
 _ON_SEVERAL_NODES = """\
 _ens_can_append() {{
@@ -118,9 +118,7 @@ class FluxRun(LaunchMethod):
         )
         before = [f"cd -- {quote(directory)} || exit", *flux_instance.connect(site), runner]
         argv = [flux, "run", *options, *own, BASH, f"./{wrapper}"]
-        return LauncherCall(
-            argv, {"_ens_spans_nodes": "1"} if len(nodes) > 1 else {}, before=before, runner="_ens_flux"
-        )
+        return LauncherCall(argv, before=before, runner="_ens_flux")
 
     def rank_prelude(self, request: LaunchRequest, site: Site) -> list[str]:
         layout, can_append = request.layout, _ON_ONE_NODE

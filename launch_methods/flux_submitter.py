@@ -24,7 +24,7 @@ import resource
 import socket
 import stat
 import sys
-from typing import Any, Dict, List, Optional, Set
+from typing import Any, Dict, List, Optional, Set, Tuple
 
 import flux
 import flux.job
@@ -106,7 +106,7 @@ class Submission:
         """Flux's own words. They come last, where the pilot looks, and when no rank is writing any more."""
 
     def follow_output(self) -> None:
-        """Most jobs write nothing through Flux, and for a short one a single look at the end is cheaper."""
+        """Starts to pass on the job's output. For a short job a single look at the end is cheaper."""
         if self._has_started and not self._follows_output:
             self._follows_output = True
             events = flux.job.event_watch_async(self._handle, self._job, "guest.output")
@@ -141,7 +141,9 @@ class Submission:
         variables = dict(each.partition("=")[::2] for each in assignments)
         try:
             self._script = Script(*process)
-            self._submitter.submit(self._script, words, variables).then(self._on_submitted)
+            future, flux_writes = self._submitter.submit(self._script, words, variables)
+            self._follows_output = self._output_is_whole = flux_writes
+            future.then(self._on_submitted)
         except (Exception, SystemExit) as error:  # If the line is at fault, `flux run` will say so.
             self._submitter.note_decline(error)
             self._answer("declined")
@@ -153,9 +155,21 @@ class Submission:
             self._remarks.append(f"flux-run: ERROR: {error.strerror}")
             self._conclude()
             return
-        flux.job.event_watch_async(self._handle, self._job).then(self._on_event)
+        if self._output_is_whole:
+            flux.job.wait_async(self._handle, self._job).then(self._on_waited)
+        else:
+            flux.job.event_watch_async(self._handle, self._job).then(self._on_event)
         if self._is_canceled:
             self._cancel()
+
+    def _on_waited(self, future: Any) -> None:
+        """Following a job's events is much work for the first broker, so only those of a failure are read."""
+        with contextlib.suppress(OSError):  # Someone else has waited for it.
+            if future.get_status().success:
+                self._has_ended, self._status = True, 0
+                self._conclude()
+                return
+        flux.job.event_watch_async(self._handle, self._job).then(self._on_event)
 
     def _cancel(self) -> None:
         self._is_canceled = True
@@ -275,8 +289,11 @@ class Submitter:
         timer.start()
         self.handle.reactor_run()
 
-    def submit(self, script: Script, words: List[str], variables: Dict[str, str]) -> Any:
-        """Returns the future of the job that `flux run` would submit for these words, in the script's place."""
+    def submit(self, script: Script, words: List[str], variables: Dict[str, str]) -> Tuple[Any, bool]:
+        """Submits the job that `flux run` would for these words, in the script's place.
+
+        Returns its future, and whether Flux writes the output files, so that there is nothing to pass on.
+        """
         command = self._command = self._command or self._flux_run()
         own = os.environ
         os.chdir(script.directory)
@@ -294,7 +311,11 @@ class Submitter:
         files = script.output_files()
         jobspec.environment.update({f"_ens_{stream}": path for stream, path in files.items()})
         jobspec.environment["_ens_umask"] = script.umask()
-        if variables.get("_ens_spans_nodes") and script.shares(files):
+        # Otherwise the ranks would wait for input from `flux run`.
+        jobspec.setattr_shell_option("input.stdin", {"type": "file", "path": os.devnull})
+        flux_writes = script.shares(files)
+        if flux_writes:
+            options.flags = [*(options.flags or ()), "waitable"]
             # What the ranks do not write themselves is then written on the job's first node, and not here.
             jobspec.environment["_ens_first_node_writes"] = "1"
             jobspec.setattr_shell_option("output.mode", "append")
@@ -302,7 +323,7 @@ class Submitter:
                 jobspec.setattr_shell_option(f"output.{stream}", {"type": "file", "path": path})
         limits = jobspec.attributes["system"]["shell"]["options"].get("rlimit", {})
         limits.update(script.limits(limits))
-        return command.submit_async(options, jobspec)
+        return command.submit_async(options, jobspec), flux_writes
 
     def note_decline(self, error: BaseException) -> None:
         reason = "Flux does not take its options" if isinstance(error, SystemExit) else str(error)

@@ -86,6 +86,7 @@ def test_tasks_end_with_their_true_causes(tuolumne):
     spin = "bash -c 'until ((SECONDS > 3)); do :; done'"
     texts = {
         "background": {"command": "sleep 345 & true"},
+        "reads": {"command": "cat", "timeout": 40},
         "deaf": {"command": "trap '' TERM; sleep 345", "timeout": 1},
         "stalled": {"command": "sleep 345", "stall_timeout": 1},
         "busy": {"command": f"((ENSEMBLE_RANK)) || {spin}", "stall_timeout": 2.5},
@@ -96,6 +97,7 @@ def test_tasks_end_with_their_true_causes(tuolumne):
     tasks = run([{"name": name, "ranks": 2, **fields} for name, fields in texts.items()], status=1)
     assert {name: (task["cause"] or {}).get("kind") for name, task in tasks.items()} == {
         "background": None,
+        "reads": None,
         "deaf": "timeout",
         "stalled": "stalled",
         "busy": None,

@@ -17,7 +17,7 @@ def parser():
     parser.add_argument("-N", "--nodes", type=options.positive)
     parser.add_argument("-n", "--ntasks", type=options.positive)
     parser.add_argument("-l", "--label-io", action="store_true")
-    parser.add_argument("--flags", choices=["novalidate", "debug"])
+    parser.add_argument("--flags", action="append", choices=["novalidate", "debug"])
     for name in ("--requires", "--job-name", "--taskmap"):
         parser.add_argument(name)
     for names in (("-o", "--setopt"), ("-S", "--setattr"), ("--env",)):
@@ -52,6 +52,7 @@ def main(argv):
         spec = jobspec(args)
     except ValueError as error:
         sys.exit(f"flux-run: ERROR: {error}")
+    spec["options"]["input.stdin"] = {"path": os.devnull}  # It passes on the end of its own input.
     instance, status = Instance.connect(), 1
     ranks.become_daemon(forwarded=(), outlive_client=True)
     for name, context in Job(instance, spec).events():

@@ -162,7 +162,7 @@ class Job:
             [word.replace("{{id}}", own["FLUX_JOB_ID"]) for word in self._spec["command"]],
             cwd=self._spec["cwd"],
             env=self._spec["environment"] | own | place.env,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.DEVNULL if "input.stdin" in self._options else subprocess.PIPE,
             stdout=ends[0],
             stderr=ends[1],
             pass_fds=ends[2:],
