@@ -155,21 +155,9 @@ class Submission:
             self._remarks.append(f"flux-run: ERROR: {error.strerror}")
             self._conclude()
             return
-        if self._output_is_whole:
-            flux.job.wait_async(self._handle, self._job).then(self._on_waited)
-        else:
-            flux.job.event_watch_async(self._handle, self._job).then(self._on_event)
+        flux.job.event_watch_async(self._handle, self._job).then(self._on_event)
         if self._is_canceled:
             self._cancel()
-
-    def _on_waited(self, future: Any) -> None:
-        """Following a job's events is much work for the first broker, so only those of a failure are read."""
-        with contextlib.suppress(OSError):  # Someone else has waited for it.
-            if future.get_status().success:
-                self._has_ended, self._status = True, 0
-                self._conclude()
-                return
-        flux.job.event_watch_async(self._handle, self._job).then(self._on_event)
 
     def _cancel(self) -> None:
         self._is_canceled = True
@@ -315,7 +303,6 @@ class Submitter:
         jobspec.setattr_shell_option("input.stdin", {"type": "file", "path": os.devnull})
         flux_writes = script.shares(files)
         if flux_writes:
-            options.flags = [*(options.flags or ()), "waitable"]
             # What the ranks do not write themselves is then written on the job's first node, and not here.
             jobspec.environment["_ens_first_node_writes"] = "1"
             jobspec.setattr_shell_option("output.mode", "append")

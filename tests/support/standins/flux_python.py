@@ -20,7 +20,7 @@ _POLLIN = 1
 
 
 def main(argv):
-    job = SimpleNamespace(event_watch_async=Handle.watch, cancel_async=Handle.cancel, wait_async=Handle.wait)
+    job = SimpleNamespace(event_watch_async=Handle.watch, cancel_async=Handle.cancel)
     listing = SimpleNamespace(resource_list=Handle.resource_list)
     sys.modules |= {
         "flux": SimpleNamespace(Flux=Handle, job=job, resource=listing),
@@ -49,7 +49,7 @@ class Future:
             raise result
         return result
 
-    get_id = get_event = get_status = get
+    get_id = get_event = get
 
     def deliver(self):
         while self._next < len(self._results):
@@ -77,7 +77,7 @@ class Handle:
 
     def __init__(self):
         self.instance, self.futures = Instance.connect(), []
-        self._readers, self._timers, self._logs, self._results = {}, {}, {}, {}
+        self._readers, self._timers, self._logs = {}, {}, {}
 
     def rpc(self, topic, payload):
         assert topic == "job-manager.jobtap", topic
@@ -132,16 +132,12 @@ class Handle:
             os._exit(0)
         os.close(write)
         self._logs[job], unread = {"eventlog": []}, bytearray()
-        self._results[job] = [] if spec["is_waitable"] else [OSError(errno.ECHILD, "job is not waitable")]
         self._readers[read] = lambda: self._read_events(job, read, unread)
         return Future(self, [job])
 
     def watch(self, job, eventlog="eventlog"):
         missing = [OSError(errno.ENOENT, "No such file or directory")]
         return Future(self, self._logs[job].get(eventlog, missing))
-
-    def wait(self, job):
-        return Future(self, self._results[job])
 
     def cancel(self, job):
         with suppress(ProcessLookupError):
@@ -161,12 +157,6 @@ class Handle:
             os.close(descriptor)
             os.waitpid(job, 0)
             del self._readers[descriptor]
-            ends = [
-                event.context.get("status")
-                for event in logs["eventlog"]
-                if event.name in ("finish", "exception")
-            ]
-            self._results[job][:] = self._results[job] or [SimpleNamespace(success=ends == [0])]
             for log in logs.values():
                 log.append(None)
 
@@ -195,4 +185,4 @@ class RunCmd:
         )
 
     def submit_async(self, args, jobspec):
-        return self.flux_handle.submit(jobspec.spec | {"is_waitable": "waitable" in (args.flags or ())})
+        return self.flux_handle.submit(jobspec.spec)
