@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from ensemble.batch import refusals
 from ensemble.batch.environment import inherited_environment
 from ensemble.exceptions import Refused
-from ensemble.model.job import Job, JobRequest
+from ensemble.model.job import JobHandle, JobRequest
 from ensemble.text import printable
 from launch_methods.base import Gres
 from resource_configs.own_options import header_lines
@@ -144,7 +144,7 @@ class BatchSystem:
         """Returns the header options of every job. It must be neither requeued nor ended with a lost node."""
         raise NotImplementedError
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
+    def submit(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
         """Queues the job. Raises `Refused`, with the system's own words, if there is none."""
         raise NotImplementedError
 
@@ -152,15 +152,15 @@ class BatchSystem:
         """Returns whether the site would take the job. Nothing is queued. Only with `has_dry_run`."""
         raise NotImplementedError
 
-    def status(self, job: Job) -> JobStatus | None:
+    def status(self, job: JobHandle) -> JobStatus | None:
         """Returns the job's status, or None if there was no usable reply; ask again later."""
         raise NotImplementedError
 
-    def cancel_command(self, job: Job) -> list[str]:
+    def cancel_command(self, job: JobHandle) -> list[str]:
         """Returns the command that ends the job, or nothing where there is no such command."""
         return [*self.canceler, job.id] if self.canceler else []
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: JobHandle) -> None:
         """Ends the job. One that has ended already is no error. Raises `BatchError` if the job may still be there."""
         reply = self.ask(self.cancel_command(job))
         if reply.status != 0 and not re.search(self.gone, reply.text):
@@ -186,7 +186,7 @@ class BatchSystem:
         if not runs_on(hosts):
             return False
         # The file goes when its job ends, so it is evidence enough while the system does not answer.
-        status = self.status(Job(self.name, job))
+        status = self.status(JobHandle(self.name, job))
         return status is None or status.phase == "running"
 
     def allocation(self, launch_node: bool) -> Allocation:

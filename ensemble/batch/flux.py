@@ -20,7 +20,7 @@ from ensemble.batch.base import (
     json_with,
 )
 from ensemble.batch.environment import umask
-from ensemble.model.job import Job, JobRequest
+from ensemble.model.job import JobHandle, JobRequest
 from launch_methods.flux_instance import WIDE_TREE
 from resource_configs.idlist import parse_ids
 
@@ -59,14 +59,14 @@ class Flux(BatchSystem):
             *(f"--output={log.name}", "-o output.mode=append"),
         ]
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
+    def submit(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
         argv = ["flux", "batch", os.path.relpath(script, log.parent)]
         reply = self.ask(argv, 300, "", log.parent, {"_ENS_UMASK": umask()})
         if job := _job_id(reply):
-            return Job(self.name, job, request.nodes)
+            return JobHandle(self.name, job, request.nodes)
         raise self.refusal(reply, request, log)
 
-    def status(self, job: Job) -> JobStatus | None:
+    def status(self, job: JobHandle) -> JobStatus | None:
         reply = self.ask(["flux", "jobs", "--json", job.id])
         record = json_with("state", reply.out)
         if not (state := record.get("state")):

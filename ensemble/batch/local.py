@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ensemble.batch.base import Allocation, BatchError, BatchSystem, JobStatus, NodeGrant
 from ensemble.batch.environment import inherited_environment
-from ensemble.model.job import Job, JobRequest
+from ensemble.model.job import JobHandle, JobRequest
 from launch_methods.base import BASH
 
 _started: dict[int, subprocess.Popen[bytes]] = {}
@@ -31,10 +31,10 @@ class Local(BatchSystem):
     def options(self, request: JobRequest, log: Path) -> list[str]:
         return []
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
-        return Job(self.name, start(script, log, self.environment()), request.nodes)
+    def submit(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
+        return JobHandle(self.name, start(script, log, self.environment()), request.nodes)
 
-    def status(self, job: Job) -> JobStatus | None:
+    def status(self, job: JobHandle) -> JobStatus | None:
         host, pid, started_at = job.id.rsplit(":", 2)
         if host != node_name():
             return None
@@ -44,7 +44,7 @@ class Local(BatchSystem):
             return JobStatus("running")
         return JobStatus("ended")
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: JobHandle) -> None:
         host, pid, _ = job.id.rsplit(":", 2)
         if (status := self.status(job)) is None:
             raise BatchError(f"the pilot runs on {host}, and does not answer; cancel it there")

@@ -17,7 +17,7 @@ from ensemble.batch.base import (
     host_file,
     json_with,
 )
-from ensemble.model.job import Job, JobRequest
+from ensemble.model.job import JobHandle, JobRequest
 
 _HOSTS = "LSB_DJOB_HOSTFILE"
 _WAITING = {"PEND", "PSUSP", "WAIT", "PROV"}
@@ -53,7 +53,7 @@ class Lsf(BatchSystem):
             f"-e {log.name}",
         ]
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
+    def submit(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
         if request.submit_by == "stdin":
             argv, text = ["bsub"], script.read_text(encoding="utf-8")
         else:
@@ -61,10 +61,10 @@ class Lsf(BatchSystem):
         # A job that is submitted with TMPDIR set has no working jsrun.
         reply = self.ask(argv, 300, text, log.parent, {"TMPDIR": None} if request.launch_node else {})
         if found := re.findall(r"Job <(\d+)> is submitted to", reply.text):
-            return Job(self.name, str(found[-1]), request.nodes)
+            return JobHandle(self.name, str(found[-1]), request.nodes)
         raise self.refusal(reply, request, log)
 
-    def status(self, job: Job) -> JobStatus | None:
+    def status(self, job: JobHandle) -> JobStatus | None:
         record = self._record(job.id, "stat pend_reason exit_code exit_reason esstart_time")
         if "is not found" in record.get("ERROR", ""):
             return FORGOTTEN

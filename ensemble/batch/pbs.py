@@ -24,7 +24,7 @@ from ensemble.batch.base import (
     runs_on,
 )
 from ensemble.batch.environment import umask
-from ensemble.model.job import Job, JobRequest
+from ensemble.model.job import JobHandle, JobRequest
 from ensemble.text import printable
 
 _HOSTS = "PBS_NODEFILE"
@@ -78,7 +78,7 @@ class Pbs(BatchSystem):
             f"-o {SYSTEM_LOG}",
         ]
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
+    def submit(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
         argv = ["qsub", os.path.relpath(script, log.parent)]
         packed = pbs_environment.pack(self.environment(), request.directives)
         reply = self.ask(argv, 300, "", log.parent, {pbs_environment.VARIABLE: packed})
@@ -86,10 +86,10 @@ class Pbs(BatchSystem):
         if found := found or (
             re.findall(r"^\d+(?:\.\S+)?$", reply.out, re.MULTILINE) if reply.status == 0 else []
         ):
-            return Job(self.name, str(found[-1]), request.nodes)
+            return JobHandle(self.name, str(found[-1]), request.nodes)
         raise self.refusal(reply, request, log)
 
-    def status(self, job: Job) -> JobStatus | None:
+    def status(self, job: JobHandle) -> JobStatus | None:
         # Not `-x` at once: that fails on a server that keeps no history.
         reply = self._qstat(job.id)
         if finished := "Job has finished" in reply.text:

@@ -26,7 +26,7 @@ from ensemble.batch.base import (
     runs_on,
 )
 from ensemble.batch.slurm_text import ROW, field, rows
-from ensemble.model.job import Job, JobRequest
+from ensemble.model.job import JobHandle, JobRequest
 
 _WAITING = {
     "PENDING",
@@ -110,18 +110,18 @@ class Slurm(BatchSystem):
             *([f"--comment={request.mark}"] if request.mark else []),
         ]
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> Job:
+    def submit(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
         reply = self.ask(["sbatch", str(script)], 300, variables=_overruled(request.directives))
         marks = tuple(filter(None, (request.mark, str(script))))
         # A wrapper may fail after it has submitted the job.
         if said := re.findall(r"Submitted batch job (\d+)(?: on cluster (\S+))?", reply.text):
-            job = Job(self.name, said[-1][0], request.nodes, said[-1][1] or self._own_cluster(), marks)
+            job = JobHandle(self.name, said[-1][0], request.nodes, said[-1][1] or self._own_cluster(), marks)
             # A site may submit a copy of the script, with a comment of its own.
             listed = rows(self._squeue(job, "-j", job.id).out, 5)
             return replace(job, marks=()) if listed and not _is_marked(listed[0], marks) else job
         for pause in _LOOKS_AFTER_SECONDS if reply.is_uncertain else (0,):
             time.sleep(pause)
-            if found := self._find(Job(self.name, "", request.nodes, marks=marks), request, reply):
+            if found := self._find(JobHandle(self.name, "", request.nodes, marks=marks), request, reply):
                 return found
         raise self.refusal(reply, request, log)
 
@@ -134,7 +134,7 @@ class Slurm(BatchSystem):
         is_confirmed = re.search(r"Job \d+ to start at", reply.text)
         return DryRun("taken" if is_confirmed else "unclear", reply.words if reply.text.strip() else "")
 
-    def status(self, job: Job) -> JobStatus | None:
+    def status(self, job: JobHandle) -> JobStatus | None:
         reply = self._squeue(job, "-j", job.id)
         if listed := rows(reply.out, 5):
             _, state, start, reason, _ = listed[0]
@@ -153,10 +153,10 @@ class Slurm(BatchSystem):
         found = re.search(rf"^{re.escape(job.id)}\|([A-Z_]+)", history.out, re.MULTILINE)
         return (_ended(found[1]) if found else None) or FORGOTTEN
 
-    def cancel_command(self, job: Job) -> list[str]:
+    def cancel_command(self, job: JobHandle) -> list[str]:
         return [*self.canceler, *self._at_cluster_of(job), job.id]
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: JobHandle) -> None:
         # Ids are used again, after a restart and on other clusters. Only a job that shows its mark is ours.
         if job.marks:
             if (status := self.status(job)) is None:
@@ -247,7 +247,7 @@ class Slurm(BatchSystem):
         """Returns the names of the variables that a user has set for sbatch, and that the job does not get."""
         return sorted(filter(_OVERRIDING.fullmatch, os.environ))
 
-    def _find(self, job: Job, request: JobRequest, reply: Reply) -> Job | None:
+    def _find(self, job: JobHandle, request: JobRequest, reply: Reply) -> JobHandle | None:
         """Returns the job that a submission has queued without saying so in the usual words."""
         # The script's path is that of the session's earlier jobs too, so it only confirms a number in the reply.
         numbers = re.findall(r"\b\d+\b", reply.out)
@@ -262,15 +262,15 @@ class Slurm(BatchSystem):
                     return replace(there, id=row[0])
         return None
 
-    def _squeue(self, job: Job, *options: str) -> Reply:
+    def _squeue(self, job: JobHandle, *options: str) -> Reply:
         return self._ask_about(job, "squeue", "-h", "-t", "all", *options, "-o", f"{ROW}%i|%T|%S|%r|%k %o")
 
-    def _ask_about(self, job: Job, program: str, *arguments: str) -> Reply:
+    def _ask_about(self, job: JobHandle, program: str, *arguments: str) -> Reply:
         """Asks the job's own cluster, whichever one this shell would talk to."""
         argv = [program, *self._at_cluster_of(job), *arguments]
         return self.ask(argv, variables={"SLURM_CLUSTERS": None} if job.cluster else None)
 
-    def _at_cluster_of(self, job: Job) -> list[str]:
+    def _at_cluster_of(self, job: JobHandle) -> list[str]:
         # The option needs Slurm's accounting database, which not every site has.
         is_here = not job.cluster or job.cluster == self._own_cluster()
         return [] if is_here else [f"--clusters={job.cluster}"]

@@ -63,17 +63,44 @@ class PipelineEnded(AnyRecord, frozen=True):
     """Only where the pipeline itself has failed, as through its callback."""
 
 
-class PilotStarted(AnyRecord, frozen=True):
+class JobRecord(AnyRecord, frozen=True, kw_only=True):
+    """All records about one job derive from this."""
+
+    job: int = 0
+    """The job's number. 0 stands for the latest job."""
+
+
+class PilotStarted(JobRecord, frozen=True):
     epoch: int
     host: str
     deadline: float | None = None
 
 
-class NodesReady(AnyRecord, frozen=True):
+class NodesReady(JobRecord, frozen=True):
     nodes: tuple[str, ...]
     hardware: tuple[tuple[Topology, tuple[int, ...]], ...] = ()
     """Each kind of node, with the positions in `nodes` of those that are so."""
     rules: Rules | None = None
+
+
+class NodeLost(JobRecord, frozen=True):
+    """The job goes on without this node."""
+
+    node: str
+
+
+class DeadlineChanged(JobRecord, frozen=True):
+    """The job's time limit has been changed, or has moved with a suspension."""
+
+    deadline: float | None
+
+
+class JobSuspended(JobRecord, frozen=True):
+    """The batch system has stopped the job's processes, at `time`."""
+
+
+class JobContinued(JobRecord, frozen=True):
+    """The job's suspension has ended."""
 
 
 class StageOpened(AnyRecord, frozen=True):
@@ -164,6 +191,10 @@ Record = (
     | PipelineEnded
     | PilotStarted
     | NodesReady
+    | NodeLost
+    | DeadlineChanged
+    | JobSuspended
+    | JobContinued
     | StageOpened
     | InputsStaged
     | TaskStarted

@@ -8,10 +8,12 @@ from posixpath import join, normpath
 from msgspec.structs import force_setattr
 
 from ensemble.journal import records
+from ensemble.journal.jobs import Job
 from ensemble.journal.records import Record
 from ensemble.model.attempt import Outcome, Usage
 from ensemble.model.cause import Cause
 from ensemble.model.shape import Shape
+from ensemble.model.states import State
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.states import CANCELED, FAILED, FINAL
 from launch_methods.layout import Layout
@@ -112,13 +114,12 @@ class SessionState:
         self.cause: Cause | None = None
         self.started: float | None = None
         self.ended: float | None = None
-        self.nodes: tuple[str, ...] = ()
         self.pipelines: dict[str, PipelineState] = {}
         self.tasks: dict[str, TaskState] = {}
         self.counts: Counter[str] = Counter()
         """Tasks by state."""
         self.notices: list[str] = []
-        self.deadline: float | None = None
+        self.jobs: list[Job] = []
         self.continues = False
         self.allocations = 1
         """Jobs since the user last started the session."""
@@ -127,6 +128,19 @@ class SessionState:
         self._shapes: dict[Shape, Shape] = {}
         for record in history:
             self.apply(record)
+
+    @property
+    def job(self) -> Job | None:
+        """Returns the latest job."""
+        return self.jobs[-1] if self.jobs else None
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return self.jobs[-1].nodes if self.jobs else ()
+
+    @property
+    def deadline(self) -> float | None:
+        return self.jobs[-1].deadline if self.jobs else None
 
     @property
     def is_over(self) -> bool:
@@ -198,12 +212,14 @@ class SessionState:
                 pipeline.ended = True
                 pipeline.held = False
                 pipeline.cause = record.cause
-            case records.PilotStarted():
-                self.state = RUNNING
-                self.started = record.time
-                self.deadline = record.deadline
-            case records.NodesReady():
-                self.nodes = record.nodes
+            case records.SessionOpened():
+                self.jobs.append(Job(1, record.time))
+            case records.JobRecord():
+                if not self.jobs:
+                    self.jobs.append(Job(1, record.time))
+                self.jobs[record.job - 1].apply(record)
+                if isinstance(record, records.PilotStarted):
+                    self.state, self.started = RUNNING, record.time
             case records.Notice():
                 self.notices.append(record.message)
             case records.SessionEnded():
@@ -211,6 +227,8 @@ class SessionState:
                 self.cause = record.cause
                 self.ended = record.time
                 self.continues = record.continues
+                if (job := self.job) and job.ended is None:
+                    job.state, job.ended, job.cause = State(record.state), record.time, record.cause
                 for task in self.tasks.values():
                     if task.state not in FINAL:
                         self._cut_off(task, record)
@@ -228,7 +246,7 @@ class SessionState:
     def _resume(self, record: records.SessionResumed) -> None:
         self.state = QUEUED
         self.cause = self.started = self.ended = None
-        self.nodes = ()
+        self.jobs.append(Job(len(self.jobs) + 1, record.time))
         self.allocations = self.allocations + 1 if self.continues and record.automatic else 1
         self.continues = False
         for pipeline in self.pipelines.values():

@@ -38,7 +38,7 @@ class JobRequest(Struct, frozen=True, omit_defaults=True):
     """Whether the pilot can submit a further job. If not, the client does."""
 
 
-class Job(Struct, frozen=True):
+class JobHandle(Struct, frozen=True):
     """Identifies a submitted pilot. Inside the user's own batch job it is a `local` process."""
 
     system: str

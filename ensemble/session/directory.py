@@ -15,7 +15,7 @@ import msgspec
 from ensemble.exceptions import Refused
 from ensemble.journal.file import newer
 from ensemble.journal.records import FORMAT
-from ensemble.model.job import Job
+from ensemble.model.job import JobHandle
 from ensemble.session.config import Config
 from ensemble.session.messages import Message
 from ensemble.worker import pilot_watchdog
@@ -157,10 +157,10 @@ class Epoch:
         self.directory.rename(gone)
         shutil.rmtree(gone, ignore_errors=True)
 
-    def job(self) -> Job | None:
-        return _read(self.directory / "job.json", Job)
+    def job(self) -> JobHandle | None:
+        return _read(self.directory / "job.json", JobHandle)
 
-    def set_job(self, job: Job) -> None:
+    def set_job(self, job: JobHandle) -> None:
         write_whole(self.directory / "job.json", msgspec.json.encode(job))
 
     def exit_status(self) -> int | None:

@@ -16,7 +16,7 @@ from ensemble.journal.queries import stages_ahead
 from ensemble.journal.records import Notice, Record, SessionEnded, SessionResumed
 from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
-from ensemble.model.job import Job, JobRequest
+from ensemble.model.job import JobHandle, JobRequest
 from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.scheduler.queue import Scheduler
 from ensemble.session import job_script
@@ -36,7 +36,7 @@ def submit(session: Session, epoch: Epoch, request: JobRequest, origin: str, att
     """
     write_whole(session.script, job_script.render(request, session, epoch, origin).encode(), mode=0o700)
     if attached:
-        job = Job("local", local.start(session.script, session.log, inherited_environment()))
+        job = JobHandle("local", local.start(session.script, session.log, inherited_environment()))
     else:
         job = SYSTEMS[request.system].submit(replace(request, mark=epoch.mark), session.script, session.log)
     epoch.set_job(job)

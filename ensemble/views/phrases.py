@@ -12,7 +12,7 @@ from ensemble.batch.base import JobStatus
 from ensemble.batch.registry import SYSTEMS
 from ensemble.journal.state import PENDING, RUNNING, WAITING, SessionState
 from ensemble.model.cause import Cause
-from ensemble.model.job import Job
+from ensemble.model.job import JobHandle
 from ensemble.session import store
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
@@ -53,7 +53,7 @@ def headline(cause: Cause) -> str:
     return cause.message.splitlines()[0].partition(". The end of")[0]
 
 
-def job(job: Job) -> str:
+def job(job: JobHandle) -> str:
     return f"{SYSTEMS[job.system].title} job {job.id}"
 
 

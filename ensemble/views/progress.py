@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ensemble.batch.base import JobStatus
 from ensemble.journal import records
 from ensemble.journal.state import SessionState
-from ensemble.model.job import Job
+from ensemble.model.job import JobHandle
 from ensemble.session.directory import Session
 from ensemble.states import FAILED
 from ensemble.text import count, printable
@@ -27,7 +27,7 @@ class Progress:
 
     def __init__(self, session: Session, state: SessionState) -> None:
         self._session, self._state = session, state
-        self._job = Job("local", "")
+        self._job = JobHandle("local", "")
         self._named = False
         self._bar: Bar | None = None
         self._queue = self._counts = ""
@@ -47,7 +47,7 @@ class Progress:
             self._bar.stop()
             self._bar = None
 
-    def job(self, job: Job) -> None:
+    def job(self, job: JobHandle) -> None:
         if job != self._job:
             self._job, self._queue = job, ""
             if job.system != "local":

@@ -14,7 +14,7 @@ from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState
 from ensemble.model.attempt import Usage
 from ensemble.model.cause import Cause
-from ensemble.model.job import Job, JobRequest
+from ensemble.model.job import JobHandle, JobRequest
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.pilot.core import events
@@ -147,7 +147,7 @@ class Simulation:
         self._epoch += 1
         epoch = self.session.epoch(self._epoch)
         epoch.claim()
-        epoch.set_job(Job("local", local.own_id(), self._config.job.nodes))
+        epoch.set_job(JobHandle("local", local.own_id(), self._config.job.nodes))
         return self
 
     def _step(self, news):

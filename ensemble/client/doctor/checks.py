@@ -20,7 +20,7 @@ from ensemble.client.doctor import starts
 from ensemble.client.job import target
 from ensemble.exceptions import Refused
 from ensemble.launching import launchers
-from ensemble.model.job import Job
+from ensemble.model.job import JobHandle
 from ensemble.model.shape import RankShape, Shape
 from ensemble.session import store
 from ensemble.text import count
@@ -114,7 +114,7 @@ class Doctor:
             size = count(partition.size, "node")
             return Finding("ok", subject, f"Slurm answers; the partition '{partition.name}' has {size}")
         # Any job will do: a system that is up answers even for an id that it does not know.
-        if system.status(Job(system.name, "1")) is None:
+        if system.status(JobHandle(system.name, "1")) is None:
             text = f"{path} is there, but {system.title} gives no usable answer about jobs"
             return Finding(
                 "FAIL", subject, text, "Check that you can list your jobs, and the site's status page."

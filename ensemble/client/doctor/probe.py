@@ -25,7 +25,7 @@ from ensemble.client.follow import Signals
 from ensemble.client.job.target import JobPlan
 from ensemble.exceptions import Refused
 from ensemble.journal.state import SessionState
-from ensemble.model.job import Job, JobRequest
+from ensemble.model.job import JobHandle, JobRequest
 from ensemble.session import liveness, submission
 from ensemble.session.directory import Session
 from ensemble.session.tail import last_lines
@@ -242,7 +242,7 @@ class ProbeJob:
         self._cancel(job, progress)
         raise KeyboardInterrupt
 
-    def _cancel(self, job: Job, progress: Progress) -> None:
+    def _cancel(self, job: JobHandle, progress: Progress) -> None:
         try:
             self._system.cancel(job)
         except BatchError as error:
@@ -250,7 +250,7 @@ class ProbeJob:
         else:
             self._let_end(job)
 
-    def _let_end(self, job: Job) -> None:
+    def _let_end(self, job: JobHandle) -> None:
         """Waits a little for the job's end, when PBS and LSF write into its directory, which is then removed."""
         for pause in _PAUSES_AT_THE_END:
             time.sleep(pause)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ensemble.batch.base import BatchError
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
-from ensemble.model.job import Job, JobRequest
+from ensemble.model.job import JobHandle, JobRequest
 from ensemble.session import job_script
 from ensemble.session.directory import Session
 from tests.support.standins.sites import PROJECT
@@ -166,7 +166,7 @@ def test_a_refusal_quotes_the_system(queue):
 
 def test_a_job_that_was_never_there_has_ended(queue):
     job = {"flux": "fZZZZ"}.get(queue.system.name, "999999")
-    job = Job(queue.system.name, job)
+    job = JobHandle(queue.system.name, job)
     assert queue.system.status(job).phase == "ended"
     queue.system.cancel(job)
 

@@ -11,7 +11,7 @@ from ensemble.batch import local
 from ensemble.batch.base import JobStatus
 from ensemble.batch.registry import SYSTEMS
 from ensemble.model.cause import Cause
-from ensemble.model.job import Job
+from ensemble.model.job import JobHandle
 from ensemble.session import output
 from ensemble.views import status as view
 from ensemble.views import watch
@@ -83,7 +83,7 @@ def test_a_small_terminal_shows_whole_failures_and_no_leftovers(monkeypatch, cap
 
 def test_the_batch_system_is_asked_gently_and_the_journal_is_read_once(monkeypatch):
     played, asked = Simulation(bag(task("t"))), []
-    played.session.epoch(1).set_job(Job("slurm", "42"))
+    played.session.epoch(1).set_job(JobHandle("slurm", "42"))
     reply = JobStatus("queued", "Priority", "2031-01-01T09:00")
     monkeypatch.setattr(SYSTEMS["slurm"], "status", lambda job: asked.append(job) or reply)
     observer = played.observer()
@@ -92,13 +92,13 @@ def test_the_batch_system_is_asked_gently_and_the_journal_is_read_once(monkeypat
     played.start()
     for _ in range(20):
         observer.refresh()
-    assert (asked, observer.state.counts["RUNNING"]) == ([Job("slurm", "42")], 1)
+    assert (asked, observer.state.counts["RUNNING"]) == ([JobHandle("slurm", "42")], 1)
     assert "Queue" not in view.StatusView(observer, played.now).text()
 
 
 def test_the_end_of_one_job_is_not_taken_for_that_of_the_next(monkeypatch):
     played = Simulation(bag(task("t"))).start()
-    played.session.epoch(1).set_job(Job("slurm", "42"))
+    played.session.epoch(1).set_job(JobHandle("slurm", "42"))
     monkeypatch.setattr(SYSTEMS["slurm"], "status", lambda job: JobStatus("ended"))
     observer = Observer(played.session, patient=True)
     assert played.session.epoch(2).claim(local.own_id())

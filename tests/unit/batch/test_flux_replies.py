@@ -7,7 +7,7 @@ import pytest
 
 from ensemble.batch.base import BatchError, Reply
 from ensemble.batch.flux import Flux
-from ensemble.model.job import Job
+from ensemble.model.job import JobHandle
 from ensemble.pilot import causes, launcher_errors
 from launch_methods.base import Verdict
 from launch_methods.registry import METHODS
@@ -15,7 +15,7 @@ from tests.support.launch_harness import layout, recipe
 from tests.support.product import ROOT
 
 RECORDED = json.loads((ROOT / "tests/support/data/flux-replies.json").read_text())
-JOB = Job("flux", "f2AbCdEf")
+JOB = JobHandle("flux", "f2AbCdEf")
 
 
 def answering(*replies):

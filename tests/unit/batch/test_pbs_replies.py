@@ -6,11 +6,11 @@ import pytest
 
 from ensemble.batch.base import BatchError, Reply
 from ensemble.batch.pbs import Pbs
-from ensemble.model.job import Job
+from ensemble.model.job import JobHandle
 from tests.support.product import ROOT
 
 RECORDED = json.loads((ROOT / "tests/support/data/openpbs-replies.json").read_text())
-JOB = Job("pbs", "10.login")
+JOB = JobHandle("pbs", "10.login")
 
 
 def answering(*names):

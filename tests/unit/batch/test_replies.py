@@ -13,7 +13,7 @@ from ensemble.batch import hostlist
 from ensemble.batch.base import BatchError, JobStatus, NodeGrant, Reply
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
-from ensemble.model.job import Job, JobRequest
+from ensemble.model.job import JobHandle, JobRequest
 
 F = "\N{LATIN SMALL LETTER F WITH HOOK}"
 NOISE = 'Cannot connect to LSF. Please wait ...\n*** {"maintenance": on 2030-03-19} ***\n'
@@ -144,7 +144,7 @@ START = time.mktime((2030, 3, 18, 9, 0, 0, 0, 0, -1))
     ],
 )  # fmt: skip
 def test_status(name, replies, status):
-    assert answering(name, *replies).status(Job(name, "1")) == (status and JobStatus(*status))
+    assert answering(name, *replies).status(JobHandle(name, "1")) == (status and JobStatus(*status))
 
 
 @pytest.mark.parametrize(("left", "seconds"), [("1:05 L", 3900), ("26:00 L", 93600), ("-", None)])

@@ -1,0 +1,65 @@
+"""Holds what the journal says about each of a session's jobs."""
+
+from dataclasses import dataclass, field
+
+from ensemble.journal import records
+from ensemble.model import states
+from ensemble.model.cause import Cause
+from ensemble.model.job import JobHandle
+from ensemble.model.states import QUEUED, RUNNING, SUSPENDED, State
+from ensemble.scheduler.rules import Rules
+from resource_configs.topology import Topology
+
+
+@dataclass(slots=True)
+class Job:
+    """Holds the life of one batch job, or of one pilot on this computer, from its request to its end."""
+
+    number: int
+    """Jobs are counted from 1."""
+    submitted: float
+    pool: str = ""
+    state: State = QUEUED
+    handle: JobHandle | None = None
+    """What the batch system calls it. None until it has been submitted."""
+    host: str = ""
+    """Where its pilot runs."""
+    started: float | None = None
+    """When its pilot started."""
+    ready: float | None = None
+    """When its nodes could take tasks."""
+    ended: float | None = None
+    cause: Cause | None = None
+    deadline: float | None = None
+    """When its pilot will stop the tasks."""
+    nodes: tuple[str, ...] = ()
+    hardware: tuple[tuple[Topology, tuple[int, ...]], ...] = ()
+    """Each kind of node, with the positions in `nodes` of those that are so."""
+    rules: Rules | None = None
+    lost: dict[str, float] = field(default_factory=dict)
+    """When each node was lost."""
+    suspensions: list[tuple[float, float | None]] = field(default_factory=list)
+    """From when until when the batch system had stopped it."""
+
+    def apply(self, record: records.JobRecord) -> None:
+        """Applies a record about this job."""
+        match record:
+            case records.PilotStarted():
+                self.move(RUNNING)
+                self.host, self.started, self.deadline = record.host, record.time, record.deadline
+            case records.NodesReady():
+                self.ready, self.nodes = record.time, record.nodes
+                self.hardware, self.rules = record.hardware, record.rules
+            case records.NodeLost():
+                self.lost[record.node] = record.time
+            case records.DeadlineChanged():
+                self.deadline = record.deadline
+            case records.JobSuspended():
+                self.move(SUSPENDED)
+                self.suspensions.append((record.time, None))
+            case records.JobContinued():
+                self.move(RUNNING)
+                self.suspensions[-1] = self.suspensions[-1][0], record.time
+
+    def move(self, state: State) -> None:
+        self.state = states.checked("job", self.number, self.state, state)
