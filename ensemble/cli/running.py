@@ -80,6 +80,7 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
     from ensemble.journal.records import SessionResumed
     from ensemble.journal.state import SessionState
     from ensemble.session import store
+    from ensemble.text import printable
     from ensemble.views import phrases
 
     session = store.find(name)
@@ -104,6 +105,8 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
     state = SessionState([*history, *records])
     resuming.check_needs_no_script(session, state, request.on_failure)
     if not has_work(state, request.on_failure):
+        for warning in resuming.update_without_job(session, request, repairs):
+            click.echo(f"warning: {printable(warning)}", err=True)
         click.echo(
             "Nothing is left to run." + ("" if before.state == DONE else " See --retry-failed."), err=True
         )

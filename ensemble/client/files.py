@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -20,6 +21,9 @@ from ensemble.workflow.compile import Workflow
 from ensemble.workflow.references import path_of
 from resource_configs.errors import suggest
 
+if TYPE_CHECKING:
+    from ensemble.client.job.target import RunRequest
+
 
 def parse(key: str, entries: Iterable[str]) -> tuple[Transfer, ...]:
     try:
@@ -30,9 +34,7 @@ def parse(key: str, entries: Iterable[str]) -> tuple[Transfer, ...]:
 
 def check(workflow: Workflow, origin: Path) -> list[str]:
     """Refuses a missing file that nothing could make. Warns if there are some that something might."""
-    for each in parse("shared_data", workflow.shared_data):
-        if each.source.base == "origin" and not os.path.exists(path := origin / each.source.path):
-            raise Refused(f"shared_data: {_missing(path)}")
+    _check_shared(parse("shared_data", workflow.shared_data), origin)
     adaptive = any(stage.callback for pipeline in workflow.pipelines for stage in pipeline.stages)
     exists: dict[str, bool] = {}
     doubtful = []
@@ -62,17 +64,46 @@ def check(workflow: Workflow, origin: Path) -> list[str]:
     ]
 
 
-def share(session: Session, config: Config, stop: threading.Event, since: float = 0) -> None:
-    """Copies `shared_data` into the session. With `since`, only what the user has changed after that time."""
+def with_lists(config: Config, before: Config, request: "RunRequest") -> Config:
+    """Returns `config` with the `shared_data` and `outputs` of a resuming request, or else with those of `before`."""
+    shared_data = parse("shared_data", request.workflow.shared_data)
+    _check_shared((each for each in shared_data if each not in before.shared_data), request.origin)
+    outputs = parse("outputs", request.workflow.outputs)
+    return msgspec.structs.replace(
+        config, shared_data=shared_data or before.shared_data, outputs=outputs or before.outputs
+    )
+
+
+def share(session: Session, config: Config, stop: threading.Event) -> None:
+    """Copies `shared_data` into a new session."""
+    _share(session, config, config.shared_data, stop)
+
+
+def share_again(session: Session, config: Config) -> None:
+    """Copies the entries of `shared_data` that are new to the session, and what the user has changed of the others."""
+    known = session.config().shared_data
+    for each in config.shared_data:
+        _share(session, config, [each], threading.Event(), since=config.created if each in known else 0)
+
+
+def _share(
+    session: Session, config: Config, entries: Iterable[Transfer], stop: threading.Event, since: float = 0
+) -> None:
     rehearsal = rehearsal_files_of(session, config)
     copier = Copier(transfer.bases(session, config.origin), stop, since=since, rehearsal=rehearsal)
-    for each in config.shared_data:
+    for each in entries:
         if since and not transfer.locate(each.source, copier.bases).exists():
             continue
         try:
             copier.execute(each)
         except TransferError as error:
             raise Refused(f"shared_data: {error}.") from None
+
+
+def _check_shared(entries: Iterable[Transfer], origin: Path) -> None:
+    for each in entries:
+        if each.source.base == "origin" and not os.path.exists(path := origin / each.source.path):
+            raise Refused(f"shared_data: {_missing(path)}")
 
 
 def _uploads(workflow: Workflow) -> Iterator[tuple[PipelineSpec, int, TaskSpec, str]]:

@@ -211,21 +211,33 @@ def resolve(session: Session, request: RunRequest, state: SessionState) -> JobPl
     if before.adaptive and before.job.system != "local" and not (wanted.nodes or wanted.cpus or wanted.gpus):
         wanted = wanted.model_copy(update={"nodes": before.job.nodes})
     workflow = replace(request.workflow, pipelines=work_left(state, request.on_failure), shared_data=[])
-    request = replace(request, workflow=workflow, resource=wanted)
+    rest = replace(request, workflow=workflow, resource=wanted)
     rehearsed = before.rehearsal or before.spares_files
-    job_plan = rehearse.resolve_here(request) if rehearsed else target.resolve(request)
+    job_plan = rehearse.resolve_here(rest) if rehearsed else target.resolve(rest)
     config: Config = msgspec.structs.replace(
         job_plan.config,
         name=before.name,
         created=before.created,
         sid=before.sid,
-        shared_data=before.shared_data,
-        outputs=job_plan.config.outputs or before.outputs,
         adaptive=job_plan.config.adaptive or before.adaptive,
     )
+    config = files.with_lists(config, before, request)
     check_system(job_plan)
     workflow.prepare(threading.Event())
     return replace(job_plan, config=config, warnings=[*job_plan.warnings, *_stale_results(state)])
+
+
+def update_without_job(session: Session, request: RunRequest, changes: Iterable[Record]) -> list[str]:
+    """Takes an update's `shared_data` and `outputs` although no task is left to run, and returns its warnings."""
+    before = session.config()
+    config = files.with_lists(msgspec.structs.replace(before, origin=str(request.origin)), before, request)
+    if (config.shared_data, config.outputs) != (before.shared_data, before.outputs):
+        try:
+            files.share_again(session, config)
+            write_whole(session.config_file, msgspec.json.encode(config) + b"\n")
+        except OSError as error:
+            raise _cannot_write(session, error) from None
+    return [record.message for record in changes if isinstance(record, Notice)]
 
 
 def reopen(
@@ -250,7 +262,7 @@ def reopen(
             if afresh:
                 session.collect()
                 session.client_heartbeat.unlink(missing_ok=True)
-                files.share(session, config, threading.Event(), since=config.created)
+                files.share_again(session, config)
             snapshot.write(session.code)
             write_whole(session.config_file, msgspec.json.encode(config) + b"\n")
             start_heartbeat(session)

@@ -193,6 +193,7 @@ class AppManager:
         workflow = Workflow([])
         if chosen.rts != "mock":
             workflow.shared_data = self.__entries("shared_data", self.shared_data)
+            workflow.outputs = self.__entries("outputs", self.outputs)
         request = target.RunRequest(
             name=self.name or Path(sys.argv[0] if sys.argv else "").stem,
             workflow=workflow,

@@ -305,6 +305,28 @@ def test_results_that_a_repair_leaves_stale_are_named():
     assert "a/broken runs again. Tasks of later stages that are done, such as pipeline.0000/b/sum" in said
 
 
+@pytest.mark.parametrize("at_once", [True, False])
+def test_an_update_brings_new_shared_data(at_once):
+    Path("table").write_text("older than the session")
+    document = {"tasks": [{"name": "reader", "command": "cat ../table"}]}
+    product.run(document, status=1)
+    absent = product.write(document | {"shared_data": "tabel"})
+    assert "Did you mean" in product.ensemble("resume", "last", "--update", absent, status=2).stderr
+    update = ["--update", product.write(document | {"shared_data": "table"})]
+    if not at_once:
+        product.ensemble("resume", "last", *update, status=1)
+    product.ensemble("resume", "last", "--retry-failed", *(update if at_once else []))
+    assert product.output(product.tasks()["reader"]) == "older than the session"
+
+
+def test_an_update_of_a_finished_session_warns_of_changes_and_fetches_new_outputs():
+    product.run({"tasks": [{"name": "a", "command": "echo 1 > ../result"}]})
+    changed = {"outputs": "result", "tasks": [{"name": "a", "command": "echo 2 > ../result"}]}
+    said = product.ensemble("resume", "last", "--update", product.write(changed)).stderr
+    assert "warning: 1 task, such as" in said and "changed after being done" in said
+    assert Path("result").read_text() == "1\n"
+
+
 def test_an_executors_session_is_not_resumed():
     done = product.script("from ensemble import Executor\nwith Executor() as pool: pool.submit(int, 'x')")
     assert "resume" not in done.stderr + product.ensemble("inspect", "last").stdout
