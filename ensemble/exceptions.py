@@ -4,6 +4,8 @@ import os
 import sys
 from types import TracebackType
 
+from ensemble.terminal import Messages
+
 __all__ = [
     "CallFailed", "EnTKError", "EnTKMissingError", "EnTKTypeError", "EnTKValueError", "InputError", "Interrupted",
 ]  # fmt: skip
@@ -94,7 +96,7 @@ class _Hook:
             self._previous(kind, error, trace)
             return
         if not isinstance(error, Interrupted):
-            print(f"error: {_users_line(trace)}{error}", file=sys.stderr)
+            Messages(sys.stderr).write(f"error: {_users_line(trace)}{error}\n")
         if hasattr(sys, "ps1") or sys.flags.inspect:
             return
         # The interpreter takes the exit status from a SystemExit that the hook raises.

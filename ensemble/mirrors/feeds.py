@@ -13,7 +13,7 @@ from ensemble.batch.environment import inherited_environment
 from ensemble.mirrors.address import Address, from_environment
 from ensemble.mirrors.feeder import FeedSettings, Report
 from ensemble.session.directory import Session
-from ensemble.text import printable
+from ensemble.terminal import say
 from ensemble.views import phrases
 
 _LONGEST_WAIT = 15
@@ -105,7 +105,7 @@ class Feed:
                 failing_since = failing_since or now
                 if now - failing_since >= _WARN_AFTER and not has_warned:
                     has_warned = True
-                    _say(f"warning: {self.address.label}: {self.report.problem}. The mirror keeps trying.")
+                    say(f"warning: {self.address.label}: {self.report.problem}. The mirror keeps trying.")
         if self._process and not (self.report.complete or self.report.problem):
             self.report = Report("its feeder has died")
 
@@ -153,21 +153,16 @@ class Mirrors:
             return
         command = f"ensemble mirror {phrases.handle(session)}"
         if self._detached:
-            _say(f"Without a client, nothing feeds the mirrors. To feed them: {command} --follow")
+            say(f"Without a client, nothing feeds the mirrors. To feed them: {command} --follow")
             return
         with contextlib.suppress(KeyboardInterrupt):  # The run is over; only this wait is cut short.
             self.finish()
         behind = [f"{f.address.label} is behind ({f.problem})" for f in self.feeds if not f.report.complete]
         if behind:
-            _say(f"warning: {'; '.join(behind)}. To catch up: {command}")
+            say(f"warning: {'; '.join(behind)}. To catch up: {command}")
 
     def __enter__(self) -> "Mirrors":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _say(line: str) -> None:
-    with contextlib.suppress(OSError, ValueError):
-        print(printable(line), file=sys.stderr, flush=True)

@@ -1,11 +1,11 @@
 """Shows progress on stderr: a live display on a terminal, plain lines anywhere else."""
 
-import contextlib
 import os
 import sys
 import time
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, cast
 
+from ensemble import terminal
 from ensemble.batch.base import JobStatus
 from ensemble.journal import records
 from ensemble.journal.state import SessionState
@@ -38,7 +38,7 @@ class Progress:
         if not self._named:
             self._named = True
             self.say(f"Session {self._session.directory}")
-        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        if terminal.Messages(sys.stderr).isatty() and os.environ.get("TERM") != "dumb":
             self._bar = _live_bar()
         return self
 
@@ -56,14 +56,12 @@ class Progress:
                 )
 
     def say(self, line: str) -> None:
-        # The run goes on, and so must its cancellation, when the terminal or the pipe has gone.
-        with contextlib.suppress(OSError):
-            if self._bar:
-                self._bar.console.print(
-                    printable(line), markup=False, highlight=False, emoji=False, soft_wrap=True
-                )
-            else:
-                print(printable(line), file=sys.stderr, flush=True)
+        if self._bar:
+            self._bar.console.print(
+                printable(line), markup=False, highlight=False, emoji=False, soft_wrap=True
+            )
+        else:
+            terminal.say(line)
 
     def job_status(self, status: JobStatus | None) -> None:
         self._missed_polls = 0 if status else self._missed_polls + 1
@@ -124,9 +122,17 @@ def _live_bar() -> "Bar":
 
     columns = (progress.SpinnerColumn(), progress.BarColumn(24), progress.TimeElapsedColumn())
     text = progress.TextColumn("{task.description}", markup=False)
+    stderr = getattr(
+        sys.stderr, "rich_proxied_file", sys.stderr
+    )  # Another thread's bar may have redirected it.
+    console = Console(file=cast("IO[str]", terminal.Messages(stderr)))
     # Redirecting stdout would send what a script prints to stderr.
     bar = progress.Progress(
-        *columns, text, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
+        *columns,
+        text,
+        console=console,
+        transient=True,
+        redirect_stdout=terminal.Messages(sys.stdout).isatty(),
     )
     bar.add_task("starting", total=None)
     bar.start()

@@ -7,6 +7,8 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
+from ensemble.client.forks import children_end_here
+
 Callback = Callable[[Future[Any]], object]
 
 
@@ -35,7 +37,8 @@ class Callbacks:
         while due := self._due.get():
             callback, future = due
             try:
-                callback(future)
+                with children_end_here():
+                    callback(future)
             except BaseException:  # Logged where the standard library logs it.
                 logging.getLogger("concurrent.futures").exception("exception calling callback for %r", future)
             del due, callback, future  # The future's result may be large.

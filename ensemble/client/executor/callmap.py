@@ -88,6 +88,7 @@ class CallMap:
         refill_at = self._window - min(_CHUNK_CALLS, self._window // 2)
         try:
             while True:
+                self._run.starter.refuse_another_process()
                 if self._inputs is not None and len(self._ahead) <= refill_at:
                     self._refill()
                 if not self._ahead:

@@ -1,7 +1,6 @@
 """Runs the session behind an `Executor`, on a thread that sends its calls to the pilot and settles their futures."""
 
 import contextlib
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -13,10 +12,12 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from ensemble import terminal
 from ensemble.client import resume
 from ensemble.client.executor.callbacks import Callback, Callbacks
 from ensemble.client.executor.promise import Promise
 from ensemble.client.follow import Follower, Signals
+from ensemble.client.forks import Starter
 from ensemble.client.heartbeat import ClientHeartbeat
 from ensemble.client.job import rehearse, target
 from ensemble.client.python.calls import Calls
@@ -49,6 +50,18 @@ class CallFuture(Future[Any]):
     def __init__(self, run: "CallRun", uid: str) -> None:
         super().__init__()
         self._run, self.uid = run, uid
+
+    def result(self, timeout: float | None = None) -> Any:
+        self._refuse_endless_wait()
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._refuse_endless_wait()
+        return super().exception(timeout)
+
+    def _refuse_endless_wait(self) -> None:
+        if self._run.starter.is_another_process and not self.done():
+            self._run.starter.refuse_another_process()
 
     def add_done_callback(self, fn: Callback) -> None:
         super().add_done_callback(partial(self._run.call_back, fn))
@@ -90,6 +103,7 @@ class CallRun:
         self.state = SessionState()
         self.session: Session | None = None
         self.job_plan: target.JobPlan | None = None
+        self.starter = Starter("Executor")
         self._signals = Signals()
         self._heartbeat = ClientHeartbeat()
         self._mirrors = Mirrors()
@@ -108,10 +122,12 @@ class CallRun:
 
     def start(self, trial: list[PipelineSpec]) -> target.JobPlan:
         """Submits the job, unless that has been done. The first call sizes it, where the user has not."""
+        self.starter.refuse_another_process()
         with self._starting:
             self.check_open()
             if self.job_plan:
                 return self.job_plan
+            self.starter.claim()
             request = revised(self.request, workflow=Workflow(trial))
             job_plan = rehearse.resolve_as_asked(request)
             job_plan.config = replace(job_plan.config, ends_with_client=True)
@@ -124,7 +140,7 @@ class CallRun:
                     raise
                 self.job_plan = job_plan
                 self._mirrors.start(session)
-                print(f"Session {session.directory}", file=sys.stderr)
+                terminal.say(f"Session {session.directory}")
                 follower = Follower(session, self._signals, self, progress=_QuietProgress, wake=self._wake)
                 self._thread = threading.Thread(
                     target=self._serve, args=(follower,), name="ensemble", daemon=True
@@ -141,6 +157,7 @@ class CallRun:
         return not (self._closing or self._broken)
 
     def check_open(self) -> None:
+        self.starter.refuse_another_process()
         if self._closing:
             raise ShutDown("cannot schedule new futures after shutdown")
         if self._broken:
@@ -168,6 +185,8 @@ class CallRun:
 
         If it has started meanwhile, the pilot ends it.
         """
+        if self.starter.is_another_process:
+            return False
         with self._lock:
             if future.running() or self._futures.pop(future.uid, None) is None:
                 return False
@@ -293,9 +312,9 @@ class CallRun:
             self._callbacks.close()
             self._heartbeat.stop()
             if (failed := self.state.counts[FAILED]) and not self._signals.stop.is_set():
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError):  # The session's directory may be gone.
                     name = phrases.handle(follower.session)
-                    print(f"{count(failed, 'call')} failed. Next: ensemble inspect {name}", file=sys.stderr)
+                    terminal.say(f"{count(failed, 'call')} failed. Next: ensemble inspect {name}")
             self._mirrors.close()
             self._over.set()
 

@@ -3,7 +3,6 @@
 import atexit
 import concurrent.futures
 import copy
-import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -78,7 +77,6 @@ class Executor(concurrent.futures.Executor):
             environments.build()
         self._run = CallRun(request, Calls(environments))
         self._maps: dict[CallMap, None] = {}
-        self._pid = os.getpid()
         self._configure({})
         self._at_exit = self._end
         atexit.register(self._at_exit)
@@ -158,6 +156,8 @@ class Executor(concurrent.futures.Executor):
         return cast(_T, Shared(packed, calls.store))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        if self._run.starter.is_another_process:
+            return
         try:
             while self._maps:
                 calls = self._maps.popitem()[0]
@@ -179,15 +179,15 @@ class Executor(concurrent.futures.Executor):
 
         Nobody will read their results, and waiting for them would cost the allocation.
         """
+        if self._run.starter.is_another_process:
+            return  # A forked child inherits the block and the exit handler, and not the run.
         if kind is not None and not (isinstance(error, SystemExit) and not error.code):
             self._run.abort(by_user=issubclass(kind, KeyboardInterrupt))
         self.shutdown()
 
     def _end(self) -> None:
-        # A child that the script has forked inherits the exit handler, and not the run.
-        if os.getpid() == self._pid:
-            uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-            self.__exit__(type(uncaught) if uncaught else None, uncaught, None)
+        uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+        self.__exit__(type(uncaught) if uncaught else None, uncaught, None)
 
     def _configure(self, fields: Mapping[str, Any]) -> None:
         try:

@@ -12,6 +12,7 @@ from typing import Any
 
 from ensemble import paths
 from ensemble.client import files, plan_hook, resume
+from ensemble.client.forks import Starter
 from ensemble.client.job import target
 from ensemble.client.manager import options
 from ensemble.client.manager.scriptrun import ScriptRun
@@ -19,6 +20,7 @@ from ensemble.exceptions import EnTKError, EnTKTypeError, InputError, Refused
 from ensemble.session import store
 from ensemble.session.rehearsal_files import set_aside_warnings
 from ensemble.session.transfer import fetch_outputs
+from ensemble.terminal import say
 from ensemble.workflow import resource, staging
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.fields import validated
@@ -45,7 +47,7 @@ class AppManager:
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         self.__options, notes = options.parse(arguments, keywords)
         for note in notes:
-            print(note, file=sys.stderr)
+            say(note)
         self.name = self.__options.name
         self._sid = (
             self.name or f"re.session.{time.strftime('%Y%m%d.%H%M%S')}.{os.getpid()}.{next(_numbers):04d}"
@@ -60,7 +62,7 @@ class AppManager:
         self.__resume = self.__options.resume
         self.__run: ScriptRun | None = None
         self.__session: Path | None = None
-        self.__pid = os.getpid()
+        self.__starter = Starter("AppManager")
 
     @property
     def sid(self) -> str:
@@ -134,6 +136,8 @@ class AppManager:
 
         A task that fails is no error; read its `state`.
         """
+        if self.__run:
+            self.__starter.refuse_another_process()
         if self.__run and self.__run.is_running:
             raise EnTKError(
                 "run() has not returned yet. To add a pipeline, append it to the workflow's list."
@@ -143,6 +147,7 @@ class AppManager:
         is_first = self.__run is None
         run = self.__run or ScriptRun(self.__options)
         if is_first:
+            self.__starter.claim()
             atexit.register(self.__end)
         self.__run = run
         try:
@@ -215,7 +220,7 @@ class AppManager:
     def __end(self) -> None:
         """Ends the current session, if there is one, and fetches its `outputs`."""
         # A child that the script has forked inherits the exit handler, and not the run.
-        if (run := self.__run) is None or os.getpid() != self.__pid or not run.end():
+        if (run := self.__run) is None or self.__starter.is_another_process or not run.end():
             return
         if self.__run is not run:
             return  # Another thread was first.
@@ -226,7 +231,7 @@ class AppManager:
             outputs = files.parse("outputs", self.outputs) if self.__options.rts != "mock" else ()
             warnings = fetch_outputs(run.session, run.session.config().origin, outputs)
             for warning in warnings + set_aside_warnings(run.session):
-                print(f"warning: {warning}", file=sys.stderr)
+                say(f"warning: {warning}")
             if self.__options.write_workflow:
                 self.__write_workflow()
 
@@ -252,4 +257,4 @@ class AppManager:
             file.touch(mode=0o600)  # Tasks' environments may hold tokens.
             file.write_text(json.dumps({"workflows": workflows}, indent=2, default=str, skipkeys=True))
         except OSError as error:
-            print(f"warning: write_workflow: cannot write {file}: {error.strerror}.", file=sys.stderr)
+            say(f"warning: write_workflow: cannot write {file}: {error.strerror}.")

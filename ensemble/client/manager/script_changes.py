@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from ensemble import states
 from ensemble.client import files
+from ensemble.client.forks import children_end_here
 from ensemble.client.job import pitfalls
 from ensemble.client.job.admission import Admission
 from ensemble.client.manager.object_states import ObjectStates
@@ -181,7 +182,7 @@ class ScriptChanges:
         stage = self.objects.stages[ended.spec.uid]
         callback = None if stage._ens_called_back else stage.post_exec
         try:
-            with pipeline.lock:
+            with pipeline.lock, children_end_here():
                 resumed = callback() if callback else None
         except KeyboardInterrupt:
             raise

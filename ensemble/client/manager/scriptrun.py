@@ -1,7 +1,6 @@
 """Runs one session of a script, from its first `run()` to `terminate()`."""
 
 import contextlib
-import sys
 import threading
 import time
 from collections import deque
@@ -31,6 +30,7 @@ from ensemble.model.task import TaskSpec
 from ensemble.session import store
 from ensemble.session.directory import Epoch, Session
 from ensemble.session.messages import Close
+from ensemble.terminal import say
 from ensemble.views import phrases, summary
 from ensemble.workflow.pipeline import Pipeline
 from ensemble.workflow.task import Task
@@ -93,7 +93,7 @@ class ScriptRun:
         )
         self._follower.catch_up()
         for warning in self.changes.extend(workflow, request.origin):
-            print(f"warning: {warning}", file=sys.stderr)
+            say(f"warning: {warning}")
         if self._job_plan is None:  # The session was resumed, and had needed no job so far.
             trial = SessionState(
                 [*self._history, SessionResumed(0, automatic=True), *self.changes.additions()]
@@ -109,10 +109,7 @@ class ScriptRun:
         self._mirrors.start(session)
         with self._while_running(None):
             if resume.is_live(session):
-                print(
-                    f"{session.name} is still running; the script takes over when that job has ended.",
-                    file=sys.stderr,
-                )
+                say(f"{session.name} is still running; the script takes over when that job has ended.")
                 follower = Follower(session, self._signals)
                 follower.skip_history()
                 follower.follow()
@@ -186,7 +183,7 @@ class ScriptRun:
                 next(record for record in reversed(self._history) if isinstance(record, SessionEnded))
             )
             self._follower = Follower(session, self._signals, changes, self._reader)
-            print(f"Nothing is left to run.\n{summary.render(session, changes.state)}", file=sys.stderr)
+            say(f"Nothing is left to run.\n{summary.render(session, changes.state)}")
             return
         job_plan = resume.resolve(session, request, trial)
         with self._while_running(job_plan):
@@ -229,7 +226,7 @@ class ScriptRun:
         if missed and not self._signals.stop.is_set():
             resume.renew(follower, self._job_plan, self._heartbeat.start, changes.send_again)
             follower.follow(until)
-        print(summary.render(follower.session, state), file=sys.stderr)
+        say(summary.render(follower.session, state))
         self._raise_if_interrupted()
         if state.cause and not self._signals.stop.is_set():
             raise EnTKError(f"the run ended early: {phrases.headline(state.cause)}")

@@ -22,6 +22,7 @@ from pathlib import Path
 from ensemble import paths
 from ensemble.batch.environment import inherited_environment
 from ensemble.exceptions import Refused
+from ensemble.terminal import say
 from ensemble.text import duration, printable
 
 _VARIABLE = "ENSEMBLE_PYTHON_ENVS"
@@ -203,8 +204,7 @@ class Build:
         return redact(", then ".join(dict.fromkeys([main[-1], *extra])))
 
     def _say(self, line: str) -> None:
-        with contextlib.suppress(OSError):
-            print(f"python_env {self._name}: {line}", file=sys.stderr, flush=True)
+        say(f"python_env {self._name}: {line}")
 
 
 def _environment() -> dict[str, str]:

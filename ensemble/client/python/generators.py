@@ -18,6 +18,7 @@ from typing import Any
 
 from ensemble.client.python.module_generators import ModuleGlobal, seeded_globals
 from ensemble.model.task import PythonCall
+from ensemble.terminal import say
 
 # Known by name, since no library is imported for this, and their generators have no common base.
 _CLASS = re.compile(
@@ -84,7 +85,7 @@ class Generators:
                     f"A random generator of the script (a {type(generator).__name__}) is copied to "
                     f"{receivers}. The copies all draw the same numbers."
                 )
-            print(f"warning: {problem} {_REMEDY}", file=sys.stderr)
+            say(f"warning: {problem} {_REMEDY}")
 
 
 def reduce(value: object, copies: list[object]) -> Any:
