@@ -50,7 +50,7 @@ def pilot_variables(site: Site) -> dict[str, str]:
 def size_variables(shape: Shape) -> dict[str, str]:
     first = shape.groups[0]
     return {
-        "RP_CORES_PER_RANK": str(first.cores or first.threads),
+        "RP_CORES_PER_RANK": str(first.cpus),
         "RP_GPUS_PER_RANK": f"{first.gpus / WHOLE_GPU:g}",
     }
 

@@ -81,7 +81,7 @@ class Documents:
             "started": task.started,
             "ended": task.ended,
             "ranks": spec.shape.ranks,
-            "gpus": sum(group.count * group.gpus for group in spec.shape.groups) / WHOLE_GPU,
+            "gpus": spec.shape.gpus / WHOLE_GPU,
             "cpus": sum(len(run.nodes) * len({c for slot in run.slots for c in slot.cpus}) for run in runs),
             "nodes": [node for run in runs for node in run.nodes],
             "cpu_seconds": task.usage.cpu_seconds if task.usage else None,

@@ -41,9 +41,9 @@ class Hardware:
 
     def demand(self, rank: RankShape, grain: Grain) -> tuple[int, int]:
         """Returns the whole cores, or else loose hardware threads, that one such rank needs."""
-        if rank.cores:
-            return rank.cores, 0
-        return (-(-rank.threads // self.narrowest), 0) if grain is Grain.CORES else (0, rank.threads)
+        if rank.cores or grain is Grain.CORES:
+            return rank.whole_cores(self.narrowest), 0
+        return 0, rank.threads
 
     def hardest_first(self, batch: Batch, grain: Grain) -> Batch:
         """Returns the order in which ranks get their places. Counting follows it too, so that the two agree."""

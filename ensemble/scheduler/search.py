@@ -76,7 +76,7 @@ class Search:
             if places < group[2]:
                 return False
         threads = sum(bucket.room.threads * len(nodes) for bucket, nodes in self.buckets.items())
-        return threads >= sum((rank.cores or rank.threads) * count for _, rank, count in self.ranks)
+        return threads >= sum(rank.cpus * count for _, rank, count in self.ranks)
 
     def _in_a_row(self, holds: dict[Bucket, int]) -> Carved | None:
         rooms = {node: bucket.room for bucket, nodes in self.buckets.items() for node in nodes}

@@ -14,10 +14,10 @@ class Need:
     __slots__ = ("gpus", "groups", "largest", "threads")
 
     def __init__(self, shape: Shape) -> None:
-        self.groups = groups = shape.groups
-        self.largest = max(groups, key=lambda rank: rank.cores or rank.threads)
-        self.threads = sum(rank.count * (rank.cores or rank.threads) for rank in groups)
-        self.gpus = sum(rank.count * rank.gpus for rank in groups)
+        self.groups = shape.groups
+        self.largest = max(shape.groups, key=lambda rank: rank.cpus)
+        self.threads = shape.cpus
+        self.gpus = shape.gpus
 
 
 class Supply:
@@ -47,7 +47,7 @@ class Supply:
 
     def _most_beside(self, rank: RankShape) -> tuple[float, float]:
         """Returns the most memory and scratch on a node that has the CPUs for the rank; -1 if none has."""
-        cores, threads = rank.cores, rank.cores or rank.threads
+        cores, threads = rank.cores, rank.cpus
         rooms = [room for room, _ in self._rooms if room.cores >= cores and room.threads >= threads]
         most = self._most[rank.cores, rank.threads] = (
             max([room.memory_mb if room.hardware.memory_mb else inf for room in rooms], default=-1),
@@ -58,7 +58,7 @@ class Supply:
     def _places_for(self, rank: RankShape, grain: Grain) -> int:
         key = rank.cores, rank.threads, rank.gpus, rank.memory_mb, rank.scratch_mb, grain
         if (places := self._places.get(key)) is None:
-            least = rank.cores or rank.threads
+            least = rank.cpus
             rooms = (pair for pair in self._rooms if pair[0].threads >= least)
             places = self._places[key] = sum(nodes * room.places(rank, grain) for room, nodes in rooms)
         return places

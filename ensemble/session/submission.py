@@ -17,7 +17,7 @@ from ensemble.journal.records import Notice, Record, SessionEnded, SessionResume
 from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle, JobRequest
-from ensemble.model.shape import WHOLE_GPU, Shape
+from ensemble.model.shape import Shape
 from ensemble.scheduler.queue import Scheduler
 from ensemble.session import job_script
 from ensemble.session.config import Config, Sizing
@@ -133,7 +133,5 @@ def nodes_for(state: SessionState, config: Config) -> int:
 
 def _weight(shape: Shape, sizing: Sizing) -> float:
     """Returns roughly how many nodes a task of this shape takes."""
-    node = sizing.node
-    cores = sum(g.count * (g.cores or g.threads / node.threads_per_core) for g in shape.groups)
-    gpus = sum(g.count * g.gpus / WHOLE_GPU for g in shape.groups)
-    return max(cores / len(node.usable_cores), gpus / (len(node.gpus) or 1))
+    worth = shape.nodes_worth(sizing.node, share_cores=True)
+    return max(worth.cores, worth.gpus)

@@ -6,11 +6,11 @@ The warning rests on bounds that no schedule can beat. The advice rests on a sch
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from math import ceil, floor, inf
 from typing import NamedTuple
 
-from ensemble.model.shape import WHOLE_GPU, Shape
+from ensemble.model.shape import Shape
 from ensemble.model.task import PipelineSpec
 from ensemble.scheduler.rules import Rules
 from ensemble.session.config import Config, usable_seconds
@@ -61,8 +61,8 @@ class _Work:
     def __init__(
         self, pipelines: Sequence[PipelineSpec], node: Topology, rules: Rules, usable: float
     ) -> None:
-        self._node, self._rules, self._usable = node, rules, usable
-        self._demand = cache(self._demand_of)
+        self._rules, self._usable = rules, usable
+        self._demand = cache(partial(Shape.nodes_worth, node=node, share_cores=rules.share_cores))
         self._chains: set[tuple[frozenset[tuple[_Kind, int]], ...]] = set()
         self._steps: dict[int, Counter[_Kind]] = defaultdict(Counter)
         """The first stages of all pipelines, the second ones, and so on."""
@@ -116,7 +116,7 @@ class _Work:
             for (seconds, shape, _), number in _longest_first(kinds):
                 share, launched = self._share(shape), self._is_launched(shape)
                 if self._is_wide(shape):
-                    share = max(ceil(share - _SLACK), _spread(shape))
+                    share = max(ceil(share - _SLACK), shape.spread)
                 share = min(nodes, share)
                 beside = int(min(number, room / share + _SLACK, calls if launched else inf))
                 if rest := number - beside:
@@ -146,40 +146,20 @@ class _Work:
         launched = {kind.shape for kind in self.kinds if self._is_launched(kind.shape)}
         return not (self._rules.launch_all or any(map(self._is_wide, launched)))
 
-    def _demand_of(self, shape: Shape) -> tuple[float, float, float]:
-        """Returns how many nodes' worth of cores, of GPUs and of memory a task needs."""
-        node = self._node
-        cores = gpus = 0.0
-        memory = 0
-        for group in shape.groups:
-            part = group.threads / node.threads_per_core
-            cores += group.count * (group.cores or (part if self._rules.share_cores else ceil(part)))
-            gpus += group.count * group.gpus / WHOLE_GPU
-            memory += group.count * group.memory_mb
-        return (
-            cores / len(node.usable_cores),
-            gpus / (len(node.gpus) or inf),
-            memory / (node.memory_mb or inf),
-        )
-
     def _is_wide(self, shape: Shape) -> bool:
-        return max(*self._demand(shape), _spread(shape)) > 1 + _SLACK
+        return max(*self._demand(shape), shape.spread) > 1 + _SLACK
 
     def _is_launched(self, shape: Shape) -> bool:
         return self._rules.launches(shape) and (not self._rules.node_local_mpi or self._is_wide(shape))
 
     def _share(self, shape: Shape) -> float:
         """Returns the nodes that a task takes among tasks of the same shape."""
-        share = max(self._demand(shape))
+        share: float = max(self._demand(shape))
         if self._rules.max_launches_per_node and self._is_launched(shape):
-            share = max(share, _spread(shape) / self._rules.max_launches_per_node)
+            share = max(share, shape.spread / self._rules.max_launches_per_node)
         if self._rules.max_multi_node and self._is_wide(shape):
-            share = max(share, _spread(shape) / self._rules.max_multi_node)
+            share = max(share, shape.spread / self._rules.max_multi_node)
         return share if self._is_wide(shape) else 1 / floor(1 / share + 2 * _SLACK)
-
-
-def _spread(shape: Shape) -> int:
-    return ceil(shape.ranks / (shape.ranks_per_node or shape.ranks))
 
 
 def _longest_first(kinds: Counter[_Kind]) -> list[tuple[_Kind, int]]:

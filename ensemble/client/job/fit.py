@@ -45,7 +45,7 @@ def fewest_nodes(shape: Shape, node: Topology, rules: Rules) -> int | None:
 
 def nodes_for_whole_cores(shape: Shape, node: Topology, rules: Rules) -> int | None:
     """Returns the fewest nodes on which no two ranks share a core."""
-    groups = (replace(g, cores=g.cores or ceil(g.threads / node.threads_per_core)) for g in shape.groups)
+    groups = (replace(g, cores=g.whole_cores(node.threads_per_core)) for g in shape.groups)
     return fewest_nodes(replace(shape, groups=tuple(groups)), node, rules) or fewest_nodes(shape, node, rules)
 
 
@@ -104,16 +104,10 @@ def _explain_locally(shape: Shape, node: Topology) -> str:
         return (
             f"ranks_per_node spreads its {shape.ranks} ranks over several nodes, and this is one. Remove it."
         )
-    cpus = sum(g.count * (g.cores or g.threads) for g in shape.groups)
-    gpus = sum(
-        g.count * g.gpus // WHOLE_GPU if g.gpus >= WHOLE_GPU else ceil(g.count / (WHOLE_GPU // g.gpus))
-        for g in shape.groups
-        if g.gpus
-    )
-    memory_mb = sum(g.count * g.memory_mb for g in shape.groups)
-    if 0 < node.scratch_mb < (scratch_mb := sum(g.count * g.scratch_mb for g in shape.groups)):
+    cpus, gpus, memory_mb = shape.cpus, shape.devices, shape.memory_mb
+    if 0 < node.scratch_mb < shape.scratch_mb:
         return (
-            f"it needs {scratch_mb:,} MB of local scratch, but this run has {node.scratch_mb:,} MB. "
+            f"it needs {shape.scratch_mb:,} MB of local scratch, but this run has {node.scratch_mb:,} MB. "
             "Lower lfs_per_process, or raise node.scratch_mb in the machine file."
         )
     if gpus > len(node.gpus):

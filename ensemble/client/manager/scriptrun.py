@@ -178,7 +178,7 @@ class ScriptRun:
             resume.check_needs_no_script(session, trial, request.on_failure)
         if not has_work(trial, self._options.on_failure):
             for warning in resume.update_without_job(session, request, records):
-                print(f"warning: {warning}", file=sys.stderr)
+                say(f"warning: {warning}")
             changes.note(
                 next(record for record in reversed(self._history) if isinstance(record, SessionEnded))
             )
