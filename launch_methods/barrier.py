@@ -1,7 +1,10 @@
 """Renders `rp_sync_ranks NAME`, RADICAL-Pilot's barrier over a task's ranks, on the shared file system.
 
-A rank writes the number of its barrier to a file of its own. Rank 0 waits for all of those and writes the
-number to `go`, which the others watch. So nothing is appended to, and a poll reads two files at any size.
+A rank that arrives makes an empty file, its mark, called `ROUND:RANK:NAME` in the directory `in`. Rank 0 waits for
+all of those, and makes its own mark one directory up, where the others look. So they list only a few files at any size.
+
+Ranks learn of each other from listings alone. A host remembers for up to a minute that a name was missing, or how
+long a file was, but a listing is fresh.
 """
 
 from launch_methods.base import LaunchRequest
@@ -13,35 +16,48 @@ _ENTRY = 'rp_sync_ranks() { _ens_sync "${1-}"; }'
 ALONE = ["_ens_sync() { :; }", _ENTRY]
 """For a shell that has nobody to wait for."""
 
-# The count is kept in the rank's file, since a variable would not outlive a subshell.
+# The subshell keeps the user's options away from the listings. So the count is in a file, which only its rank reads.
 # A rank that has failed does not wait: the others may be stuck in MPI until the launcher sees it end.
-# A rank may leave just after it has passed, so `left` is looked at before the awaited file, and not after.
+# A rank may leave just after it has passed, so `left` is looked for before the marks, and not after.
+# A `mkdir` that finds the directory there makes its host forget that it was missing. `mkdir -p` would trust the memory.
 _FUNCTIONS = r"""_ens_sync() { # NAME
-    local round=0 name=${1//$'\n'/ } rank
     ((_ens_status == 0)) || _ens_end
-    [[ -d $_ens_meet ]] || command -p mkdir -p -- "$_ens_meet" || exit
-    [[ ! -e $_ens_meet/$_ens_rank ]] || IFS=' ' read -r round rank <"$_ens_meet/$_ens_rank"
-    round=$((round + 1))
-    printf '%s %s\n' "$round" "$name" >|"$_ens_meet/$_ens_rank" || exit
-    ((_ens_rank == 0)) || { _ens_await go "$round" "$name"; return; }
-    for ((rank = 1; rank < _ens_size; rank++)); do _ens_await "$rank" "$round" "$name"; done
-    printf '%s %s\n' "$round" "$name" >|"$_ens_meet/go" || exit
+    (
+        set +fC; shopt -s nullglob; shopt -u failglob; unset GLOBIGNORE
+        local round=0 name=${1//[$'\n'\/]/ } last='' own=$_ens_meet/in/$_ens_rank
+        name=${name:0:50}
+        _ens_meeting_place || exit
+        [[ ! -e $own ]] || IFS= read -r last <"$own"
+        [[ -z $last ]] || round=${last%%:*}
+        local mark=$((++round)):$_ens_rank:$name marks=$_ens_meet/in
+        ((_ens_rank)) || { _ens_await "$marks" $((_ens_size - 1)) "$round" "$name"; marks=$_ens_meet; }
+        printf '%s\n' "$mark" >"$own" && : >"$marks/$mark" || exit
+        [[ -z $last ]] || command -p rm -f -- "$marks/$last"
+        ((_ens_rank == 0)) || _ens_await "$_ens_meet" 1 "$round" "$name"
+    ) || exit
 }
-_ens_await() { # FILE ROUND NAME; leaves the shell if that can never come
-    local line why='' polls=0 pauses=(0.02 0.05 0.1 0.1 0.2 0.2 0.5 0.5 1)
+_ens_await() { # DIRECTORY RANKS ROUND NAME; waits for so many marks, and exits if they can never come
+    local mark rank why='' come=() polls=0 pauses=(0.02 0.05 0.1 0.1 0.2 0.2 0.5 0.5 1)
     while :; do
-        if IFS= read -r line 2>/dev/null <"$_ens_meet/$1" && [[ $line == "$2 "* ]]; then
-            [[ $line != "$2 $3" ]] || return 0
-            why="rank $1 is at '${line#* }' instead"
-        fi
-        [[ -z $why ]] || { echo "ensemble: rank $_ens_rank: rp_sync_ranks $3: $why" >&2; exit 1; }
+        for mark in "$1/$3":*; do
+            mark=${mark#"$1/$3":} rank=${mark%%:*}
+            if [[ ${mark#*:} == "$4" ]]; then come[rank]=1; else why="rank $rank is at '${mark#*:}' instead"; fi
+        done
+        ((${#come[@]} < $2)) || return 0
+        [[ -z $why ]] || { echo "ensemble: rank $_ens_rank: rp_sync_ranks $4: $why" >&2; exit 1; }
         command -p sleep "${pauses[polls < 8 ? polls++ : 8]}"
-        : <"$_ens_meet" # Makes an NFS client forget which files were missing.
-        [[ ! -e $_ens_meet/left ]] || why='another rank has failed, or has ended without coming here'
+        for mark in "$_ens_meet"/left*; do why='another rank has failed, or has ended without coming here'; done
     done
 }
+_ens_meeting_place() {
+    for _ in 1 2 3 4; do
+        [[ ! -d $_ens_meet/in ]] || return 0
+        command -p mkdir -- "${_ens_meet%/*}" "$_ens_meet" "$_ens_meet/in" 2>/dev/null || :
+    done
+    command -p mkdir -p -- "$_ens_meet/in" # This one says what is wrong.
+}
 _ens_leave() {
-    [[ -d $_ens_meet ]] || command -p mkdir -p -- "$_ens_meet" || return 0
+    _ens_meeting_place || return 0
     [[ -e $_ens_meet/left ]] || : >|"$_ens_meet/left"
 }"""
 

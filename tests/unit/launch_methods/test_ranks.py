@@ -77,6 +77,13 @@ def test_no_rank_passes_until_all_have_come(task):
     assert outcome.lines == [f"{mark} 3" for mark in range(4) for _ in range(3)]
 
 
+@pytest.mark.parametrize("options", ["set -f", "shopt -s failglob", "GLOBIGNORE='/*'", "set -euC"])
+def test_neither_the_users_options_nor_an_odd_name_disturb_a_barrier(task, options):
+    meetings = f"rp_sync_ranks '*:[a]/..'; rp_sync_ranks {'é' * 300}; rp_sync_ranks -"
+    outcome = run(task(recipe(f"{meetings}; echo passed", pre_exec=(options,))))
+    assert (outcome.status, outcome.stderr, outcome.lines) == (0, "", ["passed"] * 3)
+
+
 @pytest.mark.parametrize("attempt", ["1", "2"])
 def test_an_earlier_start_neither_releases_nor_fails_a_barrier(task, attempt):
     assert run(task(recipe("rp_sync_ranks a; rp_sync_ranks a; ((RP_RANK)) || rp_sync_ranks a"))).status == 1

@@ -1,8 +1,7 @@
 """What a shape takes."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from resource_configs.topology import Topology, regular_cores
