@@ -1,28 +1,45 @@
-"""Reads a text file that a person has saved, with whatever editor."""
+"""Reads a text file that a person has saved, in UTF-8 or UTF-16."""
 
-import codecs
-import re
+import json
 from pathlib import Path
 
 from resource_configs.errors import ConfigError
 
 MAX_BYTES = 256 * 2**20
+_REMEDY = "Save it as UTF-8 text (a workbook as CSV), and unpack it if it is compressed."
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "a workbook",
-    b"\x1f\x8b": "compressed",
-    b"{\\rtf": "rich text",
-}
+
+def peek(path: Path) -> str:
+    """Returns the text of a file that is another program's to judge. What cannot be decoded is replaced."""
+    data = path.read_bytes()
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def read_text(path: Path) -> str:
+    """Returns a file's text, with `\\n` at the ends of its lines. Raises `ConfigError` for any other encoding.
+
+    A guess at a legacy encoding could silently change a command or a file name.
+    """
+    data = _read_bytes(path)
+    encoding = json.detect_encoding(data)
+    if encoding.startswith("utf-32"):
+        raise ConfigError(
+            f"{path}: the file's encoding is {encoding.upper()}, not UTF-8 or UTF-16. {_REMEDY}"
+        )
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        raise ConfigError(
+            f"{path}:{line}: the file is not UTF-8 or UTF-16 text; its encoding may be Windows-1252. {_REMEDY}"
+        ) from None
+    if (at := text.find("\0")) >= 0:
+        line = text.count("\n", 0, at) + 1
+        raise ConfigError(f"{path}:{line}: this is not a text file (it has a NUL character). {_REMEDY}")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as stream:
             too_large = path.stat().st_size > MAX_BYTES
@@ -31,32 +48,4 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"{path}: cannot read it: {error.strerror}. Check the path.") from None
     if too_large or len(data) > MAX_BYTES:
         raise ConfigError(f"{path}: the file is over {MAX_BYTES >> 20} MiB. Use a sweep, or split the run.")
-    for mark, kind in _OTHER_FORMATS.items():
-        if data.startswith(mark):
-            raise ConfigError(
-                f"{path}: this file is {kind}. Save it as plain text (a table as CSV) in UTF-8."
-            )
-    encoding = _encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        # A guess at a legacy encoding could silently change a command or a file name.
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(
-            f"{path}:{line}: the file is not UTF-8 text; its encoding may be Windows-1252. Save it as UTF-8."
-        ) from None
-    if (at := text.find("\0")) >= 0:
-        line = text.count("\n", 0, at) + 1
-        raise ConfigError(
-            f"{path}:{line}: this is not a text file (it has a NUL character). Save it as UTF-8."
-        )
-    return text.lstrip("\ufeff")
-
-
-def _encoding(data: bytes) -> str:
-    if marked := next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None):
-        return marked
-    # Without a mark, UTF-16 shows in the zero byte of each ASCII character.
-    if re.match(rb"(?:[^\0]\0){2}", data):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(?:\0[^\0]){2}", data) else "utf-8"
+    return data

@@ -40,7 +40,7 @@ class YamlFile:
         """
         self.path = path
         self._all_text_under = all_text_under
-        self._text = text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+        self._text = text = read_text(path)
         self._built: dict[tuple[int, bool], Any] = {}
         try:
             self._check_size(text)
@@ -172,6 +172,8 @@ class YamlFile:
             return f"{self.path}:{number + 1}: {_TOO_DEEP}"
         if line.startswith("```"):
             remedy = "Remove the ``` lines, which belong to Markdown."
+        elif text.startswith("{\\rtf"):
+            remedy = "It is rich text; save it as plain text."
         elif "\t" in line:
             remedy = "Indent with spaces, not tabs."
         elif "{{" in line and not {'"', "'"} & set(line.partition("{{")[0]):

@@ -24,6 +24,7 @@ from ensemble.batch.environment import inherited_environment
 from ensemble.exceptions import Refused
 from ensemble.terminal import say
 from ensemble.text import duration, printable
+from resource_configs import textfile
 
 _VARIABLE = "ENSEMBLE_PYTHON_ENVS"
 _ABANDONED_SECONDS = 7 * 86400
@@ -242,7 +243,7 @@ def _content(lines: Sequence[str], beside: Path, origin: Path, seen: set[Path]) 
             yield found[1]
             if (file := (beside / _unquoted(found[2])).resolve()) not in seen:
                 seen.add(file)
-                yield from _content(file.read_text(errors="replace").splitlines(), file.parent, origin, seen)
+                yield from _content(textfile.peek(file).splitlines(), file.parent, origin, seen)
         elif (found := _LOCAL.fullmatch(line)) and (path := origin / found[1]).exists():
             yield f"{line} {path.resolve()} {_fingerprint(path)}"
         elif line:

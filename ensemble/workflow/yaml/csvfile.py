@@ -44,7 +44,7 @@ def read(path: Path, wanted: Collection[str], most_rows: int) -> Table:
 
     `wanted` are the names of all placeholders. They find the header, and the columns worth keeping.
     """
-    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+    text = read_text(path)
     text = re.sub(r"(?m)^```\w*$", "", text) if text.startswith("```") else text  # Copied from Markdown.
     if text.count("\n") > most_rows + _ROWS_TO_HEADER:
         raise ConfigError(f"{path}: the file has over {most_rows:,} lines. Split it into several runs.")

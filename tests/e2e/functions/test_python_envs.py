@@ -168,6 +168,8 @@ def test_the_cache_follows_the_content():
     Path("requirements.txt").write_text("-r more.txt")
     first = directory("a", "-r requirements.txt")
     assert directory("-r requirements.txt", "a  # why") == first
+    Path("requirements.txt").write_text("-r more.txt\r\n", encoding="utf-16")  # As PowerShell saves it.
+    assert directory("a", "-r requirements.txt") == first
     Path("more.txt").write_text("b==2")
     assert directory("a", "-r requirements.txt") != first
 

@@ -1,5 +1,6 @@
 """Files as people save them give the clean file's result, or a message that names the cause."""
 
+import gzip
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,7 @@ def rows(content, study=STUDY):
     [
         CLEAN,
         CLEAN.rstrip(),
-        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", "\n,\n", ",\n", "\n  \n")),
         *(CLEAN.replace(",", separator) for separator in (";", "\t", "|", " , ")),
         "Cases, as of May\n\n" + CLEAN,
@@ -61,7 +62,14 @@ def test_a_word_among_numbers_is_a_case():
     ("content", "words"),
     [
         (CLEAN.encode("cp1252"), ["cases.csv:2:", "Windows-1252", "Save it as UTF-8"]),
-        (b"PK\x03\x04", ["workbook", "CSV"]),
+        (b"\xef\xbb\xbfa\nb\n\xe9", ["cases.csv:3:", "not UTF-8 or UTF-16"]),
+        (CLEAN.encode("utf-16")[:-1], ["cases.csv:3:", "not UTF-8 or UTF-16"]),
+        *(
+            (CLEAN.encode(name), ["cases.csv:", name, "as UTF-8"])
+            for name in ("UTF-32", "UTF-32-LE", "UTF-32-BE")
+        ),
+        (b"PK\x03\x04\x14\0\0\0", ["cases.csv:1:", "not a text file", "workbook as CSV"]),
+        (gzip.compress(CLEAN.encode(), mtime=0), ["cases.csv:1:", "unpack it"]),
         ("", ["empty"]),
         ("case,time_step\n", ["cases.csv:1:", "no rows"]),
         (CLEAN + "x\n", ["cases.csv:4:", "1 cell"]),
@@ -105,9 +113,14 @@ def test_a_missing_table_is_named():
 YAML = "tasks:\n  - name: café\n    command: |\n      a\n      b\n"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_the_same_yaml(encoding, end):
     Path("run.yaml").write_bytes(YAML.replace("\n", end).encode(encoding))
     [task] = reader.read(Path("run.yaml")).workflow.pipelines[0].stages[0].tasks
     assert (task.name, task.recipe.programs[0].executable) == ("café", "a\nb\n")
+
+
+def test_rich_text_is_named():
+    saved = "{\\rtf1\\ansi\\cocoartf2709\n{\\fonttbl\\f0\\fswiss Helvetica;}\n\\f0\\fs24 tasks:\\\n  - command: x}"
+    assert_refused(saved, "run.yaml:", "rich text")
