@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
-from ensemble.states import DONE, FINAL
+from ensemble.model.states import DONE, FINAL
 from ensemble.text import count, printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")

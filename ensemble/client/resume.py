@@ -20,7 +20,8 @@ from ensemble.exceptions import Refused
 from ensemble.journal.file import Damaged, JournalReader
 from ensemble.journal.queries import stages_ahead
 from ensemble.journal.records import Notice, Record, SessionResumed, TaskRevised
-from ensemble.journal.state import PENDING, SessionState, TaskState
+from ensemble.journal.state import SessionState, TaskState
+from ensemble.model.states import PENDING
 from ensemble.model.task import PipelineSpec, TaskSpec
 from ensemble.session import liveness, snapshot, submission
 from ensemble.session.config import Config

@@ -8,11 +8,11 @@ from shlex import quote
 import msgspec
 
 from ensemble.exceptions import Refused
+from ensemble.journal import format1
 from ensemble.journal.records import FORMAT, Record, SessionOpened
 from ensemble.journal.state import SessionState
 
 _ENCODER = msgspec.json.Encoder()
-_DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 
 
 class Damaged(Refused):
@@ -46,7 +46,8 @@ class JournalReader:
         found: list[Record] = []
         try:
             for line in lines:
-                found.append(record := _DECODER.decode(line))
+                (record,) = format1.decode(line)
+                found.append(record)
                 if isinstance(record, SessionOpened) and record.format > FORMAT:
                     raise Refused(newer(self._path, record.format))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

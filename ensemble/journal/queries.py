@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ensemble.journal.records import SessionEnded
 from ensemble.journal.state import PipelineState, SessionState, StageState, TaskState
 from ensemble.model.cause import Cause
-from ensemble.states import CANCELED, FAILED
+from ensemble.model.states import CANCELED, FAILED
 
 
 def blocking_failure(stage: StageState, on_failure: str) -> TaskState | None:

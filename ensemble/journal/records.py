@@ -5,8 +5,9 @@ Stored sessions depend on them: fields may be added, with defaults, but not chan
 
 from msgspec import Struct
 
-from ensemble.model.attempt import Outcome, Usage
+from ensemble.model.attempt import NO_END, AttemptEnd
 from ensemble.model.cause import Cause
+from ensemble.model.states import State
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.scheduler.rules import Rules
 from launch_methods.layout import Layout
@@ -88,6 +89,10 @@ class NodeLost(JobRecord, frozen=True):
 
     node: str
 
+    @property
+    def message(self) -> str:
+        return f"Node {self.node} was lost; the run goes on without it."
+
 
 class DeadlineChanged(JobRecord, frozen=True):
     """The job's time limit has been changed, or has moved with a suspension."""
@@ -114,17 +119,19 @@ class InputsStaged(AnyRecord, frozen=True):
 
 
 class TaskStarted(AnyRecord, frozen=True):
+    """An attempt has begun."""
+
     uid: str
     layout: Layout
+    job: int = 0
+    """The number of the job that runs it. 0 stands for the latest job."""
 
 
 class TaskRetried(AnyRecord, frozen=True):
     """An attempt has failed, and the task waits again."""
 
     uid: str
-    attempt: int
-    exit_code: int | None
-    cause: Cause
+    end: AttemptEnd
     excused: bool = False
     """Whether the fault was not the task's, and so does not count against its `retries`."""
 
@@ -133,12 +140,7 @@ class OutputsDue(AnyRecord, frozen=True):
     """The command is over, and is not run again. The task ends when its outputs have been staged."""
 
     uid: str
-    exit_code: int | None = None
-    cause: Cause | None = None
-    observed: Layout | None = None
-    unpinned: bool = False
-    usage: Usage | None = None
-    outcome: str = ""
+    end: AttemptEnd
 
 
 class TaskRevised(AnyRecord, frozen=True):
@@ -149,15 +151,8 @@ class TaskRevised(AnyRecord, frozen=True):
 
 class TaskEnded(AnyRecord, frozen=True):
     uid: str
-    state: Outcome
-    exit_code: int | None = None
-    cause: Cause | None = None
-    observed: Layout | None = None
-    """Where the ranks were, if the launcher chose their places."""
-    unpinned: bool = False
-    usage: Usage | None = None
-    outcome: str = ""
-    """What its function has returned or raised, packed, if a pooled process has run it."""
+    state: State
+    end: AttemptEnd = NO_END
 
 
 class Notice(AnyRecord, frozen=True):
@@ -167,7 +162,7 @@ class Notice(AnyRecord, frozen=True):
 class SessionEnded(AnyRecord, frozen=True):
     """The session's job is over. Tasks that have not ended by now end with it, for its cause."""
 
-    state: Outcome
+    state: State
     cause: Cause | None = None
     continues: bool = False
     """Whether a further job is to take the session up by itself."""

@@ -1,30 +1,39 @@
 """Adds the records up to a session's state. The live run and every reader use this one transition function."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from posixpath import join, normpath
+from typing import NamedTuple
 
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from ensemble.journal import records
 from ensemble.journal.jobs import Job
 from ensemble.journal.records import Record
-from ensemble.model.attempt import Outcome, Usage
+from ensemble.model.attempt import NO_END, Attempt, AttemptEnd, Usage
 from ensemble.model.cause import Cause
 from ensemble.model.shape import Shape
-from ensemble.model.states import State
+from ensemble.model.states import (
+    CANCELED,
+    DONE,
+    FAILED,
+    FINAL,
+    PENDING,
+    QUEUED,
+    RUNNING,
+    TRANSITIONS,
+    WAITING,
+    IllegalTransition,
+    State,
+    checked,
+)
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
-from ensemble.states import CANCELED, FAILED, FINAL
 from launch_methods.layout import Layout
 
-PENDING = "PENDING"
-"""A task whose stage has not begun."""
-WAITING = "WAITING"
-"""A task that waits for cores or GPUs."""
-QUEUED = "QUEUED"
-"""A session whose pilot has not started."""
-RUNNING = "RUNNING"
+_FAILURES_KEPT = 5
+_CAN_START = frozenset(old for old, new in TRANSITIONS["task"].items() if RUNNING in new)
+_CAN_END_AS = {old: new & FINAL for old, new in TRANSITIONS["task"].items()}
 
 
 @dataclass(eq=False, slots=True)
@@ -65,23 +74,29 @@ class StageState:
 
 @dataclass(eq=False, slots=True)
 class TaskState:
-    """Holds what is known of a task: its state, its latest attempt, and those that have failed before."""
+    """Holds what is known of a task: its state and its attempts.
+
+    Most tasks have one attempt, which ends as they do. So the latest attempt is held in the task's own fields,
+    and becomes an `Attempt` only when the two part ways. `all_attempts` hides that.
+    """
 
     spec: TaskSpec
     stage: StageState
     index: int
-    state: str = PENDING
+    state: State = PENDING
     attempts: int = 0
+    job: int = 0
+    """The number of the job that ran its latest attempt; 0 before the first."""
     started: float | None = None
     ended: float | None = None
     layout: Layout | None = None
-    unpinned: bool = False
-    exit_code: int | None = None
-    cause: Cause | None = None
-    usage: Usage | None = None
-    outcome: str = ""
-    failed_attempts: tuple[records.TaskRetried, ...] = ()
-    """The attempts that have failed since the user last started it."""
+    """Where its latest attempt ran: as observed, if the launcher chose the places."""
+    end: AttemptEnd = NO_END
+    """How it has ended, once it has."""
+    closed_attempts: tuple[Attempt, ...] = ()
+    """All attempts but one that is still held in the fields above."""
+    failed_attempts: tuple[Attempt, ...] = ()
+    """The attempts that have failed and been retried since the user last started it."""
     staged: bool = False
     """Whether its inputs are in place. They are not copied again over what an attempt has made of them."""
     due: records.OutputsDue | None = None
@@ -91,6 +106,43 @@ class TaskState:
     @property
     def path(self) -> str:
         return f"{self.stage.path}/{self.spec.name or self.spec.uid}"
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.end.cause
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.end.exit_code
+
+    @property
+    def usage(self) -> Usage | None:
+        return self.end.usage
+
+    @property
+    def all_attempts(self) -> tuple[Attempt, ...]:
+        """Returns its attempts in all jobs, from the first to the latest, which may still run."""
+        if len(self.closed_attempts) == self.attempts:
+            return self.closed_attempts
+        return *self.closed_attempts, self._latest_attempt(self.state, self.ended, self.end)
+
+    def close_attempt(self, state: State, time: float, end: AttemptEnd, excused: bool = False) -> None:
+        """Ends the latest attempt and adds it to `closed_attempts`, unless it is there already.
+
+        This has to come before a task that has run is made to wait or to be pending.
+        """
+        if len(self.closed_attempts) < self.attempts:
+            self.closed_attempts += (self._latest_attempt(state, time, end, excused),)
+
+    def _latest_attempt(
+        self, state: State, ended: float | None, end: AttemptEnd, excused: bool = False
+    ) -> Attempt:
+        assert self.started is not None and self.layout is not None, "it has run"
+        # A clock can step back, and a job's last sign of life can be older than its last start of a task.
+        ended = None if ended is None else max(ended, self.started)
+        return Attempt(
+            self.attempts, self.job, self.spec.shape, self.layout, state, self.started, ended, end, excused
+        )
 
     def sandbox(self, shared: str) -> str:
         return normpath(join(shared, self.spec.sandbox or self.spec.uid))
@@ -102,22 +154,32 @@ class TaskState:
         return join(self.sandbox(shared), self.spec.stderr or f"{self.spec.uid}.err")
 
 
+class Failure(NamedTuple):
+    time: float
+    uid: str
+    cause: Cause
+    retried_attempt: int | None = None
+    """The number of the attempt that has failed, if the task went on to another."""
+
+
 class SessionState:
     """Holds the state of a session, its pipelines and its tasks, as far as records have been applied.
 
     `apply` is the transition function. It keeps `counts` and each stage's `unfinished` in step with the tasks'
-    states.
+    states, and raises a `LookupError` for a record that cannot follow those before it.
     """
 
     def __init__(self, history: Iterable[Record] = ()) -> None:
-        self.state = QUEUED
+        self.state: State = QUEUED
         self.cause: Cause | None = None
         self.started: float | None = None
         self.ended: float | None = None
         self.pipelines: dict[str, PipelineState] = {}
         self.tasks: dict[str, TaskState] = {}
-        self.counts: Counter[str] = Counter()
+        self.counts: Counter[State] = Counter()
         """Tasks by state."""
+        self.recent_failures: deque[Failure] = deque(maxlen=_FAILURES_KEPT)
+        """The latest failures of tasks, and of attempts that were retried."""
         self.notices: list[str] = []
         self.jobs: list[Job] = []
         self.continues = False
@@ -155,19 +217,25 @@ class SessionState:
         # These two are nearly all of a journal, so they are spared the calls.
         if isinstance(record, records.TaskStarted):
             task, counts = self.tasks[record.uid], self.counts
+            if task.state not in _CAN_START:
+                raise IllegalTransition("task", record.uid, task.state, RUNNING)
             counts[task.state] -= 1
             counts[RUNNING] += 1
             task.attempts += 1
             task.state, task.started, task.layout = RUNNING, record.time, record.layout
+            task.job = record.job or len(self.jobs)
         elif isinstance(record, records.TaskEnded):
             task, counts = self.tasks[record.uid], self.counts
+            if record.state not in _CAN_END_AS[task.state]:
+                raise IllegalTransition("task", record.uid, task.state, record.state)
+            if task.due or record.end.observed:
+                _close_last_attempt(task, record)
             counts[task.state] -= 1
             counts[record.state] += 1
             task.stage.unfinished -= 1
-            task.state, task.ended, task.cause = record.state, record.time, record.cause
-            task.exit_code, task.unpinned, task.usage = record.exit_code, record.unpinned, record.usage
-            task.outcome = record.outcome
-            task.layout = record.observed or task.layout
+            task.state, task.ended, task.end = record.state, record.time, record.end
+            if record.end.cause and record.state == FAILED:
+                self.recent_failures.append(Failure(record.time, record.uid, record.end.cause))
         else:
             self._apply_other(record)
 
@@ -182,12 +250,19 @@ class SessionState:
                 pipeline.begun = max(pipeline.begun, pipeline.opened)
             case records.TaskRetried():
                 task = self.tasks[record.uid]
-                task.failed_attempts += (record,)
+                if task.state != RUNNING:
+                    raise IllegalTransition("task", record.uid, task.state, WAITING)
+                task.close_attempt(FAILED, record.time, record.end, record.excused)
+                task.failed_attempts += task.closed_attempts[-1:]
+                if cause := record.end.cause:
+                    self.recent_failures.append(Failure(record.time, record.uid, cause, task.attempts))
                 self._move(task, WAITING)
             case records.InputsStaged():
                 self.tasks[record.uid].staged = True
             case records.OutputsDue():
-                self.tasks[record.uid].due = record
+                task = self.tasks[record.uid]
+                task.close_attempt(FAILED if record.end.cause else DONE, record.time, record.end)
+                task.due = record
             case records.TaskRevised():
                 task = self.tasks[record.task.uid]
                 self._make_pending(task, afresh=not task.cut_off or task.spec.inputs != record.task.inputs)
@@ -219,16 +294,19 @@ class SessionState:
                     self.jobs.append(Job(1, record.time))
                 self.jobs[record.job - 1].apply(record)
                 if isinstance(record, records.PilotStarted):
-                    self.state, self.started = RUNNING, record.time
+                    self._move_session(RUNNING)
+                    self.started = record.time
+                elif isinstance(record, records.NodeLost):
+                    self.notices.append(record.message)
             case records.Notice():
                 self.notices.append(record.message)
             case records.SessionEnded():
-                self.state = record.state
+                self._move_session(record.state)
                 self.cause = record.cause
                 self.ended = record.time
                 self.continues = record.continues
                 if (job := self.job) and job.ended is None:
-                    job.state, job.ended, job.cause = State(record.state), record.time, record.cause
+                    job.state, job.ended, job.cause = record.state, record.time, record.cause
                 for task in self.tasks.values():
                     if task.state not in FINAL:
                         self._cut_off(task, record)
@@ -241,10 +319,12 @@ class SessionState:
         if cause and cause.kind == "skipped" and task.state == RUNNING:
             cause = Cause("canceled", cause.message)
         task.cut_off = True
-        self._end(task, end.time, outcome_of_stop(task, cause), cause)
+        task.ended, task.end = end.time, AttemptEnd(cause=cause)
+        task.stage.unfinished -= 1
+        self._move(task, outcome_of_stop(task, cause))
 
     def _resume(self, record: records.SessionResumed) -> None:
-        self.state = QUEUED
+        self._move_session(QUEUED)
         self.cause = self.started = self.ended = None
         self.jobs.append(Job(len(self.jobs) + 1, record.time))
         self.allocations = self.allocations + 1 if self.continues and record.automatic else 1
@@ -268,9 +348,10 @@ class SessionState:
 
     def _make_pending(self, task: TaskState, afresh: bool) -> None:
         """Makes a task pending again. With `afresh`, its failed attempts and its staging are forgotten too."""
-        if task.state in FINAL:
+        if task.ended is not None:
+            task.close_attempt(task.state, task.ended, task.end)
             task.stage.unfinished += 1
-        task.ended = task.exit_code = task.cause = None
+        task.ended, task.end = None, NO_END
         task.cut_off = False
         if afresh:
             task.failed_attempts = ()
@@ -301,18 +382,26 @@ class SessionState:
         pipeline.stages[pipeline.begun :] = new
         pipeline.ended = pipeline.ended and (not new or pipeline.cause is not None)
 
-    def _end(self, task: TaskState, time: float, state: str, cause: Cause | None) -> None:
-        task.ended, task.cause = time, cause
-        task.stage.unfinished -= 1
-        self._move(task, state)
-
-    def _move(self, task: TaskState, state: str) -> None:
+    def _move(self, task: TaskState, state: State) -> None:
+        checked("task", task.spec.uid, task.state, state)
         self.counts[task.state] -= 1
         self.counts[state] += 1
         task.state = state
 
+    def _move_session(self, state: State) -> None:
+        self.state = checked("session", "state", self.state, state)
 
-def outcome_of_stop(task: TaskState, cause: Cause | None) -> Outcome:
+
+def _close_last_attempt(task: TaskState, record: records.TaskEnded) -> None:
+    """Keeps what a task's end would hide: when its command was over, and where it was planned to run."""
+    task.close_attempt(record.state, record.time, record.end)
+    if task.due:  # An attempt whose outputs cannot be staged has failed after all.
+        *earlier, last = task.closed_attempts
+        task.closed_attempts = *earlier, replace(last, state=record.state, end=record.end)
+    task.layout = record.end.observed or task.layout
+
+
+def outcome_of_stop(task: TaskState, cause: Cause | None) -> State:
     """Returns the final state of a task that is stopped for `cause`.
 
     One that was cut off against the user's will has failed; any other is canceled.

@@ -12,12 +12,12 @@ from typing import Any
 
 from ensemble.exceptions import Refused
 from ensemble.journal.records import SessionResumed, TaskRetried
-from ensemble.journal.state import PENDING, RUNNING, WAITING, TaskState
+from ensemble.journal.state import TaskState
 from ensemble.mirrors.timeline import Change, Timeline
 from ensemble.model.cause import Cause
 from ensemble.model.shape import WHOLE_GPU
+from ensemble.model.states import FINAL, PENDING, RUNNING, WAITING
 from ensemble.session.directory import Session
-from ensemble.states import FINAL
 
 SCHEMA = 1
 
@@ -94,7 +94,7 @@ class Documents:
         record, subject = change.record, "task" if change.task else "session"
         facts = self.task(change.task) if change.task else self.session()
         if isinstance(record, TaskRetried):
-            facts |= {"cause": _cause(record.cause), "exit_code": record.exit_code}
+            facts |= {"cause": _cause(record.end.cause), "exit_code": record.end.exit_code}
         return {
             "id": change.id(self.session_id),
             "event": f"{subject}.{change.what.lower()}",

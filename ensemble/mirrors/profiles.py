@@ -15,9 +15,10 @@ from ensemble.exceptions import Refused
 from ensemble.journal import records
 from ensemble.journal.file import JournalReader
 from ensemble.journal.records import Record
-from ensemble.journal.state import PENDING, RUNNING, WAITING, SessionState, TaskState
+from ensemble.journal.state import SessionState, TaskState
 from ensemble.mirrors.timeline import REMOVED, RETRIED, Change, Timeline
 from ensemble.model.cause import Cause
+from ensemble.model.states import PENDING, RUNNING, WAITING
 from ensemble.session.directory import Session, write_whole
 from ensemble.text import printable
 
@@ -133,7 +134,7 @@ class _Tasks:
             ]
         elif change.what == RETRIED and isinstance(record, records.TaskRetried):
             task_rows.stop(time)
-            task_rows.rows.append(_advance(time, states.FAILED, record.cause))
+            task_rows.rows.append(_advance(time, states.FAILED, record.end.cause))
             task_rows.start_over(time)
             task_rows.rows.append(_advance(time, "AGENT_SCHEDULING"))
         else:

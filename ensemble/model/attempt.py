@@ -1,10 +1,11 @@
-"""Describes how one attempt at a task has ended, and what it used. Stored sessions hold these."""
-
-from typing import Literal
+"""Describes one attempt at a task: where it ran, how it ended, and what it used."""
 
 from msgspec import Struct
 
-Outcome = Literal["DONE", "FAILED", "CANCELED"]
+from ensemble.model.cause import Cause
+from ensemble.model.shape import Shape
+from ensemble.model.states import State
+from launch_methods.layout import Layout
 
 
 class Usage(Struct, frozen=True, array_like=True, gc=False):
@@ -14,3 +15,44 @@ class Usage(Struct, frozen=True, array_like=True, gc=False):
     """Of all its ranks together."""
     peak_mb: float
     """Of its largest process."""
+
+
+class AttemptEnd(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Holds how an attempt has ended. A task that ends without one has only the `cause`.
+
+    Stored sessions hold these, so fields may only be added.
+    """
+
+    exit_code: int | None = None
+    cause: Cause | None = None
+    """None if it succeeded."""
+    usage: Usage | None = None
+    outcome: str = ""
+    """What its function has returned or raised, packed, if a pooled process has run it."""
+    observed: Layout | None = None
+    """Where the ranks were, if the launcher chose their places."""
+    unpinned: bool = False
+
+
+NO_END = AttemptEnd()
+"""Says nothing, as of an attempt that still runs."""
+
+
+class Attempt(Struct, frozen=True, gc=False):
+    """Holds one run of a task's command."""
+
+    number: int
+    """A task's attempts are counted from 1, through all jobs."""
+    job: int
+    """The number of the job that ran it."""
+    shape: Shape
+    """What the task asked for then. It may have been repaired since."""
+    layout: Layout
+    """What the scheduler set aside for it."""
+    state: State
+    started: float
+    ended: float | None
+    """When it gave its place back, and never before `started`. Its outputs may have been staged later."""
+    end: AttemptEnd
+    excused: bool = False
+    """Whether it was repeated for a fault that was not the task's, at no cost to its `retries`."""

@@ -40,6 +40,25 @@ CANCELED = State.CANCELED
 FINAL = frozenset({DONE, FAILED, CANCELED})
 
 TRANSITIONS: Mapping[str, Mapping[State, frozenset[State]]] = {
+    # Any task can become pending again, when it is repaired or its session is resumed.
+    "task": {
+        # A service that was never needed is done when the session is.
+        PENDING: frozenset({PENDING, WAITING, DONE, CANCELED}),
+        # A task of which an earlier job has left only the outputs to be staged ends without a start.
+        WAITING: FINAL | {PENDING, RUNNING},
+        RUNNING: FINAL | {PENDING, WAITING},
+        DONE: frozenset({PENDING}),
+        FAILED: frozenset({PENDING}),
+        CANCELED: frozenset({PENDING}),
+    },
+    "session": {
+        QUEUED: FINAL | {RUNNING},
+        RUNNING: FINAL,
+        DONE: frozenset({QUEUED}),
+        # It ends a second time if the job that was to follow does not.
+        FAILED: frozenset({QUEUED, FAILED, CANCELED}),
+        CANCELED: frozenset({QUEUED}),
+    },
     "job": {
         QUEUED: frozenset({RUNNING, FAILED, CANCELED}),
         RUNNING: FINAL | {SUSPENDED},
@@ -52,9 +71,12 @@ TRANSITIONS: Mapping[str, Mapping[State, frozenset[State]]] = {
 class IllegalTransition(LookupError):
     """A record asks for a change of state that `TRANSITIONS` does not have."""
 
+    def __init__(self, kind: str, name: object, old: State, new: State) -> None:
+        super().__init__(f"{kind} {name} cannot go from {old} to {new}")
+
 
 def checked(kind: str, name: object, old: State, new: State) -> State:
     """Returns `new`, or raises `IllegalTransition` if it cannot follow `old`."""
     if new not in TRANSITIONS[kind].get(old, ()):
-        raise IllegalTransition(f"{kind} {name} cannot go from {old} to {new}")
+        raise IllegalTransition(kind, name, old, new)
     return new

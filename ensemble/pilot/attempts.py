@@ -12,7 +12,7 @@ import msgspec
 
 from ensemble.journal.state import TaskState
 from ensemble.launching import task_launch
-from ensemble.model.attempt import Usage
+from ensemble.model.attempt import AttemptEnd, Usage
 from ensemble.model.cause import Cause
 from ensemble.pilot import causes, launcher_errors, signals
 from ensemble.pilot.core import events, pooled_calls
@@ -248,9 +248,8 @@ class Attempts:
             if done and done.method is FORK:
                 self._forget(done)
                 successor = self._pass_place(done, news["successor"]) if "successor" in news else None
-                used, seconds = Usage(*news["usage"]), news.get("seconds", 0)
-                uid, outcome = done.task.spec.uid, news.get("outcome", "")
-                self._post(events.TaskExited(uid, 0, None, None, False, used, successor, seconds, outcome))
+                end = AttemptEnd(0, None, Usage(*news["usage"]), news.get("outcome", ""))
+                self._post(events.TaskExited(done.task.spec.uid, end, successor, news.get("seconds", 0)))
                 return
         where = worker or "the pilot's host"
         if news["op"] == "ports":
@@ -321,10 +320,9 @@ class Attempts:
             ]
         exited = news[-1]
         assert isinstance(exited, events.TaskExited)
-        news[-1] = msgspec.structs.replace(exited, usage=usage, successor=successor_uid, seconds=seconds)
-        if exited.cause and (
-            exited.cause.kind == "launcher" or exited.exit_code in _EXIT_CODES_OF_JOB_SIGNALS
-        ):
+        end = msgspec.structs.replace(exited.end, usage=usage)
+        news[-1] = events.TaskExited(exited.uid, end, successor_uid, seconds)
+        if end.cause and (end.cause.kind == "launcher" or end.exit_code in _EXIT_CODES_OF_JOB_SIGNALS):
             signals.delay_for_job_signal(self._local, self._post, *news)
         else:
             self._post(*news)
@@ -373,7 +371,7 @@ class Attempts:
                 self._post(events.TaskReturned(attempt.task.spec.uid))
                 return
             cause = Cause("node_lost", why, node=attempt.worker or None)
-            self._post(events.TaskExited(attempt.task.spec.uid, None, cause))
+            self._post(events.TaskExited(attempt.task.spec.uid, AttemptEnd(cause=cause)))
 
     def _forget(self, attempt: _Attempt) -> None:
         if attempt.port:

@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 from ensemble.journal.state import TaskState
+from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.pilot import launcher_errors, translations
 from ensemble.pilot.core.events import Event, Noticed, TaskExited
@@ -71,9 +72,10 @@ def interpret(
         exit_code, cause = _out_of_memory(ended, entries, layout, cause, oom_node)
     remarks = {entry.kind: entry for entry in reversed(entries)}
     observed = report.observed(entries, layout) if method.picks_cores else None
-    exited = TaskExited(
-        task.spec.uid, exit_code, cause, observed, "unpinned" in remarks, outcome=ended.get("outcome", "")
+    end = AttemptEnd(
+        exit_code, cause, outcome=ended.get("outcome", ""), observed=observed, unpinned="unpinned" in remarks
     )
+    exited = TaskExited(task.spec.uid, end)
     return [*filter(None, (_warning(entry, task) for entry in remarks.values())), exited]
 
 

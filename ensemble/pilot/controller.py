@@ -21,6 +21,7 @@ from ensemble.journal.records import (
 )
 from ensemble.journal.state import SessionState
 from ensemble.launching import task_launch
+from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.pilot import causes, heartbeat, signals
 from ensemble.pilot.attempts import Attempts
@@ -202,7 +203,7 @@ class Controller:
             if type(action) in _ONLY_RECORDED:
                 continue
             if isinstance(action, events.StartTask) and problem:
-                self._post(events.TaskExited(action.task.spec.uid, None, problem))
+                self._post(events.TaskExited(action.task.spec.uid, AttemptEnd(cause=problem)))
             elif isinstance(action, events.StartTask):
                 self._attempts.start(action)
             elif isinstance(action, events.PrefetchTask) and problem:

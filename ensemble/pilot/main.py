@@ -17,6 +17,7 @@ from ensemble.journal.file import JournalReader
 from ensemble.journal.records import SessionEnded
 from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
+from ensemble.model.states import DONE, FAILED
 from ensemble.pilot import garbage_collection, signals
 from ensemble.pilot.controller import Controller
 from ensemble.pilot.journal_writer import PilotJournalWriter, Superseded
@@ -24,7 +25,6 @@ from ensemble.session import liveness, submission
 from ensemble.session.config import Config
 from ensemble.session.directory import Epoch, Session
 from ensemble.session.transfer import fetch_outputs
-from ensemble.states import DONE, FAILED
 from ensemble.text import shorten
 
 _log = logging.getLogger(__name__)

@@ -18,6 +18,7 @@ from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle, JobRequest
 from ensemble.model.shape import Shape
+from ensemble.model.states import CANCELED, FAILED
 from ensemble.scheduler.queue import Scheduler
 from ensemble.session import job_script
 from ensemble.session.config import Config, Sizing
@@ -63,7 +64,7 @@ def reopen(
                 submit(session, epoch, request, origin, attached)
             except (Refused, OSError) as error:
                 cause = Cause("pilot", f"a further job could not be submitted: {error}")
-                journal.append([SessionEnded(time.time(), "FAILED", cause)])
+                journal.append([SessionEnded(time.time(), FAILED, cause)])
                 raise
     except (Refused, OSError) as error:
         epoch.disown()
@@ -86,7 +87,7 @@ def submit_next_job(session: Session, last: Epoch) -> None:
         return
     if cancels := [each for each in session.collect(keep=True) if isinstance(each, Cancel) and not each.uid]:
         with contextlib.closing(JournalWriter(session.journal, reader.offset)) as journal:
-            journal.append([SessionEnded(now, "CANCELED", Cause("canceled", cancels[0].reason))])
+            journal.append([SessionEnded(now, CANCELED, Cause("canceled", cancels[0].reason))])
         epoch.release()
         return
     why = state.cause.message.splitlines()[0].partition(";")[0].partition(". ")[0]

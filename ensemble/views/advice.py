@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.model.attempt import Usage
-from ensemble.states import DONE
+from ensemble.model.states import DONE
 from ensemble.text import count
 from ensemble.views import phrases
 from ensemble.views.allocations import Allocations, NodeType

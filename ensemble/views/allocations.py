@@ -4,7 +4,6 @@ The session's state knows only the last job.
 """
 
 import contextlib
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,8 +16,6 @@ from ensemble.session.config import Config, closing_seconds
 from ensemble.session.directory import Session
 from launch_methods.layout import Layout, Slot
 from resource_configs.topology import Topology
-
-_LOST = re.compile(r"Node (\S+) was lost;")
 
 
 class Holding(NamedTuple):
@@ -139,8 +136,8 @@ class Allocations:
             case records.NodesReady() if current:
                 current.ready, current.rules = record.time, record.rules or current.rules
                 current.nodes = self._nodes(record, current.rules.share_cores)
-            case records.Notice() if current and (lost := _LOST.match(record.message)):
-                current.lost.add(lost[1])
+            case records.NodeLost() if current:
+                current.lost.add(record.node)
             case records.SessionEnded() if current:
                 current.ended = self._end(current, record)
 
@@ -177,6 +174,6 @@ _NOTED = (
     records.SessionResumed,
     records.PilotStarted,
     records.NodesReady,
-    records.Notice,
+    records.NodeLost,
     records.SessionEnded,
 )

@@ -80,7 +80,7 @@ def _task(session: Session, task: TaskState) -> dict[str, Any]:
         "stderr": stderr,
         "started": task.started,
         "ended": task.ended,
-        "unpinned": task.unpinned,
+        "unpinned": task.end.unpinned,
         "usage": task.usage and {"cpu_seconds": task.usage.cpu_seconds, "peak_mb": task.usage.peak_mb},
         "ranks": ranks_as_json(task.layout),
     }

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ensemble.journal.queries import stages_ahead
-from ensemble.journal.state import RUNNING, SessionState, TaskState
+from ensemble.journal.state import SessionState, TaskState
 from ensemble.model.shape import Shape
-from ensemble.states import DONE, FINAL
+from ensemble.model.states import DONE, FINAL, RUNNING
 from ensemble.text import count
 from ensemble.views.kinds import TaskKind, kind_of, stage_name
 from ensemble.views.occupancy import Occupancy

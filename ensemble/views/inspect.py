@@ -8,10 +8,10 @@ from heapq import nsmallest
 from typing import Any
 
 from ensemble.exceptions import Refused
-from ensemble.journal.state import RUNNING, TaskState
+from ensemble.journal.state import TaskState
+from ensemble.model.states import DONE, FAILED, RUNNING
 from ensemble.session import liveness, output
 from ensemble.session.directory import Session
-from ensemble.states import DONE, FAILED
 from ensemble.text import count, duration, printable, shorten
 from ensemble.views import advice, phrases, picture, summary
 from ensemble.views.command import command
@@ -120,7 +120,11 @@ def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
         rows.append(("Cause", phrases.cause(task.cause)))
     if reason := waits.reason(task):
         rows.append(("Waits", reason.message))
-    rows += [(f"Attempt {each.attempt}", phrases.cause(each.cause)) for each in task.failed_attempts[-10:]]
+    rows += [
+        (f"Attempt {each.number}", phrases.cause(each.end.cause))
+        for each in task.failed_attempts[-10:]
+        if each.end.cause
+    ]
     if not (task.started and task.layout):
         return table(rows)
     sandbox = output.places(observer.session, task).sandbox
@@ -132,7 +136,7 @@ def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
         rows += [("Memory", f"{phrases.number(task.usage.peak_mb)} MB at the peak, in its largest process")]
     rows += [("Sandbox", sandbox)]
     rows += [("Script", os.path.basename(script)) for script in scripts if os.path.exists(script)][:1]
-    if task.unpinned or not observer.config.launch.pin:
+    if task.end.unpinned or not observer.config.launch.pin:
         rows += [("Pinned", "no; the CPUs below are only the plan")]
     return table(rows)
 

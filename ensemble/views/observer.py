@@ -2,19 +2,17 @@
 
 import gc
 import time
-from collections import deque
 from collections.abc import Sequence
 
 from ensemble.batch.base import JobStatus
 from ensemble.journal import records
 from ensemble.journal.file import JournalReader
 from ensemble.journal.queries import ended_early
+from ensemble.journal.state import SessionState
 from ensemble.session import liveness
 from ensemble.session.directory import Session
-from ensemble.states import FAILED
 from ensemble.views.allocations import Allocations
 
-_FAILURES_KEPT = 5
 _LOCAL_POLL_SECONDS = 0.5
 # On a shared file system the pilot's last records can arrive after the news of its end.
 _JOURNAL_LAG_SECONDS = 5
@@ -35,14 +33,13 @@ class Observer:
         self.allocations = Allocations(session, self.config)
         self.job: JobStatus | None = None
         """The batch system's latest report on the job, while the session waits or runs."""
-        self.recent_failures: deque[records.TaskEnded | records.TaskRetried] = deque(maxlen=_FAILURES_KEPT)
-        """The latest attempts that have failed."""
         self.history: list[records.Record] = []
         self._keep_history = keep_history
         self._grace_seconds = _JOURNAL_LAG_SECONDS if patient else 0
         self._reader = JournalReader(session.journal)
         self._next_poll, self._epoch = 0.0, 0
         self._gone_since: float | None = None
+        self._has_presumed_end = False
         # Nothing that a replay makes is garbage, yet looking for some would take most of its time.
         collecting = gc.isenabled()
         gc.disable()
@@ -91,10 +88,17 @@ class Observer:
                 cause = liveness.post_mortem(self.session, epoch, self.state, self.job)
                 last_write = self.session.journal.stat().st_mtime
                 self._apply([ended_early(self.state, last_write, cause, max_allocations=1)])
+                self._has_presumed_end = True
                 self.job = None
 
     def _catch_up(self) -> None:
-        self._apply(self._reader.read())
+        news = self._reader.read()
+        if news and self._has_presumed_end:  # They cannot follow an end that is not in the journal.
+            self._reader, self._has_presumed_end = JournalReader(self.session.journal), False
+            self.state, self.history = SessionState(), []
+            self.allocations = Allocations(self.session, self.config)
+            news = self._reader.read()
+        self._apply(news)
 
     def _apply(self, news: Sequence[records.Record]) -> None:
         for record in news:
@@ -103,11 +107,5 @@ class Observer:
 
     def _note(self, news: Sequence[records.Record]) -> None:
         self.allocations.take(news)
-        self.recent_failures += (
-            record
-            for record in news
-            if isinstance(record, records.TaskRetried)
-            or (isinstance(record, records.TaskEnded) and record.state == FAILED)
-        )
         if self._keep_history:
             self.history += news

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from ensemble.journal.state import RUNNING, TaskState
+from ensemble.journal.state import TaskState
 from ensemble.model.shape import WHOLE_GPU, Shape
+from ensemble.model.states import RUNNING
 from ensemble.scheduler.node import Free
 from ensemble.views.allocations import JobHistory, NodeType
 

@@ -10,13 +10,13 @@ from shlex import quote
 from ensemble import paths
 from ensemble.batch.base import JobStatus
 from ensemble.batch.registry import SYSTEMS
-from ensemble.journal.state import PENDING, RUNNING, WAITING, SessionState
+from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
+from ensemble.model.states import CANCELED, DONE, FAILED, PENDING, RUNNING, WAITING
 from ensemble.session import store
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
-from ensemble.states import CANCELED, DONE, FAILED
 from ensemble.text import count, printable, shorten
 from ensemble.views.observer import Observer
 from launch_methods.layout import Layout

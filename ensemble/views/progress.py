@@ -10,8 +10,8 @@ from ensemble.batch.base import JobStatus
 from ensemble.journal import records
 from ensemble.journal.state import SessionState
 from ensemble.model.job import JobHandle
+from ensemble.model.states import FAILED
 from ensemble.session.directory import Session
-from ensemble.states import FAILED
 from ensemble.text import count, printable
 from ensemble.views import phrases
 
@@ -77,7 +77,7 @@ class Progress:
             self.say(f"{time.strftime('%H:%M:%S')} {line}")
 
     def note(self, record: records.Record) -> None:
-        if isinstance(record, records.Notice):
+        if isinstance(record, records.Notice | records.NodeLost):
             self.say(f"warning: {record.message}")
         elif isinstance(record, records.NodesReady) and self._job.system != "local":
             self.say(f"{time.strftime('%H:%M:%S')} Running on {count(len(record.nodes), 'node')}.")
@@ -85,9 +85,9 @@ class Progress:
             task = self._state.tasks[record.uid]
             if task.state == FAILED and task.cause:
                 self.say(f"FAILED {task.path}: {phrases.cause(task.cause)}")
-        elif isinstance(record, records.TaskRetried) and self._retries < _FAILURES_SHOWN:
+        elif isinstance(record, records.TaskRetried) and record.end.cause and self._retries < _FAILURES_SHOWN:
             self._retries += 1
-            self.say(f"Trying {self._state.tasks[record.uid].path} again: {phrases.cause(record.cause)}")
+            self.say(f"Trying {self._state.tasks[record.uid].path} again: {phrases.cause(record.end.cause)}")
         elif isinstance(record, records.PipelineEnded) and record.cause:
             self.say(
                 f"FAILED {self._state.pipelines[record.pipeline].name}: {record.cause.message.splitlines()[0]}"

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from heapq import nsmallest
 from typing import Any
 
-from ensemble.journal import records
-from ensemble.journal.state import PENDING, RUNNING, WAITING, PipelineState, StageState, TaskState
+from ensemble.journal.state import Failure, PipelineState, StageState, TaskState
+from ensemble.model.states import CANCELED, DONE, FAILED, PENDING, RUNNING, WAITING, State
 from ensemble.session import liveness
-from ensemble.states import CANCELED, DONE, FAILED
 from ensemble.text import count, duration, printable
 from ensemble.views import phrases, summary
 from ensemble.views.forecast import forecast
@@ -28,7 +27,7 @@ _BAR = 12
 @dataclass(slots=True)
 class _Row:
     name: str
-    counts: Counter[str] = field(default_factory=Counter)
+    counts: Counter[State] = field(default_factory=Counter)
 
 
 @dataclass(slots=True)
@@ -93,8 +92,13 @@ class StatusView:
                 {"tasks": line.tasks, "path": line.task.path, **line.reason._asdict()} for line in lines
             ],
             "recent_failures": [
-                {"time": record.time, "path": task.path, "cause": record.cause, "retried": _is_retry(record)}
-                for record, task in self._recent_failures()
+                {
+                    "time": failure.time,
+                    "path": task.path,
+                    "cause": failure.cause,
+                    "retried": failure.retried_attempt is not None,
+                }
+                for failure, task in self._recent_failures()
             ],
         }
         if tasks is not None:
@@ -105,7 +109,7 @@ class StatusView:
             ]
         return found
 
-    def _tally(self) -> tuple[list[_Row], list[tuple[PipelineState, Counter[str]]], list[_WaitGroup]]:
+    def _tally(self) -> tuple[list[_Row], list[tuple[PipelineState, Counter[State]]], list[_WaitGroup]]:
         """Counts the tasks by stage, by pipeline and by why they wait, in one walk.
 
         Stages of the same name count together, across all pipelines.
@@ -114,7 +118,7 @@ class StatusView:
         merged_names: dict[str, str] = {}
         pipelines, lines = [], dict[str, _WaitGroup]()
         for pipeline in self._state.pipelines.values():
-            own: Counter[str] = Counter()
+            own: Counter[State] = Counter()
             for position, stage in enumerate(pipeline.stages):
                 name = "services" if pipeline.spec.services else stage.spec.name or f"stage {position + 1}"
                 if (row := exact.get(name)) is None:
@@ -211,7 +215,7 @@ class StatusView:
             lines.append(f"... and {count(more, 'more stage')}")
         return lines
 
-    def _pipeline_table(self, pipelines: Sequence[tuple[PipelineState, Counter[str]]]) -> list[str]:
+    def _pipeline_table(self, pipelines: Sequence[tuple[PipelineState, Counter[State]]]) -> list[str]:
         if len(pipelines) < 2:
             return []
         most = len(pipelines) if len(pipelines) <= _PIPELINES_SHOWN + 2 else _PIPELINES_SHOWN
@@ -225,21 +229,20 @@ class StatusView:
         all_of_them = ", ".join(f"{number:,} {phase}" for phase, number in phases.most_common())
         return [*phrases.table(rows), f"... of {count(len(pipelines), 'pipeline')}: {all_of_them}"]
 
-    def _recent_failures(self) -> list[tuple[records.TaskEnded | records.TaskRetried, TaskState]]:
+    def _recent_failures(self) -> list[tuple[Failure, TaskState]]:
         """Returns the recent failed attempts with their tasks, the latest first."""
         tasks = self._state.tasks
         return [
-            (each, tasks[each.uid]) for each in reversed(self._observer.recent_failures) if each.uid in tasks
+            (each, tasks[each.uid]) for each in reversed(self._state.recent_failures) if each.uid in tasks
         ]
 
     def _failures(self) -> list[str]:
         lines = [
-            f"  {phrases.clock(record.time)} {phrases.line(task.path, 60)}"
-            + (f" (attempt {record.attempt})" if isinstance(record, records.TaskRetried) else "")
+            f"  {phrases.clock(failure.time)} {phrases.line(task.path, 60)}"
+            + (f" (attempt {failure.retried_attempt})" if failure.retried_attempt else "")
             + (" (since done)" if task.state == DONE else "")
-            + f": {phrases.ends(phrases.cause(record.cause), 160)}"
-            for record, task in self._recent_failures()
-            if record.cause
+            + f": {phrases.ends(phrases.cause(failure.cause), 160)}"
+            for failure, task in self._recent_failures()
         ]
         broken = [pipeline for pipeline in self._state.pipelines.values() if pipeline.cause][-3:]
         lines += [f"  pipeline {p.name}: {p.cause.message.splitlines()[0]}" for p in broken if p.cause]
@@ -266,19 +269,15 @@ def _waiting(lines: Sequence[_WaitGroup]) -> list[str]:
     return ["Waiting:", *shown] if shown else []
 
 
-def _is_retry(record: records.Record) -> bool:
-    return isinstance(record, records.TaskRetried)
-
-
-def _all_states(counts: Counter[str]) -> dict[str, int]:
+def _all_states(counts: Counter[State]) -> dict[str, int]:
     return {name: counts[name] for name in _STATES}
 
 
-def _display_order(counts: Counter[str]) -> tuple[bool, ...]:
+def _display_order(counts: Counter[State]) -> tuple[bool, ...]:
     return not counts[RUNNING], not counts[FAILED], not counts[WAITING], not counts[PENDING]
 
 
-def _cells(counts: Counter[str], columns: Sequence[str]) -> list[str]:
+def _cells(counts: Counter[State], columns: Sequence[State]) -> list[str]:
     total = counts.total() or 1
     done = _BAR * counts[DONE] // total
     lost = min(_BAR - done, -(-_BAR * (counts[FAILED] + counts[CANCELED]) // total))
@@ -287,7 +286,7 @@ def _cells(counts: Counter[str], columns: Sequence[str]) -> list[str]:
     return [bar, *(f"{counts[name]:,}" if counts[name] else "-" for name in columns)]
 
 
-def _phase(pipeline: PipelineState, counts: Counter[str]) -> str:
+def _phase(pipeline: PipelineState, counts: Counter[State]) -> str:
     if counts[RUNNING]:
         return "running"
     if pipeline.held:

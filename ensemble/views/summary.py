@@ -7,10 +7,10 @@ from shlex import quote
 
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.model.cause import Cause
+from ensemble.model.states import CANCELED, FAILED
 from ensemble.session import output
 from ensemble.session.directory import Session
 from ensemble.session.tail import last_lines
-from ensemble.states import CANCELED, FAILED
 from ensemble.text import count, duration, printable, shorten
 from ensemble.views import phrases
 

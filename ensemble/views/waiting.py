@@ -4,8 +4,9 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
-from ensemble.journal.state import PENDING, WAITING, StageState, TaskState
+from ensemble.journal.state import StageState, TaskState
 from ensemble.model.shape import Shape
+from ensemble.model.states import PENDING, WAITING
 from ensemble.text import count, duration
 from ensemble.views import phrases
 from ensemble.views.observer import Observer
@@ -40,7 +41,7 @@ class Waits:
         if task.due:
             return Reason("staging", "its command is over, and its outputs are being staged")
         if (rest := self._retry_at(task) - self._now) > 0:
-            attempt = task.failed_attempts[-1].attempt
+            attempt = task.failed_attempts[-1].number
             return Reason("retry_pause", f"attempt {attempt} failed; the next is due in {duration(rest)}")
         if late := self._too_late(task):
             return late
@@ -76,11 +77,11 @@ class Waits:
         if not task.failed_attempts:
             return 0
         last = task.failed_attempts[-1]
-        if last.excused or last.time < (self._state.started or 0):
+        if last.excused or last.ended is None or last.ended < (self._state.started or 0):
             return 0
         first = task.spec.retry_pause
         charged = sum(not each.excused for each in task.failed_attempts)
-        return last.time + min(first * 2.0 ** min(charged - 1, 20), max(first, _LONGEST_PAUSE))
+        return last.ended + min(first * 2.0 ** min(charged - 1, 20), max(first, _LONGEST_PAUSE))
 
     def _too_late(self, task: TaskState) -> Reason | None:
         """Returns a reason if too little of the walltime is left for the task to start."""

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 
 from ensemble.journal.state import TaskState
+from ensemble.model.states import FINAL
 from ensemble.session import output
-from ensemble.states import FINAL
 from ensemble.text import printable
 from ensemble.views.observer import Observer
 from ensemble.views.waiting import Waits

@@ -2,6 +2,7 @@
 
 from ensemble.journal.records import PipelineAdded, Record
 from ensemble.journal.state import SessionState
+from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.shape import RankShape, Shape
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
@@ -47,7 +48,7 @@ class Run:
 
     def end(self, uid, cause=None):
         self.running.remove(uid)
-        self.tell(events.TaskExited(uid, 1 if cause else 0, cause))
+        self.tell(events.TaskExited(uid, AttemptEnd(1 if cause else 0, cause)))
 
     def states(self):
         return [(task.state, task.cause and task.cause.kind) for task in self.state.tasks.values()]

@@ -12,7 +12,7 @@ from ensemble.batch import local
 from ensemble.journal import records
 from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState
-from ensemble.model.attempt import Usage
+from ensemble.model.attempt import AttemptEnd, Usage
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle, JobRequest
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
@@ -162,7 +162,7 @@ class Simulation:
     def _exit(self, task, fate):
         uid = task.spec.uid
         self._running[uid] = number = next(self._numbers)
-        exited = events.TaskExited(uid, 1 if fate.cause else 0, fate.cause, usage=fate.usage)
+        exited = events.TaskExited(uid, AttemptEnd(1 if fate.cause else 0, fate.cause, fate.usage))
         heapq.heappush(self._exits, (self.now + fate.seconds, number, exited))
         if fate.stderr:
             path = Path(task.stderr(str(self.session.shared)))

@@ -12,7 +12,7 @@ from ensemble.client.doctor import devices
 from ensemble.client.doctor.runs import SINGLE, SPREAD, WORLD, TrialRun
 from ensemble.journal.state import TaskState
 from ensemble.launching.nodes import GPU_VARIABLES, ProbedNode
-from ensemble.states import DONE
+from ensemble.model.states import DONE
 from ensemble.text import count
 from ensemble.views.doctor import Finding
 from launch_methods.layout import Rank

@@ -9,8 +9,8 @@ from collections.abc import Collection, Sequence
 from ensemble.client.doctor import runs
 from ensemble.client.doctor.runs import TrialRun
 from ensemble.exceptions import Refused
+from ensemble.model.states import DONE, FAILED
 from ensemble.session.tail import last_lines
-from ensemble.states import DONE, FAILED
 from ensemble.text import count, shorten
 from ensemble.views import phrases
 from ensemble.views.doctor import Finding

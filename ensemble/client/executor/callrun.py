@@ -26,10 +26,10 @@ from ensemble.exceptions import CallFailed, EnTKError, Interrupted, Refused
 from ensemble.journal import records
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.mirrors.feeds import Mirrors
+from ensemble.model.states import DONE, FAILED
 from ensemble.model.task import PipelineSpec, PythonCall, StageSpec, TaskSpec
 from ensemble.session.directory import Session
 from ensemble.session.messages import Close, Update
-from ensemble.states import DONE, FAILED
 from ensemble.text import count
 from ensemble.views import phrases
 from ensemble.views.progress import Progress
@@ -84,7 +84,7 @@ class _QuietProgress(Progress):
         return self
 
     def note(self, record: records.Record) -> None:
-        if type(record) in (records.Notice, records.NodesReady):
+        if type(record) in (records.Notice, records.NodeLost, records.NodesReady):
             super().note(record)
 
     def tick(self) -> None:

@@ -6,7 +6,8 @@ from functools import cache, partial
 from ensemble import states
 from ensemble.journal import records
 from ensemble.journal.queries import blocking_failure
-from ensemble.journal.state import PENDING, PipelineState, SessionState, StageState, TaskState
+from ensemble.journal.state import PipelineState, SessionState, StageState, TaskState
+from ensemble.model.states import PENDING
 from ensemble.workflow.pipeline import Pipeline, Stage, progress
 from ensemble.workflow.task import Task
 
@@ -72,7 +73,7 @@ class ObjectStates:
             fields["path"] = task.sandbox(self.shared)
         if task.spec.call and task.state == states.DONE and (own := self._tasks.get(task.spec.uid)):
             vars(own)["_ens_result"] = cache(partial(self.load, task))
-        self._move(task.spec.uid, task.state, exception_detail=detail, **fields)
+        self._move(task.spec.uid, task.state.value, exception_detail=detail, **fields)
 
     def _outcome(self, stage: StageState) -> str:
         stops = blocking_failure(stage, self._on_failure) is not None

@@ -17,7 +17,8 @@ from ensemble.client.job.admission import Admission
 from ensemble.client.manager.object_states import ObjectStates
 from ensemble.exceptions import EnTKValueError, InputError
 from ensemble.journal import records
-from ensemble.journal.state import PENDING, SessionState
+from ensemble.journal.state import SessionState
+from ensemble.model.states import PENDING
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.session.directory import Session
 from ensemble.session.messages import Update

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from ensemble.journal.records import CallbackDue, PipelineAdded
 from ensemble.journal.state import SessionState
+from ensemble.model.attempt import AttemptEnd
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import Policy
@@ -40,7 +41,7 @@ def simulate(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -
         if wave:
             waves.append(wave)
         pending_events = [
-            events.TaskExited(task.spec.uid, 0, None)
+            events.TaskExited(task.spec.uid, AttemptEnd(exit_code=0))
             for task, _, _ in wave
             if not task.stage.pipeline.spec.services
         ]

@@ -156,7 +156,7 @@ class Calls:
 
     def result(self, task: TaskState) -> Any:
         """Returns the result of a task that is done. Unless the journal has it, each rank has left a file."""
-        ranks, outcome = task.spec.shape.ranks, task.outcome
+        ranks, outcome = task.spec.shape.ranks, task.end.outcome
         values = []
         for rank in range(ranks):
             if not (packed := outcome or self._read_result_file(task, rank, wait=True)):
@@ -176,7 +176,7 @@ class Calls:
         """Returns the function's own exception if it raised one, and otherwise one that gives the cause."""
         assert self._session is not None, "a task has ended"
         cause = cause or task.cause or Cause("canceled", "the run ended")
-        outcome = task.outcome
+        outcome = task.end.outcome
         if not outcome and cause.kind == "exit" and cause.rank is not None:
             outcome = self._read_result_file(task, cause.rank, wait=False)
         hint = f"ensemble inspect {phrases.handle(self._session)} {shlex.quote(task.spec.uid)}"

@@ -4,10 +4,13 @@ from collections import deque
 from collections.abc import Iterable
 from functools import partial
 
+from msgspec.structs import replace
+
 from ensemble.journal import records
-from ensemble.journal.state import PENDING, RUNNING, WAITING, SessionState, TaskState
-from ensemble.model.attempt import Outcome
+from ensemble.journal.state import SessionState, TaskState
+from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
+from ensemble.model.states import CANCELED, DONE, FAILED, PENDING, RUNNING, WAITING, State
 from ensemble.model.task import Transfer
 from ensemble.pilot.core import events, policy
 from ensemble.pilot.core.colocation import Colocation, nodes_of
@@ -19,7 +22,6 @@ from ensemble.pilot.core.prefetch import Prefetch
 from ensemble.pilot.core.step_context import StepContext
 from ensemble.scheduler.queue import Scheduler
 from ensemble.session import messages
-from ensemble.states import CANCELED, DONE, FAILED
 from ensemble.text import duration
 from launch_methods.layout import Layout
 
@@ -68,7 +70,7 @@ class PilotCore:
         self._expects_work = rules.idle_seconds > 0
         self._idle_since: float | None = None
         self._has_client = True
-        self._lost_a_node = False
+        self._lost_nodes: set[str] = set()
         self._may_prefetch = False
 
     @property
@@ -151,7 +153,7 @@ class PilotCore:
                         self._services[task] = layout
                         self._admissible.append(task)
                     elif task.state == WAITING:
-                        self._end(task, FAILED, self._does_not_fit_cause())
+                        self._end(task, FAILED, AttemptEnd(cause=self._does_not_fit_cause()))
 
     def _on_task_exited(self, event: events.TaskExited) -> None:
         if (task := self._running.pop(event.uid, None)) is None:
@@ -161,9 +163,9 @@ class PilotCore:
         if successor is None:
             if task not in self._services:
                 self._scheduler.release(task.index)
-            if self._may_prefetch and event.cause is None and self._queued:
+            if self._may_prefetch and event.end.cause is None and self._queued:
                 self._prefetch.ended_without_successor(task, self._context.now)
-            self._end_or_retry(task, event)
+            self._end_or_retry(task, event.end)
             return
         assert task.started is not None and task.layout is not None, "it has run"
         # The worker holds such news back for a moment, so the records get the time when the place changed hands.
@@ -172,7 +174,7 @@ class PilotCore:
         # This comes first, since the task's end may requeue all that is queued, or stop all that runs.
         self._scheduler.pass_place(task.index, successor.index)
         self._running[successor.spec.uid] = self._queued.pop(successor.index)
-        self._end_or_retry(task, event)
+        self._end_or_retry(task, event.end)
         self._context.record(records.TaskStarted(self._context.now, successor.spec.uid, task.layout))
         self._context.now = now
 
@@ -186,14 +188,18 @@ class PilotCore:
         self._scheduler.take_back(task.index, waits)
         if not waits:
             del self._queued[task.index]
-            self._end(task, CANCELED if canceled else FAILED, canceled or self._does_not_fit_cause())
+            self._end(
+                task,
+                CANCELED if canceled else FAILED,
+                AttemptEnd(cause=canceled or self._does_not_fit_cause()),
+            )
 
-    def _end_or_retry(self, task: TaskState, event: events.TaskExited) -> None:
+    def _end_or_retry(self, task: TaskState, end: AttemptEnd) -> None:
         """Decides what follows an attempt: a retry, the staging of outputs, or the task's end."""
-        self._active_at.pop(event.uid, None)
-        cause = event.cause
-        if event.uid in self._stopping:
-            stopped = self._stopping.pop(event.uid)
+        uid, cause = task.spec.uid, end.cause
+        self._active_at.pop(uid, None)
+        if uid in self._stopping:
+            stopped = self._stopping.pop(uid)
             # A launcher that is told to stop, or loses a node, can exit 0 although its ranks did not finish.
             if cause or task.spec.shape.launched:
                 if stopped is None:
@@ -201,33 +207,24 @@ class PilotCore:
                 cause = stopped
         if cause is None:
             self._health.succeeded(task)
-        elif cause is event.cause and policy.was_warned(task, self._context.now, self.state.deadline):
+        elif cause is end.cause and policy.was_warned(task, self._context.now, self.state.deadline):
             cause = Cause(
                 "walltime", f"it stopped after SIG{task.spec.recipe.checkpoint_signal}, to go on later"
             )
         else:
             self._health.failed(task, cause)
+        if cause is not end.cause:
+            end = replace(end, cause=cause)
         if cause and cause.kind == "canceled":
-            self._end(task, CANCELED, cause, event)
-        elif cause and (retry := policy.retry(task, self._context.now, event.exit_code, cause)):
+            self._end(task, CANCELED, end)
+        elif cause and (retry := policy.retry(task, self._context.now, end)):
             self._context.record(retry)
             self._context.at(self._context.now + policy.pause(task), partial(self._admissible.append, task))
         elif task.spec.outputs and (cause is None or task.spec.stage_on_error):
-            self._context.record(
-                records.OutputsDue(
-                    self._context.now,
-                    event.uid,
-                    event.exit_code,
-                    cause,
-                    event.observed,
-                    event.unpinned,
-                    event.usage,
-                    event.outcome,
-                )
-            )
+            self._context.record(records.OutputsDue(self._context.now, uid, end))
             self._stage(task, task.spec.outputs)
         else:
-            self._end(task, FAILED if cause else DONE, cause, event)
+            self._end(task, FAILED if cause else DONE, end)
 
     def _on_staged(self, event: events.Staged) -> None:
         if (task := self._staging.pop(event.uid, None)) is None:
@@ -238,16 +235,13 @@ class PilotCore:
         if was_stopped and stopped is None and problem:
             return
         if stopped and (problem or task.due is None):
-            self._end(task, CANCELED, stopped)
+            self._end(task, CANCELED, AttemptEnd(cause=stopped))
         elif due := task.due:
             # What a failed command did not write is no news.
-            cause = due.cause or problem
-            exited = events.TaskExited(
-                event.uid, due.exit_code, cause, due.observed, due.unpinned, due.usage, outcome=due.outcome
-            )
-            self._end(task, FAILED if cause else DONE, cause, exited)
+            end = replace(due.end, cause=due.end.cause or problem)
+            self._end(task, FAILED if end.cause else DONE, end)
         elif problem:
-            self._end(task, FAILED, problem)
+            self._end(task, FAILED, AttemptEnd(cause=problem))
         else:
             self._context.record(records.InputsStaged(self._context.now, event.uid))
             self._admissible.append(task)
@@ -261,8 +255,9 @@ class PilotCore:
             self._take_back(uid)
 
     def _remove_node(self, node: str, scheduler: Scheduler) -> None:
-        self._lost_a_node = True
-        self._context.notice(f"lost {node}", f"Node {node} was lost; the run goes on without it.")
+        if node not in self._lost_nodes:
+            self._lost_nodes.add(node)
+            self._context.record(records.NodeLost(self._context.now, node))
         cause = Cause("node_lost", f"node {node} was lost while the task ran on it", node=node)
         for task in self._running.values():
             if task.layout and any(node in run.nodes for run in task.layout.runs):
@@ -278,7 +273,7 @@ class PilotCore:
             if self._queued.pop(task.index, None) and self._scheduler:
                 self._scheduler.withdraw(task.index)
             self._deferred.pop(event.uid, None)
-            self._end(task, CANCELED, event.cause)
+            self._end(task, CANCELED, AttemptEnd(cause=event.cause))
 
     def _start_what_fits(self, scheduler: Scheduler) -> bool:
         """Admits the tasks that are ready, and starts those that get a place.
@@ -326,7 +321,7 @@ class PilotCore:
         elif task in self._services:
             self._start(task, self._services[task])
         elif not scheduler.fits(spec.shape):
-            self._end(task, FAILED, self._does_not_fit_cause())
+            self._end(task, FAILED, AttemptEnd(cause=self._does_not_fit_cause()))
         elif constraint := self._colocation.constraint_for(task):
             only, avoid = constraint
             if only and not scheduler.fits(spec.shape, only):
@@ -389,27 +384,12 @@ class PilotCore:
             self._stop(task, Cause("stalled", f"{message}. Raise `stall_timeout` if that is normal"))
 
     def _does_not_fit_cause(self) -> Cause:
-        if self._lost_a_node:
+        if self._lost_nodes:
             return Cause("node_lost", "it no longer fits the nodes that are left")
         return Cause("pilot", "it does not fit the nodes that the job was granted; ask for more of them")
 
-    def _end(
-        self, task: TaskState, state: Outcome, cause: Cause | None, exited: events.TaskExited | None = None
-    ) -> None:
-        how = exited or events.TaskExited(task.spec.uid, None, None)
-        self._context.record(
-            records.TaskEnded(
-                self._context.now,
-                how.uid,
-                state,
-                how.exit_code,
-                cause,
-                how.observed,
-                how.unpinned,
-                how.usage,
-                how.outcome,
-            )
-        )
+    def _end(self, task: TaskState, state: State, end: AttemptEnd) -> None:
+        self._context.record(records.TaskEnded(self._context.now, task.spec.uid, state, end))
         if not task.stage.unfinished:
             self._flow.stage_ended(task.stage)
         if self._colocation.in_use:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ensemble.journal.records import Record
 from ensemble.journal.state import TaskState
-from ensemble.model.attempt import Usage
+from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.task import Transfer
 from ensemble.scheduler.rules import Rules
@@ -23,17 +23,11 @@ class NodesJoined(NamedTuple):
 
 class TaskExited(Struct, gc=False):
     uid: str
-    exit_code: int | None
-    cause: Cause | None
-    """None if it succeeded."""
-    observed: Layout | None = None
-    unpinned: bool = False
-    usage: Usage | None = None
+    end: AttemptEnd
     successor: str | None = None
     """The prefetched task that has taken its place."""
     seconds: float = 0
     """How long it had the place. News of a task with a successor can be a little late."""
-    outcome: str = ""
 
 
 class TaskReturned(NamedTuple):

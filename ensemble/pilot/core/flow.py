@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 from ensemble.journal import records
 from ensemble.journal.queries import blocking_failure
-from ensemble.journal.state import PENDING, WAITING, PipelineState, StageState, TaskState
+from ensemble.journal.state import PipelineState, StageState, TaskState
+from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
+from ensemble.model.states import CANCELED, FAILED, PENDING, WAITING
 from ensemble.model.task import StageSpec
 from ensemble.pilot.core.step_context import StepContext
 from ensemble.session.messages import Update
-from ensemble.states import CANCELED, FAILED
 
 
 class Flow:
@@ -107,11 +108,11 @@ class Flow:
             self._end(pipeline, problem.partition("\n")[0], Cause("exit", problem))
 
     def _end(self, pipeline: PipelineState, why: str = "", cause: Cause | None = None) -> None:
-        context, skipped = self._context, Cause("skipped", why)
+        context, skipped = self._context, AttemptEnd(cause=Cause("skipped", why))
         for stage in pipeline.stages[pipeline.opened :]:
             for task in stage.tasks:
                 if task.state == PENDING:
-                    context.record(records.TaskEnded(context.now, task.spec.uid, CANCELED, cause=skipped))
+                    context.record(records.TaskEnded(context.now, task.spec.uid, CANCELED, skipped))
         self.open.pop(pipeline, None)
         self.held.discard(pipeline)
         context.record(records.PipelineEnded(context.now, pipeline.spec.uid, cause))

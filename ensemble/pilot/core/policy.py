@@ -7,8 +7,9 @@ from ensemble.journal import records
 from ensemble.journal.queries import ended_early, has_work
 from ensemble.journal.records import Record
 from ensemble.journal.state import PipelineState, SessionState, TaskState
+from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
-from ensemble.states import CANCELED, DONE, FAILED
+from ensemble.model.states import CANCELED, DONE, FAILED
 from ensemble.text import count, shorten
 
 MOST_FREE_RETRIES = 5
@@ -24,20 +25,24 @@ class Policy(NamedTuple):
     max_allocations: int = 1
 
 
-def retry(task: TaskState, now: float, exit_code: int | None, cause: Cause) -> records.TaskRetried | None:
+def retry(task: TaskState, now: float, end: AttemptEnd) -> records.TaskRetried | None:
     """Returns the record of a retry, or None if the task has failed for good."""
-    free_retries = sum(each.excused and each.cause.kind == "node_lost" for each in task.failed_attempts)
+    free_retries = sum(each.excused and _kind(each.end) == "node_lost" for each in task.failed_attempts)
     if (
-        cause.kind == "node_lost"
+        _kind(end) == "node_lost"
         and free_retries < MOST_FREE_RETRIES
         and not task.stage.pipeline.spec.services
     ):
-        return records.TaskRetried(now, task.spec.uid, task.attempts, exit_code, cause, excused=True)
-    if cause.kind == "walltime":
-        return records.TaskRetried(now, task.spec.uid, task.attempts, exit_code, cause, excused=True)
+        return records.TaskRetried(now, task.spec.uid, end, excused=True)
+    if _kind(end) == "walltime":
+        return records.TaskRetried(now, task.spec.uid, end, excused=True)
     if _retries_used(task) < task.spec.retries:
-        return records.TaskRetried(now, task.spec.uid, task.attempts, exit_code, cause)
+        return records.TaskRetried(now, task.spec.uid, end)
     return None
+
+
+def _kind(end: AttemptEnd) -> str | None:
+    return end.cause.kind if end.cause else None
 
 
 def pause(task: TaskState) -> float:

@@ -7,8 +7,8 @@ from typing import Literal
 from ensemble.journal import records
 from ensemble.model.cause import Cause
 from ensemble.model.shape import Shape
+from ensemble.model.states import CANCELED, DONE
 from ensemble.model.task import StageSpec
-from ensemble.states import CANCELED, DONE
 from ensemble.views.allocations import Allocations, JobHistory
 from launch_methods.layout import Layout
 
@@ -69,13 +69,13 @@ def attempts(history: Iterable[records.Record], allocations: Allocations, now: f
             case records.TaskEnded():
                 result = _RESULTS.get(record.state, "failed")
                 if attempt := running.pop(record.uid, None) or staging.pop(record.uid, None):
-                    close(attempt, record.time, result, record.cause)
-                    attempt.observed = record.observed
+                    close(attempt, record.time, result, record.end.cause)
+                    attempt.observed = record.end.observed
             case records.TaskRetried() if attempt := running.pop(record.uid, None):
-                saved = record.excused and record.cause.kind == "walltime"
-                close(attempt, record.time, "checkpointed" if saved else "failed", record.cause)
+                saved = record.excused and record.end.cause and record.end.cause.kind == "walltime"
+                close(attempt, record.time, "checkpointed" if saved else "failed", record.end.cause)
             case records.OutputsDue() if attempt := running.pop(record.uid, None):
-                close(attempt, record.time, "failed" if record.cause else "done", record.cause)
+                close(attempt, record.time, "failed" if record.end.cause else "done", record.end.cause)
                 staging[record.uid] = attempt
             case records.SessionEnded():
                 by_choice = record.cause is None or record.cause.kind in ("canceled", "skipped")

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, get_args
 from ensemble.journal.state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.shape import WHOLE_GPU, Shape
-from ensemble.states import FAILED
+from ensemble.model.states import FAILED
 from ensemble.text import printable, shorten
 from ensemble.views import phrases, summary
 from ensemble.views.allocations import NodeType
@@ -134,7 +134,7 @@ def _tasks(
         "cause": [causes[task.cause] for task in tasks],
         "cpu": [task.usage and round(task.usage.cpu_seconds, 2) for task in tasks],
         "memory": [task.usage and round(task.usage.peak_mb) for task in tasks],
-        "pinned": [int(observer.config.launch.pin and not task.unpinned) for task in tasks],
+        "pinned": [int(observer.config.launch.pin and not task.end.unpinned) for task in tasks],
         "output": _outputs(observer, tasks),
     }
     return columns, [_clean(name) for name in legend]

@@ -12,8 +12,8 @@ import msgspec
 
 from ensemble import __version__
 from ensemble.journal.state import TaskState
+from ensemble.model.states import DONE, FAILED
 from ensemble.session import output
-from ensemble.states import DONE, FAILED
 from ensemble.text import count, duration, printable, shorten
 from ensemble.views import advice, phrases, summary
 from ensemble.views.observer import Observer

@@ -205,13 +205,9 @@ def test_use_of_cpu_and_memory_is_measured_on_the_nodes(where, request):
         {"name": "idle", "command": "sleep 1"},
     ]
     product.run({"resource": resource, "tasks": tasks})
-    journal = Path(product.inspect()["directory"], "journal.jsonl").read_text().splitlines()
-    usage = {
-        record["uid"]: record["usage"]
-        for record in map(json.loads, journal)
-        if record["record"] == "TaskEnded"
-    }
-    one, two, idle = (usage[task["uid"]] for task in product.tasks().values())
+    one, two, idle = (
+        (task["usage"]["cpu_seconds"], task["usage"]["peak_mb"]) for task in product.tasks().values()
+    )
     assert 0.6 <= one[0] < 1 and 1.1 <= two[0] < 2.2 and idle[0] < 0.1
     assert 190 < one[1] < 260 and 190 < two[1] < 260 and idle[1] < 60
 

@@ -10,7 +10,7 @@ import pytest
 
 from ensemble.cli import sessions
 from ensemble.exceptions import Refused
-from ensemble.model.attempt import Usage
+from ensemble.model.attempt import AttemptEnd, Usage
 from ensemble.model.cause import Cause, CauseKind
 from ensemble.pilot.core import events
 from ensemble.views import advice, export, inspect, phrases, selection
@@ -118,7 +118,9 @@ def test_the_details_have_usage_and_draw_the_node_of_the_task_s_own_job():
 def test_a_launcher_s_own_choice_of_cpus_can_be_drawn():
     played = Simulation(bag(task("t"))).start(1)
     observed = Layout((NodeRun(("n0",), (Slot((3, 99)),)), NodeRun(("elsewhere",), (Slot((0,)),))))
-    observer = played.tell(events.TaskExited(played.named("t").spec.uid, 0, None, observed)).observer()
+    observer = played.tell(
+        events.TaskExited(played.named("t").spec.uid, AttemptEnd(0, observed=observed))
+    ).observer()
     assert ". . . 0\n" in inspect.details(observer, list(observer.state.tasks.values()), colour=False)
 
 

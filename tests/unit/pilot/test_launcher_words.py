@@ -16,7 +16,7 @@ def cause(status, stderr="", failures=(), method="srun", oom_node=None):
     task = SessionState([PipelineAdded(0, PipelineSpec("p", (StageSpec("s", (spec,)),)))]).tasks["t"]
     report = "".join(f"command\t{rank}\tn{rank + 1}\t{code}\t\n" for rank, code in failures)
     ended = {"op": "ended", "id": 1, "status": status, "report": report, "stderr": stderr}
-    return causes.interpret(ended, task, layout(n1=1, n2=1), METHODS[method], oom_node)[-1].cause
+    return causes.interpret(ended, task, layout(n1=1, n2=1), METHODS[method], oom_node)[-1].end.cause
 
 
 def place(found):

@@ -2,6 +2,7 @@
 
 from itertools import count
 
+from ensemble.model.attempt import AttemptEnd
 from ensemble.pilot.core import events
 from tests.support.core_driver import FAILURE, Run
 
@@ -48,7 +49,9 @@ def test_a_success_that_readmits_a_node_passes_its_place_to_a_prefetched_task():
 
     def step(uid, cause=None, successor=None):
         """Ends a task a millisecond after the last, so that it counts as short."""
-        ended = events.TaskExited(uid, 1 if cause else 0, cause, successor=successor, seconds=0.001)
+        ended = events.TaskExited(
+            uid, AttemptEnd(1 if cause else 0, cause), successor=successor, seconds=0.001
+        )
         return run.core.step(next(clock), [ended])
 
     def running_on(node):

@@ -15,6 +15,7 @@ from ensemble.journal import records
 from ensemble.journal.queries import ended_early, has_work
 from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState
+from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.shape import RankShape, Shape
 from ensemble.model.task import FilePlace, PipelineSpec, StageSpec, TaskSpec, Transfer
@@ -36,7 +37,7 @@ FINAL = ("DONE", "FAILED", "CANCELED")
 
 def facts(state):
     tasks = [
-        (uid, t.state, t.cause, t.layout, t.attempts, t.ended, t.failed_attempts, t.staged, t.due)
+        (uid, t.state, t.cause, t.layout, t.all_attempts, t.ended, t.failed_attempts, t.staged, t.due)
         for uid, t in state.tasks.items()
     ]
     pipelines = [(p.opened, p.begun, p.held, p.suspended, p.ended, p.cause) for p in state.pipelines.values()]
@@ -188,7 +189,7 @@ class World:
                     SUCCESSORS[0] += 1
                 self.stopped.discard(uid)
                 yield events.TaskExited(
-                    uid, int(failed), FAILURE if failed else None, successor=successor, seconds=1
+                    uid, AttemptEnd(int(failed), FAILURE if failed else None), successor=successor, seconds=1
                 )
         elif not (held or self.staging or told):
             assert self.core.next_timer is not None, "the run would hang"
@@ -216,7 +217,7 @@ class World:
             if isinstance(action, Record):
                 self.journal.append(action)
                 succeeded = isinstance(action, records.TaskEnded) and action.state == "DONE"
-                if succeeded or (isinstance(action, records.OutputsDue) and action.cause is None):
+                if succeeded or (isinstance(action, records.OutputsDue) and action.end.cause is None):
                     self.finished |= {action.uid} - {"service"}
             elif isinstance(action, events.StartTask):
                 self.started(action.task, action.layout)
@@ -257,7 +258,16 @@ class World:
             assert (task.cause is not None) == (task.state in ("FAILED", "CANCELED"))
             assert task.state in FINAL or state.ended is None
             assert task.stage.unfinished == sum(other.state not in FINAL for other in task.stage.tasks)
-            kinds = Counter(each.cause.kind if each.excused else "charged" for each in task.failed_attempts)
+            attempts = task.all_attempts
+            assert [each.number for each in attempts] == list(range(1, task.attempts + 1))
+            for each in attempts:
+                assert (each.ended is None) == (each.state == "RUNNING")
+                assert each.ended is not None or (each is attempts[-1] and task.state == "RUNNING")
+                assert (each.end.cause is None) == (each.state in ("RUNNING", "DONE"))
+                assert state.jobs[each.job - 1].started <= each.started <= (each.ended or self.now)
+            kinds = Counter(
+                each.end.cause.kind if each.excused else "charged" for each in task.failed_attempts
+            )
             assert kinds["charged"] <= task.spec.retries and kinds["node_lost"] <= MOST_FREE_RETRIES
 
     def resume(self, retry_failed=False):
