@@ -19,6 +19,7 @@ from resource_configs.validation import (
     Lines,
     ShellLines,
     VariableName,
+    WrongType,
     as_list,
     key_error,
 )
@@ -81,7 +82,7 @@ def _by_nodes(value: object) -> object:
     if isinstance(value, dict):
         return value
     if not re.fullmatch("[0-9]*[1-9][0-9]*", str(value)):
-        raise ValueError(
+        raise WrongType(
             f"expected minutes, as in 120, or minutes by nodes, as in {{1: 120, 92: 360}}, not {value!r}"
         )
     return {1: value}

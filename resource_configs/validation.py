@@ -3,7 +3,7 @@
 import re
 import reprlib
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import (
     AfterValidator,
@@ -19,6 +19,19 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from resource_configs.errors import suggest
 
 Location = tuple[str | int, ...]
+MistakeKind = Literal["unknown_key", "missing", "type", "value"]
+
+
+class Mistake(NamedTuple):
+    """Says where a user's input is wrong, and how: in a sentence for the user, and by a kind for programs."""
+
+    location: Location
+    message: str
+    kind: MistakeKind
+
+
+class WrongType(ValueError):
+    """A validator has got the wrong kind of thing. Pydantic would let a `TypeError` through as a crash."""
 
 
 class Input(BaseModel):
@@ -44,13 +57,19 @@ class Input(BaseModel):
         data = cls.respell(dict(data))
         for key in data:
             if key not in cls.model_fields:
-                raise key_error(key, f"unknown key. {suggest(str(key), cls.known_keys())}")
+                raise key_error(
+                    key, f"unknown key. {suggest(str(key), cls.known_keys())}", kind="unknown_key"
+                )
         return {key: value for key, value in data.items() if value is not None}
 
 
-def key_error(key: object, message: str, *below: str | int) -> PydanticCustomError:
+def key_error(
+    key: object, message: str, *below: str | int, kind: MistakeKind = "value"
+) -> PydanticCustomError:
     """Returns an error that a check of the whole mapping pins on one of its keys, or on a value `below` that."""
-    return PydanticCustomError("bad_key", "{message}", {"keys": (str(key), *below), "message": message})
+    return PydanticCustomError(
+        "bad_key", "{message}", {"keys": (str(key), *below), "message": message, "kind": kind}
+    )
 
 
 def rename(data: dict[str, Any], other: str, name: str) -> None:
@@ -60,18 +79,30 @@ def rename(data: dict[str, Any], other: str, name: str) -> None:
         data[name] = data.pop(other)
 
 
-def first_problem(error: ValidationError) -> tuple[Location, str]:
-    """Returns where the first problem is, and one sentence about it."""
+def first_mistake(error: ValidationError) -> Mistake:
+    """Returns the first of the mistakes that pydantic has found."""
     details = error.errors(include_url=False)[0]
     location = tuple(part for part in details["loc"] if part != "[key]")
     if details["type"] == "bad_key":
         location += details["ctx"]["keys"]
     message = _describe(details)
-    return location, message if message.endswith((".", "?")) else message + "."
+    return Mistake(location, message if message.endswith((".", "?")) else message + ".", _kind(details))
 
 
 def format_location(location: Location) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
+
+
+def _kind(details: ErrorDetails) -> MistakeKind:
+    code = details["type"]
+    if code == "bad_key":
+        kind: MistakeKind = details["ctx"]["kind"]
+        return kind
+    if code == "value_error":
+        return "type" if isinstance(details["ctx"]["error"], WrongType) else "value"
+    if code == "missing":
+        return "missing"
+    return "type" if code.startswith("int_") or code.endswith(("_type", "_parsing")) else "value"
 
 
 def _describe(details: ErrorDetails) -> str:

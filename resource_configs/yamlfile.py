@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from resource_configs.errors import ConfigError
 from resource_configs.textfile import read_text
-from resource_configs.validation import Location, first_problem, format_location
+from resource_configs.validation import Location, first_mistake, format_location
 
 MAX_DEPTH = 50
 MAX_VALUES = 50_000_000
@@ -55,7 +55,7 @@ class YamlFile:
         try:
             return model.model_validate(data)
         except ValidationError as error:
-            location, message = first_problem(error)
+            location, message, _ = first_mistake(error)
             raise self.error(at + location, message) from None
 
     def error(self, location: Location, message: str, near: str = "") -> ConfigError:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ensemble.exceptions import EnTKTypeError, Refused
+from resource_configs.validation import WrongType
 
 KEYS = ("inputs", "outputs", "depends_on")
 
@@ -16,7 +17,7 @@ class Annotations(dict[str, list[str]]):
         if given is None:
             given = {}
         if not isinstance(given, Mapping) or set(given) - set(KEYS):
-            raise ValueError(f"expected a dict of {', '.join(KEYS)}, not {given!r}; use annotate()")
+            raise WrongType(f"expected a dict of {', '.join(KEYS)}, not {given!r}; use annotate()")
         super().__init__({key: list(map(str, _listed(given.get(key)))) for key in KEYS})
 
     def __getattr__(self, key: str) -> list[str]:

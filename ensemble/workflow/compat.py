@@ -8,8 +8,9 @@ from pathlib import PurePath
 from typing import Any
 
 from ensemble.exceptions import InputError, UnknownField, UnknownTag
+from ensemble.workflow.fields import as_error
 from resource_configs.errors import suggest
-from resource_configs.validation import key_error
+from resource_configs.validation import Mistake, key_error
 
 REQUIREMENTS = ("cpu_reqs", "gpu_reqs")
 OLD_STYLE = "old_style"
@@ -51,11 +52,13 @@ def expand(data: dict[str, Any]) -> dict[str, Any]:
         if (given := data.pop(kind)) is None:
             continue
         if not isinstance(given, Mapping):
-            raise key_error(kind, f"expected a dict such as {{'{kind[:3]}_processes': 1}}, not {given!r}")
+            raise key_error(
+                kind, f"expected a dict such as {{'{kind[:3]}_processes': 1}}, not {given!r}", kind="type"
+            )
         kept = data["entk"] = dict(data.get("entk") or {})
         for spelt, value in given.items():
             if (key := _new_key(kind, spelt)) is None:
-                raise key_error(kind, _unknown(kind, spelt))
+                raise key_error(kind, _unknown(kind, spelt), kind="unknown_key")
             if spelt in _OLD_KEYS and kind == "cpu_reqs":
                 kept[OLD_STYLE] = True
             if key in _FIELDS:
@@ -110,18 +113,19 @@ def converted(given: Mapping[str, Any]) -> dict[str, Any]:
     return data
 
 
-def as_written(error: InputError, data: Mapping[str, Any], owner: str) -> InputError:
-    """Puts an error about our keyword in terms of the requirement that the script has given."""
-    field, _, rest = str(error).removeprefix(f"{owner}: ").partition(": ")
-    if field.startswith("tags.") and isinstance(error, UnknownField):
-        return UnknownTag(str(error))
-    for kind in REQUIREMENTS:
-        if field in data or not isinstance(data.get(kind), Mapping):
-            continue
-        for spelt in data[kind]:
-            if _FIELDS.get(_new_key(kind, spelt) or "") == field:
-                return type(error)(f"{owner}: {kind}.{spelt}: {rest}")
-    return error
+def as_written(mistake: Mistake, data: Mapping[str, Any], owner: str) -> InputError:
+    """Returns the error for a mistake in a task's `data`, by the requirement's key if the script has used that."""
+    location = mistake.location
+    if mistake.kind == "unknown_key" and len(location) > 1 and location[0] == "tags":
+        return as_error(mistake, owner, UnknownTag)
+    if len(location) == 1 and location[0] not in data:
+        for kind in REQUIREMENTS:
+            if not isinstance(data.get(kind), Mapping):
+                continue
+            for spelt in data[kind]:
+                if _FIELDS.get(_new_key(kind, spelt) or "") == location[0]:
+                    return as_error(mistake._replace(location=(kind, spelt)), owner)
+    return as_error(mistake, owner)
 
 
 class Requirements(MutableMapping[str, Any]):

@@ -15,13 +15,16 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from ensemble.exceptions import EnTKMissingError, EnTKTypeError, EnTKValueError, UnknownField
+from ensemble.exceptions import EnTKMissingError, EnTKTypeError, EnTKValueError, InputError, UnknownField
 from launch_methods.recipe import Part
 from resource_configs.validation import (
+    Mistake,
+    MistakeKind,
     VariableName,
+    WrongType,
     as_list,
     check_shell_text,
-    first_problem,
+    first_mistake,
     format_location,
 )
 
@@ -29,6 +32,12 @@ _Model = TypeVar("_Model", bound=BaseModel)
 CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 """`[days-]hours:minutes:seconds`"""
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1}
+_ERRORS: dict[MistakeKind, type[InputError]] = {
+    "unknown_key": UnknownField,
+    "missing": EnTKMissingError,
+    "type": EnTKTypeError,
+    "value": EnTKValueError,
+}
 
 
 class Verbatim(str):
@@ -67,22 +76,20 @@ def validated(model: type[_Model], data: object, owner: str) -> _Model:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        location, message = first_problem(error)
-        text = ": ".join(filter(None, [owner, format_location(location), message]))
-        kind = error.errors()[0]["type"]
-        if message.startswith("unknown key"):
-            raise UnknownField(text) from None
-        if kind == "missing":
-            raise EnTKMissingError(text) from None
-        wrong_type = kind.endswith(("_type", "_parsing")) or message.startswith("expected")
-        raise (EnTKTypeError if wrong_type else EnTKValueError)(text) from None
+        raise as_error(first_mistake(error), owner) from None
+
+
+def as_error(mistake: Mistake, owner: str, error_type: type[InputError] | None = None) -> InputError:
+    """Returns the error that tells a script of a mistake: of EnTK's class for its kind, or of `error_type`."""
+    text = ": ".join(filter(None, [owner, format_location(mistake.location), mistake.message]))
+    return (error_type or _ERRORS[mistake.kind])(text)
 
 
 def to_text(value: object) -> str:
     if isinstance(value, Mapping):
-        raise ValueError(f"expected text, not the mapping {value!r}; in YAML, quote text that has `: ` in it")
+        raise WrongType(f"expected text, not the mapping {value!r}; in YAML, quote text that has `: ` in it")
     if value is None or isinstance(value, list | tuple | set | bytes) or callable(value):
-        raise ValueError(f"expected text, not {value!r}")
+        raise WrongType(f"expected text, not {value!r}")
     return check_shell_text(value if isinstance(value, str) else str(value))
 
 
@@ -103,7 +110,7 @@ def _gpus(value: object) -> float:
     try:
         number = float(Fraction(value.strip()) if isinstance(value, str) else value)  # type: ignore[arg-type]
     except (TypeError, ValueError, ZeroDivisionError, OverflowError):
-        raise ValueError(f"expected a number of GPUs, such as 2, 0.25 or 1/3, not {value!r}") from None
+        raise WrongType(f"expected a number of GPUs, such as 2, 0.25 or 1/3, not {value!r}") from None
     if not (number == 0 or 0.001 <= number <= 4096):
         raise ValueError(f"{value} is no number of GPUs; give 0, a share from 0.001, or a whole number")
     if number > 1 and not number.is_integer():
@@ -132,7 +139,7 @@ def _seconds(value: object) -> float:
     if found := CLOCK.fullmatch(text):
         text = f"{found[1] or 0}d{found[2]}h{found[3]}m{found[4]}s"
     if not re.fullmatch(r"(\d{1,9}(\.\d+)? *(d|h|min|m|s) *)+|\d{1,9}(\.\d+)?", text):
-        raise ValueError(f"expected seconds, such as 90, or 00:01:30, or 1m30s, not {value!r}")
+        raise WrongType(f"expected seconds, such as 90, or 00:01:30, or 1m30s, not {value!r}")
     seconds = total(text, _SECONDS, "s")
     return int(seconds) if seconds == int(seconds) else seconds
 

@@ -14,7 +14,17 @@ from ensemble.workflow.fields import CLOCK, total, validated
 from resource_configs.catalog import is_slurm_site, machine_names
 from resource_configs.errors import suggest
 from resource_configs.schema import LaunchMethodName
-from resource_configs.validation import Amount, Count, Input, Line, Lines, ShellLines, key_error, rename
+from resource_configs.validation import (
+    Amount,
+    Count,
+    Input,
+    Line,
+    Lines,
+    ShellLines,
+    WrongType,
+    key_error,
+    rename,
+)
 
 _MINUTES = {"d": 1440, "h": 60, "m": 1, "min": 1, "s": 1 / 60}
 _SYSTEM_NAMES = ("SLURM_CLUSTER_NAME", "LMOD_SYSTEM_NAME", "TACC_SYSTEM")
@@ -38,7 +48,7 @@ def _minutes(value: object) -> object:
         return int(found[1] or 0) * 1440 + int(found[2]) * 60 + int(found[3]) + ceil(int(found[4]) / 60)
     if re.fullmatch(r"(\d+(\.\d+)? *(d|h|min|m|s) *)+|\d+\.\d+", text):
         return ceil(total(text, _MINUTES, "m"))
-    raise ValueError(f"expected minutes, such as 90, or 01:30:00, or 1h30m, not {value!r}")
+    raise WrongType(f"expected minutes, such as 90, or 01:30:00, or 1h30m, not {value!r}")
 
 
 def _word(text: str) -> str:
@@ -91,7 +101,9 @@ class ResourceDescription(Input):
         rename(data, "schema", "access_schema")
         architecture = data.pop("system_architecture", None) or {}
         if not isinstance(architecture, Mapping) or architecture.keys() - {"smt", "options"}:
-            raise key_error("system_architecture", "expected a mapping with only `smt` and `options`")
+            raise key_error(
+                "system_architecture", "expected a mapping with only `smt` and `options`", kind="type"
+            )
         if (smt := architecture.get("smt")) and str(data.setdefault("smt", smt)) != str(smt):
             raise key_error(
                 "system_architecture", "its `smt` contradicts the one beside it; keep one of the two"

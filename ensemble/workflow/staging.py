@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
 from ensemble.model.task import Base, FilePlace, Transfer
 from ensemble.workflow.fields import Mixed, parts_of, to_text
 from launch_methods.recipe import Part
-from resource_configs.validation import as_list
+from resource_configs.validation import WrongType, as_list
 
 INPUTS = ("upload_input_data", "link_input_data", "copy_input_data", "move_input_data")
 OUTPUTS = ("link_output_data", "copy_output_data", "move_output_data", "download_output_data")
@@ -50,7 +50,7 @@ def _entry(value: object) -> str:
     if not isinstance(value, Mapping):
         return to_text(value)
     if "source" not in value or value.keys() - {"source", "target"}:
-        raise ValueError(f"expected text, or a mapping with `source` and `target`, not {value!r}")
+        raise WrongType(f"expected text, or a mapping with `source` and `target`, not {value!r}")
     parts: list[Part] = []
     for side in filter(None, (value["source"], value.get("target"))):
         if parts:

@@ -4,16 +4,16 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationError
 
 from ensemble import states
-from ensemble.exceptions import EnTKError, EnTKTypeError, InputError, UnknownField
+from ensemble.exceptions import EnTKError, EnTKTypeError, UnknownField
 from ensemble.workflow import changes, compat, identity
 from ensemble.workflow.annotations import Annotations
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Uid, validated
 from resource_configs.errors import suggest
-from resource_configs.validation import as_list, key_error, short_repr
+from resource_configs.validation import WrongType, as_list, first_mistake, key_error, short_repr
 
 USE_ARGS = "this is for a command. A function takes `args`, as in args=(x,)."
 
@@ -28,7 +28,7 @@ _Parent = Annotated[dict[str, str | None], AfterValidator(lambda given: _no_pare
 def _args(given: object) -> object:
     # Pydantic would take anything that it can iterate over, and make an array's rows the arguments.
     if not isinstance(given, tuple | list):
-        raise ValueError(
+        raise WrongType(
             f"expected a tuple or list, not {short_repr(given)}. For one argument, write args=(x,)"
         )
     return given
@@ -36,7 +36,7 @@ def _args(given: object) -> object:
 
 def _kwargs(given: object) -> object:
     if not isinstance(given, Mapping):
-        raise ValueError(f"expected a dict, not {short_repr(given)}. Write kwargs={{'name': x}}")
+        raise WrongType(f"expected a dict, not {short_repr(given)}. Write kwargs={{'name': x}}")
     return given
 
 
@@ -232,9 +232,9 @@ def description(task: Task, owner: str) -> TaskFields:
 
 def _checked(data: dict[str, Any], owner: str) -> dict[str, Any]:
     try:
-        checked = validated(_State, data, owner)
-    except InputError as error:
-        raise compat.as_written(error, data, owner) from None
+        checked = _State.model_validate(data)
+    except ValidationError as error:
+        raise compat.as_written(first_mistake(error), data, owner) from None
     for state in (checked.state, *checked.state_history):
         identity.checked_state(state, owner)
     return vars(checked)

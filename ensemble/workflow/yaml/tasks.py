@@ -14,7 +14,7 @@ from ensemble.workflow.yaml.placeholders import Problem
 from ensemble.workflow.yaml.sweep import ONCE, Sweep, SweepTemplate, Tables
 from ensemble.workflow.yaml.template import Copy, Template
 from resource_configs.errors import suggest
-from resource_configs.validation import Location, first_problem
+from resource_configs.validation import Location, first_mistake
 
 Layer = tuple[dict[str, Any], Location]
 """A task's own fields, or defaults for them, and where they stand."""
@@ -111,7 +111,8 @@ class TaskTemplate:
         try:
             task = document.Task.model_validate(self._fixed | filled)
         except ValidationError as error:
-            raise Problem(*first_problem(error)) from None
+            mistake = first_mistake(error)
+            raise Problem(mistake.location, mistake.message) from None
         if self._decisive is None:
             for key, value in filled.items():
                 name = "executable" if key == "command" else key
