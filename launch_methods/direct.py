@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from launch_methods import mpich, placement
+from launch_methods import environment
 from launch_methods.base import Site
 from launch_methods.layout import Slot
 from launch_methods.recipe import Recipe, Word
@@ -21,9 +21,7 @@ _BUILTINS = frozenset(
     "until wait while".split()
 )
 # The wrapper has something to say about each of these.
-_SPECIAL_VARIABLE = re.compile(
-    r".*_VISIBLE_DEVICES|ZE_.*|GPU_DEVICE_ORDINAL|CUDA_DEVICE_ORDER|PATH|BASH.*|SHARED"
-)
+_SPECIAL_VARIABLE = re.compile(rf"{environment.GPU_SETTINGS}|PATH|BASH.*|SHARED")
 
 
 class DirectCommand(Struct, gc=False):
@@ -59,14 +57,14 @@ def command(recipe: Recipe) -> DirectCommand | None:
         if text is None:
             return None
         argv.append(text)
-    environment = {}
+    own = {}
     for name, value in recipe.environment + program.environment:
         if _SPECIAL_VARIABLE.fullmatch(name) or (text := _plain(value)) is None:
             return None
-        environment[name] = text
+        own[name] = text
     if argv[0] in ("echo", "true", "false") and argv[1:] in (["--help"], ["--version"]):
         return None
-    return DirectCommand(argv, environment, program.executable.strip() if len(words) > 1 else "")
+    return DirectCommand(argv, own, program.executable.strip() if len(words) > 1 else "")
 
 
 def traits(recipe: Recipe) -> tuple[int, bool, str]:
@@ -77,24 +75,23 @@ def traits(recipe: Recipe) -> tuple[int, bool, str]:
 def place(recipe: Recipe, site: Site, node: str, slot: Slot) -> DirectPlace:
     """Returns the pinning and the variables that the wrapper would give a rank in this slot."""
     settings, topology = site.settings, site.nodes[node]
-    variables = {
-        "ENSEMBLE_CPUS": ",".join(map(str, slot.cpus)),
-        "ENSEMBLE_GPUS": ",".join(map(str, slot.gpus)),
-        "OMP_NUM_THREADS": str(recipe.programs[0].threads or len(slot.cpus)),
-    }
-    unset = ["OMP_PLACES", "OMP_PROC_BIND"] if recipe.openmp else []
+    variables = environment.variables(
+        cpus=",".join(map(str, slot.cpus)),
+        gpus=",".join(map(str, slot.gpus)),
+        threads=str(environment.threads(recipe, slot)),
+    )
+    binding = environment.OPENMP_BINDING if recipe.openmp else {}
+    unset = list(binding)
     listed = ""
-    if recipe.gpu_visibility != "unmanaged":
-        variable = settings.gpu_variable or placement.DEFAULT_GPU_VARIABLE
+    if variable := environment.gpu_variable(recipe, site):
         ids = [gpu.id for gpu in topology.gpus]
         devices = slot.gpus if settings.gpu_numbering == "node" else map(ids.index, slot.gpus)
-        variables |= {variable: ",".join(map(str, devices)), **placement.gpu_order(variable, topology)}
-        unset += placement.RIVAL_VARIABLES.get(variable, ())
+        variables |= {variable: ",".join(map(str, devices)), **environment.gpu_order(variable, topology)}
+        unset += environment.RIVAL_VARIABLES.get(variable, ())
         listed = variable if settings.gpu_numbering == "launcher" else ""
-        if variable == placement.LEVEL_ZERO_VARIABLE and not slot.gpus:
-            variables |= {variable: placement.NO_LEVEL_ZERO_DEVICE, **mpich.WITHOUT_GPUS}
+        if variable == environment.LEVEL_ZERO_VARIABLE and not slot.gpus:
+            variables |= {variable: environment.NO_LEVEL_ZERO_DEVICE, **environment.without_gpus(variable)}
             listed = ""
-    binding = {"OMP_PLACES": "threads", "OMP_PROC_BIND": "spread"} if recipe.openmp else {}
     return DirectPlace(slot.cpus if settings.pin else (), variables, binding, tuple(unset), listed)
 
 

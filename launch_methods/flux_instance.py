@@ -6,10 +6,10 @@ from itertools import groupby
 from operator import itemgetter
 
 from launch_methods.base import BASH, LauncherCall, Service, Site
+from launch_methods.environment import DEFAULT_GPU_VARIABLE
 from launch_methods.jsrun import BREAKS_JSRUN
 from launch_methods.launch import call_lines
 from launch_methods.options import RESET
-from launch_methods.placement import DEFAULT_GPU_VARIABLE
 from launch_methods.shell import indent, join, quote
 from launch_methods.slurm_steps import one_per_node
 

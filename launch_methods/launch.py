@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import wrap
 
-from launch_methods import barrier, options, placement, steps, wrapper
+from launch_methods import barrier, environment, options, steps, wrapper
 from launch_methods.base import BASH, LauncherCall, LaunchMethod, LaunchRequest, Site
 from launch_methods.recipe import texts_of
 from launch_methods.shell import comment, indent, join, quote
@@ -117,8 +117,8 @@ def _prepare_once(request: LaunchRequest, site: Site) -> list[str]:
         _HAND_ON,
         *(barrier.ALONE if barrier.is_wanted(request.recipe) else []),
         "_ens_job=$(export -p)",
-        f"export OMP_NUM_THREADS={placement.threads(request, first_slot)}",
-        *(["unset OMP_PLACES OMP_PROC_BIND"] if request.recipe.openmp else []),
+        environment.export_line(threads=str(environment.threads(request.recipe, first_slot))),
+        *([steps.UNBIND_OPENMP] if request.recipe.openmp else []),
         *steps.exports(request.recipe.environment),
         "_ens_remember",
         *_watch_gpu_variable(request, site),
@@ -131,7 +131,7 @@ def _prepare_once(request: LaunchRequest, site: Site) -> list[str]:
 
 def _watch_gpu_variable(request: LaunchRequest, site: Site) -> list[str]:
     """Lets the ranks, which have other values than this script, learn what pre_exec does to the GPU variable."""
-    if (variable := placement.gpu_variable(request, site)) is None:
+    if (variable := environment.gpu_variable(request.recipe, site)) is None:
         return []
     lines = [
         "# So that `unset` shows as a change. It is not exported, so pre_exec's programs do not see it.",

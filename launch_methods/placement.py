@@ -3,21 +3,12 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from launch_methods import held_gpus
+from launch_methods import environment, held_gpus
 from launch_methods.base import LaunchMethod, LaunchRequest, RankGrant, Site
 from launch_methods.layout import NodeRun, Slot
 from launch_methods.shell import indent, join
 from resource_configs.idlist import format_ids
-from resource_configs.topology import GpuNumbering, Topology
-
-DEFAULT_GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
-# AMD's runtime applies these on top of its own variable, to the devices that are left.
-RIVAL_VARIABLES = {
-    "ROCR_VISIBLE_DEVICES": ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-}
-LEVEL_ZERO_VARIABLE = "ZE_AFFINITY_MASK"
-NO_LEVEL_ZERO_DEVICE = "9999"
-"""Level Zero reads an empty mask as all devices, and passes over a number that no device has."""
+from resource_configs.topology import GpuNumbering
 
 _READ_MASK = r"""_ens_read_mask() {
     IFS= read -rd '' _ens_now </proc/self/status || :
@@ -70,32 +61,6 @@ read -r _ens_node </proc/sys/kernel/hostname
 _ens_node=${_ens_node%%.*}"""
 
 
-def threads(request: LaunchRequest, slot: Slot) -> int:
-    return request.recipe.programs[slot.group].threads or len(slot.cpus)
-
-
-def gpu_variable(request: LaunchRequest, site: Site) -> str | None:
-    """Returns the variable that selects GPUs, or None where the wrapper leaves GPUs alone."""
-    if request.recipe.gpu_visibility == "unmanaged":
-        return None
-    return site.settings.gpu_variable or DEFAULT_GPU_VARIABLE
-
-
-def gpu_order(variable: str, node: Topology) -> dict[str, str]:
-    """Returns the variables that decide what the numbers in the GPU variable mean."""
-    if variable == "CUDA_VISIBLE_DEVICES":
-        # Node-level ids follow the bus; CUDA's own order is fastest first.
-        return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    if variable == LEVEL_ZERO_VARIABLE:
-        # Level Zero counts tiles or cards by this setting, and sites' modules change it.
-        tiles = any(gpu.id != gpu.device for gpu in node.gpus)
-        return {
-            "ZE_FLAT_DEVICE_HIERARCHY": "FLAT" if tiles else "COMPOSITE",
-            "ZE_ENABLE_PCI_ID_DEVICE_ORDER": "1",
-        }
-    return {}
-
-
 def is_distributed(request: LaunchRequest) -> bool:
     return "MASTER_PORT" in request.variables
 
@@ -109,7 +74,7 @@ def table(method: LaunchMethod, request: LaunchRequest, site: Site) -> list[str]
         else f'_ens_rank=${{{method.rank_variable}:?"is not set: run {request.uid}.launch.sh"}}'
     ]
     if _numbering(method, site) == "launcher":
-        given = site.settings.gpu_variable or DEFAULT_GPU_VARIABLE
+        given = site.settings.gpu_variable or environment.DEFAULT_GPU_VARIABLE
         lines += _read_list("_ens_given", f"${{{given}-}}", request, site)
         if method.picks_cores:
             ids = (
@@ -149,7 +114,7 @@ def arrival(method: LaunchMethod, request: LaunchRequest, site: Site) -> list[st
     if pin:
         lines.append(_PIN)
     with_gpus = [site.nodes[run.nodes[0]] for run in request.layout.runs if run.gpus]
-    if with_gpus and gpu_variable(request, site):
+    if with_gpus and environment.gpu_variable(request.recipe, site):
         lines += held_gpus.lines(method, site, _numbering(method, site), with_gpus[0])
     if not method.picks_cores:
         if len(site.nodes) > 1:
@@ -193,7 +158,7 @@ def _slot(
 ) -> str:
     """Returns the assignments that give one rank its CPUs, its GPUs and its threads."""
     visible = slot.gpus
-    level_zero = site.settings.gpu_variable == LEVEL_ZERO_VARIABLE
+    level_zero = site.settings.gpu_variable == environment.LEVEL_ZERO_VARIABLE
     # The MPICH for Intel's GPUs needs a device in all ranks if any uses one.
     if request.recipe.gpu_visibility == "node" or (level_zero and not visible):
         visible = tuple(gpu for gpu in run.gpus if gpu in grant.gpus)
@@ -205,13 +170,13 @@ def _slot(
     else:
         devices = _entries("_ens_given", grant, visible)
     if level_zero and not visible:
-        devices = NO_LEVEL_ZERO_DEVICE
+        devices = environment.NO_LEVEL_ZERO_DEVICE
     if method.picks_cores:
         places = _commas([grant.cpus.index(cpu) for cpu in slot.cpus])
         values = {"places": places, "gpus": _entries("_ens_ids", grant, slot.gpus)}
     else:
         values = {"cpus": _commas(slot.cpus), "mask": format_ids(slot.cpus), "gpus": _commas(slot.gpus)}
-    values |= {"devices": devices, "threads": str(threads(request, slot))}
+    values |= {"devices": devices, "threads": str(environment.threads(request.recipe, slot))}
     if slot.gpus and is_distributed(request):
         if request.recipe.gpu_visibility != "unmanaged":
             values["device"] = str(visible.index(slot.gpus[0]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from launch_methods import interception, options
+from launch_methods import environment, interception, options
 from launch_methods.base import LaunchRequest, Site
 from launch_methods.recipe import ForRank, Word
 from launch_methods.shell import export, indent, quote
@@ -40,6 +40,7 @@ _ON_SIGNAL = """\
 trap '_ens_step=; exit 129' HUP
 trap '_ens_step=; exit 130' INT
 trap '_ens_step=; exit 143' TERM"""
+UNBIND_OPENMP = " ".join(["unset", *environment.OPENMP_BINDING])
 
 
 def frame(
@@ -102,10 +103,10 @@ def _share_a_rank(entry: str | ForRank, others: Sequence[str | ForRank]) -> bool
     )
 
 
-def exports(environment: Iterable[tuple[str, Word]]) -> list[str]:
+def exports(variables: Iterable[tuple[str, Word]]) -> list[str]:
     """Sets a task's `environment`, which is for its programs and is not to change how this shell works."""
     lines = []
-    for name, value in environment:
+    for name, value in variables:
         if name not in options.READ_ONLY_VARIABLES:
             lines.append(export(name, value))
         if name == "POSIXLY_CORRECT":
@@ -119,23 +120,20 @@ def apart(lines: Sequence[str]) -> list[str]:
 
 
 def task_variables(request: LaunchRequest, site: Site) -> list[str]:
-    variables = {
-        **request.variables,
-        "ENSEMBLE_RANKS": str(request.layout.size),
-        "ENSEMBLE_SANDBOX": request.sandbox,
-        "ENSEMBLE_SHARED": site.shared,
-    }
+    """Returns the lines that export what all ranks of a task have in common."""
+    own = environment.variables(ranks=str(request.layout.size), sandbox=request.sandbox, shared=site.shared)
+    variables = {**request.variables, **own}
     exports = [f"export {name}={quote(value)}" for name, value in variables.items()]
     shared = ["# shellcheck disable=SC2034  # For the task's own text.", "SHARED=$ENSEMBLE_SHARED"]
-    return [*exports, "export RP_RANKS=$ENSEMBLE_RANKS", *_local_scratch(site), *shared]
+    return [*exports, *_local_scratch(site), *shared]
 
 
 def _local_scratch(site: Site) -> list[str]:
     if not site.settings.local_scratch:
-        return ["export NODE_LFS_PATH=${TMPDIR:-/tmp} RP_TMP=${TMPDIR:-/tmp}"]
+        return [environment.export_line(scratch="${TMPDIR:-/tmp}")]
     # Some sites mount the disk only for a job that has asked for it, and never on a launch node.
     return [
         export("NODE_LFS_PATH", site.settings.local_scratch),
         "[[ -d $NODE_LFS_PATH && -w $NODE_LFS_PATH ]] || NODE_LFS_PATH=${TMPDIR:-/tmp}",
-        "export RP_TMP=$NODE_LFS_PATH",
+        environment.export_line(scratch='"$NODE_LFS_PATH"'),
     ]

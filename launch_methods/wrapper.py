@@ -2,7 +2,17 @@
 
 from collections.abc import Sequence
 
-from launch_methods import barrier, checkpoint, command, interception, mpich, options, placement, steps
+from launch_methods import (
+    barrier,
+    checkpoint,
+    command,
+    environment,
+    interception,
+    mpich,
+    options,
+    placement,
+    steps,
+)
 from launch_methods.base import LaunchMethod, LaunchRequest, Site
 from launch_methods.recipe import ForRank
 from launch_methods.shell import comment, export, indent, quote
@@ -12,6 +22,14 @@ _MARK = [
     "[[ -z ${ENSEMBLE_MARK-} ]] ||",
     '    { ulimit -Sx "$ENSEMBLE_MARK" && ulimit -Hx $((0x7fffffffffffffff - $$)); } 2>/dev/null',
 ]
+_OF_THE_RANK = [
+    environment.export_line(rank="$_ens_rank", local_rank="$_ens_local"),
+    environment.export_line(node="$_ens_node", cpus="$_ens_cpus", gpus="$_ens_gpus"),
+    environment.export_line(threads="$_ens_threads"),
+]
+_BIND_OPENMP = " ".join(
+    ["export", *(f'{name}="${{{name}-{value}}}"' for name, value in environment.OPENMP_BINDING.items())]
+)
 
 
 def render(method: LaunchMethod, request: LaunchRequest, site: Site) -> str:
@@ -78,18 +96,16 @@ def _environment(method: LaunchMethod, request: LaunchRequest, site: Site) -> li
     recipe = request.recipe
     lines = [
         *steps.task_variables(request, site),
-        "export ENSEMBLE_RANK=$_ens_rank RP_RANK=$_ens_rank ENSEMBLE_LOCAL_RANK=$_ens_local",
-        "export ENSEMBLE_NODE=$_ens_node ENSEMBLE_CPUS=$_ens_cpus ENSEMBLE_GPUS=$_ens_gpus",
-        "export OMP_NUM_THREADS=$_ens_threads",
+        *_OF_THE_RANK,
     ]
     if placement.is_distributed(request):
         lines += _for_torch(method, request, site)
     if recipe.openmp:
-        lines.append("unset OMP_PLACES OMP_PROC_BIND")
-    if variable := placement.gpu_variable(request, site):
+        lines.append(steps.UNBIND_OPENMP)
+    if variable := environment.gpu_variable(request.recipe, site):
         lines += _select_gpus(variable, request, site)
-    if variable == placement.LEVEL_ZERO_VARIABLE and not any(run.gpus for run in request.layout.runs):
-        lines += [export(name, value) for name, value in mpich.WITHOUT_GPUS.items()]
+    if not any(run.gpus for run in request.layout.runs):
+        lines += [export(name, value) for name, value in environment.without_gpus(variable).items()]
     lines.append('cd -- "$ENSEMBLE_SANDBOX" || exit')
     lines += steps.exports(recipe.environment)
     if any(program.environment for program in recipe.programs):
@@ -110,24 +126,24 @@ def _for_torch(method: LaunchMethod, request: LaunchRequest, site: Site) -> list
 
 def _select_gpus(variable: str, request: LaunchRequest, site: Site) -> list[str]:
     """Returns the lines that set the GPU variable, with whatever decides what its numbers mean."""
-    order = placement.gpu_order(variable, site.nodes[request.layout.runs[0].nodes[0]])
+    order = environment.gpu_order(variable, site.nodes[request.layout.runs[0].nodes[0]])
     line = " ".join(
         [f"export {variable}=$_ens_devices", *(f"{name}={value}" for name, value in order.items())]
     )
-    rivals = placement.RIVAL_VARIABLES.get(variable)
+    rivals = environment.RIVAL_VARIABLES.get(variable)
     return [line, *([f"unset {' '.join(rivals)}"] if rivals else [])]
 
 
 def _apply_placement(request: LaunchRequest, site: Site) -> list[str]:
     lines = []
-    if variable := placement.gpu_variable(request, site):
+    if variable := environment.gpu_variable(request.recipe, site):
         lines += [
             "# The placement has the last word on GPUs.",
             f'[[ ${{{variable}-unset}} == "$_ens_devices" ]] ||',
             f'    _ens_remark gpus "{variable}=${{{variable}-(unset)}}"',
             *(
                 f'[[ -z ${{{rival}+set}} ]] || _ens_remark gpus "{rival}=${rival}"'
-                for rival in placement.RIVAL_VARIABLES.get(variable, ())
+                for rival in environment.RIVAL_VARIABLES.get(variable, ())
             ),
             *_select_gpus(variable, request, site),
         ]
@@ -135,7 +151,7 @@ def _apply_placement(request: LaunchRequest, site: Site) -> list[str]:
         lines += [
             "# Only in a pinned rank: unpinned, all ranks would bind their threads to the same CPUs.",
             "if _ens_pin; then",
-            '    export OMP_PLACES="${OMP_PLACES-threads}" OMP_PROC_BIND="${OMP_PROC_BIND-spread}"',
+            f"    {_BIND_OPENMP}",
             "fi",
         ]
     elif site.settings.pin:

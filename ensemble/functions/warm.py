@@ -16,20 +16,22 @@ from .streams import Stream
 
 ORDERS, TOKENS, RESULTS = 203, 204, 205
 """Descriptors; `ensemble.worker.python_process` has the other ends."""
-# They would describe the first call only.
-_STALE = ("RP_UNIT_ID", "RP_TASK_NAME", "RP_UNIT_NAME", "RP_TASK_SANDBOX", "PWD")
+_OF_THE_CALL = ("path", "uid", "attempt", "sandbox")
+"""The facts of `launch_methods.environment` that change with each call."""
 
 
 def main(session: str) -> int:
     for descriptor in (ORDERS, TOKENS, RESULTS):
         os.set_inheritable(descriptor, False)
-    for name in _STALE:
-        os.environ.pop(name, None)
-    server = _Server(session, os.environ.pop("ENSEMBLE_SPARE"))
+    names = json.loads(os.environ.pop("ENSEMBLE_NAMES"))
+    # Setting a variable takes time, so only each fact's first name is kept up. The others would go stale.
+    for stale in ("PWD", *names["name"], *(name for fact in _OF_THE_CALL for name in names[fact][1:])):
+        os.environ.pop(stale, None)
+    server = _Server(session, os.environ.pop("ENSEMBLE_SPARE"), [names[fact][0] for fact in _OF_THE_CALL])
     with open(ORDERS, "rb") as orders:
         for line in orders:
             cpus, calls = json.loads(line)
-            os.environ["ENSEMBLE_CPUS"] = cpus
+            os.environ[names["cpus"][0]] = cpus
             goes_on = _take_token()
             for call in calls:
                 if not goes_on:
@@ -48,7 +50,8 @@ def _take_token() -> bool:
 class _Server:
     """Makes the calls of one pooled process, and writes a line to the worker for each."""
 
-    def __init__(self, session: str, spare: str) -> None:
+    def __init__(self, session: str, spare: str, names: list[str]) -> None:
+        self._names = names
         self._caller, self._pid = Caller(session), os.getpid()
         self._shared = os.environ["ENSEMBLE_SHARED"]
         self._streams = Stream(1, "stdout", f"{spare}.out"), Stream(2, "stderr", f"{spare}.err")
@@ -67,9 +70,10 @@ class _Server:
     ) -> bool:
         """Makes one call, and reports it. Returns whether it has taken the next call's token."""
         variables, began = os.environ, time.monotonic()
-        variables["ENSEMBLE_TASK"], variables["RP_TASK_ID"] = path, uid
-        variables["ENSEMBLE_ATTEMPT"] = str(attempt)
-        variables["ENSEMBLE_SANDBOX"] = sandbox if own else self._shared
+        of_path, of_uid, of_attempt, of_sandbox = self._names
+        variables[of_path], variables[of_uid] = path, uid
+        variables[of_attempt] = str(attempt)
+        variables[of_sandbox] = sandbox if own else self._shared
         packed, problem = self._caller.call(context, function, arguments, sandbox if own else "")
         for stream in self._streams:
             stream.restore()

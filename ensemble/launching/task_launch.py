@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ensemble.journal.state import StageState, TaskState
 from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.model.task import TaskSpec
+from launch_methods import environment
 from launch_methods.base import LaunchMethod, LaunchRequest, Site
 from launch_methods.layout import Layout
 from launch_methods.registry import FORK
@@ -33,26 +34,19 @@ def route(
 
 
 def session_variables(name: str, directory: str, resource: str, deadline: float | None) -> dict[str, str]:
-    return {
-        "ENSEMBLE_DEADLINE": f"{deadline:.0f}" if deadline else "",
-        "RP_SESSION_ID": name,
-        "RP_PILOT_ID": "pilot.0000",
-        "RP_RESOURCE": resource,
-        "RP_SESSION_SANDBOX": directory,
-        "RP_RESOURCE_SANDBOX": directory.rpartition("/")[0],
-    }
-
-
-def pilot_variables(site: Site) -> dict[str, str]:
-    return {"RP_PILOT_SANDBOX": site.shared, "RP_PILOT_STAGING": site.shared}
+    return environment.variables(
+        deadline=f"{deadline:.0f}" if deadline else "",
+        session=name,
+        pilot="pilot.0000",
+        resource=resource,
+        session_directory=directory,
+        sessions_directory=directory.rpartition("/")[0],
+    )
 
 
 def size_variables(shape: Shape) -> dict[str, str]:
     first = shape.groups[0]
-    return {
-        "RP_CORES_PER_RANK": str(first.cpus),
-        "RP_GPUS_PER_RANK": f"{first.gpus / WHOLE_GPU:g}",
-    }
+    return environment.variables(cores_per_rank=str(first.cpus), gpus_per_rank=f"{first.gpus / WHOLE_GPU:g}")
 
 
 def entk_name(task: TaskState) -> str:
@@ -75,18 +69,8 @@ def request(
 ) -> LaunchRequest:
     """Returns what a launch method needs to start the task. `port` is where the ranks of a launched task may meet."""
     spec, sandbox, name = task.spec, task.sandbox(site.shared), entk_name(task)
-    variables = {
-        "ENSEMBLE_TASK": task.path,
-        "ENSEMBLE_ATTEMPT": str(max(task.attempts, 1)),
-        **common,
-        "RP_TASK_ID": spec.uid,
-        "RP_UNIT_ID": spec.uid,
-        "RP_TASK_NAME": name,
-        "RP_UNIT_NAME": name,
-        "RP_TASK_SANDBOX": sandbox,
-        **pilot_variables(site),
-        **size_variables(spec.shape),
-    }
+    own = environment.variables(path=task.path, attempt=str(max(task.attempts, 1)), uid=spec.uid, name=name)
+    variables = {**own, **common, **size_variables(spec.shape)}
     if needs_port(spec):
         variables["MASTER_PORT"] = str(port)
     if call := spec.call:

@@ -13,14 +13,12 @@ from ensemble.pilot.core import pooled_calls
 from ensemble.session import snapshot
 from ensemble.session.directory import Session
 from ensemble.worker import protocol
-from launch_methods import direct
+from launch_methods import direct, environment
 from launch_methods.base import LaunchMethod, Site
 from launch_methods.launch import render_launch
 from launch_methods.layout import Layout, Slot
 from launch_methods.wrapper import writes_failure_file
 
-_RANK_ZERO = dict.fromkeys(("ENSEMBLE_RANK", "ENSEMBLE_LOCAL_RANK", "RP_RANK"), "0")
-_ONE_RANK = dict.fromkeys(("ENSEMBLE_RANKS", "RP_RANKS"), "1")
 _MEMORY_FILES = {
     suffix: f"/proc/self/fd/{number}"
     for suffix, number in zip(("rank.sh", "report"), protocol.MEMORY_FILES, strict=True)
@@ -44,10 +42,11 @@ class Orders:
 
     def setup(self, node: str) -> protocol.Setup:
         site = self._site
-        own = {"ENSEMBLE_SHARED": site.shared, **_RANK_ZERO, **_ONE_RANK}
+        own = environment.variables(shared=site.shared, node=node, rank="0", local_rank="0", ranks="1")
         return protocol.Setup(
             op="setup",
-            variables={**self._variables, **task_launch.pilot_variables(site), **own},
+            variables={**self._variables, **own},
+            names=environment.NAMES,
             node=node,
             shared=site.shared,
             origin=site.origin,

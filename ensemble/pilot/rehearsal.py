@@ -7,7 +7,7 @@ from dataclasses import replace
 from ensemble.exceptions import Refused
 from ensemble.launching import launchers
 from ensemble.model.shape import RankShape, Shape
-from launch_methods import placement
+from launch_methods import environment
 from launch_methods.base import LauncherCall, LaunchMethod, LaunchRequest, RankGrant, Settings, Site, Verdict
 from launch_methods.layout import Layout, NodeRun, Slot
 from launch_methods.registry import FORK
@@ -48,7 +48,7 @@ def stand_in(target: LaunchMethod) -> LaunchMethod:
             here = Layout((NodeRun((socket.gethostname(),), (Slot(()),) * size),))
             inner = replace(request, uid=f"{request.uid}.rehearsal", layout=here)
             # This computer's own list of GPUs must not pass for the launcher's.
-            gpus = placement.gpu_variable(request, site)
+            gpus = environment.gpu_variable(request.recipe, site)
             shim = _SHIM.format(
                 name=target.name,
                 variable=target.rank_variable,

@@ -16,8 +16,8 @@ from ensemble.pilot.worker_connections import WorkerConnections
 from ensemble.session.config import Config
 from ensemble.text import count, shorten
 from launch_methods.base import Settings, Site
+from launch_methods.environment import DEFAULT_GPU_VARIABLE
 from launch_methods.held_gpus import ORDINARY_STEP
-from launch_methods.placement import DEFAULT_GPU_VARIABLE
 from launch_methods.slurm_steps import common_gres
 from resource_configs.topology import GpuNumbering, Topology
 

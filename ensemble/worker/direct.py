@@ -10,6 +10,8 @@ from shlex import join, quote
 from ensemble.worker.protocol import PlaceMessage, RunCommand, Setup
 
 _REMEMBERED_SECONDS = 5
+_OF_THE_TASK = ("path", "attempt", "uid", "name", "sandbox")
+"""The facts about a rank that its order gives, under the same keys."""
 
 
 class Direct:
@@ -21,30 +23,19 @@ class Direct:
         scratch = re.sub(r"\$\{?(\w+)\}?", lambda name: environment.get(name[1], ""), setup["local_scratch"])
         if not (os.path.isdir(scratch) and os.access(scratch, os.W_OK)):
             scratch = environment.get("TMPDIR") or "/tmp"
-        self._common = setup["variables"] | {
-            "ENSEMBLE_NODE": self.node,
-            "NODE_LFS_PATH": scratch,
-            "RP_TMP": scratch,
-        }
+        names = setup["names"]
+        self._common = setup["variables"] | dict.fromkeys(names["scratch"], scratch)
+        self._of_the_task = [(name, fact) for fact in _OF_THE_TASK for name in names[fact]]
         self._environment = {**environment, **self._common}
         self._exports = _exports(self._common)
         self._programs: dict[str, tuple[str | None, float]] = {}
 
     def variables(self, order: RunCommand, place: PlaceMessage, pinned: bool) -> dict[str, str]:
         """Returns the variables that differ from task to task."""
-        uid, name, sandbox = order["uid"], order["name"], order["sandbox"]
-        own = {
-            "ENSEMBLE_TASK": order["path"],
-            "ENSEMBLE_ATTEMPT": str(order["attempt"]),
-            "ENSEMBLE_SANDBOX": sandbox,
-            "RP_TASK_ID": uid,
-            "RP_UNIT_ID": uid,
-            "RP_TASK_NAME": name,
-            "RP_UNIT_NAME": name,
-            "RP_TASK_SANDBOX": sandbox,
-            "PWD": sandbox,
-            **place["variables"],
-        }
+        facts: Mapping[str, object] = order
+        own = {name: str(facts[fact]) for name, fact in self._of_the_task}
+        own["PWD"] = order["sandbox"]
+        own.update(place["variables"])
         if (variable := place["listed"]) and own[variable]:
             given = self._given.get(variable, "").split(",")
             own[variable] = ",".join(_entry(given, position) for position in own[variable].split(","))

@@ -98,6 +98,8 @@ class Setup(TypedDict):
     op: Literal["setup"]
     variables: dict[str, str]
     """What all tasks without a shell get."""
+    names: dict[str, tuple[str, ...]]
+    """The variables that hold each fact about a rank. See `launch_methods.environment`."""
     node: str
     shared: str
     origin: str

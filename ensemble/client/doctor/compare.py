@@ -15,8 +15,8 @@ from ensemble.launching.nodes import GPU_VARIABLES, ProbedNode
 from ensemble.model.states import DONE
 from ensemble.text import count
 from ensemble.views.doctor import Finding
+from launch_methods.environment import DEFAULT_GPU_VARIABLE
 from launch_methods.layout import Rank
-from launch_methods.placement import DEFAULT_GPU_VARIABLE
 from resource_configs.idlist import format_ids
 from resource_configs.topology import Topology
 

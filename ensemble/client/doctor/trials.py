@@ -23,7 +23,7 @@ from ensemble.views import phrases
 from ensemble.views.doctor import Finding
 from ensemble.worker.probe import probe
 from ensemble.workflow.resource import ResourceDescription
-from launch_methods.placement import DEFAULT_GPU_VARIABLE
+from launch_methods.environment import DEFAULT_GPU_VARIABLE
 
 JOB = "probe job"
 PLAN_FILE, RESULT_FILE = "plan.json", "result.json"

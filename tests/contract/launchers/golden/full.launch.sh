@@ -194,9 +194,12 @@ _ens_after() {
 
 export ENSEMBLE_TASK=melt/run/md
 export ENSEMBLE_RANKS=6
+export RP_RANKS=6
 export ENSEMBLE_SANDBOX=/run/task.0
+export RP_TASK_SANDBOX=/run/task.0
 export ENSEMBLE_SHARED=/run
-export RP_RANKS=$ENSEMBLE_RANKS
+export RP_PILOT_SANDBOX=/run
+export RP_PILOT_STAGING=/run
 export NODE_LFS_PATH=${TMPDIR:-/tmp} RP_TMP=${TMPDIR:-/tmp}
 # shellcheck disable=SC2034  # For the task's own text.
 SHARED=$ENSEMBLE_SHARED
