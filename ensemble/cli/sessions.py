@@ -158,7 +158,7 @@ def report(session: str, file: Path | None) -> None:
         file /= f"{found.name}.html"
     if file.resolve() in (found.journal.resolve(), found.config_file.resolve()):
         raise Refused(f"{file}: the session needs this file. Give -o another name.")
-    data = page.render(Observer(found, keep_history=True), time.time()).encode(errors="replace")
+    data = page.render(Observer(found), time.time()).encode(errors="replace")
     if str(file) == "-":
         sys.stdout.buffer.write(data)
         return

@@ -41,6 +41,11 @@ class Job:
     suspensions: list[tuple[float, float | None]] = field(default_factory=list)
     """From when until when the batch system had stopped it."""
 
+    @property
+    def id(self) -> str | None:
+        """Returns the name by which users know it, once it has been submitted."""
+        return self.handle.id if self.handle else None
+
     def apply(self, record: records.JobRecord) -> None:
         """Applies a record about this job."""
         match record:

@@ -1,7 +1,7 @@
 """Adds the records up to a session's state. The live run and every reader use this one transition function."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from posixpath import join, normpath
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from ensemble.journal.jobs import Job
 from ensemble.journal.records import Record
 from ensemble.model.attempt import NO_END, Attempt, AttemptEnd, Usage
 from ensemble.model.cause import Cause
+from ensemble.model.key import TaskKey, task_keys
 from ensemble.model.shape import Shape
 from ensemble.model.states import (
     CANCELED,
@@ -186,6 +187,8 @@ class SessionState:
         self.allocations = 1
         """Jobs since the user last started the session."""
         self.updates = 0
+        self.on_change: Callable[[TaskState], object] | None = None
+        """If set, it is called with each task that a record adds, removes, repairs or moves to another state."""
         self._tasks_made = 0
         self._shapes: dict[Shape, Shape] = {}
         for record in history:
@@ -213,6 +216,15 @@ class SessionState:
     def unfinished(self) -> int:
         return self.counts[PENDING] + self.counts[WAITING] + self.counts[RUNNING]
 
+    def task_keys(self) -> dict[str, TaskKey]:
+        """Returns the key of each task as it is now, with all repairs and revisions, by uid."""
+
+        def stages(pipeline: PipelineState) -> Iterator[StageSpec]:
+            for stage in pipeline.stages:
+                yield replace(stage.spec, tasks=tuple(task.spec for task in stage.tasks))
+
+        return task_keys(replace(each.spec, stages=tuple(stages(each))) for each in self.pipelines.values())
+
     def apply(self, record: Record) -> None:
         # These two are nearly all of a journal, so they are spared the calls.
         if isinstance(record, records.TaskStarted):
@@ -224,6 +236,8 @@ class SessionState:
             task.attempts += 1
             task.state, task.started, task.layout = RUNNING, record.time, record.layout
             task.job = record.job or len(self.jobs)
+            if self.on_change:
+                self.on_change(task)
         elif isinstance(record, records.TaskEnded):
             task, counts = self.tasks[record.uid], self.counts
             if record.state not in _CAN_END_AS[task.state]:
@@ -236,6 +250,8 @@ class SessionState:
             task.state, task.ended, task.end = record.state, record.time, record.end
             if record.end.cause and record.state == FAILED:
                 self.recent_failures.append(Failure(record.time, record.uid, record.end.cause))
+            if self.on_change:
+                self.on_change(task)
         else:
             self._apply_other(record)
 
@@ -267,6 +283,7 @@ class SessionState:
                 task = self.tasks[record.task.uid]
                 self._make_pending(task, afresh=not task.cut_off or task.spec.inputs != record.task.inputs)
                 task.spec = record.task
+                self._changed(task)
             case records.UpdateApplied():
                 self.updates = record.number
             case records.PipelineAdded():
@@ -320,6 +337,9 @@ class SessionState:
             cause = Cause("canceled", cause.message)
         task.cut_off = True
         task.ended, task.end = end.time, AttemptEnd(cause=cause)
+        if task.state == RUNNING and task.started is not None and task.job:
+            # Its job may have ended long before anybody noticed.
+            task.ended = max(task.started, self.jobs[task.job - 1].ended or end.time)
         task.stage.unfinished -= 1
         self._move(task, outcome_of_stop(task, cause))
 
@@ -367,6 +387,7 @@ class SessionState:
             task = self.tasks[task_spec.uid] = TaskState(task_spec, stage, index=self._tasks_made)
             self._tasks_made += 1
             stage.tasks.append(task)
+            self._changed(task)
         self.counts[PENDING] += len(stage.tasks)
         return stage
 
@@ -378,15 +399,22 @@ class SessionState:
                 self.counts[task.state] -= 1
                 if self.tasks[task.spec.uid] is task:  # It may have moved to another pipeline already.
                     del self.tasks[task.spec.uid]
+                    self._changed(task)
         new = [old[stage] if isinstance(stage, str) else self._add(stage, pipeline) for stage in stages]
         pipeline.stages[pipeline.begun :] = new
         pipeline.ended = pipeline.ended and (not new or pipeline.cause is not None)
 
     def _move(self, task: TaskState, state: State) -> None:
         checked("task", task.spec.uid, task.state, state)
-        self.counts[task.state] -= 1
-        self.counts[state] += 1
-        task.state = state
+        if state != task.state:
+            self.counts[task.state] -= 1
+            self.counts[state] += 1
+            task.state = state
+            self._changed(task)
+
+    def _changed(self, task: TaskState) -> None:
+        if self.on_change:
+            self.on_change(task)
 
     def _move_session(self, state: State) -> None:
         self.state = checked("session", "state", self.state, state)

@@ -5,7 +5,7 @@ The files are plain CSV. radical.utils is not imported, since that replaces `os.
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from ensemble import states
 from ensemble.exceptions import Refused
 from ensemble.journal import records
 from ensemble.journal.file import JournalReader
+from ensemble.journal.jobs import Job
 from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.mirrors.timeline import REMOVED, RETRIED, Change, Timeline
@@ -53,7 +54,7 @@ def export(session: Session, directory: Path) -> list[Path]:
     # Several files, since radical.utils counts times from the session's start only then.
     profiles = {
         "workflow": _workflow(timeline.state, added, opened),
-        "pilots": _pilots(history),
+        "pilots": {f"pilot.{job.number - 1:04d}": _pilot(job) for job in timeline.state.jobs},
         "tasks": tasks.entities(timeline.state),
     }
     # Not the first and the last record: the clocks of login and compute nodes may differ.
@@ -159,28 +160,21 @@ class _Tasks:
         return entities
 
 
-def _pilots(history: Iterable[Record]) -> _Entities:
-    """Returns one pilot entity for each time that the session was opened or resumed."""
-    entities: _Entities = {}
-    rows: list[_Row] = []
-    for record in history:
-        time = record.time
-        if isinstance(record, records.SessionOpened | records.SessionResumed):
-            rows = [_advance(time, "NEW"), _advance(time, "PMGR_ACTIVE_PENDING")]
-            entities[f"pilot.{len(entities):04d}"] = rows
-        elif isinstance(record, records.PilotStarted):
-            rows += [_Row(time, "bootstrap_0_start"), _Row(time, "hostname", "", record.host)]
-        elif isinstance(record, records.NodesReady):
-            rows += [_Row(time, "bootstrap_0_ok"), _advance(time, "PMGR_ACTIVE")]
-        elif isinstance(record, records.SessionEnded) and rows[-1].state not in states.FINAL:
-            if any(row.event == "bootstrap_0_start" for row in rows):
-                rows.append(_Row(time, "bootstrap_0_stop"))
-            # A pilot has done its work even if tasks have failed.
-            has_succeeded = record.cause is None or record.cause.kind == "skipped"
-            rows.append(
-                _advance(time, states.DONE) if has_succeeded else _advance(time, record.state, record.cause)
-            )
-    return entities
+def _pilot(job: Job) -> list[_Row]:
+    rows = [_advance(job.submitted, "NEW"), _advance(job.submitted, "PMGR_ACTIVE_PENDING")]
+    if job.started is not None:
+        rows += [_Row(job.started, "bootstrap_0_start"), _Row(job.started, "hostname", "", job.host)]
+    if job.ready is not None:
+        rows += [_Row(job.ready, "bootstrap_0_ok"), _advance(job.ready, "PMGR_ACTIVE")]
+    if job.ended is not None:
+        if job.started is not None:
+            rows.append(_Row(job.ended, "bootstrap_0_stop"))
+        # A pilot has done its work even if tasks have failed.
+        has_succeeded = job.cause is None or job.cause.kind == "skipped"
+        rows.append(
+            _advance(job.ended, states.DONE) if has_succeeded else _advance(job.ended, job.state, job.cause)
+        )
+    return rows
 
 
 def _workflow(state: SessionState, added: dict[str, float], opened: dict[str, float]) -> _Entities:

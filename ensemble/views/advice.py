@@ -8,9 +8,10 @@ from typing import NamedTuple
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.model.attempt import Usage
 from ensemble.model.states import DONE
+from ensemble.session.config import Config
 from ensemble.text import count
 from ensemble.views import phrases
-from ensemble.views.allocations import Allocations, NodeType
+from ensemble.views.job_nodes import JobNodes, NodeType
 from ensemble.views.kinds import TaskKind, kind_of, stage_name
 
 # A shorter task is mostly its own start, above all under a launcher.
@@ -35,7 +36,7 @@ class _Sample(NamedTuple):
     usage: Usage
 
 
-def advise(state: SessionState, allocations: Allocations, only: Collection[TaskState] = ()) -> list[Advice]:
+def advise(state: SessionState, config: Config, only: Collection[TaskState] = ()) -> list[Advice]:
     """Returns advice for each kind of task, or for the kinds of those in `only`, the weightiest first.
 
     Tasks that are not done prove nothing, and are left out.
@@ -53,20 +54,22 @@ def advise(state: SessionState, allocations: Allocations, only: Collection[TaskS
                     kinds[kind].append(_Sample(task, seconds, task.usage))
                     if task in chosen:
                         wanted.add(kind)
+    jobs = [JobNodes(job, config) for job in state.jobs]
     found = [
         advice
         for kind, samples in kinds.items()
         if not chosen or kind in wanted
-        for advice in _advise_kind(samples, allocations)
+        for advice in _advise_kind(samples, jobs[samples[0].task.job - 1], pinned=config.launch.pin)
     ]
     return sorted(found, key=lambda advice: -advice.core_seconds)
 
 
 def run_seconds(task: TaskState) -> float | None:
     """Returns how long a task's last attempt ran, without the staging of its outputs."""
-    if task.started is None or task.ended is None:
+    if task.ended is None or not task.attempts:
         return None
-    return (task.due.time if task.due else task.ended) - task.started
+    last = task.all_attempts[-1]
+    return None if last.ended is None else last.ended - last.started
 
 
 def sentence(advice: Advice) -> str:
@@ -74,25 +77,22 @@ def sentence(advice: Advice) -> str:
     return f"{who} {advice.message}"
 
 
-def _advise_kind(samples: Sequence[_Sample], allocations: Allocations) -> Iterator[Advice]:
+def _advise_kind(samples: Sequence[_Sample], job: JobNodes, pinned: bool) -> Iterator[Advice]:
     task = samples[0].task
-    allocation = allocations.at(task.started or 0)
-    if not (allocation and task.layout):
-        return
-    held = list(allocation.holdings(task.spec.shape, task.layout))
+    held = list(job.holdings(task.spec.shape, task.layout)) if task.layout else []
     if not held:
         return
-    node = allocation.nodes[held[0][0]]
+    node = job.nodes[held[0][0]]
     cores, gpus = sum(each.cores for _, each in held), sum(each.gpus for _, each in held)
     threads = sum(each.exactly.cpus.bit_count() for _, each in held)
     weight = cores * sum(sample.seconds for sample in samples)
-    shortest = _SHORTEST_LAUNCHED_SECONDS if allocation.rules.launches(task.spec.shape) else _SHORTEST_SECONDS
+    shortest = _SHORTEST_LAUNCHED_SECONDS if job.rules.launches(task.spec.shape) else _SHORTEST_SECONDS
     if long := [sample for sample in samples if sample.seconds >= shortest]:
         # Where the GPUs run out first, cores that are given up would only stand idle elsewhere.
         cores_are_scarce = not gpus or cores / node.cores > gpus / node.gpus + 1e-9
         for kind, some, message in _cpu_advice(long, cores, threads, cores_are_scarce):
             doubt = ""
-            if kind == "idle_cores" and allocations.pretended:
+            if kind == "idle_cores" and not pinned:
                 doubt = " The cores were pretended, so real ones may be used better."
             yield Advice(kind, len(some), some[0].task.path, message + doubt, weight)
     for kind, message in _memory_advice(samples, node):

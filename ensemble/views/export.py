@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from ensemble.journal.jobs import Job
 from ensemble.journal.state import TaskState
 from ensemble.session import output
 from ensemble.session.directory import Session
@@ -37,6 +38,7 @@ def as_json(observer: Observer, tasks: Sequence[TaskState]) -> Iterator[bytes]:
         "state": state.state,
         "cause": state.cause,
         "warnings": phrases.warnings(state),
+        "jobs": [_job(job) for job in state.jobs],
         "failed_pipelines": [
             {"path": pipeline.name, "uid": uid, "message": pipeline.cause.message}
             for uid, pipeline in state.pipelines.items()
@@ -44,14 +46,14 @@ def as_json(observer: Observer, tasks: Sequence[TaskState]) -> Iterator[bytes]:
         ],
         "advice": [
             {"kind": advice.kind, "tasks": advice.tasks, "message": sentence(advice)}
-            for advice in (advise(state, observer.allocations, chosen) if tasks else ())
+            for advice in (advise(state, observer.config, chosen) if tasks else ())
         ],
     }
     yield msgspec.json.encode(head).removesuffix(b"}") + b',"tasks":['
     piece: list[dict[str, Any]] = []
     ranks = 0
     for number, task in enumerate(tasks, 1):
-        piece.append(_task(session, task))
+        piece.append(_task(session, task, state.jobs))
         ranks += len(piece[-1]["ranks"]) or 1
         if ranks >= _TASKS_A_PIECE or number == len(tasks):
             separator = b"," if number < len(tasks) else b""
@@ -65,7 +67,20 @@ def ranks_as_json(layout: Layout | None) -> list[dict[str, Any]]:
     return [{"rank": rank, "node": node, "cpus": slot.cpus, "gpus": slot.gpus} for rank, node, slot in ranks]
 
 
-def _task(session: Session, task: TaskState) -> dict[str, Any]:
+def _job(job: Job) -> dict[str, Any]:
+    return {
+        "id": job.id,
+        "pool": job.pool or None,
+        "state": job.state,
+        "nodes": job.nodes,
+        "submitted": job.submitted,
+        "started": job.started,
+        "ended": job.ended,
+        "cause": job.cause,
+    }
+
+
+def _task(session: Session, task: TaskState, jobs: Sequence[Job]) -> dict[str, Any]:
     sandbox, stdout, stderr = output.places(session, task)
     return {
         "path": task.path,
@@ -74,6 +89,7 @@ def _task(session: Session, task: TaskState) -> dict[str, Any]:
         "state": task.state,
         "exit_code": task.exit_code,
         "attempts": task.attempts,
+        "job": jobs[task.job - 1].id if task.job else None,
         "cause": task.cause,
         "sandbox": sandbox,
         "stdout": stdout,
@@ -112,7 +128,7 @@ def _row(shared: str, task: TaskState) -> tuple[object, ...]:
         cause and _text(cause.message),
         task.started and f"{task.started:.3f}",
         task.ended and f"{task.ended:.3f}",
-        None if seconds is None else f"{max(seconds, 0):.3f}",
+        None if seconds is None else f"{seconds:.3f}",
         task.spec.shape.ranks,
         sum(len(run.nodes) for run in runs) or None,
         _text(runs[0].nodes[0]) if runs else None,

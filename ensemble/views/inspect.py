@@ -8,6 +8,7 @@ from heapq import nsmallest
 from typing import Any
 
 from ensemble.exceptions import Refused
+from ensemble.journal.jobs import Job
 from ensemble.journal.state import TaskState
 from ensemble.model.states import DONE, FAILED, RUNNING
 from ensemble.session import liveness, output
@@ -15,6 +16,7 @@ from ensemble.session.directory import Session
 from ensemble.text import count, duration, printable, shorten
 from ensemble.views import advice, phrases, picture, summary
 from ensemble.views.command import command
+from ensemble.views.job_nodes import JobNodes
 from ensemble.views.observer import Observer
 from ensemble.views.phrases import table
 from ensemble.views.planned import TaskOnNode
@@ -23,6 +25,7 @@ from launch_methods.layout import Layout
 from resource_configs.idlist import format_ids
 
 _TASKS_LISTED = 40
+_JOBS_LISTED = 10
 _RANKS_LISTED = 48
 _TASKS_DETAILED = 3
 _NODES_DRAWN = 2
@@ -34,12 +37,14 @@ def overview(observer: Observer) -> str:
     session, state = observer.session, observer.state
     rows = phrases.heading(observer)
     rows.insert(1, ("Directory", str(session.directory)))
-    rows += [("Started", _when(state.started, state.ended))] if state.started else []
+    if state.started and state.job:
+        rows.append(("Started", _when(state.started, state.job.ended or state.ended)))
     rows += [("Warning", notice) for notice in phrases.warnings(state)[:20]]
     failures = summary.failures(session, state)
     hint = summary.next_command(session, state)
     sections = [
         table(rows),
+        _job_table(state.jobs) if len(state.jobs) > 1 else [],
         _task_table(list(state.tasks.values()), 12 if failures else _TASKS_LISTED),
         failures,
         _advice(observer, ()),
@@ -77,13 +82,35 @@ def listing(sessions: Sequence[Session]) -> list[dict[str, Any]]:
     return rows
 
 
+def _job_table(jobs: Sequence[Job]) -> list[str]:
+    rows = [("JOB", "ID", "STATE", "NODES", "STARTED", "TIME", "CAUSE")]
+    for job in jobs[-_JOBS_LISTED:]:
+        lost = f", {len(job.lost):,} lost" if job.lost else ""
+        rows.append(
+            (
+                str(job.number),
+                job.id or "",
+                job.state,
+                f"{len(job.nodes):,}{lost}" if job.nodes else "",
+                phrases.clock(job.started) if job.started else "",
+                duration((job.ended or time.time()) - job.started) if job.started else "",
+                job.cause.kind if job.cause else "",
+            )
+        )
+    earlier = len(jobs) - _JOBS_LISTED
+    return table(rows) + (
+        [f"... and {count(earlier, 'earlier job')}; --json has all."] if earlier > 0 else []
+    )
+
+
 def _task_table(tasks: Sequence[TaskState], most: int = _TASKS_LISTED) -> list[str]:
     shown = tasks
     if len(tasks) > _TASKS_LISTED:
         shown = nsmallest(most, tasks, key=lambda task: _URGENCY.get(task.state, 2))
     rows = [("TASK", "STATE", "EXIT", "TIME", "WHERE")]
     for task in shown:
-        took = duration((task.ended or time.time()) - task.started) if task.started else ""
+        last = task.all_attempts[-1] if task.attempts else None
+        took = duration((last.ended or time.time()) - last.started) if last else ""
         code = "" if task.exit_code is None else str(task.exit_code)
         rows.append(
             (
@@ -102,7 +129,7 @@ def _task_table(tasks: Sequence[TaskState], most: int = _TASKS_LISTED) -> list[s
 
 
 def _advice(observer: Observer, tasks: Sequence[TaskState]) -> list[str]:
-    found = advice.advise(observer.state, observer.allocations, tasks)
+    found = advice.advise(observer.state, observer.config, tasks)
     lines = [f"Advice: {advice.sentence(each)}" for each in found[:_ADVICE_SHOWN]]
     if more := len(found) - len(lines):
         lines.append(f"... and {more:,} more; --json has all.")
@@ -129,7 +156,7 @@ def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
         return table(rows)
     sandbox = output.places(observer.session, task).sandbox
     scripts = (f"{sandbox}/{task.spec.uid}.{kind}.sh" for kind in ("launch", "rank"))
-    rows += [("Started", _when(task.started, task.ended))]
+    rows += [("Started", _when(task.started, task.all_attempts[-1].ended))]
     if task.usage and (seconds := advice.run_seconds(task)):
         busy = phrases.amount(task.usage.cpu_seconds / seconds, "core")
         rows += [("CPU", f"{duration(task.usage.cpu_seconds)}, which is {busy} busy on average")]
@@ -143,21 +170,20 @@ def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
 
 def _pictures(observer: Observer, task: TaskState, layout: Layout, colour: bool) -> list[str]:
     """Draws one picture for each way in which the task lies on a node, up to a limit."""
-    allocation = observer.allocations.at(task.started or 0)
+    nodes = JobNodes(observer.state.jobs[task.job - 1], observer.config).nodes
     firsts: dict[object, tuple[str, TaskOnNode]] = {}
     times: Counter[object] = Counter()
     rank = 0
     for name, slots in layout.nodes():
-        if allocation and name in allocation.nodes:
-            way = allocation.nodes[name], slots
+        if name in nodes:
+            way = nodes[name], slots
             firsts.setdefault(way, (name, TaskOnNode(task, rank, slots)))
             times[way] += 1
         rank += len(slots)
     pictures = []
     for key, (name, on_node) in list(firsts.items())[:_NODES_DRAWN]:
-        assert allocation is not None, "it has these nodes"
         title = printable(name) + (f", and {times[key] - 1:,} more like it:" if times[key] > 1 else ":")
-        pictures.append("\n".join([title, *picture.draw(allocation.nodes[name].topology, [on_node], colour)]))
+        pictures.append("\n".join([title, *picture.draw(nodes[name].topology, [on_node], colour)]))
     if pictures:
         more = len(firsts) - len(pictures)
         pictures[-1] += (

@@ -11,7 +11,6 @@ from ensemble.journal.queries import ended_early
 from ensemble.journal.state import SessionState
 from ensemble.session import liveness
 from ensemble.session.directory import Session
-from ensemble.views.allocations import Allocations
 
 _LOCAL_POLL_SECONDS = 0.5
 # On a shared file system the pilot's last records can arrive after the news of its end.
@@ -19,22 +18,19 @@ _JOURNAL_LAG_SECONDS = 5
 
 
 class Observer:
-    """Holds a session's state, its jobs and the batch system's latest report, as read from outside.
+    """Holds a session's state and the batch system's latest report, as read from outside.
 
     If the job has ended and the journal does not say so, it ends the session in its own copy of the state.
     """
 
-    def __init__(self, session: Session, keep_history: bool = False, patient: bool = False) -> None:
+    def __init__(self, session: Session, patient: bool = False) -> None:
         """Replays the journal.
 
         A `patient` observer will `refresh`, and so need not conclude at once that a pilot has died.
         """
         self.session, self.config = session, session.config()
-        self.allocations = Allocations(session, self.config)
         self.job: JobStatus | None = None
         """The batch system's latest report on the job, while the session waits or runs."""
-        self.history: list[records.Record] = []
-        self._keep_history = keep_history
         self._grace_seconds = _JOURNAL_LAG_SECONDS if patient else 0
         self._reader = JournalReader(session.journal)
         self._next_poll, self._epoch = 0.0, 0
@@ -44,8 +40,7 @@ class Observer:
         collecting = gc.isenabled()
         gc.disable()
         try:
-            self.state, history = self._reader.replay()
-            self._note(history)
+            self.state = self._reader.replay()[0]
             gc.freeze()
         finally:
             if collecting:
@@ -95,17 +90,10 @@ class Observer:
         news = self._reader.read()
         if news and self._has_presumed_end:  # They cannot follow an end that is not in the journal.
             self._reader, self._has_presumed_end = JournalReader(self.session.journal), False
-            self.state, self.history = SessionState(), []
-            self.allocations = Allocations(self.session, self.config)
+            self.state = SessionState()
             news = self._reader.read()
         self._apply(news)
 
     def _apply(self, news: Sequence[records.Record]) -> None:
         for record in news:
             self.state.apply(record)
-        self._note(news)
-
-    def _note(self, news: Sequence[records.Record]) -> None:
-        self.allocations.take(news)
-        if self._keep_history:
-            self.history += news

@@ -7,13 +7,13 @@ from ensemble.journal.state import TaskState
 from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.model.states import RUNNING
 from ensemble.scheduler.node import Free
-from ensemble.views.allocations import JobHistory, NodeType
+from ensemble.views.job_nodes import JobNodes, NodeType
 
 
 class Occupancy:
     """Holds what is in use and what is free on each live node of a job, at one moment."""
 
-    def __init__(self, allocation: JobHistory, tasks: Iterable[TaskState]) -> None:
+    def __init__(self, allocation: JobNodes, tasks: Iterable[TaskState]) -> None:
         self.allocation, self.nodes = allocation, allocation.live_nodes()
         self.free = {name: kind.hardware.empty for name, kind in self.nodes.items()}
         self.cores = sum(kind.cores for kind in self.nodes.values())

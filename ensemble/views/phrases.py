@@ -37,9 +37,13 @@ def warnings(state: SessionState) -> list[str]:
 
 
 def counts(state: SessionState) -> str:
-    others = ((state.counts[name], name.lower()) for name in (FAILED, CANCELED, RUNNING, WAITING, PENDING))
     done = f"{state.counts[DONE]:,} of {count(len(state.tasks), 'task')} done"
-    return ", ".join([done, *(f"{number:,} {name}" for number, name in others if number)])
+    return ", ".join([done, *counts_not_done(state)])
+
+
+def counts_not_done(state: SessionState) -> list[str]:
+    names = (FAILED, CANCELED, RUNNING, WAITING, PENDING)
+    return [f"{state.counts[name]:,} {name.lower()}" for name in names if state.counts[name]]
 
 
 def cause(cause: Cause) -> str:

@@ -166,20 +166,20 @@ class StatusView:
         if job:
             use = f"{phrases.number(job.cores_held)} of {count(job.cores, 'core')}"
             use += f", {phrases.number(job.gpus_held)} of {count(job.gpus, 'GPU')}" if job.gpus else ""
-            lost = job.allocation.lost
+            lost = job.allocation.job.lost
             rows.append(("In use", use + (f"; lost: {phrases.nodes(sorted(lost))}" if lost else "")))
         if state.ended:
-            ran = observer.allocations.all[-1] if state.started else None
-            took = f", after {duration(ran.ended - ran.started)}" if ran and ran.ended else ""
+            ended = (state.job and state.job.ended) or state.ended
+            took = f", after {duration(ended - state.started)}" if state.started else ""
             further = "; a further job is to follow" if state.continues else ""
-            rows.append(("Ended", f"{phrases.clock((ran and ran.ended) or state.ended)}{took}{further}"))
+            rows.append(("Ended", f"{phrases.clock(ended)}{took}{further}"))
         elif state.started:
             left = (
                 f"; {duration(max(0, state.deadline - now))} of the walltime left" if state.deadline else ""
             )
             rows.append(("Time", f"running for {duration(max(0, now - state.started))}{left}"))
-        else:
-            rows.append(("Time", f"submitted {duration(max(0, now - observer.allocations.submitted))} ago"))
+        elif state.job:
+            rows.append(("Time", f"submitted {duration(max(0, now - state.job.submitted))} ago"))
         rows += self._finish()
         if state.ended is None and any(pipeline.held for pipeline in state.pipelines.values()):
             has_client = liveness.has_live_client(observer.session)

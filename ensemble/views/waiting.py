@@ -9,6 +9,7 @@ from ensemble.model.shape import Shape
 from ensemble.model.states import PENDING, WAITING
 from ensemble.text import count, duration
 from ensemble.views import phrases
+from ensemble.views.job_nodes import JobNodes
 from ensemble.views.observer import Observer
 from ensemble.views.occupancy import Occupancy
 
@@ -29,7 +30,8 @@ class Waits:
 
     @cached_property
     def occupancy(self) -> Occupancy | None:
-        current = self._observer.allocations.current
+        job = self._state.job
+        current = JobNodes(job, self._observer.config) if job and job.ended is None else None
         return Occupancy(current, self._state.tasks.values()) if current and current.live_nodes() else None
 
     def reason(self, task: TaskState) -> Reason | None:

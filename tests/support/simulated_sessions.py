@@ -141,7 +141,7 @@ class Simulation:
         return next(each for each in self.state.tasks.values() if name in (each.spec.name, each.path))
 
     def observer(self):
-        return Observer(self.session, keep_history=True)
+        return Observer(self.session)
 
     def _submit(self):
         self._epoch += 1

@@ -1,4 +1,4 @@
-"""Works out where the allocations' time went, in seconds of nodes, of cores and of GPUs.
+"""Works out where the jobs' time went, in seconds of nodes, of cores and of GPUs.
 
 A node counts as busy by the larger of two shares: of its cores that tasks hold, and of its GPUs. So a node
 whose GPUs are all at work is not idle for its spare cores, and no node is ever more than full.
@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ensemble.session.config import Config
-from ensemble.session.directory import Session
-from ensemble.views.allocations import JobHistory, NodeType
-from ensemble.views.report.attempts import Attempt, span
+from ensemble.views.job_nodes import NodeType
+from ensemble.views.report.attempts import AttemptSpan, JobSpan
 
 
 @dataclass
@@ -41,45 +40,35 @@ class _Node:
     """Both as held now: for work, and for work that will be lost."""
 
 
-def settle(
-    session: Session,
-    config: Config,
-    allocations: Sequence[JobHistory],
-    attempts: Sequence[Attempt],
-    now: float,
-) -> Accounts:
+def settle(config: Config, jobs: Sequence[JobSpan], attempts: Sequence[AttemptSpan]) -> Accounts:
     """Divides the time of all jobs into start-up, work, failed work and idle time."""
     accounts = Accounts(Account(), Account(), Account())
-    for allocation in allocations:
-        started, ready, ended = span(allocation, now)
-        for account, size in zip(accounts, _size(session, config, allocation), strict=True):
-            account.total += size * (ended - started)
-            account.start_up += size * (ready - started)
-        _charge_attempts(
-            allocation, [attempt for attempt in attempts if attempt.allocation is allocation], accounts
-        )
+    for job in jobs:
+        for account, size in zip(accounts, _size(config, job), strict=True):
+            account.total += size * (job.ended - job.started)
+            account.start_up += size * (job.ready - job.started)
+        _charge_attempts(job, [each for each in attempts if each.job is job], accounts)
     return accounts
 
 
-def _size(session: Session, config: Config, allocation: JobHistory) -> tuple[int, int, int]:
+def _size(config: Config, job: JobSpan) -> tuple[int, int, int]:
     """Returns a job's numbers of nodes, cores and GPUs."""
-    if kinds := allocation.nodes.values():
+    if kinds := job.nodes.values():
         return len(kinds), sum(kind.cores for kind in kinds), sum(kind.gpus for kind in kinds)
     # A job whose workers never joined was paid for all the same.
-    job, node = session.epoch(allocation.epoch).job(), config.topology
-    nodes = (job and job.nodes) or config.job.nodes
+    handle, node = job.job.handle, config.topology
+    nodes = (handle and handle.nodes) or config.job.nodes
     return nodes, nodes * len(node.usable_cores) if node else 0, nodes * len(node.gpus) if node else 0
 
 
-def _charge_attempts(allocation: JobHistory, attempts: Sequence[Attempt], accounts: Accounts) -> None:
+def _charge_attempts(job: JobSpan, attempts: Sequence[AttemptSpan], accounts: Accounts) -> None:
     """Goes through the starts and ends of a job's attempts in order, and charges the time between them."""
-    nodes = {name: _Node(kind) for name, kind in allocation.nodes.items()}
+    nodes = {name: _Node(kind) for name, kind in job.nodes.items()}
     events = [(attempt.ended, -1, number) for number, attempt in enumerate(attempts)]
     events += [(attempt.started, 1, number) for number, attempt in enumerate(attempts)]
     for time, sign, number in sorted(events):
-        attempt = attempts[number]
-        lost = attempt.is_lost
-        for name, holding in allocation.holdings(attempt.shape, attempt.layout):
+        attempt, lost = attempts[number].attempt, attempts[number].is_lost
+        for name, holding in job.holdings(attempt.shape, attempt.layout):
             node = nodes[name]
             if time > node.since and node.cores[0] + node.cores[1] > 1e-6:
                 _charge(node, time - node.since, accounts)

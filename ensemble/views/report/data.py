@@ -13,10 +13,10 @@ from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.model.states import FAILED
 from ensemble.text import printable, shorten
 from ensemble.views import phrases, summary
-from ensemble.views.allocations import NodeType
+from ensemble.views.job_nodes import NodeType
 from ensemble.views.kinds import stage_name
 from ensemble.views.observer import Observer
-from ensemble.views.report.attempts import Attempt, Result, span
+from ensemble.views.report.attempts import AttemptSpan, JobSpan, Result
 from launch_methods.layout import Slot
 from resource_configs.idlist import format_ids
 
@@ -34,38 +34,37 @@ class _Numbers(dict[_Key, int], Generic[_Key]):
         return self[key]
 
 
-def gather(observer: Observer, attempts: Sequence[Attempt], now: float) -> dict[str, Any]:
+def gather(observer: Observer, jobs: Sequence[JobSpan], attempts: Sequence[AttemptSpan]) -> dict[str, Any]:
     """Returns the data for the page's scripts.
 
-    Times are on an axis of seconds along which the allocations follow one another, without the queue.
+    Times are on an axis of seconds along which the jobs follow one another, without the queue.
     """
     kinds: _Numbers[NodeType] = _Numbers()
     patterns: _Numbers[tuple[NodeType, Shape, tuple[Slot, ...]]] = _Numbers()
     causes: _Numbers[Cause | None] = _Numbers({None: 0})
-    allocations = []
+    drawn_jobs = []
     shifts, rows = {}, {}
     offset = 0.0
-    for allocation in observer.allocations.all:
-        started, ready, ended = span(allocation, now)
-        shifts[allocation] = shift = offset - started
-        rows[allocation] = {name: row for row, name in enumerate(allocation.nodes)}
-        allocations.append(
+    for job in jobs:
+        shifts[job] = shift = offset - job.started
+        rows[job] = {name: row for row, name in enumerate(job.nodes)}
+        drawn_jobs.append(
             {
-                "unix": started,
+                "unix": job.started,
                 "start": offset,
-                "ready": ready + shift,
-                "end": ended + shift,
-                "nodes": [_clean(name) for name in allocation.nodes],
-                "kinds": [kinds[kind] for kind in allocation.nodes.values()],
+                "ready": job.ready + shift,
+                "end": job.ended + shift,
+                "nodes": [_clean(name) for name in job.nodes],
+                "kinds": [kinds[kind] for kind in job.nodes.values()],
             }
         )
-        offset = ended + shift
+        offset = job.ended + shift
 
-    def place(attempt: Attempt) -> list[int]:
+    def place(span: AttemptSpan) -> list[int]:
         """Encodes where an attempt ran, in rank order: a first node, how many follow it, their pattern; and so on."""
         flat: list[int] = []
-        nodes, row_of = attempt.allocation.nodes, rows[attempt.allocation]
-        for run in (attempt.observed or attempt.layout).runs:
+        attempt, nodes, row_of = span.attempt, span.job.nodes, rows[span.job]
+        for run in (attempt.end.observed or attempt.layout).runs:
             last = None
             for name in filter(nodes.__contains__, run.nodes):
                 if nodes[name] is last and row_of[name] == flat[-3] + flat[-2]:
@@ -77,19 +76,18 @@ def gather(observer: Observer, attempts: Sequence[Attempt], now: float) -> dict[
 
     tasks, legend = _tasks(observer, attempts, causes)
     number_of = {uid: number for number, uid in enumerate(observer.state.tasks)}
-    attempts = [attempt for attempt in attempts if attempt.uid in number_of]
-    jobs, results = {job: number for number, job in enumerate(shifts)}, get_args(Result)
+    position_of, results = {job: position for position, job in enumerate(jobs)}, get_args(Result)
     columns = {
-        "task": [number_of[each.uid] for each in attempts],
-        "job": [jobs[each.allocation] for each in attempts],
-        "start": [round(each.started + shifts[each.allocation], 3) for each in attempts],
-        "end": [round(each.ended + shifts[each.allocation], 3) for each in attempts],
+        "task": [number_of[each.task.spec.uid] for each in attempts],
+        "job": [position_of[each.job] for each in attempts],
+        "start": [round(each.started + shifts[each.job], 3) for each in attempts],
+        "end": [round(each.ended + shifts[each.job], 3) for each in attempts],
         "result": [results.index(each.result) for each in attempts],
-        "cause": [causes[each.cause] for each in attempts],
+        "cause": [causes[each.attempt.end.cause] for each in attempts],
         "place": [place(each) for each in attempts],
     }
     return {
-        "jobs": allocations,
+        "jobs": drawn_jobs,
         "kinds": [_kind(kind) for kind in kinds],
         "patterns": [_pattern(*key, kinds) for key in patterns],
         "causes": [printable(shorten(phrases.cause(cause), 1000)) if cause else "" for cause in causes],
@@ -101,7 +99,7 @@ def gather(observer: Observer, attempts: Sequence[Attempt], now: float) -> dict[
 
 
 def _tasks(
-    observer: Observer, attempts: Sequence[Attempt], causes: _Numbers[Cause | None]
+    observer: Observer, attempts: Sequence[AttemptSpan], causes: _Numbers[Cause | None]
 ) -> tuple[dict[str, Any], list[str]]:
     """Returns the columns of the tasks, and the names of the stages that have a colour."""
     state = observer.state
@@ -114,9 +112,8 @@ def _tasks(
         stages = {stage: stage.spec.name or name for stage, name in stages.items()}
     # The stages that cover most of the timeline get the colours.
     area: defaultdict[str, float] = defaultdict(float)
-    for attempt in attempts:
-        if task := state.tasks.get(attempt.uid):
-            area[stages[task.stage]] += (attempt.ended - attempt.started) * attempt.shape.ranks
+    for each in attempts:
+        area[stages[each.task.stage]] += (each.ended - each.started) * each.attempt.shape.ranks
     largest = sorted(area, key=lambda name: -area[name])[:_COLOURS]
     legend = [name for name in dict.fromkeys(stages.values()) if name in largest]
     colour = {name: i for i, name in enumerate(legend)}

@@ -12,6 +12,7 @@ import msgspec
 
 from ensemble import __version__
 from ensemble.journal.state import TaskState
+from ensemble.model.cause import Cause
 from ensemble.model.states import DONE, FAILED
 from ensemble.session import output
 from ensemble.text import count, duration, printable, shorten
@@ -19,7 +20,7 @@ from ensemble.views import advice, phrases, summary
 from ensemble.views.observer import Observer
 from ensemble.views.report import data
 from ensemble.views.report.accounts import Account, Accounts, settle
-from ensemble.views.report.attempts import Attempt, attempts, span
+from ensemble.views.report.attempts import AttemptSpan, JobSpan, spans
 
 _SCRIPTS = ("model.js", "chart.js", "timeline.js", "task.js", "main.js")
 _GROUPS_SHOWN = 30
@@ -29,21 +30,21 @@ _PARTS = {"start_up": "Start-up", "work": "Work", "failed": "Failed work", "idle
 
 
 def render(observer: Observer, now: float) -> str:
-    """Returns the whole page. The observer must have kept its history."""
-    session, state, jobs = observer.session, observer.state, observer.allocations.all
-    tried = attempts(observer.history, observer.allocations, now)
-    accounts = settle(session, observer.config, jobs, tried, now)
+    """Returns the whole page."""
+    session, state = observer.session, observer.state
+    jobs, tried = spans(state, observer.config, now)
+    accounts = settle(observer.config, jobs, tried)
     script = "\n".join(map(_asset, _SCRIPTS))
-    numbers = msgspec.json.encode(data.gather(observer, tried, now)).decode()
+    numbers = msgspec.json.encode(data.gather(observer, jobs, tried)).decode()
     notes = [f"<li>{_text(notice)}</li>" for notice in phrases.warnings(state)[:_NOTES_SHOWN]]
     return Template(_asset("page.html")).substitute(
         # Should a name ever get past the escaping, the browser would still run and fetch nothing.
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         title=_text(observer.config.name),
         state=state.state,
-        place=_text(_place(observer)),
+        place=_text(_place(observer, jobs)),
         cause=f'<p class="cause">{_text(phrases.cause(state.cause))}</p>' if state.cause else "",
-        figures="".join(_figures(observer, accounts, now)),
+        figures="".join(_figures(observer, jobs, accounts)),
         accounts=_accounts(accounts),
         advice=_section("Advice", _advice(observer)),
         failures=_section("Failures", "".join(_failures(observer, tried))),
@@ -72,8 +73,8 @@ def _section(title: str, body: str) -> str:
     return f'<section id="{title.lower()}"><h2>{title}</h2>{body}</section>' if body else ""
 
 
-def _place(observer: Observer) -> str:
-    config, jobs = observer.config, observer.allocations.all
+def _place(observer: Observer, jobs: Sequence[JobSpan]) -> str:
+    config = observer.config
     parts = [observer.session.name] if observer.session.name != config.name else []
     parts.append(config.resource + (", rehearsed" if config.rehearsal else ""))
     if sizes := sorted({len(job.nodes) for job in jobs} - {0}):
@@ -81,14 +82,14 @@ def _place(observer: Observer) -> str:
     return " \u00b7 ".join([*parts, *([_date(jobs[0].started)] if jobs else [])])
 
 
-def _figures(observer: Observer, accounts: Accounts, now: float) -> Iterator[str]:
-    state, jobs = observer.state, observer.allocations.all
+def _figures(observer: Observer, jobs: Sequence[JobSpan], accounts: Accounts) -> Iterator[str]:
+    state = observer.state
     is_local = observer.config.job.system == "local"
-    rest = phrases.counts(state).partition(" done")[2].removeprefix(", ")
+    rest = ", ".join(phrases.counts_not_done(state))
     figures = [("Tasks done", f"{state.counts[DONE]:,} of {len(state.tasks):,}", rest or "none failed")]
     if jobs:
-        ran = sum(end - start for start, _, end in (span(job, now) for job in jobs))
-        queued = duration(sum(max(0, job.started - job.submitted) for job in jobs))
+        ran = sum(job.ended - job.started for job in jobs)
+        queued = duration(sum(max(0, job.started - job.job.submitted) for job in jobs))
         detail = f"in {len(jobs)} jobs, after" if len(jobs) > 1 else "after"
         detail = f"{detail} {queued} in the queue"
         figures.append(("Run time", duration(ran), "without a queue" if is_local else detail))
@@ -151,14 +152,14 @@ def _account(title: str, account: Account, seconds: int) -> str:
 
 
 def _advice(observer: Observer) -> str:
-    found = advice.advise(observer.state, observer.allocations)
+    found = advice.advise(observer.state, observer.config)
     items = [f"<li>{_text(advice.sentence(each))}</li>" for each in found[:_NOTES_SHOWN]]
     if len(found) > len(items):
         items.append(f"<li>and {len(found) - len(items):,} more; <code>inspect --json</code> has all.</li>")
     return f"<ul>{''.join(items)}</ul>" if items else ""
 
 
-def _failures(observer: Observer, tried: Sequence[Attempt]) -> Iterator[str]:
+def _failures(observer: Observer, tried: Sequence[AttemptSpan]) -> Iterator[str]:
     state = observer.state
     for pipeline in [pipeline for pipeline in state.pipelines.values() if pipeline.cause][:_NAMES_SHOWN]:
         assert pipeline.cause is not None
@@ -176,31 +177,22 @@ def _failures(observer: Observer, tried: Sequence[Attempt]) -> Iterator[str]:
         )
     if rest := sum(map(len, groups[_GROUPS_SHOWN:])):
         yield f'<p class="note">And {count(rest, "task")} with other causes.</p>'
-    yield from _retried_attempts(observer, tried)
+    yield from _retried_attempts(tried)
 
 
-def _retried_attempts(observer: Observer, tried: Sequence[Attempt]) -> Iterator[str]:
+def _retried_attempts(tried: Sequence[AttemptSpan]) -> Iterator[str]:
     """Yields the groups of attempts that failed and were made again.
 
     They cost node-hours too, and their tasks no longer show it.
     """
-    tasks, last = observer.state.tasks, {attempt.uid: attempt for attempt in tried}
-    groups: dict[tuple[str, str], list[Attempt]] = {}
-    for attempt in tried:
-        task = tasks.get(attempt.uid)
-        if (
-            task
-            and attempt.is_lost
-            and attempt.cause
-            and (last[attempt.uid] is not attempt or not task.cause)
-        ):
-            groups.setdefault(summary.gist(attempt.cause), []).append(attempt)
+    groups: dict[tuple[str, str], list[tuple[TaskState, Cause]]] = {}
+    for each in tried:
+        task, cause = each.task, each.attempt.end.cause
+        if cause and each.is_lost and (each.attempt.number < task.attempts or not task.cause):
+            groups.setdefault(summary.gist(cause), []).append((task, cause))
     for group in sorted(groups.values(), key=len, reverse=True)[:_NAMES_SHOWN]:
-        assert group[0].cause is not None
-        names = _names([tasks[uid] for uid in dict.fromkeys(attempt.uid for attempt in group)])
-        yield _group(
-            "retried", f"{len(group):,} retried", phrases.cause(group[0].cause), names, unfolded=False
-        )
+        names = _names(list(dict.fromkeys(task for task, _ in group)))
+        yield _group("retried", f"{len(group):,} retried", phrases.cause(group[0][1]), names, unfolded=False)
 
 
 def _group(kind: str, label: str, message: str, body: str, unfolded: bool) -> str:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import subprocess
 from typing import get_args
 
@@ -12,6 +13,7 @@ from ensemble.cli import sessions
 from ensemble.exceptions import Refused
 from ensemble.model.attempt import AttemptEnd, Usage
 from ensemble.model.cause import Cause, CauseKind
+from ensemble.model.job import JobHandle
 from ensemble.pilot.core import events
 from ensemble.views import advice, export, inspect, phrases, selection
 from launch_methods.layout import Layout, NodeRun, Slot
@@ -147,7 +149,7 @@ def test_advice_is_given_once_for_a_kind_and_only_on_evidence(asked, fate, words
     pipelines = [pipeline(f"p{i}", stage("s", task("t", **asked))) for i in range(3)]
     played = Simulation(pipelines, lambda _: fate).start(2, node(16, gpus=2, memory_mb=8000)).run()
     observer = played.observer()
-    found = [advice.sentence(each) for each in advice.advise(observer.state, observer.allocations)]
+    found = [advice.sentence(each) for each in advice.advise(observer.state, observer.config)]
     assert len(found) == bool(words)
     for sentence in found:
         assert sentence.startswith("3 tasks like p0/s/t ")
@@ -171,3 +173,23 @@ def test_a_warning_of_every_job_is_shown_once(study):
     unpinned = "Some ranks run unpinned (p/s/{}, rank 0 on node1: CPUs 4-7)."
     study.state.notices += [unpinned.format("a"), "other", unpinned.format("b"), "other"]
     assert phrases.warnings(study.state) == [unpinned.format("a"), "other"]
+
+
+def test_the_jobs_are_listed_and_each_task_names_that_of_its_latest_attempt():
+    tasks = task("short", cores=2), task("long", cores=2), task("never", cores=4)
+    played = Simulation(bag(*tasks), lambda t: Fate(5 if t.spec.name == "short" else 100))
+    played.start(1, queue=30).run(10)
+    assert "JOB" not in inspect.overview(played.observer())
+    played.stop().resume(after=60).start(1, queue=7).run(1)
+    observer = played.observer()
+    for job in observer.state.jobs:
+        job.handle = JobHandle("slurm", f"{40 + job.number}")
+    found = json.loads(b"".join(export.as_json(observer, list(observer.state.tasks.values()))))
+    first, second = found["jobs"]
+    assert [each["job"] for each in found["tasks"]] == ["41", "42", None]
+    assert (first["id"], first["state"], first["nodes"]) == ("41", "FAILED", ["n0"])
+    assert first["cause"]["kind"] == "walltime"
+    times = [first["submitted"], first["started"], first["ended"], second["submitted"], second["started"]]
+    assert [time - played.began for time in times] == pytest.approx([0, 30, 40, 100, 107], abs=0.001)
+    assert (second["state"], second["ended"], second["cause"]) == ("RUNNING", None, None)
+    assert re.search(r"\n1 +41 +FAILED +1 .* 10.0 s +walltime\n2 +42 +RUNNING", inspect.overview(observer))

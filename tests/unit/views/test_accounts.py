@@ -1,6 +1,5 @@
 """Where the node-hours went."""
 
-import os
 import tempfile
 
 import pytest
@@ -13,15 +12,14 @@ from ensemble.model.task import FilePlace, Transfer
 from ensemble.pilot.core import events
 from ensemble.scheduler.rules import Rules
 from ensemble.views.report.accounts import settle
-from ensemble.views.report.attempts import attempts
+from ensemble.views.report.attempts import spans
 from tests.support.simulated_sessions import FAILURE, Fate, Simulation, bag, node, task
 
 
 def accounts(played):
     """For nodes, cores and GPUs: start-up, work, failed work and idle."""
     observer = played.observer()
-    tried = attempts(observer.history, observer.allocations, played.now)
-    settled = settle(played.session, observer.config, observer.allocations.all, tried, played.now)
+    settled = settle(observer.config, *spans(observer.state, observer.config, played.now))
     found = [(each.start_up, each.work, each.failed, each.idle) for each in settled]
     assert [sum(parts) for parts in found] == pytest.approx([each.total for each in settled], abs=1e-3)
     return [tuple(round(part, 3) for part in parts) for parts in found]
@@ -77,20 +75,12 @@ def test_a_job_whose_workers_never_came_is_all_start_up():
     assert accounts(played)[:2] == [(600, 0, 0, 0), (2400, 0, 0, 0)]
 
 
-@pytest.mark.parametrize(
-    ("kind", "exited", "seconds"), [("pilot", None, 10), ("pilot", 25, 25), ("walltime", None, 72)]
-)
-def test_a_journal_that_is_closed_days_later_is_not_charged_for_them(kind, exited, seconds):
-    played = (
-        Simulation(bag(task("a"), task("b")), lambda t: Fate(10 + 990 * t.index))
-        .start(1, walltime=60)
-        .run(10)
-    )
-    if exited:
-        played.session.epoch(1).exit_file.write_text("137")
-        os.utime(played.session.epoch(1).exit_file, (0, played.began + exited))
-    played.record(SessionEnded(played.now + 90_000, "FAILED", Cause(kind, "it has gone")))
-    assert sum(accounts(played)[0]) == pytest.approx(seconds)
+@pytest.mark.parametrize(("ended", "lost"), [(25, 25), (-0.01, 0)])
+def test_an_attempt_that_is_cut_off_is_failed_work_until_its_jobs_end(ended, lost):
+    played = Simulation(bag(task("t", cores=4)), lambda t: Fate(1000)).start(1, start_up=2)
+    played.record(SessionEnded(played.now + ended, "FAILED", Cause("pilot", "it has gone")))
+    assert accounts(played)[0][1:] == (0, lost, 0)
+    assert played.named("t").ended - played.named("t").started == lost
 
 
 SHAPES = st.tuples(
