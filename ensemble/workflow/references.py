@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ensemble.exceptions import Refused
 from ensemble.model.task import FilePlace, PipelineSpec, StageSpec, TaskSpec, Transfer
-from ensemble.workflow.staging import readings
+from ensemble.workflow import naming
 from launch_methods.recipe import Part, Word
 from resource_configs.errors import suggest
 
@@ -102,7 +102,7 @@ class Directory:
                 for side in (task.inputs, task.outputs)
             )
             task = replace(task, inputs=inputs, outputs=outputs)
-        if any(_may_refer(word) for program in task.recipe.programs for word in program.arguments):
+        if any(naming.may_refer(word) for program in task.recipe.programs for word in program.arguments):
             programs = (
                 replace(
                     program, arguments=tuple(self._argument(word, referrer) for word in program.arguments)
@@ -127,17 +127,14 @@ class Directory:
     def _transfer(self, transfer: Transfer, referrer: _Entry, lenient: bool) -> Transfer:
         source, owner = self._place(transfer.source, referrer, lenient)
         target, _ = self._place(transfer.target, referrer, lenient)
-        # Old EnTK's names for the output files, which scripts download.
         name = (
             transfer.source.path.partition("/")[2]
             if transfer.source.base == "reference"
             else transfer.source.path
         )
         otherwise = None
-        if owner and name in ("STDOUT", "STDERR"):
-            task = owner.task
-            real = task.stdout or f"{task.uid}.out" if name == "STDOUT" else task.stderr or f"{task.uid}.err"
-            otherwise = FilePlace("shared", join(owner.sandbox, real))
+        if owner and name in naming.OUTPUT_NAMES:
+            otherwise = FilePlace("shared", join(owner.sandbox, naming.output_file(owner.task, name)))
         return replace(transfer, source=source, target=target, otherwise=otherwise)
 
     def _place(self, place: FilePlace, referrer: _Entry, lenient: bool) -> tuple[FilePlace, _Entry | None]:
@@ -145,7 +142,9 @@ class Directory:
             return place, referrer if place.base == "task" else None
         reference, _, rest = place.path.partition("/")
         if found := self._find(reference, referrer):
-            if found.pipeline.uid == referrer.pipeline.uid and found.position > referrer.position:
+            if found.pipeline.uid == referrer.pipeline.uid and naming.is_too_late(
+                found.position, referrer.position
+            ):
                 raise ValueError(
                     f"${reference} is {found.path}, which runs later. Refer to an earlier stage."
                 )
@@ -153,7 +152,7 @@ class Directory:
         if lenient:
             return place, None
         known = (
-            "$Pipeline_{}_Stage_{}_Task_{}".format(*e.path.split("/"))
+            str(naming.Reference(*e.path.split("/")))
             for e in sorted(self._current.values(), key=lambda e: e.pipeline.uid != referrer.pipeline.uid)[
                 :500
             ]
@@ -162,17 +161,16 @@ class Directory:
         raise ValueError(f"${reference} names no task. {suggest('$' + reference, known)}")
 
     def _argument(self, word: Word, referrer: _Entry) -> Word:
-        if not _may_refer(word):
+        if not naming.may_refer(word):
             return word
         first, *others = (Part(word, literal=False),) if isinstance(word, str) else word
         reference, slash, rest = first.text[1:].partition("/")
         if (found := self._find(reference, referrer)) is None:
             return word
-        root = () if found.sandbox.startswith("/") else (Part("$ENSEMBLE_SHARED/", literal=False),)
-        return (*root, Part(found.sandbox, literal=True), Part(slash + rest, literal=False), *others)
+        return (*naming.sandbox_parts(found.sandbox), Part(slash + rest, literal=False), *others)
 
     def _find(self, reference: str, referrer: _Entry) -> _Entry | None:
-        names = [[self.aliases.get(name, name) for name in reading] for reading in readings(reference)]
+        names = [[self.aliases.get(name, name) for name in reading] for reading in naming.readings(reference)]
         matches = [
             entry
             for pipeline, stage, task in names
@@ -214,9 +212,3 @@ class Directory:
         self._unread.clear()
         entries = (self._current[uid] for uid in self._by_name.get((pipeline_key, task_key), ()))
         return (entry for entry in entries if task_key in _keys(entry.task))
-
-
-def _may_refer(word: Word) -> bool:
-    if isinstance(word, str):
-        return word.startswith("$") and word.count("_") >= 5
-    return bool(word) and not word[0].literal and _may_refer(word[0].text)

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
 
 from ensemble.model.task import Base, FilePlace, Transfer
 from ensemble.workflow.fields import Mixed, parts_of, to_text
+from ensemble.workflow.naming import readings
 from launch_methods.recipe import Part
 from resource_configs.validation import WrongType, as_list
 
@@ -112,18 +113,3 @@ def _place(text: str, syntax: str, base: Base) -> FilePlace:
             )
         return FilePlace("reference", text[1:])
     return FilePlace(base, os.path.expanduser(text) if syntax.startswith("~/") else text)
-
-
-def readings(reference: str) -> list[tuple[str, str, str]]:
-    """Returns each way to read `Pipeline_p_Stage_s_Task_t` as three names, which may have `_` in them."""
-    words = reference.split("_")
-    if len(words) == 6:
-        return [(words[1], words[3], words[5])]  # EnTK checks no keyword, and its own examples misspell them.
-    stages = [i for i, word in enumerate(words) if word.lower() == "stage" and i > 1]
-    tasks = [i for i, word in enumerate(words[:-1]) if word.lower() == "task"]
-    return [
-        ("_".join(words[1:i]), "_".join(words[i + 1 : j]), "_".join(words[j + 1 :]))
-        for i in stages
-        for j in tasks
-        if j > i + 1
-    ]

@@ -7,7 +7,7 @@ from glob import escape
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
-from ensemble.workflow import staging
+from ensemble.workflow import naming, staging
 from ensemble.workflow.yaml.outline import PipelineCopy, StageCopy
 from ensemble.workflow.yaml.placeholders import Problem, Sandbox, Value
 from ensemble.workflow.yaml.template import NamedTask
@@ -109,7 +109,6 @@ class Sandboxes:
         gathers: bool,
         at: Location,
     ) -> list[NamedTask]:
-        # A task may point at its neighbours, but their files are not there to be fetched or gathered.
         needs_files = gathers or at[0] in staging.INPUTS
         found, too_late = [], None
         for pipeline, position, stage in stages:
@@ -117,7 +116,7 @@ class Sandboxes:
             if (
                 referrer is None
                 or pipeline is not referrer.pipeline
-                or position + needs_files <= referrer.position
+                or not naming.is_too_late(position, referrer.position, needs_files)
             ):
                 found += matches
             elif matches:
@@ -147,7 +146,7 @@ class Sandboxes:
                 (
                     task.text("name", copy) or uid,
                     NamedTask(
-                        (pipeline.uid, stage.uid, uid),
+                        naming.Reference(pipeline.uid, stage.uid, uid),
                         _directory(task.text("sandbox", copy), uid),
                         copy.values,
                     ),

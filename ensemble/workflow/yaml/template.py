@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
-from ensemble.workflow import staging
+from ensemble.workflow import naming, staging
 from ensemble.workflow.fields import Mixed
 from ensemble.workflow.yaml import placeholders, shellrisks
 from ensemble.workflow.yaml.placeholders import Piece, Problem, Sandbox, Value
@@ -31,15 +31,13 @@ _KINDS: dict[str, _Kind] = {
 }
 _SECTIONS = ("rank_groups", "resource")
 """Fields that hold fields."""
-_OUTPUT_FILE = re.compile(r"/STD(?:OUT|ERR)\s*(?:>|$)")
-_SHARED = Part("$ENSEMBLE_SHARED/", literal=False)
+_OUTPUT_FILE = re.compile(rf"/(?:{'|'.join(naming.OUTPUT_NAMES)})\s*(?:>|$)")
 
 
 class NamedTask(NamedTuple):
     """A task that a placeholder names."""
 
-    uids: tuple[str, str, str]
-    """Its pipeline's, its stage's and its own."""
+    uids: naming.Reference
     directory: str
     values: Mapping[str, str]
 
@@ -209,9 +207,7 @@ def _word(pieces: Sequence[Piece], at: Location, kind: _Kind) -> _Fill:
 
 
 def _path(target: NamedTask, by_uids: bool) -> Iterable[Part]:
-    if by_uids:
-        return [Part("$Pipeline_{}_Stage_{}_Task_{}".format(*target.uids), literal=False)]
-    return [*([] if target.directory.startswith("/") else [_SHARED]), Part(target.directory, literal=True)]
+    return [Part(str(target.uids), literal=False)] if by_uids else naming.sandbox_parts(target.directory)
 
 
 def _shell(pieces: Sequence[Piece], at: Location) -> _Fill:
