@@ -1,4 +1,4 @@
-"""Finds out which launcher a run really has. The pilot asks after `setup`; the client, where it can, before."""
+"""Finds out which launchers this host really has, and how they start workers. `choice.py` says when to ask."""
 
 import dataclasses
 import re

@@ -6,10 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ensemble.batch.base import NodeGrant, NodeKind
-from ensemble.scheduler.rules import Rules
-from ensemble.session.config import Limits
 from ensemble.worker.probe import Probe
-from launch_methods.base import LaunchMethod
 from resource_configs.topology import Core, Gpu, Topology, regular_cores, spread_gpus
 
 GPU_VARIABLES = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES"}
@@ -99,21 +96,3 @@ def _observed(kind: NodeKind, seen: ProbedNode | None) -> Topology | None:
     # A job that is confined to some of the GPUs cannot tell which ones it sees.
     gpus = real.gpus if len(real.gpus) == kind.gpus else spread_gpus(kind.gpus, real.cores)
     return replace(real, gpus=gpus, memory_mb=kind.memory_mb)
-
-
-def rules(method: LaunchMethod, share_cores: bool, limits: Limits, has_workers: bool) -> Rules:
-    """Returns the scheduler's rules for a launcher and a site's limits.
-
-    Without workers on the nodes, single-rank tasks go through the launcher too.
-    """
-    return Rules(
-        share_cores,
-        method.single_node,
-        method.ordered_nodes,
-        method.uniform_nodes,
-        max_launches=limits.concurrent,
-        max_launches_per_node=limits.per_node,
-        max_multi_node=limits.multi_node,
-        consecutive_nodes=method.consecutive_nodes,
-        launch_all=not has_workers,
-    )

@@ -1,7 +1,6 @@
 """Takes a started job to nodes that take tasks: it finds the launcher, and starts its daemon and the workers."""
 
 import asyncio
-import contextlib
 import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -14,8 +13,7 @@ from ensemble.batch.base import Allocation, NodeGrant
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
 from ensemble.journal.state import SessionState
-from ensemble.launching import launchers, nodes, task_launch
-from ensemble.model.shape import RankShape, Shape
+from ensemble.launching import choice, launchers, nodes, task_launch
 from ensemble.pilot import rehearsal, survey
 from ensemble.pilot.core.events import Event, NodesJoined, Noticed
 from ensemble.pilot.subprocesses import Subprocesses
@@ -125,28 +123,18 @@ class Startup:
             events.append(
                 Noticed("mps", "NVIDIA's MPS could not be started, so ranks that share a GPU take turns.")
             )
-        rules = nodes.rules(
-            method, config.share_cores, config.limits, has_workers=local or workers is not None
-        )
+        launcher = launchers.Launcher(method, site.settings)
+        left = [task.spec.shape for task in state.tasks.values() if task.ended is None]
+        _, own, rules = await asyncio.to_thread(choice.settled, config, launcher, workers is not None, left)
         if config.rehearsal:
             rules = rules._replace(launch_all=True)  # The cap spares this computer.
-        own = None
-        if workers:
-            of_tasks = (task.spec.shape for task in state.tasks.values() if task.ended is None)
-            own = await asyncio.to_thread(launchers.on_one_node, method, site.settings, of_tasks)
-        rules = rules._replace(node_local_mpi=own is not None)
         return Ready(method, site, [*events, NodesJoined(site.nodes, rules)], warning, own)
 
     def _launcher(self, state: SessionState) -> launchers.Launcher:
         config = self._config
         if config.rehearsal:
             return launchers.Launcher(rehearsal.stand_in(METHODS[config.launch.method]), config.launch)
-        shapes = {task.spec.shape for task in state.tasks.values()}
-        local = config.job.system == "local"
-        if config.adaptive:
-            with contextlib.suppress(Refused):  # It is an error only if a task needs the launcher.
-                return launchers.find(config.launch, [*shapes, Shape((RankShape(2),))], local)
-        return launchers.find(config.launch, shapes, local)
+        return choice.find(config, {task.spec.shape for task in state.tasks.values()})
 
     def _site(self, settings: Settings, grants: Mapping[str, NodeGrant]) -> Site:
         """Returns the job's nodes as the batch system describes them."""

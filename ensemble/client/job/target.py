@@ -26,7 +26,7 @@ from ensemble.client.job.slurm_request import SlurmRequest, cluster_for, partiti
 from ensemble.exceptions import Refused
 from ensemble.journal.records import FORMAT, PipelineAdded
 from ensemble.journal.state import SessionState, TaskState
-from ensemble.launching import launchers, nodes
+from ensemble.launching import choice, launchers, nodes
 from ensemble.model.job import JobRequest
 from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.scheduler.queue import Scheduler
@@ -45,7 +45,7 @@ from resource_configs.own_options import header_lines
 from resource_configs.queues import choose_queue
 from resource_configs.schema import BATCH_SYSTEM_OF, Machine
 from resource_configs.scratch import expand_scratch
-from resource_configs.topology import Topology, regular_cores
+from resource_configs.topology import Topology
 
 _MOST_NODES = 100_000
 
@@ -382,17 +382,8 @@ class _Resolver:
         return number
 
     def _rules(self) -> Rules:
-        site = self._site({"node1": Topology(regular_cores(1, 1, 1))})
-        has_workers = (
-            self.system.name == "local"
-            or launchers.workers_call(self.method, site, ["node1"], ("",), ()) is not None
-        )
-        rules = nodes.rules(self.method, self.share_cores, self.limits, has_workers)
-        # Where node-local MPI is not asked for, the pilot may still find that it can use it.
-        wanted = self.wanted.node_local_mpi
-        on_nodes = has_workers and self.system.name != "local" and not self.method.single_node
-        return rules._replace(
-            node_local_mpi=on_nodes and bool(self.method.name == "mpirun" if wanted is None else wanted)
+        return choice.assumed_rules(
+            self.method, self.settings, self.system.name, self.share_cores, self.limits
         )
 
     def _site(self, granted: Mapping[str, Topology]) -> Site:

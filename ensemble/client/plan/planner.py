@@ -4,21 +4,18 @@ No task says how long it takes, so all are taken to take equally long: those tha
 the next wave starts on the idle job. The first wave does not depend on that rule.
 """
 
-import contextlib
 from dataclasses import replace
 
 from ensemble.client.job import target
 from ensemble.client.plan.waste import Waste
 from ensemble.client.plan.waves import simulate
-from ensemble.exceptions import Refused
 from ensemble.journal.records import PipelineAdded
 from ensemble.journal.state import SessionState
-from ensemble.launching import launchers, nodes, task_launch
+from ensemble.launching import choice, task_launch
 from ensemble.session import job_script, store
 from ensemble.session.directory import Session
 from ensemble.views.planned import Plan, survey
 from launch_methods.base import Site
-from launch_methods.registry import METHODS
 from resource_configs.errors import suggest
 
 
@@ -26,33 +23,14 @@ def make(request: target.RunRequest) -> Plan:
     job_plan = target.resolve(request, here=False)
     state = SessionState(PipelineAdded(0, pipeline) for pipeline in request.workflow.pipelines)
     config = job_plan.config
-    method = job_plan.method
-    settings = config.launch
-    rules = job_plan.rules
+    shapes = [task.spec.shape for task in state.tasks.values()]
+    chosen, asked = choice.predicted(config, job_plan.method, job_plan.rules, shapes)
+    (method, settings, caveat), node_local, rules = chosen
     warnings = list(job_plan.warnings)
-    has_workers = not rules.launch_all
-    # Where Slurm has described the nodes this is the cluster, so the launcher can be asked as the pilot will.
-    asked = False
-    if (job_plan.setting == "local" or config.topology is None) and not config.job.setup:
-        with contextlib.suppress(Refused):  # A login node need not have the job's launcher.
-            shapes = {task.spec.shape for task in state.tasks.values()}
-            method, settings, warning = launchers.find(settings, shapes, job_plan.setting == "local")
-            rules = nodes.rules(method, config.share_cores, config.limits, has_workers)
-            if warning and any(map(rules.launches, shapes)):
-                warnings.append(warning)
-            asked = True
-
-    node_local = None
-    if has_workers and job_plan.setting != "local" and (asked or job_plan.rules.node_local_mpi):
-        try:
-            node_local = launchers.on_one_node(
-                method, settings, (task.spec.shape for task in state.tasks.values())
-            )
-        except Refused:  # Only the job need have that mpirun.
-            node_local = launchers.on_one_node(METHODS["mpirun"], launchers.own_settings(settings), ())
-        if node_local and node_local.warning:
-            warnings.append(node_local.warning)
-    rules = rules._replace(node_local_mpi=node_local is not None)
+    if caveat and any(map(rules.launches, shapes)):
+        warnings.append(caveat)
+    if node_local and node_local.warning:
+        warnings.append(node_local.warning)
 
     session = Session(store.proposed(config.name, job_plan.scratch))
     epoch = session.epoch(1)
@@ -68,7 +46,7 @@ def make(request: target.RunRequest) -> Plan:
         state,
         site,
         method,
-        has_workers,
+        not rules.launch_all,
         task_launch.session_variables(session.name, str(session.directory), config.resource, None),
         job_script.render(config.job, session, epoch, config.origin),
         waves,
