@@ -38,6 +38,8 @@ class Job:
     rules: Rules | None = None
     lost: dict[str, float] = field(default_factory=dict)
     """When each node was lost."""
+    set_aside: frozenset[str] = frozenset()
+    """The nodes that tasks avoid at present."""
     suspensions: list[tuple[float, float | None]] = field(default_factory=list)
     """From when until when the batch system had stopped it."""
 
@@ -57,6 +59,8 @@ class Job:
                 self.hardware, self.rules = record.hardware, record.rules
             case records.NodeLost():
                 self.lost[record.node] = record.time
+            case records.NodesSetAside():
+                self.set_aside = frozenset(record.nodes)
             case records.DeadlineChanged():
                 self.deadline = record.deadline
             case records.JobSuspended():

@@ -1,26 +1,36 @@
 """Answers the questions about a session's state on which the pilot and the client have to agree."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ensemble.journal.records import SessionEnded
 from ensemble.journal.state import PipelineState, SessionState, StageState, TaskState
 from ensemble.model.cause import Cause
-from ensemble.model.states import CANCELED, FAILED
+from ensemble.model.states import CANCELED, DONE, FAILED, State
+
+
+def blocks_pipeline(state: State, is_fatal: bool, on_failure: str) -> bool:
+    """Returns whether the rest of a pipeline is skipped for a task in this state."""
+    return state == FAILED and is_fatal if on_failure == "continue" else state in (FAILED, CANCELED)
 
 
 def blocking_failure(stage: StageState, on_failure: str) -> TaskState | None:
     """Returns the task, if any, for which the rest of this stage's pipeline is skipped."""
-    if on_failure == "continue":
-        return next((task for task in stage.tasks if task.state == FAILED and task.spec.fatal), None)
-    return next((task for task in stage.tasks if task.state in (FAILED, CANCELED)), None)
+    unsuccessful = (task for task in stage.tasks if task.state != DONE)
+    return next(
+        (task for task in unsuccessful if blocks_pipeline(task.state, task.spec.fatal, on_failure)), None
+    )
 
 
-def stages_ahead(pipeline: PipelineState, on_failure: str = "continue") -> Iterator[StageState]:
+def stages_ahead(
+    pipeline: PipelineState,
+    on_failure: str = "continue",
+    is_blocking: Callable[[StageState, str], object] = blocking_failure,
+) -> Iterator[StageState]:
     """Yields the pipeline's stages that have a task or a callback that can still run."""
     if pipeline.ended or pipeline.spec.services:
         return
     for stage in pipeline.stages:
-        stops = blocking_failure(stage, on_failure) is not None
+        stops = is_blocking(stage, on_failure)
         if stage.unfinished or (stage.spec.callback and not (stage.called_back or stops)):
             yield stage
         if stops:

@@ -94,6 +94,12 @@ class NodeLost(JobRecord, frozen=True):
         return f"Node {self.node} was lost; the run goes on without it."
 
 
+class NodesSetAside(JobRecord, frozen=True):
+    """From now on tasks avoid these nodes, and no others, since tasks keep failing there."""
+
+    nodes: tuple[str, ...]
+
+
 class DeadlineChanged(JobRecord, frozen=True):
     """The job's time limit has been changed, or has moved with a suspension."""
 
@@ -187,6 +193,7 @@ Record = (
     | PilotStarted
     | NodesReady
     | NodeLost
+    | NodesSetAside
     | DeadlineChanged
     | JobSuspended
     | JobContinued

@@ -121,6 +121,14 @@ class TaskState:
         return self.end.usage
 
     @property
+    def run_seconds(self) -> float | None:
+        """Returns how long the last attempt of a task that has ended ran, without the staging of its outputs."""
+        if self.ended is None or self.started is None:
+            return None
+        ended = self.closed_attempts[-1].ended if len(self.closed_attempts) == self.attempts else self.ended
+        return None if ended is None else max(0, ended - self.started)
+
+    @property
     def all_attempts(self) -> tuple[Attempt, ...]:
         """Returns its attempts in all jobs, from the first to the latest, which may still run."""
         if len(self.closed_attempts) == self.attempts:

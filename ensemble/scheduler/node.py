@@ -69,6 +69,11 @@ class Free(NamedTuple):
     memory_mb: int
     scratch_mb: int
 
+    @property
+    def cores(self) -> float:
+        """Returns how many cores its CPUs make. A hardware thread is a part of one."""
+        return _cores(self.hardware, self.cpus)
+
     def minus(self, held: "Free") -> "Free":
         gpus = tuple(map(sub, self.gpus, held.gpus))
         memory_mb, scratch_mb = self.memory_mb - held.memory_mb, self.scratch_mb - held.scratch_mb
@@ -93,6 +98,11 @@ class Free(NamedTuple):
             memory_mb=self.memory_mb,
             scratch_mb=self.scratch_mb,
         )
+
+
+@lru_cache(maxsize=16384)
+def _cores(hardware: Hardware, cpus: int) -> float:
+    return sum((cpus & mask).bit_count() / mask.bit_count() for mask in hardware.masks if cpus & mask)
 
 
 class Room(NamedTuple):

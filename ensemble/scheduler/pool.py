@@ -75,6 +75,12 @@ class NodePool:
     def free(self, node: int) -> Free:
         return self._free[node]
 
+    def all_free(self, zone: Zone | None = None) -> list[Free]:
+        """Returns what is free on each node of the zone."""
+        if zone and zone.nodes:
+            return [self._free[node] for node in zone.nodes if node in self._free]
+        return [free for node, free in self._free.items() if zone is None or node in zone]
+
     def room(self, node: int) -> Room:
         return self._bucket_of[node].room
 
@@ -124,6 +130,20 @@ class NodePool:
                 self._launches[node] += placement.launched
                 self._multi_node[node] += multi_node
                 self._insert(node, _minus(self._extract(node), held))
+
+    def take_all(self, placements: Iterable[Placement]) -> None:
+        """Takes many placements, and sorts each node into its bucket only once."""
+        left: dict[int, Free] = {}
+        for placement in placements:
+            multi_node = placement.is_multi_node
+            for node, held in placement.held:
+                if node in self._free:
+                    self._launches[node] += placement.launched
+                    self._multi_node[node] += multi_node
+                    left[node] = _minus(left.get(node) or self._free[node], held)
+        for node, free in left.items():
+            self._extract(node)
+            self._insert(node, free)
 
     def give_back(self, placement: Placement) -> None:
         multi_node = placement.is_multi_node

@@ -6,15 +6,17 @@ nodes that it needs are drained. So it waits at most for one more round of them.
 """
 
 import heapq
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ensemble.model.shape import Shape
+from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.scheduler.carve import carve
-from ensemble.scheduler.node import Grain, Hardware, bits, hardware_of
+from ensemble.scheduler.holding import held_by
+from ensemble.scheduler.node import Free, Grain, Hardware, bits, hardware_of
+from ensemble.scheduler.obstacles import Amount, Cap, Obstacle, Turn, shortage
 from ensemble.scheduler.pool import NodePool, Placement
 from ensemble.scheduler.rules import Rules
 from ensemble.scheduler.search import Search, Terms
@@ -132,6 +134,81 @@ class Scheduler:
         self._fits.clear()
         return fit.placement.layout
 
+    def adopt(self, running: Iterable[tuple[Shape, Layout]], for_good: bool = False) -> None:
+        """Takes the places that another scheduler of this job has given out, so that `why_waits` can be asked.
+
+        They cannot be released, and no task is submitted afterwards. `for_good` is for those of `occupy`.
+        """
+        rules, index = self._rules, {name: node for node, name in enumerate(self._names)}
+        placements = []
+        for shape, layout in running:
+            held = tuple(
+                (node, held_by(shape, slots, self._hardware[node], rules.share_cores))
+                for name, slots in layout.nodes()
+                if (node := index.get(name)) is not None
+            )
+            is_node_local = rules.node_local_mpi and len(held) == 1 and not for_good
+            launched = rules.launch_all or (shape.launched and not is_node_local)
+            placements.append(Placement(layout, held, launched))
+        launches = sum(placement.launched for placement in placements)
+        self._pool.take_all(placements)
+        self._launches += launches
+        if for_good:
+            self._idle.take_all(placements)
+            self._lasting_launches += launches
+            self._fits.clear()
+
+    def why_waits(
+        self, shape: Shape, only: frozenset[str] | None = None, avoid: Collection[str] = ()
+    ) -> Obstacle:
+        """Returns what keeps a task that was submitted with these arguments from starting now.
+
+        It searches as `schedule` does, without the launcher's caps at first, and then with one more each time.
+        """
+        shape, zone, bounds = self._line_for(shape, only, avoid)
+        shape, rules = unranked(shape), self._rules
+        uncapped = rules._replace(max_launches_per_node=0, max_multi_node=0)
+        if not self._has_room(shape, bounds, uncapped):
+            return shortage(shape, self.needs(shape), self._pool.all_free(bounds))
+        if rules.launches(shape) and 0 < rules.max_launches <= self._launches:
+            return Cap("max_launches", rules.max_launches)
+        if (most := rules.max_launches_per_node) and not self._has_room(
+            shape, bounds, uncapped._replace(max_launches_per_node=most)
+        ):
+            return Cap("max_launches_per_node", most)
+        if rules.max_multi_node and not self._has_room(shape, bounds, rules):
+            return Cap("max_multi_node", rules.max_multi_node)
+        return Turn(avoids_the_room=zone != bounds and not self._has_room(shape, zone, rules))
+
+    def free(self) -> list[Free]:
+        """Returns what is free on each node that has not been removed."""
+        return self._pool.all_free()
+
+    def needs(self, shape: Shape) -> Amount:
+        """Returns the cores and the GPUs that such a task takes on the idle job, or would need if it does not fit."""
+        if (fit := self._fit(unranked(shape), None)) is None:
+            return Amount(
+                shape.cores(self._hardware[0].narrowest, self._rules.share_cores), shape.gpus / WHOLE_GPU
+            )
+        return Amount(sum(held.cores for _, held in fit.placement.held), shape.gpus / WHOLE_GPU)
+
+    def uses_launcher(self, shape: Shape) -> bool:
+        """Returns whether such a task counts against the launcher's caps."""
+        return self._rules.launches(self._line_for(shape, None, ())[0])
+
+    def at_once(self, shape: Shape) -> int:
+        """Returns the most such tasks that the idle job and the launcher's caps allow at one time, by sums."""
+        if (fit := self._fit(unranked(shape), None)) is None:
+            return 0
+        rules, supply = self._rules, Supply(self._idle.buckets(launched=False, use_reserved=True))
+        grain = Grain.THREADS if rules.share_cores else fit.terms.grain
+        most = [supply.places_for(rank, grain) // rank.count for rank in shape.groups]
+        if self.uses_launcher(shape):
+            nodes, spread = len(self._names) - len(self._removed), len(fit.placement.held)
+            on_a_node = rules.max_launches_per_node, rules.max_multi_node if spread > 1 else 0
+            most += filter(None, (rules.max_launches, *(cap * nodes // spread for cap in on_a_node)))
+        return min(most)
+
     def submit(
         self, task: int, shape: Shape, only: frozenset[str] | None = None, avoid: Collection[str] = ()
     ) -> None:
@@ -141,12 +218,18 @@ class Scheduler:
 
         It stays off the nodes that are now in `avoid`, unless it could never run without them.
         """
+        self._has_new_head |= self._waiting.add(task, *self._line_for(shape, only, avoid))
+
+    def _line_for(
+        self, shape: Shape, only: frozenset[str] | None, avoid: Collection[str]
+    ) -> tuple[Shape, Zone | None, Zone | None]:
+        """Returns the shape as which a task waits, the zone in which it looks for room, and the one it must keep to."""
         zone = bounds = None if only is None else self._zones.of(only)
         if self._rules.node_local_mpi and self.is_node_local(shape, zone):
             shape = replace(shape, on_one_node=True)
         if avoid and self._fit(unranked(shape), outside := self._zones.of(only, avoid)):
             zone = outside
-        self._has_new_head |= self._waiting.add(task, shape, zone, bounds)
+        return shape, zone, bounds
 
     def withdraw(self, task: int) -> None:
         """Takes a task out of line, if it waits."""
@@ -358,13 +441,25 @@ class Scheduler:
 
     def _find(self, pool: NodePool, line: Line, use_reserved: bool) -> Placement | None:
         fit = self._fit_of(line)
-        placement = self._search(pool, line.shape, line.zone, fit.terms, use_reserved)
-        if placement is None and fit.terms.grain is Grain.CORES and self._rules.share_cores:
-            looser = fit.terms._replace(grain=Grain.THREADS)
-            placement = self._search(pool, line.shape, line.zone, looser, use_reserved)
+        for terms in self._terms_to_try(fit):
+            if placement := self._search(pool, line.shape, line.zone, terms, use_reserved):
+                return placement
         # The search is greedy for mixed groups and may miss what it once found; no task may wait for ever.
         others = len(self._running) - (len(self._overtakers) if pool is self._without_overtakers else 0)
-        return fit.placement if placement is None and use_reserved and not others else placement
+        return fit.placement if use_reserved and not others else None
+
+    def _has_room(self, shape: Shape, zone: Zone | None, rules: Rules) -> bool:
+        """Returns whether a search under these rules finds a place now, drained nodes included."""
+        fit = self._fit(shape, zone)
+        return fit is not None and any(
+            Search(self._pool, rules, shape, zone, terms, use_reserved=True).run()
+            for terms in self._terms_to_try(fit)
+        )
+
+    def _terms_to_try(self, fit: _Fit) -> tuple[Terms, ...]:
+        if fit.terms.grain is Grain.CORES and self._rules.share_cores:
+            return fit.terms, fit.terms._replace(grain=Grain.THREADS)
+        return (fit.terms,)
 
     def _is_capped(self, line: Line) -> bool:
         return line.launched and 0 < self._rules.max_launches <= self._launches

@@ -33,7 +33,8 @@ class Search:
     ) -> None:
         self.pool, self.rules = pool, rules
         self.grain, self.exact = terms
-        self.buckets = pool.buckets(rules.launches(shape), use_reserved, zone)
+        is_capped = rules.max_launches_per_node > 0 and rules.launches(shape)
+        self.buckets = pool.buckets(is_capped, use_reserved, zone)
         self.ranks: Batch = tuple((group, rank, rank.count) for group, rank in enumerate(shape.groups))
         self.count = shape.ranks
         self.single_node = rules.single_node or shape.on_one_node

@@ -43,7 +43,7 @@ class Supply:
 
     def has_places(self, need: Need, grain: Grain) -> bool:
         """Returns whether each group would fit, if it were the only one."""
-        return all(rank.count <= self._places_for(rank, grain) for rank in need.groups)
+        return all(rank.count <= self.places_for(rank, grain) for rank in need.groups)
 
     def _most_beside(self, rank: RankShape) -> tuple[float, float]:
         """Returns the most memory and scratch on a node that has the CPUs for the rank; -1 if none has."""
@@ -55,7 +55,7 @@ class Supply:
         )
         return most
 
-    def _places_for(self, rank: RankShape, grain: Grain) -> int:
+    def places_for(self, rank: RankShape, grain: Grain) -> int:
         key = rank.cores, rank.threads, rank.gpus, rank.memory_mb, rank.scratch_mb, grain
         if (places := self._places.get(key)) is None:
             least = rank.cpus

@@ -1,22 +1,20 @@
 """Compares what tasks used with what they asked for, and advises what to ask for next time."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from math import ceil
 from typing import NamedTuple
 
-from ensemble.journal.state import SessionState, TaskState
-from ensemble.model.attempt import Usage
+from ensemble.journal.state import TaskState
+from ensemble.model.shape import Shape
 from ensemble.model.states import DONE
 from ensemble.session.config import Config
+from ensemble.summary.census import Census
+from ensemble.summary.kinds import kind_of, stage_name
+from ensemble.summary.usage import KindUsage, Samples
 from ensemble.text import count
 from ensemble.views import phrases
 from ensemble.views.job_nodes import JobNodes, NodeType
-from ensemble.views.kinds import TaskKind, kind_of, stage_name
 
-# A shorter task is mostly its own start, above all under a launcher.
-_SHORTEST_SECONDS = 1.5
-_SHORTEST_LAUNCHED_SECONDS = 5
 _LEAST_SPARE_MB = 256
 
 
@@ -30,46 +28,28 @@ class Advice(NamedTuple):
     """What these tasks held, by which advice is ordered."""
 
 
-class _Sample(NamedTuple):
-    task: TaskState
-    seconds: float
-    usage: Usage
-
-
-def advise(state: SessionState, config: Config, only: Collection[TaskState] = ()) -> list[Advice]:
+def advise(census: Census, config: Config, only: Collection[TaskState] = ()) -> list[Advice]:
     """Returns advice for each kind of task, or for the kinds of those in `only`, the weightiest first.
 
     Tasks that are not done prove nothing, and are left out.
     """
-    kinds: defaultdict[TaskKind, list[_Sample]] = defaultdict(list)
-    wanted, chosen = set(), set(only)
-    for pipeline in state.pipelines.values():
-        if pipeline.spec.services:
-            continue
-        for position, stage in enumerate(pipeline.stages):
-            name = stage_name(stage, position)
-            for task in stage.tasks:
-                if task.state == DONE and task.usage and (seconds := run_seconds(task)):
-                    kind = kind_of(task, name)
-                    kinds[kind].append(_Sample(task, seconds, task.usage))
-                    if task in chosen:
-                        wanted.add(kind)
-    jobs = [JobNodes(job, config) for job in state.jobs]
+    measured = [task for task in only if task.state == DONE and task.usage]
+    if only and not measured:
+        return []
+    names = {
+        stage: stage_name(stage, position)
+        for pipeline in {task.stage.pipeline for task in measured}
+        for position, stage in enumerate(pipeline.stages)
+    }
+    wanted = {kind_of(task, names[task.stage]) for task in measured}
+    jobs = [JobNodes(job, config) for job in census.state.jobs]
     found = [
         advice
-        for kind, samples in kinds.items()
-        if not chosen or kind in wanted
-        for advice in _advise_kind(samples, jobs[samples[0].task.job - 1], pinned=config.launch.pin)
+        for kind, usage in sorted(census.usage.items(), key=lambda item: item[1].measured.first)
+        if not only or kind in wanted
+        for advice in _advise_kind(usage, census, jobs, pinned=config.launch.pin)
     ]
     return sorted(found, key=lambda advice: -advice.core_seconds)
-
-
-def run_seconds(task: TaskState) -> float | None:
-    """Returns how long a task's last attempt ran, without the staging of its outputs."""
-    if task.ended is None or not task.attempts:
-        return None
-    last = task.all_attempts[-1]
-    return None if last.ended is None else last.ended - last.started
 
 
 def sentence(advice: Advice) -> str:
@@ -77,40 +57,36 @@ def sentence(advice: Advice) -> str:
     return f"{who} {advice.message}"
 
 
-def _advise_kind(samples: Sequence[_Sample], job: JobNodes, pinned: bool) -> Iterator[Advice]:
-    task = samples[0].task
-    held = list(job.holdings(task.spec.shape, task.layout)) if task.layout else []
+def _advise_kind(usage: KindUsage, census: Census, jobs: list[JobNodes], pinned: bool) -> Iterator[Advice]:
+    task = census.task(usage.measured.first)
+    shape, job = task.spec.shape, jobs[task.job - 1]
+    held = list(job.holdings(shape, task.layout)) if task.layout else []
     if not held:
         return
     node = job.nodes[held[0][0]]
     cores, gpus = sum(each.cores for _, each in held), sum(each.gpus for _, each in held)
-    threads = sum(each.exactly.cpus.bit_count() for _, each in held)
-    weight = cores * sum(sample.seconds for sample in samples)
-    shortest = _SHORTEST_LAUNCHED_SECONDS if job.rules.launches(task.spec.shape) else _SHORTEST_SECONDS
-    if long := [sample for sample in samples if sample.seconds >= shortest]:
+    weight = cores * usage.measured.seconds
+    if usage.long:
         # Where the GPUs run out first, cores that are given up would only stand idle elsewhere.
         cores_are_scarce = not gpus or cores / node.cores > gpus / node.gpus + 1e-9
-        for kind, some, message in _cpu_advice(long, cores, threads, cores_are_scarce):
+        for kind, some, message in _cpu_advice(usage, shape, cores, cores_are_scarce):
             doubt = ""
             if kind == "idle_cores" and not pinned:
                 doubt = " The cores were pretended, so real ones may be used better."
-            yield Advice(kind, len(some), some[0].task.path, message + doubt, weight)
-    for kind, message in _memory_advice(samples, node):
-        yield Advice(kind, len(samples), task.path, message, weight)
+            yield Advice(kind, some.tasks, census.task(some.first).path, message + doubt, weight)
+    for kind, message in _memory_advice(usage.measured, shape, node):
+        yield Advice(kind, usage.measured.tasks, task.path, message, weight)
 
 
 def _cpu_advice(
-    samples: Sequence[_Sample], cores: float, threads: int, cores_are_scarce: bool
-) -> Iterator[tuple[str, Sequence[_Sample], str]]:
+    usage: KindUsage, shape: Shape, cores: float, cores_are_scarce: bool
+) -> Iterator[tuple[str, Samples, str]]:
     """Yields the kind, the samples and the message of advice on tasks that use too few or too many cores."""
-    shape = samples[0].task.spec.shape
     held = f"held {phrases.amount(cores, 'core')}"
-    idle = [sample for sample in samples if sample.usage.cpu_seconds <= 0.4 * cores * sample.seconds]
-    crowded = [sample for sample in samples if sample.usage.cpu_seconds > 1.5 * threads * sample.seconds]
+    idle, crowded = usage.idle, usage.crowded
     # A few slow ones among many are the file system's doing, or their input's, and not the request's.
-    if cores >= 2 and cores_are_scarce and 10 * len(idle) >= len(samples):
-        busiest = max(sample.usage.cpu_seconds / sample.seconds for sample in idle)
-        enough = max(1, ceil(busiest / shape.ranks - 0.1))
+    if cores >= 2 and cores_are_scarce and 10 * idle.tasks >= usage.long:
+        enough = max(1, ceil(idle.busiest / shape.ranks - 0.1))
         if cores <= shape.ranks:
             remedy = "The ranks mostly wait: use fewer, or check that the program is built with MPI."
         elif len(shape.groups) > 1:
@@ -119,27 +95,24 @@ def _cpu_advice(
             key = "cores_per_rank" if shape.groups[0].cores else "threads_per_process"
             remedy = f"Lower {key} to {enough}, or check the program's number of threads."
         yield "idle_cores", idle, f"{held} and used {_used(idle)}. {remedy}"
-    if 10 * len(crowded) >= len(samples):
-        busiest = max(sample.usage.cpu_seconds / sample.seconds for sample in crowded)
-        remedy = (
-            f"Raise cores_per_rank to {ceil(busiest / shape.ranks - 0.1)}, or lower the program's threads."
-        )
+    if 10 * crowded.tasks >= usage.long:
+        enough = ceil(crowded.busiest / shape.ranks - 0.1)
+        remedy = f"Raise cores_per_rank to {enough}, or lower the program's threads."
         yield "busy_cores", crowded, f"{held} and used {_used(crowded)}, at other tasks' cost. {remedy}"
 
 
-def _used(samples: Sequence[_Sample]) -> str:
-    used = sum(sample.usage.cpu_seconds for sample in samples) / sum(sample.seconds for sample in samples)
+def _used(samples: Samples) -> str:
+    used = samples.cpu_microseconds / samples.microseconds
     return "almost none" if used < 0.05 else phrases.number(round(used, 1))
 
 
-def _memory_advice(samples: Sequence[_Sample], node: NodeType) -> Iterator[tuple[str, str]]:
+def _memory_advice(samples: Samples, shape: Shape, node: NodeType) -> Iterator[tuple[str, str]]:
     """Yields the kind and the message of advice on memory.
 
     The peak is that of one process, so a rank that forks may need more.
     """
-    shape = samples[0].task.spec.shape
     rank = max(shape.groups, key=lambda rank: rank.memory_mb)
-    peak = ceil(max(sample.usage.peak_mb for sample in samples))
+    peak = ceil(samples.peak_mb)
     enough = 100 * ceil(1.25 * peak / 100)
     facts = f"asked for {rank.memory_mb:,} MB a rank, and the largest process used {peak:,} MB"
     if rank.memory_mb and peak > rank.memory_mb:
@@ -148,7 +121,7 @@ def _memory_advice(samples: Sequence[_Sample], node: NodeType) -> Iterator[tuple
         yield "idle_memory", f"{facts}. Lower mem_per_process to {enough}, if a rank is one process."
     elif not rank.memory_mb and len(shape.groups) == 1 and (has := node.topology.memory_mb):
         ranks = node.places(node.hardware.empty, rank)
-        if ranks > 1 and min(ranks, shape.ranks * len(samples)) * peak > has:
+        if ranks > 1 and min(ranks, shape.ranks * samples.tasks) * peak > has:
             yield (
                 "little_memory",
                 f"used up to {peak:,} MB a process, and a node of {has:,} MB may get {ranks} such ranks. "

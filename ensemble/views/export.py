@@ -14,7 +14,7 @@ from ensemble.session import output
 from ensemble.session.directory import Session
 from ensemble.text import printable
 from ensemble.views import phrases
-from ensemble.views.advice import advise, run_seconds, sentence
+from ensemble.views.advice import advise, sentence
 from ensemble.views.command import command
 from ensemble.views.observer import Observer
 from launch_methods.layout import Layout
@@ -30,7 +30,7 @@ _FORMULA = re.compile('(^|[;\t\n])(?=[\\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 
 def as_json(observer: Observer, tasks: Sequence[TaskState]) -> Iterator[bytes]:
-    session, state = observer.session, observer.state
+    session, state, census = observer.session, observer.state, observer.census()
     chosen = () if len(tasks) == len(state.tasks) else tasks
     head = {
         "session": session.name,
@@ -40,13 +40,13 @@ def as_json(observer: Observer, tasks: Sequence[TaskState]) -> Iterator[bytes]:
         "warnings": phrases.warnings(state),
         "jobs": [_job(job) for job in state.jobs],
         "failed_pipelines": [
-            {"path": pipeline.name, "uid": uid, "message": pipeline.cause.message}
-            for uid, pipeline in state.pipelines.items()
+            {"path": pipeline.name, "uid": pipeline.spec.uid, "message": pipeline.cause.message}
+            for pipeline in map(census.pipeline, census.numbers_where(lambda each: each.cause))
             if pipeline.cause
         ],
         "advice": [
             {"kind": advice.kind, "tasks": advice.tasks, "message": sentence(advice)}
-            for advice in (advise(state, observer.config, chosen) if tasks else ())
+            for advice in (advise(census, observer.config, chosen) if tasks else ())
         ],
     }
     yield msgspec.json.encode(head).removesuffix(b"}") + b',"tasks":['
@@ -117,7 +117,7 @@ def as_csv(session: Session, tasks: Sequence[TaskState]) -> Iterator[bytes]:
 def _row(shared: str, task: TaskState) -> tuple[object, ...]:
     cause, usage = task.cause, task.usage
     runs = task.layout.runs if task.layout else ()
-    seconds = run_seconds(task)
+    seconds = task.run_seconds
     return (
         _text(task.path),
         _text(task.spec.uid),

@@ -7,12 +7,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ensemble.journal.queries import stages_ahead
-from ensemble.journal.state import SessionState, TaskState
-from ensemble.model.shape import Shape
-from ensemble.model.states import DONE, FINAL, RUNNING
+from ensemble.journal.queries import blocks_pipeline, stages_ahead
+from ensemble.journal.state import StageState
+from ensemble.model.states import RUNNING
+from ensemble.summary.census import Alike, Census
+from ensemble.summary.kinds import TaskKind, stage_name
+from ensemble.summary.usage import RunTimes
 from ensemble.text import count
-from ensemble.views.kinds import TaskKind, kind_of, stage_name
 from ensemble.views.occupancy import Occupancy
 
 # A task that has run this much longer than the longest of its kind is not like them after all.
@@ -27,117 +28,115 @@ class Forecast(NamedTuple):
 
 
 @dataclass
-class _Times:
-    """Sums up the run times of the tasks of one kind: those done, those running and those ahead."""
+class _Work:
+    """Sums up the time that the tasks of one kind still need."""
 
-    done: int = 0
-    total: float = 0
-    longest: float = 0
     running: list[float] = field(default_factory=list)
     """The time that each has left."""
     ahead: int = 0
     ahead_seconds: float = 0
 
 
-def forecast(state: SessionState, job: Occupancy, on_failure: str, now: float) -> Forecast | None:
+def forecast(census: Census, job: Occupancy, on_failure: str, now: float) -> Forecast | None:
     """Estimates the time left as the longest pipeline's, or as what the job's capacity allows if that is more.
 
     Returns None if there is nothing to go by for any unfinished task.
     """
-    kinds = _measured(state)
-    longest_pipeline = 0.0
-    declared = unknown = 0
-    open_ended = False
-    for pipeline in state.pipelines.values():
-        if not (ahead := set(stages_ahead(pipeline, on_failure))):
-            continue
-        open_ended |= pipeline.suspended
-        length = 0.0
+    left = _WorkLeft(census, on_failure, now)
+    if not left.kinds:
+        return None
+    measured = sum(census.run_times[kind].tasks for kind in left.kinds if kind in census.run_times)
+    sources = [f"the mean times of {count(measured, 'like task')} that finished"] if measured else []
+    sources += [f"the `duration` of {count(left.declared, 'task')}"] if left.declared else []
+    basis = f"from {' and '.join(sources)}"
+    basis += f"; there is nothing to go by for {count(left.unknown, 'task')}" if left.unknown else ""
+    basis += "; the script may add work or hold it back" if left.is_open_ended else ""
+    seconds = max(left.longest_pipeline, _load(left.kinds, job))
+    return Forecast(seconds, bool(left.unknown) or left.is_open_ended, basis)
+
+
+class _WorkLeft:
+    """Adds up what the unfinished tasks still need, by kind and along each pipeline."""
+
+    def __init__(self, census: Census, on_failure: str, now: float) -> None:
+        self.kinds: defaultdict[TaskKind, _Work] = defaultdict(_Work)
+        self.longest_pipeline = 0.0
+        self.declared = self.unknown = 0
+        """How many tasks go by their `duration`, and how many have nothing to go by."""
+        self.is_open_ended = False
+        self._census, self._on_failure = census, on_failure
+        self._other_stages: dict[tuple[int, int], float] = {}
+        """For each stage ahead, by its pipeline's slot and its position: the time that the other stages take."""
+        for alike in census.alike:
+            self._add_not_started(alike)
+        self._add_running(now)
+
+    def _add_not_started(self, alike: Alike) -> None:
+        pipeline, slowest = alike.example, dict[int, float]()
+        if not (ahead := set(stages_ahead(pipeline, self._on_failure, self._is_blocking))):
+            return
+        self.is_open_ended |= pipeline.suspended or any(stage.spec.callback for stage in ahead)
         for position, stage in enumerate(pipeline.stages):
             if stage not in ahead:
                 continue
-            open_ended |= stage.spec.callback
-            name, slowest = stage_name(stage, position), 0.0
-            for task in stage.tasks:
-                if task.state in FINAL or task.due:
+            slowest[position] = 0
+            for standing, size, _, _ in self._census.groups(stage):
+                if standing.shape is None or standing.state == RUNNING or standing.outputs_due:
                     continue
-                times = kinds[kind_of(task, name)]
-                if (left := _time_left(task, times, now)) is None:
-                    unknown += 1
+                kind = TaskKind(stage_name(stage, position), standing.program, standing.shape)
+                done, tasks = self._census.run_times.get(kind), size * alike.size
+                if (left := _time_left(done, standing.duration, spent=0)) is None:
+                    self.unknown += tasks
                     continue
-                declared += not times.done
-                slowest = max(slowest, left)
-                if task.state == RUNNING:
-                    times.running.append(left)
-                else:
-                    times.ahead += 1
-                    times.ahead_seconds += left
-            length += slowest
-        longest_pipeline = max(longest_pipeline, length)
-    if not (active := {kind: times for kind, times in kinds.items() if times.running or times.ahead}):
-        return None
-    measured = sum(times.done for times in active.values())
-    sources = [f"the mean times of {count(measured, 'like task')} that finished"] if measured else []
-    sources += [f"the `duration` of {count(declared, 'task')}"] if declared else []
-    basis = f"from {' and '.join(sources)}"
-    basis += f"; there is nothing to go by for {count(unknown, 'task')}" if unknown else ""
-    basis += "; the script may add work or hold it back" if open_ended else ""
-    return Forecast(max(longest_pipeline, _load(active, job)), bool(unknown) or open_ended, basis)
+                self.declared += 0 if done else tasks
+                self.kinds[kind].ahead += tasks
+                self.kinds[kind].ahead_seconds += tasks * left
+                slowest[position] = max(slowest[position], left)
+        length = sum(slowest.values())
+        self.longest_pipeline = max(self.longest_pipeline, length)
+        self._other_stages |= {(alike.slot, position): length - own for position, own in slowest.items()}
+
+    def _add_running(self, now: float) -> None:
+        for common, runs in self._census.runs.items():
+            done = self._census.run_times.get(common.kind)
+            for run in runs.values():
+                others = self._other_stages.get((self._census.slot_of(run.pipeline), run.stage))
+                if others is None:
+                    continue
+                if (left := _time_left(done, common.duration, now - run.started)) is None:
+                    self.unknown += 1
+                    continue
+                self.declared += not done
+                self.kinds[common.kind].running.append(left)
+                self.longest_pipeline = max(self.longest_pipeline, left + others)
+
+    def _is_blocking(self, stage: StageState, on_failure: str) -> bool:
+        standings = (group.standing for group in self._census.groups(stage))
+        return any(blocks_pipeline(each.state, each.failed_fatally, on_failure) for each in standings)
 
 
-def _measured(state: SessionState) -> defaultdict[TaskKind, _Times]:
-    kinds: defaultdict[TaskKind, _Times] = defaultdict(_Times)
-    for pipeline in state.pipelines.values():
-        for position, stage in enumerate(pipeline.stages[: pipeline.begun]):
-            name = stage_name(stage, position)
-            for task in stage.tasks:
-                if task.state == DONE and task.started is not None and task.ended is not None:
-                    times = kinds[kind_of(task, name)]
-                    took = (task.due.time if task.due else task.ended) - task.started
-                    times.done += 1
-                    times.total += took
-                    times.longest = max(times.longest, took)
-    return kinds
-
-
-def _time_left(task: TaskState, times: _Times, now: float) -> float | None:
+def _time_left(done: RunTimes | None, duration: float, spent: float) -> float | None:
     """Estimates the seconds that a task still needs. Returns None if nothing is known, or it is overdue."""
-    usual = times.total / times.done if times.done else task.spec.duration
-    longest = times.longest if times.done else usual
-    if not (times.done or usual):
-        return None
-    spent = now - task.started if task.state == RUNNING and task.started is not None else 0
-    if spent > _OVERDUE * longest + 1:
+    usual, longest = (done.mean, done.longest) if done else (duration, duration)
+    if not (done or duration) or spent > _OVERDUE * longest + 1:
         return None
     return usual - spent if spent < usual else max(0, longest - spent) / 2
 
 
-def _load(kinds: dict[TaskKind, _Times], job: Occupancy) -> float:
+def _load(kinds: dict[TaskKind, _Work], job: Occupancy) -> float:
     """Returns the time that the scarcest resource is needed for, or that one kind's waves take."""
     cores = gpus = launches = waves = 0.0
-    rules = job.allocation.rules
-    for kind, times in kinds.items():
-        seconds = sum(times.running) + times.ahead_seconds
-        its_cores, its_gpus = job.need(kind.shape)
-        cores += seconds * its_cores / max(1, job.cores)
-        gpus += seconds * its_gpus / max(1, job.gpus)
-        if rules.max_launches and job.uses_launcher(kind.shape):
-            launches += seconds / rules.max_launches
-        if times.ahead:
-            slots = max(_at_once(kind.shape, job), len(times.running), 1)
-            rounds, last = divmod(times.ahead - 1, slots)
-            idle = slots - len(times.running)
-            free_in = 0 if last < idle else sorted(times.running)[last - idle]
-            waves = max(waves, free_in + (rounds + 1) * times.ahead_seconds / times.ahead)
+    scheduler, max_launches = job.scheduler, job.rules.max_launches
+    for kind, work in kinds.items():
+        seconds, needs = sum(work.running) + work.ahead_seconds, scheduler.needs(kind.shape)
+        cores += seconds * min(needs.cores, job.cores) / max(1, job.cores)
+        gpus += seconds * needs.gpus / max(1, job.gpus)
+        if max_launches and scheduler.uses_launcher(kind.shape):
+            launches += seconds / max_launches
+        if work.ahead:
+            slots = max(scheduler.at_once(kind.shape), len(work.running), 1)
+            rounds, last = divmod(work.ahead - 1, slots)
+            idle = slots - len(work.running)
+            free_in = 0 if last < idle else sorted(work.running)[last - idle]
+            waves = max(waves, free_in + (rounds + 1) * work.ahead_seconds / work.ahead)
     return max(cores, gpus, launches, waves)
-
-
-def _at_once(shape: Shape, job: Occupancy) -> int:
-    """Returns how many such tasks can run at once, within the launcher's caps."""
-    rules, most = job.allocation.rules, job.at_once(shape)
-    if not job.uses_launcher(shape):
-        return most
-    spread = job.fewest_nodes(shape)
-    on_a_node = (rules.max_launches_per_node, rules.max_multi_node if spread > 1 else 0)
-    caps = (rules.max_launches, *(cap * len(job.nodes) // spread for cap in on_a_node))
-    return min([most, *filter(None, caps)])

@@ -41,7 +41,7 @@ def overview(observer: Observer) -> str:
         rows.append(("Started", _when(state.started, state.job.ended or state.ended)))
     rows += [("Warning", notice) for notice in phrases.warnings(state)[:20]]
     failures = summary.failures(session, state)
-    hint = summary.next_command(session, state)
+    hint = summary.next_command(session, observer.census())
     sections = [
         table(rows),
         _job_table(state.jobs) if len(state.jobs) > 1 else [],
@@ -57,7 +57,7 @@ def details(observer: Observer, tasks: Sequence[TaskState], colour: bool) -> str
     if len(tasks) > _TASKS_DETAILED:
         sections = [_task_table(tasks), _advice(observer, tasks), ["Name one of these for its details."]]
         return printable(phrases.paragraphs(sections))
-    waits, texts = Waits(observer, time.time()), []
+    waits, texts = Waits(observer.census(), observer.config, time.time()), []
     for task in tasks:
         texts.append(printable("\n".join(_facts(observer, task, waits))))
         if task.started and task.layout:
@@ -129,7 +129,7 @@ def _task_table(tasks: Sequence[TaskState], most: int = _TASKS_LISTED) -> list[s
 
 
 def _advice(observer: Observer, tasks: Sequence[TaskState]) -> list[str]:
-    found = advice.advise(observer.state, observer.config, tasks)
+    found = advice.advise(observer.census(), observer.config, tasks)
     lines = [f"Advice: {advice.sentence(each)}" for each in found[:_ADVICE_SHOWN]]
     if more := len(found) - len(lines):
         lines.append(f"... and {more:,} more; --json has all.")
@@ -157,7 +157,7 @@ def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
     sandbox = output.places(observer.session, task).sandbox
     scripts = (f"{sandbox}/{task.spec.uid}.{kind}.sh" for kind in ("launch", "rank"))
     rows += [("Started", _when(task.started, task.all_attempts[-1].ended))]
-    if task.usage and (seconds := advice.run_seconds(task)):
+    if task.usage and (seconds := task.run_seconds):
         busy = phrases.amount(task.usage.cpu_seconds / seconds, "core")
         rows += [("CPU", f"{duration(task.usage.cpu_seconds)}, which is {busy} busy on average")]
         rows += [("Memory", f"{phrases.number(task.usage.peak_mb)} MB at the peak, in its largest process")]

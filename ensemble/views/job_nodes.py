@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from ensemble.journal.jobs import Job
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
-from ensemble.scheduler.node import Free, Grain, bits, hardware_of
+from ensemble.scheduler.holding import held_by
+from ensemble.scheduler.node import Free, Grain, hardware_of
 from ensemble.scheduler.rules import Rules
 from ensemble.session.config import Config
 from launch_methods.layout import Layout, Slot
@@ -28,7 +29,6 @@ class NodeType:
         self.topology, self.hardware = topology, hardware_of(topology)
         self.cores, self.gpus = len(self.hardware.cores), len(topology.gpus)
         self._share_cores = share_cores
-        self._core_of = {cpu: bits(core.cpus) for core in self.hardware.cores for cpu in core.cpus}
         self.core_index = {cpu: core.index for core in topology.cores for cpu in core.cpus}
         self._holdings: dict[tuple[Shape, tuple[Slot, ...]], Holding] = {}
 
@@ -44,21 +44,8 @@ class NodeType:
         return room.places(rank, Grain.THREADS if self._share_cores or not whole else Grain.CORES)
 
     def _measure(self, shape: Shape, slots: tuple[Slot, ...]) -> Holding:
-        shares = dict.fromkeys((gpu.id for gpu in self.hardware.gpus), 0)
-        cpus: set[int] = set()
-        memory_mb = scratch_mb = 0
-        for slot in slots:
-            # A task may have been repaired since, and a launcher may have chosen CPUs outside the job's.
-            rank = shape.groups[min(slot.group, len(shape.groups) - 1)]
-            cpus.update(cpu for cpu in slot.cpus if cpu in self._core_of)
-            memory_mb, scratch_mb = memory_mb + rank.memory_mb, scratch_mb + rank.scratch_mb
-            for gpu in shares.keys() & slot.gpus:
-                shares[gpu] = min(WHOLE_GPU, shares[gpu] + (rank.gpus or WHOLE_GPU))
-        masks = {self._core_of[cpu] for cpu in cpus}
-        held = bits(cpus) if self._share_cores else sum(masks)
-        cores = sum((held & mask).bit_count() / mask.bit_count() for mask in masks)
-        exactly = Free(self.hardware, held, tuple(shares.values()), memory_mb, scratch_mb)
-        return Holding(cores, sum(shares.values()) / WHOLE_GPU, exactly)
+        held = held_by(shape, slots, self.hardware, self._share_cores)
+        return Holding(held.cores, sum(held.gpus) / WHOLE_GPU, held)
 
 
 _node_type = lru_cache(maxsize=64)(NodeType)

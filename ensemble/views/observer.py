@@ -11,6 +11,7 @@ from ensemble.journal.queries import ended_early
 from ensemble.journal.state import SessionState
 from ensemble.session import liveness
 from ensemble.session.directory import Session
+from ensemble.summary.census import Census
 
 _LOCAL_POLL_SECONDS = 0.5
 # On a shared file system the pilot's last records can arrive after the news of its end.
@@ -50,6 +51,9 @@ class Observer:
     @property
     def is_over(self) -> bool:
         return self.state.is_over
+
+    def census(self) -> Census:
+        return Census(self.state)
 
     def refresh(self) -> None:
         """Reads only what is new, and asks the batch system no more often than the machine file allows."""

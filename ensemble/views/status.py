@@ -4,20 +4,22 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from heapq import nsmallest
+from itertools import islice
 from typing import Any
 
-from ensemble.journal.state import Failure, PipelineState, StageState, TaskState
+from ensemble.journal.state import Failure, PipelineState, TaskState
 from ensemble.model.states import CANCELED, DONE, FAILED, PENDING, RUNNING, WAITING, State
 from ensemble.session import liveness
+from ensemble.summary.kinds import MOST_STAGE_NAMES, stage_name
 from ensemble.text import count, duration, printable
 from ensemble.views import phrases, summary
 from ensemble.views.forecast import forecast
-from ensemble.views.kinds import stage_name
 from ensemble.views.observer import Observer
-from ensemble.views.waiting import Reason, Waits
+from ensemble.views.occupancy import Occupancy
+from ensemble.views.wait_groups import WaitGroup, wait_groups
+from ensemble.views.waiting import Waits
 
 _STATES = (DONE, FAILED, CANCELED, RUNNING, WAITING, PENDING)
-_STAGES_SHOWN = 10
 _PIPELINES_SHOWN = 6
 _REASONS_SHOWN = 6
 _TASKS_SHOWN = 20
@@ -30,33 +32,27 @@ class _Row:
     counts: Counter[State] = field(default_factory=Counter)
 
 
-@dataclass(slots=True)
-class _WaitGroup:
-    """The tasks that wait for one kind of reason, with the first of them."""
-
-    task: TaskState
-    reason: Reason
-    tasks: int = 0
-
-
 class StatusView:
     """Shows one moment of a session, as text or as JSON."""
 
     def __init__(self, observer: Observer, now: float) -> None:
         self._observer, self._state, self._now = observer, observer.state, now
-        self._waits = Waits(observer, now)
-        self._job = self._waits.occupancy
+        self._census = observer.census()
+        self._waits = Waits(self._census, observer.config, now)
+
+    @property
+    def _job(self) -> Occupancy | None:
+        return self._waits.occupancy
 
     def text(self) -> str:
         state, session = self._state, self._observer.session
-        stages, pipelines, lines = self._tally()
         sections = [
             phrases.table([*phrases.heading(self._observer), *self._facts()]),
-            self._stage_table(stages),
-            self._pipeline_table(pipelines),
-            _waiting(lines),
+            self._stage_table(self._stage_rows()),
+            self._pipeline_table(),
+            _waiting(wait_groups(self._census, self._waits)),
             self._failures(),
-            [summary.next_command(session, state)] if state.ended else [],
+            [summary.next_command(session, self._census)] if state.ended else [],
         ]
         return printable(phrases.paragraphs(sections))
 
@@ -70,11 +66,10 @@ class StatusView:
 
     def as_json(self, tasks: Sequence[TaskState] | None) -> dict[str, Any]:
         observer, state, job = self._observer, self._state, self._job
-        stages, pipelines, lines = self._tally()
         queued = (
             observer.job if observer.job and observer.job.phase == "queued" and not state.started else None
         )
-        finish = forecast(state, job, observer.config.on_failure, self._now) if job else None
+        finish = forecast(self._census, job, observer.config.on_failure, self._now) if job else None
         found = {
             "session": observer.session.name,
             "state": state.state,
@@ -86,10 +81,11 @@ class StatusView:
             "deadline": state.deadline if state.state == RUNNING else None,
             "finish": finish
             and {"time": self._now + finish.seconds, "at_least": finish.at_least, "basis": finish.basis},
-            "stages": [{"name": row.name, "counts": _all_states(row.counts)} for row in stages],
-            "pipelines": [{"name": each.name, "counts": _all_states(counts)} for each, counts in pipelines],
+            "stages": [{"name": row.name, "counts": _all_states(row.counts)} for row in self._stage_rows()],
+            "pipelines": self._pipelines_as_json(),
             "waiting": [
-                {"tasks": line.tasks, "path": line.task.path, **line.reason._asdict()} for line in lines
+                {"tasks": line.tasks, "path": line.task.path, **line.reason._asdict()}
+                for line in wait_groups(self._census, self._waits)
             ],
             "recent_failures": [
                 {
@@ -109,56 +105,34 @@ class StatusView:
             ]
         return found
 
-    def _tally(self) -> tuple[list[_Row], list[tuple[PipelineState, Counter[State]]], list[_WaitGroup]]:
-        """Counts the tasks by stage, by pipeline and by why they wait, in one walk.
+    def _pipelines_as_json(self) -> list[dict[str, Any]]:
+        census = self._census
+        counts = {alike.slot: _all_states(census.counts(alike.example)) for alike in census.alike}
+        names = enumerate(census.pipeline_names())
+        return [{"name": name, "counts": counts[census.slot_of(number)]} for number, name in names]
 
-        Stages of the same name count together, across all pipelines.
-        """
+    def _stage_rows(self) -> list[_Row]:
+        """Counts the tasks by stage. Stages of the same name count together, across all pipelines."""
         exact: dict[str, _Row] = {}
         merged_names: dict[str, str] = {}
-        pipelines, lines = [], dict[str, _WaitGroup]()
-        for pipeline in self._state.pipelines.values():
-            own: Counter[State] = Counter()
+        for alike in self._census.alike:
+            pipeline = alike.example
             for position, stage in enumerate(pipeline.stages):
                 name = "services" if pipeline.spec.services else stage.spec.name or f"stage {position + 1}"
                 if (row := exact.get(name)) is None:
                     row = exact[name] = _Row(name)
                     merged_names[name] = stage_name(stage, position)
-                for task in stage.tasks:
-                    row.counts[task.state] += 1
-                    own[task.state] += 1
-                if stage.unfinished:
-                    self._group_waiting(stage, lines)
-            pipelines.append((pipeline, own))
+                for group in self._census.groups(stage):
+                    row.counts[group.standing.state] += group.size * alike.size
         rows = list(exact.values())
-        if len(rows) > _STAGES_SHOWN:
+        if len(rows) > MOST_STAGE_NAMES:
             merged: dict[str, _Row] = {}
             for row in rows:
                 if (first := merged.setdefault(merged_names[row.name], row)) is not row:
                     first.name = merged_names[row.name]
                     first.counts.update(row.counts)
             rows = list(merged.values())
-        # What holds a task up that could otherwise run says more than that a later stage waits its turn.
-        return (
-            rows,
-            pipelines,
-            sorted(lines.values(), key=lambda line: (line.task.state != WAITING, -line.tasks)),
-        )
-
-    def _group_waiting(self, stage: StageState, lines: dict[str, _WaitGroup]) -> None:
-        """Adds a stage's waiting tasks to the groups in `lines`."""
-        of_stage = None
-        for task in stage.tasks:
-            if task.state == PENDING:
-                of_stage = of_stage or self._waits.for_stage(stage)
-            reason = of_stage if task.state == PENDING else self._waits.reason(task)
-            if reason is None:
-                continue
-            # Tasks of different shapes lack different things.
-            key = reason.message if reason.kind == "resources" else reason.kind
-            if key not in lines:
-                lines[key] = _WaitGroup(task, reason)
-            lines[key].tasks += 1
+        return rows
 
     def _facts(self) -> list[tuple[str, str]]:
         observer, state, job, now = self._observer, self._state, self._job, self._now
@@ -166,7 +140,7 @@ class StatusView:
         if job:
             use = f"{phrases.number(job.cores_held)} of {count(job.cores, 'core')}"
             use += f", {phrases.number(job.gpus_held)} of {count(job.gpus, 'GPU')}" if job.gpus else ""
-            lost = job.allocation.job.lost
+            lost = job.job.lost
             rows.append(("In use", use + (f"; lost: {phrases.nodes(sorted(lost))}" if lost else "")))
         if state.ended:
             ended = (state.job and state.job.ended) or state.ended
@@ -181,7 +155,7 @@ class StatusView:
         elif state.job:
             rows.append(("Time", f"submitted {duration(max(0, now - state.job.submitted))} ago"))
         rows += self._finish()
-        if state.ended is None and any(pipeline.held for pipeline in state.pipelines.values()):
+        if state.ended is None and any(alike.example.held for alike in self._census.alike):
             has_client = liveness.has_live_client(observer.session)
             if not has_client:
                 rows.append(("Warning", "A callback is due, and the script does not seem to run."))
@@ -191,7 +165,7 @@ class StatusView:
         state, config = self._state, self._observer.config
         if not (self._job and state.unfinished):
             return []
-        if (finish := forecast(state, self._job, config.on_failure, self._now)) is None:
+        if (finish := forecast(self._census, self._job, config.on_failure, self._now)) is None:
             return [
                 ("Finish", "no estimate: no like task has finished in this time, and none has a `duration`")
             ]
@@ -205,7 +179,7 @@ class StatusView:
 
     def _stage_table(self, stages: Sequence[_Row]) -> list[str]:
         shown = {
-            id(row) for row in nsmallest(_STAGES_SHOWN, stages, key=lambda row: _display_order(row.counts))
+            id(row) for row in nsmallest(MOST_STAGE_NAMES, stages, key=lambda row: _display_order(row.counts))
         }
         columns = [name for name in _STATES if self._state.counts[name] or name == DONE]
         rows = [("STAGE", "PROGRESS", *columns)]
@@ -215,19 +189,26 @@ class StatusView:
             lines.append(f"... and {count(more, 'more stage')}")
         return lines
 
-    def _pipeline_table(self, pipelines: Sequence[tuple[PipelineState, Counter[State]]]) -> list[str]:
-        if len(pipelines) < 2:
+    def _pipeline_table(self) -> list[str]:
+        census, total = self._census, len(self._state.pipelines)
+        if total < 2:
             return []
-        most = len(pipelines) if len(pipelines) <= _PIPELINES_SHOWN + 2 else _PIPELINES_SHOWN
-        shown = nsmallest(most, pipelines, key=lambda pair: _display_order(pair[1]))
+        most = total if total <= _PIPELINES_SHOWN + 2 else _PIPELINES_SHOWN
+        classes = [(alike, census.counts(alike.example)) for alike in census.alike]
+        foremost = nsmallest(most, classes, key=lambda pair: _display_order(pair[1]))
+        members = [(n, counts) for alike, counts in foremost for n in islice(census.members(alike), most)]
         columns = [name for name in _STATES if self._state.counts[name] or name == DONE]
         rows = [("PIPELINE", "PROGRESS", *columns, "AT")]
-        rows += [(phrases.line(each.name, 40), *_cells(counts, columns), _at(each)) for each, counts in shown]
-        if len(shown) == len(pipelines):
+        for number, counts in nsmallest(most, members, key=lambda pair: (_display_order(pair[1]), pair[0])):
+            pipeline = census.pipeline(number)
+            rows.append((phrases.line(pipeline.name, 40), *_cells(counts, columns), _at(pipeline, counts)))
+        if most == total:
             return phrases.table(rows)
-        phases = Counter(_phase(pipeline, counts) for pipeline, counts in pipelines)
+        phases: Counter[str] = Counter()
+        for alike, counts in classes:
+            phases[_phase(alike.example, counts)] += alike.size
         all_of_them = ", ".join(f"{number:,} {phase}" for phase, number in phases.most_common())
-        return [*phrases.table(rows), f"... of {count(len(pipelines), 'pipeline')}: {all_of_them}"]
+        return [*phrases.table(rows), f"... of {count(total, 'pipeline')}: {all_of_them}"]
 
     def _recent_failures(self) -> list[tuple[Failure, TaskState]]:
         """Returns the recent failed attempts with their tasks, the latest first."""
@@ -244,7 +225,7 @@ class StatusView:
             + f": {phrases.ends(phrases.cause(failure.cause), 160)}"
             for failure, task in self._recent_failures()
         ]
-        broken = [pipeline for pipeline in self._state.pipelines.values() if pipeline.cause][-3:]
+        broken = map(self._census.pipeline, self._census.numbers_where(lambda each: each.cause)[-3:])
         lines += [f"  pipeline {p.name}: {p.cause.message.splitlines()[0]}" for p in broken if p.cause]
         return ["Recent failures:", *lines] if lines else []
 
@@ -257,7 +238,7 @@ class StatusView:
         return task.state + (f": {phrases.cause(task.cause)}" if task.cause else "")
 
 
-def _waiting(lines: Sequence[_WaitGroup]) -> list[str]:
+def _waiting(lines: Sequence[WaitGroup]) -> list[str]:
     shown = [
         f"  {phrases.line(line.task.path, 60)}"
         + (f" and {line.tasks - 1:,} more" if line.tasks > 1 else "")
@@ -298,11 +279,11 @@ def _phase(pipeline: PipelineState, counts: Counter[State]) -> str:
     return "canceled" if counts[CANCELED] else "done"
 
 
-def _at(pipeline: PipelineState) -> str:
+def _at(pipeline: PipelineState, counts: Counter[State]) -> str:
     """Says where a pipeline stands, for the column AT."""
     if not pipeline.opened or pipeline.spec.services:
         return "suspended" if pipeline.suspended else ""
-    if pipeline.ended and not any(task.state != DONE for stage in pipeline.stages for task in stage.tasks):
+    if pipeline.ended and counts[DONE] == counts.total():
         return "failed" if pipeline.cause else "its end"
     name = phrases.line(pipeline.stages[pipeline.opened - 1].spec.name, 30)
     place = f"stage {pipeline.opened} of {len(pipeline.stages)}" + (f", {name}" if name else "")

@@ -3,6 +3,7 @@
 import os
 import re
 from functools import lru_cache
+from itertools import islice
 from shlex import quote
 
 from ensemble.journal.state import SessionState, TaskState
@@ -11,6 +12,7 @@ from ensemble.model.states import CANCELED, FAILED
 from ensemble.session import output
 from ensemble.session.directory import Session
 from ensemble.session.tail import last_lines
+from ensemble.summary.census import Census
 from ensemble.text import count, duration, printable, shorten
 from ensemble.views import phrases
 
@@ -34,7 +36,7 @@ def render(session: Session, state: SessionState) -> str:
     lines = [f"{outcome}: {phrases.counts(state)}{took}."]
     if state.cause:
         lines.append(f"Cause: {phrases.cause(state.cause)}")
-    return printable("\n".join([*lines, *failures(session, state), next_command(session, state)]))
+    return printable("\n".join([*lines, *failures(session, state), next_command(session, Census(state))]))
 
 
 def alike(state: SessionState) -> list[list[TaskState]]:
@@ -101,27 +103,28 @@ def _program_output(tail: list[str], sandbox: str, lines: int) -> list[str]:
     return text.replace(f"{sandbox}/", "").splitlines()[-lines:]
 
 
-def next_command(session: Session, state: SessionState) -> str:
+def next_command(session: Session, census: Census) -> str:
     """Returns the lines that tell the user how to go on, and what to inspect."""
-    failed = next((task for task in state.tasks.values() if task.state == FAILED), None)
+    failed = census.first_task(lambda each: each.state == FAILED) if census.state.counts[FAILED] else None
     argument = ""
     if failed:
-        name, path = failed.spec.name, failed.path
-        unique = sum(task.spec.name == name and task.path == path for task in state.tasks.values()) == 1
+        unique = len(list(islice(census.by_path(failed.path), 2))) == 1
         plain = failed.path.isprintable() and not failed.path.startswith("-")
         argument = " " + quote(failed.path if unique and plain else failed.spec.uid)
     lines = [f"Next: ensemble inspect {phrases.handle(session)}{argument}"]
-    if advice := _how_to_go_on(session, state):
+    if advice := _how_to_go_on(session, census):
         lines.insert(0, advice)
     return "\n".join(lines)
 
 
-def _how_to_go_on(session: Session, state: SessionState) -> str | None:
+def _how_to_go_on(session: Session, census: Census) -> str | None:
+    state = census.state
     skipped = state.cause is not None and state.cause.kind == "skipped"
-    cut_off = not skipped and any(task.cut_off for task in state.tasks.values())
+    stopped = not skipped and (state.counts[FAILED] or state.counts[CANCELED])
+    cut_off = stopped and census.first_task(lambda each: each.cut_off)
     if not (cut_off or (state.ended and state.counts[FAILED])) or session.config().ends_with_client:
         return None
-    by_script = any(stage.spec.callback for each in state.pipelines.values() for stage in each.stages)
+    by_script = any(stage.spec.callback for alike in census.alike for stage in alike.example.stages)
     command = f"ensemble resume {phrases.handle(session)}"
     if cut_off:
         how = f"AppManager(resume={session.name!r})" if by_script else command

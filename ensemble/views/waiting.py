@@ -1,19 +1,20 @@
-"""Explains why a task has not started, as far as the journal shows it."""
+"""Puts into words why a task has not started. The answer is that of the core's rules and of the scheduler."""
 
-from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
 from ensemble.journal.state import StageState, TaskState
 from ensemble.model.shape import Shape
 from ensemble.model.states import PENDING, WAITING
+from ensemble.readiness import timing
+from ensemble.readiness.colocation import Colocation, NodeConstraint, nodes_to_avoid
+from ensemble.scheduler.obstacles import Cap, Obstacle, Shortage, SpaceShortage, Turn
+from ensemble.session.config import Config
+from ensemble.summary.census import Census
 from ensemble.text import count, duration
 from ensemble.views import phrases
 from ensemble.views.job_nodes import JobNodes
-from ensemble.views.observer import Observer
 from ensemble.views.occupancy import Occupancy
-
-_LONGEST_PAUSE = 60
 
 
 class Reason(NamedTuple):
@@ -24,15 +25,16 @@ class Reason(NamedTuple):
 class Waits:
     """Finds the reason why each task waits, at one moment of a session."""
 
-    def __init__(self, observer: Observer, now: float) -> None:
-        self._observer, self._state, self._now = observer, observer.state, now
-        self._known: dict[tuple[Shape, frozenset[str] | None], Reason] = {}
+    def __init__(self, census: Census, config: Config, now: float) -> None:
+        self._census, self._state, self._config, self._now = census, census.state, config, now
+        self._known: dict[tuple[Shape, NodeConstraint], Reason] = {}
 
     @cached_property
     def occupancy(self) -> Occupancy | None:
+        """Returns None unless a job has nodes that take tasks."""
         job = self._state.job
-        current = JobNodes(job, self._observer.config) if job and job.ended is None else None
-        return Occupancy(current, self._state.tasks.values()) if current and current.live_nodes() else None
+        nodes = JobNodes(job, self._config) if job and job.ended is None else None
+        return Occupancy(nodes, self._census) if nodes and nodes.live_nodes() else None
 
     def reason(self, task: TaskState) -> Reason | None:
         """Returns why a task waits, or None if it runs or has ended."""
@@ -40,16 +42,7 @@ class Waits:
             return self.for_stage(task.stage)
         if task.state != WAITING:
             return None
-        if task.due:
-            return Reason("staging", "its command is over, and its outputs are being staged")
-        if (rest := self._retry_at(task) - self._now) > 0:
-            attempt = task.failed_attempts[-1].number
-            return Reason("retry_pause", f"attempt {attempt} failed; the next is due in {duration(rest)}")
-        if late := self._too_late(task):
-            return late
-        if task.spec.inputs and not task.staged:
-            return Reason("staging", "its inputs are being staged")
-        return self._for_a_place(task)
+        return self._not_ready(task) or self._for_a_place(task)
 
     def for_stage(self, stage: StageState) -> Reason:
         """Returns why the tasks of a stage that has not begun wait."""
@@ -71,113 +64,90 @@ class Waits:
             return Reason("start_up", "the pilot is starting its workers")
         return Reason("start_up", "its stage is about to begin; services start first")
 
-    def _retry_at(self, task: TaskState) -> float:
-        """Returns when the task's next attempt is due, by the same rule as the pilot's policy.
-
-        A pause does not outlast its job.
-        """
-        if not task.failed_attempts:
-            return 0
-        last = task.failed_attempts[-1]
-        if last.excused or last.ended is None or last.ended < (self._state.started or 0):
-            return 0
-        first = task.spec.retry_pause
-        charged = sum(not each.excused for each in task.failed_attempts)
-        return last.ended + min(first * 2.0 ** min(charged - 1, 20), max(first, _LONGEST_PAUSE))
-
-    def _too_late(self, task: TaskState) -> Reason | None:
-        """Returns a reason if too little of the walltime is left for the task to start."""
-        if (deadline := self._state.deadline) is None:
-            return None
-        left, spec = max(0, deadline - self._now), task.spec
-        if spec.duration > left:
-            why = f"its `duration` is {duration(spec.duration)}"
-        elif spec.recipe.checkpoint_signal and left <= spec.recipe.checkpoint_before:
+    def _not_ready(self, task: TaskState) -> Reason | None:
+        """Returns why a waiting task does not ask for a place yet, if it does not."""
+        deadline = self._state.deadline
+        if task.due:
+            return Reason("staging", "its command is over, and its outputs are being staged")
+        if rest := timing.pause_left(task, self._now, job=len(self._state.jobs)):
+            attempt = task.failed_attempts[-1].number
+            return Reason("retry_pause", f"attempt {attempt} failed; the next is due in {duration(rest)}")
+        if deadline and (late := timing.too_late_for(task, self._now, deadline)):
             why = "the time for its checkpoint signal has come"
-        else:
-            return None
-        return Reason(
-            "walltime", f"{why}, and {duration(left)} of the walltime are left; it needs a further job"
-        )
+            if late == "duration":
+                why = f"its `duration` is {duration(task.spec.duration)}"
+            left = duration(max(0, deadline - self._now))
+            return Reason("walltime", f"{why}, and {left} of the walltime are left; it needs a further job")
+        if task.spec.inputs and not task.staged:
+            return Reason("staging", "its inputs are being staged")
+        return None
 
     def _for_a_place(self, task: TaskState) -> Reason:
         """Returns why a task that is ready to start has not been placed."""
-        only = None
-        if label := task.spec.colocate:
-            named = self._state.tasks.get(label)
-            leader = (
-                named if named and named is not task and (named.layout or named.state == WAITING) else None
+        constraint = NodeConstraint()
+        if task.spec.colocate or task.spec.exclusive:
+            colocation, constraints = self._colocation
+            if leader := colocation.awaited_by(task):
+                how = "run beside" if colocation.is_beside(task, leader) else "choose its nodes after"
+                return Reason("colocation", f"it has to {how} {leader.path}, which has not started")
+            constraint = constraints.get(task, constraint)
+        if (occupancy := self.occupancy) is None:
+            return Reason("resources", "it waits for free cores or GPUs")
+        shape, scheduler = task.spec.shape, occupancy.scheduler
+        if constraint.only and not scheduler.fits(shape, constraint.only):
+            constraint = constraint._replace(only=None)  # The core lets it run elsewhere.
+        constraint = constraint._replace(avoid=nodes_to_avoid(task, constraint, occupancy.job.set_aside))
+        if (reason := self._known.get((shape, constraint))) is None:
+            only = sorted((constraint.only or frozenset()) - occupancy.job.lost.keys())
+            reason = self._known[shape, constraint] = self._in_words(
+                scheduler.why_waits(shape, *constraint), only
             )
-            leader = leader or self._leaders.get(label)
-            if leader and leader is not task and not leader.layout:
-                return Reason("colocation", f"it has to run beside {leader.path}, which has not started")
-            if leader and leader.layout and self.occupancy:
-                only = frozenset(name for name, _ in leader.layout.nodes() if name in self.occupancy.nodes)
-        key = task.spec.shape, only or None
-        if key not in self._known:
-            self._known[key] = self._shortage(*key)
-        return self._known[key]
+        return reason
 
     @cached_property
-    def _leaders(self) -> dict[str, TaskState]:
-        """Maps each colocation label to the task that has chosen its nodes in this job, or will."""
-        started = self._state.started or 0
-        labelled = [
-            task
-            for task in self._state.tasks.values()
-            if task.spec.colocate and (task.state == WAITING or (task.started or 0) >= started)
-        ]
-        first: dict[str, TaskState] = {}
-        for task in sorted(labelled, key=lambda task: (task.started is None, task.started or 0, task.index)):
-            first.setdefault(task.spec.colocate, task)
-        return first
+    def _colocation(self) -> tuple[Colocation, dict[TaskState, NodeConstraint]]:
+        """Brings a `Colocation` to where the core's is. Returns it, with the constraints that it has given out."""
+        colocation, job = Colocation(self._state), len(self._state.jobs)
+        tasks = sorted(self._census.tasks_where(lambda each: each.is_colocated), key=lambda task: task.index)
+        starts = [(each, task) for task in tasks if task.job == job for each in task.all_attempts]
+        for attempt, task in sorted(starts, key=lambda start: start[0].started):
+            if attempt.job == job:
+                colocation.settle(task, attempt.layout)
+        ready = (task for task in tasks if task.state == WAITING and not self._not_ready(task))
+        return colocation, {task: each for task in ready if (each := colocation.constraint_for(task))}
 
-    def _shortage(self, shape: Shape, only: frozenset[str] | None) -> Reason:
-        """Returns what such a task lacks, on the nodes in `only` if those are given."""
-        if (job := self.occupancy) is None:
-            return Reason("resources", "it waits for free cores or GPUs")
-        rules = job.allocation.rules
-        names: Collection[str] = only or job.nodes.keys()
-        launched, launcher = job.uses_launcher(shape), self._observer.config.launch.method
-        if short := self._too_little(job, shape, names):
-            if only:
-                return Reason("colocation", f"it is confined to {phrases.nodes(sorted(only))}, where {short}")
-            return Reason("resources", short)
-        if launched and 0 < rules.max_launches <= job.launches:
-            cap = f"{count(rules.max_launches, 'call')} of {launcher} at once"
-            return Reason("launcher_cap", f"it would fit, but the machine allows only {cap}")
-        if launched and (most := rules.max_launches_per_node):
-            names = [name for name in names if job.launches_on[name] < most]
-            if not job.has_room(shape, names):
-                cap = f"{count(most, 'call')} of {launcher} on a node"
-                return Reason("launcher_cap", f"it would fit, but the machine allows only {cap}")
-        if launched and (most := rules.max_multi_node) and not job.has_room_on_one(shape, names):
-            names = [name for name in names if job.multi_node_on[name] < most]
-            if not job.has_room(shape, names):
-                cap = f"{count(most, 'task')} on a node to span several nodes"
-                return Reason("launcher_cap", f"it would fit, but the machine's network allows only {cap}")
-        return Reason(
-            "turn", "there is room, but it is being kept for a task ahead in line, or on nodes that it avoids"
-        )
-
-    @staticmethod
-    def _too_little(job: Occupancy, shape: Shape, names: Collection[str]) -> str | None:
-        """Says which resource is short on these nodes. Returns None if the task would fit."""
-        (cores, gpus), (free_cores, free_gpus) = job.need(shape), job.left(names)
-        needs = f"it needs {phrases.cores_and_gpus(cores, gpus or None)}"
-        free = phrases.cores_and_gpus(free_cores, free_gpus if gpus else None)
-        verb = "is" if free == "1 core" else "are"
-        if cores > free_cores + 1e-9 or gpus > free_gpus + 1e-9:
-            return f"{needs}, and {free} {verb} free"
-        if job.has_room(shape, names):
-            return None
-        rank = max(shape.groups, key=lambda rank: (rank.memory_mb, rank.scratch_mb))
-        for asked, what, left in (
-            (rank.memory_mb, "memory", [job.free[name].memory_mb for name in names]),
-            (rank.scratch_mb, "local scratch", [job.free[name].scratch_mb for name in names]),
-        ):
-            if asked and min(left) >= 0 and sum(each // asked for each in left) < rank.count:
-                return (
-                    f"it needs {asked:,} MB of {what} a rank, and no node has more than {max(left):,} MB free"
+    def _in_words(self, obstacle: Obstacle, only: list[str]) -> Reason:
+        match obstacle:
+            case Shortage() | SpaceShortage() if only:
+                return Reason(
+                    "colocation", f"it is confined to {phrases.nodes(only)}, where {_lack(obstacle)}"
                 )
+            case Shortage() | SpaceShortage():
+                return Reason("resources", _lack(obstacle))
+            case Cap(rule="max_multi_node"):
+                cap = f"{count(obstacle.most, 'task')} on a node to span several nodes"
+                return Reason("launcher_cap", f"it would fit, but the machine's network allows only {cap}")
+            case Cap():
+                where = "at once" if obstacle.rule == "max_launches" else "on a node"
+                cap = f"{count(obstacle.most, 'call')} of {self._config.launch.method} {where}"
+                return Reason("launcher_cap", f"it would fit, but the machine allows only {cap}")
+            case Turn(avoids_the_room=True):
+                return Reason("turn", "there is room, but only on nodes that it avoids")
+            case Turn():
+                return Reason("turn", "there is room, but it is being kept for a task ahead in line")
+
+
+def _lack(shortage: Shortage | SpaceShortage) -> str:
+    if isinstance(shortage, SpaceShortage):
+        space = "memory" if shortage.space == "memory" else "local scratch"
+        needs = f"it needs {shortage.needed_mb:,} MB of {space} a rank"
+        if shortage.most_free_mb < shortage.needed_mb:
+            return f"{needs}, and no node has more than {shortage.most_free_mb:,} MB free"
+        return f"{needs}, and what is free is not enough for all its ranks"
+    needed = shortage.needed
+    needs = f"it needs {phrases.cores_and_gpus(needed.cores, needed.gpus or None)}"
+    free = phrases.cores_and_gpus(shortage.free.cores, shortage.free.gpus if needed.gpus else None)
+    verb = "is" if free == "1 core" else "are"
+    if shortage.is_scattered:
         return f"{needs}; {free} {verb} free, but not together on nodes that can hold its ranks"
+    return f"{needs}, and {free} {verb} free"

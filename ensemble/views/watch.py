@@ -93,7 +93,7 @@ def follow_output(observer: Observer, task: TaskState) -> None:
     targets = {"stdout": sys.stdout, "stderr": sys.stderr}
     readers = [(output.Reader(session, task, name), targets[name]) for name in output.streams(session, task)]
     attempts = task.attempts
-    if reason := Waits(observer, time.time()).reason(task):
+    if reason := Waits(observer.census(), observer.config, time.time()).reason(task):
         print(printable(f"{task.path} waits: {reason.message}."), file=sys.stderr, flush=True)
     while True:
         # Looked at first: all that an ended task has written is then there to be read.

@@ -13,13 +13,14 @@ from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, DONE, FAILED, PENDING, RUNNING, WAITING, State
 from ensemble.model.task import Transfer
 from ensemble.pilot.core import events, policy
-from ensemble.pilot.core.colocation import Colocation, nodes_of
 from ensemble.pilot.core.events import Action, Event, StageFiles, StartTask, StopTask
 from ensemble.pilot.core.flow import Flow, what_happened
 from ensemble.pilot.core.health import Health
 from ensemble.pilot.core.policy import Policy
 from ensemble.pilot.core.prefetch import Prefetch
 from ensemble.pilot.core.step_context import StepContext
+from ensemble.readiness import timing
+from ensemble.readiness.colocation import Colocation, nodes_to_avoid
 from ensemble.scheduler.queue import Scheduler
 from ensemble.session import messages
 from ensemble.text import duration
@@ -207,7 +208,7 @@ class PilotCore:
                 cause = stopped
         if cause is None:
             self._health.succeeded(task)
-        elif cause is end.cause and policy.was_warned(task, self._context.now, self.state.deadline):
+        elif cause is end.cause and timing.was_warned(task, self._context.now, self.state.deadline):
             cause = Cause(
                 "walltime", f"it stopped after SIG{task.spec.recipe.checkpoint_signal}, to go on later"
             )
@@ -219,7 +220,7 @@ class PilotCore:
             self._end(task, CANCELED, end)
         elif cause and (retry := policy.retry(task, self._context.now, end)):
             self._context.record(retry)
-            self._context.at(self._context.now + policy.pause(task), partial(self._admissible.append, task))
+            self._context.at(self._context.now + timing.pause(task), partial(self._admissible.append, task))
         elif task.spec.outputs and (cause is None or task.spec.stage_on_error):
             self._context.record(records.OutputsDue(self._context.now, uid, end))
             self._stage(task, task.spec.outputs)
@@ -291,7 +292,7 @@ class PilotCore:
         for index, layout in placed:
             task = self._queued.pop(index)
             timed = task.spec.duration or task.spec.recipe.checkpoint_signal
-            if timed and policy.is_too_late(task, self._context.now, self.state.deadline):
+            if timed and timing.too_late_for(task, self._context.now, self.state.deadline):
                 scheduler.release(index)
                 self._defer(task)
                 has_freed_a_place = True
@@ -314,7 +315,7 @@ class PilotCore:
             scheduler.submit(task.index, spec.shape)
         elif task.due:
             self._stage(task, spec.outputs)
-        elif policy.is_too_late(task, self._context.now, self.state.deadline):
+        elif timing.too_late_for(task, self._context.now, self.state.deadline):
             self._defer(task)
         elif spec.inputs and not task.staged:
             self._stage(task, spec.inputs)
@@ -323,19 +324,15 @@ class PilotCore:
         elif not scheduler.fits(spec.shape):
             self._end(task, FAILED, AttemptEnd(cause=self._does_not_fit_cause()))
         elif constraint := self._colocation.constraint_for(task):
-            only, avoid = constraint
-            if only and not scheduler.fits(spec.shape, only):
+            if constraint.only and not scheduler.fits(spec.shape, constraint.only):
                 message = (
                     f"{task.path} cannot run on the nodes of '{spec.colocate}', which are too few or gone"
                 )
                 self._context.notice("colocate", f"{message}. It runs elsewhere.")
-                only = None
-            if task.failed_attempts and task.layout and not avoid:
-                avoid = nodes_of(task.layout)  # The fault may be the node's.
-            if avoided := self._health.avoided:
-                avoid = (avoid | avoided) if avoid and not only else avoided
+                constraint = constraint._replace(only=None)
+            avoid = nodes_to_avoid(task, constraint, self._health.avoided)
             self._queued[task.index] = task
-            scheduler.submit(task.index, spec.shape, only, avoid)
+            scheduler.submit(task.index, spec.shape, constraint.only, avoid)
 
     def _requeue_all(self) -> None:
         """Has the queued tasks admitted again, in their order, since the nodes to avoid have changed.

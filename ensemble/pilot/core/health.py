@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
+from ensemble.journal.records import NodesSetAside
 from ensemble.journal.state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.shape import Shape
-from ensemble.pilot.core.colocation import nodes_of
 from ensemble.pilot.core.step_context import StepContext
+from ensemble.readiness.colocation import nodes_of
 
 _PROOFS = 3
 """Tasks that have failed there and then succeeded elsewhere."""
@@ -116,7 +117,6 @@ class Health:
         if node in self.avoided or 2 * (len(self.avoided) + 1) > len(self._context.state.nodes):
             return
         suspect = self._suspects[node]
-        self.avoided |= {node}
         self._context.at(
             self._context.now + _FIRST_AVOID_SECONDS * 4**suspect.times_avoided, partial(self._readmit, node)
         )
@@ -126,9 +126,13 @@ class Health:
             f"Node {node} is set aside: {len(suspect.tasks)} tasks in a row have failed there, and such tasks "
             "work elsewhere. Tell the site, and exclude it from further jobs.",
         )
-        self._changed()
+        self._set_aside(self.avoided | {node})
 
     def _readmit(self, node: str) -> None:
         if node in self.avoided:
-            self.avoided -= {node}
-            self._changed()
+            self._set_aside(self.avoided - {node})
+
+    def _set_aside(self, nodes: frozenset[str]) -> None:
+        self.avoided = nodes
+        self._context.record(NodesSetAside(self._context.now, tuple(sorted(nodes))))
+        self._changed()

@@ -10,11 +10,11 @@ from ensemble.journal.state import PipelineState, SessionState, TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, DONE, FAILED
+from ensemble.readiness.timing import retries_used
 from ensemble.text import count, shorten
 
 MOST_FREE_RETRIES = 5
 """How often a lost node costs a task none of its `retries`. A task may be what brings its nodes down."""
-_LONGEST_PAUSE = 60
 WITHDRAWN = Cause("canceled", "the script canceled it")
 """A call whose result is no longer wanted, and so is not missing."""
 
@@ -36,41 +36,13 @@ def retry(task: TaskState, now: float, end: AttemptEnd) -> records.TaskRetried |
         return records.TaskRetried(now, task.spec.uid, end, excused=True)
     if _kind(end) == "walltime":
         return records.TaskRetried(now, task.spec.uid, end, excused=True)
-    if _retries_used(task) < task.spec.retries:
+    if retries_used(task) < task.spec.retries:
         return records.TaskRetried(now, task.spec.uid, end)
     return None
 
 
 def _kind(end: AttemptEnd) -> str | None:
     return end.cause.kind if end.cause else None
-
-
-def pause(task: TaskState) -> float:
-    """Returns the seconds before the next attempt. They double each time, and a free retry has none."""
-    if task.failed_attempts[-1].excused:
-        return 0
-    first = task.spec.retry_pause
-    return min(first * 2.0 ** min(_retries_used(task) - 1, 20), max(first, _LONGEST_PAUSE))
-
-
-def _retries_used(task: TaskState) -> int:
-    return sum(not each.excused for each in task.failed_attempts)
-
-
-def is_too_late(task: TaskState, now: float, deadline: float | None) -> bool:
-    """Returns whether too little of the job is left to start the task."""
-    if deadline is None:
-        return False
-    return was_warned(task, now, deadline) or (task.spec.duration > 0 and now + task.spec.duration > deadline)
-
-
-def was_warned(task: TaskState, now: float, deadline: float | None) -> bool:
-    """Returns whether the time for the task's checkpoint signal has come.
-
-    The wrappers count whole seconds, on other clocks.
-    """
-    recipe = task.spec.recipe
-    return bool(recipe.checkpoint_signal and deadline and now >= deadline - recipe.checkpoint_before - 2)
 
 
 def standstill_cause(

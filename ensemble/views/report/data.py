@@ -11,10 +11,10 @@ from ensemble.journal.state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.model.states import FAILED
+from ensemble.summary.kinds import stage_name
 from ensemble.text import printable, shorten
 from ensemble.views import phrases, summary
 from ensemble.views.job_nodes import NodeType
-from ensemble.views.kinds import stage_name
 from ensemble.views.observer import Observer
 from ensemble.views.report.attempts import AttemptSpan, JobSpan, Result
 from launch_methods.layout import Slot

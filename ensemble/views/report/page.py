@@ -152,7 +152,7 @@ def _account(title: str, account: Account, seconds: int) -> str:
 
 
 def _advice(observer: Observer) -> str:
-    found = advice.advise(observer.state, observer.config)
+    found = advice.advise(observer.census(), observer.config)
     items = [f"<li>{_text(advice.sentence(each))}</li>" for each in found[:_NOTES_SHOWN]]
     if len(found) > len(items):
         items.append(f"<li>and {len(found) - len(items):,} more; <code>inspect --json</code> has all.</li>")

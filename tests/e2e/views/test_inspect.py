@@ -149,7 +149,7 @@ def test_advice_is_given_once_for_a_kind_and_only_on_evidence(asked, fate, words
     pipelines = [pipeline(f"p{i}", stage("s", task("t", **asked))) for i in range(3)]
     played = Simulation(pipelines, lambda _: fate).start(2, node(16, gpus=2, memory_mb=8000)).run()
     observer = played.observer()
-    found = [advice.sentence(each) for each in advice.advise(observer.state, observer.config)]
+    found = [advice.sentence(each) for each in advice.advise(observer.census(), observer.config)]
     assert len(found) == bool(words)
     for sentence in found:
         assert sentence.startswith("3 tasks like p0/s/t ")

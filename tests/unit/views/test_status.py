@@ -10,7 +10,6 @@ from ensemble.pilot.core import events
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Update
 from ensemble.views.status import StatusView
-from ensemble.views.waiting import Waits
 from tests.support.simulated_sessions import FAILURE, Fate, Simulation, bag, node, pipeline, stage, task
 
 COPY = (Transfer("copy", FilePlace("origin", "a"), FilePlace("task", "a")),)
@@ -95,7 +94,7 @@ def test_a_task_that_its_node_s_worker_starts_is_not_under_the_cap():
     played = Simulation(bag(task("local", ranks=2), task("wide", ranks=5), task("next", ranks=5)))
     played.start(4, rules=Rules(max_launches=1, node_local_mpi=True))
     assert why(played, "next")[0] == "launcher_cap"
-    assert Waits(played.observer(), played.now).occupancy.launches == 1
+    assert (played.named("local").state, played.named("wide").state) == ("RUNNING", "RUNNING")
 
 
 def test_a_retry_pause_ends_when_status_says_so():

@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from ensemble.journal.state import StageState, TaskState
 from ensemble.model.shape import Shape
+from ensemble.model.task import TaskSpec
 
+MOST_STAGE_NAMES = 10
+"""Among more names than this, stages are no longer told apart by their digits."""
 _NUMBER = re.compile(r"\d+")
 
 
@@ -25,10 +28,11 @@ def stage_name(stage: StageState, position: int) -> str:
 
 
 def kind_of(task: TaskState, stage: str) -> TaskKind:
-    spec = task.spec
-    return TaskKind(
-        stage, spec.call.function if spec.call else _program(spec.recipe.programs[0].executable), spec.shape
-    )
+    return TaskKind(stage, program_of(task.spec), task.spec.shape)
+
+
+def program_of(spec: TaskSpec) -> str:
+    return spec.call.function if spec.call else _program(spec.recipe.programs[0].executable)
 
 
 @lru_cache(maxsize=4096)

@@ -19,6 +19,16 @@ def nodes_of(layout: Layout) -> frozenset[str]:
     return frozenset(node for run in layout.runs for node in run.nodes)
 
 
+def nodes_to_avoid(task: TaskState, constraint: NodeConstraint, set_aside: frozenset[str]) -> frozenset[str]:
+    """Returns the nodes that a task should stay off if it can: by its constraint, its last attempt and their health."""
+    avoid = constraint.avoid
+    if task.failed_attempts and task.layout and not avoid:
+        avoid = nodes_of(task.layout)  # The fault may be the node's.
+    if set_aside:
+        return avoid | set_aside if avoid and not constraint.only else set_aside
+    return avoid
+
+
 class Colocation:
     """Remembers the nodes of each label, and holds tasks back until the task that picks their nodes has started."""
 
@@ -73,6 +83,15 @@ class Colocation:
         for follower in followers:
             del self._awaits[follower]
         return [follower for follower in followers if follower.state == WAITING]
+
+    def awaited_by(self, task: TaskState) -> TaskState | None:
+        """Returns the task whose start this one awaits, if there is one."""
+        return self._awaits.get(task)
+
+    @staticmethod
+    def is_beside(task: TaskState, other: TaskState) -> bool:
+        """Returns whether the task wants the other's nodes."""
+        return _label(task) in (other.spec.uid, _label(other))
 
     def _waits_for(self, task: TaskState, other: TaskState) -> bool:
         """Makes the task await the other's start, if that is still to come. Returns whether it does."""

@@ -1,0 +1,80 @@
+"""Groups a session's waiting tasks by their kind of reason."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ensemble.journal.state import StageState, TaskState
+from ensemble.model.states import PENDING, WAITING
+from ensemble.summary.census import Census
+from ensemble.summary.standing import Standing
+from ensemble.views.waiting import Reason, Waits
+
+
+class WaitGroup(NamedTuple):
+    """Stands for the tasks that wait for one kind of reason."""
+
+    task: TaskState
+    """The first of them."""
+    reason: Reason
+    tasks: int
+
+
+@dataclass(slots=True)
+class _Part:
+    """Stands for some tasks that share a reason. The first is named by its place, which spares loading it."""
+
+    place: tuple[int, int, int]
+    """The number of its pipeline, the position of its stage, and its own."""
+    stage: StageState
+    reason: Reason
+    tasks: int
+
+
+def wait_groups(census: Census, waits: Waits) -> list[WaitGroup]:
+    """Returns the groups, the largest first.
+
+    What holds up a task that could otherwise run says more than that a later stage waits its turn, so those lead.
+    """
+    firsts: dict[str, _Part] = {}
+    for part in sorted(_parts(census, waits), key=lambda part: part.place):
+        # Tasks of different shapes lack different things.
+        key = part.reason.message if part.reason.kind == "resources" else part.reason.kind
+        if (first := firsts.setdefault(key, part)) is not part:
+            first.tasks += part.tasks
+    groups = []
+    for first in firsts.values():
+        task = census.task_in(first.stage, first.place[2])
+        groups.append(WaitGroup(task, waits.reason(task) or first.reason, first.tasks))
+    return sorted(groups, key=lambda group: (group.task.state != WAITING, -group.tasks))
+
+
+def _parts(census: Census, waits: Waits) -> Iterator[_Part]:
+    known: dict[Standing, Reason | None] = {}
+    for alike in census.alike:
+        for position, stage in enumerate(alike.example.stages):
+            groups = census.groups(stage) if stage.unfinished else []
+            for standing, size, first, _ in groups:
+                reason = None
+                if standing.state == PENDING:
+                    reason = waits.for_stage(stage)
+                elif standing.state == WAITING and not _has_own_reason(standing):
+                    if standing not in known:
+                        known[standing] = waits.reason(census.task_in(stage, first))
+                    reason = known[standing]
+                if reason:
+                    yield _Part((alike.number, position, first), stage, reason, size * alike.size)
+            if any(_has_own_reason(group.standing) for group in groups):
+                for number in census.members(alike):
+                    yield from _one_by_one(census, waits, number, position)
+
+
+def _one_by_one(census: Census, waits: Waits, number: int, position: int) -> Iterator[_Part]:
+    stage = census.pipeline(number).stages[position]
+    for own_position in census.tally(stage).where(_has_own_reason):
+        if reason := waits.reason(census.task_in(stage, own_position)):
+            yield _Part((number, position, own_position), stage, reason, 1)
+
+
+def _has_own_reason(standing: Standing) -> bool:
+    return standing.state == WAITING and (standing.is_colocated or standing.may_pause)
