@@ -23,8 +23,7 @@ from typing import Any
 
 import msgspec
 
-from ensemble.journal.file import JournalReader, JournalWriter
-from ensemble.journal.records import FORMAT, AnyRecord, PipelineAdded, SessionOpened
+from ensemble.journal.records import FORMAT, AnyRecord, PilotStarted, PipelineAdded, SessionOpened
 from ensemble.launching import launchers
 from ensemble.model.job import JobRequest
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
@@ -34,12 +33,14 @@ from ensemble.pilot.attempts import Attempts
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import Policy
-from ensemble.pilot.journal_writer import PilotJournalWriter
+from ensemble.pilot.journal_keeper import JournalKeeper
 from ensemble.pilot.startup import Ready
 from ensemble.pilot.worker_connections import HEAD
 from ensemble.scheduler.rules import Rules
+from ensemble.session import submission
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
+from ensemble.session.ownership import SessionJournal
 from ensemble.worker import process_tags, protocol
 from launch_methods.base import Settings, Site
 from launch_methods.recipe import Program, Recipe
@@ -63,15 +64,16 @@ def task(number: int, ranks: int) -> TaskSpec:
 
 def write_session(directory: Path, tasks: Iterable[TaskSpec], chained: bool = False) -> None:
     """All in one stage; or if `chained`, in pipelines of two stages of one task."""
-    journal, specs = JournalWriter(Session(directory).journal), tuple(tasks)
+    journal, specs = SessionJournal(Session(directory)), tuple(tasks)
     pipelines = [PipelineSpec("pipeline.0000", (StageSpec("stage.0000", specs),))]
     if chained:
         stages = [StageSpec(f"stage.{n:04d}", (spec,)) for n, spec in enumerate(specs)]
         pipelines = [
             PipelineSpec(f"pipeline.{n:04d}", tuple(stages[n : n + 2])) for n in range(0, len(stages), 2)
         ]
-    journal.append([SessionOpened(0, FORMAT), *(PipelineAdded(0, each) for each in pipelines)])
-    journal.close()
+    added = (PipelineAdded(0, each) for each in pipelines)
+    journal.create([SessionOpened(0, FORMAT), *added, submission.request(journal.session, 1)])
+    journal.release()
 
 
 @dataclass
@@ -141,9 +143,10 @@ async def run(
     began, machine = time.process_time(), Machine(duration)
 
     garbage_collection.collect_rarely()
-    reader = JournalReader(session.journal)
-    core = PilotCore(reader.replay()[0], Policy())
-    journal, news = PilotJournalWriter(session, reader.offset), list[events.Event]()
+    session.write_config(config)
+    stored = SessionJournal(session)
+    journal, news = JournalKeeper(stored, PilotStarted(0, "simulated", job=1)), list[events.Event]()
+    core = PilotCore(stored.state, Policy())
     attempts = Attempts(
         session,
         config,
@@ -170,6 +173,7 @@ async def run(
                 attempts.start(action)
         attempts.flush()
         if core.state.ended is not None:
+            journal.finish()
             assert core.state.state == "DONE", core.state.cause
             return core, time.process_time() - began - machine.seconds
         for worker, data in machine.answers():

@@ -95,7 +95,9 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         session = play(options.tasks, options.nodes, options.keep or Path(scratch))
-        print(f"journal: {os.path.getsize(session / 'journal.jsonl') / 1e6:.0f} MB", flush=True)
+        print(
+            f"journal: {sum(map(os.path.getsize, session.glob('journal/*.jsonl'))) / 1e6:.0f} MB", flush=True
+        )
         measure("status", session)
         for more in ((), ("case-77/solve/replica-3",), ("--json",), ("--csv",)):
             measure("inspect", session, *more)

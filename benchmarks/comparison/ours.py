@@ -30,10 +30,10 @@ def run_command(directory: Path, resource: Mapping[str, Any], work: Work, **fiel
 
 def finished_tasks(work: Work, directory: Path) -> list[dict[str, Any]]:
     """What `inspect` says about the tasks of the run in `directory`, all of which must have succeeded."""
-    journals = list(directory.glob("sessions/*/journal.jsonl"))
-    if not journals:
+    sessions = list(directory.glob("sessions/*/session.json"))
+    if not sessions:
         raise Failure("no session was made")
-    session = journals[0].parent
+    session = sessions[0].parent
     tasks: list[dict[str, Any]] = json.loads(output_of(*ENSEMBLE, "inspect", session, "--json"))["tasks"]
     expect("tasks done", sum(task["state"] == "DONE" for task in tasks), work.tasks)
     files = sum(1 for pattern in ("*.out", "*.err") for _ in session.glob(f"sandbox/*/{pattern}"))

@@ -174,6 +174,10 @@ class BatchSystem:
         """Returns the live job that this process is part of. Variables that an old job left do not count."""
         raise NotImplementedError
 
+    def handle_of(self, job: str) -> JobHandle:
+        """Returns the handle of the `current_job`."""
+        return JobHandle(self.name, job)
+
     def is_inside(self, job: str, host_variable: str) -> bool:
         """Returns whether this process is on a host of `job` while that runs.
 

@@ -201,6 +201,9 @@ class Slurm(BatchSystem):
             nodes.append(field(self.ask(["scontrol", "show", "node", alias]).out, "NodeHostName"))
         return job if runs_on(nodes) else None
 
+    def handle_of(self, job: str) -> JobHandle:
+        return JobHandle(self.name, job, cluster=os.environ.get("SLURM_CLUSTER_NAME", ""))
+
     def allocation(self, launch_node: bool) -> Allocation:
         text = self._show_job(os.environ.get("SLURM_JOB_ID", ""))
         kinds = {node.name: node.kind for node in self.nodes("--all", "--nodes", field(text, "NodeList"))}

@@ -21,13 +21,15 @@ def _sessions(context: click.Context, start: str) -> Iterable[str]:
 
 def _tasks(context: click.Context, start: str) -> Iterable[str]:
     """Offers a pipeline, then one of its stages, then one of its tasks. Each is a TASK by itself."""
-    from ensemble.journal.file import JournalReader
+    from ensemble.journal import segments
+    from ensemble.journal.reader import JournalReader
     from ensemble.session import store
 
-    journal = store.find(context.params.get("session") or "last").journal
-    if journal.stat().st_size > _LARGEST_JOURNAL_BYTES:
+    directory = store.find(context.params.get("session") or "last").directory
+    files = [*directory.glob(segments.FORMAT_1), *directory.glob(f"{segments.FOLDER}/*.jsonl")]
+    if sum(file.stat().st_size for file in files) > _LARGEST_JOURNAL_BYTES:
         return []
-    paths = [task.path for task in JournalReader(journal).replay()[0].tasks.values()]
+    paths = [task.path for task in JournalReader(directory).replay().tasks.values()]
     paths = [path for path in paths if path.startswith(start) and path.isprintable()]
     for depth in range(start.count("/") + 1, 3):
         if len(heads := dict.fromkeys("/".join(path.split("/")[:depth]) for path in paths)) > 1:

@@ -11,7 +11,8 @@ from ensemble.exceptions import EXIT_INCOMPLETE, EXIT_INTERRUPTED, Refused
 from ensemble.states import DONE
 
 if TYPE_CHECKING:
-    from ensemble.client.follow import Follower, Signals
+    from ensemble.client.follow import Follower
+    from ensemble.client.session_client import SessionClient
     from ensemble.journal.state import SessionState
     from ensemble.mirrors.feeds import Mirrors
     from ensemble.session.directory import Session
@@ -42,15 +43,15 @@ def run(file: Path, detach: bool, rehearsal: bool) -> int:
         ClientHeartbeat(wanted=not detach) as heartbeat,
     ):
         try:
-            session = submit(request.workflow, job_plan, heartbeat.start, signals.stop)
+            client = submit(request.workflow, job_plan, heartbeat.start, signals.stop)
         except Refused:
             if signals.interrupts:
                 return EXIT_INTERRUPTED
             raise
-        mirrors.start(session, detach)
+        mirrors.start(client.session, detach)
         if detach and not signals.interrupts:
-            return _detach(session, job_plan.warnings)
-        return _follow(Follower(session, signals))
+            return _detach(client, job_plan.warnings)
+        return _follow(Follower(client, signals, warnings=job_plan.warnings))
 
 
 @click.command(epilog="Example: ensemble resume last --retry-failed --update melt.yaml")
@@ -74,68 +75,52 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
     from ensemble.client import resume as resuming
     from ensemble.client.follow import Follower, Signals
     from ensemble.client.heartbeat import ClientHeartbeat
+    from ensemble.client.session_client import SessionClient
     from ensemble.client.yaml_request import request_from_yaml
-    from ensemble.journal.file import JournalReader
-    from ensemble.journal.queries import has_work
     from ensemble.journal.records import SessionResumed
-    from ensemble.journal.state import SessionState
+    from ensemble.session import salvage as salvaging
     from ensemble.session import store
-    from ensemble.text import printable
     from ensemble.views import phrases
 
     session = store.find(name)
     signals = Signals()
     mirrors = _mirrors()
     request = request_from_yaml(file) if file else resuming.stored_request(session)
-    if salvage and (kept := resuming.salvage(session)):
+    if salvage and (kept := salvaging.salvage(session)):
         click.echo(f"The damaged journal is kept as {kept}.", err=True)
     mirrors.start(session, detach)
-    if resuming.is_live(session):
+    client = SessionClient.open(session)
+    if client.is_live():
         if retry_failed or file:
             raise Refused(
                 f"{session.name} is still running. Wait for its end, or `ensemble cancel {phrases.handle(session)}`."
             )
         click.echo(f"{session.name} is still running.", err=True)
-        return _detach(session, []) if detach else _rejoin(session, signals)
-    last = resuming.await_the_end(session, signals.stop)
-    reader = JournalReader(session.journal)
-    before, history = reader.replay()
-    repairs = resuming.repairs(resuming.pair_up(before, request.workflow, file)) if file else []
+        if detach:
+            return _detach(client, [])
+        with signals.caught(term=False):
+            return _follow(Follower(client, signals))
+    client.await_the_end(signals.stop)
+    repairs = resuming.repairs(resuming.pair_up(client.state, request.workflow, file)) if file else []
     records = [*repairs, SessionResumed(time.time(), retry_failed)]
-    state = SessionState([*history, *records])
-    resuming.check_needs_no_script(session, state, request.on_failure)
-    if not has_work(state, request.on_failure):
-        for warning in resuming.update_without_job(session, request, repairs):
-            click.echo(f"warning: {printable(warning)}", err=True)
-        click.echo(
-            "Nothing is left to run." + ("" if before.state == DONE else " See --retry-failed."), err=True
-        )
-        return _conclude(session, before)
-    job_plan = resuming.resolve(session, request, state)
+    if (job_plan := resuming.next_job(session, request, records)) is None:
+        remedy = "" if client.state.state == DONE else " See --retry-failed."
+        click.echo(f"Nothing is left to run.{remedy}", err=True)
+        return _conclude(session, client.state)
     with (
         signals.caught(term=job_plan.setting != "submitted"),
         ClientHeartbeat(wanted=not detach) as heartbeat,
     ):
-        resuming.reopen(session, last, reader, records, job_plan, heartbeat.start)
+        warnings = resuming.reopen(client, records, job_plan, heartbeat.start)
         if detach and not signals.interrupts:
-            return _detach(session, job_plan.warnings)
-        return _follow(Follower(session, signals, reader=reader, state=before))
+            return _detach(client, warnings)
+        return _follow(Follower(client, signals, warnings=warnings))
 
 
 def _mirrors() -> "Mirrors":
     from ensemble.mirrors.feeds import Mirrors
 
     return click.get_current_context().with_resource(Mirrors())
-
-
-def _rejoin(session: "Session", signals: "Signals") -> int:
-    """Follows a session that is running already, and returns the exit status."""
-    from ensemble.client.follow import Follower
-
-    with signals.caught(term=False):
-        follower = Follower(session, signals)
-        follower.skip_history()
-        return _follow(follower)
 
 
 def _follow(follower: "Follower") -> int:
@@ -159,14 +144,15 @@ def _conclude(session: "Session", state: "SessionState", fetch: bool = True) -> 
     return 0 if state.state == DONE and not warnings else EXIT_INCOMPLETE
 
 
-def _detach(session: "Session", warnings: list[str]) -> int:
+def _detach(client: "SessionClient", warnings: list[str]) -> int:
     """Tells the user how to find a session that goes on without this client, and returns the exit status."""
     from ensemble.text import printable
     from ensemble.views import phrases
 
     for warning in warnings:
         click.echo(f"warning: {printable(warning)}", err=True)
-    if (job := session.last_epoch().job()) and job.system != "local":
+    session = client.session
+    if (job := client.job.handle) and job.system != "local":
         click.echo(f"The session {session.name} has been submitted as {phrases.job(job)}.", err=True)
     click.echo(f"Next: ensemble inspect {phrases.handle(session)}", err=True)
     click.echo(session.directory)

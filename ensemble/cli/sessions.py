@@ -45,7 +45,7 @@ def status(session: str, task: str | None, watch: bool, as_json: bool) -> int:
     from ensemble.views.observer import Observer
     from ensemble.views.status import StatusView
 
-    observer = Observer(store.find(session), patient=watch)
+    observer = Observer(store.find(session))
     state = observer.state
     tasks = selection.select(state, task) if task else None
 
@@ -56,7 +56,9 @@ def status(session: str, task: str | None, watch: bool, as_json: bool) -> int:
         return now.about(tasks) if tasks else now.text()
 
     def is_over() -> bool:
-        return observer.is_over or bool(tasks and all(t.state in FINAL and not t.cut_off for t in tasks))
+        return observer.state.ended is not None or bool(
+            tasks and all(t.state in FINAL and not t.cut_off for t in tasks)
+        )
 
     if not watch:
         click.echo(draw().encode() if as_json else draw())
@@ -108,7 +110,7 @@ def inspect(
 
     if follow + as_json + as_csv > 1:
         raise click.UsageError("--follow, --json and --csv exclude one another. Give one of them.")
-    observer = Observer(store.find(session), patient=follow)
+    observer = Observer(store.find(session))
     named = selection.select(observer.state, task) if task else observer.state.tasks.values()
     tasks = selection.narrow(named, [name.upper() for name in states], causes)
     if as_json or as_csv:
@@ -156,7 +158,7 @@ def report(session: str, file: Path | None) -> None:
     file = file or Path(f"{found.name}.html")
     if file.is_dir():
         file /= f"{found.name}.html"
-    if file.resolve() in (found.journal.resolve(), found.config_file.resolve()):
+    if found.needs(file):
         raise Refused(f"{file}: the session needs this file. Give -o another name.")
     data = page.render(Observer(found), time.time()).encode(errors="replace")
     if str(file) == "-":
@@ -195,23 +197,23 @@ def cancel(session: str, task: str | None) -> int:
 
     SESSION is a path, a name or `last`. TASK is a uid, a path, a part of one, or a pattern with * ? and [].
     """
-    from ensemble.client.cancel import cancel as cancel_session
-    from ensemble.session import liveness, store
-    from ensemble.session.messages import Cancel
+    from ensemble.client.session_client import SessionClient
+    from ensemble.session import store
     from ensemble.views import selection, summary
 
-    found, reason = store.find(session), "the user ran `ensemble cancel`"
-    state, _ = liveness.load(found)
-    if state.is_over:
-        click.echo(f"{found.name} has ended already: {state.state}.")
+    client, reason = SessionClient.open(store.find(session)), "the user ran `ensemble cancel`"
+    monitor, state = client.monitor, client.state
+    monitor.look()
+    if state.ended is not None:
+        click.echo(f"{client.session.name} has ended already: {state.state}.")
     elif task:
-        unfinished = [each for each in selection.select(state, task) if each.state not in FINAL]
-        for each in unfinished:
-            found.post(Cancel(reason, each.spec.uid))
-        click.echo(f"Asked the pilot to cancel {count(len(unfinished), 'unfinished task')}.")
+        uids = [each.spec.uid for each in selection.select(state, task) if each.state not in FINAL]
+        is_answered = client.cancel_tasks(uids, reason)
+        words = "Canceled" if is_answered else "Asked the pilot to cancel"
+        click.echo(f"{words} {count(len(uids), 'unfinished task')}.")
     else:
-        cancel_session(found, reason)
-        state, _ = liveness.load(found)
-        click.echo(summary.render(found, state))
+        client.cancel(reason)
+        monitor.look()
+        click.echo(summary.render(client.session, state))
         return 0 if state.ended else EXIT_INCOMPLETE
     return 0

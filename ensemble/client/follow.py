@@ -3,24 +3,17 @@
 import contextlib
 import signal
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
-from ensemble.batch.base import BatchError, JobStatus
-from ensemble.batch.registry import SYSTEMS
-from ensemble.client.cancel import cancel
-from ensemble.journal.file import JournalReader
-from ensemble.journal.queries import ended_early
-from ensemble.journal.records import Record
+from ensemble.batch.base import BatchError
+from ensemble.client.session_client import SessionClient
+from ensemble.journal.records import Notice, Record
 from ensemble.journal.state import SessionState
-from ensemble.session import liveness, submission
-from ensemble.session.directory import Epoch, Session
 from ensemble.views.progress import Progress
 
 _LONGEST_PAUSE = 0.25
 _FAR_FROM_THE_END = 200
-_CLEAN_UP_SECONDS = 30
 
 
 class Signals:
@@ -76,7 +69,7 @@ class Signals:
 class Listener(Protocol):
     """A listener is a script's part in the run.
 
-    The follower applies each record to `state`, and then passes it to `note`. Between reads it calls `act`, which
+    Each record is applied to `state`, and then passed to `note`. Between reads the follower calls `act`, which
     returns whether it has done anything.
     """
 
@@ -90,96 +83,70 @@ class Listener(Protocol):
 
 
 class Follower:
-    """Reads a session's journal as it grows, shows the progress, and watches the job.
-
-    It cancels the run on Ctrl-C, closes the journal if the pilot dies, and moves on to the session's next job.
-    """
+    """Keeps a client at its session until that has ended: shows the progress, and cancels the run on Ctrl-C."""
 
     def __init__(
         self,
-        session: Session,
+        client: SessionClient,
         signals: Signals,
         listener: Listener | None = None,
-        reader: JournalReader | None = None,
-        state: SessionState | None = None,
+        warnings: Iterable[str] = (),
         progress: type[Progress] = Progress,
         wake: threading.Event | None = None,
     ) -> None:
-        """Starts at the session's last epoch.
-
-        With a `reader`, `state` or the listener's is as far as that has read. `wake` ends a pause.
-        """
-        self._wake = wake or threading.Event()
-        self.session = session
+        """Shows the `warnings`, and what the client reads from now on. `wake` ends a pause."""
+        self.client, self.session, self.state = client, client.session, client.state
         self.signals = signals
-        self._listener = listener
-        self.state = listener.state if listener else (state or SessionState())
-        self.reader = reader or JournalReader(session.journal)
-        self._progress = progress(session, self.state)
-        self._poll_seconds = session.config().job.poll_seconds
-        self.switch_to(session.last_epoch())
-
-    def switch_to(self, epoch: Epoch) -> None:
-        self.epoch, self._job = epoch, epoch.job()
-        self._poll_pause, self._next_poll = 0.3, 0.0
-
-    def skip_history(self) -> None:
-        """Applies the records that were written before this client came, without showing them."""
-        for record in self.reader.read():
-            self._apply(record)
+        self._listener, self._warnings = listener, list(warnings)
+        self._wake = wake or threading.Event()
+        self._progress = progress(self.session, self.state)
+        client.journal.listeners.append(self._progress.note)
 
     def follow(self, until: Callable[[], bool] = lambda: False) -> None:
-        """Follows the session until it is over or `until()` is true. Cancels it if `signals.stop` is set."""
+        """Follows the session until it has ended or `until()` is true. Cancels it if `signals.stop` is set."""
         with self._progress as progress:
             try:
+                self._show_job()
+                while self._warnings:
+                    progress.note(Notice(0, self._warnings.pop(0)))
                 self._until(until)
             except KeyboardInterrupt:
                 self.signals.interrupt()
-            if self.signals.stop.is_set() and not self.state.is_over:
+            if self.signals.stop.is_set() and self.state.ended is None:
                 by_user = self.signals.interrupts > 0
                 progress.say("Interrupted: canceling the run." if by_user else "Canceling the run.")
                 reason = "the user pressed Ctrl-C" if by_user else "the script ended the run"
-                cancel(self.session, reason, hurry=lambda: self.signals.interrupts > 1)
-                self.catch_up()
-        # The journal is closed first, in case time is short. The pilot then clears its processes away.
-        deadline, pause = time.monotonic() + _CLEAN_UP_SECONDS, 0.001
-        while self.state.ended and time.monotonic() < deadline:
-            if self.signals.stop.is_set() or self._job_has_ended():
-                return
-            pause = min(1.2 * pause, 0.01)
-            time.sleep(pause)
-
-    def catch_up(self) -> bool:
-        """Applies and shows the new records, and returns whether there were any."""
-        records = self.reader.read()
-        for record in records:
-            self._apply(record)
-            self._progress.note(record)
-        return bool(records)
+                self.client.cancel(reason, hurry=lambda: self.signals.interrupts > 1)
+        if self.state.ended is not None:
+            self.client.await_the_pilot(self.signals.stop)
 
     def _until(self, done: Callable[[], bool]) -> None:
-        pause = 0.01
+        client, pause = self.client, 0.01
         while not self.signals.stop.is_set():
-            self._job = self._job or self.epoch.job()
-            if self._job:
-                self._progress.job(self._job)
-            pause = self._shortest_pause if self.catch_up() else min(1.2 * pause, _LONGEST_PAUSE)
-            if self.state.is_over:
+            self._show_job()
+            pause = self._shortest_pause if client.read() else min(1.2 * pause, _LONGEST_PAUSE)
+            if self.state.ended is not None:
                 return
             if self._listener and self._listener.act(self._progress.say, self.signals.interruptible):
                 pause = 0.004
                 continue
             if done():
                 return
-            if self.signals.terminated and self._job:
+            if self.signals.terminated and (handle := client.job.handle):
                 self.signals.terminated = False
                 with contextlib.suppress(BatchError):
-                    SYSTEMS[self._job.system].cancel(self._job)
-            if status := self._job_has_ended():
-                self._after_the_job(status)
+                    self.session.host.systems[handle.system].cancel(handle)
+            job = client.job
+            if client.attend() and client.job is job:
+                self._progress.job_status(client.monitor.liveness.status)
             self._progress.tick()
-            self._wake.wait(pause)
-            self._wake.clear()
+            if self.state.ended is None:
+                self._wake.wait(pause)
+                self._wake.clear()
+
+    def _show_job(self) -> None:
+        if handle := self.client.job.handle:
+            self._progress.job(handle)
 
     @property
     def _shortest_pause(self) -> float:
@@ -188,56 +155,3 @@ class Follower:
         Only a script's callbacks and the end are waited for, and each look is a request to the file system.
         """
         return 0.1 if self._listener is None and self.state.unfinished > _FAR_FROM_THE_END else 0.01
-
-    def _apply(self, record: Record) -> None:
-        self.state.apply(record)
-        if self._listener:
-            self._listener.note(record)
-
-    def _job_has_ended(self) -> JobStatus | None:
-        if self.epoch.exit_status() is not None:
-            return JobStatus("ended")
-        status = self._poll(trust_script=True)
-        return status if status and status.phase == "ended" else None
-
-    def _poll(self, trust_script: bool) -> JobStatus | None:
-        """Asks the batch system about the job. Returns None if it is too soon to ask again, or there is no answer."""
-        if time.monotonic() < self._next_poll:
-            return None
-        # Sites ask for few questions, but a job that fails does so mostly in its first moments.
-        longest = self._poll_seconds if self._job and self._job.system != "local" else 0.5
-        self._poll_pause = min(1.5 * self._poll_pause, longest)
-        self._next_poll = time.monotonic() + self._poll_pause
-        status = liveness.job_status(self.epoch, trust_script)
-        self._progress.job_status(status)
-        return status
-
-    def _after_the_job(self, status: JobStatus) -> None:
-        """Deals with a job's end: moves on to a later epoch, closes the journal, or submits the next job."""
-        if not self.epoch.directory.exists():  # It was only the brief claim of another client.
-            self.switch_to(self.session.last_epoch())
-            return
-        # On a shared file system the pilot's last records can arrive after the news of its end.
-        pauses = (0, 0.5, 1.5) if self._job and self._job.system != "local" else (0,)
-        for pause in pauses:
-            time.sleep(pause)
-            self.catch_up()
-            if (last := self.session.last_epoch()).number != self.epoch.number:
-                self.switch_to(last)
-                return
-            if self.state.ended:
-                break
-        if not self.state.ended:
-            self._poll_pause, self._next_poll = 0.3, 0.0
-            self._close(liveness.job_status(self.epoch) or status)
-        elif self.state.continues and (now := self._poll(trust_script=False)) and now.phase == "ended":
-            submission.submit_next_job(self.session, self.epoch)
-
-    def _close(self, status: JobStatus) -> None:
-        try:
-            liveness.close(self.session, self.epoch, status)
-        except OSError:  # A full disk may be what ended the pilot.
-            self.catch_up()
-            if not self.state.ended:
-                cause = liveness.post_mortem(self.session, self.epoch, self.state, status)
-                self._apply(ended_early(self.state, time.time(), cause, max_allocations=1))

@@ -1,7 +1,5 @@
 """Takes up a session where it stopped."""
 
-import contextlib
-import shutil
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -10,93 +8,29 @@ from pathlib import Path
 
 import msgspec
 
-from ensemble.batch import local
+from ensemble import terminal
 from ensemble.client import files
 from ensemble.client.follow import Follower
 from ensemble.client.job import rehearse, target
 from ensemble.client.job.target import JobPlan, RunRequest
+from ensemble.client.session_client import SessionClient, cannot_write
 from ensemble.client.submit import check_system
 from ensemble.exceptions import Refused
-from ensemble.journal.file import Damaged, JournalReader
-from ensemble.journal.queries import stages_ahead
+from ensemble.journal.queries import has_work, stages_ahead
 from ensemble.journal.records import Notice, Record, SessionResumed, TaskRevised
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.model.states import PENDING
 from ensemble.model.task import PipelineSpec, TaskSpec
-from ensemble.session import liveness, snapshot, submission
+from ensemble.session import snapshot
 from ensemble.session.config import Config
-from ensemble.session.directory import Epoch, Session, write_whole
+from ensemble.session.directory import Session
+from ensemble.session.ownership import SessionJournal
 from ensemble.states import DONE
-from ensemble.text import count
-from ensemble.views import phrases
+from ensemble.text import count, printable
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.fields import validated
 from ensemble.workflow.references import path_of
 from ensemble.workflow.resource import ResourceDescription
-
-_CLEAR_UP_SECONDS = 180
-
-
-def is_live(session: Session) -> bool:
-    """Returns whether a pilot runs or waits in the queue. Refuses if another client is following it."""
-    state, _ = liveness.load(session)
-    if state.is_over:
-        return False
-    epoch = session.last_epoch()
-    if state.ended and (status := liveness.job_status(epoch)) and status.phase == "ended":
-        return False
-    if liveness.has_live_client(session) or epoch.job() is None:
-        raise _has_another_client(session)
-    return True
-
-
-def _has_another_client(session: Session) -> Refused:
-    name = phrases.handle(session)
-    return Refused(
-        f"{session.name} is running, and another client attends to it. "
-        f"Look at it with `ensemble inspect {name}`, or end it with `ensemble cancel {name}`."
-    )
-
-
-def _cannot_write(session: Session, error: OSError) -> Refused:
-    return Refused(f"cannot write to {session.directory}: {error.strerror}. Free some space first.")
-
-
-def await_the_end(session: Session, stop: threading.Event) -> Epoch:
-    """Waits until the batch system confirms that the last job is gone, closes the journal, and returns that epoch."""
-    epoch = session.last_epoch()
-    deadline = time.monotonic() + _CLEAR_UP_SECONDS
-    pause = 0.05
-    while True:
-        status = liveness.job_status(epoch, trust_script=False)
-        if status and status.phase == "ended":
-            break
-        if not epoch.directory.exists():
-            epoch = session.last_epoch()
-        elif (
-            session.last_epoch().number != epoch.number
-            or (status and status.phase == "queued" and epoch.job())
-            # Another resume can have won since this one looked.
-            or (epoch.exit_status() is None and liveness.has_live_client(session, other_than=local.own_id()))
-        ):
-            raise _has_another_client(session)
-        pause = min(1.5 * pause, 5)
-        if stop.wait(pause):
-            raise KeyboardInterrupt
-        if time.monotonic() > deadline:
-            job = epoch.job()
-            what = phrases.job(job) if job and job.system != "local" else f"the pilot {job.id if job else ''}"
-            raise Refused(
-                f"{session.name}: there is no word that {what} has ended, and its tasks must not run twice. "
-                "Try again later, on the host where it was started."
-            )
-    if not epoch.directory.exists():
-        return await_the_end(session, stop)
-    try:
-        liveness.close(session, epoch, status)
-    except OSError as error:
-        raise _cannot_write(session, error) from None
-    return epoch
 
 
 def repairs(tasks: Iterable[tuple[TaskState, TaskSpec]]) -> list[Record]:
@@ -174,7 +108,7 @@ def work_left(state: SessionState, on_failure: str) -> list[PipelineSpec]:
     return pipelines
 
 
-def check_needs_no_script(session: Session, state: SessionState, on_failure: str) -> None:
+def _check_needs_no_script(session: Session, state: SessionState, on_failure: str) -> None:
     """Refuses a session that cannot go on without its script."""
     if session.config().ends_with_client:
         raise Refused(
@@ -228,106 +162,75 @@ def resolve(session: Session, request: RunRequest, state: SessionState) -> JobPl
     return replace(job_plan, config=config, warnings=[*job_plan.warnings, *_stale_results(state)])
 
 
-def update_without_job(session: Session, request: RunRequest, changes: Iterable[Record]) -> list[str]:
+def _update_without_job(session: Session, request: RunRequest, changes: Iterable[Record]) -> list[str]:
     """Takes an update's `shared_data` and `outputs` although no task is left to run, and returns its warnings."""
     before = session.config()
     config = files.with_lists(msgspec.structs.replace(before, origin=str(request.origin)), before, request)
     if (config.shared_data, config.outputs) != (before.shared_data, before.outputs):
         try:
             files.share_again(session, config)
-            write_whole(session.config_file, msgspec.json.encode(config) + b"\n")
+            session.write_config(config)
         except OSError as error:
-            raise _cannot_write(session, error) from None
+            raise cannot_write(session, error) from None
     return [record.message for record in changes if isinstance(record, Notice)]
 
 
+def trial_state(session: Session, records: Iterable[Record]) -> SessionState:
+    """Returns the state that the session would have after these records."""
+    journal = SessionJournal(session)
+    journal.read_all()
+    journal.assume(list(records))
+    return journal.state
+
+
+def next_job(
+    session: Session, request: RunRequest, records: Sequence[Record], has_script: bool = False
+) -> JobPlan | None:
+    """Returns the job for what is left of a session after the records that resume it.
+
+    If nothing is, it takes what needs no job, and returns None.
+    """
+    state = trial_state(session, records)
+    if not has_script:
+        _check_needs_no_script(session, state, request.on_failure)
+    if has_work(state, request.on_failure):
+        return resolve(session, request, state)
+    for warning in _update_without_job(session, request, records):
+        terminal.say(f"warning: {printable(warning)}")
+    return None
+
+
 def reopen(
-    session: Session,
-    last: Epoch,
-    reader: JournalReader,
+    client: SessionClient,
     records: Sequence[Record],
     job_plan: JobPlan,
     start_heartbeat: Callable[[Session], None],
-    afresh: bool = True,
-) -> None:
-    """Claims the next epoch, renews the session's code and settings, appends `records`, and submits the job.
+) -> list[str]:
+    """Resumes a session with `records`, renews its code, settings and shared data, and submits the job.
 
-    `reader` has read all that the `records` rest on. `afresh` is false for the script that ran the session last.
+    Returns the warnings that it has recorded.
     """
-    epoch, config = session.epoch(last.number + 1), job_plan.config
-    try:
-        if not epoch.claim(local.own_id()):
-            raise _has_another_client(session)
-        try:
-            session.inbox.mkdir(exist_ok=True)  # Some ways of copying a session drop empty directories.
-            if afresh:
-                session.collect()
-                session.client_heartbeat.unlink(missing_ok=True)
-                files.share_again(session, config)
-            snapshot.write(session.code)
-            write_whole(session.config_file, msgspec.json.encode(config) + b"\n")
-            start_heartbeat(session)
-        except BaseException:
-            epoch.release()
-            raise
-    except OSError as error:
-        raise _cannot_write(session, error) from None
-    notices = [Notice(time.time(), warning) for warning in job_plan.warnings if afresh]
-    submission.reopen(
-        session,
-        epoch,
-        reader.offset,
-        [*records, *notices],
-        config.job,
-        config.origin,
-        attached=job_plan.setting == "attached",
-    )
+    session = client.session
+
+    def prepare() -> None:
+        session.client_heartbeat.unlink(missing_ok=True)
+        files.share_again(session, job_plan.config)
+        snapshot.write(session.code)
+        start_heartbeat(session)
+
+    records = [*records, *(Notice(time.time(), warning) for warning in job_plan.warnings)]
+    client.resume(records, job_plan.config, prepare, attached=job_plan.setting == "attached")
+    return [record.message for record in records if isinstance(record, Notice)]
 
 
-def renew(
-    follower: Follower,
-    job_plan: JobPlan,
-    start_heartbeat: Callable[[Session], None],
-    send_again: Callable[[], None],
-) -> None:
-    """Submits a further job for a script that has more work after its allocation has ended."""
-    session = follower.session
-    last = await_the_end(session, follower.signals.stop)
-    follower.catch_up()
-    session.collect()  # A request to cancel was meant for the last job.
-    send_again()
+def renew(follower: Follower, job_plan: JobPlan, start_heartbeat: Callable[[Session], None]) -> None:
+    """Submits a further job for a script that has more work after its session has ended."""
+    client, session = follower.client, follower.session
+
+    def prepare() -> None:
+        snapshot.write(session.code)
+        start_heartbeat(session)
+
+    client.await_the_end(follower.signals.stop)
     records = [SessionResumed(time.time(), automatic=True)]
-    reopen(session, last, follower.reader, records, job_plan, start_heartbeat, afresh=False)
-    follower.switch_to(session.last_epoch())
-
-
-def salvage(session: Session) -> Path | None:
-    """Cuts a damaged journal back to its sound part. Returns where the original is; None if all was sound."""
-    try:
-        JournalReader(session.journal).replay()
-        return None
-    except Damaged as damage:
-        offset = damage.offset
-    last = session.last_epoch()
-    if not (offset and (status := liveness.job_status(last, trust_script=False)) and status.phase == "ended"):
-        why = (
-            "its pilot may still be writing to it. Cancel the job first"
-            if offset
-            else "no part of it is sound"
-        )
-        raise Refused(f"{session.journal} cannot be salvaged: {why}.")
-    epoch = session.epoch(last.number + 1)
-    if not epoch.claim(local.own_id()):
-        raise _has_another_client(session)
-    kept = session.directory / f"journal.damaged-{time.strftime('%Y%m%d-%H%M%S')}.jsonl"
-    try:
-        shutil.copyfile(session.journal, kept)
-        with session.journal.open("rb") as stream:
-            write_whole(session.journal, stream.read(offset))
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            kept.unlink()
-        raise Refused(f"cannot copy {session.journal}: {error.strerror}. Free some space first.") from None
-    finally:
-        epoch.release()
-    return kept
+    client.resume(records, job_plan.config, prepare, attached=job_plan.setting == "attached")

@@ -1,22 +1,20 @@
 """Makes a session and hands it to the batch system."""
 
-import contextlib
 import shutil
 import threading
 import time
 from collections.abc import Callable
 
-import msgspec
-
-from ensemble.batch import local
 from ensemble.batch.registry import SYSTEMS
 from ensemble.client import files
+from ensemble.client.follow import Listener
 from ensemble.client.job.target import JobPlan
+from ensemble.client.session_client import SessionClient
 from ensemble.exceptions import Refused
-from ensemble.journal.file import JournalWriter
-from ensemble.journal.records import FORMAT, Notice, PipelineAdded, PipelineSuspended, SessionOpened
-from ensemble.session import snapshot, store, submission
-from ensemble.session.directory import Session, write_whole
+from ensemble.journal.records import FORMAT, Notice, PipelineAdded, PipelineSuspended, Record, SessionOpened
+from ensemble.session import snapshot, store
+from ensemble.session.directory import Session
+from ensemble.session.ownership import SessionJournal
 from ensemble.workflow.compile import Workflow
 
 
@@ -35,8 +33,9 @@ def submit(
     job_plan: JobPlan,
     before_start: Callable[[Session], object] = lambda session: None,
     stop: threading.Event | None = None,
-) -> Session:
-    """Creates a session for the workflow, submits its first job, and returns the session.
+    listener: Listener | None = None,
+) -> SessionClient:
+    """Creates a session for the workflow, submits its first job, and returns its client.
 
     If this raises, there is neither a job nor a session. `before_start` is called before the pilot can start.
     """
@@ -44,15 +43,17 @@ def submit(
     workflow.prepare(stop or threading.Event())
     config = job_plan.config
     session = store.create(config.name, job_plan.scratch)
+    journal = SessionJournal(session, listener.state if listener else None)
+    if listener:
+        journal.listeners.append(listener.note)
     try:
-        session.epoch(1).claim(local.own_id())
         files.share(session, config, stop or threading.Event())
         before_start(session)
-        _write(session, workflow, job_plan)
-        submission.submit(
-            session, session.epoch(1), config.job, config.origin, job_plan.setting == "attached"
-        )
+        snapshot.write(session.code)
+        records = _first_records(workflow, job_plan)
+        return SessionClient.create(journal, config, records, attached=job_plan.setting == "attached")
     except (OSError, Refused) as error:
+        journal.release()
         store.unlink(session)
         shutil.rmtree(session.directory, ignore_errors=True)
         if isinstance(error, Refused):
@@ -60,15 +61,13 @@ def submit(
         raise Refused(
             f"cannot write the session {session.directory}: {error.strerror}. Check the quota."
         ) from None
-    return session
 
 
-def _write(session: Session, workflow: Workflow, job_plan: JobPlan) -> None:
+def _first_records(workflow: Workflow, job_plan: JobPlan) -> list[Record]:
     now = time.time()
-    snapshot.write(session.code)
-    with contextlib.closing(JournalWriter(session.journal)) as journal:
-        journal.append([SessionOpened(now, FORMAT), *(PipelineAdded(now, p) for p in workflow.pipelines)])
-        journal.append([PipelineSuspended(now, uid, True) for uid in workflow.suspended])
-        journal.append([Notice(now, warning) for warning in job_plan.warnings])
-    # Last, since this file is what makes the directory a session.
-    write_whole(session.config_file, msgspec.json.encode(job_plan.config) + b"\n")
+    return [
+        SessionOpened(now, FORMAT),
+        *(PipelineAdded(now, pipeline) for pipeline in workflow.pipelines),
+        *(PipelineSuspended(now, uid, True) for uid in workflow.suspended),
+        *(Notice(now, warning) for warning in job_plan.warnings),
+    ]

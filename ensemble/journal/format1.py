@@ -4,9 +4,6 @@ Only the records that have changed since are described here. Nothing writes them
 """
 
 import re
-from functools import reduce
-from operator import or_
-from typing import get_args
 
 import msgspec
 
@@ -31,13 +28,9 @@ class _AttemptRecord(AnyRecord, frozen=True, kw_only=True):
     outcome: str = ""
     observed: Layout | None = None
     unpinned: bool = False
-    end: AttemptEnd | None = None
-    """Today's records have this in their place."""
 
     def attempt_end(self) -> AttemptEnd:
-        return self.end or AttemptEnd(
-            self.exit_code, self.cause, self.usage, self.outcome, self.observed, self.unpinned
-        )
+        return AttemptEnd(self.exit_code, self.cause, self.usage, self.outcome, self.observed, self.unpinned)
 
 
 class _TaskEnded(_AttemptRecord, frozen=True, tag="TaskEnded"):
@@ -52,20 +45,46 @@ class _OutputsDue(_AttemptRecord, frozen=True, tag="OutputsDue"):
     pass
 
 
-_CHANGED = {records.TaskEnded: _TaskEnded, records.TaskRetried: _TaskRetried, records.OutputsDue: _OutputsDue}
-_DECODER = msgspec.json.Decoder(reduce(or_, (_CHANGED.get(kind, kind) for kind in get_args(Record))))
+class _UpdateApplied(AnyRecord, frozen=True, tag="UpdateApplied"):
+    number: int
 
 
-def decode(line: bytes) -> list[Record]:
-    """Returns the records that a line stands for. Raises `msgspec.DecodeError` for a damaged one."""
-    old: Record | _TaskEnded | _TaskRetried | _OutputsDue = _DECODER.decode(line)
+class PilotStarted(AnyRecord, frozen=True):
+    epoch: int
+    host: str
+    deadline: float | None = None
+
+
+class SessionEnded(AnyRecord, frozen=True):
+    """Format 1 ends the session with each job, and says whether a further one is to resume it."""
+
+    state: State
+    cause: Cause | None = None
+    continues: bool = False
+
+
+Line = Record | PilotStarted | SessionEnded
+_Stored = (
+    records.SessionOpened | records.PipelineAdded | records.StagesRevised | records.PipelineSuspended
+    | records.CallbackDue | records.CallbackReturned | records.PipelineEnded | records.NodesReady
+    | records.StageOpened | records.InputsStaged | records.TaskStarted | records.TaskRevised | records.Notice
+    | records.SessionResumed | PilotStarted | SessionEnded | _TaskEnded | _TaskRetried | _OutputsDue | _UpdateApplied
+)  # fmt: skip
+_DECODER: msgspec.json.Decoder[_Stored] = msgspec.json.Decoder(_Stored)
+
+
+def decode(line: bytes) -> Line:
+    """Returns what a line stands for; `format1_jobs` does the rest. Raises `msgspec.DecodeError` if it is no record."""
+    old = _DECODER.decode(line)
     match old:
         case _TaskEnded():
-            return [records.TaskEnded(old.time, old.uid, old.state, old.attempt_end())]
+            return records.TaskEnded(old.time, old.uid, old.state, old.attempt_end())
         case _TaskRetried():
-            return [records.TaskRetried(old.time, old.uid, old.attempt_end(), old.excused)]
+            return records.TaskRetried(old.time, old.uid, old.attempt_end(), old.excused)
         case _OutputsDue():
-            return [records.OutputsDue(old.time, old.uid, old.attempt_end())]
+            return records.OutputsDue(old.time, old.uid, old.attempt_end())
+        case _UpdateApplied():
+            return records.RequestAnswered(old.time, "", old.number)
         case records.Notice() if lost := _NODE_LOST.fullmatch(old.message):
-            return [records.NodeLost(old.time, lost[1])]
-    return [old]
+            return records.NodeLost(old.time, lost[1])
+    return old

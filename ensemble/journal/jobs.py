@@ -6,7 +6,7 @@ from ensemble.journal import records
 from ensemble.model import states
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
-from ensemble.model.states import QUEUED, RUNNING, SUSPENDED, State
+from ensemble.model.states import CANCELED, DONE, FAILED, QUEUED, RUNNING, SUSPENDED, State
 from ensemble.scheduler.rules import Rules
 from resource_configs.topology import Topology
 
@@ -18,6 +18,12 @@ class Job:
     number: int
     """Jobs are counted from 1."""
     submitted: float
+    directory: str
+    """Where its own files are, within the session."""
+    submitter: JobHandle | None = None
+    """The process that has asked for it."""
+    session: str = ""
+    """The directory of the session that it works for."""
     pool: str = ""
     state: State = QUEUED
     handle: JobHandle | None = None
@@ -51,6 +57,11 @@ class Job:
     def apply(self, record: records.JobRecord) -> None:
         """Applies a record about this job."""
         match record:
+            case records.JobSubmitted():
+                self.handle, self.directory = record.handle, record.directory or self.directory
+            case records.JobEnded():
+                self.move(outcome_of(record.cause))
+                self.ended, self.cause = record.time, record.cause
             case records.PilotStarted():
                 self.move(RUNNING)
                 self.host, self.started, self.deadline = record.host, record.time, record.deadline
@@ -72,3 +83,10 @@ class Job:
 
     def move(self, state: State) -> None:
         self.state = states.checked("job", self.number, self.state, state)
+
+
+def outcome_of(cause: Cause | None) -> State:
+    """Returns the final state of a job or a session that ends for this cause."""
+    if cause is None:
+        return DONE
+    return CANCELED if cause.kind == "canceled" else FAILED

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from ensemble.journal.records import SessionEnded
+from ensemble.journal.jobs import outcome_of
+from ensemble.journal.records import JobEnded, Record, SessionEnded, TaskEnded
 from ensemble.journal.state import PipelineState, SessionState, StageState, TaskState
+from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, DONE, FAILED, State
 
@@ -41,9 +43,18 @@ def has_work(state: SessionState, on_failure: str = "continue") -> bool:
     return any(next(stages_ahead(pipeline, on_failure), None) for pipeline in state.pipelines.values())
 
 
-def ended_early(state: SessionState, now: float, cause: Cause, max_allocations: int) -> SessionEnded:
-    """Returns the record that ends a session for `cause`, which also says whether a further job follows."""
+def ended_early(state: SessionState, now: float, cause: Cause, max_allocations: int) -> list[Record]:
+    """Returns the records that end the latest job for `cause`, and the session too unless a further job may follow."""
+    cause, job = state.cancellation or cause, state.jobs[-1]
+    found: list[Record] = [
+        TaskEnded(now, uid, CANCELED, AttemptEnd(cause=why))
+        for uid, why in state.canceled_tasks.items()
+        if uid in state.tasks and state.tasks[uid].ended is None
+    ]
     # A pilot that cannot start would only fail again, after another wait in the queue.
-    ran_out = cause.kind in ("walltime", "node_lost") or (cause.kind == "pilot" and bool(state.nodes))
-    continues = ran_out and state.allocations < max_allocations and has_work(state)
-    return SessionEnded(now, CANCELED if cause.kind == "canceled" else FAILED, cause, continues)
+    ran_out = cause.kind in ("walltime", "node_lost") or (cause.kind == "pilot" and bool(job.nodes))
+    if not (ran_out and state.allocations < max_allocations and has_work(state)):
+        found.append(SessionEnded(now, outcome_of(cause), cause))
+    if job.ended is None:
+        found.append(JobEnded(now, cause, job=job.number))
+    return found

@@ -7,13 +7,14 @@ from msgspec import Struct
 
 from ensemble.model.attempt import NO_END, AttemptEnd
 from ensemble.model.cause import Cause
+from ensemble.model.job import JobHandle
 from ensemble.model.states import State
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.scheduler.rules import Rules
 from launch_methods.layout import Layout
 from resource_configs.topology import Topology
 
-FORMAT = 1
+FORMAT = 2
 
 
 class AnyRecord(Struct, frozen=True, omit_defaults=True, tag=True, tag_field="record", gc=False):
@@ -52,10 +53,23 @@ class CallbackReturned(AnyRecord, frozen=True):
     pipeline: str
 
 
-class UpdateApplied(AnyRecord, frozen=True):
-    """The records before this one hold all of the client's update with this number."""
+class RequestAnswered(AnyRecord, frozen=True):
+    """A client's request has been applied, by the records of the same batch, or refused."""
 
+    sender: str
     number: int
+    refusal: str = ""
+
+
+class CancelAccepted(AnyRecord, frozen=True):
+    """These tasks, or without any the whole session, are being stopped, and must not go on in a later job."""
+
+    cause: Cause
+    uids: tuple[str, ...] | None = None
+
+
+class ScriptFinished(AnyRecord, frozen=True):
+    """The script will bring no more work."""
 
 
 class PipelineEnded(AnyRecord, frozen=True):
@@ -71,8 +85,30 @@ class JobRecord(AnyRecord, frozen=True, kw_only=True):
     """The job's number. 0 stands for the latest job."""
 
 
+class JobRequested(AnyRecord, frozen=True):
+    """A process has taken it upon itself to submit the session's next job."""
+
+    number: int
+    directory: str
+    """Where the job's own files are, within the session."""
+    submitter: JobHandle | None = None
+    session: str = ""
+    """The session's directory, as the job knows it. A copy of the session has another."""
+
+
+class JobSubmitted(JobRecord, frozen=True):
+    handle: JobHandle
+    directory: str = ""
+    """Only in format 1, where it can differ from that of the request."""
+
+
+class JobEnded(JobRecord, frozen=True):
+    """The job is over. Unless the session has ended, the tasks that it has cut off wait for another job."""
+
+    cause: Cause | None = None
+
+
 class PilotStarted(JobRecord, frozen=True):
-    epoch: int
     host: str
     deadline: float | None = None
 
@@ -166,19 +202,18 @@ class Notice(AnyRecord, frozen=True):
 
 
 class SessionEnded(AnyRecord, frozen=True):
-    """The session's job is over. Tasks that have not ended by now end with it, for its cause."""
+    """No further job follows. Tasks that have not ended by now end with the session, for its cause."""
 
     state: State
     cause: Cause | None = None
-    continues: bool = False
-    """Whether a further job is to take the session up by itself."""
 
 
 class SessionResumed(AnyRecord, frozen=True):
-    """The session goes on in a further job. Tasks that were cut off or skipped are to run after all."""
+    """A session that had ended goes on. Tasks that were cut off or skipped are to run after all."""
 
     retry_failed: bool = False
     automatic: bool = False
+    """Whether its script has only brought more work, so that what was skipped stays so."""
 
 
 Record = (
@@ -188,8 +223,13 @@ Record = (
     | PipelineSuspended
     | CallbackDue
     | CallbackReturned
-    | UpdateApplied
+    | RequestAnswered
+    | CancelAccepted
+    | ScriptFinished
     | PipelineEnded
+    | JobRequested
+    | JobSubmitted
+    | JobEnded
     | PilotStarted
     | NodesReady
     | NodeLost

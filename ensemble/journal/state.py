@@ -191,12 +191,17 @@ class SessionState:
         """The latest failures of tasks, and of attempts that were retried."""
         self.notices: list[str] = []
         self.jobs: list[Job] = []
-        self.continues = False
-        self.allocations = 1
+        self.allocations = 0
         """Jobs since the user last started the session."""
-        self.updates = 0
         self.on_change: Callable[[TaskState], object] | None = None
         """If set, it is called with each task that a record adds, removes, repairs or moves to another state."""
+        self.answered: dict[str, int] = {}
+        """The number of each sender's last request that has been answered."""
+        self.cancellation: Cause | None = None
+        """Why the session is being stopped, if a client has asked for that."""
+        self.canceled_tasks: dict[str, Cause] = {}
+        """The tasks that the running job has been told to stop for good."""
+        self.script_has_finished = False
         self._tasks_made = 0
         self._shapes: dict[Shape, Shape] = {}
         for record in history:
@@ -216,9 +221,9 @@ class SessionState:
         return self.jobs[-1].deadline if self.jobs else None
 
     @property
-    def is_over(self) -> bool:
-        """Returns whether the session has ended, and no further job follows by itself."""
-        return self.ended is not None and not self.continues
+    def continues(self) -> bool:
+        """Returns whether the latest job has ended, and the session waits for a further one to be submitted."""
+        return self.ended is None and bool(self.jobs) and self.jobs[-1].ended is not None
 
     @property
     def unfinished(self) -> int:
@@ -292,8 +297,16 @@ class SessionState:
                 self._make_pending(task, afresh=not task.cut_off or task.spec.inputs != record.task.inputs)
                 task.spec = record.task
                 self._changed(task)
-            case records.UpdateApplied():
-                self.updates = record.number
+            case records.RequestAnswered():
+                if record.number != self.answered.get(record.sender, 0) + 1:
+                    raise LookupError(f"request {record.number} of {record.sender} is answered out of turn")
+                self.answered[record.sender] = record.number
+            case records.CancelAccepted() if record.uids is None:
+                self.cancellation = self.cancellation or record.cause
+            case records.CancelAccepted():
+                self.canceled_tasks |= dict.fromkeys(record.uids or (), record.cause)
+            case records.ScriptFinished():
+                self.script_has_finished = True
             case records.PipelineAdded():
                 pipeline = self.pipelines[record.pipeline.uid] = PipelineState(record.pipeline)
                 pipeline.stages = [self._add(spec, pipeline) for spec in record.pipeline.stages]
@@ -312,15 +325,20 @@ class SessionState:
                 pipeline.ended = True
                 pipeline.held = False
                 pipeline.cause = record.cause
-            case records.SessionOpened():
-                self.jobs.append(Job(1, record.time))
+            case records.JobRequested():
+                if record.number != len(self.jobs) + 1 or self.ended is not None:
+                    raise LookupError(f"job {record.number} is requested out of turn")
+                self.jobs.append(
+                    Job(record.number, record.time, record.directory, record.submitter, record.session)
+                )
+                self.allocations += 1
             case records.JobRecord():
-                if not self.jobs:
-                    self.jobs.append(Job(1, record.time))
                 self.jobs[record.job - 1].apply(record)
                 if isinstance(record, records.PilotStarted):
                     self._move_session(RUNNING)
                     self.started = record.time
+                elif isinstance(record, records.JobEnded):
+                    self._after_job(record)
                 elif isinstance(record, records.NodeLost):
                     self.notices.append(record.message)
             case records.Notice():
@@ -329,9 +347,6 @@ class SessionState:
                 self._move_session(record.state)
                 self.cause = record.cause
                 self.ended = record.time
-                self.continues = record.continues
-                if (job := self.job) and job.ended is None:
-                    job.state, job.ended, job.cause = record.state, record.time, record.cause
                 for task in self.tasks.values():
                     if task.state not in FINAL:
                         self._cut_off(task, record)
@@ -345,18 +360,33 @@ class SessionState:
             cause = Cause("canceled", cause.message)
         task.cut_off = True
         task.ended, task.end = end.time, AttemptEnd(cause=cause)
-        if task.state == RUNNING and task.started is not None and task.job:
-            # Its job may have ended long before anybody noticed.
-            task.ended = max(task.started, self.jobs[task.job - 1].ended or end.time)
+        if task.state == RUNNING and task.started is not None:
+            task.ended = max(task.started, end.time)
         task.stage.unfinished -= 1
         self._move(task, outcome_of_stop(task, cause))
 
+    def _after_job(self, end: records.JobEnded) -> None:
+        """Ends the attempts that a job has cut off. If the session goes on, their tasks are pending again."""
+        self.canceled_tasks = {}
+        if self.ended is None:
+            if self.state != QUEUED:
+                self._move_session(QUEUED)
+            self.started = None
+            for task in self.tasks.values():
+                if task.state == RUNNING:
+                    task.close_attempt(FAILED, end.time, AttemptEnd(cause=end.cause), excused=True)
+                if task.ended is None or task.stage.pipeline.spec.services:
+                    self._make_pending(task, afresh=False)
+            self._reopen_pipelines()
+        elif end.time < self.ended:  # Format 1 has the time at which the job's death was noticed.
+            for task in self.tasks.values():
+                if task.cut_off and task.started is not None and len(task.closed_attempts) < task.attempts:
+                    task.ended = max(task.started, end.time)
+
     def _resume(self, record: records.SessionResumed) -> None:
         self._move_session(QUEUED)
-        self.cause = self.started = self.ended = None
-        self.jobs.append(Job(len(self.jobs) + 1, record.time))
-        self.allocations = self.allocations + 1 if self.continues and record.automatic else 1
-        self.continues = False
+        self.cause = self.started = self.ended = self.cancellation = None
+        self.allocations, self.script_has_finished = 0, False
         for pipeline in self.pipelines.values():
             # A script that is resumed calls a callback that has failed again.
             if not record.automatic:
@@ -368,6 +398,11 @@ class SessionState:
                     self._make_pending(task, afresh=False)
                 elif record.retry_failed and task.state in (FAILED, CANCELED):
                     self._make_pending(task, afresh=True)
+        self._reopen_pipelines()
+
+    def _reopen_pipelines(self) -> None:
+        """Takes each pipeline back to its first stage with a task that is pending."""
+        for pipeline in self.pipelines.values():
             first = next((i for i, stage in enumerate(pipeline.stages) if stage.unfinished), None)
             if first is not None:
                 pipeline.ended = False

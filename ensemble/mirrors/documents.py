@@ -11,7 +11,7 @@ from hashlib import blake2b
 from typing import Any
 
 from ensemble.exceptions import Refused
-from ensemble.journal.records import SessionResumed, TaskRetried
+from ensemble.journal.records import TaskRetried
 from ensemble.journal.state import TaskState
 from ensemble.mirrors.timeline import Change, Timeline
 from ensemble.model.cause import Cause
@@ -36,8 +36,8 @@ class Documents:
         self.session_id = blake2b(identity.encode(), digest_size=8).hexdigest()
 
     def note(self, change: Change) -> None:
-        """Reads the session's configuration again if the change is a resumption."""
-        if change.task is None and isinstance(change.record, SessionResumed):
+        """Reads the session's configuration again if the change is one of the session itself."""
+        if change.task is None:
             with contextlib.suppress(Refused):  # `resume --update` may have chosen another resource.
                 self._config = self._session.config()
 

@@ -17,11 +17,12 @@ from typing import TypeVar
 import msgspec
 
 from ensemble.exceptions import Refused
-from ensemble.journal.file import JournalReader
+from ensemble.journal.disk import DISK
+from ensemble.journal.reader import JournalReader, Rewound
 from ensemble.mirrors.address import KINDS, Address, parse
 from ensemble.mirrors.documents import Documents
 from ensemble.mirrors.timeline import Change, Timeline
-from ensemble.session.directory import Session, write_whole
+from ensemble.session.directory import Session
 
 _T = TypeVar("_T")
 _POLL_SECONDS = 0.2
@@ -116,30 +117,26 @@ class Feeder:
 
     def _changes(self) -> Iterator[Change | None]:
         """Yields the journal's changes from its start, and None wherever the journal ends for now."""
-        path = self._session.journal
-        reader = JournalReader(path)
+        reader = JournalReader(self._session.directory)
+        reader.may_link = True
         timeline = self._documents.timeline = Timeline()
-        # While it is open, no file that replaces it can get its inode number.
-        with path.open("rb") as original:
-            while True:
-                is_last = self._finish.is_set()
-                try:
-                    found = reader.read()
-                finally:
-                    now = path.stat()
-                    if not os.path.samestat(now, os.fstat(original.fileno())) or now.st_size < reader.offset:
-                        raise _JournalTruncated
-                for record in found:
-                    try:
-                        yield from timeline.apply(record)
-                    except LookupError:
-                        JournalReader(path).replay()  # It refuses with the place and the remedy.
-                        raise
+        while True:
+            is_last = self._finish.is_set()
+            try:
+                for batch in reader.batches():
+                    for number, record in batch.numbered():
+                        yield from timeline.apply(record, number)
+            except Rewound:
+                raise _JournalTruncated from None
+            except LookupError:
+                JournalReader(self._session.directory).replay()  # It refuses with the place and the remedy.
+                raise
+            if not reader.missing:
                 yield None
-                if is_last:
-                    return
-                self._sink.idle()
-                self._finish.wait(_POLL_SECONDS)
+            if is_last:
+                return
+            self._sink.idle()
+            self._finish.wait(_POLL_SECONDS)
 
     def _retry(self, call: Callable[[], _T]) -> _T:
         """Repeats `call` with growing pauses until it works, and reports how each try went."""
@@ -169,7 +166,7 @@ class Feeder:
     def _save(self, cursor: _Cursor) -> None:
         with contextlib.suppress(OSError):  # Without it, the next feeder only sends more than it had to.
             self._file.parent.mkdir(exist_ok=True)
-            write_whole(self._file, msgspec.json.encode(cursor))
+            DISK.write_whole(self._file, msgspec.json.encode(cursor))
 
 
 def _report(report: Report) -> None:

@@ -13,14 +13,16 @@ from typing import NamedTuple
 from ensemble import states
 from ensemble.exceptions import Refused
 from ensemble.journal import records
-from ensemble.journal.file import JournalReader
+from ensemble.journal.disk import DISK
 from ensemble.journal.jobs import Job
+from ensemble.journal.reader import JournalReader
 from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.mirrors.timeline import REMOVED, RETRIED, Change, Timeline
 from ensemble.model.cause import Cause
 from ensemble.model.states import PENDING, RUNNING, WAITING
-from ensemble.session.directory import Session, write_whole
+from ensemble.session.directory import Session
+from ensemble.session.ownership import SessionJournal
 from ensemble.text import printable
 
 
@@ -38,12 +40,15 @@ _Entities = dict[str, list[_Row]]
 def export(session: Session, directory: Path) -> list[Path]:
     """Writes the session's profiles to `directory`, and returns the files."""
     session.config()
-    history = JournalReader(session.journal).replay()[1]
+    SessionJournal(session, read_only=True).read_all()  # It waits for what lags, and refuses what is damaged.
+    reader = JournalReader(session.directory)
+    numbered = [each for batch in reader.batches() for each in batch.numbered()]
+    history = [record for _, record in numbered]
     tasks, timeline = _Tasks(), Timeline()
     added: dict[str, float] = {}
     opened: dict[str, float] = {}
-    for record in history:
-        for change in timeline.apply(record):
+    for number, record in numbered:
+        for change in timeline.apply(record, number):
             tasks.change(change)
         tasks.note(record)
         if isinstance(record, records.PipelineAdded):
@@ -65,7 +70,7 @@ def export(session: Session, directory: Path) -> list[Path]:
     try:
         directory.mkdir(parents=True, exist_ok=True)
         for file, text in files.items():
-            write_whole(file, text.encode())
+            DISK.write_whole(file, text.encode())
     except OSError as error:
         raise Refused(
             f"cannot write the profiles to {directory}: {error.strerror}. Choose another directory."

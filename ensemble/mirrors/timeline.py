@@ -13,12 +13,10 @@ RETRIED = "RETRIED"
 REMOVED = "REMOVED"
 """A script has taken the task out of a stage that had not begun."""
 
-_SESSION_RECORDS = (records.SessionOpened, records.NodesReady, records.SessionEnded, records.SessionResumed)
-
 
 class Change(NamedTuple):
     line: int
-    """The line of its record in the journal, counted from 1."""
+    """The number of its record in the journal."""
     record: Record
     task: TaskState | None
     """None for the session itself. Later records change this object."""
@@ -39,27 +37,32 @@ class Timeline:
 
     def __init__(self) -> None:
         self.state = SessionState()
-        self._line = 0
         self._changed: set[TaskState] = set()
         self.state.on_change = self._changed.add
 
-    def apply(self, record: Record) -> list[Change]:
-        """Applies a record, and returns the changes that it causes: removals first, then in the tasks' order.
+    def apply(self, record: Record, line: int) -> list[Change]:
+        """Applies the record with this number, and returns the changes that it causes, in the tasks' order.
 
         Raises `LookupError` for a record that cannot follow those before it.
         """
         self._changed.clear()
         self.state.apply(record)
-        self._line += 1
         changes = []
         for task in sorted(self._changed, key=attrgetter("index")):
             current = self.state.tasks.get(task.spec.uid)
             if current is None:
-                changes.append(Change(self._line, record, task, REMOVED))
+                changes.append(Change(line, record, task, REMOVED))
             elif current is task:  # Otherwise a new description has taken its uid, and has its own change.
                 what = RETRIED if isinstance(record, records.TaskRetried) else task.state
-                changes.append(Change(self._line, record, task, what))
-        if isinstance(record, _SESSION_RECORDS):
+                changes.append(Change(line, record, task, what))
+        if self._changes_the_session(record):
             # Last, so that whoever hears of a session's end has heard of all its tasks.
-            changes.append(Change(self._line, record, None, self.state.state))
+            changes.append(Change(line, record, None, self.state.state))
         return changes
+
+    def _changes_the_session(self, record: Record) -> bool:
+        if isinstance(record, records.JobRequested):
+            return record.number > 1
+        if isinstance(record, records.JobEnded):
+            return self.state.continues
+        return isinstance(record, records.SessionOpened | records.NodesReady | records.SessionEnded)

@@ -38,8 +38,8 @@ class JobRequest(Struct, frozen=True, omit_defaults=True):
     """Whether the pilot can submit a further job. If not, the client does."""
 
 
-class JobHandle(Struct, frozen=True):
-    """Identifies a submitted pilot. Inside the user's own batch job it is a `local` process."""
+class JobHandle(Struct, frozen=True, omit_defaults=True):
+    """Names a batch job for its batch system, or a `local` process, as a pilot is inside the user's own job."""
 
     system: str
     id: str
@@ -48,3 +48,5 @@ class JobHandle(Struct, frozen=True):
     """The Slurm cluster whose id that is."""
     marks: tuple[str, ...] = ()
     """Texts of which Slurm shows at least one for this job, and none for another job with its id."""
+    inside: "JobHandle | None" = None
+    """For a `local` process, the batch job that it is part of. Other hosts can ask only about that."""

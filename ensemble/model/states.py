@@ -53,10 +53,9 @@ TRANSITIONS: Mapping[str, Mapping[State, frozenset[State]]] = {
     },
     "session": {
         QUEUED: FINAL | {RUNNING},
-        RUNNING: FINAL,
+        RUNNING: FINAL | {QUEUED},
         DONE: frozenset({QUEUED}),
-        # It ends a second time if the job that was to follow does not.
-        FAILED: frozenset({QUEUED, FAILED, CANCELED}),
+        FAILED: frozenset({QUEUED}),
         CANCELED: frozenset({QUEUED}),
     },
     "job": {

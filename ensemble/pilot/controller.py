@@ -5,7 +5,6 @@ import contextlib
 import logging
 import os
 import signal
-import socket
 import time
 from typing import Any
 
@@ -14,7 +13,6 @@ from ensemble.exceptions import Refused
 from ensemble.journal.records import (
     AnyRecord,
     CallbackDue,
-    PilotStarted,
     PipelineEnded,
     TaskEnded,
     TaskStarted,
@@ -29,17 +27,16 @@ from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import Policy
 from ensemble.pilot.inbox import Inbox
-from ensemble.pilot.journal_writer import PilotJournalWriter
+from ensemble.pilot.journal_keeper import COMMIT_SECONDS, JournalKeeper
 from ensemble.pilot.staging_pool import StagingPool
 from ensemble.pilot.startup import Startup
 from ensemble.pilot.subprocesses import Subprocesses
-from ensemble.session.config import closing_seconds
-from ensemble.session.directory import Epoch, Session
+from ensemble.session.directory import Session
+from ensemble.session.messages import Cancel, Request
 from ensemble.worker import files, process_tags
 from launch_methods import mps
 
 _INBOX_SECONDS = 0.5
-_SYNC_SECONDS = 10
 _ONLY_RECORDED = (TaskStarted, TaskEnded)
 """Most actions are these, so they are spared the other questions."""
 _log = logging.getLogger(__name__)
@@ -49,62 +46,53 @@ class Controller:
     """Connects the core to the journal, the workers, the staging threads, the inbox and signals."""
 
     def __init__(
-        self,
-        session: Session,
-        epoch: Epoch,
-        state: SessionState,
-        journal: PilotJournalWriter,
-        allocation: Allocation,
+        self, session: Session, state: SessionState, journal: JournalKeeper, allocation: Allocation
     ) -> None:
-        self._session, self._epoch, self._journal, self._allocation = session, epoch, journal, allocation
+        self._session, self._journal, self._allocation = session, journal, allocation
+        self._job = job = state.jobs[-1]
+        self._files = session.job_files(job.directory)
         self._config = config = session.config()
         self._local = config.job.system == "local"
-        own_limit = time.time() + 60 * config.job.minutes if config.job.minutes else None
-        self._deadline = allocation.deadline or own_limit
-        if self._deadline and not self._local:
-            self._deadline -= closing_seconds(self._deadline - time.time())
+        self._deadline = job.deadline
         variables = task_launch.session_variables(
             config.sid or session.name, str(session.directory), config.resource, self._deadline
         )
         if config.mps:
             variables |= mps.variables(session.name)
         # With the path, since a copy of a session may run beside the original.
-        tag = process_tags.of_epoch(f"{session.directory.resolve()} {config.created}", epoch.number)
+        tag = process_tags.of_epoch(f"{session.directory.resolve()} {config.created}", job.number)
         self._core = PilotCore(state, Policy(config.on_failure, config.idle_seconds, config.max_allocations))
-        self._staging_pool = StagingPool(session, config.origin, self._on_staged)
-        self._inbox = Inbox(session, config.ends_with_client)
+        self._staging_pool = StagingPool(session, config.origin, job.number > 1, self._on_staged)
+        self._inbox = Inbox(session, state.answered, config.ends_with_client)
         self._attempts = Attempts(session, config, list(allocation.nodes), tag, variables, self._post)
         self._subprocesses = Subprocesses(tag)
         self._events: list[events.Event] = []
         self._wake = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
-        self._answer_due = asyncio.Event()
+        self._answer_due, self._commit_due = asyncio.Event(), asyncio.Event()
 
     async def run(self) -> None:
-        """Runs the session until it has ended, and then ends the pilot's subprocesses."""
+        """Runs the job until it has ended, and then ends the pilot's subprocesses."""
         loop = asyncio.get_running_loop()
         for number in signals.ENDING:
             loop.add_signal_handler(number, self._on_signal, number)
         if self._deadline:
             loop.call_later(self._deadline - time.time(), self._post, events.StopRequested(signals.WALLTIME))
-        started = PilotStarted(time.time(), self._epoch.number, socket.gethostname(), self._deadline)
-        self._core.state.apply(started)
-        self._perform([started])
         # Before the first task can start: the user may have canceled while the job was being started.
-        self._post(*self._inbox.news())
+        self._read_inbox()
         work = (
             self._decide(),
             self._start_up(),
             self._poll_inbox(),
-            self._sync_journal(),
+            self._commit_journal(),
             self._watch_batch_script(),
             _raise_callback_errors(),
         )
         jobs = [asyncio.create_task(job) for job in work]
-        beating = heartbeat.beating(self._epoch.pilot_heartbeat, self._attempts.connections.beat_seconds)
+        beating = heartbeat.beating(self._files.pilot_heartbeat, self._attempts.connections.beat_seconds)
         try:
             # Flux ends a job that loses the pilot's node, and the workers would take `flux cancel` for that.
-            is_watched = self._local or ((own := self._epoch.job()) is not None and own.system == "flux")
+            is_watched = self._local or ((own := self._job.handle) is not None and own.system == "flux")
             with contextlib.nullcontext() if is_watched else beating:
                 while not jobs[0].done():
                     await asyncio.wait(
@@ -119,12 +107,12 @@ class Controller:
             self._attempts.connections.close()
             await asyncio.sleep(0)  # The sockets close in the loop's next round.
             with contextlib.suppress(OSError):
-                self._epoch.contact.unlink()
+                self._files.contact.unlink()
             self._subprocesses.end_all(wait_for_workers)
 
     async def _decide(self) -> None:
         loop = asyncio.get_running_loop()
-        while self._core.state.ended is None:
+        while not self._core.has_ended:
             await self._wake.wait()
             self._wake.clear()
             batch, self._events = self._events, []
@@ -137,7 +125,7 @@ class Controller:
 
     async def _start_up(self) -> None:
         startup = Startup(
-            self._session, self._epoch, self._config, self._attempts.connections, self._subprocesses
+            self._session, self._job, self._config, self._attempts.connections, self._subprocesses
         )
         try:
             ready = await startup.run(self._allocation, self._core.state)
@@ -160,22 +148,31 @@ class Controller:
             longest = 0.1 if takes_calls or self._core.awaits_client else _INBOX_SECONDS
             pause = 0.003 if eager else min(1.3 * pause, longest)
             self._answer_due.clear()
-            if news := self._inbox.news():
-                self._post(*news)
+            self._read_inbox()
 
-    async def _sync_journal(self) -> None:
+    def _read_inbox(self) -> None:
+        if news := self._inbox.news():
+            self._post(*news)
+        if any(map(_cancels_the_session, news)):
+            self._attempts.limit_shutdown()
+
+    async def _commit_journal(self) -> None:
         while True:
-            await asyncio.sleep(_SYNC_SECONDS)
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._commit_due.wait(), COMMIT_SECONDS)
+            self._commit_due.clear()
+            if not self._journal.is_due:
+                continue
             try:
-                await asyncio.to_thread(self._journal.sync)
+                await asyncio.to_thread(self._journal.commit)
             except RuntimeError:  # No thread is to be had under the process limit.
-                self._journal.sync()
+                self._journal.commit()
             if self._journal.problem:
                 self._post(events.StopRequested(self._journal.problem))
 
     async def _watch_batch_script(self) -> None:
         """Watches for the end of the batch script, which others take for the end of the pilot."""
-        shell, job = os.getppid(), self._epoch.job()
+        shell, job = os.getppid(), self._job.handle
         while True:
             await asyncio.sleep(_INBOX_SECONDS)
             if os.getppid() != shell:
@@ -196,7 +193,8 @@ class Controller:
         No task is started once the journal could not be written.
         """
         was_writable = self._journal.problem is None
-        self._journal.append([action for action in actions if isinstance(action, AnyRecord)])
+        if self._journal.append([action for action in actions if isinstance(action, AnyRecord)]):
+            self._commit_due.set()
         if (problem := self._journal.problem) and (was_writable or events.StartTask in map(type, actions)):
             self._post(events.StopRequested(problem))
         for action in actions:
@@ -235,6 +233,10 @@ class Controller:
         cause = signals.cause(number, None if self._local else self._deadline, self._session.log)
         _log.warning("got %s", number.name)
         self._post(events.StopRequested(cause))
+
+
+def _cancels_the_session(event: events.Event) -> bool:
+    return isinstance(event, Request) and isinstance(event.message, Cancel) and event.message.uids is None
 
 
 async def _raise_callback_errors() -> None:

@@ -1,10 +1,10 @@
-"""Reads what clients tell the pilot: their messages, and whether the script is still there."""
+"""Reads what clients tell the pilot: their requests, and whether the script is still there."""
 
-import time
+from collections.abc import Mapping
 
 from ensemble.model.cause import Cause
 from ensemble.pilot.core import events
-from ensemble.session import messages
+from ensemble.session import requests
 from ensemble.session.directory import Session
 
 _LOOK_SECONDS = 1
@@ -13,41 +13,36 @@ _SILENCE_SECONDS = 600
 
 
 class Inbox:
-    """Turns the session's messages, and the end of the client's heartbeat, into events for the core."""
+    """Turns the session's requests, and the end of the client's heartbeat, into events for the core."""
 
-    def __init__(self, session: Session, ends_with_client: bool = False) -> None:
+    def __init__(self, session: Session, answered: Mapping[str, int], ends_with_client: bool = False) -> None:
+        self._seen = dict(answered)
         self._session = session
         orphaned = events.StopRequested(
             Cause("canceled", "the script has ended, and nobody can take the results")
         )
         self._on_leaving: events.Event = orphaned if ends_with_client else events.ClientGone()
         self._heartbeat = ""
-        self._looked = self._changed = time.monotonic()
-        self._watching = session.client_heartbeat.exists()
+        self._looked = self._changed = self._session.host.monotonic()
+        self._watching = session.client_heartbeat.name in session.host.disk.names(session.directory)
 
     def news(self) -> list[events.Event]:
         # In this order, so that a script's last message is not missed.
         gone = self._watching and self._is_gone()
         if gone:
             self._watching = False
-        news = [_event(message) for message in self._session.collect()]
-        return [*news, self._on_leaving] if gone else news
+        news = requests.after(self._session, self._seen)
+        self._seen.update((request.sender, request.number) for request in news)
+        return [*news, self._on_leaving] if gone else [*news]
 
     def _is_gone(self) -> bool:
-        if (now := time.monotonic()) < self._looked + _LOOK_SECONDS:
+        if (now := self._session.host.monotonic()) < self._looked + _LOOK_SECONDS:
             return False
         self._looked = now
         try:
-            heartbeat = self._session.client_heartbeat.read_text().strip()
+            heartbeat = self._session.host.disk.read(self._session.client_heartbeat).decode().strip()
         except (OSError, UnicodeDecodeError):
             heartbeat = self._heartbeat
         if heartbeat != self._heartbeat:
             self._heartbeat, self._changed = heartbeat, now
         return heartbeat == "gone" or now > self._changed + _SILENCE_SECONDS
-
-
-def _event(message: messages.Message) -> events.Event:
-    if not isinstance(message, messages.Cancel):
-        return message
-    cause = Cause("canceled", message.reason)
-    return events.TaskCanceled(message.uid, cause) if message.uid else events.StopRequested(cause)

@@ -1,4 +1,4 @@
-"""Starts the pilot: `pilot SESSION_DIRECTORY EPOCH`. What it prints goes to `pilot.log`."""
+"""Starts the pilot: `pilot SESSION_DIRECTORY JOB_NUMBER`. What it prints goes to `pilot.log`."""
 
 import asyncio
 import logging
@@ -13,17 +13,17 @@ from ensemble import __version__
 from ensemble.batch.base import Allocation, BatchError, NodeGrant
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
-from ensemble.journal.file import JournalReader
-from ensemble.journal.records import SessionEnded
-from ensemble.journal.state import SessionState
+from ensemble.journal.records import JobEnded, PilotStarted, SessionEnded
+from ensemble.journal.writer import Superseded
 from ensemble.model.cause import Cause
 from ensemble.model.states import DONE, FAILED
 from ensemble.pilot import garbage_collection, signals
 from ensemble.pilot.controller import Controller
-from ensemble.pilot.journal_writer import PilotJournalWriter, Superseded
-from ensemble.session import liveness, submission
-from ensemble.session.config import Config
-from ensemble.session.directory import Epoch, Session
+from ensemble.pilot.journal_keeper import JournalKeeper, await_submission
+from ensemble.session import lifecycle, liveness
+from ensemble.session.config import Config, closing_seconds
+from ensemble.session.directory import Session
+from ensemble.session.ownership import SessionJournal
 from ensemble.session.transfer import fetch_outputs
 from ensemble.text import shorten
 
@@ -35,61 +35,64 @@ def main(arguments: Sequence[str]) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s pilot: %(message)s", datefmt="%F %T")
     _log.info("Ensemble %s starts on %s", __version__, socket.gethostname())
     signals.ignore_warnings()
-    session = Session(Path(arguments[0]))
-    epoch = session.epoch(int(arguments[1]))
+    session, number = Session(Path(arguments[0])), int(arguments[1])
+    journal = SessionJournal(session)
     try:
-        # Unless the job is noted, nobody could tell that this pilot is alive.
-        while epoch.job() is None:
-            if not liveness.is_being_submitted(epoch) and epoch.job() is None:
-                raise Refused(
-                    "the client ended before it had noted this job; `ensemble resume` starts another"
-                )
-            time.sleep(0.02)
-        reader = JournalReader(session.journal)
-        state = SessionState(reader.read())
-        # The batch system may have started the job a second time, or after the client had given it up.
-        if state.started or state.ended or session.last_epoch().number != epoch.number:
-            raise Refused("this session has been run, or closed, already")
-        allocation = _allocation(session.config())
-        make_room_for(1 if session.config().rehearsal else len(allocation.nodes))
-        if not _run(session, epoch, state, PilotJournalWriter(session, reader.offset), allocation):
+        config = session.config()
+        await_submission(journal, number)
+        allocation = _allocation(config)
+        make_room_for(1 if config.rehearsal else len(allocation.nodes))
+        started = PilotStarted(time.time(), socket.gethostname(), _deadline(config, allocation), job=number)
+        if not _run(journal, JournalKeeper(journal, started), allocation):
             return EXIT_INCOMPLETE
-        _afterwards(session, epoch, state)
-    except (Refused, BatchError, OSError, Superseded) as error:
+        _afterwards(journal, config)
+    except Superseded:
+        _log.error("this pilot was taken for dead, or its session was moved; it has ended its tasks")
+        return EXIT_INCOMPLETE
+    except (Refused, BatchError, OSError) as error:
         _log.error("%s", error)
         return EXIT_INCOMPLETE
-    _log.info("the session has ended: %s", state.state)
-    return 0 if state.state == DONE else EXIT_INCOMPLETE
+    _log.info("the job has ended, and the session is %s", journal.state.state)
+    return 0 if journal.state.state == DONE else EXIT_INCOMPLETE
 
 
-def _run(
-    session: Session, epoch: Epoch, state: SessionState, journal: PilotJournalWriter, allocation: Allocation
-) -> bool:
-    """Runs the session. Returns False if the journal does not say what `state` says. Either way no task is left."""
+def _run(journal: SessionJournal, keeper: JournalKeeper, allocation: Allocation) -> bool:
+    """Runs the job. Returns False if the journal does not say what the state says. Either way no task is left."""
+    session = journal.session
     try:
-        asyncio.run(Controller(session, epoch, state, journal, allocation).run())
+        asyncio.run(Controller(session, journal.state, keeper, allocation).run())
     except Superseded:
         raise
     except Exception as error:
         _log.exception("a fault in the pilot")
         what = shorten(f"{type(error).__name__}: {error}", 300)
-        message = f"the pilot met an error of its own ({what}). Please report it, with {session.log}"
-        if not journal.has_ended:
-            journal.append([SessionEnded(time.time(), FAILED, Cause("pilot", message))])
-        journal.finish()
+        cause = Cause(
+            "pilot", f"the pilot met an error of its own ({what}). Please report it, with {session.log}"
+        )
+        if not keeper.has_ended:
+            keeper.append([SessionEnded(now := time.time(), FAILED, cause), JobEnded(now, cause)])
+        keeper.finish()
         return False
-    return journal.is_whole
+    return keeper.is_whole
 
 
-def _afterwards(session: Session, epoch: Epoch, state: SessionState) -> None:
+def _afterwards(journal: SessionJournal, config: Config) -> None:
     """Submits the next job, or fetches the outputs, where that is not left to a client."""
-    config = session.config()
+    session, state = journal.session, journal.state
     if state.continues:
         if config.job.submit_from_jobs:
-            submission.submit_next_job(session, epoch)
+            lifecycle.submit_next_job(journal, state.jobs[-1])
     elif config.outputs and not liveness.has_live_client(session):
         for warning in fetch_outputs(session, config.origin, config.outputs):
             _log.warning("%s", warning)
+
+
+def _deadline(config: Config, allocation: Allocation) -> float | None:
+    """Returns when the pilot has to stop its tasks."""
+    deadline = allocation.deadline or (time.time() + 60 * config.job.minutes if config.job.minutes else None)
+    if deadline and config.job.system != "local":
+        deadline -= closing_seconds(deadline - time.time())
+    return deadline
 
 
 def _allocation(config: Config) -> Allocation:

@@ -23,9 +23,11 @@ _STOP_SECONDS = 10
 class StagingPool:
     """Runs `StageFiles` actions in threads, and answers each with one `Staged`, in the loop's thread."""
 
-    def __init__(self, session: Session, origin: str, on_staged: Callable[[Staged], None]) -> None:
+    def __init__(
+        self, session: Session, origin: str, again: bool, on_staged: Callable[[Staged], None]
+    ) -> None:
         self._bases, self._on_staged = transfer.bases(session, origin), on_staged
-        self._again = session.last_epoch().number > 1
+        self._again = again
         self._rehearsal_files = rehearsal_files_of(session, session.config())
         self._copiers: dict[str, Copier] = {}
         self._queue: queue.SimpleQueue[tuple[StageFiles, Copier]] = queue.SimpleQueue()

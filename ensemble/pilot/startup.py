@@ -12,6 +12,7 @@ from ensemble.batch import refusals
 from ensemble.batch.base import Allocation, NodeGrant
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
+from ensemble.journal.jobs import Job
 from ensemble.journal.state import SessionState
 from ensemble.launching import choice, launchers, nodes, task_launch
 from ensemble.pilot import rehearsal, survey
@@ -21,7 +22,7 @@ from ensemble.pilot.worker_connections import HEAD, WorkerConnections
 from ensemble.pilot.worker_launches import WorkerLaunches
 from ensemble.session import snapshot
 from ensemble.session.config import Config
-from ensemble.session.directory import Epoch, Session
+from ensemble.session.directory import Session
 from ensemble.session.tail import last_lines
 from ensemble.text import count, shorten
 from launch_methods import mps
@@ -49,12 +50,13 @@ class Startup:
     def __init__(
         self,
         session: Session,
-        epoch: Epoch,
+        job: Job,
         config: Config,
         connections: WorkerConnections,
         subprocesses: Subprocesses,
     ) -> None:
-        self._session, self._epoch, self._config = session, epoch, config
+        self._session, self._job, self._config = session, job, config
+        self._files = session.job_files(job.directory)
         self._connections, self._subprocesses = connections, subprocesses
 
     async def run(self, allocation: Allocation, state: SessionState) -> Ready:
@@ -93,12 +95,12 @@ class Startup:
 
         groups = launchers.worker_groups(method, site)
         workers = None if local else call_for(groups[0])
-        job = self._epoch.job()
+        job = self._job.handle
         release = SYSTEMS[job.system].cancel_command(job) if job else []
         await self._connections.open(
-            self._epoch.contact, workers is not None, self._subprocesses.tag, self._epoch.number > 1, release
+            self._files.contact, workers is not None, self._subprocesses.tag, self._job.number > 1, release
         )
-        self._subprocesses.start_own_worker(self._epoch.contact)
+        self._subprocesses.start_own_worker(self._files.contact)
         launches = WorkerLaunches(
             self._session, self._connections, self._subprocesses, call_for, stop_naming_gpus
         )
@@ -107,7 +109,7 @@ class Startup:
                 launches.start(group)
         await self._until(lambda: launches.are_settled() and HEAD in self._connections.probes)
         self._connections.stop_admitting()
-        self._epoch.contact.unlink()
+        self._files.contact.unlink()
         if not self._connections.has(HEAD) or (workers and not any(map(self._connections.has, site.nodes))):
             raise self._failure(
                 launches.first_failure or f"no worker reached the pilot in {_JOIN_SECONDS} s", workers
@@ -149,7 +151,7 @@ class Startup:
         )
 
     def _node_worker(self) -> list[str]:
-        command = snapshot.command(self._session.code, "worker", str(self._epoch.contact), "node")
+        command = snapshot.command(self._session.code, "worker", str(self._files.contact), "node")
         if not self._config.mps:
             return command
         job = self._session.name
@@ -157,7 +159,7 @@ class Startup:
         return [BASH, "-c", "\n".join([*start, shlex.join(command), *mps.stop_lines(job)])]
 
     async def _start_service(self, method: LaunchMethod, site: Site) -> Site:
-        directory = self._epoch.directory / "service"
+        directory = self._files.directory / "service"
         if (service := method.service(site, self._config.job.system, str(directory))) is None:
             return site
         directory.mkdir()

@@ -15,7 +15,7 @@ from typing import Any
 
 import msgspec
 
-from ensemble.session.directory import write_whole
+from ensemble.journal.disk import DISK
 from ensemble.worker import protocol
 from ensemble.worker.probe import Probe
 
@@ -96,7 +96,7 @@ class WorkerConnections:
             beat_seconds=self.beat_seconds,
             release=list(release),
         )
-        write_whole(contact_file, json.dumps(contact).encode(), mode=0o600)
+        DISK.write_whole(contact_file, json.dumps(contact).encode(), mode=0o600)
 
     def stop_admitting(self) -> None:
         self.admitting = False

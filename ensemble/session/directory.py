@@ -1,11 +1,8 @@
 """Names, reads and writes the files of one session."""
 
 import contextlib
-import errno
 import os
 import re
-import shutil
-import time
 import zlib
 from pathlib import Path
 from typing import TypeVar
@@ -13,15 +10,16 @@ from typing import TypeVar
 import msgspec
 
 from ensemble.exceptions import Refused
-from ensemble.journal.file import newer
+from ensemble.journal import segments
+from ensemble.journal.reader import newer
 from ensemble.journal.records import FORMAT
-from ensemble.model.job import JobHandle
 from ensemble.session.config import Config
-from ensemble.session.messages import Message
+from ensemble.session.host import THIS_HOST, Host
 from ensemble.worker import pilot_watchdog
 
 _T = TypeVar("_T")
-_MESSAGES: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
+ALIVE_SECONDS = 5
+"""How often a pilot notes that it is alive."""
 
 
 class _Versioned(msgspec.Struct):
@@ -29,13 +27,12 @@ class _Versioned(msgspec.Struct):
 
 
 class Session:
-    """Gives access to a session's directory: the paths of its files, its settings, its epochs and its inbox."""
+    """Gives the paths of a session's files, and its settings, as they are seen from one `host`."""
 
-    def __init__(self, directory: Path) -> None:
-        self.directory = directory
+    def __init__(self, directory: Path, host: Host = THIS_HOST) -> None:
+        self.directory, self.host = directory, host
         self.name = directory.name
         self.config_file = directory / "session.json"
-        self.journal = directory / "journal.jsonl"
         self.script = directory / "job.sh"
         self.log = directory / "pilot.log"
         self.code = directory / "ensemble.pyz"
@@ -53,143 +50,91 @@ class Session:
         return self.directory / "logs" / f"{node or 'launched-tasks'}.log"
 
     def config(self) -> Config:
-        if (stored := _read(self.config_file, _Versioned)) and stored.format > FORMAT:
-            raise Refused(newer(self.directory, stored.format))
-        if (config := _read(self.config_file, Config)) is None:
-            raise Refused(f"{self.directory} is not a session: it has no session.json.")
-        return config
+        if (stored := self._read_config(_Versioned).format) > FORMAT:
+            raise Refused(newer(self.directory, stored))
+        return self._read_config(Config)
 
-    def epoch(self, number: int) -> "Epoch":
-        return Epoch(self.directory / "epochs" / str(number), number)
+    def write_config(self, config: Config) -> None:
+        self.host.disk.write_whole(self.config_file, msgspec.json.encode(config) + b"\n")
 
-    def last_epoch(self) -> "Epoch":
-        number = 1
-        while self.epoch(number + 1).directory.exists():
-            number += 1
-        return self.epoch(number)
+    def needs(self, file: Path) -> bool:
+        """Returns whether a path is that of the session's settings, or lies in its journal."""
+        path, directory = file.resolve(), self.directory.resolve()
+        is_in_journal = (
+            path.is_relative_to(directory / segments.FOLDER) or path == directory / segments.FORMAT_1
+        )
+        return is_in_journal or path == self.config_file.resolve()
 
-    def post(self, message: Message) -> None:
-        """Puts a message for the pilot into the inbox."""
-        write_whole(self.inbox / f"{time.time_ns()}-{os.getpid()}.json", msgspec.json.encode(message))
+    def job_files(self, directory: str) -> "JobFiles":
+        """Returns the files of a job, from the `directory` that the journal gives for it."""
+        return JobFiles(self, self.directory / directory)
 
-    def collect(self, keep: bool = False) -> list[Message]:
-        """Returns the messages in the inbox, oldest first, and removes them unless told to `keep` them.
-
-        A file that is no message is left there, and ignored.
-        """
-        messages = []
-        for path in sorted(self.inbox.glob("[0-9]*.json")):
-            try:
-                message = _MESSAGES.decode(path.read_bytes())
-                if not keep:
-                    path.unlink()
-            except (OSError, msgspec.DecodeError):
-                continue
-            messages.append(message)
-        return messages
+    def _read_config(self, kind: type[_T]) -> _T:
+        file = self.config_file
+        try:
+            return msgspec.json.decode(self.host.disk.read(file), type=kind)
+        except FileNotFoundError:
+            raise Refused(f"{self.directory} is not a session: it has no session.json.") from None
+        except OSError as error:
+            raise Refused(f"{file}: cannot read it: {error.strerror}.") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise Refused(f"{file}: the file is damaged ({error}). Restore it from a copy.") from None
 
 
-class Epoch:
-    """An epoch is one writer's turn at the journal: that of a job's pilot, or a brief one of a client.
+def job_directory(number: int) -> str:
+    return f"jobs/{number}"
 
-    Its directory is the lock. It also holds the job's id, the pilot's heartbeat and the script's exit status.
-    """
 
-    def __init__(self, directory: Path, number: int) -> None:
-        self.directory, self.number = directory, number
+class JobFiles:
+    """Names and reads the files by which one job's script, pilot and workers give signs to others."""
+
+    def __init__(self, session: Session, directory: Path) -> None:
+        self.directory, self._session, self._disk = directory, session, session.host.disk
         self.exit_file = directory / "exit"
         """Written by the batch script as it ends, so that nobody has to wait for the batch system's word."""
         self.setup_file = directory / "setup"
         """Holds the `setup` line that the batch script is running, and is empty afterwards."""
         self.contact = directory / "contact.json"
         """How workers reach the pilot, with the secret; private, and removed at the end."""
-
-    @property
-    def pilot_heartbeat(self) -> Path:
-        return self.directory / pilot_watchdog.HEARTBEAT
+        self.alive_file = directory / "alive"
+        """Holds the time at which the pilot last wrote it, by the clock of its records."""
+        self.pilot_heartbeat = directory / pilot_watchdog.HEARTBEAT
 
     @property
     def mark(self) -> str:
-        """Returns a word that tells this epoch's job from the user's other jobs."""
-        session = self.directory.parent.parent
+        """Returns a word that tells this job from the user's other jobs."""
+        session = self._session.directory
         name = re.sub(r"[^A-Za-z0-9_.-]", "-", session.name)
-        return f"ensemble-{self.number}-{name}-{zlib.crc32(os.fsencode(session.parent)):08x}"
+        return f"ensemble-{self.directory.name}-{name}-{zlib.crc32(os.fsencode(session.parent)):08x}"
 
     def is_lost(self) -> bool:
         """Returns whether a worker has found that the pilot's node is dead."""
-        return (self.directory / pilot_watchdog.LOST).exists()
+        return pilot_watchdog.LOST in self._names()
 
-    def claim(self, owner: str = "") -> bool:
-        """Tries to take this epoch for the process `owner`, and returns whether it has.
-
-        Of all who try at once, one wins. A rename is atomic on Lustre and NFS too, and brings the owner along.
-        """
-        draft = self.directory.with_name(f".{self.number}.{os.urandom(6).hex()}")
-        draft.mkdir(parents=True)
-        try:
-            (draft / "owner").write_text(owner)
-            draft.rename(self.directory)
-        except OSError as error:
-            shutil.rmtree(draft, ignore_errors=True)
-            if error.errno in (errno.EEXIST, errno.ENOTEMPTY):
-                return False
-            raise
-        return True
-
-    def owner(self) -> tuple[str, float]:
-        """Returns the process that has claimed the epoch, and when."""
-        try:
-            return (self.directory / "owner").read_text(), (self.directory / "owner").stat().st_mtime
-        except OSError:
-            return "", 0
-
-    def disown(self) -> None:
-        """Clears the owner but keeps the claim.
-
-        The number must not be used again: a submission that seemed to fail may yet start a job.
-        """
-        with contextlib.suppress(OSError):
-            (self.directory / "owner").write_text("")
-
-    def release(self) -> None:
-        """Takes back a claim under which no job was submitted."""
-        gone = self.directory.with_name(f".{self.number}.{os.urandom(6).hex()}")
-        self.directory.rename(gone)
-        shutil.rmtree(gone, ignore_errors=True)
-
-    def job(self) -> JobHandle | None:
-        return _read(self.directory / "job.json", JobHandle)
-
-    def set_job(self, job: JobHandle) -> None:
-        write_whole(self.directory / "job.json", msgspec.json.encode(job))
+    def has_exited(self) -> bool:
+        """Returns whether the batch script has ended, or the node that ran it."""
+        return self.exit_status() is not None or self.is_lost()
 
     def exit_status(self) -> int | None:
         """Returns the exit status of the batch script, or None if it has not left one."""
         try:
-            # A listing refreshes NFS's cached answer that the file was not there.
-            return int(self.exit_file.read_text()) if "exit" in os.listdir(self.directory) else None
+            return int(self._disk.read(self.exit_file)) if self.exit_file.name in self._names() else None
         except (OSError, ValueError):
             return None
 
+    def last_sign_of_life(self) -> float:
+        """Returns the last time at which the pilot is known to have run, or 0."""
+        alive = exited = 0.0
+        with contextlib.suppress(OSError, ValueError):
+            alive = float(self._disk.read(self.alive_file))
+        with contextlib.suppress(OSError):
+            exited = self._disk.modified(self.exit_file)
+        # The script ends right after its pilot, but the file's time is from another clock, or from a copy.
+        return exited if exited and (not alive or alive < exited < alive + 2 * ALIVE_SECONDS) else alive
 
-def write_whole(path: Path, data: bytes, mode: int = 0o666) -> None:
-    """Writes a file so that readers see all of it or none of it."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as stream:
-            stream.write(data)
-        partial.replace(path)
-    except OSError:
-        partial.unlink(missing_ok=True)
-        raise
-
-
-def _read(path: Path, kind: type[_T]) -> _T | None:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise Refused(f"{path}: cannot read it: {error.strerror}.") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Refused(f"{path}: the file is damaged ({error}). Restore it from a copy.") from None
+    def _names(self) -> list[str]:
+        # Not a look at one name: a host remembers for a while that a file was not there.
+        try:
+            return self._disk.names(self.directory)
+        except OSError:
+            return []

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ensemble.batch.registry import SYSTEMS
 from ensemble.model.job import MIRROR_VARIABLES, JobRequest
 from ensemble.session import snapshot
-from ensemble.session.directory import Epoch, Session
+from ensemble.session.directory import JobFiles, Session, job_directory
 from launch_methods import interception
 
 # A profile or `setup` may have set these. Exported, they would reach every script of a task.
@@ -29,15 +29,17 @@ _MODULE = (
 )
 
 
-def render(request: JobRequest, session: Session, epoch: Epoch, origin: str) -> str:
+def render(request: JobRequest, session: Session, job: int, origin: str) -> str:
+    """Returns the script for the session's job of this number."""
+    files = session.job_files(job_directory(job))
     system = SYSTEMS[request.system]
-    pilot = snapshot.command(session.code, "pilot", str(session.directory), str(epoch.number))
+    pilot = snapshot.command(session.code, "pilot", str(session.directory), str(job))
     lines = [
-        *system.header(replace(request, mark=epoch.mark), session.log),
+        *system.header(replace(request, mark=files.mark), session.log),
         "",
         f"exec >>{_quote(str(session.log))} 2>&1",
         "# The client learns of the end from this file, long before the batch system would tell it.",
-        f"_ens_exit={_quote(str(epoch.exit_file))}",
+        f"_ens_exit={_quote(str(files.exit_file))}",
         _RESET,
         _ENDING,
         "",
@@ -45,7 +47,7 @@ def render(request: JobRequest, session: Session, epoch: Epoch, origin: str) -> 
         *_MODULE,
     ]
     if request.setup:
-        lines += ["", *_setup(request.setup, epoch, origin)]
+        lines += ["", *_setup(request.setup, files, origin)]
     lines += [
         "",
         "# A profile may have set these again, and tasks must not see their passwords.",
@@ -59,10 +61,10 @@ def render(request: JobRequest, session: Session, epoch: Epoch, origin: str) -> 
     return "\n".join(lines) + "\n"
 
 
-def _setup(texts: Sequence[str], epoch: Epoch, origin: str) -> list[str]:
+def _setup(texts: Sequence[str], files: JobFiles, origin: str) -> list[str]:
     """Returns the lines that run the user's `setup`. A file names the one under way, in case it never returns."""
     lines = [
-        f'_ens_begin() {{ _ens_line=$1; printf %s "$1" >|{_quote(str(epoch.setup_file))}; }}',
+        f'_ens_begin() {{ _ens_line=$1; printf %s "$1" >|{_quote(str(files.setup_file))}; }}',
         '_ens_setup() { echo "this setup line failed with status $1: $_ens_line"; _ens_begin ""; _ens_end 1; }',
         *([interception.LOAD_HOOK] if any(map(_ACTIVATES.search, texts)) else []),
         f"cd -- {_quote(origin)} 2>/dev/null",

@@ -1,60 +1,87 @@
-"""Finds out whether a session's job and client are alive, and closes a journal that its pilot has left open."""
+"""Finds out whether a session's job and its client are alive, and why a job has died."""
 
 import contextlib
-import time
+import os
 from pathlib import Path
+from typing import NamedTuple
 
-from ensemble.batch import local
 from ensemble.batch.base import FORGOTTEN, SYSTEM_LOG, JobStatus
-from ensemble.batch.registry import SYSTEMS
-from ensemble.journal.file import JournalReader, JournalWriter
-from ensemble.journal.queries import ended_early
-from ensemble.journal.records import SessionEnded
-from ensemble.journal.state import SessionState
-from ensemble.model.cause import Cause
-from ensemble.session.directory import Epoch, Session
+from ensemble.journal.jobs import Job
+from ensemble.model.cause import Cause, CauseKind
+from ensemble.model.job import JobHandle
+from ensemble.session.directory import JobFiles, Session
+from ensemble.session.host import Host
 from ensemble.session.tail import last_lines
 
-# Longer than any submission takes. It counts only where the claimant is on another host.
-_CLAIM_SECONDS = 400
+# Longer than any submission takes. It counts only where nobody can be asked about the submitter.
+_SUBMISSION_SECONDS = 400
 _STALE_SECONDS = 120
 
 
-def is_being_submitted(epoch: Epoch) -> bool:
-    """Returns whether the process that has claimed the epoch may still submit its job."""
-    owner, since = epoch.owner()
-    if not owner:
-        return False
-    alive = local.is_alive(owner)
-    return time.time() < since + _CLAIM_SECONDS if alive is None else alive
+class Liveness(NamedTuple):
+    status: JobStatus | None = None
+    """None without a usable answer. A job has ended here as soon as its script has, or its pilot's node."""
+    is_gone: bool = False
+    """Whether the batch system has confirmed the end, so that no task of the job can be alive."""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status is not None and self.status.phase == "ended"
 
 
-def job_status(epoch: Epoch, trust_script: bool = True) -> JobStatus | None:
-    """Returns the status of the epoch's job, or None if that is not known now.
+def of_job(session: Session, job: Job) -> Liveness:
+    """Asks about a job. The journal has to be read again before an end is acted on."""
+    if job.handle:
+        return of_submitted(session.host, job.handle, session.job_files(job.directory))
+    if job.ended is None and job.submitter:
+        status = _status(session.host, job.submitter)
+        is_late = session.host.time() > job.submitted + _SUBMISSION_SECONDS
+        if status.phase != "ended" if status else not is_late:
+            return Liveness(JobStatus("queued", "being submitted"))
+    # Should the job have been queued all the same, its pilot finds it ended in the journal, and runs nothing.
+    return Liveness(JobStatus("ended"), is_gone=True)
 
-    With `trust_script` the job has ended when its script has; the batch system may still be clearing up.
-    """
-    # In this order: the claimant notes the job before it ends.
-    pending = is_being_submitted(epoch)
-    if (job := epoch.job()) is None:
-        return JobStatus("queued", "being submitted") if pending else JobStatus("ended")
-    status = SYSTEMS[job.system].status(job)
-    if trust_script and epoch.is_lost():
-        return JobStatus("ended", ending="node_lost")
-    if epoch.exit_status() is not None and (status is None or (trust_script and status.phase != "ended")):
+
+def of_submitted(host: Host, handle: JobHandle, files: JobFiles) -> Liveness:
+    status = _status(host, handle)
+    is_gone = status is not None and status.phase == "ended"
+    if files.is_lost():
+        return Liveness(JobStatus("ended", ending="node_lost"), is_gone)
+    if not is_gone and files.exit_status() is not None:
         ended = JobStatus("ended", ending=status.ending if status else None)
-        return ended if trust_script or job.system == "local" else None
+        return Liveness(ended, is_gone=status is None and handle.system == "local")
+    return Liveness(status, is_gone)
+
+
+def _status(host: Host, handle: JobHandle) -> JobStatus | None:
+    """Asks the batch system. A process on another host has ended if the job around it has."""
+    status = host.systems[handle.system].status(handle)
+    if status is None and handle.inside:
+        outer = host.systems[handle.inside.system].status(handle.inside)
+        return outer if outer and outer.phase == "ended" else None
     return status
 
 
-def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: JobStatus) -> Cause:
-    """Returns why a job has ended without its pilot having closed the journal."""
-    if epoch.is_lost():
+def original_of_copy(session: Session, job: Job) -> str | None:
+    """Returns the session that a job works for, if this one is only a copy of that."""
+    with contextlib.suppress(OSError):
+        if job.session and not os.path.samefile(job.session, session.directory):
+            return job.session
+    return None
+
+
+def post_mortem(session: Session, job: Job, status: JobStatus) -> Cause:
+    """Returns why a job has ended without its pilot having recorded that."""
+    files = session.job_files(job.directory)
+    if original := original_of_copy(session, job):
+        return Cause("pilot", f"the session was copied from {original} before its job had ended")
+    if files.is_lost():
         return Cause("node_lost", "the node that ran the pilot was lost")
     ending = status.ending
-    if ending is None and (job := epoch.job()):
+    if ending is None and job.handle:
         # It may have killed the pilot, and be too busy clearing up to say so yet.
-        ending = SYSTEMS[job.system].ending_in("\n".join(last_lines(session.log, 50)), job.id)
+        log = "\n".join(last_lines(session.log, 50))
+        ending = session.host.systems[job.handle.system].ending_in(log, job.handle.id)
     if ending == "canceled":
         return Cause("canceled", "the batch job was canceled")
     if ending == "walltime":
@@ -65,12 +92,18 @@ def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: Job
             f"the batch system refused the job after it had taken it ({status.words}). "
             "The queue may have fewer nodes than the job needs: check `nodes` and `queue`",
         )
-    if epoch.job() is None:
+    if job.handle is None:
         return Cause("pilot", "the client ended while it was submitting the job")
-    code = epoch.exit_status()
+    return _from_the_log(session, job, status, "node_lost" if ending else "pilot")
+
+
+def _from_the_log(session: Session, job: Job, status: JobStatus, kind: CauseKind) -> Cause:
+    """Returns the cause of a job's end where the batch system has not ended it on purpose."""
+    files = session.job_files(job.directory)
+    code = files.exit_status()
     file, log = _log_tail(session)
-    unfinished = [] if state.started else last_lines(epoch.setup_file, 3)
-    if status == FORGOTTEN and code is None and not (state.started or log or unfinished):
+    unfinished = [] if job.started else last_lines(files.setup_file, 3)
+    if status == FORGOTTEN and code is None and not (job.started or log or unfinished):
         # A script that starts leaves its exit status, so this one most likely never did.
         return Cause(
             "canceled",
@@ -78,7 +111,7 @@ def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: Job
             f"that, the site has dropped it, or the compute nodes cannot write to {session.directory}.",
         )
     details = ", ".join(filter(None, [f"exit status {code}" if code else "", status.words]))
-    message = "the pilot died" if state.started else "the pilot could not start"
+    message = "the pilot died" if job.started else "the pilot could not start"
     message += f" ({details})" if details else ""
     if unfinished:
         message += f", since the job's script ended in this setup line: {'; '.join(unfinished)}"
@@ -86,7 +119,7 @@ def post_mortem(session: Session, epoch: Epoch, state: SessionState, status: Job
         message += f". The end of {file}:" + "".join(f"\n    {line}" for line in log)
     elif not unfinished:
         message += f" and left no word in {session.log}. Check that the compute nodes can write there."
-    return Cause("node_lost" if ending else "pilot", message)
+    return Cause(kind, message)
 
 
 def _log_tail(session: Session) -> tuple[Path, list[str]]:
@@ -96,49 +129,15 @@ def _log_tail(session: Session) -> tuple[Path, list[str]]:
     return session.directory / SYSTEM_LOG, last_lines(session.directory / SYSTEM_LOG, 8)
 
 
-def load(session: Session) -> tuple[SessionState, JobStatus | None]:
-    """Returns the session's state as it is now, and the status of its job if that is live. Writes nothing."""
-    session.config()
-    reader = JournalReader(session.journal)
-    state = reader.replay()[0]
-    if state.ended:
-        return state, None
-    status = job_status(epoch := session.last_epoch())
-    for record in reader.read():
-        state.apply(record)
-    if not state.ended and status and status.phase == "ended" and session.last_epoch().number == epoch.number:
-        cause = post_mortem(session, epoch, state, status)
-        state.apply(ended_early(state, session.journal.stat().st_mtime, cause, max_allocations=1))
-    return state, None if state.ended else status
-
-
-def close(session: Session, last: Epoch, status: JobStatus, canceled: str | None = None) -> None:
-    """Ends the journal in place of the pilot of the `last` epoch, unless someone else has taken over."""
-    epoch = session.epoch(last.number + 1)
-    if not epoch.claim(local.own_id()):
-        return
+def has_live_client(session: Session) -> bool:
+    """Returns whether a client is following the session."""
+    host = session.host
     try:
-        last.contact.unlink(missing_ok=True)
-        reader = JournalReader(session.journal)
-        state = SessionState(reader.read())
-        if state.ended and not (canceled and state.continues):
-            return
-        cause = Cause("canceled", canceled) if canceled else post_mortem(session, last, state, status)
-        record: SessionEnded = ended_early(state, time.time(), cause, session.config().max_allocations)
-        with contextlib.closing(JournalWriter(session.journal, reader.offset)) as writer:
-            writer.append([record])
-    finally:
-        epoch.release()
-
-
-def has_live_client(session: Session, other_than: str = "") -> bool:
-    """Returns whether a client is following the session, not counting the process `other_than`."""
-    try:
-        client = session.client_heartbeat.read_text().split()[:1]
-        age = time.time() - session.client_heartbeat.stat().st_mtime
+        client = host.disk.read(session.client_heartbeat).decode().split()[:1]
+        age = host.time() - host.disk.modified(session.client_heartbeat)
     except (OSError, UnicodeDecodeError):
         return False
-    if not client or client[0].count(":") < 2 or client[0] == other_than:
+    if not client or client[0].count(":") < 2:
         return False
-    alive = local.is_alive(client[0])
-    return age < _STALE_SECONDS if alive is None else alive
+    status = host.systems["local"].status(JobHandle("local", client[0]))
+    return status.phase != "ended" if status else age < _STALE_SECONDS

@@ -1,4 +1,6 @@
-"""Defines the messages that clients put into a session's inbox for the pilot."""
+"""Defines what a client can ask of a session."""
+
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -10,10 +12,10 @@ class _Message(Struct, frozen=True, omit_defaults=True, tag=True, tag_field="req
 
 
 class Cancel(_Message, frozen=True):
-    """Cancels the task `uid`, or without one, the whole session."""
+    """Cancels the tasks with these `uids`, or without any, the whole session."""
 
     reason: str
-    uid: str | None = None
+    uids: tuple[str, ...] | None = None
 
 
 class Close(_Message, frozen=True):
@@ -26,8 +28,6 @@ class Update(_Message, frozen=True):
     The keys are the uids of pipelines.
     """
 
-    number: int
-    """They count up from 1. The client sends one again until the journal shows it."""
     added: tuple[PipelineSpec, ...] = ()
     revised: dict[str, tuple[StageSpec | str, ...]] = {}
     suspended: dict[str, bool] = {}
@@ -39,3 +39,11 @@ class Update(_Message, frozen=True):
 
 
 Message = Cancel | Close | Update
+
+
+class Request(NamedTuple):
+    """Holds a message as it is sent. Each sender's are numbered from 1, and answered in that order."""
+
+    sender: str
+    number: int
+    message: Message

@@ -17,7 +17,7 @@ import ensemble
 import launch_methods
 import resource_configs
 from ensemble import paths
-from ensemble.session.directory import write_whole
+from ensemble.journal.disk import DISK
 from launch_methods.base import BASH
 
 _CLIENT_ONLY = {
@@ -74,8 +74,8 @@ def write(archive: Path) -> None:
             for name, file in _sources(package.__name__, Path(package.__path__[0])):
                 output.writestr(name, file.read_bytes())
                 output.writestr(f"{name}c", _bytecode(file))
-    write_whole(archive, data.getvalue())
-    write_whole(_starter(archive), os.fsencode(_starter_text(archive)))
+    DISK.write_whole(archive, data.getvalue())
+    DISK.write_whole(_starter(archive), os.fsencode(_starter_text(archive)))
 
 
 def _starter(archive: Path) -> Path:

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ensemble.exceptions import EnTKTypeError, EnTKValueError, Refused
-from ensemble.journal.file import JournalReader
-from ensemble.journal.state import SessionState
+from ensemble.journal.reader import JournalReader
 from ensemble.session import store
 from ensemble.workflow.annotations import KEYS, Annotations
 from ensemble.workflow.objects import in_order
@@ -50,7 +49,7 @@ def extract_provenance_graph(session_json: _File, output_file: _File | None = No
     else:
         name = str(path)
     graph: Graph = {}
-    for task in SessionState(JournalReader(store.find(name).journal).read()).tasks.values():
+    for task in JournalReader(store.find(name).directory).replay().tasks.values():
         if not (pipeline := task.stage.pipeline.spec).services:
             annotations = Annotations(dict(zip(KEYS, task.spec.annotations, strict=False)))
             stage = graph.setdefault(pipeline.uid, {}).setdefault(task.stage.spec.uid, {})

@@ -11,7 +11,7 @@ from ensemble.exceptions import Refused
 from ensemble.journal.jobs import Job
 from ensemble.journal.state import TaskState
 from ensemble.model.states import DONE, FAILED, RUNNING
-from ensemble.session import liveness, output
+from ensemble.session import output
 from ensemble.session.directory import Session
 from ensemble.text import count, duration, printable, shorten
 from ensemble.views import advice, phrases, picture, summary
@@ -72,7 +72,8 @@ def listing(sessions: Sequence[Session]) -> list[dict[str, Any]]:
     for session in sessions:
         row: dict[str, Any] = {"session": session.name, "directory": str(session.directory)}
         try:
-            config, state = session.config(), liveness.load(session)[0]
+            observer = Observer(session)
+            config, state = observer.config, observer.state
         except Refused as error:
             row |= {"state": "UNREADABLE", "resource": None, "created": None, "summary": str(error)}
         else:

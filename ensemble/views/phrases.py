@@ -138,7 +138,7 @@ def where(layout: Layout) -> str:
 def heading(observer: Observer) -> list[tuple[str, str]]:
     """Returns the first rows of every view of a whole session."""
     config, state, status = observer.config, observer.state, observer.job
-    submitted = observer.session.last_epoch().job()
+    submitted = state.jobs[-1].handle
     place = [config.resource]
     if state.nodes:
         place.append(count(len(state.nodes), "node"))

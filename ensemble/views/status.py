@@ -145,8 +145,14 @@ class StatusView:
         if state.ended:
             ended = (state.job and state.job.ended) or state.ended
             took = f", after {duration(ended - state.started)}" if state.started else ""
-            further = "; a further job is to follow" if state.continues else ""
-            rows.append(("Ended", f"{phrases.clock(ended)}{took}{further}"))
+            rows.append(("Ended", f"{phrases.clock(ended)}{took}"))
+        elif state.continues and (last := state.jobs[-1]).ended:
+            rows.append(
+                (
+                    "Time",
+                    f"job {last.number} ended at {phrases.clock(last.ended)}; a further job is to follow",
+                )
+            )
         elif state.started:
             left = (
                 f"; {duration(max(0, state.deadline - now))} of the walltime left" if state.deadline else ""

@@ -44,7 +44,7 @@ def watch(observer: Observer, draw: Callable[[], str], is_over: Callable[[], boo
             return
         # A large session is drawn less often, so that watching takes a small part of a login node's core.
         time.sleep(max(_FRAME_SECONDS, 5 * (time.monotonic() - start)))
-        observer.refresh()
+        observer.look()
 
 
 def _redraw(text: str, height: int, whole: bool) -> int:
@@ -97,7 +97,7 @@ def follow_output(observer: Observer, task: TaskState) -> None:
         print(printable(f"{task.path} waits: {reason.message}."), file=sys.stderr, flush=True)
     while True:
         # Looked at first: all that an ended task has written is then there to be read.
-        over = task.state in FINAL and not (task.cut_off and observer.state.continues)
+        over = task.state in FINAL
         if task.attempts:
             for reader, target in readers:
                 while text := reader.read():
@@ -106,7 +106,7 @@ def follow_output(observer: Observer, task: TaskState) -> None:
         if over or observer.state.tasks.get(uid) is not task:  # A callback may have replaced it.
             return
         time.sleep(_OUTPUT_SECONDS)
-        observer.refresh()
+        observer.look()
         if task.attempts > max(attempts, 1):
             print(
                 printable(f"{task.path}: attempt {task.attempts} has started."), file=sys.stderr, flush=True

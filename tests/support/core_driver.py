@@ -1,6 +1,6 @@
 """Drives the pilot's core by events alone, and notes what it decides."""
 
-from ensemble.journal.records import PipelineAdded, Record
+from ensemble.journal.records import JobRequested, PilotStarted, PipelineAdded, Record
 from ensemble.journal.state import SessionState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
@@ -10,6 +10,7 @@ from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import Policy
 from ensemble.scheduler.rules import Rules
+from ensemble.session.messages import Request
 from launch_methods.recipe import Program, Recipe
 from resource_configs.topology import Topology, regular_cores
 
@@ -21,6 +22,7 @@ class Run:
 
     def __init__(self, workflow, on_failure="continue", nodes=2, cores=2):
         self.journal = [PipelineAdded(0, self._pipeline(p, stages)) for p, stages in enumerate(workflow)]
+        self.journal += [JobRequested(0, 1, "jobs/1"), PilotStarted(0, "head")]
         self.core = PilotCore(SessionState(self.journal), Policy(on_failure))
         self.state, self.running, self.stopped = self.core.state, [], []
         node = Topology(regular_cores(1, cores, 1))
@@ -45,6 +47,9 @@ class Run:
                 self.running.append(action.task.spec.uid)
             elif isinstance(action, events.StopTask):
                 self.stopped.append(action.uid)
+
+    def ask(self, message):
+        self.tell(Request("user", self.state.answered.get("user", 0) + 1, message))
 
     def end(self, uid, cause=None):
         self.running.remove(uid)

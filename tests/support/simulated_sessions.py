@@ -11,7 +11,9 @@ import msgspec
 from ensemble.batch import local
 from ensemble.journal import records
 from ensemble.journal.records import Record
+from ensemble.journal.segments import Position
 from ensemble.journal.state import SessionState
+from ensemble.journal.writer import JournalWriter
 from ensemble.model.attempt import AttemptEnd, Usage
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle, JobRequest
@@ -22,7 +24,7 @@ from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import Policy
 from ensemble.scheduler.rules import Rules
 from ensemble.session.config import Config
-from ensemble.session.directory import Session
+from ensemble.session.directory import Session, job_directory
 from ensemble.views.observer import Observer
 from launch_methods.base import Settings
 from launch_methods.recipe import Program, Recipe
@@ -67,7 +69,14 @@ class Simulation:
     """`fate(task)` says how each attempt goes. The session counts as live while this process is."""
 
     def __init__(
-        self, pipelines, fate=lambda task: Fate(), name="played", began=None, home="sessions", **config
+        self,
+        pipelines,
+        fate=lambda task: Fate(),
+        name="played",
+        began=None,
+        home="sessions",
+        handle=None,
+        **config,
     ):
         self.now = self.began = time.time() - 100_000 if began is None else began
         self.session, self._fate = Session(Path(home, name).absolute()), fate
@@ -82,7 +91,8 @@ class Simulation:
         settings |= {"job": JobRequest("local", name, 2), "launch": Settings("srun")} | config
         self._config = Config(records.FORMAT, name, self.now, origin="/", **settings)
         self.session.config_file.write_bytes(msgspec.json.encode(self._config))
-        self.state, self._epoch, self._unwritten = SessionState(), 0, []
+        self.state, self._handle, self._unwritten = SessionState(), handle, []
+        self._writer = JournalWriter(self.session.directory, Position(), None)
         self._exits, self._numbers, self._running = [], count(), {}
         self.record(records.SessionOpened(self.now, records.FORMAT))
         self.record(*(records.PipelineAdded(self.now, each) for each in pipelines))
@@ -91,7 +101,7 @@ class Simulation:
     def start(self, nodes=2, topology=None, rules=None, start_up=0, walltime=None, queue=0):
         """`nodes` is a number, or names with their topologies."""
         self.now += queue
-        self.record(records.PilotStarted(self.now, self._epoch, "head", walltime and self.now + walltime))
+        self.record(records.PilotStarted(self.now, "head", walltime and self.now + walltime))
         self._core = PilotCore(self.state, Policy(self._config.on_failure))
         self.now += start_up
         if isinstance(nodes, int):
@@ -101,7 +111,7 @@ class Simulation:
     def run(self, seconds=None):
         """For so long, or to the end."""
         until = float("inf") if seconds is None else self.now + seconds
-        while self.state.ended is None:
+        while not self._core.has_ended:
             timer = self._core.next_timer
             due = min(
                 self._exits[0][0] if self._exits else float("inf"), float("inf") if timer is None else timer
@@ -140,15 +150,21 @@ class Simulation:
     def named(self, name):
         return next(each for each in self.state.tasks.values() if name in (each.spec.name, each.path))
 
+    @property
+    def job_files(self):
+        return self.session.job_files(self.state.job.directory)
+
     def observer(self):
         return Observer(self.session)
 
     def _submit(self):
-        self._epoch += 1
-        epoch = self.session.epoch(self._epoch)
-        epoch.claim()
-        epoch.set_job(JobHandle("local", local.own_id(), self._config.job.nodes))
-        return self
+        number = len(self.state.jobs) + 1
+        handle = self._handle or JobHandle("local", local.own_id(), self._config.job.nodes)
+        (self.session.directory / job_directory(number)).mkdir(parents=True)
+        return self.record(
+            records.JobRequested(self.now, number, job_directory(number)),
+            records.JobSubmitted(self.now, handle),
+        )
 
     def _step(self, news):
         for action in self._core.step(self.now, news):
@@ -170,7 +186,7 @@ class Simulation:
             path.write_text(fate.stderr)
 
     def _write(self):
-        with self.session.journal.open("ab") as journal:
-            journal.write(msgspec.json.Encoder().encode_lines(self._unwritten))
+        self._writer.append(self._unwritten)
+        self._writer.commit()
         self._unwritten.clear()
         return self

@@ -13,7 +13,6 @@ import msgspec
 from msgspec.structs import replace
 
 from ensemble import paths
-from ensemble.batch import local
 from ensemble.batch.base import BatchError, JobRefused, JobStatus
 from ensemble.batch.registry import SYSTEMS
 from ensemble.batch.slurm_cluster import SlurmCluster
@@ -24,10 +23,11 @@ from ensemble.client.doctor.trials import JOB, TrialPlan, TrialResult
 from ensemble.client.follow import Signals
 from ensemble.client.job.target import JobPlan
 from ensemble.exceptions import Refused
+from ensemble.journal.jobs import Job
 from ensemble.journal.state import SessionState
 from ensemble.model.job import JobHandle, JobRequest
 from ensemble.session import liveness, submission
-from ensemble.session.directory import Session
+from ensemble.session.directory import JobFiles, Session, job_directory
 from ensemble.session.tail import last_lines
 from ensemble.views import phrases
 from ensemble.views.doctor import Finding
@@ -150,7 +150,7 @@ class ProbeJob:
         start = f"exec {shlex.join([sys.executable, '-I', '-c', _IN_THE_JOB, str(directory), *search_path])}"
         # Each trial runs the `setup` lines itself. Here they run only if the interpreter needs them.
         at_once = f"! {shlex.quote(sys.executable)} -I -S -c '' 2>/dev/null || {start}"
-        mark = Session(directory).epoch(1).mark
+        mark = _files(Session(directory)).mark
         return replace(request, setup=(at_once, *request.setup, start), mark=mark)
 
     def _in_a_job_that_starts(
@@ -178,8 +178,9 @@ class ProbeJob:
 
     def _in_a_job(self, plan: TrialPlan, place: Session) -> Generator[Finding, None, TrialResult]:
         """Yields a finding if the header had to be changed. `place` is a directory with a session's names."""
-        epoch, signals = place.epoch(1), Signals()
-        epoch.claim(local.own_id())
+        signals = Signals()
+        _files(place).directory.mkdir(parents=True)
+        jobs: list[JobHandle] = []
         refusals: list[JobRefused] = []
 
         def submit(more: Sequence[Change]) -> str | None:
@@ -188,9 +189,8 @@ class ProbeJob:
                 msgspec.json.encode(replace(plan, changes=changes))
             )
             try:
-                submission.submit(
-                    place, epoch, self._request(changes, place.directory), str(paths.current_directory())
-                )
+                request = self._request(changes, place.directory)
+                jobs.append(submission.start(place, 1, request, str(paths.current_directory())))
             except JobRefused as error:
                 refusals.append(error)
                 return error.words
@@ -208,13 +208,11 @@ class ProbeJob:
                 return TrialResult(
                     [Finding("FAIL", JOB, str(error), "Those are options of this command too.")]
                 )
-            return self._wait(place, signals)
+            return self._wait(place, jobs[-1], signals)
 
-    def _wait(self, place: Session, signals: Signals) -> TrialResult:
+    def _wait(self, place: Session, job: JobHandle, signals: Signals) -> TrialResult:
         """Raises `_NeverStarts` or `KeyboardInterrupt` once the job is canceled."""
-        epoch, progress = place.epoch(1), Progress(place, SessionState())
-        job = epoch.job()
-        assert job is not None, "it has been submitted"
+        progress = Progress(place, SessionState())
         progress.say(f"Submitted {phrases.job(job)}.")
         pause, next_poll, waits = _PAUSE_SECONDS, 0.0, ""
         held_since: float | None = None
@@ -225,9 +223,9 @@ class ProbeJob:
             if time.monotonic() > next_poll:
                 pause = min(1.5 * pause, self._doctor.machine.batch.poll_seconds)
                 next_poll = time.monotonic() + pause
-                status = liveness.job_status(epoch)
+                status = liveness.of_submitted(place.host, job, _files(place)).status
                 if status and status.phase == "ended":
-                    return _after_the_end(place, status)
+                    return _after_the_end(place, job, status)
                 if status and status.phase == "queued" and phrases.queue(status) != waits:
                     progress.say(waits := phrases.queue(status))
                 if status and status.may_never_start:
@@ -278,6 +276,10 @@ class ProbeJob:
         )
 
 
+def _files(place: Session) -> JobFiles:
+    return place.job_files(job_directory(1))
+
+
 def _read(place: Session) -> TrialResult | None:
     # A listing refreshes NFS's memory that the file was not there.
     if trials.RESULT_FILE not in os.listdir(place.directory):
@@ -288,7 +290,7 @@ def _read(place: Session) -> TrialResult | None:
         return None
 
 
-def _after_the_end(place: Session, status: JobStatus) -> TrialResult:
+def _after_the_end(place: Session, job: JobHandle, status: JobStatus) -> TrialResult:
     """Returns what a job that has ended has found, and why it did not finish if it did not."""
     # On a shared file system the job's last words can arrive after the news of its end.
     for pause in (0, 0.5, 1.5):
@@ -299,7 +301,7 @@ def _after_the_end(place: Session, status: JobStatus) -> TrialResult:
     if result is None and (about_python := starts.about_the_interpreter(log)):
         text = f"{sys.executable} does not start in the job, or finds no Ensemble there:\n{about_python}"
         return TrialResult([Finding("FAIL", starts.ON_NODES, text, starts.SHARED_PYTHON)])
-    cause = liveness.post_mortem(place, place.epoch(1), SessionState(), status)
+    cause = liveness.post_mortem(place, Job(1, 0, job_directory(1), handle=job), status)
     remedy = "Give a longer --walltime." if cause.kind == "walltime" else "Mend that, and probe again."
     ended = Finding("FAIL", JOB, phrases.cause(cause), remedy)
     return replace(result, findings=[*result.findings, ended]) if result else TrialResult([ended])

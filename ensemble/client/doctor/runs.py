@@ -153,7 +153,7 @@ def run(wanted: ResourceDescription, stages: Stages) -> TrialRun:
         follower = Follower(submit(request.workflow, job_plan, calls.open), signals, progress=_Silence)
         ran = TrialRun(follower.session, follower.state)
         follower.follow(until=ran.hangs)
-        if not ran.state.is_over:
+        if ran.state.ended is None:
             # Every further launch would wait as long, and leave the job no time for trials.
             signals.stop.set()
             follower.follow()

@@ -16,8 +16,8 @@ from ensemble.client.doctor.mends import Change
 from ensemble.client.doctor.runs import TrialRun
 from ensemble.client.job import target
 from ensemble.exceptions import Refused
+from ensemble.journal.disk import DISK
 from ensemble.launching.nodes import GPU_VARIABLES, ProbedNode
-from ensemble.session.directory import write_whole
 from ensemble.text import count, shorten
 from ensemble.views import phrases
 from ensemble.views.doctor import Finding
@@ -92,7 +92,7 @@ def main(directory: Path) -> None:
     """Runs in the doctor's job. It leaves what it has found so far after each run, as the job may end early."""
     plan = msgspec.json.decode((directory / PLAN_FILE).read_bytes(), type=TrialPlan)
     for result in results(plan, directory):
-        write_whole(directory / RESULT_FILE, msgspec.json.encode(result))
+        DISK.write_whole(directory / RESULT_FILE, msgspec.json.encode(result))
 
 
 def results(plan: TrialPlan, directory: Path) -> Iterator[TrialResult]:

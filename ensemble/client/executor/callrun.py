@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor, Future
 from dataclasses import replace as revised
@@ -21,6 +20,7 @@ from ensemble.client.forks import Starter
 from ensemble.client.heartbeat import ClientHeartbeat
 from ensemble.client.job import rehearse, target
 from ensemble.client.python.calls import Calls
+from ensemble.client.session_client import SessionClient
 from ensemble.client.submit import submit
 from ensemble.exceptions import CallFailed, EnTKError, Interrupted, Refused
 from ensemble.journal import records
@@ -114,7 +114,7 @@ class CallRun:
         self._futures: dict[str, CallFuture | Promise] = {}
         self._unsent: dict[str, tuple[str, TaskSpec]] = {}
         self._withdrawn: list[str] = []
-        self._unconfirmed: deque[Update] = deque()
+        self._client: SessionClient | None = None
         self._numbers = self._batches = 0
         self._closing = self._close_sent = False
         self._broken = ""
@@ -133,15 +133,19 @@ class CallRun:
             job_plan.config = replace(job_plan.config, ends_with_client=True)
             with self._signals.caught(term=False):
                 try:
-                    self.session = session = submit(Workflow([]), job_plan, self._prepare)
+                    self._client = client = submit(Workflow([]), job_plan, self._prepare, listener=self)
                 except BaseException:
                     self._heartbeat.stop()
                     self.calls.forget_session()
+                    self.state = SessionState()
                     raise
+                self.session = session = client.session
                 self.job_plan = job_plan
                 self._mirrors.start(session)
                 terminal.say(f"Session {session.directory}")
-                follower = Follower(session, self._signals, self, progress=_QuietProgress, wake=self._wake)
+                follower = Follower(
+                    client, self._signals, self, job_plan.warnings, _QuietProgress, self._wake
+                )
                 self._thread = threading.Thread(
                     target=self._serve, args=(follower,), name="ensemble", daemon=True
                 )
@@ -244,18 +248,13 @@ class CallRun:
                 self._settle(self.state.tasks.pop(record.uid))
             case records.PipelineEnded():
                 del self.state.pipelines[record.pipeline]
-            case records.UpdateApplied():
-                while self._unconfirmed and self._unconfirmed[0].number <= record.number:
-                    self._unconfirmed.popleft()
-            case records.PilotStarted() if record.epoch > 1:
-                self._send_again()  # An earlier pilot may have taken an update and ended.
-            case records.SessionEnded() if record.cause and not record.continues:
+            case records.SessionEnded() if record.cause:
                 self._fail_remaining(phrases.headline(record.cause))
 
     def act(
         self, say: Callable[[str], None], interruptible: Callable[[], contextlib.AbstractContextManager[None]]
     ) -> bool:
-        assert self.session is not None and self.job_plan is not None, "the thread starts after the session"
+        assert self._client is not None and self.job_plan is not None, "the thread starts after the session"
         with self._lock:
             unsent, self._unsent = self._unsent, {}
             withdrawn, self._withdrawn = self._withdrawn, []
@@ -263,17 +262,14 @@ class CallRun:
         if unsent or withdrawn:
             batches = groupby(unsent.values(), key=lambda each: each[0])
             added = tuple(self._batch(label, tuple(spec for _, spec in tasks)) for label, tasks in batches)
-            number = (self._unconfirmed[-1].number if self._unconfirmed else self.state.updates) + 1
-            update = Update(number, added, canceled=tuple(withdrawn))
-            self._unconfirmed.append(update)
-            self.session.post(update)
+            self._client.send(Update(added, canceled=tuple(withdrawn)))
             return True
         if closing and idle and not self.state.started and self.job_plan.setting == "submitted":
             self._signals.stop.set()  # Nothing is left to wait in the queue for.
             return True
-        if closing and not (self._close_sent or self._unconfirmed):
+        if closing and not self._close_sent:
             self._close_sent = True
-            self.session.post(Close())
+            self._client.send(Close())
             return True
         return False
 
@@ -288,12 +284,6 @@ class CallRun:
             f"batch.{self._batches:04d}", (StageSpec(f"calls.{self._batches:04d}", tasks, label),)
         )
 
-    def _send_again(self) -> None:
-        assert self.session is not None
-        self._close_sent = False
-        for update in self._unconfirmed:
-            self.session.post(update)
-
     def _serve(self, follower: Follower) -> None:
         """Follows the session on the thread, through further jobs, until the `Executor` is shut down or broken."""
         why = "its allocation has been given back"
@@ -301,7 +291,7 @@ class CallRun:
             follower.follow()
             while self._awaits_work():
                 assert self.job_plan is not None
-                resume.renew(follower, self.job_plan, self._heartbeat.start, self._send_again)
+                resume.renew(follower, self.job_plan, self._heartbeat.start)
                 follower.follow()
         except Exception as error:
             why = f"the script lost track of its session: {error}"
@@ -309,6 +299,7 @@ class CallRun:
             pass  # From `await_the_end`, once the run has been stopped.
         finally:
             self._fail_remaining(why)
+            follower.client.journal.release()
             self._callbacks.close()
             self._heartbeat.stop()
             if (failed := self.state.counts[FAILED]) and not self._signals.stop.is_set():

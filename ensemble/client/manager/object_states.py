@@ -48,7 +48,7 @@ class ObjectStates:
                     self._close(task.stage)
             case records.PipelineEnded():
                 self._finish(session.pipelines[record.pipeline])
-            case records.SessionEnded() if not record.continues:
+            case records.SessionEnded():
                 self._end_all(session)
             case records.SessionResumed() if not record.automatic:
                 self._reset_for_resume(session)

@@ -15,12 +15,12 @@ from ensemble.client.forks import children_end_here
 from ensemble.client.job import pitfalls
 from ensemble.client.job.admission import Admission
 from ensemble.client.manager.object_states import ObjectStates
+from ensemble.client.session_client import SessionClient
 from ensemble.exceptions import EnTKValueError, InputError
 from ensemble.journal import records
 from ensemble.journal.state import SessionState
 from ensemble.model.states import PENDING
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
-from ensemble.session.directory import Session
 from ensemble.session.messages import Update
 from ensemble.workflow import changes
 from ensemble.workflow.compile import Workflow
@@ -47,8 +47,7 @@ class ScriptChanges:
     """Keeps a script's pipelines and its session in step. It is the `Listener` of an `AppManager`'s run.
 
     `sent` has each pipeline as the pilot was last told of it; a change is a difference between that and the
-    script's objects. An update stays in `unconfirmed` until the journal shows it. `due` has the pipelines that wait
-    for their callback.
+    script's objects. `due` has the pipelines that wait for their callback.
     """
 
     def __init__(self, on_failure: str, retries: int, convert: Callable[[TaskSpec], TaskSpec] | None) -> None:
@@ -60,7 +59,6 @@ class ScriptChanges:
         """The script's own collection, to which a callback may add."""
         self.sent: dict[str, PipelineSpec] = {}
         self.suspended: set[str] = set()
-        self.unconfirmed: deque[Update] = deque()
         self.due: deque[str] = deque()
         self._convert = convert
         self._touched: set[str] = set()
@@ -69,13 +67,13 @@ class ScriptChanges:
         self._warned: set[object] = set()
         self._size = 0
         self._muted = False
-        self._session: Session | None = None
+        self._client: SessionClient | None = None
         self._admission: Admission | None = None
 
-    def connect(self, session: Session, admission: Admission | None) -> None:
-        self._session = session
+    def connect(self, client: SessionClient, admission: Admission | None) -> None:
+        self._client = client
         self._admission = admission
-        self.objects.shared = str(session.shared)
+        self.objects.shared = str(client.session.shared)
 
     def disconnect(self) -> None:
         for uid in self.objects.pipelines:
@@ -85,14 +83,14 @@ class ScriptChanges:
         """Stops calling callbacks and sending changes, since the run is being ended."""
         self._muted = True
 
-    def send_again(self) -> None:
-        for update in self.unconfirmed:
-            assert self._session is not None, "it has been sent once"
-            self._session.post(update)
-
     def additions(self) -> list[records.Record]:
         """Returns the pipelines that are on their way to the pilot."""
-        return [records.PipelineAdded(0, spec) for update in self.unconfirmed for spec in update.added]
+        return [records.PipelineAdded(0, spec) for update in self.unanswered for spec in update.added]
+
+    @property
+    def unanswered(self) -> list[Update]:
+        requests = self._client.unanswered if self._client else ()
+        return [request.message for request in requests if isinstance(request.message, Update)]
 
     def begin(self, workflow: Collection[Pipeline], services: Sequence[Task]) -> Workflow:
         """Compiles and returns the first batch, which goes into the journal before the job is submitted."""
@@ -126,29 +124,24 @@ class ScriptChanges:
     @property
     def is_idle(self) -> bool:
         """Returns whether all pipelines have ended, and no update is on its way."""
-        return not (self._open or self.unconfirmed)
+        return not (self._open or self.unanswered)
 
     def note(self, record: records.Record) -> None:
         self.objects.show(record, self.state)
         match record:
             case records.CallbackDue():
                 self.due.append(record.pipeline)
-            case records.UpdateApplied():
-                while self.unconfirmed and self.unconfirmed[0].number <= record.number:
-                    self.unconfirmed.popleft()
-            case records.PilotStarted():
-                self.send_again()  # An earlier pilot may have taken an update and ended.
             case records.PipelineAdded() if not record.pipeline.services:
                 self._open.add(record.pipeline.uid)
             case records.PipelineEnded():
                 self._open.discard(record.pipeline)
             case records.StagesRevised() if not self.state.pipelines[record.pipeline].ended:
                 self._open.add(record.pipeline)
-            case records.SessionResumed():
+            case records.SessionResumed() | records.JobEnded():
                 self._open = {
                     uid for uid, p in self.state.pipelines.items() if not (p.ended or p.spec.services)
                 }
-                if not record.automatic:
+                if isinstance(record, records.SessionResumed) and not record.automatic:
                     self.due = deque(uid for uid, pipeline in self.state.pipelines.items() if pipeline.held)
 
     def act(
@@ -360,18 +353,8 @@ class ScriptChanges:
 
     def _send(self, draft: Draft, answered: str | None) -> bool:
         """Posts the draft as an update, unless there is nothing to say. Returns whether it has."""
-        assert self._session is not None, "changes are sent only once there is a session"
+        assert self._client is not None, "changes are sent only once there is a session"
         if not (answered or draft.added or draft.revised or draft.suspended or draft.failed):
             return False
-        number = (self.unconfirmed[-1].number if self.unconfirmed else self.state.updates) + 1
-        update = Update(
-            number,
-            added=tuple(draft.added),
-            revised=draft.revised,
-            suspended=draft.suspended,
-            failed=draft.failed,
-            answered=answered,
-        )
-        self.unconfirmed.append(update)
-        self._session.post(update)
+        self._client.send(Update(tuple(draft.added), draft.revised, draft.suspended, draft.failed, answered))
         return True

@@ -18,18 +18,17 @@ from ensemble.client.manager.replay import Replay
 from ensemble.client.manager.script_changes import ScriptChanges
 from ensemble.client.python.calls import Calls
 from ensemble.client.python.environments import Environments
+from ensemble.client.session_client import SessionClient
 from ensemble.client.submit import submit
 from ensemble.exceptions import EnTKError, Interrupted, Refused
-from ensemble.journal.file import JournalReader
-from ensemble.journal.queries import has_work
 from ensemble.journal.records import Record, SessionEnded, SessionResumed
-from ensemble.journal.state import SessionState
 from ensemble.mirrors.feeds import Mirrors
 from ensemble.model.shape import RankShape, Shape
 from ensemble.model.task import TaskSpec
 from ensemble.session import store
-from ensemble.session.directory import Epoch, Session
+from ensemble.session.directory import Session
 from ensemble.session.messages import Close
+from ensemble.session.ownership import SessionJournal
 from ensemble.terminal import say
 from ensemble.views import phrases, summary
 from ensemble.workflow.pipeline import Pipeline
@@ -64,10 +63,9 @@ class ScriptRun:
         self._mirrors = Mirrors()
         self._job_plan: JobPlan | None = None
         self._replay: Replay | None = None
-        self._history: list[Record] = []
-        self._reader: JournalReader
-        self._last: Epoch
-        """These two are set only for a session that is being resumed."""
+        self._client: SessionClient | None = None
+        self._end: SessionEnded | None = None
+        """The last end of a session that is being resumed."""
 
     @property
     def is_running(self) -> bool:
@@ -78,9 +76,10 @@ class ScriptRun:
         job_plan = rehearse.resolve_as_asked(request)
         job_plan.warnings += warnings
         with self._while_running(job_plan):
-            self.session = submit(request.workflow, job_plan, self._prepare, self._signals.stop)
+            client = submit(request.workflow, job_plan, self._prepare, self._signals.stop, self.changes)
+            self.session = client.session
             self._mirrors.start(self.session)
-            self._connect(self.session, job_plan, None)
+            self._connect(client, job_plan, job_plan.warnings)
             self._follow()
 
     def extend(self, workflow: Collection[Pipeline], request: RunRequest) -> None:
@@ -91,15 +90,13 @@ class ScriptRun:
         assert self._follower is not None and self.session is not None, (
             "an earlier run() has made the session"
         )
-        self._follower.catch_up()
+        self._follower.client.read()
         for warning in self.changes.extend(workflow, request.origin):
             say(f"warning: {warning}")
         if self._job_plan is None:  # The session was resumed, and had needed no job so far.
-            trial = SessionState(
-                [*self._history, SessionResumed(0, automatic=True), *self.changes.additions()]
-            )
-            self._job_plan = resume.resolve(self.session, request, trial)
-            self.changes.connect(self.session, self._job_plan.admission)
+            records = [SessionResumed(0, automatic=True), *self.changes.additions()]
+            self._job_plan = resume.resolve(self.session, request, resume.trial_state(self.session, records))
+            self.changes.connect(self._follower.client, self._job_plan.admission)
         with self._while_running(self._job_plan):
             self._follow(may_reopen=True)
 
@@ -108,20 +105,23 @@ class ScriptRun:
         session = store.find(name)
         self._mirrors.start(session)
         with self._while_running(None):
-            if resume.is_live(session):
+            client = SessionClient.open(session)
+            if client.is_live():
                 say(f"{session.name} is still running; the script takes over when that job has ended.")
-                follower = Follower(session, self._signals)
-                follower.skip_history()
-                follower.follow()
+                Follower(client, self._signals).follow()
                 self._raise_if_interrupted()
-            self._last = resume.await_the_end(session, self._signals.stop)
-        self._reader = JournalReader(session.journal)
-        self._history = self._reader.read()
+            client.await_the_end(self._signals.stop)
+            client.journal.release()
+        stored, history = SessionJournal(session), deque[Record]()
+        stored.listeners.append(history.append)
+        stored.read_all()
+        self._end = next(record for record in reversed(history) if isinstance(record, SessionEnded))
         self._calls.open(session)
         self._calls.environments.build()
-        replay = Replay(self.changes, deque(self._history))
+        replay = Replay(self.changes, history)
         self.session = session
-        self.changes.connect(session, None)
+        self._client = SessionClient(stored.handed_to(self.changes.state, self.changes.note))
+        self.changes.connect(self._client, None)
         if workflow is None:
             replay.skip()
             self._reopen(session, request, [SessionResumed(time.time(), self._options.retry_failed)])
@@ -139,12 +139,14 @@ class ScriptRun:
                 return False
             try:
                 if (follower := self._follower) and self.session:
-                    follower.catch_up()
-                    if not follower.state.is_over:
+                    follower.client.read()
+                    if follower.state.ended is None:
                         self._close(follower)
             finally:
                 self.changes.disconnect()
                 self._heartbeat.stop()
+                if self._follower:
+                    self._follower.client.journal.release()
                 self._follower = None
                 self._mirrors.close()
         return True
@@ -158,7 +160,7 @@ class ScriptRun:
             self._signals.stop.set()
         self.changes.mute()
         with contextlib.suppress(OSError):
-            follower.session.post(Close())
+            follower.client.send(Close())
         with self._signals.caught(term=False):
             follower.follow()
 
@@ -172,29 +174,22 @@ class ScriptRun:
 
     def _reopen(self, session: Session, request: RunRequest, records: Sequence[Record]) -> None:
         """Submits a job for what is left of a resumed session after `records`, if anything is, and follows it."""
-        changes = self.changes
-        trial = SessionState([*self._history, *records])
-        if not changes.objects.pipelines:
-            resume.check_needs_no_script(session, trial, request.on_failure)
-        if not has_work(trial, self._options.on_failure):
-            for warning in resume.update_without_job(session, request, records):
-                say(f"warning: {warning}")
-            changes.note(
-                next(record for record in reversed(self._history) if isinstance(record, SessionEnded))
-            )
-            self._follower = Follower(session, self._signals, changes, self._reader)
+        changes, client = self.changes, self._client
+        assert client is not None and self._end is not None, "`resume_session` has read the session"
+        job_plan = resume.next_job(session, request, records, has_script=bool(changes.objects.pipelines))
+        if job_plan is None:
+            changes.note(self._end)
+            self._follower = Follower(client, self._signals, changes)
             say(f"Nothing is left to run.\n{summary.render(session, changes.state)}")
             return
-        job_plan = resume.resolve(session, request, trial)
         with self._while_running(job_plan):
-            resume.reopen(session, self._last, self._reader, records, job_plan, self._heartbeat.start)
-            self._connect(session, job_plan, self._reader)
+            self._connect(client, job_plan, resume.reopen(client, records, job_plan, self._heartbeat.start))
             self._follow()
 
-    def _connect(self, session: Session, job_plan: JobPlan, reader: JournalReader | None) -> None:
+    def _connect(self, client: SessionClient, job_plan: JobPlan, warnings: Sequence[str]) -> None:
         self._job_plan = job_plan
-        self.changes.connect(session, job_plan.admission)
-        self._follower = Follower(session, self._signals, self.changes, reader)
+        self.changes.connect(client, job_plan.admission)
+        self._follower = Follower(client, self._signals, self.changes, warnings)
 
     @contextlib.contextmanager
     def _while_running(self, job_plan: JobPlan | None) -> Iterator[None]:
@@ -218,13 +213,13 @@ class ScriptRun:
         def until() -> bool:
             return not self._options.autoterminate and changes.is_idle
 
-        applied = state.updates
+        waiting = changes.unanswered[:1]
         if not (may_reopen and state.ended):
             follower.follow(until)
         # The allocation has ended between two runs, or as the new pipelines were on their way to it.
-        missed = may_reopen and state.ended and changes.unconfirmed and state.updates == applied
+        missed = may_reopen and state.ended and waiting and changes.unanswered[:1] == waiting
         if missed and not self._signals.stop.is_set():
-            resume.renew(follower, self._job_plan, self._heartbeat.start, changes.send_again)
+            resume.renew(follower, self._job_plan, self._heartbeat.start)
             follower.follow(until)
         say(summary.render(follower.session, state))
         self._raise_if_interrupted()

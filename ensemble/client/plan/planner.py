@@ -13,7 +13,7 @@ from ensemble.journal.records import PipelineAdded
 from ensemble.journal.state import SessionState
 from ensemble.launching import choice, task_launch
 from ensemble.session import job_script, store
-from ensemble.session.directory import Session
+from ensemble.session.directory import Session, job_directory
 from ensemble.views.planned import Plan, survey
 from launch_methods.base import Site
 from resource_configs.errors import suggest
@@ -33,11 +33,10 @@ def make(request: target.RunRequest) -> Plan:
         warnings.append(node_local.warning)
 
     session = Session(store.proposed(config.name, job_plan.scratch))
-    epoch = session.epoch(1)
     site = Site(settings, job_plan.nodes, str(session.shared), config.origin, config.job.system)
     if config.job.system == "slurm" and dict(settings.replace_options).get("--gres", "--gres"):
         site = _with_step_gpus(site)
-    service = str(epoch.directory / "service")
+    service = str(session.directory / job_directory(1) / "service")
     if method.service(site, config.job.system, service):
         site = replace(site, service=service)
     waves = simulate(state, job_plan.nodes, rules)
@@ -48,7 +47,7 @@ def make(request: target.RunRequest) -> Plan:
         method,
         not rules.launch_all,
         task_launch.session_variables(session.name, str(session.directory), config.resource, None),
-        job_script.render(config.job, session, epoch, config.origin),
+        job_script.render(config.job, session, 1, config.origin),
         waves,
         *survey(waves, next(iter(job_plan.nodes.values()))),
         on_one_node=node_local,

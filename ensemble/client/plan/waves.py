@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from ensemble.journal.records import CallbackDue, PipelineAdded
+from ensemble.journal.records import CallbackDue, JobRequested, PilotStarted, PipelineAdded
 from ensemble.journal.state import SessionState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import Policy
 from ensemble.scheduler.rules import Rules
-from ensemble.session.messages import Update
+from ensemble.session.messages import Request, Update
 from ensemble.views.planned import Placed
 from resource_configs.topology import Topology
 
@@ -19,9 +19,8 @@ def simulate(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -
 
     Files are staged in no time, and callbacks change nothing. `state` is left as it is.
     """
-    core = PilotCore(
-        SessionState(PipelineAdded(0, pipeline.spec) for pipeline in state.pipelines.values()), Policy()
-    )
+    added = (PipelineAdded(0, pipeline.spec) for pipeline in state.pipelines.values())
+    core = PilotCore(SessionState([*added, JobRequested(0, 1, ""), PilotStarted(0, "")]), Policy())
     waves: list[list[Placed]] = []
     pending_events: list[events.Event] = [events.NodesJoined(nodes, rules)]
     updates = 0
@@ -37,7 +36,7 @@ def simulate(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -
                     pending_events.append(events.Staged(action.task.spec.uid, None))
                 elif isinstance(action, CallbackDue):
                     updates += 1
-                    pending_events.append(Update(updates, answered=action.pipeline))
+                    pending_events.append(Request("plan", updates, Update(answered=action.pipeline)))
         if wave:
             waves.append(wave)
         pending_events = [

@@ -28,7 +28,7 @@ from launch_methods.layout import Layout
 
 
 class PilotCore:
-    """Decides when each task is staged, started, stopped and retried, and when the session ends.
+    """Decides when each task is staged, started, stopped and retried, and when the job ends.
 
     The caller gives `step` the time and what has happened, and carries out the actions that it returns.
 
@@ -39,8 +39,9 @@ class PilotCore:
     - Between steps a task is in at most one of `_queued`, `_running`, `_staging` and `_deferred`. A prefetched
       task is in `_queued`.
     - A task gets no second `StopTask` until the first has been answered, so the first cause counts.
+    - A request is answered in the step that applies it, and each sender's in their order.
     - `_ending` is never unset. Once it is set, no `StartTask` or `PrefetchTask` is issued.
-    - The session's end is recorded only when no task is running, being staged or prefetched. After that, `step`
+    - The job's end is recorded only when no task is running, being staged or prefetched. After that, `step`
       returns nothing.
     """
 
@@ -80,6 +81,11 @@ class PilotCore:
         return self._context.next_timer
 
     @property
+    def has_ended(self) -> bool:
+        """Returns whether the job's end has been recorded."""
+        return self.state.jobs[-1].ended is not None
+
+    @property
     def awaits_client(self) -> bool:
         return bool(self._flow.held) or self._idle_since is not None
 
@@ -87,7 +93,7 @@ class PilotCore:
         """Takes in the events, fires the timers that are due, starts what fits, and returns what is to be done."""
         context = self._context
         context.now, context.actions = now, []
-        if self.state.ended is not None:
+        if self.has_ended:
             return []
         for event in batch:
             if isinstance(event, events.TaskExited):
@@ -120,19 +126,12 @@ class PilotCore:
                 self._on_nodes_joined(event)
             case events.NodeLost():
                 self._on_node_lost(event.node)
-            case events.TaskCanceled():
-                self._on_task_canceled(event)
             case events.StopRequested():
                 self._stop_all(event.cause)
             case events.Noticed():
                 self._context.notice(event.topic, event.message)
-            case messages.Update():
-                self._flow.update(event)
-                self._idle_since = None
-                for uid in event.canceled:
-                    self._on_task_canceled(events.TaskCanceled(uid, policy.WITHDRAWN))
-            case messages.Close():
-                self._expects_work = False
+            case messages.Request():
+                self._on_request(event)
             case events.ClientGone():
                 self._expects_work = self._has_client = False
 
@@ -265,16 +264,45 @@ class PilotCore:
                 self._stop(task, cause)
         self._admissible += (self._queued.pop(index) for index in scheduler.remove_node(node))
 
-    def _on_task_canceled(self, event: events.TaskCanceled) -> None:
-        if (task := self.state.tasks.get(event.uid)) is None:
+    def _on_request(self, request: messages.Request) -> None:
+        """Applies a request and records its answer, if it is its sender's next."""
+        context, message = self._context, request.message
+        # Work that comes as the job is being given back is left for the job that its script will ask for.
+        is_too_late = self._ending and self._stop_cause is None and isinstance(message, messages.Update)
+        if is_too_late or request.number != self.state.answered.get(request.sender, 0) + 1:
             return
-        if event.uid in self._running or event.uid in self._staging or event.uid in self._prefetch.tasks:
-            self._stop(task, event.cause)
-        elif task.state in (PENDING, WAITING):
-            if self._queued.pop(task.index, None) and self._scheduler:
-                self._scheduler.withdraw(task.index)
-            self._deferred.pop(event.uid, None)
-            self._end(task, CANCELED, AttemptEnd(cause=event.cause))
+        refusal = ""
+        match message:
+            case messages.Update() if not (refusal := self._flow.refusal(message)):
+                self._flow.update(message)
+                self._idle_since = None
+                self._cancel_tasks(message.canceled, policy.WITHDRAWN)
+            case messages.Close():
+                context.record(records.ScriptFinished(context.now))
+            case messages.Cancel(uids=None):
+                context.record(
+                    records.CancelAccepted(context.now, cause := Cause("canceled", message.reason))
+                )
+                self._stop_all(cause)
+            case messages.Cancel():
+                self._cancel_tasks(message.uids or (), Cause("canceled", message.reason))
+        context.record(records.RequestAnswered(context.now, request.sender, request.number, refusal))
+
+    def _cancel_tasks(self, uids: Iterable[str], cause: Cause) -> None:
+        under_way = []
+        for uid in uids:
+            if (task := self.state.tasks.get(uid)) is None:
+                continue
+            if uid in self._running or uid in self._staging or uid in self._prefetch.tasks:
+                under_way.append(uid)
+                self._stop(task, cause)
+            elif task.state in (PENDING, WAITING):
+                if self._queued.pop(task.index, None) and self._scheduler:
+                    self._scheduler.withdraw(task.index)
+                self._deferred.pop(uid, None)
+                self._end(task, CANCELED, AttemptEnd(cause=cause))
+        if under_way:
+            self._context.record(records.CancelAccepted(self._context.now, cause, tuple(under_way)))
 
     def _start_what_fits(self, scheduler: Scheduler) -> bool:
         """Admits the tasks that are ready, and starts those that get a place.
@@ -405,7 +433,7 @@ class PilotCore:
             return
         if self._deferred or self._flow.open:
             self._stop_all(policy.standstill_cause(self._deferred.values(), self._flow.held, self._flow.open))
-        elif not self._expects_work:
+        elif not self._expects_work or self.state.script_has_finished:
             self._stop_all(None)
         elif self._idle_since is None:
             self._idle_since = now

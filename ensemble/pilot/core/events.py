@@ -11,7 +11,7 @@ from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.task import Transfer
 from ensemble.scheduler.rules import Rules
-from ensemble.session.messages import Close, Update
+from ensemble.session.messages import Request
 from launch_methods.layout import Layout
 from resource_configs.topology import Topology
 
@@ -38,11 +38,6 @@ class TaskReturned(NamedTuple):
 
 class NodeLost(NamedTuple):
     node: str
-
-
-class TaskCanceled(NamedTuple):
-    uid: str
-    cause: Cause
 
 
 class StopRequested(NamedTuple):
@@ -97,8 +92,8 @@ class StageFiles(NamedTuple):
 
 
 Event = (
-    NodesJoined | TaskExited | NodeLost | TaskCanceled | StopRequested | Noticed | Staged | TaskActive
-    | TaskReturned | ClientGone | Update | Close
+    NodesJoined | TaskExited | NodeLost | StopRequested | Noticed | Staged | TaskActive
+    | TaskReturned | ClientGone | Request
 )  # fmt: skip
 Action = Record | StartTask | PrefetchTask | StopTask | StageFiles
 """A record is to be written to the journal, before any task of the same step starts."""

@@ -40,11 +40,18 @@ class Flow:
                     self._movable.append(pipeline)
                 yield from (task for task in stage.tasks if task.state == WAITING)
 
+    def refusal(self, update: Update) -> str:
+        """Returns why the script's changes cannot be applied, or nothing if they can."""
+        pipelines, added = self._context.state.pipelines, {spec.uid for spec in update.added}
+        if known := [uid for uid in added if uid in pipelines]:
+            return f"the session has the pipeline {min(known)} already"
+        named = {*update.suspended, *update.failed, *filter(None, [update.answered])} - added
+        unknown = [uid for uid in (*named, *update.revised) if uid not in pipelines]
+        return f"the session has no pipeline {min(unknown)}" if unknown else ""
+
     def update(self, update: Update) -> None:
-        """Applies the script's changes, if they are the next in number."""
+        """Applies the script's changes."""
         context, pipelines = self._context, self._context.state.pipelines
-        if update.number != context.state.updates + 1:
-            return  # Seen before; or one was lost with a pilot, and the client sends them all again.
         # Revisions first: a task may have moved from one of these stages to a new pipeline.
         for uid, stages in update.revised.items():
             self._revise(pipelines[uid], stages)
@@ -57,7 +64,6 @@ class Flow:
         if update.answered and (pipeline := pipelines[update.answered]).held:
             self.held.discard(pipeline)
             context.record(records.CallbackReturned(context.now, update.answered))
-        context.record(records.UpdateApplied(context.now, update.number))
         added = (spec.uid for spec in update.added)
         for uid in filter(None, (*added, *update.revised, *update.suspended, update.answered)):
             if not (pipeline := pipelines[uid]).ended:

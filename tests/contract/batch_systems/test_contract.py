@@ -67,9 +67,9 @@ class Queue:
             self.request, setup=(*setup, "_ens_end $?"), directives=(*self.request.directives, *more)
         )
         self.session = session = Session(Path(directory).absolute())
-        session.epoch(1).claim()
-        session.script.write_text(job_script.render(request, session, session.epoch(1), os.getcwd()))
-        return self.system.submit(replace(request, mark=session.epoch(1).mark), session.script, session.log)
+        (files := session.job_files("jobs/1")).directory.mkdir(parents=True)
+        session.script.write_text(job_script.render(request, session, 1, os.getcwd()))
+        return self.system.submit(replace(request, mark=files.mark), session.script, session.log)
 
     def until(self, job, phase):
         return wait_for(
@@ -200,7 +200,7 @@ def test_a_job_that_dies_early_leaves_its_words_in_the_log_whatever_the_path(que
     lines = [line for line in queue.session.log.read_text().splitlines() if " broker.err[0]: " not in line]
     assert lines[:2] == ["out", "err"]
     assert lines[-1] == "this setup line failed with status 127: no-such-program"
-    assert queue.session.epoch(1).exit_status() == 1
+    assert queue.session.job_files("jobs/1").exit_status() == 1
     assert os.listdir() == [directory]
 
 

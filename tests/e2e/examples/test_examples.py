@@ -107,4 +107,4 @@ def test_two_batches_share_one_allocation():
     assert example("two_batches.py").stdout == "the minimum is near 3.3\n"
     session = product.inspect()
     assert (session["state"], len(session["tasks"])) == ("DONE", 17)
-    assert os.listdir(Path(session["directory"], "epochs")) == ["1"]
+    assert os.listdir(Path(session["directory"], "jobs")) == ["1"]

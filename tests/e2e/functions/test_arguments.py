@@ -15,7 +15,7 @@ from ensemble import Executor
 from ensemble.exceptions import InputError
 from ensemble.functions import packing
 from ensemble.functions.store import Store
-from tests.support import product
+from tests.support import journals, product
 
 
 def stored(session, least=100_000):
@@ -73,7 +73,7 @@ def test_200_calls_share_one_array_of_440_mb():
     assert size < peak < 3 * size and most_mapping >= 3
     session = Path(product.inspect()["directory"])
     assert stored(session) == [size]
-    assert (session / "journal.jsonl").read_text().count('"PilotStarted"') == 1
+    assert journals.text(session).count('"PilotStarted"') == 1
     for file in (session / "functions/objects").iterdir():
         file.unlink()  # pytest keeps its directories.
 

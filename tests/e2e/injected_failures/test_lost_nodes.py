@@ -121,7 +121,7 @@ def test_a_worker_that_hears_nothing_from_the_pilot_ends_its_tasks(monkeypatch):
 def test_a_pilot_that_waits_for_the_file_system_keeps_its_workers(monkeypatch):
     """A named pipe in the inbox holds up the pilot's loop as a file server would."""
     monkeypatch.setenv("ENSEMBLE_NODE_TIMEOUT", "2")
-    pipe = '"$SHARED/../inbox/1.json"'
+    pipe = '"$SHARED/../inbox/a.1.json"'
     product.run(
         {"resource": LOCAL, "tasks": [{"command": f"mkfifo {pipe}; exec 5>{pipe}; rm {pipe}; sleep 5"}]}
     )

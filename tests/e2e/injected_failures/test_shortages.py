@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import product
+from tests.support import journals, product
 from tests.support.injected_failures import begin, ends, here, is_alive, pid_in
 from tests.support.resources import LOCAL
 from tests.support.waiting import until, wait_for
@@ -52,7 +52,7 @@ def test_a_full_disk_stops_the_run_with_that_cause_and_a_resume_finishes_it(smal
     assert "is full (No space left on device)" in done.stdout
     session = product.inspect()
     assert (session["state"], session["cause"]["kind"]) == ("FAILED", "pilot")
-    assert '"SessionEnded"' in Path(session["directory"], "journal.jsonl").read_text()
+    assert '"SessionEnded"' in journals.text(session["directory"])
     assert not Path("ran").exists()
     if victim == "journal":
         assert len(list(Path(session["directory"], "sandbox").iterdir())) == 1

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from ensemble.journal.reader import JournalReader
+from ensemble.journal.records import Notice, SessionEnded
+from ensemble.journal.writer import JournalWriter
 from ensemble.mirrors.address import KINDS, ServerKind, parse
 from ensemble.mirrors.feeder import Feeder
 from ensemble.mirrors.sink import Sink
 from ensemble.session import store
-from ensemble.session.directory import write_whole
 from tests.support import product
 from tests.support.waiting import wait_for
 
@@ -79,10 +81,10 @@ def test_a_journal_that_is_salvaged_and_outgrows_the_old_one_is_noticed_while_fo
     thread.start()
     try:
         wait_for(lambda: notes.taken == WHOLE, "the whole session")
-        sound = session.journal.read_bytes().splitlines(keepends=True)[:2]
-        padding = b'{"record":"Notice","time":1,"message":"%s"}\n' % (b"x" * 10_000)
-        end = b'{"record":"SessionEnded","time":2,"state":"CANCELED"}\n'
-        write_whole(session.journal, b"".join([*sound, padding, end]))
+        batches = list((reader := JournalReader(session.directory)).batches())
+        writer = JournalWriter(session.directory, batches[2].start, reader.marker)
+        writer.append([Notice(1, "x" * 10_000), SessionEnded(2, "CANCELED")])
+        writer.commit()
     finally:
         finish.set()
         thread.join()

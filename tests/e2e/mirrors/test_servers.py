@@ -11,7 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support import product
+from ensemble.journal.records import SessionEnded
+from ensemble.session.directory import Session
+from ensemble.session.ownership import SessionJournal
+from tests.support import journals, product
 from tests.support.product import COMMAND, ensemble
 from tests.support.servers import EXCHANGE, MARK, PASSWORD, Mongo, Queue, Rabbit
 from tests.support.waiting import until, wait_for
@@ -219,13 +222,10 @@ def test_a_salvaged_session_replaces_what_was_cut_off(lab):
     once = f"mkdir {Path.cwd()}/ran"
     product.run({"stages": [{"tasks": [{"name": n, "command": c}]} for n, c in (("a", "true"), ("b", once))]})
     before = lab.queue.events()
-    journal = Path(product.inspect()["directory"], "journal.jsonl")
-    lines = journal.read_bytes().splitlines(keepends=True)
-    lines[max(i for i, line in enumerate(lines) if b'"TaskStarted"' in line)] = b"\0\0\0\n"
-    journal.write_bytes(b"".join(lines))
+    segment, _ = journals.damage_last("TaskStarted")
     assert "--salvage" in ensemble("mirror", "last", status=2).stderr
     # As if MongoDB had taken a task from the lost part, and the feeder had ended before it heard so.
-    (cursor,) = journal.parent.glob("mirrors/mongodb-*")
+    (cursor,) = segment.parent.parent.glob("mirrors/mongodb-*")
     cursor.write_text(json.dumps(json.loads(cursor.read_text()) | {"confirmed": 1}))
     lab.database.tasks.insert_one({"session_id": before[0]["session_id"], "name": "lost", "state": "DONE"})
 
@@ -314,8 +314,7 @@ def test_a_feeder_that_lags_does_not_undo_the_writes_of_another(lab, monkeypatch
         Path("only.go").touch()
         product.finish(client)
     # The copy is a reader to which the end of the journal has not come through yet.
-    with (lagging / "journal.jsonl").open("a") as journal:
-        journal.write('{"record":"SessionEnded","time":1,"state":"CANCELED"}\n')
+    SessionJournal(Session(lagging)).commit(lambda: [SessionEnded(1, "CANCELED")])
 
     ensemble("mirror", lagging)
 

@@ -1,7 +1,7 @@
 """Sessions that are taken up again: by the user, by a script, and by themselves."""
 
-import json
 import os
+import shutil
 import signal
 import sys
 from collections import Counter
@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ensemble import AppManager, Pipeline, Stage, Task
-from tests.support import product
+from tests.support import journals, product
 from tests.support.waiting import until, wait_for
 
 
@@ -198,25 +198,26 @@ def test_a_notebook_resumes_in_the_same_process(objects):
         }
 
 
-def test_a_torn_tail_is_dropped_and_damage_is_reported_and_salvaged():
+@pytest.mark.parametrize("harm", ["digit", "cut", "header", "marker"])
+def test_damage_is_reported_and_salvaged_and_the_original_is_kept(harm):
     product.run(chain(logged("a"), logged("b")))
-    journal = Path(product.inspect()["directory"], "journal.jsonl")
-    whole = journal.read_bytes()
-    last_end = whole.rindex(b'{"record":"TaskEnded"')
-    journal.write_bytes(whole[: last_end + 9])
-    assert [task["state"] for task in product.tasks().values()] == ["DONE", "FAILED"]
-
-    for damaged in (
-        whole[:last_end] + b"\0\0" + whole[last_end:],
-        whole[:last_end] + whole[last_end:].replace(b"task.", b"tusk."),
-    ):
-        journal.write_bytes(damaged)
+    segment = journals.segments()[-1]
+    whole = segment.read_bytes()
+    if harm == "digit":
+        _, batch = journals.damage_last("TaskEnded")
         for command in ("inspect", "resume"):
             error = product.ensemble(command, "last", status=2).stderr
-            assert f"at byte {last_end}" in error and "--salvage" in error
+            assert f"at byte {batch}" in error and "--salvage" in error
+    elif harm == "cut":
+        segment.write_bytes(whole[: whole.rindex(b'{"record":"TaskEnded"') + 9])
+    elif harm == "header":
+        segment.write_bytes(b"\0" + whole[1:])
+    else:
+        shutil.rmtree(segment.with_name("committed"))
+    damaged = segment.read_bytes()
     product.ensemble("resume", "last", "--salvage")
-    assert log() == {"a": 1, "b": 2}
-    assert [file.read_bytes() for file in journal.parent.glob("journal.damaged-*")] == [damaged]
+    assert log() == {"header": {"a": 2, "b": 2}, "marker": {"a": 1, "b": 1}}.get(harm, {"a": 1, "b": 2})
+    assert (product.inspect()["state"], segment.read_bytes()) == ("DONE", damaged)
 
 
 def test_the_session_is_private():
@@ -270,8 +271,7 @@ def test_a_client_follows_from_job_to_job_and_stops_at_max_allocations(slurm):
     assert (done.stderr.count("Submitted Slurm job"), log()) == (2, {"a": 2})
     assert product.tasks()["a"]["cause"]["kind"] == "walltime"
     assert "ensemble resume" in done.stdout
-    epochs = Path(product.inspect()["directory"]).glob("epochs/*/job.json")
-    assert len({json.loads(file.read_text())["id"] for file in epochs}) == 2
+    assert len({job["id"] for job in product.inspect()["jobs"]}) == 2
 
 
 def test_a_job_that_cannot_finish_its_task_is_given_back():

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import product
+from tests.support import journals, product
 from tests.support.waiting import until, wait_for
 
 TRUE = {"name": "tiny", "tasks": [{"name": "t", "command": "echo hello"}]}
@@ -29,6 +29,7 @@ def test_the_json_has_the_documented_fields():
         "warnings",
         "failed_pipelines",
         "advice",
+        "jobs",
         "tasks",
     }
     assert task["path"] == "pipeline.0000/stage.0000/t"
@@ -55,13 +56,13 @@ def test_sessions_are_found_by_path_name_and_last():
     assert [row["session"] for row in listed] == [first["session"], product.inspect("last")["session"]]
 
 
-def test_half_a_record_at_the_end_is_left_out_and_damage_is_named():
+def test_a_missing_part_of_the_journal_is_warned_of_and_damage_is_named():
     product.run(TRUE)
-    journal = Path(product.inspect()["directory"], "journal.jsonl")
-    whole = journal.read_bytes()
-    journal.write_bytes(whole[:-10])
-    assert product.tasks()["t"]["state"] == "DONE"
-    journal.write_bytes(whole.replace(b"TaskStarted", b"Task\0\0\0"))
+    whole = (segment := journals.segments()[-1]).read_bytes()
+    segment.write_bytes(whole[:-10])
+    assert f"cannot see all of {segment.absolute()}" in product.ensemble("status", "last", status=None).stderr
+    segment.write_bytes(whole)
+    journals.damage_last("TaskStarted")
     assert "damaged" in product.ensemble("inspect", "last", status=2).stderr
     assert "UNREADABLE" in product.ensemble("list").stdout
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import fluxbed, product
+from tests.support import fluxbed, journals, product
 from tests.support.site_runs import launch_file, meeting, program, reporter, reports, resource
 from tests.support.standins.sites import PROGRAMS
 from tests.support.waiting import wait_for
@@ -159,7 +159,7 @@ def test_an_added_broker_and_a_drained_node(tuolumne):
     assert lines(done) == as_planned(done)
     drained = Path("drained").read_text().strip()
     assert drained not in {rank["node"] for rank in done["ranks"]}
-    assert f"{drained} (drained" in next(Path("sessions").glob("*/journal.jsonl")).read_text()
+    assert f"{drained} (drained" in journals.text()
 
 
 def test_a_lost_node_costs_only_its_tasks_an_attempt(tuolumne):
@@ -176,7 +176,7 @@ def test_a_lost_node_costs_only_its_tasks_an_attempt(tuolumne):
     task = product.tasks()["wide"]
     assert lines(task) == as_planned(task)
     assert victim not in product.output(task)
-    assert '"node_lost"' in next(Path("sessions").glob("*/journal.jsonl")).read_text()
+    assert '"node_lost"' in journals.text()
 
 
 def test_flux_cancel_with_tasks_that_ignore_term(tuolumne):

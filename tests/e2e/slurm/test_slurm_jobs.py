@@ -1,12 +1,16 @@
 """A job on a Slurm with rules of its own: what it asks for, how it is found again, and what a refusal says."""
 
-import json
 import re
 from pathlib import Path
 
+import msgspec
 import pytest
 
-from tests.support import product, testbed
+from ensemble.journal.records import JobSubmitted
+from ensemble.model.job import JobHandle
+from ensemble.session import store
+from ensemble.session.ownership import SessionJournal
+from tests.support import journals, product, testbed
 from tests.support.resources import SLURM
 from tests.support.slurm_runs import in_a_job, wrap
 from tests.support.waiting import wait_for
@@ -41,8 +45,8 @@ def header():
 
 
 def stored_job():
-    files = list(Path("sessions").glob("*/epochs/1/job.json"))
-    return files and json.loads(files[0].read_text())
+    found = list(Path("sessions").glob("*/session.json")) and journals.records(kind=JobSubmitted)
+    return found and msgspec.structs.asdict(found[0].handle)
 
 
 @pytest.mark.parametrize(("queue", "option"), [("per_node", "--mem=6000"), ("per_cpu", "--mem-per-cpu=300")])
@@ -136,7 +140,8 @@ def test_a_job_with_the_same_id_and_no_mark_of_ours_is_not_canceled(limits):
     client.kill()
     client.communicate()
     other = limits.output("sbatch", "--parsable", "--hold", "--wrap=:").strip()
-    next(Path("sessions").glob("*/epochs/1/job.json")).write_text(json.dumps(job | {"id": other}))
+    journal = SessionJournal(store.find("last"))
+    journal.commit(lambda: [JobSubmitted(0, JobHandle(**job | {"id": other}))])
     product.ensemble("cancel", "last", status=None)
     assert other in limits.jobs()
 

@@ -38,7 +38,7 @@ def test_exported_shell_options_and_what_setup_does_to_its_shell_change_nothing(
     setup = ["set -eu; export SHELLOPTS", "trap 'echo cleaned >$OLDPWD/cleaned' EXIT"]
     product.run({"resource": SLURM | {"setup": setup}, "tasks": [ACROSS, {"command": "false; true"}]})
     assert product.wait_for_file("cleaned")
-    assert next(Path("sessions").glob("*/epochs/1/exit")).read_text() == "0\n"
+    assert next(Path("sessions").glob("*/jobs/1/exit")).read_text() == "0\n"
 
 
 @pytest.mark.parametrize("line", ["source ./env.sh", "exec bash --norc"])

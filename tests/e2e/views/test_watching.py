@@ -7,16 +7,15 @@ import re
 import time
 from pathlib import Path
 
-from ensemble.batch import local
 from ensemble.batch.base import JobStatus
 from ensemble.batch.registry import SYSTEMS
+from ensemble.journal.records import JobEnded
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
-from ensemble.session import output
+from ensemble.session import output, submission
 from ensemble.views import status as view
 from ensemble.views import watch
-from ensemble.views.observer import Observer
-from tests.support import product
+from tests.support import journals, product
 from tests.support.simulated_sessions import Fate, Simulation, bag, pipeline, stage, task
 from tests.support.waiting import until
 
@@ -82,36 +81,40 @@ def test_a_small_terminal_shows_whole_failures_and_no_leftovers(monkeypatch, cap
 
 
 def test_the_batch_system_is_asked_gently_and_the_journal_is_read_once(monkeypatch):
-    played, asked = Simulation(bag(task("t"))), []
-    played.session.epoch(1).set_job(JobHandle("slurm", "42"))
+    played, asked = Simulation(bag(task("t")), handle=JobHandle("slurm", "42")), []
     reply = JobStatus("queued", "Priority", "2031-01-01T09:00")
     monkeypatch.setattr(SYSTEMS["slurm"], "status", lambda job: asked.append(job) or reply)
     observer = played.observer()
     assert "(Priority); estimated start 2031-01-01T09:00" in view.StatusView(observer, played.now).text()
-    played.session.journal.write_bytes(b"?" * played.session.journal.stat().st_size)
+    with journals.segments(played.session.directory)[0].open("r+b") as segment:
+        segment.write(b"?" * 300)
     played.start()
     for _ in range(20):
-        observer.refresh()
+        observer.look()
     assert (asked, observer.state.counts["RUNNING"]) == ([JobHandle("slurm", "42")], 1)
     assert "Queue" not in view.StatusView(observer, played.now).text()
 
 
 def test_the_end_of_one_job_is_not_taken_for_that_of_the_next(monkeypatch):
-    played = Simulation(bag(task("t"))).start()
-    played.session.epoch(1).set_job(JobHandle("slurm", "42"))
-    monkeypatch.setattr(SYSTEMS["slurm"], "status", lambda job: JobStatus("ended"))
-    observer = Observer(played.session, patient=True)
-    assert played.session.epoch(2).claim(local.own_id())
-    observer.refresh()
-    assert (observer.is_over, observer.job.words) == (False, "being submitted")
+    played = Simulation(bag(task("t")), handle=JobHandle("slurm", "42")).start()
+
+    def status(job):
+        played.record(
+            JobEnded(played.now, Cause("walltime", "time is up")), submission.request(played.session, 2)
+        )
+        return JobStatus("ended")
+
+    monkeypatch.setattr(SYSTEMS["slurm"], "status", status)
+    observer = played.observer()
+    assert (observer.state.state, observer.job.words) == ("QUEUED", "being submitted")
 
 
 def test_watching_ends_when_the_pilot_has_died_and_writes_nothing():
     played = Simulation(bag(task("t"))).start()
-    played.session.epoch(1).exit_file.write_text("137")
-    before = played.session.journal.read_bytes()
+    played.job_files.exit_file.write_text("137")
+    before = journals.files()
     assert "the pilot died (exit status 137)" in product.ensemble("status", "--watch", status=1).stdout
-    assert played.session.journal.read_bytes() == before
+    assert journals.files() == before
 
 
 def test_output_is_followed_through_split_characters_rewrites_and_pipes():

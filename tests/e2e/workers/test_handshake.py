@@ -61,7 +61,7 @@ def test_a_worker_obeys_no_pilot_without_the_secret():
 
 
 def test_the_secret_is_gone_once_the_workers_have_joined():
-    product.run({"tasks": [{"command": 'ls "$SHARED"/../epochs/1'}]})
+    product.run({"tasks": [{"command": 'ls "$SHARED"/../jobs/1'}]})
     assert product.output(product.inspect()["tasks"][0]) == "job.json\nowner\n"
 
 

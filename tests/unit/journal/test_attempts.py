@@ -77,6 +77,6 @@ def test_a_repaired_task_keeps_its_attempts_with_what_they_asked_for():
 
 def test_format_1_has_an_attempts_end_in_the_record_and_a_lost_node_in_a_notice():
     ended = b'{"record":"TaskEnded","time":3,"uid":"t","state":"DONE","exit_code":0,"usage":[1,2]}'
-    assert format1.decode(ended) == [records.TaskEnded(3, "t", DONE, SUCCESS)]
+    assert format1.decode(ended) == records.TaskEnded(3, "t", DONE, SUCCESS)
     lost = b'{"record":"Notice","time":3,"message":"Node n2 was lost; the run goes on without it."}'
-    assert format1.decode(lost) == [records.NodeLost(3, "n2")]
+    assert format1.decode(lost) == records.NodeLost(3, "n2")

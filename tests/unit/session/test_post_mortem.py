@@ -1,10 +1,11 @@
 """The cause for a pilot that was killed before it had closed its journal."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from ensemble.batch.base import JobStatus
+from ensemble.journal.jobs import Job
+from ensemble.model.job import JobHandle
+from ensemble.session.directory import Session
 from ensemble.session.liveness import post_mortem
 
 
@@ -21,7 +22,6 @@ from ensemble.session.liveness import post_mortem
 def test_slurms_words_in_the_log_give_the_cause(tmp_path, what, reason, kind):
     log = tmp_path / "pilot.log"
     log.write_text(f"slurmstepd: error: *** {what} ON node1 CANCELLED AT 2026-01-01T13:35:56{reason} ***\n")
-    job = SimpleNamespace(system="slurm", id="11")
-    epoch = SimpleNamespace(is_lost=lambda: False, job=lambda: job, exit_status=lambda: 137)
-    cause = post_mortem(SimpleNamespace(log=log), epoch, SimpleNamespace(started=1), JobStatus("ended"))
+    job = Job(1, 0, "jobs/1", handle=JobHandle("slurm", "11"), started=1)
+    cause = post_mortem(Session(tmp_path), job, JobStatus("ended"))
     assert cause.kind == kind

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ensemble.journal.records import SessionEnded
+from ensemble.journal.queries import ended_early
 from ensemble.model.cause import Cause
 from ensemble.model.task import FilePlace, Transfer
 from ensemble.pilot.core import events
@@ -71,14 +71,14 @@ def test_a_live_session_counts_up_to_now():
 
 def test_a_job_whose_workers_never_came_is_all_start_up():
     played = Simulation(bag(task("t")), topology=node(4)).start({})
-    played.record(SessionEnded(played.now + 300, "FAILED", Cause("pilot", "no worker came")))
+    played.record(*ended_early(played.state, played.now + 300, Cause("pilot", "no worker came"), 1))
     assert accounts(played)[:2] == [(600, 0, 0, 0), (2400, 0, 0, 0)]
 
 
 @pytest.mark.parametrize(("ended", "lost"), [(25, 25), (-0.01, 0)])
 def test_an_attempt_that_is_cut_off_is_failed_work_until_its_jobs_end(ended, lost):
     played = Simulation(bag(task("t", cores=4)), lambda t: Fate(1000)).start(1, start_up=2)
-    played.record(SessionEnded(played.now + ended, "FAILED", Cause("pilot", "it has gone")))
+    played.record(*ended_early(played.state, played.now + ended, Cause("pilot", "it has gone"), 1))
     assert accounts(played)[0][1:] == (0, lost, 0)
     assert played.named("t").ended - played.named("t").started == lost
 

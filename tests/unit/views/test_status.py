@@ -8,7 +8,7 @@ import pytest
 from ensemble.model.task import FilePlace, Transfer
 from ensemble.pilot.core import events
 from ensemble.scheduler.rules import Rules
-from ensemble.session.messages import Update
+from ensemble.session.messages import Request, Update
 from ensemble.views.status import StatusView
 from tests.support.simulated_sessions import FAILURE, Fate, Simulation, bag, node, pipeline, stage, task
 
@@ -47,7 +47,7 @@ def test_a_task_waits_for_a_callback_and_for_a_suspended_pipeline():
     played.start().run(5)
     assert why(played, "b") == ("callback", "the script has to answer the callback of p/one")
     assert "the script does not seem to run" in text(played)
-    played.tell(Update(1, suspended={made.uid: True}, answered=made.uid))
+    played.tell(Request("script", 1, Update(suspended={made.uid: True}, answered=made.uid)))
     assert why(played, "b")[0] == "suspended"
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
 from ensemble.pilot.core import events
+from ensemble.session.messages import Cancel
 from tests.support.core_driver import FAILURE, Run
 
 CANCEL = Cause("canceled", "asked")
@@ -90,7 +91,7 @@ def test_every_run_ends_with_causes_and_replays_to_the_same_state(workflow, on_f
         if roll > 0.95 and nodes:
             run.tell(events.NodeLost(nodes.pop()))
         elif roll > 0.85:
-            run.tell(events.TaskCanceled(random.choice(list(run.state.tasks)), CANCEL))
+            run.ask(Cancel("asked", (random.choice(list(run.state.tasks)),)))
         else:
             run.end(random.choice(run.running), FAILURE if roll > 0.7 else None)
     assert not run.running

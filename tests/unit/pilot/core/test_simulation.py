@@ -23,7 +23,7 @@ from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import MOST_FREE_RETRIES, Policy
 from ensemble.scheduler.rules import Rules
-from ensemble.session.messages import Update
+from ensemble.session.messages import Cancel, Request, Update
 from launch_methods.recipe import Program, Recipe
 from resource_configs.topology import Topology, regular_cores
 
@@ -98,16 +98,15 @@ class World:
         )
 
     def allocation(self):
-        self.journal.append(
-            records.PilotStarted(self.now, 1, "host", self.now + self.random.choice([60, 1e6]))
-        )
+        self.journal.append(records.JobRequested(self.now, len(SessionState(self.journal).jobs) + 1, ""))
+        self.journal.append(records.PilotStarted(self.now, "host", self.now + self.random.choice([60, 1e6])))
         self.core = PilotCore(SessionState(self.journal), self.policy)
         self.state, self.running, self.staging, self.stopped = self.core.state, {}, [], set()
         self.nodes = [f"n{i}" for i in range(3 if self.faults == 0 else self.random.randint(2, 4))]
         self.has_client, self.prefetched = True, {}
         self.tell(events.NodesJoined(dict.fromkeys(self.nodes, NODE), Rules()))
         for _ in range(3000):
-            if self.state.ended is not None:
+            if self.core.has_ended:
                 assert not (self.running or self.staging or self.prefetched), (
                     "the session has ended around a live task"
                 )
@@ -123,13 +122,13 @@ class World:
 
     def crash(self):
         """The pilot dies, perhaps in the middle of a write."""
-        del self.journal[self.random.randint(self.before_step, len(self.journal)) :]
+        del self.journal[self.random.choice([self.before_step, len(self.journal)]) :]
         state = SessionState(self.journal)
         self.finished = {
             uid for uid in self.finished if state.tasks[uid].due or state.tasks[uid].state == "DONE"
         }
         if state.ended is None:
-            self.journal.append(ended_early(state, self.now, Cause("pilot", "it died"), 3))
+            self.journal += ended_early(state, self.now, Cause("pilot", "it died"), 3)
 
     def happen(self, told):
         """`told` is what has happened already in this step."""
@@ -142,7 +141,9 @@ class World:
             self.prefetched = {uid: where for uid, where in self.prefetched.items() if where != node}
             yield events.NodeLost(node)
         elif roll < 0.05:
-            yield events.TaskCanceled(random.choice([*state.tasks, "unknown"]), CANCEL)
+            yield Request(
+                f"user{next(self.numbers)}", 1, Cancel("asked", (random.choice([*state.tasks, "unknown"]),))
+            )
         elif roll < 0.055:
             yield events.StopRequested(random.choice([CANCEL, Cause("walltime", "time is up")]))
         elif roll < 0.06:
@@ -208,10 +209,10 @@ class World:
             update["suspended"] = {random.choice(others).spec.uid: self.chance(0.5)}
         if self.chance(0.1 * self.faults):
             update["failed"] = {random.choice(others).spec.uid: "it raised"}
-        return Update(self.state.updates + 1, **update)
+        return Request("script", self.state.answered.get("script", 0) + 1, Update(**update))
 
     def tell(self, *news):
-        self.told += [each for each in news if isinstance(each, events.TaskExited | events.Staged | Update)]
+        self.told += [each for each in news if isinstance(each, events.TaskExited | events.Staged | Request)]
         self.before_step = len(self.journal)
         for action in self.core.step(self.now, news):
             if isinstance(action, Record):
@@ -272,8 +273,12 @@ class World:
 
     def resume(self, retry_failed=False):
         state = SessionState(self.journal)
-        automatic = state.continues and not retry_failed
-        self.journal.append(records.SessionResumed(self.now, retry_failed, automatic))
+        if state.continues and not retry_failed:
+            return
+        if state.ended is None:
+            self.journal.append(records.SessionEnded(self.now, "CANCELED", CANCEL))
+            state.apply(self.journal[-1])
+        self.journal.append(records.SessionResumed(self.now, retry_failed))
         if retry_failed:
             self.finished = {
                 uid for uid in self.finished if state.tasks[uid].state == "DONE" or state.tasks[uid].cut_off
@@ -289,7 +294,6 @@ def simulate(seed):
         world.resume(retry_failed=world.chance(0.3))
     # Once the faults stop, resuming brings every task to its end.
     world.faults = 0
-    world.journal.append(records.SessionEnded(world.now, "CANCELED", CANCEL))
     for _ in range(40):
         world.resume(retry_failed=True)
         world.allocation()

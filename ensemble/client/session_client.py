@@ -1,0 +1,319 @@
+"""Starts, changes, resumes and cancels a session, for the commands, `AppManager` and `Executor` alike."""
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from ensemble.batch.base import BatchError
+from ensemble.exceptions import EnTKError, Refused
+from ensemble.journal import queries
+from ensemble.journal.jobs import Job
+from ensemble.journal.records import Record, RequestAnswered
+from ensemble.model.cause import Cause
+from ensemble.session import lifecycle, liveness, migration, requests, submission
+from ensemble.session.config import Config
+from ensemble.session.directory import Session
+from ensemble.session.messages import Cancel, Message, Request
+from ensemble.session.monitor import Monitor
+from ensemble.session.ownership import SessionJournal
+from ensemble.views import phrases
+
+_PILOT_SECONDS = 25
+_BATCH_SECONDS = 45
+_CLEAN_UP_SECONDS = 30
+_RESUME_SECONDS = 180
+_CLEAR_UP_SECONDS = 1800
+"""How long a session waits for the batch system to let go of a dead job before it gives up the next one."""
+
+
+class SessionClient:
+    """Acts on one session for one process. Only one thread may use it at a time.
+
+    Its requests are numbered, and stay in `unanswered` until the journal has their answers.
+    """
+
+    def __init__(self, journal: SessionJournal) -> None:
+        self.journal, self.session, self.state = journal, journal.session, journal.state
+        self.monitor = Monitor(journal)
+        self.unanswered: deque[Request] = deque()
+        self._host = self.session.host
+        self._sender, self._sent = self._host.disk.unique_word(), 0
+        self._dead_since: tuple[int, float] | None = None
+        journal.listeners.insert(0, self._note)
+
+    @classmethod
+    def open(cls, session: Session) -> "SessionClient":
+        client = cls(SessionJournal(session))
+        client.journal.read_all()
+        return client
+
+    @classmethod
+    def create(
+        cls, journal: SessionJournal, config: Config, records: Sequence[Record], attached: bool = False
+    ) -> "SessionClient":
+        """Writes a new session's first records and its settings, and submits its first job."""
+        journal.create([*records, submission.request(journal.session, 1)])
+        journal.session.write_config(config)  # Last, since this file is what makes the directory a session.
+        client = cls(journal)
+        submission.submit(journal, client.job, config.job, config.origin, attached)
+        return client
+
+    @property
+    def job(self) -> Job:
+        """Returns the session's latest job."""
+        return self.state.jobs[-1]
+
+    def read(self) -> bool:
+        """Applies the new records, and returns whether there were any."""
+        return not self.monitor.has_concluded and self.journal.read()
+
+    def send(self, message: Message) -> None:
+        """Posts a request, and returns at once. Raises `OSError` if it cannot."""
+        if isinstance(message, Cancel) and self.journal.reader.is_format_1:
+            migration.post(self.session, message)
+            return
+        request = Request(self._sender, self._sent + 1, message)
+        requests.post(self.session, request)
+        self._sent += 1
+        self.unanswered.append(request)
+
+    def attend(self) -> bool:
+        """Asks about the job if that is due, records its end if it has died, and submits the next when one may follow.
+
+        Returns whether it has asked.
+        """
+        monitor = self.monitor
+        has_asked = monitor.poll()
+        if self.state.ended is not None or not monitor.liveness.has_ended:
+            return has_asked
+        job = self.job
+        try:
+            lifecycle.close_dead_job(monitor, may_go_on=True)
+            if self.state.continues and monitor.liveness.is_gone:
+                lifecycle.submit_next_job(self.journal, job)
+            elif self.state.continues and monitor.liveness.has_ended:
+                self._await_clearing_up(job)
+        except OSError:  # A full disk may be what ended the pilot.
+            if monitor.liveness.has_ended:
+                monitor.conclude()
+        return has_asked
+
+    def await_the_pilot(self, stop: threading.Event) -> None:
+        """Waits a little for the pilot of an ended session, which closes the journal before it clears up."""
+        job, deadline, pause = self.job, self._host.monotonic() + _CLEAN_UP_SECONDS, 0.001
+        files = self.session.job_files(job.directory)
+        while job.started and not (files.has_exited() or self.monitor.liveness.has_ended):
+            if self._host.wait(stop, pause := min(1.2 * pause, 0.01)) or self._host.monotonic() > deadline:
+                return
+            if pause == 0.01:  # It is not about to end, so it may have been killed.
+                self.monitor.poll()
+
+    def is_live(self) -> bool:
+        """Returns whether a job runs or is on its way. Refuses if another client is following the session."""
+        self.monitor.ask()
+        if self.state.ended is not None or self.monitor.is_abandoned():
+            return False
+        self._refuse_a_copy()
+        if liveness.has_live_client(self.session) or self.job.handle is None:
+            raise self._has_another_client()
+        return True
+
+    def await_the_end(self, stop: threading.Event) -> None:
+        """Waits until the batch system confirms that the last job is gone, and ends the session if nobody has."""
+        job, deadline, pause = self.job, self._host.monotonic() + _RESUME_SECONDS, 0.02
+        while True:
+            self.journal.read_all()
+            self.monitor.poll(at_once=True)
+            if self.job is not job:
+                raise self._has_another_client()
+            if self.monitor.liveness.is_gone:
+                break
+            if self._host.monotonic() > deadline:
+                raise Refused(
+                    f"{self.session.name}: there is no word that {_name_of(job)} has ended, and its tasks must not "
+                    "run twice. Try again later, on the host where it was started."
+                )
+            pause = min(1.5 * pause, 5)
+            if self._host.wait(stop, pause):
+                raise KeyboardInterrupt
+        try:
+            lifecycle.close_dead_job(self.monitor, may_go_on=False)
+        except OSError as error:
+            raise cannot_write(self.session, error) from None
+        if self.job is not job:
+            raise self._has_another_client()
+
+    def resume(
+        self, records: Sequence[Record], config: Config, prepare: Callable[[], None], attached: bool = False
+    ) -> None:
+        """Commits the records that resume an ended session, calls `prepare`, and submits a job.
+
+        If this raises after the commit, the session has ended again.
+        """
+        session, state, last = self.session, self.state, self.job
+
+        def decide() -> list[Record]:
+            if submission.own_request(self.journal):
+                return []
+            if self.job is not last or state.ended is None:
+                raise self._has_another_client()
+            others = (each for each in requests.after(session, state.answered) if each.sender != self._sender)
+            refusals = lifecycle.refusals(others, state, self._host.time())
+            return [*refusals, *records, submission.request(session, last.number + 1)]
+
+        try:
+            self._host.disk.make_directory(
+                session.inbox
+            )  # Some ways of copying a session drop empty directories.
+            self.journal.commit(decide)
+            job = self.job
+            try:
+                requests.remove_answered(session, state.answered)
+                prepare()
+                session.write_config(config)
+                self.monitor.config = config
+                submission.submit(self.journal, job, config.job, config.origin, attached)
+            except BaseException as error:
+                submission.give_up(self.journal, job, error)
+                raise
+        except OSError as error:
+            raise cannot_write(session, error) from None
+
+    def cancel_tasks(self, uids: Sequence[str], reason: str) -> bool:
+        """Cancels these tasks, and returns whether that has been answered. Only a pilot that runs is waited for."""
+        self._refuse_a_copy()
+        try:
+            self.send(Cancel(reason, tuple(uids)))
+        except OSError as error:
+            raise cannot_write(self.session, error) from None
+        if not self.unanswered:
+            return False
+
+        def is_answered() -> bool:
+            self.monitor.poll()
+            with contextlib.suppress(OSError):
+                lifecycle.close_dead_job(self.monitor, may_go_on=True)
+                lifecycle.answer_requests(self.journal)
+            return not self.unanswered
+
+        return self._wait(is_answered, _PILOT_SECONDS, 0.2)
+
+    def cancel(self, reason: str, hurry: Callable[[], bool] = lambda: False) -> None:
+        """Cancels the session and its job.
+
+        Returns when no process of the run is left, or as soon as the job has been told once `hurry()` is true.
+        """
+        self._refuse_a_copy()
+        # The pilot ends its tasks in order and says why, which a signal from the batch system would cut short.
+        with contextlib.suppress(OSError):
+            self.send(Cancel(reason))
+        job = None
+        while self.job is not job:  # A job may have submitted its successor.
+            job = self.job
+            self._end_job(job, hurry)
+            with contextlib.suppress(OSError):
+                self._record_cancellation(job, Cause("canceled", reason))
+            if self.state.ended is not None:
+                break
+        with contextlib.suppress(OSError):
+            if self.unanswered:
+                lifecycle.answer_requests(self.journal)
+
+    def _end_job(self, job: Job, hurry: Callable[[], bool]) -> None:
+        """Gives a job's pilot time to end by itself, and then has the batch system end the job."""
+        monitor = self.monitor
+
+        def is_gone() -> bool:
+            monitor.poll(at_once=True)
+            return monitor.liveness.is_gone or self.job is not job or hurry()
+
+        self._wait(lambda: job.handle is not None or is_gone(), _BATCH_SECONDS, 0.2)
+        if job.handle is None:
+            return
+        files = self.session.job_files(job.directory)
+        if job.started:
+            self._wait(lambda: files.has_exited() or hurry(), _PILOT_SECONDS, 0.1)
+        try:
+            if files.exit_status() is None:
+                self._host.systems[job.handle.system].cancel(job.handle)
+        except BatchError as error:
+            raise EnTKError(
+                f"job {job.handle.id} could not be canceled: {error}. Try `ensemble cancel` again."
+            ) from None
+        self._wait(is_gone, _BATCH_SECONDS if files.exit_status() is None else 5, 2)
+
+    def _record_cancellation(self, job: Job, cause: Cause) -> None:
+        state = self.state
+
+        def decide() -> list[Record]:
+            # A pilot that starts after all finds its job ended, and runs nothing.
+            has_pilot = job.started and job.ended is None
+            if self.job is not job or state.ended is not None or has_pilot:
+                return []
+            now = self._host.time()
+            answers = lifecycle.with_session_canceled(requests.after(self.session, state.answered), now)
+            return [*answers, *queries.ended_early(state, now, cause, 0)]
+
+        if job.started and job.ended is None:
+            lifecycle.close_dead_job(self.monitor, may_go_on=False, cause=cause)
+        if self.journal.commit(decide):
+            requests.remove_answered(self.session, state.answered)
+
+    def _await_clearing_up(self, job: Job) -> None:
+        """Cancels a dead job that the batch system still holds, and ends the session if that has no effect."""
+        now = self._host.monotonic()
+        if self._dead_since is None or self._dead_since[0] != job.number:
+            self._dead_since = job.number, now
+            if job.handle and self.session.job_files(job.directory).is_lost():
+                with contextlib.suppress(BatchError):
+                    self._host.systems[job.handle.system].cancel(job.handle)
+        elif now > self._dead_since[1] + _CLEAR_UP_SECONDS:
+            message = (
+                f"there is no word that {_name_of(job)} has left the batch system, so no further job was submitted. "
+                "Once it has, `ensemble resume` goes on"
+            )
+            lifecycle.close_dead_job(self.monitor, may_go_on=False, cause=Cause("pilot", message))
+
+    def _wait(self, condition: Callable[[], bool], seconds: float, longest_pause: float) -> bool:
+        """Reads the journal until the condition holds or the time is up, and returns whether it holds."""
+        deadline, pause = self._host.monotonic() + seconds, 0.01
+        while True:
+            self.read()
+            if condition():
+                return True
+            if self._host.monotonic() > deadline:
+                return False
+            pause = min(1.5 * pause, longest_pause)
+            self._host.sleep(pause)
+
+    def _note(self, record: Record) -> None:
+        if type(record) is RequestAnswered and record.sender == self._sender:
+            self.unanswered.popleft()
+
+    def _refuse_a_copy(self) -> None:
+        if original := liveness.original_of_copy(self.session, self.job):
+            raise Refused(
+                f"{self.session.directory} is a copy of {original}, and {_name_of(self.job)} works for that one. "
+                "Cancel the original, or wait for its end; after that the copy can be resumed."
+            )
+
+    def _has_another_client(self) -> Refused:
+        name = phrases.handle(self.session)
+        return Refused(
+            f"{self.session.name} is running, and another client attends to it. "
+            f"Look at it with `ensemble inspect {name}`, or end it with `ensemble cancel {name}`."
+        )
+
+
+def _name_of(job: Job) -> str:
+    handle = job.handle
+    return (
+        phrases.job(handle)
+        if handle and handle.system != "local"
+        else f"the pilot {handle.id if handle else ''}"
+    )
+
+
+def cannot_write(session: Session, error: OSError) -> Refused:
+    return Refused(f"cannot write to {session.directory}: {error.strerror}. Free some space first.")

@@ -1,0 +1,128 @@
+"""Does for a session what no running pilot does: closes a dead job, answers requests, and submits the next job.
+
+Any number of processes may try these at once. Each decides anew from the latest state, and one commit wins.
+"""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from ensemble.exceptions import Refused
+from ensemble.journal import queries, records
+from ensemble.journal.jobs import Job
+from ensemble.journal.records import Record
+from ensemble.journal.state import SessionState
+from ensemble.model.attempt import AttemptEnd
+from ensemble.model.cause import Cause
+from ensemble.model.states import CANCELED
+from ensemble.session import requests, sizing, submission
+from ensemble.session.messages import Cancel, Request
+from ensemble.session.monitor import Monitor
+from ensemble.session.ownership import SessionJournal
+from ensemble.text import count
+
+_WHY_ANOTHER_JOB = {"walltime": "the job reached its walltime", "node_lost": "a node was lost"}
+
+
+def close_dead_job(monitor: Monitor, may_go_on: bool, cause: Cause | None = None) -> None:
+    """Records the end of a job that the monitor has found dead, and unless it `may_go_on`, of the session.
+
+    Raises `OSError` if the journal cannot be written.
+    """
+    journal, job = monitor.journal, monitor.state.job
+    if job is None or not monitor.liveness.has_ended:
+        return
+    if job.started and job.ended is None and not journal.reader.missing:
+        journal.take_over_from_the_dead()
+        journal.session.host.disk.remove(journal.session.job_files(job.directory).contact)
+    journal.commit(lambda: monitor.closing_records(may_go_on, cause))
+
+
+def submit_next_job(journal: SessionJournal, last: Job) -> None:
+    """Submits the job that is to follow the `last` one, of which no task may be alive, unless a client has canceled."""
+    session, state = journal.session, journal.state
+    config = session.config()
+    wanted = config.job
+
+    def decide() -> list[Record]:
+        nonlocal wanted
+        if state.job is not last or not state.continues:
+            return []
+        wanted = replace(config.job, nodes=sizing.nodes_for(state, config))
+        size = "" if wanted.system == "local" else f", on {count(wanted.nodes, 'node')}"
+        why = _WHY_ANOTHER_JOB.get(last.cause.kind if last.cause else "", "the pilot died")
+        notice = f"Going on in allocation {state.allocations + 1} of {config.max_allocations}{size}: {why}."
+        return [submission.request(session, last.number + 1), records.Notice(session.host.time(), notice)]
+
+    answer_requests(journal)
+    journal.commit(decide)
+    if job := submission.own_request(journal):
+        try:
+            submission.submit(journal, job, wanted, config.origin)
+        except (Refused, OSError) as error:
+            submission.give_up(journal, job, error)
+
+
+def answer_requests(journal: SessionJournal) -> None:
+    """Answers the requests that need no pilot, unless one runs. A script's changes wait for the next pilot."""
+    session, state = journal.session, journal.state
+    if journal.commit(lambda: _answers(state, requests.after(session, state.answered), session.host.time())):
+        requests.remove_answered(session, state.answered)
+
+
+def _answers(state: SessionState, waiting: list[Request], now: float) -> list[Record]:
+    job = state.job
+    if state.ended is not None:
+        return refusals((each for each in waiting if isinstance(each.message, Cancel)), state, now)
+    if job is None or (job.started and job.ended is None):
+        return []
+    for request in waiting:
+        # A job that is in the queue has to be canceled first, which the request's sender sees to.
+        if isinstance(message := request.message, Cancel) and message.uids is None and job.ended is not None:
+            ending = queries.ended_early(state, now, Cause("canceled", message.reason), 0)
+            return [*with_session_canceled(waiting, now), *ending]
+    answers: list[Record] = []
+    ended: set[str] = set()
+    for request in _in_turn((each for each in waiting if _cancels_tasks(each)), state):
+        cancel = request.message
+        assert isinstance(cancel, Cancel), "only those were chosen"
+        for uid in cancel.uids or ():
+            if (task := state.tasks.get(uid)) and task.ended is None and uid not in ended:
+                ended.add(uid)
+                answers.append(
+                    records.TaskEnded(now, uid, CANCELED, AttemptEnd(cause=Cause("canceled", cancel.reason)))
+                )
+        answers.append(records.RequestAnswered(now, request.sender, request.number))
+    return answers
+
+
+def with_session_canceled(waiting: Iterable[Request], now: float) -> list[Record]:
+    """Returns the answers to all waiting requests, as a session is canceled without a pilot."""
+    return [
+        records.RequestAnswered(
+            now, sender, number, "" if isinstance(message, Cancel) else "the session was canceled"
+        )
+        for sender, number, message in waiting
+    ]
+
+
+def refusals(waiting: Iterable[Request], state: SessionState, now: float) -> list[Record]:
+    """Returns the answers to requests that have come too late, and must not reach a later job."""
+    return [
+        records.RequestAnswered(now, each.sender, each.number, "the session had ended")
+        for each in _in_turn(waiting, state)
+    ]
+
+
+def _cancels_tasks(request: Request) -> bool:
+    return isinstance(request.message, Cancel) and request.message.uids is not None
+
+
+def _in_turn(chosen: Iterable[Request], state: SessionState) -> list[Request]:
+    """Returns those of the requests that can be answered without passing over an earlier one of their sender."""
+    last, found = dict(state.answered), []
+    for request in chosen:
+        if request.number == last.get(request.sender, 0) + 1:
+            last[request.sender] = request.number
+            found.append(request)
+    return found

@@ -1,0 +1,123 @@
+"""Answers "is this session alive?", for commands that only look and for those that act on the answer."""
+
+import contextlib
+
+from msgspec.structs import replace
+
+from ensemble.journal import queries
+from ensemble.journal.jobs import Job
+from ensemble.journal.records import Record, SessionEnded
+from ensemble.model.cause import Cause
+from ensemble.model.states import FAILED
+from ensemble.session import liveness
+from ensemble.session.liveness import Liveness
+from ensemble.session.ownership import SessionJournal
+
+_FIRST_PAUSE = 0.3
+_LOCAL_PAUSE = 0.5
+_CLEARING_UP_PAUSE = 5
+
+
+class Monitor:
+    """Follows a session's journal, and asks the batch system about its latest job, as often as the site allows."""
+
+    def __init__(self, journal: SessionJournal) -> None:
+        self.journal, self.session, self.state = journal, journal.session, journal.state
+        self.config = self.session.config()
+        self.has_concluded = False
+        """Whether `state` has an end that the journal lacks."""
+        self._answer = Liveness()
+        self._asked_about: object = None
+        self._had_exited = False
+        self._pause = self._next_poll = 0.0
+
+    @property
+    def liveness(self) -> Liveness:
+        """Returns the last answer about the latest job. What is known of one job says nothing of the next."""
+        return self._answer if self._asked_about == self._subject() else Liveness()
+
+    def poll(self, at_once: bool = False) -> bool:
+        """Brings `liveness` up to date if a question is due, and returns whether one was asked.
+
+        An end is reported only when all that the job has committed is in `state`.
+        """
+        host, job = self.session.host, self.state.job
+        if job is None or self.journal.reader.missing:
+            return False
+        # The script's end shows in the job's directory long before the batch system would tell of it.
+        subject, has_exited = self._subject(), self.session.job_files(job.directory).has_exited()
+        if (subject, has_exited) != (self._asked_about, self._had_exited):
+            self._pause = _FIRST_PAUSE
+        elif self._answer.is_gone or not (at_once or host.monotonic() >= self._next_poll):
+            return False
+        answer = liveness.of_job(self.session, job)
+        # Sites ask for few questions, but a job that fails does so mostly in its first moments.
+        self._pause = min(1.5 * self._pause, self._longest_pause(job, answer))
+        self._next_poll = host.monotonic() + self._pause
+        self.journal.read()
+        self._answer, self._had_exited = answer, has_exited
+        self._asked_about = None if self.journal.reader.missing else subject
+        return True
+
+    def ask(self) -> None:
+        """Polls, and again for as long as another job has followed meanwhile."""
+        while self.state.ended is None and self.poll() and self._asked_about != self._subject():
+            pass
+
+    def look(self) -> None:
+        """Reads what is new, and writes nothing. A session that nobody will go on with is ended in `state` alone."""
+        if self.has_concluded:
+            return
+        self.journal.read()
+        self.ask()
+        if self.state.ended is None and self.is_abandoned():
+            self.conclude()
+
+    def is_abandoned(self) -> bool:
+        """Returns whether the latest job has ended, and no client is there to submit another that is allowed."""
+        may_go_on = self.state.allocations < self.config.max_allocations
+        return self.liveness.has_ended and not (may_go_on and liveness.has_live_client(self.session))
+
+    def conclude(self) -> None:
+        """Ends the session in `state` as its next owner will, for a process that cannot or must not write."""
+        with contextlib.suppress(OSError):
+            self.journal.assume(self.journal.reader.uncommitted()[0])
+        self.journal.assume(self.closing_records(may_go_on=False))
+        self.has_concluded = True
+
+    def closing_records(self, may_go_on: bool, cause: Cause | None = None) -> list[Record]:
+        """Returns the records that are due since the latest job is dead: for its post-mortem, or for `cause`."""
+        state, job, status = self.state, self.state.job, self.liveness.status
+        if state.ended is not None or job is None or status is None or status.phase != "ended":
+            return []
+        if job.ended is None:
+            cause = cause or liveness.post_mortem(self.session, job, status)
+            allowed = self.config.max_allocations if may_go_on else 0
+            return queries.ended_early(state, self._time_of_end(job), cause, allowed)
+        if cause:
+            return queries.ended_early(state, job.ended, cause, 0)
+        return [] if may_go_on else [SessionEnded(job.ended, FAILED, _not_submitted(job))]
+
+    def _subject(self) -> object:
+        job = self.state.job
+        return job and (job.number, job.handle)
+
+    def _longest_pause(self, job: Job, answer: Liveness) -> float:
+        if job.handle is None or (job.handle.system == "local" and (answer.status or not job.handle.inside)):
+            return _LOCAL_PAUSE
+        longest = self.config.job.poll_seconds
+        return min(longest, _CLEARING_UP_PAUSE) if answer.has_ended else longest
+
+    def _time_of_end(self, job: Job) -> float:
+        """Returns a dead job's last sign of life. Its end may be recorded days later."""
+        if job.started is None:
+            return max(self.journal.latest, self.session.host.time())
+        return max(
+            self.journal.latest, job.started, self.session.job_files(job.directory).last_sign_of_life()
+        )
+
+
+def _not_submitted(job: Job) -> Cause:
+    cause = job.cause or Cause("pilot", "the job has ended")
+    remedy = "A further job is allowed, but no client was left to submit it. `ensemble resume` goes on"
+    return replace(cause, message=f"{cause.message}\n{remedy}")

@@ -1,0 +1,168 @@
+"""Keeps one process's copy of a session's state, and is the one way to add to it."""
+
+from collections.abc import Callable, Sequence
+
+from ensemble import terminal
+from ensemble.journal.reader import JournalReader
+from ensemble.journal.records import Record
+from ensemble.journal.segments import Extent, Position
+from ensemble.journal.state import SessionState
+from ensemble.journal.writer import JournalWriter, Superseded
+from ensemble.session import migration
+from ensemble.session.directory import Session
+
+LAG_SECONDS = 150
+"""How long committed bytes may stay out of sight before they count as lost. NFS caches for up to a minute."""
+
+_RETRY_SECONDS = 0.05
+
+Decision = Callable[[], Sequence[Record]]
+
+
+class SessionJournal:
+    """Follows a session's journal, and commits to it.
+
+    No lock is held, so none can be left behind. A commit succeeds only if nobody has committed since this process
+    last read, and makes this process the owner. The owner before it finds that out at its own next commit.
+
+    Nobody may commit while a pilot runs, but that pilot: every decision has to check that in `state`.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        state: SessionState | None = None,
+        read_only: bool = False,
+    ) -> None:
+        """Starts at the journal's beginning, with an empty `state`."""
+        self.session, self.state = session, state or SessionState()
+        self.reader = JournalReader(session.directory, disk=session.host.disk)
+        self.reader.may_link = not read_only
+        self.writer: JournalWriter | None = None
+        """Set while this process has reason to think that it owns the session."""
+        self.listeners: list[Callable[[Record], None]] = []
+        """Each is given every record, once that has been applied."""
+        self.latest = 0.0
+        """The time of the last record."""
+        self._missing_since: tuple[Position, float] | None = None
+
+    def read(self) -> bool:
+        """Applies the records that have been committed since the last call, and returns whether there were any."""
+        found = False
+        for batch in self.reader.batches():
+            for record in batch.records:
+                self.reader.apply(record, batch, self.state)
+                self._note(record)
+                found = True
+        if self.reader.missing:
+            now = self.session.host.monotonic()
+            if self._missing_since is None or self._missing_since[0] != self.reader.position:
+                self._missing_since = self.reader.position, now
+            elif now > self._missing_since[1] + LAG_SECONDS:
+                raise self.reader.cut_short()
+        else:
+            self._missing_since = None
+        return found
+
+    def read_all(self) -> None:
+        """Reads, and waits for committed records that this host cannot see yet."""
+        pause = 0.01
+        self.read()
+        while self.reader.missing:
+            if pause < 1 <= 1.5 * pause:
+                terminal.say(f"Waiting for {self.reader.missing}, of which this host cannot see all yet.")
+            pause = min(1.5 * pause, 1)
+            self.session.host.sleep(pause)
+            self.read()
+
+    def handed_to(self, state: SessionState, listener: Callable[[Record], None]) -> "SessionJournal":
+        """Returns a journal that goes on from here in another state, which the caller brings up to this point."""
+        journal = SessionJournal(self.session, state)
+        journal.reader, journal.listeners, journal.latest = self.reader, [listener], self.latest
+        return journal
+
+    def assume(self, records: Sequence[Record]) -> None:
+        """Applies records that are not in the journal. After that, nothing more may be read or committed."""
+        for record in records:
+            self.state.apply(record)
+            self._note(record)
+
+    def create(self, records: Sequence[Record]) -> None:
+        """Commits the first records of a new session."""
+        self._commit(records, self.reader.position)
+        self.assume(records)
+
+    def commit(self, decide: Decision) -> bool:
+        """Commits the records that `decide` returns for the latest state, and returns whether there were any.
+
+        If another process commits first, `decide` is asked again. Very rarely it then finds its own records applied.
+        Raises `OSError` if the journal cannot be written.
+        """
+        while True:
+            self.read_all()
+            if not (records := decide()):
+                return False
+            if self.reader.is_format_1:
+                self.take_over_from_the_dead()
+                continue
+            try:
+                self._commit(records, self.reader.position)
+            except Superseded:
+                self.session.host.sleep(_RETRY_SECONDS)  # This host may not see the rival's marker yet.
+                continue
+            self.assume(records)
+            return True
+
+    def take_over_from_the_dead(self) -> None:
+        """Commits what the owner that `state` shows, who has to be dead, had written but not committed.
+
+        It migrates a format 1 journal. It does nothing if another has committed since the last read.
+        """
+        host, reader = self.session.host, self.reader
+        end = reader.uncommitted()[1]
+        if reader.is_format_1 and end != reader.position:
+            host.sleep(_RETRY_SECONDS)  # Nothing says that those lines are from the same job.
+        elif reader.is_format_1 or end != reader.position:
+            if reader.is_format_1:
+                migration.prepare(self.session)
+            self.release()
+            writer = JournalWriter(self.session.directory, end, reader.marker, host.disk)
+            try:
+                writer.commit()
+            except Superseded:
+                host.sleep(_RETRY_SECONDS)
+            finally:
+                writer.close()
+        # Those records are applied only now, since a rival may have seen more of them, or fewer.
+        self.read_all()
+
+    def skip_own_records(self) -> None:
+        """Moves past the records that were given to `writer` directly, which the caller has applied itself."""
+        assert self.writer is not None, "it has written them"
+        end = self.reader.position = self.writer.committed
+        self.reader.marker = Extent(end.segment, end.offset)
+
+    def release(self) -> None:
+        """Closes this process's segment. A later commit starts another."""
+        if self.writer:
+            self.writer.close()
+            self.writer = None
+
+    def _commit(self, records: Sequence[Record], after: Position) -> None:
+        if self.writer is None or self.writer.position != after:
+            self.release()
+            self.writer = JournalWriter(
+                self.session.directory, after, self.reader.marker, self.session.host.disk
+            )
+        try:
+            self.writer.append(records)
+            self.writer.commit()
+        except BaseException:
+            self.release()
+            raise
+        self.skip_own_records()
+
+    def _note(self, record: Record) -> None:
+        self.latest = record.time
+        for listener in self.listeners:
+            listener(record)
