@@ -40,14 +40,9 @@ class JobStatus(NamedTuple):
     start: str = ""
     """Its estimate of when the job will start."""
     ending: Ending | None = None
+    may_never_start: bool = False
+    """Whether it waits for a reason that does not pass by itself."""
 
-    @property
-    def may_never_start(self) -> bool:
-        return self.phase == "queued" and MAY_NEVER_START in self.words
-
-
-MAY_NEVER_START = "may never start"
-"""What the words of a status say about a job that waits for a reason that does not pass by itself."""
 
 FORGOTTEN = JobStatus("ended", "no longer listed")
 """The status of a job that the batch system does not know any more, and so cannot say how it ended."""

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from ensemble.batch import hostlist, slurm_grants, slurm_text
 from ensemble.batch.base import (
     FORGOTTEN,
-    MAY_NEVER_START,
     Allocation,
     BatchError,
     BatchSystem,
@@ -141,7 +140,7 @@ class Slurm(BatchSystem):
             if job.marks and not _is_marked(listed[0], job.marks):
                 return JobStatus("ended", "another job has its id")
             if state in _WAITING:
-                return JobStatus("queued", _why_it_waits(reason), start if "T" in start else "")
+                return _queued(reason, start if "T" in start else "")
             return _ended(state) or JobStatus("running", state)
         # Silence is not proof: a wrapper may hide a failure, and a session that is given up is lost.
         if reply.status == 0 and _UNKNOWN not in reply.text:
@@ -324,9 +323,11 @@ def _is_marked(row: list[str], marks: Sequence[str]) -> bool:
     return any(mark in row[4] for mark in marks)
 
 
-def _why_it_waits(reason: str) -> str:
+def _queued(reason: str, start: str) -> JobStatus:
     remedy = next((text for sign, text in _NEVER_STARTS.items() if re.search(sign, reason)), None)
-    return f"{reason}, so it {MAY_NEVER_START}: {remedy}" if remedy else "" if reason == "None" else reason
+    if remedy:
+        return JobStatus("queued", f"{reason}, so it may never start: {remedy}", start, may_never_start=True)
+    return JobStatus("queued", "" if reason == "None" else reason, start)
 
 
 def _ended(state: str) -> JobStatus | None:

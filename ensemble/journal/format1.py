@@ -6,6 +6,7 @@ Only the records that have changed since are described here. Nothing writes them
 import re
 
 import msgspec
+from msgspec.structs import replace
 
 from ensemble.journal import records
 from ensemble.journal.records import AnyRecord, Record
@@ -16,6 +17,9 @@ from launch_methods.layout import Layout
 
 _NODE_LOST = re.compile(r"Node (\S+) was lost; the run goes on without it\.")
 """Format 1 has no record of a lost node but this notice."""
+_QUOTES_A_LOG = re.compile(r"(.*?)\. The end of (.+):")
+_TOPICS = {"Some ranks run unpinned": "unpinned", "A task sets ": "gpus", "A task unsets ": "gpus"}
+"""The topics of the notices that begin so."""
 
 
 class _AttemptRecord(AnyRecord, frozen=True, kw_only=True):
@@ -87,4 +91,17 @@ def decode(line: bytes) -> Line:
             return records.RequestAnswered(old.time, "", old.number)
         case records.Notice() if lost := _NODE_LOST.fullmatch(old.message):
             return records.NodeLost(old.time, lost[1])
+        case records.Notice():
+            topic = next((topic for start, topic in _TOPICS.items() if old.message.startswith(start)), "")
+            return replace(old, topic=topic)
+        case records.PipelineEnded() | SessionEnded() if old.cause:
+            return replace(old, cause=_in_parts(old.cause))
     return old
+
+
+def _in_parts(cause: Cause) -> Cause:
+    """Returns the cause with the traceback or the log that format 1 has in its message as `details`."""
+    first, _, details = cause.message.partition("\n")
+    if quoted := _QUOTES_A_LOG.fullmatch(first):
+        return replace(cause, message=quoted[1], log=quoted[2], details=details)
+    return replace(cause, message=first, details=details) if details else cause

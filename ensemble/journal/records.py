@@ -198,7 +198,11 @@ class TaskEnded(AnyRecord, frozen=True):
 
 
 class Notice(AnyRecord, frozen=True):
+    """A warning for the user."""
+
     message: str
+    topic: str = ""
+    """What it is about, for code that has to know."""
 
 
 class SessionEnded(AnyRecord, frozen=True):

@@ -189,7 +189,7 @@ class SessionState:
         """Tasks by state."""
         self.recent_failures: deque[Failure] = deque(maxlen=_FAILURES_KEPT)
         """The latest failures of tasks, and of attempts that were retried."""
-        self.notices: list[str] = []
+        self.notices: list[records.Notice] = []
         self.jobs: list[Job] = []
         self.allocations = 0
         """Jobs since the user last started the session."""
@@ -340,9 +340,9 @@ class SessionState:
                 elif isinstance(record, records.JobEnded):
                     self._after_job(record)
                 elif isinstance(record, records.NodeLost):
-                    self.notices.append(record.message)
+                    self.notices.append(records.Notice(record.time, record.message))
             case records.Notice():
-                self.notices.append(record.message)
+                self.notices.append(record)
             case records.SessionEnded():
                 self._move_session(record.state)
                 self.cause = record.cause
@@ -357,7 +357,7 @@ class SessionState:
         """Ends a task because its session has ended."""
         cause = end.cause
         if cause and cause.kind == "skipped" and task.state == RUNNING:
-            cause = Cause("canceled", cause.message)
+            cause = replace(cause, kind="canceled")
         task.cut_off = True
         task.ended, task.end = end.time, AttemptEnd(cause=cause)
         if task.state == RUNNING and task.started is not None:

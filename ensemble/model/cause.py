@@ -13,8 +13,20 @@ CauseKind = Literal[
 ]  # fmt: skip
 
 
-class Cause(Struct, frozen=True):
+class Cause(Struct, frozen=True, omit_defaults=True):
+    """Holds why something has ended. Code decides by the `kind`; the texts are only for people."""
+
     kind: CauseKind
     message: str
+    """What has happened and what to do about it, short enough for an exception or a line of a table."""
     rank: int | None = None
     node: str | None = None
+    details: str = ""
+    """Further lines, for views that have the room: a traceback, or the end of a log."""
+    log: str = ""
+    """The file that `details` quotes, if any."""
+
+    @property
+    def full_message(self) -> str:
+        source = f". The end of {self.log}:" if self.log else ""
+        return self.message + source + (f"\n{self.details}" if self.details else "")

@@ -29,7 +29,7 @@ from ensemble.pilot.core.policy import Policy
 from ensemble.pilot.inbox import Inbox
 from ensemble.pilot.journal_keeper import COMMIT_SECONDS, JournalKeeper
 from ensemble.pilot.staging_pool import StagingPool
-from ensemble.pilot.startup import Startup
+from ensemble.pilot.startup import StartFailed, Startup
 from ensemble.pilot.subprocesses import Subprocesses
 from ensemble.session.directory import Session
 from ensemble.session.messages import Cancel, Request
@@ -129,6 +129,8 @@ class Controller:
         )
         try:
             ready = await startup.run(self._allocation, self._core.state)
+        except StartFailed as error:
+            signals.delay_for_job_signal(self._local, self._post, events.StopRequested(error.cause))
         except (Refused, OSError, RuntimeError) as error:  # The last, for want of a thread.
             failure = events.StopRequested(Cause("pilot", f"the pilot could not start: {error}"))
             signals.delay_for_job_signal(self._local, self._post, failure)

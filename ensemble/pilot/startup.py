@@ -15,6 +15,7 @@ from ensemble.exceptions import Refused
 from ensemble.journal.jobs import Job
 from ensemble.journal.state import SessionState
 from ensemble.launching import choice, launchers, nodes, task_launch
+from ensemble.model.cause import Cause
 from ensemble.pilot import rehearsal, survey
 from ensemble.pilot.core.events import Event, NodesJoined, Noticed
 from ensemble.pilot.subprocesses import Subprocesses
@@ -42,6 +43,14 @@ class Ready(NamedTuple):
     caveat: str | None
     """About the launcher, for the first task that uses it."""
     on_one_node: launchers.Launcher | None = None
+
+
+class StartFailed(Refused):
+    """The pilot cannot start, and the end of a log may say why."""
+
+    def __init__(self, what: str, details: str, log: str) -> None:
+        self.cause = Cause("pilot", f"the pilot could not start: {what}", details=details, log=log)
+        super().__init__(self.cause.full_message)
 
 
 class Startup:
@@ -177,8 +186,8 @@ class Startup:
             await asyncio.sleep(pause)
         return condition()
 
-    def _failure(self, what: str, call: LauncherCall | None = None) -> Refused:
+    def _failure(self, what: str, call: LauncherCall | None = None) -> StartFailed:
         """Returns the error, with the end of the log and any option of `call` that this speaks of."""
-        log = "".join(f"\n    {line}" for line in dict.fromkeys(last_lines(self._session.log, 6)))
+        log = "\n".join(f"    {line}" for line in dict.fromkeys(last_lines(self._session.log, 6)))
         advice = refusals.advice_for_call(log, call.argv, self._config.job.machine) if call else ""
-        return Refused(f"{what}. The end of {self._session.log}:{log}{advice}")
+        return StartFailed(what, log + advice, str(self._session.log))

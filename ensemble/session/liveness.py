@@ -115,11 +115,10 @@ def _from_the_log(session: Session, job: Job, status: JobStatus, kind: CauseKind
     message += f" ({details})" if details else ""
     if unfinished:
         message += f", since the job's script ended in this setup line: {'; '.join(unfinished)}"
-    if log:
-        message += f". The end of {file}:" + "".join(f"\n    {line}" for line in log)
-    elif not unfinished:
+    elif not log:
         message += f" and left no word in {session.log}. Check that the compute nodes can write there."
-    return Cause(kind, message)
+    quoted = "\n".join(f"    {line}" for line in log)
+    return Cause(kind, message, details=quoted, log=str(file) if log else "")
 
 
 def _log_tail(session: Session) -> tuple[Path, list[str]]:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from ensemble.model.cause import Cause
 from ensemble.model.task import PipelineSpec, StageSpec
 
 
@@ -31,7 +32,7 @@ class Update(_Message, frozen=True):
     added: tuple[PipelineSpec, ...] = ()
     revised: dict[str, tuple[StageSpec | str, ...]] = {}
     suspended: dict[str, bool] = {}
-    failed: dict[str, str] = {}
+    failed: dict[str, Cause] = {}
     answered: str | None = None
     """The pipeline whose callback has returned."""
     canceled: tuple[str, ...] = ()

@@ -120,4 +120,4 @@ class Monitor:
 def _not_submitted(job: Job) -> Cause:
     cause = job.cause or Cause("pilot", "the job has ended")
     remedy = "A further job is allowed, but no client was left to submit it. `ensemble resume` goes on"
-    return replace(cause, message=f"{cause.message}\n{remedy}")
+    return replace(cause, message=f"{cause.message.rstrip('.')}. {remedy}")

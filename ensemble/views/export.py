@@ -36,11 +36,11 @@ def as_json(observer: Observer, tasks: Sequence[TaskState]) -> Iterator[bytes]:
         "session": session.name,
         "directory": str(session.directory),
         "state": state.state,
-        "cause": state.cause,
+        "cause": phrases.cause_as_json(state.cause),
         "warnings": phrases.warnings(state),
         "jobs": [_job(job) for job in state.jobs],
         "failed_pipelines": [
-            {"path": pipeline.name, "uid": pipeline.spec.uid, "message": pipeline.cause.message}
+            {"path": pipeline.name, "uid": pipeline.spec.uid, "message": pipeline.cause.full_message}
             for pipeline in map(census.pipeline, census.numbers_where(lambda each: each.cause))
             if pipeline.cause
         ],
@@ -76,7 +76,7 @@ def _job(job: Job) -> dict[str, Any]:
         "submitted": job.submitted,
         "started": job.started,
         "ended": job.ended,
-        "cause": job.cause,
+        "cause": phrases.cause_as_json(job.cause),
     }
 
 
@@ -90,7 +90,7 @@ def _task(session: Session, task: TaskState, jobs: Sequence[Job]) -> dict[str, A
         "exit_code": task.exit_code,
         "attempts": task.attempts,
         "job": jobs[task.job - 1].id if task.job else None,
-        "cause": task.cause,
+        "cause": phrases.cause_as_json(task.cause),
         "sandbox": sandbox,
         "stdout": stdout,
         "stderr": stderr,
@@ -125,7 +125,7 @@ def _row(shared: str, task: TaskState) -> tuple[object, ...]:
         task.exit_code,
         task.attempts,
         cause and cause.kind,
-        cause and _text(cause.message),
+        cause and _text(cause.full_message),
         task.started and f"{task.started:.3f}",
         task.ended and f"{task.ended:.3f}",
         None if seconds is None else f"{seconds:.3f}",

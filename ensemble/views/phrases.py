@@ -1,7 +1,6 @@
 """Builds the phrases that several views share."""
 
 import os
-import re
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -22,17 +21,18 @@ from ensemble.views.observer import Observer
 from launch_methods.layout import Layout
 from resource_configs.idlist import format_ids
 
-_EXAMPLE = re.compile(r" \(.*, rank \d+ on .*\)", re.DOTALL)
+_TOPICS_WITH_AN_EXAMPLE = ("unpinned", "gpus")
 
 
 def warnings(state: SessionState) -> list[str]:
     """Returns the session's warnings, each once.
 
-    Every job of a session gives them anew, with another rank for its example.
+    Every job of a session gives them anew, some with another rank for their example.
     """
     firsts: dict[str, str] = {}
     for notice in state.notices:
-        firsts.setdefault(_EXAMPLE.sub("", notice), notice)
+        key = notice.topic if notice.topic in _TOPICS_WITH_AN_EXAMPLE else notice.message
+        firsts.setdefault(key, notice.message)
     return list(firsts.values())
 
 
@@ -49,12 +49,13 @@ def counts_not_done(state: SessionState) -> list[str]:
 def cause(cause: Cause) -> str:
     place = [f"rank {cause.rank}"] if cause.rank is not None else []
     place += [f"on {cause.node}"] if cause.node else []
-    return f"[{', '.join(filter(None, [cause.kind, ' '.join(place)]))}] {cause.message}"
+    return f"[{', '.join(filter(None, [cause.kind, ' '.join(place)]))}] {cause.full_message}"
 
 
-def headline(cause: Cause) -> str:
-    """Returns the first line of a cause, without the log that it quotes."""
-    return cause.message.splitlines()[0].partition(". The end of")[0]
+def cause_as_json(cause: Cause | None) -> dict[str, object] | None:
+    if cause is None:
+        return None
+    return {"kind": cause.kind, "message": cause.full_message, "rank": cause.rank, "node": cause.node}
 
 
 def job(job: JobHandle) -> str:

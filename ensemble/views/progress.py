@@ -89,9 +89,7 @@ class Progress:
             self._retries += 1
             self.say(f"Trying {self._state.tasks[record.uid].path} again: {phrases.cause(record.end.cause)}")
         elif isinstance(record, records.PipelineEnded) and record.cause:
-            self.say(
-                f"FAILED {self._state.pipelines[record.pipeline].name}: {record.cause.message.splitlines()[0]}"
-            )
+            self.say(f"FAILED {self._state.pipelines[record.pipeline].name}: {record.cause.message}")
 
     def tick(self) -> None:
         """Updates the live display, or prints the counts if they have changed and a line is due."""

@@ -73,7 +73,7 @@ class StatusView:
         found = {
             "session": observer.session.name,
             "state": state.state,
-            "cause": state.cause,
+            "cause": phrases.cause_as_json(state.cause),
             "counts": _all_states(state.counts),
             "queue": queued and {"reason": queued.words or None, "start": queued.start or None},
             "cores": job and {"held": round(job.cores_held, 3), "total": job.cores},
@@ -91,7 +91,7 @@ class StatusView:
                 {
                     "time": failure.time,
                     "path": task.path,
-                    "cause": failure.cause,
+                    "cause": phrases.cause_as_json(failure.cause),
                     "retried": failure.retried_attempt is not None,
                 }
                 for failure, task in self._recent_failures()
@@ -232,7 +232,7 @@ class StatusView:
             for failure, task in self._recent_failures()
         ]
         broken = map(self._census.pipeline, self._census.numbers_where(lambda each: each.cause)[-3:])
-        lines += [f"  pipeline {p.name}: {p.cause.message.splitlines()[0]}" for p in broken if p.cause]
+        lines += [f"  pipeline {p.name}: {p.cause.message}" for p in broken if p.cause]
         return ["Recent failures:", *lines] if lines else []
 
     def _doing(self, task: TaskState) -> str:

@@ -54,7 +54,7 @@ def failures(session: Session, state: SessionState) -> list[str]:
     broken = [pipeline for pipeline in state.pipelines.values() if pipeline.cause]
     for pipeline in broken[:_TRACES_SHOWN]:
         assert pipeline.cause is not None
-        headline, *trace = pipeline.cause.message.splitlines()
+        headline, trace = pipeline.cause.message, pipeline.cause.details.splitlines()
         lines += [f"  FAILED pipeline {pipeline.name}: {headline}", *(f"    | {line}" for line in trace)]
     if len(broken) > _TRACES_SHOWN:
         lines.append(f"  and {count(len(broken) - _TRACES_SHOWN, 'more pipeline')}; `inspect --json` has all")

@@ -27,6 +27,8 @@ _EXAMPLES = 3
 # These give each rank a set of GPUs of its own, numbered from 0, so equal numbers are no clash.
 _RENUMBERING = ("jsrun", "jsrun_flags")
 
+_GPU_TOPICS = ("gpus", "no gpus", "fewer gpus", "uneven gpus", "mps")
+
 
 class Measured(NamedTuple):
     node: str
@@ -74,7 +76,8 @@ class Comparison:
             reported = sum(landing.task == task.spec.name for landing in self._landings)
             if task.state != DONE or reported < task.spec.shape.ranks:
                 text = f"{reported} of the {count(task.spec.shape.ranks, 'rank')} of {task.path} reported"
-                lines = [text, *self._run.failure(task), *(n for n in self._run.state.notices if "GPU" in n)]
+                about_gpus = (each.message for each in self._run.state.notices if each.topic in _GPU_TOPICS)
+                lines = [text, *self._run.failure(task), *about_gpus]
                 yield Finding("FAIL", "ranks", "\n".join(lines), self._run.look(task))
         if self._landings:
             yield from (self._hosts(), self._cpus(), *self._gpus(), *self._hardware())

@@ -12,7 +12,6 @@ from ensemble.exceptions import Refused
 from ensemble.model.states import DONE, FAILED
 from ensemble.session.tail import last_lines
 from ensemble.text import count, shorten
-from ensemble.views import phrases
 from ensemble.views.doctor import Finding
 from ensemble.workflow.resource import ResourceDescription
 
@@ -57,7 +56,7 @@ def workers(run: TrialRun, nodes: Collection[str]) -> Finding | None:
         text = f"{sys.executable} does not start on {names}:\n{about_python}"
         return Finding("FAIL", ON_NODES, text, SHARED_PYTHON)
     if not said and run.state.cause:
-        said = phrases.headline(run.state.cause)
+        said = run.state.cause.message
     remedy = (
         "Try another --launch-method."
         if len(absent) == len(nodes)

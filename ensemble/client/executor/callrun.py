@@ -249,7 +249,7 @@ class CallRun:
             case records.PipelineEnded():
                 del self.state.pipelines[record.pipeline]
             case records.SessionEnded() if record.cause:
-                self._fail_remaining(phrases.headline(record.cause))
+                self._fail_remaining(record.cause.message)
 
     def act(
         self, say: Callable[[str], None], interruptible: Callable[[], contextlib.AbstractContextManager[None]]
@@ -346,7 +346,7 @@ class CallRun:
             self._unsent.clear()
         cause = self.state.cause
         for future in left.values():
-            message = f"{future.uid} was not run: {cause.message if cause else why}"
+            message = f"{future.uid} was not run: {cause.full_message if cause else why}"
             future.set_exception(CallFailed(message, cause.kind if cause else "pilot"))
 
 

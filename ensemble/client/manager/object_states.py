@@ -68,7 +68,7 @@ class ObjectStates:
 
     def _end(self, task: TaskState) -> None:
         detail = f"exit code: {task.exit_code}" if task.exit_code else task.cause and task.cause.kind
-        fields = {"exit_code": task.exit_code, "exception": task.cause and task.cause.message}
+        fields = {"exit_code": task.exit_code, "exception": task.cause and task.cause.full_message}
         if task.attempts or (task.cause and task.cause.kind == "staging"):
             fields["path"] = task.sandbox(self.shared)
         if task.spec.call and task.state == states.DONE and (own := self._tasks.get(task.spec.uid)):

@@ -63,7 +63,7 @@ class Replay:
                     self._match_stage(pipeline, pipeline.opened)
                 case records.CallbackReturned():
                     if problem := changes.call_back(record.pipeline):
-                        raise Refused(f"while the session was being replayed, {problem}")
+                        raise Refused(f"while the session was being replayed, {problem.full_message}")
             state.apply(self.history.popleft())
             if not isinstance(record, records.SessionEnded):
                 changes.note(record)

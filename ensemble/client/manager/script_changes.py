@@ -19,6 +19,7 @@ from ensemble.client.session_client import SessionClient
 from ensemble.exceptions import EnTKValueError, InputError
 from ensemble.journal import records
 from ensemble.journal.state import SessionState
+from ensemble.model.cause import Cause
 from ensemble.model.states import PENDING
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.session.messages import Update
@@ -40,7 +41,7 @@ class Draft:
     added: list[PipelineSpec] = field(default_factory=list)
     revised: dict[str, tuple[StageSpec | str, ...]] = field(default_factory=dict)
     suspended: dict[str, bool] = field(default_factory=dict)
-    failed: dict[str, str] = field(default_factory=dict)
+    failed: dict[str, Cause] = field(default_factory=dict)
 
 
 class ScriptChanges:
@@ -169,7 +170,7 @@ class ScriptChanges:
             say(f"warning: {warning}")
         return self._send(draft, caller)
 
-    def call_back(self, uid: str) -> str | None:
+    def call_back(self, uid: str) -> Cause | None:
         """Calls the callback of the pipeline's stage that has just ended. Returns what went wrong, if anything did."""
         pipeline, state = self.objects.pipelines[uid], self.state.pipelines[uid]
         ended = state.stages[state.opened - 1]
@@ -184,7 +185,7 @@ class ScriptChanges:
             frames = error.__traceback__ and error.__traceback__.tb_next
             summary = f"{type(error).__name__}: {error}".splitlines()[0].rstrip(": ")
             trace = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-            return f"the callback of {ended.path} raised {summary}\n{trace}"
+            return Cause("exit", f"the callback of {ended.path} raised {summary}", details=trace)
         stage._ens_called_back = True
         if isinstance(resumed, list | tuple | set):
             self._touched.update(each for each in resumed if isinstance(each, str) and each in self.sent)
@@ -217,7 +218,9 @@ class ScriptChanges:
                 self.reserve_uids(self.sent[uid])
                 # Without a callback, another thread may be in the middle of its changes.
                 if caller or every:
-                    draft.failed[uid] = f"the script's changes to {pipeline.luid} are refused: {error}"
+                    draft.failed[uid] = _refusal(
+                        f"the script's changes to {pipeline.luid} are refused: {error}"
+                    )
                 else:
                     self._touched.add(uid)
             self._read_suspension(pipeline, draft)
@@ -238,7 +241,7 @@ class ScriptChanges:
                 self._ignored.add(id(member))
                 problem = f"a pipeline that the script has added is refused: {error}"
                 if caller or not self.compiler.fresh:
-                    draft.failed.setdefault(caller or "", problem)
+                    draft.failed.setdefault(caller or "", _refusal(problem))
                 else:
                     say(f"warning: {problem}")
 
@@ -358,3 +361,9 @@ class ScriptChanges:
             return False
         self._client.send(Update(tuple(draft.added), draft.revised, draft.suspended, draft.failed, answered))
         return True
+
+
+def _refusal(text: str) -> Cause:
+    """Returns the cause for which a pipeline fails. An error can take many lines, and each skipped task repeats one."""
+    first, _, further = text.partition("\n")
+    return Cause("exit", first, details=further)

@@ -30,7 +30,7 @@ from ensemble.session.directory import Session
 from ensemble.session.messages import Close
 from ensemble.session.ownership import SessionJournal
 from ensemble.terminal import say
-from ensemble.views import phrases, summary
+from ensemble.views import summary
 from ensemble.workflow.pipeline import Pipeline
 from ensemble.workflow.task import Task
 from launch_methods.recipe import Program, Recipe
@@ -224,7 +224,7 @@ class ScriptRun:
         say(summary.render(follower.session, state))
         self._raise_if_interrupted()
         if state.cause and not self._signals.stop.is_set():
-            raise EnTKError(f"the run ended early: {phrases.headline(state.cause)}")
+            raise EnTKError(f"the run ended early: {state.cause.message}")
 
     def _raise_if_interrupted(self) -> None:
         if self._signals.interrupts:

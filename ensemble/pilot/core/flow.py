@@ -59,8 +59,8 @@ class Flow:
             context.record(records.PipelineAdded(context.now, spec))
         for uid, suspended in update.suspended.items():
             context.record(records.PipelineSuspended(context.now, uid, suspended))
-        for uid, problem in update.failed.items():
-            self._fail(pipelines[uid], problem)
+        for uid, cause in update.failed.items():
+            self._fail(pipelines[uid], cause)
         if update.answered and (pipeline := pipelines[update.answered]).held:
             self.held.discard(pipeline)
             context.record(records.CallbackReturned(context.now, update.answered))
@@ -109,9 +109,9 @@ class Flow:
                 kept.append(stage)
         self._context.record(records.StagesRevised(self._context.now, pipeline.spec.uid, tuple(kept)))
 
-    def _fail(self, pipeline: PipelineState, problem: str) -> None:
+    def _fail(self, pipeline: PipelineState, cause: Cause) -> None:
         if pipeline.cause is None:
-            self._end(pipeline, problem.partition("\n")[0], Cause("exit", problem))
+            self._end(pipeline, cause.message, cause)
 
     def _end(self, pipeline: PipelineState, why: str = "", cause: Cause | None = None) -> None:
         context, skipped = self._context, AttemptEnd(cause=Cause("skipped", why))

@@ -28,7 +28,7 @@ class StepContext:
         """Records a message for the user, unless this pilot has recorded one on the topic."""
         if topic not in self._topics:
             self._topics.add(topic)
-            self.record(Notice(self.now, message))
+            self.record(Notice(self.now, message, topic))
 
     def at(self, time: float, act: Callable[[], None]) -> None:
         """Sets a timer. Timers cannot be taken back, so `act` checks that it is still wanted."""

@@ -163,7 +163,7 @@ def _failures(observer: Observer, tried: Sequence[AttemptSpan]) -> Iterator[str]
     state = observer.state
     for pipeline in [pipeline for pipeline in state.pipelines.values() if pipeline.cause][:_NAMES_SHOWN]:
         assert pipeline.cause is not None
-        headline, _, trace = pipeline.cause.message.partition("\n")
+        headline, trace = pipeline.cause.message, pipeline.cause.details
         body = f"<pre>{_text(trace)}</pre>" if trace else ""
         yield _group("failed", f"pipeline {pipeline.name}", headline, body, unfolded=True)
     groups = summary.alike(state)

@@ -1,5 +1,6 @@
 """The feeder, with a mirror that only takes notes."""
 
+import shutil
 import threading
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from ensemble.mirrors.address import KINDS, ServerKind, parse
 from ensemble.mirrors.feeder import Feeder
 from ensemble.mirrors.sink import Sink
 from ensemble.session import store
+from ensemble.session.directory import Session
 from tests.support import product
 from tests.support.waiting import wait_for
 
@@ -35,8 +37,8 @@ def notes(monkeypatch):
         def begin(self):
             self.taken.clear()
 
-        def __init__(self, *arguments):
-            self._added = []
+        def __init__(self, address, documents):
+            self._added, self.documents = [], documents
 
         def add(self, change):
             self._added.append(change.what)
@@ -89,3 +91,16 @@ def test_a_journal_that_is_salvaged_and_outgrows_the_old_one_is_noticed_while_fo
         finish.set()
         thread.join()
     assert notes.taken == ["QUEUED", "PENDING", "CANCELED", "CANCELED"]
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-1-script"])
+def test_a_format_1_session_gives_the_events_that_the_release_gave(name, notes, monkeypatch):
+    stored, events = product.ROOT / "tests/stored" / name, []
+
+    def add(sink, change):
+        event = sink.documents.event(change)
+        events.append(f"{event['id']} {event['revision']} {event['event']} {event.get('uid', '')}".rstrip())
+
+    monkeypatch.setattr(notes, "add", add)
+    feed_once(Session(shutil.copytree(stored / "session", Path("session").absolute())))
+    assert events == (stored / "events.txt").read_text().splitlines()

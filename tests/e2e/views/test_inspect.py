@@ -11,6 +11,7 @@ import pytest
 
 from ensemble.cli import sessions
 from ensemble.exceptions import Refused
+from ensemble.journal.records import Notice
 from ensemble.model.attempt import AttemptEnd, Usage
 from ensemble.model.cause import Cause, CauseKind
 from ensemble.model.job import JobHandle
@@ -171,8 +172,10 @@ def test_the_command_tells_the_tasks_of_a_sweep_apart():
 
 def test_a_warning_of_every_job_is_shown_once(study):
     unpinned = "Some ranks run unpinned (p/s/{}, rank 0 on node1: CPUs 4-7)."
-    study.state.notices += [unpinned.format("a"), "other", unpinned.format("b"), "other"]
-    assert phrases.warnings(study.state) == [unpinned.format("a"), "other"]
+    for name in "ab":
+        study.record(Notice(0, unpinned.format(name), "unpinned"), Notice(0, "other"))
+        study.record(Notice(0, f"Left out {name}.", "absent"))
+    assert phrases.warnings(study.state) == [unpinned.format("a"), "other", "Left out a.", "Left out b."]
 
 
 def test_the_jobs_are_listed_and_each_task_names_that_of_its_latest_attempt():

@@ -83,5 +83,5 @@ def test_an_abort_of_which_only_flux_speaks():
     ended = {"status": 143, "report": "", "stderr": RECORDED["run-abort-mpich"]["stderr"]}
     task = SimpleNamespace(spec=SimpleNamespace(uid="task.0", recipe=recipe("true")))
     (exited,) = causes.interpret(ended, task, layout(node1=2), METHODS["flux"])
-    assert exited.cause.kind == "exit"
-    assert "MPI_Abort" in exited.cause.message
+    assert exited.end.cause.kind == "exit"
+    assert "MPI_Abort" in exited.end.cause.message

@@ -1,5 +1,7 @@
 """A task's states and attempts, as the records add them up."""
 
+import json
+
 import pytest
 
 from ensemble.journal import format1, records
@@ -80,3 +82,29 @@ def test_format_1_has_an_attempts_end_in_the_record_and_a_lost_node_in_a_notice(
     assert format1.decode(ended) == records.TaskEnded(3, "t", DONE, SUCCESS)
     lost = b'{"record":"Notice","time":3,"message":"Node n2 was lost; the run goes on without it."}'
     assert format1.decode(lost) == records.NodeLost(3, "n2")
+
+
+@pytest.mark.parametrize(
+    ("stored", "message"),
+    [
+        (
+            "the pilot died (exit status 1). The end of /s/pilot.log:\n    a\n    b",
+            "the pilot died (exit status 1)",
+        ),
+        (
+            "the pilot could not start: no worker. The end of /s/pilot.log:",
+            "the pilot could not start: no worker",
+        ),
+        ("the callback of p/s raised KeyError\nTraceback:\n  a", "the callback of p/s raised KeyError"),
+        ("it failed. Try again", "it failed. Try again"),
+    ],
+)
+def test_a_format_1_cause_comes_in_parts_that_give_its_text_again(stored, message):
+    for fields in (
+        {"record": "PipelineEnded", "pipeline": "p"},
+        {"record": "SessionEnded", "state": "FAILED"},
+    ):
+        record = format1.decode(
+            json.dumps({**fields, "time": 1, "cause": {"kind": "pilot", "message": stored}}).encode()
+        )
+        assert (record.cause.message, record.cause.full_message) == (message, stored)

@@ -71,7 +71,7 @@ def test_a_lost_node_s_tasks_run_again_and_those_that_no_longer_fit_fail():
 def test_a_topic_is_mentioned_once():
     run = Run([[[1]]])
     run.tell(events.Noticed("gpus", "first"), events.Noticed("gpus", "second"))
-    assert run.state.notices == ["first"]
+    assert [notice.message for notice in run.state.notices] == ["first"]
 
 
 WORKFLOWS = st.lists(

@@ -21,7 +21,7 @@ def test_a_node_that_fails_everything_does_not_use_up_the_ensemble():
     run = Run([[[1] * 200]], nodes=3)
     play(run, lambda task: task.layout.node_of(0) == "n1", 50)
     assert run.state.counts["FAILED"] <= 20
-    assert [notice.split(":")[0] for notice in run.state.notices] == ["Node n1 is set aside"]
+    assert [notice.message.split(":")[0] for notice in run.state.notices] == ["Node n1 is set aside"]
 
 
 def test_it_is_tried_again_later():

@@ -208,7 +208,7 @@ class World:
         if self.chance(0.3 * self.faults):
             update["suspended"] = {random.choice(others).spec.uid: self.chance(0.5)}
         if self.chance(0.1 * self.faults):
-            update["failed"] = {random.choice(others).spec.uid: "it raised"}
+            update["failed"] = {random.choice(others).spec.uid: Cause("exit", "it raised")}
         return Request("script", self.state.answered.get("script", 0) + 1, Update(**update))
 
     def tell(self, *news):
