@@ -9,10 +9,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import psutil
-
 from tests.support.needs import need
-from tests.support.waiting import wait_for
+from tests.support.site_controls import RealSite
 
 SCRIPT = Path(__file__).parent.parent / "testbed" / "flux-testbed"
 _STAND_INS = Path(__file__).parent / "standins"
@@ -57,7 +55,7 @@ class Job:
             self._site.output("update", self.name, f"duration={self.read()['used'] + 5}s")
 
 
-class Site:
+class Site(RealSite):
     is_real = True
 
     def __init__(self, prefix, hardware):
@@ -107,17 +105,8 @@ class Site:
         while self._crashed:
             self._control("boot", self._crashed.pop())
 
-    def switch(self, name, on=True, text=""):
-        if name == "hold":
-            self.output("queue", "stop" if on else "start", "--all")
-        elif on:
-            (self.directory / name).write_text(text)
-        else:
-            (self.directory / name).unlink(missing_ok=True)
-
-    def calls(self):
-        file = self.directory / "calls"
-        return file.read_text().splitlines() if file.exists() else []
+    def hold(self, on):
+        self.output("queue", "stop" if on else "start", "--all")
 
     def jobs(self):
         return [Job(self, name) for name in reversed(self._listed("-a")) if name not in self._earlier]
@@ -129,21 +118,8 @@ class Site:
         self._crashed.append(node)
         self._control("crash", node)
 
-    def wait_until_empty(self):
-        """The command lines of what the jobs left running."""
-        wait_for(lambda: not self.live(), "the site's jobs to end")
-        with contextlib.suppress(AssertionError):
-            wait_for(lambda: not self._leftovers(), "the jobs' processes to end", 3)
-        return self._leftovers()
-
-    def _leftovers(self):
-        processes = (process.info for process in psutil.process_iter(["environ", "cmdline"]))
-        return [
-            " ".join(process["cmdline"])
-            for process in processes
-            if "ENSEMBLE_MARK" in (variables := process["environ"] or {})
-            and variables.get("FLUX_SHELL_RC_PATH") == str(self.directory)
-        ]
+    def is_of_a_job(self, variables):
+        return "ENSEMBLE_MARK" in variables and variables.get("FLUX_SHELL_RC_PATH") == str(self.directory)
 
     def _listed(self, *options):
         return self.output("jobs", "--no-header", "--format={id.f58}", *options).split()

@@ -44,3 +44,17 @@ def missing(names, text):
     known = set(re.findall(r"^[\w-]+", "\n".join(re.findall(r"`([^`\n]+)`", text)), re.MULTILINE))
     assert names
     return sorted(set(names) - known)
+
+
+def assert_sample(page, begins, output, examples=()):
+    """Asserts that `output` has the page's `text` block that `begins` so.
+
+    Numbers and white space may differ, other text may stand at a blank line, and `...` and each of `examples`
+    for any words.
+    """
+    (sample,) = (b.text for b in blocks(page) if b.language == "text" and b.text.startswith(begins))
+    for example in ("...", *examples):
+        sample = sample.replace(example, "\0")
+    for paragraph in sample.split("\n\n"):
+        pattern = re.sub(r"\d+", r"\\d+", re.escape(" ".join(paragraph.split()))).replace("\0", ".*?")
+        assert re.search(pattern, " ".join(output.split())), f"{page} shows\n{paragraph}\nbut it is\n{output}"

@@ -10,10 +10,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import psutil
-
 from tests.support.needs import need
-from tests.support.waiting import wait_for
+from tests.support.site_controls import RealSite
 
 SCRIPT = Path(__file__).parent.parent / "testbed" / "pbs-testbed"
 _QUEUES = ("prod", "debug", "debug-scaling", "capacity", "main", "develop", "preempt")
@@ -54,7 +52,7 @@ class Job:
         self._site.output(*command, self.name, check=False)
 
 
-class Site:
+class Site(RealSite):
     is_real = True
 
     def __init__(self, directory):
@@ -106,17 +104,8 @@ class Site:
             self.switch(name, on=False)
         self.output("pbsnodes", "-r", "-C", "", *(f"cn{number}" for number in range(1, 5)))
 
-    def switch(self, name, on=True, text=""):
-        if name == "hold":
-            self.manage(*(f"set queue {queue} started = {not on}" for queue in _QUEUES))
-        elif on:
-            (self.directory / name).write_text(text)
-        else:
-            (self.directory / name).unlink(missing_ok=True)
-
-    def calls(self):
-        file = self.directory / "calls"
-        return file.read_text().splitlines() if file.exists() else []
+    def hold(self, on):
+        self.manage(*(f"set queue {queue} started = {not on}" for queue in _QUEUES))
 
     def listed(self):
         """Returns the jobs' fields. Not from JSON, which a backslash in one job's path would break."""
@@ -138,21 +127,10 @@ class Site:
     def take_offline(self, node, comment):
         self.output("pbsnodes", "-o", "-C", comment, node)
 
-    def wait_until_empty(self):
-        """The command lines of what the jobs left running."""
-        wait_for(lambda: not self.live(), "the site's jobs to end")
-        with contextlib.suppress(AssertionError):
-            wait_for(lambda: not self._leftovers(), "the jobs' processes to end", 3)
-        return self._leftovers()
-
-    def _leftovers(self):
-        processes = (process.info for process in psutil.process_iter(["environ", "cmdline"]))
-        return [
-            " ".join(process["cmdline"])
-            for process in processes
-            if "PBS_JOBCOOKIE" in (variables := process["environ"] or {})
-            and variables.get("PBS_CONF_FILE", "").startswith(f"{self.directory}/")
-        ]
+    def is_of_a_job(self, variables):
+        return "PBS_JOBCOOKIE" in variables and variables.get("PBS_CONF_FILE", "").startswith(
+            f"{self.directory}/"
+        )
 
 
 @contextlib.contextmanager

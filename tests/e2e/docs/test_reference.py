@@ -27,6 +27,7 @@ NOT_FOR_USERS = {
     "FORK_RANK",
     "LOCAL",
     "MARK",
+    "NAMES",
     "SPARE",
     "SUBMIT_ENVIRONMENT",
     "WORKER_NOTE",

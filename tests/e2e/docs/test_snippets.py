@@ -31,8 +31,18 @@ EXEMPT = {
 # The test bed claims 16 CPUs a node, and the probe rightly fails on a computer with fewer.
 MAY_FAIL = {"ensemble doctor --probe --write cluster.yaml"}
 
-QUOTES_ITS_OUTPUT = {"index.md", "placement.md"}
-"""Each line of their `text` blocks has to have been printed, with `...` for any text."""
+NOT_PRINTED_HERE = {
+    ("doctor.md", "FAIL  header"): "doctor/test_mends.py",
+    ("functions.md", "batch.0002"): "functions/test_ranks.py",
+    ("mirrors.md", "warning: MongoDB"): "mirrors/test_secrets.py",
+    ("watching.md", "Advice:"): "sessions/test_sessions.py",
+    ("watching.md", "$ ensemble status"): None,  # One moment of a simulated run on Frontier.
+    ("architecture.md", "script or YAML"): None,  # A diagram.
+}
+"""The `text` blocks that their page's commands do not print, by their start, and the test that compares each.
+
+Each line of any other has to have been printed, with `...` for any text.
+"""
 
 PRINTS = {
     "doctor.md": ["ok    hosts", "cluster.yaml"],
@@ -140,9 +150,7 @@ def unprinted(text, output):
     ]
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in manual.PAGES if any(block.language != "text" for block in manual.blocks(page))]
-)
+@pytest.mark.parametrize("page", [page for page in manual.PAGES if manual.blocks(page)])
 def test_the_blocks_of_a_page_work(page, request, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     monkeypatch.setenv("ENSEMBLE_SESSIONS", str(Path("sessions").absolute()))
@@ -161,7 +169,8 @@ def test_the_blocks_of_a_page_work(page, request, monkeypatch):
             output += "" if name in commands else printed(product.finish(product.start(sys.executable, name)))
         else:
             assert block.language == "text", "a block has to be sh, python, yaml, or text for output"
-            assert page not in QUOTES_ITS_OUTPUT or unprinted(block.text, output) == [], output
+            if not any(page == name and block.text.startswith(start) for name, start in NOT_PRINTED_HERE):
+                assert unprinted(block.text, output) == [], output
     assert [words for words in PRINTS.get(page, ()) if words not in output] == [], output
 
 

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from resource_configs.catalog import load_machine
-from tests.support import product
+from tests.support import manual, product
 from tests.support.doctor_findings import doctor
 from tests.support.resources import SLURM
 from tests.support.slurm_runs import opened, sweep, wrap
@@ -85,6 +85,13 @@ def test_one_job_finds_all_kinds_of_trouble_and_its_lines_mend_them(own_slurm, m
     product.run({"resource": SLURM | {"resource": "mended.yaml"}, "tasks": [*4 * [ACROSS], call]})
     product.run({"resource": SLURM | {"resource": "mended.yaml"}, "tasks": sweep(bed, ranks=8)})
     assert opened() == {0, 1, 2, 3}
+
+
+def test_the_manual_shows_what_is_printed(slurm, monkeypatch):
+    refusing(monkeypatch, {"--no-requeue": "Access/permission denied"})
+    srun_with(monkeypatch, THREE_IDS)
+    printed = product.ensemble("doctor", *PROBE, status=1).stdout
+    manual.assert_sample("doctor.md", "FAIL  header", printed)
 
 
 def test_a_gpu_that_its_variable_names_and_its_cgroup_denies(own_slurm, monkeypatch):

@@ -16,6 +16,7 @@ from ensemble import Executor
 from ensemble.exceptions import CallFailed, InputError
 from ensemble.functions.warm import TOKENS
 from tests.support import product
+from tests.support.needs import unavailable
 from tests.support.waiting import wait_for
 
 
@@ -192,6 +193,9 @@ def test_output_shows_while_the_call_runs(pool, gate):
 
 
 def test_calls_run_pooled_and_in_their_places(pool):
+    if len(os.sched_getaffinity(0)) < 2:
+        unavailable("needs two CPUs")
+
     def where(_):
         variables = [os.environ[f"ENSEMBLE_{name}"] for name in ("TASK", "CPUS")]
         return os.getpid(), os.getcwd(), sorted(os.sched_getaffinity(0)), *variables
@@ -201,7 +205,7 @@ def test_calls_run_pooled_and_in_their_places(pool):
     for (_, directory, mask, path, cpus), call in zip(seen, calls(pool, "where"), strict=True):
         assert (directory, path) == (os.getcwd(), call["path"])
         assert [int(cpus)] == call["ranks"][0]["cpus"]
-        assert mask == [int(cpus)] or len(os.sched_getaffinity(0)) < 2
+        assert mask == [int(cpus)]
 
 
 def test_a_process_never_sees_a_second_set_of_gpus(pool):

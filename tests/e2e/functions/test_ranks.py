@@ -9,7 +9,7 @@ from ensemble import Executor
 from ensemble.pilot.ports import PortPool
 from ensemble.worker.ports import bound_ports
 from ensemble.worker.protocol import TASK_PORTS
-from tests.support import product
+from tests.support import manual, product
 from tests.support.needs import need
 
 
@@ -28,6 +28,16 @@ def test_mpi4py_works_and_one_ranks_exception_ends_the_others(pool, need_module)
     assert both.submit(total, None).result() == [(0, 2), (1, 2)]
     error = both.submit(total, 1).exception()
     assert type(error) is LookupError and "rank 1 on" in str(error.__cause__)
+
+
+def test_a_killed_rank_is_named(pool):
+    def train():
+        if os.environ["ENSEMBLE_RANK"] == "1":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    error = pool.options(ranks=2).submit(train).exception()
+    assert (error.kind, error.rank) == ("signal", 1)
+    manual.assert_sample("functions.md", "batch.0002", str(error), ["node2"])
 
 
 def test_commands_get_the_variables_of_torch_distributed(slurm):

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import product
+from tests.support import manual, product
 from tests.support.product import COMMAND, ensemble
 from tests.support.servers import HOST, MARK, PASSWORD, library
 from tests.support.waiting import until, wait_for
@@ -155,6 +155,7 @@ def test_neither_a_profile_nor_a_copy_of_the_environment_brings_them_to_a_task(p
         """
     )
     assert "(Connection refused). To catch up: ensemble mirror script-" in done.stderr
+    manual.assert_sample("mirrors.md", "warning: MongoDB", done.stderr, ["MongoDB", "db.example.org", "melt"])
     assert files_with_the_password() == []
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import journals, product
+from tests.support import journals, manual, product
 from tests.support.waiting import until, wait_for
 
 TRUE = {"name": "tiny", "tasks": [{"name": "t", "command": "echo hello"}]}
@@ -153,7 +153,9 @@ def test_status_follows_a_slurm_job_from_the_queue_to_its_report(slurm):
 
 def test_measured_use_leads_to_advice():
     resource = {"resource": "local.localhost", "cpus": 64}
-    product.run({"resource": resource, "tasks": [{"name": "t", "command": "sleep 2", "cores_per_rank": 8}]})
+    product.run({"resource": resource, "tasks": [{"command": "sleep 2", "cores_per_rank": 8}] * 2})
     session = product.inspect()
     assert session["tasks"][0]["usage"]["peak_mb"] > 0
     assert "held 8 cores and used" in session["advice"][0]["message"]
+    shown = product.ensemble("inspect", "last").stdout
+    manual.assert_sample("watching.md", "Advice:", shown, ["event-01/misfit/station-0", "1. Lower"])

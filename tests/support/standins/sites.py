@@ -12,6 +12,7 @@ import pytest
 
 from tests.support import fluxbed, pbsbed, product
 from tests.support.needs import need
+from tests.support.site_controls import Switches
 from tests.support.standins.cluster import SUMMIT
 from tests.support.standins.spool import Spool
 from tests.support.waiting import wait_for
@@ -39,19 +40,8 @@ _HARDWARE = {
 PROGRAMS = Path(__file__).parent / "bin"
 
 
-class Site(Spool):
+class Site(Switches, Spool):
     is_real = False
-
-    def switch(self, name, on=True, text=""):
-        """`hold`, `banner` or `outage`."""
-        if on:
-            (self.directory / name).write_text(text)
-        else:
-            (self.directory / name).unlink(missing_ok=True)
-
-    def calls(self):
-        file = self.directory / "calls"
-        return file.read_text().splitlines() if file.exists() else []
 
     def live(self):
         return [job for job in self.jobs() if job.read()["state"] != "ended"]

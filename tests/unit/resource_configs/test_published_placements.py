@@ -70,7 +70,12 @@ def is_match(case, published, rank):
     )
 
 
-@pytest.mark.parametrize("name", [name for name in DESCRIBED if load_machine(name).node.gpu_cores])
+def one_of_each_node(smt=None):
+    """Many machines have the same node."""
+    return list({load_machine(name).topology(smt): name for name in DESCRIBED}.values())
+
+
+@pytest.mark.parametrize("name", [name for name in one_of_each_node() if load_machine(name).node.gpu_cores])
 @pytest.mark.parametrize("ranks_per_gpu", [1, 2, 3, 4])
 @pytest.mark.parametrize("as_tasks", [False, True])
 def test_ranks_that_divide_the_gpus_evenly_are_all_local(name, ranks_per_gpu, as_tasks):
@@ -84,7 +89,7 @@ def test_ranks_that_divide_the_gpus_evenly_are_all_local(name, ranks_per_gpu, as
             assert_local(topology, rank.slot)
 
 
-@pytest.mark.parametrize("name", DESCRIBED)
+@pytest.mark.parametrize("name", one_of_each_node(smt=1))
 def test_ranks_that_fill_a_node_get_its_cores_in_blocks(name):
     topology = load_machine(name).topology(smt=1)
     cpus = topology.usable_cpus

@@ -1,6 +1,5 @@
 """The work of a placement, counted in lines of Python run, since a clock would make these tests flaky."""
 
-import sys
 from functools import cache
 
 import pytest
@@ -8,26 +7,10 @@ import pytest
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.scheduler.queue import Scheduler
 from ensemble.scheduler.rules import Rules
+from tests.support.cost import lines_run
 from tests.support.scheduler_audit import cluster, node, shape
 
 NODE = node(4, gpus=2)
-
-
-def lines_run(work):
-    count = 0
-
-    def trace(frame, event, argument):
-        nonlocal count
-        count += 1
-        return trace
-
-    before = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        work()
-    finally:
-        sys.settrace(before)
-    return count
 
 
 def turnover(nodes, waiting, kind_of, blocked=None):

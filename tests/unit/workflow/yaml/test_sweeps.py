@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 
 from ensemble.model.task import FilePlace
-from ensemble.workflow.description import TaskFields
-from ensemble.workflow.yaml import document
 from launch_methods.recipe import Part
+from tests.support.cost import lines_run
 from tests.support.yaml_reading import arguments, assert_refused, names, read, tasks, text
 
 
@@ -92,19 +91,15 @@ def test_each_copy_equals_the_task_written_out():
     assert copies == tasks({"tasks": [task(n, word) for word in "xyx" for n in (1, 2)]})
 
 
-def test_a_new_task_field_takes_placeholders_and_defaults(monkeypatch):
-    seen = []
-
-    class Task(document.Task):
-        patience: int = 0
-
-    monkeypatch.setattr(document, "Task", Task)
-    monkeypatch.setattr(
-        "ensemble.workflow.yaml.tasks.compile_task", lambda uid, task: seen.append(task.patience)
-    )
-    assert "patience" not in TaskFields.model_fields
-    read("defaults: {patience: '{{n}}'}\ntasks: [{command: x, sweep: {n: [4, 5]}}]")
-    assert seen[-2:] == [4, 5]
+@pytest.mark.parametrize(
+    "key", ["ranks", "retries", "priority", "timeout", "mem_per_process", "gpus_per_rank"]
+)
+def test_a_number_takes_placeholders_and_defaults(key):
+    filled = tasks({"defaults": {key: "{{n}}"}, "tasks": [{"command": "x", "sweep": {"n": [4, 5]}}]})
+    written = tasks({"tasks": [{"command": "x", key: 4}, {"command": "x", key: 5}]})
+    first, second = ((task.shape, task.retries, task.timeout) for task in filled)
+    assert first != second
+    assert [first, second] == [(task.shape, task.retries, task.timeout) for task in written]
 
 
 def test_the_nearest_default_wins_and_mappings_merge():
@@ -242,17 +237,18 @@ LIMITS = {
 
 
 @pytest.mark.parametrize("case", LIMITS)
-def test_limits_are_met_before_any_task_is_built(case, monkeypatch):
-    monkeypatch.delattr("ensemble.workflow.yaml.tasks.compile_task")
-    assert_refused(*LIMITS[case])
+def test_limits_are_met_before_the_tasks_are_built(case):
+    assert_refused(*LIMITS[case])  # For the first time, which also loads modules.
+    assert lines_run(lambda: assert_refused(*LIMITS[case])) < 1_000_000
 
 
-def test_a_slip_in_the_last_stage_does_not_wait_for_the_first(monkeypatch):
-    compiled = []
-    monkeypatch.setattr("ensemble.workflow.yaml.tasks.compile_task", lambda uid, task: compiled.append(uid))
-    first = {"command": "x", "sweep": {"n": {"from": 1, "to": 1000}}}
-    assert_refused({"stages": [{"tasks": [first]}, {"tasks": [{"command": "x", "rank": 2}]}]}, "'ranks'?")
-    assert len(compiled) == 1
+def test_a_slip_in_the_last_stage_does_not_wait_for_the_first():
+    def refuse(size):
+        first = {"command": "x", "sweep": {"n": {"from": 1, "to": size}}}
+        assert_refused({"stages": [{"tasks": [first]}, {"tasks": [{"command": "x", "rank": 2}]}]}, "'ranks'?")
+
+    refuse(2)
+    assert lines_run(lambda: refuse(10_000)) < 2 * lines_run(lambda: refuse(2))
 
 
 def test_a_huge_file_is_not_read():
@@ -261,9 +257,11 @@ def test_a_huge_file_is_not_read():
     assert_refused(swept("{file: cases.csv}", ""), "cases.csv", "256 MiB")
 
 
-def test_a_large_sweep_is_validated_once_for_each_shape(monkeypatch):
-    calls, validate = [], document.Task.model_validate
-    monkeypatch.setattr(document.Task, "model_validate", lambda data: calls.append(1) or validate(data))
-    fields = {"name": "{{i}}", "command": "x {{i}}", "arguments": ["{{i}}"], "ranks": "{{n}}"}
-    made = tasks({"tasks": [fields | {"sweep": {"i": {"from": 1, "to": 2000}, "n": [1, 2]}}]})
-    assert (len(made), arguments(made[-1]), made[-1].shape.ranks, len(calls)) == (4000, ["2000"], 2, 2)
+def test_copies_that_differ_only_in_text_cost_less_than_those_that_differ_in_shape():
+    def sweep(ranks):
+        fields = {"name": "{{i}}", "command": "x {{i}}", "arguments": ["{{i}}"], "ranks": ranks}
+        return tasks({"tasks": [fields | {"sweep": {"i": {"from": 1, "to": 100}, "n": [1, 2]}}]})
+
+    made = sweep("{{n}}")
+    assert (len(made), arguments(made[-1]), made[-1].shape.ranks) == (200, ["100"], 2)
+    assert lines_run(lambda: sweep("{{n}}")) < 0.6 * lines_run(lambda: sweep("{{n}}{{i}}"))
