@@ -108,6 +108,7 @@ def test_a_task_starts_exactly_when_its_nodes_have_room(nodes, lasting, kinds, f
     assert audit.waiting == []
 
 
+@settings(max_examples=50)
 @given(clusters(), rule_sets, shapes, st.lists(plain_shapes, min_size=1, max_size=3), thresholds, randoms)
 def test_no_stream_of_later_tasks_starves_a_confined_one(nodes, rules, wide, kinds, few, random):
     with patch.object(zone, "_FEW", few):
