@@ -5,6 +5,9 @@ numbered directory, its epoch. A client's brief claim of the journal took such a
 """
 
 import contextlib
+import os
+import re
+import shlex
 from pathlib import Path
 
 import msgspec
@@ -15,6 +18,7 @@ from ensemble.journal.records import Record
 from ensemble.model.job import JobHandle
 
 EPOCHS = "epochs"
+_ENTERS_THE_SESSION = re.compile(r"^cd -- (.*) \|\| exit$", re.MULTILINE)
 
 
 class Format1Journal:
@@ -68,7 +72,16 @@ class Format1Journal:
         self._requested, self._has_open_job = time, True
         owner = self._read(self._epoch + 1, "owner").decode(errors="replace")
         submitter = JobHandle("local", owner) if owner.count(":") > 1 else None
-        return records.JobRequested(time, self._jobs, f"{EPOCHS}/{self._epoch + 1}", submitter)
+        return records.JobRequested(time, self._jobs, f"{EPOCHS}/{self._epoch + 1}", submitter, self._home())
+
+    def _home(self) -> str:
+        """Returns the session's directory as its last job of format 1 knows it, from that job's script."""
+        try:
+            script = os.fsdecode(self._disk.read(self._session / "job.sh"))
+            found = _ENTERS_THE_SESSION.search(script)
+            return shlex.split(found[1])[0] if found else ""
+        except (OSError, ValueError):
+            return ""
 
     def _submitted(self, epoch: int) -> list[Record]:
         if self._requested is None:
