@@ -9,8 +9,6 @@ from click.shell_completion import CompletionItem
 from ensemble.exceptions import Refused
 
 _MOST_OFFERED = 200
-# Replaying more than this would make the shell seem to hang.
-_LARGEST_JOURNAL_BYTES = 20_000_000
 
 
 def _sessions(context: click.Context, start: str) -> Iterable[str]:
@@ -20,21 +18,10 @@ def _sessions(context: click.Context, start: str) -> Iterable[str]:
 
 
 def _tasks(context: click.Context, start: str) -> Iterable[str]:
-    """Offers a pipeline, then one of its stages, then one of its tasks. Each is a TASK by itself."""
-    from ensemble.journal import segments
-    from ensemble.journal.reader import JournalReader
     from ensemble.session import store
+    from ensemble.views.task_names import completions
 
-    directory = store.find(context.params.get("session") or "last").directory
-    files = [*directory.glob(segments.FORMAT_1), *directory.glob(f"{segments.FOLDER}/*.jsonl")]
-    if sum(file.stat().st_size for file in files) > _LARGEST_JOURNAL_BYTES:
-        return []
-    paths = [task.path for task in JournalReader(directory).replay().tasks.values()]
-    paths = [path for path in paths if path.startswith(start) and path.isprintable()]
-    for depth in range(start.count("/") + 1, 3):
-        if len(heads := dict.fromkeys("/".join(path.split("/")[:depth]) for path in paths)) > 1:
-            return heads
-    return paths
+    return completions(store.find(context.params.get("session") or "last").directory, start, _MOST_OFFERED)
 
 
 def _machines(context: click.Context, start: str) -> Iterable[str]:

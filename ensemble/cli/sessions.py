@@ -2,13 +2,19 @@
 
 import sys
 import time
+from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
 from ensemble.model.states import DONE, FINAL
 from ensemble.text import count, printable
+
+if TYPE_CHECKING:
+    from ensemble.journal.state import TaskState
+    from ensemble.views.observer import Observer
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
 
@@ -37,25 +43,33 @@ def status(session: str, task: str | None, watch: bool, as_json: bool) -> int:
     SESSION is a path, a name or `last`, the default. With TASK, only those tasks are shown: a uid, a path,
     a part of one, or a pattern.
     """
+    from ensemble.session import store
+    from ensemble.views.observer import briefly
+
+    return briefly(store.find(session), lambda observer: _show_status(observer, task, watch, as_json))
+
+
+def _show_status(observer: "Observer", task: str | None, watch: bool, as_json: bool) -> int:
     import msgspec
 
-    from ensemble.session import store
     from ensemble.views import selection
     from ensemble.views import watch as live
-    from ensemble.views.observer import Observer
     from ensemble.views.status import StatusView
 
-    observer = Observer(store.find(session))
-    state = observer.state
-    tasks = selection.select(state, task) if task else None
+    # A look can replace the state, and its tasks with it.
+    select = lru_cache(maxsize=1)(selection.select)
+
+    def chosen() -> "list[TaskState] | None":
+        return select(observer.state, task) if task else None
 
     def draw() -> str:
-        now = StatusView(observer, time.time())
+        now, tasks = StatusView(observer, time.time()), chosen()
         if as_json:
             return msgspec.json.encode(now.as_json(tasks)).decode()
         return now.about(tasks) if tasks else now.text()
 
     def is_over() -> bool:
+        tasks = chosen()
         return observer.state.ended is not None or bool(
             tasks and all(t.state in FINAL and not t.cut_off for t in tasks)
         )
@@ -64,7 +78,8 @@ def status(session: str, task: str | None, watch: bool, as_json: bool) -> int:
         click.echo(draw().encode() if as_json else draw())
         return 0
     live.watch(observer, draw, is_over, in_place=not as_json)
-    all_done = all(each.state == DONE for each in tasks) if tasks else state.state == DONE
+    tasks = chosen()
+    all_done = all(each.state == DONE for each in tasks) if tasks else observer.state.state == DONE
     return 0 if all_done else EXIT_INCOMPLETE
 
 
@@ -106,32 +121,38 @@ def inspect(
     from ensemble.session import store
     from ensemble.views import export, picture, selection, watch
     from ensemble.views import inspect as view
-    from ensemble.views.observer import Observer
+    from ensemble.views.observer import Observer, briefly
 
     if follow + as_json + as_csv > 1:
         raise click.UsageError("--follow, --json and --csv exclude one another. Give one of them.")
-    observer = Observer(store.find(session))
-    named = selection.select(observer.state, task) if task else observer.state.tasks.values()
-    tasks = selection.narrow(named, [name.upper() for name in states], causes)
-    if as_json or as_csv:
-        sys.stdout.buffer.writelines(
-            export.as_json(observer, tasks) if as_json else export.as_csv(observer.session, tasks)
-        )
-    elif follow:
-        if len(tasks) != 1:
-            remedy = (
-                f"Name one, such as {tasks[0].path} ({tasks[0].spec.uid})." if tasks else "Drop the filter."
+
+    def show(observer: Observer) -> int:
+        named = selection.select(observer.state, task) if task else observer.state.tasks.values()
+        tasks = selection.narrow(named, [name.upper() for name in states], causes)
+        if as_json or as_csv:
+            sys.stdout.buffer.writelines(
+                export.as_json(observer, tasks) if as_json else export.as_csv(observer.session, tasks)
             )
-            raise Refused(f"--follow takes one task, and {len(tasks):,} match. {remedy}")
-        watch.follow_output(observer, tasks[0])
-        return 0 if tasks[0].state == DONE else EXIT_INCOMPLETE
-    elif not (task or states or causes):
-        click.echo(view.overview(observer))
-    elif tasks:
-        print(view.details(observer, tasks, picture.wants_colour(sys.stdout)))
-    else:
-        click.echo("No task matches.", err=True)
-    return 0
+        elif follow:
+            if len(tasks) != 1:
+                remedy = (
+                    f"Name one, such as {tasks[0].path} ({tasks[0].spec.uid})."
+                    if tasks
+                    else "Drop the filter."
+                )
+                raise Refused(f"--follow takes one task, and {len(tasks):,} match. {remedy}")
+            watch.follow_output(observer, tasks[0])
+            return 0 if tasks[0].state == DONE else EXIT_INCOMPLETE
+        elif not (task or states or causes):
+            click.echo(view.overview(observer))
+        elif tasks:
+            print(view.details(observer, tasks, picture.wants_colour(sys.stdout)))
+        else:
+            click.echo("No task matches.", err=True)
+        return 0
+
+    found = store.find(session)
+    return briefly(found, show) if task and not follow else show(Observer(found))
 
 
 @click.command(epilog="Example: ensemble report last -o run.html")

@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from posixpath import join, normpath
 from typing import NamedTuple
 
@@ -171,39 +171,46 @@ class Failure(NamedTuple):
     """The number of the attempt that has failed, if the task went on to another."""
 
 
+@dataclass(eq=False, repr=False)
 class SessionState:
     """Holds the state of a session, its pipelines and its tasks, as far as records have been applied.
 
     `apply` is the transition function. It keeps `counts` and each stage's `unfinished` in step with the tasks'
     states, and raises a `LookupError` for a record that cannot follow those before it.
+
+    A summary stores these fields and those of the three classes above, so each needs a type that msgspec can read.
     """
 
-    def __init__(self, history: Iterable[Record] = ()) -> None:
-        self.state: State = QUEUED
-        self.cause: Cause | None = None
-        self.started: float | None = None
-        self.ended: float | None = None
-        self.pipelines: dict[str, PipelineState] = {}
-        self.tasks: dict[str, TaskState] = {}
-        self.counts: Counter[State] = Counter()
-        """Tasks by state."""
-        self.recent_failures: deque[Failure] = deque(maxlen=_FAILURES_KEPT)
-        """The latest failures of tasks, and of attempts that were retried."""
-        self.notices: list[records.Notice] = []
-        self.jobs: list[Job] = []
-        self.allocations = 0
-        """Jobs since the user last started the session."""
-        self.on_change: Callable[[TaskState], object] | None = None
-        """If set, it is called with each task that a record adds, removes, repairs or moves to another state."""
-        self.answered: dict[str, int] = {}
-        """The number of each sender's last request that has been answered."""
-        self.cancellation: Cause | None = None
-        """Why the session is being stopped, if a client has asked for that."""
-        self.canceled_tasks: dict[str, Cause] = {}
-        """The tasks that the running job has been told to stop for good."""
-        self.script_has_finished = False
-        self._tasks_made = 0
-        self._shapes: dict[Shape, Shape] = {}
+    history: InitVar[Iterable[Record]] = ()
+    state: State = QUEUED
+    cause: Cause | None = None
+    started: float | None = None
+    ended: float | None = None
+    pipelines: dict[str, PipelineState] = field(default_factory=dict)
+    tasks: dict[str, TaskState] = field(default_factory=dict)
+    counts: Counter[State] = field(default_factory=Counter)
+    """Tasks by state."""
+    recent_failures: deque[Failure] = field(default_factory=lambda: deque(maxlen=_FAILURES_KEPT))
+    """The latest failures of tasks, and of attempts that were retried."""
+    notices: list[records.Notice] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+    allocations: int = 0
+    """Jobs since the user last started the session."""
+    on_change: Callable[[TaskState], object] | None = None
+    """If set, it is called with each task that a record adds, removes, repairs or moves to another state."""
+    answered: dict[str, int] = field(default_factory=dict)
+    """The number of each sender's last request that has been answered."""
+    cancellation: Cause | None = None
+    """Why the session is being stopped, if a client has asked for that."""
+    canceled_tasks: dict[str, Cause] = field(default_factory=dict)
+    """The tasks that the running job has been told to stop for good."""
+    script_has_finished: bool = False
+    applied: int = 0
+    """How many records it has been given."""
+    _tasks_made: int = 0
+    _shapes: dict[Shape, Shape] = field(default_factory=dict)
+
+    def __post_init__(self, history: Iterable[Record]) -> None:
         for record in history:
             self.apply(record)
 
@@ -229,6 +236,21 @@ class SessionState:
     def unfinished(self) -> int:
         return self.counts[PENDING] + self.counts[WAITING] + self.counts[RUNNING]
 
+    @property
+    def has_all_tasks(self) -> bool:
+        """Returns False once its user has dropped tasks that have ended, as an `Executor` does to save memory."""
+        return len(self.tasks) == self.counts.total()
+
+    def unfinished_tasks(self) -> list[TaskState]:
+        return [task for task in self.tasks.values() if task.state not in FINAL]
+
+    def tasks_at(self, path: str) -> Iterator[TaskState]:
+        """Yields the tasks that have exactly this path, in the order in which they were added."""
+        tasks = self.tasks.values()
+        return (
+            task for task in tasks if path.endswith(task.spec.name or task.spec.uid) and task.path == path
+        )
+
     def task_keys(self) -> dict[str, TaskKey]:
         """Returns the key of each task as it is now, with all repairs and revisions, by uid."""
 
@@ -239,6 +261,7 @@ class SessionState:
         return task_keys(replace(each.spec, stages=tuple(stages(each))) for each in self.pipelines.values())
 
     def apply(self, record: Record) -> None:
+        self.applied += 1
         # These two are nearly all of a journal, so they are spared the calls.
         if isinstance(record, records.TaskStarted):
             task, counts = self.tasks[record.uid], self.counts
@@ -347,9 +370,8 @@ class SessionState:
                 self._move_session(record.state)
                 self.cause = record.cause
                 self.ended = record.time
-                for task in self.tasks.values():
-                    if task.state not in FINAL:
-                        self._cut_off(task, record)
+                for task in self.unfinished_tasks():
+                    self._cut_off(task, record)
             case records.SessionResumed():
                 self._resume(record)
 

@@ -9,6 +9,7 @@ from ensemble.journal import records
 from ensemble.journal.records import AnyRecord
 from ensemble.model.cause import Cause
 from ensemble.pilot import causes
+from ensemble.pilot.summary_process import SummaryProcess
 from ensemble.session import liveness, requests
 from ensemble.session.directory import ALIVE_SECONDS
 from ensemble.session.ownership import SessionJournal
@@ -67,6 +68,7 @@ class JournalKeeper:
         self._answered = dict(state.answered)
         self._removed: dict[str, int] = {}
         self._next_sign_of_life = 0.0
+        self._summary_process = SummaryProcess(self._session, state)
         self._reserve = self._session.directory / ".reserve"
         with contextlib.suppress(OSError):
             self._session.host.disk.reserve(self._reserve, _RESERVE_BYTES)
@@ -89,6 +91,7 @@ class JournalKeeper:
             self._writer.append(batch)
         except OSError as error:
             self._fail(error)
+        self._journal.latest = batch[-1].time
         kinds = set(map(type, batch))
         if (
             records.RequestAnswered in kinds
@@ -105,6 +108,7 @@ class JournalKeeper:
         except OSError as error:  # NFS and Lustre may report a quota only now.
             self._fail(error)
             return
+        self._summary_process.start_if_due()
         if answered != self._removed:
             requests.remove_answered(self._session, answered)
             self._removed = answered
@@ -124,6 +128,7 @@ class JournalKeeper:
 
         The reserve is given up only now, when no task is left to take the room.
         """
+        self._summary_process.stop()
         with contextlib.suppress(OSError):
             self._session.host.disk.remove(self._reserve)
         if self.problem:

@@ -37,6 +37,7 @@ def main(arguments: Sequence[str]) -> int:
     signals.ignore_warnings()
     session, number = Session(Path(arguments[0])), int(arguments[1])
     journal = SessionJournal(session)
+    journal.summarizes_commits = False  # Its start and its successor's submission must not wait for that.
     try:
         config = session.config()
         await_submission(journal, number)
@@ -46,6 +47,7 @@ def main(arguments: Sequence[str]) -> int:
         if not _run(journal, JournalKeeper(journal, started), allocation):
             return EXIT_INCOMPLETE
         _afterwards(journal, config)
+        journal.update_summary()
     except Superseded:
         _log.error("this pilot was taken for dead, or its session was moved; it has ended its tasks")
         return EXIT_INCOMPLETE

@@ -1,5 +1,6 @@
 """Keeps one process's copy of a session's state, and is the one way to add to it."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 
 from ensemble import terminal
@@ -10,6 +11,7 @@ from ensemble.journal.state import SessionState
 from ensemble.journal.writer import JournalWriter, Superseded
 from ensemble.session import migration
 from ensemble.session.directory import Session
+from ensemble.summary import FEWEST_TASKS
 
 LAG_SECONDS = 150
 """How long committed bytes may stay out of sight before they count as lost. NFS caches for up to a minute."""
@@ -44,12 +46,17 @@ class SessionJournal:
         """Each is given every record, once that has been applied."""
         self.latest = 0.0
         """The time of the last record."""
+        self.summarizes_commits = True
+        """Whether `commit` goes on to `update_summary`, which can take seconds."""
+        self._records = 0
+        """How many records lie before the reader's position."""
         self._missing_since: tuple[Position, float] | None = None
 
     def read(self) -> bool:
         """Applies the records that have been committed since the last call, and returns whether there were any."""
         found = False
         for batch in self.reader.batches():
+            self._records += len(batch.records)
             for record in batch.records:
                 self.reader.apply(record, batch, self.state)
                 self._note(record)
@@ -79,6 +86,7 @@ class SessionJournal:
         """Returns a journal that goes on from here in another state, which the caller brings up to this point."""
         journal = SessionJournal(self.session, state)
         journal.reader, journal.listeners, journal.latest = self.reader, [listener], self.latest
+        journal._records = self._records
         return journal
 
     def assume(self, records: Sequence[Record]) -> None:
@@ -91,6 +99,7 @@ class SessionJournal:
         """Commits the first records of a new session."""
         self._commit(records, self.reader.position)
         self.assume(records)
+        self.update_summary()
 
     def commit(self, decide: Decision) -> bool:
         """Commits the records that `decide` returns for the latest state, and returns whether there were any.
@@ -111,7 +120,20 @@ class SessionJournal:
                 self.session.host.sleep(_RETRY_SECONDS)  # This host may not see the rival's marker yet.
                 continue
             self.assume(records)
+            if self.summarizes_commits:
+                self.update_summary()
             return True
+
+    def update_summary(self) -> None:
+        """Brings the summary of a large session up to `state`, if that is exactly what the journal adds up to."""
+        state = self.state
+        # A resumed script's state can be behind the journal, and that of a concluded session ahead of it.
+        if len(state.tasks) >= FEWEST_TASKS and state.has_all_tasks and state.applied == self._records:
+            from ensemble.summary import store  # Most sessions are spared the import.
+
+            with contextlib.suppress(*store.WRITE_ERRORS):  # Readers then only take longer.
+                disk = self.session.host.disk
+                store.update(self.session.directory, state, self.reader.position, self.latest, disk)
 
     def take_over_from_the_dead(self) -> None:
         """Commits what the owner that `state` shows, who has to be dead, had written but not committed.
@@ -139,7 +161,9 @@ class SessionJournal:
     def skip_own_records(self) -> None:
         """Moves past the records that were given to `writer` directly, which the caller has applied itself."""
         assert self.writer is not None, "it has written them"
-        end = self.reader.position = self.writer.committed
+        end = self.writer.committed
+        self._records += end.records - self.reader.position.records
+        self.reader.position = end
         self.reader.marker = Extent(end.segment, end.offset)
 
     def release(self) -> None:

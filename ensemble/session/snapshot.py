@@ -32,7 +32,7 @@ import os
 import sys
 
 gc.disable()  # Imports make no garbage.
-if sys.argv[1] != "worker":
+if sys.argv[1] == "pilot":
     from ensemble.pilot import own_worker
 
     own_worker.start_early()
@@ -46,6 +46,9 @@ for name in {loader_variables!r}:
 if sys.argv[1] == "worker":
     os.environ.pop({clients_libraries!r}, None)
     from ensemble.worker.main import main
+elif sys.argv[1] == "summary":
+    sys.path += {path!r}
+    from ensemble.summary.main import main
 else:
     sys.path += {path!r}
     sys.modules["ssl"] = None  # asyncio would import it, for nothing.
@@ -135,5 +138,5 @@ def _bytecode(file: Path) -> bytes:
 
 
 def command(archive: Path, role: str, *arguments: str) -> list[str]:
-    """Returns the command that starts the pilot or a worker."""
+    """Returns the command that starts the pilot, a worker, or the process that keeps the summary."""
     return [BASH, str(_starter(archive)), role, *arguments]

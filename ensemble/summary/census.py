@@ -97,13 +97,6 @@ class Census:
     def task(self, index: int) -> TaskState:
         return self._by_index[index]
 
-    def by_path(self, path: str) -> Iterator[TaskState]:
-        """Yields the tasks that have exactly this path, in the order in which they were added."""
-        tasks = self.state.tasks.values()
-        return (
-            task for task in tasks if path.endswith(task.spec.name or task.spec.uid) and task.path == path
-        )
-
     @cached_property
     def runs(self) -> Runs:
         runs: Runs = {}

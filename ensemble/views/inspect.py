@@ -17,7 +17,7 @@ from ensemble.text import count, duration, printable, shorten
 from ensemble.views import advice, phrases, picture, summary
 from ensemble.views.command import command
 from ensemble.views.job_nodes import JobNodes
-from ensemble.views.observer import Observer
+from ensemble.views.observer import Observer, briefly
 from ensemble.views.phrases import table
 from ensemble.views.planned import TaskOnNode
 from ensemble.views.waiting import Waits
@@ -72,7 +72,7 @@ def listing(sessions: Sequence[Session]) -> list[dict[str, Any]]:
     for session in sessions:
         row: dict[str, Any] = {"session": session.name, "directory": str(session.directory)}
         try:
-            observer = Observer(session)
+            observer = briefly(session, lambda observer: observer)
             config, state = observer.config, observer.state
         except Refused as error:
             row |= {"state": "UNREADABLE", "resource": None, "created": None, "summary": str(error)}

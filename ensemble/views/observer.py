@@ -1,32 +1,33 @@
 """Reads a session for the views, once or continuously. It writes nothing."""
 
 import gc
+from collections.abc import Callable
+from typing import TypeVar
 
 from ensemble import terminal
 from ensemble.batch.base import JobStatus
+from ensemble.exceptions import Refused
 from ensemble.session.directory import Session
 from ensemble.session.monitor import Monitor
 from ensemble.session.ownership import SessionJournal
+from ensemble.summary import store
 from ensemble.summary.census import Census
+from ensemble.summary.files import Unusable
+from ensemble.summary.partial import PartialState
+from ensemble.summary.totals import census_of
+
+T = TypeVar("T")
 
 
 class Observer(Monitor):
     """Is a monitor that has had its first `look` at a session, and that never writes."""
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(SessionJournal(session, read_only=True))
-        # Nothing that a replay makes is garbage, yet looking for some would take most of its time.
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            self.journal.read()
-            gc.freeze()
-        finally:
-            if collecting:
-                gc.enable()
-        if not self.state.jobs:  # Nothing can be shown until the journal's start can be seen.
-            self.journal.read_all()
-        self.look()
+    def __init__(self, session: Session, from_summary: bool = False) -> None:
+        """Replays the journal, or starts `from_summary` if there is one. Any use of it can then raise `Unusable`."""
+        self._census: Census | None = None
+        start = store.open_latest(session.directory, session.host.disk) if from_summary else None
+        super().__init__(_read(session, start))
+        super().look()
         if missing := self.journal.reader.missing:
             terminal.say(
                 f"warning: this is not the latest state, since this host cannot see all of {missing} yet."
@@ -38,4 +39,51 @@ class Observer(Monitor):
         return self.liveness.status if self.state.ended is None else None
 
     def census(self) -> Census:
-        return Census(self.state)
+        """Returns the census of the state at the last `look`."""
+        self._census = self._census or census_of(self.state)
+        return self._census
+
+    def look(self) -> None:
+        """Looks again. If it started from a summary, it moves on to the latest, and `state` is then another object."""
+        self._census = None
+        if isinstance(state := self.state, PartialState) and not (state.is_whole or self.has_concluded):
+            latest = store.open_latest(self.session.directory, self.session.host.disk)
+            if latest and latest.position.records > state.position.records:
+                gc.unfreeze()
+                self.journal = _read(self.session, latest)
+                self.state = self.journal.state
+        super().look()
+
+
+def briefly(session: Session, use: Callable[[Observer], T]) -> T:
+    """Calls `use` with an observer that starts from the session's summary, and so is quick about a few tasks.
+
+    If the summary turns out to be unusable, `use` is called once more, with an observer that has replayed the journal.
+    """
+    try:
+        return use(Observer(session, from_summary=True))
+    except Unusable:
+        return use(Observer(session))
+
+
+def _read(session: Session, start: PartialState | None) -> SessionJournal:
+    """Returns a journal that has been read to its end, from its beginning or from a summary."""
+    journal = SessionJournal(session, start, read_only=True)
+    if start:
+        journal.reader.position, journal.latest = start.position, start.latest
+    # Nothing that a replay makes is garbage, yet looking for some would take most of its time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        journal.read()
+        gc.freeze()
+    except Refused as error:
+        if start:  # Only a replay can tell whether the journal or the summary is at fault.
+            raise Unusable(str(error)) from None
+        raise
+    finally:
+        if collecting:
+            gc.enable()
+    if not journal.state.jobs:  # Nothing can be shown until the journal's start can be seen.
+        journal.read_all()
+    return journal

@@ -19,9 +19,11 @@ def select(state: SessionState, name: str) -> list[TaskState]:
     """
     if task := state.tasks.get(name):
         return [task]
+    if found := list(state.tasks_at(name)):
+        return found
     tasks, parts = state.tasks.values(), f"/{name.strip('/')}/"
     if found := [task for task in tasks if parts in f"/{task.path}/"]:
-        return [task for task in found if task.path == name] or found
+        return found
     if any(sign in name for sign in "*?["):
         matches = re.compile(fnmatch.translate(f"*{parts}*")).match
         if found := [task for task in tasks if matches(f"/{task.path}/")]:

@@ -108,7 +108,7 @@ def next_command(session: Session, census: Census) -> str:
     failed = census.first_task(lambda each: each.state == FAILED) if census.state.counts[FAILED] else None
     argument = ""
     if failed:
-        unique = len(list(islice(census.by_path(failed.path), 2))) == 1
+        unique = len(list(islice(census.state.tasks_at(failed.path), 2))) == 1
         plain = failed.path.isprintable() and not failed.path.startswith("-")
         argument = " " + quote(failed.path if unique and plain else failed.spec.uid)
     lines = [f"Next: ensemble inspect {phrases.handle(session)}{argument}"]

@@ -1,0 +1,24 @@
+"""A real run that is large enough for a summary."""
+
+from pathlib import Path
+
+from ensemble import Executor
+from ensemble.session.directory import Session
+from ensemble.summary import FEWEST_TASKS, store
+from ensemble.views.observer import Observer
+from tests.support import product
+from tests.support.states import everything
+from tests.support.waiting import wait_for
+
+
+def test_the_job_keeps_a_summary_while_it_runs_and_leaves_one_of_its_end():
+    with Executor(cpus=2) as pool:
+        assert sum(pool.map(abs, range(FEWEST_TASKS))) == sum(range(FEWEST_TASKS))
+        (directory,) = Path("sessions").absolute().iterdir()
+        wait_for(
+            lambda: (stored := store.open_latest(directory)) and stored.counts["DONE"] == FEWEST_TASKS,
+            "a summary of all calls",
+        )
+        assert "RUNNING: 20,000 of 20,000 tasks done" in product.ensemble("status").stdout
+    wait_for(lambda: not product.processes(), "the end of the job's processes")
+    assert everything(store.open_latest(directory)) == everything(Observer(Session(directory)).state)
