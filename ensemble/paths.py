@@ -33,6 +33,11 @@ def as_typed(path: str | os.PathLike[str]) -> Path:
     return found
 
 
+def real_place(path: Path) -> Path:
+    """Returns where a file that is written as `path` ends up: links are resolved, except in the last name."""
+    return Path(os.path.normpath(os.path.join(os.path.realpath(path.parent), path.name)))
+
+
 def _out_of_home(path: Path) -> Path:
     """Follows the links in the home directory, such as `~/scratch`, since compute nodes often lack that."""
     home = Path(os.path.expanduser("~"))

@@ -132,12 +132,12 @@ def _follow(follower: "Follower") -> int:
 def _conclude(session: "Session", state: "SessionState", fetch: bool = True) -> int:
     """Fetches the run's `outputs`, prints its summary, and returns the exit status."""
     from ensemble.session.rehearsal_files import set_aside_warnings
-    from ensemble.session.transfer import fetch_outputs
+    from ensemble.session.run_lists import fetch_outputs
     from ensemble.text import printable
     from ensemble.views import summary
 
     config = session.config()
-    warnings = fetch_outputs(session, config.origin, config.outputs) if fetch else []
+    warnings = fetch_outputs(session, config.outputs, len(state.jobs)) if fetch else []
     for warning in [*warnings, *set_aside_warnings(session)]:
         print(f"warning: {printable(warning)}", file=sys.stderr)
     click.echo(summary.render(session, state))

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,11 +10,9 @@ import msgspec
 
 from ensemble.exceptions import Refused
 from ensemble.model.task import PipelineSpec, TaskSpec, Transfer
-from ensemble.session import transfer
+from ensemble.session import run_lists
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
-from ensemble.session.rehearsal_files import rehearsal_files_of
-from ensemble.session.transfer import Copier, TransferError
 from ensemble.text import count
 from ensemble.workflow import staging
 from ensemble.workflow.compile import Workflow
@@ -70,34 +68,22 @@ def with_lists(config: Config, before: Config, request: "RunRequest") -> Config:
     _check_shared((each for each in shared_data if each not in before.shared_data), request.origin)
     outputs = parse("outputs", request.workflow.outputs)
     return msgspec.structs.replace(
-        config, shared_data=shared_data or before.shared_data, outputs=outputs or before.outputs
+        config,
+        shared_data=shared_data or before.shared_data,
+        outputs=outputs or before.outputs,
+        logs_staging=before.logs_staging,
     )
 
 
-def share(session: Session, config: Config, stop: threading.Event) -> None:
-    """Copies `shared_data` into a new session."""
-    _share(session, config, config.shared_data, stop)
+def share(session: Session, config: Config, stop: threading.Event, known: Sequence[Transfer] = ()) -> None:
+    """Copies `shared_data` into the session. The `known` entries are there already, but may have changed."""
+    if problems := run_lists.share(session, config, stop, known):
+        raise Refused(f"shared_data: {problems[0]}.")
 
 
 def share_again(session: Session, config: Config) -> None:
     """Copies the entries of `shared_data` that are new to the session, and what the user has changed of the others."""
-    known = session.config().shared_data
-    for each in config.shared_data:
-        _share(session, config, [each], threading.Event(), since=config.created if each in known else 0)
-
-
-def _share(
-    session: Session, config: Config, entries: Iterable[Transfer], stop: threading.Event, since: float = 0
-) -> None:
-    rehearsal = rehearsal_files_of(session, config)
-    copier = Copier(transfer.bases(session, config.origin), stop, since=since, rehearsal=rehearsal)
-    for each in entries:
-        if since and not transfer.locate(each.source, copier.bases).exists():
-            continue
-        try:
-            copier.execute(each)
-        except TransferError as error:
-            raise Refused(f"shared_data: {error}.") from None
+    share(session, config, threading.Event(), known=session.config().shared_data)
 
 
 def _check_shared(entries: Iterable[Transfer], origin: Path) -> None:

@@ -100,6 +100,8 @@ class TaskState:
     """The attempts that have failed and been retried since the user last started it."""
     staged: bool = False
     """Whether its inputs are in place. They are not copied again over what an attempt has made of them."""
+    fresh_starts: int = 0
+    """How often the user has had it start afresh, with its inputs staged anew."""
     due: records.OutputsDue | None = None
     cut_off: bool = False
     """Whether it ended only because the session did."""
@@ -441,6 +443,7 @@ class SessionState:
         if afresh:
             task.failed_attempts = ()
             task.staged = False
+            task.fresh_starts += 1
             task.due = None
         self._move(task, PENDING)
 

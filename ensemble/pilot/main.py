@@ -24,7 +24,7 @@ from ensemble.session import lifecycle, liveness
 from ensemble.session.config import Config, closing_seconds
 from ensemble.session.directory import Session
 from ensemble.session.ownership import SessionJournal
-from ensemble.session.transfer import fetch_outputs
+from ensemble.session.run_lists import fetch_outputs
 from ensemble.text import shorten
 
 _log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ def _afterwards(journal: SessionJournal, config: Config) -> None:
         if config.job.submit_from_jobs:
             lifecycle.submit_next_job(journal, state.jobs[-1])
     elif config.outputs and not liveness.has_live_client(session):
-        for warning in fetch_outputs(session, config.origin, config.outputs):
+        for warning in fetch_outputs(session, config.outputs, len(state.jobs)):
             _log.warning("%s", warning)
 
 

@@ -7,12 +7,16 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
 
+from ensemble.journal.state import TaskState
 from ensemble.pilot.core.events import Staged, StageFiles
 from ensemble.session import transfer
 from ensemble.session.directory import Session
 from ensemble.session.rehearsal_files import rehearsal_files_of
-from ensemble.session.transfer import Copier, TransferError
+from ensemble.session.transfer import Staging
+from ensemble.session.unlogged_staging import Unlogged
 
 _QUICK_THREADS = 4
 _MOST_THREADS = 64
@@ -23,38 +27,62 @@ _STOP_SECONDS = 10
 class StagingPool:
     """Runs `StageFiles` actions in threads, and answers each with one `Staged`, in the loop's thread."""
 
-    def __init__(
-        self, session: Session, origin: str, again: bool, on_staged: Callable[[Staged], None]
-    ) -> None:
+    def __init__(self, session: Session, origin: str, on_staged: Callable[[Staged], None]) -> None:
         self._bases, self._on_staged = transfer.bases(session, origin), on_staged
-        self._again = again
-        self._rehearsal_files = rehearsal_files_of(session, session.config())
-        self._copiers: dict[str, Copier] = {}
-        self._queue: queue.SimpleQueue[tuple[StageFiles, Copier]] = queue.SimpleQueue()
+        self._logs, self._config = session.staging_logs, session.config()
+        self._rehearsal_files = rehearsal_files_of(session, self._config)
+        self._began = time.time()
+        self._stagings: dict[str, Staging] = {}
+        self._queue: queue.SimpleQueue[tuple[str, Staging]] = queue.SimpleQueue()
         self._threads = 0
         self._taken_at = 0.0
         self._check: asyncio.TimerHandle | None = None
 
     def __contains__(self, uid: str) -> bool:
-        return uid in self._copiers
+        return uid in self._stagings
 
     def stage(self, action: StageFiles) -> None:
-        sandbox = action.task.sandbox(self._bases["shared"])
-        copier = self._copiers[action.task.spec.uid] = Copier(
-            self._bases | {"task": sandbox}, again=self._again, rehearsal=self._rehearsal_files
-        )
-        self._queue.put((action, copier))
-        if self._threads < min(_QUICK_THREADS, len(self._copiers)):
+        uid = action.task.spec.uid
+        self._stagings[uid] = staging = self._describe(action)
+        self._queue.put((uid, staging))
+        if self._threads < min(_QUICK_THREADS, len(self._stagings)):
             self._add_thread()
         if self._check is None:
             self._check = asyncio.get_running_loop().call_later(_SLOW_SECONDS, self._grow_if_blocked)
 
     def stop(self, uid: str) -> None:
-        copier = self._copiers[uid]
-        copier.stop.set()
+        staging = self._stagings[uid]
+        staging.stop.set()
         # A copy on a dead file system never returns.
         asyncio.get_running_loop().call_later(
-            _STOP_SECONDS, self._done, uid, copier, "the copy would not end"
+            _STOP_SECONDS, self._done, uid, staging, "the copy would not end"
+        )
+
+    def _describe(self, action: StageFiles) -> Staging:
+        task = action.task
+        sandbox = task.sandbox(self._bases["shared"])
+        kind: Literal["inputs", "results"] = "results" if task.due else "inputs"
+        # Not the attempt's number, which is used again if a crash of the node loses the end of the journal.
+        turn = task.due.time if task.due else task.fresh_starts
+        return Staging(
+            kind,
+            action.transfers,
+            self._bases | {"task": sandbox},
+            self._logs / f"{task.spec.uid}.{kind}",
+            str(turn),
+            str(self._config.created),
+            rehearsal=self._rehearsal_files,
+            unlogged=None if self._config.logs_staging else self._unlogged(task, sandbox),
+        )
+
+    def _unlogged(self, task: TaskState, sandbox: str) -> Unlogged:
+        """Returns what is known of a task's staging in the jobs that kept no log."""
+        if task.due:
+            return Unlogged(was_cut_off=task.due.time < self._began)
+        return Unlogged(
+            frozenset(task.spec.inputs if task.attempts else ()),
+            None if task.spec.sandbox else Path(sandbox),
+            task.all_attempts[0].started if task.attempts else self._began,
         )
 
     def _grow_if_blocked(self) -> None:
@@ -73,37 +101,27 @@ class StagingPool:
             self._threads += 1
         except RuntimeError:  # The process limit.
             while not (self._threads or self._queue.empty()):
-                action, copier = self._queue.get()
-                self._done(action.task.spec.uid, copier, _copy_all(action, copier))
+                uid, staging = self._queue.get()
+                self._done(uid, staging, _run(staging))
 
     def _work(self, loop: asyncio.AbstractEventLoop) -> None:
         while True:
-            action, copier = self._queue.get()
+            uid, staging = self._queue.get()
             self._taken_at = time.monotonic()
-            problem = _copy_all(action, copier)
+            problem = _run(staging)
             with contextlib.suppress(RuntimeError):  # The loop has ended.
-                loop.call_soon_threadsafe(self._done, action.task.spec.uid, copier, problem)
+                loop.call_soon_threadsafe(self._done, uid, staging, problem)
 
-    def _done(self, uid: str, copier: Copier, problem: str | None) -> None:
-        if self._copiers.get(uid) is copier:
-            del self._copiers[uid]
+    def _done(self, uid: str, staging: Staging, problem: str | None) -> None:
+        if self._stagings.get(uid) is staging:
+            del self._stagings[uid]
             self._on_staged(Staged(uid, problem))
 
 
-def _copy_all(action: StageFiles, copier: Copier) -> str | None:
-    """Makes the transfers, and returns the first problem.
-
-    Outputs are saved as far as they are there; inputs are all or nothing.
-    """
-    problems = []
-    for each in action.transfers:
-        if copier.stop.is_set():
-            return "the staging was stopped"
-        try:
-            os.makedirs(copier.bases["task"], exist_ok=True)
-            copier.execute(each)
-        except (TransferError, OSError, RecursionError) as error:
-            problems.append(str(error))
-            if action.task.due is None:
-                break
-    return problems[0] if problems else None
+def _run(staging: Staging) -> str | None:
+    """Makes the sandbox and the transfers, and returns the first problem."""
+    try:
+        os.makedirs(staging.bases["task"], exist_ok=True)
+    except OSError as error:
+        return str(error)
+    return next(iter(staging.run()), None)

@@ -64,6 +64,8 @@ class Config(Struct, frozen=True):
     """None where a further job has to be as large as the first."""
     shared_data: tuple[Transfer, ...] = ()
     outputs: tuple[Transfer, ...] = ()
+    logs_staging: bool = False
+    """Whether all that has been staged in the session is in its staging logs. Format 1 kept none."""
     adaptive: bool = False
     """Whether a script may add tasks."""
     sid: str = ""

@@ -38,6 +38,7 @@ class Session:
         self.code = directory / "ensemble.pyz"
         self.inbox = directory / "inbox"
         self.shared = directory / "sandbox"
+        self.staging_logs = directory / "staging"
         self.functions = directory / "functions"
         self.client_heartbeat = directory / "client"
         """A count that rises while the script is alive, and then `gone`."""

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from ensemble import paths
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 
@@ -20,13 +21,17 @@ class RehearsalFiles:
         self._markers = session.directory / ".staged"
 
     def is_outside(self, path: Path) -> bool:
-        return not _real(path).is_relative_to(self._session)
+        return not paths.real_place(path).is_relative_to(self._session)
+
+    def may_replace(self, path: Path) -> bool:
+        """Returns whether an existing file is in the session, or is the rehearsal's own."""
+        return not self.is_outside(path) or self._marker(path).exists()
 
     def target(self, path: Path) -> Path:
         """Returns where to write in place of `path`. A directory is only ever added to."""
         if not os.path.lexists(path) or (path.is_dir() and not path.is_symlink()):
             return path
-        if not self.is_outside(path) or self._marker(path).exists():
+        if self.may_replace(path):
             return path
         aside = self._aside_path(path)
         aside.parent.mkdir(parents=True, exist_ok=True)
@@ -49,7 +54,7 @@ class RehearsalFiles:
         return self._markers / f"{status.st_ino}-{status.st_mtime_ns}-{status.st_size}"
 
     def _aside_path(self, path: Path) -> Path:
-        if (real := _real(path)).is_relative_to(self._origin):
+        if (real := paths.real_place(path)).is_relative_to(self._origin):
             return self._aside / real.relative_to(self._origin)
         return self._aside / "_root" / real.relative_to("/")
 
@@ -67,11 +72,3 @@ def set_aside_warnings(session: Session) -> list[str]:
 
 def _aside(session: Session) -> Path:
     return session.directory / "rehearsed"
-
-
-def _real(path: Path) -> Path:
-    """Resolves the links in a path's directories, since a link in a sandbox may lead out of the session.
-
-    The last name is itself replaced, not followed.
-    """
-    return Path(os.path.normpath(os.path.join(os.path.realpath(path.parent), path.name)))

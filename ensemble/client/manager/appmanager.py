@@ -19,7 +19,7 @@ from ensemble.client.manager.scriptrun import ScriptRun
 from ensemble.exceptions import EnTKError, EnTKTypeError, InputError, Refused
 from ensemble.session import store
 from ensemble.session.rehearsal_files import set_aside_warnings
-from ensemble.session.transfer import fetch_outputs
+from ensemble.session.run_lists import fetch_outputs
 from ensemble.terminal import say
 from ensemble.workflow import resource, staging
 from ensemble.workflow.compile import Workflow
@@ -229,7 +229,7 @@ class AppManager:
         if run.session:
             self.__session = run.session.directory
             outputs = files.parse("outputs", self.outputs) if self.__options.rts != "mock" else ()
-            warnings = fetch_outputs(run.session, run.session.config().origin, outputs)
+            warnings = fetch_outputs(run.session, outputs, len(run.changes.state.jobs))
             for warning in warnings + set_aside_warnings(run.session):
                 say(f"warning: {warning}")
             if self.__options.write_workflow:

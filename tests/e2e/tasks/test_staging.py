@@ -1,21 +1,26 @@
 """Files on their way to tasks, between them, and back."""
 
 import os
+import shutil
 import sys
-import threading
 from pathlib import Path
 
 import pytest
 
 from ensemble import AppManager, Pipeline, Stage, Task
 from ensemble.exceptions import EnTKError, EnTKValueError
-from ensemble.model.task import FilePlace, Transfer
-from ensemble.session.transfer import Copier, TransferError
+from ensemble.model.task import FilePlace
 from ensemble.workflow import staging
 from tests.support import product
-from tests.support.waiting import wait_for
+from tests.support.waiting import until, wait_for
 
 ODD = "a b > 'c' $HOME *é.txt"
+CRAWLING = (
+    "import sys, ensemble.session.snapshot as s, ensemble.cli as c;"
+    "s._MAIN = s._MAIN.replace('    from ensemble.pilot.main', "
+    "'    import ensemble.session.file_tree as t; t._CHUNK_BYTES = 1\\n    from ensemble.pilot.main'); c.main()"
+)
+"""The command line, with a pilot that copies a byte at a time, since a huge file would fill any disk."""
 
 
 def run(*stages, name="my_run-1", **settings):
@@ -153,16 +158,10 @@ def test_an_upload_may_be_made_by_an_earlier_task():
 def test_large_copies_stall_nothing_and_leave_no_half_file():
     with open("huge", "wb") as stream:
         stream.truncate(2**40)
-    # The copies would fill any disk, so the test holds them to a crawl.
     Path("small").write_text("small")
     slow = [{"name": f"slow{i}", "command": ":", "upload_input_data": "huge"} for i in range(6)]
     quick = {"name": "quick", "command": f"cp small {Path.cwd()}/through", "upload_input_data": "small"}
-    code = (
-        "import sys, ensemble.session.snapshot as s, ensemble.cli as c;"
-        "s._MAIN = s._MAIN.replace('    from ensemble.pilot.main', "
-        "'    import ensemble.session.transfer as t; t._CHUNK_BYTES = 1\\n    from ensemble.pilot.main'); c.main()"
-    )
-    client = product.start(sys.executable, "-c", code, "run", product.write({"tasks": [*slow, quick]}))
+    client = product.start(sys.executable, "-c", CRAWLING, "run", product.write({"tasks": [*slow, quick]}))
     try:
         assert product.wait_for_file("through") == "small"
         assert len(list(Path().glob("sessions/*/sandbox/*/.partial-*"))) == 6
@@ -176,17 +175,85 @@ def test_large_copies_stall_nothing_and_leave_no_half_file():
     ]
 
 
-def test_a_stopped_copy_keeps_the_old_file(tmp_path):
-    Path("tree").mkdir()
-    Path("tree/new").write_text("new")
-    Path("old").write_text("old")
-    stop = threading.Event()
-    stop.set()
-    carrier = Copier(dict.fromkeys(("task", "session", "sessions"), str(tmp_path)), stop)
-    for source, target in (("tree/new", "old"), ("tree", "copy")):
-        with pytest.raises(TransferError, match="stopped"):
-            carrier.execute(Transfer("copy", FilePlace("task", source), FilePlace("task", target)))
-    assert (sorted(os.listdir()), Path("old").read_text()) == (["old", "tree"], "old")
+def test_a_mended_directory_replaces_its_copy():
+    Path("case1/sub").mkdir(parents=True)
+    for name in ("deck", "sub/wrong"):
+        Path("case1", name).write_text("bad")
+    task = {
+        "name": "t",
+        "upload_input_data": ["case1 > input"],
+        "link_input_data": ["input > linked"],
+        "command": "echo >>input/own; rm -rf out; cp -r input out; grep good linked/deck",
+        "download_output_data": ["out > results"],
+        "stage_on_error": True,
+    }
+    product.run({"tasks": [task]}, status=1)
+    Path("results/notes").write_text("the user's")
+    Path("case1/deck").write_text("good")
+    shutil.rmtree("case1/sub")
+    product.ensemble("resume", "last", "--retry-failed")
+    assert sorted(os.listdir(Path(product.tasks()["t"]["sandbox"], "input"))) == ["deck", "own"]
+    assert sorted(os.listdir("results")) == ["deck", "notes", "own"]
+    assert Path("results/deck").read_text() == "good"
+
+
+def test_the_lists_of_a_run_give_the_same_tree_at_each_resume():
+    Path("tables").mkdir()
+    for name in ("kept", "mended", "wrong"):
+        Path("tables", name).write_text("bad\n")
+    command = "cd $SHARED; echo task >>data/kept; rm -rf res; cp -r data res; grep good data/mended"
+    document = {"shared_data": "tables > data", "outputs": "res > results", "tasks": [{"command": command}]}
+    product.run(document, status=1)
+    Path("tables/mended").write_text("good\n")
+    Path("tables/wrong").unlink()
+    expected = {"kept": "bad\ntask\ntask\n", "mended": "good\n"}
+    product.ensemble("resume", "last", "--retry-failed")
+    assert {path.name: path.read_text() for path in Path("results").iterdir()} == expected
+    # To clear up a session is not to give up what has been fetched from it.
+    Path(product.inspect()["directory"], "sandbox/res/kept").unlink()
+    product.ensemble("resume", "last")
+    assert {path.name: path.read_text() for path in Path("results").iterdir()} == expected
+
+
+def test_a_pilot_that_is_killed_amid_a_list_leaves_the_rest_to_the_next():
+    task = {
+        "command": "echo result >f; truncate -s 1T huge",
+        "copy_output_data": ["f > $SHARED/copy"],
+        "move_output_data": ["f > $SHARED/moved"],
+        "download_output_data": ["huge > out/"],
+    }
+    client = product.start(sys.executable, "-c", CRAWLING, "run", product.write({"tasks": [task]}))
+    try:
+        wait_for(lambda: list(Path().glob("out/.partial-*")), "the download to begin")
+    finally:
+        product.pilot().kill()
+    product.finish(client, status=1)
+    (huge,) = Path().glob("sessions/*/sandbox/*/huge")
+    huge.write_text("small")
+    product.ensemble("resume", "last")
+    assert os.listdir("out") == ["huge"] and product.inspect()["tasks"][0]["attempts"] == 1
+    assert [(huge.parent.parent / name).read_text() for name in ("copy", "moved")] == ["result\n"] * 2
+
+
+def test_the_outputs_of_a_script_that_has_died_arrive():
+    command = f"echo >{Path.cwd()}/waiting; {until('go')}; echo 42 >$SHARED/result"
+    text = f"""
+        from ensemble import AppManager, Pipeline, Stage, Task
+        manager = AppManager()
+        manager.workflow, manager.outputs = [Pipeline("p", Stage(tasks=Task(executable={command!r})))], ["result"]
+        manager.run()
+    """
+    script = product.start(sys.executable, product.write(text, "script.py"))
+    product.wait_for_file("waiting")
+    script.kill()
+    script.wait()
+    Path("go").touch()
+    assert product.wait_for_file("result") == "42\n"
+    wait_for(lambda: not product.processes(), "the pilot's end")
+    product.finish(script, status=None)
+    Path("result").unlink()
+    product.ensemble("resume", "last")
+    assert Path("result").read_text() == "42\n"
 
 
 def test_the_script_s_directory_can_be_shared_although_it_holds_the_session():
