@@ -10,7 +10,7 @@ from ensemble.exceptions import EnTKMissingError, EnTKValueError, InputError
 from ensemble.model.job import MIRROR_VARIABLES
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.model.task import PipelineSpec, TaskSpec, Transfer
-from ensemble.workflow import compat, staging
+from ensemble.workflow import compat, staging, task_paths
 from ensemble.workflow.description import RankGroup, TaskFields
 from ensemble.workflow.fields import Mixed, Verbatim, parts_of
 from ensemble.workflow.yaml.shellscan import ends_in_prose
@@ -78,14 +78,15 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
         raise TaskProblem(
             "timeout", "it is shorter than `duration`, so the task could never finish. Raise it."
         )
+    sandbox, stdout, stderr = _paths(task)
     return TaskSpec(
         uid,
         shape,
         recipe,
         name=task.name,
-        sandbox="." if task.sandbox is False else task.sandbox,
-        stdout=task.stdout,
-        stderr=task.stderr,
+        sandbox=sandbox,
+        stdout=stdout,
+        stderr=stderr,
         fatal=task.error_is_fatal,
         logged=task.sandbox is False,
         retries=retries if task.retries is None else task.retries,
@@ -106,6 +107,19 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
 @lru_cache(maxsize=256)
 def _all_ranks(ranks: int) -> RankGroup:
     return RankGroup.model_construct(ranks=ranks)
+
+
+def _paths(task: TaskFields) -> tuple[str, str, str]:
+    """Returns the task's `sandbox`, `stdout` and `stderr`, expanded."""
+    key = "sandbox"
+    try:
+        sandbox = "." if task.sandbox is False else task.sandbox and task_paths.sandbox(task.sandbox)
+        key = "stdout"
+        stdout = task.stdout and task_paths.output_file(task.stdout, sandbox)
+        key = "stderr"
+        return sandbox, stdout, task.stderr and task_paths.output_file(task.stderr, sandbox)
+    except ValueError as error:
+        raise TaskProblem(key, str(error)) from None
 
 
 def _transfers(task: TaskFields, keys: Iterable[str]) -> tuple[Transfer, ...]:

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
 from ensemble.model.task import Base, FilePlace, Transfer
 from ensemble.workflow.fields import Mixed, parts_of, to_text
 from ensemble.workflow.naming import readings
+from ensemble.workflow.task_paths import SHARED
 from launch_methods.recipe import Part
 from resource_configs.validation import WrongType, as_list
 
@@ -103,7 +104,7 @@ def _place(text: str, syntax: str, base: Base) -> FilePlace:
         if url[1] not in _SCHEMES:
             raise ValueError(f"{text!r}: files cannot come by {url[1]}://. Fetch it first, or in pre_launch.")
         return FilePlace(_SCHEMES[url[1]], rest.lstrip("/"))
-    if shared := re.match(r"\$(SHARED|ENSEMBLE_SHARED|\{SHARED\}|\{ENSEMBLE_SHARED\})(/|$)", syntax):
+    if shared := SHARED.match(syntax):
         return FilePlace("shared", text[shared.end() :].lstrip("/"))
     if syntax.startswith("$"):
         if not readings(head := text[1:].partition("/")[0]):

@@ -1,5 +1,6 @@
 """Finds the tasks that `{{sandbox:...}}` names."""
 
+import contextlib
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -7,7 +8,7 @@ from glob import escape
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
-from ensemble.workflow import naming, staging
+from ensemble.workflow import naming, staging, task_paths
 from ensemble.workflow.yaml.outline import PipelineCopy, StageCopy
 from ensemble.workflow.yaml.placeholders import Problem, Sandbox, Value
 from ensemble.workflow.yaml.template import NamedTask
@@ -171,4 +172,6 @@ def _missing(kind: str, pattern: _Pattern, names: Iterable[str]) -> LookupError:
 
 
 def _directory(sandbox: str, uid: str) -> str:
+    with contextlib.suppress(ValueError):  # It is reported with the task itself.
+        sandbox = task_paths.sandbox(sandbox)
     return {"false": ".", "true": uid}.get(sandbox.lower(), sandbox or uid)

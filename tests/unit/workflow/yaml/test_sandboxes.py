@@ -121,6 +121,42 @@ def test_a_reference_that_cannot_hold(fields, words):
     assert_refused(study(**fields), "run.yaml:", "stages[2].tasks[1]", *words)
 
 
+@pytest.mark.parametrize(
+    ("written", "sandbox", "path"),
+    [
+        ("$SHARED/e", "e", "$ENSEMBLE_SHARED/e"),
+        ("${ENSEMBLE_SHARED}", ".", "$ENSEMBLE_SHARED/."),
+        ("~/d", "/home/me/d", "/home/me/d"),
+        ("./$x", "./$x", "$ENSEMBLE_SHARED/./$x"),
+    ],
+)
+def test_a_sandbox_is_expanded_for_its_task_and_for_those_that_name_it(monkeypatch, written, sandbox, path):
+    monkeypatch.setenv("HOME", "/home/me")
+    first = {"name": "s", "tasks": [{"name": "t", "command": "x", "sandbox": written}]}
+    owner, other = tasks({"stages": [first, {"tasks": [{"command": "x", "arguments": "{{sandbox:s/t}}"}]}]})
+    assert (owner.sandbox, arguments(other)) == (sandbox, [path])
+
+
+def test_output_files_are_expanded(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    fields = {"command": "x", "stdout": "$SHARED/logs/out", "stderr": "~/err"}
+    found = tasks({"tasks": [fields, fields | {"sandbox": "a/b"}, fields | {"sandbox": False}]})
+    assert [task.stdout for task in found] == ["../logs/out", "../../logs/out", "./logs/out"]
+    assert found[0].stderr == "/home/me/err"
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"sandbox": "$SCRATCH/d"}, ["sandbox", "$SCRATCH is not expanded"]),
+        ({"stderr": "${TMPDIR}/e"}, ["stderr", "${TMPDIR} is not expanded"]),
+        ({"sandbox": "/d", "stdout": "$SHARED/o"}, ["stdout", "outside"]),
+    ],
+)
+def test_a_path_that_cannot_be_expanded_is_refused(fields, words):
+    assert_refused({"tasks": [{"command": "x"} | fields]}, "run.yaml:", *words)
+
+
 def test_an_ambiguous_reference_is_refused():
     source = """\
         stages:

@@ -1,0 +1,37 @@
+"""Expands `$SHARED` and `~` at the start of a task's `sandbox`, `stdout` and `stderr`."""
+
+import os
+import re
+from posixpath import join, normpath, relpath
+
+SHARED = re.compile(r"\$(SHARED|ENSEMBLE_SHARED|\{SHARED\}|\{ENSEMBLE_SHARED\})(/|$)")
+_OWN_SANDBOX = re.compile(r"\$(ENSEMBLE_SANDBOX|\{ENSEMBLE_SANDBOX\})/+")
+_VARIABLE = re.compile(r"\$([A-Za-z_]\w*|\{\w+\})")
+
+
+def sandbox(text: str) -> str:
+    """Returns a sandbox's path: absolute, or from the shared directory. Raises ValueError, with the remedy."""
+    if shared := SHARED.match(text):
+        return text[shared.end() :].lstrip("/") or "."
+    return _without_variables(text)
+
+
+def output_file(text: str, sandbox: str) -> str:
+    """Returns an output file's path: absolute, or from `sandbox`, which is empty for the task's default one."""
+    if own := _OWN_SANDBOX.match(text):
+        return text[own.end() :]
+    if not (shared := SHARED.match(text)):
+        return _without_variables(text)
+    if normpath(sandbox).partition("/")[0] in ("", ".."):
+        raise ValueError("$SHARED cannot be used with a sandbox outside it. Give a path from the sandbox.")
+    return join(relpath("/shared", f"/shared/{sandbox or 'uid'}"), text[shared.end() :].lstrip("/"))
+
+
+def _without_variables(text: str) -> str:
+    # It could have one value here and another in the job, as TMPDIR has.
+    if variable := _VARIABLE.match(text):
+        raise ValueError(
+            f"{variable[0]} is not expanded here; only $SHARED and ~ are. "
+            "Give the path itself, or ./$... for a name that starts with `$`."
+        )
+    return os.path.expanduser(text)
