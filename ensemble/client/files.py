@@ -71,7 +71,6 @@ def with_lists(config: Config, before: Config, request: "RunRequest") -> Config:
         config,
         shared_data=shared_data or before.shared_data,
         outputs=outputs or before.outputs,
-        logs_staging=before.logs_staging,
     )
 
 

@@ -21,7 +21,7 @@ from ensemble.journal.records import Notice, Record, SessionResumed, TaskRevised
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.model.states import PENDING
 from ensemble.model.task import PipelineSpec, TaskSpec
-from ensemble.session import snapshot
+from ensemble.session import relocation, snapshot
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.session.ownership import SessionJournal
@@ -154,6 +154,7 @@ def resolve(session: Session, request: RunRequest, state: SessionState) -> JobPl
         name=before.name,
         created=before.created,
         sid=before.sid,
+        locations=before.locations or (relocation.present_location(session, state),),
         adaptive=job_plan.config.adaptive or before.adaptive,
     )
     config = files.with_lists(config, before, request)
@@ -193,6 +194,10 @@ def next_job(
     state = trial_state(session, records)
     if not has_script:
         _check_needs_no_script(session, state, request.on_failure)
+    try:
+        relocation.follow_move(session, state)
+    except OSError as error:
+        raise cannot_write(session, error) from None
     if has_work(state, request.on_failure):
         return resolve(session, request, state)
     for warning in _update_without_job(session, request, records):
@@ -233,4 +238,8 @@ def renew(follower: Follower, job_plan: JobPlan, start_heartbeat: Callable[[Sess
 
     client.await_the_end(follower.signals.stop)
     records = [SessionResumed(time.time(), automatic=True)]
-    client.resume(records, job_plan.config, prepare, attached=job_plan.setting == "attached")
+    # The plan may be that of the first job, which was made before the session.
+    config = msgspec.structs.replace(
+        job_plan.config, locations=session.locations or job_plan.config.locations
+    )
+    client.resume(records, config, prepare, attached=job_plan.setting == "attached")

@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from ensemble.batch.registry import SYSTEMS
 from ensemble.client import files
 from ensemble.client.follow import Listener
@@ -13,6 +15,7 @@ from ensemble.client.session_client import SessionClient
 from ensemble.exceptions import Refused
 from ensemble.journal.records import FORMAT, Notice, PipelineAdded, PipelineSuspended, Record, SessionOpened
 from ensemble.session import snapshot, store
+from ensemble.session.config import Location
 from ensemble.session.directory import Session
 from ensemble.session.ownership import SessionJournal
 from ensemble.workflow.compile import Workflow
@@ -41,8 +44,8 @@ def submit(
     """
     check_system(job_plan)
     workflow.prepare(stop or threading.Event())
-    config = job_plan.config
-    session = store.create(config.name, job_plan.scratch)
+    session = store.create(job_plan.config.name, job_plan.scratch)
+    config = replace(job_plan.config, locations=(Location(1, str(session.directory)),))
     journal = SessionJournal(session, listener.state if listener else None)
     if listener:
         journal.listeners.append(listener.note)

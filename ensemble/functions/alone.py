@@ -12,25 +12,24 @@ _RENDEZVOUS_SECONDS = 60
 _YIELD_SECONDS = 0.5
 
 
-def result_file(sandbox: str, uid: str, rank: int) -> str:
-    return f"{sandbox}/{uid}.result-{rank}"
+def result_file(directory: str, uid: str, rank: int) -> str:
+    return f"{directory}/{uid}.result-{rank}"
 
 
 def main(session: str) -> int:
     variables = os.environ
     context, function, arguments, in_sandbox = variables.pop("ENSEMBLE_CALL").split(" ")
-    sandbox, uid = variables["ENSEMBLE_SANDBOX"], variables["RP_TASK_ID"]
-    rank = int(variables["ENSEMBLE_RANK"])
-    report = f"{sandbox}/{uid}.report"
+    report, rank = variables.pop("ENSEMBLE_CALL_REPORT"), int(variables["ENSEMBLE_RANK"])
+    result = result_file(os.path.dirname(report), variables["RP_TASK_ID"], rank)
     node, pid = variables["ENSEMBLE_NODE"], os.getpid()
     with contextlib.suppress(FileNotFoundError):
-        os.unlink(result_file(sandbox, uid, rank))  # An earlier attempt may have left it.
+        os.unlink(result)  # An earlier attempt may have left it.
     if "MASTER_PORT" in variables and "MASTER_ADDR" not in variables:
         _find_rank_0(report)
     outcome = Caller(session).call(context, function, arguments, os.getcwd() if in_sandbox else "")
     if os.getpid() != pid:
         os._exit(0)  # The function has forked, and the child has returned too.
-    write_whole(result_file(sandbox, uid, rank), outcome.packed.encode())
+    write_whole(result, outcome.packed.encode())
     if not outcome.problem:
         return 0
     if variables.get("ENSEMBLE_RANKS") != "1":

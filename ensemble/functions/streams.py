@@ -38,14 +38,15 @@ class Stream:
             setattr(sys, self._name, self._text)
             setattr(sys, f"__{self._name}__", self._text)
 
-    def hand_over(self, sandbox: str, uid: str) -> None:
-        """Moves the output into the call's sandbox, and opens a new file.
+    def hand_over(self, sandbox: str, private: str, uid: str) -> None:
+        """Moves the output into the call's sandbox, by way of its `private` directory if any, and opens a new file.
 
         Only a call that prints costs files. The worker may have linked this one already, to show it early.
         """
-        spare, target = self._spare, f"{sandbox}/{uid}.{self._name.removeprefix('std')}"
+        spare, name = self._spare, f"{uid}.{self._name.removeprefix('std')}"
+        target = f"{private or sandbox}/{name}"
         try:
-            os.makedirs(sandbox, exist_ok=True)
+            os.makedirs(private or sandbox, exist_ok=True)
             os.replace(spare, target)
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(spare)  # A rename between two links to one file does nothing.
@@ -53,6 +54,14 @@ class Stream:
             with contextlib.suppress(OSError):
                 print(f"ensemble: cannot move this output to {target}: {error.strerror}", file=sys.stderr)
             return
+        if private:
+            with contextlib.suppress(OSError):
+                os.unlink(f"{sandbox}/{name}")
+            try:
+                os.link(target, f"{sandbox}/{name}")
+            except OSError:  # Not every file system has hard links.
+                with contextlib.suppress(OSError):
+                    os.symlink(target, f"{sandbox}/{name}")
         fresh = os.open(spare, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         os.dup2(fresh, self.descriptor)
         os.dup2(fresh, self._copy, inheritable=False)

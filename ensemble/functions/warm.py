@@ -67,6 +67,7 @@ class _Server:
         function: str,
         arguments: str,
         own: bool,
+        private: str,
     ) -> bool:
         """Makes one call, and reports it. Returns whether it has taken the next call's token."""
         variables, began = os.environ, time.monotonic()
@@ -84,7 +85,7 @@ class _Server:
         whence = os.SEEK_CUR if ended - began < 0.001 else os.SEEK_END
         for stream in self._streams:
             if os.lseek(stream.descriptor, 0, whence):
-                stream.hand_over(sandbox, uid)
+                stream.hand_over(sandbox, private, uid)
         used = resource.getrusage(resource.RUSAGE_SELF)
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
         before = self._cpu_seconds

@@ -158,11 +158,16 @@ class TaskState:
     def sandbox(self, shared: str) -> str:
         return normpath(join(shared, self.spec.sandbox or self.spec.uid))
 
-    def stdout(self, shared: str) -> str:
-        return join(self.sandbox(shared), self.spec.stdout or f"{self.spec.uid}.out")
+    def stdout(self, shared: str, private_directory: str = "") -> str:
+        return self._output_file(self.spec.stdout or f"{self.spec.uid}.out", shared, private_directory)
 
-    def stderr(self, shared: str) -> str:
-        return join(self.sandbox(shared), self.spec.stderr or f"{self.spec.uid}.err")
+    def stderr(self, shared: str, private_directory: str = "") -> str:
+        return self._output_file(self.spec.stderr or f"{self.spec.uid}.err", shared, private_directory)
+
+    def _output_file(self, name: str, shared: str, private_directory: str) -> str:
+        return join(
+            private_directory if private_directory and "/" not in name else self.sandbox(shared), name
+        )
 
 
 class Failure(NamedTuple):

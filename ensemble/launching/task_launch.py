@@ -65,15 +65,25 @@ def needs_port(spec: TaskSpec) -> bool:
 
 
 def request(
-    task: TaskState, layout: Layout, site: Site, common: Mapping[str, str], port: int = 29500
+    task: TaskState,
+    layout: Layout,
+    site: Site,
+    common: Mapping[str, str],
+    port: int = 29500,
+    directory: str = "",
 ) -> LaunchRequest:
-    """Returns what a launch method needs to start the task. `port` is where the ranks of a launched task may meet."""
+    """Returns what a launch method needs to start the task.
+
+    `port` is where the ranks of a launched task may meet. `directory` takes its files in place of the sandbox.
+    """
     spec, sandbox, name = task.spec, task.sandbox(site.shared), entk_name(task)
     own = environment.variables(path=task.path, attempt=str(max(task.attempts, 1)), uid=spec.uid, name=name)
     variables = {**own, **common, **size_variables(spec.shape)}
     if needs_port(spec):
         variables["MASTER_PORT"] = str(port)
+    launch = LaunchRequest(spec.uid, sandbox, spec.recipe, layout, variables, directory)
     if call := spec.call:
         parts_of_call = (call.context, call.function, call.arguments, "sandbox" if call.in_sandbox else "")
         variables["ENSEMBLE_CALL"] = " ".join(parts_of_call)
-    return LaunchRequest(spec.uid, sandbox, spec.recipe, layout, variables)
+        variables["ENSEMBLE_CALL_REPORT"] = launch.report
+    return launch

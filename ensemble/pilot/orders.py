@@ -12,6 +12,7 @@ from ensemble.model.shape import Shape
 from ensemble.pilot.core import pooled_calls
 from ensemble.session import snapshot
 from ensemble.session.directory import Session
+from ensemble.session.private_files import private_directory
 from ensemble.worker import protocol
 from launch_methods import direct, environment
 from launch_methods.base import LaunchMethod, Site
@@ -70,7 +71,8 @@ class Orders:
             self._stage_names = task.stage.path, task_launch.entk_stage_name(task.stage)
         uid, name = spec.uid, spec.name
         stage_path, stage_name = self._stage_names
-        sandbox, stdout, stderr = self._paths(task, shared)
+        private = spec.sandbox and private_directory(self._session, task)
+        sandbox, stdout, stderr = self._paths(task, shared, private)
         place: Any = layout and self._place(task_class, task, layout)  # Encoded once, and sent many times.
         return {
             "op": "run",
@@ -83,6 +85,7 @@ class Orders:
             "text": command.text,
             "environment": command.environment,
             "sandbox": sandbox,
+            "private": private,
             "stdout": stdout,
             "stderr": stderr,
             "record": not spec.logged,
@@ -122,7 +125,8 @@ class Orders:
         attempt = task.attempts + 1 if layout is None else task.attempts
         where = spec.uid, task.path, attempt, sandbox
         place: Any = layout and self._place(task_class, task, layout)
-        what = (*where, call.context, call.function, call.arguments, call.in_sandbox)
+        private = spec.sandbox and private_directory(self._session, task)
+        what = (*where, call.context, call.function, call.arguments, call.in_sandbox, private)
         orders.append({"op": "call", "id": tag, "task_class": task_class, "place": place, "call": what})
         return orders
 
@@ -143,7 +147,8 @@ class Orders:
         """Returns the order for a task that runs under its wrapper, with the files of its launch."""
         spec, recipe = task.spec, task.spec.recipe
         variables = {**self._variables, **snapshot.library_variables()} if spec.call else self._variables
-        request = task_launch.request(task, layout, site, variables, port)
+        private = private_directory(self._session, task)
+        request = task_launch.request(task, layout, site, variables, port, private)
         temporary = ""
         alone = method.single_node and layout.size == 1 and not (recipe.pre_launch or recipe.post_launch)
         if spec.logged and alone:
@@ -155,12 +160,13 @@ class Orders:
         files, script = dict(launch.files), ""
         if request.elsewhere:
             script = files.pop(request.file("rank.sh"))
-        sandbox, stdout, stderr = self._paths(task, site.shared)
+        sandbox, stdout, stderr = self._paths(task, site.shared, private)
         return protocol.Start(
             op="start",
             id=tag,
             uid=spec.uid,
             sandbox=sandbox,
+            private=private,
             files=files,
             script=script,
             temporary=temporary,
@@ -173,13 +179,13 @@ class Orders:
             rank_failed=request.rank_failed if writes_failure_file(method, request) else "",
         )
 
-    def _paths(self, task: TaskState, shared: str) -> tuple[str, str, str]:
+    def _paths(self, task: TaskState, shared: str, private: str) -> tuple[str, str, str]:
         """Returns the task's directory, stdout and stderr. Output without a path goes to the node's log."""
         spec = task.spec
         if spec.logged:
             return shared, spec.stdout and task.stdout(shared), spec.stderr and task.stderr(shared)
         if spec.sandbox or spec.stdout or spec.stderr:
-            return task.sandbox(shared), task.stdout(shared), task.stderr(shared)
+            return task.sandbox(shared), task.stdout(shared, private), task.stderr(shared, private)
         sandbox = f"{shared}/{spec.uid}"
         return sandbox, f"{sandbox}/{spec.uid}.out", f"{sandbox}/{spec.uid}.err"
 

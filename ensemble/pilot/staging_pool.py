@@ -14,6 +14,7 @@ from ensemble.journal.state import TaskState
 from ensemble.pilot.core.events import Staged, StageFiles
 from ensemble.session import transfer
 from ensemble.session.directory import Session
+from ensemble.session.private_files import private_name
 from ensemble.session.rehearsal_files import rehearsal_files_of
 from ensemble.session.transfer import Staging
 from ensemble.session.unlogged_staging import Unlogged
@@ -31,6 +32,7 @@ class StagingPool:
         self._bases, self._on_staged = transfer.bases(session, origin), on_staged
         self._logs, self._config = session.staging_logs, session.config()
         self._rehearsal_files = rehearsal_files_of(session, self._config)
+        self._private_names = [private_name(each) for each in reversed(self._config.locations)]
         self._began = time.time()
         self._stagings: dict[str, Staging] = {}
         self._queue: queue.SimpleQueue[tuple[str, Staging]] = queue.SimpleQueue()
@@ -73,6 +75,7 @@ class StagingPool:
             str(self._config.created),
             rehearsal=self._rehearsal_files,
             unlogged=None if self._config.logs_staging else self._unlogged(task, sandbox),
+            private_names=self._private_names,
         )
 
     def _unlogged(self, task: TaskState, sandbox: str) -> Unlogged:

@@ -34,6 +34,13 @@ class Sizing(Struct, frozen=True):
     """Below this, the job would belong in another queue."""
 
 
+class Location(Struct, frozen=True):
+    """Gives the session's directory from one job on, until it is copied or moved."""
+
+    first_job: int
+    directory: str
+
+
 class Config(Struct, frozen=True):
     """Holds the settings of a session, which the client writes and the pilot reads."""
 
@@ -64,8 +71,8 @@ class Config(Struct, frozen=True):
     """None where a further job has to be as large as the first."""
     shared_data: tuple[Transfer, ...] = ()
     outputs: tuple[Transfer, ...] = ()
-    logs_staging: bool = False
-    """Whether all that has been staged in the session is in its staging logs. Format 1 kept none."""
+    locations: tuple[Location, ...] = ()
+    """Where the session has been. Jobs of format 1 have none."""
     adaptive: bool = False
     """Whether a script may add tasks."""
     sid: str = ""
@@ -73,6 +80,11 @@ class Config(Struct, frozen=True):
     """The resource description, for `ensemble resume`."""
     ends_with_client: bool = False
     """Whether the results are of use only to the script, as those of an Executor."""
+
+    @property
+    def logs_staging(self) -> bool:
+        """Returns whether all that has been staged in the session is in its staging logs. Format 1 kept none."""
+        return bool(self.locations) and self.locations[0].first_job == 1
 
 
 def closing_seconds(seconds: float) -> float:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import zlib
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +14,7 @@ from ensemble.exceptions import Refused
 from ensemble.journal import segments
 from ensemble.journal.reader import newer
 from ensemble.journal.records import FORMAT
-from ensemble.session.config import Config
+from ensemble.session.config import Config, Location
 from ensemble.session.host import THIS_HOST, Host
 from ensemble.worker import pilot_watchdog
 
@@ -57,6 +58,12 @@ class Session:
 
     def write_config(self, config: Config) -> None:
         self.host.disk.write_whole(self.config_file, msgspec.json.encode(config) + b"\n")
+        self.locations = config.locations
+
+    @cached_property
+    def locations(self) -> tuple[Location, ...]:
+        """Returns where the session has been, without reading its settings again for each task."""
+        return self.config().locations
 
     def needs(self, file: Path) -> bool:
         """Returns whether a path is that of the session's settings, or lies in its journal."""

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from ensemble.journal.state import TaskState
 from ensemble.session.directory import Session
+from ensemble.session.private_files import private_directory
 from ensemble.session.tail import last_lines
 from ensemble.text import printable
 
@@ -33,8 +34,8 @@ class Places(NamedTuple):
 
 def places(session: Session, task: TaskState) -> Places:
     """Returns the paths of a task's sandbox and of the files that hold its output."""
-    shared = str(session.shared)
-    own = Places(task.sandbox(shared), task.stdout(shared), task.stderr(shared))
+    shared, private = str(session.shared), private_directory(session, task, task.job)
+    own = Places(task.sandbox(shared), task.stdout(shared, private), task.stderr(shared, private))
     if not task.spec.logged:
         return own
     log = str(_log_of(session, task))

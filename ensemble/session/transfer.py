@@ -50,6 +50,8 @@ class Staging:
     rehearsal: RehearsalFiles | None = None
     unlogged: Unlogged | None = None
     """Set if the list may have been staged before the session kept logs."""
+    private_names: Sequence[str] = ()
+    """The names of the session's private directories in sandboxes, from the latest to the first."""
 
     def run(self) -> list[str]:
         """Carries the list out, and returns the problems.
@@ -137,7 +139,7 @@ class _Stager:
             # A name that is all dots or empty stands for a directory's content.
             name = source.name if transfer.source.path.strip("./") else ""
             if transfer.otherwise and not source.exists():
-                source = locate(transfer.otherwise, staging.bases)
+                source = self._output_file(transfer, locate(transfer.otherwise, staging.bases))
             if self._rehearsal and transfer.source.base == "origin":
                 source = self._rehearsal.source(source)
             if self._is_spent(position, key, source, target, name):
@@ -155,6 +157,11 @@ class _Stager:
             raise TransferError(
                 f"cannot {transfer.action} {source} to {target}: {error.strerror}{other_path}"
             ) from None
+
+    def _output_file(self, transfer: Transfer, public: Path) -> Path:
+        """Returns this session's version of a task's output file. A move takes the name that is in the sandbox."""
+        names = () if transfer.action == "move" else self._staging.private_names
+        return next(filter(Path.exists, (public.parent / name / public.name for name in names)), public)
 
     def _receives(self, key: str, transfer: Transfer, source: Path, target: Path) -> bool:
         """Returns whether the target is a directory that the source goes into."""

@@ -22,20 +22,69 @@ def prepare(task: Start | RunCommand) -> None:
         home = task["temporary"] or sandbox
         earlier = [task["report"], task["rank_failed"], *task["files"]]
     used = has_directory and not _make(home)
-    for directory in {path.rpartition("/")[0] or "/" for path in outputs} - {sandbox}:
+    private = task["private"]
+    for directory in {private, *(path.rpartition("/")[0] or "/" for path in outputs)} - {sandbox, ""}:
         _make(directory)
     # The scripts too, rather than overwrite them: bash reads as it goes, and a lost node may come back.
     if used:
         for path in filter(None, earlier):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
+    private_outputs = [path for path in outputs if os.path.dirname(path) == private] if private else []
     if task["attempt"] > 1:
-        for path in outputs:
+        for path in (*map(public_name, private_outputs), *outputs):
             if os.path.isfile(path):
                 os.replace(path, f"{path}.attempt-{task['attempt'] - 1}")
     if task["op"] == "start":
         for path, text in task["files"].items():
             write(path, text)
+            if private and path.endswith(".sh"):
+                publish(path)
+    for path in private_outputs:
+        _make_private_output(path)
+
+
+def public_name(path: str) -> str:
+    """Returns the name in the sandbox itself of a file in a private directory."""
+    private, name = os.path.split(path)
+    return f"{os.path.dirname(private)}/{name}"
+
+
+def publish(path: str) -> None:
+    """Gives a file in a private directory its public name too, which the file of another session may have had."""
+    public = public_name(path)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(public)
+    try:
+        os.link(path, public)
+    except FileExistsError:  # Another task has got there just now.
+        pass
+    except (
+        OSError
+    ):  # Without hard links there can be only one file, and the public name is the one that is promised.
+        os.replace(path, public)
+        _point_at_public(path)
+
+
+def _make_private_output(path: str) -> None:
+    """Makes an output file under both of its names, unless a task that shares it has done so."""
+    public = public_name(path)
+    with contextlib.suppress(OSError):
+        if os.path.samefile(path, public):
+            return
+    # A task may have renamed the public file to keep it, and it must not be emptied by way of this name.
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+    if os.path.islink(public) or (os.path.exists(public) and not os.path.isfile(public)):
+        _point_at_public(path)  # The user sends the output elsewhere, by a link or a pipe.
+    else:
+        write(path, "")
+        publish(path)
+
+
+def _point_at_public(path: str) -> None:
+    with contextlib.suppress(FileExistsError):
+        os.symlink(f"../{os.path.basename(path)}", path)
 
 
 def write(path: str, text: str) -> None:

@@ -130,6 +130,8 @@ class RunCommand(TypedDict):
     text: str
     environment: dict[str, str]
     sandbox: str
+    private: str
+    """The directory in the sandbox that has the task's files, if other sessions may use that sandbox too."""
     stdout: str
     stderr: str
     record: bool
@@ -160,8 +162,8 @@ class RunCall(TypedDict):
     id: int
     task_class: int
     place: PlaceMessage | None
-    call: tuple[str, str, int, str, str, str, str, bool]
-    """Its uid, path, attempt and sandbox, and the fields of its `PythonCall`."""
+    call: tuple[str, str, int, str, str, str, str, bool, str]
+    """Its uid, path, attempt and sandbox, the fields of its `PythonCall`, and its private directory."""
 
 
 class Evict(TypedDict):
@@ -180,6 +182,8 @@ class Start(TypedDict):
     """The attempt's tag, here and in all other messages."""
     uid: str
     sandbox: str
+    private: str
+    """The directory in the sandbox that has the task's files, if other sessions may use that sandbox too."""
     files: dict[str, str]
     script: str
     """The wrapper, if it is to be kept in memory."""

@@ -188,7 +188,7 @@ class PythonPool:
         order = RunCommand(
             op="run", id=tag, uid="warm", path="", name="", attempt=1, argv=definition["argv"], text="",
             environment=definition["environment"] | {"ENSEMBLE_SPARE": spare}, sandbox=definition["shared"],
-            stdout=f"{spare}.out", stderr=f"{spare}.err", record=False, task_class=-1, place=place,
+            private="", stdout=f"{spare}.out", stderr=f"{spare}.err", record=False, task_class=-1, place=place,
         )  # fmt: skip
         self._by_tag[tag] = self._by_descriptor[process.results] = process
         self._tasks[process] = WorkerTask(order, time.monotonic(), place, descriptors=process.descriptors)

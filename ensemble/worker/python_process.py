@@ -8,11 +8,12 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ensemble.worker import files
 from ensemble.worker.file_calls import FileCall
 from ensemble.worker.protocol import PlaceMessage, RunCall
 
 _TARGETS = (203, 204, 205)
-_UID, _SANDBOX = 0, 3
+_UID, _SANDBOX, _PRIVATE = 0, 3, 8
 
 
 class CallResult(NamedTuple):
@@ -111,13 +112,17 @@ def size_of(call: RunCall) -> int:
 
     Only the names can hold characters that JSON escapes.
     """
-    uid, path, _, sandbox, context, function, arguments, _ = call["call"]
-    return len(json.dumps(uid + path + sandbox)) + len(context) + len(function) + len(arguments) + 50
+    uid, path, _, sandbox, context, function, arguments, _, private = call["call"]
+    return (
+        len(json.dumps(uid + path + sandbox + private)) + len(context) + len(function) + len(arguments) + 54
+    )
 
 
 def set_output_aside(call: RunCall) -> None:
     """Renames the output of the attempt before this one."""
-    for path in _output_of(call):
+    outputs = _output_of(call)
+    public = list(map(files.public_name, outputs)) if call["call"][_PRIVATE] else []
+    for path in (*public, *outputs):
         with contextlib.suppress(OSError):
             os.replace(path, f"{path}.attempt-{call['call'][2] - 1}")
 
@@ -130,6 +135,8 @@ def show_output(spare: str, call: RunCall, has_ended: bool) -> None:
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 # A link replaces nothing, should the process have moved the file itself just now.
                 (os.replace if has_ended else os.link)(source, target)
+                if call["call"][_PRIVATE]:
+                    files.publish(target)
     if has_ended:
         remove_output(spare)
 
@@ -142,5 +149,5 @@ def remove_output(spare: str) -> None:
 
 
 def _output_of(call: RunCall) -> tuple[str, str]:
-    stem = f"{call['call'][_SANDBOX]}/{call['call'][_UID]}"
+    stem = f"{call['call'][_PRIVATE] or call['call'][_SANDBOX]}/{call['call'][_UID]}"
     return f"{stem}.out", f"{stem}.err"

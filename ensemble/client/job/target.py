@@ -221,7 +221,6 @@ class _Resolver:
             sizing=self._sizing(granted) if setting == "submitted" and request.max_allocations > 1 else None,
             shared_data=files.parse("shared_data", request.workflow.shared_data),
             outputs=files.parse("outputs", request.workflow.outputs),
-            logs_staging=True,
             adaptive=bool(request.idle_seconds) or any(task.stage.spec.callback for task in self.tasks),
             sid=request.sid,
             wanted=wanted.model_dump(exclude_defaults=True),

@@ -24,6 +24,7 @@ from ensemble.journal.state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.task import PythonCall, TaskSpec
 from ensemble.session.directory import Session
+from ensemble.session.private_files import private_directory
 from ensemble.views import phrases
 from ensemble.workflow.compile import TaskProblem
 from ensemble.workflow.task import Task
@@ -205,15 +206,16 @@ class Calls:
     def _read_result_file(self, task: TaskState, rank: int, wait: bool) -> str:
         """Returns the packed outcome that a rank has left in the sandbox; empty if there is none."""
         assert self._session is not None, "a task has ended"
-        sandbox = task.sandbox(str(self._session.shared))
+        session = self._session
+        directory = private_directory(session, task, task.job) or task.sandbox(str(session.shared))
         # On a shared file system, the journal's record can arrive before the file.
         pauses: Sequence[float] = (0, 0.2, 0.5, 1.5) if wait else (0, 0)
         for pause in pauses:
             time.sleep(pause)
             try:
                 if pause or not wait:
-                    os.listdir(sandbox)
-                return Path(result_file(sandbox, task.spec.uid, rank)).read_text()
+                    os.listdir(directory)
+                return Path(result_file(directory, task.spec.uid, rank)).read_text()
             except OSError:
                 continue
         return ""

@@ -138,3 +138,25 @@ def test_a_job_of_the_release_that_dies_is_followed_by_one_of_today(slurm, relea
     product.finish(client)
     assert [job["state"] for job in product.inspect()["jobs"]] == ["FAILED", "DONE"]
     assert Path("log").read_text() == "a\n"
+
+
+def test_a_moved_session_of_the_release_is_staged_again_as_if_for_the_first_time(released):
+    for name in ("case1/deck", "case1/wrong", "tables/t"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text("bad\n")
+    task = {
+        "name": "t",
+        "upload_input_data": ["case1 > input"],
+        "link_input_data": ["$SHARED/data > linked"],
+        "command": "mkdir -p out; cat input/* linked/* >out/all; ! grep bad out/all",
+        "download_output_data": ["out > results"],
+    }
+    outside = {"name": "outside", "command": "echo old", "sandbox": str(here("box"))}
+    released("run", product.write({"shared_data": "tables > data", "tasks": [task, outside]}), status=1)
+    Path("case1/wrong").unlink()
+    for name in ("case1/deck", "tables/t"):
+        Path(name).write_text("good\n")
+    Path(product.inspect()["directory"]).rename("moved")
+    product.ensemble("resume", "moved", "--retry-failed")
+    assert Path("results/all").read_text() == "good\ngood\n"
+    assert product.output(product.tasks("moved")["outside"]) == "old\n"
