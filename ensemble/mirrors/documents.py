@@ -51,16 +51,16 @@ class Documents:
         }
 
     def session(self) -> Document:
-        state = self.timeline.state
+        state, subject = self.timeline.state, self.timeline.subject
         return {
-            "state": state.state,
-            "cause": _cause(state.cause),
+            "state": subject.state,
+            "cause": _cause(subject.cause),
             "continues": state.continues,
             "resource": self._config.resource,
             "directory": str(self._session.directory),
             "created": self._config.created,
-            "started": state.started,
-            "ended": state.ended,
+            "started": subject.started,
+            "ended": subject.ended,
             "nodes": list(state.nodes),
             "tasks": {name: state.counts[name] for name in (PENDING, WAITING, RUNNING, *FINAL)},
         }

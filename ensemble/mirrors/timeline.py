@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ensemble.journal import records
+from ensemble.journal.jobs import Job
 from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState, TaskState
 
@@ -57,8 +58,13 @@ class Timeline:
                 changes.append(Change(line, record, task, what))
         if self._changes_the_session(record):
             # Last, so that whoever hears of a session's end has heard of all its tasks.
-            changes.append(Change(line, record, None, self.state.state))
+            changes.append(Change(line, record, None, self.subject.state))
         return changes
+
+    @property
+    def subject(self) -> SessionState | Job:
+        """Returns what a change of the session tells about. Between two jobs, that is the one that has ended."""
+        return self.state.jobs[-1] if self.state.continues else self.state
 
     def _changes_the_session(self, record: Record) -> bool:
         if isinstance(record, records.JobRequested):

@@ -47,8 +47,9 @@ def test_the_end_of_a_session_and_its_resumption_reach_every_task():
 
 def test_the_end_of_a_job_reaches_the_tasks_that_it_has_cut_off():
     timeline = begun()
-    assert told(timeline, records.JobEnded(4, Cause("walltime", "over"))) == ["a PENDING", "session QUEUED"]
-    assert timeline.state.continues
+    assert told(timeline, records.JobEnded(4, Cause("walltime", "over"))) == ["a PENDING", "session FAILED"]
+    assert timeline.state.continues and timeline.subject.cause.kind == "walltime"
+    assert told(timeline, records.JobRequested(5, 2, "")) == ["session QUEUED"]
     assert told(timeline, records.StageOpened(6, "p")) == ["a WAITING"]
 
 
