@@ -1,10 +1,10 @@
-"""Kills clients, pilots and ranks at random moments, resumes each time, and checks the guarantees.
+"""Disturbs a run at random moments, resumes it whenever it has stopped, and checks the guarantees.
 
-python benchmarks/chaos.py [--tasks 2000] [--kills 100] [--seed 1]
+On this computer the faults are kills. With --bed, which needs root, Slurm and bindfs, the run is on the Slurm test
+bed, where each host has a cache that lags, and jobs are canceled and nodes crash too.
 """
 
 import argparse
-import contextlib
 import json
 import os
 import random
@@ -14,144 +14,84 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
-import psutil
+from comparison.bed import run_sealed
+from comparison.ours import ENSEMBLE
+from faults.places import Bed, Place
+from faults.verdict import violations
 
-ENSEMBLE = (sys.executable, "-m", "ensemble")
-# The lock is held for as long as any process of the attempt lives, so a second attempt beside it would show.
+# The log and the locks are outside the caches. A lock is held for as long as any process of the attempt lives, so a
+# second attempt beside it would show. Every other attempt exits with 0 when it is cut off, as one that saves would.
 TASK = """\
-exec 9>>"$SHARED/$RP_TASK_ID.lock"
-flock -n 9 || echo "twice $RP_TASK_ID $ENSEMBLE_ATTEMPT" >>"$SHARED/log"
-echo "start $RP_TASK_ID $ENSEMBLE_ATTEMPT" >>"$SHARED/log"
+exec 9>>"$TRUTH/$RP_TASK_ID.lock"
+flock -n 9 || echo "twice $RP_TASK_ID $ENSEMBLE_ATTEMPT" >>"$TRUTH/log"
+echo "start $RP_TASK_ID $ENSEMBLE_ATTEMPT" >>"$TRUTH/log"
+((RANDOM % 2)) || trap 'exit 0' TERM
 (setsid sleep 600 &)
-sleep 0.$((RANDOM % 4 + 3))
-echo "end $RP_TASK_ID $ENSEMBLE_ATTEMPT" >>"$SHARED/log"
+sleep 0.$((RANDOM % 4 + 3)) || exit
+echo "end $RP_TASK_ID $ENSEMBLE_ATTEMPT" >>"$TRUTH/log"
 """
-VICTIMS = ("client", "pilot", "client and pilot", "rank", "rank", "everything")
+LONGEST_STANDSTILL = 300
 
 
-def processes(directory: Path) -> list[psutil.Process]:
-    found = []
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            texts = [*process.cmdline(), process.environ().get("ENSEMBLE_SHARED", "")]
-            if process.status() != psutil.STATUS_ZOMBIE and any(f"{directory}/sessions/" in t for t in texts):
-                found.append(process)
-    return found
-
-
-def kill(victim: str, client: subprocess.Popen[bytes], directory: Path, dice: random.Random) -> bool:
-    """False if there was no such process at this moment."""
-    chosen, ranks = [], []
-    for process in processes(directory):
-        with contextlib.suppress(psutil.Error):
-            is_task = "ENSEMBLE_RANK" in process.environ() or any(
-                w.endswith(".rank.sh") for w in process.cmdline()
-            )
-            if is_task and process.cmdline()[-1:] != ["600"]:
-                ranks.append(process)
-            elif not is_task and (
-                victim == "everything" or ("pilot" in victim and "pilot" in process.cmdline())
-            ):
-                chosen.append(process)
-    if victim == "rank" and ranks:
-        chosen.append(dice.choice(ranks))
-    if victim == "everything" or "client" in victim:
-        chosen.append(psutil.Process(client.pid))
-    for process in chosen:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
-    return bool(chosen)
-
-
-def faults(directory: Path, session: dict[str, Any], tasks: int) -> dict[str, int]:
-    root = Path(session["directory"])
-    log = [line.split() for line in (root / "sandbox/log").read_text().splitlines()]
-    starts = Counter(uid for event, uid, _ in log if event == "start")
-    ended = {(uid, int(attempt)) for event, uid, attempt in log if event == "end"}
-    attempts: Counter[str] = Counter()
-    done: dict[str, int] = {}
-    causeless = 0
-    for record in map(json.loads, (root / "journal.jsonl").read_text().splitlines()):
-        if record["record"] == "TaskStarted":
-            attempts[record["uid"]] += 1
-        elif record["record"] == "TaskEnded" and record["state"] == "DONE":
-            done.setdefault(record["uid"], attempts[record["uid"]])
-        elif record["record"] in ("TaskEnded", "TaskRetried"):
-            causeless += not record.get("cause", {}).get("message")
-        elif record["record"] == "SessionEnded" and record["state"] != "DONE":
-            causeless += not record.get("cause") and len(done) == tasks
-    print(
-        f"{starts.total():,} starts of {tasks:,} tasks, by {len(list(root.glob('epochs/*/job.json')))} pilots"
-    )
-    return {
-        "tasks not done": tasks - sum(task["state"] == "DONE" for task in session["tasks"]),
-        "recorded as done without having ended": sum(pair not in ended for pair in done.items()),
-        "started again after being recorded as done": sum(
-            event == "start" and int(attempt) > done.get(uid, sys.maxsize) for event, uid, attempt in log
-        ),
-        "started without a record": sum(number > attempts[uid] for uid, number in starts.items()),
-        "attempts beside their replacement": sum(event == "twice" for event, _, _ in log),
-        "failures without a cause": causeless,
-        "processes left": len(processes(directory)),
-    }
-
-
-def run(directory: Path, tasks: int, kills: int, dice: random.Random) -> dict[str, int]:
-    os.chdir(directory)
-    os.environ["ENSEMBLE_SESSIONS"] = str(directory / "sessions")
-    stage = {"tasks": [{"sweep": {"t": list(range(5))}, "command": TASK}]}
+def describe(place: Place, tasks: int) -> None:
+    task = {"sweep": {"t": list(range(5))}, "command": TASK, "environment": {"TRUTH": str(place.truth)}}
+    stage = {"tasks": [task | place.task_fields]}
     document = {
-        "resource": {"resource": "local.localhost", "cpus": 4},
+        "resource": place.resource,
+        "max_allocations": 3,
         "pipelines": [{"sweep": {"p": list(range(tasks // 10))}, "stages": [stage, stage]}],
     }
-    Path("chaos.yaml").write_text(json.dumps(document))
+    (place.work / "chaos.yaml").write_text(json.dumps(document))
 
-    with Path("clients.log").open("ab") as output:
 
-        def start() -> subprocess.Popen[bytes]:
-            exists = any(directory.glob("sessions/*/session.json"))
-            # A pilot that has outlived its client is only followed, which --retry-failed would refuse.
-            retry = ["--retry-failed"] if dice.random() < 0.5 else []
-            words = ("resume", "last", *retry) if exists else ("run", "chaos.yaml")
-            return subprocess.Popen((*ENSEMBLE, *words), stdout=output, stderr=output)
+def run(place: Place, options: argparse.Namespace) -> int:
+    dice, made = random.Random(options.seed), Counter[str]()
+    describe(place, options.tasks)
+    if place.start("plan", "chaos.yaml").wait():
+        sys.exit(place.output.read_text())
 
-        client, killed = start(), Counter[str]()
-        while killed.total() < kills:
-            time.sleep(dice.uniform(0, 2.5))
-            if (status := client.poll()) == 0:
-                break
-            if status is not None:
-                client = start()
-            elif kill(victim := dice.choice(VICTIMS), client, directory, dice):
-                killed[victim] += 1
-        print(
-            f"{killed.total()} kills: " + ", ".join(f"{number} {victim}" for victim, number in killed.items())
-        )
-        for _ in range(20):
-            if client.wait() == 0:
-                break
-            client = start()
-    session = json.loads(subprocess.check_output((*ENSEMBLE, "inspect", "last", "--json")))
-    return faults(directory, session, tasks // 10 * 10) | {
-        "tracebacks": Path("clients.log").read_text().count("Traceback"),
-        "kills not made": kills - killed.total(),
+    def start_client() -> subprocess.Popen[bytes]:
+        if not any(place.work.glob("sessions/*/session.json")):
+            return place.start("run", "chaos.yaml")
+        # A pilot that has outlived its client is only followed, which --retry-failed would refuse.
+        return place.start("resume", "last", *(["--retry-failed"] if dice.random() < 0.5 else []))
+
+    client, progress, progressed = start_client(), 0, time.monotonic()
+    while (status := client.poll()) != 0 and time.monotonic() < progressed + LONGEST_STANDSTILL:
+        if status is not None:
+            client = start_client()
+        time.sleep(dice.uniform(0, place.longest_pause))
+        place.repair()
+        if place.log.stat().st_size > progress:
+            progress, progressed = place.log.stat().st_size, time.monotonic()
+        if made.total() < options.faults and place.inflict(fault := dice.choice(place.faults), client, dice):
+            made[fault] += 1
+    print(f"{made.total()} faults: " + ", ".join(f"{number} {fault}" for fault, number in made.items()))
+    session = json.loads(subprocess.check_output((*ENSEMBLE, "inspect", "last", "--json"), cwd=place.work))
+    found = violations(place, session) | {
+        "runs that stood still": int(status != 0),
+        "faults not made": options.faults - made.total(),
     }
+    for what, number in found.items():
+        print(f"{number:6} {what}")
+    return int(any(found.values()))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", type=int, default=2000)
-    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--bed", action="store_true", help="run on the Slurm test bed")
+    parser.add_argument("--tasks", type=int, default=3000)
+    parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.bed:
+        return run_sealed(__file__, options.inside, lambda: run(Bed(options.inside), options))
+    os.environ.pop("ENSEMBLE_SESSIONS", None)
     directory = Path(tempfile.mkdtemp(prefix="chaos-")).resolve()
-    found = run(directory, options.tasks, options.kills, random.Random(options.seed))
-    for what, number in found.items():
-        print(f"{number:6} {what}")
-    print(f"The session is in {directory}.")
-    return int(any(found.values()))
+    print(f"The run's files are in {directory}")
+    return run(Place(directory), options)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ Needs root, Slurm and Open MPI. The bed is started for this command, with only l
 import argparse
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from comparison.bed import run_sealed
+from comparison.bed import run_sealed, start_slurm
 from comparison.contender import Failure, expect, last_line, output_of
 from comparison.options import common_parser, count, finish
 from comparison.ours import finished_tasks, run_command
@@ -37,10 +36,7 @@ Run = Callable[["Bed", Path], float]
 class Bed:
     def __init__(self, directory: Path, options: argparse.Namespace) -> None:
         self.directory, self.options = directory, options
-        script = TESTS / "testbed" / "slurm-testbed"
-        output_of(script, "up", directory / "bed", str(NODES))
-        exports = shlex.split(output_of(script, "env", directory / "bed"))
-        os.environ.update(word.split("=", 1) for word in exports if "=" in word)
+        start_slurm(directory / "bed", NODES)
 
     def steps(self) -> set[str]:
         """Every step launched so far, as Slurm's own node logs have them. Batch scripts are not among them."""

@@ -1,0 +1,124 @@
+"""Defines where a disturbed run takes place, and the faults that can befall it there."""
+
+import contextlib
+import os
+import random
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import psutil
+from comparison.bed import SLURM_TESTBED, start_slurm
+from comparison.contender import output_of
+from comparison.ours import ENSEMBLE
+
+
+class Place:
+    """Stands for this computer, where processes are killed and tasks canceled."""
+
+    faults: tuple[str, ...] = (
+        "client killed", "pilot killed", "client and pilot killed", "rank killed", "everything killed", "tasks canceled"
+    )  # fmt: skip
+    longest_pause = 2.5
+
+    def __init__(self, directory: Path) -> None:
+        self.work, self.truth = directory / "work", directory / "truth"
+        self.work.mkdir()
+        self.truth.mkdir()
+        self.log = self.truth / "log"
+        """What the tasks themselves say about their starts and ends."""
+        self.log.touch()
+        self.output = directory / "clients.log"
+        self.resource: dict[str, Any] = {"resource": "local.localhost", "cpus": 4}
+        self.task_fields: dict[str, Any] = {}
+        self._on_login_host: tuple[str | Path, ...] = ()
+
+    def start(self, *arguments: str) -> subprocess.Popen[bytes]:
+        """Starts a command of Ensemble where the user would."""
+        with self.output.open("ab") as output:
+            argv = (*self._on_login_host, *ENSEMBLE, *arguments)
+            return subprocess.Popen(argv, cwd=self.work, stdout=output, stderr=output)
+
+    def inflict(self, fault: str, client: subprocess.Popen[bytes], dice: random.Random) -> bool:
+        """Returns False if there was nothing for the fault to hit at this moment."""
+        if fault == "tasks canceled":
+            latest = {line.split()[1] for line in self.log.read_text().splitlines()[-1:]}
+            return any(self.start("cancel", "last", uid).wait() == 0 for uid in latest)
+        chosen, ranks = [], []
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                words = process.cmdline()
+                if "ENSEMBLE_RANK" in process.environ() or any(word.endswith(".rank.sh") for word in words):
+                    if words[-1:] != ["600"]:
+                        ranks.append(process)
+                elif fault == "everything killed" or ("pilot" in fault and "pilot" in words):
+                    chosen.append(process)
+        if fault == "rank killed" and ranks:
+            chosen.append(dice.choice(ranks))
+        if (fault == "everything killed" or "client" in fault) and client.poll() is None:
+            chosen.append(psutil.Process(client.pid))
+        for process in chosen:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        return bool(chosen)
+
+    def processes(self) -> list[psutil.Process]:
+        """Returns the live processes of the run's jobs."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                texts = [*process.cmdline(), process.environ().get("ENSEMBLE_SHARED", "")]
+                is_ours = any(f"{self.work}/sessions/" in text for text in texts)
+                if is_ours and process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(process)
+        return found
+
+    def jobs(self) -> list[str]:
+        """Returns the jobs that a batch system still has."""
+        return []
+
+    def repair(self) -> None:
+        """Does what a site's staff would do after a fault."""
+
+
+class Bed(Place):
+    """Stands for four Slurm nodes and a login host, each with its own cache of the session's files."""
+
+    faults = (*Place.faults, "job canceled", "job canceled", "node crashed", "node crashed")
+    longest_pause = 6
+
+    def __init__(self, directory: Path) -> None:
+        super().__init__(directory)
+        self._bed = directory / "bed"
+        (self.work / "bed.yaml").write_text("extends: generic.slurm\nbatch: {poll_seconds: 3}\n")
+        self.resource = {"resource": "bed.yaml", "nodes": 2, "walltime": 60}
+        self.task_fields = {"cores_per_rank": 4}
+        self._on_login_host = (SLURM_TESTBED, "login", self._bed)
+        os.environ.update(
+            TESTBED_WITH="pids",
+            TESTBED_CACHED=str(self.work),
+            TESTBED_CACHE_DATA="yes",
+            ENSEMBLE_NODE_TIMEOUT="10",
+        )
+        start_slurm(self._bed, 4)
+
+    def inflict(self, fault: str, client: subprocess.Popen[bytes], dice: random.Random) -> bool:
+        if fault == "job canceled":
+            if jobs := output_of("squeue", "-h", "-t", "PENDING,RUNNING", "-o", "%i").split():
+                output_of("scancel", *jobs)
+            return bool(jobs)
+        if fault == "node crashed":
+            if busy := self._nodes("allocated"):
+                output_of(SLURM_TESTBED, "crash", self._bed, dice.choice(busy))
+            return bool(busy)
+        return super().inflict(fault, client, dice)
+
+    def jobs(self) -> list[str]:
+        return output_of("squeue", "-h", "-t", "PENDING,RUNNING", "-o", "%i").split()
+
+    def repair(self) -> None:
+        for node in self._nodes("down"):
+            output_of(SLURM_TESTBED, "reboot", self._bed, node)
+
+    def _nodes(self, state: str) -> list[str]:
+        return output_of("sinfo", "-hN", "-t", state, "-o", "%N").split()
