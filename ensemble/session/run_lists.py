@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Literal
 
 from ensemble.model.task import Transfer
@@ -21,11 +21,12 @@ def share(
     """Copies `shared_data`, and returns the problems. Of the `known` entries, only what the user has changed."""
     where = bases(session, config.origin)
     # The tasks may well have all that they need of an entry whose source is gone.
-    wanted = [each for each in config.shared_data if each not in known or locate(each.source, where).exists()]
+    gone = {each for each in known if not locate(each.source, where).exists()}
     unlogged = None
     if known and not config.logs_staging:
         unlogged = Unlogged(first_used=config.created, whole=frozenset(known))
-    return _stage_for_run("shared_data", wanted, session, config, str(time.time_ns()), stop, unlogged)
+    turn = str(time.time_ns())
+    return _stage_for_run("shared_data", config.shared_data, session, config, turn, stop, unlogged, gone)
 
 
 def fetch_outputs(session: Session, outputs: Sequence[Transfer], jobs: int) -> list[str]:
@@ -47,6 +48,7 @@ def _stage_for_run(
     turn: str,
     stop: threading.Event,
     unlogged: Unlogged | None,
+    left_out: Set[Transfer] = frozenset(),
 ) -> list[str]:
     if not transfers:
         return []
@@ -58,5 +60,5 @@ def _stage_for_run(
             log.parent.mkdir(exist_ok=True)
             fcntl.flock(stack.enter_context(log.with_suffix(".lock").open("a")), fcntl.LOCK_EX)
         return Staging(
-            kind, transfers, where, log, turn, str(config.created), stop, rehearsal, unlogged
+            kind, transfers, where, log, turn, str(config.created), stop, rehearsal, unlogged, left_out
         ).run()

@@ -50,6 +50,8 @@ class Staging:
     rehearsal: RehearsalFiles | None = None
     unlogged: Unlogged | None = None
     """Set if the list may have been staged before the session kept logs."""
+    left_out: Set[Transfer] = frozenset()
+    """Entries that stay as they were staged. They remain in the list, since the log knows the others by their order."""
     private_names: Sequence[str] = ()
     """The names of the session's private directories in sandboxes, from the latest to the first."""
 
@@ -112,6 +114,8 @@ class _Stager:
                 return ["the staging was stopped"]
             target = transfer.target
             uses[target] += 1
+            if transfer in staging.left_out:
+                continue
             key = f"{uses[target]} {target.base} {target.path}"
             try:
                 self._stage(position, key, transfer)

@@ -215,6 +215,17 @@ def test_the_lists_of_a_run_give_the_same_tree_at_each_resume():
     assert {path.name: path.read_text() for path in Path("results").iterdir()} == expected
 
 
+def test_shared_data_whose_source_is_gone_stays_and_the_next_entry_keeps_its_place():
+    for name in ("first", "second"):
+        Path(name).mkdir()
+        Path(name, f"{name}.txt").touch()
+    product.run({"shared_data": ["first > data", "second > data"], "tasks": [{"command": "false"}]}, status=1)
+    shutil.rmtree("first")
+    product.ensemble("resume", "last", "--retry-failed", status=1)
+    (data,) = Path().glob("sessions/*/sandbox/data")
+    assert {str(path.relative_to(data)) for path in data.rglob("*.txt")} == {"first.txt", "second/second.txt"}
+
+
 def test_a_pilot_that_is_killed_amid_a_list_leaves_the_rest_to_the_next():
     task = {
         "command": "echo result >f; truncate -s 1T huge",

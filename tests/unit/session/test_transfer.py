@@ -28,10 +28,8 @@ def stage(*entries, root=".", kind="inputs", turn="0", **fields):
     """Stages entries such as `copy a > b` in `root`/box, and returns the problems."""
     root = Path(root).absolute()
     transfers = [parse(LISTS[entry[:4]], entry[5:]) for entry in entries]
-    bases = {"task": root / "box", "origin": root / "home"} | dict.fromkeys(
-        ("session", "sessions"), root / "s"
-    )
-    bases = {name: str(path) for name, path in bases.items()}
+    names = {"task": "box", "shared": "box", "origin": "home", "session": "s", "sessions": "s"}
+    bases = {base: str(root / name) for base, name in names.items()}
     return Staging(kind, transfers, bases, root / "log", turn, "owner", **fields).run()
 
 
@@ -173,29 +171,31 @@ def test_a_list_that_is_cut_off_at_any_step_ends_as_one_that_is_not(machine, cas
             break
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 3))
-def test_staging_afresh_gives_what_a_first_staging_would_even_if_it_is_cut_off(machine, seed):
-    rng = random.Random(seed)
+@pytest.mark.parametrize("kind", ["inputs", "results", "shared_data", "outputs"])
+@pytest.mark.parametrize("seed", range(SEEDS // 6))
+def test_staging_afresh_gives_what_a_first_staging_would_even_if_it_is_cut_off(machine, seed, kind):
+    rng = random.Random(f"{kind} {seed}")
     names = ["a", "b", "a/a", "a/b", "b/c/d"]
 
     def version():
         chosen = rng.sample(names, 3)
         return {n: str(rng.random()) for n in chosen if not any(m.startswith(f"{n}/") for m in chosen)}
 
-    entries = rng.choice(
-        [
-            ["copy client:///case > input", "link input > l", "copy client:///f > input"],
-            ["copy client:///case", "move case > input"],
-            ["copy client:///case > client:///results", "copy client:///case > client:///mine"],
-        ]
-    )
+    lists = [
+        ["copy client:///case > input", "copy client:///f > input"],
+        ["copy client:///case > client:///results", "copy client:///case > client:///mine"],
+    ]
+    if kind in ("inputs", "results"):
+        lists[0].insert(1, "link input > l")
+        lists.append(["copy client:///case", "move case > input"])
+    entries = rng.choice(lists)
     old, new = version(), version()
 
     def begin(files):
         shutil.rmtree("run", ignore_errors=True)
         make({"box/own": "", "home/f": "f", "home/mine/m": "m"}, "run")
         make(files, "run/home/case")
-        assert not stage(*entries, root="run")
+        assert not stage(*entries, root="run", kind=kind)
 
     begin(new)
     expected = tree("run")
@@ -203,8 +203,9 @@ def test_staging_afresh_gives_what_a_first_staging_would_even_if_it_is_cut_off(m
         begin(old)
         shutil.rmtree("run/home/case")
         make(new, "run/home/case")
-        has_ended = machine.cut_off(steps, False, lambda: stage(*entries, root="run", turn="1"))
-        assert not stage(*entries, root="run", turn="1")
+        has_ended = machine.cut_off(steps, False, lambda: stage(*entries, root="run", kind=kind, turn="1"))
+        # Each resume is a turn of its own for shared_data.
+        assert not stage(*entries, root="run", kind=kind, turn="2" if kind == "shared_data" else "1")
         assert tree("run") == expected, (entries, steps)
         if has_ended:
             break
