@@ -151,7 +151,7 @@ async def run(
         session,
         config,
         list(site.nodes),
-        process_tags.of_epoch("simulated", 1),
+        process_tags.of_job("simulated", 1),
         {},
         lambda *new: news.extend(new),
     )

@@ -75,7 +75,7 @@ class Attempts:
         self.connections = WorkerConnections(nodes, self._on_news, self._on_lost)
         self._session, self._config, self._variables, self._post = session, config, variables, post
         self._local = config.job.system == "local"
-        self._epoch_tag = tag
+        self._job_tag = tag
         self._number = 0
         self._ready: Ready | None = None
         self._orders: Orders | None = None
@@ -221,7 +221,7 @@ class Attempts:
     def _new_tag(self) -> int:
         while True:
             self._number = self._number % (process_tags.ATTEMPTS - 1) + 1
-            if (tag := self._epoch_tag + self._number) not in self._by_tag:
+            if (tag := self._job_tag + self._number) not in self._by_tag:
                 return tag
 
     def _watch(self, attempt: _Attempt, output: list[str]) -> None:

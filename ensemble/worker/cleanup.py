@@ -86,25 +86,25 @@ class BackgroundProcesses:
         self._due = now + min(max(youngest / 10, _LINGER_SECONDS), _RAREST_LOOK_SECONDS)
 
 
-def end_earlier_epochs(epoch_tag: int, node: str | None) -> None:
-    """Ends the processes on this node that other epochs of the session have left."""
+def end_earlier_jobs(job_tag: int, node: str | None) -> None:
+    """Ends the processes on this node that other jobs of the session have left."""
     spared = process_tree.ancestors()  # The resume may have been started by one of those tasks.
 
     def leftovers() -> list[process_tags.Process]:
-        found = process_tags.find(lambda tag: process_tags.is_from_other_epoch(tag, epoch_tag), node)
-        return [each for each in found if each.pid not in spared and epoch_tag not in each.tags]
+        found = process_tags.find(lambda tag: process_tags.is_from_other_job(tag, job_tag), node)
+        return [each for each in found if each.pid not in spared and job_tag not in each.tags]
 
     _end(leftovers)
 
 
-def end_ranks(epoch_tag: int, node: str) -> None:
-    """Ends this epoch's ranks on the node.
+def end_ranks(job_tag: int, node: str) -> None:
+    """Ends this job's ranks on the node.
 
     It spares the launchers: those on the pilot's node serve other nodes too.
     """
 
     def ranks() -> list[process_tags.Process]:
-        found = process_tags.find(lambda tag: process_tags.is_attempt(tag, epoch_tag), node)
+        found = process_tags.find(lambda tag: process_tags.is_attempt(tag, job_tag), node)
         return [each for each in found if each.is_rank()]
 
     _end(ranks)

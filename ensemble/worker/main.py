@@ -52,22 +52,22 @@ def main(arguments: Sequence[str]) -> int:
         return 1
     names = [] if arguments[1] == "head" else _node_names()
     node = names[0] if names else None
-    epoch_tag = contact["tag"]
-    process_tags.tag_self(epoch_tag)
+    job_tag = contact["tag"]
+    process_tags.tag_self(job_tag)
     # Before it says hello: the pilot starts no task until all workers have.
     if contact["resumed"]:
-        cleanup.end_earlier_epochs(epoch_tag, node)
+        cleanup.end_earlier_jobs(job_tag, node)
     first = os.getpid()
     if node and (status := _fork_under_supervisor()) is not None:
         process_tree.end_all()
-        cleanup.end_ranks(epoch_tag, node)
+        cleanup.end_ranks(job_tag, node)
         if status == _ORPHANED:
             connection.close()
             for number in _ENDING_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
             pilot_watchdog.report_dead_pilot(os.path.dirname(contact_file), contact, node)
         return 0  # Or a launcher might end the other nodes' workers.
-    worker = _Worker(Link(connection, contact["beat_seconds"]), epoch_tag, node)
+    worker = _Worker(Link(connection, contact["beat_seconds"]), job_tag, node)
     try:
         worker.serve(names)
         return 0
@@ -119,7 +119,7 @@ class _Worker:
     Each part has a `pause`: the seconds until it has something to do, or None if it only waits.
     """
 
-    def __init__(self, link: Link, epoch_tag: int, node: str | None) -> None:
+    def __init__(self, link: Link, job_tag: int, node: str | None) -> None:
         self._link = link
         self._poll = select.poll()
         self._log = Log(self._poll)
@@ -127,11 +127,11 @@ class _Worker:
         self._held: list[protocol.News] = []
         self._held_until: float | None = None
         self._memory = MemoryKills()
-        spawner = Spawner(epoch_tag)
+        spawner = Spawner(job_tag)
         self._helpers = Helpers(self._poll, spawner.spawn)
         self._file_calls = FileCalls(self._helpers)
         self._processes = Processes(spawner, self._helpers, self._file_calls, self._memory, self._log)
-        self._epoch_tag = epoch_tag
+        self._job_tag = job_tag
         self._ports = PortWatch()
         self._python_pool: PythonPool | None = None
         self._rank_cleanup = cleanup.RankCleanup(node, self._memory)
@@ -254,7 +254,7 @@ class _Worker:
                 from ensemble.worker.python_pool import PythonPool  # Most workers never need it.
 
                 self._python_pool = self._python_pool or PythonPool(
-                    self._epoch_tag, self._processes, self._file_calls, self._poll
+                    self._job_tag, self._processes, self._file_calls, self._poll
                 )
                 self._python_pool.define(message)
             case "evict" if self._python_pool:

@@ -13,7 +13,7 @@ from ensemble.worker import files
 from ensemble.worker.protocol import Contact
 
 HEARTBEAT, LOST = "pulse", "lost"
-"""Files in the epoch's directory."""
+"""Files in the job's directory."""
 _STILL_BEATS = 5
 
 

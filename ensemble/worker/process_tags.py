@@ -1,4 +1,4 @@
-"""Tells which attempt at which task a process belongs to, in which epoch of which session.
+"""Tells which attempt at which task a process belongs to, in which job of which session.
 
 All four are packed into a number, the tag. A process inherits it in two ways: as `ENSEMBLE_MARK`, which
 launchers carry to other nodes, and as its soft limit on file locks. Linux has not enforced that limit since
@@ -17,12 +17,12 @@ from typing import NamedTuple
 from ensemble.worker import process_tree
 
 VARIABLE = "ENSEMBLE_MARK"
-_ATTEMPT_BITS, _EPOCH_BITS, _SESSION_BITS = 22, 6, 34
+_ATTEMPT_BITS, _JOB_BITS, _SESSION_BITS = 22, 6, 34
 POOLED_PROCESSES = 1 << 16
 """So many of the last numbers are the workers' to give to pooled Python processes."""
 ATTEMPTS = (1 << _ATTEMPT_BITS) - POOLED_PROCESSES
-"""Attempts are numbered from 1, and added to the epoch's own tag, which workers and daemons have."""
-_FLAG = 1 << (_ATTEMPT_BITS + _EPOCH_BITS + _SESSION_BITS)  # No limit that a site has set is this high.
+"""Attempts are numbered from 1, and added to the job's own tag, which workers and daemons have."""
+_FLAG = 1 << (_ATTEMPT_BITS + _JOB_BITS + _SESSION_BITS)  # No limit that a site has set is this high.
 _RLIMIT_LOCKS = 10
 _HIGHEST_LIMIT, _HIGHEST_PID = 2**63 - 1, 2**22
 
@@ -54,20 +54,20 @@ class Process(NamedTuple):
         return len(words) == 3 and words[1].endswith(b".rank.sh")
 
 
-def of_epoch(session: str, epoch: int) -> int:
-    """Returns the tag of an epoch. `session` is any text that no other session has."""
+def of_job(session: str, job: int) -> int:
+    """Returns the tag of a job. `session` is any text that no other session has."""
     digest = int.from_bytes(hashlib.sha256(os.fsencode(session)).digest()[:8], "big")
-    own = (digest % (1 << _SESSION_BITS)) << _EPOCH_BITS | epoch % (1 << _EPOCH_BITS)
+    own = (digest % (1 << _SESSION_BITS)) << _JOB_BITS | job % (1 << _JOB_BITS)
     return _FLAG | own << _ATTEMPT_BITS
 
 
-def is_attempt(tag: int, epoch_tag: int) -> bool:
-    return epoch_tag < tag < epoch_tag + ATTEMPTS + POOLED_PROCESSES
+def is_attempt(tag: int, job_tag: int) -> bool:
+    return job_tag < tag < job_tag + ATTEMPTS + POOLED_PROCESSES
 
 
-def is_from_other_epoch(tag: int, epoch_tag: int) -> bool:
-    """Returns whether the tag is from another epoch of the same session."""
-    return 0 < (tag ^ epoch_tag) >> _ATTEMPT_BITS < 1 << _EPOCH_BITS
+def is_from_other_job(tag: int, job_tag: int) -> bool:
+    """Returns whether the tag is from another job of the same session."""
+    return 0 < (tag ^ job_tag) >> _ATTEMPT_BITS < 1 << _JOB_BITS
 
 
 def tag_self(tag: int) -> None:

@@ -69,7 +69,7 @@ class Contact(TypedDict):
     port: int
     secret: str
     tag: int
-    """The epoch's; see `process_tags`."""
+    """The job's; see `process_tags`."""
     resumed: bool
     beat_seconds: float
     release: list[str]

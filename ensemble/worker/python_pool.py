@@ -50,10 +50,10 @@ class PythonPool:
     """
 
     def __init__(
-        self, epoch_tag: int, processes: Processes, file_calls: FileCalls, poll: "select.poll"
+        self, job_tag: int, processes: Processes, file_calls: FileCalls, poll: "select.poll"
     ) -> None:
-        self._epoch_tag, self._processes, self._file_calls, self._poll = (
-            epoch_tag,
+        self._job_tag, self._processes, self._file_calls, self._poll = (
+            job_tag,
             processes,
             file_calls,
             poll,
@@ -175,7 +175,7 @@ class PythonPool:
     def _spawn(self, key: tuple[object, ...], task_class: int, place: PlaceMessage) -> PythonProcess:
         while self._idle and len(self._idle) > self._most_busy + 4:
             self._retire(next(iter(self._idle)))
-        while (tag := self._epoch_tag + process_tags.ATTEMPTS + self._number) in self._by_tag:
+        while (tag := self._job_tag + process_tags.ATTEMPTS + self._number) in self._by_tag:
             self._number = (self._number + 1) % process_tags.POOLED_PROCESSES
         self._number = (self._number + 1) % process_tags.POOLED_PROCESSES
         definition = self._definitions[task_class]

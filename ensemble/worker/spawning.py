@@ -41,10 +41,10 @@ class Refusal(NamedTuple):
 class Spawner:
     """Starts tasks. The worker fills it in before the first one, and each helper inherits a copy."""
 
-    def __init__(self, epoch_tag: int) -> None:
+    def __init__(self, job_tag: int) -> None:
         self.environment = dict(os.environ)
         self.direct: Direct | None = None
-        self._epoch_tag = epoch_tag
+        self._job_tag = job_tag
         self._exported = dict(os.environ)
         self._directory = ""
 
@@ -113,7 +113,7 @@ class Spawner:
 
     def _release(self, numbers: Sequence[int]) -> None:
         """Gives up the task's tag, files and directory. The next task must not wait for their file system."""
-        process_tags.tag_self(self._epoch_tag)
+        process_tags.tag_self(self._job_tag)
         for number in {1, 2, *numbers}:
             with contextlib.suppress(OSError):
                 if number > 2:
