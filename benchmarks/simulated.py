@@ -28,11 +28,12 @@ from ensemble.launching import launchers
 from ensemble.model.job import JobRequest
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
-from ensemble.pilot import garbage_collection
+from ensemble.pilot import garbage_collection, signals
 from ensemble.pilot.attempts import Attempts
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import Policy
+from ensemble.pilot.job_watch import JobWatch
 from ensemble.pilot.journal_keeper import JournalKeeper
 from ensemble.pilot.startup import Ready
 from ensemble.pilot.worker_connections import HEAD
@@ -154,6 +155,7 @@ async def run(
         process_tags.of_job("simulated", 1),
         {},
         lambda *new: news.extend(new),
+        JobWatch(session.host, config.job, None, None, news.append, lambda: signals.WALLTIME),
     )
     attempts.connections.probes = dict.fromkeys([HEAD, *site.nodes])  # type: ignore[arg-type]
     attempts.connections.send = machine.send  # type: ignore[method-assign,assignment]

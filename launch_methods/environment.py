@@ -19,6 +19,7 @@ NAMES: dict[str, tuple[str, ...]] = {
     "resource": ("RP_RESOURCE",),
     "pilot": ("RP_PILOT_ID",),
     "deadline": ("ENSEMBLE_DEADLINE",),
+    "deadline_file": ("ENSEMBLE_DEADLINE_FILE",),
     # Of the task.
     "path": ("ENSEMBLE_TASK",),
     "attempt": ("ENSEMBLE_ATTEMPT",),

@@ -19,7 +19,7 @@ from ensemble.text import printable
 from launch_methods.base import Gres
 from resource_configs.own_options import header_lines
 
-Ending = Literal["walltime", "canceled", "node_lost", "refused"]
+Ending = Literal["walltime", "canceled", "preempted", "node_lost", "refused"]
 
 SYSTEM_LOG = "batch.log"
 """Beside `pilot.log`: the output file of a system that would overwrite that, or add a long report to its end."""
@@ -42,10 +42,26 @@ class JobStatus(NamedTuple):
     ending: Ending | None = None
     may_never_start: bool = False
     """Whether it waits for a reason that does not pass by itself."""
+    is_suspended: bool = False
+    """Whether the batch system has stopped a running job for a while."""
 
 
 FORGOTTEN = JobStatus("ended", "no longer listed")
 """The status of a job that the batch system does not know any more, and so cannot say how it ended."""
+
+
+class OwnJob(NamedTuple):
+    """Holds what the batch system says, at one moment, of the job that asks."""
+
+    end: float | None
+    """When it will be ended; None if it has no limit."""
+    precision: float = 0
+    """By how many seconds `end` can differ between two answers, though the limit is the same."""
+    ending: Literal["walltime", "preempted", "other"] | None = None
+    """Why it is being ended."""
+    is_suspended: bool = False
+    suspension_mark: str | None = None
+    """A text that is empty at first, and changes with each suspension. None where the system keeps none."""
 
 
 class DryRun(NamedTuple):
@@ -191,6 +207,10 @@ class BatchSystem:
     def allocation(self, launch_node: bool) -> Allocation:
         """Returns what the current job was granted, without its `launch_node` if it has one. Raises `BatchError`."""
         raise NotImplementedError
+
+    def own_job(self, now: float) -> OwnJob | None:
+        """Asks about the current job. Returns None without a usable reply. A time left is counted from `now`."""
+        return None
 
     def environment(self) -> dict[str, str]:
         """Returns this process's environment, without what would mislead the system's commands or the job."""

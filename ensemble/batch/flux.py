@@ -16,6 +16,7 @@ from ensemble.batch.base import (
     Ending,
     JobStatus,
     NodeGrant,
+    OwnJob,
     Reply,
     json_with,
 )
@@ -96,11 +97,11 @@ class Flux(BatchSystem):
     def allocation(self, launch_node: bool) -> Allocation:
         if not (nodes := self._nodes("up")):
             raise BatchError("none of this Flux instance's nodes is up; `flux resource status` says why")
-        deadline = self._deadline()
+        own = self.own_job(time.time())
         # Asking for the size is quick, and nearly always shows that no node is missing.
         is_whole = str(len(nodes)) in self._ask_own_instance("getattr", "size").out.split()
         faulted = {} if is_whole else dict.fromkeys(self._nodes("down"), "drained, or down")
-        return Allocation(nodes, deadline, faulted)
+        return Allocation(nodes, own.end if own else None, faulted)
 
     def _nodes(self, state: str) -> dict[str, NodeGrant]:
         """Returns the nodes in that state. An instance numbers its own cores from 0, whichever they are."""
@@ -116,10 +117,12 @@ class Flux(BatchSystem):
             raise BatchError("this Flux instance has several brokers on a node; start it with one on each")
         return {name: by_rank[rank] for name, rank in zip(names, sorted(by_rank), strict=True)}
 
-    def _deadline(self) -> float | None:
+    def own_job(self, now: float) -> OwnJob | None:
         reply = self._ask_own_instance("job", "timeleft")
         left = re.findall(r"^\d+$", reply.out, re.MULTILINE) if reply.status == 0 else []
-        return time.time() + int(left[-1]) if left and int(left[-1]) < _NO_LIMIT else None
+        if not left:
+            return None
+        return OwnJob(now + int(left[-1]) if int(left[-1]) < _NO_LIMIT else None, precision=5)
 
     def _ask_own_instance(self, *arguments: str) -> Reply:
         if not (address := os.environ.get("FLUX_URI")):

@@ -14,6 +14,7 @@ from ensemble.batch.base import (
     Ending,
     JobStatus,
     NodeGrant,
+    OwnJob,
     host_file,
     json_with,
 )
@@ -23,6 +24,7 @@ _HOSTS = "LSB_DJOB_HOSTFILE"
 _WAITING = {"PEND", "PSUSP", "WAIT", "PROV"}
 _ENDINGS: dict[str, Ending] = {
     "TERM_RUNLIMIT": "walltime",
+    "TERM_PREEMPT": "preempted",
     "TERM_OWNER": "canceled",
     "TERM_ADMIN": "canceled",
     "TERM_FORCE_OWNER": "canceled",
@@ -75,7 +77,7 @@ class Lsf(BatchSystem):
             start = record.get("ESTIMATED_START_TIME") or record.get("ESSTART_TIME", "")
             return JobStatus("queued", reason, start.strip("- "))
         if state not in ("DONE", "EXIT"):
-            return JobStatus("running", state)
+            return JobStatus("running", state, is_suspended=state in ("USUSP", "SSUSP"))
         reason, code = record.get("EXIT_REASON", ""), record.get("EXIT_CODE", "")
         words = reason or (f"{state} with code {code}" if code else state)
         return JobStatus("ended", words, ending=_ENDINGS.get(reason.partition(":")[0]))
@@ -91,10 +93,14 @@ class Lsf(BatchSystem):
             hosts = hosts[1:]
         if not hosts:
             raise BatchError("the job has a launch node and no compute node; submit it with -nnodes")
+        own = self.own_job(time.time())
+        return Allocation(dict.fromkeys(hosts, NodeGrant()), own.end if own else None)
+
+    def own_job(self, now: float) -> OwnJob | None:
         job = _own_id()
         left = re.match(r"(\d+):(\d+)", self._record(job, "time_left").get("TIME_LEFT", "")) if job else None
-        deadline = time.time() + 3600 * int(left[1]) + 60 * int(left[2]) if left else None
-        return Allocation(dict.fromkeys(hosts, NodeGrant()), deadline)
+        # The time left is in whole minutes.
+        return OwnJob(now + 3600 * int(left[1]) + 60 * int(left[2]), precision=65) if left else None
 
     def environment(self) -> dict[str, str]:
         # BSUB_QUIET hides the job's id, and BSUB_BLOCK waits for the job's end.

@@ -18,6 +18,7 @@ from ensemble.batch.base import (
     Ending,
     JobStatus,
     NodeGrant,
+    OwnJob,
     Reply,
     host_file,
     json_with,
@@ -107,7 +108,7 @@ class Pbs(BatchSystem):
         deleted = record.get("substate") == _DELETED or "terminated by" in comment
         ending = _ENDINGS.get(code) or ("canceled" if deleted else None)
         if state not in ("F", "X"):
-            return JobStatus("running", state, ending=ending)
+            return JobStatus("running", state, ending=ending, is_suspended=state in ("S", "U"))
         return JobStatus(
             "ended", ", ".join(filter(None, [code and f"Exit_status {code}", comment])), ending=ending
         )
@@ -120,12 +121,12 @@ class Pbs(BatchSystem):
         if not (hosts := host_file(_HOSTS)[launch_node:]):
             raise BatchError("the job has a launch node and no compute node")
         record = _record(self._qstat(job)) if (job := _own_id()) else {}
-        limit = re.fullmatch(r"(\d+):(\d+):(\d+)", str(record.get("Resource_List", {}).get("walltime")))
-        deadline = None
-        if limit and (start := _time(record.get("stime"))):
-            deadline = start + 3600 * int(limit[1]) + 60 * int(limit[2]) + int(limit[3])
         faulted = self._faulted(job, hosts) if job else {}
-        return Allocation({host: NodeGrant() for host in hosts if host not in faulted}, deadline, faulted)
+        return Allocation({host: NodeGrant() for host in hosts if host not in faulted}, _end(record), faulted)
+
+    def own_job(self, now: float) -> OwnJob | None:
+        end = _end(_record(self._qstat(job))) if (job := _own_id()) else None
+        return OwnJob(end) if end else None
 
     def environment(self) -> dict[str, str]:
         # A site's `-V` garbles exported functions, `module` among them. PBS_DPREFIX would hide the `#PBS` lines.
@@ -160,6 +161,14 @@ def _record(reply: Reply) -> dict[str, Any]:
     """Empty if there was no usable reply."""
     found = json_with("Jobs", reply.out) or json_with("Jobs", _USERS_TEXT.sub("", reply.out))
     return dict(next(iter(found.get("Jobs", {}).values()), {}))
+
+
+def _end(record: dict[str, Any]) -> float | None:
+    """Returns when a running job reaches its limit."""
+    limit = re.fullmatch(r"(\d+):(\d+):(\d+)", str(record.get("Resource_List", {}).get("walltime")))
+    if not (limit and (start := _time(record.get("stime")))):
+        return None
+    return start + 3600 * int(limit[1]) + 60 * int(limit[2]) + int(limit[3])
 
 
 def _time(text: object) -> float | None:

@@ -21,6 +21,7 @@ from ensemble.batch.base import (
     Ending,
     JobStatus,
     NodeKind,
+    OwnJob,
     Reply,
     runs_on,
 )
@@ -36,8 +37,15 @@ _WAITING = {
     "RESV_DEL_HOLD",
     "SPECIAL_EXIT",
 }
-_ENDED = {"COMPLETED", "FAILED", "OUT_OF_MEMORY", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "REVOKED"}
-_ENDINGS: dict[str, Ending] = {"TIMEOUT": "walltime", "CANCELLED": "canceled", "NODE_FAIL": "node_lost"}
+_ENDED = {"COMPLETED", "FAILED", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE", "REVOKED"}
+_ENDINGS: dict[str, Ending] = {
+    "TIMEOUT": "walltime",
+    "CANCELLED": "canceled",
+    "PREEMPTED": "preempted",
+    "NODE_FAIL": "node_lost",
+}
+_LOGGED_ENDINGS: dict[str, Ending] = {"": "canceled", "TIME LIMIT": "walltime", "PREEMPTION": "preempted"}
+_SUSPENDED = {"SUSPENDED", "STOPPED"}
 _UNKNOWN = "Invalid job id"
 # Slurm takes a job that is past one of these limits, and then lets it wait for ever.
 _NEVER_STARTS = {
@@ -117,7 +125,7 @@ class Slurm(BatchSystem):
             job = JobHandle(self.name, said[-1][0], request.nodes, said[-1][1] or self._own_cluster(), marks)
             # A site may submit a copy of the script, with a comment of its own.
             listed = rows(self._squeue(job, "-j", job.id).out, 5)
-            return replace(job, marks=()) if listed and not _is_marked(listed[0], marks) else job
+            return replace(job, marks=()) if listed and not _is_marked(listed[0][4], marks) else job
         for pause in _LOOKS_AFTER_SECONDS if reply.is_uncertain else (0,):
             time.sleep(pause)
             if found := self._find(JobHandle(self.name, "", request.nodes, marks=marks), request, reply):
@@ -136,15 +144,12 @@ class Slurm(BatchSystem):
     def status(self, job: JobHandle) -> JobStatus | None:
         reply = self._squeue(job, "-j", job.id)
         if listed := rows(reply.out, 5):
-            _, state, start, reason, _ = listed[0]
-            if job.marks and not _is_marked(listed[0], job.marks):
-                return JobStatus("ended", "another job has its id")
-            if state in _WAITING:
-                return _queued(reason, start if "T" in start else "")
-            return _ended(state) or JobStatus("running", state)
+            return _status_of(job, *listed[0][1:])
         # Silence is not proof: a wrapper may hide a failure, and a session that is given up is lost.
         if reply.status == 0 and _UNKNOWN not in reply.text:
             reply = self._ask_about(job, "scontrol", "show", "job", job.id)
+            if state := field(text := reply.out, "JobState"):
+                return _status_of(job, state, field(text, "StartTime"), field(text, "Reason"), text)
         if _UNKNOWN not in reply.text:
             return None
         # Slurm forgets a job minutes after its end. Where there is accounting, that still knows.
@@ -172,7 +177,7 @@ class Slurm(BatchSystem):
         )
         if said is None:
             return None
-        return "canceled" if not said[1] else "walltime" if said[1] == "TIME LIMIT" else "node_lost"
+        return _LOGGED_ENDINGS.get(said[1] or "", "node_lost")
 
     def current_job(self) -> str | None:
         job = os.environ.get("SLURM_JOB_ID", "")
@@ -207,9 +212,31 @@ class Slurm(BatchSystem):
         text = self._show_job(os.environ.get("SLURM_JOB_ID", ""))
         kinds = {node.name: node.kind for node in self.nodes("--all", "--nodes", field(text, "NodeList"))}
         grants = slurm_grants.grants(text, kinds, cache(self._has_cgroups))
-        end = field(text, "EndTime")
-        limited = field(text, "TimeLimit") != "UNLIMITED" and end[:1].isdecimal()
-        return Allocation(grants, time.mktime(time.strptime(end, "%Y-%m-%dT%H:%M:%S")) if limited else None)
+        return Allocation(grants, _end_time(text))
+
+    def own_job(self, now: float) -> OwnJob | None:
+        try:
+            text = self._show_job(os.environ.get("SLURM_JOB_ID", ""))
+        except BatchError:
+            return None
+        state, suspended_at = field(text, "JobState"), field(text, "SuspendTime")
+        job = OwnJob(
+            _end_time(text),
+            is_suspended=state in _SUSPENDED,
+            suspension_mark=suspended_at if suspended_at[:1].isdecimal() else "",
+        )
+        # This is set as the grace time begins, while the job still counts as running. One from before the job's
+        # start would be from before a requeue.
+        preempted_at = field(text, "PreemptTime")
+        if preempted_at[:1].isdecimal() and preempted_at >= field(text, "StartTime") and not job.is_suspended:
+            return job._replace(ending="preempted")
+        if state != "COMPLETING" and not _ended(state):
+            return job
+        if state == "TIMEOUT" or field(text, "Reason") == "TimeLimit":
+            return job._replace(ending="walltime")
+        # With an exit code it is ending because its script has, which the pilot sees for itself. Its `EndTime` is
+        # then no limit.
+        return job._replace(ending="other") if field(text, "ExitCode") in ("0:0", "") else None
 
     def nodes(self, *options: str) -> list[ListedNode]:
         """Returns the nodes that sinfo lists with these options. Raises `BatchError`."""
@@ -259,7 +286,7 @@ class Slurm(BatchSystem):
                 if _ended(row[1]) and not reply.is_uncertain:
                     continue  # Slurm lists some of the jobs that it has refused.
                 if (request.mark and request.mark in row[4]) or (
-                    row[0] in numbers and _is_marked(row, job.marks)
+                    row[0] in numbers and _is_marked(row[4], job.marks)
                 ):
                     return replace(there, id=row[0])
         return None
@@ -319,8 +346,25 @@ def _overruled(directives: Sequence[str]) -> dict[str, None]:
     return dict.fromkeys(overruled)
 
 
-def _is_marked(row: list[str], marks: Sequence[str]) -> bool:
-    return any(mark in row[4] for mark in marks)
+def _end_time(job: str) -> float | None:
+    """Returns when the job in this reply of scontrol reaches its limit."""
+    end = field(job, "EndTime")
+    if field(job, "TimeLimit") == "UNLIMITED" or not end[:1].isdecimal():
+        return None
+    return time.mktime(time.strptime(end, "%Y-%m-%dT%H:%M:%S"))
+
+
+def _is_marked(description: str, marks: Sequence[str]) -> bool:
+    return any(mark in description for mark in marks)
+
+
+def _status_of(job: JobHandle, state: str, start: str, reason: str, description: str) -> JobStatus:
+    """Returns the status of a job that Slurm still knows. The `description` has its comment and its script."""
+    if job.marks and not _is_marked(description, job.marks):
+        return JobStatus("ended", "another job has its id")
+    if state in _WAITING:
+        return _queued(reason, start if "T" in start else "")
+    return _ended(state) or JobStatus("running", state, is_suspended=state in _SUSPENDED)
 
 
 def _queued(reason: str, start: str) -> JobStatus:

@@ -22,7 +22,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print everyt
 STATES = ("pending", "waiting", "running", "done", "failed", "canceled")
 CAUSES = (
     "exit", "signal", "not_found", "pre_exec", "staging", "out_of_memory", "timeout", "stalled",
-    "launcher", "node_lost", "walltime", "pilot", "canceled", "skipped",
+    "launcher", "node_lost", "walltime", "preempted", "pilot", "canceled", "skipped",
 )  # fmt: skip
 
 

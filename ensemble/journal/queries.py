@@ -52,7 +52,9 @@ def ended_early(state: SessionState, now: float, cause: Cause, max_allocations: 
         if uid in state.tasks and state.tasks[uid].ended is None
     ]
     # A pilot that cannot start would only fail again, after another wait in the queue.
-    ran_out = cause.kind in ("walltime", "node_lost") or (cause.kind == "pilot" and bool(job.nodes))
+    ran_out = cause.kind in ("walltime", "preempted", "node_lost") or (
+        cause.kind == "pilot" and bool(job.nodes)
+    )
     if not (ran_out and state.allocations < max_allocations and has_work(state)):
         found.append(SessionEnded(now, outcome_of(cause), cause))
     if job.ended is None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 CauseKind = Literal[
     "exit", "signal", "not_found", "pre_exec", "staging", "out_of_memory", "timeout", "stalled",
-    "launcher", "node_lost", "walltime", "pilot", "canceled", "skipped",
+    "launcher", "node_lost", "walltime", "preempted", "pilot", "canceled", "skipped",
 ]  # fmt: skip
 
 

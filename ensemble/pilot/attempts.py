@@ -16,6 +16,7 @@ from ensemble.model.attempt import AttemptEnd, Usage
 from ensemble.model.cause import Cause
 from ensemble.pilot import causes, launcher_errors, signals
 from ensemble.pilot.core import events, pooled_calls
+from ensemble.pilot.job_watch import JobWatch
 from ensemble.pilot.orders import Orders
 from ensemble.pilot.ports import PortPool
 from ensemble.pilot.startup import Ready
@@ -32,7 +33,7 @@ from launch_methods.registry import FORK
 _SHUTDOWN_SECONDS = 2 * protocol.GRACE_SECONDS
 _CHECKS_PER_STALL_TIMEOUT = 4
 _GATHER_SECONDS = 0.05
-_EXIT_CODES_OF_JOB_SIGNALS = (130, 137, 140, 142, 143)
+_EXIT_CODES_OF_JOB_SIGNALS = (130, 137, 138, 140, 142, 143)
 _NO_LAYOUT = Layout(())
 """The layout of a task that is only prefetched."""
 _NO_NODES: set[str] = set()
@@ -71,9 +72,14 @@ class Attempts:
         tag: int,
         variables: Mapping[str, str],
         post: Callable[..., None],
+        job_watch: JobWatch,
     ) -> None:
-        self.connections = WorkerConnections(nodes, self._on_news, self._on_lost)
-        self._session, self._config, self._variables, self._post = session, config, variables, post
+        self.connections = WorkerConnections(
+            nodes, self._on_news, self._on_lost, lambda: job_watch.is_suspended
+        )
+        self._session, self._config, self._post, self._job_watch = session, config, post, job_watch
+        self._variables = dict(variables)
+        """Shared with `_orders`."""
         self._local = config.job.system == "local"
         self._job_tag = tag
         self._number = 0
@@ -85,6 +91,10 @@ class Attempts:
         self._lost: set[str] = set()
         """The lost workers of which the core has been told."""
         self._newly_lost: set[str] = set()
+        self._signaled: dict[str, int] = {}
+        """The workers that are ending because of a signal, with its number."""
+        self._warnings: set[int] = set()
+        """The signals that have reached a worker's processes without ending the worker."""
         self._outbox: dict[str, list[protocol.Order]] = defaultdict(list)
         self._is_shutting_down = False
         self._ports = PortPool(start=int.from_bytes(os.urandom(4), "big"))
@@ -102,9 +112,18 @@ class Attempts:
         self._has_node_workers = len(self.connections.probes) > 1
         # A rehearsal is to try the wrappers.
         self._runs_directly = (self._local or self._has_node_workers) and not self._config.rehearsal
-        for worker in self.connections.probes:
-            node = next(iter(ready.site.nodes)) if self._local else worker
-            self.connections.send(worker, [self._orders.setup(node)])
+        self._send_setup()
+
+    def update_variables(self, variables: Mapping[str, str]) -> None:
+        """Changes what the tasks get that start from now on."""
+        self._variables.update(variables)
+        self._send_setup()
+
+    def _send_setup(self) -> None:
+        if self._ready and self._orders:
+            for worker in self.connections.probes:
+                node = next(iter(self._ready.site.nodes)) if self._local else worker
+                self.connections.send(worker, [self._orders.setup(node)])
 
     def start(self, action: events.StartTask) -> None:
         """Orders a task's start: in a pooled process, as a command without a shell, or with its wrapper."""
@@ -125,6 +144,8 @@ class Attempts:
                 attempt = _Attempt(tag, task, layout, FORK, worker, _NO_NODES, 0)
                 self._by_tag[tag] = self._by_uid[task.spec.uid] = attempt
                 self._outbox[worker].append(run)
+                if task.spec.timeout:
+                    self._outbox[worker].append(protocol.AwaitBegin(op="await_begin", id=tag))
                 return
         method, node = task_launch.route(
             task,
@@ -164,6 +185,8 @@ class Attempts:
                 for name in hosts:
                     self._outbox[name].append(protocol.Expect(op="expect", id=attempt.tag))
         self._outbox[worker].append(order)
+        if task.spec.timeout or task.spec.stall_timeout:
+            self._outbox[worker].append(protocol.AwaitBegin(op="await_begin", id=attempt.tag))
         if task.spec.stall_timeout:
             self._watch(attempt, [order["stdout"], order["stderr"]])
 
@@ -243,6 +266,7 @@ class Attempts:
             news["op"] == "ended"
             and news["status"] == 0
             and not (news["report"] or news["stderr"] or "full" in news or "stuck" in news)
+            and "interrupted" not in news
         ):
             done = self._by_tag.get(news["id"])
             if done and done.method is FORK:
@@ -255,6 +279,9 @@ class Attempts:
         if news["op"] == "ports":
             self._taken_ports[worker] = frozenset(news["taken"])
             return
+        if news["op"] == "signaled":
+            self._on_signaled(worker, news["number"])
+            return
         if news["op"] == "crowded":
             message = (
                 f"The limit on processes lets only {count(news['running'], 'task')} run at once on "
@@ -266,6 +293,9 @@ class Attempts:
             return
         if news["op"] == "returned":
             self._give_up(attempt, "")
+            return
+        if news["op"] == "began":
+            self._post(events.TaskBegan(attempt.task.spec.uid))
             return
         if news["op"] == "active":
             self._post(events.TaskActive(attempt.task.spec.uid))
@@ -322,10 +352,28 @@ class Attempts:
         assert isinstance(exited, events.TaskExited)
         end = msgspec.structs.replace(exited.end, usage=usage)
         news[-1] = events.TaskExited(exited.uid, end, successor_uid, seconds)
-        if end.cause and (end.cause.kind == "launcher" or end.exit_code in _EXIT_CODES_OF_JOB_SIGNALS):
-            signals.delay_for_job_signal(self._local, self._post, *news)
+        if end.cause and not ended.get("interrupted") and _may_be_cut_off(end, ended["stderr"]):
+            self._job_watch.hold(self._post_failure, attempt, news)
         else:
             self._post(*news)
+
+    def _post_failure(self, attempt: _Attempt, news: list[events.Event]) -> None:
+        """Posts an attempt's failure; as none of its own, if the batch system's signal has reached its nodes."""
+        *notices, exited = news
+        assert isinstance(exited, events.TaskExited)
+        workers = (attempt.worker, *(node for run in attempt.layout.runs for node in run.nodes))
+        numbers = [self._signaled[worker] for worker in workers if worker in self._signaled]
+        numbers += (number for number in self._warnings if exited.end.exit_code == 128 + number)
+        if numbers:
+            exited.end = msgspec.structs.replace(exited.end, cause=causes.cut_off_by(numbers[0]))
+        self._post(*notices, exited)
+
+    def _on_signaled(self, worker: str, number: int) -> None:
+        if number in protocol.WARNINGS:
+            self._warnings.add(number)
+        else:
+            self._signaled[worker] = number
+            self._job_watch.ask_now()
 
     def _pass_place(self, attempt: _Attempt, tag: int) -> str | None:
         """Gives the attempt's layout to the prefetched one with this tag, if any, and returns that task's uid."""
@@ -343,16 +391,26 @@ class Attempts:
 
     def _gather_losses(self) -> None:
         workers, self._newly_lost = self._newly_lost, set()
-        signals.delay_for_job_signal(self._local, self._report_losses, workers)
+        self._job_watch.hold(self._report_losses, workers)
 
     def _report_losses(self, workers: set[str]) -> None:
         self._lost |= workers
-        if HEAD in workers:
+        working = (node for node in self.connections.probes if node != HEAD and node not in self._signaled)
+        has_lost_all = self._ready is not None and not any(map(self.connections.has, working))
+        patience = self.connections.beat_seconds * (protocol.BEATS_TO_LOSE_THE_PILOT - 1)
+        if (HEAD in workers or has_lost_all) and self._job_watch.has_just_stood_still(patience):
+            self._post(events.StopRequested(signals.PILOT_GIVEN_UP))
+        elif HEAD in workers:
             message = f"the pilot's own worker died or stopped answering; see {self._session.log}"
             self._post(events.StopRequested(Cause("pilot", message)))
-        elif self._ready and self.connections.size == self.connections.has(HEAD):
+        elif has_lost_all:
             # So that the tasks are cut off, and a further job takes them up, rather than fail for lack of room.
-            message = f"all nodes of the job were lost; see {self._session.log}"
+            what = (
+                "a signal has ended the workers of all nodes"
+                if self._signaled
+                else "all nodes of the job were lost"
+            )
+            message = f"{what}; see {self._session.log}"
             self._post(events.StopRequested(Cause("node_lost", message)))
         else:
             self._post(*map(events.NodeLost, sorted(workers)))
@@ -377,6 +435,15 @@ class Attempts:
         if attempt.port:
             self._ports.give_back(attempt.port)
         del self._by_tag[attempt.tag], self._by_uid[attempt.task.spec.uid]
+
+
+def _may_be_cut_off(end: AttemptEnd, stderr: str) -> bool:
+    """Returns whether a failure looks as it would if the batch system had signaled the task."""
+    return (
+        (end.cause is not None and end.cause.kind == "launcher")
+        or end.exit_code in _EXIT_CODES_OF_JOB_SIGNALS
+        or launcher_errors.says_step_canceled(stderr)
+    )
 
 
 def _added(before: Usage | None, cpu_seconds: float, peak_mb: float) -> Usage:

@@ -72,9 +72,8 @@ def interpret(
         exit_code, cause = _out_of_memory(ended, entries, layout, cause, oom_node)
     remarks = {entry.kind: entry for entry in reversed(entries)}
     observed = report.observed(entries, layout) if method.picks_cores else None
-    end = AttemptEnd(
-        exit_code, cause, outcome=ended.get("outcome", ""), observed=observed, unpinned="unpinned" in remarks
-    )
+    outcome = "" if ended.get("interrupted") else ended.get("outcome", "")
+    end = AttemptEnd(exit_code, cause, outcome=outcome, observed=observed, unpinned="unpinned" in remarks)
     exited = TaskExited(task.spec.uid, end)
     return [*filter(None, (_warning(entry, task) for entry in remarks.values())), exited]
 
@@ -83,6 +82,10 @@ def was_killed(ended: Ended) -> bool:
     """Returns whether SIGKILL may be what ended a launched task. A rank's wrapper can go with its command."""
     statuses = {entry.status for entry in _failures(report.parse(ended["report"]))}
     return _KILLED in statuses or bool(ended["status"] and statuses <= {_TERMINATED})
+
+
+def cut_off_by(number: int) -> Cause:
+    return Cause("node_lost", f"it was cut off by the batch system's {_signal_name(number)}")
 
 
 def no_room(place: Path, words: str) -> Cause:
@@ -126,6 +129,11 @@ def _diagnose(
         message = launcher_errors.quoted(raised.detail) + _shortage(raised.detail)
         return (1 if status else 0), Cause("exit", message, raised.rank, raised.node)
     if not (status or failures):
+        if ended.get("interrupted"):
+            return 0, Cause("signal", "it was told to stop before it had finished")
+        # srun can exit 0 where every rank has saved its work and done so.
+        if method.name == "srun" and launcher_errors.says_step_canceled(stderr):
+            return 0, Cause("node_lost", "Slurm canceled its step")
         return 0, None
     code = 128 - status if status < 0 else status
     # A program may call it because a peer has crashed.

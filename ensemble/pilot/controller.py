@@ -5,7 +5,6 @@ import contextlib
 import logging
 import os
 import signal
-import time
 from typing import Any
 
 from ensemble.batch.base import Allocation
@@ -13,6 +12,7 @@ from ensemble.exceptions import Refused
 from ensemble.journal.records import (
     AnyRecord,
     CallbackDue,
+    DeadlineChanged,
     PipelineEnded,
     TaskEnded,
     TaskStarted,
@@ -23,14 +23,17 @@ from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.pilot import causes, heartbeat, signals
 from ensemble.pilot.attempts import Attempts
+from ensemble.pilot.clock import by_the_computers_clock
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import Policy
 from ensemble.pilot.inbox import Inbox
+from ensemble.pilot.job_watch import JobWatch
 from ensemble.pilot.journal_keeper import COMMIT_SECONDS, JournalKeeper
 from ensemble.pilot.staging_pool import StagingPool
 from ensemble.pilot.startup import StartFailed, Startup
 from ensemble.pilot.subprocesses import Subprocesses
+from ensemble.pilot.task_deadline import TaskDeadline
 from ensemble.session.directory import Session
 from ensemble.session.messages import Cancel, Request
 from ensemble.worker import files, process_tags
@@ -53,18 +56,26 @@ class Controller:
         self._files = session.job_files(job.directory)
         self._config = config = session.config()
         self._local = config.job.system == "local"
-        self._deadline = job.deadline
+        self._host = session.host
+        self._job_watch = JobWatch(
+            session.host, config.job, allocation.deadline, job.deadline, self._post, self._end_cause
+        )
+        self._task_deadline = TaskDeadline(self._files.deadline_file)
         variables = task_launch.session_variables(
-            config.sid or session.name, str(session.directory), config.resource, self._deadline
+            config.sid or session.name, str(session.directory), config.resource, self._job_watch.deadline
         )
         if config.mps:
             variables |= mps.variables(session.name)
         # With the path, since a copy of a session may run beside the original.
         tag = process_tags.of_job(f"{session.directory.resolve()} {config.created}", job.number)
-        self._core = PilotCore(state, Policy(config.on_failure, config.idle_seconds, config.max_allocations))
+        self._core = PilotCore(
+            state, Policy(config.on_failure, config.idle_seconds, config.max_allocations, not self._local)
+        )
         self._staging_pool = StagingPool(session, config.origin, self._on_staged)
         self._inbox = Inbox(session, state.answered, config.ends_with_client)
-        self._attempts = Attempts(session, config, list(allocation.nodes), tag, variables, self._post)
+        self._attempts = Attempts(
+            session, config, list(allocation.nodes), tag, variables, self._post, self._job_watch
+        )
         self._subprocesses = Subprocesses(tag)
         self._events: list[events.Event] = []
         self._wake = asyncio.Event()
@@ -76,12 +87,12 @@ class Controller:
         loop = asyncio.get_running_loop()
         for number in signals.ENDING:
             loop.add_signal_handler(number, self._on_signal, number)
-        if self._deadline:
-            loop.call_later(self._deadline - time.time(), self._post, events.StopRequested(signals.WALLTIME))
         # Before the first task can start: the user may have canceled while the job was being started.
         self._read_inbox()
         work = (
             self._decide(),
+            self._job_watch.run(),
+            self._follow_the_clock(),
             self._start_up(),
             self._poll_inbox(),
             self._commit_journal(),
@@ -115,12 +126,12 @@ class Controller:
         while not self._core.has_ended:
             await self._wake.wait()
             self._wake.clear()
-            batch, self._events = self._events, []
-            self._perform(self._core.step(time.time(), batch))
+            batch, self._events = self._job_watch.standstill_events() + self._events, []
+            self._perform(self._core.step(self._host.time(), batch))
             if self._timer:
                 self._timer.cancel()
             if (due := self._core.next_timer) is not None:
-                self._timer = loop.call_later(due - time.time(), self._wake.set)
+                self._timer = loop.call_later(due - self._host.time(), self._wake.set)
         self._journal.finish()
 
     async def _start_up(self) -> None:
@@ -130,14 +141,24 @@ class Controller:
         try:
             ready = await startup.run(self._allocation, self._core.state)
         except StartFailed as error:
-            signals.delay_for_job_signal(self._local, self._post, events.StopRequested(error.cause))
+            self._job_watch.hold(self._post, events.StopRequested(error.cause))
         except (Refused, OSError, RuntimeError) as error:  # The last, for want of a thread.
             failure = events.StopRequested(Cause("pilot", f"the pilot could not start: {error}"))
-            signals.delay_for_job_signal(self._local, self._post, failure)
+            self._job_watch.hold(self._post, failure)
         else:
             _log.info("ready, with nodes: %d, launch method: %s", len(ready.site.nodes), ready.method.name)
             self._post(*ready.events)
             self._attempts.begin(ready)
+
+    async def _follow_the_clock(self) -> None:
+        """Keeps the tasks' deadline true to the computer's clock, if that is set."""
+        while True:
+            self._tell_deadline()
+            await asyncio.sleep(1)
+
+    def _tell_deadline(self) -> None:
+        if self._task_deadline.update(by_the_computers_clock(self._job_watch.deadline, self._host)):
+            self._attempts.update_variables(self._task_deadline.variables)
 
     async def _poll_inbox(self) -> None:
         takes_calls = self._config.ends_with_client
@@ -220,6 +241,10 @@ class Controller:
                 self._staging_pool.stop(action.uid)
             elif isinstance(action, events.StopTask):
                 self._attempts.stop(action.uid)
+            elif isinstance(action, events.ReadDeadline):
+                self._job_watch.read_deadline()
+            elif isinstance(action, DeadlineChanged):
+                self._tell_deadline()
         self._attempts.flush()
 
     def _on_staged(self, staged: events.Staged) -> None:
@@ -232,9 +257,16 @@ class Controller:
         self._post(staged)
 
     def _on_signal(self, number: signal.Signals) -> None:
-        cause = signals.cause(number, None if self._local else self._deadline, self._session.log)
+        cause = self._end_cause(number)
         _log.warning("got %s", number.name)
         self._post(events.StopRequested(cause))
+
+    def _end_cause(self, number: signal.Signals | None = None) -> Cause:
+        """Returns why the job is being ended. A worker that has found the pilot silent cancels it too."""
+        if self._files.is_lost():
+            return signals.PILOT_GIVEN_UP
+        deadline = None if self._local else by_the_computers_clock(self._job_watch.deadline, self._host)
+        return signals.cause(number, deadline, self._session.log)
 
 
 def _cancels_the_session(event: events.Event) -> bool:

@@ -48,6 +48,8 @@ _NODE_FAILURE = re.compile(
     r"^(?:srun: error: Node|\S+ job\.exception (?:\S+ )?type=\S+ severity=\d node) failure on (\S+)",
     re.MULTILINE,
 )
+_STEP_CANCELED = re.compile(r"\*\*\* STEP \S+ ON \S+ CANCELLED AT")
+_RANK_FAILED = re.compile(r"^ensemble: .* failed with status|^srun: error: \S+ tasks? \d", re.MULTILINE)
 # What differs from one launch to the next would keep equal failures from being shown as one.
 _VARYING_PARTS = (
     (re.compile(r"\b(job|step|PID|pid|StepId|JobId)([ =])\d[\d.]*"), r"\1\2N"),
@@ -59,6 +61,12 @@ _VARYING_PARTS = (
 
 def failed_nodes(stderr: str) -> set[str]:
     return set(_NODE_FAILURE.findall(stderr))
+
+
+def says_step_canceled(stderr: str) -> bool:
+    """Returns whether Slurm has canceled the step before any rank failed. It says so before it sends the signal."""
+    canceled = _STEP_CANCELED.search(stderr)
+    return canceled is not None and not _RANK_FAILED.search(stderr, 0, canceled.start())
 
 
 def says_out_of_memory(stderr: str) -> bool:

@@ -18,6 +18,7 @@ from ensemble.journal.writer import Superseded
 from ensemble.model.cause import Cause
 from ensemble.model.states import DONE, FAILED
 from ensemble.pilot import garbage_collection, signals
+from ensemble.pilot.clock import SteadyHost
 from ensemble.pilot.controller import Controller
 from ensemble.pilot.journal_keeper import JournalKeeper, await_submission
 from ensemble.session import lifecycle, liveness
@@ -35,7 +36,7 @@ def main(arguments: Sequence[str]) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s pilot: %(message)s", datefmt="%F %T")
     _log.info("Ensemble %s starts on %s", __version__, socket.gethostname())
     signals.ignore_warnings()
-    session, number = Session(Path(arguments[0])), int(arguments[1])
+    session, number = Session(Path(arguments[0]), SteadyHost()), int(arguments[1])
     journal = SessionJournal(session)
     journal.summarizes_commits = False  # Its start and its successor's submission must not wait for that.
     try:
@@ -43,7 +44,8 @@ def main(arguments: Sequence[str]) -> int:
         await_submission(journal, number)
         allocation = _allocation(config)
         make_room_for(1 if config.rehearsal else len(allocation.nodes))
-        started = PilotStarted(time.time(), socket.gethostname(), _deadline(config, allocation), job=number)
+        now = session.host.time()
+        started = PilotStarted(now, socket.gethostname(), _deadline(config, allocation, now), job=number)
         if not _run(journal, JournalKeeper(journal, started), allocation):
             return EXIT_INCOMPLETE
         _afterwards(journal, config)
@@ -72,7 +74,7 @@ def _run(journal: SessionJournal, keeper: JournalKeeper, allocation: Allocation)
             "pilot", f"the pilot met an error of its own ({what}). Please report it, with {session.log}"
         )
         if not keeper.has_ended:
-            keeper.append([SessionEnded(now := time.time(), FAILED, cause), JobEnded(now, cause)])
+            keeper.append([SessionEnded(now := session.host.time(), FAILED, cause), JobEnded(now, cause)])
         keeper.finish()
         return False
     return keeper.is_whole
@@ -89,11 +91,11 @@ def _afterwards(journal: SessionJournal, config: Config) -> None:
             _log.warning("%s", warning)
 
 
-def _deadline(config: Config, allocation: Allocation) -> float | None:
+def _deadline(config: Config, allocation: Allocation, now: float) -> float | None:
     """Returns when the pilot has to stop its tasks."""
-    deadline = allocation.deadline or (time.time() + 60 * config.job.minutes if config.job.minutes else None)
+    deadline = allocation.deadline or (now + 60 * config.job.minutes if config.job.minutes else None)
     if deadline and config.job.system != "local":
-        deadline -= closing_seconds(deadline - time.time())
+        deadline -= closing_seconds(deadline - now)
     return deadline
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import shlex
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -178,12 +177,13 @@ class Startup:
         return method.connected(replace(site, service=str(directory)), Path(service.ready).read_text())
 
     async def _until(self, condition: Callable[[], bool], call: LauncherCall | None = None) -> bool:
-        deadline, pause = time.monotonic() + _JOIN_SECONDS, 0.001
-        while not condition() and time.monotonic() < deadline:
+        waited, pause = 0.0, 0.001  # Not by the clock, which goes on while the job is suspended.
+        while not condition() and waited < _JOIN_SECONDS:
             if ended := self._subprocesses.ended():
                 raise self._failure(ended, call)
             pause = min(1.2 * pause, 0.01)
             await asyncio.sleep(pause)
+            waited += pause
         return condition()
 
     def _failure(self, what: str, call: LauncherCall | None = None) -> StartFailed:

@@ -53,6 +53,7 @@ class WorkerConnections:
         nodes: Sequence[str],
         on_news: Callable[[str, protocol.News | protocol.TakenPorts], None],
         on_lost: Callable[[str], None],
+        is_suspended: Callable[[], bool] = lambda: False,
     ) -> None:
         self.probes: dict[str, Probe] = {}
         """By node, of all workers that have joined."""
@@ -64,7 +65,7 @@ class WorkerConnections:
         self.beat_seconds = self.timeout / protocol.BEATS_TO_LOSE_A_NODE
         self._nodes = nodes
         self._by_name = {node.partition(".")[0]: node for node in nodes} | {node: node for node in nodes}
-        self._on_news, self._on_lost = on_news, on_lost
+        self._on_news, self._on_lost, self._is_suspended = on_news, on_lost, is_suspended
         self._secret = os.urandom(32)
         self._links: dict[str, _Link] = {}
         self._listener: socket.socket | None = None
@@ -146,10 +147,10 @@ class WorkerConnections:
         """Drops the workers that have missed too many heartbeats.
 
         It counts in rounds of the loop and not by the clock, so time in which the pilot stood still is left
-        out.
+        out. So is a suspension that has stopped the workers only.
         """
         for node, link in list(self._links.items()):
-            link.missed += 1
+            link.missed = 0 if self._is_suspended() else link.missed + 1
             if link.missed > protocol.BEATS_TO_LOSE_A_NODE:
                 _log.warning("the worker on %s has been silent for %g s", node or "this host", self.timeout)
                 self.drop(node)

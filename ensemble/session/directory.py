@@ -106,6 +106,8 @@ class JobFiles:
         """How workers reach the pilot, with the secret; private, and removed at the end."""
         self.alive_file = directory / "alive"
         """Holds the time at which the pilot last wrote it, by the clock of its records."""
+        self.deadline_file = directory / "deadline"
+        """Holds the time at which the pilot will stop the tasks, for those that began before it moved."""
         self.pilot_heartbeat = directory / pilot_watchdog.HEARTBEAT
 
     @property

@@ -21,7 +21,11 @@ from ensemble.session.monitor import Monitor
 from ensemble.session.ownership import SessionJournal
 from ensemble.text import count
 
-_WHY_ANOTHER_JOB = {"walltime": "the job reached its walltime", "node_lost": "a node was lost"}
+_WHY_ANOTHER_JOB = {
+    "walltime": "the job reached its walltime",
+    "preempted": "the job was preempted",
+    "node_lost": "a node was lost",
+}
 
 
 def close_dead_job(monitor: Monitor, may_go_on: bool, cause: Cause | None = None) -> None:

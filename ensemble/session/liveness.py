@@ -86,6 +86,8 @@ def post_mortem(session: Session, job: Job, status: JobStatus) -> Cause:
         return Cause("canceled", "the batch job was canceled")
     if ending == "walltime":
         return Cause("walltime", "the batch job reached its walltime")
+    if ending == "preempted":
+        return Cause("preempted", "the batch job was preempted")
     if ending == "refused":
         return Cause(
             "pilot",

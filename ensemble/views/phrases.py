@@ -154,6 +154,8 @@ def heading(observer: Observer) -> list[tuple[str, str]]:
     ]
     if status and status.phase == "queued" and state.started is None:
         rows.append(("Queue", queue(status)))
+    elif status and status.is_suspended:
+        rows.append(("Job", "The batch system has suspended it. This time counts against no limit."))
     elif status is None and state.ended is None:
         rows.append(
             ("Job", "There is no word of it from here, so it may have ended since the journal's last line.")

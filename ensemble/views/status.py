@@ -44,6 +44,10 @@ class StatusView:
     def _job(self) -> Occupancy | None:
         return self._waits.occupancy
 
+    @property
+    def _is_suspended(self) -> bool:
+        return self._observer.job is not None and self._observer.job.is_suspended
+
     def text(self) -> str:
         state, session = self._state, self._observer.session
         sections = [
@@ -78,6 +82,7 @@ class StatusView:
             "queue": queued and {"reason": queued.words or None, "start": queued.start or None},
             "cores": job and {"held": round(job.cores_held, 3), "total": job.cores},
             "gpus": job and {"held": round(job.gpus_held, 3), "total": job.gpus},
+            "suspended": self._is_suspended,
             "deadline": state.deadline if state.state == RUNNING else None,
             "finish": finish
             and {"time": self._now + finish.seconds, "at_least": finish.at_least, "basis": finish.basis},
@@ -154,12 +159,13 @@ class StatusView:
                 )
             )
         elif state.started:
-            left = (
-                f"; {duration(max(0, state.deadline - now))} of the walltime left" if state.deadline else ""
-            )
+            deadline = None if self._is_suspended else state.deadline
+            left = f"; {duration(max(0, deadline - now))} of the walltime left" if deadline else ""
             rows.append(("Time", f"running for {duration(max(0, now - state.started))}{left}"))
         elif state.job:
             rows.append(("Time", f"submitted {duration(max(0, now - state.job.submitted))} ago"))
+        if state.job and (spans := [until - since for since, until in state.job.suspensions if until]):
+            rows.append(("Suspended", f"{count(len(spans), 'time')}, for {duration(sum(spans))} in all"))
         rows += self._finish()
         if state.ended is None and any(alike.example.held for alike in self._census.alike):
             has_client = liveness.has_live_client(observer.session)
@@ -169,7 +175,7 @@ class StatusView:
 
     def _finish(self) -> list[tuple[str, str]]:
         state, config = self._state, self._observer.config
-        if not (self._job and state.unfinished):
+        if self._is_suspended or not (self._job and state.unfinished):
             return []
         if (finish := forecast(self._census, self._job, config.on_failure, self._now)) is None:
             return [

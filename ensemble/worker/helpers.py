@@ -135,6 +135,12 @@ class Helpers:
         while self._idle and self._idle[helper := next(iter(self._idle))] <= latest:
             self._hang_up(helper)
 
+    def use_up(self) -> None:
+        """Sees to it that none of the present helpers gets another request."""
+        self.dismiss(idle_seconds=0)
+        for helper in self._by_pid.values():
+            helper.requests = _MOST_REQUESTS
+
     def kill(self, helper: Helper) -> None:
         """Ends a helper whose answer is no longer wanted."""
         helper.on_answer = None

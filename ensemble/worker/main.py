@@ -25,6 +25,7 @@ from ensemble.worker.meter import Meter
 from ensemble.worker.ports import PortWatch
 from ensemble.worker.probe import gpu_variables, probe
 from ensemble.worker.processes import Processes
+from ensemble.worker.sentinel import Sentinel
 from ensemble.worker.spawning import Spawner
 
 if TYPE_CHECKING:
@@ -35,12 +36,10 @@ _HOLD_SECONDS = 0.015
 _ORPHANED = 3
 """The exit status by which a worker tells its supervisor that the pilot has gone."""
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-# Batch systems warn with these; what follows from that is the pilot's decision.
-_WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
 
 def main(arguments: Sequence[str]) -> int:
-    for number in _WARNINGS:
+    for number in protocol.WARNINGS:
         signal.signal(number, lambda *_: None)
     contact_file = os.fsdecode(sys.stdin.buffer.read()) if arguments[0] == "-" else arguments[0]
     if not contact_file:
@@ -57,7 +56,7 @@ def main(arguments: Sequence[str]) -> int:
     # Before it says hello: the pilot starts no task until all workers have.
     if contact["resumed"]:
         cleanup.end_earlier_jobs(job_tag, node)
-    first = os.getpid()
+    first, sentinel = os.getpid(), Sentinel()
     if node and (status := _fork_under_supervisor()) is not None:
         process_tree.end_all()
         cleanup.end_ranks(job_tag, node)
@@ -67,7 +66,7 @@ def main(arguments: Sequence[str]) -> int:
                 signal.signal(number, signal.SIG_DFL)
             pilot_watchdog.report_dead_pilot(os.path.dirname(contact_file), contact, node)
         return 0  # Or a launcher might end the other nodes' workers.
-    worker = _Worker(Link(connection, contact["beat_seconds"]), job_tag, node)
+    worker = _Worker(Link(connection, contact["beat_seconds"]), job_tag, node, sentinel)
     try:
         worker.serve(names)
         return 0
@@ -119,8 +118,8 @@ class _Worker:
     Each part has a `pause`: the seconds until it has something to do, or None if it only waits.
     """
 
-    def __init__(self, link: Link, job_tag: int, node: str | None) -> None:
-        self._link = link
+    def __init__(self, link: Link, job_tag: int, node: str | None, sentinel: Sentinel) -> None:
+        self._link, self._sentinel = link, sentinel
         self._poll = select.poll()
         self._log = Log(self._poll)
         self._meter = Meter(node)
@@ -130,7 +129,9 @@ class _Worker:
         spawner = Spawner(job_tag)
         self._helpers = Helpers(self._poll, spawner.spawn)
         self._file_calls = FileCalls(self._helpers)
-        self._processes = Processes(spawner, self._helpers, self._file_calls, self._memory, self._log)
+        self._processes = Processes(
+            spawner, self._helpers, self._file_calls, self._memory, self._log, sentinel.parent
+        )
         self._job_tag = job_tag
         self._ports = PortWatch()
         self._python_pool: PythonPool | None = None
@@ -169,7 +170,8 @@ class _Worker:
             self._poll.modify(pilot, select.POLLIN | select.POLLOUT if link.unsent else select.POLLIN)
             ready = self._wait(min([each for each in pauses if each is not None]))
             caught = os.read(self._signals, 4096) if self._signals in ready else b""
-            if any(number in caught for number in _ENDING_SIGNALS):
+            if ending := [number for number in _ENDING_SIGNALS if number in caught]:
+                self._report_signals(ending)
                 return
             if pilot in ready:
                 for message in link.receive():
@@ -177,7 +179,18 @@ class _Worker:
             if link.tick():
                 self._memory.look()
                 link.send(self._ports.news())
-            self._send_news(self._step())
+            news = self._step()
+            # After the news has been gathered, since only then does the sentinel vouch for it.
+            if news and (numbers := self._sentinel.new_signals()):
+                self._report_signals(numbers)
+                if any(number not in protocol.WARNINGS for number in numbers):
+                    return
+            self._send_news(news)
+
+    def _report_signals(self, numbers: Sequence[int]) -> None:
+        """Sends what is known from before these signals, and then tells of them."""
+        self._link.send([*self._held, *(protocol.Signaled(op="signaled", number=each) for each in numbers)])
+        self._held, self._held_until = [], None
 
     def _wait(self, seconds: float) -> dict[int, int]:
         # Waking for each result of a very short call costs as much as the call.
@@ -236,7 +249,7 @@ class _Worker:
                     each["usage"] = usage
             self._meter.step()
         for each in news:
-            if each["op"] != "crowded":
+            if each["op"] == "ended" or each["op"] == "returned" or each["op"] == "cleaned_up":
                 self._activity.forget(each["id"])
                 self._background.forget(each["id"])
         self._background.step()
@@ -273,6 +286,9 @@ class _Worker:
                 self._log.path = message["log"]
                 spawner = self._processes.spawner
                 spawner.direct = Direct(message, dict(spawner.environment))
+                self._helpers.use_up()  # They have copies of the setup before.
+            case "await_begin":
+                self._processes.late_starts.watch(message["id"])
             case "clean_up":
                 self._rank_cleanup.add(message)
             case "welcome":

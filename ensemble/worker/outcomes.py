@@ -68,6 +68,8 @@ class Outcomes:
             full = str(error.strerror)
         if full:
             ended["full"] = full
+        if task.interrupted:
+            ended["interrupted"] = True
         if stuck:
             ended["stuck"] = True
         if status and not task.stopped:

@@ -7,14 +7,16 @@ import signal
 import time
 from collections import deque
 from functools import partial
+from itertools import chain
 
 from ensemble.worker import direct, limits, outcomes, process_tags, process_tree
 from ensemble.worker.backlog import Backlog
 from ensemble.worker.file_calls import FileCalls
 from ensemble.worker.helpers import Helpers
+from ensemble.worker.late_starts import LateStarts
 from ensemble.worker.logs import Log
 from ensemble.worker.memory import MemoryKills
-from ensemble.worker.protocol import DYING_SECONDS, Crowded, Ended, Returned, RunCommand, Start
+from ensemble.worker.protocol import DYING_SECONDS, Began, Crowded, Ended, Returned, RunCommand, Start
 from ensemble.worker.spawning import Refusal, Spawner, SpawnRequest
 from ensemble.worker.stopping import Stopping
 from ensemble.worker.task import WorkerTask
@@ -33,11 +35,19 @@ class Processes:
     """Starts tasks through helpers, and follows them to their end. It never touches a task's files itself."""
 
     def __init__(
-        self, spawner: Spawner, helpers: Helpers, calls: FileCalls, memory: MemoryKills, log: Log
+        self,
+        spawner: Spawner,
+        helpers: Helpers,
+        calls: FileCalls,
+        memory: MemoryKills,
+        log: Log,
+        sentinel_parent: int,
     ) -> None:
         self.spawner, self._helpers, self._calls = spawner, helpers, calls
         self._memory, self._log = memory, log
+        self._sentinel_parent = sentinel_parent
         self._backlog = Backlog()
+        self.late_starts = LateStarts()
         self._adopts = process_tree.adopt_orphans()
         self._most = limits.most_tasks()
         self._waiting: deque[WorkerTask] = deque()
@@ -55,7 +65,7 @@ class Processes:
         self._last_starts = deque([float("-inf")] * _QUICK_TASKS, _QUICK_TASKS)
         """When the tasks began that were the last to exit."""
         self._next_look: float | None = None
-        self._news: list[Ended | Returned | Crowded] = []
+        self._news: list[Ended | Returned | Began | Crowded] = []
 
     def __len__(self) -> int:
         return len(self._running) + len(self._ending) + len(self._outcomes.tasks)
@@ -71,7 +81,7 @@ class Processes:
             return self._next_try - time.monotonic()
         if (backlog_pause := self._backlog.pause) is not None:
             return backlog_pause
-        if self._ending or self._stopping:
+        if self._ending or self._stopping or self.late_starts:
             return _RETRY_SECONDS
         return None if self._next_look is None else self._next_look - time.monotonic()
 
@@ -110,7 +120,7 @@ class Processes:
                 task.unwanted = True
                 self._outcomes.hurry(task)
 
-    def step(self) -> list[Ended | Returned | Crowded]:
+    def step(self) -> list[Ended | Returned | Began | Crowded]:
         now = time.monotonic()
         self._reap()
         if self._stopping:
@@ -122,6 +132,8 @@ class Processes:
             self._look_for_failed_ranks(now)
         if self._waiting and self._next_try <= now:
             self._start_waiting(now)
+        if self.late_starts:
+            self._news += self.late_starts.step(now, chain(self._waiting, self._running.values()))
         news, self._news = self._news + self._backlog.overdue(), []
         return news
 
@@ -166,7 +178,8 @@ class Processes:
     def _kill_orphans(self, now: float) -> None:
         """Kills the orphans that no running task can own, and passes on the tasks that have none left."""
         if self._adopts:
-            orphans = [pid for pid in process_tree.own_children() if pid not in self._helpers]
+            children = process_tree.own_children()
+            orphans = [pid for pid in children if pid not in self._helpers and pid != self._sentinel_parent]
         else:
             self._owners.clear()
             orphans = [process.pid for process in process_tags.find(self._ending.__contains__, None)]

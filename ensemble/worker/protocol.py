@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import hmac
 import json
+import signal
 import socket
 from collections.abc import Callable
 from typing import Any, Literal, TypedDict
@@ -31,6 +32,8 @@ TASK_PORTS = range(20000, 32768)
 BEATS_TO_LOSE_A_NODE = 10
 BEATS_TO_LOSE_THE_PILOT = 7
 """Fewer, so that a node that is cut off has ended its tasks before they start elsewhere."""
+WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+"""Batch systems warn with these signals, and a worker outlives them. Any other that could end a task ends it."""
 
 # What a launcher tells its ranks. A task that inherited these would take itself for one of the workers.
 LAUNCHER_PREFIXES = ("SLURM_", "PMI_", "PMIX_", "OMPI_", "PALS_", "JSM_", "HYDI_", "MPI_LOCAL", "FLUX_")
@@ -93,7 +96,7 @@ class Welcome(TypedDict):
 
 
 class Setup(TypedDict):
-    """Gives a worker what all its tasks share. It comes before the first task."""
+    """Gives a worker what all its tasks share. It comes before the first task, and again if that changes."""
 
     op: Literal["setup"]
     variables: dict[str, str]
@@ -206,6 +209,13 @@ class Stop(TypedDict):
     id: int
 
 
+class AwaitBegin(TypedDict):
+    """Asks for `Began`, if the task's first process is slow to begin."""
+
+    op: Literal["await_begin"]
+    id: int
+
+
 class WatchActivity(TypedDict):
     """Asks for `Active`, until the attempt has ended here or been cleaned up."""
 
@@ -250,6 +260,8 @@ class _Extras(TypedDict, total=False):
     outcome: str
     """What a call has returned or raised."""
     oom: bool
+    interrupted: bool
+    """Whether the worker had told it to stop, so that its status says nothing about its work."""
     stuck: bool
     """Whether one of its processes has outlived SIGKILL."""
     full: str
@@ -285,6 +297,20 @@ class Active(TypedDict):
     id: int
 
 
+class Began(TypedDict):
+    """Answers `AwaitBegin`."""
+
+    op: Literal["began"]
+    id: int
+
+
+class Signaled(TypedDict):
+    """Something has signaled the worker's processes. Unless it is one of `WARNINGS`, no more news follows."""
+
+    op: Literal["signaled"]
+    number: int
+
+
 class Crowded(TypedDict):
     """Tasks wait on the node for the limit on processes. Said once."""
 
@@ -308,9 +334,10 @@ Order = (
     | Evict
     | Start
     | Stop
+    | AwaitBegin
     | WatchActivity
     | Measure
     | Expect
     | CleanUp
 )
-News = Ended | Returned | CleanedUp | Active | Crowded
+News = Ended | Returned | CleanedUp | Active | Began | Signaled | Crowded

@@ -227,10 +227,15 @@ class PythonPool:
             report += self._line(result.call, "unpinned", 0, process.unpinned)
         if result.problem:
             report += self._line(result.call, "raised", 1, result.problem)
-        return Ended(
+        ended = Ended(
             op="ended", id=tag, status=1 if result.problem else 0, report=report, stderr="", usage=result.usage,
             outcome=result.outcome,
         )  # fmt: skip
+        if (
+            process.is_ending and self._tasks[process].interrupted
+        ):  # The function may have handled the signal.
+            ended["interrupted"] = True
+        return ended
 
     def _line(self, call: RunCall, kind: str, status: int, detail: str) -> str:
         return f"{kind}\t0\t{self._definitions[call['task_class']]['node']}\t{status}\t{detail}\n"

@@ -51,6 +51,8 @@ class Stopping:
             return
         del self._starting[task]
         self._warned[task] = time.monotonic() + GRACE_SECONDS
+        # Read before the signal: a task that has finished by now has finished by itself.
+        task.interrupted = (own := process_tree.status(first)) is not None and own.alive
         # Commands such as `timeout` leave the group. A launcher tells its ranks itself.
         tree = [first] if task.is_launcher else process_tree.trees([first])
         apart = [each for each in tree if (seen := process_tree.status(each)) and seen.group != first]

@@ -30,6 +30,8 @@ class WorkerTask:
     """Whether that helper has turned into it."""
     unpinned: str = ""
     stopped: bool = False
+    interrupted: bool = False
+    """Whether its first process was still alive when it was told to stop."""
     unwanted: bool = False
     """Whether the pilot has asked for its end, and so will not wait long for its files."""
     failure_seen: int = 0

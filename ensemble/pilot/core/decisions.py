@@ -19,6 +19,7 @@ from ensemble.pilot.core.health import Health
 from ensemble.pilot.core.policy import Policy
 from ensemble.pilot.core.prefetch import Prefetch
 from ensemble.pilot.core.step_context import StepContext
+from ensemble.pilot.core.task_timers import TaskTimers
 from ensemble.readiness import timing
 from ensemble.readiness.colocation import Colocation, nodes_to_avoid
 from ensemble.scheduler.queue import Scheduler
@@ -65,8 +66,11 @@ class PilotCore:
         """Each service has its place for as long as the job lasts."""
         self._stopping: dict[str, Cause | None] = {}
         """Why a task was told to stop; None if the session is ending. How it then exits says nothing."""
-        self._active_at: dict[str, float] = {}
-        """When each running task with a `stall_timeout` last showed activity."""
+        self._timers = TaskTimers(self._context, self._stop)
+        self._warned: set[tuple[str, int]] = set()
+        """The attempts that may have got their checkpoint signal for a deadline that has moved since."""
+        self._is_reading_deadline = False
+        self._deadline_read_at: float | None = None
         self._ending = False
         self._stop_cause: Cause | None = None
         self._expects_work = rules.idle_seconds > 0
@@ -120,8 +124,22 @@ class PilotCore:
                 self._take_back(event.uid)
             case events.Staged():
                 self._on_staged(event)
-            case events.TaskActive() if event.uid in self._active_at:
-                self._active_at[event.uid] = self._context.now
+            case events.TaskActive():
+                self._timers.on_active(event.uid)
+            case events.TaskBegan():
+                self._timers.on_began(event.uid)
+            case events.StoodStill():
+                self._timers.leave_out(event.seconds)
+                if self._idle_since is not None:
+                    self._be_idle_since(self._idle_since + event.seconds)
+            case events.Suspended():
+                self._context.record(records.JobSuspended(event.time))
+            case events.Continued():
+                self._context.record(records.JobContinued(event.time))
+            case events.DeadlineMoved():
+                self._on_deadline_moved(event.deadline)
+            case events.DeadlineRead():
+                self._is_reading_deadline, self._deadline_read_at = False, self._context.now
             case events.NodesJoined():
                 self._on_nodes_joined(event)
             case events.NodeLost():
@@ -154,6 +172,19 @@ class PilotCore:
                         self._admissible.append(task)
                     elif task.state == WAITING:
                         self._end(task, FAILED, AttemptEnd(cause=self._does_not_fit_cause()))
+
+    def _on_deadline_moved(self, deadline: float | None) -> None:
+        warned = (task for task in self._running.values() if self._was_warned(task))
+        self._warned = {(task.spec.uid, task.attempts) for task in warned}
+        self._context.record(records.DeadlineChanged(self._context.now, deadline))
+        self._admissible += self._deferred.values()
+        self._deferred.clear()
+
+    def _was_warned(self, task: TaskState) -> bool:
+        return (
+            timing.was_warned(task, self._context.now, self.state.deadline)
+            or (task.spec.uid, task.attempts) in self._warned
+        )
 
     def _on_task_exited(self, event: events.TaskExited) -> None:
         if (task := self._running.pop(event.uid, None)) is None:
@@ -197,7 +228,7 @@ class PilotCore:
     def _end_or_retry(self, task: TaskState, end: AttemptEnd) -> None:
         """Decides what follows an attempt: a retry, the staging of outputs, or the task's end."""
         uid, cause = task.spec.uid, end.cause
-        self._active_at.pop(uid, None)
+        self._timers.forget(uid)
         if uid in self._stopping:
             stopped = self._stopping.pop(uid)
             # A launcher that is told to stop, or loses a node, can exit 0 although its ranks did not finish.
@@ -207,7 +238,7 @@ class PilotCore:
                 cause = stopped
         if cause is None:
             self._health.succeeded(task)
-        elif cause is end.cause and timing.was_warned(task, self._context.now, self.state.deadline):
+        elif cause is end.cause and self._was_warned(task):
             cause = Cause(
                 "walltime", f"it stopped after SIG{task.spec.recipe.checkpoint_signal}, to go on later"
             )
@@ -388,25 +419,8 @@ class PilotCore:
         context.actions.append(StartTask(task, layout))
         if self._colocation.in_use:
             self._admissible += self._colocation.settle(task, layout)
-        if spec.timeout:
-            context.at(context.now + spec.timeout, partial(self._time_out, task, task.attempts))
-        if spec.stall_timeout:
-            self._active_at[spec.uid] = context.now
-            self._check_for_stall(task, task.attempts)
-
-    def _time_out(self, task: TaskState, attempt: int) -> None:
-        if task.attempts == attempt and task.spec.uid in self._running:
-            message = f"it ran for longer than its timeout, {duration(task.spec.timeout)}"
-            self._stop(task, Cause("timeout", f"{message}. Raise `timeout` if it needs more"))
-
-    def _check_for_stall(self, task: TaskState, attempt: int) -> None:
-        if task.attempts != attempt or (active_at := self._active_at.get(task.spec.uid)) is None:
-            return
-        if (due := active_at + task.spec.stall_timeout) > self._context.now:
-            self._context.at(due, partial(self._check_for_stall, task, attempt))
-        else:
-            message = f"it wrote no output and used no CPU for {duration(task.spec.stall_timeout)}"
-            self._stop(task, Cause("stalled", f"{message}. Raise `stall_timeout` if that is normal"))
+        if spec.timeout or spec.stall_timeout:
+            self._timers.start(task)
 
     def _does_not_fit_cause(self) -> Cause:
         if self._lost_nodes:
@@ -431,13 +445,20 @@ class PilotCore:
             return
         if self._flow.held and self._has_client:
             return
-        if self._deferred or self._flow.open:
+        if self._deferred and self._policy.deadline_can_move and self._deadline_read_at != now:
+            if not self._is_reading_deadline:
+                self._is_reading_deadline = True
+                self._context.actions.append(events.ReadDeadline())
+        elif self._deferred or self._flow.open:
             self._stop_all(policy.standstill_cause(self._deferred.values(), self._flow.held, self._flow.open))
         elif not self._expects_work or self.state.script_has_finished:
             self._stop_all(None)
         elif self._idle_since is None:
-            self._idle_since = now
-            self._context.at(now + self._policy.idle_seconds, partial(self._on_idle_timeout, now))
+            self._be_idle_since(now)
+
+    def _be_idle_since(self, since: float) -> None:
+        self._idle_since = since
+        self._context.at(since + self._policy.idle_seconds, partial(self._on_idle_timeout, since))
 
     def _on_idle_timeout(self, since: float) -> None:
         if self._idle_since == since:

@@ -22,6 +22,8 @@ class NodesJoined(NamedTuple):
 
 
 class TaskExited(Struct, gc=False):
+    """An attempt is over. One that a signal has cut off comes with a cause, whatever its exit status."""
+
     uid: str
     end: AttemptEnd
     successor: str | None = None
@@ -61,6 +63,40 @@ class TaskActive(NamedTuple):
     uid: str
 
 
+class TaskBegan(NamedTuple):
+    """A task has only now got its first process, after a wait for a file system or the limit on processes."""
+
+    uid: str
+
+
+class StoodStill(NamedTuple):
+    """For so long the pilot could see nothing of its tasks, so this time counts against no timeout."""
+
+    seconds: float
+
+
+class Suspended(NamedTuple):
+    """The job was suspended at this time. The pilot mostly learns that afterwards, together with `Continued`."""
+
+    time: float
+
+
+class Continued(NamedTuple):
+    """Follows each `Suspended`, unless the job ends first."""
+
+    time: float
+
+
+class DeadlineMoved(NamedTuple):
+    """The job's limit was changed, or a suspension has put its end off."""
+
+    deadline: float | None
+
+
+class DeadlineRead(NamedTuple):
+    """Answers `ReadDeadline`. If the deadline had moved, a `DeadlineMoved` has come before."""
+
+
 class ClientGone(NamedTuple):
     pass
 
@@ -86,6 +122,10 @@ class StopTask(NamedTuple):
     uid: str
 
 
+class ReadDeadline(NamedTuple):
+    """Asks whether the job's time limit still stands, before the job is given back because of it."""
+
+
 class StageFiles(NamedTuple):
     task: TaskState
     transfers: tuple[Transfer, ...]
@@ -93,7 +133,8 @@ class StageFiles(NamedTuple):
 
 Event = (
     NodesJoined | TaskExited | NodeLost | StopRequested | Noticed | Staged | TaskActive
+    | TaskBegan | StoodStill | Suspended | Continued | DeadlineMoved | DeadlineRead
     | TaskReturned | ClientGone | Request
 )  # fmt: skip
-Action = Record | StartTask | PrefetchTask | StopTask | StageFiles
+Action = Record | StartTask | PrefetchTask | StopTask | StageFiles | ReadDeadline
 """A record is to be written to the journal, before any task of the same step starts."""

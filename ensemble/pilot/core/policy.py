@@ -23,6 +23,8 @@ class Policy(NamedTuple):
     on_failure: str = "continue"
     idle_seconds: float = 0
     max_allocations: int = 1
+    deadline_can_move: bool = False
+    """Whether `ReadDeadline` is answered."""
 
 
 def retry(task: TaskState, now: float, end: AttemptEnd) -> records.TaskRetried | None:

@@ -114,8 +114,8 @@ def test_a_worker_that_hears_nothing_from_the_pilot_ends_its_tasks(monkeypatch):
     frozen.suspend()
     wait_for(lambda: not (is_alive(sleep) or is_alive(pid_in("worker"))), "the worker and its task to end")
     frozen.resume()
-    product.finish(client, 1)
-    assert ends() == {"hang": ("FAILED", "pilot")}
+    assert "the pilot stood still" in product.finish(client, 1).stdout
+    assert ends() == {"hang": ("FAILED", "node_lost")}
 
 
 def test_a_pilot_that_waits_for_the_file_system_keeps_its_workers(monkeypatch):

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import venv
 from pathlib import Path
 
@@ -188,3 +189,16 @@ def test_the_whole_run_waits_for_the_file_system_of_its_session(mount):
         product.wait_for_file("outlasted")
     assert "lost" not in product.finish(client).stderr
     assert {(task["state"], task["attempts"]) for task in product.tasks().values()} == {("DONE", 1)}
+
+
+@pytest.mark.parametrize(("what", "stall", "work"), [("session", 7, 1), ("sandbox", 4, 3)])
+def test_a_stall_before_a_task_begins_is_no_part_of_its_timeout(what, stall, work, mount, monkeypatch):
+    task = {"command": f"sleep {work}", "timeout": 6}
+    if what == "session":
+        monkeypatch.setenv("ENSEMBLE_SESSIONS", str(mount.path))
+    else:
+        task["sandbox"] = f"{mount.path}/late"
+    client = begin(LOCAL, pipeline([gate()], [task]))
+    with mount.stalled():
+        time.sleep(stall)
+    product.finish(client)

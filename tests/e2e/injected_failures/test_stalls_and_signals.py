@@ -92,7 +92,7 @@ def test_the_checkpoint_signal_needs_no_worker_on_the_nodes(site):
         (signal.SIGTERM, "JOB 7 ON n1 CANCELLED AT 2030-01-01T00:00:00", "canceled"),
         (signal.SIGTERM, "JOB 7 ON n1 CANCELLED AT 2030-01-01T00:00:00 DUE TO TIME LIMIT", "walltime"),
         (signal.SIGTERM, "JOB 6 ON n1 CANCELLED AT 2030-01-01T00:00:00 DUE TO TIME LIMIT", "canceled"),
-        (signal.SIGTERM, "JOB 7 ON n1 CANCELLED AT 2030-01-01T00:00:00 DUE TO PREEMPTION", "node_lost"),
+        (signal.SIGTERM, "JOB 7 ON n1 CANCELLED AT 2030-01-01T00:00:00 DUE TO PREEMPTION", "preempted"),
     ],
 )
 def test_a_signal_is_read_with_what_slurm_has_said_of_this_job(monkeypatch, number, said, kind):

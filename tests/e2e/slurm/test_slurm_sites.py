@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import product
 from tests.support.resources import SLURM
-from tests.support.slurm_runs import in_a_job
+from tests.support.slurm_runs import in_a_job, wrap
 from tests.support.waiting import wait_for
 
 WHERE = {"command": "echo $SLURM_JOB_ID $(uname -n)", "ranks": 2, "ranks_per_node": 1}
@@ -93,3 +93,13 @@ def test_setup_lines_reach_every_task_and_paths_may_be_odd(slurm, monkeypatch, t
         {"resource": resource, "tasks": [{"command": "echo $FROM_SETUP", "ranks": n} for n in (1, 2)]}
     )
     assert [product.output(task) for task in product.inspect()["tasks"]] == ["a b\n", "a b\na b\n"]
+
+
+def test_a_job_that_squeue_does_not_list_is_still_seen_to_be_canceled(slurm, monkeypatch):
+    wrap(monkeypatch, "squeue", "exit 0")
+    document = {"resource": SLURM | {"batch_options": ["--hold"]}, "tasks": [WHERE]}
+    client = product.start(*product.COMMAND, "run", product.write(document))
+    monkeypatch.setenv("PATH", os.environ["PATH"].partition(":")[2])
+    slurm.output("scancel", *wait_for(slurm.jobs, "the job"))
+    assert "the batch job was canceled" in product.finish(client, None).stdout
+    assert product.inspect()["state"] == "CANCELED"

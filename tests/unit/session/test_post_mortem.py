@@ -14,7 +14,7 @@ from ensemble.session.liveness import post_mortem
     [
         ("JOB 11", "", "canceled"),
         ("JOB 11", " DUE TO TIME LIMIT", "walltime"),
-        ("JOB 11", " DUE TO PREEMPTION", "node_lost"),
+        ("JOB 11", " DUE TO PREEMPTION", "preempted"),
         ("JOB 10", "", "pilot"),
         ("STEP 11.0", "", "pilot"),
     ],
