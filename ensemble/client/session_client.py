@@ -103,7 +103,7 @@ class SessionClient:
         """Waits a little for the pilot of an ended session, which closes the journal before it clears up."""
         job, deadline, pause = self.job, self._host.monotonic() + _CLEAN_UP_SECONDS, 0.001
         files = self.session.job_files(job.directory)
-        while job.started and not (files.has_exited() or self.monitor.liveness.has_ended):
+        while job.started and not (files.has_finished() or self.monitor.liveness.has_ended):
             if self._host.wait(stop, pause := min(1.2 * pause, 0.01)) or self._host.monotonic() > deadline:
                 return
             if pause == 0.01:  # It is not about to end, so it may have been killed.

@@ -1,6 +1,7 @@
 """Starts the pilot: `pilot SESSION_DIRECTORY JOB_NUMBER`. What it prints goes to `pilot.log`."""
 
 import asyncio
+import contextlib
 import logging
 import resource
 import shutil
@@ -23,7 +24,7 @@ from ensemble.pilot.controller import Controller
 from ensemble.pilot.journal_keeper import JournalKeeper, await_submission
 from ensemble.session import lifecycle, liveness
 from ensemble.session.config import Config, closing_seconds
-from ensemble.session.directory import Session
+from ensemble.session.directory import Session, job_directory
 from ensemble.session.ownership import SessionJournal
 from ensemble.session.run_lists import fetch_outputs
 from ensemble.text import shorten
@@ -49,7 +50,7 @@ def main(arguments: Sequence[str]) -> int:
         if not _run(journal, JournalKeeper(journal, started), allocation):
             return EXIT_INCOMPLETE
         _afterwards(journal, config)
-        journal.update_summary()
+        _leave_summary(journal, number)
     except Superseded:
         _log.error("this pilot was taken for dead, or its session was moved; it has ended its tasks")
         return EXIT_INCOMPLETE
@@ -89,6 +90,15 @@ def _afterwards(journal: SessionJournal, config: Config) -> None:
     elif config.outputs and not liveness.has_live_client(session):
         for warning in fetch_outputs(session, config.outputs, len(state.jobs)):
             _log.warning("%s", warning)
+
+
+def _leave_summary(journal: SessionJournal, number: int) -> None:
+    """Brings a large session's summary up to the job's end, which can take seconds."""
+    session = journal.session
+    if journal.can_summarize:
+        with contextlib.suppress(OSError):
+            session.host.disk.write_whole(session.job_files(job_directory(number)).finished_file, b"")
+        journal.update_summary()
 
 
 def _deadline(config: Config, allocation: Allocation, now: float) -> float | None:

@@ -22,7 +22,8 @@ class SummaryProcess:
             self._is_wanted = False
             command = snapshot.command(self._session.code, "summary", str(self._session.directory))
             with contextlib.suppress(OSError):
-                self._process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+                # Not in a session of its own: Linux would give that a full share of the CPU, however nice it is.
+                self._process = subprocess.Popen(command, stdin=subprocess.PIPE)
 
     def stop(self) -> None:
         """Kills it. A file that it has not finished is never read, and the next writer removes it."""

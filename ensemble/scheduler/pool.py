@@ -52,6 +52,14 @@ class Placement(NamedTuple):
         return len(self.held) > 1
 
 
+class NodePart(NamedTuple):
+    """Says what a task holds of one node, and which of the node's caps it counts against."""
+
+    held: Free
+    launched: bool
+    is_multi_node: bool
+
+
 class NodePool:
     """Tracks what is free on each node, as placements are taken and given back.
 
@@ -131,19 +139,16 @@ class NodePool:
                 self._multi_node[node] += multi_node
                 self._insert(node, _minus(self._extract(node), held))
 
-    def take_all(self, placements: Iterable[Placement]) -> None:
-        """Takes many placements, and sorts each node into its bucket only once."""
-        left: dict[int, Free] = {}
-        for placement in placements:
-            multi_node = placement.is_multi_node
-            for node, held in placement.held:
-                if node in self._free:
-                    self._launches[node] += placement.launched
+    def take_all(self, parts: Mapping[int, Iterable[NodePart]]) -> None:
+        """Takes what many tasks hold of each node, and sorts the node into its bucket only once."""
+        for node, own_parts in parts.items():
+            if node in self._free:
+                free = self._extract(node)
+                for held, launched, multi_node in own_parts:
+                    self._launches[node] += launched
                     self._multi_node[node] += multi_node
-                    left[node] = _minus(left.get(node) or self._free[node], held)
-        for node, free in left.items():
-            self._extract(node)
-            self._insert(node, free)
+                    free = _minus(free, held)
+                self._insert(node, free)
 
     def give_back(self, placement: Placement) -> None:
         multi_node = placement.is_multi_node

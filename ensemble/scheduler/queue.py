@@ -6,7 +6,8 @@ nodes that it needs are drained. So it waits at most for one more round of them.
 """
 
 import heapq
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from ensemble.scheduler.carve import carve
 from ensemble.scheduler.holding import held_by
 from ensemble.scheduler.node import Free, Grain, Hardware, bits, hardware_of
 from ensemble.scheduler.obstacles import Amount, Cap, Obstacle, Turn, shortage
-from ensemble.scheduler.pool import NodePool, Placement
+from ensemble.scheduler.pool import NodePart, NodePool, Placement
 from ensemble.scheduler.rules import Rules
 from ensemble.scheduler.search import Search, Terms
 from ensemble.scheduler.supply import Supply
@@ -134,27 +135,36 @@ class Scheduler:
         self._fits.clear()
         return fit.placement.layout
 
-    def adopt(self, running: Iterable[tuple[Shape, Layout]], for_good: bool = False) -> None:
+    def adopt(self, running: Sequence[tuple[Shape, Sequence[Layout]]], for_good: bool = False) -> None:
         """Takes the places that another scheduler of this job has given out, so that `why_waits` can be asked.
 
         They cannot be released, and no task is submitted afterwards. `for_good` is for those of `occupy`.
         """
         rules, index = self._rules, {name: node for node, name in enumerate(self._names)}
-        placements = []
-        for shape, layout in running:
-            held = tuple(
-                (node, held_by(shape, slots, self._hardware[node], rules.share_cores))
-                for name, slots in layout.nodes()
-                if (node := index.get(name)) is not None
-            )
-            is_node_local = rules.node_local_mpi and len(held) == 1 and not for_good
-            launched = rules.launch_all or (shape.launched and not is_node_local)
-            placements.append(Placement(layout, held, launched))
-        launches = sum(placement.launched for placement in placements)
-        self._pool.take_all(placements)
+        hardware, may_be_node_local = self._hardware, rules.node_local_mpi and not for_good
+        parts: defaultdict[int, list[NodePart]] = defaultdict(list)
+        launches = 0
+        # `status` waits for this, with tens of thousands of tasks. Most of them hold like parts of like nodes.
+        for shape, layouts in running:
+            known: dict[tuple[object, ...], NodePart] = {}
+            shape_is_launched = shape.launched
+            for layout in layouts:
+                runs = layout.runs
+                multi_node = len(runs) != 1 or len(runs[0].nodes) > 1
+                launched = rules.launch_all or (shape_is_launched and (multi_node or not may_be_node_local))
+                launches += launched
+                for run in runs:
+                    for name in run.nodes:
+                        if (node := index.get(name)) is None:
+                            continue
+                        if (part := known.get(key := (run.slots, hardware[node], multi_node))) is None:
+                            held = held_by(shape, run.slots, hardware[node], rules.share_cores)
+                            part = known[key] = NodePart(held, launched, multi_node)
+                        parts[node].append(part)
+        self._pool.take_all(parts)
         self._launches += launches
         if for_good:
-            self._idle.take_all(placements)
+            self._idle.take_all(parts)
             self._lasting_launches += launches
             self._fits.clear()
 

@@ -108,6 +108,8 @@ class JobFiles:
         """Holds the time at which the pilot last wrote it, by the clock of its records."""
         self.deadline_file = directory / "deadline"
         """Holds the time at which the pilot will stop the tasks, for those that began before it moved."""
+        self.finished_file = directory / "finished"
+        """Written by a pilot that has only the summary left to write, so that no client waits for that."""
         self.pilot_heartbeat = directory / pilot_watchdog.HEARTBEAT
 
     @property
@@ -124,6 +126,10 @@ class JobFiles:
     def has_exited(self) -> bool:
         """Returns whether the batch script has ended, or the node that ran it."""
         return self.exit_status() is not None or self.is_lost()
+
+    def has_finished(self) -> bool:
+        """Returns whether the job has done all that a client has to wait for."""
+        return self.has_exited() or self.finished_file.name in self._names()
 
     def exit_status(self) -> int | None:
         """Returns the exit status of the batch script, or None if it has not left one."""

@@ -124,16 +124,21 @@ class SessionJournal:
                 self.update_summary()
             return True
 
-    def update_summary(self) -> None:
-        """Brings the summary of a large session up to `state`, if that is exactly what the journal adds up to."""
+    @property
+    def can_summarize(self) -> bool:
+        """Returns whether the session is large, and `state` is exactly what its journal adds up to."""
         state = self.state
         # A resumed script's state can be behind the journal, and that of a concluded session ahead of it.
-        if len(state.tasks) >= FEWEST_TASKS and state.has_all_tasks and state.applied == self._records:
+        return len(state.tasks) >= FEWEST_TASKS and state.has_all_tasks and state.applied == self._records
+
+    def update_summary(self) -> None:
+        """Brings the summary up to `state`, if it `can_summarize`."""
+        if self.can_summarize:
             from ensemble.summary import store  # Most sessions are spared the import.
 
             with contextlib.suppress(*store.WRITE_ERRORS):  # Readers then only take longer.
                 disk = self.session.host.disk
-                store.update(self.session.directory, state, self.reader.position, self.latest, disk)
+                store.update(self.session.directory, self.state, self.reader.position, self.latest, disk)
 
     def take_over_from_the_dead(self) -> None:
         """Commits what the owner that `state` shows, who has to be dead, had written but not committed.

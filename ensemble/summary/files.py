@@ -7,7 +7,9 @@ summary says where each page is. All is checked as it is read, and whatever is w
 import contextlib
 import re
 import zlib
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import TypeVar
 
@@ -31,11 +33,19 @@ class Unusable(Exception):
 
 
 class IndexFile(Struct, array_like=True):
+    """Describes a file of the index, and the pages in it that no later file has replaced."""
+
     name: str
     size: int
     checksum: int
-    pages: dict[int, tuple[int, int]]
-    """The offset and the size of each page in it that no later file has replaced."""
+    keys: list[int] = []
+    """Those of the pages, in ascending order. Three lists are read several times as fast as one dict."""
+    offsets: list[int] = []
+    sizes: list[int] = []
+
+    def pages(self) -> Iterator[tuple[int, int, int]]:
+        """Yields the key, the offset and the size of each page."""
+        return zip(self.keys, self.offsets, self.sizes, strict=True)
 
 
 class Summary(Struct):
@@ -80,8 +90,9 @@ class Folder:
     def page(self, files: list[IndexFile], key: int) -> bytes | None:
         """Returns a page of the index, or None if it has no such page."""
         for file in files:
-            if place := file.pages.get(key):
-                return _unpack(self._read(file.name, *place))
+            at = bisect_left(file.keys, key)
+            if at < len(file.keys) and file.keys[at] == key:
+                return _unpack(self._read(file.name, file.offsets[at], file.sizes[at]))
         return None
 
     def check(self, files: list[IndexFile]) -> None:
@@ -91,19 +102,19 @@ class Folder:
 
     def write(self, summary: Summary, pages: Iterable[tuple[int, bytes]]) -> None:
         """Writes a summary whose index is that of `summary.files` with these new pages. Raises `OSError`."""
+        self._disk.names(self._path.parent)  # A session that has just been deleted must not come back.
         self._disk.make_directory(self._path)
         serial = 1 + max((_serial(name) for name in self._names()), default=0)
         stem = f"{serial:06}-{self._disk.unique_word()}"
         packed = {key: zlib.compress(page, 1) for key, page in pages}
         files = self._absorb(summary.files, packed)
         if packed:
-            places, offset = {}, 0
-            for key, page in packed.items():
-                places[key] = offset, len(page)
-                offset += len(page)
-            data = b"".join(packed.values())
+            keys = sorted(packed)
+            sizes = [len(packed[key]) for key in keys]
+            offsets = [0, *accumulate(sizes[:-1])]
+            data = b"".join(packed[key] for key in keys)
             self._disk.write_whole(self._path / f"{stem}.index", data)
-            files.append(IndexFile(f"{stem}.index", len(data), zlib.crc32(data), places))
+            files.append(IndexFile(f"{stem}.index", len(data), zlib.crc32(data), keys, offsets, sizes))
         data = msgspec.msgpack.encode(msgspec.structs.replace(summary, files=files))
         self._disk.write_whole(self._path / f"{stem}.summary", zlib.compress(data, 1))
 
@@ -129,13 +140,14 @@ class Folder:
         new_size = sum(map(len, packed.values()))
         replaced = set(packed)
         for file in reversed(files):
-            left = {key: place for key, place in file.pages.items() if key not in replaced}
-            used = sum(size for _, size in left.values())
+            left = [page for page in file.pages() if page[0] not in replaced]
+            used = sum(size for _, _, size in left)
             if used > 2 * new_size and 2 * used > file.size:
-                kept.insert(0, msgspec.structs.replace(file, pages=left))
+                keys, offsets, sizes = map(list, zip(*left, strict=True))
+                kept.insert(0, IndexFile(file.name, file.size, file.checksum, keys, offsets, sizes))
             elif left:
                 data = self._whole(file)
-                packed |= {key: data[offset : offset + size] for key, (offset, size) in left.items()}
+                packed |= {key: data[offset : offset + size] for key, offset, size in left}
                 new_size += used
         return kept
 

@@ -11,8 +11,8 @@ from msgspec import Raw
 
 from ensemble.summary.files import Unusable, decode
 
-TASKS_PER_PAGE = 128
-PIPELINES_PER_PAGE = 16
+TASKS_PER_PAGE = 64
+PIPELINES_PER_PAGE = 8
 
 _Page = tuple[list[str], list[Raw]]
 """The uids and the rows of consecutive numbers."""

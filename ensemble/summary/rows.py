@@ -18,6 +18,7 @@ from ensemble.journal.jobs import Job
 from ensemble.journal.state import Failure, PipelineState, SessionState, StageState, TaskState
 from ensemble.model.attempt import Attempt
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from ensemble.summary import index
 from ensemble.summary.census import Run, RunKind, Runs
 from ensemble.summary.files import decode
 from ensemble.summary.kinds import TaskKind
@@ -100,7 +101,9 @@ _DERIVED = (
     *(Totals, PipelineClass, Standing, TaskKind, Run, RunKind, RunTimes, Samples, KindUsage),
 )
 """The stored classes that no record has. Those of the records stay readable for as long as the journal does."""
-LAYOUT = repr([_VERSION, *(each.__match_args__ for each in _DERIVED)])
+LAYOUT = repr(
+    [_VERSION, index.TASKS_PER_PAGE, index.PIPELINES_PER_PAGE, *(each.__match_args__ for each in _DERIVED)]
+)
 
 
 def pack_task(task: TaskState, pipeline: int, first_of_stage: int) -> bytes:

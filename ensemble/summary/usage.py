@@ -106,9 +106,10 @@ class UsageMeter:
             for topology, positions in job.hardware:
                 nodes |= dict.fromkeys((job.nodes[position] for position in positions), hardware_of(topology))
         cores, threads = 0.0, 0
-        for name, slots in task.layout.nodes() if task.layout else ():
-            if hardware := nodes.get(name):
-                held = held_by(task.spec.shape, slots, hardware, share_cores)
-                cores += held.cores
-                threads += held.cpus.bit_count()
+        for run in task.layout.runs if task.layout else ():
+            for name in run.nodes:
+                if hardware := nodes.get(name):
+                    held = held_by(task.spec.shape, run.slots, hardware, share_cores)
+                    cores += held.cores
+                    threads += held.cpus.bit_count()
         return cores, threads

@@ -85,9 +85,10 @@ class _WorkLeft:
                     continue
                 kind = TaskKind(stage_name(stage, position), standing.program, standing.shape)
                 done, tasks = self._census.run_times.get(kind), size * alike.size
-                if (left := _time_left(done, standing.duration, spent=0)) is None:
+                if (expected := _expected(done, standing.duration)) is None:
                     self.unknown += tasks
                     continue
+                left = expected.usual
                 self.declared += 0 if done else tasks
                 self.kinds[kind].ahead += tasks
                 self.kinds[kind].ahead_seconds += tasks * left
@@ -97,30 +98,48 @@ class _WorkLeft:
         self._other_stages |= {(alike.slot, position): length - own for position, own in slowest.items()}
 
     def _add_running(self, now: float) -> None:
-        for common, runs in self._census.runs.items():
-            done = self._census.run_times.get(common.kind)
+        census = self._census
+        for common, runs in census.runs.items():
+            done, times_left = census.run_times.get(common.kind), []
+            expected = _expected(done, common.duration)
             for run in runs.values():
-                others = self._other_stages.get((self._census.slot_of(run.pipeline), run.stage))
+                others = self._other_stages.get((census.slot_of(run.pipeline), run.stage))
                 if others is None:
                     continue
-                if (left := _time_left(done, common.duration, now - run.started)) is None:
+                if expected is None or (left := expected.time_left(now - run.started)) is None:
                     self.unknown += 1
                     continue
-                self.declared += not done
-                self.kinds[common.kind].running.append(left)
-                self.longest_pipeline = max(self.longest_pipeline, left + others)
+                times_left.append(left)
+                if left + others > self.longest_pipeline:
+                    self.longest_pipeline = left + others
+            if times_left:
+                self.declared += 0 if done else len(times_left)
+                self.kinds[common.kind].running += times_left
 
     def _is_blocking(self, stage: StageState, on_failure: str) -> bool:
         standings = (group.standing for group in self._census.groups(stage))
         return any(blocks_pipeline(each.state, each.failed_fatally, on_failure) for each in standings)
 
 
-def _time_left(done: RunTimes | None, duration: float, spent: float) -> float | None:
-    """Estimates the seconds that a task still needs. Returns None if nothing is known, or it is overdue."""
-    usual, longest = (done.mean, done.longest) if done else (duration, duration)
-    if not (done or duration) or spent > _OVERDUE * longest + 1:
-        return None
-    return usual - spent if spent < usual else max(0, longest - spent) / 2
+class _Expected(NamedTuple):
+    """Says how many seconds the tasks of one kind take."""
+
+    usual: float
+    longest: float
+
+    def time_left(self, spent: float) -> float | None:
+        """Estimates the seconds that a running task still needs. Returns None if it is overdue."""
+        usual, longest = self
+        if spent < usual:
+            return usual - spent
+        return None if spent > _OVERDUE * longest + 1 else max(0, longest - spent) / 2
+
+
+def _expected(done: RunTimes | None, duration: float) -> _Expected | None:
+    """Goes by the like tasks that are done, or else by the `duration`. Returns None if there is neither."""
+    if done:
+        return _Expected(done.mean, done.longest)
+    return _Expected(duration, duration) if duration else None
 
 
 def _load(kinds: dict[TaskKind, _Work], job: Occupancy) -> float:

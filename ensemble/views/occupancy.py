@@ -23,12 +23,13 @@ class Occupancy:
         for name in nodes.nodes.keys() - live.keys():
             self.scheduler.remove_node(name)
         services = list(self._services(census))
-        self.scheduler.adopt([(shape, layout) for shape, layout, _ in services], for_good=True)
+        self.scheduler.adopt([(shape, [layout]) for shape, layout, _ in services], for_good=True)
         self.scheduler.adopt(
-            (common.kind.shape, run.layout)
-            for common, runs in census.runs.items()
-            if not common.is_service
-            for run in runs.values()
+            [
+                (common.kind.shape, [run.layout for run in runs.values()])
+                for common, runs in census.runs.items()
+                if not common.is_service
+            ]
         )
         # A service has its place for as long as the job lasts, but only a running one has it in use.
         unused: Counter[Free] = Counter(self.scheduler.free())

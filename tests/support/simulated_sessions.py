@@ -154,6 +154,10 @@ class Simulation:
     def job_files(self):
         return self.session.job_files(self.state.job.directory)
 
+    @property
+    def position(self):
+        return self._writer.position
+
     def observer(self):
         return Observer(self.session)
 

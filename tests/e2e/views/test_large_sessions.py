@@ -20,5 +20,6 @@ def test_the_job_keeps_a_summary_while_it_runs_and_leaves_one_of_its_end():
             "a summary of all calls",
         )
         assert "RUNNING: 20,000 of 20,000 tasks done" in product.ensemble("status").stdout
+    assert (directory / "jobs/1/finished").exists()
     wait_for(lambda: not product.processes(), "the end of the job's processes")
     assert everything(store.open_latest(directory)) == everything(Observer(Session(directory)).state)

@@ -175,7 +175,7 @@ def test_damage_costs_only_time_and_the_next_writer_mends_it(files):
         if name == "short":
             store.advance(directory, check=True)
         else:
-            store.update(directory, played.state, played._writer.position, played.now)
+            store.update(directory, played.state, played.position, played.now)
         observer = Observer(played.session, from_summary=True)
         assert view(observer) == right and isinstance(observer.state, PartialState), name
 
