@@ -80,13 +80,15 @@ class Disk:
         """Returns a part for a name that no other process will choose. Process ids repeat between hosts."""
         return os.urandom(6).hex()
 
-    def write_whole(self, file: Path, data: bytes, mode: int = 0o666) -> None:
-        """Writes a file so that readers see all of it or none of it."""
+    def write_whole(self, file: Path, data: bytes, mode: int = 0o666, durable: bool = False) -> None:
+        """Writes a file so that readers see all of it or none of it; if `durable`, even after this node's crash."""
         partial = file.with_name(f".{file.name}.{self.unique_word()}")
         try:
             descriptor = self.create(partial, mode)
             try:
                 self.write(descriptor, data, 0)
+                if durable:
+                    self.sync(descriptor)
             finally:
                 self.close(descriptor)
             self.rename(partial, file)

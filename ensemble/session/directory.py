@@ -57,7 +57,7 @@ class Session:
         return self._read_config(Config)
 
     def write_config(self, config: Config) -> None:
-        self.host.disk.write_whole(self.config_file, msgspec.json.encode(config) + b"\n")
+        self.host.disk.write_whole(self.config_file, msgspec.json.encode(config) + b"\n", durable=True)
         self.locations = config.locations
 
     @cached_property
