@@ -91,7 +91,12 @@ class Disk:
                     self.sync(descriptor)
             finally:
                 self.close(descriptor)
-            self.rename(partial, file)
+            try:
+                self.rename(partial, file)
+            except FileNotFoundError:
+                # NFS repeats a request whose answer was lost, and the repetition of a rename fails.
+                if partial.name in self.names(file.parent):
+                    raise
         except OSError:
             with contextlib.suppress(OSError):
                 self.remove(partial)
