@@ -248,14 +248,13 @@ class SessionClient:
 
         def decide() -> list[Record]:
             # A pilot that starts after all finds its job ended, and runs nothing.
-            has_pilot = job.started and job.ended is None
-            if self.job is not job or state.ended is not None or has_pilot:
+            if self.job is not job or state.ended is not None or job.has_pilot:
                 return []
             now = self._host.time()
             answers = lifecycle.with_session_canceled(requests.after(self.session, state.answered), now)
             return [*answers, *queries.ended_early(state, now, cause, 0)]
 
-        if job.started and job.ended is None:
+        if job.has_pilot:
             lifecycle.close_dead_job(self.monitor, may_go_on=False, cause=cause)
         if self.journal.commit(decide):
             requests.remove_answered(self.session, state.answered)

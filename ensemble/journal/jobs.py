@@ -54,6 +54,11 @@ class Job:
         """Returns the name by which users know it, once it has been submitted."""
         return self.handle.id if self.handle else None
 
+    @property
+    def has_pilot(self) -> bool:
+        """Returns whether its pilot has started and its end is not recorded, so that the pilot owns the session."""
+        return self.started is not None and self.ended is None
+
     def apply(self, record: records.JobRecord) -> None:
         """Applies a record about this job."""
         match record:

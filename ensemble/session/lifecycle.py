@@ -36,7 +36,7 @@ def close_dead_job(monitor: Monitor, may_go_on: bool, cause: Cause | None = None
     journal, job = monitor.journal, monitor.state.job
     if job is None or not monitor.liveness.has_ended:
         return
-    if job.started and job.ended is None and not journal.reader.missing:
+    if job.has_pilot and not journal.reader.missing:
         journal.take_over_from_the_dead()
         journal.session.host.disk.remove(journal.session.job_files(job.directory).contact)
     journal.commit(lambda: monitor.closing_records(may_go_on, cause))
@@ -78,7 +78,7 @@ def _answers(state: SessionState, waiting: list[Request], now: float) -> list[Re
     job = state.job
     if state.ended is not None:
         return refusals((each for each in waiting if isinstance(each.message, Cancel)), state, now)
-    if job is None or (job.started and job.ended is None):
+    if job is None or job.has_pilot:
         return []
     for request in waiting:
         # A job that is in the queue has to be canceled first, which the request's sender sees to.

@@ -80,8 +80,9 @@ class Monitor:
 
     def conclude(self) -> None:
         """Ends the session in `state` as its next owner will, for a process that cannot or must not write."""
-        with contextlib.suppress(OSError):
-            self.journal.assume(self.journal.reader.uncommitted()[0])
+        if (job := self.state.job) and job.has_pilot:  # What a client has not committed never counts.
+            with contextlib.suppress(OSError):
+                self.journal.assume(self.journal.reader.uncommitted()[0])
         self.journal.assume(self.closing_records(may_go_on=False))
         self.has_concluded = True
 
