@@ -13,7 +13,7 @@ from ensemble.client import files
 from ensemble.client.follow import Follower
 from ensemble.client.job import rehearse, target
 from ensemble.client.job.target import JobPlan, RunRequest
-from ensemble.client.session_client import SessionClient, cannot_write
+from ensemble.client.session_client import SessionClient, cannot_write, has_another_client
 from ensemble.client.submit import check_system
 from ensemble.exceptions import Refused
 from ensemble.journal.queries import has_work, stages_ahead
@@ -177,9 +177,11 @@ def _update_without_job(session: Session, request: RunRequest, changes: Iterable
 
 
 def trial_state(session: Session, records: Iterable[Record]) -> SessionState:
-    """Returns the state that the session would have after these records."""
+    """Returns the state that the session would have after the records that resume it."""
     journal = SessionJournal(session)
     journal.read_all()
+    if journal.state.ended is None:
+        raise has_another_client(session)
     journal.assume(list(records))
     return journal.state
 

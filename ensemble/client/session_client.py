@@ -116,7 +116,7 @@ class SessionClient:
             return False
         self._refuse_a_copy()
         if liveness.has_live_client(self.session) or self.job.handle is None:
-            raise self._has_another_client()
+            raise has_another_client(self.session)
         return True
 
     def await_the_end(self, stop: threading.Event) -> None:
@@ -126,7 +126,7 @@ class SessionClient:
             self.journal.read_all()
             self.monitor.poll(at_once=True)
             if self.job is not job:
-                raise self._has_another_client()
+                raise has_another_client(self.session)
             if self.monitor.liveness.is_gone:
                 break
             if self._host.monotonic() > deadline:
@@ -142,7 +142,7 @@ class SessionClient:
         except OSError as error:
             raise cannot_write(self.session, error) from None
         if self.job is not job:
-            raise self._has_another_client()
+            raise has_another_client(self.session)
 
     def resume(
         self, records: Sequence[Record], config: Config, prepare: Callable[[], None], attached: bool = False
@@ -157,7 +157,7 @@ class SessionClient:
             if submission.own_request(self.journal):
                 return []
             if self.job is not last or state.ended is None:
-                raise self._has_another_client()
+                raise has_another_client(self.session)
             others = (each for each in requests.after(session, state.answered) if each.sender != self._sender)
             refusals = lifecycle.refusals(others, state, self._host.time())
             return [*refusals, *records, submission.request(session, last.number + 1)]
@@ -297,13 +297,6 @@ class SessionClient:
                 "Cancel the original, or wait for its end; after that the copy can be resumed."
             )
 
-    def _has_another_client(self) -> Refused:
-        name = phrases.handle(self.session)
-        return Refused(
-            f"{self.session.name} is running, and another client attends to it. "
-            f"Look at it with `ensemble inspect {name}`, or end it with `ensemble cancel {name}`."
-        )
-
 
 def _name_of(job: Job) -> str:
     handle = job.handle
@@ -311,6 +304,14 @@ def _name_of(job: Job) -> str:
         phrases.job(handle)
         if handle and handle.system != "local"
         else f"the pilot {handle.id if handle else ''}"
+    )
+
+
+def has_another_client(session: Session) -> Refused:
+    name = phrases.handle(session)
+    return Refused(
+        f"{session.name} is running, and another client attends to it. "
+        f"Look at it with `ensemble inspect {name}`, or end it with `ensemble cancel {name}`."
     )
 
 
