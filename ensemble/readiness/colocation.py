@@ -88,6 +88,10 @@ class Colocation:
         """Returns the task whose start this one awaits, if there is one."""
         return self._awaits.get(task)
 
+    def count_awaiting(self) -> int:
+        """Returns how many tasks await another's start."""
+        return sum(task.state == WAITING for task in self._awaits)
+
     @staticmethod
     def is_beside(task: TaskState, other: TaskState) -> bool:
         """Returns whether the task wants the other's nodes."""

@@ -441,7 +441,11 @@ class PilotCore:
         """Gives the allocation back if nothing more can happen in it."""
         counts, now = self.state.counts, self._context.now
         serving = sum(task.spec.uid in self._running for task in self._services)
-        if self._ending or counts[RUNNING] + counts[WAITING] > serving + len(self._deferred):
+        if self._ending or counts[RUNNING] > serving:
+            return
+        # A task that awaits a deferred one cannot start in this job either.
+        stuck = len(self._deferred) + self._colocation.count_awaiting() if self._deferred else 0
+        if counts[WAITING] > stuck:
             return
         if self._flow.held and self._has_client:
             return
