@@ -92,6 +92,8 @@ class SessionClient:
             lifecycle.close_dead_job(monitor, may_go_on=True)
             if self.state.continues and monitor.liveness.is_gone:
                 lifecycle.submit_next_job(self.journal, job)
+                if submission.own_request(self.journal):  # Not even its failure could be recorded.
+                    monitor.conclude_for(_unrecorded_submission(self.session))
             elif self.state.continues and monitor.liveness.has_ended:
                 self._await_clearing_up(job)
         except OSError:  # A full disk may be what ended the pilot.
@@ -305,6 +307,11 @@ def _name_of(job: Job) -> str:
         if handle and handle.system != "local"
         else f"the pilot {handle.id if handle else ''}"
     )
+
+
+def _unrecorded_submission(session: Session) -> Cause:
+    message = f"a further job could not be submitted, since {session.directory} cannot be written to"
+    return Cause("pilot", f"{message}. Free some space, then resume the session")
 
 
 def has_another_client(session: Session) -> Refused:

@@ -86,6 +86,11 @@ class Monitor:
         self.journal.assume(self.closing_records(may_go_on=False))
         self.has_concluded = True
 
+    def conclude_for(self, cause: Cause) -> None:
+        """Ends the latest job and the session in `state` alone, for a process that knows why but cannot write."""
+        self.journal.assume(queries.ended_early(self.state, self.session.host.time(), cause, 0))
+        self.has_concluded = True
+
     def closing_records(self, may_go_on: bool, cause: Cause | None = None) -> list[Record]:
         """Returns the records that are due since the latest job is dead: for its post-mortem, or for `cause`."""
         state, job, status = self.state, self.state.job, self.liveness.status
