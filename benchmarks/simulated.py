@@ -1,6 +1,6 @@
 """Drives the pilot's own core, scheduler, launch rendering and journal with simulated nodes and a simulated clock.
 
-python benchmarks/simulated.py [small] [pipelines] [mixed] [--json FILE]
+python -m benchmarks.simulated [small] [pipelines] [mixed] [--json FILE]
 
 Only the workers and their sockets are played. Orders are encoded, and answers decoded, as on a real connection.
 Times are this process's CPU time, less that of playing the workers.
@@ -23,7 +23,7 @@ from typing import Any
 
 import msgspec
 
-from ensemble.journal.records import FORMAT, AnyRecord, PilotStarted, PipelineAdded, SessionOpened
+from ensemble.journal.records import FORMAT, PilotStarted, PipelineAdded, SessionOpened
 from ensemble.launching import launchers
 from ensemble.model.job import JobRequest
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
@@ -47,6 +47,7 @@ from launch_methods.base import Settings, Site
 from launch_methods.recipe import Program, Recipe
 from launch_methods.registry import METHODS
 from resource_configs.catalog import load_machine
+from tests.support.simulator.driver import CoreDriver
 
 FRONTIER, GPUS, PIPELINES = 9408, 8, 100_000
 LIMITS = {
@@ -147,7 +148,6 @@ async def run(
     session.write_config(config)
     stored = SessionJournal(session)
     journal, news = JournalKeeper(stored, PilotStarted(0, "simulated", job=1)), list[events.Event]()
-    core = PilotCore(stored.state, Policy())
     attempts = Attempts(
         session,
         config,
@@ -165,15 +165,19 @@ async def run(
     attempts.begin(Ready(METHODS["srun"], site, [], None, own))
     news.append(events.NodesJoined(site.nodes, Rules(max_launches=cap, node_local_mpi=node_local)))
     lines = protocol.Lines(msgspec.json.decode)
-    while True:
-        batch = news.copy()
-        news.clear()
-        actions = core.step(machine.now, batch)
-        journal.append([action for action in actions if isinstance(action, AnyRecord)])
+
+    def perform(actions: Sequence[events.Action]) -> None:
         for action in actions:
             if isinstance(action, events.StartTask):
                 attempts.start(action)
         attempts.flush()
+
+    driver = CoreDriver(stored.state, Policy(), journal.append, perform)
+    core = driver.core
+    while True:
+        batch = news.copy()
+        news.clear()
+        driver.step(machine.now, batch)
         if core.state.ended is not None:
             journal.finish()
             assert core.state.state == "DONE", core.state.cause
@@ -188,7 +192,11 @@ def one_gpu_tasks(tasks: int, nodes: int, chained: bool = False) -> dict[str, fl
     with tempfile.TemporaryDirectory() as directory:
         write_session(Path(directory), (task(number, 1) for number in range(tasks)), chained)
         return dict(
-            json.loads(subprocess.check_output([sys.executable, __file__, "--pilot", directory, str(nodes)]))
+            json.loads(
+                subprocess.check_output(
+                    [sys.executable, "-m", "benchmarks.simulated", "--pilot", directory, str(nodes)]
+                )
+            )
         )
 
 

@@ -27,7 +27,9 @@ from ensemble.summary import FEWEST_TASKS, store
 from ensemble.summary.main import PAUSE_SECONDS
 from resource_configs.catalog import load_machine
 from tests.support.browser import Browser
-from tests.support.simulated_sessions import Fate, Simulation, pipeline, stage, task
+from tests.support.simulator.played_session import Simulation
+from tests.support.simulator.specs import pipeline, stage, task
+from tests.support.simulator.workers import Fate
 
 _LARGEST_REPORT = 200_000
 _LAG_SECONDS = PAUSE_SECONDS + 0.5

@@ -23,7 +23,9 @@ from ensemble.model.job import JobRequest
 from ensemble.views.report import page
 from resource_configs.catalog import load_machine
 from tests.support.browser import Browser
-from tests.support.simulated_sessions import Fate, Simulation, pipeline, stage, task
+from tests.support.simulator.played_session import Simulation
+from tests.support.simulator.specs import pipeline, stage, task
+from tests.support.simulator.workers import Fate
 
 HERE = Path(__file__).parent
 STUDY = """\

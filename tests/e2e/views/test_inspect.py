@@ -19,7 +19,9 @@ from ensemble.pilot.core import events
 from ensemble.views import advice, export, inspect, phrases, selection
 from launch_methods.layout import Layout, NodeRun, Slot
 from tests.support import product
-from tests.support.simulated_sessions import FAILURE, Fate, Simulation, bag, node, pipeline, stage, task
+from tests.support.simulator.played_session import Simulation
+from tests.support.simulator.specs import bag, node, pipeline, stage, task
+from tests.support.simulator.workers import FAILURE, Fate
 
 
 @pytest.fixture

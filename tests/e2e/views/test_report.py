@@ -12,7 +12,9 @@ from ensemble.views.report import page
 from tests.support import product
 from tests.support.browser import Browser
 from tests.support.needs import need
-from tests.support.simulated_sessions import FAILURE, Fate, Simulation, bag, node, pipeline, stage, task
+from tests.support.simulator.played_session import Simulation
+from tests.support.simulator.specs import bag, node, pipeline, stage, task
+from tests.support.simulator.workers import FAILURE, Fate
 
 
 @pytest.fixture(scope="module")

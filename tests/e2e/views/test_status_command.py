@@ -5,7 +5,8 @@ import time
 
 from ensemble.journal import records
 from tests.support import product
-from tests.support.simulated_sessions import Simulation, pipeline, stage, task
+from tests.support.simulator.played_session import Simulation
+from tests.support.simulator.specs import pipeline, stage, task
 
 
 def test_the_command_takes_the_last_session_and_keeps_names_harmless():

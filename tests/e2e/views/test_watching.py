@@ -16,7 +16,9 @@ from ensemble.session import output, submission
 from ensemble.views import status as view
 from ensemble.views import watch
 from tests.support import journals, product
-from tests.support.simulated_sessions import Fate, Simulation, bag, pipeline, stage, task
+from tests.support.simulator.played_session import Simulation
+from tests.support.simulator.specs import bag, pipeline, stage, task
+from tests.support.simulator.workers import Fate
 from tests.support.waiting import until
 
 

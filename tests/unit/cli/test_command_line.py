@@ -10,7 +10,8 @@ import pytest
 from click.shell_completion import ShellComplete
 
 from ensemble.cli import ensemble
-from tests.support.simulated_sessions import Simulation, pipeline, stage, task
+from tests.support.simulator.played_session import Simulation
+from tests.support.simulator.specs import pipeline, stage, task
 
 
 @pytest.mark.parametrize("name", sorted(ensemble.commands))

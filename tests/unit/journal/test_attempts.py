@@ -13,7 +13,7 @@ from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING, WAITING, Ille
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from launch_methods.layout import Layout
 from launch_methods.recipe import Program, Recipe
-from tests.support.core_driver import Run
+from tests.support.simulator.scripted_run import Run
 
 FAILURE = AttemptEnd(1, Cause("exit", "it failed"))
 SUCCESS = AttemptEnd(0, usage=Usage(1, 2))

@@ -15,7 +15,8 @@ from ensemble.journal.disk import Disk
 from ensemble.journal.reader import Damaged, JournalReader, Rewound
 from ensemble.journal.records import FORMAT, Notice, SessionOpened, TaskEnded
 from ensemble.journal.writer import JournalWriter, Superseded
-from tests.support.core_driver import FAILURE, Run
+from tests.support.simulator.scripted_run import Run
+from tests.support.simulator.workers import FAILURE
 
 SESSION = Path("session")
 

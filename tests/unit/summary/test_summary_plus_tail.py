@@ -27,8 +27,10 @@ from ensemble.views import export, selection, summary, task_names
 from ensemble.views.observer import Observer, briefly
 from ensemble.views.status import StatusView
 from tests.support import journals
-from tests.support.random_sessions import random_session
-from tests.support.simulated_sessions import Fate, Simulation, bag, node, pipeline, stage, task
+from tests.support.simulator.played_session import Simulation
+from tests.support.simulator.random_session import random_session
+from tests.support.simulator.specs import bag, node, pipeline, stage, task
+from tests.support.simulator.workers import Fate
 from tests.support.states import everything
 
 _COMMON = records.TaskStarted, records.TaskEnded, records.StageOpened, records.RequestAnswered

@@ -13,7 +13,9 @@ from ensemble.pilot.core import events
 from ensemble.scheduler.rules import Rules
 from ensemble.views.report.accounts import settle
 from ensemble.views.report.attempts import spans
-from tests.support.simulated_sessions import FAILURE, Fate, Simulation, bag, node, task
+from tests.support.simulator.played_session import Simulation
+from tests.support.simulator.specs import bag, node, task
+from tests.support.simulator.workers import FAILURE, Fate
 
 
 def accounts(played):

@@ -10,7 +10,9 @@ from ensemble.pilot.core import events
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Request, Update
 from ensemble.views.status import StatusView
-from tests.support.simulated_sessions import FAILURE, Fate, Simulation, bag, node, pipeline, stage, task
+from tests.support.simulator.played_session import Simulation
+from tests.support.simulator.specs import bag, node, pipeline, stage, task
+from tests.support.simulator.workers import FAILURE, Fate
 
 COPY = (Transfer("copy", FilePlace("origin", "a"), FilePlace("task", "a")),)
 

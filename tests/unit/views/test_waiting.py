@@ -10,7 +10,9 @@ from ensemble.scheduler.rules import Rules
 from ensemble.scheduler.waiting import Waiting
 from ensemble.summary.census import Census
 from ensemble.views.waiting import Waits
-from tests.support.simulated_sessions import FAILURE, Fate, Simulation, bag, node, task
+from tests.support.simulator.played_session import Simulation
+from tests.support.simulator.specs import bag, node, task
+from tests.support.simulator.workers import FAILURE, Fate
 
 COPY = (Transfer("copy", FilePlace("origin", "a"), FilePlace("task", "a")),)
 KEPT = "there is room, but it is being kept for a task ahead in line"
@@ -74,7 +76,7 @@ def test_the_reason_is_what_holds_the_task_up_in_the_core():
     seen = Counter()
     for seed in range(12):
         for played in random_run(seed):
-            core, state = played._core, played.state
+            core, state = played.core, played.state
             waits = Waits(Census(state), played.session.config(), played.now)
             tried = set()
             for waiting in (each for each in state.tasks.values() if each.state == "WAITING"):

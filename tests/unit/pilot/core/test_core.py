@@ -7,7 +7,8 @@ from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
 from ensemble.pilot.core import events
 from ensemble.session.messages import Cancel
-from tests.support.core_driver import FAILURE, Run
+from tests.support.simulator.scripted_run import Run
+from tests.support.simulator.workers import FAILURE
 
 CANCEL = Cause("canceled", "asked")
 

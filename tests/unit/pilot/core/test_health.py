@@ -2,9 +2,9 @@
 
 from itertools import count
 
-from ensemble.model.attempt import AttemptEnd
 from ensemble.pilot.core import events
-from tests.support.core_driver import FAILURE, Run
+from tests.support.simulator.scripted_run import Run
+from tests.support.simulator.workers import FAILURE
 
 
 def play(run, fails, rounds):
@@ -28,7 +28,7 @@ def test_it_is_tried_again_later():
     run = Run([[[1] * 200]], nodes=3)
     play(run, lambda task: task.layout.node_of(0) == "n1", 12)
     assert len(run.running) == 4
-    actions = run.core.step(run.core.next_timer, [])
+    actions = run.tell(at=run.core.next_timer)
     assert [a.layout.node_of(0) for a in actions if isinstance(a, events.StartTask)] == ["n1", "n1"]
 
 
@@ -49,10 +49,7 @@ def test_a_success_that_readmits_a_node_passes_its_place_to_a_prefetched_task():
 
     def step(uid, cause=None, successor=None):
         """Ends a task a millisecond after the last, so that it counts as short."""
-        ended = events.TaskExited(
-            uid, AttemptEnd(1 if cause else 0, cause), successor=successor, seconds=0.001
-        )
-        return run.core.step(next(clock), [ended])
+        return run.end(uid, cause, successor, at=next(clock))
 
     def running_on(node):
         tasks = run.state.tasks.items()

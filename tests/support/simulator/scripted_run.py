@@ -1,20 +1,18 @@
-"""Drives the pilot's core by events alone, and notes what it decides."""
+"""Lets a test tell the core what happens, event by event. No task ends until the test says so."""
 
-from ensemble.journal.records import JobRequested, PilotStarted, PipelineAdded, Record
+from ensemble.journal.records import JobRequested, PilotStarted, PipelineAdded
 from ensemble.journal.state import SessionState
-from ensemble.model.attempt import AttemptEnd
-from ensemble.model.cause import Cause
 from ensemble.model.shape import RankShape, Shape
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.pilot.core import events
-from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import Policy
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Request
 from launch_methods.recipe import Program, Recipe
 from resource_configs.topology import Topology, regular_cores
-
-FAILURE = Cause("exit", "it failed")
+from tests.support.simulator.driver import CoreDriver
+from tests.support.simulator.timeline import Timeline
+from tests.support.simulator.workers import ENDLESS, Fate, Workers
 
 
 class Run:
@@ -23,8 +21,10 @@ class Run:
     def __init__(self, workflow, on_failure="continue", nodes=2, cores=2):
         self.journal = [PipelineAdded(0, self._pipeline(p, stages)) for p, stages in enumerate(workflow)]
         self.journal += [JobRequested(0, 1, "jobs/1"), PilotStarted(0, "head")]
-        self.core = PilotCore(SessionState(self.journal), Policy(on_failure))
-        self.state, self.running, self.stopped = self.core.state, [], []
+        self.state, self._timeline = SessionState(self.journal), Timeline()
+        self._workers = Workers(self._timeline, lambda task: ENDLESS)
+        self._driver = CoreDriver(self.state, Policy(on_failure), self.journal.extend, self._workers.perform)
+        self.core, self.stopped = self._driver.core, self._workers.stopped
         node = Topology(regular_cores(1, cores, 1))
         self.tell(events.NodesJoined({f"n{i}": node for i in range(nodes)}, Rules()))
 
@@ -39,21 +39,21 @@ class Run:
         )
         return PipelineSpec(str(p), tuple(specs))
 
-    def tell(self, *news):
-        for action in self.core.step(len(self.journal), news):
-            if isinstance(action, Record):
-                self.journal.append(action)
-            elif isinstance(action, events.StartTask):
-                self.running.append(action.task.spec.uid)
-            elif isinstance(action, events.StopTask):
-                self.stopped.append(action.uid)
+    @property
+    def running(self):
+        return list(self._workers.running)
+
+    def tell(self, *news, at=None):
+        """Has the core take a step. Unless `at` gives the time, each record so far counts as a second."""
+        self._timeline.now = at or max(self._timeline.now, len(self.journal))
+        return self._driver.step(self._timeline.now, [*self._workers.take_news(), *news])
 
     def ask(self, message):
         self.tell(Request("user", self.state.answered.get("user", 0) + 1, message))
 
-    def end(self, uid, cause=None):
-        self.running.remove(uid)
-        self.tell(events.TaskExited(uid, AttemptEnd(1 if cause else 0, cause)))
+    def end(self, uid, cause=None, successor=None, at=None):
+        self._workers.end(self._workers.running[uid], Fate(cause=cause), successor)
+        return self.tell(at=at)
 
     def states(self):
         return [(task.state, task.cause and task.cause.kind) for task in self.state.tasks.values()]

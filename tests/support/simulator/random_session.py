@@ -12,7 +12,9 @@ from ensemble.model.task import FilePlace, Transfer
 from ensemble.pilot.core import events
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Request, Update
-from tests.support.simulated_sessions import FAILURE, Fate, Simulation, node, pipeline, stage, task
+from tests.support.simulator.played_session import Simulation
+from tests.support.simulator.specs import node, pipeline, stage, task
+from tests.support.simulator.workers import FAILURE, Fate
 
 _COPY = (Transfer("copy", FilePlace("origin", "a"), FilePlace("task", "a")),)
 _SPECIAL = (
@@ -74,7 +76,9 @@ def random_session(seed, name="played"):
 
     def meddle():
         state = played.state
-        played.tell(*(events.Staged(uid, None) for uid in list(played._core._staging)))
+        for uid in list(played.workers.staging):
+            played.workers.end_staging(uid)
+        played.tell()
         for held in [each for each in state.pipelines.values() if each.held][:1]:
             send(answer(held))
         if chance.random() < 0.1:
@@ -92,8 +96,7 @@ def random_session(seed, name="played"):
             cause = Cause("node_lost", "the pilot's node was lost")
             played.record(*ended_early(played.state, played.now, cause, chance.choice([0, 9])))
         if played.state.ended is None:
-            played._exits.clear()
-            played._submit()
+            played.submit()
             continue
         for failed in [each for each in played.state.tasks.values() if each.state == "FAILED"][:1]:
             played.record(records.TaskRevised(played.now, replace(failed.spec, name="repaired")))

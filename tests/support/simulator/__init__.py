@@ -1,0 +1,7 @@
+"""Runs the pilot's real core, and the real code around it, in a world that is only played.
+
+All simulations share `driver`, `workers` and `timeline`. There are two ways in:
+
+- `scripted_run`: a test says what happens next, event by event.
+- `played_session`: tasks end by themselves, and the journal goes to a real session, for the views.
+"""

@@ -1,0 +1,34 @@
+"""Makes nodes, tasks, stages and pipelines for a `Simulation`, in few words."""
+
+from itertools import count
+
+from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from launch_methods.recipe import Program, Recipe
+from resource_configs.topology import Topology, regular_cores, spread_gpus
+
+_uids = count()
+
+
+def node(cores=4, gpus=0, threads=1, memory_mb=0):
+    made = regular_cores(1, cores, threads)
+    return Topology(made, spread_gpus(gpus, made), memory_mb=memory_mb)
+
+
+def task(name, ranks=1, cores=1, gpus=0, memory_mb=0, command="./solver", ranks_per_node=0, **fields):
+    rank = RankShape(ranks, cores=cores, gpus=round(gpus * WHOLE_GPU), memory_mb=memory_mb)
+    return TaskSpec(
+        f"task.{next(_uids):06}", Shape((rank,), ranks_per_node), Recipe((Program(command),)), name, **fields
+    )
+
+
+def stage(name, *tasks, callback=False):
+    return StageSpec(f"stage.{next(_uids):06}", tasks, name, callback)
+
+
+def pipeline(name, *stages):
+    return PipelineSpec(f"pipeline.{next(_uids):06}", stages, name)
+
+
+def bag(*tasks):
+    return [pipeline("p", stage("s", *tasks))]
