@@ -20,14 +20,16 @@ class RealPaths:
             if place not in self._resolved:
                 self._resolved[place] = place  # At once, which ends a circle of links.
                 with contextlib.suppress(OSError):
-                    self._resolved[place] = self.of(os.path.join(os.path.dirname(place), os.readlink(place)))
+                    text = os.readlink(place)
+                    self._resolved[place] = self.of(os.path.join(os.path.dirname(place), text))
             self._resolved[path] = self._resolved[place]
         return self._resolved[path]
 
     def place(self, path: str | os.PathLike[str]) -> str:
         """Returns where a file that is written as `path` ends up: links are resolved, except in the last name."""
-        directory, name = os.path.split(path)
-        return os.path.normpath(os.path.join(self.of(directory if directory.strip("/") else "/"), name))
+        directory, _, name = os.fspath(path).rpartition("/")
+        place = f"{self.of(directory or '/').rstrip('/')}/{name}"
+        return os.path.normpath(place) if name in ("", ".", "..") else place
 
     def note_change(self, place: str) -> None:
         """Notes that something has been written or removed at or below a real place."""
@@ -40,3 +42,11 @@ def upwards(path: str) -> Iterator[str]:
     while len(path) > 1:
         yield path
         path = path.rpartition("/")[0]
+
+
+def add_with_parents(paths: set[str], path: str) -> None:
+    """Adds a real path and the directories above it to a set that has those of all its other paths."""
+    for each in upwards(path):
+        if each in paths:
+            break
+        paths.add(each)

@@ -27,7 +27,7 @@ from ensemble.model.task import FilePlace, Transfer
 from ensemble.session import file_tree
 from ensemble.session.directory import Session
 from ensemble.session.file_tree import Item, Listing, TransferError, TreeCopy, is_directory
-from ensemble.session.real_paths import RealPaths, upwards
+from ensemble.session.real_paths import RealPaths, add_with_parents, upwards
 from ensemble.session.rehearsal_files import RehearsalFiles
 from ensemble.session.staging_log import Begun, Settled, StagingLog
 from ensemble.session.unlogged_staging import Unlogged
@@ -329,15 +329,16 @@ class _Stager:
 
     def _note_read(self, source: Path) -> None:
         if len(self._staging.transfers) > 1:
-            for real in (self._real.place(source), self._real.of(source)):
+            for real in {self._real.place(source), self._real.of(source)}:
                 self._sources.add(real)
-                self._used.update(upwards(real))
+                add_with_parents(self._used, real)
 
     def _note_written(self, target: Path, listing: Listing) -> None:
         if len(self._staging.transfers) > 1:
             top = self._real.place(target)
-            self._written.update(upwards(top), (f"{top}/{path}" for path in listing if path))
-            self._used.update(upwards(top))
+            add_with_parents(self._written, top)
+            add_with_parents(self._used, top)
+            self._written.update(f"{top}/{path}" for path in listing if path)
 
     def _note_changed(self, target: Path, moved: Path | None) -> None:
         if len(self._staging.transfers) > 1:
