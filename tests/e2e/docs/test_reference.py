@@ -22,7 +22,8 @@ from tests.support.manual import PAGES, blocks, missing, prose
 TASK_PAGES = ("tasks.md", "placement.md", "files.md", "failures.md")
 # Ensemble sets these for its own processes. LOCAL is only a part of a pattern.
 NOT_FOR_USERS = {
-    "CALL", "CALL_REPORT",
+    "CALL",
+    "CALL_REPORT",
     "EXPORTS",
     "FORK_RANK",
     "LOCAL",
