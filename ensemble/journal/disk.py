@@ -35,6 +35,17 @@ class Disk:
             with contextlib.suppress(OSError):
                 link.unlink()
 
+    def read_end(self, file: Path, size: int) -> bytes:
+        """Reads at most so many of a file's last bytes."""
+        # Not blocking, in case a task has left a named pipe there.
+        with open(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as stream:
+            stream.seek(max(0, stream.seek(0, os.SEEK_END) - size))
+            return stream.read(size)
+
+    def is_same(self, one: Path, other: Path) -> bool:
+        """Returns whether two paths lead to one file or directory."""
+        return one.samefile(other)
+
     def modified(self, file: Path) -> float:
         """Returns when a file was last written, by the file server's clock."""
         return file.stat().st_mtime

@@ -6,13 +6,11 @@ import logging
 import resource
 import shutil
 import socket
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ensemble import __version__
 from ensemble.batch.base import Allocation, BatchError, NodeGrant
-from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
 from ensemble.journal.records import JobEnded, PilotStarted, SessionEnded
 from ensemble.journal.writer import Superseded
@@ -25,9 +23,13 @@ from ensemble.pilot.journal_keeper import JournalKeeper, await_submission
 from ensemble.session import lifecycle, liveness
 from ensemble.session.config import Config, closing_seconds
 from ensemble.session.directory import Session, job_directory
+from ensemble.session.host import Host
 from ensemble.session.ownership import SessionJournal
 from ensemble.session.run_lists import fetch_outputs
 from ensemble.text import shorten
+
+Control = Callable[[SessionJournal, JournalKeeper, Allocation], None]
+"""Runs a job's tasks until the core has recorded the job's end. The simulator in the tests has its own."""
 
 _log = logging.getLogger(__name__)
 
@@ -37,17 +39,21 @@ def main(arguments: Sequence[str]) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s pilot: %(message)s", datefmt="%F %T")
     _log.info("Ensemble %s starts on %s", __version__, socket.gethostname())
     signals.ignore_warnings()
-    session, number = Session(Path(arguments[0]), SteadyHost()), int(arguments[1])
+    return run_job(Session(Path(arguments[0]), SteadyHost()), int(arguments[1]), _control)
+
+
+def run_job(session: Session, number: int, control: Control) -> int:
+    """Takes the session over, has `control` run the job, sees to what follows it, and returns the exit status."""
     journal = SessionJournal(session)
     journal.summarizes_commits = False  # Its start and its successor's submission must not wait for that.
     try:
         config = session.config()
         await_submission(journal, number)
-        allocation = _allocation(config)
+        allocation = _allocation(config, session.host)
         make_room_for(1 if config.rehearsal else len(allocation.nodes))
         now = session.host.time()
-        started = PilotStarted(now, socket.gethostname(), _deadline(config, allocation, now), job=number)
-        if not _run(journal, JournalKeeper(journal, started), allocation):
+        started = PilotStarted(now, session.host.name(), _deadline(config, allocation, now), job=number)
+        if not _run(journal, JournalKeeper(journal, started), allocation, control):
             return EXIT_INCOMPLETE
         _afterwards(journal, config)
         _leave_summary(journal, number)
@@ -61,11 +67,15 @@ def main(arguments: Sequence[str]) -> int:
     return 0 if journal.state.state == DONE else EXIT_INCOMPLETE
 
 
-def _run(journal: SessionJournal, keeper: JournalKeeper, allocation: Allocation) -> bool:
+def _control(journal: SessionJournal, keeper: JournalKeeper, allocation: Allocation) -> None:
+    asyncio.run(Controller(journal.session, journal.state, keeper, allocation).run())
+
+
+def _run(journal: SessionJournal, keeper: JournalKeeper, allocation: Allocation, control: Control) -> bool:
     """Runs the job. Returns False if the journal does not say what the state says. Either way no task is left."""
     session = journal.session
     try:
-        asyncio.run(Controller(session, journal.state, keeper, allocation).run())
+        control(journal, keeper, allocation)
     except Superseded:
         raise
     except Exception as error:
@@ -109,10 +119,10 @@ def _deadline(config: Config, allocation: Allocation, now: float) -> float | Non
     return deadline
 
 
-def _allocation(config: Config) -> Allocation:
+def _allocation(config: Config, host: Host) -> Allocation:
     if config.rehearsal:
         return Allocation({f"node{number}": NodeGrant() for number in range(1, config.job.nodes + 1)})
-    system = SYSTEMS[config.job.system]
+    system = host.systems[config.job.system]
     # One failed reply must not cost a job that has waited for hours.
     for pause in (1, 3, 9):
         try:
@@ -121,7 +131,7 @@ def _allocation(config: Config) -> Allocation:
             if not shutil.which(system.program):
                 raise Refused(f"{error}. {system.title}'s commands are not on PATH; check `setup`") from None
             _log.warning("%s does not describe the job yet: %s", system.title, error)
-            time.sleep(pause)
+            host.sleep(pause)
     return system.allocation(config.job.launch_node)
 
 

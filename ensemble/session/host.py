@@ -24,6 +24,9 @@ class Host:
     disk: Disk = DISK
     systems: Mapping[str, BatchSystem] = SYSTEMS
 
+    def name(self) -> str:
+        return local.node_name()
+
     def time(self) -> float:
         return time.time()
 

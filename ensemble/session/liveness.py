@@ -1,7 +1,6 @@
 """Finds out whether a session's job and its client are alive, and why a job has died."""
 
 import contextlib
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,7 +64,7 @@ def _status(host: Host, handle: JobHandle) -> JobStatus | None:
 def original_of_copy(session: Session, job: Job) -> str | None:
     """Returns the session that a job works for, if this one is only a copy of that."""
     with contextlib.suppress(OSError):
-        if job.session and not os.path.samefile(job.session, session.directory):
+        if job.session and not session.host.disk.is_same(Path(job.session), session.directory):
             return job.session
     return None
 
@@ -80,7 +79,7 @@ def post_mortem(session: Session, job: Job, status: JobStatus) -> Cause:
     ending = status.ending
     if ending is None and job.handle:
         # It may have killed the pilot, and be too busy clearing up to say so yet.
-        log = "\n".join(last_lines(session.log, 50))
+        log = "\n".join(last_lines(session.log, 50, session.host.disk))
         ending = session.host.systems[job.handle.system].ending_in(log, job.handle.id)
     if ending == "canceled":
         return Cause("canceled", "the batch job was canceled")
@@ -104,7 +103,7 @@ def _from_the_log(session: Session, job: Job, status: JobStatus, kind: CauseKind
     files = session.job_files(job.directory)
     code = files.exit_status()
     file, log = _log_tail(session)
-    unfinished = [] if job.started else last_lines(files.setup_file, 3)
+    unfinished = [] if job.started else last_lines(files.setup_file, 3, session.host.disk)
     if status == FORGOTTEN and code is None and not (job.started or log or unfinished):
         # A script that starts leaves its exit status, so this one most likely never did.
         return Cause(
@@ -125,9 +124,10 @@ def _from_the_log(session: Session, job: Job, status: JobStatus, kind: CauseKind
 
 def _log_tail(session: Session) -> tuple[Path, list[str]]:
     """Returns the pilot's log and its end; or, if that is empty, the batch system's own output file."""
-    if lines := last_lines(session.log, 8):
+    disk, system_log = session.host.disk, session.directory / SYSTEM_LOG
+    if lines := last_lines(session.log, 8, disk):
         return session.log, lines
-    return session.directory / SYSTEM_LOG, last_lines(session.directory / SYSTEM_LOG, 8)
+    return system_log, last_lines(system_log, 8, disk)
 
 
 def has_live_client(session: Session) -> bool:
