@@ -10,6 +10,8 @@ from ensemble.session.directory import Session
 _LOOK_SECONDS = 1
 # Long, since a shared file system can stand still for minutes. A script that ends is noticed at once.
 _SILENCE_SECONDS = 600
+_LONGEST_GAP_SECONDS = 30
+"""The most that one look adds to the silence. A pilot that has stood still cannot tell who else has."""
 
 
 class Inbox:
@@ -23,7 +25,7 @@ class Inbox:
         )
         self._on_leaving: events.Event = orphaned if ends_with_client else events.ClientGone()
         self._heartbeat = ""
-        self._looked = self._changed = self._session.host.monotonic()
+        self._looked, self._silence = self._session.host.monotonic(), 0.0
         self._watching = session.client_heartbeat.name in session.host.disk.names(session.directory)
 
     def news(self) -> list[events.Event]:
@@ -38,11 +40,15 @@ class Inbox:
     def _is_gone(self) -> bool:
         if (now := self._session.host.monotonic()) < self._looked + _LOOK_SECONDS:
             return False
+        self._silence += min(now - self._looked, _LONGEST_GAP_SECONDS)
         self._looked = now
+        disk, file = self._session.host.disk, self._session.client_heartbeat
         try:
-            heartbeat = self._session.host.disk.read(self._session.client_heartbeat).decode().strip()
+            heartbeat = disk.read(file).decode().strip()
+            if heartbeat == "gone":  # This host may remember that from the script before.
+                heartbeat = disk.read_uncached(file, 0).decode().strip()
         except (OSError, UnicodeDecodeError):
             heartbeat = self._heartbeat
         if heartbeat != self._heartbeat:
-            self._heartbeat, self._changed = heartbeat, now
-        return heartbeat == "gone" or now > self._changed + _SILENCE_SECONDS
+            self._heartbeat, self._silence = heartbeat, 0.0
+        return heartbeat == "gone" or self._silence > _SILENCE_SECONDS
