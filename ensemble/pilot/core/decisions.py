@@ -39,7 +39,8 @@ class PilotCore:
       when its worker reports that it has taken another's place.
     - Between steps a task is in at most one of `_queued`, `_running`, `_staging` and `_deferred`. A prefetched
       task is in `_queued`.
-    - A task gets no second `StopTask` until the first has been answered, so the first cause counts.
+    - A task gets no second `StopTask` until the first has been answered, so the first cause counts, unless a
+      user cancels the task.
     - A request is answered in the step that applies it, and each sender's in their order.
     - `_ending` is never unset. Once it is set, no `StartTask` or `PrefetchTask` is issued.
     - The job's end is recorded only when no task is running, being staged or prefetched. After that, `step`
@@ -327,6 +328,8 @@ class PilotCore:
             if uid in self._running or uid in self._staging or uid in self._prefetch.tasks:
                 under_way.append(uid)
                 self._stop(task, cause)
+                if self._stopping[uid]:  # An earlier cause, such as a timeout, could lead to a retry.
+                    self._stopping[uid] = cause
             elif task.state in (PENDING, WAITING):
                 if self._queued.pop(task.index, None) and self._scheduler:
                     self._scheduler.withdraw(task.index)
