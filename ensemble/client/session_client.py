@@ -160,8 +160,9 @@ class SessionClient:
                 return []
             if self.job is not last or state.ended is None:
                 raise has_another_client(self.session)
-            others = (each for each in requests.after(session, state.answered) if each.sender != self._sender)
-            refusals = lifecycle.refusals(others, state, self._host.time())
+            waiting = requests.numbers_after(session, state.answered)
+            others = ((sender, number) for sender, number in waiting if sender != self._sender)
+            refusals = lifecycle.refusals(others, self._host.time())
             return [*refusals, *records, submission.request(session, last.number + 1)]
 
         try:

@@ -77,7 +77,8 @@ def answer_requests(journal: SessionJournal) -> None:
 def _answers(state: SessionState, waiting: list[Request], now: float) -> list[Record]:
     job = state.job
     if state.ended is not None:
-        return refusals((each for each in waiting if isinstance(each.message, Cancel)), state, now)
+        cancels = _in_turn((each for each in waiting if isinstance(each.message, Cancel)), state)
+        return refusals(((each.sender, each.number) for each in cancels), now)
     if job is None or job.has_pilot:
         return []
     for request in waiting:
@@ -110,11 +111,10 @@ def with_session_canceled(waiting: Iterable[Request], now: float) -> list[Record
     ]
 
 
-def refusals(waiting: Iterable[Request], state: SessionState, now: float) -> list[Record]:
+def refusals(waiting: Iterable[tuple[str, int]], now: float) -> list[Record]:
     """Returns the answers to requests that have come too late, and must not reach a later job."""
     return [
-        records.RequestAnswered(now, each.sender, each.number, "the session had ended")
-        for each in _in_turn(waiting, state)
+        records.RequestAnswered(now, sender, number, "the session had ended") for sender, number in waiting
     ]
 
 

@@ -36,6 +36,16 @@ def after(session: Session, seen: Mapping[str, int]) -> list[Request]:
     return found
 
 
+def numbers_after(session: Session, seen: Mapping[str, int]) -> list[tuple[str, int]]:
+    """Returns the senders and numbers of what `after` returns, and of the requests that this host cannot read yet."""
+    found, last = [], dict(seen)
+    for sender, number, _ in _listed(session):
+        if number == last.get(sender, 0) + 1:
+            found.append((sender, number))
+            last[sender] = number
+    return found
+
+
 def remove_answered(session: Session, answered: Mapping[str, int]) -> None:
     """Removes the files of the requests up to each sender's number. Their answers must have been committed."""
     for sender, number, name in _listed(session):
