@@ -7,6 +7,8 @@ from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
 from ensemble.pilot.core import events
 from ensemble.session.messages import Cancel
+from tests.support.simulator import specs
+from tests.support.simulator.played_session import Simulation
 from tests.support.simulator.scripted_run import Run
 from tests.support.simulator.workers import FAILURE
 
@@ -109,3 +111,18 @@ def test_every_run_ends_with_causes_and_replays_to_the_same_state(workflow, on_f
         return state.state, [(t.state, t.cause, t.layout, t.started, t.ended) for t in state.tasks.values()]
 
     assert facts(SessionState(run.journal)) == facts(run.state)
+
+
+def test_a_task_that_is_canceled_while_it_is_being_stopped_is_not_retried():
+    run = Run([[[1]]])
+    run.tell(events.NodeLost(run.state.tasks["0.0.0"].layout.node_of(0)))
+    run.ask(Cancel("asked", ("0.0.0",)))
+    run.end("0.0.0", FAILURE)
+    assert run.states() == [("CANCELED", "canceled")]
+
+
+def test_a_job_is_given_back_if_all_that_waits_needs_a_task_that_has_too_little_time():
+    leader = specs.task("leader", duration=100)
+    follower = specs.task("follower", colocate=leader.uid)
+    played = Simulation(specs.bag(leader, follower)).start(walltime=60)
+    assert (played.state.ended, played.state.cause.kind) == (played.now, "walltime")

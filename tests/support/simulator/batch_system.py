@@ -1,0 +1,149 @@
+"""Plays a batch system with Slurm's habits, and each job's batch script."""
+
+from ensemble.batch.base import FORGOTTEN, Allocation, BatchError, BatchSystem, JobStatus, NodeGrant
+from ensemble.exceptions import Refused
+from ensemble.model.cause import Cause
+from ensemble.model.job import JobHandle
+from ensemble.pilot import signals
+from ensemble.worker import pilot_watchdog
+from tests.support.simulator.pilot import Pilot
+
+_KILL_WAIT = 30
+_REMEMBERED_SECONDS = 300
+_SIGNAL_CAUSES = {
+    "canceled": Cause("canceled", "the job was canceled"),
+    "walltime": signals.WALLTIME,
+    "preempted": Cause("preempted", "Slurm ended the job, due to preemption"),
+    "node_lost": Cause("node_lost", "Slurm ended the job, due to node failure"),
+}
+
+
+class SimulatedBatchSystem(BatchSystem):
+    name, title, program = "slurm", "Slurm", "sbatch"
+
+    def __init__(self, world):
+        self._world = world
+        self.jobs = {}
+        """By id."""
+
+    def submit(self, request, script, log):
+        world = self._world
+        world.step("sbatch", is_critical=True)
+        if world.faults.happens("refused submission"):
+            raise Refused("sbatch: error: QOSMaxSubmitJobPerUserLimit")
+        handle = JobHandle("slurm", str(len(self.jobs) + 101), request.nodes)
+        # The script ends with the pilot's command, whose last word is the job's number.
+        number = int(world.files.find(script).data.splitlines()[-2].split()[-1])
+        world.truth.on_submitted(number)
+        job = self.jobs[handle.id] = BatchJob(world, handle, number, 60 * request.minutes)
+        world.timeline.after(world.random.choice([0, 0, 0.3, 3]), job.start)
+        world.step("submitted", is_critical=True)
+        return handle
+
+    def status(self, job):
+        self._world.step("squeue", job.id)
+        status = None if self._world.faults.happens("silent batch system") else self.jobs[job.id].status
+        self._world.step("answered", status)
+        return status
+
+    def cancel(self, job):
+        self._world.step("scancel", job.id, is_critical=True)
+        if self._world.faults.happens("failed scancel"):
+            raise BatchError("Socket timed out")
+        self.jobs[job.id].stop("canceled")
+
+    def allocation(self, launch_node):
+        host = self._world.current_host()
+        job = self.jobs[host.enclosing_job().id]
+        return Allocation(
+            dict.fromkeys(job.nodes, NodeGrant()), host.time() + job.limit - self._world.timeline.now
+        )
+
+    def live_jobs(self):
+        return [job for job in self.jobs.values() if job.phase != "ended"]
+
+
+class BatchJob:
+    """Is one job, from the queue to the moment at which its last process is gone."""
+
+    def __init__(self, world, handle, number, seconds):
+        self._world, self._timeline, self._seconds = world, world.timeline, seconds
+        self.handle, self.number = handle, number
+        self.phase, self.ending = "queued", None
+        self.nodes, self.limit, self.pilot = [], None, None
+        self._ended_at = None
+
+    @property
+    def status(self):
+        if self.phase == "ended" and self._timeline.now > self._ended_at + _REMEMBERED_SECONDS:
+            return FORGOTTEN
+        return JobStatus(self.phase, ending=self.ending if self.phase == "ended" else None)
+
+    def start(self):
+        if self.phase != "queued":
+            return
+        world = self._world
+        nodes = world.random.sample(world.compute_nodes, self.handle.nodes)
+        self.phase, self.nodes = "running", [node.name for node in nodes]
+        self.set_limit(self._timeline.now + self._seconds)
+        self.pilot = Pilot(world, self, nodes[0])
+        self.pilot.process.on_exit.append(self._after_the_pilot)
+
+    def set_limit(self, limit):
+        self.limit = limit
+        self._timeline.after(limit - self._timeline.now, self._at_the_limit, limit)
+
+    def stop(self, ending):
+        """Signals all of the job's processes, and kills those that are still there after a while."""
+        if self.ending or self.phase == "ended":
+            return
+        self.ending = ending
+        if self.phase == "queued":
+            self._finish()
+            return
+        self.pilot.process.frozen_until = 0 if self.pilot.is_suspended else self.pilot.process.frozen_until
+        self.pilot.on_signal(_SIGNAL_CAUSES[ending])
+        self._timeline.after(_KILL_WAIT, self._kill)
+
+    def give_up_the_pilot(self):
+        """Does what a worker does that has found the pilot silent."""
+        if self.phase == "running":
+            self._put(pilot_watchdog.LOST, b"")
+            self.stop("canceled")
+
+    def _at_the_limit(self, limit):
+        if limit == self.limit and self.phase == "running" and not self.ending:
+            self._world.faults.note("killed at the walltime")
+            self.stop("walltime")
+
+    def _kill(self):
+        if self.phase == "running":
+            self.phase = "killed"
+            self.pilot.process.end()
+            self._finish()
+
+    def _after_the_pilot(self):
+        random, pilot = self._world.random, self.pilot
+        if self.phase == "killed":
+            return
+        if not pilot.process.has_crashed:
+            self._put("exit", b"%d\n" % pilot.exit_status)
+            # The job stays in the system while its workers end their tasks.
+            self._timeline.after(random.choice([0, 0.1, 6]), self._finish)
+        elif (roll := random.random()) < 0.5:
+            self._timeline.after(random.uniform(1, 70), self.give_up_the_pilot)
+        elif roll < 0.9:
+            self._timeline.after(random.uniform(1, 70), self.stop, "node_lost")
+
+    def _finish(self):
+        if self.phase != "ended":
+            self.phase, self._ended_at = "ended", self._timeline.now
+            if self.pilot:
+                self.pilot.workers.end_all()
+            self._world.log("job", self.handle.id, "has left the batch system")
+            self._world.wake_clients()
+
+    def _put(self, name, data):
+        self._world.files.put(
+            self._world.directory / f"jobs/{self.number}/{name}", data, self.pilot.process.node
+        )

@@ -1,0 +1,243 @@
+"""Plays a pilot's loop. Its start and end, its journal, its inbox and its core are the product's own."""
+
+import math
+
+from ensemble.journal.writer import Superseded
+from ensemble.model.attempt import AttemptEnd
+from ensemble.model.states import RUNNING
+from ensemble.pilot import main, signals
+from ensemble.pilot.core import events
+from ensemble.pilot.core.policy import Policy
+from ensemble.pilot.inbox import Inbox
+from ensemble.pilot.journal_keeper import COMMIT_SECONDS
+from ensemble.scheduler.rules import Rules
+from ensemble.session.config import closing_seconds
+from ensemble.session.directory import Session
+from ensemble.session.messages import Request
+from ensemble.worker import protocol
+from tests.support.simulator.core_checks import CoreChecks
+from tests.support.simulator.driver import CoreDriver
+from tests.support.simulator.random_workers import LOST, RandomWorkers
+from tests.support.simulator.workflows import NODE
+
+_LONGEST_POLL_SECONDS = 30
+_WORKERS_PATIENCE = 42
+_WATCHDOGS_PATIENCE = 72
+
+
+class InjectedError(Exception):
+    pass
+
+
+class Pilot:
+    """Is the pilot of one batch job. It has the real one's two threads: the loop, and one that commits."""
+
+    def __init__(self, world, job, node):
+        self._world, self._timeline, self.job = world, world.timeline, job
+        self.host = world.start_process("pilot", node, self._main, job.handle)
+        self.process = self.host.process
+        self.workers = RandomWorkers(world, job.nodes, self._wake)
+        self.process.on_exit.append(self.workers.disconnect)
+        self.exit_status = 137
+        self._first_limit = job.limit
+        self.is_in_its_loop = self.is_given_up = False
+        self._suspended_until = 0
+        self._news, self._standstill = [], 0
+        self._inbox_due, self._inbox_pause = 0, 0.5
+        self._has_lost_the_workers = self._is_committing = False
+        self._committer = self._error = None
+
+    @property
+    def is_suspended(self):
+        return self._timeline.now < self._suspended_until
+
+    def on_inbox_changed(self):
+        self._inbox_due, self._inbox_pause = self._timeline.now + self._world.random.choice([0, 0.3]), 0.5
+        self._wake()
+
+    def on_signal(self, cause):
+        """Takes the batch system's TERM, which reaches the tasks before the pilot knows of it."""
+        self.workers.disconnect()
+        if not self.is_in_its_loop:
+            self.process.end()
+        self._timeline.after(self._world.random.random(), self._lose_the_workers, cause)
+
+    def suspend(self, seconds):
+        """Stops all processes of the job for a while, as `scontrol suspend` does."""
+        now = self._timeline.now
+        self._suspended_until = self.process.frozen_until = now + seconds
+        self.workers.timeline.suspend(seconds)
+        self.job.set_limit(self.job.limit + seconds)
+        self._standstill += seconds
+        self._post(events.Suspended(self.host.time()), events.Continued(self.host.time() + seconds))
+
+    def freeze(self, seconds):
+        """Stops the pilot alone. If that lasts, the workers end their tasks, and then the job."""
+        self.process.frozen_until = self._timeline.now + seconds
+        self._standstill += seconds
+        if seconds > _WORKERS_PATIENCE:
+            self._timeline.after(_WORKERS_PATIENCE, self._lose_the_workers, signals.PILOT_GIVEN_UP)
+        if seconds > _WATCHDOGS_PATIENCE:
+            self.is_given_up = True
+            self._world.truth.forgive_uncommitted(self.process.node)
+            self._timeline.after(_WATCHDOGS_PATIENCE, self.job.give_up_the_pilot)
+
+    def _main(self, host):
+        self.exit_status = main.run_job(Session(self._world.directory, host), self.job.number, self._control)
+
+    def _control(self, journal, keeper, allocation):
+        """Stands for `Controller.run`."""
+        self._world.truth.on_pilot_started(self)
+        try:
+            self._begin(journal, keeper, allocation)
+            while not self._driver.core.has_ended:
+                self._world.step("loop", is_critical=True)
+                self._await_news()
+                self._step()
+            self._stop_committing()
+            keeper.finish()
+            if keeper.is_whole:
+                self._world.truth.check_state(journal.state, journal.reader.position, "the pilot's state")
+        except (InjectedError, Superseded) as error:
+            if isinstance(error, Superseded) and not self.is_given_up:
+                self._world.fail("the session was taken from a pilot that was alive")
+            self._stop_committing()
+            raise
+        except Exception as error:  # `run_job` would put it into the journal, as the pilot's own fault.
+            self._world.fail(f"{type(error).__name__}: {error}")
+        finally:
+            self.is_in_its_loop = False
+            self.workers.disconnect()
+
+    def _begin(self, journal, keeper, allocation):
+        config, state = journal.session.config(), journal.state
+        self._keeper, self._state = keeper, state
+        self._limit, self._deadline = self._first_limit, state.deadline
+        self._inbox = Inbox(journal.session, state.answered, config.ends_with_client)
+        policy = Policy(
+            config.on_failure, config.idle_seconds, config.max_allocations, deadline_can_move=True
+        )
+        self._driver = CoreDriver(state, policy, self._write, self._perform)
+        self._checks = CoreChecks(self._driver.core, self.workers)
+        self._committer = self.process.start_thread(self._keep_committing)
+        self.is_in_its_loop = True
+        self._read_inbox()
+        self._post(events.NodesJoined(dict.fromkeys(allocation.nodes, NODE), Rules()))
+
+    def _post(self, *news):
+        self._news += news
+        self._wake()
+
+    def _wake(self):
+        if self.is_in_its_loop:
+            self.process.threads[0].wake()
+
+    def _lose_the_workers(self, cause):
+        self.workers.disconnect()
+        self._post(events.StopRequested(signals.PILOT_GIVEN_UP if self.is_given_up else cause))
+        self.workers.timeline.after(protocol.GRACE_SECONDS, self._give_up_the_attempts)
+
+    def _give_up_the_attempts(self):
+        self._has_lost_the_workers = True
+        self._post(events.StopRequested(signals.PILOT_GIVEN_UP))
+
+    def _await_news(self):
+        while True:
+            if self._timeline.now >= self._inbox_due:
+                self._read_inbox()
+            self._watch_the_limit()
+            self._news += self.workers.take_news()
+            if self._error:
+                raise self._error
+            timer = self._driver.core.next_timer
+            due = min(math.inf if timer is None else timer, self._deadline) - self.host.time()
+            if self._news or due <= 0:
+                return
+            self.process.threads[0].wait(min(due + 1e-6, self._inbox_due - self._timeline.now))
+
+    def _read_inbox(self):
+        self._inbox_due = self._timeline.now + self._inbox_pause
+        self._inbox_pause = min(4 * self._inbox_pause, _LONGEST_POLL_SECONDS)
+        client = self._world.truth.client
+        news = self._inbox.news()
+        says_gone = any(not isinstance(event, Request) for event in news)
+        if says_gone and client is self._world.truth.client and client.is_alive:
+            self._world.fail("a script that is alive is taken for gone")
+        if news:
+            self._post(*news)
+
+    def _watch_the_limit(self):
+        if (limit := self.job.limit) != self._limit:
+            self._limit = limit
+            self._deadline = self.host.time() + limit - self._timeline.now - closing_seconds(0)
+            self._news.append(events.DeadlineMoved(self._deadline))
+        if self.host.time() >= self._deadline:
+            self._world.faults.note("walltime")
+            self._news.append(events.StopRequested(signals.WALLTIME))
+            self._deadline = math.inf
+
+    def _step(self):
+        faults, checks = self._world.faults, self._checks
+        if faults.happens("error in the pilot"):
+            raise InjectedError
+        news, self._news = self._news, []
+        if self._standstill:
+            news.insert(0, events.StoodStill(self._standstill))
+            self._standstill = 0
+        if faults.happens("repeated event"):
+            news += checks.repeatable(news, self._world.random)
+        self._world.log("step", news)
+        checks.after_step(self.host.time(), news, self._driver.step(self.host.time(), news))
+        if self._has_lost_the_workers:
+            for uid in checks.under_way:
+                is_running = self._state.tasks[uid].state == RUNNING
+                self._news.append(events.TaskExited(uid, LOST) if is_running else events.TaskReturned(uid))
+        if not self._news:
+            checks.check_not_stuck()
+
+    def _write(self, records):
+        keeper = self._keeper
+        if not records:
+            return
+        was_whole, was_writable = keeper.is_whole, keeper.problem is None
+        is_awaited = keeper.append(records)
+        if keeper.problem is None and not self.is_given_up:
+            self._world.truth.on_written(self.process.node, records)
+        elif keeper.problem and was_writable:
+            self._post(events.StopRequested(keeper.problem))
+        if self._committer and (is_awaited or was_whole):
+            self._committer.wake(0 if is_awaited else COMMIT_SECONDS * self._world.random.random())
+
+    def _perform(self, actions):
+        problem = self._keeper.problem
+        for action in actions:
+            if isinstance(action, events.ReadDeadline):
+                self._post(events.DeadlineRead())
+            elif problem and isinstance(action, events.StartTask):
+                exited = events.TaskExited(action.task.spec.uid, AttemptEnd(cause=problem))
+                self._post(events.StopRequested(problem), exited)
+            elif problem and isinstance(action, events.PrefetchTask):
+                self._post(events.TaskReturned(action.task.spec.uid))
+            else:
+                self.workers.perform([action])
+
+    def _keep_committing(self):
+        keeper, thread = self._keeper, self._committer
+        while self._committer:
+            if keeper.is_due:
+                self._is_committing = True
+                try:
+                    keeper.commit()
+                except Superseded as error:
+                    self._error, self._committer = error, None
+                    self._wake()
+                self._is_committing = False
+                if keeper.problem:
+                    self._post(events.StopRequested(keeper.problem))
+            thread.wait(_LONGEST_POLL_SECONDS if keeper.is_whole else COMMIT_SECONDS)
+
+    def _stop_committing(self):
+        """Waits as the loop would for the writer's lock."""
+        self._committer, pause = None, 0.001
+        while self._is_committing:
+            self.process.threads[0].pause(pause := 4 * pause)

@@ -1,0 +1,209 @@
+"""Knows what has really happened, and holds each committed record against that."""
+
+from collections import Counter
+
+from ensemble.journal import records
+from ensemble.journal.reader import JournalReader
+from ensemble.journal.segments import Extent
+from ensemble.journal.state import SessionState
+from ensemble.model.states import CANCELED, DONE, FAILED
+from ensemble.session.messages import Cancel, Update
+from tests.support.simulator.file_system import TrueDisk
+from tests.support.simulator.workflows import SERVICE
+from tests.support.states import everything
+
+_OWN_FAILURES = ("exit", "signal")
+
+
+class Truth:
+    """Is told of each attempt by the workers, of each request and commit by the file system.
+
+    What is wrong goes to `world.fail`.
+    """
+
+    def __init__(self, world):
+        self._world, self._fail = world, world.fail
+        self.state = SessionState()
+        """What the committed records add up to."""
+        self.reader = JournalReader(world.directory, disk=TrueDisk(world.files))
+        self.successors = set()
+        """The tasks that a worker has started without asking."""
+        self.last_end = self._ended_before_resume = 0.0
+        """When the session's end was last committed."""
+        self.client = None
+        """The process that has last started a heartbeat."""
+        self._running = {}
+        self._outcomes = {}
+        """How each task's latest attempt has ended."""
+        self._failures = Counter()
+        """How many attempts of each task have failed by themselves, and no record has said so yet."""
+        self._age_when_stopped = {}
+        self._has_outputs = set()
+        self._finished = set()
+        """The tasks whose success has been committed."""
+        self._written = {}
+        """The tasks whose success has only been written, with the node that must not crash before it is committed."""
+        self._requests, self._answers = {}, Counter()
+        self._canceled, self._session_is_canceled = set(), False
+        self._added, self._submitted = set(), set()
+        self._jobs_since_resume = 0
+        self._pilot, self._pilot_started = None, 0.0
+        self._inbox_read = 0.0
+        """When the latest pilot started that has committed its first step."""
+
+    def on_submitted(self, number):
+        self._check(number not in self._submitted, f"job {number} is submitted twice")
+        self._submitted.add(number)
+
+    def on_pilot_started(self, pilot):
+        before, self._pilot, self._pilot_started = self._pilot, pilot, self._world.timeline.now
+        self._check(
+            not (before and before.is_in_its_loop and before.process.is_alive), "two pilots run at once"
+        )
+
+    def is_at_work(self, job):
+        """Returns whether this job's pilot is alive, has not been given up, and has not recorded the job's end."""
+        pilot = self._pilot
+        is_alive = pilot and pilot.job.number == job and pilot.process.is_alive and not pilot.is_given_up
+        return bool(is_alive and pilot.is_in_its_loop and self.state.jobs[job - 1].ended is None)
+
+    def on_start(self, attempt):
+        uid = attempt.uid
+        self._check(uid not in self._running, f"{uid} runs beside its replacement")
+        self._check(
+            uid not in self._finished and uid not in self._written, f"{uid} has finished, and runs again"
+        )
+        self._running[uid] = attempt
+        self._outcomes.pop(uid, None)
+        self._has_outputs.discard(uid)
+
+    def on_stop(self, attempt, age):
+        self._age_when_stopped[attempt.uid] = max(age, self._age_when_stopped.get(attempt.uid, 0))
+
+    def on_end(self, attempt, outcome):
+        del self._running[attempt.uid]
+        self._outcomes[attempt.uid] = outcome
+        self._failures[attempt.uid] += outcome == "failed"
+
+    def on_staged(self, task):
+        if task.due:
+            self._has_outputs.add(task.spec.uid)
+
+    def on_written(self, node, batch):
+        self._written.update((record.uid, node) for record in batch if _is_success(record))
+
+    def forgive_uncommitted(self, node):
+        """Allows those tasks to run again whose success this node has written, but not committed."""
+        self._written = {uid: writer for uid, writer in self._written.items() if writer is not node}
+
+    def on_posted(self, request, node):
+        key = request.sender, request.number
+        self._check(key not in self._requests, f"two requests are {key}")
+        self._requests[key] = request.message, node, self._world.timeline.now
+
+    def on_commit(self):
+        for batch in self.reader.batches():
+            for record in batch.records:
+                self._world.log("committed", record)
+                self._check_record(record)
+                self.reader.apply(record, batch, self.state)
+        self._check(not self.reader.missing, "a part of the committed journal is not there")
+
+    def check_answers(self, lag, crashed_nodes):
+        """Checks that each request has its answer, unless it came too late for the last job or was lost in a crash."""
+        for key, (_, node, posted) in self._requests.items():
+            if posted + lag < self._inbox_read and node not in crashed_nodes:
+                self._check(self._answers[key] == 1, f"request {key} has no answer")
+
+    def check_state(self, state, position, what):
+        """Checks that a state equals the replay of the journal up to its position."""
+        found, replayed = everything(state), self.state  # Others may commit while a summary is loaded.
+        if position != self.reader.position:
+            reader = JournalReader(self._world.directory, disk=TrueDisk(self._world.files))
+            batches = reader.batches_up_to(Extent(position.segment, position.offset))
+            replayed = SessionState(record for batch in batches for record in batch.records)
+        self._check(found == everything(replayed), f"{what} differs from the replay")
+
+    def _check(self, holds, what):
+        if not holds:
+            self._fail(what)
+
+    def _check_record(self, record):
+        if _is_success(record):
+            self._check(self._outcomes.get(record.uid) == "succeeded", f"false DONE: {record.uid}")
+            self._finished.add(record.uid)
+            self._written.pop(record.uid, None)
+        kind = type(record)
+        if kind is records.TaskStarted:
+            is_canceled = self._session_is_canceled or record.uid in self._canceled
+            self._check(
+                not is_canceled or record.uid in self.successors, f"{record.uid} starts after a cancel"
+            )
+        elif kind is records.TaskEnded or kind is records.TaskRetried:
+            self._check_end(record, self.state.tasks[record.uid])
+        elif kind is records.RequestAnswered:
+            self._check_answer(record)
+        elif kind is records.PipelineAdded:
+            self._check(record.pipeline.uid not in self._added, f"{record.pipeline.uid} is added twice")
+            self._added.add(record.pipeline.uid)
+        elif kind is records.JobRequested:
+            self._jobs_since_resume += 1
+            self._check(self._jobs_since_resume <= self._world.config.max_allocations, "one job too many")
+            self._check(not self._session_is_canceled, "a job is requested after a cancel")
+        elif kind is records.NodesReady:
+            self._inbox_read = self._pilot_started
+        elif kind is records.JobEnded:
+            self._check(not self._written, f"the success of {sorted(self._written)} is lost")
+        elif kind is records.SessionEnded:
+            self.last_end = self._world.timeline.now
+            is_whole = self._finished >= self.state.tasks.keys() - {SERVICE}
+            self._check(is_whole or record.state != DONE, "false DONE: the session")
+        elif kind is records.SessionResumed:
+            self._on_resumed(record)
+
+    def _check_end(self, record, task):
+        uid, cause = record.uid, record.end.cause
+        if uid == SERVICE:
+            return
+        if cause is None:
+            self._check(
+                uid in self._has_outputs or not task.spec.outputs, f"false DONE: {uid} has no outputs"
+            )
+        elif cause.kind in _OWN_FAILURES:
+            self._check(self._failures[uid], f"{uid} was cut off, and counts as failed")
+            self._failures[uid] -= 1
+        elif cause.kind in ("timeout", "stalled"):
+            allowed = task.spec.timeout if cause.kind == "timeout" else task.spec.stall_timeout
+            self._check(
+                self._age_when_stopped.get(uid, allowed) > allowed - 0.01, f"false {cause.kind}: {uid}"
+            )
+
+    def _check_answer(self, record):
+        key = record.sender, record.number
+        self._answers[key] += 1
+        self._check(key in self._requests, f"request {key} is answered, and was never sent")
+        self._check(self._answers[key] == 1, f"request {key} is answered twice")
+        message, _, posted = self._requests[key]
+        if isinstance(message, Update):
+            is_applied = [spec.uid in self._added for spec in message.added]
+            self._check(set(is_applied) <= {not record.refusal}, f"request {key} and its answer disagree")
+        elif isinstance(message, Cancel) and not record.refusal:
+            self._check(posted >= self._ended_before_resume, f"the old cancel {key} hits a resumed session")
+            self._session_is_canceled |= message.uids is None
+            self._canceled.update(message.uids or ())
+
+    def _on_resumed(self, record):
+        self._jobs_since_resume, self._session_is_canceled = 0, False
+        self._ended_before_resume = self.last_end
+        if record.retry_failed:
+            self._canceled.clear()
+            # One whose outputs could not be staged has failed, and the user asks for it again.
+            failed = (task for task in self.state.tasks.values() if task.state in (FAILED, CANCELED))
+            self._finished -= {task.spec.uid for task in failed if not task.cut_off}
+
+
+def _is_success(record):
+    """Returns whether a record says that a task's command has done its work."""
+    if type(record) is records.OutputsDue:
+        return record.end.cause is None
+    return type(record) is records.TaskEnded and record.state == DONE and record.uid != SERVICE

@@ -1,0 +1,89 @@
+"""Makes a seed's workflow and settings, and the changes that its script makes later."""
+
+from itertools import count
+
+from ensemble.journal.records import FORMAT
+from ensemble.model.job import JobRequest
+from ensemble.model.shape import RankShape, Shape
+from ensemble.model.task import FilePlace, PipelineSpec, StageSpec, TaskSpec, Transfer
+from ensemble.session.config import Config
+from launch_methods.base import Settings
+from launch_methods.recipe import Program, Recipe
+from resource_configs.topology import Topology, regular_cores
+
+NODE = Topology(regular_cores(1, 2, 1))
+SERVICE = "service"
+_COPY = (Transfer("copy", FilePlace("task", "a"), FilePlace("task", "b")),)
+_SINGLE, _RECIPE = Shape((RankShape(),)), Recipe((Program("x"),))
+_CHECKPOINTING = Recipe((Program("x"),), checkpoint_signal="USR1", checkpoint_before=20)
+
+
+class Workflows:
+    """Makes mostly small workflows, since most faults need few tasks and many seeds."""
+
+    def __init__(self, random):
+        self._random, self._numbers = random, count()
+        self.user = random.choice(["yaml", "yaml", "detached", "script", "script", "executor"])
+        self._size = 3 if self._chance(0.05) else 1
+        self._is_plain = self._chance(0.25)
+        """Whether most tasks are short and alike, and so can be prefetched."""
+        self.task_seconds = 0.01 if self._is_plain else random.choice([0.2, 2, 20])
+        self._nodes = random.randint(2, 3)
+        self._has_service = self._chance(0.15)
+        self.additions_left = 1 + self._size
+
+    def config(self, now):
+        random, is_executor = self._random, self.user == "executor"
+        job = JobRequest(
+            "slurm", "simulated", self._nodes, random.choice([1, 1, 20]), submit_from_jobs=self._chance(0.7)
+        )
+        return Config(
+            FORMAT, "simulated", now, "simulated.machine", "/", job, Settings("srun"), None, False,
+            on_failure=random.choice(["continue", "continue", "stop_pipeline", "abort"]),
+            idle_seconds=2 if is_executor else 0,
+            max_allocations=random.choice([1, 3, 3]),
+            adaptive=self.user in ("script", "executor"),
+            ends_with_client=is_executor,
+        )  # fmt: skip
+
+    def first_pipelines(self):
+        made = [self.pipeline() for _ in range(self._random.randint(1, self._size + self._chance(0.5)))]
+        if self._has_service:
+            stage = StageSpec("all", (TaskSpec(SERVICE, _SINGLE, _RECIPE),))
+            made.append(PipelineSpec("services", (stage,), services=True))
+        return made
+
+    def pipeline(self):
+        stages = tuple(self.stage() for _ in range(self._random.randint(1, self._size + self._chance(0.6))))
+        return PipelineSpec(f"p{next(self._numbers)}", stages)
+
+    def stage(self):
+        most = (10 if self._is_plain else 2) + 2 * (self._size - 1)
+        tasks = tuple(self._task() for _ in range(self._random.randint(1, most)))
+        return StageSpec(
+            f"s{next(self._numbers)}", tasks, callback=self.user == "script" and self._chance(0.5)
+        )
+
+    def _chance(self, probability):
+        return self._random.random() < probability
+
+    def _task(self):
+        choice, number = self._random.choice, next(self._numbers)
+        if self._is_plain and self._chance(0.9):
+            return TaskSpec(f"t{number}", _SINGLE, _RECIPE, retries=number % 2)
+        ranks = min(choice([1, 1, 1, 2, 3, 5]), 2 * self._nodes - self._has_service)
+        return TaskSpec(
+            f"t{number}",
+            Shape((RankShape(ranks),), priority=choice([0, 0, 1])),
+            choice([_RECIPE, _RECIPE, _RECIPE, _CHECKPOINTING]),
+            fatal=self._chance(0.03),
+            retries=choice([0, 0, 1, 3]),
+            timeout=choice([0, 0, 21]),
+            stall_timeout=choice([0, 0, 0, 11]),
+            duration=choice([0, 0, 0, 30]),
+            inputs=_COPY * self._chance(0.3),
+            outputs=_COPY * self._chance(0.3),
+            stage_on_error=self._chance(0.5),
+            colocate=choice(["", "", "", "label", f"t{number + self._random.randint(-3, 3)}"]),
+            exclusive=self._chance(0.1),
+        )
