@@ -4,12 +4,13 @@ import sys
 import time
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import click
 
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
-from ensemble.model.states import DONE, FINAL
+from ensemble.model.cause_kinds import CauseKind
+from ensemble.model.states import DONE, FINAL, TRANSITIONS
 from ensemble.text import count, printable
 
 if TYPE_CHECKING:
@@ -18,12 +19,8 @@ if TYPE_CHECKING:
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
 
-# Spelled out, since importing the journal would slow the start of every command.
-STATES = ("pending", "waiting", "running", "done", "failed", "canceled")
-CAUSES = (
-    "exit", "signal", "not_found", "pre_exec", "staging", "out_of_memory", "timeout", "stalled",
-    "launcher", "node_lost", "walltime", "preempted", "pilot", "canceled", "skipped",
-)  # fmt: skip
+STATES = tuple(state.lower() for state in TRANSITIONS["task"])
+CAUSES = get_args(CauseKind)
 
 
 def print_json(value: object) -> None:

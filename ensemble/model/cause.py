@@ -3,14 +3,9 @@
 Stored sessions hold these, so fields may only be added.
 """
 
-from typing import Literal
-
 from msgspec import Struct
 
-CauseKind = Literal[
-    "exit", "signal", "not_found", "pre_exec", "staging", "out_of_memory", "timeout", "stalled",
-    "launcher", "node_lost", "walltime", "preempted", "pilot", "canceled", "skipped",
-]  # fmt: skip
+from ensemble.model.cause_kinds import CauseKind
 
 
 class Cause(Struct, frozen=True, omit_defaults=True):

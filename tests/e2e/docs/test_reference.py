@@ -11,7 +11,7 @@ import ensemble
 from ensemble import entk, exceptions, states, tools
 from ensemble.cli import ensemble as command_line
 from ensemble.client.manager.options import Options
-from ensemble.model.cause import CauseKind
+from ensemble.model.cause_kinds import CauseKind
 from ensemble.workflow.description import RankGroup, TaskFields
 from ensemble.workflow.resource import ResourceDescription
 from ensemble.workflow.yaml.document import Document

@@ -5,15 +5,13 @@ import io
 import json
 import re
 import subprocess
-from typing import get_args
 
 import pytest
 
-from ensemble.cli import sessions
 from ensemble.exceptions import Refused
 from ensemble.journal.records import Notice
 from ensemble.model.attempt import AttemptEnd, Usage
-from ensemble.model.cause import Cause, CauseKind
+from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
 from ensemble.pilot.core import events
 from ensemble.views import advice, export, inspect, phrases, selection
@@ -69,10 +67,6 @@ def test_filters_combine_and_apply_to_every_format(study):
 )
 def test_bad_options_get_a_remedy(study, arguments, words):
     assert words in product.ensemble("inspect", "last", *arguments, status=2).stderr
-
-
-def test_the_choices_of_cause_are_the_journal_s():
-    assert get_args(CauseKind) == sessions.CAUSES
 
 
 @pytest.mark.parametrize("tasks", [0, 1, 500, 1001])
