@@ -42,6 +42,8 @@ class JobStatus(NamedTuple):
     ending: Ending | None = None
     may_never_start: bool = False
     """Whether it waits for a reason that does not pass by itself."""
+    has_lost_its_script: bool = False
+    """Whether the node that ran its script has failed. The job may keep the others until its walltime."""
     is_suspended: bool = False
     """Whether the batch system has stopped a running job for a while."""
 

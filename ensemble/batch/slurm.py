@@ -90,6 +90,19 @@ class ListedNode(NamedTuple):
     minutes: int | None
 
 
+class _ListedJob(NamedTuple):
+    """A job as squeue lists it."""
+
+    id: str
+    state: str
+    start: str
+    reason: str
+    batch_host: str
+    nodes: str
+    description: str
+    """It has the job's comment and its script."""
+
+
 class Slurm(BatchSystem):
     name = "slurm"
     title = "Slurm"
@@ -124,8 +137,8 @@ class Slurm(BatchSystem):
         if said := re.findall(r"Submitted batch job (\d+)(?: on cluster (\S+))?", reply.text):
             job = JobHandle(self.name, said[-1][0], request.nodes, said[-1][1] or self._own_cluster(), marks)
             # A site may submit a copy of the script, with a comment of its own.
-            listed = rows(self._squeue(job, "-j", job.id).out, 5)
-            return replace(job, marks=()) if listed and not _is_marked(listed[0][4], marks) else job
+            listed = _listed(self._squeue(job, "-j", job.id))
+            return replace(job, marks=()) if listed and not _is_marked(listed[0].description, marks) else job
         for pause in _LOOKS_AFTER_SECONDS if reply.is_uncertain else (0,):
             time.sleep(pause)
             if found := self._find(JobHandle(self.name, "", request.nodes, marks=marks), request, reply):
@@ -143,13 +156,16 @@ class Slurm(BatchSystem):
 
     def status(self, job: JobHandle) -> JobStatus | None:
         reply = self._squeue(job, "-j", job.id)
-        if listed := rows(reply.out, 5):
-            return _status_of(job, *listed[0][1:])
+        if listed := _listed(reply):
+            return _status_of(job, listed[0])
         # Silence is not proof: a wrapper may hide a failure, and a session that is given up is lost.
         if reply.status == 0 and _UNKNOWN not in reply.text:
             reply = self._ask_about(job, "scontrol", "show", "job", job.id)
-            if state := field(text := reply.out, "JobState"):
-                return _status_of(job, state, field(text, "StartTime"), field(text, "Reason"), text)
+            if field(reply.out, "JobState"):
+                names = ("JobId", "JobState", "StartTime", "Reason", "BatchHost", "NodeList")
+                return _status_of(
+                    job, _ListedJob._make([*(field(reply.out, name) for name in names), reply.out])
+                )
         if _UNKNOWN not in reply.text:
             return None
         # Slurm forgets a job minutes after its end. Where there is accounting, that still knows.
@@ -282,17 +298,19 @@ class Slurm(BatchSystem):
         numbers = re.findall(r"\b\d+\b", reply.out)
         for cluster in clusters_asked_for(request.directives) or [self._own_cluster()]:
             there = replace(job, cluster=cluster)
-            for row in rows(self._squeue(there, f"--user={os.getuid()}").out, 5):
-                if _ended(row[1]) and not reply.is_uncertain:
+            for row in _listed(self._squeue(there, f"--user={os.getuid()}")):
+                if _ended(row.state) and not reply.is_uncertain:
                     continue  # Slurm lists some of the jobs that it has refused.
-                if (request.mark and request.mark in row[4]) or (
-                    row[0] in numbers and _is_marked(row[4], job.marks)
+                if (request.mark and request.mark in row.description) or (
+                    row.id in numbers and _is_marked(row.description, job.marks)
                 ):
-                    return replace(there, id=row[0])
+                    return replace(there, id=row.id)
         return None
 
     def _squeue(self, job: JobHandle, *options: str) -> Reply:
-        return self._ask_about(job, "squeue", "-h", "-t", "all", *options, "-o", f"{ROW}%i|%T|%S|%r|%k %o")
+        return self._ask_about(
+            job, "squeue", "-h", "-t", "all", *options, "-o", f"{ROW}%i|%T|%S|%r|%B|%N|%k %o"
+        )
 
     def _ask_about(self, job: JobHandle, program: str, *arguments: str) -> Reply:
         """Asks the job's own cluster, whichever one this shell would talk to."""
@@ -358,12 +376,21 @@ def _is_marked(description: str, marks: Sequence[str]) -> bool:
     return any(mark in description for mark in marks)
 
 
-def _status_of(job: JobHandle, state: str, start: str, reason: str, description: str) -> JobStatus:
-    """Returns the status of a job that Slurm still knows. The `description` has its comment and its script."""
-    if job.marks and not _is_marked(description, job.marks):
+def _listed(reply: Reply) -> list[_ListedJob]:
+    return [_ListedJob._make(row) for row in rows(reply.out, len(_ListedJob._fields))]
+
+
+def _status_of(job: JobHandle, listed: _ListedJob) -> JobStatus:
+    """Returns the status of a job that Slurm still knows."""
+    state = listed.state
+    if job.marks and not _is_marked(listed.description, job.marks):
         return JobStatus("ended", "another job has its id")
     if state in _WAITING:
-        return _queued(reason, start if "T" in start else "")
+        return _queued(listed.reason, listed.start if "T" in listed.start else "")
+    # Under --no-kill Slurm takes a failed node out of the job, even the one that ran its script.
+    nodes = hostlist.expand(listed.nodes) if state == "RUNNING" else []
+    if 0 < len(nodes) < job.nodes and listed.batch_host not in nodes:
+        return JobStatus("running", state, has_lost_its_script=True)
     return _ended(state) or JobStatus("running", state, is_suspended=state in _SUSPENDED)
 
 

@@ -40,6 +40,7 @@ class SessionClient:
         self._host = self.session.host
         self._sender, self._sent = self._host.disk.unique_word(), 0
         self._dead_since: tuple[int, float] | None = None
+        self._given_back: Job | None = None
         journal.listeners.insert(0, self._note)
 
     @classmethod
@@ -89,6 +90,7 @@ class SessionClient:
             return has_asked
         job = self.job
         try:
+            self._give_back_a_lost_job(may_go_on=True)
             lifecycle.close_dead_job(monitor, may_go_on=True)
             if self.state.continues and monitor.liveness.is_gone:
                 lifecycle.submit_next_job(self.journal, job)
@@ -131,6 +133,8 @@ class SessionClient:
                 raise has_another_client(self.session)
             if self.monitor.liveness.is_gone:
                 break
+            with contextlib.suppress(OSError):
+                self._give_back_a_lost_job(may_go_on=False)
             if self._host.monotonic() > deadline:
                 raise Refused(
                     f"{self.session.name}: there is no word that {_name_of(job)} has ended, and its tasks must not "
@@ -262,14 +266,25 @@ class SessionClient:
         if self.journal.commit(decide):
             requests.remove_answered(self.session, state.answered)
 
+    def _give_back_a_lost_job(self, may_go_on: bool) -> None:
+        """Cancels a job that has lost its pilot's node, and would hold the others idle."""
+        job, (status, is_gone) = self.job, self.monitor.liveness
+        if is_gone or self._given_back is job or not (job.handle and status and status.has_lost_its_script):
+            return
+        try:
+            lifecycle.close_dead_job(
+                self.monitor, may_go_on
+            )  # First, or its cause would be this cancellation.
+        finally:
+            with contextlib.suppress(BatchError):
+                self._host.systems[job.handle.system].cancel(job.handle)
+                self._given_back = job
+
     def _await_clearing_up(self, job: Job) -> None:
-        """Cancels a dead job that the batch system still holds, and ends the session if that has no effect."""
+        """Ends the session if the batch system holds on to its dead job for too long."""
         now = self._host.monotonic()
         if self._dead_since is None or self._dead_since[0] != job.number:
             self._dead_since = job.number, now
-            if job.handle and self.session.job_files(job.directory).is_lost():
-                with contextlib.suppress(BatchError):
-                    self._host.systems[job.handle.system].cancel(job.handle)
         elif now > self._dead_since[1] + _CLEAR_UP_SECONDS:
             message = (
                 f"there is no word that {_name_of(job)} has left the batch system, so no further job was submitted. "

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from ensemble.batch.base import FORGOTTEN, SYSTEM_LOG, JobStatus
 from ensemble.journal.jobs import Job
-from ensemble.model.cause import Cause, CauseKind
+from ensemble.model.cause import Cause
+from ensemble.model.cause_kinds import CauseKind
 from ensemble.model.job import JobHandle
 from ensemble.session.directory import JobFiles, Session
 from ensemble.session.host import Host
@@ -44,8 +45,8 @@ def of_job(session: Session, job: Job) -> Liveness:
 def of_submitted(host: Host, handle: JobHandle, files: JobFiles) -> Liveness:
     status = _status(host, handle)
     is_gone = status is not None and status.phase == "ended"
-    if files.is_lost():
-        return Liveness(JobStatus("ended", ending="node_lost"), is_gone)
+    if files.is_lost() or (status and status.has_lost_its_script):
+        return Liveness(JobStatus("ended", ending="node_lost", has_lost_its_script=True), is_gone)
     if not is_gone and files.exit_status() is not None:
         ended = JobStatus("ended", ending=status.ending if status else None)
         return Liveness(ended, is_gone=status is None and handle.system == "local")
@@ -74,7 +75,7 @@ def post_mortem(session: Session, job: Job, status: JobStatus) -> Cause:
     files = session.job_files(job.directory)
     if original := original_of_copy(session, job):
         return Cause("pilot", f"the session was copied from {original} before its job had ended")
-    if files.is_lost():
+    if files.is_lost() or status.has_lost_its_script:
         return Cause("node_lost", "the node that ran the pilot was lost")
     ending = status.ending
     if ending is None and job.handle:

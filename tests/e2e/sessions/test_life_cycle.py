@@ -61,6 +61,20 @@ def test_the_client_submits_the_next_job_when_the_pilots_node_dies(own_slurm, mo
     assert jobs() == [("FAILED", "node_lost"), ("DONE", None)]
 
 
+@pytest.mark.parametrize("allowed", [1, 2])
+def test_a_job_whose_first_node_dies_before_it_has_workers_is_given_back(own_slurm, allowed):
+    """Slurm would keep it running, without its script, until its walltime."""
+    bed = own_slurm(4)
+    setup = [f"[ -e {here('held')} ] || {{ echo $$ >{here('held')}; sleep 200; }}"]
+    client = start(SLURM | {"nodes": 2, "setup": setup}, [{"command": "true"}], max_allocations=allowed)
+    pid_in("held")
+    bed.control("crash", "node1")
+    bed.output("scontrol", "update", "nodename=node1", "state=down", "reason=test")
+    product.finish(client, status=2 - allowed)
+    assert jobs() == [("FAILED", "node_lost"), ("DONE", None)][:allowed]
+    wait_for(lambda: not bed.jobs(), "the job to be given back")
+
+
 def test_without_a_client_a_dead_job_ends_the_run_with_its_cause_and_resume_goes_on():
     product.finish(start(LOCAL, [hangs_at_first()], "--detach", max_allocations=3))
     pid_in("held")

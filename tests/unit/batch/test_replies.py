@@ -93,11 +93,11 @@ START = time.mktime((2030, 3, 18, 9, 0, 0, 0, 0, -1))
 @pytest.mark.parametrize(
     ("name", "replies", "status"),
     [
-        ("slurm", [said(f"ensemble|1|PENDING|{WHEN}|Priority|")], ("queued", "Priority", WHEN)),
-        ("slurm", [said(f"ensemble|1|PENDING|N/A|{NODES}|")], ("queued", NODES)),
-        ("slurm", [said("ensemble|1|COMPLETING|N/A|None|")], ("running", "COMPLETING")),
-        ("slurm", [said("ensemble|1|TIMEOUT|N/A|TimeLimit|")], ("ended", "TIMEOUT", "", "walltime")),
-        ("slurm", [said("ensemble|1|NODE_FAIL|N/A|NodeDown|")], ("ended", "NODE_FAIL", "", "node_lost")),
+        ("slurm", [said(f"ensemble|1|PENDING|{WHEN}|Priority|n1|n1|")], ("queued", "Priority", WHEN)),
+        ("slurm", [said(f"ensemble|1|PENDING|N/A|{NODES}|n1|n1|")], ("queued", NODES)),
+        ("slurm", [said("ensemble|1|COMPLETING|N/A|None|n1|n1|")], ("running", "COMPLETING")),
+        ("slurm", [said("ensemble|1|TIMEOUT|N/A|TimeLimit|n1|n1|")], ("ended", "TIMEOUT", "", "walltime")),
+        ("slurm", [said("ensemble|1|NODE_FAIL|N/A|NodeDown|n1|n1|")], ("ended", "NODE_FAIL", "", "node_lost")),
         ("slurm", [PURGED, said("1|CANCELLED by 1001")], ("ended", "CANCELLED", "", "canceled")),
         ("slurm", [PURGED, Reply(1, "", "Slurm accounting storage is disabled")], GONE),
         ("slurm", [Reply(0, "", ""), PURGED, TIMEOUT], GONE),
