@@ -133,7 +133,8 @@ def _local_scratch(site: Site) -> list[str]:
         return [environment.export_line(scratch="${TMPDIR:-/tmp}")]
     # Some sites mount the disk only for a job that has asked for it, and never on a launch node.
     return [
-        export("NODE_LFS_PATH", site.settings.local_scratch),
-        "[[ -d $NODE_LFS_PATH && -w $NODE_LFS_PATH ]] || NODE_LFS_PATH=${TMPDIR:-/tmp}",
-        environment.export_line(scratch='"$NODE_LFS_PATH"'),
+        export("_ens_scratch", site.settings.local_scratch),
+        "[[ -d $_ens_scratch && -w $_ens_scratch ]] || _ens_scratch=${TMPDIR:-/tmp}",
+        environment.export_line(scratch='"$_ens_scratch"'),
+        "unset _ens_scratch",
     ]
