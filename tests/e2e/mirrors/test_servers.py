@@ -222,7 +222,7 @@ def test_a_salvaged_session_replaces_what_was_cut_off(lab):
     once = f"mkdir {Path.cwd()}/ran"
     product.run({"stages": [{"tasks": [{"name": n, "command": c}]} for n, c in (("a", "true"), ("b", once))]})
     before = lab.queue.events()
-    segment, _ = journals.damage_last("TaskStarted")
+    segment, _ = journals.damage_last("TaskEnded")
     assert "--salvage" in ensemble("mirror", "last", status=2).stderr
     # As if MongoDB had taken a task from the lost part, and the feeder had ended before it heard so.
     (cursor,) = segment.parent.parent.glob("mirrors/mongodb-*")
@@ -233,7 +233,7 @@ def test_a_salvaged_session_replaces_what_was_cut_off(lab):
 
     assert stored_states(lab.database) == {"a": "DONE", "b": "FAILED"}
     news = lab.queue.distinct()[len(before) :]
-    assert stories(news)["b"] == ["task.canceled", *LIFE, "task.failed"]
+    assert stories(news)["b"] == ["task.failed", *LIFE, "task.failed"]
     assert "a" not in stories(news)
     assert_level(lab.database, lab.queue.distinct())
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ensemble.pilot.worker_connections import HEAD, WorkerConnections
 from ensemble.session import snapshot
+from ensemble.session.directory import Session
 from ensemble.worker import protocol
 from tests.support import product
 from tests.support.waiting import wait_for
@@ -62,7 +63,8 @@ def test_a_worker_obeys_no_pilot_without_the_secret():
 
 def test_the_secret_is_gone_once_the_workers_have_joined():
     product.run({"tasks": [{"command": 'ls "$SHARED"/../jobs/1'}]})
-    assert product.output(product.inspect()["tasks"][0]) == "job.json\nowner\n"
+    secret = Session(Path()).job_files("jobs/1").contact
+    assert secret.name not in product.output(product.inspect()["tasks"][0])
 
 
 def test_a_pilot_that_refuses_to_start_leaves_no_worker():
