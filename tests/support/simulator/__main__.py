@@ -5,6 +5,7 @@ python -m tests.support.simulator --replay 4711
 """
 
 import argparse
+import gc
 import re
 import sys
 import time
@@ -27,6 +28,8 @@ def play_seeds(seeds):
                 first_line = f"{type(error).__name__}: {error}".partition("\n")[0]
                 failures[re.sub(r"\d[\da-f]*", "N", first_line)[:150]].append(seed)
             played += 1
+            if not played % 200:
+                gc.collect()  # A reader of summaries freezes all objects, which puts the collector off.
             times += world.faults.counts
             seeds_with.update(world.faults.counts.keys())
     except KeyboardInterrupt:

@@ -38,6 +38,8 @@ class SimulatedBatchSystem(BatchSystem):
         job = self.jobs[handle.id] = BatchJob(world, handle, number, 60 * request.minutes)
         world.timeline.after(world.random.choice([0, 0, 0.3, 3]), job.start)
         world.step("submitted", is_critical=True)
+        if world.faults.happens("unconfirmed submission"):
+            raise Refused("sbatch: error: Socket timed out on send/recv operation")
         return handle
 
     def status(self, job):

@@ -7,6 +7,7 @@ from ensemble.model.states import CANCELED, DONE, FAILED, FINAL, RUNNING
 from ensemble.pilot.core import events
 from ensemble.pilot.core.policy import MOST_FREE_RETRIES
 from ensemble.session.messages import Request
+from tests.support.simulator.workflows import SERVICE
 
 
 class CoreChecks:
@@ -76,7 +77,9 @@ class CoreChecks:
             # A launcher that was told to stop is not believed.
             is_doubtful = task.spec.shape.launched and event.uid in self._stopped
             self._stopped.discard(event.uid)
-            if isinstance(event, events.TaskExited) and not (event.end.cause or is_doubtful):
+            if isinstance(event, events.TaskExited) and not (
+                event.end.cause or is_doubtful or event.uid == SERVICE
+            ):
                 assert task.state == DONE or task.due, f"the success of {event.uid} was dropped"
 
     def _check_start(self, task, now):

@@ -56,6 +56,8 @@ class World:
         errors = self.random.choice([[0], [0, 0.5, -2], [0, 90, -500]])
         self.login_nodes = [Node(f"login{n}", self.random.choice(errors)) for n in range(2)]
         self.compute_nodes = [Node(f"n{n}", self.random.choice(errors)) for n in range(4)]
+        if self.random.random() < 0.2:
+            self.compute_nodes[0] = self.login_nodes[0]
         self.processes, self.commands = {}, []
         """Those that are alive. Each process has its host."""
         self._crashed_nodes, self._steps = set(), 0
