@@ -9,6 +9,16 @@ from tests.support.simulator.faults import KINDS
 from tests.support.simulator.world import World
 
 BATCHES = [range(first, first + 100) for first in range(0, 400, 100)]
+FAILED_BEFORE = {
+    89: "a request's rename is repeated",
+    147: "a crash empties session.json",
+    303: "a resume is overtaken by another",
+    353: "a client dies before it has committed its job's id",
+    541: "the script seems silent after a suspension",
+    569: "a task is colocated with one that has too little time",
+    1182: "the disk fills as the next job is submitted",
+}
+"""Seeds that have shown a fault. Each fault has a direct test too, since a seed's course can change."""
 
 
 @cache
@@ -29,7 +39,12 @@ def test_the_invariants_hold(seeds):
     assert faults_in(seeds)["start by a worker"] > len(seeds) / 4, "hardly any task was prefetched"
 
 
-def test_these_seeds_have_every_kind_of_fault():
+@pytest.mark.parametrize("seed", FAILED_BEFORE, ids=FAILED_BEFORE.get)
+def test_a_seed_that_has_failed_before(seed):
+    World(seed).play()
+
+
+def test_the_quick_seeds_have_every_kind_of_fault():
     assert sum(map(faults_in, BATCHES), Counter()).keys() == KINDS
 
 
