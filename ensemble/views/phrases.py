@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from shlex import quote
+from typing import TYPE_CHECKING
 
 from ensemble import paths
 from ensemble.batch.base import JobStatus
@@ -17,9 +18,11 @@ from ensemble.session import store
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.text import count, printable, shorten
-from ensemble.views.observer import Observer
 from launch_methods.layout import Layout
 from resource_configs.idlist import format_ids
+
+if TYPE_CHECKING:  # Every run imports this module, and would wait for the summary's reader.
+    from ensemble.views.observer import Observer
 
 _TOPICS_WITH_AN_EXAMPLE = ("unpinned", "gpus")
 
@@ -136,7 +139,7 @@ def where(layout: Layout) -> str:
     )
 
 
-def heading(observer: Observer) -> list[tuple[str, str]]:
+def heading(observer: "Observer") -> list[tuple[str, str]]:
     """Returns the first rows of every view of a whole session."""
     config, state, status = observer.config, observer.state, observer.job
     submitted = state.jobs[-1].handle

@@ -1,5 +1,6 @@
-"""A real run that is large enough for a summary."""
+"""Real runs keep a summary if they are large, and pay nothing for it if they are small."""
 
+import os
 from pathlib import Path
 
 from ensemble import Executor
@@ -23,3 +24,10 @@ def test_the_job_keeps_a_summary_while_it_runs_and_leaves_one_of_its_end():
     assert (directory / "jobs/1/finished").exists()
     wait_for(lambda: not product.processes(), "the end of the job's processes")
     assert everything(store.open_latest(directory)) == everything(Observer(Session(directory)).state)
+
+
+def test_a_small_run_neither_writes_a_summary_nor_imports_its_code():
+    file = product.write({"tasks": [{"command": "/bin/true"}]})
+    imports = product.ensemble("run", file, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "ensemble.session.ownership" in imports and "ensemble.summary.store" not in imports
+    assert not list(Path("sessions").glob("*/summary"))
