@@ -155,6 +155,8 @@ class JobWatch:
                 self._unexplained = self._unexplained or standstill
             for act in waiting:
                 act()
+            if not self._is_local:  # Hundreds of tasks can die in a second, and sites ask for few questions.
+                await asyncio.sleep(_SHORTEST_POLL_SECONDS)
 
     async def _ask(self) -> OwnJob | None:
         if self._has_ended:
