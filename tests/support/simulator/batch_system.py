@@ -19,6 +19,8 @@ _SIGNAL_CAUSES = {
 
 
 class SimulatedBatchSystem(BatchSystem):
+    """Takes, describes and cancels jobs. It may refuse, stay silent, or queue a job and report a failure."""
+
     name, title, program = "slurm", "Slurm", "sbatch"
 
     def __init__(self, world):

@@ -11,6 +11,8 @@ from tests.support.simulator.file_system import SimulatedDisk
 
 @dataclass(eq=False)
 class Node:
+    """Is one computer, whose clock is ahead by `clock_error` seconds."""
+
     name: str
     clock_error: float = 0
     cache: dict = field(default_factory=dict)

@@ -22,11 +22,13 @@ from tests.support.simulator.workflows import NODE
 
 _LONGEST_POLL_SECONDS = 30
 _WORKERS_PATIENCE = 42
+"""The seconds of a pilot's silence after which workers end their tasks, with the default node time-out."""
 _WATCHDOGS_PATIENCE = 72
+"""Those after which a worker reports the pilot as lost, and cancels the job."""
 
 
 class InjectedError(Exception):
-    pass
+    """Stands for a bug in the pilot's loop."""
 
 
 class Pilot:

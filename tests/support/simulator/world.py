@@ -92,7 +92,10 @@ class World:
             self._trace(f"{self.timeline.now - self.began:9.3f} {who!s:24} {' '.join(map(str, words))}")
 
     def step(self, call, subject="", is_critical=False):
-        """Comes before each call to the outside. Others may run here, and a fault may strike."""
+        """Comes before each call to the outside. Others may run here, and a fault may strike.
+
+        Faults come more often at a call that `is_critical`, as around a commit.
+        """
         thread, faults, random = getcurrent(), self.faults, self.random.random
         thread.check_alive()
         self._steps += 1
