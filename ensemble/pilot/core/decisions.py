@@ -10,7 +10,7 @@ from ensemble.journal import records
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
-from ensemble.model.states import CANCELED, DONE, FAILED, PENDING, RUNNING, WAITING, State
+from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING, WAITING, State
 from ensemble.model.task import Transfer
 from ensemble.pilot.core import events, policy
 from ensemble.pilot.core.events import Action, Event, StageFiles, StartTask, StopTask
@@ -330,7 +330,7 @@ class PilotCore:
                 self._stop(task, cause)
                 if self._stopping[uid]:  # An earlier cause, such as a timeout, could lead to a retry.
                     self._stopping[uid] = cause
-            elif task.state in (PENDING, WAITING):
+            elif task.ended is None:  # It has not started, or has been stopped for the job's end.
                 if self._queued.pop(task.index, None) and self._scheduler:
                     self._scheduler.withdraw(task.index)
                 self._deferred.pop(uid, None)

@@ -126,3 +126,12 @@ def test_a_job_is_given_back_if_all_that_waits_needs_a_task_that_has_too_little_
     follower = specs.task("follower", colocate=leader.uid)
     played = Simulation(specs.bag(leader, follower)).start(walltime=60)
     assert (played.state.ended, played.state.cause.kind) == (played.now, "walltime")
+
+
+def test_a_task_that_is_canceled_after_it_was_stopped_for_the_job_s_end_stays_canceled():
+    run = Run([[[1, 1]]])
+    run.tell(events.StopRequested(Cause("walltime", "time is up")))
+    run.end("0.0.0", FAILURE)
+    run.ask(Cancel("asked", ("0.0.0",)))
+    run.end("0.0.1", FAILURE)
+    assert run.states() == [("CANCELED", "canceled"), ("FAILED", "walltime")]
