@@ -72,11 +72,12 @@ def closing_records(state: SessionState, now: float, cause: Cause | None, policy
     """Returns the records that end a job in which nothing runs any more, and its session unless that goes on."""
     # A script that is interrupted may withdraw all its calls before it cancels the session.
     gave_up = cause and cause.kind == "canceled" and state.counts[CANCELED]
-    if cause and (cause.kind == "skipped" or gave_up or has_work(state)):
-        return ended_early(state, now, cause, policy.max_allocations)
-    # All that can be left are services, whose time is up.
     services = (task for p in state.pipelines.values() if p.spec.services for task in p.stages[0].tasks)
     served = [records.TaskEnded(now, task.spec.uid, DONE) for task in services if task.ended is None]
+    # The last stage of a pipeline whose callback has failed is no work for another job, but it needs its cause.
+    if cause and (cause.kind == "skipped" or gave_up or state.unfinished > len(served) or has_work(state)):
+        return ended_early(state, now, cause, policy.max_allocations)
+    # All that can be left are services, whose time is up.
     withdrawn = state.counts[CANCELED] and sum(task.cause == WITHDRAWN for task in state.tasks.values())
     whole = state.counts[DONE] + len(served) + withdrawn == len(state.tasks)
     succeeded = whole and not any(pipeline.cause for pipeline in state.pipelines.values())

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
 from ensemble.pilot.core import events
-from ensemble.session.messages import Cancel
+from ensemble.session.messages import Cancel, Update
 from tests.support.simulator import specs
 from tests.support.simulator.played_session import Simulation
 from tests.support.simulator.scripted_run import Run
@@ -135,3 +135,11 @@ def test_a_task_that_is_canceled_after_it_was_stopped_for_the_job_s_end_stays_ca
     run.ask(Cancel("asked", ("0.0.0",)))
     run.end("0.0.1", FAILURE)
     assert run.states() == [("CANCELED", "canceled"), ("FAILED", "walltime")]
+
+
+def test_a_task_that_is_cut_off_in_a_failed_pipeline_has_a_cause():
+    run = Run([[[1]]])
+    run.ask(Update(failed={"0": Cause("exit", "another pipeline's callback has spoiled it")}))
+    run.tell(events.StopRequested(Cause("walltime", "time is up")))
+    run.end("0.0.0", FAILURE)
+    assert run.states() == [("FAILED", "walltime")]
