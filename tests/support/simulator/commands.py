@@ -106,7 +106,9 @@ class Command:
         def check(observer):
             if must_have_ended and observer.state.ended is None:
                 self._world.fail("no process is left, and the session has not ended")
-            if observer.has_concluded and truth.is_at_work(len(observer.state.jobs)):
+            # Only clocks say whether a submitter on another node is alive.
+            job = observer.state.job
+            if observer.has_concluded and job.handle and truth.is_at_work(job.number):
                 self._world.fail("a session is shown as ended while its pilot is at work")
             if isinstance(observer.state, PartialState) and not observer.has_concluded:
                 truth.check_state(observer.state, observer.journal.reader.position, "summary plus tail")

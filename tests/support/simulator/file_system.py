@@ -184,7 +184,8 @@ class SimulatedDisk(Disk):
     def read_uncached(self, file, start):
         self._step("read uncached", file)
         found, length = self._look(file)
-        if self._files.room:  # For the link.
+        if self._files.room:  # For the link. The server makes it, and so knows if the file has been replaced.
+            found = self._files.find(file) or found
             length = self._fetch(found)
         return bytes(found.data[start:length])
 

@@ -154,7 +154,7 @@ class World:
 
     def _play(self):
         random, faults, state = self.random, self.faults, self.truth.state
-        longest_lag = faults.lag
+        longest_lag = 2 * faults.lag  # A view that is old already can then be cached.
         self._round(random.choice([0, 1, 1, 2, 4]), [(Command.run,)])
         for _ in range(random.choice([0, 0, 1, 2])):
             if state.state != DONE:
