@@ -17,6 +17,8 @@ FAILED_BEFORE = {
     541: "the script seems silent after a suspension",
     569: "a task is colocated with one that has too little time",
     1182: "the disk fills as the next job is submitted",
+    13931: "a task is canceled after it was stopped for the job's end",
+    23774: "the job's end cuts off a task of a failed pipeline",
 }
 """Seeds that have shown a fault. Each fault has a direct test too, since a seed's course can change."""
 
