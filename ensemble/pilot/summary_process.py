@@ -29,6 +29,4 @@ class SummaryProcess:
         """Kills it. A file that it has not finished is never read, and the next writer removes it."""
         self._is_wanted = False
         if self._process:
-            self._process.kill()
-            with contextlib.suppress(subprocess.TimeoutExpired):  # It may hang on a stalled file system.
-                self._process.communicate(timeout=1)
+            self._process.kill()  # Not waited for: at its priority, even ending can take a second.

@@ -46,6 +46,8 @@ class Waits:
 
     def for_stage(self, stage: StageState) -> Reason:
         """Returns why the tasks of a stage that has not begun wait."""
+        if self._state.ended is not None:  # A format 1 journal can stop between a repair and its resume.
+            return Reason("queue", "it has been repaired, and the session has not been resumed")
         pipeline = stage.pipeline
         last = pipeline.stages[pipeline.opened - 1] if pipeline.opened else None
         if pipeline.suspended:

@@ -33,6 +33,7 @@ from tests.support.simulator.specs import bag, node, pipeline, stage, task
 from tests.support.simulator.workers import Fate
 from tests.support.states import everything
 
+_SEEDS = 0, 2, 3, 19
 _COMMON = records.TaskStarted, records.TaskEnded, records.StageOpened, records.RequestAnswered
 
 
@@ -61,7 +62,7 @@ def shown(observer, now, names):
     return *found, view.text(), summary.next_command(observer.session, observer.census())
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", _SEEDS)
 def test_summary_plus_tail_equals_replay(seed):
     played, chance = random_session(seed), random.Random(seed)
     directory = played.session.directory.with_name("cut")
@@ -95,7 +96,7 @@ def test_summary_plus_tail_equals_replay(seed):
 
 def test_the_random_sessions_have_the_records_that_change_tasks_or_pipelines():
     kinds = Counter()
-    for seed in range(4):
+    for seed in _SEEDS:
         directory = random_session(seed, f"seed-{seed}").session.directory
         kinds.update(type(each).__name__ for each in journals.records(directory))
     assert kinds.keys() >= {
