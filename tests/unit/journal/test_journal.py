@@ -15,6 +15,8 @@ from ensemble.journal.disk import Disk
 from ensemble.journal.reader import Damaged, JournalReader, Rewound
 from ensemble.journal.records import FORMAT, Notice, SessionOpened, TaskEnded
 from ensemble.journal.writer import JournalWriter, Superseded
+from ensemble.model.attempt import AttemptEnd
+from ensemble.model.cause import Cause
 from tests.support.simulator.scripted_run import Run
 from tests.support.simulator.workers import FAILURE
 
@@ -48,6 +50,17 @@ def written(batches, commit=True, session=SESSION, disk=None):
 
 def file_of(writer, session=SESSION):
     return segments.file_of(session, writer.position.segment)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [{"record": "EdgeAdded", "time": 1}, TaskEnded(1, "t", "FAILED", AttemptEnd(cause=Cause("new", "")))],
+)
+def test_a_sound_record_that_is_not_known_is_no_damage(record):
+    written([BATCHES[0], [record]])
+    with pytest.raises(Refused, match=r"a newer Ensemble wrote this.*Upgrade") as refusal:
+        JournalReader(SESSION).read()
+    assert not isinstance(refusal.value, Damaged)
 
 
 def test_readers_see_a_batch_only_once_it_is_committed():
