@@ -44,10 +44,8 @@ class DirectPlace(Struct, frozen=True):
 
 def command(recipe: Recipe) -> DirectCommand | None:
     """Returns the command of a task of one rank, or None if it needs the wrapper."""
-    if recipe.pre_exec or recipe.post_exec or recipe.pre_launch or recipe.post_launch or recipe.prefix:
-        return None
     program = recipe.programs[0]
-    if recipe.checkpoint_signal or (words := _words(program.executable)) is None:
+    if recipe.needs_wrapper or (words := _words(program.executable)) is None:
         return None
     argv = list(words)
     for word in program.arguments:

@@ -57,6 +57,12 @@ class Recipe(Struct, frozen=True, omit_defaults=True, gc=False):
     checkpoint_before: float = 120
 
     @property
+    def needs_wrapper(self) -> bool:
+        """Returns whether it has a field that only the wrapper can carry out."""
+        steps = self.pre_exec or self.post_exec or self.pre_launch or self.post_launch
+        return bool(steps or self.prefix or self.checkpoint_signal)
+
+    @property
     def commands(self) -> list[str]:
         """Returns each program's shell text, behind the prefix and without its arguments."""
         return [f"{self.prefix} {program.executable}".strip() for program in self.programs]

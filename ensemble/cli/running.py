@@ -1,7 +1,6 @@
 """Defines `ensemble run` and `ensemble resume`, which start a run or take one up again."""
 
 import sys
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -77,7 +76,6 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
     from ensemble.client.heartbeat import ClientHeartbeat
     from ensemble.client.session_client import SessionClient
     from ensemble.client.yaml_request import request_from_yaml
-    from ensemble.journal.records import SessionResumed
     from ensemble.session import salvage as salvaging
     from ensemble.session import store
     from ensemble.views import phrases
@@ -101,8 +99,8 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
         with signals.caught(term=False):
             return _follow(Follower(client, signals))
     client.await_the_end(signals.stop)
-    repairs = resuming.repairs(resuming.pair_up(client.state, request.workflow, file)) if file else []
-    records = [*repairs, SessionResumed(time.time(), retry_failed)]
+    tasks = resuming.pair_up(client.state, request.workflow, file) if file else []
+    records = resuming.records_to_resume(resuming.repairs(tasks), retry_failed)
     if (job_plan := resuming.next_job(session, request, records)) is None:
         remedy = "" if client.state.state == DONE else " See --retry-failed."
         click.echo(f"Nothing is left to run.{remedy}", err=True)

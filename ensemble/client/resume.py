@@ -1,4 +1,8 @@
-"""Takes up a session where it stopped."""
+"""Takes up a session where it stopped.
+
+`ensemble resume` and a script go the same way: `SessionClient.await_the_end`, `records_to_resume`, `next_job` and
+`reopen`. They differ in where the `repairs` come from, and a script has its callbacks replayed first.
+"""
 
 import threading
 import time
@@ -31,6 +35,10 @@ from ensemble.workflow.compile import Workflow
 from ensemble.workflow.fields import validated
 from ensemble.workflow.references import path_of
 from ensemble.workflow.resource import ResourceDescription
+
+
+def records_to_resume(repaired: Sequence[Record], retry_failed: bool) -> list[Record]:
+    return [*repaired, SessionResumed(time.time(), retry_failed)]
 
 
 def repairs(tasks: Iterable[tuple[TaskState, TaskSpec]]) -> list[Record]:

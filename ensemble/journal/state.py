@@ -111,6 +111,10 @@ class TaskState:
         return f"{self.stage.path}/{self.spec.name or self.spec.uid}"
 
     @property
+    def inputs_due(self) -> bool:
+        return bool(self.spec.inputs) and not self.staged
+
+    @property
     def cause(self) -> Cause | None:
         return self.end.cause
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ensemble.journal.state import SessionState, TaskState
 from ensemble.model.states import WAITING
+from ensemble.scheduler.queue import Scheduler
 from launch_methods.layout import Layout
 
 
@@ -19,14 +20,21 @@ def nodes_of(layout: Layout) -> frozenset[str]:
     return frozenset(node for run in layout.runs for node in run.nodes)
 
 
-def nodes_to_avoid(task: TaskState, constraint: NodeConstraint, set_aside: frozenset[str]) -> frozenset[str]:
-    """Returns the nodes that a task should stay off if it can: by its constraint, its last attempt and their health."""
-    avoid = constraint.avoid
+def as_submitted(
+    task: TaskState, constraint: NodeConstraint, scheduler: Scheduler, set_aside: frozenset[str]
+) -> NodeConstraint:
+    """Returns the constraint with which the scheduler gets a task.
+
+    Nodes that are too few for it do not confine it. It also avoids those of a failed attempt, and those set aside.
+    """
+    only, avoid = constraint
+    if only and not scheduler.fits(task.spec.shape, only):
+        only = None
     if task.failed_attempts and task.layout and not avoid:
         avoid = nodes_of(task.layout)  # The fault may be the node's.
     if set_aside:
-        return avoid | set_aside if avoid and not constraint.only else set_aside
-    return avoid
+        avoid = avoid | set_aside if avoid and not only else set_aside
+    return NodeConstraint(only, avoid)
 
 
 class Colocation:

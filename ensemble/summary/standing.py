@@ -42,7 +42,7 @@ def standing_of(task: TaskState, now: float) -> Standing:
         program=program_of(spec),
         duration=spec.duration,
         checkpoint_before=spec.recipe.checkpoint_before if spec.recipe.checkpoint_signal else None,
-        inputs_due=bool(spec.inputs) and not task.staged,
+        inputs_due=task.inputs_due,
         outputs_due=task.due is not None,
         may_pause=state == WAITING and bool(task.failed_attempts) and timing.retry_time(task) > now,
     )

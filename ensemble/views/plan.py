@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from ensemble.batch.registry import SYSTEMS
-from ensemble.exceptions import Refused
 from ensemble.model.shape import WHOLE_GPU, RankShape
 from ensemble.text import count, printable
 from ensemble.views import export, phrases, picture, selection
@@ -25,10 +24,7 @@ _TASKS_LISTED = 20
 def select(plan: Plan, name: str | None) -> list[Placed]:
     if name is None:
         return plan.placed()
-    try:
-        chosen = set(selection.select(plan.state, name))
-    except Refused as error:
-        raise Refused(str(error).replace("the session", "the plan", 1)) from None
+    chosen = set(selection.select(plan.state, name, "plan"))
     return [placed for placed in plan.placed() if placed.task in chosen]
 
 

@@ -12,10 +12,11 @@ from resource_configs.errors import suggest
 _NAMES_COMPARED = 5000
 
 
-def select(state: SessionState, name: str) -> list[TaskState]:
+def select(state: SessionState, name: str, whole: str = "session") -> list[TaskState]:
     """Returns the tasks that `name` selects, and refuses if there are none.
 
-    It may be a uid, a path, whole parts of a path (`solver`, `forward/solver`), or a pattern (`event-1*`).
+    It may be a uid, a path, whole parts of a path (`solver`, `forward/solver`), or a pattern (`event-1*`). A refusal
+    calls the state `whole`.
     """
     if task := state.tasks.get(name):
         return [task]
@@ -29,9 +30,9 @@ def select(state: SessionState, name: str) -> list[TaskState]:
         if found := [task for task in tasks if matches(f"/{task.path}/")]:
             return found
         example = f" Paths look like {next(iter(tasks)).path}." if tasks else ""
-        raise Refused(f"the session has no task that matches '{name}'.{example}")
+        raise Refused(f"the {whole} has no task that matches '{name}'.{example}")
     names = (task.path if "/" in name else task.spec.name or task.spec.uid for task in tasks)
-    raise Refused(f"the session has no task '{name}'. {suggest(name, islice(names, _NAMES_COMPARED))}")
+    raise Refused(f"the {whole} has no task '{name}'. {suggest(name, islice(names, _NAMES_COMPARED))}")
 
 
 def narrow(tasks: Iterable[TaskState], states: Collection[str], causes: Collection[str]) -> list[TaskState]:

@@ -7,7 +7,8 @@ from ensemble.journal.state import StageState, TaskState
 from ensemble.model.shape import Shape
 from ensemble.model.states import PENDING, WAITING
 from ensemble.readiness import timing
-from ensemble.readiness.colocation import Colocation, NodeConstraint, nodes_to_avoid
+from ensemble.readiness.colocation import Colocation, NodeConstraint, as_submitted
+from ensemble.readiness.hindrances import hindrance_of
 from ensemble.scheduler.obstacles import Cap, Obstacle, Shortage, SpaceShortage, Turn
 from ensemble.session.config import Config
 from ensemble.summary.census import Census
@@ -68,21 +69,23 @@ class Waits:
 
     def _not_ready(self, task: TaskState) -> Reason | None:
         """Returns why a waiting task does not ask for a place yet, if it does not."""
-        deadline = self._state.deadline
-        if task.due:
-            return Reason("staging", "its command is over, and its outputs are being staged")
         if rest := timing.pause_left(task, self._now, job=len(self._state.jobs)):
             attempt = task.failed_attempts[-1].number
             return Reason("retry_pause", f"attempt {attempt} failed; the next is due in {duration(rest)}")
-        if deadline and (late := timing.too_late_for(task, self._now, deadline)):
-            why = "the time for its checkpoint signal has come"
-            if late == "duration":
-                why = f"its `duration` is {duration(task.spec.duration)}"
-            left = duration(max(0, deadline - self._now))
-            return Reason("walltime", f"{why}, and {left} of the walltime are left; it needs a further job")
-        if task.spec.inputs and not task.staged:
-            return Reason("staging", "its inputs are being staged")
+        match hindrance_of(task, self._now, self._state.deadline):
+            case "outputs":
+                return Reason("staging", "its command is over, and its outputs are being staged")
+            case "inputs":
+                return Reason("staging", "its inputs are being staged")
+            case "duration":
+                return self._too_late(f"its `duration` is {duration(task.spec.duration)}")
+            case "checkpoint":
+                return self._too_late("the time for its checkpoint signal has come")
         return None
+
+    def _too_late(self, why: str) -> Reason:
+        left = duration(max(0, (self._state.deadline or 0) - self._now))
+        return Reason("walltime", f"{why}, and {left} of the walltime are left; it needs a further job")
 
     def _for_a_place(self, task: TaskState) -> Reason:
         """Returns why a task that is ready to start has not been placed."""
@@ -96,9 +99,7 @@ class Waits:
         if (occupancy := self.occupancy) is None:
             return Reason("resources", "it waits for free cores or GPUs")
         shape, scheduler = task.spec.shape, occupancy.scheduler
-        if constraint.only and not scheduler.fits(shape, constraint.only):
-            constraint = constraint._replace(only=None)  # The core lets it run elsewhere.
-        constraint = constraint._replace(avoid=nodes_to_avoid(task, constraint, occupancy.job.set_aside))
+        constraint = as_submitted(task, constraint, scheduler, occupancy.job.set_aside)
         if (reason := self._known.get((shape, constraint))) is None:
             only = sorted((constraint.only or frozenset()) - occupancy.job.lost.keys())
             reason = self._known[shape, constraint] = self._in_words(

@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import time
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -124,7 +123,7 @@ class ScriptRun:
         self.changes.connect(self._client, None)
         if workflow is None:
             replay.skip()
-            self._reopen(session, request, [SessionResumed(time.time(), self._options.retry_failed)])
+            self._reopen(session, request, resume.records_to_resume([], self._options.retry_failed))
         else:
             self._replay = replay
             self._play(replay, workflow, request)
@@ -169,8 +168,8 @@ class ScriptRun:
         if replay.play(workflow):
             self._replay = None
             repairs, later = replay.differences()
-            resumed = SessionResumed(time.time(), self._options.retry_failed)
-            self._reopen(self.session, request, [*repairs, resumed, *later])
+            records = resume.records_to_resume(repairs, self._options.retry_failed)
+            self._reopen(self.session, request, [*records, *later])
 
     def _reopen(self, session: Session, request: RunRequest, records: Sequence[Record]) -> None:
         """Submits a job for what is left of a resumed session after `records`, if anything is, and follows it."""

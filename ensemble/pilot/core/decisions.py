@@ -21,7 +21,8 @@ from ensemble.pilot.core.prefetch import Prefetch
 from ensemble.pilot.core.step_context import StepContext
 from ensemble.pilot.core.task_timers import TaskTimers
 from ensemble.readiness import timing
-from ensemble.readiness.colocation import Colocation, nodes_to_avoid
+from ensemble.readiness.colocation import Colocation, as_submitted
+from ensemble.readiness.hindrances import hindrance_of
 from ensemble.scheduler.queue import Scheduler
 from ensemble.session import messages
 from ensemble.text import duration
@@ -375,26 +376,25 @@ class PilotCore:
         if is_plain and scheduler.fits(spec.shape):
             self._queued[task.index] = task
             scheduler.submit(task.index, spec.shape)
-        elif task.due:
+        elif (hindrance := hindrance_of(task, self._context.now, self.state.deadline)) == "outputs":
             self._stage(task, spec.outputs)
-        elif timing.too_late_for(task, self._context.now, self.state.deadline):
-            self._defer(task)
-        elif spec.inputs and not task.staged:
+        elif hindrance == "inputs":
             self._stage(task, spec.inputs)
+        elif hindrance:
+            self._defer(task)
         elif task in self._services:
             self._start(task, self._services[task])
         elif not scheduler.fits(spec.shape):
             self._end(task, FAILED, AttemptEnd(cause=self._does_not_fit_cause()))
         elif constraint := self._colocation.constraint_for(task):
-            if constraint.only and not scheduler.fits(spec.shape, constraint.only):
+            only, avoid = as_submitted(task, constraint, scheduler, self._health.avoided)
+            if constraint.only and not only:
                 message = (
                     f"{task.path} cannot run on the nodes of '{spec.colocate}', which are too few or gone"
                 )
                 self._context.notice("colocate", f"{message}. It runs elsewhere.")
-                constraint = constraint._replace(only=None)
-            avoid = nodes_to_avoid(task, constraint, self._health.avoided)
             self._queued[task.index] = task
-            scheduler.submit(task.index, spec.shape, constraint.only, avoid)
+            scheduler.submit(task.index, spec.shape, only, avoid)
 
     def _requeue_all(self) -> None:
         """Has the queued tasks admitted again, in their order, since the nodes to avoid have changed.

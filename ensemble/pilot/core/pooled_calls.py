@@ -40,8 +40,7 @@ def command(recipe: Recipe, session: str) -> tuple[list[str], dict[str, str]]:
 
 @lru_cache(maxsize=256)
 def _needs_no_wrapper(recipe: Recipe) -> bool:
-    steps = recipe.pre_exec or recipe.post_exec or recipe.pre_launch or recipe.post_launch
-    return not (steps or recipe.prefix or recipe.checkpoint_signal) and not any(
+    return not recipe.needs_wrapper and not any(
         _SPECIAL_VARIABLE.fullmatch(name) or _OF_THE_TASK.search(_expandable(value))
         for name, value in recipe.environment + recipe.programs[0].environment
     )
