@@ -86,12 +86,14 @@ def test_stored_sessions_open_whole(stored):
     assert found.items() >= expected.items()
 
 
-def test_a_stored_session_resumes_with_its_stored_yaml():
-    stored = shutil.copytree(product.ROOT / "tests/stored/format-1", Path("stored"))
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_stored_session_resumes_with_its_stored_yaml(name):
+    stored = shutil.copytree(product.ROOT / "tests/stored" / name, Path("stored"))
     (file := stored / "study.yaml").write_text(file.read_text().replace("sleep 60, timeout: 0.5", "'true'"))
     before = product.tasks(stored / "session")
-    assert "9 of 9 tasks done" in product.ensemble("resume", stored / "session", "--update", file).stdout
+    product.ensemble("resume", stored / "session", "--update", file)
     after = product.tasks(stored / "session")
+    assert {task["state"] for task in after.values()} == {"DONE"}
     assert [path for path in after if after[path]["ended"] != before[path]["ended"]] == list(after)[-2:]
 
 

@@ -1,0 +1,116 @@
+#!/bin/bash
+# Every rank of case-007/run/solver runs this.
+
+# Which rank this is, and its place.
+_ens_rank=${ENSEMBLE_FORK_RANK:?"is not set: run task.000000.launch.sh"}
+_ens_local=$((_ens_rank % 2))
+case $_ens_local in
+    0) _ens_cpus=4 _ens_mask=4 _ens_gpus=0 _ens_devices=0 _ens_threads=1 _ens_device=0 ;;
+    1) _ens_cpus=5 _ens_mask=5 _ens_gpus=1 _ens_devices=1 _ens_threads=1 _ens_device=0 ;;
+esac
+_ens_nodes=(vm)
+_ens_node=${_ens_nodes[_ens_rank / 2]}
+
+# Helpers.
+_ens_report=/tmp/study/sessions/stored-20261225-104055/sandbox/task.000000/task.000000.report
+_ens_status=0 _ens_code=0 _ens_step='' _ens_detail=''
+_ens_note() { # KIND STATUS DETAIL
+    printf '%s\t%s\t%s\t%s\t%s\n' \
+        "$1" "${_ens_rank-}" "${_ens_node-}" "$2" "${3//[$'\t\n']/ }" >>"$_ens_report"
+}
+_ens_failed() { # STATUS
+    ((_ens_status)) || _ens_status=$1
+    local who=${_ens_rank+rank $_ens_rank on $_ens_node: }
+    echo "ensemble: $who${_ens_step/exit/command} failed with status $1" >&2
+    _ens_note "$_ens_step" "$1" "$_ens_detail"
+}
+_ens_check() { # STATUS; leaves if the step has failed
+    (($1 == 0)) || { _ens_failed "$1"; _ens_end; }
+}
+_ens_left() { # STATUS; the user's text has called `exit`, or failed under `set -e`
+    set +e
+    [[ $_ens_step != command ]] || _ens_step='exit'
+    (($1 == 0)) || _ens_failed "$1"
+    [[ $_ens_step != exit ]] || _ens_after
+    _ens_end
+}
+trap '_ens_code=$?; [[ -z $_ens_step ]] || _ens_left "$_ens_code"' EXIT
+# A signal comes from whoever is ending the task, so it is no failure of this script's.
+trap '_ens_step=; exit 129' HUP
+trap '_ens_step=; exit 130' INT
+trap '_ens_step=; exit 143' TERM
+_ens_end() {
+    _ens_step=
+    exit "$_ens_status"
+}
+_ens_after() {
+    :
+}
+_ens_remark() { # KIND DETAIL; unless another rank has made it
+    local start=
+    [[ ! -s $_ens_report ]] || IFS= read -rd '' -n 4096 start <"$_ens_report" || :
+    [[ $'\n'$start == *$'\n'"$1"$'\t'* ]] || _ens_note "$1" 0 "$2"
+}
+_ens_origin=/tmp/study _ens_path=$PATH
+_ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens_file to its path
+    [[ $1 == */* ]] || ! type -- "$1" &>/dev/null || return 1
+    for _ens_file in "$1" "$_ens_origin/$1"; do
+        [[ -f $_ens_file ]] || continue
+        [[ $_ens_file == /* || $_ens_file == ./* ]] || _ens_file=./$_ens_file
+        printf -v _ens_file %q "$_ens_file"
+        return 0
+    done
+    return 1
+}
+
+# The environment.
+export ENSEMBLE_TASK=case-007/run/solver
+export ENSEMBLE_ATTEMPT=1
+export ENSEMBLE_DEADLINE=''
+export RP_SESSION_ID=stored-20261225-104055
+export RP_PILOT_ID=pilot.0000
+export RP_RESOURCE=local.localhost
+export RP_SESSION_SANDBOX=/tmp/study/sessions/stored-20261225-104055
+export RP_RESOURCE_SANDBOX=/tmp/study/sessions
+export RP_TASK_ID=task.000000
+export RP_UNIT_ID=task.000000
+export RP_TASK_NAME=task.000000,solver,stage.0000,run,pipeline.0000,case-007
+export RP_UNIT_NAME=task.000000,solver,stage.0000,run,pipeline.0000,case-007
+export RP_TASK_SANDBOX=/tmp/study/sessions/stored-20261225-104055/sandbox/task.000000
+export RP_PILOT_SANDBOX=/tmp/study/sessions/stored-20261225-104055/sandbox
+export RP_PILOT_STAGING=/tmp/study/sessions/stored-20261225-104055/sandbox
+export RP_CORES_PER_RANK=1
+export RP_GPUS_PER_RANK=1
+export MASTER_PORT=29319
+export ENSEMBLE_RANKS=2
+export ENSEMBLE_SANDBOX=/tmp/study/sessions/stored-20261225-104055/sandbox/task.000000
+export ENSEMBLE_SHARED=/tmp/study/sessions/stored-20261225-104055/sandbox
+export RP_RANKS=$ENSEMBLE_RANKS
+export NODE_LFS_PATH=${TMPDIR:-/tmp} RP_TMP=${TMPDIR:-/tmp}
+# shellcheck disable=SC2034  # For the task's own text.
+SHARED=$ENSEMBLE_SHARED
+export ENSEMBLE_RANK=$_ens_rank RP_RANK=$_ens_rank ENSEMBLE_LOCAL_RANK=$_ens_local
+export ENSEMBLE_NODE=$_ens_node ENSEMBLE_CPUS=$_ens_cpus ENSEMBLE_GPUS=$_ens_gpus
+export OMP_NUM_THREADS=$_ens_threads
+# For torch.distributed. Programs give LOCAL_RANK to cuda.set_device, so it counts the GPUs in sight.
+export RANK=$_ens_rank WORLD_SIZE=$ENSEMBLE_RANKS LOCAL_RANK=${_ens_device-$_ens_local}
+export MASTER_ADDR=127.0.0.1
+export CUDA_VISIBLE_DEVICES=$_ens_devices CUDA_DEVICE_ORDER=PCI_BUS_ID
+cd -- "$ENSEMBLE_SANDBOX" || exit
+
+# The placement has the last word on GPUs.
+[[ ${CUDA_VISIBLE_DEVICES-unset} == "$_ens_devices" ]] ||
+    _ens_remark gpus "CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES-(unset)}"
+export CUDA_VISIBLE_DEVICES=$_ens_devices CUDA_DEVICE_ORDER=PCI_BUS_ID
+
+# The command.
+_ens_command='echo 007 $ENSEMBLE_RANK >> out.txt'
+if _ens_locate echo; then _ens_command=$_ens_file' 007 $ENSEMBLE_RANK >> out.txt'; fi
+if _ens_locate 'echo 007 $ENSEMBLE_RANK >> out.txt'; then _ens_command=$_ens_file; fi
+_ens_step='command' _ens_detail=''
+[[ ${PATH-} == "$_ens_path" ]] || _ens_detail="PATH=${PATH-}"
+eval "$_ens_command"; _ens_code=$?
+
+((_ens_code == 0)) || _ens_failed "$_ens_code"
+_ens_after
+_ens_end

@@ -1,0 +1,39 @@
+#!/bin/bash
+# grown/stage.0000/task.000000 needs no shell, and was started just as by this. Run it to start the task again.
+export ENSEMBLE_DEADLINE=''
+export RP_SESSION_ID=script
+export RP_PILOT_ID=pilot.0000
+export RP_RESOURCE=local.localhost
+export RP_SESSION_SANDBOX=/tmp/study/sessions/script-20261230-025602
+export RP_RESOURCE_SANDBOX=/tmp/study/sessions
+export ENSEMBLE_DEADLINE_FILE=/tmp/study/sessions/script-20261230-025602/jobs/1/deadline
+export ENSEMBLE_SHARED=/tmp/study/sessions/script-20261230-025602/sandbox
+export RP_PILOT_SANDBOX=/tmp/study/sessions/script-20261230-025602/sandbox
+export RP_PILOT_STAGING=/tmp/study/sessions/script-20261230-025602/sandbox
+export ENSEMBLE_NODE=vm
+export ENSEMBLE_RANK=0
+export RP_RANK=0
+export ENSEMBLE_LOCAL_RANK=0
+export ENSEMBLE_RANKS=1
+export RP_RANKS=1
+export NODE_LFS_PATH=/tmp
+export RP_TMP=/tmp
+export ENSEMBLE_TASK=grown/stage.0000/task.000000
+export ENSEMBLE_ATTEMPT=1
+export RP_TASK_ID=task.000000
+export RP_UNIT_ID=task.000000
+export RP_TASK_NAME=task.000000,None,stage.0000,None,pipeline.0000,grown
+export RP_UNIT_NAME=task.000000,None,stage.0000,None,pipeline.0000,grown
+export ENSEMBLE_SANDBOX=/tmp/study/sessions/script-20261230-025602/sandbox/task.000000
+export RP_TASK_SANDBOX=/tmp/study/sessions/script-20261230-025602/sandbox/task.000000
+export PWD=/tmp/study/sessions/script-20261230-025602/sandbox/task.000000
+export ENSEMBLE_CPUS=0
+export ENSEMBLE_GPUS=''
+export OMP_NUM_THREADS=1
+export CUDA_VISIBLE_DEVICES=''
+export CUDA_DEVICE_ORDER=PCI_BUS_ID
+export RP_CORES_PER_RANK=1
+export RP_GPUS_PER_RANK=0
+cd -- /tmp/study/sessions/script-20261230-025602/sandbox/task.000000 || exit
+taskset -cp 0 $$ >/dev/null
+true
