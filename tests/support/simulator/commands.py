@@ -6,6 +6,7 @@ from greenlet import getcurrent
 
 from ensemble.client import resume as resuming
 from ensemble.client.follow import Follower, Signals
+from ensemble.client.heartbeat import BEAT_SECONDS
 from ensemble.client.session_client import SessionClient
 from ensemble.exceptions import EnTKError, Refused
 from ensemble.journal import records
@@ -20,7 +21,6 @@ from ensemble.views.observer import briefly
 from tests.support.simulator.script import Script
 from tests.support.simulator.workflows import SERVICE
 
-_HEARTBEAT_SECONDS = 30
 _DELAYS_A_CANCEL = ("full disk", "silent batch system", "stalled call")
 
 
@@ -165,9 +165,11 @@ class Command:
             return
 
         def beat(number):
-            if process.is_alive:
+            found = world.files.find(file)
+            is_own = found and (not found.data or found.data.startswith(process.id.encode()))
+            if process.is_alive and (is_own or not number):
                 world.files.put(file, f"{process.id} {number}\n".encode(), process.node)
-                world.timeline.after(_HEARTBEAT_SECONDS, beat, number + 1)
+                world.timeline.after(BEAT_SECONDS, beat, number + 1)
 
         def leave():
             found = world.files.find(file)
