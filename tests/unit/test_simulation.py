@@ -12,11 +12,11 @@ BATCHES = [range(first, first + 100) for first in range(0, 400, 100)]
 FAILED_BEFORE = {
     89: "a request's rename is repeated",
     147: "a crash empties session.json",
-    698: "a resume is overtaken by another",
     353: "a client dies before it has committed its job's id",
     541: "the script seems silent after a suspension",
     569: "a task is colocated with one that has too little time",
-    1182: "the disk fills as the next job is submitted",
+    698: "a resume is overtaken by another",
+    7199: "the disk fills as the next job is submitted",
     13931: "a task is canceled after it was stopped for the job's end",
     23774: "the job's end cuts off a task of a failed pipeline",
     37022: "the client before overwrites the heartbeat of the one that has resumed",
