@@ -17,10 +17,10 @@ from comparison.results import OURS, table
 
 ROOT = Path(__file__).resolve().parent.parent
 BENCHMARKS = {
-    "peers": "--peers --repeats 1",
-    "functions": "--peers --repeats 1",
-    "testbed": "--repeats 1 --srun-tasks 1",
-    "simulated": "small --tasks 200000",
+    "peers": "benchmarks/peers.py --peers --repeats 1",
+    "functions": "benchmarks/functions.py --peers --repeats 1",
+    "testbed": "benchmarks/testbed.py --repeats 1 --srun-tasks 1",
+    "simulated": "-m benchmarks.simulated small --tasks 200000",
 }
 
 
@@ -39,11 +39,11 @@ def install(commit: str, environments: Path) -> Path:
 
 def rates(tree: Path, benchmark: str) -> dict[str, float]:
     """Runs one benchmark of a commit, and returns Ensemble's rate for each of its rows."""
-    file, script = tree / "figures.json", tree / "benchmarks" / f"{benchmark}.py"
-    argv = [tree / ".venv/bin/python", script, *BENCHMARKS[benchmark].split(), "--json", file]
-    done = subprocess.run(argv, capture_output=True, text=True, check=False)
+    file = tree / "figures.json"
+    argv = [tree / ".venv/bin/python", *BENCHMARKS[benchmark].split(), "--json", file]
+    done = subprocess.run(argv, cwd=tree, capture_output=True, text=True, check=False)
     if done.returncode:
-        raise Failure(f"{script} has failed:\n{done.stdout}{done.stderr}")
+        raise Failure(f"{benchmark} has failed in {tree}:\n{done.stdout}{done.stderr}")
     figures = json.loads(file.read_text())
     if benchmark == "simulated":
         return {"frontier": figures["small"]["frontier"]["rate"]}
