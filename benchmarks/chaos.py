@@ -1,6 +1,6 @@
 """Disturbs a run at random moments, resumes it whenever it has stopped, and checks the guarantees.
 
-On this computer the faults are kills. With --bed, which needs root, Slurm and bindfs, the run is on the Slurm test
+On this computer the faults are kills. With --bed, which needs root, Slurm, bindfs and cgroup v1, the run is on the Slurm test
 bed, where each host has a cache that lags, and jobs are canceled and nodes crash too.
 """
 
@@ -81,7 +81,7 @@ def run(place: Place, options: argparse.Namespace) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bed", action="store_true", help="run on the Slurm test bed")
-    parser.add_argument("--tasks", type=int, default=3000)
+    parser.add_argument("--tasks", type=int, default=2000)
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)

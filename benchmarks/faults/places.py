@@ -95,7 +95,8 @@ class Bed(Place):
         self.task_fields = {"cores_per_rank": 4}
         self._on_login_host = (SLURM_TESTBED, "login", self._bed)
         os.environ.update(
-            TESTBED_WITH="pids",
+            # Without cgroups, Slurm loses sight of a task once all of Ensemble's processes on its node are killed.
+            TESTBED_WITH="pids,cgroups",
             TESTBED_CACHED=str(self.work),
             TESTBED_CACHE_DATA="yes",
             ENSEMBLE_NODE_TIMEOUT="10",
