@@ -1,7 +1,7 @@
 """Disturbs a run at random moments, resumes it whenever it has stopped, and checks the guarantees.
 
-On this computer the faults are kills. With --bed, which needs root, Slurm, bindfs and cgroup v1, the run is on the Slurm test
-bed, where each host has a cache that lags, and jobs are canceled and nodes crash too.
+On this computer the faults are kills and canceled tasks. With --bed, which needs root, Slurm, bindfs and cgroup v1, the
+run is on the Slurm test bed, where each host has a cache that lags, and jobs are canceled and nodes crash too.
 """
 
 import argparse
