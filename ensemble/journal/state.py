@@ -387,11 +387,12 @@ class SessionState:
                 self._resume(record)
 
     def _cut_off(self, task: TaskState, end: records.SessionEnded) -> None:
-        """Ends a task because its session has ended."""
-        cause = end.cause
+        """Ends a task because its session has ended. One whose cancel has been accepted stays canceled."""
+        canceled = self.canceled_tasks.get(task.spec.uid)
+        cause = canceled or end.cause
         if cause and cause.kind == "skipped" and task.state == RUNNING:
             cause = replace(cause, kind="canceled")
-        task.cut_off = True
+        task.cut_off = canceled is None
         task.ended, task.end = end.time, AttemptEnd(cause=cause)
         if task.state == RUNNING and task.started is not None:
             task.ended = max(task.started, end.time)

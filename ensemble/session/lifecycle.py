@@ -103,12 +103,13 @@ def _answers(state: SessionState, waiting: list[Request], now: float) -> list[Re
 
 def with_session_canceled(waiting: Iterable[Request], now: float) -> list[Record]:
     """Returns the answers to all waiting requests, as a session is canceled without a pilot."""
-    return [
-        records.RequestAnswered(
-            now, sender, number, "" if isinstance(message, Cancel) else "the session was canceled"
+    answers: list[Record] = []
+    for sender, number, message in waiting:
+        is_applied = isinstance(message, Cancel) and message.uids is None
+        answers.append(
+            records.RequestAnswered(now, sender, number, "" if is_applied else "the session was canceled")
         )
-        for sender, number, message in waiting
-    ]
+    return answers
 
 
 def refusals(waiting: Iterable[tuple[str, int]], now: float) -> list[Record]:

@@ -11,7 +11,8 @@ from ensemble.journal import records
 from ensemble.journal.disk import Disk
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
-from ensemble.session import requests, submission
+from ensemble.model.states import FAILED
+from ensemble.session import lifecycle, requests, submission
 from ensemble.session.directory import Session
 from ensemble.session.host import Host
 from ensemble.session.messages import Cancel, Request
@@ -93,3 +94,16 @@ def test_a_run_ends_if_the_disk_fills_as_its_next_job_is_submitted():
     client.attend()
     assert submission.own_request(client.journal) is None
     assert client.state.state == "FAILED" and "Free some space" in client.state.cause.message
+
+
+def test_an_accepted_cancel_outlasts_an_error_of_the_pilot():
+    played = Simulation(bag(task("canceled"), task("other"))).start()
+    played.tell(Request("user", 1, Cancel("asked", (played.named("canceled").spec.uid,))))
+    cause = Cause("pilot", "it met an error of its own")
+    played.record(records.SessionEnded(played.now, FAILED, cause), records.JobEnded(played.now, cause))
+    assert [each.state for each in played.resume().state.tasks.values()] == ["CANCELED", "PENDING"]
+
+
+def test_a_cancel_of_tasks_that_the_session_s_cancel_overtakes_is_refused():
+    waiting = [Request("a", 1, Cancel("one", ("t",))), Request("b", 1, Cancel("all"))]
+    assert [bool(each.refusal) for each in lifecycle.with_session_canceled(waiting, 0)] == [True, False]
