@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from ensemble import terminal
 from ensemble.journal.reader import JournalReader
@@ -50,7 +51,7 @@ class SessionJournal:
         """Whether `commit` goes on to `update_summary`, which can take seconds."""
         self._records = 0
         """How many records lie before the reader's position."""
-        self._missing_since: tuple[Position, float] | None = None
+        self._missing_since: tuple[tuple[Position, Path], float] | None = None
 
     def read(self) -> bool:
         """Applies the records that have been committed since the last call, and returns whether there were any."""
@@ -63,8 +64,10 @@ class SessionJournal:
                 found = True
         if self.reader.missing:
             now = self.session.host.monotonic()
-            if self._missing_since is None or self._missing_since[0] != self.reader.position:
-                self._missing_since = self.reader.position, now
+            # With the file, since one new segment after another can keep a reader at one position.
+            gap = self.reader.position, self.reader.missing
+            if self._missing_since is None or self._missing_since[0] != gap:
+                self._missing_since = gap, now
             elif now > self._missing_since[1] + LAG_SECONDS:
                 raise self.reader.cut_short()
         else:

@@ -20,6 +20,9 @@ FAILED_BEFORE = {
     13931: "a task is canceled after it was stopped for the job's end",
     23774: "the job's end cuts off a task of a failed pipeline",
     37022: "the client before overwrites the heartbeat of the one that has resumed",
+    53655: "the pilot meets an error after it has accepted a task's cancel",
+    69810: "one hidden segment follows another",
+    73687: "tasks and their session are canceled at once",
 }
 """Seeds that have shown a fault. Each fault has a direct test too, since a seed's course can change."""
 

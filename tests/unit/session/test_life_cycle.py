@@ -1,6 +1,7 @@
 """A session's life where files lag, the disk is full, or another client comes first."""
 
 import errno
+from itertools import count
 
 import pytest
 
@@ -107,3 +108,22 @@ def test_an_accepted_cancel_outlasts_an_error_of_the_pilot():
 def test_a_cancel_of_tasks_that_the_session_s_cancel_overtakes_is_refused():
     waiting = [Request("a", 1, Cancel("one", ("t",))), Request("b", 1, Cancel("all"))]
     assert [bool(each.refusal) for each in lifecycle.with_session_canceled(waiting, 0)] == [True, False]
+
+
+def test_one_hidden_segment_after_another_is_no_damage():
+    class HidingTheLatest(Disk):
+        def read(self, file, start=0, size=-1):
+            if file == max(played.session.directory.glob("journal/*.jsonl")):
+                raise FileNotFoundError
+            return super().read(file, start, size)
+
+    played = Simulation(bag(task("t")))
+    session, clock = seen_through(HidingTheLatest(), played), count(0, 100)
+    session.host.monotonic = lambda: next(clock)
+    lagging = SessionJournal(session)
+    for _ in range(3):
+        SessionJournal(played.session).commit(lambda: [records.Notice(0, "from another writer")])
+        assert not lagging.read()
+    with pytest.raises(Refused, match="is missing"):
+        lagging.read()
+        lagging.read()
