@@ -294,7 +294,7 @@ class Slurm(BatchSystem):
 
     def _find(self, job: JobHandle, request: JobRequest, reply: Reply) -> JobHandle | None:
         """Returns the job that a submission has queued without saying so in the usual words."""
-        # The script's path is that of the session's earlier jobs too, so it only confirms a number in the reply.
+        # The script's path may be that of an earlier try too, so it only confirms a number in the reply.
         numbers = re.findall(r"\b\d+\b", reply.out)
         for cluster in clusters_asked_for(request.directives) or [self._own_cluster()]:
             there = replace(job, cluster=cluster)

@@ -98,6 +98,7 @@ class JobFiles:
 
     def __init__(self, session: Session, directory: Path) -> None:
         self.directory, self._session, self._disk = directory, session, session.host.disk
+        self.script = directory / "job.sh"
         self.exit_file = directory / "exit"
         """Written by the batch script as it ends, so that nobody has to wait for the batch system's word."""
         self.setup_file = directory / "setup"

@@ -73,13 +73,14 @@ def start(
     If `attached`, the script is started here, inside the user's own job.
     """
     host, files = session.host, session.job_files(job_directory(number))
-    host.disk.write_whole(
-        session.script, job_script.render(wanted, session, number, origin).encode(), mode=0o700
-    )
+    text = job_script.render(wanted, session, number, origin).encode()
+    # The job's own is submitted, since a rival that has taken this process for dead may replace the session's.
+    for script in (session.script, files.script):
+        host.disk.write_whole(script, text, mode=0o700)
     if attached:
-        handle = host.start_here(session.script, session.log)
+        handle = host.start_here(files.script, session.log)
     else:
         handle = host.systems[wanted.system].submit(
-            replace(wanted, mark=files.mark), session.script, session.log
+            replace(wanted, mark=files.mark), files.script, session.log
         )
     return replace(handle, inside=host.enclosing_job()) if handle.system == "local" else handle

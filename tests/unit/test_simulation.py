@@ -23,6 +23,7 @@ FAILED_BEFORE = {
     53655: "the pilot meets an error after it has accepted a task's cancel",
     69810: "one hidden segment follows another",
     73687: "tasks and their session are canceled at once",
+    75297: "a submitter that was taken for dead submits its rival's script",
 }
 """Seeds that have shown a fault. Each fault has a direct test too, since a seed's course can change."""
 

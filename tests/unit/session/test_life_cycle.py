@@ -55,6 +55,23 @@ def test_a_session_has_failed_if_its_client_died_before_it_had_committed_the_job
     assert played.observer().state.state == "FAILED"
 
 
+def test_a_slow_submitter_hands_in_its_own_job_s_script_and_not_a_later_one():
+    played, scripts = Simulation(bag(task("t"))), []
+
+    class Slow:
+        def submit(self, request, script, log):
+            scripts.append(script)
+            return JobHandle("slurm", str(len(scripts)))
+
+    session, wanted = seen_through(Disk(), played), played.session.config().job
+    session.host.systems = {wanted.system: Slow()}
+    for number in (2, 3):
+        submission.request(session, number)
+        submission.start(session, number, wanted, "/")
+    assert "jobs/2" in scripts[0].read_text() and "jobs/3" not in scripts[0].read_text()
+    assert session.script.read_text() == scripts[1].read_text()
+
+
 def test_a_resume_that_another_has_overtaken_is_refused():
     played = Simulation(bag(task("t"))).start().stop().resume()
     with pytest.raises(Refused, match="another client"):
