@@ -33,9 +33,12 @@ def route(
     return Route(method, None)
 
 
-def session_variables(name: str, directory: str, resource: str, deadline: float | None) -> dict[str, str]:
+def session_variables(
+    name: str, directory: str, resource: str, deadline: float | None, deadline_file: str
+) -> dict[str, str]:
     return environment.variables(
         deadline=f"{deadline:.0f}" if deadline else "",
+        deadline_file=deadline_file,
         session=name,
         pilot="pilot.0000",
         resource=resource,

@@ -62,7 +62,11 @@ class Controller:
         )
         self._task_deadline = TaskDeadline(self._files.deadline_file)
         variables = task_launch.session_variables(
-            config.sid or session.name, str(session.directory), config.resource, self._job_watch.deadline
+            config.sid or session.name,
+            str(session.directory),
+            config.resource,
+            self._job_watch.deadline,
+            str(self._files.deadline_file),
         )
         if config.mps:
             variables |= mps.variables(session.name)

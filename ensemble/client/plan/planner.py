@@ -36,7 +36,8 @@ def make(request: target.RunRequest) -> Plan:
     site = Site(settings, job_plan.nodes, str(session.shared), config.origin, config.job.system)
     if config.job.system == "slurm" and dict(settings.replace_options).get("--gres", "--gres"):
         site = _with_step_gpus(site)
-    service = str(session.directory / job_directory(1) / "service")
+    files = session.job_files(job_directory(1))
+    service = str(files.directory / "service")
     if method.service(site, config.job.system, service):
         site = replace(site, service=service)
     waves = simulate(state, job_plan.nodes, rules)
@@ -46,7 +47,9 @@ def make(request: target.RunRequest) -> Plan:
         site,
         method,
         not rules.launch_all,
-        task_launch.session_variables(session.name, str(session.directory), config.resource, None),
+        task_launch.session_variables(
+            session.name, str(session.directory), config.resource, None, str(files.deadline_file)
+        ),
         job_script.render(config.job, session, 1, config.origin),
         waves,
         *survey(waves, next(iter(job_plan.nodes.values()))),
