@@ -15,7 +15,7 @@ def pool(tmp_path_factory):
         patch.setenv("OMPI_ALLOW_RUN_AS_ROOT", "1")
         patch.setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
         patch.chdir(tmp_path_factory.mktemp("pool"))
-        made = Executor(cpus=2, gpus=2)
+        made = Executor(cpus=2, gpus=2, idle_timeout=7200)  # Other tests can come between two of these.
         made.submit(int).result()
     yield made
     made.shutdown(cancel_futures=True)

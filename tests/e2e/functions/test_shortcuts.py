@@ -56,5 +56,15 @@ def test_a_value_is_read_to_its_last_pickle(parts):
 @given(st.text(), st.text())
 def test_a_calls_size_is_never_underrated(path, directory):
     """A chunk that overflowed its pipe would block the worker for good, should the process die."""
-    call = ["call.000001", path, 100, f"/{directory}", os.urandom(16).hex(), ";@ab", ";gAWV", False]
+    call = [
+        "call.000001",
+        path,
+        100,
+        f"/{directory}",
+        os.urandom(16).hex(),
+        ";@ab",
+        ";gAWV",
+        False,
+        directory,
+    ]
     assert size_of({"call": call}) >= len(json.dumps([call]))

@@ -70,10 +70,14 @@ class Machine:
     def __init__(self):
         self.steps_left = None
         self.synced = set()
+        self._thread = threading.get_ident()
         sys.addaudithook(self._on_event)
 
     def _on_event(self, event, arguments):
-        if self.steps_left is not None and (event in self.CHANGES or event == "open"):
+        # The hook hears every thread, and other tests' fixtures have some.
+        if self.steps_left is None or threading.get_ident() != self._thread:
+            return
+        if event in self.CHANGES or event == "open":
             self.steps_left -= 1
             if self.steps_left < 0:
                 raise Killed  # At each further step too, so that nothing is cleared up.
