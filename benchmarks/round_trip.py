@@ -24,7 +24,7 @@ import json, sys, time
 from ensemble import Executor
 
 seconds = []
-with Executor({"resource": "generic.slurm", "nodes": 1, "walltime": 30}) as pool:
+with Executor("generic.slurm", nodes=1, walltime=30) as pool:
     pool.submit(abs, 0).result()
     for number in range(int(sys.argv[1])):
         time.sleep(number % 4)

@@ -39,6 +39,8 @@ from ensemble.session.messages import Cancel, Request
 from ensemble.worker import files, process_tags
 from launch_methods import mps
 
+_AMPLE_WORK, _COMMIT_PAUSE_SECONDS = 200, 0.025
+"""With more tasks ahead than this, no core idles while a client waits, so commits are this far apart."""
 _INBOX_SECONDS = 0.5
 _ONLY_RECORDED = (TaskStarted, TaskEnded)
 """Most actions are these, so they are spared the other questions."""
@@ -196,6 +198,8 @@ class Controller:
                 self._journal.commit()
             if self._journal.problem:
                 self._post(events.StopRequested(self._journal.problem))
+            if self._core.state.unfinished > _AMPLE_WORK:
+                await asyncio.sleep(_COMMIT_PAUSE_SECONDS)
 
     async def _watch_batch_script(self) -> None:
         """Watches for the end of the batch script, which others take for the end of the pilot."""
