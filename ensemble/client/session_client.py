@@ -261,6 +261,9 @@ class SessionClient:
             answers = lifecycle.with_session_canceled(requests.after(self.session, state.answered), now)
             return [*answers, *queries.ended_early(state, now, cause, 0)]
 
+        if self.journal.reader.missing:  # No end is believed meanwhile, and that can outlast the wait for it.
+            self.journal.read_all()
+            self.monitor.poll(at_once=True)
         if job.has_pilot:
             lifecycle.close_dead_job(self.monitor, may_go_on=False, cause=cause)
         if self.journal.commit(decide):

@@ -24,6 +24,7 @@ FAILED_BEFORE = {
     69810: "one hidden segment follows another",
     73687: "tasks and their session are canceled at once",
     75297: "a submitter that was taken for dead submits its rival's script",
+    123950: "a pilot's segment stays hidden for longer than a cancel waits",
 }
 """Seeds that have shown a fault. Each fault has a direct test too, since a seed's course can change."""
 
