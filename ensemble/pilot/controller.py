@@ -41,6 +41,8 @@ from launch_methods import mps
 
 _AMPLE_WORK, _COMMIT_PAUSE_SECONDS = 200, 0.025
 """With more tasks ahead than this, no core idles while a client waits, so commits are this far apart."""
+_SMALL_RUN_COMMIT_SECONDS = 0.05
+"""Less than a command takes to start, so that whoever has seen a task's file finds that task in `inspect`."""
 _INBOX_SECONDS = 0.5
 _ONLY_RECORDED = (TaskStarted, TaskEnded)
 """Most actions are these, so they are spared the other questions."""
@@ -187,8 +189,9 @@ class Controller:
 
     async def _commit_journal(self) -> None:
         while True:
+            pause = COMMIT_SECONDS if self._core.state.unfinished > _AMPLE_WORK else _SMALL_RUN_COMMIT_SECONDS
             with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._commit_due.wait(), COMMIT_SECONDS)
+                await asyncio.wait_for(self._commit_due.wait(), pause)
             self._commit_due.clear()
             if not self._journal.is_due:
                 continue

@@ -99,7 +99,7 @@ def test_cancel_ends_one_task_and_then_the_session():
     assert "RUNNING" in product.ensemble("list").stdout
     product.ensemble("cancel", "last", "a")
     product.wait_for_file("b")
-    assert product.tasks()["a"]["cause"]["kind"] == "canceled"
+    assert wait_for(lambda: product.tasks()["a"]["cause"], "the end to be committed")["kind"] == "canceled"
     product.ensemble("cancel", "last")
     assert not product.processes()
     assert product.finish(client, 1).stdout.startswith("CANCELED")
