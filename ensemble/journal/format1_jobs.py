@@ -6,7 +6,6 @@ numbered directory, its epoch. A client's brief claim of the journal took such a
 
 import contextlib
 import os
-import re
 import shlex
 from pathlib import Path
 
@@ -18,7 +17,6 @@ from ensemble.journal.records import Record
 from ensemble.model.job import JobHandle
 
 EPOCHS = "epochs"
-_ENTERS_THE_SESSION = re.compile(r"^cd -- (.*) \|\| exit$", re.MULTILINE)
 
 
 class Format1Journal:
@@ -72,16 +70,8 @@ class Format1Journal:
         self._requested, self._has_open_job = time, True
         owner = self._read(self._epoch + 1, "owner").decode(errors="replace")
         submitter = JobHandle("local", owner) if owner.count(":") > 1 else None
-        return records.JobRequested(time, self._jobs, f"{EPOCHS}/{self._epoch + 1}", submitter, self._home())
-
-    def _home(self) -> str:
-        """Returns the session's directory as its last job of format 1 knows it, from that job's script."""
-        try:
-            script = os.fsdecode(self._disk.read(self._session / "job.sh"))
-            found = _ENTERS_THE_SESSION.search(script)
-            return shlex.split(found[1])[0] if found else ""
-        except (OSError, ValueError):
-            return ""
+        session = directory_at_last_job(self._session, self._disk) or ""
+        return records.JobRequested(time, self._jobs, f"{EPOCHS}/{self._epoch + 1}", submitter, session)
 
     def _submitted(self, epoch: int) -> list[Record]:
         if self._requested is None:
@@ -120,6 +110,15 @@ class Format1Journal:
             return self._disk.read(self._session / EPOCHS / str(epoch) / name)
         except OSError:
             return b""
+
+
+def directory_at_last_job(session: Path, disk: Disk) -> str | None:
+    """Returns where the session was at its last job. Format 1 has that only in the batch script's last `cd`."""
+    with contextlib.suppress(OSError, ValueError):
+        for line in reversed(os.fsdecode(disk.read(session / "job.sh")).splitlines()):
+            if line.startswith("cd -- "):
+                return shlex.split(line)[2]
+    return None
 
 
 def epochs(session: Path, disk: Disk) -> list[int]:

@@ -220,9 +220,8 @@ class JournalReader:
                 records = _DECODER.decode_lines(lines) if start.offset else []  # The first is the header.
                 self.position = Position(segment, start.offset + size, checksum, start.records + len(records))
                 yield Batch(start, records)
-        except (
-            msgspec.ValidationError
-        ) as error:  # The checksum is right, so a salvage would drop sound records.
+        except msgspec.ValidationError as error:
+            # The checksum is right, so a salvage would drop sound records.
             raise Refused(
                 f"{segments.file_of(self._session, segment)}: a newer Ensemble wrote this, with a record that "
                 f"this one does not know ({error}). Upgrade."

@@ -6,13 +6,13 @@ copy a task would write through them into the original.
 
 import contextlib
 import os
-import shlex
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from ensemble.journal.format1_jobs import directory_at_last_job
 from ensemble.journal.state import SessionState
 from ensemble.model.states import DONE
 from ensemble.session import file_tree, transfer
@@ -25,7 +25,11 @@ _PARTIAL = ".partial-000000000000"
 def follow_move(session: Session, state: SessionState) -> None:
     """Mends the links of an ended session that is no longer where it was. If this is cut off, it can be repeated."""
     config = session.config()
-    old = config.locations[-1].directory if config.locations else _directory_of_format_1(session)
+    old = (
+        config.locations[-1].directory
+        if config.locations
+        else directory_at_last_job(session.directory, session.host.disk)
+    )
     is_copy = old is not None and os.path.exists(old)
     if old is None or (is_copy and os.path.samefile(old, session.directory)):
         return
@@ -44,15 +48,6 @@ def follow_move(session: Session, state: SessionState) -> None:
 def present_location(session: Session, state: SessionState) -> Location:
     """Returns the location of the session's next job."""
     return Location(len(state.jobs) + 1, str(session.directory))
-
-
-def _directory_of_format_1(session: Session) -> str | None:
-    """Returns where the session was at its last job. Format 1 has that only in the batch script's last `cd`."""
-    with contextlib.suppress(OSError, ValueError):
-        for line in reversed(os.fsdecode(session.script.read_bytes()).splitlines()):
-            if line.startswith("cd -- "):
-                return shlex.split(line)[2]
-    return None
 
 
 def _links_below(top: Path) -> Iterator[Path]:
