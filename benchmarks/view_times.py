@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import Usage
 from ensemble.model.cause import Cause
 from ensemble.model.task import PipelineSpec

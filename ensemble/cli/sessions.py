@@ -14,7 +14,7 @@ from ensemble.model.states import DONE, FINAL, TRANSITIONS
 from ensemble.text import count, printable
 
 if TYPE_CHECKING:
-    from ensemble.journal.state import TaskState
+    from ensemble.journal.task_state import TaskState
     from ensemble.views.observer import Observer
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")

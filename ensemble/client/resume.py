@@ -22,7 +22,8 @@ from ensemble.client.submit import check_system
 from ensemble.exceptions import Refused
 from ensemble.journal.queries import has_work, stages_ahead
 from ensemble.journal.records import Notice, Record, SessionResumed, TaskRevised
-from ensemble.journal.state import SessionState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.states import PENDING
 from ensemble.model.task import PipelineSpec, TaskSpec
 from ensemble.session import relocation, snapshot

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 from ensemble.journal.jobs import outcome_of
 from ensemble.journal.records import JobEnded, Record, SessionEnded, TaskEnded
-from ensemble.journal.state import PipelineState, SessionState, StageState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, DONE, FAILED, State

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ensemble.journal.state import StageState, TaskState
+from ensemble.journal.task_state import StageState, TaskState
 from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.model.task import TaskSpec
 from launch_methods import environment

@@ -12,7 +12,7 @@ from typing import Any
 
 from ensemble.exceptions import Refused
 from ensemble.journal.records import TaskRetried
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.mirrors.timeline import Change, Timeline
 from ensemble.model.cause import Cause
 from ensemble.model.shape import WHOLE_GPU

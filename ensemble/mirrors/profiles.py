@@ -17,7 +17,8 @@ from ensemble.journal.disk import DISK
 from ensemble.journal.jobs import Job
 from ensemble.journal.reader import JournalReader
 from ensemble.journal.records import Record
-from ensemble.journal.state import SessionState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
 from ensemble.mirrors.timeline import REMOVED, RETRIED, Change, Timeline
 from ensemble.model.cause import Cause
 from ensemble.model.states import PENDING, RUNNING, WAITING

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from ensemble.journal import records
 from ensemble.journal.jobs import Job
 from ensemble.journal.records import Record
-from ensemble.journal.state import SessionState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
 
 RETRIED = "RETRIED"
 """An attempt has failed, and the task waits again."""

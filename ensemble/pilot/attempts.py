@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import msgspec
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.launching import task_launch
 from ensemble.model.attempt import AttemptEnd, Usage
 from ensemble.model.cause import Cause

@@ -4,7 +4,7 @@ import re
 import signal
 from pathlib import Path
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.pilot import launcher_errors, translations

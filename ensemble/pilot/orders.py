@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ensemble.journal.state import StageState, TaskState
+from ensemble.journal.task_state import StageState, TaskState
 from ensemble.launching import task_launch
 from ensemble.model.shape import Shape
 from ensemble.pilot.core import pooled_calls

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.pilot.core.events import Staged, StageFiles
 from ensemble.session import transfer
 from ensemble.session.directory import Session

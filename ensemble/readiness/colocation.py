@@ -3,7 +3,8 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from ensemble.journal.state import SessionState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.states import WAITING
 from ensemble.scheduler.queue import Scheduler
 from launch_methods.layout import Layout

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.readiness import timing
 
 Hindrance = Literal["outputs", "duration", "checkpoint", "inputs"]

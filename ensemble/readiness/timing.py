@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 
 _LONGEST_PAUSE = 60
 

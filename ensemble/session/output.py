@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.session.directory import Session
 from ensemble.session.private_files import private_directory
 from ensemble.session.tail import last_lines

@@ -8,7 +8,7 @@ import os
 import zlib
 from posixpath import basename
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.session.config import Location
 from ensemble.session.directory import Session
 

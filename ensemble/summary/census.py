@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ensemble.journal.state import PipelineState, SessionState, StageState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.states import DONE, RUNNING, State
 from ensemble.summary.kinds import TaskKind, kind_of, stage_name
 from ensemble.summary.standing import Standing, standing_of

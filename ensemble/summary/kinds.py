@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from ensemble.journal.state import StageState, TaskState
+from ensemble.journal.task_state import StageState, TaskState
 from ensemble.model.shape import Shape
 from ensemble.model.task import TaskSpec
 

@@ -10,7 +10,8 @@ from msgspec.structs import force_setattr, replace
 from ensemble.journal import records
 from ensemble.journal.records import Record
 from ensemble.journal.segments import Position
-from ensemble.journal.state import PipelineState, SessionState, StageState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.states import DONE, FINAL, PENDING, WAITING
 from ensemble.summary import index, rows
 from ensemble.summary.files import Folder, Summary, Unusable

@@ -15,7 +15,8 @@ from msgspec.msgpack import Decoder
 from msgspec.structs import replace
 
 from ensemble.journal.jobs import Job
-from ensemble.journal.state import Failure, PipelineState, SessionState, StageState, TaskState
+from ensemble.journal.state import Failure, SessionState
+from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.attempt import Attempt
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.summary import index

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.shape import Shape
 from ensemble.model.states import FAILED, FINAL, WAITING, State
 from ensemble.readiness import timing

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from hashlib import blake2b
 
-from ensemble.journal.state import PipelineState, SessionState, StageState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.states import DONE
 from ensemble.summary import rows
 from ensemble.summary.census import Alike, Census, Runs, note_runs

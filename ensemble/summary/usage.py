@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from msgspec import Struct, field
 
 from ensemble.journal.jobs import Job
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import Usage
 from ensemble.scheduler.holding import held_by
 from ensemble.scheduler.node import Hardware, hardware_of

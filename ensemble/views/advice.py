@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from math import ceil
 from typing import NamedTuple
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.shape import Shape
 from ensemble.model.states import DONE
 from ensemble.session.config import Config

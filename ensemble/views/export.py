@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from ensemble.journal.jobs import Job
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.session import output
 from ensemble.session.directory import Session
 from ensemble.text import printable

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ensemble.journal.queries import blocks_pipeline, stages_ahead
-from ensemble.journal.state import StageState
+from ensemble.journal.task_state import StageState
 from ensemble.model.states import RUNNING
 from ensemble.summary.census import Alike, Census
 from ensemble.summary.kinds import TaskKind, stage_name

@@ -9,7 +9,7 @@ from typing import Any
 
 from ensemble.exceptions import Refused
 from ensemble.journal.jobs import Job
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.states import DONE, FAILED, RUNNING
 from ensemble.session import output
 from ensemble.session.directory import Session

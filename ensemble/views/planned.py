@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ensemble.journal.state import SessionState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
 from ensemble.launching import task_launch
 from ensemble.launching.launchers import Launcher
 from ensemble.session.config import Config

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 
 from ensemble.exceptions import Refused
-from ensemble.journal.state import SessionState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
 from resource_configs.errors import suggest
 
 _NAMES_COMPARED = 5000

@@ -7,7 +7,8 @@ from heapq import nsmallest
 from itertools import islice
 from typing import Any
 
-from ensemble.journal.state import Failure, PipelineState, TaskState
+from ensemble.journal.state import Failure
+from ensemble.journal.task_state import PipelineState, TaskState
 from ensemble.model.states import CANCELED, DONE, FAILED, PENDING, RUNNING, WAITING, State
 from ensemble.session import liveness
 from ensemble.summary.kinds import MOST_STAGE_NAMES, stage_name

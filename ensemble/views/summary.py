@@ -6,7 +6,8 @@ from functools import lru_cache
 from itertools import islice
 from shlex import quote
 
-from ensemble.journal.state import SessionState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, FAILED
 from ensemble.session import output

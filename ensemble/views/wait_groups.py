@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ensemble.journal.state import StageState, TaskState
+from ensemble.journal.task_state import StageState, TaskState
 from ensemble.model.states import PENDING, WAITING
 from ensemble.summary.census import Census
 from ensemble.summary.standing import Standing

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from ensemble.journal.state import StageState, TaskState
+from ensemble.journal.task_state import StageState, TaskState
 from ensemble.model.shape import Shape
 from ensemble.model.states import PENDING, WAITING
 from ensemble.readiness import timing

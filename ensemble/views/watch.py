@@ -7,7 +7,7 @@ import textwrap
 import time
 from collections.abc import Callable
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.states import FINAL
 from ensemble.session import output
 from ensemble.text import printable

@@ -10,7 +10,7 @@ import msgspec
 
 from ensemble.client.doctor import devices
 from ensemble.client.doctor.runs import SINGLE, SPREAD, WORLD, TrialRun
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.launching.nodes import GPU_VARIABLES, ProbedNode
 from ensemble.model.states import DONE
 from ensemble.text import count

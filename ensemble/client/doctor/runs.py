@@ -17,7 +17,8 @@ from ensemble.client.python.calls import Calls
 from ensemble.client.python.environments import Environments
 from ensemble.client.submit import submit
 from ensemble.exceptions import Refused
-from ensemble.journal.state import SessionState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
 from ensemble.session import store
 from ensemble.session.directory import Session
 from ensemble.views import phrases, summary

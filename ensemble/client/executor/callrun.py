@@ -24,7 +24,8 @@ from ensemble.client.session_client import SessionClient
 from ensemble.client.submit import submit
 from ensemble.exceptions import CallFailed, EnTKError, Interrupted, Refused
 from ensemble.journal import records
-from ensemble.journal.state import SessionState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
 from ensemble.mirrors.feeds import Mirrors
 from ensemble.model.states import DONE, FAILED
 from ensemble.model.task import PipelineSpec, PythonCall, StageSpec, TaskSpec

@@ -25,7 +25,8 @@ from ensemble.client.job.admission import Admission, fit_beside
 from ensemble.client.job.slurm_request import SlurmRequest, cluster_for, partition_for
 from ensemble.exceptions import Refused
 from ensemble.journal.records import FORMAT, PipelineAdded
-from ensemble.journal.state import SessionState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
 from ensemble.launching import choice, launchers, nodes
 from ensemble.model.job import JobRequest
 from ensemble.model.shape import WHOLE_GPU, Shape

@@ -6,7 +6,8 @@ from functools import cache, partial
 from ensemble import states
 from ensemble.journal import records
 from ensemble.journal.queries import blocking_failure
-from ensemble.journal.state import PipelineState, SessionState, StageState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.states import PENDING
 from ensemble.workflow.pipeline import Pipeline, Stage, progress
 from ensemble.workflow.task import Task

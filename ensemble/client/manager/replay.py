@@ -17,7 +17,7 @@ from ensemble.client.manager.script_changes import Draft, ScriptChanges
 from ensemble.exceptions import Refused
 from ensemble.journal import records
 from ensemble.journal.records import Record
-from ensemble.journal.state import PipelineState, StageState
+from ensemble.journal.task_state import PipelineState, StageState
 from ensemble.workflow import identity
 from ensemble.workflow.objects import in_order, listed
 from ensemble.workflow.pipeline import Pipeline, Stage, adopt

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ensemble.client.job import fit
 from ensemble.client.plan.waves import simulate
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.scheduler.rules import Rules
 from ensemble.text import count
 from ensemble.views.planned import Plan, node_hours, survey

@@ -20,7 +20,7 @@ from ensemble.functions import packing
 from ensemble.functions.alone import result_file
 from ensemble.functions.calling import RAISED
 from ensemble.functions.store import Store
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.task import PythonCall, TaskSpec
 from ensemble.session.directory import Session

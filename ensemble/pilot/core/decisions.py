@@ -7,7 +7,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from ensemble.journal import records
-from ensemble.journal.state import SessionState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING, WAITING, State

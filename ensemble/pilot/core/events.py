@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from ensemble.journal.records import Record
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.task import Transfer

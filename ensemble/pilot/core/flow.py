@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ensemble.journal import records
 from ensemble.journal.queries import blocking_failure
-from ensemble.journal.state import PipelineState, StageState, TaskState
+from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, FAILED, PENDING, WAITING

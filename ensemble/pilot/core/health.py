@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ensemble.journal.records import NodesSetAside
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.shape import Shape
 from ensemble.pilot.core.step_context import StepContext

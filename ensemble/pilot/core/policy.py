@@ -6,7 +6,8 @@ from typing import NamedTuple
 from ensemble.journal import records
 from ensemble.journal.queries import ended_early, has_work
 from ensemble.journal.records import Record
-from ensemble.journal.state import PipelineState, SessionState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import PipelineState, TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, DONE, FAILED

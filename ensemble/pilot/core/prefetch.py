@@ -8,7 +8,7 @@ for longer than that.
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.pilot.core import pooled_calls
 from ensemble.pilot.core.events import PrefetchTask
 from ensemble.scheduler.queue import Scheduler

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.pilot.core.step_context import StepContext
 from ensemble.text import duration

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ensemble.journal.jobs import Job
-from ensemble.journal.state import SessionState, TaskState
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import Attempt
 from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING, State
 from ensemble.session.config import Config

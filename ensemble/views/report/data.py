@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any, Generic, TypeVar, get_args
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.model.states import FAILED

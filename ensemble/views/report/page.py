@@ -11,7 +11,7 @@ from string import Template
 import msgspec
 
 from ensemble import __version__
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.states import DONE, FAILED
 from ensemble.session import output

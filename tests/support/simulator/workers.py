@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ensemble.journal.state import TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd, Usage
 from ensemble.model.cause import Cause
 from ensemble.pilot.core import events

@@ -1,0 +1,151 @@
+"""Holds what a session knows of one pipeline, one stage and one task. Only `state.py` changes these."""
+
+from dataclasses import dataclass, field
+from posixpath import join, normpath
+
+from ensemble.journal import records
+from ensemble.model.attempt import NO_END, Attempt, AttemptEnd, Usage
+from ensemble.model.cause import Cause
+from ensemble.model.states import (
+    PENDING,
+    State,
+)
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from launch_methods.layout import Layout
+
+
+@dataclass(eq=False, slots=True)
+class PipelineState:
+    """Holds how far a pipeline has got."""
+
+    spec: PipelineSpec
+    stages: list["StageState"] = field(default_factory=list)
+    opened: int = 0
+    """How far it has got. Running failed tasks again takes this back."""
+    begun: int = 0
+    """How far it has ever got. These stages can no longer be revised."""
+    suspended: bool = False
+    held: bool = False
+    """Whether it waits for a callback."""
+    ended: bool = False
+    cause: Cause | None = None
+
+    @property
+    def name(self) -> str:
+        return self.spec.name or self.spec.uid
+
+
+@dataclass(eq=False, slots=True)
+class StageState:
+    """Holds a stage's tasks, and how many of them have not ended."""
+
+    spec: StageSpec
+    pipeline: PipelineState
+    unfinished: int
+    tasks: list["TaskState"] = field(default_factory=list)
+    called_back: bool = False
+
+    @property
+    def path(self) -> str:
+        return f"{self.pipeline.name}/{self.spec.name or self.spec.uid}"
+
+
+@dataclass(eq=False, slots=True)
+class TaskState:
+    """Holds what is known of a task: its state and its attempts.
+
+    Most tasks have one attempt, which ends as they do. So the latest attempt is held in the task's own fields,
+    and becomes an `Attempt` only when the two part ways. `all_attempts` hides that.
+    """
+
+    spec: TaskSpec
+    stage: StageState
+    index: int
+    state: State = PENDING
+    attempts: int = 0
+    job: int = 0
+    """The number of the job that ran its latest attempt; 0 before the first."""
+    started: float | None = None
+    ended: float | None = None
+    layout: Layout | None = None
+    """Where its latest attempt ran: as observed, if the launcher chose the places."""
+    end: AttemptEnd = NO_END
+    """How it has ended, once it has."""
+    closed_attempts: tuple[Attempt, ...] = ()
+    """All attempts but one that is still held in the fields above."""
+    failed_attempts: tuple[Attempt, ...] = ()
+    """The attempts that have failed and been retried since the user last started it."""
+    staged: bool = False
+    """Whether its inputs are in place. They are not copied again over what an attempt has made of them."""
+    fresh_starts: int = 0
+    """How often the user has had it start afresh, with its inputs staged anew."""
+    due: records.OutputsDue | None = None
+    cut_off: bool = False
+    """Whether it ended only because the session did."""
+
+    @property
+    def path(self) -> str:
+        return f"{self.stage.path}/{self.spec.name or self.spec.uid}"
+
+    @property
+    def inputs_due(self) -> bool:
+        return bool(self.spec.inputs) and not self.staged
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.end.cause
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.end.exit_code
+
+    @property
+    def usage(self) -> Usage | None:
+        return self.end.usage
+
+    @property
+    def run_seconds(self) -> float | None:
+        """Returns how long the last attempt of a task that has ended ran, without the staging of its outputs."""
+        if self.ended is None or self.started is None:
+            return None
+        ended = self.closed_attempts[-1].ended if len(self.closed_attempts) == self.attempts else self.ended
+        return None if ended is None else max(0, ended - self.started)
+
+    @property
+    def all_attempts(self) -> tuple[Attempt, ...]:
+        """Returns its attempts in all jobs, from the first to the latest, which may still run."""
+        if len(self.closed_attempts) == self.attempts:
+            return self.closed_attempts
+        return *self.closed_attempts, self._latest_attempt(self.state, self.ended, self.end)
+
+    def close_attempt(self, state: State, time: float, end: AttemptEnd, excused: bool = False) -> None:
+        """Ends the latest attempt and adds it to `closed_attempts`, unless it is there already.
+
+        This has to come before a task that has run is made to wait or to be pending.
+        """
+        if len(self.closed_attempts) < self.attempts:
+            self.closed_attempts += (self._latest_attempt(state, time, end, excused),)
+
+    def _latest_attempt(
+        self, state: State, ended: float | None, end: AttemptEnd, excused: bool = False
+    ) -> Attempt:
+        assert self.started is not None and self.layout is not None, "it has run"
+        # A clock can step back, and a job's last sign of life can be older than its last start of a task.
+        ended = None if ended is None else max(ended, self.started)
+        return Attempt(
+            self.attempts, self.job, self.spec.shape, self.layout, state, self.started, ended, end, excused
+        )
+
+    def sandbox(self, shared: str) -> str:
+        return normpath(join(shared, self.spec.sandbox or self.spec.uid))
+
+    def stdout(self, shared: str, private_directory: str = "") -> str:
+        return self._output_file(self.spec.stdout or f"{self.spec.uid}.out", shared, private_directory)
+
+    def stderr(self, shared: str, private_directory: str = "") -> str:
+        return self._output_file(self.spec.stderr or f"{self.spec.uid}.err", shared, private_directory)
+
+    def _output_file(self, name: str, shared: str, private_directory: str) -> str:
+        return join(
+            private_directory if private_directory and "/" not in name else self.sandbox(shared), name
+        )
