@@ -13,7 +13,15 @@ from ensemble.client.follow import Listener
 from ensemble.client.job.target import JobPlan
 from ensemble.client.session_client import SessionClient
 from ensemble.exceptions import Refused
-from ensemble.journal.records import FORMAT, Notice, PipelineAdded, PipelineSuspended, Record, SessionOpened
+from ensemble.journal.records import (
+    FORMAT,
+    GroupsDefined,
+    Notice,
+    PipelineAdded,
+    PipelineSuspended,
+    Record,
+    SessionOpened,
+)
 from ensemble.session import snapshot, store
 from ensemble.session.config import Location
 from ensemble.session.directory import Session
@@ -70,6 +78,7 @@ def _first_records(workflow: Workflow, job_plan: JobPlan) -> list[Record]:
     now = time.time()
     return [
         SessionOpened(now, FORMAT),
+        *([GroupsDefined(now, workflow.groups)] if workflow.groups else []),
         *(PipelineAdded(now, pipeline) for pipeline in workflow.pipelines),
         *(PipelineSuspended(now, uid, True) for uid in workflow.suspended),
         *(Notice(now, warning) for warning in job_plan.warnings),

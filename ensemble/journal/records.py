@@ -31,6 +31,12 @@ class PipelineAdded(AnyRecord, frozen=True):
     pipeline: PipelineSpec
 
 
+class GroupsDefined(AnyRecord, frozen=True):
+    """Gives the members of groups, before any task names them. A group's name always stands for the same members."""
+
+    groups: dict[str, tuple[str, ...]]
+
+
 class StagesRevised(AnyRecord, frozen=True):
     """Replaces all stages of a pipeline that have not begun. A uid keeps one of them as it is."""
 
@@ -223,6 +229,7 @@ class SessionResumed(AnyRecord, frozen=True):
 Record = (
     SessionOpened
     | PipelineAdded
+    | GroupsDefined
     | StagesRevised
     | PipelineSuspended
     | CallbackDue

@@ -61,6 +61,8 @@ class SessionState:
     ended: float | None = None
     pipelines: dict[str, PipelineState] = field(default_factory=dict)
     tasks: dict[str, TaskState] = field(default_factory=dict)
+    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The members of the groups that tasks come after."""
     counts: Counter[State] = field(default_factory=Counter)
     """Tasks by state."""
     recent_failures: deque[Failure] = field(default_factory=lambda: deque(maxlen=_FAILURES_KEPT))
@@ -206,6 +208,8 @@ class SessionState:
             case records.PipelineAdded():
                 pipeline = self.pipelines[record.pipeline.uid] = PipelineState(record.pipeline)
                 pipeline.stages = [self._add(spec, pipeline) for spec in record.pipeline.stages]
+            case records.GroupsDefined():
+                self.groups |= record.groups
             case records.StagesRevised():
                 self._revise(self.pipelines[record.pipeline], record.stages)
             case records.PipelineSuspended():

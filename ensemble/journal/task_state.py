@@ -139,6 +139,14 @@ class TaskState:
     def sandbox(self, shared: str) -> str:
         return normpath(join(shared, self.spec.sandbox or self.spec.uid))
 
+    def directory(self, shared: str) -> str:
+        """Returns where its command runs."""
+        return normpath(join(shared, self.spec.workdir)) if self.spec.workdir else self.sandbox(shared)
+
+    def created_files(self, shared: str) -> list[str]:
+        directory = self.directory(shared)
+        return [join(directory, name) for name in self.spec.creates]
+
     def stdout(self, shared: str, private_directory: str = "") -> str:
         return self._output_file(self.spec.stdout or f"{self.spec.uid}.out", shared, private_directory)
 

@@ -43,6 +43,27 @@ class PythonCall(Struct, frozen=True, array_like=True, gc=False):
     """Whether even a single rank is treated as one of several: its script has asked for `ranks`."""
 
 
+class Dependency(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Names a group of tasks that have to end before a task starts. See `model/graph.py`."""
+
+    group: str
+    written: str
+    """The pattern or the reference, with its placeholders filled. It is only for people."""
+    implied: bool = False
+    """Whether it follows from a reference to those tasks' files, and is not in `after`."""
+
+
+class InputFile(Struct, frozen=True, array_like=True, gc=False):
+    """Holds what a file that a task reads was like when the task was submitted."""
+
+    path: str
+    digest: str
+
+
+Values = tuple[tuple[str, str], ...]
+"""The names and values that sweeps have given to one copy."""
+
+
 class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     """Describes one task in full: its resources (`shape`), its commands (`recipe`), its files and its limits."""
 
@@ -75,6 +96,16 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     """Its inputs, outputs and producers, for the provenance graph."""
     python_env: str = ""
     call: PythonCall | None = None
+    after: tuple[Dependency, ...] = ()
+    at_least: int | None = None
+    """How many of the tasks that it comes after have to be done. None leaves that to `on_failure`."""
+    values: Values = ()
+    """Those of its pipeline's sweep too."""
+    workdir: str = ""
+    """Where its command runs, if not in its sandbox: absolute, or from the shared directory."""
+    creates: tuple[str, ...] = ()
+    """Absolute, or from where its command runs."""
+    files: tuple[InputFile, ...] = ()
 
 
 class StageSpec(Struct, frozen=True, omit_defaults=True):
@@ -90,3 +121,6 @@ class PipelineSpec(Struct, frozen=True, omit_defaults=True):
     name: str = ""
     services: bool = False
     """Whether its one stage holds the services, which run from the start to the end of the allocation."""
+    values: Values = ()
+    submitted: bool = False
+    """Whether `ensemble submit` has added it, so that it is in no workflow's file and no edit removes it."""

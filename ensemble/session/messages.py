@@ -37,6 +37,7 @@ class Update(_Message, frozen=True):
     """The pipeline whose callback has returned."""
     canceled: tuple[str, ...] = ()
     """The uids of tasks."""
+    groups: dict[str, tuple[str, ...]] = {}
 
 
 Message = Cancel | Close | Update

@@ -35,6 +35,8 @@ class Workflow:
     """The uids of the pipelines that start so."""
     prepare: Callable[[threading.Event], None] = field(default=lambda stop: None)
     """Builds its Python environments, unless it is told to stop."""
+    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The members of the groups that its tasks come after."""
 
 
 class TaskProblem(Exception):

@@ -52,6 +52,8 @@ class Flow:
     def update(self, update: Update) -> None:
         """Applies the script's changes."""
         context, pipelines = self._context, self._context.state.pipelines
+        if update.groups:
+            context.record(records.GroupsDefined(context.now, update.groups))
         # Revisions first: a task may have moved from one of these stages to a new pipeline.
         for uid, stages in update.revised.items():
             self._revise(pipelines[uid], stages)

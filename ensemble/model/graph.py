@@ -1,0 +1,73 @@
+"""Says which tasks come after which, in a size that goes with the number of tasks.
+
+A task waits for *groups*: the stage before its own, and those that its `after` names. So N producers and M consumers
+cost N + M edges.
+"""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+from ensemble.model.task import PipelineSpec
+
+Groups = Mapping[str, Sequence[str]]
+"""The uids of each group's members, by the group's name. A group of one is not listed, and its name is that uid."""
+
+
+def group_name(members: Sequence[str]) -> str:
+    """Returns the name of the group of these uids, which is the same in whatever order they come."""
+    if len(members) == 1:
+        return members[0]
+    return "#" + hashlib.sha256("\n".join(sorted(members)).encode()).hexdigest()[:20]
+
+
+def members_of(group: str, groups: Groups) -> Sequence[str]:
+    return groups.get(group, (group,))
+
+
+class Graph:
+    """Holds the order of a workflow. Its nodes are the uids of tasks and stages, and the names of groups.
+
+    A member of a group that is not among the `pipelines` is a node with nothing before it.
+    """
+
+    def __init__(self, pipelines: Iterable[PipelineSpec], groups: Groups) -> None:
+        self.before: dict[str, Sequence[str]] = {}
+        """For each node, those that it directly waits for."""
+        for pipeline in pipelines:
+            earlier: tuple[str, ...] = ()
+            for stage in pipeline.stages:
+                for task in stage.tasks:
+                    named = [dependency.group for dependency in task.after]
+                    self.before[task.uid] = (*named, *earlier) if named else earlier
+                    self.before.update((name, groups[name]) for name in named if name in groups)
+                self.before[stage.uid] = [task.uid for task in stage.tasks] or earlier
+                earlier = (stage.uid,)
+
+    @cached_property
+    def after(self) -> Mapping[str, Sequence[str]]:
+        """Returns for each node those that directly wait for it, if there are any."""
+        found: dict[str, list[str]] = {}
+        for node, awaited in self.before.items():
+            for each in awaited:
+                found.setdefault(each, []).append(node)
+        return found
+
+    def downstream(self, roots: Iterable[str]) -> dict[str, str]:
+        """Returns the nodes that come after any of the `roots`, each with a nearest root."""
+        return _reached(roots, self.after)
+
+    def upstream(self, roots: Iterable[str]) -> dict[str, str]:
+        """Returns the nodes that come before any of the `roots`, each with a nearest root."""
+        return _reached(roots, self.before)
+
+
+def _reached(roots: Iterable[str], edges: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    line = [(root, root) for root in roots]
+    for node, root in line:  # It grows as it is read.
+        for neighbour in edges.get(node, ()):
+            if neighbour not in found:
+                found[neighbour] = root
+                line.append((neighbour, root))
+    return found
