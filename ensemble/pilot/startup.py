@@ -178,13 +178,14 @@ class Startup:
 
     async def _until(self, condition: Callable[[], bool], call: LauncherCall | None = None) -> bool:
         waited, pause = 0.0, 0.001  # Not by the clock, which goes on while the job is suspended.
-        while not condition() and waited < _JOIN_SECONDS:
+        # Not asked again once it holds: `are_settled` might start a launch that nobody would wait for.
+        while not (holds := condition()) and waited < _JOIN_SECONDS:
             if ended := self._subprocesses.ended():
                 raise self._failure(ended, call)
             pause = min(1.2 * pause, 0.01)
             await asyncio.sleep(pause)
             waited += pause
-        return condition()
+        return holds
 
     def _failure(self, what: str, call: LauncherCall | None = None) -> StartFailed:
         """Returns the error, with the end of the log and any option of `call` that this speaks of."""

@@ -16,8 +16,12 @@ from launch_methods.base import LauncherCall
 # Enough to find two bad nodes among 10,000 by halving. An option that all nodes refuse uses it up in seconds.
 _MOST_RELAUNCHES = 56
 _READ_EVERY_SECONDS = 0.5
-# srun's words for a node where the launch failed, and for one where the worker ended at once.
-_REFUSED = re.compile(r"launch for \S+ failed on node ([^\s:]+)|srun: error: (\S+): tasks? \S+: Exited with")
+_GONE_SECONDS = 10
+"""How long a node is waited for whose worker has joined and left: its launch may be ending, or be an earlier one."""
+# srun's words for a node where the launch failed, upon which it aborts the step on all others.
+_LAUNCH_FAILED = re.compile(r"launch for \S+ failed on node ([^\s:]+)")
+# Its words for nodes where the worker ended at once. The step goes on without those.
+_EXITED = re.compile(r"srun: error: (\S+): tasks? \S+: Exited with")
 _ERROR = re.compile(r"^.*\berror\b.*$", re.IGNORECASE | re.MULTILINE)
 
 
@@ -53,7 +57,9 @@ class WorkerLaunches:
         self._running: list[_Launch] = []
         self._started = 0
         self._relaunches_left = _MOST_RELAUNCHES
-        self._refused: set[str] = set()
+        self._launch_failed: set[str] = set()
+        self._exited: set[str] = set()
+        self._gone_since: dict[str, float] = {}
         self._next_read = time.monotonic() + _READ_EVERY_SECONDS
         # The log goes on from earlier jobs, which may have had the same nodes.
         self._log_start = session.log.stat().st_size
@@ -76,17 +82,32 @@ class WorkerLaunches:
             for launch in self._running
             if (words := self._subprocesses.end_of(launch.title))
         }
-        if ended or time.monotonic() > self._next_read:
+        # The log has the last word: a launch can fail on a node whose worker has joined.
+        if ended or time.monotonic() > self._next_read or (self._running and self._look_settled()):
             self._read_the_log()
         for launch in [launch for launch in self._running if launch.title in ended]:
             self.first_failure = self.first_failure or ended[launch.title]
             self._running.remove(launch)
             self._repeat(launch)
-        return all(
-            node in self._connections.probes or node in self._refused
-            for launch in self._running
-            for node in launch.nodes
-        )
+        return self._look_settled()
+
+    def _look_settled(self) -> bool:
+        # A list, so that the waits for all nodes that have lost their workers run at the same time.
+        known = [self._is_known(node) for launch in self._running for node in launch.nodes]
+        return all(known) and all(map(self._will_last, self._running))
+
+    def _will_last(self, launch: _Launch) -> bool:
+        """Returns False for a launch that has no worker, or that is about to end with those that it has."""
+        return any(map(self._connections.has, launch.nodes)) and self._launch_failed.isdisjoint(launch.nodes)
+
+    def _is_known(self, node: str) -> bool:
+        """Returns whether the node has a worker, or will get none from its launch."""
+        if self._connections.has(node) or node in self._exited:
+            return True
+        if node not in self._connections.probes:
+            return False
+        now = time.monotonic()
+        return now > self._gone_since.setdefault(node, now) + _GONE_SECONDS
 
     def _read_the_log(self) -> None:
         self._next_read = time.monotonic() + _READ_EVERY_SECONDS
@@ -94,19 +115,21 @@ class WorkerLaunches:
             log.seek(self._log_start)
             text = log.read().decode(errors="replace")
             self.complaint = printable(found[0]) if (found := _ERROR.search(text)) else ""
-            for failed, ended in _REFUSED.findall(text):
-                self._refused.update(hostlist.expand(failed or ended))
+            self._launch_failed.update(_LAUNCH_FAILED.findall(text))
+            for nodes in _EXITED.findall(text):
+                self._exited.update(hostlist.expand(nodes))
 
     def _repeat(self, launch: _Launch) -> None:
         nodes = launch.nodes
         for node in nodes:
             self._connections.expect_again(node)
+            self._gone_since.pop(node, None)
         if not self._outdated and self._adapt(self.complaint):
             self._outdated = self._started
         if launch.number <= self._outdated:
             self.start(nodes)
             return
-        others = [node for node in nodes if node not in self._refused]
+        others = [node for node in nodes if node not in self._launch_failed and node not in self._exited]
         half = len(nodes) // 2
         parts: list[Sequence[str]] = [others] if len(others) < len(nodes) else [nodes[:half], nodes[half:]]
         for part in parts:
