@@ -41,7 +41,7 @@ class Outcomes:
         task.close(self._log)
         known = _Findings(report, pipe.tail.decode(errors="replace") if pipe else "")
         has_files = order["op"] == "start" and not order["script"]
-        if not (task.status or report or has_files):
+        if not (task.status or has_files or (report and order["stderr"])):
             self._conclude(task, stuck, known, known)
             return
         self.tasks[order["id"]] = task
