@@ -31,6 +31,7 @@ nav:
       - placement.md
       - files.md
   - Run:
+      - commands.md
       - watching.md
       - failures.md
       - mirrors.md

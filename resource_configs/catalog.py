@@ -39,6 +39,11 @@ def load_machine(name: str, base: Path = Path()) -> Machine:
     return machine.known_as(name if path.parent == _SHIPPED else str(path.absolute()))
 
 
+def is_machine_file(name: str) -> bool:
+    """Returns whether a machine is named by the path of its file."""
+    return name.isprintable() and ("/" in name or name.endswith((".yaml", ".yml")))
+
+
 def _find(name: str, base: Path) -> tuple[Path, LaunchMethodName | None]:
     names = machine_names()
     machine, _, variant = name.rpartition("_")
@@ -46,7 +51,7 @@ def _find(name: str, base: Path) -> tuple[Path, LaunchMethodName | None]:
         return _SHIPPED / f"{name}.yaml", None
     if machine in names and variant in _VARIANTS:
         return _SHIPPED / f"{machine}.yaml", _VARIANTS[variant]
-    if name.isprintable() and ("/" in name or name.endswith((".yaml", ".yml"))):
+    if is_machine_file(name):
         return base / os.path.expanduser(name), None
     if is_slurm_site(name):
         raise ConfigError(

@@ -46,9 +46,9 @@ class _Completed(click.types.StringParamType):
 
 
 def attach(command: click.Command) -> None:
-    """Gives completion to the command's arguments that are named SESSION, TASK or NAME."""
+    """Gives completion to the command's arguments and options whose value is a SESSION, a TASK or a NAME."""
     kinds = {"SESSION": _Completed(_sessions, "dir"), "TASK": _Completed(_tasks, None)}
     kinds["NAME"] = _Completed(_machines, "file")
     for parameter in command.params:
-        if isinstance(parameter, click.Argument) and parameter.type is click.STRING:
-            parameter.type = kinds.get(parameter.human_readable_name, parameter.type)
+        if parameter.type is click.STRING:
+            parameter.type = kinds.get(parameter.metavar or parameter.human_readable_name, parameter.type)

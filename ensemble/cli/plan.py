@@ -2,27 +2,70 @@
 
 import contextlib
 import sys
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
+from ensemble.cli.run_options import override_options
 from ensemble.cli.sessions import json_option
+
+if TYPE_CHECKING:
+    from ensemble.workflow.overrides import Overrides
+
+_AFTER_A_SCRIPT = ("--json", "--all", "--task", "--help", "-h")
+"""All other options that follow a script are its own, since it may well have a `--nodes` too."""
+
+
+class _Plan(click.Command):
+    """Tells the options of `plan` from those of the script that it runs."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        from ensemble.client.plan.script import is_script
+
+        options = (each for each in self.params if isinstance(each, click.Option) and not each.is_flag)
+        with_value = {name for option in options for name in option.opts}
+        own: list[str] = []
+        scripts: list[str] = []
+        words = iter(args)
+        for word in words:
+            if word == "--":
+                scripts += words
+            elif scripts and word.partition("=")[0] not in _AFTER_A_SCRIPT:
+                scripts.append(word)
+            elif word.startswith("-"):
+                own += [word, *islice(words, word in with_value)]
+            elif is_script(Path(word)):
+                scripts.append(word)
+            else:
+                return super().parse_args(ctx, args)
+        return super().parse_args(ctx, [*own, "--", *scripts] if scripts else args)
 
 
 @click.command(
-    context_settings={"ignore_unknown_options": True},
+    cls=_Plan,
     epilog="Example: ensemble plan campaign.py --task event-1/forward/solver -- --events 40",
 )
 @click.argument("file", type=click.Path(path_type=Path))
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@override_options
 @json_option
 @click.option("--task", metavar="TASK", help="Show this task's ranks and launch files in full.")
 @click.option("--all", "everything", is_flag=True, help="Show every kind of task and every different node.")
-def plan(file: Path, arguments: tuple[str, ...], as_json: bool, task: str | None, everything: bool) -> None:
+def plan(
+    file: Path,
+    arguments: tuple[str, ...],
+    overrides: "Overrides",
+    as_json: bool,
+    task: str | None,
+    everything: bool,
+) -> None:
     """Show the batch script and every rank's place, and submit nothing.
 
     FILE is a YAML ensemble or a Python script. A script runs, with its ARGUMENTS, as far as its first
-    AppManager.run(); what it prints goes to stderr. TASK is a uid, a path, or a part of one.
+    AppManager.run(); what it prints goes to stderr. The resource's options stand before a script.
+    TASK is a uid, a path, or a part of one.
     """
     from ensemble.client.plan import script
     from ensemble.client.plan.planner import make
@@ -31,16 +74,17 @@ def plan(file: Path, arguments: tuple[str, ...], as_json: bool, task: str | None
     from ensemble.views import plan as view
 
     is_script = script.is_script(file)
-    own_words = [str(file)] if is_script else [str(file), *arguments]
-    for word in own_words:
-        if word.startswith("-"):
-            raise click.NoSuchOption(word, possibilities=["--all", "--json", "--task"])
+    if is_script and overrides.variables:
+        raise click.UsageError(f"--set is for the variables of a YAML file, and {file} is a script.")
     if arguments and not is_script:
         raise click.UsageError(
             f"{file} is not a Python script, so it takes no arguments. Remove {arguments[0]!r}."
         )
     with script.take_stdout() if is_script else contextlib.nullcontext(sys.stdout) as out:
-        made = script.at_first_run(file, arguments, make) if is_script else make(request_from_yaml(file))
+        if is_script:
+            made = script.at_first_run(file, arguments, lambda request: make(request.overridden(overrides)))
+        else:
+            made = make(request_from_yaml(file, overrides))
         colour = picture.wants_colour(out)
         if as_json:
             out.buffer.writelines(view.as_json(made, view.select(made, task)))

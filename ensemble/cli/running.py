@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ensemble.cli.run_options import override_options
 from ensemble.exceptions import EXIT_INCOMPLETE, EXIT_INTERRUPTED, Refused
 from ensemble.states import DONE
 
@@ -15,17 +16,19 @@ if TYPE_CHECKING:
     from ensemble.journal.state import SessionState
     from ensemble.mirrors.feeds import Mirrors
     from ensemble.session.directory import Session
+    from ensemble.workflow.overrides import Overrides
 
 _detach_option = click.option("--detach", is_flag=True, help="Submit the job and return; it needs no client.")
 
 
 @click.command(epilog="Example: ensemble run melt.yaml")
 @click.argument("file", type=click.Path(path_type=Path))
+@override_options
 @_detach_option
 @click.option(
     "--rehearse", "rehearsal", is_flag=True, help="Run here, with the target machine's layouts and wrappers."
 )
-def run(file: Path, detach: bool, rehearsal: bool) -> int:
+def run(file: Path, overrides: "Overrides", detach: bool, rehearsal: bool) -> int:
     """Run the ensemble in a YAML file, and follow it to its end."""
     from ensemble.client.follow import Follower, Signals
     from ensemble.client.heartbeat import ClientHeartbeat
@@ -33,7 +36,7 @@ def run(file: Path, detach: bool, rehearsal: bool) -> int:
     from ensemble.client.submit import submit
     from ensemble.client.yaml_request import request_from_yaml
 
-    request = request_from_yaml(file)
+    request = request_from_yaml(file, overrides)
     mirrors = _mirrors()
     job_plan = rehearse.resolve_as_asked(request, rehearsal)
     signals = Signals()

@@ -7,18 +7,19 @@ from ensemble.client.job.target import RunRequest
 from ensemble.client.python.environments import Environments
 from ensemble.exceptions import Refused
 from ensemble.workflow import references
+from ensemble.workflow.overrides import NO_OVERRIDES, Overrides
 from ensemble.workflow.yaml import reader
 
 
-def request_from_yaml(file: Path) -> RunRequest:
+def request_from_yaml(file: Path, overrides: Overrides = NO_OVERRIDES) -> RunRequest:
     if file.suffix == ".py":
         raise Refused(
             f"{file}: this command takes YAML. Start a script with `python {file}`, "
             f"or with `python -m ensemble.entk {file}` if it imports radical.entk."
         )
-    read = reader.read(file)
+    read = reader.read(file, overrides)
     workflow = read.workflow
-    place = f"{read.file.place(('resource',))}: "
+    place = overrides.place(read.file.place(("resource",)))
     workflow.pipelines = references.Directory().link(workflow.pipelines, workflow.place)
     environments = Environments(
         read.python_envs,
@@ -35,4 +36,5 @@ def request_from_yaml(file: Path) -> RunRequest:
         on_failure=read.on_failure,
         resource_place=place,
         max_allocations=read.max_allocations,
+        warnings=read.warnings,
     )

@@ -1,12 +1,13 @@
 """Turns a resource description into the job that will be submitted. All that can be refused is refused here."""
 
 import contextlib
+import dataclasses
 import os
 import re
 import shutil
 import time
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import ceil
 from pathlib import Path
@@ -36,6 +37,7 @@ from ensemble.session.config import Config, Limits, OnFailure, Sizing
 from ensemble.text import count
 from ensemble.worker.probe import probe
 from ensemble.workflow.compile import Workflow
+from ensemble.workflow.overrides import Overrides
 from ensemble.workflow.resource import ResourceDescription
 from launch_methods.base import LaunchMethod, Settings, Site
 from launch_methods.registry import METHODS
@@ -80,6 +82,19 @@ class RunRequest:
     max_allocations: int = 1
     idle_seconds: float = 0
     sid: str = ""
+    warnings: Sequence[str] = ()
+
+    def overridden(self, overrides: Overrides) -> "RunRequest":
+        """Returns the request with the command line's options applied to its resource."""
+        if not overrides.resource:
+            return self
+        keys, warnings = overrides.over(self.resource.model_dump(exclude_defaults=True))
+        return dataclasses.replace(
+            self,
+            resource=ResourceDescription.model_validate(keys),
+            resource_place=overrides.place(self.resource_place.removesuffix(": ")),
+            warnings=[*self.warnings, *warnings],
+        )
 
 
 def machine_of(wanted: ResourceDescription, origin: Path, place: str) -> Machine:
@@ -144,7 +159,7 @@ class _Resolver:
         state = SessionState(PipelineAdded(0, pipeline) for pipeline in request.workflow.pipelines)
         self.tasks = list(state.tasks.values())
         self.first_of: dict[Shape, TaskState] = {task.spec.shape: task for task in reversed(self.tasks)}
-        self.warnings: list[str] = []
+        self.warnings = list(request.warnings)
         launch, wanted = machine.launch, self.wanted
         self.settings = Settings(
             method=launch.method,

@@ -1,5 +1,6 @@
 """Reads an ensemble from a YAML file."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from ensemble.exceptions import Refused
 from ensemble.session.config import OnFailure
 from ensemble.workflow.compile import Workflow
+from ensemble.workflow.overrides import NO_OVERRIDES, Overrides
 from ensemble.workflow.python_envs import PythonEnvs
 from ensemble.workflow.resource import ResourceDescription
 from ensemble.workflow.yaml import outline, sweep
@@ -30,32 +32,39 @@ class Ensemble:
     file: YamlFile
     max_allocations: int
     python_envs: PythonEnvs
+    warnings: list[str]
 
 
-def read(path: Path) -> Ensemble:
+def read(path: Path, overrides: Overrides = NO_OVERRIDES) -> Ensemble:
     try:
         with collector_paused():
             file = YamlFile(path, all_text_under=("environment", "variables"))
             try:
-                return _read(file)
+                return _read(file, overrides)
             except Problem as problem:
                 raise _in_file(problem, file) from None
     except ConfigError as error:
         raise Refused(str(error)) from None
 
 
-def _read(file: YamlFile) -> Ensemble:
+def _read(file: YamlFile, overrides: Overrides) -> Ensemble:
     data = file.data
     if not isinstance(data, dict):
         raise Problem((), f"an ensemble is a set of `key: value` pairs. The smallest is {outline.SMALLEST}.")
     # Unknown keys first, or a misspelt `variables` would show up as placeholders without values.
     file.validate(Document, {key: value for key, value in data.items() if key not in Document.known_keys()})
-    variables = _variables(data.get("variables"))
+    variables = _variables(data.get("variables"), overrides.variables)
+    overrides.check_variables(variables, file.path)
     settings = {
         key: Template(value, (key,), key).fill(Copy(variables))
         for key, value in data.items()
         if key not in FILLED_LATER
     }
+    warnings: list[str] = []
+    if overrides.resource and not isinstance(written := settings.get("resource") or {}, list):
+        settings["resource"], warnings = overrides.over(
+            {"resource": written} if isinstance(written, str) else written
+        )
     document = file.validate(Document, data | settings)
     tables = sweep.Tables(file.path.parent, lambda: set(names_in(data)))
     builder = Builder(outline.pipelines(document, variables, tables), variables)
@@ -78,17 +87,21 @@ def _read(file: YamlFile) -> Ensemble:
         file=file,
         max_allocations=document.max_allocations,
         python_envs=document.python_envs,
+        warnings=warnings,
     )
 
 
-def _variables(data: Any) -> dict[str, str]:
-    """Returns the values of `variables`, of which each may use those above it."""
+def _variables(data: Any, given: Mapping[str, str]) -> dict[str, str]:
+    """Returns the values of `variables`, of which each may use those above it. Those `given` win."""
     variables: dict[str, str] = {}
     if not isinstance(data, dict | None):
         raise Problem(("variables",), "expected `name: value` pairs.")
     for name, value in (data or {}).items():
         at = ("variables", name)
         sweep.check_name(name, at)
+        if name in given:
+            variables[name] = given[name]
+            continue
         if isinstance(value, list):
             raise Problem(at, "a variable has one value. For one copy a value, put the list under `sweep`.")
         variables[name] = Template(sweep.check_value(value, at), at).fill(Copy(variables))

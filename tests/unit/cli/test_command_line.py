@@ -37,7 +37,7 @@ def test_sessions_tasks_machines_and_choices_are_completed():
     assert offered("cancel", "last", "p2") == ["p2/s/a", "p2/s/b"]
     assert offered("inspect", "absent", "") == []
     assert offered("inspect", "last", "--cause", "out") == ["out_of_memory"]
-    assert offered("doctor", "ornl.f") == ["ornl.frontier"]
+    assert offered("doctor", "ornl.f") == offered("run", "--resource", "ornl.f") == ["ornl.frontier"]
 
 
 def test_bash_completes_with_the_line_from_the_help():
