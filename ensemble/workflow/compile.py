@@ -87,6 +87,7 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
         recipe,
         name=task.name,
         sandbox=sandbox,
+        workdir=task.workdir and _workdir(task.workdir),
         stdout=stdout,
         stderr=stderr,
         fatal=task.error_is_fatal,
@@ -122,6 +123,13 @@ def _paths(task: TaskFields) -> tuple[str, str, str]:
         return sandbox, stdout, task.stderr and task_paths.output_file(task.stderr, sandbox)
     except ValueError as error:
         raise TaskProblem(key, str(error)) from None
+
+
+def _workdir(written: str) -> str:
+    try:
+        return task_paths.sandbox(written)
+    except ValueError as error:
+        raise TaskProblem("workdir", str(error)) from None
 
 
 def _transfers(task: TaskFields, keys: Iterable[str]) -> tuple[Transfer, ...]:

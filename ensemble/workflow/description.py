@@ -90,6 +90,7 @@ class TaskFields(Input):
     checkpoint_before: Seconds = 120
 
     sandbox: Sandbox = ""
+    workdir: Text = ""
     stdout: Text = ""
     stderr: Text = ""
     error_is_fatal: bool = False

@@ -69,6 +69,22 @@ class _State(TaskFields):
 
 _KEYS = dict.fromkeys(_State.known_keys())
 _DEFAULTS = vars(TaskFields.model_construct())
+_FIRST_FIELDS = """
+    name executable arguments environment prefix python_env pre_launch pre_exec post_exec post_launch exec_scope
+    ranks cores_per_rank threads_per_rank gpus_per_rank mem_per_process ranks_per_node rank_groups mpi openmp
+    gpu_visibility priority retries retry_pause timeout stall_timeout duration checkpoint_signal checkpoint_before
+    sandbox stdout stderr error_is_fatal metadata upload_input_data link_input_data copy_input_data move_input_data
+    link_output_data copy_output_data move_output_data download_output_data stage_on_error lfs_per_process tags tag
+    entk
+"""
+"""The fields of the first release. Never add to them."""
+_LATER = {key: default for key, default in _DEFAULTS.items() if key not in _FIRST_FIELDS.split()}
+"""The fields that came later, with their defaults.
+
+A subclass may have been using such a name for its own ends. So their values are not among a task's attributes, but
+in its `_ens_later`, and in a subclass an attribute of that name is the subclass's own. Read them with `description`.
+"""
+_FIRST_DEFAULTS = {key: default for key, default in _DEFAULTS.items() if key not in _LATER}
 
 # At run time a task is a plain object: pydantic would refuse a subclass's class attributes and mix-ins.
 if TYPE_CHECKING:
@@ -83,6 +99,9 @@ class Task(_Fields):
     Write `Task(executable="./md", ranks=6)`, or set the fields one by one.
     """
 
+    _ens_later: Mapping[str, Any] = {}
+    """Those of the later fields that have been set. It is replaced, never changed: a copy of the task shares it."""
+
     def __init__(self, from_dict: Mapping[str, Any] | None = None, **fields: Any) -> None:
         if not (from_dict is None or isinstance(from_dict, Mapping)):
             raise EnTKTypeError(
@@ -94,7 +113,12 @@ class Task(_Fields):
             if not data.get(key):
                 data.pop(key, None)
         checked = _checked(data, f"task {data['name']!r}" if data.get("name") else "Task")
-        vars(self).update(checked, state_history=checked["state_history"] or [checked["state"]])
+        later = {key: checked.pop(key) for key in _LATER}
+        vars(self).update(
+            checked,
+            state_history=checked["state_history"] or [checked["state"]],
+            _ens_later={k: later[k] for k in data if k in later and (k in fields or later[k] != _LATER[k])},
+        )
 
     @property
     def luid(self) -> str:
@@ -127,6 +151,7 @@ class Task(_Fields):
     def as_dict(self) -> dict[str, Any]:
         said_in_requirements = compat.fields_in_requirements(self)
         data = {key: copy.copy(self[key]) for key in self.keys() if key not in said_in_requirements}
+        data.update((key, copy.copy(value)) for key, value in self._ens_later.items())
         data.update(
             rank_groups=[group.model_dump(exclude_unset=True) for group in self.rank_groups],
             annotations=self.annotations and self.annotations.as_dict(),
@@ -138,7 +163,7 @@ class Task(_Fields):
     to_dict = as_dict
 
     def keys(self) -> list[str]:
-        return [key for key in _KEYS if key != "command"]
+        return [key for key in _KEYS if key != "command" and (key not in _LATER or _shows(self, key))]
 
     def items(self) -> list[tuple[str, Any]]:
         return [(key, self[key]) for key in self.keys()]
@@ -153,6 +178,10 @@ class Task(_Fields):
         for key, value in dict(data, **fields).items():
             setattr(self, key, value)
 
+    def set_fields(self, **fields: Any) -> None:
+        """Sets fields, also those whose names a subclass has for attributes of its own."""
+        self._ens_assign(fields)
+
     def _ens_assign(self, given: Mapping[str, Any]) -> None:
         """Changes some fields, or none if one of them is refused."""
         data = compat.converted(given)
@@ -164,7 +193,9 @@ class Task(_Fields):
         changed = _State.respell({"entk": {}, **data}).keys()
         if "state" in changed:
             self.state_history.append(checked["state"])
-        vars(self).update({key: checked[key] for key in changed})
+        vars(self).update({key: checked[key] for key in changed if key not in _LATER})
+        if later := {key: checked[key] for key in changed if key in _LATER}:
+            self._ens_later = {**self._ens_later, **later}
         changes.touch(self.parent_pipeline["uid"])
 
     def __getitem__(self, key: str) -> Any:
@@ -176,13 +207,13 @@ class Task(_Fields):
         setattr(self, key, value)
 
     def __contains__(self, key: object) -> bool:
-        return key in _KEYS
+        return key in _KEYS and (key not in _LATER or _shows(self, str(key)))
 
     def __iter__(self) -> Iterator[str]:  # type: ignore[override]
         return iter(self.keys())
 
     def __len__(self) -> int:
-        return len(_KEYS) - 1
+        return len(Task.keys(self))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Task) and other.uid == self.uid
@@ -197,7 +228,7 @@ class Task(_Fields):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in compat.REQUIREMENTS:
             self._ens_assign(compat.replacement(name, value, self.entk))
-        elif name in _KEYS:
+        elif name in _KEYS and (name not in _LATER or type(self) is Task):
             self._ens_assign({name: value})
         elif name.startswith("_") or type(self) is not Task:
             object.__setattr__(self, name, value)  # A subclass's own attribute.
@@ -211,6 +242,8 @@ class Task(_Fields):
                 raise AttributeError(name)
             if name == "result":  # No property, since a subclass may have an attribute of this name.
                 return vars(self).get("_ens_result", lambda: None)()
+            if name in _LATER:
+                return _later_field(self, name)
             if name in _KEYS or name == "entk":
                 raise UnknownField(
                     f"{type(self).__name__}: call Task.__init__(self) before using its fields."
@@ -224,10 +257,30 @@ Mapping.register(Task)
 def description(task: Task, owner: str) -> TaskFields:
     """Returns a task's fields as they are now, checked again: a list may have been changed in place."""
     values = vars(task)
-    data = {key: values[key] for key, default in _DEFAULTS.items() if values[key] != default}
+    data = {key: values[key] for key, default in _FIRST_DEFAULTS.items() if values[key] != default}
+    data.update(task._ens_later)
     if task.rank_groups:
         data["rank_groups"] = [dict(g) if isinstance(g, Iterable) else g for g in task.rank_groups]
     return validated(TaskFields, compat.converted(data), owner)
+
+
+def _shows(task: Task, key: str) -> bool:
+    """Returns whether the task's attribute `key` is the later field of that name."""
+    return type(task) is Task or (
+        key in task._ens_later and key not in vars(task) and not hasattr(type(task), key)
+    )
+
+
+def _later_field(task: Task, key: str) -> Any:
+    if key not in task._ens_later:
+        if type(task) is not Task:  # It may be asking whether it has set an attribute of its own yet.
+            raise UnknownField(
+                f"{type(task).__name__} has no attribute {key!r}. In a subclass of Task, give that field to the "
+                f"constructor, or with set_fields({key}=...)."
+            )
+        # It is kept, since the script may be about to append to it.
+        task._ens_later = {**task._ens_later, key: copy.copy(_LATER[key])}
+    return task._ens_later[key]
 
 
 def _checked(data: dict[str, Any], owner: str) -> dict[str, Any]:
