@@ -42,7 +42,8 @@ def lines(program: Program, prefix: str) -> list[str]:
         found.append("_ens_goes_on=1")
         needs_subshell = bool(re.search(r"\bexec +[0-9]*[<>&{]", text))
     if needs_subshell:
-        run = f"({run})"
+        # A subshell has no traps. Without one it would die of TERM, and the wrapper would not wait for the command.
+        run = f"(trap 'exit 143' TERM; {run})"
     return [
         *found,
         "_ens_step='command' _ens_detail=''",

@@ -130,7 +130,7 @@ class _Worker:
         self._helpers = Helpers(self._poll, spawner.spawn)
         self._file_calls = FileCalls(self._helpers)
         self._processes = Processes(
-            spawner, self._helpers, self._file_calls, self._memory, self._log, sentinel.parent
+            spawner, self._helpers, self._file_calls, self._memory, self._log, sentinel
         )
         self._job_tag = job_tag
         self._ports = PortWatch()

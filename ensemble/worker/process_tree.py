@@ -18,6 +18,7 @@ class ProcessStatus(NamedTuple):
     ticks: int
     """CPU time, with that of the children that it has waited for."""
     alive: bool
+    ignores_term: bool
 
 
 class Exit(NamedTuple):
@@ -25,13 +26,14 @@ class Exit(NamedTuple):
     """Negative for a signal."""
     usage: tuple[float, float]
     """CPU seconds, and the MB of the largest process."""
+    pid: int
 
 
 def reap(pid: int) -> Exit:
     """Waits for a child."""
     _, status, used = os.wait4(pid, 0)
     usage = round(used.ru_utime + used.ru_stime, 3), used.ru_maxrss // 1024
-    return Exit(os.waitstatus_to_exitcode(status), usage)
+    return Exit(os.waitstatus_to_exitcode(status), usage, pid)
 
 
 def adopt_orphans() -> bool:
@@ -107,12 +109,13 @@ def everyone() -> list[int]:
 
 
 def status(pid: int) -> ProcessStatus | None:
-    if len(fields := read(pid, "stat").rpartition(b")")[2].split()) < 18:
+    if len(fields := read(pid, "stat").rpartition(b")")[2].split()) < 31:
         return None
     threads = int(fields[17])
     # A process whose first thread has ended looks like a zombie.
     alive = fields[0] not in b"ZX" or threads > 1
-    return ProcessStatus(int(fields[1]), int(fields[2]), threads, sum(map(int, fields[11:15])), alive)
+    ticks, ignores_term = sum(map(int, fields[11:15])), bool(int(fields[30]) >> (signal.SIGTERM - 1) & 1)
+    return ProcessStatus(int(fields[1]), int(fields[2]), threads, ticks, alive, ignores_term)
 
 
 def read(pid: int, name: str) -> bytes:

@@ -9,14 +9,16 @@ from collections import deque
 from functools import partial
 from itertools import chain
 
-from ensemble.worker import direct, limits, outcomes, process_tags, process_tree
+from ensemble.worker import direct, limits, orphans, outcomes, process_tree
 from ensemble.worker.backlog import Backlog
 from ensemble.worker.file_calls import FileCalls
+from ensemble.worker.grace import Grace
 from ensemble.worker.helpers import Helpers
 from ensemble.worker.late_starts import LateStarts
 from ensemble.worker.logs import Log
 from ensemble.worker.memory import MemoryKills
 from ensemble.worker.protocol import DYING_SECONDS, Began, Crowded, Ended, Returned, RunCommand, Start
+from ensemble.worker.sentinel import Sentinel
 from ensemble.worker.spawning import Refusal, Spawner, SpawnRequest
 from ensemble.worker.stopping import Stopping
 from ensemble.worker.task import WorkerTask
@@ -41,14 +43,14 @@ class Processes:
         calls: FileCalls,
         memory: MemoryKills,
         log: Log,
-        sentinel_parent: int,
+        sentinel: Sentinel,
     ) -> None:
         self.spawner, self._helpers, self._calls = spawner, helpers, calls
         self._memory, self._log = memory, log
-        self._sentinel_parent = sentinel_parent
+        self._sentinel = sentinel
         self._backlog = Backlog()
         self.late_starts = LateStarts()
-        self._adopts = process_tree.adopt_orphans()
+        self._orphans = orphans.Orphans(lambda pid: pid in helpers or pid == sentinel.parent)
         self._most = limits.most_tasks()
         self._waiting: deque[WorkerTask] = deque()
         self._next_try = 0.0
@@ -60,8 +62,6 @@ class Processes:
         self._ending: dict[int, tuple[WorkerTask, float]] = {}
         """By tag, those whose first process has exited, each with the time by which the others have to."""
         self._outcomes = outcomes.Outcomes(calls, log, memory, self._report)
-        self._owners: dict[int, set[int]] = {}
-        """For each orphan, the tasks that it may have come from."""
         self._last_starts = deque([float("-inf")] * _QUICK_TASKS, _QUICK_TASKS)
         """When the tasks began that were the last to exit."""
         self._next_look: float | None = None
@@ -139,14 +139,12 @@ class Processes:
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
-            # Not reaped yet, so that the id of its process group cannot have been given to another.
             while found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 pid = found.si_pid
-                if task := self._running.get(pid):
-                    process_tree.send([-pid], signal.SIGKILL)
+                task = self._running.get(pid)
                 end = process_tree.reap(pid)
                 self._helpers.forget(pid)
-                self._owners.pop(pid, None)
+                self._orphans.forget(pid)
                 if task:
                     self._on_exit(task, end)
 
@@ -156,6 +154,7 @@ class Processes:
         self._leave(task)
         self._next_try = 0  # It has made room.
         task.exited, task.status, task.usage = time.monotonic(), end.status, end.usage
+        task.group = end.pid
         self._last_starts.append(task.started)
         self._ending[task.order["id"]] = task, task.exited + dying_seconds
 
@@ -170,34 +169,35 @@ class Processes:
     def _give_up(self, task: WorkerTask) -> None:
         """Ends a task whose process has outlived KILL. That counts as one of its orphans from now on."""
         for pid in process_tree.trees([task.pid]):
-            self._owners[pid] = {task.order["id"]}
+            self._orphans.assign(pid, task.order["id"])
             process_tree.send([pid], signal.SIGKILL)
         self._helpers.forget(task.pid)
-        self._on_exit(task, process_tree.Exit(-signal.SIGKILL, (0, 0)), dying_seconds=0)
+        self._on_exit(task, process_tree.Exit(-signal.SIGKILL, (0, 0), task.pid), dying_seconds=0)
 
     def _kill_orphans(self, now: float) -> None:
-        """Kills the orphans that no running task can own, and passes on the tasks that have none left."""
-        if self._adopts:
-            children = process_tree.own_children()
-            orphans = [pid for pid in children if pid not in self._helpers and pid != self._sentinel_parent]
-        else:
-            self._owners.clear()
-            orphans = [process.pid for process in process_tags.find(self._ending.__contains__, None)]
+        """Kills the orphans that no task needs any more, and passes on the tasks that have none left."""
+        exited = {tag: task for tag, (task, _) in self._ending.items()}
         busy: set[int] = set()
-        running = {task.order["id"] for task in self._running.values()} if orphans else set()
-        for pid in orphans:
-            if pid not in self._owners:
-                # This is the first exit since it appeared, so its owner is still among these.
-                present = running | self._ending.keys()
-                self._owners[pid] = (process_tags.look_at(pid).tags & present) or present
-            if not self._owners[pid] & running:
-                process_tree.send(process_tree.trees([pid]), signal.SIGKILL)
-                busy |= self._owners[pid]
+        if found := self._orphans.find(exited, self._running.values()):
+            busy = busy.union(*found.values())
+            in_grace = {tag for tag in busy & exited.keys() if self._give_grace(exited[tag], found, now)}
+            groups = {task.group for tag, task in exited.items() if tag not in in_grace}
+            for pid, owners in found.items():
+                if owners.isdisjoint(in_grace):
+                    orphans.kill(pid, groups)
         node = self.spawner.direct.node if self.spawner.direct else ""
         for tag, (task, deadline) in list(self._ending.items()):
             if tag not in busy or now > deadline:
                 del self._ending[tag]
                 self._outcomes.add(task, node, stuck=tag in busy)
+
+    def _give_grace(self, task: WorkerTask, found: dict[int, set[int]], now: float) -> bool:
+        """Warns the orphans of a task that is being stopped. Returns whether they get more time."""
+        # The batch system's TERM can end the first process before it reaches the worker.
+        if not (task.stopped or task.unwanted or signal.SIGTERM in self._sentinel.signals()):
+            return False
+        task.grace = task.grace or Grace()
+        return task.grace.lasts((pid for pid, owners in found.items() if task.order["id"] in owners), now)
 
     def _report(self, task: WorkerTask, ended: Ended) -> None:
         """Tells of a task's end. If it has succeeded, a prefetched task takes its place."""

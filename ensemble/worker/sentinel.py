@@ -42,6 +42,12 @@ class Sentinel:
 
     def new_signals(self) -> list[int]:
         """Returns the signals that could end a task, and that have come since the last call."""
+        new = [number for number in self.signals() if number not in self._seen]
+        self._seen.update(new)
+        return new
+
+    def signals(self) -> list[int]:
+        """Returns all signals that have come."""
         if self._status is None:
             return []
         try:
@@ -51,9 +57,7 @@ class Sentinel:
         if _NONE_PENDING in status:
             return []
         pending = int(status.partition(_FIELD)[2][:16] or b"0", 16)
-        new = [n for n in range(1, signal.NSIG) if pending >> (n - 1) & 1 and n not in self._seen]
-        self._seen.update(new)
-        return new
+        return [number for number in range(1, signal.NSIG) if pending >> (number - 1) & 1]
 
     def _start(self) -> int:
         """Returns the sentinel's process id, or 0 if its parent could not fork."""

@@ -6,7 +6,6 @@ tasks are so short that a new helper for each would cost too much, it stays as t
 
 import contextlib
 import os
-import signal
 import subprocess
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -66,9 +65,6 @@ class Spawner:
             return Refusal(error, prepared)
         finally:
             self._release(request.numbers)
-        # It is not reaped yet, so that the id of its process group cannot have been given to another.
-        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
-        process_tree.send([-process.pid], signal.SIGKILL)
         end = process_tree.reap(process.pid)
         process.returncode = end.status
         return end

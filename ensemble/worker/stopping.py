@@ -4,7 +4,8 @@ import signal
 import time
 
 from ensemble.worker import process_tree
-from ensemble.worker.protocol import DYING_SECONDS, GRACE_SECONDS
+from ensemble.worker.grace import Grace
+from ensemble.worker.protocol import DYING_SECONDS
 from ensemble.worker.task import WorkerTask
 
 _UNBEGUN_SECONDS = 0.5
@@ -50,13 +51,12 @@ class Stopping:
         if (first := task.first_process()) is None:
             return
         del self._starting[task]
-        self._warned[task] = time.monotonic() + GRACE_SECONDS
+        task.grace = Grace()
+        self._warned[task] = task.grace.deadline
         # Read before the signal: a task that has finished by now has finished by itself.
         task.interrupted = (own := process_tree.status(first)) is not None and own.alive
         # Commands such as `timeout` leave the group. A launcher tells its ranks itself.
-        tree = [first] if task.is_launcher else process_tree.trees([first])
-        apart = [each for each in tree if (seen := process_tree.status(each)) and seen.group != first]
-        process_tree.send([-first, *apart], signal.SIGTERM, signal.SIGCONT)
+        task.grace.warn(first, [first] if task.is_launcher else process_tree.trees([first]))
 
 
 def _take_due(stage: dict[WorkerTask, float], now: float) -> list[WorkerTask]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ensemble.worker import files, process_tree
 from ensemble.worker.file_calls import FileCall
+from ensemble.worker.grace import Grace
 from ensemble.worker.logs import Log, Pipe
 from ensemble.worker.protocol import MEMORY_FILES, PlaceMessage, RunCommand, Start
 
@@ -30,6 +31,8 @@ class WorkerTask:
     """Whether that helper has turned into it."""
     unpinned: str = ""
     stopped: bool = False
+    grace: Grace | None = None
+    """From the moment that it has been sent TERM."""
     interrupted: bool = False
     """Whether its first process was still alive when it was told to stop."""
     unwanted: bool = False
@@ -37,6 +40,8 @@ class WorkerTask:
     failure_seen: int = 0
     file_call: FileCall | None = None
     exited: float = 0
+    group: int = 0
+    """The process group that its first process has led, once that has exited."""
     status: int = 0
     usage: tuple[float, float] = (0, 0)
     pipes: list[Pipe] = field(default_factory=list)

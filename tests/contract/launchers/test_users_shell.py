@@ -225,6 +225,13 @@ def test_an_exit_trap_runs_when_the_rank_is_ended_or_post_exec_exits(run):
     assert (outcome.status, outcome.stdout) == (5, "trap 5 \n")
 
 
+def test_on_term_the_wrapper_waits_for_a_command_in_its_subshell(run):
+    # The program signals its parent, which is that subshell, and looks whether that is still there a while later.
+    program = """sh -c 'kill -TERM $PPID; sleep 0.2; kill -0 $PPID && echo saved'"""
+    outcome = run(recipe(f"exec 3>&1; {program}; echo never"))
+    assert (outcome.status, outcome.stdout) == (143, "saved\n")
+
+
 def test_the_users_other_traps_stay(run):
     traps = ("trap 'echo error' ERR", "trap '[[ $BASH_COMMAND != : ]] || echo debug' DEBUG")
     assert run(recipe("false; :", pre_exec=traps)).stdout == "error\ndebug\n"
