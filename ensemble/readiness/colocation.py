@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.states import WAITING
-from ensemble.scheduler.queue import Scheduler
+from ensemble.scheduler.idle_job import IdleJob
 from launch_methods.layout import Layout
 
 
@@ -22,14 +22,14 @@ def nodes_of(layout: Layout) -> frozenset[str]:
 
 
 def as_submitted(
-    task: TaskState, constraint: NodeConstraint, scheduler: Scheduler, set_aside: frozenset[str]
+    task: TaskState, constraint: NodeConstraint, idle: IdleJob, set_aside: frozenset[str]
 ) -> NodeConstraint:
     """Returns the constraint with which the scheduler gets a task.
 
     Nodes that are too few for it do not confine it. It also avoids those of a failed attempt, and those set aside.
     """
     only, avoid = constraint
-    if only and not scheduler.fits(task.spec.shape, only):
+    if only and not idle.fits(task.spec.shape, only):
         only = None
     if task.failed_attempts and task.layout and not avoid:
         avoid = nodes_of(task.layout)  # The fault may be the node's.

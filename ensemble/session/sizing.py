@@ -32,7 +32,7 @@ def nodes_for(state: SessionState, config: Config) -> int:
         # The cap on launches is no reason for more nodes, nor for fewer.
         rules = sizing.rules._replace(max_launches=0)
         scheduler = Scheduler({f"node{i}": sizing.node for i in range(number)}, rules)
-        if not all(map(scheduler.fits, shapes)):
+        if not all(map(scheduler.idle.fits, shapes)):
             return False
         for index, shape in enumerate(peak):
             scheduler.submit(index, shape)

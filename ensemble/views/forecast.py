@@ -145,15 +145,15 @@ def _expected(done: RunTimes | None, duration: float) -> _Expected | None:
 def _load(kinds: dict[TaskKind, _Work], job: Occupancy) -> float:
     """Returns the time that the scarcest resource is needed for, or that one kind's waves take."""
     cores = gpus = launches = waves = 0.0
-    scheduler, max_launches = job.scheduler, job.rules.max_launches
+    idle_job, max_launches = job.busy.idle, job.rules.max_launches
     for kind, work in kinds.items():
-        seconds, needs = sum(work.running) + work.ahead_seconds, scheduler.needs(kind.shape)
+        seconds, needs = sum(work.running) + work.ahead_seconds, idle_job.needs(kind.shape)
         cores += seconds * min(needs.cores, job.cores) / max(1, job.cores)
         gpus += seconds * needs.gpus / max(1, job.gpus)
-        if max_launches and scheduler.uses_launcher(kind.shape):
+        if max_launches and idle_job.uses_launcher(kind.shape):
             launches += seconds / max_launches
         if work.ahead:
-            slots = max(scheduler.at_once(kind.shape), len(work.running), 1)
+            slots = max(idle_job.at_once(kind.shape), len(work.running), 1)
             rounds, last = divmod(work.ahead - 1, slots)
             idle = slots - len(work.running)
             free_in = 0 if last < idle else sorted(work.running)[last - idle]

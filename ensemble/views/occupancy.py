@@ -1,38 +1,37 @@
-"""Sets up a scheduler as the pilot's is at one moment, from the tasks that the journal has running."""
+"""Works out what is in use of a job's nodes at one moment, from the tasks that the journal has running."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from ensemble.model.shape import WHOLE_GPU, Shape
+from ensemble.scheduler.busy_job import BusyJob
+from ensemble.scheduler.idle_job import IdleJob
 from ensemble.scheduler.node import Free
-from ensemble.scheduler.queue import Scheduler
 from ensemble.summary.census import Census
 from ensemble.views.job_nodes import JobNodes
 from launch_methods.layout import Layout
 
 
 class Occupancy:
-    """Holds the scheduler of a running job, and counts the cores and GPUs of its live nodes."""
+    """Holds the places that are taken in a running job, and counts the cores and GPUs of its live nodes."""
 
     def __init__(self, nodes: JobNodes, census: Census) -> None:
         self.job, self.rules = nodes.job, nodes.rules
         live = nodes.live_nodes()
         self.cores = sum(kind.cores for kind in live.values())
         self.gpus = sum(kind.gpus for kind in live.values())
-        self.scheduler = Scheduler({name: kind.topology for name, kind in nodes.nodes.items()}, nodes.rules)
+        idle = IdleJob({name: kind.topology for name, kind in nodes.nodes.items()}, nodes.rules)
         for name in nodes.nodes.keys() - live.keys():
-            self.scheduler.remove_node(name)
+            idle.remove_node(name)
         services = list(self._services(census))
-        self.scheduler.adopt([(shape, [layout]) for shape, layout, _ in services], for_good=True)
-        self.scheduler.adopt(
-            [
-                (common.kind.shape, [run.layout for run in runs.values()])
-                for common, runs in census.runs.items()
-                if not common.is_service
-            ]
-        )
+        running = [
+            (common.kind.shape, [run.layout for run in runs.values()])
+            for common, runs in census.runs.items()
+            if not common.is_service
+        ]
+        self.busy = BusyJob(idle, [(shape, [layout]) for shape, layout, _ in services], running)
         # A service has its place for as long as the job lasts, but only a running one has it in use.
-        unused: Counter[Free] = Counter(self.scheduler.free())
+        unused: Counter[Free] = Counter(self.busy.free())
         for shape, layout, is_running in services:
             if not is_running:
                 unused.update(held.exactly for name, held in nodes.holdings(shape, layout) if name in live)

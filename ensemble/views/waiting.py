@@ -98,13 +98,11 @@ class Waits:
             constraint = constraints.get(task, constraint)
         if (occupancy := self.occupancy) is None:
             return Reason("resources", "it waits for free cores or GPUs")
-        shape, scheduler = task.spec.shape, occupancy.scheduler
-        constraint = as_submitted(task, constraint, scheduler, occupancy.job.set_aside)
+        shape, busy = task.spec.shape, occupancy.busy
+        constraint = as_submitted(task, constraint, busy.idle, occupancy.job.set_aside)
         if (reason := self._known.get((shape, constraint))) is None:
             only = sorted((constraint.only or frozenset()) - occupancy.job.lost.keys())
-            reason = self._known[shape, constraint] = self._in_words(
-                scheduler.why_waits(shape, *constraint), only
-            )
+            reason = self._known[shape, constraint] = self._in_words(busy.why_waits(shape, *constraint), only)
         return reason
 
     @cached_property

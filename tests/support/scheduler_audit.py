@@ -68,14 +68,14 @@ class Audit:
         stranded = self.scheduler.remove_node(name)
         for task in stranded:
             self.waiting.remove(task)
-            assert not self.scheduler.fits(self.shapes[task], self.allowed[task])
+            assert not self.scheduler.idle.fits(self.shapes[task], self.allowed[task])
         for task in self.waiting:
-            assert self.scheduler.fits(self.shapes[task], self.allowed[task])
+            assert self.scheduler.idle.fits(self.shapes[task], self.allowed[task])
             self._give_up_avoiding_if_need_be(task)
         return stranded
 
     def _give_up_avoiding_if_need_be(self, task):
-        if not self.scheduler.fits(self.shapes[task], self.preferred[task]):
+        if not self.scheduler.idle.fits(self.shapes[task], self.preferred[task]):
             self.preferred[task] = self.allowed[task]
 
     def schedule(self):

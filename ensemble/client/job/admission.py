@@ -9,7 +9,7 @@ from ensemble.exceptions import Refused
 from ensemble.launching import launchers
 from ensemble.model.shape import Shape
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
-from ensemble.scheduler.queue import Scheduler
+from ensemble.scheduler.idle_job import IdleJob
 from ensemble.scheduler.rules import Rules
 from ensemble.session.config import usable_seconds
 from ensemble.text import duration
@@ -35,8 +35,8 @@ class Admission:
     _has_services: bool = False
 
     @cached_property
-    def _scheduler(self) -> Scheduler:
-        return Scheduler(self.site.nodes, self.rules)
+    def _idle(self) -> IdleJob:
+        return IdleJob(self.site.nodes, self.rules)
 
     def check(self, pipelines: Iterable[PipelineSpec], place: Callable[[str], str] = lambda uid: "") -> None:
         """Raises `Refused` for the first task that cannot run. Services come first, since they keep their places."""
@@ -54,7 +54,7 @@ class Admission:
                 if problem := self._problem(task):
                     raise Refused(f"{place(task.uid)}{path_of(pipeline, stage, task)}: {problem}")
                 if pipeline.services:
-                    self._scheduler.occupy(task.shape)
+                    self._idle.occupy(task.shape)
                     self._problems.clear()
                     self._has_services = True
 
@@ -77,8 +77,8 @@ class Admission:
 
     def _misfit(self, shape: Shape) -> str | None:
         """Returns why a task of this shape cannot be placed or launched, or None if it can."""
-        if (layout := self._scheduler.idle_layout(shape)) is None:
-            if self._has_services and Scheduler(self.site.nodes, self.rules).fits(shape):
+        if (layout := self._idle.layout(shape)) is None:
+            if self._has_services and IdleJob(self.site.nodes, self.rules).fits(shape):
                 return "it does not fit beside the services, which keep their cores. Ask for more `cpus` or `nodes`."
             return fit.explain(shape, self.site.nodes, self.rules, self.machine, self.setting)
         if self.finds_launcher and shape.launched and shape.mpi not in self._launchers:
@@ -94,7 +94,7 @@ def fit_beside(
     services: Sequence[Shape], shapes: Iterable[Shape], node: Topology, rules: Rules, least: int
 ) -> int:
     """Returns `least` if that many nodes hold the services and any one task; otherwise more, for the services."""
-    scheduler = Scheduler(fit.alike(node, least), rules)
-    if all(map(scheduler.occupy, services)) and all(map(scheduler.fits, shapes)):
+    idle = IdleJob(fit.alike(node, least), rules)
+    if all(map(idle.occupy, services)) and all(map(idle.fits, shapes)):
         return least
     return least + sum(fit.fewest_nodes(shape, node, rules) or 0 for shape in services)

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
-from ensemble.scheduler.queue import Scheduler
+from ensemble.scheduler.idle_job import IdleJob
 from ensemble.scheduler.rules import Rules
 from ensemble.text import count
 from resource_configs.topology import Topology
@@ -28,7 +28,7 @@ def fewest_nodes(shape: Shape, node: Topology, rules: Rules) -> int | None:
     """Returns the fewest such nodes that hold one task of this shape; None if no number would do."""
 
     def fits(number: int) -> bool:
-        return Scheduler(alike(node, number), rules).fits(shape)
+        return IdleJob(alike(node, number), rules).fits(shape)
 
     if any(_too_large(rank, node) for rank in shape.groups):
         return None
@@ -68,12 +68,12 @@ def explain(shape: Shape, nodes: Mapping[str, Topology], rules: Rules, machine: 
     ranks = count(shape.ranks, "rank")
     if needed is None:
         return f"the launcher cannot lay out its {ranks}. Make rank_groups fill their nodes evenly."
-    if rules.uniform_nodes and Scheduler(nodes, rules._replace(uniform_nodes=False)).fits(shape):
+    if rules.uniform_nodes and IdleJob(nodes, rules._replace(uniform_nodes=False)).fits(shape):
         return (
             f"the launcher needs the same number of ranks on all nodes but the last, so its {ranks} need {needed} "
             f"nodes, and the job has {len(nodes)}. Set `nodes` to {needed}, or put the smaller ranks first."
         )
-    if rules.consecutive_nodes and Scheduler(nodes, rules._replace(consecutive_nodes=False)).fits(shape):
+    if rules.consecutive_nodes and IdleJob(nodes, rules._replace(consecutive_nodes=False)).fits(shape):
         return (
             "the launcher needs nodes in a row, with the same number of ranks on all but the first and the last, "
             f"and the job has none such for its {ranks}. Ask for more nodes, or set launch_method to srun."

@@ -31,7 +31,7 @@ from ensemble.journal.task_state import TaskState
 from ensemble.launching import choice, launchers, nodes
 from ensemble.model.job import JobRequest
 from ensemble.model.shape import WHOLE_GPU, Shape
-from ensemble.scheduler.queue import Scheduler
+from ensemble.scheduler.idle_job import IdleJob
 from ensemble.scheduler.rules import Rules
 from ensemble.session.config import Config, Limits, OnFailure, Sizing
 from ensemble.text import count
@@ -436,9 +436,9 @@ class _Resolver:
         rules, most = self._rules(), self.machine.launch.max_steps
         if not most or len(self.tasks) < most:
             return
-        scheduler = Scheduler(granted, rules)
+        idle = IdleJob(granted, rules)
         counted = {
-            shape for shape in self.first_of if rules.launches(shape) and not scheduler.is_node_local(shape)
+            shape for shape in self.first_of if rules.launches(shape) and not idle.is_node_local(shape)
         }
         if (steps := sum(task.spec.shape in counted for task in self.tasks)) >= most:
             raise Refused(

@@ -218,7 +218,7 @@ class PilotCore:
             return
         assert self._scheduler is not None, "a task has been prefetched, so the nodes have joined"
         canceled = self._stopping.pop(uid, None)
-        waits = canceled is None and self._scheduler.fits(task.spec.shape)
+        waits = canceled is None and self._scheduler.idle.fits(task.spec.shape)
         self._scheduler.take_back(task.index, waits)
         if not waits:
             del self._queued[task.index]
@@ -374,7 +374,7 @@ class PilotCore:
             spec.inputs or spec.duration or spec.colocate or spec.exclusive or spec.recipe.checkpoint_signal
         )
         is_plain = not (is_special or task.attempts or self._health.avoided or self._services)
-        if is_plain and scheduler.fits(spec.shape):
+        if is_plain and scheduler.idle.fits(spec.shape):
             self._queued[task.index] = task
             scheduler.submit(task.index, spec.shape)
         elif (hindrance := hindrance_of(task, self._context.now, self.state.deadline)) == "outputs":
@@ -385,10 +385,10 @@ class PilotCore:
             self._defer(task)
         elif task in self._services:
             self._start(task, self._services[task])
-        elif not scheduler.fits(spec.shape):
+        elif not scheduler.idle.fits(spec.shape):
             self._end(task, FAILED, AttemptEnd(cause=self._does_not_fit_cause()))
         elif constraint := self._colocation.constraint_for(task):
-            only, avoid = as_submitted(task, constraint, scheduler, self._health.avoided)
+            only, avoid = as_submitted(task, constraint, scheduler.idle, self._health.avoided)
             if constraint.only and not only:
                 message = (
                     f"{task.path} cannot run on the nodes of '{spec.colocate}', which are too few or gone"

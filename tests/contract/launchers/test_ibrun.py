@@ -121,6 +121,6 @@ def test_a_task_starts_exactly_when_ibrun_could_start_it(free, ranks):
         if cores < 5:
             audit.submit(shape(cores=5 - cores), only=frozenset([f"n{index}"]))
     audit.schedule()
-    if audit.scheduler.fits(shape(ranks)):
+    if audit.scheduler.idle.fits(shape(ranks)):
         audit.submit(shape(ranks))
     assert bool(audit.schedule()) == has_a_row(free, ranks)

@@ -43,7 +43,7 @@ def play(audit, kinds, random):
         step, kind = random.choice(STEPS), random.choice(kinds)
         only = random.choice([None, some(audit.nodes, random), some(audit.nodes, random)])
         avoid = random.choice([(), (), some(audit.nodes, random)])
-        if step == "submit" and audit.scheduler.fits(kind, only):
+        if step == "submit" and audit.scheduler.idle.fits(kind, only):
             audit.submit(kind, only=only, avoid=avoid)
         elif step == "schedule":
             yield audit.schedule()
@@ -51,7 +51,7 @@ def play(audit, kinds, random):
             audit.release(random.choice(list(audit.running)))
         elif step in ("withdraw", "again") and audit.waiting:
             audit.withdraw(task := random.choice(audit.waiting))
-            if step == "again" and audit.scheduler.fits(kind, only):
+            if step == "again" and audit.scheduler.idle.fits(kind, only):
                 audit.submit(kind, task, only, avoid)
         elif step == "lose" and random.random() < 0.3:
             audit.remove_node(random.choice(list(audit.nodes)))
@@ -63,7 +63,7 @@ def test_every_task_runs_where_it_may_and_beside_the_services(nodes, rules, last
     with patch.object(zone, "_FEW", few):
         audit = Audit(nodes, rules)
         for kind in lasting:
-            assert audit.scheduler.idle_layout(kind) == audit.occupy(kind)
+            assert audit.scheduler.idle.layout(kind) == audit.occupy(kind)
         list(play(audit, kinds, random))
         audit.finish()
     assert audit.waiting == []
@@ -97,8 +97,8 @@ def test_a_task_starts_exactly_when_its_nodes_have_room(nodes, lasting, kinds, f
         for task, kind in enumerate(kinds):
             only = some(nodes, random)
             audit.shapes[task], audit.preferred[task] = kind, only & set(nodes)
-            assert audit.scheduler.fits(kind, only) == has_room(audit, task)
-            if audit.scheduler.fits(kind, only):
+            assert audit.scheduler.idle.fits(kind, only) == has_room(audit, task)
+            if audit.scheduler.idle.fits(kind, only):
                 audit.submit(kind, task, only & set(nodes))
         audit.schedule()
         while audit.running:
@@ -113,9 +113,9 @@ def test_a_task_starts_exactly_when_its_nodes_have_room(nodes, lasting, kinds, f
 def test_no_stream_of_later_tasks_starves_a_confined_one(nodes, rules, wide, kinds, few, random):
     with patch.object(zone, "_FEW", few):
         audit, only = Audit(nodes, rules), some(nodes, random)
-        assume(audit.scheduler.fits(wide, only))
+        assume(audit.scheduler.idle.fits(wide, only))
         stream = [(kind, where) for kind in [shape(), *kinds] for where in (None, some(nodes, random))]
-        stream = [pair for pair in stream if audit.scheduler.fits(*pair)]
+        stream = [pair for pair in stream if audit.scheduler.idle.fits(*pair)]
         for kind, where in stream:
             audit.submit(kind, only=where)
         audit.schedule()
@@ -193,22 +193,26 @@ def test_a_launch_that_ends_elsewhere_starts_a_task_whose_node_was_already_free(
 
 def test_no_nodes_or_another_jobs_nodes_hold_nothing():
     scheduler = Scheduler(cluster(2, node()), Rules())
-    assert [scheduler.fits(shape(), only) for only in (on(), on("x"), on("x", "n1"))] == [False, False, True]
+    assert [scheduler.idle.fits(shape(), only) for only in (on(), on("x"), on("x", "n1"))] == [
+        False,
+        False,
+        True,
+    ]
 
 
 def test_an_occupied_place_is_gone_for_good():
     scheduler = Scheduler(cluster(2, node()), Rules())
-    assert scheduler.fits(shape(8))
+    assert scheduler.idle.fits(shape(8))
     assert ranks_by_node(scheduler.occupy(shape(3))) == {"n0": 3}
     assert scheduler.occupy(shape(6)) is None
-    assert not scheduler.fits(shape(8))
-    assert ranks_by_node(scheduler.idle_layout(shape(5))) == {"n1": 4, "n0": 1}
+    assert not scheduler.idle.fits(shape(8))
+    assert ranks_by_node(scheduler.idle.layout(shape(5))) == {"n1": 4, "n0": 1}
 
 
 def test_a_service_keeps_its_launch():
     scheduler = Scheduler(cluster(2, node()), Rules(max_launches=1))
     assert scheduler.occupy(shape(2))
-    assert (scheduler.fits(shape(2)), scheduler.fits(shape())) == (False, True)
+    assert (scheduler.idle.fits(shape(2)), scheduler.idle.fits(shape())) == (False, True)
 
 
 def test_too_much_scratch_is_explained_like_memory():

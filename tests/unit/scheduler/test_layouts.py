@@ -9,11 +9,11 @@ from tests.support.scheduler_audit import Audit, cluster, node, ranks_by_node, s
 
 def place(nodes, kind, **rules):
     audit = Audit(nodes, Rules(**rules))
-    if not audit.scheduler.fits(kind):
+    if not audit.scheduler.idle.fits(kind):
         return None
     task = audit.submit(kind)
     assert audit.schedule() == [task]
-    assert audit.running[task] == audit.scheduler.idle_layout(kind)
+    assert audit.running[task] == audit.scheduler.idle.layout(kind)
     return audit.running[task]
 
 

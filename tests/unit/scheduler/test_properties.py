@@ -23,7 +23,7 @@ def play(audit, kinds, random, steps=60):
     """Random events, of which only those that make sense at the time happen."""
     for _ in range(steps):
         step, kind = random.choice(STEPS), random.choice(kinds)
-        if step == "submit" and audit.scheduler.fits(kind):
+        if step == "submit" and audit.scheduler.idle.fits(kind):
             audit.submit(kind)
         elif step == "schedule":
             audit.schedule()
@@ -31,7 +31,7 @@ def play(audit, kinds, random, steps=60):
             audit.release(random.choice(list(audit.running)))
         elif step in ("withdraw", "again") and audit.waiting:
             audit.withdraw(task := random.choice(audit.waiting))
-            if step == "again" and audit.scheduler.fits(kind):
+            if step == "again" and audit.scheduler.idle.fits(kind):
                 audit.submit(kind, task)
         elif step == "lose" and random.random() < 0.3:
             audit.remove_node(random.choice(list(audit.nodes)))
@@ -70,8 +70,8 @@ def test_the_first_in_line_starts_exactly_when_it_fits(nodes, share_cores, unifo
     audit = Audit(nodes, Rules(share_cores=share_cores, uniform_nodes=uniform))
     for task, kind in enumerate(kinds):
         audit.shapes[task] = kind
-        assert audit.scheduler.fits(kind) == has_room(audit, task)
-        if audit.scheduler.fits(kind):
+        assert audit.scheduler.idle.fits(kind) == has_room(audit, task)
+        if audit.scheduler.idle.fits(kind):
             audit.submit(kind, task)
     audit.schedule()
     while audit.running:
@@ -87,8 +87,8 @@ def test_the_first_in_line_starts_exactly_when_it_fits(nodes, share_cores, unifo
 @given(clusters(), rule_sets, shapes, st.lists(plain_shapes, min_size=1, max_size=3))
 def test_no_stream_of_later_tasks_starves_one(nodes, rules, wide, kinds):
     audit = Audit(nodes, rules)
-    kinds = [kind for kind in [shape(), *kinds] if audit.scheduler.fits(kind)]
-    assume(audit.scheduler.fits(wide))
+    kinds = [kind for kind in [shape(), *kinds] if audit.scheduler.idle.fits(kind)]
+    assume(audit.scheduler.idle.fits(wide))
     for kind in kinds * 2:
         audit.submit(kind)
     audit.schedule()
@@ -112,7 +112,7 @@ def test_ranks_share_a_core_only_if_they_must(topology, ranks, threads):
     topology = Topology(regular_cores(1, len(topology.cores), topology.threads_per_core))
     audit, width = Audit({"n0": topology}), topology.threads_per_core
     kind = shape(ranks, threads=threads)
-    assert audit.scheduler.fits(kind) == (ranks * threads <= len(topology.usable_cpus))
+    assert audit.scheduler.idle.fits(kind) == (ranks * threads <= len(topology.usable_cpus))
     if ranks * (cores := -(-threads // width)) <= len(topology.cores):
-        layout = audit.scheduler.idle_layout(kind)
+        layout = audit.scheduler.idle.layout(kind)
         assert [len(rank.slot.cpus) for rank in layout.ranks()] == [cores * width] * ranks

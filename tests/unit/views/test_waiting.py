@@ -65,7 +65,7 @@ def starts_if_alone(core, waiting):
     alone.add(ticket.task, ticket.line.shape, ticket.line.zone, ticket.bounds)
     scheduler = copy.copy(core._scheduler)
     scheduler._waiting, scheduler._drain, scheduler._opened = alone, None, set()
-    scheduler._pool = copy.deepcopy(scheduler._pool, {id(each): each for each in scheduler._hardware})
+    scheduler._pool = copy.deepcopy(scheduler._pool, {id(each): each for each in scheduler.idle.hardware})
     scheduler._pool.reserve(())
     scheduler._running, scheduler._overtakers, scheduler._overtaker_heap = dict(scheduler._running), {}, []
     scheduler._changed = True
@@ -100,7 +100,7 @@ def test_the_reason_is_what_holds_the_task_up_in_the_core():
                     assert kind in ("resources", "colocation", "launcher_cap", "turn"), where
                     assert starts_if_alone(core, waiting) == (message == KEPT), where
             if waits.occupancy:
-                assert Counter(waits.occupancy.scheduler.free()) == Counter(core._scheduler.free())
+                assert Counter(waits.occupancy.busy.free()) == Counter(core._scheduler.free())
                 assert waits.occupancy.job.set_aside == core._health.avoided
                 seen["set aside"] += bool(core._health.avoided)
     kinds = "walltime", "staging", "colocation", "retry_pause", "resources", "launcher_cap"
