@@ -48,7 +48,7 @@ def repairs(tasks: Iterable[tuple[TaskState, TaskSpec]]) -> list[Record]:
     `tasks` has each task as it was run and as it is written now. One that is done is kept, with a notice.
     """
     now = time.time()
-    changed = [(task, spec) for task, spec in tasks if spec != task.spec]
+    changed = [(task, spec) for task, spec in tasks if spec != task.spec and _run(spec) != _run(task.spec)]
     records: list[Record] = [TaskRevised(now, spec) for task, spec in changed if task.state != DONE]
     if kept := [task for task, spec in changed if task.state == DONE and _work(spec) != _work(task.spec)]:
         message = (
@@ -57,6 +57,11 @@ def repairs(tasks: Iterable[tuple[TaskState, TaskSpec]]) -> list[Record]:
         )
         records.append(Notice(now, message))
     return records
+
+
+def _run(task: TaskSpec) -> TaskSpec:
+    """Returns a task without what only the table of results shows, since a change of that repairs nothing."""
+    return msgspec.structs.replace(task, values=(), other_columns=(), metadata="")
 
 
 def _work(task: TaskSpec) -> object:

@@ -1,8 +1,10 @@
 """Adds the records up to a session's state. The live run and every reader use this one transition function."""
 
+import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import InitVar, dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import force_setattr, replace
@@ -328,6 +330,10 @@ class SessionState:
         for task_spec in spec.tasks:
             # Each arrives with a copy of its own, and most are alike. One object also compares faster.
             force_setattr(task_spec, "shape", self._shapes.setdefault(task_spec.shape, task_spec.shape))
+            if task_spec.values:
+                force_setattr(task_spec, "values", tuple(map(_shared_pair, task_spec.values)))
+            if task_spec.metadata:
+                force_setattr(task_spec, "metadata", sys.intern(task_spec.metadata))
             task = self.tasks[task_spec.uid] = TaskState(task_spec, stage, index=self._tasks_made)
             self._tasks_made += 1
             stage.tasks.append(task)
@@ -362,6 +368,12 @@ class SessionState:
 
     def _move_session(self, state: State) -> None:
         self.state = checked("session", "state", self.state, state)
+
+
+@lru_cache(maxsize=4096)
+def _shared_pair(pair: tuple[str, str]) -> tuple[str, str]:
+    """Returns the same object for equal pairs: a sweep of a million copies has only a few values."""
+    return pair
 
 
 def _close_last_attempt(task: TaskState, record: records.TaskEnded) -> None:

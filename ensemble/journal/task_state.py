@@ -10,7 +10,7 @@ from ensemble.model.states import (
     PENDING,
     State,
 )
-from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec, Values
 from launch_methods.layout import Layout
 
 
@@ -86,6 +86,11 @@ class TaskState:
     @property
     def path(self) -> str:
         return f"{self.stage.path}/{self.spec.name or self.spec.uid}"
+
+    @property
+    def table_values(self) -> Values:
+        """Returns the values of its sweeps, with the cells of their CSV rows that no placeholder uses."""
+        return self.spec.values + self.stage.pipeline.spec.other_columns + self.spec.other_columns
 
     @property
     def inputs_due(self) -> bool:

@@ -100,7 +100,11 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     at_least: int | None = None
     """How many of the tasks that it comes after have to be done. None leaves that to `on_failure`."""
     values: Values = ()
-    """Those of its pipeline's sweep too."""
+    """Those of its pipeline's sweep first, and then its own, each in the order in which they are written."""
+    other_columns: Values = ()
+    """The cells of its own sweep's CSV rows that no placeholder uses. They are only for the table of results."""
+    metadata: str = ""
+    """A JSON object, or empty. It too is only for that table."""
     workdir: str = ""
     """Where its command runs, if not in its sandbox: absolute, or from the shared directory."""
     creates: tuple[str, ...] = ()
@@ -122,5 +126,6 @@ class PipelineSpec(Struct, frozen=True, omit_defaults=True):
     services: bool = False
     """Whether its one stage holds the services, which run from the start to the end of the allocation."""
     values: Values = ()
+    other_columns: Values = ()
     submitted: bool = False
     """Whether `ensemble submit` has added it, so that it is in no workflow's file and no edit removes it."""

@@ -10,6 +10,7 @@ import msgspec
 
 from ensemble.journal.jobs import Job
 from ensemble.journal.task_state import TaskState
+from ensemble.model.numbers import number_or_text
 from ensemble.session import output
 from ensemble.session.directory import Session
 from ensemble.text import printable
@@ -91,6 +92,8 @@ def _task(session: Session, task: TaskState, jobs: Sequence[Job]) -> dict[str, A
         "attempts": task.attempts,
         "job": jobs[task.job - 1].id if task.job else None,
         "cause": phrases.cause_as_json(task.cause),
+        "values": {name: number_or_text(text) for name, text in task.table_values},
+        "metadata": msgspec.Raw(task.spec.metadata or "{}"),
         "sandbox": sandbox,
         "stdout": stdout,
         "stderr": stderr,

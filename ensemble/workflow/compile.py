@@ -13,6 +13,7 @@ from ensemble.model.task import PipelineSpec, TaskSpec, Transfer
 from ensemble.workflow import compat, staging, task_paths
 from ensemble.workflow.description import RankGroup, TaskFields
 from ensemble.workflow.fields import Mixed, Verbatim, parts_of
+from ensemble.workflow.metadata import stored_metadata
 from ensemble.workflow.yaml.shellscan import ends_in_prose
 from launch_methods.recipe import ExecScope, ForRank, Program, Recipe, Word
 
@@ -104,6 +105,7 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
         colocate_strictly=bool(task.tag and not tags.get("colocate")),
         exclusive=bool(tags.get("exclusive")),
         python_env=task.python_env,
+        metadata=stored_metadata(task.metadata, task.all_text) if task.metadata else "",
     )
 
 

@@ -1,7 +1,7 @@
 """Defines the fields of a task, which are the same in Python and in YAML."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
@@ -56,6 +56,9 @@ class RankGroup(Input):
 
 class TaskFields(Input):
     """Describes a task: its command, its resources, its retries and its files."""
+
+    all_text: ClassVar[bool] = False
+    """Whether numbers have arrived as text, as they do from YAML."""
 
     name: Name = ""
     executable: Executable = ""

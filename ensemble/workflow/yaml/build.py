@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.workflow.yaml.outline import PipelineCopy, StageCopy
 from ensemble.workflow.yaml.placeholders import Problem
@@ -59,7 +61,13 @@ class Builder:
                 StageSpec(stage.uid, tuple(self._tasks(stage, Referrer(pipeline, position))), stage.name)
                 for position, stage in enumerate(self._stages(pipeline))
             )
-            specs.append(PipelineSpec(pipeline.uid, stages, pipeline.name))
+            values, others = (
+                pipeline.sweep.own_values(pipeline.copy),
+                pipeline.sweep.other_columns(pipeline.copy),
+            )
+            specs.append(
+                PipelineSpec(pipeline.uid, stages, pipeline.name, values=values, other_columns=others)
+            )
             self._sandboxes.leave_pipeline()
         return specs
 
@@ -72,10 +80,17 @@ class Builder:
 
     def _tasks(self, stage: StageCopy, referrer: Referrer) -> Iterator[TaskSpec]:
         find = partial(self._sandboxes.find, referrer)
+        outer = referrer.pipeline.sweep.own_values(stage.outer)
+        sweeps = dict(stage.sweeps)
         for uid, task, copy in stage.tasks():
             copy.find = find
             self.locations.append(task.at)
-            yield self._compile(uid, task, copy)
+            spec, sweep = self._compile(uid, task, copy), sweeps[task]
+            if outer or sweep.names:
+                spec = replace(
+                    spec, values=outer + sweep.own_values(copy), other_columns=sweep.other_columns(copy)
+                )
+            yield spec
             if copy.values is self._variables:
                 task.forget()  # It has no other copy.
 

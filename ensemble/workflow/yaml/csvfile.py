@@ -10,12 +10,15 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from ensemble.text import shorten
 from resource_configs.errors import ConfigError
 from resource_configs.textfile import read_text
 from resource_configs.validation import short_repr
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _ROWS_TO_HEADER = 100
+_MOST_OTHER_COLUMNS = 50
+_LONGEST_OTHER_CELL = 200
 _BLANKS = " \t\u00a0"
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9][0-9. ]*,[0-9]+(?:[eE][+-]?[0-9]+)?").fullmatch
 _NUMBER = re.compile(r"[+-]?[0-9.][0-9.,]*(?:[eEdD][+-]?[0-9]+)?").fullmatch
@@ -27,9 +30,11 @@ class Table(NamedTuple):
     names: tuple[str, ...]
     """The placeholders that its columns serve."""
     rows: list[tuple[str, ...]]
-    """A value for each name, and last the row's line."""
+    """A value for each name, then the row's line, and then a cell for each of the `headings`."""
     others: tuple[str, ...]
     """What the remaining columns would be called."""
+    headings: tuple[str, ...]
+    """Those of the remaining columns that are kept for the table of results, as they are written."""
 
 
 class _Quoted(str):
@@ -53,6 +58,8 @@ def read(path: Path, wanted: Collection[str], most_rows: int) -> Table:
     header = next(rows)[1]
     columns = _columns(f"{path}:{header_line}", header, wanted)
     width, indexes = _width(header), list(columns.values())
+    remaining = {str(cell): i for i, cell in enumerate(header) if cell and i not in indexes}
+    headings = dict(islice(remaining.items(), _MOST_OTHER_COLUMNS))
     first_rows = list(islice(rows, 10))
     _refuse_units(path, first_rows, width)
     kept = []
@@ -68,14 +75,15 @@ def read(path: Path, wanted: Collection[str], most_rows: int) -> Table:
         values = [cells[index] for index in indexes]
         if separator != ",":
             _refuse_decimal_commas(f"{path}:{line}", values)
-        kept.append((*map(str, values), str(line)))
+        other_cells = [shorten(str(cells[index]), _LONGEST_OTHER_CELL) for index in headings.values()]
+        kept.append((*map(str, values), str(line), *other_cells))
     if not kept:
         raise ConfigError(
             f"{path}:{header_line}: there are no rows below this header. Add one for each case."
         )
     _refuse_totals(f"{path}:{line}", cells[:width])
     others = tuple(_folded(cell) for index, cell in enumerate(header) if cell and index not in indexes)
-    return Table(tuple(columns), kept, others)
+    return Table(tuple(columns), kept, others, tuple(shorten(each, _LONGEST_OTHER_CELL) for each in headings))
 
 
 def _refuse_units(path: Path, rows: Sequence[_Row], width: int) -> None:
@@ -154,7 +162,7 @@ def _columns(place: str, header: Sequence[str], wanted: Collection[str]) -> dict
             )
         if found:
             columns[name] = found[0]
-    return columns
+    return dict(sorted(columns.items(), key=lambda column: column[1]))
 
 
 def _rows(path: Path, text: str, separator: str) -> Iterator[_Row]:

@@ -15,6 +15,8 @@ SWITCHES = ("true", "false")
 
 
 class Task(TaskFields):
+    all_text = True
+
     @classmethod
     def known_keys(cls) -> list[str]:
         return [*super().known_keys(), "sweep"]

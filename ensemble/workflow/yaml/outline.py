@@ -62,6 +62,7 @@ class PipelineCopy(NamedTuple):
     first_stage: int
     first_task: int
     written: Sequence[_WrittenStage]
+    sweep: Sweep
 
     def stages(self) -> list[StageCopy]:
         stages, first_task = [], self.first_task
@@ -93,9 +94,12 @@ class _WrittenPipeline:
             raise Problem(at, "this pipeline has no stages. List some under `stages`, or remove it.")
         self._tasks = [task for stage in self.stages for task in stage.tasks]
 
+    def sweep(self, top: Copy) -> Sweep:
+        return self._sweep.resolve(top) if self._sweep else ONCE
+
     def copies(self, top: Copy) -> Iterator[tuple[Copy, int]]:
         """Yields each copy of the pipeline, with the number of its tasks."""
-        sweep = self._sweep.resolve(top) if self._sweep else ONCE
+        sweep = self.sweep(top)
         size, uneven = 0, self._is_uneven(sweep)
         for values in sweep.copies(top.values):
             copy = Copy(values, sweep.offered)
@@ -105,7 +109,7 @@ class _WrittenPipeline:
 
     def count(self, top: Copy, before: int) -> int:
         """Adds its tasks to those `before` it, and refuses too many."""
-        sweep = self._sweep.resolve(top) if self._sweep else ONCE
+        sweep = self.sweep(top)
         at = self._sweep.at if self._sweep else self._at
         _check_count(before + sweep.size * len(self._tasks), at)
         even = not self._is_uneven(sweep)
@@ -155,11 +159,12 @@ def pipelines(data: document.Document, variables: Mapping[str, str], tables: Tab
     copies: list[PipelineCopy] = []
     stages = tasks = 0
     for pipeline in written:
+        sweep = pipeline.sweep(top)
         for copy, size in pipeline.copies(top):
             uid = identity.uid("pipeline", len(copies))
             try:
                 copies.append(
-                    PipelineCopy(uid, pipeline.name.fill(copy), copy, stages, tasks, pipeline.stages)
+                    PipelineCopy(uid, pipeline.name.fill(copy), copy, stages, tasks, pipeline.stages, sweep)
                 )
             except Problem as problem:
                 problem.copy = describe(copy.values, variables)

@@ -10,6 +10,7 @@ from os.path import exists, expanduser, isdir
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ensemble.model.task import Values
 from ensemble.workflow.yaml import csvfile
 from ensemble.workflow.yaml.placeholders import NAME, Problem
 from ensemble.workflow.yaml.template import Copy, Template
@@ -19,6 +20,8 @@ from resource_configs.validation import Location, check_shell_text, short_repr
 MAX_TASKS = 10_000_000
 
 _NUMBER = re.compile(r"[+-]?([0-9]{1,30})(?:\.([0-9]{1,30}))?")
+_COLUMN = "\0"
+"""Parts a file from a heading, in the name of a column that no placeholder uses."""
 _RANGE = "{from: 1, to: 10, step: 1}"
 
 
@@ -40,6 +43,16 @@ class Sweep:
         self.names = [name for axis in axes for name in axis.names]
         self.size = prod(axis.size for axis in axes)
         self.offered = [name for axis in axes for name in axis.offered]
+        self._placeholders = list(filter(NAME.fullmatch, self.names))
+        self._headings = [(name, name.partition(_COLUMN)[2]) for name in self.names if _COLUMN in name]
+
+    def own_values(self, copy: Copy) -> Values:
+        """Returns the values that this sweep has given to a copy."""
+        return tuple([(name, copy.values[name]) for name in self._placeholders])
+
+    def other_columns(self, copy: Copy) -> Values:
+        """Returns the cells of a copy's CSV rows that no placeholder uses, by their headings."""
+        return tuple([(heading, copy.values[name]) for name, heading in self._headings])
 
     def copies(self, outer: Mapping[str, str]) -> Iterable[Mapping[str, str]]:
         """Returns the values of each copy. The last name changes fastest."""
@@ -59,7 +72,7 @@ ONCE = Sweep([])
 
 def describe(values: Mapping[str, str], apart_from: Collection[str]) -> str:
     """Says which copy has these values, for a message."""
-    own = {name: value for name, value in values.items() if name not in apart_from}
+    own = {name: value for name, value in values.items() if name not in apart_from and _COLUMN not in name}
     lines = [name + line for name, line in own.items() if not NAME.fullmatch(name)]
     pairs = [f"{name}={short_repr(value)}" for name, value in own.items() if NAME.fullmatch(name)]
     return ", ".join([*lines, *pairs[:6]])
@@ -138,8 +151,9 @@ class SweepTemplate:
             advice = suggest(path.name, nearby) if nearby else "Give its path from this file's directory."
             raise Problem(at, f"there is no file {path}. {advice}")
         table = self._tables.read(path)
-        # The row's line goes along under a name that no placeholder can have.
-        return _Axis((*table.names, f"{path}:"), len(table.rows), lambda: table.rows, at, table.others)
+        # The row's line and its other cells go along under names that no placeholder can have.
+        names = (*table.names, f"{path}:", *(f"{path}{_COLUMN}{heading}" for heading in table.headings))
+        return _Axis(names, len(table.rows), lambda: table.rows, at, table.others)
 
 
 def check_name(name: str, at: Location) -> None:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from ensemble.model.task import FilePlace
 from launch_methods.recipe import Part
@@ -88,6 +89,7 @@ def test_each_copy_equals_the_task_written_out():
         return fields | {"cpu_reqs": {"cpu_processes": n}, "stdout": f"{word}.out", "post_exec": f"w {word}"}
 
     copies = tasks({"tasks": [task("{{n}}", "{{w}}") | {"sweep": {"w": ["x", "y", "x"], "n": [1, 2]}}]})
+    copies = [replace(each, values=()) for each in copies]
     assert copies == tasks({"tasks": [task(n, word) for word in "xyx" for n in (1, 2)]})
 
 
