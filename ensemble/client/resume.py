@@ -20,7 +20,8 @@ from ensemble.client.job.target import JobPlan, RunRequest
 from ensemble.client.session_client import SessionClient, cannot_write, has_another_client
 from ensemble.client.submit import check_system
 from ensemble.exceptions import Refused
-from ensemble.journal.queries import has_work, stages_ahead
+from ensemble.journal.outlook import Outlook
+from ensemble.journal.queries import has_work
 from ensemble.journal.records import Notice, Record, SessionResumed, TaskRevised
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
@@ -108,13 +109,11 @@ def work_left(state: SessionState, on_failure: str) -> list[PipelineSpec]:
     def left(task: TaskState) -> TaskSpec:
         return msgspec.structs.replace(task.spec, inputs=()) if task.staged else task.spec
 
-    pipelines = []
+    pipelines, outlook = [], Outlook(state, on_failure)
     for pipeline in state.pipelines.values():
-        ahead = pipeline.stages if pipeline.spec.services else stages_ahead(pipeline, on_failure)
+        ahead = pipeline.stages if pipeline.spec.services else outlook.stages(pipeline)
         stages = tuple(
-            msgspec.structs.replace(
-                stage.spec, tasks=tuple(left(task) for task in stage.tasks if not task.ended)
-            )
+            msgspec.structs.replace(stage.spec, tasks=tuple(map(left, outlook.tasks(stage))))
             for stage in ahead
         )
         if stages:
@@ -129,7 +128,8 @@ def _check_needs_no_script(session: Session, state: SessionState, on_failure: st
             f"{session.name} is an Executor's session, and nobody could take the results of its calls. "
             "Run the script again; for calls that can be resumed, use Task(function=...)."
         )
-    ahead = (stage for pipeline in state.pipelines.values() for stage in stages_ahead(pipeline, on_failure))
+    outlook = Outlook(state, on_failure)
+    ahead = (stage for pipeline in state.pipelines.values() for stage in outlook.stages(pipeline))
     if stage := next((stage for stage in ahead if stage.spec.callback and not stage.called_back), None):
         raise Refused(
             f"{stage.path} has a callback, which only its script can run. Start the script again, with "

@@ -157,9 +157,15 @@ class JobContinued(JobRecord, frozen=True):
 
 
 class StageOpened(AnyRecord, frozen=True):
-    """The next stage of this pipeline has begun."""
+    """The next stage of this pipeline has begun. Its tasks with `after` stay pending."""
 
     pipeline: str
+
+
+class TasksReleased(AnyRecord, frozen=True):
+    """All that these tasks of open stages come after has ended, so they wait for a place."""
+
+    uids: tuple[str, ...]
 
 
 class InputsStaged(AnyRecord, frozen=True):
@@ -249,6 +255,7 @@ Record = (
     | JobSuspended
     | JobContinued
     | StageOpened
+    | TasksReleased
     | InputsStaged
     | TaskStarted
     | TaskRetried

@@ -31,7 +31,7 @@ from ensemble.model.states import (
     State,
     checked,
 )
-from ensemble.model.task import StageSpec
+from ensemble.model.task import PipelineSpec, StageSpec
 
 _FAILURES_KEPT = 5
 _CAN_START = frozenset(old for old, new in TRANSITIONS["task"].items() if RUNNING in new)
@@ -129,13 +129,17 @@ class SessionState:
         )
 
     def task_keys(self) -> dict[str, TaskKey]:
-        """Returns the key of each task as it is now, with all repairs and revisions, by uid."""
+        """Returns the key of each task as it is now, by uid."""
+        return task_keys(self.pipeline_specs())
+
+    def pipeline_specs(self) -> Iterator[PipelineSpec]:
+        """Yields the pipelines as they are now, with all repairs and revisions."""
 
         def stages(pipeline: PipelineState) -> Iterator[StageSpec]:
             for stage in pipeline.stages:
                 yield replace(stage.spec, tasks=tuple(task.spec for task in stage.tasks))
 
-        return task_keys(replace(each.spec, stages=tuple(stages(each))) for each in self.pipelines.values())
+        return (replace(each.spec, stages=tuple(stages(each))) for each in self.pipelines.values())
 
     def apply(self, record: Record) -> None:
         self.applied += 1
@@ -173,10 +177,15 @@ class SessionState:
             case records.StageOpened():
                 pipeline = self.pipelines[record.pipeline]
                 for task in pipeline.stages[pipeline.opened].tasks:
-                    if task.state == PENDING:
+                    if task.state == PENDING and not task.spec.after:
                         self._move(task, WAITING)
                 pipeline.opened += 1
                 pipeline.begun = max(pipeline.begun, pipeline.opened)
+            case records.TasksReleased():
+                for uid in record.uids:
+                    if (task := self.tasks[uid]).state != PENDING:
+                        raise IllegalTransition("task", uid, task.state, WAITING)
+                    self._move(task, WAITING)
             case records.TaskRetried():
                 task = self.tasks[record.uid]
                 if task.state != RUNNING:

@@ -53,6 +53,17 @@ class Graph:
                 found.setdefault(each, []).append(node)
         return found
 
+    def in_order(self) -> list[str]:
+        """Returns the nodes, each after all that it waits for. Those in a cycle, or after one, are left out."""
+        awaited = {node: len(before) for node, before in self.before.items() if before}
+        order = [node for node in {**self.after, **self.before} if node not in awaited]
+        for node in order:  # It grows as it is read.
+            for follower in self.after.get(node, ()):
+                awaited[follower] -= 1
+                if not awaited[follower]:
+                    order.append(follower)
+        return order
+
     def downstream(self, roots: Iterable[str]) -> dict[str, str]:
         """Returns the nodes that come after any of the `roots`, each with a nearest root."""
         return _reached(roots, self.after)

@@ -11,7 +11,7 @@ class State(str, Enum):
     """A state is text too, so it is stored, compared and printed as its name."""
 
     PENDING = "PENDING"
-    """A task whose stage has not begun."""
+    """A task whose stage has not begun, or that comes after tasks that have not ended."""
     WAITING = "WAITING"
     """A task that is ready, and waits for a place."""
     QUEUED = "QUEUED"

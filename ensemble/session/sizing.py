@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from ensemble.journal.queries import stages_ahead
+from ensemble.journal.outlook import Outlook
 from ensemble.journal.state import SessionState
 from ensemble.model.shape import Shape
 from ensemble.scheduler.queue import Scheduler
@@ -18,13 +18,12 @@ def nodes_for(state: SessionState, config: Config) -> int:
     sizing = config.sizing
     shapes: set[Shape] = set()
     peak: list[Shape] = []
+    outlook = Outlook(state, config.on_failure)
     for pipeline in state.pipelines.values():
-        stages = (
-            pipeline.stages if pipeline.spec.services else list(stages_ahead(pipeline, config.on_failure))
-        )
+        stages = pipeline.stages if pipeline.spec.services else list(outlook.stages(pipeline))
         if any(stage.spec.callback for stage in stages) or config.idle_seconds:
             return config.job.nodes  # What the script will add is not known.
-        left = [[task.spec.shape for task in stage.tasks if task.ended is None] for stage in stages]
+        left = [[task.spec.shape for task in outlook.tasks(stage)] for stage in stages]
         shapes.update(shape for stage in left for shape in stage)
         peak += max(left, key=lambda stage: sum(_weight(shape, sizing) for shape in stage), default=[])
 

@@ -171,11 +171,11 @@ class PartialState(SessionState):
         _, first, tally = self.stage_rows[stage]
         if not tally:
             return
-        pending = sum(size for standing, size in tally.counted() if standing.state == PENDING)
-        pending -= sum(tally[task.index - first].state == PENDING for task in stage.tasks)
+        pending = sum(size for standing, size in tally.counted() if standing.awaits_stage)
+        pending -= sum(tally[task.index - first].awaits_stage for task in stage.tasks)
         self.counts[PENDING] -= pending
         self.counts[WAITING] += pending
-        tally.change_all(lambda each: replace(each, state=WAITING) if each.state == PENDING else each)
+        tally.change_all(lambda each: replace(each, state=WAITING) if each.awaits_stage else each)
 
     def _apply_revision(self, record: records.StagesRevised) -> None:
         pipeline = self.pipelines[record.pipeline]

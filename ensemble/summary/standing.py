@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from ensemble.journal.task_state import TaskState
 from ensemble.model.shape import Shape
-from ensemble.model.states import FAILED, FINAL, WAITING, State
+from ensemble.model.states import FAILED, FINAL, PENDING, WAITING, State
 from ensemble.readiness import timing
 from ensemble.summary.kinds import program_of
 
@@ -28,6 +28,13 @@ class Standing(Struct, frozen=True, array_like=True, omit_defaults=True, cache_h
     outputs_due: bool = False
     may_pause: bool = False
     """Whether the pause before its next attempt was still on when this was noted."""
+    has_after: bool = False
+    has_at_least: bool = False
+
+    @property
+    def awaits_stage(self) -> bool:
+        """Returns whether it begins to wait for a place as soon as its stage opens."""
+        return self.state == PENDING and not self.has_after
 
 
 def standing_of(task: TaskState, now: float) -> Standing:
@@ -45,4 +52,6 @@ def standing_of(task: TaskState, now: float) -> Standing:
         inputs_due=task.inputs_due,
         outputs_due=task.due is not None,
         may_pause=state == WAITING and bool(task.failed_attempts) and timing.retry_time(task) > now,
+        has_after=bool(spec.after),
+        has_at_least=spec.at_least is not None,
     )

@@ -4,11 +4,12 @@ Where nothing is known, nothing is said.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ensemble.journal.queries import blocks_pipeline, stages_ahead
-from ensemble.journal.task_state import StageState
+from ensemble.journal.skipping import blocks
+from ensemble.journal.task_state import PipelineState, StageState
 from ensemble.model.states import RUNNING
 from ensemble.summary.census import Alike, Census
 from ensemble.summary.kinds import TaskKind, stage_name
@@ -73,7 +74,7 @@ class _WorkLeft:
 
     def _add_not_started(self, alike: Alike) -> None:
         pipeline, slowest = alike.example, dict[int, float]()
-        if not (ahead := set(stages_ahead(pipeline, self._on_failure, self._is_blocking))):
+        if not (ahead := set(self._stages_ahead(pipeline))):
             return
         self.is_open_ended |= pipeline.suspended or any(stage.spec.callback for stage in ahead)
         for position, stage in enumerate(pipeline.stages):
@@ -116,9 +117,20 @@ class _WorkLeft:
                 self.declared += 0 if done else len(times_left)
                 self.kinds[common.kind].running += times_left
 
-    def _is_blocking(self, stage: StageState, on_failure: str) -> bool:
-        standings = (group.standing for group in self._census.groups(stage))
-        return any(blocks_pipeline(each.state, each.failed_fatally, on_failure) for each in standings)
+    def _stages_ahead(self, pipeline: PipelineState) -> Iterator[StageState]:
+        """Does what `Outlook.stages` does, by standings alone. A task with `at_least` is taken to be spared."""
+        if pipeline.ended or pipeline.spec.services:
+            return
+        has_failures = False
+        for stage in pipeline.stages:
+            standings = [group.standing for group in self._census.groups(stage)]
+            if has_failures and stage.unfinished and not any(each.has_at_least for each in standings):
+                return
+            has_failures = any(
+                blocks(each.state, each.failed_fatally, self._on_failure) for each in standings
+            )
+            if stage.unfinished or (stage.spec.callback and not (stage.called_back or has_failures)):
+                yield stage
 
 
 class _Expected(NamedTuple):

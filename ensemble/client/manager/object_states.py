@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from ensemble import states
-from ensemble.journal import records
-from ensemble.journal.queries import blocking_failure
+from ensemble.journal import records, skipping
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import PipelineState, StageState, TaskState
+from ensemble.model.graph import Groups
 from ensemble.model.states import PENDING
 from ensemble.workflow.pipeline import Pipeline, Stage, progress
 from ensemble.workflow.task import Task
@@ -27,6 +27,7 @@ class ObjectStates:
         self.stages: dict[str, Stage] = {}
         self._tasks: dict[str, Task] = {}
         self._on_failure = on_failure
+        self._groups: Groups = {}
 
     def add(self, stage: Stage) -> None:
         self.stages[stage.uid] = stage
@@ -34,9 +35,14 @@ class ObjectStates:
 
     def show(self, record: records.Record, session: SessionState) -> None:
         """Updates the objects for a record that has been applied to `session`."""
+        self._groups = session.groups
         match record:
             case records.StageOpened():
                 self._open(session.pipelines[record.pipeline])
+            case records.TasksReleased():
+                for uid in record.uids:
+                    self._move(uid, states.SCHEDULING)
+                    self._move(uid, states.SCHEDULED)
             case records.TaskStarted():
                 path = session.tasks[record.uid].sandbox(self.shared)
                 self._move(record.uid, states.SUBMITTING, path=path, rts_uid=record.uid)
@@ -64,7 +70,7 @@ class ObjectStates:
         for step in (states.SCHEDULING, states.SCHEDULED):
             own.state = step
             for task in stage.tasks:
-                if task.ended is None:
+                if task.ended is None and not task.spec.after:
                     self._move(task.spec.uid, step)
 
     def _end(self, task: TaskState) -> None:
@@ -77,7 +83,7 @@ class ObjectStates:
         self._move(task.spec.uid, task.state.value, exception_detail=detail, **fields)
 
     def _outcome(self, stage: StageState) -> str:
-        stops = blocking_failure(stage, self._on_failure) is not None
+        stops = skipping.stops_pipeline(stage, skipping.failures_in(stage, self._on_failure), self._groups)
         if any(task.state == states.FAILED and (stops or task.cut_off) for task in stage.tasks):
             return states.FAILED
         return states.CANCELED if any(task.state == states.CANCELED for task in stage.tasks) else states.DONE

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ensemble.journal.records import CallbackDue, JobRequested, PilotStarted, PipelineAdded
+from ensemble.journal.records import CallbackDue, GroupsDefined, JobRequested, PilotStarted, PipelineAdded
 from ensemble.journal.state import SessionState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.pilot.core import events
@@ -19,7 +19,10 @@ def simulate(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -
 
     Files are staged in no time, and callbacks change nothing. `state` is left as it is.
     """
-    added = (PipelineAdded(0, pipeline.spec) for pipeline in state.pipelines.values())
+    added = [
+        GroupsDefined(0, state.groups),
+        *(PipelineAdded(0, each.spec) for each in state.pipelines.values()),
+    ]
     core = PilotCore(SessionState([*added, JobRequested(0, 1, ""), PilotStarted(0, "")]), Policy())
     waves: list[list[Placed]] = []
     pending_events: list[events.Event] = [events.NodesJoined(nodes, rules)]

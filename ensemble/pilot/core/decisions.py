@@ -433,8 +433,7 @@ class PilotCore:
 
     def _end(self, task: TaskState, state: State, end: AttemptEnd) -> None:
         self._context.record(records.TaskEnded(self._context.now, task.spec.uid, state, end))
-        if not task.stage.unfinished:
-            self._flow.stage_ended(task.stage)
+        self._flow.task_ended(task)
         if self._colocation.in_use:
             self._admissible += self._colocation.settle(task, None)
         if state == FAILED and (task.spec.fatal or self._policy.on_failure == "abort"):
@@ -457,8 +456,8 @@ class PilotCore:
             if not self._is_reading_deadline:
                 self._is_reading_deadline = True
                 self._context.actions.append(events.ReadDeadline())
-        elif self._deferred or self._flow.open:
-            self._stop_all(policy.standstill_cause(self._deferred.values(), self._flow.held, self._flow.open))
+        elif self._deferred or self._flow.open or self._flow.dependents.held:
+            self._stop_all(policy.standstill_cause(self._deferred.values(), self._flow))
         elif not self._expects_work or self.state.script_has_finished:
             self._stop_all(None)
         elif self._idle_since is None:

@@ -1,21 +1,24 @@
-"""Moves pipelines from stage to stage, and takes in what a script changes."""
+"""Moves pipelines from stage to stage, releases tasks that come after others, and takes in what a script changes."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from ensemble.journal import records
-from ensemble.journal.queries import blocking_failure
-from ensemble.journal.task_state import PipelineState, StageState, TaskState
+from ensemble.journal import records, skipping
+from ensemble.journal.task_state import PipelineState, TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, FAILED, PENDING, WAITING
 from ensemble.model.task import StageSpec
+from ensemble.pilot.core.dependents import Dependents, how_it_ended
 from ensemble.pilot.core.step_context import StepContext
 from ensemble.session.messages import Update
 
 
 class Flow:
-    """Tracks the open pipelines, and records when their stages open, their callbacks are due, and they end."""
+    """Tracks the open pipelines, and records when their stages open, their callbacks are due, and they end.
+
+    It is built from the state alone.
+    """
 
     def __init__(self, context: StepContext, on_failure: str) -> None:
         self._context, self._on_failure = context, on_failure
@@ -25,17 +28,22 @@ class Flow:
         self.held = {pipeline for pipeline in pipelines if pipeline.held}
         """The pipelines that wait for the script to run a callback."""
         self._movable = deque(pipelines)
+        self.dependents = Dependents(context.state, on_failure)
 
-    def stage_ended(self, stage: StageState) -> None:
-        if stage.pipeline in self.open:
-            self._movable.append(stage.pipeline)
+    def task_ended(self, task: TaskState) -> None:
+        if task.spec.after or self.dependents.in_use:
+            self.dependents.task_ended(task)
+        if not task.stage.unfinished and task.stage.pipeline in self.open:
+            self._movable.append(task.stage.pipeline)
 
     def ready(self) -> Iterator[TaskState]:
-        """Opens every stage whose turn has come, and gives its tasks."""
-        while self._movable:
-            pipeline = self._movable.popleft()
-            if self._advance(pipeline):
+        """Opens every stage whose turn has come, and gives the tasks that wait for no other any more."""
+        while self._movable or self.dependents.decided:
+            if self.dependents.decided:
+                yield from self._release()
+            elif self._advance(pipeline := self._movable.popleft()):
                 stage = pipeline.stages[pipeline.opened - 1]
+                self.dependents.hold(stage)
                 if not stage.unfinished:
                     self._movable.append(pipeline)
                 yield from (task for task in stage.tasks if task.state == WAITING)
@@ -54,11 +62,14 @@ class Flow:
         context, pipelines = self._context, self._context.state.pipelines
         if update.groups:
             context.record(records.GroupsDefined(context.now, update.groups))
+        is_outdated = self.dependents.in_use and self.dependents.has_counted(self._uids_touched_by(update))
         # Revisions first: a task may have moved from one of these stages to a new pipeline.
         for uid, stages in update.revised.items():
             self._revise(pipelines[uid], stages)
         for spec in update.added:
             context.record(records.PipelineAdded(context.now, spec))
+        if is_outdated:
+            self.dependents = Dependents(context.state, self._on_failure)
         for uid, suspended in update.suspended.items():
             context.record(records.PipelineSuspended(context.now, uid, suspended))
         for uid, cause in update.failed.items():
@@ -72,20 +83,50 @@ class Flow:
                 self.open[pipeline] = None
                 self._movable.append(pipeline)
 
+    def _uids_touched_by(self, update: Update) -> Iterator[str]:
+        """Yields the uids of the tasks that the update adds, replaces or removes."""
+        for uid, stages in update.revised.items():
+            pipeline = self._context.state.pipelines[uid]
+            kept = {stage for stage in stages if isinstance(stage, str)}
+            dropped = (stage for stage in pipeline.stages[pipeline.begun :] if stage.spec.uid not in kept)
+            yield from (task.spec.uid for stage in dropped for task in stage.tasks)
+            yield from (task.uid for stage in stages if not isinstance(stage, str) for task in stage.tasks)
+        yield from (task.uid for spec in update.added for stage in spec.stages for task in stage.tasks)
+
+    def _release(self) -> list[TaskState]:
+        """Skips or releases the dependents whose fate is known. Returns those that it has released."""
+        released, decided = [], self.dependents.decided
+        while decided:  # A skip adds to it, so that a chain of any length needs no recursion.
+            task, cause = decided.popleft()
+            if cause:
+                self._skip([task], cause)
+            elif task.state == PENDING:
+                released.append(task)
+        if released:
+            uids = tuple(task.spec.uid for task in released)
+            self._context.record(records.TasksReleased(self._context.now, uids))
+        return released
+
     def _advance(self, pipeline: PipelineState) -> bool:
         """Takes the pipeline's next step, if its last stage has ended. Returns whether a stage was opened."""
         context = self._context
         last = pipeline.stages[pipeline.opened - 1] if pipeline.opened else None
         if pipeline.ended or pipeline.held or (last and last.unfinished):
             return False
-        if last and (task := blocking_failure(last, self._on_failure)):
-            self._end(pipeline, f"{what_happened(task)} earlier in its pipeline")
+        failures = skipping.failures_in(last, self._on_failure) if last else []
+        if last and skipping.stops_pipeline(last, failures, context.state.groups):
+            self._end(pipeline, _earlier_failure(failures))
         elif last and last.spec.callback and not last.called_back:
             self.held.add(pipeline)
             context.record(records.CallbackDue(context.now, pipeline.spec.uid))
         elif not pipeline.suspended and pipeline.opened == len(pipeline.stages):
             self._end(pipeline)
         elif not pipeline.suspended:
+            if failures:
+                stage = pipeline.stages[pipeline.opened]
+                spared = skipping.spared(stage, failures, context.state.groups)
+                cause = Cause("skipped", _earlier_failure(failures))
+                self._skip((task for task in stage.tasks if task not in spared), cause)
             context.record(records.StageOpened(context.now, pipeline.spec.uid))
             return True
         return False
@@ -116,15 +157,25 @@ class Flow:
             self._end(pipeline, cause.message, cause)
 
     def _end(self, pipeline: PipelineState, why: str = "", cause: Cause | None = None) -> None:
-        context, skipped = self._context, AttemptEnd(cause=Cause("skipped", why))
-        for stage in pipeline.stages[pipeline.opened :]:
-            for task in stage.tasks:
-                if task.state == PENDING:
-                    context.record(records.TaskEnded(context.now, task.spec.uid, CANCELED, skipped))
         self.open.pop(pipeline, None)
         self.held.discard(pipeline)
-        context.record(records.PipelineEnded(context.now, pipeline.spec.uid, cause))
+        for stage in pipeline.stages[pipeline.opened :]:
+            self._skip(stage.tasks, Cause("skipped", why))
+        self._context.record(records.PipelineEnded(self._context.now, pipeline.spec.uid, cause))
+
+    def _skip(self, tasks: Iterable[TaskState], cause: Cause) -> None:
+        context, end = self._context, AttemptEnd(cause=cause)
+        for task in tasks:
+            if task.state == PENDING:
+                context.record(records.TaskEnded(context.now, task.spec.uid, CANCELED, end))
+                self.task_ended(task)
+
+
+def _earlier_failure(failures: list[TaskState]) -> str:
+    """Names a task that has failed, if there is one, since the others may have been skipped for it."""
+    task = next((task for task in failures if task.state == FAILED), failures[0])
+    return f"{what_happened(task)} earlier in its pipeline"
 
 
 def what_happened(task: TaskState) -> str:
-    return f"{task.path} {'failed' if task.state == FAILED else 'was canceled'}"
+    return f"{task.path} {how_it_ended(task)}"

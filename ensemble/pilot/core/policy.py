@@ -7,10 +7,11 @@ from ensemble.journal import records
 from ensemble.journal.queries import ended_early, has_work
 from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState
-from ensemble.journal.task_state import PipelineState, TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, DONE, FAILED
+from ensemble.pilot.core.flow import Flow
 from ensemble.readiness.timing import retries_used
 from ensemble.text import count, shorten
 
@@ -48,9 +49,7 @@ def _kind(end: AttemptEnd) -> str | None:
     return end.cause.kind if end.cause else None
 
 
-def standstill_cause(
-    deferred: Collection[TaskState], held: Collection[PipelineState], open_: Collection[PipelineState]
-) -> Cause:
+def standstill_cause(deferred: Collection[TaskState], flow: Flow) -> Cause:
     """Says why nothing runs, although work is left."""
     if deferred:
         first = next(iter(deferred))
@@ -59,12 +58,21 @@ def standstill_cause(
             f"too little of the walltime is left for {count(len(deferred), 'task')}, such as {first.path}; "
             "ask for a longer one, or raise max_allocations",
         )
-    names = shorten(", ".join(sorted(pipeline.name for pipeline in held or open_)[:20]), 200)
-    if held:
+    suspended = [pipeline for pipeline in flow.open if pipeline.suspended]
+    names = shorten(", ".join(sorted(pipeline.name for pipeline in flow.held or suspended)[:20]), 200)
+    if flow.held:
         return Cause("canceled", f"the script has ended, and only it can run the callbacks of {names}")
+    if not suspended:
+        first = next(iter(flow.dependents.held))
+        written = shorten(", ".join(dependency.written for dependency in first.spec.after), 200)
+        return Cause(
+            "skipped",
+            f"the tasks that are left wait for each other, or for a service: {first.path} comes after {written}",
+        )
+    others = " or waits for one that is" if len(suspended) < len(flow.open) else ""
     return Cause(
         "skipped",
-        f"every pipeline that is left is suspended ({names}), and no callback remains that could resume one. "
+        f"every pipeline that is left is suspended ({names}){others}, and no callback remains that could resume one. "
         "Call resume() on them from the last callback",
     )
 

@@ -37,6 +37,7 @@ class Simulation:
         began=None,
         home="sessions",
         handle=None,
+        groups=None,
         **config,
     ):
         self.began = time.time() - 100_000 if began is None else began
@@ -56,6 +57,8 @@ class Simulation:
         self.state, self._handle, self._unwritten = SessionState(), handle, []
         self._writer = JournalWriter(self.session.directory, Position(), None)
         self.record(records.SessionOpened(self.now, records.FORMAT))
+        if groups:
+            self.record(records.GroupsDefined(self.now, groups))
         self.record(*(records.PipelineAdded(self.now, each) for each in pipelines))
         self.submit()
 

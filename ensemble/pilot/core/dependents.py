@@ -1,0 +1,113 @@
+"""Holds back the tasks that have `after`, and releases or skips them as the tasks that they come after end."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ensemble.journal import skipping
+from ensemble.journal.skipping import GroupOutcome, TooFew
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import StageState, TaskState
+from ensemble.model.cause import Cause
+from ensemble.model.graph import members_of
+from ensemble.model.states import FAILED, PENDING
+from ensemble.text import count
+
+
+@dataclass(eq=False, slots=True)
+class _Group(GroupOutcome):
+    dependents: list[TaskState] = field(default_factory=list)
+    """The tasks that have waited for it."""
+
+
+class Dependents:
+    """Counts, for the pending tasks of open stages, what they still wait for. It is built from the state alone.
+
+    A group is counted once, when the first task that names it is held, so N producers and M consumers cost N + M.
+    """
+
+    def __init__(self, state: SessionState, on_failure: str) -> None:
+        self._state, self._on_failure = state, on_failure
+        self.held: dict[TaskState, int] = {}
+        """For each task that is held back, how many of its groups have not ended."""
+        self.decided: deque[tuple[TaskState, Cause | None]] = deque()
+        """The tasks to release, or to skip for a cause. One may have been canceled since."""
+        self._groups: dict[str, _Group] = {}
+        self._groups_of: dict[str, list[_Group]] = {}
+        """By the uid of a member."""
+        self._first_failures: dict[TaskState, TaskState] = {}
+        """For a task that was skipped here, the one with which the skipping began."""
+        for pipeline in state.pipelines.values():
+            if pipeline.opened and not pipeline.spec.services:
+                self.hold(pipeline.stages[pipeline.opened - 1])
+
+    def hold(self, stage: StageState) -> None:
+        """Takes in the tasks that are still pending in a stage that has opened."""
+        for task in stage.tasks:
+            if task.state == PENDING:
+                groups = self._groups_before(task)
+                awaited = [group for group in groups if group.unfinished]
+                for group in awaited:
+                    group.dependents.append(task)
+                self.held[task] = len(awaited)
+                self._decide(task)
+
+    def task_ended(self, task: TaskState) -> None:
+        self.held.pop(task, None)
+        for group in self._groups_of.get(task.spec.uid, ()):
+            group.unfinished -= 1
+            is_new_failure = group.add(task, task.state, self._on_failure)
+            if is_new_failure or not group.unfinished:
+                for dependent in group.dependents:
+                    if dependent in self.held:
+                        self.held[dependent] -= not group.unfinished
+                        if is_new_failure or not self.held[dependent]:
+                            self._decide(dependent)
+
+    @property
+    def in_use(self) -> bool:
+        """Returns False as long as `task_ended` has nothing to do."""
+        return bool(self._groups)
+
+    def has_counted(self, uids: Iterable[str]) -> bool:
+        """Returns whether the counts are out of date if these tasks are added, replaced or removed."""
+        return any(uid in self._groups_of for uid in uids)
+
+    def _decide(self, task: TaskState) -> None:
+        reason = skipping.reason_to_skip(task, self._groups_before(task))
+        if reason is not None or not self.held[task]:
+            del self.held[task]
+            self.decided.append((task, None if reason is None else self._cause(task, reason)))
+
+    def _cause(self, task: TaskState, reason: TaskState | TooFew) -> Cause:
+        if isinstance(reason, TooFew):
+            return Cause(
+                "skipped",
+                f"after_at_least asks for {count(task.spec.at_least or 0, 'task')}, and of those that it comes "
+                f"after {reason.done:,} {'is' if reason.done == 1 else 'are'} done",
+            )
+        first = self._first_failures[task] = self._first_failures.get(reason, reason)
+        since = "" if first is reason else f" since {first.path} {how_it_ended(first)}"
+        return Cause("skipped", f"it comes after {reason.path}, which {how_it_ended(reason)}{since}")
+
+    def _groups_before(self, task: TaskState) -> list[_Group]:
+        names = dict.fromkeys(dependency.group for dependency in task.spec.after)
+        return [self._groups.get(name) or self._count(name) for name in names]
+
+    def _count(self, name: str) -> _Group:
+        group = self._groups[name] = _Group()
+        for uid in members_of(name, self._state.groups):
+            self._groups_of.setdefault(uid, []).append(group)
+            if (member := self._state.tasks.get(uid)) is None:
+                continue
+            if member.ended is None:
+                group.unfinished += 1
+            else:
+                group.add(member, member.state, self._on_failure)
+        return group
+
+
+def how_it_ended(task: TaskState) -> str:
+    if task.state == FAILED:
+        return "failed"
+    return "was skipped" if task.cause and task.cause.kind == "skipped" else "was canceled"
