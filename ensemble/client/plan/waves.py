@@ -2,7 +2,14 @@
 
 from collections.abc import Mapping
 
-from ensemble.journal.records import CallbackDue, GroupsDefined, JobRequested, PilotStarted, PipelineAdded
+from ensemble.journal.records import (
+    CallbackDue,
+    GroupsDefined,
+    JobRequested,
+    PilotStarted,
+    PipelineAdded,
+    Record,
+)
 from ensemble.journal.state import SessionState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.pilot.core import events
@@ -19,7 +26,7 @@ def simulate(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -
 
     Files are staged in no time, and callbacks change nothing. `state` is left as it is.
     """
-    added = [
+    added: list[Record] = [
         GroupsDefined(0, state.groups),
         *(PipelineAdded(0, each.spec) for each in state.pipelines.values()),
     ]
