@@ -18,6 +18,8 @@ def printable(text: str) -> str:
 
     Names and output may hold escape sequences, which a terminal would obey.
     """
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
 
 

@@ -33,8 +33,9 @@ class Activity:
 
     @property
     def pause(self) -> float | None:
-        due = min((each.due for each in self._watched.values()), default=None)
-        return None if due is None else due - time.monotonic()
+        if not self._watched:
+            return None
+        return min(each.due for each in self._watched.values()) - time.monotonic()
 
     def watch(self, order: WatchActivity) -> None:
         self._watched[order["id"]] = _Watched(order, time.monotonic() + order["every"])

@@ -1,12 +1,12 @@
-"""Starts a command without a shell: finds it, and gives it the variables and CPUs of its place."""
+"""Starts a command without a shell: finds it, and gives it the variables of its place."""
 
-import contextlib
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from shlex import join, quote
 
+from ensemble.worker.affinity import cpu_list
 from ensemble.worker.protocol import PlaceMessage, RunCommand, Setup
 
 _REMEMBERED_SECONDS = 5
@@ -72,7 +72,7 @@ class Direct:
         """Returns a script that starts the task in the same way, for the user to run again."""
         title = "".join(c if c.isprintable() else " " for c in order["path"])
         unset = f"unset {' '.join(place['unset'])}\n" if place["unset"] else ""
-        pin = f"taskset -cp {_commas(set(place['pin']))} $$ >/dev/null\n" if pinned else ""
+        pin = f"taskset -cp {cpu_list(place['pin'])} $$ >/dev/null\n" if pinned else ""
         return (
             f"#!/bin/bash\n# {title} needs no shell, and was started just as by this. Run it to start the task again.\n"
             f"{unset}{self._exports}{_exports(own)}cd -- {quote(order['sandbox'])} || exit\n{pin}{join(argv)}\n"
@@ -97,20 +97,6 @@ class Direct:
         return program
 
 
-def pin(pid: int, cpus: Sequence[int]) -> str:
-    """Moves a helper to a task's CPUs, or without any to the worker's. Says why if it cannot be pinned."""
-    if wanted := set(cpus):
-        with contextlib.suppress(OSError):
-            os.sched_setaffinity(pid, wanted)
-            # The kernel grants any part of a mask without complaint.
-            if os.sched_getaffinity(pid) == wanted:
-                return ""
-    open_cpus = os.sched_getaffinity(0)
-    with contextlib.suppress(OSError):
-        os.sched_setaffinity(pid, open_cpus)
-    return f"planned CPUs {_commas(wanted)}, open CPUs {_commas(open_cpus)}" if wanted else ""
-
-
 def _entry(entries: list[str], position: str) -> str:
     """Returns the entry at this position, or the position itself if there is none."""
     rest = entries[int(position) :]
@@ -119,7 +105,3 @@ def _entry(entries: list[str], position: str) -> str:
 
 def _exports(variables: Mapping[str, str]) -> str:
     return "".join([f"export {name}={quote(value)}\n" for name, value in variables.items()])
-
-
-def _commas(cpus: set[int]) -> str:
-    return ",".join(map(str, sorted(cpus)))

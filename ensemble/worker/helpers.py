@@ -19,11 +19,14 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from ensemble.worker import process_tree
+from ensemble.worker.affinity import Affinity
+from ensemble.worker.protocol import PlaceMessage
 
 _IDLE_SECONDS = 2
 # The C library never frees a variable that has been set, and each start sets some.
 _MOST_REQUESTS = 2000
 _MOST_DESCRIPTORS = 8
+_RIGHTS_BYTES = socket.CMSG_SPACE(_MOST_DESCRIPTORS * array("i").itemsize)
 _HEADER_BYTES = 8
 # Python ignores some of these, as may the user's shell. A program inherits that, but not a handler.
 _RESET_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT)
@@ -35,8 +38,9 @@ class Helper:
 
     pid: int
     channel: socket.socket
-    cpus: Sequence[int] = ()
-    """Those of the last task that it has started."""
+    affinity: Affinity
+    place: PlaceMessage | None = None
+    """That of the last task that it has started."""
     requests: int = 0
     on_answer: Callable[[Any], None] | None = None
 
@@ -70,7 +74,7 @@ class Helpers:
         """Returns an idle helper, if possible one that is on these CPUs already, or else a new one."""
         if not self._idle:
             return self.fork()
-        matching = (helper for helper in reversed(self._idle) if helper.cpus == cpus)
+        matching = (helper for helper in reversed(self._idle) if helper.affinity.wanted == cpus)
         helper = next(matching, None) or next(reversed(self._idle))
         del self._idle[helper]
         return helper
@@ -86,7 +90,7 @@ class Helpers:
                 raise
             if not pid:
                 _serve(theirs.detach(), self._start)
-        helper = self._by_pid[pid] = self._by_descriptor[ours.fileno()] = Helper(pid, ours)
+        helper = self._by_pid[pid] = self._by_descriptor[ours.fileno()] = Helper(pid, ours, Affinity(pid))
         self._poll.register(ours, select.POLLIN)
         return helper
 
@@ -181,6 +185,7 @@ def _detach_from_worker(descriptor: int) -> socket.socket:
     signal.set_wakeup_fd(-1)
     for number in _RESET_SIGNALS:
         signal.signal(number, lambda *_: None)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.setsid()
     gc.freeze()  # A collection would copy every page that it shares with the worker.
     # Without a new C library, `os.closerange` makes a system call for each number up to the limit.
@@ -205,7 +210,7 @@ def _send(channel: socket.socket, message: object, descriptors: Sequence[int] = 
 
 def _receive(channel: socket.socket) -> tuple[Any, Sequence[int]]:
     descriptors = array("i")
-    first, rights, _, _ = channel.recvmsg(2**14, socket.CMSG_SPACE(_MOST_DESCRIPTORS * descriptors.itemsize))
+    first, rights, _, _ = channel.recvmsg(2**14, _RIGHTS_BYTES)
     for _, _, numbers in rights:
         descriptors.frombytes(numbers)
     data = bytearray(first)

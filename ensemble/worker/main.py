@@ -41,6 +41,12 @@ _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 def main(arguments: Sequence[str]) -> int:
     for number in protocol.WARNINGS:
         signal.signal(number, lambda *_: None)
+    names = [] if arguments[1] == "head" else _node_names()
+    node = names[0] if names else None
+    # All of this takes some milliseconds, which the pilot's own worker has to spare while the pilot loads.
+    hello, ports = _hello(names), PortWatch()
+    taken_ports = ports.news()
+    process_tree.adopt_orphans()
     contact_file = os.fsdecode(sys.stdin.buffer.read()) if arguments[0] == "-" else arguments[0]
     if not contact_file:
         return 0
@@ -49,8 +55,6 @@ def main(arguments: Sequence[str]) -> int:
     except OSError as error:
         _print_error(f"cannot reach the pilot: {error}")
         return 1
-    names = [] if arguments[1] == "head" else _node_names()
-    node = names[0] if names else None
     job_tag = contact["tag"]
     process_tags.tag_self(job_tag)
     # Before it says hello: the pilot starts no task until all workers have.
@@ -66,9 +70,9 @@ def main(arguments: Sequence[str]) -> int:
                 signal.signal(number, signal.SIG_DFL)
             pilot_watchdog.report_dead_pilot(os.path.dirname(contact_file), contact, node)
         return 0  # Or a launcher might end the other nodes' workers.
-    worker = _Worker(Link(connection, contact["beat_seconds"]), job_tag, node, sentinel)
+    worker = _Worker(Link(connection, contact["beat_seconds"]), job_tag, node, sentinel, ports)
     try:
-        worker.serve(names)
+        worker.serve(hello, taken_ports)
         return 0
     except TimeoutError:
         _print_error("hears nothing from the pilot, and ends its tasks")
@@ -90,13 +94,17 @@ def _node_names() -> list[str]:
     return [given, host] if given else [host]
 
 
+def _hello(names: list[str]) -> protocol.Hello:
+    note = os.environ.pop("ENSEMBLE_WORKER_NOTE", "")
+    return protocol.Hello(op="hello", names=names, probe=probe(), gpu_variables=gpu_variables(), note=note)
+
+
 def _fork_under_supervisor() -> int | None:
     """Forks. The child is the worker, and gets None; the parent is its supervisor, and gets its exit status.
 
     The parent inherits the tasks of a worker that is killed. It holds the connection open meanwhile, so the
     pilot starts them elsewhere only when they are gone from here. The pilot does the same for its own worker.
     """
-    process_tree.adopt_orphans()
     try:
         worker = os.fork()
     except OSError:
@@ -118,7 +126,9 @@ class _Worker:
     Each part has a `pause`: the seconds until it has something to do, or None if it only waits.
     """
 
-    def __init__(self, link: Link, job_tag: int, node: str | None, sentinel: Sentinel) -> None:
+    def __init__(
+        self, link: Link, job_tag: int, node: str | None, sentinel: Sentinel, ports: PortWatch
+    ) -> None:
         self._link, self._sentinel = link, sentinel
         self._poll = select.poll()
         self._log = Log(self._poll)
@@ -133,7 +143,7 @@ class _Worker:
             spawner, self._helpers, self._file_calls, self._memory, self._log, sentinel
         )
         self._job_tag = job_tag
-        self._ports = PortWatch()
+        self._ports = ports
         self._python_pool: PythonPool | None = None
         self._rank_cleanup = cleanup.RankCleanup(node, self._memory)
         self._background = cleanup.BackgroundProcesses(node)
@@ -143,13 +153,10 @@ class _Worker:
         for number in (signal.SIGCHLD, *_ENDING_SIGNALS):
             signal.signal(number, lambda *_: None)
 
-    def serve(self, names: list[str]) -> None:
+    def serve(self, hello: protocol.Hello, taken_ports: list[protocol.TakenPorts]) -> None:
         link = self._link
-        note = os.environ.pop("ENSEMBLE_WORKER_NOTE", "")
-        link.send(
-            [protocol.Hello(op="hello", names=names, probe=probe(), gpu_variables=gpu_variables(), note=note)]
-        )
-        link.send(self._ports.news())
+        link.send([hello])
+        link.send(taken_ports)
         pilot = link.connection.fileno()
         self._poll.register(pilot, select.POLLIN)
         self._poll.register(self._signals, select.POLLIN)

@@ -7,11 +7,11 @@ launchers carry to other nodes, and as its soft limit on file locks. Linux has n
 A launched rank is no child of the worker. Its wrapper also puts its own process id into the hard limit.
 """
 
-import contextlib
 import hashlib
 import os
 import resource
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 from ensemble.worker import process_tree
@@ -72,8 +72,15 @@ def is_from_other_job(tag: int, job_tag: int) -> bool:
 
 def tag_self(tag: int) -> None:
     """Tags this process, and so those that it starts from now on."""
-    with contextlib.suppress(OSError, ValueError):  # A site has lowered the hard limit.
-        resource.setrlimit(_RLIMIT_LOCKS, (tag, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+    try:
+        resource.setrlimit(_RLIMIT_LOCKS, (tag, _hard_limit()))
+    except (OSError, ValueError):  # A site has lowered the hard limit.
+        return
+
+
+@cache
+def _hard_limit() -> int:
+    return resource.getrlimit(_RLIMIT_LOCKS)[1]
 
 
 def look_at(pid: int) -> Process:

@@ -48,7 +48,7 @@ def adopt_orphans() -> bool:
 
 def end_all(seconds: float = 5) -> None:
     """Kills the children, then their orphans, and so on. A process stuck in the kernel is left after a while."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.0005
     while time.monotonic() < deadline:
         try:
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -56,7 +56,7 @@ def end_all(seconds: float = 5) -> None:
         except ChildProcessError:
             return
         send(trees(children(os.getpid())), signal.SIGKILL)
-        time.sleep(0.01)
+        time.sleep(pause := min(1.5 * pause, 0.01))
 
 
 def send(pids: Iterable[int], *numbers: int) -> None:

@@ -8,8 +8,9 @@ import time
 from collections import deque
 from functools import partial
 from itertools import chain
+from typing import Any
 
-from ensemble.worker import direct, limits, orphans, outcomes, process_tree
+from ensemble.worker import limits, orphans, outcomes, process_tree
 from ensemble.worker.backlog import Backlog
 from ensemble.worker.file_calls import FileCalls
 from ensemble.worker.grace import Grace
@@ -19,7 +20,7 @@ from ensemble.worker.logs import Log
 from ensemble.worker.memory import MemoryKills
 from ensemble.worker.protocol import DYING_SECONDS, Began, Crowded, Ended, Returned, RunCommand, Start
 from ensemble.worker.sentinel import Sentinel
-from ensemble.worker.spawning import Refusal, Spawner, SpawnRequest
+from ensemble.worker.spawning import Refusal, Spawner
 from ensemble.worker.stopping import Stopping
 from ensemble.worker.task import WorkerTask
 
@@ -270,13 +271,12 @@ class Processes:
             limits.check_spare_files()
             # One that turns into the task has to be new, or its earlier use of the CPU would count.
             helper = self._helpers.take(cpus) if task.helper_stays else self._helpers.fork()
-            task.unpinned = direct.pin(helper.pid, cpus)
-            helper.cpus = cpus
+            task.unpinned = helper.affinity.pin(cpus)
             pinned = bool(cpus) and not task.unpinned
-            request = SpawnRequest(
-                task.order, task.place, pinned, task.prepared, task.helper_stays, [*theirs]
-            )
-            self._helpers.ask(helper, None, [request], partial(self._on_answer, task), [*theirs.values()])
+            new_place = None if task.place == helper.place else task.place
+            request = (task.order, new_place, pinned, task.prepared, task.helper_stays, [*theirs])
+            self._helpers.ask(helper, None, request, partial(self._on_answer, task), [*theirs.values()])
+            helper.place = task.place
         except BaseException:
             task.close(self._log)
             raise
@@ -288,11 +288,11 @@ class Processes:
         if self._next_look is None and _failure_file(task):
             self._next_look = task.started + _LAUNCHER_LOOK_SECONDS
 
-    def _on_answer(self, task: WorkerTask, answer: process_tree.Exit | Refusal | None) -> None:
+    def _on_answer(self, task: WorkerTask, answer: tuple[Any, ...] | Refusal | None) -> None:
         if answer is None:  # The helper has turned into the task. If it has died instead, `_reap` finds that.
             task.has_begun = True
-        elif isinstance(answer, process_tree.Exit):
-            self._on_exit(task, answer)
+        elif not isinstance(answer, Refusal):
+            self._on_exit(task, process_tree.Exit(*answer))
         else:
             self._leave(task)
             task.close(self._log)

@@ -7,27 +7,14 @@ tasks are so short that a new helper for each would cost too much, it stays as t
 import contextlib
 import os
 import subprocess
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ensemble.worker import files, process_tags, process_tree
 from ensemble.worker.direct import Direct
 from ensemble.worker.protocol import PlaceMessage, RunCommand, Start
 
 _BASH = "/bin/bash"
-
-
-class SpawnRequest(NamedTuple):
-    """Holds what a helper is told in order to start a task."""
-
-    order: Start | RunCommand
-    place: PlaceMessage | None
-    pinned: bool
-    prepared: bool
-    """Whether an earlier try has made the task's files."""
-    stays: bool
-    numbers: Sequence[int]
-    """Under which the task gets the descriptors that come with the request."""
 
 
 class Refusal(NamedTuple):
@@ -45,14 +32,31 @@ class Spawner:
         self.direct: Direct | None = None
         self._job_tag = job_tag
         self._exported = dict(os.environ)
+        self._names: tuple[Sequence[str], list[str]] | None = None
+        """Those that the last task's place has unset, and those of that task's own variables."""
         self._directory = ""
+        self._place: PlaceMessage | None = None
 
-    def spawn(self, request: SpawnRequest, *descriptors: int) -> process_tree.Exit | Refusal:
-        """Runs a task to its end if the helper stays. Otherwise it returns only if the task cannot start."""
-        order, prepared = request.order, request.prepared
+    def spawn(
+        self,
+        order: Start | RunCommand,
+        new_place: PlaceMessage | None,
+        pinned: bool,
+        prepared: bool,
+        stays: bool,
+        numbers: Sequence[int],
+        *descriptors: int,
+    ) -> tuple[Any, ...] | Refusal:
+        """Runs a task to its end if the helper `stays`. Otherwise it returns only if the task cannot start.
+
+        Without a `new_place`, the task has the place of the one before. It is `prepared` if an earlier try has made
+        its files, and it gets the `descriptors` under these `numbers`. The result has the fields of an `Exit`:
+        plain values take much less time to pickle than objects of a class.
+        """
+        self._place = new_place or self._place
         process_tags.tag_self(order["id"])
         try:
-            for descriptor, number in zip(descriptors, request.numbers, strict=True):
+            for descriptor, number in zip(descriptors, numbers, strict=True):
                 _move(descriptor, number)
             if not prepared:
                 files.prepare(order)
@@ -60,36 +64,40 @@ class Spawner:
             for number, path in ((1, order["stdout"]), (2, order["stderr"])):
                 if path:
                     _move(files.open_output(path), number)
-            process = self._run(order, request) if order["op"] == "run" else self._start(order, request)
+            process = self._run(order, pinned, stays) if order["op"] == "run" else self._start(order, stays)
         except (OSError, ValueError) as error:
             return Refusal(error, prepared)
         finally:
-            self._release(request.numbers)
+            self._release(numbers)
         end = process_tree.reap(process.pid)
         process.returncode = end.status
-        return end
+        return tuple(end)
 
-    def _start(self, order: Start, request: SpawnRequest) -> "subprocess.Popen[bytes]":
+    def _start(self, order: Start, stays: bool) -> "subprocess.Popen[bytes]":
         self._export(self.environment | {process_tags.VARIABLE: str(order["id"])})
-        return _execute(order["argv"][0], order["argv"], request.stays)
+        return _execute(order["argv"][0], order["argv"], stays)
 
-    def _run(self, order: RunCommand, request: SpawnRequest) -> "subprocess.Popen[bytes]":
-        direct, place = self.direct, request.place
+    def _run(self, order: RunCommand, pinned: bool, stays: bool) -> "subprocess.Popen[bytes]":
+        direct, place = self.direct, self._place
         assert direct is not None and place is not None, (
             "the pilot sends its setup first, and a place or a successor"
         )
         self._enter(order["sandbox"])
-        own = direct.variables(order, place, request.pinned)
+        own = direct.variables(order, place, pinned)
         program, argv = direct.locate(order)
         if order["record"]:
-            files.write(f"{order['uid']}.rank.sh", direct.script(order, place, own, argv, request.pinned))
+            files.write(f"{order['uid']}.rank.sh", direct.script(order, place, own, argv, pinned))
         own[process_tags.VARIABLE] = str(order["id"])
-        self._export(direct.environment(place, own))
+        if (names := (place["unset"], list(own))) == self._names:
+            self._update(own)
+        else:
+            self._export(direct.environment(place, own))
+            self._names = names
         if program:
             # A script without `#!` is bash's to run, and a program that cannot start bash's to explain.
             with contextlib.suppress(OSError):
-                return _execute(program, argv, request.stays)
-        return _execute(_BASH, [_BASH, "-c", '"$@"', "rank.sh", *argv], request.stays)
+                return _execute(program, argv, stays)
+        return _execute(_BASH, [_BASH, "-c", '"$@"', "rank.sh", *argv], stays)
 
     def _enter(self, directory: str) -> None:
         if directory != self._directory:
@@ -97,12 +105,17 @@ class Spawner:
             self._directory = directory
 
     def _export(self, environment: dict[str, str]) -> None:
-        """Sets only the variables that differ from the last task's, which is quicker than passing them all."""
-        exported = self._exported
-        for name in exported.keys() - environment.keys():
+        """Makes this the helper's whole environment, which is quicker than passing it to each program."""
+        self._names = None
+        for name in self._exported.keys() - environment.keys():
             os.unsetenv(name)
-            del exported[name]
-        for name, value in environment.items():
+            del self._exported[name]
+        self._update(environment)
+
+    def _update(self, variables: Mapping[str, str]) -> None:
+        """Sets those of the variables that differ from the last task's."""
+        exported = self._exported
+        for name, value in variables.items():
             if exported.get(name) != value:
                 os.putenv(name, value)
                 exported[name] = value
@@ -110,13 +123,13 @@ class Spawner:
     def _release(self, numbers: Sequence[int]) -> None:
         """Gives up the task's tag, files and directory. The next task must not wait for their file system."""
         process_tags.tag_self(self._job_tag)
-        for number in {1, 2, *numbers}:
-            with contextlib.suppress(OSError):
-                if number > 2:
+        for number in (1, 2):
+            os.dup2(0, number)  # Which is /dev/null. A closed one would be given to the next file.
+        for number in numbers:
+            if number > 2:
+                with contextlib.suppress(OSError):
                     os.close(number)
-                else:
-                    os.dup2(0, number)  # Which is /dev/null. A closed one would be given to the next file.
-        if self.direct and self._directory:
+        if self.direct and self._directory not in ("", self.direct.shared):
             with contextlib.suppress(OSError):
                 self._enter(self.direct.shared)
 
