@@ -22,6 +22,8 @@ from resource_configs.validation import (
     WrongType,
     as_list,
     key_error,
+    new_dict,
+    new_list,
 )
 
 BatchSystemName = Literal["local", "slurm", "lsf", "pbs", "flux"]
@@ -111,7 +113,7 @@ class NodeSpec(Input):
     memory_mb: Amount = 0
     scratch_mb: Amount = 0
     """The size of the machine's `local_scratch`."""
-    gpu_cores: list[Ids] = Field(default_factory=list)
+    gpu_cores: list[Ids] = Field(default_factory=new_list)
     """For each GPU in turn, the cores nearest to it."""
     tiles_per_gpu: Annotated[int, Field(ge=1, le=64)] = 1
 
@@ -172,9 +174,9 @@ class QueueSpec(Input):
     min_nodes: Count = 1
     max_nodes: Count | None = None
     min_minutes: Count = 1
-    max_minutes: Annotated[dict[Count, Count], BeforeValidator(_by_nodes)] = Field(default_factory=dict)
+    max_minutes: Annotated[dict[Count, Count], BeforeValidator(_by_nodes)] = Field(default_factory=new_dict)
     """One limit, or for each of several job sizes, the limit from that many nodes up."""
-    options: Directives = Field(default_factory=list)
+    options: Directives = Field(default_factory=new_list)
     """What selects this queue, where `batch.queue_option` does not."""
 
     @model_validator(mode="after")
@@ -201,10 +203,10 @@ class BatchSpec(Input):
     system: BatchSystemName
     queue: Line | None = None
     """The queue of a job that names none."""
-    automatic_queues: Lines = Field(default_factory=list)
+    automatic_queues: Lines = Field(default_factory=new_list)
     """Without `queue`, such a job goes to the first of these that takes it."""
     queues: dict[Line, Annotated[QueueSpec, BeforeValidator(lambda given: given or {})]] = Field(
-        default_factory=dict
+        default_factory=new_dict
     )
     other_queues: Literal["alike", "ask"] = "alike"
     """Whether a queue that is not under `queues` has the nodes of this file, or Slurm is asked for them."""
@@ -215,15 +217,15 @@ class BatchSpec(Input):
     """Left out, the batch system's usual one."""
     gpu_option: Annotated[Directive, AfterValidator(_filled_with("gpus", required=False))] | None = None
     """Asks for a node's GPUs. Left out, `--gres` under Slurm, and nothing elsewhere."""
-    local_scratch_options: Directives = Field(default_factory=list)
+    local_scratch_options: Directives = Field(default_factory=new_list)
     """Ask for `local_scratch`, where a job has none otherwise. Only for jobs whose tasks use it."""
-    smt_options: dict[Small, Directives] = Field(default_factory=dict)
+    smt_options: dict[Small, Directives] = Field(default_factory=new_dict)
     """By SMT level. Left out, `--threads-per-core` under Slurm, and nothing elsewhere."""
-    options: Directives = Field(default_factory=list)
+    options: Directives = Field(default_factory=new_list)
     """What the site requires."""
-    extra_options: Directives = Field(default_factory=list)
+    extra_options: Directives = Field(default_factory=new_list)
     """The user's own, which come last."""
-    replace_options: ReplacedOptions = Field(default_factory=dict)
+    replace_options: ReplacedOptions = Field(default_factory=new_dict)
     submit_by: Literal["stdin", "argument"] = "stdin"
     """How `bsub` takes the script."""
     launch_node: bool = False
@@ -249,10 +251,10 @@ class LaunchSpec(Input):
 
     method: LaunchMethodName
     command: Line | None = None
-    options: Lines = Field(default_factory=list)
-    worker_options: Lines = Field(default_factory=list)
+    options: Lines = Field(default_factory=new_list)
+    worker_options: Lines = Field(default_factory=new_list)
     """For the one call that starts the workers."""
-    replace_options: ReplacedOptions = Field(default_factory=dict)
+    replace_options: ReplacedOptions = Field(default_factory=new_dict)
     mpi: Line | None = None
     max_concurrent: Amount = 0
     """Launcher calls that run at one time."""
@@ -275,7 +277,7 @@ class Machine(Input):
     """Left out, the batch system describes the nodes."""
     smt: Small | None = None
     """The SMT level of a job that names none. Left out, the highest."""
-    smt_levels: Annotated[list[Small], BeforeValidator(as_list)] = Field(default_factory=list)
+    smt_levels: Annotated[list[Small], BeforeValidator(as_list)] = Field(default_factory=new_list)
     """Left out, every level up to the node's threads a core."""
     gpus: GpuSpec = Field(default_factory=GpuSpec)
     network: Literal["slingshot", "other"] | None = None
@@ -284,8 +286,8 @@ class Machine(Input):
     scratch: Scratch | None = None
     local_scratch: Annotated[Line, AfterValidator(_on_the_node)] | None = None
     """A directory on each node's own disk. `$NAME` expands on the node."""
-    setup: ShellLines = Field(default_factory=list)
-    unconfirmed: dict[Line, Line] = Field(default_factory=dict)
+    setup: ShellLines = Field(default_factory=new_list)
+    unconfirmed: dict[Line, Line] = Field(default_factory=new_dict)
     """By a key's dotted name, what the file assumes there that the site has not confirmed."""
     _reference: str = PrivateAttr(default="")
 

@@ -154,6 +154,16 @@ def as_list(value: object) -> object:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def new_list() -> list[Any]:
+    """Serves as a field's `default_factory`. Pydantic takes half a millisecond to inspect `list` itself."""
+    return []
+
+
+def new_dict() -> dict[Any, Any]:
+    """Serves as a field's `default_factory`, like `new_list`."""
+    return {}
+
+
 def check_shell_text(text: str) -> str:
     if "\0" in text:
         raise ValueError("it has a NUL character, which no command can receive; remove it")

@@ -30,7 +30,17 @@ _MAIN = """\
 import gc
 import os
 import sys
+import zipimport
 
+
+class Importer(zipimport.zipimporter):
+    def get_filename(self, name):
+        # The library reads a whole module in order to name its file, and then again to run it.
+        stem = os.path.join(self.archive, self.prefix, name.rpartition(".")[2])
+        return stem + ("/__init__.py" if self.is_package(name) else ".py")
+
+
+sys.path_hooks[sys.path_hooks.index(zipimport.zipimporter)] = Importer
 gc.disable()  # Imports make no garbage.
 if sys.argv[1] == "pilot":
     from ensemble.pilot import own_worker
@@ -74,8 +84,8 @@ def write(archive: Path) -> None:
             _MAIN.format(path=path, loader_variables=_LOADER_VARIABLES, clients_libraries=_CLIENTS_LIBRARIES),
         )
         for package in (ensemble, launch_methods, resource_configs):
-            for name, file in _sources(package.__name__, Path(package.__path__[0])):
-                output.writestr(name, file.read_bytes())
+            for name, file in _sources(package.__name__, package.__path__[0]):
+                output.writestr(name, _read(file))
                 output.writestr(f"{name}c", _bytecode(file))
     DISK.write_whole(archive, data.getvalue())
     DISK.write_whole(_starter(archive), os.fsencode(_starter_text(archive)))
@@ -112,29 +122,35 @@ def library_variables() -> dict[str, str]:
     return {"LD_LIBRARY_PATH": ":".join(filter(None, [*left, *lacking]))} if lacking else {}
 
 
-def _sources(package: str, directory: Path) -> Iterator[tuple[str, Path]]:
+def _sources(package: str, directory: str) -> Iterator[tuple[str, str]]:
+    """Yields each module's name in the archive, and its file. Hundreds of `Path` objects would be slow."""
     for entry in sorted(os.scandir(directory), key=lambda entry: entry.name):
         name = f"{package}/{entry.name}"
         if name.endswith(".py"):
-            yield name, directory / entry.name
+            yield name, entry.path
         elif entry.is_dir() and entry.name != "__pycache__" and name not in _CLIENT_ONLY:
-            yield from _sources(name, directory / entry.name)
+            yield from _sources(name, entry.path)
 
 
-def _bytecode(file: Path) -> bytes:
+def _read(file: str) -> bytes:
+    with open(file, "rb", buffering=0) as stream:
+        return stream.readall()
+
+
+def _bytecode(file: str) -> bytes:
     """Returns a module's `.pyc` for the archive.
 
     Nothing is cached for an archive, so every worker would compile it again. Another Python ignores this.
     """
     unchecked = importlib.util.MAGIC_NUMBER + struct.pack("<IQ", 1, 0)
-    status = file.stat()
+    status = os.stat(file)
     current = importlib.util.MAGIC_NUMBER + struct.pack("<III", 0, int(status.st_mtime), status.st_size)
     with contextlib.suppress(OSError):
-        cached = Path(importlib.util.cache_from_source(str(file), optimization="")).read_bytes()
+        cached = _read(importlib.util.cache_from_source(file, optimization=""))
         if cached.startswith(current):
             return unchecked + cached[len(current) :]
     # This writes the cache for the next time, where it can.
-    return unchecked + marshal.dumps(SourceFileLoader(file.stem, str(file)).get_code(file.stem))
+    return unchecked + marshal.dumps(SourceFileLoader("module", file).get_code("module"))
 
 
 def command(archive: Path, role: str, *arguments: str) -> list[str]:

@@ -10,7 +10,7 @@ from ensemble.workflow import compat
 from ensemble.workflow.fields import Environment, Executable, Gpus, Name, Sandbox, Seconds, Steps, Text, Texts
 from ensemble.workflow.staging import Entries
 from launch_methods.recipe import ExecScope, GpuVisibility
-from resource_configs.validation import Amount, Count, Input, as_list, rename
+from resource_configs.validation import Amount, Count, Input, as_list, new_dict, new_list, rename
 
 
 class _Tags(Input):
@@ -42,7 +42,7 @@ class RankGroup(Input):
     mem_per_process: Amount | None = None
     executable: Executable = ""
     arguments: Texts | None = None
-    environment: Environment = Field(default_factory=dict)
+    environment: Environment = Field(default_factory=new_dict)
 
     @classmethod
     def known_keys(cls) -> Iterable[str]:
@@ -62,14 +62,14 @@ class TaskFields(Input):
 
     name: Name = ""
     executable: Executable = ""
-    arguments: Texts = Field(default_factory=list)
-    environment: Environment = Field(default_factory=dict)
+    arguments: Texts = Field(default_factory=new_list)
+    environment: Environment = Field(default_factory=new_dict)
     prefix: Text = ""
     python_env: Text = ""
-    pre_launch: Texts = Field(default_factory=list)
-    pre_exec: Steps = Field(default_factory=list)
-    post_exec: Steps = Field(default_factory=list)
-    post_launch: Texts = Field(default_factory=list)
+    pre_launch: Texts = Field(default_factory=new_list)
+    pre_exec: Steps = Field(default_factory=new_list)
+    post_exec: Steps = Field(default_factory=new_list)
+    post_launch: Texts = Field(default_factory=new_list)
     exec_scope: ExecScope | None = None
 
     ranks: Count = 1
@@ -78,7 +78,7 @@ class TaskFields(Input):
     gpus_per_rank: Gpus = 0
     mem_per_process: Amount = 0
     ranks_per_node: Count | None = None
-    rank_groups: Annotated[list[RankGroup], BeforeValidator(as_list)] = Field(default_factory=list)
+    rank_groups: Annotated[list[RankGroup], BeforeValidator(as_list)] = Field(default_factory=new_list)
     mpi: bool = False
     openmp: bool = False
     gpu_visibility: GpuVisibility = "rank"
@@ -97,22 +97,22 @@ class TaskFields(Input):
     stdout: Text = ""
     stderr: Text = ""
     error_is_fatal: bool = False
-    metadata: dict[Any, Any] = Field(default_factory=dict)
+    metadata: dict[Any, Any] = Field(default_factory=new_dict)
 
-    upload_input_data: Entries = Field(default_factory=list)
-    link_input_data: Entries = Field(default_factory=list)
-    copy_input_data: Entries = Field(default_factory=list)
-    move_input_data: Entries = Field(default_factory=list)
-    link_output_data: Entries = Field(default_factory=list)
-    copy_output_data: Entries = Field(default_factory=list)
-    move_output_data: Entries = Field(default_factory=list)
-    download_output_data: Entries = Field(default_factory=list)
+    upload_input_data: Entries = Field(default_factory=new_list)
+    link_input_data: Entries = Field(default_factory=new_list)
+    copy_input_data: Entries = Field(default_factory=new_list)
+    move_input_data: Entries = Field(default_factory=new_list)
+    link_output_data: Entries = Field(default_factory=new_list)
+    copy_output_data: Entries = Field(default_factory=new_list)
+    move_output_data: Entries = Field(default_factory=new_list)
+    download_output_data: Entries = Field(default_factory=new_list)
     stage_on_error: bool = False
     lfs_per_process: Amount = 0
     tags: Tags | None = None
     tag: Text | None = None
 
-    entk: SkipJsonSchema[dict[str, Any]] = Field(default_factory=dict, repr=False)
+    entk: SkipJsonSchema[dict[str, Any]] = Field(default_factory=new_dict, repr=False)
     """What `cpu_reqs` and `gpu_reqs` said beyond our keywords."""
 
     @classmethod

@@ -23,6 +23,7 @@ from resource_configs.validation import (
     ShellLines,
     WrongType,
     key_error,
+    new_list,
     rename,
 )
 
@@ -80,9 +81,9 @@ class ResourceDescription(Input):
     """Whether to submit a job even from inside one."""
     access_schema: str | None = None
     """EnTK's way to the machine. Ensemble always submits from where it runs."""
-    batch_options: Lines = Field(default_factory=list)
-    alloc_flags: list[_Word] = Field(default_factory=list)
-    setup: ShellLines = Field(default_factory=list)
+    batch_options: Lines = Field(default_factory=new_list)
+    alloc_flags: list[_Word] = Field(default_factory=new_list)
+    setup: ShellLines = Field(default_factory=new_list)
     launch_method: LaunchMethodName | None = None
     launcher_command: Line | None = None
     launcher_options: Lines | None = None

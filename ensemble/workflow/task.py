@@ -13,7 +13,15 @@ from ensemble.workflow.annotations import Annotations
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Uid, validated
 from resource_configs.errors import suggest
-from resource_configs.validation import WrongType, as_list, first_mistake, key_error, short_repr
+from resource_configs.validation import (
+    WrongType,
+    as_list,
+    first_mistake,
+    key_error,
+    new_dict,
+    new_list,
+    short_repr,
+)
 
 USE_ARGS = "this is for a command. A function takes `args`, as in args=(x,)."
 
@@ -46,9 +54,9 @@ class _State(TaskFields):
     uid: Uid = Field(default_factory=lambda: identity.next_uid("task"))
     function: Callable[..., Any] | None = None
     args: Annotated[tuple[Any, ...], BeforeValidator(_args)] = ()
-    kwargs: Annotated[dict[str, Any], BeforeValidator(_kwargs)] = Field(default_factory=dict)
+    kwargs: Annotated[dict[str, Any], BeforeValidator(_kwargs)] = Field(default_factory=new_dict)
     state: str = states.INITIAL
-    state_history: list[str] = Field(default_factory=list)
+    state_history: list[str] = Field(default_factory=new_list)
     exit_code: int | None = None
     path: str = ""
     """The sandbox, from the moment that the task starts."""

@@ -9,7 +9,7 @@ from ensemble.workflow.description import TaskFields
 from ensemble.workflow.python_envs import PythonEnvs
 from ensemble.workflow.resource import ResourceDescription
 from ensemble.workflow.staging import Entries
-from resource_configs.validation import Count, Input, Line, key_error
+from resource_configs.validation import Count, Input, Line, key_error, new_dict, new_list
 
 SWITCHES = ("true", "false")
 
@@ -35,7 +35,7 @@ class Task(TaskFields):
 
 class Stage(Input):
     name: str = ""
-    defaults: dict[str, Any] = Field(default_factory=dict)
+    defaults: dict[str, Any] = Field(default_factory=new_dict)
     tasks: list[dict[str, Any]] | None = None
 
     @classmethod
@@ -67,8 +67,8 @@ class Pipeline(Stage):
 class Files(Input):
     """Holds the top-level staging lists, which may name tasks and so are filled in last."""
 
-    shared_data: Entries = Field(default_factory=list)
-    outputs: Entries = Field(default_factory=list)
+    shared_data: Entries = Field(default_factory=new_list)
+    outputs: Entries = Field(default_factory=new_list)
 
 
 class Document(Pipeline):
@@ -83,8 +83,8 @@ class Document(Pipeline):
     ) = None
     on_failure: OnFailure = "stop_pipeline"
     max_allocations: Count = 1
-    python_envs: PythonEnvs = Field(default_factory=dict)
-    variables: dict[str, Any] = Field(default_factory=dict)
+    python_envs: PythonEnvs = Field(default_factory=new_dict)
+    variables: dict[str, Any] = Field(default_factory=new_dict)
     shared_data: Any = None
     outputs: Any = None
     pipelines: list[Pipeline] | None = None
