@@ -25,6 +25,18 @@ def absolute(path: str | os.PathLike[str]) -> Path:
     return Path(path) if os.path.isabs(path) else current_directory() / path
 
 
+def normal(path: str | os.PathLike[str]) -> str:
+    """Returns `path` from the root and without `.` and `..`, so that it is the same from any directory.
+
+    Its links stay, unless a `..` leads out of one.
+    """
+    whole = os.fspath(path if os.path.isabs(path) else absolute(path))
+    short = os.path.normpath(whole)
+    if ".." in whole and os.path.realpath(short) != (real := os.path.realpath(whole)):
+        return real
+    return short
+
+
 def as_typed(path: str | os.PathLike[str]) -> Path:
     """Returns a path whose links something has resolved, by the user's way to it if it is below this directory."""
     found = absolute(path)

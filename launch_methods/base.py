@@ -90,6 +90,8 @@ class LaunchRequest:
     """Where its files are, if not in the sandbox."""
     elsewhere: Mapping[str, str] = field(default_factory=dict)
     """By suffix, the paths of files that are in neither."""
+    workdir: str = ""
+    """Where its steps and its command run, if not in the sandbox."""
 
     def file(self, suffix: str) -> str:
         """Returns the path of one of the task's files. Files carry the uid, since tasks may share a sandbox."""

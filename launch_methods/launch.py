@@ -89,7 +89,8 @@ def _script(method: LaunchMethod, request: LaunchRequest, site: Site, call: Laun
     if after and recipe.post_launch:
         after = steps.apart(after)
     after += steps.entries("post_launch", recipe.post_launch)
-    lines += [*steps.frame(request, after), "", *steps.task_variables(request, site), enter]
+    lines += [*steps.frame(request, after), "", *steps.task_variables(request, site)]
+    lines += steps.enter_workdir(request) if request.workdir else [enter]
     lines += steps.entries("pre_launch", recipe.pre_launch)
     if once:
         lines += ["", *_prepare_once(request, site)]

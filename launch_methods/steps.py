@@ -128,6 +128,12 @@ def task_variables(request: LaunchRequest, site: Site) -> list[str]:
     return [*exports, *_local_scratch(site), *shared]
 
 
+def enter_workdir(request: LaunchRequest) -> list[str]:
+    """Returns the lines that go to the task's `workdir`. Each rank makes it, since it may be on the node's own disk."""
+    directory = quote(request.workdir)
+    return [f"[[ -d {directory} ]] || command -p mkdir -p -- {directory}", f"cd -- {directory} || exit"]
+
+
 def _local_scratch(site: Site) -> list[str]:
     if not site.settings.local_scratch:
         return [environment.export_line(scratch="${TMPDIR:-/tmp}")]

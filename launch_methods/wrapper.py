@@ -106,7 +106,7 @@ def _environment(method: LaunchMethod, request: LaunchRequest, site: Site) -> li
         lines += _select_gpus(variable, request, site)
     if not any(run.gpus for run in request.layout.runs):
         lines += [export(name, value) for name, value in environment.without_gpus(variable).items()]
-    lines.append('cd -- "$ENSEMBLE_SANDBOX" || exit')
+    lines += steps.enter_workdir(request) if request.workdir else ['cd -- "$ENSEMBLE_SANDBOX" || exit']
     lines += steps.exports(recipe.environment)
     if any(program.environment for program in recipe.programs):
         lines += _by_group([steps.exports(program.environment) for program in recipe.programs])

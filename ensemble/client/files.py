@@ -55,11 +55,37 @@ def check(workflow: Workflow, origin: Path) -> list[str]:
         place = workflow.place(task.uid) + path_of(pipeline, pipeline.stages[position], task)
         remedy = " If an earlier task writes it, use copy_input_data with the full path." if position else ""
         raise Refused(f"{place}: upload_input_data: {_missing(path)}{remedy}")
-    if not doubtful:
-        return []
-    return [
-        f"{count(len(doubtful), 'upload')} not there yet, such as {doubtful[0]}; a task has to write it first."
-    ]
+    warnings = _check_workdirs(workflow)
+    if doubtful:
+        warnings.append(
+            f"{count(len(doubtful), 'upload')} not there yet, such as {doubtful[0]}; a task has to write it first."
+        )
+    return warnings
+
+
+def _check_workdirs(workflow: Workflow) -> list[str]:
+    """Refuses a `workdir` that a file is in the way of. Warns of one that only a compute node might be able to make."""
+    seen: set[str] = set()
+    warnings: list[str] = []
+    for pipeline in workflow.pipelines:
+        for stage in pipeline.stages:
+            for task in stage.tasks:
+                if not task.workdir or task.workdir in seen or not os.path.isabs(task.workdir):
+                    continue
+                seen.add(existing := task.workdir)
+                while not os.path.lexists(existing):
+                    existing = os.path.dirname(existing)
+                if existing == task.workdir and os.path.isdir(existing):
+                    continue
+                place = f"{workflow.place(task.uid)}{path_of(pipeline, stage, task)}: workdir"
+                if os.path.isfile(existing):
+                    raise Refused(f"{place}: {existing} is a file. Name a directory.")
+                if not (warnings or os.access(existing, os.W_OK)):
+                    warnings.append(
+                        f"{place}: there is no {task.workdir} here, and it cannot be made. The task will fail "
+                        "unless its node has it."
+                    )
+    return warnings
 
 
 def with_lists(config: Config, before: Config, request: "RunRequest") -> Config:

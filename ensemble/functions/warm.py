@@ -6,6 +6,7 @@ been taken, so the worker can take back the rest of a chunk at any time, by taki
 The `runner` that is written into a session imports this module by its name.
 """
 
+import contextlib
 import json
 import os
 import resource
@@ -66,7 +67,7 @@ class _Server:
         context: str,
         function: str,
         arguments: str,
-        own: bool,
+        directory: str,
         private: str,
     ) -> bool:
         """Makes one call, and reports it. Returns whether it has taken the next call's token."""
@@ -74,8 +75,11 @@ class _Server:
         of_path, of_uid, of_attempt, of_sandbox = self._names
         variables[of_path], variables[of_uid] = path, uid
         variables[of_attempt] = str(attempt)
-        variables[of_sandbox] = sandbox if own else self._shared
-        packed, problem = self._caller.call(context, function, arguments, sandbox if own else "")
+        variables[of_sandbox] = sandbox if directory else self._shared
+        if directory and directory != sandbox:
+            with contextlib.suppress(OSError):  # The call may not need it, and otherwise says what is wrong.
+                os.makedirs(sandbox, exist_ok=True)
+        packed, problem = self._caller.call(context, function, arguments, directory)
         for stream in self._streams:
             stream.restore()
         if os.getpid() != self._pid:

@@ -84,9 +84,11 @@ def request(
     variables = {**own, **common, **size_variables(spec.shape)}
     if needs_port(spec):
         variables["MASTER_PORT"] = str(port)
-    launch = LaunchRequest(spec.uid, sandbox, spec.recipe, layout, variables, directory)
+    workdir = spec.workdir and task.directory(site.shared)
+    launch = LaunchRequest(spec.uid, sandbox, spec.recipe, layout, variables, directory, workdir=workdir)
     if call := spec.call:
-        parts_of_call = (call.context, call.function, call.arguments, "sandbox" if call.in_sandbox else "")
+        stays = "sandbox" if call.in_sandbox or workdir else ""
+        parts_of_call = (call.context, call.function, call.arguments, stays)
         variables["ENSEMBLE_CALL"] = " ".join(parts_of_call)
         variables["ENSEMBLE_CALL_REPORT"] = launch.report
     return launch

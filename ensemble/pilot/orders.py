@@ -85,6 +85,7 @@ class Orders:
             "text": command.text,
             "environment": command.environment,
             "sandbox": sandbox,
+            "workdir": spec.workdir and task.directory(shared),
             "private": private,
             "stdout": stdout,
             "stderr": stderr,
@@ -126,7 +127,8 @@ class Orders:
         where = spec.uid, task.path, attempt, sandbox
         place: Any = layout and self._place(task_class, task, layout)
         private = spec.sandbox and private_directory(self._session, task)
-        what = (*where, call.context, call.function, call.arguments, call.in_sandbox, private)
+        directory = task.directory(shared) if spec.workdir else sandbox if call.in_sandbox else ""
+        what = (*where, call.context, call.function, call.arguments, directory, private)
         orders.append({"op": "call", "id": tag, "task_class": task_class, "place": place, "call": what})
         return orders
 

@@ -163,6 +163,8 @@ def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
         rows += [("CPU", f"{duration(task.usage.cpu_seconds)}, which is {busy} busy on average")]
         rows += [("Memory", f"{phrases.number(task.usage.peak_mb)} MB at the peak, in its largest process")]
     rows += [("Sandbox", sandbox)]
+    if task.spec.workdir:
+        rows += [("Workdir", task.directory(str(observer.session.shared)))]
     rows += [("Script", os.path.basename(script)) for script in scripts if os.path.exists(script)][:1]
     if task.end.unpinned or not observer.config.launch.pin:
         rows += [("Pinned", "no; the CPUs below are only the plan")]

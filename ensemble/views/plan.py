@@ -214,6 +214,7 @@ def _task(plan: Plan, placed: Placed, colour: bool) -> Iterator[list[str]]:
             ("Task", f"{task.path} ({task.spec.uid})"),
             ("Starts", f"in wave {wave:,} of {len(plan.waves):,}, through {plan.method_of(placed).name}"),
             ("Sandbox", task.sandbox(plan.site.shared)),
+            *([("Workdir", task.directory(plan.site.shared))] if task.spec.workdir else []),
         ]
     )
     rows = [

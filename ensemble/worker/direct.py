@@ -34,7 +34,7 @@ class Direct:
         """Returns the variables that differ from task to task."""
         facts: Mapping[str, object] = order
         own = {name: str(facts[fact]) for name, fact in self._of_the_task}
-        own["PWD"] = order["sandbox"]
+        own["PWD"] = order["workdir"] or order["sandbox"]
         own.update(place["variables"])
         if (variable := place["listed"]) and own[variable]:
             given = self._given.get(variable, "").split(",")
@@ -73,9 +73,10 @@ class Direct:
         title = "".join(c if c.isprintable() else " " for c in order["path"])
         unset = f"unset {' '.join(place['unset'])}\n" if place["unset"] else ""
         pin = f"taskset -cp {cpu_list(place['pin'])} $$ >/dev/null\n" if pinned else ""
+        directory = quote(order["workdir"] or order["sandbox"])
         return (
             f"#!/bin/bash\n# {title} needs no shell, and was started just as by this. Run it to start the task again.\n"
-            f"{unset}{self._exports}{_exports(own)}cd -- {quote(order['sandbox'])} || exit\n{pin}{join(argv)}\n"
+            f"{unset}{self._exports}{_exports(own)}cd -- {directory} || exit\n{pin}{join(argv)}\n"
         )
 
     def _file(self, name: str) -> str | None:

@@ -16,6 +16,8 @@ def prepare(task: Start | RunCommand) -> None:
     if task["op"] == "run":
         has_directory = task["record"]
         home = sandbox
+        if task["workdir"]:
+            _make(task["workdir"])
         earlier = [f"{sandbox}/{task['uid']}.rank.sh"]
     else:
         has_directory = not task["script"]

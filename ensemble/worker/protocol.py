@@ -133,6 +133,8 @@ class RunCommand(TypedDict):
     text: str
     environment: dict[str, str]
     sandbox: str
+    workdir: str
+    """Empty if it runs in its sandbox."""
     private: str
     """The directory in the sandbox that has the task's files, if other sessions may use that sandbox too."""
     stdout: str
@@ -165,8 +167,9 @@ class RunCall(TypedDict):
     id: int
     task_class: int
     place: PlaceMessage | None
-    call: tuple[str, str, int, str, str, str, str, bool, str]
-    """Its uid, path, attempt and sandbox, the fields of its `PythonCall`, and its private directory."""
+    call: tuple[str, str, int, str, str, str, str, str, str]
+    """Its uid, path, attempt and sandbox; its context, function and arguments; where it runs, unless that is its
+    script's directory; and its private directory."""
 
 
 class Evict(TypedDict):

@@ -186,7 +186,7 @@ class PythonPool:
             allow_more_files()
             process = PythonProcess(tag, key, place, spare)
         order = RunCommand(
-            op="run", id=tag, uid="warm", path="", name="", attempt=1, argv=definition["argv"], text="",
+            op="run", id=tag, uid="warm", path="", name="", attempt=1, argv=definition["argv"], text="", workdir="",
             environment=definition["environment"] | {"ENSEMBLE_SPARE": spare}, sandbox=definition["shared"],
             private="", stdout=f"{spare}.out", stderr=f"{spare}.err", record=False, task_class=-1, place=place,
         )  # fmt: skip

@@ -112,9 +112,13 @@ def size_of(call: RunCall) -> int:
 
     Only the names can hold characters that JSON escapes.
     """
-    uid, path, _, sandbox, context, function, arguments, _, private = call["call"]
+    uid, path, _, sandbox, context, function, arguments, directory, private = call["call"]
     return (
-        len(json.dumps(uid + path + sandbox + private)) + len(context) + len(function) + len(arguments) + 54
+        len(json.dumps(uid + path + sandbox + directory + private))
+        + len(context)
+        + len(function)
+        + len(arguments)
+        + 54
     )
 
 

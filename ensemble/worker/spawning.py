@@ -82,11 +82,12 @@ class Spawner:
         assert direct is not None and place is not None, (
             "the pilot sends its setup first, and a place or a successor"
         )
-        self._enter(order["sandbox"])
+        self._enter(order["workdir"] or order["sandbox"])
         own = direct.variables(order, place, pinned)
         program, argv = direct.locate(order)
         if order["record"]:
-            files.write(f"{order['uid']}.rank.sh", direct.script(order, place, own, argv, pinned))
+            name = f"{order['sandbox']}/{order['uid']}" if order["workdir"] else order["uid"]
+            files.write(f"{name}.rank.sh", direct.script(order, place, own, argv, pinned))
         own[process_tags.VARIABLE] = str(order["id"])
         if (names := (place["unset"], list(own))) == self._names:
             self._update(own)

@@ -47,8 +47,11 @@ class TaskProblem(Exception):
         self.key, self.message, self.kind = key, message, kind
 
 
-def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
-    """Returns the spec of a task, or raises `TaskProblem`. `retries` is for a task that does not set its own."""
+def compile_task(uid: str, task: TaskFields, retries: int = 0, origin: str = "") -> TaskSpec:
+    """Returns the spec of a task, or raises `TaskProblem`.
+
+    `retries` is for a task that does not set its own. `origin` is the user's side, if not the current directory.
+    """
     groups = task.rank_groups or [_all_ranks(task.ranks)]
     if task.rank_groups and task.ranks not in (1, total := sum(group.ranks for group in groups)):
         raise TaskProblem("ranks", f"it is {task.ranks}, but rank_groups add up to {total}. Leave it out.")
@@ -88,7 +91,7 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0) -> TaskSpec:
         recipe,
         name=task.name,
         sandbox=sandbox,
-        workdir=task.workdir and _workdir(task.workdir),
+        workdir=task.workdir and _workdir(task.workdir, origin),
         stdout=stdout,
         stderr=stderr,
         fatal=task.error_is_fatal,
@@ -127,9 +130,9 @@ def _paths(task: TaskFields) -> tuple[str, str, str]:
         raise TaskProblem(key, str(error)) from None
 
 
-def _workdir(written: str) -> str:
+def _workdir(written: str, origin: str) -> str:
     try:
-        return task_paths.sandbox(written)
+        return task_paths.workdir(written, origin)
     except ValueError as error:
         raise TaskProblem("workdir", str(error)) from None
 

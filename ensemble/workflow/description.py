@@ -7,10 +7,21 @@ from pydantic import BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from ensemble.workflow import compat
-from ensemble.workflow.fields import Environment, Executable, Gpus, Name, Sandbox, Seconds, Steps, Text, Texts
+from ensemble.workflow.fields import (
+    Environment,
+    Executable,
+    Gpus,
+    Name,
+    Sandbox,
+    Seconds,
+    Size,
+    Steps,
+    Text,
+    Texts,
+)
 from ensemble.workflow.staging import Entries
 from launch_methods.recipe import ExecScope, GpuVisibility
-from resource_configs.validation import Amount, Count, Input, as_list, new_dict, new_list, rename
+from resource_configs.validation import Count, Input, as_list, new_dict, new_list, rename
 
 
 class _Tags(Input):
@@ -39,7 +50,7 @@ class RankGroup(Input):
     cores_per_rank: Count | None = None
     threads_per_rank: Count | None = None
     gpus_per_rank: Gpus | None = None
-    mem_per_process: Amount | None = None
+    mem_per_process: Size | None = None
     executable: Executable = ""
     arguments: Texts | None = None
     environment: Environment = Field(default_factory=new_dict)
@@ -76,7 +87,7 @@ class TaskFields(Input):
     cores_per_rank: Count | None = None
     threads_per_rank: Count | None = None
     gpus_per_rank: Gpus = 0
-    mem_per_process: Amount = 0
+    mem_per_process: Size = 0
     ranks_per_node: Count | None = None
     rank_groups: Annotated[list[RankGroup], BeforeValidator(as_list)] = Field(default_factory=new_list)
     mpi: bool = False
@@ -108,7 +119,7 @@ class TaskFields(Input):
     move_output_data: Entries = Field(default_factory=new_list)
     download_output_data: Entries = Field(default_factory=new_list)
     stage_on_error: bool = False
-    lfs_per_process: Amount = 0
+    lfs_per_process: Size = 0
     tags: Tags | None = None
     tag: Text | None = None
 

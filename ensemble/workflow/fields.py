@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from fractions import Fraction
+from math import ceil
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import (
@@ -18,6 +19,7 @@ from pydantic import (
 from ensemble.exceptions import EnTKMissingError, EnTKTypeError, EnTKValueError, InputError, UnknownField
 from launch_methods.recipe import Part
 from resource_configs.validation import (
+    Amount,
     Mistake,
     MistakeKind,
     VariableName,
@@ -26,6 +28,7 @@ from resource_configs.validation import (
     check_shell_text,
     first_mistake,
     format_location,
+    short_repr,
 )
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -144,6 +147,17 @@ def _seconds(value: object) -> float:
     return int(seconds) if seconds == int(seconds) else seconds
 
 
+def _megabytes(value: object) -> object:
+    """Converts a size with a unit to MB, rounded up. A bare number is left to be checked as any other."""
+    if not (isinstance(value, str) and re.search("[A-Za-z]", value)):
+        return value
+    if not (found := re.fullmatch(r"\s*(\d{1,15}(?:\.\d{1,9})?)\s*([KMGT])(?:i?B)?\s*", value, re.I | re.A)):
+        raise WrongType(
+            f"expected MB, such as 500, or a size with K, M, G or T, such as 4G, not {short_repr(value)}"
+        )
+    return ceil(Fraction(found[1]) * 1024 ** "KMGT".index(found[2].upper()) / 1024)
+
+
 def _sandbox(value: object) -> str | Literal[False]:
     if value is False:
         return False
@@ -171,6 +185,8 @@ Sandbox = Annotated[
 ]
 Steps = Annotated[list[_Step], BeforeValidator(as_list)]
 Seconds = Annotated[float, PlainValidator(_seconds), WithJsonSchema({"type": ["number", "string"]})]
+Size = Annotated[Amount, BeforeValidator(_megabytes), WithJsonSchema({"type": ["number", "string"]})]
+"""In MB. As in Slurm, each unit is 1024 times the one before."""
 Name = Annotated[str, AfterValidator(_name)]
 Uid = Annotated[str, AfterValidator(_uid)]
 Executable = Annotated[Text, BeforeValidator(_executable)]

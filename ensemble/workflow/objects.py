@@ -33,6 +33,8 @@ class Compiler:
     """The path of each uid."""
     complete: Callable[[TaskSpec, Task], TaskSpec] = field(default=lambda spec, task: spec)
     """Adds what only a run has: a task's Python environment, and its packed function."""
+    origin: str = ""
+    """The session's own idea of the user's side, once there is one: a callback may change the directory."""
 
     def pipeline(self, pipeline: Pipeline) -> PipelineSpec:
         path = self._enter(pipeline, "")
@@ -78,7 +80,7 @@ class Compiler:
     def task(self, task: Task, path: str) -> TaskSpec:
         try:
             fields = _with_a_command(task, description(task, path))
-            spec = self.complete(compile_task(task.uid, fields, self.retries), task)
+            spec = self.complete(compile_task(task.uid, fields, self.retries, self.origin), task)
         except TaskProblem as problem:
             raise problem.kind(f"{path}: {problem.key}: {problem.message}") from None
         return replace(spec, annotations=task.annotations.as_tuples()) if task.annotations else spec

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from ensemble.exceptions import EnTKTypeError
-from ensemble.workflow.fields import CLOCK, total, validated
+from ensemble.workflow.fields import CLOCK, Size, total, validated
 from resource_configs.catalog import is_slurm_site, machine_names
 from resource_configs.errors import suggest
 from resource_configs.schema import LaunchMethodName
@@ -70,7 +70,7 @@ class ResourceDescription(Input):
     nodes: Count | None = None
     cpus: Count | None = None
     gpus: Amount | None = None
-    memory: Amount = 0
+    memory: Size = 0
     """MB in all."""
     smt: Count | None = None
     gpu_unit: Literal["tile", "gpu"] | None = None

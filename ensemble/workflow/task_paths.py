@@ -1,8 +1,10 @@
-"""Expands `$SHARED` and `~` at the start of a task's `sandbox`, `stdout` and `stderr`."""
+"""Expands `$SHARED` and `~` at the start of a task's `sandbox`, `workdir`, `stdout` and `stderr`."""
 
 import os
 import re
 from posixpath import join, normpath, relpath
+
+from ensemble import paths
 
 SHARED = re.compile(r"\$(SHARED|ENSEMBLE_SHARED|\{SHARED\}|\{ENSEMBLE_SHARED\})(/|$)")
 _OWN_SANDBOX = re.compile(r"\$(ENSEMBLE_SANDBOX|\{ENSEMBLE_SANDBOX\})/+")
@@ -14,6 +16,16 @@ def sandbox(text: str) -> str:
     if shared := SHARED.match(text):
         return text[shared.end() :].lstrip("/") or "."
     return _without_variables(text)
+
+
+def workdir(text: str, origin: str) -> str:
+    """Returns a working directory: absolute, or from the shared directory. Raises ValueError, with the remedy."""
+    return sandbox(text) if SHARED.match(text) else on_users_side(text, origin)
+
+
+def on_users_side(text: str, origin: str) -> str:
+    """Returns the absolute form of a path that starts from `origin`, or if that is empty from the current directory."""
+    return paths.normal(join(origin, _without_variables(text)))
 
 
 def output_file(text: str, sandbox: str) -> str:

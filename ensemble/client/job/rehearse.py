@@ -25,12 +25,16 @@ def resolve_here(request: RunRequest) -> JobPlan:
     """Returns the job with which this computer rehearses the run. Refuses all that the real run would refuse."""
     real = resolve(request, here=False)
     real.config = msgspec.structs.replace(real.config, spares_files=True)
+    tasks = [
+        task for pipeline in request.workflow.pipelines for stage in pipeline.stages for task in stage.tasks
+    ]
+    if workdir := next((task.workdir for task in tasks if os.path.isabs(task.workdir)), None):
+        real.warnings.append(
+            f"A rehearsal too runs commands in their `workdir`, such as {workdir}, where they can replace real results."
+        )
     if real.setting == "local":
         return real
     config = real.config
-    tasks = (
-        task for pipeline in request.workflow.pipelines for stage in pipeline.stages for task in stage.tasks
-    )
     widest = max(tasks, key=lambda task: task.shape.ranks, default=None)
     ranks = widest.shape.ranks if widest else 1
     if widest and ranks > _MOST_RANKS:

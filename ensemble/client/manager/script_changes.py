@@ -74,6 +74,7 @@ class ScriptChanges:
     def connect(self, client: SessionClient, admission: Admission | None) -> None:
         self._client = client
         self._admission = admission
+        self.compiler.origin = client.session.config().origin
         self.objects.shared = str(client.session.shared)
 
     def disconnect(self) -> None:

@@ -26,7 +26,7 @@ class _Name:
             message = (
                 f"{name!r} has a '/', which separates the parts of a task's path; use another character."
             )
-            raise Problem(self._at, message)
+            raise Problem(self._at, message + self._template.advice_on_paths(copy))
         return name
 
 

@@ -20,14 +20,16 @@ _STEPS = ("pre_launch", "pre_exec", "post_exec", "post_launch")
 class PaddingCheck:
     """Checks each copy of one task for values that its shell would misread as octal."""
 
-    def __init__(self, fields: Mapping[str, Any], names: set[str]) -> None:
-        """`fields` are a task's as they are written, and `names` those of their placeholders."""
-        self._fields, self._names = fields, names
+    def __init__(self, fields: Mapping[str, Any], values: set[Value]) -> None:
+        """`fields` are a task's as they are written, and `values` their placeholders."""
+        self._fields, self._values = fields, values
 
     def check(self, copy: Copy) -> None:
-        for name in self._names:
-            if shellnumbers.is_misread(value := copy.values.get(name, "")) and name in self._misreadings:
-                piece, at, variable = self._misreadings[name]
+        for piece in self._values:
+            # A name may have no value here, but only in the tasks that an entry gathers.
+            value = piece.among(copy.values) if piece.name in copy.values else ""
+            if shellnumbers.is_misread(value) and piece in self._misreadings:
+                at, variable = self._misreadings[piece]
                 way, spelling = (f" from ${variable}", f"${variable}") if variable else ("", piece.written)
                 message = (
                     f"{piece.written} is {value}, and bash reads it{way} as a number, where a leading zero means "
@@ -36,7 +38,7 @@ class PaddingCheck:
                 raise Problem(at, message, piece.written)
 
     @cached_property
-    def _misreadings(self) -> dict[str, tuple[Value, Location, str]]:
+    def _misreadings(self) -> dict[Value, tuple[Location, str]]:
         """Maps each placeholder that is read as a number to its place, and the variable that passes it on."""
         script = ""
         gaps: list[tuple[Value | Sandbox, Location]] = []
@@ -52,7 +54,7 @@ class PaddingCheck:
         for gap, variable in sorted(shellnumbers.misreadings(script, unpadded), reverse=True):
             piece, at = gaps[gap]
             if isinstance(piece, Value):
-                found[piece.name] = piece, at, variable
+                found[piece] = at, variable
         return found
 
 

@@ -1,12 +1,22 @@
 """Parses the syntax of `{{name}}` and `{{sandbox:stage/task}}`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from posixpath import basename, dirname, splitext
 from typing import NamedTuple
 
+from resource_configs.errors import suggest
 from resource_configs.validation import Location
 
 NAME = re.compile(r"[^\W\d][\w-]*")
+DOTTED_NAME = re.compile(rf"{NAME.pattern}(?:\.\w+)*")
+HERE = "{here}"
+"""The key of the file's directory among the variables. No placeholder has this name, so `here` is free for users."""
+_PARTS: dict[str, Callable[[str], str]] = {
+    "name": basename,
+    "stem": lambda path: splitext(basename(path))[0],
+    "parent": lambda path: dirname(path) or ".",
+}
 
 # Braces that hold no word, such as JSON's or those of `docker --format {{.Id}}`, are plain text.
 _PLACEHOLDER = re.compile(
@@ -32,6 +42,15 @@ class Problem(Exception):
 class Value(NamedTuple):
     name: str
     written: str
+    parts: tuple[str, ...] = ()
+    """What is taken of the value as a path, one after the other: `("parent", "name")` for `{{x.parent.name}}`."""
+
+    def among(self, values: Mapping[str, str]) -> str:
+        """Returns the text that it stands for, or raises KeyError."""
+        value = values[HERE if self.name == "here" and "here" not in values else self.name]
+        for part in self.parts:
+            value = _PARTS[part](value.rstrip("/") or value)
+        return value
 
 
 class Sandbox(NamedTuple):
@@ -65,10 +84,22 @@ def parse(text: str, at: Location) -> list[Piece]:
 
 
 def _value(found: re.Match[str], at: Location) -> Value:
-    if not NAME.fullmatch(found["name"]):
+    if not DOTTED_NAME.fullmatch(found["name"]):
         message = f"{found[0]} is neither {{{{name}}}} nor {{{{sandbox:stage/task}}}}. {_LITERAL_BRACES}"
         raise Problem(at, message, found[0])
-    return Value(found["name"], found[0])
+    try:
+        return parse_value(found["name"], found[0])
+    except ValueError as error:
+        raise Problem(at, f"{error} {_LITERAL_BRACES}", found[0]) from None
+
+
+def parse_value(dotted_name: str, written: str) -> Value:
+    """Returns the placeholder for `name` or `name.part`, or raises ValueError."""
+    name, *parts = dotted_name.split(".")
+    for part in parts:
+        if part not in _PARTS:
+            raise ValueError(f"{written}: '{part}' is no part of a path. {suggest(part, _PARTS)}")
+    return Value(name, written, tuple(parts))
 
 
 def _sandbox(found: re.Match[str], at: Location) -> Sandbox:
@@ -84,7 +115,7 @@ def names_in(data: object) -> Iterator[str]:
     """Yields the names of all placeholders in a document."""
     if isinstance(data, str):
         if "{{" in data:
-            yield from re.findall(rf"\{{\{{ *({NAME.pattern}) *\}}\}}", data)
+            yield from re.findall(rf"\{{\{{ *({NAME.pattern})(?:\.\w+)* *\}}\}}", data)
     elif isinstance(data, dict | list):
         for item in [*data, *data.values()] if isinstance(data, dict) else data:
             yield from names_in(item)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ensemble import paths
 from ensemble.exceptions import Refused
 from ensemble.session.config import OnFailure
 from ensemble.workflow.compile import Workflow
@@ -14,7 +15,7 @@ from ensemble.workflow.resource import ResourceDescription
 from ensemble.workflow.yaml import outline, sweep
 from ensemble.workflow.yaml.build import Builder
 from ensemble.workflow.yaml.document import FILLED_LATER, Document, Files
-from ensemble.workflow.yaml.placeholders import Problem, names_in
+from ensemble.workflow.yaml.placeholders import HERE, Problem, names_in
 from ensemble.workflow.yaml.tasks import bad_entry
 from ensemble.workflow.yaml.template import Copy, Template
 from resource_configs.errors import ConfigError
@@ -53,8 +54,9 @@ def _read(file: YamlFile, overrides: Overrides) -> Ensemble:
         raise Problem((), f"an ensemble is a set of `key: value` pairs. The smallest is {outline.SMALLEST}.")
     # Unknown keys first, or a misspelt `variables` would show up as placeholders without values.
     file.validate(Document, {key: value for key, value in data.items() if key not in Document.known_keys()})
-    variables = _variables(data.get("variables"), overrides.variables)
-    overrides.check_variables(variables, file.path)
+    here = paths.normal(file.path.parent)
+    variables = _variables(data.get("variables"), overrides.variables, here)
+    overrides.check_variables([name for name in variables if name != HERE], file.path)
     settings = {
         key: Template(value, (key,), key).fill(Copy(variables))
         for key, value in data.items()
@@ -91,9 +93,9 @@ def _read(file: YamlFile, overrides: Overrides) -> Ensemble:
     )
 
 
-def _variables(data: Any, given: Mapping[str, str]) -> dict[str, str]:
+def _variables(data: Any, given: Mapping[str, str], here: str) -> dict[str, str]:
     """Returns the values of `variables`, of which each may use those above it. Those `given` win."""
-    variables: dict[str, str] = {}
+    variables = {HERE: here}
     if not isinstance(data, dict | None):
         raise Problem(("variables",), "expected `name: value` pairs.")
     for name, value in (data or {}).items():

@@ -160,7 +160,7 @@ class Sandboxes:
 def _pattern(name: Sequence[str | Value], values: Mapping[str, str]) -> _Pattern:
     pattern = [""]
     for piece in name:
-        first, *others = piece.split("*") if isinstance(piece, str) else [values[piece.name]]
+        first, *others = piece.split("*") if isinstance(piece, str) else [piece.among(values)]
         pattern[-1] += first
         pattern += others
     return tuple(pattern)

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ensemble.model.task import Values
-from ensemble.workflow.yaml import csvfile
-from ensemble.workflow.yaml.placeholders import NAME, Problem
+from ensemble.workflow.yaml import csvfile, globs
+from ensemble.workflow.yaml.placeholders import HERE, NAME, Problem
 from ensemble.workflow.yaml.template import Copy, Template
 from resource_configs.errors import suggest
 from resource_configs.validation import Location, check_shell_text, short_repr
@@ -90,7 +90,7 @@ class Tables:
 class SweepTemplate:
     """Holds a sweep as it is written, and resolves it for the values around it.
 
-    A file's name and a range's bounds may have placeholders. Listed values are only text.
+    A file's name, a glob and a range's bounds may have placeholders. Listed values are only text.
     """
 
     def __init__(self, data: object, at: Location, tables: Tables) -> None:
@@ -128,10 +128,19 @@ class SweepTemplate:
 
     def _values(self, name: str, data: object, at: Location) -> Callable[[Copy], _Axis]:
         check_name(name, at)
+        if isinstance(data, dict) and "glob" in data:
+            for key in data.keys() - {"glob"}:
+                raise Problem((*at, key), "this cannot stand beside `glob`. Remove it.")
+            pattern = Template(check_value(data["glob"], at := (*at, "glob")), at, "glob")
+            self.names |= pattern.names
+            return partial(_files, name, pattern, at)
         if isinstance(data, dict):
             for key in [key for key in data if key not in ("from", "to", "step")]:
                 advice = "Names side by side in a sweep make a product." if name == "product" else ""
-                advice = advice or f"A range is {_RANGE}; other values go in a list."
+                advice = (
+                    advice
+                    or f"A range is {_RANGE}, and files are {{glob: '*.cif'}}; other values go in a list."
+                )
                 raise Problem((*at, key), f"unknown key. {advice}")
             return partial(_range, name, self._template({"step": "1"} | data, at), at)
         if not isinstance(data, list) or not data:
@@ -185,6 +194,11 @@ def _zipped(members: list[Callable[[Copy], _Axis]], at: Location, outer: Copy) -
         return (tuple(chain(*row)) for row in zip(*(axis.rows() for axis in axes), strict=True))
 
     return _Axis(tuple(axis.names[0] for axis in axes), first.size, rows, at)
+
+
+def _files(name: str, pattern: Template, at: Location, outer: Copy) -> _Axis:
+    rows = [(check_value(path, at),) for path in globs.matches(pattern.fill(outer), outer.values[HERE], at)]
+    return _Axis((name,), len(rows), lambda: rows, at)
 
 
 def _range(name: str, template: Template, at: Location, outer: Copy) -> _Axis:

@@ -10,7 +10,7 @@ from ensemble.workflow import staging
 from ensemble.workflow.compile import TaskProblem, compile_task
 from ensemble.workflow.yaml import document
 from ensemble.workflow.yaml.padding import PaddingCheck
-from ensemble.workflow.yaml.placeholders import Problem
+from ensemble.workflow.yaml.placeholders import HERE, Problem
 from ensemble.workflow.yaml.sweep import ONCE, Sweep, SweepTemplate, Tables
 from ensemble.workflow.yaml.template import Copy, Template
 from resource_configs.errors import suggest
@@ -19,7 +19,7 @@ from resource_configs.validation import Location, first_mistake
 Layer = tuple[dict[str, Any], Location]
 """A task's own fields, or defaults for them, and where they stand."""
 
-_TEXTS = ("name", "command", "executable", "prefix", "sandbox", "stdout", "stderr", "environment")
+_TEXTS = ("name", "command", "executable", "prefix", "sandbox", "workdir", "stdout", "stderr", "environment")
 _LISTS = (
     "arguments",
     "pre_exec",
@@ -55,7 +55,9 @@ class TaskTemplate:
             # Or a misspelt `sweep` would show up as placeholders without values.
             key = min(unknown)
             raise self.locate(Problem((key,), f"unknown key. {suggest(key, document.Task.known_keys())}"))
-        self._padding = PaddingCheck(self._fixed, {n for each in self.templates.values() for n in each.names})
+        self._padding = PaddingCheck(
+            self._fixed, {p for each in self.templates.values() for p in each.values}
+        )
         # Validation takes longer than all else, so it is repeated only when one of `_decisive` changes.
         # The `_unchecked` fields take any text, and go straight into a task that has been validated.
         self._unchecked: dict[str, str] = {}
@@ -77,7 +79,7 @@ class TaskTemplate:
         try:
             task = self._fields(copy)
             self._padding.check(copy)
-            return compile_task(uid, task)
+            return compile_task(uid, task, origin=copy.values[HERE])
         except TaskProblem as problem:
             key = problem.key
             if key in (*staging.INPUTS, *staging.OUTPUTS):
@@ -112,7 +114,9 @@ class TaskTemplate:
             task = document.Task.model_validate(self._fixed | filled)
         except ValidationError as error:
             mistake = first_mistake(error)
-            raise Problem(mistake.location, mistake.message) from None
+            is_name = mistake.location == ("name",) and "name" in filled
+            advice = self.templates["name"].advice_on_paths(copy) if is_name else ""
+            raise Problem(mistake.location, mistake.message + advice) from None
         if self._decisive is None:
             for key, value in filled.items():
                 name = "executable" if key == "command" else key

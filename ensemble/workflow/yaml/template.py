@@ -1,5 +1,6 @@
 """Reads a YAML value with placeholders once, and fills it in for each copy."""
 
+import glob
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +20,7 @@ from launch_methods.recipe import Part
 from resource_configs.errors import suggest
 from resource_configs.validation import Location, as_list, check_shell_text, short_repr
 
-_Kind = Literal["plain", "shell", "word", "code", "staging"]
+_Kind = Literal["plain", "shell", "word", "code", "staging", "glob"]
 """`word` is an argument or a variable's value; `code` is an argument that a shell will read."""
 
 _SHELL = ("command", "executable", "prefix", "pre_exec", "post_exec", "pre_launch", "post_launch", "setup")
@@ -28,6 +29,7 @@ _KINDS: dict[str, _Kind] = {
     **dict.fromkeys(_SHELL, "shell"),
     **dict.fromkeys(_STAGING, "staging"),
     **dict.fromkeys(("arguments", "environment"), "word"),
+    "glob": "glob",
 }
 _SECTIONS = ("rank_groups", "resource")
 """Fields that hold fields."""
@@ -54,7 +56,7 @@ class Copy:
 
     def value(self, piece: Value, at: Location) -> str:
         try:
-            return self.values[piece.name]
+            return piece.among(self.values)
         except KeyError:
             known = [name for name in (*self.values, *self.offered) if placeholders.NAME.fullmatch(name)]
             advice = suggest(piece.name, known) if known else "Give it one under `sweep` or `variables`."
@@ -83,9 +85,19 @@ class Template:
 
     def __init__(self, data: object, at: Location, key: str = "", command: object = "") -> None:
         self.names: set[str] = set()
+        self.values: set[Value] = set()
         self.sandboxes: list[tuple[Sandbox, Location]] = []
         self.has_open_keys = False
         self.fill = self._field(data, at, key, command)
+
+    def advice_on_paths(self, copy: Copy) -> str:
+        """Says how to leave out the directories, if one of its values is a path. It is for a name, which has no `/`."""
+        paths = [piece.name for piece in self.values if "/" in piece.among(copy.values)]
+        return (
+            f" For a file's name without its directory and suffix, write {{{{{min(paths)}.stem}}}}."
+            if paths
+            else ""
+        )
 
     def _field(self, data: Any, at: Location, key: str, command: object) -> _Fill:
         kind = _KINDS.get(key, "plain")
@@ -125,12 +137,15 @@ class Template:
         for piece in pieces:
             if isinstance(piece, Value):
                 self.names.add(piece.name)
-            elif isinstance(piece, Sandbox) and kind == "plain":
+                self.values.add(piece)
+            elif isinstance(piece, Sandbox) and kind in ("plain", "glob"):
                 raise Problem(at, _misplaced(piece), piece.written)
             elif isinstance(piece, Sandbox):
                 self.sandboxes.append((piece, at))
         if kind == "shell":
             return _shell(pieces, at)
+        if kind == "glob":
+            return _glob(pieces, at)
         return _plain(pieces, at) if kind == "plain" else _word(pieces, at, kind)
 
     def _entries(self, data: Any, at: Location, key: str, command: object) -> _Fill:
@@ -177,6 +192,11 @@ def _mapping(pairs: Sequence[tuple[_Fill, _Fill]], copy: Copy, at: Location) -> 
 def _plain(pieces: Sequence[Piece], at: Location) -> _Fill:
     kept = [piece for piece in pieces if piece and not isinstance(piece, Sandbox)]
     return lambda copy: "".join([p if isinstance(p, str) else copy.value(p, at) for p in kept])
+
+
+def _glob(pieces: Sequence[Piece], at: Location) -> _Fill:
+    kept = [piece for piece in pieces if not isinstance(piece, Sandbox)]
+    return lambda copy: "".join([p if isinstance(p, str) else glob.escape(copy.value(p, at)) for p in kept])
 
 
 def _word(pieces: Sequence[Piece], at: Location, kind: _Kind) -> _Fill:

@@ -64,7 +64,7 @@ def test_a_calls_size_is_never_underrated(path, directory):
         os.urandom(16).hex(),
         ";@ab",
         ";gAWV",
-        False,
+        directory,
         directory,
     ]
     assert size_of({"call": call}) >= len(json.dumps([call]))

@@ -109,7 +109,7 @@ def test_conversions(key, given, stored):
         ("state_history", ["x"], EnTKValueError, "no state"),
         ("tags", {"collocate": "a"}, EnTKError, "Did you mean 'colocate'?"),
         ("tags", "a", EnTKTypeError, "tags"),
-        ("lfs_per_process", "much", EnTKTypeError, "whole number"),
+        ("lfs_per_process", "much", EnTKTypeError, "such as 4G"),
         ("stage_on_error", "perhaps", EnTKTypeError, "true or false"),
         ("arguments", [print], EnTKTypeError, "arguments[0]"),
         ("environment", ["A=1"], EnTKTypeError, "environment"),
