@@ -17,11 +17,14 @@ from ensemble.session.directory import Session
 from ensemble.session.messages import Cancel, Message, Request
 from ensemble.session.monitor import Monitor
 from ensemble.session.ownership import SessionJournal
+from ensemble.text import duration
 from ensemble.views import phrases
 
 _PILOT_SECONDS = 25
 _BATCH_SECONDS = 45
 _CLEAN_UP_SECONDS = 30
+_ANSWER_SECONDS = 600
+_PROMPT_ANSWER_SECONDS = 3
 _RESUME_SECONDS = 180
 _CLEAR_UP_SECONDS = 1800
 """How long a session waits for the batch system to let go of a dead job before it gives up the next one."""
@@ -41,6 +44,7 @@ class SessionClient:
         self._sender, self._sent = self._host.disk.unique_word(), 0
         self._dead_since: tuple[int, float] | None = None
         self._given_back: Job | None = None
+        self._last_answer: RequestAnswered | None = None
         journal.listeners.insert(0, self._note)
 
     @classmethod
@@ -78,6 +82,49 @@ class SessionClient:
         requests.post(self.session, request)
         self._sent += 1
         self.unanswered.append(request)
+
+    def request(self, message: Message, stop: threading.Event) -> RequestAnswered:
+        """Posts a request of one of `work_requests.KINDS`, and returns its answer, with `state` read up to there.
+
+        While no pilot runs, this process answers, so it never waits for the queue. If the session ends first, or
+        its job is dead, the answer is `too_late`: nothing has been applied, and nothing will be. `stop` raises
+        `KeyboardInterrupt`, and leaves the request to be answered.
+        """
+        self._refuse_a_copy_at_work()
+        if self.journal.reader.is_format_1 and self.state.ended is None:
+            raise Refused(
+                f"the job of {self.session.name} runs an earlier release of Ensemble, which takes no further work. "
+                "Wait for its end, or cancel it."
+            )
+        # A pilot that runs answers at once, and a thousand tasks that submit must not each ask the batch system.
+        doubted = self._host.monotonic() + _PROMPT_ANSWER_SECONDS
+
+        def is_answered() -> bool:
+            if self.unanswered and not (self.job.has_pilot and self._host.monotonic() < doubted):
+                self.close_if_abandoned()
+                lifecycle.answer_requests(self.journal)
+            if self.unanswered and stop.is_set():
+                raise KeyboardInterrupt
+            return not self.unanswered
+
+        try:
+            self._host.disk.make_directory(self.session.inbox)
+            self.send(message)
+            if not self._wait(is_answered, _ANSWER_SECONDS, 0.05):
+                raise EnTKError(
+                    f"{_name_of(self.job)} has not answered for {duration(_ANSWER_SECONDS)}. The request stays with "
+                    "the session, and is applied if that job goes on. Look at `ensemble status` before you repeat it."
+                )
+        except OSError as error:
+            raise cannot_write(self.session, error) from None
+        assert self._last_answer is not None, "it was the last to be sent"
+        return self._last_answer
+
+    def close_if_abandoned(self) -> None:
+        """Records the end of a dead job, and of its session unless a client is there to go on. Raises `OSError`."""
+        self.monitor.poll()
+        if self.state.ended is None and self.monitor.liveness.has_ended:
+            lifecycle.close_dead_job(self.monitor, may_go_on=not self.monitor.is_abandoned())
 
     def attend(self) -> bool:
         """Asks about the job if that is due, records its end if it has died, and submits the next when one may follow.
@@ -310,6 +357,11 @@ class SessionClient:
     def _note(self, record: Record) -> None:
         if type(record) is RequestAnswered and record.sender == self._sender:
             self.unanswered.popleft()
+            self._last_answer = record
+
+    def _refuse_a_copy_at_work(self) -> None:
+        if self.state.ended is None:
+            self._refuse_a_copy()
 
     def _refuse_a_copy(self) -> None:
         if original := liveness.original_of_copy(self.session, self.job):

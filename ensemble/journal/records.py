@@ -8,6 +8,7 @@ from msgspec import Struct
 from ensemble.model.attempt import NO_END, AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
+from ensemble.model.provenance import Provenance
 from ensemble.model.states import State
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.scheduler.rules import Rules
@@ -65,6 +66,16 @@ class RequestAnswered(AnyRecord, frozen=True):
     sender: str
     number: int
     refusal: str = ""
+    too_late: bool = False
+    """Whether it is refused only because the session has ended."""
+    added: str = ""
+    """The uid of the pipeline that has the tasks of a `Submit`."""
+
+
+class ProvenanceNoted(AnyRecord, frozen=True):
+    """Says how a submission was made. The state does not keep it, so that no summary has to."""
+
+    provenance: Provenance
 
 
 class CancelAccepted(AnyRecord, frozen=True):
@@ -230,6 +241,8 @@ class SessionResumed(AnyRecord, frozen=True):
     retry_failed: bool = False
     automatic: bool = False
     """Whether its script has only brought more work, so that what was skipped stays so."""
+    only_new: bool = False
+    """Whether it goes on only for tasks that are added, so that all others stay as they have ended."""
 
 
 Record = (
@@ -241,6 +254,7 @@ Record = (
     | CallbackDue
     | CallbackReturned
     | RequestAnswered
+    | ProvenanceNoted
     | CancelAccepted
     | ScriptFinished
     | PipelineEnded

@@ -82,6 +82,9 @@ class SessionState:
     canceled_tasks: dict[str, Cause] = field(default_factory=dict)
     """The tasks that the running job has been told to stop for good."""
     script_has_finished: bool = False
+    submissions: int = 0
+    submitted_tasks: int = 0
+    """How many pipelines and tasks `ensemble submit` has added."""
     applied: int = 0
     """How many records it has been given."""
     _tasks_made: int = 0
@@ -219,6 +222,9 @@ class SessionState:
             case records.PipelineAdded():
                 pipeline = self.pipelines[record.pipeline.uid] = PipelineState(record.pipeline)
                 pipeline.stages = [self._add(spec, pipeline) for spec in record.pipeline.stages]
+                if record.pipeline.submitted:
+                    self.submissions += 1
+                    self.submitted_tasks += sum(len(stage.tasks) for stage in record.pipeline.stages)
             case records.GroupsDefined():
                 self.groups |= record.groups
             case records.StagesRevised():
@@ -299,6 +305,9 @@ class SessionState:
         self.cause = self.started = self.ended = self.cancellation = None
         self.allocations, self.script_has_finished = 0, False
         for pipeline in self.pipelines.values():
+            if record.only_new and not pipeline.spec.services:
+                pipeline.ended = True
+                continue
             # A script that is resumed calls a callback that has failed again.
             if not record.automatic:
                 pipeline.ended = False

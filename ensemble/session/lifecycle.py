@@ -15,7 +15,7 @@ from ensemble.journal.state import SessionState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED
-from ensemble.session import requests, sizing, submission
+from ensemble.session import requests, sizing, submission, work_requests
 from ensemble.session.messages import Cancel, Request
 from ensemble.session.monitor import Monitor
 from ensemble.session.ownership import SessionJournal
@@ -70,15 +70,17 @@ def submit_next_job(journal: SessionJournal, last: Job) -> None:
 def answer_requests(journal: SessionJournal) -> None:
     """Answers the requests that need no pilot, unless one runs. A script's changes wait for the next pilot."""
     session, state = journal.session, journal.state
-    if journal.commit(lambda: _answers(state, requests.after(session, state.answered), session.host.time())):
+    while journal.commit(
+        lambda: _answers(state, requests.after(session, state.answered), session.host.time())
+    ):
         requests.remove_answered(session, state.answered)
 
 
 def _answers(state: SessionState, waiting: list[Request], now: float) -> list[Record]:
     job = state.job
     if state.ended is not None:
-        cancels = _in_turn((each for each in waiting if isinstance(each.message, Cancel)), state)
-        return refusals(((each.sender, each.number) for each in cancels), now)
+        late = (each for each in waiting if isinstance(each.message, (Cancel, *work_requests.KINDS)))
+        return refusals(((each.sender, each.number) for each in _in_turn(late, state)), now)
     if job is None or job.has_pilot:
         return []
     for request in waiting:
@@ -98,7 +100,9 @@ def _answers(state: SessionState, waiting: list[Request], now: float) -> list[Re
                     records.TaskEnded(now, uid, CANCELED, AttemptEnd(cause=Cause("canceled", cancel.reason)))
                 )
         answers.append(records.RequestAnswered(now, request.sender, request.number))
-    return answers
+    work = _in_turn((each for each in waiting if isinstance(each.message, work_requests.KINDS)), state)
+    # One at a time, since each depends on the state that the last has left.
+    return work_requests.answer(state, work[0], now) if work and not answers else answers
 
 
 def with_session_canceled(waiting: Iterable[Request], now: float) -> list[Record]:
@@ -106,16 +110,16 @@ def with_session_canceled(waiting: Iterable[Request], now: float) -> list[Record
     answers: list[Record] = []
     for sender, number, message in waiting:
         is_applied = isinstance(message, Cancel) and message.uids is None
-        answers.append(
-            records.RequestAnswered(now, sender, number, "" if is_applied else "the session was canceled")
-        )
+        refusal = "" if is_applied else "the session was canceled"
+        answers.append(records.RequestAnswered(now, sender, number, refusal, too_late=not is_applied))
     return answers
 
 
 def refusals(waiting: Iterable[tuple[str, int]], now: float) -> list[Record]:
     """Returns the answers to requests that have come too late, and must not reach a later job."""
     return [
-        records.RequestAnswered(now, sender, number, "the session had ended") for sender, number in waiting
+        records.RequestAnswered(now, sender, number, "the session had ended", too_late=True)
+        for sender, number in waiting
     ]
 
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from ensemble.model.cause import Cause
-from ensemble.model.task import PipelineSpec, StageSpec
+from ensemble.model.provenance import Provenance
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 
 
 class _Message(Struct, frozen=True, omit_defaults=True, tag=True, tag_field="request"):
@@ -40,7 +41,15 @@ class Update(_Message, frozen=True):
     groups: dict[str, tuple[str, ...]] = {}
 
 
-Message = Cancel | Close | Update
+class Submit(_Message, frozen=True):
+    """Adds tasks to the session. Whoever applies it gives them their uids."""
+
+    tasks: tuple[TaskSpec, ...]
+    groups: dict[str, tuple[str, ...]] = {}
+    provenance: Provenance | None = None
+
+
+Message = Cancel | Close | Update | Submit
 
 
 class Request(NamedTuple):

@@ -25,7 +25,7 @@ from ensemble.readiness import timing
 from ensemble.readiness.colocation import Colocation, as_submitted
 from ensemble.readiness.hindrances import hindrance_of
 from ensemble.scheduler.queue import Scheduler
-from ensemble.session import messages
+from ensemble.session import messages, work_requests
 from ensemble.text import duration
 from launch_methods.layout import Layout
 
@@ -305,6 +305,10 @@ class PilotCore:
         is_too_late = self._ending and self._stop_cause is None and isinstance(message, messages.Update)
         if is_too_late or request.number != self.state.answered.get(request.sender, 0) + 1:
             return
+        if isinstance(message, work_requests.KINDS):
+            if not self._ending:  # Otherwise its sender sees the end, and asks for another job.
+                self._on_work(request)
+            return
         refusal = ""
         match message:
             case messages.Update() if not (refusal := self._flow.refusal(message)):
@@ -321,6 +325,13 @@ class PilotCore:
             case messages.Cancel():
                 self._cancel_tasks(message.uids or (), Cause("canceled", message.reason))
         context.record(records.RequestAnswered(context.now, request.sender, request.number, refusal))
+
+    def _on_work(self, request: messages.Request) -> None:
+        for record in work_requests.answer(self.state, request, self._context.now):
+            self._context.record(record)
+            if isinstance(record, records.PipelineAdded):
+                self._flow.take_in(self.state.pipelines[record.pipeline.uid])
+                self._idle_since = None
 
     def _cancel_tasks(self, uids: Iterable[str], cause: Cause) -> None:
         under_way = []

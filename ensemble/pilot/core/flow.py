@@ -83,6 +83,11 @@ class Flow:
                 self.open[pipeline] = None
                 self._movable.append(pipeline)
 
+    def take_in(self, pipeline: PipelineState) -> None:
+        """Opens a pipeline that has been added to the state, and that no other waits for."""
+        self.open[pipeline] = None
+        self._movable.append(pipeline)
+
     def _uids_touched_by(self, update: Update) -> Iterator[str]:
         """Yields the uids of the tasks that the update adds, replaces or removes."""
         for uid, stages in update.revised.items():

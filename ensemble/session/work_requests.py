@@ -1,0 +1,41 @@
+"""Answers the requests that bring work, which any owner of a session can apply: its pilot, or else a client.
+
+It does no I/O, since the pilot's core uses it.
+"""
+
+from msgspec.structs import replace
+
+from ensemble.journal import records
+from ensemble.journal.records import Record
+from ensemble.journal.state import SessionState
+from ensemble.model.task import PipelineSpec, StageSpec
+from ensemble.session.messages import Request, Submit
+
+KINDS = (Submit,)
+"""Their senders wait for the answer. One that a session's end has overtaken is answered as too late."""
+
+
+def answer(state: SessionState, request: Request, now: float) -> list[Record]:
+    """Returns the records that apply a request of one of the `KINDS`. The last is its answer."""
+    assert isinstance(request.message, Submit), "the caller has checked the kind"
+    added, uid = submitted(state, request.message, now)
+    return [*added, records.RequestAnswered(now, request.sender, request.number, added=uid)]
+
+
+def submitted(state: SessionState, message: Submit, now: float) -> tuple[list[Record], str]:
+    """Returns the records that add a submission's tasks as a pipeline, and that pipeline's uid.
+
+    The uids are counted apart from those of a file or a script, which may yet add more of its own.
+    """
+    number = state.submissions + 1
+    tasks = tuple(
+        replace(task, uid=f"submitted.{position:06d}")
+        for position, task in enumerate(message.tasks, state.submitted_tasks)
+    )
+    stage = StageSpec(f"submission.{number:04d}.stage", tasks, str(number))
+    pipeline = PipelineSpec(f"submission.{number:04d}", (stage,), "submitted", submitted=True)
+    found: list[Record] = [records.GroupsDefined(now, message.groups)] if message.groups else []
+    found.append(records.PipelineAdded(now, pipeline))
+    if message.provenance:
+        found.append(records.ProvenanceNoted(now, message.provenance))
+    return found, pipeline.uid
