@@ -40,7 +40,7 @@ class YamlFile:
         """
         self.path = path
         self._all_text_under = all_text_under
-        self._text = text = read_text(path)
+        self.text = text = read_text(path)
         self._built: dict[tuple[int, bool], Any] = {}
         try:
             self._check_size(text)
@@ -75,7 +75,7 @@ class YamlFile:
             elif isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
                 node = node.value[part]
                 line = node.start_mark.line
-        return f"{self.path}:{(_line_of(node, near, self._text) or line) + 1}"
+        return f"{self.path}:{(_line_of(node, near, self.text) or line) + 1}"
 
     def _at(self, item: Any, message: str) -> ConfigError:
         return ConfigError(f"{self.path}:{item.start_mark.line + 1}: {message}")

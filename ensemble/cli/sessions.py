@@ -128,7 +128,9 @@ def inspect(
         tasks = selection.narrow(named, [name.upper() for name in states], causes)
         if as_json or as_csv:
             sys.stdout.buffer.writelines(
-                export.as_json(observer, tasks) if as_json else export.as_csv(observer.session, tasks)
+                export.as_json(observer, tasks, with_provenance=not task)
+                if as_json
+                else export.as_csv(observer.session, tasks)
             )
         elif follow:
             if len(tasks) != 1:

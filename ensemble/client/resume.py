@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from ensemble import terminal
-from ensemble.client import files
+from ensemble.client import files, provenance
 from ensemble.client.follow import Follower
 from ensemble.client.job import rehearse, target
 from ensemble.client.job.target import JobPlan, RunRequest
@@ -239,7 +239,8 @@ def reopen(
         snapshot.write(session.code)
         start_heartbeat(session)
 
-    records = [*records, *(Notice(time.time(), warning) for warning in job_plan.warnings)]
+    notices = (Notice(time.time(), warning) for warning in job_plan.warnings)
+    records = [*records, *provenance.records(job_plan.request), *notices]
     client.resume(records, job_plan.config, prepare, attached=job_plan.setting == "attached")
     return [record.message for record in records if isinstance(record, Notice)]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from ensemble.batch.registry import SYSTEMS
-from ensemble.client import files
+from ensemble.client import files, provenance
 from ensemble.client.follow import Listener
 from ensemble.client.job.target import JobPlan
 from ensemble.client.session_client import SessionClient
@@ -81,5 +81,6 @@ def _first_records(workflow: Workflow, job_plan: JobPlan) -> list[Record]:
         *([GroupsDefined(now, workflow.groups)] if workflow.groups else []),
         *(PipelineAdded(now, pipeline) for pipeline in workflow.pipelines),
         *(PipelineSuspended(now, uid, True) for uid in workflow.suspended),
+        *provenance.records(job_plan.request),
         *(Notice(now, warning) for warning in job_plan.warnings),
     ]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ensemble import paths
-from ensemble.client.job.target import RunRequest
+from ensemble.client.job.target import RunRequest, Source
 from ensemble.client.python.environments import Environments
 from ensemble.exceptions import Refused
 from ensemble.workflow import references
@@ -37,4 +37,5 @@ def request_from_yaml(file: Path, overrides: Overrides = NO_OVERRIDES) -> RunReq
         resource_place=place,
         max_allocations=read.max_allocations,
         warnings=read.warnings,
+        source=Source(paths.absolute(file), read.file.text),
     )

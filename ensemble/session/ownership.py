@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ensemble import terminal
 from ensemble.journal.reader import JournalReader
-from ensemble.journal.records import Record
+from ensemble.journal.records import ProvenanceNoted, Record
 from ensemble.journal.segments import Extent, Position
 from ensemble.journal.state import SessionState
 from ensemble.journal.writer import JournalWriter, Superseded
@@ -45,6 +45,8 @@ class SessionJournal:
         """Set while this process has reason to think that it owns the session."""
         self.listeners: list[Callable[[Record], None]] = []
         """Each is given every record, once that has been applied."""
+        self.provenance: list[ProvenanceNoted] | None = None
+        """If it is set, those records are added to it, since the state does not keep them."""
         self.latest = 0.0
         """The time of the last record."""
         self.summarizes_commits = True
@@ -196,5 +198,7 @@ class SessionJournal:
 
     def _note(self, record: Record) -> None:
         self.latest = record.time
+        if type(record) is ProvenanceNoted and self.provenance is not None:
+            self.provenance.append(record)
         for listener in self.listeners:
             listener(record)

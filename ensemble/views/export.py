@@ -14,7 +14,7 @@ from ensemble.model.numbers import number_or_text
 from ensemble.session import output
 from ensemble.session.directory import Session
 from ensemble.text import printable
-from ensemble.views import phrases
+from ensemble.views import phrases, provenance
 from ensemble.views.advice import advise, sentence
 from ensemble.views.command import command
 from ensemble.views.observer import Observer
@@ -30,10 +30,10 @@ _COLUMNS = (
 _FORMULA = re.compile('(^|[;\t\n])(?=[\\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 
-def as_json(observer: Observer, tasks: Sequence[TaskState]) -> Iterator[bytes]:
+def as_json(observer: Observer, tasks: Sequence[TaskState], with_provenance: bool = False) -> Iterator[bytes]:
     session, state, census = observer.session, observer.state, observer.census()
     chosen = () if len(tasks) == len(state.tasks) else tasks
-    head = {
+    head: dict[str, object] = {
         "session": session.name,
         "directory": str(session.directory),
         "state": state.state,
@@ -50,6 +50,8 @@ def as_json(observer: Observer, tasks: Sequence[TaskState]) -> Iterator[bytes]:
             for advice in (advise(census, observer.config, chosen) if tasks else ())
         ],
     }
+    if with_provenance:
+        head["provenance"] = provenance.as_json(observer)
     yield msgspec.json.encode(head).removesuffix(b"}") + b',"tasks":['
     piece: list[dict[str, Any]] = []
     ranks = 0

@@ -14,7 +14,7 @@ from ensemble.model.states import DONE, FAILED, RUNNING
 from ensemble.session import output
 from ensemble.session.directory import Session
 from ensemble.text import count, duration, printable, shorten
-from ensemble.views import advice, phrases, picture, summary
+from ensemble.views import advice, phrases, picture, provenance, summary
 from ensemble.views.command import command
 from ensemble.views.job_nodes import JobNodes
 from ensemble.views.observer import Observer, briefly
@@ -44,6 +44,7 @@ def overview(observer: Observer) -> str:
     hint = summary.next_command(session, observer.census())
     sections = [
         table(rows),
+        provenance.lines(observer),
         _job_table(state.jobs) if len(state.jobs) > 1 else [],
         _task_table(list(state.tasks.values()), 12 if failures else _TASKS_LISTED),
         failures,

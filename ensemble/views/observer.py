@@ -69,6 +69,7 @@ def briefly(session: Session, use: Callable[[Observer], T]) -> T:
 def _read(session: Session, start: PartialState | None) -> SessionJournal:
     """Returns a journal that has been read to its end, from its beginning or from a summary."""
     journal = SessionJournal(session, start, read_only=True)
+    journal.provenance = []
     if start:
         journal.reader.position, journal.latest = start.position, start.latest
     # Nothing that a replay makes is garbage, yet looking for some would take most of its time.

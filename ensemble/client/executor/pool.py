@@ -13,7 +13,7 @@ from types import TracebackType
 from typing import Any, TypeVar, cast
 
 from ensemble import paths
-from ensemble.client import files, plan_hook
+from ensemble.client import files, plan_hook, provenance
 from ensemble.client.executor.callmap import CallMap
 from ensemble.client.executor.callrun import CallFuture, CallRun, cannot_store
 from ensemble.client.job import target
@@ -70,6 +70,7 @@ class Executor(concurrent.futures.Executor):
             resource_place="Executor: ",
             max_allocations=settings.max_allocations,
             idle_seconds=settings.idle_timeout or 10**9,
+            source=provenance.this_script(),
         )
         target.machine_of(request.resource, request.origin, request.resource_place)
         environments = Environments(settings.python_envs, request.origin, lambda _: "Executor: ")

@@ -7,7 +7,7 @@ import re
 import shutil
 import time
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import ceil
 from pathlib import Path
@@ -53,10 +53,23 @@ from resource_configs.topology import Topology
 _MOST_NODES = 100_000
 
 
+@dataclass(frozen=True)
+class Source:
+    """Holds the text that a workflow was read from, for the record."""
+
+    file: Path | None = None
+    text: str | None = field(default=None, repr=False)
+    is_command: bool = True
+    """Whether `ensemble` has read it. Otherwise it is the script that this process runs."""
+    secrets: Collection[str] = field(default=(), repr=False)
+    """Passwords that it is known to hold."""
+
+
 @dataclass
 class JobPlan:
     """Describes the job that a `RunRequest` gets: the session's settings, its nodes, and its launcher."""
 
+    request: "RunRequest"
     config: Config
     setting: fit.Setting
     nodes: Mapping[str, Topology]
@@ -83,6 +96,7 @@ class RunRequest:
     idle_seconds: float = 0
     sid: str = ""
     warnings: Sequence[str] = ()
+    source: Source = field(default_factory=Source)
 
     def overridden(self, overrides: Overrides) -> "RunRequest":
         """Returns the request with the command line's options applied to its resource."""
@@ -249,6 +263,7 @@ class _Resolver:
         node = next(iter(granted.values()))
         self.warnings += durations.warnings(request.workflow.pipelines, config, node, self._rules())
         return JobPlan(
+            request=request,
             config=config,
             setting=setting,
             nodes=granted,

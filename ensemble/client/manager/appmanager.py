@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ensemble import paths
-from ensemble.client import files, plan_hook, resume
+from ensemble.client import files, plan_hook, provenance, resume
 from ensemble.client.forks import Starter
 from ensemble.client.job import target
 from ensemble.client.manager import options
@@ -46,6 +46,7 @@ class AppManager:
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         self.__options, notes = options.parse(arguments, keywords)
+        self.__secrets = options.passwords(arguments, keywords)
         for note in notes:
             say(note)
         self.name = self.__options.name
@@ -209,6 +210,7 @@ class AppManager:
             max_allocations=chosen.allocations,
             idle_seconds=0 if chosen.autoterminate else (chosen.idle_timeout or 10**9),
             sid=self._sid,
+            source=provenance.this_script(self.__secrets),
         )
         return request, [warning] if warning else []
 

@@ -84,6 +84,12 @@ def parse(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Option
     return options, notes
 
 
+def passwords(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[str]:
+    """Returns the server's password, if it is given, so that it can be hidden in the script's stored text."""
+    given = dict(zip(_OLD_ORDER if _is_old(arguments) else (), arguments, strict=False))
+    return [str(each["password"]) for each in (given, keywords) if each.get("password")]
+
+
 def _is_old(arguments: Sequence[Any]) -> bool:
     """Returns whether the arguments are in EnTK's old order: too many, or of a type that does not suit the new one."""
     given = dict(zip(_NEW_ORDER, arguments, strict=False))
