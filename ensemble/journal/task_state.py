@@ -6,6 +6,7 @@ from posixpath import join, normpath
 from ensemble.journal import records
 from ensemble.model.attempt import NO_END, Attempt, AttemptEnd, Usage
 from ensemble.model.cause import Cause
+from ensemble.model.results import Value
 from ensemble.model.states import (
     PENDING,
     State,
@@ -91,6 +92,20 @@ class TaskState:
     def table_values(self) -> Values:
         """Returns the values of its sweeps, with the cells of their CSV rows that no placeholder uses."""
         return self.spec.values + self.stage.pipeline.spec.other_columns + self.spec.other_columns
+
+    @property
+    def result_values(self) -> dict[str, Value]:
+        """Returns its results by name. One that its `results` names and that it does not have is None."""
+        named: dict[str, Value] = {rule.name: None for rule in self.spec.results if rule.name}
+        if (found := self.end.results) is None:
+            return named
+        return named | {name: None for name, _ in found.notes if name} | found.as_dict()
+
+    @property
+    def result_notes(self) -> list[str]:
+        """Returns why some of its results are empty."""
+        notes = self.end.results.notes if self.end.results else ()
+        return [f"{name}: {note}" if name else note for name, note in notes]
 
     @property
     def inputs_due(self) -> bool:

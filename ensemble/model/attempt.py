@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from ensemble.model.cause import Cause
+from ensemble.model.results import Results
 from ensemble.model.shape import Shape
 from ensemble.model.states import State
 from launch_methods.layout import Layout
@@ -32,6 +33,8 @@ class AttemptEnd(Struct, frozen=True, omit_defaults=True, gc=False):
     observed: Layout | None = None
     """Where the ranks were, if the launcher chose their places."""
     unpinned: bool = False
+    results: Results | None = None
+    """Only if its command has succeeded, and its task has `results`."""
 
 
 NO_END = AttemptEnd()

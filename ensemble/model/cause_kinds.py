@@ -4,5 +4,5 @@ from typing import Literal
 
 CauseKind = Literal[
     "exit", "signal", "not_found", "pre_exec", "staging", "out_of_memory", "timeout", "stalled",
-    "launcher", "node_lost", "walltime", "preempted", "pilot", "canceled", "skipped",
+    "launcher", "node_lost", "walltime", "preempted", "pilot", "canceled", "skipped", "missing_output",
 ]  # fmt: skip

@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ensemble.model.results import ResultRule
 from ensemble.model.shape import Shape
 from launch_methods.recipe import Recipe
 
@@ -109,6 +110,7 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     """Where its command runs, if not in its sandbox: absolute, or from the shared directory."""
     creates: tuple[str, ...] = ()
     """Absolute, or from where its command runs."""
+    results: tuple[ResultRule, ...] = ()
     files: tuple[InputFile, ...] = ()
 
 

@@ -16,6 +16,7 @@ from ensemble.model.attempt import AttemptEnd, Usage
 from ensemble.model.cause import Cause
 from ensemble.pilot import causes, launcher_errors, signals
 from ensemble.pilot.core import events, pooled_calls
+from ensemble.pilot.findings import with_findings
 from ensemble.pilot.job_watch import JobWatch
 from ensemble.pilot.orders import Orders
 from ensemble.pilot.ports import PortPool
@@ -273,6 +274,8 @@ class Attempts:
                 self._forget(done)
                 successor = self._pass_place(done, news["successor"]) if "successor" in news else None
                 end = AttemptEnd(0, None, Usage(*news["usage"]), news.get("outcome", ""))
+                if "findings" in news:
+                    end = with_findings(end, news["findings"])
                 self._post(events.TaskExited(done.task.spec.uid, end, successor, news.get("seconds", 0)))
                 return
         where = worker or "the pilot's host"

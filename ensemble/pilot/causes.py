@@ -9,6 +9,7 @@ from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.pilot import launcher_errors, translations
 from ensemble.pilot.core.events import Event, Noticed, TaskExited
+from ensemble.pilot.findings import with_findings
 from ensemble.text import printable
 from ensemble.worker.protocol import Ended
 from launch_methods import report
@@ -74,6 +75,8 @@ def interpret(
     observed = report.observed(entries, layout) if method.picks_cores else None
     outcome = "" if ended.get("interrupted") else ended.get("outcome", "")
     end = AttemptEnd(exit_code, cause, outcome=outcome, observed=observed, unpinned="unpinned" in remarks)
+    if cause is None and "findings" in ended:
+        end = with_findings(end, ended["findings"])
     exited = TaskExited(task.spec.uid, end)
     return [*filter(None, (_warning(entry, task) for entry in remarks.values())), exited]
 

@@ -10,7 +10,7 @@ from ensemble.journal.task_state import StageState, TaskState
 from ensemble.launching import task_launch
 from ensemble.model.shape import Shape
 from ensemble.pilot.core import pooled_calls
-from ensemble.session import snapshot
+from ensemble.session import examination, snapshot
 from ensemble.session.directory import Session
 from ensemble.session.private_files import private_directory
 from ensemble.worker import protocol
@@ -74,7 +74,7 @@ class Orders:
         private = spec.sandbox and private_directory(self._session, task)
         sandbox, stdout, stderr = self._paths(task, shared, private)
         place: Any = layout and self._place(task_class, task, layout)  # Encoded once, and sent many times.
-        return {
+        order: protocol.RunCommand = {
             "op": "run",
             "id": tag,
             "uid": uid,
@@ -93,6 +93,9 @@ class Orders:
             "task_class": task_class,
             "place": place,
         }
+        if examine := examination.order_for(task, shared, stdout):
+            order["examine"] = examine
+        return order
 
     def call(self, tag: int, task: TaskState, layout: Layout | None, node: str) -> list[protocol.Order]:
         """Returns the order for a call in a pooled process, after what the worker has to be told first.
@@ -129,7 +132,16 @@ class Orders:
         private = spec.sandbox and private_directory(self._session, task)
         directory = task.directory(shared) if spec.workdir else sandbox if call.in_sandbox else ""
         what = (*where, call.context, call.function, call.arguments, directory, private)
-        orders.append({"op": "call", "id": tag, "task_class": task_class, "place": place, "call": what})
+        order: protocol.RunCall = {
+            "op": "call",
+            "id": tag,
+            "task_class": task_class,
+            "place": place,
+            "call": what,
+        }
+        if examine := examination.order_for(task, shared, f"{private or sandbox}/{spec.uid}.out"):
+            order["examine"] = examine
+        orders.append(order)
         return orders
 
     def evictions(
@@ -163,7 +175,7 @@ class Orders:
         if request.elsewhere:
             script = files.pop(request.file("rank.sh"))
         sandbox, stdout, stderr = self._paths(task, site.shared, private)
-        return protocol.Start(
+        order = protocol.Start(
             op="start",
             id=tag,
             uid=spec.uid,
@@ -180,6 +192,9 @@ class Orders:
             launcher=not method.single_node,
             rank_failed=request.rank_failed if writes_failure_file(method, request) else "",
         )
+        if examine := examination.order_for(task, site.shared, stdout, from_afar=not method.single_node):
+            order["examine"] = examine
+        return order
 
     def _paths(self, task: TaskState, shared: str, private: str) -> tuple[str, str, str]:
         """Returns the task's directory, stdout and stderr. Output without a path goes to the node's log."""

@@ -96,6 +96,8 @@ def _task(session: Session, task: TaskState, jobs: Sequence[Job]) -> dict[str, A
         "cause": phrases.cause_as_json(task.cause),
         "values": {name: number_or_text(text) for name, text in task.table_values},
         "metadata": msgspec.Raw(task.spec.metadata or "{}"),
+        "results": task.result_values,
+        "result_notes": task.result_notes,
         "sandbox": sandbox,
         "stdout": stdout,
         "stderr": stderr,

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from heapq import nsmallest
 from typing import Any
 
@@ -145,6 +145,11 @@ def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
         *(("" if number else "Command", line) for number, line in enumerate(lines)),
         ("State", task.state + ("" if task.exit_code is None else f", exit code {task.exit_code}")),
     ]
+    if task.table_values:
+        rows.append(("Values", _pairs(task.table_values)))
+    if task.end.results and (found := task.end.results.as_dict()):
+        rows.append(("Results", _pairs(found.items())))
+    rows += [("Not found", shorten(note, 300)) for note in task.result_notes[:10]]
     if task.cause:
         rows.append(("Cause", phrases.cause(task.cause)))
     if reason := waits.reason(task):
@@ -170,6 +175,10 @@ def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
     if task.end.unpinned or not observer.config.launch.pin:
         rows += [("Pinned", "no; the CPUs below are only the plan")]
     return table(rows)
+
+
+def _pairs(pairs: Iterable[tuple[str, object]]) -> str:
+    return shorten(", ".join(f"{name}={value}" for name, value in pairs).replace("\n", " "), 400)
 
 
 def _pictures(observer: Observer, task: TaskState, layout: Layout, colour: bool) -> list[str]:

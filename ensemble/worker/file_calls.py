@@ -20,6 +20,8 @@ class FileCall:
     function: Callable[..., object]
     arguments: Sequence[object]
     then: Callable[[Any], None]
+    needs_helper: bool = False
+    """Whether it is too slow for the worker to make it itself, where no helper can be had."""
     helper: Helper | None = None
 
 
@@ -43,9 +45,13 @@ class FileCalls:
         return min([self._next_turn(), *self._deadlines.values()]) - time.monotonic()
 
     def add(
-        self, function: Callable[..., object], arguments: Sequence[object], then: Callable[[Any], None]
+        self,
+        function: Callable[..., object],
+        arguments: Sequence[object],
+        then: Callable[[Any], None],
+        needs_helper: bool = False,
     ) -> FileCall:
-        self._queue.append(call := FileCall(function, arguments, then))
+        self._queue.append(call := FileCall(function, arguments, then, needs_helper))
         return call
 
     def limit(self, call: FileCall, seconds: float) -> None:
@@ -82,7 +88,7 @@ class FileCalls:
             helper = self._helpers.take()
             self._helpers.ask(helper, call.function, call.arguments, partial(self._end, call))
         except OSError:  # At the limit on processes, ending a task is what makes room.
-            self._end(call, call.function(*call.arguments))
+            self._end(call, None if call.needs_helper else call.function(*call.arguments))
         else:
             call.helper = helper
             self._active.add(call)

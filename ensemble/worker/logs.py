@@ -11,6 +11,10 @@ _PIECE_BYTES = 2**16
 _TAIL_BYTES = 8192
 
 
+def line_prefix(uid: str, attempt: int, stream: str) -> str:
+    return f"{uid} {attempt} {stream}| "
+
+
 class Pipe:
     __slots__ = ("descriptor", "prefix", "size", "tail", "unended")
 
@@ -26,6 +30,10 @@ class Log:
     def __init__(self, poll: "select.poll") -> None:
         self.path = ""
         self.error: OSError | None = None
+        self.written = 0
+        """The bytes that this worker has added."""
+        self._earlier = 0
+        """The bytes of earlier jobs."""
         self._poll = poll
         self._file: int | None = None
         self._pipes: dict[int, Pipe] = {}
@@ -36,6 +44,10 @@ class Log:
         pipe = self._pipes[reading] = Pipe(reading, prefix.encode())
         self._poll.register(reading, select.POLLIN)
         return pipe, writing
+
+    def offsets_since(self, written: int) -> tuple[int, int]:
+        """Returns between which offsets the lines are that have come since `written` had that value."""
+        return self._earlier + written, self._earlier + self.written
 
     def on_readable(self, descriptor: int, events: int) -> None:
         if pipe := self._pipes.get(descriptor):
@@ -82,7 +94,10 @@ class Log:
             if self._file is None:
                 os.makedirs(os.path.dirname(self.path), exist_ok=True)
                 self._file = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+                self._earlier = os.lseek(self._file, 0, os.SEEK_END)
             while data:
-                data = data[os.write(self._file, data) :]
+                size = os.write(self._file, data)
+                self.written += size
+                data = data[size:]
         except OSError as error:
             self.error = error

@@ -7,8 +7,9 @@ from functools import partial
 from typing import NamedTuple
 
 from ensemble.worker import files
+from ensemble.worker.examination import Examiner
 from ensemble.worker.file_calls import FileCalls
-from ensemble.worker.logs import Log
+from ensemble.worker.logs import Log, line_prefix
 from ensemble.worker.memory import MemoryKills
 from ensemble.worker.protocol import Ended, RunCommand, Start
 from ensemble.worker.task import WorkerTask
@@ -31,6 +32,7 @@ class Outcomes:
         self, calls: FileCalls, log: Log, memory: MemoryKills, on_ended: Callable[[WorkerTask, Ended], None]
     ) -> None:
         self._calls, self._log, self._memory, self._on_ended = calls, log, memory, on_ended
+        self.examiner = Examiner(calls)
         self.tasks: dict[int, WorkerTask] = {}
         """By tag."""
 
@@ -52,8 +54,10 @@ class Outcomes:
 
     def hurry(self, task: WorkerTask) -> None:
         """Reports the task soon, with its files or without."""
-        assert task.file_call is not None, "it is one of `tasks`"
-        self._calls.limit(task.file_call, _UNWANTED_SECONDS)
+        if task.file_call:
+            self._calls.limit(task.file_call, _UNWANTED_SECONDS)
+        else:
+            self.examiner.hurry(task.order["id"])
 
     def _conclude(self, task: WorkerTask, stuck: bool, known: _Findings, found: _Findings | None) -> None:
         tag, status = task.order["id"], task.status
@@ -75,7 +79,20 @@ class Outcomes:
         if status and not task.stopped:
             killed = status in (-9, 137) or "\t137\t" in report or (task.is_launcher and not report)
             ended["oom"] = killed and self._memory.claim(since=task.started)
-        self._on_ended(task, ended)
+        if "examine" in task.order and ended["status"] == 0 and not task.interrupted:
+            self._examine(task, ended)
+        else:
+            self._on_ended(task, ended)
+
+    def _examine(self, task: WorkerTask, ended: Ended) -> None:
+        order, examine = task.order, task.order["examine"]
+        if not order["stdout"]:
+            prefix = line_prefix(order["uid"], order["attempt"], "out")
+            examine["log"] = self._log.path, prefix, *self._log.offsets_since(task.log_written)
+        self.tasks[order["id"]], task.file_call = task, None
+        self.examiner.begin(
+            examine, ended, lambda: self._on_ended(self.tasks.pop(order["id"]), ended), task.unwanted
+        )
 
 
 def unstarted(order: Start | RunCommand, why: str) -> Ended:

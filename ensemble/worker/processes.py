@@ -63,6 +63,7 @@ class Processes:
         self._ending: dict[int, tuple[WorkerTask, float]] = {}
         """By tag, those whose first process has exited, each with the time by which the others have to."""
         self._outcomes = outcomes.Outcomes(calls, log, memory, self._report)
+        self.examiner = self._outcomes.examiner
         self._last_starts = deque([float("-inf")] * _QUICK_TASKS, _QUICK_TASKS)
         """When the tasks began that were the last to exit."""
         self._next_look: float | None = None
@@ -204,6 +205,7 @@ class Processes:
         """Tells of a task's end. If it has succeeded, a prefetched task takes its place."""
         order = task.order
         has_failed = ended["status"] != 0 or task.unwanted or "stuck" in ended or "full" in ended
+        has_failed = has_failed or ("findings" in ended and "missing" in ended["findings"])
         if order["op"] == "run" and not has_failed and (successor := self._backlog.take(order["task_class"])):
             ended["successor"], ended["seconds"] = successor["id"], task.exited - task.received
             self._waiting.append(WorkerTask(successor, task.exited, task.place))

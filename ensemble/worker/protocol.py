@@ -11,7 +11,7 @@ import hmac
 import json
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypedDict
 
 from ensemble.worker.probe import Probe
@@ -120,7 +120,49 @@ class PlaceMessage(TypedDict):
     listed: str
 
 
-class RunCommand(TypedDict):
+class _InLog(TypedDict, total=False):
+    log: tuple[str, str, int, int]
+    """In place of `stdout`: the node's log, the prefix of the task's lines, and between which offsets they are."""
+
+
+class Examine(_InLog):
+    """Says what to look at when a task has exited with status 0. See `examination.py`."""
+
+    directory: str
+    """What relative names start from."""
+    creates: Sequence[str]
+    rules: Sequence[tuple[str, str, str]]
+    """The fields of each `ResultRule`."""
+    digest: str
+    """Of the rules. It comes back with the results, since the task may have other rules by then."""
+    stdout: str
+    patience: float
+    """The seconds to wait for a file that is not there."""
+
+
+ResultValue = bool | int | float | str | tuple[str] | None
+
+
+class Findings(TypedDict, total=False):
+    """Answers `Examine`."""
+
+    missing: list[str]
+    """Those of `creates` that are not there. With any, nothing else has been looked at."""
+    unseen: bool
+    """Whether it stays unknown if they are there."""
+    digest: str
+    values: list[tuple[str, ResultValue]]
+    notes: list[tuple[str, str]]
+    """These three are the fields of `Results`."""
+    slow: list[str]
+    """The patterns that have run out of time."""
+
+
+class _Examined(TypedDict, total=False):
+    examine: Examine
+
+
+class RunCommand(_Examined):
     """Starts or prefetches a task that needs no shell."""
 
     op: Literal["run"]
@@ -160,7 +202,7 @@ class DefinePool(TypedDict):
     """The start of the names of their output files."""
 
 
-class RunCall(TypedDict):
+class RunCall(_Examined):
     """Starts or prefetches a Python call in a pooled process."""
 
     op: Literal["call"]
@@ -180,7 +222,7 @@ class Evict(TypedDict):
     task_class: int | None
 
 
-class Start(TypedDict):
+class Start(_Examined):
     """Starts a task under its wrapper, with or without a launcher."""
 
     op: Literal["start"]
@@ -269,6 +311,7 @@ class _Extras(TypedDict, total=False):
     """Whether one of its processes has outlived SIGKILL."""
     full: str
     """The system's words, if the sandbox has no room."""
+    findings: Findings
 
 
 class Ended(_Extras):

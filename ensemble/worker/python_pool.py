@@ -70,6 +70,8 @@ class PythonPool:
         """The longest idle first."""
         self._prefetched: dict[int, deque[tuple[float, RunCall]]] = defaultdict(deque)
         self._unwanted: set[int] = set()
+        self._may_pass_place: set[int] = set()
+        """The tags of the calls that are being examined, and have not been told to stop."""
         self._news: list[News] = []
         self._number = self._most_busy = 0
         self._next_check: float | None = None
@@ -99,6 +101,8 @@ class PythonPool:
             self._dispatch(call, place)
 
     def stop(self, tag: int) -> None:
+        self._may_pass_place.discard(tag)
+        self._processes.examiner.hurry(tag)
         if file_call := self._preparing.pop(tag, None):
             self._file_calls.cancel(file_call)
             self._news.append(Ended(op="ended", id=tag, status=None, report="", stderr=STOPPED_EARLY))
@@ -142,6 +146,7 @@ class PythonPool:
         return own + others
 
     def close(self) -> None:
+        self._may_pass_place.clear()
         for file_call in self._preparing.values():
             self._file_calls.cancel(file_call)
         for process in self._by_tag.values():
@@ -198,10 +203,12 @@ class PythonPool:
 
     def _read(self, process: PythonProcess) -> None:
         for result, goes_on in process.read():
+            was_unwanted = result.call["id"] in self._unwanted
             ended = self._ended(process, result)
+            is_examined = "examine" in result.call and not (result.problem or "interrupted" in ended)
             if not goes_on:
                 self._give_back(process.recall(keep=0))
-                is_available = not (result.problem or process.is_ending or process.showing)
+                is_available = not (result.problem or is_examined or process.is_ending or process.showing)
                 if is_available and (chunk := self._take_chunk(process, result.call["task_class"])):
                     process.send_calls(chunk)
             if process.calls:
@@ -211,11 +218,31 @@ class PythonPool:
                 if not process.is_ending:
                     self._idle[process] = None
                     process.since = time.monotonic()
-            self._news.append(ended)
+            if is_examined:
+                self._examine(result, process.place, ended, was_unwanted)
+            else:
+                self._news.append(ended)
         # With a second one left, the first has ended, and its result is on its way.
         if len(process.calls) == 1 and process.calls[0]["id"] in self._unwanted and not process.is_ending:
             process.is_ending = True
             self._processes.stop(process.tag)
+
+    def _examine(self, result: CallResult, place: PlaceMessage, ended: Ended, hurried: bool) -> None:
+        """Reports a call once its files have been examined. Only then may a prefetched one take its place."""
+        tag, began = ended["id"], time.monotonic() - result.seconds
+
+        def report() -> None:
+            self._news.append(ended)
+            waiting = self._prefetched.get(result.call["task_class"])
+            if waiting and tag in self._may_pass_place and "missing" not in ended["findings"]:
+                _, successor = waiting.popleft()
+                ended["successor"], ended["seconds"] = successor["id"], time.monotonic() - began
+                self._dispatch(successor, place)
+            self._may_pass_place.discard(tag)
+
+        if not hurried:
+            self._may_pass_place.add(tag)
+        self._processes.examiner.begin(result.call["examine"], ended, report, hurried)
 
     def _ended(self, process: PythonProcess, result: CallResult) -> Ended:
         tag = result.call["id"]
@@ -250,7 +277,7 @@ class PythonPool:
             _, call = self._prefetched[task_class].popleft()
             chunk.append(call)
             size += size_of(call)
-            if size > _CHUNK_BYTES:
+            if size > _CHUNK_BYTES or "examine" in call:
                 break
         return chunk
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ensemble.worker import files, process_tree
 from ensemble.worker.file_calls import FileCall
 from ensemble.worker.grace import Grace
-from ensemble.worker.logs import Log, Pipe
+from ensemble.worker.logs import Log, Pipe, line_prefix
 from ensemble.worker.protocol import MEMORY_FILES, PlaceMessage, RunCommand, Start
 
 
@@ -45,6 +45,8 @@ class WorkerTask:
     status: int = 0
     usage: tuple[float, float] = (0, 0)
     pipes: list[Pipe] = field(default_factory=list)
+    log_written: int = 0
+    """What `Log.written` was when it began."""
     report: int | None = None
     """The report, where it is a file in memory."""
 
@@ -63,10 +65,10 @@ class WorkerTask:
 
         The caller closes those, also after an error.
         """
-        order = self.order
+        order, self.log_written = self.order, log.written
         for number, path, name in ((1, order["stdout"], "out"), (2, order["stderr"], "err")):
             if not path:
-                pipe, theirs[number] = log.pipe(f"{order['uid']} {order['attempt']} {name}| ")
+                pipe, theirs[number] = log.pipe(line_prefix(order["uid"], order["attempt"], name))
                 self.pipes.append(pipe)
         for descriptor, number in self.descriptors:
             theirs[number] = os.dup(descriptor)

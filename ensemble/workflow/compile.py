@@ -8,9 +8,10 @@ from functools import lru_cache
 
 from ensemble.exceptions import EnTKMissingError, EnTKValueError, InputError
 from ensemble.model.job import MIRROR_VARIABLES
+from ensemble.model.results import ResultRule
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.model.task import PipelineSpec, TaskSpec, Transfer
-from ensemble.workflow import compat, staging, task_paths
+from ensemble.workflow import compat, results, staging, task_paths
 from ensemble.workflow.description import RankGroup, TaskFields
 from ensemble.workflow.fields import Mixed, Verbatim, parts_of
 from ensemble.workflow.metadata import stored_metadata
@@ -85,13 +86,17 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0, origin: str = "")
             "timeout", "it is shorter than `duration`, so the task could never finish. Raise it."
         )
     sandbox, stdout, stderr = _paths(task)
+    workdir = task.workdir and _workdir(task.workdir, origin)
+    creates, rules = _products(task, sandbox, workdir) if task.creates or task.results else ((), ())
     return TaskSpec(
         uid,
         shape,
         recipe,
         name=task.name,
         sandbox=sandbox,
-        workdir=task.workdir and _workdir(task.workdir, origin),
+        workdir=workdir,
+        creates=creates,
+        results=rules,
         stdout=stdout,
         stderr=stderr,
         fatal=task.error_is_fatal,
@@ -135,6 +140,17 @@ def _workdir(written: str, origin: str) -> str:
         return task_paths.workdir(written, origin)
     except ValueError as error:
         raise TaskProblem("workdir", str(error)) from None
+
+
+def _products(task: TaskFields, sandbox: str, workdir: str) -> tuple[tuple[str, ...], tuple[ResultRule, ...]]:
+    """Returns the task's `creates` and `results`, with their paths expanded."""
+    key = "creates"
+    try:
+        creates = tuple(results.file_path(name, sandbox, workdir) for name in task.creates)
+        key = "results"
+        return creates, results.result_rules(task.results, sandbox, workdir)
+    except ValueError as error:
+        raise TaskProblem(key, str(error)) from None
 
 
 def _transfers(task: TaskFields, keys: Iterable[str]) -> tuple[Transfer, ...]:

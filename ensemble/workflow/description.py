@@ -19,6 +19,7 @@ from ensemble.workflow.fields import (
     Text,
     Texts,
 )
+from ensemble.workflow.results import ResultsField
 from ensemble.workflow.staging import Entries
 from launch_methods.recipe import ExecScope, GpuVisibility
 from resource_configs.validation import Count, Input, as_list, new_dict, new_list, rename
@@ -107,6 +108,8 @@ class TaskFields(Input):
     workdir: Text = ""
     stdout: Text = ""
     stderr: Text = ""
+    creates: Texts = Field(default_factory=new_list)
+    results: ResultsField = Field(default_factory=new_dict)
     error_is_fatal: bool = False
     metadata: dict[Any, Any] = Field(default_factory=new_dict)
 

@@ -250,6 +250,8 @@ class Task(_Fields):
                 raise AttributeError(name)
             if name == "result":  # No property, since a subclass may have an attribute of this name.
                 return vars(self).get("_ens_result", lambda: None)()
+            if name == "result_values" and (type(self) is Task or "results" in self._ens_later):
+                return vars(self).get("_ens_result_values", {})
             if name in _LATER:
                 return _later_field(self, name)
             if name in _KEYS or name == "entk":

@@ -7,7 +7,7 @@ from posixpath import join, normpath, relpath
 from ensemble import paths
 
 SHARED = re.compile(r"\$(SHARED|ENSEMBLE_SHARED|\{SHARED\}|\{ENSEMBLE_SHARED\})(/|$)")
-_OWN_SANDBOX = re.compile(r"\$(ENSEMBLE_SANDBOX|\{ENSEMBLE_SANDBOX\})/+")
+OWN_SANDBOX = re.compile(r"\$(ENSEMBLE_SANDBOX|\{ENSEMBLE_SANDBOX\})/+")
 _VARIABLE = re.compile(r"\$([A-Za-z_]\w*|\{\w+\})")
 
 
@@ -30,7 +30,7 @@ def on_users_side(text: str, origin: str) -> str:
 
 def output_file(text: str, sandbox: str) -> str:
     """Returns an output file's path: absolute, or from `sandbox`, which is empty for the task's default one."""
-    if own := _OWN_SANDBOX.match(text):
+    if own := OWN_SANDBOX.match(text):
         return text[own.end() :]
     if not (shared := SHARED.match(text)):
         return _without_variables(text)

@@ -80,6 +80,8 @@ class ObjectStates:
             fields["path"] = task.sandbox(self.shared)
         if task.spec.call and task.state == states.DONE and (own := self._tasks.get(task.spec.uid)):
             vars(own)["_ens_result"] = cache(partial(self.load, task))
+        if task.spec.results and (own := self._tasks.get(task.spec.uid)):
+            vars(own)["_ens_result_values"] = task.result_values
         self._move(task.spec.uid, task.state.value, exception_detail=detail, **fields)
 
     def _outcome(self, stage: StageState) -> str:

@@ -30,6 +30,8 @@ _ABOUT = {
     "outputs": "Files that are copied from $SHARED to beside this file at the end.",
     "command": "Shell text. A placeholder's value arrives as text, and is never executed.",
     "arguments": "One entry is one argument. $NAME expands; nothing is globbed or executed.",
+    "creates": "Files that the task has to leave where it runs. Without them it has failed.",
+    "results": "Names with regular expressions, whose first group is the value; or a JSON file.",
     "walltime": "Minutes, or 01:30:00, or 1h30m.",
 }
 

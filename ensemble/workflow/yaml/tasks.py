@@ -26,6 +26,7 @@ _LISTS = (
     "post_exec",
     "pre_launch",
     "post_launch",
+    "creates",
     *staging.INPUTS,
     *staging.OUTPUTS,
 )

@@ -20,7 +20,7 @@ from launch_methods.recipe import Part
 from resource_configs.errors import suggest
 from resource_configs.validation import Location, as_list, check_shell_text, short_repr
 
-_Kind = Literal["plain", "shell", "word", "code", "staging", "glob"]
+_Kind = Literal["plain", "shell", "word", "code", "staging", "glob", "pattern"]
 """`word` is an argument or a variable's value; `code` is an argument that a shell will read."""
 
 _SHELL = ("command", "executable", "prefix", "pre_exec", "post_exec", "pre_launch", "post_launch", "setup")
@@ -109,6 +109,8 @@ class Template:
             command = data.get("command") or data.get("executable") or command
             fields = {name: self._field(item, (*at, name), name, command) for name, item in data.items()}
             return lambda copy: {name: fill(copy) for name, fill in fields.items()}
+        if key == "results" and isinstance(data, dict):
+            kind = "pattern"
         known = len(self.sandboxes)
         fill = self._value(data, at, kind)
         for piece, place in self.sandboxes[known:]:
@@ -122,6 +124,11 @@ class Template:
             return _list([self._value(item, (*at, i), kind) for i, item in enumerate(data)])
         if isinstance(data, dict):
             self.has_open_keys |= any("{{" in key for key in data)
+            if kind == "pattern" and len(at) > 1:  # A result's `file` and `match`.
+                parts = {
+                    k: self._value(v, (*at, k), kind if k == "match" else "plain") for k, v in data.items()
+                }
+                return lambda copy: {key: fill(copy) for key, fill in parts.items()}
             pairs = [
                 (self._value(k, (*at, k), "plain"), self._value(v, (*at, k), kind)) for k, v in data.items()
             ]
@@ -138,10 +145,12 @@ class Template:
             if isinstance(piece, Value):
                 self.names.add(piece.name)
                 self.values.add(piece)
-            elif isinstance(piece, Sandbox) and kind in ("plain", "glob"):
+            elif isinstance(piece, Sandbox) and kind in ("plain", "glob", "pattern"):
                 raise Problem(at, _misplaced(piece), piece.written)
             elif isinstance(piece, Sandbox):
                 self.sandboxes.append((piece, at))
+        if kind == "pattern":
+            return _pattern(pieces, at)
         if kind == "shell":
             return _shell(pieces, at)
         if kind == "glob":
@@ -197,6 +206,14 @@ def _plain(pieces: Sequence[Piece], at: Location) -> _Fill:
 def _glob(pieces: Sequence[Piece], at: Location) -> _Fill:
     kept = [piece for piece in pieces if not isinstance(piece, Sandbox)]
     return lambda copy: "".join([p if isinstance(p, str) else glob.escape(copy.value(p, at)) for p in kept])
+
+
+def _pattern(pieces: Sequence[Piece], at: Location) -> _Fill:
+    """Fills a regular expression, in which a value matches itself, unless it is the whole expression."""
+    kept = [piece for piece in pieces if piece and not isinstance(piece, Sandbox)]
+    if len(kept) == 1:
+        return _plain(pieces, at)
+    return lambda copy: "".join([p if isinstance(p, str) else re.escape(copy.value(p, at)) for p in kept])
 
 
 def _word(pieces: Sequence[Piece], at: Location, kind: _Kind) -> _Fill:
