@@ -30,6 +30,7 @@ nav:
       - tasks.md
       - placement.md
       - files.md
+      - dependencies.md
   - Run:
       - commands.md
       - watching.md

@@ -103,7 +103,8 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
             return _follow(Follower(client, signals))
     client.await_the_end(signals.stop)
     tasks = resuming.pair_up(client.state, request.workflow, file) if file else []
-    records = resuming.records_to_resume(resuming.repairs(tasks), retry_failed)
+    repairs = [*resuming.new_groups(client.state, request.workflow.groups), *resuming.repairs(tasks)]
+    records = resuming.records_to_resume(repairs, retry_failed)
     if (job_plan := resuming.next_job(session, request, records)) is None:
         remedy = "" if client.state.state == DONE else " See --retry-failed."
         click.echo(f"Nothing is left to run.{remedy}", err=True)

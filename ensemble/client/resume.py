@@ -6,7 +6,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from ensemble.client.submit import check_system
 from ensemble.exceptions import Refused
 from ensemble.journal.outlook import Outlook
 from ensemble.journal.queries import has_work
-from ensemble.journal.records import Notice, Record, SessionResumed, TaskRevised
+from ensemble.journal.records import GroupsDefined, Notice, Record, SessionResumed, TaskRevised
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.states import PENDING
@@ -41,6 +41,12 @@ from ensemble.workflow.resource import ResourceDescription
 
 def records_to_resume(repaired: Sequence[Record], retry_failed: bool) -> list[Record]:
     return [*repaired, SessionResumed(time.time(), retry_failed)]
+
+
+def new_groups(state: SessionState, groups: Mapping[str, tuple[str, ...]]) -> list[Record]:
+    """Returns the record that defines those of the groups which the session does not have, if there are any."""
+    new = {name: members for name, members in groups.items() if name not in state.groups}
+    return [GroupsDefined(time.time(), new)] if new else []
 
 
 def repairs(tasks: Iterable[tuple[TaskState, TaskSpec]]) -> list[Record]:

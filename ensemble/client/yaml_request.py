@@ -6,7 +6,7 @@ from ensemble import paths
 from ensemble.client.job.target import RunRequest, Source
 from ensemble.client.python.environments import Environments
 from ensemble.exceptions import Refused
-from ensemble.workflow import references
+from ensemble.workflow import dependencies, references
 from ensemble.workflow.overrides import NO_OVERRIDES, Overrides
 from ensemble.workflow.yaml import reader
 
@@ -21,6 +21,7 @@ def request_from_yaml(file: Path, overrides: Overrides = NO_OVERRIDES) -> RunReq
     workflow = read.workflow
     place = overrides.place(read.file.place(("resource",)))
     workflow.pipelines = references.Directory().link(workflow.pipelines, workflow.place)
+    warnings = dependencies.resolve_workflow(workflow)
     environments = Environments(
         read.python_envs,
         paths.absolute(file).parent,
@@ -36,6 +37,6 @@ def request_from_yaml(file: Path, overrides: Overrides = NO_OVERRIDES) -> RunReq
         on_failure=read.on_failure,
         resource_place=place,
         max_allocations=read.max_allocations,
-        warnings=read.warnings,
+        warnings=[*read.warnings, *warnings],
         source=Source(paths.absolute(file), read.file.text),
     )

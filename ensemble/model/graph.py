@@ -7,6 +7,7 @@ cost N + M edges.
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from ensemble.model.task import PipelineSpec
 
@@ -23,6 +24,22 @@ def group_name(members: Sequence[str]) -> str:
 
 def members_of(group: str, groups: Groups) -> Sequence[str]:
     return groups.get(group, (group,))
+
+
+class Awaited(NamedTuple):
+    """Stands for one pattern or reference of an entry, with the number of tasks that it matches over all copies."""
+
+    pattern: str
+    tasks: int
+    implied: bool
+
+
+class EntryOrder(NamedTuple):
+    """Says what the copies of one entry come after."""
+
+    entry: str
+    tasks: int
+    after: Sequence[Awaited]
 
 
 class Graph:

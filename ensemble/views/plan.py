@@ -8,6 +8,7 @@ import msgspec
 
 from ensemble.batch.registry import SYSTEMS
 from ensemble.model.shape import WHOLE_GPU, RankShape
+from ensemble.model.task import TaskSpec
 from ensemble.text import count, printable
 from ensemble.views import export, phrases, picture, selection
 from ensemble.views.picture import WIDTH
@@ -15,6 +16,7 @@ from ensemble.views.planned import Pattern, Placed, Plan, by_node, node_hours
 from resource_configs.idlist import format_ids
 
 _KINDS_LISTED = 10
+_ENTRIES_LISTED = 20
 _COMMANDS_SHOWN = 3
 _PICTURES_SHOWN = 4
 _TASKS_DETAILED = 3
@@ -41,6 +43,10 @@ def as_json(plan: Plan, chosen: Sequence[Placed]) -> Iterator[bytes]:
         "batch_script": plan.batch_script,
         "warnings": plan.warnings,
         "notes": plan.notes,
+        "dependencies": [
+            entry._asdict() | {"after": [each._asdict() for each in entry.after]}
+            for entry in plan.entry_graph
+        ],
     }
     yield msgspec.json.encode(head).removesuffix(b"}") + b',"tasks":['
     for number, placed in enumerate(chosen):
@@ -49,6 +55,8 @@ def as_json(plan: Plan, chosen: Sequence[Placed]) -> Iterator[bytes]:
             "path": placed.task.path,
             "uid": placed.task.spec.uid,
             "wave": placed.wave,
+            "after": [dependency.written for dependency in placed.task.spec.after],
+            "after_at_least": placed.task.spec.at_least,
             "launch_method": plan.method_of(placed).name,
             "command": list(launch.command),
             "sandbox": placed.task.sandbox(plan.site.shared),
@@ -68,6 +76,7 @@ def overview(plan: Plan, everything: bool, colour: bool) -> str:
     sections = [
         labelled(_facts(plan)),
         _kinds(groups, everything),
+        _dependencies(plan, everything),
         ["Batch script:", *_quoted(plan.batch_script)],
         _commands(plan, groups, everything),
         *_pictures(plan, plan.patterns, everything, colour),
@@ -151,6 +160,23 @@ def _kinds(groups: Sequence[Sequence[Placed]], everything: bool) -> list[str]:
     return lines + ([f"... and {count(more, 'more kind')} of task; --all lists them."] if more else [])
 
 
+def _dependencies(plan: Plan, everything: bool) -> list[str]:
+    shown = plan.entry_graph if everything else plan.entry_graph[:_ENTRIES_LISTED]
+    lines = ["Dependencies:"] if shown else []
+    for entry in shown:
+        awaited = [f"{each.pattern} ({each.tasks:,})" for each in entry.after]
+        if len(awaited) > _ENTRIES_LISTED and not everything:
+            awaited[_ENTRIES_LISTED:] = ["..."]
+        lines += _wrapped("  ", f"{entry.entry} ({entry.tasks:,}) after {', '.join(awaited)}", margin=4)
+    more = len(plan.entry_graph) - len(shown)
+    return lines + ([f"  ... and {more:,} more; --all lists them."] if more else [])
+
+
+def _after(task: TaskSpec) -> list[tuple[str, str]]:
+    needed = "" if task.at_least is None else f"; {task.at_least:,} of them must be done"
+    return [("After", ", ".join(each.written for each in task.after) + needed)] if task.after else []
+
+
 def _span(numbers: Sequence[int]) -> str:
     return "-".join(str(number) for number in sorted({min(numbers), max(numbers)}))
 
@@ -213,6 +239,7 @@ def _task(plan: Plan, placed: Placed, colour: bool) -> Iterator[list[str]]:
         [
             ("Task", f"{task.path} ({task.spec.uid})"),
             ("Starts", f"in wave {wave:,} of {len(plan.waves):,}, through {plan.method_of(placed).name}"),
+            *_after(task.spec),
             ("Sandbox", task.sandbox(plan.site.shared)),
             *([("Workdir", task.directory(plan.site.shared))] if task.spec.workdir else []),
         ]

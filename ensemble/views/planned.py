@@ -8,6 +8,7 @@ from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.launching import task_launch
 from ensemble.launching.launchers import Launcher
+from ensemble.model.graph import EntryOrder
 from ensemble.session.config import Config
 from launch_methods.base import LaunchMethod, Site
 from launch_methods.launch import Launch, render_launch
@@ -67,6 +68,7 @@ class Plan:
     notes: list[str] = field(default_factory=list)
     """Where the real run may differ from the plan."""
     on_one_node: Launcher | None = None
+    entry_graph: Sequence[EntryOrder] = ()
 
     @property
     def node(self) -> Topology:

@@ -2,21 +2,25 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from ensemble.exceptions import EnTKMissingError, EnTKValueError, InputError
+from ensemble.model.graph import EntryOrder
 from ensemble.model.job import MIRROR_VARIABLES
 from ensemble.model.results import ResultRule
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.model.task import PipelineSpec, TaskSpec, Transfer
 from ensemble.workflow import compat, results, staging, task_paths
+from ensemble.workflow.after import Wanted, entries_of
 from ensemble.workflow.description import RankGroup, TaskFields
+from ensemble.workflow.entry_graph import EntryOf
 from ensemble.workflow.fields import Mixed, Verbatim, parts_of
 from ensemble.workflow.metadata import stored_metadata
 from ensemble.workflow.yaml.shellscan import ends_in_prose
 from launch_methods.recipe import ExecScope, ForRank, Program, Recipe, Word
+from resource_configs.validation import Location
 
 _RANK_VARIABLE = re.compile(
     r"\b(?:(?:RP|ENSEMBLE|ENSEMBLE_LOCAL|PMIX?|PMI_LOCAL)_RANK|SLURM_(?:PROC|LOCAL)ID|OMPI_COMM_WORLD_\w*RANK|"
@@ -39,6 +43,12 @@ class Workflow:
     """Builds its Python environments, unless it is told to stop."""
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The members of the groups that its tasks come after."""
+    field_place: Callable[[str, Location, str], str] = field(default=lambda uid, at, near: "")
+    """Like `place`, for a location among a task's fields and text that is on that line."""
+    entry_of: EntryOf | None = None
+    """Which entry of a file a task is a copy of."""
+    entry_graph: Sequence[EntryOrder] = ()
+    """Its dependencies, summed up for a plan."""
 
 
 class TaskProblem(Exception):
@@ -113,8 +123,13 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0, origin: str = "")
         colocate_strictly=bool(task.tag and not tags.get("colocate")),
         exclusive=bool(tags.get("exclusive")),
         python_env=task.python_env,
+        after=(_wanted(task),) if task.after or task.after_at_least is not None else (),
         metadata=stored_metadata(task.metadata, task.all_text) if task.metadata else "",
     )
+
+
+def _wanted(task: TaskFields) -> Wanted:
+    return Wanted("", "", entries=entries_of(task.after), at_least=task.after_at_least)
 
 
 @lru_cache(maxsize=256)

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from ensemble.workflow import compat
+from ensemble.workflow.after import After, AfterField, AtLeast
 from ensemble.workflow.fields import (
     Environment,
     Executable,
@@ -95,6 +96,9 @@ class TaskFields(Input):
     openmp: bool = False
     gpu_visibility: GpuVisibility = "rank"
     priority: Annotated[int, Field(ge=-(10**9), le=10**9)] = 0
+
+    after: AfterField = Field(default_factory=After)
+    after_at_least: AtLeast = None
 
     retries: Annotated[int, Field(ge=0, le=1000)] | None = None
     retry_pause: Seconds = 1

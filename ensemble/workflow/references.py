@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ensemble.exceptions import Refused
 from ensemble.model.task import FilePlace, PipelineSpec, StageSpec, TaskSpec, Transfer
 from ensemble.workflow import naming
+from ensemble.workflow.after import Referred
 from launch_methods.recipe import Part, Word
 from resource_configs.errors import suggest
 
@@ -96,16 +97,16 @@ class Directory:
 
     def _link_task(self, referrer: _Entry, lenient: bool) -> TaskSpec:
         task = referrer.task
+        noted: list[Referred] = []
         if task.inputs or task.outputs:
-            inputs, outputs = (
-                tuple(self._transfer(t, referrer, lenient) for t in side)
-                for side in (task.inputs, task.outputs)
-            )
+            inputs = tuple(self._transfer(each, referrer, lenient, noted) for each in task.inputs)
+            outputs = tuple(self._transfer(each, referrer, lenient, []) for each in task.outputs)
             task = replace(task, inputs=inputs, outputs=outputs)
         if any(naming.may_refer(word) for program in task.recipe.programs for word in program.arguments):
             programs = (
                 replace(
-                    program, arguments=tuple(self._argument(word, referrer) for word in program.arguments)
+                    program,
+                    arguments=tuple(self._argument(word, referrer, noted) for word in program.arguments),
                 )
                 for program in task.recipe.programs
             )
@@ -122,9 +123,11 @@ class Directory:
                     f"tag: no task is called '{task.colocate}'. Give the name of an earlier one."
                 )
             task = replace(task, colocate=named.task.uid if named else task.colocate, colocate_strictly=False)
-        return task
+        return replace(task, after=(*task.after, *noted)) if noted else task
 
-    def _transfer(self, transfer: Transfer, referrer: _Entry, lenient: bool) -> Transfer:
+    def _transfer(
+        self, transfer: Transfer, referrer: _Entry, lenient: bool, noted: list[Referred]
+    ) -> Transfer:
         source, owner = self._place(transfer.source, referrer, lenient)
         target, _ = self._place(transfer.target, referrer, lenient)
         name = (
@@ -132,6 +135,9 @@ class Directory:
             if transfer.source.base == "reference"
             else transfer.source.path
         )
+        if owner and owner.pipeline.uid != referrer.pipeline.uid:
+            written = "$" + transfer.source.path.partition("/")[0]
+            noted.append(Referred("", written, uids=(owner.task.uid,), kind="files", unfilled=written))
         otherwise = None
         if owner and name in naming.OUTPUT_NAMES:
             otherwise = FilePlace("shared", join(owner.sandbox, naming.output_file(owner.task, name)))
@@ -160,13 +166,16 @@ class Directory:
         )
         raise ValueError(f"${reference} names no task. {suggest('$' + reference, known)}")
 
-    def _argument(self, word: Word, referrer: _Entry) -> Word:
+    def _argument(self, word: Word, referrer: _Entry, noted: list[Referred]) -> Word:
         if not naming.may_refer(word):
             return word
         first, *others = (Part(word, literal=False),) if isinstance(word, str) else word
         reference, slash, rest = first.text[1:].partition("/")
         if (found := self._find(reference, referrer)) is None:
             return word
+        if found.pipeline.uid != referrer.pipeline.uid:
+            written, uids = f"${reference}", (found.task.uid,)
+            noted.append(Referred("", written, uids=uids, kind="path", unfilled=written, at=("arguments",)))
         return (*naming.sandbox_parts(found.sandbox), Part(slash + rest, literal=False), *others)
 
     def _find(self, reference: str, referrer: _Entry) -> _Entry | None:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Val
 from ensemble import states
 from ensemble.exceptions import EnTKError, EnTKTypeError, UnknownField
 from ensemble.workflow import changes, compat, identity
+from ensemble.workflow.after import text_of
 from ensemble.workflow.annotations import Annotations
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Uid, validated
@@ -160,6 +161,8 @@ class Task(_Fields):
         said_in_requirements = compat.fields_in_requirements(self)
         data = {key: copy.copy(self[key]) for key in self.keys() if key not in said_in_requirements}
         data.update((key, copy.copy(value)) for key, value in self._ens_later.items())
+        if "after" in self._ens_later or type(self) is Task:
+            data["after"] = list(map(text_of, self._ens_later.get("after", ())))
         data.update(
             rank_groups=[group.model_dump(exclude_unset=True) for group in self.rank_groups],
             annotations=self.annotations and self.annotations.as_dict(),

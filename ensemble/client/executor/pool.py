@@ -95,6 +95,10 @@ class Executor(concurrent.futures.Executor):
         known = list(TaskFields.known_keys())
         for key in fields.keys() - known:
             raise UnknownField(f"options: a task has no field '{key}'. {suggest(key, known)}")
+        for key in sorted(fields.keys() & {"after", "after_at_least"}):
+            raise UnknownField(
+                f"options: `{key}` is for a workflow's tasks. Submit the call when its turn has come."
+            )
         if "arguments" in fields:
             raise UnknownField(
                 "options: `arguments` is for a command. Give a function's to submit() or map()."

@@ -6,7 +6,7 @@ callbacks that had returned are called again in their order, so that they rebuil
 
 import time
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -18,7 +18,9 @@ from ensemble.exceptions import Refused
 from ensemble.journal import records
 from ensemble.journal.records import Record
 from ensemble.journal.task_state import PipelineState, StageState
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.workflow import identity
+from ensemble.workflow.dependencies import Change
 from ensemble.workflow.objects import in_order, listed
 from ensemble.workflow.pipeline import Pipeline, Stage, adopt
 from ensemble.workflow.task import Task
@@ -27,6 +29,13 @@ _REMEDY = (
     "A resumed script has to build the same pipelines, stages and tasks as before, in the same order; "
     "seed any random choices."
 )
+
+
+def _without_after(stage: StageSpec) -> StageSpec:
+    """Returns a stored stage without its dependencies, whose uids may be those of other tasks in this process."""
+    if not any(task.after for task in stage.tasks):
+        return stage
+    return replace(stage, tasks=tuple(replace(task, after=()) for task in stage.tasks))
 
 
 @dataclass
@@ -78,6 +87,9 @@ class Replay:
             record = self.history.popleft()
             self.changes.state.apply(record)
             self.changes.note(record)
+        self.changes.dependencies.groups.members.update(self.changes.state.groups)
+        for pipeline in self.changes.state.pipeline_specs():
+            self.changes.dependencies.learn(pipeline)
 
     def differences(self) -> tuple[list[Record], list[Record]]:
         """Returns records of how the script now differs: repairs in stages that have begun, and all later changes."""
@@ -87,7 +99,9 @@ class Replay:
             pipeline = state.pipelines[uid]
             begun = pipeline.stages[: pipeline.begun]
             identity.skip_past(stage.spec.uid for stage in pipeline.stages)
-            changes.sent[uid] = replace(pipeline.spec, stages=tuple(stage.spec for stage in begun))
+            changes.sent[uid] = replace(
+                pipeline.spec, stages=tuple(_without_after(stage.spec) for stage in begun)
+            )
             changes.directory.learn(changes.sent[uid])
             changes.reserve_uids(changes.sent[uid])
             if pipeline.suspended:
@@ -95,12 +109,18 @@ class Replay:
                 if uid in self._used and own.state != states.SUSPENDED:
                     own.suspend()
         matched = [state.pipelines[uid] for uid in changes.objects.pipelines]
-        repairs = [record for pipeline in matched for record in self._repairs(pipeline)]
+        begun_stages = [self._begun_stages(pipeline) for pipeline in matched]
+        changes.history.is_resuming = True
+        changes.dependencies.groups.members.update(state.groups)
+        for spec in state.pipeline_specs():
+            changes.dependencies.learn(changes.sent.get(spec.uid, spec))
         draft = Draft()
         changes.collect(draft, None, print, every=True)
         changes.compiler.fresh = True
         if draft.failed:
             raise Refused(next(iter(draft.failed.values())))
+        repairs = self._repairs(begun_stages)
+        changes.history.is_resuming = False
         now = time.time()
         later: list[Record] = []
         for pipeline in matched:
@@ -113,9 +133,11 @@ class Replay:
                 later.append(records.StagesRevised(now, uid, new))
         later += (records.PipelineAdded(now, spec) for spec in draft.added)
         later += (records.PipelineSuspended(now, *item) for item in draft.suspended.items())
-        return repairs, later
+        tasks = (task for each in changes.sent.values() for stage in each.stages for task in stage.tasks)
+        return [*resume.new_groups(state, changes.dependencies.groups_of(tasks)), *repairs], later
 
-    def _repairs(self, pipeline: PipelineState) -> list[Record]:
+    def _begun_stages(self, pipeline: PipelineState) -> PipelineSpec:
+        """Returns a pipeline with only the stages that have begun, as the script has them now."""
         changes, sent = self.changes, self.changes.sent[pipeline.spec.uid]
         begun = pipeline.stages[: pipeline.begun]
         positions = range(len(begun))
@@ -126,10 +148,35 @@ class Replay:
                 changes.compiler.task(task, f"{begun[i].path}/{task.name or task.uid}") for task in tasks
             )
             stages[i] = changes.converted(replace(stages[i], tasks=specs))
-        linked = changes.directory.relink(replace(sent, stages=tuple(stages)), positions)
-        return resume.repairs(
-            (changes.state.tasks[t.uid], t) for i in positions for t in linked.stages[i].tasks
-        )
+        return changes.directory.relink(replace(sent, stages=tuple(stages)), positions)
+
+    def _repairs(self, begun: Sequence[PipelineSpec]) -> list[Record]:
+        """Returns the records for what has changed in the stages that have begun.
+
+        Their tasks may come after those of any later stage, so those have to have been read.
+        """
+        changes, known = self.changes, self.changes.state.tasks
+
+        def settled(task: TaskSpec) -> TaskSpec:
+            stored = known[task.uid]
+            if stored.state != states.DONE:
+                return task
+            return replace(task, after=stored.spec.after, at_least=stored.spec.at_least)
+
+        wholes = []
+        for pipeline in begun:
+            stages = [replace(stage, tasks=tuple(map(settled, stage.tasks))) for stage in pipeline.stages]
+            ahead = changes.sent[pipeline.uid].stages[len(stages) :]
+            wholes.append(Change(replace(pipeline, stages=(*stages, *ahead)), range(len(stages))))
+        changes.history.keep_matches(changes.dependencies.index)
+        resolved = changes.dependencies.resolve(wholes)
+        changes.history.keep_matches(None)
+        records: list[Record] = []
+        for pipeline, change in zip(resolved, wholes, strict=True):
+            changes.sent[pipeline.uid] = pipeline
+            tasks = (task for position in change.positions for task in pipeline.stages[position].tasks)
+            records += resume.repairs((known[task.uid], task) for task in tasks)
+        return records
 
     def _unmatched_objects(self) -> list[Pipeline]:
         """Returns the script's pipelines that have not been matched with one of the session's."""

@@ -5,7 +5,9 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,6 +17,7 @@ from ensemble.client.forks import children_end_here
 from ensemble.client.job import pitfalls
 from ensemble.client.job.admission import Admission
 from ensemble.client.manager.object_states import ObjectStates
+from ensemble.client.manager.session_history import SessionHistory
 from ensemble.client.session_client import SessionClient
 from ensemble.exceptions import EnTKValueError, InputError
 from ensemble.journal import records
@@ -25,6 +28,7 @@ from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.session.messages import Update
 from ensemble.workflow import changes
 from ensemble.workflow.compile import Workflow
+from ensemble.workflow.dependencies import Change, Dependencies, DependencyRefused
 from ensemble.workflow.objects import Compiler, listed
 from ensemble.workflow.pipeline import Pipeline, Stage
 from ensemble.workflow.references import Directory
@@ -32,6 +36,8 @@ from ensemble.workflow.task import Task
 
 # A list that is changed in place leaves no trace. Up to this many tasks, all are read after each callback.
 _FEW_TASKS = 500
+_Refuse = Callable[[Pipeline, bool, InputError], None]
+"""Deals with a pipeline that is refused. It is told whether that is a new one."""
 
 
 @dataclass
@@ -42,6 +48,15 @@ class Draft:
     revised: dict[str, tuple[StageSpec | str, ...]] = field(default_factory=dict)
     suspended: dict[str, bool] = field(default_factory=dict)
     failed: dict[str, Cause] = field(default_factory=dict)
+
+
+class _Compiled(NamedTuple):
+    """Holds a pipeline that is new or has been read again, until what its tasks come after has been resolved."""
+
+    pipeline: Pipeline
+    change: Change
+    stages: Sequence[Stage] | None = None
+    """The stages that have been read again. None if the whole pipeline is new."""
 
 
 class ScriptChanges:
@@ -56,6 +71,9 @@ class ScriptChanges:
         self.objects = ObjectStates(on_failure)
         self.compiler = Compiler(retries)
         self.directory = Directory(lambda uid: uid in self.state.tasks and bool(self.state.tasks[uid].ended))
+        self.history = SessionHistory(self.state, self.objects.stages)
+        self.dependencies = Dependencies(self.history)
+        self.dependencies.aliases = self.directory.aliases
         self.workflow: Collection[Pipeline] = ()
         """The script's own collection, to which a callback may add."""
         self.sent: dict[str, PipelineSpec] = {}
@@ -87,7 +105,11 @@ class ScriptChanges:
 
     def additions(self) -> list[records.Record]:
         """Returns the pipelines that are on their way to the pilot."""
-        return [records.PipelineAdded(0, spec) for update in self.unanswered for spec in update.added]
+        updates = self.unanswered
+        return [
+            *(records.GroupsDefined(0, update.groups) for update in updates if update.groups),
+            *(records.PipelineAdded(0, spec) for update in updates for spec in update.added),
+        ]
 
     @property
     def unanswered(self) -> list[Update]:
@@ -97,10 +119,14 @@ class ScriptChanges:
     def begin(self, workflow: Collection[Pipeline], services: Sequence[Task]) -> Workflow:
         """Compiles and returns the first batch, which goes into the journal before the job is submitted."""
         self.workflow = workflow
-        specs = self._compile(listed(workflow), services)
+        pipelines = listed(workflow)
+        specs = self.dependencies.resolve(list(map(Change.whole, self._compile(pipelines, services))))
         draft = Draft()
-        self._register(listed(workflow), specs, draft)
-        return Workflow(specs, suspended=list(draft.suspended))
+        for pipeline, spec in zip(pipelines, (spec for spec in specs if not spec.services), strict=True):
+            self._register(pipeline, spec, draft)
+        self._size = len(workflow)
+        groups, graph = self._new_groups(draft), self.dependencies.entry_graph()
+        return Workflow(specs, suspended=list(draft.suspended), groups=groups, entry_graph=graph)
 
     def extend(self, workflow: Collection[Pipeline], origin: Path) -> list[str]:
         """Sends a further batch to the pilot, and returns the warnings about it."""
@@ -114,10 +140,11 @@ class ScriptChanges:
         with self._all_or_nothing():
             specs = self._compile(new)
             warnings = files.check(Workflow(specs), origin) + pitfalls.warnings(specs, origin)
-        self._register(new, specs, draft)
-        self.collect(draft, None, print)
+        self._size = len(workflow)
+        batch = [_Compiled(pipeline, Change.whole(spec)) for pipeline, spec in zip(new, specs, strict=True)]
+        self.collect(draft, None, print, batch=batch)
         self._send(draft, None)
-        return warnings
+        return warnings + self.dependencies.new_warnings()
 
     def watch(self, pipeline: Pipeline, spec: PipelineSpec) -> None:
         self.objects.pipelines[spec.uid], self.sent[spec.uid] = pipeline, spec
@@ -169,6 +196,8 @@ class ScriptChanges:
         )
         for warning in pitfalls.of_commands([*draft.added, *revised], self._warned):
             say(f"warning: {warning}")
+        for warning in self.dependencies.new_warnings():
+            say(f"warning: {warning}")
         return self._send(draft, caller)
 
     def call_back(self, uid: str) -> Cause | None:
@@ -193,9 +222,17 @@ class ScriptChanges:
         return None
 
     def collect(
-        self, draft: Draft, caller: str | None, say: Callable[[str], None], every: bool = False
+        self,
+        draft: Draft,
+        caller: str | None,
+        say: Callable[[str], None],
+        every: bool = False,
+        batch: Sequence[_Compiled] = (),
     ) -> None:
-        """Reads the pipelines that have been touched, or `every` one, and those that are new."""
+        """Reads the pipelines that have been touched, or `every` one, and those that are new.
+
+        `batch` has the pipelines of a further `run()`. If one of those is refused, this raises, and nothing changes.
+        """
         touched = [self._touched.pop() for _ in range(len(self._touched))]
         uids = sorted(self.objects.pipelines if every else touched, key=lambda uid: (uid != caller, uid))
         failed = {
@@ -208,43 +245,88 @@ class ScriptChanges:
             for uid in uids
             if uid in self.objects.pipelines and uid not in draft.failed and uid not in failed
         ]
-        self._find_new(draft, caller, say)
-        # All release their uids first, since a task may have moved from one to another.
-        released = {uid: self._release_uids(uid) for uid in uids}
-        for uid, (ahead, kept) in released.items():
-            pipeline = self.objects.pipelines[uid]
-            try:
-                self._revise(pipeline, ahead, kept, draft)
-            except InputError as error:
-                self.reserve_uids(self.sent[uid])
-                # Without a callback, another thread may be in the middle of its changes.
-                if caller or every:
-                    draft.failed[uid] = _refusal(
-                        f"the script's changes to {pipeline.luid} are refused: {error}"
-                    )
-                else:
-                    self._touched.add(uid)
-            self._read_suspension(pipeline, draft)
 
-    def _find_new(self, draft: Draft, caller: str | None, say: Callable[[str], None]) -> None:
-        if len(self.workflow) == self._size:
-            return
-        members, known = list(self.workflow), self.objects.pipelines
-        self._size = len(members)
-        for member in members:
-            if known.get(getattr(member, "uid", "")) is member or id(member) in self._ignored:
-                continue
-            try:
-                with self._all_or_nothing():
-                    specs = self._compile(listed([member]))
-                self._register([member], specs, draft)
-            except InputError as error:
-                self._ignored.add(id(member))
+        def refuse(pipeline: Pipeline, is_new: bool, error: InputError) -> None:
+            if is_new:
+                self._ignored.add(id(pipeline))
                 problem = f"a pipeline that the script has added is refused: {error}"
                 if caller or not self.compiler.fresh:
                     draft.failed.setdefault(caller or "", _refusal(problem))
                 else:
                     say(f"warning: {problem}")
+                return
+            self.reserve_uids(self.sent[pipeline.uid])
+            # Without a callback, another thread may be in the middle of its changes.
+            if caller or every:
+                problem = f"the script's changes to {pipeline.luid} are refused: {error}"
+                draft.failed[pipeline.uid] = _refusal(problem)
+            else:
+                self._touched.add(pipeline.uid)
+
+        compiled = [*batch, *self._find_new(refuse)]
+        # All release their uids first, since a task may have moved from one to another.
+        released = {uid: self._release_uids(uid) for uid in uids}
+        for uid, (ahead, kept) in released.items():
+            try:
+                compiled.append(self._revise(self.objects.pipelines[uid], ahead, kept))
+            except InputError as error:
+                refuse(self.objects.pipelines[uid], False, error)
+        for each, spec in self._resolved(compiled, {each.pipeline.uid for each in batch}, refuse):
+            if each.stages is None:
+                self._register(each.pipeline, spec, draft)
+            else:
+                self._take_revision(spec, each.stages, draft)
+        for uid in uids:
+            self._read_suspension(self.objects.pipelines[uid], draft)
+
+    def _find_new(self, refuse: _Refuse) -> Iterator[_Compiled]:
+        if len(self.workflow) == self._size:
+            return
+        members, known = list(self.workflow), self.objects.pipelines
+        self._size = len(members)
+        for member in {id(member): member for member in members}.values():
+            if known.get(getattr(member, "uid", "")) is member or id(member) in self._ignored:
+                continue
+            try:
+                with self._all_or_nothing():
+                    (spec,) = self._compile(listed([member]))
+            except InputError as error:
+                refuse(member, True, error)
+            else:
+                yield _Compiled(member, Change.whole(spec))
+
+    def _resolved(
+        self, compiled: Sequence[_Compiled], essential: Collection[str], refuse: _Refuse
+    ) -> Iterable[tuple[_Compiled, PipelineSpec]]:
+        """Resolves what the tasks come after, for all changes at once, since they may name each other's tasks.
+
+        It leaves out the pipelines that are refused. If one of those is `essential`, it refuses all, and raises.
+        """
+        left = {each.pipeline.uid: each for each in compiled}
+        while left:
+            try:
+                specs = self.dependencies.resolve([each.change for each in left.values()])
+                return zip(left.values(), specs, strict=True)
+            except DependencyRefused as error:
+                culprit = error.pipeline if error.pipeline in left else next(iter(left))
+                refused = [left.pop(uid) for uid in (list(left) if culprit in essential else [culprit])]
+                for each in refused:
+                    self._free_uids(each)
+                for each in refused:
+                    if each.pipeline.uid not in essential:
+                        refuse(each.pipeline, each.stages is None, error)
+                if culprit in essential:
+                    raise
+        return ()
+
+    def _free_uids(self, compiled: _Compiled) -> None:
+        """Frees the uids that compiling a pipeline or some of its stages has reserved."""
+        spec, positions = compiled.change
+        if compiled.stages is None:
+            self.compiler.seen.pop(spec.uid, None)
+        for stage in (spec.stages[position] for position in positions):
+            for uid in (stage.uid, *(task.uid for task in stage.tasks)):
+                self.compiler.seen.pop(uid, None)
 
     def _release_uids(self, uid: str) -> tuple[list[Stage], dict[str, StageSpec]]:
         """Frees the uids of a pipeline's stages and tasks that are about to be compiled again.
@@ -277,10 +359,8 @@ class ScriptChanges:
             for task in stage.tasks:
                 self.compiler.seen.setdefault(task.uid, f"{path}/{task.name or task.uid}")
 
-    def _revise(
-        self, pipeline: Pipeline, ahead: list[Stage], kept: dict[str, StageSpec], draft: Draft
-    ) -> None:
-        """Compiles the stages `ahead`, but for those `kept`, and adds to the draft how they differ from `sent`."""
+    def _revise(self, pipeline: Pipeline, ahead: list[Stage], kept: dict[str, StageSpec]) -> _Compiled:
+        """Compiles the stages `ahead`, but for those `kept`."""
         before, begun = self.sent[pipeline.uid], self._begun(pipeline.uid)
         current = self.objects.stages[before.stages[begun - 1].uid].tasks if begun else ()
         if late := [task for task in current if task.uid not in self.state.tasks]:
@@ -295,14 +375,19 @@ class ScriptChanges:
             after = self.directory.relink(replace(before, stages=tuple(stages)), positions)
             if self._admission:
                 self._admission.check_stages(after, [after.stages[i] for i in positions])
-        for position in positions:
-            self.objects.add(ahead[position - begun])
+        return _Compiled(pipeline, Change(after, positions), [ahead[i - begun] for i in positions])
+
+    def _take_revision(self, after: PipelineSpec, stages: Sequence[Stage], draft: Draft) -> None:
+        """Adds to the draft how a pipeline differs from what was `sent`. `stages` have been read again."""
+        before, begun = self.sent[after.uid], self._begun(after.uid)
+        for stage in stages:
+            self.objects.add(stage)
         old = {stage.uid: stage for stage in before.stages[begun:]}
         revision = tuple(
             s.uid if s is old.get(s.uid) or s == old.get(s.uid) else s for s in after.stages[begun:]
         )
         if revision != tuple(old):
-            draft.revised[pipeline.uid], self.sent[pipeline.uid] = revision, after
+            draft.revised[after.uid], self.sent[after.uid] = revision, after
 
     def _begun(self, uid: str) -> int:
         """Returns how many of the pipeline's stages have begun, by the pilot's count.
@@ -329,14 +414,12 @@ class ScriptChanges:
     def converted(self, stage: StageSpec) -> StageSpec:
         return replace(stage, tasks=tuple(map(self._convert, stage.tasks))) if self._convert else stage
 
-    def _register(self, pipelines: Sequence[Pipeline], specs: Sequence[PipelineSpec], draft: Draft) -> None:
-        self._size = len(self.workflow)
-        for pipeline, spec in zip(pipelines, (spec for spec in specs if not spec.services), strict=True):
-            self.watch(pipeline, spec)
-            for stage in pipeline.stages:
-                self.objects.add(stage)
-            draft.added.append(spec)
-            self._read_suspension(pipeline, draft)
+    def _register(self, pipeline: Pipeline, spec: PipelineSpec, draft: Draft) -> None:
+        self.watch(pipeline, spec)
+        for stage in pipeline.stages:
+            self.objects.add(stage)
+        draft.added.append(spec)
+        self._read_suspension(pipeline, draft)
 
     def _read_suspension(self, pipeline: Pipeline, draft: Draft) -> None:
         if (suspended := pipeline.state == states.SUSPENDED) != (pipeline.uid in self.suspended):
@@ -360,8 +443,15 @@ class ScriptChanges:
         assert self._client is not None, "changes are sent only once there is a session"
         if not (answered or draft.added or draft.revised or draft.suspended or draft.failed):
             return False
-        self._client.send(Update(tuple(draft.added), draft.revised, draft.suspended, draft.failed, answered))
+        update = Update(tuple(draft.added), draft.revised, draft.suspended, draft.failed, answered)
+        self._client.send(replace(update, groups=self._new_groups(draft)))
         return True
+
+    def _new_groups(self, draft: Draft) -> dict[str, tuple[str, ...]]:
+        """Returns the groups that the draft's tasks come after, and that the session does not have."""
+        stages = chain(*(each.stages for each in draft.added), *draft.revised.values())
+        groups = self.dependencies.groups_of(t for s in stages if not isinstance(s, str) for t in s.tasks)
+        return {name: members for name, members in groups.items() if name not in self.state.groups}
 
 
 def _refusal(text: str) -> Cause:

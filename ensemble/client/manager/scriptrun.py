@@ -36,7 +36,7 @@ from launch_methods.recipe import Program, Recipe
 
 
 def _mock(task: TaskSpec) -> TaskSpec:
-    return TaskSpec(task.uid, Shape((RankShape(),)), Recipe((Program(":"),)), task.name)
+    return TaskSpec(task.uid, Shape((RankShape(),)), Recipe((Program(":"),)), task.name, after=task.after)
 
 
 class ScriptRun:
@@ -238,5 +238,12 @@ class ScriptRun:
     ) -> RunRequest:
         """Returns the request with the script's pipelines and services compiled into it."""
         batch = self.changes.begin(workflow, services)
-        first = replace(request.workflow, pipelines=batch.pipelines, suspended=batch.suspended)
+        first = replace(
+            request.workflow,
+            pipelines=batch.pipelines,
+            suspended=batch.suspended,
+            groups=batch.groups,
+            entry_graph=batch.entry_graph,
+        )
+        request = replace(request, warnings=[*request.warnings, *self.changes.dependencies.new_warnings()])
         return replace(request, workflow=replace(first, prepare=self._calls.environments.build))

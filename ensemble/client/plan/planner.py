@@ -9,7 +9,7 @@ from dataclasses import replace
 from ensemble.client.job import target
 from ensemble.client.plan.waste import Waste
 from ensemble.client.plan.waves import simulate
-from ensemble.journal.records import PipelineAdded
+from ensemble.journal.records import GroupsDefined, PipelineAdded
 from ensemble.journal.state import SessionState
 from ensemble.launching import choice, task_launch
 from ensemble.session import job_script, store
@@ -22,6 +22,7 @@ from resource_configs.errors import suggest
 def make(request: target.RunRequest) -> Plan:
     job_plan = target.resolve(request, here=False)
     state = SessionState(PipelineAdded(0, pipeline) for pipeline in request.workflow.pipelines)
+    state.apply(GroupsDefined(0, request.workflow.groups))
     config = job_plan.config
     shapes = [task.spec.shape for task in state.tasks.values()]
     chosen, asked = choice.predicted(config, job_plan.method, job_plan.rules, shapes)
@@ -54,6 +55,7 @@ def make(request: target.RunRequest) -> Plan:
         waves,
         *survey(waves, next(iter(job_plan.nodes.values()))),
         on_one_node=node_local,
+        entry_graph=request.workflow.entry_graph,
     )
     machine = target.machine_of(request.resource, request.origin, request.resource_place)
     plan.warnings = warnings + Waste(plan, rules, machine).warnings()

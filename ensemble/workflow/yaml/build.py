@@ -6,6 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from ensemble.workflow.after import Referred
 from ensemble.workflow.yaml.outline import PipelineCopy, StageCopy
 from ensemble.workflow.yaml.placeholders import Problem
 from ensemble.workflow.yaml.sandboxes import Referrer, Sandboxes
@@ -27,6 +28,8 @@ class Builder:
         self._gathered = 0
         self.locations: list[Location] = []
         """Where each task is written, in the order of the uids."""
+        self.dependent: dict[Location, TaskTemplate] = {}
+        """The written tasks that may come after others."""
 
     @property
     def top(self) -> Copy:
@@ -39,10 +42,10 @@ class Builder:
         for pipeline in self._pipelines:
             copies.setdefault(id(pipeline.written), []).append(pipeline)
         trials = [
-            (Referrer(alike[0], position), stage, task, sweep, sweep.size * len(alike))
+            (Referrer(alike[0], position, uid), stage, task, sweep, sweep.size * len(alike))
             for alike in copies.values()
             for position, stage in enumerate(self._stages(alike[0]))
-            for task, sweep in stage.sweeps
+            for uid, (task, sweep) in zip(stage.first_uids(), stage.sweeps, strict=True)
         ]
         if all(number == 1 for *_, number in trials) and not any(t.templates for _, _, t, _, _ in trials):
             return  # A long list of plain tasks would only be compiled twice.
@@ -79,13 +82,18 @@ class Builder:
             raise
 
     def _tasks(self, stage: StageCopy, referrer: Referrer) -> Iterator[TaskSpec]:
-        find = partial(self._sandboxes.find, referrer)
         outer = referrer.pipeline.sweep.own_values(stage.outer)
         sweeps = dict(stage.sweeps)
         for uid, task, copy in stage.tasks():
-            copy.find = find
             self.locations.append(task.at)
+            noted: list[Referred] = []
+            if task.has_references:
+                copy.find = self._sandboxes.noting(referrer._replace(uid=uid), noted)
             spec, sweep = self._compile(uid, task, copy), sweeps[task]
+            if noted:
+                spec = replace(spec, after=(*spec.after, *noted))
+            if spec.after:
+                self.dependent[task.at] = task
             if outer or sweep.names:
                 spec = replace(
                     spec, values=outer + sweep.own_values(copy), other_columns=sweep.other_columns(copy)

@@ -44,6 +44,13 @@ class StageCopy(NamedTuple):
     first_task: int
     sweeps: list[tuple[TaskTemplate, Sweep]]
 
+    def first_uids(self) -> Iterator[str]:
+        """Yields the uid of the first copy of each written task."""
+        number = self.first_task
+        for _, sweep in self.sweeps:
+            yield identity.uid("task", number)
+            number += sweep.size
+
     def tasks(self) -> Iterator[tuple[str, TaskTemplate, Copy]]:
         number = self.first_task
         for template, sweep in self.sweeps:

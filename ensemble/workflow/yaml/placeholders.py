@@ -1,10 +1,11 @@
 """Parses the syntax of `{{name}}` and `{{sandbox:stage/task}}`."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from posixpath import basename, dirname, splitext
 from typing import NamedTuple
 
+from ensemble.workflow.patterns import NamePattern
 from resource_configs.errors import suggest
 from resource_configs.validation import Location
 
@@ -55,10 +56,12 @@ class Value(NamedTuple):
 
 class Sandbox(NamedTuple):
     path: tuple[tuple[str | Value, ...], ...]
-    """The names of the stage and the task, or of the pipeline too."""
+    """The task's name, after those of its pipeline and its stage if they are given."""
     written: str
     gathers: bool
     """Whether it has a `*`, and so stands for any number of tasks."""
+    is_target: bool = False
+    """Whether it is where a staging entry puts its file."""
 
 
 Piece = str | Value | Sandbox
@@ -104,11 +107,21 @@ def parse_value(dotted_name: str, written: str) -> Value:
 
 def _sandbox(found: re.Match[str], at: Location) -> Sandbox:
     names = [parse(name, at) for name in found["path"].split("/")]
-    if len(names) not in (2, 3) or any(isinstance(piece, Sandbox) for name in names for piece in name):
-        message = f"{found[0]}: expected stage/task, or pipeline/stage/task, after `sandbox:`."
+    if len(names) > 3 or any(isinstance(piece, Sandbox) for name in names for piece in name):
+        message = f"{found[0]}: expected task, stage/task or pipeline/stage/task after `sandbox:`."
         raise Problem(at, message, found[0])
     path = tuple(tuple(piece for piece in name if not isinstance(piece, Sandbox)) for name in names)
     return Sandbox(path, found[0], "*" in found["path"])
+
+
+def name_pattern(name: Sequence[str | Value], values: Mapping[str, str]) -> NamePattern:
+    """Fills in one name of a pattern. A star in a value is text."""
+    pattern = [""]
+    for piece in name:
+        first, *others = piece.split("*") if isinstance(piece, str) else [piece.among(values)]
+        pattern[-1] += first
+        pattern += others
+    return tuple(pattern)
 
 
 def names_in(data: object) -> Iterator[str]:

@@ -16,6 +16,7 @@ from ensemble.workflow.yaml import outline, sweep
 from ensemble.workflow.yaml.build import Builder
 from ensemble.workflow.yaml.document import FILLED_LATER, Document, Files
 from ensemble.workflow.yaml.placeholders import HERE, Problem, names_in
+from ensemble.workflow.yaml.places import Places
 from ensemble.workflow.yaml.tasks import bad_entry
 from ensemble.workflow.yaml.template import Copy, Template
 from resource_configs.errors import ConfigError
@@ -72,12 +73,14 @@ def _read(file: YamlFile, overrides: Overrides) -> Ensemble:
     builder = Builder(outline.pipelines(document, variables, tables), variables)
     builder.try_out()
     files = _files(file, builder.top)
-    locations = builder.locations
+    locations, places = builder.locations, Places(file, builder)
     workflow = Workflow(
         builder.build(),
         lambda uid: f"{file.place(locations[int(uid.rpartition('.')[2])])}: ",
         shared_data=files.shared_data,
         outputs=files.outputs,
+        field_place=places.field,
+        entry_of=places.entry,
     )
     resource = document.resource or ResourceDescription(resource="local.localhost")
     name = document.name or file.path.stem

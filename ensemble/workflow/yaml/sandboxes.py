@@ -1,61 +1,24 @@
 """Finds the tasks that `{{sandbox:...}}` names."""
 
 import contextlib
-from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
-from glob import escape
-from itertools import islice
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ensemble.workflow import naming, staging, task_paths
+from ensemble.workflow.after import Kind, Referred
+from ensemble.workflow.patterns import NamePattern, Names, NoMatch
 from ensemble.workflow.yaml.outline import PipelineCopy, StageCopy
-from ensemble.workflow.yaml.placeholders import Problem, Sandbox, Value
-from ensemble.workflow.yaml.template import NamedTask
-from resource_configs.errors import suggest
+from ensemble.workflow.yaml.placeholders import Problem, Sandbox, name_pattern
+from ensemble.workflow.yaml.template import Find, NamedTask
 from resource_configs.validation import Location
-
-_Item = TypeVar("_Item")
-_Pattern = tuple[str, ...]
-"""The texts between the stars. A star in a value is text."""
-_MOST_NAMES_COMPARED = 2000
 
 
 class Referrer(NamedTuple):
-    """Says where the task that has the placeholder stands: its pipeline, and the position of its stage."""
+    """Says where the task that has the placeholder stands: its pipeline, the position of its stage, and its uid."""
 
     pipeline: PipelineCopy
     position: int
-
-
-class _Names(Generic[_Item]):
-    """Finds items by a name or a pattern, and returns them in their original order."""
-
-    def __init__(self, items: Iterable[tuple[str, _Item]]) -> None:
-        self._items = list(items)
-        self._positions: dict[str, list[int]] = {}
-        for position, (name, _) in enumerate(self._items):
-            self._positions.setdefault(name, []).append(position)
-        self._sorted: dict[int, list[str]] = {}
-
-    def matching(self, pattern: _Pattern) -> list[_Item]:
-        if len(pattern) == 1:
-            return [self._items[position][1] for position in self._positions.get(pattern[0], ())]
-        glob = "*".join(map(escape, pattern))
-        names = (name for name in self._near(pattern) if fnmatchcase(name, glob))
-        return [self._items[at][1] for at in sorted(at for name in names for at in self._positions[name])]
-
-    def _near(self, pattern: _Pattern) -> list[str]:
-        """Returns the names that start or end right, so that a thousand gathers do not each read a million names."""
-        way = 1 if len(pattern[0]) >= len(pattern[-1]) else -1
-        if way not in self._sorted:
-            self._sorted[way] = sorted(name[::way] for name in self._positions)
-        names, start = self._sorted[way], pattern[0] if way == 1 else pattern[-1][::-1]
-        found = names[bisect_left(names, start) : bisect_left(names, start + "\U0010ffff")]
-        return [name[::way] for name in found]
-
-    def names(self) -> Iterable[str]:
-        return self._positions
+    uid: str = ""
 
 
 class Sandboxes:
@@ -63,28 +26,48 @@ class Sandboxes:
 
     def __init__(self, pipelines: Sequence[PipelineCopy]) -> None:
         self._pipelines = pipelines
-        self._by_name: _Names[PipelineCopy] | None = None
-        self._stages: dict[str, _Names[tuple[int, StageCopy]]] = {}
-        self._tasks: dict[str, _Names[NamedTask]] = {}
+        self._by_name: Names[PipelineCopy] | None = None
+        self._stages: dict[str, Names[tuple[int, StageCopy]]] = {}
+        self._tasks: dict[str, Names[NamedTask]] = {}
+        self._gathers: dict[tuple[str, ...], tuple[str, ...]] = {}
 
     def find(
         self, referrer: Referrer | None, piece: Sandbox, values: Mapping[str, str], at: Location
     ) -> list[NamedTask]:
-        *outer, stage_name, task_name = (_pattern(name, values) for name in piece.path)
+        *outer, task_name = (name_pattern(name, values) for name in piece.path)
         try:
-            stages = [
-                (pipeline, *stage)
-                for pipeline in self._pipelines_called(outer[0] if outer else None, referrer)
-                for stage in self._stages_of(pipeline).matching(stage_name)
-            ]
-            if not stages:
-                pipelines = self._pipelines_called(outer[0] if outer else None, referrer)
-                raise _missing(
-                    "stage", stage_name, (n for p in pipelines for n in self._stages_of(p).names())
+            if not outer:
+                found = self._neighbours_called(task_name, referrer)
+            else:
+                pipelines = self._pipelines_called(outer[0] if len(outer) == 2 else None, referrer)
+                stages = [(p, *stage) for p in pipelines for stage in self._stages_of(p).matching(outer[-1])]
+                if not stages:
+                    raise NoMatch("stage", outer[-1], (n for p in pipelines for n in self._stages_of(p)))
+                found = self._tasks_called(task_name, stages, referrer, piece.gathers, at)
+            if len(found) > 1 and not piece.gathers:
+                raise LookupError(
+                    f"{len(found):,} tasks go by that name. Give them different names, with their sweep's "
+                    "placeholders; or add a `*`, to mean them all."
                 )
-            return self._tasks_called(task_name, stages, referrer, piece.gathers, at)
         except LookupError as error:
             raise Problem(at, f"{piece.written}: {error}", piece.written) from None
+        return found
+
+    def noting(self, referrer: Referrer, noted: list[Referred]) -> Find:
+        """Returns a `find` for one task, which adds to `noted` the references that may imply `after`."""
+
+        def find(piece: Sandbox, values: Mapping[str, str], at: Location) -> list[NamedTask]:
+            found = self.find(referrer, piece, values, at)
+            if kind := _kind(piece, found, referrer, at):
+                uids = tuple(each.uids.task for each in found)
+                if len(uids) > 1:
+                    uids = self._gathers.setdefault(uids, uids)
+                path = "/".join("*".join(name_pattern(name, values)) for name in piece.path)
+                written = f"{{{{sandbox:{path}}}}}"
+                noted.append(Referred("", written, uids=uids, kind=kind, unfilled=piece.written, at=at))
+            return found
+
+        return find
 
     def leave_pipeline(self) -> None:
         """Forgets what was read of a pipeline, which is not needed again unless pipelines name one another."""
@@ -92,19 +75,38 @@ class Sandboxes:
             self._stages.clear()
             self._tasks.clear()
 
-    def _pipelines_called(self, name: _Pattern | None, referrer: Referrer | None) -> Sequence[PipelineCopy]:
+    def _pipelines_called(
+        self, name: NamePattern | None, referrer: Referrer | None
+    ) -> Sequence[PipelineCopy]:
         if name is None:
             if referrer is None and len(self._pipelines) > 1:
                 raise LookupError("there are several pipelines. Write pipeline/stage/task.")
             return [referrer.pipeline] if referrer else self._pipelines
-        self._by_name = self._by_name or _Names((each.name or each.uid, each) for each in self._pipelines)
+        self._by_name = self._by_name or Names((each.name or each.uid, each) for each in self._pipelines)
         if found := self._by_name.matching(name):
             return found
-        raise _missing("pipeline", name, self._by_name.names())
+        raise NoMatch("pipeline", name, self._by_name)
+
+    def _neighbours_called(self, name: NamePattern, referrer: Referrer | None) -> list[NamedTask]:
+        """Returns the other tasks of the referrer's stage that match. Without a referrer there has to be one stage."""
+        pipeline = self._pipelines_called(None, referrer)[0]
+        if referrer is None and len(pipeline.written) > 1:
+            raise LookupError("there are several stages. Write stage/task.")
+        stages = self._stages_of(pipeline).matching(("", ""))
+        tasks = self._tasks_of(pipeline, stages[referrer.position if referrer else 0][1])
+        if not (matches := tasks.matching(name)):
+            for _, stage in stages:
+                if self._tasks_of(pipeline, stage).matching(name):
+                    path = f"{stage.name or stage.uid}/{'*'.join(name)}"
+                    raise LookupError(f"that is not in this task's stage. Did you mean '{path}'?")
+            raise NoMatch("task", name, tasks)
+        if others := [each for each in matches if referrer is None or each.uids.task != referrer.uid]:
+            return others
+        raise LookupError("that is only this task itself. Its own sandbox is $ENSEMBLE_SANDBOX.")
 
     def _tasks_called(
         self,
-        name: _Pattern,
+        name: NamePattern,
         stages: Sequence[tuple[PipelineCopy, int, StageCopy]],
         referrer: Referrer | None,
         gathers: bool,
@@ -127,23 +129,18 @@ class Sandboxes:
                 f"that runs {too_late}, so its files are not there yet. Refer to an earlier stage."
             )
         if not found:
-            raise _missing("task", name, (n for p, _, s in stages for n in self._tasks_of(p, s).names()))
-        if len(found) > 1 and not gathers:
-            raise LookupError(
-                f"{len(found):,} tasks go by that name. Give them different names, with their sweep's "
-                "placeholders; or add a `*`, to mean them all."
-            )
+            raise NoMatch("task", name, (n for p, _, s in stages for n in self._tasks_of(p, s)))
         return found
 
-    def _stages_of(self, pipeline: PipelineCopy) -> _Names[tuple[int, StageCopy]]:
+    def _stages_of(self, pipeline: PipelineCopy) -> Names[tuple[int, StageCopy]]:
         if pipeline.uid not in self._stages:
             stages = enumerate(pipeline.stages())
-            self._stages[pipeline.uid] = _Names((s.name or s.uid, (position, s)) for position, s in stages)
+            self._stages[pipeline.uid] = Names((s.name or s.uid, (position, s)) for position, s in stages)
         return self._stages[pipeline.uid]
 
-    def _tasks_of(self, pipeline: PipelineCopy, stage: StageCopy) -> _Names[NamedTask]:
+    def _tasks_of(self, pipeline: PipelineCopy, stage: StageCopy) -> Names[NamedTask]:
         if stage.uid not in self._tasks:
-            self._tasks[stage.uid] = _Names(
+            self._tasks[stage.uid] = Names(
                 (
                     task.text("name", copy) or uid,
                     NamedTask(
@@ -157,18 +154,17 @@ class Sandboxes:
         return self._tasks[stage.uid]
 
 
-def _pattern(name: Sequence[str | Value], values: Mapping[str, str]) -> _Pattern:
-    pattern = [""]
-    for piece in name:
-        first, *others = piece.split("*") if isinstance(piece, str) else [piece.among(values)]
-        pattern[-1] += first
-        pattern += others
-    return tuple(pattern)
-
-
-def _missing(kind: str, pattern: _Pattern, names: Iterable[str]) -> LookupError:
-    name = "*".join(pattern)
-    return LookupError(f"there is no {kind} '{name}'. {suggest(name, islice(names, _MOST_NAMES_COMPARED))}")
+def _kind(piece: Sandbox, found: Sequence[NamedTask], referrer: Referrer, at: Location) -> Kind | None:
+    """Returns how a reference bears on the order of the tasks, if it does."""
+    if piece.is_target:
+        return None
+    if len(piece.path) == 1:
+        return "own_stage"
+    if all(each.uids.pipeline == referrer.pipeline.uid for each in found):
+        return None
+    if piece.gathers or at[0] in staging.INPUTS:
+        return "files"
+    return None if at[0] in staging.OUTPUTS else "path"
 
 
 def _directory(sandbox: str, uid: str) -> str:

@@ -32,6 +32,8 @@ _ABOUT = {
     "arguments": "One entry is one argument. $NAME expands; nothing is globbed or executed.",
     "creates": "Files that the task has to leave where it runs. Without them it has failed.",
     "results": "Names with regular expressions, whose first group is the value; or a JSON file.",
+    "after": "It starts when these have ended: task, stage/task or pipeline/stage/task, with * for any text.",
+    "after_at_least": "How many of the tasks that it comes after have to be done: a count, or as in 90%.",
     "walltime": "Minutes, or 01:30:00, or 1h30m.",
 }
 

@@ -22,6 +22,7 @@ Layer = tuple[dict[str, Any], Location]
 _TEXTS = ("name", "command", "executable", "prefix", "sandbox", "workdir", "stdout", "stderr", "environment")
 _LISTS = (
     "arguments",
+    "after",
     "pre_exec",
     "post_exec",
     "pre_launch",
@@ -56,6 +57,7 @@ class TaskTemplate:
             # Or a misspelt `sweep` would show up as placeholders without values.
             key = min(unknown)
             raise self.locate(Problem((key,), f"unknown key. {suggest(key, document.Task.known_keys())}"))
+        self.has_references = any(each.sandboxes for each in self.templates.values())
         self._padding = PaddingCheck(
             self._fixed, {p for each in self.templates.values() for p in each.values}
         )
@@ -64,6 +66,10 @@ class TaskTemplate:
         self._unchecked: dict[str, str] = {}
         self._decisive: Sequence[str] | None = None
         self._validated: dict[tuple[str | None, ...], document.Task] = {}
+
+    @property
+    def written_name(self) -> object:
+        return self._fixed.get("name")
 
     def resolve(self, outer: Copy) -> Sweep:
         return self.sweep.resolve(outer) if self.sweep else ONCE

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 
 from ensemble.workflow import naming, staging
 from ensemble.workflow.fields import Mixed
+from ensemble.workflow.patterns import Pattern
 from ensemble.workflow.yaml import placeholders, shellrisks
 from ensemble.workflow.yaml.placeholders import Piece, Problem, Sandbox, Value
 from ensemble.workflow.yaml.shellquote import ShellText, Unsafe
@@ -20,7 +21,7 @@ from launch_methods.recipe import Part
 from resource_configs.errors import suggest
 from resource_configs.validation import Location, as_list, check_shell_text, short_repr
 
-_Kind = Literal["plain", "shell", "word", "code", "staging", "glob", "pattern"]
+_Kind = Literal["plain", "shell", "word", "code", "staging", "glob", "pattern", "after"]
 """`word` is an argument or a variable's value; `code` is an argument that a shell will read."""
 
 _SHELL = ("command", "executable", "prefix", "pre_exec", "post_exec", "pre_launch", "post_launch", "setup")
@@ -30,6 +31,7 @@ _KINDS: dict[str, _Kind] = {
     **dict.fromkeys(_STAGING, "staging"),
     **dict.fromkeys(("arguments", "environment"), "word"),
     "glob": "glob",
+    "after": "after",
 }
 _SECTIONS = ("rank_groups", "resource")
 """Fields that hold fields."""
@@ -44,6 +46,9 @@ class NamedTask(NamedTuple):
     values: Mapping[str, str]
 
 
+Find = Callable[[Sandbox, Mapping[str, str], Location], Sequence[NamedTask]]
+
+
 @dataclass(slots=True)
 class Copy:
     """Holds what the placeholders mean for one copy of a task."""
@@ -51,7 +56,7 @@ class Copy:
     values: Mapping[str, str]
     offered: Sequence[str] = ()
     """Names that would have a value too, had the file used them: the other columns of a table."""
-    find: Callable[[Sandbox, Mapping[str, str], Location], Sequence[NamedTask]] | None = None
+    find: Find | None = None
     gathered: NamedTask | None = None
 
     def value(self, piece: Value, at: Location) -> str:
@@ -141,16 +146,20 @@ class Template:
             raise Problem(at, f"{error}.") from None
         if len(pieces) == 1:
             return lambda copy: pieces[0]
+        if kind == "staging":
+            pieces = _with_targets(pieces, is_target=at[-1] == "target")
         for piece in pieces:
             if isinstance(piece, Value):
                 self.names.add(piece.name)
                 self.values.add(piece)
-            elif isinstance(piece, Sandbox) and kind in ("plain", "glob", "pattern"):
+            elif isinstance(piece, Sandbox) and kind in ("plain", "glob", "pattern", "after"):
                 raise Problem(at, _misplaced(piece), piece.written)
             elif isinstance(piece, Sandbox):
                 self.sandboxes.append((piece, at))
         if kind == "pattern":
             return _pattern(pieces, at)
+        if kind == "after":
+            return _task_pattern(data, pieces, at)
         if kind == "shell":
             return _shell(pieces, at)
         if kind == "glob":
@@ -214,6 +223,34 @@ def _pattern(pieces: Sequence[Piece], at: Location) -> _Fill:
     if len(kept) == 1:
         return _plain(pieces, at)
     return lambda copy: "".join([p if isinstance(p, str) else re.escape(copy.value(p, at)) for p in kept])
+
+
+def _with_targets(pieces: Sequence[Piece], is_target: bool) -> list[Piece]:
+    """Marks the references that stand behind the `>` of a staging entry."""
+    marked: list[Piece] = []
+    for piece in pieces:
+        is_target = is_target or (isinstance(piece, str) and ">" in piece)
+        marked.append(piece._replace(is_target=is_target) if isinstance(piece, Sandbox) else piece)
+    return marked
+
+
+def _task_pattern(written: str, pieces: Sequence[Piece], at: Location) -> _Fill:
+    names: list[list[str | Value]] = [[]]
+    for piece in pieces:
+        if isinstance(piece, Value):
+            names[-1].append(piece)
+        elif isinstance(piece, str):
+            first, *others = piece.split("/")
+            names[-1].append(first)
+            names += ([other] for other in others)
+    needed = [piece for piece in pieces if isinstance(piece, Value)]
+
+    def fill(copy: Copy) -> Pattern:
+        for piece in needed:
+            copy.value(piece, at)  # It refuses one that has no value.
+        return Pattern(tuple(placeholders.name_pattern(name, copy.values) for name in names), written)
+
+    return fill
 
 
 def _word(pieces: Sequence[Piece], at: Location, kind: _Kind) -> _Fill:
