@@ -46,7 +46,8 @@ class Scheduler:
     - `idle` is the job without its removed nodes and the places that `occupy` has taken. `_pool` is `idle`
       without the places in `_running` and `_freed`, so no CPU, share of a GPU, memory or scratch is given to two
       tasks at once.
-    - `_without_overtakers` is `_pool` with the overtakers' places given back.
+    - `_without_overtakers`, once it has taken the places in `_unsettled`, is `_pool` with the overtakers' places
+      given back.
     - There is at most one drain. While it lasts, `schedule` gives its nodes only to the first task in line.
     - `schedule` places nothing on a removed node.
 
@@ -71,6 +72,8 @@ class Scheduler:
         self._overtakers: dict[int, Ticket] = {}
         """The running tasks that have passed the first in line. Each starts as one, until `_update_overtakers`."""
         self._overtaker_heap: list[Ticket] = []
+        self._unsettled: dict[int, Placement] = {}
+        """By `id`, the places that `_without_overtakers` has yet to take. While one line waits, it need not."""
         self._drain: _Drain | None = None
 
     # Made on first use, since sizing a job builds many schedulers that the tasks turn out not to fit.
@@ -159,7 +162,7 @@ class Scheduler:
     def _give_back(self, overtaker: Ticket | None, placement: Placement) -> None:
         self._launches -= placement.launched
         self._pool.give_back(placement)
-        if overtaker is None:
+        if overtaker is None and self._unsettled.pop(id(placement), None) is None:
             self._without_overtakers.give_back(placement)
         self._open(placement)
 
@@ -362,14 +365,14 @@ class Scheduler:
             if (
                 drain.ticket is ticket
                 and not capped
-                and (not moved or self._without_overtakers.admits(drain.placement))
+                and (not moved or self._settled().admits(drain.placement))
             ):
                 return
             self._stop_draining()
         if (
             self._overtakers
             and not capped
-            and (placement := self._find(self._without_overtakers, ticket.line, use_reserved=True))
+            and (placement := self._find(self._settled(), ticket.line, use_reserved=True))
         ):
             self._drain = _Drain(ticket, placement)
             self._pool.reserve(node for node, _ in placement.held)
@@ -384,9 +387,19 @@ class Scheduler:
             ticket = heapq.heappop(self._overtaker_heap)
             if self._overtakers.get(ticket.task) is ticket:
                 del self._overtakers[ticket.task]
-                self._without_overtakers.take(self._running[ticket.task])
+                placement = self._running[ticket.task]
+                self._unsettled[id(placement)] = placement
                 moved = True
+        if len(self._waiting.heads) > 1:  # Overtaking is likely, so the work would only pile up.
+            self._settled()
         return moved
+
+    def _settled(self) -> NodePool:
+        """Returns `_without_overtakers`, brought up to date."""
+        for placement in self._unsettled.values():
+            self._without_overtakers.take(placement)
+        self._unsettled.clear()
+        return self._without_overtakers
 
     def _stop_draining(self) -> None:
         if self._drain:
