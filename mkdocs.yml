@@ -34,6 +34,7 @@ nav:
   - Run:
       - commands.md
       - watching.md
+      - results.md
       - failures.md
       - mirrors.md
       - performance.md

@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 version = __version__
 __all__ = [
-    "AppManager", "Executor", "Pipeline", "Stage", "Task", "Verbatim", "exceptions", "states", "tools", "version",
+    "AppManager", "Executor", "Pipeline", "Stage", "Task", "Verbatim", "exceptions", "results", "states", "tools",
+    "version",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
     from ensemble import exceptions, states, tools
     from ensemble.client.executor.pool import Executor
     from ensemble.client.manager.appmanager import AppManager
+    from ensemble.views.results import results
     from ensemble.workflow.fields import Verbatim
     from ensemble.workflow.pipeline import Pipeline, Stage
     from ensemble.workflow.task import Task
@@ -24,6 +26,7 @@ _HOMES = {
     "Stage": "ensemble.workflow.pipeline",
     "Task": "ensemble.workflow.task",
     "Verbatim": "ensemble.workflow.fields",
+    "results": "ensemble.views.results",
 }
 
 

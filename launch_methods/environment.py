@@ -26,6 +26,7 @@ NAMES: dict[str, tuple[str, ...]] = {
     "uid": ("RP_TASK_ID", "RP_UNIT_ID"),
     "name": ("RP_TASK_NAME", "RP_UNIT_NAME"),
     "sandbox": ("ENSEMBLE_SANDBOX", "RP_TASK_SANDBOX"),
+    "after": ("ENSEMBLE_AFTER",),
     "ranks": ("ENSEMBLE_RANKS", "RP_RANKS"),
     "cores_per_rank": ("RP_CORES_PER_RANK",),
     "gpus_per_rank": ("RP_GPUS_PER_RANK",),

@@ -103,9 +103,10 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
             return _follow(Follower(client, signals))
     client.await_the_end(signals.stop)
     tasks = resuming.pair_up(client.state, request.workflow, file) if file else []
-    repairs = [*resuming.new_groups(client.state, request.workflow.groups), *resuming.repairs(tasks)]
+    repairs = [*resuming.new_groups(client.state, request.workflow.groups), *resuming.repairs(session, tasks)]
     records = resuming.records_to_resume(repairs, retry_failed)
     if (job_plan := resuming.next_job(session, request, records)) is None:
+        resuming.record_without_job(client, records)
         remedy = "" if client.state.state == DONE else " See --retry-failed."
         click.echo(f"Nothing is left to run.{remedy}", err=True)
         return _conclude(session, client.state)

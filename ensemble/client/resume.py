@@ -17,12 +17,21 @@ from ensemble.client import files, provenance
 from ensemble.client.follow import Follower
 from ensemble.client.job import rehearse, target
 from ensemble.client.job.target import JobPlan, RunRequest
+from ensemble.client.results_again import results_again
 from ensemble.client.session_client import SessionClient, cannot_write, has_another_client
 from ensemble.client.submit import check_system
 from ensemble.exceptions import Refused
 from ensemble.journal.outlook import Outlook
 from ensemble.journal.queries import has_work
-from ensemble.journal.records import GroupsDefined, Notice, Record, SessionResumed, TaskRevised
+from ensemble.journal.records import (
+    GroupsDefined,
+    Notice,
+    Record,
+    ResultsTaken,
+    SessionResumed,
+    TaskDescribed,
+    TaskRevised,
+)
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.states import PENDING
@@ -49,14 +58,23 @@ def new_groups(state: SessionState, groups: Mapping[str, tuple[str, ...]]) -> li
     return [GroupsDefined(time.time(), new)] if new else []
 
 
-def repairs(tasks: Iterable[tuple[TaskState, TaskSpec]]) -> list[Record]:
+def repairs(session: Session, tasks: Sequence[tuple[TaskState, TaskSpec]]) -> list[Record]:
     """Returns the records that bring changed tasks up to date.
 
     `tasks` has each task as it was run and as it is written now. One that is done is kept, with a notice.
     """
     now = time.time()
-    changed = [(task, spec) for task, spec in tasks if spec != task.spec and _run(spec) != _run(task.spec)]
-    records: list[Record] = [TaskRevised(now, spec) for task, spec in changed if task.state != DONE]
+    changed = [(task, spec) for task, spec in tasks if spec != task.spec]
+    records = results_again(session, tasks)
+    for task, spec in changed:
+        is_same_run = _run(spec) == _run(task.spec)
+        if task.state != DONE and not is_same_run:
+            records.append(TaskRevised(now, spec))
+            continue
+        # Results that are kept from another command must not appear under the new one's values.
+        labels = spec if is_same_run or (spec.call and _work(spec) == _work(task.spec)) else task.spec
+        if (described := _described(now, labels, spec)) != _described(now, task.spec, task.spec):
+            records.append(described)
     if kept := [task for task, spec in changed if task.state == DONE and _work(spec) != _work(task.spec)]:
         message = (
             f"{count(len(kept), 'task')}, such as {kept[0].path}, changed after being done. The old results are "
@@ -66,9 +84,31 @@ def repairs(tasks: Iterable[tuple[TaskState, TaskSpec]]) -> list[Record]:
     return records
 
 
+def _described(now: float, labels: TaskSpec, rules: TaskSpec) -> TaskDescribed:
+    return TaskDescribed(now, labels.uid, labels.values, labels.other_columns, labels.metadata, rules.results)
+
+
+def record_without_job(client: SessionClient, records: Iterable[Record]) -> list[Record]:
+    """Commits and returns those of a resume's records that are for the table of results, where no job follows."""
+    kept: list[Record] = [each for each in records if isinstance(each, TaskDescribed | ResultsTaken)]
+    last = client.job
+
+    def decide() -> list[Record]:
+        if client.job is not last or client.state.ended is None:
+            raise has_another_client(client.session)
+        return kept
+
+    try:
+        if kept:
+            client.journal.commit(decide)
+    except OSError as error:
+        raise cannot_write(client.session, error) from None
+    return kept
+
+
 def _run(task: TaskSpec) -> TaskSpec:
     """Returns a task without what only the table of results shows, since a change of that repairs nothing."""
-    return msgspec.structs.replace(task, values=(), other_columns=(), metadata="")
+    return msgspec.structs.replace(task, values=(), other_columns=(), metadata="", results=())
 
 
 def _work(task: TaskSpec) -> object:

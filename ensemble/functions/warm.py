@@ -28,7 +28,7 @@ def main(session: str) -> int:
     # Setting a variable takes time, so only each fact's first name is kept up. The others would go stale.
     for stale in ("PWD", *names["name"], *(name for fact in _OF_THE_CALL for name in names[fact][1:])):
         os.environ.pop(stale, None)
-    server = _Server(session, os.environ.pop("ENSEMBLE_SPARE"), [names[fact][0] for fact in _OF_THE_CALL])
+    server = _Server(session, os.environ.pop("ENSEMBLE_SPARE"), names)
     with open(ORDERS, "rb") as orders:
         for line in orders:
             cpus, calls = json.loads(line)
@@ -51,8 +51,8 @@ def _take_token() -> bool:
 class _Server:
     """Makes the calls of one pooled process, and writes a line to the worker for each."""
 
-    def __init__(self, session: str, spare: str, names: list[str]) -> None:
-        self._names = names
+    def __init__(self, session: str, spare: str, names: dict[str, list[str]]) -> None:
+        self._names, self._of_after = [names[fact][0] for fact in _OF_THE_CALL], names["after"][0]
         self._caller, self._pid = Caller(session), os.getpid()
         self._shared = os.environ["ENSEMBLE_SHARED"]
         self._streams = Stream(1, "stdout", f"{spare}.out"), Stream(2, "stderr", f"{spare}.err")
@@ -69,17 +69,22 @@ class _Server:
         arguments: str,
         directory: str,
         private: str,
+        after: str = "",
     ) -> bool:
         """Makes one call, and reports it. Returns whether it has taken the next call's token."""
         variables, began = os.environ, time.monotonic()
         of_path, of_uid, of_attempt, of_sandbox = self._names
         variables[of_path], variables[of_uid] = path, uid
+        if after:
+            variables[self._of_after] = after
         variables[of_attempt] = str(attempt)
         variables[of_sandbox] = sandbox if directory else self._shared
         if directory and directory != sandbox:
             with contextlib.suppress(OSError):  # The call may not need it, and otherwise says what is wrong.
                 os.makedirs(sandbox, exist_ok=True)
         packed, problem = self._caller.call(context, function, arguments, directory)
+        if after:
+            variables.pop(self._of_after, None)
         for stream in self._streams:
             stream.restore()
         if os.getpid() != self._pid:

@@ -9,8 +9,9 @@ from ensemble.model.attempt import NO_END, AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
 from ensemble.model.provenance import Provenance
+from ensemble.model.results import ResultRule, Results
 from ensemble.model.states import State
-from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec, Values
 from ensemble.scheduler.rules import Rules
 from launch_methods.layout import Layout
 from resource_configs.topology import Topology
@@ -214,6 +215,23 @@ class TaskRevised(AnyRecord, frozen=True):
     task: TaskSpec
 
 
+class TaskDescribed(AnyRecord, frozen=True):
+    """Replaces those fields of a task's spec that only the table of results depends on. Nothing runs again."""
+
+    uid: str
+    values: Values = ()
+    other_columns: Values = ()
+    metadata: str = ""
+    results: tuple[ResultRule, ...] = ()
+
+
+class ResultsTaken(AnyRecord, frozen=True):
+    """The results of a task that is done have been taken again from its stored output, by other rules."""
+
+    uid: str
+    results: Results | None = None
+
+
 class TaskEnded(AnyRecord, frozen=True):
     uid: str
     state: State
@@ -275,6 +293,8 @@ Record = (
     | TaskRetried
     | OutputsDue
     | TaskRevised
+    | TaskDescribed
+    | ResultsTaken
     | TaskEnded
     | Notice
     | SessionEnded

@@ -77,6 +77,7 @@ class SessionState:
     """If set, it is called with each task that a record adds, removes, repairs or moves to another state."""
     answered: dict[str, int] = field(default_factory=dict)
     """The number of each sender's last request that has been answered."""
+    requests_answered: int = 0
     cancellation: Cause | None = None
     """Why the session is being stopped, if a client has asked for that."""
     canceled_tasks: dict[str, Cause] = field(default_factory=dict)
@@ -209,10 +210,24 @@ class SessionState:
                 self._make_pending(task, afresh=not task.cut_off or task.spec.inputs != record.task.inputs)
                 task.spec = record.task
                 self._changed(task)
+            case records.TaskDescribed():
+                task = self.tasks[record.uid]
+                task.spec = replace(
+                    task.spec,
+                    values=record.values,
+                    other_columns=record.other_columns,
+                    metadata=record.metadata,
+                    results=record.results,
+                )
+            case records.ResultsTaken():
+                # One that has been made to run again since they were taken gets its own.
+                if (task := self.tasks[record.uid]).state == DONE:
+                    task.end = replace(task.end, results=record.results)
             case records.RequestAnswered():
                 if record.number != self.answered.get(record.sender, 0) + 1:
                     raise LookupError(f"request {record.number} of {record.sender} is answered out of turn")
                 self.answered[record.sender] = record.number
+                self.requests_answered += 1
             case records.CancelAccepted() if record.uids is None:
                 self.cancellation = self.cancellation or record.cause
             case records.CancelAccepted():

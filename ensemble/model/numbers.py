@@ -8,6 +8,7 @@ _PLAIN = re.compile(
     r"[-+]?(?:(0|[1-9][0-9]{0,17})|(?:(?:0|[1-9][0-9]*)\.[0-9]*|\.[0-9]+)|"
     r"(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)[eE][-+]?[0-9]+)"
 )
+_PADDED = re.compile(r"0[0-9]+(?:\.[0-9]*)?")
 
 
 def number_or_text(text: str) -> int | float | str:
@@ -17,3 +18,8 @@ def number_or_text(text: str) -> int | float | str:
     if found[1]:
         return int(text)
     return number if math.isfinite(number := float(text)) else text
+
+
+def is_padded(text: str) -> bool:
+    """Returns whether a text is a number but for its leading zeros."""
+    return bool(_PADDED.fullmatch(text))

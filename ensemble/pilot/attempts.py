@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -15,6 +16,7 @@ from ensemble.launching import task_launch
 from ensemble.model.attempt import AttemptEnd, Usage
 from ensemble.model.cause import Cause
 from ensemble.pilot import causes, launcher_errors, signals
+from ensemble.pilot.after_files import AfterFiles
 from ensemble.pilot.core import events, pooled_calls
 from ensemble.pilot.findings import with_findings
 from ensemble.pilot.job_watch import JobWatch
@@ -25,7 +27,7 @@ from ensemble.pilot.worker_connections import HEAD, WorkerConnections
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.text import count
-from ensemble.worker import process_tags, protocol
+from ensemble.worker import files, process_tags, protocol
 from launch_methods.base import LaunchMethod
 from launch_methods.layout import Layout
 from launch_methods.registry import FORK
@@ -74,6 +76,7 @@ class Attempts:
         variables: Mapping[str, str],
         post: Callable[..., None],
         job_watch: JobWatch,
+        after_files: AfterFiles,
     ) -> None:
         self.connections = WorkerConnections(
             nodes, self._on_news, self._on_lost, lambda: job_watch.is_suspended
@@ -89,6 +92,9 @@ class Attempts:
         self._has_node_workers = self._runs_directly = False
         self._by_tag: dict[int, _Attempt] = {}
         self._by_uid: dict[str, _Attempt] = {}
+        self._after_files = after_files
+        self._held: dict[str, events.StartTask] = {}
+        """By uid, the starts that wait for their `$ENSEMBLE_AFTER` to be written."""
         self._lost: set[str] = set()
         """The lost workers of which the core has been told."""
         self._newly_lost: set[str] = set()
@@ -109,7 +115,10 @@ class Attempts:
 
     def begin(self, ready: Ready) -> None:
         """Sends each worker its setup, once start-up has succeeded."""
-        self._ready, self._orders = ready, Orders(self._session, ready.site, self._variables)
+        self._ready, self._orders = (
+            ready,
+            Orders(self._session, ready.site, self._variables, self._after_files),
+        )
         self._has_node_workers = len(self.connections.probes) > 1
         # A rehearsal is to try the wrappers.
         self._runs_directly = (self._local or self._has_node_workers) and not self._config.rehearsal
@@ -133,6 +142,10 @@ class Attempts:
             "the core starts tasks only after the nodes have joined"
         )
         task, layout = action.task, action.layout
+        if task.spec.after and self._after_files.path(task) is None:
+            self._held[task.spec.uid] = action
+            self._after_files.write(task, partial(self._on_after_file, action))
+            return
         if task.spec.call and self._runs_directly and pooled_calls.fits(task.spec):
             self._start_call(task, layout, layout.runs[0].nodes[0])
             return
@@ -194,6 +207,9 @@ class Attempts:
     def prefetch(self, action: events.PrefetchTask) -> None:
         assert self._orders is not None, "the core prefetches tasks only after the nodes have joined"
         task, node = action.task, action.node
+        if task.spec.after and self._after_files.path(task) is None:
+            self._post(events.TaskReturned(task.spec.uid))
+            return
         if task.spec.call:
             self._start_call(task, None, node)
             return
@@ -206,7 +222,11 @@ class Attempts:
             self._give_up(attempt, "its worker was lost")
 
     def stop(self, uid: str) -> None:
-        if attempt := self._by_uid.get(uid):
+        if self._held.pop(uid, None):
+            self._post(
+                events.TaskExited(uid, AttemptEnd(cause=Cause("signal", "it was stopped before it began")))
+            )
+        elif attempt := self._by_uid.get(uid):
             self._outbox[attempt.worker].append(protocol.Stop(op="stop", id=attempt.tag))
             # By then a silent node has been lost. What is left is stuck in the kernel, as on a dead file system.
             patience = self.connections.timeout + protocol.GRACE_SECONDS + 2 * protocol.DYING_SECONDS
@@ -230,6 +250,19 @@ class Attempts:
         for worker, batch in self._outbox.items():
             self.connections.send(worker, batch)
         self._outbox.clear()
+
+    def _on_after_file(self, action: events.StartTask, problem: str | None) -> None:
+        if self._held.get(uid := action.task.spec.uid) is not action:
+            return
+        del self._held[uid]
+        if problem is None:
+            self.start(action)
+            self.flush()
+            return
+        if full := next((words for words in map(os.strerror, files.FULL) if words in problem), None):
+            self._post(events.StopRequested(causes.no_room(self._session.directory, full)))
+        cause = Cause("staging", f"the file for $ENSEMBLE_AFTER could not be written: {problem}")
+        self._post(events.TaskExited(uid, AttemptEnd(cause=cause)))
 
     def _start_call(self, task: TaskState, layout: Layout | None, node: str) -> None:
         """Orders a call in a pooled process. Without a layout, the call is prefetched."""

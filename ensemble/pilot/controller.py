@@ -22,6 +22,7 @@ from ensemble.launching import task_launch
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.pilot import causes, heartbeat, signals
+from ensemble.pilot.after_files import AfterFiles
 from ensemble.pilot.attempts import Attempts
 from ensemble.pilot.clock import by_the_computers_clock
 from ensemble.pilot.core import events
@@ -82,7 +83,14 @@ class Controller:
         self._staging_pool = StagingPool(session, config.origin, self._on_staged)
         self._inbox = Inbox(session, state.answered, config.ends_with_client)
         self._attempts = Attempts(
-            session, config, list(allocation.nodes), tag, variables, self._post, self._job_watch
+            session,
+            config,
+            list(allocation.nodes),
+            tag,
+            variables,
+            self._post,
+            self._job_watch,
+            AfterFiles(session, state),
         )
         self._subprocesses = Subprocesses(tag)
         self._events: list[events.Event] = []

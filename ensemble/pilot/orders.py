@@ -9,6 +9,7 @@ import msgspec
 from ensemble.journal.task_state import StageState, TaskState
 from ensemble.launching import task_launch
 from ensemble.model.shape import Shape
+from ensemble.pilot.after_files import AfterFiles
 from ensemble.pilot.core import pooled_calls
 from ensemble.session import examination, snapshot
 from ensemble.session.directory import Session
@@ -29,7 +30,10 @@ _MEMORY_FILES = {
 class Orders:
     """Builds the messages for the workers, and remembers what can be used again or has been sent already."""
 
-    def __init__(self, session: Session, site: Site, variables: Mapping[str, str]) -> None:
+    def __init__(
+        self, session: Session, site: Site, variables: Mapping[str, str], after_files: AfterFiles
+    ) -> None:
+        self._after_files = after_files
         self._session, self._site, self._variables = session, site, variables
         self._task_classes: dict[tuple[Shape, object], int] = {}
         """A number for each class of tasks that can take each other's places."""
@@ -93,6 +97,8 @@ class Orders:
             "task_class": task_class,
             "place": place,
         }
+        if spec.after and (after := self._after_files.path(task)):
+            order["environment"] = environment.variables(after=after) | command.environment
         if examine := examination.order_for(task, shared, stdout):
             order["examine"] = examine
         return order
@@ -139,6 +145,8 @@ class Orders:
             "place": place,
             "call": what,
         }
+        if spec.after and (after := self._after_files.path(task)):
+            order["call"] = (*what, after)
         if examine := examination.order_for(task, shared, f"{private or sandbox}/{spec.uid}.out"):
             order["examine"] = examine
         orders.append(order)
@@ -161,6 +169,8 @@ class Orders:
         """Returns the order for a task that runs under its wrapper, with the files of its launch."""
         spec, recipe = task.spec, task.spec.recipe
         variables = {**self._variables, **snapshot.library_variables()} if spec.call else self._variables
+        if spec.after and (after := self._after_files.path(task)):
+            variables = {**variables, **environment.variables(after=after)}
         private = private_directory(self._session, task)
         request = task_launch.request(task, layout, site, variables, port, private)
         temporary = ""

@@ -40,6 +40,7 @@ class Session:
         self.inbox = directory / "inbox"
         self.shared = directory / "sandbox"
         self.staging_logs = directory / "staging"
+        self.after_files = directory / "after"
         self.functions = directory / "functions"
         self.client_heartbeat = directory / "client"
         """A count that rises while the script is alive, and then `gone`."""

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,11 +12,11 @@ from ensemble.journal.task_state import TaskState
 from ensemble.model.numbers import number_or_text
 from ensemble.session import output
 from ensemble.session.directory import Session
-from ensemble.text import printable
 from ensemble.views import phrases, provenance
 from ensemble.views.advice import advise, sentence
 from ensemble.views.command import command
 from ensemble.views.observer import Observer
+from ensemble.views.spreadsheet import text_cell
 from launch_methods.layout import Layout
 
 _TASKS_A_PIECE = 500
@@ -25,9 +24,6 @@ _COLUMNS = (
     "path", "uid", "state", "exit_code", "attempts", "cause", "message", "started", "ended", "seconds",
     "ranks", "nodes", "first_node", "cpu_seconds", "peak_mb", "sandbox",
 )  # fmt: skip
-# Spreadsheets skip blanks and quotes before a formula, and some take the full-width signs too. Where the
-# locale's separator is the semicolon, a cell also starts after each of those, and after a tab or a newline.
-_FORMULA = re.compile('(^|[;\t\n])(?=[\\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 
 def as_json(observer: Observer, tasks: Sequence[TaskState], with_provenance: bool = False) -> Iterator[bytes]:
@@ -126,30 +122,20 @@ def _row(shared: str, task: TaskState) -> tuple[object, ...]:
     runs = task.layout.runs if task.layout else ()
     seconds = task.run_seconds
     return (
-        _text(task.path),
-        _text(task.spec.uid),
+        text_cell(task.path),
+        text_cell(task.spec.uid),
         task.state,
         task.exit_code,
         task.attempts,
         cause and cause.kind,
-        cause and _text(cause.full_message),
+        cause and text_cell(cause.full_message),
         task.started and f"{task.started:.3f}",
         task.ended and f"{task.ended:.3f}",
         None if seconds is None else f"{seconds:.3f}",
         task.spec.shape.ranks,
         sum(len(run.nodes) for run in runs) or None,
-        _text(runs[0].nodes[0]) if runs else None,
+        text_cell(runs[0].nodes[0]) if runs else None,
         usage and f"{usage.cpu_seconds:.3f}",
         usage and f"{usage.peak_mb:.1f}",
-        _text(task.sandbox(shared)),
+        text_cell(task.sandbox(shared)),
     )
-
-
-def _text(text: str) -> str:
-    """Returns text for a CSV cell.
-
-    An apostrophe keeps a spreadsheet from taking a name or a message for a formula.
-    """
-    if text.isprintable() and ";" not in text and (text[:1].isalnum() or text[:1] == "/"):
-        return text
-    return _FORMULA.sub(r"\1'", printable(text))

@@ -209,9 +209,15 @@ class RunCall(_Examined):
     id: int
     task_class: int
     place: PlaceMessage | None
-    call: tuple[str, str, int, str, str, str, str, str, str]
+    call: (
+        tuple[str, str, int, str, str, str, str, str, str]
+        | tuple[str, str, int, str, str, str, str, str, str, str]
+    )
     """Its uid, path, attempt and sandbox; its context, function and arguments; where it runs, unless that is its
-    script's directory; and its private directory."""
+    script's directory; and its private directory.
+
+    Last comes `$ENSEMBLE_AFTER`, only if it has one: a session keeps the runner of the release that made it.
+    """
 
 
 class Evict(TypedDict):

@@ -112,13 +112,14 @@ def size_of(call: RunCall) -> int:
 
     Only the names can hold characters that JSON escapes.
     """
-    uid, path, _, sandbox, context, function, arguments, directory, private = call["call"]
+    uid, path, _, sandbox, context, function, arguments, directory, private = call["call"][:9]
+    after = "".join(call["call"][9:])
     return (
-        len(json.dumps(uid + path + sandbox + directory + private))
+        len(json.dumps(uid + path + sandbox + directory + private + after))
         + len(context)
         + len(function)
         + len(arguments)
-        + 54
+        + 58
     )
 
 

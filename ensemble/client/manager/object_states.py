@@ -53,6 +53,8 @@ class ObjectStates:
                 self._end(task)
                 if not task.stage.unfinished:
                     self._close(task.stage)
+            case records.TaskDescribed() | records.ResultsTaken():
+                self._show_results(session.tasks[record.uid])
             case records.PipelineEnded():
                 self._finish(session.pipelines[record.pipeline])
             case records.SessionEnded():
@@ -80,9 +82,13 @@ class ObjectStates:
             fields["path"] = task.sandbox(self.shared)
         if task.spec.call and task.state == states.DONE and (own := self._tasks.get(task.spec.uid)):
             vars(own)["_ens_result"] = cache(partial(self.load, task))
-        if task.spec.results and (own := self._tasks.get(task.spec.uid)):
-            vars(own)["_ens_result_values"] = task.result_values
+        if task.spec.results:
+            self._show_results(task)
         self._move(task.spec.uid, task.state.value, exception_detail=detail, **fields)
+
+    def _show_results(self, task: TaskState) -> None:
+        if task.ended is not None and (own := self._tasks.get(task.spec.uid)):
+            vars(own)["_ens_result_values"] = task.result_values
 
     def _outcome(self, stage: StageState) -> str:
         stops = skipping.stops_pipeline(stage, skipping.failures_in(stage, self._on_failure), self._groups)

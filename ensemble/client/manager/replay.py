@@ -17,8 +17,9 @@ from ensemble.client.manager.script_changes import Draft, ScriptChanges
 from ensemble.exceptions import Refused
 from ensemble.journal import records
 from ensemble.journal.records import Record
-from ensemble.journal.task_state import PipelineState, StageState
+from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from ensemble.session.directory import Session
 from ensemble.workflow import identity
 from ensemble.workflow.dependencies import Change
 from ensemble.workflow.objects import in_order, listed
@@ -91,7 +92,7 @@ class Replay:
         for pipeline in self.changes.state.pipeline_specs():
             self.changes.dependencies.learn(pipeline)
 
-    def differences(self) -> tuple[list[Record], list[Record]]:
+    def differences(self, session: Session) -> tuple[list[Record], list[Record]]:
         """Returns records of how the script now differs: repairs in stages that have begun, and all later changes."""
         changes, state = self.changes, self.changes.state
         identity.skip_past(uid for uid in (*state.pipelines, *changes.objects.stages, *state.tasks))
@@ -119,7 +120,7 @@ class Replay:
         changes.compiler.fresh = True
         if draft.failed:
             raise Refused(next(iter(draft.failed.values())))
-        repairs = self._repairs(begun_stages)
+        repairs = resume.repairs(session, self._as_written(begun_stages))
         changes.history.is_resuming = False
         now = time.time()
         later: list[Record] = []
@@ -150,8 +151,8 @@ class Replay:
             stages[i] = changes.converted(replace(stages[i], tasks=specs))
         return changes.directory.relink(replace(sent, stages=tuple(stages)), positions)
 
-    def _repairs(self, begun: Sequence[PipelineSpec]) -> list[Record]:
-        """Returns the records for what has changed in the stages that have begun.
+    def _as_written(self, begun: Sequence[PipelineSpec]) -> list[tuple[TaskState, TaskSpec]]:
+        """Returns each task of the stages that have begun, with the spec that the script gives it now.
 
         Their tasks may come after those of any later stage, so those have to have been read.
         """
@@ -171,12 +172,12 @@ class Replay:
         changes.history.keep_matches(changes.dependencies.index)
         resolved = changes.dependencies.resolve(wholes)
         changes.history.keep_matches(None)
-        records: list[Record] = []
+        pairs: list[tuple[TaskState, TaskSpec]] = []
         for pipeline, change in zip(resolved, wholes, strict=True):
             changes.sent[pipeline.uid] = pipeline
             tasks = (task for position in change.positions for task in pipeline.stages[position].tasks)
-            records += resume.repairs((known[task.uid], task) for task in tasks)
-        return records
+            pairs += ((known[task.uid], task) for task in tasks)
+        return pairs
 
     def _unmatched_objects(self) -> list[Pipeline]:
         """Returns the script's pipelines that have not been matched with one of the session's."""

@@ -167,7 +167,7 @@ class ScriptRun:
         assert self.session is not None
         if replay.play(workflow):
             self._replay = None
-            repairs, later = replay.differences()
+            repairs, later = replay.differences(self.session)
             records = resume.records_to_resume(repairs, self._options.retry_failed)
             self._reopen(self.session, request, [*records, *later])
 
@@ -177,6 +177,7 @@ class ScriptRun:
         assert client is not None and self._end is not None, "`resume_session` has read the session"
         job_plan = resume.next_job(session, request, records, has_script=bool(changes.objects.pipelines))
         if job_plan is None:
+            resume.record_without_job(client, records)
             changes.note(self._end)
             self._follower = Follower(client, self._signals, changes)
             say(f"Nothing is left to run.\n{summary.render(session, changes.state)}")

@@ -50,6 +50,7 @@ PRINTS = {
     "mirrors.md": ["task.000000 task_run_stop", "\nNone 1\n"],
     "python.md": ["DONE 0 /"],
     "resources.md": ["rank 0 on node1", "rank 3 on node2"],
+    "results.md": ["[(300, -300.5), (350, -350.5)]"],
     "watching.md": ["event-09/forward/solver", "converged"],
 }
 

@@ -1,0 +1,160 @@
+"""Writes the files that `$ENSEMBLE_AFTER` names: tables of the tasks that others come after.
+
+All tasks with the same `after` share one file. Its name follows from its content, so no node can have an older
+file of that name in its cache.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import queue
+import re
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
+from ensemble.model.graph import members_of
+from ensemble.session.directory import Session
+from ensemble.session.result_table import ResultTable
+
+_MOST_THREADS = 4
+_NEEDS_QUOTES = re.compile(r'[,"\r\n]').search
+
+
+@dataclass(slots=True, eq=False)
+class _File:
+    groups: tuple[str, ...]
+    tasks: list[TaskState]
+    sources: list[object]
+    """The objects that its rows were made from. A change of a task replaces one of them."""
+    checked_at: int
+    """How many requests had been answered when it was last found to be up to date."""
+    path: str = ""
+    """Empty until it has been written."""
+    waiting: list[Callable[[str | None], None]] = field(default_factory=list)
+
+
+class AfterFiles:
+    """Knows the file for each `after`, and has threads write those that are missing or outdated."""
+
+    def __init__(self, session: Session, state: SessionState) -> None:
+        self._session, self._state = session, state
+        self._files: dict[tuple[str, ...], _File] = {}
+        self._written: set[str] = set()
+        self._queue: queue.SimpleQueue[_File] = queue.SimpleQueue()
+        self._threads = self._open = 0
+
+    def path(self, task: TaskState) -> str | None:
+        """Returns the task's file: empty if it gets none, and None if that has yet to be written."""
+        if not (groups := _groups(task)):
+            return ""
+        return file.path or None if (file := self._current(groups)) else None
+
+    def write(self, task: TaskState, then: Callable[[str | None], None]) -> None:
+        """Has the task's file written, and later calls `then` in the loop, with what has gone wrong, if anything."""
+        groups = _groups(task)
+        if (file := self._current(groups)) is None:
+            tasks = self._members(groups)
+            file = self._files[groups] = _File(groups, tasks, _sources(tasks), self._state.requests_answered)
+            self._submit(file)
+        file.waiting.append(then)
+
+    def _current(self, groups: tuple[str, ...]) -> _File | None:
+        # Tasks that have ended change only by a request, so M tasks need not each look at all N.
+        if (file := self._files.get(groups)) and file.checked_at != self._state.requests_answered:
+            tasks = self._members(groups)
+            if tasks != file.tasks or _sources(tasks) != file.sources:
+                del self._files[groups]
+                return None
+            file.checked_at = self._state.requests_answered
+        return file
+
+    def _members(self, groups: Iterable[str]) -> list[TaskState]:
+        uids = {uid for group in groups for uid in members_of(group, self._state.groups)}
+        return sorted(filter(None, map(self._state.tasks.get, uids)), key=attrgetter("index"))
+
+    def _submit(self, file: _File) -> None:
+        loop = asyncio.get_running_loop()
+        self._open += 1
+        if self._threads < min(self._open, _MOST_THREADS):
+            # Not a pool of the library's, which would wait at exit for a thread that is stuck.
+            with contextlib.suppress(RuntimeError):  # The process limit.
+                threading.Thread(target=self._work, args=(loop,), daemon=True).start()
+                self._threads += 1
+        if self._threads:
+            self._queue.put(file)
+        else:
+            loop.call_soon(self._on_written, file, self._write(file.tasks))
+
+    def _work(self, loop: asyncio.AbstractEventLoop) -> None:
+        while True:
+            file = self._queue.get()
+            outcome = self._write(file.tasks)
+            with contextlib.suppress(RuntimeError):  # The loop has ended.
+                loop.call_soon_threadsafe(self._on_written, file, outcome)
+
+    def _write(self, tasks: Sequence[TaskState]) -> str | Exception:
+        """Returns the file's path, or the error, which would otherwise end the thread and leave tasks waiting."""
+        try:
+            table = ResultTable(tasks, str(self._session.shared))
+            rows = ([text for text, _ in row] for row in table.text_rows())
+            data = "".join([_line(table.columns), *map(_line, rows)]).encode(errors="surrogateescape")
+            path = f"{self._session.after_files}/{hashlib.sha256(data).hexdigest()[:20]}.csv"
+            if path not in self._written:
+                _write_read_only(path, data)
+                self._written.add(path)
+        except Exception as error:
+            return error
+        return path
+
+    def _on_written(self, file: _File, outcome: str | Exception) -> None:
+        self._open -= 1
+        if isinstance(outcome, str):
+            file.path = outcome
+        elif self._files.get(file.groups) is file:
+            del self._files[file.groups]
+        waiting, file.waiting = file.waiting, []
+        for then in waiting:
+            then(None if isinstance(outcome, str) else str(outcome))
+
+
+def _groups(task: TaskState) -> tuple[str, ...]:
+    return tuple(sorted({each.group for each in task.spec.after if not each.implied}))
+
+
+def _sources(tasks: Iterable[TaskState]) -> list[object]:
+    return [
+        each
+        for task in tasks
+        for each in (task.spec, task.stage.pipeline.spec.other_columns, task.end, task.ended)
+    ]
+
+
+def _line(cells: Iterable[str]) -> str:
+    # Before Python 3.13, `csv` leaves a lone carriage return unquoted.
+    return (
+        ",".join(['"{}"'.format(cell.replace('"', '""')) if _NEEDS_QUOTES(cell) else cell for cell in cells])
+        + "\n"
+    )
+
+
+def _write_read_only(path: str, data: bytes) -> None:
+    """Writes a file that appears whole. It is not synced, since each job writes its own anew."""
+    temporary = f"{path}.{os.urandom(4).hex()}"
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    try:
+        descriptor = os.open(temporary, flags, 0o444)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        descriptor = os.open(temporary, flags, 0o444)
+    try:
+        with open(descriptor, "wb") as stream:
+            stream.write(data)
+        os.replace(temporary, path)
+    except OSError:
+        os.unlink(temporary)
+        raise
