@@ -26,6 +26,8 @@ class Entry(NamedTuple):
     node: str | None
     status: int
     detail: str
+    topic: str = ""
+    """Only of `raised`: the step of the call, with the type of the exception."""
 
 
 def parse(text: str) -> list[Entry]:
@@ -36,9 +38,10 @@ def parse(text: str) -> list[Entry]:
     entries = []
     for line in text.split("\n"):
         fields = line.split("\t")
+        topic = fields.pop() if len(fields) == 6 and fields[0] == "raised" else ""
         if len(fields) == 5 and (fields[1] or "0").isdecimal() and fields[3].isdecimal():
             kind, rank, node, status, detail = fields
-            entries.append(Entry(kind, int(rank) if rank else None, node or None, int(status), detail))
+            entries.append(Entry(kind, int(rank) if rank else None, node or None, int(status), detail, topic))
     return entries
 
 

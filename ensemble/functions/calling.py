@@ -22,7 +22,7 @@ _CACHED_BYTES = 2**20
 class Outcome(NamedTuple):
     packed: str
     problem: str = ""
-    """One line, if the call has failed."""
+    """If the call has failed, the last two fields of the report's line: what to say of it, and its topic."""
 
 
 class Caller:
@@ -110,7 +110,8 @@ class Caller:
             words = " ".join(str(error).strip().partition("\n")[0][:250].split())
         except Exception:
             words = ""
-        problem = f"{doing} {type(error).__name__}: {words}".rstrip(": ")
+        topic = f"{doing} {type(error).__name__}"
+        problem = f"{topic}: {words}".rstrip(": ") + f"\t{topic}"
         try:
             text = packing.pack(trace, self._store)
         except OSError:

@@ -18,6 +18,9 @@ from launch_methods.layout import Layout
 _NODE_LOST = re.compile(r"Node (\S+) was lost; the run goes on without it\.")
 """Format 1 has no record of a lost node but this notice."""
 _QUOTES_A_LOG = re.compile(r"(.*?)\. The end of (.+):")
+_OF_ONE_TASK = ("exit", "signal", "not_found", "pre_exec", "staging", "launcher")
+_NUMBERS_AND_PATHS = re.compile(r"/[^\s:]*|\d+")
+"""Format 1 has no topic of a cause. Its message without these stands for one."""
 _TOPICS = {"Some ranks run unpinned": "unpinned", "A task sets ": "gpus", "A task unsets ": "gpus"}
 """The topics of the notices that begin so."""
 
@@ -34,7 +37,11 @@ class _AttemptRecord(AnyRecord, frozen=True, kw_only=True):
     unpinned: bool = False
 
     def attempt_end(self) -> AttemptEnd:
-        return AttemptEnd(self.exit_code, self.cause, self.usage, self.outcome, self.observed, self.unpinned)
+        cause = self.cause
+        # Not for other kinds: a task's cause has to stay equal to the session's that it repeats.
+        if cause and (cause.kind in _OF_ONE_TASK or cause.node):
+            cause = replace(cause, topic=_NUMBERS_AND_PATHS.sub("", cause.message))
+        return AttemptEnd(self.exit_code, cause, self.usage, self.outcome, self.observed, self.unpinned)
 
 
 class _TaskEnded(_AttemptRecord, frozen=True, tag="TaskEnded"):

@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from ensemble.model.cause_kinds import CauseKind
 
+NODE_TOPIC = "node"
+"""The topic of the causes that name the node that was lost."""
+
 
 class Cause(Struct, frozen=True, omit_defaults=True):
     """Holds why something has ended. Code decides by the `kind`; the texts are only for people."""
@@ -20,8 +23,18 @@ class Cause(Struct, frozen=True, omit_defaults=True):
     """Further lines, for views that have the room: a traceback, or the end of a log."""
     log: str = ""
     """The file that `details` quotes, if any."""
+    topic: str = ""
+    """Is the same for the causes of one kind that differ only as the tasks of a sweep do, in numbers and paths.
+
+    Without one, a cause is like those that have the same message.
+    """
 
     @property
     def full_message(self) -> str:
         source = f". The end of {self.log}:" if self.log else ""
         return self.message + source + (f"\n{self.details}" if self.details else "")
+
+
+def node_lost(node: str) -> Cause:
+    """Returns the cause of an attempt that was running on a node when that was lost."""
+    return Cause("node_lost", f"node {node} was lost while the task ran on it", node=node, topic=NODE_TOPIC)

@@ -14,7 +14,7 @@ import msgspec
 from ensemble.journal.task_state import TaskState
 from ensemble.launching import task_launch
 from ensemble.model.attempt import AttemptEnd, Usage
-from ensemble.model.cause import Cause
+from ensemble.model.cause import NODE_TOPIC, Cause
 from ensemble.pilot import causes, launcher_errors, signals
 from ensemble.pilot.after_files import AfterFiles
 from ensemble.pilot.core import events, pooled_calls
@@ -455,16 +455,16 @@ class Attempts:
             if attempt.ended and not attempt.awaited:
                 self._conclude(attempt, attempt.ended)
             elif attempt.worker in workers and not attempt.ended:
-                self._give_up(attempt, f"node {attempt.worker} was lost while the task ran on it")
+                self._give_up(attempt, f"node {attempt.worker} was lost while the task ran on it", NODE_TOPIC)
 
-    def _give_up(self, attempt: _Attempt, why: str) -> None:
+    def _give_up(self, attempt: _Attempt, why: str, topic: str = "") -> None:
         """Ends an attempt that is still open: it is returned if only prefetched, and otherwise counts as lost."""
         if self._by_tag.get(attempt.tag) is attempt:
             self._forget(attempt)
             if attempt.layout is _NO_LAYOUT:
                 self._post(events.TaskReturned(attempt.task.spec.uid))
                 return
-            cause = Cause("node_lost", why, node=attempt.worker or None)
+            cause = Cause("node_lost", why, node=attempt.worker or None, topic=topic)
             self._post(events.TaskExited(attempt.task.spec.uid, AttemptEnd(cause=cause)))
 
     def _forget(self, attempt: _Attempt) -> None:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
-from ensemble.model.cause import Cause
+from ensemble.model.cause import Cause, node_lost
 from ensemble.pilot import launcher_errors, translations
 from ensemble.pilot.core.events import Event, Noticed, TaskExited
 from ensemble.pilot.findings import with_findings
+from ensemble.summary.kinds import program_in
 from ensemble.text import printable
 from ensemble.worker.protocol import Ended
 from launch_methods import report
@@ -121,16 +122,16 @@ def _diagnose(
     """Returns the exit code and the cause, which is None if the task has succeeded."""
     status, stderr = ended["status"], ended["stderr"]
     if status is None:
-        return None, Cause("launcher", f"it could not be started: {printable(stderr)}")
+        return None, Cause("launcher", f"it could not be started: {printable(stderr)}", topic="not started")
     if stderr:
         lost = launcher_errors.failed_nodes(stderr).intersection(node for node, _ in layout.nodes())
         if lost:
             first = min(lost)
-            return None, Cause("node_lost", f"node {first} was lost while the task ran on it", node=first)
+            return None, node_lost(first)
     failures = _failures(entries)
     if raised := _raised(entries):
         message = launcher_errors.quoted(raised.detail) + _shortage(raised.detail)
-        return (1 if status else 0), Cause("exit", message, raised.rank, raised.node)
+        return (1 if status else 0), Cause("exit", message, raised.rank, raised.node, topic=raised.topic)
     if not (status or failures):
         if ended.get("interrupted"):
             return 0, Cause("signal", "it was told to stop before it had finished")
@@ -145,7 +146,9 @@ def _diagnose(
         if not crashed and (found := pattern.search(stderr)):
             rank = int(found["rank"])
             message = f"the program called MPI_Abort with code {found['code']}"
-            return int(found["code"]) % 256 or code, Cause("exit", message, rank, layout.node_of(rank))
+            return int(found["code"]) % 256 or code, Cause(
+                "exit", message, rank, layout.node_of(rank), topic="MPI_Abort"
+            )
     # Flux ends the ranks at once, maybe before the MPI has named the rank and the code.
     if "severity=0 PMI_Abort" in stderr and all(entry.status == _TERMINATED for entry in failures):
         return code, Cause("exit", "the program called MPI_Abort, or its MPI did after an error")
@@ -158,16 +161,24 @@ def _diagnose(
         place = (0 if layout.size == 1 else None), layout.node_of(0)
         if 128 < code < 128 + signal.NSIG:
             return code, _ended_by(code - 128, *place)
-        return code, Cause("exit", f"it exited with status {code}{_shortage(stderr)}", *place)
-    words, node = launcher_errors.explain(stderr, layout, method.name)
+        return code, _exited(f"it exited with status {code}", _shortage(stderr), *place)
+    words, node, topic = launcher_errors.explain(stderr, layout, method.name)
     if verdict:
         place = verdict.rank, None if verdict.rank is None else layout.node_of(verdict.rank)
         if verdict.unfinalized:
             return code, Cause("exit", "it ended without MPI_Finalize, while other ranks still ran", *place)
         if verdict.signal:
             return 128 + verdict.signal, _ended_by(verdict.signal, *place)
-        return code, Cause("exit", f"{method.name} ended it with status {code}{words}", *place)
-    return code, Cause("launcher", f"{method.name} failed with status {code}{words}", node=node)
+        return code, Cause(
+            "exit", f"{method.name} ended it with status {code}{words}", *place, topic=topic or "status"
+        )
+    return code, Cause(
+        "launcher", f"{method.name} failed with status {code}{words}", node=node, topic=topic or "status"
+    )
+
+
+def _exited(what: str, remedy: str, rank: int | None, node: str | None) -> Cause:
+    return Cause("exit", what + remedy, rank, node, topic=f"status{remedy}")
 
 
 def _ended_by(number: int, rank: int | None, node: str | None) -> Cause:
@@ -205,7 +216,9 @@ def _cut_short(failure: Entry, entries: list[Entry]) -> Cause | None:
     how = "" if endings[0] in ("", failure.detail) else f" ({launcher_errors.quoted(endings[0])})"
     if failure.kind == "exit":
         message = f"a file that the command sources ended the shell{how}, so the rest never ran"
-        return Cause("exit", f"{message}. End that file with `return`", failure.rank, failure.node)
+        return Cause(
+            "exit", f"{message}. End that file with `return`", failure.rank, failure.node, topic="cut short"
+        )
     is_before = failure.kind.startswith("pre_")
     rest = "the command" if is_before else "later entries"
     if re.search(r"\bexec ", endings[0]):
@@ -217,7 +230,10 @@ def _cut_short(failure: Entry, entries: list[Entry]) -> Cause | None:
     message = (
         f"{failure.kind} `{launcher_errors.quoted(failure.detail)}` ended the shell{how}, so {rest} never ran"
     )
-    return Cause("pre_exec" if is_before else "exit", f"{message}. {remedy}", failure.rank, failure.node)
+    topic = f"cut short by {failure.kind} {program_in(failure.detail)}"
+    return Cause(
+        "pre_exec" if is_before else "exit", f"{message}. {remedy}", failure.rank, failure.node, topic=topic
+    )
 
 
 def _missing_program(stderr: str) -> str | None:
@@ -236,7 +252,7 @@ def _from_report(entry: Entry, stderr: str) -> Cause:
             f"the command was not started, since a rank lacks a GPU: {launcher_errors.quoted(entry.detail)}. Remove "
             "options for GPUs from `launcher_options`, or check the machine with `ensemble doctor --probe`"
         )
-        return Cause("launcher", message, *place)
+        return Cause("launcher", message, *place, topic=entry.kind)
     missing = _missing_program(stderr) if status in (126, 127) else None
     lacks_hook = _CONDA_ADVICE.search(stderr) or (missing and _CONDA_ENTRY.search(entry.detail))
     conda_remedy = _CONDA_REMEDY if lacks_hook else ""
@@ -244,23 +260,28 @@ def _from_report(entry: Entry, stderr: str) -> Cause:
         message = f"{entry.kind} `{launcher_errors.quoted(entry.detail)}` failed with status {status}"
         if missing:
             message += f": {launcher_errors.quoted(missing)}"
-        return Cause("pre_exec" if entry.kind.startswith("pre_") else "exit", message + conda_remedy, *place)
+        topic = f"{entry.kind} {program_in(entry.detail)}"
+        return Cause(
+            "pre_exec" if entry.kind.startswith("pre_") else "exit",
+            message + conda_remedy,
+            *place,
+            topic=topic,
+        )
     if missing:
         if entry.detail.startswith("PATH="):
+            topic = "changed PATH"
             remedy = f"The task's pre_exec or environment changed PATH to '{launcher_errors.quoted(entry.detail[5:])}'"
         elif "shared libraries" in missing:
-            remedy = "Load its modules in pre_exec, or check LD_LIBRARY_PATH"
+            topic, remedy = "libraries", "Load its modules in pre_exec, or check LD_LIBRARY_PATH"
         elif "Permission denied" in missing:
-            remedy = "Make it executable, with chmod +x"
+            topic, remedy = "permission", "Make it executable, with chmod +x"
         else:
-            remedy = "Give its full path, or load its module in pre_exec"
-        return Cause("not_found", f"{launcher_errors.quoted(missing)}. {remedy}", *place)
+            topic, remedy = "missing", "Give its full path, or load its module in pre_exec"
+        return Cause("not_found", f"{launcher_errors.quoted(missing)}. {remedy}", *place, topic=topic)
     if 128 < status < 128 + signal.NSIG:
         remedy = _SIGNAL_REMEDIES.get(status - 128) or _shortage(stderr)
         return Cause("signal", f"the command was ended by {_signal_name(status - 128)}{remedy}", *place)
-    return Cause(
-        "exit", f"the command exited with status {status}{conda_remedy or _shortage(stderr)}", *place
-    )
+    return _exited(f"the command exited with status {status}", conda_remedy or _shortage(stderr), *place)
 
 
 def _warning(entry: Entry, task: TaskState) -> Noticed | None:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import signal
+from pathlib import Path
 from typing import Any
 
 from ensemble.batch.base import Allocation
@@ -268,11 +269,10 @@ class Controller:
 
     def _on_staged(self, staged: events.Staged) -> None:
         # The copy may have been bound for another disk, and one that failed may have been removed again.
-        words = (os.strerror(number) for number in files.FULL)
-        if full := next((each for each in words if each in (staged.problem or "")), None):
+        if staged.errno and staged.errno in files.FULL:
             place = self._session.shared
-            if str(place) in (staged.problem or "") or files.lack_of_space(str(place)):
-                self._post(events.StopRequested(causes.no_room(place, full)))
+            if Path(os.path.normpath(staged.target)).is_relative_to(place) or files.lack_of_space(str(place)):
+                self._post(events.StopRequested(causes.no_room(place, os.strerror(staged.errno))))
         self._post(staged)
 
     def _on_signal(self, number: signal.Signals) -> None:

@@ -1,6 +1,7 @@
 """Recognises what launchers say when they fail, and says what can be done about it."""
 
 import re
+from typing import NamedTuple
 
 from ensemble.text import printable, shorten
 from launch_methods.layout import Layout
@@ -78,12 +79,22 @@ def memory_victim(stderr: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def explain(stderr: str, layout: Layout, launcher: str) -> tuple[str, str | None]:
-    """Returns the launcher's most telling line with its remedy, to follow a sentence; and the node it names."""
+class Explanation(NamedTuple):
+    """Holds what a launcher has said of its failure."""
+
+    words: str = ""
+    """Its most telling line with the remedy, to follow a sentence."""
+    node: str | None = None
+    """The one that this line names."""
+    topic: str = ""
+    """That line without its numbers and paths."""
+
+
+def explain(stderr: str, layout: Layout, launcher: str) -> Explanation:
     lines = [line.strip() for line in stderr.splitlines() if re.search(r"\w", line)]
     lines = [line for line in lines if "lacks support for cpu binding" not in line]
     if not lines:
-        return "", None
+        return Explanation()
     known = (
         (line, f". {advice}") for sign, advice in _REMEDIES.items() for line in lines if re.search(sign, line)
     )
@@ -102,7 +113,9 @@ def explain(stderr: str, layout: Layout, launcher: str) -> tuple[str, str | None
     line = "".join("<node>" if word in names else word for word in words)
     text = quoted(line)
     named = next((word for word in words if word in names), None)
-    return f": {text.rstrip('.') if remedy else text}{remedy}", named
+    return Explanation(
+        f": {text.rstrip('.') if remedy else text}{remedy}", named, re.sub(r"/[^\s:]*|\d+", "", text)
+    )
 
 
 def quoted(text: str) -> str:

@@ -14,6 +14,7 @@ from ensemble.journal.task_state import TaskState
 from ensemble.pilot.core.events import Staged, StageFiles
 from ensemble.session import transfer
 from ensemble.session.directory import Session
+from ensemble.session.file_tree import TransferError
 from ensemble.session.private_files import private_name
 from ensemble.session.rehearsal_files import rehearsal_files_of
 from ensemble.session.transfer import Staging
@@ -57,7 +58,7 @@ class StagingPool:
         staging.stop.set()
         # A copy on a dead file system never returns.
         asyncio.get_running_loop().call_later(
-            _STOP_SECONDS, self._done, uid, staging, "the copy would not end"
+            _STOP_SECONDS, self._done, uid, staging, TransferError("the copy would not end", "stopped")
         )
 
     def _describe(self, action: StageFiles) -> Staging:
@@ -115,16 +116,19 @@ class StagingPool:
             with contextlib.suppress(RuntimeError):  # The loop has ended.
                 loop.call_soon_threadsafe(self._done, uid, staging, problem)
 
-    def _done(self, uid: str, staging: Staging, problem: str | None) -> None:
+    def _done(self, uid: str, staging: Staging, problem: TransferError | None) -> None:
         if self._stagings.get(uid) is staging:
             del self._stagings[uid]
-            self._on_staged(Staged(uid, problem))
+            if problem is None:
+                self._on_staged(Staged(uid, None))
+            else:
+                self._on_staged(Staged(uid, str(problem), problem.topic, problem.errno, problem.target))
 
 
-def _run(staging: Staging) -> str | None:
+def _run(staging: Staging) -> TransferError | None:
     """Makes the sandbox and the transfers, and returns the first problem."""
     try:
         os.makedirs(staging.bases["task"], exist_ok=True)
     except OSError as error:
-        return str(error)
+        return TransferError.of(error)
     return next(iter(staging.run()), None)

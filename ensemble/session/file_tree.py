@@ -26,6 +26,16 @@ _CHUNK_BYTES = 8 * 2**20
 class TransferError(Exception):
     """A file could not be staged. The message names the path and the cause."""
 
+    def __init__(self, message: str, topic: str, errno: int | None = None, target: str = "") -> None:
+        """`topic` is that of a `Cause`. `errno` is the system's error, and `target` what was being written then."""
+        super().__init__(message)
+        self.topic, self.errno, self.target = topic, errno, target
+
+    @classmethod
+    def of(cls, error: OSError) -> "TransferError":
+        """Returns the error for a failure outside of any one entry, such as that of a sandbox or a log."""
+        return cls(str(error), f"errno {error.errno}", error.errno, str(error.filename or ""))
+
 
 class Item(Struct, frozen=True, array_like=True, gc=False):
     """Describes one name in a source tree, as it was when it was staged."""
@@ -153,7 +163,7 @@ class TreeCopy:
     def _make(self, path: str, target: Path) -> None:
         item, source = self._listing[path], self._source / path
         if self._stop.is_set():
-            raise TransferError(f"the copy of {source} was stopped")
+            raise TransferError(f"the copy of {source} was stopped", "stopped")
         if item.kind == "directory":
             target.mkdir(mode=item.mode | stat.S_IRWXU)
             for child in self._children[path]:
@@ -163,7 +173,7 @@ class TreeCopy:
         elif item.kind == "pipe":
             os.mkfifo(target)
         elif item.kind == "special":
-            raise TransferError(f"cannot copy {source}: it is neither a file nor a directory")
+            raise TransferError(f"cannot copy {source}: it is neither a file nor a directory", "special file")
         else:
             self._copy_file(source, target, item)
         if item.kind == "file" and not (path or self._is_move):
@@ -196,7 +206,7 @@ class TreeCopy:
             ) as writer:
                 while chunk := reader.read(min(_CHUNK_BYTES, item.size + 4096)):
                     if self._stop.is_set():
-                        raise TransferError(f"the copy of {source} was stopped")
+                        raise TransferError(f"the copy of {source} was stopped", "stopped")
                     writer.write(chunk)
 
     def _follow_rename(self, old: Path, new: Path) -> None:

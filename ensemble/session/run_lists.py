@@ -59,6 +59,7 @@ def _stage_for_run(
         with contextlib.suppress(OSError):
             log.parent.mkdir(exist_ok=True)
             fcntl.flock(stack.enter_context(log.with_suffix(".lock").open("a")), fcntl.LOCK_EX)
-        return Staging(
+        problems = Staging(
             kind, transfers, where, log, turn, str(config.created), stop, rehearsal, unlogged, left_out
         ).run()
+    return [str(problem) for problem in problems]

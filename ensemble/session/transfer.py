@@ -55,15 +55,17 @@ class Staging:
     private_names: Sequence[str] = ()
     """The names of the session's private directories in sandboxes, from the latest to the first."""
 
-    def run(self) -> list[str]:
+    def run(self) -> list[TransferError]:
         """Carries the list out, and returns the problems.
 
         What a task or a run has produced is saved as far as it is there; the other lists end at the first problem.
         """
         try:
             return _Stager(self).run()
-        except (OSError, RecursionError) as error:
-            return [str(error)]
+        except OSError as error:
+            return [TransferError.of(error)]
+        except RecursionError as error:
+            return [TransferError(str(error), "too deep")]
 
 
 def bases(session: Session, origin: str) -> dict[str, str]:
@@ -79,7 +81,7 @@ def bases(session: Session, origin: str) -> dict[str, str]:
 
 def locate(place: FilePlace, bases: Mapping[str, str]) -> Path:
     if place.base == "reference":
-        raise TransferError(f"${place.path.partition('/')[0]} names no task that has run")
+        raise TransferError(f"${place.path.partition('/')[0]} names no task that has run", "reference")
     return Path(bases[place.base], place.path)
 
 
@@ -105,13 +107,13 @@ class _Stager:
         """What those entries have put where. A link or a renamed tree has no new content, and an empty listing."""
         self._has_moved = False
 
-    def run(self) -> list[str]:
+    def run(self) -> list[TransferError]:
         staging, problems = self._staging, []
         self._remove_partials()
         uses: Counter[FilePlace] = Counter()
         for position, transfer in enumerate(staging.transfers):
             if staging.stop.is_set():
-                return ["the staging was stopped"]
+                return [TransferError("the staging was stopped", "stopped")]
             target = transfer.target
             uses[target] += 1
             if transfer in staging.left_out:
@@ -120,7 +122,7 @@ class _Stager:
             try:
                 self._stage(position, key, transfer)
             except TransferError as error:
-                problems.append(str(error))
+                problems.append(error)
                 if staging.kind in ("inputs", "shared_data"):
                     return problems
                 self._log.add(Begun(key, self._turn, transfer, problem=str(error)))
@@ -136,7 +138,7 @@ class _Stager:
         finished = self._log.finished(key, self._turn) if staging.kind != "outputs" else None
         if finished and finished.transfer == transfer:
             if finished.problem:
-                raise TransferError(finished.problem)
+                raise TransferError(finished.problem, "in an earlier job")
             self._note_written(target / finished.name, finished.items)
             return
         try:
@@ -151,7 +153,9 @@ class _Stager:
                 return
             if not source.exists():
                 self._note_read(source)
-                raise TransferError(f"cannot {transfer.action} {source}: there is no such file")
+                raise TransferError(
+                    f"cannot {transfer.action} {source}: there is no such file", f"{transfer.action} missing"
+                )
             if not self._receives(key, transfer, source, target):
                 name = ""
             target /= name
@@ -159,7 +163,10 @@ class _Stager:
         except OSError as error:
             other_path = "" if error.filename in (None, str(source), str(target)) else f" ({error.filename})"
             raise TransferError(
-                f"cannot {transfer.action} {source} to {target}: {error.strerror}{other_path}"
+                f"cannot {transfer.action} {source} to {target}: {error.strerror}{other_path}",
+                f"{transfer.action} errno {error.errno}",
+                error.errno,
+                str(target),
             ) from None
 
     def _output_file(self, transfer: Transfer, public: Path) -> Path:

@@ -32,7 +32,7 @@ def kind_of(task: TaskState, stage: str) -> TaskKind:
 
 
 def program_of(spec: TaskSpec) -> str:
-    return spec.call.function if spec.call else _program(spec.recipe.programs[0].executable)
+    return spec.call.function if spec.call else program_in(spec.recipe.programs[0].executable)
 
 
 @lru_cache(maxsize=4096)
@@ -41,7 +41,7 @@ def _without_numbers(name: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _program(command: str) -> str:
+def program_in(command: str) -> str:
     """Returns the first word, with the second where that is a script, as in `python fit.py`."""
     first, second, *_ = [*command.split(None, 2)[:2], "", ""]
     return _without_numbers(f"{first} {second}" if re.search(r"\.(py|sh|R|jl|pl)$", second) else first)

@@ -2,7 +2,6 @@
 
 import os
 import re
-from functools import lru_cache
 from itertools import islice
 from shlex import quote
 
@@ -14,11 +13,13 @@ from ensemble.session import output
 from ensemble.session.directory import Session
 from ensemble.session.tail import last_lines
 from ensemble.summary.census import Census
+from ensemble.summary.kinds import program_of
 from ensemble.text import count, duration, printable, shorten
 from ensemble.views import phrases
 
 _GROUPS_SHOWN = 8
 _TRACES_SHOWN = 3
+_TOLD_BY_THE_KIND = ("skipped", "timeout", "stalled")
 # What launchers and MPI libraries add after any failure. The cause has taken from it what there is to know.
 _BOILERPLATE = re.compile(
     r"^-{70,}\n(MPI_ABORT was invoked|Primary job +terminated|(mpirun|prterun)\S* (has exited|detected|noticed))"
@@ -45,7 +46,7 @@ def alike(state: SessionState) -> list[list[TaskState]]:
     groups: dict[tuple[object, ...], list[TaskState]] = {}
     for task in state.tasks.values():
         if task.cause and (task.state == FAILED or task.cause != state.cause):
-            groups.setdefault((task.state, gist(task.cause), task.exit_code), []).append(task)
+            groups.setdefault((task.state, gist(task, task.cause), task.exit_code), []).append(task)
     return sorted(groups.values(), key=lambda tasks: (tasks[0].state == CANCELED, -len(tasks)))
 
 
@@ -73,13 +74,15 @@ def failures(session: Session, state: SessionState) -> list[str]:
     return lines
 
 
-@lru_cache(maxsize=1024)
-def gist(cause: Cause) -> tuple[str, str]:
-    """Returns the key by which causes are grouped.
-
-    Failures are alike if they differ only in numbers and paths, as the tasks of a sweep do.
-    """
-    return cause.kind, "" if cause.kind == "skipped" else re.sub(r"/[^\s:]*|\d+", "", cause.message)
+def gist(task: TaskState, cause: Cause) -> tuple[str, ...]:
+    """Returns the key by which the causes of tasks, or of their attempts, are grouped."""
+    if cause.kind in _TOLD_BY_THE_KIND:
+        return (cause.kind,)
+    return (
+        cause.kind,
+        cause.topic or cause.message,
+        program_of(task.spec) if cause.kind == "not_found" else "",
+    )
 
 
 def last_output(session: Session, task: TaskState, lines: int) -> list[str]:

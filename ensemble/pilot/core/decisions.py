@@ -10,7 +10,7 @@ from ensemble.journal import records
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
-from ensemble.model.cause import Cause
+from ensemble.model.cause import Cause, node_lost
 from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING, WAITING, State
 from ensemble.model.task import Transfer
 from ensemble.pilot.core import events, policy
@@ -265,7 +265,7 @@ class PilotCore:
             return
         was_stopped = event.uid in self._stopping
         stopped = self._stopping.pop(event.uid, None)
-        problem = Cause("staging", event.problem) if event.problem else None
+        problem = Cause("staging", event.problem, topic=event.topic) if event.problem else None
         if was_stopped and stopped is None and problem:
             return
         if stopped and (problem or task.due is None):
@@ -292,7 +292,7 @@ class PilotCore:
         if node not in self._lost_nodes:
             self._lost_nodes.add(node)
             self._context.record(records.NodeLost(self._context.now, node))
-        cause = Cause("node_lost", f"node {node} was lost while the task ran on it", node=node)
+        cause = node_lost(node)
         for task in self._running.values():
             if task.layout and any(node in run.nodes for run in task.layout.runs):
                 self._stop(task, cause)

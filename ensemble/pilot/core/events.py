@@ -53,8 +53,16 @@ class Noticed(NamedTuple):
 
 
 class Staged(NamedTuple):
+    """A task's inputs or results have been staged, or that has failed."""
+
     uid: str
     problem: str | None
+    """For people. The fields below have the facts."""
+    topic: str = ""
+    """See `Cause.topic`."""
+    errno: int | None = None
+    target: str = ""
+    """The path that could not be written, if the system has given an `errno`."""
 
 
 class TaskActive(NamedTuple):

@@ -185,11 +185,11 @@ def _retried_attempts(tried: Sequence[AttemptSpan]) -> Iterator[str]:
 
     They cost node-hours too, and their tasks no longer show it.
     """
-    groups: dict[tuple[str, str], list[tuple[TaskState, Cause]]] = {}
+    groups: dict[tuple[str, ...], list[tuple[TaskState, Cause]]] = {}
     for each in tried:
         task, cause = each.task, each.attempt.end.cause
         if cause and each.is_lost and (each.attempt.number < task.attempts or not task.cause):
-            groups.setdefault(summary.gist(cause), []).append((task, cause))
+            groups.setdefault(summary.gist(task, cause), []).append((task, cause))
     for group in sorted(groups.values(), key=len, reverse=True)[:_NAMES_SHOWN]:
         names = _names(list(dict.fromkeys(task for task, _ in group)))
         yield _group("retried", f"{len(group):,} retried", phrases.cause(group[0][1]), names, unfolded=False)

@@ -30,7 +30,7 @@ def stage(*entries, root=".", kind="inputs", turn="0", **fields):
     transfers = [parse(LISTS[entry[:4]], entry[5:]) for entry in entries]
     names = {"task": "box", "shared": "box", "origin": "home", "session": "s", "sessions": "s"}
     bases = {base: str(root / name) for base, name in names.items()}
-    return Staging(kind, transfers, bases, root / "log", turn, "owner", **fields).run()
+    return list(map(str, Staging(kind, transfers, bases, root / "log", turn, "owner", **fields).run()))
 
 
 def make(files, root="."):
