@@ -12,6 +12,8 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from . import packing
+from .log_settings import CallLogging
+from .script_module import ScriptModule
 from .store import Store
 
 RETURNED, RAISED = "=", "!"
@@ -33,6 +35,8 @@ class Caller:
         self._own_path = sys.path[1:]
         self._carried = sys.path[0]
         self._context = ""
+        self._script = ScriptModule(self._store, self._carried)
+        self._logging = CallLogging()
         self._shared = os.environ["ENSEMBLE_SHARED"]
         # Python runs unbuffered, for the sake of C's stdio. Its own lines are to stay whole.
         for stream in (sys.stdout, sys.stderr):
@@ -56,6 +60,7 @@ class Caller:
             self._enter(context, directory)
             callee = self._load(function)
             args, kwargs = packing.unpack(arguments, self._store, mapped=True)
+            self._script.call = callee, args, kwargs, function, arguments
             doing = "the function raised"
             value = callee(*args, **kwargs)
             doing = "the function's result could not be sent back:"
@@ -63,6 +68,8 @@ class Caller:
             return Outcome(RETURNED + (packing.pack_small if small else packing.pack)(value, self._store))
         except BaseException as error:
             return self._failure(doing, error)
+        finally:
+            self._script.call, self._script.found = None, {}
 
     def _enter(self, context: str, sandbox: str) -> None:
         settings = _settings(self._store, context)
@@ -74,6 +81,7 @@ class Caller:
                 )
             # The cloudpickle that wrote the function has to read it, whichever the environment has.
             sys.path[:] = dict.fromkeys([self._carried, *settings["path"], *self._own_path])
+            self._logging.apply(settings.get("logging"))
             self._context = context
         if sandbox:
             os.makedirs(sandbox, exist_ok=True)

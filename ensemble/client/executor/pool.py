@@ -16,12 +16,13 @@ from ensemble import paths
 from ensemble.client import files, plan_hook, provenance
 from ensemble.client.executor.callmap import CallMap
 from ensemble.client.executor.callrun import CallFuture, CallRun, cannot_store
-from ensemble.client.job import target
+from ensemble.client.job import rehearse, target
 from ensemble.client.python.calls import Calls, name_of
 from ensemble.client.python.environments import Environments
 from ensemble.exceptions import EnTKTypeError, EnTKValueError, UnknownField
 from ensemble.functions.packing import Shared
 from ensemble.model.task import PipelineSpec, PythonCall, StageSpec, TaskSpec
+from ensemble.scheduler.idle_job import IdleJob
 from ensemble.workflow.compile import TaskProblem, Workflow
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Seconds, validated
@@ -86,6 +87,18 @@ class Executor(concurrent.futures.Executor):
     def session(self) -> Path | None:
         """Returns the session's directory, from the first call on."""
         return self._run.session.directory if self._run.session else None
+
+    @property
+    def _max_workers(self) -> int:
+        """Returns how many calls with these options the job runs at once. It submits nothing.
+
+        The standard library's executors have this attribute, and Dask keeps so many calls in flight.
+        """
+        if (job_plan := self._run.job_plan) is None:
+            job_plan = rehearse.resolve_as_asked(
+                replace(self._run.request, workflow=Workflow(_trial(self._template, "call")))
+            )
+        return max(1, IdleJob(job_plan.nodes, job_plan.rules).at_once(self._template.shape))
 
     def options(self, **fields: Any) -> "Executor":
         """Returns the same pool, for calls with these task fields.
@@ -226,7 +239,7 @@ class Executor(concurrent.futures.Executor):
 
     def _admit(self, template: TaskSpec, label: str) -> None:
         """Starts the session if need be, and refuses a task that cannot run in its job."""
-        trial = Directory().link([PipelineSpec("Executor", (StageSpec("calls", (template,), label),))])
+        trial = _trial(template, label)
         files.check(Workflow(trial), self._run.request.origin)
         self._start(trial).admission.check(trial)
         self._is_admitted = True
@@ -235,3 +248,8 @@ class Executor(concurrent.futures.Executor):
         if plan_hook.on_run:
             plan_hook.on_run(replace(self._run.request, workflow=Workflow(trial)))
         return self._run.start(trial)
+
+
+def _trial(template: TaskSpec, label: str) -> list[PipelineSpec]:
+    """Returns a workflow of one such call, by which the job is sized and checked."""
+    return Directory().link([PipelineSpec("Executor", (StageSpec("calls", (template,), label),))])

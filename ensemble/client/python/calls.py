@@ -16,7 +16,7 @@ from ensemble import functions, paths
 from ensemble.client.python import generators, sendable
 from ensemble.client.python.environments import OWN_VERSION, Environments
 from ensemble.exceptions import CallFailed, EnTKTypeError
-from ensemble.functions import packing
+from ensemble.functions import log_settings, packing
 from ensemble.functions.alone import result_file
 from ensemble.functions.calling import RAISED
 from ensemble.functions.store import Store
@@ -107,13 +107,14 @@ class Calls:
         return self.environments.enter(spec)
 
     def context(self, python_env: str, directory: str) -> str:
-        """Stores the Python version, search path and directory of a call, and returns their name in the store."""
-        key = (bool(python_env), directory, *sys.path)
+        """Stores a call's Python version, search path, directory and log settings, and returns their name."""
+        logging = log_settings.of_this_process()
+        key = (bool(python_env), directory, logging, *sys.path)
         if (name := self._contexts.get(key)) is None:
             self.use()
             # Another environment has its own packages, and gets only the modules beside the script.
             path = [str(paths.as_typed(entry)) for entry in (sys.path[:1] if python_env else sys.path)]
-            settings = {"version": OWN_VERSION, "path": path, "directory": directory}
+            settings = {"version": OWN_VERSION, "path": path, "directory": directory, "logging": logging}
             name = self._contexts[key] = self.store.put(memoryview(json.dumps(settings).encode()))
         return name
 
