@@ -47,43 +47,67 @@ class Colocation:
         self._state = state
         self._nodes: dict[str, frozenset[str]] = {}
         """By label."""
+        self._used: dict[str, set[str]] = {}
+        """By label, all nodes that its tasks have had: more than `_nodes`, once a task has outgrown those."""
         self._labelled: set[str] = set()
+        self._exclusive: set[str] = set()
+        """The labels that a task has asked `exclusive` for."""
         self._leaders: dict[str, TaskState] = {}
         """The first task of each label, until it has started."""
         self._last_exclusive: TaskState | None = None
         self._awaits: dict[TaskState, TaskState] = {}
         self._followers: dict[TaskState, list[TaskState]] = defaultdict(list)
 
-    def constraint_for(self, task: TaskState) -> NodeConstraint | None:
+    def constraint_for(self, task: TaskState, idle: IdleJob | None) -> NodeConstraint | None:
         """Returns the nodes that the task is confined to or should avoid.
 
-        Returns None if that depends on a task that has not started; `settle` then gives this one back.
+        Returns None if that depends on a task that has not started; `settle` then gives this one back. Without
+        the `idle` job, any nodes are taken to hold the task.
         """
         if not (label := _label(task)):
             return NodeConstraint()
         self.in_use = True
         named = self._state.tasks.get(label)
         if named and named is not task and named.layout:
-            return NodeConstraint(nodes_of(named.layout))
+            return self._beside(task, nodes_of(named.layout), idle)
         if named and self._waits_for(task, named):
             return None
         if label in self._nodes:
-            return NodeConstraint(self._nodes[label])
+            return self._beside(task, self._nodes[label], idle)
         if self._waits_for(task, self._leaders.setdefault(label, task)):
             return None
         if not task.spec.exclusive:
             return NodeConstraint()
-        # One at a time, or they would all choose the same unused node.
+        return NodeConstraint(avoid=frozenset(self._labelled)) if self._takes_its_turn(task) else None
+
+    def _beside(self, task: TaskState, nodes: frozenset[str], idle: IdleJob | None) -> NodeConstraint | None:
+        """Confines a task to its label's nodes. If they are too few, an exclusive label keeps off other labels'."""
+        label, shape = _label(task), task.spec.shape
+        is_exclusive = task.spec.exclusive or label in self._exclusive
+        if not is_exclusive or idle is None or idle.fits(shape, nodes):
+            return NodeConstraint(nodes)
+        own = nodes.union(self._used.get(label, ()))
+        if idle.fits(shape, own):
+            return NodeConstraint(own)
+        # `as_submitted` drops the nodes that are too few.
+        return NodeConstraint(nodes, frozenset(self._labelled - own)) if self._takes_its_turn(task) else None
+
+    def _takes_its_turn(self, task: TaskState) -> bool:
+        """Returns whether the task may choose unused nodes now. All at once, they would choose the same."""
         if self._last_exclusive and self._waits_for(task, self._last_exclusive):
-            return None
+            return False
         self._last_exclusive = task
-        return NodeConstraint(avoid=frozenset(self._labelled))
+        return True
 
     def settle(self, task: TaskState, layout: Layout | None) -> list[TaskState]:
         """Notes that the task has started with this layout, or will not start. Returns those that awaited it."""
         if label := _label(task):
             if layout:
-                self._labelled |= self._nodes.setdefault(label, nodes_of(layout))
+                self._nodes.setdefault(label, nodes := nodes_of(layout))
+                self._used.setdefault(label, set()).update(nodes)
+                self._labelled |= nodes
+            if task.spec.exclusive:
+                self._exclusive.add(label)
             if self._leaders.get(label) is task:
                 del self._leaders[label]
             if self._last_exclusive is task:

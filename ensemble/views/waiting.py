@@ -115,7 +115,8 @@ class Waits:
             if attempt.job == job:
                 colocation.settle(task, attempt.layout)
         ready = (task for task in tasks if task.state == WAITING and not self._not_ready(task))
-        return colocation, {task: each for task in ready if (each := colocation.constraint_for(task))}
+        idle = self.occupancy.busy.idle if self.occupancy else None
+        return colocation, {task: each for task in ready if (each := colocation.constraint_for(task, idle))}
 
     def _in_words(self, obstacle: Obstacle, only: list[str]) -> Reason:
         match obstacle:

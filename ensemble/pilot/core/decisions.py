@@ -398,7 +398,7 @@ class PilotCore:
             self._start(task, self._services[task])
         elif not scheduler.idle.fits(spec.shape):
             self._end(task, FAILED, AttemptEnd(cause=self._does_not_fit_cause()))
-        elif constraint := self._colocation.constraint_for(task):
+        elif constraint := self._colocation.constraint_for(task, scheduler.idle):
             only, avoid = as_submitted(task, constraint, scheduler.idle, self._health.avoided)
             if constraint.only and not only:
                 message = (
