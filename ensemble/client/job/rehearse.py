@@ -46,7 +46,8 @@ def resolve_here(request: RunRequest) -> JobPlan:
     config = msgspec.structs.replace(
         config,
         job=JobRequest("local", config.job.name, config.job.nodes, smt=config.job.smt),
-        launch=msgspec.structs.replace(config.launch, pin=False),
+        # No launcher here lists or renumbers a rank's GPUs, so the wrapper gives it the planned ids.
+        launch=msgspec.structs.replace(config.launch, pin=False, gpu_numbering="node"),
         topology=next(iter(real.nodes.values())),
         limits=Limits(min(at_once, config.limits.concurrent or at_once)),
         mps=False,

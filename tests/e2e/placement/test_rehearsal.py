@@ -18,6 +18,7 @@ LEADERSHIP = [name for name in machine_names() if load_machine(name).node]
 def test_every_machine_can_be_rehearsed(name):
     gpus = min(1, len(load_machine(name).topology().gpus))
     say = "echo $ENSEMBLE_RANK $ENSEMBLE_NODE $ENSEMBLE_CPUS :$ENSEMBLE_GPUS"
+    say += f" :${load_machine(name).gpus.variable}" if gpus else " :"
     tasks = [{"command": say, "ranks": n, "ranks_per_node": 2, "gpus_per_rank": gpus} for n in (4, 1)]
     done = product.run(
         {"resource": SUMMIT | {"resource": name, "nodes": 4, "setup": ["false"]}, "tasks": tasks},
@@ -29,7 +30,9 @@ def test_every_machine_can_be_rehearsed(name):
             (r["rank"], r["node"], ",".join(map(str, r["cpus"])), ",".join(map(str, r["gpus"])))
             for r in task["ranks"]
         ]
-        assert sorted(product.output(task).splitlines()) == ["{} {} {} :{}".format(*rank) for rank in planned]
+        assert sorted(product.output(task).splitlines()) == [
+            "{0} {1} {2} :{3} :{3}".format(*rank) for rank in planned
+        ]
 
 
 def test_a_typo_costs_seconds():
