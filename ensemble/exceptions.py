@@ -13,6 +13,7 @@ __all__ = [
 EXIT_INCOMPLETE = 1
 EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 130
+_WAITS = ("result", "exception", "results", "shutdown", "__exit__")
 
 
 class EnTKError(Exception):
@@ -93,14 +94,35 @@ class _Hook:
 
     def __call__(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if not isinstance(error, InputError | EnTKError):
-            self._previous(kind, error, trace)
-            return
+            if not (_comes_of_ctrl_c(error) and _was_in_this_package(trace)):
+                self._previous(kind, error, trace)
+                return
+            Messages(sys.stderr).write("Interrupted.\n")
+            error = Interrupted()
         if not isinstance(error, Interrupted):
             Messages(sys.stderr).write(f"error: {_users_line(trace)}{error}\n")
         if hasattr(sys, "ps1") or sys.flags.inspect:
             return
         # The interpreter takes the exit status from a SystemExit that the hook raises.
         raise SystemExit(EXIT_INTERRUPTED if isinstance(error, Interrupted) else exit_status(error))
+
+
+def _comes_of_ctrl_c(error: BaseException) -> bool:
+    """Returns whether an error is a `KeyboardInterrupt`, or what an import or a new class has made of one."""
+    return any(isinstance(each, KeyboardInterrupt) for each in (error, error.__cause__))
+
+
+def _was_in_this_package(trace: TracebackType | None) -> bool:
+    """Returns whether a traceback leads into this package, apart from the part that starts EnTK's scripts.
+
+    A wait for an `Executor`'s results does not count: it is interrupted as with any other executor.
+    """
+    while trace:
+        package = str(trace.tb_frame.f_globals.get("__package__"))
+        if package.partition(".")[0] == "ensemble" and package != "ensemble.entk":
+            return trace.tb_frame.f_code.co_name not in _WAITS
+        trace = trace.tb_next
+    return False
 
 
 def _users_line(trace: TracebackType | None) -> str:

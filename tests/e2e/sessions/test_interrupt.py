@@ -117,3 +117,24 @@ def test_the_run_outlives_its_client():
     product.finish(client, -signal.SIGHUP)
     Path("go").touch()
     assert wait_for(lambda: product.inspect()["state"] == "DONE", "the run to end")
+
+
+def test_ctrl_c_before_there_is_a_job():
+    text = """
+        import signal, sys
+        from ensemble import Executor
+
+        def press(frame, event, argument):
+            if "pydantic" in frame.f_code.co_filename:
+                sys.setprofile(None)
+                signal.raise_signal(signal.SIGINT)
+
+        sys.setprofile(press)
+        Executor(cpus=1)
+    """
+    assert product.script(text, 130).stderr == "Interrupted.\n"
+
+
+def test_ctrl_c_in_the_scripts_own_code_shows_where_it_was():
+    text = "import signal\nfrom ensemble import exceptions\nsignal.raise_signal(signal.SIGINT)"
+    assert "line 3" in product.script(text, -signal.SIGINT).stderr
