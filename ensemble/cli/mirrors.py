@@ -25,7 +25,7 @@ def mirror(name: str, follow: bool, from_start: bool) -> int:
     from ensemble.session import store
     from ensemble.text import printable
 
-    session, mirrors = store.find(name), Mirrors()
+    session, mirrors = store.find_own(name), Mirrors()
     if not mirrors.addresses:
         choices = " or ".join(f"{kind.variable} ({kind.example})" for kind in KINDS.values())
         raise Refused(f"no mirror is switched on. Set {choices}.")

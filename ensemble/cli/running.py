@@ -83,7 +83,7 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
     from ensemble.session import store
     from ensemble.views import phrases
 
-    session = store.find(name)
+    session = store.find_own(name)
     signals = Signals()
     mirrors = _mirrors()
     request = request_from_yaml(file) if file else resuming.stored_request(session)

@@ -205,7 +205,11 @@ def list_sessions(as_json: bool) -> None:
     elif rows:
         cells = [(row["session"], row["state"], row["resource"] or "", row["summary"]) for row in rows]
         click.echo(printable("\n".join(phrases.table([("SESSION", "STATE", "RESOURCE", "TASKS"), *cells]))))
-    else:
+    if private := store.closed():
+        click.echo(
+            f"Left out: {count(len(private), 'private session')} of others; see `ensemble share`.", err=True
+        )
+    elif not (rows or as_json):
         click.echo(f"There are no sessions in {store.home()}.", err=True)
 
 
@@ -221,7 +225,7 @@ def cancel(session: str, task: str | None) -> int:
     from ensemble.session import store
     from ensemble.views import selection, summary
 
-    client, reason = SessionClient.open(store.find(session)), "the user ran `ensemble cancel`"
+    client, reason = SessionClient.open(store.find_own(session)), "the user ran `ensemble cancel`"
     monitor, state = client.monitor, client.state
     monitor.look()
     if state.ended is not None:

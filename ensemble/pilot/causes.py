@@ -199,8 +199,10 @@ def _out_of_memory(
         rank = otherwise.rank
     message = (
         "it was killed for using too much memory. Set `mem_per_process` to what a rank needs, "
-        "so that fewer share a node; or spread the task over more nodes"
+        "so that fewer share a node"
     )
+    if layout.size > 1:
+        message += "; or, in a job, spread the task over more nodes"
     return _KILLED, Cause("out_of_memory", message, rank, node if rank is None else layout.node_of(rank))
 
 

@@ -133,7 +133,7 @@ class JobWatch:
         self._post(*self.standstill_events())
         is_late = self.deadline is not None and self._now() >= self.deadline and not self.is_suspended
         if is_late and self.standstill is standstill_before:
-            self._post(events.StopRequested(signals.WALLTIME))
+            self._post(events.StopRequested(signals.LOCAL_WALLTIME if self._is_local else signals.WALLTIME))
         else:
             self._is_at_the_deadline = False
 

@@ -14,6 +14,7 @@ from ensemble.model.cause import Cause
 from ensemble.session.tail import last_lines
 
 WALLTIME = Cause("walltime", "the job reached its walltime; ask for a longer one, or for more nodes")
+LOCAL_WALLTIME = Cause("walltime", "the run reached its walltime; raise `walltime`, or leave it out")
 PREEMPTED = Cause("preempted", "the job was preempted")
 PILOT_GIVEN_UP = Cause(
     "node_lost", "the pilot stood still for longer than the node time-out, and was given up"

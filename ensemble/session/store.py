@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import pwd
 import re
 import time
 from itertools import count
 from pathlib import Path
+from shlex import quote
 
 from ensemble import paths
 from ensemble.exceptions import Refused
@@ -13,6 +15,7 @@ from ensemble.session.directory import Session
 from resource_configs.errors import suggest
 
 _VARIABLE = "ENSEMBLE_SESSIONS"
+_STAMP = r"-\d{8}-\d{6}(-\d+)?"
 
 
 def home() -> Path:
@@ -34,7 +37,8 @@ def create(title: str, scratch: Path | None) -> Session:
     """Makes the directory of a new session, under a name that no other has."""
     wanted = proposed(title, scratch)
     try:
-        wanted.parent.mkdir(parents=True, exist_ok=True)
+        # Sticky, so that in a group's folder nobody can put a directory of theirs in the session's place.
+        wanted.parent.mkdir(mode=0o1777, parents=True, exist_ok=True)
         for attempt in count(1):
             session = Session(wanted if attempt == 1 else wanted.with_name(f"{wanted.name}-{attempt}"))
             with contextlib.suppress(FileExistsError):
@@ -62,34 +66,101 @@ def unlink(session: Session) -> None:
 
 
 def sessions() -> list[Session]:
-    """Returns the sessions in `home()`, oldest first."""
-    found = [_opened(file.parent) for file in home().glob("*/session.json")]
+    """Returns the sessions in `home()` that this user can read, oldest first."""
+    found = [_opened(each) for each in _entries() if os.path.isfile(each / "session.json")]
     return sorted(found, key=_created)
 
 
 def find(name: str) -> Session:
     """Returns the session that `name` stands for, or raises `Refused`.
 
-    `name` is a path, a session's name, the name of an ensemble (its latest session), a `sid`, or `last`.
+    `name` is a path, a session's name, the name of an ensemble (its latest session), a `sid`, or `last`. Where
+    several match, the user's own go before those that others have shared.
     """
     for directory in (Path(name), home() / name):
         if os.path.isfile(directory / "session.json"):
             return _opened(directory)
-    known = sessions()
+        if _is_closed(directory):
+            raise _closed(directory)
+    known = sorted(sessions(), key=lambda session: other_owner(session.directory) is None)
+    for session in reversed(known):
+        if _is_called(session.name, name):
+            return session
+    for directory in reversed(closed()):
+        if _is_called(directory.name, name):
+            raise _closed(directory)
     if not known:
         raise Refused(
             f"there is no session '{name}': {home()} has none. "
             f"Give a session's path, or go to where it was started, or set {_VARIABLE}."
         )
     for session in reversed(known):
-        if name == "last" or re.fullmatch(re.escape(name) + r"-\d{8}-\d{6}(-\d+)?", session.name):
-            return session
-    for session in reversed(known):
         with contextlib.suppress(Refused):
             if name == session.config().sid:
                 return session
     names = [session.name for session in reversed(known)]
     raise Refused(f"there is no session '{name}' in {home()}. {suggest(name, [*names, 'last'])}")
+
+
+def find_own(name: str) -> Session:
+    """Is `find` for a command that changes the session, and refuses one that the user can only read."""
+    session = find(name)
+    if not os.access(session.directory, os.W_OK) and (owner := other_owner(session.directory)):
+        raise Refused(f"{session.name} belongs to {owner}, and you can only read it. Ask {owner} to do this.")
+    return session
+
+
+def closed() -> list[Path]:
+    """Returns the sessions in `home()` that this user cannot enter."""
+    return [each for each in _entries() if re.search(f"{_STAMP}$", each.name) and _is_closed(each)]
+
+
+def other_owner(directory: Path) -> str | None:
+    """Returns the name of the user who owns a directory, unless that is this user, or cannot be seen."""
+    try:
+        uid = directory.stat().st_uid
+    except OSError:
+        return None
+    if uid == os.geteuid():
+        return None
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return f"user {uid}"
+
+
+def _entries() -> list[Path]:
+    try:
+        return sorted(home().iterdir())
+    except OSError:
+        return []
+
+
+def _is_called(session: str, name: str) -> bool:
+    return name == "last" or re.fullmatch(re.escape(name) + _STAMP, session) is not None
+
+
+def _is_closed(directory: Path) -> bool:
+    """Returns whether a path leads to or through a directory that this user may not enter."""
+    try:
+        os.stat(directory / "session.json")
+    except (OSError, ValueError) as error:
+        # A bare name in a closed working directory is not known to be anything.
+        return isinstance(error, PermissionError) and (len(directory.parts) > 1 or os.path.lexists(directory))
+    return False
+
+
+def _closed(directory: Path) -> Refused:
+    directory = paths.absolute(directory)
+    if owner := other_owner(directory):
+        return Refused(
+            f"{directory} belongs to {owner}, and is private. To let you read it, {owner} can run "
+            f"`ensemble share {quote(str(directory))} GROUP`, with a group of yours."
+        )
+    return Refused(
+        f"you may not enter {directory}, or a directory on the way to it. Ask its owner to open that, and to run "
+        "`ensemble share` on the session."
+    )
 
 
 def _opened(directory: Path) -> Session:

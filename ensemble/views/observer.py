@@ -2,14 +2,17 @@
 
 import gc
 from collections.abc import Callable
+from functools import cached_property
 from typing import TypeVar
 
 from ensemble import terminal
 from ensemble.batch.base import JobStatus
 from ensemble.exceptions import Refused
 from ensemble.session.directory import Session
+from ensemble.session.liveness import Liveness
 from ensemble.session.monitor import Monitor
 from ensemble.session.ownership import SessionJournal
+from ensemble.session.store import other_owner
 from ensemble.summary import store
 from ensemble.summary.census import Census
 from ensemble.summary.files import Unusable
@@ -17,6 +20,7 @@ from ensemble.summary.partial import PartialState
 from ensemble.summary.totals import census_of
 
 T = TypeVar("T")
+_SILENT_SECONDS = 120
 
 
 class Observer(Monitor):
@@ -37,6 +41,24 @@ class Observer(Monitor):
     def job(self) -> JobStatus | None:
         """Returns the batch system's latest report on the job, while the session waits or runs."""
         return self.liveness.status if self.state.ended is None else None
+
+    @property
+    def liveness(self) -> Liveness:
+        """Returns the last answer about the latest job, or none where a colleague's job may only be hidden.
+
+        Sites hide other users' jobs and processes, which then seem to have ended for no reason.
+        """
+        answer, job = super().liveness, self.state.job
+        if job and answer.status and answer.has_ended and not answer.status.ending and self._is_a_colleagues:
+            files = self.session.job_files(job.directory)
+            is_silent = job.started and self.session.host.time() > files.last_sign_of_life() + _SILENT_SECONDS
+            if not (job.ended or is_silent or files.has_exited()):
+                return Liveness()
+        return answer
+
+    @cached_property
+    def _is_a_colleagues(self) -> bool:
+        return other_owner(self.session.directory) is not None
 
     def census(self) -> Census:
         """Returns the census of the state at the last `look`."""

@@ -39,9 +39,19 @@ def warnings(state: SessionState) -> list[str]:
     return list(firsts.values())
 
 
-def counts(state: SessionState) -> str:
+def counts(state: SessionState, took: str = "") -> str:
+    """Returns how the tasks stand. `took` goes right after the last count."""
     done = f"{state.counts[DONE]:,} of {count(len(state.tasks), 'task')} done"
-    return ", ".join([done, *counts_not_done(state)])
+    return ", ".join([", ".join([done, *counts_not_done(state)]) + took, *failed_callback(state)])
+
+
+def failed_callback(state: SessionState) -> list[str]:
+    """Returns what has failed in a session whose counts and cause do not explain that. It is at most one phrase."""
+    if state.state != FAILED or state.cause or state.counts[FAILED]:
+        return []
+    causes = [pipeline.cause for pipeline in state.pipelines.values() if pipeline.cause]
+    more = f" (and {count(len(causes) - 1, 'more pipeline')} failed)" if len(causes) > 1 else ""
+    return [f"but {line(first.message.rstrip('.'), 160)}{more}" for first in causes[:1]]
 
 
 def counts_not_done(state: SessionState) -> list[str]:

@@ -9,7 +9,7 @@ from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, FAILED
-from ensemble.session import output
+from ensemble.session import output, store
 from ensemble.session.directory import Session
 from ensemble.session.tail import last_lines
 from ensemble.summary.census import Census
@@ -35,7 +35,7 @@ def render(session: Session, state: SessionState) -> str:
     took = f" in {duration(state.ended - state.started)}" if state.ended and state.started else ""
     # Between two runs on one allocation, the session is still open.
     outcome = state.state if state.ended else "So far"
-    lines = [f"{outcome}: {phrases.counts(state)}{took}."]
+    lines = [f"{outcome}: {phrases.counts(state, took)}."]
     if state.cause:
         lines.append(f"Cause: {phrases.cause(state.cause)}")
     return printable("\n".join([*lines, *failures(session, state), next_command(session, Census(state))]))
@@ -128,12 +128,14 @@ def _how_to_go_on(session: Session, census: Census) -> str | None:
     cut_off = stopped and census.first_task(lambda each: each.cut_off)
     if not (cut_off or (state.ended and state.counts[FAILED])) or session.config().ends_with_client:
         return None
+    if not os.access(session.directory, os.W_OK) and (owner := store.other_owner(session.directory)):
+        return f"Only {owner} can resume it."
     by_script = any(stage.spec.callback for alike in census.alike for stage in alike.example.stages)
     command = f"ensemble resume {phrases.handle(session)}"
     if cut_off:
         how = f"AppManager(resume={session.name!r})" if by_script else command
         return f"To go on where it stopped: {how}"
-    if by_script or session.config().adaptive:
+    if by_script or session.config().adaptive or session.config().sid:  # Only a script gives a sid.
         return (
             f"To run what failed again, as repaired: AppManager(resume={session.name!r}, retry_failed=True)"
         )

@@ -101,7 +101,7 @@ class ScriptRun:
 
     def resume_session(self, name: str, workflow: Collection[Pipeline] | None, request: RunRequest) -> None:
         """Waits for the end of a stored session's job, replays the session to the script, and runs what is left."""
-        session = store.find(name)
+        session = store.find_own(name)
         self._mirrors.start(session)
         with self._while_running(None):
             client = SessionClient.open(session)

@@ -85,8 +85,10 @@ def _place(observer: Observer, jobs: Sequence[JobSpan]) -> str:
 def _figures(observer: Observer, jobs: Sequence[JobSpan], accounts: Accounts) -> Iterator[str]:
     state = observer.state
     is_local = observer.config.job.system == "local"
-    rest = ", ".join(phrases.counts_not_done(state))
-    figures = [("Tasks done", f"{state.counts[DONE]:,} of {len(state.tasks):,}", rest or "none failed")]
+    rest = ", ".join([*phrases.counts_not_done(state), *phrases.failed_callback(state)])
+    figures = [
+        ("Tasks done", f"{state.counts[DONE]:,} of {len(state.tasks):,}", escape(rest) or "none failed")
+    ]
     if jobs:
         ran = sum(job.ended - job.started for job in jobs)
         queued = duration(sum(max(0, job.started - job.job.submitted) for job in jobs))
