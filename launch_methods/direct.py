@@ -13,7 +13,7 @@ from launch_methods.shell import OPERATORS
 
 _PLAIN = re.compile(r"[\w./+-]+(?: +[\w./+=:,@%-]+)*")
 # Bash's own words. `true`, `false` and `echo` are programs too, and do the same.
-_BUILTINS = frozenset(
+BUILTINS = frozenset(
     ". alias bg bind break builtin caller case cd command compgen complete compopt continue coproc declare dirs "  # noqa: SIM905
     "disown do done elif else enable esac eval exec exit export fc fg fi for function getopts hash help history "
     "if in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return rp_sync_ranks "
@@ -96,7 +96,7 @@ def place(recipe: Recipe, site: Site, node: str, slot: Slot) -> DirectPlace:
 @lru_cache(maxsize=1024)
 def _words(executable: str) -> tuple[str, ...] | None:
     words = tuple(executable.split())
-    return words if _PLAIN.fullmatch(executable.strip()) and words[0] not in _BUILTINS else None
+    return words if _PLAIN.fullmatch(executable.strip()) and words[0] not in BUILTINS else None
 
 
 def _plain(word: Word) -> str | None:

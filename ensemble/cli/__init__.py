@@ -61,6 +61,10 @@ def main() -> None:
     except (InputError, EnTKError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         status = exit_status(error)
+    except MemoryError as error:
+        error.__traceback__ = None  # Its frames hold what has filled the memory.
+        print("error: there is too little memory here. Raise `ulimit -v`, or split the run.", file=sys.stderr)
+        status = EXIT_INCOMPLETE
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python reports it again at exit.
         status = EXIT_INCOMPLETE

@@ -26,6 +26,7 @@ from ensemble.session import snapshot, store
 from ensemble.session.config import Location
 from ensemble.session.directory import Session
 from ensemble.session.ownership import SessionJournal
+from ensemble.workflow import text_size
 from ensemble.workflow.compile import Workflow
 
 
@@ -63,12 +64,14 @@ def submit(
         snapshot.write(session.code)
         records = _first_records(workflow, job_plan)
         return SessionClient.create(journal, config, records, attached=job_plan.setting == "attached")
-    except (OSError, Refused) as error:
+    except (OSError, MemoryError, Refused) as error:
         journal.release()
         store.unlink(session)
         shutil.rmtree(session.directory, ignore_errors=True)
         if isinstance(error, Refused):
             raise
+        if isinstance(error, MemoryError):
+            raise Refused(f"there is too little memory here to store the tasks. {text_size.REMEDY}") from None
         raise Refused(
             f"cannot write the session {session.directory}: {error.strerror}. Check the quota."
         ) from None

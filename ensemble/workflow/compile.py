@@ -12,6 +12,7 @@ from ensemble.model.job import MIRROR_VARIABLES
 from ensemble.model.results import ResultRule
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.model.task import PipelineSpec, TaskSpec, Transfer
+from ensemble.text import shorten
 from ensemble.workflow import compat, results, staging, task_paths
 from ensemble.workflow.after import Wanted, entries_of
 from ensemble.workflow.description import RankGroup, TaskFields
@@ -69,6 +70,14 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0, origin: str = "")
     programs = tuple(_program(task, group) for group in groups)
     if not all(program.executable.strip() for program in programs):
         raise TaskProblem("executable", "there is no command to run. Give one.", EnTKMissingError)
+    for program in programs:
+        if (start := (task.prefix.strip() or program.executable).lstrip()).startswith("-"):
+            raise TaskProblem(
+                "prefix" if task.prefix.strip() else "executable",
+                f"it begins with the option {shorten(start.split()[0], 40)}, not with a program. Ensemble calls the "
+                "launcher: give the number of processes as `ranks`, and other options as the resource's "
+                "`launcher_options`.",
+            )
     if task.prefix and ends_in_prose(task.prefix.strip()):
         raise TaskProblem("prefix", "it ends in a comment, which would take in the command too. Remove that.")
     shape = Shape(

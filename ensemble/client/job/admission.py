@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ensemble.client.job import fit
+from ensemble.client.job import command_size, fit
 from ensemble.exceptions import Refused
 from ensemble.launching import launchers
 from ensemble.model.shape import Shape
@@ -13,6 +13,7 @@ from ensemble.scheduler.idle_job import IdleJob
 from ensemble.scheduler.rules import Rules
 from ensemble.session.config import usable_seconds
 from ensemble.text import duration
+from ensemble.workflow import text_size
 from ensemble.workflow.references import path_of
 from launch_methods.base import LaunchMethod, Site
 from resource_configs.topology import Topology
@@ -40,25 +41,32 @@ class Admission:
 
     def check(self, pipelines: Iterable[PipelineSpec], place: Callable[[str], str] = lambda uid: "") -> None:
         """Raises `Refused` for the first task that cannot run. Services come first, since they keep their places."""
+        text_bytes = 0
         for pipeline in sorted(pipelines, key=lambda pipeline: not pipeline.services):
-            self.check_stages(pipeline, pipeline.stages, place)
+            text_bytes = self.check_stages(pipeline, pipeline.stages, place, text_bytes)
 
     def check_stages(
         self,
         pipeline: PipelineSpec,
         stages: Iterable[StageSpec],
         place: Callable[[str], str] = lambda uid: "",
-    ) -> None:
+        text_bytes: int = 0,
+    ) -> int:
+        """Checks some stages of a pipeline. Returns the bytes of their tasks, added to `text_bytes`."""
         for stage in stages:
             for task in stage.tasks:
-                if problem := self._problem(task):
+                text_bytes += (size := text_size.of(task))
+                if problem := self._problem(task, size) or text_size.excess(text_bytes):
                     raise Refused(f"{place(task.uid)}{path_of(pipeline, stage, task)}: {problem}")
                 if pipeline.services:
                     self._idle.occupy(task.shape)
                     self._problems.clear()
                     self._has_services = True
+        return text_bytes
 
-    def _problem(self, task: TaskSpec) -> str | None:
+    def _problem(self, task: TaskSpec, size: int) -> str | None:
+        if size >= command_size.LONGEST_WORD and (problem := command_size.problem(task, self.finds_launcher)):
+            return problem
         warning = task.recipe.checkpoint_before if task.recipe.checkpoint_signal else 0
         for key, seconds in (("duration", task.duration), ("checkpoint_before", warning)):
             if self.minutes and seconds >= usable_seconds(self.minutes, self.setting == "local"):
@@ -79,7 +87,8 @@ class Admission:
         """Returns why a task of this shape cannot be placed or launched, or None if it can."""
         if (layout := self._idle.layout(shape)) is None:
             if self._has_services and IdleJob(self.site.nodes, self.rules).fits(shape):
-                return "it does not fit beside the services, which keep their cores. Ask for more `cpus` or `nodes`."
+                more = "`cpus`" if self.setting == "local" else "`cpus` or `nodes`"
+                return f"it does not fit beside the services, which keep their cores. Ask for more {more}."
             return fit.explain(shape, self.site.nodes, self.rules, self.machine, self.setting)
         if self.finds_launcher and shape.launched and shape.mpi not in self._launchers:
             try:

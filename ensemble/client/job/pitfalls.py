@@ -9,6 +9,7 @@ from pathlib import Path
 from posixpath import basename, join, normpath
 
 from ensemble.client.job import commands
+from ensemble.client.job.mpi_programs import MpiPrograms
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec, Transfer
 from ensemble.text import count, printable, shorten
 from ensemble.workflow.references import path_of
@@ -25,16 +26,20 @@ _LAUNCHER = re.compile(
 
 
 def warnings(pipelines: Sequence[PipelineSpec], origin: Path) -> list[str]:
-    return [*_common_targets(pipelines, str(origin)), *of_commands(pipelines, set())]
+    return [*_common_targets(pipelines, str(origin)), *of_commands(pipelines, set(), origin)]
 
 
-def of_commands(pipelines: Sequence[PipelineSpec], given: set[object]) -> Iterator[str]:
+def of_commands(pipelines: Sequence[PipelineSpec], given: set[object], origin: Path) -> Iterator[str]:
     """Yields the warnings about commands, but for the kinds in `given`, to which this adds."""
     for check in (_own_launchers, _common_files, _partial_prefixes, _lost_arguments, _background_commands):
         if check in given:
             continue
         for warning in check(pipelines):
             given.add(check)
+            yield warning
+    if _second_mpi_starts not in given:
+        for warning in _second_mpi_starts(pipelines, origin):
+            given.add(_second_mpi_starts)
             yield warning
 
 
@@ -141,6 +146,14 @@ def _background_commands(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
         yield (
             f"{tasks} leaves `{line}` in the background, so the task is DONE at once, and that process is ended "
             "with it. Drop the `&`, or end the command with `wait`."
+        )
+
+
+def _second_mpi_starts(pipelines: Sequence[PipelineSpec], origin: Path) -> Iterator[str]:
+    for tasks, call in _findings(pipelines, MpiPrograms(str(origin)).second_start):
+        yield (
+            f"{tasks} starts MPI a second time in its ranks, with `{call}`, which fails or hangs under most "
+            "launchers. Give each run of an MPI program a task of its own; they can share a `sandbox`."
         )
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ensemble import states
+from ensemble import paths, states
 from ensemble.client import files
 from ensemble.client.forks import children_end_here
 from ensemble.client.job import pitfalls
@@ -194,7 +194,9 @@ class ScriptChanges:
             replace(self.sent[uid], stages=tuple(each for each in stages if not isinstance(each, str)))
             for uid, stages in draft.revised.items()
         )
-        for warning in pitfalls.of_commands([*draft.added, *revised], self._warned):
+        for warning in pitfalls.of_commands(
+            [*draft.added, *revised], self._warned, paths.current_directory()
+        ):
             say(f"warning: {warning}")
         for warning in self.dependencies.new_warnings():
             say(f"warning: {warning}")

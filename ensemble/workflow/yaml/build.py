@@ -6,6 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from ensemble.workflow import text_size
 from ensemble.workflow.after import Referred
 from ensemble.workflow.yaml.outline import PipelineCopy, StageCopy
 from ensemble.workflow.yaml.placeholders import Problem
@@ -49,11 +50,14 @@ class Builder:
         ]
         if all(number == 1 for *_, number in trials) and not any(t.templates for _, _, t, _, _ in trials):
             return  # A long list of plain tasks would only be compiled twice.
+        text_bytes = 0
         for referrer, stage, task, sweep, number in trials:
             copy = sweep.first(stage.outer)
             copy.find = partial(self._sandboxes.find, referrer)
-            self._compile("task", task, copy)
+            text_bytes += number * text_size.of(self._compile("task", task, copy))
             self._count_gathered(task, copy, number)
+            if excess := text_size.excess(text_bytes):
+                raise Problem(task.at, excess)
             if number == 1:
                 task.forget()
 

@@ -19,6 +19,7 @@ _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _ROWS_TO_HEADER = 100
 _MOST_OTHER_COLUMNS = 50
 _LONGEST_OTHER_CELL = 200
+_LINES_NAMED = 20
 _BLANKS = " \t\u00a0"
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9][0-9. ]*,[0-9]+(?:[eE][+-]?[0-9]+)?").fullmatch
 _NUMBER = re.compile(r"[+-]?[0-9.][0-9.,]*(?:[eEdD][+-]?[0-9]+)?").fullmatch
@@ -35,6 +36,8 @@ class Table(NamedTuple):
     """What the remaining columns would be called."""
     headings: tuple[str, ...]
     """Those of the remaining columns that are kept for the table of results, as they are written."""
+    warning: str
+    """Empty, unless rows seem to be commented out."""
 
 
 class _Quoted(str):
@@ -62,11 +65,18 @@ def read(path: Path, wanted: Collection[str], most_rows: int) -> Table:
     headings = dict(islice(remaining.items(), _MOST_OTHER_COLUMNS))
     first_rows = list(islice(rows, 10))
     _refuse_units(path, first_rows, width)
-    kept = []
+    kept, commented = [], []
     for line, cells in chain(first_rows, rows):
         if cells == header:
             raise ConfigError(f"{path}:{line}: this repeats the header. Remove the line.")
-        if len(cells) < width or any(cells[width:]):
+        is_misshapen = len(cells) < width or any(cells[width:])
+        if _looks_commented(cells):
+            if is_misshapen:
+                raise ConfigError(
+                    f"{path}:{line}: this looks like a comment, and a CSV file has none. Remove it."
+                )
+            commented.append(line)
+        if is_misshapen:
             raise ConfigError(
                 f"{path}:{line}: this row has {_width(cells) if len(cells) > width else len(cells)} cell(s), "
                 f"and the header in line {header_line} has {width}. Give each column one, separated by "
@@ -83,7 +93,27 @@ def read(path: Path, wanted: Collection[str], most_rows: int) -> Table:
         )
     _refuse_totals(f"{path}:{line}", cells[:width])
     others = tuple(_folded(cell) for index, cell in enumerate(header) if cell and index not in indexes)
-    return Table(tuple(columns), kept, others, tuple(shorten(each, _LONGEST_OTHER_CELL) for each in headings))
+    short_headings = tuple(shorten(each, _LONGEST_OTHER_CELL) for each in headings)
+    return Table(
+        tuple(columns), kept, others, short_headings, _comment_warning(path, commented) if commented else ""
+    )
+
+
+def _looks_commented(cells: Sequence[str]) -> bool:
+    return cells[0].startswith("#") and not isinstance(cells[0], _Quoted)
+
+
+def _comment_warning(path: Path, lines: Sequence[int]) -> str:
+    named = ", ".join(map(str, lines[:_LINES_NAMED]))
+    if len(lines) > _LINES_NAMED:
+        named += f" and {len(lines) - _LINES_NAMED:,} more"
+    which = (
+        f"lines {named} begin with #, and run" if len(lines) > 1 else f"line {named} begins with #, and runs"
+    )
+    return (
+        f"{path}:{lines[0]}: {which} like any other row, since a CSV file has no comments. Remove what is not to "
+        'run; or, if it is a case, put "quotes" around its first cell.'
+    )
 
 
 def _refuse_units(path: Path, rows: Sequence[_Row], width: int) -> None:
@@ -137,7 +167,9 @@ def _find_header(path: Path, text: str, wanted: Collection[str]) -> tuple[str, i
             named = len(folded & {_folded(cell) for cell in cells})
             below = [len(other) for _, other in rows[index + 1 : index + 6]]
             fits = below.count(len(cells)) * 2 > len(below)
-            candidates.append(((named, fits, len(cells) > 1, all(cells), -line), separator, line))
+            # NumPy writes a header behind `#`, but above another header such a line is an old one.
+            is_current = named > 0 and not _looks_commented(cells)
+            candidates.append(((named, fits, is_current, len(cells) > 1, all(cells), -line), separator, line))
     if not candidates:
         next(_rows(path, text, ","), None)
         raise ConfigError(f"{path}: the file is empty. Give it a header, and a row for each case.")

@@ -8,6 +8,7 @@ from typing import Any
 from ensemble import paths
 from ensemble.exceptions import Refused
 from ensemble.session.config import OnFailure
+from ensemble.workflow import text_size
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.overrides import NO_OVERRIDES, Overrides
 from ensemble.workflow.python_envs import PythonEnvs
@@ -47,6 +48,9 @@ def read(path: Path, overrides: Overrides = NO_OVERRIDES) -> Ensemble:
                 raise _in_file(problem, file) from None
     except ConfigError as error:
         raise Refused(str(error)) from None
+    except MemoryError as error:
+        error.__traceback__ = None  # Its frames hold what has filled the memory.
+        raise Refused(f"{path}: there is too little memory here for its tasks. {text_size.REMEDY}") from None
 
 
 def _read(file: YamlFile, overrides: Overrides) -> Ensemble:
@@ -92,7 +96,7 @@ def _read(file: YamlFile, overrides: Overrides) -> Ensemble:
         file=file,
         max_allocations=document.max_allocations,
         python_envs=document.python_envs,
-        warnings=warnings,
+        warnings=[*warnings, *tables.warnings()],
     )
 
 

@@ -83,8 +83,17 @@ class Tables:
 
     def __init__(self, directory: Path, wanted: Callable[[], Collection[str]]) -> None:
         self.directory = directory
-        names = cache(wanted)
-        self.read = cache(lambda path: csvfile.read(path, names(), MAX_TASKS))
+        self._wanted = cache(wanted)
+        self._tables: dict[Path, csvfile.Table] = {}
+
+    def read(self, path: Path) -> csvfile.Table:
+        if path not in self._tables:
+            self._tables[path] = csvfile.read(path, self._wanted(), MAX_TASKS)
+        return self._tables[path]
+
+    def warnings(self) -> list[str]:
+        """Returns the warnings about the files that have been read."""
+        return [table.warning for table in self._tables.values() if table.warning]
 
 
 class SweepTemplate:

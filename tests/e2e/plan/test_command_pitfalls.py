@@ -6,7 +6,7 @@ import pytest
 
 from ensemble.client.job import pitfalls
 from tests.support import product
-from tests.support.yaml_reading import read
+from tests.support.yaml_reading import assert_refused, read
 
 
 def warnings(fields, **defaults):
@@ -217,3 +217,60 @@ def test_tasks_that_callbacks_add_give_one_warning():
         manager.run()
     """)
     assert done.stderr.count("outside its `prefix`") == 1
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"command": "-n 4 ./solver"},
+        {"executable": " --bind-to", "arguments": ["core", "a"]},
+        {"command": "a", "prefix": "-x A"},
+    ],
+)
+def test_a_launchers_options_in_place_of_a_program(fields):
+    assert_refused(
+        {"tasks": [fields]}, "run.yaml:", "begins with the option -", "`ranks`", "`launcher_options`"
+    )
+
+
+def test_a_prefix_may_take_options_from_the_command():
+    assert warnings("-n 5 ./solver", prefix="nice") == []
+
+
+@pytest.fixture
+def mpi_programs(allreduce):
+    Path("md").symlink_to(allreduce("openmpi"))
+    Path("fit.py").write_text("import sys\nfrom mpi4py import MPI\n")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        "./md 1 && ./md 2",
+        "./md 1; echo; time ./md 2",
+        "python3 -u fit.py\n./md 2",
+        "gmx_mpi grompp && A=1 ./md 2",
+        "for i in a b; do ./md 2; done",
+        {"command": "./md", "arguments": ["&&", "./md", "2"]},
+        {"command": "./md 2", "pre_exec": ["./md 1"]},
+        {"command": "./md 1 && ./md 2", "ranks": 1, "mpi": True},
+    ],
+)
+def test_ranks_that_start_mpi_twice(mpi_programs, fields):
+    (warning,) = warnings(fields, ranks=2)
+    assert "starts MPI a second time in its ranks, with `" in warning and "./md 2`" in warning
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        "mkdir -p out && ./md && gzip log",
+        "if [ -f restart ]; then ./md 1; else ./md 2; fi",
+        "for i in a b; do touch $i; done; ./md",
+        "ldd ./md; ./md",
+        {"command": "./md 1 && ./md 2", "ranks": 1},
+        {"command": "./md 2", "pre_launch": ["./md 1"]},
+    ],
+)
+def test_ranks_that_start_mpi_once(mpi_programs, fields):
+    assert warnings(fields, ranks=2) == []

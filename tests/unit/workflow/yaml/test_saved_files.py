@@ -5,9 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from ensemble.client.job import target
+from ensemble.client.yaml_request import request_from_yaml
 from ensemble.exceptions import Refused
 from ensemble.workflow.yaml import reader
-from tests.support.yaml_reading import arguments, assert_refused, tasks
+from tests.support import product
+from tests.support.yaml_reading import arguments, assert_refused, read, tasks
 
 STUDY = "tasks: [{command: x, sweep: {file: cases.csv}, arguments: ['{{case}}', '{{time_step}}']}]"
 CLEAN = "case,time_step\ncafé,1.10\n007,1e-3\n"
@@ -124,3 +127,26 @@ def test_the_same_yaml(encoding, end):
 def test_rich_text_is_named():
     saved = "{\\rtf1\\ansi\\cocoartf2709\n{\\fonttbl\\f0\\fswiss Helvetica;}\n\\f0\\fs24 tasks:\\\n  - command: x}"
     assert_refused(saved, "run.yaml:", "rich text")
+
+
+def test_rows_that_seem_commented_out_run_with_one_warning():
+    assert rows('case,time_step\n#a,1\nb,#2\n"#c",3\n  # d,4\n') == [
+        ["#a", "1"],
+        ["b", "#2"],
+        ["#c", "3"],
+        ["# d", "4"],
+    ]
+    twice = STUDY.replace("}]", "}, {command: y, sweep: {file: cases.csv}}]")
+    (warning,) = target.resolve(request_from_yaml(Path(product.write(twice)))).warnings
+    assert "cases.csv:2: lines 2, 5 begin with #" in warning and "quotes" in warning
+
+
+@pytest.mark.parametrize("above", ["# ", "# From May.\n", "#case,time_step\n"])
+def test_a_comment_in_or_above_the_header_is_no_case(above):
+    assert rows(above + CLEAN) == ROWS
+    assert read(STUDY).warnings == []
+
+
+def test_a_remark_among_the_rows_is_called_a_comment():
+    Path("cases.csv").write_text(CLEAN + "# the hot ones\nx,1\n")
+    assert_refused(STUDY, "cases.csv:4:", "comment")

@@ -1,0 +1,82 @@
+"""Finds tasks whose ranks start MPI more than once, which a launch does not allow."""
+
+import os
+import re
+import shutil
+from functools import cache
+
+from ensemble.model.task import TaskSpec
+from ensemble.workflow.yaml.shellscan import outline
+from launch_methods.recipe import Recipe, texts_of
+from launch_methods.shell import argument
+
+# A program's table of libraries and symbols is near its start.
+_HEAD_BYTES = 4 * 2**20
+_LINKS_MPI = re.compile(rb"\0(?:libmpi\w*\.so|MPI_Init|mpi_init_)")
+_IMPORTS_MPI = re.compile(rb"^(?:from mpi4py import .*\bMPI\b|import mpi4py\.MPI)", re.MULTILINE)
+_NAMED_FOR_MPI = re.compile(r"[_.-]mpi(?:_d)?$")
+_PYTHON = re.compile(r"python[0-9.]*")
+_BEFORE_A_PROGRAM = re.compile(r"time|exec|env|nohup|nice|-.*|\w+=.*", re.DOTALL)
+_HAS_SEVERAL = re.compile(r"[;&\n]")
+_ALTERNATIVE = re.compile(r"\|\||;;|\b(?:else|elif)\b")
+_DO, _DONE = re.compile(r"[;\n]\s*do\s"), re.compile(r"[;\n]\s*done\b")
+
+
+class MpiPrograms:
+    """Reads the programs that commands name, each once, to see whether they use MPI.
+
+    One that is not on this host, as behind a `module load`, is judged by a name such as `gmx_mpi`.
+    """
+
+    def __init__(self, origin: str) -> None:
+        self._origin = origin
+        self._uses_mpi = cache(self._read)
+        self._last: tuple[str, str | None] = "", None
+
+    def second_start(self, task: TaskSpec) -> str | None:
+        """Returns the call with which a rank of the task would start MPI for the second time."""
+        if not task.shape.launched:
+            return None
+        for text in filter(_HAS_SEVERAL.search, _texts_of_ranks(task.recipe)):
+            if text != self._last[0]:
+                self._last = text, self._second_in(text)
+            if self._last[1]:
+                return self._last[1]
+        return None
+
+    def _second_in(self, text: str) -> str | None:
+        previous = None
+        for start, call, _ in outline(text).commands:
+            words = [word.text for word in call if not _BEFORE_A_PROGRAM.fullmatch(word.text)]
+            is_script = len(words) > 1 and _PYTHON.fullmatch(os.path.basename(words[0]))
+            if not (words and self._uses_mpi(words[1] if is_script else words[0])):
+                continue
+            is_in_a_loop = len(_DO.findall(text, 0, start)) > len(_DONE.findall(text, 0, start))
+            if is_in_a_loop or (previous is not None and not _ALTERNATIVE.search(text, previous, start)):
+                return text[call[0].start : call[-1].end]
+            previous = call[-1].end
+        return None
+
+    def _read(self, name: str) -> bool:
+        name = os.path.expandvars(os.path.expanduser(name))
+        on_path = None if "/" in name else shutil.which(name)
+        if not os.path.isfile(file := on_path or os.path.join(self._origin, name)):
+            return _NAMED_FOR_MPI.search(name) is not None
+        try:
+            with open(file, "rb") as stream:
+                head = stream.read(_HEAD_BYTES)
+        except OSError:
+            return False
+        return (_LINKS_MPI if head.startswith(b"\x7fELF") else _IMPORTS_MPI).search(head) is not None
+
+
+def _texts_of_ranks(recipe: Recipe) -> list[str]:
+    """Returns, for each group of ranks, all the shell text that they run."""
+    in_ranks = recipe.exec_scope == "rank"
+    before, after = (texts_of(steps) if in_ranks else [] for steps in (recipe.pre_exec, recipe.post_exec))
+    return [
+        "\n".join(
+            [*before, " ".join([program.executable.strip(), *map(argument, program.arguments)]), *after]
+        )
+        for program in recipe.programs
+    ]

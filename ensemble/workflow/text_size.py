@@ -1,0 +1,37 @@
+"""Measures the text that tasks hold, against the memory that this process may use."""
+
+import os
+import resource
+from functools import cache
+
+import msgspec
+
+from ensemble.model.task import TaskSpec
+
+# The tasks, their record and the journal's batch each hold the text, and a buffer doubles as it grows.
+_COPIES = 5
+_ENCODER = msgspec.json.Encoder()
+
+REMEDY = "Put long values in a file and give tasks its name, or split the run."
+
+
+def of(task: TaskSpec) -> int:
+    """Returns the bytes that a task takes in the journal."""
+    return len(_ENCODER.encode(task))
+
+
+def excess(total: int) -> str | None:
+    """Returns the cause and the remedy if tasks of so many bytes cannot be stored, and else None."""
+    if total * _COPIES <= (memory := _memory()):
+        return None
+    return (
+        f"with this, the tasks' text comes to {total // 10**6:,} MB or more, since each holds its values in full. "
+        f"The limit is {memory // _COPIES // 10**6:,} MB, a fifth of the memory that may be used here. {REMEDY}"
+    )
+
+
+@cache
+def _memory() -> int:
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *(limit for limit in limits if limit != resource.RLIM_INFINITY)])
