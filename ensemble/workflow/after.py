@@ -1,7 +1,8 @@
 """Defines the fields `after` and `after_at_least`, and what a spec holds until `dependencies.py` has resolved them."""
 
+import copy
 import re
-from collections.abc import Iterable, Iterator, Mapping, MutableSequence, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableSequence, Sequence
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Protocol
 from weakref import WeakValueDictionary
@@ -37,10 +38,12 @@ Entry = str | Pattern | HasUid
 class Entries:
     """Holds the checked entries of an `after`. It never changes, so any number of tasks can share it."""
 
-    __slots__ = ("__weakref__", "items")
+    __slots__ = ("__weakref__", "items", "source")
 
-    def __init__(self, items: Sequence[Any]) -> None:
+    def __init__(self, items: Sequence[Any], source: object = None) -> None:
         self.items = items
+        self.source = source
+        """A copy of the long collection that they were given in."""
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Entries, ([_Uid(each.uid) if hasattr(each, "uid") else each for each in self.items],)
@@ -48,7 +51,7 @@ class Entries:
 
 _NONE = Entries([])
 _long_lists: WeakValueDictionary[tuple[int, int, int], Entries] = WeakValueDictionary()
-"""By their length, and the ids of their first and last entry."""
+"""By their length, and the ids of their first entry and of their last one, or of the set itself."""
 
 
 def entries_of(value: object) -> Entries:
@@ -57,19 +60,18 @@ def entries_of(value: object) -> Entries:
         return value.entries
     if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
         value = [value]
-    given = value if isinstance(value, list | tuple) else list(value)
+    given = value if isinstance(value, list | tuple | set | frozenset) else list(value)
     if len(given) <= FEW_ENTRIES:
-        return Entries(_checked(given, value))
-    key = (len(given), id(given[0]), id(given[-1]))
+        return Entries(_checked(given))
+    key = (len(given), id(next(iter(given))), id(given[-1] if isinstance(given, list | tuple) else given))
     known = _long_lists.get(key)
-    # A list may have been changed since. Comparing it takes a hundredth of the time that checking it would.
-    if known is None or not (known.items is given or known.items == given):
-        items = _checked(given, given)
-        known = _long_lists[key] = Entries(given if isinstance(given, tuple) else items)
+    # It may have been changed since. Comparing it takes far less time than checking it would, and no memory.
+    if known is None or not (known.source is given or known.source == given):
+        known = _long_lists[key] = Entries(_checked(given), copy.copy(given))
     return known
 
 
-def _checked(given: Sequence[Any], collection: object) -> list[Any]:
+def _checked(given: Collection[Any]) -> list[Any]:
     for entry in given:
         if isinstance(entry, str):
             check_shell_text(entry)
@@ -77,7 +79,7 @@ def _checked(given: Sequence[Any], collection: object) -> list[Any]:
             raise WrongType(f"expected tasks, not {entry!r}. For all tasks of a stage, give its `tasks`")
         elif not (isinstance(entry, Pattern) or hasattr(entry, "uid")):
             raise WrongType(f"expected a task's name, a pattern or a Task, not {short_repr(entry)}")
-    return sorted(given, key=text_of) if isinstance(collection, Set) else list(given)
+    return sorted(given, key=text_of) if isinstance(given, set | frozenset) else list(given)
 
 
 def text_of(entry: Entry) -> str:

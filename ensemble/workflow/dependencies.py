@@ -76,7 +76,7 @@ class _Batch:
 
     lists: dict[tuple[Entries, str | None], list[_Link]] = field(default_factory=dict)
     """By the entries, and the stage or the pipeline in which they mean that, if not in all."""
-    matches: dict[tuple[object, str | None], str] = field(default_factory=dict)
+    matches: dict[tuple[object, str | None], Dependency] = field(default_factory=dict)
     gathers: dict[int, tuple[tuple[str, ...], str]] = field(default_factory=dict)
     members_that_wait: dict[str, tuple[str, Dependency]] = field(default_factory=dict)
     """For a group, a member whose own pattern matches it."""
@@ -219,8 +219,7 @@ class Dependencies:
                 pattern = entry if isinstance(entry, Pattern) else Pattern.parse(entry)
                 depth = max(0, 3 - len(pattern.names))
                 narrowest = max(narrowest, depth)
-                group = self._match(uid, pattern, own, scopes[depth])
-                link = _Link(Dependency(group, str(pattern)), pattern.unfilled)
+                link = _Link(self._match(uid, pattern, own, scopes[depth]), pattern.unfilled)
                 (matched if pattern.has_star else named).append(link)
             except LookupError as error:
                 is_shared = False
@@ -240,18 +239,20 @@ class Dependencies:
             raise LookupError(f"{task!r} is a service, which runs until the end. Leave it out.")
         return uid
 
-    def _match(self, uid: str, pattern: Pattern, own: Position, scope: str | None) -> str:
-        """Returns the group that a pattern matches."""
-        if earlier := self._history.earlier_match(uid, str(pattern)):
-            return earlier
+    def _match(self, uid: str, pattern: Pattern, own: Position, scope: str | None) -> Dependency:
         key = (pattern.names, scope)
-        if key not in self._batch.matches:
-            known = Pattern.parse(self.aliases[str(pattern)]) if str(pattern) in self.aliases else pattern
+        known = self._batch.matches.get(key)
+        written = known.written if known else str(pattern)
+        if earlier := self._history.earlier_match(uid, written):
+            return Dependency(earlier, written)
+        if known is None:
+            meant = Pattern.parse(self.aliases[written]) if written in self.aliases else pattern
             try:
-                self._batch.matches[key] = self.groups.add(self.index.matching(known, own))
+                group = self.groups.add(self.index.matching(meant, own))
             except LookupError as error:
-                raise LookupError(f"{pattern}: {error}" if len(pattern.names) > 1 else error) from None
-        return self._batch.matches[key]
+                raise LookupError(f"{written}: {error}" if len(pattern.names) > 1 else error) from None
+            known = self._batch.matches[key] = Dependency(group, written)
+        return known
 
     def _merged(self, links: list[_Link]) -> list[_Link]:
         """Makes one group of many links, so that tasks which have the same ones need not each store them."""

@@ -54,7 +54,11 @@ class Names(Generic[_Item]):
         for position, (name, _) in enumerate(self._items):
             self._positions.setdefault(name, []).append(position)
         self._sorted: dict[int, list[str]] = {}
-        self._joined = ""
+        self._text = ""
+
+    @classmethod
+    def joined(cls, several: Iterable["Names[_Item]"]) -> "Names[_Item]":
+        return cls(item for names in several for item in names._items)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._positions)
@@ -73,8 +77,8 @@ class Names(Generic[_Item]):
         spans = [(self._span(way, start), way) for way, start in ends]
         span, way = min(spans, key=lambda each: len(each[0])) if spans else (self._span(1, ""), 1)
         if len(span) > _FEW_NAMES and (inner := [text for text in pattern[1:-1] if text]):
-            self._joined = self._joined or "\0".join(["", *self._positions, ""])
-            times, rarest = min((self._joined.count(text), text) for text in inner)
+            self._text = self._text or "\0".join(["", *self._positions, ""])
+            times, rarest = min((self._text.count(text), text) for text in inner)
             if times < len(span):
                 return set(self._containing(rarest, times))
         return (name[::way] for name in self._sorted[way][span.start : span.stop])
@@ -87,7 +91,7 @@ class Names(Generic[_Item]):
         return range(bisect_left(names, start), bisect_left(names, start + "\U0010ffff"))
 
     def _containing(self, text: str, times: int) -> Iterator[str]:
-        joined, end = self._joined, 0
+        joined, end = self._text, 0
         for _ in range(times):
             start = joined.find(text, end)
             end = start + len(text)

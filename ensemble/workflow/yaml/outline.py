@@ -71,6 +71,10 @@ class PipelineCopy(NamedTuple):
     written: Sequence[_WrittenStage]
     sweep: Sweep
 
+    def position_of(self, stage: str) -> int:
+        """Returns the position of one of its stages, by the uid."""
+        return int(stage.rpartition(".")[2]) - self.first_stage
+
     def stages(self) -> list[StageCopy]:
         stages, first_task = [], self.first_task
         for number, stage in enumerate(self.written, self.first_stage):

@@ -21,14 +21,22 @@ class Referrer(NamedTuple):
     uid: str = ""
 
 
+class _Stage(NamedTuple):
+    pipeline: PipelineCopy
+    position: int
+    stage: StageCopy
+
+
 class Sandboxes:
     """Resolves sandbox placeholders to tasks. It reads the tasks' names only in stages that something refers to."""
 
     def __init__(self, pipelines: Sequence[PipelineCopy]) -> None:
         self._pipelines = pipelines
         self._by_name: Names[PipelineCopy] | None = None
-        self._stages: dict[str, Names[tuple[int, StageCopy]]] = {}
+        self._stages: dict[str, Names[_Stage]] = {}
         self._tasks: dict[str, Names[NamedTask]] = {}
+        self._stages_across: dict[NamePattern, Names[_Stage]] = {}
+        self._tasks_across: dict[tuple[NamePattern | str, NamePattern], Names[NamedTask]] = {}
         self._gathers: dict[tuple[str, ...], tuple[str, ...]] = {}
 
     def find(
@@ -36,14 +44,13 @@ class Sandboxes:
     ) -> list[NamedTask]:
         *outer, task_name = (name_pattern(name, values) for name in piece.path)
         try:
-            if not outer:
-                found = self._neighbours_called(task_name, referrer)
+            if outer:
+                tasks = self._tasks_in(outer[0] if len(outer) == 2 else None, outer[-1], referrer)
+                found = self._tasks_called(
+                    task_name, tasks, referrer, piece.gathers or at[0] in staging.INPUTS
+                )
             else:
-                pipelines = self._pipelines_called(outer[0] if len(outer) == 2 else None, referrer)
-                stages = [(p, *stage) for p in pipelines for stage in self._stages_of(p).matching(outer[-1])]
-                if not stages:
-                    raise NoMatch("stage", outer[-1], (n for p in pipelines for n in self._stages_of(p)))
-                found = self._tasks_called(task_name, stages, referrer, piece.gathers, at)
+                found = self._neighbours_called(task_name, referrer)
             if len(found) > 1 and not piece.gathers:
                 raise LookupError(
                     f"{len(found):,} tasks go by that name. Give them different names, with their sweep's "
@@ -74,6 +81,7 @@ class Sandboxes:
         if self._by_name is None:
             self._stages.clear()
             self._tasks.clear()
+            self._tasks_across.clear()
 
     def _pipelines_called(
         self, name: NamePattern | None, referrer: Referrer | None
@@ -93,9 +101,9 @@ class Sandboxes:
         if referrer is None and len(pipeline.written) > 1:
             raise LookupError("there are several stages. Write stage/task.")
         stages = self._stages_of(pipeline).matching(("", ""))
-        tasks = self._tasks_of(pipeline, stages[referrer.position if referrer else 0][1])
+        tasks = self._tasks_of(pipeline, stages[referrer.position if referrer else 0].stage)
         if not (matches := tasks.matching(name)):
-            for _, stage in stages:
+            for _, _, stage in stages:
                 if self._tasks_of(pipeline, stage).matching(name):
                     path = f"{stage.name or stage.uid}/{'*'.join(name)}"
                     raise LookupError(f"that is not in this task's stage. Did you mean '{path}'?")
@@ -105,37 +113,58 @@ class Sandboxes:
         raise LookupError("that is only this task itself. Its own sandbox is $ENSEMBLE_SANDBOX.")
 
     def _tasks_called(
-        self,
-        name: NamePattern,
-        stages: Sequence[tuple[PipelineCopy, int, StageCopy]],
-        referrer: Referrer | None,
-        gathers: bool,
-        at: Location,
+        self, name: NamePattern, tasks: Names[NamedTask], referrer: Referrer | None, needs_files: bool
     ) -> list[NamedTask]:
-        needs_files = gathers or at[0] in staging.INPUTS
+        """Returns the matching tasks, without those of the referrer's pipeline that run too late for it."""
+        if not (matches := tasks.matching(name)):
+            raise NoMatch("task", name, tasks)
+        if referrer is None:
+            return matches
+        own = referrer.pipeline
         found, too_late = [], None
-        for pipeline, position, stage in stages:
-            matches = self._tasks_of(pipeline, stage).matching(name)
-            if (
-                referrer is None
-                or pipeline is not referrer.pipeline
-                or not naming.is_too_late(position, referrer.position, needs_files)
-            ):
-                found += matches
-            elif matches:
+        for each in matches:
+            position = own.position_of(each.uids.stage) if each.uids.pipeline == own.uid else -1
+            if naming.is_too_late(position, referrer.position, needs_files):
                 too_late = "in this task's own stage" if position == referrer.position else "in a later stage"
-        if not found and too_late:
+            else:
+                found.append(each)
+        if not found:
             raise LookupError(
                 f"that runs {too_late}, so its files are not there yet. Refer to an earlier stage."
             )
-        if not found:
-            raise NoMatch("task", name, (n for p, _, s in stages for n in self._tasks_of(p, s)))
         return found
 
-    def _stages_of(self, pipeline: PipelineCopy) -> Names[tuple[int, StageCopy]]:
+    def _tasks_in(
+        self, pipelines: NamePattern | None, stages: NamePattern, referrer: Referrer | None
+    ) -> Names[NamedTask]:
+        """Returns the tasks of the matching stages. Many patterns over many stages share one index of them."""
+        if pipelines and (known := self._tasks_across.get((pipelines, stages))):
+            return known
+        names = self._stages_in(pipelines, referrer)
+        if not (found := names.matching(stages)):
+            raise NoMatch("stage", stages, names)
+        if len(found) == 1:
+            return self._tasks_of(found[0].pipeline, found[0].stage)
+        key = (pipelines or found[0].pipeline.uid, stages)
+        if key not in self._tasks_across:
+            self._tasks_across[key] = Names.joined(
+                self._tasks_of(each.pipeline, each.stage) for each in found
+            )
+        return self._tasks_across[key]
+
+    def _stages_in(self, pipelines: NamePattern | None, referrer: Referrer | None) -> Names[_Stage]:
+        if pipelines and (known := self._stages_across.get(pipelines)):
+            return known
+        found = self._pipelines_called(pipelines, referrer)
+        if pipelines is None or len(found) == 1:
+            return self._stages_of(found[0])
+        self._stages_across[pipelines] = Names.joined(map(self._stages_of, found))
+        return self._stages_across[pipelines]
+
+    def _stages_of(self, pipeline: PipelineCopy) -> Names[_Stage]:
         if pipeline.uid not in self._stages:
-            stages = enumerate(pipeline.stages())
-            self._stages[pipeline.uid] = Names((s.name or s.uid, (position, s)) for position, s in stages)
+            stages = (_Stage(pipeline, *numbered) for numbered in enumerate(pipeline.stages()))
+            self._stages[pipeline.uid] = Names((each.stage.name or each.stage.uid, each) for each in stages)
         return self._stages[pipeline.uid]
 
     def _tasks_of(self, pipeline: PipelineCopy, stage: StageCopy) -> Names[NamedTask]:

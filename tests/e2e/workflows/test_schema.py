@@ -28,6 +28,8 @@ pipelines:
     tasks:
       - {name: 7, ranks: "{{n}}", mpi: "yes", gpus_per_rank: 1/2, arguments: [1.10, no, null], environment: {A: }}
       - {cpu_reqs: {cpu_processes: 2}, arguments: one, timeout: 5m, priority: "-3", tags: {colocate: 1}, stdout: }
+      - {after: 7, after_at_least: 90%}
+      - {after: [7, "1/*/{{n}}"], after_at_least: 1}
       - {rank_groups: {ranks: "{{n}}", command: x}, exec_scope: rank, link_input_data: a > b, metadata: {a: [1]}}
 """
 
