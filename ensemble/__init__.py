@@ -36,5 +36,5 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'ensemble' has no attribute {name!r}")
     import_module("ensemble.exceptions").report_without_traceback()
     if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
+        return getattr(import_module("ensemble.collector").import_quickly(_HOMES[name]), name)
     return import_module(f"ensemble.{name}")

@@ -4,10 +4,8 @@ Scalars stay text, exactly as typed, and the schema converts them where it wants
 value. So `007`, `no` and `1.10` reach a command unchanged, and `1:30` is never a base-60 number.
 """
 
-import gc
 import re
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -185,21 +183,6 @@ class YamlFile:
         began = error.context_mark.line if error.context_mark else number
         context = f" ({error.context} from line {began + 1})" if began != number else ""
         return f"{self.path}:{number + 1}: this is not valid YAML: {error.problem}{context}. {remedy}"
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Switches Python's cycle collector off for a block.
-
-    While millions of objects are made and none is dropped, the cycle collector only doubles the time.
-    """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _pairs(node: yaml.MappingNode) -> Iterator[tuple[yaml.Node, yaml.Node]]:

@@ -1,10 +1,33 @@
 """Lists the batch systems by name."""
 
-from ensemble.batch.base import BatchSystem
-from ensemble.batch.flux import Flux
-from ensemble.batch.local import Local
-from ensemble.batch.lsf import Lsf
-from ensemble.batch.pbs import Pbs
-from ensemble.batch.slurm import Slurm
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib import import_module
 
-SYSTEMS: dict[str, BatchSystem] = {system.name: system for system in (Local(), Slurm(), Lsf(), Pbs(), Flux())}
+from ensemble.batch.base import BatchSystem
+
+_CLASSES = {"local": "Local", "slurm": "Slurm", "lsf": "Lsf", "pbs": "Pbs", "flux": "Flux"}
+"""Each is in the module of its name."""
+
+
+@cache
+def _load(name: str) -> BatchSystem:
+    class_name = _CLASSES[name]
+    system: BatchSystem = getattr(import_module(f"ensemble.batch.{name}"), class_name)()
+    return system
+
+
+class _Systems(Mapping[str, BatchSystem]):
+    """Imports a batch system when it is first asked for. Most processes need only one."""
+
+    def __getitem__(self, name: str) -> BatchSystem:
+        return _load(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_CLASSES)
+
+    def __len__(self) -> int:
+        return len(_CLASSES)
+
+
+SYSTEMS: Mapping[str, BatchSystem] = _Systems()

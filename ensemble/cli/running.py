@@ -1,6 +1,7 @@
 """Defines `ensemble run` and `ensemble resume`, which start a run or take one up again."""
 
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -127,6 +128,10 @@ def _mirrors() -> "Mirrors":
 
 
 def _follow(follower: "Follower") -> int:
+    import_module(
+        "ensemble.session.run_lists"
+    )  # For `_conclude`. Now it costs nothing, as the pilot is loading.
+    import_module("ensemble.views.summary")
     follower.follow()
     status = _conclude(follower.session, follower.state, fetch=not follower.signals.interrupts)
     return EXIT_INTERRUPTED if follower.signals.interrupts else status

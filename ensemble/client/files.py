@@ -10,7 +10,6 @@ import msgspec
 
 from ensemble.exceptions import Refused
 from ensemble.model.task import PipelineSpec, TaskSpec, Transfer
-from ensemble.session import run_lists
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.text import count
@@ -102,6 +101,10 @@ def with_lists(config: Config, before: Config, request: "RunRequest") -> Config:
 
 def share(session: Session, config: Config, stop: threading.Event, known: Sequence[Transfer] = ()) -> None:
     """Copies `shared_data` into the session. The `known` entries are there already, but may have changed."""
+    if not config.shared_data:
+        return
+    from ensemble.session import run_lists  # Most runs need not wait for the staging code to load.
+
     if problems := run_lists.share(session, config, stop, known):
         raise Refused(f"shared_data: {problems[0]}.")
 

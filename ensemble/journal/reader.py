@@ -2,19 +2,22 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from shlex import quote
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from ensemble.exceptions import Refused
 from ensemble.journal import segments
 from ensemble.journal.disk import DISK, Disk
-from ensemble.journal.format1_jobs import Format1Journal
 from ensemble.journal.records import FORMAT, Record, SessionOpened
 from ensemble.journal.segments import FORMAT_1, Extent, Header, Position
 from ensemble.journal.state import SessionState
+
+if TYPE_CHECKING:
+    from ensemble.journal.format1_jobs import Format1Journal
 
 _DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 _HEADER_BYTES = 4096
@@ -62,7 +65,12 @@ class JournalReader:
         self.may_link = False
         """Whether it may make a link for a moment, to get past this host's cache. Otherwise it never writes."""
         self._headers: dict[str, Header] = {}
-        self._format1 = Format1Journal(session, disk)
+
+    @cached_property
+    def _format1(self) -> "Format1Journal":
+        from ensemble.journal.format1_jobs import Format1Journal  # Few sessions need it.
+
+        return Format1Journal(self._session, self._disk)
 
     @property
     def is_format_1(self) -> bool:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ensemble.batch.slurm import Slurm
 from ensemble.exceptions import Refused
 from ensemble.model.shape import Shape
 from launch_methods import mpirun
@@ -118,6 +117,8 @@ def worker_groups(method: LaunchMethod, site: Site) -> list[list[str]]:
 
 
 def check_plugin(plugin: str) -> None:
+    from ensemble.batch.slurm import Slurm
+
     if (known := Slurm().mpi_plugins()) and plugin not in known:
         raise Refused(f"mpi: srun has no plugin '{plugin}'. {suggest(plugin, known)}")
 
@@ -127,6 +128,8 @@ def _with_plugin(method: LaunchMethod, settings: Settings) -> Launcher:
 
     With the wrong plugin an MPICH program runs, and succeeds, with every process as rank 0 of 1.
     """
+    from ensemble.batch.slurm import Slurm
+
     slurm = Slurm()
     if settings.mpi or any(option.startswith("--mpi") for option in settings.options) or slurm.default_mpi():
         return Launcher(method, settings)

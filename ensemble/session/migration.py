@@ -11,7 +11,6 @@ import time
 import msgspec
 
 from ensemble.batch import local
-from ensemble.journal.format1_jobs import EPOCHS, epochs
 from ensemble.journal.records import FORMAT
 from ensemble.session import snapshot
 from ensemble.session.directory import Session
@@ -29,6 +28,8 @@ def prepare(session: Session) -> None:
 
 def _claim_an_epoch(session: Session) -> None:
     """Takes the lock of format 1, and keeps it. Whoever gets a later epoch then finds a format that it refuses."""
+    from ensemble.journal.format1_jobs import EPOCHS, epochs  # Few sessions need it.
+
     disk, folder = session.host.disk, session.directory / EPOCHS
     draft = folder / f".{disk.unique_word()}"
     disk.make_directory(draft)

@@ -1,14 +1,13 @@
 """Opens a session's latest usable summary, and writes the next one."""
 
 import contextlib
-import gc
-from collections.abc import Iterator
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 
 from msgspec import Raw
 
+from ensemble.collector import collector_paused
 from ensemble.exceptions import Refused
 from ensemble.journal import segments
 from ensemble.journal.disk import DISK, Disk
@@ -46,7 +45,7 @@ def update(session: Path, state: SessionState, position: Position, latest: float
     otherwise stores the state anew. Raises one of `WRITE_ERRORS`.
     """
     folder = Folder(session, disk)
-    with _without_garbage_collection():
+    with collector_paused():
         if (stored := open_latest(session, disk)) and stored.summary:
             # One record can change every task, but then the counts show it.
             changes = position.records - stored.position.records + (state.counts - stored.counts).total()
@@ -66,7 +65,7 @@ def advance(session: Path, disk: Disk = DISK, check: bool = False) -> bool:
     `check`, it reads the whole index to find out. Raises one of `WRITE_ERRORS`, and `Refused` for a damaged journal.
     """
     folder = Folder(session, disk)
-    with _without_garbage_collection():
+    with collector_paused():
         if (state := open_latest(session, disk)) and state.summary:
             with contextlib.suppress(Unusable, Refused):
                 if check:
@@ -131,14 +130,3 @@ def _is_in_journal(position: Position, session: Path, disk: Disk) -> bool:
     if marker.segment == position.segment:
         return marker.length >= position.offset
     return segments.number_of(marker.segment) > segments.number_of(position.segment)
-
-
-@contextlib.contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ensemble.collector import collector_paused
 from ensemble.exceptions import Refused
 from ensemble.model.graph import EntryOrder
 from ensemble.model.task import Dependency, PipelineSpec, StageSpec, TaskSpec
@@ -20,7 +21,6 @@ from ensemble.workflow.order import Order
 from ensemble.workflow.patterns import Pattern
 from ensemble.workflow.task_index import Position, TaskIndex
 from resource_configs.validation import Location
-from resource_configs.yamlfile import collector_paused
 
 Place = Callable[[str, Location, str], str]
 """Gives `file:line: ` for a task's uid, a location among its fields, and text that is on that line."""

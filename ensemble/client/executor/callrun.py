@@ -22,6 +22,7 @@ from ensemble.client.job import rehearse, target
 from ensemble.client.python.calls import Calls
 from ensemble.client.session_client import SessionClient
 from ensemble.client.submit import submit
+from ensemble.collector import collector_paused
 from ensemble.exceptions import CallFailed, EnTKError, Interrupted, Refused
 from ensemble.journal import records
 from ensemble.journal.state import SessionState
@@ -173,7 +174,7 @@ class CallRun:
     ) -> list[_Awaited]:
         """Queues calls for the pilot, and returns a future for each, which `make` builds from its uid."""
         futures, ranks = [], template.shape.ranks
-        with self._lock:
+        with self._lock, collector_paused():
             self.check_open()
             for call in calls:
                 uid = f"call.{self._numbers:06d}"

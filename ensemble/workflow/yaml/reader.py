@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ensemble import paths
+from ensemble.collector import collector_paused
 from ensemble.exceptions import Refused
 from ensemble.session.config import OnFailure
 from ensemble.workflow import text_size
@@ -21,7 +22,7 @@ from ensemble.workflow.yaml.places import Places
 from ensemble.workflow.yaml.tasks import bad_entry
 from ensemble.workflow.yaml.template import Copy, Template
 from resource_configs.errors import ConfigError
-from resource_configs.yamlfile import YamlFile, collector_paused
+from resource_configs.yamlfile import YamlFile
 
 MAX_VARIABLE_LENGTH = 2**20
 

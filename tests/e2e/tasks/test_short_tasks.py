@@ -130,6 +130,21 @@ def test_prefetched_tasks_run_once_each_and_where_the_journal_says():
     assert after["started"] >= max(each["ended"] for each in tasks)
 
 
+def test_short_tasks_get_their_own_variables_and_none_of_the_task_before():
+    kinds = {"a": {"A": "{{n}}"}, "b": {"B": "{{n}}"}, "c": {}}
+    tasks = [
+        many(20, name=kind + "{{n}}", command="/usr/bin/env", environment=own) for kind, own in kinds.items()
+    ]
+    wrapped = {"name": "w0", "command": "/usr/bin/env", "pre_exec": ":"}
+    stages = [{"tasks": tasks}, {"tasks": [wrapped]}, {"tasks": [{"name": "c0", "command": "/usr/bin/env"}]}]
+    product.run({"resource": {"resource": "local.localhost", "cpus": 1}, "stages": stages})
+    for name, task in product.tasks().items():
+        seen = dict(line.partition("=")[::2] for line in product.output(task).splitlines())
+        own = dict.fromkeys(kinds.get(name[0], ()), name[1:])
+        assert {key: seen[key] for key in seen.keys() & {"A", "B"}} == own
+        assert seen["RP_TASK_ID"] == task["uid"]
+
+
 def test_prefetching_does_not_leave_tasks_behind_a_long_one():
     """The long task waits for one that comes after it in line."""
     Path("wait").write_text(f"#!/bin/sh\n{until('last')}")
