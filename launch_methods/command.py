@@ -52,6 +52,13 @@ def lines(program: Program, prefix: str) -> list[str]:
     ]
 
 
+def file_names(executable: str) -> tuple[str, ...]:
+    """Returns the names under which the wrapper looks for a file, with the one that wins first."""
+    text = executable.strip()
+    word = _PLAIN_WORD.match(_ASSIGNMENTS.sub("", text, count=1) if "=" in text else text)
+    return (text, word[0]) if word and word[0] != text else (text,)
+
+
 def _if_file(before: str, name: str, after: str) -> str:
     command = (quote(before) if before else "") + "$_ens_file" + (quote(after) if after else "")
     return f"if _ens_locate {quote(name)}; then _ens_command={command}; fi"

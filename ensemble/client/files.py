@@ -3,7 +3,9 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
+from posixpath import normpath
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -15,8 +17,8 @@ from ensemble.session.directory import Session
 from ensemble.text import count
 from ensemble.workflow import staging
 from ensemble.workflow.compile import Workflow
+from ensemble.workflow.missing import no_such_file
 from ensemble.workflow.references import path_of
-from resource_configs.errors import suggest
 
 if TYPE_CHECKING:
     from ensemble.client.job.target import RunRequest
@@ -53,13 +55,40 @@ def check(workflow: Workflow, origin: Path) -> list[str]:
             continue
         place = workflow.place(task.uid) + path_of(pipeline, pipeline.stages[position], task)
         remedy = " If an earlier task writes it, use copy_input_data with the full path." if position else ""
-        raise Refused(f"{place}: upload_input_data: {_missing(path)}{remedy}")
-    warnings = _check_workdirs(workflow)
+        raise Refused(f"{place}: upload_input_data: {no_such_file(path)}{remedy}")
+    warnings = _check_workdirs(workflow) + _check_declared(workflow, origin)
     if doubtful:
         warnings.append(
             f"{count(len(doubtful), 'upload')} not there yet, such as {doubtful[0]}; a task has to write it first."
         )
     return warnings
+
+
+def _check_declared(workflow: Workflow, origin: Path) -> list[str]:
+    """Refuses a missing entry of `depends_on_files`. If the task comes after others, which may make it, only warns."""
+    missing = {}
+    for pipeline in workflow.pipelines:
+        for position, stage in enumerate(pipeline.stages):
+            for task in stage.tasks:
+                for file in task.files:
+                    if file.role == "depends_on_files" and not file.digest:
+                        path = normpath(origin / file.path)
+                        place = (
+                            f"{workflow.place(task.uid)}{path_of(pipeline, stage, task)}: depends_on_files"
+                        )
+                        if not (position or task.after or os.path.exists(path)):
+                            raise Refused(f"{place}: {no_such_file(path)}")
+                        missing[path] = place
+    if missing:
+        for task in (t for pipeline in workflow.pipelines for stage in pipeline.stages for t in stage.tasks):
+            for name in task.creates:
+                missing.pop(normpath(os.path.join(task.workdir, name)), None)
+    absent = (
+        f"{place}: {path} is not there yet; a task has to write it."
+        for path, place in missing.items()
+        if not os.path.exists(path)
+    )
+    return list(islice(absent, 1))
 
 
 def _check_workdirs(workflow: Workflow) -> list[str]:
@@ -117,7 +146,7 @@ def share_again(session: Session, config: Config) -> None:
 def _check_shared(entries: Iterable[Transfer], origin: Path) -> None:
     for each in entries:
         if each.source.base == "origin" and not os.path.exists(path := origin / each.source.path):
-            raise Refused(f"shared_data: {_missing(path)}")
+            raise Refused(f"shared_data: {no_such_file(path)}")
 
 
 def _uploads(workflow: Workflow) -> Iterator[tuple[PipelineSpec, int, TaskSpec, str]]:
@@ -145,14 +174,3 @@ def _may_write(task: TaskSpec, path: Path) -> bool:
     return path.name in text or any(
         f"{path.parent}{end}" in text for end in ('"', '/"', " ", "\\", ";", "'", "/$")
     )
-
-
-def _missing(path: Path) -> str:
-    try:
-        near = suggest(path.name, sorted(os.listdir(path.parent))[:2000])
-    except OSError:
-        near = ""
-    hint = near if near.startswith("Did you mean") else "Check the path."
-    if any(character in path.name for character in "*?"):
-        hint = "Staging has no wildcards; name the directory, or each file."
-    return f"there is no {path}. {hint}"

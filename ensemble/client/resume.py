@@ -107,8 +107,8 @@ def record_without_job(client: SessionClient, records: Iterable[Record]) -> list
 
 
 def _run(task: TaskSpec) -> TaskSpec:
-    """Returns a task without what only the table of results shows, since a change of that repairs nothing."""
-    return msgspec.structs.replace(task, values=(), other_columns=(), metadata="", results=())
+    """Returns a task without its digests and what only the table of results shows. Those repair nothing."""
+    return msgspec.structs.replace(task, values=(), other_columns=(), metadata="", results=(), files=())
 
 
 def _work(task: TaskSpec) -> object:

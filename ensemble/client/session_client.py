@@ -11,7 +11,7 @@ from ensemble.journal import queries
 from ensemble.journal.jobs import Job
 from ensemble.journal.records import Record, RequestAnswered
 from ensemble.model.cause import Cause
-from ensemble.session import lifecycle, liveness, migration, requests, submission
+from ensemble.session import lifecycle, liveness, migration, requests, stored_templates, submission
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.session.messages import Cancel, Message, Request
@@ -58,6 +58,7 @@ class SessionClient:
         cls, journal: SessionJournal, config: Config, records: Sequence[Record], attached: bool = False
     ) -> "SessionClient":
         """Writes a new session's first records and its settings, and submits its first job."""
+        stored_templates.store(journal.session, records)
         journal.create([*records, submission.request(journal.session, 1)])
         journal.session.write_config(config)  # Last, since this file is what makes the directory a session.
         client = cls(journal)
@@ -78,6 +79,7 @@ class SessionClient:
         if isinstance(message, Cancel) and self.journal.reader.is_format_1:
             migration.post(self.session, message)
             return
+        stored_templates.store(self.session, message)
         request = Request(self._sender, self._sent + 1, message)
         requests.post(self.session, request)
         self._sent += 1
@@ -220,6 +222,7 @@ class SessionClient:
             self._host.disk.make_directory(
                 session.inbox
             )  # Some ways of copying a session drop empty directories.
+            stored_templates.store(session, records)
             self.journal.commit(decide)
             job = self.job
             try:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ensemble import paths
+from ensemble.client.inputs import recording
 from ensemble.client.job.target import RunRequest, Source
 from ensemble.client.python.environments import Environments
 from ensemble.exceptions import Refused
@@ -28,6 +29,7 @@ def request_from_yaml(file: Path, overrides: Overrides = NO_OVERRIDES) -> RunReq
         lambda name: f"{read.file.place(('python_envs', name))}: ",
     )
     workflow.pipelines = [environments.enter_all(each, workflow.place) for each in workflow.pipelines]
+    recording.record(workflow, paths.absolute(file).parent)
     workflow.prepare = environments.build
     return RunRequest(
         name=read.name,

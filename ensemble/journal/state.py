@@ -200,7 +200,8 @@ class SessionState:
                     self.recent_failures.append(Failure(record.time, record.uid, cause, task.attempts))
                 self._move(task, WAITING)
             case records.InputsStaged():
-                self.tasks[record.uid].staged = True
+                task = self.tasks[record.uid]
+                task.staged, task.staged_at = True, record.time
             case records.OutputsDue():
                 task = self.tasks[record.uid]
                 task.close_attempt(FAILED if record.end.cause else DONE, record.time, record.end)

@@ -11,7 +11,7 @@ from ensemble.model.states import (
     PENDING,
     State,
 )
-from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec, Values
+from ensemble.model.task import InputFile, PipelineSpec, StageSpec, TaskSpec, Values
 from launch_methods.layout import Layout
 
 
@@ -78,6 +78,7 @@ class TaskState:
     """The attempts that have failed and been retried since the user last started it."""
     staged: bool = False
     """Whether its inputs are in place. They are not copied again over what an attempt has made of them."""
+    staged_at: float = 0
     fresh_starts: int = 0
     """How often the user has had it start afresh, with its inputs staged anew."""
     due: records.OutputsDue | None = None
@@ -110,6 +111,21 @@ class TaskState:
     @property
     def inputs_due(self) -> bool:
         return bool(self.spec.inputs) and not self.staged
+
+    @property
+    def input_digests(self) -> list[tuple[InputFile, str | None]]:
+        """Returns its input files, each with the best known digest of what it has read; None if it wrote the file."""
+        seen = {each.path: each for each in self.end.files}
+        found: list[tuple[InputFile, str | None]] = []
+        for file in self.spec.files:
+            look = seen.get(file.path)
+            if look and look.digest is None and file.role == "named":
+                found.append((file, None))
+            else:  # The user may have accepted another version since.
+                found.append(
+                    (file, (look and look.submitted_ns == file.modified_ns and look.digest) or file.digest)
+                )
+        return found
 
     @property
     def cause(self) -> Cause | None:

@@ -18,6 +18,16 @@ class Usage(Struct, frozen=True, array_like=True, gc=False):
     """Of its largest process."""
 
 
+class SeenFile(Struct, frozen=True, array_like=True, gc=False):
+    """Describes an input that the node has found to be other than it was submitted."""
+
+    path: str
+    submitted_ns: int
+    """The `modified_ns` of the `InputFile` that it was compared with."""
+    digest: str | None
+    """As the attempt began. None if it was written while the attempt ran."""
+
+
 class AttemptEnd(Struct, frozen=True, omit_defaults=True, gc=False):
     """Holds how an attempt has ended. A task that ends without one has only the `cause`.
 
@@ -35,6 +45,7 @@ class AttemptEnd(Struct, frozen=True, omit_defaults=True, gc=False):
     unpinned: bool = False
     results: Results | None = None
     """Only if its command has succeeded, and its task has `results`."""
+    files: tuple[SeenFile, ...] = ()
 
 
 NO_END = AttemptEnd()

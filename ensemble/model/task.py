@@ -20,6 +20,14 @@ class FilePlace(Struct, frozen=True, array_like=True):
     path: str
 
 
+class Filling(Struct, frozen=True, array_like=True, gc=False):
+    """Holds the values for a template's placeholders."""
+
+    path: str
+    """Where the user has the template. The transfer's source is the session's copy."""
+    values: tuple[tuple[str, str], ...]
+
+
 class Transfer(Struct, frozen=True, omit_defaults=True):
     """Describes one entry of a staging list."""
 
@@ -30,6 +38,7 @@ class Transfer(Struct, frozen=True, omit_defaults=True):
     """Whether the target is the copy itself. Otherwise a directory that is there receives it."""
     otherwise: FilePlace | None = None
     """Taken if there is no `source`."""
+    filling: Filling | None = None
 
 
 class PythonCall(Struct, frozen=True, array_like=True, gc=False):
@@ -54,11 +63,25 @@ class Dependency(Struct, frozen=True, omit_defaults=True, gc=False):
     """Whether it follows from a reference to those tasks' files, and is not in `after`."""
 
 
+FileRole = Literal["upload", "template", "shared_data", "executable", "depends_on_files", "read", "named"]
+"""Why a file is an input. The last two are paths with `{{here}}`; of a `named` one the task may also be the writer."""
+
+
 class InputFile(Struct, frozen=True, array_like=True, gc=False):
     """Holds what a file that a task reads was like when the task was submitted."""
 
     path: str
+    """Absolute, or from the user's side."""
     digest: str
+    """Empty if there was no such file."""
+    role: FileRole = "upload"
+    modified_ns: int = 0
+    """Only for a file that is there and `is_watched`."""
+
+    @property
+    def is_watched(self) -> bool:
+        """Returns whether the task's node looks at it, since this task or an earlier one may write it."""
+        return bool(self.modified_ns) or not self.digest
 
 
 Values = tuple[tuple[str, str], ...]
@@ -112,6 +135,7 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     """Absolute, or from where its command runs."""
     results: tuple[ResultRule, ...] = ()
     files: tuple[InputFile, ...] = ()
+    """Its inputs. Compiling lists those that only the description shows, and `client/inputs` completes them."""
 
 
 class StageSpec(Struct, frozen=True, omit_defaults=True):

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from ensemble.model.attempt import AttemptEnd
+from ensemble.model.attempt import AttemptEnd, SeenFile
 from ensemble.model.cause import Cause
 from ensemble.session.examination import results_in
 from ensemble.text import printable, shorten
@@ -24,4 +24,5 @@ def with_findings(end: AttemptEnd, findings: Findings) -> AttemptEnd:
     if findings.get("unseen"):
         message = "it exited with status 0, but the file system did not say whether it has created its files"
         return replace(end, cause=Cause("missing_output", message), outcome="")
-    return replace(end, results=results_in(findings))
+    files = tuple(SeenFile(*each) for each in findings.get("files", ()))
+    return replace(end, results=results_in(findings), files=files)

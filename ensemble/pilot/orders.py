@@ -99,7 +99,7 @@ class Orders:
         }
         if spec.after and (after := self._after_files.path(task)):
             order["environment"] = environment.variables(after=after) | command.environment
-        if examine := examination.order_for(task, shared, stdout):
+        if examine := examination.order_for(task, shared, stdout, origin=self._site.origin):
             order["examine"] = examine
         return order
 
@@ -202,7 +202,9 @@ class Orders:
             launcher=not method.single_node,
             rank_failed=request.rank_failed if writes_failure_file(method, request) else "",
         )
-        if examine := examination.order_for(task, site.shared, stdout, from_afar=not method.single_node):
+        if examine := examination.order_for(
+            task, site.shared, stdout, from_afar=not method.single_node, origin=site.origin
+        ):
             order["examine"] = examine
         return order
 

@@ -110,7 +110,8 @@ def is_as_copied(path: Path, item: Item) -> bool:
 class TreeCopy:
     """Copies the listed items of `source` as `cp -a` does. A directory that is there already is added to.
 
-    Whatever is new is made under the name `partial`, and renamed when it is whole.
+    Whatever is new is made under the name `partial`, and renamed when it is whole. `convert` changes a file's
+    content on the way.
     """
 
     def __init__(
@@ -121,7 +122,9 @@ class TreeCopy:
         stop: threading.Event,
         rehearsal: RehearsalFiles | None = None,
         is_move: bool = False,
+        convert: Callable[[bytes], bytes] | None = None,
     ) -> None:
+        self._convert = convert
         self._source, self._listing, self._partial = source, listing, partial
         self._stop, self._rehearsal, self._is_move = stop, rehearsal, is_move
         self._children: dict[str, list[str]] = defaultdict(list)
@@ -204,6 +207,8 @@ class TreeCopy:
             with open(
                 os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, item.mode | 0o600), "wb"
             ) as writer:
+                if self._convert:
+                    writer.write(self._convert(reader.readall()))
                 while chunk := reader.read(min(_CHUNK_BYTES, item.size + 4096)):
                     if self._stop.is_set():
                         raise TransferError(f"the copy of {source} was stopped", "stopped")

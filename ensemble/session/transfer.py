@@ -19,12 +19,13 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from ensemble import paths
 from ensemble.model.task import FilePlace, Transfer
-from ensemble.session import file_tree
+from ensemble.session import file_tree, templates
 from ensemble.session.directory import Session
 from ensemble.session.file_tree import Item, Listing, TransferError, TreeCopy, is_directory
 from ensemble.session.real_paths import RealPaths, add_with_parents, upwards
@@ -382,7 +383,9 @@ class _Stager:
 
     def _copy(self, source: Path, target: Path, record: Begun, listing: Listing, current: Set[str]) -> None:
         is_move = record.transfer.action == "move"
-        copy = TreeCopy(source, listing, self._partial, self._staging.stop, self._rehearsal, is_move)
+        filling = record.transfer.filling
+        convert = None if filling is None else partial(templates.fill, values=dict(filling.values))
+        copy = TreeCopy(source, listing, self._partial, self._staging.stop, self._rehearsal, is_move, convert)
         copy.merge(target, set(record.made), current)
 
     def _current(self, record: Begun, target: Path) -> set[str]:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ensemble.worker import results
+from ensemble.worker import results, watched_files
 from ensemble.worker.file_calls import FileCall, FileCalls
 from ensemble.worker.protocol import Ended, Examine, Findings
 
@@ -74,15 +74,21 @@ class Examiner:
 
 def _examine(order: Examine, with_results: bool, given_up: Sequence[str]) -> Findings:
     """Returns what there is to say about a task's files. This runs in a helper."""
-    directory = order["directory"]
-    if missing := _missing(directory, order["creates"], order["patience"]):
+    if missing := _missing(order["directory"], order["creates"], order["patience"]):
         return Findings(missing=missing)
+    findings = _results(order, with_results, given_up)
+    if "looks" in order:
+        findings["files"] = watched_files.after(order)
+    return findings
+
+
+def _results(order: Examine, with_results: bool, given_up: Sequence[str]) -> Findings:
     if not order["rules"]:
         return Findings()
     if not with_results:
         return results.not_taken(order)
     if order["patience"]:
-        _missing(directory, [file for _, file, _ in order["rules"] if file], order["patience"])
+        _missing(order["directory"], [file for _, file, _ in order["rules"] if file], order["patience"])
     return results.take(order, given_up)
 
 

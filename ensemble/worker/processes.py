@@ -10,9 +10,9 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from ensemble.worker import limits, orphans, outcomes, process_tree
+from ensemble.worker import limits, orphans, outcomes, process_tree, watched_files
 from ensemble.worker.backlog import Backlog
-from ensemble.worker.file_calls import FileCalls
+from ensemble.worker.file_calls import FileCall, FileCalls
 from ensemble.worker.grace import Grace
 from ensemble.worker.helpers import Helpers
 from ensemble.worker.late_starts import LateStarts
@@ -54,6 +54,8 @@ class Processes:
         self._orphans = orphans.Orphans(lambda pid: pid in helpers or pid == sentinel.parent)
         self._most = limits.most_tasks()
         self._waiting: deque[WorkerTask] = deque()
+        self._looked_at: dict[WorkerTask, FileCall] = {}
+        """Those whose input files are being looked at, before they wait to start."""
         self._next_try = 0.0
         self._crowded_since: float | None = None
         self._has_reported_crowding = False
@@ -74,7 +76,7 @@ class Processes:
 
     @property
     def held_back(self) -> set[int]:
-        return {task.order["id"] for task in self._waiting}
+        return {task.order["id"] for task in chain(self._waiting, self._looked_at)}
 
     @property
     def pause(self) -> float | None:
@@ -91,7 +93,7 @@ class Processes:
         if order["op"] == "run" and order["place"] is None:
             self._backlog.add(order)
         else:
-            self._waiting.append(
+            self._line_up(
                 WorkerTask(order, time.monotonic(), order["place"] if order["op"] == "run" else None)
             )
 
@@ -107,6 +109,9 @@ class Processes:
     def stop(self, tag: int | None = None) -> None:
         """Stops one task, or with None all."""
         self._news += self._backlog.withdraw(tag)
+        for task in [task for task in self._looked_at if tag in (None, task.order["id"])]:
+            self._calls.cancel(self._looked_at[task])
+            self._on_looks(task, None)
         for task in [task for task in self._waiting if tag in (None, task.order["id"])]:
             self._waiting.remove(task)
             self._news.append(outcomes.unstarted(task.order, outcomes.STOPPED_EARLY))
@@ -138,6 +143,20 @@ class Processes:
             self._news += self.late_starts.step(now, chain(self._waiting, self._running.values()))
         news, self._news = self._news + self._backlog.overdue(), []
         return news
+
+    def _line_up(self, task: WorkerTask) -> None:
+        if "examine" in task.order and (watched := task.order["examine"].get("watched")):
+            self._looked_at[task] = self._calls.add(
+                watched_files.before, [watched], partial(self._on_looks, task)
+            )
+        else:
+            self._waiting.append(task)
+
+    def _on_looks(self, task: WorkerTask, looks: list[watched_files.Look] | None) -> None:
+        del self._looked_at[task]
+        if looks is not None:
+            task.order["examine"]["looks"] = looks
+        self._waiting.append(task)
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
@@ -208,7 +227,7 @@ class Processes:
         has_failed = has_failed or ("findings" in ended and "missing" in ended["findings"])
         if order["op"] == "run" and not has_failed and (successor := self._backlog.take(order["task_class"])):
             ended["successor"], ended["seconds"] = successor["id"], task.exited - task.received
-            self._waiting.append(WorkerTask(successor, task.exited, task.place))
+            self._line_up(WorkerTask(successor, task.exited, task.place))
         self._news.append(ended)
 
     def _look_for_failed_ranks(self, now: float) -> None:

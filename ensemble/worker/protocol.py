@@ -125,7 +125,17 @@ class _InLog(TypedDict, total=False):
     """In place of `stdout`: the node's log, the prefix of the task's lines, and between which offsets they are."""
 
 
-class Examine(_InLog):
+Watched = tuple[str, str, int, bool]
+"""An input's name and absolute path, its time as it was submitted, and whether the task may be its writer."""
+
+
+class _Watching(TypedDict, total=False):
+    watched: Sequence[Watched]
+    looks: Sequence[tuple[str, str]]
+    """What those were like before the start. The worker adds this. See `watched_files.py`."""
+
+
+class Examine(_InLog, _Watching):
     """Says what to look at when a task has exited with status 0. See `examination.py`."""
 
     directory: str
@@ -154,6 +164,8 @@ class Findings(TypedDict, total=False):
     values: list[tuple[str, ResultValue]]
     notes: list[tuple[str, str]]
     """These three are the fields of `Results`."""
+    files: list[tuple[str, int, str | None]]
+    """The fields of each `SeenFile`."""
     slow: list[str]
     """The patterns that have run out of time."""
 

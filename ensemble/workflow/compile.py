@@ -6,19 +6,21 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from ensemble import paths
 from ensemble.exceptions import EnTKMissingError, EnTKValueError, InputError
 from ensemble.model.graph import EntryOrder
 from ensemble.model.job import MIRROR_VARIABLES
 from ensemble.model.results import ResultRule
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
-from ensemble.model.task import PipelineSpec, TaskSpec, Transfer
+from ensemble.model.task import InputFile, PipelineSpec, TaskSpec, Transfer
 from ensemble.text import shorten
-from ensemble.workflow import compat, results, staging, task_paths
+from ensemble.workflow import compat, results, staging, task_paths, templates
 from ensemble.workflow.after import Wanted, entries_of
 from ensemble.workflow.description import RankGroup, TaskFields
 from ensemble.workflow.entry_graph import EntryOf
 from ensemble.workflow.fields import Mixed, Verbatim, parts_of
 from ensemble.workflow.metadata import stored_metadata
+from ensemble.workflow.yaml.placeholders import HERE
 from ensemble.workflow.yaml.shellscan import ends_in_prose
 from launch_methods.recipe import ExecScope, ForRank, Program, Recipe, Word
 from resource_configs.validation import Location
@@ -59,10 +61,13 @@ class TaskProblem(Exception):
         self.key, self.message, self.kind = key, message, kind
 
 
-def compile_task(uid: str, task: TaskFields, retries: int = 0, origin: str = "") -> TaskSpec:
+def compile_task(
+    uid: str, task: TaskFields, retries: int = 0, origin: str = "", values: Mapping[str, str] | None = None
+) -> TaskSpec:
     """Returns the spec of a task, or raises `TaskProblem`.
 
     `retries` is for a task that does not set its own. `origin` is the user's side, if not the current directory.
+    `values` fill its templates; in a script, its `metadata` does.
     """
     groups = task.rank_groups or [_all_ranks(task.ranks)]
     if task.rank_groups and task.ranks not in (1, total := sum(group.ranks for group in groups)):
@@ -125,7 +130,9 @@ def compile_task(uid: str, task: TaskFields, retries: int = 0, origin: str = "")
         timeout=task.timeout,
         stall_timeout=task.stall_timeout,
         duration=task.duration,
-        inputs=_transfers(task, staging.INPUTS),
+        inputs=_transfers(task, staging.INPUTS)
+        + (_templates(task, origin, values) if task.templates else ()),
+        files=_declared_files(task.depends_on_files, origin) if task.depends_on_files else (),
         outputs=_transfers(task, staging.OUTPUTS),
         stage_on_error=task.stage_on_error,
         colocate=str(tags.get("colocate") or task.tag or ""),
@@ -175,6 +182,21 @@ def _products(task: TaskFields, sandbox: str, workdir: str) -> tuple[tuple[str, 
         return creates, results.result_rules(task.results, sandbox, workdir)
     except ValueError as error:
         raise TaskProblem(key, str(error)) from None
+
+
+def _templates(task: TaskFields, origin: str, values: Mapping[str, str] | None) -> tuple[Transfer, ...]:
+    known = {**task.metadata, HERE: paths.normal(origin)} if values is None else values
+    try:
+        return tuple(templates.transfer(entry, origin, known, values is None) for entry in task.templates)
+    except ValueError as error:
+        raise TaskProblem("templates", str(error)) from None
+
+
+def _declared_files(names: Iterable[str], origin: str) -> tuple[InputFile, ...]:
+    try:
+        return tuple(InputFile(task_paths.input_file(name, origin), "", "depends_on_files") for name in names)
+    except ValueError as error:
+        raise TaskProblem("depends_on_files", str(error)) from None
 
 
 def _transfers(task: TaskFields, keys: Iterable[str]) -> tuple[Transfer, ...]:

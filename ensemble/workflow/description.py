@@ -121,6 +121,8 @@ class TaskFields(Input):
     link_input_data: Entries = Field(default_factory=new_list)
     copy_input_data: Entries = Field(default_factory=new_list)
     move_input_data: Entries = Field(default_factory=new_list)
+    templates: Entries = Field(default_factory=new_list)
+    depends_on_files: Texts = Field(default_factory=new_list)
     link_output_data: Entries = Field(default_factory=new_list)
     copy_output_data: Entries = Field(default_factory=new_list)
     move_output_data: Entries = Field(default_factory=new_list)

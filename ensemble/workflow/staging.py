@@ -24,6 +24,7 @@ _LISTS: dict[str, tuple[Literal["copy", "link", "move"], Base, Base]] = {
     "link_input_data": ("link", "task", "task"),
     "copy_input_data": ("copy", "task", "task"),
     "move_input_data": ("move", "task", "task"),
+    "templates": ("copy", "origin", "task"),
     "link_output_data": ("link", "task", "task"),
     "copy_output_data": ("copy", "task", "task"),
     "move_output_data": ("move", "task", "task"),

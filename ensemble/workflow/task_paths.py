@@ -20,10 +20,19 @@ def sandbox(text: str) -> str:
 
 def workdir(text: str, origin: str) -> str:
     """Returns a working directory: absolute, or from the shared directory. Raises ValueError, with the remedy."""
-    return sandbox(text) if SHARED.match(text) else on_users_side(text, origin)
+    return sandbox(text) if SHARED.match(text) else _on_users_side(text, origin)
 
 
-def on_users_side(text: str, origin: str) -> str:
+def input_file(text: str, origin: str) -> str:
+    """Returns the absolute path of an entry of `depends_on_files`. Raises ValueError, with the remedy."""
+    if not text.strip():
+        raise ValueError("an entry is empty. Name a file, or remove the entry.")
+    if SHARED.match(text):
+        raise ValueError(f"{text!r} is in the session. Name the file of your own that it is a copy of.")
+    return _on_users_side(text, origin)
+
+
+def _on_users_side(text: str, origin: str) -> str:
     """Returns the absolute form of a path that starts from `origin`, or if that is empty from the current directory."""
     return paths.normal(join(origin, _without_variables(text)))
 

@@ -13,6 +13,7 @@ from typing import Any
 from ensemble import paths
 from ensemble.client import files, plan_hook, provenance, resume
 from ensemble.client.forks import Starter
+from ensemble.client.inputs.recording import Recorder
 from ensemble.client.job import target
 from ensemble.client.manager import options
 from ensemble.client.manager.scriptrun import ScriptRun
@@ -174,6 +175,7 @@ class AppManager:
     def __carry_out(self, run: ScriptRun, is_first: bool) -> None:
         """Resumes a session, adds a batch to the current one, or starts a new one."""
         request, warnings = self.__request()
+        run.changes.recorder = run.changes.recorder or Recorder(request.origin, request.workflow)
         if self.__resume and not plan_hook.on_run:
             name, self.__resume = self.__resume, None
             run.resume_session(name, self._workflow, request)

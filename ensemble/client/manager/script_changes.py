@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from ensemble import paths, states
 from ensemble.client import files
 from ensemble.client.forks import children_end_here
+from ensemble.client.inputs.recording import Recorder
 from ensemble.client.job import pitfalls
 from ensemble.client.job.admission import Admission
 from ensemble.client.manager.object_states import ObjectStates
@@ -74,6 +75,7 @@ class ScriptChanges:
         self.history = SessionHistory(self.state, self.objects.stages)
         self.dependencies = Dependencies(self.history)
         self.dependencies.aliases = self.directory.aliases
+        self.recorder: Recorder | None = None
         self.workflow: Collection[Pipeline] = ()
         """The script's own collection, to which a callback may add."""
         self.sent: dict[str, PipelineSpec] = {}
@@ -374,6 +376,11 @@ class ScriptChanges:
                     positions.append(len(stages))
                     spec = self.converted(self.compiler.stage(stage, pipeline))
                 stages.append(spec)
+            if self.recorder:
+                for position, recorded in zip(
+                    positions, self.recorder.stages([stages[i] for i in positions]), strict=True
+                ):
+                    stages[position] = recorded
             after = self.directory.relink(replace(before, stages=tuple(stages)), positions)
             if self._admission:
                 self._admission.check_stages(after, [after.stages[i] for i in positions])
@@ -408,7 +415,8 @@ class ScriptChanges:
     def _compile(self, pipelines: Iterable[Pipeline], services: Sequence[Task] = ()) -> list[PipelineSpec]:
         specs = [self.compiler.services(services)] if services else []
         specs += map(self.compiler.pipeline, pipelines)
-        specs = self.directory.link([replace(p, stages=tuple(map(self.converted, p.stages))) for p in specs])
+        specs = [replace(p, stages=tuple(map(self.converted, p.stages))) for p in specs]
+        specs = self.directory.link(self.recorder.pipelines(specs) if self.recorder else specs)
         if self._admission:
             self._admission.check(specs)
         return specs

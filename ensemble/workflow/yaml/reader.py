@@ -14,10 +14,10 @@ from ensemble.workflow.compile import Workflow
 from ensemble.workflow.overrides import NO_OVERRIDES, Overrides
 from ensemble.workflow.python_envs import PythonEnvs
 from ensemble.workflow.resource import ResourceDescription
-from ensemble.workflow.yaml import outline, sweep
+from ensemble.workflow.yaml import outline, sweep, template_names
 from ensemble.workflow.yaml.build import Builder
 from ensemble.workflow.yaml.document import FILLED_LATER, Document, Files
-from ensemble.workflow.yaml.placeholders import HERE, Problem, names_in
+from ensemble.workflow.yaml.placeholders import HERE, Problem, Value, names_in, parse
 from ensemble.workflow.yaml.places import Places
 from ensemble.workflow.yaml.tasks import bad_entry
 from ensemble.workflow.yaml.template import Copy, Template
@@ -74,7 +74,11 @@ def _read(file: YamlFile, overrides: Overrides) -> Ensemble:
             {"resource": written} if isinstance(written, str) else written
         )
     document = file.validate(Document, data | settings)
-    tables = sweep.Tables(file.path.parent, lambda: set(names_in(data)))
+    tables = sweep.Tables(
+        file.path.parent,
+        lambda: {*names_in(data), *template_names.names_in(data, variables)},
+        _path_names(data.get("variables") or {}),
+    )
     builder = Builder(outline.pipelines(document, variables, tables), variables)
     builder.try_out()
     files = _files(file, builder.top)
@@ -118,6 +122,18 @@ def _variables(data: Any, given: Mapping[str, str], here: str) -> dict[str, str]
         if len(variables[name]) > MAX_VARIABLE_LENGTH:
             raise Problem(at, f"the value has over {MAX_VARIABLE_LENGTH:,} characters. Put it in a file.")
     return variables
+
+
+def _path_names(written: Mapping[str, str]) -> set[str]:
+    """Returns `here`, unless the user has taken that name, and the variables that begin with it."""
+    names = {"here"}
+    for name, value in written.items():
+        start = parse(value, ("variables", name))[:2] if isinstance(value, str) else []
+        if start[:1] == [""] and isinstance(start[-1], Value) and start[-1].name in names:
+            names.add(name)
+        else:
+            names.discard(name)
+    return names
 
 
 def _files(file: YamlFile, top: Copy) -> Files:

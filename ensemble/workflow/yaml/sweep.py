@@ -79,10 +79,12 @@ def describe(values: Mapping[str, str], apart_from: Collection[str]) -> str:
 
 
 class Tables:
-    """Reads each CSV file once."""
+    """Reads each CSV file once, and knows which placeholders stand for the user's files."""
 
-    def __init__(self, directory: Path, wanted: Callable[[], Collection[str]]) -> None:
+    def __init__(self, directory: Path, wanted: Callable[[], Collection[str]], path_names: set[str]) -> None:
         self.directory = directory
+        self.path_names = path_names
+        """`here`, the variables that begin with it, and the names of the globs that have been read so far."""
         self._wanted = cache(wanted)
         self._tables: dict[Path, csvfile.Table] = {}
 
@@ -142,6 +144,7 @@ class SweepTemplate:
                 raise Problem((*at, key), "this cannot stand beside `glob`. Remove it.")
             pattern = Template(check_value(data["glob"], at := (*at, "glob")), at, "glob")
             self.names |= pattern.names
+            self._tables.path_names.add(name)
             return partial(_files, name, pattern, at)
         if isinstance(data, dict):
             for key in [key for key in data if key not in ("from", "to", "step")]:

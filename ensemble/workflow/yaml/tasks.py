@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
 from pydantic import ValidationError
 
 from ensemble.model.task import TaskSpec
-from ensemble.workflow import staging
+from ensemble.workflow import staging, templates
 from ensemble.workflow.compile import TaskProblem, compile_task
-from ensemble.workflow.yaml import document
+from ensemble.workflow.yaml import document, named_files
 from ensemble.workflow.yaml.padding import PaddingCheck
 from ensemble.workflow.yaml.placeholders import HERE, Problem
 from ensemble.workflow.yaml.sweep import ONCE, Sweep, SweepTemplate, Tables
@@ -30,6 +31,8 @@ _LISTS = (
     "creates",
     *staging.INPUTS,
     *staging.OUTPUTS,
+    "templates",
+    "depends_on_files",
 )
 _OTHER_NAME = {"command": "executable", "executable": "command"}
 _MOST_REMEMBERED = 1024
@@ -61,6 +64,10 @@ class TaskTemplate:
         self._padding = PaddingCheck(
             self._fixed, {p for each in self.templates.values() for p in each.values}
         )
+        self._path_names = tables.path_names
+        self._mentions = [each for t in self.templates.values() for each in t.mentions(self._path_names)]
+        self._mentions_in: dict[str, list[named_files.Mention]] = {}
+        """Those of its `templates`."""
         # Validation takes longer than all else, so it is repeated only when one of `_decisive` changes.
         # The `_unchecked` fields take any text, and go straight into a task that has been validated.
         self._unchecked: dict[str, str] = {}
@@ -86,7 +93,8 @@ class TaskTemplate:
         try:
             task = self._fields(copy)
             self._padding.check(copy)
-            return compile_task(uid, task, origin=copy.values[HERE])
+            spec = compile_task(uid, task, origin=copy.values[HERE], values=copy.values)
+            return self._with_named_files(spec, copy) if self._mentions or task.templates else spec
         except TaskProblem as problem:
             key = problem.key
             if key in (*staging.INPUTS, *staging.OUTPUTS):
@@ -96,6 +104,16 @@ class TaskTemplate:
             raise self.locate(found or Problem((key,), problem.message)) from None
         except Problem as problem:
             raise self.locate(problem) from None
+
+    def _with_named_files(self, spec: TaskSpec, copy: Copy) -> TaskSpec:
+        mentions = list(self._mentions)
+        for name in (each.source.path for each in spec.inputs if each.filling):
+            if name not in self._mentions_in:
+                self._mentions_in[name] = list(
+                    named_files.in_template(templates.LOADED[name].lines, self._path_names)
+                )
+            mentions += self._mentions_in[name]
+        return replace(spec, files=spec.files + named_files.files(mentions, copy.values))
 
     def locate(self, problem: Problem) -> Problem:
         return _locate(problem, self._layers)

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from ensemble.workflow import naming, staging
 from ensemble.workflow.fields import Mixed
 from ensemble.workflow.patterns import Pattern
-from ensemble.workflow.yaml import placeholders, shellrisks
+from ensemble.workflow.yaml import named_files, placeholders, shellrisks
 from ensemble.workflow.yaml.placeholders import Piece, Problem, Sandbox, Value
 from ensemble.workflow.yaml.shellquote import ShellText, Unsafe
 from launch_methods.recipe import Part
@@ -25,13 +25,19 @@ _Kind = Literal["plain", "shell", "word", "code", "staging", "glob", "pattern", 
 """`word` is an argument or a variable's value; `code` is an argument that a shell will read."""
 
 _SHELL = ("command", "executable", "prefix", "pre_exec", "post_exec", "pre_launch", "post_launch", "setup")
-_STAGING = (*staging.INPUTS, *staging.OUTPUTS, "shared_data", "outputs")
+_STAGING = (*staging.INPUTS, *staging.OUTPUTS, "templates", "shared_data", "outputs")
 _KINDS: dict[str, _Kind] = {
     **dict.fromkeys(_SHELL, "shell"),
     **dict.fromkeys(_STAGING, "staging"),
     **dict.fromkeys(("arguments", "environment"), "word"),
     "glob": "glob",
     "after": "after",
+}
+_SYNTAXES: dict[str, named_files.Syntax] = {
+    **dict.fromkeys(_SHELL, "shell"),
+    **dict.fromkeys(("command", "executable"), "command"),
+    **dict.fromkeys(("arguments", "environment"), "word"),
+    **dict.fromkeys(("link_input_data", "copy_input_data"), "staging"),
 }
 _SECTIONS = ("rank_groups", "resource")
 """Fields that hold fields."""
@@ -93,6 +99,8 @@ class Template:
         self.values: set[Value] = set()
         self.sandboxes: list[tuple[Sandbox, Location]] = []
         self.has_open_keys = False
+        self.texts: list[tuple[list[Piece], Location, str]] = []
+        """Its texts that have placeholders, each with its place. An argument also has the words before it."""
         self.fill = self._field(data, at, key, command)
 
     def advice_on_paths(self, copy: Copy) -> str:
@@ -103,6 +111,17 @@ class Template:
             if paths
             else ""
         )
+
+    def mentions(self, path_names: Collection[str]) -> Iterator[named_files.Mention]:
+        """Yields the paths that begin with one of these placeholders, where a task may read them."""
+        for pieces, at, before in self.texts:
+            key = (
+                at[0]
+                if at[0] not in _SECTIONS
+                else next((part for part in at[1:] if isinstance(part, str)), "")
+            )
+            if syntax := _SYNTAXES.get(str(key)):
+                yield from named_files.mentions(pieces, syntax, path_names, before)
 
     def _field(self, data: Any, at: Location, key: str, command: object) -> _Fill:
         kind = _KINDS.get(key, "plain")
@@ -124,7 +143,7 @@ class Template:
                 raise Problem(place, f"{message} Use it in `arguments`, staging or a command.", piece.written)
         return fill
 
-    def _value(self, data: Any, at: Location, kind: _Kind) -> _Fill:
+    def _value(self, data: Any, at: Location, kind: _Kind, before: str = "") -> _Fill:
         if isinstance(data, list):
             return _list([self._value(item, (*at, i), kind) for i, item in enumerate(data)])
         if isinstance(data, dict):
@@ -148,6 +167,7 @@ class Template:
             return lambda copy: pieces[0]
         if kind == "staging":
             pieces = _with_targets(pieces, is_target=at[-1] == "target")
+        self.texts.append((pieces, at, before))
         for piece in pieces:
             if isinstance(piece, Value):
                 self.names.add(piece.name)
@@ -175,7 +195,9 @@ class Template:
         for index, item in enumerate(items):
             place = (*at, index) if isinstance(data, list) else at
             known = len(self.sandboxes)
-            fill = self._value(item, place, "code" if len(before) + index in code else _KINDS[key])
+            kind = "code" if len(before) + index in code else _KINDS[key]
+            words = [*before, *items[max(0, index - 3) : index], ""] if key == "arguments" else []
+            fill = self._value(item, place, kind, " ".join(map(str, words)))
             gathers = {piece.path: piece for piece, _ in self.sandboxes[known:] if piece.gathers}
             if len(gathers) > 1:
                 raise Problem(place, "this entry has two different references with `*`. Make two entries.")

@@ -86,6 +86,7 @@ def prepare(page, request, monkeypatch):
             request.getfixturevalue("slurm")
         case "files.md":
             Path("words.txt").write_text("ensemble\n")
+            Path("in.tmpl").write_text("velocity all create {{T}} ${seed}\n")
         case "functions.md":
             Path("more.txt").touch()
         case "mirrors.md":

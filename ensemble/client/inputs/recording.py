@@ -1,0 +1,167 @@
+"""Works out which files each task reads, and fills `TaskSpec.files` with their digests."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from posixpath import basename, join, normpath
+
+from msgspec.structs import replace
+
+from ensemble import paths
+from ensemble.client import files
+from ensemble.client.inputs.versions import Versions
+from ensemble.model.task import FileRole, InputFile, PipelineSpec, StageSpec, TaskSpec, Transfer
+from ensemble.session.real_paths import upwards
+from ensemble.workflow import templates
+from ensemble.workflow.compile import Workflow
+from launch_methods import command, direct
+
+_PLAIN = re.compile(r"[\w.+-]+")
+
+
+class Recorder:
+    """Gives tasks the digests of their input files, for one workflow and all that is added to it."""
+
+    def __init__(self, origin: Path, workflow: Workflow) -> None:
+        """Of `workflow` it takes only `shared_data` and `outputs`."""
+        self._origin = paths.normal(origin)
+        self._delivered: set[str] = set()
+        """What staging writes on the user's side. That is the workflow's own product, and no input."""
+        self._versions = Versions(self._delivered)
+        self._entries: dict[tuple[str, FileRole], InputFile | None] = {}
+        self._is_file, self._names_in = cache(os.path.isfile), cache(_names_in)
+        self._is_on_path = cache(lambda name: name in direct.BUILTINS or shutil.which(name) is not None)
+        self._shared = [
+            (normpath(self._final_target(each, each.target.path)), self._absolute(each.source.path))
+            for each in files.parse("shared_data", workflow.shared_data)
+            if each.source.base == "origin" and each.target.base == "shared"
+        ]
+        self._note_deliveries(files.parse("outputs", workflow.outputs))
+
+    def pipelines(self, pipelines: Sequence[PipelineSpec]) -> list[PipelineSpec]:
+        """Returns the pipelines with their tasks' files as they are now."""
+        stages = iter(self.stages([stage for pipeline in pipelines for stage in pipeline.stages]))
+        return [replace(each, stages=tuple([next(stages) for _ in each.stages])) for each in pipelines]
+
+    def stages(self, stages: Sequence[StageSpec]) -> list[StageSpec]:
+        self._versions.look_again()
+        self._entries.clear()
+        self._is_file.cache_clear()
+        self._names_in.cache_clear()
+        for stage in stages:
+            for task in stage.tasks:
+                if task.inputs or task.outputs:
+                    self._note_deliveries(task.inputs + task.outputs)
+        return [replace(stage, tasks=tuple(map(self._task, stage.tasks))) for stage in stages]
+
+    def _task(self, task: TaskSpec) -> TaskSpec:
+        executables = self._executables(task)
+        if not (executables or task.inputs or task.files):
+            return task
+        named = [(join(self._origin, file.path), file.role) for file in task.files]
+        created = {normpath(join(task.workdir, name)) for name in task.creates}
+        found: dict[tuple[str, FileRole], InputFile | None] = {}
+        for key in (*executables, *named, *self._staged(task)):
+            if key not in self._entries:
+                self._entries[key] = self._entry(*key)
+            if key[0] not in created:
+                found[key] = self._entries[key]
+        filled = (
+            InputFile(self._short(each.filling.path), templates.LOADED[each.source.path].digest, "template")
+            for each in task.inputs
+            if each.filling
+        )
+        # Where another role says that the task reads a file, the doubt about a named one is settled.
+        sure = {path for path, role in found if role != "named"}
+        kept = (
+            file for (path, role), file in found.items() if file and (role != "named" or path not in sure)
+        )
+        return replace(task, files=(*kept, *filled))
+
+    def _entry(self, path: str, role: FileRole) -> InputFile | None:
+        if self._delivered and not self._delivered.isdisjoint(upwards(path)):
+            return None
+        if role in ("named", "read", "executable") and os.path.isdir(path):
+            return None
+        if (version := self._versions.of(path)) is None:
+            return None if os.path.exists(path) else InputFile(self._short(path), "", role)
+        is_watched = role in ("named", "depends_on_files") and not version.is_directory
+        return InputFile(self._short(path), version.digest, role, version.modified_ns if is_watched else 0)
+
+    def _executables(self, task: TaskSpec) -> list[tuple[str, FileRole]]:
+        """Returns the task's executables that are given by a relative path, where its wrapper will find them."""
+        found: list[tuple[str, FileRole]] = []
+        for program in task.recipe.programs:
+            *whole, word = command.file_names(program.executable)
+            if word[0] == "/" or ("/" not in word and _PLAIN.fullmatch(word) and self._is_on_path(word)):
+                continue
+            for name in (word, *whole):
+                if path := self._beside(task, name):
+                    found.append((self._absolute(path), "executable"))
+                    break
+        return found
+
+    def _beside(self, task: TaskSpec, name: str) -> str | None:
+        directory = task.workdir or task.sandbox
+        if task.inputs and not task.workdir:
+            targets = (self._final_target(t, t.target.path) for t in task.inputs if t.target.base == "task")
+            if normpath(name) in map(normpath, targets):
+                return None  # Staging brings it.
+        places = (directory, self._origin) if directory.startswith("/") else (self._origin,)
+        return next((f"{place}/{name}" for place in places if self._has_file(place, name)), None)
+
+    def _has_file(self, directory: str, name: str) -> bool:
+        """Returns whether there is such a file. Listings spare the file system a question for each copy of a sweep."""
+        for part in name.split("/"):
+            if part not in ("", ".", "..") and part not in self._names_in(directory):
+                return False
+            directory = f"{directory}/{part}"
+        return self._is_file(directory)
+
+    def _staged(self, task: TaskSpec) -> Iterator[tuple[str, FileRole]]:
+        for each in task.inputs:
+            if each.source.base == "origin":
+                yield self._absolute(each.source.path), "upload"
+            elif each.source.base == "shared":
+                wanted = normpath(each.source.path)
+                for target, source in self._shared:
+                    if wanted == "." or f"{target}/".startswith(f"{wanted}/"):
+                        yield source, "shared_data"
+                    elif target == "." or wanted.startswith(f"{target}/"):
+                        part = join(source, os.path.relpath(wanted, target))
+                        if self._versions.of(part):  # Or a task is to put it there.
+                            yield part, "shared_data"
+
+    def _note_deliveries(self, transfers: Iterable[Transfer]) -> None:
+        for each in transfers:
+            if each.target.base == "origin" or each.target.path.startswith("/"):
+                path = self._absolute(each.target.path)
+                self._delivered.add(normpath(self._final_target(each, path, os.path.isdir(path))))
+
+    @staticmethod
+    def _final_target(transfer: Transfer, target: str, is_directory: bool = False) -> str:
+        """Returns the path that a transfer writes, which is in its target if that is a directory."""
+        written = transfer.target.path
+        receives = not transfer.named and (is_directory or written.endswith("/") or not written.strip("./"))
+        return join(target, basename(transfer.source.path.rstrip("/"))) if receives else target
+
+    def _absolute(self, path: str) -> str:
+        return paths.normal(join(self._origin, path))
+
+    def _short(self, path: str) -> str:
+        return path.removeprefix(f"{self._origin}/")
+
+
+def _names_in(directory: str) -> frozenset[str]:
+    try:
+        return frozenset(os.listdir(directory))
+    except OSError:
+        return frozenset()
+
+
+def record(workflow: Workflow, origin: Path) -> None:
+    """Gives a workflow's tasks the digests of their input files."""
+    workflow.pipelines = Recorder(origin, workflow).pipelines(workflow.pipelines)
