@@ -76,7 +76,7 @@ def functions(request: LaunchRequest) -> list[str]:
     if not _is_shared(request):
         return ALONE if is_wanted(request.recipe) else []
     # A rank of the last attempt may still live, on a node that has stopped answering.
-    directory = f"{request.file('sync')}/{request.variables.get('ENSEMBLE_ATTEMPT', 1)}"
+    directory = f"{request.file('sync')}/{request.attempt}"
     return [f"_ens_meet={quote(directory)} _ens_size={request.layout.size}", _FUNCTIONS, _ENTRY]
 
 

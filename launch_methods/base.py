@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 from msgspec import Struct
 
 from launch_methods.layout import Layout, NodeRun, Slot
+from launch_methods.rank_variables import name_of
 from launch_methods.recipe import Recipe
 from launch_methods.report import SUFFIX
 from launch_methods.shell import join
@@ -98,12 +99,21 @@ class LaunchRequest:
         return self.elsewhere.get(suffix) or f"{self.directory or self.sandbox}/{self.uid}.{suffix}"
 
     @property
+    def title(self) -> str:
+        """Returns what the task is called in the comments of its scripts."""
+        return self.variables.get(name_of("path"), self.uid)
+
+    @property
+    def attempt(self) -> str:
+        return self.variables.get(name_of("attempt"), "1")
+
+    @property
     def report(self) -> str:
         """Returns the path of this attempt's report file.
 
         Each attempt has its own: a rank of the last may still write, on a node that has stopped answering.
         """
-        attempt = self.variables.get("ENSEMBLE_ATTEMPT", "1")
+        attempt = self.attempt
         return self.file(SUFFIX if attempt == "1" or self.elsewhere else f"{SUFFIX}.attempt-{attempt}")
 
     @property
@@ -259,7 +269,7 @@ def one_rank_a_node(
     script = [
         "#!/bin/bash",
         f"nodes=({join(nodes)})",
-        f"ENSEMBLE_NODE=${{nodes[${method.rank_variable}]}} exec {join(command)}",
+        f"{name_of('node')}=${{nodes[${method.rank_variable}]}} exec {join(command)}",
         "",
     ]
     call = method.call(request, site)

@@ -1,45 +1,14 @@
 """Says which variables a rank gets, however it is started: by the wrapper, without a shell, or in a pooled process.
 
-Each of those finds out the facts in its own way, and takes their names from here. The worker and the pooled process
-cannot import this module, so the pilot sends them the names.
+Each of those finds out the facts in its own way, and takes their names from `rank_variables.py`.
 """
 
 from launch_methods import mpich
 from launch_methods.base import Site
 from launch_methods.layout import Slot
+from launch_methods.rank_variables import NAMES
 from launch_methods.recipe import Recipe
 from resource_configs.topology import Topology
-
-NAMES: dict[str, tuple[str, ...]] = {
-    # Of the session.
-    "session": ("RP_SESSION_ID",),
-    "session_directory": ("RP_SESSION_SANDBOX",),
-    "sessions_directory": ("RP_RESOURCE_SANDBOX",),
-    "shared": ("ENSEMBLE_SHARED", "RP_PILOT_SANDBOX", "RP_PILOT_STAGING"),
-    "resource": ("RP_RESOURCE",),
-    "pilot": ("RP_PILOT_ID",),
-    "deadline": ("ENSEMBLE_DEADLINE",),
-    "deadline_file": ("ENSEMBLE_DEADLINE_FILE",),
-    # Of the task.
-    "path": ("ENSEMBLE_TASK",),
-    "attempt": ("ENSEMBLE_ATTEMPT",),
-    "uid": ("RP_TASK_ID", "RP_UNIT_ID"),
-    "name": ("RP_TASK_NAME", "RP_UNIT_NAME"),
-    "sandbox": ("ENSEMBLE_SANDBOX", "RP_TASK_SANDBOX"),
-    "after": ("ENSEMBLE_AFTER",),
-    "ranks": ("ENSEMBLE_RANKS", "RP_RANKS"),
-    "cores_per_rank": ("RP_CORES_PER_RANK",),
-    "gpus_per_rank": ("RP_GPUS_PER_RANK",),
-    # Of the rank and its place.
-    "rank": ("ENSEMBLE_RANK", "RP_RANK"),
-    "local_rank": ("ENSEMBLE_LOCAL_RANK",),
-    "node": ("ENSEMBLE_NODE",),
-    "scratch": ("NODE_LFS_PATH", "RP_TMP"),
-    "cpus": ("ENSEMBLE_CPUS",),
-    "gpus": ("ENSEMBLE_GPUS",),
-    "threads": ("OMP_NUM_THREADS",),
-}
-"""The variables that hold each fact: Ensemble's own first, if there is one, and then RADICAL-Pilot's."""
 
 OPENMP_BINDING = {"OMP_PLACES": "threads", "OMP_PROC_BIND": "spread"}
 """For a pinned rank with `openmp`. What it has inherited of these is unset, and what the task sets wins."""

@@ -25,6 +25,7 @@ from launch_methods.base import (
 )
 from launch_methods.layout import Layout
 from launch_methods.options import RESET
+from launch_methods.rank_variables import name_of
 from launch_methods.shell import join, quote
 from resource_configs.idlist import format_ids
 from resource_configs.own_options import value_of
@@ -144,7 +145,7 @@ class FluxRun(LaunchMethod):
             "rank=${rank##*$'\\n'}  # Without a site's banner.",
             'umask "${_ens_umask?}" && unset _ens_umask',
             *flux_instance.gpu_lists(site, ((node, brokers[node]) for node in nodes), "rank"),
-            f"ENSEMBLE_NODE=${{nodes[rank]}} exec {join(command)}",
+            f"{name_of('node')}=${{nodes[rank]}} exec {join(command)}",
             "",
         ]
         own = site.own_options("--noinput", f"--rank={format_ids(brokers[node] for node in nodes)}")

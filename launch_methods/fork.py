@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from launch_methods import options
 from launch_methods.base import BASH, LauncherCall, LaunchMethod, LaunchRequest, Site
 from launch_methods.layout import Layout
+from launch_methods.rank_variables import name_of
 from launch_methods.shell import join
 from launch_methods.slurm_steps import slurm_workers
 
@@ -14,7 +15,7 @@ _LOOP = """\
 {reset}
 trap 'wait; exit 143' TERM
 for ((rank = 0; rank < {size}; rank++)); do
-    ENSEMBLE_FORK_RANK=$rank {command} &
+    {variable}=$rank {command} &
 done
 for ((rank = 0; rank < {size}; rank++)); do
     wait -n || exit
@@ -33,7 +34,12 @@ class Fork(LaunchMethod):
     def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
         if request.layout.size == 1:
             return LauncherCall(request.rank_command)
-        loop = _LOOP.format(reset=options.RESET, size=request.layout.size, command=join(request.rank_command))
+        loop = _LOOP.format(
+            reset=options.RESET,
+            variable=self.rank_variable,
+            size=request.layout.size,
+            command=join(request.rank_command),
+        )
         return LauncherCall((BASH, request.file("fork.sh")), files={request.file("fork.sh"): loop})
 
     def refusal(self, layout: Layout, site: Site) -> str | None:
@@ -46,5 +52,5 @@ class Fork(LaunchMethod):
 
     def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> LauncherCall | None:
         if len(site.nodes) == 1:
-            return LauncherCall(command, env={"ENSEMBLE_NODE": next(iter(site.nodes))})
+            return LauncherCall(command, env={name_of("node"): next(iter(site.nodes))})
         return slurm_workers(site, command, nodes) if site.batch_system == "slurm" else None

@@ -76,10 +76,9 @@ def _script(method: LaunchMethod, request: LaunchRequest, site: Site, call: Laun
     enter = f"cd -- {quote(request.sandbox)} || exit"
     launcher = call_lines(call) if enter in call.before else [enter, *call_lines(call)]
     launcher = [*barrier.before_launch(request), *launcher]
-    title = request.variables.get("ENSEMBLE_TASK", request.uid)
     lines = [
         "#!/bin/bash",
-        comment(f"Starts {title}. Run this, in a job with the same nodes, to start it again."),
+        comment(f"Starts {request.title}. Run this, in a job with the same nodes, to start it again."),
         options.RESET,
     ]
     if not (once or recipe.pre_launch or recipe.post_launch):

@@ -14,6 +14,11 @@ SUFFIX = "report"
 STEPS = frozenset({"no_gpu", "pre_launch", "pre_exec", "command", "exit", "post_exec", "post_launch"})
 """The kinds of line that mean failure. `exit` is a command whose own text left the shell."""
 
+OWN_PREFIX = "ensemble: "
+"""Begins each line that the wrapper writes to a task's stderr. It shows where the program's own output ends."""
+FAILURE_MARK = "failed with status"
+"""Is in the line by which the wrapper marks, among the launcher's lines, the moment at which a step has failed."""
+
 
 class Entry(NamedTuple):
     kind: str

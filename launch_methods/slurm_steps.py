@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from launch_methods.base import BASH, Gres, LauncherCall, Site, workers_name
+from launch_methods.rank_variables import name_of
 from resource_configs.own_options import value_of
 
 # srun reads these as options. They describe the user's job or an outer step, never our step.
@@ -83,7 +84,7 @@ def one_per_node(
 
 def slurm_workers(site: Site, command: Sequence[str], nodes: Sequence[str]) -> LauncherCall:
     """Returns the step of the workers. It runs in the shared directory."""
-    named = (BASH, "-c", 'ENSEMBLE_NODE=$SLURMD_NODENAME exec "$@"', "worker", *command)
+    named = (BASH, "-c", f'{name_of("node")}=$SLURMD_NODENAME exec "$@"', "worker", *command)
     # A Slingshot card serves only three steps that use it, and workers talk over TCP.
     network = ["--network=no_vni"] if site.settings.network == "slingshot" else []
     return one_per_node(site, nodes, named, "workers", ["--mpi=none", *network])

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from launch_methods import environment, interception, options
 from launch_methods.base import LaunchRequest, Site
+from launch_methods.rank_variables import name_of
 from launch_methods.recipe import ForRank, Word
+from launch_methods.report import FAILURE_MARK, OWN_PREFIX
 from launch_methods.shell import export, indent, quote
 
 # `_ens_detail` holds the entry, so that a failure can quote it and a syntax error stays inside `eval`.
@@ -21,7 +23,7 @@ _ens_remark() { # KIND DETAIL; unless another rank has made it
 _ens_failed() { # STATUS
     ((_ens_status)) || _ens_status=$1
     local who=${_ens_rank+rank $_ens_rank on $_ens_node: }
-    echo "ensemble: $who${_ens_step/exit/command} failed with status $1" >&2
+    echo "@PREFIX@$who${_ens_step/exit/command} @FAILED@ $1" >&2
     _ens_note "$_ens_step" "$1" "$_ens_detail"
 }
 _ens_check() { # STATUS; leaves if the step has failed
@@ -33,7 +35,7 @@ _ens_left() { # STATUS; the user's text has called `exit`, or failed under `set 
     if (($1)); then _ens_failed "$1"; elif [[ ${_ens_pending-} ]]; then _ens_cut_short; fi
     [[ $_ens_step != exit ]] || _ens_after
     _ens_end
-}"""
+}""".replace("@PREFIX@", OWN_PREFIX).replace("@FAILED@", FAILURE_MARK)
 _ON_EXIT = """trap '_ens_code=$?; [[ -z $_ens_step ]] || _ens_left "$_ens_code"' EXIT"""
 _ON_SIGNAL = """\
 # A signal comes from whoever is ending the task, so it is no failure of this script's.
@@ -124,7 +126,7 @@ def task_variables(request: LaunchRequest, site: Site) -> list[str]:
     own = environment.variables(ranks=str(request.layout.size), sandbox=request.sandbox, shared=site.shared)
     variables = {**request.variables, **own}
     exports = [f"export {name}={quote(value)}" for name, value in variables.items()]
-    shared = ["# shellcheck disable=SC2034  # For the task's own text.", "SHARED=$ENSEMBLE_SHARED"]
+    shared = ["# shellcheck disable=SC2034  # For the task's own text.", f"SHARED=${name_of('shared')}"]
     return [*exports, *_local_scratch(site), *shared]
 
 

@@ -14,6 +14,7 @@ from launch_methods import (
     steps,
 )
 from launch_methods.base import LaunchMethod, LaunchRequest, Site
+from launch_methods.rank_variables import name_of
 from launch_methods.recipe import ForRank
 from launch_methods.shell import comment, export, indent, quote
 
@@ -43,7 +44,7 @@ def render(method: LaunchMethod, request: LaunchRequest, site: Site) -> str:
     sections = [
         [
             "#!/bin/bash",
-            comment(f"Every rank of {request.variables.get('ENSEMBLE_TASK', request.uid)} runs this."),
+            comment(f"Every rank of {request.title} runs this."),
             options.RESET,
         ],
         [] if method.single_node else _MARK,
@@ -106,7 +107,7 @@ def _environment(method: LaunchMethod, request: LaunchRequest, site: Site) -> li
         lines += _select_gpus(variable, request, site)
     if not any(run.gpus for run in request.layout.runs):
         lines += [export(name, value) for name, value in environment.without_gpus(variable).items()]
-    lines += steps.enter_workdir(request) if request.workdir else ['cd -- "$ENSEMBLE_SANDBOX" || exit']
+    lines += steps.enter_workdir(request) if request.workdir else [f'cd -- "${name_of("sandbox")}" || exit']
     lines += steps.exports(recipe.environment)
     if any(program.environment for program in recipe.programs):
         lines += _by_group([steps.exports(program.environment) for program in recipe.programs])
@@ -119,7 +120,7 @@ def _for_torch(method: LaunchMethod, request: LaunchRequest, site: Site) -> list
     is_unknown = method.picks_cores and len(site.nodes) > 1
     return [
         "# For torch.distributed. Programs give LOCAL_RANK to cuda.set_device, so it counts the GPUs in sight.",
-        "export RANK=$_ens_rank WORLD_SIZE=$ENSEMBLE_RANKS LOCAL_RANK=${_ens_device-$_ens_local}",
+        f"export RANK=$_ens_rank WORLD_SIZE=${name_of('ranks')} LOCAL_RANK=${{_ens_device-$_ens_local}}",
         "unset MASTER_ADDR" if is_unknown else f"export MASTER_ADDR={quote(first)}",
     ]
 

@@ -1,6 +1,7 @@
 """Runs one call in a process of its own, as a rank under the task's wrapper."""
 
 import contextlib
+import json
 import os
 import time
 
@@ -19,20 +20,24 @@ def result_file(directory: str, uid: str, rank: int) -> str:
 def main(session: str) -> int:
     variables = os.environ
     context, function, arguments, in_sandbox = variables.pop("ENSEMBLE_CALL").split(" ")
-    report, rank = variables.pop("ENSEMBLE_CALL_REPORT"), int(variables["ENSEMBLE_RANK"])
-    result = result_file(os.path.dirname(report), variables["RP_TASK_ID"], rank)
-    node, pid = variables["ENSEMBLE_NODE"], os.getpid()
+    names = json.loads(variables.pop("ENSEMBLE_NAMES"))
+    facts = {fact: variables.get(own[0], "") for fact, own in names.items()}
+    report, rank = variables.pop("ENSEMBLE_CALL_REPORT"), int(facts["rank"])
+    result = result_file(os.path.dirname(report), facts["uid"], rank)
+    node, pid = facts["node"], os.getpid()
     with contextlib.suppress(FileNotFoundError):
         os.unlink(result)  # An earlier attempt may have left it.
     if "MASTER_PORT" in variables and "MASTER_ADDR" not in variables:
         _find_rank_0(report)
-    outcome = Caller(session).call(context, function, arguments, os.getcwd() if in_sandbox else "")
+    outcome = Caller(session, facts["shared"]).call(
+        context, function, arguments, os.getcwd() if in_sandbox else ""
+    )
     if os.getpid() != pid:
         os._exit(0)  # The function has forked, and the child has returned too.
     write_whole(result, outcome.packed.encode())
     if not outcome.problem:
         return 0
-    if variables.get("ENSEMBLE_RANKS") != "1":
+    if facts["ranks"] != "1":
         time.sleep(_YIELD_SECONDS)
     with contextlib.suppress(OSError), open(report, "a", errors="backslashreplace") as stream:
         stream.write(f"raised\t{rank}\t{node}\t1\t{outcome.problem}\n")

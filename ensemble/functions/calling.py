@@ -30,14 +30,14 @@ class Outcome(NamedTuple):
 class Caller:
     """Loads and makes calls in this process, with the import path and the directory that each asks for."""
 
-    def __init__(self, session: str) -> None:
+    def __init__(self, session: str, shared: str) -> None:
         self._store = Store(f"{session}/functions/objects")
         self._own_path = sys.path[1:]
         self._carried = sys.path[0]
         self._context = ""
         self._script = ScriptModule(self._store, self._carried)
         self._logging = CallLogging()
-        self._shared = os.environ["ENSEMBLE_SHARED"]
+        self._shared = shared
         # Python runs unbuffered, for the sake of C's stdio. Its own lines are to stay whole.
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):

@@ -18,7 +18,7 @@ from .streams import Stream
 ORDERS, TOKENS, RESULTS = 203, 204, 205
 """Descriptors; `ensemble.worker.python_process` has the other ends."""
 _OF_THE_CALL = ("path", "uid", "attempt", "sandbox")
-"""The facts of `launch_methods.environment` that change with each call."""
+"""The facts of `launch_methods.rank_variables` that change with each call."""
 
 
 def main(session: str) -> int:
@@ -53,8 +53,8 @@ class _Server:
 
     def __init__(self, session: str, spare: str, names: dict[str, list[str]]) -> None:
         self._names, self._of_after = [names[fact][0] for fact in _OF_THE_CALL], names["after"][0]
-        self._caller, self._pid = Caller(session), os.getpid()
-        self._shared = os.environ["ENSEMBLE_SHARED"]
+        self._shared = os.environ[names["shared"][0]]
+        self._caller, self._pid = Caller(session, self._shared), os.getpid()
         self._streams = Stream(1, "stdout", f"{spare}.out"), Stream(2, "stderr", f"{spare}.err")
         self._cpu_seconds = 0.0
 

@@ -1,8 +1,9 @@
 """Chooses a job's launchers, and the scheduler's rules that follow from them.
 
-That is done three times, each with more to go on:
+That is done in steps, each with more to go on:
 
 - `assumed_rules` goes by the settings alone, to size and check a job before the queue;
+- `EarlyCheck` refuses before the queue what this host shows to be missing;
 - `predicted` asks the launchers of this host where they stand for the job's, for a plan;
 - `find` and `settled` are the pilot's, after `setup`, and they count.
 """
@@ -42,6 +43,37 @@ def assumed_rules(
     wanted = method.name == "mpirun" if settings.node_local_mpi is None else bool(settings.node_local_mpi)
     node_local_mpi = on_nodes and wanted and not method.single_node
     return _rules(method, share_cores, limits, local or on_nodes, node_local_mpi)
+
+
+class EarlyCheck:
+    """Looks for a job's launcher before the queue, if this host shows what the pilot will see."""
+
+    def __init__(self, settings: Settings, local: bool, is_submitted: bool, has_setup: bool) -> None:
+        self._settings, self._local = settings, local
+        # `setup` may be what puts the launcher on PATH, and a login node need not have the job's.
+        self.sees_the_job = not (is_submitted or has_setup)
+        """Whether this process has the environment that the pilot will have."""
+        self._found: set[bool] = set()
+        """The values of `Shape.mpi` for which a launcher has been found."""
+
+    def method(self, shapes: Collection[Shape], on_the_machine: bool) -> LaunchMethod:
+        """Returns the launch method for these shapes. Raises `Refused` if it, or srun's plugin, is missing."""
+        settings, method = self._settings, METHODS[self._settings.method]
+        if self.sees_the_job:
+            method = launchers.find(settings, shapes, self._local).method
+        if on_the_machine and method.name == "srun" and settings.mpi:
+            launchers.check_plugin(settings.mpi)
+        return method
+
+    def problem(self, shape: Shape) -> str | None:
+        """Returns why a task of this shape would find no launcher, if that can be seen."""
+        if self.sees_the_job and shape.launched and shape.mpi not in self._found:
+            try:
+                launchers.find(self._settings, [shape], self._local)
+            except Refused as error:
+                return str(error)
+            self._found.add(shape.mpi)
+        return None
 
 
 def predicted(

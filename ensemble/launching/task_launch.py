@@ -1,5 +1,6 @@
 """Describes a task's launch, as the pilot starts it and as a plan shows it."""
 
+import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,7 +10,11 @@ from ensemble.model.task import TaskSpec
 from launch_methods import environment
 from launch_methods.base import LaunchMethod, LaunchRequest, Site
 from launch_methods.layout import Layout
+from launch_methods.rank_variables import NAMES
 from launch_methods.registry import FORK
+
+NAMES_FOR_THE_RUNNER = {"ENSEMBLE_NAMES": json.dumps(NAMES)}
+"""Tells the runner of functions which variable holds which fact."""
 
 
 class Route(NamedTuple):
@@ -91,4 +96,5 @@ def request(
         parts_of_call = (call.context, call.function, call.arguments, stays)
         variables["ENSEMBLE_CALL"] = " ".join(parts_of_call)
         variables["ENSEMBLE_CALL_REPORT"] = launch.report
+        variables |= NAMES_FOR_THE_RUNNER
     return launch

@@ -261,7 +261,9 @@ class Attempts:
             return
         if full := next((words for words in map(os.strerror, files.FULL) if words in problem), None):
             self._post(events.StopRequested(causes.no_room(self._session.directory, full)))
-        cause = Cause("staging", f"the file for $ENSEMBLE_AFTER could not be written: {problem}")
+        cause = Cause(
+            "staging", f"the file for $ENSEMBLE_AFTER could not be written: {problem}", topic="after file"
+        )
         self._post(events.TaskExited(uid, AttemptEnd(cause=cause)))
 
     def _start_call(self, task: TaskState, layout: Layout | None, node: str) -> None:

@@ -20,7 +20,7 @@ def with_findings(end: AttemptEnd, findings: Findings) -> AttemptEnd:
             f"it exited with status 0, but has not created {named}{more}. "
             "See its output for why, or correct `creates`"
         )
-        return replace(end, cause=Cause("missing_output", message), outcome="")
+        return replace(end, cause=Cause("missing_output", message, topic="not created"), outcome="")
     if findings.get("unseen"):
         message = "it exited with status 0, but the file system did not say whether it has created its files"
         return replace(end, cause=Cause("missing_output", message), outcome="")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ensemble.text import printable, shorten
 from launch_methods.layout import Layout
+from launch_methods.report import FAILURE_MARK, OWN_PREFIX
 from resource_configs.own_options import IN_CALLS, concerned
 
 _FEWER = "Run fewer launched tasks at once: set `max_concurrent` in the machine file"
@@ -50,7 +51,7 @@ _NODE_FAILURE = re.compile(
     re.MULTILINE,
 )
 _STEP_CANCELED = re.compile(r"\*\*\* STEP \S+ ON \S+ CANCELLED AT")
-_RANK_FAILED = re.compile(r"^ensemble: .* failed with status|^srun: error: \S+ tasks? \d", re.MULTILINE)
+_RANK_FAILED = re.compile(rf"^{OWN_PREFIX}.* {FAILURE_MARK}|^srun: error: \S+ tasks? \d", re.MULTILINE)
 # What differs from one launch to the next would keep equal failures from being shown as one.
 _VARYING_PARTS = (
     (re.compile(r"\b(job|step|PID|pid|StepId|JobId)([ =])\d[\d.]*"), r"\1\2N"),

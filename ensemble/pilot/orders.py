@@ -19,6 +19,7 @@ from launch_methods import direct, environment
 from launch_methods.base import LaunchMethod, Site
 from launch_methods.launch import render_launch
 from launch_methods.layout import Layout, Slot
+from launch_methods.rank_variables import NAMES, name_of
 from launch_methods.wrapper import writes_failure_file
 
 _MEMORY_FILES = {
@@ -51,7 +52,7 @@ class Orders:
         return protocol.Setup(
             op="setup",
             variables={**self._variables, **own},
-            names=environment.NAMES,
+            names=NAMES,
             node=node,
             shared=site.shared,
             origin=site.origin,
@@ -124,6 +125,8 @@ class Orders:
                     environment=snapshot.library_variables() | variables,
                     node=node,
                     shared=shared,
+                    cpus_variable=name_of("cpus"),
+                    gpus_variable=name_of("gpus"),
                     spares=spares,
                 )
             )

@@ -8,7 +8,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from ensemble.model.shape import WHOLE_GPU, RankShape
-from ensemble.scheduler.node import Batch, Free, Grain, Hardware, bits
+from ensemble.scheduler.holding import held_by_ranks
+from ensemble.scheduler.node import Batch, Free, Grain, Hardware
 from launch_methods.layout import Slot
 from resource_configs.topology import Core
 
@@ -101,7 +102,7 @@ class _Carver:
         self.threads = [[cpu for cpu in core.cpus if free.cpus >> cpu & 1] for core in self.hardware.cores]
         self.gpus = list(free.gpus)
         self.spared: frozenset[int] | None = None
-        self.held_cpus = self.spanning = self.distance = 0
+        self.spanning = self.distance = 0
 
     def run(self, batch: Batch, spare: int) -> Carving | None:
         slots: dict[int, list[tuple[int, Slot]]] = {group: [] for group, _, _ in batch}
@@ -112,11 +113,8 @@ class _Carver:
                 if (placed := self._place(rank, group)) is None:
                     return None
                 slots[group].append(placed)
-        hardware = self.hardware
-        taken = tuple(before - now for before, now in zip(self.before.gpus, self.gpus, strict=True))
-        memory_mb = sum(rank.memory_mb * count for _, rank, count in batch) if hardware.memory_mb else 0
-        scratch_mb = sum(rank.scratch_mb * count for _, rank, count in batch) if hardware.scratch_mb else 0
-        held = Free(hardware, self.held_cpus, taken, memory_mb, scratch_mb)
+        ranks = ((rank, slot) for group, rank, _ in batch for _, slot in slots[group])
+        held = held_by_ranks(ranks, self.hardware, self.share_cores)
         stranded = _stranded(self.before.minus(held))
         flaws = Flaws(self.spanning, self.distance, max(0, stranded - _stranded(self.before)))
         ordered = (slot for group in slots.values() for _, slot in sorted(group, key=lambda pair: pair[0]))
@@ -225,11 +223,8 @@ class _Carver:
         if not rank.cores and (self.share_cores or self.grain is Grain.THREADS):
             cpus = cpus[: rank.threads]
         for core in cores:
-            if not self.share_cores:
-                self.held_cpus |= self.hardware.masks[core]
             rest = [cpu for cpu in self.threads[core] if cpu not in cpus]
             self.threads[core] = rest if self.grain is Grain.THREADS else []
-        self.held_cpus |= bits(cpus)
         return tuple(sorted(cpus))
 
 

@@ -1,20 +1,28 @@
-"""Works out from a task's layout what it holds of a node. For those who know a place only from the journal."""
+"""Works out from a task's layout what it holds of a node: for `carve`, and for readers of the journal."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
-from ensemble.model.shape import WHOLE_GPU, Shape
+from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.scheduler.node import Free, Hardware, bits
 from launch_methods.layout import Slot
 
 
 @lru_cache(maxsize=16384)
 def held_by(shape: Shape, slots: tuple[Slot, ...], hardware: Hardware, share_cores: bool) -> Free:
-    """Returns what the ranks in these slots hold of their node: what `carve` took when it chose them."""
+    """Returns what the ranks of a task that are in these slots hold of their node."""
+    # A task may have been repaired since it ran.
+    last = len(shape.groups) - 1
+    return held_by_ranks(
+        ((shape.groups[min(slot.group, last)], slot) for slot in slots), hardware, share_cores
+    )
+
+
+def held_by_ranks(ranks: Iterable[tuple[RankShape, Slot]], hardware: Hardware, share_cores: bool) -> Free:
+    """Returns what these ranks, each in its slot, hold of their node."""
     shares = dict.fromkeys((gpu.id for gpu in hardware.gpus), 0)
     cpus = memory_mb = scratch_mb = 0
-    for slot in slots:
-        # A task may have been repaired since it ran.
-        rank = shape.groups[min(slot.group, len(shape.groups) - 1)]
+    for rank, slot in ranks:
         cpus |= bits(slot.cpus)
         memory_mb += rank.memory_mb if hardware.memory_mb else 0
         scratch_mb += rank.scratch_mb if hardware.scratch_mb else 0

@@ -158,13 +158,10 @@ class SessionJournal:
             if reader.is_format_1:
                 migration.prepare(self.session)
             self.release()
-            writer = JournalWriter(self.session.directory, end, reader.marker, host.disk)
             try:
-                writer.commit()
+                take_over(self.session, end, reader.marker)
             except Superseded:
                 host.sleep(_RETRY_SECONDS)
-            finally:
-                writer.close()
         # Those records are applied only now, since a rival may have seen more of them, or fewer.
         self.read_all()
 
@@ -202,3 +199,13 @@ class SessionJournal:
             self.provenance.append(record)
         for listener in self.listeners:
             listener(record)
+
+
+def take_over(session: Session, end: Position, marker: Extent | None) -> str:
+    """Commits an empty segment that goes on from `end`, and returns its name.
+
+    Raises `Superseded` if another process has committed since `marker` was read.
+    """
+    with contextlib.closing(JournalWriter(session.directory, end, marker, session.host.disk)) as writer:
+        writer.commit()
+        return writer.position.segment

@@ -12,9 +12,9 @@ from ensemble.journal.reader import Damaged, JournalReader
 from ensemble.journal.records import JobSubmitted
 from ensemble.journal.segments import FORMAT_1, Extent, Position
 from ensemble.journal.state import SessionState
-from ensemble.journal.writer import JournalWriter, Superseded
+from ensemble.journal.writer import Superseded
 from ensemble.model.job import JobHandle
-from ensemble.session import liveness, migration
+from ensemble.session import liveness, migration, ownership
 from ensemble.session.directory import Session, job_directory
 
 _LAG_SECONDS = 3
@@ -104,15 +104,12 @@ def _last_job_is_gone(session: Session) -> bool:
 
 def _go_on_from(session: Session, sound: Position, marker: Extent | None) -> None:
     migration.prepare(session)
-    writer = JournalWriter(session.directory, sound, marker, session.host.disk)
     try:
-        writer.commit()
+        segment = ownership.take_over(session, sound, marker)
     except Superseded:
         raise Refused(f"another command has changed {session.directory} meanwhile. Try again.") from None
-    finally:
-        writer.close()
     # Later jobs will get the numbers of those that the journal has lost, and must not find their files.
     number = len(_reader(session).replay().jobs) + 1
     while (files := session.directory / job_directory(number)).exists():
-        files.rename(files.with_name(f"{number}.before-{writer.position.segment}"))
+        files.rename(files.with_name(f"{number}.before-{segment}"))
         number += 1

@@ -16,6 +16,7 @@ from ensemble.summary.census import Census
 from ensemble.summary.kinds import program_of
 from ensemble.text import count, duration, printable, shorten
 from ensemble.views import phrases
+from launch_methods.report import OWN_PREFIX
 
 _GROUPS_SHOWN = 8
 _TRACES_SHOWN = 3
@@ -102,7 +103,7 @@ def own_output(path: str, lines: int) -> list[str]:
 
 def _program_output(tail: list[str], sandbox: str, lines: int) -> list[str]:
     """Returns the last lines before the wrapper's report of the failure; after it comes only the launcher's."""
-    end = next((i for i, line in enumerate(tail) if line.startswith("ensemble: ")), len(tail))
+    end = next((i for i, line in enumerate(tail) if line.startswith(OWN_PREFIX)), len(tail))
     text = _BOILERPLATE.sub("", "".join(f"{line}\n" for line in tail[:end]))
     return text.replace(f"{sandbox}/", "").splitlines()[-lines:]
 

@@ -89,7 +89,7 @@ def _print_error(what: str) -> None:
 
 
 def _node_names() -> list[str]:
-    given = os.environ.get("ENSEMBLE_NODE") or os.environ.get("SLURMD_NODENAME")
+    given = os.environ.get(process_tags.NODE_VARIABLE) or os.environ.get("SLURMD_NODENAME")
     host = socket.gethostname()
     return [given, host] if given else [host]
 
@@ -300,7 +300,7 @@ class _Worker:
                 self._rank_cleanup.add(message)
             case "welcome":
                 # Only ranks are to have the node's name, by which they are told from launchers.
-                foreign = (*protocol.LAUNCHER_PREFIXES, "ENSEMBLE_NODE=")
+                foreign = (*protocol.LAUNCHER_PREFIXES, f"{process_tags.NODE_VARIABLE}=")
                 own = {k: v for k, v in os.environ.items() if not f"{k}=".startswith(foreign)}
                 self._processes.spawner.environment = own | message["environment"]
                 if address := os.environ.get("FLUX_URI"):  # The job's is a socket on the pilot's node.

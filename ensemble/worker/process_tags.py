@@ -17,6 +17,8 @@ from typing import NamedTuple
 from ensemble.worker import process_tree
 
 VARIABLE = "ENSEMBLE_MARK"
+NODE_VARIABLE = "ENSEMBLE_NODE"
+"""As in `launch_methods.rank_variables`. A worker needs it before the pilot can send it any name."""
 _ATTEMPT_BITS, _JOB_BITS, _SESSION_BITS = 22, 6, 34
 POOLED_PROCESSES = 1 << 16
 """So many of the last numbers are the workers' to give to pooled Python processes."""
@@ -95,7 +97,7 @@ def look_at(pid: int) -> Process:
     environment = b"\0" + process_tree.read(pid, "environ")
     if (text := _value(environment, VARIABLE) or "").isdecimal() and len(text) < 20:
         found.add(int(text))
-    return Process(pid, {tag for tag in found if tag >= _FLAG}, _value(environment, "ENSEMBLE_NODE"), wrapper)
+    return Process(pid, {tag for tag in found if tag >= _FLAG}, _value(environment, NODE_VARIABLE), wrapper)
 
 
 def find(wanted: Callable[[int], bool], node: str | None) -> list[Process]:

@@ -102,7 +102,7 @@ class Setup(TypedDict):
     variables: dict[str, str]
     """What all tasks without a shell get."""
     names: dict[str, tuple[str, ...]]
-    """The variables that hold each fact about a rank. See `launch_methods.environment`."""
+    """The variables that hold each fact about a rank. See `launch_methods.rank_variables`."""
     node: str
     shared: str
     origin: str
@@ -210,6 +210,9 @@ class DefinePool(TypedDict):
     environment: dict[str, str]
     node: str
     shared: str
+    cpus_variable: str
+    gpus_variable: str
+    """Those among a place's `variables` that list its CPUs and its GPUs."""
     spares: str
     """The start of the names of their output files."""
 

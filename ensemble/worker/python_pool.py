@@ -123,7 +123,7 @@ class PythonPool:
         An idle process may hold most of a GPU's memory.
         """
         for process in list(self._idle):
-            gpus = process.place["variables"]["ENSEMBLE_GPUS"]
+            gpus = process.place["variables"][process.definition["gpus_variable"]]
             is_wanted = process.key[0] == order["task_class"] and gpus == order["gpus"]
             if not is_wanted and set(gpus.split(",")) & set(order["gpus"].split(",")):
                 self._retire(process)
@@ -159,7 +159,8 @@ class PythonPool:
 
     def _dispatch(self, call: RunCall, place: PlaceMessage) -> None:
         # Libraries read these once: the GPUs in sight, the number of threads, and where OpenMP binds them.
-        fixed = {k: v for k, v in place["variables"].items() if k != "ENSEMBLE_CPUS" or place["if_pinned"]}
+        cpus = self._definitions[call["task_class"]]["cpus_variable"]
+        fixed = {k: v for k, v in place["variables"].items() if k != cpus or place["if_pinned"]}
         key = (call["task_class"], *fixed.values())
         alike = [process for process in reversed(self._idle) if process.key == key and not process.showing]
         try:
@@ -186,10 +187,10 @@ class PythonPool:
         definition = self._definitions[task_class]
         spare = f"{definition['spares']}.{tag}"
         try:
-            process = PythonProcess(tag, key, place, spare)
+            process = PythonProcess(tag, key, definition, place, spare)
         except OSError:
             allow_more_files()
-            process = PythonProcess(tag, key, place, spare)
+            process = PythonProcess(tag, key, definition, place, spare)
         order = RunCommand(
             op="run", id=tag, uid="warm", path="", name="", attempt=1, argv=definition["argv"], text="", workdir="",
             environment=definition["environment"] | {"ENSEMBLE_SPARE": spare}, sandbox=definition["shared"],

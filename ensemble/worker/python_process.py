@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ensemble.worker import files
 from ensemble.worker.file_calls import FileCall
-from ensemble.worker.protocol import PlaceMessage, RunCall
+from ensemble.worker.protocol import DefinePool, PlaceMessage, RunCall
 
 _TARGETS = (203, 204, 205)
 _UID, _SANDBOX, _PRIVATE = 0, 3, 8
@@ -27,8 +27,11 @@ class CallResult(NamedTuple):
 class PythonProcess:
     """Holds the pipes to one pooled process, and the calls that it has been sent."""
 
-    def __init__(self, tag: int, key: tuple[object, ...], place: PlaceMessage, spare: str) -> None:
+    def __init__(
+        self, tag: int, key: tuple[object, ...], definition: DefinePool, place: PlaceMessage, spare: str
+    ) -> None:
         self.tag, self.key, self.place, self.spare = tag, key, place, spare
+        self.definition = definition
         self.calls: deque[RunCall] = deque()
         """The one that it makes, and those that are to follow."""
         self.began = self.since = time.monotonic()
@@ -57,7 +60,7 @@ class PythonProcess:
         self.calls += calls
         self.since = time.monotonic()
         os.write(self._new_tokens, bytes(len(calls)))
-        chunk = [self.place["variables"]["ENSEMBLE_CPUS"], [call["call"] for call in calls]]
+        chunk = [self.place["variables"][self.definition["cpus_variable"]], [call["call"] for call in calls]]
         os.write(self._orders, json.dumps(chunk).encode() + b"\n")
 
     def recall(self, keep: int = 1) -> list[RunCall]:

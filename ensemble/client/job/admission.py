@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ensemble.client.job import command_size, fit
 from ensemble.exceptions import Refused
-from ensemble.launching import launchers
+from ensemble.launching.choice import EarlyCheck
 from ensemble.model.shape import Shape
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.scheduler.idle_job import IdleJob
@@ -29,10 +29,8 @@ class Admission:
     machine: str
     setting: fit.Setting
     minutes: int | None
-    finds_launcher: bool
-    """Whether this process sees the launcher that the pilot will see."""
+    launcher_check: EarlyCheck
     _problems: dict[Shape, str | None] = field(default_factory=dict)
-    _launchers: set[bool] = field(default_factory=set)
     _has_services: bool = False
 
     @cached_property
@@ -65,7 +63,9 @@ class Admission:
         return text_bytes
 
     def _problem(self, task: TaskSpec, size: int) -> str | None:
-        if size >= command_size.LONGEST_WORD and (problem := command_size.problem(task, self.finds_launcher)):
+        if size >= command_size.LONGEST_WORD and (
+            problem := command_size.problem(task, self.launcher_check.sees_the_job)
+        ):
             return problem
         warning = task.recipe.checkpoint_before if task.recipe.checkpoint_signal else 0
         for key, seconds in (("duration", task.duration), ("checkpoint_before", warning)):
@@ -90,12 +90,8 @@ class Admission:
                 more = "`cpus`" if self.setting == "local" else "`cpus` or `nodes`"
                 return f"it does not fit beside the services, which keep their cores. Ask for more {more}."
             return fit.explain(shape, self.site.nodes, self.rules, self.machine, self.setting)
-        if self.finds_launcher and shape.launched and shape.mpi not in self._launchers:
-            try:
-                launchers.find(self.site.settings, [shape], self.setting == "local")
-            except Refused as error:
-                return str(error)
-            self._launchers.add(shape.mpi)
+        if problem := self.launcher_check.problem(shape):
+            return problem
         return self.method.refusal(layout, self.site) if self.rules.launches(shape) else None
 
 

@@ -28,7 +28,7 @@ from ensemble.exceptions import Refused
 from ensemble.journal.records import FORMAT, PipelineAdded
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
-from ensemble.launching import choice, launchers, nodes
+from ensemble.launching import choice, nodes
 from ensemble.model.job import JobRequest
 from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.scheduler.idle_job import IdleJob
@@ -200,7 +200,7 @@ class _Resolver:
         machine, wanted, request = self.machine, self.wanted, self.request
         with _errors_at(request.resource_place):
             setting, granted = self._nodes()
-            self._check_launcher(setting)
+            launcher_check = self._check_launcher(setting)
         minutes = None if setting == "attached" else wanted.walltime
         admission = Admission(
             site=self._site(granted),
@@ -209,7 +209,7 @@ class _Resolver:
             machine=machine.name,
             setting=setting,
             minutes=minutes,
-            finds_launcher=self._sees_launcher(setting),
+            launcher_check=launcher_check,
         )
         admission.check(request.workflow.pipelines, request.workflow.place)
         self.warnings += files.check(request.workflow, request.origin)
@@ -420,17 +420,13 @@ class _Resolver:
     def _site(self, granted: Mapping[str, Topology]) -> Site:
         return Site(self.settings, granted, "/", str(self.request.origin), self.system.name)
 
-    def _check_launcher(self, setting: fit.Setting) -> None:
-        if self._sees_launcher(setting):
-            self.method = launchers.find(self.settings, self.first_of, setting == "local").method
-        if self.here and self.method.name == "srun" and self.settings.mpi:
-            launchers.check_plugin(self.settings.mpi)
+    def _check_launcher(self, setting: fit.Setting) -> choice.EarlyCheck:
+        has_setup = bool(self.machine.setup or self.wanted.setup)
+        check = choice.EarlyCheck(self.settings, setting == "local", setting == "submitted", has_setup)
+        self.method = check.method(self.first_of, on_the_machine=bool(self.here))
         if self.settings.method == "fork" and any(shape.mpi and shape.ranks > 1 for shape in self.first_of):
             self.warnings.append("`fork` starts ranks without MPI between them: each is rank 0 of 1 to MPI.")
-
-    def _sees_launcher(self, setting: fit.Setting) -> bool:
-        # `setup` may be what puts the launcher on PATH, and a login node need not have the job's.
-        return setting != "submitted" and not (self.machine.setup or self.wanted.setup)
+        return check
 
     def _sizing(self, granted: Mapping[str, Topology]) -> Sizing:
         """Returns what it takes to size a further job, which has to stay in the same queue."""

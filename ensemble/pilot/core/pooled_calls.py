@@ -1,11 +1,10 @@
 """Says which Python calls can run in a pooled process, and how such a process is started."""
 
-import json
 import re
 import shlex
 from functools import lru_cache
 
-from ensemble.launching.task_launch import needs_port
+from ensemble.launching.task_launch import NAMES_FOR_THE_RUNNER, needs_port
 from ensemble.model.task import TaskSpec
 from launch_methods import environment
 from launch_methods.base import BASH
@@ -15,7 +14,6 @@ from launch_methods.shell import export
 # The wrapper has something to say about these.
 _SPECIAL_VARIABLE = re.compile(environment.GPU_SETTINGS)
 _OF_THE_TASK = re.compile(r"\$\{?(ENSEMBLE_(?!SHARED)|RP_|SHARED|PWD)")
-_NAMES = {"ENSEMBLE_NAMES": json.dumps(environment.NAMES)}
 """Tells a pooled process which variables to set for each call."""
 
 
@@ -33,9 +31,12 @@ def command(recipe: Recipe, session: str) -> tuple[list[str], dict[str, str]]:
     program = recipe.programs[0]
     argv = [*shlex.split(program.executable), "-u", f"{session}/functions/runner", "warm"]
     if not (variables := recipe.environment + program.environment):
-        return argv, _NAMES
+        return argv, NAMES_FOR_THE_RUNNER
     shell = [BASH, "-c", 'eval "$ENSEMBLE_EXPORTS"; unset ENSEMBLE_EXPORTS; exec "$@"', "rank.sh"]
-    return [*shell, *argv], {**_NAMES, "ENSEMBLE_EXPORTS": "\n".join(export(*pair) for pair in variables)}
+    return [*shell, *argv], {
+        **NAMES_FOR_THE_RUNNER,
+        "ENSEMBLE_EXPORTS": "\n".join(export(*pair) for pair in variables),
+    }
 
 
 @lru_cache(maxsize=256)
