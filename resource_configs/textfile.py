@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import BinaryIO
 
 from resource_configs.errors import ConfigError
 
@@ -20,7 +21,19 @@ def read_text(path: Path) -> str:
 
     A guess at a legacy encoding could silently change a command or a file name.
     """
-    data = _read_bytes(path)
+    try:
+        with path.open("rb") as stream:
+            if path.stat().st_size > MAX_BYTES:
+                raise _too_large(path)
+            return read_stream(stream, path)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot read it: {error.strerror}. Check the path.") from None
+
+
+def read_stream(stream: BinaryIO, path: object) -> str:
+    """Does as `read_text` for an open file, which errors call `path`."""
+    if len(data := stream.read(MAX_BYTES + 1)) > MAX_BYTES:
+        raise _too_large(path)
     encoding = json.detect_encoding(data)
     if encoding.startswith("utf-32"):
         raise ConfigError(
@@ -39,13 +52,5 @@ def read_text(path: Path) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _read_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as stream:
-            too_large = path.stat().st_size > MAX_BYTES
-            data = b"" if too_large else stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"{path}: cannot read it: {error.strerror}. Check the path.") from None
-    if too_large or len(data) > MAX_BYTES:
-        raise ConfigError(f"{path}: the file is over {MAX_BYTES >> 20} MiB. Use a sweep, or split the run.")
-    return data
+def _too_large(path: object) -> ConfigError:
+    return ConfigError(f"{path}: the file is over {MAX_BYTES >> 20} MiB. Use a sweep, or split the run.")

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ensemble.cli.run_options import override_options
+from ensemble.cli.run_options import (
+    CommandOptions,
+    check_one_source,
+    command_options,
+    override_options,
+    requested,
+)
 from ensemble.cli.sessions import json_option
 
 if TYPE_CHECKING:
@@ -47,14 +53,16 @@ class _Plan(click.Command):
     cls=_Plan,
     epilog="Example: ensemble plan campaign.py --task event-1/forward/solver -- --events 40",
 )
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", type=click.Path(path_type=Path), required=False)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@command_options
 @override_options
 @json_option
 @click.option("--task", metavar="TASK", help="Show this task's ranks and launch files in full.")
 @click.option("--all", "everything", is_flag=True, help="Show every kind of task and every different node.")
 def plan(
-    file: Path,
+    file: Path | None,
+    commands: CommandOptions,
     arguments: tuple[str, ...],
     overrides: "Overrides",
     as_json: bool,
@@ -69,11 +77,11 @@ def plan(
     """
     from ensemble.client.plan import script
     from ensemble.client.plan.planner import make
-    from ensemble.client.yaml_request import request_from_yaml
     from ensemble.views import picture
     from ensemble.views import plan as view
 
-    is_script = script.is_script(file)
+    check_one_source(file, commands)
+    is_script = file is not None and script.is_script(file)
     if is_script and overrides.variables:
         raise click.UsageError(f"--set is for the variables of a YAML file, and {file} is a script.")
     if arguments and not is_script:
@@ -81,10 +89,10 @@ def plan(
             f"{file} is not a Python script, so it takes no arguments. Remove {arguments[0]!r}."
         )
     with script.take_stdout() if is_script else contextlib.nullcontext(sys.stdout) as out:
-        if is_script:
+        if file and is_script:
             made = script.at_first_run(file, arguments, lambda request: make(request.overridden(overrides)))
         else:
-            made = make(request_from_yaml(file, overrides))
+            made = make(requested(file, commands, overrides))
         colour = picture.wants_colour(out)
         if as_json:
             out.buffer.writelines(view.as_json(made, view.select(made, task)))

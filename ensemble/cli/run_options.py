@@ -1,19 +1,40 @@
-"""Defines the options that say what is to run and where, which `run` and `plan` share."""
+"""Defines the options that say what is to run and where, which `run`, `plan`, `resume` and `submit` share."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
+if TYPE_CHECKING:
+    from ensemble.client.job.target import RunRequest
+    from ensemble.workflow.overrides import Overrides
+
 _Result = TypeVar("_Result")
-_RESOURCE = {
+_Options = Mapping[str, tuple[str, str]]
+"""The placeholder and the help of options that take text, by the names of their keys in YAML."""
+
+_RESOURCE: _Options = {
     "resource": ("NAME", "The machine, in place of the file's."),
     "nodes": ("N", "The job's size."),
     "walltime": ("TIME", "Minutes, 01:30:00 or 1h30m."),
     "project": ("PROJECT", "The project or account to charge."),
     "queue": ("QUEUE", "The queue or partition."),
 }
+_TASK: _Options = {
+    "name": ("TEXT", "The task's name; a line's number is added to it."),
+    "ranks": ("N", "Processes for each command."),
+    "cores_per_rank": ("N", "Cores for each of them."),
+    "gpus_per_rank": ("N", "GPUs for each of them, or a share such as 0.25."),
+}
+
+
+class CommandOptions(NamedTuple):
+    """Holds the options for tasks that are in no YAML file."""
+
+    each_line: Path | None
+    fields: Mapping[str, str]
 
 
 def override_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
@@ -23,12 +44,67 @@ def override_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
     def with_overrides(assignments: tuple[str, ...], **others: Any) -> _Result:
         from ensemble.workflow.overrides import Overrides
 
-        resource = {key: value for key in _RESOURCE if (value := others.pop(key)) is not None}
-        return command(overrides=Overrides.parse(resource, assignments), **others)
+        overrides = Overrides.parse(_take(_RESOURCE, others), assignments)
+        return command(overrides=overrides, **others)
 
     click.option(
         "--set", "assignments", metavar="NAME=VALUE", multiple=True, help="Override one of the `variables`."
     )(with_overrides)
-    for key, (metavar, text) in reversed(_RESOURCE.items()):
-        click.option(f"--{key}", metavar=metavar, help=text)(with_overrides)
+    _add(_RESOURCE, with_overrides)
     return with_overrides
+
+
+def command_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Adds `--each-line` and the options of its tasks to a command, which gets them as `commands`."""
+
+    @functools.wraps(command)
+    def with_commands(each_line: Path | None, **others: Any) -> _Result:
+        commands = CommandOptions(each_line, _take(_TASK, others))
+        return command(commands=commands, **others)
+
+    _add(_TASK, with_commands)
+    click.option(
+        "--each-line",
+        type=click.Path(path_type=Path, allow_dash=True, readable=False),
+        metavar="FILE",
+        help="One task for each line of shell text, in this directory; - is stdin.",
+    )(with_commands)
+    return with_commands
+
+
+def requested(
+    file: Path | None, commands: CommandOptions, overrides: "Overrides", may_be_empty: bool = False
+) -> "RunRequest":
+    """Returns the run that the command line asks for: of a YAML file, of a list of commands, or of nothing yet."""
+    from ensemble.client import command_request
+    from ensemble.client.yaml_request import request_from_yaml
+
+    check_one_source(file, commands)
+    if file:
+        return request_from_yaml(file, overrides)
+    if commands.each_line:
+        return command_request.request_from_lines(commands.each_line, commands.fields, overrides)
+    if may_be_empty:
+        return command_request.request_without_tasks(overrides)
+    raise click.UsageError("Give a FILE, or a list of commands with --each-line.")
+
+
+def check_one_source(file: Path | None, commands: CommandOptions) -> None:
+    if file and commands.each_line:
+        raise click.UsageError(f"Give either {file} or --each-line, not both.")
+    if commands.fields and not commands.each_line:
+        raise click.UsageError(f"{_flag(next(iter(commands.fields)))} is only for the tasks of --each-line.")
+
+
+def _flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def _add(options: _Options, command: Callable[..., object]) -> None:
+    for key, (metavar, text) in reversed(list(options.items())):
+        click.option(_flag(key), f"given_{key}", metavar=metavar, help=text)(command)
+
+
+def _take(options: _Options, parameters: dict[str, Any]) -> dict[str, str]:
+    """Removes these options from a command's parameters, and returns those that were given."""
+    return {key: value for key in options if (value := parameters.pop(f"given_{key}")) is not None}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ensemble.cli.run_options import override_options
+from ensemble.cli.run_options import CommandOptions, command_options, override_options, requested
 from ensemble.exceptions import EXIT_INCOMPLETE, EXIT_INTERRUPTED, Refused
 from ensemble.states import DONE
 
@@ -23,21 +23,34 @@ _detach_option = click.option("--detach", is_flag=True, help="Submit the job and
 
 
 @click.command(epilog="Example: ensemble run melt.yaml")
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", type=click.Path(path_type=Path), required=False)
+@command_options
 @override_options
+@click.option("--keep-open", is_flag=True, help="When all has ended, the job waits for further work.")
+@click.option("--idle-timeout", metavar="TIME", help="The same, for so long: seconds, or 30m; 0 is no limit.")
 @_detach_option
 @click.option(
     "--rehearse", "rehearsal", is_flag=True, help="Run here, with the target machine's layouts and wrappers."
 )
-def run(file: Path, overrides: "Overrides", detach: bool, rehearsal: bool) -> int:
-    """Run the ensemble in a YAML file, and follow it to its end."""
+def run(
+    file: Path | None,
+    commands: CommandOptions,
+    overrides: "Overrides",
+    keep_open: bool,
+    idle_timeout: str | None,
+    detach: bool,
+    rehearsal: bool,
+) -> int:
+    """Run the ensemble in a YAML file, or a list of commands, and follow it to its end."""
     from ensemble.client.follow import Follower, Signals
     from ensemble.client.heartbeat import ClientHeartbeat
     from ensemble.client.job import rehearse
     from ensemble.client.submit import submit
-    from ensemble.client.yaml_request import request_from_yaml
 
-    request = request_from_yaml(file, overrides)
+    keep_open |= idle_timeout is not None
+    request = requested(file, commands, overrides, may_be_empty=keep_open)
+    if keep_open:
+        request = request.kept_open(idle_timeout)
     mirrors = _mirrors()
     job_plan = rehearse.resolve_as_asked(request, rehearsal)
     signals = Signals()
@@ -133,8 +146,12 @@ def _follow(follower: "Follower") -> int:
     )  # For `_conclude`. Now it costs nothing, as the pilot is loading.
     import_module("ensemble.views.summary")
     follower.follow()
-    status = _conclude(follower.session, follower.state, fetch=not follower.signals.interrupts)
-    return EXIT_INTERRUPTED if follower.signals.interrupts else status
+    state = follower.state
+    # Ctrl-C is the usual way to end a job that was kept open, and cuts nothing short once that is idle.
+    was_idle = state.jobs[-1].idle_until is not None and state.ended is not None and state.cause is None
+    is_interrupted = follower.signals.interrupts > 0 and not was_idle
+    status = _conclude(follower.session, state, fetch=not is_interrupted)
+    return EXIT_INTERRUPTED if is_interrupted else status
 
 
 def _conclude(session: "Session", state: "SessionState", fetch: bool = True) -> int:
@@ -162,6 +179,8 @@ def _detach(client: "SessionClient", warnings: list[str]) -> int:
     session = client.session
     if (job := client.job.handle) and job.system != "local":
         click.echo(f"The session {session.name} has been submitted as {phrases.job(job)}.", err=True)
+    if (config := session.config()).keeps_open:
+        click.echo(phrases.kept_open(session, config.idle_seconds), err=True)
     click.echo(f"Next: ensemble inspect {phrases.handle(session)}", err=True)
     click.echo(session.directory)
     return 0

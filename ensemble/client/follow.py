@@ -114,7 +114,8 @@ class Follower:
                 self.signals.interrupt()
             if self.signals.stop.is_set() and self.state.ended is None:
                 by_user = self.signals.interrupts > 0
-                progress.say("Interrupted: canceling the run." if by_user else "Canceling the run.")
+                words = "Interrupted: canceling the run." if by_user else "Canceling the run."
+                progress.say("Ending the idle job." if self.state.idle_until else words)
                 reason = "the user pressed Ctrl-C" if by_user else "the script ended the run"
                 self.client.cancel(reason, hurry=lambda: self.signals.interrupts > 1)
         if self.state.ended is not None:

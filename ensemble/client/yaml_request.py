@@ -39,6 +39,8 @@ def request_from_yaml(file: Path, overrides: Overrides = NO_OVERRIDES) -> RunReq
         on_failure=read.on_failure,
         resource_place=place,
         max_allocations=read.max_allocations,
+        idle_timeout=read.idle_timeout,
+        options=overrides.names,
         warnings=[*read.warnings, *warnings],
         source=Source(paths.absolute(file), read.file.text),
     )

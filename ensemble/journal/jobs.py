@@ -48,6 +48,8 @@ class Job:
     """The nodes that tasks avoid at present."""
     suspensions: list[tuple[float, float | None]] = field(default_factory=list)
     """From when until when the batch system had stopped it."""
+    idle_until: float | None = None
+    """When it ends for want of work. That holds only while no task is unfinished."""
 
     @property
     def id(self) -> str | None:
@@ -79,6 +81,8 @@ class Job:
                 self.set_aside = frozenset(record.nodes)
             case records.DeadlineChanged():
                 self.deadline = record.deadline
+            case records.JobIdle():
+                self.idle_until = record.until
             case records.JobSuspended():
                 self.move(SUSPENDED)
                 self.suspensions.append((record.time, None))

@@ -168,6 +168,12 @@ class JobContinued(JobRecord, frozen=True):
     """The job's suspension has ended."""
 
 
+class JobIdle(JobRecord, frozen=True):
+    """A job that is kept open has nothing left to do, and waits so long for further work."""
+
+    until: float
+
+
 class StageOpened(AnyRecord, frozen=True):
     """The next stage of this pipeline has begun. Its tasks with `after` stay pending."""
 
@@ -286,6 +292,7 @@ Record = (
     | DeadlineChanged
     | JobSuspended
     | JobContinued
+    | JobIdle
     | StageOpened
     | TasksReleased
     | InputsStaged

@@ -118,6 +118,14 @@ class SessionState:
         return self.counts[PENDING] + self.counts[WAITING] + self.counts[RUNNING]
 
     @property
+    def idle_until(self) -> float | None:
+        """Returns when the job ends, if it is kept open and has nothing to do."""
+        job = self.job
+        if job is None or job.idle_until is None or not job.has_pilot or self.unfinished:
+            return None
+        return min(job.idle_until, job.deadline or job.idle_until)
+
+    @property
     def has_all_tasks(self) -> bool:
         """Returns False once its user has dropped tasks that have ended, as an `Executor` does to save memory."""
         return len(self.tasks) == self.counts.total()

@@ -100,7 +100,7 @@ def predicted(
 def find(config: Config, shapes: Collection[Shape]) -> Launcher:
     """Returns the launcher of a job that has started. Raises `Refused` if these shapes need one that is missing."""
     local = config.job.system == "local"
-    if config.adaptive:  # A script may yet add a task of several ranks.
+    if config.expects_tasks:  # One of several ranks may be among them.
         with contextlib.suppress(Refused):
             return launchers.find(config.launch, [*shapes, Shape((RankShape(2),))], local)
     return launchers.find(config.launch, shapes, local)

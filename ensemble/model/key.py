@@ -52,7 +52,8 @@ def _labels(stage: StageSpec) -> Iterator[tuple[str, Hashable]]:
     """Yields the name of each of a stage's tasks, and its command if the name is not enough."""
     uses = Counter(task.name for task in stage.tasks)
     for task in stage.tasks:
-        yield task.name, None if task.name and uses[task.name] == 1 else _command(task)
+        name = "" if stage.by_line else task.name
+        yield name, None if name and uses[name] == 1 else _command(task)
 
 
 def _command(task: TaskSpec) -> Hashable:

@@ -143,6 +143,8 @@ class StageSpec(Struct, frozen=True, omit_defaults=True):
     tasks: tuple[TaskSpec, ...]
     name: str = ""
     callback: bool = False
+    by_line: bool = False
+    """Whether its tasks are the lines of a file. Their names have the lines' numbers, and so are not in their keys."""
 
 
 class PipelineSpec(Struct, frozen=True, omit_defaults=True):

@@ -79,7 +79,14 @@ class Controller:
         # With the path, since a copy of a session may run beside the original.
         tag = process_tags.of_job(f"{session.directory.resolve()} {config.created}", job.number)
         self._core = PilotCore(
-            state, Policy(config.on_failure, config.idle_seconds, config.max_allocations, not self._local)
+            state,
+            Policy(
+                config.on_failure,
+                config.idle_seconds,
+                config.max_allocations,
+                not self._local,
+                config.keeps_open,
+            ),
         )
         self._staging_pool = StagingPool(session, config.origin, self._on_staged)
         self._inbox = Inbox(session, state.answered, config.ends_with_client)

@@ -14,6 +14,9 @@ from launch_methods.base import Settings
 from resource_configs.topology import Topology
 
 OnFailure = Literal["continue", "stop_pipeline", "abort"]
+IDLE_TIMEOUT = 600
+NO_IDLE_TIMEOUT = 10**9
+"""The `idle_seconds` of a job that waits until its walltime."""
 
 
 class Limits(Struct, frozen=True, omit_defaults=True):
@@ -65,7 +68,7 @@ class Config(Struct, frozen=True):
     spares_files: bool = False
     """Whether staging must leave the files outside the session as they are, as in any rehearsal."""
     idle_seconds: float = 0
-    """How long the pilot waits for more work from the script, when all is done."""
+    """How long the pilot waits for more work, when all is done."""
     max_allocations: int = 1
     sizing: Sizing | None = None
     """None where a further job has to be as large as the first."""
@@ -80,6 +83,15 @@ class Config(Struct, frozen=True):
     """The resource description, for `ensemble resume`."""
     ends_with_client: bool = False
     """Whether the results are of use only to the script, as those of an Executor."""
+    keeps_open: bool = False
+    """Whether the pilot waits for work from anyone, so also without a client and after a failure that stops the run."""
+    options: tuple[str, ...] = ()
+    """The names of the options that have overridden the workflow. Their values may be secrets."""
+
+    @property
+    def expects_tasks(self) -> bool:
+        """Returns whether tasks are likely to be added, so that the pilot had better be ready for any."""
+        return self.adaptive or self.keeps_open
 
     @property
     def logs_staging(self) -> bool:

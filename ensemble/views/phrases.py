@@ -15,9 +15,9 @@ from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
 from ensemble.model.states import CANCELED, DONE, FAILED, PENDING, RUNNING, WAITING
 from ensemble.session import store
-from ensemble.session.config import Config
+from ensemble.session.config import NO_IDLE_TIMEOUT, Config
 from ensemble.session.directory import Session
-from ensemble.text import count, printable, shorten
+from ensemble.text import count, duration, printable, shorten
 from launch_methods.layout import Layout
 from resource_configs.idlist import format_ids
 
@@ -88,6 +88,18 @@ def handle(session: Session) -> str:
     """Returns the shortest word by which a command that is typed here finds the session."""
     by_name = (store.home() / session.name).resolve() == session.directory.resolve()
     return quote(session.name if by_name else str(session.directory))
+
+
+def kept_open(session: Session, seconds: float, is_idle: bool = False) -> str:
+    """Says that a job waits so long for further work, and how to add some or end it."""
+    name = handle(session)
+    span = f"up to {duration(seconds)}" if seconds < NO_IDLE_TIMEOUT / 2 else "as long as it may run"
+    start = "The job is idle, and waits" if is_idle else "When all has ended, the job waits"
+    return (
+        f"{start} {span} for further work.\n"
+        f"  To add some: ensemble submit {name} -- COMMAND\n"
+        f"  To end it:   ensemble cancel {name}"
+    )
 
 
 def short_path(path: str | Path) -> str:
@@ -173,4 +185,7 @@ def heading(observer: "Observer") -> list[tuple[str, str]]:
         rows.append(
             ("Job", "There is no word of it from here, so it may have ended since the journal's last line.")
         )
+    if until := state.idle_until:
+        lines = kept_open(observer.session, max(until - time.time(), 0), is_idle=True).splitlines()
+        rows += [("" if number else "Idle", line.strip()) for number, line in enumerate(lines)]
     return rows + ([("Cause", cause(state.cause))] if state.cause else [])

@@ -88,6 +88,10 @@ class Progress:
         elif isinstance(record, records.TaskRetried) and record.end.cause and self._retries < _FAILURES_SHOWN:
             self._retries += 1
             self.say(f"Trying {self._state.tasks[record.uid].path} again: {phrases.cause(record.end.cause)}")
+        elif isinstance(record, records.JobIdle) and (until := self._state.idle_until):
+            self._counts = phrases.counts(self._state)
+            self.say(f"{time.strftime('%H:%M:%S')} {self._counts}")
+            self.say(f"{phrases.kept_open(self._session, until - record.time, is_idle=True)}, or Ctrl-C")
         elif isinstance(record, records.PipelineEnded) and record.cause:
             self.say(f"FAILED {self._state.pipelines[record.pipeline].name}: {record.cause.message}")
 

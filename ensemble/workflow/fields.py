@@ -133,7 +133,7 @@ def total(text: str, units: Mapping[str, float], default: str) -> float:
     return sum(float(n) * units[unit or default] for n, unit in re.findall(r"([\d.]+) *([a-z]*)", text))
 
 
-def _seconds(value: object) -> float:
+def to_seconds(value: object) -> float:
     text = str(value.total_seconds() if isinstance(value, timedelta) else value).strip()
     if re.fullmatch(r"\d+:\d\d", text):
         raise ValueError(
@@ -184,7 +184,7 @@ Sandbox = Annotated[
     _SCALAR,
 ]
 Steps = Annotated[list[_Step], BeforeValidator(as_list)]
-Seconds = Annotated[float, PlainValidator(_seconds), WithJsonSchema({"type": ["number", "string"]})]
+Seconds = Annotated[float, PlainValidator(to_seconds), WithJsonSchema({"type": ["number", "string"]})]
 Size = Annotated[Amount, BeforeValidator(_megabytes), WithJsonSchema({"type": ["number", "string"]})]
 """In MB. As in Slurm, each unit is 1024 times the one before."""
 Name = Annotated[str, AfterValidator(_name)]

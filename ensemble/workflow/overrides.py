@@ -44,6 +44,11 @@ class Overrides:
             resource = {**resource, "resource": str(paths.absolute(expanduser(machine)))}
         return cls(resource, dict(map(_assignment, assignments)))
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Returns the options without their values."""
+        return *(f"--{key}" for key in self.resource), *(f"--set {name}" for name in self.variables)
+
     def check_variables(self, known: Collection[str], file: object) -> None:
         """Refuses a `--set` of a name that is not among the file's variables."""
         for name in self.variables:

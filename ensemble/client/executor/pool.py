@@ -23,6 +23,7 @@ from ensemble.exceptions import EnTKTypeError, EnTKValueError, UnknownField
 from ensemble.functions.packing import Shared
 from ensemble.model.task import PipelineSpec, PythonCall, StageSpec, TaskSpec
 from ensemble.scheduler.idle_job import IdleJob
+from ensemble.session.config import IDLE_TIMEOUT, NO_IDLE_TIMEOUT
 from ensemble.workflow.compile import TaskProblem, Workflow
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Seconds, validated
@@ -40,7 +41,7 @@ _T = TypeVar("_T")
 class _Settings(Input):
     name: Line = ""
     python_envs: PythonEnvs = {}  # noqa: RUF012  (pydantic copies it)
-    idle_timeout: Seconds = 600
+    idle_timeout: Seconds = IDLE_TIMEOUT
     max_allocations: Count = 1
 
 
@@ -70,7 +71,7 @@ class Executor(concurrent.futures.Executor):
             on_failure="continue",
             resource_place="Executor: ",
             max_allocations=settings.max_allocations,
-            idle_seconds=settings.idle_timeout or 10**9,
+            idle_seconds=settings.idle_timeout or NO_IDLE_TIMEOUT,
             source=provenance.this_script(),
         )
         target.machine_of(request.resource, request.origin, request.resource_place)

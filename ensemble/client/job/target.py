@@ -33,10 +33,11 @@ from ensemble.model.job import JobRequest
 from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.scheduler.idle_job import IdleJob
 from ensemble.scheduler.rules import Rules
-from ensemble.session.config import Config, Limits, OnFailure, Sizing
+from ensemble.session.config import IDLE_TIMEOUT, NO_IDLE_TIMEOUT, Config, Limits, OnFailure, Sizing
 from ensemble.text import count
 from ensemble.worker.probe import probe
 from ensemble.workflow.compile import Workflow
+from ensemble.workflow.fields import to_seconds
 from ensemble.workflow.overrides import Overrides
 from ensemble.workflow.resource import ResourceDescription
 from launch_methods.base import LaunchMethod, Settings, Site
@@ -97,6 +98,19 @@ class RunRequest:
     sid: str = ""
     warnings: Sequence[str] = ()
     source: Source = field(default_factory=Source)
+    idle_timeout: float = IDLE_TIMEOUT
+    """How long the job would wait if it were kept open."""
+    keeps_open: bool = False
+    options: tuple[str, ...] = ()
+    """The names of the options that have overridden the workflow."""
+
+    def kept_open(self, idle_timeout: str | None) -> "RunRequest":
+        """Returns the request for a job that waits for further work, for as long as the option or the file says."""
+        try:
+            seconds = self.idle_timeout if idle_timeout is None else to_seconds(idle_timeout)
+        except ValueError as error:
+            raise Refused(f"--idle-timeout: {error}.") from None
+        return dataclasses.replace(self, keeps_open=True, idle_seconds=seconds or NO_IDLE_TIMEOUT)
 
     def overridden(self, overrides: Overrides) -> "RunRequest":
         """Returns the request with the command line's options applied to its resource."""
@@ -108,6 +122,7 @@ class RunRequest:
             resource=ResourceDescription.model_validate(keys),
             resource_place=overrides.place(self.resource_place.removesuffix(": ")),
             warnings=[*self.warnings, *warnings],
+            options=tuple(dict.fromkeys([*self.options, *overrides.names])),
         )
 
 
@@ -251,7 +266,10 @@ class _Resolver:
             sizing=self._sizing(granted) if setting == "submitted" and request.max_allocations > 1 else None,
             shared_data=files.parse("shared_data", request.workflow.shared_data),
             outputs=files.parse("outputs", request.workflow.outputs),
-            adaptive=bool(request.idle_seconds) or any(task.stage.spec.callback for task in self.tasks),
+            keeps_open=request.keeps_open,
+            options=request.options,
+            adaptive=bool(request.idle_seconds and not request.keeps_open)
+            or any(task.stage.spec.callback for task in self.tasks),
             sid=request.sid,
             wanted=wanted.model_dump(exclude_defaults=True),
         )

@@ -19,6 +19,7 @@ from ensemble.client.manager import options
 from ensemble.client.manager.scriptrun import ScriptRun
 from ensemble.exceptions import EnTKError, EnTKTypeError, InputError, Refused
 from ensemble.session import store
+from ensemble.session.config import NO_IDLE_TIMEOUT
 from ensemble.session.rehearsal_files import set_aside_warnings
 from ensemble.session.run_lists import fetch_outputs
 from ensemble.terminal import say
@@ -210,7 +211,7 @@ class AppManager:
             on_failure=chosen.on_failure,
             resource_place="resource_desc: ",
             max_allocations=chosen.allocations,
-            idle_seconds=0 if chosen.autoterminate else (chosen.idle_timeout or 10**9),
+            idle_seconds=0 if chosen.autoterminate else (chosen.idle_timeout or NO_IDLE_TIMEOUT),
             sid=self._sid,
             source=provenance.this_script(self.__secrets),
         )

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from ensemble.exceptions import EnTKTypeError, EnTKValueError
-from ensemble.session.config import OnFailure
+from ensemble.session.config import IDLE_TIMEOUT, OnFailure
 from ensemble.workflow.fields import Seconds, validated
 from ensemble.workflow.python_envs import PythonEnvs
 from resource_configs.errors import suggest
@@ -35,7 +35,7 @@ class Options(Input):
     name: Line | None = None
     on_failure: OnFailure = "continue"
     autoterminate: bool = True
-    idle_timeout: Seconds = 600
+    idle_timeout: Seconds = IDLE_TIMEOUT
     max_allocations: Count | None = None
     resume: _Path | None = None
     retry_failed: bool = False

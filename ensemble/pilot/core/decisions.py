@@ -154,7 +154,7 @@ class PilotCore:
             case messages.Request():
                 self._on_request(event)
             case events.ClientGone():
-                self._expects_work = self._has_client = False
+                self._expects_work, self._has_client = self._policy.keeps_open, False
 
     def _on_nodes_joined(self, event: events.NodesJoined) -> None:
         self._scheduler = scheduler = Scheduler(event.nodes, event.rules)
@@ -327,11 +327,11 @@ class PilotCore:
         context.record(records.RequestAnswered(context.now, request.sender, request.number, refusal))
 
     def _on_work(self, request: messages.Request) -> None:
+        self._idle_since = None
         for record in work_requests.answer(self.state, request, self._context.now):
             self._context.record(record)
             if isinstance(record, records.PipelineAdded):
                 self._flow.take_in(self.state.pipelines[record.pipeline.uid])
-                self._idle_since = None
 
     def _cancel_tasks(self, uids: Iterable[str], cause: Cause) -> None:
         under_way = []
@@ -449,7 +449,17 @@ class PilotCore:
             self._admissible += self._colocation.settle(task, None)
         if state == FAILED and (task.spec.fatal or self._policy.on_failure == "abort"):
             rule = "it has error_is_fatal" if task.spec.fatal else "on_failure is abort"
-            self._stop_all(Cause("skipped", f"{what_happened(task)}, and {rule}"))
+            self._stop_for_failure(f"{what_happened(task)}, and {rule}")
+
+    def _stop_for_failure(self, why: str) -> None:
+        """Ends all work. A job that is kept open then waits, since the user is about to mend what has failed."""
+        if self._ending or not self._policy.keeps_open:
+            self._stop_all(Cause("skipped", why))
+            return
+        left = [task.spec.uid for task in self.state.unfinished_tasks() if not task.due]
+        under_way = {*self._running, *self._staging, *self._prefetch.tasks}
+        self._cancel_tasks([uid for uid in left if uid in under_way], Cause("canceled", why))
+        self._cancel_tasks([uid for uid in left if uid not in under_way], Cause("skipped", why))
 
     def _end_if_nothing_to_do(self) -> None:
         """Gives the allocation back if nothing more can happen in it."""
@@ -476,6 +486,8 @@ class PilotCore:
 
     def _be_idle_since(self, since: float) -> None:
         self._idle_since = since
+        if self._policy.keeps_open:
+            self._context.record(records.JobIdle(self._context.now, since + self._policy.idle_seconds))
         self._context.at(since + self._policy.idle_seconds, partial(self._on_idle_timeout, since))
 
     def _on_idle_timeout(self, since: float) -> None:
@@ -490,6 +502,8 @@ class PilotCore:
         """Begins the session's end, and tells the tasks that are under way to stop."""
         # Another task's failure is no reason to withhold the results of one that has finished.
         spared = cause is not None and cause.kind == "skipped"
+        if self._policy.keeps_open and self._idle_since is not None:
+            cause = None  # Nothing is cut short, so the session ends as its tasks have.
         if not self._ending:
             self._ending, self._stop_cause = True, cause
         prefetched = (task for task, _ in self._prefetch.tasks.values())

@@ -27,6 +27,7 @@ class Policy(NamedTuple):
     max_allocations: int = 1
     deadline_can_move: bool = False
     """Whether `ReadDeadline` is answered."""
+    keeps_open: bool = False
 
 
 def retry(task: TaskState, now: float, end: AttemptEnd) -> records.TaskRetried | None:

@@ -4,8 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from ensemble.session.config import OnFailure
+from ensemble.session.config import IDLE_TIMEOUT, OnFailure
 from ensemble.workflow.description import TaskFields
+from ensemble.workflow.fields import Seconds
 from ensemble.workflow.python_envs import PythonEnvs
 from ensemble.workflow.resource import ResourceDescription
 from ensemble.workflow.staging import Entries
@@ -83,6 +84,7 @@ class Document(Pipeline):
     ) = None
     on_failure: OnFailure = "stop_pipeline"
     max_allocations: Count = 1
+    idle_timeout: Seconds = IDLE_TIMEOUT
     python_envs: PythonEnvs = Field(default_factory=new_dict)
     variables: dict[str, Any] = Field(default_factory=new_dict)
     shared_data: Any = None

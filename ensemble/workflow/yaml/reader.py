@@ -35,6 +35,7 @@ class Ensemble:
     workflow: Workflow
     file: YamlFile
     max_allocations: int
+    idle_timeout: float
     python_envs: PythonEnvs
     warnings: list[str]
 
@@ -100,6 +101,7 @@ def _read(file: YamlFile, overrides: Overrides) -> Ensemble:
         workflow=workflow,
         file=file,
         max_allocations=document.max_allocations,
+        idle_timeout=document.idle_timeout,
         python_envs=document.python_envs,
         warnings=[*warnings, *tables.warnings()],
     )

@@ -88,5 +88,13 @@ def test_options_after_a_script_are_its_own():
     words = ["--nodes", "2", "s.py", "--nodes", "9", "--task", "a", "--set", "--json", "--", "--all"]
     given = ensemble.commands["plan"].make_context("plan", words).params
     assert given["arguments"] == ("--nodes", "9", "--set", "--all")
-    assert (given["nodes"], given["task"], given["as_json"], given["everything"]) == ("2", "a", True, False)
-    assert ensemble.commands["plan"].make_context("plan", ["a.yaml", "--nodes", "9"]).params["nodes"] == "9"
+    assert (given["given_nodes"], given["task"], given["as_json"], given["everything"]) == (
+        "2",
+        "a",
+        True,
+        False,
+    )
+    assert (
+        ensemble.commands["plan"].make_context("plan", ["a.yaml", "--nodes", "9"]).params["given_nodes"]
+        == "9"
+    )
