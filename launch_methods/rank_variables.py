@@ -6,7 +6,7 @@ The worker and the runner of functions cannot import this module, so the pilot s
 NAMES: dict[str, tuple[str, ...]] = {
     # Of the session.
     "session": ("RP_SESSION_ID",),
-    "session_directory": ("RP_SESSION_SANDBOX",),
+    "session_directory": ("ENSEMBLE_SESSION", "RP_SESSION_SANDBOX"),
     "sessions_directory": ("RP_RESOURCE_SANDBOX",),
     "shared": ("ENSEMBLE_SHARED", "RP_PILOT_SANDBOX", "RP_PILOT_STAGING"),
     "resource": ("RP_RESOURCE",),

@@ -82,8 +82,11 @@ def run(
 @click.option(
     "--salvage", is_flag=True, help="Go on from the sound part of a damaged journal; the original is kept."
 )
+@override_options
 @_detach_option
-def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, detach: bool) -> int:
+def resume(
+    name: str, retry_failed: bool, file: Path | None, overrides: "Overrides", salvage: bool, detach: bool
+) -> int:
     """Go on where a session stopped. Tasks that are done never run again.
 
     SESSION is a path, a name or `last`. One that is still running is followed.
@@ -100,13 +103,22 @@ def resume(name: str, retry_failed: bool, file: Path | None, salvage: bool, deta
     session = store.find_own(name)
     signals = Signals()
     mirrors = _mirrors()
-    request = request_from_yaml(file) if file else resuming.stored_request(session)
+    if file and (lacking := [name for name in session.config().options if name not in overrides.names]):
+        raise Refused(
+            f"{session.name} was started with {', '.join(lacking)}, which {file} alone would undo. "
+            "Give that here too."
+        )
+    if overrides.variables and not file:
+        raise click.UsageError("--set needs --update FILE.")
+    request = (
+        request_from_yaml(file, overrides) if file else resuming.stored_request(session).overridden(overrides)
+    )
     if salvage and (kept := salvaging.salvage(session)):
         click.echo(f"The damaged journal is kept as {kept}.", err=True)
     mirrors.start(session, detach)
     client = SessionClient.open(session)
     if client.is_live():
-        if retry_failed or file:
+        if retry_failed or file or overrides.resource:
             raise Refused(
                 f"{session.name} is still running. Wait for its end, or `ensemble cancel {phrases.handle(session)}`."
             )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ensemble import paths
+from ensemble.client.inputs import recording
 from ensemble.client.job.target import RunRequest, Source
 from ensemble.exceptions import Refused
 from ensemble.model.task import PipelineSpec, StageSpec
@@ -18,6 +19,7 @@ def request_from_lines(file: Path, fields: Mapping[str, str], overrides: Overrid
     listed = commands.of_lines(file, fields)
     stage = StageSpec(identity.uid("stage", 0), listed.tasks, "lines", by_line=True)
     workflow = Workflow([PipelineSpec(identity.uid("pipeline", 0), (stage,), "commands")], listed.place)
+    recording.record(workflow, paths.current_directory())
     name = fields.get("name") or (listed.file.stem if listed.file else "commands")
     return _request(name, workflow, overrides, listed)
 

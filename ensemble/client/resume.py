@@ -136,7 +136,7 @@ def _stale_results(state: SessionState) -> list[str]:
 def pair_up(state: SessionState, workflow: Workflow, file: Path) -> list[tuple[TaskState, TaskSpec]]:
     """Pairs each task of the session with the same task in the updated file. Refuses if their structure differs."""
     written = [(p, s, t) for p in workflow.pipelines for s in p.stages for t in s.tasks]
-    known = list(state.tasks.values())
+    known = [task for task in state.tasks.values() if not task.stage.pipeline.spec.submitted]
     for task, parts in zip(known, written, strict=False):
         path = path_of(*parts)
         if (path, parts[2].uid, parts[1].uid) != (task.path, task.spec.uid, task.stage.spec.uid):
@@ -197,6 +197,7 @@ def stored_request(session: Session) -> RunRequest:
         on_failure=config.on_failure,
         resource_place=f"{session.config_file}: ",
         max_allocations=config.max_allocations,
+        options=config.options,
     )
 
 

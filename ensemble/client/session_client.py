@@ -9,7 +9,7 @@ from ensemble.batch.base import BatchError
 from ensemble.exceptions import EnTKError, Refused
 from ensemble.journal import queries
 from ensemble.journal.jobs import Job
-from ensemble.journal.records import Record, RequestAnswered
+from ensemble.journal.records import JobEnded, Record, RequestAnswered
 from ensemble.model.cause import Cause
 from ensemble.session import lifecycle, liveness, migration, requests, stored_templates, submission
 from ensemble.session.config import Config
@@ -28,6 +28,10 @@ _PROMPT_ANSWER_SECONDS = 3
 _RESUME_SECONDS = 180
 _CLEAR_UP_SECONDS = 1800
 """How long a session waits for the batch system to let go of a dead job before it gives up the next one."""
+
+
+class AnotherClient(Refused):
+    """Another process has changed the session first, and this one has changed nothing."""
 
 
 class SessionClient:
@@ -92,19 +96,15 @@ class SessionClient:
         its job is dead, the answer is `too_late`: nothing has been applied, and nothing will be. `stop` raises
         `KeyboardInterrupt`, and leaves the request to be answered.
         """
-        self._refuse_a_copy_at_work()
-        if self.journal.reader.is_format_1 and self.state.ended is None:
-            raise Refused(
-                f"the job of {self.session.name} runs an earlier release of Ensemble, which takes no further work. "
-                "Wait for its end, or cancel it."
-            )
+        self._check_takes_work()
         # A pilot that runs answers at once, and a thousand tasks that submit must not each ask the batch system.
         doubted = self._host.monotonic() + _PROMPT_ANSWER_SECONDS
 
         def is_answered() -> bool:
             if self.unanswered and not (self.job.has_pilot and self._host.monotonic() < doubted):
                 self.close_if_abandoned()
-                lifecycle.answer_requests(self.journal)
+                if not self.job.has_pilot:
+                    lifecycle.answer_requests(self.journal)
             if self.unanswered and stop.is_set():
                 raise KeyboardInterrupt
             return not self.unanswered
@@ -112,7 +112,7 @@ class SessionClient:
         try:
             self._host.disk.make_directory(self.session.inbox)
             self.send(message)
-            if not self._wait(is_answered, _ANSWER_SECONDS, 0.05):
+            if not self._wait(is_answered, _ANSWER_SECONDS, 0.1):
                 raise EnTKError(
                     f"{_name_of(self.job)} has not answered for {duration(_ANSWER_SECONDS)}. The request stays with "
                     "the session, and is applied if that job goes on. Look at `ensemble status` before you repeat it."
@@ -122,9 +122,29 @@ class SessionClient:
         assert self._last_answer is not None, "it was the last to be sent"
         return self._last_answer
 
+    def await_a_known_job(self, stop: threading.Event) -> None:
+        """Waits while the job is being submitted or is starting, so that its size is known. Raises `OSError`."""
+
+        def is_known() -> bool:
+            job = self.job
+            if not (job.has_pilot and job.ready):
+                self.close_if_abandoned()
+            if stop.is_set():
+                raise KeyboardInterrupt
+            is_queued = job.handle is not None and job.handle.system != "local" and job.started is None
+            is_settled = is_queued or job.ready is not None or job.ended is not None
+            return self.state.ended is not None or (job is self.job and is_settled)
+
+        self._check_takes_work()
+        if not self._wait(is_known, _ANSWER_SECONDS, 0.1):
+            raise Refused(
+                f"{_name_of(self.job)} has not come up in {duration(_ANSWER_SECONDS)}. See {self.session.log}."
+            )
+
     def close_if_abandoned(self) -> None:
         """Records the end of a dead job, and of its session unless a client is there to go on. Raises `OSError`."""
-        self.monitor.poll()
+        if self.state.ended is None:
+            self.monitor.poll()
         if self.state.ended is None and self.monitor.liveness.has_ended:
             lifecycle.close_dead_job(self.monitor, may_go_on=not self.monitor.is_abandoned())
 
@@ -200,11 +220,17 @@ class SessionClient:
             raise has_another_client(self.session)
 
     def resume(
-        self, records: Sequence[Record], config: Config, prepare: Callable[[], None], attached: bool = False
+        self,
+        records: Sequence[Record],
+        config: Config,
+        prepare: Callable[[], None],
+        attached: bool = False,
+        spares_updates: bool = False,
     ) -> None:
         """Commits the records that resume an ended session, calls `prepare`, and submits a job.
 
-        If this raises after the commit, the session has ended again.
+        Others' requests are refused as too late; with `spares_updates`, not those of a script. If this raises after
+        the commit, the session has ended again.
         """
         session, state, last = self.session, self.state, self.job
 
@@ -213,7 +239,7 @@ class SessionClient:
                 return []
             if self.job is not last or state.ended is None:
                 raise has_another_client(self.session)
-            waiting = requests.numbers_after(session, state.answered)
+            waiting = [] if spares_updates else requests.numbers_after(session, state.answered)
             others = ((sender, number) for sender, number in waiting if sender != self._sender)
             refusals = lifecycle.refusals(others, self._host.time())
             return [*refusals, *records, submission.request(session, last.number + 1)]
@@ -223,19 +249,49 @@ class SessionClient:
                 session.inbox
             )  # Some ways of copying a session drop empty directories.
             stored_templates.store(session, records)
+            if spares_updates:
+                lifecycle.answer_requests(self.journal)
             self.journal.commit(decide)
-            job = self.job
-            try:
-                requests.remove_answered(session, state.answered)
-                prepare()
-                session.write_config(config)
-                self.monitor.config = config
-                submission.submit(self.journal, job, config.job, config.origin, attached)
-            except BaseException as error:
-                submission.give_up(self.journal, job, error)
-                raise
+            self._submit_own_job(config, prepare, attached)
         except OSError as error:
             raise cannot_write(session, error) from None
+
+    def replace_job(self, records: Sequence[Record], config: Config) -> None:
+        """Commits the records, and submits a job in place of the one that is queued. Raises `OSError`."""
+        old, applied = self.job, self.state.applied
+
+        def decide() -> list[Record]:
+            if submission.own_request(self.journal):
+                return []
+            if self.state.applied != applied:
+                raise has_another_client(self.session)
+            end = JobEnded(
+                self._host.time(), Cause("canceled", "a larger job has taken its place"), job=old.number
+            )
+            return [end, *records, submission.request(self.session, old.number + 1)]
+
+        def withdraw() -> None:
+            with contextlib.suppress(
+                BatchError
+            ):  # Should it start, its pilot finds it ended, and runs nothing.
+                if old.handle:
+                    self._host.systems[old.handle.system].cancel(old.handle)
+
+        self.journal.commit(decide)
+        self._submit_own_job(config, withdraw, attached=False)
+
+    def _submit_own_job(self, config: Config, prepare: Callable[[], None], attached: bool) -> None:
+        """Submits the job that this client has just asked for, or else ends the session."""
+        job = self.job
+        try:
+            requests.remove_answered(self.session, self.state.answered)
+            prepare()
+            self.session.write_config(config)
+            self.monitor.config = config
+            submission.submit(self.journal, job, config.job, config.origin, attached)
+        except BaseException as error:
+            submission.give_up(self.journal, job, error)
+            raise
 
     def cancel_tasks(self, uids: Sequence[str], reason: str) -> bool:
         """Cancels these tasks, and returns whether that has been answered. Only a pilot that runs is waited for."""
@@ -362,9 +418,18 @@ class SessionClient:
             self.unanswered.popleft()
             self._last_answer = record
 
-    def _refuse_a_copy_at_work(self) -> None:
-        if self.state.ended is None:
-            self._refuse_a_copy()
+    def _check_takes_work(self) -> None:
+        """Refuses a session whose job could not take a request for work. One that has ended can get another job."""
+        if self.journal.reader.is_format_1:
+            self.close_if_abandoned()
+        if self.state.ended is not None:
+            return
+        self._refuse_a_copy()
+        if self.journal.reader.is_format_1:
+            raise Refused(
+                f"the job of {self.session.name} runs an earlier release of Ensemble, which takes no further work. "
+                "Wait for its end, or cancel it."
+            )
 
     def _refuse_a_copy(self) -> None:
         if original := liveness.original_of_copy(self.session, self.job):
@@ -388,9 +453,9 @@ def _unrecorded_submission(session: Session) -> Cause:
     return Cause("pilot", f"{message}. Free some space, then resume the session")
 
 
-def has_another_client(session: Session) -> Refused:
+def has_another_client(session: Session) -> AnotherClient:
     name = phrases.handle(session)
-    return Refused(
+    return AnotherClient(
         f"{session.name} is running, and another client attends to it. "
         f"Look at it with `ensemble inspect {name}`, or end it with `ensemble cancel {name}`."
     )

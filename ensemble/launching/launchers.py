@@ -33,7 +33,7 @@ class Launcher(NamedTuple):
 def find(settings: Settings, shapes: Collection[Shape], local: bool) -> Launcher:
     """Returns the launcher for tasks of these shapes, as it is installed here. Raises `Refused` if it is not."""
     method = METHODS[settings.method]
-    if not any(shape.launched for shape in shapes) and (local or method.name in ("srun", "mpirun", "ibrun")):
+    if is_put_off(settings, shapes, local):
         return Launcher(FORK if local else method, settings)
     program = settings.command or method.program
     if not shutil.which(program):
@@ -53,6 +53,13 @@ def find(settings: Settings, shapes: Collection[Shape], local: bool) -> Launcher
             )
         return Launcher(detected, settings)
     return _with_plugin(method, settings) if method.name == "srun" else Launcher(method, settings)
+
+
+def is_put_off(settings: Settings, shapes: Collection[Shape], local: bool) -> bool:
+    """Returns whether `find` does not look for the launcher, since none of these shapes needs it."""
+    return not any(shape.launched for shape in shapes) and (
+        local or settings.method in ("srun", "mpirun", "ibrun")
+    )
 
 
 def on_one_node(method: LaunchMethod, settings: Settings, shapes: Iterable[Shape]) -> Launcher | None:

@@ -157,3 +157,8 @@ class PipelineSpec(Struct, frozen=True, omit_defaults=True):
     other_columns: Values = ()
     submitted: bool = False
     """Whether `ensemble submit` has added it, so that it is in no workflow's file and no edit removes it."""
+
+    @property
+    def is_written(self) -> bool:
+        """Returns whether it is one of the pipelines that the workflow's file or script has."""
+        return not (self.services or self.submitted)

@@ -11,6 +11,7 @@ from functools import partial
 
 import msgspec
 
+from ensemble.exceptions import Refused
 from ensemble.journal.task_state import TaskState
 from ensemble.launching import task_launch
 from ensemble.model.attempt import AttemptEnd, Usage
@@ -160,6 +161,12 @@ class Attempts:
                 self._outbox[worker].append(run)
                 if task.spec.timeout:
                     self._outbox[worker].append(protocol.AwaitBegin(op="await_begin", id=tag))
+                return
+        if task.spec.shape.launched and not ready.has_found_launcher:
+            try:
+                ready = self._ready = ready.with_launcher(self._config, task.spec.shape)
+            except Refused as error:
+                self._post(events.TaskExited(task.spec.uid, AttemptEnd(cause=Cause("launcher", str(error)))))
                 return
         method, node = task_launch.route(
             task,

@@ -15,6 +15,7 @@ from ensemble.journal.jobs import Job
 from ensemble.journal.state import SessionState
 from ensemble.launching import choice, launchers, nodes, task_launch
 from ensemble.model.cause import Cause
+from ensemble.model.shape import Shape
 from ensemble.pilot import rehearsal, survey
 from ensemble.pilot.core.events import Event, NodesJoined, Noticed
 from ensemble.pilot.subprocesses import Subprocesses
@@ -42,6 +43,14 @@ class Ready(NamedTuple):
     caveat: str | None
     """About the launcher, for the first task that uses it."""
     on_one_node: launchers.Launcher | None = None
+    has_found_launcher: bool = True
+    """False in a job that has started without a task of several ranks, and did not expect one."""
+
+    def with_launcher(self, config: Config, shape: Shape) -> "Ready":
+        """Returns the same with the launcher for a task that has been added. Raises `Refused` if there is none."""
+        method, settings, caveat = choice.find(config, [shape])
+        site = replace(self.site, settings=settings)
+        return self._replace(method=method, site=site, caveat=caveat, has_found_launcher=True)
 
 
 class StartFailed(Refused):
@@ -73,7 +82,11 @@ class Startup:
         Raises `Refused` with the reason if no task can run.
         """
         config, local = self._config, self._config.job.system == "local"
-        method, settings, warning = await asyncio.to_thread(self._launcher, state)
+        first_shapes = {task.spec.shape for task in state.tasks.values()}
+        method, settings, warning = await asyncio.to_thread(self._launcher, first_shapes)
+        is_put_off = not (config.rehearsal or config.expects_tasks) and launchers.is_put_off(
+            config.launch, first_shapes, local
+        )
         shapes = {task.spec.shape for task in state.tasks.values() if task.ended is None}
         needs_gpus = any(rank.gpus for shape in shapes for rank in shape.groups)
         # A script may add tasks with GPUs to a job of the user's own; one that was submitted for it has asked.
@@ -140,13 +153,13 @@ class Startup:
         _, own, rules = await asyncio.to_thread(choice.settled, config, launcher, workers is not None, left)
         if config.rehearsal:
             rules = rules._replace(launch_all=True)  # The cap spares this computer.
-        return Ready(method, site, [*events, NodesJoined(site.nodes, rules)], warning, own)
+        return Ready(method, site, [*events, NodesJoined(site.nodes, rules)], warning, own, not is_put_off)
 
-    def _launcher(self, state: SessionState) -> launchers.Launcher:
+    def _launcher(self, shapes: set[Shape]) -> launchers.Launcher:
         config = self._config
         if config.rehearsal:
             return launchers.Launcher(rehearsal.stand_in(METHODS[config.launch.method]), config.launch)
-        return choice.find(config, {task.spec.shape for task in state.tasks.values()})
+        return choice.find(config, shapes)
 
     def _site(self, settings: Settings, grants: Mapping[str, NodeGrant]) -> Site:
         """Returns the job's nodes as the batch system describes them."""

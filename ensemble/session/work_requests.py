@@ -23,7 +23,17 @@ def answer(state: SessionState, request: Request, now: float) -> list[Record]:
 
 
 def submitted(state: SessionState, message: Submit, now: float) -> tuple[list[Record], str]:
-    """Returns the records that add a submission's tasks as a pipeline, and that pipeline's uid.
+    """Returns the records that add a submission's tasks as a pipeline, and that pipeline's uid."""
+    pipeline = pipeline_of(state, message)
+    found: list[Record] = [records.GroupsDefined(now, message.groups)] if message.groups else []
+    found.append(records.PipelineAdded(now, pipeline))
+    if message.provenance:
+        found.append(records.ProvenanceNoted(now, message.provenance))
+    return found, pipeline.uid
+
+
+def pipeline_of(state: SessionState, message: Submit) -> PipelineSpec:
+    """Returns the pipeline that a submission would be if it were the next.
 
     The uids are counted apart from those of a file or a script, which may yet add more of its own.
     """
@@ -33,9 +43,4 @@ def submitted(state: SessionState, message: Submit, now: float) -> tuple[list[Re
         for position, task in enumerate(message.tasks, state.submitted_tasks)
     )
     stage = StageSpec(f"submission.{number:04d}.stage", tasks, str(number))
-    pipeline = PipelineSpec(f"submission.{number:04d}", (stage,), "submitted", submitted=True)
-    found: list[Record] = [records.GroupsDefined(now, message.groups)] if message.groups else []
-    found.append(records.PipelineAdded(now, pipeline))
-    if message.provenance:
-        found.append(records.ProvenanceNoted(now, message.provenance))
-    return found, pipeline.uid
+    return PipelineSpec(f"submission.{number:04d}", (stage,), "submitted", submitted=True)

@@ -13,11 +13,12 @@ from ensemble.scheduler.rules import Rules
 from ensemble.text import count
 from resource_configs.topology import Topology
 
-Setting = Literal["local", "submitted", "attached"]
-"""Where the nodes come from: this computer, a job of the pilot's own, or the job that the user is in."""
-_LARGER_JOB = (
-    "or start a larger job, or set `new_job: true` in the resource description to submit one from here."
-)
+Setting = Literal["local", "submitted", "attached", "running"]
+"""Where the nodes come from: this computer, a new job, the job that the user is in, or one that a session has."""
+_LARGER_JOB = {
+    "attached": "or start a larger job, or set `new_job: true` in the resource description to submit one from here.",
+    "running": "or give it a run of its own.",
+}
 
 
 def alike(node: Topology, number: int) -> dict[str, Topology]:
@@ -57,10 +58,8 @@ def explain(shape: Shape, nodes: Mapping[str, Topology], rules: Rules, machine: 
     for rank in shape.groups:
         if found := _too_large(rank, node):
             needs, has, key = found
-            if setting == "attached":
-                return (
-                    f"each rank needs {needs}, but this job has {has} on a node. Lower {key}, {_LARGER_JOB}"
-                )
+            if setting in _LARGER_JOB:
+                return f"each rank needs {needs}, but this job has {has} on a node. Lower {key}, {_LARGER_JOB[setting]}"
             return f"each rank needs {needs}, but a node of {machine} has {has}. Lower {key}, or choose other nodes."
     if rules.single_node:
         return f"its {shape.ranks} ranks do not fit one node, and `fork` spans no more. Choose another launch_method."
@@ -78,8 +77,9 @@ def explain(shape: Shape, nodes: Mapping[str, Topology], rules: Rules, machine: 
             "the launcher needs nodes in a row, with the same number of ranks on all but the first and the last, "
             f"and the job has none such for its {ranks}. Ask for more nodes, or set launch_method to srun."
         )
-    if setting == "attached":
-        return f"its {ranks} need more than this job's part of {count(len(nodes), 'node')}. Ask for less, {_LARGER_JOB}"
+    if setting in _LARGER_JOB:
+        size = count(len(nodes), "node")
+        return f"its {ranks} need more than this job's part of {size}. Ask for less, {_LARGER_JOB[setting]}"
     return f"its {ranks} need {count(needed, 'node')}, but the job has {len(nodes)}. Set `nodes` to {needed} or more."
 
 

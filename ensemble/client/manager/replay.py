@@ -61,13 +61,13 @@ class Replay:
         changes.workflow = workflow
         while self.history:
             match record := self.history[0]:
-                case records.PipelineAdded() if not record.pipeline.services:
+                case records.PipelineAdded() if record.pipeline.is_written:
                     if changes.is_idle and state.started:
                         self._match_pipelines()
                         if not self._unmatched_objects():
                             return False
                     self._unmatched.append(record.pipeline.uid)
-                case records.StageOpened() if not state.pipelines[record.pipeline].spec.services:
+                case records.StageOpened() if state.pipelines[record.pipeline].spec.is_written:
                     pipeline = state.pipelines[record.pipeline]
                     self._match_pipelines()
                     self._match_stage(pipeline, pipeline.opened)

@@ -162,7 +162,7 @@ class ScriptChanges:
         match record:
             case records.CallbackDue():
                 self.due.append(record.pipeline)
-            case records.PipelineAdded() if not record.pipeline.services:
+            case records.PipelineAdded() if record.pipeline.is_written:
                 self._open.add(record.pipeline.uid)
             case records.PipelineEnded():
                 self._open.discard(record.pipeline)
@@ -170,7 +170,7 @@ class ScriptChanges:
                 self._open.add(record.pipeline)
             case records.SessionResumed() | records.JobEnded():
                 self._open = {
-                    uid for uid, p in self.state.pipelines.items() if not (p.ended or p.spec.services)
+                    uid for uid, p in self.state.pipelines.items() if p.spec.is_written and not p.ended
                 }
                 if isinstance(record, records.SessionResumed) and not record.automatic:
                     self.due = deque(uid for uid, pipeline in self.state.pipelines.items() if pipeline.held)

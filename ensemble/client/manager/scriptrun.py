@@ -17,7 +17,7 @@ from ensemble.client.manager.replay import Replay
 from ensemble.client.manager.script_changes import ScriptChanges
 from ensemble.client.python.calls import Calls
 from ensemble.client.python.environments import Environments
-from ensemble.client.session_client import SessionClient
+from ensemble.client.session_client import AnotherClient, SessionClient
 from ensemble.client.submit import submit
 from ensemble.exceptions import EnTKError, Interrupted, Refused
 from ensemble.journal.records import Record, SessionEnded, SessionResumed
@@ -219,7 +219,13 @@ class ScriptRun:
         # The allocation has ended between two runs, or as the new pipelines were on their way to it.
         missed = may_reopen and state.ended and waiting and changes.unanswered[:1] == waiting
         if missed and not self._signals.stop.is_set():
-            resume.renew(follower, self._job_plan, self._heartbeat.start)
+            try:
+                resume.renew(follower, self._job_plan, self._heartbeat.start)
+            except AnotherClient:
+                if (
+                    changes.unanswered[:1] != waiting
+                ):  # The job of an `ensemble submit` would have taken them.
+                    raise
             follower.follow(until)
         say(summary.render(follower.session, state))
         self._raise_if_interrupted()

@@ -1,0 +1,50 @@
+"""Defines `ensemble submit`, which adds tasks to a session."""
+
+import click
+
+from ensemble.cli.run_options import CommandOptions, command_options
+from ensemble.text import printable
+
+
+@click.command(epilog="Example: ensemble submit last --ranks 4 --after 'md-*' -- ./analyse --all")
+@click.argument("session")
+@click.argument("words", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
+@command_options
+@click.option("--after", metavar="TASK", multiple=True, help="Start when these have ended. May be repeated.")
+def submit(session: str, words: tuple[str, ...], commands: CommandOptions, after: tuple[str, ...]) -> None:
+    """Add a task to a session, and print its uid. A session that has ended gets a new job.
+
+    The words after -- are its exact arguments, and it runs in this directory. SESSION is a path, a name or `last`;
+    a task finds its own in $ENSEMBLE_SESSION.
+    """
+    from ensemble.client.follow import Signals
+    from ensemble.client.further_tasks import FurtherTasks
+    from ensemble.client.session_client import SessionClient
+    from ensemble.session import store
+    from ensemble.views import phrases
+    from ensemble.workflow.commands import of_lines, of_words
+
+    if bool(words) == bool(commands.each_line):
+        raise click.UsageError("Give either a command after --, or --each-line FILE.")
+    found = store.find(session)
+    tasks = (
+        of_lines(commands.each_line, commands.fields)
+        if commands.each_line
+        else of_words(words, commands.fields)
+    )
+    client, signals = SessionClient.open(found), Signals()
+    submission = FurtherTasks(client, tasks, after, signals.stop)
+    try:
+        with signals.caught(term=False):
+            added = submission.add()
+    except KeyboardInterrupt:
+        if client.unanswered:
+            click.echo("The request has been sent, so its tasks may run all the same.", err=True)
+        raise
+    for warning in added.warnings:
+        click.echo(f"warning: {printable(warning)}", err=True)
+    if added.has_new_job and (job := client.job.handle) and job.system != "local":
+        click.echo(
+            f"Submitted {phrases.job(job)} for {phrases.request(found.config(), job.nodes)}.", err=True
+        )
+    click.echo("\n".join(task.spec.uid for task in added.pipeline.stages[0].tasks))
