@@ -176,6 +176,10 @@ class YamlFile:
             remedy = "Indent with spaces, not tabs."
         elif "{{" in line and not {'"', "'"} & set(line.partition("{{")[0]):
             remedy = _QUOTE_PLACEHOLDER
+        elif "escape" in (error.problem or ""):
+            remedy = (
+                "In double quotes a backslash is special. Use 'single quotes', as for a regular expression."
+            )
         elif "single document" in (error.context or ""):
             return f"{self.path}:{number + 1}: a second document starts here. Remove the `---` line."
         else:

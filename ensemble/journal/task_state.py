@@ -141,11 +141,11 @@ class TaskState:
 
     @property
     def run_seconds(self) -> float | None:
-        """Returns how long the last attempt of a task that has ended ran, without the staging of its outputs."""
+        """Returns how long the last attempt of a task that has ended ran, without examining and staging its files."""
         if self.ended is None or self.started is None:
             return None
         ended = self.closed_attempts[-1].ended if len(self.closed_attempts) == self.attempts else self.ended
-        return None if ended is None else max(0, ended - self.started)
+        return None if ended is None else max(0, ended - self.started - self.end.examined)
 
     @property
     def all_attempts(self) -> tuple[Attempt, ...]:

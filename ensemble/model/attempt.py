@@ -43,6 +43,8 @@ class AttemptEnd(Struct, frozen=True, omit_defaults=True, gc=False):
     observed: Layout | None = None
     """Where the ranks were, if the launcher chose their places."""
     unpinned: bool = False
+    examined: float = 0
+    """The seconds that it held its place after its command, while its files were looked at; 0 if few."""
     results: Results | None = None
     """Only if its command has succeeded, and its task has `results`."""
     files: tuple[SeenFile, ...] = ()

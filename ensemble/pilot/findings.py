@@ -13,6 +13,8 @@ _FILES_NAMED = 3
 
 def with_findings(end: AttemptEnd, findings: Findings) -> AttemptEnd:
     """Returns the end of an attempt that has succeeded, as far as its exit status and its report can tell."""
+    if seconds := findings.get("seconds"):
+        end = replace(end, examined=seconds)
     if missing := findings.get("missing"):
         named = ", ".join(shorten(printable(name), 200) for name in missing[:_FILES_NAMED])
         more = f" and {len(missing) - _FILES_NAMED:,} more" if len(missing) > _FILES_NAMED else ""

@@ -17,6 +17,7 @@ from ensemble.worker.file_calls import FileCall, FileCalls
 from ensemble.worker.protocol import Ended, Examine, Findings
 
 _HURRIED_SECONDS = 1.5
+_NEGLIGIBLE_SECONDS = 0.02
 _LOOK_SECONDS = 0.2
 
 
@@ -26,6 +27,7 @@ class _Examination:
     ended: Ended
     then: Callable[[], None]
     is_hurried: bool
+    began: float
     call: FileCall | None = None
 
 
@@ -39,7 +41,7 @@ class Examiner:
 
     def begin(self, order: Examine, ended: Ended, then: Callable[[], None], hurried: bool = False) -> None:
         """Calls `then` when `ended` is complete."""
-        examination = self._open[ended["id"]] = _Examination(order, ended, then, hurried)
+        examination = self._open[ended["id"]] = _Examination(order, ended, then, hurried, time.monotonic())
         self._ask(examination, with_results=bool(order["rules"]))
 
     def hurry(self, tag: int) -> None:
@@ -69,6 +71,8 @@ class Examiner:
             ended["findings"] = Findings(unseen=True)
         else:
             ended["findings"] = results.not_taken(order) if order["rules"] else Findings()
+        if (seconds := time.monotonic() - examination.began) > _NEGLIGIBLE_SECONDS:
+            ended["findings"]["seconds"] = round(seconds, 3)
         examination.then()
 
 

@@ -11,6 +11,8 @@ from typing import Any
 from ensemble.worker.helpers import Helper, Helpers
 
 _SLOW_SECONDS = 0.02
+_SHORTAGE_SECONDS = 0.1
+_MOST_SHORTAGES = 100
 
 
 @dataclass(slots=True, eq=False)
@@ -22,6 +24,8 @@ class FileCall:
     then: Callable[[Any], None]
     needs_helper: bool = False
     """Whether it is too slow for the worker to make it itself, where no helper can be had."""
+    shortages: int = 0
+    """How often it has had to wait for that reason."""
     helper: Helper | None = None
 
 
@@ -33,7 +37,7 @@ class FileCalls:
         self._queue: deque[FileCall] = deque()
         self._active: set[FileCall] = set()
         self._deadlines: dict[FileCall, float] = {}
-        self._last_begun = 0.0
+        self._last_begun = self._paused_until = 0.0
 
     def __len__(self) -> int:
         return len(self._queue) + len(self._active)
@@ -79,16 +83,23 @@ class FileCalls:
     def _next_turn(self) -> float:
         if not self._queue:
             return math.inf
-        if self._helpers.has_idle or not self._active:
+        if self._helpers.has_idle:
             return 0
-        return self._last_begun + _SLOW_SECONDS
+        return max(self._paused_until, self._last_begun + _SLOW_SECONDS if self._active else 0)
 
     def _begin(self, call: FileCall) -> None:
         try:
             helper = self._helpers.take()
             self._helpers.ask(helper, call.function, call.arguments, partial(self._end, call))
         except OSError:  # At the limit on processes, ending a task is what makes room.
-            self._end(call, None if call.needs_helper else call.function(*call.arguments))
+            if not call.needs_helper:
+                self._end(call, call.function(*call.arguments))
+            elif call.shortages < _MOST_SHORTAGES:
+                call.shortages += 1
+                self._paused_until = time.monotonic() + _SHORTAGE_SECONDS
+                self._queue.append(call)
+            else:
+                self._end(call, None)
         else:
             call.helper = helper
             self._active.add(call)

@@ -299,8 +299,9 @@ class _Worker:
             case "clean_up":
                 self._rank_cleanup.add(message)
             case "welcome":
-                # Only ranks are to have the node's name, by which they are told from launchers.
-                foreign = (*protocol.LAUNCHER_PREFIXES, f"{process_tags.NODE_VARIABLE}=")
+                # Only ranks are to have the node's name, by which they are told from launchers. A job that
+                # a task has submitted must not pass on that task's table.
+                foreign = (*protocol.LAUNCHER_PREFIXES, f"{process_tags.NODE_VARIABLE}=", "ENSEMBLE_AFTER=")
                 own = {k: v for k, v in os.environ.items() if not f"{k}=".startswith(foreign)}
                 self._processes.spawner.environment = own | message["environment"]
                 if address := os.environ.get("FLUX_URI"):  # The job's is a socket on the pilot's node.

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -90,9 +91,12 @@ class Outcomes:
             prefix = line_prefix(order["uid"], order["attempt"], "out")
             examine["log"] = self._log.path, prefix, *self._log.offsets_since(task.log_written)
         self.tasks[order["id"]], task.file_call = task, None
-        self.examiner.begin(
-            examine, ended, lambda: self._on_ended(self.tasks.pop(order["id"]), ended), task.unwanted
-        )
+        self.examiner.begin(examine, ended, partial(self._on_examined, task, ended), task.unwanted)
+
+    def _on_examined(self, task: WorkerTask, ended: Ended) -> None:
+        del self.tasks[ended["id"]]
+        task.exited = time.monotonic()  # A successor's time counts from here.
+        self._on_ended(task, ended)
 
 
 def unstarted(order: Start | RunCommand, why: str) -> Ended:

@@ -168,6 +168,8 @@ class Findings(TypedDict, total=False):
     """The fields of each `SeenFile`."""
     slow: list[str]
     """The patterns that have run out of time."""
+    seconds: float
+    """How long all this has taken, if that is worth a word."""
 
 
 class _Examined(TypedDict, total=False):

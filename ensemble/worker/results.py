@@ -78,7 +78,7 @@ def take(order: Examine, given_up: Iterable[str] = ()) -> Findings:
 
 def not_taken(order: Examine) -> Findings:
     """Returns the findings in place of a `take` that has not returned."""
-    note = "the search was cut short: a pattern took too long, or the task was being stopped"
+    note = "the search was cut short: a pattern took too long, the task was being stopped, or no process was to be had"
     return Findings(digest="", notes=[(name, note) for name, _, _ in order["rules"]])
 
 

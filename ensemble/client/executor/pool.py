@@ -235,7 +235,9 @@ class Executor(concurrent.futures.Executor):
             )
         except OSError as error:
             raise cannot_store(error) from None
-        in_sandbox = bool(template.sandbox or template.inputs or template.outputs)
+        in_sandbox = bool(
+            template.sandbox or template.inputs or template.outputs or template.creates or template.results
+        )
         return label, PythonCall(context, function, "", in_sandbox, self._fields.get("ranks") is not None)
 
     def _admit(self, template: TaskSpec, label: str) -> None:

@@ -8,6 +8,7 @@ from ensemble.journal import records
 from ensemble.journal.queries import ended_early
 from ensemble.model.attempt import Usage
 from ensemble.model.cause import Cause
+from ensemble.model.results import ResultRule, Results
 from ensemble.model.task import FilePlace, Transfer
 from ensemble.pilot.core import events
 from ensemble.scheduler.rules import Rules
@@ -100,5 +101,11 @@ def random_session(seed, name="played"):
             continue
         for failed in [each for each in played.state.tasks.values() if each.state == "FAILED"][:1]:
             played.record(records.TaskRevised(played.now, replace(failed.spec, name="repaired")))
+        for done in [each for each in played.state.tasks.values() if each.state == "DONE"][:1]:
+            uid = done.spec.uid
+            played.record(
+                records.TaskDescribed(played.now, uid, (("n", "1"),), results=(ResultRule("e", "", "(.)"),)),
+                records.ResultsTaken(played.now, uid, Results("rules", (("e", ("nan",)), ("f", 1.0)))),
+            )
         played.resume(retry_failed=chance.random() < 0.5)
     return played

@@ -117,6 +117,7 @@ def test_a_file_that_is_no_json_object_gives_a_note(data, words):
         ('"\\bE = (.*)"', 5, "backspace"),
         ("\n        file: log\n        match: '{{n}}'", 7, "has no group"),
         ("\n        file: log\n        mach: '(x)'", 7, "match"),
+        ('"E = (\\d)"', 5, "single quotes"),
         ("{file: log}", 5, "needs `match`"),
         ("'{{m}} (x)'", 5, "has no value"),
         ("[a, b]", 5, "single quotes"),
@@ -124,7 +125,7 @@ def test_a_file_that_is_no_json_object_gives_a_note(data, words):
 )
 def test_a_bad_rule_is_refused_with_its_line(rule, line, words):
     document = f"tasks:\n  - command: x\n    sweep: {{n: [1, 2]}}\n    results:\n      e: {rule}\n"
-    yaml_reading.assert_refused(document, f"run.yaml:{line}:", "results.e", words)
+    yaml_reading.assert_refused(document, f"run.yaml:{line}:", words)
 
 
 def test_a_value_in_a_pattern_matches_itself():

@@ -1,0 +1,86 @@
+"""Checks when the file of `$ENSEMBLE_AFTER` is shared, and when it is written anew."""
+
+import asyncio
+from pathlib import Path
+
+from ensemble.journal import records
+from ensemble.journal.state import SessionState
+from ensemble.model.attempt import AttemptEnd
+from ensemble.model.results import Results
+from ensemble.model.states import DONE
+from ensemble.pilot.after_files import AfterFiles
+from ensemble.session.directory import Session
+from launch_methods.layout import Layout
+from tests.support import yaml_reading
+
+
+def found(value):
+    return Results("rules", (("e", value),))
+
+
+def ended_producers():
+    """Returns a state whose three producers are done, and its two consumers."""
+    workflow = yaml_reading.read(
+        "tasks: [{name: 'p{{i}}', sweep: {i: [3, 1, 2]}, command: x}, {sweep: {j: [1, 2]}, after: [p*], command: x}]"
+    ).workflow
+    (pipeline,) = workflow.pipelines
+    state = SessionState(
+        [
+            records.GroupsDefined(0, workflow.groups),
+            records.PipelineAdded(0, pipeline),
+            records.StageOpened(0, pipeline.uid),
+        ]
+    )
+    *producers, one, other = state.tasks.values()
+    for task in reversed(producers):
+        state.apply(records.TaskStarted(1, task.spec.uid, Layout(())))
+        state.apply(records.TaskEnded(2, task.spec.uid, DONE, AttemptEnd(0, results=found("a\rb"))))
+    return state, one, other
+
+
+def write(files, task):
+    """Returns what has gone wrong, if anything."""
+
+    async def wait():
+        written = asyncio.get_running_loop().create_future()
+        files.write(task, written.set_result)
+        return await written
+
+    return wait()
+
+
+def test_consumers_share_a_file_until_one_of_its_tasks_changes():
+    state, one, other = ended_producers()
+    files = AfterFiles(Session(Path.cwd()), state)
+
+    async def play():
+        assert files.path(one) is None
+        assert await write(files, one) is None
+        first = files.path(other)
+        rows = Path(first).read_bytes().split(b"\n")[1:-1]
+        assert [row.split(b",")[4:] for row in rows] == [[i, b'"a\rb"'] for i in (b"3", b"1", b"2")]
+
+        state.apply(records.RequestAnswered(3, "client", 1))
+        assert files.path(one) == first
+        producer = state.tasks["task.000001"]
+        state.apply(records.ResultsTaken(4, producer.spec.uid, found(-7)))
+        state.apply(records.RequestAnswered(4, "client", 2))
+        assert files.path(one) is None
+        await write(files, one)
+        assert Path(files.path(other)).read_text().count(",1,-7\n") == 1
+        assert ",-7" not in Path(first).read_text()
+
+    asyncio.run(play())
+
+
+def test_a_file_that_cannot_be_written_is_reported_and_tried_again():
+    state, one, _ = ended_producers()
+    files = AfterFiles(Session(Path.cwd()), state)
+
+    async def play():
+        Path("after").touch()
+        assert "Not a directory" in await write(files, one)
+        Path("after").unlink()
+        assert await write(files, one) is None
+
+    asyncio.run(play())
