@@ -10,7 +10,8 @@ from ensemble.model.task import TaskSpec
 
 # The tasks, their record and the journal's batch each hold the text, and a buffer doubles as it grows.
 _COPIES = 5
-_ENCODER = msgspec.json.Encoder()
+# A task that has just been compiled still holds its `after` as written, and later only the names of groups.
+_ENCODER = msgspec.json.Encoder(enc_hook=lambda unresolved: None)
 
 REMEDY = "Put long values in a file and give tasks its name, or split the run."
 
