@@ -1,6 +1,7 @@
 """Renders the part of the wrapper that finds and runs a program's command."""
 
 import re
+import shlex
 
 from launch_methods.recipe import Program
 from launch_methods.shell import argument, quote, sources_then_goes_on
@@ -19,6 +20,7 @@ LOCATE = r"""_ens_locate() { # NAME; if that is a file here or beside the workfl
 _VALUE = r"""(?:[^\s'"\\`;&|<>()]|'[^']*'|"(?:[^"\\]|\\.)*"|\\.|`[^`]*`|(?<=\$)\((?:[^()]|\([^()]*\))*\))*"""
 _ASSIGNMENTS = re.compile(rf"(?:[A-Za-z_][A-Za-z0-9_]*={_VALUE}[ \t]+)*")
 _PLAIN_WORD = re.compile(r"[\w./+-]+(?=\s|$)")
+_QUOTED_WORD = re.compile(r"""(?:[\w./+-]|'[^']*'|"[^"$`\\]*")+(?=[\s;&|<>]|$)""")
 
 
 def lines(program: Program, prefix: str) -> list[str]:
@@ -57,6 +59,15 @@ def file_names(executable: str) -> tuple[str, ...]:
     text = executable.strip()
     word = _PLAIN_WORD.match(_ASSIGNMENTS.sub("", text, count=1) if "=" in text else text)
     return (text, word[0]) if word and word[0] != text else (text,)
+
+
+def first_word(executable: str) -> str:
+    """Returns the name of the program that a command starts with; nothing if only a shell could tell it."""
+    text = executable.lstrip()
+    if word := _PLAIN_WORD.match(text):
+        return word[0]
+    word = _QUOTED_WORD.match(_ASSIGNMENTS.sub("", text, count=1))
+    return "".join(shlex.split(word[0])) if word else ""
 
 
 def _if_file(before: str, name: str, after: str) -> str:

@@ -32,6 +32,7 @@ from ensemble.pilot.core.policy import Policy
 from ensemble.pilot.inbox import Inbox
 from ensemble.pilot.job_watch import JobWatch
 from ensemble.pilot.journal_keeper import COMMIT_SECONDS, JournalKeeper
+from ensemble.pilot.program_lookups import ProgramLookups
 from ensemble.pilot.staging_pool import StagingPool
 from ensemble.pilot.startup import StartFailed, Startup
 from ensemble.pilot.subprocesses import Subprocesses
@@ -100,6 +101,7 @@ class Controller:
             self._job_watch,
             AfterFiles(session, state),
         )
+        self._programs = ProgramLookups(self._files.programs, session.host)
         self._subprocesses = Subprocesses(tag)
         self._events: list[events.Event] = []
         self._wake = asyncio.Event()
@@ -144,6 +146,7 @@ class Controller:
             with contextlib.suppress(OSError):
                 self._files.contact.unlink()
             self._subprocesses.end_all(wait_for_workers)
+            self._programs.close()
 
     async def _decide(self) -> None:
         loop = asyncio.get_running_loop()
@@ -254,10 +257,12 @@ class Controller:
                 self._post(events.TaskExited(action.task.spec.uid, AttemptEnd(cause=problem)))
             elif isinstance(action, events.StartTask):
                 self._attempts.start(action)
+                self._programs.note(action.task.spec)
             elif isinstance(action, events.PrefetchTask) and problem:
                 self._post(events.TaskReturned(action.task.spec.uid))
             elif isinstance(action, events.PrefetchTask):
                 self._attempts.prefetch(action)
+                self._programs.note(action.task.spec)
             elif isinstance(action, events.StageFiles):
                 self._staging_pool.stage(action)
             elif isinstance(action, CallbackDue):

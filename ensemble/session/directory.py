@@ -104,6 +104,7 @@ class JobFiles:
         """Written by the batch script as it ends, so that nobody has to wait for the batch system's word."""
         self.setup_file = directory / "setup"
         """Holds the `setup` line that the batch script is running, and is empty afterwards."""
+        self.programs = directory / "programs.jsonl"
         self.contact = directory / "contact.json"
         """How workers reach the pilot, with the secret; private, and removed at the end."""
         self.alive_file = directory / "alive"

@@ -17,6 +17,7 @@ from ensemble.views.advice import advise, sentence
 from ensemble.views.command import command
 from ensemble.views.observer import Observer
 from ensemble.views.spreadsheet import text_cell
+from ensemble.views.task_files import TaskFiles
 from launch_methods.layout import Layout
 
 _TASKS_A_PIECE = 500
@@ -50,9 +51,9 @@ def as_json(observer: Observer, tasks: Sequence[TaskState], with_provenance: boo
         head["provenance"] = provenance.as_json(observer)
     yield msgspec.json.encode(head).removesuffix(b"}") + b',"tasks":['
     piece: list[dict[str, Any]] = []
-    ranks = 0
+    ranks, files = 0, TaskFiles(observer)
     for number, task in enumerate(tasks, 1):
-        piece.append(_task(session, task, state.jobs))
+        piece.append(_task(session, task, state.jobs, files))
         ranks += len(piece[-1]["ranks"]) or 1
         if ranks >= _TASKS_A_PIECE or number == len(tasks):
             separator = b"," if number < len(tasks) else b""
@@ -79,8 +80,9 @@ def _job(job: Job) -> dict[str, Any]:
     }
 
 
-def _task(session: Session, task: TaskState, jobs: Sequence[Job]) -> dict[str, Any]:
+def _task(session: Session, task: TaskState, jobs: Sequence[Job], files: TaskFiles) -> dict[str, Any]:
     sandbox, stdout, stderr = output.places(session, task)
+    inputs = files.inputs(task)
     return {
         "path": task.path,
         "uid": task.spec.uid,
@@ -94,6 +96,8 @@ def _task(session: Session, task: TaskState, jobs: Sequence[Job]) -> dict[str, A
         "metadata": msgspec.Raw(task.spec.metadata or "{}"),
         "results": task.result_values,
         "result_notes": task.result_notes,
+        "inputs": inputs,
+        "executables": files.executables(task, inputs),
         "sandbox": sandbox,
         "stdout": stdout,
         "stderr": stderr,

@@ -20,6 +20,7 @@ from ensemble.views.job_nodes import JobNodes
 from ensemble.views.observer import Observer, briefly
 from ensemble.views.phrases import table
 from ensemble.views.planned import TaskOnNode
+from ensemble.views.task_files import TaskFiles
 from ensemble.views.waiting import Waits
 from launch_methods.layout import Layout
 from resource_configs.idlist import format_ids
@@ -61,6 +62,7 @@ def details(observer: Observer, tasks: Sequence[TaskState], colour: bool) -> str
     waits, texts = Waits(observer.census(), observer.config, time.time()), []
     for task in tasks:
         texts.append(printable("\n".join(_facts(observer, task, waits))))
+        texts.append(printable("\n".join(TaskFiles(observer).lines(task))))
         if task.started and task.layout:
             texts.append(printable("\n".join(_rank_table(task.layout))))
             texts += _pictures(observer, task, task.layout, colour)

@@ -16,7 +16,7 @@ from ensemble.workflow.compile import TaskProblem, Workflow, compile_task
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Verbatim
 from ensemble.workflow.pipeline import Pipeline, Stage, adopt
-from ensemble.workflow.task import USE_ARGS, Task, description
+from ensemble.workflow.task import USE_ARGS, Task, description, mistaken_attributes
 
 _Part = TypeVar("_Part", Task, Pipeline)
 
@@ -35,6 +35,9 @@ class Compiler:
     """Adds what only a run has: a task's Python environment, and its packed function."""
     origin: str = ""
     """The session's own idea of the user's side, once there is one: a callback may change the directory."""
+    warnings: list[str] = field(default_factory=list)
+    """Those that have not been shown yet."""
+    _judged: set[tuple[type, str]] = field(default_factory=set)
 
     def pipeline(self, pipeline: Pipeline) -> PipelineSpec:
         path = self._enter(pipeline, "")
@@ -78,6 +81,8 @@ class Compiler:
         return PipelineSpec("services", (StageSpec("services.all", tuple(specs), "all"),), services=True)
 
     def task(self, task: Task, path: str) -> TaskSpec:
+        if type(task) is not Task:
+            self.warnings += mistaken_attributes(task, self._judged)
         try:
             fields = _with_a_command(task, description(task, path))
             spec = self.complete(compile_task(task.uid, fields, self.retries, self.origin), task)

@@ -1,5 +1,6 @@
 """Defines a task as a script sees it: its description, and what has become of it."""
 
+import contextlib
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
@@ -275,6 +276,29 @@ def description(task: Task, owner: str) -> TaskFields:
     if task.rank_groups:
         data["rank_groups"] = [dict(g) if isinstance(g, Iterable) else g for g in task.rank_groups]
     return validated(TaskFields, compat.converted(data), owner)
+
+
+def mistaken_attributes(task: Task, judged: set[tuple[type, str]]) -> Iterator[str]:
+    """Yields a warning for each of a subclass's own attributes that looks as if it were meant for the field.
+
+    `judged` has those that need no further look, and is added to.
+    """
+    kind = type(task)
+    for key in _LATER.keys() & vars(task).keys():
+        if (
+            (kind, key) in judged
+            or hasattr(kind, key)
+            or (own := vars(task)[key]) is task._ens_later.get(key)
+        ):
+            continue
+        judged.add((kind, key))
+        with contextlib.suppress(ValidationError):
+            if getattr(TaskFields.model_validate({key: own}), key) != task._ens_later.get(key, _LATER[key]):
+                yield (
+                    f"{kind.__name__} is a subclass of Task, so its attribute `{key}` is its own, and does not set the "
+                    f"field. For the field, use the constructor or set_fields({key}=...). If it is meant so, write "
+                    f"`{key} = None` in the class."
+                )
 
 
 def _shows(task: Task, key: str) -> bool:

@@ -146,6 +146,11 @@ class ScriptChanges:
         batch = [_Compiled(pipeline, Change.whole(spec)) for pipeline, spec in zip(new, specs, strict=True)]
         self.collect(draft, None, print, batch=batch)
         self._send(draft, None)
+        return warnings + self.new_warnings()
+
+    def new_warnings(self) -> list[str]:
+        """Returns the warnings about what has been compiled since the last call."""
+        warnings, self.compiler.warnings = self.compiler.warnings, []
         return warnings + self.dependencies.new_warnings()
 
     def watch(self, pipeline: Pipeline, spec: PipelineSpec) -> None:
@@ -200,7 +205,7 @@ class ScriptChanges:
             [*draft.added, *revised], self._warned, paths.current_directory()
         ):
             say(f"warning: {warning}")
-        for warning in self.dependencies.new_warnings():
+        for warning in self.new_warnings():
             say(f"warning: {warning}")
         return self._send(draft, caller)
 

@@ -252,5 +252,5 @@ class ScriptRun:
             groups=batch.groups,
             entry_graph=batch.entry_graph,
         )
-        request = replace(request, warnings=[*request.warnings, *self.changes.dependencies.new_warnings()])
+        request = replace(request, warnings=[*request.warnings, *self.changes.new_warnings()])
         return replace(request, workflow=replace(first, prepare=self._calls.environments.build))

@@ -1,5 +1,7 @@
 """Templates on their way into sandboxes, and what a real run finds out about its tasks' input files."""
 
+import hashlib
+import shutil
 from pathlib import Path
 
 from ensemble import AppManager, Pipeline, Stage, Task
@@ -23,16 +25,38 @@ stages:
       - {name: direct, command: cat, arguments: ["{{here}}/made"], sandbox: false}
       - {name: upload, command: "true", upload_input_data: [uploaded, delivered]}
       - {name: deck, sweep: {T: [1.50]}, templates: [run.tmpl > bin/], command: bin/run.tmpl}
+      - {name: own-path, command: "X=1 tool", environment: {PATH: "{{here}}/bin:$PATH"}, pre_exec: "true"}
 resource: {resource: local.localhost, share_cores: true}
 """
+
+
+def sha256(path):
+    return f"sha256:{hashlib.sha256(Path(path).read_bytes()).hexdigest()}"
+
+
+def check_what_inspect_shows():
+    tasks = product.tasks()
+    assert product.output(tasks["deck"]) == "T=1.50 unset\n"
+    assert tasks["read"]["inputs"] == [
+        {"path": f"{Path.cwd()}/made", "role": "named", "digest": sha256("made")}
+    ]
+    assert tasks["append-1"]["inputs"] == tasks["deck"]["executables"] == []
+    for name, path in {"direct": shutil.which("cat"), "own-path": f"{Path.cwd()}/bin/tool"}.items():
+        (found,) = tasks[name]["executables"]
+        assert (found["path"], found["digest"]) == (path, sha256(path))
+        assert found["looked_up"]["before_steps"] == (name == "own-path")
+    text = product.ensemble("inspect", "last", "direct").stdout
+    assert f"made  {sha256('made')}" in text and "as the job found it on" in text
 
 
 def test_a_run_knows_what_its_tasks_have_read_and_what_they_have_written():
     Path("log").write_text("title\n")
     Path("run.tmpl").write_text("#!/bin/sh\necho T={{T}} ${x-unset}\n")
     Path("run.tmpl").chmod(0o755)
+    Path("bin").mkdir()
+    shutil.copy("run.tmpl", "bin/tool")
     product.run(STUDY)
-    assert product.output(product.tasks()["deck"]) == "T=1.50 unset\n"
+    check_what_inspect_shows()
     state = SessionClient.open(store.find("last")).state
 
     def changes():

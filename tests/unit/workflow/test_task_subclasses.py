@@ -8,6 +8,7 @@ import pytest
 from ensemble import Task
 from ensemble.exceptions import EnTKTypeError
 from ensemble.workflow.description import TaskFields
+from ensemble.workflow.objects import Compiler
 from ensemble.workflow.task import _LATER, description
 
 OWN = {"of": ["its", "own"]}
@@ -124,3 +125,17 @@ def test_a_task_that_the_first_release_has_pickled_has_the_defaults(kind, shown)
     assert loaded.workdir == shown
     assert description(loaded, "") == TaskFields(executable="true")
     assert Task(loaded).workdir == ""
+
+
+def test_an_attribute_that_would_fit_the_field_gets_one_warning():
+    class Declared(Own):
+        workdir = None
+
+    compiler, unfit, added_to = Compiler(), Bare(command="x"), Bare(command="x", depends_on_files=[])
+    unfit.workdir, unfit.results, unfit.templates = {"a": 1}, {"energy": object()}, []
+    added_to.depends_on_files += ["a"]
+    for task in (Declared(command="x"), unfit, added_to, Own(command="x"), Own(command="x")):
+        compiler.task(task, "")
+    (warning,) = compiler.warnings
+    assert warning.startswith("Own is a subclass") and "set_fields(workdir=...)" in warning
+    assert description(added_to, "").depends_on_files == ["a"]
