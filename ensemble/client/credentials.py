@@ -12,13 +12,15 @@ _NAME = (
     r"|(?:api|access|secret|private)[_-]?key)"
 )
 _IS_NAME = re.compile(rf"{_NAME}$", re.IGNORECASE)
+_MAY_HAVE_NAME = re.compile("pass|pw|secret|token|cred|auth|key")
+"""It spares most lines the slower search."""
 # The rest of the line goes, since where a value ends depends on the language.
 _GIVEN = re.compile(
     rf"(?:{_NAME}(?:[\"']\]?)?[ \t]*(?:=(?!=)|:)|{_NAME}[\"'],|--[\w-]{{0,30}}?{_NAME}(?=[ \t]))[ \t]*(.*)",
     re.IGNORECASE,
 )
 _GOES_ON = re.compile(r"[|>][-+\d]*|.*(?:[(\\]|\"\"\"|''')")
-_LOGIN = re.compile(r"(?<=://)(?:[^\s/@:]{0,256}:(?!\d+/)\S{0,1024}|[^\s/@:]{1,256})@")
+_LOGIN = re.compile(r"://(?:[^\s/@:]{0,256}:(?!\d+/)\S{0,1024}|[^\s/@:]{1,256})@")
 _CURL_LOGIN = re.compile(r"(?<=\s)(-u|--user)([ =]*[\"']?[^\s:]{1,256}:)\S+")
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|\Z)", re.DOTALL)
 _SHORTEST_FROM_THE_ENVIRONMENT = 8
@@ -35,15 +37,13 @@ class Censor:
         values = (v for name, v in os.environ.items() if name in MIRROR_VARIABLES or _IS_NAME.search(name))
         known = [*secrets, *(value for value in values if len(value) >= _SHORTEST_FROM_THE_ENVIRONMENT)]
         forms = {form for value in known if value for form in (value, repr(value)[1:-1])}
-        self._known = [
-            re.compile(rf"(?<![^\W_]){re.escape(form)}(?![^\W_])")
-            for form in sorted(forms, key=len, reverse=True)
-        ]
+        self._known = sorted(forms, key=len, reverse=True)
 
     def text(self, text: str) -> str:
-        for pattern in self._known:
-            text = pattern.sub(HIDDEN, text)
-        text = _LOGIN.sub(f"{HIDDEN}@", _PRIVATE_KEY.sub(HIDDEN, text))
+        for value in self._known:
+            if value in text:
+                text = re.sub(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", HIDDEN, text)
+        text = _LOGIN.sub(f"://{HIDDEN}@", _PRIVATE_KEY.sub(HIDDEN, text))
         if "curl" in text:
             text = _CURL_LOGIN.sub(rf"\1\2{HIDDEN}", text)
         text = "\n".join(_without_given_values(text.split("\n")))
@@ -64,7 +64,11 @@ def _without_given_values(lines: Iterable[str]) -> Iterator[str]:
     for line in lines:
         if depth is not None and _indent(line) > depth:
             yield line[: _indent(line)] + HIDDEN
-        elif (given := _GIVEN.search(line)) and (value := given[1].rstrip()):
+        elif (
+            _MAY_HAVE_NAME.search(line.lower())
+            and (given := _GIVEN.search(line))
+            and (value := given[1].rstrip())
+        ):
             depth = _indent(line) if _GOES_ON.fullmatch(value) else None
             yield line[: given.start(1)] + HIDDEN
         else:

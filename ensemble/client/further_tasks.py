@@ -30,6 +30,7 @@ from ensemble.journal.queries import has_work
 from ensemble.journal.records import Record, SessionResumed
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import PipelineState
+from ensemble.launching.choice import EarlyCheck
 from ensemble.model.task import Dependency, PipelineSpec, StageSpec
 from ensemble.session import liveness, relocation, snapshot, work_requests
 from ensemble.session.messages import Submit
@@ -98,7 +99,10 @@ class FurtherTasks:
     def _to_the_job(self) -> Added | None:
         """Adds the tasks to a job that runs or is queued. Returns None if that job ends first."""
         pipeline = work_requests.pipeline_of(self._state, self._message)
-        warnings = [*self._commands.warnings, *pitfalls.of_commands([pipeline], set())]
+        warnings = [
+            *self._commands.warnings,
+            *pitfalls.of_commands([pipeline], set(), paths.current_directory()),
+        ]
         try:
             self._check_fit(work_requests.pipeline_of(self._state, Submit(self._message.tasks[:1])))
         except Refused:
@@ -124,9 +128,9 @@ class FurtherTasks:
             site = Site(config.launch, nodes, "/", config.origin, config.job.system)
             method = METHODS[config.launch.method]
             setting: Setting = "local" if config.job.system == "local" and not config.rehearsal else "running"
-            admission = Admission(
-                site, method, found.rules, config.resource, setting, None, finds_launcher=False
-            )
+            # The pilot's PATH may not be this process's.
+            check = EarlyCheck(config.launch, local=False, is_submitted=True, has_setup=False)
+            admission = Admission(site, method, found.rules, config.resource, setting, None, check)
             admission.check([pipeline], self._place)
         elif job.handle and job.ended is None:
             request = self._request()
