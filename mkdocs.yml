@@ -33,6 +33,7 @@ nav:
       - dependencies.md
   - Run:
       - commands.md
+      - campaigns.md
       - watching.md
       - results.md
       - failures.md

@@ -13,6 +13,15 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
+def size(amount: float) -> str:
+    """Returns a number of bytes in words, such as `3.4 MB`."""
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if amount < 999.5:
+            return f"{amount:.3g} {unit}"
+        amount /= 1000
+    return f"{amount:,.1f} TB"
+
+
 def printable(text: str) -> str:
     """Escapes the characters that cannot be printed.
 

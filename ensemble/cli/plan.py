@@ -12,12 +12,14 @@ from ensemble.cli.run_options import (
     CommandOptions,
     check_one_source,
     command_options,
+    incremental_options,
     override_options,
     requested,
 )
 from ensemble.cli.sessions import json_option
 
 if TYPE_CHECKING:
+    from ensemble.client.incremental.choices import Choices
     from ensemble.workflow.overrides import Overrides
 
 _AFTER_A_SCRIPT = ("--json", "--all", "--task", "--help", "-h")
@@ -56,6 +58,7 @@ class _Plan(click.Command):
 @click.argument("file", type=click.Path(path_type=Path), required=False)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 @command_options
+@incremental_options
 @override_options
 @json_option
 @click.option("--task", metavar="TASK", help="Show this task's ranks and launch files in full.")
@@ -64,6 +67,7 @@ def plan(
     file: Path | None,
     commands: CommandOptions,
     arguments: tuple[str, ...],
+    choices: "Choices",
     overrides: "Overrides",
     as_json: bool,
     task: str | None,
@@ -75,6 +79,7 @@ def plan(
     AppManager.run(); what it prints goes to stderr. The resource's options stand before a script.
     TASK is a uid, a path, or a part of one.
     """
+    from ensemble.client.incremental import planning
     from ensemble.client.plan import script
     from ensemble.client.plan.planner import make
     from ensemble.views import picture
@@ -92,7 +97,11 @@ def plan(
         if file and is_script:
             made = script.at_first_run(file, arguments, lambda request: make(request.overridden(overrides)))
         else:
-            made = make(requested(file, commands, overrides))
+            written = requested(file, commands, overrides)
+            if choices.is_incremental or written.request.incremental:
+                made = planning.make(written, choices, everything)
+            else:
+                made = make(written.request)
         colour = picture.wants_colour(out)
         if as_json:
             out.buffer.writelines(view.as_json(made, view.select(made, task)))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from ensemble.client.job.target import RunRequest
+    from ensemble.client.incremental.written import WrittenWorkflow
     from ensemble.workflow.overrides import Overrides
 
 _Result = TypeVar("_Result")
@@ -35,6 +35,33 @@ class CommandOptions(NamedTuple):
 
     each_line: Path | None
     fields: Mapping[str, str]
+
+
+def incremental_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Adds the options of an incremental run to a command, which gets them as `choices`."""
+
+    @functools.wraps(command)
+    def with_choices(**others: Any) -> _Result:
+        from ensemble.client.incremental.choices import Choices
+
+        return command(choices=Choices(*map(others.pop, Choices._fields)), **others)
+
+    options = (
+        click.option(
+            "--incremental",
+            is_flag=True,
+            help="Go on in the workflow's latest session, with only what has to run.",
+        ),
+        click.option("--session", metavar="SESSION", help="Go on in this one."),
+        click.option(
+            "--rerun", metavar="TASK", multiple=True, help="Run these again, and what comes after them."
+        ),
+        click.option("--keep", metavar="TASK", multiple=True, help="Accept a change of these without a run."),
+        click.option("--only", metavar="TASK", multiple=True, help="Run only these, and what they need."),
+    )
+    for option in reversed(options):
+        option(with_choices)
+    return with_choices
 
 
 def override_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
@@ -74,19 +101,22 @@ def command_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
 
 def requested(
     file: Path | None, commands: CommandOptions, overrides: "Overrides", may_be_empty: bool = False
-) -> "RunRequest":
+) -> "WrittenWorkflow":
     """Returns the run that the command line asks for: of a YAML file, of a list of commands, or of nothing yet."""
     from ensemble.client import command_request
+    from ensemble.client.incremental.written import WrittenWorkflow
     from ensemble.client.yaml_request import request_from_yaml
 
     check_one_source(file, commands)
     if file:
-        return request_from_yaml(file, overrides)
+        return WrittenWorkflow.read_by(lambda uids: request_from_yaml(file, overrides, uids))
     if commands.each_line:
-        return command_request.request_from_lines(commands.each_line, commands.fields, overrides)
-    if may_be_empty:
-        return command_request.request_without_tasks(overrides)
-    raise click.UsageError("Give a FILE, or a list of commands with --each-line.")
+        request = command_request.request_from_lines(commands.each_line, commands.fields, overrides)
+    elif may_be_empty:
+        request = command_request.request_without_tasks(overrides)
+    else:
+        raise click.UsageError("Give a FILE, or a list of commands with --each-line.")
+    return WrittenWorkflow.read_by(lambda uids: request)  # No line can name another's sandbox.
 
 
 def check_one_source(file: Path | None, commands: CommandOptions) -> None:

@@ -116,7 +116,7 @@ def inspect(
     SESSION is a path, a name or `last`. TASK is a uid, a path, a part of one, or a pattern with * ? and [].
     """
     from ensemble.session import store
-    from ensemble.views import export, picture, selection, watch
+    from ensemble.views import export, picture, replaced, selection, watch
     from ensemble.views import inspect as view
     from ensemble.views.observer import Observer, briefly
 
@@ -124,11 +124,13 @@ def inspect(
         raise click.UsageError("--follow, --json and --csv exclude one another. Give one of them.")
 
     def show(observer: Observer) -> int:
-        named = selection.select(observer.state, task) if task else observer.state.tasks.values()
+        named, earlier = replaced.select(observer, task)
         tasks = selection.narrow(named, [name.upper() for name in states], causes)
+        if states or causes:
+            earlier = []
         if as_json or as_csv:
             sys.stdout.buffer.writelines(
-                export.as_json(observer, tasks, with_provenance=not task)
+                export.as_json(observer, tasks, earlier, with_provenance=not task)
                 if as_json
                 else export.as_csv(observer.session, tasks)
             )
@@ -143,9 +145,10 @@ def inspect(
             watch.follow_output(observer, tasks[0])
             return 0 if tasks[0].state == DONE else EXIT_INCOMPLETE
         elif not (task or states or causes):
-            click.echo(view.overview(observer))
-        elif tasks:
-            print(view.details(observer, tasks, picture.wants_colour(sys.stdout)))
+            click.echo(view.overview(observer, earlier))
+        elif tasks or earlier:
+            texts = [view.details(observer, tasks, picture.wants_colour(sys.stdout))] if tasks else []
+            print("\n\n".join(filter(None, [*texts, replaced.details(observer, earlier)])))
         else:
             click.echo("No task matches.", err=True)
         return 0

@@ -78,7 +78,7 @@ def _order(
     ):  # A pooled process has made the call.
         order["stdout"] = task.stdout(shared)
     elif spec.logged and not spec.stdout:
-        order["log"] = stdout, line_prefix(spec.uid, task.attempts, "out"), 0, 0
+        order["log"] = stdout, line_prefix(task.log_name, task.attempts, "out"), 0, 0
     return order
 
 

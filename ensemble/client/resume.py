@@ -1,152 +1,108 @@
-"""Takes up a session where it stopped.
-
-`ensemble resume` and a script go the same way: `SessionClient.await_the_end`, `records_to_resume`, `next_job` and
-`reopen`. They differ in where the `repairs` come from, and a script has its callbacks replayed first.
-"""
+"""Takes up an ended session. `ensemble resume`, incremental runs and scripts all do that through `go_on`."""
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from ensemble import terminal
-from ensemble.client import files, provenance
+from ensemble.client import files, provenance, repairs
 from ensemble.client.follow import Follower
 from ensemble.client.job import rehearse, target
 from ensemble.client.job.target import JobPlan, RunRequest
-from ensemble.client.results_again import results_again
 from ensemble.client.session_client import SessionClient, cannot_write, has_another_client
 from ensemble.client.submit import check_system
 from ensemble.exceptions import Refused
 from ensemble.journal.outlook import Outlook
 from ensemble.journal.queries import has_work
 from ensemble.journal.records import (
-    GroupsDefined,
+    MovedAside,
     Notice,
     Record,
     ResultsTaken,
+    SessionEnded,
     SessionResumed,
     TaskDescribed,
-    TaskRevised,
+    TaskEnded,
+    WorkflowRevised,
 )
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
-from ensemble.model.states import PENDING
+from ensemble.model.states import DONE
 from ensemble.model.task import PipelineSpec, TaskSpec
-from ensemble.session import relocation, snapshot
+from ensemble.session import relocation, replaced, snapshot, stored_templates
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.session.ownership import SessionJournal
-from ensemble.states import DONE
-from ensemble.text import count, printable
+from ensemble.text import printable
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.fields import validated
-from ensemble.workflow.references import path_of
 from ensemble.workflow.resource import ResourceDescription
 
 
-def records_to_resume(repaired: Sequence[Record], retry_failed: bool) -> list[Record]:
-    return [*repaired, SessionResumed(time.time(), retry_failed)]
+class Changes(NamedTuple):
+    """Holds what is to change in a session as it is taken up."""
+
+    repairs: Sequence[Record] = ()
+    retry_failed: bool = False
+    later: Sequence[Record] = ()
+    """The records that need the tasks which were cut off to be pending again."""
+
+    def records(self) -> list[Record]:
+        return [*self.repairs, SessionResumed(time.time(), self.retry_failed), *self.later]
 
 
-def new_groups(state: SessionState, groups: Mapping[str, tuple[str, ...]]) -> list[Record]:
-    """Returns the record that defines those of the groups which the session does not have, if there are any."""
-    new = {name: members for name, members in groups.items() if name not in state.groups}
-    return [GroupsDefined(time.time(), new)] if new else []
+class Resumed(NamedTuple):
+    job_plan: JobPlan
+    warnings: list[str]
+    """Those that have been recorded."""
 
 
-def repairs(session: Session, tasks: Sequence[tuple[TaskState, TaskSpec]]) -> list[Record]:
-    """Returns the records that bring changed tasks up to date.
+def go_on(
+    client: SessionClient,
+    request: RunRequest,
+    changes: Changes,
+    start_heartbeat: Callable[[Session], None],
+    before_submitting: Callable[[JobPlan], object],
+    has_script: bool = False,
+) -> Resumed | None:
+    """Applies the changes to a session whose last job is gone, and submits a job for what is then left.
 
-    `tasks` has each task as it was run and as it is written now. One that is done is kept, with a notice.
+    If nothing is, it takes what needs no job, and returns None. What it refuses leaves the session as it was.
     """
-    now = time.time()
-    changed = [(task, spec) for task, spec in tasks if spec != task.spec]
-    records = results_again(session, tasks)
-    for task, spec in changed:
-        is_same_run = _run(spec) == _run(task.spec)
-        if task.state != DONE and not is_same_run:
-            records.append(TaskRevised(now, spec))
-            continue
-        # Results that are kept from another command must not appear under the new one's values.
-        labels = spec if is_same_run or (spec.call and _work(spec) == _work(task.spec)) else task.spec
-        if (described := _described(now, labels, spec)) != _described(now, task.spec, task.spec):
-            records.append(described)
-    if kept := [task for task, spec in changed if task.state == DONE and _work(spec) != _work(task.spec)]:
-        message = (
-            f"{count(len(kept), 'task')}, such as {kept[0].path}, changed after being done. The old results are "
-            "kept; for new ones, start a new session."
-        )
-        records.append(Notice(now, message))
-    return records
-
-
-def _described(now: float, labels: TaskSpec, rules: TaskSpec) -> TaskDescribed:
-    return TaskDescribed(now, labels.uid, labels.values, labels.other_columns, labels.metadata, rules.results)
-
-
-def record_without_job(client: SessionClient, records: Iterable[Record]) -> list[Record]:
-    """Commits and returns those of a resume's records that are for the table of results, where no job follows."""
-    kept: list[Record] = [each for each in records if isinstance(each, TaskDescribed | ResultsTaken)]
-    last = client.job
-
-    def decide() -> list[Record]:
-        if client.job is not last or client.state.ended is None:
-            raise has_another_client(client.session)
-        return kept
-
+    session, records = client.session, changes.records()
+    state = trial_state(session, records)
+    if not has_script:
+        _check_needs_no_script(session, state, request.on_failure)
     try:
-        if kept:
-            client.journal.commit(decide)
+        relocation.follow_move(session, state)
     except OSError as error:
-        raise cannot_write(client.session, error) from None
-    return kept
+        raise cannot_write(session, error) from None
+    if not has_work(state, request.on_failure):
+        _go_on_without_job(client, request, changes, state)
+        return None
+    job_plan = resolve(session, request, state)
+    before_submitting(job_plan)
+    now = time.time()
+    if not _has_revision(changes):  # An edit has seen to them itself.
+        failed = {uid for uid, task in client.state.tasks.items() if task.state != DONE and not task.cut_off}
+        records += repairs.outdated(state, failed, now)
+    records += provenance.records(request)
+    records += (Notice(now, warning) for warning in job_plan.warnings)
 
+    def prepare() -> None:
+        session.client_heartbeat.unlink(missing_ok=True)
+        files.share_again(session, job_plan.config)
+        move_replaced_aside(client)
+        snapshot.write(session.code)
+        start_heartbeat(session)
 
-def _run(task: TaskSpec) -> TaskSpec:
-    """Returns a task without its digests and what only the table of results shows. Those repair nothing."""
-    return msgspec.structs.replace(task, values=(), other_columns=(), metadata="", results=(), files=())
-
-
-def _work(task: TaskSpec) -> object:
-    """Returns what decides a task's results.
-
-    That leaves out a pickled function, whose bytes can differ from one process to the next.
-    """
-    return task.recipe, task.inputs, task.call and task.call.arguments
-
-
-def _stale_results(state: SessionState) -> list[str]:
-    """Returns a warning if tasks are about to run whose pipeline has gone on without them."""
-    for pipeline in state.pipelines.values():
-        again = None
-        for stage in pipeline.stages:
-            if again and (done := next((task for task in stage.tasks if task.state == DONE), None)):
-                return [
-                    f"{again.path} runs again. Tasks of later stages that are done, such as {done.path}, do not, "
-                    "so they lack its new results."
-                ]
-            again = again or next((task for task in stage.tasks if task.state == PENDING), None)
-    return []
-
-
-def pair_up(state: SessionState, workflow: Workflow, file: Path) -> list[tuple[TaskState, TaskSpec]]:
-    """Pairs each task of the session with the same task in the updated file. Refuses if their structure differs."""
-    written = [(p, s, t) for p in workflow.pipelines for s in p.stages for t in s.tasks]
-    known = [task for task in state.tasks.values() if not task.stage.pipeline.spec.submitted]
-    for task, parts in zip(known, written, strict=False):
-        path = path_of(*parts)
-        if (path, parts[2].uid, parts[1].uid) != (task.path, task.spec.uid, task.stage.spec.uid):
-            difference = f"{workflow.place(parts[2].uid)}{path} stands where the session has {task.path}"
-            break
-    else:
-        if len(known) == len(written):
-            return [(task, parts[2]) for task, parts in zip(known, written, strict=True)]
-        difference = f"{file}: it has {len(written):,} tasks, and the session {len(known):,}"
-    raise Refused(f"{difference}. An update can change tasks, but not add, remove, rename or move them.")
+    client.resume(records, job_plan.config, prepare, attached=job_plan.setting == "attached")
+    return Resumed(job_plan, [record.message for record in records if isinstance(record, Notice)])
 
 
 def work_left(state: SessionState, on_failure: str) -> list[PipelineSpec]:
@@ -215,81 +171,87 @@ def resolve(session: Session, request: RunRequest, state: SessionState) -> JobPl
         name=before.name,
         created=before.created,
         sid=before.sid,
-        locations=before.locations or (relocation.present_location(session, state),),
+        locations=(relocation.present_location(session, state),),
         adaptive=job_plan.config.adaptive or before.adaptive,
     )
     config = files.with_lists(config, before, request)
     check_system(job_plan)
     workflow.prepare(threading.Event())
-    return replace(job_plan, config=config, warnings=[*job_plan.warnings, *_stale_results(state)])
+    return replace(job_plan, config=config)
 
 
-def _update_without_job(session: Session, request: RunRequest, changes: Iterable[Record]) -> list[str]:
-    """Takes an update's `shared_data` and `outputs` although no task is left to run, and returns its warnings."""
+def _has_revision(changes: Changes) -> bool:
+    return any(isinstance(record, WorkflowRevised) for record in changes.later)
+
+
+def _go_on_without_job(
+    client: SessionClient, request: RunRequest, changes: Changes, trial: SessionState
+) -> None:
+    """Takes an edit, what the table of results needs, and the run's lists, although no task is left to run."""
+    state, now, job = client.state, time.time(), client.job
+    for_the_table = (each for each in changes.repairs if isinstance(each, TaskDescribed | ResultsTaken))
+    is_edit = _has_revision(changes)
+    records: list[Record] = list(changes.later if is_edit else for_the_table)
+    unfinished = [task.spec.uid for task in trial.unfinished_tasks()]  # They can only be services.
+    if is_edit and (state.state != DONE or any(uid not in state.tasks for uid in unfinished)):
+        served = (TaskEnded(now, uid, DONE) for uid in unfinished)
+        records = [*changes.records(), *served, SessionEnded(now, DONE)]
+    if records:
+        records += provenance.records(request)
+    revisions = state.revisions
+
+    def decide() -> list[Record]:
+        if records and (client.job is not job or state.revisions != revisions):
+            raise has_another_client(client.session)
+        return records
+
+    take_lists(client.session, request)
+    try:
+        stored_templates.store(client.session, records)
+        client.journal.commit(decide)
+        move_replaced_aside(client)
+    except OSError as error:
+        raise cannot_write(client.session, error) from None
+    for record in (*changes.repairs, *changes.later):
+        if isinstance(record, Notice):
+            terminal.say(f"warning: {printable(record.message)}")
+
+
+def take_lists(session: Session, request: RunRequest, for_tasks: bool = False) -> None:
+    """Gives a session the request's `shared_data` and `outputs`, and leaves its other settings.
+
+    If that is `for_tasks` that are about to run, it also copies the files that have changed under the same entries.
+    """
     before = session.config()
     config = files.with_lists(msgspec.structs.replace(before, origin=str(request.origin)), before, request)
-    if (config.shared_data, config.outputs) != (before.shared_data, before.outputs):
-        try:
+    has_changed = (config.shared_data, config.outputs) != (before.shared_data, before.outputs)
+    try:
+        if has_changed or for_tasks:
             files.share_again(session, config)
+        if has_changed:
             session.write_config(config)
-        except OSError as error:
-            raise cannot_write(session, error) from None
-    return [record.message for record in changes if isinstance(record, Notice)]
+    except OSError as error:
+        raise cannot_write(session, error) from None
 
 
-def trial_state(session: Session, records: Iterable[Record]) -> SessionState:
+def move_replaced_aside(client: SessionClient) -> None:
+    """Moves the files of replaced results aside, which spares the job that. No job may be queued or running."""
+    state, job = client.state, client.job
+    if (count := state.replaced_count) > state.moved_aside_count:
+        replaced.carry_out(client.session, replaced.moves_due(client.session, state))
+        client.journal.commit(lambda: [MovedAside(time.time(), count)] if client.job is job else [])
+
+
+def trial_state(session: Session, records: Sequence[Record]) -> SessionState:
     """Returns the state that the session would have after the records that resume it."""
     journal = SessionJournal(session)
     journal.read_all()
     if journal.state.ended is None:
         raise has_another_client(session)
-    journal.assume(list(records))
+    if any(isinstance(each, WorkflowRevised) and each.number <= journal.state.revisions for each in records):
+        raise has_another_client(session)
+    journal.assume(records)
     return journal.state
-
-
-def next_job(
-    session: Session, request: RunRequest, records: Sequence[Record], has_script: bool = False
-) -> JobPlan | None:
-    """Returns the job for what is left of a session after the records that resume it.
-
-    If nothing is, it takes what needs no job, and returns None.
-    """
-    state = trial_state(session, records)
-    if not has_script:
-        _check_needs_no_script(session, state, request.on_failure)
-    try:
-        relocation.follow_move(session, state)
-    except OSError as error:
-        raise cannot_write(session, error) from None
-    if has_work(state, request.on_failure):
-        return resolve(session, request, state)
-    for warning in _update_without_job(session, request, records):
-        terminal.say(f"warning: {printable(warning)}")
-    return None
-
-
-def reopen(
-    client: SessionClient,
-    records: Sequence[Record],
-    job_plan: JobPlan,
-    start_heartbeat: Callable[[Session], None],
-) -> list[str]:
-    """Resumes a session with `records`, renews its code, settings and shared data, and submits the job.
-
-    Returns the warnings that it has recorded.
-    """
-    session = client.session
-
-    def prepare() -> None:
-        session.client_heartbeat.unlink(missing_ok=True)
-        files.share_again(session, job_plan.config)
-        snapshot.write(session.code)
-        start_heartbeat(session)
-
-    notices = (Notice(time.time(), warning) for warning in job_plan.warnings)
-    records = [*records, *provenance.records(job_plan.request), *notices]
-    client.resume(records, job_plan.config, prepare, attached=job_plan.setting == "attached")
-    return [record.message for record in records if isinstance(record, Notice)]
 
 
 def renew(follower: Follower, job_plan: JobPlan, start_heartbeat: Callable[[Session], None]) -> None:
@@ -302,8 +264,4 @@ def renew(follower: Follower, job_plan: JobPlan, start_heartbeat: Callable[[Sess
 
     client.await_the_end(follower.signals.stop)
     records = [SessionResumed(time.time(), automatic=True)]
-    # The plan may be that of the first job, which was made before the session.
-    config = msgspec.structs.replace(
-        job_plan.config, locations=session.locations or job_plan.config.locations
-    )
-    client.resume(records, config, prepare, attached=job_plan.setting == "attached")
+    client.resume(records, job_plan.config, prepare, attached=job_plan.setting == "attached")

@@ -5,6 +5,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from ensemble.batch.base import BatchError
 from ensemble.exceptions import EnTKError, Refused
 from ensemble.journal import queries
@@ -96,7 +98,7 @@ class SessionClient:
         its job is dead, the answer is `too_late`: nothing has been applied, and nothing will be. `stop` raises
         `KeyboardInterrupt`, and leaves the request to be answered.
         """
-        self._check_takes_work()
+        self.check_takes_work()
         # A pilot that runs answers at once, and a thousand tasks that submit must not each ask the batch system.
         doubted = self._host.monotonic() + _PROMPT_ANSWER_SECONDS
 
@@ -135,11 +137,16 @@ class SessionClient:
             is_settled = is_queued or job.ready is not None or job.ended is not None
             return self.state.ended is not None or (job is self.job and is_settled)
 
-        self._check_takes_work()
+        self.check_takes_work()
         if not self._wait(is_known, _ANSWER_SECONDS, 0.1):
             raise Refused(
                 f"{_name_of(self.job)} has not come up in {duration(_ANSWER_SECONDS)}. See {self.session.log}."
             )
+
+    def has_a_job(self) -> bool:
+        """Returns whether a job runs or is on its way, whoever attends to it."""
+        self.monitor.ask()
+        return self.state.ended is None and not self.monitor.is_abandoned()
 
     def close_if_abandoned(self) -> None:
         """Records the end of a dead job, and of its session unless a client is there to go on. Raises `OSError`."""
@@ -184,8 +191,7 @@ class SessionClient:
 
     def is_live(self) -> bool:
         """Returns whether a job runs or is on its way. Refuses if another client is following the session."""
-        self.monitor.ask()
-        if self.state.ended is not None or self.monitor.is_abandoned():
+        if not self.has_a_job():
             return False
         self._refuse_a_copy()
         if liveness.has_live_client(self.session) or self.job.handle is None:
@@ -233,11 +239,14 @@ class SessionClient:
         the commit, the session has ended again.
         """
         session, state, last = self.session, self.state, self.job
+        revisions = state.revisions
+        # The settings may be those of the first job, which were made before the session.
+        config = replace(config, locations=session.locations or config.locations)
 
         def decide() -> list[Record]:
             if submission.own_request(self.journal):
                 return []
-            if self.job is not last or state.ended is None:
+            if self.job is not last or state.ended is None or state.revisions != revisions:
                 raise has_another_client(self.session)
             waiting = [] if spares_updates else requests.numbers_after(session, state.answered)
             others = ((sender, number) for sender, number in waiting if sender != self._sender)
@@ -418,7 +427,7 @@ class SessionClient:
             self.unanswered.popleft()
             self._last_answer = record
 
-    def _check_takes_work(self) -> None:
+    def check_takes_work(self) -> None:
         """Refuses a session whose job could not take a request for work. One that has ended can get another job."""
         if self.journal.reader.is_format_1:
             self.close_if_abandoned()

@@ -3,7 +3,7 @@
 import shutil
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -46,10 +46,12 @@ def submit(
     before_start: Callable[[Session], object] = lambda session: None,
     stop: threading.Event | None = None,
     listener: Listener | None = None,
+    later: Sequence[Record] = (),
 ) -> SessionClient:
     """Creates a session for the workflow, submits its first job, and returns its client.
 
     If this raises, there is neither a job nor a session. `before_start` is called before the pilot can start.
+    The `later` records follow those of the workflow.
     """
     check_system(job_plan)
     workflow.prepare(stop or threading.Event())
@@ -62,7 +64,7 @@ def submit(
         files.share(session, config, stop or threading.Event())
         before_start(session)
         snapshot.write(session.code)
-        records = _first_records(workflow, job_plan)
+        records = [*_first_records(workflow, job_plan), *later]
         return SessionClient.create(journal, config, records, attached=job_plan.setting == "attached")
     except (OSError, MemoryError, Refused) as error:
         journal.release()

@@ -9,19 +9,24 @@ from ensemble.client.python.environments import Environments
 from ensemble.exceptions import Refused
 from ensemble.workflow import dependencies, references
 from ensemble.workflow.overrides import NO_OVERRIDES, Overrides
+from ensemble.workflow.session_uids import SessionUids
 from ensemble.workflow.yaml import reader
 
 
-def request_from_yaml(file: Path, overrides: Overrides = NO_OVERRIDES) -> RunRequest:
+def request_from_yaml(
+    file: Path, overrides: Overrides = NO_OVERRIDES, session_uids: SessionUids | None = None
+) -> RunRequest:
     if file.suffix == ".py":
         raise Refused(
             f"{file}: this command takes YAML. Start a script with `python {file}`, "
             f"or with `python -m ensemble.entk {file}` if it imports radical.entk."
         )
-    read = reader.read(file, overrides)
+    read = reader.read(file, overrides, session_uids)
     workflow = read.workflow
     place = overrides.place(read.file.place(("resource",)))
-    workflow.pipelines = references.Directory().link(workflow.pipelines, workflow.place)
+    workflow.pipelines = references.Directory(session_uids=session_uids).link(
+        workflow.pipelines, workflow.place
+    )
     warnings = dependencies.resolve_workflow(workflow)
     environments = Environments(
         read.python_envs,
@@ -41,6 +46,7 @@ def request_from_yaml(file: Path, overrides: Overrides = NO_OVERRIDES) -> RunReq
         max_allocations=read.max_allocations,
         idle_timeout=read.idle_timeout,
         options=overrides.names,
+        incremental=read.incremental,
         warnings=[*read.warnings, *warnings],
         source=Source(paths.absolute(file), read.file.text),
     )

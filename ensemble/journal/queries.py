@@ -5,13 +5,21 @@ from ensemble.journal.outlook import Outlook
 from ensemble.journal.records import JobEnded, Record, SessionEnded, TaskEnded
 from ensemble.journal.state import SessionState
 from ensemble.model.attempt import AttemptEnd
-from ensemble.model.cause import Cause
-from ensemble.model.states import CANCELED
+from ensemble.model.cause import LEFT_OUT, WITHDRAWN, Cause
+from ensemble.model.states import CANCELED, DONE
 
 
 def has_work(state: SessionState, on_failure: str = "continue") -> bool:
     outlook = Outlook(state, on_failure)
     return any(next(outlook.stages(pipeline), None) for pipeline in state.pipelines.values())
+
+
+def lacks_nothing(state: SessionState, to_be_done: int = 0) -> bool:
+    """Returns whether all wanted tasks are done, or will be with so many more, and no pipeline has failed."""
+    causes = (task.cause for task in state.tasks.values())
+    unwanted = state.counts[CANCELED] and sum(cause in (WITHDRAWN, LEFT_OUT) for cause in causes)
+    is_whole = state.counts[DONE] + to_be_done + unwanted == len(state.tasks)
+    return is_whole and not any(pipeline.cause for pipeline in state.pipelines.values())
 
 
 def ended_early(state: SessionState, now: float, cause: Cause, max_allocations: int) -> list[Record]:

@@ -238,6 +238,47 @@ class ResultsTaken(AnyRecord, frozen=True):
     results: Results | None = None
 
 
+class WorkflowRevised(AnyRecord, frozen=True):
+    """Replaces the workflow with an edited one. A task that keeps its uid keeps its state, unless it `reruns`.
+
+    Tasks that were cut off are pending again.
+
+    Submitted pipelines stay. Any other task that is not listed has left the workflow. No task that leaves or reruns
+    may still have a process.
+    """
+
+    number: int
+    """Revisions are counted from 1, so that one cannot overtake another."""
+    pipelines: tuple[PipelineSpec, ...]
+    """With their stages, but without tasks."""
+    members: dict[str, tuple[str, ...]]
+    """The uids of each stage's tasks, by the stage's uid."""
+    tasks: tuple[TaskSpec, ...] = ()
+    """Those that are new, or differ in any way."""
+    reruns: dict[str, tuple[str, ...]] = {}
+    """The tasks that start over, by the reason that people are given."""
+    kept: tuple[str, ...] = ()
+    """The tasks that are no longer outdated, by the user's word."""
+    left_out: tuple[str, ...] = ()
+    """The tasks that would be pending, but are canceled, since the user has asked only for others."""
+    called_back: tuple[str, ...] = ()
+    """The stages whose callbacks have returned."""
+    uids_used: dict[str, int] = {}
+    """For pipelines, stages and tasks, a number from which on no uid has ever been in the session."""
+
+
+class TasksOutdated(AnyRecord, frozen=True):
+    """These tasks stay done, although one that they come after runs again. An incremental run repeats them."""
+
+    uids: tuple[str, ...]
+
+
+class MovedAside(AnyRecord, frozen=True):
+    """The files of so many replaced results, counted from the session's first, are out of the way."""
+
+    count: int
+
+
 class TaskEnded(AnyRecord, frozen=True):
     uid: str
     state: State
@@ -302,6 +343,9 @@ Record = (
     | TaskRevised
     | TaskDescribed
     | ResultsTaken
+    | WorkflowRevised
+    | TasksOutdated
+    | MovedAside
     | TaskEnded
     | Notice
     | SessionEnded

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 from msgspec.structs import force_setattr, replace
 
-from ensemble.journal import records
+from ensemble.journal import records, revision
 from ensemble.journal.jobs import Job
 from ensemble.journal.records import Record
-from ensemble.journal.task_state import PipelineState, StageState, TaskState
+from ensemble.journal.task_state import PipelineState, Replaced, StageState, TaskState
 from ensemble.model.attempt import NO_END, AttemptEnd
 from ensemble.model.cause import Cause
-from ensemble.model.key import TaskKey, task_keys
 from ensemble.model.shape import Shape
 from ensemble.model.states import (
     CANCELED,
@@ -86,6 +85,15 @@ class SessionState:
     submissions: int = 0
     submitted_tasks: int = 0
     """How many pipelines and tasks `ensemble submit` has added."""
+    revisions: int = 0
+    """How often its workflow has been replaced."""
+    uids_used: dict[str, int] = field(default_factory=dict)
+    """As in the last `WorkflowRevised`."""
+    replaced: list[Replaced] = field(default_factory=list)
+    """The results that edits have replaced. A summary does not have them."""
+    replaced_count: int = 0
+    moved_aside_count: int = 0
+    """No task may start while this is less than `replaced_count`."""
     applied: int = 0
     """How many records it has been given."""
     _tasks_made: int = 0
@@ -140,10 +148,6 @@ class SessionState:
             task for task in tasks if path.endswith(task.spec.name or task.spec.uid) and task.path == path
         )
 
-    def task_keys(self) -> dict[str, TaskKey]:
-        """Returns the key of each task as it is now, by uid."""
-        return task_keys(self.pipeline_specs())
-
     def pipeline_specs(self) -> Iterator[PipelineSpec]:
         """Yields the pipelines as they are now, with all repairs and revisions."""
 
@@ -164,7 +168,7 @@ class SessionState:
             counts[RUNNING] += 1
             task.attempts += 1
             task.state, task.started, task.layout = RUNNING, record.time, record.layout
-            task.job = record.job or len(self.jobs)
+            task.job, task.earlier_spec = record.job or len(self.jobs), None
             if self.on_change:
                 self.on_change(task)
         elif isinstance(record, records.TaskEnded):
@@ -232,6 +236,13 @@ class SessionState:
                 # One that has been made to run again since they were taken gets its own.
                 if (task := self.tasks[record.uid]).state == DONE:
                     task.end = replace(task.end, results=record.results)
+            case records.WorkflowRevised():
+                revision.apply(self, record)
+            case records.TasksOutdated():
+                for uid in record.uids:
+                    self.tasks[uid].outdated = True
+            case records.MovedAside():
+                self.moved_aside_count = max(self.moved_aside_count, record.count)
             case records.RequestAnswered():
                 if record.number != self.answered.get(record.sender, 0) + 1:
                     raise LookupError(f"request {record.number} of {record.sender} is answered out of turn")
@@ -370,18 +381,24 @@ class SessionState:
     def _add(self, spec: StageSpec, pipeline: PipelineState) -> StageState:
         stage = StageState(spec, pipeline, unfinished=len(spec.tasks))
         for task_spec in spec.tasks:
-            # Each arrives with a copy of its own, and most are alike. One object also compares faster.
-            force_setattr(task_spec, "shape", self._shapes.setdefault(task_spec.shape, task_spec.shape))
-            if task_spec.values:
-                force_setattr(task_spec, "values", tuple(map(_shared_pair, task_spec.values)))
-            if task_spec.metadata:
-                force_setattr(task_spec, "metadata", sys.intern(task_spec.metadata))
-            task = self.tasks[task_spec.uid] = TaskState(task_spec, stage, index=self._tasks_made)
-            self._tasks_made += 1
-            stage.tasks.append(task)
+            task = TaskState(task_spec, stage, 0)
+            self.enter(task)
             self._changed(task)
         self.counts[PENDING] += len(stage.tasks)
         return stage
+
+    def enter(self, task: TaskState) -> None:
+        """Lists a task last in the session and in its stage, under the next index. Only a transition may call this."""
+        spec = task.spec
+        # Each arrives with a copy of its own, and most are alike. One object also compares faster.
+        force_setattr(spec, "shape", self._shapes.setdefault(spec.shape, spec.shape))
+        if spec.values:
+            force_setattr(spec, "values", tuple(map(_shared_pair, spec.values)))
+        if spec.metadata:
+            force_setattr(spec, "metadata", sys.intern(spec.metadata))
+        self.tasks[spec.uid], task.index = task, self._tasks_made
+        self._tasks_made += 1
+        task.stage.tasks.append(task)
 
     def _revise(self, pipeline: PipelineState, stages: Sequence[StageSpec | str]) -> None:
         """Replaces the stages that have not begun. A uid in `stages` keeps that stage as it is."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from posixpath import join, normpath
+from typing import NamedTuple
 
 from ensemble.journal import records
 from ensemble.model.attempt import NO_END, Attempt, AttemptEnd, Usage
@@ -84,6 +85,16 @@ class TaskState:
     due: records.OutputsDue | None = None
     cut_off: bool = False
     """Whether it ended only because the session did."""
+    revision: int = 0
+    """How many of its results have been replaced. Each time, its attempts are counted anew."""
+    outdated: bool = False
+    """Whether a task that it comes after has run again since it was done."""
+    earlier_spec: TaskSpec | None = None
+    """The one that its latest attempt began with, if an edit has given it another without a rerun."""
+
+    @property
+    def spec_as_run(self) -> TaskSpec:
+        return self.earlier_spec or self.spec
 
     @property
     def path(self) -> str:
@@ -107,6 +118,11 @@ class TaskState:
         """Returns why some of its results are empty."""
         notes = self.end.results.notes if self.end.results else ()
         return [f"{name}: {note}" if name else note for name, note in notes]
+
+    @property
+    def log_name(self) -> str:
+        """Returns what marks its lines in a node's log. Its replaced results have had the same numbers of attempts."""
+        return f"{self.spec.uid}~{self.revision}" if self.revision else self.spec.uid
 
     @property
     def inputs_due(self) -> bool:
@@ -169,7 +185,15 @@ class TaskState:
         # A clock can step back, and a job's last sign of life can be older than its last start of a task.
         ended = None if ended is None else max(ended, self.started)
         return Attempt(
-            self.attempts, self.job, self.spec.shape, self.layout, state, self.started, ended, end, excused
+            self.attempts,
+            self.job,
+            self.spec_as_run.shape,
+            self.layout,
+            state,
+            self.started,
+            ended,
+            end,
+            excused,
         )
 
     def sandbox(self, shared: str) -> str:
@@ -193,3 +217,13 @@ class TaskState:
         return join(
             private_directory if private_directory and "/" not in name else self.sandbox(shared), name
         )
+
+
+class Replaced(NamedTuple):
+    """Holds a task as it was when an edit had it start over, or took it out of the workflow."""
+
+    number: int
+    """Counted from 1 in the session."""
+    time: float
+    task: TaskState
+    reason: str

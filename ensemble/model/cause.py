@@ -38,3 +38,9 @@ class Cause(Struct, frozen=True, omit_defaults=True):
 def node_lost(node: str) -> Cause:
     """Returns the cause of an attempt that was running on a node when that was lost."""
     return Cause("node_lost", f"node {node} was lost while the task ran on it", node=node, topic=NODE_TOPIC)
+
+
+WITHDRAWN = Cause("canceled", "the script canceled it")
+"""A call whose result is no longer wanted, and so is not missing."""
+LEFT_OUT = Cause("skipped", "`--only` has left it out")
+"""A task that the user did not want this time, and so is not missing."""

@@ -5,7 +5,7 @@ cost N + M edges.
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -58,7 +58,7 @@ class Graph:
                     named = [dependency.group for dependency in task.after]
                     self.before[task.uid] = (*named, *earlier) if named else earlier
                     self.before.update((name, groups[name]) for name in named if name in groups)
-                self.before[stage.uid] = [task.uid for task in stage.tasks] or earlier
+                self.before[stage.uid] = [*(task.uid for task in stage.tasks), *earlier]
                 earlier = (stage.uid,)
 
     @cached_property
@@ -81,21 +81,23 @@ class Graph:
                     order.append(follower)
         return order
 
-    def downstream(self, roots: Iterable[str]) -> dict[str, str]:
-        """Returns the nodes that come after any of the `roots`, each with a nearest root."""
-        return _reached(roots, self.after)
+    def downstream(self, roots: Iterable[str], unless: Container[str] = ()) -> dict[str, str]:
+        """Returns the nodes that come after any of the `roots`, each with a nearest root. Ways end before `unless`."""
+        return _reached(roots, self.after, unless)
 
-    def upstream(self, roots: Iterable[str]) -> dict[str, str]:
-        """Returns the nodes that come before any of the `roots`, each with a nearest root."""
-        return _reached(roots, self.before)
+    def upstream(self, roots: Iterable[str], unless: Container[str] = ()) -> dict[str, str]:
+        """Does as `downstream`, in the other direction."""
+        return _reached(roots, self.before, unless)
 
 
-def _reached(roots: Iterable[str], edges: Mapping[str, Sequence[str]]) -> dict[str, str]:
+def _reached(
+    roots: Iterable[str], edges: Mapping[str, Sequence[str]], unless: Container[str]
+) -> dict[str, str]:
     found: dict[str, str] = {}
     line = [(root, root) for root in roots]
     for node, root in line:  # It grows as it is read.
         for neighbour in edges.get(node, ()):
-            if neighbour not in found:
+            if neighbour not in found and neighbour not in unless:
                 found[neighbour] = root
                 line.append((neighbour, root))
     return found

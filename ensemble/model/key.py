@@ -16,26 +16,31 @@ _Label = TypeVar("_Label", bound=Hashable)
 class TaskKey(NamedTuple):
     """Identifies a task by its path, and by what it runs where its name does not tell it from its neighbours."""
 
-    pipeline: tuple[str | None, int]
-    """Its name, and how many before it have that name. The name is empty if it has none, and None for the services."""
+    pipeline: tuple[Hashable, int]
+    """Its name, with its sweep's values if that is not enough; and how many before it are the same in these."""
     stage: tuple[str, int]
-    """Likewise, within its pipeline."""
+    """Its name, and how many before it in its pipeline have that name."""
     name: str
     command: Hashable = None
-    """None for a task with a name that no other in its stage has."""
+    """With its sweep's values. None for a task with a name that no other in its stage has."""
     number: int = 0
     """How many tasks before it in its stage are the same in all of the above."""
 
 
-def task_keys(pipelines: Iterable[PipelineSpec]) -> dict[str, TaskKey]:
-    """Returns the keys of a workflow's tasks, by uid. No two are equal."""
+def task_keys(pipelines: Iterable[PipelineSpec], by_values: bool = True) -> dict[str, TaskKey]:
+    """Returns the keys of a workflow's tasks, by uid. No two are equal.
+
+    Format 1 has not stored the values of sweeps, so keys for such a session are not made `by_values`.
+    """
     pipelines = list(pipelines)
     keys: dict[str, TaskKey] = {}
-    names = (None if pipeline.services else pipeline.name for pipeline in pipelines)
-    for pipeline, pipeline_part in zip(pipelines, _numbered(names), strict=True):
+    for pipeline, pipeline_part in zip(
+        pipelines, _numbered(_pipeline_labels(pipelines, by_values)), strict=True
+    ):
         stage_parts = _numbered(stage.name for stage in pipeline.stages)
         for stage, stage_part in zip(pipeline.stages, stage_parts, strict=True):
-            for task, ((name, command), number) in zip(stage.tasks, _numbered(_labels(stage)), strict=True):
+            labels = _numbered(_task_labels(stage, by_values))
+            for task, ((name, command), number) in zip(stage.tasks, labels, strict=True):
                 keys[task.uid] = TaskKey(pipeline_part, stage_part, name, command, number)
     return keys
 
@@ -48,12 +53,26 @@ def _numbered(labels: Iterable[_Label]) -> Iterator[tuple[_Label, int]]:
         seen[label] += 1
 
 
-def _labels(stage: StageSpec) -> Iterator[tuple[str, Hashable]]:
-    """Yields the name of each of a stage's tasks, and its command if the name is not enough."""
+def _pipeline_labels(pipelines: list[PipelineSpec], by_values: bool) -> Iterator[Hashable]:
+    uses = Counter(pipeline.name for pipeline in pipelines)
+    for pipeline in pipelines:
+        if pipeline.services:
+            yield None
+        elif by_values and pipeline.values and not (pipeline.name and uses[pipeline.name] == 1):
+            yield pipeline.name, frozenset(pipeline.values)
+        else:
+            yield pipeline.name
+
+
+def _task_labels(stage: StageSpec, by_values: bool) -> Iterator[tuple[str, Hashable]]:
+    """Yields the name of each of a stage's tasks, and what it runs if the name is not enough."""
     uses = Counter(task.name for task in stage.tasks)
     for task in stage.tasks:
         name = "" if stage.by_line else task.name
-        yield name, None if name and uses[name] == 1 else _command(task)
+        if name and uses[name] == 1:
+            yield name, None
+        else:
+            yield name, (_command(task), frozenset(task.values) if by_values and task.values else None)
 
 
 def _command(task: TaskSpec) -> Hashable:

@@ -51,6 +51,8 @@ class PythonCall(Struct, frozen=True, array_like=True, gc=False):
     """Otherwise it runs in its script's directory."""
     as_ranks: bool = False
     """Whether even a single rank is treated as one of several: its script has asked for `ranks`."""
+    code: str = ""
+    """A digest of what the function does. Unlike `function`, it is the same in each process, and after a comment."""
 
 
 class Dependency(Struct, frozen=True, omit_defaults=True, gc=False):

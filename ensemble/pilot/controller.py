@@ -22,7 +22,7 @@ from ensemble.journal.state import SessionState
 from ensemble.launching import task_launch
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
-from ensemble.pilot import causes, heartbeat, signals
+from ensemble.pilot import causes, heartbeat, moving_aside, signals
 from ensemble.pilot.after_files import AfterFiles
 from ensemble.pilot.attempts import Attempts
 from ensemble.pilot.clock import by_the_computers_clock
@@ -265,6 +265,8 @@ class Controller:
                 self._programs.note(action.task.spec)
             elif isinstance(action, events.StageFiles):
                 self._staging_pool.stage(action)
+            elif isinstance(action, events.MoveAside) and not problem:
+                moving_aside.start(self._session, self._core.state, self._journal, action, self._post)
             elif isinstance(action, CallbackDue):
                 self._answer_due.set()
             elif isinstance(action, PipelineEnded) and self._config.ends_with_client:

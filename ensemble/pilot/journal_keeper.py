@@ -100,13 +100,19 @@ class JournalKeeper:
         self.has_ended |= records.JobEnded in kinds
         return not kinds.isdisjoint(self._awaited)
 
-    def commit(self) -> None:
-        """Commits, removes the requests that are answered, and gives a sign of life. Raises `Superseded`."""
-        host, answered = self._session.host, self._answered
+    def commit_records(self) -> Cause | None:
+        """Commits all that has been appended, from any thread. Returns why not, or raises `Superseded`."""
         try:
             self._writer.commit()
         except OSError as error:  # NFS and Lustre may report a quota only now.
             self._fail(error)
+            return self.problem
+        return None
+
+    def commit(self) -> None:
+        """Commits, removes the requests that are answered, and gives a sign of life. Raises `Superseded`."""
+        host, answered = self._session.host, self._answered
+        if self.commit_records():
             return
         self._summary_process.start_if_due()
         if answered != self._removed:

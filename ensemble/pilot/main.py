@@ -98,7 +98,7 @@ def _afterwards(journal: SessionJournal, config: Config) -> None:
         if config.job.submit_from_jobs:
             lifecycle.submit_next_job(journal, state.jobs[-1])
     elif config.outputs and not liveness.has_live_client(session):
-        for warning in fetch_outputs(session, config.outputs, len(state.jobs)):
+        for warning in fetch_outputs(session, config.outputs, state):
             _log.warning("%s", warning)
 
 

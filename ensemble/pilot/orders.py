@@ -102,6 +102,8 @@ class Orders:
             order["environment"] = environment.variables(after=after) | command.environment
         if examine := examination.order_for(task, shared, stdout, origin=self._site.origin):
             order["examine"] = examine
+        if task.revision:
+            order["log_name"] = task.log_name
         return order
 
     def call(self, tag: int, task: TaskState, layout: Layout | None, node: str) -> list[protocol.Order]:
@@ -209,6 +211,8 @@ class Orders:
             task, site.shared, stdout, from_afar=not method.single_node, origin=site.origin
         ):
             order["examine"] = examine
+        if task.revision:
+            order["log_name"] = task.log_name
         return order
 
     def _paths(self, task: TaskState, shared: str, private: str) -> tuple[str, str, str]:

@@ -41,6 +41,7 @@ class Session:
         self.shared = directory / "sandbox"
         self.staging_logs = directory / "staging"
         self.after_files = directory / "after"
+        self.replaced = directory / "replaced"
         self.functions = directory / "functions"
         self.client_heartbeat = directory / "client"
         """A count that rises while the script is alive, and then `gone`."""

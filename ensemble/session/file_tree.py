@@ -265,6 +265,16 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
 
 
+def bytes_in(directory: Path) -> int:
+    """Returns the size of the files below a directory, as far as they can be seen. It follows no link."""
+    total = 0
+    for parent, _, names in os.walk(directory):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
+
+
 def sync(path: Path) -> None:
     """Waits until a file or a directory is on the disk, as far as it can be opened."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):

@@ -3,7 +3,10 @@
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from ensemble.journal.records import Record, WorkflowRevised
+from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
 from ensemble.model.provenance import Provenance
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
@@ -49,7 +52,23 @@ class Submit(_Message, frozen=True):
     provenance: Provenance | None = None
 
 
-Message = Cancel | Close | Update | Submit
+class Revise(_Message, frozen=True):
+    """Replaces the workflow with an edited one."""
+
+    revision: WorkflowRevised
+    before: tuple[Record, ...] = ()
+    after: tuple[Record, ...] = ()
+    """The records that go with it. They hold however far the tasks have got meanwhile."""
+
+    def is_overtaken(self, state: SessionState) -> bool:
+        """Returns whether the workflow is no longer the one that it was worked out for."""
+        return self.revision.number != state.revisions + 1
+
+    def records_at(self, time: float) -> list[Record]:
+        return [replace(record, time=time) for record in (*self.before, self.revision, *self.after)]
+
+
+Message = Cancel | Close | Update | Submit | Revise
 
 
 class Request(NamedTuple):

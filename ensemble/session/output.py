@@ -50,7 +50,7 @@ def _log_of(session: Session, task: TaskState) -> Path:
     launchers_log = session.node_log("")
     if not _exists(launchers_log):
         return node_log
-    if not _exists(node_log) or (task.spec.shape.launched and task.spec.uid in _uids(launchers_log)):
+    if not _exists(node_log) or (task.spec.shape.launched and task.log_name in _uids(launchers_log)):
         return launchers_log
     return node_log
 
@@ -81,7 +81,7 @@ def _is_logged(task: TaskState, stream: Stream) -> bool:
 
 
 def _prefix(task: TaskState, stream: Stream) -> bytes:
-    return f"{task.spec.uid} {task.attempts} {stream[3:]}| ".encode()
+    return f"{task.log_name} {task.attempts} {stream[3:]}| ".encode()
 
 
 def _logged_tail(log: str, prefix: bytes, lines: int) -> list[str]:
@@ -152,7 +152,7 @@ class Reader:
         if (inode := os.fstat(file).st_ino) != self._inode or self._offset is None:
             self._inode, self._offset = inode, 0
         own = re.compile(
-            rb"^%s \d+ %s\| (.*\n)" % (re.escape(self._task.spec.uid.encode()), self._stream[3:].encode()),
+            rb"^%s \d+ %s\| (.*\n)" % (re.escape(self._task.log_name.encode()), self._stream[3:].encode()),
             re.MULTILINE,
         )
         while True:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence, Set
 from typing import Literal
 
+from ensemble.journal.state import SessionState
 from ensemble.model.task import Transfer
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
@@ -29,14 +30,13 @@ def share(
     return _stage_for_run("shared_data", config.shared_data, session, config, turn, stop, unlogged, gone)
 
 
-def fetch_outputs(session: Session, outputs: Sequence[Transfer], jobs: int) -> list[str]:
-    """Copies those of a run's `outputs` that are there, and returns a warning for each of the others.
-
-    `jobs` is how many the session has had.
-    """
+def fetch_outputs(session: Session, outputs: Sequence[Transfer], state: SessionState) -> list[str]:
+    """Copies those of a run's `outputs` that are there, and returns a warning for each of the others."""
     config = session.config()
     unlogged = None if config.logs_staging else Unlogged()
-    problems = _stage_for_run("outputs", outputs, session, config, str(jobs), threading.Event(), unlogged)
+    # A job that is kept open can be given more work after they have been fetched.
+    turn = ".".join(map(str, (len(state.jobs), state.revisions, state.submissions))).removesuffix(".0.0")
+    problems = _stage_for_run("outputs", outputs, session, config, turn, threading.Event(), unlogged)
     return [f"outputs: {problem}." for problem in problems]
 
 

@@ -26,11 +26,19 @@ def home() -> Path:
 def proposed(title: str, scratch: Path | None) -> Path:
     """Returns the directory that a session made now would get."""
     root = scratch if scratch and not os.environ.get(_VARIABLE) else home()
-    # Launchers and batch directives have no way to quote some characters.
-    stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", title).strip("-.")[:60] or "ensemble"
     if not str(root).isprintable():
         raise Refused(f"{str(root)!r} has a control character. Set {_VARIABLE} to another directory.")
-    return root / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+    return root / f"{_stem(title)}-{time.strftime('%Y%m%d-%H%M%S')}"
+
+
+def _stem(title: str) -> str:
+    # Launchers and batch directives have no way to quote some characters.
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", title).strip("-.")[:60] or "ensemble"
+
+
+def may_have_title(session: Session, title: str) -> bool:
+    """Returns whether a session's name is one that `create` gives for this title."""
+    return re.fullmatch(re.escape(_stem(title)) + _STAMP, session.name) is not None
 
 
 def create(title: str, scratch: Path | None) -> Session:

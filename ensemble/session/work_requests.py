@@ -9,17 +9,25 @@ from ensemble.journal import records
 from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState
 from ensemble.model.task import PipelineSpec, StageSpec
-from ensemble.session.messages import Request, Submit
+from ensemble.session.messages import Request, Revise, Submit
 
-KINDS = (Submit,)
+KINDS = (Submit, Revise)
 """Their senders wait for the answer. One that a session's end has overtaken is answered as too late."""
 
 
 def answer(state: SessionState, request: Request, now: float) -> list[Record]:
     """Returns the records that apply a request of one of the `KINDS`. The last is its answer."""
+    if isinstance(message := request.message, Revise):
+        if message.is_overtaken(state):
+            return [overtaken(request, now)]
+        return [*message.records_at(now), records.RequestAnswered(now, request.sender, request.number)]
     assert isinstance(request.message, Submit), "the caller has checked the kind"
     added, uid = submitted(state, request.message, now)
     return [*added, records.RequestAnswered(now, request.sender, request.number, added=uid)]
+
+
+def overtaken(request: Request, now: float) -> Record:
+    return records.RequestAnswered(now, request.sender, request.number, "another edit has come first")
 
 
 def submitted(state: SessionState, message: Submit, now: float) -> tuple[list[Record], str]:

@@ -27,6 +27,10 @@ class OnDemand(MutableMapping[str, V]):
     def __delitem__(self, key: str) -> None:
         del self.loaded[key]
 
+    def clear(self) -> None:
+        """Forgets what has been loaded, which has to be all."""
+        self.loaded = {}
+
     def __iter__(self) -> Iterator[str]:
         self._load_all()
         return iter(self.loaded)

@@ -96,6 +96,8 @@ class PartialState(SessionState):
             self._note_pipeline(self.pipelines[record.pipeline.uid])
         elif isinstance(record, records.StagesRevised):
             self._apply_revision(record)
+        elif isinstance(record, records.WorkflowRevised):
+            self._apply_new_workflow(record)
         else:
             if isinstance(record, records.TaskRevised):
                 if self.summary and self.tasks[record.task.uid].state == DONE:
@@ -190,6 +192,15 @@ class PartialState(SessionState):
             if stage.tasks:
                 del self._stage_at[first]
         self._note_stages(pipeline)
+
+    def _apply_new_workflow(self, record: records.WorkflowRevised) -> None:
+        if self.summary:
+            raise Unusable("all tasks have new indexes")
+        super().apply(record)
+        self.loaded_pipelines, self.loaded_tasks, self.stage_rows, self._stage_at = {}, {}, {}, {}
+        self.pipelines_made = 0
+        for pipeline in self.pipelines.values():
+            self._note_pipeline(pipeline)
 
     def _note_pipeline(self, pipeline: PipelineState) -> None:
         self.loaded_pipelines[self.pipelines_made] = pipeline

@@ -86,7 +86,7 @@ class _Fields:
 _TASK = _Fields(TaskState, "spec", "stage", "index")
 _STAGE = _Fields(StageState, "spec", "pipeline", "tasks")
 _PIPELINE = _Fields(PipelineState, "spec", "stages")
-_SESSION = _Fields(SessionState, "pipelines", "tasks", "on_change", "_shapes")
+_SESSION = _Fields(SessionState, "pipelines", "tasks", "replaced", "on_change", "_shapes")
 
 _TASK_ROW: Decoder[Any] = Decoder(GenericAlias(tuple, (int, int, TaskSpec, _TASK.type)))
 _STAGE_ROW = GenericAlias(tuple, (StageSpec, int, Tally[Standing], _STAGE.type))

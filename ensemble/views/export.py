@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from ensemble.journal.jobs import Job
-from ensemble.journal.task_state import TaskState
+from ensemble.journal.task_state import Replaced, TaskState
 from ensemble.model.numbers import number_or_text
 from ensemble.session import output
 from ensemble.session.directory import Session
-from ensemble.views import phrases, provenance
+from ensemble.views import phrases, provenance, replaced
 from ensemble.views.advice import advise, sentence
 from ensemble.views.command import command
 from ensemble.views.observer import Observer
@@ -27,7 +27,12 @@ _COLUMNS = (
 )  # fmt: skip
 
 
-def as_json(observer: Observer, tasks: Sequence[TaskState], with_provenance: bool = False) -> Iterator[bytes]:
+def as_json(
+    observer: Observer,
+    tasks: Sequence[TaskState],
+    earlier: Sequence[Replaced] = (),
+    with_provenance: bool = False,
+) -> Iterator[bytes]:
     session, state, census = observer.session, observer.state, observer.census()
     chosen = () if len(tasks) == len(state.tasks) else tasks
     head: dict[str, object] = {
@@ -41,6 +46,12 @@ def as_json(observer: Observer, tasks: Sequence[TaskState], with_provenance: boo
             {"path": pipeline.name, "uid": pipeline.spec.uid, "message": pipeline.cause.full_message}
             for pipeline in map(census.pipeline, census.numbers_where(lambda each: each.cause))
             if pipeline.cause
+        ],
+        "replaced": [
+            _task(session, each.task, state.jobs)
+            | replaced.places(observer, each)._asdict()
+            | {"replaced": each.time, "reason": each.reason}
+            for each in earlier
         ],
         "advice": [
             {"kind": advice.kind, "tasks": advice.tasks, "message": sentence(advice)}
@@ -86,7 +97,7 @@ def _task(session: Session, task: TaskState, jobs: Sequence[Job], files: TaskFil
     return {
         "path": task.path,
         "uid": task.spec.uid,
-        "command": command(task.spec),
+        "command": command(task.spec_as_run),
         "state": task.state,
         "exit_code": task.exit_code,
         "attempts": task.attempts,

@@ -9,12 +9,12 @@ from typing import Any
 
 from ensemble.exceptions import Refused
 from ensemble.journal.jobs import Job
-from ensemble.journal.task_state import TaskState
+from ensemble.journal.task_state import Replaced, TaskState
 from ensemble.model.states import DONE, FAILED, RUNNING
 from ensemble.session import output
 from ensemble.session.directory import Session
 from ensemble.text import count, duration, printable, shorten
-from ensemble.views import advice, phrases, picture, provenance, summary
+from ensemble.views import advice, phrases, picture, provenance, replaced, summary
 from ensemble.views.command import command
 from ensemble.views.job_nodes import JobNodes
 from ensemble.views.observer import Observer, briefly
@@ -34,7 +34,7 @@ _ADVICE_SHOWN = 5
 _URGENCY = {FAILED: 0, RUNNING: 1, DONE: 3}
 
 
-def overview(observer: Observer) -> str:
+def overview(observer: Observer, earlier: Sequence[Replaced] = ()) -> str:
     session, state = observer.session, observer.state
     rows = phrases.heading(observer)
     rows.insert(1, ("Directory", str(session.directory)))
@@ -49,6 +49,7 @@ def overview(observer: Observer) -> str:
         _job_table(state.jobs) if len(state.jobs) > 1 else [],
         _task_table(list(state.tasks.values()), 12 if failures else _TASKS_LISTED),
         failures,
+        replaced.listing(observer, earlier),
         _advice(observer, ()),
         [hint if state.counts[FAILED] else f"{hint} TASK"],
     ]
@@ -141,7 +142,7 @@ def _advice(observer: Observer, tasks: Sequence[TaskState]) -> list[str]:
 
 
 def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
-    lines = (command(task.spec) or "").splitlines()
+    lines = (command(task.spec_as_run) or "").splitlines()
     rows = [
         ("Task", f"{task.path} ({task.spec.uid})"),
         *(("" if number else "Command", line) for number, line in enumerate(lines)),
@@ -152,6 +153,10 @@ def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
     if task.end.results and (found := task.end.results.as_dict()):
         rows.append(("Results", _pairs(found.items())))
     rows += [("Not found", shorten(note, 300)) for note in task.result_notes[:10]]
+    if task.earlier_spec and (now := command(task.spec)) != command(task.earlier_spec):
+        rows.append(("Kept", f"it has not run again, although its command is now: {now}"))
+    if task.outdated:
+        rows.append(("Outdated", "a task that it comes after has run again; an incremental run repeats it"))
     if task.cause:
         rows.append(("Cause", phrases.cause(task.cause)))
     if reason := waits.reason(task):

@@ -33,7 +33,7 @@ def select(plan: Plan, name: str | None) -> list[Placed]:
 def as_json(plan: Plan, chosen: Sequence[Placed]) -> Iterator[bytes]:
     """Yields the plan as JSON, in pieces, since the files of 10,000 tasks come to some 50 MB."""
     config = plan.config
-    head = {
+    head: dict[str, object] = {
         "resource": config.resource,
         "nodes": config.job.nodes,
         "smt": config.job.smt or plan.node.threads_per_core,
@@ -48,6 +48,8 @@ def as_json(plan: Plan, chosen: Sequence[Placed]) -> Iterator[bytes]:
             for entry in plan.entry_graph
         ],
     }
+    if plan.edit:
+        head |= {"session": plan.edit.session, "removed": plan.edit.removed}
     yield msgspec.json.encode(head).removesuffix(b"}") + b',"tasks":['
     for number, placed in enumerate(chosen):
         launch = plan.launch(placed)
@@ -63,17 +65,25 @@ def as_json(plan: Plan, chosen: Sequence[Placed]) -> Iterator[bytes]:
             "files": {path.rpartition("/")[2]: text for path, text in launch.files.items()},
             "ranks": export.ranks_as_json(placed.layout),
         }
+        if plan.edit:
+            kind, message = plan.edit.reasons.get(
+                placed.task.spec.uid, ("new", "a service starts with each job")
+            )
+            task["reason"] = {"kind": kind, "message": message}
         separator = b"," if number else b""
         yield separator + msgspec.json.encode(task)
     yield b"]}\n"
 
 
 def overview(plan: Plan, everything: bool, colour: bool) -> str:
+    if plan.edit and not plan.edit.reasons:
+        return "\n".join([*plan.edit.lines, "No job would be submitted."])
     kinds: dict[object, list[Placed]] = {}
     for placed in plan.placed():
         kinds.setdefault(placed.task.spec.shape, []).append(placed)
     groups = list(kinds.values())
     sections = [
+        plan.edit.lines if plan.edit else [],
         labelled(_facts(plan)),
         _kinds(groups, everything),
         _dependencies(plan, everything),

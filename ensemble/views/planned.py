@@ -50,6 +50,18 @@ class Use(NamedTuple):
     gpus: int
 
 
+class PlannedEdit(NamedTuple):
+    """Holds what an incremental run would do to its session."""
+
+    session: str | None
+    """None if it would start the first."""
+    reasons: Mapping[str, tuple[str, str]]
+    """By uid, the kind and the message of the reason for which a task runs."""
+    removed: Sequence[str]
+    """The paths of the tasks that have left the workflow."""
+    lines: Sequence[str]
+
+
 @dataclass
 class Plan:
     """Holds the job that a run would submit and the waves in which its tasks would start."""
@@ -68,6 +80,7 @@ class Plan:
     notes: list[str] = field(default_factory=list)
     """Where the real run may differ from the plan."""
     on_one_node: Launcher | None = None
+    edit: PlannedEdit | None = None
     entry_graph: Sequence[EntryOrder] = ()
 
     @property

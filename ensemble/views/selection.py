@@ -21,19 +21,28 @@ def select(state: SessionState, name: str, whole: str = "session") -> list[TaskS
     """
     if task := state.tasks.get(name):
         return [task]
-    if found := list(state.tasks_at(name)):
+    tasks = state.tasks.values()
+    if found := list(state.tasks_at(name)) or among(tasks, name):
         return found
-    tasks, parts = state.tasks.values(), f"/{name.strip('/')}/"
-    if found := [task for task in tasks if parts in f"/{task.path}/"]:
-        return found
-    if any(sign in name for sign in "*?["):
-        matches = re.compile(fnmatch.translate(f"*{parts}*")).match
-        if found := [task for task in tasks if matches(f"/{task.path}/")]:
-            return found
+    if _is_pattern(name):
         example = f" Paths look like {next(iter(tasks)).path}." if tasks else ""
         raise Refused(f"the {whole} has no task that matches '{name}'.{example}")
     names = (task.path if "/" in name else task.spec.name or task.spec.uid for task in tasks)
     raise Refused(f"the {whole} has no task '{name}'. {suggest(name, islice(names, _NAMES_COMPARED))}")
+
+
+def among(tasks: Collection[TaskState], name: str) -> list[TaskState]:
+    """Returns those of the tasks that `name` selects, if any."""
+    parts = f"/{name.strip('/')}/"
+    found = [task for task in tasks if parts in f"/{task.path}/" or task.spec.uid == name]
+    if found or not _is_pattern(name):
+        return found
+    matches = re.compile(fnmatch.translate(f"*{parts}*")).match
+    return [task for task in tasks if matches(f"/{task.path}/")]
+
+
+def _is_pattern(name: str) -> bool:
+    return any(sign in name for sign in "*?[")
 
 
 def narrow(tasks: Iterable[TaskState], states: Collection[str], causes: Collection[str]) -> list[TaskState]:

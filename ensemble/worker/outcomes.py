@@ -88,7 +88,7 @@ class Outcomes:
     def _examine(self, task: WorkerTask, ended: Ended) -> None:
         order, examine = task.order, task.order["examine"]
         if not order["stdout"]:
-            prefix = line_prefix(order["uid"], order["attempt"], "out")
+            prefix = line_prefix(order.get("log_name", order["uid"]), order["attempt"], "out")
             examine["log"] = self._log.path, prefix, *self._log.offsets_since(task.log_written)
         self.tasks[order["id"]], task.file_call = task, None
         self.examiner.begin(examine, ended, partial(self._on_examined, task, ended), task.unwanted)

@@ -174,6 +174,8 @@ class Findings(TypedDict, total=False):
 
 class _Examined(TypedDict, total=False):
     examine: Examine
+    log_name: str
+    """What its lines in the node's log begin with, if that is not its uid."""
 
 
 class RunCommand(_Examined):

@@ -68,7 +68,9 @@ class WorkerTask:
         order, self.log_written = self.order, log.written
         for number, path, name in ((1, order["stdout"], "out"), (2, order["stderr"], "err")):
             if not path:
-                pipe, theirs[number] = log.pipe(line_prefix(order["uid"], order["attempt"], name))
+                pipe, theirs[number] = log.pipe(
+                    line_prefix(order.get("log_name", order["uid"]), order["attempt"], name)
+                )
                 self.pipes.append(pipe)
         for descriptor, number in self.descriptors:
             theirs[number] = os.dup(descriptor)

@@ -1,7 +1,7 @@
 """Gives out uids and checks states, for pipelines, stages and tasks alike."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ensemble import states
 from ensemble.exceptions import EnTKValueError
@@ -22,11 +22,24 @@ def next_uid(kind: str) -> str:
         return uid(kind, _NEXT[kind] - 1)
 
 
+def is_counted(kind: str, uid: str) -> bool:
+    """Returns whether a uid is of the form that Ensemble gives out, and so was not chosen by a script."""
+    return uid.startswith(f"{kind}.") and uid[len(kind) + 1 :].isdecimal()
+
+
+def numbers_past(uids: Iterable[str], least: Mapping[str, int]) -> dict[str, int]:
+    """Returns for each kind the number that follows those of all these uids, or its `least` if that is more."""
+    numbers = {kind: least.get(kind, 0) for kind in _DIGITS}
+    for kind, _, number in (each.partition(".") for each in uids):
+        if kind in numbers and number.isdecimal():
+            numbers[kind] = max(numbers[kind], int(number) + 1)
+    return numbers
+
+
 def skip_past(uids: Iterable[str]) -> None:
     """Makes sure that none of these uids is given out any more."""
-    for kind, _, number in (each.partition(".") for each in uids):
-        if kind in _NEXT and number.isdecimal():
-            _NEXT[kind] = max(_NEXT[kind], int(number) + 1)
+    with _LOCK:
+        _NEXT.update(numbers_past(uids, _NEXT))
 
 
 def checked_state(state: object, owner: str) -> str:

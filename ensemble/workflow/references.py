@@ -11,12 +11,18 @@ from ensemble.exceptions import Refused
 from ensemble.model.task import FilePlace, PipelineSpec, StageSpec, TaskSpec, Transfer
 from ensemble.workflow import naming
 from ensemble.workflow.after import Referred
+from ensemble.workflow.session_uids import SessionUids
 from launch_methods.recipe import Part, Word
 from resource_configs.errors import suggest
 
 
 def path_of(pipeline: PipelineSpec, stage: StageSpec, task: TaskSpec) -> str:
     return "/".join(part.name or part.uid for part in (pipeline, stage, task))
+
+
+def short_path_of(pipeline: PipelineSpec, stage: StageSpec, task: TaskSpec) -> str:
+    """Returns a task's path from its first part that has a name. It still selects the task."""
+    return path_of(pipeline, stage, task).split("/", 0 if pipeline.name else 1 if stage.name else 2)[-1]
 
 
 class _Entry(NamedTuple):
@@ -34,10 +40,6 @@ class _Entry(NamedTuple):
     def path(self) -> str:
         return path_of(self.pipeline, self.stage, self.task)
 
-    @property
-    def sandbox(self) -> str:
-        return self.task.sandbox or self.task.uid
-
 
 def _keys(part: PipelineSpec | StageSpec | TaskSpec) -> tuple[str, ...]:
     """Returns the names by which a reference may call a pipeline, a stage or a task."""
@@ -47,10 +49,12 @@ def _keys(part: PipelineSpec | StageSpec | TaskSpec) -> tuple[str, ...]:
 class Directory:
     """Indexes all tasks of a session by the names that others may call them, and resolves references."""
 
-    def __init__(self, has_ended: Callable[[str], bool] = lambda uid: False) -> None:
+    def __init__(
+        self, has_ended: Callable[[str], bool] = lambda uid: False, session_uids: SessionUids | None = None
+    ) -> None:
         self.aliases: dict[str, str] = {}
         """The uids that objects had before they took those of a session that is resumed."""
-        self._has_ended = has_ended
+        self._has_ended, self._session_uids = has_ended, session_uids or SessionUids()
         self._unread: list[tuple[PipelineSpec, Sequence[int]]] = []
         self._current: dict[str, _Entry] = {}
         self._by_name: dict[tuple[str | None, str], dict[str, None]] = defaultdict(dict)
@@ -140,7 +144,8 @@ class Directory:
             noted.append(Referred("", written, uids=(owner.task.uid,), kind="files", unfilled=written))
         otherwise = None
         if owner and name in naming.OUTPUT_NAMES:
-            otherwise = FilePlace("shared", join(owner.sandbox, naming.output_file(owner.task, name)))
+            file = naming.output_file(replace(owner.task, uid=self._session_uids.of(owner.task.uid)), name)
+            otherwise = FilePlace("shared", join(self._sandbox(owner), file))
         return replace(transfer, source=source, target=target, otherwise=otherwise)
 
     def _place(self, place: FilePlace, referrer: _Entry, lenient: bool) -> tuple[FilePlace, _Entry | None]:
@@ -154,7 +159,7 @@ class Directory:
                 raise ValueError(
                     f"${reference} is {found.path}, which runs later. Refer to an earlier stage."
                 )
-            return FilePlace("shared", join(found.sandbox, rest.lstrip("/"))), found
+            return FilePlace("shared", join(self._sandbox(found), rest.lstrip("/"))), found
         if lenient:
             return place, None
         known = (
@@ -176,7 +181,10 @@ class Directory:
         if found.pipeline.uid != referrer.pipeline.uid:
             written, uids = f"${reference}", (found.task.uid,)
             noted.append(Referred("", written, uids=uids, kind="path", unfilled=written, at=("arguments",)))
-        return (*naming.sandbox_parts(found.sandbox), Part(slash + rest, literal=False), *others)
+        return (*naming.sandbox_parts(self._sandbox(found)), Part(slash + rest, literal=False), *others)
+
+    def _sandbox(self, entry: _Entry) -> str:
+        return entry.task.sandbox or self._session_uids.of(entry.task.uid)
 
     def _find(self, reference: str, referrer: _Entry) -> _Entry | None:
         names = [[self.aliases.get(name, name) for name in reading] for reading in naming.readings(reference)]

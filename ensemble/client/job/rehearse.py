@@ -17,8 +17,11 @@ _MOST_RANKS = 2048
 
 def resolve_as_asked(request: RunRequest, rehearsal: bool = False) -> JobPlan:
     """Returns the job of a new session: a rehearsal if the caller or `ENSEMBLE_REHEARSE` asks for one."""
-    asked = rehearsal or os.environ.get("ENSEMBLE_REHEARSE", "").lower() not in ("", "0", "false", "no")
-    return resolve_here(request) if asked else resolve(request)
+    return resolve_here(request) if is_asked_for(rehearsal) else resolve(request)
+
+
+def is_asked_for(by_the_caller: bool = False) -> bool:
+    return by_the_caller or os.environ.get("ENSEMBLE_REHEARSE", "").lower() not in ("", "0", "false", "no")
 
 
 def resolve_here(request: RunRequest) -> JobPlan:

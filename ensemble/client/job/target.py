@@ -96,6 +96,7 @@ class RunRequest:
     max_allocations: int = 1
     idle_seconds: float = 0
     sid: str = ""
+    incremental: bool = False
     warnings: Sequence[str] = ()
     source: Source = field(default_factory=Source)
     idle_timeout: float = IDLE_TIMEOUT
@@ -111,6 +112,11 @@ class RunRequest:
         except ValueError as error:
             raise Refused(f"--idle-timeout: {error}.") from None
         return dataclasses.replace(self, keeps_open=True, idle_seconds=seconds or NO_IDLE_TIMEOUT)
+
+    @property
+    def title(self) -> str:
+        """Returns the name that its session gets. A script that has no file is called `-` or `-c`."""
+        return self.name if self.name.strip("-.") and self.name != "-c" else "ensemble"
 
     def overridden(self, overrides: Overrides) -> "RunRequest":
         """Returns the request with the command line's options applied to its resource."""
@@ -230,7 +236,7 @@ class _Resolver:
         self.warnings += files.check(request.workflow, request.origin)
         self.warnings += pitfalls.warnings(request.workflow.pipelines, request.origin)
         self._check_steps(granted)
-        name = request.name if request.name.strip("-.") and request.name != "-c" else "ensemble"
+        name = request.title
         job = JobRequest(
             system=self.system.name,
             name=re.sub(r"[^A-Za-z0-9_.-]+", "-", wanted.job_name or name).strip("-.")[:60] or "ensemble",

@@ -234,7 +234,7 @@ class AppManager:
         if run.session:
             self.__session = run.session.directory
             outputs = files.parse("outputs", self.outputs) if self.__options.rts != "mock" else ()
-            warnings = fetch_outputs(run.session, outputs, len(run.changes.state.jobs))
+            warnings = fetch_outputs(run.session, outputs, run.changes.state)
             for warning in warnings + set_aside_warnings(run.session):
                 say(f"warning: {warning}")
             if self.__options.write_workflow:

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from ensemble import states
-from ensemble.client import resume
 from ensemble.client.manager.script_changes import Draft, ScriptChanges
+from ensemble.client.repairs import new_groups, repairs
 from ensemble.exceptions import Refused
 from ensemble.journal import records
 from ensemble.journal.records import Record
@@ -120,7 +120,7 @@ class Replay:
         changes.compiler.fresh = True
         if draft.failed:
             raise Refused(next(iter(draft.failed.values())))
-        repairs = resume.repairs(session, self._as_written(begun_stages))
+        repaired = repairs(session, self._as_written(begun_stages))
         changes.history.is_resuming = False
         now = time.time()
         later: list[Record] = []
@@ -135,7 +135,7 @@ class Replay:
         later += (records.PipelineAdded(now, spec) for spec in draft.added)
         later += (records.PipelineSuspended(now, *item) for item in draft.suspended.items())
         tasks = (task for each in changes.sent.values() for stage in each.stages for task in stage.tasks)
-        return [*resume.new_groups(state, changes.dependencies.groups_of(tasks)), *repairs], later
+        return [*new_groups(state, changes.dependencies.groups_of(tasks)), *repaired], later
 
     def _begun_stages(self, pipeline: PipelineState) -> PipelineSpec:
         """Returns a pipeline with only the stages that have begun, as the script has them now."""

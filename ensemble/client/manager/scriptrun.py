@@ -123,7 +123,7 @@ class ScriptRun:
         self.changes.connect(self._client, None)
         if workflow is None:
             replay.skip()
-            self._reopen(session, request, resume.records_to_resume([], self._options.retry_failed))
+            self._reopen(session, request, resume.Changes(retry_failed=self._options.retry_failed))
         else:
             self._replay = replay
             self._play(replay, workflow, request)
@@ -168,23 +168,28 @@ class ScriptRun:
         if replay.play(workflow):
             self._replay = None
             repairs, later = replay.differences(self.session)
-            records = resume.records_to_resume(repairs, self._options.retry_failed)
-            self._reopen(self.session, request, [*records, *later])
+            self._reopen(self.session, request, resume.Changes(repairs, self._options.retry_failed, later))
 
-    def _reopen(self, session: Session, request: RunRequest, records: Sequence[Record]) -> None:
-        """Submits a job for what is left of a resumed session after `records`, if anything is, and follows it."""
+    def _reopen(self, session: Session, request: RunRequest, changed: resume.Changes) -> None:
+        """Submits a job for what is left of a resumed session, if anything is, and follows it."""
         changes, client = self.changes, self._client
         assert client is not None and self._end is not None, "`resume_session` has read the session"
-        job_plan = resume.next_job(session, request, records, has_script=bool(changes.objects.pipelines))
-        if job_plan is None:
-            resume.record_without_job(client, records)
-            changes.note(self._end)
-            self._follower = Follower(client, self._signals, changes)
-            say(f"Nothing is left to run.\n{summary.render(session, changes.state)}")
-            return
-        with self._while_running(job_plan):
-            self._connect(client, job_plan, resume.reopen(client, records, job_plan, self._heartbeat.start))
-            self._follow()
+        with contextlib.ExitStack() as stack:
+            resumed = resume.go_on(
+                client,
+                request,
+                changed,
+                self._heartbeat.start,
+                lambda job_plan: stack.enter_context(self._while_running(job_plan)),
+                has_script=bool(changes.objects.pipelines),
+            )
+            if resumed:
+                self._connect(client, *resumed)
+                self._follow()
+                return
+        changes.note(self._end)
+        self._follower = Follower(client, self._signals, changes)
+        say(f"Nothing is left to run.\n{summary.render(session, changes.state)}")
 
     def _connect(self, client: SessionClient, job_plan: JobPlan, warnings: Sequence[str]) -> None:
         self._job_plan = job_plan

@@ -19,7 +19,8 @@ from launch_methods.base import Site
 from resource_configs.errors import suggest
 
 
-def make(request: target.RunRequest) -> Plan:
+def make(request: target.RunRequest, session: Session | None = None, job: int = 1) -> Plan:
+    """Returns the plan for a job of this number in a `session`, which by default is a new one."""
     job_plan = target.resolve(request, here=False)
     state = SessionState(PipelineAdded(0, pipeline) for pipeline in request.workflow.pipelines)
     state.apply(GroupsDefined(0, request.workflow.groups))
@@ -33,11 +34,11 @@ def make(request: target.RunRequest) -> Plan:
     if node_local and node_local.warning:
         warnings.append(node_local.warning)
 
-    session = Session(store.proposed(config.name, job_plan.scratch))
+    session = session or Session(store.proposed(config.name, job_plan.scratch))
     site = Site(settings, job_plan.nodes, str(session.shared), config.origin, config.job.system)
     if config.job.system == "slurm" and dict(settings.replace_options).get("--gres", "--gres"):
         site = _with_step_gpus(site)
-    files = session.job_files(job_directory(1))
+    files = session.job_files(job_directory(job))
     service = str(files.directory / "service")
     if method.service(site, config.job.system, service):
         site = replace(site, service=service)
@@ -51,14 +52,14 @@ def make(request: target.RunRequest) -> Plan:
         task_launch.session_variables(
             session.name, str(session.directory), config.resource, None, str(files.deadline_file)
         ),
-        job_script.render(config.job, session, 1, config.origin),
+        job_script.render(config.job, session, job, config.origin),
         waves,
         *survey(waves, next(iter(job_plan.nodes.values()))),
         on_one_node=node_local,
         entry_graph=request.workflow.entry_graph,
     )
     machine = target.machine_of(request.resource, request.origin, request.resource_place)
-    plan.warnings = warnings + Waste(plan, rules, machine).warnings()
+    plan.warnings = warnings + (Waste(plan, rules, machine).warnings() if waves else [])
     plan.notes = _notes(plan, asked)
     if (queue := request.resource.queue) and machine.batch.queues and queue not in machine.batch.queues:
         plan.notes.append(

@@ -10,10 +10,11 @@ from ensemble.journal import records
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
-from ensemble.model.cause import Cause, node_lost
+from ensemble.model.cause import WITHDRAWN, Cause, node_lost
 from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING, WAITING, State
 from ensemble.model.task import Transfer
 from ensemble.pilot.core import events, policy
+from ensemble.pilot.core.edits import Edits
 from ensemble.pilot.core.events import Action, Event, StageFiles, StartTask, StopTask
 from ensemble.pilot.core.flow import Flow, what_happened
 from ensemble.pilot.core.health import Health
@@ -44,7 +45,8 @@ class PilotCore:
     - A task gets no second `StopTask` until the first has been answered, so the first cause counts, unless a
       user cancels the task.
     - A request is answered in the step that applies it, and each sender's in their order.
-    - `_ending` is never unset. Once it is set, no `StartTask` or `PrefetchTask` is issued.
+    - `_ending` is never unset. Once it is set, no `StartTask` or `PrefetchTask` is issued. Nor is one while
+      `_edits` holds tasks back.
     - The job's end is recorded only when no task is running, being staged or prefetched. After that, `step`
       returns nothing.
     """
@@ -54,12 +56,15 @@ class PilotCore:
         self._context = StepContext(state)
         self._flow = Flow(self._context, rules.on_failure)
         self._colocation = Colocation(state)
+        self._edits = Edits(self._context)
         self._scheduler: Scheduler | None = None
         self._admissible: deque[TaskState] = deque()
         """Tasks for `_admit` to look at. It skips those that no longer wait."""
         self._queued: dict[int, TaskState] = {}
         """By index, the tasks that have been submitted to the scheduler and have not started."""
         self._running: dict[str, TaskState] = {}
+        self._placed_as: dict[TaskState, int] = {}
+        """The index by which the scheduler knows a running task, if an edit has given it another since."""
         self._health = Health(self._context, self._running.values(), self._requeue_all)
         self._prefetch = Prefetch()
         self._staging: dict[str, TaskState] = {}
@@ -108,7 +113,9 @@ class PilotCore:
             else:
                 self._handle(event)
         context.fire_timers()
-        if self._scheduler:
+        if self._edits.holds_tasks_back and not self._ending:
+            self._advance_edit()
+        if self._scheduler and not self._edits.holds_tasks_back:
             while not self._ending and self._start_what_fits(self._scheduler):
                 pass
             if self._may_prefetch and not self._ending:
@@ -127,6 +134,8 @@ class PilotCore:
                 self._take_back(event.uid)
             case events.Staged():
                 self._on_staged(event)
+            case events.MovedAside():
+                self._edits.on_moved_aside(event.replaced)
             case events.TaskActive():
                 self._timers.on_active(event.uid)
             case events.TaskBegan():
@@ -194,9 +203,10 @@ class PilotCore:
             return
         assert self._scheduler is not None, "a task has started, so the nodes have joined"
         successor = self._prefetch.remove(event.successor, started=True) if event.successor else None
+        placed_as = self._placed_as.pop(task, task.index)
         if successor is None:
             if task not in self._services:
-                self._scheduler.release(task.index)
+                self._scheduler.release(placed_as)
             if self._may_prefetch and event.end.cause is None and self._queued:
                 self._prefetch.ended_without_successor(task, self._context.now)
             self._end_or_retry(task, event.end)
@@ -206,7 +216,7 @@ class PilotCore:
         now = self._context.now
         self._context.now = min(now, task.started + event.seconds)
         # This comes first, since the task's end may requeue all that is queued, or stop all that runs.
-        self._scheduler.pass_place(task.index, successor.index)
+        self._scheduler.pass_place(placed_as, successor.index)
         self._running[successor.spec.uid] = self._queued.pop(successor.index)
         self._end_or_retry(task, event.end)
         self._context.record(records.TaskStarted(self._context.now, successor.spec.uid, task.layout))
@@ -314,7 +324,7 @@ class PilotCore:
             case messages.Update() if not (refusal := self._flow.refusal(message)):
                 self._flow.update(message)
                 self._idle_since = None
-                self._cancel_tasks(message.canceled, policy.WITHDRAWN)
+                self._cancel_tasks(message.canceled, WITHDRAWN)
             case messages.Close():
                 context.record(records.ScriptFinished(context.now))
             case messages.Cancel(uids=None):
@@ -327,11 +337,40 @@ class PilotCore:
         context.record(records.RequestAnswered(context.now, request.sender, request.number, refusal))
 
     def _on_work(self, request: messages.Request) -> None:
+        if isinstance(request.message, messages.Revise):
+            self._edits.accept(request, request.message)
+            return
         self._idle_since = None
         for record in work_requests.answer(self.state, request, self._context.now):
             self._context.record(record)
             if isinstance(record, records.PipelineAdded):
                 self._flow.take_in(self.state.pipelines[record.pipeline.uid])
+
+    def _advance_edit(self) -> None:
+        """Stops the tasks that a waiting edit makes stale, applies it once they are gone, and clears up after it."""
+        if self._edits.is_waiting:
+            under_way = (*self._running.values(), *self._staging.values())
+            stale = [task for task in under_way if self._edits.makes_stale(task)]
+            for task in stale:
+                self._stop(task, None)
+            # A prefetched task starts or comes back in a moment.
+            if stale or self._prefetch.tasks:
+                return
+            self._apply_edit()
+        self._edits.move_aside_if_due()
+
+    def _apply_edit(self) -> None:
+        """Applies the waiting edit, and has all that waits admitted again, since any task may have another spec."""
+        if self._queued:
+            self._requeue_all()
+        self._placed_as = {task: self._placed_as.get(task, task.index) for task in self._running.values()}
+        self._edits.apply()
+        self._flow = Flow(self._context, self._policy.on_failure)
+        self._colocation = Colocation(self.state)
+        self._deferred.clear()
+        self._admissible.clear()
+        self._admissible += (task for task in self.state.tasks.values() if task.state == WAITING)
+        self._idle_since = None
 
     def _cancel_tasks(self, uids: Iterable[str], cause: Cause) -> None:
         under_way = []
@@ -361,7 +400,13 @@ class PilotCore:
         if not any(task.state == WAITING and not task.failed_attempts for task in self._services):
             self._admissible += self._flow.ready()
         while self._admissible and not self._ending:
-            if (task := self._admissible.popleft()).state == WAITING:
+            task = self._admissible.popleft()
+            # After an edit, a task can come here both by its stage and by the end of its pause.
+            if (
+                task.state == WAITING
+                and task.index not in self._queued
+                and task.spec.uid not in self._staging
+            ):
                 self._admit(task, scheduler)
         placed = [] if self._ending else scheduler.schedule()
         for index, layout in placed:

@@ -65,6 +65,12 @@ class Staged(NamedTuple):
     """The path that could not be written, if the system has given an `errno`."""
 
 
+class MovedAside(NamedTuple):
+    """Answers `MoveAside`. If that fails, a `StopRequested` comes instead."""
+
+    replaced: int
+
+
 class TaskActive(NamedTuple):
     """A task has written output or used a CPU."""
 
@@ -139,10 +145,16 @@ class StageFiles(NamedTuple):
     transfers: tuple[Transfer, ...]
 
 
+class MoveAside(NamedTuple):
+    """Has the files of the session's first so many replaced results moved aside, once the journal is committed."""
+
+    replaced: int
+
+
 Event = (
     NodesJoined | TaskExited | NodeLost | StopRequested | Noticed | Staged | TaskActive
     | TaskBegan | StoodStill | Suspended | Continued | DeadlineMoved | DeadlineRead
-    | TaskReturned | ClientGone | Request
+    | TaskReturned | MovedAside | ClientGone | Request
 )  # fmt: skip
-Action = Record | StartTask | PrefetchTask | StopTask | StageFiles | ReadDeadline
+Action = Record | StartTask | PrefetchTask | StopTask | StageFiles | MoveAside | ReadDeadline
 """A record is to be written to the journal, before any task of the same step starts."""

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from ensemble.journal import records
-from ensemble.journal.queries import ended_early, has_work
+from ensemble.journal.queries import ended_early, has_work, lacks_nothing
 from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
@@ -17,8 +17,6 @@ from ensemble.text import count, shorten
 
 MOST_FREE_RETRIES = 5
 """How often a lost node costs a task none of its `retries`. A task may be what brings its nodes down."""
-WITHDRAWN = Cause("canceled", "the script canceled it")
-"""A call whose result is no longer wanted, and so is not missing."""
 
 
 class Policy(NamedTuple):
@@ -88,7 +86,5 @@ def closing_records(state: SessionState, now: float, cause: Cause | None, policy
     if cause and (cause.kind == "skipped" or gave_up or state.unfinished > len(served) or has_work(state)):
         return ended_early(state, now, cause, policy.max_allocations)
     # All that can be left are services, whose time is up.
-    withdrawn = state.counts[CANCELED] and sum(task.cause == WITHDRAWN for task in state.tasks.values())
-    whole = state.counts[DONE] + len(served) + withdrawn == len(state.tasks)
-    succeeded = whole and not any(pipeline.cause for pipeline in state.pipelines.values())
+    succeeded = lacks_nothing(state, to_be_done=len(served))
     return [*served, records.SessionEnded(now, DONE if succeeded else FAILED), records.JobEnded(now)]

@@ -48,6 +48,8 @@ class TaskTimers:
     def _check_for_timeout(self, task: TaskState, attempt: int) -> None:
         if task.attempts != attempt or (began_at := self._began_at.get(task.spec.uid)) is None:
             return
+        if not task.spec.timeout:  # An edit has lifted it.
+            return
         if (due := began_at + task.spec.timeout) > self._context.now:
             self._context.at(due, partial(self._check_for_timeout, task, attempt))
         else:
@@ -56,6 +58,8 @@ class TaskTimers:
 
     def _check_for_stall(self, task: TaskState, attempt: int) -> None:
         if task.attempts != attempt or (active_at := self._active_at.get(task.spec.uid)) is None:
+            return
+        if not task.spec.stall_timeout:
             return
         if (due := active_at + task.spec.stall_timeout) > self._context.now:
             self._context.at(due, partial(self._check_for_stall, task, attempt))

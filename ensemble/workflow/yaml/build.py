@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.workflow import text_size
 from ensemble.workflow.after import Referred
+from ensemble.workflow.session_uids import SessionUids
 from ensemble.workflow.yaml.outline import PipelineCopy, StageCopy
 from ensemble.workflow.yaml.placeholders import Problem
 from ensemble.workflow.yaml.sandboxes import Referrer, Sandboxes
@@ -22,10 +23,12 @@ MAX_GATHERED = 20_000_000
 class Builder:
     """Compiles the outlined pipelines to their specs, and notes where each task is written."""
 
-    def __init__(self, pipelines: Sequence[PipelineCopy], variables: Mapping[str, str]) -> None:
+    def __init__(
+        self, pipelines: Sequence[PipelineCopy], variables: Mapping[str, str], session_uids: SessionUids
+    ) -> None:
         self._pipelines = pipelines
         self._variables = variables
-        self._sandboxes = Sandboxes(pipelines)
+        self._sandboxes = Sandboxes(pipelines, session_uids)
         self._gathered = 0
         self.locations: list[Location] = []
         """Where each task is written, in the order of the uids."""

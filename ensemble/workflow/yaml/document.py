@@ -83,6 +83,7 @@ class Document(Pipeline):
         | None
     ) = None
     on_failure: OnFailure = "stop_pipeline"
+    incremental: bool = False
     max_allocations: Count = 1
     idle_timeout: Seconds = IDLE_TIMEOUT
     python_envs: PythonEnvs = Field(default_factory=new_dict)

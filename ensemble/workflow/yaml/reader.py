@@ -14,6 +14,7 @@ from ensemble.workflow.compile import Workflow
 from ensemble.workflow.overrides import NO_OVERRIDES, Overrides
 from ensemble.workflow.python_envs import PythonEnvs
 from ensemble.workflow.resource import ResourceDescription
+from ensemble.workflow.session_uids import SessionUids
 from ensemble.workflow.yaml import outline, sweep, template_names
 from ensemble.workflow.yaml.build import Builder
 from ensemble.workflow.yaml.document import FILLED_LATER, Document, Files
@@ -38,14 +39,17 @@ class Ensemble:
     idle_timeout: float
     python_envs: PythonEnvs
     warnings: list[str]
+    incremental: bool
 
 
-def read(path: Path, overrides: Overrides = NO_OVERRIDES) -> Ensemble:
+def read(
+    path: Path, overrides: Overrides = NO_OVERRIDES, session_uids: SessionUids | None = None
+) -> Ensemble:
     try:
         with collector_paused():
             file = YamlFile(path, all_text_under=("environment", "variables"))
             try:
-                return _read(file, overrides)
+                return _read(file, overrides, session_uids or SessionUids())
             except Problem as problem:
                 raise _in_file(problem, file) from None
     except ConfigError as error:
@@ -55,7 +59,7 @@ def read(path: Path, overrides: Overrides = NO_OVERRIDES) -> Ensemble:
         raise Refused(f"{path}: there is too little memory here for its tasks. {text_size.REMEDY}") from None
 
 
-def _read(file: YamlFile, overrides: Overrides) -> Ensemble:
+def _read(file: YamlFile, overrides: Overrides, session_uids: SessionUids) -> Ensemble:
     data = file.data
     if not isinstance(data, dict):
         raise Problem((), f"an ensemble is a set of `key: value` pairs. The smallest is {outline.SMALLEST}.")
@@ -80,7 +84,7 @@ def _read(file: YamlFile, overrides: Overrides) -> Ensemble:
         lambda: {*names_in(data), *template_names.names_in(data, variables)},
         _path_names(data.get("variables") or {}),
     )
-    builder = Builder(outline.pipelines(document, variables, tables), variables)
+    builder = Builder(outline.pipelines(document, variables, tables), variables, session_uids)
     builder.try_out()
     files = _files(file, builder.top)
     locations, places = builder.locations, Places(file, builder)
@@ -104,6 +108,7 @@ def _read(file: YamlFile, overrides: Overrides) -> Ensemble:
         idle_timeout=document.idle_timeout,
         python_envs=document.python_envs,
         warnings=[*warnings, *tables.warnings()],
+        incremental=document.incremental,
     )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ensemble.workflow import naming, staging, task_paths
 from ensemble.workflow.after import Kind, Referred
 from ensemble.workflow.patterns import NamePattern, Names, NoMatch
+from ensemble.workflow.session_uids import SessionUids
 from ensemble.workflow.yaml.outline import PipelineCopy, StageCopy
 from ensemble.workflow.yaml.placeholders import Problem, Sandbox, name_pattern
 from ensemble.workflow.yaml.template import Find, NamedTask
@@ -30,8 +31,8 @@ class _Stage(NamedTuple):
 class Sandboxes:
     """Resolves sandbox placeholders to tasks. It reads the tasks' names only in stages that something refers to."""
 
-    def __init__(self, pipelines: Sequence[PipelineCopy]) -> None:
-        self._pipelines = pipelines
+    def __init__(self, pipelines: Sequence[PipelineCopy], session_uids: SessionUids) -> None:
+        self._pipelines, self._session_uids = pipelines, session_uids
         self._by_name: Names[PipelineCopy] | None = None
         self._stages: dict[str, Names[_Stage]] = {}
         self._tasks: dict[str, Names[NamedTask]] = {}
@@ -58,7 +59,7 @@ class Sandboxes:
                 )
         except LookupError as error:
             raise Problem(at, f"{piece.written}: {error}", piece.written) from None
-        return found
+        return self._session_uids.in_order(found, lambda each: each.uids.task)
 
     def noting(self, referrer: Referrer, noted: list[Referred]) -> Find:
         """Returns a `find` for one task, which adds to `noted` the references that may imply `after`."""
@@ -174,7 +175,7 @@ class Sandboxes:
                     task.text("name", copy) or uid,
                     NamedTask(
                         naming.Reference(pipeline.uid, stage.uid, uid),
-                        _directory(task.text("sandbox", copy), uid),
+                        _directory(task.text("sandbox", copy), self._session_uids.of(uid)),
                         copy.values,
                     ),
                 )

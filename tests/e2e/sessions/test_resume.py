@@ -302,7 +302,7 @@ def test_results_that_a_repair_leaves_stale_are_named():
     assert "--retry-failed, with --update FILE" in product.run(document(1), status=1).stdout
     said = product.ensemble("resume", "last", "--update", product.write(document(2))).stderr
     assert "1 task, such as pipeline.0000/a/kept, changed after being done" in said
-    assert "a/broken runs again. Tasks of later stages that are done, such as pipeline.0000/b/sum" in said
+    assert "a/broken runs again. Tasks after it that are done, such as pipeline.0000/b/sum" in said
 
 
 @pytest.mark.parametrize("at_once", [True, False])

@@ -86,7 +86,7 @@ def test_services_do_not_count_among_the_unnamed_pipelines():
 def test_a_format_1_session_has_keys():
     directory = shutil.copytree(product.ROOT / "tests/stored/format-1/session", Path("session").absolute())
     state = Observer(Session(directory)).state
-    found = state.task_keys()
+    found = task_keys(state.pipeline_specs())
     assert len(set(found.values())) == len(state.tasks) == 9
     repaired = state.tasks["task.000006"]
     place = (repaired.stage.pipeline.spec.name, 0), (repaired.stage.spec.name, 0)

@@ -1,0 +1,1 @@
+"""Brings a session up to date with an edited workflow, and runs only what the edit makes necessary."""

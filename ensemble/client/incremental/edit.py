@@ -1,0 +1,109 @@
+"""Compares a workflow with its session and with the files on disk. It changes neither."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from msgspec import structs
+
+from ensemble.client.incremental import outputs
+from ensemble.client.incremental.choices import Choices
+from ensemble.client.incremental.written import WrittenWorkflow
+from ensemble.client.inputs.changes import InputChanges
+from ensemble.client.job.target import RunRequest
+from ensemble.client.results_again import results_again
+from ensemble.exceptions import Refused
+from ensemble.journal.records import Notice, PipelineAdded, Record, ResultsTaken
+from ensemble.journal.state import SessionState
+from ensemble.session.directory import Session
+from ensemble.session.messages import Revise
+from ensemble.views import selection
+from ensemble.workflow import matching, work
+from ensemble.workflow.diff import Difference, FileChanges, Wishes, diff
+
+
+@dataclass
+class Edit:
+    """Holds a request whose tasks have their session's uids, and what it means for that session."""
+
+    request: RunRequest
+    difference: Difference
+    warnings: list[str]
+
+    def message(self, *further: Record) -> Revise:
+        difference = self.difference
+        return Revise(difference.revision, tuple(difference.before), (*difference.after, *further))
+
+    def to_run(self) -> RunRequest:
+        """Returns the request with only the tasks that will start. It serves to size, check and plan a job."""
+        reasons, pipelines = self.difference.reasons, []
+        for pipeline in self.difference.pipelines:
+            stages = []
+            for stage in pipeline.stages:
+                tasks = (task for task in stage.tasks if task.uid in reasons or pipeline.services)
+                # Those that are done would be missing from the count.
+                if own := tuple(structs.replace(task, at_least=None) for task in tasks):
+                    stages.append(structs.replace(stage, tasks=own))
+            if stages:
+                pipelines.append(structs.replace(pipeline, stages=tuple(stages)))
+        return replace(self.request, workflow=replace(self.request.workflow, pipelines=pipelines))
+
+
+def compare(session: Session | None, state: SessionState, written: WrittenWorkflow, choices: Choices) -> Edit:
+    """Returns the edit that leads from a session's state to the workflow. Without a session, all is new."""
+    matched = matching.match(state, written.request.workflow, written.used, written.compile_with)
+    wishes = _wishes(matched, state, choices)
+    files, inputs = FileChanges(), InputChanges(written.request.origin)
+    if session:
+        specs = matched.comparable
+        pairs = ((state.tasks[uid], spec) for uid, spec in specs.items() if spec.files and uid in state.tasks)
+        changed = {spec.uid: name for task, spec in pairs if (name := inputs.changed_file(task, spec))}
+        files = FileChanges(changed, outputs.missing(state, specs, str(session.shared)))
+    difference = diff(state, matched, wishes, files)
+    for uid in difference.kept & matched.comparable.keys():
+        task = state.tasks[uid]
+        if work.place_of_files(task.spec) != work.place_of_files(matched.comparable[uid]):
+            raise Refused(
+                f"{matched.workflow.place(uid)}{task.path}: it cannot be kept, since its files would be looked for in "
+                "another place. Take back the change of its `sandbox`, `workdir`, `stdout` or `stderr`, or let it run."
+            )
+    return Edit(replace(written.request, workflow=matched.workflow), difference, inputs.warnings())
+
+
+def results_taken_again(session: Session, state: SessionState, edit: Edit) -> list[Record]:
+    """Returns the records for the tasks that stay done, and whose `results` have been edited."""
+    difference = edit.difference
+    specs = {spec.uid: spec for spec in difference.revision.tasks}
+    removed = set(difference.removed)
+    staying = [
+        task for uid, task in state.tasks.items() if uid not in difference.reasons and task not in removed
+    ]
+    records = results_again(session, ((task, specs.get(task.spec.uid, task.spec)) for task in staying))
+    if uids := {record.uid for record in records if isinstance(record, ResultsTaken)}:
+        groups = uids | {name for name, members in state.groups.items() if not uids.isdisjoint(members)}
+        readers = (
+            task
+            for task in staying
+            if task.attempts and any(each.group in groups and not each.implied for each in task.spec.after)
+        )
+        if reader := next(readers, None):
+            message = (
+                f"The new `results` rerun nothing, so {reader.path} has seen the earlier ones in $ENSEMBLE_AFTER. "
+                "If it needs the new ones, name it with --rerun."
+            )
+            records.append(Notice(0, message))
+    return records
+
+
+def _wishes(matched: matching.Matched, state: SessionState, choices: Choices) -> Wishes:
+    if not choices.names_tasks:
+        return Wishes()
+    submitted = (pipeline for pipeline in state.pipeline_specs() if pipeline.submitted)
+    whole = SessionState(PipelineAdded(0, each) for each in (*matched.workflow.pipelines, *submitted))
+
+    def uids(option: str, names: Iterable[str]) -> set[str]:
+        try:
+            return {task.spec.uid for name in names for task in selection.select(whole, name, "workflow")}
+        except Refused as error:
+            raise Refused(f"--{option}: {error}") from None
+
+    return Wishes(uids("rerun", choices.rerun), uids("keep", choices.keep), uids("only", choices.only))

@@ -1,0 +1,64 @@
+"""Finds the session in which an incremental run goes on."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from ensemble.client.job.target import RunRequest
+from ensemble.exceptions import Refused
+from ensemble.session import store
+from ensemble.session.config import Config
+from ensemble.session.directory import Session
+from ensemble.views import phrases
+
+
+def session_for(request: RunRequest, name: str | None, rehearsal: bool | None) -> Session | None:
+    """Returns the session with this `name`, or else the workflow's latest. Returns None if it has had none.
+
+    A rehearsal's results never stand in for real ones, nor the other way round. With None for `rehearsal`, as
+    for a plan, one that is named may be either.
+    """
+    if name is not None:
+        session = store.find_own(name)
+        config = session.config()
+        if rehearsal is not None and _is_rehearsal(config) != rehearsal:
+            remedy = (
+                "is no rehearsal. Leave out --rehearse" if rehearsal else "is a rehearsal. Add --rehearse"
+            )
+            raise Refused(f"{session.name} {remedy}, or name another session.")
+        if config.ends_with_client:
+            raise Refused(f"{session.name} is an Executor's session, which has no workflow. Name another.")
+        return session
+    elsewhere = None
+    for session in reversed(store.sessions()):
+        if not store.may_have_title(session, request.title) or store.other_owner(session.directory):
+            continue
+        config = session.config()
+        if (
+            config.name != request.title
+            or config.ends_with_client
+            or _is_rehearsal(config) != bool(rehearsal)
+        ):
+            continue
+        if _is_from(session, Path(config.origin), request.origin):
+            return session
+        elsewhere = elsewhere or (session, config.origin)
+    if elsewhere:
+        session, origin = elsewhere
+        raise Refused(
+            f"the latest session called '{request.title}' was started from {origin}, and may be another study's. "
+            f"To go on in it, name it: --session {phrases.handle(session)}. For a new one, give the workflow "
+            "another `name`."
+        )
+    return None
+
+
+def _is_rehearsal(config: Config) -> bool:
+    return config.rehearsal or config.spares_files
+
+
+def _is_from(session: Session, its_origin: Path, origin: Path) -> bool:
+    """Returns whether a session is that of the workflow in `origin`, which may have been moved or copied with it."""
+    with contextlib.suppress(OSError):
+        return os.path.samefile(its_origin, origin) or session.directory.is_relative_to(origin)
+    return True

@@ -1,0 +1,50 @@
+"""Looks for the files that finished tasks have created."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from posixpath import join, normpath
+
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
+from ensemble.model.states import DONE
+from ensemble.model.task import TaskSpec
+
+_THREADS = 16
+"""On a shared file system, each look is a round trip to a server."""
+_FILES_A_PIECE = 200
+
+
+def missing(state: SessionState, specs: Mapping[str, TaskSpec], shared: str) -> dict[str, str]:
+    """Returns, by uid, a file of its `creates` that a task which is done no longer has. `specs` are the new ones."""
+    expected = [
+        (uid, name, join(directory, name))
+        for uid, task in state.tasks.items()
+        if task.state == DONE and (spec := specs.get(uid, task.spec)).creates
+        for directory in [task.directory(shared)]
+        for name in spec.creates
+    ]
+    pieces = (expected[start : start + _FILES_A_PIECE] for start in range(0, len(expected), _FILES_A_PIECE))
+    with ThreadPoolExecutor(_THREADS) as threads:
+        gone = [each for piece in threads.map(_absent, pieces) for each in piece]
+    moved = set(_moved_by_staging(state.tasks.values(), shared)) if gone else set()
+    return {uid: name for uid, name, path in reversed(gone) if not _is_within(normpath(path), moved)}
+
+
+def _absent(expected: list[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
+    return [each for each in expected if not os.access(each[2], os.F_OK)]
+
+
+def _moved_by_staging(tasks: Iterable[TaskState], shared: str) -> Iterator[str]:
+    """Yields the paths that the workflow itself takes away."""
+    for task in tasks:
+        for transfer in (*(task.spec.inputs if task.staged else ()), *task.spec.outputs):
+            if transfer.action == "move":
+                base = task.sandbox(shared) if transfer.source.base == "task" else shared
+                yield normpath(join(base, transfer.source.path))
+
+
+def _is_within(path: str, paths: set[str]) -> bool:
+    while path not in paths and path.strip("/"):
+        path = os.path.dirname(path)
+    return path in paths

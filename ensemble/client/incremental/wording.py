@@ -1,0 +1,50 @@
+"""Says what an incremental run is going to do, and why."""
+
+from collections.abc import Iterable
+
+from ensemble.journal.task_state import TaskState
+from ensemble.text import count, printable, shorten
+from ensemble.views.phrases import table
+from ensemble.workflow.diff import Difference, Reason
+from ensemble.workflow.references import short_path_of
+
+_REASONS_SHOWN = 12
+_TASKS_NAMED = 3
+
+
+def lines(difference: Difference, session: str | None, everything: bool = False) -> list[str]:
+    """Returns the counts, and the tasks that run by their reasons: each by itself, if the user wants `everything`."""
+    paths, reasons = difference.paths, difference.reasons
+    where = f"In {session}" if session else "In a new session"
+    found = [f"{where}, {len(reasons):,} of {count(len(paths), 'task')} will run" + (":" if reasons else ".")]
+    groups: dict[object, tuple[Reason, list[str]]] = {}
+    for uid, reason in reasons.items():
+        groups.setdefault(uid if everything else reason, (reason, []))[1].append(paths[uid])
+    ordered = list(groups.values())
+    if not everything:
+        ordered.sort(key=lambda group: group[0].kind == "upstream")
+    shown = ordered if everything else ordered[:_REASONS_SHOWN]
+    rows = [(f"  {reason.kind}", f"{_some(tasks)}: {reason.message}") for reason, tasks in shown]
+    found += table(rows) if rows else []
+    if rest := sum(len(tasks) for _, tasks in ordered[len(shown) :]):
+        found.append(f"  and {count(rest, 'task')} for other reasons; `plan --all` has them")
+    others = (
+        ("Stopped, to start over or for good", _paths(difference.stopped)),
+        ("No longer in the workflow", _paths(difference.removed)),
+        ("Kept", [paths[uid] for uid in paths if uid in difference.kept]),
+        ("Left for a later run", [paths[uid] for uid in paths if uid in difference.passed_over]),
+    )
+    found += (f"{title}: {_some(tasks)}." for title, tasks in others if tasks)
+    return [printable(line) for line in found]
+
+
+def _paths(tasks: Iterable[TaskState]) -> list[str]:
+    return [short_path_of(task.stage.pipeline.spec, task.stage.spec, task.spec) for task in tasks]
+
+
+def _some(paths: Iterable[str]) -> str:
+    paths = list(paths)
+    more = len(paths) - _TASKS_NAMED
+    return ", ".join(shorten(path, 70) for path in paths[:_TASKS_NAMED]) + (
+        f" and {more:,} more" if more > 0 else ""
+    )

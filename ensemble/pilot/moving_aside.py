@@ -1,0 +1,47 @@
+"""Moves replaced results aside in a thread, so that a slow file system does not hold up the pilot's loop."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+
+from ensemble.exceptions import Refused
+from ensemble.journal.state import SessionState
+from ensemble.journal.writer import Superseded
+from ensemble.model.cause import Cause
+from ensemble.pilot.core.events import Event, MoveAside, MovedAside, StopRequested
+from ensemble.pilot.journal_keeper import JournalKeeper
+from ensemble.session.directory import Session
+
+
+def start(
+    session: Session,
+    state: SessionState,
+    journal: JournalKeeper,
+    action: MoveAside,
+    post: Callable[[Event], None],
+) -> None:
+    """Begins the moves that are due, and answers in the loop's thread."""
+    from ensemble.session import replaced  # Most pilots are spared the import.
+
+    loop, moves = asyncio.get_running_loop(), replaced.moves_due(session, state)
+
+    def move() -> Event:
+        # Otherwise a crash of this node could leave a task done in the journal, and its sandbox gone.
+        if problem := journal.commit_records():
+            return StopRequested(problem)
+        try:
+            replaced.carry_out(session, moves)
+        except Refused as error:
+            return StopRequested(Cause("staging", str(error)))
+        return MovedAside(action.replaced)
+
+    def work() -> None:
+        # The loop's own next commit finds that the pilot is superseded, and the loop may have ended.
+        with contextlib.suppress(Superseded, RuntimeError):
+            loop.call_soon_threadsafe(post, move())
+
+    try:
+        threading.Thread(target=work, daemon=True).start()
+    except RuntimeError:  # The process limit.
+        work()

@@ -1,0 +1,249 @@
+"""Works out which tasks an edit of a workflow has to run, and the records that bring its session up to date.
+
+It touches no file: `plan` shows what it returns, and `run` applies that.
+"""
+
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from ensemble.journal.records import GroupsDefined, Record, TasksOutdated, WorkflowRevised
+from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
+from ensemble.model.graph import Graph, Groups, members_of
+from ensemble.model.states import DONE, FAILED, FINAL, RUNNING
+from ensemble.model.task import PipelineSpec, TaskSpec
+from ensemble.workflow import work
+from ensemble.workflow.matching import Matched
+from ensemble.workflow.references import short_path_of
+
+ReasonKind = Literal["new", "failed", "changed", "upstream", "missing_output", "forced"]
+
+
+class Reason(NamedTuple):
+    """Says why a task runs."""
+
+    kind: ReasonKind
+    message: str
+
+
+_NEW = Reason("new", "it is new")
+_OTHER_UPSTREAM = Reason("changed", "the tasks that it comes after have changed")
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """Holds the uids of the tasks that the user wants to be rerun, to be kept, or to be the only ones to run."""
+
+    rerun: Set[str] = frozenset()
+    keep: Set[str] = frozenset()
+    only: Set[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class FileChanges:
+    """Holds what the file system says about the session's tasks: by uid, the name of one such file."""
+
+    changed_inputs: Mapping[str, str] = field(default_factory=dict)
+    missing_outputs: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Difference:
+    """Holds what an edit means for a session."""
+
+    pipelines: list[PipelineSpec]
+    """All that the session will have, the submitted ones too."""
+    reasons: dict[str, Reason]
+    """By uid, the tasks that will start, in the workflow's order."""
+    removed: list[TaskState]
+    stopped: list[TaskState]
+    """The running tasks that it makes stale."""
+    kept: Set[str]
+    """The uids of the tasks that stay as they are by the user's word."""
+    passed_over: Set[str]
+    """The uids of the tasks that would run, if the user had not asked only for others."""
+    revision: WorkflowRevised
+    before: list[Record]
+    after: list[Record]
+    """The records that go with the revision."""
+    changes_nothing: bool
+
+    @cached_property
+    def paths(self) -> dict[str, str]:
+        """Returns the short path of each task but the services, by uid."""
+        pipelines = (pipeline for pipeline in self.pipelines if not pipeline.services)
+        return {t.uid: short_path_of(p, s, t) for p in pipelines for s in p.stages for t in s.tasks}
+
+
+def diff(state: SessionState, matched: Matched, wishes: Wishes, files: FileChanges) -> Difference:
+    return _Comparison(state, matched, wishes, files).difference()
+
+
+class _Comparison:
+    def __init__(self, state: SessionState, matched: Matched, wishes: Wishes, files: FileChanges) -> None:
+        self._state, self._matched, self._wishes, self._files = state, matched, wishes, files
+        stored = list(state.pipeline_specs())
+        self._stored = [pipeline for pipeline in stored if not pipeline.submitted]
+        self._pipelines = [*matched.workflow.pipelines, *(each for each in stored if each.submitted)]
+        self._groups: Groups = state.groups | matched.workflow.groups
+        self._parts = {t.uid: (p, s, t) for p in self._pipelines for s in p.stages for t in s.tasks}
+        self._kept = {uid for uid in wishes.keep - wishes.rerun if _has_work_to_keep(state.tasks.get(uid))}
+        self._same_members: dict[tuple[frozenset[str], frozenset[str]], bool] = {}
+
+    def difference(self) -> Difference:
+        state = self._state
+        stale, unfinished = self._find_stale()
+        passed_over, after_a_run = self._pass_over(stale, unfinished)
+        # What is done stays so until it is wanted, and its old spec shows the change again then.
+        untouched = {uid for uid in passed_over if uid in state.tasks and state.tasks[uid].state == DONE}
+        reruns: dict[str, list[str]] = {}
+        for uid, reason in stale.items():
+            if uid in state.tasks and uid not in untouched:
+                reruns.setdefault(reason.message, []).append(uid)
+        due = unfinished | stale
+        reasons = {uid: due[uid] for uid in self._parts if uid in due and uid not in passed_over}
+        pipelines = self._matched.workflow.pipelines
+        revision = WorkflowRevised(
+            0,
+            state.revisions + 1,
+            _outline(pipelines),
+            _members(pipelines),
+            tasks=tuple(self._differing_specs(stale, untouched)),
+            reruns={message: tuple(uids) for message, uids in reruns.items()},
+            kept=tuple(uid for uid in self._kept if state.tasks[uid].outdated),
+            left_out=tuple(uid for uid in self._parts if uid in passed_over and uid not in untouched),
+            called_back=tuple(self._called_back(due.keys() - untouched)),
+            uids_used=self._matched.uids_used,
+        )
+        groups = {
+            name: uids for name, uids in self._matched.workflow.groups.items() if name not in state.groups
+        }
+        removed = [task for uid, task in state.tasks.items() if uid not in self._parts]
+        gone = [*removed, *(state.tasks[uid] for uids in reruns.values() for uid in uids)]
+        is_same = (revision.pipelines, revision.members) == (_outline(self._stored), _members(self._stored))
+        outdated = tuple(uid for uid in self._parts if uid in untouched and uid in after_a_run)
+        revives = any(state.tasks[uid].cut_off for uid in unfinished.keys() - passed_over)
+        return Difference(
+            self._pipelines,
+            reasons,
+            removed,
+            [task for task in gone if task.state == RUNNING],
+            self._kept,
+            passed_over,
+            revision,
+            [GroupsDefined(0, groups)] if groups else [],
+            [TasksOutdated(0, outdated)] if outdated else [],
+            is_same and not (revision.tasks or reruns or revision.kept or outdated or revives),
+        )
+
+    def _find_stale(self) -> tuple[dict[str, Reason], dict[str, Reason]]:
+        """Returns the tasks that are new or start over, and those that only have to go on."""
+        stale, unfinished = {}, {}
+        for uid, (pipeline, _, spec) in self._parts.items():
+            task = self._state.tasks.get(uid)
+            if pipeline.services:  # They start with every job.
+                continue
+            if task is None:
+                stale[uid] = _NEW
+            elif uid not in self._kept and (reason := self._own_reason(task, spec)):
+                stale[uid] = reason
+            elif task.state not in (DONE, RUNNING):
+                unfinished[uid] = Reason(
+                    "failed", "it was cut off" if task.attempts else "it has not run yet"
+                )
+        if stale:
+            for uid, root in self._graph.downstream(stale, unless=self._kept).items():
+                if uid in self._parts and stale.get(uid) in (None, _OTHER_UPSTREAM):
+                    stale[uid] = Reason(
+                        "upstream", f"it comes after {short_path_of(*self._parts[root])}, which runs"
+                    )
+        return stale, unfinished
+
+    def _own_reason(self, task: TaskState, spec: TaskSpec) -> Reason | None:
+        uid, old = spec.uid, task.spec
+        if uid in self._wishes.rerun:
+            return Reason("forced", "`--rerun` names it")
+        comparable = self._matched.comparable.get(uid, spec)
+        if what := (
+            old != comparable and work.what_differs(old, comparable)
+        ) or self._files.changed_inputs.get(uid):
+            return Reason("changed", f"{what} changed")
+        if task.state in FINAL and task.state != DONE and not task.cut_off:
+            was_skipped = task.cause is not None and task.cause.kind == "skipped"
+            words = (
+                "it failed"
+                if task.state == FAILED
+                else "it was skipped"
+                if was_skipped
+                else "it was canceled"
+            )
+            return Reason("failed", words)
+        if file := self._files.missing_outputs.get(uid):
+            return Reason("missing_output", f"{file} is gone")
+        if task.outdated:
+            return Reason("upstream", "a task that it comes after has run again")
+        return None if old.after == spec.after or self._has_same_upstream(old, spec) else _OTHER_UPSTREAM
+
+    def _has_same_upstream(self, old: TaskSpec, new: TaskSpec) -> bool:
+        before, now = (frozenset(each.group for each in spec.after) for spec in (old, new))
+        if (before, now) not in self._same_members:
+            members = [
+                {uid for name in names for uid in members_of(name, self._groups)} for names in (before, now)
+            ]
+            self._same_members[before, now] = members[0] == members[1]
+        return self._same_members[before, now]
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return Graph(self._pipelines, self._groups)
+
+    def _pass_over(
+        self, stale: Mapping[str, Reason], unfinished: Mapping[str, Reason]
+    ) -> tuple[set[str], Mapping[str, str]]:
+        """Returns the tasks that `--only` keeps from running, and all that come after one that does run."""
+        if not self._wishes.only:
+            return set(), {}
+        graph, named = self._graph, self._wishes.only | self._wishes.rerun
+        wanted = named | graph.upstream(named, unless=self._kept).keys()
+        # What a live job has still to do was asked for before.
+        due = stale.keys() | {uid for uid in unfinished if self._state.tasks[uid].ended is not None}
+        return due - wanted, graph.downstream((uid for uid in stale if uid in wanted), unless=self._kept)
+
+    def _differing_specs(self, stale: Mapping[str, Reason], untouched: Set[str]) -> Iterator[TaskSpec]:
+        for uid, (_, _, spec) in self._parts.items():
+            if (task := self._state.tasks.get(uid)) is None:
+                yield spec
+            elif uid not in untouched:
+                # The digests of a task that stays say what it has run with.
+                has_new_files = spec.files == task.spec.files or uid in stale or uid in self._kept
+                if (new := spec if has_new_files else replace(spec, files=task.spec.files)) != task.spec:
+                    yield new
+
+    def _called_back(self, due: Set[str]) -> Iterator[str]:
+        """Yields the stages whose callbacks have returned, and have no new results to see."""
+        stages = (stage for pipeline in self._state.pipelines.values() for stage in pipeline.stages)
+        returned = {stage.spec.uid for stage in stages if stage.called_back}
+        for stage in (stage for pipeline in self._pipelines for stage in pipeline.stages):
+            if stage.uid in returned and not any(task.uid in due for task in stage.tasks):
+                yield stage.uid
+
+
+def _has_work_to_keep(task: TaskState | None) -> bool:
+    return task is not None and (task.state in (DONE, RUNNING) or (task.cut_off and task.attempts > 0))
+
+
+def _outline(pipelines: list[PipelineSpec]) -> tuple[PipelineSpec, ...]:
+    return tuple(
+        replace(pipeline, stages=tuple(replace(stage, tasks=()) for stage in pipeline.stages))
+        for pipeline in pipelines
+    )
+
+
+def _members(pipelines: list[PipelineSpec]) -> dict[str, tuple[str, ...]]:
+    return {
+        stage.uid: tuple(t.uid for t in stage.tasks) for pipeline in pipelines for stage in pipeline.stages
+    }

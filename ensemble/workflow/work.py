@@ -1,0 +1,51 @@
+"""Says whether two versions of a task do the same work. What a task asks for, and its limits, do not count."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from ensemble.model.task import TaskSpec
+
+
+def _commands(task: TaskSpec) -> object:
+    # Groups of ranks that run the same differ only in their resources. A call's command is only the interpreter.
+    return (
+        None
+        if task.call
+        else (task.recipe.prefix, [*dict.fromkeys(p.executable for p in task.recipe.programs)])
+    )
+
+
+def _arguments(task: TaskSpec) -> object:
+    return task.call.arguments if task.call else [*dict.fromkeys(p.arguments for p in task.recipe.programs)]
+
+
+def _environment(task: TaskSpec) -> object:
+    recipe = task.recipe
+    return {frozenset(dict(recipe.environment + program.environment).items()) for program in recipe.programs}
+
+
+def _steps(task: TaskSpec) -> object:
+    recipe = task.recipe
+    return recipe.pre_launch, recipe.pre_exec, recipe.post_exec, recipe.post_launch
+
+
+def place_of_files(task: TaskSpec) -> object:
+    return task.sandbox, task.logged, task.workdir, task.stdout, task.stderr
+
+
+_ASPECTS: dict[str, Callable[[TaskSpec], object]] = {
+    "its command": _commands,
+    "its function": lambda task: task.call and task.call.code,
+    "its arguments": _arguments,
+    "its Python environment": lambda task: task.python_env,
+    "its environment": _environment,
+    "its steps": _steps,
+    "its input staging": lambda task: Counter(task.inputs),
+    "its output staging": lambda task: Counter(task.outputs),
+    "the place of its files": place_of_files,
+}
+
+
+def what_differs(old: TaskSpec, new: TaskSpec) -> str | None:
+    """Returns words for the first thing that is different about a task's work, apart from what its files hold."""
+    return next((name for name, aspect in _ASPECTS.items() if aspect(old) != aspect(new)), None)
