@@ -11,7 +11,7 @@ from ensemble.model.states import DONE
 from ensemble.pilot.after_files import AfterFiles
 from ensemble.session.directory import Session
 from launch_methods.layout import Layout
-from tests.support import yaml_reading
+from tests.support.simulator import specs
 
 
 def found(value):
@@ -20,13 +20,14 @@ def found(value):
 
 def ended_producers():
     """Returns a state whose three producers are done, and its two consumers."""
-    workflow = yaml_reading.read(
-        "tasks: [{name: 'p{{i}}', sweep: {i: [3, 1, 2]}, command: x}, {sweep: {j: [1, 2]}, after: [p*], command: x}]"
-    ).workflow
-    (pipeline,) = workflow.pipelines
+    groups = {}
+    made = [specs.task(f"p{i}", values=(("i", i),)) for i in "312"]
+    (pipeline,) = specs.bag(
+        *made, *(specs.task(name, after=specs.after(*made, groups=groups)) for name in "ab")
+    )
     state = SessionState(
         [
-            records.GroupsDefined(0, workflow.groups),
+            records.GroupsDefined(0, groups),
             records.PipelineAdded(0, pipeline),
             records.StageOpened(0, pipeline.uid),
         ]
@@ -62,7 +63,7 @@ def test_consumers_share_a_file_until_one_of_its_tasks_changes():
 
         state.apply(records.RequestAnswered(3, "client", 1))
         assert files.path(one) == first
-        producer = state.tasks["task.000001"]
+        producer = list(state.tasks.values())[1]
         state.apply(records.ResultsTaken(4, producer.spec.uid, found(-7)))
         state.apply(records.RequestAnswered(4, "client", 2))
         assert files.path(one) is None
