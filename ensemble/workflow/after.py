@@ -1,4 +1,4 @@
-"""Defines the fields `after` and `after_at_least`, and what a spec holds until `dependencies.py` has resolved them."""
+"""Defines the fields `after` and `after_at_least`, and what a spec holds until `resolver.py` has resolved them."""
 
 import copy
 import re

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache
+
+from msgspec import Struct, field
 
 from ensemble.model.graph import Awaited, EntryOrder
 from ensemble.workflow.groups import GroupTable
@@ -15,8 +16,7 @@ EntryOf = Callable[[str], tuple[Hashable, str]]
 """Gives for a task's uid what all copies of its entry have in common, and the entry's name."""
 
 
-@dataclass
-class _Alike:
+class _Alike(Struct):
     """Collects the texts that count as one."""
 
     first: str

@@ -16,14 +16,14 @@ class Order:
     Unlike `model.graph.Graph` it is never built, so a check after a callback reads only what the new tasks wait for.
     """
 
-    def __init__(self, index: TaskIndex, groups: GroupTable, is_done: Callable[[str], bool]) -> None:
-        self._index, self._groups, self._is_done = index, groups, is_done
+    def __init__(self, index: TaskIndex, groups: GroupTable, has_run: Callable[[str], bool]) -> None:
+        self._index, self._groups, self._has_run = index, groups, has_run
 
     def before(self, node: str) -> Sequence[str]:
         """Returns the nodes that one directly waits for."""
         index = self._index
         if node in index.tasks:
-            if self._is_done(node):
+            if self._has_run(node):
                 return ()
             task, stage = index.tasks[node]
             named = [dependency.group for dependency in task.after]
@@ -63,9 +63,8 @@ class Order:
                     line.append(each)
         return False
 
-    def explain(self, start: str, nodes: Collection[str]) -> tuple[Dependency | None, str]:
-        """Shows a cycle among `nodes` through the task `start`, with the dependency by which it leaves that, if any."""
-        inside = set(nodes)
+    def explain(self, start: str, inside: Collection[str]) -> tuple[Dependency | None, str]:
+        """Returns the task `start`'s dependency on a cycle of the nodes `inside`, if it has one, and the refusal."""
         cycle = cycles.shortest_cycle(start, lambda node: filter(inside.__contains__, self.before(node)))
         tasks = self._index.tasks
         steps: list[tuple[str, Dependency | None]] = []
@@ -75,20 +74,21 @@ class Order:
                 # One line does for any number of stages in a row.
                 if dependency or not steps or steps[-1][1]:
                     steps.append((node, dependency))
-        return steps[0][1], self.shown(steps)
+        return steps[0][1], shown(self._index, steps)
 
-    def shown(self, steps: Sequence[tuple[str, Dependency | None]]) -> str:
-        """Returns the refusal of a cycle. Each step is a task, and its dependency on the next; None is a stage's."""
-        path, lines = self._index.path, []
-        for number, (uid, dependency) in enumerate(steps):
-            if number < _STEPS_SHOWN or number >= len(steps) - 2:
-                other = path(steps[(number + 1) % len(steps)][0])
-                if dependency is None:
-                    lines.append(f"  {path(uid)} is in a later stage than {other}")
-                else:
-                    reason = dependency.written if dependency.implied else f"after: {dependency.written}"
-                    lines.append(f"  {path(uid)} comes after {other} ({reason})")
-            elif number == _STEPS_SHOWN:
-                lines.append(f"  ... {len(steps) - _STEPS_SHOWN - 2:,} more ...")
-        first = "this makes a cycle, in which no task could start. Remove one of its dependencies:"
-        return "\n".join([first, *lines])
+
+def shown(index: TaskIndex, steps: Sequence[tuple[str, Dependency | None]]) -> str:
+    """Returns the refusal of a cycle. Each step is a task, and its dependency on the next; None is a stage's."""
+    path, lines = index.path, []
+    for number, (uid, dependency) in enumerate(steps):
+        if number < _STEPS_SHOWN or number >= len(steps) - 2:
+            other = path(steps[(number + 1) % len(steps)][0])
+            if dependency is None:
+                lines.append(f"  {path(uid)} is in a later stage than {other}")
+            else:
+                reason = dependency.written if dependency.implied else f"after: {dependency.written}"
+                lines.append(f"  {path(uid)} comes after {other} ({reason})")
+        elif number == _STEPS_SHOWN:
+            lines.append(f"  ... {len(steps) - _STEPS_SHOWN - 2:,} more ...")
+    first = "this makes a cycle, in which no task could start. Remove one of its dependencies:"
+    return "\n".join([first, *lines])

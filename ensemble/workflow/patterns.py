@@ -2,9 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from resource_configs.errors import suggest
 
@@ -17,8 +18,7 @@ _FEW_NAMES = 64
 _MOST_NAMES_COMPARED = 2000
 
 
-@dataclass(frozen=True, slots=True)
-class Pattern:
+class Pattern(Struct, frozen=True, gc=False):
     """Stands for tasks by their name, or by the names of their stage and their pipeline too."""
 
     names: tuple[NamePattern, ...]

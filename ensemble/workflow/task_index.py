@@ -102,6 +102,9 @@ class TaskIndex:
             tasks = self._tasks_of(own.stage)
         else:
             pipelines = outer[0] if len(outer) == 2 else own.pipeline if own else _ANY
+            if len(outer) == 1 and self._is_only_a_pipeline(outer[0], pipelines):
+                meant = Pattern((outer[0], _ANY, name), "")
+                raise LookupError(f"that names a pipeline where a stage belongs. Did you mean '{meant}'?")
             tasks = self._tasks_in(pipelines, outer[-1] if outer else _ANY)
         if found := tasks.matching(name):
             return found
@@ -112,6 +115,12 @@ class TaskIndex:
                 f"there is no task '{pattern}' in this task's stage. Did you mean '{elsewhere}'?"
             )
         raise NoMatch("task", name, tasks)
+
+    def _is_only_a_pipeline(self, name: NamePattern, pipelines: str | NamePattern) -> bool:
+        """Returns whether a name is that of a pipeline, and of no stage in these `pipelines`."""
+        if (pipelines, name) in self._task_names or self._stages_in(pipelines).matching(name):
+            return False
+        return bool(self._all_pipelines().matching(name))
 
     def _elsewhere(self, name: NamePattern, own: Position) -> str | None:
         """Returns a longer pattern that finds a task of this name, in the `own` pipeline if possible."""
@@ -144,12 +153,15 @@ class TaskIndex:
         return self._stage_names[pipelines]
 
     def _pipelines_called(self, name: NamePattern) -> list[str]:
+        if found := self._all_pipelines().matching(name):
+            return found
+        raise NoMatch("pipeline", name, self._all_pipelines())
+
+    def _all_pipelines(self) -> Names[str]:
         if self._pipeline_names is None:
             pipelines = (each for each in self.pipelines.values() if not each.services)
             self._pipeline_names = Names((each.name or each.uid, each.uid) for each in pipelines)
-        if found := self._pipeline_names.matching(name):
-            return found
-        raise NoMatch("pipeline", name, self._pipeline_names)
+        return self._pipeline_names
 
 
 def _by_name(stages: Iterable[StageSpec]) -> Names[str]:

@@ -29,10 +29,11 @@ from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.session.messages import Update
 from ensemble.workflow import changes
 from ensemble.workflow.compile import Workflow
-from ensemble.workflow.dependencies import Change, Dependencies, DependencyRefused
+from ensemble.workflow.dependencies import Change, Dependencies
 from ensemble.workflow.objects import Compiler, listed
 from ensemble.workflow.pipeline import Pipeline, Stage
 from ensemble.workflow.references import Directory
+from ensemble.workflow.resolver import DependencyRefused
 from ensemble.workflow.task import Task
 
 # A list that is changed in place leaves no trace. Up to this many tasks, all are read after each callback.

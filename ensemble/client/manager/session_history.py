@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from ensemble.journal.state import SessionState
 from ensemble.model.graph import members_of
 from ensemble.model.task import StageSpec
-from ensemble.states import DONE
-from ensemble.workflow.dependencies import History
+from ensemble.states import DONE, FAILED
 from ensemble.workflow.pipeline import Stage
+from ensemble.workflow.resolver import History
 from ensemble.workflow.task_index import TaskIndex
 
 
@@ -28,14 +28,15 @@ class SessionHistory(History):
         """
         self._index, self._is_intact = index, {}
 
-    def is_done(self, uid: str) -> bool:
-        return (task := self._state.tasks.get(uid)) is not None and task.state == DONE
+    def has_run(self, uid: str) -> bool:
+        state = task.state if (task := self._state.tasks.get(uid)) else None
+        return state == DONE or (state == FAILED and not self.is_resuming)
 
     def awaits_callback(self, stage: StageSpec) -> bool:
         return stage.callback and not (stage.uid in self._stages and self._stages[stage.uid]._ens_called_back)
 
     def may_wait(self, uid: str, referred: str) -> bool:
-        """A script that stages the files of a task after that has failed wants them, as for a restart."""
+        """Returns False for a task that had failed before it was named: its files are wanted, as for a restart."""
         tasks = self._state.tasks
         if referred not in tasks or not tasks[referred].ended or tasks[referred].state == DONE:
             return True

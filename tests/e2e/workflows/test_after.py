@@ -107,3 +107,18 @@ def test_a_resumed_script_waits_for_tasks_whose_uids_have_changed():
     manage(*build(), resume=manager.session, retry_failed=True, on_failure="stop_pipeline").run()
     assert log().index("made1") < log().index("user")
     assert (log()[0], log()[-2:], len(log())) == ("gate", ["user", "user"], 6)
+
+
+def test_a_resumed_stage_does_not_come_after_what_its_callback_has_added():
+    def build():
+        def grow():
+            pipeline.add_stages(Stage("two", task("md2")))
+
+        tasks = [task("md1"), task("fit", f"test -e {Path.cwd()}/go", after="*/md*")]
+        pipeline = Pipeline("p", Stage("one", tasks, grow))
+        return pipeline
+
+    (manager := manage(build())).run()
+    Path("go").touch()
+    manage(build(), resume=manager.session, retry_failed=True).run()
+    assert log() == ["md1", "md2", "fit"]

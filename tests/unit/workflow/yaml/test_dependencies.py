@@ -142,6 +142,10 @@ def test_a_mistake_is_refused_with_its_line(text, line, words):
     assert words in message
 
 
+def test_a_pipeline_s_name_in_the_place_of_a_stage_s_is_pointed_out():
+    assert "Did you mean 'other/*/md-*'?" in refusal(study(after="other/md-*"))
+
+
 def test_a_default_is_refused_where_it_is_written():
     assert refusal("tasks: [{command: x}]\ndefaults:\n  after: nothing\n").startswith("run.yaml:3: ")
 
