@@ -68,8 +68,21 @@ def _described(now: float, labels: TaskSpec, rules: TaskSpec) -> TaskDescribed:
 
 
 def _run(task: TaskSpec) -> TaskSpec:
-    """Returns a task without its digests and what only the table of results shows. Those repair nothing."""
-    return msgspec.structs.replace(task, values=(), other_columns=(), metadata="", results=(), files=())
+    """Returns a task without its digests and what only the table of results shows. Those repair nothing.
+
+    Nor is the memory that `retry_memory` has given it a change.
+    """
+    written = task.written_shape or task.shape
+    return msgspec.structs.replace(
+        task,
+        shape=written,
+        written_shape=None,
+        values=(),
+        other_columns=(),
+        metadata="",
+        results=(),
+        files=(),
+    )
 
 
 def _work(task: TaskSpec) -> object:

@@ -153,6 +153,7 @@ def stored_request(session: Session) -> RunRequest:
         on_failure=config.on_failure,
         resource_place=f"{session.config_file}: ",
         max_allocations=config.max_allocations,
+        max_failures=config.max_failures,
         options=config.options,
     )
 

@@ -44,6 +44,7 @@ def request_from_yaml(
         on_failure=read.on_failure,
         resource_place=place,
         max_allocations=read.max_allocations,
+        max_failures=read.max_failures,
         idle_timeout=read.idle_timeout,
         options=overrides.names,
         incremental=read.incremental,

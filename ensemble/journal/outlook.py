@@ -1,14 +1,15 @@
 """Finds the work of a session that can still run, if nothing more fails."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from ensemble.journal import skipping
 from ensemble.journal.skipping import GroupOutcome
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import PipelineState, StageState, TaskState
-from ensemble.model.graph import Graph
+from ensemble.model.graph import Graph, Groups
 from ensemble.model.states import CANCELED, DONE, FAILED
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 
 
 class Outlook:
@@ -44,6 +45,21 @@ class Outlook:
         if not (may_skip and any(task.spec.after for task in state.tasks.values())):
             return set()
         return _Skips(state, self._on_failure).tasks
+
+
+def graph_of(tasks: Iterable[TaskState], groups: Groups) -> Graph:
+    """Returns the order among just these tasks. It looks at no others, so a summary need not load them."""
+    by_stage: dict[StageState, list[TaskSpec]] = {}
+    for task in tasks:
+        by_stage.setdefault(task.stage, []).append(task.spec)
+
+    def stages(pipeline: PipelineState) -> Iterator[StageSpec]:
+        return (
+            StageSpec(each.spec.uid, tuple(by_stage[each])) for each in pipeline.stages if each in by_stage
+        )
+
+    pipelines = dict.fromkeys(stage.pipeline for stage in by_stage)
+    return Graph((PipelineSpec(each.spec.uid, tuple(stages(each))) for each in pipelines), groups)
 
 
 class _Skips:

@@ -10,6 +10,7 @@ from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
 from ensemble.model.provenance import Provenance
 from ensemble.model.results import ResultRule, Results
+from ensemble.model.shape import Shape
 from ensemble.model.states import State
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec, Values
 from ensemble.scheduler.rules import Rules
@@ -206,6 +207,8 @@ class TaskRetried(AnyRecord, frozen=True):
     end: AttemptEnd
     excused: bool = False
     """Whether the fault was not the task's, and so does not count against its `retries`."""
+    shape: Shape | None = None
+    """What the task asks for from now on, if `retry_memory` has changed that."""
 
 
 class OutputsDue(AnyRecord, frozen=True):

@@ -21,6 +21,7 @@ def apply(state: "SessionState", record: WorkflowRevised) -> None:
     if record.number != state.revisions + 1:
         raise LookupError(f"revision {record.number} of the workflow comes out of turn")
     state.revisions, state.uids_used = record.number, record.uids_used
+    state.failures = 0
     _Rebuilding(state, record).run()
 
 

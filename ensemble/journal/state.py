@@ -72,6 +72,8 @@ class SessionState:
     jobs: list[Job] = field(default_factory=list)
     allocations: int = 0
     """Jobs since the user last started the session."""
+    failures: int = 0
+    """Tasks that have failed since then, apart from those that were cut off."""
     on_change: Callable[[TaskState], object] | None = None
     """If set, it is called with each task that a record adds, removes, repairs or moves to another state."""
     answered: dict[str, int] = field(default_factory=dict)
@@ -182,6 +184,7 @@ class SessionState:
             task.stage.unfinished -= 1
             task.state, task.ended, task.end = record.state, record.time, record.end
             if record.end.cause and record.state == FAILED:
+                self.failures += 1
                 self.recent_failures.append(Failure(record.time, record.uid, record.end.cause))
             if self.on_change:
                 self.on_change(task)
@@ -210,6 +213,9 @@ class SessionState:
                 task.failed_attempts += task.closed_attempts[-1:]
                 if cause := record.end.cause:
                     self.recent_failures.append(Failure(record.time, record.uid, cause, task.attempts))
+                if record.shape:
+                    written = task.spec.written_shape or task.spec.shape
+                    task.spec = replace(task.spec, shape=record.shape, written_shape=written)
                 self._move(task, WAITING)
             case records.InputsStaged():
                 task = self.tasks[record.uid]
@@ -339,6 +345,8 @@ class SessionState:
         self._move_session(QUEUED)
         self.cause = self.started = self.ended = self.cancellation = None
         self.allocations, self.script_has_finished = 0, False
+        if not record.automatic:
+            self.failures = 0
         for pipeline in self.pipelines.values():
             if record.only_new and not pipeline.spec.services:
                 pipeline.ended = True

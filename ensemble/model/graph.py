@@ -81,6 +81,14 @@ class Graph:
                     order.append(follower)
         return order
 
+    def longest_ways(self, seconds: Mapping[str, float]) -> dict[str, float]:
+        """Returns, for the nodes that take these `seconds`, the time from their start to the end of all after them."""
+        ways: dict[str, float] = {}
+        for node in reversed(self.in_order()):
+            rest = max([ways.get(follower, 0) for follower in self.after.get(node, ())], default=0)
+            ways[node] = seconds.get(node, 0) + rest
+        return {node: ways.get(node, own) for node, own in seconds.items()}
+
     def downstream(self, roots: Iterable[str], unless: Container[str] = ()) -> dict[str, str]:
         """Returns the nodes that come after any of the `roots`, each with a nearest root. Ways end before `unless`."""
         return _reached(roots, self.after, unless)

@@ -65,6 +65,14 @@ class Dependency(Struct, frozen=True, omit_defaults=True, gc=False):
     """Whether it follows from a reference to those tasks' files, and is not in `after`."""
 
 
+class RunningLimit(Struct, frozen=True, array_like=True, gc=False):
+    """Says how many of the tasks that have an equal limit may run at once."""
+
+    entry: str
+    """Tells the entries of a workflow apart, whatever their order."""
+    most: int
+
+
 FileRole = Literal["upload", "template", "shared_data", "executable", "depends_on_files", "read", "named"]
 """Why a file is an input. The last two are paths with `{{here}}`; of a `named` one the task may also be the writer."""
 
@@ -138,6 +146,11 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     results: tuple[ResultRule, ...] = ()
     files: tuple[InputFile, ...] = ()
     """Its inputs. Compiling lists those that only the description shows, and `client/inputs` completes them."""
+    limit: RunningLimit | None = None
+    retry_memory: float = 0
+    """What its memory is multiplied by after it has run out of it; 0 is none."""
+    written_shape: Shape | None = None
+    """Only once `retry_memory` has changed `shape`."""
 
 
 class StageSpec(Struct, frozen=True, omit_defaults=True):

@@ -7,10 +7,10 @@ from pathlib import Path
 from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause, node_lost
+from ensemble.model.program import program_in
 from ensemble.pilot import launcher_errors, translations
 from ensemble.pilot.core.events import Event, Noticed, TaskExited
 from ensemble.pilot.findings import with_findings
-from ensemble.summary.kinds import program_in
 from ensemble.text import printable
 from ensemble.worker.protocol import Ended
 from launch_methods import report

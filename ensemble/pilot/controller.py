@@ -87,6 +87,7 @@ class Controller:
                 config.max_allocations,
                 not self._local,
                 config.keeps_open,
+                config.max_failures,
             ),
         )
         self._staging_pool = StagingPool(session, config.origin, self._on_staged)

@@ -1,8 +1,8 @@
 """Decides which waiting task starts next.
 
-Tasks are tried by priority, then by age, and any task that fits may overtake one that does not. That costs the
-first in line nothing while earlier tasks are in its way. From the moment that only its overtakers are, the
-nodes that it needs are drained. So it waits at most for one more round of them.
+Tasks are tried by priority, then by the way that they still have to go, then by age, and any task that fits may
+overtake one that does not. That costs the first in line nothing while earlier tasks are in its way. From the moment
+that only its overtakers are, the nodes that it needs are drained. So it waits at most for one more round of them.
 """
 
 import heapq
@@ -101,15 +101,26 @@ class Scheduler:
         return self._pool.all_free()
 
     def submit(
-        self, task: int, shape: Shape, only: frozenset[str] | None = None, avoid: Collection[str] = ()
+        self,
+        task: int,
+        shape: Shape,
+        only: frozenset[str] | None = None,
+        avoid: Collection[str] = (),
+        way: float = 0,
+        turn: int = 0,
     ) -> None:
-        """Puts a task in line.
+        """Puts a task in line: before those of its priority with a shorter `way`, and as old as its `turn`, if any.
 
         The task must be one that fits `idle`. One that has been released or withdrawn may come again.
 
         It stays off the nodes that are now in `avoid`, unless it could never run without them.
         """
-        self._has_new_head |= self._waiting.add(task, *self.idle.line_for(shape, only, avoid))
+        shape, zone, bounds = self.idle.line_for(shape, only, avoid)
+        self._has_new_head |= self._waiting.add(task, shape, zone, bounds, way, turn)
+
+    def issue_turn(self) -> int:
+        """Returns the present turn, for one task that will be submitted later."""
+        return next(self._waiting.turns)
 
     def withdraw(self, task: int) -> None:
         """Takes a task out of line, if it waits."""

@@ -7,7 +7,7 @@ import heapq
 from bisect import bisect_left, bisect_right, insort
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, count
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -70,9 +70,10 @@ class Line:
 
 
 class Ticket(NamedTuple):
-    """A ticket is a task's turn in its line. Tickets sort by priority, then by age."""
+    """A ticket is a task's turn in its line. Tickets sort by priority, then by the way still to go, then by age."""
 
     minus_priority: int
+    minus_way: float
     number: int
     task: int
     line: Line
@@ -99,16 +100,16 @@ class Waiting:
         self._lines: dict[tuple[Shape, Zone | None], Line] = {}
         self._lines_at: dict[int, set[Line]] = {}
         self._tickets: dict[int, Ticket] = {}
-        self._issued = 0
+        self.turns = count(1)
 
-    def add(self, task: int, shape: Shape, zone: Zone | None, bounds: Zone | None) -> bool:
+    def add(
+        self, task: int, shape: Shape, zone: Zone | None, bounds: Zone | None, way: float = 0, turn: int = 0
+    ) -> bool:
         """Puts a task in line. Returns whether it is now the first of its line."""
         if task in self._tickets:
             self.remove(task)
-        self._issued += 1
-        return self._join(
-            Ticket(-shape.priority, self._issued, task, self._line(unranked(shape), zone), bounds)
-        )
+        line = self._line(unranked(shape), zone)
+        return self._join(Ticket(-shape.priority, -way, turn or next(self.turns), task, line, bounds))
 
     def widen(self, ticket: Ticket) -> None:
         """Lets a task use the nodes that it has avoided. It keeps its turn."""

@@ -83,6 +83,8 @@ class Config(Struct, frozen=True):
     """The resource description, for `ensemble resume`."""
     ends_with_client: bool = False
     """Whether the results are of use only to the script, as those of an Executor."""
+    max_failures: int = 0
+    """0 is no limit."""
     keeps_open: bool = False
     """Whether the pilot waits for work from anyone, so also without a client and after a failure that stops the run."""
     options: tuple[str, ...] = ()

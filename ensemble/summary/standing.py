@@ -5,6 +5,7 @@ from msgspec import Struct
 from ensemble.journal.task_state import TaskState
 from ensemble.model.shape import Shape
 from ensemble.model.states import FAILED, FINAL, PENDING, WAITING, State
+from ensemble.model.task import RunningLimit
 from ensemble.readiness import timing
 from ensemble.summary.kinds import program_of
 
@@ -30,6 +31,7 @@ class Standing(Struct, frozen=True, array_like=True, omit_defaults=True, cache_h
     """Whether the pause before its next attempt was still on when this was noted."""
     has_after: bool = False
     has_at_least: bool = False
+    limit: RunningLimit | None = None
 
     @property
     def awaits_stage(self) -> bool:
@@ -54,4 +56,5 @@ def standing_of(task: TaskState, now: float) -> Standing:
         may_pause=state == WAITING and bool(task.failed_attempts) and timing.retry_time(task) > now,
         has_after=bool(spec.after),
         has_at_least=spec.at_least is not None,
+        limit=spec.limit,
     )

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from ensemble.views.command import command
 from ensemble.views.observer import Observer
 from ensemble.views.spreadsheet import text_cell
 from ensemble.views.task_files import TaskFiles
+from ensemble.views.waiting import Waits
 from launch_methods.layout import Layout
 
 _TASKS_A_PIECE = 500
@@ -62,9 +64,10 @@ def as_json(
         head["provenance"] = provenance.as_json(observer)
     yield msgspec.json.encode(head).removesuffix(b"}") + b',"tasks":['
     piece: list[dict[str, Any]] = []
-    ranks, files = 0, TaskFiles(observer)
+    ranks, files, waits = 0, TaskFiles(observer), Waits(census, observer.config, time.time())
     for number, task in enumerate(tasks, 1):
         piece.append(_task(session, task, state.jobs, files))
+        piece[-1]["waits"] = (reason := waits.reason(task)) and reason._asdict()
         ranks += len(piece[-1]["ranks"]) or 1
         if ranks >= _TASKS_A_PIECE or number == len(tasks):
             separator = b"," if number < len(tasks) else b""

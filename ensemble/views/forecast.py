@@ -3,22 +3,26 @@
 Where nothing is known, nothing is said.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ensemble.journal.outlook import graph_of
 from ensemble.journal.skipping import blocks
-from ensemble.journal.task_state import PipelineState, StageState
+from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.states import RUNNING
+from ensemble.model.task import RunningLimit
 from ensemble.summary.census import Alike, Census
-from ensemble.summary.kinds import TaskKind, stage_name
+from ensemble.summary.kinds import TaskKind, kind_of, stage_name
 from ensemble.summary.usage import RunTimes
 from ensemble.text import count
 from ensemble.views.occupancy import Occupancy
 
 # A task that has run this much longer than the longest of its kind is not like them after all.
 _OVERDUE = 1.5
+_MOST_TASKS_FOLLOWED = 5000
+"""To follow `after`, each unfinished task has to be loaded."""
 
 
 class Forecast(NamedTuple):
@@ -36,10 +40,11 @@ class _Work:
     """The time that each has left."""
     ahead: int = 0
     ahead_seconds: float = 0
+    ahead_by_limit: Counter[RunningLimit] = field(default_factory=Counter)
 
 
 def forecast(census: Census, job: Occupancy, on_failure: str, now: float) -> Forecast | None:
-    """Estimates the time left as the longest pipeline's, or as what the job's capacity allows if that is more.
+    """Estimates the time left as the longest chain's, or as what the job's capacity allows if that is more.
 
     Returns None if there is nothing to go by for any unfinished task.
     """
@@ -52,8 +57,11 @@ def forecast(census: Census, job: Occupancy, on_failure: str, now: float) -> For
     basis = f"from {' and '.join(sources)}"
     basis += f"; there is nothing to go by for {count(left.unknown, 'task')}" if left.unknown else ""
     basis += "; the script may add work or hold it back" if left.is_open_ended else ""
-    seconds = max(left.longest_pipeline, _load(left.kinds, job))
-    return Forecast(seconds, bool(left.unknown) or left.is_open_ended, basis)
+    is_too_large = left.has_dependents and census.state.unfinished > _MOST_TASKS_FOLLOWED
+    basis += "; there are too many tasks to follow their `after`" if is_too_large else ""
+    chain = left.longest_chain(now) if left.has_dependents and not is_too_large else 0
+    seconds = max(left.longest_pipeline, chain, _load(left.kinds, job), left.longest_entry())
+    return Forecast(seconds, bool(left.unknown) or left.is_open_ended or is_too_large, basis)
 
 
 class _WorkLeft:
@@ -64,13 +72,39 @@ class _WorkLeft:
         self.longest_pipeline = 0.0
         self.declared = self.unknown = 0
         """How many tasks go by their `duration`, and how many have nothing to go by."""
-        self.is_open_ended = False
+        self.is_open_ended = self.has_dependents = False
+        self._entry_seconds: defaultdict[RunningLimit, float] = defaultdict(float)
         self._census, self._on_failure = census, on_failure
         self._other_stages: dict[tuple[int, int], float] = {}
         """For each stage ahead, by its pipeline's slot and its position: the time that the other stages take."""
         for alike in census.alike:
             self._add_not_started(alike)
         self._add_running(now)
+
+    def longest_entry(self) -> float:
+        """Returns the longest time that `max_running` alone makes the copies take that have not started."""
+        return max((seconds / limit.most for limit, seconds in self._entry_seconds.items()), default=0)
+
+    def longest_chain(self, now: float) -> float:
+        """Returns the time of the longest chain of tasks that come after each other."""
+        state, tasks = self._census.state, self._census.state.unfinished_tasks()
+        names = {
+            stage: stage_name(stage, stage.pipeline.stages.index(stage))
+            for pipeline in dict.fromkeys(task.stage.pipeline for task in tasks)
+            for stage in self._stages_ahead(pipeline)
+        }
+        tasks = [task for task in tasks if task.stage in names]
+        seconds = {task.spec.uid: self._time_left(task, names[task.stage], now) for task in tasks}
+        return max(graph_of(tasks, state.groups).longest_ways(seconds).values(), default=0)
+
+    def _time_left(self, task: TaskState, stage: str, now: float) -> float:
+        """Returns 0 where there is nothing to go by."""
+        expected = _expected(self._census.run_times.get(kind_of(task, stage)), task.spec.duration)
+        if expected is None or task.due:
+            return 0
+        if task.state == RUNNING and task.started is not None:
+            return expected.time_left(now - task.started) or 0
+        return expected.usual
 
     def _add_not_started(self, alike: Alike) -> None:
         pipeline, slowest = alike.example, dict[int, float]()
@@ -84,6 +118,7 @@ class _WorkLeft:
             for standing, size, _, _ in self._census.groups(stage):
                 if standing.shape is None or standing.state == RUNNING or standing.outputs_due:
                     continue
+                self.has_dependents |= standing.has_after
                 kind = TaskKind(stage_name(stage, position), standing.program, standing.shape)
                 done, tasks = self._census.run_times.get(kind), size * alike.size
                 if (expected := _expected(done, standing.duration)) is None:
@@ -93,6 +128,9 @@ class _WorkLeft:
                 self.declared += 0 if done else tasks
                 self.kinds[kind].ahead += tasks
                 self.kinds[kind].ahead_seconds += tasks * left
+                if standing.limit:
+                    self.kinds[kind].ahead_by_limit[standing.limit] += tasks
+                    self._entry_seconds[standing.limit] += tasks * left
                 slowest[position] = max(slowest[position], left)
         length = sum(slowest.values())
         self.longest_pipeline = max(self.longest_pipeline, length)
@@ -165,7 +203,10 @@ def _load(kinds: dict[TaskKind, _Work], job: Occupancy) -> float:
         if max_launches and idle_job.uses_launcher(kind.shape):
             launches += seconds / max_launches
         if work.ahead:
-            slots = max(idle_job.at_once(kind.shape), len(work.running), 1)
+            at_once = idle_job.at_once(kind.shape)
+            if work.ahead_by_limit.total() == work.ahead:
+                at_once = min(at_once, sum(limit.most for limit in work.ahead_by_limit))
+            slots = max(at_once, len(work.running), 1)
             rounds, last = divmod(work.ahead - 1, slots)
             idle = slots - len(work.running)
             free_in = 0 if last < idle else sorted(work.running)[last - idle]

@@ -10,6 +10,9 @@ from ensemble.summary.census import Census
 from ensemble.summary.standing import Standing
 from ensemble.views.waiting import Reason, Waits
 
+_AFTER = Reason("after", "it comes after tasks that have not ended")
+"""Which those are is found out only for the task that is shown."""
+
 
 class WaitGroup(NamedTuple):
     """Stands for the tasks that wait for one kind of reason."""
@@ -38,8 +41,8 @@ def wait_groups(census: Census, waits: Waits) -> list[WaitGroup]:
     """
     firsts: dict[str, _Part] = {}
     for part in sorted(_parts(census, waits), key=lambda part: part.place):
-        # Tasks of different shapes lack different things.
-        key = part.reason.message if part.reason.kind == "resources" else part.reason.kind
+        # Tasks of different shapes lack different things, and entries have different limits.
+        key = part.reason.message if part.reason.kind in ("resources", "max_running") else part.reason.kind
         if (first := firsts.setdefault(key, part)) is not part:
             first.tasks += part.tasks
     groups = []
@@ -56,7 +59,9 @@ def _parts(census: Census, waits: Waits) -> Iterator[_Part]:
             groups = census.groups(stage) if stage.unfinished else []
             for standing, size, first, _ in groups:
                 reason = None
-                if standing.state == PENDING:
+                if standing.state == PENDING and standing.has_after and waits.is_open(stage):
+                    reason = _AFTER
+                elif standing.state == PENDING:
                     reason = waits.for_stage(stage)
                 elif standing.state == WAITING and not _has_own_reason(standing):
                     if standing not in known:

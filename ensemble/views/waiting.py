@@ -1,11 +1,13 @@
 """Puts into words why a task has not started. The answer is that of the core's rules and of the scheduler."""
 
+from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
 
 from ensemble.journal.task_state import StageState, TaskState
 from ensemble.model.shape import Shape
-from ensemble.model.states import PENDING, WAITING
+from ensemble.model.states import PENDING, RUNNING, WAITING
+from ensemble.model.task import Dependency, RunningLimit
 from ensemble.readiness import timing
 from ensemble.readiness.colocation import Colocation, NodeConstraint, as_submitted
 from ensemble.readiness.hindrances import hindrance_of
@@ -14,6 +16,7 @@ from ensemble.session.config import Config
 from ensemble.summary.census import Census
 from ensemble.text import count, duration
 from ensemble.views import phrases
+from ensemble.views.awaited import as_written, awaited
 from ensemble.views.job_nodes import JobNodes
 from ensemble.views.occupancy import Occupancy
 
@@ -29,6 +32,7 @@ class Waits:
     def __init__(self, census: Census, config: Config, now: float) -> None:
         self._census, self._state, self._config, self._now = census, census.state, config, now
         self._known: dict[tuple[Shape, NodeConstraint], Reason] = {}
+        self._awaited: dict[tuple[Dependency, ...], Reason] = {}
 
     @cached_property
     def occupancy(self) -> Occupancy | None:
@@ -40,10 +44,10 @@ class Waits:
     def reason(self, task: TaskState) -> Reason | None:
         """Returns why a task waits, or None if it runs or has ended."""
         if task.state == PENDING:
-            return self.for_stage(task.stage)
+            return self._for_others(task) if task.spec.after else self.for_stage(task.stage)
         if task.state != WAITING:
             return None
-        return self._not_ready(task) or self._for_a_place(task)
+        return self._not_ready(task) or self._at_the_limit(task) or self._for_a_place(task)
 
     def for_stage(self, stage: StageState) -> Reason:
         """Returns why the tasks of a stage that has not begun wait."""
@@ -66,6 +70,41 @@ class Waits:
         if not self._state.nodes:
             return Reason("start_up", "the pilot is starting its workers")
         return Reason("start_up", "its stage is about to begin; services start first")
+
+    def is_open(self, stage: StageState) -> bool:
+        """Returns whether the stage's pending tasks wait for nothing but the tasks that they come after."""
+        pipeline = stage.pipeline
+        return (
+            self._state.ended is None
+            and bool(pipeline.opened)
+            and pipeline.stages[pipeline.opened - 1] is stage
+        )
+
+    def _for_others(self, task: TaskState) -> Reason:
+        after = task.spec.after
+        if not self.is_open(task.stage):
+            kind, message = self.for_stage(task.stage)
+            return Reason(kind, f"{message}; it also comes after {as_written(after)}")
+        if after not in self._awaited:
+            self._awaited[after] = Reason("after", awaited(after, self._state))
+        return self._awaited[after]
+
+    def _at_the_limit(self, task: TaskState) -> Reason | None:
+        if (limit := task.spec.limit) is None or self._running_copies[limit] < limit.most:
+            return None
+        return Reason(
+            "max_running", f"`max_running` is {limit.most:,}, and so many of its copies are running"
+        )
+
+    @cached_property
+    def _running_copies(self) -> Counter[RunningLimit]:
+        copies: Counter[RunningLimit] = Counter()
+        for alike in self._census.alike:
+            for stage in alike.example.stages:
+                for standing, size, _, _ in self._census.groups(stage) if stage.unfinished else ():
+                    if standing.limit and standing.state == RUNNING:
+                        copies[standing.limit] += size * alike.size
+        return copies
 
     def _not_ready(self, task: TaskState) -> Reason | None:
         """Returns why a waiting task does not ask for a place yet, if it does not."""
@@ -114,7 +153,8 @@ class Waits:
         for attempt, task in sorted(starts, key=lambda start: start[0].started):
             if attempt.job == job:
                 colocation.settle(task, attempt.layout)
-        ready = (task for task in tasks if task.state == WAITING and not self._not_ready(task))
+        waiting = (task for task in tasks if task.state == WAITING)
+        ready = (task for task in waiting if not (self._not_ready(task) or self._at_the_limit(task)))
         idle = self.occupancy.busy.idle if self.occupancy else None
         return colocation, {task: each for task in ready if (each := colocation.constraint_for(task, idle))}
 

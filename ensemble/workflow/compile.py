@@ -10,9 +10,10 @@ from ensemble import paths
 from ensemble.exceptions import EnTKMissingError, EnTKValueError, InputError
 from ensemble.model.graph import EntryOrder
 from ensemble.model.job import MIRROR_VARIABLES
+from ensemble.model.program import program_in
 from ensemble.model.results import ResultRule
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
-from ensemble.model.task import InputFile, PipelineSpec, TaskSpec, Transfer
+from ensemble.model.task import InputFile, PipelineSpec, RunningLimit, TaskSpec, Transfer
 from ensemble.text import shorten
 from ensemble.workflow import compat, results, staging, task_paths, templates
 from ensemble.workflow.after import Wanted, entries_of
@@ -62,12 +63,18 @@ class TaskProblem(Exception):
 
 
 def compile_task(
-    uid: str, task: TaskFields, retries: int = 0, origin: str = "", values: Mapping[str, str] | None = None
+    uid: str,
+    task: TaskFields,
+    retries: int = 0,
+    origin: str = "",
+    values: Mapping[str, str] | None = None,
+    entry: str = "",
 ) -> TaskSpec:
     """Returns the spec of a task, or raises `TaskProblem`.
 
     `retries` is for a task that does not set its own. `origin` is the user's side, if not the current directory.
     `values` fill its templates; in a script, its `metadata` does.
+    `max_running` counts the tasks of one `entry`, or without that, those that run one program.
     """
     groups = task.rank_groups or [_all_ranks(task.ranks)]
     if task.rank_groups and task.ranks not in (1, total := sum(group.ranks for group in groups)):
@@ -112,6 +119,12 @@ def compile_task(
     sandbox, stdout, stderr = _paths(task)
     workdir = task.workdir and _workdir(task.workdir, origin)
     creates, rules = _products(task, sandbox, workdir) if task.creates or task.results else ((), ())
+    retries = retries if task.retries is None else task.retries
+    if task.retry_memory:
+        _check_retry_memory(shape, retries)
+    limit = None
+    if task.max_running:
+        limit = RunningLimit(entry or program_in(programs[0].executable), task.max_running)
     return TaskSpec(
         uid,
         shape,
@@ -125,7 +138,9 @@ def compile_task(
         stderr=stderr,
         fatal=task.error_is_fatal,
         logged=task.sandbox is False,
-        retries=retries if task.retries is None else task.retries,
+        retries=retries,
+        retry_memory=task.retry_memory or 0,
+        limit=limit,
         retry_pause=task.retry_pause,
         timeout=task.timeout,
         stall_timeout=task.stall_timeout,
@@ -146,6 +161,15 @@ def compile_task(
 
 def _wanted(task: TaskFields) -> Wanted:
     return Wanted("", "", entries=entries_of(task.after), at_least=task.after_at_least)
+
+
+def _check_retry_memory(shape: Shape, retries: int) -> None:
+    if not shape.memory_mb:
+        raise TaskProblem("retry_memory", "it multiplies `mem_per_process`, which is not set. Give that too.")
+    if not retries:
+        raise TaskProblem(
+            "retry_memory", "the task has no `retries`, so it would never get more memory. Give it some."
+        )
 
 
 @lru_cache(maxsize=256)

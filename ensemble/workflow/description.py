@@ -96,12 +96,14 @@ class TaskFields(Input):
     openmp: bool = False
     gpu_visibility: GpuVisibility = "rank"
     priority: Annotated[int, Field(ge=-(10**9), le=10**9)] = 0
+    max_running: Count | None = None
 
     after: AfterField = Field(default_factory=After)
     after_at_least: AtLeast = None
 
     retries: Annotated[int, Field(ge=0, le=1000)] | None = None
     retry_pause: Seconds = 1
+    retry_memory: Annotated[float, Field(gt=1, le=100)] | None = None
     timeout: Seconds = 0
     stall_timeout: Seconds = 0
     duration: Seconds = 0

@@ -78,6 +78,11 @@ class Compiler:
             whole = copy.copy(task)
             vars(whole).update(executable=" ".join([task.executable, *words]), arguments=[])
             specs.append(self.task(whole if task.executable else task, self._enter(task, "services/")))
+            if specs[-1].limit or specs[-1].retry_memory:
+                raise EnTKValueError(
+                    f"{self.seen[task.uid]}: a service keeps one place for the whole job, so it takes neither "
+                    "max_running nor retry_memory. Leave that out."
+                )
         return PipelineSpec("services", (StageSpec("services.all", tuple(specs), "all"),), services=True)
 
     def task(self, task: Task, path: str) -> TaskSpec:
@@ -85,7 +90,8 @@ class Compiler:
             self.warnings += mistaken_attributes(task, self._judged)
         try:
             fields = _with_a_command(task, description(task, path))
-            spec = self.complete(compile_task(task.uid, fields, self.retries, self.origin), task)
+            entry = _function_name(task.function) if fields.max_running and task.function else ""
+            spec = self.complete(compile_task(task.uid, fields, self.retries, self.origin, entry=entry), task)
         except TaskProblem as problem:
             raise problem.kind(f"{path}: {problem.key}: {problem.message}") from None
         return replace(spec, annotations=task.annotations.as_tuples()) if task.annotations else spec
@@ -117,6 +123,11 @@ def _with_a_command(task: Task, fields: TaskFields) -> TaskFields:
         )
     fields.executable = "python"
     return fields
+
+
+def _function_name(function: object) -> str:
+    named = getattr(function, "func", function)
+    return f"{getattr(named, '__qualname__', type(named).__qualname__)}()"
 
 
 def listed(pipelines: object) -> list[Pipeline]:

@@ -10,11 +10,13 @@ from functools import cache, partial
 from math import ceil, floor, inf
 from typing import NamedTuple
 
+from ensemble.model.graph import Graph
 from ensemble.model.shape import Shape
-from ensemble.model.task import PipelineSpec
+from ensemble.model.task import PipelineSpec, RunningLimit
 from ensemble.scheduler.rules import Rules
 from ensemble.session.config import Config, usable_seconds
 from ensemble.text import count, duration
+from ensemble.workflow.compile import Workflow
 from resource_configs.topology import Topology
 
 _MOST_NODES = 100_000
@@ -28,14 +30,21 @@ class _Kind(NamedTuple):
     """Whether it checkpoints, and so can go on in a further job."""
 
 
-def warnings(pipelines: Sequence[PipelineSpec], config: Config, node: Topology, rules: Rules) -> list[str]:
+def warnings(workflow: Workflow, config: Config, node: Topology, rules: Rules) -> list[str]:
     job = config.job
     jobs = config.max_allocations
     local = job.system == "local"
     if not job.minutes:
         return []
     usable = usable_seconds(job.minutes, local)
-    work = _Work(pipelines, node, rules, usable)
+    work = _Work(workflow.pipelines, node, rules, usable)
+    seconds, key = _least_in_turn(workflow) if work.kinds else (0, "")
+    if seconds > jobs * usable + _SLACK:
+        return [
+            f"By their `duration` and `{key}`, the tasks take {duration(seconds)} on any number of nodes, which does "
+            f"not fit {count(jobs, 'job')} of {job.minutes:,} min. Raise `walltime`"
+            + ("." if local else f", or set max_allocations to {ceil(seconds / usable):,} or more.")
+        ]
     if not work.kinds or work.least_jobs(job.nodes) <= jobs + _SLACK:
         return []
     size = "this computer" if local else count(job.nodes, "node")
@@ -53,6 +62,20 @@ def warnings(pipelines: Sequence[PipelineSpec], config: Config, node: Topology, 
             f"{rules.max_launches:,} calls of {config.launch.method} at once. Otherwise {longer}."
         ]
     return [f"{text} More nodes alone would not do: {longer}."]
+
+
+def _least_in_turn(workflow: Workflow) -> tuple[float, str]:
+    """Returns the seconds that `after` or `max_running` make the tasks take at least, and which of the two does."""
+    tasks = [task for pipeline in workflow.pipelines for stage in pipeline.stages for task in stage.tasks]
+    entries: defaultdict[RunningLimit, float] = defaultdict(float)
+    for task in tasks:
+        if task.limit:
+            entries[task.limit] += task.duration / task.limit.most
+    chain = 0.0
+    if any(task.after for task in tasks):
+        ways = Graph(workflow.pipelines, workflow.groups).longest_ways({t.uid: t.duration for t in tasks})
+        chain = max(ways.values())
+    return max((chain, "after"), (max(entries.values(), default=0), "max_running"))
 
 
 class _Work:

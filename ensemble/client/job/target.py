@@ -94,6 +94,7 @@ class RunRequest:
     resource_place: str
     """Where the resource description is, as the start of a message."""
     max_allocations: int = 1
+    max_failures: int = 0
     idle_seconds: float = 0
     sid: str = ""
     incremental: bool = False
@@ -269,6 +270,7 @@ class _Resolver:
             mps=self.shares_gpus and machine.gpus.mps == "daemon",
             idle_seconds=request.idle_seconds,
             max_allocations=1 if setting == "attached" else request.max_allocations,
+            max_failures=request.max_failures,
             sizing=self._sizing(granted) if setting == "submitted" and request.max_allocations > 1 else None,
             shared_data=files.parse("shared_data", request.workflow.shared_data),
             outputs=files.parse("outputs", request.workflow.outputs),
@@ -285,7 +287,7 @@ class _Resolver:
                 "`ensemble run` or your script is there. Otherwise go on with `ensemble resume`."
             )
         node = next(iter(granted.values()))
-        self.warnings += durations.warnings(request.workflow.pipelines, config, node, self._rules())
+        self.warnings += durations.warnings(request.workflow, config, node, self._rules())
         return JobPlan(
             request=request,
             config=config,

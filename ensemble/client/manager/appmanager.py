@@ -211,6 +211,7 @@ class AppManager:
             on_failure=chosen.on_failure,
             resource_place="resource_desc: ",
             max_allocations=chosen.allocations,
+            max_failures=chosen.max_failures or 0,
             idle_seconds=0 if chosen.autoterminate else (chosen.idle_timeout or NO_IDLE_TIMEOUT),
             sid=self._sid,
             source=provenance.this_script(self.__secrets),

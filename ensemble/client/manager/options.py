@@ -37,6 +37,7 @@ class Options(Input):
     autoterminate: bool = True
     idle_timeout: Seconds = IDLE_TIMEOUT
     max_allocations: Count | None = None
+    max_failures: Count | None = None
     resume: _Path | None = None
     retry_failed: bool = False
     python_envs: PythonEnvs = {}  # noqa: RUF012  (pydantic copies it)

@@ -16,7 +16,7 @@ from ensemble.model.task import Transfer
 from ensemble.pilot.core import events, policy
 from ensemble.pilot.core.edits import Edits
 from ensemble.pilot.core.events import Action, Event, StageFiles, StartTask, StopTask
-from ensemble.pilot.core.flow import Flow, what_happened
+from ensemble.pilot.core.flow import Flow
 from ensemble.pilot.core.health import Health
 from ensemble.pilot.core.policy import Policy
 from ensemble.pilot.core.prefetch import Prefetch
@@ -259,10 +259,14 @@ class PilotCore:
             self._health.failed(task, cause)
         if cause is not end.cause:
             end = replace(end, cause=cause)
+        retry = None
+        if cause and self._scheduler:
+            retry, end = policy.retry(task, self._context.now, end, self._scheduler.idle.fits)
         if cause and cause.kind == "canceled":
             self._end(task, CANCELED, end)
-        elif cause and (retry := policy.retry(task, self._context.now, end)):
+        elif retry:
             self._context.record(retry)
+            self._flow.limits.stop_counting(task)
             self._context.at(self._context.now + timing.pause(task), partial(self._admissible.append, task))
         elif task.spec.outputs and (cause is None or task.spec.stage_on_error):
             self._context.record(records.OutputsDue(self._context.now, uid, end))
@@ -408,6 +412,8 @@ class PilotCore:
                 and task.spec.uid not in self._staging
             ):
                 self._admit(task, scheduler)
+        for task, turn in () if self._ending else self._flow.limits.due():
+            self._admit(task, scheduler, turn)
         placed = [] if self._ending else scheduler.schedule()
         for index, layout in placed:
             task = self._queued.pop(index)
@@ -420,19 +426,23 @@ class PilotCore:
                 self._start(task, layout)
         return bool(self._admissible) or has_freed_a_place or actions_before != len(self._context.actions)
 
-    def _admit(self, task: TaskState, scheduler: Scheduler) -> None:
+    def _admit(self, task: TaskState, scheduler: Scheduler, turn: int = 0) -> None:
         """Takes a waiting task one step further: it is queued, staged, deferred, started or failed.
 
-        A task that awaits another's start is left to `Colocation`, which gives it back later.
+        A task that awaits another's start is left to `Colocation`, which gives it back later. One with `max_running`
+        is left to `RunningLimits`, which gives it back with a `turn`.
         """
         spec = task.spec
         is_special = (
             spec.inputs or spec.duration or spec.colocate or spec.exclusive or spec.recipe.checkpoint_signal
         )
-        is_plain = not (is_special or task.attempts or self._health.avoided or self._services)
+        way = ways.get(spec.uid, 0) if (ways := self._flow.ways.seconds) else 0
+        if spec.limit:
+            self._flow.limits.stop_counting(task)  # It may have been queued before.
+        is_plain = not (is_special or spec.limit or task.attempts or self._health.avoided or self._services)
         if is_plain and scheduler.idle.fits(spec.shape):
             self._queued[task.index] = task
-            scheduler.submit(task.index, spec.shape)
+            scheduler.submit(task.index, spec.shape, way=way)
         elif (hindrance := hindrance_of(task, self._context.now, self.state.deadline)) == "outputs":
             self._stage(task, spec.outputs)
         elif hindrance == "inputs":
@@ -443,6 +453,8 @@ class PilotCore:
             self._start(task, self._services[task])
         elif not scheduler.idle.fits(spec.shape):
             self._end(task, FAILED, AttemptEnd(cause=self._does_not_fit_cause()))
+        elif spec.limit and not turn:
+            self._flow.limits.hold(task, way, scheduler.issue_turn())
         elif constraint := self._colocation.constraint_for(task, scheduler.idle):
             only, avoid = as_submitted(task, constraint, scheduler.idle, self._health.avoided)
             if constraint.only and not only:
@@ -451,7 +463,8 @@ class PilotCore:
                 )
                 self._context.notice("colocate", f"{message}. It runs elsewhere.")
             self._queued[task.index] = task
-            scheduler.submit(task.index, spec.shape, only, avoid)
+            self._flow.limits.count(task)
+            scheduler.submit(task.index, spec.shape, only, avoid, way, turn)
 
     def _requeue_all(self) -> None:
         """Has the queued tasks admitted again, in their order, since the nodes to avoid have changed.
@@ -466,6 +479,7 @@ class PilotCore:
 
     def _defer(self, task: TaskState) -> None:
         self._deferred[task.spec.uid] = task
+        self._flow.limits.stop_counting(task)
         self._admissible += self._colocation.settle(task, None)
 
     def _stage(self, task: TaskState, transfers: tuple[Transfer, ...]) -> None:
@@ -492,9 +506,8 @@ class PilotCore:
         self._flow.task_ended(task)
         if self._colocation.in_use:
             self._admissible += self._colocation.settle(task, None)
-        if state == FAILED and (task.spec.fatal or self._policy.on_failure == "abort"):
-            rule = "it has error_is_fatal" if task.spec.fatal else "on_failure is abort"
-            self._stop_for_failure(f"{what_happened(task)}, and {rule}")
+        if state == FAILED and (why := policy.reason_to_stop(task, self.state, self._policy)):
+            self._stop_for_failure(why)
 
     def _stop_for_failure(self, why: str) -> None:
         """Ends all work. A job that is kept open then waits, since the user is about to mend what has failed."""

@@ -10,7 +10,9 @@ from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, FAILED, PENDING, WAITING
 from ensemble.model.task import StageSpec
 from ensemble.pilot.core.dependents import Dependents, how_it_ended
+from ensemble.pilot.core.running_limits import RunningLimits
 from ensemble.pilot.core.step_context import StepContext
+from ensemble.pilot.core.ways import Ways
 from ensemble.session.messages import Update
 
 
@@ -29,8 +31,12 @@ class Flow:
         """The pipelines that wait for the script to run a callback."""
         self._movable = deque(pipelines)
         self.dependents = Dependents(context.state, on_failure)
+        self.limits = RunningLimits(context.state)
+        self.ways = Ways(context.state)
 
     def task_ended(self, task: TaskState) -> None:
+        if task.spec.limit:
+            self.limits.stop_counting(task)
         if task.spec.after or self.dependents.in_use:
             self.dependents.task_ended(task)
         if not task.stage.unfinished and task.stage.pipeline in self.open:
@@ -68,6 +74,7 @@ class Flow:
             self._revise(pipelines[uid], stages)
         for spec in update.added:
             context.record(records.PipelineAdded(context.now, spec))
+        self.ways.add([pipelines[uid] for uid in (*update.revised, *(spec.uid for spec in update.added))])
         if is_outdated:
             self.dependents = Dependents(context.state, self._on_failure)
         for uid, suspended in update.suspended.items():

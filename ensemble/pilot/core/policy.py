@@ -1,7 +1,9 @@
 """Holds the core's rules that need no memory: when a task is tried again, and how a session ends."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from ensemble.journal import records
 from ensemble.journal.queries import ended_early, has_work, lacks_nothing
@@ -10,8 +12,10 @@ from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
+from ensemble.model.shape import Shape
 from ensemble.model.states import CANCELED, DONE, FAILED
-from ensemble.pilot.core.flow import Flow
+from ensemble.pilot.core.flow import Flow, what_happened
+from ensemble.pilot.core.more_memory import after_out_of_memory
 from ensemble.readiness.timing import retries_used
 from ensemble.text import count, shorten
 
@@ -26,10 +30,22 @@ class Policy(NamedTuple):
     deadline_can_move: bool = False
     """Whether `ReadDeadline` is answered."""
     keeps_open: bool = False
+    max_failures: int = 0
+    """0 is no limit."""
 
 
-def retry(task: TaskState, now: float, end: AttemptEnd) -> records.TaskRetried | None:
-    """Returns the record of a retry, or None if the task has failed for good."""
+def retry(
+    task: TaskState, now: float, end: AttemptEnd, fits: Callable[[Shape], bool]
+) -> tuple[records.TaskRetried | None, AttemptEnd]:
+    """Returns the record of a retry, or None if the task has failed for good; and how the attempt has ended."""
+    if task.spec.retry_memory and end.cause and end.cause.kind == "out_of_memory":
+        shape, cause = after_out_of_memory(task, end.cause, fits)
+        end = replace(end, cause=cause)
+        return records.TaskRetried(now, task.spec.uid, end, shape=shape) if shape else None, end
+    return _plain_retry(task, now, end), end
+
+
+def _plain_retry(task: TaskState, now: float, end: AttemptEnd) -> records.TaskRetried | None:
     free_retries = sum(each.excused and _kind(each.end) == "node_lost" for each in task.failed_attempts)
     if (
         _kind(end) == "node_lost"
@@ -46,6 +62,20 @@ def retry(task: TaskState, now: float, end: AttemptEnd) -> records.TaskRetried |
 
 def _kind(end: AttemptEnd) -> str | None:
     return end.cause.kind if end.cause else None
+
+
+def reason_to_stop(failed: TaskState, state: SessionState, policy: Policy) -> str:
+    """Returns why all work ends with this task's failure, or nothing if it does not."""
+    if failed.spec.fatal or policy.on_failure == "abort":
+        rule = "it has error_is_fatal" if failed.spec.fatal else "on_failure is abort"
+        return f"{what_happened(failed)}, and {rule}"
+    # In a job that is kept open, work goes on after the limit, and may reach it again.
+    is_at_limit = policy.max_failures and state.failures % policy.max_failures == 0
+    return _too_many_failures(state, policy) if is_at_limit else ""
+
+
+def _too_many_failures(state: SessionState, policy: Policy) -> str:
+    return f"{count(state.failures, 'task')} failed, and max_failures is {policy.max_failures:,}"
 
 
 def standstill_cause(deferred: Collection[TaskState], flow: Flow) -> Cause:
@@ -84,6 +114,10 @@ def closing_records(state: SessionState, now: float, cause: Cause | None, policy
     served = [records.TaskEnded(now, task.spec.uid, DONE) for task in services if task.ended is None]
     # The last stage of a pipeline whose callback has failed is no work for another job, but it needs its cause.
     if cause and (cause.kind == "skipped" or gave_up or state.unfinished > len(served) or has_work(state)):
+        # The limit may have been reached while the job was ending, and then no further one must follow.
+        is_over_limit = 0 < policy.max_failures <= state.failures and not policy.keeps_open
+        if is_over_limit and cause.kind not in ("skipped", "canceled"):
+            cause = Cause("skipped", _too_many_failures(state, policy))
         return ended_early(state, now, cause, policy.max_allocations)
     # All that can be left are services, whose time is up.
     succeeded = lacks_nothing(state, to_be_done=len(served))

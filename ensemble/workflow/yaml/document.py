@@ -85,6 +85,7 @@ class Document(Pipeline):
     on_failure: OnFailure = "stop_pipeline"
     incremental: bool = False
     max_allocations: Count = 1
+    max_failures: Count | None = None
     idle_timeout: Seconds = IDLE_TIMEOUT
     python_envs: PythonEnvs = Field(default_factory=new_dict)
     variables: dict[str, Any] = Field(default_factory=new_dict)

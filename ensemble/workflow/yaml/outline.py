@@ -1,6 +1,8 @@
 """Lists the pipelines and stages that a document's sweeps make, with the uid of every task but no task yet."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from hashlib import sha256
 from math import log10
 from typing import NamedTuple
 
@@ -17,7 +19,7 @@ SMALLEST = "`tasks: [{command: echo hello}]`"
 
 class _Name:
     def __init__(self, text: str, at: Location) -> None:
-        self._at = (*at, "name")
+        self.written, self._at = text, (*at, "name")
         self._template = Template(check_value(text, self._at), self._at)
 
     def fill(self, copy: Copy) -> str:
@@ -153,6 +155,17 @@ def _stage(
     return _WrittenStage(_Name(name, at), tasks)
 
 
+def _name_entries(written: Sequence[_WrittenPipeline]) -> None:
+    """Names each entry with `max_running` by its path as written, and its number among those of the same path."""
+    seen: Counter[str] = Counter()
+    for pipeline in written:
+        for stage in pipeline.stages:
+            for task in (task for task in stage.tasks if task.has_max_running):
+                path = f"{pipeline.name.written}/{stage.name.written}/{task.written_name or task.written_command}"
+                seen[path] += 1
+                task.entry = sha256(ascii((path, seen[path])).encode()).hexdigest()[:16]
+
+
 def pipelines(data: document.Document, variables: Mapping[str, str], tables: Tables) -> list[PipelineCopy]:
     if data.pipelines:
         defaults: list[Layer] = [(data.defaults, ("defaults",))]
@@ -163,6 +176,7 @@ def pipelines(data: document.Document, variables: Mapping[str, str], tables: Tab
         written = [_WrittenPipeline(data, (), [], tables)]
     else:
         raise Problem((), f"there is nothing to run. Add `pipelines`, `stages` or {SMALLEST}.")
+    _name_entries(written)
     top, total = Copy(variables), 0
     for pipeline in written:
         total = pipeline.count(top, total)

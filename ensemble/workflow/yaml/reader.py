@@ -36,6 +36,7 @@ class Ensemble:
     workflow: Workflow
     file: YamlFile
     max_allocations: int
+    max_failures: int
     idle_timeout: float
     python_envs: PythonEnvs
     warnings: list[str]
@@ -105,6 +106,7 @@ def _read(file: YamlFile, overrides: Overrides, session_uids: SessionUids) -> En
         workflow=workflow,
         file=file,
         max_allocations=document.max_allocations,
+        max_failures=document.max_failures or 0,
         idle_timeout=document.idle_timeout,
         python_envs=document.python_envs,
         warnings=[*warnings, *tables.warnings()],

@@ -49,6 +49,10 @@ class TaskTemplate:
         sweep = self._fixed.pop("sweep", None)
         self.sweep = None if sweep is None else SweepTemplate(sweep, (*self.at, "sweep"), tables)
         command = self._fixed.get("command") or self._fixed.get("executable")
+        self.written_command = command
+        self.has_max_running = "max_running" in self._fixed
+        self.entry = ""
+        """What `max_running` counts its copies under. The outline gives it."""
         self.templates: dict[str, Template] = {}
         for key, value in self._fixed.items():
             if _has_braces(value):
@@ -93,7 +97,7 @@ class TaskTemplate:
         try:
             task = self._fields(copy)
             self._padding.check(copy)
-            spec = compile_task(uid, task, origin=copy.values[HERE], values=copy.values)
+            spec = compile_task(uid, task, origin=copy.values[HERE], values=copy.values, entry=self.entry)
             return self._with_named_files(spec, copy) if self._mentions or task.templates else spec
         except TaskProblem as problem:
             key = problem.key

@@ -24,13 +24,21 @@ def test_a_memory_kill_is_told_from_another_kill(resource, cgroup):
     glutton = f"""sh -c 'echo $$ >{cgroup("memory", "32M")}; exec {sys.executable} -c "b\\"x\\" * 10**9"'"""
     launched = {"command": f'if [ "$ENSEMBLE_RANK" = 1 ]; then {glutton}; else sleep 200; fi', "ranks": 2}
     tasks = [
-        {"name": "alone", "command": glutton},
+        {
+            "name": "alone",
+            "command": glutton,
+            "mem_per_process": 10,
+            "retries": 1,
+            "retry_memory": 2.5,
+            "retry_pause": 0,
+        },
         {"name": "launched", **launched, **({"ranks_per_node": 1} if "nodes" in resource else {})},
         {"name": "killed", "command": "sh -c 'kill -KILL $$'"},
     ]
     stages = [{"tasks": [task]} for task in tasks]
     done = product.run({"resource": resource, "on_failure": "continue", "stages": stages}, status=1)
     assert [kind for _, kind in ends().values()] == ["out_of_memory", "out_of_memory", "signal"]
+    assert "`mem_per_process` at 25 MB" in product.tasks()["alone"]["cause"]["message"]
     task = product.tasks()["launched"]
     assert (task["exit_code"], task["cause"]["rank"], task["cause"]["node"]) == (
         137,

@@ -78,6 +78,16 @@ CASES = {
         ("do not fit 1 job of 30 min on 1 node", "`nodes` to about 20,", "max_allocations to about 20."),
         ({}, {"nodes": 20}),
     ),
+    "copies that have to run in turn": (
+        (
+            "ornl.frontier",
+            1,
+            GPU_RANKS | {"duration": "10m", "max_running": 1, "sweep": {"n": [1, 2, 3, 4]}},
+            {},
+        ),
+        ("`max_running`, the tasks take 40", "max_allocations to 2 or more"),
+        ({}, {"walltime": 60}),
+    ),
     "durations that do not fit under a cap": (
         ("ornl.frontier", 120, GPU_RANKS | {"duration": "15m"}, {}),
         ("About 120 nodes would do, but only if node_local_mpi",),

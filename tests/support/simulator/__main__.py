@@ -43,6 +43,7 @@ def main():
         "--seeds", type=int, default=1000, help="how many to play; Ctrl-C reports on those so far"
     )
     parser.add_argument("--first", type=int, default=0, help="the seed to begin with")
+    parser.add_argument("--step", type=int, default=1, help="from seed to seed; each fourth has dependencies")
     parser.add_argument(
         "--replay", type=int, metavar="SEED", help="print each call, fault and record of one seed"
     )
@@ -51,7 +52,8 @@ def main():
         World(options.replay, trace=print).play()
         return 0
     garbage_collection.collect_rarely()
-    played, times, seeds_with, failures = play_seeds(range(options.first, options.first + options.seeds))
+    seeds = range(options.first, options.first + options.seeds * options.step, options.step)
+    played, times, seeds_with, failures = play_seeds(seeds)
     print(f"{'fault':24}{'times':>12}{'seeds':>10}")
     for kind in sorted(times, key=str.lower):
         print(f"{kind:24}{times[kind]:12,}{seeds_with[kind]:10,}")

@@ -58,8 +58,9 @@ class Command:
         world.files.make_folder(session.directory)
         world.files.make_folder(session.inbox)
         self._start_heartbeat()
-        added = (records.PipelineAdded(now, each) for each in world.workflows.first_pipelines())
-        first = [records.SessionOpened(now, records.FORMAT), *added]
+        added = [records.PipelineAdded(now, each) for each in world.workflows.first_pipelines()]
+        groups = [records.GroupsDefined(now, dict(world.workflows.groups))] if world.workflows.groups else []
+        first = [records.SessionOpened(now, records.FORMAT), *groups, *added]
         try:
             client = SessionClient.create(SessionJournal(session), world.config, first)
         except (OSError, Refused):

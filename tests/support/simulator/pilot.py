@@ -117,7 +117,11 @@ class Pilot:
         self._limit, self._deadline = self._first_limit, state.deadline
         self._inbox = Inbox(journal.session, state.answered, config.ends_with_client)
         policy = Policy(
-            config.on_failure, config.idle_seconds, config.max_allocations, deadline_can_move=True
+            config.on_failure,
+            config.idle_seconds,
+            config.max_allocations,
+            deadline_can_move=True,
+            max_failures=config.max_failures,
         )
         self._driver = CoreDriver(state, policy, self._write, self._perform)
         self._checks = CoreChecks(self._driver.core, self.workers)

@@ -76,6 +76,9 @@ class Simulation:
         self.record(records.PilotStarted(self.now, "head", walltime and self.now + walltime))
         self._timeline = Timeline(self.now)  # Nothing of an earlier job is still to happen.
         self.workers, policy = Workers(self._timeline, self._play), Policy(self._config.on_failure)
+        policy = policy._replace(
+            max_allocations=self._config.max_allocations, max_failures=self._config.max_failures
+        )
         self._driver = CoreDriver(self.state, policy, self._unwritten.extend, self.workers.perform)
         self.core = self._driver.core
         self.now += start_up

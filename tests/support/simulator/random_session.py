@@ -9,13 +9,13 @@ from ensemble.journal.queries import ended_early
 from ensemble.model.attempt import Usage
 from ensemble.model.cause import Cause
 from ensemble.model.results import ResultRule, Results
-from ensemble.model.task import FilePlace, Transfer
+from ensemble.model.task import FilePlace, RunningLimit, Transfer
 from ensemble.pilot.core import events
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Request, Update
 from tests.support.simulator.played_session import Simulation
-from tests.support.simulator.specs import node, pipeline, stage, task
-from tests.support.simulator.workers import FAILURE, Fate
+from tests.support.simulator.specs import after, node, pipeline, stage, task
+from tests.support.simulator.workers import FAILURE, OUT_OF_MEMORY, Fate
 
 _COPY = (Transfer("copy", FilePlace("origin", "a"), FilePlace("task", "a")),)
 _SPECIAL = (
@@ -27,6 +27,8 @@ _SPECIAL = (
     {"colocate": "x"},
     {"exclusive": True},
     {"ranks": 5},
+    {"limit": RunningLimit("entry", 1)},
+    {"retries": 2, "memory_mb": 600, "retry_memory": 2},
     {"cores": 2, "memory_mb": 900},
 )
 
@@ -40,7 +42,16 @@ def random_session(seed, name="played"):
 
     def make_stage(stage_name, kinds, callback=False):
         tasks = (task(chance.choice([f"t{i}", f"t{i}", "same", ""]), **kind) for i, kind in enumerate(kinds))
-        return stage(stage_name, *tasks, callback=callback)
+        return stage(stage_name, *map(with_after, tasks), callback=callback)
+
+    groups, earlier = {}, []
+
+    def with_after(spec):
+        if seed % 4 > 1 and len(earlier) > 3 and chance.random() < 0.3:
+            awaited = after(*chance.sample(earlier, chance.choice([1, 3])), groups=groups)
+            spec = replace(spec, after=awaited, at_least=chance.choice([None, 1]))
+        earlier.append(spec)
+        return spec
 
     # Most pipelines are alike, as those of a sweep are.
     first, second = some_tasks(1), some_tasks(2)
@@ -58,6 +69,8 @@ def random_session(seed, name="played"):
     def fate(started):
         seconds = 1000 if started.stage.pipeline.spec.services else chance.uniform(1, 12)
         usage = Usage(seconds * chance.choice([0.1, 1, 4]), chance.choice([100, 950]))
+        if started.spec.retry_memory and started.attempts == 1:
+            return Fate(seconds, OUT_OF_MEMORY, usage)
         return Fate(seconds, FAILURE if chance.random() < 0.15 else None, usage)
 
     def answer(held):
@@ -70,6 +83,7 @@ def random_session(seed, name="played"):
             suspended={chance.choice(made).uid: chance.random() < 0.3},
             failed={held.spec.uid: Cause("exit", "it raised")} if chance.random() < 0.15 else {},
             answered=held.spec.uid,
+            groups=dict(groups),
         )
 
     def send(update):
@@ -87,7 +101,8 @@ def random_session(seed, name="played"):
         if chance.random() < 0.05:
             played.tell(events.NodeLost("n2"))
 
-    played = Simulation(made, fate, name, 1e9, on_failure=chance.choice(["continue", "stop_pipeline"]))
+    on_failure = chance.choice(["continue", "stop_pipeline"])
+    played = Simulation(made, fate, name, 1e9, groups=dict(groups), on_failure=on_failure)
     for _ in range(3):
         played.start(3, node(4, memory_mb=2000), Rules(max_launches=chance.choice([0, 1])), walltime=60)
         for _ in range(chance.randrange(2, 9)):

@@ -9,7 +9,7 @@ from ensemble.pilot.core import events
 from ensemble.worker import protocol
 from launch_methods.registry import FORK
 from tests.support.simulator.timeline import Timeline
-from tests.support.simulator.workers import ENDLESS, FAILURE, Fate, Workers
+from tests.support.simulator.workers import ENDLESS, FAILURE, OUT_OF_MEMORY, Fate, Workers
 
 LOST = AttemptEnd(cause=Cause("node_lost", "its worker was lost"))
 
@@ -66,6 +66,9 @@ class RandomWorkers(Workers):
         assert set(layout.node_names) <= set(self.nodes), "placed on a lost node"
         assert task.spec.uid not in self.staging, "an attempt starts while its files are staged"
         super().start(task, layout)
+        if limit := task.spec.limit:
+            copies = sum(each.task.spec.limit == limit for each in self.running.values())
+            assert copies <= limit.most, "more copies run than max_running allows"
         self._truth.on_start(self.running[task.spec.uid])
 
     def stop(self, uid):
@@ -134,7 +137,8 @@ class RandomWorkers(Workers):
         seconds = self._random.random() * self._world.workflows.task_seconds
         if spec.stall_timeout:
             self.timeline.after(seconds / 2, self.post, events.TaskActive(spec.uid))
-        return Fate(seconds, FAILURE if faults.happens("failed task") else None)
+        failure = OUT_OF_MEMORY if spec.retry_memory else FAILURE
+        return Fate(seconds, failure if faults.happens("failed task") else None)
 
     def _signal(self, attempt):
         if self.running.get(attempt.uid) is attempt and attempt not in self._doomed:

@@ -29,7 +29,7 @@ class Script:
         if self._workflows.additions_left:
             self._workflows.additions_left -= 1
             self._next_call = self._world.timeline.now + 4 * self._random.random()
-            self._client.send(Update((self._workflows.pipeline(),)))
+            self._client.send(Update((self._workflows.pipeline(),), groups=dict(self._workflows.groups)))
         else:
             self._has_closed = True
             self._client.send(Close())
@@ -50,4 +50,4 @@ class Script:
             update["suspended"] = {random.choice(pipelines).spec.uid: random.random() < 0.5}
         if faults.happens("failed callback"):
             update["failed"] = {random.choice(pipelines).spec.uid: Cause("exit", "it raised")}
-        return Update(**update)
+        return Update(**update, groups=dict(workflows.groups))

@@ -6,13 +6,13 @@ from ensemble.journal import records
 from ensemble.journal.reader import JournalReader
 from ensemble.journal.segments import Extent
 from ensemble.journal.state import SessionState
-from ensemble.model.states import CANCELED, DONE, FAILED
+from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING
 from ensemble.session.messages import Cancel, Update
 from tests.support.simulator.file_system import TrueDisk
 from tests.support.simulator.workflows import SERVICE
 from tests.support.states import everything
 
-_OWN_FAILURES = ("exit", "signal")
+_OWN_FAILURES = ("exit", "signal", "out_of_memory")
 
 
 class Truth:
@@ -139,6 +139,7 @@ class Truth:
             self._check(
                 not is_canceled or record.uid in self.successors, f"{record.uid} starts after a cancel"
             )
+            self._check_start(self.state.tasks[record.uid])
         elif kind is records.TaskEnded or kind is records.TaskRetried:
             self._check_end(record, self.state.tasks[record.uid])
         elif kind is records.RequestAnswered:
@@ -149,6 +150,8 @@ class Truth:
         elif kind is records.JobRequested:
             self._jobs_since_resume += 1
             self._check(self._jobs_since_resume <= self._world.config.max_allocations, "one job too many")
+            most = self._world.config.max_failures
+            self._check(not 0 < most <= self.state.failures, "a job is requested after max_failures")
             self._check(not self._session_is_canceled, "a job is requested after a cancel")
         elif kind is records.NodesReady:
             self._inbox_read = self._pilot_started
@@ -161,8 +164,36 @@ class Truth:
         elif kind is records.SessionResumed:
             self._on_resumed(record)
 
+    def _check_start(self, task):
+        spec, before = task.spec, self._tasks_before(task)
+        self._check(all(each.ended is not None for each in before), f"{spec.uid} starts too early")
+        self._check(not self._has_to_be_skipped(task), f"{spec.uid} starts, and should have been skipped")
+        if spec.limit:
+            tasks = self.state.tasks.values()
+            copies = sum(each.state == RUNNING and each.spec.limit == spec.limit for each in tasks)
+            self._check(copies < spec.limit.most, f"{spec.uid} starts beyond its max_running")
+
+    def _tasks_before(self, task):
+        uids = {uid for each in task.spec.after for uid in self.state.groups.get(each.group, [each.group])}
+        return [self.state.tasks[uid] for uid in uids if uid in self.state.tasks]
+
+    def _has_to_be_skipped(self, task):
+        before = self._tasks_before(task)
+        if any(each.spec.fatal and each.state == FAILED for each in before):
+            return True
+        if task.spec.at_least is not None:
+            return sum(each.state == DONE for each in before) < task.spec.at_least
+        has_lost_one = any(each.state in (FAILED, CANCELED) for each in before)
+        return has_lost_one and self._world.config.on_failure != "continue"
+
     def _check_end(self, record, task):
         uid, cause = record.uid, record.end.cause
+        if (
+            cause
+            and cause.kind == "skipped"
+            and task.stage in task.stage.pipeline.stages[: task.stage.pipeline.opened]
+        ):
+            self._check(self._has_to_be_skipped(task), f"{uid} is skipped for no reason")
         if uid == SERVICE:
             return
         if cause is None:

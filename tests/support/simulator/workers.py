@@ -11,6 +11,7 @@ from ensemble.pilot.core import events
 from launch_methods.layout import Layout
 
 FAILURE = Cause("exit", "it exited with code 1")
+OUT_OF_MEMORY = Cause("out_of_memory", "it was killed for using too much memory")
 
 
 class Fate(NamedTuple):

@@ -2,16 +2,27 @@
 
 from itertools import count
 
+from msgspec.structs import replace
+
 from ensemble.journal.records import FORMAT
+from ensemble.model.graph import group_name
 from ensemble.model.job import JobRequest
 from ensemble.model.shape import RankShape, Shape
-from ensemble.model.task import FilePlace, PipelineSpec, StageSpec, TaskSpec, Transfer
+from ensemble.model.task import (
+    Dependency,
+    FilePlace,
+    PipelineSpec,
+    RunningLimit,
+    StageSpec,
+    TaskSpec,
+    Transfer,
+)
 from ensemble.session.config import Config
 from launch_methods.base import Settings
 from launch_methods.recipe import Program, Recipe
 from resource_configs.topology import Topology, regular_cores
 
-NODE = Topology(regular_cores(1, 2, 1))
+NODE = Topology(regular_cores(1, 2, 1), memory_mb=1000)
 SERVICE = "service"
 _COPY = (Transfer("copy", FilePlace("task", "a"), FilePlace("task", "b")),)
 _SINGLE, _RECIPE = Shape((RankShape(),)), Recipe((Program("x"),))
@@ -21,7 +32,8 @@ _CHECKPOINTING = Recipe((Program("x"),), checkpoint_signal="USR1", checkpoint_be
 class Workflows:
     """Makes mostly small workflows, since most faults need few tasks and many seeds."""
 
-    def __init__(self, random):
+    def __init__(self, random, is_restricted):
+        """With `is_restricted`, tasks may come after others or have limits, and the run may have `max_failures`."""
         self._random, self._numbers = random, count()
         self.user = random.choice(["yaml", "yaml", "detached", "script", "script", "executor"])
         self._size = 3 if self._chance(0.05) else 1
@@ -31,6 +43,12 @@ class Workflows:
         self._nodes = random.randint(2, 3)
         self._has_service = self._chance(0.15)
         self.additions_left = 1 + self._size
+        self._has_after = is_restricted and self._chance(0.8)
+        self._has_limits = is_restricted and self._chance(0.6)
+        self.groups = {}
+        """All groups that the tasks made so far come after."""
+        self._earlier = []
+        """The uids of all those tasks. Each comes only after earlier ones, so there is no cycle."""
 
     def config(self, now):
         random, is_executor = self._random, self.user == "executor"
@@ -44,6 +62,7 @@ class Workflows:
             max_allocations=random.choice([1, 3, 3]),
             adaptive=self.user in ("script", "executor"),
             ends_with_client=is_executor,
+            max_failures=random.choice([0, 0, 1, 3]) if self._has_limits else 0,
         )  # fmt: skip
 
     def first_pipelines(self):
@@ -59,13 +78,35 @@ class Workflows:
 
     def stage(self):
         most = (10 if self._is_plain else 2) + 2 * (self._size - 1)
-        tasks = tuple(self._task() for _ in range(self._random.randint(1, most)))
+        tasks = tuple(self._restricted(self._task()) for _ in range(self._random.randint(1, most)))
         return StageSpec(
             f"s{next(self._numbers)}", tasks, callback=self.user == "script" and self._chance(0.5)
         )
 
     def _chance(self, probability):
         return self._random.random() < probability
+
+    def _restricted(self, spec):
+        """Returns the task with what it comes after, and its limits."""
+        random = self._random
+        if self._has_after and self._earlier and self._chance(0.6):
+            groups = [self._group() for _ in range(random.choice([1, 1, 2]))]
+            # A script can remove tasks, and the session has to get done without them.
+            size = len({uid for members in groups for uid in members}) * (self.user in ("yaml", "detached"))
+            after = tuple(Dependency(group_name(members), "*") for members in groups)
+            spec = replace(spec, after=after, at_least=random.choice([None, None, random.randint(0, size)]))
+        if self._has_limits and self._chance(0.8):
+            spec = replace(spec, limit=random.choice([RunningLimit("a", 1), RunningLimit("b", 3)]))
+        if self._has_limits and spec.retries and spec.shape.ranks == 1 and self._chance(0.5):
+            spec = replace(spec, shape=Shape((RankShape(memory_mb=300),)), retry_memory=2)
+        self._earlier.append(spec.uid)
+        return spec
+
+    def _group(self):
+        members = self._random.sample(self._earlier, self._random.randint(1, min(4, len(self._earlier))))
+        if len(members) > 1:
+            self.groups.setdefault(group_name(members), tuple(members))
+        return members
 
     def _task(self):
         choice, number = self._random.choice, next(self._numbers)

@@ -49,7 +49,7 @@ class World:
         self.faults = Faults(self.random, self.log)
         self.files = FileSystem(self.timeline, self._on_file_changed)
         self.batch_system = SimulatedBatchSystem(self)
-        self.workflows = Workflows(self.random)
+        self.workflows = Workflows(self.random, is_restricted=seed % 4 == 0)
         self.config = self.workflows.config(self.began)
         self._has_summaries = self.random.random() < 0.07
         self.truth = Truth(self)

@@ -29,7 +29,7 @@ from ensemble.views.status import StatusView
 from tests.support import journals
 from tests.support.simulator.played_session import Simulation
 from tests.support.simulator.random_session import random_session
-from tests.support.simulator.specs import bag, node, pipeline, stage, task
+from tests.support.simulator.specs import after, bag, node, pipeline, stage, task
 from tests.support.simulator.workers import Fate
 from tests.support.states import everything
 
@@ -102,6 +102,7 @@ def test_the_random_sessions_have_the_records_that_change_tasks_or_pipelines():
     assert kinds.keys() >= {
         "StagesRevised", "PipelineSuspended", "CallbackDue", "CallbackReturned", "PipelineEnded", "NodeLost",
         "InputsStaged", "OutputsDue", "TaskRetried", "TaskRevised", "SessionEnded", "SessionResumed", "JobEnded",
+        "TasksReleased",
     }  # fmt: skip
 
 
@@ -142,6 +143,18 @@ def test_the_opening_of_a_large_stage_loads_only_the_tasks_that_start():
     store.advance(played.session.directory)
     state = Observer(played.start(2, node(4)).session, from_summary=True).state
     assert (state.counts["WAITING"], len(state.loaded_tasks)) == (492, 8)
+
+
+def test_a_gather_over_a_large_stage_is_explained_without_loading_it():
+    groups, runs = {}, [task(f"t{i}") for i in range(6000)]
+    played = Simulation(bag(*runs, task("mean", after=after(*runs, groups=groups))), groups=groups)
+    store.advance(played.session.directory)
+    observer = Observer(played.start(2, node(4)).run(15).session, from_summary=True)
+    found = StatusView(observer, played.now).as_json(None)
+    assert found["waiting"][-1]["message"] == (
+        "it comes after * (6,000 tasks), of which p/s/t5800 and perhaps others have not ended"
+    )
+    assert found["finish"]["at_least"] and len(observer.state.loaded_tasks) < 250
 
 
 def test_a_watcher_moves_on_to_later_summaries():

@@ -5,13 +5,13 @@ import json
 import msgspec
 import pytest
 
-from ensemble.model.task import FilePlace, Transfer
+from ensemble.model.task import FilePlace, RunningLimit, Transfer
 from ensemble.pilot.core import events
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Request, Update
 from ensemble.views.status import StatusView
 from tests.support.simulator.played_session import Simulation
-from tests.support.simulator.specs import bag, node, pipeline, stage, task
+from tests.support.simulator.specs import after, bag, node, pipeline, stage, task
 from tests.support.simulator.workers import FAILURE, Fate
 
 COPY = (Transfer("copy", FilePlace("origin", "a"), FilePlace("task", "a")),)
@@ -41,6 +41,33 @@ def test_a_task_waits_for_the_queue_the_start_up_and_its_earlier_stage():
     played.tell(events.NodesJoined({"n": node()}, Rules()))
     assert why(played, "a") is None
     assert why(played, "c") == ("earlier_stage", "the earlier stage p/one has 2 unfinished tasks")
+
+
+def test_a_task_waits_for_those_that_it_comes_after_and_for_its_copies():
+    groups, runs = {}, [task(f"run-{i}", limit=RunningLimit("run", 2)) for i in range(4)]
+    played = Simulation(bag(task("mean", after=after(*runs, groups=groups)), *runs), groups=groups)
+    assert why(played, "mean") == ("queue", "the batch job has not started; it also comes after *")
+    played.start()
+    assert why(played, "run-2") == (
+        "max_running",
+        "`max_running` is 2, and so many of its copies are running",
+    )
+    assert "p/s/run-2 and 1 more: `max_running` is 2" in text(played)
+    played.run(15)
+    assert "p/s/mean: it comes after p/s/run-2, which is running, and 1 more unfinished task" in text(played)
+    assert why(played, "mean")[0] == "after"
+
+
+@pytest.mark.parametrize("restriction", ["after", "max_running"])
+def test_the_estimate_heeds_tasks_that_have_to_run_in_turn(restriction):
+    tasks = []
+    for number in range(6):
+        fields = {"after": after(tasks[-1]) if tasks else ()}
+        tasks.append(
+            task(f"t{number}", **(fields if restriction == "after" else {"limit": RunningLimit("t", 1)}))
+        )
+    played = Simulation([each for one in tasks for each in bag(one)]).start().run(14)
+    assert facts(played)["finish"]["time"] == pytest.approx(played.run().state.ended, abs=0.01)
 
 
 def test_a_task_waits_for_a_callback_and_for_a_suspended_pipeline():
