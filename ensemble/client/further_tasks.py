@@ -71,7 +71,9 @@ class FurtherTasks:
                 "Start another with `ensemble run`."
             )
         here = paths.current_directory()
-        [stage] = Recorder(here, Workflow([])).stages([StageSpec("", commands.tasks)])
+        [stage] = Recorder(Path(client.monitor.config.origin), Workflow([])).stages(
+            [StageSpec("", commands.tasks)]
+        )
         groups, tasks = GroupTable(), stage.tasks
         if after:
             found = find_tasks(self._state.pipeline_specs(), after)

@@ -27,7 +27,7 @@ class ProgramLookups:
 
     def __init__(self, file: Path, host: Host) -> None:
         self._file, self._host = file, host
-        self._due: dict[Wanted, float] = {}
+        self._due: dict[tuple[str, object], float] = {}
         self._queue: queue.SimpleQueue[tuple[Wanted, float] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._recorded: dict[Wanted, tuple[object, ...]] = {}
@@ -35,9 +35,13 @@ class ProgramLookups:
     def note(self, task: TaskSpec) -> None:
         if task.call:
             return
-        now = self._host.time()
-        for program in task.recipe.programs:
-            if (wanted := wanted_by(task.recipe, program)) is None or now < self._due.get(wanted, 0):
+        now, recipe = self._host.time(), task.recipe
+        for program in recipe.programs:
+            # The same as the next test for most tasks, and quicker.
+            is_plain = not (recipe.environment or program.environment)
+            if is_plain and now < self._due.get((program.executable.partition(" ")[0], ()), 0):
+                continue
+            if (wanted := wanted_by(recipe, program)) is None or now < self._due.get(wanted, 0):
                 continue
             if wanted in self._due or len(self._due) < _MOST_PROGRAMS:
                 self._due[wanted] = now + _AGAIN_SECONDS

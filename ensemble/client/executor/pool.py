@@ -12,6 +12,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
+from msgspec import structs
+
 from ensemble import paths
 from ensemble.client import files, plan_hook, provenance
 from ensemble.client.executor.callmap import CallMap
@@ -211,7 +213,9 @@ class Executor(concurrent.futures.Executor):
     def _configure(self, fields: Mapping[str, Any]) -> None:
         try:
             spec = Compiler().task(Task(fields, uid="call", function=print), "options")
-            self._template = self._run.calls.template(spec)
+            self._template = self._run.calls.template(
+                structs.replace(spec, files=())
+            )  # No run of these is incremental.
         except TaskProblem as problem:
             raise problem.kind(f"options: {problem.key}: {problem.message}") from None
         self._fields, self._is_admitted = dict(fields), False

@@ -19,7 +19,7 @@ from ensemble.workflow import templates
 from ensemble.workflow.compile import Workflow
 from launch_methods import command, direct
 
-_PLAIN = re.compile(r"[\w.+-]+")
+_PLAIN = re.compile(r"[\w./+-]+")
 
 
 class Recorder:
@@ -32,7 +32,9 @@ class Recorder:
         """What staging writes on the user's side. That is the workflow's own product, and no input."""
         self._versions = Versions(self._delivered)
         self._entries: dict[tuple[str, FileRole], InputFile | None] = {}
-        self._is_file, self._names_in = cache(os.path.isfile), cache(_names_in)
+        self._of_executables: dict[object, tuple[InputFile, ...]] = {}
+        """The files of tasks that have no others."""
+        self._file_at, self._names_in = cache(_file_at), cache(_names_in)
         self._is_on_path = cache(lambda name: name in direct.BUILTINS or shutil.which(name) is not None)
         self._shared = [
             (normpath(self._final_target(each, each.target.path)), self._absolute(each.source.path))
@@ -49,7 +51,8 @@ class Recorder:
     def stages(self, stages: Sequence[StageSpec]) -> list[StageSpec]:
         self._versions.look_again()
         self._entries.clear()
-        self._is_file.cache_clear()
+        self._of_executables.clear()
+        self._file_at.cache_clear()
         self._names_in.cache_clear()
         for stage in stages:
             for task in stage.tasks:
@@ -59,8 +62,15 @@ class Recorder:
 
     def _task(self, task: TaskSpec) -> TaskSpec:
         executables = self._executables(task)
-        if not (executables or task.inputs or task.files):
+        if task.inputs or task.files or (executables and task.creates):
+            return replace(task, files=self._files(task, executables))
+        if not executables:
             return task
+        if (key := tuple(executables)) not in self._of_executables:
+            self._of_executables[key] = self._files(task, executables)
+        return replace(task, files=self._of_executables[key])
+
+    def _files(self, task: TaskSpec, executables: list[tuple[str, FileRole]]) -> tuple[InputFile, ...]:
         named = [(join(self._origin, file.path), file.role) for file in task.files]
         created = {normpath(join(task.workdir, name)) for name in task.creates}
         found: dict[tuple[str, FileRole], InputFile | None] = {}
@@ -79,7 +89,7 @@ class Recorder:
         kept = (
             file for (path, role), file in found.items() if file and (role != "named" or path not in sure)
         )
-        return replace(task, files=(*kept, *filled))
+        return *kept, *filled
 
     def _entry(self, path: str, role: FileRole) -> InputFile | None:
         if self._delivered and not self._delivered.isdisjoint(upwards(path)):
@@ -100,7 +110,7 @@ class Recorder:
                 continue
             for name in (word, *whole):
                 if path := self._beside(task, name):
-                    found.append((self._absolute(path), "executable"))
+                    found.append((path, "executable"))
                     break
         return found
 
@@ -111,15 +121,20 @@ class Recorder:
             if normpath(name) in map(normpath, targets):
                 return None  # Staging brings it.
         places = (directory, self._origin) if directory.startswith("/") else (self._origin,)
-        return next((f"{place}/{name}" for place in places if self._has_file(place, name)), None)
+        for place in places:
+            if (_PLAIN.fullmatch(name) or self._is_listed(place, name)) and (
+                path := self._file_at(place, name)
+            ):
+                return path
+        return None
 
-    def _has_file(self, directory: str, name: str) -> bool:
-        """Returns whether there is such a file. Listings spare the file system a question for each copy of a sweep."""
+    def _is_listed(self, directory: str, name: str) -> bool:
+        """Returns whether a path may exist. Listings spare the file system a question for each command of a sweep."""
         for part in name.split("/"):
             if part not in ("", ".", "..") and part not in self._names_in(directory):
                 return False
             directory = f"{directory}/{part}"
-        return self._is_file(directory)
+        return True
 
     def _staged(self, task: TaskSpec) -> Iterator[tuple[str, FileRole]]:
         for each in task.inputs:
@@ -153,6 +168,10 @@ class Recorder:
 
     def _short(self, path: str) -> str:
         return path.removeprefix(f"{self._origin}/")
+
+
+def _file_at(directory: str, name: str) -> str | None:
+    return paths.normal(path) if os.path.isfile(path := f"{directory}/{name}") else None
 
 
 def _names_in(directory: str) -> frozenset[str]:

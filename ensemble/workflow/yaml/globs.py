@@ -1,11 +1,13 @@
 """Finds the files that a sweep's `glob` matches."""
 
 import os
+import re
 from difflib import SequenceMatcher
 from glob import glob
 from os.path import basename, expanduser, join
 
 from ensemble import paths
+from ensemble.session import store
 from ensemble.workflow.yaml.placeholders import Problem
 from resource_configs.validation import Location
 
@@ -22,7 +24,12 @@ def matches(pattern: str, directory: str, at: Location) -> list[str]:
 
 def _found(pattern: str, directory: str) -> list[str]:
     names = glob(pattern, root_dir=directory, recursive=True)
-    return sorted({paths.normal(join(directory, name)) for name in names})
+    found = sorted({paths.normal(join(directory, name)) for name in names})
+    # Sandboxes have copies of the inputs, which would join the sweep from its second run on.
+    sessions, fixed = f"{paths.normal(store.home())}/", re.split(r"[^/]*[*?[]", pattern)[0]
+    if f"{paths.normal(join(directory, fixed))}/".startswith(sessions):
+        return found
+    return [path for path in found if not f"{path}/".startswith(sessions)]
 
 
 def _advice(pattern: str, directory: str) -> str:

@@ -34,6 +34,10 @@ _ABOUT = {
     "results": "Names with regular expressions, whose first group is the value; or a JSON file.",
     "after": "It starts when these have ended: task, stage/task or pipeline/stage/task, with * for any text.",
     "after_at_least": "How many of the tasks that it comes after have to be done: a count, or as in 90%.",
+    "workdir": "Where the command runs, from beside this file. Its logs stay in the sandbox.",
+    "templates": "Files that are copied into the sandbox with their placeholders filled: in.tmpl > in.melt",
+    "depends_on_files": "Further files whose change makes an incremental run repeat the task.",
+    "mem_per_process": "MB, or with a unit: 4G.",
     "walltime": "Minutes, or 01:30:00, or 1h30m.",
 }
 
@@ -91,9 +95,17 @@ def _sweeps() -> dict[str, _Schema]:
         "required": ["from", "to"],
         "additionalProperties": False,
     }
+    files = {
+        "type": "object",
+        "properties": {
+            "glob": _SCALAR | {"description": "One copy for each matching file, as an absolute path."}
+        },
+        "required": ["glob"],
+        "additionalProperties": False,
+    }
     values = _ref("Values")
     return {
-        "Values": {"anyOf": [{"type": "array", "items": _ANY_TEXT, "minItems": 1}, numbers]},
+        "Values": {"anyOf": [{"type": "array", "items": _ANY_TEXT, "minItems": 1}, numbers, files]},
         "Sweep": {
             "type": "object",
             "minProperties": 1,

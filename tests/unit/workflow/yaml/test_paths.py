@@ -3,12 +3,13 @@
 import os
 from pathlib import Path
 
+import jsonschema
 import pytest
 
 from ensemble import Task
 from ensemble.client import files
 from ensemble.exceptions import Refused
-from ensemble.workflow.yaml import reader
+from ensemble.workflow.yaml import reader, schema
 from tests.support.yaml_reading import arguments, assert_refused, names, read, tasks
 
 
@@ -68,6 +69,20 @@ def test_a_glob_gives_sorted_absolute_paths(pattern, name, expected, monkeypatch
     assert sorted(task.name for task in found) == expected
     paths = [arguments(task)[0] for task in found]
     assert paths == sorted(map(os.path.abspath, paths)) and all(map(os.path.exists, paths))
+
+
+def test_only_a_glob_that_names_the_sessions_finds_files_in_them():
+    touch("cases/a.cif", "sessions/old/b.cif")
+    assert names(globbed("**/*.cif")) == ["a.cif"]
+    assert names(globbed("*/")) == ["cases"]
+    assert names(globbed("sessions/*/*.cif")) == ["b.cif"]
+
+
+def test_the_schema_takes_all_of_this():
+    task = {"workdir": "{{here}}/w", "mem_per_process": "4G", "templates": ["a > b"], "depends_on_files": "a"}
+    jsonschema.validate(globbed("*.cif") | {"defaults": task}, schema.json_schema())
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(globbed(["a", "b"]), schema.json_schema())
 
 
 def test_a_glob_may_depend_on_the_pipelines_sweep_and_be_zipped():
