@@ -50,7 +50,7 @@ def as_json(
             if pipeline.cause
         ],
         "replaced": [
-            _task(session, each.task, state.jobs)
+            _task(session, each.task, state.jobs, files)
             | replaced.places(observer, each)._asdict()
             | {"replaced": each.time, "reason": each.reason}
             for each in earlier
