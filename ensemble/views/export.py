@@ -37,6 +37,7 @@ def as_json(
 ) -> Iterator[bytes]:
     session, state, census = observer.session, observer.state, observer.census()
     chosen = () if len(tasks) == len(state.tasks) else tasks
+    files = TaskFiles(observer)
     head: dict[str, object] = {
         "session": session.name,
         "directory": str(session.directory),
@@ -64,7 +65,7 @@ def as_json(
         head["provenance"] = provenance.as_json(observer)
     yield msgspec.json.encode(head).removesuffix(b"}") + b',"tasks":['
     piece: list[dict[str, Any]] = []
-    ranks, files, waits = 0, TaskFiles(observer), Waits(census, observer.config, time.time())
+    ranks, waits = 0, Waits(census, observer.config, time.time())
     for number, task in enumerate(tasks, 1):
         piece.append(_task(session, task, state.jobs, files))
         piece[-1]["waits"] = (reason := waits.reason(task)) and reason._asdict()

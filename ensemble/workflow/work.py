@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable
+from posixpath import basename
 
-from ensemble.model.task import TaskSpec
+from ensemble.model.task import TaskSpec, Transfer
 
 
 def _commands(task: TaskSpec) -> object:
@@ -29,6 +30,21 @@ def _steps(task: TaskSpec) -> object:
     return recipe.pre_launch, recipe.pre_exec, recipe.post_exec, recipe.post_launch
 
 
+def _staged(transfer: Transfer) -> object:
+    # A template's source in the session changes with its content, which is compared as a file's.
+    return (transfer.filling.path, transfer.target) if transfer.filling else transfer
+
+
+def _template_values(old: TaskSpec, new: TaskSpec) -> str | None:
+    """Returns words for a placeholder that both versions of a template have, and that has another value now."""
+    before = {each.filling.path: dict(each.filling.values) for each in old.inputs if each.filling}
+    for filling in filter(None, (each.filling for each in new.inputs)):
+        for name, value in filling.values:
+            if before[filling.path].get(name, value) != value:
+                return f"{{{{{name}}}}} in {basename(filling.path)}"
+    return None
+
+
 def place_of_files(task: TaskSpec) -> object:
     return task.sandbox, task.logged, task.workdir, task.stdout, task.stderr
 
@@ -40,7 +56,7 @@ _ASPECTS: dict[str, Callable[[TaskSpec], object]] = {
     "its Python environment": lambda task: task.python_env,
     "its environment": _environment,
     "its steps": _steps,
-    "its input staging": lambda task: Counter(task.inputs),
+    "its input staging": lambda task: Counter(map(_staged, task.inputs)),
     "its output staging": lambda task: Counter(task.outputs),
     "the place of its files": place_of_files,
 }
@@ -48,4 +64,5 @@ _ASPECTS: dict[str, Callable[[TaskSpec], object]] = {
 
 def what_differs(old: TaskSpec, new: TaskSpec) -> str | None:
     """Returns words for the first thing that is different about a task's work, apart from what its files hold."""
-    return next((name for name, aspect in _ASPECTS.items() if aspect(old) != aspect(new)), None)
+    differing = (name for name, aspect in _ASPECTS.items() if aspect(old) != aspect(new))
+    return next(differing, None) or _template_values(old, new)

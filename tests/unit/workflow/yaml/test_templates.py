@@ -10,6 +10,7 @@ from ensemble import Task
 from ensemble.exceptions import EnTKValueError
 from ensemble.session import templates
 from ensemble.workflow.objects import Compiler
+from ensemble.workflow.work import what_differs
 from tests.support.yaml_reading import assert_refused, tasks
 
 SWEPT = "variables: {steps: 5}\ntasks:\n- command: x\n  sweep: {T: [1.50]}\n  templates: [%s]\n"
@@ -82,3 +83,12 @@ def test_in_python_the_values_are_the_metadata():
         compiled(T=1)
     with pytest.raises(EnTKValueError, match=r"\{\{T\}\} is unfit"):
         compiled(T=None, cif="x")
+
+
+def test_another_value_is_other_work_and_other_text_is_left_to_the_files_digest():
+    Path("in.tmpl").write_text("{{steps}}")
+    (first,) = tasks(SWEPT % "in.tmpl")
+    assert what_differs(first, *tasks(SWEPT.replace("5}", "6}") % "in.tmpl")) == "{{steps}} in in.tmpl"
+    assert what_differs(first, *tasks(SWEPT % "in.tmpl > other")) == "its input staging"
+    Path("in.tmpl").write_text("{{steps}} {{T}}")
+    assert what_differs(first, *tasks(SWEPT % "in.tmpl")) is None
