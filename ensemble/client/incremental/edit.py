@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from msgspec import structs
 
@@ -66,7 +67,11 @@ def compare(session: Session | None, state: SessionState, written: WrittenWorkfl
                 f"{matched.workflow.place(uid)}{task.path}: it cannot be kept, since its files would be looked for in "
                 "another place. Take back the change of its `sandbox`, `workdir`, `stdout` or `stderr`, or let it run."
             )
-    return Edit(replace(written.request, workflow=matched.workflow), difference, inputs.warnings())
+    return Edit(
+        replace(written.request, workflow=matched.workflow),
+        difference,
+        inputs.warnings(chain(state.tasks.values(), (each.task for each in state.replaced))),
+    )
 
 
 def results_taken_again(session: Session, state: SessionState, edit: Edit) -> list[Record]:

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from posixpath import join
@@ -44,16 +45,20 @@ class InputChanges:
                 return file.path
         return None
 
-    def warnings(self) -> list[str]:
-        """Returns a warning if files were taken for tasks' own that the user may have edited while those ran."""
-        if not self._doubtful:
+    def warnings(self, history: Iterable[TaskState] = ()) -> list[str]:
+        """Returns a warning if files were taken for tasks' own that the user may have edited while those ran.
+
+        There is no doubt about a file that a task in `history` has made from nothing.
+        """
+        doubtful = dict(self._doubtful)
+        for earlier in history if doubtful else ():
+            for made, digest in earlier.input_digests if earlier.end.files else ():
+                if digest is None and not made.digest:
+                    doubtful.pop(made.path, None)
+        if not doubtful:
             return []
-        file, task = next(iter(self._doubtful.items()))
-        others = (
-            f" The same holds for {count(len(self._doubtful) - 1, 'more file')}."
-            if self._doubtful.keys() - {file}
-            else ""
-        )
+        (file, task), *more = doubtful.items()
+        others = f" The same holds for {count(len(more), 'more file')}." if more else ""
         return [
             f"{file} changed while {task} ran, so it counts as that task's output, and no edit of it runs the task "
             f"again. If it is an input, list it in `depends_on_files`; if not, in `creates`.{others}"

@@ -14,6 +14,8 @@ from ensemble.client.inputs.changes import InputChanges
 from ensemble.client.yaml_request import request_from_yaml
 from ensemble.exceptions import Refused
 from ensemble.journal.task_state import TaskState
+from ensemble.model.attempt import AttemptEnd, SeenFile
+from ensemble.model.task import InputFile
 from ensemble.worker import digests
 from tests.support import product
 
@@ -218,5 +220,7 @@ def test_a_running_task_may_be_writing_a_named_file_but_not_its_script():
     state.stage = type("Stage", (), {"path": "p/s"})
     assert changes.changed_file(state, compiled(task)) is None
     assert "depends_on_files" in changes.warnings()[0]
+    made = replace(state.spec, files=(InputFile("a", "", "named"),))
+    assert changes.warnings([TaskState(made, None, 0, end=AttemptEnd(files=(SeenFile("a", 0, None),)))]) == []
     Path("sim").write_text("new")
     assert changed(state, task) == "sim"
