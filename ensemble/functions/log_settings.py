@@ -18,15 +18,19 @@ def of_this_process() -> LogSettings | None:
     if (logging := sys.modules.get("logging")) is None:
         return None
     # A logger of another class has to be made by the library that defines it.
-    named = [each for each in list(logging.root.manager.loggerDict.values()) if type(each) is logging.Logger]
-    handlers = logging.root.handlers or [
+    plain, root = logging.Logger, logging.root
+    loggers = list(root.manager.loggerDict.values())
+    named = [each for each in loggers if type(each) is plain and (each.level or each.handlers)]
+    handlers = root.handlers or [
         handler for each in named for handler in each.handlers if type(handler) is not logging.NullHandler
     ]
     if not handlers:
         return None
-    levels = ("", logging.root.level), *((each.name, each.level) for each in named if each.level)
-    threshold = max(min(handler.level for handler in handlers), logging.root.manager.disable + 1)
-    formatter = handlers[0].formatter
+    levels = ("", root.level), *[(each.name, each.level) for each in named if each.level]
+    threshold = max(min([handler.level for handler in handlers]), root.manager.disable + 1)
+    # Any other logger may be a library's, with a format of its own.
+    own = root.handlers or [handler for each in named if each.name == "__main__" for handler in each.handlers]
+    formatter: Any = own[0].formatter if own else None
     if type(formatter) is logging.Formatter and type(formatter._style) is logging.PercentStyle:
         return LogSettings(levels, threshold, formatter._fmt, formatter.datefmt)
     return LogSettings(levels, threshold, formatter and logging.BASIC_FORMAT, None)

@@ -8,8 +8,8 @@ import msgspec
 
 from ensemble.model.task import TaskSpec
 
-# The tasks, their record and the journal's batch each hold the text, and a buffer doubles as it grows.
-_COPIES = 5
+# The client and the pilot each hold the text about three times over, as tasks and as the journal's bytes.
+_COPIES = 4
 # A task that has just been compiled still holds its `after` as written, and later only the names of groups.
 _ENCODER = msgspec.json.Encoder(enc_hook=lambda unresolved: None)
 
@@ -27,7 +27,7 @@ def excess(total: int) -> str | None:
         return None
     return (
         f"with this, the tasks' text comes to {total // 10**6:,} MB or more, since each holds its values in full. "
-        f"The limit is {memory // _COPIES // 10**6:,} MB, a fifth of the memory that may be used here. {REMEDY}"
+        f"The limit is {memory // _COPIES // 10**6:,} MB, a quarter of the memory that may be used here. {REMEDY}"
     )
 
 
