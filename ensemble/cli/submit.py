@@ -26,7 +26,7 @@ def submit(session: str, words: tuple[str, ...], commands: CommandOptions, after
 
     if bool(words) == bool(commands.each_line):
         raise click.UsageError("Give either a command after --, or --each-line FILE.")
-    found = store.find(session)
+    found = store.find_own(session)
     tasks = (
         of_lines(commands.each_line, commands.fields)
         if commands.each_line

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from ensemble.journal.format1_jobs import directory_at_last_job
 from ensemble.journal.state import SessionState
 from ensemble.model.states import DONE
-from ensemble.session import file_tree, transfer
+from ensemble.session import file_tree, sharing, transfer
 from ensemble.session.config import Location
 from ensemble.session.directory import Session
 
@@ -33,6 +33,7 @@ def follow_move(session: Session, state: SessionState) -> None:
     is_copy = old is not None and os.path.exists(old)
     if old is None or (is_copy and os.path.samefile(old, session.directory)):
         return
+    sharing.close_unless_shared(session)
     prefixes = old, os.path.realpath(old)
     for link in (*_links_below(session.directory), *_staged_links(session, state, config.origin, is_copy)):
         if link.name == _PARTIAL:  # It goes when the link that it was to replace is mended.

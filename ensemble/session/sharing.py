@@ -34,7 +34,7 @@ def share(session: Session, group_name: str) -> list[str]:
     try:
         # Under umask 077 a file's mode does not tell whether it was meant to be private.
         modes_tell = bool(session.config_file.stat().st_mode & stat.S_IRGRP)
-        top.chmod(stat.S_IMODE(top.stat().st_mode) & ~0o077)  # Closed, until nothing in it is writable.
+        _close(top)  # Until nothing in it is writable.
         _share_contents(str(top), group, modes_tell)
         os.setxattr(top, _ACCESS, _acl(0o700, group))
     except OSError as error:
@@ -47,6 +47,20 @@ def share(session: Session, group_name: str) -> list[str]:
             f"{error.filename}: cannot share it: {error.strerror}. The session is private."
         ) from None
     return list(_warnings(top, group, group_name))
+
+
+def close_unless_shared(session: Session) -> None:
+    """Makes a copy private if it has lost its ACLs, as by `cp -r`: its new files could be open to writing."""
+    try:
+        os.getxattr(session.directory, _DEFAULT)
+    except OSError:
+        if session.directory.stat().st_uid == os.geteuid():
+            _close(session.directory)
+
+
+def _close(directory: Path) -> None:
+    if (mode := stat.S_IMODE(directory.stat().st_mode)) & 0o077:
+        directory.chmod(mode & ~0o077)
 
 
 def _group_id(name: str) -> int:

@@ -111,6 +111,9 @@ def test_a_colleague_reads_a_live_session_and_what_it_writes_later(project):
     assert found(session, "-writable") == set()
     assert found(session, "!", "-readable") == {"token", "job.sh"}
     assert {"inbox", "ensemble.pyz", "run.sh", "2"} <= found(session, "-readable")
+    subprocess.run(["cp", "-r", session, "copy"], check=True)
+    product.ensemble("resume", "copy")
+    assert found("copy", "-readable") == set()
     session.chmod(0o700)
     assert found(session, "-readable") == set()
 
