@@ -128,12 +128,11 @@ class TaskState:
     def inputs_due(self) -> bool:
         return bool(self.spec.inputs) and not self.staged
 
-    @property
-    def input_digests(self) -> list[tuple[InputFile, str | None]]:
-        """Returns its input files, each with the best known digest of what it has read; None if it wrote the file."""
+    def input_digests(self, spec: TaskSpec) -> list[tuple[InputFile, str | None]]:
+        """Returns the files of one of its specs, each with the digest of what it has read; None if it wrote it."""
         seen = {each.path: each for each in self.end.files}
         found: list[tuple[InputFile, str | None]] = []
-        for file in self.spec.files:
+        for file in spec.files:
             look = seen.get(file.path)
             if look and look.digest is None and file.role == "named":
                 found.append((file, None))

@@ -50,7 +50,7 @@ def _log_of(session: Session, task: TaskState) -> Path:
     launchers_log = session.node_log("")
     if not _exists(launchers_log):
         return node_log
-    if not _exists(node_log) or (task.spec.shape.launched and task.log_name in _uids(launchers_log)):
+    if not _exists(node_log) or (task.spec_as_run.shape.launched and task.log_name in _uids(launchers_log)):
         return launchers_log
     return node_log
 

@@ -26,7 +26,7 @@ def stage_name(stage: StageState, position: int) -> str:
 
 
 def kind_of(task: TaskState, stage: str) -> TaskKind:
-    return TaskKind(stage, program_of(task.spec), task.spec.shape)
+    return TaskKind(stage, program_of(task.spec), task.spec_as_run.shape)
 
 
 def program_of(spec: TaskSpec) -> str:

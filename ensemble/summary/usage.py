@@ -109,7 +109,7 @@ class UsageMeter:
         for run in task.layout.runs if task.layout else ():
             for name in run.nodes:
                 if hardware := nodes.get(name):
-                    held = held_by(task.spec.shape, run.slots, hardware, share_cores)
+                    held = held_by(task.spec_as_run.shape, run.slots, hardware, share_cores)
                     cores += held.cores
                     threads += held.cpus.bit_count()
         return cores, threads

@@ -151,7 +151,7 @@ def _row(shared: str, task: TaskState) -> tuple[object, ...]:
         task.started and f"{task.started:.3f}",
         task.ended and f"{task.ended:.3f}",
         None if seconds is None else f"{seconds:.3f}",
-        task.spec.shape.ranks,
+        task.spec_as_run.shape.ranks,
         sum(len(run.nodes) for run in runs) or None,
         text_cell(runs[0].nodes[0]) if runs else None,
         usage and f"{usage.cpu_seconds:.3f}",

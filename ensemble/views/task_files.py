@@ -26,11 +26,11 @@ class TaskFiles:
 
     def inputs(self, task: TaskState) -> list[dict[str, Any]]:
         """Returns the files that the task has read, or will read. Those that it has written are left out."""
-        if not task.spec.files:
+        if not task.spec_as_run.files:
             return []
         return [
             {"path": join(self._origin, file.path), "role": file.role, "digest": digest or None}
-            for file, digest in task.input_digests
+            for file, digest in task.input_digests(task.spec_as_run)
             if digest or (digest is not None and file.role != "named")
         ]
 
@@ -41,7 +41,7 @@ class TaskFiles:
             for each in inputs
             if each["role"] == "executable"
         }
-        recipe = task.spec.recipe
+        recipe = task.spec_as_run.recipe
         for program in recipe.programs if task.job and not task.spec.call else ():
             if (wanted := programs.wanted_by(recipe, program)) and (version := self._version(task, wanted)):
                 has_steps = bool(recipe.pre_launch or recipe.pre_exec or recipe.prefix)

@@ -168,9 +168,12 @@ class _Comparison:
         if uid in self._wishes.rerun:
             return Reason("forced", "`--rerun` names it")
         comparable = self._matched.comparable.get(uid, spec)
-        if what := (
-            old != comparable and work.what_differs(old, comparable)
-        ) or self._files.changed_inputs.get(uid):
+        what = self._files.changed_inputs.get(
+            uid
+        )  # First, since a template's text is part of the staging too.
+        if not what and old != comparable:
+            what = work.what_differs(old, comparable)
+        if what:
             return Reason("changed", f"{what} changed")
         if task.state in FINAL and task.state != DONE and not task.cut_off:
             was_skipped = task.cause is not None and task.cause.kind == "skipped"
@@ -218,9 +221,8 @@ class _Comparison:
             if (task := self._state.tasks.get(uid)) is None:
                 yield spec
             elif uid not in untouched:
-                # The digests of a task that stays say what it has run with.
-                has_new_files = spec.files == task.spec.files or uid in stale or uid in self._kept
-                if (new := spec if has_new_files else replace(spec, files=task.spec.files)) != task.spec:
+                new = spec if uid in stale else _carried_over(task, spec, is_kept=uid in self._kept)
+                if new != task.spec:
                     yield new
 
     def _called_back(self, due: Set[str]) -> Iterator[str]:
@@ -230,6 +232,16 @@ class _Comparison:
         for stage in (stage for pipeline in self._pipelines for stage in pipeline.stages):
             if stage.uid in returned and not any(task.uid in due for task in stage.tasks):
                 yield stage.uid
+
+
+def _carried_over(task: TaskState, spec: TaskSpec, is_kept: bool) -> TaskSpec:
+    """Returns the new spec of a task that does not start over, with what its run has added to the old one."""
+    old = task.spec
+    if spec.files != old.files and (task.attempts or task.staged) and not is_kept:
+        spec = replace(spec, files=old.files)  # They say what it has read.
+    if old.written_shape == spec.shape:
+        spec = replace(spec, shape=old.shape, written_shape=old.written_shape)
+    return spec
 
 
 def _has_work_to_keep(task: TaskState | None) -> bool:

@@ -2,7 +2,13 @@
 
 from pathlib import Path
 
+from ensemble.journal.disk import Disk
 from ensemble.journal.reader import JournalReader
+
+
+class UnsyncedDisk(Disk):
+    def sync(self, descriptor):
+        pass
 
 
 def _directory(session):

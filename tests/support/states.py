@@ -10,7 +10,7 @@ def everything(state):
         return {f.name: getattr(part, f.name) for f in dataclasses.fields(part) if f.name not in links}
 
     return (
-        fields(state, "pipelines", "tasks", "_shapes"),
+        fields(state, "pipelines", "tasks", "replaced", "_shapes"),
         {uid: each.index for uid, each in state.tasks.items()},
         [
             (

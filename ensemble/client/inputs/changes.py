@@ -31,7 +31,7 @@ class InputChanges:
         """
         if not new.files:
             return None
-        before = {file.path: (file, digest) for file, digest in task.input_digests}
+        before = {file.path: (file, digest) for file, digest in task.input_digests(task.spec)}
         for file in new.files:
             old, digest = before.get(file.path, (None, None))
             if old and digest is None:

@@ -158,7 +158,7 @@ class Calls:
 
     def result(self, task: TaskState) -> Any:
         """Returns the result of a task that is done. Unless the journal has it, each rank has left a file."""
-        ranks, outcome = task.spec.shape.ranks, task.end.outcome
+        ranks, outcome = task.spec_as_run.shape.ranks, task.end.outcome
         values = []
         for rank in range(ranks):
             if not (packed := outcome or self._read_result_file(task, rank, wait=True)):

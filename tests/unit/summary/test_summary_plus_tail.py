@@ -11,7 +11,6 @@ import pytest
 
 from ensemble.batch import local
 from ensemble.journal import records
-from ensemble.journal.disk import Disk
 from ensemble.journal.segments import Position
 from ensemble.journal.state import SessionState
 from ensemble.journal.writer import JournalWriter
@@ -35,11 +34,6 @@ from tests.support.states import everything
 
 _SEEDS = 0, 2, 3, 19
 _COMMON = records.TaskStarted, records.TaskEnded, records.StageOpened, records.RequestAnswered
-
-
-class _Unsynced(Disk):
-    def sync(self, descriptor):
-        pass
 
 
 class _StoppedClock(Host):
@@ -68,7 +62,7 @@ def test_summary_plus_tail_equals_replay(seed):
     directory = played.session.directory.with_name("cut")
     shutil.copytree(played.session.directory, directory, ignore=shutil.ignore_patterns("journal"))
     session = Session(directory, _StoppedClock())
-    writer, replayed = JournalWriter(directory, Position(), None, _Unsynced()), None
+    writer, replayed = JournalWriter(directory, Position(), None, journals.UnsyncedDisk()), None
     for cut, record in enumerate(journals.records(played.session.directory)):
         writer.append([record])
         writer.commit()

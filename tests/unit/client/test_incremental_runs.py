@@ -1,0 +1,207 @@
+"""Random studies through random edits: the real compiler, diff, journal and core, with tasks that are only played."""
+
+import re
+from pathlib import Path
+from random import Random
+
+import msgspec
+import pytest
+
+from ensemble.client.incremental.choices import Choices
+from ensemble.client.incremental.edit import compare
+from ensemble.client.incremental.written import WrittenWorkflow
+from ensemble.client.yaml_request import request_from_yaml
+from ensemble.journal import records
+from ensemble.journal.segments import Position
+from ensemble.journal.state import SessionState
+from ensemble.journal.writer import JournalWriter
+from ensemble.model.attempt import AttemptEnd
+from ensemble.model.cause import Cause
+from ensemble.model.graph import members_of
+from ensemble.pilot.core import events
+from ensemble.pilot.core.decisions import PilotCore
+from ensemble.pilot.core.policy import Policy
+from ensemble.scheduler.rules import Rules
+from ensemble.session.messages import Request, Revise
+from ensemble.summary import store
+from resource_configs.topology import Topology, regular_cores
+from tests.support.journals import UnsyncedDisk
+from tests.support.random_studies import Study
+from tests.support.states import everything
+
+SEEDS = range(20)
+
+
+def name_of(task):
+    return task.spec.recipe.programs[0].executable.split()[1]
+
+
+class Campaign:
+    """Plays one session. A task's result is made of its command and of the results that it reads when it starts."""
+
+    def __init__(self, random):
+        self.state, self.journal, self.started = SessionState(), [], []
+        self._random, self._now, self._core, self._news = random, 0, None, []
+        self._sandboxes, self._running, self._moved = {}, {}, 0
+
+    @property
+    def is_live(self):
+        return self._core is not None and not self._core.has_ended
+
+    def edit_for(self, text, **choices):
+        Path("study.yaml").write_text(text)
+        written = WrittenWorkflow.read_by(
+            lambda uids: request_from_yaml(Path("study.yaml"), session_uids=uids)
+        )
+        return compare(None, self.state, written, Choices(**choices))
+
+    def apply(self, edit):
+        message = msgspec.json.decode(msgspec.json.encode(edit.message()), type=Revise)
+        if self.is_live:
+            number = self.state.answered.get("user", 0) + 1
+            self._news.append(Request("user", number, message))
+            while self.is_live and self.state.answered.get("user", 0) < number:
+                self.step()
+            return self.state.revisions == message.revision.number  # Or the job has ended first.
+        resumed = [records.SessionResumed(self._now)] if self.state.ended is not None else []
+        job = [
+            records.JobRequested(self._now, len(self.state.jobs) + 1, ""),
+            records.PilotStarted(self._now, ""),
+        ]
+        for record in (*resumed, *message.records_at(self._now), *job):
+            self.state.apply(record)
+            self.journal.append(record)
+        self._core = PilotCore(self.state, Policy("stop_pipeline"))
+        self._news = [events.NodesJoined({"n": Topology(regular_cores(1, 4, 1))}, Rules())]
+        return True
+
+    def step(self):
+        if self._running and (not self._news or self._random.random() < 0.5):
+            self._end(self._random.choice(list(self._running)))
+        assert self._news, "the core waits for nothing"
+        self._now += 1
+        news, self._news = self._news, []
+        for action in self._core.step(self._now, news):
+            if isinstance(action, records.AnyRecord):
+                self.journal.append(action)
+            elif isinstance(action, events.StartTask):
+                self._start(action.task)
+            elif isinstance(action, events.StopTask) and self._running.pop(action.uid, None):
+                self._news.append(events.TaskExited(action.uid, AttemptEnd(143, Cause("signal", "TERM"))))
+            elif isinstance(action, events.MoveAside):
+                self._move_aside(action.replaced)
+
+    def cancel(self):
+        self._news.append(events.StopRequested(Cause("canceled", "by the test")))
+        self.finish()
+
+    def finish(self):
+        while self.is_live:
+            self.step()
+
+    def table(self):
+        tasks = self.state.tasks.items()
+        return [(name_of(task), task.state, self._sandboxes.get(uid)) for uid, task in tasks]
+
+    def _start(self, task):
+        uid, command = task.spec.uid, task.spec.recipe.programs[0].executable
+        assert uid not in self._sandboxes, f"{task.path} starts on its earlier result"
+        read = {uid for each in task.spec.after for uid in members_of(each.group, self.state.groups)}
+        read.update(gathered := re.findall(r"task\.\d+", command))
+        results = [sorted(self._sandboxes[each] for each in uids) for uids in (read, gathered)]
+        self._running[uid] = read, "broken" in command, str(hash(repr((command.split()[:3], results))))
+        self.started.append(name_of(task))
+
+    def _end(self, uid):
+        _, is_broken, result = self._running.pop(uid)
+        if not is_broken:
+            self._sandboxes[uid] = result
+        self._news.append(
+            events.TaskExited(uid, AttemptEnd(1, Cause("exit", "1")) if is_broken else AttemptEnd(0))
+        )
+
+    def _move_aside(self, count):
+        for each in self.state.replaced[self._moved : count]:
+            uid = each.task.spec.uid
+            assert uid not in self._running
+            assert not any(uid in read for read, _, _ in self._running.values()), (
+                "a running task still reads it"
+            )
+            self._sandboxes.pop(uid, None)
+        self._moved = count
+        self._news.append(events.MovedAside(count))
+
+
+def fresh_table(text):
+    campaign = Campaign(Random(0))
+    campaign.apply(campaign.edit_for(text))
+    campaign.finish()
+    return campaign.table()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_each_edit_runs_exactly_what_it_must_and_gives_the_table_of_a_fresh_run(seed):
+    random = Random(seed)
+    study, campaign, before = Study(random), Campaign(random), {}
+    for _ in range(6):
+        work = study.work()
+        done = {name for name, state, _ in campaign.table() if state == "DONE"}
+        expected = study.with_all_after(
+            name for name in work if name not in done or work[name] != before[name]
+        )
+        edit = campaign.edit_for(text := study.text())
+        campaign.started.clear()
+        campaign.apply(edit)
+        campaign.finish()
+        assert {name_of(campaign.state.tasks[uid]) for uid in edit.difference.reasons} == expected
+        skipped = {name for name, state, _ in campaign.table() if state == "CANCELED"}
+        assert sorted(campaign.started) == sorted(expected - skipped)
+        assert campaign.table() == fresh_table(text)
+        before = work
+        for _ in range(random.randint(0, 2)):
+            study.edit()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_edits_of_live_canceled_and_partial_runs_come_to_the_table_of_a_fresh_run(seed):
+    random = Random(f"live {seed}")
+    study, campaign = Study(random), Campaign(random)
+    for _ in range(6):
+        named = [task for entry in study.entries if entry.is_named for task in entry.tasks()]
+        option = random.choice([None, None, "only", "rerun"]) if named else None
+        campaign.apply(
+            campaign.edit_for(study.text(), **({option: (random.choice(named),)} if option else {}))
+        )
+        for _ in range(random.randint(1, 8)):
+            if campaign.is_live:
+                campaign.step()
+        if random.random() < 0.2:
+            campaign.cancel()
+        study.edit()
+    text = study.text()
+    while not campaign.apply(campaign.edit_for(text)):
+        pass
+    campaign.finish()
+    if any(
+        entry.is_broken for entry in study.entries
+    ):  # What a live job has failed since the edit is not retried.
+        campaign.apply(campaign.edit_for(text))
+        campaign.finish()
+    assert campaign.table() == fresh_table(text)
+    check_summaries(campaign, random)
+
+
+def check_summaries(campaign, random):
+    """Summaries that were written on the way, before and after edits, come to the pilot's own state."""
+    session = Path("session")
+    writer = JournalWriter(session, Position(), None, UnsyncedDisk())
+    for record in (records.SessionOpened(0, records.FORMAT), *campaign.journal):
+        writer.append([record])
+        if random.random() < 0.03:
+            writer.commit()
+            store.advance(session, UnsyncedDisk())
+    writer.commit()
+    writer.close()
+    store.advance(session, UnsyncedDisk())
+    campaign.state.applied += 1
+    assert everything(store.open_latest(session)) == everything(campaign.state)
