@@ -111,7 +111,7 @@ class After(MutableSequence[Any]):
         return self._own
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self._shared.items if self._own is None else self._own)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._items)

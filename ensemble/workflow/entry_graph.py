@@ -49,8 +49,10 @@ def by_entry(
     def members(group: str) -> str:
         """Names the `Task` objects of a group."""
         names = [name(uid) if uid in index.tasks else uid for uid in groups.of(group)]
-        first, *others = dict.fromkeys(map(_general, names)) if len(names) > 1 else names
-        return f"{first} and others" if others else first
+        if len({_general(each) for each in names}) > 1:
+            return f"{_general(names[0])} and others"
+        parts = zip(*(each.split("/") for each in names), strict=True)
+        return "/".join(_general(alike[0]) if len(set(alike)) > 1 else alike[0] for alike in parts)
 
     entries: dict[Hashable, tuple[_Alike, dict[tuple[str, bool], _Alike]]] = {}
     for uid, texts in unfilled.items():

@@ -1,5 +1,7 @@
 """From `after` and references in a file to the groups that tasks wait for."""
 
+import random
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
@@ -199,6 +201,46 @@ def test_references_that_would_close_a_cycle_do_not_wait_as_in_the_first_release
     assert "cycle" in warning
     pipelines[2] = pipeline("c", after="a/*/a")
     assert "cycle" in refusal({"pipelines": pipelines})
+
+
+def test_random_graphs_are_refused_just_if_after_closes_a_cycle():
+    chance, outcomes = random.Random(3), set()
+    paths = [f"{p}/{s}/{p}{s}{t}" for p in "abc" for s in "12" for t in "xy"]
+
+    def pattern(path):
+        return "/".join(name if chance.random() < 0.85 else "*" for name in path.split("/"))
+
+    def closure(edges):
+        for _ in range(4):
+            edges = {path: found.union(*(edges[each] for each in found)) for path, found in edges.items()}
+        return edges
+
+    for _ in range(60):
+        fields = {path: {} for path in paths}
+        stages = {a: {b for b in paths if b[0] == a[0] and b[2] < a[2]} for a in paths}
+        listed, referred = ({path: set() for path in paths} for _ in range(2))
+        for path in chance.sample(paths, chance.randint(0, 3)):
+            text = fields[path]["after"] = pattern(chance.choice([each for each in paths if each != path]))
+            listed[path] = {each for each in paths if fnmatchcase(each, text)} - {path}
+        for path in chance.sample(paths, 3):
+            other = chance.choice([each for each in paths if each[0] != path[0]])
+            fields[path]["link_input_data"] = f"{{{{sandbox:{other}}}}}/x"
+            referred[path] = {other}
+        reach = closure({path: stages[path] | referred[path] for path in paths})
+        awaited = {a: listed[a] | {b for b in referred[a] if a not in reach[b]} for a in paths}
+        reach = closure({path: stages[path] | awaited[path] for path in paths})
+        has_cycle = any(path in reach[path] for path in paths)
+        outcomes.add(has_cycle)
+
+        def stage(p, s, fields=fields):
+            return {"name": s, "tasks": [task(f"{p}{s}{t}", **fields[f"{p}/{s}/{p}{s}{t}"]) for t in "xy"]}
+
+        document = {"pipelines": [{"name": p, "stages": [stage(p, s) for s in "12"]} for p in "abc"]}
+        if has_cycle:
+            assert "cycle" in refusal(document)
+        else:
+            assert graph(document) == {a[4:]: {b[4:] for b in awaited[a]} for a in paths if awaited[a]}
+    assert outcomes == {True, False}
 
 
 def test_producers_and_consumers_add_up():
