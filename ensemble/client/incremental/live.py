@@ -43,7 +43,7 @@ def prepare(client: SessionClient, edit: Edit, stop: threading.Event) -> list[st
         raise has_another_client(session)
     warnings = check(session, edit)
     stored = resume.stored_request(session)
-    settings = ("resource", "on_failure", "max_allocations")
+    settings = ("resource", "on_failure", "max_failures", "max_allocations")
     if differing := [f"`{name}`" for name in settings if getattr(request, name) != getattr(stored, name)]:
         warnings.append(
             f"The session keeps its {' and '.join(differing)} until it has ended. The next incremental run after "

@@ -1,8 +1,11 @@
 """Tasks that come after others: when the core releases them, and when it skips them."""
 
+import random
+
 import pytest
 
 from ensemble.journal import records
+from ensemble.journal.outlook import Outlook
 from ensemble.journal.queries import has_work
 from ensemble.model.task import Dependency, FilePlace, Transfer
 from ensemble.session.messages import Cancel, Request, Update
@@ -114,6 +117,34 @@ def test_a_resume_has_work_only_if_a_task_can_run():
     played.start().run().resume(retry_failed=True)
     assert has_work(played.state, "stop_pipeline")
     assert played.start().run().state.state == "DONE"
+
+
+def test_the_outlook_of_a_resume_has_exactly_the_tasks_that_then_run():
+    skipped = ran = 0
+    for seed in range(16):
+        chance, groups, tasks, stages = random.Random(seed), {}, [], [[], [], []]
+        for number in range(9):
+            first = len(tasks)
+            for _ in range(chance.randint(1, 2)):
+                before = chance.sample(tasks, min(len(tasks), chance.choice([0, 1, 2, 3])))
+                fields = (
+                    {"after": after(*before, groups=groups), "at_least": chance.choice([None, 1])}
+                    if before
+                    else {}
+                )
+                tasks.append(task(chance.choice(["bad", "good", "good", "good"]), **fields))
+            stages[number % 3].append(stage("", *tasks[first:]))
+        on_failure = chance.choice(["continue", "stop_pipeline", "stop_pipeline"])
+        played = play([pipeline("", *each) for each in stages], groups, on_failure, name=f"seed-{seed}")
+        played.start().run(chance.choice([15, 25])).stop("canceled").resume()
+        state, outlook = played.state, Outlook(played.state, on_failure)
+        left = set(state.unfinished_tasks())
+        ahead = {t for p in state.pipelines.values() for s in outlook.stages(p) for t in outlook.tasks(s)}
+        played._fate = lambda each: Fate()
+        played.start().run()
+        assert {each for each in left if each.state == "DONE"} == ahead, seed
+        skipped, ran = skipped + len(left - ahead), ran + len(ahead)
+    assert skipped > 20 and ran > 20
 
 
 def test_a_further_job_goes_on_from_what_has_ended():
