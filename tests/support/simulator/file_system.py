@@ -10,6 +10,7 @@ import os
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import PurePosixPath
+from types import SimpleNamespace
 
 from ensemble.journal.disk import Disk
 
@@ -26,6 +27,10 @@ class SimulatedPath(PurePosixPath):
 
     def resolve(self):
         return self
+
+    def stat(self):
+        """Gives only the owner: all simulated files are this user's."""
+        return SimpleNamespace(st_uid=os.geteuid())
 
 
 @lru_cache(2**14)
