@@ -1,5 +1,6 @@
 """Lists the batch systems by name."""
 
+import os
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import import_module
@@ -8,6 +9,7 @@ from ensemble.batch.base import BatchSystem
 
 _CLASSES = {"local": "Local", "slurm": "Slurm", "lsf": "Lsf", "pbs": "Pbs", "flux": "Flux"}
 """Each is in the module of its name."""
+_JOB_VARIABLES = {"slurm": "SLURM_JOB_ID", "lsf": "LSB_JOBID", "pbs": "PBS_JOBID", "flux": "FLUX_URI"}
 
 
 @cache
@@ -31,3 +33,8 @@ class _Systems(Mapping[str, BatchSystem]):
 
 
 SYSTEMS: Mapping[str, BatchSystem] = _Systems()
+
+
+def with_job_variables() -> list[BatchSystem]:
+    """Returns the systems that may have a `current_job`, to judge by the environment."""
+    return [SYSTEMS[name] for name, variable in _JOB_VARIABLES.items() if variable in os.environ]

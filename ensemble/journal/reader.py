@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from shlex import quote
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,10 +19,15 @@ from ensemble.journal.state import SessionState
 if TYPE_CHECKING:
     from ensemble.journal.format1_jobs import Format1Journal
 
-_DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 _HEADER_BYTES = 4096
 _TO_THE_END = -1
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
+
+
+@cache
+def _decoder() -> msgspec.json.Decoder[Record]:
+    """Returns the records' decoder. Making it takes milliseconds, for which a new job need not wait."""
+    return msgspec.json.Decoder(Record)
 
 
 class Damaged(Refused):
@@ -225,7 +230,7 @@ class JournalReader:
         try:
             for lines, size, checksum in segments.batches_in(data, self.position.checksum):
                 start = self.position
-                records = _DECODER.decode_lines(lines) if start.offset else []  # The first is the header.
+                records = _decoder().decode_lines(lines) if start.offset else []  # The first is the header.
                 self.position = Position(segment, start.offset + size, checksum, start.records + len(records))
                 yield Batch(start, records)
         except msgspec.ValidationError as error:

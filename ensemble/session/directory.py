@@ -129,7 +129,10 @@ class JobFiles:
 
     def has_exited(self) -> bool:
         """Returns whether the batch script has ended, or the node that ran it."""
-        return self.exit_status() is not None or self.is_lost()
+        names = self._names()
+        return pilot_watchdog.LOST in names or (
+            self.exit_file.name in names and self.exit_status() is not None
+        )
 
     def has_finished(self) -> bool:
         """Returns whether the job has done all that a client has to wait for."""

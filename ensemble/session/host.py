@@ -13,7 +13,7 @@ from pathlib import Path
 from ensemble.batch import local
 from ensemble.batch.base import BatchError, BatchSystem
 from ensemble.batch.environment import inherited_environment
-from ensemble.batch.registry import SYSTEMS
+from ensemble.batch.registry import SYSTEMS, with_job_variables
 from ensemble.journal.disk import DISK, Disk
 from ensemble.model.job import JobHandle
 
@@ -58,7 +58,7 @@ class Host:
 
 @cache
 def _enclosing_job() -> JobHandle | None:
-    for system in SYSTEMS.values():
+    for system in with_job_variables():
         with contextlib.suppress(BatchError):
             if job := system.current_job():
                 return system.handle_of(job)

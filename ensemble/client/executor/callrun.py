@@ -22,7 +22,6 @@ from ensemble.client.job import rehearse, target
 from ensemble.client.python.calls import Calls
 from ensemble.client.session_client import SessionClient
 from ensemble.client.submit import submit
-from ensemble.collector import collector_paused
 from ensemble.exceptions import CallFailed, EnTKError, Interrupted, Refused
 from ensemble.journal import records
 from ensemble.journal.state import SessionState
@@ -174,7 +173,7 @@ class CallRun:
     ) -> list[_Awaited]:
         """Queues calls for the pilot, and returns a future for each, which `make` builds from its uid."""
         futures, ranks = [], template.shape.ranks
-        with self._lock, collector_paused():
+        with self._lock:
             self.check_open()
             for call in calls:
                 uid = f"call.{self._numbers:06d}"

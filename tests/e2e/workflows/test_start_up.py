@@ -26,10 +26,18 @@ def list_and_submit(*arguments, **options):
 submission.submit = list_and_submit
 main()
 """
-BY_NONE = {"cloudpickle", "psutil", "rich", "ssl", "ensemble.journal.format1", "ensemble.summary.census"}
+BY_NONE = {
+    "cloudpickle",
+    "psutil",
+    "rich",
+    "ssl",
+    "ensemble.journal.format1",
+    "ensemble.summary.census",
+    "ensemble.batch.pbs",
+}
 UNWANTED = {
     "client": {"asyncio", "logging", "ensemble.pilot", "ensemble.session.transfer", "ensemble.client.doctor"},
-    "pilot": {"click", "pydantic", "yaml", "zipfile", "ensemble.batch.pbs", "ensemble.batch.slurm"},
+    "pilot": {"click", "pydantic", "yaml", "zipfile", "ensemble.batch.slurm"},
     "worker": {"asyncio", "logging", "msgspec", "ensemble.worker.python_pool"},
 }
 NEEDED = {"client": "pydantic", "pilot": "asyncio", "worker": "ensemble.worker.main"}
