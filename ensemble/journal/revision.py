@@ -85,7 +85,6 @@ class _Rebuilding:
         if old and uid not in self._reasons:
             task = old
             if spec is not task.spec:
-                self._changed.append(task)
                 task.earlier_spec = task.spec_as_run if task.attempts else None
             task.spec, task.stage = spec, stage
             task.outdated &= uid not in self._kept

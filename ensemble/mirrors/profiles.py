@@ -54,6 +54,8 @@ def export(session: Session, directory: Path) -> list[Path]:
         tasks.note(record)
         if isinstance(record, records.PipelineAdded):
             added[record.pipeline.uid] = record.time
+        elif isinstance(record, records.WorkflowRevised):
+            added = dict.fromkeys((spec.uid for spec in record.pipelines), record.time) | added
         elif isinstance(record, records.StageOpened):
             pipeline = timeline.state.pipelines[record.pipeline]
             opened.setdefault(pipeline.stages[pipeline.opened - 1].spec.uid, record.time)
@@ -61,7 +63,7 @@ def export(session: Session, directory: Path) -> list[Path]:
     profiles = {
         "workflow": _workflow(timeline.state, added, opened),
         "pilots": {f"pilot.{job.number - 1:04d}": _pilot(job) for job in timeline.state.jobs},
-        "tasks": tasks.entities(timeline.state),
+        "tasks": tasks.entities(),
     }
     # Not the first and the last record: the clocks of login and compute nodes may differ.
     span = min(record.time for record in history), max(record.time for record in history)
@@ -95,6 +97,7 @@ def _add(entities: _Entities, kind: str, uid: str, rows: list[_Row]) -> None:
 class _TaskRows:
     """Holds the rows of one task's current attempt, and those of its earlier ones."""
 
+    path: str
     rows: list[_Row]
     earlier: list[list[_Row]] = field(default_factory=list)
     """RADICAL's entities take each state once, so each attempt is an entity."""
@@ -105,6 +108,11 @@ class _TaskRows:
         if self.is_running:
             self.is_running = False
             self.rows += [_Row(time, "task_run_stop"), _Row(time, "unschedule_stop")]
+
+    def cancel_if_running(self, time: float) -> None:
+        if self.is_running:
+            self.stop(time)
+            self.rows.append(_advance(time, states.CANCELED))
 
     def start_over(self, time: float) -> None:
         if self.has_started:
@@ -123,9 +131,13 @@ class _Tasks:
         if (task := change.task) is None:
             return
         record, time, uid = change.record, change.record.time, task.spec.uid
-        task_rows = self._by_uid.setdefault(uid, _TaskRows([_advance(time, "NEW")]))
+        task_rows = self._by_uid.setdefault(uid, _TaskRows("", [_advance(time, "NEW")]))
+        task_rows.path = task.path
+        if isinstance(record, records.WorkflowRevised):
+            task_rows.cancel_if_running(time)
         if change.what == REMOVED:
-            del self._by_uid[uid]
+            if not (task_rows.has_started or task_rows.earlier):  # What has run has used its pilot.
+                del self._by_uid[uid]
         elif change.what == PENDING:
             task_rows.start_over(time)
         elif change.what == WAITING:
@@ -157,12 +169,12 @@ class _Tasks:
             task_rows.stop(record.time)
             task_rows.rows.append(_advance(record.time, "AGENT_STAGING_OUTPUT"))
 
-    def entities(self, state: SessionState) -> _Entities:
+    def entities(self) -> _Entities:
         entities: _Entities = {}
         for uid, task_rows in self._by_uid.items():
             earlier = {f"{uid}.attempt.{number}": rows for number, rows in enumerate(task_rows.earlier, 1)}
             for name, rows in {uid: task_rows.rows, **earlier}.items():
-                _add(entities, "task", name, [_Row(rows[0].time, "path", "", state.tasks[uid].path), *rows])
+                _add(entities, "task", name, [_Row(rows[0].time, "path", "", task_rows.path), *rows])
         return entities
 
 

@@ -13,7 +13,7 @@ from ensemble.journal.task_state import TaskState
 RETRIED = "RETRIED"
 """An attempt has failed, and the task waits again."""
 REMOVED = "REMOVED"
-"""A script has taken the task out of a stage that had not begun."""
+"""A script has taken the task out of a stage that had not begun, or an edit out of the workflow."""
 
 
 class Change(NamedTuple):

@@ -49,11 +49,16 @@ class AttemptSpan:
         return self.result in ("failed", "canceled")
 
 
+def tasks_shown(state: SessionState) -> list[TaskState]:
+    """Returns the workflow's tasks, and then the replaced ones that have run, since jobs were spent on them."""
+    return [*state.tasks.values(), *(each.task for each in state.replaced if each.task.attempts)]
+
+
 def spans(state: SessionState, config: Config, now: float) -> tuple[list[JobSpan], list[AttemptSpan]]:
     """Returns the jobs that have started, and all their attempts in the order of their starts."""
     jobs = {job.number: JobSpan(job, config, now) for job in state.jobs if job.started is not None}
     attempts = []
-    for task in state.tasks.values():
+    for task in tasks_shown(state):
         for attempt in task.all_attempts:
             job = jobs[attempt.job]
             started = min(max(attempt.started, job.ready), job.ended)

@@ -16,7 +16,7 @@ from ensemble.text import printable, shorten
 from ensemble.views import phrases, summary
 from ensemble.views.job_nodes import NodeType
 from ensemble.views.observer import Observer
-from ensemble.views.report.attempts import AttemptSpan, JobSpan, Result
+from ensemble.views.report.attempts import AttemptSpan, JobSpan, Result, tasks_shown
 from launch_methods.layout import Slot
 from resource_configs.idlist import format_ids
 
@@ -75,10 +75,10 @@ def gather(observer: Observer, jobs: Sequence[JobSpan], attempts: Sequence[Attem
         return flat
 
     tasks, legend = _tasks(observer, attempts, causes)
-    number_of = {uid: number for number, uid in enumerate(observer.state.tasks)}
+    number_of = {task: number for number, task in enumerate(tasks_shown(observer.state))}
     position_of, results = {job: position for position, job in enumerate(jobs)}, get_args(Result)
     columns = {
-        "task": [number_of[each.task.spec.uid] for each in attempts],
+        "task": [number_of[each.task] for each in attempts],
         "job": [position_of[each.job] for each in attempts],
         "start": [round(each.started + shifts[each.job], 3) for each in attempts],
         "end": [round(each.ended + shifts[each.job], 3) for each in attempts],
@@ -102,10 +102,12 @@ def _tasks(
     observer: Observer, attempts: Sequence[AttemptSpan], causes: _Numbers[Cause | None]
 ) -> tuple[dict[str, Any], list[str]]:
     """Returns the columns of the tasks, and the names of the stages that have a colour."""
-    state = observer.state
+    state, tasks = observer.state, tasks_shown(observer.state)
     stages = {
         stage: "services" if pipeline.spec.services else stage_name(stage, position)
-        for pipeline in state.pipelines.values()
+        for pipeline in dict.fromkeys(
+            [*state.pipelines.values(), *(each.task.stage.pipeline for each in state.replaced)]
+        )
         for position, stage in enumerate(pipeline.stages)
     }
     if len({stage.spec.name for stage in stages}) <= _COLOURS:
@@ -118,13 +120,16 @@ def _tasks(
     legend = [name for name in dict.fromkeys(stages.values()) if name in largest]
     colour = {name: i for i, name in enumerate(legend)}
     number_of = {stage: i for i, stage in enumerate(stages)}
-    tasks = list(state.tasks.values())
+    replaced = {each.task for each in state.replaced}
     states: _Numbers[str] = _Numbers()
     columns = {
         "stagePaths": [_clean(stage.path) for stage in stages],
         "stageColours": [colour.get(name, _COLOURS) for name in stages.values()],
         "stage": [number_of[task.stage] for task in tasks],
-        "name": [_clean(task.spec.name) for task in tasks],
+        "name": [
+            _clean(f"{task.spec.name or task.spec.uid} (replaced)" if task in replaced else task.spec.name)
+            for task in tasks
+        ],
         "uid": [_clean(task.spec.uid) for task in tasks],
         "state": [states[task.state] for task in tasks],
         "states": list(states),
@@ -132,7 +137,7 @@ def _tasks(
         "cpu": [task.usage and round(task.usage.cpu_seconds, 2) for task in tasks],
         "memory": [task.usage and round(task.usage.peak_mb) for task in tasks],
         "pinned": [int(observer.config.launch.pin and not task.end.unpinned) for task in tasks],
-        "output": _outputs(observer, tasks),
+        "output": _outputs(observer, tasks[: len(state.tasks)]),
     }
     return columns, [_clean(name) for name in legend]
 

@@ -2,9 +2,12 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
+from ensemble.mirrors import profiles
+from ensemble.session.directory import Session
 from tests.support import product
 from tests.support.injected_failures import here, is_alive, pid_in
 from tests.support.resources import LOCAL, SLURM
@@ -88,6 +91,11 @@ def test_files_decide_what_runs_and_replaced_results_stay_until_they_are_cleaned
     Path(product.tasks()["md-300"]["sandbox"], "log").unlink()
     assert [kind for kind, _ in planned().values()] == ["missing_output", "upstream"]
 
+    product.ensemble("report", "last", "-o", "report.html")
+    assert "md-320 (replaced)" in Path("report.html").read_text()
+    profiles.export(Session(Path(found["directory"])), Path("profiles"))
+    assert Path("profiles/tasks.prof").read_text().count("task_run_stop") == 8
+
     assert "4 replaced results" in product.ensemble("clean", "last", status=1).stdout
     assert len(product.inspect()["replaced"]) == 4
     product.ensemble("clean", "last", "--yes")
@@ -156,3 +164,17 @@ def test_another_folders_session_and_a_rehearsal_are_not_taken_for_the_workflows
     assert "In a new session, 1 of 1" in product.ensemble("run", "one/run.yaml", "--only", "a").stderr
     assert "--session" in product.ensemble("run", "two/run.yaml", status=2).stderr
     assert "0 of 1 task will run" in product.ensemble("run", "two/run.yaml", "--session", "last").stderr
+
+
+def test_a_session_of_the_first_release_goes_on_with_only_what_has_failed_or_changed():
+    stored = Path(shutil.copytree(product.ROOT / "tests/stored/format-1", "stored"))
+    os.utime(stored / "in.txt", (0, 0))  # That release kept no digests, so the time decides.
+    study = (stored / "study.yaml").read_text().replace('"007", "1.10"', '"new", "1.10", "007"')
+    (stored / "study.yaml").write_text(study.replace("sleep 60, timeout: 0.5", "echo mended"))
+    before = {path: task["started"] for path, task in product.tasks("stored/session").items()}
+    product.ensemble("run", "stored/study.yaml", "--session", "stored/session")
+    again = [
+        path for path, task in product.tasks("stored/session").items() if task["started"] != before.get(path)
+    ]
+    assert [path.rpartition("/")[2] for path in again] == ["solver", "flaky", "small", "slow", "skipped"]
+    assert all(path.startswith("case-new/") for path in again[:3])
