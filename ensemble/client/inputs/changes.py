@@ -52,7 +52,7 @@ class InputChanges:
         """
         doubtful = dict(self._doubtful)
         for earlier in history if doubtful else ():
-            for made, digest in earlier.input_digests if earlier.end.files else ():
+            for made, digest in earlier.input_digests(earlier.spec) if earlier.end.files else ():
                 if digest is None and not made.digest:
                     doubtful.pop(made.path, None)
         if not doubtful:
