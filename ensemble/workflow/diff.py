@@ -30,6 +30,10 @@ class Reason(NamedTuple):
     message: str
 
 
+NOT_STARTED, NOT_FINISHED = (
+    Reason("failed", "it has not run yet"),
+    Reason("failed", "it has not finished yet"),
+)
 _NEW = Reason("new", "it is new")
 _OTHER_UPSTREAM = Reason("changed", "the tasks that it comes after have changed")
 
@@ -152,9 +156,7 @@ class _Comparison:
             elif uid not in self._kept and (reason := self._own_reason(task, spec)):
                 stale[uid] = reason
             elif task.state not in (DONE, RUNNING):
-                unfinished[uid] = Reason(
-                    "failed", "it was cut off" if task.attempts else "it has not run yet"
-                )
+                unfinished[uid] = NOT_FINISHED if task.attempts else NOT_STARTED
         if stale:
             for uid, root in self._graph.downstream(stale, unless=self._kept).items():
                 if uid in self._parts and stale.get(uid) in (None, _OTHER_UPSTREAM):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ensemble.journal.task_state import TaskState
 from ensemble.text import count, printable, shorten
 from ensemble.views.phrases import table
-from ensemble.workflow.diff import Difference, Reason
+from ensemble.workflow.diff import NOT_FINISHED, NOT_STARTED, Difference, Reason
 from ensemble.workflow.references import short_path_of
 
 _REASONS_SHOWN = 12
@@ -24,7 +24,7 @@ def lines(difference: Difference, session: str | None, everything: bool = False)
     if not everything:
         ordered.sort(key=lambda group: group[0].kind == "upstream")
     shown = ordered if everything else ordered[:_REASONS_SHOWN]
-    rows = [(f"  {reason.kind}", f"{_some(tasks)}: {reason.message}") for reason, tasks in shown]
+    rows = [(f"  {_label(reason)}", f"{_some(tasks)}: {reason.message}") for reason, tasks in shown]
     found += table(rows) if rows else []
     if rest := sum(len(tasks) for _, tasks in ordered[len(shown) :]):
         found.append(f"  and {count(rest, 'task')} for other reasons; `plan --all` has them")
@@ -36,6 +36,10 @@ def lines(difference: Difference, session: str | None, everything: bool = False)
     )
     found += (f"{title}: {_some(tasks)}." for title, tasks in others if tasks)
     return [printable(line) for line in found]
+
+
+def _label(reason: Reason) -> str:
+    return "unfinished" if reason in (NOT_STARTED, NOT_FINISHED) else reason.kind
 
 
 def _paths(tasks: Iterable[TaskState]) -> list[str]:
