@@ -5,11 +5,8 @@ GNU parallel comes from the system (apt-get install parallel).
 """
 
 import argparse
-import os
 import shutil
 import sys
-import tempfile
-from pathlib import Path
 
 from comparison.contender import Contender, Failure
 from comparison.dask import Dask
@@ -17,7 +14,7 @@ from comparison.entk import EnTK
 from comparison.gnu_parallel import GnuParallel
 from comparison.hyperqueue import HyperQueue
 from comparison.measure import audit, measure
-from comparison.options import CPUS, absolute, common_parser, count, finish
+from comparison.options import add_peer_options, common_parser, count, finish
 from comparison.ours import Ensemble
 from comparison.parsl import Parsl
 from comparison.results import Series, Target, judge
@@ -45,16 +42,12 @@ TARGETS = [
 
 
 def parse_options() -> argparse.Namespace:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ensemble", "peers")
     parser = common_parser(__doc__, ROWS)
+    add_peer_options(parser, list(PEERS))
     add = parser.add_argument
-    add("--peers", nargs="*", choices=list(PEERS), default=list(PEERS), help="who runs beside Ensemble")
     add("--stages", type=count, default=500, help="the length of the chain")
     add("--entk-tasks", type=count, default=500, help="the most independent tasks that EnTK gets")
     add("--entk-stages", type=count, default=20, help="the longest chain that EnTK gets")
-    add("--slots", type=count, default=CPUS, help="tasks at a time, for every contender")
-    add("--environments", type=absolute, default=str(cache), metavar="DIR", help="where peers are installed")
-    add("--scratch", type=absolute, default=tempfile.gettempdir(), metavar="DIR", help="where runs write")
     options = parser.parse_args()
     if shutil.which("unshare") is None:
         parser.error("this needs `unshare`, from util-linux")

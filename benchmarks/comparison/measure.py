@@ -3,13 +3,13 @@
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
 
 from comparison.contender import Contender, Failure, expect, last_line
-from comparison.sealed import plain_environment, read_timing, seal
+from comparison.sealed import Timing, plain_environment, read_timing, seal
 from comparison.work import OUTPUT, Work
 
 
@@ -28,11 +28,14 @@ def _directory(contender: Contender, scratch: Path) -> Iterator[Path]:
             shutil.rmtree(directory, ignore_errors=True)
 
 
-def _run(contender: Contender, setup: str, work: Work, directory: Path, timeout: float) -> float:
-    (directory / OUTPUT).mkdir()
+def timed(
+    command: Sequence[str], directory: Path, own_variables: Mapping[str, str], timeout: float
+) -> Timing:
+    """Runs a command sealed in `directory`, and raises `Failure` unless it exits with 0."""
     log, result = directory / "log", directory / "timing.json"
-    argv = seal(contender.command(work, setup, directory), result)
-    variables = {**plain_environment(directory), **contender.variables()}
+    result.unlink(missing_ok=True)
+    argv = seal(command, result)
+    variables = {**plain_environment(directory), **own_variables}
     with log.open("wb") as file:
         try:
             subprocess.run(
@@ -44,6 +47,12 @@ def _run(contender: Contender, setup: str, work: Work, directory: Path, timeout:
     if timing is None or timing.status != 0:
         what = f"exit status {timing.status}" if timing else "not started"
         raise Failure(f"{what}: {last_line(log.read_text(errors='replace'))}")
+    return timing
+
+
+def _run(contender: Contender, setup: str, work: Work, directory: Path, timeout: float) -> float:
+    (directory / OUTPUT).mkdir()
+    timing = timed(contender.command(work, setup, directory), directory, contender.variables(), timeout)
     if timing.forks < work.tasks:
         raise Failure(f"only {timing.forks} processes were started for {work.tasks} tasks")
     contender.check(work, directory)

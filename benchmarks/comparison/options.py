@@ -1,9 +1,10 @@
-"""The options and the ending that both benchmark commands have."""
+"""The options and the ending that the benchmark commands share."""
 
 import argparse
 import json
 import os
 import platform
+import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,15 @@ def common_parser(description: str | None, rows: Collection[str]) -> argparse.Ar
     parser.add_argument("--timeout", type=count, default=900, help="seconds after which a run has failed")
     parser.add_argument("--json", type=absolute, metavar="FILE", help="also write every figure here")
     return parser
+
+
+def add_peer_options(parser: argparse.ArgumentParser, peers: list[str]) -> None:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ensemble", "peers")
+    add = parser.add_argument
+    add("--peers", nargs="*", choices=peers, default=peers, help="who runs beside Ensemble")
+    add("--slots", type=count, default=CPUS, help="tasks at a time, for every contender")
+    add("--environments", type=absolute, default=str(cache), metavar="DIR", help="where peers are installed")
+    add("--scratch", type=absolute, default=tempfile.gettempdir(), metavar="DIR", help="where runs write")
 
 
 def finish(

@@ -1,0 +1,156 @@
+"""A study that is run again after edits, as Ensemble's and as Snakemake's users write it.
+
+Both run the same shell commands in the same directory. Each row of cases.csv is a task that writes its value to a file,
+and a gather adds those up. Every command notes its run in `ran`, which shows what a contender has really done.
+"""
+
+import csv
+import io
+import os
+from pathlib import Path
+
+import yaml
+
+from comparison.contender import Failure, PythonPeer, expect, output_of
+from comparison.measure import timed
+from comparison.ours import ENSEMBLE, Ensemble
+
+CASE = "echo {value} >out/{n}.txt; echo {n} >>ran"
+GATHER = "find out -type f -exec cat {} + | awk '{ sum += $1 } END { print sum }' >sum.txt; echo gather >>ran"
+
+SNAKEFILE = """\
+import csv
+
+with open("cases.csv") as lines:
+    VALUES = {{row["n"]: row["value"] for row in csv.DictReader(lines)}}
+
+rule all:
+    input: [f"out/{{n}}.txt" for n in VALUES]
+{gather}
+rule case:
+    output: "out/{{n}}.txt"
+    params: value=lambda wildcards: VALUES[wildcards.n]
+    shell: {case!r}
+"""
+
+
+class Study:
+    """One contender's copy of the study."""
+
+    def __init__(
+        self, runner: "Runner", directory: Path, tasks: int, gathers: bool, slots: int, timeout: float
+    ) -> None:
+        self.runner, self.directory, self.gathers, self.slots = runner, directory, gathers, slots
+        self.values = {str(n): n % 100 for n in range(1, tasks + 1)}
+        self._timeout = timeout
+        (directory / "out").mkdir(parents=True)
+        self._write_cases()
+        runner.describe(self)
+
+    def file(self, case: str) -> Path:
+        return self.directory / "out" / f"{case}.txt"
+
+    @property
+    def middle(self) -> str:
+        """The case that gets edited."""
+        return str((len(self.values) + 1) // 2)
+
+    def run_all(self) -> float:
+        seconds = self.run([*self.values, *(["gather"] if self.gathers else [])])
+        expect("right files", sum(self._is_right(case) for case in self.values), len(self.values))
+        self.runner.check_results(self)
+        return seconds
+
+    def run_unchanged(self) -> float:
+        return self.run([])
+
+    def run_with_one_change(self) -> float:
+        self.values[self.middle] += 1
+        self._write_cases()
+        return self.run([self.middle, "gather"])
+
+    def run(self, due: list[str], *arguments: str) -> float:
+        """Returns the seconds of the contender's command, which has to run exactly the tasks that are `due`."""
+        ran = self.directory / "ran"
+        ran.write_text("")
+        argv = [*self.runner.command_for(self), *arguments]
+        seconds = timed(argv, self.directory, self.runner.variables(), self._timeout).seconds
+        found = ran.read_text().split()
+        expect("tasks run", len(found), len(due))
+        if set(found) != set(due):
+            raise Failure("other tasks have run than those that were due")
+        if "gather" in due:
+            expect("as the sum", int((self.directory / "sum.txt").read_text()), sum(self.values.values()))
+        return seconds
+
+    def _is_right(self, case: str) -> bool:
+        return self.file(case).exists() and self.file(case).read_text() == f"{self.values[case]}\n"
+
+    def _write_cases(self) -> None:
+        rows = "".join(f"{case},{value}\n" for case, value in self.values.items())
+        (self.directory / "cases.csv").write_text(f"n,value\n{rows}")
+
+
+class IncrementalEnsemble(Ensemble):
+    setup = "default"
+
+    def describe(self, study: Study) -> None:
+        case = {
+            "name": "case-{{n}}",
+            "sweep": {"file": "cases.csv"},
+            "command": CASE.format(n="{{n}}", value="{{value}}"),
+            "creates": ["out/{{n}}.txt"],
+        }
+        if study.gathers:
+            tasks = [case, {"name": "gather", "after": "case-*", "command": GATHER, "creates": ["sum.txt"]}]
+        else:
+            tasks = [case | {"results": {"found": {"file": "out/{{n}}.txt", "match": r"^(\d+)"}}}]
+        resource = {"resource": "local.localhost", "cpus": study.slots}
+        document = {"resource": resource, "defaults": {"workdir": "{{here}}"}, "tasks": tasks}
+        (study.directory / "study.yaml").write_text(yaml.safe_dump(document))
+
+    def command_for(self, study: Study) -> list[str]:
+        return [*ENSEMBLE, "run", "study.yaml", "--incremental"]
+
+    def finish(self, study: Study) -> None:
+        study.run_all()
+
+    def check_results(self, study: Study) -> None:
+        if not study.gathers:
+            (session,) = (file.parent for file in study.directory.glob("sessions/*/session.json"))
+            rows = csv.DictReader(io.StringIO(output_of(*ENSEMBLE, "results", session, "--csv")))
+            right = sum(row["found"] == str(study.values[row["n"]]) for row in rows)
+            expect("right results", right, len(study.values))
+
+
+class Snakemake(PythonPeer):
+    name = distribution = "snakemake"
+    setup = "greedy"
+
+    def describe(self, study: Study) -> None:
+        command = GATHER.replace("{", "{{").replace("}", "}}")
+        gather = f'    output: "sum.txt"\n    shell: {command!r}\n' if study.gathers else ""
+        case = CASE.format(n="{wildcards.n}", value="{params.value}")
+        (study.directory / "Snakefile").write_text(SNAKEFILE.format(gather=gather, case=case))
+
+    def command_for(self, study: Study) -> list[str]:
+        # The default scheduler starts a solver for each choice of jobs, which these have no use for.
+        options = ["--cores", str(study.slots), "--scheduler", self.setup, "--quiet", "all"]
+        return [self.python, "-m", "snakemake", *options, "--"]
+
+    def finish(self, study: Study) -> None:
+        """Leaves the files of a finished study, without the hour that it takes to run 100,000 jobs.
+
+        Only the case that gets edited really runs. The others have no records to be read, which spares Snakemake time.
+        """
+        for case, value in study.values.items():
+            if case != study.middle:
+                study.file(case).write_text(f"{value}\n")
+        study.run([study.middle], os.path.relpath(study.file(study.middle), study.directory))
+        (study.directory / "sum.txt").write_text(f"{sum(study.values.values())}\n")
+
+    def check_results(self, study: Study) -> None:
+        """Snakemake takes no values from files."""
+
+
+Runner = IncrementalEnsemble | Snakemake
