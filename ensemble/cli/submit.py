@@ -20,6 +20,7 @@ def submit(session: str, words: tuple[str, ...], commands: CommandOptions, after
     from ensemble.client.follow import Signals
     from ensemble.client.further_tasks import FurtherTasks
     from ensemble.client.session_client import SessionClient
+    from ensemble.client.submit_planner import SubmitPlanner
     from ensemble.session import store
     from ensemble.views import phrases
     from ensemble.workflow.commands import of_lines, of_words
@@ -33,7 +34,8 @@ def submit(session: str, words: tuple[str, ...], commands: CommandOptions, after
         else of_words(words, commands.fields)
     )
     client, signals = SessionClient.open(found), Signals()
-    submission = FurtherTasks(client, tasks, after, signals.stop)
+    planner = SubmitPlanner(found, client.state, tasks)
+    submission = FurtherTasks(client, planner.message(after), planner, signals.stop)
     try:
         with signals.caught(term=False):
             added = submission.add()
@@ -41,9 +43,9 @@ def submit(session: str, words: tuple[str, ...], commands: CommandOptions, after
         if client.unanswered:
             click.echo("The request has been sent, so its tasks may run all the same.", err=True)
         raise
-    for warning in added.warnings:
+    for warning in planner.warnings(added.pipeline.spec, added.new_job):
         click.echo(f"warning: {printable(warning)}", err=True)
-    if added.has_new_job and (job := client.job.handle) and job.system != "local":
+    if added.new_job and (job := client.job.handle) and job.system != "local":
         click.echo(
             f"Submitted {phrases.job(job)} for {phrases.request(found.config(), job.nodes)}.", err=True
         )

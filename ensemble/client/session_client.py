@@ -240,8 +240,6 @@ class SessionClient:
         """
         session, state, last = self.session, self.state, self.job
         revisions = state.revisions
-        # The settings may be those of the first job, which were made before the session.
-        config = replace(config, locations=session.locations or config.locations)
 
         def decide() -> list[Record]:
             if submission.own_request(self.journal):
@@ -265,8 +263,8 @@ class SessionClient:
         except OSError as error:
             raise cannot_write(session, error) from None
 
-    def replace_job(self, records: Sequence[Record], config: Config) -> None:
-        """Commits the records, and submits a job in place of the one that is queued. Raises `OSError`."""
+    def replace_job(self, records: Sequence[Record], config: Config, prepare: Callable[[], None]) -> None:
+        """Does as `resume`, with a job in place of the one that is queued. Raises `OSError`."""
         old, applied = self.job, self.state.applied
 
         def decide() -> list[Record]:
@@ -280,11 +278,11 @@ class SessionClient:
             return [end, *records, submission.request(self.session, old.number + 1)]
 
         def withdraw() -> None:
-            with contextlib.suppress(
-                BatchError
-            ):  # Should it start, its pilot finds it ended, and runs nothing.
+            # Should it start all the same, its pilot finds it ended, and runs nothing.
+            with contextlib.suppress(BatchError):
                 if old.handle:
                     self._host.systems[old.handle.system].cancel(old.handle)
+            prepare()
 
         self.journal.commit(decide)
         self._submit_own_job(config, withdraw, attached=False)
@@ -292,6 +290,8 @@ class SessionClient:
     def _submit_own_job(self, config: Config, prepare: Callable[[], None], attached: bool) -> None:
         """Submits the job that this client has just asked for, or else ends the session."""
         job = self.job
+        # The settings may be those of the first job, which were made before the session.
+        config = replace(config, locations=self.session.locations or config.locations)
         try:
             requests.remove_answered(self.session, self.state.answered)
             prepare()

@@ -6,6 +6,7 @@ from greenlet import getcurrent
 
 from ensemble.client import resume as resuming
 from ensemble.client.follow import Follower, Signals
+from ensemble.client.further_tasks import FurtherTasks, NewJob
 from ensemble.client.heartbeat import BEAT_SECONDS
 from ensemble.client.session_client import SessionClient
 from ensemble.exceptions import EnTKError, Refused
@@ -42,6 +43,27 @@ class _Pauses:
 
     def clear(self):
         pass
+
+
+class _Planner:
+    """Finds some jobs too small, and otherwise plans the same job as ever."""
+
+    def __init__(self, world, state):
+        self._world, self._state = world, state
+        self._least_job = len(state.jobs) + 2 * (world.random.random() < 0.3)
+
+    def check_fit(self, message):
+        job = self._state.job
+        is_for_submits = all(task.stage.pipeline.spec.submitted for task in self._state.unfinished_tasks())
+        if job.number < self._least_job and job.started is None and is_for_submits:
+            raise Refused("the job is too small")
+
+    def may_grow(self):
+        return True
+
+    def job_for(self, state, waits):
+        kind = "job for a submit" if self._state.ended else "replaced job"
+        return NewJob(self._world.config, lambda: self._world.faults.note(kind))
 
 
 class Command:
@@ -100,6 +122,13 @@ class Command:
         uids = [uid for uid, task in client.state.tasks.items() if task.state not in FINAL and uid != SERVICE]
         if client.state.ended is None and uids:
             client.cancel_tasks([*uids[: self._world.random.randint(1, 3)], "unknown"], "the user asked")
+
+    def submit(self):
+        world, client = self._world, SessionClient.open(self._session)
+        if world.workflows.user != "executor":
+            message = world.workflows.submission()
+            added = FurtherTasks(client, message, _Planner(world, client.state), self.signals.stop).add()
+            world.truth.check_submitted(message, added.pipeline.spec)
 
     def status(self, must_have_ended=False):
         truth = self._world.truth

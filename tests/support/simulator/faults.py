@@ -5,7 +5,7 @@ from collections import Counter
 EVENTS = (
     "killed process", "crashed node", "stalled call", "frozen pilot", "lost node", "scancel", "preemption",
     "suspension", "changed limit", "clock jump", "full disk", "Ctrl-C", "cancel", "cancel of tasks", "rival resume",
-    "status",
+    "status", "submit",
 )  # fmt: skip
 """What can come at any step of any process."""
 
@@ -30,6 +30,7 @@ _CHANCES = {
 CONSEQUENCES = (
     "killed pilot", "killed client", "lost unsynced data", "failed sync", "hidden file", "shorter file", "older file",
     "walltime", "killed at the walltime", "exit 0 when cut off", "start by a worker", "reader of a summary",
+    "job for a submit", "replaced job",
 )  # fmt: skip
 """What is counted too, though it follows from the others or from the workflow."""
 

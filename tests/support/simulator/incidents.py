@@ -50,6 +50,11 @@ def _interrupt(world):
         command.process.threads[0].wake()
 
 
+def _submit(world):
+    for _ in range(world.random.choice([1, 1, 3])):
+        world.start_command(Command.submit)
+
+
 _ON_A_PILOT = {
     "frozen pilot": lambda world, pilot: pilot.freeze(world.random.choice([5, 50, 80, 200])),
     "suspension": lambda world, pilot: pilot.suspend(world.random.choice([2, 70, 700])),
@@ -68,5 +73,6 @@ _OTHERS = {
     "cancel": lambda world: world.start_command(Command.cancel),
     "cancel of tasks": lambda world: world.start_command(Command.cancel_tasks),
     "rival resume": lambda world: world.start_command(Command.resume, world.random.random() < 0.3),
+    "submit": _submit,
     "status": lambda world: world.start_command(Command.status),
 }

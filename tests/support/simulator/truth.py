@@ -46,6 +46,8 @@ class Truth:
         self._requests, self._answers = {}, Counter()
         self._canceled, self._session_is_canceled = set(), False
         self._added, self._submitted = set(), set()
+        self._past = set()
+        """The tasks that were there when a submit last resumed the session."""
         self._jobs_since_resume = 0
         self._pilot, self._pilot_started = None, 0.0
         self._inbox_read = 0.0
@@ -115,6 +117,11 @@ class Truth:
             if posted + lag < self._inbox_read and node not in crashed_nodes:
                 self._check(self._answers[key] == 1, f"request {key} has no answer")
 
+    def check_submitted(self, message, pipeline):
+        """Checks that the pipeline that `submit` has reported is committed, and has its task."""
+        names = [task.spec.name for task in self.state.pipelines[pipeline.uid].stages[0].tasks]
+        self._check(names == [task.name for task in message.tasks], f"{pipeline.uid} is another's submit")
+
     def check_state(self, state, position, what):
         """Checks that a state equals the replay of the journal up to its position."""
         found, replayed = everything(state), self.state  # Others may commit while a summary is loaded.
@@ -140,6 +147,7 @@ class Truth:
                 not is_canceled or record.uid in self.successors, f"{record.uid} starts after a cancel"
             )
             self._check_start(self.state.tasks[record.uid])
+            self._check(record.uid not in self._past, f"{record.uid} runs again because of a submit")
         elif kind is records.TaskEnded or kind is records.TaskRetried:
             self._check_end(record, self.state.tasks[record.uid])
         elif kind is records.RequestAnswered:
@@ -147,6 +155,11 @@ class Truth:
         elif kind is records.PipelineAdded:
             self._check(record.pipeline.uid not in self._added, f"{record.pipeline.uid} is added twice")
             self._added.add(record.pipeline.uid)
+            if record.pipeline.submitted:
+                [task] = record.pipeline.stages[0].tasks
+                self._check(task.name not in self._added, f"{task.name} is applied twice")
+                self._check(task.uid not in self.state.tasks, f"two tasks are {task.uid}")
+                self._added.add(task.name)
         elif kind is records.JobRequested:
             self._jobs_since_resume += 1
             self._check(self._jobs_since_resume <= self._world.config.max_allocations, "one job too many")
@@ -157,6 +170,9 @@ class Truth:
             self._inbox_read = self._pilot_started
         elif kind is records.JobEnded:
             self._check(not self._written, f"the success of {sorted(self._written)} is lost")
+            if self.state.ended is None and record.cause.kind == "canceled":  # A larger one takes its place.
+                self._check(self.state.job.started is None, "a job that has started is replaced")
+                self._jobs_since_resume -= 1
         elif kind is records.SessionEnded:
             self.last_end = self._world.timeline.now
             is_whole = self._finished >= self.state.tasks.keys() - {SERVICE}
@@ -226,6 +242,7 @@ class Truth:
     def _on_resumed(self, record):
         self._jobs_since_resume, self._session_is_canceled = 0, False
         self._ended_before_resume = self.last_end
+        self._past = self.state.tasks.keys() - {SERVICE} if record.only_new else set()
         if record.retry_failed:
             self._canceled.clear()
             # One whose outputs could not be staged has failed, and the user asks for it again.

@@ -18,6 +18,7 @@ from ensemble.model.task import (
     Transfer,
 )
 from ensemble.session.config import Config
+from ensemble.session.messages import Submit
 from launch_methods.base import Settings
 from launch_methods.recipe import Program, Recipe
 from resource_configs.topology import Topology, regular_cores
@@ -82,6 +83,10 @@ class Workflows:
         return StageSpec(
             f"s{next(self._numbers)}", tasks, callback=self.user == "script" and self._chance(0.5)
         )
+
+    def submission(self):
+        """Returns a request whose one task has a name that no other has."""
+        return Submit((TaskSpec("", _SINGLE, _RECIPE, f"submit{next(self._numbers)}"),))
 
     def _chance(self, probability):
         return self._random.random() < probability

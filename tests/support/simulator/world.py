@@ -160,6 +160,8 @@ class World:
             if state.state != DONE:
                 rivals = random.choice([1, 1, 2])
                 self._round(random.choice([1, 2]), [(Command.resume, random.random() < 0.3)] * rivals)
+        if "submit" in faults.events:
+            self._round(random.choice([0, 1, 2]), [(Command.submit,)] * random.choice([1, 3]))
         if not self._has_session:
             return
         faults.stop()
