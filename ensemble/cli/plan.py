@@ -13,6 +13,7 @@ from ensemble.cli.run_options import (
     check_one_source,
     command_options,
     incremental_options,
+    options_with_a_value,
     override_options,
     requested,
 )
@@ -32,8 +33,7 @@ class _Plan(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         from ensemble.client.plan.script import is_script
 
-        options = (each for each in self.params if isinstance(each, click.Option) and not each.is_flag)
-        with_value = {name for option in options for name in option.opts}
+        with_value = options_with_a_value(self)
         own: list[str] = []
         scripts: list[str] = []
         words = iter(args)

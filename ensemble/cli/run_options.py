@@ -126,6 +126,11 @@ def check_one_source(file: Path | None, commands: CommandOptions) -> None:
         raise click.UsageError(f"{_flag(next(iter(commands.fields)))} is only for the tasks of --each-line.")
 
 
+def options_with_a_value(command: click.Command) -> set[str]:
+    options = (each for each in command.params if isinstance(each, click.Option) and not each.is_flag)
+    return {name for option in options for name in option.opts}
+
+
 def _flag(key: str) -> str:
     return "--" + key.replace("_", "-")
 

@@ -2,11 +2,30 @@
 
 import click
 
-from ensemble.cli.run_options import CommandOptions, command_options
+from ensemble.cli.run_options import CommandOptions, command_options, options_with_a_value
 from ensemble.text import printable
 
 
-@click.command(epilog="Example: ensemble submit last --ranks 4 --after 'md-*' -- ./analyse --all")
+class _Submit(click.Command):
+    """Leaves the words of a command alone although `--` is left out, since it may well have a `--name` too."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with_value, positions, has_session = options_with_a_value(self), iter(range(len(args))), False
+        for position in positions:
+            if (word := args[position]) == "--":
+                break
+            if word in with_value:
+                next(positions, None)
+            elif not word.startswith("-") and has_session:
+                return super().parse_args(ctx, [*args[:position], "--", *args[position:]])
+            else:
+                has_session |= not word.startswith("-")
+        return super().parse_args(ctx, args)
+
+
+@click.command(
+    cls=_Submit, epilog="Example: ensemble submit last --ranks 4 --after 'md-*' -- ./analyse --all"
+)
 @click.argument("session")
 @click.argument("words", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
 @command_options

@@ -51,7 +51,9 @@ class SubmitPlanner:
 
     def message(self, after: Sequence[str]) -> Submit:
         """Returns the request for the commands, which come after the tasks that these patterns match."""
-        [stage] = Recorder(Path(self._session.config().origin), Workflow([])).stages([StageSpec("", self._commands.tasks)])
+        [stage] = Recorder(Path(self._session.config().origin), Workflow([])).stages(
+            [StageSpec("", self._commands.tasks)]
+        )
         groups, tasks = GroupTable(), stage.tasks
         if after:
             found = find_tasks(self._state.pipeline_specs(), after)

@@ -345,7 +345,7 @@ class SessionState:
         self._move_session(QUEUED)
         self.cause = self.started = self.ended = self.cancellation = None
         self.allocations, self.script_has_finished = 0, False
-        if not record.automatic:
+        if record.only_new or not record.automatic:
             self.failures = 0
         for pipeline in self.pipelines.values():
             if record.only_new and not pipeline.spec.services:

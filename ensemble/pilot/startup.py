@@ -90,7 +90,7 @@ class Startup:
         shapes = {task.spec.shape for task in state.tasks.values() if task.ended is None}
         needs_gpus = any(rank.gpus for shape in shapes for rank in shape.groups)
         # A script may add tasks with GPUs to a job of the user's own; one that was submitted for it has asked.
-        may_need_gpus = needs_gpus or (config.expects_tasks and config.job.minutes is None)
+        may_need_gpus = needs_gpus or config.keeps_open or (config.adaptive and config.job.minutes is None)
         grants = allocation.nodes if may_need_gpus else survey.without_implied_gpus(allocation.nodes)
         grants, notices = survey.evened(grants, shapes)
         events: list[Event] = [*notices, *survey.missing_gpus(grants, shapes, config)]

@@ -140,4 +140,6 @@ def _how_to_go_on(session: Session, census: Census) -> str | None:
         return (
             f"To run what failed again, as repaired: AppManager(resume={session.name!r}, retry_failed=True)"
         )
+    if any(stage.spec.by_line for alike in census.alike for stage in alike.example.stages):
+        return f"To run what failed again: {command} --retry-failed, or if you edit the list, run it with --incremental"
     return f"To run what failed again: {command} --retry-failed, with --update FILE if you edit the YAML"

@@ -119,6 +119,7 @@ def test_a_job_that_the_release_runs_is_watched_canceled_and_resumed(slurm, rele
     pid_in("held")
     copy = shutil.copytree(product.inspect()["directory"], "copy", ignore=shutil.ignore_patterns(".*"))
     assert "is a copy of" in product.ensemble("cancel", copy, status=2).stderr
+    assert "an earlier release" in product.ensemble("submit", "last", "true", status=2).stderr
     product.ensemble("cancel", "last", "c")
     wait_for(lambda: product.tasks()["c"]["state"] == "CANCELED", "the task to be canceled")
     assert product.tasks()["b"]["state"] == "RUNNING"

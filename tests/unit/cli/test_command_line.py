@@ -46,3 +46,10 @@ def test_bash_completes_with_the_line_from_the_help():
     script = f'{line}; COMP_WORDS=(ensemble inspect m); COMP_CWORD=2; _ensemble_completion ensemble; echo "$COMPREPLY"'
     path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
     assert subprocess.check_output(["bash", "-c", script], env=os.environ | {"PATH": path}) == b"melt-1\n"
+
+
+@pytest.mark.parametrize("dashes", [[], ["--"]])
+def test_the_options_of_a_submitted_command_are_its_own(dashes):
+    words = ["--ranks", "2", "last", "--name", "a", *dashes, "prog", "--name", "b", "--", "-h"]
+    given = ensemble.commands["submit"].make_context("submit", words).params
+    assert (given["words"], given["given_name"]) == (("prog", "--name", "b", "--", "-h"), "a")
