@@ -229,7 +229,7 @@ def take_lists(session: Session, request: RunRequest, for_tasks: bool = False) -
     try:
         if has_changed or for_tasks:
             files.share_again(session, config)
-        if has_changed:
+        if has_changed or (config.origin != before.origin and not for_tasks):
             session.write_config(config)
     except OSError as error:
         raise cannot_write(session, error) from None

@@ -268,6 +268,10 @@ class WorkflowRevised(AnyRecord, frozen=True):
     """The stages whose callbacks have returned."""
     uids_used: dict[str, int] = {}
     """For pipelines, stages and tasks, a number from which on no uid has ever been in the session."""
+    origin: str = ""
+    """The workflow's folder, by the path that the specs have."""
+    moved: tuple[TaskSpec, ...] = ()
+    """If that path is new, the earlier specs with it in place of the old one. They are put in before all else."""
 
 
 class TasksOutdated(AnyRecord, frozen=True):

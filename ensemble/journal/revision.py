@@ -21,7 +21,10 @@ def apply(state: "SessionState", record: WorkflowRevised) -> None:
     if record.number != state.revisions + 1:
         raise LookupError(f"revision {record.number} of the workflow comes out of turn")
     state.revisions, state.uids_used = record.number, record.uids_used
-    state.failures = 0
+    state.failures, state.origin = 0, record.origin
+    for spec in record.moved:
+        task = state.tasks[spec.uid]
+        task.earlier_spec, task.spec = task.spec_as_run if task.attempts else None, spec
     _Rebuilding(state, record).run()
 
 

@@ -90,7 +90,8 @@ class SessionState:
     revisions: int = 0
     """How often its workflow has been replaced."""
     uids_used: dict[str, int] = field(default_factory=dict)
-    """As in the last `WorkflowRevised`."""
+    origin: str = ""
+    """Both as in the last `WorkflowRevised`."""
     replaced: list[Replaced] = field(default_factory=list)
     """The results that edits have replaced. A summary does not have them."""
     replaced_count: int = 0

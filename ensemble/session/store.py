@@ -15,12 +15,13 @@ from ensemble.session.directory import Session
 from resource_configs.errors import suggest
 
 _VARIABLE = "ENSEMBLE_SESSIONS"
+_FOLDER = "sessions"
 _STAMP = r"-\d{8}-\d{6}(-\d+)?"
 
 
 def home() -> Path:
     """Returns the directory that is searched. A session on a machine's scratch has a link here."""
-    return paths.absolute(os.path.expanduser(os.environ.get(_VARIABLE) or "sessions"))
+    return paths.absolute(os.path.expanduser(os.environ.get(_VARIABLE) or _FOLDER))
 
 
 def proposed(title: str, scratch: Path | None) -> Path:
@@ -73,9 +74,19 @@ def unlink(session: Session) -> None:
         link.unlink()
 
 
-def sessions() -> list[Session]:
-    """Returns the sessions in `home()` that this user can read, oldest first."""
-    found = [_opened(each) for each in _entries() if os.path.isfile(each / "session.json")]
+def sessions(also_in: Path | None = None) -> list[Session]:
+    """Returns the sessions in `home()` that this user can read, oldest first.
+
+    `also_in` is a folder, and adds those that a command would find that is typed there.
+    """
+    entries = _entries(home())
+    if (
+        also_in
+        and not os.environ.get(_VARIABLE)
+        and (other := also_in / _FOLDER).resolve() != home().resolve()
+    ):
+        entries += _entries(other)
+    found = [_opened(each) for each in entries if os.path.isfile(each / "session.json")]
     return sorted(found, key=_created)
 
 
@@ -120,7 +131,7 @@ def find_own(name: str) -> Session:
 
 def closed() -> list[Path]:
     """Returns the sessions in `home()` that this user cannot enter."""
-    return [each for each in _entries() if re.search(f"{_STAMP}$", each.name) and _is_closed(each)]
+    return [each for each in _entries(home()) if re.search(f"{_STAMP}$", each.name) and _is_closed(each)]
 
 
 def other_owner(directory: Path) -> str | None:
@@ -137,9 +148,9 @@ def other_owner(directory: Path) -> str | None:
         return f"user {uid}"
 
 
-def _entries() -> list[Path]:
+def _entries(directory: Path) -> list[Path]:
     try:
-        return sorted(home().iterdir())
+        return sorted(directory.iterdir())
     except OSError:
         return []
 

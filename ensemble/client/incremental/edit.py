@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 
 from msgspec import structs
 
-from ensemble.client.incremental import outputs
+from ensemble import paths
+from ensemble.client.incremental import finding, moving, outputs
 from ensemble.client.incremental.choices import Choices
 from ensemble.client.incremental.written import WrittenWorkflow
 from ensemble.client.inputs.changes import InputChanges
@@ -15,6 +17,7 @@ from ensemble.client.results_again import results_again
 from ensemble.exceptions import Refused
 from ensemble.journal.records import Notice, PipelineAdded, Record, ResultsTaken
 from ensemble.journal.state import SessionState
+from ensemble.model.task import TaskSpec
 from ensemble.session.directory import Session
 from ensemble.session.messages import Revise
 from ensemble.views import selection
@@ -29,6 +32,8 @@ class Edit:
     request: RunRequest
     difference: Difference
     warnings: list[str]
+    state: SessionState
+    """What it was compared with: the session's, or a copy that has followed a move of the workflow's folder."""
 
     def message(self, *further: Record) -> Revise:
         difference = self.difference
@@ -51,6 +56,11 @@ class Edit:
 
 def compare(session: Session | None, state: SessionState, written: WrittenWorkflow, choices: Choices) -> Edit:
     """Returns the edit that leads from a session's state to the workflow. Without a session, all is new."""
+    origin, moved = paths.normal(written.request.origin), tuple[TaskSpec, ...]()
+    if session:
+        earlier = state.origin or paths.normal(session.config().origin)
+        if earlier != origin and finding.is_from(session, Path(earlier), written.request.origin):
+            state, moved = moving.as_moved(state, earlier, origin, written.request.workflow.pipelines)
     matched = matching.match(state, written.request.workflow, written.used, written.compile_with)
     wishes = _wishes(matched, state, choices)
     files, inputs = FileChanges(), InputChanges(written.request.origin)
@@ -60,6 +70,8 @@ def compare(session: Session | None, state: SessionState, written: WrittenWorkfl
         changed = {spec.uid: name for task, spec in pairs if (name := inputs.changed_file(task, spec))}
         files = FileChanges(changed, outputs.missing(state, specs, str(session.shared)))
     difference = diff(state, matched, wishes, files)
+    difference.revision = structs.replace(difference.revision, origin=origin, moved=moved)
+    difference.changes_nothing &= not moved
     for uid in difference.kept & matched.comparable.keys():
         task = state.tasks[uid]
         if work.place_of_files(task.spec) != work.place_of_files(matched.comparable[uid]):
@@ -71,12 +83,13 @@ def compare(session: Session | None, state: SessionState, written: WrittenWorkfl
         replace(written.request, workflow=matched.workflow),
         difference,
         inputs.warnings(chain(state.tasks.values(), (each.task for each in state.replaced))),
+        state,
     )
 
 
-def results_taken_again(session: Session, state: SessionState, edit: Edit) -> list[Record]:
+def results_taken_again(session: Session, edit: Edit) -> list[Record]:
     """Returns the records for the tasks that stay done, and whose `results` have been edited."""
-    difference = edit.difference
+    difference, state = edit.difference, edit.state
     specs = {spec.uid: spec for spec in difference.revision.tasks}
     removed = set(difference.removed)
     staying = [

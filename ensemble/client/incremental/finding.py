@@ -1,7 +1,11 @@
 """Finds the session in which an incremental run goes on."""
 
 import contextlib
+import fcntl
 import os
+import threading
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from ensemble.client.job.target import RunRequest
@@ -10,6 +14,9 @@ from ensemble.session import store
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.views import phrases
+
+_LOCK_POLL_SECONDS = 0.1
+_PATIENCE_SECONDS = 30
 
 
 def session_for(request: RunRequest, name: str | None, rehearsal: bool | None) -> Session | None:
@@ -30,7 +37,7 @@ def session_for(request: RunRequest, name: str | None, rehearsal: bool | None) -
             raise Refused(f"{session.name} is an Executor's session, which has no workflow. Name another.")
         return session
     elsewhere = None
-    for session in reversed(store.sessions()):
+    for session in reversed(store.sessions(also_in=request.origin)):
         if not store.may_have_title(session, request.title) or store.other_owner(session.directory):
             continue
         config = session.config()
@@ -40,7 +47,7 @@ def session_for(request: RunRequest, name: str | None, rehearsal: bool | None) -
             or _is_rehearsal(config) != bool(rehearsal)
         ):
             continue
-        if _is_from(session, Path(config.origin), request.origin):
+        if is_from(session, Path(config.origin), request.origin):
             return session
         elsewhere = elsewhere or (session, config.origin)
     if elsewhere:
@@ -53,12 +60,36 @@ def session_for(request: RunRequest, name: str | None, rehearsal: bool | None) -
     return None
 
 
+@contextlib.contextmanager
+def one_at_a_time(origin: Path, stop: threading.Event) -> Iterator[None]:
+    """Keeps two runs in one folder from both finding no session and starting one. Some file systems have no locks."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            folder = os.open(origin, os.O_RDONLY)
+            stack.callback(os.close, folder)
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            # The lock may be anyone's, such as that of `flock . ensemble run ...`.
+            while not _lock(folder) and time.monotonic() < deadline and not stop.wait(_LOCK_POLL_SECONDS):
+                pass
+        yield
+
+
+def _lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 def _is_rehearsal(config: Config) -> bool:
     return config.rehearsal or config.spares_files
 
 
-def _is_from(session: Session, its_origin: Path, origin: Path) -> bool:
+def is_from(session: Session, its_origin: Path, origin: Path) -> bool:
     """Returns whether a session is that of the workflow in `origin`, which may have been moved or copied with it."""
     with contextlib.suppress(OSError):
-        return os.path.samefile(its_origin, origin) or session.directory.is_relative_to(origin)
+        return os.path.samefile(its_origin, origin) or session.directory.resolve().is_relative_to(
+            origin.resolve()
+        )
     return True

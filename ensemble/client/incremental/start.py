@@ -19,6 +19,7 @@ from ensemble.client.submit import submit
 from ensemble.journal.records import Notice
 from ensemble.journal.state import SessionState
 from ensemble.model.states import DONE
+from ensemble.session import store
 from ensemble.session.directory import Session
 
 _RETRY_SECONDS = 1
@@ -41,8 +42,15 @@ class Start:
 
     def anywhere(self, rehearsal: bool) -> Started:
         """Goes on in the workflow's session, or starts its first."""
-        session = finding.session_for(self.written.request, self.choices.session, rehearsal)
-        return self._in_session(session) if session else self._in_new_session(rehearsal)
+        request = self.written.request
+        with finding.one_at_a_time(request.origin, self.stop):
+            session = finding.session_for(request, self.choices.session, rehearsal)
+            if session is None:
+                terminal.say(
+                    f"{store.home()} has no session called '{request.title}', so this run starts one."
+                )
+                return self._in_new_session(rehearsal)
+        return self._in_session(session)
 
     def _in_new_session(self, rehearsal: bool) -> Started:
         request = planned = self.written.request
@@ -64,7 +72,7 @@ class Start:
             edit = compare(session, client.state, self.written, self.choices)
             warnings = live.prepare(client, edit, self.stop)
             _show(edit, session)
-            retaken = results_taken_again(session, client.state, edit)
+            retaken = results_taken_again(session, edit)
             if edit.difference.changes_nothing and not retaken:
                 return Started(client, warnings)
             notices = (Notice(0, warning) for warning in warnings)
@@ -78,7 +86,7 @@ class Start:
         client.await_the_end(self.stop)
         edit = compare(session, client.state, self.written, self.choices)
         _show(edit, session)
-        retaken = results_taken_again(session, client.state, edit)
+        retaken = results_taken_again(session, edit)
         is_up_to_date = edit.difference.changes_nothing and not retaken and client.state.state == DONE
         changes = resume.Changes(
             later=[] if is_up_to_date else edit.message(*retaken).records_at(time.time())

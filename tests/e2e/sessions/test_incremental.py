@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ensemble.mirrors import profiles
@@ -178,3 +179,40 @@ def test_a_session_of_the_first_release_goes_on_with_only_what_has_failed_or_cha
     ]
     assert [path.rpartition("/")[2] for path in again] == ["solver", "flaky", "small", "slow", "skipped"]
     assert all(path.startswith("case-new/") for path in again[:3])
+
+
+IN_A_FOLDER = """
+    incremental: true
+    resource: {resource: local.localhost}
+    variables: {digits: 2}
+    tasks:
+      - sweep: {cif: {glob: "*.cif"}}
+        command: echo $ENSEMBLE_TASK $ENSEMBLE_ATTEMPT >>"$RAN"; cat {{cif}}
+      - name: fit
+        command: echo $ENSEMBLE_TASK $ENSEMBLE_ATTEMPT >>"$RAN"; echo {{digits}} >{{here}}/fit.txt
+        workdir: "{{here}}"
+        creates: [fit.txt]
+"""
+
+
+def test_a_folder_keeps_its_results_whatever_its_path_and_a_copy_spares_the_original(monkeypatch):
+    monkeypatch.setenv("RAN", str(here("ran")))
+    monkeypatch.delenv("ENSEMBLE_SESSIONS", raising=False)
+    Path("study").mkdir()
+    product.write("NaCl", "study/a.cif")
+    product.write(IN_A_FOLDER, "study/run.yaml")
+    with monkeypatch.context() as inside, ThreadPoolExecutor() as threads:
+        inside.chdir("study")
+        list(threads.map(lambda _: product.ensemble("run", "run.yaml"), range(2)))
+    assert len(os.listdir("study/sessions")) == 1 and ran() == ["fit", "task.000000"]
+
+    shutil.copytree("study", "study2", symlinks=True)
+    product.ensemble("run", "study2/run.yaml", "--set", "digits=3")
+    assert ran() == ["fit"]
+    assert [Path(each, "fit.txt").read_text() for each in ("study", "study2")] == ["2\n", "3\n"]
+
+    os.rename("study2", "moved")
+    os.symlink("moved", "link")
+    for folder in ("link", "moved"):
+        assert "0 of 2 tasks" in product.ensemble("run", f"{folder}/run.yaml", "--set", "digits=3").stderr
+    assert not Path("study2").exists()
