@@ -29,6 +29,7 @@ from ensemble.model.job import JobRequest
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.pilot import garbage_collection, signals
+from ensemble.pilot.after_files import AfterFiles
 from ensemble.pilot.attempts import Attempts
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
@@ -156,6 +157,7 @@ async def run(
         {},
         lambda *new: news.extend(new),
         JobWatch(session.host, config.job, None, None, news.append, lambda: signals.WALLTIME),
+        AfterFiles(session, stored.state),
     )
     attempts.connections.probes = dict.fromkeys([HEAD, *site.nodes])  # type: ignore[arg-type]
     attempts.connections.send = machine.send  # type: ignore[method-assign,assignment]
