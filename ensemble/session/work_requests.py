@@ -50,5 +50,5 @@ def pipeline_of(state: SessionState, message: Submit) -> PipelineSpec:
         replace(task, uid=f"submitted.{position:06d}")
         for position, task in enumerate(message.tasks, state.submitted_tasks)
     )
-    stage = StageSpec(f"submission.{number:04d}.stage", tasks, str(number))
+    stage = StageSpec(f"submission.{number:04d}.stage", tasks, f"submit-{number}")
     return PipelineSpec(f"submission.{number:04d}", (stage,), "submitted", submitted=True)
