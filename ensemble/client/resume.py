@@ -18,7 +18,7 @@ from ensemble.client.session_client import SessionClient, cannot_write, has_anot
 from ensemble.client.submit import check_system
 from ensemble.exceptions import Refused
 from ensemble.journal.outlook import Outlook
-from ensemble.journal.queries import has_work
+from ensemble.journal.queries import has_work, lacks_nothing
 from ensemble.journal.records import (
     MovedAside,
     Notice,
@@ -32,7 +32,9 @@ from ensemble.journal.records import (
 )
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
-from ensemble.model.states import DONE
+from ensemble.model.attempt import AttemptEnd
+from ensemble.model.cause import Cause
+from ensemble.model.states import CANCELED, DONE, FAILED
 from ensemble.model.task import PipelineSpec, TaskSpec
 from ensemble.session import relocation, replaced, snapshot, stored_templates
 from ensemble.session.config import Config
@@ -185,18 +187,36 @@ def _has_revision(changes: Changes) -> bool:
     return any(isinstance(record, WorkflowRevised) for record in changes.later)
 
 
+def records_without_job(
+    state: SessionState, changes: Changes, trial: SessionState, now: float
+) -> list[Record]:
+    """Returns what an ended session takes of the changes if `trial`, its state after them, has no task that can run."""
+    if not _has_revision(changes):
+        return [each for each in changes.repairs if isinstance(each, TaskDescribed | ResultsTaken)]
+    unfinished = trial.unfinished_tasks()
+    if state.state == DONE and all(
+        task.stage.pipeline.spec.services and task.spec.uid in state.tasks for task in unfinished
+    ):
+        return list(changes.later)
+    skipped = AttemptEnd(
+        cause=Cause("skipped", "the tasks that it comes after are not done, and will not run")
+    )
+    ends = [
+        TaskEnded(now, task.spec.uid, DONE)
+        if task.stage.pipeline.spec.services
+        else TaskEnded(now, task.spec.uid, CANCELED, skipped)
+        for task in unfinished
+    ]
+    succeeded = lacks_nothing(trial, to_be_done=sum(end.state == DONE for end in ends))
+    return [*changes.records(), *ends, SessionEnded(now, DONE if succeeded else FAILED)]
+
+
 def _go_on_without_job(
     client: SessionClient, request: RunRequest, changes: Changes, trial: SessionState
 ) -> None:
     """Takes an edit, what the table of results needs, and the run's lists, although no task is left to run."""
-    state, now, job = client.state, time.time(), client.job
-    for_the_table = (each for each in changes.repairs if isinstance(each, TaskDescribed | ResultsTaken))
-    is_edit = _has_revision(changes)
-    records: list[Record] = list(changes.later if is_edit else for_the_table)
-    unfinished = [task.spec.uid for task in trial.unfinished_tasks()]  # They can only be services.
-    if is_edit and (state.state != DONE or any(uid not in state.tasks for uid in unfinished)):
-        served = (TaskEnded(now, uid, DONE) for uid in unfinished)
-        records = [*changes.records(), *served, SessionEnded(now, DONE)]
+    state, job = client.state, client.job
+    records = records_without_job(state, changes, trial, time.time())
     if records:
         records += provenance.records(request)
     revisions = state.revisions

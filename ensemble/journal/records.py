@@ -272,6 +272,8 @@ class WorkflowRevised(AnyRecord, frozen=True):
     """The workflow's folder, by the path that the specs have."""
     moved: tuple[TaskSpec, ...] = ()
     """If that path is new, the earlier specs with it in place of the old one. They are put in before all else."""
+    returning: dict[str, tuple[int, int]] = {}
+    """The `revision` and `fresh_starts` of each new task whose uid, which a script has chosen, has been here before."""
 
 
 class TasksOutdated(AnyRecord, frozen=True):

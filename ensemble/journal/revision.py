@@ -38,6 +38,8 @@ class _Rebuilding:
         self._kept, self._left_out = set(record.kept), set(record.left_out)
         self._called_back = set(record.called_back)
         self._changed: list[TaskState] = []
+        ends = [job.cause for job in state.jobs if job.started is not None]
+        self._has_run, self._was_cut_short = bool(ends), any(ends)
 
     def run(self) -> None:
         state, members = self._state, dict(self._record.members)
@@ -97,6 +99,8 @@ class _Rebuilding:
             if old:
                 task.revision = old.revision + self._retire(old, self._reasons[uid])
                 task.fresh_starts = old.fresh_starts + 1
+            elif uid in self._record.returning:
+                task.revision, task.fresh_starts = self._record.returning[uid]
         if task.cut_off and task.ended is not None:
             task.close_attempt(task.state, task.ended, task.end)
             task.state, task.ended, task.end, task.cut_off = PENDING, None, NO_END, False
@@ -112,7 +116,9 @@ class _Rebuilding:
         state, now = self._state, self._record.time
         if task.state not in FINAL:
             task.state, task.ended, task.end = CANCELED, now, AttemptEnd(cause=Cause("canceled", reason))
-        if has_files := bool(task.attempts or task.staged):
+        # Its staging may have been cut off, or the record of its start lost with its pilot.
+        may_have_begun = self._was_cut_short or (self._has_run and bool(task.spec.inputs))
+        if has_files := task.has_begun or may_have_begun:
             state.replaced_count += 1
             state.replaced.append(Replaced(state.replaced_count, now, task, reason))
         return has_files

@@ -125,6 +125,11 @@ class TaskState:
         return f"{self.spec.uid}~{self.revision}" if self.revision else self.spec.uid
 
     @property
+    def has_begun(self) -> bool:
+        """Returns whether it is known to have files."""
+        return bool(self.attempts or self.staged)
+
+    @property
     def inputs_due(self) -> bool:
         return bool(self.spec.inputs) and not self.staged
 

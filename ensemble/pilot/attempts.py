@@ -23,6 +23,7 @@ from ensemble.pilot.findings import with_findings
 from ensemble.pilot.job_watch import JobWatch
 from ensemble.pilot.orders import Orders
 from ensemble.pilot.ports import PortPool
+from ensemble.pilot.refreshes import Refreshes
 from ensemble.pilot.startup import Ready
 from ensemble.pilot.worker_connections import HEAD, WorkerConnections
 from ensemble.session.config import Config
@@ -82,6 +83,7 @@ class Attempts:
         self.connections = WorkerConnections(
             nodes, self._on_news, self._on_lost, lambda: job_watch.is_suspended
         )
+        self.refreshes = Refreshes(self.connections)
         self._session, self._config, self._post, self._job_watch = session, config, post, job_watch
         self._variables = dict(variables)
         """Shared with `_orders`."""
@@ -324,6 +326,9 @@ class Attempts:
         if news["op"] == "ports":
             self._taken_ports[worker] = frozenset(news["taken"])
             return
+        if news["op"] == "refreshed":
+            self.refreshes.on_answer(worker, news["number"])
+            return
         if news["op"] == "signaled":
             self._on_signaled(worker, news["number"])
             return
@@ -429,6 +434,7 @@ class Attempts:
 
     def _on_lost(self, worker: str) -> None:
         _log.warning("lost the worker on %s", worker or "this host")
+        self.refreshes.on_lost(worker)
         # Thousands can go at once, and each report of losses goes through all attempts.
         if not self._newly_lost:
             asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._gather_losses)

@@ -267,7 +267,10 @@ class Controller:
             elif isinstance(action, events.StageFiles):
                 self._staging_pool.stage(action)
             elif isinstance(action, events.MoveAside) and not problem:
-                moving_aside.start(self._session, self._core.state, self._journal, action, self._post)
+                refreshes = self._attempts.refreshes
+                moving_aside.start(
+                    self._session, self._core.state, self._journal, refreshes, action, self._post
+                )
             elif isinstance(action, CallbackDue):
                 self._answer_due.set()
             elif isinstance(action, PipelineEnded) and self._config.ends_with_client:

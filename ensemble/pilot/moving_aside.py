@@ -11,6 +11,7 @@ from ensemble.journal.writer import Superseded
 from ensemble.model.cause import Cause
 from ensemble.pilot.core.events import Event, MoveAside, MovedAside, StopRequested
 from ensemble.pilot.journal_keeper import JournalKeeper
+from ensemble.pilot.refreshes import Refreshes
 from ensemble.session.directory import Session
 
 
@@ -18,6 +19,7 @@ def start(
     session: Session,
     state: SessionState,
     journal: JournalKeeper,
+    refreshes: Refreshes,
     action: MoveAside,
     post: Callable[[Event], None],
 ) -> None:
@@ -36,10 +38,16 @@ def start(
             return StopRequested(Cause("staging", str(error)))
         return MovedAside(action.replaced)
 
+    def answer(event: Event) -> None:
+        if isinstance(event, MovedAside):
+            refreshes.start(replaced.directories_left(session, moves), lambda: post(event))
+        else:
+            post(event)
+
     def work() -> None:
         # The loop's own next commit finds that the pilot is superseded, and the loop may have ended.
         with contextlib.suppress(Superseded, RuntimeError):
-            loop.call_soon_threadsafe(post, move())
+            loop.call_soon_threadsafe(answer, move())
 
     try:
         threading.Thread(target=work, daemon=True).start()

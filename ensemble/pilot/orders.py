@@ -183,7 +183,7 @@ class Orders:
         if spec.logged and alone:
             request = replace(request, elsewhere=_MEMORY_FILES)
         elif spec.logged:  # Its ranks have to read their wrapper from somewhere.
-            temporary = f"{self._session.directory}/launches/{spec.uid}.{task.attempts}"
+            temporary = f"{self._session.directory}/launches/{task.log_name}.{task.attempts}"
             request = replace(request, directory=temporary)
         launch = render_launch(method, request, site)
         files, script = dict(launch.files), ""

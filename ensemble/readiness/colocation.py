@@ -117,6 +117,13 @@ class Colocation:
             del self._awaits[follower]
         return [follower for follower in followers if follower.state == WAITING]
 
+    def forget_who_waits(self) -> None:
+        """Lets go of the tasks that have not started, for the caller to ask about again. Labels keep their nodes."""
+        self._leaders.clear()
+        self._last_exclusive = None
+        self._awaits.clear()
+        self._followers.clear()
+
     def awaited_by(self, task: TaskState) -> TaskState | None:
         """Returns the task whose start this one awaits, if there is one."""
         return self._awaits.get(task)

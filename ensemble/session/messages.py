@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from ensemble.journal.records import Record, WorkflowRevised
 from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
+from ensemble.model.graph import members_of
 from ensemble.model.provenance import Provenance
+from ensemble.model.states import PENDING
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 
 
@@ -59,10 +61,30 @@ class Revise(_Message, frozen=True):
     before: tuple[Record, ...] = ()
     after: tuple[Record, ...] = ()
     """The records that go with it. They hold however far the tasks have got meanwhile."""
+    submissions: int = 0
+    """How many the session had when the edit was worked out."""
 
     def is_overtaken(self, state: SessionState) -> bool:
         """Returns whether the workflow is no longer the one that it was worked out for."""
-        return self.revision.number != state.revisions + 1
+        revision = self.revision
+        if revision.number != state.revisions + 1:
+            return True
+        given = {spec.uid for spec in revision.tasks}
+        if any(
+            uid not in state.tasks and uid not in given for uids in revision.members.values() for uid in uids
+        ):
+            return True  # The last change of a script that has died has taken it out.
+        return state.submissions > self.submissions and self._misses_a_dependent(state)
+
+    def _misses_a_dependent(self, state: SessionState) -> bool:
+        """Returns whether a task that was submitted since has been let go on a result that the edit replaces."""
+        reruns = {uid for uids in self.revision.reruns.values() for uid in uids}
+        later = [pipeline for pipeline in state.pipelines.values() if pipeline.spec.submitted][
+            self.submissions :
+        ]
+        tasks = (task for pipeline in later for stage in pipeline.stages for task in stage.tasks)
+        groups = {each.group for task in tasks if task.state != PENDING for each in task.spec.after}
+        return any(not reruns.isdisjoint(members_of(group, state.groups)) for group in groups)
 
     def records_at(self, time: float) -> list[Record]:
         return [replace(record, time=time) for record in (*self.before, self.revision, *self.after)]

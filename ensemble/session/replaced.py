@@ -6,6 +6,7 @@ Whoever owns the session does that, once the edit is committed. It can be cut of
 import contextlib
 import os
 import shutil
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from ensemble.session import output
 from ensemble.session.directory import Session
 
 _FROM_ELSEWHERE = ".created"
+_MOST_DIRECTORIES_LEFT = 100
+"""Every node reads each, so their number must not grow with that of the tasks."""
 
 
 class Move(NamedTuple):
@@ -28,6 +31,8 @@ class Move(NamedTuple):
     """Empty unless that is the task's default one, which becomes the `directory`."""
     files: Sequence[tuple[str, Path]]
     """Each with its new path."""
+    is_certain: bool = True
+    """If not, the task has most likely never begun, and gets no `directory` unless it has a sandbox."""
 
 
 def directory_of(session: Session, replaced: Replaced) -> Path:
@@ -43,7 +48,8 @@ def not_cleaned(session: Session, state: SessionState) -> list[Replaced]:
     return [
         each
         for each in state.replaced
-        if each.number > state.moved_aside_count or directory_of(session, each).name in there
+        if (each.number > state.moved_aside_count and each.task.has_begun)
+        or directory_of(session, each).name in there
     ]
 
 
@@ -61,7 +67,10 @@ def moves_due(session: Session, state: SessionState) -> list[Move]:
     """Returns what has to be moved before a task may start. It touches no file."""
     due = [each for each in state.replaced if each.number > state.moved_aside_count]
     shared = str(session.shared)
-    files = {each.number: _files_elsewhere(session, each.task, state) for each in due}
+    files = {
+        each.number: _files_elsewhere(session, each.task, state) if each.task.has_begun else []
+        for each in due
+    }
     # A file that several tasks write stays for those that keep their results.
     staying = (task for task in state.tasks.values() if task.attempts) if any(files.values()) else ()
     in_use = {os.path.normpath(path) for task in staying for path in task.created_files(shared)}
@@ -70,6 +79,7 @@ def moves_due(session: Session, state: SessionState) -> list[Move]:
             directory_of(session, each),
             "" if each.task.spec.sandbox else each.task.sandbox(shared),
             [(path, place_of(session, each, path)) for path in files[each.number] if path not in in_use],
+            each.task.has_begun,
         )
         for each in due
     ]
@@ -86,7 +96,7 @@ def carry_out(session: Session, moves: Sequence[Move]) -> None:
             if not move.directory.exists():
                 if move.sandbox and os.path.lexists(move.sandbox):
                     os.rename(move.sandbox, move.directory)
-                else:
+                elif move.is_certain:
                     move.directory.mkdir()
             for source, target in move.files:
                 if not any(each.is_relative_to(source) for each in needed):
@@ -96,6 +106,12 @@ def carry_out(session: Session, moves: Sequence[Move]) -> None:
             f"an earlier result cannot be moved aside: {error.filename or session.replaced}: "
             f"{error.strerror or error}. Mend that, and start the run again."
         ) from None
+
+
+def directories_left(session: Session, moves: Sequence[Move]) -> list[str]:
+    """Returns the directory of the sandboxes, and those that the most other files are moved out of."""
+    others = Counter(os.path.dirname(source) for move in moves for source, _ in move.files)
+    return [str(session.shared), *(path for path, _ in others.most_common(_MOST_DIRECTORIES_LEFT))]
 
 
 def _files_elsewhere(session: Session, task: TaskState, state: SessionState) -> list[str]:

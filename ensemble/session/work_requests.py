@@ -18,12 +18,15 @@ KINDS = (Submit, Revise)
 def answer(state: SessionState, request: Request, now: float) -> list[Record]:
     """Returns the records that apply a request of one of the `KINDS`. The last is its answer."""
     if isinstance(message := request.message, Revise):
-        if message.is_overtaken(state):
-            return [overtaken(request, now)]
-        return [*message.records_at(now), records.RequestAnswered(now, request.sender, request.number)]
+        return [overtaken(request, now)] if message.is_overtaken(state) else revised(request, now)
     assert isinstance(request.message, Submit), "the caller has checked the kind"
     added, uid = submitted(state, request.message, now)
     return [*added, records.RequestAnswered(now, request.sender, request.number, added=uid)]
+
+
+def revised(request: Request, now: float) -> list[Record]:
+    assert isinstance(request.message, Revise), "the caller has checked the kind"
+    return [*request.message.records_at(now), records.RequestAnswered(now, request.sender, request.number)]
 
 
 def overtaken(request: Request, now: float) -> Record:

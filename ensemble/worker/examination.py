@@ -4,7 +4,6 @@ To look at something more, give `Examine` a field for the question and `Findings
 `_examine`, ask it in `session/examination.py`, and act on it in `pilot/findings.py`.
 """
 
-import contextlib
 import errno
 import os
 import time
@@ -14,6 +13,7 @@ from functools import partial
 
 from ensemble.worker import results, watched_files
 from ensemble.worker.file_calls import FileCall, FileCalls
+from ensemble.worker.files import refresh
 from ensemble.worker.protocol import Ended, Examine, Findings
 
 _HURRIED_SECONDS = 1.5
@@ -101,10 +101,7 @@ def _missing(directory: str, names: Sequence[str], patience: float) -> list[str]
     missing = [name for name in names if not _exists(os.path.join(directory, name))]
     deadline = time.monotonic() + patience
     while missing:
-        # NFS remembers that a name was not there, until it finds that the directory has changed.
-        for parent in sorted({each for name in missing for each in _parents(directory, name)}):
-            with contextlib.suppress(OSError, ValueError), os.scandir(parent) as entries:
-                next(entries, None)
+        refresh(sorted({each for name in missing for each in _parents(directory, name)}))
         missing = [name for name in missing if not _exists(os.path.join(directory, name))]
         if not missing or time.monotonic() >= deadline:
             break

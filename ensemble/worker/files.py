@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+from collections.abc import Iterable
 
 from ensemble.worker.protocol import RunCommand, Start
 
@@ -126,6 +127,13 @@ def read(path: str, last_bytes: int = 0) -> str:
             return stream.read(last_bytes or 2**25).decode(errors="replace")
     except OSError:
         return ""
+
+
+def refresh(directories: Iterable[str]) -> None:
+    """Reads each directory. NFS remembers what a name stands for, or that it is not there, until it does that."""
+    for directory in directories:
+        with contextlib.suppress(OSError, ValueError), os.scandir(directory) as entries:
+            next(entries, None)
 
 
 def lack_of_space(directory: str) -> str:

@@ -13,7 +13,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ensemble.worker import cleanup, pilot_watchdog, process_tags, process_tree, protocol
+from ensemble.worker import cleanup, files, pilot_watchdog, process_tags, process_tree, protocol
 from ensemble.worker.activity import Activity
 from ensemble.worker.direct import Direct
 from ensemble.worker.file_calls import FileCalls
@@ -279,6 +279,11 @@ class _Worker:
                 self._python_pool.define(message)
             case "evict" if self._python_pool:
                 self._python_pool.evict(message)
+            case "refresh":
+                answer = protocol.Refreshed(op="refreshed", number=message["number"])
+                self._file_calls.add(
+                    files.refresh, [message["directories"]], lambda _: self._link.send([answer])
+                )
             case "stop":
                 self._processes.stop(message["id"])
                 if self._python_pool:

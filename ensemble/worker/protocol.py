@@ -247,6 +247,14 @@ class Evict(TypedDict):
     task_class: int | None
 
 
+class Refresh(TypedDict):
+    """Has the node forget what it knows of the names in these directories. It is answered by `Refreshed`."""
+
+    op: Literal["refresh"]
+    number: int
+    directories: list[str]
+
+
 class Start(_Examined):
     """Starts a task under its wrapper, with or without a launcher."""
 
@@ -396,6 +404,11 @@ class TakenPorts(TypedDict):
     taken: list[int]
 
 
+class Refreshed(TypedDict):
+    op: Literal["refreshed"]
+    number: int
+
+
 Order = (
     Welcome
     | Setup
@@ -403,6 +416,7 @@ Order = (
     | DefinePool
     | RunCall
     | Evict
+    | Refresh
     | Start
     | Stop
     | AwaitBegin
@@ -411,4 +425,4 @@ Order = (
     | Expect
     | CleanUp
 )
-News = Ended | Returned | CleanedUp | Active | Began | Signaled | Crowded
+News = Ended | Returned | CleanedUp | Active | Began | Signaled | Crowded | Refreshed

@@ -122,6 +122,7 @@ class _Comparison:
             left_out=tuple(uid for uid in self._parts if uid in passed_over and uid not in untouched),
             called_back=tuple(self._called_back(due.keys() - untouched)),
             uids_used=self._matched.uids_used,
+            returning=self._returning(),
         )
         groups = {
             name: uids for name, uids in self._matched.workflow.groups.items() if name not in state.groups
@@ -129,7 +130,9 @@ class _Comparison:
         removed = [task for uid, task in state.tasks.items() if uid not in self._parts]
         gone = [*removed, *(state.tasks[uid] for uids in reruns.values() for uid in uids)]
         is_same = (revision.pipelines, revision.members) == (_outline(self._stored), _members(self._stored))
-        outdated = tuple(uid for uid in self._parts if uid in untouched and uid in after_a_run)
+        outdated = tuple(
+            uid for uid in self._parts if uid in untouched and (uid in after_a_run or uid in self._moved_back)
+        )
         revives = any(state.tasks[uid].cut_off for uid in unfinished.keys() - passed_over)
         return Difference(
             self._pipelines,
@@ -191,6 +194,8 @@ class _Comparison:
             return Reason("missing_output", f"{file} is gone")
         if task.outdated:
             return Reason("upstream", "a task that it comes after has run again")
+        if uid in self._moved_back:
+            return _OTHER_UPSTREAM
         return None if old.after == spec.after or self._has_same_upstream(old, spec) else _OTHER_UPSTREAM
 
     def _has_same_upstream(self, old: TaskSpec, new: TaskSpec) -> bool:
@@ -201,6 +206,19 @@ class _Comparison:
             ]
             self._same_members[before, now] = members[0] == members[1]
         return self._same_members[before, now]
+
+    @cached_property
+    def _moved_back(self) -> set[str]:
+        """Returns the tasks whose stage now comes after one that it used to come before."""
+        before = {stage.uid: position for each in self._stored for position, stage in enumerate(each.stages)}
+        found: set[str] = set()
+        for pipeline in self._matched.workflow.pipelines:
+            furthest = 0
+            for stage in pipeline.stages:
+                if (position := before.get(stage.uid, furthest)) < furthest:
+                    found.update(task.uid for task in stage.tasks)
+                furthest = max(furthest, position)
+        return found
 
     @cached_property
     def _graph(self) -> Graph:
@@ -226,6 +244,15 @@ class _Comparison:
                 new = spec if uid in stale else _carried_over(task, spec, is_kept=uid in self._kept)
                 if new != task.spec:
                     yield new
+
+    def _returning(self) -> dict[str, tuple[int, int]]:
+        """Returns the counts that tell a task from an earlier one of its uid, in the logs of nodes and staging."""
+        earlier = {each.task.spec.uid: each.task for each in self._state.replaced}
+        return {
+            uid: (task.revision + 1, task.fresh_starts + 1)
+            for uid, task in earlier.items()
+            if uid in self._parts and uid not in self._state.tasks
+        }
 
     def _called_back(self, due: Set[str]) -> Iterator[str]:
         """Yields the stages whose callbacks have returned, and have no new results to see."""

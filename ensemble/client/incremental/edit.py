@@ -37,7 +37,10 @@ class Edit:
 
     def message(self, *further: Record) -> Revise:
         difference = self.difference
-        return Revise(difference.revision, tuple(difference.before), (*difference.after, *further))
+        submissions = sum(pipeline.submitted for pipeline in difference.pipelines)
+        return Revise(
+            difference.revision, tuple(difference.before), (*difference.after, *further), submissions
+        )
 
     def to_run(self) -> RunRequest:
         """Returns the request with only the tasks that will start. It serves to size, check and plan a job."""

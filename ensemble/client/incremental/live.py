@@ -12,6 +12,7 @@ from ensemble.exceptions import Refused
 from ensemble.session import liveness
 from ensemble.session.directory import Session
 from ensemble.views import phrases
+from ensemble.workflow.diff import Difference
 
 
 def in_its_job(session: Session, request: RunRequest) -> RunRequest:
@@ -25,6 +26,11 @@ def in_its_job(session: Session, request: RunRequest) -> RunRequest:
 
 def check(session: Session, edit: Edit) -> list[str]:
     """Refuses an edit with a task that the session's job cannot run, and returns the warnings about the others."""
+    if _changes_services(edit.difference):
+        raise Refused(
+            f"the services have changed, and they start only with a job. Wait for the end of the one that "
+            f"{session.name} has now, or `ensemble cancel {phrases.handle(session)}`; finished tasks are kept."
+        )
     try:
         return target.resolve(in_its_job(session, edit.to_run()), here=False).warnings
     except Refused as error:
@@ -33,6 +39,13 @@ def check(session: Session, edit: Edit) -> list[str]:
             f"{error}\nThat is for the job that {session.name} has now. Wait for its end, or "
             f"`ensemble cancel {phrases.handle(session)}`; finished tasks are kept."
         ) from None
+
+
+def _changes_services(difference: Difference) -> bool:
+    services = {task.uid for each in difference.pipelines if each.services for task in each.stages[0].tasks}
+    return any(spec.uid in services for spec in difference.revision.tasks) or any(
+        task.stage.pipeline.spec.services for task in difference.removed
+    )
 
 
 def prepare(client: SessionClient, edit: Edit, stop: threading.Event) -> list[str]:

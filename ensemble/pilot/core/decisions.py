@@ -18,16 +18,17 @@ from ensemble.pilot.core.edits import Edits
 from ensemble.pilot.core.events import Action, Event, StageFiles, StartTask, StopTask
 from ensemble.pilot.core.flow import Flow
 from ensemble.pilot.core.health import Health
+from ensemble.pilot.core.idling import Idling
 from ensemble.pilot.core.policy import Policy
 from ensemble.pilot.core.prefetch import Prefetch
 from ensemble.pilot.core.step_context import StepContext
 from ensemble.pilot.core.task_timers import TaskTimers
+from ensemble.pilot.core.walltime import Walltime
 from ensemble.readiness import timing
 from ensemble.readiness.colocation import Colocation, as_submitted
 from ensemble.readiness.hindrances import hindrance_of
 from ensemble.scheduler.queue import Scheduler
 from ensemble.session import messages, work_requests
-from ensemble.text import duration
 from launch_methods.layout import Layout
 
 
@@ -40,8 +41,8 @@ class PilotCore:
     - The core changes `state` only by applying records, and returns each of them as an action, in that order.
     - A `StartTask` follows its `TaskStarted` record in the same step. A prefetched task gets only the record,
       when its worker reports that it has taken another's place.
-    - Between steps a task is in at most one of `_queued`, `_running`, `_staging` and `_deferred`. A prefetched
-      task is in `_queued`.
+    - Between steps a task is in at most one of `_queued`, `_running`, `_staging`, `_pausing` and
+      `_walltime.deferred`. A prefetched task is in `_queued`.
     - A task gets no second `StopTask` until the first has been answered, so the first cause counts, unless a
       user cancels the task.
     - A request is answered in the step that applies it, and each sender's in their order.
@@ -68,21 +69,17 @@ class PilotCore:
         self._health = Health(self._context, self._running.values(), self._requeue_all)
         self._prefetch = Prefetch()
         self._staging: dict[str, TaskState] = {}
-        self._deferred: dict[str, TaskState] = {}
-        """Tasks that have to wait for another job, since this one has too little time left."""
+        self._pausing: set[TaskState] = set()
+        """The tasks between a failed attempt and the time for the next."""
+        self._walltime = Walltime(self._context, rules.deadline_can_move)
         self._services: dict[TaskState, Layout] = {}
         """Each service has its place for as long as the job lasts."""
         self._stopping: dict[str, Cause | None] = {}
         """Why a task was told to stop; None if the session is ending. How it then exits says nothing."""
         self._timers = TaskTimers(self._context, self._stop)
-        self._warned: set[tuple[str, int]] = set()
-        """The attempts that may have got their checkpoint signal for a deadline that has moved since."""
-        self._is_reading_deadline = False
-        self._deadline_read_at: float | None = None
+        self._idling = Idling(self._context, rules, partial(self._stop_all, None))
         self._ending = False
         self._stop_cause: Cause | None = None
-        self._expects_work = rules.idle_seconds > 0
-        self._idle_since: float | None = None
         self._has_client = True
         self._lost_nodes: set[str] = set()
         self._may_prefetch = False
@@ -99,7 +96,7 @@ class PilotCore:
 
     @property
     def awaits_client(self) -> bool:
-        return bool(self._flow.held) or self._idle_since is not None
+        return bool(self._flow.held) or self._idling.is_idle
 
     def step(self, now: float, batch: Iterable[Event]) -> list[Action]:
         """Takes in the events, fires the timers that are due, starts what fits, and returns what is to be done."""
@@ -142,16 +139,15 @@ class PilotCore:
                 self._timers.on_began(event.uid)
             case events.StoodStill():
                 self._timers.leave_out(event.seconds)
-                if self._idle_since is not None:
-                    self._be_idle_since(self._idle_since + event.seconds)
+                self._idling.leave_out(event.seconds)
             case events.Suspended():
                 self._context.record(records.JobSuspended(event.time))
             case events.Continued():
                 self._context.record(records.JobContinued(event.time))
             case events.DeadlineMoved():
-                self._on_deadline_moved(event.deadline)
+                self._admissible += self._walltime.move(event.deadline, self._running.values())
             case events.DeadlineRead():
-                self._is_reading_deadline, self._deadline_read_at = False, self._context.now
+                self._walltime.on_read()
             case events.NodesJoined():
                 self._on_nodes_joined(event)
             case events.NodeLost():
@@ -163,7 +159,8 @@ class PilotCore:
             case messages.Request():
                 self._on_request(event)
             case events.ClientGone():
-                self._expects_work, self._has_client = self._policy.keeps_open, False
+                self._has_client = False
+                self._idling.on_client_gone()
 
     def _on_nodes_joined(self, event: events.NodesJoined) -> None:
         self._scheduler = scheduler = Scheduler(event.nodes, event.rules)
@@ -184,19 +181,6 @@ class PilotCore:
                         self._admissible.append(task)
                     elif task.state == WAITING:
                         self._end(task, FAILED, AttemptEnd(cause=self._does_not_fit_cause()))
-
-    def _on_deadline_moved(self, deadline: float | None) -> None:
-        warned = (task for task in self._running.values() if self._was_warned(task))
-        self._warned = {(task.spec.uid, task.attempts) for task in warned}
-        self._context.record(records.DeadlineChanged(self._context.now, deadline))
-        self._admissible += self._deferred.values()
-        self._deferred.clear()
-
-    def _was_warned(self, task: TaskState) -> bool:
-        return (
-            timing.was_warned(task, self._context.now, self.state.deadline)
-            or (task.spec.uid, task.attempts) in self._warned
-        )
 
     def _on_task_exited(self, event: events.TaskExited) -> None:
         if (task := self._running.pop(event.uid, None)) is None:
@@ -245,13 +229,13 @@ class PilotCore:
         if uid in self._stopping:
             stopped = self._stopping.pop(uid)
             # A launcher that is told to stop, or loses a node, can exit 0 although its ranks did not finish.
-            if cause or task.spec.shape.launched:
+            if cause or task.spec_as_run.shape.launched:
                 if stopped is None:
                     return  # It ends with the session, and a later one takes it up.
                 cause = stopped
         if cause is None:
             self._health.succeeded(task)
-        elif cause is end.cause and self._was_warned(task):
+        elif cause is end.cause and self._walltime.was_warned(task):
             cause = Cause(
                 "walltime", f"it stopped after SIG{task.spec.recipe.checkpoint_signal}, to go on later"
             )
@@ -267,12 +251,17 @@ class PilotCore:
         elif retry:
             self._context.record(retry)
             self._flow.limits.stop_counting(task)
-            self._context.at(self._context.now + timing.pause(task), partial(self._admissible.append, task))
+            self._pausing.add(task)
+            self._context.at(self._context.now + timing.pause(task), partial(self._end_pause, task))
         elif task.spec.outputs and (cause is None or task.spec.stage_on_error):
             self._context.record(records.OutputsDue(self._context.now, uid, end))
             self._stage(task, task.spec.outputs)
         else:
             self._end(task, FAILED if cause else DONE, end)
+
+    def _end_pause(self, task: TaskState) -> None:
+        self._pausing.remove(task)
+        self._admissible.append(task)
 
     def _on_staged(self, event: events.Staged) -> None:
         if (task := self._staging.pop(event.uid, None)) is None:
@@ -327,7 +316,7 @@ class PilotCore:
         match message:
             case messages.Update() if not (refusal := self._flow.refusal(message)):
                 self._flow.update(message)
-                self._idle_since = None
+                self._idling.on_work()
                 self._cancel_tasks(message.canceled, WITHDRAWN)
             case messages.Close():
                 context.record(records.ScriptFinished(context.now))
@@ -344,7 +333,7 @@ class PilotCore:
         if isinstance(request.message, messages.Revise):
             self._edits.accept(request, request.message)
             return
-        self._idle_since = None
+        self._idling.on_work()
         for record in work_requests.answer(self.state, request, self._context.now):
             self._context.record(record)
             if isinstance(record, records.PipelineAdded):
@@ -361,7 +350,8 @@ class PilotCore:
             if stale or self._prefetch.tasks:
                 return
             self._apply_edit()
-        self._edits.move_aside_if_due()
+        if self._scheduler:  # The nodes have to take note of the moves.
+            self._edits.move_aside_if_due()
 
     def _apply_edit(self) -> None:
         """Applies the waiting edit, and has all that waits admitted again, since any task may have another spec."""
@@ -370,11 +360,12 @@ class PilotCore:
         self._placed_as = {task: self._placed_as.get(task, task.index) for task in self._running.values()}
         self._edits.apply()
         self._flow = Flow(self._context, self._policy.on_failure)
-        self._colocation = Colocation(self.state)
-        self._deferred.clear()
+        self._colocation.forget_who_waits()
+        self._prefetch.forget_queues()
+        self._walltime.deferred.clear()
         self._admissible.clear()
         self._admissible += (task for task in self.state.tasks.values() if task.state == WAITING)
-        self._idle_since = None
+        self._idling.on_work()
 
     def _cancel_tasks(self, uids: Iterable[str], cause: Cause) -> None:
         under_way = []
@@ -389,7 +380,7 @@ class PilotCore:
             elif task.ended is None:  # It has not started, or has been stopped for the job's end.
                 if self._queued.pop(task.index, None) and self._scheduler:
                     self._scheduler.withdraw(task.index)
-                self._deferred.pop(uid, None)
+                self._walltime.deferred.pop(uid, None)
                 self._end(task, CANCELED, AttemptEnd(cause=cause))
         if under_way:
             self._context.record(records.CancelAccepted(self._context.now, cause, tuple(under_way)))
@@ -405,7 +396,7 @@ class PilotCore:
             self._admissible += self._flow.ready()
         while self._admissible and not self._ending:
             task = self._admissible.popleft()
-            # After an edit, a task can come here both by its stage and by the end of its pause.
+            # After an edit, a task can come here twice.
             if (
                 task.state == WAITING
                 and task.index not in self._queued
@@ -443,6 +434,8 @@ class PilotCore:
         if is_plain and scheduler.idle.fits(spec.shape):
             self._queued[task.index] = task
             scheduler.submit(task.index, spec.shape, way=way)
+        elif task in self._pausing or self._colocation.awaited_by(task):
+            pass  # An edit has brought it here before its time.
         elif (hindrance := hindrance_of(task, self._context.now, self.state.deadline)) == "outputs":
             self._stage(task, spec.outputs)
         elif hindrance == "inputs":
@@ -478,7 +471,7 @@ class PilotCore:
         self._admissible.extendleft(reversed(tasks))
 
     def _defer(self, task: TaskState) -> None:
-        self._deferred[task.spec.uid] = task
+        self._walltime.deferred[task.spec.uid] = task
         self._flow.limits.stop_counting(task)
         self._admissible += self._colocation.settle(task, None)
 
@@ -521,46 +514,28 @@ class PilotCore:
 
     def _end_if_nothing_to_do(self) -> None:
         """Gives the allocation back if nothing more can happen in it."""
-        counts, now = self.state.counts, self._context.now
+        counts, deferred = self.state.counts, self._walltime.deferred
         serving = sum(task.spec.uid in self._running for task in self._services)
         if self._ending or counts[RUNNING] > serving:
             return
         # A task that awaits a deferred one cannot start in this job either.
-        stuck = len(self._deferred) + self._colocation.count_awaiting() if self._deferred else 0
+        stuck = len(deferred) + self._colocation.count_awaiting() if deferred else 0
         if counts[WAITING] > stuck:
             return
         if self._flow.held and self._has_client:
             return
-        if self._deferred and self._policy.deadline_can_move and self._deadline_read_at != now:
-            if not self._is_reading_deadline:
-                self._is_reading_deadline = True
-                self._context.actions.append(events.ReadDeadline())
-        elif self._deferred or self._flow.open or self._flow.dependents.held:
-            self._stop_all(policy.standstill_cause(self._deferred.values(), self._flow))
-        elif not self._expects_work or self.state.script_has_finished:
-            self._stop_all(None)
-        elif self._idle_since is None:
-            self._be_idle_since(now)
-
-    def _be_idle_since(self, since: float) -> None:
-        self._idle_since = since
-        if self._policy.keeps_open:
-            self._context.record(records.JobIdle(self._context.now, since + self._policy.idle_seconds))
-        self._context.at(since + self._policy.idle_seconds, partial(self._on_idle_timeout, since))
-
-    def _on_idle_timeout(self, since: float) -> None:
-        if self._idle_since == since:
-            message = (
-                f"The allocation was idle for {duration(self._policy.idle_seconds)} and has been given back"
-            )
-            self._context.notice("idle", f"{message}; further work asks for a new one. See `idle_timeout`.")
-            self._stop_all(None)
+        if deferred and not self._walltime.confirm():
+            return
+        if deferred or self._flow.open or self._flow.dependents.held:
+            self._stop_all(policy.standstill_cause(deferred.values(), self._flow))
+        else:
+            self._idling.on_nothing_to_do()
 
     def _stop_all(self, cause: Cause | None) -> None:
         """Begins the session's end, and tells the tasks that are under way to stop."""
         # Another task's failure is no reason to withhold the results of one that has finished.
         spared = cause is not None and cause.kind == "skipped"
-        if self._policy.keeps_open and self._idle_since is not None:
+        if self._policy.keeps_open and self._idling.is_idle:
             cause = None  # Nothing is cut short, so the session ends as its tasks have.
         if not self._ending:
             self._ending, self._stop_cause = True, cause

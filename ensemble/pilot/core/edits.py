@@ -13,7 +13,8 @@ from ensemble.session.messages import Request, Revise
 class Edits:
     """Says whether tasks may start. None does from an edit's arrival until its replaced results are out of the way.
 
-    So no task runs beside its own earlier attempt, or beside one that still reads its earlier files.
+    So no task runs beside its own earlier attempt, or beside one that still reads its earlier files. Nor does
+    one run for an edit that a crash could still take back, since the journal is committed before the moves.
     """
 
     def __init__(self, context: StepContext) -> None:
@@ -21,6 +22,8 @@ class Edits:
         self._waiting: Request | None = None
         self._stale: Container[str] = ()
         self._listed: Container[str] = ()
+        # The nodes may remember the old names of what a client has moved a moment ago.
+        self._is_move_due = context.state.replaced_count > 0
         self._is_moving = False
 
     @property
@@ -29,12 +32,13 @@ class Edits:
 
     @property
     def holds_tasks_back(self) -> bool:
-        state = self._context.state
-        return self._waiting is not None or state.moved_aside_count < state.replaced_count
+        return self._waiting is not None or self._is_move_due or self._is_moving
 
     def accept(self, request: Request, message: Revise) -> None:
         """Takes an edit, to be answered when it is applied. One that another has overtaken is refused at once."""
         context = self._context
+        if request == self._waiting:
+            return
         if self._waiting or message.is_overtaken(context.state):
             context.record(work_requests.overtaken(request, context.now))
             return
@@ -50,16 +54,17 @@ class Edits:
     def apply(self) -> None:
         """Records the waiting edit and its answer. The tasks that it makes stale must have stopped."""
         assert self._waiting is not None, "the caller has asked"
-        request, self._waiting, context = self._waiting, None, self._context
-        for record in work_requests.answer(context.state, request, context.now):
-            context.record(record)
+        request, self._waiting, self._is_move_due = self._waiting, None, True
+        # It is not refused any more, since nothing else would take up the tasks that have been stopped for it.
+        for record in work_requests.revised(request, self._context.now):
+            self._context.record(record)
 
     def move_aside_if_due(self) -> None:
-        state = self._context.state
-        if state.moved_aside_count < state.replaced_count and not self._is_moving:
-            self._is_moving = True
-            self._context.actions.append(MoveAside(state.replaced_count))
+        if self._is_move_due and not self._is_moving:
+            self._is_move_due, self._is_moving = False, True
+            self._context.actions.append(MoveAside(self._context.state.replaced_count))
 
     def on_moved_aside(self, count: int) -> None:
         self._is_moving = False
-        self._context.record(records.MovedAside(self._context.now, count))
+        if count > self._context.state.moved_aside_count:
+            self._context.record(records.MovedAside(self._context.now, count))

@@ -146,7 +146,10 @@ class StageFiles(NamedTuple):
 
 
 class MoveAside(NamedTuple):
-    """Has the files of the session's first so many replaced results moved aside, once the journal is committed."""
+    """Has the files of the session's first so many replaced results moved aside, once the journal is committed.
+
+    Then the nodes look at the directories again.
+    """
 
     replaced: int
 

@@ -86,6 +86,11 @@ class Prefetch:
         self._to_fill.clear()
         return actions
 
+    def forget_queues(self) -> None:
+        """Begins anew, since the queues' examples may have other specs now. No task may be prefetched."""
+        self._queues.clear()
+        self._to_fill.clear()
+
     def close(self, node: str) -> list[str]:
         """Stops prefetching for the node. Returns the uids of the tasks that it has."""
         self._closed_nodes.add(node)

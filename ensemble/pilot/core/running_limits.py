@@ -33,9 +33,7 @@ class RunningLimits:
     def hold(self, task: TaskState, way: float, turn: int) -> None:
         """Keeps a task until `due` gives it back, with the turn that the scheduler has issued for it."""
         assert task.spec.limit is not None, "only such tasks are held"
-        if (
-            task in self._held_tasks
-        ):  # After an edit, it can come both by its stage and by the end of its pause.
+        if task in self._held_tasks:  # After an edit, it can come twice.
             return
         self._held_tasks.add(task)
         heapq.heappush(self._held[task.spec.limit], (-task.spec.shape.priority, -way, turn, task))

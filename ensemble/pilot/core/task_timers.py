@@ -5,6 +5,7 @@ from functools import partial
 
 from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import Cause
+from ensemble.model.states import RUNNING
 from ensemble.pilot.core.step_context import StepContext
 from ensemble.text import duration
 
@@ -46,23 +47,37 @@ class TaskTimers:
                 times[uid] = min(time + seconds, self._context.now)
 
     def _check_for_timeout(self, task: TaskState, attempt: int) -> None:
-        if task.attempts != attempt or (began_at := self._began_at.get(task.spec.uid)) is None:
+        limit = _limit(task.spec.timeout, task.spec_as_run.timeout)
+        if (
+            not (limit and _still_runs(task, attempt))
+            or (began_at := self._began_at.get(task.spec.uid)) is None
+        ):
             return
-        if not task.spec.timeout:  # An edit has lifted it.
-            return
-        if (due := began_at + task.spec.timeout) > self._context.now:
+        if (due := began_at + limit) > self._context.now:
             self._context.at(due, partial(self._check_for_timeout, task, attempt))
         else:
-            message = f"it ran for longer than its timeout, {duration(task.spec.timeout)}"
+            message = f"it ran for longer than its timeout, {duration(limit)}"
             self._stop(task, Cause("timeout", f"{message}. Raise `timeout` if it needs more"))
 
     def _check_for_stall(self, task: TaskState, attempt: int) -> None:
-        if task.attempts != attempt or (active_at := self._active_at.get(task.spec.uid)) is None:
+        limit = _limit(task.spec.stall_timeout, task.spec_as_run.stall_timeout)
+        if (
+            not (limit and _still_runs(task, attempt))
+            or (active_at := self._active_at.get(task.spec.uid)) is None
+        ):
             return
-        if not task.spec.stall_timeout:
-            return
-        if (due := active_at + task.spec.stall_timeout) > self._context.now:
+        if (due := active_at + limit) > self._context.now:
             self._context.at(due, partial(self._check_for_stall, task, attempt))
         else:
-            message = f"it wrote no output and used no CPU for {duration(task.spec.stall_timeout)}"
+            message = f"it wrote no output and used no CPU for {duration(limit)}"
             self._stop(task, Cause("stalled", f"{message}. Raise `stall_timeout` if that is normal"))
+
+
+def _still_runs(task: TaskState, attempt: int) -> bool:
+    """Returns whether the attempt is open. After an edit, another task may have the same uid and the same attempt."""
+    return task.state == RUNNING and task.attempts == attempt
+
+
+def _limit(present: float, at_start: float) -> float:
+    """Returns an attempt's limit, or 0. An edit cannot lower it, since the worker reports only as often as before."""
+    return present and max(present, at_start)

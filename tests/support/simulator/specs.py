@@ -2,9 +2,13 @@
 
 from itertools import count
 
+from ensemble.client.incremental.edit import Edit
 from ensemble.model.graph import group_name
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.model.task import Dependency, PipelineSpec, StageSpec, TaskSpec
+from ensemble.workflow.compile import Workflow
+from ensemble.workflow.diff import FileChanges, Wishes, diff
+from ensemble.workflow.matching import Matched
 from launch_methods.recipe import Program, Recipe
 from resource_configs.topology import Topology, regular_cores, spread_gpus
 
@@ -37,6 +41,13 @@ def stage(name, *tasks, callback=False):
 
 def pipeline(name, *stages):
     return PipelineSpec(f"pipeline.{next(_uids):06}", stages, name)
+
+
+def edit_of(state, pipelines, groups=None, **wishes):
+    """Returns the edit that gives a session these pipelines, whose tasks have its uids already."""
+    workflow = Workflow(list(pipelines), groups=groups or {})
+    specs = {each.uid: each for pipeline in pipelines for stage in pipeline.stages for each in stage.tasks}
+    return Edit(None, diff(state, Matched(workflow, specs, {}, {}), Wishes(**wishes), FileChanges()), [])
 
 
 def bag(*tasks):

@@ -72,6 +72,8 @@ class Workers:
                 self.prefetch(action.task, action.node)
             elif isinstance(action, events.StageFiles):
                 self.stage(action.task)
+            elif isinstance(action, events.MoveAside):
+                self.timeline.after(0, self.post, events.MovedAside(action.replaced))
             else:
                 raise NotImplementedError(action)
 

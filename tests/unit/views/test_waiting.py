@@ -83,7 +83,7 @@ def test_the_reason_is_what_holds_the_task_up_in_the_core():
                 kind, message = waits.reason(waiting)
                 where = seed, played.now - played.began, waiting.path, message
                 seen[message if kind == "turn" else kind] += 1
-                if waiting.spec.uid in core._deferred:
+                if waiting.spec.uid in core._walltime.deferred:
                     assert kind == "walltime", where
                 elif kind == "walltime":
                     assert played.now + waiting.spec.duration > state.deadline, where

@@ -1,0 +1,52 @@
+"""Keeps a job that has nothing to do for a while, since its script or its user may bring more work."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ensemble.journal.records import JobIdle
+from ensemble.pilot.core.policy import Policy
+from ensemble.pilot.core.step_context import StepContext
+from ensemble.text import duration
+
+
+class Idling:
+    """Measures how long the job has had nothing to do, and calls `give_back` when it is to end for that."""
+
+    def __init__(self, context: StepContext, policy: Policy, give_back: Callable[[], None]) -> None:
+        self._context, self._policy, self._give_back = context, policy, give_back
+        self._expects_work = policy.idle_seconds > 0
+        self._since: float | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return self._since is not None
+
+    def on_nothing_to_do(self) -> None:
+        if not self._expects_work or self._context.state.script_has_finished:
+            self._give_back()
+        elif self._since is None:
+            self._be_idle_since(self._context.now)
+
+    def on_work(self) -> None:
+        self._since = None
+
+    def on_client_gone(self) -> None:
+        self._expects_work = self._policy.keeps_open
+
+    def leave_out(self, seconds: float) -> None:
+        if self._since is not None:
+            self._be_idle_since(self._since + seconds)
+
+    def _be_idle_since(self, since: float) -> None:
+        self._since, until = since, since + self._policy.idle_seconds
+        if self._policy.keeps_open:
+            self._context.record(JobIdle(self._context.now, until))
+        self._context.at(until, partial(self._on_timeout, since))
+
+    def _on_timeout(self, since: float) -> None:
+        if self._since == since:
+            message = (
+                f"The allocation was idle for {duration(self._policy.idle_seconds)} and has been given back"
+            )
+            self._context.notice("idle", f"{message}; further work asks for a new one. See `idle_timeout`.")
+            self._give_back()
