@@ -8,14 +8,14 @@ from pathlib import Path
 from msgspec import structs
 
 from ensemble import paths
-from ensemble.client.incremental import finding, moving, outputs
+from ensemble.client.incremental import doubts, finding, moving, outputs
 from ensemble.client.incremental.choices import Choices
 from ensemble.client.incremental.written import WrittenWorkflow
 from ensemble.client.inputs.changes import InputChanges
 from ensemble.client.job.target import RunRequest
 from ensemble.client.results_again import results_again
 from ensemble.exceptions import Refused
-from ensemble.journal.records import Notice, PipelineAdded, Record, ResultsTaken
+from ensemble.journal.records import PipelineAdded, Record
 from ensemble.journal.state import SessionState
 from ensemble.model.task import TaskSpec
 from ensemble.session.directory import Session
@@ -85,7 +85,10 @@ def compare(session: Session | None, state: SessionState, written: WrittenWorkfl
     return Edit(
         replace(written.request, workflow=matched.workflow),
         difference,
-        inputs.warnings(chain(state.tasks.values(), (each.task for each in state.replaced))),
+        [
+            *inputs.warnings(chain(state.tasks.values(), (each.task for each in state.replaced))),
+            *doubts.warnings(state, difference),
+        ],
         state,
     )
 
@@ -98,21 +101,7 @@ def results_taken_again(session: Session, edit: Edit) -> list[Record]:
     staying = [
         task for uid, task in state.tasks.items() if uid not in difference.reasons and task not in removed
     ]
-    records = results_again(session, ((task, specs.get(task.spec.uid, task.spec)) for task in staying))
-    if uids := {record.uid for record in records if isinstance(record, ResultsTaken)}:
-        groups = uids | {name for name, members in state.groups.items() if not uids.isdisjoint(members)}
-        readers = (
-            task
-            for task in staying
-            if task.attempts and any(each.group in groups and not each.implied for each in task.spec.after)
-        )
-        if reader := next(readers, None):
-            message = (
-                f"The new `results` rerun nothing, so {reader.path} has seen the earlier ones in $ENSEMBLE_AFTER. "
-                "If it needs the new ones, name it with --rerun."
-            )
-            records.append(Notice(0, message))
-    return records
+    return results_again(session, ((task, specs.get(task.spec.uid, task.spec)) for task in staying))
 
 
 def _wishes(matched: matching.Matched, state: SessionState, choices: Choices) -> Wishes:

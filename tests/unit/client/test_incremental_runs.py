@@ -205,3 +205,38 @@ def check_summaries(campaign, random):
     store.advance(session, UnsyncedDisk())
     campaign.state.applied += 1
     assert everything(store.open_latest(session)) == everything(campaign.state)
+
+
+TWO_STAGES = """
+stages:
+  - name: sim
+    tasks: [{name: "md-{{T}}", sweep: {T: [1, 2]}, command: "run md-{{T}}", metadata: {model: eam}}]
+  - name: post
+    tasks:
+      - {name: "table-{{n}}", sweep: {n: [1, 2]}, command: "run table-{{n}}", after: sim/*}
+      - {name: sum, command: run sum}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "keep", "warned"),
+    [
+        ("eam", "lj", (), "the earlier ones for post/table-1 and 1 more task."),
+        (
+            "metadata:",
+            "results: out.json, metadata:",
+            (),
+            "the earlier ones for post/table-1 and 1 more task.",
+        ),
+        ("T: [1, 2]", "T: [1]", (), "may have gone into post/sum."),
+        ("T: [1, 2]", "T: [1]", ("sum",), None),
+        ("T: [1, 2]", "T: [3, 1]", (), None),
+        ("n: [1, 2]", "n: [1]", (), None),
+    ],
+)
+def test_an_edit_warns_of_results_that_stay_although_a_fresh_run_might_differ(old, new, keep, warned):
+    campaign = Campaign(Random(0))
+    campaign.apply(campaign.edit_for(TWO_STAGES))
+    campaign.finish()
+    warnings = campaign.edit_for(TWO_STAGES.replace(old, new), keep=keep).warnings
+    assert [warned in each for each in warnings] == [True] if warned else not warnings
