@@ -1,7 +1,7 @@
 """Works out the records by which a resumed session takes repaired tasks. Those that are done stay so."""
 
 import time
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -93,8 +93,9 @@ def _work(task: TaskSpec) -> object:
     return task.recipe, task.inputs, task.call and task.call.arguments
 
 
-def outdated(state: SessionState, had_failed: Set[str], now: float) -> list[Record]:
-    """Returns the records for the tasks that stay done although one before them, which `had_failed`, is tried again."""
+def outdated(before: SessionState, state: SessionState, now: float) -> list[Record]:
+    """Returns the records for the tasks that stay done in `state`, although one that they come after is tried again."""
+    had_failed = {uid for uid, task in before.tasks.items() if task.state != DONE and not task.cut_off}
     again = [uid for uid, task in state.tasks.items() if task.state == PENDING and uid in had_failed]
     later = Graph(state.pipeline_specs(), state.groups).downstream(again) if again else {}
     done = [task for uid, task in state.tasks.items() if uid in later and task.state == DONE]

@@ -54,8 +54,8 @@ class Changes(NamedTuple):
     later: Sequence[Record] = ()
     """The records that need the tasks which were cut off to be pending again."""
 
-    def records(self) -> list[Record]:
-        return [*self.repairs, SessionResumed(time.time(), self.retry_failed), *self.later]
+    def records(self, now: float) -> list[Record]:
+        return [*self.repairs, SessionResumed(now, self.retry_failed), *self.later]
 
 
 class Resumed(NamedTuple):
@@ -76,7 +76,7 @@ def go_on(
 
     If nothing is, it takes what needs no job, and returns None. What it refuses leaves the session as it was.
     """
-    session, records = client.session, changes.records()
+    session, records = client.session, changes.records(time.time())
     state = trial_state(session, records)
     if not has_script:
         _check_needs_no_script(session, state, request.on_failure)
@@ -91,8 +91,7 @@ def go_on(
     before_submitting(job_plan)
     now = time.time()
     if not _has_revision(changes):  # An edit has seen to them itself.
-        failed = {uid for uid, task in client.state.tasks.items() if task.state != DONE and not task.cut_off}
-        records += repairs.outdated(state, failed, now)
+        records += repairs.outdated(client.state, state, now)
     records += provenance.records(request)
     records += (Notice(now, warning) for warning in job_plan.warnings)
 
@@ -208,31 +207,34 @@ def records_without_job(
         for task in unfinished
     ]
     succeeded = lacks_nothing(trial, to_be_done=sum(end.state == DONE for end in ends))
-    return [*changes.records(), *ends, SessionEnded(now, DONE if succeeded else FAILED)]
+    return [*changes.records(now), *ends, SessionEnded(now, DONE if succeeded else FAILED)]
 
 
-def _go_on_without_job(
-    client: SessionClient, request: RunRequest, changes: Changes, trial: SessionState
-) -> None:
-    """Takes an edit, what the table of results needs, and the run's lists, although no task is left to run."""
-    state, job = client.state, client.job
-    records = records_without_job(state, changes, trial, time.time())
-    if records:
-        records += provenance.records(request)
-    revisions = state.revisions
+def commit_without_job(client: SessionClient, records: list[Record]) -> None:
+    """Commits records to an ended session, unless another client has come first, and moves aside what they replace."""
+    state, job, revisions = client.state, client.job, client.state.revisions
 
     def decide() -> list[Record]:
         if records and (client.job is not job or state.revisions != revisions):
             raise has_another_client(client.session)
         return records
 
-    take_lists(client.session, request)
     try:
         stored_templates.store(client.session, records)
         client.journal.commit(decide)
         move_replaced_aside(client)
     except OSError as error:
         raise cannot_write(client.session, error) from None
+
+
+def _go_on_without_job(
+    client: SessionClient, request: RunRequest, changes: Changes, trial: SessionState
+) -> None:
+    """Takes an edit, what the table of results needs, and the run's lists, although no task is left to run."""
+    if records := records_without_job(client.state, changes, trial, time.time()):
+        records += provenance.records(request)
+    take_lists(client.session, request)
+    commit_without_job(client, records)
     for record in (*changes.repairs, *changes.later):
         if isinstance(record, Notice):
             terminal.say(f"warning: {printable(record.message)}")
@@ -260,7 +262,9 @@ def move_replaced_aside(client: SessionClient) -> None:
     state, job = client.state, client.job
     if (count := state.replaced_count) > state.moved_aside_count:
         replaced.carry_out(client.session, replaced.moves_due(client.session, state))
-        client.journal.commit(lambda: [MovedAside(time.time(), count)] if client.job is job else [])
+        client.journal.commit(
+            lambda: [MovedAside(client.session.host.time(), count)] if client.job is job else []
+        )
 
 
 def trial_state(session: Session, records: Sequence[Record]) -> SessionState:

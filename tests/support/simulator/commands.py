@@ -4,6 +4,7 @@ import contextlib
 
 from greenlet import getcurrent
 
+from ensemble.client import repairs
 from ensemble.client import resume as resuming
 from ensemble.client.follow import Follower, Signals
 from ensemble.client.further_tasks import FurtherTasks, NewJob
@@ -13,13 +14,14 @@ from ensemble.exceptions import EnTKError, Refused
 from ensemble.journal import records
 from ensemble.journal.queries import has_work
 from ensemble.journal.reader import Damaged, Rewound
-from ensemble.model.states import FINAL
+from ensemble.model.states import DONE, FINAL, RUNNING
 from ensemble.session.directory import Session
 from ensemble.session.ownership import SessionJournal
 from ensemble.summary import store
 from ensemble.summary.partial import PartialState
 from ensemble.views.observer import briefly
 from tests.support.simulator.script import Script
+from tests.support.simulator.specs import edit_of
 from tests.support.simulator.workflows import SERVICE
 
 _DELAYS_A_CANCEL = ("full disk", "silent batch system", "stalled call")
@@ -102,9 +104,22 @@ class Command:
         changes = [records.SessionResumed(now, retry_failed)]
         suspended = (uid for uid, pipeline in client.state.pipelines.items() if pipeline.suspended)
         changes += (records.PipelineSuspended(now, uid, False) for uid in suspended)
-        if has_work(resuming.trial_state(self._session, changes), world.config.on_failure):
+        if has_work(trial := resuming.trial_state(self._session, changes), world.config.on_failure):
+            changes += repairs.outdated(client.state, trial, now)
             client.resume(changes, world.config, self._prepare)
             self._follow(client)
+
+    def edit(self):
+        """Changes the file, and runs it incrementally, at times with an option."""
+        random, file = self._world.random, self._world.workflows.file
+        self._world.faults.note("edit")
+        for _ in range(random.choice([1, 1, 2, 4])):
+            file.change()
+        option = random.choice([None, None, None, "rerun", "only", "keep"])
+        self._run_incrementally({option: {random.choice(file.tasks).uid}} if option else {})
+
+    def catch_up(self):
+        self._run_incrementally({})
 
     def cancel(self):
         world, began = self._world, self._world.timeline.now
@@ -150,6 +165,50 @@ class Command:
         """Does one round of the process that a pilot starts for a large session."""
         with contextlib.suppress(*store.WRITE_ERRORS):
             store.advance(self._session.directory, self.host.disk)
+
+    def _run_incrementally(self, wishes):
+        world, client = self._world, SessionClient.open(self._session)
+        pipelines, state, note = world.workflows.file.pipelines, client.state, world.faults.note
+
+        def compare():
+            # A running task that is kept does not wait for those before it, as the user has asked.
+            if any(
+                uid in state.tasks and state.tasks[uid].state == RUNNING for uid in wishes.get("keep", ())
+            ):
+                del wishes["keep"]
+            edit = edit_of(state, pipelines, dict(world.workflows.groups), **wishes)
+            world.truth.sandboxes.kept |= edit.difference.kept
+            return edit
+
+        while client.has_a_job():
+            if (edit := compare()).difference.changes_nothing:
+                return
+            if not client.request(edit.message(), self.signals.stop).refusal:
+                note("edit of a live job" if client.job.started else "edit of a queued job")
+                return
+            note("refused edit")
+            self.host.sleep(1)
+            client.read()
+        client.await_the_end(self.signals.stop)
+        if (edit := compare()).difference.changes_nothing and state.state == DONE:
+            world.is_up_to_date = not world.faults.are_on
+            return
+        changes = resuming.Changes(later=edit.message().records_at(self.host.time()))
+        trial = resuming.trial_state(self._session, found := changes.records(self.host.time()))
+        if not has_work(trial, world.config.on_failure):
+            resuming.commit_without_job(
+                client, resuming.records_without_job(state, changes, trial, self.host.time())
+            )
+            note("edit without a job")
+            return
+
+        def prepare():
+            resuming.move_replaced_aside(client)
+            self._prepare()
+
+        client.resume(found, world.config, prepare)
+        note("edit of an ended session")
+        self._follow(client)
 
     def _main(self, _host):
         try:

@@ -16,10 +16,10 @@ class CoreChecks:
     def __init__(self, core, workers):
         self._core, self._state, self._workers = core, core.state, workers
         self.under_way = {}
-        """The uids of the tasks that were started or prefetched, and whose answer the core has not had."""
+        """By uid, the tasks that were started or prefetched, and whose answer the core has not had."""
         self._staging, self._stopped = set(), set()
         self._told = []
-        self._has_client = True
+        self._has_client, self._is_moving = True, False
 
     def repeatable(self, news, random):
         """Returns an earlier event that may come again.
@@ -42,9 +42,11 @@ class CoreChecks:
             if isinstance(action, events.StartTask):
                 self._check_start(action.task, now)
             if isinstance(action, events.StartTask | events.PrefetchTask):
-                self.under_way[action.task.spec.uid] = None
+                self.under_way[action.task.spec.uid] = action.task
             elif isinstance(action, events.StageFiles):
                 self._staging.add(action.task.spec.uid)
+            elif isinstance(action, events.MoveAside):
+                self._is_moving = True
             elif isinstance(action, records.TaskStarted | records.TaskRetried | records.TaskEnded):
                 changed.add(action.uid)
         assert +state.counts == Counter(task.state for task in state.tasks.values())
@@ -61,21 +63,22 @@ class CoreChecks:
             not tasks[uid].stage.pipeline.spec.services or uid in self._stopped for uid in self.under_way
         )
         waits = self._staging or core.next_timer is not None or (core.awaits_client and self._has_client)
-        assert core.has_ended or works or waits, "the run would hang"
+        assert core.has_ended or works or waits or self._is_moving, "the run would hang"
 
     def _check_event(self, event):
         if isinstance(event, events.TaskExited | events.Staged | Request):
             self._told.append(event)
         if isinstance(event, events.ClientGone):
             self._has_client = False
+        elif isinstance(event, events.MovedAside):
+            self._is_moving = False
         elif isinstance(event, events.Staged):
             self._staging.discard(event.uid)
             self._stopped.discard(event.uid)
         elif isinstance(event, events.TaskExited | events.TaskReturned) and event.uid in self.under_way:
-            del self.under_way[event.uid]
-            task = self._state.tasks[event.uid]
+            task = self.under_way.pop(event.uid)
             # A launcher that was told to stop is not believed.
-            is_doubtful = task.spec.shape.launched and event.uid in self._stopped
+            is_doubtful = task.spec_as_run.shape.launched and event.uid in self._stopped
             self._stopped.discard(event.uid)
             if isinstance(event, events.TaskExited) and not (
                 event.end.cause or is_doubtful or event.uid == SERVICE

@@ -2,6 +2,8 @@
 
 import math
 
+from greenlet import getcurrent
+
 from ensemble.journal.writer import Superseded
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.states import RUNNING
@@ -11,6 +13,7 @@ from ensemble.pilot.core.policy import Policy
 from ensemble.pilot.inbox import Inbox
 from ensemble.pilot.journal_keeper import COMMIT_SECONDS
 from ensemble.scheduler.rules import Rules
+from ensemble.session import replaced
 from ensemble.session.config import closing_seconds
 from ensemble.session.directory import Session
 from ensemble.session.messages import Request
@@ -113,7 +116,7 @@ class Pilot:
 
     def _begin(self, journal, keeper, allocation):
         config, state = journal.session.config(), journal.state
-        self._keeper, self._state = keeper, state
+        self._keeper, self._state, self._session = keeper, state, journal.session
         self._limit, self._deadline = self._first_limit, state.deadline
         self._inbox = Inbox(journal.session, state.answered, config.ends_with_client)
         policy = Policy(
@@ -219,6 +222,9 @@ class Pilot:
         for action in actions:
             if isinstance(action, events.ReadDeadline):
                 self._post(events.DeadlineRead())
+            elif isinstance(action, events.MoveAside):
+                if not problem:
+                    self._move_aside(action)
             elif problem and isinstance(action, events.StartTask):
                 exited = events.TaskExited(action.task.spec.uid, AttemptEnd(cause=problem))
                 self._post(events.StopRequested(problem), exited)
@@ -227,10 +233,30 @@ class Pilot:
             else:
                 self.workers.perform([action])
 
+    def _move_aside(self, action):
+        moves = replaced.moves_due(self._session, self._state)
+
+        def work():
+            self._await_commit()
+            if not self._committer:  # The loop has ended.
+                return
+            self._is_committing = True
+            try:
+                problem = self._keeper.commit_records()
+            except Superseded:
+                return
+            finally:
+                self._is_committing = False
+            if not problem:
+                replaced.carry_out(self._session, moves)
+            self._post(events.StopRequested(problem) if problem else events.MovedAside(action.replaced))
+
+        self.process.start_thread(work)
+
     def _keep_committing(self):
         keeper, thread = self._keeper, self._committer
         while self._committer:
-            if keeper.is_due:
+            if keeper.is_due and not self._is_committing:
                 self._is_committing = True
                 try:
                     keeper.commit()
@@ -243,7 +269,11 @@ class Pilot:
             thread.wait(_LONGEST_POLL_SECONDS if keeper.is_whole else COMMIT_SECONDS)
 
     def _stop_committing(self):
-        """Waits as the loop would for the writer's lock."""
-        self._committer, pause = None, 0.001
+        self._committer = None
+        self._await_commit()
+
+    def _await_commit(self):
+        """Waits as a thread would for the writer's lock."""
+        pause = 0.001
         while self._is_committing:
-            self.process.threads[0].pause(pause := 4 * pause)
+            getcurrent().pause(pause := 4 * pause)

@@ -87,14 +87,15 @@ class RandomWorkers(Workers):
     def stage(self, task):
         assert task.spec.uid not in self.staging, "the same files are staged twice at once"
         super().stage(task)
+        self._truth.sandboxes.on_use(task.spec.uid)
         self.timeline.after(self._random.choice([0.001, 0.5]), self._finish_staging, task)
 
     def end(self, attempt, fate, successor=None):
         if self.running.get(attempt.uid) is not attempt or attempt in self._doomed:
             return
         self._truth.on_end(attempt, "failed" if fate.cause else "succeeded")
-        if fate.cause is None and not attempt.task.spec.shape.launched and self.is_connected:
-            place = attempt.layout.node_of(0), attempt.task.spec.shape
+        if fate.cause is None and not attempt.task.spec_as_run.shape.launched and self.is_connected:
+            place = attempt.layout.node_of(0), attempt.task.spec_as_run.shape
             waiting = self.prefetched.items()
             successor = next((uid for uid, (task, node) in waiting if (node, task.spec.shape) == place), None)
         if successor:
@@ -110,7 +111,7 @@ class RandomWorkers(Workers):
             self._give_back(uid)
         for attempt in [each for each in self.running.values() if node in each.layout.node_names]:
             self._cut_off(attempt)
-            if attempt.task.spec.shape.launched and self._random.random() < 0.5:
+            if attempt.task.spec_as_run.shape.launched and self._random.random() < 0.5:
                 self._world.faults.note("exit 0 when cut off")
                 self.post(events.TaskExited(attempt.uid, AttemptEnd(0)))
             else:
@@ -155,7 +156,7 @@ class RandomWorkers(Workers):
             self._world.faults.note("exit 0 when cut off")
         ended = protocol.Ended(op="ended", id=0, status=status, report="", stderr="")
         # A launcher may have gone before its worker looks.
-        if not attempt.task.spec.shape.launched or self._random.random() < 0.5:
+        if not attempt.task.spec_as_run.shape.launched or self._random.random() < 0.5:
             ended["interrupted"] = True
         self.post(*causes.interpret(ended, attempt.task, attempt.layout, FORK))
 

@@ -47,7 +47,9 @@ def edit_of(state, pipelines, groups=None, **wishes):
     """Returns the edit that gives a session these pipelines, whose tasks have its uids already."""
     workflow = Workflow(list(pipelines), groups=groups or {})
     specs = {each.uid: each for pipeline in pipelines for stage in pipeline.stages for each in stage.tasks}
-    return Edit(None, diff(state, Matched(workflow, specs, {}, {}), Wishes(**wishes), FileChanges()), [])
+    return Edit(
+        None, diff(state, Matched(workflow, specs, {}, {}), Wishes(**wishes), FileChanges()), [], state
+    )
 
 
 def bag(*tasks):

@@ -6,9 +6,11 @@ from ensemble.journal import records
 from ensemble.journal.reader import JournalReader
 from ensemble.journal.segments import Extent
 from ensemble.journal.state import SessionState
+from ensemble.model.cause import LEFT_OUT
 from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING
 from ensemble.session.messages import Cancel, Update
 from tests.support.simulator.file_system import TrueDisk
+from tests.support.simulator.sandboxes import Sandboxes
 from tests.support.simulator.workflows import SERVICE
 from tests.support.states import everything
 
@@ -32,6 +34,7 @@ class Truth:
         """When the session's end was last committed."""
         self.client = None
         """The process that has last started a heartbeat."""
+        self.sandboxes = Sandboxes(self.state, self._check)
         self._running = {}
         self._outcomes = {}
         """How each task's latest attempt has ended."""
@@ -76,6 +79,7 @@ class Truth:
             uid not in self._finished and uid not in self._written, f"{uid} has finished, and runs again"
         )
         self._running[uid] = attempt
+        self.sandboxes.on_start(attempt.task)
         self._outcomes.pop(uid, None)
         self._has_outputs.discard(uid)
 
@@ -84,6 +88,7 @@ class Truth:
 
     def on_end(self, attempt, outcome):
         del self._running[attempt.uid]
+        self.sandboxes.on_end(attempt.uid, outcome == "succeeded")
         self._outcomes[attempt.uid] = outcome
         self._failures[attempt.uid] += outcome == "failed"
 
@@ -138,6 +143,7 @@ class Truth:
     def _check_record(self, record):
         if _is_success(record):
             self._check(self._outcomes.get(record.uid) == "succeeded", f"false DONE: {record.uid}")
+            self.sandboxes.check_success(self.state.tasks[record.uid])
             self._finished.add(record.uid)
             self._written.pop(record.uid, None)
         kind = type(record)
@@ -175,10 +181,25 @@ class Truth:
                 self._jobs_since_resume -= 1
         elif kind is records.SessionEnded:
             self.last_end = self._world.timeline.now
-            is_whole = self._finished >= self.state.tasks.keys() - {SERVICE}
+            wanted = {uid for uid, task in self.state.tasks.items() if task.cause != LEFT_OUT}
+            is_whole = self._finished >= wanted - {SERVICE}
             self._check(is_whole or record.state != DONE, "false DONE: the session")
         elif kind is records.SessionResumed:
             self._on_resumed(record)
+        elif kind is records.WorkflowRevised:
+            self._on_revised(record)
+
+    def _on_revised(self, record):
+        listed = {uid for uids in record.members.values() for uid in uids}
+        written = {uid for uid, task in self.state.tasks.items() if not task.stage.pipeline.spec.submitted}
+        gone = (written - listed).union(*record.reruns.values())
+        self.sandboxes.on_revised(gone)
+        self._finished -= gone
+        self._canceled -= gone
+        self._past = set()
+        for uid in gone:
+            del self._failures[uid]
+            self._age_when_stopped.pop(uid, None)
 
     def _check_start(self, task):
         spec, before = task.spec, self._tasks_before(task)
@@ -220,7 +241,8 @@ class Truth:
             self._check(self._failures[uid], f"{uid} was cut off, and counts as failed")
             self._failures[uid] -= 1
         elif cause.kind in ("timeout", "stalled"):
-            allowed = task.spec.timeout if cause.kind == "timeout" else task.spec.stall_timeout
+            spec = task.spec_as_run
+            allowed = spec.timeout if cause.kind == "timeout" else spec.stall_timeout
             self._check(
                 self._age_when_stopped.get(uid, allowed) > allowed - 0.01, f"false {cause.kind}: {uid}"
             )

@@ -22,6 +22,7 @@ from ensemble.session.messages import Submit
 from launch_methods.base import Settings
 from launch_methods.recipe import Program, Recipe
 from resource_configs.topology import Topology, regular_cores
+from tests.support.simulator.edited_file import EditedFile
 
 NODE = Topology(regular_cores(1, 2, 1), memory_mb=1000)
 SERVICE = "service"
@@ -33,10 +34,16 @@ _CHECKPOINTING = Recipe((Program("x"),), checkpoint_signal="USR1", checkpoint_be
 class Workflows:
     """Makes mostly small workflows, since most faults need few tasks and many seeds."""
 
-    def __init__(self, random, is_restricted):
-        """With `is_restricted`, tasks may come after others or have limits, and the run may have `max_failures`."""
+    def __init__(self, random, is_restricted, is_edited):
+        """With `is_restricted`, tasks may come after others or have limits, and the run may have `max_failures`.
+
+        With `is_edited`, the workflow is a `file` that its user changes.
+        """
         self._random, self._numbers = random, count()
         self.user = random.choice(["yaml", "yaml", "detached", "script", "script", "executor"])
+        if is_edited:
+            self.user = random.choice(["yaml", "detached"])
+        self.is_edited, self.file = is_edited, None
         self._size = 3 if self._chance(0.05) else 1
         self._is_plain = self._chance(0.25)
         """Whether most tasks are short and alike, and so can be prefetched."""
@@ -71,6 +78,8 @@ class Workflows:
         if self._has_service:
             stage = StageSpec("all", (TaskSpec(SERVICE, _SINGLE, _RECIPE),))
             made.append(PipelineSpec("services", (stage,), services=True))
+        if self.is_edited:
+            self.file = EditedFile(self, self._random, made)
         return made
 
     def pipeline(self):
@@ -79,10 +88,13 @@ class Workflows:
 
     def stage(self):
         most = (10 if self._is_plain else 2) + 2 * (self._size - 1)
-        tasks = tuple(self._restricted(self._task()) for _ in range(self._random.randint(1, most)))
+        tasks = tuple(self.task() for _ in range(self._random.randint(1, most)))
         return StageSpec(
             f"s{next(self._numbers)}", tasks, callback=self.user == "script" and self._chance(0.5)
         )
+
+    def task(self):
+        return self._restricted(self._unrestricted_task())
 
     def submission(self):
         """Returns a request whose one task has a name that no other has."""
@@ -113,7 +125,7 @@ class Workflows:
             self.groups.setdefault(group_name(members), tuple(members))
         return members
 
-    def _task(self):
+    def _unrestricted_task(self):
         choice, number = self._random.choice, next(self._numbers)
         if self._is_plain and self._chance(0.9):
             return TaskSpec(f"t{number}", _SINGLE, _RECIPE, retries=number % 2)

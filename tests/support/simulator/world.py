@@ -15,7 +15,7 @@ from greenlet import getcurrent
 from ensemble.journal import segments
 from ensemble.journal.queries import has_work
 from ensemble.model.states import DONE
-from ensemble.session import ownership
+from ensemble.session import ownership, replaced
 from ensemble.session.messages import Message, Request
 from tests.support.simulator import incidents
 from tests.support.simulator.batch_system import SimulatedBatchSystem
@@ -31,6 +31,7 @@ from tests.support.simulator.workflows import SERVICE, Workflows
 _LONGEST_ROUND = 5 * 3600
 _MOST_STEPS = 200_000
 _MOST_CALM_ROUNDS = 40
+_EDIT_CHANCE = 0.015
 
 
 class Violation(BaseException):
@@ -49,7 +50,7 @@ class World:
         self.faults = Faults(self.random, self.log)
         self.files = FileSystem(self.timeline, self._on_file_changed)
         self.batch_system = SimulatedBatchSystem(self)
-        self.workflows = Workflows(self.random, is_restricted=seed % 4 == 0)
+        self.workflows = Workflows(self.random, is_restricted=seed % 4 == 0, is_edited=seed % 8 == 4)
         self.config = self.workflows.config(self.began)
         self._has_summaries = self.random.random() < 0.07
         self.truth = Truth(self)
@@ -61,6 +62,10 @@ class World:
         self.processes, self.commands = {}, []
         """Those that are alive. Each process has its host."""
         self._crashed_nodes, self._steps = set(), 0
+        self._edits_left = self.random.randint(1, 3) if self.workflows.is_edited else 0
+        """Those that come at any step, as faults do."""
+        self.is_up_to_date = not self.workflows.is_edited
+        """Whether an incremental run without faults has found nothing to do."""
 
     def play(self):
         """Raises `AssertionError` if an invariant is broken, and whatever the product raises where it must not."""
@@ -68,7 +73,8 @@ class World:
         try:
             # Only large sessions have summaries.
             summaries = patch.object(ownership, "FEWEST_TASKS", 0 if self._has_summaries else math.inf)
-            with summaries, contextlib.redirect_stderr(io.StringIO()):
+            moves = patch.object(replaced, "carry_out", self._move_aside)
+            with summaries, moves, contextlib.redirect_stderr(io.StringIO()):
                 self._play()
         except Violation as violation:
             raise AssertionError(violation) from violation
@@ -104,6 +110,9 @@ class World:
         if faults.events_left and random() < faults.event_chance * (4 if is_critical else 1):
             incidents.strike(self, self.random.choice(faults.events))
             thread.check_alive()
+        if self._edits_left and random() < _EDIT_CHANCE and self._has_session:
+            self._edits_left -= 1
+            self.start_command(Command.edit)
         if random() < faults.switch_chance or thread.process.frozen_until > self.timeline.now:
             thread.pause(0.3 * random() ** 8)
         if self._trace:
@@ -162,21 +171,32 @@ class World:
                 self._round(random.choice([1, 2]), [(Command.resume, random.random() < 0.3)] * rivals)
         if "submit" in faults.events:
             self._round(random.choice([0, 1, 2]), [(Command.submit,)] * random.choice([1, 3]))
+        if self.workflows.is_edited:
+            self._round(random.choice([0, 1, 2]), [(Command.edit,)] * random.choice([1, 1, 2]))
         if not self._has_session:
             return
         faults.stop()
+        self._edits_left = 0
         self.files.room = math.inf
         if state.state != DONE:
             # By then no clock takes a dead client's last sign of life for a fresh one.
             self.timeline.run_until(self.timeline.now + _LONGEST_ROUND)
             self._round(0, [(Command.status, True)])
         for _ in range(_MOST_CALM_ROUNDS):
-            if self._is_done:
+            if self._is_done and self.is_up_to_date:
                 break
-            self._round(0, [(Command.resume, True)])
+            self._round(0, [(Command.catch_up,) if self.workflows.is_edited else (Command.resume, True)])
         else:
             self.fail(f"the session never gets done: {state.cause}")
         self.truth.check_answers(longest_lag, self._crashed_nodes)
+        if self.workflows.is_edited:
+            self.truth.sandboxes.check_up_to_date(self.workflows.file.tasks)
+
+    def _move_aside(self, _session, moves):
+        for move in moves:
+            self.step("move", move.directory, is_critical=True)
+            self.truth.sandboxes.move(move)
+            self.faults.note("moved result")
 
     @property
     def _is_done(self):
