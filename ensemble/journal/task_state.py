@@ -7,13 +7,16 @@ from typing import NamedTuple
 from ensemble.journal import records
 from ensemble.model.attempt import NO_END, Attempt, AttemptEnd, Usage
 from ensemble.model.cause import Cause
-from ensemble.model.results import Value
+from ensemble.model.results import Value, rules_digest
 from ensemble.model.states import (
+    DONE,
     PENDING,
     State,
 )
 from ensemble.model.task import InputFile, PipelineSpec, StageSpec, TaskSpec, Values
 from launch_methods.layout import Layout
+
+_EARLIER_RULES = "`results` was edited while the task ran; the next incremental run takes the new ones"
 
 
 @dataclass(eq=False, slots=True)
@@ -117,7 +120,15 @@ class TaskState:
     def result_notes(self) -> list[str]:
         """Returns why some of its results are empty."""
         notes = self.end.results.notes if self.end.results else ()
-        return [f"{name}: {note}" if name else note for name, note in notes]
+        found = [f"{name}: {note}" if name else note for name, note in notes]
+        return [*found, _EARLIER_RULES] if self.has_earlier_results else found
+
+    @property
+    def has_earlier_results(self) -> bool:
+        """Returns whether it is done, and its values were taken by another `results` than it has now."""
+        if self.state != DONE or self.earlier_spec is None or not (rules := self.spec.results):
+            return False
+        return not self.end.results or self.end.results.rules != rules_digest(rules)
 
     @property
     def log_name(self) -> str:

@@ -7,7 +7,7 @@ import contextlib
 import os
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import Replaced, TaskState
 from ensemble.session import output
 from ensemble.session.directory import Session
+from ensemble.session.real_paths import add_with_parents
 
 _FROM_ELSEWHERE = ".created"
 _MOST_DIRECTORIES_LEFT = 100
@@ -71,9 +72,9 @@ def moves_due(session: Session, state: SessionState) -> list[Move]:
         each.number: _files_elsewhere(session, each.task, state) if each.task.has_begun else []
         for each in due
     }
-    # A file that several tasks write stays for those that keep their results.
+    # A file that several tasks write stays for those that keep their results, and so does a directory with theirs.
     staying = (task for task in state.tasks.values() if task.attempts) if any(files.values()) else ()
-    in_use = {os.path.normpath(path) for task in staying for path in task.created_files(shared)}
+    in_use = _with_their_directories(path for task in staying for path in task.created_files(shared))
     return [
         Move(
             directory_of(session, each),
@@ -123,7 +124,22 @@ def _files_elsewhere(session: Session, task: TaskState, state: SessionState) -> 
         _, stdout, stderr = output.places(session, task)
         paths += [path for path, named in ((stdout, spec.stdout), (stderr, spec.stderr)) if not named]
     own = () if spec.sandbox else f"{task.sandbox(shared)}/"
-    return [path for path in dict.fromkeys(map(os.path.normpath, paths)) if not f"{path}/".startswith(own)]
+    elsewhere = [
+        path for path in dict.fromkeys(map(os.path.normpath, paths)) if not f"{path}/".startswith(own)
+    ]
+    # It cannot run again without its inputs, which may lie in a directory that it fills.
+    read = (successor.spec if successor else spec).files if elsewhere else ()
+    inputs = _with_their_directories(
+        os.path.join(state.origin, file.path) for file in read if file.role != "named" and file.digest
+    )
+    return [path for path in elsewhere if path not in inputs]
+
+
+def _with_their_directories(paths: Iterable[str]) -> set[str]:
+    found: set[str] = set()
+    for path in paths:
+        add_with_parents(found, os.path.normpath(path))
+    return found
 
 
 def _move(source: str, target: Path) -> None:

@@ -30,6 +30,7 @@ def _readers_of_old_columns(state: SessionState, difference: Difference) -> list
         for spec in difference.revision.tasks
         if (task := state.tasks.get(spec.uid)) and _columns(task.spec) != _columns(spec)
     }
+    edited.update(uid for uid, task in state.tasks.items() if task.earlier_spec and task.has_earlier_results)
     if not edited:
         return []
     groups = edited | {name for name, members in state.groups.items() if not edited.isdisjoint(members)}

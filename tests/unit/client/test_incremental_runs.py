@@ -22,6 +22,8 @@ from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.policy import Policy
 from ensemble.scheduler.rules import Rules
+from ensemble.session import replaced
+from ensemble.session.directory import Session
 from ensemble.session.messages import Request, Revise
 from ensemble.summary import store
 from resource_configs.topology import Topology, regular_cores
@@ -240,3 +242,33 @@ def test_an_edit_warns_of_results_that_stay_although_a_fresh_run_might_differ(ol
     campaign.finish()
     warnings = campaign.edit_for(TWO_STAGES.replace(old, new), keep=keep).warnings
     assert [warned in each for each in warnings] == [True] if warned else not warnings
+
+
+def test_a_rerun_moves_aside_neither_its_own_input_nor_the_files_of_finished_tasks():
+    text = """
+defaults: {workdir: "{{here}}"}
+tasks:
+  - {name: a, command: run a, creates: [log, out, data], depends_on_files: [data/raw]}
+  - {name: b, command: run b, creates: [out/b/log]}
+"""
+    Path("data").mkdir()
+    Path("data/raw").touch()
+    campaign = Campaign(Random(0))
+    campaign.apply(campaign.edit_for(text))
+    campaign.finish()
+    campaign.apply(campaign.edit_for(text, rerun=("a",)))
+    (move,) = replaced.moves_due(Session(Path("session").absolute()), campaign.state)
+    assert [Path(source).name for source, _ in move.files] == ["log"]
+
+
+def test_a_task_whose_results_are_edited_while_it_runs_says_that_it_lacks_them():
+    campaign = Campaign(Random(0))
+    campaign.apply(campaign.edit_for(TWO_STAGES))
+    campaign.step()
+    campaign._random.random = lambda: 1  # No task ends while there is news.
+    edited = TWO_STAGES.replace("metadata:", "results: out.json, metadata:")
+    assert campaign.apply(campaign.edit_for(edited))
+    campaign.finish()
+    noted = [name_of(task) for task in campaign.state.tasks.values() if task.result_notes]
+    assert noted == ["md-1", "md-2"]
+    assert "post/table-1 and 1 more" in campaign.edit_for(edited).warnings[0]
