@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ensemble.journal.records import GroupsDefined, Record, TasksOutdated, WorkflowRevised
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
+from ensemble.model.cause import LEFT_OUT
 from ensemble.model.graph import Graph, Groups, members_of
 from ensemble.model.states import DONE, FAILED, FINAL, RUNNING
 from ensemble.model.task import PipelineSpec, TaskSpec
@@ -180,6 +181,8 @@ class _Comparison:
             what = work.what_differs(old, comparable)
         if what:
             return Reason("changed", f"{what} changed")
+        if task.cause == LEFT_OUT and not task.cut_off:
+            return NOT_STARTED
         if task.state in FINAL and task.state != DONE and not task.cut_off:
             was_skipped = task.cause is not None and task.cause.kind == "skipped"
             words = (

@@ -272,3 +272,11 @@ def test_a_task_whose_results_are_edited_while_it_runs_says_that_it_lacks_them()
     noted = [name_of(task) for task in campaign.state.tasks.values() if task.result_notes]
     assert noted == ["md-1", "md-2"]
     assert "post/table-1 and 1 more" in campaign.edit_for(edited).warnings[0]
+
+
+def test_a_task_that_only_has_left_out_has_not_failed():
+    campaign = Campaign(Random(0))
+    campaign.apply(campaign.edit_for(TWO_STAGES, only=("md-1",)))
+    campaign.finish()
+    reasons = campaign.edit_for(TWO_STAGES).difference.reasons
+    assert reasons["task.000001"].message == "it has not run yet"
