@@ -23,16 +23,22 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def import_quickly(name: str) -> ModuleType:
-    """Imports a large module, and puts its objects straight into the collector's oldest generation.
+@contextmanager
+def long_lived() -> Iterator[None]:
+    """Puts the objects that a block makes straight into the collector's oldest generation.
 
     On their way there, they would each be walked twice.
     """
-    if name in sys.modules:
-        return import_module(name)  # Which waits, if another thread is still importing it.
     with collector_paused():
-        module = import_module(name)
+        yield
         if not gc.get_freeze_count():  # What the script has frozen stays so.
             gc.freeze()
             gc.unfreeze()
-    return module
+
+
+def import_quickly(name: str) -> ModuleType:
+    """Imports a large module, whose objects are `long_lived`."""
+    if name in sys.modules:
+        return import_module(name)  # Which waits, if another thread is still importing it.
+    with long_lived():
+        return import_module(name)

@@ -16,6 +16,7 @@ from ensemble.client.job import rehearse, target
 from ensemble.client.job.target import JobPlan, RunRequest
 from ensemble.client.session_client import SessionClient, cannot_write, has_another_client
 from ensemble.client.submit import check_system
+from ensemble.collector import collector_paused
 from ensemble.exceptions import Refused
 from ensemble.journal.outlook import Outlook
 from ensemble.journal.queries import has_work, lacks_nothing
@@ -77,7 +78,7 @@ def go_on(
     If nothing is, it takes what needs no job, and returns None. What it refuses leaves the session as it was.
     """
     session, records = client.session, changes.records(time.time())
-    state = trial_state(session, records)
+    state = trial_state(session, records, client.journal)
     if not has_script:
         _check_needs_no_script(session, state, request.on_failure)
     try:
@@ -267,9 +268,15 @@ def move_replaced_aside(client: SessionClient) -> None:
         )
 
 
-def trial_state(session: Session, records: Sequence[Record]) -> SessionState:
-    """Returns the state that the session would have after the records that resume it."""
-    journal = SessionJournal(session)
+@collector_paused()
+def trial_state(
+    session: Session, records: Sequence[Record], known: SessionJournal | None = None
+) -> SessionState:
+    """Returns the state that the session would have after the records that resume it.
+
+    What the `known` journal has read is not read again.
+    """
+    journal = known.copy() if known else SessionJournal(session)
     journal.read_all()
     if journal.state.ended is None:
         raise has_another_client(session)

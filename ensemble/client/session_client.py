@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from ensemble.batch.base import BatchError
+from ensemble.collector import long_lived
 from ensemble.exceptions import EnTKError, Refused
 from ensemble.journal import queries
 from ensemble.journal.jobs import Job
@@ -56,7 +57,8 @@ class SessionClient:
     @classmethod
     def open(cls, session: Session) -> "SessionClient":
         client = cls(SessionJournal(session))
-        client.journal.read_all()
+        with long_lived():
+            client.journal.read_all()
         return client
 
     @classmethod
@@ -258,8 +260,9 @@ class SessionClient:
             stored_templates.store(session, records)
             if spares_updates:
                 lifecycle.answer_requests(self.journal)
-            self.journal.commit(decide)
-            self._submit_own_job(config, prepare, attached)
+            with self.journal.summarized_afterwards():  # The job can start meanwhile.
+                self.journal.commit(decide)
+                self._submit_own_job(config, prepare, attached)
         except OSError as error:
             raise cannot_write(session, error) from None
 

@@ -36,6 +36,8 @@ class _Rebuilding:
         self._specs = {spec.uid: spec for spec in record.tasks}
         self._reasons = {uid: reason for reason, uids in record.reruns.items() for uid in uids}
         self._kept, self._left_out = set(record.kept), set(record.left_out)
+        self._named = {*self._specs, *self._reasons, *self._kept, *self._left_out}
+        self._named.update(spec.uid for spec in record.moved)
         self._called_back = set(record.called_back)
         self._changed: list[TaskState] = []
         ends = [job.cause for job in state.jobs if job.started is not None]
@@ -72,7 +74,12 @@ class _Rebuilding:
         for stage_spec in spec.stages:
             stage = StageState(stage_spec, pipeline, 0, called_back=stage_spec.uid in self._called_back)
             for uid in members[stage_spec.uid]:
-                self._state.enter(self._task(uid, stage))
+                if uid in self._named or (task := self._old[uid]).cut_off:
+                    self._state.enter(self._task(uid, stage))
+                else:  # Most tasks only get their new place.
+                    del self._old[uid]
+                    task.stage = stage
+                    self._state.enter_again(task)
             stage.unfinished = sum(task.state not in FINAL for task in stage.tasks)
             pipeline.stages.append(stage)
         stages = list(enumerate(pipeline.stages))

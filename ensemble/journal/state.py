@@ -405,7 +405,11 @@ class SessionState:
             force_setattr(spec, "values", tuple(map(_shared_pair, spec.values)))
         if spec.metadata:
             force_setattr(spec, "metadata", sys.intern(spec.metadata))
-        self.tasks[spec.uid], task.index = task, self._tasks_made
+        self.enter_again(task)
+
+    def enter_again(self, task: TaskState) -> None:
+        """Does as `enter`, for a task whose spec the session has had before."""
+        self.tasks[task.spec.uid], task.index = task, self._tasks_made
         self._tasks_made += 1
         task.stage.tasks.append(task)
 

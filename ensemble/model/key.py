@@ -6,14 +6,16 @@ derived from the workflow, and never stored.
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+from msgspec import Struct
 
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 
 _Label = TypeVar("_Label", bound=Hashable)
 
 
-class TaskKey(NamedTuple):
+class TaskKey(Struct, frozen=True, gc=False):
     """Identifies a task by its path, and by what it runs where its name does not tell it from its neighbours."""
 
     pipeline: tuple[Hashable, int]
@@ -39,10 +41,18 @@ def task_keys(pipelines: Iterable[PipelineSpec], by_values: bool = True) -> dict
     ):
         stage_parts = _numbered(stage.name for stage in pipeline.stages)
         for stage, stage_part in zip(pipeline.stages, stage_parts, strict=True):
+            if _has_distinct_names(stage):
+                keys |= {task.uid: TaskKey(pipeline_part, stage_part, task.name) for task in stage.tasks}
+                continue
             labels = _numbered(_task_labels(stage, by_values))
             for task, ((name, command), number) in zip(stage.tasks, labels, strict=True):
                 keys[task.uid] = TaskKey(pipeline_part, stage_part, name, command, number)
     return keys
+
+
+def _has_distinct_names(stage: StageSpec) -> bool:
+    names = {task.name for task in stage.tasks}
+    return len(names) == len(stage.tasks) and "" not in names and not stage.by_line
 
 
 def _numbered(labels: Iterable[_Label]) -> Iterator[tuple[_Label, int]]:

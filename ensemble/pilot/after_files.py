@@ -101,7 +101,7 @@ class AfterFiles:
         """Returns the file's path, or the error, which would otherwise end the thread and leave tasks waiting."""
         try:
             table = ResultTable(tasks, str(self._session.shared))
-            rows = ([text for text, _ in row] for row in table.text_rows())
+            rows = table.plain_rows()
             data = "".join([_line(table.columns), *map(_line, rows)]).encode(errors="surrogateescape")
             path = f"{self._session.after_files}/{hashlib.sha256(data).hexdigest()[:20]}.csv"
             if path not in self._written:
@@ -134,7 +134,9 @@ def _sources(tasks: Iterable[TaskState]) -> list[object]:
     ]
 
 
-def _line(cells: Iterable[str]) -> str:
+def _line(cells: Sequence[str]) -> str:
+    if not _NEEDS_QUOTES("".join(cells)):
+        return ",".join(cells) + "\n"
     # Before Python 3.13, `csv` leaves a lone carriage return unquoted.
     return (
         ",".join(['"{}"'.format(cell.replace('"', '""')) if _NEEDS_QUOTES(cell) else cell for cell in cells])

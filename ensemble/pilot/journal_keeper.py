@@ -4,6 +4,7 @@ import contextlib
 import logging
 from collections.abc import Sequence
 
+from ensemble.collector import collector_paused
 from ensemble.exceptions import Refused
 from ensemble.journal import records
 from ensemble.journal.records import AnyRecord
@@ -25,7 +26,8 @@ def await_submission(journal: SessionJournal, number: int) -> None:
     """Waits until the journal has the id of this pilot's job. Without it, nobody could tell that the pilot is alive."""
     session, state = journal.session, journal.state
     pause = 0.005
-    journal.read_all()
+    with collector_paused():
+        journal.read_all()
     while (job := state.job) and job.number == number and job.handle is None and job.ended is None:
         has_died = pause > COMMIT_SECONDS and liveness.of_job(session, job).has_ended
         session.host.sleep(pause := min(1.5 * pause, 5))

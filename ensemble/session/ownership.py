@@ -1,10 +1,11 @@
 """Keeps one process's copy of a session's state, and is the one way to add to it."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ensemble import terminal
+from ensemble.journal.copying import copy_of
 from ensemble.journal.reader import JournalReader
 from ensemble.journal.records import ProvenanceNoted, Record
 from ensemble.journal.segments import Extent, Position
@@ -94,6 +95,15 @@ class SessionJournal:
         journal._records = self._records
         return journal
 
+    def copy(self) -> "SessionJournal":
+        """Returns a journal with a state of its own. It has read as far as this one where it can, or else nothing."""
+        if self.reader.marker is None or not self._is_exact:
+            return SessionJournal(self.session)
+        journal = SessionJournal(self.session, copy_of(self.state))
+        journal.reader.position, journal.reader.marker = self.reader.position, self.reader.marker
+        journal.latest, journal._records = self.latest, self._records
+        return journal
+
     def assume(self, records: Sequence[Record]) -> None:
         """Applies records that are not in the journal. After that, nothing more may be read or committed."""
         for record in records:
@@ -132,9 +142,23 @@ class SessionJournal:
     @property
     def can_summarize(self) -> bool:
         """Returns whether the session is large, and `state` is exactly what its journal adds up to."""
-        state = self.state
+        return len(self.state.tasks) >= FEWEST_TASKS and self._is_exact
+
+    @property
+    def _is_exact(self) -> bool:
         # A resumed script's state can be behind the journal, and that of a concluded session ahead of it.
-        return len(state.tasks) >= FEWEST_TASKS and state.has_all_tasks and state.applied == self._records
+        return self.state.has_all_tasks and self.state.applied == self._records
+
+    @contextlib.contextmanager
+    def summarized_afterwards(self) -> Iterator[None]:
+        """Makes the commits of a block share one update of the summary, at its end."""
+        before, self.summarizes_commits = self.summarizes_commits, False
+        try:
+            yield
+        finally:
+            self.summarizes_commits = before
+        if before:
+            self.update_summary()
 
     def update_summary(self) -> None:
         """Brings the summary up to `state`, if it `can_summarize`."""

@@ -27,7 +27,8 @@ class ResultTable:
                 if text[:1] == "0" and is_padded(text):
                     self._padded.add((name, len(text)))
             metadata |= _flat_metadata(task.spec.metadata)
-            results |= task.result_values
+            if task.spec.results or task.end.results:
+                results |= task.result_values
         self._values, self._metadata, self._results = list(values), list(metadata), list(results)
         self.columns = _unique_names({"values.": values, "metadata.": metadata, "results.": results})
 
@@ -46,6 +47,12 @@ class ResultTable:
                 cells[position] = written.get(name, ""), cells[position][1]
             yield cells
 
+    def plain_rows(self) -> Iterator[list[str]]:
+        """Yields the text of `text_rows` alone, which spares telling the numbers from the rest."""
+        for task in self._tasks:
+            row = self._row(task, dict(task.table_values))
+            yield [value if isinstance(value, str) else _as_text(value) for value in row]
+
     def _typed(self, name: str, text: str) -> Value:
         return text if (name, len(text)) in self._padded else _cached_number_or_text(text)
 
@@ -58,7 +65,7 @@ class ResultTable:
             task.sandbox(self._shared),
             *map(values.get, self._values),
             *map(_flat_metadata(task.spec.metadata).get, self._metadata),
-            *map(task.result_values.get, self._results),
+            *(map(task.result_values.get, self._results) if self._results else ()),
         ]
 
 

@@ -49,7 +49,7 @@ def update(session: Path, state: SessionState, position: Position, latest: float
         if (stored := open_latest(session, disk)) and stored.summary:
             # One record can change every task, but then the counts show it.
             changes = position.records - stored.position.records + (state.counts - stored.counts).total()
-            if changes < len(state.tasks) / _COST_OF_A_CHANGE:
+            if stored.revisions == state.revisions and changes < len(state.tasks) / _COST_OF_A_CHANGE:
                 with contextlib.suppress(Unusable, Refused):
                     folder.check(stored.summary.files)
                     _advance(folder, stored, JournalReader(session, stored.position, disk))

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from ensemble import paths
 from ensemble.exceptions import EnTKMissingError, EnTKValueError, InputError
 from ensemble.model.graph import EntryOrder
@@ -25,6 +27,9 @@ from ensemble.workflow.yaml.placeholders import HERE
 from ensemble.workflow.yaml.shellscan import ends_in_prose
 from launch_methods.recipe import ExecScope, ForRank, Program, Recipe, Word
 from resource_configs.validation import Location
+
+OWN_FIELDS = frozenset({"name", "executable", "arguments", "environment", "creates"})
+"""The fields in which the copies of a sweep most often differ. `compile_like` compiles only these."""
 
 _RANK_VARIABLE = re.compile(
     r"\b(?:(?:RP|ENSEMBLE|ENSEMBLE_LOCAL|PMIX?|PMI_LOCAL)_RANK|SLURM_(?:PROC|LOCAL)ID|OMPI_COMM_WORLD_\w*RANK|"
@@ -79,17 +84,7 @@ def compile_task(
     groups = task.rank_groups or [_all_ranks(task.ranks)]
     if task.rank_groups and task.ranks not in (1, total := sum(group.ranks for group in groups)):
         raise TaskProblem("ranks", f"it is {task.ranks}, but rank_groups add up to {total}. Leave it out.")
-    programs = tuple(_program(task, group) for group in groups)
-    if not all(program.executable.strip() for program in programs):
-        raise TaskProblem("executable", "there is no command to run. Give one.", EnTKMissingError)
-    for program in programs:
-        if (start := (task.prefix.strip() or program.executable).lstrip()).startswith("-"):
-            raise TaskProblem(
-                "prefix" if task.prefix.strip() else "executable",
-                f"it begins with the option {shorten(start.split()[0], 40)}, not with a program. Ensemble calls the "
-                "launcher: give the number of processes as `ranks`, and other options as the resource's "
-                "`launcher_options`.",
-            )
+    programs = _programs(task, groups)
     if task.prefix and ends_in_prose(task.prefix.strip()):
         raise TaskProblem("prefix", "it ends in a comment, which would take in the command too. Remove that.")
     shape = Shape(
@@ -118,7 +113,8 @@ def compile_task(
         )
     sandbox, stdout, stderr = _paths(task)
     workdir = task.workdir and _workdir(task.workdir, origin)
-    creates, rules = _products(task, sandbox, workdir) if task.creates or task.results else ((), ())
+    creates = _creates(task, sandbox, workdir) if task.creates else ()
+    rules = _result_rules(task, sandbox, workdir) if task.results else ()
     retries = retries if task.retries is None else task.retries
     if task.retry_memory:
         _check_retry_memory(shape, retries)
@@ -159,6 +155,35 @@ def compile_task(
     )
 
 
+def compile_like(model: TaskSpec, uid: str, task: TaskFields) -> TaskSpec:
+    """Does as `compile_task`, in less time, for a task that differs from the `model` only in `OWN_FIELDS`.
+
+    It must have no `templates` and no `max_running`, which can depend on more than their own fields.
+    """
+    recipe = replace(
+        model.recipe,
+        programs=_programs(task, task.rank_groups or [_all_ranks(task.ranks)]),
+        environment=_environment(task.environment),
+    )
+    creates = _creates(task, model.sandbox, model.workdir)
+    return replace(model, uid=uid, name=task.name, recipe=recipe, creates=creates)
+
+
+def _programs(task: TaskFields, groups: Sequence[RankGroup]) -> tuple[Program, ...]:
+    programs = tuple([_program(task, group) for group in groups])
+    if not all(program.executable.strip() for program in programs):
+        raise TaskProblem("executable", "there is no command to run. Give one.", EnTKMissingError)
+    for program in programs:
+        if (start := (task.prefix.strip() or program.executable).lstrip()).startswith("-"):
+            raise TaskProblem(
+                "prefix" if task.prefix.strip() else "executable",
+                f"it begins with the option {shorten(start.split()[0], 40)}, not with a program. Ensemble calls the "
+                "launcher: give the number of processes as `ranks`, and other options as the resource's "
+                "`launcher_options`.",
+            )
+    return programs
+
+
 def _wanted(task: TaskFields) -> Wanted:
     return Wanted("", "", entries=entries_of(task.after), at_least=task.after_at_least)
 
@@ -197,15 +222,18 @@ def _workdir(written: str, origin: str) -> str:
         raise TaskProblem("workdir", str(error)) from None
 
 
-def _products(task: TaskFields, sandbox: str, workdir: str) -> tuple[tuple[str, ...], tuple[ResultRule, ...]]:
-    """Returns the task's `creates` and `results`, with their paths expanded."""
-    key = "creates"
+def _creates(task: TaskFields, sandbox: str, workdir: str) -> tuple[str, ...]:
     try:
-        creates = tuple(results.file_path(name, sandbox, workdir) for name in task.creates)
-        key = "results"
-        return creates, results.result_rules(task.results, sandbox, workdir)
+        return tuple([results.file_path(name, sandbox, workdir) for name in task.creates])
     except ValueError as error:
-        raise TaskProblem(key, str(error)) from None
+        raise TaskProblem("creates", str(error)) from None
+
+
+def _result_rules(task: TaskFields, sandbox: str, workdir: str) -> tuple[ResultRule, ...]:
+    try:
+        return results.result_rules(task.results, sandbox, workdir)
+    except ValueError as error:
+        raise TaskProblem("results", str(error)) from None
 
 
 def _templates(task: TaskFields, origin: str, values: Mapping[str, str] | None) -> tuple[Transfer, ...]:
@@ -283,6 +311,8 @@ def _word(text: str) -> Word:
 
 
 def _environment(variables: Mapping[str, str]) -> tuple[tuple[str, Word], ...]:
+    if not variables:
+        return ()
     # Scripts pass on all of `os.environ`, and with it the mirrors' passwords.
     return tuple((name, _word(value)) for name, value in variables.items() if name not in MIRROR_VARIABLES)
 

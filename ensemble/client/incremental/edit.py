@@ -14,6 +14,7 @@ from ensemble.client.incremental.written import WrittenWorkflow
 from ensemble.client.inputs.changes import InputChanges
 from ensemble.client.job.target import RunRequest
 from ensemble.client.results_again import results_again
+from ensemble.collector import long_lived
 from ensemble.exceptions import Refused
 from ensemble.journal.records import PipelineAdded, Record
 from ensemble.journal.state import SessionState
@@ -57,6 +58,7 @@ class Edit:
         return replace(self.request, workflow=replace(self.request.workflow, pipelines=pipelines))
 
 
+@long_lived()
 def compare(session: Session | None, state: SessionState, written: WrittenWorkflow, choices: Choices) -> Edit:
     """Returns the edit that leads from a session's state to the workflow. Without a session, all is new."""
     origin, moved = paths.normal(written.request.origin), tuple[TaskSpec, ...]()

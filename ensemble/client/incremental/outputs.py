@@ -1,6 +1,7 @@
 """Looks for the files that finished tasks have created."""
 
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from posixpath import join, normpath
@@ -12,7 +13,12 @@ from ensemble.model.task import TaskSpec
 
 _THREADS = 16
 """On a shared file system, each look is a round trip to a server."""
+_QUICK_SECONDS = 50e-6
+"""A look that takes less has been answered from this host's memory."""
 _FILES_A_PIECE = 200
+
+_File = tuple[str, str, str]
+"""The task's uid, the file's name in `creates`, and its path."""
 
 
 def missing(state: SessionState, specs: Mapping[str, TaskSpec], shared: str) -> dict[str, str]:
@@ -24,14 +30,25 @@ def missing(state: SessionState, specs: Mapping[str, TaskSpec], shared: str) -> 
         for directory in [task.directory(shared)]
         for name in spec.creates
     ]
-    pieces = (expected[start : start + _FILES_A_PIECE] for start in range(0, len(expected), _FILES_A_PIECE))
-    with ThreadPoolExecutor(_THREADS) as threads:
-        gone = [each for piece in threads.map(_absent, pieces) for each in piece]
+    gone = list(_all_absent(expected))
     moved = set(_moved_by_staging(state.tasks.values(), shared)) if gone else set()
     return {uid: name for uid, name, path in reversed(gone) if not _is_within(normpath(path), moved)}
 
 
-def _absent(expected: list[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
+def _all_absent(expected: list[_File]) -> Iterator[_File]:
+    """Looks in this thread for as long as the answers come quickly. Threads would then only wait for each other."""
+    pieces = (expected[start : start + _FILES_A_PIECE] for start in range(0, len(expected), _FILES_A_PIECE))
+    deadline = time.monotonic()
+    for piece in pieces:
+        yield from _absent(piece)
+        if time.monotonic() > (deadline := deadline + _QUICK_SECONDS * len(piece)):
+            break
+    with ThreadPoolExecutor(_THREADS) as threads:
+        for gone in threads.map(_absent, pieces):
+            yield from gone
+
+
+def _absent(expected: list[_File]) -> list[_File]:
     return [each for each in expected if not os.access(each[2], os.F_OK)]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ensemble.client.job.target import RunRequest
+from ensemble.collector import long_lived
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.session_uids import SessionUids
 
@@ -18,7 +19,8 @@ class WrittenWorkflow(NamedTuple):
     @classmethod
     def read_by(cls, read: Callable[[SessionUids], RunRequest]) -> "WrittenWorkflow":
         used = SessionUids()
-        return cls(read(used), used, read)
+        with long_lived():
+            return cls(read(used), used, read)
 
     def compile_with(self, uids: SessionUids) -> Workflow:
         return self.read(uids).workflow

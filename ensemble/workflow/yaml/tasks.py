@@ -1,14 +1,14 @@
 """Compiles any number of copies from one task as it is written, with its defaults."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 from pydantic import ValidationError
 
 from ensemble.model.task import TaskSpec
 from ensemble.workflow import staging, templates
-from ensemble.workflow.compile import TaskProblem, compile_task
+from ensemble.workflow.compile import OWN_FIELDS, TaskProblem, compile_like, compile_task
 from ensemble.workflow.yaml import document, named_files
 from ensemble.workflow.yaml.padding import PaddingCheck
 from ensemble.workflow.yaml.placeholders import HERE, Problem
@@ -36,6 +36,14 @@ _LISTS = (
 )
 _OTHER_NAME = {"command": "executable", "executable": "command"}
 _MOST_REMEMBERED = 1024
+
+
+class _Model(NamedTuple):
+    """Holds a compiled copy, from which the next one may take all but its `OWN_FIELDS`."""
+
+    shared_values: list[str | None]
+    task: document.Task
+    spec: TaskSpec
 
 
 class TaskTemplate:
@@ -77,6 +85,10 @@ class TaskTemplate:
         self._unchecked: dict[str, str] = {}
         self._decisive: Sequence[str] | None = None
         self._validated: dict[tuple[str | None, ...], document.Task] = {}
+        self._own_keys: list[str] = []
+        self._shared_names: list[str] | None = None
+        """The placeholders of all other keys. None if no copy can be the model for another."""
+        self._model: _Model | None = None
 
     @property
     def written_name(self) -> object:
@@ -95,9 +107,15 @@ class TaskTemplate:
 
     def compile(self, uid: str, copy: Copy) -> TaskSpec:
         try:
-            task = self._fields(copy)
+            model = self._model_for(copy)
+            task = (model and self._fields_like(model.task, copy)) or self._fields(copy)
             self._padding.check(copy)
-            spec = compile_task(uid, task, origin=copy.values[HERE], values=copy.values, entry=self.entry)
+            if model and task is model.task:
+                spec = compile_like(model.spec, uid, task)
+            else:
+                spec = compile_task(uid, task, origin=copy.values[HERE], values=copy.values, entry=self.entry)
+                if self._shared_names is not None and not (task.templates or task.max_running):
+                    self._model = _Model([*map(copy.values.get, self._shared_names)], task, spec)
             return self._with_named_files(spec, copy) if self._mentions or task.templates else spec
         except TaskProblem as problem:
             key = problem.key
@@ -122,6 +140,18 @@ class TaskTemplate:
     def locate(self, problem: Problem) -> Problem:
         return _locate(problem, self._layers)
 
+    def _model_for(self, copy: Copy) -> _Model | None:
+        model = self._model
+        is_alike = model and model.shared_values == [*map(copy.values.get, self._shared_names or ())]
+        return model if is_alike else None
+
+    def _fields_like(self, task: document.Task, copy: Copy) -> document.Task | None:
+        """Changes the model's fields to those of a copy. Returns None if those have to be validated."""
+        fields = vars(task)
+        for key in self._own_keys:
+            fields[self._unchecked[key]] = _as_field(key, self.templates[key].fill(copy))
+        return None if "/" in task.name else task
+
     def _fields(self, copy: Copy) -> document.Task:
         """Returns the fields of one copy. The object may be shared, and changed for the next copy."""
         filled = {key: template.fill(copy) for key, template in self.templates.items()}
@@ -135,7 +165,7 @@ class TaskTemplate:
             return self._validate(filled, copy)
         fields = vars(task)
         for key, name in self._unchecked.items():
-            fields[name] = filled[key] if key in _TEXTS or isinstance(filled[key], list) else [filled[key]]
+            fields[name] = _as_field(key, filled[key])
         return task
 
     def _validate(self, filled: dict[str, Any], copy: Copy) -> document.Task:
@@ -155,6 +185,10 @@ class TaskTemplate:
             self._decisive = [
                 n for k, t in self.templates.items() if k not in self._unchecked for n in t.names
             ]
+            self._own_keys = [key for key, name in self._unchecked.items() if name in OWN_FIELDS]
+            others = [each for key, each in self.templates.items() if key not in self._own_keys]
+            if not any(each.sandboxes for each in others):
+                self._shared_names = list({name for each in others for name in each.names})
         if not any(each.sandboxes for key, each in self.templates.items() if key not in self._unchecked):
             if len(self._validated) >= _MOST_REMEMBERED:
                 self._validated.clear()
@@ -163,6 +197,12 @@ class TaskTemplate:
 
     def forget(self) -> None:
         self._validated.clear()
+        self._model = None
+
+
+def _as_field(key: str, filled: object) -> object:
+    """Returns what validation makes of text that it takes as it is."""
+    return filled if key in _TEXTS or isinstance(filled, list) else [filled]
 
 
 def bad_entry(key: str, entries: Sequence[str], written: object) -> Problem | None:

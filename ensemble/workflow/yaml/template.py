@@ -66,6 +66,8 @@ class Copy:
     gathered: NamedTask | None = None
 
     def value(self, piece: Value, at: Location) -> str:
+        if not piece.parts and (value := self.values.get(piece.name)) is not None:
+            return value
         try:
             return piece.among(self.values)
         except KeyError:

@@ -1,6 +1,7 @@
 """Random studies through random edits: the real compiler, diff, journal and core, with tasks that are only played."""
 
 import re
+from copy import deepcopy
 from pathlib import Path
 from random import Random
 
@@ -12,6 +13,7 @@ from ensemble.client.incremental.edit import compare
 from ensemble.client.incremental.written import WrittenWorkflow
 from ensemble.client.yaml_request import request_from_yaml
 from ensemble.journal import records
+from ensemble.journal.copying import copy_of
 from ensemble.journal.segments import Position
 from ensemble.journal.state import SessionState
 from ensemble.journal.writer import JournalWriter
@@ -70,9 +72,15 @@ class Campaign:
             records.JobRequested(self._now, len(self.state.jobs) + 1, ""),
             records.PilotStarted(self._now, ""),
         ]
-        for record in (*resumed, *message.records_at(self._now), *job):
+        edited = [*resumed, *message.records_at(self._now), *job]
+        before, trial = deepcopy(everything(self.state)), copy_of(self.state)
+        for record in edited:
+            trial.apply(record)
+        assert everything(self.state) == before
+        for record in edited:
             self.state.apply(record)
             self.journal.append(record)
+        assert everything(trial) == everything(self.state)
         self._core = PilotCore(self.state, Policy("stop_pipeline"))
         self._news = [events.NodesJoined({"n": Topology(regular_cores(1, 4, 1))}, Rules())]
         return True
