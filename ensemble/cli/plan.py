@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +22,8 @@ from ensemble.cli.sessions import json_option
 
 if TYPE_CHECKING:
     from ensemble.client.incremental.choices import Choices
+    from ensemble.client.job.target import RunRequest
+    from ensemble.views.planned import Plan
     from ensemble.workflow.overrides import Overrides
 
 _AFTER_A_SCRIPT = ("--json", "--all", "--task", "--help", "-h")
@@ -76,14 +79,24 @@ def plan(
     """Show the batch script and every rank's place, and submit nothing.
 
     FILE is a YAML ensemble or a Python script. A script runs, with its ARGUMENTS, as far as its first
-    AppManager.run(); what it prints goes to stderr. The resource's options stand before a script.
+    AppManager.run(); what it prints goes to stderr. The resource's options, and those of an incremental run,
+    stand before a script.
     TASK is a uid, a path, or a part of one.
     """
     from ensemble.client.incremental import planning
     from ensemble.client.plan import script
     from ensemble.client.plan.planner import make
+    from ensemble.client.plan_hook import Compared
     from ensemble.views import picture
     from ensemble.views import plan as view
+
+    def of_script(run: "RunRequest | Compared") -> "Plan":
+        if isinstance(run, Compared):
+            edit = replace(run.edit, request=run.edit.request.overridden(overrides))
+            return planning.of_edit(run.session, run.state, edit, everything)
+        if choices.is_incremental:
+            raise click.UsageError(f"{file} uses an Executor, whose calls cannot be run incrementally.")
+        return make(run.overridden(overrides))
 
     check_one_source(file, commands)
     is_script = file is not None and script.is_script(file)
@@ -95,7 +108,7 @@ def plan(
         )
     with script.take_stdout() if is_script else contextlib.nullcontext(sys.stdout) as out:
         if file and is_script:
-            made = script.at_first_run(file, arguments, lambda request: make(request.overridden(overrides)))
+            made = script.at_first_run(file, arguments, choices, of_script)
         else:
             written = requested(file, commands, overrides)
             if choices.is_incremental or written.request.incremental:

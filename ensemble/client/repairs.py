@@ -29,6 +29,7 @@ from ensemble.text import count
 from ensemble.workflow import matching
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.references import path_of
+from ensemble.workflow.work import without_digests
 
 
 def new_groups(state: SessionState, groups: Mapping[str, tuple[str, ...]]) -> list[Record]:
@@ -74,7 +75,7 @@ def _run(task: TaskSpec) -> TaskSpec:
     """
     written = task.written_shape or task.shape
     return msgspec.structs.replace(
-        task,
+        without_digests(task),
         shape=written,
         written_shape=None,
         values=(),

@@ -54,9 +54,11 @@ class Changes(NamedTuple):
     retry_failed: bool = False
     later: Sequence[Record] = ()
     """The records that need the tasks which were cut off to be pending again."""
+    automatic: bool = False
+    """Whether a script has only come to its next `run()`."""
 
     def records(self, now: float) -> list[Record]:
-        return [*self.repairs, SessionResumed(now, self.retry_failed), *self.later]
+        return [*self.repairs, SessionResumed(now, self.retry_failed, self.automatic), *self.later]
 
 
 class Resumed(NamedTuple):

@@ -274,6 +274,8 @@ class WorkflowRevised(AnyRecord, frozen=True):
     """If that path is new, the earlier specs with it in place of the old one. They are put in before all else."""
     returning: dict[str, tuple[int, int]] = {}
     """The `revision` and `fresh_starts` of each new task whose uid, which a script has chosen, has been here before."""
+    dormant: tuple[str, ...] = ()
+    """The pipelines of a script's other `run()`s. They have ended, whatever callbacks they have not called."""
 
 
 class TasksOutdated(AnyRecord, frozen=True):

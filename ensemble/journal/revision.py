@@ -39,6 +39,7 @@ class _Rebuilding:
         self._named = {*self._specs, *self._reasons, *self._kept, *self._left_out}
         self._named.update(spec.uid for spec in record.moved)
         self._called_back = set(record.called_back)
+        self._dormant = set(record.dormant)
         self._changed: list[TaskState] = []
         ends = [job.cause for job in state.jobs if job.started is not None]
         self._has_run, self._was_cut_short = bool(ends), any(ends)
@@ -84,6 +85,8 @@ class _Rebuilding:
             pipeline.stages.append(stage)
         stages = list(enumerate(pipeline.stages))
         pipeline.opened = next((position for position, stage in stages if _has_work(stage)), len(stages))
+        if spec.uid in self._dormant:
+            pipeline.opened, pipeline.cause = len(stages), before.cause if before else None
         begun = (position + 1 for position, stage in stages if any(t.state != PENDING for t in stage.tasks))
         pipeline.begun = max(begun, default=0)
         pipeline.ended = pipeline.opened == len(stages) and not spec.services

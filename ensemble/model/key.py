@@ -37,14 +37,14 @@ def task_keys(pipelines: Iterable[PipelineSpec], by_values: bool = True) -> dict
     pipelines = list(pipelines)
     keys: dict[str, TaskKey] = {}
     for pipeline, pipeline_part in zip(
-        pipelines, _numbered(_pipeline_labels(pipelines, by_values)), strict=True
+        pipelines, numbered(_pipeline_labels(pipelines, by_values)), strict=True
     ):
-        stage_parts = _numbered(stage.name for stage in pipeline.stages)
+        stage_parts = numbered(stage.name for stage in pipeline.stages)
         for stage, stage_part in zip(pipeline.stages, stage_parts, strict=True):
             if _has_distinct_names(stage):
                 keys |= {task.uid: TaskKey(pipeline_part, stage_part, task.name) for task in stage.tasks}
                 continue
-            labels = _numbered(_task_labels(stage, by_values))
+            labels = numbered(task_labels(stage, by_values))
             for task, ((name, command), number) in zip(stage.tasks, labels, strict=True):
                 keys[task.uid] = TaskKey(pipeline_part, stage_part, name, command, number)
     return keys
@@ -55,7 +55,7 @@ def _has_distinct_names(stage: StageSpec) -> bool:
     return len(names) == len(stage.tasks) and "" not in names and not stage.by_line
 
 
-def _numbered(labels: Iterable[_Label]) -> Iterator[tuple[_Label, int]]:
+def numbered(labels: Iterable[_Label]) -> Iterator[tuple[_Label, int]]:
     """Yields each label with the number of equal ones before it."""
     seen: Counter[_Label] = Counter()
     for label in labels:
@@ -74,7 +74,7 @@ def _pipeline_labels(pipelines: list[PipelineSpec], by_values: bool) -> Iterator
             yield pipeline.name
 
 
-def _task_labels(stage: StageSpec, by_values: bool) -> Iterator[tuple[str, Hashable]]:
+def task_labels(stage: StageSpec, by_values: bool) -> Iterator[tuple[str, Hashable]]:
     """Yields the name of each of a stage's tasks, and what it runs if the name is not enough."""
     uses = Counter(task.name for task in stage.tasks)
     for task in stage.tasks:
@@ -88,9 +88,9 @@ def _task_labels(stage: StageSpec, by_values: bool) -> Iterator[tuple[str, Hasha
 def _command(task: TaskSpec) -> Hashable:
     """Returns what a task runs, without the resources that it asks for.
 
-    Of a Python call it has only the arguments: a pickled function's bytes can differ from one process to the next.
+    Of a Python call it has only the arguments, so that an edit of the function is a change of the same task.
     """
     if task.call:
-        return task.call.arguments
+        return task.call.given or task.call.arguments
     # Groups of ranks that run the same differ only in their resources.
     return tuple(dict.fromkeys((program.executable, program.arguments) for program in task.recipe.programs))

@@ -53,6 +53,8 @@ class PythonCall(Struct, frozen=True, array_like=True, gc=False):
     """Whether even a single rank is treated as one of several: its script has asked for `ranks`."""
     code: str = ""
     """A digest of what the function does. Unlike `function`, it is the same in each process, and after a comment."""
+    given: str = ""
+    """Such a digest of its `arguments`. Format 1 and an `Executor`'s calls have neither."""
 
 
 class Dependency(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -172,6 +174,8 @@ class PipelineSpec(Struct, frozen=True, omit_defaults=True):
     other_columns: Values = ()
     submitted: bool = False
     """Whether `ensemble submit` has added it, so that it is in no workflow's file and no edit removes it."""
+    batch: int = 0
+    """Which `run()` of its script has brought it, counted from 1. It is 0 for a file's, and in format 1."""
 
     @property
     def is_written(self) -> bool:

@@ -6,6 +6,7 @@ from ensemble.model.cause import Cause
 from ensemble.pilot.core import events
 from ensemble.session import requests
 from ensemble.session.directory import Session
+from ensemble.session.messages import Revise
 
 _LOOK_SECONDS = 1
 # Long, since a shared file system can stand still for minutes. A script that ends is noticed at once.
@@ -35,6 +36,8 @@ class Inbox:
             self._watching = False
         news = requests.after(self._session, self._seen)
         self._seen.update((request.sender, request.number) for request in news)
+        if any(isinstance(each.message, Revise) and each.message.by_script for each in news):
+            gone, self._watching, self._silence = False, True, 0.0  # Another script has taken over.
         return [*news, self._on_leaving] if gone else [*news]
 
     def _is_gone(self) -> bool:

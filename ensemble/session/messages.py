@@ -63,6 +63,8 @@ class Revise(_Message, frozen=True):
     """The records that go with it. They hold however far the tasks have got meanwhile."""
     submissions: int = 0
     """How many the session had when the edit was worked out."""
+    by_script: bool = False
+    """Whether its sender attends to the session from now on, and calls its callbacks."""
 
     def is_overtaken(self, state: SessionState) -> bool:
         """Returns whether the workflow is no longer the one that it was worked out for."""

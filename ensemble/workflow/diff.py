@@ -3,20 +3,20 @@
 It touches no file: `plan` shows what it returns, and `run` applies that.
 """
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from ensemble.journal.records import GroupsDefined, Record, TasksOutdated, WorkflowRevised
+from ensemble.journal.records import GroupsDefined, PipelineSuspended, Record, TasksOutdated, WorkflowRevised
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import LEFT_OUT
 from ensemble.model.graph import Graph, Groups, members_of
 from ensemble.model.states import DONE, FAILED, FINAL, RUNNING
-from ensemble.model.task import PipelineSpec, TaskSpec
+from ensemble.model.task import PipelineSpec, PythonCall, TaskSpec
 from ensemble.workflow import work
 from ensemble.workflow.matching import Matched
 from ensemble.workflow.references import short_path_of
@@ -84,20 +84,113 @@ class Difference:
         return {t.uid: short_path_of(p, s, t) for p in pipelines for s in p.stages for t in s.tasks}
 
 
-def diff(state: SessionState, matched: Matched, wishes: Wishes, files: FileChanges) -> Difference:
-    return _Comparison(state, matched, wishes, files).difference()
+class ScriptState(NamedTuple):
+    """Holds what only a script can say, once its callbacks have seen the stored results."""
+
+    unsettled: Mapping[str, Reason]
+    """The stored tasks that start over because of a callback that is still to be called."""
+    called_back: Sequence[str]
+    suspended: Sequence[str]
+    earlier: Sequence[PipelineSpec]
+    later: Sequence[PipelineSpec]
+    """The pipelines of its other `run()`s. They are not compared now, and none of their tasks starts."""
+
+
+def diff(
+    state: SessionState,
+    matched: Matched,
+    wishes: Wishes,
+    files: FileChanges,
+    script: ScriptState | None = None,
+) -> Difference:
+    difference = _Comparison(state, matched, wishes, files, script).difference()
+    if script:
+        _add_script_state(difference, state, script)
+    return difference
+
+
+def _add_script_state(difference: Difference, state: SessionState, script: ScriptState) -> None:
+    dormant = [state.pipelines[each.uid] for each in (*script.earlier, *script.later)]
+    stages = [stage for pipeline in dormant for stage in pipeline.stages]
+    unfinished = (task.spec.uid for stage in stages for task in stage.tasks if task.state != DONE)
+    difference.revision = replace(
+        difference.revision,
+        left_out=(*difference.revision.left_out, *unfinished),
+        called_back=(*script.called_back, *(stage.spec.uid for stage in stages if stage.called_back)),
+        dormant=tuple(pipeline.spec.uid for pipeline in dormant),
+    )
+    difference.after += (PipelineSuspended(0, uid, True) for uid in script.suspended)
+    # A later run() comes after all that runs now, as a later stage does.
+    later = (task.uid for each in script.later for stage in each.stages for task in stage.tasks)
+    if difference.reasons and (outdated := tuple(uid for uid in later if state.tasks[uid].attempts)):
+        difference.after.append(TasksOutdated(0, outdated))
+
+
+class OwnReasons:
+    """Finds the reason to start a stored task over that does not depend on what else runs."""
+
+    def __init__(self, groups: Groups, wishes: Wishes, files: FileChanges) -> None:
+        self._groups, self._wishes, self._files = groups, wishes, files
+        self._same_members: dict[tuple[frozenset[str], frozenset[str]], bool] = {}
+
+    def of(self, task: TaskState, spec: TaskSpec, comparable: TaskSpec) -> Reason | None:
+        uid, old = spec.uid, task.spec
+        if uid in self._wishes.rerun:
+            return Reason("forced", "`--rerun` names it")
+        what = self._files.changed_inputs.get(
+            uid
+        )  # First, since a template's text is part of the staging too.
+        if not what and old != comparable:
+            what = work.what_differs(old, comparable)
+        if what:
+            return Reason("changed", f"{what} changed")
+        if task.cause == LEFT_OUT and not task.cut_off:
+            return NOT_STARTED
+        if task.state in FINAL and task.state != DONE and not task.cut_off:
+            was_skipped = task.cause is not None and task.cause.kind == "skipped"
+            words = (
+                "it failed"
+                if task.state == FAILED
+                else "it was skipped"
+                if was_skipped
+                else "it was canceled"
+            )
+            return Reason("failed", words)
+        if file := self._files.missing_outputs.get(uid):
+            return Reason("missing_output", f"{file} is gone")
+        if task.outdated:
+            return Reason("upstream", "a task that it comes after has run again")
+        return None if old.after == spec.after or self._has_same_upstream(old, spec) else _OTHER_UPSTREAM
+
+    def _has_same_upstream(self, old: TaskSpec, new: TaskSpec) -> bool:
+        before, now = (frozenset(each.group for each in spec.after) for spec in (old, new))
+        if (before, now) not in self._same_members:
+            members = [
+                {uid for name in names for uid in members_of(name, self._groups)} for names in (before, now)
+            ]
+            self._same_members[before, now] = members[0] == members[1]
+        return self._same_members[before, now]
 
 
 class _Comparison:
-    def __init__(self, state: SessionState, matched: Matched, wishes: Wishes, files: FileChanges) -> None:
-        self._state, self._matched, self._wishes, self._files = state, matched, wishes, files
+    def __init__(
+        self,
+        state: SessionState,
+        matched: Matched,
+        wishes: Wishes,
+        files: FileChanges,
+        script: ScriptState | None,
+    ) -> None:
+        self._state, self._matched, self._wishes = state, matched, wishes
+        self._unsettled = script.unsettled if script else {}
+        self._dormant = {each.uid for each in (*script.earlier, *script.later)} if script else set()
         stored = list(state.pipeline_specs())
         self._stored = [pipeline for pipeline in stored if not pipeline.submitted]
         self._pipelines = [*matched.workflow.pipelines, *(each for each in stored if each.submitted)]
         self._groups: Groups = state.groups | matched.workflow.groups
         self._parts = {t.uid: (p, s, t) for p in self._pipelines for s in p.stages for t in s.tasks}
         self._kept = {uid for uid in wishes.keep - wishes.rerun if _has_work_to_keep(state.tasks.get(uid))}
-        self._same_members: dict[tuple[frozenset[str], frozenset[str]], bool] = {}
+        self._own_reasons = OwnReasons(self._groups, wishes, files)
 
     def difference(self) -> Difference:
         state = self._state
@@ -155,6 +248,8 @@ class _Comparison:
             task = self._state.tasks.get(uid)
             if pipeline.services:  # They start with every job.
                 continue
+            if pipeline.uid in self._dormant:
+                continue
             if task is None:
                 stale[uid] = _NEW
             elif uid not in self._kept and (reason := self._own_reason(task, spec)):
@@ -163,52 +258,18 @@ class _Comparison:
                 unfinished[uid] = NOT_FINISHED if task.attempts else NOT_STARTED
         if stale:
             for uid, root in self._graph.downstream(stale, unless=self._kept).items():
-                if uid in self._parts and stale.get(uid) in (None, _OTHER_UPSTREAM):
+                is_compared = uid in self._parts and self._parts[uid][0].uid not in self._dormant
+                if is_compared and (stale.get(uid) in (None, _OTHER_UPSTREAM)):
                     stale[uid] = Reason(
                         "upstream", f"it comes after {short_path_of(*self._parts[root])}, which runs"
                     )
         return stale, unfinished
 
     def _own_reason(self, task: TaskState, spec: TaskSpec) -> Reason | None:
-        uid, old = spec.uid, task.spec
-        if uid in self._wishes.rerun:
-            return Reason("forced", "`--rerun` names it")
-        comparable = self._matched.comparable.get(uid, spec)
-        what = self._files.changed_inputs.get(
-            uid
-        )  # First, since a template's text is part of the staging too.
-        if not what and old != comparable:
-            what = work.what_differs(old, comparable)
-        if what:
-            return Reason("changed", f"{what} changed")
-        if task.cause == LEFT_OUT and not task.cut_off:
-            return NOT_STARTED
-        if task.state in FINAL and task.state != DONE and not task.cut_off:
-            was_skipped = task.cause is not None and task.cause.kind == "skipped"
-            words = (
-                "it failed"
-                if task.state == FAILED
-                else "it was skipped"
-                if was_skipped
-                else "it was canceled"
-            )
-            return Reason("failed", words)
-        if file := self._files.missing_outputs.get(uid):
-            return Reason("missing_output", f"{file} is gone")
-        if task.outdated:
-            return Reason("upstream", "a task that it comes after has run again")
-        if uid in self._moved_back:
-            return _OTHER_UPSTREAM
-        return None if old.after == spec.after or self._has_same_upstream(old, spec) else _OTHER_UPSTREAM
-
-    def _has_same_upstream(self, old: TaskSpec, new: TaskSpec) -> bool:
-        before, now = (frozenset(each.group for each in spec.after) for spec in (old, new))
-        if (before, now) not in self._same_members:
-            members = [
-                {uid for name in names for uid in members_of(name, self._groups)} for names in (before, now)
-            ]
-            self._same_members[before, now] = members[0] == members[1]
-        return self._same_members[before, now]
+        comparable = self._matched.comparable.get(spec.uid, spec)
+        # Before the callback has changed it, a task may well differ from what ran.
+        reason = self._unsettled.get(spec.uid) or self._own_reasons.of(task, spec, comparable)
+        return reason or (_OTHER_UPSTREAM if spec.uid in self._moved_back else None)
 
     @cached_property
     def _moved_back(self) -> set[str]:
@@ -271,9 +332,15 @@ def _carried_over(task: TaskState, spec: TaskSpec, is_kept: bool) -> TaskSpec:
     old = task.spec
     if spec.files != old.files and (task.attempts or task.staged) and not is_kept:
         spec = replace(spec, files=old.files)  # They say what it has read.
+    if task.state == DONE and old.call and spec.call and _digests(old.call) == _digests(spec.call):
+        spec = replace(spec, call=old.call)  # Its pickles can differ in each process.
     if old.written_shape == spec.shape:
         spec = replace(spec, shape=old.shape, written_shape=old.written_shape)
     return spec
+
+
+def _digests(call: PythonCall) -> tuple[str, str]:
+    return call.code, call.given
 
 
 def _has_work_to_keep(task: TaskState | None) -> bool:

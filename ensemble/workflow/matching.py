@@ -48,7 +48,7 @@ def match(
     by_values = any(task.values for task in _tasks(stored))
     keys = _positions if by_position else partial(_keys, by_values=by_values)
     known = {key: uid for _, uid, key in keys(stored)}
-    unused = _first_unused(state)
+    unused = first_unused(state)
     for rounds_left in reversed(range(_MOST_ROUNDS)):
         uids, uids_used = _assign(keys(workflow.pipelines), known, unused)
         wanted = SessionUids(uids, _earlier_positions(workflow, used, uids, state))
@@ -89,7 +89,8 @@ def _positions(pipelines: Sequence[PipelineSpec]) -> Iterator[tuple[str, str, Ha
             yield from (("task", task.uid, (first, second, third)) for third, task in enumerate(stage.tasks))
 
 
-def _first_unused(state: SessionState) -> dict[str, int]:
+def first_unused(state: SessionState) -> dict[str, int]:
+    """Returns for each kind of uid the first number that the session has never had."""
     stages = (stage.spec.uid for pipeline in state.pipelines.values() for stage in pipeline.stages)
     return identity.numbers_past((*state.pipelines, *stages, *state.tasks), state.uids_used)
 

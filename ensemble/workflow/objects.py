@@ -15,6 +15,7 @@ from ensemble.workflow.annotations import Annotations
 from ensemble.workflow.compile import TaskProblem, Workflow, compile_task
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Verbatim
+from ensemble.workflow.identity import first_uid
 from ensemble.workflow.pipeline import Pipeline, Stage, adopt
 from ensemble.workflow.task import USE_ARGS, Task, description, mistaken_attributes
 
@@ -46,10 +47,10 @@ class Compiler:
         stages = tuple(self.stage(stage, pipeline) for stage in pipeline.stages)
         earlier: dict[str, Annotations] = {}
         for stage in pipeline.stages:
-            annotated = {task.uid: task.annotations for task in stage.tasks if task.annotations}
-            for uid, annotations in annotated.items():
-                annotations.check(earlier, self.seen[uid])
-            earlier |= annotated
+            annotated = {task: task.annotations for task in stage.tasks if task.annotations}
+            for task, annotations in annotated.items():
+                annotations.check(earlier, self.seen[task.uid])
+            earlier |= {first_uid(task): annotations for task, annotations in annotated.items()}
         return PipelineSpec(pipeline.uid, stages, pipeline.name or "")
 
     def stage(self, stage: Stage, pipeline: Pipeline) -> StageSpec:
@@ -146,4 +147,4 @@ def compile_objects(pipelines: object, fresh: bool = True) -> Workflow:
 
 def in_order(parts: Iterable[_Part]) -> list[_Part]:
     """Returns the members of a set in the order in which they were made."""
-    return sorted(parts, key=lambda part: (len(part.uid), part.uid))
+    return sorted(parts, key=lambda part: (len(uid := first_uid(part)), uid))

@@ -228,10 +228,10 @@ class Task(_Fields):
         return len(Task.keys(self))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Task) and other.uid == self.uid
+        return isinstance(other, Task) and identity.first_uid(other) == identity.first_uid(self)
 
     def __hash__(self) -> int:
-        return hash(self.uid)
+        return hash(identity.first_uid(self))
 
     def __repr__(self) -> str:
         shown = (f"{key}={self[key]!r}" for key in ("uid", "name", "executable", "state") if self[key])

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from posixpath import basename
 
+from msgspec.structs import replace
+
 from ensemble.model.task import TaskSpec, Transfer
 
 
@@ -17,7 +19,9 @@ def _commands(task: TaskSpec) -> object:
 
 
 def _arguments(task: TaskSpec) -> object:
-    return task.call.arguments if task.call else [*dict.fromkeys(p.arguments for p in task.recipe.programs)]
+    if task.call:
+        return task.call.given or task.call.arguments
+    return [*dict.fromkeys(p.arguments for p in task.recipe.programs)]
 
 
 def _environment(task: TaskSpec) -> object:
@@ -45,6 +49,10 @@ def _template_values(old: TaskSpec, new: TaskSpec) -> str | None:
     return None
 
 
+def without_digests(task: TaskSpec) -> TaskSpec:
+    return replace(task, call=replace(task.call, code="", given="")) if task.call else task
+
+
 def place_of_files(task: TaskSpec) -> object:
     return task.sandbox, task.logged, task.workdir, task.stdout, task.stderr
 
@@ -64,5 +72,7 @@ _ASPECTS: dict[str, Callable[[TaskSpec], object]] = {
 
 def what_differs(old: TaskSpec, new: TaskSpec) -> str | None:
     """Returns words for the first thing that is different about a task's work, apart from what its files hold."""
+    if old.call and not old.call.code:  # It is of format 1, which has only the pickles.
+        new = without_digests(new)
     differing = (name for name, aspect in _ASPECTS.items() if aspect(old) != aspect(new))
     return next(differing, None) or _template_values(old, new)

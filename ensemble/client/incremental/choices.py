@@ -12,6 +12,10 @@ class Choices(NamedTuple):
     keep: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
 
+    def over(self, script: "Choices") -> "Choices":
+        """Returns these options of `plan`, with a script's own wherever they say nothing."""
+        return script._replace(**{option: given for option, given in self._asdict().items() if given})
+
     @property
     def names_tasks(self) -> bool:
         return bool(self.rerun or self.keep or self.only)

@@ -61,11 +61,7 @@ class Edit:
 @long_lived()
 def compare(session: Session | None, state: SessionState, written: WrittenWorkflow, choices: Choices) -> Edit:
     """Returns the edit that leads from a session's state to the workflow. Without a session, all is new."""
-    origin, moved = paths.normal(written.request.origin), tuple[TaskSpec, ...]()
-    if session:
-        earlier = state.origin or paths.normal(session.config().origin)
-        if earlier != origin and finding.is_from(session, Path(earlier), written.request.origin):
-            state, moved = moving.as_moved(state, earlier, origin, written.request.workflow.pipelines)
+    state, moved = after_a_move(session, state, written.request)
     matched = matching.match(state, written.request.workflow, written.used, written.compile_with)
     wishes = _wishes(matched, state, choices)
     files, inputs = FileChanges(), InputChanges(written.request.origin)
@@ -75,17 +71,36 @@ def compare(session: Session | None, state: SessionState, written: WrittenWorkfl
         changed = {spec.uid: name for task, spec in pairs if (name := inputs.changed_file(task, spec))}
         files = FileChanges(changed, outputs.missing(state, specs, str(session.shared)))
     difference = diff(state, matched, wishes, files)
-    difference.revision = structs.replace(difference.revision, origin=origin, moved=moved)
+    return edit_of(state, written.request, matched, difference, inputs, moved)
+
+
+def after_a_move(
+    session: Session | None, state: SessionState, request: RunRequest
+) -> tuple[SessionState, tuple[TaskSpec, ...]]:
+    """Returns the state to compare with, and its specs that differ because the workflow's folder has moved."""
+    if session:
+        earlier, origin = state.origin or paths.normal(session.config().origin), paths.normal(request.origin)
+        if earlier != origin and finding.is_from(session, Path(earlier), request.origin):
+            return moving.as_moved(state, earlier, origin, request.workflow.pipelines)
+    return state, ()
+
+
+def edit_of(
+    state: SessionState,
+    request: RunRequest,
+    matched: matching.Matched,
+    difference: Difference,
+    inputs: InputChanges,
+    moved: tuple[TaskSpec, ...],
+) -> Edit:
+    """Checks a difference, and returns it with its warnings."""
+    difference.revision = structs.replace(
+        difference.revision, origin=paths.normal(request.origin), moved=moved
+    )
     difference.changes_nothing &= not moved
-    for uid in difference.kept & matched.comparable.keys():
-        task = state.tasks[uid]
-        if work.place_of_files(task.spec) != work.place_of_files(matched.comparable[uid]):
-            raise Refused(
-                f"{matched.workflow.place(uid)}{task.path}: it cannot be kept, since its files would be looked for in "
-                "another place. Take back the change of its `sandbox`, `workdir`, `stdout` or `stderr`, or let it run."
-            )
+    _check_kept(state, matched, difference)
     return Edit(
-        replace(written.request, workflow=matched.workflow),
+        replace(request, workflow=matched.workflow),
         difference,
         [
             *inputs.warnings(chain(state.tasks.values(), (each.task for each in state.replaced))),
@@ -93,6 +108,16 @@ def compare(session: Session | None, state: SessionState, written: WrittenWorkfl
         ],
         state,
     )
+
+
+def _check_kept(state: SessionState, matched: matching.Matched, difference: Difference) -> None:
+    for uid in difference.kept & matched.comparable.keys():
+        task = state.tasks[uid]
+        if work.place_of_files(task.spec) != work.place_of_files(matched.comparable[uid]):
+            raise Refused(
+                f"{matched.workflow.place(uid)}{task.path}: it cannot be kept, since its files would be looked for in "
+                "another place. Take back the change of its `sandbox`, `workdir`, `stdout` or `stderr`, or let it run."
+            )
 
 
 def results_taken_again(session: Session, edit: Edit) -> list[Record]:
@@ -112,10 +137,14 @@ def _wishes(matched: matching.Matched, state: SessionState, choices: Choices) ->
     submitted = (pipeline for pipeline in state.pipeline_specs() if pipeline.submitted)
     whole = SessionState(PipelineAdded(0, each) for each in (*matched.workflow.pipelines, *submitted))
 
-    def uids(option: str, names: Iterable[str]) -> set[str]:
-        try:
-            return {task.spec.uid for name in names for task in selection.select(whole, name, "workflow")}
-        except Refused as error:
-            raise Refused(f"--{option}: {error}") from None
+    return Wishes(
+        *(selected(whole, option, getattr(choices, option)) for option in ("rerun", "keep", "only"))
+    )
 
-    return Wishes(uids("rerun", choices.rerun), uids("keep", choices.keep), uids("only", choices.only))
+
+def selected(state: SessionState, option: str, names: Iterable[str]) -> set[str]:
+    """Returns the uids of the tasks that an option names, and refuses a name that selects none."""
+    try:
+        return {task.spec.uid for name in names for task in selection.select(state, name, "workflow")}
+    except Refused as error:
+        raise Refused(f"--{option}: {error}") from None

@@ -2,10 +2,11 @@
 
 from ensemble.client.incremental import finding, live, wording
 from ensemble.client.incremental.choices import Choices
-from ensemble.client.incremental.edit import compare
+from ensemble.client.incremental.edit import Edit, compare
 from ensemble.client.incremental.written import WrittenWorkflow
 from ensemble.client.plan import planner
 from ensemble.journal.state import SessionState
+from ensemble.session.directory import Session
 from ensemble.views.observer import Observer
 from ensemble.views.planned import Plan, PlannedEdit
 
@@ -13,7 +14,10 @@ from ensemble.views.planned import Plan, PlannedEdit
 def make(written: WrittenWorkflow, choices: Choices, everything: bool) -> Plan:
     session = finding.session_for(written.request, choices.session, rehearsal=None)
     state = Observer(session).state if session else SessionState()
-    edit = compare(session, state, written, choices)
+    return of_edit(session, state, compare(session, state, written, choices), everything)
+
+
+def of_edit(session: Session | None, state: SessionState, edit: Edit, everything: bool) -> Plan:
     request = edit.to_run()
     is_live = session is not None and state.ended is None
     if session and is_live:

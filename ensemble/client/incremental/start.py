@@ -57,7 +57,7 @@ class Start:
         workflow, later = request.workflow, []
         if self.choices.names_tasks:
             edit = compare(None, SessionState(), self.written, self.choices)
-            _show(edit, None)
+            show(edit, None)
             planned, later = edit.to_run(), edit.message().records_at(time.time())
             workflow = replace(workflow, pipelines=[], groups={})
         job_plan = rehearse.resolve_as_asked(planned, rehearsal)
@@ -71,7 +71,7 @@ class Start:
         while client.has_a_job():
             edit = compare(session, client.state, self.written, self.choices)
             warnings = live.prepare(client, edit, self.stop)
-            _show(edit, session)
+            show(edit, session)
             retaken = results_taken_again(session, edit)
             if edit.difference.changes_nothing and not retaken:
                 return Started(client, warnings)
@@ -85,7 +85,7 @@ class Start:
             client.read()
         client.await_the_end(self.stop)
         edit = compare(session, client.state, self.written, self.choices)
-        _show(edit, session)
+        show(edit, session)
         retaken = results_taken_again(session, edit)
         is_up_to_date = edit.difference.changes_nothing and not retaken and client.state.state == DONE
         changes = resume.Changes(
@@ -95,7 +95,7 @@ class Start:
         return Started(client, resumed.warnings if resumed else [])
 
 
-def _show(edit: Edit, session: Session | None) -> None:
+def show(edit: Edit, session: Session | None) -> None:
     terminal.say("\n".join(wording.lines(edit.difference, session.name if session else None)))
     for warning in edit.warnings:
         terminal.say(f"warning: {warning}")

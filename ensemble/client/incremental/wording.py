@@ -35,7 +35,16 @@ def lines(difference: Difference, session: str | None, everything: bool = False)
         ("Left for a later run", [paths[uid] for uid in paths if uid in difference.passed_over]),
     )
     found += (f"{title}: {_some(tasks)}." for title, tasks in others if tasks)
+    if callbacks := _callbacks_to_come(difference):
+        again = ", such as those that have been taken out" if difference.removed else ""
+        found.append(f"{count(callbacks, 'callback')} will see new results, and may add tasks{again}.")
     return [printable(line) for line in found]
+
+
+def _callbacks_to_come(difference: Difference) -> int:
+    called, dormant = set(difference.revision.called_back), set(difference.revision.dormant)
+    stages = (stage for each in difference.pipelines if each.uid not in dormant for stage in each.stages)
+    return sum(stage.callback and stage.uid not in called for stage in stages)
 
 
 def _label(reason: Reason) -> str:

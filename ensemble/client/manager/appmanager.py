@@ -63,6 +63,10 @@ class AppManager:
         self.__files = _Files()
         self.__services: list[Task] = []
         self.__resume = self.__options.resume
+        self.__choices = plan_hook.choices.over(self.__options.choices)
+        options.check_incremental(self.__options, self.__choices)
+        self.__batches = 0
+        """How many `run()`s have brought their pipelines to the session."""
         self.__run: ScriptRun | None = None
         self.__session: Path | None = None
         self.__starter = Starter("AppManager")
@@ -148,13 +152,14 @@ class AppManager:
         if self._workflow is None and not self.__resume:
             raise Refused("there is no workflow to run. Set `manager.workflow = [pipeline]` first.")
         is_first = self.__run is None
-        run = self.__run or ScriptRun(self.__options)
+        run = self.__run or self.__new_run()
         if is_first:
             self.__starter.claim()
             atexit.register(self.__end)
-        self.__run = run
+        self.__run, run.changes.batch = run, self.__batches + 1
         try:
             self.__carry_out(run, is_first)
+            self.__batches += 1
         except BaseException as error:
             # A typing mistake in a further batch must not cost the allocation.
             if is_first or not isinstance(error, InputError):
@@ -173,6 +178,16 @@ class AppManager:
     def resource_terminate(self) -> None:
         self.__end()  # Not terminate(): subclasses call this from their own.
 
+    def __new_run(self) -> ScriptRun:
+        if not self.__choices.is_incremental:
+            self.__batches = 0
+            return ScriptRun(self.__options)
+        from ensemble.client.manager.incremental.run import (
+            IncrementalRun,
+        )  # Most scripts are spared the import.
+
+        return IncrementalRun(self.__options, self.__choices)
+
     def __carry_out(self, run: ScriptRun, is_first: bool) -> None:
         """Resumes a session, adds a batch to the current one, or starts a new one."""
         request, warnings = self.__request()
@@ -185,11 +200,9 @@ class AppManager:
         if not is_first:
             run.extend(self._workflow or (), request)
             return
-        request = run.first_batch(self._workflow or (), self.__services, request)
-        if plan_hook.on_run:
-            plan_hook.on_run(request)
-        else:
-            run.begin(request, warnings)
+        run.start(self._workflow or (), self.__services, request, warnings)
+        if self.__choices.is_incremental and run.session:
+            self._sid = run.session.config().sid or self._sid
 
     def __request(self) -> tuple[target.RunRequest, list[str]]:
         """Returns the request for this run, as yet without pipelines, and the warnings about it."""

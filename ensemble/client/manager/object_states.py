@@ -8,7 +8,7 @@ from ensemble.journal import records, skipping
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.graph import Groups
-from ensemble.model.states import PENDING
+from ensemble.model.states import PENDING, RUNNING, WAITING
 from ensemble.workflow.pipeline import Pipeline, Stage, progress
 from ensemble.workflow.task import Task
 
@@ -62,6 +62,40 @@ class ObjectStates:
             case records.SessionResumed() if not record.automatic:
                 self._reset_for_resume(session)
 
+    def show_task(self, own: Task, task: TaskState) -> None:
+        """Shows a stored task that has ended on its object."""
+        self._tasks[task.spec.uid] = own
+        self._catch_up(task)
+
+    def show_stage(self, stage: StageState, position: int, session: SessionState) -> None:
+        """Shows how far a stage has got, without the records that led there."""
+        self._groups, pipeline = session.groups, stage.pipeline
+        if (own := self.stages.get(stage.spec.uid)) is None or position >= pipeline.begun:
+            return
+        for task in stage.tasks:
+            self._catch_up(task)
+        if position < pipeline.opened:
+            progress(self.pipelines[pipeline.spec.uid], states.SCHEDULING, position + 1)
+        outcome = self._outcome(stage) if not stage.unfinished else states.SCHEDULED
+        if own.state != outcome:
+            own.state = outcome
+
+    def show_pipeline(self, pipeline: PipelineState, session: SessionState) -> None:
+        """Does as `show_stage` for a whole pipeline."""
+        for position, stage in enumerate(pipeline.stages):
+            self.show_stage(stage, position, session)
+        if pipeline.ended:
+            self._finish(pipeline, run_is_over=session.ended is not None)
+
+    def _catch_up(self, task: TaskState) -> None:
+        uid = task.spec.uid
+        if task.ended is not None:
+            self._end(task, **({"rts_uid": uid} if task.attempts else {}))
+        elif task.state == RUNNING:
+            self._move(uid, states.SUBMITTING, path=task.sandbox(self.shared), rts_uid=uid)
+        elif task.state == WAITING:
+            self._move(uid, states.SCHEDULED)
+
     def _open(self, state: PipelineState) -> None:
         stage = state.stages[state.opened - 1]
         if (own := self.stages.get(stage.spec.uid)) is None:
@@ -72,10 +106,10 @@ class ObjectStates:
         for step in (states.SCHEDULING, states.SCHEDULED):
             own.state = step
             for task in stage.tasks:
-                if task.ended is None and not task.spec.after:
+                if task.ended is None and task.state != RUNNING and not task.spec.after:
                     self._move(task.spec.uid, step)
 
-    def _end(self, task: TaskState) -> None:
+    def _end(self, task: TaskState, **further: str) -> None:
         detail = f"exit code: {task.exit_code}" if task.exit_code else task.cause and task.cause.kind
         fields = {"exit_code": task.exit_code, "exception": task.cause and task.cause.full_message}
         if task.attempts or (task.cause and task.cause.kind == "staging"):
@@ -84,7 +118,7 @@ class ObjectStates:
             vars(own)["_ens_result"] = cache(partial(self.load, task))
         if task.spec.results:
             self._show_results(task)
-        self._move(task.spec.uid, task.state.value, exception_detail=detail, **fields)
+        self._move(task.spec.uid, task.state.value, exception_detail=detail, **fields, **further)
 
     def _show_results(self, task: TaskState) -> None:
         if task.ended is not None and (own := self._tasks.get(task.spec.uid)):

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
+from ensemble.client.incremental.choices import Choices
 from ensemble.exceptions import EnTKTypeError, EnTKValueError
 from ensemble.session.config import IDLE_TIMEOUT, OnFailure
 from ensemble.workflow.fields import Seconds, validated
@@ -27,6 +28,9 @@ _SERVER = ("hostname", "port", "username", "password")
 _RESUBMISSIONS = 3
 
 _Path = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)]
+_Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
+]
 
 
 class Options(Input):
@@ -40,6 +44,11 @@ class Options(Input):
     max_failures: Count | None = None
     resume: _Path | None = None
     retry_failed: bool = False
+    incremental: bool = False
+    session: _Path | None = None
+    rerun: _Names = ()
+    keep: _Names = ()
+    only: _Names = ()
     python_envs: PythonEnvs = {}  # noqa: RUF012  (pydantic copies it)
     reattempts: Amount = 1
     resubmit_failed: bool = False
@@ -47,6 +56,10 @@ class Options(Input):
     rts: Literal["radical.pilot", "mock"] = "radical.pilot"
     rts_config: dict[str, Any] | None = None
     base_path: _Path = "."
+
+    @property
+    def choices(self) -> Choices:
+        return Choices(self.incremental, self.session, self.rerun, self.keep, self.only)
 
     @property
     def allocations(self) -> int:
@@ -80,9 +93,22 @@ def parse(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Option
         raise EnTKValueError(
             "AppManager: retry_failed needs resume=SESSION. For a new run, give tasks `retries`."
         )
+    check_incremental(options, options.choices)
     if (options.rts_config or {}).get("sandbox_cleanup"):
         notes.append("note: sandbox_cleanup is not used: the sandboxes are kept.")
     return options, notes
+
+
+def check_incremental(options: Options, choices: Choices) -> None:
+    if choices.is_incremental and options.resume:
+        raise EnTKValueError(
+            "AppManager: `resume` goes on with the same workflow, and an incremental run compares an edited one. "
+            "Keep one; an incremental run names its session with `session`."
+        )
+    if choices.is_incremental and options.rts == "mock":
+        raise EnTKValueError(
+            "AppManager: a run with rts='mock' cannot be incremental, since it would replace real results."
+        )
 
 
 def passwords(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[str]:

@@ -95,7 +95,7 @@ class Replay:
     def differences(self, session: Session) -> tuple[list[Record], list[Record]]:
         """Returns records of how the script now differs: repairs in stages that have begun, and all later changes."""
         changes, state = self.changes, self.changes.state
-        identity.skip_past(uid for uid in (*state.pipelines, *changes.objects.stages, *state.tasks))
+        identity.skip_past((*state.pipelines, *changes.objects.stages, *state.tasks), state.uids_used)
         for uid, own in changes.objects.pipelines.items():
             pipeline = state.pipelines[uid]
             begun = pipeline.stages[: pipeline.begun]
@@ -232,6 +232,9 @@ class Replay:
             raise Refused(
                 f"the script has '{parent}{part.name or part.uid}' where the session has '{name or uid}'. {_REMEDY}"
             )
+        self._give_uid(part, uid)
+
+    def _give_uid(self, part: Pipeline | Stage | Task, uid: str) -> None:
         if part.uid != uid:
             self.changes.directory.aliases[part.uid] = uid
             vars(part)["uid" if isinstance(part, Task) else "_uid"] = uid

@@ -3,9 +3,10 @@
 import contextlib
 import traceback
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,11 +19,13 @@ from ensemble.client.inputs.recording import Recorder
 from ensemble.client.job import pitfalls
 from ensemble.client.job.admission import Admission
 from ensemble.client.manager.object_states import ObjectStates
+from ensemble.client.manager.script_uids import ScriptUids
 from ensemble.client.manager.session_history import SessionHistory
 from ensemble.client.session_client import SessionClient
 from ensemble.exceptions import EnTKValueError, InputError
 from ensemble.journal import records
 from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import StageState
 from ensemble.model.cause import Cause
 from ensemble.model.states import PENDING
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
@@ -82,7 +85,12 @@ class ScriptChanges:
         self.sent: dict[str, PipelineSpec] = {}
         self.suspended: set[str] = set()
         self.due: deque[str] = deque()
-        self._convert = convert
+        self.batch = 1
+        """The number of the `run()` that the script is in."""
+        self.uids: ScriptUids | None = None
+        """Only in a session whose uids are not those that the script's objects are made with."""
+        self.post: Callable[[Update], None] | None = None
+        self._on_failure, self._convert = on_failure, convert
         self._touched: set[str] = set()
         self._open: set[str] = set()
         self._ignored: set[int] = set()
@@ -93,10 +101,68 @@ class ScriptChanges:
         self._admission: Admission | None = None
 
     def connect(self, client: SessionClient, admission: Admission | None) -> None:
-        self._client = client
+        self._client, self.post = client, client.send
         self._admission = admission
         self.compiler.origin = client.session.config().origin
         self.objects.shared = str(client.session.shared)
+
+    def trial(self, origin: str) -> "ScriptChanges":
+        """Returns another of these for the next batch alone, with a state of its own. It knows the earlier tasks."""
+        trial = ScriptChanges(self._on_failure, self.compiler.retries, self._convert)
+        trial.compiler.complete, trial.compiler.origin = self.compiler.complete, origin
+        trial.recorder, trial.batch, trial.uids = self.recorder, self.batch, self.uids
+        trial.compiler.seen.update(self.compiler.seen)
+        trial._ignored.update(
+            map(id, self.objects.pipelines.values())
+        )  # The script may have kept them in its list.
+        if self.sent:
+            trial.state.groups.update(self.state.groups)
+            trial.dependencies.groups.members.update(self.state.groups)
+        for spec in self.sent.values():
+            stages = self.state.pipelines[spec.uid].stages
+            trial.state.tasks.update((task.spec.uid, task) for stage in stages for task in stage.tasks)
+            trial.directory.learn(spec)
+            trial.dependencies.learn(spec)
+        return trial
+
+    def take_over(
+        self,
+        workflow: Collection[Pipeline],
+        specs: Sequence[PipelineSpec],
+        pipelines: Mapping[str, Pipeline],
+        stages: Mapping[str, Stage],
+    ) -> None:
+        """Goes on with a batch that the session has already. The objects are given by their uids."""
+        self.workflow, self._size = workflow, len(workflow)
+        self.dependencies.groups.members.update(self.state.groups)
+        self.admit(pipelines.values())
+        for spec in specs:
+            self.reserve_uids(spec)
+            self.directory.learn(spec)
+            self.dependencies.learn(spec)
+            if spec.is_written:
+                self.compiler.seen[spec.uid] = pipelines[spec.uid].luid
+                self.watch(pipelines[spec.uid], spec)
+                for stage in spec.stages:
+                    self.objects.add(stages[stage.uid])
+        self.catch_up(pipelines)
+
+    def catch_up(self, uids: Iterable[str]) -> None:
+        """Shows these pipelines as the session has them, and finds what is open and due, without the records."""
+        self._find_open()
+        self.due = deque(uid for uid, pipeline in self.state.pipelines.items() if pipeline.held)
+        for uid in uids:
+            self.objects.show_pipeline(self.state.pipelines[uid], self.state)
+
+    def admit(self, parts: Iterable[object]) -> None:
+        """Sees to it that these objects, and all in them, have uids that no other has in the session."""
+        if self.uids is None:
+            return
+        for part in parts:
+            if isinstance(part, Pipeline | Stage | Task):  # Compiling refuses the rest.
+                self.uids.admit(part)
+            if isinstance(part, Pipeline | Stage):
+                self.admit(part.stages if isinstance(part, Pipeline) else part.tasks)
 
     def disconnect(self) -> None:
         for uid in self.objects.pipelines:
@@ -122,7 +188,7 @@ class ScriptChanges:
     def begin(self, workflow: Collection[Pipeline], services: Sequence[Task]) -> Workflow:
         """Compiles and returns the first batch, which goes into the journal before the job is submitted."""
         self.workflow = workflow
-        pipelines = listed(workflow)
+        pipelines = [each for each in listed(workflow) if id(each) not in self._ignored]
         specs = self.dependencies.resolve(list(map(Change.whole, self._compile(pipelines, services))))
         draft = Draft()
         for pipeline, spec in zip(pipelines, (spec for spec in specs if not spec.services), strict=True):
@@ -165,6 +231,10 @@ class ScriptChanges:
 
     def note(self, record: records.Record) -> None:
         self.objects.show(record, self.state)
+        self.track(record)
+
+    def track(self, record: records.Record) -> None:
+        """Follows which pipelines are open, and whose callbacks are due."""
         match record:
             case records.CallbackDue():
                 self.due.append(record.pipeline)
@@ -174,12 +244,15 @@ class ScriptChanges:
                 self._open.discard(record.pipeline)
             case records.StagesRevised() if not self.state.pipelines[record.pipeline].ended:
                 self._open.add(record.pipeline)
+            case records.WorkflowRevised():
+                self.catch_up(())
             case records.SessionResumed() | records.JobEnded():
-                self._open = {
-                    uid for uid, p in self.state.pipelines.items() if p.spec.is_written and not p.ended
-                }
+                self._find_open()
                 if isinstance(record, records.SessionResumed) and not record.automatic:
                     self.due = deque(uid for uid, pipeline in self.state.pipelines.items() if pipeline.held)
+
+    def _find_open(self) -> None:
+        self._open = {uid for uid, p in self.state.pipelines.items() if p.spec.is_written and not p.ended}
 
     def act(
         self, say: Callable[[str], None], interruptible: Callable[[], contextlib.AbstractContextManager[None]]
@@ -210,10 +283,10 @@ class ScriptChanges:
             say(f"warning: {warning}")
         return self._send(draft, caller)
 
-    def call_back(self, uid: str) -> Cause | None:
-        """Calls the callback of the pipeline's stage that has just ended. Returns what went wrong, if anything did."""
+    def call_back(self, uid: str, ended: StageState | None = None) -> Cause | None:
+        """Calls the callback of a pipeline's stage, by default the one that has just ended. Returns what went wrong."""
         pipeline, state = self.objects.pipelines[uid], self.state.pipelines[uid]
-        ended = state.stages[state.opened - 1]
+        ended = ended or state.stages[state.opened - 1]
         stage = self.objects.stages[ended.spec.uid]
         callback = None if stage._ens_called_back else stage.post_exec
         try:
@@ -347,6 +420,8 @@ class ScriptChanges:
         unseen = {stage.uid for stage in sent[:begun]}
         ahead = []
         for stage in list(self.objects.pipelines[uid].stages):
+            if self.uids and isinstance(stage, Stage):
+                self.uids.admit(stage)
             if (key := getattr(stage, "uid", None)) in unseen:
                 unseen.remove(key)
             else:
@@ -373,13 +448,16 @@ class ScriptChanges:
         """Compiles the stages `ahead`, but for those `kept`."""
         before, begun = self.sent[pipeline.uid], self._begun(pipeline.uid)
         current = self.objects.stages[before.stages[begun - 1].uid].tasks if begun else ()
-        if late := [task for task in current if task.uid not in self.state.tasks]:
+        self.admit(current)
+        uid_of = self.uids.compiled_as if self.uids else attrgetter("uid")
+        if late := [task for task in current if uid_of(task) not in self.state.tasks]:
             raise EnTKValueError(f"{late[0].luid}: its stage has begun. Add it to a new stage.")
         stages, positions = list(before.stages[:begun]), []
         with self._all_or_nothing():
             for stage in ahead:
                 if (spec := kept.pop(getattr(stage, "uid", ""), None)) is None:
                     positions.append(len(stages))
+                    self.admit([stage])
                     spec = self.converted(self.compiler.stage(stage, pipeline))
                 stages.append(spec)
             if self.recorder:
@@ -418,17 +496,20 @@ class ScriptChanges:
             self.sent[uid] = replace(sent, stages=(*begun.values(), *rest))
         return state.begun
 
-    def _compile(self, pipelines: Iterable[Pipeline], services: Sequence[Task] = ()) -> list[PipelineSpec]:
+    def _compile(self, pipelines: Sequence[Pipeline], services: Sequence[Task] = ()) -> list[PipelineSpec]:
+        self.admit([*services, *pipelines])
         specs = [self.compiler.services(services)] if services else []
         specs += map(self.compiler.pipeline, pipelines)
-        specs = [replace(p, stages=tuple(map(self.converted, p.stages))) for p in specs]
+        specs = [replace(p, batch=self.batch, stages=tuple(map(self.converted, p.stages))) for p in specs]
         specs = self.directory.link(self.recorder.pipelines(specs) if self.recorder else specs)
         if self._admission:
             self._admission.check(specs)
         return specs
 
     def converted(self, stage: StageSpec) -> StageSpec:
-        return replace(stage, tasks=tuple(map(self._convert, stage.tasks))) if self._convert else stage
+        for convert in filter(None, (self._convert, self.uids.rewrite if self.uids else None)):
+            stage = replace(stage, tasks=tuple(map(convert, stage.tasks)))
+        return stage
 
     def _register(self, pipeline: Pipeline, spec: PipelineSpec, draft: Draft) -> None:
         self.watch(pipeline, spec)
@@ -456,11 +537,11 @@ class ScriptChanges:
 
     def _send(self, draft: Draft, answered: str | None) -> bool:
         """Posts the draft as an update, unless there is nothing to say. Returns whether it has."""
-        assert self._client is not None, "changes are sent only once there is a session"
+        assert self.post is not None, "changes are sent only once there is a session"
         if not (answered or draft.added or draft.revised or draft.suspended or draft.failed):
             return False
         update = Update(tuple(draft.added), draft.revised, draft.suspended, draft.failed, answered)
-        self._client.send(replace(update, groups=self._new_groups(draft)))
+        self.post(replace(update, groups=self._new_groups(draft)))
         return True
 
     def _new_groups(self, draft: Draft) -> dict[str, tuple[str, ...]]:

@@ -7,20 +7,23 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from ensemble import paths
-from ensemble.client import resume
+from ensemble.client import plan_hook, resume
 from ensemble.client.follow import Follower, Signals
 from ensemble.client.heartbeat import ClientHeartbeat
 from ensemble.client.job import rehearse
 from ensemble.client.job.target import JobPlan, RunRequest
 from ensemble.client.manager.options import Options
 from ensemble.client.manager.replay import Replay
+from ensemble.client.manager.revised_replay import RevisedReplay
 from ensemble.client.manager.script_changes import ScriptChanges
+from ensemble.client.manager.script_uids import ScriptUids
 from ensemble.client.python.calls import Calls
 from ensemble.client.python.environments import Environments
 from ensemble.client.session_client import AnotherClient, SessionClient
 from ensemble.client.submit import submit
 from ensemble.exceptions import EnTKError, Interrupted, Refused
 from ensemble.journal.records import Record, SessionEnded, SessionResumed
+from ensemble.journal.state import SessionState
 from ensemble.mirrors.feeds import Mirrors
 from ensemble.model.shape import RankShape, Shape
 from ensemble.model.task import TaskSpec
@@ -30,6 +33,7 @@ from ensemble.session.messages import Close
 from ensemble.session.ownership import SessionJournal
 from ensemble.terminal import say
 from ensemble.views import summary
+from ensemble.workflow.matching import first_unused
 from ensemble.workflow.pipeline import Pipeline
 from ensemble.workflow.task import Task
 from launch_methods.recipe import Program, Recipe
@@ -70,8 +74,18 @@ class ScriptRun:
     def is_running(self) -> bool:
         return self._running
 
-    def begin(self, request: RunRequest, warnings: Sequence[str]) -> None:
+    def start(
+        self,
+        workflow: Collection[Pipeline],
+        services: Sequence[Task],
+        request: RunRequest,
+        warnings: Sequence[str],
+    ) -> None:
         """Submits a new session with the first batch, and follows it."""
+        request = self._first_batch(workflow, services, request)
+        if plan_hook.on_run:
+            plan_hook.on_run(request)
+            return
         job_plan = rehearse.resolve_as_asked(request)
         job_plan.warnings += warnings
         with self._while_running(job_plan):
@@ -92,12 +106,19 @@ class ScriptRun:
         self._follower.client.read()
         for warning in self.changes.extend(workflow, request.origin):
             say(f"warning: {warning}")
-        if self._job_plan is None:  # The session was resumed, and had needed no job so far.
+        if self._follower.state.ended:
+            self._further_job(request)
+        with self._while_running(self._job_plan):
+            self._follow(reopen_for=request)
+
+    def _further_job(self, request: RunRequest) -> JobPlan:
+        """Returns the job for a batch that has come after the session's end. It is like the script's last, if any."""
+        assert self._follower is not None and self.session is not None, "there has been a run()"
+        if self._job_plan is None:  # The script has submitted none so far.
             records = [SessionResumed(0, automatic=True), *self.changes.additions()]
             self._job_plan = resume.resolve(self.session, request, resume.trial_state(self.session, records))
             self.changes.connect(self._follower.client, self._job_plan.admission)
-        with self._while_running(self._job_plan):
-            self._follow(may_reopen=True)
+        return self._job_plan
 
     def resume_session(self, name: str, workflow: Collection[Pipeline] | None, request: RunRequest) -> None:
         """Waits for the end of a stored session's job, replays the session to the script, and runs what is left."""
@@ -118,6 +139,9 @@ class ScriptRun:
         self._calls.open(session)
         self._calls.environments.build()
         replay = Replay(self.changes, history)
+        if stored.state.revisions:
+            self._keep_uids(session, stored.state)
+            replay = RevisedReplay(self.changes, history)
         self.session = session
         self._client = SessionClient(stored.handed_to(self.changes.state, self.changes.note))
         self.changes.connect(self._client, None)
@@ -149,6 +173,15 @@ class ScriptRun:
                 self._follower = None
                 self._mirrors.close()
         return True
+
+    def _keep_uids(self, session: Session | None, state: SessionState) -> None:
+        """Has the script's objects fit into a session whose uids are not those that they are made with."""
+        self.changes.uids = ScriptUids(
+            str(session.shared) if session else "",
+            first_unused(state),
+            self._calls.uid_words,
+            lambda text: say(f"warning: {text}"),
+        )
 
     def _prepare(self, session: Session) -> None:
         self._calls.open(session)
@@ -209,23 +242,26 @@ class ScriptRun:
             finally:
                 self._running = False
 
-    def _follow(self, may_reopen: bool = False) -> None:
+    def _follow(self, reopen_for: RunRequest | None = None) -> None:
+        """Follows the session through a batch. `reopen_for` is the request of a batch that may need another job."""
         follower = self._follower
         changes = self.changes
         state = changes.state
-        assert follower is not None and self._job_plan is not None
+        assert follower is not None
+        # A job that the script has taken over may be one that waits for more.
+        job_waits = not self._options.autoterminate or follower.session.config().idle_seconds > 0
 
         def until() -> bool:
-            return not self._options.autoterminate and changes.is_idle
+            return job_waits and changes.is_idle
 
         waiting = changes.unanswered[:1]
-        if not (may_reopen and state.ended):
+        if not (reopen_for and state.ended):
             follower.follow(until)
         # The allocation has ended between two runs, or as the new pipelines were on their way to it.
-        missed = may_reopen and state.ended and waiting and changes.unanswered[:1] == waiting
-        if missed and not self._signals.stop.is_set():
+        missed = state.ended and waiting and changes.unanswered[:1] == waiting
+        if reopen_for and missed and not self._signals.stop.is_set():
             try:
-                resume.renew(follower, self._job_plan, self._heartbeat.start)
+                resume.renew(follower, self._further_job(reopen_for), self._heartbeat.start)
             except AnotherClient:
                 if (
                     changes.unanswered[:1] != waiting
@@ -245,7 +281,7 @@ class ScriptRun:
     def was_stopped(self) -> bool:
         return self._signals.stop.is_set()
 
-    def first_batch(
+    def _first_batch(
         self, workflow: Collection[Pipeline], services: Sequence[Task], request: RunRequest
     ) -> RunRequest:
         """Returns the request with the script's pipelines and services compiled into it."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TextIO, TypeVar
 
 from ensemble.client import plan_hook
+from ensemble.client.incremental.choices import Choices
 from ensemble.client.job.target import RunRequest
 from ensemble.exceptions import InputError, Refused
 
@@ -40,7 +41,12 @@ def take_stdout() -> TextIO:
     return kept
 
 
-def at_first_run(file: Path, arguments: Sequence[str], use: Callable[[RunRequest], _T]) -> _T:
+def at_first_run(
+    file: Path,
+    arguments: Sequence[str],
+    choices: Choices,
+    use: Callable[[RunRequest | plan_hook.Compared], _T],
+) -> _T:
     """Calls `use` in place of `run()`, while the script's directory, variables and files are as it left them.
 
     The hook stays for the life of the process: a thread or an exit handler may call `run()` later.
@@ -48,7 +54,7 @@ def at_first_run(file: Path, arguments: Sequence[str], use: Callable[[RunRequest
     results: list[_T] = []
     errors: list[BaseException] = []
 
-    def on_run(request: RunRequest) -> None:
+    def on_run(request: RunRequest | plan_hook.Compared) -> None:
         try:
             if not (results or errors):
                 results.append(use(request))
@@ -58,7 +64,7 @@ def at_first_run(file: Path, arguments: Sequence[str], use: Callable[[RunRequest
 
     if not os.path.isfile(file):
         raise Refused(f"{file}: there is no such file. Check the path.")
-    plan_hook.on_run = on_run
+    plan_hook.on_run, plan_hook.choices = on_run, choices
     # Python prints whatever an exit handler raises, even SystemExit.
     report = sys.unraisablehook
     sys.unraisablehook = lambda raised: None if raised.exc_type is _Stop else report(raised)

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from ensemble import functions, paths
 from ensemble.client.python import generators, sendable
+from ensemble.client.python.digests import Digests
 from ensemble.client.python.environments import OWN_VERSION, Environments
 from ensemble.exceptions import CallFailed, EnTKTypeError
 from ensemble.functions import log_settings, packing
@@ -47,6 +48,18 @@ class RemoteTraceback(Exception):
     """Serves as the `__cause__` of an exception that a function has raised, and holds its traceback."""
 
 
+class _Unwritten(Store):
+    """Reads from a session's store, and keeps in memory what that lacks."""
+
+    def __init__(self, directory: str) -> None:
+        super().__init__(directory)
+        self.held: dict[str, bytes] = {}
+
+    def _write(self, name: str, data: memoryview) -> None:
+        if name not in self.held and not os.path.exists(f"{self.directory}/{name}"):
+            self.held[name] = bytes(data)  # A callback may change an array in place.
+
+
 class Calls:
     """Packs the functions and arguments of one session's calls into its store, and loads their results and errors."""
 
@@ -54,15 +67,26 @@ class Calls:
         self.environments = environments
         self.store = Store()
         self.generators = generators.Generators()
+        self.uid_words: dict[str, frozenset[str]] = {}
+        """By a task's uid, the words with uids that its call held when it was last packed."""
+        self._digests = Digests()
         self._session: Session | None = None
         self._is_used = False
         self._contexts: dict[tuple[object, ...], str] = {}
 
     def open(self, session: Session) -> None:
         """Binds the calls to a session. Call it before the session's pilot can start."""
-        self._session = session
+        self._session, before = session, self.store
+        if isinstance(before, _Unwritten):
+            self.store = Store()
         if self._is_used:
             self.use()
+        for data in before.held.values() if isinstance(before, _Unwritten) else ():
+            self.store.put(memoryview(data))
+
+    def read_from(self, session: Session) -> None:
+        """Has results loaded from a session, to which nothing is written until `open`."""
+        self._session, self.store = session, _Unwritten(str(session.functions / "objects"))
 
     def forget_session(self) -> None:
         """Drops a session whose job was refused: it is gone, with all that was stored."""
@@ -92,7 +116,13 @@ class Calls:
             )
         except EnTKTypeError as error:
             raise TaskProblem("function", str(error), EnTKTypeError) from None
-        call = PythonCall(self.context(spec.python_env, ""), *sent, in_sandbox)
+        code = self._digests.of(task.function, sent[0], task)
+        given = self._digests.of((tuple(task.args), dict(task.kwargs)), sent[1], task)
+        call = PythonCall(
+            self.context(spec.python_env, ""), *sent, in_sandbox, code=code.text, given=given.text
+        )
+        if (words := code.uid_words | given.uid_words) or spec.uid in self.uid_words:
+            self.uid_words[spec.uid] = words
         self.generators.sent(call, spec.uid, name_of(task.function), spec.shape.ranks)
         return replace(spec, call=call)
 

@@ -331,6 +331,8 @@ class PilotCore:
 
     def _on_work(self, request: messages.Request) -> None:
         if isinstance(request.message, messages.Revise):
+            if request.message.by_script:
+                self._expects_work, self._has_client = self._policy.idle_seconds > 0, True
             self._edits.accept(request, request.message)
             return
         self._idling.on_work()
