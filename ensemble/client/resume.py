@@ -14,6 +14,7 @@ from ensemble.client import files, provenance, repairs
 from ensemble.client.follow import Follower
 from ensemble.client.job import rehearse, target
 from ensemble.client.job.target import JobPlan, RunRequest
+from ensemble.client.python import runner
 from ensemble.client.session_client import SessionClient, cannot_write, has_another_client
 from ensemble.client.submit import check_system
 from ensemble.collector import collector_paused
@@ -103,6 +104,7 @@ def go_on(
         files.share_again(session, job_plan.config)
         move_replaced_aside(client)
         snapshot.write(session.code)
+        runner.renew(session)
         start_heartbeat(session)
 
     client.resume(records, job_plan.config, prepare, attached=job_plan.setting == "attached")
@@ -294,6 +296,7 @@ def renew(follower: Follower, job_plan: JobPlan, start_heartbeat: Callable[[Sess
 
     def prepare() -> None:
         snapshot.write(session.code)
+        runner.renew(session)
         start_heartbeat(session)
 
     client.await_the_end(follower.signals.stop)

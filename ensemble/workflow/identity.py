@@ -13,6 +13,7 @@ _DIGITS = {"pipeline": 4, "stage": 4, "task": 6}
 _NEXT = dict.fromkeys(_DIGITS, 0)
 _LOCK = threading.Lock()
 IN_TEXT = re.compile(r"task\.\d{6,}|stage\.\d{4,}|pipeline\.\d{4,}")
+BETWEEN_WORDS = re.compile(r"""[\s"'=:<>]""")
 WORD_WITH_UID = re.compile(rf"""(?<![^\s"'=:<>])[^\s"'=:<>]*?(?:{IN_TEXT.pattern})[^\s"'=:<>]*""")
 
 

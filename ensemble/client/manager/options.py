@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -104,6 +105,12 @@ def check_incremental(options: Options, choices: Choices) -> None:
         raise EnTKValueError(
             "AppManager: `resume` goes on with the same workflow, and an incremental run compares an edited one. "
             "Keep one; an incremental run names its session with `session`."
+        )
+    is_known = options.name or choices.session or hasattr(sys.modules["__main__"], "__file__")
+    if choices.is_incremental and not is_known:
+        raise EnTKValueError(
+            "AppManager: an incremental run finds its session by its name, and there is no script to take one from. "
+            "Give it a `name`."
         )
     if choices.is_incremental and options.rts == "mock":
         raise EnTKValueError(

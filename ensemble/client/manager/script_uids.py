@@ -180,19 +180,22 @@ class ScriptUids:
         """Returns the object that had this uid when the script gave the task its text, if one is known."""
         key, original = (first_uid(task), uid), self._by_first_uid.get(uid)
         if key not in self._meant:
-            holder, born = self._holders.get(uid), identity.number_of(key[0])
-            is_later = holder and (key[0] in self._compiled or born is None or born >= holder.since)
-            self._meant[key] = holder.part if holder and is_later else None
-            if holder and is_later and original and original is not holder.part and not word.startswith("/"):
-                self._warn_of_doubt(task, uid, holder.part, original)
+            self._meant[key] = None
+            if holder := self._holders.get(uid):
+                born, is_path = identity.number_of(key[0]), _is_in_session(word, self._shared)
+                # A sandbox's whole path comes from `path`, which is the session's.
+                if is_path or key[0] in self._compiled or born is None or born >= holder.since:
+                    self._meant[key] = holder.part
+                if original and original is not holder.part and not is_path:
+                    self._warn_of_doubt(task, uid, original, holder.part, self._meant[key] or original)
         return self._meant[key] or original
 
-    def _warn_of_doubt(self, task: Task, uid: str, holder: Part, original: Part) -> None:
+    def _warn_of_doubt(self, task: Task, uid: str, original: Part, holder: Part, meant: Part) -> None:
         if not self._has_warned:
             self._has_warned = True
             self._warn(
-                f"{task.luid} names {uid}, which is taken to be {holder.luid}, since that has this uid in the session. "
-                f"{original.luid} was made with it. Read a `uid` just when it is needed, or use `path` or names."
+                f"{task.luid} names {uid}. {original.luid} was made with that uid, and {holder.luid} has it in the "
+                f"session; it is taken to mean {meant.luid}. To leave no doubt, use `path`, or names."
             )
 
 
@@ -227,7 +230,11 @@ def substituted(spec: TaskSpec, new_uid: Callable[[str, str], str], shared: str)
 
 def _is_elsewhere(word: str, shared: str) -> bool:
     """Returns whether a word is an absolute path outside the session, such as that of another session's sandbox."""
+    # What follows a reference is a word of its own, such as `/task.000003.out`.
     before = identity.IN_TEXT.split(word, maxsplit=1)[0]
-    # A space in the session's own path leaves only the end of that.
-    is_inside = shared in before or shared.endswith(before.rstrip("/"))
-    return before.startswith("/") and not is_inside
+    return before.startswith("/") and before != "/" and not _is_in_session(word, shared)
+
+
+def _is_in_session(word: str, shared: str) -> bool:
+    # A space in the session's own path leaves only the end of that in the word.
+    return bool(shared) and f"{re.split(identity.BETWEEN_WORDS, shared)[-1]}/" in word

@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import shutil
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -12,8 +11,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ensemble import functions, paths
-from ensemble.client.python import generators, sendable
+from ensemble import paths
+from ensemble.client.python import generators, runner, sendable
 from ensemble.client.python.digests import Digests
 from ensemble.client.python.environments import OWN_VERSION, Environments
 from ensemble.exceptions import CallFailed, EnTKTypeError
@@ -31,17 +30,6 @@ from ensemble.workflow.compile import TaskProblem
 from ensemble.workflow.task import Task
 
 _RUNNER = "$RP_SESSION_SANDBOX/functions/runner"
-_MAIN = """\
-import os
-import sys
-
-session = os.path.dirname(os.path.dirname(sys.path[0]))
-if sys.argv[1:] == ["warm"]:
-    from _ensemble_functions.warm import main
-else:
-    from _ensemble_functions.alone import main
-sys.exit(main(session))
-"""
 
 
 class RemoteTraceback(Exception):
@@ -98,7 +86,7 @@ class Calls:
         """Notes that there are calls, and writes the session's files for them. Other sessions get none."""
         self._is_used = True
         if self._session and self.store.directory is None:
-            _copy_runner(self._session.functions / "runner")
+            runner.provide(self._session)
             objects = self._session.functions / "objects"
             objects.mkdir(exist_ok=True)
             self.store.open(str(objects))
@@ -117,7 +105,7 @@ class Calls:
         except EnTKTypeError as error:
             raise TaskProblem("function", str(error), EnTKTypeError) from None
         code = self._digests.of(task.function, sent[0], task)
-        given = self._digests.of((tuple(task.args), dict(task.kwargs)), sent[1], task)
+        given = self._digests.of_arguments(sent[1], task)
         call = PythonCall(
             self.context(spec.python_env, ""), *sent, in_sandbox, code=code.text, given=given.text
         )
@@ -264,17 +252,3 @@ def _unreadable(error: BaseException) -> str:
             "script runs, or return plain values."
         )
     return f"this script cannot load its result: {type(error).__name__}: {error}"
-
-
-def _copy_runner(directory: Path) -> None:
-    """Copies the code that runs calls into the session, unless a resumed session has its own.
-
-    So the function's environment need have neither Ensemble nor cloudpickle.
-    """
-    import cloudpickle
-
-    if (directory / "__main__.py").exists():
-        return
-    for package, name in ((functions, "_ensemble_functions"), (cloudpickle, "cloudpickle")):
-        shutil.copytree(package.__path__[0], directory / name, dirs_exist_ok=True)
-    (directory / "__main__.py").write_text(_MAIN)

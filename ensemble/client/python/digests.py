@@ -15,6 +15,7 @@ from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleTy
 from typing import Any, NamedTuple
 
 from ensemble.client.python import generators, own_code
+from ensemble.functions.packing import is_small
 from ensemble.workflow import identity
 from ensemble.workflow.pipeline import Pipeline, Stage
 from ensemble.workflow.task import Task
@@ -60,6 +61,16 @@ class Digests:
                 self._by_pickle.clear()
             self._by_pickle[packed] = digest
         return digest
+
+    def of_arguments(self, packed: str, task: Task) -> Digest:
+        """Does as `of` for a task's arguments. Most are a few numbers and names, which need no walk."""
+        values = (*task.args, *task.kwargs.values())
+        if not all(map(is_small, values)):
+            return self.of((tuple(task.args), dict(task.kwargs)), packed, task)
+        named = sorted((str(name), each) for name, each in task.kwargs.items())
+        plain = marshal.dumps((tuple(task.args), named), _MARSHAL_FORMAT)
+        words = [word for each in values if type(each) is str for word in identity.words_with_uids(each)]
+        return Digest(hashlib.sha256(plain).hexdigest()[:24], frozenset(words))
 
     def _read(self, value: object, sender: Task) -> Digest:
         first = _Reading(sender)

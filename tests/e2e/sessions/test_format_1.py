@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -161,3 +162,23 @@ def test_a_moved_session_of_the_release_is_staged_again_as_if_for_the_first_time
     product.ensemble("resume", "moved", "--retry-failed")
     assert Path("results/all").read_text() == "good\ngood\n"
     assert product.output(product.tasks("moved")["outside"]) == "old\n"
+
+
+def test_a_script_goes_on_incrementally_in_a_session_of_the_release(released_code):
+    script = """
+        import sys
+        from ensemble import AppManager, Pipeline, Stage, Task
+
+        manager = AppManager(autoterminate=False, incremental=True)
+        calls = [Task(name=word, function=lambda x: 2 * x, args=(word,)) for word in sys.argv[1:]]
+        for batch in (calls[:1], calls[1:]):
+            manager.workflow = [Pipeline(stages=Stage(tasks=batch))]
+            manager.run()
+        print([call.result for call in calls])
+    """
+    command = (sys.executable, product.write(script, "script.py"), "a", "b")
+    product.finish(product.start(*command, env=os.environ | {"PYTHONPATH": str(released_code)}))
+    done = product.finish(product.start(*command, "c"))
+    assert "['aa', 'bb', 'cc']" in done.stdout and "kept no digest" in done.stderr
+    found = product.inspect()
+    assert len(found["tasks"]) == 3 and not found["replaced"]

@@ -177,6 +177,15 @@ def test_arguments_go_by_their_values():
     assert len(set(first)) == len(first)
 
 
+def test_a_few_plain_arguments_are_told_apart_too():
+    def given(*args, **kwargs):
+        return Digests().of_arguments(repr((args, kwargs)), Task(function=max, args=args, kwargs=kwargs))
+
+    assert given(1, a="x", b=2) == given(1, b=2, a="x")
+    assert len({given(1), given(1.0), given(True), given("1"), given(a=1), given(b=1), given([1])}) == 7
+    assert given("cat task.000003/out").uid_words == {"task.000003/out"}
+
+
 def test_a_call_without_digests_is_compared_by_its_pickled_arguments():
     spec = Compiler().task(Task(function=max), "task")
     new = replace(spec, call=PythonCall("", "function", "arguments", code="code", given="given"))
