@@ -279,7 +279,7 @@ class WorkflowRevised(AnyRecord, frozen=True):
 
 
 class TasksOutdated(AnyRecord, frozen=True):
-    """These tasks stay done, although one that they come after runs again. An incremental run repeats them."""
+    """These tasks lack the result that one before them is yet to give. An incremental run repeats them."""
 
     uids: tuple[str, ...]
 

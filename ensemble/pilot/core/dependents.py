@@ -35,6 +35,8 @@ class Dependents:
         self._groups: dict[str, _Group] = {}
         self._groups_of: dict[str, list[_Group]] = {}
         """By the uid of a member."""
+        self._cut_off: set[str] = set()
+        """The groups with a member that is yet to go on, in a later job."""
         self._first_failures: dict[TaskState, TaskState] = {}
         """For a task that was skipped here, the one with which the skipping began."""
         for pipeline in state.pipelines.values():
@@ -69,6 +71,14 @@ class Dependents:
         """Returns False as long as `task_ended` has nothing to do."""
         return bool(self._groups)
 
+    def ahead_of_their_turn(self, released: Iterable[TaskState]) -> tuple[str, ...]:
+        """Returns the uids of those that come after a task which was cut off, as a submitted one can."""
+        if not self._cut_off:
+            return ()
+        return tuple(
+            task.spec.uid for task in released if any(each.group in self._cut_off for each in task.spec.after)
+        )
+
     def has_counted(self, uids: Iterable[str]) -> bool:
         """Returns whether the counts are out of date if these tasks are added, replaced or removed."""
         return any(uid in self._groups_of for uid in uids)
@@ -100,6 +110,8 @@ class Dependents:
             self._groups_of.setdefault(uid, []).append(group)
             if (member := self._state.tasks.get(uid)) is None:
                 continue
+            if member.cut_off:
+                self._cut_off.add(name)
             if member.ended is None:
                 group.unfinished += 1
             else:

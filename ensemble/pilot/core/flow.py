@@ -117,6 +117,8 @@ class Flow:
         if released:
             uids = tuple(task.spec.uid for task in released)
             self._context.record(records.TasksReleased(self._context.now, uids))
+            if early := self.dependents.ahead_of_their_turn(released):
+                self._context.record(records.TasksOutdated(self._context.now, early))
         return released
 
     def _advance(self, pipeline: PipelineState) -> bool:

@@ -141,7 +141,7 @@ class Command:
     def submit(self):
         world, client = self._world, SessionClient.open(self._session)
         if world.workflows.user != "executor":
-            message = world.workflows.submission()
+            message = world.workflows.submission(client.state.tasks)
             added = FurtherTasks(client, message, _Planner(world, client.state), self.signals.stop).add()
             world.truth.check_submitted(message, added.pipeline.spec)
 

@@ -74,7 +74,8 @@ class Sandboxes:
     def check_up_to_date(self, written):
         """Checks that all tasks have done their written work, after all that they come after."""
         tasks = self._state.tasks
-        for spec in written:
+        submitted = (task.spec for task in tasks.values() if task.stage.pipeline.spec.submitted)
+        for spec in (*written, *submitted):
             task = tasks[spec.uid]
             self._check(task.state == DONE and spec.uid in self._files_of, f"{spec.uid} has no result")
             if spec.uid in self.kept:
@@ -86,4 +87,5 @@ class Sandboxes:
                 self._check(self._results[uid].ended < result.began, f"{spec.uid} is older than {uid}")
 
     def _named_by(self, task):
-        return {uid for each in task.spec.after for uid in members_of(each.group, self._state.groups)}
+        named = {uid for each in task.spec.after for uid in members_of(each.group, self._state.groups)}
+        return named & self._state.tasks.keys()  # A submitted task can name one that has left.

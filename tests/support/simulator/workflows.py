@@ -96,9 +96,11 @@ class Workflows:
     def task(self):
         return self._restricted(self._unrestricted_task())
 
-    def submission(self):
-        """Returns a request whose one task has a name that no other has."""
-        return Submit((TaskSpec("", _SINGLE, _RECIPE, f"submit{next(self._numbers)}"),))
+    def submission(self, known):
+        """Returns a request whose one task has a name that no other has. It may come after a `known` uid."""
+        after = (Dependency(self._random.choice(self.file.tasks).uid, "*"),) if self.file else ()
+        after = tuple(each for each in after if each.group in known)
+        return Submit((TaskSpec("", _SINGLE, _RECIPE, f"submit{next(self._numbers)}", after=after),))
 
     def _chance(self, probability):
         return self._random.random() < probability

@@ -31,7 +31,6 @@ from tests.support.simulator.workflows import SERVICE, Workflows
 _LONGEST_ROUND = 5 * 3600
 _MOST_STEPS = 200_000
 _MOST_CALM_ROUNDS = 40
-_EDIT_CHANCE = 0.015
 
 
 class Violation(BaseException):
@@ -62,7 +61,7 @@ class World:
         self.processes, self.commands = {}, []
         """Those that are alive. Each process has its host."""
         self._crashed_nodes, self._steps = set(), 0
-        self._edits_left = self.random.randint(1, 3) if self.workflows.is_edited else 0
+        self._edits_left = self.random.randint(1, 4) if self.workflows.is_edited else 0
         """Those that come at any step, as faults do."""
         self.is_up_to_date = not self.workflows.is_edited
         """Whether an incremental run without faults has found nothing to do."""
@@ -110,7 +109,8 @@ class World:
         if faults.events_left and random() < faults.event_chance * (4 if is_critical else 1):
             incidents.strike(self, self.random.choice(faults.events))
             thread.check_alive()
-        if self._edits_left and random() < _EDIT_CHANCE and self._has_session:
+        # Most can go wrong with an edit while tasks run.
+        if self._edits_left and random() < (0.15 if call == "loop" else 0.003) and self._has_session:
             self._edits_left -= 1
             self.start_command(Command.edit)
         if random() < faults.switch_chance or thread.process.frozen_until > self.timeline.now:

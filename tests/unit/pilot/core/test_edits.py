@@ -16,6 +16,7 @@ from ensemble.model.task import FilePlace, Transfer
 from ensemble.pilot.core import events
 from ensemble.session import replaced
 from ensemble.session.messages import Request, Submit, Update
+from ensemble.session.work_requests import submitted
 from launch_methods.recipe import Program, Recipe
 from tests.support.simulator.played_session import Simulation
 from tests.support.simulator.specs import after, bag, edit_of, node, pipeline, stage, task
@@ -113,6 +114,15 @@ def test_an_edit_is_refused_if_a_task_that_was_submitted_since_has_used_a_result
     assert send(played, message).state.revisions == 0
     send(played, edit(played, replace(a, recipe=MENDED), b))
     assert (played.named("reader").state, played.named("reader").revision) == ("PENDING", 1)
+
+
+def test_a_task_that_was_submitted_after_one_that_was_cut_off_runs_again_when_that_goes_on():
+    played = endless(a := task("a")).stop()
+    played.record(records.SessionResumed(played.now, automatic=True, only_new=True)).submit()
+    played.record(*submitted(played.state, Submit((task("reader", after=after(a)),)), played.now)[0])
+    reader = played.start().named("reader")
+    assert end(played, reader.spec).state.ended and reader.state == "DONE"
+    assert list(edit(played, a).revision.reruns.values()) == [(reader.spec.uid,)]
 
 
 def test_other_submits_do_not_keep_an_edit_out():
