@@ -1,7 +1,7 @@
 """A study that is run again after edits, as Ensemble's and as Snakemake's users write it.
 
 Both run the same shell commands in the same directory. Each row of cases.csv is a task that writes its value to a file,
-and a gather adds those up. Every command notes its run in `ran`, which shows what a contender has really done.
+and a gather adds those up. The files' times show what a contender has really run.
 """
 
 import csv
@@ -15,8 +15,11 @@ from comparison.contender import Failure, PythonPeer, expect, output_of
 from comparison.measure import timed
 from comparison.ours import ENSEMBLE, Ensemble
 
-CASE = "echo {value} >out/{n}.txt; echo {n} >>ran"
-GATHER = "find out -type f -exec cat {} + | awk '{ sum += $1 } END { print sum }' >sum.txt; echo gather >>ran"
+SHELL_CASE = "echo {value} >out/{n}.txt"
+PLAIN_CASE = "cp values/{value} out/{n}.txt"
+"""For a study with a gather. It needs no shell, which shortens the untimed first run of a large one by minutes."""
+GATHER = "grep -rh . out | awk '{ sum += $1 } END { print sum }' >sum.txt"
+VALUES = 100
 
 SNAKEFILE = """\
 import csv
@@ -41,9 +44,13 @@ class Study:
         self, runner: "Runner", directory: Path, tasks: int, gathers: bool, slots: int, timeout: float
     ) -> None:
         self.runner, self.directory, self.gathers, self.slots = runner, directory, gathers, slots
-        self.values = {str(n): n % 100 for n in range(1, tasks + 1)}
+        self.values = {str(n): n % VALUES for n in range(1, tasks + 1)}
+        self.command = PLAIN_CASE if gathers else SHELL_CASE
         self._timeout = timeout
         (directory / "out").mkdir(parents=True)
+        (directory / "values").mkdir()
+        for value in range(VALUES):
+            (directory / "values" / str(value)).write_text(f"{value}\n")
         self._write_cases()
         runner.describe(self)
 
@@ -65,23 +72,27 @@ class Study:
         return self.run([])
 
     def run_with_one_change(self) -> float:
-        self.values[self.middle] += 1
+        self.values[self.middle] = (self.values[self.middle] + 1) % VALUES
         self._write_cases()
         return self.run([self.middle, "gather"])
 
     def run(self, due: list[str], *arguments: str) -> float:
         """Returns the seconds of the contender's command, which has to run exactly the tasks that are `due`."""
-        ran = self.directory / "ran"
-        ran.write_text("")
+        before = self._times()
         argv = [*self.runner.command_for(self), *arguments]
         seconds = timed(argv, self.directory, self.runner.variables(), self._timeout).seconds
-        found = ran.read_text().split()
+        found = [task for task, time in self._times().items() if time != before.get(task)]
         expect("tasks run", len(found), len(due))
         if set(found) != set(due):
             raise Failure("other tasks have run than those that were due")
         if "gather" in due:
             expect("as the sum", int((self.directory / "sum.txt").read_text()), sum(self.values.values()))
         return seconds
+
+    def _times(self) -> dict[str, int]:
+        """Returns, by task, when its file was written."""
+        files = {case: self.file(case) for case in self.values} | {"gather": self.directory / "sum.txt"}
+        return {task: file.stat().st_mtime_ns for task, file in files.items() if file.exists()}
 
     def _is_right(self, case: str) -> bool:
         return self.file(case).exists() and self.file(case).read_text() == f"{self.values[case]}\n"
@@ -98,7 +109,7 @@ class IncrementalEnsemble(Ensemble):
         case = {
             "name": "case-{{n}}",
             "sweep": {"file": "cases.csv"},
-            "command": CASE.format(n="{{n}}", value="{{value}}"),
+            "command": study.command.format(n="{{n}}", value="{{value}}"),
             "creates": ["out/{{n}}.txt"],
         }
         if study.gathers:
@@ -130,12 +141,16 @@ class Snakemake(PythonPeer):
     def describe(self, study: Study) -> None:
         command = GATHER.replace("{", "{{").replace("}", "}}")
         gather = f'    output: "sum.txt"\n    shell: {command!r}\n' if study.gathers else ""
-        case = CASE.format(n="{wildcards.n}", value="{params.value}")
+        case = study.command.format(n="{wildcards.n}", value="{params.value}")
         (study.directory / "Snakefile").write_text(SNAKEFILE.format(gather=gather, case=case))
 
     def command_for(self, study: Study) -> list[str]:
         # The default scheduler starts a solver for each choice of jobs, which these have no use for.
         options = ["--cores", str(study.slots), "--scheduler", self.setup, "--quiet", "all"]
+        options += [
+            "--max-checksum-file-size",
+            "0",
+        ]  # Or the gather would have all its inputs read once more.
         return [self.python, "-m", "snakemake", *options, "--"]
 
     def finish(self, study: Study) -> None:

@@ -59,7 +59,10 @@ def graph_of(tasks: Iterable[TaskState], groups: Groups) -> Graph:
         )
 
     pipelines = dict.fromkeys(stage.pipeline for stage in by_stage)
-    return Graph((PipelineSpec(each.spec.uid, tuple(stages(each))) for each in pipelines), groups)
+    specs = [spec for each in by_stage.values() for spec in each]
+    uids, named = {spec.uid for spec in specs}, {each.group for spec in specs for each in spec.after}
+    among_these = {name: [uid for uid in groups[name] if uid in uids] for name in named if name in groups}
+    return Graph((PipelineSpec(each.spec.uid, tuple(stages(each))) for each in pipelines), among_these)
 
 
 class _Skips:

@@ -16,7 +16,7 @@ from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import LEFT_OUT
 from ensemble.model.graph import Graph, Groups, members_of
 from ensemble.model.states import DONE, FAILED, FINAL, RUNNING
-from ensemble.model.task import PipelineSpec, PythonCall, TaskSpec
+from ensemble.model.task import PipelineSpec, PythonCall, StageSpec, TaskSpec
 from ensemble.workflow import work
 from ensemble.workflow.matching import Matched
 from ensemble.workflow.references import short_path_of
@@ -76,12 +76,24 @@ class Difference:
     after: list[Record]
     """The records that go with the revision."""
     changes_nothing: bool
+    paths: Mapping[str, str]
+    """The short path of each task but the services, by uid."""
 
-    @cached_property
-    def paths(self) -> dict[str, str]:
-        """Returns the short path of each task but the services, by uid."""
-        pipelines = (pipeline for pipeline in self.pipelines if not pipeline.services)
-        return {t.uid: short_path_of(p, s, t) for p in pipelines for s in p.stages for t in s.tasks}
+
+class _Paths(Mapping[str, str]):
+    """Makes a task's path when it is asked for. Of a large workflow, few are ever shown."""
+
+    def __init__(self, parts: Mapping[str, tuple[PipelineSpec, StageSpec, TaskSpec]]) -> None:
+        self._parts = {uid: each for uid, each in parts.items() if not each[0].services}
+
+    def __getitem__(self, uid: str) -> str:
+        return short_path_of(*self._parts[uid])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def __len__(self) -> int:
+        return len(self._parts)
 
 
 class ScriptState(NamedTuple):
@@ -239,6 +251,7 @@ class _Comparison:
             [GroupsDefined(0, groups)] if groups else [],
             [TasksOutdated(0, outdated)] if outdated else [],
             is_same and not (revision.tasks or reruns or revision.kept or outdated or revives),
+            _Paths(self._parts),
         )
 
     def _find_stale(self) -> tuple[dict[str, Reason], dict[str, Reason]]:

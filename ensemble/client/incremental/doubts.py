@@ -37,7 +37,8 @@ def _readers_of_old_columns(state: SessionState, difference: Difference) -> list
     return [
         task
         for task in state.tasks.values()
-        if _stays(task, difference)
+        if task.spec.after
+        and _stays(task, difference)
         and any(each.group in groups and not each.implied for each in task.spec.after)
     ]
 

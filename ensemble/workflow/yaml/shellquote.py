@@ -9,6 +9,8 @@ from ensemble.workflow.yaml.shellrisks import SLOT
 from ensemble.workflow.yaml.shellscan import Spot, scan
 
 _PLAIN = re.compile(r"[\w./+:,-]+").fullmatch
+_INERT = re.compile(r"[1-9][\w.]*").fullmatch
+"""Most values of a sweep: such a one is neither syntax, nor a keyword, nor padded with zeros."""
 _SEQUENCE_BOUND = re.compile(r"-?[0-9]+|[A-Za-z]").fullmatch
 _SYNTAX = re.compile(r"""[\x00-\x1f\x7f'"`$\\;&|<>(){}#]""")
 _ESCAPES = {"\n": r"\n", "\t": r"\t"}
@@ -30,6 +32,7 @@ class ShellText:
         self._text = SLOT.join(pieces)
         self._pieces = pieces
         self._spots, self._documents = scan(self._text)
+        self._free_gaps = {gap for gap, spot in enumerate(self._spots) if _is_free(spot)}
 
     @cached_property
     def _numeric_gaps(self) -> set[int]:
@@ -37,6 +40,8 @@ class ShellText:
 
     def value(self, gap: int, value: str) -> str:
         """Returns a value quoted for its gap. Raises `Unsafe` if no quoting would protect it there."""
+        if gap in self._free_gaps and _INERT(value):
+            return value
         if (number := shellnumbers.unpadded(value)) != value and gap in self._numeric_gaps:
             value = number
         spot = self._spots[gap]
@@ -100,6 +105,12 @@ def _interleave(pieces: Sequence[str], fillings: Sequence[str]) -> str:
     parts = [""] * (2 * len(pieces) - 1)
     parts[::2], parts[1::2] = pieces, fillings
     return "".join(parts)
+
+
+def _is_free(spot: Spot) -> bool:
+    """Returns whether every `_INERT` value stands there as it is."""
+    is_special = spot.limits or spot.joins_neighbour or "{" in spot.word or "[" in spot.word
+    return spot.quoting == "bare" and not is_special
 
 
 def _needs_no_quotes(value: str, spot: Spot) -> bool:
