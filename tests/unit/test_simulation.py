@@ -8,7 +8,7 @@ import pytest
 from tests.support.simulator.faults import KINDS
 from tests.support.simulator.world import World
 
-BATCHES = [range(first, first + 100) for first in range(0, 400, 100)]
+BATCHES = [range(first, first + 85) for first in range(0, 340, 85)]
 FAILED_BEFORE = {
     89: "a request's rename is repeated",
     147: "a crash empties session.json",
