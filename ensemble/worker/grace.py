@@ -15,7 +15,9 @@ class Grace:
     saves its state. Processes that ignore TERM are not waited for.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_signaled: bool) -> None:
+        """If the task `is_signaled` by the batch system already, a process that ignores TERM may be in its handler."""
+        self._is_signaled = is_signaled
         self.deadline = time.monotonic() + GRACE_SECONDS
         self._group: int | None = None
         self._warned: set[int] = set()
@@ -47,7 +49,7 @@ class Grace:
             if pid not in self._warned and (seen := process_tree.status(pid)):
                 self._warned.add(pid)
                 # Read before the signal: many a handler begins by ignoring further ones.
-                if not seen.ignores_term:
+                if self._is_signaled or not seen.ignores_term:
                     self._awaited.append(pid)
                 if seen.group != self._group:
                     apart.append(pid)

@@ -61,7 +61,7 @@ class Processes:
         self._has_reported_crowding = False
         self._running: dict[int, WorkerTask] = {}
         """By `WorkerTask.pid`, from the moment that a helper has been asked to start them."""
-        self._stopping = Stopping()
+        self._stopping = Stopping(self._is_signaled)
         self._ending: dict[int, tuple[WorkerTask, float]] = {}
         """By tag, those whose first process has exited, each with the time by which the others have to."""
         self._outcomes = outcomes.Outcomes(calls, log, memory, self._report)
@@ -212,12 +212,17 @@ class Processes:
                 del self._ending[tag]
                 self._outcomes.add(task, node, stuck=tag in busy)
 
+    def _is_signaled(self) -> bool:
+        return signal.SIGTERM in self._sentinel.signals()
+
     def _give_grace(self, task: WorkerTask, found: dict[int, set[int]], now: float) -> bool:
         """Warns the orphans of a task that is being stopped. Returns whether they get more time."""
         # The batch system's TERM can end the first process before it reaches the worker.
-        if not (task.stopped or task.unwanted or signal.SIGTERM in self._sentinel.signals()):
-            return False
-        task.grace = task.grace or Grace()
+        if task.grace is None:
+            is_signaled = self._is_signaled()
+            if not (task.stopped or task.unwanted or is_signaled):
+                return False
+            task.grace = Grace(is_signaled)
         return task.grace.lasts((pid for pid, owners in found.items() if task.order["id"] in owners), now)
 
     def _report(self, task: WorkerTask, ended: Ended) -> None:

@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections.abc import Callable
 
 from ensemble.worker import process_tree
 from ensemble.worker.grace import Grace
@@ -15,7 +16,9 @@ _UNBEGUN_SECONDS = 0.5
 class Stopping:
     """Holds the tasks that have been told to stop and have not exited. Each is in one stage, until a deadline."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_signaled: Callable[[], bool]) -> None:
+        """`is_signaled` says whether the batch system has sent TERM to this node's tasks."""
+        self._is_signaled = is_signaled
         self._starting: dict[WorkerTask, float] = {}
         self._warned: dict[WorkerTask, float] = {}
         self._killed: dict[WorkerTask, float] = {}
@@ -51,7 +54,7 @@ class Stopping:
         if (first := task.first_process()) is None:
             return
         del self._starting[task]
-        task.grace = Grace()
+        task.grace = Grace(self._is_signaled())
         self._warned[task] = task.grace.deadline
         # Read before the signal: a task that has finished by now has finished by itself.
         task.interrupted = (own := process_tree.status(first)) is not None and own.alive

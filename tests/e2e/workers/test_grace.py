@@ -10,9 +10,10 @@ import psutil
 import pytest
 
 from ensemble.pilot.worker_connections import HEAD, WorkerConnections
-from ensemble.worker import process_tags, protocol
+from ensemble.worker import process_tags, process_tree, protocol
 from tests.support import product
 from tests.support.injected_failures import is_alive, pid_in
+from tests.support.waiting import wait_for
 
 WORKER = """
 import sys
@@ -28,17 +29,17 @@ def spawn_as_told(self, task, now):
 processes.Processes._spawn = spawn_as_told
 sys.exit(main.main(["contact.json", "head"]))
 """
-# It saves only once the task's first process has been reaped, and takes a while.
+# It saves only once the task's first process has been reaped, and takes a while. The daemon is done first.
 SOLVER = """
-trap 'trap "" TERM; while [ -e /proc/$2 ]; do sleep 0.02; done; sleep 0.2; echo saved >$1.saved; exit' TERM
+trap 'trap "" TERM; while [ -e /proc/$2 ]; do sleep 0.02; done; sleep $3; echo saved >$1.saved; exit' TERM
 echo $$ >$1
 while :; do sleep 0.05; done
 """
 SCRIPT = """
 echo $$ >first
 sh -c 'trap "" TERM; echo $$ >deaf; exec sleep 200' &
-(setsid sh solver.sh daemon $$ &)
-sh solver.sh solver $$
+(setsid sh solver.sh daemon $$ 0.1 &)
+sh solver.sh solver $$ 0.5
 echo never
 """
 JOB_TAG = process_tags.of_job(__file__, os.getpid())
@@ -84,7 +85,14 @@ def test_handlers_behind_a_shell_that_dies_of_term_get_their_time(by, helper_sta
         else:  # In Slurm's order, in which the worker's own signal is still to come.
             sentinel = psutil.Process(worker.pid).children()[0].children()[0]
             sentinel.terminate()
+            worker.send_signal(
+                signal.SIGSTOP
+            )  # So that it finds the solver ignoring TERM, as the deaf one does.
             os.killpg(pid_in("first"), signal.SIGTERM)
+            wait_for(lambda: process_tree.status(pid_in("solver")).ignores_term, "the solver's handler")
+            worker.send_signal(signal.SIGCONT)
+            wait_for(Path("solver.saved").exists, "the solver to save", seconds=20)
+            os.kill(pid_in("deaf"), signal.SIGKILL)
 
     Path("solver.sh").write_text(SOLVER)
     assert run(SCRIPT, end, helper_stays) == ({"daemon", "solver"}, False)
@@ -98,5 +106,5 @@ def test_a_handler_that_never_ends_is_killed_when_its_time_is_up():
 @pytest.mark.parametrize("helper_stays", [False, True])
 def test_what_a_task_leaves_at_its_own_end_gets_no_time(helper_stays):
     Path("solver.sh").write_text(SOLVER)
-    script = "sh solver.sh deaf $$ & until [ -s deaf ]; do sleep 0.02; done"
+    script = "sh solver.sh deaf $$ 0.2 & until [ -s deaf ]; do sleep 0.02; done"
     assert run(script, lambda *_: None, helper_stays) == (set(), False)
