@@ -136,6 +136,8 @@ def _how_to_go_on(session: Session, census: Census) -> str | None:
     if cut_off:
         how = f"AppManager(resume={session.name!r})" if by_script else command
         return f"To go on where it stopped: {how}"
+    if state.revisions:
+        return "To run what failed again, as repaired: make another incremental run"
     if by_script or session.config().adaptive or session.config().sid:  # Only a script gives a sid.
         return (
             f"To run what failed again, as repaired: AppManager(resume={session.name!r}, retry_failed=True)"

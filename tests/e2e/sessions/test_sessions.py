@@ -30,6 +30,8 @@ def test_the_json_has_the_documented_fields():
         "failed_pipelines",
         "advice",
         "jobs",
+        "provenance",
+        "replaced",
         "tasks",
     }
     assert task["path"] == "pipeline.0000/stage.0000/t"
