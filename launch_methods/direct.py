@@ -12,6 +12,8 @@ from launch_methods.recipe import Recipe, Word
 from launch_methods.shell import OPERATORS
 
 _PLAIN = re.compile(r"[\w./+-]+(?: +[\w./+=:,@%-]+)*")
+# Bash gives some names in /dev a meaning of its own.
+_REDIRECTION = re.compile(r" +(>>?) *(/dev/null|(?!/dev/)[\w./+=:,@%-]+)( +2>&1)?")
 # Bash's own words. `true`, `false` and `echo` are programs too, and do the same.
 BUILTINS = frozenset(
     ". alias bg bind break builtin caller case cd command compgen complete compopt continue coproc declare dirs "  # noqa: SIM905
@@ -24,11 +26,16 @@ BUILTINS = frozenset(
 _SPECIAL_VARIABLE = re.compile(rf"{environment.GPU_SETTINGS}|PATH|BASH.*|SHARED")
 
 
+Redirection = tuple[str, str, bool]
+"""`>` or `>>`, the file that takes stdout, and whether stderr goes there too."""
+
+
 class DirectCommand(Struct, gc=False):
     argv: list[str]
     environment: dict[str, str]
     text: str
     """The executable as it was written, if that has blanks: it may be the name of a file."""
+    redirection: Redirection | None
 
 
 class DirectPlace(Struct, frozen=True):
@@ -45,8 +52,9 @@ class DirectPlace(Struct, frozen=True):
 def command(recipe: Recipe) -> DirectCommand | None:
     """Returns the command of a task of one rank, or None if it needs the wrapper."""
     program = recipe.programs[0]
-    if recipe.needs_wrapper or (words := _words(program.executable)) is None:
+    if recipe.needs_wrapper or (parsed := _parsed(program.executable.strip())) is None:
         return None
+    words, redirection = parsed
     argv = list(words)
     for word in program.arguments:
         if word in OPERATORS:
@@ -62,7 +70,9 @@ def command(recipe: Recipe) -> DirectCommand | None:
         own[name] = text
     if argv[0] in ("echo", "true", "false") and argv[1:] in (["--help"], ["--version"]):
         return None
-    return DirectCommand(argv, own, program.executable.strip() if len(words) > 1 else "")
+    return DirectCommand(
+        argv, own, program.executable.strip() if redirection or words[1:] else "", redirection
+    )
 
 
 def traits(recipe: Recipe) -> tuple[int, bool, str]:
@@ -94,9 +104,14 @@ def place(recipe: Recipe, site: Site, node: str, slot: Slot) -> DirectPlace:
 
 
 @lru_cache(maxsize=1024)
-def _words(executable: str) -> tuple[str, ...] | None:
-    words = tuple(executable.split())
-    return words if _PLAIN.fullmatch(executable.strip()) and words[0] not in BUILTINS else None
+def _parsed(executable: str) -> tuple[tuple[str, ...], Redirection | None] | None:
+    """Returns the words of a plain command and the redirection that ends it, or None if it takes a shell."""
+    if not (plain := _PLAIN.match(executable)) or (words := tuple(plain[0].split()))[0] in BUILTINS:
+        return None
+    if plain.end() == len(executable):
+        return words, None
+    found = _REDIRECTION.fullmatch(executable, plain.end())
+    return found and (words, (found[1], found[2], bool(found[3])))
 
 
 def _plain(word: Word) -> str | None:

@@ -100,6 +100,8 @@ class Orders:
         }
         if spec.after and (after := self._after_files.path(task)):
             order["environment"] = environment.variables(after=after) | command.environment
+        if command.redirection:
+            order["redirection"] = command.redirection
         if examine := examination.order_for(task, shared, stdout, origin=self._site.origin):
             order["examine"] = examine
         if task.revision:

@@ -52,10 +52,14 @@ class Direct:
         return whole
 
     def locate(self, order: RunCommand) -> tuple[str | None, list[str]]:
-        """Returns the program, and its arguments. None leaves it to bash, which also knows what to say."""
+        """Returns the program, and its arguments. None leaves it to bash, which also knows what to say.
+
+        If the whole text is the name of a file, its `>` is no redirection, and is taken out of the order.
+        """
         argv = order["argv"]
         if (text := order["text"]) and (file := self._file(text)):
-            return file, [file, *argv[len(text.split()) :]]
+            order.pop("redirection", None)
+            return file, [file, *argv[len(text.partition(">")[0].split()) :]]
         name = argv[0]
         if name.startswith("/"):
             return name, argv
@@ -76,7 +80,8 @@ class Direct:
         directory = quote(order["workdir"] or order["sandbox"])
         return (
             f"#!/bin/bash\n# {title} needs no shell, and was started just as by this. Run it to start the task again.\n"
-            f"{unset}{self._exports}{_exports(own)}cd -- {directory} || exit\n{pin}{join(argv)}\n"
+            f"{unset}{self._exports}{_exports(own)}cd -- {directory} || exit\n"
+            f"{pin}{join(argv)}{redirection_text(order)}\n"
         )
 
     def _file(self, name: str) -> str | None:
@@ -96,6 +101,12 @@ class Direct:
             if program and program.startswith("/"):
                 self._programs[name] = program, time.monotonic()
         return program
+
+
+def redirection_text(order: RunCommand) -> str:
+    """Returns the order's redirection as the end of a shell command."""
+    operator, file, with_stderr = order.get("redirection") or ("", "", False)
+    return operator and f" {operator}{quote(file)}{' 2>&1' * with_stderr}"
 
 
 def _entry(entries: list[str], position: str) -> str:

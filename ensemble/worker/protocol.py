@@ -178,7 +178,12 @@ class _Examined(TypedDict, total=False):
     """What its lines in the node's log begin with, if that is not its uid."""
 
 
-class RunCommand(_Examined):
+class _Redirected(_Examined, total=False):
+    redirection: tuple[str, str, bool]
+    """`>` or `>>`, the file that takes stdout, and whether stderr goes there too."""
+
+
+class RunCommand(_Redirected):
     """Starts or prefetches a task that needs no shell."""
 
     op: Literal["run"]

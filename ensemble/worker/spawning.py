@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ensemble.worker import files, process_tags, process_tree
-from ensemble.worker.direct import Direct
+from ensemble.worker.direct import Direct, redirection_text
 from ensemble.worker.protocol import PlaceMessage, RunCommand, Start
 
 _BASH = "/bin/bash"
@@ -95,10 +95,12 @@ class Spawner:
             self._export(direct.environment(place, own))
             self._names = names
         if program:
-            # A script without `#!` is bash's to run, and a program that cannot start bash's to explain.
+            # A script without `#!` is bash's to run, and a program or a file that fails is bash's to explain.
             with contextlib.suppress(OSError):
+                if "redirection" in order:
+                    _redirect(*order["redirection"])
                 return _execute(program, argv, stays)
-        return _execute(_BASH, [_BASH, "-c", '"$@"', "rank.sh", *argv], stays)
+        return _execute(_BASH, [_BASH, "-c", f'"$@"{redirection_text(order)}', "rank.sh", *argv], stays)
 
     def _enter(self, directory: str) -> None:
         if directory != self._directory:
@@ -140,6 +142,14 @@ def _move(descriptor: int, number: int) -> None:
         os.dup2(descriptor, number)
     finally:
         os.close(descriptor)
+
+
+def _redirect(operator: str, file: str, with_stderr: bool) -> None:
+    _move(
+        os.open(file, os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if operator == ">" else os.O_APPEND), 0o666), 1
+    )
+    if with_stderr:
+        os.dup2(1, 2)
 
 
 def _execute(program: str, argv: list[str], stays: bool) -> "subprocess.Popen[bytes]":

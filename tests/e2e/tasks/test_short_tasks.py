@@ -89,6 +89,47 @@ def test_commands_are_found_as_the_wrapper_finds_them(monkeypatch):
     assert {end[2] for end in ends[4:7]} == {"not_found"}
 
 
+def test_a_final_redirection_needs_no_shell_and_does_what_it_does_in_one():
+    for name, start in (("both", "#!/bin/sh\n"), ("no-bang", ""), ("odd > name", "#!/bin/sh\n")):
+        Path(product.write(f'{start}echo out "$@"; echo err >&2', name)).chmod(0o755)
+    plain = [
+        "both 2 > file", "both >>file", "both > new 2>&1", "both >/dev/null", "no-bang >> file 2>&1", "odd > name",
+        "absent > file", "both > absent/file", "both > .",
+    ]  # fmt: skip
+    commands = [*plain, "both 2>file", "both > /dev/stderr"]
+    product.write("earlier\n", "file")
+    tasks = [
+        {
+            "name": f"{kind}{i}",
+            "command": command,
+            "arguments": ["arg"],
+            "upload_input_data": ["file"],
+            **more,
+        }
+        for kind, more in (("direct", {}), ("wrapped", {"pre_exec": ":"}))
+        for i, command in enumerate(commands)
+    ]
+    product.run({"tasks": tasks}, status=1)
+
+    def outcome(task):
+        files = {each.name: each.read_text() for each in Path(task["sandbox"]).glob("[fn]*")}
+        has_error_line = "err" in Path(task["stderr"]).read_text().split()
+        return (
+            files,
+            product.output(task),
+            has_error_line,
+            task["exit_code"],
+            task["cause"] and task["cause"]["kind"],
+        )
+
+    found = list(product.tasks().values())
+    assert list(map(outcome, found[: len(commands)])) == list(map(outcome, found[len(commands) :]))
+    assert outcome(found[1])[0] == {"file": "earlier\nout arg\n"}
+    scripts = [Path(task["sandbox"], f"{task['uid']}.rank.sh").read_text() for task in found[: len(commands)]]
+    assert ["needs no shell" in script for script in scripts] == [command in plain for command in commands]
+    assert scripts[2].endswith("both arg >new 2>&1\n")
+
+
 @pytest.mark.parametrize("where", ["local", "slurm"])
 def test_without_a_sandbox_there_are_no_files_and_inspect_shows_the_output(where, request):
     need("mpirun")

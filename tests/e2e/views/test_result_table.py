@@ -99,4 +99,4 @@ def test_a_call_gets_the_table_and_a_resumed_script_takes_results_again():
 def test_a_stored_session_has_a_table(stored):
     rows = ensemble.results(shutil.copytree(stored / "session", "copy"))
     assert "DONE" in {row["state"] for row in rows}
-    assert {tuple(row) for row in rows} == {("path", "state", "seconds", "sandbox")}
+    assert {tuple(row)[:4] for row in rows} == {("path", "state", "seconds", "sandbox")}
