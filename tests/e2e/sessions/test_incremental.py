@@ -216,3 +216,11 @@ def test_a_folder_keeps_its_results_whatever_its_path_and_a_copy_spares_the_orig
     for folder in ("link", "moved"):
         assert "0 of 2 tasks" in product.ensemble("run", f"{folder}/run.yaml", "--set", "digits=3").stderr
     assert not Path("study2").exists()
+
+
+def test_a_stored_campaign_goes_on_with_the_tasks_that_its_last_run_left():
+    shutil.copytree(product.ROOT / "tests/stored/format-2-campaign", "stored")
+    said = product.ensemble("run", "stored/study.yaml", "--session", "stored/session").stderr
+    assert "2 of 5 tasks will run:\n  upstream  table, submitted/submit-1/extra: " in said
+    table = Path(product.tasks("stored/session")["table"]["sandbox"], "table.csv").read_text()
+    assert table == "T,model,word,seen\n290,eam,temperature,290\n300,eam,temperature,300\n"

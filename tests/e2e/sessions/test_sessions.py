@@ -83,8 +83,9 @@ def test_stored_sessions_open_whole(stored):
     session = shutil.copytree(stored / "session", "session")
     expected = (stored / "inspect.json").read_text().replace("SESSION", os.path.abspath(session))
     found, expected = product.inspect(session), json.loads(expected)
-    for task, wanted in zip(found.pop("tasks"), expected.pop("tasks"), strict=True):
-        assert task.items() >= wanted.items()
+    for key in expected.keys() & {"tasks", "replaced"}:
+        for task, wanted in zip(found.pop(key), expected.pop(key), strict=True):
+            assert task.items() >= wanted.items()
     assert found.items() >= expected.items()
 
 

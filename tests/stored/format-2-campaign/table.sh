@@ -1,0 +1,2 @@
+#!/bin/sh
+cut -d, -f5- "$ENSEMBLE_AFTER" > table.csv
