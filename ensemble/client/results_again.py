@@ -73,9 +73,8 @@ def _order(
         stdout=stdout,
         patience=0,
     )
-    if (
-        spec.logged and spec.call and os.path.exists(task.stdout(shared))
-    ):  # A pooled process has made the call.
+    if spec.logged and spec.call and os.path.exists(task.stdout(shared)):
+        # A pooled process has made the call.
         order["stdout"] = task.stdout(shared)
     elif spec.logged and not spec.stdout:
         order["log"] = stdout, line_prefix(task.log_name, task.attempts, "out"), 0, 0

@@ -254,9 +254,8 @@ class SessionClient:
             return [*refusals, *records, submission.request(session, last.number + 1)]
 
         try:
-            self._host.disk.make_directory(
-                session.inbox
-            )  # Some ways of copying a session drop empty directories.
+            # Some ways of copying a session drop empty directories.
+            self._host.disk.make_directory(session.inbox)
             stored_templates.store(session, records)
             if spares_updates:
                 lifecycle.answer_requests(self.journal)
@@ -393,9 +392,8 @@ class SessionClient:
         if is_gone or self._given_back is job or not (job.handle and status and status.has_lost_its_script):
             return
         try:
-            lifecycle.close_dead_job(
-                self.monitor, may_go_on
-            )  # First, or its cause would be this cancellation.
+            # First, or its cause would be this cancellation.
+            lifecycle.close_dead_job(self.monitor, may_go_on)
         finally:
             with contextlib.suppress(BatchError):
                 self._host.systems[job.handle.system].cancel(job.handle)

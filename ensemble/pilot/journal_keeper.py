@@ -95,9 +95,8 @@ class JournalKeeper:
             self._fail(error)
         self._journal.latest = batch[-1].time
         kinds = set(map(type, batch))
-        if (
-            records.RequestAnswered in kinds
-        ):  # After the append, so that no file goes before its answer is safe.
+        if records.RequestAnswered in kinds:
+            # After the append, so that no file goes before its answer is safe.
             self._answered = dict(self._journal.state.answered)
         self.has_ended |= records.JobEnded in kinds
         return not kinds.isdisjoint(self._awaited)

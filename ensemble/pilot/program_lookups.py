@@ -62,9 +62,8 @@ class ProgramLookups:
 
     def _work(self) -> None:
         while asked := self._queue.get():
-            with contextlib.suppress(
-                OSError, ValueError
-            ):  # The program is then unknown, which harms no task.
+            # The program is then unknown, which harms no task.
+            with contextlib.suppress(OSError, ValueError):
                 self._look_up(*asked)
 
     def _look_up(self, wanted: Wanted, now: float) -> None:

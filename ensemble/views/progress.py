@@ -124,9 +124,8 @@ def _live_bar() -> "Bar":
 
     columns = (progress.SpinnerColumn(), progress.BarColumn(24), progress.TimeElapsedColumn())
     text = progress.TextColumn("{task.description}", markup=False)
-    stderr = getattr(
-        sys.stderr, "rich_proxied_file", sys.stderr
-    )  # Another thread's bar may have redirected it.
+    # Another thread's bar may have redirected it.
+    stderr = getattr(sys.stderr, "rich_proxied_file", sys.stderr)
     console = Console(file=cast("IO[str]", terminal.Messages(stderr)))
     # Redirecting stdout would send what a script prints to stderr.
     bar = progress.Progress(

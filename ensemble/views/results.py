@@ -37,9 +37,8 @@ def results(session: str | os.PathLike[str], task: str | None = None) -> list[di
         table = ResultTable(chosen_tasks(found, task), str(found.shared))
         return [dict(zip(table.columns, row, strict=True)) for row in table.rows()]
     finally:
-        if (
-            not was_frozen
-        ):  # Reading freezes all objects, and those of a notebook have to be collected one day.
+        if not was_frozen:
+            # Reading freezes all objects, and those of a notebook have to be collected one day.
             gc.unfreeze()
 
 

@@ -62,9 +62,8 @@ def publish(path: str) -> None:
         os.link(path, public)
     except FileExistsError:  # Another task has got there just now.
         pass
-    except (
-        OSError
-    ):  # Without hard links there can be only one file, and the public name is the one that is promised.
+    except OSError:
+        # Without hard links there can be only one file, and the public name is the one that is promised.
         os.replace(path, public)
         _point_at_public(path)
 

@@ -259,9 +259,8 @@ class PythonPool:
             op="ended", id=tag, status=1 if result.problem else 0, report=report, stderr="", usage=result.usage,
             outcome=result.outcome,
         )  # fmt: skip
-        if (
-            process.is_ending and self._tasks[process].interrupted
-        ):  # The function may have handled the signal.
+        if process.is_ending and self._tasks[process].interrupted:
+            # The function may have handled the signal.
             ended["interrupted"] = True
         return ended
 

@@ -149,9 +149,8 @@ class OwnReasons:
         uid, old = spec.uid, task.spec
         if uid in self._wishes.rerun:
             return Reason("forced", "`--rerun` names it")
-        what = self._files.changed_inputs.get(
-            uid
-        )  # First, since a template's text is part of the staging too.
+        # First, since a template's text is part of the staging too.
+        what = self._files.changed_inputs.get(uid)
         if not what and old != comparable:
             what = work.what_differs(old, comparable)
         if what:
@@ -159,15 +158,7 @@ class OwnReasons:
         if task.cause == LEFT_OUT and not task.cut_off:
             return NOT_STARTED
         if task.state in FINAL and task.state != DONE and not task.cut_off:
-            was_skipped = task.cause is not None and task.cause.kind == "skipped"
-            words = (
-                "it failed"
-                if task.state == FAILED
-                else "it was skipped"
-                if was_skipped
-                else "it was canceled"
-            )
-            return Reason("failed", words)
+            return Reason("failed", _how_it_ended(task))
         if file := self._files.missing_outputs.get(uid):
             return Reason("missing_output", f"{file} is gone")
         if task.outdated:
@@ -259,9 +250,7 @@ class _Comparison:
         stale, unfinished = {}, {}
         for uid, (pipeline, _, spec) in self._parts.items():
             task = self._state.tasks.get(uid)
-            if pipeline.services:  # They start with every job.
-                continue
-            if pipeline.uid in self._dormant:
+            if pipeline.services or pipeline.uid in self._dormant:  # Services start with every job.
                 continue
             if task is None:
                 stale[uid] = _NEW
@@ -338,6 +327,12 @@ class _Comparison:
         for stage in (stage for pipeline in self._pipelines for stage in pipeline.stages):
             if stage.uid in returned and not any(task.uid in due for task in stage.tasks):
                 yield stage.uid
+
+
+def _how_it_ended(task: TaskState) -> str:
+    if task.state == FAILED:
+        return "it failed"
+    return "it was skipped" if task.cause and task.cause.kind == "skipped" else "it was canceled"
 
 
 def _carried_over(task: TaskState, spec: TaskSpec, is_kept: bool) -> TaskSpec:

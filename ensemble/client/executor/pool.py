@@ -213,9 +213,8 @@ class Executor(concurrent.futures.Executor):
     def _configure(self, fields: Mapping[str, Any]) -> None:
         try:
             spec = Compiler().task(Task(fields, uid="call", function=print), "options")
-            self._template = self._run.calls.template(
-                structs.replace(spec, files=())
-            )  # No run of these is incremental.
+            # No run of these is incremental.
+            self._template = self._run.calls.template(structs.replace(spec, files=()))
         except TaskProblem as problem:
             raise problem.kind(f"options: {problem.key}: {problem.message}") from None
         self._fields, self._is_admitted = dict(fields), False

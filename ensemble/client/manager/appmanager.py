@@ -182,9 +182,8 @@ class AppManager:
         if not self.__choices.is_incremental:
             self.__batches = 0
             return ScriptRun(self.__options)
-        from ensemble.client.manager.incremental.run import (
-            IncrementalRun,
-        )  # Most scripts are spared the import.
+        # Most scripts are spared the import.
+        from ensemble.client.manager.incremental.run import IncrementalRun
 
         return IncrementalRun(self.__options, self.__choices)
 

@@ -112,9 +112,8 @@ class ScriptChanges:
         trial.compiler.complete, trial.compiler.origin = self.compiler.complete, origin
         trial.recorder, trial.batch, trial.uids = self.recorder, self.batch, self.uids
         trial.compiler.seen.update(self.compiler.seen)
-        trial._ignored.update(
-            map(id, self.objects.pipelines.values())
-        )  # The script may have kept them in its list.
+        # The script may have kept them in its list.
+        trial._ignored.update(map(id, self.objects.pipelines.values()))
         if self.sent:
             trial.state.groups.update(self.state.groups)
             trial.dependencies.groups.members.update(self.state.groups)

@@ -263,9 +263,8 @@ class ScriptRun:
             try:
                 resume.renew(follower, self._further_job(reopen_for), self._heartbeat.start)
             except AnotherClient:
-                if (
-                    changes.unanswered[:1] != waiting
-                ):  # The job of an `ensemble submit` would have taken them.
+                if changes.unanswered[:1] != waiting:
+                    # The job of an `ensemble submit` would have taken them.
                     raise
             follower.follow(until)
         say(summary.render(follower.session, state))
