@@ -8,6 +8,7 @@ from ensemble.collector import collector_paused
 from ensemble.exceptions import Refused
 from ensemble.journal import records
 from ensemble.journal.records import AnyRecord
+from ensemble.journal.writer import Superseded
 from ensemble.model.cause import Cause
 from ensemble.pilot import causes
 from ensemble.pilot.summary_process import SummaryProcess
@@ -105,6 +106,12 @@ class JournalKeeper:
         """Commits all that has been appended, from any thread. Returns why not, or raises `Superseded`."""
         try:
             self._writer.commit()
+        except Superseded:
+            # A client may commit as soon as it sees the job's end. If NFS repeats the rename that has committed
+            # that end, it fails as it would for a pilot that has been taken for dead.
+            if not (self.has_ended and self._journal.goes_on_from(self._writer.position)):
+                raise
+            self._writer.committed = self._writer.position
         except OSError as error:  # NFS and Lustre may report a quota only now.
             self._fail(error)
             return self.problem
@@ -119,7 +126,7 @@ class JournalKeeper:
         if answered != self._removed:
             requests.remove_answered(self._session, answered)
             self._removed = answered
-        if host.monotonic() >= self._next_sign_of_life:
+        if host.monotonic() >= self._next_sign_of_life and not self.has_ended:
             self._next_sign_of_life = host.monotonic() + ALIVE_SECONDS
             with contextlib.suppress(OSError):
                 self._writer.check_ownership()
@@ -140,7 +147,6 @@ class JournalKeeper:
             self._session.host.disk.remove(self._reserve)
         if self.problem:
             _log.error("%s", self.problem.message)  # The client shows this, if the rest does not fit.
-        self._next_sign_of_life = float("inf")
         self.commit()
         self._journal.skip_own_records()
 

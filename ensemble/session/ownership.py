@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ensemble import terminal
+from ensemble.exceptions import Refused
 from ensemble.journal.copying import copy_of
 from ensemble.journal.reader import JournalReader
 from ensemble.journal.records import ProvenanceNoted, Record
@@ -188,6 +189,18 @@ class SessionJournal:
                 host.sleep(_RETRY_SECONDS)
         # Those records are applied only now, since a rival may have seen more of them, or fewer.
         self.read_all()
+
+    def goes_on_from(self, end: Position) -> bool:
+        """Returns whether another process has committed a segment that follows `end`, so that all before it counts."""
+        host = self.session.host
+        reader = JournalReader(self.session.directory, end, host.disk)
+        deadline = host.monotonic() + LAG_SECONDS
+        with contextlib.suppress(Refused):  # The journal goes on from an earlier place, or is gone.
+            reader.read()
+            while reader.missing and reader.position == end and host.monotonic() < deadline:
+                host.sleep(_RETRY_SECONDS)
+                reader.read()
+        return reader.position.segment != end.segment
 
     def skip_own_records(self) -> None:
         """Moves past the records that were given to `writer` directly, which the caller has applied itself."""

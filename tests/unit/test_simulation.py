@@ -16,6 +16,7 @@ FAILED_BEFORE = {
     541: "the script seems silent after a suspension",
     569: "a task is colocated with one that has too little time",
     698: "a resume is overtaken by another",
+    740: "the rename that ends a job is repeated after a client has committed",
     7199: "the disk fills as the next job is submitted",
     13931: "a task is canceled after it was stopped for the job's end",
     23774: "the job's end cuts off a task of a failed pipeline",
