@@ -35,7 +35,7 @@ class _File:
     """How many requests had been answered when it was last found to be up to date."""
     path: str = ""
     """Empty until it has been written."""
-    waiting: list[Callable[[str | None], None]] = field(default_factory=list)
+    waiting: list[Callable[[Exception | None], None]] = field(default_factory=list)
 
 
 class AfterFiles:
@@ -54,7 +54,7 @@ class AfterFiles:
             return ""
         return file.path or None if (file := self._current(groups)) else None
 
-    def write(self, task: TaskState, then: Callable[[str | None], None]) -> None:
+    def write(self, task: TaskState, then: Callable[[Exception | None], None]) -> None:
         """Has the task's file written, and later calls `then` in the loop, with what has gone wrong, if anything."""
         groups = _groups(task)
         if (file := self._current(groups)) is None:
@@ -119,7 +119,7 @@ class AfterFiles:
             del self._files[file.groups]
         waiting, file.waiting = file.waiting, []
         for then in waiting:
-            then(None if isinstance(outcome, str) else str(outcome))
+            then(None if isinstance(outcome, str) else outcome)
 
 
 def _groups(task: TaskState) -> tuple[str, ...]:

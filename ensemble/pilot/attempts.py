@@ -260,7 +260,7 @@ class Attempts:
             self.connections.send(worker, batch)
         self._outbox.clear()
 
-    def _on_after_file(self, action: events.StartTask, problem: str | None) -> None:
+    def _on_after_file(self, action: events.StartTask, problem: Exception | None) -> None:
         if self._held.get(uid := action.task.spec.uid) is not action:
             return
         del self._held[uid]
@@ -268,8 +268,8 @@ class Attempts:
             self.start(action)
             self.flush()
             return
-        if full := next((words for words in map(os.strerror, files.FULL) if words in problem), None):
-            self._post(events.StopRequested(causes.no_room(self._session.directory, full)))
+        if isinstance(problem, OSError) and problem.errno in files.FULL:
+            self._post(events.StopRequested(causes.no_room(self._session.directory, str(problem.strerror))))
         cause = Cause(
             "staging", f"the file for $ENSEMBLE_AFTER could not be written: {problem}", topic="after file"
         )

@@ -80,7 +80,7 @@ def test_a_file_that_cannot_be_written_is_reported_and_tried_again():
 
     async def play():
         Path("after").touch()
-        assert "Not a directory" in await write(files, one)
+        assert "Not a directory" in str(await write(files, one))
         Path("after").unlink()
         assert await write(files, one) is None
 
