@@ -12,6 +12,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
+from ensemble.coordinator.core.policy import Policy
 from ensemble.journal import records
 from ensemble.journal.state import SessionState
 from ensemble.model.graph import group_name
@@ -19,7 +20,6 @@ from ensemble.model.shape import RankShape, Shape
 from ensemble.model.task import Dependency, PipelineSpec, StageSpec, TaskSpec
 from ensemble.pilot import garbage_collection
 from ensemble.pilot.core import events
-from ensemble.pilot.core.policy import Policy
 from ensemble.scheduler.rules import Rules
 from launch_methods.recipe import Program, Recipe
 from resource_configs.topology import Topology, regular_cores

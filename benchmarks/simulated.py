@@ -23,6 +23,7 @@ from typing import Any
 
 import msgspec
 
+from ensemble.coordinator.core.policy import Policy
 from ensemble.journal.records import FORMAT, PilotStarted, PipelineAdded, SessionOpened
 from ensemble.launching import launchers
 from ensemble.model.job import JobRequest
@@ -33,7 +34,6 @@ from ensemble.pilot.after_files import AfterFiles
 from ensemble.pilot.attempts import Attempts
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
-from ensemble.pilot.core.policy import Policy
 from ensemble.pilot.job_watch import JobWatch
 from ensemble.pilot.journal_keeper import JournalKeeper
 from ensemble.pilot.startup import Ready

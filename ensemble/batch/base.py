@@ -119,9 +119,11 @@ class BatchError(Exception):
 class JobRefused(Refused):
     """The site has refused a job for certain, in these `words`."""
 
-    def __init__(self, message: str, words: str = "") -> None:
+    def __init__(self, message: str, words: str = "", is_at_limit: bool = False) -> None:
         super().__init__(message)
         self.words = words
+        self.is_at_limit = is_at_limit
+        """Whether the user only has as many jobs as the site allows, so that it will be taken later."""
 
 
 class BatchSystem:
@@ -142,6 +144,9 @@ class BatchSystem:
     gone: ClassVar[str] = ""
     """A pattern of what that says about a job that has ended, or is ending."""
     has_dry_run: ClassVar[bool] = False
+    takes_min_nodes: ClassVar[bool] = False
+    takes_min_minutes: ClassVar[bool] = False
+    can_shrink: ClassVar[bool] = False
     preamble: ClassVar[tuple[str, ...]] = ()
     """Shell lines that undo what the system does to the submitter's environment."""
 
@@ -167,6 +172,14 @@ class BatchSystem:
 
     def status(self, job: JobHandle) -> JobStatus | None:
         """Returns the job's status, or None if there was no usable reply; ask again later."""
+        raise NotImplementedError
+
+    def find(self, request: JobRequest) -> JobHandle | None:
+        """Returns the user's queued or running job that has the request's mark, if any. Raises `BatchError`."""
+        return None
+
+    def shrink(self, job: JobHandle, kept: Sequence[str]) -> None:
+        """Gives back all nodes of a running job but these. Only with `can_shrink`. Raises `BatchError`."""
         raise NotImplementedError
 
     def cancel_command(self, job: JobHandle) -> list[str]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from ensemble.journal import records
+from ensemble.journal.pools import JobSettings, JobSize, Refusal
 from ensemble.model import states
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
@@ -50,6 +51,22 @@ class Job:
     """From when until when the batch system had stopped it."""
     idle_until: float | None = None
     """When it ends for want of work. That holds only while no task is unfinished."""
+    size: JobSize | None = None
+    """What it has asked for. This field and those below are only for sessions with pools."""
+    settings: JobSettings | None = None
+    """Its pool's, as they were when it was requested; or those with which it has joined."""
+    is_joined: bool = False
+    """Whether it is the user's own, which the session neither submits nor cancels."""
+    refusal: Refusal = ""
+    heard: records.JobHeard | None = None
+    closing: records.JobClosing | None = None
+    """The first such record."""
+    shrinks_to: int = 0
+    released: dict[str, float] = field(default_factory=dict)
+    """When each node was given back."""
+    moves: int = 0
+    """The `count` of its last `MovesAssigned`."""
+    has_run_a_task: bool = False
 
     @property
     def id(self) -> str | None:
@@ -58,8 +75,12 @@ class Job:
 
     @property
     def has_pilot(self) -> bool:
-        """Returns whether its pilot has started and its end is not recorded, so that the pilot owns the session."""
+        """Returns whether its pilot has started and its end is not recorded, so that the pilot may be at work."""
         return self.started is not None and self.ended is None
+
+    @property
+    def takes_work(self) -> bool:
+        return self.ready is not None and self.state == RUNNING and self.closing is None
 
     def apply(self, record: records.JobRecord) -> None:
         """Applies a record about this job."""
@@ -69,6 +90,7 @@ class Job:
             case records.JobEnded():
                 self.move(outcome_of(record.cause))
                 self.ended, self.cause = record.time, record.cause
+                self.refusal = record.refusal
             case records.PilotStarted():
                 self.move(RUNNING)
                 self.host, self.started, self.deadline = record.host, record.time, record.deadline
@@ -83,6 +105,16 @@ class Job:
                 self.deadline = record.deadline
             case records.JobIdle():
                 self.idle_until = record.until
+            case records.JobHeard():
+                self.heard = record
+            case records.JobClosing():
+                self.closing = self.closing or record
+            case records.JobShrinking():
+                self.shrinks_to = record.nodes
+            case records.NodesReleased():
+                self.released |= dict.fromkeys(record.nodes, record.time)
+            case records.MovesAssigned():
+                self.moves = record.count
             case records.JobSuspended():
                 self.move(SUSPENDED)
                 self.suspensions.append((record.time, None))
@@ -99,3 +131,7 @@ def outcome_of(cause: Cause | None) -> State:
     if cause is None:
         return DONE
     return CANCELED if cause.kind == "canceled" else FAILED
+
+
+def job_directory(number: int) -> str:
+    return f"jobs/{number}"

@@ -5,6 +5,7 @@ Stored sessions depend on them: fields may be added, with defaults, but not chan
 
 from msgspec import Struct
 
+from ensemble.journal.pools import Closing, HoldKind, JobSettings, JobSize, Pools, Refusal
 from ensemble.model.attempt import NO_END, AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
@@ -72,6 +73,8 @@ class RequestAnswered(AnyRecord, frozen=True):
     """Whether it is refused only because the session has ended."""
     added: str = ""
     """The uid of the pipeline that has the tasks of a `Submit`."""
+    job: int = 0
+    """The number that the job of a `Join` has got."""
 
 
 class ProvenanceNoted(AnyRecord, frozen=True):
@@ -105,7 +108,7 @@ class JobRecord(AnyRecord, frozen=True, kw_only=True):
 
 
 class JobRequested(AnyRecord, frozen=True):
-    """A process has taken it upon itself to submit the session's next job."""
+    """A process has taken it upon itself to submit the session's next job. With pools, any process may claim that."""
 
     number: int
     directory: str
@@ -113,6 +116,11 @@ class JobRequested(AnyRecord, frozen=True):
     submitter: JobHandle | None = None
     session: str = ""
     """The session's directory, as the job knows it. A copy of the session has another."""
+    pool: str = ""
+    size: JobSize | None = None
+    """Only with pools."""
+    own: JobSettings | None = None
+    """Only for a job of the user's own, which its `submitter` has joined to the session."""
 
 
 class JobSubmitted(JobRecord, frozen=True):
@@ -125,6 +133,7 @@ class JobEnded(JobRecord, frozen=True):
     """The job is over. Unless the session has ended, the tasks that it has cut off wait for another job."""
 
     cause: Cause | None = None
+    refusal: Refusal = ""
 
 
 class PilotStarted(JobRecord, frozen=True):
@@ -173,6 +182,88 @@ class JobIdle(JobRecord, frozen=True):
     """A job that is kept open has nothing left to do, and waits so long for further work."""
 
     until: float
+
+
+class PoolsDefined(AnyRecord, frozen=True):
+    """From now on the session has these pools. With None it has one job at a time again, which owns the journal."""
+
+    pools: Pools | None = None
+
+
+class PoolHeld(AnyRecord, frozen=True):
+    """Says why a pool submits no further job, in place of what was said before."""
+
+    pool: str
+    kind: HoldKind = ""
+    message: str = ""
+    until: float | None = None
+    """When it tries again, if time alone decides that."""
+
+
+class CoordinatorMoved(AnyRecord, frozen=True):
+    """This job's pilot coordinates the session from now on. With 0 the role is free."""
+
+    job: int = 0
+    preparer: JobHandle | None = None
+    """A client that is making the session ready. No job may be requested until it has finished, or died."""
+
+
+class JobHeard(JobRecord, frozen=True):
+    """The job's own journal has been copied into the session's up to here, by the records of the same batch."""
+
+    segment: str
+    offset: int
+    checksum: int
+    latest: float
+    """The time of the last of those records, which is by the job's clock."""
+
+
+class JobClosing(JobRecord, frozen=True):
+    """The job takes no more work, and is to end. The coordinator orders that, or the job's pilot reports it."""
+
+    why: Closing
+    cause: Cause | None = None
+
+
+class JobShrinking(JobRecord, frozen=True):
+    """Orders a job to give back its idle nodes, until it has no more than so many. With 0 it keeps all."""
+
+    nodes: int
+
+
+class NodesReleased(JobRecord, frozen=True):
+    """The batch system has taken these nodes back, and the job goes on without them."""
+
+    nodes: tuple[str, ...]
+
+
+class TasksAssigned(JobRecord, frozen=True):
+    """Orders a job to run these waiting tasks. It holds each until it ends or returns that, or has itself ended."""
+
+    uids: tuple[str, ...]
+
+
+class TasksRecalled(JobRecord, frozen=True):
+    """Orders a job to return these tasks, as soon as they wait for a place. With `stop`, it ends their attempts."""
+
+    uids: tuple[str, ...]
+    stop: bool = False
+
+
+class TasksReturned(JobRecord, frozen=True):
+    """The job holds these tasks no longer, and has no process of theirs. They wait for another."""
+
+    uids: tuple[str, ...]
+    cause: Cause | None = None
+    """Of the attempts that were still open. They cost no retry."""
+    unfit: bool = False
+    """Whether they can never run on its nodes."""
+
+
+class MovesAssigned(JobRecord, frozen=True):
+    """Orders a job to move the files of the first so many replaced results aside."""
+
+    count: int
 
 
 class StageOpened(AnyRecord, frozen=True):
@@ -345,6 +436,17 @@ Record = (
     | JobSuspended
     | JobContinued
     | JobIdle
+    | PoolsDefined
+    | PoolHeld
+    | CoordinatorMoved
+    | JobHeard
+    | JobClosing
+    | JobShrinking
+    | NodesReleased
+    | TasksAssigned
+    | TasksRecalled
+    | TasksReturned
+    | MovesAssigned
     | StageOpened
     | TasksReleased
     | InputsStaged

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from msgspec.structs import force_setattr, replace
 
-from ensemble.journal import records, revision
+from ensemble.journal import pooling, records, revision
 from ensemble.journal.jobs import Job
+from ensemble.journal.pools import Pools
 from ensemble.journal.records import Record
 from ensemble.journal.task_state import PipelineState, Replaced, StageState, TaskState
 from ensemble.model.attempt import NO_END, AttemptEnd
@@ -97,6 +98,14 @@ class SessionState:
     replaced_count: int = 0
     moved_aside_count: int = 0
     """No task may start while this is less than `replaced_count`."""
+    pools: Pools | None = None
+    """None if the session has one job at a time, whose pilot owns the journal."""
+    holds: dict[str, records.PoolHeld] = field(default_factory=dict)
+    """By pool, why it submits no further job."""
+    role: records.CoordinatorMoved | None = None
+    """Who coordinates the jobs."""
+    jobs_before: int = 0
+    """How many jobs had been requested when the user last resumed the session, edited its pools or submitted."""
     applied: int = 0
     """How many records it has been given."""
     _tasks_made: int = 0
@@ -112,6 +121,11 @@ class SessionState:
         return self.jobs[-1] if self.jobs else None
 
     @property
+    def live_jobs(self) -> list[Job]:
+        """Returns the jobs whose end has not been recorded."""
+        return [job for job in self.jobs if job.ended is None]
+
+    @property
     def nodes(self) -> tuple[str, ...]:
         return self.jobs[-1].nodes if self.jobs else ()
 
@@ -121,8 +135,8 @@ class SessionState:
 
     @property
     def continues(self) -> bool:
-        """Returns whether the latest job has ended, and the session waits for a further one to be submitted."""
-        return self.ended is None and bool(self.jobs) and self.jobs[-1].ended is not None
+        """Returns whether all its jobs have ended, and the session waits for a further one to be submitted."""
+        return self.ended is None and bool(self.jobs) and not self.live_jobs
 
     @property
     def unfinished(self) -> int:
@@ -172,6 +186,8 @@ class SessionState:
             task.attempts += 1
             task.state, task.started, task.layout = RUNNING, record.time, record.layout
             task.job, task.earlier_spec = record.job or len(self.jobs), None
+            if task.holder:
+                self.jobs[task.holder - 1].has_run_a_task = True
             if self.on_change:
                 self.on_change(task)
         elif isinstance(record, records.TaskEnded):
@@ -184,6 +200,7 @@ class SessionState:
             counts[record.state] += 1
             task.stage.unfinished -= 1
             task.state, task.ended, task.end = record.state, record.time, record.end
+            task.holder = 0
             if record.end.cause and record.state == FAILED:
                 self.failures += 1
                 self.recent_failures.append(Failure(record.time, record.uid, record.end.cause))
@@ -266,6 +283,7 @@ class SessionState:
                 pipeline.stages = [self._add(spec, pipeline) for spec in record.pipeline.stages]
                 if record.pipeline.submitted:
                     self.submissions += 1
+                    self.jobs_before = len(self.jobs)
                     self.submitted_tasks += sum(len(stage.tasks) for stage in record.pipeline.stages)
             case records.GroupsDefined():
                 self.groups |= record.groups
@@ -287,15 +305,32 @@ class SessionState:
             case records.JobRequested():
                 if record.number != len(self.jobs) + 1 or self.ended is not None:
                     raise LookupError(f"job {record.number} is requested out of turn")
-                self.jobs.append(
-                    Job(record.number, record.time, record.directory, record.submitter, record.session)
-                )
+                job = Job(record.number, record.time, record.directory, record.submitter, record.session)
+                if self.pools:
+                    pooling.describe(job, record, self.pools)
+                self.jobs.append(job)
                 self.allocations += 1
+            case records.PoolsDefined():
+                pooling.define(self, record)
+            case records.PoolHeld():
+                self.holds[record.pool] = record
+            case records.CoordinatorMoved():
+                self.role = record
+            case records.TasksAssigned():
+                pooling.assign(self, record)
+            case records.TasksReturned():
+                for task in pooling.take_back(self, record):
+                    self._move(task, WAITING)
             case records.JobRecord():
                 self.jobs[record.job - 1].apply(record)
                 if isinstance(record, records.PilotStarted):
-                    self._move_session(RUNNING)
-                    self.started = record.time
+                    if not (self.pools and self.state == RUNNING):
+                        self._move_session(RUNNING)
+                    self.started = (self.pools and self.started) or record.time
+                elif isinstance(record, records.JobEnded) and self.pools:
+                    # Its tasks have been returned before.
+                    if self.state == RUNNING and not any(job.has_pilot for job in self.jobs):
+                        self._move_session(QUEUED)
                 elif isinstance(record, records.JobEnded):
                     self._after_job(record)
                 elif isinstance(record, records.NodeLost):
@@ -346,6 +381,7 @@ class SessionState:
         self._move_session(QUEUED)
         self.cause = self.started = self.ended = self.cancellation = None
         self.allocations, self.script_has_finished = 0, False
+        self.jobs_before, self.holds, self.canceled_tasks = len(self.jobs), {}, {}
         if record.only_new or not record.automatic:
             self.failures = 0
         for pipeline in self.pipelines.values():

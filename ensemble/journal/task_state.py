@@ -94,6 +94,8 @@ class TaskState:
     """Whether a task that it comes after has run again since it was done."""
     earlier_spec: TaskSpec | None = None
     """The one that its latest attempt began with, if an edit has given it another without a rerun."""
+    holder: int = 0
+    """With pools, the number of the job that it is assigned to, if any."""
 
     @property
     def spec_as_run(self) -> TaskSpec:

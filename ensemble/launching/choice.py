@@ -15,9 +15,10 @@ from typing import NamedTuple
 from ensemble.exceptions import Refused
 from ensemble.launching import launchers
 from ensemble.launching.launchers import Launcher
+from ensemble.model.job import Limits
 from ensemble.model.shape import RankShape, Shape
 from ensemble.scheduler.rules import Rules
-from ensemble.session.config import Config, Limits
+from ensemble.session.config import Config
 from launch_methods.base import LaunchMethod, Settings, Site
 from launch_methods.registry import METHODS
 from resource_configs.topology import Topology, regular_cores

@@ -10,6 +10,15 @@ MIRROR_VARIABLES = ("ENSEMBLE_RABBITMQ_URL", "ENSEMBLE_MONGODB_URL")
 """They hold passwords, and so are kept from sessions, jobs and tasks."""
 
 
+class Limits(Struct, frozen=True, omit_defaults=True):
+    """Holds the site's caps on launcher calls; 0 is none."""
+
+    concurrent: int = 0
+    per_node: int = 0
+    multi_node: int = 0
+    """As `per_node`, counting only the calls that span several nodes."""
+
+
 class JobRequest(Struct, frozen=True, omit_defaults=True):
     """Holds what is asked of the batch system. Text in it is one printable line."""
 
@@ -36,6 +45,17 @@ class JobRequest(Struct, frozen=True, omit_defaults=True):
     """What the job is known by if the batch system does not give its id. Each submission has its own."""
     submit_from_jobs: bool = True
     """Whether the pilot can submit a further job. If not, the client does."""
+    min_nodes: int = 0
+    min_minutes: int = 0
+    """The least that the job would start with, where the batch system can be told. 0 is no less than all."""
+    after: str = ""
+    """The id of a job that has to end, in any way, before this one starts."""
+    queue: str = ""
+    """The name under which the site counts it, where that is known."""
+    max_submitted: int = 0
+    """How many jobs a user may have in that queue, waiting or running. 0 is no known limit."""
+    allows_chains: bool = True
+    """Whether the queue's rules let one job follow another by itself."""
 
 
 class JobHandle(Struct, frozen=True, omit_defaults=True):

@@ -153,6 +153,8 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     """What its memory is multiplied by after it has run out of it; 0 is none."""
     written_shape: Shape | None = None
     """Only once `retry_memory` has changed `shape`."""
+    pool: str = ""
+    """Empty for any pool that it fits."""
 
 
 class StageSpec(Struct, frozen=True, omit_defaults=True):

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ensemble.batch.base import Allocation
+from ensemble.coordinator.core.policy import Policy
+from ensemble.coordinator.inbox import Inbox
 from ensemble.exceptions import Refused
 from ensemble.journal.records import (
     AnyRecord,
@@ -28,8 +30,6 @@ from ensemble.pilot.attempts import Attempts
 from ensemble.pilot.clock import by_the_computers_clock
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
-from ensemble.pilot.core.policy import Policy
-from ensemble.pilot.inbox import Inbox
 from ensemble.pilot.job_watch import JobWatch
 from ensemble.pilot.journal_keeper import COMMIT_SECONDS, JournalKeeper
 from ensemble.pilot.program_lookups import ProgramLookups

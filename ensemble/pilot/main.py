@@ -12,6 +12,7 @@ from pathlib import Path
 from ensemble import __version__
 from ensemble.batch.base import Allocation, BatchError, NodeGrant
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
+from ensemble.journal.jobs import job_directory
 from ensemble.journal.records import JobEnded, PilotStarted, SessionEnded
 from ensemble.journal.writer import Superseded
 from ensemble.model.cause import Cause
@@ -22,7 +23,7 @@ from ensemble.pilot.controller import Controller
 from ensemble.pilot.journal_keeper import JournalKeeper, await_submission
 from ensemble.session import lifecycle, liveness
 from ensemble.session.config import Config, closing_seconds
-from ensemble.session.directory import Session, job_directory
+from ensemble.session.directory import Session
 from ensemble.session.host import Host
 from ensemble.session.ownership import SessionJournal
 from ensemble.session.run_lists import fetch_outputs

@@ -6,8 +6,10 @@ Fields may be added, with defaults.
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
-from ensemble.model.job import JobRequest
+from ensemble.journal.pools import JobSettings, Pools
+from ensemble.model.job import JobRequest, Limits
 from ensemble.model.task import Transfer
 from ensemble.scheduler.rules import Rules
 from launch_methods.base import Settings
@@ -17,15 +19,6 @@ OnFailure = Literal["continue", "stop_pipeline", "abort"]
 IDLE_TIMEOUT = 600
 NO_IDLE_TIMEOUT = 10**9
 """The `idle_seconds` of a job that waits until its walltime."""
-
-
-class Limits(Struct, frozen=True, omit_defaults=True):
-    """Holds the site's caps on launcher calls; 0 is none."""
-
-    concurrent: int = 0
-    per_node: int = 0
-    multi_node: int = 0
-    """As `per_node`, counting only the calls that span several nodes."""
 
 
 class Sizing(Struct, frozen=True):
@@ -89,6 +82,16 @@ class Config(Struct, frozen=True):
     """Whether the pilot waits for work from anyone, so also without a client and after a failure that stops the run."""
     options: tuple[str, ...] = ()
     """The names of the options that have overridden the workflow. Their values may be secrets."""
+    pools: Pools | None = None
+    """What the journal is given when the session starts or is resumed. `job` and its like are then the first pool's."""
+
+    @property
+    def job_settings(self) -> JobSettings:
+        return JobSettings(*(getattr(self, name) for name in JobSettings.__struct_fields__))
+
+    def for_job(self, settings: JobSettings) -> "Config":
+        """Returns the settings as one job of a session with pools has them."""
+        return replace(self, **asdict(settings))
 
     @property
     def expects_tasks(self) -> bool:

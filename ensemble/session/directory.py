@@ -91,10 +91,6 @@ class Session:
             raise Refused(f"{file}: the file is damaged ({error}). Restore it from a copy.") from None
 
 
-def job_directory(number: int) -> str:
-    return f"jobs/{number}"
-
-
 class JobFiles:
     """Names and reads the files by which one job's script, pilot and workers give signs to others."""
 

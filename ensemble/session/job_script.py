@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ensemble.batch.registry import SYSTEMS
+from ensemble.journal.jobs import job_directory
 from ensemble.model.job import MIRROR_VARIABLES, JobRequest
 from ensemble.session import snapshot
-from ensemble.session.directory import JobFiles, Session, job_directory
+from ensemble.session.directory import JobFiles, Session
 from launch_methods import interception
 
 # A profile or `setup` may have set these. Exported, they would reach every script of a task.

@@ -5,10 +5,12 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ensemble.journal.pools import JobSettings, Pools
 from ensemble.journal.records import Record, WorkflowRevised
 from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
 from ensemble.model.graph import members_of
+from ensemble.model.job import JobHandle
 from ensemble.model.provenance import Provenance
 from ensemble.model.states import PENDING
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
@@ -92,7 +94,18 @@ class Revise(_Message, frozen=True):
         return [replace(record, time=time) for record in (*self.before, self.revision, *self.after)]
 
 
-Message = Cancel | Close | Update | Submit | Revise
+class Join(_Message, frozen=True):
+    """Offers the session a batch job of the user's own, in which the `process` will start a pilot."""
+
+    settings: JobSettings
+    process: JobHandle
+    pools: Pools
+    """What the session gets, unless it has pools."""
+    pool: str = ""
+    """If given, the job takes only what a job of this pool may. Otherwise it takes any task that fits."""
+
+
+Message = Cancel | Close | Update | Submit | Revise | Join
 
 
 class Request(NamedTuple):

@@ -8,6 +8,7 @@ import msgspec
 from ensemble.exceptions import Refused
 from ensemble.journal import segments
 from ensemble.journal.format1_jobs import EPOCHS, epochs
+from ensemble.journal.jobs import job_directory
 from ensemble.journal.reader import Damaged, JournalReader
 from ensemble.journal.records import JobSubmitted
 from ensemble.journal.segments import FORMAT_1, Extent, Position
@@ -15,7 +16,7 @@ from ensemble.journal.state import SessionState
 from ensemble.journal.writer import Superseded
 from ensemble.model.job import JobHandle
 from ensemble.session import liveness, migration, ownership
-from ensemble.session.directory import Session, job_directory
+from ensemble.session.directory import Session
 
 _LAG_SECONDS = 3
 

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from ensemble.batch.base import BatchError
 from ensemble.journal import queries
-from ensemble.journal.jobs import Job
+from ensemble.journal.jobs import Job, job_directory
 from ensemble.journal.records import JobRequested, JobSubmitted
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle, JobRequest
 from ensemble.session import job_script
-from ensemble.session.directory import Session, job_directory
+from ensemble.session.directory import Session
 from ensemble.session.ownership import SessionJournal
 
 

@@ -23,11 +23,11 @@ from ensemble.client.doctor.trials import JOB, TrialPlan, TrialResult
 from ensemble.client.follow import Signals
 from ensemble.client.job.target import JobPlan
 from ensemble.exceptions import Refused
-from ensemble.journal.jobs import Job
+from ensemble.journal.jobs import Job, job_directory
 from ensemble.journal.state import SessionState
 from ensemble.model.job import JobHandle, JobRequest
 from ensemble.session import liveness, submission
-from ensemble.session.directory import JobFiles, Session, job_directory
+from ensemble.session.directory import JobFiles, Session
 from ensemble.session.tail import last_lines
 from ensemble.views import phrases
 from ensemble.views.doctor import Finding

@@ -7,8 +7,7 @@ import msgspec
 
 from ensemble.client.job.target import JobPlan, RunRequest, resolve
 from ensemble.exceptions import Refused
-from ensemble.model.job import JobRequest
-from ensemble.session.config import Limits
+from ensemble.model.job import JobRequest, Limits
 from ensemble.text import count
 
 _RANKS_AT_ONCE = 256

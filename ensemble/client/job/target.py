@@ -29,11 +29,11 @@ from ensemble.journal.records import FORMAT, PipelineAdded
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.launching import choice, nodes
-from ensemble.model.job import JobRequest
+from ensemble.model.job import JobRequest, Limits
 from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.scheduler.idle_job import IdleJob
 from ensemble.scheduler.rules import Rules
-from ensemble.session.config import IDLE_TIMEOUT, NO_IDLE_TIMEOUT, Config, Limits, OnFailure, Sizing
+from ensemble.session.config import IDLE_TIMEOUT, NO_IDLE_TIMEOUT, Config, OnFailure, Sizing
 from ensemble.text import count
 from ensemble.worker.probe import probe
 from ensemble.workflow.compile import Workflow

@@ -9,11 +9,12 @@ from dataclasses import replace
 from ensemble.client.job import target
 from ensemble.client.plan.waste import Waste
 from ensemble.client.plan.waves import simulate
+from ensemble.journal.jobs import job_directory
 from ensemble.journal.records import GroupsDefined, PipelineAdded
 from ensemble.journal.state import SessionState
 from ensemble.launching import choice, task_launch
 from ensemble.session import job_script, store
-from ensemble.session.directory import Session, job_directory
+from ensemble.session.directory import Session
 from ensemble.views.planned import Plan, survey
 from launch_methods.base import Site
 from resource_configs.errors import suggest

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from ensemble.coordinator.core.policy import Policy
 from ensemble.journal.records import (
     CallbackDue,
     GroupsDefined,
@@ -14,7 +15,6 @@ from ensemble.journal.state import SessionState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
-from ensemble.pilot.core.policy import Policy
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Request, Update
 from ensemble.views.planned import Placed

@@ -6,6 +6,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from ensemble.coordinator.core import policy
+from ensemble.coordinator.core.flow import Flow
+from ensemble.coordinator.core.idling import Idling
+from ensemble.coordinator.core.policy import Policy
+from ensemble.coordinator.core.step_context import StepContext
 from ensemble.journal import records
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
@@ -13,15 +18,11 @@ from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import WITHDRAWN, Cause, node_lost
 from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING, WAITING, State
 from ensemble.model.task import Transfer
-from ensemble.pilot.core import events, policy
+from ensemble.pilot.core import events, retries
 from ensemble.pilot.core.edits import Edits
 from ensemble.pilot.core.events import Action, Event, StageFiles, StartTask, StopTask
-from ensemble.pilot.core.flow import Flow
 from ensemble.pilot.core.health import Health
-from ensemble.pilot.core.idling import Idling
-from ensemble.pilot.core.policy import Policy
 from ensemble.pilot.core.prefetch import Prefetch
-from ensemble.pilot.core.step_context import StepContext
 from ensemble.pilot.core.task_timers import TaskTimers
 from ensemble.pilot.core.walltime import Walltime
 from ensemble.readiness import timing
@@ -245,7 +246,7 @@ class PilotCore:
             end = replace(end, cause=cause)
         retry = None
         if cause and self._scheduler:
-            retry, end = policy.retry(task, self._context.now, end, self._scheduler.idle.fits)
+            retry, end = retries.retry(task, self._context.now, end, self._scheduler.idle.fits)
         if cause and cause.kind == "canceled":
             self._end(task, CANCELED, end)
         elif retry:

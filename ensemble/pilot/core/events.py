@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from ensemble.coordinator.core.events import ClientGone as ClientGone
+from ensemble.coordinator.core.events import StopRequested as StopRequested
 from ensemble.journal.records import Record
 from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
-from ensemble.model.cause import Cause
 from ensemble.model.task import Transfer
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Request
@@ -40,10 +41,6 @@ class TaskReturned(NamedTuple):
 
 class NodeLost(NamedTuple):
     node: str
-
-
-class StopRequested(NamedTuple):
-    cause: Cause
 
 
 class Noticed(NamedTuple):
@@ -109,10 +106,6 @@ class DeadlineMoved(NamedTuple):
 
 class DeadlineRead(NamedTuple):
     """Answers `ReadDeadline`. If the deadline had moved, a `DeadlineMoved` has come before."""
-
-
-class ClientGone(NamedTuple):
-    pass
 
 
 class StartTask(Struct, gc=False):

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
+from ensemble.coordinator.core.step_context import StepContext
 from ensemble.journal.records import NodesSetAside
 from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.shape import Shape
-from ensemble.pilot.core.step_context import StepContext
 from ensemble.readiness.colocation import nodes_of
 
 _PROOFS = 3

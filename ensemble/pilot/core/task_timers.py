@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
+from ensemble.coordinator.core.step_context import StepContext
 from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.states import RUNNING
-from ensemble.pilot.core.step_context import StepContext
 from ensemble.text import duration
 
 

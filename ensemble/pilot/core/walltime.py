@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
+from ensemble.coordinator.core.step_context import StepContext
 from ensemble.journal.records import DeadlineChanged
 from ensemble.journal.task_state import TaskState
 from ensemble.pilot.core.events import ReadDeadline
-from ensemble.pilot.core.step_context import StepContext
 from ensemble.readiness import timing
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from ensemble.journal import records
 from ensemble.model.states import CANCELED, DONE, FAILED, FINAL, RUNNING
 from ensemble.pilot.core import events
-from ensemble.pilot.core.policy import MOST_FREE_RETRIES
+from ensemble.pilot.core.retries import MOST_FREE_RETRIES
 from ensemble.session.messages import Request
 from tests.support.simulator.workflows import SERVICE
 

@@ -4,13 +4,13 @@ import math
 
 from greenlet import getcurrent
 
+from ensemble.coordinator.core.policy import Policy
+from ensemble.coordinator.inbox import Inbox
 from ensemble.journal.writer import Superseded
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.states import RUNNING
 from ensemble.pilot import main, signals
 from ensemble.pilot.core import events
-from ensemble.pilot.core.policy import Policy
-from ensemble.pilot.inbox import Inbox
 from ensemble.pilot.journal_keeper import COMMIT_SECONDS
 from ensemble.scheduler.rules import Rules
 from ensemble.session import replaced

@@ -7,17 +7,18 @@ from pathlib import Path
 import msgspec
 
 from ensemble.batch import local
+from ensemble.coordinator.core.policy import Policy
 from ensemble.journal import records
+from ensemble.journal.jobs import job_directory
 from ensemble.journal.segments import Position
 from ensemble.journal.state import SessionState
 from ensemble.journal.writer import JournalWriter
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle, JobRequest
 from ensemble.pilot.core import events
-from ensemble.pilot.core.policy import Policy
 from ensemble.scheduler.rules import Rules
 from ensemble.session.config import Config
-from ensemble.session.directory import Session, job_directory
+from ensemble.session.directory import Session
 from ensemble.views.observer import Observer
 from launch_methods.base import Settings
 from tests.support.simulator.driver import CoreDriver

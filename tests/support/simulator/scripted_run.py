@@ -1,11 +1,11 @@
 """Lets a test tell the core what happens, event by event. No task ends until the test says so."""
 
+from ensemble.coordinator.core.policy import Policy
 from ensemble.journal.records import JobRequested, PilotStarted, PipelineAdded
 from ensemble.journal.state import SessionState
 from ensemble.model.shape import RankShape, Shape
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.pilot.core import events
-from ensemble.pilot.core.policy import Policy
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Request
 from launch_methods.recipe import Program, Recipe

@@ -12,6 +12,7 @@ from ensemble.client.incremental.choices import Choices
 from ensemble.client.incremental.edit import compare
 from ensemble.client.incremental.written import WrittenWorkflow
 from ensemble.client.yaml_request import request_from_yaml
+from ensemble.coordinator.core.policy import Policy
 from ensemble.journal import records
 from ensemble.journal.copying import copy_of
 from ensemble.journal.segments import Position
@@ -22,7 +23,6 @@ from ensemble.model.cause import Cause
 from ensemble.model.graph import members_of
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
-from ensemble.pilot.core.policy import Policy
 from ensemble.scheduler.rules import Rules
 from ensemble.session import replaced
 from ensemble.session.directory import Session

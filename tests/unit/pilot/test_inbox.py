@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from ensemble.coordinator.inbox import Inbox
 from ensemble.journal.disk import Disk
 from ensemble.pilot.core import events
-from ensemble.pilot.inbox import Inbox
 from ensemble.session.directory import Session
 from ensemble.session.host import Host
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ensemble.coordinator.core.policy import Policy
 from ensemble.journal.records import JobRequested, PilotStarted, PipelineAdded
 from ensemble.journal.state import SessionState
 from ensemble.model.attempt import AttemptEnd
@@ -9,7 +10,6 @@ from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
-from ensemble.pilot.core.policy import Policy
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Cancel, Request, Submit
 from tests.support.simulator.specs import bag, node, task

@@ -1,5 +1,6 @@
 """How the core counts time when the pilot stands still, a task begins late, or the deadline moves."""
 
+from ensemble.coordinator.core.policy import Policy
 from ensemble.journal.records import JobRequested, PilotStarted, PipelineAdded
 from ensemble.journal.state import SessionState
 from ensemble.model.attempt import AttemptEnd
@@ -7,7 +8,6 @@ from ensemble.model.shape import RankShape, Shape
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
-from ensemble.pilot.core.policy import Policy
 from ensemble.scheduler.rules import Rules
 from launch_methods.recipe import Program, Recipe
 from resource_configs.topology import Topology, regular_cores

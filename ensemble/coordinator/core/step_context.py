@@ -1,12 +1,12 @@
-"""Holds what the parts of the core share: the state, the time, and the actions of the current step."""
+"""Holds what the parts of a core share: the state, the time, and the actions of the current step."""
 
 import heapq
 from collections.abc import Callable
 from itertools import count
+from typing import Any
 
 from ensemble.journal.records import Notice, Record
 from ensemble.journal.state import SessionState
-from ensemble.pilot.core.events import Action
 
 
 class StepContext:
@@ -15,7 +15,8 @@ class StepContext:
     def __init__(self, state: SessionState) -> None:
         self.state = state
         self.now = 0.0
-        self.actions: list[Action] = []
+        self.actions: list[Any] = []
+        """The records, and in a pilot also the commands of `pilot/core/events.py`."""
         self._topics: set[str] = set()
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._numbers = count()
@@ -25,7 +26,7 @@ class StepContext:
         self.actions.append(record)
 
     def notice(self, topic: str, message: str) -> None:
-        """Records a message for the user, unless this pilot has recorded one on the topic."""
+        """Records a message for the user, unless this core has recorded one on the topic."""
         if topic not in self._topics:
             self._topics.add(topic)
             self.record(Notice(self.now, message, topic))

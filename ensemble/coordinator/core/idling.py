@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
+from ensemble.coordinator.core.policy import Policy
+from ensemble.coordinator.core.step_context import StepContext
 from ensemble.journal.records import JobIdle
-from ensemble.pilot.core.policy import Policy
-from ensemble.pilot.core.step_context import StepContext
 from ensemble.text import duration
 
 

@@ -1,18 +1,20 @@
-"""Reads what clients tell the pilot: their requests, and whether the script is still there."""
+"""Reads what clients tell a session's owner: their requests, and whether the script is still there."""
 
 from collections.abc import Mapping
 
+from ensemble.coordinator.core import events
 from ensemble.model.cause import Cause
-from ensemble.pilot.core import events
 from ensemble.session import requests
 from ensemble.session.directory import Session
-from ensemble.session.messages import Revise
+from ensemble.session.messages import Request, Revise
 
 _LOOK_SECONDS = 1
 # Long, since a shared file system can stand still for minutes. A script that ends is noticed at once.
 _SILENCE_SECONDS = 600
 _LONGEST_GAP_SECONDS = 30
 """The most that one look adds to the silence. A pilot that has stood still cannot tell who else has."""
+
+News = Request | events.StopRequested | events.ClientGone
 
 
 class Inbox:
@@ -24,12 +26,12 @@ class Inbox:
         orphaned = events.StopRequested(
             Cause("canceled", "the script has ended, and nobody can take the results")
         )
-        self._on_leaving: events.Event = orphaned if ends_with_client else events.ClientGone()
+        self._on_leaving: News = orphaned if ends_with_client else events.ClientGone()
         self._heartbeat = ""
         self._looked, self._silence = self._session.host.monotonic(), 0.0
         self._watching = session.client_heartbeat.name in session.host.disk.names(session.directory)
 
-    def news(self) -> list[events.Event]:
+    def news(self) -> list[News]:
         # In this order, so that a script's last message is not missed.
         gone = self._watching and self._is_gone()
         if gone:

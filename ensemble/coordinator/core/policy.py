@@ -1,26 +1,17 @@
-"""Holds the core's rules that need no memory: when a task is tried again, and how a session ends."""
+"""Holds the rules for when a session stops, and how it ends."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
+from ensemble.coordinator.core.flow import Flow, what_happened
 from ensemble.journal import records
 from ensemble.journal.queries import ended_early, has_work, lacks_nothing
 from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
-from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
-from ensemble.model.shape import Shape
 from ensemble.model.states import CANCELED, DONE, FAILED
-from ensemble.pilot.core.flow import Flow, what_happened
-from ensemble.pilot.core.more_memory import after_out_of_memory
-from ensemble.readiness.timing import retries_used
 from ensemble.text import count, shorten
-
-MOST_FREE_RETRIES = 5
-"""How often a lost node costs a task none of its `retries`. A task may be what brings its nodes down."""
 
 
 class Policy(NamedTuple):
@@ -32,36 +23,6 @@ class Policy(NamedTuple):
     keeps_open: bool = False
     max_failures: int = 0
     """0 is no limit."""
-
-
-def retry(
-    task: TaskState, now: float, end: AttemptEnd, fits: Callable[[Shape], bool]
-) -> tuple[records.TaskRetried | None, AttemptEnd]:
-    """Returns the record of a retry, or None if the task has failed for good; and how the attempt has ended."""
-    if task.spec.retry_memory and end.cause and end.cause.kind == "out_of_memory":
-        shape, cause = after_out_of_memory(task, end.cause, fits)
-        end = replace(end, cause=cause)
-        return records.TaskRetried(now, task.spec.uid, end, shape=shape) if shape else None, end
-    return _plain_retry(task, now, end), end
-
-
-def _plain_retry(task: TaskState, now: float, end: AttemptEnd) -> records.TaskRetried | None:
-    free_retries = sum(each.excused and _kind(each.end) == "node_lost" for each in task.failed_attempts)
-    if (
-        _kind(end) == "node_lost"
-        and free_retries < MOST_FREE_RETRIES
-        and not task.stage.pipeline.spec.services
-    ):
-        return records.TaskRetried(now, task.spec.uid, end, excused=True)
-    if _kind(end) == "walltime":
-        return records.TaskRetried(now, task.spec.uid, end, excused=True)
-    if retries_used(task) < task.spec.retries:
-        return records.TaskRetried(now, task.spec.uid, end)
-    return None
-
-
-def _kind(end: AttemptEnd) -> str | None:
-    return end.cause.kind if end.cause else None
 
 
 def reason_to_stop(failed: TaskState, state: SessionState, policy: Policy) -> str:

@@ -3,16 +3,16 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 
+from ensemble.coordinator.core.dependents import Dependents, how_it_ended
+from ensemble.coordinator.core.running_limits import RunningLimits
+from ensemble.coordinator.core.step_context import StepContext
+from ensemble.coordinator.core.ways import Ways
 from ensemble.journal import records, skipping
 from ensemble.journal.task_state import PipelineState, TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, FAILED, PENDING, WAITING
 from ensemble.model.task import StageSpec
-from ensemble.pilot.core.dependents import Dependents, how_it_ended
-from ensemble.pilot.core.running_limits import RunningLimits
-from ensemble.pilot.core.step_context import StepContext
-from ensemble.pilot.core.ways import Ways
 from ensemble.session.messages import Update
 
 

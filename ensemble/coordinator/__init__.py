@@ -1,0 +1,1 @@
+"""This package looks after a whole session: what is ready, which job gets it, and which jobs there are."""
