@@ -34,6 +34,7 @@ nav:
   - Run:
       - commands.md
       - campaigns.md
+      - pools.md
       - watching.md
       - results.md
       - failures.md

@@ -22,7 +22,7 @@ from ensemble.cli.sessions import json_option
 
 if TYPE_CHECKING:
     from ensemble.client.incremental.choices import Choices
-    from ensemble.client.job.target import RunRequest
+    from ensemble.client.job.request import RunRequest
     from ensemble.views.planned import Plan
     from ensemble.workflow.overrides import Overrides
 

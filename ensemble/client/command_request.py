@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ensemble import paths
 from ensemble.client.inputs import recording
-from ensemble.client.job.target import RunRequest, Source
+from ensemble.client.job.request import RunRequest, Source
 from ensemble.exceptions import Refused
 from ensemble.model.task import PipelineSpec, StageSpec
 from ensemble.workflow import commands, identity

@@ -21,7 +21,7 @@ from ensemble.workflow.missing import no_such_file
 from ensemble.workflow.references import path_of
 
 if TYPE_CHECKING:
-    from ensemble.client.job.target import RunRequest
+    from ensemble.client.job.request import RunRequest
 
 
 def parse(key: str, entries: Iterable[str]) -> tuple[Transfer, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from ensemble.client.incremental.choices import Choices
-from ensemble.client.job import target
+from ensemble.client.job.request import RunRequest
 from ensemble.journal.state import SessionState
 from ensemble.session.directory import Session
 
@@ -20,7 +20,7 @@ class Compared(NamedTuple):
     edit: "Edit"
 
 
-on_run: Callable[[target.RunRequest | Compared], None] | None = None
+on_run: Callable[[RunRequest | Compared], None] | None = None
 """`ensemble plan` sets this to see a script's run in place of submitting it."""
 choices = Choices()
 """The options of an incremental run that `ensemble plan` has been given."""

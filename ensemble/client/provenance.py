@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ensemble import __version__, paths
 from ensemble.client.credentials import Censor
-from ensemble.client.job.target import RunRequest, Source
+from ensemble.client.job.request import RunRequest, Source
 from ensemble.journal.records import ProvenanceNoted, Record
 from ensemble.model.provenance import Commit, Provenance
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from ensemble.client.incremental.written import WrittenWorkflow
-from ensemble.client.job.target import RunRequest
+from ensemble.client.job.request import RunRequest
 from ensemble.client.results_again import results_again
 from ensemble.exceptions import Refused
 from ensemble.journal.records import (

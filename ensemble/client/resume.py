@@ -13,7 +13,8 @@ from ensemble import terminal
 from ensemble.client import files, provenance, repairs
 from ensemble.client.follow import Follower
 from ensemble.client.job import rehearse, target
-from ensemble.client.job.target import JobPlan, RunRequest
+from ensemble.client.job.request import RunRequest
+from ensemble.client.job.target import JobPlan
 from ensemble.client.python import runner
 from ensemble.client.session_client import SessionClient, cannot_write, has_another_client
 from ensemble.client.submit import check_system

@@ -17,7 +17,7 @@ from ensemble.client.inputs.recording import Recorder
 from ensemble.client.job import pitfalls, target
 from ensemble.client.job.admission import Admission
 from ensemble.client.job.fit import Setting
-from ensemble.client.job.target import RunRequest
+from ensemble.client.job.request import RunRequest
 from ensemble.exceptions import Refused
 from ensemble.journal.jobs import Job
 from ensemble.journal.queries import has_work

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ensemble import paths
 from ensemble.client.inputs import recording
-from ensemble.client.job.target import RunRequest, Source
+from ensemble.client.job.request import RunRequest, Source
 from ensemble.client.python.environments import Environments
 from ensemble.exceptions import Refused
 from ensemble.workflow import dependencies, references

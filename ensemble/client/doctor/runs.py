@@ -13,6 +13,7 @@ from ensemble import paths
 from ensemble.client.doctor import devices
 from ensemble.client.follow import Follower, Signals
 from ensemble.client.job import target
+from ensemble.client.job.request import RunRequest
 from ensemble.client.python.calls import Calls
 from ensemble.client.python.environments import Environments
 from ensemble.client.submit import submit
@@ -163,10 +164,10 @@ def run(wanted: ResourceDescription, stages: Stages) -> TrialRun:
     return ran
 
 
-def _request(wanted: ResourceDescription, stages: Stages, compiler: Compiler) -> target.RunRequest:
+def _request(wanted: ResourceDescription, stages: Stages, compiler: Compiler) -> RunRequest:
     pipeline = Pipeline(
         name="doctor", stages=[Stage(name=name, tasks=tasks) for name, tasks in stages.items()]
     )
-    return target.RunRequest(
+    return RunRequest(
         "doctor", Workflow([compiler.pipeline(pipeline)]), wanted, paths.current_directory(), "continue", ""
     )

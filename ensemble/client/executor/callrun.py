@@ -19,6 +19,7 @@ from ensemble.client.follow import Follower, Signals
 from ensemble.client.forks import Starter
 from ensemble.client.heartbeat import ClientHeartbeat
 from ensemble.client.job import rehearse, target
+from ensemble.client.job.request import RunRequest
 from ensemble.client.python.calls import Calls
 from ensemble.client.session_client import SessionClient
 from ensemble.client.submit import submit
@@ -99,7 +100,7 @@ class CallRun:
     settles each future when the journal shows that its task has ended.
     """
 
-    def __init__(self, request: target.RunRequest, calls: Calls) -> None:
+    def __init__(self, request: RunRequest, calls: Calls) -> None:
         self.request, self.calls = request, calls
         self.state = SessionState()
         self.session: Session | None = None

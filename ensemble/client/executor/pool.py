@@ -19,6 +19,7 @@ from ensemble.client import files, plan_hook, provenance
 from ensemble.client.executor.callmap import CallMap
 from ensemble.client.executor.callrun import CallFuture, CallRun, cannot_store
 from ensemble.client.job import rehearse, target
+from ensemble.client.job.request import RunRequest
 from ensemble.client.python.calls import Calls, name_of
 from ensemble.client.python.environments import Environments
 from ensemble.exceptions import EnTKTypeError, EnTKValueError, UnknownField
@@ -65,7 +66,7 @@ class Executor(concurrent.futures.Executor):
             raise UnknownField(f"Executor: unknown keyword '{key}'. {hint}")
         own = {key: keywords.pop(key) for key in keywords.keys() & _Settings.model_fields}
         settings = validated(_Settings, own, "Executor")
-        request = target.RunRequest(
+        request = RunRequest(
             name=settings.name or Path(sys.argv[0] if sys.argv else "").stem,
             workflow=Workflow([]),
             resource=validated(ResourceDescription, {"resource": resource, **keywords}, "Executor"),

@@ -12,7 +12,7 @@ from ensemble.client.incremental import doubts, finding, moving, outputs
 from ensemble.client.incremental.choices import Choices
 from ensemble.client.incremental.written import WrittenWorkflow
 from ensemble.client.inputs.changes import InputChanges
-from ensemble.client.job.target import RunRequest
+from ensemble.client.job.request import RunRequest
 from ensemble.client.results_again import results_again
 from ensemble.collector import long_lived
 from ensemble.exceptions import Refused

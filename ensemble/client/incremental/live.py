@@ -6,7 +6,7 @@ from dataclasses import replace
 from ensemble.client import resume
 from ensemble.client.incremental.edit import Edit
 from ensemble.client.job import target
-from ensemble.client.job.target import RunRequest
+from ensemble.client.job.request import RunRequest
 from ensemble.client.session_client import SessionClient, has_another_client
 from ensemble.exceptions import Refused
 from ensemble.session import liveness

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ensemble.client.job.target import RunRequest
+from ensemble.client.job.request import RunRequest
 from ensemble.collector import long_lived
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.session_uids import SessionUids

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import msgspec
 
-from ensemble.client.job.target import JobPlan, RunRequest, resolve
+from ensemble.client.job.request import RunRequest
+from ensemble.client.job.target import JobPlan, resolve
 from ensemble.exceptions import Refused
 from ensemble.model.job import JobRequest, Limits
 from ensemble.text import count

@@ -1,13 +1,12 @@
 """Turns a resource description into the job that will be submitted. All that can be refused is refused here."""
 
 import contextlib
-import dataclasses
 import os
 import re
 import shutil
 import time
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from math import ceil
 from pathlib import Path
@@ -23,6 +22,7 @@ from ensemble.batch.slurm_cluster import SlurmCluster
 from ensemble.client import files
 from ensemble.client.job import durations, fit, localhost, pitfalls
 from ensemble.client.job.admission import Admission, fit_beside
+from ensemble.client.job.request import RunRequest
 from ensemble.client.job.slurm_request import SlurmRequest, cluster_for, partition_for
 from ensemble.exceptions import Refused
 from ensemble.journal.records import FORMAT, PipelineAdded
@@ -33,12 +33,9 @@ from ensemble.model.job import JobRequest, Limits
 from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.scheduler.idle_job import IdleJob
 from ensemble.scheduler.rules import Rules
-from ensemble.session.config import IDLE_TIMEOUT, NO_IDLE_TIMEOUT, Config, OnFailure, Sizing
+from ensemble.session.config import Config, Sizing
 from ensemble.text import count
 from ensemble.worker.probe import probe
-from ensemble.workflow.compile import Workflow
-from ensemble.workflow.fields import to_seconds
-from ensemble.workflow.overrides import Overrides
 from ensemble.workflow.resource import ResourceDescription
 from launch_methods.base import LaunchMethod, Settings, Site
 from launch_methods.registry import METHODS
@@ -54,23 +51,11 @@ from resource_configs.topology import Topology
 _MOST_NODES = 100_000
 
 
-@dataclass(frozen=True)
-class Source:
-    """Holds the text that a workflow was read from, for the record."""
-
-    file: Path | None = None
-    text: str | None = field(default=None, repr=False)
-    is_command: bool = True
-    """Whether `ensemble` has read it. Otherwise it is the script that this process runs."""
-    secrets: Collection[str] = field(default=(), repr=False)
-    """Passwords that it is known to hold."""
-
-
 @dataclass
 class JobPlan:
     """Describes the job that a `RunRequest` gets: the session's settings, its nodes, and its launcher."""
 
-    request: "RunRequest"
+    request: RunRequest
     config: Config
     setting: fit.Setting
     nodes: Mapping[str, Topology]
@@ -80,57 +65,6 @@ class JobPlan:
     scratch: Path | None
     admission: Admission
     warnings: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class RunRequest:
-    """Holds all that the user has said about one run."""
-
-    name: str
-    workflow: Workflow
-    resource: ResourceDescription
-    origin: Path
-    on_failure: OnFailure
-    resource_place: str
-    """Where the resource description is, as the start of a message."""
-    max_allocations: int = 1
-    max_failures: int = 0
-    idle_seconds: float = 0
-    sid: str = ""
-    incremental: bool = False
-    warnings: Sequence[str] = ()
-    source: Source = field(default_factory=Source)
-    idle_timeout: float = IDLE_TIMEOUT
-    """How long the job would wait if it were kept open."""
-    keeps_open: bool = False
-    options: tuple[str, ...] = ()
-    """The names of the options that have overridden the workflow."""
-
-    def kept_open(self, idle_timeout: str | None) -> "RunRequest":
-        """Returns the request for a job that waits for further work, for as long as the option or the file says."""
-        try:
-            seconds = self.idle_timeout if idle_timeout is None else to_seconds(idle_timeout)
-        except ValueError as error:
-            raise Refused(f"--idle-timeout: {error}.") from None
-        return dataclasses.replace(self, keeps_open=True, idle_seconds=seconds or NO_IDLE_TIMEOUT)
-
-    @property
-    def title(self) -> str:
-        """Returns the name that its session gets. A script that has no file is called `-` or `-c`."""
-        return self.name if self.name.strip("-.") and self.name != "-c" else "ensemble"
-
-    def overridden(self, overrides: Overrides) -> "RunRequest":
-        """Returns the request with the command line's options applied to its resource."""
-        if not overrides.resource:
-            return self
-        keys, warnings = overrides.over(self.resource.model_dump(exclude_defaults=True))
-        return dataclasses.replace(
-            self,
-            resource=ResourceDescription.model_validate(keys),
-            resource_place=overrides.place(self.resource_place.removesuffix(": ")),
-            warnings=[*self.warnings, *warnings],
-            options=tuple(dict.fromkeys([*self.options, *overrides.names])),
-        )
 
 
 def machine_of(wanted: ResourceDescription, origin: Path, place: str) -> Machine:

@@ -15,6 +15,7 @@ from ensemble.client import files, plan_hook, provenance, resume
 from ensemble.client.forks import Starter
 from ensemble.client.inputs.recording import Recorder
 from ensemble.client.job import target
+from ensemble.client.job.request import RunRequest
 from ensemble.client.manager import options
 from ensemble.client.manager.scriptrun import ScriptRun
 from ensemble.exceptions import EnTKError, EnTKTypeError, InputError, Refused
@@ -203,7 +204,7 @@ class AppManager:
         if self.__choices.is_incremental and run.session:
             self._sid = run.session.config().sid or self._sid
 
-    def __request(self) -> tuple[target.RunRequest, list[str]]:
+    def __request(self) -> tuple[RunRequest, list[str]]:
         """Returns the request for this run, as yet without pipelines, and the warnings about it."""
         chosen, description = self.__options, self.__resource_desc
         if chosen.rts == "mock":
@@ -215,7 +216,7 @@ class AppManager:
         if chosen.rts != "mock":
             workflow.shared_data = self.__entries("shared_data", self.shared_data)
             workflow.outputs = self.__entries("outputs", self.outputs)
-        request = target.RunRequest(
+        request = RunRequest(
             name=self.name or Path(sys.argv[0] if sys.argv else "").stem,
             workflow=workflow,
             resource=wanted,

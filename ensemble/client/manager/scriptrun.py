@@ -11,7 +11,8 @@ from ensemble.client import plan_hook, resume
 from ensemble.client.follow import Follower, Signals
 from ensemble.client.heartbeat import ClientHeartbeat
 from ensemble.client.job import rehearse
-from ensemble.client.job.target import JobPlan, RunRequest
+from ensemble.client.job.request import RunRequest
+from ensemble.client.job.target import JobPlan
 from ensemble.client.manager.options import Options
 from ensemble.client.manager.replay import Replay
 from ensemble.client.manager.revised_replay import RevisedReplay

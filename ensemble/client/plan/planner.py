@@ -7,6 +7,7 @@ the next wave starts on the idle job. The first wave does not depend on that rul
 from dataclasses import replace
 
 from ensemble.client.job import target
+from ensemble.client.job.request import RunRequest
 from ensemble.client.plan.waste import Waste
 from ensemble.client.plan.waves import simulate
 from ensemble.journal.jobs import job_directory
@@ -20,7 +21,7 @@ from launch_methods.base import Site
 from resource_configs.errors import suggest
 
 
-def make(request: target.RunRequest, session: Session | None = None, job: int = 1) -> Plan:
+def make(request: RunRequest, session: Session | None = None, job: int = 1) -> Plan:
     """Returns the plan for a job of this number in a `session`, which by default is a new one."""
     job_plan = target.resolve(request, here=False)
     state = SessionState(PipelineAdded(0, pipeline) for pipeline in request.workflow.pipelines)

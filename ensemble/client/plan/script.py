@@ -12,7 +12,7 @@ from typing import TextIO, TypeVar
 
 from ensemble.client import plan_hook
 from ensemble.client.incremental.choices import Choices
-from ensemble.client.job.target import RunRequest
+from ensemble.client.job.request import RunRequest
 from ensemble.exceptions import InputError, Refused
 
 _T = TypeVar("_T")

@@ -7,7 +7,7 @@ from itertools import chain
 
 from ensemble.client.incremental.choices import Choices
 from ensemble.client.incremental.edit import Edit, after_a_move, edit_of, selected
-from ensemble.client.job.target import RunRequest
+from ensemble.client.job.request import RunRequest
 from ensemble.client.manager.incremental.batches import stored_pipelines
 from ensemble.client.manager.incremental.recognition import Recognition
 from ensemble.client.manager.incremental.stored_results import StoredResults

@@ -15,7 +15,8 @@ from ensemble.client.incremental.edit import Edit, results_taken_again
 from ensemble.client.incremental.start import show
 from ensemble.client.job import rehearse, target
 from ensemble.client.job.admission import Admission
-from ensemble.client.job.target import JobPlan, RunRequest
+from ensemble.client.job.request import RunRequest
+from ensemble.client.job.target import JobPlan
 from ensemble.client.manager.incremental.comparison import Comparison
 from ensemble.client.manager.options import Options
 from ensemble.client.manager.scriptrun import ScriptRun
