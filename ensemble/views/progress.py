@@ -3,11 +3,14 @@
 import os
 import sys
 import time
+from collections.abc import Callable
+from functools import cached_property
 from typing import IO, TYPE_CHECKING, cast
 
 from ensemble import terminal
 from ensemble.batch.base import JobStatus
 from ensemble.journal import records
+from ensemble.journal.jobs import Job
 from ensemble.journal.state import SessionState
 from ensemble.model.job import JobHandle
 from ensemble.model.states import FAILED
@@ -18,8 +21,17 @@ from ensemble.views import phrases
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar
 
+    from ensemble.views.job_news import JobNews
+
 _FAILURES_SHOWN = 10
 _MISSED_POLLS_TOLERATED = 3
+_JOB_NEWS = (
+    records.PoolHeld,
+    records.JobSubmitted,
+    records.NodesReady,
+    records.NodesReleased,
+    records.JobEnded,
+)
 
 
 class Progress:
@@ -55,6 +67,16 @@ class Progress:
                     f"Submitted {phrases.job(job)} for {phrases.request(self._session.config(), job.nodes)}."
                 )
 
+    def jobs(self, status_of: Callable[[Job], JobStatus | None]) -> None:
+        """Does for the live jobs of a session with pools what `job` and `job_status` do for a single one."""
+        self._news.look(status_of)
+
+    @cached_property
+    def _news(self) -> "JobNews":
+        from ensemble.views.job_news import JobNews
+
+        return JobNews(self._state, self.say)
+
     def say(self, line: str) -> None:
         if self._bar:
             self._bar.console.print(
@@ -79,6 +101,8 @@ class Progress:
     def note(self, record: records.Record) -> None:
         if isinstance(record, records.Notice | records.NodeLost):
             self.say(f"warning: {record.message}")
+        elif self._state.pools and isinstance(record, _JOB_NEWS):
+            self._news.note(record)
         elif isinstance(record, records.NodesReady) and self._job.system != "local":
             self.say(f"{time.strftime('%H:%M:%S')} Running on {count(len(record.nodes), 'node')}.")
         elif isinstance(record, records.TaskEnded) and self._state.counts[FAILED] <= _FAILURES_SHOWN:
@@ -98,7 +122,10 @@ class Progress:
     def tick(self) -> None:
         """Updates the live display, or prints the counts if they have changed and a line is due."""
         state, now = self._state, time.monotonic()
-        if state.nodes:
+        has_begun = state.started is not None if state.pools else bool(state.nodes)
+        if state.pools:
+            counts = f"{phrases.counts(state)}; {self._news.in_brief()}"
+        elif has_begun:
             counts = phrases.counts(state)
         elif self._queue and not state.started:
             counts = self._queue
@@ -110,7 +137,7 @@ class Progress:
                 self._bar.task_ids[0], total=len(state.tasks), completed=finished, description=counts
             )
         # Ever more rarely, so that a run of a day leaves a log that can be read.
-        elif state.nodes and counts != self._counts and now - self._last_line >= self._pause(now):
+        elif has_begun and counts != self._counts and now - self._last_line >= self._pause(now):
             self._counts, self._last_line = counts, now
             self.say(f"{time.strftime('%H:%M:%S')} {counts}")
 

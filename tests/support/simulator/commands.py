@@ -34,7 +34,7 @@ class _NoProgress(contextlib.AbstractContextManager):
     def _ignore(self, *_):
         pass
 
-    __exit__ = note = job = say = job_status = tick = _ignore
+    __exit__ = note = job = jobs = say = job_status = tick = _ignore
 
 
 class _Pauses:

@@ -1,0 +1,71 @@
+"""Builds the phrases about one of several jobs, for the views of a session with pools."""
+
+from ensemble.journal.jobs import Job
+from ensemble.journal.state import SessionState
+from ensemble.model.job import JobHandle
+from ensemble.text import count
+from ensemble.views import phrases
+
+
+def listed(state: SessionState) -> list[Job]:
+    """Returns the jobs that users are shown: all but the requests of which, by nobody's fault, nothing has come."""
+    return [job for job in state.jobs if not (job.refusal == "limit" or _was_withdrawn(job))]
+
+
+def _was_withdrawn(job: Job) -> bool:
+    never_was = job.ended is not None and job.handle is None and job.started is None
+    return never_was and job.closing is not None and not job.refusal
+
+
+def batch_handle(job: Job) -> JobHandle | None:
+    """Returns the batch job that this job is, or runs in. One on this computer has none."""
+    handle = job.handle and (job.handle.inside or job.handle)
+    return handle if handle and handle.system != "local" else None
+
+
+def name(job: Job) -> str:
+    """Names a job as the batch system does, or else by its number in the session."""
+    return phrases.job(handle) if (handle := batch_handle(job)) else f"job {job.number}"
+
+
+def with_pool(job: Job) -> str:
+    return name(job) + (f" (pool {job.pool})" if job.pool else "")
+
+
+def queue_of(job: Job) -> str:
+    return job.settings.job.queue if job.settings else ""
+
+
+def asked_nodes(job: Job) -> str:
+    """Returns how many nodes a job has asked for, as a number or a range."""
+    if (size := job.size) is None:
+        return ""
+    return f"{size.min_nodes:,} to {size.nodes:,}" if 0 < size.min_nodes < size.nodes else f"{size.nodes:,}"
+
+
+def request(job: Job) -> str:
+    """Says what a job has asked for."""
+    if (size := job.size) is None:
+        return ""
+    noun = "node" if size.node_share == 1 else "shared node"
+    parts = [count(size.nodes, noun).replace(f"{size.nodes:,}", asked_nodes(job), 1)]
+    if size.minutes:
+        least = f"{size.min_minutes:,} to " if 0 < size.min_minutes < size.minutes else ""
+        parts.append(f"{least}{size.minutes:,} min")
+    return ", ".join(parts) + (f", in queue {queue}" if (queue := queue_of(job)) else "")
+
+
+def ending(job: Job) -> str:
+    """Says in a word or two why a job has ended, or is ending. It is empty if that is simply the session's end."""
+    if job.refusal:
+        return "refused"
+    why = job.closing.why if job.closing else ""
+    if why == "unneeded" and job.started is None:
+        return "not needed"
+    if cause := job.cause or (job.closing and job.closing.cause):
+        return cause.kind
+    return "idle" if why in ("idle", "unneeded") else ""
+
+
+def capitalized(text: str) -> str:
+    return text[:1].upper() + text[1:]
