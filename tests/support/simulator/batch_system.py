@@ -1,6 +1,14 @@
 """Plays a batch system with Slurm's habits, and each job's batch script."""
 
-from ensemble.batch.base import FORGOTTEN, Allocation, BatchError, BatchSystem, JobStatus, NodeGrant
+from ensemble.batch.base import (
+    FORGOTTEN,
+    Allocation,
+    BatchError,
+    BatchSystem,
+    JobRefused,
+    JobStatus,
+    NodeGrant,
+)
 from ensemble.exceptions import Refused
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
@@ -22,6 +30,7 @@ class SimulatedBatchSystem(BatchSystem):
     """Takes, describes and cancels jobs. It may refuse, stay silent, or queue a job and report a failure."""
 
     name, title, program = "slurm", "Slurm", "sbatch"
+    takes_min_nodes = takes_min_minutes = True
 
     def __init__(self, world):
         self._world = world
@@ -32,13 +41,17 @@ class SimulatedBatchSystem(BatchSystem):
         world = self._world
         world.step("sbatch", is_critical=True)
         if world.faults.happens("refused submission"):
-            raise Refused("sbatch: error: QOSMaxSubmitJobPerUserLimit")
+            raise JobRefused("sbatch: error: Invalid account")
+        self._enforce_the_rules(request)
         handle = JobHandle("slurm", str(len(self.jobs) + 101), request.nodes)
         # The script ends with the pilot's command, whose last word is the job's number.
         number = int(world.files.find(script).data.splitlines()[-2].split()[-1])
         world.truth.on_submitted(number)
-        job = self.jobs[handle.id] = BatchJob(world, handle, number, 60 * request.minutes)
-        world.timeline.after(world.random.choice([0, 0, 0.3, 3]), job.start)
+        job = self.jobs[handle.id] = BatchJob(world, handle, number, request)
+        if (before := self.jobs.get(request.after)) and before.phase != "ended":
+            before.successors.append(job)
+        else:
+            job.release()
         world.step("submitted", is_critical=True)
         if world.faults.happens("unconfirmed submission"):
             raise Refused("sbatch: error: Socket timed out on send/recv operation")
@@ -49,6 +62,14 @@ class SimulatedBatchSystem(BatchSystem):
         status = None if self._world.faults.happens("silent batch system") else self.jobs[job.id].status
         self._world.step("answered", status)
         return status
+
+    def find(self, request):
+        self._world.step("squeue", request.mark)
+        if self._world.faults.happens("silent batch system"):
+            raise BatchError("Socket timed out")
+        found = next((job.handle for job in self.live_jobs() if job.request.mark == request.mark), None)
+        self._world.step("answered", found)
+        return found
 
     def cancel(self, job):
         self._world.step("scancel", job.id, is_critical=True)
@@ -66,13 +87,29 @@ class SimulatedBatchSystem(BatchSystem):
     def live_jobs(self):
         return [job for job in self.jobs.values() if job.phase != "ended"]
 
+    def _enforce_the_rules(self, request):
+        world, site = self._world, self._world.site
+        if not request.mark or (request.after and request.after not in self.jobs):
+            world.fail(f"a job has the mark {request.mark!r}, and comes after {request.after!r}")
+        if world.current_host().enclosing_job():
+            if not request.submit_from_jobs:
+                world.fail("a job submits, though the machine file says that it cannot")
+            if site.jobs_lack_sbatch:
+                world.faults.note("job without sbatch")
+                raise JobRefused("sbatch: No such file or directory")
+        if 0 < site.most_jobs <= len(self.live_jobs()):
+            world.faults.note("limit on jobs")
+            raise JobRefused("sbatch: error: QOSMaxSubmitJobPerUserLimit", is_at_limit=True)
+
 
 class BatchJob:
     """Is one job, from the queue to the moment at which its last process is gone."""
 
-    def __init__(self, world, handle, number, seconds):
-        self._world, self._timeline, self._seconds = world, world.timeline, seconds
-        self.handle, self.number = handle, number
+    def __init__(self, world, handle, number, request):
+        self._world, self._timeline = world, world.timeline
+        self.handle, self.number, self.request = handle, number, request
+        self.successors = []
+        """The jobs that may start only after this one has ended."""
         self.phase, self.ending = "queued", None
         self.nodes, self.limit, self.pilot = [], None, None
         self._ended_at = None
@@ -83,13 +120,17 @@ class BatchJob:
             return FORGOTTEN
         return JobStatus(self.phase, ending=self.ending if self.phase == "ended" else None)
 
+    def release(self):
+        """Lets the job start after its wait in the queue."""
+        self._timeline.after(self._world.random.choice(self._world.site.queue_seconds), self.start)
+
     def start(self):
         if self.phase != "queued":
             return
-        world = self._world
-        nodes = world.random.sample(world.compute_nodes, self.handle.nodes)
+        world, request = self._world, self.request
+        nodes = world.random.sample(world.compute_nodes, self._granted(request.min_nodes, request.nodes))
         self.phase, self.nodes = "running", [node.name for node in nodes]
-        self.set_limit(self._timeline.now + self._seconds)
+        self.set_limit(self._timeline.now + 60 * self._granted(request.min_minutes, request.minutes))
         self.pilot = Pilot(world, self, nodes[0])
         self.pilot.process.on_exit.append(self._after_the_pilot)
 
@@ -114,6 +155,9 @@ class BatchJob:
         if self.phase == "running":
             self._put(pilot_watchdog.LOST, b"")
             self.stop("canceled")
+
+    def _granted(self, least, most):
+        return self._world.random.choice([least, most]) if least else most
 
     def _at_the_limit(self, limit):
         if limit == self.limit and self.phase == "running" and not self.ending:
@@ -146,6 +190,8 @@ class BatchJob:
                 self.pilot.workers.end_all()
             self._world.log("job", self.handle.id, "has left the batch system")
             self._world.wake_clients()
+            for job in self.successors:
+                job.release()
 
     def _put(self, name, data):
         self._world.files.put(

@@ -58,13 +58,13 @@ class Workflows:
         self._earlier = []
         """The uids of all those tasks. Each comes only after earlier ones, so there is no cycle."""
 
-    def config(self, now):
+    def config(self, now, site):
         random, is_executor = self._random, self.user == "executor"
         job = JobRequest(
             "slurm", "simulated", self._nodes, random.choice([1, 1, 20]), submit_from_jobs=self._chance(0.7)
         )
         return Config(
-            FORMAT, "simulated", now, "simulated.machine", "/", job, Settings("srun"), None, False,
+            FORMAT, "simulated", now, "simulated.machine", "/", site.described(job), Settings("srun"), None, False,
             on_failure=random.choice(["continue", "continue", "stop_pipeline", "abort"]),
             idle_seconds=2 if is_executor else 0,
             max_allocations=random.choice([1, 3, 3]),

@@ -24,6 +24,7 @@ from tests.support.simulator.faults import Faults
 from tests.support.simulator.file_system import FileSystem, SimulatedPath
 from tests.support.simulator.hosts import Node, SimulatedHost
 from tests.support.simulator.processes import Process
+from tests.support.simulator.site import Site
 from tests.support.simulator.timeline import Timeline
 from tests.support.simulator.truth import Truth
 from tests.support.simulator.workflows import SERVICE, Workflows
@@ -48,9 +49,10 @@ class World:
         self.timeline = Timeline(self.began)
         self.faults = Faults(self.random, self.log)
         self.files = FileSystem(self.timeline, self._on_file_changed)
+        self.site = Site(seed)
         self.batch_system = SimulatedBatchSystem(self)
         self.workflows = Workflows(self.random, is_restricted=seed % 4 == 0, is_edited=seed % 8 == 4)
-        self.config = self.workflows.config(self.began)
+        self.config = self.workflows.config(self.began, self.site)
         self._has_summaries = self.random.random() < 0.07
         self.truth = Truth(self)
         errors = self.random.choice([[0], [0, 0.5, -2], [0, 90, -500]])
