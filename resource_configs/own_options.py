@@ -12,7 +12,7 @@ IN_HEADER = {
         "--job-name", "--nodes", "--time", "--exclusive", "--mem", "--no-requeue", "--no-kill", "--output",
         "--open-mode", "--comment", "--account", "--partition", "--qos", "--threads-per-core", "--hint",
         "--gres", "--gpus-per-node", "--sockets-per-node", "--cores-per-socket", "--nodelist",
-        "--mem-per-cpu", "--ntasks-per-node",
+        "--mem-per-cpu", "--ntasks-per-node", "--time-min",
     ),
     "lsf": ("-J", "-nnodes", "-n", "-R", "-x", "-W", "-rn", "-o", "-e", "-P", "-q", "-alloc_flags"),
     "pbs": (

@@ -169,13 +169,19 @@ class GpuSpec(Input):
 
 
 class QueueSpec(Input):
-    """Gives a queue's limits on the size and the walltime of a job."""
+    """Gives a queue's limits on the size and the walltime of a job, and on a user's jobs."""
 
     min_nodes: Count = 1
     max_nodes: Count | None = None
     min_minutes: Count = 1
     max_minutes: Annotated[dict[Count, Count], BeforeValidator(_by_nodes)] = Field(default_factory=new_dict)
     """One limit, or for each of several job sizes, the limit from that many nodes up."""
+    max_submitted: Amount = 0
+    """How many jobs a user may have in it, waiting or running. 0 is no known limit."""
+    max_running: Amount = 0
+    """How many of those may run at once."""
+    allows_chains: bool = True
+    """Whether the site's rules let one job follow another by itself."""
     options: Directives = Field(default_factory=new_list)
     """What selects this queue, where `batch.queue_option` does not."""
 
@@ -187,6 +193,9 @@ class QueueSpec(Input):
             raise key_error("max_minutes", f"it has no limit for {self.min_nodes} nodes; add that size")
         if (least := min(self.max_minutes.values(), default=self.min_minutes)) < self.min_minutes:
             raise key_error("min_minutes", f"it is more than max_minutes, {least}; correct one of them")
+        if 0 < self.max_submitted < self.max_running:
+            message = f"it is more than max_submitted, {self.max_submitted}, which counts running jobs too"
+            raise key_error("max_running", f"{message}; correct one of them")
         return self
 
     def takes(self, nodes: int) -> bool:

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from ensemble.batch import refusals
 from ensemble.batch.environment import inherited_environment
 from ensemble.exceptions import Refused
@@ -46,6 +48,8 @@ class JobStatus(NamedTuple):
     """Whether the node that ran its script has failed. The job may keep the others until its walltime."""
     is_suspended: bool = False
     """Whether the batch system has stopped a running job for a while."""
+    is_requeued: bool = False
+    """Whether it has ended, and the site has queued it again. It would run nothing, so it is to be canceled."""
 
 
 FORGOTTEN = JobStatus("ended", "no longer listed")
@@ -117,7 +121,7 @@ class BatchError(Exception):
 
 
 class JobRefused(Refused):
-    """The site has refused a job for certain, in these `words`."""
+    """The site has refused a job for certain, in these `words`. After any other `Refused`, it may be queued."""
 
     def __init__(self, message: str, words: str = "", is_at_limit: bool = False) -> None:
         super().__init__(message)
@@ -143,6 +147,8 @@ class BatchSystem:
     """The command that ends the job whose id follows."""
     gone: ClassVar[str] = ""
     """A pattern of what that says about a job that has ended, or is ending."""
+    at_limit: ClassVar[str] = r"(?!)"
+    """A pattern of its refusal to a user who has as many jobs as the site allows."""
     has_dry_run: ClassVar[bool] = False
     takes_min_nodes: ClassVar[bool] = False
     takes_min_minutes: ClassVar[bool] = False
@@ -163,7 +169,24 @@ class BatchSystem:
         raise NotImplementedError
 
     def submit(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
-        """Queues the job. Raises `Refused`, with the system's own words, if there is none."""
+        """Queues the job, behind `request.after` if the system still knows that one.
+
+        Raises `JobRefused`, with the system's own words, if there is no job. Raises a plain `Refused` if there may
+        be one all the same, which `find` then shows.
+        """
+        try:
+            return self.hand_in(request, script, log)
+        except JobRefused as refusal:
+            if not request.after or refusal.is_at_limit:
+                raise
+            # Some systems refuse to wait for a job that is over. Asking first would leave it time to end.
+            earlier = self.status(JobHandle(self.name, request.after))
+            if earlier is None or earlier.phase != "ended":
+                raise
+        return self.hand_in(replace(request, after=""), script, log)
+
+    def hand_in(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
+        """Makes one try of `submit`. `request.after` goes on the command line, so that the next can do without."""
         raise NotImplementedError
 
     def dry_run(self, request: JobRequest, log: Path) -> DryRun:
@@ -178,8 +201,12 @@ class BatchSystem:
         """Returns the user's queued or running job that has the request's mark, if any. Raises `BatchError`."""
         return None
 
-    def shrink(self, job: JobHandle, kept: Sequence[str]) -> None:
-        """Gives back all nodes of a running job but these. Only with `can_shrink`. Raises `BatchError`."""
+    def shrink(self, job: JobHandle, kept: Sequence[str]) -> Mapping[str, str]:
+        """Gives back all nodes of a running job but these, and so kills what it runs there. Only with `can_shrink`.
+
+        The node that runs the job's script has to be kept. Returns the new values of the job's variables that
+        describe its nodes, for launchers that start later. Raises `BatchError`.
+        """
         raise NotImplementedError
 
     def cancel_command(self, job: JobHandle) -> list[str]:
@@ -273,6 +300,10 @@ class BatchSystem:
             return Refused(
                 f"{self.title} did not say that it took the job:\n{quoted}A job named {request.name} may have "
                 "been queued all the same. It would run nothing: look for it, and cancel it."
+            )
+        if re.search(self.at_limit, reply.text):
+            return JobRefused(
+                f"{self.title} refused the job:\n{quoted}{refusals.AT_LIMIT}", reply.words, is_at_limit=True
             )
         advice = refusals.advice(reply.words, self.all_options(request, log), request)
         return JobRefused(f"{self.title} refused the job:\n{quoted}{advice}", reply.words)

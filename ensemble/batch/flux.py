@@ -60,7 +60,7 @@ class Flux(BatchSystem):
             *(f"--output={log.name}", "-o output.mode=append"),
         ]
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
+    def hand_in(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
         argv = ["flux", "batch", os.path.relpath(script, log.parent)]
         reply = self.ask(argv, 300, "", log.parent, {"_ENS_UMASK": umask()})
         if job := _job_id(reply):

@@ -31,7 +31,7 @@ class Local(BatchSystem):
     def options(self, request: JobRequest, log: Path) -> list[str]:
         return []
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
+    def hand_in(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
         return JobHandle(self.name, start(script, log, self.environment()), request.nodes)
 
     def status(self, job: JobHandle) -> JobStatus | None:

@@ -55,7 +55,7 @@ class Lsf(BatchSystem):
             f"-e {log.name}",
         ]
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
+    def hand_in(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
         if request.submit_by == "stdin":
             argv, text = ["bsub"], script.read_text(encoding="utf-8")
         else:

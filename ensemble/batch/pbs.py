@@ -79,7 +79,7 @@ class Pbs(BatchSystem):
             f"-o {SYSTEM_LOG}",
         ]
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
+    def hand_in(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
         argv = ["qsub", os.path.relpath(script, log.parent)]
         packed = pbs_environment.pack(self.environment(), request.directives)
         reply = self.ask(argv, 300, "", log.parent, {pbs_environment.VARIABLE: packed})

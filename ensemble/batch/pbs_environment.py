@@ -11,8 +11,8 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
+from ensemble.batch.base import JobRefused
 from ensemble.batch.environment import umask
-from ensemble.exceptions import Refused
 
 VARIABLE = "ENSEMBLE_SUBMIT_ENVIRONMENT"
 UNPACK = (
@@ -52,7 +52,7 @@ def pack(environment: Mapping[str, str], directives: Sequence[str]) -> str:
     packed = base64.b64encode(gzip.compress(script)).decode()
     if len(packed) > _MOST_BYTES:
         largest = sorted(taken, key=lambda name: -len(taken[name]))[:3]
-        raise Refused(
+        raise JobRefused(
             f"the environment is too large for a PBS job: {len(packed):,} bytes when packed, where {_MOST_BYTES:,} "
             f"fit. Unset its largest variables ({', '.join(largest)}), and set them in `setup` if tasks need them."
         )

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from ensemble.model.job import JobRequest
 from resource_configs.own_options import IN_CALLS, IN_HEADER, concerned, lines_that_drop
 
+AT_LIMIT = (
+    "You have as many jobs as the site allows there. Wait until one has ended, or choose another `queue`."
+)
 _KEYS = "`project`, `queue`, `walltime` and the number of nodes in the resource description"
 # These only carry a key of the resource description, which is what a user has to change.
 _OF_KEYS = {

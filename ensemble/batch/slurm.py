@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -44,6 +44,8 @@ _ENDINGS: dict[str, Ending] = {
     "PREEMPTED": "preempted",
     "NODE_FAIL": "node_lost",
 }
+_OWN_ENDS = {"COMPLETED", "FAILED"}
+"""The states of a job whose script has exited."""
 _LOGGED_ENDINGS: dict[str, Ending] = {"": "canceled", "TIME LIMIT": "walltime", "PREEMPTION": "preempted"}
 _SUSPENDED = {"SUSPENDED", "STOPPED"}
 _UNKNOWN = "Invalid job id"
@@ -110,7 +112,11 @@ class Slurm(BatchSystem):
     prefix = "#SBATCH"
     canceler = ("scancel",)
     gone = f"{_UNKNOWN}|already complet"
+    at_limit = r"(QOS|Assoc)(Max|Grp)SubmitJob|MaxSubmitJobsPerAccount|(?i:too many (simultaneous )?jobs)"
     has_dry_run = True
+    takes_min_nodes = True
+    takes_min_minutes = True
+    can_shrink = True
 
     def __init__(self) -> None:
         self._cluster_names: dict[str | None, str] = {}
@@ -118,10 +124,16 @@ class Slurm(BatchSystem):
     def options(self, request: JobRequest, log: Path) -> list[str]:
         # sbatch refuses `--mem` beside `--mem-per-cpu` or `--mem-per-gpu`.
         sized = any(re.search(r"--mem(-per-|[= ])", directive) for directive in request.directives)
+        least = f"{request.min_nodes}-" if 0 < request.min_nodes < request.nodes else ""
         return [
             f"--job-name={request.name}",
-            f"--nodes={request.nodes}",
+            f"--nodes={least}{request.nodes}",
             *([f"--time={request.minutes}"] if request.minutes else []),
+            *(
+                [f"--time-min={request.min_minutes}"]
+                if 0 < request.min_minutes < (request.minutes or 0)
+                else []
+            ),
             "--exclusive",
             *([] if sized else ["--mem=0"]),
             *("--no-requeue", "--no-kill"),
@@ -130,8 +142,9 @@ class Slurm(BatchSystem):
             *([f"--comment={request.mark}"] if request.mark else []),
         ]
 
-    def submit(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
-        reply = self.ask(["sbatch", str(script)], 300, variables=_overruled(request.directives))
+    def hand_in(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
+        argv = ["sbatch", *_dependency(request), str(script)]
+        reply = self.ask(argv, 300, variables=_overruled(request.directives))
         marks = tuple(filter(None, (request.mark, str(script))))
         # A wrapper may fail after it has submitted the job.
         if said := re.findall(r"Submitted batch job (\d+)(?: on cluster (\S+))?", reply.text):
@@ -157,21 +170,40 @@ class Slurm(BatchSystem):
     def status(self, job: JobHandle) -> JobStatus | None:
         reply = self._squeue(job, "-j", job.id)
         if listed := _listed(reply):
-            return _status_of(job, listed[0])
+            return self._with_its_past(job, _status_of(job, listed[0]), listed[0].state)
         # Silence is not proof: a wrapper may hide a failure, and a session that is given up is lost.
         if reply.status == 0 and _UNKNOWN not in reply.text:
             reply = self._ask_about(job, "scontrol", "show", "job", job.id)
             if field(reply.out, "JobState"):
                 names = ("JobId", "JobState", "StartTime", "Reason", "BatchHost", "NodeList")
-                return _status_of(
-                    job, _ListedJob._make([*(field(reply.out, name) for name in names), reply.out])
-                )
+                shown = _ListedJob._make([*(field(reply.out, name) for name in names), reply.out])
+                return self._with_its_past(job, _status_of(job, shown), shown.state)
         if _UNKNOWN not in reply.text:
             return None
         # Slurm forgets a job minutes after its end. Where there is accounting, that still knows.
         history = self._ask_about(job, "sacct", "-n", "-P", "-X", "-j", job.id, "-o", "JobID,State")
         found = re.search(rf"^{re.escape(job.id)}\|([A-Z_]+)", history.out, re.MULTILINE)
         return (_ended(found[1]) if found else None) or FORGOTTEN
+
+    def find(self, request: JobRequest) -> JobHandle | None:
+        for cluster in clusters_asked_for(request.directives) or [self._own_cluster()]:
+            job = JobHandle(self.name, "", request.nodes, cluster, (request.mark,))
+            reply = self._squeue(job, f"--user={os.getuid()}")
+            if reply.status != 0:
+                raise BatchError(reply.words)
+            for row in _listed(reply):
+                if request.mark and request.mark in row.description and not _ended(row.state):
+                    return replace(job, id=row.id)
+        return None
+
+    def shrink(self, job: JobHandle, kept: Sequence[str]) -> dict[str, str]:
+        # Without the job's variables, which `ask` leaves out, scontrol writes no slurm_job_ID_resize.sh.
+        reply = self._ask_about(job, "scontrol", "update", f"JobId={job.id}", f"NodeList={','.join(kept)}")
+        # A reply can be lost after the change, and a wrapper can hide a failure. So only the outcome counts.
+        left = hostlist.expand(field(self._show_job(job.id), "NodeList"))
+        if set(left) != set(kept):
+            raise BatchError(reply.words)
+        return _variables_for(left, os.environ)
 
     def cancel_command(self, job: JobHandle) -> list[str]:
         return [*self.canceler, *self._at_cluster_of(job), job.id]
@@ -181,7 +213,7 @@ class Slurm(BatchSystem):
         if job.marks:
             if (status := self.status(job)) is None:
                 raise BatchError("squeue gives no usable answer about it")
-            if status.phase == "ended":
+            if status.phase == "ended" and not status.is_requeued:
                 return
         reply = self._ask_about(job, *self.canceler, job.id)
         if reply.status != 0 and not re.search(self.gone, reply.text):
@@ -241,10 +273,7 @@ class Slurm(BatchSystem):
             is_suspended=state in _SUSPENDED,
             suspension_mark=suspended_at if suspended_at[:1].isdecimal() else "",
         )
-        # This is set as the grace time begins, while the job still counts as running. One from before the job's
-        # start would be from before a requeue.
-        preempted_at = field(text, "PreemptTime")
-        if preempted_at[:1].isdecimal() and preempted_at >= field(text, "StartTime") and not job.is_suspended:
+        if _is_preempted(text) and not job.is_suspended:
             return job._replace(ending="preempted")
         if state != "COMPLETING" and not _ended(state):
             return job
@@ -291,6 +320,22 @@ class Slurm(BatchSystem):
     def ignored_variables(self) -> list[str]:
         """Returns the names of the variables that a user has set for sbatch, and that the job does not get."""
         return sorted(filter(_OVERRIDING.fullmatch, os.environ))
+
+    def _with_its_past(self, job: JobHandle, status: JobStatus, state: str) -> JobStatus:
+        """Adds what squeue's state hides: that a job waits for a second start, or has ended in its grace time."""
+        if status.phase != "queued" and not (status.words == state and state in _OWN_ENDS):
+            return status
+        text = self._ask_about(job, "scontrol", "show", "job", job.id).out
+        if status.phase == "ended":
+            return status._replace(ending="preempted") if _is_preempted(text) else status
+        if field(text, "Restarts") in ("", "0"):
+            return status
+        # Slurm clears the job's record as it requeues it. Accounting, where there is any, keeps the reason.
+        history = self._ask_about(job, "sacct", "-n", "-P", "-X", "-D", "-j", job.id, "-o", "JobID,State").out
+        is_lost = f"{job.id}|NODE_FAIL" in history
+        return JobStatus(
+            "ended", "requeued", ending="node_lost" if is_lost else "preempted", is_requeued=True
+        )
 
     def _find(self, job: JobHandle, request: JobRequest, reply: Reply) -> JobHandle | None:
         """Returns the job that a submission has queued without saying so in the usual words."""
@@ -362,6 +407,36 @@ def _overruled(directives: Sequence[str]) -> dict[str, None]:
             if any(word.partition("=")[0] == long or word[:2] == _SHORT_OPTIONS.get(key) for word in words):
                 overruled.append(name)
     return dict.fromkeys(overruled)
+
+
+def _dependency(request: JobRequest) -> list[str]:
+    """Returns sbatch's option for `request.after`. It overrules the user's in the header, so it repeats that."""
+    if not request.after:
+        return []
+    users = slurm_text.option(request.directives, "--dependency", "-d")
+    # Slurm cannot mix `?`, which is its "or", with "and". The earlier job has had that option too.
+    kept = [users] if users and "?" not in users else []
+    return ["--dependency=" + ",".join([*kept, f"afterany:{request.after}"])]
+
+
+def _variables_for(nodes: Sequence[str], before: Mapping[str, str]) -> dict[str, str]:
+    """Returns those of a job's variables that describe its nodes, for the `nodes` that it has kept."""
+    changed = dict.fromkeys(("SLURM_NODELIST", "SLURM_JOB_NODELIST"), ",".join(nodes))
+    changed |= dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES"), str(len(nodes)))
+    # Slurm's own resize script unsets SLURM_TASKS_PER_NODE, without which Open MPI does not start.
+    earlier = hostlist.expand(before.get("SLURM_JOB_NODELIST", ""))
+    for name in ("SLURM_JOB_CPUS_PER_NODE", "SLURM_TASKS_PER_NODE"):
+        counts = dict(zip(earlier, slurm_text.counts_by_node(before.get(name, "")), strict=False))
+        if counts.keys() >= set(nodes):
+            changed[name] = ",".join(str(counts[node]) for node in nodes)
+    return changed
+
+
+def _is_preempted(job: str) -> bool:
+    """Returns whether the grace time of the job in this reply of scontrol has begun."""
+    # A time from before the job's start would be from before a requeue.
+    preempted_at = field(job, "PreemptTime")
+    return preempted_at[:1].isdecimal() and preempted_at >= field(job, "StartTime")
 
 
 def _end_time(job: str) -> float | None:

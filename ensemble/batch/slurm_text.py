@@ -41,6 +41,12 @@ def minutes(limit: str) -> int | None:
     return int(found[1] or 0) * 1440 + int(found[2] or 0) * 60 + int(found[3]) if found else None
 
 
+def counts_by_node(text: str) -> list[int]:
+    """Returns one number for each node in a list such as `16(x2),8`."""
+    found = re.findall(r"(\d+)(?:\(x(\d+)\))?", text)
+    return [int(number) for number, times in found for _ in range(int(times or 1))]
+
+
 def generic_resources(text: str) -> list[tuple[str, int]]:
     """Returns the names and counts in a list such as `gres/gpu:a100=2,nic` or `gpu:4(S:0-1)`."""
     items = re.sub(r"\([^)]*\)|gres[:/]|:no_consume", "", text).split(",")

@@ -99,7 +99,7 @@ def _levels(machine: Machine) -> str:
 
 def _queues(machine: Machine) -> list[str]:
     batch = machine.batch
-    rows = [("QUEUE", "NODES", "LONGEST WALLTIME")]
+    rows: list[tuple[str, ...]] = [("QUEUE", "NODES", "LONGEST WALLTIME", "JOBS A USER")]
     queues = {batch.queue: QueueSpec()} | batch.queues if batch.queue else batch.queues
     for name, spec in queues.items():
         sizes = sorted({spec.min_nodes, *filter(spec.takes, spec.max_minutes)})
@@ -111,14 +111,24 @@ def _queues(machine: Machine) -> list[str]:
             elif most > least:
                 nodes += f"-{most:,}"
             shortest = f"; at least {spec.min_minutes:,} min" if spec.min_minutes > 1 else ""
-            rows.append((title, nodes, _minutes(spec.minutes_for(least)) + shortest))
+            rows.append(
+                (title, nodes, _minutes(spec.minutes_for(least)) + shortest, _jobs(spec) if title else "")
+            )
             title = ""
+    if not any(row[-1] for row in rows[1:]):
+        rows = [row[:-1] for row in rows]
     notes = []
     if batch.automatic_queues and not batch.queue:
         notes += [("Default", f"the first that takes the job of {', '.join(batch.automatic_queues)}")]
     if batch.other_queues == "ask":
         notes += [("Others", "their nodes are as Slurm describes them")]
     return [*table(rows), *(labelled(notes) if notes else ())]
+
+
+def _jobs(spec: QueueSpec) -> str:
+    limits = [f"{spec.max_submitted:,}"] if spec.max_submitted else []
+    limits += [f"{spec.max_running:,} running"] if spec.max_running else []
+    return ", ".join([*limits, *([] if spec.allows_chains else ["no chains"])])
 
 
 def _unconfirmed(machine: Machine) -> list[str]:

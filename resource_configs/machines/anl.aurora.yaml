@@ -22,10 +22,16 @@ batch:
   # No queue takes all sizes.
   automatic_queues: [prod, debug, debug-scaling, capacity]
   queues:
-    prod: {min_nodes: 256, max_nodes: 10624, min_minutes: 5, max_minutes: {256: 720, 1025: 1080, 2000: 1440}}
-    debug: {max_nodes: 2, min_minutes: 5, max_minutes: 60}
-    debug-scaling: {min_nodes: 2, max_nodes: 256, min_minutes: 5, max_minutes: 60}
-    capacity: {max_nodes: 16, min_minutes: 5, max_minutes: 10080}
+    prod:
+      min_nodes: 256
+      max_nodes: 10624
+      min_minutes: 5
+      max_minutes: {256: 720, 1025: 1080, 2000: 1440}
+      max_submitted: 100
+      max_running: 10
+    debug: {max_nodes: 2, min_minutes: 5, max_minutes: 60, max_submitted: 1}
+    debug-scaling: {min_nodes: 2, max_nodes: 256, min_minutes: 5, max_minutes: 60, max_submitted: 1}
+    capacity: {max_nodes: 16, min_minutes: 5, max_minutes: 10080, max_submitted: 5, max_running: 2}
 launch:
   method: pals
 scratch: /flare/{project}/{user}

@@ -22,11 +22,17 @@ batch:
   # No queue takes all sizes, and prod drops a job that it cannot route without an error.
   automatic_queues: [prod, debug, debug-scaling, capacity]
   queues:
-    prod: {min_nodes: 10, max_nodes: 496, min_minutes: 5, max_minutes: {10: 180, 25: 360, 100: 1440}}
+    prod:
+      min_nodes: 10
+      max_nodes: 496
+      min_minutes: 5
+      max_minutes: {10: 180, 25: 360, 100: 1440}
+      max_submitted: 100
+      max_running: 10
     debug: {max_nodes: 2, min_minutes: 5, max_minutes: 60}
-    debug-scaling: {max_nodes: 10, min_minutes: 5, max_minutes: 60}
-    capacity: {max_nodes: 4, min_minutes: 5, max_minutes: 10080}
-    preemptable: {max_nodes: 10, min_minutes: 5, max_minutes: 4320}
+    debug-scaling: {max_nodes: 10, min_minutes: 5, max_minutes: 60, max_submitted: 1}
+    capacity: {max_nodes: 4, min_minutes: 5, max_minutes: 10080, max_submitted: 2, max_running: 1}
+    preemptable: {max_nodes: 10, min_minutes: 5, max_minutes: 4320, max_submitted: 20}
 launch:
   method: pals
 scratch: /eagle/{project}/{user}

@@ -17,9 +17,14 @@ batch:
   gpu_option: --gpus-per-node={gpus}
   queue: workq
   queues:
-    workq: {max_nodes: 1320, max_minutes: 1440}
+    workq: {max_nodes: 1320, max_minutes: 1440, max_submitted: 512, max_running: 256}
     # The site refuses this reservation beside a partition.
-    interactive: {max_nodes: 4, max_minutes: 480, options: [--reservation=interactive]}
+    interactive:
+      max_nodes: 4
+      max_minutes: 480
+      options: [--reservation=interactive]
+      max_submitted: 2
+      max_running: 1
 launch:
   method: srun
   max_concurrent: 100

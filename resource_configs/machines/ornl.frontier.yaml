@@ -22,9 +22,14 @@ batch:
   local_scratch_options: [--constraint=nvme]
   queue: batch
   queues:
-    batch: {max_nodes: 9472, max_minutes: {1: 120, 92: 360, 184: 720}}
-    extended: {max_nodes: 64, max_minutes: 1440}
-    debug: {max_nodes: 9472, max_minutes: 120, options: [--partition=batch, --qos=debug]}
+    batch: {max_nodes: 9472, max_minutes: {1: 120, 92: 360, 184: 720}, max_submitted: 100}
+    extended: {max_nodes: 64, max_minutes: 1440, max_submitted: 100, max_running: 1}
+    debug:
+      max_nodes: 9472
+      max_minutes: 120
+      options: [--partition=batch, --qos=debug]
+      max_submitted: 1
+      allows_chains: false
 launch:
   method: srun
   # The site's advice. For more MPI tasks at once it points to Flux inside the job.

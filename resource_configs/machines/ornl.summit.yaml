@@ -25,8 +25,8 @@ batch:
   local_scratch_options: [-alloc_flags NVME]
   queue: batch
   queues:
-    batch: {max_nodes: 4608, max_minutes: {1: 120, 46: 360, 92: 720, 922: 1440}}
-    debug: {max_nodes: 4608, max_minutes: 120}
+    batch: {max_nodes: 4608, max_minutes: {1: 120, 46: 360, 92: 720, 922: 1440}, max_submitted: 100}
+    debug: {max_nodes: 4608, max_minutes: 120, max_submitted: 1}
     batch-hm: {max_nodes: 54, max_minutes: 1440}
     killable: {max_nodes: 91, max_minutes: 1440}
 launch:

@@ -14,11 +14,11 @@ batch:
   replace_options: {--mem: null}
   automatic_queues: [small, normal]
   queues:
-    small: {max_nodes: 2, max_minutes: 2880}
-    normal: {min_nodes: 3, max_nodes: 512, max_minutes: 2880}
-    large: {min_nodes: 513, max_nodes: 2048, max_minutes: 2880}
-    development: {max_nodes: 40, max_minutes: 120}
-    flex: {max_nodes: 128, max_minutes: 2880}
+    small: {max_nodes: 2, max_minutes: 2880, max_submitted: 80, max_running: 15}
+    normal: {min_nodes: 3, max_nodes: 512, max_minutes: 2880, max_submitted: 200, max_running: 75}
+    large: {min_nodes: 513, max_nodes: 2048, max_minutes: 2880, max_submitted: 8, max_running: 1}
+    development: {max_nodes: 40, max_minutes: 120, max_submitted: 2, max_running: 1}
+    flex: {max_nodes: 128, max_minutes: 2880, max_submitted: 60, max_running: 15}
   # The nodes of rtx and nvdimm are of other kinds.
   other_queues: ask
   submit_from_jobs: false

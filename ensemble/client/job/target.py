@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ensemble import paths
-from ensemble.batch import local
+from ensemble.batch import local, slurm_text
 from ensemble.batch.base import BatchError
 from ensemble.batch.environment import outer_rank
 from ensemble.batch.registry import SYSTEMS
@@ -44,7 +44,7 @@ from resource_configs.directives import project_directives, site_directives
 from resource_configs.errors import ConfigError
 from resource_configs.own_options import header_lines
 from resource_configs.queues import choose_queue
-from resource_configs.schema import BATCH_SYSTEM_OF, Machine
+from resource_configs.schema import BATCH_SYSTEM_OF, Machine, QueueSpec
 from resource_configs.scratch import expand_scratch
 from resource_configs.topology import Topology
 
@@ -151,6 +151,7 @@ class _Resolver:
         self.directives: tuple[str, ...] = ()
         self.users_options = (*machine.batch.options, *machine.batch.extra_options, *wanted.batch_options)
         self.smt: int | None = None
+        self.queue = ""
 
     def resolve(self) -> JobPlan:
         machine, wanted, request = self.machine, self.wanted, self.request
@@ -172,6 +173,7 @@ class _Resolver:
         self.warnings += pitfalls.warnings(request.workflow.pipelines, request.origin)
         self._check_steps(granted)
         name = request.title
+        queue = machine.batch.queues.get(self.queue, QueueSpec())
         job = JobRequest(
             system=self.system.name,
             name=re.sub(r"[^A-Za-z0-9_.-]+", "-", wanted.job_name or name).strip("-.")[:60] or "ensemble",
@@ -187,6 +189,9 @@ class _Resolver:
             machine=machine.reference,
             users_options=self.users_options,
             submit_from_jobs=machine.batch.submit_from_jobs,
+            queue=self.queue,
+            max_submitted=queue.max_submitted,
+            allows_chains=queue.allows_chains,
         )
         config = Config(
             format=FORMAT,
@@ -319,16 +324,21 @@ class _Resolver:
             *(f"-alloc_flags {flag}" for flag in wanted.alloc_flags),
             *wanted.batch_options,
         ]
-        own = (
-            *project,
-            *choose_queue(machine, wanted.queue, number, wanted.walltime).directives,
-            *of_the_cluster,
-        )
+        queue = choose_queue(machine, wanted.queue, number, wanted.walltime)
+        self.queue = self._counting_queue(queue.name)
+        own = (*project, *queue.directives, *of_the_cluster)
         self.directives = (
             *header_lines(own, tuple(machine.batch.replace_options.items())),
             *site_directives(machine, self.smt, self.shares_gpus, more),
         )
         return fit.alike(node, number)
+
+    def _counting_queue(self, chosen: str | None) -> str:
+        """Returns the queue whose limits on jobs apply. The user's own options may select another than `chosen`."""
+        if self.system.name != "slurm":
+            return chosen or ""
+        qos = slurm_text.option(self.users_options, "--qos", "-q") or ""
+        return qos if qos in self.machine.batch.queues else partition_for(self.users_options, chosen) or ""
 
     def _ask_for_the_network(self, of_cluster: SlurmCluster) -> None:
         if of_cluster.has_slingshot():

@@ -40,7 +40,7 @@ def flux(**fields):
 
 def answering(name, *replies):
     system, left = type(SYSTEMS[name])(), list(replies)
-    system.ask = lambda *_, **__: left.pop(0)
+    system.ask = lambda *_, **__: left.pop(0) if left else TIMEOUT
     return system
 
 
