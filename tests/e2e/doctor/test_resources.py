@@ -20,7 +20,7 @@ def test_one_machine_is_shown_in_full():
     for fact in (
         "cores 0-15 x . . . . . . . x . . . . . . . GPU 4 [near 0-7] GPU 5 [near 8-15]",
         "SMT 1 (default), 2",
-        "batch (default) 1-91 120 min (2 h) 92-183 360 min (6 h) 184-9,472 720 min",
+        "batch (default) 1-91 120 min (2 h) 100 92-183 360 min (6 h) 184-9,472 720 min",
         "srun; at most 100 calls at once",
         "$MEMBERWORK/{project_lower}",
     ):
