@@ -6,7 +6,7 @@ from ensemble.journal import records
 from ensemble.journal.pools import JobSettings, JobSize, Refusal
 from ensemble.model import states
 from ensemble.model.cause import Cause
-from ensemble.model.job import JobHandle
+from ensemble.model.job import JobHandle, closing_seconds
 from ensemble.model.states import CANCELED, DONE, FAILED, QUEUED, RUNNING, SUSPENDED, State
 from ensemble.scheduler.rules import Rules
 from resource_configs.topology import Topology
@@ -67,6 +67,11 @@ class Job:
     moves: int = 0
     """The `count` of its last `MovesAssigned`."""
     has_run_a_task: bool = False
+    has_ended_a_task: bool = False
+    setup_seconds: float = 0
+    """How long it had held its nodes when its pilot started, to judge by its deadline."""
+    jobs_at_end: int = 0
+    """How many jobs had been requested when it ended. That orders ends and requests without a clock."""
 
     @property
     def id(self) -> str | None:
@@ -94,6 +99,7 @@ class Job:
             case records.PilotStarted():
                 self.move(RUNNING)
                 self.host, self.started, self.deadline = record.host, record.time, record.deadline
+                self.setup_seconds = _setup_seconds(self.size, record)
             case records.NodesReady():
                 self.ready, self.nodes = record.time, record.nodes
                 self.hardware, self.rules = record.hardware, record.rules
@@ -124,6 +130,16 @@ class Job:
 
     def move(self, state: State) -> None:
         self.state = states.checked("job", self.number, self.state, state)
+
+
+def _setup_seconds(size: JobSize | None, start: records.PilotStarted) -> float:
+    if not (size and size.minutes and start.deadline):
+        return 0
+    left = start.deadline - start.time
+    # The closing time is a share of what was left with it.
+    missing = max(0, 60 * size.minutes - left - closing_seconds(left + closing_seconds(left)))
+    # A job that fills a gap may have got fewer minutes, but whole ones.
+    return missing % 60 if size.min_minutes else missing
 
 
 def outcome_of(cause: Cause | None) -> State:

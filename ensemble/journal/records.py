@@ -198,6 +198,8 @@ class PoolHeld(AnyRecord, frozen=True):
     message: str = ""
     until: float | None = None
     """When it tries again, if time alone decides that."""
+    job: int = 0
+    """The number of the job whose refusal or failure it waits after, if any."""
 
 
 class CoordinatorMoved(AnyRecord, frozen=True):

@@ -200,7 +200,9 @@ class SessionState:
             counts[record.state] += 1
             task.stage.unfinished -= 1
             task.state, task.ended, task.end = record.state, record.time, record.end
-            task.holder = 0
+            if task.holder:
+                self.jobs[task.holder - 1].has_ended_a_task = True
+                task.holder = 0
             if record.end.cause and record.state == FAILED:
                 self.failures += 1
                 self.recent_failures.append(Failure(record.time, record.uid, record.end.cause))
@@ -328,6 +330,7 @@ class SessionState:
                         self._move_session(RUNNING)
                     self.started = (self.pools and self.started) or record.time
                 elif isinstance(record, records.JobEnded) and self.pools:
+                    self.jobs[record.job - 1].jobs_at_end = len(self.jobs)
                     # Its tasks have been returned before.
                     if self.state == RUNNING and not any(job.has_pilot for job in self.jobs):
                         self._move_session(QUEUED)

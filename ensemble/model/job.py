@@ -70,3 +70,8 @@ class JobHandle(Struct, frozen=True, omit_defaults=True):
     """Texts of which Slurm shows at least one for this job, and none for another job with its id."""
     inside: "JobHandle | None" = None
     """For a `local` process, the batch job that it is part of. Other hosts can ask only about that."""
+
+
+def closing_seconds(seconds: float) -> float:
+    """Returns how long before the end of a batch job of this length the pilot stops its tasks."""
+    return min(max(seconds / 60, 12), 60)

@@ -7,13 +7,13 @@ import signal
 from collections.abc import Callable
 from functools import partial
 
+from ensemble.model.job import closing_seconds
 from ensemble.batch.base import OwnJob
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobRequest
 from ensemble.pilot import signals
 from ensemble.pilot.clock import TICK_SECONDS, Standstill, StandstillMeter
 from ensemble.pilot.core import events
-from ensemble.session.config import closing_seconds
 from ensemble.session.host import Host
 
 _SHORTEST_SUSPENSION = 1.0

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ensemble import __version__
+from ensemble.model.job import closing_seconds
 from ensemble.batch.base import Allocation, BatchError, NodeGrant
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
 from ensemble.journal.jobs import job_directory
@@ -22,7 +23,7 @@ from ensemble.pilot.clock import SteadyHost
 from ensemble.pilot.controller import Controller
 from ensemble.pilot.journal_keeper import JournalKeeper, await_submission
 from ensemble.session import lifecycle, liveness
-from ensemble.session.config import Config, closing_seconds
+from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.session.host import Host
 from ensemble.session.ownership import SessionJournal

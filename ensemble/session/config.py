@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from ensemble.journal.pools import JobSettings, Pools
-from ensemble.model.job import JobRequest, Limits
+from ensemble.model.job import JobRequest, Limits, closing_seconds
 from ensemble.model.task import Transfer
 from ensemble.scheduler.rules import Rules
 from launch_methods.base import Settings
@@ -102,11 +102,6 @@ class Config(Struct, frozen=True):
     def logs_staging(self) -> bool:
         """Returns whether all that has been staged in the session is in its staging logs. Format 1 kept none."""
         return bool(self.locations) and self.locations[0].first_job == 1
-
-
-def closing_seconds(seconds: float) -> float:
-    """Returns how long before the end of a batch job of this length the pilot stops its tasks."""
-    return min(max(seconds / 60, 12), 60)
 
 
 def usable_seconds(minutes: int, local: bool) -> float:
