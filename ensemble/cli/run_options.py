@@ -27,6 +27,7 @@ _TASK: _Options = {
     "ranks": ("N", "Processes for each command."),
     "cores_per_rank": ("N", "Cores for each of them."),
     "gpus_per_rank": ("N", "GPUs for each of them, or a share such as 0.25."),
+    "pool": ("NAME", "The pool to run in, where the session has pools."),
 }
 
 

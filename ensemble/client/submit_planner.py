@@ -15,7 +15,7 @@ from ensemble.client.command_request import source_of
 from ensemble.client.further_tasks import NewJob
 from ensemble.client.inputs.recording import Recorder
 from ensemble.client.job import pitfalls, target
-from ensemble.client.job.admission import Admission
+from ensemble.client.job.admission import Admission, JobAdmission
 from ensemble.client.job.fit import Setting
 from ensemble.client.job.request import RunRequest
 from ensemble.exceptions import Refused
@@ -118,7 +118,7 @@ class SubmitPlanner:
         setting: Setting = "local" if config.job.system == "local" and not config.rehearsal else "running"
         # The pilot's PATH may not be this process's.
         check = EarlyCheck(config.launch, local=False, is_submitted=True, has_setup=False)
-        return Admission(
+        return JobAdmission(
             site, METHODS[config.launch.method], found.rules, config.resource, setting, None, check
         )
 

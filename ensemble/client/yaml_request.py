@@ -10,7 +10,7 @@ from ensemble.exceptions import Refused
 from ensemble.workflow import dependencies, references
 from ensemble.workflow.overrides import NO_OVERRIDES, Overrides
 from ensemble.workflow.session_uids import SessionUids
-from ensemble.workflow.yaml import reader
+from ensemble.workflow.yaml import reader, resource_keys
 
 
 def request_from_yaml(
@@ -43,6 +43,11 @@ def request_from_yaml(
         origin=paths.absolute(file).parent,
         on_failure=read.on_failure,
         resource_place=place,
+        pool_places={
+            name: overrides.place(resource_keys.place(read.file, "pools", name))
+            for name in read.resource.pools
+        },
+        budget_place=f"{resource_keys.place(read.file, 'max_node_hours')}: ",
         max_allocations=read.max_allocations,
         max_failures=read.max_failures,
         idle_timeout=read.idle_timeout,

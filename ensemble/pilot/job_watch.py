@@ -7,10 +7,9 @@ import signal
 from collections.abc import Callable
 from functools import partial
 
-from ensemble.model.job import closing_seconds
 from ensemble.batch.base import OwnJob
 from ensemble.model.cause import Cause
-from ensemble.model.job import JobRequest
+from ensemble.model.job import JobRequest, closing_seconds
 from ensemble.pilot import signals
 from ensemble.pilot.clock import TICK_SECONDS, Standstill, StandstillMeter
 from ensemble.pilot.core import events

@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ensemble import __version__
-from ensemble.model.job import closing_seconds
 from ensemble.batch.base import Allocation, BatchError, NodeGrant
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
 from ensemble.journal.jobs import job_directory
 from ensemble.journal.records import JobEnded, PilotStarted, SessionEnded
 from ensemble.journal.writer import Superseded
 from ensemble.model.cause import Cause
+from ensemble.model.job import closing_seconds
 from ensemble.model.states import DONE, FAILED
 from ensemble.pilot import garbage_collection, signals
 from ensemble.pilot.clock import SteadyHost

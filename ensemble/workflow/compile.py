@@ -137,6 +137,7 @@ def compile_task(
         retries=retries,
         retry_memory=task.retry_memory or 0,
         limit=limit,
+        pool=task.pool,
         retry_pause=task.retry_pause,
         timeout=task.timeout,
         stall_timeout=task.stall_timeout,

@@ -97,6 +97,7 @@ class TaskFields(Input):
     gpu_visibility: GpuVisibility = "rank"
     priority: Annotated[int, Field(ge=-(10**9), le=10**9)] = 0
     max_running: Count | None = None
+    pool: Text = ""
 
     after: AfterField = Field(default_factory=After)
     after_at_least: AtLeast = None

@@ -170,6 +170,14 @@ def _uid(uid: str) -> str:
     return uid
 
 
+def _pool_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,59}", name):
+        raise ValueError(
+            f"{short_repr(name)} cannot name a pool; use up to 60 letters, digits, '.', '-' and '_'"
+        )
+    return name
+
+
 _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 Text = Annotated[str, PlainValidator(to_text), _SCALAR]
 Texts = Annotated[list[Text], BeforeValidator(as_list)]
@@ -188,6 +196,7 @@ Seconds = Annotated[float, PlainValidator(to_seconds), WithJsonSchema({"type": [
 Size = Annotated[Amount, BeforeValidator(_megabytes), WithJsonSchema({"type": ["number", "string"]})]
 """In MB. As in Slurm, each unit is 1024 times the one before."""
 Name = Annotated[str, AfterValidator(_name)]
+PoolName = Annotated[str, AfterValidator(_pool_name)]
 Uid = Annotated[str, AfterValidator(_uid)]
 Executable = Annotated[Text, BeforeValidator(_executable)]
 Environment = dict[

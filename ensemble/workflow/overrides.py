@@ -9,13 +9,14 @@ from pydantic import ValidationError
 
 from ensemble import paths
 from ensemble.exceptions import Refused
-from ensemble.workflow.resource import ResourceDescription
+from ensemble.workflow.resource import JobKeys, ResourceDescription
 from resource_configs.catalog import is_machine_file
 from resource_configs.errors import suggest
 from resource_configs.validation import check_shell_text, first_mistake
 
 THIS_COMPUTER = "local.localhost"
 _SIZE = ("nodes", "cpus", "gpus", "memory")
+_OF_A_QUEUE = ("max_jobs", "min_walltime", "shrink", "max_node_hours", "exclusive")
 _OF_THE_MACHINE = (
     "project", "queue", "batch_options", "alloc_flags", "system_architecture", "setup", "smt", "gpu_unit",
     "launch_method", "launcher_command", "launcher_options", "mpi", "node_local_mpi",
@@ -57,24 +58,41 @@ class Overrides:
                 raise Refused(f"--set {name}: {file} has no variable of that name. {advice}")
 
     def over(self, written: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-        """Returns a resource description's keys with the options applied, and a warning if some no longer hold."""
+        """Returns a resource description's keys with the options applied, and a warning if some no longer hold.
+
+        An option holds for every pool, also for one that gives that key itself.
+        """
         before = str(written.get("resource") or self.resource.get("resource", THIS_COMPUTER))
         machine = self.resource.get("resource", before)
-        is_local = machine.startswith("local.")
-        if is_local and "resource" not in self.resource:
+        if machine.startswith("local.") and "resource" not in self.resource:
             # Or work that is meant for the queue would run on the login node.
             for key in self.resource.keys() & {"project", "queue"}:
                 raise Refused(f"--{key}: the run is on this computer. Name the machine with --resource.")
+        kept, void = self._kept(written, before)
+        if "pools" in kept:
+            kept["pools"] = dict(kept["pools"])
+            for name, own in kept["pools"].items():
+                kept["pools"][name], of_pool = self._kept(own, own.get("resource") or before)
+                void += of_pool
+        left_out = ", ".join(f"`{key}`" for key in dict.fromkeys(void))
+        warning = f"The run is on {machine}, so what was given for {before} is left out: {left_out}."
+        return {**kept, "resource": machine, **self.resource}, [warning] if left_out else []
+
+    def _kept(self, written: Mapping[str, Any], before: str) -> tuple[dict[str, Any], list[str]]:
+        """Returns the keys that still hold beside the options, and those that held only on the machine `before`."""
+        machine = self.resource.get("resource", before)
+        is_local = machine.startswith("local.")
         void: list[str] = []
         if machine != before:
             void += (key for key in _OF_THE_MACHINE if key != "project" or _site(machine) != _site(before))
             if is_local != before.startswith("local."):
-                void += _SIZE
+                void += (*_SIZE, "min_nodes", *(_OF_A_QUEUE if is_local else ()))
         replaced = {*self.resource, *(_SIZE if "nodes" in self.resource and not is_local else ())}
         kept = {key: value for key, value in written.items() if key not in void and key not in replaced}
-        left_out = ", ".join(f"`{key}`" for key in written if key in void and key not in replaced)
-        warning = f"The run is on {machine}, so what was given for {before} is left out: {left_out}."
-        return {**kept, "resource": machine, **self.resource}, [warning] if left_out else []
+        for key in ("nodes", "walltime"):
+            if key in self.resource and (least := kept.get(f"min_{key}")):
+                kept[f"min_{key}"] = _lower(key, least, self.resource[key])
+        return kept, [key for key in written if key in void and key not in replaced]
 
     def place(self, written: str = "") -> str:
         """Returns where the resource description is, as the start of a message. `written` is its `file:line`."""
@@ -94,6 +112,15 @@ def _assignment(text: str) -> tuple[str, str]:
         return name, check_shell_text(value)
     except ValueError:
         raise Refused(f"--set {name}: the value is not valid Unicode. Retype it.") from None
+
+
+def _lower(key: str, written: object, option: str) -> object:
+    """Returns the option if it is less than the `min_` key that is `written`, and otherwise that."""
+    try:
+        values = [getattr(JobKeys.model_validate({key: each}), key) or 0 for each in (written, option)]
+    except ValidationError:
+        return written  # It is refused with its place.
+    return option if values[1] < values[0] else written
 
 
 def _site(machine: str) -> str:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from math import ceil
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from ensemble.exceptions import EnTKTypeError
-from ensemble.workflow.fields import CLOCK, Size, total, validated
+from ensemble.workflow.fields import CLOCK, PoolName, Size, total, validated
 from resource_configs.catalog import is_slurm_site, machine_names
 from resource_configs.errors import suggest
 from resource_configs.schema import LaunchMethodName
@@ -23,11 +23,16 @@ from resource_configs.validation import (
     ShellLines,
     WrongType,
     key_error,
+    new_dict,
     new_list,
     rename,
+    short_repr,
 )
 
 _MINUTES = {"d": 1440, "h": 60, "m": 1, "min": 1, "s": 1 / 60}
+SESSION_KEYS = ("pools", "max_node_hours")
+"""The keys of a description that may also stand beside it: at a file's top level, or among a script's keywords."""
+_MOST_POOLS = 100
 _SYSTEM_NAMES = ("SLURM_CLUSTER_NAME", "LMOD_SYSTEM_NAME", "TACC_SYSTEM")
 
 
@@ -62,10 +67,14 @@ _Word = Annotated[Line, AfterValidator(_word)]
 _Minutes = Annotated[Count, BeforeValidator(_minutes), WithJsonSchema({"type": ["number", "string"]})]
 
 
-class ResourceDescription(Input):
+_Machine = Annotated[Line, BeforeValidator(lambda v: v.__fspath__() if hasattr(v, "__fspath__") else v)]
+NodeHours = Annotated[float, Field(gt=0, le=10**12)]
+
+
+class JobKeys(Input):
     """Describes the batch job to ask for: the machine, the job's size and time, and how tasks are launched."""
 
-    resource: Annotated[Line, BeforeValidator(lambda v: v.__fspath__() if hasattr(v, "__fspath__") else v)]
+    resource: _Machine = ""
     walltime: _Minutes | None = None
     nodes: Count | None = None
     cpus: Count | None = None
@@ -90,6 +99,10 @@ class ResourceDescription(Input):
     mpi: _Word | None = None
     node_local_mpi: Annotated[bool | Line | None, Field(union_mode="left_to_right")] = None
     share_cores: bool | None = None
+    max_jobs: Annotated[int, Field(ge=1, le=10_000)] = 1
+    min_nodes: Count | None = None
+    min_walltime: _Minutes | None = None
+    shrink: bool = False
 
     @classmethod
     def known_keys(cls) -> Iterable[str]:
@@ -112,6 +125,66 @@ class ResourceDescription(Input):
         if options := architecture.get("options"):
             data["alloc_flags"] = options.split() if isinstance(options, str) else options
         return {key: None if value == "" and key != "resource" else value for key, value in data.items()}
+
+
+def _pool(value: object) -> dict[str, Any]:
+    for key in (*SESSION_KEYS, "max_allocations", "idle_timeout"):
+        if isinstance(value, Mapping) and key in value:
+            raise key_error(key, "this holds for all pools together; put it beside `pools`")
+    return JobKeys.model_validate({} if value is None else value).model_dump(exclude_unset=True)
+
+
+def _by_name(value: object) -> object:
+    if not isinstance(value, Mapping):
+        raise WrongType(
+            f"expected each pool under its name, as in {{sim: {{nodes: 8}}}}, not {short_repr(value)}"
+        )
+    if len(value) > _MOST_POOLS:
+        raise ValueError(f"there are {len(value):,} pools, and the limit is {_MOST_POOLS}; use `max_jobs`")
+    return value
+
+
+PoolKeys = Annotated[
+    dict[PoolName, Annotated[dict[str, Any], BeforeValidator(_pool)]], BeforeValidator(_by_name)
+]
+"""The keys that each pool gives itself, by the pool's name."""
+
+
+class ResourceDescription(JobKeys):
+    """Describes all jobs of a session. With `pools`, the other keys are what those have in common."""
+
+    resource: _Machine
+    pools: PoolKeys = Field(default_factory=new_dict)
+    max_node_hours: NodeHours | None = None
+
+    @model_validator(mode="after")
+    def _check_least(self) -> "ResourceDescription":
+        for name, pool in self.by_pool().items():
+            for key, most in (("min_nodes", "nodes"), ("min_walltime", "walltime")):
+                if (least := getattr(pool, key) or 0) > (getattr(pool, most) or least):
+                    of_pool = f" of the pool '{name}'" if name else ""
+                    message = f"{least} is more than the `{most}`{of_pool}, which is {getattr(pool, most)}; lower it"
+                    if key in self.pools.get(name, ()):
+                        raise key_error("pools", message, name, key)
+                    raise key_error(key, message + (", or give that pool its own" if name else ""))
+        return self
+
+    @property
+    def has_pools(self) -> bool:
+        """Returns whether its session needs a coordinator. Without `pools`, it then has one pool with no name."""
+        least = self.min_nodes or self.min_walltime
+        return bool(self.pools or self.max_jobs > 1 or least or self.shrink or self.max_node_hours)
+
+    def by_pool(self) -> dict[str, "ResourceDescription"]:
+        """Returns the whole description of each pool's jobs."""
+        described = {}
+        for name, own in (self.pools or {"": {}}).items():
+            # The size is given either in nodes or in what they hold, and a pool may choose the other way.
+            other_way: dict[str, Any] = {"nodes": None} if own.get("cpus") or own.get("gpus") else {}
+            if own.get("nodes"):
+                other_way |= {"cpus": None, "gpus": self.gpus and None}
+            described[name] = self.model_copy(update={**other_way, **own, "pools": {}})
+        return described
 
 
 def _is_here(label: str) -> bool:

@@ -45,7 +45,7 @@ class _Settings(Input):
     name: Line = ""
     python_envs: PythonEnvs = {}  # noqa: RUF012  (pydantic copies it)
     idle_timeout: Seconds = IDLE_TIMEOUT
-    max_allocations: Count = 1
+    max_allocations: Count | None = None
 
 
 class Executor(concurrent.futures.Executor):
@@ -73,7 +73,8 @@ class Executor(concurrent.futures.Executor):
             origin=paths.current_directory(),
             on_failure="continue",
             resource_place="Executor: ",
-            max_allocations=settings.max_allocations,
+            max_allocations=settings.max_allocations or 0,
+            idle_timeout=settings.idle_timeout,
             idle_seconds=settings.idle_timeout or NO_IDLE_TIMEOUT,
             source=provenance.this_script(),
         )

@@ -56,6 +56,8 @@ def prepare(client: SessionClient, edit: Edit, stop: threading.Event) -> list[st
         raise has_another_client(session)
     warnings = check(session, edit)
     stored = resume.stored_request(session)
+    if not request.resource.has_pools:
+        request = replace(request, max_allocations=request.max_allocations or 1)
     settings = ("resource", "on_failure", "max_failures", "max_allocations")
     if differing := [f"`{name}`" for name in settings if getattr(request, name) != getattr(stored, name)]:
         warnings.append(

@@ -1,6 +1,7 @@
 """Checks that tasks can run in a given job: before the queue, and for what a script adds later."""
 
-from collections.abc import Callable, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -16,26 +17,21 @@ from ensemble.text import duration
 from ensemble.workflow import text_size
 from ensemble.workflow.references import path_of
 from launch_methods.base import LaunchMethod, Site
+from resource_configs.errors import suggest
 from resource_configs.topology import Topology
+from resource_configs.validation import short_repr
 
 
-@dataclass
-class Admission:
-    """Refuses tasks that could never run in one job: those too large, too long, or impossible for its launcher."""
+class Admission(ABC):
+    """Refuses tasks that a session could never run."""
 
-    site: Site
-    method: LaunchMethod
-    rules: Rules
-    machine: str
-    setting: fit.Setting
-    minutes: int | None
-    launcher_check: EarlyCheck
-    _problems: dict[Shape, str | None] = field(default_factory=dict)
-    _has_services: bool = False
+    @abstractmethod
+    def problem(self, task: TaskSpec, size: int) -> str | None:
+        """Returns the cause and the remedy, if the task cannot run. `size` is the bytes of its text."""
 
-    @cached_property
-    def _idle(self) -> IdleJob:
-        return IdleJob(self.site.nodes, self.rules)
+    @abstractmethod
+    def add_service(self, task: TaskSpec) -> str | None:
+        """Keeps a service's place, or returns why there can be no services."""
 
     def check(self, pipelines: Iterable[PipelineSpec], place: Callable[[str], str] = lambda uid: "") -> None:
         """Raises `Refused` for the first task that cannot run. Services come first, since they keep their places."""
@@ -54,15 +50,40 @@ class Admission:
         for stage in stages:
             for task in stage.tasks:
                 text_bytes += (size := text_size.of(task))
-                if problem := self._problem(task, size) or text_size.excess(text_bytes):
+                problem = self.problem(task, size) or text_size.excess(text_bytes)
+                if problem := problem or (pipeline.services and self.add_service(task)) or None:
                     raise Refused(f"{place(task.uid)}{path_of(pipeline, stage, task)}: {problem}")
-                if pipeline.services:
-                    self._idle.occupy(task.shape)
-                    self._problems.clear()
-                    self._has_services = True
         return text_bytes
 
-    def _problem(self, task: TaskSpec, size: int) -> str | None:
+
+@dataclass
+class JobAdmission(Admission):
+    """Refuses tasks that could never run in one job: those too large, too long, or impossible for its launcher."""
+
+    site: Site
+    method: LaunchMethod
+    rules: Rules
+    machine: str
+    setting: fit.Setting
+    minutes: int | None
+    launcher_check: EarlyCheck
+    _problems: dict[Shape, str | None] = field(default_factory=dict)
+    _has_services: bool = False
+
+    @cached_property
+    def _idle(self) -> IdleJob:
+        return IdleJob(self.site.nodes, self.rules)
+
+    def add_service(self, task: TaskSpec) -> None:
+        self._idle.occupy(task.shape)
+        self._problems.clear()
+        self._has_services = True
+
+    def problem(self, task: TaskSpec, size: int) -> str | None:
+        return unknown_pool(task.pool, ()) if task.pool else self.obstacle(task, size)
+
+    def obstacle(self, task: TaskSpec, size: int) -> str | None:
+        """Does as `problem`, whatever pool the task names."""
         if size >= command_size.LONGEST_WORD and (
             problem := command_size.problem(task, self.launcher_check.sees_the_job)
         ):
@@ -79,12 +100,15 @@ class Admission:
                 f"stall_timeout: nothing can watch a task's CPU use beside {self.method.name}, so a quiet task "
                 "would pass for a stalled one. Use `timeout`."
             )
-        if task.shape not in self._problems:
-            self._problems[task.shape] = self._misfit(task.shape)
-        return self._problems[task.shape]
+        return self.misfit(task.shape)
+
+    def misfit(self, shape: Shape) -> str | None:
+        """Returns why a task of this shape cannot be placed or launched, or None if it can."""
+        if shape not in self._problems:
+            self._problems[shape] = self._misfit(shape)
+        return self._problems[shape]
 
     def _misfit(self, shape: Shape) -> str | None:
-        """Returns why a task of this shape cannot be placed or launched, or None if it can."""
         if (layout := self._idle.layout(shape)) is None:
             if self._has_services and IdleJob(self.site.nodes, self.rules).fits(shape):
                 more = "`cpus`" if self.setting == "local" else "`cpus` or `nodes`"
@@ -93,6 +117,44 @@ class Admission:
         if problem := self.launcher_check.problem(shape):
             return problem
         return self.method.refusal(layout, self.site) if self.rules.launches(shape) else None
+
+
+class PoolAdmission(Admission):
+    """Refuses tasks that fit neither the pool that they name nor, if they name none, any other."""
+
+    def __init__(self, pools: Mapping[str, JobAdmission], refusals: Mapping[tuple[str, Shape], str]) -> None:
+        """`refusals` says why a pool could not be made large enough for a shape."""
+        self._pools, self._refusals = pools, refusals
+
+    def add_service(self, task: TaskSpec) -> str:
+        return (
+            "services run beside all tasks in one job, so they do not go with `pools`, `max_jobs`, `min_nodes`, "
+            "`min_walltime`, `shrink` or `max_node_hours`. Remove those, or start it in each task's `pre_launch`."
+        )
+
+    def problem(self, task: TaskSpec, size: int) -> str | None:
+        if task.pool and task.pool not in self._pools:
+            return unknown_pool(task.pool, self._pools.keys() - {""})
+        problems = {}
+        for name in [task.pool] if task.pool else self._pools:
+            if (problem := self._pools[name].obstacle(task, size)) is None:
+                return None
+            problems[name] = self._refusals.get((name, task.shape), problem)
+        if len(problems) > 1:
+            return "it fits no pool." + "".join(f"\n  {name}: {why}" for name, why in problems.items())
+        [(name, problem)] = problems.items()
+        return f"it does not fit the pool '{name}': {problem}" if name else problem
+
+    def pools_for(self, task: TaskSpec) -> list[str]:
+        """Returns the names of the pools that the task may go to."""
+        allowed = (name for name in self._pools if task.pool in ("", name))
+        return [name for name in allowed if self._pools[name].obstacle(task, 0) is None]
+
+
+def unknown_pool(name: str, known: Collection[str]) -> str:
+    """Returns the cause and the remedy, for a task that names a pool which its session lacks."""
+    advice = suggest(name, sorted(known)) if known else "Describe it under `pools`, or leave `pool` out."
+    return f"pool: there is no pool {short_repr(name)}. {advice}"
 
 
 def fit_beside(

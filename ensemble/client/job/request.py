@@ -1,7 +1,7 @@
 """Holds what the user has said about a run, however it was said: in a file, a script or a command."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,7 +36,11 @@ class RunRequest:
     on_failure: OnFailure
     resource_place: str
     """Where the resource description is, as the start of a message."""
-    max_allocations: int = 1
+    pool_places: Mapping[str, str] = field(default_factory=dict)
+    budget_place: str = ""
+    """Likewise for each pool and for `max_node_hours`, where they are somewhere else."""
+    max_allocations: int = 0
+    """0 where the user has left it to the default."""
     max_failures: int = 0
     idle_seconds: float = 0
     sid: str = ""

@@ -1,6 +1,7 @@
 """Turns a resource description into the job that will be submitted. All that can be refused is refused here."""
 
 import contextlib
+import dataclasses
 import os
 import re
 import shutil
@@ -21,7 +22,7 @@ from ensemble.batch.registry import SYSTEMS
 from ensemble.batch.slurm_cluster import SlurmCluster
 from ensemble.client import files
 from ensemble.client.job import durations, fit, localhost, pitfalls
-from ensemble.client.job.admission import Admission, fit_beside
+from ensemble.client.job.admission import Admission, JobAdmission, fit_beside
 from ensemble.client.job.request import RunRequest
 from ensemble.client.job.slurm_request import SlurmRequest, cluster_for, partition_for
 from ensemble.exceptions import Refused
@@ -65,11 +66,13 @@ class JobPlan:
     scratch: Path | None
     admission: Admission
     warnings: list[str] = field(default_factory=list)
+    pools: Mapping[str, "JobPlan"] = field(default_factory=dict)
+    """The largest job of each pool, if the session has any. The job that is described here is then the first one's."""
 
 
 def machine_of(wanted: ResourceDescription, origin: Path, place: str) -> Machine:
     """Loads the machine that a resource description names, for its queue and with its launch method."""
-    with _errors_at(place):
+    with errors_at(place):
         machine = _for_the_queue(load_machine(wanted.resource, origin), wanted)
         system, method = machine.batch.system, wanted.launch_method
         if method and (needed := BATCH_SYSTEM_OF.get(method, system)) != system:
@@ -97,7 +100,30 @@ def resolve(request: RunRequest, here: bool = True) -> JobPlan:
 
     With `here` false, as for a plan, the machine's batch system and launcher need not be present.
     """
-    return _Resolver(request, here).resolve()
+    if request.resource.has_pools:
+        from ensemble.client.job import pools  # It builds on this module, and most runs are spared it.
+
+        return pools.resolve(request, here)
+    return _Resolver(
+        dataclasses.replace(request, max_allocations=request.max_allocations or 1), here
+    ).resolve()
+
+
+def resolve_pool(request: RunRequest, here: bool, host: localhost.Localhost | None) -> tuple[JobPlan, Sizing]:
+    """Returns a pool's largest job, and how to size others. The request's tasks only size it, and are not checked.
+
+    `host` is the pool's part of this computer, if it runs here.
+    """
+    resolver = _Resolver(request, here, is_pool=True, host=host)
+    job_plan = resolver.resolve()
+    return job_plan, resolver.sizing(job_plan.nodes)
+
+
+def check_workflow(request: RunRequest, admission: Admission) -> list[str]:
+    """Refuses a task that cannot run or lacks a file, and returns the warnings about the others."""
+    workflow = request.workflow
+    admission.check(workflow.pipelines, workflow.place)
+    return [*files.check(workflow, request.origin), *pitfalls.warnings(workflow.pipelines, request.origin)]
 
 
 def scratch_sessions(machine: Machine, project: str | None) -> Path | None:
@@ -109,7 +135,7 @@ def scratch_sessions(machine: Machine, project: str | None) -> Path | None:
 
 
 @contextlib.contextmanager
-def _errors_at(place: str) -> Iterator[None]:
+def errors_at(place: str) -> Iterator[None]:
     """Turns the block's errors into refusals that begin with `place`."""
     try:
         yield
@@ -120,8 +146,11 @@ def _errors_at(place: str) -> Iterator[None]:
 class _Resolver:
     """Works out one `JobPlan` step by step: the nodes, the launcher, the checks of the tasks, and the settings."""
 
-    def __init__(self, request: RunRequest, here: bool) -> None:
+    def __init__(
+        self, request: RunRequest, here: bool, is_pool: bool = False, host: localhost.Localhost | None = None
+    ) -> None:
         self.request = request
+        self.is_pool, self.host = is_pool, host
         self.wanted = request.resource
         self.here = here
         self.machine = machine = machine_of(request.resource, request.origin, request.resource_place)
@@ -155,11 +184,11 @@ class _Resolver:
 
     def resolve(self) -> JobPlan:
         machine, wanted, request = self.machine, self.wanted, self.request
-        with _errors_at(request.resource_place):
+        with errors_at(request.resource_place):
             setting, granted = self._nodes()
             launcher_check = self._check_launcher(setting)
         minutes = None if setting == "attached" else wanted.walltime
-        admission = Admission(
+        admission = JobAdmission(
             site=self._site(granted),
             method=self.method,
             rules=self._rules(),
@@ -168,10 +197,9 @@ class _Resolver:
             minutes=minutes,
             launcher_check=launcher_check,
         )
-        admission.check(request.workflow.pipelines, request.workflow.place)
-        self.warnings += files.check(request.workflow, request.origin)
-        self.warnings += pitfalls.warnings(request.workflow.pipelines, request.origin)
-        self._check_steps(granted)
+        if not self.is_pool:
+            self.warnings += check_workflow(request, admission)
+            self._check_steps(granted)
         name = request.title
         queue = machine.batch.queues.get(self.queue, QueueSpec())
         job = JobRequest(
@@ -210,7 +238,7 @@ class _Resolver:
             idle_seconds=request.idle_seconds,
             max_allocations=1 if setting == "attached" else request.max_allocations,
             max_failures=request.max_failures,
-            sizing=self._sizing(granted) if setting == "submitted" and request.max_allocations > 1 else None,
+            sizing=self.sizing(granted) if setting == "submitted" and request.max_allocations > 1 else None,
             shared_data=files.parse("shared_data", request.workflow.shared_data),
             outputs=files.parse("outputs", request.workflow.outputs),
             keeps_open=request.keeps_open,
@@ -226,7 +254,8 @@ class _Resolver:
                 "`ensemble run` or your script is there. Otherwise go on with `ensemble resume`."
             )
         node = next(iter(granted.values()))
-        self.warnings += durations.warnings(request.workflow, config, node, self._rules())
+        if not self.is_pool:
+            self.warnings += durations.warnings(request.workflow, config, node, self._rules())
         return JobPlan(
             request=request,
             config=config,
@@ -243,7 +272,7 @@ class _Resolver:
         machine, wanted = self.machine, self.wanted
         if machine.batch.system == "local":
             described = machine.topology(wanted.smt, wanted.gpu_unit) if machine.node else None
-            host = localhost.describe(wanted, probe(), described)
+            host = self.host or localhost.describe(wanted, probe(), described)
             variable = machine.gpus.variable or host.gpu_variable
             self.settings = replace(
                 self.settings, pin=host.pin, gpu_variable=variable, gpu_numbering=host.gpu_numbering
@@ -398,7 +427,7 @@ class _Resolver:
             self.warnings.append("`fork` starts ranks without MPI between them: each is rank 0 of 1 to MPI.")
         return check
 
-    def _sizing(self, granted: Mapping[str, Topology]) -> Sizing:
+    def sizing(self, granted: Mapping[str, Topology]) -> Sizing:
         """Returns what it takes to size a further job, which has to stay in the same queue."""
 
         def queue(number: int) -> object:

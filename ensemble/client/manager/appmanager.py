@@ -18,7 +18,7 @@ from ensemble.client.job import target
 from ensemble.client.job.request import RunRequest
 from ensemble.client.manager import options
 from ensemble.client.manager.scriptrun import ScriptRun
-from ensemble.exceptions import EnTKError, EnTKTypeError, InputError, Refused
+from ensemble.exceptions import EnTKError, EnTKTypeError, EnTKValueError, InputError, Refused
 from ensemble.session import store
 from ensemble.session.config import NO_IDLE_TIMEOUT
 from ensemble.session.rehearsal_files import set_aside_warnings
@@ -212,6 +212,8 @@ class AppManager:
         wanted, warning = resource.from_python(description or {"resource": "local.localhost"})
         if self.__resume and not description:
             wanted = resume.stored_request(store.find(self.__resume)).resource
+        if chosen.rts != "mock":
+            wanted = self.__with_keywords(wanted, is_stored=not description)
         workflow = Workflow([])
         if chosen.rts != "mock":
             workflow.shared_data = self.__entries("shared_data", self.shared_data)
@@ -223,13 +225,24 @@ class AppManager:
             origin=paths.current_directory(),
             on_failure=chosen.on_failure,
             resource_place="resource_desc: ",
-            max_allocations=chosen.allocations,
+            max_allocations=chosen.allocations(wanted.has_pools),
+            idle_timeout=chosen.idle_timeout,
             max_failures=chosen.max_failures or 0,
             idle_seconds=0 if chosen.autoterminate else (chosen.idle_timeout or NO_IDLE_TIMEOUT),
             sid=self._sid,
             source=provenance.this_script(self.__secrets),
         )
         return request, [warning] if warning else []
+
+    def __with_keywords(
+        self, wanted: resource.ResourceDescription, is_stored: bool
+    ) -> resource.ResourceDescription:
+        """Returns the description with `pools` and `max_node_hours` from the keywords, which replace stored ones."""
+        given = {key: value for key in resource.SESSION_KEYS if (value := getattr(self.__options, key))}
+        written = wanted.model_dump(exclude_defaults=True)
+        for key in () if is_stored else sorted(given.keys() & written.keys()):
+            raise EnTKValueError(f"AppManager: {key}: resource_desc has this too. Keep one of the two.")
+        return validated(resource.ResourceDescription, written | given, "AppManager") if given else wanted
 
     def __entries(self, key: str, entries: object) -> list[str]:
         checked: list[str] = getattr(validated(_Files, {key: entries}, "AppManager"), key)

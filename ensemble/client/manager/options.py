@@ -14,6 +14,7 @@ from ensemble.exceptions import EnTKTypeError, EnTKValueError
 from ensemble.session.config import IDLE_TIMEOUT, OnFailure
 from ensemble.workflow.fields import Seconds, validated
 from ensemble.workflow.python_envs import PythonEnvs
+from ensemble.workflow.resource import NodeHours, PoolKeys
 from resource_configs.errors import suggest
 from resource_configs.validation import Amount, Count, Input, Line
 
@@ -42,6 +43,8 @@ class Options(Input):
     autoterminate: bool = True
     idle_timeout: Seconds = IDLE_TIMEOUT
     max_allocations: Count | None = None
+    pools: PoolKeys = {}  # noqa: RUF012  (pydantic copies it)
+    max_node_hours: NodeHours | None = None
     max_failures: Count | None = None
     resume: _Path | None = None
     retry_failed: bool = False
@@ -62,9 +65,9 @@ class Options(Input):
     def choices(self) -> Choices:
         return Choices(self.incremental, self.session, self.rerun, self.keep, self.only)
 
-    @property
-    def allocations(self) -> int:
-        return self.max_allocations or max(self.reattempts, 1)
+    def allocations(self, has_pools: bool) -> int:
+        """Returns `max_allocations`, or 0 for its default. EnTK's `reattempts` counts jobs that follow each other."""
+        return self.max_allocations or (0 if has_pools else self.reattempts)
 
     @property
     def retries(self) -> int:

@@ -8,7 +8,7 @@ from ensemble.session.config import IDLE_TIMEOUT, OnFailure
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Seconds
 from ensemble.workflow.python_envs import PythonEnvs
-from ensemble.workflow.resource import ResourceDescription
+from ensemble.workflow.resource import NodeHours, PoolKeys, ResourceDescription
 from ensemble.workflow.staging import Entries
 from resource_configs.validation import Count, Input, Line, key_error, new_dict, new_list
 
@@ -84,7 +84,9 @@ class Document(Pipeline):
     ) = None
     on_failure: OnFailure = "stop_pipeline"
     incremental: bool = False
-    max_allocations: Count = 1
+    pools: PoolKeys = Field(default_factory=new_dict)
+    max_node_hours: NodeHours | None = None
+    max_allocations: Count | None = None
     max_failures: Count | None = None
     idle_timeout: Seconds = IDLE_TIMEOUT
     python_envs: PythonEnvs = Field(default_factory=new_dict)

@@ -15,7 +15,7 @@ from ensemble.workflow.overrides import NO_OVERRIDES, Overrides
 from ensemble.workflow.python_envs import PythonEnvs
 from ensemble.workflow.resource import ResourceDescription
 from ensemble.workflow.session_uids import SessionUids
-from ensemble.workflow.yaml import outline, sweep, template_names
+from ensemble.workflow.yaml import outline, resource_keys, sweep, template_names
 from ensemble.workflow.yaml.build import Builder
 from ensemble.workflow.yaml.document import FILLED_LATER, Document, Files
 from ensemble.workflow.yaml.placeholders import HERE, Problem, Value, names_in, parse
@@ -74,12 +74,7 @@ def _read(file: YamlFile, overrides: Overrides, session_uids: SessionUids) -> En
         for key, value in data.items()
         if key not in FILLED_LATER
     }
-    warnings: list[str] = []
-    if overrides.resource and not isinstance(written := settings.get("resource") or {}, list):
-        settings["resource"], warnings = overrides.over(
-            {"resource": written} if isinstance(written, str) else written
-        )
-    document = file.validate(Document, data | settings)
+    document, warnings = resource_keys.validated(file, data | settings, overrides)
     tables = sweep.Tables(
         file.path.parent,
         lambda: {*names_in(data), *template_names.names_in(data, variables)},
@@ -105,7 +100,7 @@ def _read(file: YamlFile, overrides: Overrides, session_uids: SessionUids) -> En
         on_failure=document.on_failure,
         workflow=workflow,
         file=file,
-        max_allocations=document.max_allocations,
+        max_allocations=document.max_allocations or 0,
         max_failures=document.max_failures or 0,
         idle_timeout=document.idle_timeout,
         python_envs=document.python_envs,

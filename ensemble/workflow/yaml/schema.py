@@ -7,6 +7,7 @@ the models: it must never mark a file that works.
 from typing import Any
 
 from ensemble.workflow import compat
+from ensemble.workflow.resource import JobKeys
 from ensemble.workflow.yaml import document
 from resource_configs.catalog import machine_names
 
@@ -38,13 +39,20 @@ _ABOUT = {
     "templates": "Files that are copied into the sandbox with their placeholders filled: in.tmpl > in.melt",
     "depends_on_files": "Further files whose change makes an incremental run repeat the task.",
     "mem_per_process": "MB, or with a unit: 4G.",
+    "pools": "Kinds of job by name, each with the keys in which it differs from `resource`.",
+    "pool": "The one of `pools` that it runs in. Without this, any that it fits.",
+    "max_jobs": "How many such jobs may be queued or running at once.",
+    "max_node_hours": "No job is submitted that could take the session over this.",
+    "min_nodes": "The fewest nodes that such a job is worth having with.",
+    "min_walltime": "The shortest time that such a job is worth having for.",
+    "shrink": "Give back the nodes that the remaining work cannot use.",
     "walltime": "Minutes, or 01:30:00, or 1h30m.",
 }
 
 
 def json_schema() -> _Schema:
     definitions: dict[str, _Schema] = {}
-    for model in (document.Document, document.Task, document.Files):
+    for model in (document.Document, document.Task, document.Files, JobKeys):
         schema = model.model_json_schema()
         definitions |= schema.pop("$defs", {}) | {model.__name__: schema}
     definitions = {name: _loosened(schema) for name, schema in definitions.items()}
@@ -66,12 +74,14 @@ def json_schema() -> _Schema:
         fields[name][key] = _or_empty({"type": "array", "items": _ref(key[:-1].title())})
 
     machine = {"type": "string", "examples": list(machine_names())}
-    resource = fields["ResourceDescription"]
-    resource |= {
-        "resource": machine,
-        "schema": _ANY_TEXT,
-        "system_architecture": _or_empty({"type": "object"}),
-    }
+    pools = _or_empty({"type": "object", "additionalProperties": _or_empty(_ref("JobKeys"))})
+    for name in ("ResourceDescription", "JobKeys"):
+        fields[name] |= {
+            "resource": machine,
+            "schema": _ANY_TEXT,
+            "system_architecture": _or_empty({"type": "object"}),
+        }
+    fields["ResourceDescription"]["pools"] = fields["Document"]["pools"] = pools
     fields["Document"] |= definitions.pop("Files")["properties"] | {
         "resource": _or_empty(machine, _ref("ResourceDescription")),
         "variables": _or_empty({"type": "object", "additionalProperties": _ANY_TEXT}),

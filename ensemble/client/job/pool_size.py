@@ -1,0 +1,112 @@
+"""Sizes one pool's job by the tasks that may go to it: those that name it, and those of no pool that it can hold."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ensemble.client.job import target
+from ensemble.client.job.admission import JobAdmission
+from ensemble.client.job.localhost import Localhost
+from ensemble.client.job.request import RunRequest
+from ensemble.exceptions import Refused
+from ensemble.model.shape import Shape
+from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from ensemble.session.config import Sizing
+from ensemble.workflow.compile import Workflow
+from launch_methods.recipe import Program, Recipe
+
+
+def shapes_by_pool(pipelines: Iterable[PipelineSpec]) -> defaultdict[str, list[Shape]]:
+    """Returns the different shapes of the tasks, by the pool that they name."""
+    kinds = dict.fromkeys(
+        (task.pool, task.shape) for pipeline in pipelines for stage in pipeline.stages for task in stage.tasks
+    )
+    shapes = defaultdict(list)
+    for pool, shape in kinds:
+        shapes[pool].append(shape)
+    return shapes
+
+
+class SizedPool:
+    """Holds the largest job of one pool. It asks `target` for the job that some shapes need, as often as it takes."""
+
+    plan: target.JobPlan
+    sizing: Sizing
+    shapes: list[Shape]
+    """Those that the job is sized for."""
+
+    def __init__(
+        self,
+        request: RunRequest,
+        here: bool,
+        host: Localhost | None,
+        own: Sequence[Shape],
+        free: Sequence[Shape],
+    ) -> None:
+        """`request` has the pool's description. Raises `Refused` if there is no job for its `own` tasks."""
+        self.request, self._here, self._host = request, here, host
+        self.refusals: dict[Shape, str] = {}
+        """Why the job could not be made to hold a shape."""
+        if request.resource.gpus == 0:
+            free = [shape for shape in free if not shape.gpus]
+        try:
+            self._resolve([*own, *free])
+        except Refused:
+            if not free:
+                raise
+            self._resolve(own)
+            for wants_gpus in (False, True):
+                self._add_the_smallest([shape for shape in free if bool(shape.gpus) == wants_gpus])
+        # Nodes and GPUs are not asked for on behalf of a task that cannot run here anyway.
+        fitting = [*own, *filter(self.holds, self.shapes[len(own) :])]
+        if len(fitting) < len(self.shapes):
+            self._resolve(fitting)
+
+    @property
+    def admission(self) -> JobAdmission:
+        assert isinstance(self.plan.admission, JobAdmission), "it is the plan of one job"
+        return self.plan.admission
+
+    def holds(self, shape: Shape) -> bool:
+        return self.admission.misfit(shape) is None
+
+    def stretch_to(self, shape: Shape) -> bool:
+        """Makes the job hold one more shape if it can, and returns whether it does."""
+        if shape.gpus and self.request.resource.gpus == 0:
+            self.refusals[shape] = "it needs GPUs, and the pool has `gpus: 0`."
+            return False
+        before = self.plan, self.sizing, self.shapes
+        held = list(filter(self.holds, self.shapes))
+        try:
+            self._resolve([*self.shapes, shape])
+        except Refused as error:
+            self.refusals[shape] = str(error).removeprefix(self.request.resource_place)
+            return False
+        if problem := self.admission.misfit(shape):
+            self.refusals[shape] = problem
+        elif all(map(self.holds, held)):
+            return True
+        self.plan, self.sizing, self.shapes = before
+        return False
+
+    def _add_the_smallest(self, shapes: Sequence[Shape]) -> None:
+        """Adds as many shapes as the site gives a job for, from the smallest up."""
+        ordered, base = sorted(shapes, key=lambda s: (s.spread, s.gpus, s.cpus, s.memory_mb)), self.shapes
+
+        def is_refused(number: int) -> bool:
+            try:
+                self._resolve([*base, *ordered[:number]])
+            except Refused:
+                return True
+            return False
+
+        # The last call that is not refused has the most shapes, and leaves its job here.
+        bisect_left(range(1, len(ordered) + 1), True, key=is_refused)
+
+    def _resolve(self, shapes: Sequence[Shape]) -> None:
+        tasks = (TaskSpec(f"task.{n}", shape, Recipe((Program(":"),))) for n, shape in enumerate(shapes))
+        workflow = Workflow([PipelineSpec("pipeline", (StageSpec("stage", tuple(tasks)),))])
+        request = replace(self.request, workflow=workflow)
+        self.plan, self.sizing = target.resolve_pool(request, self._here, self._host)
+        self.shapes = list(shapes)
