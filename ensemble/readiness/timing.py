@@ -5,6 +5,7 @@ from typing import Literal
 from ensemble.journal.task_state import TaskState
 
 _LONGEST_PAUSE = 60
+_SIGNAL_SLACK = 2
 
 
 def retries_used(task: TaskState) -> int:
@@ -31,6 +32,14 @@ def pause_left(task: TaskState, now: float, job: int) -> float:
     return 0
 
 
+def time_needed(task: TaskState) -> float:
+    """Returns the seconds that a job must have left, so that it is not too late for the task."""
+    spec = task.spec
+    if spec.recipe.checkpoint_signal:
+        return max(spec.duration, spec.recipe.checkpoint_before + _SIGNAL_SLACK + 1)
+    return spec.duration
+
+
 def too_late_for(
     task: TaskState, now: float, deadline: float | None
 ) -> Literal["duration", "checkpoint"] | None:
@@ -46,4 +55,6 @@ def was_warned(task: TaskState, now: float, deadline: float | None) -> bool:
     The wrappers count whole seconds, on other clocks.
     """
     recipe = task.spec.recipe
-    return bool(recipe.checkpoint_signal and deadline and now >= deadline - recipe.checkpoint_before - 2)
+    return bool(
+        recipe.checkpoint_signal and deadline and now >= deadline - recipe.checkpoint_before - _SIGNAL_SLACK
+    )
