@@ -130,7 +130,7 @@ def inspect(
             earlier = []
         if as_json or as_csv:
             sys.stdout.buffer.writelines(
-                export.as_json(observer, tasks, earlier, with_provenance=not task)
+                export.as_json(observer, tasks, earlier, is_whole=not task)
                 if as_json
                 else export.as_csv(observer.session, tasks)
             )

@@ -18,11 +18,17 @@ def greatest_cost(size: JobSize) -> float:
 def used_by(job: Job, now: float) -> float:
     """Returns the node hours that a job has held, from before its pilot started until its end, or `now`."""
     if job.started is None:
-        return _nodes(job) * _share(job) * _seconds_without_pilot(job) / 3600
+        return nodes_held(job) * _share(job) * _seconds_without_pilot(job) / 3600
+    return _cost_until(job, held_until(job, now))
+
+
+def held_until(job: Job, now: float) -> float:
+    """Returns when a job whose pilot has started has ended, or `now`, as nearly as may be by the job's own clock."""
+    assert job.started is not None, "its pilot has started"
     end = now if job.ended is None else job.ended
     # That time may be by another clock than the job's own.
     end = max(end, job.heard.latest if job.heard else job.started)
-    return _cost_until(job, min(end, _latest_end(job) or end))
+    return min(end, _latest_end(job) or end)
 
 
 def most_for(job: Job, now: float) -> float:
@@ -51,7 +57,7 @@ def _cost_until(job: Job, end: float) -> float:
         suspended = sum(max(0, min(until or time, time) - since) for since, until in job.suspensions)
         return max(0, time - begin - suspended)
 
-    kept = max(0, _nodes(job) - len(job.released)) * seconds_until(end)
+    kept = max(0, nodes_held(job) - len(job.released)) * seconds_until(end)
     released = sum(seconds_until(min(time, end)) for time in job.released.values())
     return (kept + released) * _share(job) / 3600
 
@@ -78,7 +84,7 @@ def _seconds_without_pilot(job: Job) -> float:
     return min(max(1, job.ended - job.submitted), limit, _LONGEST_FAILED_SETUP)
 
 
-def _nodes(job: Job) -> int:
+def nodes_held(job: Job) -> int:
     """Returns the nodes that a job has got. One that has never come up is paid for too."""
     if job.size and not (job.size.min_nodes and job.nodes):
         return job.size.nodes

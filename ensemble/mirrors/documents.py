@@ -11,9 +11,8 @@ from hashlib import blake2b
 from typing import Any
 
 from ensemble.exceptions import Refused
-from ensemble.journal.records import TaskRetried
 from ensemble.journal.task_state import TaskState
-from ensemble.mirrors.timeline import Change, Timeline
+from ensemble.mirrors.timeline import RETRIED, Change, Timeline, end_of_attempt
 from ensemble.model.cause import Cause
 from ensemble.model.shape import WHOLE_GPU
 from ensemble.model.states import FINAL, PENDING, RUNNING, WAITING
@@ -55,13 +54,13 @@ class Documents:
         return {
             "state": subject.state,
             "cause": _cause(subject.cause),
-            "continues": state.continues,
+            "continues": self.timeline.is_between_jobs,
             "resource": self._config.resource,
             "directory": str(self._session.directory),
             "created": self._config.created,
             "started": subject.started,
             "ended": subject.ended,
-            "nodes": list(state.nodes),
+            "nodes": self.timeline.nodes,
             "tasks": {name: state.counts[name] for name in (PENDING, WAITING, RUNNING, *FINAL)},
         }
 
@@ -93,8 +92,9 @@ class Documents:
         """Returns the event for a change. It must be called before the timeline takes its next record."""
         record, subject = change.record, "task" if change.task else "session"
         facts = self.task(change.task) if change.task else self.session()
-        if isinstance(record, TaskRetried):
-            facts |= {"cause": _cause(record.end.cause), "exit_code": record.end.exit_code}
+        if change.what == RETRIED:
+            end = end_of_attempt(record)
+            facts |= {"cause": _cause(end.cause), "exit_code": end.exit_code}
         return {
             "id": change.id(self.session_id),
             "event": f"{subject}.{change.what.lower()}",

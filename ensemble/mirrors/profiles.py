@@ -19,12 +19,13 @@ from ensemble.journal.reader import JournalReader
 from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
-from ensemble.mirrors.timeline import REMOVED, RETRIED, Change, Timeline
+from ensemble.mirrors.timeline import REMOVED, RETRIED, Change, Timeline, end_of_attempt
 from ensemble.model.cause import Cause
 from ensemble.model.states import PENDING, RUNNING, WAITING
 from ensemble.session.directory import Session
 from ensemble.session.ownership import SessionJournal
 from ensemble.text import printable
+from ensemble.views import job_phrases
 
 
 class _Row(NamedTuple):
@@ -62,7 +63,7 @@ def export(session: Session, directory: Path) -> list[Path]:
     # Several files, since radical.utils counts times from the session's start only then.
     profiles = {
         "workflow": _workflow(timeline.state, added, opened),
-        "pilots": {f"pilot.{job.number - 1:04d}": _pilot(job) for job in timeline.state.jobs},
+        "pilots": {f"pilot.{job.number - 1:04d}": _pilot(job) for job in job_phrases.listed(timeline.state)},
         "tasks": tasks.entities(),
     }
     # Not the first and the last record: the clocks of login and compute nodes may differ.
@@ -151,9 +152,9 @@ class _Tasks:
                 _advance(time, "AGENT_EXECUTING"),
                 _Row(time, "task_run_start"),
             ]
-        elif change.what == RETRIED and isinstance(record, records.TaskRetried):
+        elif change.what == RETRIED:
             task_rows.stop(time)
-            task_rows.rows.append(_advance(time, states.FAILED, record.end.cause))
+            task_rows.rows.append(_advance(time, states.FAILED, end_of_attempt(record).cause))
             task_rows.start_over(time)
             task_rows.rows.append(_advance(time, "AGENT_SCHEDULING"))
         else:

@@ -45,6 +45,8 @@ class RunKind(Struct, frozen=True, array_like=True, gc=False):
     kind: TaskKind
     duration: float
     is_service: bool
+    pool: str
+    job: int
 
 
 class Run(Struct, array_like=True, gc=False):
@@ -202,5 +204,6 @@ def note_runs(runs: Runs, stage: StageState, pipeline: int, position: int) -> No
         if task.state == RUNNING and task.due is None:
             assert task.started is not None and task.layout is not None, "it runs"
             kind = kind_of(task, stage_name(stage, position))
-            alike = runs.setdefault(RunKind(kind, task.spec.duration, stage.pipeline.spec.services), {})
+            common = RunKind(kind, task.spec.duration, stage.pipeline.spec.services, task.spec.pool, task.job)
+            alike = runs.setdefault(common, {})
             alike[task.index] = Run(pipeline, position, task.started, task.layout)

@@ -32,6 +32,9 @@ class Standing(Struct, frozen=True, array_like=True, omit_defaults=True, cache_h
     has_after: bool = False
     has_at_least: bool = False
     limit: RunningLimit | None = None
+    pool: str = ""
+    holder: int = 0
+    """The job that holds it while it waits. That of a running task would only make for more classes."""
 
     @property
     def awaits_stage(self) -> bool:
@@ -57,4 +60,6 @@ def standing_of(task: TaskState, now: float) -> Standing:
         has_after=bool(spec.after),
         has_at_least=spec.at_least is not None,
         limit=spec.limit,
+        pool=spec.pool,
+        holder=task.holder if state == WAITING else 0,
     )

@@ -1,6 +1,7 @@
 """Compares what tasks used with what they asked for, and advises what to ask for next time."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import cache
 from math import ceil
 from typing import NamedTuple
 
@@ -42,12 +43,12 @@ def advise(census: Census, config: Config, only: Collection[TaskState] = ()) -> 
         for position, stage in enumerate(pipeline.stages)
     }
     wanted = {kind_of(task, names[task.stage]) for task in measured}
-    jobs = [JobNodes(job, config) for job in census.state.jobs]
+    nodes_of = cache(lambda number: JobNodes(census.state.jobs[number - 1], config))
     found = [
         advice
         for kind, usage in sorted(census.usage.items(), key=lambda item: item[1].measured.first)
         if not only or kind in wanted
-        for advice in _advise_kind(usage, census, jobs, pinned=config.launch.pin)
+        for advice in _advise_kind(usage, census, nodes_of)
     ]
     return sorted(found, key=lambda advice: -advice.core_seconds)
 
@@ -57,9 +58,9 @@ def sentence(advice: Advice) -> str:
     return f"{who} {advice.message}"
 
 
-def _advise_kind(usage: KindUsage, census: Census, jobs: list[JobNodes], pinned: bool) -> Iterator[Advice]:
+def _advise_kind(usage: KindUsage, census: Census, nodes_of: Callable[[int], JobNodes]) -> Iterator[Advice]:
     task = census.task(usage.measured.first)
-    shape, job = task.spec.shape, jobs[task.job - 1]
+    shape, job = task.spec.shape, nodes_of(task.job)
     held = list(job.holdings(shape, task.layout)) if task.layout else []
     if not held:
         return
@@ -71,7 +72,7 @@ def _advise_kind(usage: KindUsage, census: Census, jobs: list[JobNodes], pinned:
         cores_are_scarce = not gpus or cores / node.cores > gpus / node.gpus + 1e-9
         for kind, some, message in _cpu_advice(usage, shape, cores, cores_are_scarce):
             doubt = ""
-            if kind == "idle_cores" and not pinned:
+            if kind == "idle_cores" and not job.config.launch.pin:
                 doubt = " The cores were pretended, so real ones may be used better."
             yield Advice(kind, some.tasks, census.task(some.first).path, message + doubt, weight)
     for kind, message in _memory_advice(usage.measured, shape, node):

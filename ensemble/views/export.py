@@ -13,9 +13,10 @@ from ensemble.journal.task_state import Replaced, TaskState
 from ensemble.model.numbers import number_or_text
 from ensemble.session import output
 from ensemble.session.directory import Session
-from ensemble.views import phrases, provenance, replaced
+from ensemble.views import job_phrases, phrases, provenance, replaced
 from ensemble.views.advice import advise, sentence
 from ensemble.views.command import command
+from ensemble.views.node_hours import NodeHours
 from ensemble.views.observer import Observer
 from ensemble.views.spreadsheet import text_cell
 from ensemble.views.task_files import TaskFiles
@@ -33,8 +34,9 @@ def as_json(
     observer: Observer,
     tasks: Sequence[TaskState],
     earlier: Sequence[Replaced] = (),
-    with_provenance: bool = False,
+    is_whole: bool = False,
 ) -> Iterator[bytes]:
+    """Yields the JSON of these tasks. If it `is_whole`, it also has what only a replay of the journal can give."""
     session, state, census = observer.session, observer.state, observer.census()
     chosen = () if len(tasks) == len(state.tasks) else tasks
     files = TaskFiles(observer)
@@ -44,7 +46,7 @@ def as_json(
         "state": state.state,
         "cause": phrases.cause_as_json(state.cause),
         "warnings": phrases.warnings(state),
-        "jobs": [_job(job) for job in state.jobs],
+        "jobs": [job_phrases.as_json(job) for job in job_phrases.listed(state)],
         "failed_pipelines": [
             {"path": pipeline.name, "uid": pipeline.spec.uid, "message": pipeline.cause.full_message}
             for pipeline in map(census.pipeline, census.numbers_where(lambda each: each.cause))
@@ -61,7 +63,8 @@ def as_json(
             for advice in (advise(census, observer.config, chosen) if tasks else ())
         ],
     }
-    if with_provenance:
+    if is_whole:
+        head["node_hours"] = NodeHours(state, observer.config, time.time()).as_json()
         head["provenance"] = provenance.as_json(observer)
     yield msgspec.json.encode(head).removesuffix(b"}") + b',"tasks":['
     piece: list[dict[str, Any]] = []
@@ -80,19 +83,6 @@ def as_json(
 def ranks_as_json(layout: Layout | None) -> list[dict[str, Any]]:
     ranks = layout.ranks() if layout else ()
     return [{"rank": rank, "node": node, "cpus": slot.cpus, "gpus": slot.gpus} for rank, node, slot in ranks]
-
-
-def _job(job: Job) -> dict[str, Any]:
-    return {
-        "id": job.id,
-        "pool": job.pool or None,
-        "state": job.state,
-        "nodes": job.nodes,
-        "submitted": job.submitted,
-        "started": job.started,
-        "ended": job.ended,
-        "cause": phrases.cause_as_json(job.cause),
-    }
 
 
 def _task(session: Session, task: TaskState, jobs: Sequence[Job], files: TaskFiles) -> dict[str, Any]:

@@ -4,7 +4,7 @@ Where nothing is known, nothing is said.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -43,15 +43,20 @@ class _Work:
     ahead_by_limit: Counter[RunningLimit] = field(default_factory=Counter)
 
 
-def forecast(census: Census, job: Occupancy, on_failure: str, now: float) -> Forecast | None:
-    """Estimates the time left as the longest chain's, or as what the job's capacity allows if that is more.
+_Kinds = dict[tuple[TaskKind, str], _Work]
+"""By the kind of task, and the pool that it names."""
+
+
+def forecast(census: Census, jobs: Collection[Occupancy], on_failure: str, now: float) -> Forecast | None:
+    """Estimates the time left as the longest chain's, or as what the running jobs' capacity allows if that is more.
 
     Returns None if there is nothing to go by for any unfinished task.
     """
     left = _WorkLeft(census, on_failure, now)
     if not left.kinds:
         return None
-    measured = sum(census.run_times[kind].tasks for kind in left.kinds if kind in census.run_times)
+    kinds = {kind for kind, _ in left.kinds}
+    measured = sum(census.run_times[kind].tasks for kind in kinds if kind in census.run_times)
     sources = [f"the mean times of {count(measured, 'like task')} that finished"] if measured else []
     sources += [f"the `duration` of {count(left.declared, 'task')}"] if left.declared else []
     basis = f"from {' and '.join(sources)}"
@@ -60,15 +65,21 @@ def forecast(census: Census, job: Occupancy, on_failure: str, now: float) -> For
     is_too_large = left.has_dependents and census.state.unfinished > _MOST_TASKS_FOLLOWED
     basis += "; there are too many tasks to follow their `after`" if is_too_large else ""
     chain = left.longest_chain(now) if left.has_dependents and not is_too_large else 0
-    seconds = max(left.longest_pipeline, chain, _load(left.kinds, job), left.longest_entry())
-    return Forecast(seconds, bool(left.unknown) or left.is_open_ended or is_too_large, basis)
+    if census.state.pools:
+        load, without_a_job = _load_of_pools(left.kinds, jobs)
+        basis += f"; with the {count(len(jobs), 'job')} running now"
+        basis += f", which cannot take {count(without_a_job, 'task')}" if without_a_job else ""
+    else:
+        load, without_a_job = _load(left.kinds, list(jobs)), 0
+    seconds = max(left.longest_pipeline, chain, load, left.longest_entry())
+    return Forecast(seconds, bool(left.unknown or without_a_job) or left.is_open_ended or is_too_large, basis)
 
 
 class _WorkLeft:
     """Adds up what the unfinished tasks still need, by kind and along each pipeline."""
 
     def __init__(self, census: Census, on_failure: str, now: float) -> None:
-        self.kinds: defaultdict[TaskKind, _Work] = defaultdict(_Work)
+        self.kinds: _Kinds = defaultdict(_Work)
         self.longest_pipeline = 0.0
         self.declared = self.unknown = 0
         """How many tasks go by their `duration`, and how many have nothing to go by."""
@@ -126,10 +137,11 @@ class _WorkLeft:
                     continue
                 left = expected.usual
                 self.declared += 0 if done else tasks
-                self.kinds[kind].ahead += tasks
-                self.kinds[kind].ahead_seconds += tasks * left
+                work = self.kinds[kind, standing.pool]
+                work.ahead += tasks
+                work.ahead_seconds += tasks * left
                 if standing.limit:
-                    self.kinds[kind].ahead_by_limit[standing.limit] += tasks
+                    work.ahead_by_limit[standing.limit] += tasks
                     self._entry_seconds[standing.limit] += tasks * left
                 slowest[position] = max(slowest[position], left)
         length = sum(slowest.values())
@@ -153,7 +165,7 @@ class _WorkLeft:
                     self.longest_pipeline = left + others
             if times_left:
                 self.declared += 0 if done else len(times_left)
-                self.kinds[common.kind].running += times_left
+                self.kinds[common.kind, common.pool].running += times_left
 
     def _stages_ahead(self, pipeline: PipelineState) -> Iterator[StageState]:
         """Does what `Outlook.stages` does, by standings alone. A task with `at_least` is taken to be spared."""
@@ -192,18 +204,42 @@ def _expected(done: RunTimes | None, duration: float) -> _Expected | None:
     return _Expected(duration, duration) if duration else None
 
 
-def _load(kinds: dict[TaskKind, _Work], job: Occupancy) -> float:
+def _load_of_pools(kinds: _Kinds, jobs: Collection[Occupancy]) -> tuple[float, int]:
+    """Returns the time that the busiest set of jobs needs for the work that no other job can take.
+
+    With it comes the number of tasks that none of the jobs can take.
+    """
+    takers = {
+        (kind, pool): frozenset(job for job in jobs if job.could_run(kind.shape, pool))
+        for kind, pool in kinds
+    }
+    loads = (
+        _load(
+            {key: kinds[key] for key, own in takers.items() if own and own <= some},
+            [job for job in jobs if job in some],
+        )
+        for some in set(takers.values())
+        if some
+    )
+    return max(loads, default=0), sum(kinds[key].ahead for key, own in takers.items() if not own)
+
+
+def _load(kinds: _Kinds, jobs: Sequence[Occupancy]) -> float:
     """Returns the time that the scarcest resource is needed for, or that one kind's waves take."""
     cores = gpus = launches = waves = 0.0
-    idle_job, max_launches = job.busy.idle, job.rules.max_launches
-    for kind, work in kinds.items():
+    all_cores, all_gpus = sum(job.cores for job in jobs), sum(job.gpus for job in jobs)
+    caps = [job.rules.max_launches for job in jobs]
+    max_launches = sum(caps) if all(caps) else 0
+    idle_jobs = [job.busy.idle for job in jobs]
+    for (kind, _), work in kinds.items():
+        idle_job = next((each for each in idle_jobs if each.fits(kind.shape)), idle_jobs[0])
         seconds, needs = sum(work.running) + work.ahead_seconds, idle_job.needs(kind.shape)
-        cores += seconds * min(needs.cores, job.cores) / max(1, job.cores)
-        gpus += seconds * needs.gpus / max(1, job.gpus)
+        cores += seconds * min(needs.cores, all_cores) / max(1, all_cores)
+        gpus += seconds * needs.gpus / max(1, all_gpus)
         if max_launches and idle_job.uses_launcher(kind.shape):
             launches += seconds / max_launches
         if work.ahead:
-            at_once = idle_job.at_once(kind.shape)
+            at_once = sum(each.at_once(kind.shape) for each in idle_jobs)
             if work.ahead_by_limit.total() == work.ahead:
                 at_once = min(at_once, sum(limit.most for limit in work.ahead_by_limit))
             slots = max(at_once, len(work.running), 1)

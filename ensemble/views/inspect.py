@@ -9,14 +9,18 @@ from typing import Any
 
 from ensemble.exceptions import Refused
 from ensemble.journal.jobs import Job
+from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import Replaced, TaskState
+from ensemble.model.attempt import Attempt
 from ensemble.model.states import DONE, FAILED, RUNNING
 from ensemble.session import output
 from ensemble.session.directory import Session
 from ensemble.text import count, duration, printable, shorten
-from ensemble.views import advice, phrases, picture, provenance, replaced, summary
+from ensemble.views import advice, job_phrases, phrases, picture, pool_phrases, provenance, replaced, summary
 from ensemble.views.command import command
-from ensemble.views.job_nodes import JobNodes
+from ensemble.views.heading import heading
+from ensemble.views.job_nodes import JobNodes, config_of
+from ensemble.views.node_hours import NodeHours
 from ensemble.views.observer import Observer, briefly
 from ensemble.views.phrases import table
 from ensemble.views.planned import TaskOnNode
@@ -27,6 +31,7 @@ from resource_configs.idlist import format_ids
 
 _TASKS_LISTED = 40
 _JOBS_LISTED = 10
+_ATTEMPTS_LISTED = 10
 _RANKS_LISTED = 48
 _TASKS_DETAILED = 3
 _NODES_DRAWN = 2
@@ -36,18 +41,20 @@ _URGENCY = {FAILED: 0, RUNNING: 1, DONE: 3}
 
 def overview(observer: Observer, earlier: Sequence[Replaced] = ()) -> str:
     session, state = observer.session, observer.state
-    rows = phrases.heading(observer)
+    rows = heading(observer)
     rows.insert(1, ("Directory", str(session.directory)))
     if state.started and state.job:
-        rows.append(("Started", _when(state.started, state.job.ended or state.ended)))
+        ended = state.ended if state.pools else state.job.ended or state.ended
+        rows.append(("Started", _when(state.started, ended)))
     rows += [("Warning", notice) for notice in phrases.warnings(state)[:20]]
     failures = summary.failures(session, state)
     hint = summary.next_command(session, observer.census())
     sections = [
         table(rows),
         provenance.lines(observer),
-        _job_table(state.jobs) if len(state.jobs) > 1 else [],
-        _task_table(list(state.tasks.values()), 12 if failures else _TASKS_LISTED),
+        _job_table(state),
+        NodeHours(state, observer.config, time.time()).lines(),
+        _task_table(state, list(state.tasks.values()), 12 if failures else _TASKS_LISTED),
         failures,
         replaced.listing(observer, earlier),
         _advice(observer, ()),
@@ -58,7 +65,11 @@ def overview(observer: Observer, earlier: Sequence[Replaced] = ()) -> str:
 
 def details(observer: Observer, tasks: Sequence[TaskState], colour: bool) -> str:
     if len(tasks) > _TASKS_DETAILED:
-        sections = [_task_table(tasks), _advice(observer, tasks), ["Name one of these for its details."]]
+        sections = [
+            _task_table(observer.state, tasks),
+            _advice(observer, tasks),
+            ["Name one of these for its details."],
+        ]
         return printable(phrases.paragraphs(sections))
     waits, texts = Waits(observer.census(), observer.config, time.time()), []
     for task in tasks:
@@ -82,40 +93,41 @@ def listing(sessions: Sequence[Session]) -> list[dict[str, Any]]:
             row |= {"state": "UNREADABLE", "resource": None, "created": None, "summary": str(error)}
         else:
             row |= {"state": state.state, "resource": config.resource, "created": config.created}
-            row["summary"] = phrases.counts(state)
+            row["summary"] = pool_phrases.in_brief(state)
         rows.append(row)
     return rows
 
 
-def _job_table(jobs: Sequence[Job]) -> list[str]:
-    rows = [("JOB", "ID", "STATE", "NODES", "STARTED", "TIME", "CAUSE")]
-    for job in jobs[-_JOBS_LISTED:]:
-        lost = f", {len(job.lost):,} lost" if job.lost else ""
-        rows.append(
-            (
-                str(job.number),
-                job.id or "",
-                job.state,
-                f"{len(job.nodes):,}{lost}" if job.nodes else "",
-                phrases.clock(job.started) if job.started else "",
-                duration((job.ended or time.time()) - job.started) if job.started else "",
-                job.cause.kind if job.cause else "",
-            )
-        )
-    earlier = len(jobs) - _JOBS_LISTED
-    return table(rows) + (
-        [f"... and {count(earlier, 'earlier job')}; --json has all."] if earlier > 0 else []
+def _job_table(state: SessionState) -> list[str]:
+    """Lists the live jobs and the latest that have ended, if the session has had several or could have."""
+    if not (_has_several_jobs(state) and (jobs := job_phrases.listed(state))):
+        return []
+    earlier = [job for job in jobs[:-_JOBS_LISTED] if job.ended is not None]
+    left_out = {job.number for job in earlier}
+    rows: list[tuple[str, ...]] = [("JOB", "ID", "POOL", "STATE", "NODES", "STARTED", "TIME", "CAUSE")]
+    rows += [_job_row(job) for job in jobs if job.number not in left_out]
+    return [*phrases.filled_table(rows), *job_phrases.summed_up(earlier)]
+
+
+def _job_row(job: Job) -> tuple[str, ...]:
+    return (
+        *job_phrases.first_cells(job),
+        job.state,
+        job_phrases.nodes(job),
+        phrases.clock(job.started) if job.started else "",
+        duration(max(0, (job.ended or time.time()) - job.started)) if job.started else "",
+        job_phrases.ending(job),
     )
 
 
-def _task_table(tasks: Sequence[TaskState], most: int = _TASKS_LISTED) -> list[str]:
+def _task_table(state: SessionState, tasks: Sequence[TaskState], most: int = _TASKS_LISTED) -> list[str]:
     shown = tasks
     if len(tasks) > _TASKS_LISTED:
         shown = nsmallest(most, tasks, key=lambda task: _URGENCY.get(task.state, 2))
-    rows = [("TASK", "STATE", "EXIT", "TIME", "WHERE")]
+    rows = [("TASK", "STATE", "EXIT", "TIME", *(["JOB"] if state.pools else []), "WHERE")]
     for task in shown:
         last = task.all_attempts[-1] if task.attempts else None
-        took = duration((last.ended or time.time()) - last.started) if last else ""
+        took = duration(max(0, (last.ended or time.time()) - last.started)) if last else ""
         code = "" if task.exit_code is None else str(task.exit_code)
         rows.append(
             (
@@ -123,6 +135,7 @@ def _task_table(tasks: Sequence[TaskState], most: int = _TASKS_LISTED) -> list[s
                 task.state,
                 code,
                 took,
+                *([str(task.job or "")] if state.pools else []),
                 phrases.where(task.layout) if task.layout else "",
             )
         )
@@ -161,13 +174,14 @@ def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
         rows.append(("Cause", phrases.cause(task.cause)))
     if reason := waits.reason(task):
         rows.append(("Waits", reason.message))
+    state = observer.state
     rows += [
-        (f"Attempt {each.number}", phrases.cause(each.end.cause))
-        for each in task.failed_attempts[-10:]
-        if each.end.cause
+        (f"Attempt {each.number}", _attempt(each, state)) for each in _repeated(task)[-_ATTEMPTS_LISTED:]
     ]
     if not (task.started and task.layout):
         return table(rows)
+    job = state.jobs[task.job - 1]
+    rows += [("Job", job_phrases.with_pool(job))] if _has_several_jobs(state) else []
     sandbox = output.places(observer.session, task).sandbox
     scripts = (f"{sandbox}/{task.spec.uid}.{kind}.sh" for kind in ("launch", "rank"))
     rows += [("Started", _when(task.started, task.all_attempts[-1].ended))]
@@ -179,9 +193,27 @@ def _facts(observer: Observer, task: TaskState, waits: Waits) -> list[str]:
     if task.spec.workdir:
         rows += [("Workdir", task.directory(str(observer.session.shared)))]
     rows += [("Script", os.path.basename(script)) for script in scripts if os.path.exists(script)][:1]
-    if task.end.unpinned or not observer.config.launch.pin:
+    if task.end.unpinned or not config_of(job, observer.config).launch.pin:
         rows += [("Pinned", "no; the CPUs below are only the plan")]
     return table(rows)
+
+
+def _repeated(task: TaskState) -> list[Attempt]:
+    """Returns the attempts that were retried since the user last started the task, and those that cost no retry."""
+    retried = {each.number for each in task.failed_attempts}
+    return [
+        each for each in task.closed_attempts if each.end.cause and (each.excused or each.number in retried)
+    ]
+
+
+def _attempt(attempt: Attempt, state: SessionState) -> str:
+    assert attempt.end.cause is not None, "it has been repeated"
+    job = f"in {job_phrases.with_pool(state.jobs[attempt.job - 1])}: " if _has_several_jobs(state) else ""
+    return job + phrases.cause(attempt.end.cause)
+
+
+def _has_several_jobs(state: SessionState) -> bool:
+    return state.pools is not None or len(state.jobs) > 1
 
 
 def _pairs(pairs: Iterable[tuple[str, object]]) -> str:

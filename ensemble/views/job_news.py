@@ -1,7 +1,6 @@
 """Tells whoever follows a session with pools what becomes of its jobs, a line at a time."""
 
 import time
-from collections import Counter
 from collections.abc import Callable
 
 from ensemble.batch.base import JobStatus
@@ -9,7 +8,7 @@ from ensemble.journal import records
 from ensemble.journal.jobs import Job
 from ensemble.journal.state import SessionState
 from ensemble.text import count
-from ensemble.views import job_phrases, phrases
+from ensemble.views import job_phrases, phrases, pool_phrases
 
 _HOLDS_TOLD = ("site_limit", "max_allocations", "max_node_hours", "backing_off", "paused")
 """The others are the everyday reasons of a pool that works as it was asked to."""
@@ -47,17 +46,6 @@ class JobNews:
             )
         elif isinstance(record, records.JobEnded):
             self._note_end(self._state.jobs[record.job - 1])
-
-    def in_brief(self) -> str:
-        """Counts the live jobs by what they do."""
-        phases = Counter(
-            "running" if job.started is not None else "queued" if job.handle else "to be submitted"
-            for job in self._state.live_jobs
-        )
-        parts = [
-            f"{phases[each]:,} {each}" for each in ("running", "queued", "to be submitted") if phases[each]
-        ]
-        return f"jobs: {', '.join(parts) or 'none'}"
 
     def _announce(self, job: Job) -> None:
         if job.handle is None or job.number in self._announced:
@@ -101,7 +89,9 @@ class JobNews:
         if hold.kind in _HOLDS_TOLD and self._holds.get(hold.pool) != hold.kind:
             self._holds[hold.pool] = hold.kind
             pool = f" of pool {hold.pool}" if hold.pool else ""
-            self._say(f"{time.strftime('%H:%M:%S')} No further job{pool} for now: {hold.message}")
+            self._say(
+                f"{time.strftime('%H:%M:%S')} No further job{pool} for now: {pool_phrases.hold_in_words(hold)}."
+            )
 
     def _tell(self, job: Job, news: str) -> None:
         self._announce(job)

@@ -52,11 +52,17 @@ _node_type = lru_cache(maxsize=64)(NodeType)
 """Equal nodes share one object, so that what it has measured lasts from one look at a session to the next."""
 
 
+def config_of(job: Job, config: Config) -> Config:
+    """Returns the session's settings as this job has them."""
+    return config.for_job(job.settings) if job.settings else config
+
+
 class JobNodes:
     """Holds the type of each of a job's nodes, and the rules by which tasks are placed on them."""
 
     def __init__(self, job: Job, config: Config) -> None:
         self.job = job
+        self.config = config = config_of(job, config)
         # The first journals have neither the rules nor the hardware.
         self.rules = job.rules or Rules(config.share_cores, max_launches=config.limits.concurrent)
         hardware = job.hardware
@@ -69,7 +75,8 @@ class JobNodes:
         """Empty until they are ready, and in a journal that does not describe them."""
 
     def live_nodes(self) -> dict[str, NodeType]:
-        return {name: kind for name, kind in self.nodes.items() if name not in self.job.lost}
+        lost, released = self.job.lost, self.job.released
+        return {name: kind for name, kind in self.nodes.items() if name not in lost and name not in released}
 
     def holdings(self, shape: Shape, layout: Layout) -> Iterator[tuple[str, Holding]]:
         """Yields each node of a task's layout that this job has, with what the task holds of it."""

@@ -8,6 +8,7 @@ from typing import TypeVar
 from ensemble import terminal
 from ensemble.batch.base import JobStatus
 from ensemble.exceptions import Refused
+from ensemble.journal.jobs import Job
 from ensemble.session.directory import Session
 from ensemble.session.liveness import Liveness
 from ensemble.session.monitor import Monitor
@@ -55,6 +56,9 @@ class Observer(Monitor):
             if not (job.ended or is_silent or files.has_exited()):
                 return Liveness()
         return answer
+
+    def status_of(self, job: Job) -> JobStatus | None:
+        return self.job if job is self.state.job else None
 
     @cached_property
     def _is_a_colleagues(self) -> bool:

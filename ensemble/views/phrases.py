@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from shlex import quote
-from typing import TYPE_CHECKING
 
 from ensemble import paths
 from ensemble.batch.base import JobStatus
@@ -20,9 +19,6 @@ from ensemble.session.directory import Session
 from ensemble.text import count, duration, printable, shorten
 from launch_methods.layout import Layout
 from resource_configs.idlist import format_ids
-
-if TYPE_CHECKING:  # Every run imports this module, and would wait for the summary's reader.
-    from ensemble.views.observer import Observer
 
 _TOPICS_WITH_AN_EXAMPLE = ("unpinned", "gpus")
 
@@ -146,6 +142,12 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join([*map(str.ljust, row, widths), row[-1]]).rstrip() for row in rows]
 
 
+def filled_table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Does as `table`, without the columns that have only their heading."""
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    return table(list(zip(*columns, strict=True)))
+
+
 def paragraphs(sections: Iterable[Sequence[str]]) -> str:
     """Joins each section's lines, with a blank line between those sections that have any."""
     return "\n\n".join("\n".join(section) for section in sections if section)
@@ -159,33 +161,3 @@ def where(layout: Layout) -> str:
     return f"{names[0]}, CPU {format_ids(slot.cpus)}" + (
         f", GPU {format_ids(slot.gpus)}" if slot.gpus else ""
     )
-
-
-def heading(observer: "Observer") -> list[tuple[str, str]]:
-    """Returns the first rows of every view of a whole session."""
-    config, state, status = observer.config, observer.state, observer.job
-    submitted = state.jobs[-1].handle
-    place = [config.resource]
-    if state.nodes:
-        place.append(count(len(state.nodes), "node"))
-    if config.rehearsal:
-        place.append("rehearsed here")
-    if submitted and submitted.system != "local":
-        place.append(job(submitted))
-    rows = [
-        ("Session", observer.session.name),
-        ("Resource", ", ".join(place)),
-        ("State", f"{state.state}: {counts(state)}"),
-    ]
-    if status and status.phase == "queued" and state.started is None:
-        rows.append(("Queue", queue(status)))
-    elif status and status.is_suspended:
-        rows.append(("Job", "The batch system has suspended it. This time counts against no limit."))
-    elif status is None and state.ended is None:
-        rows.append(
-            ("Job", "There is no word of it from here, so it may have ended since the journal's last line.")
-        )
-    if until := state.idle_until:
-        lines = kept_open(observer.session, max(until - time.time(), 0), is_idle=True).splitlines()
-        rows += [("" if number else "Idle", line.strip()) for number, line in enumerate(lines)]
-    return rows + ([("Cause", cause(state.cause))] if state.cause else [])

@@ -16,7 +16,7 @@ from ensemble.model.job import JobHandle
 from ensemble.model.states import FAILED
 from ensemble.session.directory import Session
 from ensemble.text import count, printable
-from ensemble.views import phrases
+from ensemble.views import phrases, pool_phrases
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar
@@ -124,7 +124,7 @@ class Progress:
         state, now = self._state, time.monotonic()
         has_begun = state.started is not None if state.pools else bool(state.nodes)
         if state.pools:
-            counts = f"{phrases.counts(state)}; {self._news.in_brief()}"
+            counts = pool_phrases.in_brief(state)
         elif has_begun:
             counts = phrases.counts(state)
         elif self._queue and not state.started:

@@ -3,20 +3,23 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from heapq import nsmallest
 from itertools import islice
 from typing import Any
 
 from ensemble.journal.state import Failure
 from ensemble.journal.task_state import PipelineState, TaskState
-from ensemble.model.states import CANCELED, DONE, FAILED, PENDING, RUNNING, WAITING, State
+from ensemble.model.states import CANCELED, DONE, FAILED, PENDING, QUEUED, RUNNING, WAITING, State
 from ensemble.session import liveness
 from ensemble.summary.kinds import MOST_STAGE_NAMES, stage_name
 from ensemble.text import count, duration, printable
-from ensemble.views import phrases, summary
+from ensemble.views import job_phrases, phrases, pool_phrases, summary
 from ensemble.views.forecast import forecast
+from ensemble.views.heading import heading
+from ensemble.views.job_table import JobTable, queue_as_json, use_as_json, use_in_words
+from ensemble.views.node_hours import against_the_budget
 from ensemble.views.observer import Observer
-from ensemble.views.occupancy import Occupancy
 from ensemble.views.wait_groups import WaitGroup, wait_groups
 from ensemble.views.waiting import Waits
 
@@ -41,18 +44,30 @@ class StatusView:
         self._census = observer.census()
         self._waits = Waits(self._census, observer.config, now)
 
-    @property
-    def _job(self) -> Occupancy | None:
-        return self._waits.occupancy
+    @cached_property
+    def _jobs(self) -> JobTable:
+        return JobTable(self._observer, self._waits.occupancies, self._now)
 
     @property
     def _is_suspended(self) -> bool:
+        """Returns whether the batch system has suspended the job, or with pools all that have started."""
+        if self._state.pools:
+            started = [job for job in self._state.jobs if job.has_pilot]
+            return bool(started) and all(map(self._jobs.is_suspended, started))
         return self._observer.job is not None and self._observer.job.is_suspended
+
+    @property
+    def _deadline(self) -> float | None:
+        """Returns when the last of the jobs that run will stop its tasks, if all have a limit."""
+        deadlines = [job.deadline or 0 for job in self._state.jobs if job.has_pilot]
+        return max(deadlines) if deadlines and all(deadlines) else None
 
     def text(self) -> str:
         state, session = self._state, self._observer.session
         sections = [
-            phrases.table([*phrases.heading(self._observer), *self._facts()]),
+            phrases.table([*heading(self._observer), *self._facts()]),
+            self._jobs.lines() if state.pools else [],
+            self._holds(),
             self._stage_table(self._stage_rows()),
             self._pipeline_table(),
             _waiting(wait_groups(self._census, self._waits)),
@@ -70,21 +85,23 @@ class StatusView:
         return printable("\n".join(lines))
 
     def as_json(self, tasks: Sequence[TaskState] | None) -> dict[str, Any]:
-        observer, state, job = self._observer, self._state, self._job
-        queued = (
-            observer.job if observer.job and observer.job.phase == "queued" and not state.started else None
-        )
-        finish = forecast(self._census, job, observer.config.on_failure, self._now) if job else None
+        observer, state, running = self._observer, self._state, self._waits.occupancies.values()
+        queued = map(self._jobs.in_the_queue, state.live_jobs if state.state == QUEUED else ())
+        finish = forecast(self._census, running, observer.config.on_failure, self._now) if running else None
         found = {
             "session": observer.session.name,
             "state": state.state,
             "cause": phrases.cause_as_json(state.cause),
             "counts": _all_states(state.counts),
-            "queue": queued and {"reason": queued.words or None, "start": queued.start or None},
-            "cores": job and {"held": round(job.cores_held, 3), "total": job.cores},
-            "gpus": job and {"held": round(job.gpus_held, 3), "total": job.gpus},
+            "queue": queue_as_json(next(filter(None, queued), None)),
+            **use_as_json(running),
             "suspended": self._is_suspended,
-            "deadline": state.deadline if state.state == RUNNING else None,
+            "deadline": self._deadline if state.state == RUNNING else None,
+            "jobs": self._jobs.as_json(),
+            "holds": [
+                {"pool": hold.pool or None, "kind": hold.kind, "message": hold.message, "until": hold.until}
+                for hold in pool_phrases.holds(state)
+            ],
             "finish": finish
             and {"time": self._now + finish.seconds, "at_least": finish.at_least, "basis": finish.basis},
             "stages": [{"name": row.name, "counts": _all_states(row.counts)} for row in self._stage_rows()],
@@ -141,13 +158,42 @@ class StatusView:
         return rows
 
     def _facts(self) -> list[tuple[str, str]]:
-        observer, state, job, now = self._observer, self._state, self._job, self._now
+        observer, state = self._observer, self._state
         rows = []
-        if job:
-            use = f"{phrases.number(job.cores_held)} of {count(job.cores, 'core')}"
-            use += f", {phrases.number(job.gpus_held)} of {count(job.gpus, 'GPU')}" if job.gpus else ""
-            lost = job.job.lost
-            rows.append(("In use", use + (f"; lost: {phrases.nodes(sorted(lost))}" if lost else "")))
+        if running := self._waits.occupancies.values():
+            lost = sorted({node for job in running for node in job.job.lost})
+            rows.append(
+                ("In use", use_in_words(running) + (f"; lost: {phrases.nodes(lost)}" if lost else ""))
+            )
+        rows += self._times_with_pools() if state.pools else self._times()
+        rows += self._finish()
+        if state.ended is None and any(alike.example.held for alike in self._census.alike):
+            has_client = liveness.has_live_client(observer.session)
+            if not has_client:
+                rows.append(("Warning", "A callback is due, and the script does not seem to run."))
+        return rows + [("Warning", phrases.line(notice, 300)) for notice in phrases.warnings(state)[-3:]]
+
+    def _times_with_pools(self) -> list[tuple[str, str]]:
+        state, rows = self._state, []
+        if state.ended:
+            took = f", after {duration(max(0, state.ended - state.started))}" if state.started else ""
+            rows.append(("Ended", f"{phrases.clock(state.ended)}{took}"))
+        elif state.started:
+            rows.append(("Time", f"the first job started {duration(max(0, self._now - state.started))} ago"))
+        if cost := against_the_budget(state, self._now):
+            rows.append(("Node hours", cost))
+        return rows
+
+    def _holds(self) -> list[str]:
+        lines = [
+            f"  {f'{phrases.line(hold.pool, 30)}: ' if hold.pool else ''}"
+            + phrases.ends(pool_phrases.hold_in_words(hold), 300)
+            for hold in pool_phrases.holds(self._state)
+        ]
+        return ["No further job is submitted:", *lines] if lines else []
+
+    def _times(self) -> list[tuple[str, str]]:
+        state, now, rows = self._state, self._now, []
         if state.ended:
             ended = (state.job and state.job.ended) or state.ended
             took = f", after {duration(ended - state.started)}" if state.started else ""
@@ -167,24 +213,23 @@ class StatusView:
             rows.append(("Time", f"submitted {duration(max(0, now - state.job.submitted))} ago"))
         if state.job and (spans := [until - since for since, until in state.job.suspensions if until]):
             rows.append(("Suspended", f"{count(len(spans), 'time')}, for {duration(sum(spans))} in all"))
-        rows += self._finish()
-        if state.ended is None and any(alike.example.held for alike in self._census.alike):
-            has_client = liveness.has_live_client(observer.session)
-            if not has_client:
-                rows.append(("Warning", "A callback is due, and the script does not seem to run."))
-        return rows + [("Warning", phrases.line(notice, 300)) for notice in phrases.warnings(state)[-3:]]
+        return rows
 
     def _finish(self) -> list[tuple[str, str]]:
-        state, config = self._state, self._observer.config
-        if self._is_suspended or not (self._job and state.unfinished):
+        state, config, running = self._state, self._observer.config, self._waits.occupancies.values()
+        if self._is_suspended or not (running and state.unfinished):
             return []
-        if (finish := forecast(self._census, self._job, config.on_failure, self._now)) is None:
+        if (finish := forecast(self._census, running, config.on_failure, self._now)) is None:
             return [
                 ("Finish", "no estimate: no like task has finished in this time, and none has a `duration`")
             ]
         when = f"in {'no less than' if finish.at_least else 'about'} {_roughly(finish.seconds)}"
         rows = [("Finish", f"{when}, at {phrases.clock(self._now + finish.seconds)}"), ("", finish.basis)]
-        if state.deadline and self._now + finish.seconds > state.deadline:
+        if (deadline := self._deadline) is None or self._now + finish.seconds <= deadline:
+            return rows
+        if state.pools:
+            rows.append(("", "That is after their walltime, so it takes further jobs."))
+        else:
             more = state.allocations < config.max_allocations
             then = "a further job will take up the rest" if more else "`ensemble resume` can take up the rest"
             rows.append(("", f"That is after the walltime; {then}."))
@@ -247,6 +292,9 @@ class StatusView:
             return f"{task.state}: {reason.message}"
         if task.state == RUNNING and task.started is not None and task.layout:
             where = f"for {duration(max(0, self._now - task.started))}: {phrases.where(task.layout)}"
+            where += (
+                f", in {job_phrases.with_pool(self._state.jobs[task.job - 1])}" if self._state.pools else ""
+            )
             return "RUNNING: its outputs are being staged" if task.due else f"RUNNING {where}"
         return task.state + (f": {phrases.cause(task.cause)}" if task.cause else "")
 

@@ -30,6 +30,7 @@ class _Part:
     place: tuple[int, int, int]
     """The number of its pipeline, the position of its stage, and its own."""
     stage: StageState
+    standing: Standing
     reason: Reason
     tasks: int
 
@@ -39,10 +40,9 @@ def wait_groups(census: Census, waits: Waits) -> list[WaitGroup]:
 
     What holds up a task that could otherwise run says more than that a later stage waits its turn, so those lead.
     """
-    firsts: dict[str, _Part] = {}
+    firsts: dict[object, _Part] = {}
     for part in sorted(_parts(census, waits), key=lambda part: part.place):
-        # Tasks of different shapes lack different things, and entries have different limits.
-        key = part.reason.message if part.reason.kind in ("resources", "max_running") else part.reason.kind
+        key = _key(part, census.state.pools is not None)
         if (first := firsts.setdefault(key, part)) is not part:
             first.tasks += part.tasks
     groups = []
@@ -50,6 +50,16 @@ def wait_groups(census: Census, waits: Waits) -> list[WaitGroup]:
         task = census.task_in(first.stage, first.place[2])
         groups.append(WaitGroup(task, waits.reason(task) or first.reason, first.tasks))
     return sorted(groups, key=lambda group: (group.task.state != WAITING, -group.tasks))
+
+
+def _key(part: _Part, has_pools: bool) -> object:
+    """Returns what the tasks of one group have in common."""
+    (kind, message), standing = part.reason, part.standing
+    if has_pools and standing.state == WAITING and kind != "max_running":
+        # The message names a job, and a line for each of many jobs would hide all else.
+        return kind, standing.pool, bool(standing.holder), kind == "resources" and standing.shape
+    # Tasks of different shapes lack different things, and entries have different limits.
+    return message if kind in ("resources", "max_running") else kind
 
 
 def _parts(census: Census, waits: Waits) -> Iterator[_Part]:
@@ -68,7 +78,7 @@ def _parts(census: Census, waits: Waits) -> Iterator[_Part]:
                         known[standing] = waits.reason(census.task_in(stage, first))
                     reason = known[standing]
                 if reason:
-                    yield _Part((alike.number, position, first), stage, reason, size * alike.size)
+                    yield _Part((alike.number, position, first), stage, standing, reason, size * alike.size)
             if any(_has_own_reason(group.standing) for group in groups):
                 for number in census.members(alike):
                     yield from _one_by_one(census, waits, number, position)
@@ -76,9 +86,10 @@ def _parts(census: Census, waits: Waits) -> Iterator[_Part]:
 
 def _one_by_one(census: Census, waits: Waits, number: int, position: int) -> Iterator[_Part]:
     stage = census.pipeline(number).stages[position]
-    for own_position in census.tally(stage).where(_has_own_reason):
+    tally = census.tally(stage)
+    for own_position in tally.where(_has_own_reason):
         if reason := waits.reason(census.task_in(stage, own_position)):
-            yield _Part((number, position, own_position), stage, reason, 1)
+            yield _Part((number, position, own_position), stage, tally[own_position], reason, 1)
 
 
 def _has_own_reason(standing: Standing) -> bool:

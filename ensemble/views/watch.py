@@ -30,7 +30,7 @@ def watch(observer: Observer, draw: Callable[[], str], is_over: Callable[[], boo
     shown, height = None, 0
     while True:
         start, over = time.monotonic(), is_over()
-        facts = (observer.state.state, observer.job, len(observer.state.nodes), dict(observer.state.counts))
+        facts = _facts(observer)
         # Ever more rarely, so that a run of a day leaves a log that can be read.
         due = start - shown_at >= min((start - began) / 10, _LONGEST_SILENCE_SECONDS)
         if in_place:
@@ -45,6 +45,13 @@ def watch(observer: Observer, draw: Callable[[], str], is_over: Callable[[], boo
         # A large session is drawn less often, so that watching takes a small part of a login node's core.
         time.sleep(max(_FRAME_SECONDS, 5 * (time.monotonic() - start)))
         observer.look()
+
+
+def _facts(observer: Observer) -> object:
+    """Returns that of which a change is worth a further page in a log."""
+    state = observer.state
+    jobs = [(job.number, job.state, len(job.nodes), observer.status_of(job)) for job in state.live_jobs]
+    return state.state, dict(state.counts), jobs, [hold.kind for hold in state.holds.values()]
 
 
 def _redraw(text: str, height: int, whole: bool) -> int:

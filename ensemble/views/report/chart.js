@@ -32,7 +32,7 @@ function label(pen, text, x, y, align) {
 
 function drawJobBorders({ pen, height, x }) {
   pen.fillStyle = colour("ink");
-  for (const job of jobs.slice(1)) {
+  for (const job of jobs.filter((each) => each.afterGap)) {
     if (view.from < job.start && job.start < view.to) pen.fillRect(Math.round(x(job.start)) - 1, 0, 1, height);
   }
 }
@@ -75,7 +75,7 @@ function addSpan(differences, offset, from, to, weight) {
 /** `what` is "cores" or "gpus". Each column of pixels shows the mean over its time, so no short task is missed. */
 function drawUsage(what) {
   const canvas = byId(what);
-  const capacity = jobs.reduce((most, job) => Math.max(most, job[what]), 0);
+  const capacity = mostOf(what);
   canvas.hidden = !capacity;
   if (!capacity) return;
   const chart = prepare(canvas);
@@ -89,8 +89,8 @@ function drawUsage(what) {
   }
   const scale = height / capacity;
   pen.fillStyle = colour("idle");
-  for (const job of jobs) {
-    pen.fillRect(x(job.start), height - job[what] * scale, x(job.end) - x(job.start), job[what] * scale);
+  for (const { from, to, amount } of supply[what]) {
+    pen.fillRect(Math.round(x(from)), height - amount * scale, Math.round(x(to)) - Math.round(x(from)), amount * scale);
   }
   // Each tone is drawn from the floor to the top of its layer, the highest first, which leaves no seams.
   const tops = [];

@@ -13,10 +13,11 @@ from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.model.states import FAILED
 from ensemble.summary.kinds import stage_name
 from ensemble.text import printable, shorten
-from ensemble.views import phrases, summary
-from ensemble.views.job_nodes import NodeType
+from ensemble.views import job_phrases, phrases, summary
+from ensemble.views.job_nodes import NodeType, config_of
 from ensemble.views.observer import Observer
-from ensemble.views.report.attempts import AttemptSpan, JobSpan, Result, tasks_shown
+from ensemble.views.report.arrangement import arrange, rows_of
+from ensemble.views.spans import AttemptSpan, JobSpan, Result, tasks_shown
 from launch_methods.layout import Slot
 from resource_configs.idlist import format_ids
 
@@ -37,28 +38,33 @@ class _Numbers(dict[_Key, int], Generic[_Key]):
 def gather(observer: Observer, jobs: Sequence[JobSpan], attempts: Sequence[AttemptSpan]) -> dict[str, Any]:
     """Returns the data for the page's scripts.
 
-    Times are on an axis of seconds along which the jobs follow one another, without the queue.
+    Times are on an axis of seconds that leaves out those in which no job ran.
     """
     kinds: _Numbers[NodeType] = _Numbers()
     patterns: _Numbers[tuple[NodeType, Shape, tuple[Slot, ...]]] = _Numbers()
     causes: _Numbers[Cause | None] = _Numbers({None: 0})
     drawn_jobs = []
     shifts, rows = {}, {}
-    offset = 0.0
+    places = arrange(jobs, may_overlap=observer.state.pools is not None)
     for job in jobs:
-        shifts[job] = shift = offset - job.started
-        rows[job] = {name: row for row, name in enumerate(job.nodes)}
+        shift, first_row, is_after_a_gap = places[job]
+        shifts[job] = shift
+        rows[job] = {name: row for row, name in enumerate(job.nodes, first_row)}
         drawn_jobs.append(
             {
+                "name": _clean(job_phrases.with_pool(job.job)),
                 "unix": job.started,
-                "start": offset,
+                "start": job.started + shift,
                 "ready": job.ready + shift,
                 "end": job.ended + shift,
+                "afterGap": is_after_a_gap,
+                "row": first_row,
+                "rows": rows_of(job),
+                "nodeEnds": [job.end_of(name) + shift for name in job.nodes],
                 "nodes": [_clean(name) for name in job.nodes],
                 "kinds": [kinds[kind] for kind in job.nodes.values()],
             }
         )
-        offset = job.ended + shift
 
     def place(span: AttemptSpan) -> list[int]:
         """Encodes where an attempt ran, in rank order: a first node, how many follow it, their pattern; and so on."""
@@ -122,6 +128,7 @@ def _tasks(
     number_of = {stage: i for i, stage in enumerate(stages)}
     replaced = {each.task for each in state.replaced}
     states: _Numbers[str] = _Numbers()
+    pins = {job.number: config_of(job, observer.config).launch.pin for job in state.jobs}
     columns = {
         "stagePaths": [_clean(stage.path) for stage in stages],
         "stageColours": [colour.get(name, _COLOURS) for name in stages.values()],
@@ -136,7 +143,7 @@ def _tasks(
         "cause": [causes[task.cause] for task in tasks],
         "cpu": [task.usage and round(task.usage.cpu_seconds, 2) for task in tasks],
         "memory": [task.usage and round(task.usage.peak_mb) for task in tasks],
-        "pinned": [int(observer.config.launch.pin and not task.end.unpinned) for task in tasks],
+        "pinned": [int(pins.get(task.job, True) and not task.end.unpinned) for task in tasks],
         "output": _outputs(observer, tasks[: len(state.tasks)]),
     }
     return columns, [_clean(name) for name in legend]

@@ -98,8 +98,7 @@ function fillLegend() {
   const used = new Set(toneOf);
   const entries = TONES.map((tone, position) => [tone, legend[position]]).slice(0, legend.length);
   if (used.has(OTHER)) entries.push(["stage6", "other stages"]);
-  if (used.has(CANCELED)) entries.push(["canceled", "canceled"]);
-  if (used.has(FAILED)) entries.push(["failed", "failed"]);
+  for (const tone of TONES.slice(OTHER + 1)) if (used.has(TONES.indexOf(tone))) entries.push([tone, tone]);
   for (const [tone, name] of [...entries, ["start_up", "start-up"]]) {
     const key = element("i", { className: "key", style: `background:var(--${tone})` });
     byId("legend").append(element("span", {}, key, name.length > 40 ? `${name.slice(0, 37)}...` : name));
@@ -110,17 +109,16 @@ function fillLegend() {
 function betterRows() {
   const seconds = (what, counts) =>
     held[what].reduce((sum, amount, attempt) => sum + (counts(attempt) ? amount * secondsOf(attempt) : 0), 0);
-  const supply = (what) => jobs.reduce((sum, job) => sum + job[what] * (job.end - job.start), 0) || 1;
+  const inAll = (what) => supply[what].reduce((sum, { from, to, amount }) => sum + amount * (to - from), 0) || 1;
   const cores = seconds("cores", () => true);
   const hidesLittle = seconds("cores", (attempt) => !held.gpus[attempt]) <= 0.05 * cores;
-  return hidesLittle && seconds("gpus", () => true) / supply("gpus") > (1.5 * cores) / supply("cores") ? "gpus" : "cores";
+  return hidesLittle && seconds("gpus", () => true) / inAll("gpus") > (1.5 * cores) / inAll("cores") ? "gpus" : "cores";
 }
 
-if (ROWS) {
-  const coresInAll = jobs.reduce((most, job) => Math.max(most, job.cores), 0);
+if (HAS_NODES) {
   byId("charts").hidden = false;
-  byId("timeline").style.height = `${Math.min(416, Math.max(120, 22 * coresInAll))}px`;
-  byId("rows-choice").hidden = !jobs.some((job) => job.gpus);
+  byId("timeline").style.height = `${Math.min(416, Math.max(120, 22 * mostOf("cores")))}px`;
+  byId("rows-choice").hidden = !mostOf("gpus");
   byId("rows").value = view.by = betterRows();
   byId("rows").onchange = () => {
     view.by = byId("rows").value;

@@ -6,13 +6,13 @@ const { jobs, kinds, patterns, causes, results, legend, tasks, attempts } = JSON
 );
 const TASKS = tasks.uid.length;
 const ATTEMPTS = attempts.task.length;
-const LENGTH = Math.max(jobs.at(-1)?.end ?? 0, 0.001);
-const ROWS = jobs.reduce((most, job) => Math.max(most, job.nodes.length), 0);
+const LENGTH = jobs.reduce((most, job) => Math.max(most, job.end), 0.001);
+const ROWS = jobs.reduce((most, job) => Math.max(most, job.row + job.rows), 0);
+const HAS_NODES = jobs.some((job) => job.nodes.length);
 
 // A tone is a place in this list of the style sheet's colours.
-const TONES = ["stage0", "stage1", "stage2", "stage3", "stage4", "stage5", "stage6", "canceled", "failed"];
+const TONES = ["stage0", "stage1", "stage2", "stage3", "stage4", "stage5", "stage6", "preempted", "canceled", "failed"];
 const OTHER = TONES.indexOf("stage6");
-const CANCELED = TONES.indexOf("canceled");
 const FAILED = TONES.indexOf("failed");
 
 const toneOf = new Uint8Array(ATTEMPTS);
@@ -23,8 +23,7 @@ for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
   const task = attempts.task[attempt];
   const result = results[attempts.result[attempt]];
   const place = attempts.place[attempt];
-  toneOf[attempt] =
-    result === "failed" ? FAILED : result === "canceled" ? CANCELED : tasks.stageColours[tasks.stage[task]];
+  toneOf[attempt] = TONES.includes(result) ? TONES.indexOf(result) : tasks.stageColours[tasks.stage[task]];
   earlierAttempt[attempt] = lastAttempt[task];
   lastAttempt[task] = attempt;
   for (let i = 0; i < place.length; i += 3) {
@@ -32,9 +31,32 @@ for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
     held.gpus[attempt] += place[i + 1] * patterns[place[i + 2]].gpus;
   }
 }
-for (const job of jobs) {
-  job.cores = job.kinds.reduce((sum, kind) => sum + kinds[kind].cores, 0);
-  job.gpus = job.kinds.reduce((sum, kind) => sum + kinds[kind].gpus, 0);
+
+/** What the jobs have of "cores" or "gpus" over time, as steps of `from`, `to` and `amount`. */
+function supplyOf(what) {
+  const changes = new Map();
+  const add = (time, amount) => changes.set(time, (changes.get(time) ?? 0) + amount);
+  for (const job of jobs) {
+    job.kinds.forEach((kind, node) => {
+      add(job.start, kinds[kind][what]);
+      add(job.nodeEnds[node], -kinds[kind][what]);
+    });
+  }
+  const times = [...changes.keys()].sort((a, b) => a - b);
+  let amount = 0;
+  const steps = times.slice(1).map((to, i) => ({ from: times[i], to, amount: (amount += changes.get(times[i])) }));
+  // One job's end and the next one's start can differ by a rounding error.
+  return steps.filter((step) => step.to - step.from > 1e-5);
+}
+
+const supply = { cores: supplyOf("cores"), gpus: supplyOf("gpus") };
+
+function mostOf(what) {
+  return supply[what].reduce((most, step) => Math.max(most, step.amount), 0);
+}
+
+function nodeName(job, row) {
+  return job.nodes[row - job.row];
 }
 
 function pathOf(task) {
@@ -58,7 +80,7 @@ function nodesOf(attempt) {
   for (let i = 0, rank = 0; i < place.length; i += 3) {
     const pattern = patterns[place[i + 2]];
     for (let row = place[i]; row < place[i] + place[i + 1]; row++, rank += pattern.ranks.length) {
-      found.push({ row, pattern, rank, name: jobs[attempts.job[attempt]].nodes[row] });
+      found.push({ row, pattern, rank, name: nodeName(jobs[attempts.job[attempt]], row) });
     }
   }
   return found;
@@ -91,6 +113,10 @@ function duration(seconds) {
 function whereIs(attempt) {
   const nodes = nodesOf(attempt);
   return nodes.length === 1 ? nodes[0].name : count(nodes.length, "node");
+}
+
+function inJob(attempt) {
+  return jobs.length > 1 ? `, in ${jobs[attempts.job[attempt]].name}` : "";
 }
 
 function holdingOf(attempt) {

@@ -17,10 +17,11 @@ from ensemble.model.states import DONE, FAILED
 from ensemble.session import output
 from ensemble.text import count, duration, printable, shorten
 from ensemble.views import advice, phrases, summary
+from ensemble.views.accounts import Account, Accounts, in_all, settle
 from ensemble.views.observer import Observer
 from ensemble.views.report import data
-from ensemble.views.report.accounts import Account, Accounts, settle
-from ensemble.views.report.attempts import AttemptSpan, JobSpan, spans
+from ensemble.views.report.arrangement import arrange
+from ensemble.views.spans import AttemptSpan, JobSpan, spans
 
 _SCRIPTS = ("model.js", "chart.js", "timeline.js", "task.js", "main.js")
 _GROUPS_SHOWN = 30
@@ -33,7 +34,8 @@ def render(observer: Observer, now: float) -> str:
     """Returns the whole page."""
     session, state = observer.session, observer.state
     jobs, tried = spans(state, observer.config, now)
-    accounts = settle(observer.config, jobs, tried)
+    by_pool = settle(state, jobs, tried, now)
+    accounts = in_all(by_pool.values())
     script = "\n".join(map(_asset, _SCRIPTS))
     numbers = msgspec.json.encode(data.gather(observer, jobs, tried)).decode()
     notes = [f"<li>{_text(notice)}</li>" for notice in phrases.warnings(state)[:_NOTES_SHOWN]]
@@ -45,7 +47,7 @@ def render(observer: Observer, now: float) -> str:
         place=_text(_place(observer, jobs)),
         cause=f'<p class="cause">{_text(phrases.cause(state.cause))}</p>' if state.cause else "",
         figures="".join(_figures(observer, jobs, accounts)),
-        accounts=_accounts(accounts),
+        accounts=_accounts(accounts, by_pool),
         advice=_section("Advice", _advice(observer)),
         failures=_section("Failures", "".join(_failures(observer, tried))),
         warnings=_section("Warnings", f"<ul>{''.join(notes)}</ul>" if notes else ""),
@@ -79,7 +81,8 @@ def _place(observer: Observer, jobs: Sequence[JobSpan]) -> str:
     parts.append(config.resource + (", rehearsed" if config.rehearsal else ""))
     if sizes := sorted({len(job.nodes) for job in jobs} - {0}):
         parts.append((f"{sizes[0]:,} to " if len(sizes) > 1 else "") + count(sizes[-1], "node"))
-    return " \u00b7 ".join([*parts, *([_date(jobs[0].started)] if jobs else [])])
+        parts[-1] += " a job" if observer.state.pools and len(jobs) > 1 else ""
+    return " \u00b7 ".join([*parts, *([_date(min(job.started for job in jobs))] if jobs else [])])
 
 
 def _figures(observer: Observer, jobs: Sequence[JobSpan], accounts: Accounts) -> Iterator[str]:
@@ -89,7 +92,11 @@ def _figures(observer: Observer, jobs: Sequence[JobSpan], accounts: Accounts) ->
     figures = [
         ("Tasks done", f"{state.counts[DONE]:,} of {len(state.tasks):,}", escape(rest) or "none failed")
     ]
-    if jobs:
+    if jobs and state.pools:
+        places = arrange(jobs, may_overlap=True)
+        ran = max(job.ended + places[job].shift for job in jobs)
+        figures.append(("Run time", duration(ran), f"in {count(len(jobs), 'job')}"))
+    elif jobs:
         ran = sum(job.ended - job.started for job in jobs)
         queued = duration(sum(max(0, job.started - job.job.submitted) for job in jobs))
         detail = f"in {len(jobs)} jobs, after" if len(jobs) > 1 else "after"
@@ -101,7 +108,7 @@ def _figures(observer: Observer, jobs: Sequence[JobSpan], accounts: Accounts) ->
         figures.append((f"Node-{unit}", phrases.number(total / seconds), f"{used} went into work"))
     for noun, account in (("Cores", accounts.cores), ("GPUs", accounts.gpus)):
         if account.total:
-            held = _percent(account.work + account.failed, account.total)
+            held = _percent(account.busy, account.total)
             figures.append((f"{noun} in use", held, "on average"))
     for label, value, detail in figures:
         yield f"<div><dt>{label}</dt><dd>{value}<small>{detail}</small></dd></div>"
@@ -123,18 +130,23 @@ def _percent(part: float, whole: float) -> str:
     return f"{share:.1f}%" if 1e-6 < share < 9.95 or 99 < share < 99.95 else f"{share:.0f}%"
 
 
-def _accounts(accounts: Accounts) -> str:
+def _accounts(accounts: Accounts, by_pool: dict[str, Accounts]) -> str:
     if not accounts.nodes.total:
         return ""
     unit, seconds = _unit(accounts.nodes.total)
     heads = "".join(f'<th><i class="key {part}"></i>{title}</th>' for part, title in _PARTS.items())
-    named = zip(("Node", "Core", "GPU"), accounts, strict=True)
-    rows = "".join(_account(f"{noun}-{unit}", account, seconds) for noun, account in named if account.total)
+    named = [(f"{noun}-{unit}", each) for noun, each in zip(("Node", "Core", "GPU"), accounts, strict=True)]
+    if len(by_pool) > 1:
+        named[1:1] = [
+            (_text(f"in pool {pool}" if pool else "in no pool"), each.nodes) for pool, each in by_pool.items()
+        ]
+    rows = "".join(_account(title, account, seconds) for title, account in named if account.total)
     return (
         f'<section id="accounts"><h2>Where the node-{unit} went</h2><div class="scroll"><table>'
         f"<tr><th></th><th></th>{heads}<th>Total</th></tr>{rows}</table></div>"
         '<p class="note">A node is as busy as the larger share that tasks hold, of its cores or of its GPUs. '
-        "Failed work includes attempts that were retried, canceled or cut off. The queue does not count.</p></section>"
+        "Failed work includes attempts that were retried, preempted, canceled or cut off. "
+        "The queue does not count.</p></section>"
     )
 
 

@@ -37,7 +37,7 @@ function factsOf(task, attempt) {
   if (tasks.cause[task]) facts.push(["Cause", causes[tasks.cause[task]]]);
   all.forEach((each, position) => {
     if (all.length < 2 || (position < all.length - MOST_ATTEMPTS_LISTED && each !== attempt)) return;
-    const outcome = `${results[attempts.result[each]]}, ${duration(secondsOf(each))} on ${whereIs(each)}`;
+    const outcome = `${results[attempts.result[each]]}, ${duration(secondsOf(each))} on ${whereIs(each)}${inJob(each)}`;
     const link = element("button", { className: "link", onclick: () => showTask(task, each) }, outcome);
     const head = each === attempt ? element("b", {}, outcome) : link;
     facts.push([`Attempt ${position + 1}`, [head, ` ${causes[attempts.cause[each]]}`]]);
@@ -46,6 +46,7 @@ function factsOf(task, attempt) {
   const job = jobs[attempts.job[attempt]];
   const started = new Date(1000 * (job.unix + attempts.start[attempt] - job.start));
   facts.push(["Started", `${started.toLocaleString("sv-SE")}, and ran for ${duration(secondsOf(attempt))}`]);
+  if (jobs.length > 1) facts.push(["Job", job.name]);
   facts.push(["Held", holdingOf(attempt) + (tasks.pinned[task] ? "" : "; not pinned, so the drawing is only the plan")]);
   if (tasks.cpu[task] !== null && attempt === lastAttempt[task] && secondsOf(attempt) > 0) {
     const cores = count(tasks.cpu[task] / secondsOf(attempt), "core");
@@ -118,7 +119,8 @@ let searchTexts = null;
 function matchingTasks() {
   const wanted = byId("search").value.trim().toLowerCase();
   const state = tasks.states.indexOf(byId("state").value);
-  const rows = jobs.map((job) => (wanted ? job.nodes.findIndex((name) => name.toLowerCase() === wanted) : -1));
+  const positions = jobs.map((job) => (wanted ? job.nodes.findIndex((name) => name.toLowerCase() === wanted) : -1));
+  const rows = positions.map((position, job) => (position < 0 ? -1 : jobs[job].row + position));
   const isNode = rows.some((row) => row >= 0);
   if (wanted) searchTexts ??= tasks.uid.map((uid, task) => `${pathOf(task)}\n${uid}`.toLowerCase());
   const ranThere = (task) => attemptsOf(task).some((attempt) => patternOn(attempt, rows[attempts.job[attempt]]));

@@ -169,13 +169,12 @@ function drawFailures(pen, { rowHeight, x, y }) {
 }
 
 function drawRowNames({ pen, width, height }, { rowHeight, y }) {
-  // Each job has its own nodes, so with several in view a row can only be counted.
+  // Each job has its own nodes, so a row that has had several in view can only be counted.
   const shown = jobs.filter((job) => job.end > view.from && job.start < view.to && job.nodes.length);
   const every = Math.ceil((rowHeight >= 13 ? 13 : 30) / rowHeight);
-  const [widest] = shown.sort((a, b) => b.nodes.length - a.nodes.length);
-  const agree = shown.every((job) => job.nodes.every((name, row) => name === widest.nodes[row]));
   for (let row = view.top; row < view.bottom; row += every) {
-    const name = agree ? (widest?.nodes[row] ?? "") : `node ${number(row + 1)}`;
+    const names = [...new Set(shown.map((job) => nodeName(job, row)).filter(Boolean))];
+    const name = names.length > 1 ? `node ${number(row + 1)}` : (names[0] ?? "");
     label(pen, name, LEFT - 7, Math.min(height - 6, Math.max(6, y(row + 0.5))), "right");
   }
   pen.fillStyle = colour("page");
@@ -191,9 +190,15 @@ function drawTimeline() {
   const { x, y } = shape;
   for (const job of jobs) {
     pen.fillStyle = colour("idle");
-    pen.fillRect(x(job.start), 0, x(job.end) - x(job.start), Math.max(0, y(job.nodes.length)));
+    // Nodes that were given up together are one rectangle, which leaves no seams.
+    for (let first = 0, next = 1; next <= job.nodes.length; next++) {
+      if (job.nodeEnds[next] === job.nodeEnds[first]) continue;
+      const top = y(job.row + first);
+      pen.fillRect(x(job.start), top, x(job.nodeEnds[first]) - x(job.start), y(job.row + next) - top);
+      first = next;
+    }
     pen.fillStyle = colour("start_up");
-    pen.fillRect(x(job.start), 0, x(job.ready) - x(job.start), Math.max(0, y(job.nodes.length || ROWS)));
+    pen.fillRect(x(job.start), y(job.row), x(job.ready) - x(job.start), y(job.row + job.rows) - y(job.row));
   }
   const boxes = boxesInView(shape);
   if (boxes) drawBoxes(pen, boxes);

@@ -11,8 +11,8 @@ from ensemble.model.cause import Cause
 from ensemble.model.task import FilePlace, Transfer
 from ensemble.pilot.core import events
 from ensemble.scheduler.rules import Rules
-from ensemble.views.report.accounts import settle
-from ensemble.views.report.attempts import spans
+from ensemble.views.accounts import in_all, settle
+from ensemble.views.spans import spans
 from tests.support.simulator.played_session import Simulation
 from tests.support.simulator.specs import bag, node, task
 from tests.support.simulator.workers import FAILURE, Fate
@@ -21,7 +21,9 @@ from tests.support.simulator.workers import FAILURE, Fate
 def accounts(played):
     """For nodes, cores and GPUs: start-up, work, failed work and idle."""
     observer = played.observer()
-    settled = settle(observer.config, *spans(observer.state, observer.config, played.now))
+    settled = in_all(
+        settle(observer.state, *spans(observer.state, observer.config, played.now), played.now).values()
+    )
     found = [(each.start_up, each.work, each.failed, each.idle) for each in settled]
     assert [sum(parts) for parts in found] == pytest.approx([each.total for each in settled], abs=1e-3)
     return [tuple(round(part, 3) for part in parts) for parts in found]

@@ -99,9 +99,9 @@ def test_the_reason_is_what_holds_the_task_up_in_the_core():
                     tried.add(message)
                     assert kind in ("resources", "colocation", "launcher_cap", "turn"), where
                     assert starts_if_alone(core, waiting) == (message == KEPT), where
-            if waits.occupancy:
-                assert Counter(waits.occupancy.busy.free()) == Counter(core._scheduler.free())
-                assert waits.occupancy.job.set_aside == core._health.avoided
+            for occupancy in waits.occupancies.values():
+                assert Counter(occupancy.busy.free()) == Counter(core._scheduler.free())
+                assert occupancy.job.set_aside == core._health.avoided
                 seen["set aside"] += bool(core._health.avoided)
     kinds = "walltime", "staging", "colocation", "retry_pause", "resources", "launcher_cap"
     assert set(+seen) == {*kinds, KEPT, AVOIDED, "set aside"}

@@ -1,8 +1,9 @@
-"""Lays a session's jobs and attempts out in time, for the report's charts and accounts."""
+"""Lays a session's jobs and attempts out in time, for the accounts and the report's charts."""
 
 from dataclasses import dataclass
 from typing import Literal
 
+from ensemble.journal import node_hours
 from ensemble.journal.jobs import Job
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
@@ -11,7 +12,7 @@ from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING, State
 from ensemble.session.config import Config
 from ensemble.views.job_nodes import JobNodes
 
-Result = Literal["done", "running", "checkpointed", "failed", "canceled"]
+Result = Literal["done", "running", "checkpointed", "preempted", "failed", "canceled"]
 _RESULTS: dict[State, Result] = {DONE: "done", RUNNING: "running", FAILED: "failed", CANCELED: "canceled"}
 
 
@@ -22,9 +23,20 @@ class JobSpan(JobNodes):
         super().__init__(job, config)
         assert job.started is not None, "only a job that has started has a span"
         self.started = job.started
-        self.ended = max(job.started, now if job.ended is None else job.ended)
+        self.ended = max(job.started, node_hours.held_until(job, now))
         self.ready = self.ended if job.ready is None else min(max(job.ready, job.started), self.ended)
         """The end of its start-up."""
+
+    def end_of(self, node: str) -> float:
+        """Returns until when the job has had one of its nodes."""
+        return min(max(self.job.released.get(node, self.ended), self.ready), self.ended)
+
+    def seconds(self, start: float, end: float) -> float:
+        """Returns the time between two moments, without that for which the job was suspended."""
+        seconds = end - start
+        for since, until in self.job.suspensions:
+            seconds -= max(0, min(until or end, end) - max(since, start))
+        return seconds
 
 
 @dataclass(slots=True)
@@ -40,13 +52,15 @@ class AttemptSpan:
     @property
     def result(self) -> Result:
         attempt, cause = self.attempt, self.attempt.end.cause
-        if attempt.excused and cause and cause.kind == "walltime":
+        if cause is None or cause.kind not in ("walltime", "preempted"):
+            return _RESULTS[attempt.state]
+        if attempt.excused and self.task.spec_as_run.recipe.checkpoint_signal:
             return "checkpointed"
-        return _RESULTS[attempt.state]
+        return "preempted" if cause.kind == "preempted" else _RESULTS[attempt.state]
 
     @property
     def is_lost(self) -> bool:
-        return self.result in ("failed", "canceled")
+        return self.result in ("preempted", "failed", "canceled")
 
 
 def tasks_shown(state: SessionState) -> list[TaskState]:

@@ -1,0 +1,55 @@
+"""Builds the first rows of every view of a whole session."""
+
+import time
+
+from ensemble.text import count
+from ensemble.views import phrases, pool_phrases
+from ensemble.views.observer import Observer
+
+Rows = list[tuple[str, str]]
+
+
+def heading(observer: Observer) -> Rows:
+    state = observer.state
+    rows = [
+        ("Session", observer.session.name),
+        ("Resource", _place(observer)),
+        ("State", f"{state.state}: {phrases.counts(state)}"),
+    ]
+    if state.ended is None:
+        rows += _of_the_jobs(observer) if state.pools else _of_the_job(observer)
+    if until := state.idle_until:
+        lines = phrases.kept_open(observer.session, max(until - time.time(), 0), is_idle=True).splitlines()
+        rows += [("" if number else "Idle", line.strip()) for number, line in enumerate(lines)]
+    return rows + ([("Cause", phrases.cause(state.cause))] if state.cause else [])
+
+
+def _place(observer: Observer) -> str:
+    config, state = observer.config, observer.state
+    place = [config.resource]
+    if state.pools and (names := [pool.name for pool in state.pools.pools if pool.name]):
+        place.append(f"pool{'s' if len(names) > 1 else ''} {phrases.line(', '.join(names), 100)}")
+    elif state.nodes and not state.pools:
+        place.append(count(len(state.nodes), "node"))
+    if config.rehearsal:
+        place.append("rehearsed here")
+    submitted = state.job.handle if state.job and not state.pools else None
+    if submitted and submitted.system != "local":
+        place.append(phrases.job(submitted))
+    return ", ".join(place)
+
+
+def _of_the_job(observer: Observer) -> Rows:
+    if (status := observer.job) is None:
+        return [
+            ("Job", "There is no word of it from here, so it may have ended since the journal's last line.")
+        ]
+    if status.phase == "queued" and observer.state.started is None:
+        return [("Queue", phrases.queue(status))]
+    if status.is_suspended:
+        return [("Job", "The batch system has suspended it. This time counts against no limit.")]
+    return []
+
+
+def _of_the_jobs(observer: Observer) -> Rows:
+    return [("Jobs", pool_phrases.by_phase(observer.state.live_jobs) or "none runs or is queued")]
