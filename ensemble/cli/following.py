@@ -65,7 +65,8 @@ class Following:
                     lambda: self._until_idle and state.idle_until is not None
                 )
         # Ctrl-C is the usual way to end a job that was kept open, and cuts nothing short once that is idle.
-        was_idle = state.jobs[-1].idle_until is not None and state.ended is not None and state.cause is None
+        has_waited = state.pools is not None or state.jobs[-1].idle_until is not None
+        was_idle = has_waited and state.ended is not None and state.cause is None
         is_interrupted = self._signals.interrupts > 0 and not was_idle
         status = _conclude(client, fetch=not is_interrupted)
         return EXIT_INTERRUPTED if is_interrupted else status
@@ -92,8 +93,9 @@ def _detach(client: "SessionClient", warnings: Sequence[str]) -> int:
 
     _warn(warnings)
     session = client.session
-    if (job := client.job.handle) and job.system != "local":
-        click.echo(f"The session {session.name} has been submitted as {phrases.job(job)}.", err=True)
+    handles = (job.handle for job in client.state.live_jobs if job.handle and job.handle.system != "local")
+    if jobs := ", ".join(map(phrases.job, handles)):
+        click.echo(f"The session {session.name} has been submitted as {jobs}.", err=True)
     if (config := session.config()).keeps_open:
         click.echo(phrases.kept_open(session, config.idle_seconds), err=True)
     click.echo(f"Next: ensemble inspect {phrases.handle(session)}", err=True)

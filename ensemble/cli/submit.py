@@ -64,8 +64,10 @@ def submit(session: str, words: tuple[str, ...], commands: CommandOptions, after
         raise
     for warning in planner.warnings(added.pipeline.spec, added.new_job):
         click.echo(f"warning: {printable(warning)}", err=True)
-    if added.new_job and (job := client.job.handle) and job.system != "local":
-        click.echo(
-            f"Submitted {phrases.job(job)} for {phrases.request(found.config(), job.nodes)}.", err=True
-        )
+    for job in client.state.live_jobs if added.new_job else ():
+        if (handle := job.handle) and handle.system != "local":
+            config = found.config().for_job(job.settings) if job.settings else found.config()
+            click.echo(
+                f"Submitted {phrases.job(handle)} for {phrases.request(config, handle.nodes)}.", err=True
+            )
     click.echo("\n".join(task.spec.uid for task in added.pipeline.stages[0].tasks))

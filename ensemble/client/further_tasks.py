@@ -73,11 +73,15 @@ class FurtherTasks:
 
     def _to_the_job(self) -> Added | None:
         """Adds the tasks to a job that runs or is queued. Returns None if that job ends first."""
-        job = self._client.job
+        job = self._client.job if self._state.pools is None else None
         try:
             self._planner.check_fit(self._message)
         except Refused:
             self._client.close_if_abandoned()
+            if job is None:
+                if self._state.ended is None:
+                    raise
+                return None
             if job.ended is not None:
                 return None
             # A job for other work keeps its place in the queue.

@@ -20,6 +20,7 @@ from ensemble.client.session_client import SessionClient, cannot_write, has_anot
 from ensemble.client.submit import check_system
 from ensemble.collector import collector_paused
 from ensemble.exceptions import Refused
+from ensemble.journal import node_hours
 from ensemble.journal.outlook import Outlook
 from ensemble.journal.queries import has_work, lacks_nothing
 from ensemble.journal.records import (
@@ -40,7 +41,7 @@ from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, DONE, FAILED
 from ensemble.model.task import PipelineSpec, TaskSpec
 from ensemble.session import relocation, replaced, snapshot, stored_templates
-from ensemble.session.config import Config
+from ensemble.session.config import IDLE_TIMEOUT, Config
 from ensemble.session.directory import Session
 from ensemble.session.ownership import SessionJournal
 from ensemble.text import printable
@@ -161,19 +162,20 @@ def stored_request(session: Session) -> RunRequest:
         resource_place=f"{session.config_file}: ",
         max_allocations=config.max_allocations,
         max_failures=config.max_failures,
+        idle_timeout=config.pools.idle_seconds if config.pools else IDLE_TIMEOUT,
         options=config.options,
     )
 
 
 def resolve(session: Session, request: RunRequest, state: SessionState) -> JobPlan:
     """Returns the job for what is left in `state`. What `request` does not say about the session stays as it was."""
-    before, wanted = session.config(), request.resource
-    if before.adaptive and before.job.system != "local" and not (wanted.nodes or wanted.cpus or wanted.gpus):
-        wanted = wanted.model_copy(update={"nodes": before.job.nodes})
+    before = session.config()
     workflow = replace(request.workflow, pipelines=work_left(state, request.on_failure), shared_data=[])
-    rest = replace(request, workflow=workflow, resource=wanted)
-    rehearsed = before.rehearsal or before.spares_files
-    job_plan = rehearse.resolve_here(rest) if rehearsed else target.resolve(rest)
+    job_plan = resolve_again(before, replace(request, workflow=workflow))
+    if job_plan.config.pools:
+        from ensemble.client.job.pool_checks import check_rest_of_budget  # Most runs are spared the import.
+
+        check_rest_of_budget(request, job_plan.config.pools, node_hours.committed(state.jobs, time.time()))
     config: Config = msgspec.structs.replace(
         job_plan.config,
         name=before.name,
@@ -186,6 +188,31 @@ def resolve(session: Session, request: RunRequest, state: SessionState) -> JobPl
     check_system(job_plan)
     workflow.prepare(threading.Event())
     return replace(job_plan, config=config)
+
+
+def resolve_again(before: Config, request: RunRequest, here: bool = True) -> JobPlan:
+    """Returns the jobs for a request in a session that has had these settings."""
+    if before.adaptive and before.job.system != "local":
+        request = replace(request, resource=_at_the_same_size(request.resource, before))
+    request = replace(request, adaptive=before.expects_tasks)
+    rehearsed = before.rehearsal or before.spares_files
+    return rehearse.resolve_here(request) if rehearsed else target.resolve(request, here)
+
+
+def _at_the_same_size(wanted: ResourceDescription, before: Config) -> ResourceDescription:
+    """Gives the jobs that are sized by their tasks the nodes that they have had, since a script may add such again."""
+    had = {"": before.job.nodes}
+    had |= {pool.name: pool.settings.job.nodes for pool in (before.pools.pools if before.pools else ())}
+    described = wanted.by_pool().items()
+    nodes = {
+        name: had[name] for name, job in described if name in had and not (job.nodes or job.cpus or job.gpus)
+    }
+    if not wanted.pools:
+        return wanted.model_copy(update={"nodes": nodes.get("", wanted.nodes)})
+    pools = {
+        name: own | ({"nodes": nodes[name]} if name in nodes else {}) for name, own in wanted.pools.items()
+    }
+    return wanted.model_copy(update={"pools": pools})
 
 
 def _has_revision(changes: Changes) -> bool:
@@ -218,10 +245,10 @@ def records_without_job(
 
 def commit_without_job(client: SessionClient, records: list[Record]) -> None:
     """Commits records to an ended session, unless another client has come first, and moves aside what they replace."""
-    state, job, revisions = client.state, client.job, client.state.revisions
+    state, jobs, revisions = client.state, len(client.state.jobs), client.state.revisions
 
     def decide() -> list[Record]:
-        if records and (client.job is not job or state.revisions != revisions):
+        if records and (len(state.jobs) != jobs or state.ended is None or state.revisions != revisions):
             raise has_another_client(client.session)
         return records
 
@@ -265,11 +292,11 @@ def take_lists(session: Session, request: RunRequest, for_tasks: bool = False) -
 
 def move_replaced_aside(client: SessionClient) -> None:
     """Moves the files of replaced results aside, which spares the job that. No job may be queued or running."""
-    state, job = client.state, client.job
+    state, jobs = client.state, len(client.state.jobs)
     if (count := state.replaced_count) > state.moved_aside_count:
         replaced.carry_out(client.session, replaced.moves_due(client.session, state))
         client.journal.commit(
-            lambda: [MovedAside(client.session.host.time(), count)] if client.job is job else []
+            lambda: [MovedAside(client.session.host.time(), count)] if len(state.jobs) == jobs else []
         )
 
 

@@ -14,30 +14,23 @@ from ensemble.client import provenance, resume
 from ensemble.client.command_request import source_of
 from ensemble.client.further_tasks import NewJob
 from ensemble.client.inputs.recording import Recorder
-from ensemble.client.job import pitfalls, target
-from ensemble.client.job.admission import Admission, JobAdmission
-from ensemble.client.job.fit import Setting
+from ensemble.client.job import live_admission, pitfalls, target
 from ensemble.client.job.request import RunRequest
 from ensemble.exceptions import Refused
-from ensemble.journal.jobs import Job
 from ensemble.journal.queries import has_work
 from ensemble.journal.state import SessionState
-from ensemble.launching.choice import EarlyCheck
 from ensemble.model.job import JobHandle
 from ensemble.model.task import Dependency, PipelineSpec, StageSpec
 from ensemble.session import relocation, snapshot, work_requests
 from ensemble.session.directory import Session
 from ensemble.session.messages import Submit
 from ensemble.views import phrases
-from ensemble.views.job_nodes import JobNodes
 from ensemble.worker import process_tags
 from ensemble.workflow.commands import Commands
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.groups import GroupTable
 from ensemble.workflow.task_index import find_tasks
 from launch_methods import environment, rank_variables
-from launch_methods.base import Site
-from launch_methods.registry import METHODS
 
 
 class SubmitPlanner:
@@ -68,12 +61,18 @@ class SubmitPlanner:
         return [*self._commands.warnings, *of_tasks]
 
     def check_fit(self, message: Submit) -> None:
-        first, job = message.tasks[0], self._state.jobs[-1]  # They all need the same.
-        if job.ended is not None or any(t.spec.shape == first.shape for t in self._state.unfinished_tasks()):
+        state, first = self._state, message.tasks[0]  # They all need the same.
+        pipeline = work_requests.pipeline_of(state, Submit((replace(first, after=()),)))
+        if state.pools is not None:
+            live_admission.LivePools(state, self._session.config()).check([pipeline], self._place)
             return
-        pipeline = work_requests.pipeline_of(self._state, Submit((replace(first, after=()),)))
+        job, kind = state.jobs[-1], (first.shape, first.pool)
+        if job.ended is not None or any(
+            (t.spec.shape, t.spec.pool) == kind for t in state.unfinished_tasks()
+        ):
+            return
         if job.ready:
-            self._admission(job).check([pipeline], self._place)
+            live_admission.of_job(job, self._session.config()).check([pipeline], self._place)
         elif job.handle:
             self._check_queued(job.handle, pipeline, any(rank.gpus for rank in first.shape.groups))
 
@@ -108,19 +107,6 @@ class SubmitPlanner:
         config = replace(job_plan.config, wanted=before.wanted)
         prepare = partial(snapshot.write, session.code)
         return NewJob(config, prepare, job_plan.setting == "attached", job_plan.warnings)
-
-    def _admission(self, job: Job) -> Admission:
-        """Returns the check for a job whose nodes are known."""
-        config = self._session.config()
-        found = JobNodes(job, config)
-        nodes = {name: kind.topology for name, kind in found.live_nodes().items()}
-        site = Site(config.launch, nodes, "/", config.origin, config.job.system)
-        setting: Setting = "local" if config.job.system == "local" and not config.rehearsal else "running"
-        # The pilot's PATH may not be this process's.
-        check = EarlyCheck(config.launch, local=False, is_submitted=True, has_setup=False)
-        return JobAdmission(
-            site, METHODS[config.launch.method], found.rules, config.resource, setting, None, check
-        )
 
     def _check_queued(self, job: JobHandle, pipeline: PipelineSpec, needs_gpus: bool) -> None:
         request = self._request()

@@ -49,7 +49,7 @@ class _Settings(Input):
 
 
 class Executor(concurrent.futures.Executor):
-    """Runs calls in one allocation, which the first of them asks for.
+    """Runs calls in one allocation, which the first of them asks for, or in the jobs of its `pools`.
 
     The keywords are those of `resource_desc`, and `name`, `python_envs`, `idle_timeout` and `max_allocations`.
     """
@@ -103,7 +103,15 @@ class Executor(concurrent.futures.Executor):
             job_plan = rehearse.resolve_as_asked(
                 replace(self._run.request, workflow=Workflow(_trial(self._template, "call")))
             )
-        return max(1, IdleJob(job_plan.nodes, job_plan.rules).at_once(self._template.shape))
+        shape = self._template.shape
+        return max(1, sum(IdleJob(job.nodes, job.rules).at_once(shape) for job in self._jobs(job_plan)))
+
+    def _jobs(self, job_plan: target.JobPlan) -> list[target.JobPlan]:
+        """Returns all the jobs that can be running calls with these options at one time."""
+        if (pools := job_plan.config.pools) is None:
+            return [job_plan]
+        allowed = (pool for pool in pools.pools if self._template.pool in ("", pool.name))
+        return [job_plan.pools[pool.name] for pool in allowed for _ in range(pool.max_jobs)]
 
     def options(self, **fields: Any) -> "Executor":
         """Returns the same pool, for calls with these task fields.
@@ -159,8 +167,8 @@ class Executor(concurrent.futures.Executor):
         deadline = None if timeout is None else time.monotonic() + timeout
         label, base_call = self._prepare(fn)
         assert self._run.job_plan is not None
-        nodes = self._run.job_plan.nodes
-        slots = len(nodes) * len(next(iter(nodes.values())).usable_cpus)
+        jobs = self._jobs(self._run.job_plan)
+        slots = sum(len(job.nodes) * len(next(iter(job.nodes.values())).usable_cpus) for job in jobs)
         calls = CallMap(self._run, self._template, label, base_call, iterables, slots, buffersize)
         calls.fill()
         if calls.has_inputs:

@@ -1,6 +1,6 @@
 """Compares a workflow with its session and with the files on disk. It changes neither."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -16,7 +16,8 @@ from ensemble.client.job.request import RunRequest
 from ensemble.client.results_again import results_again
 from ensemble.collector import long_lived
 from ensemble.exceptions import Refused
-from ensemble.journal.records import PipelineAdded, Record
+from ensemble.journal.pools import Pools
+from ensemble.journal.records import PipelineAdded, PoolsDefined, Record
 from ensemble.journal.state import SessionState
 from ensemble.model.task import TaskSpec
 from ensemble.session.directory import Session
@@ -35,21 +36,29 @@ class Edit:
     warnings: list[str]
     state: SessionState
     """What it was compared with: the session's, or a copy that has followed a move of the workflow's folder."""
+    pools: Pools | None = None
+    """Those that a session which is running gets with it, in place of its own."""
+
+    @property
+    def changes_nothing(self) -> bool:
+        return self.difference.changes_nothing and self.pools is None
 
     def message(self, *further: Record) -> Revise:
         difference = self.difference
         submissions = sum(pipeline.submitted for pipeline in difference.pipelines)
-        return Revise(
-            difference.revision, tuple(difference.before), (*difference.after, *further), submissions
-        )
+        before = (*([PoolsDefined(0, self.pools)] if self.pools else []), *difference.before)
+        return Revise(difference.revision, before, (*difference.after, *further), submissions)
 
-    def to_run(self) -> RunRequest:
-        """Returns the request with only the tasks that will start. It serves to size, check and plan a job."""
-        reasons, pipelines = self.difference.reasons, []
+    def to_run(self, also: Set[str] = frozenset()) -> RunRequest:
+        """Returns the request with only the tasks that will start, and `also` these.
+
+        It serves to size, check and plan a job.
+        """
+        uids, pipelines = self.difference.reasons.keys() | also, []
         for pipeline in self.difference.pipelines:
             stages = []
             for stage in pipeline.stages:
-                tasks = (task for task in stage.tasks if task.uid in reasons or pipeline.services)
+                tasks = (task for task in stage.tasks if task.uid in uids or pipeline.services)
                 # Those that are done would be missing from the count.
                 if own := tuple(structs.replace(task, at_least=None) for task in tasks):
                     stages.append(structs.replace(stage, tasks=own))

@@ -70,10 +70,10 @@ class Start:
         client = SessionClient.open(session)
         while client.has_a_job():
             edit = compare(session, client.state, self.written, self.choices)
-            warnings = live.prepare(client, edit, self.stop)
+            warnings = live.prepare(client, edit, self.stop).warnings
             show(edit, session)
             retaken = results_taken_again(session, edit)
-            if edit.difference.changes_nothing and not retaken:
+            if edit.changes_nothing and not retaken:
                 return Started(client, warnings)
             notices = (Notice(0, warning) for warning in warnings)
             answer = client.request(

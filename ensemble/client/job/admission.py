@@ -102,6 +102,21 @@ class JobAdmission(Admission):
             )
         return self.misfit(task.shape)
 
+    def check_steps(self, shapes: Sequence[Shape], most: int, jobs: int = 1) -> None:
+        """Refuses tasks that take more launcher calls than the `most` that the site allows each of so many jobs."""
+        if not most or len(shapes) < most * jobs:
+            return
+        idle = IdleJob(self.site.nodes, self.rules)
+        counted = {
+            shape for shape in set(shapes) if self.rules.launches(shape) and not idle.is_node_local(shape)
+        }
+        if (steps := sum(shape in counted for shape in shapes)) >= most * jobs:
+            raise Refused(
+                f"{steps:,} tasks go through {self.method.name}, and {self.machine} "
+                f"allows a job {most:,} such calls. Set node_local_mpi or launch_method: flux, or split the "
+                "ensemble. If the site has changed the limit, set launch.max_steps in a machine file that extends this."
+            )
+
     def misfit(self, shape: Shape) -> str | None:
         """Returns why a task of this shape cannot be placed or launched, or None if it can."""
         if shape not in self._problems:

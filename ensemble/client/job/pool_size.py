@@ -9,12 +9,15 @@ from ensemble.client.job import target
 from ensemble.client.job.admission import JobAdmission
 from ensemble.client.job.localhost import Localhost
 from ensemble.client.job.request import RunRequest
+from ensemble.client.job.slurm_request import cluster_for
 from ensemble.exceptions import Refused
-from ensemble.model.shape import Shape
+from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.session.config import Sizing
 from ensemble.workflow.compile import Workflow
 from launch_methods.recipe import Program, Recipe
+
+_ONE_GPU = Shape((RankShape(gpus=WHOLE_GPU),))
 
 
 def shapes_by_pool(pipelines: Iterable[PipelineSpec]) -> defaultdict[str, list[Shape]]:
@@ -62,6 +65,8 @@ class SizedPool:
         fitting = [*own, *filter(self.holds, self.shapes[len(own) :])]
         if len(fitting) < len(self.shapes):
             self._resolve(fitting)
+        if request.adaptive and self._has_only_gpu_nodes():
+            self.stretch_to(_ONE_GPU)
 
     @property
     def admission(self) -> JobAdmission:
@@ -89,6 +94,14 @@ class SizedPool:
             return True
         self.plan, self.sizing, self.shapes = before
         return False
+
+    def _has_only_gpu_nodes(self) -> bool:
+        """Returns whether the job has not asked for GPUs, although it will hold some that nobody else can use."""
+        job, wanted = self.plan.config.job, self.request.resource
+        if self.plan.config.topology or self.sizing.node.gpus or wanted.gpus == 0:
+            return False
+        site = cluster_for(job.users_options)
+        return all(kind.gpus for kind in site.partition(job.queue or None).nodes)
 
     def _add_the_smallest(self, shapes: Sequence[Shape]) -> None:
         """Adds as many shapes as the site gives a job for, from the smallest up."""

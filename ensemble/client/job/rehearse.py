@@ -1,6 +1,7 @@
 """Turns a run that is meant for another machine into one on this computer."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 
 import msgspec
@@ -8,7 +9,9 @@ import msgspec
 from ensemble.client.job.request import RunRequest
 from ensemble.client.job.target import JobPlan, resolve
 from ensemble.exceptions import Refused
+from ensemble.journal.pools import Pool, Pools
 from ensemble.model.job import JobRequest, Limits
+from ensemble.session.config import Config
 from ensemble.text import count
 
 _RANKS_AT_ONCE = 256
@@ -37,7 +40,6 @@ def resolve_here(request: RunRequest) -> JobPlan:
         )
     if real.setting == "local":
         return real
-    config = real.config
     widest = max(tasks, key=lambda task: task.shape.ranks, default=None)
     ranks = widest.shape.ranks if widest else 1
     if widest and ranks > _MOST_RANKS:
@@ -46,7 +48,33 @@ def resolve_here(request: RunRequest) -> JobPlan:
             f"computer, and takes tasks of at most {_MOST_RANKS:,}, not {ranks:,}. Rehearse a smaller one."
         )
     at_once = max(1, _RANKS_AT_ONCE // ranks)
-    config = msgspec.structs.replace(
+    config = _played(real, at_once)
+    nodes = config.job.nodes
+    if pools := config.pools:
+        played = {
+            name: _played(plan, max(1, at_once // len(real.pools))) for name, plan in real.pools.items()
+        }
+        config = msgspec.structs.replace(config, pools=_one_job_each(pools, played))
+        nodes = sum(each.job.nodes for each in played.values())
+    note = f"This is a rehearsal: this computer plays {count(nodes, 'node')} of {config.resource}, unpinned"
+    note += ", in one job for each pool" if len(real.pools) > 1 else ""
+    note += ", and the `setup` lines are left out." if real.config.job.setup else "."
+    return replace(real, config=config, setting="local", scratch=None, warnings=[note, *real.warnings])
+
+
+def _one_job_each(pools: Pools, played: Mapping[str, Config]) -> Pools:
+    """Returns the pools as this computer plays them: no queue is waited in, and nothing is charged."""
+    own = (
+        Pool(pool.name, played[pool.name].job_settings, pool.node, pool.rules, pool.least_nodes)
+        for pool in pools.pools
+    )
+    return msgspec.structs.replace(pools, pools=tuple(own), max_allocations=len(played), max_node_hours=0)
+
+
+def _played(real: JobPlan, at_once: int) -> Config:
+    """Returns the settings with which this computer plays a job, with so many launches at once."""
+    config = real.config
+    return msgspec.structs.replace(
         config,
         job=JobRequest("local", config.job.name, config.job.nodes, smt=config.job.smt),
         # No launcher here lists or renumbers a rank's GPUs, so the wrapper gives it the planned ids.
@@ -55,8 +83,5 @@ def resolve_here(request: RunRequest) -> JobPlan:
         limits=Limits(min(at_once, config.limits.concurrent or at_once)),
         mps=False,
         rehearsal=True,
-        max_allocations=1,
+        max_allocations=config.max_allocations if config.pools else 1,
     )
-    note = f"This is a rehearsal: this computer plays {count(config.job.nodes, 'node')} of {config.resource}, unpinned"
-    note += ", and the `setup` lines are left out." if real.config.job.setup else "."
-    return replace(real, config=config, setting="local", scratch=None, warnings=[note, *real.warnings])

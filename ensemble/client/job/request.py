@@ -50,6 +50,8 @@ class RunRequest:
     idle_timeout: float = IDLE_TIMEOUT
     """How long the job would wait if it were kept open."""
     keeps_open: bool = False
+    adaptive: bool = False
+    """Whether its session has shown before that a script may add tasks."""
     options: tuple[str, ...] = ()
     """The names of the options that have overridden the workflow."""
 
@@ -59,7 +61,9 @@ class RunRequest:
             seconds = self.idle_timeout if idle_timeout is None else to_seconds(idle_timeout)
         except ValueError as error:
             raise Refused(f"--idle-timeout: {error}.") from None
-        return dataclasses.replace(self, keeps_open=True, idle_seconds=seconds or NO_IDLE_TIMEOUT)
+        return dataclasses.replace(
+            self, keeps_open=True, idle_timeout=seconds, idle_seconds=seconds or NO_IDLE_TIMEOUT
+        )
 
     @property
     def title(self) -> str:
@@ -75,6 +79,9 @@ class RunRequest:
             self,
             resource=ResourceDescription.model_validate(keys),
             resource_place=overrides.place(self.resource_place.removesuffix(": ")),
+            pool_places={
+                name: overrides.place(at.removesuffix(": ")) for name, at in self.pool_places.items()
+            },
             warnings=[*self.warnings, *warnings],
             options=tuple(dict.fromkeys([*self.options, *overrides.names])),
         )

@@ -32,7 +32,6 @@ from ensemble.journal.task_state import TaskState
 from ensemble.launching import choice, nodes
 from ensemble.model.job import JobRequest, Limits
 from ensemble.model.shape import WHOLE_GPU, Shape
-from ensemble.scheduler.idle_job import IdleJob
 from ensemble.scheduler.rules import Rules
 from ensemble.session.config import Config, Sizing
 from ensemble.text import count
@@ -199,7 +198,8 @@ class _Resolver:
         )
         if not self.is_pool:
             self.warnings += check_workflow(request, admission)
-            self._check_steps(granted)
+            with errors_at(request.resource_place):
+                admission.check_steps([task.spec.shape for task in self.tasks], machine.launch.max_steps)
         name = request.title
         queue = machine.batch.queues.get(self.queue, QueueSpec())
         job = JobRequest(
@@ -440,22 +440,6 @@ class _Resolver:
         own = queue(len(granted))
         least = bisect_left(range(1, len(granted)), True, key=lambda number: queue(number) == own) + 1
         return Sizing(next(iter(granted.values())), self._rules(), least)
-
-    def _check_steps(self, granted: Mapping[str, Topology]) -> None:
-        """Refuses a workflow with more launcher calls than the site allows one job."""
-        rules, most = self._rules(), self.machine.launch.max_steps
-        if not most or len(self.tasks) < most:
-            return
-        idle = IdleJob(granted, rules)
-        counted = {
-            shape for shape in self.first_of if rules.launches(shape) and not idle.is_node_local(shape)
-        }
-        if (steps := sum(task.spec.shape in counted for task in self.tasks)) >= most:
-            raise Refused(
-                f"{self.request.resource_place}{steps:,} tasks go through {self.method.name}, and {self.machine.name} "
-                f"allows a job {most:,} such calls. Set node_local_mpi or launch_method: flux, or split the "
-                "ensemble. If the site has changed the limit, set launch.max_steps in a machine file that extends this."
-            )
 
     def _scratch(self) -> Path | None:
         if path := scratch_sessions(self.machine, self.wanted.project):

@@ -13,7 +13,7 @@ from ensemble.client.incremental import finding, live
 from ensemble.client.incremental.choices import Choices
 from ensemble.client.incremental.edit import Edit, results_taken_again
 from ensemble.client.incremental.start import show
-from ensemble.client.job import rehearse, target
+from ensemble.client.job import rehearse
 from ensemble.client.job.admission import Admission
 from ensemble.client.job.request import RunRequest
 from ensemble.client.job.target import JobPlan
@@ -176,10 +176,11 @@ class IncrementalRun(ScriptRun):
         """Gives the edit to the session's job, and follows it. Returns False if that job has ended first."""
         session, stop = client.session, self._signals.stop
         edit = comparison.edit()
-        warnings = live.check(session, edit) if self._attends else live.prepare(client, edit, stop)
+        job_plan = live.check(session, edit) if self._attends else live.prepare(client, edit, stop)
+        warnings = job_plan.warnings
         retaken = results_taken_again(session, edit)
         show(edit, session)
-        in_job = self._job_plan or target.resolve(live.in_its_job(session, edit.to_run()), here=False)
+        in_job = job_plan if edit.pools else self._job_plan or job_plan
         with self._while_running(self._job_plan):
             if not (self._attends and _changes_nothing(comparison, edit, retaken)):
                 self._prepare(session)
@@ -247,4 +248,4 @@ class IncrementalRun(ScriptRun):
 
 def _changes_nothing(comparison: Comparison, edit: Edit, retaken: Sequence[Record]) -> bool:
     difference = edit.difference
-    return difference.changes_nothing and not (difference.reasons or retaken) and comparison.has_ended_well()
+    return edit.changes_nothing and not (difference.reasons or retaken) and comparison.has_ended_well()
