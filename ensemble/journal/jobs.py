@@ -1,6 +1,6 @@
 """Holds what the journal says about each of a session's jobs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ensemble.journal import records
 from ensemble.journal.pools import JobSettings, JobSize, Refusal
@@ -67,6 +67,8 @@ class Job:
     moves: int = 0
     """The `count` of its last `MovesAssigned`."""
     has_run_a_task: bool = False
+    has_own_log: bool = False
+    """Whether its pilot prints to the job's directory. Hosts that append to one file overwrite each other."""
     has_ended_a_task: bool = False
     setup_seconds: float = 0
     """How long it had held its nodes when its pilot started, to judge by its deadline."""
@@ -86,6 +88,10 @@ class Job:
     @property
     def takes_work(self) -> bool:
         return self.ready is not None and self.state == RUNNING and self.closing is None
+
+    def with_handle(self, handle: JobHandle | None) -> "Job":
+        """Returns the job as it will be once the journal has its id."""
+        return replace(self, handle=self.handle or handle)
 
     def apply(self, record: records.JobRecord) -> None:
         """Applies a record about this job."""

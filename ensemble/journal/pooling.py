@@ -26,12 +26,13 @@ def define(state: "SessionState", record: records.PoolsDefined) -> None:
                 wanted = pool.settings.job
                 nodes = (job.handle and job.handle.nodes) or wanted.nodes
                 job.settings, job.size = pool.settings, JobSize(nodes, wanted.minutes)
+                job.has_run_a_task = job.ready is not None
 
 
 def describe(job: Job, record: records.JobRequested, pools: Pools) -> None:
     """Fills in what a requested job has from its pool."""
     job.pool, job.size, job.is_joined = record.pool, record.size, record.own is not None
-    pool = pools.named(record.pool)
+    pool, job.has_own_log = pools.named(record.pool), True
     job.settings = record.own or (pool.settings if pool else None)
     if job.settings is None:
         raise LookupError(f"job {record.number} is requested for the unknown pool {record.pool!r}")

@@ -355,7 +355,7 @@ class SessionState:
         cause = canceled or end.cause
         if cause and cause.kind == "skipped" and task.state == RUNNING:
             cause = replace(cause, kind="canceled")
-        task.cut_off = canceled is None
+        task.cut_off, task.holder = canceled is None, 0
         task.ended, task.end = end.time, AttemptEnd(cause=cause)
         if task.state == RUNNING and task.started is not None:
             task.ended = max(task.started, end.time)

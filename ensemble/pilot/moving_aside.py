@@ -26,7 +26,9 @@ def start(
     """Begins the moves that are due, and answers in the loop's thread."""
     from ensemble.session import replaced  # Most pilots are spared the import.
 
-    loop, moves = asyncio.get_running_loop(), replaced.moves_due(session, state)
+    loop = asyncio.get_running_loop()
+    moves = replaced.moves_due(session, state) if action.moves is None else action.moves
+    directories = action.directories or replaced.directories_left(session, moves)
 
     def move() -> Event:
         # Otherwise a crash of this node could leave a task done in the journal, and its sandbox gone.
@@ -40,9 +42,10 @@ def start(
 
     def answer(event: Event) -> None:
         if isinstance(event, MovedAside):
-            refreshes.start(replaced.directories_left(session, moves), lambda: post(event))
+            refreshes.start(directories, lambda: post(event))
         else:
             post(event)
+            post(MovedAside(0))
 
     def work() -> None:
         # The loop's own next commit finds that the pilot is superseded, and the loop may have ended.

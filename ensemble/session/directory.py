@@ -1,6 +1,7 @@
 """Names, reads and writes the files of one session."""
 
 import contextlib
+import copy
 import os
 import re
 import zlib
@@ -12,6 +13,8 @@ import msgspec
 
 from ensemble.exceptions import Refused
 from ensemble.journal import segments
+from ensemble.journal.jobs import Job
+from ensemble.journal.pools import JobSettings
 from ensemble.journal.reader import newer
 from ensemble.journal.records import FORMAT
 from ensemble.session.config import Config, Location
@@ -45,6 +48,15 @@ class Session:
         self.functions = directory / "functions"
         self.client_heartbeat = directory / "client"
         """A count that rises while the script is alive, and then `gone`."""
+        self._job_settings: JobSettings | None = None
+
+    def for_job(self, job: Job) -> "Session":
+        """Returns the session as one of its jobs sees it. With pools, each has its own settings and its own log."""
+        seen = copy.copy(self)
+        seen._job_settings = job.settings
+        if job.has_own_log:
+            seen.log = self.directory / job.directory / self.log.name
+        return seen
 
     def node_log(self, node: str) -> Path:
         """Returns the log that takes the output of a node's tasks that have no sandbox.
@@ -56,7 +68,8 @@ class Session:
     def config(self) -> Config:
         if (stored := self._read_config(_Versioned).format) > FORMAT:
             raise Refused(newer(self.directory, stored))
-        return self._read_config(Config)
+        config = self._read_config(Config)
+        return config.for_job(self._job_settings) if self._job_settings else config
 
     def write_config(self, config: Config) -> None:
         self.host.disk.write_whole(self.config_file, msgspec.json.encode(config) + b"\n", durable=True)
@@ -121,23 +134,26 @@ class JobFiles:
 
     def is_lost(self) -> bool:
         """Returns whether a worker has found that the pilot's node is dead."""
-        return pilot_watchdog.LOST in self._names()
+        return pilot_watchdog.LOST in self.names()
 
-    def has_exited(self) -> bool:
-        """Returns whether the batch script has ended, or the node that ran it."""
-        names = self._names()
+    def mark_as_lost(self) -> None:
+        self._disk.write_whole(self.directory / pilot_watchdog.LOST, b"")
+
+    def has_exited(self, listed: list[str] | None = None) -> bool:
+        """Returns whether the batch script has ended, or the node that ran it. The caller may have `listed` the files."""
+        names = self.names() if listed is None else listed
         return pilot_watchdog.LOST in names or (
             self.exit_file.name in names and self.exit_status() is not None
         )
 
     def has_finished(self) -> bool:
         """Returns whether the job has done all that a client has to wait for."""
-        return self.has_exited() or self.finished_file.name in self._names()
+        return self.has_exited() or self.finished_file.name in self.names()
 
     def exit_status(self) -> int | None:
         """Returns the exit status of the batch script, or None if it has not left one."""
         try:
-            return int(self._disk.read(self.exit_file)) if self.exit_file.name in self._names() else None
+            return int(self._disk.read(self.exit_file)) if self.exit_file.name in self.names() else None
         except (OSError, ValueError):
             return None
 
@@ -151,7 +167,7 @@ class JobFiles:
         # The script ends right after its pilot, but the file's time is from another clock, or from a copy.
         return exited if exited and (not alive or alive < exited < alive + 2 * ALIVE_SECONDS) else alive
 
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
         # Not a look at one name: a host remembers for a while that a file was not there.
         try:
             return self._disk.names(self.directory)

@@ -16,7 +16,7 @@ from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED
 from ensemble.session import requests, sizing, submission, work_requests
-from ensemble.session.messages import Cancel, Request
+from ensemble.session.messages import Cancel, Join, Request
 from ensemble.session.monitor import Monitor
 from ensemble.session.ownership import SessionJournal
 from ensemble.text import count
@@ -34,6 +34,10 @@ def close_dead_job(monitor: Monitor, may_go_on: bool, cause: Cause | None = None
     Raises `OSError` if the journal cannot be written.
     """
     journal, job = monitor.journal, monitor.state.job
+    if monitor.state.pools:
+        while journal.commit(lambda: monitor.closing_records(may_go_on, cause) if monitor.liveness.is_gone else []):
+            monitor.poll()
+        return
     if job is None or not monitor.liveness.has_ended:
         return
     if job.has_pilot and not journal.reader.missing:
@@ -79,10 +83,12 @@ def answer_requests(journal: SessionJournal) -> None:
 def _answers(state: SessionState, waiting: list[Request], now: float) -> list[Record]:
     job = state.job
     if state.ended is not None:
-        late = (each for each in waiting if isinstance(each.message, (Cancel, *work_requests.KINDS)))
+        late = (each for each in waiting if isinstance(each.message, (Cancel, Join, *work_requests.KINDS)))
         return refusals(((each.sender, each.number) for each in _in_turn(late, state)), now)
-    if job is None or job.has_pilot:
+    if job is None or job.has_pilot or state.pools:
         return []
+    if joins := [each.message for each in waiting if isinstance(each.message, Join)]:
+        return [records.PoolsDefined(now, joins[0].pools)]  # Its coordinator answers all the rest.
     for request in waiting:
         # A job that is in the queue has to be canceled first, which the request's sender sees to.
         if isinstance(message := request.message, Cancel) and message.uids is None and job.ended is not None:

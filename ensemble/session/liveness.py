@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ensemble.batch.base import FORGOTTEN, SYSTEM_LOG, JobStatus
 from ensemble.journal.jobs import Job
+from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
 from ensemble.model.cause_kinds import CauseKind
 from ensemble.model.job import JobHandle
@@ -33,13 +34,24 @@ def of_job(session: Session, job: Job) -> Liveness:
     """Asks about a job. The journal has to be read again before an end is acted on."""
     if job.handle:
         return of_submitted(session.host, job.handle, session.job_files(job.directory))
-    if job.ended is None and job.submitter:
-        status = _status(session.host, job.submitter)
-        is_late = session.host.time() > job.submitted + _SUBMISSION_SECONDS
-        if status.phase != "ended" if status else not is_late:
-            return Liveness(JobStatus("queued", "being submitted"))
+    if job.ended is None and job.submitter and is_submitting(session.host, job.submitter, job.submitted):
+        return Liveness(JobStatus("queued", "being submitted"))
     # Should the job have been queued all the same, its pilot finds it ended in the journal, and runs nothing.
     return Liveness(JobStatus("ended"), is_gone=True)
+
+
+def is_submitting(host: Host, process: JobHandle | None, since: float) -> bool:
+    """Returns whether a process may still be at the submission that it has begun at that time."""
+    status = _status(host, process) if process else None
+    return status.phase != "ended" if status else host.time() <= since + _SUBMISSION_SECONDS
+
+
+def is_being_prepared(host: Host, state: SessionState) -> bool:
+    """Returns whether another process is making a session with pools ready for its jobs."""
+    role = state.role
+    if role is None or role.preparer is None or role.preparer.id == host.process_id() or state.ended is not None:
+        return False
+    return is_submitting(host, role.preparer, role.time)
 
 
 def of_submitted(host: Host, handle: JobHandle, files: JobFiles) -> Liveness:
@@ -125,7 +137,7 @@ def _from_the_log(session: Session, job: Job, status: JobStatus, kind: CauseKind
 
 def _log_tail(session: Session) -> tuple[Path, list[str]]:
     """Returns the pilot's log and its end; or, if that is empty, the batch system's own output file."""
-    disk, system_log = session.host.disk, session.directory / SYSTEM_LOG
+    disk, system_log = session.host.disk, session.log.with_name(SYSTEM_LOG)
     if lines := last_lines(session.log, 8, disk):
         return session.log, lines
     return system_log, last_lines(system_log, 8, disk)

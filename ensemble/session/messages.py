@@ -5,8 +5,9 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ensemble.journal.pools import JobSettings, Pools
-from ensemble.journal.records import Record, WorkflowRevised
+from ensemble.journal.pools import JobSettings, JobSize, Pools
+from ensemble.journal.jobs import job_directory
+from ensemble.journal.records import JobRequested, Record, WorkflowRevised
 from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
 from ensemble.model.graph import members_of
@@ -103,6 +104,11 @@ class Join(_Message, frozen=True):
     """What the session gets, unless it has pools."""
     pool: str = ""
     """If given, the job takes only what a job of this pool may. Otherwise it takes any task that fits."""
+
+    def request(self, now: float, number: int, session: str) -> JobRequested:
+        """Returns the record that makes it the session's job of this number."""
+        size = JobSize(self.settings.job.nodes, self.settings.job.minutes)
+        return JobRequested(now, number, job_directory(number), self.process, session, self.pool, size, self.settings)
 
 
 Message = Cancel | Close | Update | Submit | Revise | Join

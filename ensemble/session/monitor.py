@@ -9,7 +9,9 @@ from ensemble.journal.jobs import Job
 from ensemble.journal.records import Record, SessionEnded
 from ensemble.model.cause import Cause
 from ensemble.model.states import FAILED
-from ensemble.session import liveness
+from ensemble.batch.base import JobStatus
+from ensemble.session import abandonment, liveness
+from ensemble.session.job_statuses import JobStatuses
 from ensemble.session.liveness import Liveness
 from ensemble.session.ownership import SessionJournal
 
@@ -19,13 +21,16 @@ _CLEARING_UP_PAUSE = 5
 
 
 class Monitor:
-    """Follows a session's journal, and asks the batch system about its latest job, as often as the site allows."""
+    """Follows a session's journal, and asks the batch system about its jobs, as often as the site allows."""
 
     def __init__(self, journal: SessionJournal) -> None:
         self.journal, self.session, self.state = journal, journal.session, journal.state
         self.config = self.session.config()
         self.has_concluded = False
         """Whether `state` has an end that the journal lacks."""
+        self.statuses = JobStatuses(self.session, self.state)
+        """Only for a session with pools."""
+        self._is_being_prepared = True
         self._answer = Liveness()
         self._asked_about: object = None
         self._had_exited = False
@@ -33,8 +38,18 @@ class Monitor:
 
     @property
     def liveness(self) -> Liveness:
-        """Returns the last answer about the latest job. What is known of one job says nothing of the next."""
+        """Returns the last answer about the latest job. What is known of one job says nothing of the next.
+
+        With pools it is that of all jobs together.
+        """
+        if self.state.pools:
+            has_preparer = self._is_being_prepared and self.state.role and self.state.role.preparer
+            return Liveness() if has_preparer or self.journal.reader.missing else self.statuses.overall()
         return self._answer if self._asked_about == self._subject() else Liveness()
+
+    def status_of(self, job: Job) -> JobStatus | None:
+        """Returns the batch system's last word on a job whose end is not recorded."""
+        return (self.statuses.of(job) if self.state.pools else self.liveness).status
 
     def poll(self, at_once: bool = False) -> bool:
         """Brings `liveness` up to date if a question is due, and returns whether one was asked.
@@ -42,6 +57,12 @@ class Monitor:
         An end is reported only when all that the job has committed is in `state`.
         """
         host, job = self.session.host, self.state.job
+        if self.state.pools:
+            self._is_being_prepared = liveness.is_being_prepared(host, self.state)
+            has_asked, role = self.statuses.poll_all(at_once), self.state.role
+            self.journal.read()
+            self._is_being_prepared |= self.state.role is not role
+            return has_asked
         if job is None or self.journal.reader.missing:
             return False
         # The script's end shows in the job's directory long before the batch system would tell of it.
@@ -61,6 +82,11 @@ class Monitor:
 
     def ask(self) -> None:
         """Polls, and again for as long as another job has followed meanwhile."""
+        while self.state.pools and self.state.ended is None:
+            jobs = len(self.state.jobs), len(self.state.live_jobs)
+            self.poll()
+            if jobs == (len(self.state.jobs), len(self.state.live_jobs)):
+                return
         while self.state.ended is None and self.poll() and self._asked_about != self._subject():
             pass
 
@@ -75,11 +101,16 @@ class Monitor:
 
     def is_abandoned(self) -> bool:
         """Returns whether the latest job has ended, and no client is there to submit another that is allowed."""
-        may_go_on = self.state.allocations < self.config.max_allocations
+        may_go_on = self.state.pools or self.state.allocations < self.config.max_allocations
         return self.liveness.has_ended and not (may_go_on and liveness.has_live_client(self.session))
 
     def conclude(self) -> None:
         """Ends the session in `state` as its next owner will, for a process that cannot or must not write."""
+        if self.state.pools:
+            while records := self.closing_records(may_go_on=False):
+                self.journal.assume(records)
+                self.has_concluded = True
+            return
         if (job := self.state.job) and job.has_pilot:  # What a client has not committed never counts.
             with contextlib.suppress(OSError):
                 self.journal.assume(self.journal.reader.uncommitted()[0])
@@ -94,6 +125,9 @@ class Monitor:
     def closing_records(self, may_go_on: bool, cause: Cause | None = None) -> list[Record]:
         """Returns the records that are due since the latest job is dead: for its post-mortem, or for `cause`."""
         state, job, status = self.state, self.state.job, self.liveness.status
+        if state.pools:
+            is_due = status and status.phase == "ended" and not may_go_on
+            return abandonment.next_records(self.session, state, self.statuses, cause) if is_due else []
         if state.ended is not None or job is None or status is None or status.phase != "ended":
             return []
         if job.ended is None:

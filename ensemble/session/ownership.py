@@ -30,7 +30,7 @@ class SessionJournal:
     No lock is held, so none can be left behind. A commit succeeds only if nobody has committed since this process
     last read, and makes this process the owner. The owner before it finds that out at its own next commit.
 
-    Nobody may commit while a pilot runs, but that pilot: every decision has to check that in `state`.
+    Without pools, nobody may commit while a pilot runs, but that pilot: every decision has to check that in `state`.
     """
 
     def __init__(
@@ -139,6 +139,14 @@ class SessionJournal:
             if self.summarizes_commits:
                 self.update_summary()
             return True
+
+    def commit_applied(self, records: Sequence[Record]) -> None:
+        """Commits records that the caller has applied to `state` itself, after a `read` that has missed nothing.
+
+        Raises `Superseded` or `OSError`, and `state` is then of no further use.
+        """
+        self._commit(records, self.reader.position)
+        self.latest = records[-1].time
 
     @property
     def can_summarize(self) -> bool:

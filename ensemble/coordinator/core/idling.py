@@ -21,8 +21,12 @@ class Idling:
     def is_idle(self) -> bool:
         return self._since is not None
 
+    @property
+    def expects_work(self) -> bool:
+        return self._expects_work and not self._context.state.script_has_finished
+
     def on_nothing_to_do(self) -> None:
-        if not self._expects_work or self._context.state.script_has_finished:
+        if not self.expects_work:
             self._give_back()
         elif self._since is None:
             self._be_idle_since(self._context.now)
@@ -32,6 +36,9 @@ class Idling:
 
     def on_client_gone(self) -> None:
         self._expects_work = self._policy.keeps_open
+
+    def on_new_client(self) -> None:
+        self._expects_work = self._policy.idle_seconds > 0
 
     def leave_out(self, seconds: float) -> None:
         if self._since is not None:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from ensemble.coordinator.core.flow import Flow, what_happened
 from ensemble.journal import records
+from ensemble.journal.jobs import outcome_of
+from ensemble.journal.pools import Pool
 from ensemble.journal.queries import ended_early, has_work, lacks_nothing
 from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState
@@ -23,6 +25,8 @@ class Policy(NamedTuple):
     keeps_open: bool = False
     max_failures: int = 0
     """0 is no limit."""
+    pools: tuple[Pool, ...] = ()
+    """For a pilot that is one of several, the kinds of job that the session may have."""
 
 
 def reason_to_stop(failed: TaskState, state: SessionState, policy: Policy) -> str:
@@ -67,14 +71,26 @@ def standstill_cause(deferred: Collection[TaskState], flow: Flow) -> Cause:
     )
 
 
+def _is_cut_short(state: SessionState, cause: Cause, services: int = 0) -> bool:
+    """Returns whether a stop for this cause leaves anything undone, apart from so many services."""
+    # A script that is interrupted may withdraw all its calls before it cancels the session.
+    gave_up = cause.kind == "canceled" and state.counts[CANCELED] > 0
+    # The last stage of a pipeline whose callback has failed is no work for another job, but it needs its cause.
+    return cause.kind == "skipped" or gave_up or state.unfinished > services or has_work(state)
+
+
+def session_end(state: SessionState, now: float, cause: Cause | None) -> Record:
+    """Returns the record that ends a session with pools, once all its jobs have ended."""
+    if cause and _is_cut_short(state, cause):
+        return records.SessionEnded(now, outcome_of(cause), cause)
+    return records.SessionEnded(now, DONE if lacks_nothing(state) else FAILED)
+
+
 def closing_records(state: SessionState, now: float, cause: Cause | None, policy: Policy) -> list[Record]:
     """Returns the records that end a job in which nothing runs any more, and its session unless that goes on."""
-    # A script that is interrupted may withdraw all its calls before it cancels the session.
-    gave_up = cause and cause.kind == "canceled" and state.counts[CANCELED]
     services = (task for p in state.pipelines.values() if p.spec.services for task in p.stages[0].tasks)
     served = [records.TaskEnded(now, task.spec.uid, DONE) for task in services if task.ended is None]
-    # The last stage of a pipeline whose callback has failed is no work for another job, but it needs its cause.
-    if cause and (cause.kind == "skipped" or gave_up or state.unfinished > len(served) or has_work(state)):
+    if cause and _is_cut_short(state, cause, len(served)):
         # The limit may have been reached while the job was ending, and then no further one must follow.
         is_over_limit = 0 < policy.max_failures <= state.failures and not policy.keeps_open
         if is_over_limit and cause.kind not in ("skipped", "canceled"):

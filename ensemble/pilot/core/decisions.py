@@ -16,10 +16,12 @@ from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import WITHDRAWN, Cause, node_lost
+from ensemble.model.shape import Shape
 from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING, WAITING, State
 from ensemble.model.task import Transfer
 from ensemble.pilot.core import events, retries
-from ensemble.pilot.core.edits import Edits
+from ensemble.coordinator.core.edits import Edits
+from ensemble.pilot.core.moves import Moves
 from ensemble.pilot.core.events import Action, Event, StageFiles, StartTask, StopTask
 from ensemble.pilot.core.health import Health
 from ensemble.pilot.core.prefetch import Prefetch
@@ -48,7 +50,7 @@ class PilotCore:
       user cancels the task.
     - A request is answered in the step that applies it, and each sender's in their order.
     - `_ending` is never unset. Once it is set, no `StartTask` or `PrefetchTask` is issued. Nor is one while
-      `_edits` holds tasks back.
+      an edit waits, or its moves are due.
     - The job's end is recorded only when no task is running, being staged or prefetched. After that, `step`
       returns nothing.
     """
@@ -58,7 +60,8 @@ class PilotCore:
         self._context = StepContext(state)
         self._flow = Flow(self._context, rules.on_failure)
         self._colocation = Colocation(state)
-        self._edits = Edits(self._context)
+        self._edits, self._moves = Edits(self._context), Moves(self._context)
+        self._joining: messages.Join | None = None
         self._scheduler: Scheduler | None = None
         self._admissible: deque[TaskState] = deque()
         """Tasks for `_admit` to look at. It skips those that no longer wait."""
@@ -111,9 +114,8 @@ class PilotCore:
             else:
                 self._handle(event)
         context.fire_timers()
-        if self._edits.holds_tasks_back and not self._ending:
-            self._advance_edit()
-        if self._scheduler and not self._edits.holds_tasks_back:
+        self._before_starts()
+        if self._scheduler and not (self._edits.is_waiting or self._moves.due or self._joining):
             while not self._ending and self._start_what_fits(self._scheduler):
                 pass
             if self._may_prefetch and not self._ending:
@@ -122,9 +124,30 @@ class PilotCore:
                 )
             self._end_if_nothing_to_do()
         if self._ending and not (self._running or self._staging or self._prefetch.tasks):
-            for record in policy.closing_records(self.state, now, self._stop_cause, self._policy):
-                context.record(record)
+            self._close()
+        elif self._joining and not (self._ending or self._edits.is_waiting or self._moves.due):
+            self._hand_over(self._joining)
         return context.actions
+
+    def _close(self) -> None:
+        for record in policy.closing_records(self.state, self._context.now, self._stop_cause, self._policy):
+            self._context.record(record)
+
+    def _hand_over(self, join: messages.Join) -> None:
+        """Gives the session pools, and keeps only the tasks that are under way. The coordinator answers the request."""
+        if self._prefetch.tasks:  # Each starts or comes back in a moment.
+            return
+        context, number = self._context, self.state.jobs[-1].number
+        if self._queued:
+            self._requeue_all()
+        self._admissible.clear()
+        self._walltime.deferred.clear()
+        held = (*self._running, *self._staging, *(task.spec.uid for task in self._pausing if task.state == WAITING))
+        context.record(records.PoolsDefined(context.now, join.pools))
+        context.record(records.TasksAssigned(context.now, held, job=number))
+        context.record(records.JobHeard(context.now, "", 0, 0, context.now, job=number))
+        self._joining = None
+        context.actions.append(events.HandOver())
 
     def _handle(self, event: Event) -> None:
         match event:
@@ -133,7 +156,7 @@ class PilotCore:
             case events.Staged():
                 self._on_staged(event)
             case events.MovedAside():
-                self._edits.on_moved_aside(event.replaced)
+                self._moves.on_moved_aside(event.replaced)
             case events.TaskActive():
                 self._timers.on_active(event.uid)
             case events.TaskBegan():
@@ -181,7 +204,7 @@ class PilotCore:
                         self._services[task] = layout
                         self._admissible.append(task)
                     elif task.state == WAITING:
-                        self._end(task, FAILED, AttemptEnd(cause=self._does_not_fit_cause()))
+                        self._does_not_fit(task)
 
     def _on_task_exited(self, event: events.TaskExited) -> None:
         if (task := self._running.pop(event.uid, None)) is None:
@@ -217,11 +240,10 @@ class PilotCore:
         self._scheduler.take_back(task.index, waits)
         if not waits:
             del self._queued[task.index]
-            self._end(
-                task,
-                CANCELED if canceled else FAILED,
-                AttemptEnd(cause=canceled or self._does_not_fit_cause()),
-            )
+        if canceled:
+            self._end(task, CANCELED, AttemptEnd(cause=canceled))
+        elif not waits:
+            self._does_not_fit(task)
 
     def _end_or_retry(self, task: TaskState, end: AttemptEnd) -> None:
         """Decides what follows an attempt: a retry, the staging of outputs, or the task's end."""
@@ -246,7 +268,7 @@ class PilotCore:
             end = replace(end, cause=cause)
         retry = None
         if cause and self._scheduler:
-            retry, end = retries.retry(task, self._context.now, end, self._scheduler.idle.fits)
+            retry, end = retries.retry(task, self._context.now, end, partial(self._fits_somewhere, task))
         if cause and cause.kind == "canceled":
             self._end(task, CANCELED, end)
         elif retry:
@@ -259,6 +281,9 @@ class PilotCore:
             self._stage(task, task.spec.outputs)
         else:
             self._end(task, FAILED if cause else DONE, end)
+
+    def _fits_somewhere(self, task: TaskState, shape: Shape) -> bool:
+        return self._scheduler is not None and self._scheduler.idle.fits(shape)
 
     def _end_pause(self, task: TaskState) -> None:
         self._pausing.remove(task)
@@ -309,6 +334,9 @@ class PilotCore:
         is_too_late = self._ending and self._stop_cause is None and isinstance(message, messages.Update)
         if is_too_late or request.number != self.state.answered.get(request.sender, 0) + 1:
             return
+        if isinstance(message, messages.Join):
+            self._joining = message
+            return
         if isinstance(message, work_requests.KINDS):
             if not self._ending:  # Otherwise its sender sees the end, and asks for another job.
                 self._on_work(request)
@@ -333,7 +361,8 @@ class PilotCore:
     def _on_work(self, request: messages.Request) -> None:
         if isinstance(request.message, messages.Revise):
             if request.message.by_script:
-                self._expects_work, self._has_client = self._policy.idle_seconds > 0, True
+                self._has_client = True
+                self._idling.on_new_client()
             self._edits.accept(request, request.message)
             return
         self._idling.on_work()
@@ -342,8 +371,10 @@ class PilotCore:
             if isinstance(record, records.PipelineAdded):
                 self._flow.take_in(self.state.pipelines[record.pipeline.uid])
 
-    def _advance_edit(self) -> None:
+    def _before_starts(self) -> None:
         """Stops the tasks that a waiting edit makes stale, applies it once they are gone, and clears up after it."""
+        if self._ending:
+            return
         if self._edits.is_waiting:
             under_way = (*self._running.values(), *self._staging.values())
             stale = [task for task in under_way if self._edits.makes_stale(task)]
@@ -354,7 +385,7 @@ class PilotCore:
                 return
             self._apply_edit()
         if self._scheduler:  # The nodes have to take note of the moves.
-            self._edits.move_aside_if_due()
+            self._moves.start_next()
 
     def _apply_edit(self) -> None:
         """Applies the waiting edit, and has all that waits admitted again, since any task may have another spec."""
@@ -362,6 +393,7 @@ class PilotCore:
             self._requeue_all()
         self._placed_as = {task: self._placed_as.get(task, task.index) for task in self._running.values()}
         self._edits.apply()
+        self._moves.due.append(events.MoveAside(self.state.replaced_count))
         self._flow = Flow(self._context, self._policy.on_failure)
         self._colocation.forget_who_waits()
         self._prefetch.forget_queues()
@@ -448,7 +480,7 @@ class PilotCore:
         elif task in self._services:
             self._start(task, self._services[task])
         elif not scheduler.idle.fits(spec.shape):
-            self._end(task, FAILED, AttemptEnd(cause=self._does_not_fit_cause()))
+            self._does_not_fit(task)
         elif spec.limit and not turn:
             self._flow.limits.hold(task, way, scheduler.issue_turn())
         elif constraint := self._colocation.constraint_for(task, scheduler.idle):
@@ -492,10 +524,12 @@ class PilotCore:
         if spec.timeout or spec.stall_timeout:
             self._timers.start(task)
 
-    def _does_not_fit_cause(self) -> Cause:
+    def _does_not_fit(self, task: TaskState) -> None:
         if self._lost_nodes:
-            return Cause("node_lost", "it no longer fits the nodes that are left")
-        return Cause("pilot", "it does not fit the nodes that the job was granted; ask for more of them")
+            cause = Cause("node_lost", "it no longer fits the nodes that are left")
+        else:
+            cause = Cause("pilot", "it does not fit the nodes that the job was granted; ask for more of them")
+        self._end(task, FAILED, AttemptEnd(cause=cause))
 
     def _end(self, task: TaskState, state: State, end: AttemptEnd) -> None:
         self._context.record(records.TaskEnded(self._context.now, task.spec.uid, state, end))
@@ -542,10 +576,14 @@ class PilotCore:
             cause = None  # Nothing is cut short, so the session ends as its tasks have.
         if not self._ending:
             self._ending, self._stop_cause = True, cause
+            self._takes_no_more(cause)
         prefetched = (task for task, _ in self._prefetch.tasks.values())
         for task in (*prefetched, *self._running.values(), *self._staging.values()):
             if not (spared and task.due):
                 self._stop(task, None)
+
+    def _takes_no_more(self, cause: Cause | None) -> None:
+        """Is called when no further task will start in this job. Only a pilot among others has anybody to tell."""
 
     def _stop(self, task: TaskState, cause: Cause | None) -> None:
         if task.spec.uid not in self._stopping:

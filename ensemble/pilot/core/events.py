@@ -1,13 +1,13 @@
 """Defines what the core is told, and what it asks for. Events report; actions command."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
 from ensemble.coordinator.core.events import ClientGone as ClientGone
 from ensemble.coordinator.core.events import StopRequested as StopRequested
-from ensemble.journal.records import Record
+from ensemble.journal.records import CancelAccepted, JobClosing, JobShrinking, Record, TasksRecalled
 from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.task import Transfer
@@ -15,6 +15,9 @@ from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Request
 from launch_methods.layout import Layout
 from resource_configs.topology import Topology
+
+if TYPE_CHECKING:
+    from ensemble.session.replaced import Move
 
 
 class NodesJoined(NamedTuple):
@@ -63,7 +66,7 @@ class Staged(NamedTuple):
 
 
 class MovedAside(NamedTuple):
-    """Answers `MoveAside`. If that fails, a `StopRequested` comes instead."""
+    """Answers `MoveAside`. If that has failed, `replaced` is 0, and a `StopRequested` has come before."""
 
     replaced: int
 
@@ -145,12 +148,26 @@ class MoveAside(NamedTuple):
     """
 
     replaced: int
+    moves: Sequence["Move"] | None = None
+    directories: Sequence[str] = ()
+    """With pools this is an event too, and brings what the job is to move, if anything, and where to look again."""
+
+
+class TasksGiven(NamedTuple):
+    """The coordinator has assigned tasks to the job. These are copies, for the core's own state."""
+
+    tasks: Sequence[TaskState]
+
+
+class HandOver(NamedTuple):
+    """Has the session's journal committed and left to a coordinator, since another job wants to join."""
 
 
 Event = (
     NodesJoined | TaskExited | NodeLost | StopRequested | Noticed | Staged | TaskActive
     | TaskBegan | StoodStill | Suspended | Continued | DeadlineMoved | DeadlineRead
     | TaskReturned | MovedAside | ClientGone | Request
+    | TasksGiven | TasksRecalled | CancelAccepted | JobClosing | JobShrinking | MoveAside
 )  # fmt: skip
-Action = Record | StartTask | PrefetchTask | StopTask | StageFiles | MoveAside | ReadDeadline
+Action = Record | StartTask | PrefetchTask | StopTask | StageFiles | MoveAside | ReadDeadline | HandOver
 """A record is to be written to the journal, before any task of the same step starts."""

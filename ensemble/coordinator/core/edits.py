@@ -1,4 +1,4 @@
-"""Holds an edit of the workflow back until it can be applied, and has the replaced results moved aside after it."""
+"""Holds an edit of the workflow back until it can be applied."""
 
 from collections.abc import Container
 
@@ -11,10 +11,9 @@ from ensemble.session.messages import Request, Revise
 
 
 class Edits:
-    """Says whether tasks may start. None does from an edit's arrival until its replaced results are out of the way.
+    """Keeps the edit that waits for its stale tasks to stop. No task may start meanwhile.
 
-    So no task runs beside its own earlier attempt, or beside one that still reads its earlier files. Nor does
-    one run for an edit that a crash could still take back, since the journal is committed before the moves.
+    So none runs beside its own earlier attempt, or beside one that still reads its earlier files.
     """
 
     def __init__(self, context: StepContext) -> None:
@@ -22,17 +21,10 @@ class Edits:
         self._waiting: Request | None = None
         self._stale: Container[str] = ()
         self._listed: Container[str] = ()
-        # The nodes may remember the old names of what a client has moved a moment ago.
-        self._is_move_due = context.state.replaced_count > 0
-        self._is_moving = False
 
     @property
     def is_waiting(self) -> bool:
         return self._waiting is not None
-
-    @property
-    def holds_tasks_back(self) -> bool:
-        return self._waiting is not None or self._is_move_due or self._is_moving
 
     def accept(self, request: Request, message: Revise) -> None:
         """Takes an edit, to be answered when it is applied. One that another has overtaken is refused at once."""
@@ -54,17 +46,7 @@ class Edits:
     def apply(self) -> None:
         """Records the waiting edit and its answer. The tasks that it makes stale must have stopped."""
         assert self._waiting is not None, "the caller has asked"
-        request, self._waiting, self._is_move_due = self._waiting, None, True
+        request, self._waiting = self._waiting, None
         # It is not refused any more, since nothing else would take up the tasks that have been stopped for it.
         for record in work_requests.revised(request, self._context.now):
             self._context.record(record)
-
-    def move_aside_if_due(self) -> None:
-        if self._is_move_due and not self._is_moving:
-            self._is_move_due, self._is_moving = False, True
-            self._context.actions.append(MoveAside(self._context.state.replaced_count))
-
-    def on_moved_aside(self, count: int) -> None:
-        self._is_moving = False
-        if count > self._context.state.moved_aside_count:
-            self._context.record(records.MovedAside(self._context.now, count))
