@@ -133,6 +133,9 @@ class Follower:
                 continue
             if done():
                 return
+            if self.state.pools:
+                pause = self._attend_to_the_pools(pause)
+                continue
             if self.signals.terminated and (handle := client.job.handle):
                 self.signals.terminated = False
                 with contextlib.suppress(BatchError):
@@ -145,8 +148,21 @@ class Follower:
                 self._wake.wait(pause)
                 self._wake.clear()
 
+    def _attend_to_the_pools(self, pause: float) -> float:
+        """Does one turn for a session with pools, and returns the pause that it has made."""
+        if self.signals.terminated:
+            self.signals.stop.set()
+        elif self.client.attend():
+            pause = 0.004
+        self._progress.jobs(self.client.monitor.status_of)
+        self._progress.tick()
+        if self.state.ended is None:
+            self._wake.wait(pause)
+            self._wake.clear()
+        return pause
+
     def _show_job(self) -> None:
-        if handle := self.client.job.handle:
+        if not self.state.pools and (handle := self.client.job.handle):
             self._progress.job(handle)
 
     @property

@@ -4,6 +4,8 @@ import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -12,16 +14,19 @@ from ensemble.collector import long_lived
 from ensemble.exceptions import EnTKError, Refused
 from ensemble.journal import queries
 from ensemble.journal.jobs import Job
-from ensemble.journal.records import JobEnded, Record, RequestAnswered
+from ensemble.journal.records import CoordinatorMoved, JobEnded, PoolsDefined, Record, RequestAnswered
 from ensemble.model.cause import Cause
 from ensemble.session import lifecycle, liveness, migration, requests, stored_templates, submission
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
-from ensemble.session.messages import Cancel, Message, Request
+from ensemble.session.messages import Cancel, Join, Message, Request
 from ensemble.session.monitor import Monitor
 from ensemble.session.ownership import SessionJournal
 from ensemble.text import duration
 from ensemble.views import phrases
+
+if TYPE_CHECKING:
+    from ensemble.client.pooled_jobs import PooledJobs
 
 _PILOT_SECONDS = 25
 _BATCH_SECONDS = 45
@@ -54,6 +59,13 @@ class SessionClient:
         self._last_answer: RequestAnswered | None = None
         journal.listeners.insert(0, self._note)
 
+    @cached_property
+    def pooled(self) -> "PooledJobs":
+        """Returns the part that sees to the jobs of a session with pools."""
+        from ensemble.client.pooled_jobs import PooledJobs  # Most clients are spared the import.
+
+        return PooledJobs(self.monitor)
+
     @classmethod
     def open(cls, session: Session) -> "SessionClient":
         client = cls(SessionJournal(session))
@@ -67,10 +79,13 @@ class SessionClient:
     ) -> "SessionClient":
         """Writes a new session's first records and its settings, and submits its first job."""
         stored_templates.store(journal.session, records)
-        journal.create([*records, submission.request(journal.session, 1)])
+        journal.create([*records, *_opening(journal, config)])
         journal.session.write_config(config)  # Last, since this file is what makes the directory a session.
         client = cls(journal)
-        submission.submit(journal, client.job, config.job, config.origin, attached)
+        if config.pools:
+            client.pooled.start()
+        else:
+            submission.submit(journal, client.job, config.job, config.origin, attached)
         return client
 
     @property
@@ -105,7 +120,9 @@ class SessionClient:
         doubted = self._host.monotonic() + _PROMPT_ANSWER_SECONDS
 
         def is_answered() -> bool:
-            if self.unanswered and not (self.job.has_pilot and self._host.monotonic() < doubted):
+            if self.state.pools:
+                self._help_to_answer(self._host.monotonic() >= doubted)
+            elif self.unanswered and not (self.job.has_pilot and self._host.monotonic() < doubted):
                 self.close_if_abandoned()
                 if not self.job.has_pilot:
                     lifecycle.answer_requests(self.journal)
@@ -118,18 +135,42 @@ class SessionClient:
             self.send(message)
             if not self._wait(is_answered, _ANSWER_SECONDS, 0.1):
                 raise EnTKError(
-                    f"{_name_of(self.job)} has not answered for {duration(_ANSWER_SECONDS)}. The request stays with "
+                    f"{self._coordinator} has not answered for {duration(_ANSWER_SECONDS)}. The request stays with "
                     "the session, and is applied if that job goes on. Look at `ensemble status` before you repeat it."
                 )
         except OSError as error:
             raise cannot_write(self.session, error) from None
         assert self._last_answer is not None, "it was the last to be sent"
+        if self.state.pools and not isinstance(message, Join):
+            self.pooled.settle()
         return self._last_answer
+
+    def _help_to_answer(self, is_overdue: bool = True) -> None:
+        """Has the requests to a session with pools answered, if no pilot does that."""
+        role = self.state.role
+        if self.state.ended is not None:
+            lifecycle.answer_requests(self.journal)
+        elif self.unanswered and (is_overdue or not (role and role.job)):
+            self.pooled.attend()
+
+    @property
+    def _coordinator(self) -> str:
+        role = self.state.role
+        return (
+            _name_of(self.state.jobs[role.job - 1])
+            if role and role.job
+            else "the session"
+            if role
+            else _name_of(self.job)
+        )
 
     def await_a_known_job(self, stop: threading.Event) -> None:
         """Waits while the job is being submitted or is starting, so that its size is known. Raises `OSError`."""
 
         def is_known() -> bool:
+            if self.state.pools:  # Its pools say what fits.
+                self.close_if_abandoned()
+                return True
             job = self.job
             if not (job.has_pilot and job.ready):
                 self.close_if_abandoned()
@@ -163,6 +204,14 @@ class SessionClient:
         Returns whether it has asked.
         """
         monitor = self.monitor
+        if self.state.pools:
+            try:
+                return self.pooled.attend()
+            except OSError:  # A full disk may be what ended the pilots.
+                monitor.poll()
+                if monitor.liveness.has_ended:
+                    monitor.conclude()
+                return False
         has_asked = monitor.poll()
         if self.state.ended is not None or not monitor.liveness.has_ended:
             return has_asked
@@ -183,6 +232,9 @@ class SessionClient:
 
     def await_the_pilot(self, stop: threading.Event) -> None:
         """Waits a little for the pilot of an ended session, which closes the journal before it clears up."""
+        if self.state.pools:
+            self.pooled.await_the_pilots(stop, _CLEAN_UP_SECONDS)
+            return
         job, deadline, pause = self.job, self._host.monotonic() + _CLEAN_UP_SECONDS, 0.001
         files = self.session.job_files(job.directory)
         while job.started and not (files.has_finished() or self.monitor.liveness.has_ended):
@@ -196,12 +248,19 @@ class SessionClient:
         if not self.has_a_job():
             return False
         self._refuse_a_copy()
-        if liveness.has_live_client(self.session) or self.job.handle is None:
+        if liveness.has_live_client(self.session) or not (self.state.pools or self.job.handle):
             raise has_another_client(self.session)
         return True
 
     def await_the_end(self, stop: threading.Event) -> None:
         """Waits until the batch system confirms that the last job is gone, and ends the session if nobody has."""
+        if self.state.pools:
+            try:
+                if not self.pooled.await_the_end(stop, _RESUME_SECONDS):
+                    raise has_another_client(self.session)
+            except OSError as error:
+                raise cannot_write(self.session, error) from None
+            return
         job, deadline, pause = self.job, self._host.monotonic() + _RESUME_SECONDS, 0.02
         while True:
             self.journal.read_all()
@@ -234,24 +293,25 @@ class SessionClient:
         prepare: Callable[[], None],
         attached: bool = False,
         spares_updates: bool = False,
+        joining: Join | None = None,
     ) -> None:
         """Commits the records that resume an ended session, calls `prepare`, and submits a job.
 
         Others' requests are refused as too late; with `spares_updates`, not those of a script. If this raises after
-        the commit, the session has ended again.
+        the commit, the session has ended again. A job that is `joining` becomes the session's latest.
         """
-        session, state, last = self.session, self.state, self.job
+        session, state, last = self.session, self.state, self.state.job
         revisions = state.revisions
 
         def decide() -> list[Record]:
-            if submission.own_request(self.journal):
+            if self._is_own_turn():
                 return []
-            if self.job is not last or state.ended is None or state.revisions != revisions:
+            if state.job is not last or state.ended is None or state.revisions != revisions:
                 raise has_another_client(self.session)
             waiting = [] if spares_updates else requests.numbers_after(session, state.answered)
             others = ((sender, number) for sender, number in waiting if sender != self._sender)
             refusals = lifecycle.refusals(others, self._host.time())
-            return [*refusals, *records, submission.request(session, last.number + 1)]
+            return [*refusals, *records, *_opening(self.journal, config, joining)]
 
         try:
             # Some ways of copying a session drop empty directories.
@@ -264,6 +324,13 @@ class SessionClient:
                 self._submit_own_job(config, prepare, attached)
         except OSError as error:
             raise cannot_write(session, error) from None
+
+    def _is_own_turn(self) -> bool:
+        """Returns whether the journal says that this process is to start the session's next job or jobs."""
+        if not self.state.pools:
+            return submission.own_request(self.journal) is not None
+        preparer = self.state.role and self.state.role.preparer
+        return self.state.ended is None and bool(preparer and preparer.id == self._host.process_id())
 
     def replace_job(self, records: Sequence[Record], config: Config, prepare: Callable[[], None]) -> None:
         """Does as `resume`, with a job in place of the one that is queued. Raises `OSError`."""
@@ -291,7 +358,7 @@ class SessionClient:
 
     def _submit_own_job(self, config: Config, prepare: Callable[[], None], attached: bool) -> None:
         """Submits the job that this client has just asked for, or else ends the session."""
-        job = self.job
+        job = None if self.state.pools else self.job
         # The settings may be those of the first job, which were made before the session.
         config = replace(config, locations=self.session.locations or config.locations)
         try:
@@ -299,9 +366,15 @@ class SessionClient:
             prepare()
             self.session.write_config(config)
             self.monitor.config = config
-            submission.submit(self.journal, job, config.job, config.origin, attached)
+            if job:
+                submission.submit(self.journal, job, config.job, config.origin, attached)
+            else:
+                self.pooled.start()
         except BaseException as error:
-            submission.give_up(self.journal, job, error)
+            if job:
+                submission.give_up(self.journal, job, error)
+            else:
+                self.pooled.give_up(error)
             raise
 
     def cancel_tasks(self, uids: Sequence[str], reason: str) -> bool:
@@ -315,6 +388,10 @@ class SessionClient:
             return False
 
         def is_answered() -> bool:
+            if self.state.pools:
+                with contextlib.suppress(OSError):
+                    self._help_to_answer()
+                return not self.unanswered
             self.monitor.poll()
             with contextlib.suppress(OSError):
                 lifecycle.close_dead_job(self.monitor, may_go_on=True)
@@ -333,13 +410,15 @@ class SessionClient:
         with contextlib.suppress(OSError):
             self.send(Cancel(reason))
         job = None
-        while self.job is not job:  # A job may have submitted its successor.
+        while not self.state.pools and self.job is not job:  # A job may have submitted its successor.
             job = self.job
             self._end_job(job, hurry)
             with contextlib.suppress(OSError):
                 self._record_cancellation(job, Cause("canceled", reason))
             if self.state.ended is not None:
                 break
+        if self.state.pools:
+            self.pooled.await_cancellation(Cause("canceled", reason), hurry)
         with contextlib.suppress(OSError):
             if self.unanswered:
                 lifecycle.answer_requests(self.journal)
@@ -372,7 +451,7 @@ class SessionClient:
 
         def decide() -> list[Record]:
             # A pilot that starts after all finds its job ended, and runs nothing.
-            if self.job is not job or state.ended is not None or job.has_pilot:
+            if self.job is not job or state.ended is not None or job.has_pilot or state.pools:
                 return []
             now = self._host.time()
             answers = lifecycle.with_session_canceled(requests.after(self.session, state.answered), now)
@@ -442,11 +521,24 @@ class SessionClient:
             )
 
     def _refuse_a_copy(self) -> None:
-        if original := liveness.original_of_copy(self.session, self.job):
+        if self.state.jobs and (original := liveness.original_of_copy(self.session, self.job)):
             raise Refused(
                 f"{self.session.directory} is a copy of {original}, and {_name_of(self.job)} works for that one. "
                 "Cancel the original, or wait for its end; after that the copy can be resumed."
             )
+
+
+def _opening(journal: SessionJournal, config: Config, joining: Join | None = None) -> list[Record]:
+    """Returns the records by which this process takes it upon itself to start a session's next job, or its pools."""
+    session, state, host = journal.session, journal.state, journal.session.host
+    number, now = len(state.jobs) + 1, host.time()
+    if (pools := joining.pools if joining else config.pools) is None:
+        return [*([PoolsDefined(now)] if state.pools else []), submission.request(session, number)]
+    found: list[Record] = [PoolsDefined(now, pools), CoordinatorMoved(now, preparer=host.this_process())]
+    if joining:
+        found.append(requested := joining.request(now, number, str(session.directory)))
+        host.disk.make_directory(session.directory / requested.directory)
+    return found
 
 
 def _name_of(job: Job) -> str:

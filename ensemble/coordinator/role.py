@@ -11,7 +11,6 @@ from ensemble.coordinator.core.decisions import CoordinatorCore, Event
 from ensemble.coordinator.core.policy import Policy
 from ensemble.coordinator.inbox import Inbox
 from ensemble.journal import records
-from ensemble.journal.state import SessionState
 from ensemble.journal.writer import Superseded
 from ensemble.session import liveness, requests
 from ensemble.session.job_reports import JobReports
@@ -34,10 +33,12 @@ class Role:
         self._followed, self._session, self._job = followed, followed.session, job
         self._host = followed.session.host
         self._term: _Term | None = None
+        self._told: list[Event] = []
         self._losses = 0
         self._pulses, self._next_pulse = 0, 0.0
         self._seen: object = None
-        self._seen_at = self._next_look = 0.0
+        self._seen_at: float = 0
+        self._next_look: float = 0
 
     @property
     def is_held(self) -> bool:
@@ -46,6 +47,10 @@ class Role:
     @property
     def awaits_client(self) -> bool:
         return self._term is not None and self._term.core.awaits_client
+
+    def tell(self, event: Event) -> None:
+        """Keeps an event for the next step that this process takes."""
+        self._told.append(event)
 
     def attend(self, stays: bool = False) -> bool:
         """Does one step, unless another has the role, and returns whether it has committed anything.
@@ -62,7 +67,8 @@ class Role:
                 self._term = self._begin(self._job if stays else 0)
             if stays:
                 self._pulse()
-            return self._term.step()
+            has_committed, self._told = self._term.step(self._told), []
+            return has_committed
         except Superseded:
             self.leave()
             return False
@@ -96,7 +102,7 @@ class Role:
         if seen != self._seen:
             self._seen, self._seen_at = seen, now
         # Each loss doubles the patience, so that on a slow file system the role comes to rest.
-        patience = (_SILENCE_SECONDS + len(state.tasks) / _TASKS_PER_SECOND) * 2 ** min(self._losses, 4)
+        patience: float = (_SILENCE_SECONDS + len(state.tasks) / _TASKS_PER_SECOND) * 2 ** min(self._losses, 4)
         return now > self._seen_at + patience + self._job % 4
 
     def _begin(self, job: int) -> "_Term":
@@ -136,7 +142,10 @@ class _Term:
         self.journal, self.job, self._session = journal, job, journal.session
         config, state = self._session.config(), journal.state
         policy = Policy(
-            config.on_failure, config.idle_seconds, keeps_open=config.keeps_open, max_failures=config.max_failures
+            config.on_failure,
+            config.idle_seconds,
+            keeps_open=config.keeps_open,
+            max_failures=config.max_failures,
         )
         with collector_paused():
             self.core = CoordinatorCore(state, policy, str(self._session.directory))
@@ -147,14 +156,14 @@ class _Term:
     def is_current(self) -> bool:
         return not (self.journal.read() or self.journal.reader.missing)
 
-    def step(self) -> bool:
+    def step(self, told: list[Event]) -> bool:
         """Gives the core what is new, and commits what it decides. Raises `Superseded` or `OSError`."""
         session, state = self._session, self.journal.state
         self._reports = {
             job.number: self._reports.get(job.number) or JobReports(session, job) for job in state.live_jobs
         }
         news: list[Event] = [report for each in self._reports.values() if (report := each.read())]
-        if not (decided := self.core.step(session.host.time(), [*news, *self._inbox.news()])):
+        if not (decided := self.core.step(session.host.time(), [*news, *told, *self._inbox.news()])):
             return False
         for record in decided:
             if isinstance(record, records.JobRequested):  # Before any host can have missed it.

@@ -89,6 +89,10 @@ class Job:
     def takes_work(self) -> bool:
         return self.ready is not None and self.state == RUNNING and self.closing is None
 
+    def may_take(self, pool: str) -> bool:
+        """Returns whether a task with this `pool` may run in it."""
+        return pool in ("", self.pool) or (self.is_joined and not self.pool)
+
     def with_handle(self, handle: JobHandle | None) -> "Job":
         """Returns the job as it will be once the journal has its id."""
         return replace(self, handle=self.handle or handle)

@@ -48,6 +48,10 @@ class AfterFiles:
         self._queue: queue.SimpleQueue[_File] = queue.SimpleQueue()
         self._threads = self._open = 0
 
+    def follow(self, state: SessionState) -> None:
+        """Takes the tasks from another state of the same session from now on."""
+        self._state, self._files = state, {}
+
     def path(self, task: TaskState) -> str | None:
         """Returns the task's file: empty if it gets none, and None if that has yet to be written."""
         if not (groups := _groups(task)):

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import signal
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from ensemble.journal.records import (
     AnyRecord,
     CallbackDue,
     DeadlineChanged,
+    JobClosing,
     PipelineEnded,
     TaskEnded,
     TaskStarted,
@@ -32,6 +34,7 @@ from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.job_watch import JobWatch
 from ensemble.pilot.journal_keeper import COMMIT_SECONDS, JournalKeeper
+from ensemble.pilot.link_threads import LinkThreads
 from ensemble.pilot.program_lookups import ProgramLookups
 from ensemble.pilot.staging_pool import StagingPool
 from ensemble.pilot.startup import StartFailed, Startup
@@ -49,6 +52,7 @@ _SMALL_RUN_COMMIT_SECONDS = 0.05
 _INBOX_SECONDS = 0.5
 _ONLY_RECORDED = (TaskStarted, TaskEnded)
 """Most actions are these, so they are spared the other questions."""
+_ENDINGS = frozenset({events.StopRequested, JobClosing})
 _log = logging.getLogger(__name__)
 
 
@@ -79,17 +83,10 @@ class Controller:
             variables |= mps.variables(session.name)
         # With the path, since a copy of a session may run beside the original.
         tag = process_tags.of_job(f"{session.directory.resolve()} {config.created}", job.number)
-        self._core = PilotCore(
-            state,
-            Policy(
-                config.on_failure,
-                config.idle_seconds,
-                config.max_allocations,
-                not self._local,
-                config.keeps_open,
-                config.max_failures,
-            ),
-        )
+        self._after_files = AfterFiles(session, state)
+        self._link_threads: LinkThreads | None = None
+        self._committing = threading.Lock()
+        self._core = self._new_core(state)
         self._staging_pool = StagingPool(session, config.origin, self._on_staged)
         self._inbox = Inbox(session, state.answered, config.ends_with_client)
         self._attempts = Attempts(
@@ -100,7 +97,7 @@ class Controller:
             variables,
             self._post,
             self._job_watch,
-            AfterFiles(session, state),
+            self._after_files,
         )
         self._programs = ProgramLookups(self._files.programs, session.host)
         self._subprocesses = Subprocesses(tag)
@@ -109,6 +106,24 @@ class Controller:
         self._timer: asyncio.TimerHandle | None = None
         self._answer_due, self._commit_due = asyncio.Event(), asyncio.Event()
 
+    def _new_core(self, state: SessionState) -> PilotCore:
+        config = self._config
+        if self._journal.link:
+            from ensemble.pilot.core.pooled import PooledCore  # Most pilots are spared the import.
+
+            return PooledCore(state, self._journal.link.policy)
+        return PilotCore(
+            state,
+            Policy(
+                config.on_failure,
+                config.idle_seconds,
+                config.max_allocations,
+                not self._local,
+                config.keeps_open,
+                config.max_failures,
+            ),
+        )
+
     async def run(self) -> None:
         """Runs the job until it has ended, and then ends the pilot's subprocesses."""
         loop = asyncio.get_running_loop()
@@ -116,6 +131,7 @@ class Controller:
             loop.add_signal_handler(number, self._on_signal, number)
         # Before the first task can start: the user may have canceled while the job was being started.
         self._read_inbox()
+        self._follow_the_session()
         work = (
             self._decide(),
             self._job_watch.run(),
@@ -148,6 +164,22 @@ class Controller:
                 self._files.contact.unlink()
             self._subprocesses.end_all(wait_for_workers)
             self._programs.close()
+            if self._link_threads:
+                self._link_threads.stop()
+
+    def _follow_the_session(self) -> None:
+        if link := self._journal.link:
+            self._after_files.follow(link.journal.state)
+            self._link_threads = LinkThreads(link, self._post)
+
+    def _hand_over(self) -> None:
+        """Goes on as one job among others."""
+        from ensemble.pilot.core.pooled import PooledCore
+
+        with self._committing:
+            link = self._journal.hand_over()
+        self._core = PooledCore.continuing(self._core, link.policy)
+        self._follow_the_session()
 
     async def _decide(self) -> None:
         loop = asyncio.get_running_loop()
@@ -167,7 +199,10 @@ class Controller:
             self._session, self._job, self._config, self._attempts.connections, self._subprocesses
         )
         try:
-            ready = await startup.run(self._allocation, self._core.state)
+            link = self._journal.link
+            ready = await startup.run(
+                self._allocation, link.expected if link else self._core.state.tasks.values()
+            )
         except StartFailed as error:
             self._job_watch.hold(self._post, events.StopRequested(error.cause))
         except (Refused, OSError, RuntimeError) as error:  # The last, for want of a thread.
@@ -191,7 +226,7 @@ class Controller:
     async def _poll_inbox(self) -> None:
         takes_calls = self._config.ends_with_client
         pause = 0.003 if takes_calls else _INBOX_SECONDS
-        while True:
+        while self._journal.link is None:
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._answer_due.wait(), pause)
             # Most callbacks return at once, and a pipeline stands still until the answer is read.
@@ -202,7 +237,7 @@ class Controller:
             self._read_inbox()
 
     def _read_inbox(self) -> None:
-        if news := self._inbox.news():
+        if news := [] if self._journal.link else self._inbox.news():
             self._post(*news)
         if any(map(_cancels_the_session, news)):
             self._attempts.limit_shutdown()
@@ -216,13 +251,17 @@ class Controller:
             if not self._journal.is_due:
                 continue
             try:
-                await asyncio.to_thread(self._journal.commit)
+                await asyncio.to_thread(self._commit)
             except RuntimeError:  # No thread is to be had under the process limit.
-                self._journal.commit()
+                self._commit()
             if self._journal.problem:
                 self._post(events.StopRequested(self._journal.problem))
-            if self._core.state.unfinished > _AMPLE_WORK:
+            if self._core.state.unfinished > _AMPLE_WORK or self._journal.link:
                 await asyncio.sleep(_COMMIT_PAUSE_SECONDS)
+
+    def _commit(self) -> None:
+        with self._committing:
+            self._journal.commit()
 
     async def _watch_batch_script(self) -> None:
         """Watches for the end of the batch script, which others take for the end of the pilot."""
@@ -238,7 +277,7 @@ class Controller:
     def _post(self, *news: events.Event) -> None:
         self._events += news
         self._wake.set()
-        if events.StopRequested in map(type, news):
+        if not _ENDINGS.isdisjoint(map(type, news)):
             self._attempts.limit_shutdown()
 
     def _perform(self, actions: list[events.Action]) -> None:
@@ -266,7 +305,9 @@ class Controller:
                 self._programs.note(action.task.spec)
             elif isinstance(action, events.StageFiles):
                 self._staging_pool.stage(action)
-            elif isinstance(action, events.MoveAside) and not problem:
+            elif isinstance(action, events.MoveAside) and problem:
+                self._post(events.MovedAside(0))
+            elif isinstance(action, events.MoveAside):
                 refreshes = self._attempts.refreshes
                 moving_aside.start(
                     self._session, self._core.state, self._journal, refreshes, action, self._post
@@ -283,6 +324,8 @@ class Controller:
                 self._job_watch.read_deadline()
             elif isinstance(action, DeadlineChanged):
                 self._tell_deadline()
+            elif isinstance(action, events.HandOver):
+                self._hand_over()
         self._attempts.flush()
 
     def _on_staged(self, staged: events.Staged) -> None:

@@ -1,12 +1,12 @@
 """Links a pilot to a session with pools: brings it its orders, and does its share of coordinating the session."""
 
-import contextlib
 import logging
 import threading
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 
+from ensemble.coordinator.core.policy import Policy
 from ensemble.coordinator.role import Role
 from ensemble.journal import records
 from ensemble.journal.jobs import Job
@@ -49,6 +49,11 @@ class Link:
         self._directories = [str(self._session.shared)]
         """Those that the last moves have taken files out of."""
         self._is_canceled = False
+        pools = self._state.pools.pools if self._state.pools else ()
+        self.policy = Policy(pools=pools)
+        """For the job's core."""
+        self.expected = [task for task in self._state.tasks.values() if self._job.may_take(task.spec.pool)]
+        """The tasks for which the job has to be ready, as far as they are known at its start."""
         if self._job.closing:
             self._orders.append(self._job.closing)
         if self._state.replaced_count:  # The nodes may remember the old names of what has just been moved.
@@ -58,7 +63,9 @@ class Link:
 
     def own_state(self) -> SessionState:
         """Returns a state for the job's core, which has no tasks yet."""
-        return SessionState(jobs=[*self._state.jobs[: self._job.number - 1], replace(deepcopy(self._job), closing=None)])
+        return SessionState(
+            jobs=[*self._state.jobs[: self._job.number - 1], replace(deepcopy(self._job), closing=None)]
+        )
 
     def follow(self, post: Callable[..., None]) -> None:
         """Gives `post` the job's orders as they are committed, and coordinates the session if nobody else does."""
@@ -114,7 +121,10 @@ class Link:
         # A pilot that is at work takes the role in a moment, or else is dead and has to be replaced.
         if any(job.has_pilot != (job.closing is not None) for job in jobs):
             return True
-        if any(job.handle is None and self._may_submit(job) and statuses.of(job).status == UNCLAIMED for job in jobs):
+        if any(
+            job.handle is None and self._may_submit(job) and statuses.of(job).status == UNCLAIMED
+            for job in jobs
+        ):
             return True
         is_backing_off = any(hold.kind == "backing_off" for hold in state.holds.values())
         may_submit = self._may_submit(self._job) and not liveness.has_live_client(self._session)
@@ -128,7 +138,9 @@ class Link:
         has_committed = False
         try:
             has_committed = self._role.attend(stays)
-        except OSError as error:  # The job goes on with what it holds, and stops if its own journal is hit too.
+        except (
+            OSError
+        ) as error:  # The job goes on with what it holds, and stops if its own journal is hit too.
             _log.warning("cannot write to the session's journal: %s", error.strerror)
             self._host.sleep(1)
         self._keep_summary()
@@ -179,6 +191,8 @@ def _copies(state: SessionState, uids: tuple[str, ...]) -> list[TaskState]:
     for uid in uids:
         task = state.tasks[uid]
         if (stage := stages.get(task.stage)) is None:
-            stage = stages[task.stage] = StageState(task.stage.spec, PipelineState(task.stage.pipeline.spec), 0)
+            stage = stages[task.stage] = StageState(
+                task.stage.spec, PipelineState(task.stage.pipeline.spec), 0
+            )
         copies.append(replace(task, stage=stage))
     return copies

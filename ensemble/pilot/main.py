@@ -49,13 +49,25 @@ def run_job(session: Session, number: int, control: Control) -> int:
     journal = SessionJournal(session)
     journal.summarizes_commits = False  # Its start and its successor's submission must not wait for that.
     try:
-        config = session.config()
         await_submission(journal, number)
+        if number <= len(journal.state.jobs):
+            session = journal.session = session.for_job(journal.state.jobs[number - 1])
+        config = session.config()
         allocation = _allocation(config, session.host)
         make_room_for(1 if config.rehearsal else len(allocation.nodes))
         now = session.host.time()
         started = PilotStarted(now, session.host.name(), _deadline(config, allocation, now), job=number)
-        if not _run(journal, JournalKeeper(journal, started), allocation, control):
+        keeper = JournalKeeper(journal, started)
+        fault = _run(journal, keeper, allocation, control)
+        if link := keeper.link:
+            cause, journal = keeper.report_end(fault), link.journal
+            if fault or not keeper.is_whole:
+                return EXIT_INCOMPLETE
+            link.depart(cause)
+            if journal.state.ended is None:
+                _log.info("the job has ended, and the session goes on")
+                return EXIT_INCOMPLETE if cause else 0
+        elif fault or not keeper.is_whole:
             return EXIT_INCOMPLETE
         _afterwards(journal, config)
         _leave_summary(journal, number)
@@ -70,11 +82,15 @@ def run_job(session: Session, number: int, control: Control) -> int:
 
 
 def _control(journal: SessionJournal, keeper: JournalKeeper, allocation: Allocation) -> None:
-    asyncio.run(Controller(journal.session, journal.state, keeper, allocation).run())
+    asyncio.run(Controller(journal.session, keeper.state, keeper, allocation).run())
+    if keeper.link:
+        signals.ignore_endings()
 
 
-def _run(journal: SessionJournal, keeper: JournalKeeper, allocation: Allocation, control: Control) -> bool:
-    """Runs the job. Returns False if the journal does not say what the state says. Either way no task is left."""
+def _run(
+    journal: SessionJournal, keeper: JournalKeeper, allocation: Allocation, control: Control
+) -> Cause | None:
+    """Runs the job, and returns the pilot's own fault, if it has met one. Either way no task is left."""
     session = journal.session
     try:
         control(journal, keeper, allocation)
@@ -86,11 +102,11 @@ def _run(journal: SessionJournal, keeper: JournalKeeper, allocation: Allocation,
         cause = Cause(
             "pilot", f"the pilot met an error of its own ({what}). Please report it, with {session.log}"
         )
-        if not keeper.has_ended:
+        if not (keeper.has_ended or keeper.link):
             keeper.append([SessionEnded(now := session.host.time(), FAILED, cause), JobEnded(now, cause)])
         keeper.finish()
-        return False
-    return keeper.is_whole
+        return cause
+    return None
 
 
 def _afterwards(journal: SessionJournal, config: Config) -> None:

@@ -34,6 +34,12 @@ def ignore_warnings() -> None:
         signal.signal(number, lambda *_: None)
 
 
+def ignore_endings() -> None:
+    """Keeps a further signal from cutting short a pilot that has no task left, and is handing the session on."""
+    for number in ENDING:
+        signal.signal(number, lambda *_: None)
+
+
 def cause(number: signal.Signals | None, deadline: float | None, log: Path) -> Cause:
     """Returns why the job is ending, from the signal, the time and what Slurm has written to the log.
 

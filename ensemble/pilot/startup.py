@@ -2,7 +2,7 @@
 
 import asyncio
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from ensemble.batch.base import Allocation, NodeGrant
 from ensemble.batch.registry import SYSTEMS
 from ensemble.exceptions import Refused
 from ensemble.journal.jobs import Job
-from ensemble.journal.state import SessionState
+from ensemble.journal.task_state import TaskState
 from ensemble.launching import choice, launchers, nodes, task_launch
 from ensemble.model.cause import Cause
 from ensemble.model.shape import Shape
@@ -76,18 +76,18 @@ class Startup:
         self._files = session.job_files(job.directory)
         self._connections, self._subprocesses = connections, subprocesses
 
-    async def run(self, allocation: Allocation, state: SessionState) -> Ready:
+    async def run(self, allocation: Allocation, tasks: Collection[TaskState]) -> Ready:
         """Returns once the workers have joined or been left out.
 
         Raises `Refused` with the reason if no task can run.
         """
         config, local = self._config, self._config.job.system == "local"
-        first_shapes = {task.spec.shape for task in state.tasks.values()}
+        first_shapes = {task.spec.shape for task in tasks}
         method, settings, warning = await asyncio.to_thread(self._launcher, first_shapes)
         is_put_off = not (config.rehearsal or config.expects_tasks) and launchers.is_put_off(
             config.launch, first_shapes, local
         )
-        shapes = {task.spec.shape for task in state.tasks.values() if task.ended is None}
+        shapes = {task.spec.shape for task in tasks if task.ended is None}
         needs_gpus = any(rank.gpus for shape in shapes for rank in shape.groups)
         # A script may add tasks with GPUs to a job of the user's own; one that was submitted for it has asked.
         may_need_gpus = needs_gpus or config.keeps_open or (config.adaptive and config.job.minutes is None)
@@ -138,9 +138,7 @@ class Startup:
         if workers:
             site, notices = survey.surveyed(site, grants, config, self._connections, launches.complaint)
             events += notices
-            if config.expects_tasks or any(
-                task_launch.needs_port(task.spec) for task in state.tasks.values()
-            ):
+            if config.expects_tasks or any(task_launch.needs_port(task.spec) for task in tasks):
                 site = replace(site, addresses=await survey.addresses(site.nodes, self._connections))
         if workers_first:
             site = await self._start_service(method, site)
@@ -149,7 +147,7 @@ class Startup:
                 Noticed("mps", "NVIDIA's MPS could not be started, so ranks that share a GPU take turns.")
             )
         launcher = launchers.Launcher(method, site.settings)
-        left = [task.spec.shape for task in state.tasks.values() if task.ended is None]
+        left = [task.spec.shape for task in tasks if task.ended is None]
         _, own, rules = await asyncio.to_thread(choice.settled, config, launcher, workers is not None, left)
         if config.rehearsal:
             rules = rules._replace(launch_all=True)  # The cap spares this computer.

@@ -62,7 +62,9 @@ def _no_job_is_left(state: SessionState) -> Cause:
 def _why(state: SessionState) -> Iterator[str]:
     if state.jobs and state.jobs[-1].refusal == "limit":
         yield "the site's limit on your jobs had turned the last one away"
-    elif causes := [job for job in state.jobs if job.cause and job.cause != _NOT_SUBMITTED and not job.closing]:
+    elif causes := [
+        job for job in state.jobs if job.cause and job.cause != _NOT_SUBMITTED and not job.closing
+    ]:
         job = max(causes, key=lambda each: each.ended or 0)
         assert job.cause is not None, "only those were chosen"
         yield f"of job {job.id or job.number}, {job.cause.message.rstrip('.')}"

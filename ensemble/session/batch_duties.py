@@ -185,14 +185,17 @@ class BatchDuties:
         return True
 
     def _cancel_as_lost(self, job: Job, handle: JobHandle) -> None:
-        """Ends a job that would hold its nodes without a pilot. The sign keeps the cancellation from being its cause."""
+        """Ends a job that would hold its nodes without a pilot. The sign gives its true cause."""
         if not job.is_joined:
             self._session.job_files(job.directory).mark_as_lost()
             self._cancel(job, handle)
 
     def _cancel(self, job: Job, handle: JobHandle) -> None:
         now = self._host.monotonic()
-        if not job.is_joined and now >= self._canceled_at.get(job.number, -_CANCEL_AGAIN_SECONDS) + _CANCEL_AGAIN_SECONDS:
+        if (
+            not job.is_joined
+            and now >= self._canceled_at.get(job.number, -_CANCEL_AGAIN_SECONDS) + _CANCEL_AGAIN_SECONDS
+        ):
             self._canceled_at[job.number] = now
             self._host.systems[handle.system].cancel(handle)
 

@@ -140,7 +140,7 @@ class JobFiles:
         self._disk.write_whole(self.directory / pilot_watchdog.LOST, b"")
 
     def has_exited(self, listed: list[str] | None = None) -> bool:
-        """Returns whether the batch script has ended, or the node that ran it. The caller may have `listed` the files."""
+        """Returns whether the batch script has ended, or the node that ran it. The files may be `listed` already."""
         names = self.names() if listed is None else listed
         return pilot_watchdog.LOST in names or (
             self.exit_file.name in names and self.exit_status() is not None

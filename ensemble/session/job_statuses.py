@@ -83,12 +83,12 @@ class JobStatuses:
         """Polls all jobs on which `overall` depends."""
         polled = [self.poll(job, at_once) for job in self._state.live_jobs]
         if not any(map(self._is_alive, self._state.live_jobs)):
-            polled += (self.poll(job, at_once) for job in self._lingering())
+            polled += (self.poll(job, at_once) for job in self.lingering())
         return any(polled)
 
     def overall(self) -> Liveness:
         """Returns the jobs' liveness as that of one job, which has ended if nobody is left to go on."""
-        jobs = [*self._state.live_jobs, *self._lingering()]
+        jobs = [*self._state.live_jobs, *self.lingering()]
         if alive := next(filter(self._is_alive, jobs), None):
             return Liveness(self.of(alive).status)
         is_gone = all(self.of(job).is_gone or self.of(job).status == UNCLAIMED for job in jobs)
@@ -100,7 +100,8 @@ class JobStatuses:
             return abs(self._session.host.time() - job.submitted) < _CLAIM_SECONDS and job.closing is None
         return not answer.has_ended
 
-    def _lingering(self) -> list[Job]:
+    def lingering(self) -> list[Job]:
+        """Returns the jobs whose pilots may be alive although their ends are recorded."""
         ended = (job for job in self._state.jobs if job.ended is not None and job.started is not None)
         return sorted(ended, key=lambda job: job.ended or 0)[-_LINGERING_JOBS:]
 

@@ -35,7 +35,9 @@ def close_dead_job(monitor: Monitor, may_go_on: bool, cause: Cause | None = None
     """
     journal, job = monitor.journal, monitor.state.job
     if monitor.state.pools:
-        while journal.commit(lambda: monitor.closing_records(may_go_on, cause) if monitor.liveness.is_gone else []):
+        while journal.commit(
+            lambda: monitor.closing_records(may_go_on, cause) if monitor.liveness.is_gone else []
+        ):
             monitor.poll()
         return
     if job is None or not monitor.liveness.has_ended:

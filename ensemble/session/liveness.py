@@ -49,7 +49,12 @@ def is_submitting(host: Host, process: JobHandle | None, since: float) -> bool:
 def is_being_prepared(host: Host, state: SessionState) -> bool:
     """Returns whether another process is making a session with pools ready for its jobs."""
     role = state.role
-    if role is None or role.preparer is None or role.preparer.id == host.process_id() or state.ended is not None:
+    if (
+        role is None
+        or role.preparer is None
+        or role.preparer.id == host.process_id()
+        or state.ended is not None
+    ):
         return False
     return is_submitting(host, role.preparer, role.time)
 

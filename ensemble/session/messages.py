@@ -5,8 +5,8 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ensemble.journal.pools import JobSettings, JobSize, Pools
 from ensemble.journal.jobs import job_directory
+from ensemble.journal.pools import JobSettings, JobSize, Pools
 from ensemble.journal.records import JobRequested, Record, WorkflowRevised
 from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
@@ -108,7 +108,9 @@ class Join(_Message, frozen=True):
     def request(self, now: float, number: int, session: str) -> JobRequested:
         """Returns the record that makes it the session's job of this number."""
         size = JobSize(self.settings.job.nodes, self.settings.job.minutes)
-        return JobRequested(now, number, job_directory(number), self.process, session, self.pool, size, self.settings)
+        return JobRequested(
+            now, number, job_directory(number), self.process, session, self.pool, size, self.settings
+        )
 
 
 Message = Cancel | Close | Update | Submit | Revise | Join

@@ -4,12 +4,12 @@ import contextlib
 
 from msgspec.structs import replace
 
+from ensemble.batch.base import JobStatus
 from ensemble.journal import queries
 from ensemble.journal.jobs import Job
 from ensemble.journal.records import Record, SessionEnded
 from ensemble.model.cause import Cause
 from ensemble.model.states import FAILED
-from ensemble.batch.base import JobStatus
 from ensemble.session import abandonment, liveness
 from ensemble.session.job_statuses import JobStatuses
 from ensemble.session.liveness import Liveness

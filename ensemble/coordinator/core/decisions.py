@@ -15,8 +15,7 @@ from ensemble.coordinator.core.policy import Policy
 from ensemble.coordinator.core.scaling import Scaling
 from ensemble.coordinator.core.step_context import StepContext
 from ensemble.journal import records, reports
-from ensemble.journal.jobs import Job, job_directory
-from ensemble.journal.pools import JobSize
+from ensemble.journal.jobs import Job
 from ensemble.journal.records import Record
 from ensemble.journal.reports import Report
 from ensemble.journal.state import SessionState
@@ -198,7 +197,9 @@ class CoordinatorCore:
     def _cancel_free_task(self, task: TaskState, cause: Cause) -> None:
         self._assignment.withdraw(task)
         self._admitted.discard(task)
-        self._context.record(records.TaskEnded(self._context.now, task.spec.uid, CANCELED, AttemptEnd(cause=cause)))
+        self._context.record(
+            records.TaskEnded(self._context.now, task.spec.uid, CANCELED, AttemptEnd(cause=cause))
+        )
         self._flow.task_ended(task)
 
     def _advance_edit(self) -> None:
@@ -210,7 +211,9 @@ class CoordinatorCore:
                 if uids := tuple(task.spec.uid for task in tasks if edits.makes_stale(task) == is_stale):
                     context.record(records.TasksRecalled(context.now, uids, is_stale, job=number))
         self._has_recalled = True
-        if all(task.state == RUNNING and not edits.makes_stale(task) for each in held.values() for task in each):
+        if all(
+            task.state == RUNNING and not edits.makes_stale(task) for each in held.values() for task in each
+        ):
             edits.apply()
             self._has_recalled = False
             self._build()

@@ -3,9 +3,7 @@
 from collections.abc import Container
 
 from ensemble.coordinator.core.step_context import StepContext
-from ensemble.journal import records
 from ensemble.journal.task_state import TaskState
-from ensemble.pilot.core.events import MoveAside
 from ensemble.session import work_requests
 from ensemble.session.messages import Request, Revise
 

@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from ensemble.coordinator.core import policy
+from ensemble.coordinator.core.edits import Edits
 from ensemble.coordinator.core.flow import Flow
 from ensemble.coordinator.core.idling import Idling
 from ensemble.coordinator.core.policy import Policy
@@ -20,10 +21,9 @@ from ensemble.model.shape import Shape
 from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING, WAITING, State
 from ensemble.model.task import Transfer
 from ensemble.pilot.core import events, retries
-from ensemble.coordinator.core.edits import Edits
-from ensemble.pilot.core.moves import Moves
 from ensemble.pilot.core.events import Action, Event, StageFiles, StartTask, StopTask
 from ensemble.pilot.core.health import Health
+from ensemble.pilot.core.moves import Moves
 from ensemble.pilot.core.prefetch import Prefetch
 from ensemble.pilot.core.task_timers import TaskTimers
 from ensemble.pilot.core.walltime import Walltime
@@ -142,7 +142,11 @@ class PilotCore:
             self._requeue_all()
         self._admissible.clear()
         self._walltime.deferred.clear()
-        held = (*self._running, *self._staging, *(task.spec.uid for task in self._pausing if task.state == WAITING))
+        held = (
+            *self._running,
+            *self._staging,
+            *(task.spec.uid for task in self._pausing if task.state == WAITING),
+        )
         context.record(records.PoolsDefined(context.now, join.pools))
         context.record(records.TasksAssigned(context.now, held, job=number))
         context.record(records.JobHeard(context.now, "", 0, 0, context.now, job=number))

@@ -19,7 +19,9 @@ class Moves:
         self.due: deque[MoveAside] = deque()
         """The first of them is under way while `is_moving`."""
         self.is_moving = False
-        if context.state.replaced_count:  # The nodes may remember the old names of what a client has just moved.
+        if (
+            context.state.replaced_count
+        ):  # The nodes may remember the old names of what a client has just moved.
             self.due.append(MoveAside(context.state.replaced_count))
 
     def start_next(self) -> None:

@@ -33,7 +33,7 @@ class PooledCore(PilotCore):
         self._begin()
 
     @classmethod
-    def continuing(cls, core: PilotCore) -> "PooledCore":
+    def continuing(cls, core: PilotCore, rules: Policy) -> "PooledCore":
         """Turns a core that has just returned `HandOver` into one of these, with the tasks that are under way."""
         core.__class__ = cls  # In place, since its timers and its parts refer to it.
         assert isinstance(core, cls), "it has just become one"
@@ -42,7 +42,8 @@ class PooledCore(PilotCore):
         state.pools, state.pipelines, state.tasks = None, {}, {task.spec.uid: task for task in held}
         state.counts.clear()
         state.counts.update(task.state for task in held)
-        core._flow = Flow(core._context, "continue")
+        core._policy, core._flow = rules, Flow(core._context, rules.on_failure)
+        core._idling.on_work()
         core._colocation.forget_who_waits()
         core._begin()
         return core
@@ -126,7 +127,9 @@ class PooledCore(PilotCore):
             return
         cause = _RECALLED if any(task.state == RUNNING for task in free) else None
         uids = tuple(task.spec.uid for task in free)
-        self._context.record(records.TasksReturned(self._context.now, uids, cause, unfit, job=self._job.number))
+        self._context.record(
+            records.TasksReturned(self._context.now, uids, cause, unfit, job=self._job.number)
+        )
         for task in free:
             if self._queued.pop(task.index, None) and self._scheduler:
                 self._scheduler.withdraw(task.index)
