@@ -102,7 +102,9 @@ class Role:
         if seen != self._seen:
             self._seen, self._seen_at = seen, now
         # Each loss doubles the patience, so that on a slow file system the role comes to rest.
-        patience: float = (_SILENCE_SECONDS + len(state.tasks) / _TASKS_PER_SECOND) * 2 ** min(self._losses, 4)
+        patience: float = (_SILENCE_SECONDS + len(state.tasks) / _TASKS_PER_SECOND) * 2 ** min(
+            self._losses, 4
+        )
         return now > self._seen_at + patience + self._job % 4
 
     def _begin(self, job: int) -> "_Term":

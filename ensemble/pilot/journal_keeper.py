@@ -86,7 +86,10 @@ class JournalKeeper:
         else:
             host = self._session.host
             handle = job.handle or (host.this_process() if job.is_joined else host.enclosing_job())
-            first: list[records.Record] = [records.JobSubmitted(started.time, handle or host.this_process()), started]
+            first: list[records.Record] = [
+                records.JobSubmitted(started.time, handle or host.this_process()),
+                started,
+            ]
             self.state = self._begin_to_report(journal, started.job, first).own_state()
             for record in first:
                 self.state.apply(record)

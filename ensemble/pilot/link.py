@@ -73,7 +73,8 @@ class Link:
         while True:
             has_news = self.journal.read()
             self._post_orders(post)
-            if self._job.ended is None and self._coordinate(stays=True):
+            is_candidate = self._job.ended is None and (self._job.closing is None or self._role.is_held)
+            if is_candidate and self._coordinate(stays=True):
                 has_news = self.journal.read()
                 self._post_orders(post)
             shortest = _SHORTEST_PAUSE + self._role.is_held * _PAUSE_PER_JOB * len(self._state.live_jobs)
