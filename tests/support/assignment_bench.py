@@ -83,7 +83,9 @@ class Bench:
 
     def hand_over(self):
         """Replaces the assignment with one that knows only the state."""
+        now, self.context = self.context.now, StepContext(self.state)
         self.assignment = Assignment(self.context)
+        self.context.now = now
         for task in self.state.tasks.values():
             if task.state == WAITING and not task.holder:
                 self.assignment.add(task, 0)

@@ -150,7 +150,7 @@ class Assignment:
 
     def _load(self, job: Job) -> JobLoad:
         if (load := self._loads.get(job.number)) is None:
-            load = self._loads[job.number] = JobLoad(job, self._context.now)
+            load = self._loads[job.number] = JobLoad(job)
             self._changed.add(load)
         return load
 

@@ -42,7 +42,7 @@ class HeldTask:
 class JobLoad:
     """Holds a job's tasks, and what they add up to. Only `Assignment` changes it."""
 
-    def __init__(self, job: Job, now: float) -> None:
+    def __init__(self, job: Job) -> None:
         self.job = job
         self.held: dict[TaskState, HeldTask] = {}
         self.capacity = capacity_of(job)
@@ -55,7 +55,7 @@ class JobLoad:
         """The task by whose start the round trip is being measured."""
         self.last_end: float | None = None
         """When an attempt last ended in it, by its own clock."""
-        self.next_recall = now
+        self.next_recall: float = 0
         """The earliest time at which further tasks are recalled for it."""
         self._expected: OrderedDict[HeldTask, None] = OrderedDict()
         self._counted: Counter[Shape] = Counter()
@@ -63,7 +63,9 @@ class JobLoad:
         """The sums of the `Demand.parts` of the tasks in `_counted`, which are those that count in full."""
         self._overdue: Counter[Shape] = Counter()
         self._version = self._current_version()
-        self._heard, self._heard_at = job.heard, now
+        self._heard = job.heard
+        self._heard_at: float | None = None
+        """When `refresh` first saw that record. A core is built before it is told the time."""
 
     @property
     def patience(self) -> float:
@@ -80,7 +82,7 @@ class JobLoad:
         if job.deadline is None:
             return inf
         latest = job.heard.latest if job.heard else job.ready or job.started or 0
-        since = now - self._heard_at if job.heard is self._heard else 0
+        since = 0 if self._heard_at is None or job.heard is not self._heard else now - self._heard_at
         return max(0, job.deadline - latest - max(0, since))
 
     def suits(self, pool: str, shape: Shape) -> bool:
@@ -111,7 +113,10 @@ class JobLoad:
 
     def refresh(self, now: float) -> bool:
         """Catches up with the job's nodes and times. Returns whether it may have room for other tasks than before."""
-        if self.job.heard is not self._heard:
+        if self._heard_at is None:
+            for held in self._expected:
+                held.since = now
+        if self._heard_at is None or self.job.heard is not self._heard:
             self._heard, self._heard_at = self.job.heard, now
         if (version := self._current_version()) == self._version:
             return False

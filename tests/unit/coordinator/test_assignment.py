@@ -355,3 +355,15 @@ def test_a_withdrawn_task_is_not_assigned(bench):
     bench.assignment.withdraw(bench.tasks["t1"])
     bench.job()
     assert bench.step() == {1: ["t0", "t2"]}
+
+
+def test_a_successor_counts_time_from_its_first_step(bench):
+    bench.context.now = 1e9
+    bench.job(seconds=1000)
+    bench.add(task("held"))
+    bench.step()
+    bench.job(seconds=50)
+    bench.hand_over()
+    bench.add(task("timed", duration=900))
+    assert bench.step() == {1: ["timed"]}
+    assert bench.recalled == {}
