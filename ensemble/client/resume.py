@@ -20,7 +20,6 @@ from ensemble.client.session_client import SessionClient, cannot_write, has_anot
 from ensemble.client.submit import check_system
 from ensemble.collector import collector_paused
 from ensemble.exceptions import Refused
-from ensemble.journal import node_hours
 from ensemble.journal.outlook import Outlook
 from ensemble.journal.queries import has_work, lacks_nothing
 from ensemble.journal.records import (
@@ -172,10 +171,6 @@ def resolve(session: Session, request: RunRequest, state: SessionState) -> JobPl
     before = session.config()
     workflow = replace(request.workflow, pipelines=work_left(state, request.on_failure), shared_data=[])
     job_plan = resolve_again(before, replace(request, workflow=workflow))
-    if job_plan.config.pools:
-        from ensemble.client.job.pool_checks import check_rest_of_budget  # Most runs are spared the import.
-
-        check_rest_of_budget(request, job_plan.config.pools, node_hours.committed(state.jobs, time.time()))
     config: Config = msgspec.structs.replace(
         job_plan.config,
         name=before.name,

@@ -10,7 +10,7 @@ from ensemble.batch.registry import SYSTEMS
 from ensemble.model.shape import WHOLE_GPU, RankShape
 from ensemble.model.task import TaskSpec
 from ensemble.text import count, printable
-from ensemble.views import export, phrases, picture, selection
+from ensemble.views import export, phrases, picture, plan_pools, selection
 from ensemble.views.picture import WIDTH
 from ensemble.views.planned import Pattern, Placed, Plan, by_node, node_hours
 from resource_configs.idlist import format_ids
@@ -48,23 +48,28 @@ def as_json(plan: Plan, chosen: Sequence[Placed]) -> Iterator[bytes]:
             for entry in plan.entry_graph
         ],
     }
+    if plan.pools:
+        head |= plan_pools.as_json(plan)
     if plan.edit:
         head |= {"session": plan.edit.session, "removed": plan.edit.removed}
     yield msgspec.json.encode(head).removesuffix(b"}") + b',"tasks":['
     for number, placed in enumerate(chosen):
-        launch = plan.launch(placed)
+        job = plan.job_of(placed)
+        launch = job.launch(placed)
         task = {
             "path": placed.task.path,
             "uid": placed.task.spec.uid,
             "wave": placed.wave,
             "after": [dependency.written for dependency in placed.task.spec.after],
             "after_at_least": placed.task.spec.at_least,
-            "launch_method": plan.method_of(placed).name,
+            "launch_method": job.method_of(placed).name,
             "command": list(launch.command),
             "sandbox": placed.task.sandbox(plan.site.shared),
             "files": {path.rpartition("/")[2]: text for path, text in launch.files.items()},
             "ranks": export.ranks_as_json(placed.layout),
         }
+        if plan.pools:
+            task |= {"pool": placed.pool, "pools": [each.pool for each in plan.places[placed.task.spec.uid]]}
         if plan.edit:
             kind, message = plan.edit.reasons.get(
                 placed.task.spec.uid, ("new", "a service starts with each job")
@@ -78,18 +83,9 @@ def as_json(plan: Plan, chosen: Sequence[Placed]) -> Iterator[bytes]:
 def overview(plan: Plan, everything: bool, colour: bool) -> str:
     if plan.edit and not plan.edit.reasons:
         return "\n".join([*plan.edit.lines, "No job would be submitted."])
-    kinds: dict[object, list[Placed]] = {}
-    for placed in plan.placed():
-        kinds.setdefault(placed.task.spec.shape, []).append(placed)
-    groups = list(kinds.values())
     sections = [
         plan.edit.lines if plan.edit else [],
-        labelled(_facts(plan)),
-        _kinds(groups, everything),
-        _dependencies(plan, everything),
-        ["Batch script:", *_quoted(plan.batch_script)],
-        _commands(plan, groups, everything),
-        *_pictures(plan, plan.patterns, everything, colour),
+        *(_pools if plan.pools else _one_job)(plan, everything, colour),
         [line for note in plan.notes for line in _wrapped("note: ", note)],
         [line for warning in plan.warnings for line in _wrapped("warning: ", warning)],
         ["Nothing was submitted. --task NAME shows one task's ranks and launch files."],
@@ -97,9 +93,55 @@ def overview(plan: Plan, everything: bool, colour: bool) -> str:
     return phrases.paragraphs(sections)
 
 
+def _one_job(plan: Plan, everything: bool, colour: bool) -> Iterator[list[str]]:
+    groups = _by_kind(plan)
+    yield labelled(_facts(plan))
+    yield _kinds(groups, everything)
+    yield _dependencies(plan, everything)
+    yield from _launches(plan, groups, everything, colour)
+
+
+def _pools(plan: Plan, everything: bool, colour: bool) -> Iterator[list[str]]:
+    yield labelled(plan_pools.facts(plan))
+    yield plan_pools.table(plan)
+    yield plan_pools.first_jobs(plan, everything)
+    yield _dependencies(plan, everything)
+    for name, job in plan.pools.items():
+        if groups := _by_kind(job):
+            facts = dict(_facts(job))
+            waves = "all at once" if len(job.waves) == 1 else f"in {len(job.waves):,} waves"
+            tasks = (
+                f"{len(job.state.tasks):,} may go here; one job of the largest size would run them {waves}"
+            )
+            rows = [("Resource", facts["Resource"]), ("Node", facts["Node"]), ("Tasks", tasks)]
+            yield labelled([("Pool", name), *rows] if name else rows)
+            yield _kinds(groups, everything)
+            yield from _launches(job, groups, everything, colour)
+        else:
+            yield [
+                f"Batch script of the pool {name}:" if name else "Batch script:",
+                *_quoted(job.batch_script),
+            ]
+
+
+def _by_kind(plan: Plan) -> list[list[Placed]]:
+    kinds: dict[object, list[Placed]] = {}
+    for placed in plan.placed():
+        kinds.setdefault(placed.task.spec.shape, []).append(placed)
+    return list(kinds.values())
+
+
+def _launches(
+    plan: Plan, groups: Sequence[Sequence[Placed]], everything: bool, colour: bool
+) -> Iterator[list[str]]:
+    yield ["Batch script:", *_quoted(plan.batch_script)]
+    yield _commands(plan, groups, everything)
+    yield from _pictures(plan, plan.patterns, everything, colour)
+
+
 def details(plan: Plan, chosen: Sequence[Placed], everything: bool, colour: bool) -> str:
     if len(chosen) <= _TASKS_DETAILED or everything:
-        sections = [section for placed in chosen for section in _task(plan, placed, colour)]
+        sections = [section for placed in chosen for section in _task(plan.job_of(placed), placed, colour)]
         return "\n\n".join("\n".join(section) for section in sections)
     rows = [(picture.tail(p.task.path, 56), p.task.spec.uid, str(p.wave)) for p in chosen[:_TASKS_LISTED]]
     more = [f"... and {len(chosen) - len(rows):,} more."] if len(chosen) > len(rows) else []
@@ -244,10 +286,11 @@ def _patterns_to_draw(patterns: Sequence[Pattern]) -> list[Pattern]:
 
 
 def _task(plan: Plan, placed: Placed, colour: bool) -> Iterator[list[str]]:
-    task, layout, wave = placed
+    task, layout, wave, pool = placed
     yield labelled(
         [
             ("Task", f"{task.path} ({task.spec.uid})"),
+            *([("Pool", pool)] if pool else []),
             ("Starts", f"in wave {wave:,} of {len(plan.waves):,}, through {plan.method_of(placed).name}"),
             *_after(task.spec),
             ("Sandbox", task.sandbox(plan.site.shared)),

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
+from ensemble.journal.node_hours import greatest_cost
+from ensemble.journal.pools import JobSize
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.launching import task_launch
@@ -21,6 +24,7 @@ class Placed(NamedTuple):
     layout: Layout
     wave: int
     """Counted from 1. The tasks of a wave run at the same time."""
+    pool: str = ""
 
 
 class TaskOnNode(NamedTuple):
@@ -62,6 +66,11 @@ class PlannedEdit(NamedTuple):
     lines: Sequence[str]
 
 
+class PlannedJob(NamedTuple):
+    pool: str
+    size: JobSize
+
+
 @dataclass
 class Plan:
     """Holds the job that a run would submit and the waves in which its tasks would start."""
@@ -82,6 +91,10 @@ class Plan:
     on_one_node: Launcher | None = None
     edit: PlannedEdit | None = None
     entry_graph: Sequence[EntryOrder] = ()
+    pools: Mapping[str, "Plan"] = field(default_factory=dict)
+    """For each pool, its largest job with the tasks that may go to it. The job above is then the first pool's."""
+    jobs: Sequence[PlannedJob] = ()
+    """Those that a session with pools would submit at its start."""
 
     @property
     def node(self) -> Topology:
@@ -94,13 +107,32 @@ class Plan:
 
     @property
     def node_hours(self) -> float | None:
-        """Returns what the job costs if it runs to its walltime."""
+        """Returns what the job costs if it runs to its walltime; with pools, what the first jobs do."""
         job = self.config.job
+        if self.pools:
+            return None if self.is_local else sum(greatest_cost(each.size) for each in self.jobs)
         return None if self.is_local or job.minutes is None else job.nodes * job.minutes / 60
 
     def placed(self) -> list[Placed]:
         """Returns all the placed tasks, in the workflow's order."""
-        return sorted((each for wave in self.waves for each in wave), key=lambda each: each.task.index)
+        if not self.pools:
+            return sorted((each for wave in self.waves for each in wave), key=lambda each: each.task.index)
+        return [places[0] for places in self.places.values()]
+
+    @cached_property
+    def places(self) -> dict[str, list[Placed]]:
+        """Returns by uid where a task would be in each pool that it may go to, those with a job at the start first."""
+        places: dict[str, list[Placed]] = {uid: [] for uid in self.state.tasks}
+        busy = {job.pool for job in self.jobs}
+        for name in sorted(self.pools, key=lambda name: name not in busy):
+            for each in self.pools[name].placed():
+                uid = each.task.spec.uid
+                places[uid].append(each._replace(task=self.state.tasks[uid], pool=name))
+        return {uid: each for uid, each in places.items() if each}
+
+    def job_of(self, placed: Placed) -> "Plan":
+        """Returns the plan of the job in which a task is placed."""
+        return self.pools.get(placed.pool, self)
 
     def method_of(self, placed: Placed) -> LaunchMethod:
         own = self.on_one_node and self.on_one_node.method

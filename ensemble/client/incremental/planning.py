@@ -34,6 +34,8 @@ def of_edit(session: Session | None, state: SessionState, edit: Edit, everything
     plan.warnings += edit.warnings
     if is_live:
         plan.notes.append(
-            "The session has a job, which would take these tasks beside those that it is running."
+            "The session's present jobs would take these tasks too, so fewer new ones may be submitted."
+            if plan.pools
+            else "The session has a job, which would take these tasks beside those that it is running."
         )
     return plan

@@ -43,19 +43,6 @@ def check_budget(request: RunRequest, pools: Pools) -> None:
         )
 
 
-def check_rest_of_budget(request: RunRequest, pools: Pools, spent: float) -> None:
-    """Refuses to take up a session that has `spent` so much of its `max_node_hours` that no further job could run."""
-    if (
-        pools.max_node_hours
-        and spent + (cost := min(map(least_cost, pools.pools))) > pools.max_node_hours + _SLACK
-    ):
-        raise Refused(
-            f"{request.budget_place}max_node_hours: the session has used {spent:,.3g} of its "
-            f"{pools.max_node_hours:,g}, and a further job can cost {cost:,.6g}. Raise it in the file or the script. "
-            "`ensemble resume --update FILE` takes the new value."
-        )
-
-
 def check_chains(requests: Mapping[str, RunRequest], pools: Pools) -> None:
     """Refuses a `max_allocations` that asks for job after job, where the only queues forbid that."""
     at_once = sum(pool.max_jobs for pool in pools.pools)
@@ -98,10 +85,10 @@ def _site_limits(pools: Pools) -> Iterator[str]:
     for pool in pools.pools:
         job = pool.settings.job
         wanted[job.queue, job.max_submitted] += pool.max_jobs
-        if not job.allows_chains and not pools.counts_every_job:
+        if not job.allows_chains and pools.max_allocations != 1:
             yield (
-                f"The site's rules forbid chains of jobs in the queue '{job.queue}'. Use it only for work that "
-                "its first jobs can finish."
+                f"The site's rules forbid chains of jobs in the queue '{job.queue}', so none follows one that "
+                "uses up its time there. Go on with `ensemble resume` then."
             )
     for (queue, most), jobs in wanted.items():
         if 0 < most < jobs:

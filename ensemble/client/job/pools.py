@@ -181,8 +181,7 @@ class _Resolver:
         request, wanted = self._request, self._request.resource
         jobs = [pool.settings.job for pool in pools]
         is_limited_by_cost = wanted.max_node_hours and all(job.minutes for job in jobs)
-        may_chain = any(job.allows_chains for job in jobs)
-        by_default = 0 if is_limited_by_cost and may_chain else sum(pool.max_jobs for pool in pools)
+        by_default = 0 if is_limited_by_cost else sum(pool.max_jobs for pool in pools)
         return Pools(
             tuple(pools),
             max_allocations=request.max_allocations or by_default,

@@ -7,7 +7,10 @@ the next wave starts on the idle job. The first wave does not depend on that rul
 from dataclasses import replace
 
 from ensemble.client.job import target
+from ensemble.client.job.admission import PoolAdmission
 from ensemble.client.job.request import RunRequest
+from ensemble.client.job.target import JobPlan
+from ensemble.client.plan import pools
 from ensemble.client.plan.waste import Waste
 from ensemble.client.plan.waves import simulate
 from ensemble.journal.jobs import job_directory
@@ -17,6 +20,7 @@ from ensemble.launching import choice, task_launch
 from ensemble.session import job_script, store
 from ensemble.session.directory import Session
 from ensemble.views.planned import Plan, survey
+from ensemble.workflow.compile import Workflow
 from launch_methods.base import Site
 from resource_configs.errors import suggest
 
@@ -24,9 +28,44 @@ from resource_configs.errors import suggest
 def make(request: RunRequest, session: Session | None = None, job: int = 1) -> Plan:
     """Returns the plan for a job of this number in a `session`, which by default is a new one."""
     job_plan = target.resolve(request, here=False)
-    state = SessionState(PipelineAdded(0, pipeline) for pipeline in request.workflow.pipelines)
-    state.apply(GroupsDefined(0, request.workflow.groups))
-    config = job_plan.config
+    session = session or Session(store.proposed(job_plan.config.name, job_plan.scratch))
+    if job_plan.pools:
+        return _of_pools(job_plan, session, job)
+    return _of_job(job_plan, request.workflow, session, job)
+
+
+def _of_pools(job_plan: JobPlan, session: Session, job: int) -> Plan:
+    """Returns a plan that holds one for the largest job of each pool, with all the tasks that may go to it."""
+    workflow, admission = job_plan.request.workflow, job_plan.admission
+    assert isinstance(admission, PoolAdmission), "the session has pools"
+    state = _state_of(workflow)
+    allowed = {uid: admission.pools_for(task.spec) for uid, task in state.tasks.items()}
+    plans, warnings = {}, list(job_plan.warnings)
+    for number, (name, of_pool) in enumerate(job_plan.pools.items(), job):
+        uids = {uid for uid, names in allowed.items() if name in names}
+        plan = plans[name] = _of_job(of_pool, pools.part_of(workflow, uids), session, number)
+        warnings += plan.warnings
+        if name and not (uids or job_plan.config.expects_tasks):
+            plan.notes.append(f"No task can go to the pool '{name}', so it gets no job.")
+    return replace(
+        next(iter(plans.values())),
+        state=state,
+        warnings=list(dict.fromkeys(warnings)),
+        notes=list(dict.fromkeys(note for plan in plans.values() for note in plan.notes)),
+        entry_graph=workflow.entry_graph,
+        pools=plans,
+        jobs=pools.first_jobs(workflow, job_plan.config),
+    )
+
+
+def _state_of(workflow: Workflow) -> SessionState:
+    state = SessionState(PipelineAdded(0, pipeline) for pipeline in workflow.pipelines)
+    state.apply(GroupsDefined(0, workflow.groups))
+    return state
+
+
+def _of_job(job_plan: JobPlan, workflow: Workflow, session: Session, job: int) -> Plan:
+    request, config, state = job_plan.request, job_plan.config, _state_of(workflow)
     shapes = [task.spec.shape for task in state.tasks.values()]
     chosen, asked = choice.predicted(config, job_plan.method, job_plan.rules, shapes)
     (method, settings, caveat), node_local, rules = chosen
@@ -36,7 +75,6 @@ def make(request: RunRequest, session: Session | None = None, job: int = 1) -> P
     if node_local and node_local.warning:
         warnings.append(node_local.warning)
 
-    session = session or Session(store.proposed(config.name, job_plan.scratch))
     site = Site(settings, job_plan.nodes, str(session.shared), config.origin, config.job.system)
     if config.job.system == "slurm" and dict(settings.replace_options).get("--gres", "--gres"):
         site = _with_step_gpus(site)
@@ -58,10 +96,14 @@ def make(request: RunRequest, session: Session | None = None, job: int = 1) -> P
         waves,
         *survey(waves, next(iter(job_plan.nodes.values()))),
         on_one_node=node_local,
-        entry_graph=request.workflow.entry_graph,
+        entry_graph=workflow.entry_graph,
     )
     machine = target.machine_of(request.resource, request.origin, request.resource_place)
-    plan.warnings = warnings + (Waste(plan, rules, machine).warnings() if waves else [])
+    if waves:
+        waste = Waste(plan, rules, machine)
+        # A pool's jobs are only as large as their work, so the idle nodes of its largest are no waste.
+        warnings += waste.of_ranks() if config.pools else waste.warnings()
+    plan.warnings = warnings
     plan.notes = _notes(plan, asked)
     if (queue := request.resource.queue) and machine.batch.queues and queue not in machine.batch.queues:
         plan.notes.append(

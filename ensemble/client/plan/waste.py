@@ -46,10 +46,14 @@ class Waste:
     def warnings(self) -> list[str]:
         # Under a cap, the idle nodes and GPUs are its effect, and their usual remedies would mislead.
         idle = list(self._caps()) or [*self._idle_nodes(), *self._idle_gpus(), *self._idle_cores()]
+        return [*idle, *self.of_ranks()]
+
+    def of_ranks(self) -> list[str]:
+        """Returns only the warnings about ranks that are badly placed."""
         # A launcher that picks cores does not follow the layout, and pretended cores have no domains.
         exact = self._plan.site.settings.pin and not self._plan.method.picks_cores
         misplaced = [*self._across_numa(), *self._far_from_gpu()] if exact else []
-        return [*idle, *misplaced, *self._shared_cores(), *self._gpus_in_turn()]
+        return [*misplaced, *self._shared_cores(), *self._gpus_in_turn()]
 
     def _caps(self) -> Iterator[str]:
         """Warns if a site's cap on launches leaves the job idle while tasks wait."""
@@ -124,7 +128,7 @@ class Waste:
         rules = self._rules
         return not (rules.launch_all or rules.node_local_mpi) and any(
             rules.launches(task.spec.shape) and sum(len(run.nodes) for run in layout.runs) == 1
-            for task, layout, _ in self._placed
+            for task, layout, *_ in self._placed
         )
 
     def _gpus_in_turn(self) -> Iterator[str]:
@@ -273,7 +277,7 @@ class Waste:
         """
         verdicts: dict[tuple[Slot, ...], int | None] = {}
         first, tasks = None, 0
-        for task, layout, _ in self._placed:
+        for task, layout, *_ in self._placed:
             rank = 0
             for run in layout.runs:
                 if (slots := run.slots) not in verdicts:

@@ -51,7 +51,7 @@ def simulate(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -
             waves.append(wave)
         pending_events = [
             events.TaskExited(task.spec.uid, AttemptEnd(exit_code=0))
-            for task, _, _ in wave
+            for task, *_ in wave
             if not task.stage.pipeline.spec.services
         ]
     return waves
