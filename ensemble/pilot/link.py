@@ -167,7 +167,7 @@ class Link:
         is_own = isinstance(record, records.JobRecord) and record.job == self._job.number
         match record:
             case records.TasksAssigned() if is_own:
-                self._orders.append(events.TasksGiven(_copies(self._state, record.uids)))
+                self._orders.append(events.TasksGiven(copies_for_a_job(self._state, record.uids)))
             case records.TasksRecalled() | records.JobClosing() | records.JobShrinking() if is_own:
                 self._orders.append(record)
             case records.JobEnded() if is_own:
@@ -185,7 +185,7 @@ class Link:
                 self._orders.append(events.MoveAside(0, (), self._directories))
 
 
-def _copies(state: SessionState, uids: tuple[str, ...]) -> list[TaskState]:
+def copies_for_a_job(state: SessionState, uids: tuple[str, ...]) -> list[TaskState]:
     """Returns copies of tasks, with stages and pipelines that have only their specs."""
     stages: dict[StageState, StageState] = {}
     copies = []
