@@ -10,8 +10,8 @@ from ensemble.journal.state import SessionState
 from ensemble.text import count
 from ensemble.views import job_phrases, phrases, pool_phrases
 
-_HOLDS_TOLD = ("site_limit", "max_allocations", "max_node_hours", "backing_off", "paused")
-"""The others are the everyday reasons of a pool that works as it was asked to."""
+_HOLDS_TOLD = ("site_limit", "max_allocations", "max_node_hours")
+"""The others come with a warning of their own, or are those of a pool that works as it was asked to."""
 _SILENT_SECONDS = 120
 
 

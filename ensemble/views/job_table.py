@@ -6,6 +6,7 @@ from typing import Any
 from ensemble.batch.base import JobStatus
 from ensemble.journal.jobs import Job
 from ensemble.model.states import SUSPENDED
+from ensemble.session.job_statuses import UNCLAIMED
 from ensemble.text import count, duration
 from ensemble.views import job_phrases, phrases
 from ensemble.views.job_nodes import config_of
@@ -85,9 +86,11 @@ class JobTable:
             why = job_phrases.ending(job)
             return "ending" + (f": {why}" if why else "")
         if job.handle is None and job.started is None:
-            if status:
-                return status.words
-            return "it waits for somebody who can submit it"
+            return (
+                "it waits for somebody who can submit it"
+                if status in (None, UNCLAIMED)
+                else "being submitted"
+            )
         note = self._of_a_queued_job(job, status) if job.started is None else self._of_a_running_job(job)
         return note if status else f"{note}; no word of it from here"
 
@@ -115,7 +118,7 @@ class JobTable:
 def _of_an_ended_job(job: Job) -> str:
     ran = [] if job.started is None else [f"ran for {duration(max(0, (job.ended or 0) - job.started))}"]
     why = job_phrases.ending(job)
-    if job.cause and (job.refusal or why == "pilot"):  # The kind alone says nothing of these.
+    if job.cause and (job.handle is None or why == "pilot"):  # The kind alone says nothing of these.
         why = phrases.ends(job.cause.message, 160)
     return "; ".join(filter(None, [*ran, why]))
 

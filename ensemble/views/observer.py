@@ -9,7 +9,9 @@ from ensemble import terminal
 from ensemble.batch.base import JobStatus
 from ensemble.exceptions import Refused
 from ensemble.journal.jobs import Job
+from ensemble.journal.state import SessionState
 from ensemble.session.directory import Session
+from ensemble.session.job_statuses import JobStatuses
 from ensemble.session.liveness import Liveness
 from ensemble.session.monitor import Monitor
 from ensemble.session.ownership import SessionJournal
@@ -24,6 +26,35 @@ T = TypeVar("T")
 _SILENT_SECONDS = 120
 
 
+class _Statuses(JobStatuses):
+    """Gives the answers about jobs as somebody has to read them who may not be their owner."""
+
+    def of(self, job: Job) -> Liveness:
+        return self.unless_hidden(job, super().of(job))
+
+    def unless_hidden(self, job: Job, answer: Liveness) -> Liveness:
+        """Returns the answer about a job, or none where a colleague's job may only be hidden.
+
+        Sites hide other users' jobs and processes, which then seem to have ended for no reason.
+        """
+        if answer.status and answer.has_ended and not answer.status.ending and self._is_a_colleagues:
+            files = self._session.job_files(job.directory)
+            is_silent = (
+                job.started and self._session.host.time() > files.last_sign_of_life() + _SILENT_SECONDS
+            )
+            if not (job.ended or is_silent or files.has_exited()):
+                return Liveness()
+        return answer
+
+    def move_on_to(self, state: SessionState) -> None:
+        """Goes on with a later state of the same session, and keeps what it knows."""
+        self._state = state
+
+    @cached_property
+    def _is_a_colleagues(self) -> bool:
+        return other_owner(self._session.directory) is not None
+
+
 class Observer(Monitor):
     """Is a monitor that has had its first `look` at a session, and that never writes."""
 
@@ -32,6 +63,7 @@ class Observer(Monitor):
         self._census: Census | None = None
         start = store.open_latest(session.directory, session.host.disk) if from_summary else None
         super().__init__(_read(session, start))
+        self.statuses = self._statuses = _Statuses(session, self.state)
         super().look()
         if missing := self.journal.reader.missing:
             terminal.say(
@@ -45,24 +77,8 @@ class Observer(Monitor):
 
     @property
     def liveness(self) -> Liveness:
-        """Returns the last answer about the latest job, or none where a colleague's job may only be hidden.
-
-        Sites hide other users' jobs and processes, which then seem to have ended for no reason.
-        """
         answer, job = super().liveness, self.state.job
-        if job and answer.status and answer.has_ended and not answer.status.ending and self._is_a_colleagues:
-            files = self.session.job_files(job.directory)
-            is_silent = job.started and self.session.host.time() > files.last_sign_of_life() + _SILENT_SECONDS
-            if not (job.ended or is_silent or files.has_exited()):
-                return Liveness()
-        return answer
-
-    def status_of(self, job: Job) -> JobStatus | None:
-        return self.job if job is self.state.job else None
-
-    @cached_property
-    def _is_a_colleagues(self) -> bool:
-        return other_owner(self.session.directory) is not None
+        return self._statuses.unless_hidden(job, answer) if job and not self.state.pools else answer
 
     def census(self) -> Census:
         """Returns the census of the state at the last `look`."""
@@ -78,6 +94,7 @@ class Observer(Monitor):
                 gc.unfreeze()
                 self.journal = _read(self.session, latest)
                 self.state = self.journal.state
+                self._statuses.move_on_to(self.state)
         super().look()
 
 

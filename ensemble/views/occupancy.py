@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ensemble.journal.jobs import Job
 from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.scheduler.busy_job import BusyJob
 from ensemble.scheduler.idle_job import IdleJob
@@ -42,7 +41,7 @@ class Occupancy:
 
     def could_run(self, shape: Shape, pool: str) -> bool:
         """Returns whether such a task may be given to this job, of a session with pools, and fits its nodes."""
-        return self.job.closing is None and serves(self.job, pool) and self.busy.idle.fits(shape)
+        return self.job.closing is None and self.job.may_take(pool) and self.busy.idle.fits(shape)
 
     def _services(self, census: Census) -> Iterator[tuple[Shape, Layout, bool]]:
         """Yields the shape and the place of each service that this job has started, and whether it runs."""
@@ -53,11 +52,6 @@ class Occupancy:
                 if task.job == self.job.number:
                     attempt = task.all_attempts[-1]
                     yield attempt.shape, attempt.layout, attempt.ended is None
-
-
-def serves(job: Job, pool: str) -> bool:
-    """Returns whether a job may run the tasks that name this pool, or that name none."""
-    return pool in ("", job.pool)
 
 
 def occupancies(census: Census, config: Config) -> dict[int, Occupancy]:

@@ -42,5 +42,5 @@ def holds(state: SessionState) -> list[PoolHeld]:
 
 
 def hold_in_words(hold: PoolHeld) -> str:
-    again = f"; it tries again at {phrases.clock(hold.until)}" if hold.until else ""
+    again = f" (next at {phrases.clock(hold.until)})" if hold.until else ""
     return hold.message.rstrip(".") + again

@@ -18,7 +18,7 @@ from ensemble.summary.census import Census
 from ensemble.text import count, duration
 from ensemble.views import job_phrases, phrases, pool_phrases
 from ensemble.views.awaited import as_written, awaited
-from ensemble.views.occupancy import Occupancy, occupancies, serves
+from ensemble.views.occupancy import Occupancy, occupancies
 
 
 class Reason(NamedTuple):
@@ -164,7 +164,7 @@ class Waits:
 
     def _jobs_to_come(self, pool: str) -> str:
         """Says how it stands with the jobs that do not take tasks yet, of a pool or of all."""
-        jobs = [job for job in self._state.live_jobs if serves(job, pool) and not (job.ready or job.closing)]
+        jobs = [job for job in self._state.live_jobs if job.may_take(pool) and not (job.ready or job.closing)]
         if jobs:
             return pool_phrases.by_phase(jobs)
         holds = (hold for hold in pool_phrases.holds(self._state) if pool in ("", hold.pool))

@@ -12,6 +12,7 @@ from ensemble.views.report import page
 from tests.support import product
 from tests.support.browser import Browser
 from tests.support.needs import need
+from tests.support.pooled_records import overlapping_jobs
 from tests.support.simulator.played_session import Simulation
 from tests.support.simulator.specs import bag, node, pipeline, stage, task
 from tests.support.simulator.workers import FAILURE, Fate
@@ -51,6 +52,22 @@ def small_run():
         [main, pipeline("q", stage("side", task("bad", cores=2)))], lambda t: fates[t.spec.name]
     )
     return played.start(3, node(4, gpus=2), start_up=10).run()
+
+
+def test_jobs_that_overlap_get_rows_of_their_own_on_one_axis(browser, show):
+    show(overlapping_jobs())
+    assert browser.value("[LENGTH, ROWS, mostOf('cores')]") == [900, 3, 8]
+    places = {"idle": (90, 1.5), "preempted": (400, 2.5), "stage0": (700, 0.2)}
+    for name, place in places.items():
+        assert browser.colour_at(*place) == style(browser, name), name
+    assert browser.colour_at(270, 1.5) == "#000000", "nothing is drawn on a node that has been given back"
+    browser.mouse((400, 2.5))
+    assert "preempted, 6 min 0 s on n1, in Slurm job 103 (pool post)" in browser.find("#task").text
+    assert browser.texts("#accounts tr > th:first-child")[1:4] == [
+        "Node-minutes",
+        "in pool sim",
+        "in pool post",
+    ]
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
