@@ -1,0 +1,80 @@
+"""Shares the work out among the live jobs, to find what is left for new ones and which of them have none."""
+
+from collections.abc import Mapping, Sequence
+
+from ensemble.coordinator.core.scaler.backlog import Backlog, Standing, Work
+from ensemble.coordinator.core.scaler.live_jobs import LiveJobs
+from ensemble.coordinator.core.scaler.room import Room
+from ensemble.journal.jobs import Job
+
+_RUNNING: tuple[Standing, ...] = "running", "ending"
+
+
+class Shares:
+    """Holds which job would take which work, at one moment. Only `Assignment` really gives tasks to jobs."""
+
+    def __init__(self, backlog: Backlog, jobs: LiveJobs, wait: float) -> None:
+        """A new job is taken to start after the `wait`."""
+        self._backlog, self._room_in = backlog, jobs.room_in
+        self.ready = backlog.work("held", "free", beside=_RUNNING)
+        self.taken: dict[int, Work] = {}
+        """By job, what it would start: now, or by the time that a new job could."""
+        self.running = backlog.by_job("running")
+        ending, stays = backlog.by_job("ending"), backlog.by_job("running")
+        for number, work in ending.items():
+            self.running[number] = self.running.get(number, Work()) + work
+        working = [job for job in jobs.all if job.takes_work and not jobs.is_passed_over(job)]
+        working.sort(key=lambda job: not jobs.holds_tasks(job))
+        rooms = {job.number: room for job in working if (room := jobs.room_in(job))}
+        self.left_now = self.ready.copy()
+        """The ready work for which no running job has room."""
+        for number, room in rooms.items():
+            room.fill(self.running.get(number, Work()))
+            self.taken[number] = room.take(self.left_now)
+        self._left_later = self.left_now + (
+            backlog.work("held", "free", "soon", beside=("running",)) - self.ready
+        )
+        for job in jobs.all:
+            if job.closing or _ends_within(job, rooms.get(job.number), wait):
+                rooms.pop(job.number, None)
+                self._left_later += stays.get(job.number, Work())
+        for number, room in rooms.items():
+            room.fill(ending.get(number, Work()), -1)
+            room.seconds -= wait
+            self.taken[number] += room.take(self._left_later)
+
+    def left_for(self, own: Sequence[Job], others: Sequence[Job]) -> Work:
+        """Returns the work that remains for a new job, after a pool's `own` queued jobs and those `others`.
+
+        The shares of its own do not depend on the others, since nobody knows which will start first.
+        """
+        now, later = self.left_now.copy(), self._left_later.copy()
+        for job in own:
+            self.taken[job.number] = self._take(job, now) | self._take(job, later)
+        for job in others:
+            self._take(job, later)
+        return later
+
+    def with_work_to_come(self, jobs: Sequence[Job]) -> Mapping[int, Work]:
+        """Returns the share of each job, the first served first, if all unfinished tasks could run at once.
+
+        Jobs that none of the pending tasks suits are left out.
+        """
+        work = self._backlog.work(*_RUNNING, "held", "free", "soon", "pending")
+        pending = self._backlog.work("soon", "pending")
+        shares = {}
+        for job in jobs:
+            if (room := self._room_in(job)) and (taken := room.take(work)) and any(map(room.suits, pending)):
+                shares[job.number] = taken
+        return shares
+
+    def _take(self, job: Job, work: Work) -> Work:
+        room = self._room_in(job) if work else None
+        return room.take(work) if room else Work()
+
+
+def _ends_within(job: Job, room: Room | None, wait: float) -> bool:
+    if room is None or job.deadline is None or job.started is None:
+        return False
+    # A job that is shorter than the wait would otherwise call for its successor as it starts.
+    return room.seconds < min(wait, (job.deadline - job.started) / 2)
