@@ -84,7 +84,7 @@ def go_on(
     session, records = client.session, changes.records(time.time())
     state = trial_state(session, records, client.journal)
     if not has_script:
-        _check_needs_no_script(session, state, request.on_failure)
+        check_needs_no_script(session, state, request.on_failure)
     try:
         relocation.follow_move(session, state)
     except OSError as error:
@@ -130,7 +130,7 @@ def work_left(state: SessionState, on_failure: str) -> list[PipelineSpec]:
     return pipelines
 
 
-def _check_needs_no_script(session: Session, state: SessionState, on_failure: str) -> None:
+def check_needs_no_script(session: Session, state: SessionState, on_failure: str) -> None:
     """Refuses a session that cannot go on without its script."""
     if session.config().ends_with_client:
         raise Refused(

@@ -14,19 +14,25 @@ if TYPE_CHECKING:
 
 
 def define(state: "SessionState", record: records.PoolsDefined) -> None:
-    """Gives the session its pools. The one job that it has had so far, if that is live, joins the unnamed pool."""
+    """Gives the session its pools. The one job that it has had so far, if that is live, joins the unnamed pool.
+
+    Without such a pool, that job is the user's own.
+    """
     state.pools, state.holds = record.pools, {}
     live = state.live_jobs
     state.jobs_before = live[0].number - 1 if live else len(state.jobs)
     if record.pools is None:
         state.role = None
-    elif pool := record.pools.named(""):
-        for job in live:
-            if job.settings is None:
-                wanted = pool.settings.job
-                nodes = (job.handle and job.handle.nodes) or wanted.nodes
-                job.settings, job.size = pool.settings, JobSize(nodes, wanted.minutes)
-                job.has_run_a_task = job.ready is not None
+        return
+    pool = record.pools.named("")
+    for job in (job for job in live if job.size is None):
+        job.has_run_a_task, job.is_joined = job.ready is not None, pool is None
+        wanted = pool.settings.job if pool else None
+        nodes = (job.handle and job.handle.nodes) or len(job.nodes) or (wanted.nodes if wanted else 1)
+        job.settings, job.size = (
+            pool.settings if pool else None,
+            JobSize(nodes, wanted.minutes if wanted else None),
+        )
 
 
 def describe(job: Job, record: records.JobRequested, pools: Pools) -> None:

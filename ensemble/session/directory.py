@@ -49,7 +49,7 @@ class Session:
         self.client_heartbeat = directory / "client"
         """A count that rises while the script is alive, and then `gone`."""
         self._job_settings: JobSettings | None = None
-        self._launchers_job = 0
+        self._logging_job = 0
 
     def for_job(self, job: Job) -> "Session":
         """Returns the session as one of its jobs sees it. With pools, each has its own settings and its own log."""
@@ -57,19 +57,16 @@ class Session:
         seen._job_settings = job.settings
         if job.has_own_log:
             seen.log = self.directory / job.directory / self.log.name
-            seen._launchers_job = job.number
+            seen._logging_job = job.number
         return seen
 
-    def node_log(self, node: str) -> Path:
+    def node_log(self, node: str, job: int = 0) -> Path:
         """Returns the log that takes the output of a node's tasks that have no sandbox.
 
-        The launchers' worker is on no node, and has an empty name.
+        The launchers' worker is on no node, and has an empty name. With pools, each `job` has its own.
         """
-        return self.directory / "logs" / f"{node}.log" if node else self.launchers_log(self._launchers_job)
-
-    def launchers_log(self, job: int = 0) -> Path:
-        """Returns the log of the launchers' worker. With pools each job has its own, as hosts cannot share one."""
-        return self.directory / "logs" / (f"launched-tasks-{job}.log" if job else "launched-tasks.log")
+        suffix = f".job{number}" if (number := job or self._logging_job) else ""
+        return self.directory / "logs" / f"{node or 'launched-tasks'}{suffix}.log"
 
     def config(self) -> Config:
         if (stored := self._read_config(_Versioned).format) > FORMAT:

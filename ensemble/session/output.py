@@ -46,9 +46,11 @@ def places(session: Session, task: TaskState) -> Places:
 
 def _log_of(session: Session, task: TaskState) -> Path:
     """Returns the log with a task's output: its node's, unless a launcher beside the pilot has collected it."""
-    node_log = session.node_log(task.layout.runs[0].nodes[0] if task.layout else "")
-    launchers_log = next(filter(_exists, map(session.launchers_log, (task.job, 0))), None)
-    if launchers_log is None:
+    node = task.layout.runs[0].nodes[0] if task.layout else ""
+    node_log, launchers_log = session.node_log(node, task.job), session.node_log("", task.job)
+    if not (_exists(node_log) or _exists(launchers_log)):
+        node_log, launchers_log = session.node_log(node), session.node_log("")
+    if not _exists(launchers_log):
         return node_log
     if not _exists(node_log) or (task.spec_as_run.shape.launched and task.log_name in _uids(launchers_log)):
         return launchers_log

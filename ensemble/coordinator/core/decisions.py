@@ -27,6 +27,8 @@ from ensemble.readiness import timing
 from ensemble.session import messages, work_requests
 
 Event = Report | messages.Request | StopRequested | ClientGone
+_ONCE_A_SESSION = ("unpinned", "gpus", "skipped", "misplaced", "launcher", "node-local", "colocate")
+"""The topics of the notices that are about the tasks or the site, and so would come from every job."""
 
 
 class CoordinatorCore:
@@ -121,6 +123,8 @@ class CoordinatorCore:
     def _take_in(self, record: Record, job: Job) -> str:
         """Applies a record of a job. Returns why all work ends with it, if it does."""
         tasks = self.state.tasks
+        if isinstance(record, records.Notice) and any(_repeats(record, each) for each in self.state.notices):
+            return ""
         self._context.record(record)
         self._assignment.note(record, job)
         if isinstance(record, records.TaskEnded):
@@ -308,3 +312,9 @@ class CoordinatorCore:
                 context.record(records.JobClosing(context.now, "session", state.cancellation, job=job.number))
         if not jobs:
             context.record(policy.session_end(state, context.now, state.cancellation))
+
+
+def _repeats(notice: records.Notice, earlier: records.Notice) -> bool:
+    return notice.message == earlier.message or (
+        notice.topic == earlier.topic and notice.topic in _ONCE_A_SESSION
+    )
