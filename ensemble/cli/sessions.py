@@ -225,13 +225,14 @@ def cancel(session: str, task: str | None) -> int:
     SESSION is a path, a name or `last`. TASK is a uid, a path, a part of one, or a pattern with * ? and [].
     """
     from ensemble.client.session_client import SessionClient
-    from ensemble.session import store
+    from ensemble.session import store, successors
     from ensemble.views import selection, summary
 
     client, reason = SessionClient.open(store.find_own(session)), "the user ran `ensemble cancel`"
     monitor, state = client.monitor, client.state
     monitor.look()
     if state.ended is not None:
+        successors.cancel_needless(client.session, state)
         click.echo(f"{client.session.name} has ended already: {state.state}.")
     elif task:
         uids = [each.spec.uid for each in selection.select(state, task) if each.state not in FINAL]

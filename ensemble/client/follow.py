@@ -14,6 +14,9 @@ from ensemble.views.progress import Progress
 
 _LONGEST_PAUSE = 0.25
 _FAR_FROM_THE_END = 200
+_AT_THE_LIMIT = (
+    "You have as many jobs as the site allows. The next job is submitted when one of them has ended."
+)
 
 
 class Signals:
@@ -98,6 +101,8 @@ class Follower:
         self.client, self.session, self.state = client, client.session, client.state
         self.signals = signals
         self._listener, self._warnings = listener, list(warnings)
+        self._told_of_limit: object = None
+        """The last job after which it has said that the next one waits for the site's limit."""
         self._wake = wake or threading.Event()
         self._progress = progress(self.session, self.state)
         client.journal.listeners.append(self._progress.note)
@@ -136,6 +141,9 @@ class Follower:
             if self.state.pools:
                 pause = self._attend_to_the_pools(pause)
                 continue
+            if self.signals.terminated and self.state.continues:  # There is no job to hand the signal on to.
+                self.signals.stop.set()
+                return
             if self.signals.terminated and (handle := client.job.handle):
                 self.signals.terminated = False
                 with contextlib.suppress(BatchError):
@@ -143,6 +151,9 @@ class Follower:
             job = client.job
             if client.attend() and client.job is job:
                 self._progress.job_status(client.monitor.liveness.status)
+            if client.waits_for_room and self._told_of_limit is not client.job:
+                self._told_of_limit = client.job
+                self._progress.say(_AT_THE_LIMIT)
             self._progress.tick()
             if self.state.ended is None:
                 self._wake.wait(pause)

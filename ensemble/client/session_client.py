@@ -16,7 +16,15 @@ from ensemble.journal import queries
 from ensemble.journal.jobs import Job
 from ensemble.journal.records import CoordinatorMoved, JobEnded, PoolsDefined, Record, RequestAnswered
 from ensemble.model.cause import Cause
-from ensemble.session import lifecycle, liveness, migration, requests, stored_templates, submission
+from ensemble.session import (
+    lifecycle,
+    liveness,
+    migration,
+    requests,
+    stored_templates,
+    submission,
+    successors,
+)
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.session.messages import Cancel, Join, Message, Request
@@ -56,6 +64,8 @@ class SessionClient:
         self._sender, self._sent = self._host.disk.unique_word(), 0
         self._dead_since: tuple[int, float] | None = None
         self._given_back: Job | None = None
+        self._next_try: tuple[Job, float, float] | None = None
+        """The job after which it has last submitted, when it may do so again, and the pause until then."""
         self._last_answer: RequestAnswered | None = None
         journal.listeners.insert(0, self._note)
 
@@ -220,7 +230,7 @@ class SessionClient:
             self._give_back_a_lost_job(may_go_on=True)
             lifecycle.close_dead_job(monitor, may_go_on=True)
             if self.state.continues and monitor.liveness.is_gone:
-                lifecycle.submit_next_job(self.journal, job)
+                self._submit_next_job(job)
                 if submission.own_request(self.journal):  # Not even its failure could be recorded.
                     monitor.conclude_for(_unrecorded_submission(self.session))
             elif self.state.continues and monitor.liveness.has_ended:
@@ -229,6 +239,20 @@ class SessionClient:
             if monitor.liveness.has_ended:
                 monitor.conclude()
         return has_asked
+
+    @property
+    def waits_for_room(self) -> bool:
+        """Returns whether the site's limit on jobs has refused this client the next job, which it will try again."""
+        return self.state.continues and self._next_try is not None and self._next_try[0] is self.job
+
+    def _submit_next_job(self, last: Job) -> None:
+        _, due, pause = self._next_try if self._next_try and self.waits_for_room else (last, 0.0, 0.5)
+        if self.waits_for_room and self._host.monotonic() < due:
+            lifecycle.answer_requests(self.journal)
+            return
+        lifecycle.submit_next_job(self.journal, last)
+        pause = min(2 * pause, 4 * self.monitor.config.job.poll_seconds)
+        self._next_try = last, self._host.monotonic() + pause, pause
 
     def await_the_pilot(self, stop: threading.Event) -> None:
         """Waits a little for the pilot of an ended session, which closes the journal before it clears up."""
@@ -242,6 +266,7 @@ class SessionClient:
                 return
             if pause == 0.01:  # It is not about to end, so it may have been killed.
                 self.monitor.poll()
+        successors.cancel_needless(self.session, self.state)
 
     def is_live(self) -> bool:
         """Returns whether a job runs or is on its way. Refuses if another client is following the session."""
@@ -409,6 +434,8 @@ class SessionClient:
         # The pilot ends its tasks in order and says why, which a signal from the batch system would cut short.
         with contextlib.suppress(OSError):
             self.send(Cancel(reason))
+        # Before the job, whose end would release them.
+        successors.cancel(self.session, self.state, successors.usable(self.session, self.state))
         job = None
         while not self.state.pools and self.job is not job:  # A job may have submitted its successor.
             job = self.job
@@ -422,6 +449,7 @@ class SessionClient:
         with contextlib.suppress(OSError):
             if self.unanswered:
                 lifecycle.answer_requests(self.journal)
+        successors.cancel_needless(self.session, self.state)
 
     def _end_job(self, job: Job, hurry: Callable[[], bool]) -> None:
         """Gives a job's pilot time to end by itself, and then has the batch system end the job."""

@@ -51,6 +51,8 @@ class Job:
     """From when until when the batch system had stopped it."""
     idle_until: float | None = None
     """When it ends for want of work. That holds only while no task is unfinished."""
+    next_was_refused: bool = False
+    """Whether the site's limit on jobs has refused the one that was to follow it."""
     size: JobSize | None = None
     """What it has asked for. This field and those below are only for sessions with pools."""
     settings: JobSettings | None = None
@@ -159,5 +161,6 @@ def outcome_of(cause: Cause | None) -> State:
     return CANCELED if cause.kind == "canceled" else FAILED
 
 
-def job_directory(number: int) -> str:
-    return f"jobs/{number}"
+def job_directory(job: int | str) -> str:
+    """Returns the directory of the job with this number, or of the successor with this name."""
+    return f"jobs/{job}"

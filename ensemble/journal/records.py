@@ -129,6 +129,12 @@ class JobSubmitted(JobRecord, frozen=True):
     """Only in format 1, where it can differ from that of the request."""
 
 
+class JobWithdrawn(AnyRecord, frozen=True):
+    """The site's limit on jobs has refused the job that was to follow another, and it is as if never requested."""
+
+    number: int
+
+
 class JobEnded(JobRecord, frozen=True):
     """The job is over. Unless the session has ended, the tasks that it has cut off wait for another job."""
 
@@ -429,6 +435,7 @@ Record = (
     | PipelineEnded
     | JobRequested
     | JobSubmitted
+    | JobWithdrawn
     | JobEnded
     | PilotStarted
     | NodesReady

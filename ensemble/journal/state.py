@@ -312,6 +312,13 @@ class SessionState:
                     pooling.describe(job, record, self.pools)
                 self.jobs.append(job)
                 self.allocations += 1
+            case records.JobWithdrawn():
+                if not 1 < record.number == len(self.jobs) or self.jobs[-1].handle or self.pools:
+                    raise LookupError(f"job {record.number} cannot be withdrawn")
+                self.jobs.pop()
+                self.jobs[-1].next_was_refused = True
+                self.allocations -= 1
+                self.jobs_before = min(self.jobs_before, len(self.jobs))
             case records.PoolsDefined():
                 pooling.define(self, record)
             case records.PoolHeld():

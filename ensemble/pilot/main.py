@@ -1,4 +1,7 @@
-"""Starts the pilot: `pilot SESSION_DIRECTORY JOB_NUMBER`. What it prints goes to `pilot.log`."""
+"""Starts the pilot: `pilot SESSION_DIRECTORY JOB`, with a job's number or a successor's name.
+
+What it prints goes to `pilot.log`.
+"""
 
 import asyncio
 import contextlib
@@ -12,17 +15,16 @@ from pathlib import Path
 from ensemble import __version__
 from ensemble.batch.base import Allocation, BatchError, NodeGrant
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
-from ensemble.journal.jobs import job_directory
 from ensemble.journal.records import JobEnded, PilotStarted, SessionEnded
 from ensemble.journal.writer import Superseded
 from ensemble.model.cause import Cause
 from ensemble.model.job import closing_seconds
 from ensemble.model.states import DONE, FAILED
-from ensemble.pilot import garbage_collection, signals
+from ensemble.pilot import garbage_collection, signals, succession
 from ensemble.pilot.clock import SteadyHost
 from ensemble.pilot.controller import Controller
 from ensemble.pilot.journal_keeper import JournalKeeper, await_submission
-from ensemble.session import lifecycle, liveness
+from ensemble.session import lifecycle, liveness, successors
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.session.host import Host
@@ -39,22 +41,27 @@ _log = logging.getLogger(__name__)
 def main(arguments: Sequence[str]) -> int:
     garbage_collection.collect_rarely()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s pilot: %(message)s", datefmt="%F %T")
-    _log.info("Ensemble %s starts on %s", __version__, socket.gethostname())
     signals.ignore_warnings()
-    return run_job(Session(Path(arguments[0]), SteadyHost()), int(arguments[1]), _control)
+    job = successors.named(arguments[1]) or int(arguments[1])
+    return run_job(Session(Path(arguments[0]), SteadyHost()), job, _control)
 
 
-def run_job(session: Session, number: int, control: Control) -> int:
+def run_job(session: Session, job: int | successors.Successor, control: Control) -> int:
     """Takes the session over, has `control` run the job, sees to what follows it, and returns the exit status."""
     journal = SessionJournal(session)
     journal.summarizes_commits = False  # Its start and its successor's submission must not wait for that.
     try:
+        if not (number := job if isinstance(job, int) else succession.take_over(journal, job)):
+            return 0
+        # Only now, since the end of the log is quoted as the last words of a job that has died.
+        _log.info("Ensemble %s starts on %s", __version__, socket.gethostname())
         await_submission(journal, number)
         if number <= len(journal.state.jobs):
             session = journal.session = session.for_job(journal.state.jobs[number - 1])
         config = session.config()
         allocation = _allocation(config, session.host)
         make_room_for(1 if config.rehearsal else len(allocation.nodes))
+        succession.queue_successor(journal, config, number)
         now = session.host.time()
         started = PilotStarted(now, session.host.name(), _deadline(config, allocation, now), job=number)
         keeper = JournalKeeper(journal, started)
@@ -77,6 +84,8 @@ def run_job(session: Session, number: int, control: Control) -> int:
     except (Refused, BatchError, OSError) as error:
         _log.error("%s", error)
         return EXIT_INCOMPLETE
+    finally:
+        successors.cancel_needless(session, journal.state)
     _log.info("the job has ended, and the session is %s", journal.state.state)
     return 0 if journal.state.state == DONE else EXIT_INCOMPLETE
 
@@ -104,6 +113,7 @@ def _run(
         )
         if not (keeper.has_ended or keeper.link):
             keeper.append([SessionEnded(now := session.host.time(), FAILED, cause), JobEnded(now, cause)])
+            successors.cancel(session, journal.state, successors.usable(session, journal.state))
         keeper.finish()
         return cause
     return None
@@ -113,8 +123,10 @@ def _afterwards(journal: SessionJournal, config: Config) -> None:
     """Submits the next job, or fetches the outputs, where that is not left to a client."""
     session, state = journal.session, journal.state
     if state.continues:
-        if config.job.submit_from_jobs:
+        if config.job.submit_from_jobs and config.job.max_submitted != 1:
             lifecycle.submit_next_job(journal, state.jobs[-1])
+        else:
+            lifecycle.leave_to_others(journal, state.jobs[-1])
     elif config.outputs and not liveness.has_live_client(session):
         for warning in fetch_outputs(session, config.outputs, state):
             _log.warning("%s", warning)
@@ -124,8 +136,9 @@ def _leave_summary(journal: SessionJournal, number: int) -> None:
     """Brings a large session's summary up to the job's end, which can take seconds."""
     session = journal.session
     if journal.can_summarize:
+        files = session.job_files(journal.state.jobs[number - 1].directory)
         with contextlib.suppress(OSError):
-            session.host.disk.write_whole(session.job_files(job_directory(number)).finished_file, b"")
+            session.host.disk.write_whole(files.finished_file, b"")
         journal.update_summary()
 
 

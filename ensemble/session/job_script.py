@@ -30,8 +30,8 @@ _MODULE = (
 )
 
 
-def render(request: JobRequest, session: Session, job: int, origin: str) -> str:
-    """Returns the script for the session's job of this number."""
+def render(request: JobRequest, session: Session, job: int | str, origin: str) -> str:
+    """Returns the script for the session's job of this number, or its successor of this name."""
     files = session.job_files(job_directory(job))
     system = SYSTEMS[request.system]
     pilot = snapshot.command(session.code, "pilot", str(session.directory), str(job))

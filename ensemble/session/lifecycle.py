@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from ensemble.batch.base import JobRefused
 from ensemble.exceptions import Refused
 from ensemble.journal import queries, records
 from ensemble.journal.jobs import Job
@@ -14,11 +15,13 @@ from ensemble.journal.records import Record
 from ensemble.journal.state import SessionState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
+from ensemble.model.job import JobHandle
 from ensemble.model.states import CANCELED
-from ensemble.session import requests, sizing, submission, work_requests
+from ensemble.session import liveness, requests, sizing, submission, successors, work_requests
 from ensemble.session.messages import Cancel, Join, Request
 from ensemble.session.monitor import Monitor
 from ensemble.session.ownership import SessionJournal
+from ensemble.session.successors import Successor
 from ensemble.text import count
 
 _WHY_ANOTHER_JOB = {
@@ -46,10 +49,14 @@ def close_dead_job(monitor: Monitor, may_go_on: bool, cause: Cause | None = None
         journal.take_over_from_the_dead()
         journal.session.host.disk.remove(journal.session.job_files(job.directory).contact)
     journal.commit(lambda: monitor.closing_records(may_go_on, cause))
+    successors.cancel_needless(journal.session, journal.state)
 
 
 def submit_next_job(journal: SessionJournal, last: Job) -> None:
-    """Submits the job that is to follow the `last` one, of which no task may be alive, unless a client has canceled."""
+    """Sees to the job that is to follow the `last` one, of which no task may be alive, unless a client has canceled.
+
+    If the site's limit on jobs refuses it, the session still `continues` afterwards.
+    """
     session, state = journal.session, journal.state
     config = session.config()
     wanted = config.job
@@ -59,18 +66,75 @@ def submit_next_job(journal: SessionJournal, last: Job) -> None:
         if state.job is not last or not state.continues:
             return []
         wanted = replace(config.job, nodes=sizing.nodes_for(state, config))
-        size = "" if wanted.system == "local" else f", on {count(wanted.nodes, 'node')}"
-        why = _WHY_ANOTHER_JOB.get(last.cause.kind if last.cause else "", "the pilot died")
-        notice = f"Going on in allocation {state.allocations + 1} of {config.max_allocations}{size}: {why}."
-        return [submission.request(session, last.number + 1), records.Notice(session.host.time(), notice)]
+        notices = [] if last.next_was_refused else [_going_on(journal, last, wanted.nodes)]
+        return [submission.request(session, last.number + 1), *notices]
 
     answer_requests(journal)
-    journal.commit(decide)
+    if not go_on_in_a_successor(journal, last):
+        journal.commit(decide)
     if job := submission.own_request(journal):
         try:
             submission.submit(journal, job, wanted, config.origin)
         except (Refused, OSError) as error:
-            submission.give_up(journal, job, error)
+            if isinstance(error, JobRefused) and error.is_at_limit:
+                submission.withdraw(journal, job)
+            else:
+                submission.give_up(journal, job, error)
+    successors.cancel_needless(session, state)
+
+
+def leave_to_others(journal: SessionJournal, last: Job) -> None:
+    """Does what a job that cannot submit can do for the next: uses its successor, or makes way for a smaller job."""
+    session, state = journal.session, journal.state
+    answer_requests(journal)
+    has_client = liveness.has_live_client(session)
+    if (
+        not go_on_in_a_successor(journal, last, of_any_size=not has_client)
+        and has_client
+        and state.job is last
+    ):
+        successors.cancel(session, state, successors.usable(session, state))
+
+
+def go_on_in_a_successor(journal: SessionJournal, last: Job, of_any_size: bool = False) -> bool:
+    """Makes a successor the next job, and returns whether there was one that suits.
+
+    One that is still queued has to be of the size that the work needs, unless it may be `of_any_size`.
+    """
+    session, state = journal.session, journal.state
+    waiting = successors.first_waiting(session, state)
+    if not (waiting and waiting.handle and (status := waiting.answer.status)):
+        return False
+    needed = sizing.nodes_for(state, session.config())
+    if not (of_any_size or status.phase == "running" or waiting.handle.nodes == needed):
+        return False
+    go_on_in(journal, last, waiting.successor, waiting.handle)
+    return state.job is not last
+
+
+def go_on_in(journal: SessionJournal, last: Job, successor: Successor, handle: JobHandle) -> None:
+    """Records that this successor is the job after the `last` one, unless the session has gone another way."""
+    session, state = journal.session, journal.state
+
+    def decide() -> list[Record]:
+        if state.job is not last or not state.continues or not successors.is_usable(successor, state):
+            return []
+        now, number = session.host.time(), last.number + 1
+        return [
+            records.JobRequested(now, number, successor.directory, session=str(session.directory)),
+            _going_on(journal, last, handle.nodes),
+            records.JobSubmitted(now, handle, job=number),
+        ]
+
+    journal.commit(decide)
+
+
+def _going_on(journal: SessionJournal, last: Job, nodes: int) -> records.Notice:
+    config = journal.session.config()
+    size = "" if config.job.system == "local" else f", on {count(nodes, 'node')}"
+    why = _WHY_ANOTHER_JOB.get(last.cause.kind if last.cause else "", "the pilot died")
+    allocation = f"allocation {journal.state.allocations + 1} of {config.max_allocations}"
+    return records.Notice(journal.session.host.time(), f"Going on in {allocation}{size}: {why}.")
 
 
 def answer_requests(journal: SessionJournal) -> None:

@@ -9,8 +9,9 @@ from ensemble.journal import queries
 from ensemble.journal.jobs import Job
 from ensemble.journal.records import Record, SessionEnded
 from ensemble.model.cause import Cause
+from ensemble.model.job import JobRequest
 from ensemble.model.states import FAILED
-from ensemble.session import abandonment, liveness
+from ensemble.session import abandonment, liveness, successors
 from ensemble.session.job_statuses import JobStatuses
 from ensemble.session.liveness import Liveness
 from ensemble.session.ownership import SessionJournal
@@ -35,6 +36,8 @@ class Monitor:
         self._asked_about: object = None
         self._had_exited = False
         self._pause = self._next_poll = 0.0
+        self._successor: tuple[object, float, successors.Waiting] | None = None
+        """The job that it was found for, until when that holds, and the successor."""
 
     @property
     def liveness(self) -> Liveness:
@@ -100,9 +103,32 @@ class Monitor:
             self.conclude()
 
     def is_abandoned(self) -> bool:
-        """Returns whether the latest job has ended, and no client is there to submit another that is allowed."""
+        """Returns whether the latest job has ended, and neither a client nor a successor is there to go on."""
         may_go_on = self.state.pools or self.state.allocations < self.config.max_allocations
-        return self.liveness.has_ended and not (may_go_on and liveness.has_live_client(self.session))
+        if not (self.liveness.has_ended and may_go_on):
+            return self.liveness.has_ended
+        if liveness.has_live_client(self.session) or self._is_left_to_a_successor():
+            return False
+        if self.state.pools:
+            return True
+        self.journal.read()  # A successor that is no longer waiting may have become the next job.
+        return self.liveness.has_ended and not self.journal.reader.missing
+
+    def successor(self) -> successors.Waiting | None:
+        """Returns the job that is queued to follow the latest one. It asks no more often than the site allows."""
+        now, subject = (
+            self.session.host.monotonic(),
+            (self._subject(), self.state.ended, self.liveness.is_gone),
+        )
+        if self._successor is None or self._successor[0] != subject or now >= self._successor[1]:
+            found = successors.first_waiting(self.session, self.state)
+            self._successor = found and (subject, now + self.config.job.poll_seconds, found)
+        return self._successor and self._successor[2]
+
+    def _is_left_to_a_successor(self) -> bool:
+        if self.successor() is None:
+            return False
+        return not any(isinstance(each, SessionEnded) for each in self.closing_records(may_go_on=True))
 
     def conclude(self) -> None:
         """Ends the session in `state` as its next owner will, for a process that cannot or must not write."""
@@ -136,11 +162,12 @@ class Monitor:
             return queries.ended_early(state, self._time_of_end(job), cause, allowed)
         if cause:
             return queries.ended_early(state, job.ended, cause, 0)
-        return [] if may_go_on else [SessionEnded(job.ended, FAILED, _not_submitted(job))]
+        return [] if may_go_on else [SessionEnded(job.ended, FAILED, _not_submitted(job, self.config.job))]
 
     def _subject(self) -> object:
         job = self.state.job
-        return job and (job.number, job.handle)
+        # A number is requested again after the site's limit has refused it.
+        return job and (job.number, job.submitted, job.handle)
 
     def _longest_pause(self, job: Job, answer: Liveness) -> float:
         if job.handle is None or (job.handle.system == "local" and (answer.status or not job.handle.inside)):
@@ -157,7 +184,12 @@ class Monitor:
         )
 
 
-def _not_submitted(job: Job) -> Cause:
+def _not_submitted(job: Job, request: JobRequest) -> Cause:
     cause = job.cause or Cause("pilot", "the job has ended")
     remedy = "A further job is allowed, but no client was left to submit it. `ensemble resume` goes on"
+    if job.next_was_refused or request.max_submitted == 1:
+        remedy = (
+            "The site's limit on jobs left no room for the next one, and no client was left to submit it later. "
+            "`ensemble resume` goes on"
+        )
     return replace(cause, message=f"{cause.message.rstrip('.')}. {remedy}")

@@ -8,15 +8,21 @@ import contextlib
 
 from msgspec.structs import replace
 
-from ensemble.batch.base import BatchError
+from ensemble.batch.base import BatchError, JobRefused
+from ensemble.exceptions import Refused
 from ensemble.journal import queries
 from ensemble.journal.jobs import Job, job_directory
-from ensemble.journal.records import JobRequested, JobSubmitted
+from ensemble.journal.records import JobRequested, JobSubmitted, JobWithdrawn, Notice
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle, JobRequest
-from ensemble.session import job_script
+from ensemble.session import job_script, successors
+from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.session.ownership import SessionJournal
+from ensemble.text import count
+
+_SUCCESSORS_SECONDS = 60
+"""After so long no further one is begun, since the job's id is not in the journal yet."""
 
 
 def request(session: Session, number: int) -> JobRequested:
@@ -43,14 +49,68 @@ def submit(
 ) -> None:
     """Submits a job that this process has asked for, and records its id. Raises `Refused` or `OSError`."""
     session = journal.session
+    successors.cancel_needless(session, journal.state)  # First, since they count against the site's limit.
     handle = start(session, job.number, wanted, origin, attached)
     submitted = JobSubmitted(session.host.time(), handle, job=job.number)
     try:
-        journal.commit(lambda: [submitted] if job.handle is None and job.ended is None else [])
+        # Before the commit, for which the pilot waits: after it, no other process may write.
+        notices = [] if wanted.submit_from_jobs else queue_successors(journal, session.config(), handle)
+        journal.commit(lambda: [submitted, *notices] if job.handle is None and job.ended is None else [])
     finally:
         if job.handle is None:  # It has been canceled or given up meanwhile, or nobody could ever find it.
+            successors.cancel(session, journal.state, successors.queued_behind(session, journal.state, job))
             with contextlib.suppress(BatchError):
                 session.host.systems[handle.system].cancel(handle)
+
+
+def queue_successors(journal: SessionJournal, config: Config, handle: JobHandle) -> list[Notice]:
+    """Queues successors behind the latest job, which has this `handle`. Returns a warning if the site takes too few."""
+    session, state, host = journal.session, journal.state, journal.session.host
+    wanted = replace(config.job, nodes=handle.nodes or config.job.nodes)
+    deadline = host.monotonic() + _SUCCESSORS_SECONDS
+    for queued in range(successors.most_queued(config, state.allocations)):
+        if host.monotonic() > deadline:
+            return [_too_few_successors(session, wanted, queued, "the batch system is slow to answer")]
+        try:
+            handle = _queue_successor(
+                session, state.jobs[-1], queued + 1, replace(wanted, after=handle.id), config.origin
+            )
+        except (Refused, OSError) as error:
+            why = " ".join((error.words if isinstance(error, JobRefused) else str(error)).split())
+            if isinstance(error, JobRefused) and error.is_at_limit:
+                why = "you have as many jobs as the site allows"
+            return [_too_few_successors(session, wanted, queued, why)]
+    return []
+
+
+def _queue_successor(session: Session, job: Job, position: int, wanted: JobRequest, origin: str) -> JobHandle:
+    successor = successors.announce(session, job, position)
+    try:
+        handle = replace(start(session, successor.name, wanted, origin), nodes=wanted.nodes)
+    except (JobRefused, OSError):
+        successors.forget(session, successor)
+        raise
+    with contextlib.suppress(OSError):  # Then it is found by its mark.
+        successors.note_handle(session, successor, handle)
+    return handle
+
+
+def _too_few_successors(session: Session, wanted: JobRequest, queued: int, why: str) -> Notice:
+    what = f"Only {count(queued, 'job')}" if queued else "No job"
+    which = "Any further one" if queued else "A further job"
+    how = "may need" if wanted.submit_from_jobs else "needs"
+    return Notice(
+        session.host.time(),
+        f"{what} could be queued ahead ({why}). {which} {how} `ensemble run` or your script to be there, "
+        "or else `ensemble resume`.",
+    )
+
+
+def withdraw(journal: SessionJournal, job: Job) -> None:
+    """Takes back a further job that this process has asked for, and that the site's limit on jobs has refused."""
+    now = journal.session.host.time()
+    with contextlib.suppress(OSError):  # Then the job counts as ended once this process has.
+        journal.commit(lambda: [JobWithdrawn(now, job.number)] if own_request(journal) is job else [])
 
 
 def give_up(journal: SessionJournal, job: Job, error: BaseException) -> None:
@@ -66,16 +126,16 @@ def give_up(journal: SessionJournal, job: Job, error: BaseException) -> None:
 
 
 def start(
-    session: Session, number: int, wanted: JobRequest, origin: str, attached: bool = False
+    session: Session, job: int | str, wanted: JobRequest, origin: str, attached: bool = False
 ) -> JobHandle:
     """Writes the batch script and hands it to the batch system, without a word to the journal.
 
-    If `attached`, the script is started here, inside the user's own job.
+    `job` is a job's number or a successor's name. If `attached`, the script is started here, inside the user's own job.
     """
-    host, files = session.host, session.job_files(job_directory(number))
-    text = job_script.render(wanted, session, number, origin).encode()
+    host, files = session.host, session.job_files(job_directory(job))
+    text = job_script.render(wanted, session, job, origin).encode()
     # The job's own is submitted, since a rival that has taken this process for dead may replace the session's.
-    for script in (session.script, files.script):
+    for script in (session.script, files.script) if isinstance(job, int) else (files.script,):
         host.disk.write_whole(script, text, mode=0o700)
     if attached:
         handle = host.start_here(files.script, session.log)

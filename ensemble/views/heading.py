@@ -17,7 +17,7 @@ def heading(observer: Observer) -> Rows:
         ("State", f"{state.state}: {phrases.counts(state)}"),
     ]
     if state.ended is None:
-        rows += _of_the_jobs(observer) if state.pools else _of_the_job(observer)
+        rows += _of_the_jobs(observer) if state.pools else [*_of_the_job(observer), *_successor(observer)]
     if until := state.idle_until:
         lines = phrases.kept_open(observer.session, max(until - time.time(), 0), is_idle=True).splitlines()
         rows += [("" if number else "Idle", line.strip()) for number, line in enumerate(lines)]
@@ -46,9 +46,22 @@ def _of_the_job(observer: Observer) -> Rows:
         ]
     if status.phase == "queued" and observer.state.started is None:
         return [("Queue", phrases.queue(status))]
+    if status.phase == "ended" and observer.state.live_jobs and observer.successor():
+        return [("Job", "It has died. The tasks that it was running start again in its successor.")]
     if status.is_suspended:
         return [("Job", "The batch system has suspended it. This time counts against no limit.")]
     return []
+
+
+def _successor(observer: Observer) -> Rows:
+    if (waiting := observer.successor()) is None:
+        return []
+    name, status = phrases.job(waiting.handle) if waiting.handle else "A job", waiting.answer.status
+    if status and status.phase == "running":
+        return [("Successor", f"{name} is starting.")]
+    if status and observer.liveness.has_ended:
+        return [("Successor", f"{name}. {phrases.queue(status)}")]
+    return [("Successor", f"{name} is queued behind this one, and is canceled unless it is needed.")]
 
 
 def _of_the_jobs(observer: Observer) -> Rows:

@@ -88,6 +88,7 @@ class StatusView:
         observer, state, running = self._observer, self._state, self._waits.occupancies.values()
         queued = map(self._jobs.in_the_queue, state.live_jobs if state.state == QUEUED else ())
         finish = forecast(self._census, running, observer.config.on_failure, self._now) if running else None
+        successor = observer.successor()
         found = {
             "session": observer.session.name,
             "state": state.state,
@@ -98,6 +99,7 @@ class StatusView:
             "suspended": self._is_suspended,
             "deadline": self._deadline if state.state == RUNNING else None,
             "jobs": self._jobs.as_json(),
+            "successor": successor.handle.id if successor and successor.handle else None,
             "holds": [
                 {"pool": hold.pool or None, "kind": hold.kind, "message": hold.message, "until": hold.until}
                 for hold in pool_phrases.holds(state)
@@ -205,11 +207,11 @@ class StatusView:
                     f"job {last.number} ended at {phrases.clock(last.ended)}; a further job is to follow",
                 )
             )
-        elif state.started:
+        elif state.started and not self._observer.liveness.has_ended:
             deadline = None if self._is_suspended else state.deadline
             left = f"; {duration(max(0, deadline - now))} of the walltime left" if deadline else ""
             rows.append(("Time", f"running for {duration(max(0, now - state.started))}{left}"))
-        elif state.job:
+        elif state.job and not state.started:
             rows.append(("Time", f"submitted {duration(max(0, now - state.job.submitted))} ago"))
         if state.job and (spans := [until - since for since, until in state.job.suspensions if until]):
             rows.append(("Suspended", f"{count(len(spans), 'time')}, for {duration(sum(spans))} in all"))
@@ -217,7 +219,7 @@ class StatusView:
 
     def _finish(self) -> list[tuple[str, str]]:
         state, config, running = self._state, self._observer.config, self._waits.occupancies.values()
-        if self._is_suspended or not (running and state.unfinished):
+        if self._is_suspended or self._observer.liveness.has_ended or not (running and state.unfinished):
             return []
         if (finish := forecast(self._census, running, config.on_failure, self._now)) is None:
             return [

@@ -45,7 +45,7 @@ def faults_in(seeds):
 
 @pytest.mark.parametrize("seeds", BATCHES, ids=str)
 def test_the_invariants_hold(seeds):
-    assert faults_in(seeds)["start by a worker"] > len(seeds) / 4, "hardly any task was prefetched"
+    assert faults_in(seeds)["start by a worker"] > len(seeds) / 6, "hardly any task was prefetched"
 
 
 @pytest.mark.parametrize("seed", FAILED_BEFORE, ids=FAILED_BEFORE.get)

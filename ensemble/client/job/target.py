@@ -21,7 +21,7 @@ from ensemble.batch.environment import outer_rank
 from ensemble.batch.registry import SYSTEMS
 from ensemble.batch.slurm_cluster import SlurmCluster
 from ensemble.client import files
-from ensemble.client.job import durations, fit, localhost, pitfalls
+from ensemble.client.job import chains, durations, fit, localhost, pitfalls
 from ensemble.client.job.admission import Admission, JobAdmission, fit_beside
 from ensemble.client.job.request import RunRequest
 from ensemble.client.job.slurm_request import SlurmRequest, cluster_for, partition_for
@@ -236,7 +236,7 @@ class _Resolver:
             worker_options=tuple(machine.launch.worker_options),
             mps=self.shares_gpus and machine.gpus.mps == "daemon",
             idle_seconds=request.idle_seconds,
-            max_allocations=1 if setting == "attached" else request.max_allocations,
+            max_allocations=request.max_allocations if setting != "attached" and queue.allows_chains else 1,
             max_failures=request.max_failures,
             sizing=self.sizing(granted) if setting == "submitted" and request.max_allocations > 1 else None,
             shared_data=files.parse("shared_data", request.workflow.shared_data),
@@ -248,13 +248,9 @@ class _Resolver:
             sid=request.sid,
             wanted=wanted.model_dump(exclude_defaults=True),
         )
-        if config.max_allocations > 1 and not job.submit_from_jobs:
-            self.warnings.append(
-                f"A job on {machine.name} cannot submit another, so further jobs are submitted only while "
-                "`ensemble run` or your script is there. Otherwise go on with `ensemble resume`."
-            )
         node = next(iter(granted.values()))
         if not self.is_pool:
+            self.warnings += chains.warnings(config, request.max_allocations)
             self.warnings += durations.warnings(request.workflow, config, node, self._rules())
         return JobPlan(
             request=request,

@@ -44,8 +44,9 @@ class SimulatedBatchSystem(BatchSystem):
             raise JobRefused("sbatch: error: Invalid account")
         self._enforce_the_rules(request)
         handle = JobHandle("slurm", str(len(self.jobs) + 101), request.nodes)
-        # The script ends with the pilot's command, whose last word is the job's number.
-        number = int(world.files.find(script).data.splitlines()[-2].split()[-1])
+        # The script ends with the pilot's command, whose last word is the job's number or a successor's name.
+        word = world.files.find(script).data.splitlines()[-2].split()[-1].decode()
+        number = int(word) if word.isdecimal() else word
         world.truth.on_submitted(number)
         job = self.jobs[handle.id] = BatchJob(world, handle, number, request)
         if (before := self.jobs.get(request.after)) and before.phase != "ended":
@@ -97,7 +98,7 @@ class SimulatedBatchSystem(BatchSystem):
             if site.jobs_lack_sbatch:
                 world.faults.note("job without sbatch")
                 raise JobRefused("sbatch: No such file or directory")
-        if 0 < site.most_jobs <= len(self.live_jobs()):
+        if 0 < site.most_jobs <= len(self.live_jobs()) or world.faults.happens("other jobs of the user"):
             world.faults.note("limit on jobs")
             raise JobRefused("sbatch: error: QOSMaxSubmitJobPerUserLimit", is_at_limit=True)
 

@@ -20,6 +20,7 @@ from ensemble.session.ownership import SessionJournal
 from ensemble.summary import store
 from ensemble.summary.partial import PartialState
 from ensemble.views.observer import briefly
+from tests.support.simulator import chain_checks
 from tests.support.simulator.script import Script
 from tests.support.simulator.specs import edit_of
 from tests.support.simulator.workflows import SERVICE
@@ -130,6 +131,7 @@ class Command:
             is_excused = any(world.faults.counts[kind] for kind in _DELAYS_A_CANCEL)
             if not (is_excused or world.truth.last_end >= began or client.state.ended):
                 world.fail("a cancel has returned, and the session goes on")
+            chain_checks.after_cancel(world, client.state)
 
     def cancel_tasks(self):
         client = SessionClient.open(self._session)

@@ -15,6 +15,7 @@ _CHANCES = {
     "silent batch system": 0.2,
     "refused submission": 0.05,
     "unconfirmed submission": 0.05,
+    "other jobs of the user": 0.3,
     "failed scancel": 0.2,
     "error in the pilot": 0.01,
     "failed task": 0.2,
@@ -29,6 +30,7 @@ _CHANCES = {
 
 CONSEQUENCES = (
     "killed pilot", "killed client", "lost unsynced data", "failed sync", "hidden file", "shorter file", "older file",
+    "successor", "successor that takes over", "withdrawn job",
     "walltime", "killed at the walltime", "exit 0 when cut off", "start by a worker", "reader of a summary",
     "edit", "edit of a live job", "edit of a queued job", "edit of an ended session", "edit without a job",
     "refused edit", "moved result", "job for a submit", "replaced job", "limit on jobs", "job without sbatch",

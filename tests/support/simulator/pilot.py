@@ -13,11 +13,12 @@ from ensemble.pilot import main, signals
 from ensemble.pilot.core import events
 from ensemble.pilot.journal_keeper import COMMIT_SECONDS
 from ensemble.scheduler.rules import Rules
-from ensemble.session import replaced
+from ensemble.session import replaced, successors
 from ensemble.session.config import closing_seconds
 from ensemble.session.directory import Session
 from ensemble.session.messages import Request
 from ensemble.worker import protocol
+from tests.support.simulator import chain_checks
 from tests.support.simulator.core_checks import CoreChecks
 from tests.support.simulator.driver import CoreDriver
 from tests.support.simulator.random_workers import LOST, RandomWorkers
@@ -88,7 +89,9 @@ class Pilot:
             self._timeline.after(_WATCHDOGS_PATIENCE, self.job.give_up_the_pilot)
 
     def _main(self, host):
-        self.exit_status = main.run_job(Session(self._world.directory, host), self.job.number, self._control)
+        job = successors.named(str(self.job.number)) or self.job.number
+        self.exit_status = main.run_job(Session(self._world.directory, host), job, self._control)
+        chain_checks.after_pilot(self._world, self)
 
     def _control(self, journal, keeper, allocation):
         """Stands for `Controller.run`."""

@@ -9,6 +9,7 @@ from ensemble.journal.state import SessionState
 from ensemble.model.cause import LEFT_OUT
 from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING
 from ensemble.session.messages import Cancel, Update
+from tests.support.simulator import chain_checks
 from tests.support.simulator.file_system import TrueDisk
 from tests.support.simulator.sandboxes import Sandboxes
 from tests.support.simulator.workflows import SERVICE
@@ -69,7 +70,12 @@ class Truth:
     def is_at_work(self, job):
         """Returns whether this job's pilot is alive, has not been given up, and has not recorded the job's end."""
         pilot = self._pilot
-        is_alive = pilot and pilot.job.number == job and pilot.process.is_alive and not pilot.is_given_up
+        is_alive = (
+            pilot
+            and pilot.job.handle == self.state.jobs[job - 1].handle
+            and pilot.process.is_alive
+            and not pilot.is_given_up
+        )
         return bool(is_alive and pilot.is_in_its_loop and self.state.jobs[job - 1].ended is None)
 
     def on_start(self, attempt):
@@ -146,6 +152,7 @@ class Truth:
             self.sandboxes.check_success(self.state.tasks[record.uid])
             self._finished.add(record.uid)
             self._written.pop(record.uid, None)
+        chain_checks.before_record(self._world, record)
         kind = type(record)
         if kind is records.TaskStarted:
             is_canceled = self._session_is_canceled or record.uid in self._canceled
@@ -172,6 +179,8 @@ class Truth:
             most = self._world.config.max_failures
             self._check(not 0 < most <= self.state.failures, "a job is requested after max_failures")
             self._check(not self._session_is_canceled, "a job is requested after a cancel")
+        elif kind is records.JobWithdrawn:
+            self._jobs_since_resume -= 1
         elif kind is records.NodesReady:
             self._inbox_read = self._pilot_started
         elif kind is records.JobEnded:
