@@ -23,7 +23,7 @@ from ensemble.workflow.fields import (
 from ensemble.workflow.results import ResultsField
 from ensemble.workflow.staging import Entries
 from launch_methods.recipe import ExecScope, GpuVisibility
-from resource_configs.validation import Count, Input, as_list, new_dict, new_list, rename
+from resource_configs.validation import Count, Input, Line, as_list, new_dict, new_list, rename
 
 
 class _Tags(Input):
@@ -97,7 +97,7 @@ class TaskFields(Input):
     gpu_visibility: GpuVisibility = "rank"
     priority: Annotated[int, Field(ge=-(10**9), le=10**9)] = 0
     max_running: Count | None = None
-    pool: Text = ""
+    pool: Line = ""
 
     after: AfterField = Field(default_factory=After)
     after_at_least: AtLeast = None

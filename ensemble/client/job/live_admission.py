@@ -30,15 +30,13 @@ class LivePools(PoolAdmission):
         self._joined = [(job, of_job(job, config)) for job in state.live_jobs if job.is_joined and job.ready]
 
     def problem(self, task: TaskSpec, size: int) -> str | None:
-        problems = []
-        for job, admission in self._joined:
-            if not (task.pool and job.pool) or task.pool == job.pool:
-                problems.append(admission.obstacle(task, size))
-        if not self._pools:
-            unknown = task.pool and super().problem(task, size)
-            return unknown or (None if None in problems else next(iter(problems), None))
-        if None in problems and task.pool in ("", *self._pools):
-            return None
+        if task.pool in ("", *self._pools):
+            allowed = (
+                each for job, each in self._joined if "" in (task.pool, job.pool) or task.pool == job.pool
+            )
+            problems = [admission.obstacle(task, size) for admission in allowed]
+            if None in problems or not self._pools:
+                return None if None in problems else next(iter(problems), None)
         return super().problem(task, size)
 
 

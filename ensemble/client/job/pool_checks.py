@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
+from math import ceil
 
 from msgspec.structs import replace
 
@@ -39,8 +40,12 @@ def check_budget(request: RunRequest, pools: Pools) -> None:
         )
         raise Refused(
             f"{request.budget_place or request.resource_place}max_node_hours: {pools.max_node_hours:,g} is less "
-            f"than {one} can cost: {cost:,.6g}, with {size}. Raise it, or ask for a smaller or shorter job."
+            f"than {one} can cost: {_rounded_up(cost)}, with {size}. Raise it, or ask for a smaller or shorter job."
         )
+
+
+def _rounded_up(node_hours: float) -> str:
+    return f"{ceil(100 * node_hours - _SLACK) / 100:,.10g}"
 
 
 def check_chains(requests: Mapping[str, RunRequest], pools: Pools) -> None:
@@ -69,8 +74,6 @@ def _lacking_capabilities(pools: Pools) -> Iterator[str]:
     if system.name == "local":
         if any(job.min_minutes for job in jobs) or any(pool.shrink for pool in pools.pools):
             yield "`min_walltime` and `shrink` have no effect on this computer."
-        if pools.max_node_hours and not all(job.minutes for job in jobs):
-            yield "`max_node_hours` limits only jobs with a `walltime`."
         return
     if any(job.min_nodes for job in jobs) and not system.takes_min_nodes:
         yield f"{system.title} cannot start a job with fewer nodes than it asks for, so `min_nodes` fills no gaps."
@@ -92,11 +95,11 @@ def _site_limits(pools: Pools) -> Iterator[str]:
             )
     for (queue, most), jobs in wanted.items():
         if 0 < most < jobs:
-            yield f"The queue '{queue}' takes {count(most, 'job')} of a user at once, so there will not be {jobs:,}."
+            yield f"The queue '{queue}' takes {count(most, 'job')} of a user at once, and `max_jobs` would allow {jobs:,}."
     if 0 < pools.max_allocations < wanted.total():
         yield (
-            f"`max_allocations` is {pools.max_allocations:,}, so there will not be {wanted.total():,} jobs at once, "
-            "as `max_jobs` allows."
+            f"`max_allocations` is {pools.max_allocations:,}, so the {wanted.total():,} jobs that `max_jobs` allows "
+            "will not be there at once."
         )
 
 
@@ -120,7 +123,7 @@ def _too_much_work(request: RunRequest, pools: Pools, plans: Mapping[str, JobPla
         pool = pools.pools[0]
         config = replace(plans[pool.name].config, max_allocations=pools.max_allocations)
         yield from durations.warnings(workflow, config, pool.node, pool.rules)
-    if not (pools.max_node_hours and all(pool.settings.job.minutes for pool in pools.pools)):
+    if not pools.max_node_hours:
         return
 
     @cache
@@ -132,6 +135,6 @@ def _too_much_work(request: RunRequest, pools: Pools, plans: Mapping[str, JobPla
     hours = sum(t.duration * fewest_nodes(t.shape, t.pool) for t in tasks if t.duration) / 3600
     if hours > pools.max_node_hours:
         yield (
-            f"By their `duration`, the tasks take at least {hours:,.6g} node hours, and `max_node_hours` is "
+            f"By their `duration`, the tasks take at least {round(hours, 2):,g} node hours, and `max_node_hours` is "
             f"{pools.max_node_hours:,g}. The run will stop before its end."
         )

@@ -47,24 +47,22 @@ class SizedPool:
         own: Sequence[Shape],
         free: Sequence[Shape],
     ) -> None:
-        """`request` has the pool's description. Raises `Refused` if there is no job for its `own` tasks."""
+        """`request` has the pool's description. Raises `Refused` if it can have no job, whatever the tasks."""
         self.request, self._here, self._host = request, here, host
         self.refusals: dict[Shape, str] = {}
         """Why the job could not be made to hold a shape."""
         if request.resource.gpus == 0:
             free = [shape for shape in free if not shape.gpus]
-        try:
-            self._resolve([*own, *free])
-        except Refused:
-            if not free:
-                raise
-            self._resolve(own)
+        if not self._try([*own, *free]):
+            if not self._try(own):
+                self._resolve([])
+                if not all(map(self.stretch_to, own)):
+                    return  # The run is refused for that task, with its place.
             for wants_gpus in (False, True):
                 self._add_the_smallest([shape for shape in free if bool(shape.gpus) == wants_gpus])
-        # Nodes and GPUs are not asked for on behalf of a task that cannot run here anyway.
-        fitting = [*own, *filter(self.holds, self.shapes[len(own) :])]
-        if len(fitting) < len(self.shapes):
-            self._resolve(fitting)
+        # Nothing is asked for on behalf of a task that cannot run here anyway.
+        if (fitting := [*own, *filter(self.holds, free)]) != self.shapes:
+            self._try(fitting)
         if request.adaptive and self._has_only_gpu_nodes():
             self.stretch_to(_ONE_GPU)
 
@@ -106,16 +104,16 @@ class SizedPool:
     def _add_the_smallest(self, shapes: Sequence[Shape]) -> None:
         """Adds as many shapes as the site gives a job for, from the smallest up."""
         ordered, base = sorted(shapes, key=lambda s: (s.spread, s.gpus, s.cpus, s.memory_mb)), self.shapes
-
-        def is_refused(number: int) -> bool:
-            try:
-                self._resolve([*base, *ordered[:number]])
-            except Refused:
-                return True
-            return False
-
         # The last call that is not refused has the most shapes, and leaves its job here.
-        bisect_left(range(1, len(ordered) + 1), True, key=is_refused)
+        bisect_left(range(len(ordered)), True, key=lambda last: not self._try([*base, *ordered[: last + 1]]))
+
+    def _try(self, shapes: Sequence[Shape]) -> bool:
+        """Sizes the job for these shapes and returns True, unless that is refused."""
+        try:
+            self._resolve(shapes)
+        except Refused:
+            return False
+        return True
 
     def _resolve(self, shapes: Sequence[Shape]) -> None:
         tasks = (TaskSpec(f"task.{n}", shape, Recipe((Program(":"),))) for n, shape in enumerate(shapes))

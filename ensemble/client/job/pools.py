@@ -179,13 +179,15 @@ class _Resolver:
     def _limited(self, pools: Sequence[Pool]) -> Pools:
         """Returns the pools with the limits that hold for all of them."""
         request, wanted = self._request, self._request.resource
-        jobs = [pool.settings.job for pool in pools]
-        is_limited_by_cost = wanted.max_node_hours and all(job.minutes for job in jobs)
-        by_default = 0 if is_limited_by_cost else sum(pool.max_jobs for pool in pools)
+        budget = wanted.max_node_hours or 0
+        if budget and not all(pool.settings.job.minutes for pool in pools):
+            self._warnings.append("`max_node_hours` has no effect, since not every job has a `walltime`.")
+            budget = 0
+        by_default = 0 if budget else sum(pool.max_jobs for pool in pools)
         return Pools(
             tuple(pools),
             max_allocations=request.max_allocations or by_default,
-            max_node_hours=wanted.max_node_hours or 0,
+            max_node_hours=budget,
             idle_seconds=request.idle_timeout or NO_IDLE_TIMEOUT,
             counts_every_job=not wanted.pools,
         )

@@ -8,7 +8,7 @@ from ensemble.session.config import IDLE_TIMEOUT, OnFailure
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Seconds
 from ensemble.workflow.python_envs import PythonEnvs
-from ensemble.workflow.resource import NodeHours, PoolKeys, ResourceDescription
+from ensemble.workflow.resource import JobKeys, NodeHours, PoolKeys, ResourceDescription
 from ensemble.workflow.staging import Entries
 from resource_configs.validation import Count, Input, Line, key_error, new_dict, new_list
 
@@ -94,6 +94,12 @@ class Document(Pipeline):
     shared_data: Any = None
     outputs: Any = None
     pipelines: list[Pipeline] | None = None
+
+    @classmethod
+    def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
+        for key in sorted(data.keys() & JobKeys.model_fields.keys() - cls.model_fields.keys()):
+            raise key_error(key, "this describes a job; put it under `resource`, or under one of `pools`")
+        return super().respell(data)
 
 
 FILLED_LATER = ("variables", "defaults", "sweep", "pipelines", "stages", "tasks", *Files.model_fields)
