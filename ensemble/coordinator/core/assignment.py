@@ -40,7 +40,7 @@ class Assignment:
         """By the job's number."""
         self._jobs_seen = 0
         self._colocated = ColocatedJobs(context.state)
-        self._recalls = Recalls(self._colocated)
+        self._recalls = Recalls(context, self._colocated)
         self._turns = count(1)
         self._old_turns: dict[TaskState, int] = {}
         """Those of returned tasks, which do not lose their age."""
@@ -87,6 +87,8 @@ class Assignment:
             self._recalls.forget(held.task)
         elif isinstance(record, records.OutputsDue):
             self._free_place(load, load.held[tasks[record.uid]], record.time)
+        elif isinstance(record, records.InputsStaged):
+            self._on_staged(load, load.held[tasks[record.uid]])
         elif isinstance(record, records.TaskRetried):
             self._on_retried(load, load.held[tasks[record.uid]], record.time)
         elif isinstance(record, records.TasksReturned):
@@ -99,16 +101,16 @@ class Assignment:
         self._refresh()
         if self._ready:
             self._hand_out()
-        self._changed.clear()
-        self._has_new_class = False
         for job, tickets in self._orders.items():
             uids = tuple(ticket.task.spec.uid for ticket in sorted(tickets))
             context.record(records.TasksAssigned(context.now, uids, job=job))
         self._orders.clear()
-        for job, tasks in self._recalls.choose(self._loads.values(), context.now).items():
+        for job, tasks in self._recalls.choose(self._loads.values(), self._changed).items():
             context.record(
                 records.TasksRecalled(context.now, tuple(task.spec.uid for task in tasks), job=job)
             )
+        self._changed.clear()
+        self._has_new_class = False
 
     # What follows only reads.
 
@@ -183,7 +185,7 @@ class Assignment:
     def _on_started(self, load: JobLoad, held: HeldTask, started: float) -> None:
         # A task that starts just as another ends has waited for its place, and not only for the messages.
         if load.timed is held and started != load.last_end:
-            load.turnover.note_trip(self._context.now - held.since)
+            load.turnover.note_trip(self._context.now - load.timed_since)
         self._end_wait(load, held)
         load.move(held, "running")
         if held.label:
@@ -198,6 +200,13 @@ class Assignment:
             load.last_end = ended
         load.move(held, "aside")
         self._changed.add(load)
+
+    def _on_staged(self, load: JobLoad, held: HeldTask) -> None:
+        """Starts a task's wait anew, since only now can it ask for a place."""
+        if held is not load.reserved and held.standing != "aside":
+            self._recalls.retract(load, held)
+            held.since = self._context.now
+            load.move(held, "expected")
 
     def _on_retried(self, load: JobLoad, held: HeldTask, ended: float) -> None:
         self._free_place(load, held, ended)
@@ -238,15 +247,17 @@ class Assignment:
                 self._changed.add(load)
             while held := load.newly_overdue(now):
                 self._on_overdue(load, held)
+                self._changed.add(load)
 
-    def _on_overdue(self, load: JobLoad, held: HeldTask) -> None:
-        self._changed.add(load)
+    def _on_overdue(self, load: JobLoad, held: HeldTask, is_reserved: bool = False) -> None:
         if held.task.spec.colocate and self._colocated.is_tied(held.task, held.label):
             load.move(held, "aside")
             self._colocated.set_crowded(held.label, True)
         else:
             load.move(held, "overdue")
-            self._recalls.offer(load, held)
+            load.reserved = held if is_reserved else load.reserved
+            if is_reserved or not held.task.inputs_due:
+                self._recalls.offer(load, held, may_find_room=not is_reserved)
 
     def _hand_out(self) -> None:
         now = self._context.now
@@ -308,7 +319,7 @@ class Assignment:
                 overtaken = without_room
                 held = self._give(load, head, "expected")
                 if not (backlog or load.timed or held.label):
-                    load.timed = held
+                    load.timed, load.timed_since = held, self._context.now
                 if following := line.first(time_left):
                     heapq.heappush(heads, (following, line))
         return overtaken
@@ -328,8 +339,7 @@ class Assignment:
             return
         held = self._give(load, ticket, "expected")
         if load.held.get(held.task) is held:
-            self._on_overdue(load, held)
-            load.reserved = held if held.standing == "overdue" else load.reserved
+            self._on_overdue(load, held, is_reserved=True)
 
     def _give(self, load: JobLoad, ticket: Ticket, standing: Standing) -> HeldTask:
         """Assigns a task to this job, or to the one that has its label, however full that is."""

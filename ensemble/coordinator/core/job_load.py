@@ -1,6 +1,7 @@
 """Keeps account of the tasks that one job holds, and says for how many more it has room."""
 
 from collections import Counter, OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 from operator import le
@@ -52,11 +53,10 @@ class JobLoad:
         self.reserved: HeldTask | None = None
         """The task that it has got beyond its room, so that its scheduler drains nodes for it."""
         self.timed: HeldTask | None = None
-        """The task by whose start the round trip is being measured."""
+        self.timed_since: float = 0
+        """The task by whose start the round trip is being measured, and when it was assigned."""
         self.last_end: float | None = None
         """When an attempt last ended in it, by its own clock."""
-        self.next_recall: float = 0
-        """The earliest time at which further tasks are recalled for it."""
         self._expected: OrderedDict[HeldTask, None] = OrderedDict()
         self._counted: Counter[Shape] = Counter()
         self._used = [0] * 5
@@ -99,17 +99,16 @@ class JobLoad:
     def room(self, shape: Shape, backlog: float = 0) -> int:
         """Returns how many more such tasks it can start now by sums, or hold with so many jobfuls of backlog."""
         parts, at_once = self.capacity.demand(shape)
-        used = self._used
-        for other, count in self._overdue.items():
-            if all(map(le, others := self.capacity.demand(other).parts, parts)):
-                used = [amount + count * part for amount, part in zip(used, others, strict=True)]
         jobfuls = 1 + backlog + _ROUNDING
-        most = int(at_once * jobfuls) - self._counted[shape] - self._overdue[shape]
-        limit = int(WHOLE * jobfuls)
-        for amount, part in zip(used, parts, strict=True):
-            if part and (places := (limit - amount) // part) < most:
-                most = places
-        return max(0, most)
+        most = int(at_once * jobfuls) - self._counted.get(shape, 0) - self._overdue.get(shape, 0)
+        most = _places(parts, self._used, int(WHOLE * jobfuls), most)
+        if most and self._overdue:
+            used = self._used
+            for other, count in self._overdue.items():
+                if all(map(le, others := self.capacity.demand(other).parts, parts)):
+                    used = [amount + count * part for amount, part in zip(used, others, strict=True)]
+            most = _places(parts, used, int(WHOLE * jobfuls), most)
+        return most
 
     def refresh(self, now: float) -> bool:
         """Catches up with the job's nodes and times. Returns whether it may have room for other tasks than before."""
@@ -156,6 +155,16 @@ class JobLoad:
     def _current_version(self) -> tuple[object, ...]:
         job = self.job
         return job.ready, job.state, job.deadline, job.shrinks_to, len(job.lost), len(job.released)
+
+
+def _places(parts: Sequence[int], used: Sequence[int], limit: int, most: int) -> int:
+    """Returns how often the parts fit between what is used and the limit, up to `most`."""
+    for amount, part in zip(used, parts, strict=True):
+        if part and (places := (limit - amount) // part) < most:
+            most = places
+        if most <= 0:
+            return 0
+    return most
 
 
 def _add(counts: Counter[Shape], shape: Shape, change: int) -> None:

@@ -1,16 +1,19 @@
 """Chooses the tasks that are recalled from a job which cannot start them, for one that is idle."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 from ensemble.coordinator.core.colocated_jobs import ColocatedJobs
 from ensemble.coordinator.core.job_load import HeldTask, JobLoad
+from ensemble.coordinator.core.step_context import StepContext
 from ensemble.journal.task_state import TaskState
 from ensemble.model.shape import Shape
 
-_LOOK_SECONDS = 0.5
-"""How often an idle job looks for tasks of others."""
+_Stalled = dict[JobLoad, dict[HeldTask, None]]
+"""Tasks of one pool and shape, by the job that holds them."""
 
 
 @dataclass(slots=True)
@@ -23,19 +26,33 @@ class _History:
 class Recalls:
     """Holds the tasks that have waited in their jobs for longer than they should, and how often each was recalled."""
 
-    def __init__(self, colocated: ColocatedJobs) -> None:
-        self._colocated = colocated
-        self._stalled: dict[tuple[JobLoad, str, Shape], dict[HeldTask, None]] = {}
-        """By their job, pool and shape."""
+    def __init__(self, context: StepContext, colocated: ColocatedJobs) -> None:
+        self._context, self._colocated = context, colocated
+        self._stalled: dict[tuple[str, Shape], _Stalled] = {}
+        self._has_new_tasks = False
         self._histories: dict[TaskState, _History] = {}
+        self._awaiting: set[JobLoad] = set()
+        """The jobs for which tasks have just been recalled. Those have first call on their room."""
+        self._due: set[JobLoad] = set()
+        """The jobs that have awaited tasks until this step."""
 
-    def offer(self, load: JobLoad, held: HeldTask) -> None:
-        self._stalled.setdefault((load, held.asks.pool, held.asks.shape), {})[held] = None
+    def offer(self, load: JobLoad, held: HeldTask, may_find_room: bool = True) -> None:
+        """Lets other jobs have an overdue task. Without `may_find_room`, none has room for it now."""
+        if history := self._histories.get(held.task):
+            # Sums can show room where there is none. The doubling keeps a task from going to and fro.
+            time = held.since + load.patience * 2**history.recalls
+            self._context.at(time, partial(self._offer_if_still_overdue, load, held, held.since))
+        else:
+            self._add(load, held)
+            self._has_new_tasks |= may_find_room
 
     def retract(self, load: JobLoad, held: HeldTask) -> None:
-        if self._stalled and (tasks := self._stalled.get(key := (load, held.asks.pool, held.asks.shape))):
-            tasks.pop(held, None)
+        key = held.asks.pool, held.asks.shape
+        if (stalled := self._stalled.get(key)) and held in (tasks := stalled.get(load, {})):
+            del tasks[held]
             if not tasks:
+                del stalled[load]
+            if not stalled:
                 del self._stalled[key]
 
     def forget(self, task: TaskState) -> None:
@@ -48,45 +65,53 @@ class Recalls:
         job, history.wanted_by = history.wanted_by, 0
         return job
 
-    def choose(self, loads: Iterable[JobLoad], now: float) -> dict[int, list[TaskState]]:
-        """Returns the tasks to recall for these jobs, by the number of the job that holds them."""
-        chosen = defaultdict(list)
-        for load in loads if self._stalled else ():
-            # A clock that has stepped back must not put this off.
-            if load.job.takes_work and not load.is_full and not 0 < load.next_recall - now <= load.patience:
-                found = self._choose_for(load, now)
-                # Its room is kept for those until they have had the time to come.
-                load.next_recall = now + (load.patience if found else _LOOK_SECONDS)
-                for holder, held in found:
-                    self.retract(holder, held)
-                    history = self._histories.setdefault(held.task, _History())
-                    history.recalls, history.wanted_by = history.recalls + 1, load.job.number
-                    chosen[holder.job.number].append(held.task)
+    def choose(self, loads: Collection[JobLoad], changed: set[JobLoad]) -> dict[int, list[TaskState]]:
+        """Returns the tasks to recall, by the number of the job that holds them. `changed` jobs may have more room."""
+        chosen: dict[int, list[TaskState]] = defaultdict(list)
+        looking = loads if self._has_new_tasks else changed | self._due
+        self._has_new_tasks, self._due = False, set()
+        for load in sorted(looking, key=lambda each: each.job.number) if self._stalled else ():
+            if load in self._awaiting or load.is_full or not load.job.takes_work:
+                continue
+            for holder, held in (found := self._choose_for(load)):
+                self.retract(holder, held)
+                history = self._histories.setdefault(held.task, _History())
+                history.recalls, history.wanted_by = history.recalls + 1, load.job.number
+                chosen[holder.job.number].append(held.task)
+            if found:
+                self._awaiting.add(load)
+                self._context.at(self._context.now + load.patience, partial(self._stop_awaiting, load))
         return chosen
 
-    def _choose_for(self, idle: JobLoad, now: float) -> list[tuple[JobLoad, HeldTask]]:
+    def _add(self, load: JobLoad, held: HeldTask) -> None:
+        self._stalled.setdefault((held.asks.pool, held.asks.shape), {}).setdefault(load, {})[held] = None
+
+    def _offer_if_still_overdue(self, load: JobLoad, held: HeldTask, since: float) -> None:
+        if held.standing == "overdue" and held.since == since:
+            self._add(load, held)
+            self._has_new_tasks = True
+
+    def _stop_awaiting(self, load: JobLoad) -> None:
+        self._awaiting.remove(load)
+        self._due.add(load)
+
+    def _choose_for(self, idle: JobLoad) -> list[tuple[JobLoad, HeldTask]]:
         found: list[tuple[JobLoad, HeldTask]] = []
-        time_left, promised = idle.time_left(now), Counter[Shape]()
-        for (holder, pool, shape), tasks in self._stalled.items():
-            if holder is idle or not idle.suits(pool, shape) or not (room := idle.room(shape)):
-                continue
-            before = len(found)
-            # The holder would start the last ones last.
-            for held in reversed(tasks):
-                if held.asks.seconds <= time_left and self._may_recall(holder, held, now):
-                    found.append((holder, held))
-                    if len(found) - before == room:
-                        break
-            promised[shape] += len(found) - before
-            idle.count(shape, len(found) - before)
+        promised = Counter[Shape]()
+        for (pool, shape), stalled in self._stalled.items():
+            if idle.suits(pool, shape) and (room := idle.room(shape)):
+                found += (taken := list(islice(self._movable_to(idle, stalled), room)))
+                promised[shape] += len(taken)
+                idle.count(shape, len(taken))
         for shape, count in promised.items():
             idle.count(shape, -count)
         return found
 
-    def _may_recall(self, holder: JobLoad, held: HeldTask, now: float) -> bool:
-        task = held.task
-        if (task.inputs_due and held is not holder.reserved) or self._colocated.is_tied(task, held.label):
-            return False
-        # Sums can show room where there is none. The doubling keeps a task from going to and fro.
-        history = self._histories.get(task)
-        return history is None or abs(now - held.since) >= holder.patience * 2**history.recalls
+    def _movable_to(self, idle: JobLoad, stalled: _Stalled) -> Iterator[tuple[JobLoad, HeldTask]]:
+        time_left = idle.time_left(self._context.now)
+        for holder, tasks in stalled.items():
+            # The holder would start the last ones last.
+            others: Iterable[HeldTask] = () if holder is idle else reversed(tasks)
+            for held in others:
+                if held.asks.seconds <= time_left and not self._colocated.is_tied(held.task, held.label):
+                    yield holder, held
