@@ -2,6 +2,7 @@
 
 On this computer the faults are kills and canceled tasks. With --bed, which needs root, Slurm, bindfs and cgroup v1, the
 run is on the Slurm test bed, where each host has a cache that lags, and jobs are canceled and nodes crash too.
+With --pools it has several jobs at once there, which are also preempted.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from pathlib import Path
 
 from comparison.bed import run_sealed
 from comparison.ours import ENSEMBLE
-from faults.places import Bed, Place
+from faults.places import Bed, BedWithPools, Place
 from faults.verdict import violations
 
 # The log and the locks are outside the caches. A lock is held for as long as any process of the attempt lives, so a
@@ -35,13 +36,7 @@ LONGEST_STANDSTILL = 300
 
 
 def describe(place: Place, tasks: int) -> None:
-    task = {"sweep": {"t": list(range(5))}, "command": TASK, "environment": {"TRUTH": str(place.truth)}}
-    stage = {"tasks": [task | place.task_fields]}
-    document = {
-        "resource": place.resource,
-        "max_allocations": 3,
-        "pipelines": [{"sweep": {"p": list(range(tasks // 10))}, "stages": [stage, stage]}],
-    }
+    document = place.workflow({"command": TASK, "environment": {"TRUTH": str(place.truth)}}, tasks)
     (place.work / "chaos.yaml").write_text(json.dumps(document))
 
 
@@ -59,7 +54,7 @@ def run(place: Place, options: argparse.Namespace) -> int:
 
     client, progress, progressed = start_client(), 0, time.monotonic()
     while (status := client.poll()) != 0 and time.monotonic() < progressed + LONGEST_STANDSTILL:
-        if status is not None:
+        if status is not None and place.wants_client(dice):
             client = start_client()
         time.sleep(dice.uniform(0, place.longest_pause))
         place.repair()
@@ -81,13 +76,15 @@ def run(place: Place, options: argparse.Namespace) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bed", action="store_true", help="run on the Slurm test bed")
+    parser.add_argument("--pools", action="store_true", help="run there in several jobs of two pools")
     parser.add_argument("--tasks", type=int, default=2000)
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.bed:
-        return run_sealed(__file__, options.inside, lambda: run(Bed(options.inside), options))
+    if options.bed or options.pools:
+        place = BedWithPools if options.pools else Bed
+        return run_sealed(__file__, options.inside, lambda: run(place(options.inside), options))
     os.environ.pop("ENSEMBLE_SESSIONS", None)
     directory = Path(tempfile.mkdtemp(prefix="chaos-")).resolve()
     print(f"The run's files are in {directory}")

@@ -12,6 +12,11 @@ from comparison.bed import SLURM_TESTBED, start_slurm
 from comparison.contender import output_of
 from comparison.ours import ENSEMBLE
 
+from ensemble.journal.jobs import Job
+from ensemble.journal.reader import JournalReader
+
+_INTRUDER = "intruder"
+
 
 class Place:
     """Stands for this computer, where processes are killed and tasks canceled."""
@@ -32,6 +37,16 @@ class Place:
         self.resource: dict[str, Any] = {"resource": "local.localhost", "cpus": 4}
         self.task_fields: dict[str, Any] = {}
         self._on_login_host: tuple[str | Path, ...] = ()
+
+    def workflow(self, task: dict[str, Any], tasks: int) -> dict[str, Any]:
+        """Returns a workflow with so many copies of a task."""
+        stage = {"tasks": [task | self.task_fields | {"sweep": {"t": list(range(5))}}]}
+        pipelines = [{"sweep": {"p": list(range(tasks // 10))}, "stages": [stage, stage]}]
+        return {"resource": self.resource, "max_allocations": 3, "pipelines": pipelines}
+
+    def wants_client(self, dice: random.Random) -> bool:
+        """Returns whether a client that has ended is to be started again now."""
+        return True
 
     def start(self, *arguments: str) -> subprocess.Popen[bytes]:
         """Starts a command of Ensemble where the user would."""
@@ -86,6 +101,8 @@ class Bed(Place):
 
     faults = (*Place.faults, "job canceled", "job canceled", "node crashed", "node crashed")
     longest_pause = 6
+    features = "pids,cgroups"
+    """Without cgroups, Slurm loses sight of a task once all of Ensemble's processes on its node are killed."""
 
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)
@@ -95,8 +112,7 @@ class Bed(Place):
         self.task_fields = {"cores_per_rank": 4}
         self._on_login_host = (SLURM_TESTBED, "login", self._bed)
         os.environ.update(
-            # Without cgroups, Slurm loses sight of a task once all of Ensemble's processes on its node are killed.
-            TESTBED_WITH="pids,cgroups",
+            TESTBED_WITH=self.features,
             TESTBED_CACHED=str(self.work),
             TESTBED_CACHE_DATA="yes",
             ENSEMBLE_NODE_TIMEOUT="10",
@@ -123,3 +139,89 @@ class Bed(Place):
 
     def _nodes(self, state: str) -> list[str]:
         return output_of("sinfo", "-hN", "-t", state, "-o", "%N").split()
+
+
+class BedWithPools(Bed):
+    """Stands for that bed with partitions, where several jobs of two pools run at once, often with no client."""
+
+    faults = (
+        "client killed", "client killed", "rank killed", "everything killed", "tasks canceled", "coordinator killed",
+        "coordinator killed", "one pilot killed", "one job canceled", "one job canceled", "node crashed",
+        "coordinator's node crashed", "job preempted", "job preempted",
+    )  # fmt: skip
+    longest_pause = 8
+    features = "pids,cgroups,partitions"
+
+    def __init__(self, directory: Path) -> None:
+        os.environ.update(TESTBED_GRACE_SECONDS="3", TESTBED_KILL_SECONDS="5")
+        super().__init__(directory)
+
+    def workflow(self, task: dict[str, Any], tasks: int) -> dict[str, Any]:
+        """Returns groups of twenty tasks: ten, nine that each follow one of those, and one that gathers the nine."""
+        task, groups = task | {"cores_per_rank": 8}, list(range(tasks // 20))
+        first, second = {"g": groups, "t": list(range(10))}, {"g": groups, "t": list(range(9))}
+        return {
+            "resource": {"resource": "bed.yaml", "walltime": 60, "nodes": 1, "max_jobs": 2},
+            "pools": {"sure": {"queue": "gpu"}, "cheap": {"queue": "preempt", "nodes": 2, "min_nodes": 1}},
+            "max_node_hours": 1000,
+            "tasks": [
+                task | {"name": "a-{{g}}-{{t}}", "sweep": first},
+                task | {"name": "b-{{g}}-{{t}}", "sweep": second, "after": ["a-{{g}}-{{t}}"]},
+                task | {"name": "c-{{g}}", "sweep": {"g": groups}, "after": ["b-{{g}}-*"], "pool": "sure"},
+            ],
+        }
+
+    def wants_client(self, dice: random.Random) -> bool:
+        return not self.jobs() or dice.random() < 0.15
+
+    def inflict(self, fault: str, client: subprocess.Popen[bytes], dice: random.Random) -> bool:
+        if fault in Bed.faults:
+            return super().inflict(fault, client, dice)
+        if not (jobs := self._jobs_to_hit(fault)):
+            return False
+        job = dice.choice(jobs)
+        if fault == "one job canceled":
+            output_of("scancel", str(job.id))
+        elif fault == "job preempted":
+            node = dice.choice(job.nodes)
+            queue = "gpu" if node in output_of("sinfo", "-hN", "-p", "gpu", "-o", "%N").split() else "cpu"
+            output_of(
+                "sbatch",
+                "-J",
+                _INTRUDER,
+                "-p",
+                queue,
+                "-w",
+                node,
+                "--exclusive",
+                "-o",
+                os.devnull,
+                "--wrap",
+                ":",
+            )
+        elif "crashed" in fault:
+            output_of(SLURM_TESTBED, "crash", self._bed, job.host)
+        else:
+            return self._kill_pilot(job)
+        return True
+
+    def jobs(self) -> list[str]:
+        listed = output_of("squeue", "-h", "-t", "PENDING,RUNNING", "-o", "%i %j").splitlines()
+        return [line.split()[0] for line in listed if not line.endswith(_INTRUDER)]
+
+    def _jobs_to_hit(self, fault: str) -> list[Job]:
+        if (settings := next(self.work.glob("sessions/*/session.json"), None)) is None:
+            return []
+        state, running = JournalReader(settings.parent).replay(), self.jobs()
+        jobs = [job for job in state.live_jobs if job.takes_work and job.id in running]
+        if "coordinator" in fault:
+            return [job for job in jobs if state.role and job.number == state.role.job]
+        return [job for job in jobs if fault != "job preempted" or job.pool == "cheap"]
+
+    def _kill_pilot(self, job: Job) -> bool:
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                if "pilot" in (words := process.cmdline()) and words[-1] == str(job.number):
+                    process.kill()
+                    return True
+        return False

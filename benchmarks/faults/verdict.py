@@ -49,6 +49,7 @@ def violations(place: Place, session: dict[str, Any]) -> dict[str, int]:
         "processes left": len(place.processes()),
         "jobs left": len(place.jobs()),
         "tracebacks": sum(
-            file.read_text().count("Traceback") for file in (place.output, directory / "pilot.log")
+            file.read_text().count("Traceback")
+            for file in (place.output, *directory.glob("pilot.log"), *directory.glob("jobs/*/pilot.log"))
         ),
     }
