@@ -66,6 +66,8 @@ class Site:
     """The job's nodes that are not among `nodes`, since no worker started there."""
     brokers: Mapping[str, int] = field(default_factory=dict)
     """By node, the rank of its Flux broker. Empty where that is the node's position."""
+    job: int = 0
+    """Its number in its session, whose other jobs may be writing to `shared` too. 0 in a plan."""
 
     def own_options(self, *options: str | tuple[str, ...]) -> list[str]:
         """Returns the arguments for options that Ensemble adds to a call, after the machine file's changes."""
@@ -257,7 +259,8 @@ def one_line_a_rank(layout: Layout) -> str:
 
 def workers_name(site: Site, nodes: Sequence[str]) -> str:
     """Returns the stem of the files for one launch of workers. A job can have several, for different nodes."""
-    return ".workers" if len(nodes) == len(site.nodes) else f".workers-{nodes[0]}-{len(nodes)}"
+    stem = f".workers-{site.job}" if site.job > 1 else ".workers"
+    return stem if len(nodes) == len(site.nodes) else f"{stem}-{nodes[0]}-{len(nodes)}"
 
 
 def one_rank_a_node(

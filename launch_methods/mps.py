@@ -1,5 +1,7 @@
 """Renders the lines that start and stop NVIDIA's Multi-Process Service, where users run its daemon themselves."""
 
+import hashlib
+
 from launch_methods.shell import quote
 
 
@@ -9,7 +11,8 @@ def variables(job: str) -> dict[str, str]:
     `job` is a name that no other job on the node has.
     """
     # On the node's own disk: the directory holds sockets, and every node has its own daemon.
-    directory = f"/tmp/ensemble-mps-{job}"
+    # A socket's path holds 107 bytes, and a job's name may be longer.
+    directory = f"/tmp/ensemble-mps-{hashlib.sha256(job.encode()).hexdigest()[:16]}"
     return {"CUDA_MPS_PIPE_DIRECTORY": directory, "CUDA_MPS_LOG_DIRECTORY": directory}
 
 

@@ -13,6 +13,12 @@ _USUAL_PROJECT_OPTION = {
     "pbs": "-A {project}",
     "flux": "--setattr=bank={project}",
 }
+_USUAL_GPU_OPTION = {
+    "slurm": "--gres=gpu:{gpus}",
+    "lsf": '-gpu "num={gpus}"',
+    "flux": "--gpus-per-slot={gpus}",
+}
+"""For part of a node. PBS has the GPUs in its `select`."""
 _ALLOC_FLAGS = re.compile(r"""-alloc_flags\s+(?:"([^"]*)"|'([^']*)'|(\S+))""")
 # A later line beats the header's own, so these would make another job than the one that was checked.
 _OWN_KEYS = {
@@ -66,11 +72,16 @@ def project_directives(machine: Machine, project: str | None) -> tuple[str, ...]
 
 
 def site_directives(
-    machine: Machine, smt: int | None = None, shares_gpus: bool = False, more: Sequence[str] = ()
+    machine: Machine,
+    smt: int | None = None,
+    shares_gpus: bool = False,
+    more: Sequence[str] = (),
+    gpus: int | None = None,
 ) -> tuple[str, ...]:
     """Returns the lines for the SMT level, the GPUs, what the site requires, and then the user's own and `more`.
 
-    Where the machine file describes no node, Slurm's SMT level and GPUs are left to the caller.
+    Where the machine file describes no node, Slurm's SMT level and GPUs are left to the caller. `gpus` is
+    for a job on shared nodes, which asks for so many on each.
     """
     batch, node, level = machine.batch, machine.node, machine.smt_level(smt)
     is_slurm = batch.system == "slurm"
@@ -78,9 +89,11 @@ def site_directives(
     if is_slurm and not batch.smt_options and node and node.threads_per_core > 1:
         lines.append(f"--threads-per-core={level}")
     # Slurm refuses a second request for GPUs beside the user's.
-    option = batch.gpu_option or ("--gres=gpu:{gpus}" if is_slurm else "")
-    if node and node.gpu_cores and option and not (is_slurm and names_gpus([*batch.extra_options, *more])):
-        lines.append(option.replace("{gpus}", str(len(node.gpu_cores))))
+    option = batch.gpu_option or (_USUAL_GPU_OPTION.get(batch.system) if is_slurm or gpus else "")
+    if gpus is None:
+        gpus = len(node.gpu_cores) if node else 0
+    if gpus and option and not (is_slurm and names_gpus([*batch.extra_options, *more])):
+        lines.append(option.replace("{gpus}", str(gpus)))
     if shares_gpus and machine.gpus.mps == "gpumps":
         lines.append("-alloc_flags gpumps")
     lines = header_lines(lines, tuple(batch.replace_options.items()))

@@ -14,14 +14,14 @@ IN_HEADER = {
         "--gres", "--gpus-per-node", "--sockets-per-node", "--cores-per-socket", "--nodelist",
         "--mem-per-cpu", "--ntasks-per-node", "--time-min",
     ),
-    "lsf": ("-J", "-nnodes", "-n", "-R", "-x", "-W", "-rn", "-o", "-e", "-P", "-q", "-alloc_flags"),
+    "lsf": ("-J", "-nnodes", "-n", "-R", "-x", "-W", "-rn", "-o", "-e", "-P", "-q", "-alloc_flags", "-Jd", "-gpu"),
     "pbs": (
         "-N", "-l select", "-l place", "-l walltime", "-r", "-W tolerate_node_failures", "-W umask", "-v", "-j",
-        "-o", "-A", "-q",
+        "-o", "-A", "-q", "-l min_walltime", "-l max_walltime",
     ),
     "flux": (
         "--job-name", "--nodes", "--exclusive", "--time-limit", "-o exit-timeout", "--broker-opts", "--output",
-        "-o output.mode", "--setattr", "--queue",
+        "-o output.mode", "--setattr", "--queue", "-S", "--nslots", "--cores-per-slot", "--gpus-per-slot",
     ),
     "local": (),
 }  # fmt: skip

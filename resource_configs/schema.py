@@ -219,6 +219,8 @@ class BatchSpec(Input):
     )
     other_queues: Literal["alike", "ask"] = "alike"
     """Whether a queue that is not under `queues` has the nodes of this file, or Slurm is asked for them."""
+    shared_queues: Lines | None = None
+    """The queues in which jobs can share a node. Left out, any may; under Slurm, the partition is asked."""
     queue_option: Annotated[Directive, AfterValidator(_filled_with("queue"))] | None = None
     """Left out, the batch system's usual one, which under Slurm names a partition."""
     project_required: bool = False

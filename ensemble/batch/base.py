@@ -153,6 +153,8 @@ class BatchSystem:
     takes_min_nodes: ClassVar[bool] = False
     takes_min_minutes: ClassVar[bool] = False
     can_shrink: ClassVar[bool] = False
+    shares_several_nodes: ClassVar[bool] = False
+    """Whether a job can have parts of several nodes. That takes a system that says which part it has of each."""
     preamble: ClassVar[tuple[str, ...]] = ()
     """Shell lines that undo what the system does to the submitter's environment."""
 

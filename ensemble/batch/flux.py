@@ -50,10 +50,12 @@ class Flux(BatchSystem):
     )
 
     def options(self, request: JobRequest, log: Path) -> list[str]:
+        part = request.part
         return [
             f"--job-name={request.name}",
             f"--nodes={request.nodes}",
-            "--exclusive",
+            # Flux hands out no memory.
+            *([f"--nslots={request.nodes}", f"--cores-per-slot={part.cores}"] if part else ["--exclusive"]),
             *([f"--time-limit={request.minutes}m"] if request.minutes else []),
             *("-o exit-timeout=none", WIDE_TREE),  # So that the job outlives a lost node.
             # Relative to the session, since `{{` in a path would be a template.

@@ -45,6 +45,10 @@ class Lsf(BatchSystem):
     def options(self, request: JobRequest, log: Path) -> list[str]:
         # Only sites with launch nodes count in nodes. Elsewhere: one slot on each, and nobody else there.
         slots = [f"-n {request.nodes}", '-R "span[ptile=1]"', "-x"]
+        if part := request.part:
+            # Without a unit and `/host`, what the number means is up to the site.
+            memory = f" rusage[mem={part.memory_mb}MB/host]" if part.memory_mb else ""
+            slots = [f"-n {part.cores}", f'-R "span[hosts=1]{memory}"']
         return [
             f"-J {request.name}",
             *([f"-nnodes {request.nodes}"] if request.launch_node else slots),

@@ -25,7 +25,7 @@ from ensemble.batch.base import (
     runs_on,
 )
 from ensemble.batch.environment import umask
-from ensemble.model.job import JobHandle, JobRequest
+from ensemble.model.job import JobHandle, JobRequest, NodePart
 from ensemble.text import printable
 
 _HOSTS = "PBS_NODEFILE"
@@ -59,7 +59,8 @@ class Pbs(BatchSystem):
 
     def all_options(self, request: JobRequest, log: Path) -> list[str]:
         directives = tuple(map(pbs_environment.beside_the_users_list, request.directives))
-        return super().all_options(replace(request, directives=directives), log)
+        options = super().all_options(replace(request, directives=directives), log)
+        return [_with_part(option, request.part) for option in options] if request.part else options
 
     def options(self, request: JobRequest, log: Path) -> list[str]:
         hours, minutes = divmod(request.minutes or 0, 60)
@@ -67,7 +68,7 @@ class Pbs(BatchSystem):
         return [
             f"-N {request.name}",
             f"-l select={request.nodes}",
-            *([] if placed else ["-l place=scatter:excl"]),
+            *([] if placed else ["-l place=scatter:shared" if request.part else "-l place=scatter:excl"]),
             *([f"-l walltime={hours:02}:{minutes:02}:00"] if request.minutes else []),
             "-r n",
             "-W tolerate_node_failures=all",
@@ -150,6 +151,17 @@ class Pbs(BatchSystem):
 
     def _qstat(self, job: str, *options: str) -> Reply:
         return self.ask(["qstat", *options, "-f", "-F", "json", job])
+
+
+def _with_part(option: str, part: NodePart) -> str:
+    """Returns a header option in whose `select`, if it has one, a chunk is that part. What else it names stays."""
+    sizes = {"ncpus": part.cpus, "ngpus": part.gpus, "mem": part.memory_mb and f"{part.memory_mb}mb"}
+
+    def resized(found: re.Match[str]) -> str:
+        kept = (item for item in found[0].split(":") if item.partition("=")[0] not in sizes)
+        return ":".join([*kept, *(f"{name}={size}" for name, size in sizes.items() if size)])
+
+    return re.sub(r"""\bselect=[^\s,"']+""", resized, option)
 
 
 def _own_id() -> str | None:

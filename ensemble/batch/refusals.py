@@ -13,6 +13,7 @@ _KEYS = "`project`, `queue`, `walltime` and the number of nodes in the resource 
 _OF_KEYS = {
     "--job-name", "--nodes", "--time", "--account", "--partition", "--qos", "--time-limit", "--queue",
     "--setattr", "-J", "-nnodes", "-n", "-W", "-P", "-q", "-N", "-l select", "-l walltime", "-A",
+    "--time-min", "-l min_walltime", "-l max_walltime", "-gpu", "--nslots", "--cores-per-slot", "--gpus-per-slot",
 }  # fmt: skip
 
 

@@ -117,13 +117,12 @@ class Slurm(BatchSystem):
     takes_min_nodes = True
     takes_min_minutes = True
     can_shrink = True
+    shares_several_nodes = True
 
     def __init__(self) -> None:
         self._cluster_names: dict[str | None, str] = {}
 
     def options(self, request: JobRequest, log: Path) -> list[str]:
-        # sbatch refuses `--mem` beside `--mem-per-cpu` or `--mem-per-gpu`.
-        sized = any(re.search(r"--mem(-per-|[= ])", directive) for directive in request.directives)
         least = f"{request.min_nodes}-" if 0 < request.min_nodes < request.nodes else ""
         return [
             f"--job-name={request.name}",
@@ -134,8 +133,7 @@ class Slurm(BatchSystem):
                 if 0 < request.min_minutes < (request.minutes or 0)
                 else []
             ),
-            "--exclusive",
-            *([] if sized else ["--mem=0"]),
+            *_of_each_node(request),
             *("--no-requeue", "--no-kill"),
             f"--output={_file_pattern(log)}",
             "--open-mode=append",
@@ -407,6 +405,16 @@ def _overruled(directives: Sequence[str]) -> dict[str, None]:
             if any(word.partition("=")[0] == long or word[:2] == _SHORT_OPTIONS.get(key) for word in words):
                 overruled.append(name)
     return dict.fromkeys(overruled)
+
+
+def _of_each_node(request: JobRequest) -> list[str]:
+    """Returns the options that ask for all of each node, or for the job's part."""
+    if part := request.part:
+        # Not --cpus-per-task, which steps and programs would take for their own size.
+        return [f"--ntasks-per-node={part.cpus}", *([f"--mem={part.memory_mb}"] if part.memory_mb else [])]
+    # sbatch refuses `--mem` beside `--mem-per-cpu` or `--mem-per-gpu`.
+    sized = any(re.search(r"--mem(-per-|[= ])", directive) for directive in request.directives)
+    return ["--exclusive", *([] if sized else ["--mem=0"])]
 
 
 def _dependency(request: JobRequest) -> list[str]:

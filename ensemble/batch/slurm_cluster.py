@@ -75,6 +75,12 @@ class SlurmCluster:
         limits = (slurm_text.field(line, "MaxCPUsPerNode") for line in self._settings(queue))
         return min((int(limit) for limit in limits if limit.isdecimal()), default=None)
 
+    def gives_whole_nodes(self, queue: str | None) -> bool:
+        """Returns whether a job in these partitions gets whole nodes, whatever it asks for."""
+        modes = {slurm_text.field(line, "OverSubscribe") for line in self._settings(queue)}
+        is_linear = re.search(r"^SelectType\s*=\s*select/linear", self._show("show", "config"), re.MULTILINE)
+        return modes == {"EXCLUSIVE"} or bool(is_linear)
+
     def reserved_memory(self, node: str) -> int:
         """Returns the megabytes of a node that the site keeps for the system."""
         return slurm_text.megabytes(slurm_text.field(self._show("show", "node", node), "MemSpecLimit"))

@@ -12,7 +12,7 @@ import msgspec
 from ensemble import terminal
 from ensemble.client import files, provenance, repairs
 from ensemble.client.follow import Follower
-from ensemble.client.job import rehearse, target
+from ensemble.client.job import rehearse, shared_nodes, target
 from ensemble.client.job.request import RunRequest
 from ensemble.client.job.target import JobPlan
 from ensemble.client.python import runner
@@ -195,18 +195,19 @@ def resolve_again(before: Config, request: RunRequest, here: bool = True) -> Job
 
 
 def _at_the_same_size(wanted: ResourceDescription, before: Config) -> ResourceDescription:
-    """Gives the jobs that are sized by their tasks the nodes that they have had, since a script may add such again."""
-    had = {"": before.job.nodes}
-    had |= {pool.name: pool.settings.job.nodes for pool in (before.pools.pools if before.pools else ())}
-    described = wanted.by_pool().items()
-    nodes = {
-        name: had[name] for name, job in described if name in had and not (job.nodes or job.cpus or job.gpus)
+    """Gives the jobs that are sized by their tasks the size that they have had, since a script may add such again."""
+    had = {"": before.job} | {
+        pool.name: pool.settings.job for pool in (before.pools.pools if before.pools else ())
     }
+    sizes: dict[str, dict[str, int | None]] = {}
+    for name, job in wanted.by_pool().items():
+        if name in had and not (job.nodes or job.cpus or job.gpus):
+            size = shared_nodes.size_of(had[name], had[name].nodes)
+            is_alike = job.exclusive == (had[name].part is None)
+            sizes[name] = {key: size[key] for key in size if is_alike and size[key] and not getattr(job, key)}
     if not wanted.pools:
-        return wanted.model_copy(update={"nodes": nodes.get("", wanted.nodes)})
-    pools = {
-        name: own | ({"nodes": nodes[name]} if name in nodes else {}) for name, own in wanted.pools.items()
-    }
+        return wanted.model_copy(update=sizes.get("", {}))
+    pools = {name: own | sizes.get(name, {}) for name, own in wanted.pools.items()}
     return wanted.model_copy(update={"pools": pools})
 
 

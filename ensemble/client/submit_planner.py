@@ -14,7 +14,7 @@ from ensemble.client import provenance, resume
 from ensemble.client.command_request import source_of
 from ensemble.client.further_tasks import NewJob
 from ensemble.client.inputs.recording import Recorder
-from ensemble.client.job import live_admission, pitfalls, target
+from ensemble.client.job import live_admission, pitfalls, shared_nodes, target
 from ensemble.client.job.request import RunRequest
 from ensemble.exceptions import Refused
 from ensemble.journal.queries import has_work
@@ -110,7 +110,7 @@ class SubmitPlanner:
 
     def _check_queued(self, job: JobHandle, pipeline: PipelineSpec, needs_gpus: bool) -> None:
         request = self._request()
-        size = {"nodes": job.nodes, "cpus": None, "gpus": None, "memory": 0}
+        size = shared_nodes.size_of(self._session.config().job, job.nodes)
         request = dataclasses.replace(
             request,
             workflow=Workflow([pipeline], self._place),

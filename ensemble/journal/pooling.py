@@ -31,7 +31,7 @@ def define(state: "SessionState", record: records.PoolsDefined) -> None:
         nodes = (job.handle and job.handle.nodes) or len(job.nodes) or (wanted.nodes if wanted else 1)
         job.settings, job.size = (
             pool.settings if pool else None,
-            JobSize(nodes, wanted.minutes if wanted else None),
+            JobSize(nodes, wanted.minutes, node_share=wanted.node_share) if wanted else JobSize(nodes),
         )
 
 

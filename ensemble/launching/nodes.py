@@ -29,6 +29,11 @@ class ProbedNode(msgspec.Struct, frozen=True):
         return cls(Topology(cores, gpus, (), probe["memory_mb"]), tuple(probe["open_cpus"]), probe["vendor"])
 
 
+def listed_gpus(text: str) -> list[str]:
+    """Returns the entries of a variable such as CUDA_VISIBLE_DEVICES."""
+    return [] if text in ("", "-1", "NoDevFiles") else text.split(",")
+
+
 def nominal(kind: NodeKind) -> Topology:
     """Returns the best guess at a node from its counts alone.
 

@@ -19,6 +19,19 @@ class Limits(Struct, frozen=True, omit_defaults=True):
     """As `per_node`, counting only the calls that span several nodes."""
 
 
+class NodePart(Struct, frozen=True, omit_defaults=True):
+    """Holds what a job on shared nodes asks of each."""
+
+    cpus: int
+    """The hardware threads of `cores`, at the job's SMT level."""
+    cores: int
+    gpus: int = 0
+    memory_mb: int = 0
+    """0 leaves it to the site."""
+    share: float = 1
+    """The largest of its shares of a node's cores, GPUs and memory."""
+
+
 class JobRequest(Struct, frozen=True, omit_defaults=True):
     """Holds what is asked of the batch system. Text in it is one printable line."""
 
@@ -56,6 +69,13 @@ class JobRequest(Struct, frozen=True, omit_defaults=True):
     """How many jobs a user may have in that queue, waiting or running. 0 is no known limit."""
     allows_chains: bool = True
     """Whether the queue's rules let one job follow another by itself."""
+    part: NodePart | None = None
+    """None for whole nodes."""
+
+    @property
+    def node_share(self) -> float:
+        """Returns the part of each node that counts as node hours."""
+        return self.part.share if self.part else 1
 
 
 class JobHandle(Struct, frozen=True, omit_defaults=True):

@@ -80,7 +80,7 @@ class Controller:
             str(self._files.deadline_file),
         )
         if config.mps:
-            variables |= mps.variables(session.name)
+            variables |= mps.variables(self._files.mark)
         # With the path, since a copy of a session may run beside the original.
         tag = process_tags.of_job(f"{session.directory.resolve()} {config.created}", job.number)
         self._after_files = AfterFiles(session, state)
@@ -199,9 +199,9 @@ class Controller:
             self._session, self._job, self._config, self._attempts.connections, self._subprocesses
         )
         try:
-            link = self._journal.link
+            link, state = self._journal.link, self._core.state
             ready = await startup.run(
-                self._allocation, link.expected if link else self._core.state.tasks.values()
+                self._allocation, link.expected if link else state.tasks.values(), state.jobs
             )
         except StartFailed as error:
             self._job_watch.hold(self._post, events.StopRequested(error.cause))

@@ -1,6 +1,7 @@
 """Takes a started job to nodes that take tasks: it finds the launcher, and starts its daemon and the workers."""
 
 import asyncio
+import os
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ from ensemble.journal.task_state import TaskState
 from ensemble.launching import choice, launchers, nodes, task_launch
 from ensemble.model.cause import Cause
 from ensemble.model.shape import Shape
-from ensemble.pilot import rehearsal, survey
+from ensemble.pilot import rehearsal, shared_node, survey
 from ensemble.pilot.core.events import Event, NodesJoined, Noticed
 from ensemble.pilot.subprocesses import Subprocesses
 from ensemble.pilot.worker_connections import HEAD, WorkerConnections
@@ -26,12 +27,15 @@ from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.session.tail import last_lines
 from ensemble.text import count, shorten
+from ensemble.worker.probe import probe
 from launch_methods import mps
 from launch_methods.base import BASH, LauncherCall, LaunchMethod, Settings, Site
 from launch_methods.registry import METHODS
 from resource_configs.own_options import concerned
 
 _JOIN_SECONDS = 300
+_JOBS_CLEARED_UP = 1000
+"""Workers end what so many of the latest jobs have left. Tags tell a few thousand jobs apart."""
 
 
 class Ready(NamedTuple):
@@ -76,8 +80,8 @@ class Startup:
         self._files = session.job_files(job.directory)
         self._connections, self._subprocesses = connections, subprocesses
 
-    async def run(self, allocation: Allocation, tasks: Collection[TaskState]) -> Ready:
-        """Returns once the workers have joined or been left out.
+    async def run(self, allocation: Allocation, tasks: Collection[TaskState], jobs: Sequence[Job]) -> Ready:
+        """Returns once the workers have joined or been left out. `jobs` are the session's.
 
         Raises `Refused` with the reason if no task can run.
         """
@@ -97,6 +101,11 @@ class Startup:
         if faulted := ", ".join(f"{node} ({words})" for node, words in allocation.faulted.items()):
             size = count(len(allocation.faulted), "node")
             events.append(Noticed("faulted", f"Left out {size} that had failed: {shorten(faulted, 300)}."))
+        if config.job.part and config.topology and all(grant.cores is None for grant in grants.values()):
+            seen = nodes.ProbedNode.of(probe())
+            own_part = shared_node.own_part(config.job.part, config.topology, settings, seen, os.environ)
+            grants, settings = dict.fromkeys(grants, own_part.grant), own_part.settings
+            events += own_part.notices
         site = self._site(settings, grants)
         # Under Slurm the workers need no daemon, and go first: they find the nodes that would fail its start.
         workers_first = site.batch_system == "slurm"
@@ -118,8 +127,9 @@ class Startup:
         workers = None if local else call_for(groups[0])
         job = self._job.handle
         release = SYSTEMS[job.system].cancel_command(job) if job else []
+        ended = [each.number for each in jobs[-_JOBS_CLEARED_UP:] if each.ended is not None]
         await self._connections.open(
-            self._files.contact, workers is not None, self._subprocesses.tag, self._job.number > 1, release
+            self._files.contact, workers is not None, self._subprocesses.tag, ended, release
         )
         self._subprocesses.start_own_worker(self._files.contact)
         launches = WorkerLaunches(
@@ -168,14 +178,20 @@ class Startup:
         }
         gres = {name: grant.gres for name, grant in grants.items() if grant.gres}
         return Site(
-            settings, topologies, str(self._session.shared), config.origin, config.job.system, gres=gres
+            settings,
+            topologies,
+            str(self._session.shared),
+            config.origin,
+            config.job.system,
+            gres=gres,
+            job=self._job.number,
         )
 
     def _node_worker(self) -> list[str]:
         command = snapshot.command(self._session.code, "worker", str(self._files.contact), "node")
         if not self._config.mps:
             return command
-        job = self._session.name
+        job = self._files.mark
         start = ["(", *mps.start_lines(job), ") || export ENSEMBLE_WORKER_NOTE=mps", "trap : TERM"]
         return [BASH, "-c", "\n".join([*start, shlex.join(command), *mps.stop_lines(job)])]
 

@@ -99,7 +99,7 @@ def surveyed(
         settings, gpu_variable=settings.gpu_variable or nodes.GPU_VARIABLES.get(vendor)
     )
     variable = settings.gpu_variable or DEFAULT_GPU_VARIABLE
-    lists = {node: _listed(connections.gpu_variables[node].get(variable, "")) for node in present}
+    lists = {node: nodes.listed_gpus(connections.gpu_variables[node].get(variable, "")) for node in present}
     topologies, short = {}, []
     for node in present:
         grant = _held(grants[node], connections.gpu_variables[node])
@@ -141,15 +141,11 @@ async def addresses(names: Collection[str], connections: WorkerConnections) -> M
     return {}
 
 
-def _listed(text: str) -> list[str]:
-    return [] if text in ("", "-1", "NoDevFiles") else text.split(",")
-
-
 def _held(grant: NodeGrant, variables: Mapping[str, str]) -> NodeGrant:
     """Returns the grant with the GPUs that Slurm says the workers' step holds on that node."""
     if not grant.gres or not re.fullmatch(ORDINARY_STEP, variables.get("SLURM_STEP_ID", "")):
         return grant
-    ids = _listed(variables.get("SLURM_STEP_GPUS", ""))
+    ids = nodes.listed_gpus(variables.get("SLURM_STEP_GPUS", ""))
     if not ids and not grant.step_decides:
         return grant
     return grant._replace(gpus=tuple(int(each) for each in ids if each.isdecimal()))

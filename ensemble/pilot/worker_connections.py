@@ -77,7 +77,7 @@ class WorkerConnections:
         contact_file: Path,
         remote: bool,
         tag: int = 0,
-        resumed: bool = False,
+        ended_jobs: Sequence[int] = (),
         release: Sequence[str] = (),
     ) -> None:
         """Begins to listen, and writes the contact file by which workers find the pilot."""
@@ -93,7 +93,7 @@ class WorkerConnections:
             port=listener.getsockname()[1],
             secret=self._secret.hex(),
             tag=tag,
-            resumed=resumed,
+            ended_jobs=list(ended_jobs),
             beat_seconds=self.beat_seconds,
             release=list(release),
         )

@@ -106,7 +106,7 @@ def _nodes(span: JobSpan) -> Counter[tuple[float, int, int]]:
 
 def _share(span: JobSpan) -> float:
     """Returns the part of a node that all the job's cores or GPUs on it count as."""
-    return span.job.size.node_share if span.job.size else 1
+    return span.job.size.node_share if span.job.size else span.config.job.node_share
 
 
 def _charge_attempts(job: JobSpan, attempts: Sequence[AttemptSpan], accounts: Accounts) -> None:

@@ -111,7 +111,7 @@ class Plan:
         job = self.config.job
         if self.pools:
             return None if self.is_local else sum(greatest_cost(each.size) for each in self.jobs)
-        return None if self.is_local or job.minutes is None else job.nodes * job.minutes / 60
+        return None if self.is_local or job.minutes is None else job.nodes * job.node_share * job.minutes / 60
 
     def placed(self) -> list[Placed]:
         """Returns all the placed tasks, in the workflow's order."""

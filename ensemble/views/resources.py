@@ -120,6 +120,8 @@ def _queues(machine: Machine) -> list[str]:
     notes = []
     if batch.automatic_queues and not batch.queue:
         notes += [("Default", f"the first that takes the job of {', '.join(batch.automatic_queues)}")]
+    if batch.shared_queues:
+        notes += [("Shared", f"jobs can share a node in {', '.join(batch.shared_queues)}")]
     if batch.other_queues == "ask":
         notes += [("Others", "their nodes are as Slurm describes them")]
     return [*table(rows), *(labelled(notes) if notes else ())]

@@ -3,7 +3,7 @@
 import math
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from ensemble.worker import process_tags, process_tree
 from ensemble.worker.memory import MemoryKills
@@ -86,12 +86,12 @@ class BackgroundProcesses:
         self._due = now + min(max(youngest / 10, _LINGER_SECONDS), _RAREST_LOOK_SECONDS)
 
 
-def end_earlier_jobs(job_tag: int, node: str | None) -> None:
-    """Ends the processes on this node that other jobs of the session have left."""
+def end_earlier_jobs(ended: Collection[int], job_tag: int, node: str | None) -> None:
+    """Ends the processes on this node that these jobs of the session have left. Its others may be at work here."""
     spared = process_tree.ancestors()  # The resume may have been started by one of those tasks.
 
     def leftovers() -> list[process_tags.Process]:
-        found = process_tags.find(lambda tag: process_tags.is_from_other_job(tag, job_tag), node)
+        found = process_tags.find(lambda tag: process_tags.is_from_jobs(tag, ended, job_tag), node)
         return [each for each in found if each.pid not in spared and job_tag not in each.tags]
 
     _end(leftovers)

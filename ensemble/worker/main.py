@@ -58,8 +58,8 @@ def main(arguments: Sequence[str]) -> int:
     job_tag = contact["tag"]
     process_tags.tag_self(job_tag)
     # Before it says hello: the pilot starts no task until all workers have.
-    if contact["resumed"]:
-        cleanup.end_earlier_jobs(job_tag, node)
+    if contact["ended_jobs"]:
+        cleanup.end_earlier_jobs(contact["ended_jobs"], job_tag, node)
     first, sentinel = os.getpid(), Sentinel()
     if node and (status := _fork_under_supervisor()) is not None:
         process_tree.end_all()

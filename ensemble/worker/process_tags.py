@@ -10,7 +10,7 @@ A launched rank is no child of the worker. Its wrapper also puts its own process
 import hashlib
 import os
 import resource
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from ensemble.worker import process_tree
 VARIABLE = "ENSEMBLE_MARK"
 NODE_VARIABLE = "ENSEMBLE_NODE"
 """As in `launch_methods.rank_variables`. A worker needs it before the pilot can send it any name."""
-_ATTEMPT_BITS, _JOB_BITS, _SESSION_BITS = 22, 6, 34
+_ATTEMPT_BITS, _JOB_BITS, _SESSION_BITS = 22, 12, 28
 POOLED_PROCESSES = 1 << 16
 """So many of the last numbers are the workers' to give to pooled Python processes."""
 ATTEMPTS = (1 << _ATTEMPT_BITS) - POOLED_PROCESSES
@@ -67,9 +67,12 @@ def is_attempt(tag: int, job_tag: int) -> bool:
     return job_tag < tag < job_tag + ATTEMPTS + POOLED_PROCESSES
 
 
-def is_from_other_job(tag: int, job_tag: int) -> bool:
-    """Returns whether the tag is from another job of the same session."""
-    return 0 < (tag ^ job_tag) >> _ATTEMPT_BITS < 1 << _JOB_BITS
+def is_from_jobs(tag: int, numbers: Collection[int], job_tag: int) -> bool:
+    """Returns whether the tag is from another job of the same session, which has one of these `numbers`."""
+    is_from_sibling = 0 < (tag ^ job_tag) >> _ATTEMPT_BITS < 1 << _JOB_BITS
+    return is_from_sibling and any(
+        (number - (tag >> _ATTEMPT_BITS)) % (1 << _JOB_BITS) == 0 for number in numbers
+    )
 
 
 def tag_self(tag: int) -> None:

@@ -73,7 +73,7 @@ class Contact(TypedDict):
     secret: str
     tag: int
     """The job's; see `process_tags`."""
-    resumed: bool
+    ended_jobs: list[int]
     beat_seconds: float
     release: list[str]
     """The command that ends the job; none if the job is the user's own."""

@@ -81,6 +81,8 @@ class JobKeys(Input):
     gpus: Amount | None = None
     memory: Size = 0
     """MB in all."""
+    exclusive: bool = True
+    """False asks for just `cpus`, `gpus` and `memory`, on nodes that other jobs share."""
     smt: Count | None = None
     gpu_unit: Literal["tile", "gpu"] | None = None
     project: _Word | None = None

@@ -32,6 +32,7 @@ batch:
     debug: {max_nodes: 2, min_minutes: 5, max_minutes: 60, max_submitted: 1}
     debug-scaling: {min_nodes: 2, max_nodes: 256, min_minutes: 5, max_minutes: 60, max_submitted: 1}
     capacity: {max_nodes: 16, min_minutes: 5, max_minutes: 10080, max_submitted: 5, max_running: 2}
+  shared_queues: []
 launch:
   method: pals
 scratch: /flare/{project}/{user}

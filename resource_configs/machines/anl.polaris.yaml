@@ -33,6 +33,7 @@ batch:
     debug-scaling: {max_nodes: 10, min_minutes: 5, max_minutes: 60, max_submitted: 1}
     capacity: {max_nodes: 4, min_minutes: 5, max_minutes: 10080, max_submitted: 2, max_running: 1}
     preemptable: {max_nodes: 10, min_minutes: 5, max_minutes: 4320, max_submitted: 20}
+  shared_queues: []
 launch:
   method: pals
 scratch: /eagle/{project}/{user}

@@ -24,6 +24,7 @@ batch:
     standard-g: {max_nodes: 1024, max_minutes: 2880, max_submitted: 210, max_running: 200}
     small-g: {max_nodes: 4, max_minutes: 4320, max_submitted: 210, max_running: 200}
     dev-g: {max_nodes: 32, max_minutes: 180, max_submitted: 2, max_running: 1}
+  shared_queues: [small-g, dev-g]
 launch:
   method: srun
   max_concurrent: 100

@@ -19,6 +19,7 @@ batch:
     main: {max_nodes: 2488, max_minutes: 720}
     develop: {max_nodes: 2, max_minutes: 360}
     preempt: {max_nodes: 2488, max_minutes: 6000}
+  shared_queues: [develop]
 launch:
   method: pals
 scratch: /glade/derecho/scratch/{user}

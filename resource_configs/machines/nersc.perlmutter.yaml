@@ -19,6 +19,7 @@ batch:
   queues:
     regular: {max_nodes: 3072, max_minutes: 2880}
     debug: {max_nodes: 8, max_minutes: 30}
+  shared_queues: [shared]
   # The site asks for one or two Slurm calls a minute.
   poll_seconds: 60
 launch:

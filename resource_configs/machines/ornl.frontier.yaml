@@ -30,6 +30,7 @@ batch:
       options: [--partition=batch, --qos=debug]
       max_submitted: 1
       allows_chains: false
+  shared_queues: []
 launch:
   method: srun
   # The site's advice. For more MPI tasks at once it points to Flux inside the job.

@@ -19,6 +19,7 @@ batch:
     large: {min_nodes: 513, max_nodes: 2048, max_minutes: 2880, max_submitted: 8, max_running: 1}
     development: {max_nodes: 40, max_minutes: 120, max_submitted: 2, max_running: 1}
     flex: {max_nodes: 128, max_minutes: 2880, max_submitted: 60, max_running: 15}
+  shared_queues: []
   # The nodes of rtx and nvdimm are of other kinds.
   other_queues: ask
   submit_from_jobs: false

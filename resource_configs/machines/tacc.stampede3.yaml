@@ -16,6 +16,7 @@ batch:
   queues:
     skx: {max_nodes: 256, max_minutes: 2880, max_submitted: 60, max_running: 40}
     skx-dev: {max_nodes: 16, max_minutes: 120, max_submitted: 4, max_running: 2}
+  shared_queues: []
   # The nodes of icx, spr, h100 and pvc are of other kinds.
   other_queues: ask
   submit_from_jobs: false

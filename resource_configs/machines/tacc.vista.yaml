@@ -20,6 +20,7 @@ batch:
   queues:
     gh: {max_nodes: 64, max_minutes: 2880, max_submitted: 40, max_running: 20}
     gh-dev: {max_nodes: 8, max_minutes: 120, max_submitted: 3, max_running: 1}
+  shared_queues: []
   # The nodes of gg have no GPU, and twice the cores.
   other_queues: ask
   submit_from_jobs: false

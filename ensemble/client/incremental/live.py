@@ -10,7 +10,7 @@ from msgspec import structs
 
 from ensemble.client import resume
 from ensemble.client.incremental.edit import Edit
-from ensemble.client.job import target
+from ensemble.client.job import shared_nodes, target
 from ensemble.client.job.live_admission import LivePools
 from ensemble.client.job.request import RunRequest
 from ensemble.client.job.target import JobPlan
@@ -33,7 +33,7 @@ def in_its_job(session: Session, request: RunRequest) -> RunRequest:
         request = replace(request, max_allocations=stored.max_allocations, idle_timeout=stored.idle_timeout)
     resource = stored.resource
     if config.job.system != "local" and not config.pools:
-        resource = resource.model_copy(update={"nodes": config.job.nodes, "cpus": None, "gpus": None})
+        resource = resource.model_copy(update=shared_nodes.size_of(config.job, config.job.nodes))
     return replace(request, resource=resource, resource_place=stored.resource_place)
 
 

@@ -67,6 +67,8 @@ class JobAdmission(Admission):
     setting: fit.Setting
     minutes: int | None
     launcher_check: EarlyCheck
+    shared_node: Topology | None = None
+    """For a job that asks for a part of each node, the most that it could have asked for."""
     _problems: dict[Shape, str | None] = field(default_factory=dict)
     _has_services: bool = False
 
@@ -128,7 +130,12 @@ class JobAdmission(Admission):
             if self._has_services and IdleJob(self.site.nodes, self.rules).fits(shape):
                 more = "`cpus`" if self.setting == "local" else "`cpus` or `nodes`"
                 return f"it does not fit beside the services, which keep their cores. Ask for more {more}."
-            return fit.explain(shape, self.site.nodes, self.rules, self.machine, self.setting)
+            nodes = self.site.nodes
+            if self.shared_node:
+                nodes = fit.alike(self.shared_node, len(nodes))
+                if IdleJob(nodes, self.rules).fits(shape):
+                    return fit.explain_shared(shape, self.site.nodes, self.rules)
+            return fit.explain(shape, nodes, self.rules, self.machine, self.setting)
         if problem := self.launcher_check.problem(shape):
             return problem
         return self.method.refusal(layout, self.site) if self.rules.launches(shape) else None

@@ -83,6 +83,36 @@ def explain(shape: Shape, nodes: Mapping[str, Topology], rules: Rules, machine: 
     return f"its {ranks} need {count(needed, 'node')}, but the job has {len(nodes)}. Set `nodes` to {needed} or more."
 
 
+def explain_shared(shape: Shape, nodes: Mapping[str, Topology], rules: Rules) -> str:
+    """Does as `explain`, for a job that asks for a part of each node."""
+    node = next(iter(nodes.values()))
+    threads = node.threads_per_core
+    cpus = sum(
+        g.count * (g.threads if rules.share_cores and not g.cores else threads * g.whole_cores(threads))
+        for g in shape.groups
+    )
+    for key, unit, needs, each in (
+        ("gpus", "GPU", shape.devices, len(node.gpus)),
+        ("cpus", "CPU", cpus, len(node.usable_cpus)),
+        ("memory", "megabyte", shape.memory_mb if node.memory_mb else 0, node.memory_mb),
+    ):
+        if needs > each * len(nodes):
+            return (
+                f"it needs {count(needs, unit)}, but with `exclusive: false` the job has {each * len(nodes):,}. "
+                f"Ask for less, or set `{key}: {needs}` in the resource description."
+            )
+    if 0 < node.scratch_mb * len(nodes) < shape.scratch_mb:
+        return (
+            f"it needs {shape.scratch_mb:,} MB of local scratch, but the job's share is {node.scratch_mb:,} MB a node. "
+            "Lower lfs_per_process, or raise `cpus`."
+        )
+    return (
+        f"its ranks cannot be laid out on the job's part of {count(len(nodes), 'node')}, which is "
+        f"{count(len(node.usable_cores), 'core')} and {count(len(node.gpus), 'GPU')} on each. Change `nodes`, "
+        "`cpus`, `gpus` or `memory`."
+    )
+
+
 def _too_large(rank: RankShape, node: Topology) -> tuple[str, str, str] | None:
     """Returns, for a rank that no node holds, what it needs, what a node has, and the field that says so."""
     if (gpus := ceil(rank.gpus / WHOLE_GPU)) > len(node.gpus):

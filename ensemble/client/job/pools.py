@@ -165,6 +165,7 @@ class _Resolver:
             sizing.least_nodes,
             wanted.max_jobs,
             wanted.shrink,
+            job.node_share,
         )
 
     def _least(self, name: str, key: str, wanted: int | None, of_the_queue: int) -> int:

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from ensemble.batch import slurm, slurm_text
 from ensemble.batch.slurm_cluster import Partition, SlurmCluster
-from ensemble.client.job import cluster, fit
+from ensemble.client.job import cluster, fit, shared_nodes
 from ensemble.exceptions import Refused
+from ensemble.launching.nodes import nominal
 from ensemble.model.shape import Shape
 from ensemble.scheduler.rules import Rules
 from ensemble.text import count
 from ensemble.workflow.resource import ResourceDescription
+from resource_configs.directives import names_gpus
 from resource_configs.queues import choose_queue
 from resource_configs.schema import Machine
 from resource_configs.topology import Topology
@@ -28,6 +30,8 @@ class SlurmNodes(NamedTuple):
     number: int
     directives: list[str]
     """The header options that get such nodes."""
+    offer: shared_nodes.Offer | None = None
+    """For a job that is to have only a part of `node`."""
 
 
 def cluster_for(users_options: Sequence[str]) -> SlurmCluster:
@@ -64,6 +68,14 @@ class SlurmRequest:
         queue = choose_queue(self.machine, self.wanted.queue, self.count_nodes(node), minutes)
         partition = partition_for([*queue.directives, *options])
         may_ask = here or choice is not None
+        if not self.wanted.exclusive:
+            whole = described or (nominal(choice.kind) if choice else node)
+            offer = self._offer(whole, node, site if may_ask else None, partition)
+            number = self.count_nodes(offer.most)
+            if choice:
+                self._check_partition(choice.partition, number, minutes)
+            smt = [f"--threads-per-core={self.smt}"] if choice and self.smt else []
+            return SlurmNodes(offer.most, number, smt, offer)
         if cluster.needs_cpu_request(replaced, options):
             node = cluster.within_cpu_limit(node, site.cpu_limit(partition) if may_ask else None)
             directives.append(f"--ntasks-per-node={len(node.usable_cpus)}")
@@ -81,6 +93,25 @@ class SlurmRequest:
             if choice.needs_its_memory and not memory:
                 directives.append(cluster.large_nodes(site, choice, number))
         return SlurmNodes(node, number, directives)
+
+    def _offer(
+        self, whole: Topology, node: Topology, site: SlurmCluster | None, partition: str | None
+    ) -> shared_nodes.Offer:
+        """Returns how much of a shared node a job can have. Without a `site` to ask, no limit is known."""
+        offer = shared_nodes.Offer(whole, node, has_named_gpus=names_gpus(self.users_options))
+        # A machine file that lists the queues knows better: a site's filter may move a job by its QOS.
+        if site and self.machine.batch.shared_queues is None and site.gives_whole_nodes(partition):
+            where = f"the partition '{partition}'" if partition else "the default partition"
+            raise Refused(
+                f"exclusive: every job in {where} gets whole nodes. {shared_nodes.WHOLE_NODES}, or set `queue` to a "
+                "partition whose nodes are shared."
+            )
+        if site is None:
+            return offer
+        node, limit = cluster.within_cpu_limit(node, site.cpu_limit(partition)), site.memory_limit(partition)
+        if limit and limit.per_cpu:
+            return offer._replace(most=node, megabytes_per_cpu=limit.megabytes)
+        return offer._replace(most=cluster.limited(node, cluster.Memory(limit.megabytes) if limit else None))
 
     def _warn_of_ignored_variables(self) -> None:
         if ignored := slurm.Slurm().ignored_variables():

@@ -21,7 +21,7 @@ from ensemble.batch.environment import outer_rank
 from ensemble.batch.registry import SYSTEMS
 from ensemble.batch.slurm_cluster import SlurmCluster
 from ensemble.client import files
-from ensemble.client.job import chains, durations, fit, localhost, pitfalls
+from ensemble.client.job import chains, durations, fit, localhost, pitfalls, shared_nodes
 from ensemble.client.job.admission import Admission, JobAdmission, fit_beside
 from ensemble.client.job.request import RunRequest
 from ensemble.client.job.slurm_request import SlurmRequest, cluster_for, partition_for
@@ -30,7 +30,7 @@ from ensemble.journal.records import FORMAT, PipelineAdded
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.launching import choice, nodes
-from ensemble.model.job import JobRequest, Limits
+from ensemble.model.job import JobRequest, Limits, NodePart
 from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.scheduler.rules import Rules
 from ensemble.session.config import Config, Sizing
@@ -180,6 +180,8 @@ class _Resolver:
         self.users_options = (*machine.batch.options, *machine.batch.extra_options, *wanted.batch_options)
         self.smt: int | None = None
         self.queue = ""
+        self.part: NodePart | None = None
+        self.shared_node: Topology | None = None
 
     def resolve(self) -> JobPlan:
         machine, wanted, request = self.machine, self.wanted, self.request
@@ -195,6 +197,7 @@ class _Resolver:
             setting=setting,
             minutes=minutes,
             launcher_check=launcher_check,
+            shared_node=self.shared_node,
         )
         if not self.is_pool:
             self.warnings += check_workflow(request, admission)
@@ -220,6 +223,7 @@ class _Resolver:
             queue=self.queue,
             max_submitted=queue.max_submitted,
             allows_chains=queue.allows_chains,
+            part=self.part,
         )
         config = Config(
             format=FORMAT,
@@ -336,11 +340,12 @@ class _Resolver:
                 needs_gpus=self._needs_gpus(),
                 count_nodes=self._node_count,
             )
-            node, number, of_the_cluster = needs.nodes(self.topology, wanted.walltime, self.here)
+            node, number, of_the_cluster, offer = needs.nodes(self.topology, wanted.walltime, self.here)
             self.warnings += needs.warnings
         else:
             assert self.topology is not None, "only Slurm describes nodes"
             node, number, of_the_cluster = self.topology, self._node_count(self.topology), []
+            offer = None if wanted.exclusive else shared_nodes.Offer(node, node)
         if wanted.alloc_flags and machine.batch.system != "lsf":
             raise Refused("system_architecture: `options` are LSF's -alloc_flags. Use `batch_options` here.")
         uses_scratch = any(rank.scratch_mb for shape in self.first_of for rank in shape.groups)
@@ -351,12 +356,29 @@ class _Resolver:
         ]
         queue = choose_queue(machine, wanted.queue, number, wanted.walltime)
         self.queue = self._counting_queue(queue.name)
+        if offer:
+            node = self._part_of(offer, number)
         own = (*project, *queue.directives, *of_the_cluster)
         self.directives = (
             *header_lines(own, tuple(machine.batch.replace_options.items())),
-            *site_directives(machine, self.smt, self.shares_gpus, more),
+            *site_directives(
+                machine, self.smt, self.shares_gpus, more, self.part.gpus if self.part else None
+            ),
         )
         return fit.alike(node, number)
+
+    def _part_of(self, offer: shared_nodes.Offer, number: int) -> Topology:
+        """Settles what the job asks of each of `number` shared nodes, and returns that as a node."""
+        shared_nodes.check_site(self.machine, self.system, self.queue, number, self.users_options)
+        services = [task.spec.shape for task in self.tasks if task.stage.pipeline.spec.services]
+        shapes = {task.spec.shape for task in self.tasks if not task.stage.pipeline.spec.services}
+        node, self.part = shared_nodes.SharedJob(
+            self.wanted, offer, number, shapes, services, self._rules()
+        ).part()
+        self.shared_node = offer.most
+        if self.topology:
+            self.topology = shared_nodes.within(self.topology, self.part)
+        return node
 
     def _counting_queue(self, chosen: str | None) -> str:
         """Returns the queue whose limits on jobs apply. The user's own options may select another than `chosen`."""

@@ -105,13 +105,14 @@ def test_a_resume_ends_what_a_killed_pilot_and_worker_have_left_and_spares_other
 def test_a_mark_matches_only_its_own_session():
     own, other = process_tags.of_job(str(Path.cwd()), 3), process_tags.of_job(f"{Path.cwd()}-copy", 1)
     earlier = process_tags.of_job(str(Path.cwd()), 1)
-    given = [earlier + 7, own + 7, other + 7, "", "junk", "9" * 5000]
+    beside = [process_tags.of_job(str(Path.cwd()), number) + 7 for number in (2, 65, 67)]
+    given = [earlier + 7, own + 7, other + 7, *beside, "", "junk", "9" * 5000]
     sleepers = [
         subprocess.Popen(["/bin/sleep", "200"], env={process_tags.VARIABLE: str(mark)}) for mark in given
     ]
     try:
         wait_for(lambda: all(process_tree.read(each.pid, "environ") for each in sleepers), "all to start")
-        left = process_tags.find(lambda mark: process_tags.is_from_other_job(mark, own), None)
+        left = process_tags.find(lambda mark: process_tags.is_from_jobs(mark, [1], own), None)
         assert [process.pid for process in left] == [sleepers[0].pid]
         running = process_tags.find(lambda mark: process_tags.is_attempt(mark, own), None)
         assert [process.pid for process in running] == [sleepers[1].pid]
