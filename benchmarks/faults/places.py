@@ -197,7 +197,7 @@ class BedWithPools(Bed):
                 "-o",
                 os.devnull,
                 "--wrap",
-                ":",
+                "true",
             )
         elif "crashed" in fault:
             output_of(SLURM_TESTBED, "crash", self._bed, job.host)
