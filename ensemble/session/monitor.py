@@ -36,8 +36,8 @@ class Monitor:
         self._asked_about: object = None
         self._had_exited = False
         self._pause = self._next_poll = 0.0
-        self._successor: tuple[object, float, successors.Waiting] | None = None
-        """The job that it was found for, until when that holds, and the successor."""
+        self._successor: tuple[object, float, successors.Waiting | None] = None, 0, None
+        """What was asked about, until when the answer holds, and the successor that was found."""
 
     @property
     def liveness(self) -> Liveness:
@@ -116,14 +116,12 @@ class Monitor:
 
     def successor(self) -> successors.Waiting | None:
         """Returns the job that is queued to follow the latest one. It asks no more often than the site allows."""
-        now, subject = (
-            self.session.host.monotonic(),
-            (self._subject(), self.state.ended, self.liveness.is_gone),
-        )
-        if self._successor is None or self._successor[0] != subject or now >= self._successor[1]:
-            found = successors.first_waiting(self.session, self.state)
-            self._successor = found and (subject, now + self.config.job.poll_seconds, found)
-        return self._successor and self._successor[2]
+        now, (subject, until, found) = self.session.host.monotonic(), self._successor
+        usable = successors.usable(self.session, self.state)
+        if subject != (latest := (usable, self.liveness.has_ended)) or now >= until:
+            found = successors.first_waiting(self.session, self.state) if usable else None
+            self._successor = latest, now + self.config.job.poll_seconds, found
+        return found
 
     def _is_left_to_a_successor(self) -> bool:
         if self.successor() is None:

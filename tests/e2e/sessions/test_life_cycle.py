@@ -11,6 +11,7 @@ import pytest
 
 from ensemble.journal.records import RequestAnswered
 from tests.support import journals, product
+from tests.support.chains import jobs, kill_pilot_and_script
 from tests.support.injected_failures import here, pid_in
 from tests.support.needs import need, unavailable
 from tests.support.resources import LOCAL, SLURM
@@ -26,16 +27,6 @@ def hangs_at_first(name="t"):
 def start(resource, tasks, *options, **top):
     file = product.write({"resource": resource, "tasks": tasks, **top})
     return product.start(*product.COMMAND, "run", file, *options)
-
-
-def jobs(session="last"):
-    return [(job["state"], job["cause"] and job["cause"]["kind"]) for job in product.inspect(session)["jobs"]]
-
-
-def kill_pilot_and_script():
-    pilot = product.pilot()
-    pilot.parent().kill()
-    pilot.kill()
 
 
 @pytest.mark.parametrize("where", ["local", "slurm"])

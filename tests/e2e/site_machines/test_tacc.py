@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -10,9 +11,11 @@ import pytest
 from ensemble.client.job.target import resolve
 from ensemble.client.yaml_request import request_from_yaml
 from ensemble.workflow.resource import from_python
-from tests.support import product
+from tests.support import chains, product
+from tests.support.injected_failures import begin
 from tests.support.site_runs import job_script, launch_file, program, reporter, reports
 from tests.support.standins.sites import PROGRAMS
+from tests.support.waiting import wait_for
 
 BED_NODE = {"sockets": 2, "cores_per_socket": 4, "memory_mb": 16000}
 
@@ -67,20 +70,28 @@ def test_vista_gives_each_rank_its_nodes_gpu_without_asking_slurm_for_it(tacc):
     assert [line["cuda"] for line in lines] == ["0", "0"] and lines[0]["host"] != lines[1]["host"]
 
 
-def test_the_client_submits_the_next_job_where_a_job_cannot(tacc):
+def test_the_client_submits_a_smaller_job_where_a_job_cannot_and_ctrl_c_leaves_no_successor(tacc, slurm):
     tacc("--mem")
-    # The first attempt stands in for the batch system's warning that time is up.
-    Path("warn.py").write_text(
-        "import os, psutil, signal, time\n"
-        "for p in psutil.process_iter(['cmdline']):\n"
-        "    if (p.info['cmdline'] or [])[-3:-1] == ['pilot', os.environ['RP_SESSION_SANDBOX']]:\n"
-        "        p.send_signal(signal.SIGUSR2)\n"
-        "time.sleep(600)\n"
-    )
-    task = {"command": f"((ENSEMBLE_ATTEMPT > 1)) || {sys.executable} {Path('warn.py').absolute()}"}
-    done = product.run({"resource": on_the_bed("tacc.frontera"), "max_allocations": 2, "tasks": [task]})
-    assert done.stderr.count("Submitted Slurm job") == 2
-    assert "cannot submit another" in done.stderr
+    resource = on_the_bed("tacc.frontera") | {"nodes": 2}
+    client = begin(resource, [chains.waits_in(2)], max_allocations=3)
+    chains.reach_the_walltime(1)
+    product.wait_for_file("attempt-2")
+    assert slurm.output("squeue", "-h", "-S", "i", "-o", "%T %D").splitlines() == ["RUNNING 1", "PENDING 1"]
+    client.send_signal(signal.SIGINT)
+    said = product.finish(client, 130).stderr
+    assert said.count("Submitted Slurm job") == 2 and "cannot submit another" in said
+    assert not slurm.jobs("PENDING") and not chains.successors()
+
+
+def test_a_detached_run_goes_on_in_the_jobs_that_the_client_has_queued(tacc, slurm):
+    tacc("--mem")
+    document = {"resource": on_the_bed("tacc.frontera"), "max_allocations": 3, "tasks": [chains.waits_in(1)]}
+    assert "2 further jobs of the same size will be queued" in product.run(document, "--detach").stderr
+    queued = sorted(slurm.jobs(), key=int)
+    chains.reach_the_walltime(1)
+    wait_for(lambda: not slurm.jobs(), "the run to end")
+    found = product.inspect()
+    assert (found["state"], [job["id"] for job in found["jobs"]], len(queued)) == ("DONE", queued[:2], 3)
 
 
 def test_a_queue_that_the_file_does_not_describe_keeps_the_sites_rules(tacc):

@@ -2,15 +2,18 @@
 
 import os
 import shutil
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.support import product, testbed
+from tests.support import chains, product, testbed
+from tests.support.injected_failures import begin
 from tests.support.needs import need, unavailable
 from tests.support.resources import SLURM
 from tests.support.slurm_runs import in_a_job, opened, sweep
+from tests.support.waiting import wait_for
 
 OWN_JOB = ["-N2", "-p", "gpu", "-A", "project", "--ntasks-per-node=4", "-c2", "--gpus-per-task=1"]
 SUBMITTED = SLURM | {"queue": "gpu", "project": "project"}
@@ -127,3 +130,28 @@ def test_a_run_whose_hosts_each_cache_the_files(own_slurm, monkeypatch, tmp_path
     ]
     bed.control("login", *product.COMMAND, "run", product.write({"resource": SLURM, "stages": stages}))
     assert product.output(product.tasks()["sum"]) == "0\n1\n"
+
+
+def test_a_chain_goes_on_where_a_user_may_have_one_job(bed):
+    def allow(jobs):
+        bed.output("sacctmgr", "-i", "modify", "qos", "normal", "set", f"MaxSubmitJobsPerUser={jobs}")
+        shown = f"MaxSubmitJobsPU={jobs}("
+        wait_for(lambda: shown in bed.output("scontrol", "show", "assoc_mgr", "flags=qos"), "the new limit")
+
+    other = bed.output("sbatch", "--parsable", "--hold", "--wrap=:").strip()
+    try:
+        allow(2)
+        client = begin(SLURM | {"nodes": 1}, [chains.waits_in(1)], max_allocations=2)
+        product.wait_for_file("attempt-1")
+        allow(1)
+        chains.reach_the_walltime(1)
+        said = list(
+            takewhile(lambda line: "is submitted when one of them has ended" not in line, client.stderr)
+        )
+        assert any("No job could be queued ahead" in line for line in said)
+        assert chains.jobs() == [("FAILED", "walltime")]
+        bed.output("scancel", other)
+        product.finish(client)
+        assert chains.jobs() == [("FAILED", "walltime"), ("DONE", None)]
+    finally:
+        allow(4)
