@@ -1,7 +1,9 @@
 """What a Slurm cluster says about itself before a job is submitted: its nodes, and the limits on them."""
 
+import getpass
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ensemble.batch import slurm_text
@@ -75,6 +77,35 @@ class SlurmCluster:
         limits = (slurm_text.field(line, "MaxCPUsPerNode") for line in self._settings(queue))
         return min((int(limit) for limit in limits if limit.isdecimal()), default=None)
 
+    def job_limit(self, queue: str | None, directives: Sequence[str]) -> int:
+        """Returns how many jobs like this one the user may have, waiting or running. 0 if Slurm names no limit.
+
+        A site's plug-in may give the job another QOS or account than these options do.
+        """
+        config = self._show("show", "config")
+        if not re.search(r"^AccountingStorageEnforce\s*=.*(limits|safe|all)", config, re.MULTILINE):
+            return 0
+        settings = next(iter(self._settings(queue)), "")
+        cluster = re.search(r"^ClusterName\s*=\s*(\S+)", config, re.MULTILINE)
+        listed = self._accounting(
+            ["user", getpass.getuser(), "withassoc"],
+            "DefaultAccount,Cluster,Account,Partition,DefaultQOS,MaxSubmit",
+        )
+        account = slurm_text.option(directives, "--account", "-A")
+        # An association with the job's partition comes before the general one.
+        associations = {
+            partition: (qos, most)
+            for default, at, of, partition, qos, most in listed
+            if of == (account or default).lower() and cluster and at == cluster[1]
+        }
+        general = associations.get("", ("", ""))
+        default_qos, of_association = associations.get(slurm_text.field(settings, "PartitionName"), general)
+        of_qos = {row[0]: row[1] for row in self._accounting(["qos"], "Name,MaxSubmitJobsPerUser")}
+        qos = slurm_text.option(directives, "--qos", "-q") or default_qos or "normal"
+        # In Slurm's order: the first that is set counts.
+        limits = (of_qos.get(slurm_text.field(settings, "QoS"), ""), of_qos.get(qos, ""), of_association)
+        return next((int(limit) for limit in limits if limit.isdecimal()), 0)
+
     def gives_whole_nodes(self, queue: str | None) -> bool:
         """Returns whether a job in these partitions gets whole nodes, whatever it asks for."""
         modes = {slurm_text.field(line, "OverSubscribe") for line in self._settings(queue)}
@@ -100,6 +131,13 @@ class SlurmCluster:
         if queue:
             return [line for line in lines if slurm_text.field(line, "PartitionName") in queue.split(",")]
         return [line for line in lines if slurm_text.field(line, "Default") == "YES"]
+
+    def _accounting(self, what: Sequence[str], columns: str) -> list[list[str]]:
+        reply = self._slurm.ask(
+            ["sacctmgr", "--noheader", "--parsable2", "show", *what, f"format={columns}"], 5
+        )
+        rows = (line.split("|") for line in reply.out.splitlines())
+        return [row for row in rows if len(row) == columns.count(",") + 1]
 
     def _show(self, *arguments: str) -> str:
         return self._slurm.ask(["scontrol", *self._options, *arguments], 20).out

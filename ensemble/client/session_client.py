@@ -202,11 +202,18 @@ class SessionClient:
         return self.state.ended is None and not self.monitor.is_abandoned()
 
     def close_if_abandoned(self) -> None:
-        """Records the end of a dead job, and of its session unless a client is there to go on. Raises `OSError`."""
+        """Records the end of a dead job, and of its session unless a client or a successor goes on. Raises `OSError`."""
         if self.state.ended is None:
             self.monitor.poll()
         if self.state.ended is None and self.monitor.liveness.has_ended:
             lifecycle.close_dead_job(self.monitor, may_go_on=not self.monitor.is_abandoned())
+            if (
+                self.state.continues
+                and self.monitor.liveness.is_gone
+                and not liveness.has_live_client(self.session)
+            ):
+                # Work that is added is then checked against the job that will run it.
+                lifecycle.go_on_in_a_successor(self.journal, self.job, of_any_size=True)
 
     def attend(self) -> bool:
         """Asks about the job if that is due, records its end if it has died, and submits the next when one may follow.

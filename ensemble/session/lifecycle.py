@@ -60,21 +60,22 @@ def submit_next_job(journal: SessionJournal, last: Job) -> None:
     session, state = journal.session, journal.state
     config = session.config()
     wanted = config.job
+    notices: list[records.Notice] = []
 
     def decide() -> list[Record]:
         nonlocal wanted
         if state.job is not last or not state.continues:
             return []
         wanted = replace(config.job, nodes=sizing.nodes_for(state, config))
-        notices = [] if last.next_was_refused else [_going_on(journal, last, wanted.nodes)]
-        return [submission.request(session, last.number + 1), *notices]
+        notices[:] = [_going_on(journal, last, wanted.nodes)]
+        return [submission.request(session, last.number + 1)]
 
     answer_requests(journal)
     if not go_on_in_a_successor(journal, last):
         journal.commit(decide)
     if job := submission.own_request(journal):
         try:
-            submission.submit(journal, job, wanted, config.origin)
+            submission.submit(journal, job, wanted, config.origin, notices=notices)
         except (Refused, OSError) as error:
             if isinstance(error, JobRefused) and error.is_at_limit:
                 submission.withdraw(journal, job)

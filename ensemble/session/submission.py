@@ -5,6 +5,7 @@ job is recorded as ended, and should it have been queued all the same, its pilot
 """
 
 import contextlib
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -45,17 +46,26 @@ def own_request(journal: SessionJournal) -> Job | None:
 
 
 def submit(
-    journal: SessionJournal, job: Job, wanted: JobRequest, origin: str, attached: bool = False
+    journal: SessionJournal,
+    job: Job,
+    wanted: JobRequest,
+    origin: str,
+    attached: bool = False,
+    notices: Sequence[Notice] = (),
 ) -> None:
-    """Submits a job that this process has asked for, and records its id. Raises `Refused` or `OSError`."""
+    """Submits a job that this process has asked for, and records its id with the `notices`.
+
+    Raises `Refused` or `OSError`.
+    """
     session = journal.session
     successors.cancel_needless(session, journal.state)  # First, since they count against the site's limit.
     handle = start(session, job.number, wanted, origin, attached)
     submitted = JobSubmitted(session.host.time(), handle, job=job.number)
     try:
         # Before the commit, for which the pilot waits: after it, no other process may write.
-        notices = [] if wanted.submit_from_jobs else queue_successors(journal, session.config(), handle)
-        journal.commit(lambda: [submitted, *notices] if job.handle is None and job.ended is None else [])
+        if not wanted.submit_from_jobs:
+            notices = [*notices, *queue_successors(journal, session.config(), handle)]
+        journal.commit(lambda: [*notices, submitted] if job.handle is None and job.ended is None else [])
     finally:
         if job.handle is None:  # It has been canceled or given up meanwhile, or nobody could ever find it.
             successors.cancel(session, journal.state, successors.queued_behind(session, journal.state, job))

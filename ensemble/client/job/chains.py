@@ -1,5 +1,8 @@
 """Says before the first job what the site's rules mean for the further jobs of a session without pools."""
 
+from msgspec.structs import replace
+
+from ensemble.client.job.slurm_request import cluster_for
 from ensemble.model.job import JobRequest
 from ensemble.session import successors
 from ensemble.session.config import Config
@@ -20,6 +23,10 @@ def warnings(config: Config, wanted_allocations: int) -> list[str]:
         ]
     if not further:
         return []
+    if job.system == "slurm" and not job.max_submitted:
+        # Only for these words. The run finds the true limit by trying, which a wrong answer must not prevent.
+        job = replace(job, max_submitted=cluster_for(job.users_options).job_limit(job.queue, job.directives))
+        config = replace(config, job=job)
     if job.max_submitted == 1:
         return [
             f"{_queue(job, machine)} takes one job of yours at a time, so further jobs are {_ONLY_WITH_A_CLIENT}"

@@ -225,6 +225,9 @@ class _Resolver:
             allows_chains=queue.allows_chains,
             part=self.part,
         )
+        may_chain = setting != "attached" and (
+            queue.allows_chains or self.is_pool
+        )  # The scaler sees to pools.
         config = Config(
             format=FORMAT,
             name=name,
@@ -240,7 +243,7 @@ class _Resolver:
             worker_options=tuple(machine.launch.worker_options),
             mps=self.shares_gpus and machine.gpus.mps == "daemon",
             idle_seconds=request.idle_seconds,
-            max_allocations=request.max_allocations if setting != "attached" and queue.allows_chains else 1,
+            max_allocations=request.max_allocations if may_chain else 1,
             max_failures=request.max_failures,
             sizing=self.sizing(granted) if setting == "submitted" and request.max_allocations > 1 else None,
             shared_data=files.parse("shared_data", request.workflow.shared_data),
@@ -254,7 +257,7 @@ class _Resolver:
         )
         node = next(iter(granted.values()))
         if not self.is_pool:
-            self.warnings += chains.warnings(config, request.max_allocations)
+            self.warnings += [] if setting == "attached" else chains.warnings(config, request.max_allocations)
             self.warnings += durations.warnings(request.workflow, config, node, self._rules())
         return JobPlan(
             request=request,

@@ -144,6 +144,7 @@ def test_a_chain_goes_on_where_a_user_may_have_one_job(bed):
         client = begin(SLURM | {"nodes": 1}, [chains.waits_in(1)], max_allocations=2)
         product.wait_for_file("attempt-1")
         allow(1)
+        assert "takes one job of yours at a time" in product.ensemble("plan", "run.yaml").stdout
         chains.reach_the_walltime(1)
         said = list(
             takewhile(lambda line: "is submitted when one of them has ended" not in line, client.stderr)

@@ -2,13 +2,16 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
 from ensemble.batch.base import BatchError, BatchSystem, JobRefused, JobStatus
 from ensemble.client.job import chains
+from ensemble.client.job.target import resolve
 from ensemble.client.session_client import SessionClient
+from ensemble.client.yaml_request import request_from_yaml
 from ensemble.exceptions import Refused
 from ensemble.model.job import JobHandle, JobRequest
 from ensemble.pilot import succession
@@ -17,6 +20,7 @@ from ensemble.session.directory import Session
 from ensemble.session.host import Host
 from ensemble.session.ownership import SessionJournal
 from ensemble.views.observer import Observer
+from tests.support import product
 from tests.support.simulator.played_session import Simulation
 from tests.support.simulator.specs import bag, task
 from tests.support.simulator.workers import Fate
@@ -102,9 +106,9 @@ def test_a_refusal_for_the_limit_uses_no_allocation_and_a_client_tries_again_aft
     assert cause.kind == "walltime" and "limit on jobs" in cause.message and "resume" in cause.message
 
     client = SessionClient.open(chain.session)
-    for _ in range(3600):
+    for _ in range(720):
         client.attend()
-        site.sleep(1)
+        site.sleep(5)
     assert client.waits_for_room and 30 < site.tries < 40
     site.phases["another"] = "ended"
     site.sleep(120)
@@ -198,6 +202,15 @@ def test_a_dead_job_ends_the_session_only_when_its_successor_is_gone_too():
     assert Observer(chain.session).state.state == "FAILED"
 
 
+def test_a_command_that_brings_work_finds_the_successor_of_a_dead_job_as_the_queued_job():
+    chain = Chain()
+    chain.queue()
+    chain.site.phases["1"] = "ended"
+    client = SessionClient.open(chain.session)
+    client.close_if_abandoned()
+    assert [(job.id, job.state) for job in client.state.jobs] == [("1", "FAILED"), ("2", "QUEUED")]
+
+
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
@@ -211,3 +224,11 @@ def test_a_dead_job_ends_the_session_only_when_its_successor_is_gone_too():
 def test_what_will_need_a_client_is_said_before_the_first_job(settings, words):
     (warning,) = chains.warnings(Chain(**settings).session.config(), 4)
     assert re.search(words, warning)
+
+
+def test_a_queue_that_forbids_chains_gets_one_job_and_a_warning():
+    resource = {"resource": "ornl.frontier", "project": "ABC123", "queue": "debug", "walltime": 5}
+    file = product.write({"resource": resource, "max_allocations": 3, "tasks": [{"command": "true"}]})
+    planned = resolve(request_from_yaml(Path(file)), here=False)
+    assert planned.config.max_allocations == 1
+    assert any("debug of ornl.frontier forbids chains" in warning for warning in planned.warnings)
