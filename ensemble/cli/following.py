@@ -65,8 +65,8 @@ class Following:
                     lambda: self._until_idle and state.idle_until is not None
                 )
         # Ctrl-C is the usual way to end a job that was kept open, and cuts nothing short once that is idle.
-        has_waited = state.pools is not None or state.jobs[-1].idle_until is not None
-        was_idle = has_waited and state.ended is not None and state.cause is None
+        waited_until = state.open_until if state.pools else state.jobs[-1].idle_until
+        was_idle = waited_until is not None and state.ended is not None and state.cause is None
         is_interrupted = self._signals.interrupts > 0 and not was_idle
         status = _conclude(client, fetch=not is_interrupted)
         return EXIT_INTERRUPTED if is_interrupted else status

@@ -104,6 +104,8 @@ class SessionState:
     """By pool, why it submits no further job."""
     role: records.CoordinatorMoved | None = None
     """Who coordinates the jobs."""
+    open_until: float | None = None
+    """Of the last `JobIdle`, which with pools is about the whole session."""
     jobs_before: int = 0
     """How many jobs had been requested when the user last resumed the session, edited its pools or submitted."""
     applied: int = 0
@@ -145,6 +147,8 @@ class SessionState:
     @property
     def idle_until(self) -> float | None:
         """Returns when the job ends, if it is kept open and has nothing to do."""
+        if self.pools:
+            return None if self.unfinished or self.ended is not None else self.open_until
         job = self.job
         if job is None or job.idle_until is None or not job.has_pilot or self.unfinished:
             return None
@@ -330,6 +334,8 @@ class SessionState:
             case records.TasksReturned():
                 for task in pooling.take_back(self, record):
                     self._move(task, WAITING)
+            case records.JobIdle() if self.pools:
+                self.open_until = record.until
             case records.JobRecord():
                 self.jobs[record.job - 1].apply(record)
                 if isinstance(record, records.PilotStarted):
@@ -354,6 +360,7 @@ class SessionState:
                 for task in self.unfinished_tasks():
                     self._cut_off(task, record)
             case records.SessionResumed():
+                self.open_until = None
                 self._resume(record)
 
     def _cut_off(self, task: TaskState, end: records.SessionEnded) -> None:

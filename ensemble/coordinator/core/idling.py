@@ -16,6 +16,8 @@ class Idling:
         self._context, self._policy, self._give_back = context, policy, give_back
         self._expects_work = policy.idle_seconds > 0
         self._since: float | None = None
+        self._recorded = context.state.idle_until if context.state.pools else None
+        """When the wait ends that an earlier coordinator has begun."""
 
     @property
     def is_idle(self) -> bool:
@@ -29,10 +31,12 @@ class Idling:
         if not self.expects_work:
             self._give_back()
         elif self._since is None:
-            self._be_idle_since(self._context.now)
+            now = self._context.now
+            since = now if self._recorded is None else self._recorded - self._policy.idle_seconds
+            self._be_idle_since(min(now, since))
 
     def on_work(self) -> None:
-        self._since = None
+        self._since = self._recorded = None
 
     def on_client_gone(self) -> None:
         self._expects_work = self._policy.keeps_open
@@ -46,7 +50,8 @@ class Idling:
 
     def _be_idle_since(self, since: float) -> None:
         self._since, until = since, since + self._policy.idle_seconds
-        if self._policy.keeps_open:
+        # Two processes that took turns in recording it again would never let the time run out.
+        if self._policy.keeps_open and self._recorded is None:
             self._context.record(JobIdle(self._context.now, until))
         self._context.at(until, partial(self._on_timeout, since))
 
