@@ -48,18 +48,6 @@ def _rounded_up(node_hours: float) -> str:
     return f"{ceil(100 * node_hours - _SLACK) / 100:,.10g}"
 
 
-def check_chains(requests: Mapping[str, RunRequest], pools: Pools) -> None:
-    """Refuses a `max_allocations` that asks for job after job, where the only queues forbid that."""
-    at_once = sum(pool.max_jobs for pool in pools.pools)
-    if pools.max_allocations > at_once and not any(pool.settings.job.allows_chains for pool in pools.pools):
-        pool = pools.pools[0]
-        raise Refused(
-            f"{requests[pool.name].resource_place}the site's rules forbid chains of jobs in the queue "
-            f"'{pool.settings.job.queue}', and max_allocations is {pools.max_allocations:,}. Choose another `queue`, "
-            "or leave max_allocations out and go on with `ensemble resume`."
-        )
-
-
 def warnings(request: RunRequest, pools: Pools, plans: Mapping[str, JobPlan]) -> Iterator[str]:
     yield from _lacking_capabilities(pools)
     if next(iter(plans.values())).setting == "submitted":
@@ -95,7 +83,8 @@ def _site_limits(pools: Pools) -> Iterator[str]:
             )
     for (queue, most), jobs in wanted.items():
         if 0 < most < jobs:
-            yield f"The queue '{queue}' takes {count(most, 'job')} of a user at once, and `max_jobs` would allow {jobs:,}."
+            limit = f"{count(most, 'job')} of yours at a time"
+            yield f"The queue '{queue}' takes {limit}, and `max_jobs` would allow {jobs:,}."
     if 0 < pools.max_allocations < wanted.total():
         yield (
             f"`max_allocations` is {pools.max_allocations:,}, so the {wanted.total():,} jobs that `max_jobs` allows "
@@ -108,7 +97,8 @@ def _need_of_a_client(pools: Pools, machine: str) -> Iterator[str]:
         return
     jobs = [pool.settings.job for pool in pools.pools]
     if not any(job.submit_from_jobs for job in jobs):
-        yield f"A job on {machine} cannot submit another, so further jobs are submitted {_GOES_ON}"
+        ahead = "some are queued ahead, and any others" if any(job.allows_chains for job in jobs) else "they"
+        yield f"A job on {machine} cannot submit further jobs, so {ahead} are submitted {_GOES_ON}"
     elif full := [f"'{name}'" for name in dict.fromkeys(job.queue for job in jobs if job.max_submitted == 1)]:
         yield (
             f"A user may have one job in {' and in '.join(full)}, so that job cannot submit the next. While no "

@@ -48,7 +48,6 @@ class _Resolver:
         self._warnings += target.check_workflow(request, admission)
         pools = self._limited([self._pool(name, pool) for name, pool in sized.items()])
         pool_checks.check_budget(request, pools)
-        pool_checks.check_chains(self._requests, pools)
         first = next(iter(sized.values())).plan.config
         config = replace(
             first,
