@@ -51,7 +51,9 @@ class SizedPool:
         self.request, self._here, self._host = request, here, host
         self.refusals: dict[Shape, str] = {}
         """Why the job could not be made to hold a shape."""
-        if request.resource.gpus == 0:
+        wanted = request.resource
+        # A part of a node that is given in CPUs gets GPUs only for a task that has no other pool.
+        if wanted.gpus == 0 or (wanted.gpus is None and wanted.cpus and not wanted.exclusive):
             free = [shape for shape in free if not shape.gpus]
         if not self._try([*own, *free]):
             if not self._try(own):
@@ -96,7 +98,7 @@ class SizedPool:
     def _has_only_gpu_nodes(self) -> bool:
         """Returns whether the job has not asked for GPUs, although it will hold some that nobody else can use."""
         job, wanted = self.plan.config.job, self.request.resource
-        if self.plan.config.topology or self.sizing.node.gpus or wanted.gpus == 0:
+        if self.plan.config.topology or self.sizing.node.gpus or wanted.gpus == 0 or not wanted.exclusive:
             return False
         site = cluster_for(job.users_options)
         return all(kind.gpus for kind in site.partition(job.queue or None).nodes)
