@@ -202,7 +202,7 @@ class SessionClient:
         return self.state.ended is None and not self.monitor.is_abandoned()
 
     def close_if_abandoned(self) -> None:
-        """Records the end of a dead job, and of its session unless a client or a successor goes on. Raises `OSError`."""
+        """Records the end of a dead job, and of its session if that is abandoned. Raises `OSError`."""
         if self.state.ended is None:
             self.monitor.poll()
         if self.state.ended is None and self.monitor.liveness.has_ended:
