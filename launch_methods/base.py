@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -68,6 +68,8 @@ class Site:
     """By node, the rank of its Flux broker. Empty where that is the node's position."""
     job: int = 0
     """Its number in its session, whose other jobs may be writing to `shared` too. 0 in a plan."""
+    notice_reach: Literal["", "first", "all"] = ""
+    """Which processes of each step get the TERM that gives notice of a preemption. Empty if none can come."""
 
     def own_options(self, *options: str | tuple[str, ...]) -> list[str]:
         """Returns the arguments for options that Ensemble adds to a call, after the machine file's changes."""
@@ -197,6 +199,8 @@ class LaunchMethod:
     """Needed only with `picks_cores`."""
     started_by_slurm: ClassVar[bool] = False
     """Whether in a Slurm job the ranks run in a step of their own launch, or else beside the batch script."""
+    outlives_notice: ClassVar[bool] = False
+    """Whether its ranks go on when Slurm gives notice of a preemption. Otherwise its daemons end them."""
     gpu_ids_variable: ClassVar[str] = ""
     """Where it lists the node-level ids of a rank's GPUs, if the machine's GPU variable may be renumbered."""
     abort: ClassVar[str] = ""

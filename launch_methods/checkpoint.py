@@ -8,26 +8,29 @@ from launch_methods.shell import quote
 
 # The timer waits on a pipe that the wrapper holds, so it uses no CPU, ends with the command, and is no job
 # that a `wait` in the command would wait for.
+# A line in that pipe sets it off at once: that is how a worker passes on the notice of a preemption.
+# It dies of a TERM that is the signal, since the command has then got that too.
 # It counts its own pauses, since the clock goes on in a suspension, and between them looks for a new deadline.
 # The signal goes to the wrapper, whose shell runs the command's own text, and to each process under it that
 # handles it: a script around the program, or a `tee` behind it, would die of it. If none does, the wrapper's
 # children get it all the same.
 _FUNCTIONS = r"""_ens_timer() { # SIGNAL SECONDS before the deadline; if that is past, halfway to it
-    local now left pause latest known=$ENSEMBLE_DEADLINE step=$(($2 / 4 + ENSEMBLE_RANKS / 100 + 1))
-    trap '' "$1"
+    local now left pause latest known=${ENSEMBLE_DEADLINE-} step=$(($2 / 4 + ENSEMBLE_RANKS / 100 + 1))
+    [[ $1 == TERM ]] || trap '' "$1"
     printf -v now '%(%s)T' -1
-    left=$((known - now))
+    left=$((${known:-(1 << 62)} - now))
     left=$((left > $2 ? left - $2 : left > 1 ? left / 2 : 1))
     while ((left > 0)); do
         pause=$((left < step ? left : step))
-        read -rt "$pause"
+        read -rt "$pause" && break
         (($? > 128)) || return
         left=$((left - pause))
         if read -r latest <"${ENSEMBLE_DEADLINE_FILE-}" && [[ $latest != "$known" ]]; then
             printf -v now '%(%s)T' -1
-            known=$latest left=$((${latest:-1 << 62} - now - $2))
+            known=$latest left=$((${latest:-(1 << 62)} - now - $2))
         fi
     done
+    trap '' "$1"
     [[ /proc/$$/fd/199 -ef /dev/stdin ]] && _ens_warn "$1"
 }
 _ens_warn() { # SIGNAL
@@ -63,7 +66,7 @@ def around(recipe: Recipe, command: list[str]) -> list[str]:
     return [
         f"_ens_trap=$(trap -p {name})",
         f"trap : {name}",
-        f"[[ -z ${{ENSEMBLE_DEADLINE-}} ]] || exec 199> >(set +eu +f; IFS=$' \\t\\n'; {timer} <&0 &>/dev/null &)",
+        f"exec 199> >(set +eu +f; IFS=$' \\t\\n'; {timer} <&0 &>/dev/null &)",
         *command,
         "exec 199>&-",
         'eval "$_ens_trap"',

@@ -23,7 +23,7 @@ _PLAIN_WORD = re.compile(r"[\w./+-]+(?=\s|$)")
 _QUOTED_WORD = re.compile(r"""(?:[\w./+-]|'[^']*'|"[^"$`\\]*")+(?=[\s;&|<>]|$)""")
 
 
-def lines(program: Program, prefix: str) -> list[str]:
+def lines(program: Program, prefix: str, ignores_term: bool = False) -> list[str]:
     """Returns the lines that run a program's command and leave its exit status in `_ens_code`."""
     text = program.executable.strip()
     prefix = prefix.strip() + " " if prefix.strip() else ""
@@ -45,7 +45,7 @@ def lines(program: Program, prefix: str) -> list[str]:
         needs_subshell = bool(re.search(r"\bexec +[0-9]*[<>&{]", text))
     if needs_subshell:
         # A subshell has no traps. Without one it would die of TERM, and the wrapper would not wait for the command.
-        run = f"(trap 'exit 143' TERM; {run})"
+        run = f"({run})" if ignores_term else f"(trap 'exit 143' TERM; {run})"
     return [
         *found,
         "_ens_step='command' _ens_detail=''",

@@ -11,6 +11,7 @@ from launch_methods import (
     mpich,
     options,
     placement,
+    preemption,
     steps,
 )
 from launch_methods.base import LaunchMethod, LaunchRequest, Site
@@ -40,7 +41,8 @@ def render(method: LaunchMethod, request: LaunchRequest, site: Site) -> str:
     post_exec = (
         [] if once else [*barrier.before_post_exec(request), *steps.entries("post_exec", recipe.post_exec)]
     )
-    commands = _by_group([command.lines(program, recipe.prefix) for program in recipe.programs])
+    ignores_term = preemption.ignores_term(recipe, site)
+    commands = _by_group([command.lines(program, recipe.prefix, ignores_term) for program in recipe.programs])
     sections = [
         [
             "#!/bin/bash",
@@ -53,6 +55,7 @@ def render(method: LaunchMethod, request: LaunchRequest, site: Site) -> str:
         [
             "# Helpers.",
             *steps.frame(request, post_exec, barrier.at_exit(request), _abort(method, request)),
+            *([preemption.IGNORE_TERM] if ignores_term else []),
             *checkpoint.functions(recipe),
             *barrier.functions(request),
             f"_ens_origin={quote(site.origin)} _ens_path=$PATH",

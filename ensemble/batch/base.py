@@ -68,6 +68,17 @@ class OwnJob(NamedTuple):
     is_suspended: bool = False
     suspension_mark: str | None = None
     """A text that is empty at first, and changes with each suspension. None where the system keeps none."""
+    has_grace: bool = False
+    """Whether it is preempted, and may go on until `end`."""
+
+
+class Preemption(NamedTuple):
+    """Describes how a job is ended that has to make way for another. The notice is a TERM to each of its steps."""
+
+    signals_all: bool
+    """Whether that reaches all processes of a step, or only the first of each rank."""
+    kill_seconds: float
+    """The least time from the end of the grace time to KILL."""
 
 
 class DryRun(NamedTuple):
@@ -114,6 +125,8 @@ class Allocation:
     deadline: float | None = None
     faulted: Mapping[str, str] = field(default_factory=dict)
     """The job's nodes that are left out of `nodes` since they have failed, with the batch system's words."""
+    preemption: Preemption | None = None
+    """None if the job cannot be preempted, or gets no notice that can be told from a cancellation."""
 
 
 class BatchError(Exception):

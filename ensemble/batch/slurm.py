@@ -22,6 +22,7 @@ from ensemble.batch.base import (
     JobStatus,
     NodeKind,
     OwnJob,
+    Preemption,
     Reply,
     runs_on,
 )
@@ -48,6 +49,8 @@ _OWN_ENDS = {"COMPLETED", "FAILED"}
 """The states of a job whose script has exited."""
 _LOGGED_ENDINGS: dict[str, Ending] = {"": "canceled", "TIME LIMIT": "walltime", "PREEMPTION": "preempted"}
 _SUSPENDED = {"SUSPENDED", "STOPPED"}
+_IN_GRACE = {"RUNNING", "SIGNALING"}
+"""The states of a preempted job that may go on. It has the second while the notice is on its way."""
 _UNKNOWN = "Invalid job id"
 # Slurm takes a job that is past one of these limits, and then lets it wait for ever.
 _NEVER_STARTS = {
@@ -258,7 +261,9 @@ class Slurm(BatchSystem):
         text = self._show_job(os.environ.get("SLURM_JOB_ID", ""))
         kinds = {node.name: node.kind for node in self.nodes("--all", "--nodes", field(text, "NodeList"))}
         grants = slurm_grants.grants(text, kinds, cache(self._has_cgroups))
-        return Allocation(grants, _end_time(text))
+        # Slurm shows this field only for a job that another may push out.
+        preemption = self._preemption() if field(text, "PreemptEligibleTime") else None
+        return Allocation(grants, _end_time(text), preemption=preemption)
 
     def own_job(self, now: float) -> OwnJob | None:
         try:
@@ -272,7 +277,10 @@ class Slurm(BatchSystem):
             suspension_mark=suspended_at if suspended_at[:1].isdecimal() else "",
         )
         if _is_preempted(text) and not job.is_suspended:
-            return job._replace(ending="preempted")
+            # Here a job without a limit has an end too.
+            return job._replace(
+                end=_time_in(text, "EndTime"), ending="preempted", has_grace=state in _IN_GRACE
+            )
         if state != "COMPLETING" and not _ended(state):
             return job
         if state == "TIMEOUT" or field(text, "Reason") == "TimeLimit":
@@ -370,6 +378,17 @@ class Slurm(BatchSystem):
         found = re.search(r"^TaskPlugin\s*=(.*)", self.ask(["scontrol", "show", "config"]).out, re.MULTILINE)
         return found is None or "cgroup" in found[1]
 
+    def _preemption(self) -> Preemption:
+        """Without an answer it assumes what is safe: that the notice reaches all processes, and KILL comes at once."""
+        pairs = re.findall(r"^(\w+)\s*=\s*(\S+)", self.ask(["scontrol", "show", "config"]).out, re.MULTILINE)
+        config = {name: value.lower() for name, value in pairs}
+        signals_all = (
+            config.get("ProctrackType") != "proctrack/cgroup"
+            or config.get("SignalChildrenProcesses") == "yes"
+        )
+        kill_wait = config.get("KillWait", "")
+        return Preemption(signals_all, int(kill_wait) if kill_wait.isdecimal() else 0)
+
     def _own_cluster(self) -> str:
         """Returns the name of the cluster that this host belongs to, or nothing if Slurm does not say."""
         if not self._cluster_names.get(configuration := os.environ.get("SLURM_CONF")):
@@ -449,10 +468,12 @@ def _is_preempted(job: str) -> bool:
 
 def _end_time(job: str) -> float | None:
     """Returns when the job in this reply of scontrol reaches its limit."""
-    end = field(job, "EndTime")
-    if field(job, "TimeLimit") == "UNLIMITED" or not end[:1].isdecimal():
-        return None
-    return time.mktime(time.strptime(end, "%Y-%m-%dT%H:%M:%S"))
+    return None if field(job, "TimeLimit") == "UNLIMITED" else _time_in(job, "EndTime")
+
+
+def _time_in(job: str, name: str) -> float | None:
+    text = field(job, name)
+    return time.mktime(time.strptime(text, "%Y-%m-%dT%H:%M:%S")) if text[:1].isdecimal() else None
 
 
 def _is_marked(description: str, marks: Sequence[str]) -> bool:

@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -21,11 +21,13 @@ from ensemble.pilot.after_files import AfterFiles
 from ensemble.pilot.core import events, pooled_calls
 from ensemble.pilot.findings import with_findings
 from ensemble.pilot.job_watch import JobWatch
+from ensemble.pilot.notices import Notices
 from ensemble.pilot.orders import Orders
 from ensemble.pilot.ports import PortPool
 from ensemble.pilot.refreshes import Refreshes
 from ensemble.pilot.startup import Ready
 from ensemble.pilot.worker_connections import HEAD, WorkerConnections
+from ensemble.readiness.colocation import nodes_of
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.text import count
@@ -60,6 +62,10 @@ class _Attempt(msgspec.Struct, eq=False, gc=False):
     usage: Usage | None = None
     unmeasured: bool = False
     port: int = 0
+    interrupted: bool = False
+    """Whether a preemption's TERM has reached its ranks on some node."""
+    spared: bool = True
+    """Whether each node so far has said that a preemption's TERM has come, and has not disturbed them."""
 
 
 class Attempts:
@@ -101,10 +107,7 @@ class Attempts:
         self._lost: set[str] = set()
         """The lost workers of which the core has been told."""
         self._newly_lost: set[str] = set()
-        self._signaled: dict[str, int] = {}
-        """The workers that are ending because of a signal, with its number."""
-        self._warnings: set[int] = set()
-        """The signals that have reached a worker's processes without ending the worker."""
+        self._notices = Notices(self.connections, job_watch, self._with_checkpoint_signals)
         self._outbox: dict[str, list[protocol.Order]] = defaultdict(list)
         self._is_shutting_down = False
         self._ports = PortPool(start=int.from_bytes(os.urandom(4), "big"))
@@ -253,6 +256,7 @@ class Attempts:
 
         if not self._is_shutting_down:
             self._is_shutting_down = True
+            self._notices.on_job_ending()
             asyncio.get_running_loop().call_later(_SHUTDOWN_SECONDS, give_up)
 
     def flush(self) -> None:
@@ -330,7 +334,7 @@ class Attempts:
             self.refreshes.on_answer(worker, news["number"])
             return
         if news["op"] == "signaled":
-            self._on_signaled(worker, news["number"])
+            self._notices.on_signaled(worker, news)
             return
         if news["op"] == "crowded":
             message = (
@@ -368,6 +372,8 @@ class Attempts:
             self._on_ended(attempt, news)
         else:
             attempt.awaited.discard(worker)
+            attempt.interrupted |= "interrupted" in news
+            attempt.spared &= "spared" in news
         if attempt.ended and not attempt.awaited:
             self._conclude(attempt, attempt.ended)
 
@@ -390,6 +396,10 @@ class Attempts:
     def _conclude(self, attempt: _Attempt, ended: protocol.Ended) -> None:
         """Tells the core how an attempt has ended, now that nothing of it is left."""
         self._forget(attempt)
+        if attempt.worker == HEAD and self._has_node_workers and self._job_watch.is_preempted:
+            is_cut_off = attempt.interrupted or not attempt.method.outlives_notice
+            ended["interrupted"] = is_cut_off or "interrupted" in ended
+            ended["spared"] = attempt.spared
         usage = None if attempt.unmeasured else attempt.usage
         seconds = ended.get("seconds", 0)
         successor_uid = self._pass_place(attempt, ended.get("successor", 0))
@@ -412,18 +422,16 @@ class Attempts:
         *notices, exited = news
         assert isinstance(exited, events.TaskExited)
         workers = (attempt.worker, *(node for run in attempt.layout.runs for node in run.nodes))
-        numbers = [self._signaled[worker] for worker in workers if worker in self._signaled]
-        numbers += (number for number in self._warnings if exited.end.exit_code == 128 + number)
+        numbers = [self._notices.ending[worker] for worker in workers if worker in self._notices.ending]
+        numbers += (number for number in self._notices.warnings if exited.end.exit_code == 128 + number)
         if numbers:
             exited.end = msgspec.structs.replace(exited.end, cause=causes.cut_off_by(numbers[0]))
         self._post(*notices, exited)
 
-    def _on_signaled(self, worker: str, number: int) -> None:
-        if number in protocol.WARNINGS:
-            self._warnings.add(number)
-        else:
-            self._signaled[worker] = number
-            self._job_watch.ask_now()
+    def _with_checkpoint_signals(self) -> Iterator[tuple[int, Iterable[str]]]:
+        for attempt in self._by_tag.values():
+            if attempt.task.spec_as_run.recipe.checkpoint_signal:
+                yield attempt.tag, nodes_of(attempt.layout)
 
     def _pass_place(self, attempt: _Attempt, tag: int) -> str | None:
         """Gives the attempt's layout to the prefetched one with this tag, if any, and returns that task's uid."""
@@ -446,7 +454,8 @@ class Attempts:
 
     def _report_losses(self, workers: set[str]) -> None:
         self._lost |= workers
-        working = (node for node in self.connections.probes if node != HEAD and node not in self._signaled)
+        signaled = self._notices.ending
+        working = (node for node in self.connections.probes if node != HEAD and node not in signaled)
         has_lost_all = self._ready is not None and not any(map(self.connections.has, working))
         patience = self.connections.beat_seconds * (protocol.BEATS_TO_LOSE_THE_PILOT - 1)
         if (HEAD in workers or has_lost_all) and self._job_watch.has_just_stood_still(patience):
@@ -458,7 +467,7 @@ class Attempts:
             # So that the tasks are cut off, and a further job takes them up, rather than fail for lack of room.
             what = (
                 "a signal has ended the workers of all nodes"
-                if self._signaled
+                if signaled
                 else "all nodes of the job were lost"
             )
             message = f"{what}; see {self._session.log}"

@@ -136,7 +136,7 @@ def _diagnose(
         if ended.get("interrupted"):
             return 0, Cause("signal", "it was told to stop before it had finished")
         # srun can exit 0 where every rank has saved its work and done so.
-        if method.name == "srun" and launcher_errors.says_step_canceled(stderr):
+        if method.name == "srun" and not ended.get("spared") and launcher_errors.says_step_canceled(stderr):
             return 0, Cause("node_lost", "Slurm canceled its step")
         return 0, None
     code = 128 - status if status < 0 else status

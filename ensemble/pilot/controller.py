@@ -69,7 +69,13 @@ class Controller:
         self._local = config.job.system == "local"
         self._host = session.host
         self._job_watch = JobWatch(
-            session.host, config.job, allocation.deadline, job.deadline, self._post, self._end_cause
+            session.host,
+            config.job,
+            allocation.deadline,
+            job.deadline,
+            self._post,
+            self._end_cause,
+            allocation.preemption,
         )
         self._task_deadline = TaskDeadline(self._files.deadline_file)
         variables = task_launch.session_variables(

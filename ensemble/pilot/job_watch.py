@@ -7,7 +7,7 @@ import signal
 from collections.abc import Callable
 from functools import partial
 
-from ensemble.batch.base import OwnJob
+from ensemble.batch.base import OwnJob, Preemption
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobRequest, closing_seconds
 from ensemble.pilot import signals
@@ -24,6 +24,8 @@ _ANSWER_SECONDS = 5.0
 _ANSWER_SECONDS_AT_THE_DEADLINE = 1.5
 """What is left of the `closing_seconds` of the shortest job, when its tasks have taken all their time to end."""
 _ANSWER_SECONDS_PAST_THE_END = 60.0
+_CLOSING_SECONDS = 8.0
+"""What the pilot needs before a preempted job's KILL: the tasks' time after their TERM, and some for the journal."""
 _log = logging.getLogger(__name__)
 
 
@@ -42,6 +44,7 @@ class JobWatch:
         deadline: float | None,
         post: Callable[..., None],
         explain_end: Callable[[], Cause],
+        preemption: Preemption | None = None,
     ) -> None:
         """`end` is when the batch system will end the job. `explain_end` says why it does, where it is silent."""
         self._system, self._now = host.systems[request.system], host.time
@@ -50,7 +53,10 @@ class JobWatch:
         self._is_local = request.system == "local"
         self._poll_seconds = max(request.poll_seconds, _SHORTEST_POLL_SECONDS)
         self._started = self._continued = self._now()
-        self._end = end
+        self._end, self._preemption = end, preemption
+        self.is_preempted = False
+        """Whether the job is in the grace time of a preemption, or past that."""
+        self.on_preempted: Callable[[], None] = lambda: None
         self.deadline = deadline
         """When the pilot will stop the tasks."""
         self.is_suspended = False
@@ -86,9 +92,13 @@ class JobWatch:
     def ask_now(self) -> None:
         self._answer_wanted.set()
 
+    def after_answer(self, act: Callable[[], None]) -> None:
+        """Calls `act` when the batch system has been asked anew, and what it has said has been posted."""
+        self._after_answer(_ANSWER_SECONDS, act)
+
     def read_deadline(self) -> None:
         """Answers the core's `ReadDeadline`."""
-        self._after_answer(_ANSWER_SECONDS, lambda: self._post(events.DeadlineRead()))
+        self.after_answer(lambda: self._post(events.DeadlineRead()))
 
     def hold(self, tell: Callable[..., None], *arguments: object) -> None:
         """Holds bad news back until it is known whether the job is ending, since what dies of that has not failed.
@@ -172,6 +182,9 @@ class JobWatch:
             self._move_deadline(self.deadline and self.deadline + standstill.seconds)
 
     def _take(self, answer: OwnJob, standstill: Standstill | None) -> None:
+        if answer.has_grace and answer.end and self._preemption:
+            self._begin_grace(answer.end, self._preemption)
+            return
         if answer.ending:
             self._has_ended = True
             self._post(events.StopRequested(self._cause_of(answer)))
@@ -186,6 +199,17 @@ class JobWatch:
         if has_moved:
             self._end = answer.end
             self._move_deadline(self._deadline_for(answer.end))
+
+    def _begin_grace(self, end: float, preemption: Preemption) -> None:
+        """Moves the deadline to the end of the grace time. The job is closed in the time from there to KILL."""
+        if self.is_preempted:
+            return
+        self.is_preempted, self._end = True, end + preemption.kill_seconds
+        deadline = min(end, self._end - _CLOSING_SECONDS, self.deadline or end)
+        _log.warning("the job is preempted")
+        self._move_deadline(deadline)
+        self._post(events.Preempted(signals.PREEMPTED))
+        self.on_preempted()
 
     def _note_suspension(self, answer: OwnJob, standstill: Standstill | None) -> None:
         if answer.suspension_mark is None:
@@ -205,7 +229,9 @@ class JobWatch:
     def _cause_of(self, answer: OwnJob) -> Cause:
         if answer.ending == "walltime":
             return signals.WALLTIME
-        if answer.ending == "preempted":
+        # What ends a job within its grace time is not the preemption.
+        is_early = self.is_preempted and self.deadline is not None and self._now() < self.deadline
+        if answer.ending == "preempted" and not is_early:
             return signals.PREEMPTED
         return self._explain_end()
 

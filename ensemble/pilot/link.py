@@ -168,6 +168,8 @@ class Link:
         match record:
             case records.TasksAssigned() if is_own:
                 self._orders.append(events.TasksGiven(copies_for_a_job(self._state, record.uids)))
+            case records.JobClosing(why="own"):
+                pass  # It is a pilot's report, and no order: the tasks of a preempted job go on.
             case records.TasksRecalled() | records.JobClosing() | records.JobShrinking() if is_own:
                 self._orders.append(record)
             case records.JobEnded() if is_own:

@@ -15,7 +15,7 @@ from ensemble.session import examination, snapshot
 from ensemble.session.directory import Session
 from ensemble.session.private_files import private_directory
 from ensemble.worker import protocol
-from launch_methods import direct, environment
+from launch_methods import direct, environment, preemption
 from launch_methods.base import LaunchMethod, Site
 from launch_methods.launch import render_launch
 from launch_methods.layout import Layout, Slot
@@ -58,6 +58,7 @@ class Orders:
             origin=site.origin,
             local_scratch=site.settings.local_scratch,
             log=str(self._session.node_log(node)),
+            notice_reach=site.notice_reach,
         )
 
     def run(self, tag: int, task: TaskState, layout: Layout | None) -> protocol.RunCommand | None:
@@ -208,6 +209,7 @@ class Orders:
             attempt=task.attempts,
             launcher=not method.single_node,
             rank_failed=request.rank_failed if writes_failure_file(method, request) else "",
+            ignores_term=method.single_node and preemption.ignores_term(recipe, site),
         )
         if examine := examination.order_for(
             task, site.shared, stdout, from_afar=not method.single_node, origin=site.origin

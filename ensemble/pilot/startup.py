@@ -107,6 +107,8 @@ class Startup:
             grants, settings = dict.fromkeys(grants, own_part.grant), own_part.settings
             events += own_part.notices
         site = self._site(settings, grants)
+        if allocation.preemption:
+            site = replace(site, notice_reach="all" if allocation.preemption.signals_all else "first")
         # Under Slurm the workers need no daemon, and go first: they find the nodes that would fail its start.
         workers_first = site.batch_system == "slurm"
         if not workers_first:

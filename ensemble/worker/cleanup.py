@@ -69,6 +69,9 @@ class BackgroundProcesses:
     def forget(self, tag: int) -> None:
         self._since.pop(tag, None)
 
+    def forget_all(self, which: Callable[[int], bool]) -> None:
+        self._since = {tag: since for tag, since in self._since.items() if not which(tag)}
+
     def step(self) -> None:
         if not self._since or (now := time.monotonic()) < self._due:
             return

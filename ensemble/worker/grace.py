@@ -29,14 +29,18 @@ class Grace:
         self._group = first
         process_tree.send([-first, *self._note(tree)], signal.SIGTERM, signal.SIGCONT)
 
+    def is_in_use(self) -> bool:
+        """Returns whether a process is left that may be handling TERM."""
+        self._awaited = [pid for pid in self._awaited if (seen := process_tree.status(pid)) and seen.alive]
+        return bool(self._awaited)
+
     def lasts(self, orphans: Iterable[int], now: float) -> bool:
         """Returns whether there is time left, and a process that may use it, once the first one has exited.
 
         It sends TERM to the orphans that `warn` has not reached.
         """
-        self._awaited = [pid for pid in self._awaited if (seen := process_tree.status(pid)) and seen.alive]
         # An orphan that appears while a handler is at work may be doing some of that work.
-        if not (self._has_warned_orphans and self._awaited):
+        if not (self.is_in_use() and self._has_warned_orphans):
             self._has_warned_orphans = True
             tree = process_tree.trees(pid for pid in orphans if pid not in self._warned)
             process_tree.send(self._note(tree), signal.SIGTERM, signal.SIGCONT)

@@ -22,6 +22,7 @@ from ensemble.worker.link import Link, connect
 from ensemble.worker.logs import Log
 from ensemble.worker.memory import MemoryKills
 from ensemble.worker.meter import Meter
+from ensemble.worker.notice import Notice
 from ensemble.worker.ports import PortWatch
 from ensemble.worker.probe import gpu_variables, probe
 from ensemble.worker.processes import Processes
@@ -139,8 +140,10 @@ class _Worker:
         spawner = Spawner(job_tag)
         self._helpers = Helpers(self._poll, spawner.spawn)
         self._file_calls = FileCalls(self._helpers)
+        self._notice = Notice(node)
+        self._is_head = node is None
         self._processes = Processes(
-            spawner, self._helpers, self._file_calls, self._memory, self._log, sentinel
+            spawner, self._helpers, self._file_calls, self._memory, self._log, sentinel, self._notice
         )
         self._job_tag = job_tag
         self._ports = ports
@@ -171,17 +174,20 @@ class _Worker:
                 self._background.pause,
                 self._activity.pause,
                 self._meter.pause,
+                self._notice.pause,
                 self._python_pool.pause if self._python_pool else None,
                 held,
             )
             self._poll.modify(pilot, select.POLLIN | select.POLLOUT if link.unsent else select.POLLIN)
             ready = self._wait(min([each for each in pauses if each is not None]))
             caught = os.read(self._signals, 4096) if self._signals in ready else b""
-            if ending := [number for number in _ENDING_SIGNALS if number in caught]:
-                self._report_signals(ending)
+            ending = [number for number in _ENDING_SIGNALS if number in caught]
+            if ending and not self._outlives(ending):
                 return
             if pilot in ready:
                 for message in link.receive():
+                    if message["op"] == "leave":
+                        return
                     self._handle(message)
             if link.tick():
                 self._memory.look()
@@ -189,14 +195,30 @@ class _Worker:
             news = self._step()
             # After the news has been gathered, since only then does the sentinel vouch for it.
             if news and (numbers := self._sentinel.new_signals()):
-                self._report_signals(numbers)
-                if any(number not in protocol.WARNINGS for number in numbers):
+                if self._notice.is_signaled:  # The sentinel shows that TERM only now.
+                    numbers = [number for number in numbers if number != signal.SIGTERM]
+                if not self._outlives(numbers):
                     return
-            self._send_news(news)
+            self._send_news(self._notice.screen(news) if self._notice.has_come else news)
 
-    def _report_signals(self, numbers: Sequence[int]) -> None:
+    def _outlives(self, numbers: Sequence[int]) -> bool:
+        """Tells the pilot of these signals. Returns whether they are only warnings, or may be a preemption's notice."""
+        ending = [number for number in numbers if number not in protocol.WARNINGS]
+        waits = self._notice.may_be(ending)
+        if waits and self._notice.is_signaled:
+            return True
+        self._report_signals(numbers, waits)
+        if waits:
+            self._notice.on_signal()
+            self._processes.give_back_prefetched()
+            # What such a rank leaves may be saving its work.
+            self._background.forget_all(self._notice.has_reached)
+        return waits or not ending
+
+    def _report_signals(self, numbers: Sequence[int], waits: bool) -> None:
         """Sends what is known from before these signals, and then tells of them."""
-        self._link.send([*self._held, *(protocol.Signaled(op="signaled", number=each) for each in numbers)])
+        signaled = (protocol.Signaled(op="signaled", number=each, waits=waits) for each in numbers)
+        self._link.send([*self._held, *signaled])
         self._held, self._held_until = [], None
 
     def _wait(self, seconds: float) -> dict[int, int]:
@@ -260,14 +282,22 @@ class _Worker:
                 self._activity.forget(each["id"])
                 self._background.forget(each["id"])
         self._background.step()
+        self._notice.step()
         if self._activity.pause is not None:
             news += self._activity.step(self._processes.held_back)
         return news
 
     def _handle(self, message: Any) -> None:
         match message["op"]:
-            case "run" | "start":
+            case "run" | "start" | "call" if self._notice.has_come:
+                self._notice.keep_back(protocol.Returned(op="returned", id=message["id"]))
+            case "run":
                 self._processes.start(message)
+            case "start":
+                self._processes.start(message)
+                self._notice.on_start()
+            case "preempted":
+                self._notice.confirm(message)
             case "call" if self._python_pool:
                 self._python_pool.start(message)
             case "define_pool":
@@ -292,10 +322,13 @@ class _Worker:
                 self._activity.watch(message)
             case "expect":
                 self._background.expect(message["id"])
+                self._notice.on_start()
             case "measure":
                 self._meter.add(message["id"])
             case "setup":
                 self._log.path = message["log"]
+                # The notice goes to the steps, and the pilot's own worker is in none.
+                self._notice.reach = "" if self._is_head else message["notice_reach"]
                 spawner = self._processes.spawner
                 spawner.direct = Direct(message, dict(spawner.environment))
                 self._helpers.use_up()  # They have copies of the setup before.

@@ -15,6 +15,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ensemble.worker import process_tree
+from ensemble.worker.protocol import MEMORY_FILES
 
 VARIABLE = "ENSEMBLE_MARK"
 NODE_VARIABLE = "ENSEMBLE_NODE"
@@ -26,6 +27,7 @@ ATTEMPTS = (1 << _ATTEMPT_BITS) - POOLED_PROCESSES
 """Attempts are numbered from 1, and added to the job's own tag, which workers and daemons have."""
 _FLAG = 1 << (_ATTEMPT_BITS + _JOB_BITS + _SESSION_BITS)  # No limit that a site has set is this high.
 _RLIMIT_LOCKS = 10
+_WRAPPER_IN_MEMORY = b"/proc/self/fd/%d" % MEMORY_FILES[0]
 _HIGHEST_LIMIT, _HIGHEST_PID = 2**63 - 1, 2**22
 
 
@@ -50,10 +52,12 @@ class Process(NamedTuple):
 
         The wrapper sets the variable, and so does not show it itself.
         """
-        if self.node is not None:
-            return True
+        return self.node is not None or self.is_wrapper()
+
+    def is_wrapper(self) -> bool:
+        """Returns whether it runs a rank's wrapper, from a file or from memory, or is a subshell of one."""
         words = process_tree.read(self.pid, "cmdline").split(b"\0")
-        return len(words) == 3 and words[1].endswith(b".rank.sh")
+        return len(words) == 3 and words[1].endswith((b".rank.sh", _WRAPPER_IN_MEMORY))
 
 
 def of_job(session: str, job: int) -> int:

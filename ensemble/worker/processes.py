@@ -18,6 +18,7 @@ from ensemble.worker.helpers import Helpers
 from ensemble.worker.late_starts import LateStarts
 from ensemble.worker.logs import Log
 from ensemble.worker.memory import MemoryKills
+from ensemble.worker.notice import Notice
 from ensemble.worker.protocol import DYING_SECONDS, Began, Crowded, Ended, Returned, RunCommand, Start
 from ensemble.worker.sentinel import Sentinel
 from ensemble.worker.spawning import Refusal, Spawner
@@ -45,10 +46,11 @@ class Processes:
         memory: MemoryKills,
         log: Log,
         sentinel: Sentinel,
+        notice: Notice,
     ) -> None:
         self.spawner, self._helpers, self._calls = spawner, helpers, calls
         self._memory, self._log = memory, log
-        self._sentinel = sentinel
+        self._sentinel, self._notice = sentinel, notice
         self._backlog = Backlog()
         self.late_starts = LateStarts()
         self._orphans = orphans.Orphans(lambda pid: pid in helpers or pid == sentinel.parent)
@@ -105,6 +107,9 @@ class Processes:
         """Returns the bytes that the task has written to the node's log."""
         tasks = (task for task in self._running.values() if task.order["id"] == tag)
         return sum(pipe.size for task in tasks for pipe in task.pipes)
+
+    def give_back_prefetched(self) -> None:
+        self._news += self._backlog.withdraw(None)
 
     def stop(self, tag: int | None = None) -> None:
         """Stops one task, or with None all."""
@@ -212,18 +217,21 @@ class Processes:
                 del self._ending[tag]
                 self._outcomes.add(task, node, stuck=tag in busy)
 
-    def _is_signaled(self) -> bool:
-        return signal.SIGTERM in self._sentinel.signals()
+    def _is_signaled(self, task: WorkerTask) -> bool:
+        return signal.SIGTERM in self._sentinel.signals() and not self._notice.has_spared(task.order["id"])
 
     def _give_grace(self, task: WorkerTask, found: dict[int, set[int]], now: float) -> bool:
         """Warns the orphans of a task that is being stopped. Returns whether they get more time."""
+        if self._notice.has_reached(tag := task.order["id"]) and not (task.stopped or task.unwanted):
+            self._ending[tag] = task, now + DYING_SECONDS  # They have all of a preemption's grace time.
+            return True
         # The batch system's TERM can end the first process before it reaches the worker.
         if task.grace is None:
-            is_signaled = self._is_signaled()
+            is_signaled = self._is_signaled(task)
             if not (task.stopped or task.unwanted or is_signaled):
                 return False
             task.grace = Grace(is_signaled)
-        return task.grace.lasts((pid for pid, owners in found.items() if task.order["id"] in owners), now)
+        return task.grace.lasts((pid for pid, owners in found.items() if tag in owners), now)
 
     def _report(self, task: WorkerTask, ended: Ended) -> None:
         """Tells of a task's end. If it has succeeded, a prefetched task takes its place."""

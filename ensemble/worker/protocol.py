@@ -27,6 +27,8 @@ PREFETCH_SECONDS = 0.1
 """How long a worker keeps a prefetched task, if no place comes free."""
 MEMORY_FILES = (200, 201)
 """The descriptors under which a task without a sandbox finds its wrapper and its report."""
+TIMER_PIPE = 199
+"""The descriptor under which a wrapper holds its checkpoint timer's pipe. See `launch_methods.checkpoint`."""
 TASK_PORTS = range(20000, 32768)
 """Below those that Linux gives to outgoing connections."""
 BEATS_TO_LOSE_A_NODE = 10
@@ -34,6 +36,9 @@ BEATS_TO_LOSE_THE_PILOT = 7
 """Fewer, so that a node that is cut off has ended its tasks before they start elsewhere."""
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 """Batch systems warn with these signals, and a worker outlives them. Any other that could end a task ends it."""
+
+Reach = Literal["", "first", "all"]
+"""See `Site.notice_reach` in `launch_methods.base`."""
 
 # What a launcher tells its ranks. A task that inherited these would take itself for one of the workers.
 LAUNCHER_PREFIXES = ("SLURM_", "PMI_", "PMIX_", "OMPI_", "PALS_", "JSM_", "HYDI_", "MPI_LOCAL", "FLUX_")
@@ -108,6 +113,7 @@ class Setup(TypedDict):
     origin: str
     local_scratch: str
     log: str
+    notice_reach: Reach
 
 
 class PlaceMessage(TypedDict):
@@ -285,11 +291,27 @@ class Start(_Examined):
     launcher: bool
     rank_failed: str
     """The file that a failed rank leaves, if the launcher cannot be trusted to end the others."""
+    ignores_term: bool
+    """Whether its wrapper has its processes ignore TERM, of which they would otherwise die."""
 
 
 class Stop(TypedDict):
     op: Literal["stop"]
     id: int
+
+
+class Preempted(TypedDict):
+    """The job is preempted. The worker starts nothing more, and lets its tasks run until they are stopped."""
+
+    op: Literal["preempted"]
+    warn: list[int]
+    """The attempts whose ranks are to get their checkpoint signal now."""
+
+
+class Leave(TypedDict):
+    """The TERM that the worker has got is no notice of a preemption, so it ends its tasks and itself."""
+
+    op: Literal["leave"]
 
 
 class AwaitBegin(TypedDict):
@@ -344,7 +366,9 @@ class _Extras(TypedDict, total=False):
     """What a call has returned or raised."""
     oom: bool
     interrupted: bool
-    """Whether the worker had told it to stop, so that its status says nothing about its work."""
+    """Whether the worker or a preemption's TERM had told it to stop, so that its status says nothing of its work."""
+    spared: bool
+    """Whether a preemption's TERM has come, and has not disturbed its processes on this node."""
     stuck: bool
     """Whether one of its processes has outlived SIGKILL."""
     full: str
@@ -393,6 +417,8 @@ class Signaled(TypedDict):
 
     op: Literal["signaled"]
     number: int
+    waits: bool
+    """Whether the worker waits for `Preempted`, after which the news goes on, or for `Leave`."""
 
 
 class Crowded(TypedDict):
@@ -424,6 +450,8 @@ Order = (
     | Refresh
     | Start
     | Stop
+    | Preempted
+    | Leave
     | AwaitBegin
     | WatchActivity
     | Measure

@@ -16,8 +16,8 @@ _UNBEGUN_SECONDS = 0.5
 class Stopping:
     """Holds the tasks that have been told to stop and have not exited. Each is in one stage, until a deadline."""
 
-    def __init__(self, is_signaled: Callable[[], bool]) -> None:
-        """`is_signaled` says whether the batch system has sent TERM to this node's tasks."""
+    def __init__(self, is_signaled: Callable[[WorkerTask], bool]) -> None:
+        """`is_signaled` says whether the batch system has sent TERM to a task."""
         self._is_signaled = is_signaled
         self._starting: dict[WorkerTask, float] = {}
         self._warned: dict[WorkerTask, float] = {}
@@ -43,6 +43,10 @@ class Stopping:
         for task in _take_due(self._starting, now):
             process_tree.send([task.pid], signal.SIGKILL)
             self._killed[task] = now + _UNBEGUN_SECONDS
+        for task in self._warned:
+            # But for its wrapper, all that is left of it would have died of TERM.
+            if task.ignores_term and task.grace and not task.grace.is_in_use():
+                self._warned[task] = now
         for task in _take_due(self._warned, now):
             if first := task.first_process():
                 process_tree.send([-first, first], signal.SIGKILL)
@@ -54,7 +58,7 @@ class Stopping:
         if (first := task.first_process()) is None:
             return
         del self._starting[task]
-        task.grace = Grace(self._is_signaled())
+        task.grace = Grace(self._is_signaled(task))
         self._warned[task] = task.grace.deadline
         # Read before the signal: a task that has finished by now has finished by itself.
         task.interrupted = (own := process_tree.status(first)) is not None and own.alive

@@ -54,6 +54,10 @@ class WorkerTask:
     def is_launcher(self) -> bool:
         return self.order["op"] == "start" and self.order["launcher"]
 
+    @property
+    def ignores_term(self) -> bool:
+        return self.order["op"] == "start" and self.order["ignores_term"]
+
     def first_process(self) -> int | None:
         """Returns the leader of its process group, or None while there is only a helper."""
         if self.helper_stays:

@@ -20,7 +20,7 @@ from ensemble.model.cause import WITHDRAWN, Cause, node_lost
 from ensemble.model.shape import Shape
 from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING, WAITING, State
 from ensemble.model.task import Transfer
-from ensemble.pilot.core import events, retries
+from ensemble.pilot.core import events, preemption, retries
 from ensemble.pilot.core.events import Action, Event, StageFiles, StartTask, StopTask
 from ensemble.pilot.core.health import Health
 from ensemble.pilot.core.moves import Moves
@@ -84,6 +84,8 @@ class PilotCore:
         self._idling = Idling(self._context, rules, partial(self._stop_all, None))
         self._ending = False
         self._stop_cause: Cause | None = None
+        self._preempted: Cause | None = None
+        """Is set for the grace time of a preemption, in which tasks go on and none starts."""
         self._has_client = True
         self._lost_nodes: set[str] = set()
         self._may_prefetch = False
@@ -115,7 +117,9 @@ class PilotCore:
                 self._handle(event)
         context.fire_timers()
         self._before_starts()
-        if self._scheduler and not (self._edits.is_waiting or self._moves.due or self._joining):
+        if self._preempted:
+            self._end_if_saved(self._preempted)
+        elif self._scheduler and not (self._edits.is_waiting or self._moves.due or self._joining):
             while not self._ending and self._start_what_fits(self._scheduler):
                 pass
             if self._may_prefetch and not self._ending:
@@ -125,7 +129,9 @@ class PilotCore:
             self._end_if_nothing_to_do()
         if self._ending and not (self._running or self._staging or self._prefetch.tasks):
             self._close()
-        elif self._joining and not (self._ending or self._edits.is_waiting or self._moves.due):
+        elif self._joining and not (
+            self._ending or self._preempted or self._edits.is_waiting or self._moves.due
+        ):
             self._hand_over(self._joining)
         return context.actions
 
@@ -176,12 +182,16 @@ class PilotCore:
                 self._admissible += self._walltime.move(event.deadline, self._running.values())
             case events.DeadlineRead():
                 self._walltime.on_read()
+            case events.Preempted() if not self._ending:
+                self._preempted = event.cause
+                self._context.notice("preempted", preemption.announcement(self._context))
+                self._takes_no_more(event.cause)
             case events.NodesJoined():
                 self._on_nodes_joined(event)
             case events.NodeLost():
                 self._on_node_lost(event.node)
             case events.StopRequested():
-                self._stop_all(event.cause)
+                self._stop_all(preemption.job_cause(self._preempted, event.cause))
             case events.Noticed():
                 self._context.notice(event.topic, event.message)
             case messages.Request():
@@ -251,6 +261,8 @@ class PilotCore:
 
     def _end_or_retry(self, task: TaskState, end: AttemptEnd) -> None:
         """Decides what follows an attempt: a retry, the staging of outputs, or the task's end."""
+        if self._preempted:
+            end = preemption.attempt_end(self._preempted, task, end)
         uid, cause = task.spec.uid, end.cause
         self._timers.forget(uid)
         if uid in self._stopping:
@@ -262,7 +274,7 @@ class PilotCore:
                 cause = stopped
         if cause is None:
             self._health.succeeded(task)
-        elif cause is end.cause and self._walltime.was_warned(task):
+        elif cause is end.cause and not self._preempted and self._walltime.was_warned(task):
             cause = Cause(
                 "walltime", f"it stopped after SIG{task.spec.recipe.checkpoint_signal}, to go on later"
             )
@@ -571,6 +583,16 @@ class PilotCore:
             self._stop_all(policy.standstill_cause(deferred.values(), self._flow))
         else:
             self._idling.on_nothing_to_do()
+
+    def _end_if_saved(self, cause: Cause) -> None:
+        """Ends a preempted job once no task is left that can use its grace time."""
+        if self._ending:
+            return
+        self._admissible += self._flow.ready()  # The last task of a pipeline may have finished.
+        if self._services.keys() >= {*self._running.values()} and not any(
+            task.due for task in self._staging.values()
+        ):
+            self._stop_all(cause)
 
     def _stop_all(self, cause: Cause | None) -> None:
         """Begins the session's end, and tells the tasks that are under way to stop."""

@@ -10,6 +10,7 @@ from ensemble.coordinator.core.events import StopRequested as StopRequested
 from ensemble.journal.records import CancelAccepted, JobClosing, JobShrinking, Record, TasksRecalled
 from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
+from ensemble.model.cause import Cause
 from ensemble.model.task import Transfer
 from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Request
@@ -111,6 +112,12 @@ class DeadlineRead(NamedTuple):
     """Answers `ReadDeadline`. If the deadline had moved, a `DeadlineMoved` has come before."""
 
 
+class Preempted(NamedTuple):
+    """The job has to make way for another. Its tasks have got their checkpoint signals, and run until it is stopped."""
+
+    cause: Cause
+
+
 class StartTask(Struct, gc=False):
     task: TaskState
     layout: Layout
@@ -165,7 +172,7 @@ class HandOver(NamedTuple):
 
 Event = (
     NodesJoined | TaskExited | NodeLost | StopRequested | Noticed | Staged | TaskActive
-    | TaskBegan | StoodStill | Suspended | Continued | DeadlineMoved | DeadlineRead
+    | TaskBegan | StoodStill | Suspended | Continued | DeadlineMoved | DeadlineRead | Preempted
     | TaskReturned | MovedAside | ClientGone | Request
     | TasksGiven | TasksRecalled | CancelAccepted | JobClosing | JobShrinking | MoveAside
 )  # fmt: skip

@@ -70,8 +70,8 @@ class PooledCore(PilotCore):
                     self._recall(task, event.stop)
             case records.CancelAccepted():
                 self._cancel_tasks([task.spec.uid for task in self._held(event.uids or ())], event.cause)
-            case records.JobClosing() if self._job.closing is None:
-                self._job.closing = event
+            case records.JobClosing() if event.why != "own":
+                self._job.closing = self._job.closing or event
                 self._stop_all(event.cause)
             case events.MoveAside():
                 self._moves.due.append(event)

@@ -34,7 +34,7 @@ def _plain_retry(task: TaskState, now: float, end: AttemptEnd) -> records.TaskRe
         and not task.stage.pipeline.spec.services
     ):
         return records.TaskRetried(now, task.spec.uid, end, excused=True)
-    if _kind(end) == "walltime":
+    if _kind(end) in ("walltime", "preempted"):
         return records.TaskRetried(now, task.spec.uid, end, excused=True)
     if retries_used(task) < task.spec.retries:
         return records.TaskRetried(now, task.spec.uid, end)
