@@ -1,4 +1,4 @@
-"""Times the views on a large session: `python -m benchmarks.view_times [TASKS] [NODES] [--one-stage] [--whole]`.
+"""Times the views on a large session: `python -m benchmarks.view_times [TASKS] [NODES] [OPTIONS]`.
 
 The real core and scheduler write the journal, for Frontier's nodes, and the tasks are only played. The session is
 measured while it is queued, when half of its tasks are done, and at its end, each time beside a session of one task.
@@ -19,18 +19,30 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from msgspec.structs import asdict, replace
+
+from ensemble.batch import local
+from ensemble.journal import records
+from ensemble.journal.pools import Pools
+from ensemble.journal.segments import Position
 from ensemble.journal.task_state import TaskState
+from ensemble.journal.writer import JournalWriter
 from ensemble.model.attempt import Usage
 from ensemble.model.cause import Cause
+from ensemble.model.job import JobHandle
 from ensemble.model.task import PipelineSpec
+from ensemble.session.config import Config
+from ensemble.session.directory import Session
 from ensemble.summary import FEWEST_TASKS, store
 from ensemble.summary.main import PAUSE_SECONDS
 from resource_configs.catalog import load_machine
 from tests.support.browser import Browser
+from tests.support.simulator.many_jobs import ManyJobs, pool
 from tests.support.simulator.played_session import Simulation
 from tests.support.simulator.specs import pipeline, stage, task
 from tests.support.simulator.workers import Fate
 
+_JOBS = 50
 _LARGEST_REPORT = 200_000
 _LAG_SECONDS = PAUSE_SECONDS + 0.5
 """The age of a running job's summary just before the next one is ready."""
@@ -79,6 +91,51 @@ def simulation(pipelines: list[PipelineSpec], home: Path) -> Simulation:
         return Fate(round(seconds), usage=Usage(round(0.98 * seconds, 2), 800))
 
     return Simulation(pipelines, fate, home.name, home=home)
+
+
+class WithPools:
+    """Writes the journal of a session whose jobs the real coordinator asks for, and gives tasks to."""
+
+    def __init__(self, pipelines: list[PipelineSpec], nodes: int, home: Path) -> None:
+        node, chance = load_machine("ornl.frontier").node.topology().at_smt(1), random.Random(1)
+        pools = Pools((pool("batch", node, max(1, nodes // _JOBS), minutes=120, max_jobs=_JOBS),))
+        self._jobs = ManyJobs(
+            pipelines, pools, lambda task: Fate(_SECONDS[task.stage.spec.name] * chance.uniform(0.5, 1.5))
+        )
+        self.state, self.session = self._jobs.state, Session(home / home.name)
+        self.session.shared.mkdir(parents=True)
+        settings = asdict(pools.pools[0].settings)
+        self.session.write_config(
+            Config(records.FORMAT, home.name, 0, "played", "/", on_failure="continue", **settings)
+        )
+        self._writer = JournalWriter(self.session.directory, Position(), None)
+        self._unwritten = [records.SessionOpened(0, records.FORMAT), records.PoolsDefined(0, pools)]
+        self._unwritten += (records.PipelineAdded(0, each) for each in pipelines)
+        self._jobs.listeners.append(self._note)
+
+    def _note(self, record: records.Record) -> None:
+        if isinstance(record, records.JobSubmitted):  # Each job counts as live while this process is.
+            record = replace(record, handle=JobHandle("local", local.own_id()))
+        self._unwritten.append(record)
+
+    def run(self, seconds: float) -> "WithPools":
+        self._jobs.run(seconds)
+        self._writer.append(self._unwritten)
+        self._writer.commit()
+        self._unwritten.clear()
+        return self
+
+
+def with_pools(options: argparse.Namespace, scratch: str) -> None:
+    large = WithPools(workflow(options.tasks, options.one_stage), options.nodes, Path(scratch, "large"))
+    small = simulation(workflow(1, one_stage=True), Path(scratch, "small"))
+    while large.state.counts["DONE"] < options.tasks // 20:
+        large.run(10)
+    print(f"{len(large.state.live_jobs)} jobs, {large.state.counts['RUNNING']:,} tasks at once")
+    while store.advance(large.session.directory):
+        pass
+    large.run(_LAG_SECONDS)
+    compare(large, small, options.repeats)
 
 
 def summarize(played: Simulation) -> None:
@@ -159,6 +216,7 @@ def main() -> None:
     parser.add_argument("tasks", type=int, nargs="?", default=100_000)
     parser.add_argument("nodes", type=int, nargs="?", default=2000)
     parser.add_argument("--one-stage", action="store_true", help="in place of pipelines of ten tasks")
+    parser.add_argument("--pools", action="store_true", help=f"in {_JOBS} jobs, and only while they run")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--whole", action="store_true", help="also time the commands that read all tasks")
     parser.add_argument(
@@ -167,6 +225,9 @@ def main() -> None:
     options = parser.parse_args()
     gc.disable()  # It would take most of the simulation's time.
     with tempfile.TemporaryDirectory() as scratch:
+        if options.pools:
+            with_pools(options, scratch)
+            return
         large = simulation(workflow(options.tasks, options.one_stage), Path(scratch, "large"))
         small = simulation(workflow(1, one_stage=True), Path(scratch, "small"))
 

@@ -80,7 +80,8 @@ class Job:
     @property
     def id(self) -> str | None:
         """Returns the name by which users know it, once it has been submitted."""
-        return self.handle.id if self.handle else None
+        handle = self.handle
+        return ((self.is_joined and handle.inside) or handle).id if handle else None
 
     @property
     def has_pilot(self) -> bool:

@@ -36,7 +36,9 @@ def next_records(
             return reports.ending(report.end, (t for t in state.tasks.values() if t.holder == job.number))
     if state.live_jobs:
         return []
-    now = max((job.ended or 0 for job in state.jobs), default=session.host.time())
+    now = max(
+        (job.ended or 0 for job in state.jobs if job.cause != _NOT_SUBMITTED), default=session.host.time()
+    )
     if cause := cause or state.cancellation:
         return [SessionEnded(now, outcome_of(cause), cause)]
     if not has_work(state):
@@ -59,12 +61,15 @@ def _no_job_is_left(state: SessionState) -> Cause:
     return Cause(kind, f"{message}. `ensemble resume` goes on")
 
 
+def _has_ended_early(job: Job) -> bool:
+    is_ordered = job.closing is not None and job.closing.why != "own"
+    return job.cause not in (None, _NOT_SUBMITTED) and job.refusal != "limit" and not is_ordered
+
+
 def _why(state: SessionState) -> Iterator[str]:
     if state.jobs and state.jobs[-1].refusal == "limit":
         yield "the site's limit on your jobs had turned the last one away"
-    elif causes := [
-        job for job in state.jobs if job.cause and job.cause != _NOT_SUBMITTED and not job.closing
-    ]:
+    elif causes := [job for job in state.jobs[state.jobs_before :] if _has_ended_early(job)]:
         job = max(causes, key=lambda each: each.ended or 0)
         assert job.cause is not None, "only those were chosen"
         yield f"of job {job.id or job.number}, {job.cause.message.rstrip('.')}"

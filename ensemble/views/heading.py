@@ -2,6 +2,8 @@
 
 import time
 
+from ensemble.session import liveness
+from ensemble.session.job_statuses import UNCLAIMED
 from ensemble.text import count
 from ensemble.views import phrases, pool_phrases
 from ensemble.views.observer import Observer
@@ -19,7 +21,7 @@ def heading(observer: Observer) -> Rows:
     if state.ended is None:
         rows += _of_the_jobs(observer) if state.pools else [*_of_the_job(observer), *_successor(observer)]
     if until := state.idle_until:
-        lines = phrases.kept_open(observer.session, max(until - time.time(), 0), is_idle=True).splitlines()
+        lines = phrases.idle(observer.session, state, max(until - time.time(), 0)).splitlines()
         rows += [("" if number else "Idle", line.strip()) for number, line in enumerate(lines)]
     return rows + ([("Cause", phrases.cause(state.cause))] if state.cause else [])
 
@@ -65,4 +67,15 @@ def _successor(observer: Observer) -> Rows:
 
 
 def _of_the_jobs(observer: Observer) -> Rows:
-    return [("Jobs", pool_phrases.by_phase(observer.state.live_jobs) or "none runs or is queued")]
+    jobs = observer.state.live_jobs
+    unclaimed = [job for job in jobs if observer.status_of(job) == UNCLAIMED]
+    if len(unclaimed) < len(jobs):
+        rows = [("Jobs", pool_phrases.by_phase(jobs))]
+        needs_a_client = any(job.settings and not job.settings.job.submit_from_jobs for job in unclaimed)
+    else:
+        rows = [("Jobs", "; ".join(filter(None, ["none runs or is queued", pool_phrases.by_phase(jobs)])))]
+        needs_a_client = True
+    if needs_a_client and not liveness.has_live_client(observer.session):
+        command = f"ensemble resume {phrases.handle(observer.session)}"
+        rows.append(("", f"No client is there to submit any. To go on: {command}"))
+    return rows

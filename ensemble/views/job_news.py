@@ -12,6 +12,8 @@ from ensemble.views import job_phrases, phrases, pool_phrases
 
 _HOLDS_TOLD = ("site_limit", "max_allocations", "max_node_hours")
 """The others come with a warning of their own, or are those of a pool that works as it was asked to."""
+_BRIEF_WAIT_SECONDS = 5
+"""A job that starts within this time is not said to have waited."""
 _SILENT_SECONDS = 120
 
 
@@ -24,17 +26,20 @@ class JobNews:
         self._queued_for: dict[int, tuple[str, bool]] = {}
         """By job, the reason that was last shown, and whether that had an estimate."""
         self._silent_since: dict[int, float] = {}
+        self._warned: set[str] = set()
         self._holds: dict[str, str] = {}
 
     def look(self, status_of: Callable[[Job], JobStatus | None]) -> None:
         """Tells of the live jobs that are new, and of changes in the batch system's word on them."""
         for job in self._state.live_jobs:
             self._announce(job)
-            if job_phrases.batch_handle(job):
+            if job_phrases.batch_handle(job) and not job.is_joined:
                 self._note_status(job, status_of(job))
 
     def note(self, record: records.Record) -> None:
-        if isinstance(record, records.PoolHeld):
+        if isinstance(record, records.Notice):
+            self._warn_once(record)
+        elif isinstance(record, records.PoolHeld):
             self._note_hold(record)
         elif isinstance(record, records.JobSubmitted):
             self._announce(self._state.jobs[record.job - 1])
@@ -46,6 +51,12 @@ class JobNews:
             )
         elif isinstance(record, records.JobEnded):
             self._note_end(self._state.jobs[record.job - 1])
+
+    def _warn_once(self, notice: records.Notice) -> None:
+        """Shows a warning, unless another job has given it before."""
+        if (gist := phrases.gist_of(notice)) not in self._warned:
+            self._warned.add(gist)
+            self._say(f"warning: {notice.message}")
 
     def _announce(self, job: Job) -> None:
         if job.handle is None or job.number in self._announced:
@@ -66,7 +77,13 @@ class JobNews:
         self._silent_since.pop(job.number, None)
         # The estimates of many jobs move all the time, so only a job's first is shown. `status` has the latest.
         reason = status.words, bool(status.start)
-        if status.phase == "queued" and job.started is None and self._queued_for.get(job.number) != reason:
+        if (
+            status.phase != "queued"
+            or job.started is not None
+            or time.time() < job.submitted + _BRIEF_WAIT_SECONDS
+        ):
+            return
+        if self._queued_for.get(job.number) != reason:
             self._queued_for[job.number] = reason
             self._tell(job, f"is {phrases.queue(status).replace('Waiting', 'waiting', 1)}")
 

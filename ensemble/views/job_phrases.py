@@ -7,6 +7,7 @@ from typing import Any
 from ensemble.journal.jobs import Job
 from ensemble.journal.state import SessionState
 from ensemble.model.job import JobHandle
+from ensemble.model.states import CANCELED
 from ensemble.text import count
 from ensemble.views import phrases
 
@@ -17,8 +18,10 @@ def listed(state: SessionState) -> list[Job]:
 
 
 def _was_withdrawn(job: Job) -> bool:
-    never_was = job.ended is not None and job.handle is None and job.started is None
-    return never_was and job.closing is not None and not job.refusal
+    """Returns whether a pool's request has been dropped, or left unclaimed, before anybody submitted it."""
+    if job.settings is None or job.ended is None or job.handle or job.started is not None or job.refusal:
+        return False
+    return job.closing is not None or job.state == CANCELED
 
 
 def batch_handle(job: Job) -> JobHandle | None:

@@ -29,7 +29,7 @@ class JobTable:
         ended = sorted((job for job in jobs if job.ended is not None), key=lambda job: -(job.ended or 0))
         shown = ended if len(ended) <= _ENDED_SHOWN + 1 else ended[:_ENDED_SHOWN]
         rows: list[tuple[str, ...]] = [("JOB", "ID", "POOL", "QUEUE", "STATE", "NODES", "IN USE", "NOTE")]
-        rows += [self._row(job) for job in (*live, *shown)]
+        rows += [self._row(job) for job in (*live, *sorted(shown, key=lambda job: job.number))]
         return [*phrases.filled_table(rows), *job_phrases.summed_up(ended[len(shown) :])]
 
     def as_json(self) -> list[dict[str, Any]]:
@@ -85,6 +85,8 @@ class JobTable:
         if job.closing:
             why = job_phrases.ending(job)
             return "ending" + (f": {why}" if why else "")
+        if job.is_joined and job.started is None:
+            return "its pilot is starting"
         if job.handle is None and job.started is None:
             return (
                 "it waits for somebody who can submit it"
@@ -92,12 +94,14 @@ class JobTable:
                 else "being submitted"
             )
         note = self._of_a_queued_job(job, status) if job.started is None else self._of_a_running_job(job)
-        return note if status else f"{note}; no word of it from here"
+        # Of a job that has joined, another host learns only the end.
+        return note if status or job.is_joined else f"{note}; no word of it from here"
 
     def _of_a_queued_job(self, job: Job, status: JobStatus | None) -> str:
         parts = [f"submitted {duration(max(0, self._now - job.submitted))} ago"]
-        if job.size and job.size.after and self._state.jobs[job.size.after - 1].ended is None:
-            parts.append(f"it follows job {job.size.after}")
+        before = self._state.jobs[job.size.after - 1] if job.size and job.size.after else None
+        if before and before.ended is None:
+            parts.append(f"it follows {job_phrases.name(before)}")
         elif status and status.phase == "running":
             parts.append("its pilot is starting")
         elif status and status.words:

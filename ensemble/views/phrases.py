@@ -9,6 +9,7 @@ from shlex import quote
 from ensemble import paths
 from ensemble.batch.base import JobStatus
 from ensemble.batch.registry import SYSTEMS
+from ensemble.journal.records import Notice
 from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
@@ -30,9 +31,13 @@ def warnings(state: SessionState) -> list[str]:
     """
     firsts: dict[str, str] = {}
     for notice in state.notices:
-        key = notice.topic if notice.topic in _TOPICS_WITH_AN_EXAMPLE else notice.message
-        firsts.setdefault(key, notice.message)
+        firsts.setdefault(gist_of(notice), notice.message)
     return list(firsts.values())
+
+
+def gist_of(notice: Notice) -> str:
+    """Returns what is the same for the warnings that say the same."""
+    return notice.topic if notice.topic in _TOPICS_WITH_AN_EXAMPLE else notice.message
 
 
 def counts(state: SessionState, took: str = "") -> str:
@@ -86,11 +91,15 @@ def handle(session: Session) -> str:
     return quote(session.name if by_name else str(session.directory))
 
 
-def kept_open(session: Session, seconds: float, is_idle: bool = False) -> str:
+def idle(session: Session, state: SessionState, seconds: float) -> str:
+    """Does as `kept_open`, once all work has ended."""
+    return kept_open(session, seconds, f"The {'session' if state.pools else 'job'} is idle, and waits")
+
+
+def kept_open(session: Session, seconds: float, start: str = "When all has ended, the job waits") -> str:
     """Says that a job waits so long for further work, and how to add some or end it."""
     name = handle(session)
     span = f"up to {duration(seconds)}" if seconds < NO_IDLE_TIMEOUT / 2 else "as long as it may run"
-    start = "The job is idle, and waits" if is_idle else "When all has ended, the job waits"
     return (
         f"{start} {span} for further work.\n"
         f"  To add some: ensemble submit {name} -- COMMAND\n"

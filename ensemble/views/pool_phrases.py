@@ -15,7 +15,7 @@ def phase(job: Job) -> str:
     """Says in a word or a few what a live job does, as far as the journal knows."""
     if job.closing:
         return "ending"
-    if job.started is None:
+    if job.started is None and not job.is_joined:
         return "queued" if job.handle else "to be submitted"
     return "starting" if job.ready is None else job.state.lower()
 

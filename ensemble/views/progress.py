@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _FAILURES_SHOWN = 10
 _MISSED_POLLS_TOLERATED = 3
 _JOB_NEWS = (
+    records.Notice,
     records.PoolHeld,
     records.JobSubmitted,
     records.NodesReady,
@@ -42,7 +43,7 @@ class Progress:
         self._job = JobHandle("local", "")
         self._named = False
         self._bar: Bar | None = None
-        self._queue = self._counts = ""
+        self._queue = self._counts = self._idle_at = ""
         self._began = self._last_line = time.monotonic()
         self._missed_polls = self._retries = 0
 
@@ -99,10 +100,10 @@ class Progress:
             self.say(f"{time.strftime('%H:%M:%S')} {line}")
 
     def note(self, record: records.Record) -> None:
-        if isinstance(record, records.Notice | records.NodeLost):
-            self.say(f"warning: {record.message}")
-        elif self._state.pools and isinstance(record, _JOB_NEWS):
+        if self._state.pools and isinstance(record, _JOB_NEWS):
             self._news.note(record)
+        elif isinstance(record, records.Notice | records.NodeLost):
+            self.say(f"warning: {record.message}")
         elif isinstance(record, records.NodesReady) and self._job.system != "local":
             self.say(f"{time.strftime('%H:%M:%S')} Running on {count(len(record.nodes), 'node')}.")
         elif isinstance(record, records.TaskEnded) and self._state.counts[FAILED] <= _FAILURES_SHOWN:
@@ -113,11 +114,17 @@ class Progress:
             self._retries += 1
             self.say(f"Trying {self._state.tasks[record.uid].path} again: {phrases.cause(record.end.cause)}")
         elif isinstance(record, records.JobIdle) and (until := self._state.idle_until):
-            self._counts = phrases.counts(self._state)
-            self.say(f"{time.strftime('%H:%M:%S')} {self._counts}")
-            self.say(f"{phrases.kept_open(self._session, until - record.time, is_idle=True)}, or Ctrl-C")
+            self._note_idleness(until - record.time)
         elif isinstance(record, records.PipelineEnded) and record.cause:
             self.say(f"FAILED {self._state.pipelines[record.pipeline].name}: {record.cause.message}")
+
+    def _note_idleness(self, seconds: float) -> None:
+        state, counts = self._state, phrases.counts(self._state)
+        if state.pools and counts == self._idle_at:  # Each new coordinator finds that anew.
+            return
+        self._idle_at, self._counts = counts, pool_phrases.in_brief(state)
+        self.say(f"{time.strftime('%H:%M:%S')} {self._counts}")
+        self.say(f"{phrases.idle(self._session, state, seconds)}, or Ctrl-C")
 
     def tick(self) -> None:
         """Updates the live display, or prints the counts if they have changed and a line is due."""
