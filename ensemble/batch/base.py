@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import subprocess
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from msgspec.structs import replace
 
 from ensemble.batch import refusals
-from ensemble.batch.environment import inherited_environment
+from ensemble.batch.environment import inherited_environment, without_the_outer_job
 from ensemble.exceptions import Refused
 from ensemble.model.job import JobHandle, JobRequest
 from ensemble.text import printable
@@ -26,13 +27,8 @@ Ending = Literal["walltime", "canceled", "preempted", "node_lost", "refused"]
 SYSTEM_LOG = "batch.log"
 """Beside `pilot.log`: the output file of a system that would overwrite that, or add a long report to its end."""
 
-# Launchers and MPI libraries take these for an allocation, whichever system they are from.
-_JOB_VARIABLES = re.compile(
-    r"SLURM_(JOB|STEP|NODE|NNODES|TASK|NTASKS|NPROCS|PROCID|LOCALID).*"
-    r"|LSB_(?!DEFAULT).*|LS_JOBPID|CSM_ALLOCATION_ID|JSM_NAMESPACE_.*"
-    r"|PBS_(JOB.*|NODE.*|O_.*|ARRAY.*|ENVIRONMENT|QUEUE|TASKNUM|MOMPORT)"
-    r"|FLUX_(URI|JOB_.*|TASK_.*|KVS_NAMESPACE|ENCLOSING_ID|PROXY_REMOTE)"
-)
+LOOKS_AFTER_SECONDS = (0, 1, 3, 6)
+"""The pauses before each look for a job whose submission has had an uncertain reply."""
 
 
 class JobStatus(NamedTuple):
@@ -189,16 +185,22 @@ class BatchSystem:
         Raises `JobRefused`, with the system's own words, if there is no job. Raises a plain `Refused` if there may
         be one all the same, which `find` then shows.
         """
-        try:
-            return self.hand_in(request, script, log)
-        except JobRefused as refusal:
-            if not request.after or refusal.is_at_limit:
-                raise
-            # Some systems refuse to wait for a job that is over. Asking first would leave it time to end.
-            earlier = self.status(JobHandle(self.name, request.after))
-            if earlier is None or earlier.phase != "ended":
-                raise
+        if request.after and not self._has_ended(request):
+            try:
+                return self.hand_in(request, script, log)
+            except JobRefused as refusal:
+                # It may have ended meanwhile, and some systems refuse to wait for a job that they have forgotten.
+                if refusal.is_at_limit or not self._has_ended(request):
+                    raise
         return self.hand_in(replace(request, after=""), script, log)
+
+    def _has_ended(self, request: JobRequest) -> bool:
+        status = self.status(self.earlier_job(request))
+        return status is not None and status.phase == "ended"
+
+    def earlier_job(self, request: JobRequest) -> JobHandle:
+        """Returns the handle of `request.after`."""
+        return JobHandle(self.name, request.after)
 
     def hand_in(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
         """Makes one try of `submit`. `request.after` goes on the command line, so that the next can do without."""
@@ -213,7 +215,10 @@ class BatchSystem:
         raise NotImplementedError
 
     def find(self, request: JobRequest) -> JobHandle | None:
-        """Returns the user's queued or running job that has the request's mark, if any. Raises `BatchError`."""
+        """Returns the user's queued or running job that has the request's mark, if any. Raises `BatchError`.
+
+        It is None where jobs carry no mark. Such a job finds its end in the journal, and exits as it starts.
+        """
         return None
 
     def shrink(self, job: JobHandle, kept: Sequence[str]) -> Mapping[str, str]:
@@ -269,9 +274,12 @@ class BatchSystem:
         """Asks about the current job. Returns None without a usable reply. A time left is counted from `now`."""
         return None
 
-    def environment(self) -> dict[str, str]:
-        """Returns this process's environment, without what would mislead the system's commands or the job."""
-        return {k: v for k, v in inherited_environment().items() if not _JOB_VARIABLES.fullmatch(k)}
+    def environment(self, setup: Sequence[str] | None = None) -> dict[str, str]:
+        """Returns this process's environment, without what would mislead the system's commands or the job.
+
+        `setup` is given for a submission, and is that of the new job.
+        """
+        return without_the_outer_job(inherited_environment(setup))
 
     def ask(
         self,
@@ -280,12 +288,13 @@ class BatchSystem:
         stdin: str = "",
         directory: Path | None = None,
         variables: Mapping[str, str | None] | None = None,
+        setup: Sequence[str] | None = None,
     ) -> "Reply":
         """Runs one of the system's commands, and returns its reply.
 
-        `variables` change the environment; None removes one.
+        `variables` change the `environment`; None removes one.
         """
-        changed = {**self.environment(), **(variables or {})}
+        changed = {**self.environment(setup), **(variables or {})}
         if directory:
             changed["PWD"] = str(directory)
         try:
@@ -307,6 +316,15 @@ class BatchSystem:
         except OSError as error:
             return Reply(127, "", f"{argv[0]}: {error.strerror}")
         return Reply(done.returncode, done.stdout, done.stderr)
+
+    def queued_without_id(self, reply: "Reply", request: JobRequest, log: Path) -> JobHandle:
+        """Returns the job that a submission has queued, though its `reply` has no id. Raises the `refusal`."""
+        for pause in LOOKS_AFTER_SECONDS if reply.is_uncertain and request.mark else ():
+            time.sleep(pause)
+            with contextlib.suppress(BatchError):
+                if found := self.find(request):
+                    return found
+        raise self.refusal(reply, request, log)
 
     def refusal(self, reply: "Reply", request: JobRequest, log: Path) -> Refused:
         """Returns the error for a submission that has given no job."""

@@ -2,6 +2,9 @@
 
 import os
 import re
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from ensemble.model.job import MIRROR_VARIABLES
 
@@ -20,16 +23,69 @@ _OF_A_RANK = {
 }
 # Exported, they would change how every script of ours runs.
 _SHELL_OPTIONS = ("SHELLOPTS", "BASHOPTS")
+_SETUP_VARIABLE = "_ENS_SETUP"
+# Launchers and MPI libraries take these for an allocation, whichever system they are from.
+_JOB_VARIABLES = re.compile(
+    r"SLURM_(JOB|STEP|NODE|NNODES|TASK|NTASKS|NPROCS|PROCID|LOCALID).*"
+    r"|LSB_(?!DEFAULT).*|LS_JOBPID|CSM_ALLOCATION_ID|JSM_NAMESPACE_.*"
+    r"|PBS_(JOB.*|NODE.*|O_.*|ARRAY.*|ENVIRONMENT|QUEUE|TASKNUM|MOMPORT)"
+    r"|FLUX_(URI|JOB_.*|TASK_.*|KVS_NAMESPACE|ENCLOSING_ID|PROXY_REMOTE)"
+)
+_JOB_IDS = ("SLURM_JOB_ID", "LSB_JOBID", "PBS_JOBID")
+# A system sets these only for a job with GPUs, so one without would keep the outer job's.
+_HELD_GPUS = re.compile(r"\w+_VISIBLE_DEVICES(_ORIG|[0-9]+)?|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
+_TEMPORARY = re.compile("TMP|TEMP|SCRATCH")
 
 
-def inherited_environment() -> dict[str, str]:
-    """Returns what every job starts from. Batch systems store a job's environment, and some show it to all."""
-    of_ranks = [pattern for name, pattern in _OF_A_RANK.items() if name in os.environ]
-    dropped = re.compile("|".join([*of_ranks, *MIRROR_VARIABLES, *_SHELL_OPTIONS]))
-    kept = {name: value for name, value in os.environ.items() if not dropped.fullmatch(name)}
-    if held := os.environ.get("SLURM_STEP_GPUS"):
+def inherited_environment(setup: Sequence[str] | None = None) -> dict[str, str]:
+    """Returns what every job starts from. Batch systems store a job's environment, and some show it to all.
+
+    `setup` is that of the new job. A pilot whose own job has had other lines leaves out what those have changed.
+    """
+    source = os.environ if setup is None else _before_other_setup(setup) or os.environ
+    of_ranks = [pattern for name, pattern in _OF_A_RANK.items() if name in source]
+    dropped = re.compile("|".join([*of_ranks, *MIRROR_VARIABLES, *_SHELL_OPTIONS, _SETUP_VARIABLE]))
+    kept = {name: value for name, value in source.items() if not dropped.fullmatch(name)}
+    if held := source.get("SLURM_STEP_GPUS"):
         kept["SLURM_JOB_GPUS"] = held  # Ranks that mpirun starts beside the pilot can open only these.
     return kept
+
+
+def setup_note(setup: Sequence[str]) -> str:
+    """Returns the line by which a batch script tells the pilot, its child, that it has run this `setup`."""
+    return f"export {_SETUP_VARIABLE}=$$:{_checksum(setup)}"
+
+
+def _before_other_setup(setup: Sequence[str]) -> dict[str, str] | None:
+    """Returns the environment with which this pilot's batch script started, if that has run another `setup`."""
+    script, _, checksum = os.environ.get(_SETUP_VARIABLE, "").partition(":")
+    if script != str(os.getppid()) or checksum == _checksum(setup):
+        return None
+    # Linux keeps it as it was at the start, so it need not be written anywhere with its secrets.
+    try:
+        entries = os.fsdecode(Path(f"/proc/{script}/environ").read_bytes()).split("\0")
+    except OSError:
+        return None
+    return dict(entry.partition("=")[::2] for entry in entries if "=" in entry)
+
+
+def _checksum(setup: Sequence[str]) -> str:
+    return f"{zlib.crc32(ascii(tuple(setup)).encode()):08x}"
+
+
+def without_the_outer_job(environment: Mapping[str, str]) -> dict[str, str]:
+    """Returns the environment without what a batch job around this process has put there."""
+    kept = {name: value for name, value in environment.items() if not _JOB_VARIABLES.fullmatch(name)}
+    job = next(filter(None, map(environment.get, _JOB_IDS)), "").partition(".")[0]
+    if not (job or "FLUX_URI" in environment):
+        return kept  # Then a list of GPUs is the user's own.
+    # Sites give each job directories of its own, which end with it.
+    names_job = re.compile(rf"/[^:]*(?<![0-9]){re.escape(job)}(?![0-9])[^:]*" if job else "(?!)")
+    return {
+        name: value
+        for name, value in kept.items()
+        if not (_HELD_GPUS.fullmatch(name) or (_TEMPORARY.search(name) and names_job.fullmatch(value)))
+    }
 
 
 def outer_rank() -> int:

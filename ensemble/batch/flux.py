@@ -31,6 +31,7 @@ _EXCEPTIONS: dict[str, Ending] = {
     "timeout": "walltime",
     "cancel": "canceled",
     "node-failure": "node_lost",
+    "preempt": "preempted",
     "alloc": "refused",
 }
 _NO_LIMIT = 2**32 - 1
@@ -44,6 +45,7 @@ class Flux(BatchSystem):
     prefix = "#flux:"
     canceler = ("flux", "cancel")
     gone = "is inactive|unknown job"
+    at_limit = "user has max active jobs"
     preamble = (
         "# Flux does not hand on the submitter's umask.",
         'umask "${_ENS_UMASK:-$(umask)}"; unset _ENS_UMASK',
@@ -60,14 +62,29 @@ class Flux(BatchSystem):
             *("-o exit-timeout=none", WIDE_TREE),  # So that the job outlives a lost node.
             # Relative to the session, since `{{` in a path would be a template.
             *(f"--output={log.name}", "-o output.mode=append"),
+            *([f"-S user.ensemble_mark={request.mark}"] if request.mark else []),
         ]
 
     def hand_in(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
-        argv = ["flux", "batch", os.path.relpath(script, log.parent)]
-        reply = self.ask(argv, 300, "", log.parent, {"_ENS_UMASK": umask()})
+        dependency = [f"--dependency=afterany:{request.after}"] if request.after else []
+        argv = ["flux", "batch", *dependency, os.path.relpath(script, log.parent)]
+        reply = self.ask(argv, 300, "", log.parent, {"_ENS_UMASK": umask()}, request.setup)
         if job := _job_id(reply):
             return JobHandle(self.name, job, request.nodes)
-        raise self.refusal(reply, request, log)
+        return self.queued_without_id(reply, request, log)
+
+    def find(self, request: JobRequest) -> JobHandle | None:
+        reply = self.ask(["flux", "jobs", "--json", "--count=0", "--filter=active", f"--name={request.name}"])
+        if not (listing := json_with("jobs", reply.out)):
+            raise BatchError(reply.words)
+        # The list has no attributes of the user's.
+        for job in (f"f{each['jobid'][1:]}" for each in listing["jobs"] if request.mark):
+            reply = self.ask(["flux", "job", "info", job, "jobspec"])
+            if not (attributes := json_with("attributes", reply.out).get("attributes")):
+                raise BatchError(reply.words)
+            if attributes.get("user", {}).get("ensemble_mark") == request.mark:
+                return JobHandle(self.name, job, request.nodes)
+        return None
 
     def status(self, job: JobHandle) -> JobStatus | None:
         reply = self.ask(["flux", "jobs", "--json", job.id])

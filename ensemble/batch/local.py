@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ensemble.batch.base import Allocation, BatchError, BatchSystem, JobStatus, NodeGrant
@@ -15,6 +15,8 @@ from ensemble.model.job import JobHandle, JobRequest
 from launch_methods.base import BASH
 
 _started: dict[int, subprocess.Popen[bytes]] = {}
+# A process that has ended stays a zombie until its parent asks about it.
+_WAIT_AND_RUN = 'while grep -qs "^State:.[^Z]" "/proc/$2/status"; do sleep 0.2; done; exec "$0" "$1"'
 
 
 def node_name() -> str:
@@ -32,7 +34,10 @@ class Local(BatchSystem):
         return []
 
     def hand_in(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
-        return JobHandle(self.name, start(script, log, self.environment()), request.nodes)
+        earlier = request.after.rsplit(":", 2)[1] if request.after else ""
+        return JobHandle(
+            self.name, start(script, log, self.environment(request.setup), earlier), request.nodes
+        )
 
     def status(self, job: JobHandle) -> JobStatus | None:
         host, pid, started_at = job.id.rsplit(":", 2)
@@ -41,7 +46,9 @@ class Local(BatchSystem):
         if (child := _started.get(int(pid))) and child.poll() is not None:
             del _started[child.pid]
         if _start_time(int(pid)) == started_at or _orphaned_pilot(int(pid)):
-            return JobStatus("running")
+            return (
+                JobStatus("queued", "waiting for another job") if _waits(int(pid)) else JobStatus("running")
+            )
         return JobStatus("ended")
 
     def cancel(self, job: JobHandle) -> None:
@@ -58,21 +65,21 @@ class Local(BatchSystem):
     def allocation(self, launch_node: bool) -> Allocation:
         return Allocation({node_name(): NodeGrant()})
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, setup: Sequence[str] | None = None) -> dict[str, str]:
         # mpirun would take these for an allocation, and try to start its ranks through that system.
         outer = ("SLURM_", "PBS_", "LSB_")
-        inherited = inherited_environment()
+        inherited = inherited_environment(setup)
         return {k: v for k, v in inherited.items() if k == "SLURM_CONF" or not k.startswith(outer)}
 
 
-def start(script: Path, log: Path, environment: Mapping[str, str]) -> str:
+def start(script: Path, log: Path, environment: Mapping[str, str], after: str = "") -> str:
     """Runs a batch script here, out of the terminal's reach, and returns the job's id.
 
-    Process ids are reused, so the job's has a start time.
+    It first waits for the end of the process with the id `after`. Those are reused, so the job's has a start time.
     """
     with log.open("ab") as output:
         child = subprocess.Popen(
-            (BASH, script),
+            (BASH, "-c", _WAIT_AND_RUN, BASH, script, after) if after else (BASH, script),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -104,6 +111,14 @@ def _start_time(pid: int) -> str | None:
     except OSError:
         return None
     return None if fields[0] == "Z" else fields[19]
+
+
+def _waits(pid: int) -> bool:
+    """Returns whether this job's process still waits for an earlier job."""
+    try:
+        return _WAIT_AND_RUN.encode() in Path(f"/proc/{pid}/cmdline").read_bytes()
+    except OSError:
+        return False
 
 
 def _orphaned_pilot(group: int) -> bool:

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from ensemble.batch.base import (
@@ -22,6 +23,8 @@ from ensemble.model.job import JobHandle, JobRequest
 
 _HOSTS = "LSB_DJOB_HOSTFILE"
 _WAITING = {"PEND", "PSUSP", "WAIT", "PROV"}
+_REQUEUED = re.compile("(?i)requeued job is waiting|requeue the job")
+"""Matches the reasons for which a job waits after it has run."""
 _ENDINGS: dict[str, Ending] = {
     "TERM_RUNLIMIT": "walltime",
     "TERM_PREEMPT": "preempted",
@@ -41,6 +44,7 @@ class Lsf(BatchSystem):
     prefix = "#BSUB"
     canceler = ("bkill",)
     gone = "already finished|No matching job|is being terminated|Operation is in progress"
+    at_limit = "Pending job threshold reached"
 
     def options(self, request: JobRequest, log: Path) -> list[str]:
         # Only sites with launch nodes count in nodes. Elsewhere: one slot on each, and nobody else there.
@@ -57,18 +61,35 @@ class Lsf(BatchSystem):
             # Both append. They are relative to the session, since LSF cannot quote a space or `%J`.
             f"-o {SYSTEM_LOG}",
             f"-e {log.name}",
+            *([f"-Jd {request.mark}"] if request.mark else []),
         ]
 
     def hand_in(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
+        argv, text = ["bsub", *_dependency(request)], ""
         if request.submit_by == "stdin":
-            argv, text = ["bsub"], script.read_text(encoding="utf-8")
+            text = script.read_text(encoding="utf-8")
         else:
-            argv, text = ["bsub", f"./{os.path.relpath(script, log.parent)}"], ""
-        # A job that is submitted with TMPDIR set has no working jsrun.
-        reply = self.ask(argv, 300, text, log.parent, {"TMPDIR": None} if request.launch_node else {})
+            argv.append(f"./{os.path.relpath(script, log.parent)}")
+        # At the limit on a user's waiting jobs, bsub would otherwise try again for ever.
+        variables: dict[str, str | None] = {"LSB_NTRIES": "1"}
+        if request.launch_node:
+            variables["TMPDIR"] = None  # A job that is submitted with it has no working jsrun.
+        reply = self.ask(argv, 300, text, log.parent, variables, request.setup)
         if found := re.findall(r"Job <(\d+)> is submitted to", reply.text):
             return JobHandle(self.name, str(found[-1]), request.nodes)
-        raise self.refusal(reply, request, log)
+        return self.queued_without_id(reply, request, log)
+
+    def find(self, request: JobRequest) -> JobHandle | None:
+        reply = self.ask(["bjobs", "-json", "-o", "jobid job_description"])
+        listing = json_with("RECORDS", reply.out)
+        if not listing and "No unfinished job found" not in reply.text:
+            raise BatchError(reply.words)
+        marked = (
+            each
+            for each in listing.get("RECORDS", ())
+            if request.mark and each.get("JOB_DESCRIPTION") == request.mark
+        )
+        return next((JobHandle(self.name, str(each["JOBID"]), request.nodes) for each in marked), None)
 
     def status(self, job: JobHandle) -> JobStatus | None:
         record = self._record(job.id, "stat pend_reason exit_code exit_reason esstart_time")
@@ -78,6 +99,8 @@ class Lsf(BatchSystem):
             return None
         if state in _WAITING:
             reason = record.get("PEND_REASON", "").strip("; ") or ("suspended" if state == "PSUSP" else "")
+            if _REQUEUED.search(reason):
+                return JobStatus("ended", reason, ending="preempted", is_requeued=True)
             start = record.get("ESTIMATED_START_TIME") or record.get("ESSTART_TIME", "")
             return JobStatus("queued", reason, start.strip("- "))
         if state not in ("DONE", "EXIT"):
@@ -106,9 +129,9 @@ class Lsf(BatchSystem):
         # The time left is in whole minutes.
         return OwnJob(now + 3600 * int(left[1]) + 60 * int(left[2]), precision=65) if left else None
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, setup: Sequence[str] | None = None) -> dict[str, str]:
         # BSUB_QUIET hides the job's id, and BSUB_BLOCK waits for the job's end.
-        return {k: v for k, v in super().environment().items() if not k.startswith("BSUB_")}
+        return {k: v for k, v in super().environment(setup).items() if not k.startswith("BSUB_")}
 
     def _record(self, job: str, fields: str) -> dict[str, str]:
         """Returns these fields of a job from bjobs; empty if there was no usable reply."""
@@ -117,6 +140,15 @@ class Lsf(BatchSystem):
             return {key: str(value) for key, value in records[0].items()}
         gone = f"Job <{job}> is not found"
         return {"ERROR": gone} if gone in reply.text else {}
+
+
+def _dependency(request: JobRequest) -> list[str]:
+    """Returns bsub's option for `request.after`. It overrules the user's in the header, so it repeats that."""
+    if not request.after:
+        return []
+    users = re.findall(r"""(?:^|\s)-w\s+(?:"([^"]*)"|'([^']*)'|(\S+))""", "\n".join(request.directives))
+    kept = [f"({''.join(found)})" for found in users[-1:]]
+    return ["-w", " && ".join([*kept, f"ended({request.after})"])]
 
 
 def _own_id() -> str | None:

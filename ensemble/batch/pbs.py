@@ -1,8 +1,10 @@
 """PBS Professional and OpenPBS."""
 
 import os
+import pwd
 import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from ensemble.batch.base import (
     BatchError,
     BatchSystem,
     Ending,
+    JobRefused,
     JobStatus,
     NodeGrant,
     OwnJob,
@@ -40,6 +43,9 @@ _ENDINGS: dict[str, Ending] = {
     "-20": "node_lost",
     "-14": "node_lost",
 }
+_RERUN = "-11"
+_REQUEUED: dict[str, Ending] = {_RERUN: "preempted", "-12": "preempted", "-20": "node_lost"}
+"""The exit statuses of a job that waits after it has run. With others, its start has failed and is tried again."""
 _DELETED = 91
 """The substate of a finished job that qdel has ended."""
 # qstat does not escape variables and paths properly, so with them its reply may not be JSON.
@@ -55,6 +61,9 @@ class Pbs(BatchSystem):
     prefix = "#PBS"
     canceler = ("qdel",)
     gone = "Unknown Job Id|Job has finished|invalid for state"
+    # Not the limits "on resource", which one job may pass by itself, and then for good.
+    at_limit = r"Maximum number of jobs .*already in|would exceed (queue \S+|complex)'s per-\w+ limit"
+    takes_min_minutes = True
     preamble = pbs_environment.UNPACK
 
     def all_options(self, request: JobRequest, log: Path) -> list[str]:
@@ -63,13 +72,12 @@ class Pbs(BatchSystem):
         return [_with_part(option, request.part) for option in options] if request.part else options
 
     def options(self, request: JobRequest, log: Path) -> list[str]:
-        hours, minutes = divmod(request.minutes or 0, 60)
         placed = any(re.search(r"\bplace=", directive) for directive in request.directives)
         return [
             f"-N {request.name}",
             f"-l select={request.nodes}",
             *([] if placed else ["-l place=scatter:shared" if request.part else "-l place=scatter:excl"]),
-            *([f"-l walltime={hours:02}:{minutes:02}:00"] if request.minutes else []),
+            *_walltimes(request),
             "-r n",
             "-W tolerate_node_failures=all",
             # Without this, all that the job writes is for its owner alone.
@@ -81,15 +89,29 @@ class Pbs(BatchSystem):
         ]
 
     def hand_in(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
-        argv = ["qsub", os.path.relpath(script, log.parent)]
-        packed = pbs_environment.pack(self.environment(), request.directives)
+        argv = ["qsub", *_dependency(request), os.path.relpath(script, log.parent)]
+        packed = pbs_environment.pack(self.environment(request.setup), request.directives, request.mark)
         reply = self.ask(argv, 300, "", log.parent, {pbs_environment.VARIABLE: packed})
-        found = re.findall(r"^\d+\.[A-Za-z][\w.-]*$", reply.out, re.MULTILINE)
-        if found := found or (
-            re.findall(r"^\d+(?:\.\S+)?$", reply.out, re.MULTILINE) if reply.status == 0 else []
-        ):
-            return JobHandle(self.name, str(found[-1]), request.nodes)
-        raise self.refusal(reply, request, log)
+        if not (found := _job_ids(reply)):
+            return self.queued_without_id(reply, request, log)
+        job = JobHandle(self.name, found[-1], request.nodes)
+        # PBS takes a job that is to wait for one that it has just forgotten, and then drops it.
+        if request.after and self.status(job) == FORGOTTEN:
+            words = f"job {job.id} was dropped as soon as it was queued behind {request.after}"
+            raise JobRefused(f"PBS refused the job: {words}.", words)
+        return job
+
+    def find(self, request: JobRequest) -> JobHandle | None:
+        listing = self.ask(["qselect", "-u", pwd.getpwuid(os.getuid()).pw_name, "-N", request.name])
+        if listing.status != 0:
+            raise BatchError(listing.words)
+        for job in reversed(_job_ids(listing) if request.mark else []):
+            reply = self._qstat(job)
+            if pbs_environment.has_mark(reply.out, request.mark):
+                return JobHandle(self.name, job, request.nodes)
+            if not (_record(reply) or re.search(self.gone, reply.text)):
+                raise BatchError(reply.words)
+        return None
 
     def status(self, job: JobHandle) -> JobStatus | None:
         # Not `-x` at once: that fails on a server that keeps no history.
@@ -100,14 +122,20 @@ class Pbs(BatchSystem):
         if not (state := record.get("job_state")):
             return FORGOTTEN if finished or "Unknown Job Id" in reply.text else None
         comment = str(record.get("comment", ""))
+        code = str(record.get("Exit_status", ""))
+        if state in _WAITING and code in _REQUEUED:
+            return JobStatus(
+                "ended", f"requeued with Exit_status {code}", ending=_REQUEUED[code], is_requeued=True
+            )
         if state in _WAITING:
             start = _time(record.get("estimated", {}).get("start_time"))
             when = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(start)) if start else ""
             return JobStatus("queued", comment or _WAITING[state], when)
-        code = str(record.get("Exit_status", ""))
         # A job that is deleted in the queue has no exit status, and one that handles TERM may have 0.
         deleted = record.get("substate") == _DELETED or "terminated by" in comment
         ending = _ENDINGS.get(code) or ("canceled" if deleted else None)
+        if code == _RERUN or "terminated by Scheduler@" in comment:
+            ending = "preempted"
         if state not in ("F", "X"):
             return JobStatus("running", state, ending=ending, is_suspended=state in ("S", "U"))
         return JobStatus(
@@ -129,10 +157,12 @@ class Pbs(BatchSystem):
         end = _end(_record(self._qstat(job))) if (job := _own_id()) else None
         return OwnJob(end) if end else None
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, setup: Sequence[str] | None = None) -> dict[str, str]:
         # A site's `-V` garbles exported functions, `module` among them. PBS_DPREFIX would hide the `#PBS` lines.
         return {
-            k: v for k, v in super().environment().items() if not k.startswith(("BASH_FUNC_", "PBS_DPREFIX"))
+            k: v
+            for k, v in super().environment(setup).items()
+            if not k.startswith(("BASH_FUNC_", "PBS_DPREFIX"))
         }
 
     def _faulted(self, job: str, hosts: list[str]) -> dict[str, str]:
@@ -151,6 +181,30 @@ class Pbs(BatchSystem):
 
     def _qstat(self, job: str, *options: str) -> Reply:
         return self.ask(["qstat", *options, "-f", "-F", "json", job])
+
+
+def _walltimes(request: JobRequest) -> list[str]:
+    """Returns the options for the job's time. With a range, PBS sets `walltime` anew as it starts the job."""
+    if not (most := request.minutes):
+        return []
+    limits = {"walltime": most}  # Sites' hooks ask for it in any case.
+    if 0 < request.min_minutes < most:
+        limits |= {"min_walltime": request.min_minutes, "max_walltime": most}
+    return [f"-l {name}={minutes // 60:02}:{minutes % 60:02}:00" for name, minutes in limits.items()]
+
+
+def _dependency(request: JobRequest) -> list[str]:
+    """Returns qsub's option for `request.after`. It overrules the user's in the header, so it repeats that."""
+    if not request.after:
+        return []
+    users = re.findall(r"\bdepend=(\w+:[^\s,]+(?:,\w+:[^\s,=]+)*)", "\n".join(request.directives))
+    return ["-W", "depend=" + ",".join([*users[-1:], f"afterany:{request.after}"])]
+
+
+def _job_ids(reply: Reply) -> list[str]:
+    """Returns the ids in a reply of qsub or qselect. A bare number may be a banner's, so it counts last."""
+    found = re.findall(r"^\d+\.[A-Za-z][\w.-]*$", reply.out, re.MULTILINE)
+    return found or (re.findall(r"^\d+(?:\.\S+)?$", reply.out, re.MULTILINE) if reply.status == 0 else [])
 
 
 def _with_part(option: str, part: NodePart) -> str:

@@ -17,7 +17,7 @@ from ensemble.batch.environment import umask
 VARIABLE = "ENSEMBLE_SUBMIT_ENVIRONMENT"
 UNPACK = (
     "# The submitter's environment and umask.",
-    f'[[ -z ${{{VARIABLE}-}} ]] || eval "$(base64 -d <<<"${VARIABLE}" | gzip -d)"; unset {VARIABLE}',
+    f'[[ -z ${{{VARIABLE}-}} ]] || eval "$(base64 -d <<<"${{{VARIABLE}#*:}}" | gzip -d)"; unset {VARIABLE}',
 )
 
 # PBS sets the first of these for the job. The others describe a host or a shell, or bash will not assign them.
@@ -26,11 +26,18 @@ _STAY_BEHIND = re.compile(
     r"|HOST|HOSTNAME|_|PWD|OLDPWD|SHLVL|SHELLOPTS|BASHOPTS|BASH_VERSINFO|E?UID|PPID"
 )
 _USERS_LIST = re.compile(r"(?:^|(?<=\s))-v\s*")
-_MOST_BYTES = 131_000  # Linux starts no program that has a variable of 128 KiB.
+_MOST_BYTES = 130_700  # Linux starts no program that has a variable of 128 KiB.
 
 
-def pack(environment: Mapping[str, str], directives: Sequence[str]) -> str:
-    """Returns the value of `VARIABLE`. What the user's own `-v` sets is left to that."""
+def pack(environment: Mapping[str, str], directives: Sequence[str], mark: str = "") -> str:
+    """Returns the value of `VARIABLE`. What the user's own `-v` sets is left to that.
+
+    It begins with the job's mark, since PBS has no other text of a job that a user may set and a site leaves alone.
+    """
+    if earlier := environment.get(
+        VARIABLE
+    ):  # It is from the start of a job's script, and yet to be unpacked.
+        return f"{mark}:{earlier.rpartition(':')[2]}"
     given = {
         name
         for directive in directives
@@ -56,7 +63,12 @@ def pack(environment: Mapping[str, str], directives: Sequence[str]) -> str:
             f"the environment is too large for a PBS job: {len(packed):,} bytes when packed, where {_MOST_BYTES:,} "
             f"fit. Unset its largest variables ({', '.join(largest)}), and set them in `setup` if tasks need them."
         )
-    return packed
+    return f"{mark}:{packed}"
+
+
+def has_mark(job: str, mark: str) -> bool:
+    """Returns whether this reply of qstat is about the job with that mark. Its variables need not be valid JSON."""
+    return bool(re.search(rf'"{VARIABLE}":\s*"{re.escape(mark)}:', job))
 
 
 def beside_the_users_list(directive: str) -> str:

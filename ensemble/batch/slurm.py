@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from ensemble.batch import hostlist, slurm_grants, slurm_text
 from ensemble.batch.base import (
     FORGOTTEN,
+    LOOKS_AFTER_SECONDS,
     Allocation,
     BatchError,
     BatchSystem,
@@ -65,12 +66,12 @@ _NEVER_STARTS = {
     ),
     r"PartitionConfig|BadConstraints": "no nodes fit its options. Check `queue` and `batch_options`",
 }
-_LOOKS_AFTER_SECONDS = (0, 1, 3, 6)
 _NOT_FOR_A_NEW_JOB = re.compile(
     # These describe an outer job.
     r"SLURMD_.*|SLURM_(ARRAY_|HET_|PACK_|SUBMIT_|TOPOLOGY_|RLIMIT_|DIST|CPUS_|GPU|TRES_|MEM_|SHARDS_).*"
     r"|SLURM_(CLUSTER_NAME|WORKING_CLUSTER|GTIDS|PRIO_PROCESS|RESTART_COUNT|UMASK|THREADS_PER_CORE|OVERCOMMIT"
-    r"|SCRIPT_CONTEXT|GET_USER_ENV|EXPORT_ENV|HINT|HOSTFILE|CPU_BIND.*)"
+    r"|SCRIPT_CONTEXT|GET_USER_ENV|EXPORT_ENV|HINT|HOSTFILE|CPU_BIND.*|CPU_FREQ_REQ|OOM_KILL_STEP)"
+    r"|SBATCH_(CPU|MEM)_BIND_.*"
     # These would change the replies of Slurm's commands, or every step.
     r"|(SQUEUE|SINFO|SCANCEL|SCONTROL|SACCT)_.*|SRUN_(?!CONTAINER).*"
     r"|SLURM_(TIME_FORMAT|BITSTR_LEN|DEBUG.*|JSON|YAML|TIMELIMIT|STD(IN|OUT|ERR)MODE|EXIT_.*|SIGNAL)"
@@ -145,7 +146,7 @@ class Slurm(BatchSystem):
 
     def hand_in(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
         argv = ["sbatch", *_dependency(request), str(script)]
-        reply = self.ask(argv, 300, variables=_overruled(request.directives))
+        reply = self.ask(argv, 300, variables=_overruled(request.directives), setup=request.setup)
         marks = tuple(filter(None, (request.mark, str(script))))
         # A wrapper may fail after it has submitted the job.
         if said := re.findall(r"Submitted batch job (\d+)(?: on cluster (\S+))?", reply.text):
@@ -153,11 +154,16 @@ class Slurm(BatchSystem):
             # A site may submit a copy of the script, with a comment of its own.
             listed = _listed(self._squeue(job, "-j", job.id))
             return replace(job, marks=()) if listed and not _is_marked(listed[0].description, marks) else job
-        for pause in _LOOKS_AFTER_SECONDS if reply.is_uncertain else (0,):
+        for pause in LOOKS_AFTER_SECONDS if reply.is_uncertain else (0,):
             time.sleep(pause)
             if found := self._find(JobHandle(self.name, "", request.nodes, marks=marks), request, reply):
                 return found
         raise self.refusal(reply, request, log)
+
+    def earlier_job(self, request: JobRequest) -> JobHandle:
+        return JobHandle(
+            self.name, request.after, cluster=next(iter(clusters_asked_for(request.directives)), "")
+        )
 
     def dry_run(self, request: JobRequest, log: Path) -> DryRun:
         script = "\n".join([*self.header(request, log), ":", ""])
@@ -316,10 +322,10 @@ class Slurm(BatchSystem):
         plugin = os.environ.get("SLURM_MPI_TYPE") or (found[1] if found else "none")
         return None if plugin == "none" else plugin
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, setup: Sequence[str] | None = None) -> dict[str, str]:
         return {
             name: value
-            for name, value in super().environment().items()
+            for name, value in super().environment(setup).items()
             if not (_NOT_FOR_A_NEW_JOB.fullmatch(name) or _OVERRIDING.fullmatch(name))
         }
 

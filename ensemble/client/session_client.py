@@ -299,10 +299,10 @@ class SessionClient:
             self.monitor.poll(at_once=True)
             if self.job is not job:
                 raise has_another_client(self.session)
-            if self.monitor.liveness.is_gone:
-                break
             with contextlib.suppress(OSError):
                 self._give_back_a_lost_job(may_go_on=False)
+            if self.monitor.liveness.is_gone:
+                break
             if self._host.monotonic() > deadline:
                 raise Refused(
                     f"{self.session.name}: there is no word that {_name_of(job)} has ended, and its tasks must not "
@@ -501,9 +501,10 @@ class SessionClient:
             requests.remove_answered(self.session, state.answered)
 
     def _give_back_a_lost_job(self, may_go_on: bool) -> None:
-        """Cancels a job that has lost its pilot's node, and would hold the others idle."""
+        """Cancels a job that would hold nodes in vain: it has lost its pilot's node, or the site has requeued it."""
         job, (status, is_gone) = self.job, self.monitor.liveness
-        if is_gone or self._given_back is job or not (job.handle and status and status.has_lost_its_script):
+        is_in_vain = status and (status.is_requeued or (status.has_lost_its_script and not is_gone))
+        if self._given_back is job or not (job.handle and is_in_vain):
             return
         try:
             # First, or its cause would be this cancellation.

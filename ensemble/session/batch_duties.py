@@ -173,7 +173,9 @@ class BatchDuties:
             signs.leave(found)
             self.statuses.forget(job)
             return True
-        if handle and status.ending == "preempted":  # The site may have put it back into the queue.
+        if handle and (
+            status.is_requeued or status.ending == "preempted"
+        ):  # The site may have put it back into the queue.
             with contextlib.suppress(BatchError):
                 self._host.systems[handle.system].cancel(handle)
         signs.leave(Gone(liveness.post_mortem(self._session.for_job(job), job.with_handle(handle), status)))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from ensemble.batch.environment import setup_note
 from ensemble.batch.registry import SYSTEMS
 from ensemble.journal.jobs import job_directory
 from ensemble.model.job import MIRROR_VARIABLES, JobRequest
@@ -48,7 +49,7 @@ def render(request: JobRequest, session: Session, job: int | str, origin: str) -
         *_MODULE,
     ]
     if request.setup:
-        lines += ["", *_setup(request.setup, files, origin)]
+        lines += ["", *_setup(request.setup, files, origin), setup_note(request.setup)]
     lines += [
         "",
         "# A profile may have set these again, and tasks must not see their passwords.",

@@ -1,4 +1,4 @@
-"""LSF's `bjobs -json -o FIELDS ID`. Every value is a string, and empty when it is not set."""
+"""LSF's `bjobs -json -o FIELDS [ID]`. Every value is a string, and empty when it is not set."""
 
 import json
 import sys
@@ -10,6 +10,7 @@ from tests.support.standins.spool import Spool
 _REASONS = {
     "cancel": "TERM_OWNER: job killed by owner",
     "expire": "TERM_RUNLIMIT: job killed after reaching LSF run time limit",
+    "preempt": "TERM_PREEMPT: job killed after preemption",
 }
 _ALIASES = {"ESSTART_TIME": "ESTIMATED_START_TIME"}
 
@@ -23,7 +24,7 @@ def main(argv):
     args = parser.parse_args(argv)
     names = [_ALIASES.get(name, name) for name in args.o.upper().split()]
     records = []
-    for number in args.command:
+    for number in args.command or [job.number for job in (spool.jobs() if args.a else spool.live())]:
         if not (job := spool.find(number)):
             records.append({"JOBID": number, "ERROR": f"Job <{number}> is not found"})
             continue
@@ -39,10 +40,16 @@ def _fields(job):
     record = job.read()
     state, status, ending = record["state"], record.get("status"), record.get("ending")
     left = job.seconds_left() // 60 if state == "running" and record["seconds"] else None
+    reason = (
+        "Requeued job is waiting for rescheduling;"
+        if record.get("is_requeued")
+        else "Not enough job slot(s);"
+    )
     return {
         "JOBID": str(job.number),
         "STAT": {"queued": "PEND", "running": "RUN"}.get(state, "EXIT" if status or ending else "DONE"),
-        "PEND_REASON": "Not enough job slot(s);" if state == "queued" else "",
+        "PEND_REASON": reason if state == "queued" else "",
+        "JOB_DESCRIPTION": record["description"],
         "ESTIMATED_START_TIME": "Mar 18 09:00" if state == "queued" else "",
         "EXIT_CODE": str(128 - status if status < 0 else status) if status else "",
         "EXIT_REASON": _REASONS.get(ending, ""),

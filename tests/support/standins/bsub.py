@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import sys
+import time
 from pathlib import Path
 
 from tests.support.standins import options
@@ -18,6 +19,7 @@ _REPORT = "\nSender: LSF System\n" + "Resource usage summary:\n" * 12
 def main(argv):
     spool = Spool.connect(["bsub", *argv], UNREACHABLE)
     site = spool.site
+    given, argv = (argv[:2], argv[2:]) if argv[:1] == ["-w"] else ([], argv)
     if site["submit_by"] == "argument" and len(argv) == 1:
         script = Path(argv[0]).read_text()
     elif site["submit_by"] == "stdin" and not argv:
@@ -25,9 +27,20 @@ def main(argv):
     else:
         _refuse(f"This site takes the script by {site['submit_by']}")
     # Directives count wherever they stand.
-    args = _parse([word for line in re.findall(r"^#BSUB\s(.*)", script, re.M) for word in shlex.split(line)])
+    args = _parse(
+        [word for line in re.findall(r"^#BSUB\s(.*)", script, re.M) for word in shlex.split(line)] + given
+    )
     flags = args.alloc_flags.lower().split()
     _check(args, flags, site)
+    if not re.fullmatch(r"(\(?(ended|done)\(\d+\)\)?( && |$))*", args.w):
+        _refuse(f"{args.w}: Dependency condition syntax error")
+    if unknown := [number for number in re.findall(r"\d+", args.w) if not spool.find(number)]:
+        _refuse(f"{unknown[0]}: No matching job found")
+    while spool.is_full():
+        if os.environ.get("LSB_NTRIES") == "1":
+            _refuse("User <user1>: Pending job threshold reached")
+        print("User <user1>: Pending job threshold reached. Retrying in 60 seconds...", file=sys.stderr)
+        time.sleep(60)
 
     job, queue = spool.new_job(script), args.q or site["queues"][0]
     nodes = spool.nodes(args.nnodes or (args.n if "span[ptile=1]" in args.R else 1))
@@ -50,6 +63,8 @@ def main(argv):
     spool.enqueue(
         job,
         hosts=list(dict.fromkeys(lines)),
+        after=re.findall(r"\d+", args.w),
+        description=args.Jd,
         cwd=os.getcwd(),
         env=dict(os.environ) | env,
         seconds=3600 * int(hours or 0) + 60 * int(minutes),
@@ -65,13 +80,13 @@ def main(argv):
         ],
     )
     if "BSUB_QUIET" not in os.environ:
-        print(f"Job <{job.number}> is submitted to {'queue' if args.q else 'default queue'} <{queue}>.")
+        spool.reply(f"Job <{job.number}> is submitted to {'queue' if args.q else 'default queue'} <{queue}>.")
     return 0
 
 
 def _parse(words):
     parser = options.parser("bsub")
-    for name in ("J", "P", "G", "q", "W", "o", "oo", "e", "eo", "alloc_flags", "U"):
+    for name in ("J", "P", "G", "q", "W", "o", "oo", "e", "eo", "alloc_flags", "U", "Jd", "w", "gpu"):
         parser.add_argument(f"-{name}", default="")
     parser.add_argument("-nnodes", type=options.positive)
     parser.add_argument("-n", type=options.positive, default=1)
@@ -93,6 +108,11 @@ def _check(args, flags, site):
         _refuse(f"ERROR: -{site['project']} must name one of your projects. Request aborted by esub")
     if bool(args.nnodes) != site["launch_node"]:
         _refuse("-nnodes is required on CSM systems, and unknown on others")
+    requirement = r"( ?(span\[(ptile|hosts)=1\]|rusage\[mem=\d+MB/host\]))+"
+    if not all(re.fullmatch(requirement, text) for text in args.R) or not re.fullmatch(
+        r"(num=\d+)?", args.gpu
+    ):
+        _refuse("Bad resource requirement syntax")
     if not set(flags) <= _ALLOC_FLAGS:
         _refuse(f"Invalid alloc_flags: {args.alloc_flags}")
     if re.search(r"\s", args.o + args.oo + args.e + args.eo):

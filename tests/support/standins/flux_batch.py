@@ -1,4 +1,4 @@
-"""`flux batch FILE`: the script becomes the first program of a new instance."""
+"""`flux batch [--dependency=URI] FILE`: the script becomes the first program of a new instance."""
 
 import os
 import re
@@ -47,20 +47,27 @@ def main(argv):
     spool = connect(["batch", *argv])
     if os.environ.get("FLUX_URI") and Instance.connect():
         _refuse("the stand-in does not nest instances")
-    if len(argv) != 1:
+    given, argv = argv[:-1], argv[-1:]
+    if not argv or not all(word.startswith("--dependency=") for word in given):
         _refuse("give one script")
     script, site = Path(argv[0]).read_text(encoding="utf-8"), spool.site
     if not script.startswith("#!"):
         _refuse(f"{argv[0]} does not appear to start with '#!'")
-    args = _parse(_directives(script))
+    args = _parse(_directives(script) + given)
     if not (limit := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", args.time_limit)):
         _refuse(f"invalid Flux standard duration: {args.time_limit}")
     if args.queue not in (None, *site["queues"]):
         _refuse(f"Invalid queue '{args.queue}' specified")
-    if dict(item.partition("=")[::2] for item in args.setattr).get("bank") not in site["projects"]:
+    attributes = dict(item.partition("=")[::2] for item in args.setattr)
+    if attributes.get("bank") not in site["projects"]:
         _refuse("cannot find user/bank or user/default bank entry")
     if unknown := [option for option in args.setopt if not re.fullmatch(_SHELL_OPTIONS, option)]:
         _refuse(f"invalid shell option {unknown[0]}")
+    after = [find(spool, uri.removeprefix("afterany:")) for uri in args.dependency]
+    if None in after:
+        _refuse(f"dependency: {args.dependency[after.index(None)]}: job not found")
+    if spool.is_full():
+        _refuse("user has max active jobs")
 
     job = spool.new_job(script)
     instance = Instance(job.directory / "instance")
@@ -72,9 +79,19 @@ def main(argv):
         print(job_id(job))
         return 0
     gpus = int(re.search(r"gpus=(\d+)|$", site["hardware"])[1] or 0)
+    gpus = gpus if args.exclusive or not args.nslots else args.gpus_per_slot
     own = {"STANDIN_NODE": site["hardware"], "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus))) or "-1"}
     spool.enqueue(
         job,
+        name=args.job_name,
+        user={
+            key.removeprefix("user."): value for key, value in attributes.items() if key.startswith("user.")
+        },
+        after=[each.number for each in after],
+        # Without --nslots, a job has whole nodes.
+        part=None
+        if args.exclusive or not args.nslots
+        else {"core": args.cores_per_slot, "gpu": args.gpus_per_slot},
         added_brokers=args.add_brokers,
         hosts=spool.nodes(args.nodes),
         instance=str(instance.directory),
@@ -90,7 +107,7 @@ def main(argv):
         files={},
         deliver=[],
     )
-    print(job_id(job))
+    spool.reply(job_id(job))
     return 0
 
 
@@ -109,12 +126,21 @@ def _parse(words):
     parser = options.parser("flux batch")
     parser.add_argument("-N", "--nodes", type=options.positive, required=True)
     parser.add_argument("-x", "--exclusive", action="store_true")
+    parser.add_argument("-n", "--nslots", type=options.positive)
+    parser.add_argument("-c", "--cores-per-slot", type=options.positive, default=1)
+    parser.add_argument("-g", "--gpus-per-slot", type=int, default=0)
     parser.add_argument("-t", "--time-limit", default="0")
     parser.add_argument("-q", "--queue")
     parser.add_argument("--job-name")
     parser.add_argument("--add-brokers", type=int, default=0)
     parser.add_argument("--output", default="flux-{{id}}.out")
-    for names in (("-o", "--setopt"), ("-S", "--setattr"), ("--broker-opts",), ("--conf",)):
+    for names in (
+        ("-o", "--setopt"),
+        ("-S", "--setattr"),
+        ("--broker-opts",),
+        ("--conf",),
+        ("--dependency",),
+    ):
         parser.add_argument(*names, action="append", default=[])
     args = parser.parse_args(words)
     if args.command:

@@ -6,7 +6,7 @@ import sys
 
 from tests.support.standins import cluster
 from tests.support.standins.flux import Instance, has_crashed
-from tests.support.standins.flux_batch import connect
+from tests.support.standins.flux_batch import connect, own_job
 
 
 def main(argv):
@@ -26,6 +26,7 @@ def main(argv):
     }
     hardware, prefix = cluster.Hardware(), spool.site["prefix"]
     counts = {"core": len(hardware.all_cores), "gpu": len(hardware.gpus)}
+    counts = ((job := own_job()) and job.read()["part"]) or counts
     children = {kind: f"0-{count - 1}" if count > 1 else "0" for kind, count in counts.items() if count}
     names = list(nodes.values())
     if all(node.startswith(prefix) for node in names):

@@ -47,12 +47,15 @@ def _fields(record, deleted):
     state, substate = {"queued": ("Q", 10), "running": ("R", 42), "ended": ("F", 92)}[record["state"]]
     fields = {
         "job_state": state,
-        "substate": 91 if ending == "cancel" else 93 if status else substate,
+        "substate": 91 if ending in ("cancel", "preempt") else 93 if status else substate,
         "Resource_List": {"walltime": f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"},
     }
+    if record["state"] == "queued" and record.get("is_requeued"):
+        return fields | {"Exit_status": -11, "run_count": 1}
     if "started" in record:
         fields["stime"] = time.ctime(record["started"])
         fields["comment"] = "Job run on the cluster" + " and terminated by user1@login1" * deleted
+        fields["comment"] += " and terminated by Scheduler@pbs01" * (ending == "preempt")
     else:
         fields["comment"] = "Not Running: Insufficient amount of resource: ncpus" + " and terminated" * bool(
             ending

@@ -1,4 +1,4 @@
-"""PBS Professional's `qsub FILE`, with ALCF's rules."""
+"""PBS Professional's `qsub [-W ATTRIBUTES] FILE`, with ALCF's rules."""
 
 import os
 import re
@@ -14,10 +14,16 @@ SERVER = "pbs01.cluster.test"
 _RESOURCES = {
     "select": r"[1-9]\d*(:\w+=\w+)*",
     "walltime": r"((\d+:)?\d+:)?\d+",
+    "min_walltime": r"((\d+:)?\d+:)?\d+",
+    "max_walltime": r"((\d+:)?\d+:)?\d+",
     "place": r"(free|pack|scatter|vscatter)(:(excl|exclhost|shared))?",
     "filesystems": r"\w+(:\w+)*",
 }
-_ATTRIBUTES = {"tolerate_node_failures": "all|job_start|none", "umask": "[0-7]+"}
+_ATTRIBUTES = {
+    "tolerate_node_failures": "all|job_start|none",
+    "umask": "[0-7]+",
+    "depend": r"after(any|ok):\d[\w.]*(,after(any|ok):\d[\w.]*)*",
+}
 
 
 def refuse(status, words):
@@ -35,13 +41,15 @@ def connect(argv, status):
 
 def main(argv):
     spool = connect(["qsub", *argv], 162)
-    if len(argv) != 1:
-        sys.exit("usage: qsub script")
-    script, site = Path(argv[0]).read_text(), spool.site
+    if not (len(argv) == 1 or (len(argv) == 3 and argv[0] == "-W")):
+        sys.exit("usage: qsub [-W attributes] script")
+    script, site = Path(argv[-1]).read_text(), spool.site
     # The first command ends the directives.
     head = takewhile(lambda line: not line.strip() or line.lstrip().startswith("#"), script.splitlines())
     prefix = os.environ.get("PBS_DPREFIX", "#PBS") + " "
-    args = _parse([word for line in head if line.startswith(prefix) for word in shlex.split(line)[1:]])
+    args = _parse(
+        [word for line in head if line.startswith(prefix) for word in shlex.split(line)[1:]] + argv[:-1]
+    )
     wanted = _settings(args.l, _RESOURCES, "Unknown resource Resource_List.")
     attributes = _settings(args.W, _ATTRIBUTES, "Undefined attribute ")
     environment = _environment(args, spool)
@@ -55,8 +63,20 @@ def main(argv):
         sys.exit(f"qsub: Resource: {missing[0]} is required to be set.")
     if re.search(r"[:\s]", args.o):
         sys.exit("qsub: illegal -o value")
+    if "max_walltime" in wanted and "min_walltime" not in wanted:
+        sys.exit('qsub: Cannot have "max_walltime" without "min_walltime"')
+    if spool.is_full():
+        refuse(38, "qsub: would exceed queue generic's per-user limit of jobs in 'Q' state")
 
+    after = [spool.find(number) for number in re.findall(r":(\d+)", attributes.get("depend", ""))]
     job = spool.new_job(script)
+    if None in after or (not site["history"] and any(each.read()["state"] == "ended" for each in after)):
+        print(f"{job.number}.{SERVER}")  # The server finds that out later, and aborts the job.
+        return 0
+    # The site's `gap` is the seconds that nodes are free for. A job with a range of times is cut to that.
+    seconds = _seconds(wanted.get("max_walltime", wanted["walltime"]))
+    if "min_walltime" in wanted:
+        seconds = max(_seconds(wanted["min_walltime"]), min(seconds, site.get("gap", seconds)))
     # Without `scatter`, chunks share a node.
     chunks = int(wanted.get("select", "1").split(":")[0])
     nodes = spool.nodes(chunks) if "scatter" in wanted.get("place", "") else spool.nodes(1) * chunks
@@ -66,6 +86,9 @@ def main(argv):
     # As long as the real one, /var/tmp/pbs.ID, is at ALCF.
     (temporary := job.directory / f"pbs.{name}").mkdir()
     env["TMPDIR"] = str(temporary)
+    if "shared" in wanted.get("place", "") and (gpus := re.search(r":ngpus=(\d+)", wanted["select"])):
+        # As PBS's cgroup hook does.
+        env["CUDA_VISIBLE_DEVICES"] = ",".join(f"GPU-{job.number}-{n}" for n in range(int(gpus[1])))
     outputs = [args.o or f"{args.N}.o{job.number}", *([] if args.j == "oe" else [f"{args.N}.e{job.number}"])]
     spool.enqueue(
         job,
@@ -73,7 +96,8 @@ def main(argv):
         cwd=site["home"],
         env=environment | env,
         umask=int(attributes.get("umask", "77"), 8),
-        seconds=sum(int(n) * 60**i for i, n in enumerate(reversed(wanted["walltime"].split(":")))),
+        seconds=seconds,
+        after=[each.number for each in after],
         stdout=(spooled[0], "a"),
         stderr=(spooled[args.j != "oe"], "a"),
         signals={"cancel": ("SIGTERM",), "expire": ("SIGTERM",)},
@@ -81,8 +105,12 @@ def main(argv):
         files={node_file: "".join(f"{host}\n" for host in hosts)},
         deliver=[(os.path.abspath(path), "w", spooled[i], "") for i, path in enumerate(outputs)],
     )
-    print(name)
+    spool.reply(name)
     return 0
+
+
+def _seconds(text):
+    return sum(int(n) * 60**i for i, n in enumerate(reversed(text.split(":"))))
 
 
 def _parse(words):
@@ -102,7 +130,7 @@ def _parse(words):
 
 
 def _settings(lists, known, complaint):
-    settings = dict(item.partition("=")[::2] for text in lists for item in text.split(","))
+    settings = dict(item.partition("=")[::2] for text in lists for item in re.split(r",(?=\w+=)", text))
     for name, value in settings.items():
         if name not in known:
             refuse(187, f"qsub: {complaint}{name}")

@@ -1,6 +1,7 @@
 """One job's life: waits in the queue, runs the script on its first host, and ends it as the system would.
 
-The job's record gives `hosts`, `cwd`, `env`, `seconds` (the walltime), maybe `umask`, `stdout` and `stderr` (a
+The job's record gives `hosts`, `cwd`, `env`, `seconds` (the walltime), maybe `umask` and `after` (jobs' numbers),
+ `stdout` and `stderr` (a
 path and a mode each), `signals` (for each ending, those that come before KILL), `reach` (whom they reach: the script's
 `group`, its `session`, or `all` its descendants), `files` (which exist while the job runs), and `deliver`
 (what happens to output at the end: path, mode, source file, text to add).
@@ -32,7 +33,10 @@ _SECONDS_BETWEEN_SIGNALS = 3  # The real systems wait 5 to 30.
 
 
 def main(job):
-    while (job.directory.parent / "hold").exists() and not _ending(job):
+    earlier = [Job(job.directory.with_name(str(number))) for number in job.read().get("after", ())]
+    while not _ending(job) and (
+        (job.directory.parent / "hold").exists() or any(each.read()["state"] != "ended" for each in earlier)
+    ):
         time.sleep(0.02)
     if _ending(job):
         job.update(state="ended", status=None, ending="cancel", leftovers=[])
@@ -69,11 +73,17 @@ def main(job):
     finally:
         for path in record["files"]:
             Path(path).unlink()
+        if ending == "requeue":
+            job.update(state="queued", is_requeued=True)
+            while _ending(job) != "cancel":
+                time.sleep(0.02)
+            status, ending = None, "cancel"
         job.update(state="ended", status=status, ending=ending, leftovers=leftovers)
 
 
 def _ending(job):
-    return next((ending for ending in ("cancel", "expire") if (job.directory / ending).exists()), None)
+    endings = ("cancel", "expire", "preempt", "requeue")
+    return next((ending for ending in endings if (job.directory / ending).exists()), None)
 
 
 def _move_to(hosts, file):
@@ -94,7 +104,7 @@ def _watch(job, script, record):
     while not (ending := _ending(job) or (record["seconds"] and not job.seconds_left() and "expire")):
         if _ends(script, 0.03):
             return None
-    for name in (*record["signals"][ending], "SIGKILL"):
+    for name in (*record["signals"].get(ending, record["signals"]["cancel"]), "SIGKILL"):
         for pid, (group, session) in _descendants().items():
             if {"all": script.pid, "group": group, "session": session}[record["reach"]] == script.pid:
                 with suppress(ProcessLookupError):
@@ -133,10 +143,17 @@ def _descendants():
                 children.setdefault(int(parent), {})[int(stat.parent.name)] = (int(group), int(session))
     found, parents = {}, [os.getpid()]
     while parents:
-        own = children.get(parents.pop(), {})
+        own = {pid: ids for pid, ids in children.get(parents.pop(), {}).items() if not _is_a_runner(pid)}
         found |= own
         parents += own
     return found
+
+
+def _is_a_runner(pid):
+    """A job that this one has submitted descends from it, and is not its own."""
+    with suppress(OSError):
+        return b"\0tests.support.standins.runner\0" in Path(f"/proc/{pid}/cmdline").read_bytes()
+    return False
 
 
 if __name__ == "__main__":

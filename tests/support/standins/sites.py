@@ -43,9 +43,6 @@ PROGRAMS = Path(__file__).parent / "bin"
 class Site(Switches, Spool):
     is_real = False
 
-    def live(self):
-        return [job for job in self.jobs() if job.read()["state"] != "ended"]
-
     def crash(self, node):
         """Kills the jobs' processes that have this node's name, which is not the first of its job."""
         self.switch(f"crashed-{node}")

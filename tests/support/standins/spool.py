@@ -1,10 +1,11 @@
 """What the batch stand-ins share: the directory in `STANDIN_SPOOL`, which plays the system's server.
 
 site.json   the site's rules: see `sites.py`
-ID/         a job: `job.json`, its script, and `cancel` or `expire` once someone has asked for that
+ID/         a job: `job.json`, its script, and `cancel`, `expire`, `preempt` or `requeue` once that is asked for
 hold        while it exists, no job starts
 banner      printed before every reply, as a site's wrapper would
 outage      while it exists, the server does not answer
+mute        while it exists, a job is taken, and the reply with its id is lost
 calls       one line for each command
 """
 
@@ -19,7 +20,10 @@ from pathlib import Path
 
 
 class Job:
-    """Its record has `state`: queued, running or ended; then `status`, and `ending`: cancel, expire or None."""
+    """Its record has `state`: queued, running or ended; then `status`, and `ending`: what was asked for, or None.
+
+    After `requeue` it is queued again, for good, with `is_requeued`.
+    """
 
     def __init__(self, directory):
         self.directory = Path(directory)
@@ -67,6 +71,19 @@ class Spool:
 
     def find(self, number):
         return next((job for job in self.jobs() if str(job.number) == str(number)), None)
+
+    def live(self):
+        return [job for job in self.jobs() if job.read()["state"] != "ended"]
+
+    def is_full(self):
+        """Whether the user has as many jobs as the site's `max_jobs`."""
+        return len(self.live()) >= self.site.get("max_jobs", 1000)
+
+    def reply(self, text):
+        """Ends a submission that has queued a job."""
+        if (self.directory / "mute").exists():
+            sys.exit("the request timed out")
+        print(text)
 
     def nodes(self, wanted):
         """Not in the order of their names, which no system promises."""
