@@ -62,7 +62,8 @@ class Replay:
         while self.history:
             match record := self.history[0]:
                 case records.PipelineAdded() if record.pipeline.is_written:
-                    if changes.is_idle and state.started:
+                    # Not `state.started`: a later run()'s pipelines can come before the pilot of its own job.
+                    if changes.is_idle and any(job.started for job in state.jobs):
                         self._match_pipelines()
                         if not self._unmatched_objects():
                             return False

@@ -25,10 +25,11 @@ def validated(file: YamlFile, data: dict[str, Any], overrides: Overrides) -> tup
         # The options are applied to values that are known to be in order.
         if value := data.get(key) or written.get(key):
             written[key] = getattr(_described(file, Document, {key: value}), key)
+    if not data.get("resource"):
+        named = (pool.get("resource") for pool in written.get("pools", {}).values())
+        written["resource"] = next(filter(None, named), overrides.resource.get("resource", THIS_COMPUTER))
     if overrides.resource:
         written, warnings = overrides.over(written)
-    elif not data.get("resource"):
-        written["resource"] = _machine_of_the_pools(written)
     document: Document = file.validate(Document, data | {"resource": None})
     document.resource = _described(file, ResourceDescription, written)
     return document, warnings
@@ -37,12 +38,6 @@ def validated(file: YamlFile, data: dict[str, Any], overrides: Overrides) -> tup
 def place(file: YamlFile, key: str, *below: str) -> str:
     """Returns the `file:line` of a key of the description."""
     return file.place(_location(file, (key, *below)))
-
-
-def _machine_of_the_pools(written: dict[str, Any]) -> str:
-    """Returns the machine of a file without `resource`: the first that a pool names, or this computer."""
-    named = (pool.get("resource") for pool in written.get("pools", {}).values())
-    return next(filter(None, named), THIS_COMPUTER)
 
 
 def _described(file: YamlFile, model: type[Document | ResourceDescription], keys: dict[str, Any]) -> Any:

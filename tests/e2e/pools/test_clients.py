@@ -76,3 +76,25 @@ def test_a_running_session_takes_edited_pools_and_keeps_them_for_a_resume(bed):
     study["tasks"][0]["pool"] = "sim"
     assert "0 of 3 tasks will run" in product.run(study, "--incremental").stderr
     wait_for(lambda: not bed.jobs(), "an empty queue")
+
+
+TWO_RUNS = """
+    import time
+    from ensemble import AppManager, Pipeline, Stage, Task
+    from ensemble.session.directory import Session
+    from ensemble.views.observer import Observer
+
+    manager = AppManager(pools={"a": {}}, autoterminate=False, idle_timeout=0.01, resume=RESUME)
+    for name in "pq":
+        manager.workflow = [Pipeline(name, Stage(tasks=Task(command=f"echo {name} >>{__file__}.ran")))]
+        manager.run()
+        while not RESUME and name == "p" and not Observer(Session(manager.session)).state.ended:
+            time.sleep(0.05)
+    manager.terminate()
+"""
+
+
+def test_a_script_is_resumed_whose_second_run_came_before_the_job_for_it():
+    for resume in (None, "last"):
+        product.script(TWO_RUNS.replace("RESUME", repr(resume)))
+    assert Path("script.py.ran").read_text() == "p\nq\n"

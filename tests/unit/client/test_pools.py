@@ -193,6 +193,8 @@ def test_durations_that_pass_the_budget_are_warned_of():
 
 
 def test_options_hold_for_every_pool():
+    alone = {"pools": {"a": ADASTRA | {"project": None}}, "tasks": [{"command": "x"}]}
+    assert "--account=XYZ" in resolved(alone, project="XYZ").config.job.directives
     assert sizes(resolved(STUDY, nodes="1", walltime="10")) == {"sim": (1, 1, 10, 10), "post": (0, 1, 0, 10)}
     here = resolved(
         STUDY.replace(", gpus_per_rank: 1", "") + "max_node_hours: 9\n", resource="local.localhost"

@@ -89,7 +89,7 @@ class Limits:
         if self._live:
             message += "too little is left beside what the live jobs can cost; raise it for more at once"
         else:
-            message += f"{max(0, self.node_hours_left):.3g} are left; raise it"
+            message += f"{max(0, self.node_hours_left):.3g} are left; raise it in the file or the script"
         return Hold("max_node_hours", message, is_final=True)
 
     def _out_of_allocations(self) -> Hold:
