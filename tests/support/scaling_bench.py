@@ -102,6 +102,9 @@ class Bench:
         self.now += seconds
         for _ in range(200):
             self._play()
+            for number in self._pilots:
+                if self._reports.get(number):
+                    self._reports[number].append(records.JobHeard(self.now, "", 0, 0, self.now, job=number))
             numbers = sorted({*self._reports, *self._ends})
             reports = [Report(n, self._reports.pop(n, []), self._ends.pop(n, None)) for n in numbers]
             self.records += (new := self.core.step(self.now, reports))

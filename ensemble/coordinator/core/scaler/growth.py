@@ -62,7 +62,11 @@ class Growth:
         if not jobs.of_pool(pool.name):
             # Its work is yet to come, and may be ready when the latest job of another pool has ended.
             work = Work({kind: number for kind, number in work.items() if not self._is_served(kind)})
-            if work and (before := list(filter(has_work, jobs.all))):
+            if (
+                work
+                and not self._has_come_too_early(pool.name)
+                and (before := list(filter(has_work, jobs.all)))
+            ):
                 self._request(new, work, expects_work=False, after=before[-1].number)
         elif any(kind.count("running", "ending", "held", "free") for kind in work):
             while True:
@@ -71,6 +75,15 @@ class Growth:
                 last = next((job for job in own if job.number not in followed and has_work(job)), None)
                 if last is None or self._request(new, work, expects_work=False, after=last.number):
                     return
+
+    def _has_come_too_early(self, pool: str) -> bool:
+        """Returns whether the pool's latest job was queued ahead, and has started only to find no work."""
+        state = self._context.state
+        started = (
+            job for job in reversed(state.jobs[state.jobs_before :]) if job.pool == pool and job.started
+        )
+        last = next(started, None)
+        return last is not None and bool(last.size and last.size.after) and not last.has_run_a_task
 
     def _is_served(self, kind: Kind) -> bool:
         return any(
@@ -84,8 +97,9 @@ class Growth:
         if hold := limits.hold(pool):
             return hold
         node_hours, is_alone = limits.node_hours_left, not self._jobs.of_pool(pool.name)
-        # While a job of the pool is live, what that leaves unused may yet pay for one of full length.
-        if node_hours + 1e-9 < (least := sizes.least_cost(new, work, may_shorten=is_alone)):
+        # What the live jobs leave unused may yet pay for one of full length.
+        may_shorten = all(job.is_joined for job in self._jobs.all)
+        if node_hours + 1e-9 < (least := sizes.least_cost(new, work, may_shorten)):
             return limits.over_budget(least)
         if after:
             present = self._backlog.work("running", "ending", "held", "free")
@@ -98,7 +112,7 @@ class Growth:
             )
         else:
             wanted = sizes.size_for(new, work, Work())
-        if (size := sizes.within(node_hours, wanted, new, work, may_shorten=is_alone)) is None:
+        if (size := sizes.within(node_hours, wanted, new, work, may_shorten)) is None:
             return limits.over_budget(least)
         self._record(pool.name, replace(size, after=after))
         return None
