@@ -6,9 +6,9 @@ whose GPUs are all at work is not idle for its spare cores, and no node is ever 
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from ensemble.journal import node_hours
@@ -45,13 +45,8 @@ class Accounts(NamedTuple):
     gpus: Account
 
 
-@dataclass(slots=True)
-class _Node:
-    kind: NodeType
-    since: float = 0
-    cores: list[float] = field(default_factory=lambda: [0, 0])
-    gpus: list[float] = field(default_factory=lambda: [0, 0])
-    """Both as held now: for work, and for work that will be lost."""
+_Change = tuple[float, bool, float, float]
+"""A time, whether the work will be lost, and by how many cores and GPUs what it holds of a node changes then."""
 
 
 def settle(
@@ -110,35 +105,41 @@ def _share(span: JobSpan) -> float:
 
 
 def _charge_attempts(job: JobSpan, attempts: Sequence[AttemptSpan], accounts: Accounts) -> None:
-    """Goes through the starts and ends of a job's attempts in order, and charges the time between them."""
-    nodes, share = {name: _Node(kind) for name, kind in job.nodes.items()}, _share(job)
-    events = [(attempt.ended, -1, number) for number, attempt in enumerate(attempts)]
-    events += [(attempt.started, 1, number) for number, attempt in enumerate(attempts)]
-    for time, sign, number in sorted(events):
-        attempt, lost = attempts[number].attempt, attempts[number].is_lost
-        for name, holding in job.holdings(attempt.shape, attempt.layout):
-            node = nodes[name]
-            if time > node.since and node.cores[0] + node.cores[1] > 1e-6:
-                _charge(node, job.seconds(node.since, time), share, accounts)
-            node.since = time
-            node.cores[lost] += sign * holding.cores
-            node.gpus[lost] += sign * holding.gpus
+    """Adds what a job's attempts have held, of cores and GPUs and then of each node."""
+    changes: defaultdict[str, list[_Change]] = defaultdict(list)
+    core_seconds, gpu_seconds = [0.0, 0.0], [0.0, 0.0]
+    for span in attempts:
+        start, end, is_lost = job.unsuspended(span.started), job.unsuspended(span.ended), span.is_lost
+        for name, (cores, gpus, _) in job.holdings(span.attempt.shape, span.attempt.layout):
+            changes[name] += (start, is_lost, cores, gpus), (end, is_lost, -cores, -gpus)
+            core_seconds[is_lost] += cores * (end - start)
+            gpu_seconds[is_lost] += gpus * (end - start)
+    accounts.cores.add(Account(0, 0, *core_seconds))
+    accounts.gpus.add(Account(0, 0, *gpu_seconds))
+    for name, own in changes.items():
+        own.sort(key=itemgetter(0))
+        work, failed = _busy_seconds(job.nodes[name], own)
+        accounts.nodes.add(Account(work=work * _share(job), failed=failed * _share(job)))
 
 
-def _charge(node: _Node, seconds: float, share: float, accounts: Accounts) -> None:
-    """Adds to the accounts what is held of a node for `seconds`."""
-    cores, lost_cores = node.cores
-    gpus, lost_gpus = node.gpus
-    kind = node.kind
-    accounts.cores.work += cores * seconds
-    accounts.cores.failed += lost_cores * seconds
-    accounts.gpus.work += gpus * seconds
-    accounts.gpus.failed += lost_gpus * seconds
-    # Work and failed work each have a claim by their own larger share, and divide the busy part by those.
-    all_gpus = kind.gpus or 1
-    busy = max((cores + lost_cores) / kind.cores, (gpus + lost_gpus) / all_gpus)
-    claim = max(cores / kind.cores, gpus / all_gpus, 0)
-    lost_claim = max(lost_cores / kind.cores, lost_gpus / all_gpus, 0)
-    each = min(busy, 1) * share * seconds / (claim + lost_claim)
-    accounts.nodes.work += claim * each
-    accounts.nodes.failed += lost_claim * each
+def _busy_seconds(node: NodeType, changes: Sequence[_Change]) -> tuple[float, float]:
+    """Returns for how long a node was busy with work, and with failed work. The changes are in their order."""
+    all_cores, all_gpus = node.cores, node.gpus or 1
+    since = work = failed = cores = gpus = lost_cores = lost_gpus = 0.0
+    for time, is_lost, more_cores, more_gpus in changes:
+        if lost_cores > 1e-9:
+            # Work and failed work each have a claim by their own larger share, and divide the busy part by those.
+            claim, lost_claim = max(cores, gpus, 0), max(lost_cores, lost_gpus)
+            each = min(max(cores + lost_cores, gpus + lost_gpus), 1) * (time - since) / (claim + lost_claim)
+            work += claim * each
+            failed += lost_claim * each
+        elif cores > 1e-9 and time > since:
+            work += min(max(cores, gpus), 1) * (time - since)
+        since = time
+        if is_lost:
+            lost_cores += more_cores / all_cores
+            lost_gpus += more_gpus / all_gpus
+        else:
+            cores += more_cores / all_cores
+            gpus += more_gpus / all_gpus
+    return work, failed

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ensemble.collector import collector_paused
 from ensemble.journal import node_hours
 from ensemble.journal.state import SessionState
 from ensemble.session.config import Config
@@ -14,7 +15,8 @@ class NodeHours:
     """Holds where the nodes' time has gone, by pool and in all. It takes all tasks to find that out."""
 
     def __init__(self, state: SessionState, config: Config, now: float) -> None:
-        accounts = settle(state, *spans(state, config, now), now)
+        with collector_paused():
+            accounts = settle(state, *spans(state, config, now), now)
         self._by_pool = {pool: each.nodes for pool, each in accounts.items()}
         self._in_all = in_all(accounts.values()).nodes
 

@@ -31,12 +31,14 @@ class JobSpan(JobNodes):
         """Returns until when the job has had one of its nodes."""
         return min(max(self.job.released.get(node, self.ended), self.ready), self.ended)
 
+    def unsuspended(self, time: float) -> float:
+        """Returns a time as a clock would have it that stood still while the job was suspended."""
+        if not self.job.suspensions:
+            return time
+        return time - sum(max(0, min(until or time, time) - since) for since, until in self.job.suspensions)
+
     def seconds(self, start: float, end: float) -> float:
-        """Returns the time between two moments, without that for which the job was suspended."""
-        seconds = end - start
-        for since, until in self.job.suspensions:
-            seconds -= max(0, min(until or end, end) - max(since, start))
-        return seconds
+        return self.unsuspended(end) - self.unsuspended(start)
 
 
 @dataclass(slots=True)

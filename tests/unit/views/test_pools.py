@@ -6,7 +6,7 @@ import random
 import msgspec
 import pytest
 
-from ensemble.batch.base import JobStatus
+from ensemble.batch.base import FORGOTTEN, JobStatus
 from ensemble.journal import node_hours, records
 from ensemble.journal.state import SessionState
 from ensemble.mirrors import profiles
@@ -14,6 +14,7 @@ from ensemble.mirrors.documents import Documents
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.task import RunningLimit
+from ensemble.session import output
 from ensemble.summary import store
 from ensemble.summary.partial import PartialState
 from ensemble.views import export, inspect
@@ -100,6 +101,36 @@ def test_status_says_that_no_job_is_left(has_had_a_job):
     page = text(played.wait(100))
     assert "no job is running or queued" in page and "To go on where it stopped: ensemble resume" in page
     assert "no job is running or queued" in inspect.overview(played.observer())
+
+
+def test_status_says_at_once_that_a_requested_job_has_nobody_to_submit_it():
+    played = PooledRecords(bag(task("t")))
+    played.request("sim")
+    page = rows(text(played))
+    assert page[3:5] == [
+        "Jobs none runs or is queued; 1 to be submitted",
+        "No client is there to submit any. To go on: ensemble resume played",
+    ]
+    assert status(played.wait(100))["jobs"] == []
+
+
+def test_a_colleague_does_not_take_hidden_jobs_for_ended(monkeypatch):
+    played = PooledRecords(bag(task("t")))
+    played.words[played.submit("sim")] = FORGOTTEN
+    assert status(played)["state"] != "QUEUED"
+    monkeypatch.setattr("ensemble.views.observer.other_owner", lambda directory: "ada")
+    assert status(played)["state"] == "QUEUED" and "no word of it from here" in text(played)
+
+
+def test_each_jobs_launchers_have_a_log_of_their_own():
+    played = PooledRecords(bag(task("a", ranks=2, logged=True), task("b", ranks=2, logged=True)))
+    for name, node in (("a", "n0"), ("b", "n1")):
+        played.run(job := played.start("sim", node), name, node, [0])
+        log = played.session.for_job(played.state.jobs[job - 1]).node_log("")
+        log.parent.mkdir(exist_ok=True)
+        log.write_text(f"{played.uid(name)} 1 out| from {name}\n")
+    tails = [output.tail(played.session, each, "stdout", 5) for each in played.state.tasks.values()]
+    assert tails == [["from a"], ["from b"]]
 
 
 def test_a_task_waits_for_a_job_of_its_pool_or_for_a_place_in_the_one_that_holds_it():
@@ -199,6 +230,13 @@ def test_progress_tells_of_each_job_once_and_of_no_request_that_met_the_limit(ca
         "Slurm job 103 (pool post) has ended: [preempted] the batch job was preempted",
         "Submitted Slurm job 104 (pool post) for 1 node, 60 min, in queue post-queue.",
     ]
+
+
+def test_progress_gives_a_warning_once_for_all_jobs(capsys):
+    progress = Progress(None, PooledRecords(bag(task("t"))).state)
+    for node in ("n0", "n1"):
+        progress.note(records.Notice(0, f"Some ranks on {node} run unpinned.", "unpinned"))
+    assert capsys.readouterr().err == "warning: Some ranks on n0 run unpinned.\n"
 
 
 def test_mirrors_do_not_take_a_jobs_end_for_the_sessions(tmp_path):
