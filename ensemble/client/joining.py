@@ -116,7 +116,7 @@ class Joining:
         relocation.follow_move(session, trial)
 
         def prepare() -> None:
-            session.client_heartbeat.unlink(missing_ok=True)
+            self._host.disk.remove(session.client_heartbeat)
             snapshot.write(session.code)
             runner.renew(session)
 

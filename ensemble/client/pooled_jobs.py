@@ -30,7 +30,7 @@ class PooledJobs:
         self._monitor, self._journal, self._state = monitor, monitor.journal, monitor.state
         self._session, self._host = monitor.session, monitor.session.host
         self._role = Role(self._journal)
-        self._submits = True
+        self._submits, self._is_starter = True, False
         self._duties = BatchDuties(self._session, self._state, self._may_submit, statuses=monitor.statuses)
 
     def attend(self) -> bool:
@@ -43,7 +43,7 @@ class PooledJobs:
 
         If the site refuses one, it withdraws the others, and raises `Refused`.
         """
-        first = len(self._state.jobs)
+        first, self._is_starter = len(self._state.jobs), True
         self.settle()
         if refused := next((job for job in self._state.jobs[first:] if job.refusal == "other"), None):
             assert refused.cause is not None, "a refusal has one"
@@ -142,6 +142,10 @@ class PooledJobs:
         return not (self._role.is_held or any(is_open))
 
     def _may_submit(self, job: Job) -> bool:
+        # A refusal in a job that merely joins, or in a task that submits, would count against the pool.
+        is_barred = job.settings and not job.settings.job.submit_from_jobs and not self._is_starter
+        if is_barred and self._host.enclosing_job():
+            return False
         return self._submits and liveness.original_of_copy(self._session, job) is None
 
     def _until(self, condition: Callable[[], bool], seconds: float) -> None:

@@ -134,8 +134,8 @@ class SessionClient:
                 self._help_to_answer(self._host.monotonic() >= doubted)
             elif self.unanswered and not (self.job.has_pilot and self._host.monotonic() < doubted):
                 self.close_if_abandoned()
-                if not self.job.has_pilot:
-                    lifecycle.answer_requests(self.journal)
+                if not (self.state.pools or self.job.has_pilot):
+                    lifecycle.answer_requests(self.journal, lambda: self.monitor.liveness.is_gone)
             if self.unanswered and stop.is_set():
                 raise KeyboardInterrupt
             return not self.unanswered

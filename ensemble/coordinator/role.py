@@ -165,7 +165,11 @@ class _Term:
             job.number: self._reports.get(job.number) or JobReports(session, job) for job in state.live_jobs
         }
         news: list[Event] = [report for each in self._reports.values() if (report := each.read())]
-        if not (decided := self.core.step(session.host.time(), [*news, *told, *self._inbox.news()])):
+        news += (*told, *self._inbox.news())
+        # Jobs and clients may have acted on what a successor has committed, and that would not fit this state.
+        if news and not self.is_current():
+            raise Superseded
+        if not (decided := self.core.step(session.host.time(), news)):
             return False
         for record in decided:
             if isinstance(record, records.JobRequested):  # Before any host can have missed it.

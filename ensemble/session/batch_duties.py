@@ -56,7 +56,8 @@ class BatchDuties:
         """Does what is due, and returns whether it has left a sign."""
         has_acted = False
         for job in self._state.live_jobs:
-            if job.number != self._own_job:
+            # The session may have been resumed without pools since the caller looked.
+            if job.number != self._own_job and job.size:
                 with contextlib.suppress(OSError, BatchError):  # It is tried again at the next call.
                     has_acted |= self._attend_to(job)
         for number, handle in list(self._submitted.items()):
@@ -93,7 +94,7 @@ class BatchDuties:
         if answer.is_gone:
             return self._confirm_end(job, handle) if is_fresh or handle else False
         if handle is None:
-            return False
+            return job.closing is not None and self._has_had_its_time(job) and self._give_up(job)
         if job.closing and job.started is None:
             # It never gets a task, so there is no need to wait until it has left.
             if not job.is_joined:
@@ -102,13 +103,24 @@ class BatchDuties:
         if answer.status and answer.status.has_lost_its_script:
             self._cancel_as_lost(job, handle)
         elif job.closing and job.closing.why != "own":
-            since = self._closing_since.setdefault(job.number, self._host.monotonic())
             is_suspended = bool(answer.status and answer.status.is_suspended)
-            if is_suspended or self._host.monotonic() > since + _CLOSING_SECONDS:
+            if self._has_had_its_time(job) or is_suspended:
                 self._cancel(job, handle)
         elif job.ready and self._is_silent(job):
             self._cancel_as_lost(job, handle)
         return False
+
+    def _has_had_its_time(self, job: Job) -> bool:
+        """Returns whether a job that is closing has been so for too long, counted from the first call."""
+        now = self._host.monotonic()
+        return now > self._closing_since.setdefault(job.number, now) + _CLOSING_SECONDS
+
+    def _give_up(self, job: Job) -> bool:
+        """Ends a closing job whose submitter is slow, or may have died. It never gets a task."""
+        assert job.closing is not None, "the caller has asked"
+        if not job.is_joined and (found := self._find(job)):
+            self._host.systems[found.system].cancel(found)
+        return self._leave_gone(job, job.closing.cause or _UNNEEDED)
 
     def _submit_or_drop(self, job: Job) -> bool:
         if job.closing is None and not (self.may_submit(job) and self._is_next_in_turn(job)):

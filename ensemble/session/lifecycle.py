@@ -3,7 +3,7 @@
 Any number of processes may try these at once. Each decides anew from the latest state, and one commit wins.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -138,23 +138,27 @@ def _going_on(journal: SessionJournal, last: Job, nodes: int) -> records.Notice:
     return records.Notice(journal.session.host.time(), f"Going on in {allocation}{size}: {why}.")
 
 
-def answer_requests(journal: SessionJournal) -> None:
-    """Answers the requests that need no pilot, unless one runs. A script's changes wait for the next pilot."""
+def answer_requests(journal: SessionJournal, is_gone: Callable[[], bool] = lambda: False) -> None:
+    """Answers the requests that need no pilot, unless one runs. A script's changes wait for the next pilot.
+
+    No job can join after another's end, until that one `is_gone`: its tasks may still be running.
+    """
     session, state = journal.session, journal.state
     while journal.commit(
-        lambda: _answers(state, requests.after(session, state.answered), session.host.time())
+        lambda: _answers(state, requests.after(session, state.answered), session.host.time(), is_gone())
     ):
         requests.remove_answered(session, state.answered)
 
 
-def _answers(state: SessionState, waiting: list[Request], now: float) -> list[Record]:
+def _answers(state: SessionState, waiting: list[Request], now: float, is_gone: bool) -> list[Record]:
     job = state.job
     if state.ended is not None:
         late = (each for each in waiting if isinstance(each.message, (Cancel, Join, *work_requests.KINDS)))
         return refusals(((each.sender, each.number) for each in _in_turn(late, state)), now)
     if job is None or job.has_pilot or state.pools:
         return []
-    if joins := [each.message for each in waiting if isinstance(each.message, Join)]:
+    joins = [each.message for each in waiting if isinstance(each.message, Join)]
+    if joins and (job.ended is None or is_gone):
         return [records.PoolsDefined(now, joins[0].pools)]  # Its coordinator answers all the rest.
     for request in waiting:
         # A job that is in the queue has to be canceled first, which the request's sender sees to.

@@ -2,13 +2,16 @@
 
 from collections import Counter
 from functools import cache
+from itertools import takewhile
 
 import pytest
 
 from tests.support.simulator.faults import KINDS
+from tests.support.simulator.pools import has_pools
 from tests.support.simulator.world import World
 
 BATCHES = [range(first, first + 85) for first in range(0, 340, 85)]
+WITH_POOLS = tuple(filter(has_pools, range(340, 550)))
 FAILED_BEFORE = {
     89: "a request's rename is repeated",
     147: "a crash empties session.json",
@@ -48,13 +51,21 @@ def test_the_invariants_hold(seeds):
     assert faults_in(seeds)["start by a worker"] > len(seeds) / 6, "hardly any task was prefetched"
 
 
+def test_the_invariants_hold_with_pools():
+    assert faults_in(WITH_POOLS)["jobs side by side"] > len(WITH_POOLS) / 4
+
+
 @pytest.mark.parametrize("seed", FAILED_BEFORE, ids=FAILED_BEFORE.get)
 def test_a_seed_that_has_failed_before(seed):
     World(seed).play()
 
 
-def test_the_quick_seeds_have_every_kind_of_fault():
-    assert sum(map(faults_in, BATCHES), Counter()).keys() == KINDS
+def test_every_kind_of_fault_happens():
+    missing = KINDS.difference(*map(faults_in, [*BATCHES, WITH_POOLS]))
+    # Any change can give the quick seeds other courses, which lack a rare kind.
+    for seed in takewhile(lambda _: missing, range(550, 1500)):
+        missing -= faults_in((seed,)).keys()
+    assert not missing
 
 
 def test_a_seed_takes_the_same_course_each_time():

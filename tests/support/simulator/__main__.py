@@ -12,6 +12,7 @@ import time
 from collections import Counter, defaultdict
 
 from ensemble.pilot import garbage_collection
+from tests.support.simulator.pools import has_pools
 from tests.support.simulator.world import World
 
 
@@ -44,6 +45,7 @@ def main():
     )
     parser.add_argument("--first", type=int, default=0, help="the seed to begin with")
     parser.add_argument("--step", type=int, default=1, help="from seed to seed; each fourth has dependencies")
+    parser.add_argument("--pools", action="store_true", help="play only the seeds with pools, each seventh")
     parser.add_argument(
         "--replay", type=int, metavar="SEED", help="print each call, fault and record of one seed"
     )
@@ -52,11 +54,12 @@ def main():
         World(options.replay, trace=print).play()
         return 0
     garbage_collection.collect_rarely()
-    seeds = range(options.first, options.first + options.seeds * options.step, options.step)
-    played, times, seeds_with, failures = play_seeds(seeds)
-    print(f"{'fault':24}{'times':>12}{'seeds':>10}")
+    share = 7 if options.pools else 1
+    seeds = range(options.first, options.first + share * options.seeds * options.step, options.step)
+    played, times, seeds_with, failures = play_seeds(filter(has_pools, seeds) if options.pools else seeds)
+    print(f"{'fault':32}{'times':>12}{'seeds':>10}")
     for kind in sorted(times, key=str.lower):
-        print(f"{kind:24}{times[kind]:12,}{seeds_with[kind]:10,}")
+        print(f"{kind:32}{times[kind]:12,}{seeds_with[kind]:10,}")
     for message, seeds in failures.items():
         print(f"FAILED in {len(seeds):,}, such as {seeds[:5]}: {message}")
     failed = sum(map(len, failures.values()))

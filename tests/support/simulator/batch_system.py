@@ -26,6 +26,12 @@ _SIGNAL_CAUSES = {
 }
 
 
+def number_in(world, script):
+    """Returns the job's number or the successor's name, which is the last word of the pilot's command."""
+    word = world.files.find(script).data.splitlines()[-2].split()[-1].decode()
+    return int(word) if word.isdecimal() else word
+
+
 class SimulatedBatchSystem(BatchSystem):
     """Takes, describes and cancels jobs. It may refuse, stay silent, or queue a job and report a failure."""
 
@@ -43,20 +49,22 @@ class SimulatedBatchSystem(BatchSystem):
         if world.faults.happens("refused submission"):
             raise JobRefused("sbatch: error: Invalid account")
         self._enforce_the_rules(request)
+        job = self.enqueue(lambda handle: BatchJob(world, handle, number_in(world, script), request), request)
+        world.truth.on_submitted(job)
+        world.step("submitted", is_critical=True)
+        if world.faults.happens("unconfirmed submission"):
+            raise Refused("sbatch: error: Socket timed out on send/recv operation")
+        return job.handle
+
+    def enqueue(self, make, request):
+        """Queues the job that `make` returns for a new handle."""
         handle = JobHandle("slurm", str(len(self.jobs) + 101), request.nodes)
-        # The script ends with the pilot's command, whose last word is the job's number or a successor's name.
-        word = world.files.find(script).data.splitlines()[-2].split()[-1].decode()
-        number = int(word) if word.isdecimal() else word
-        world.truth.on_submitted(number)
-        job = self.jobs[handle.id] = BatchJob(world, handle, number, request)
+        job = self.jobs[handle.id] = make(handle)
         if (before := self.jobs.get(request.after)) and before.phase != "ended":
             before.successors.append(job)
         else:
             job.release()
-        world.step("submitted", is_critical=True)
-        if world.faults.happens("unconfirmed submission"):
-            raise Refused("sbatch: error: Socket timed out on send/recv operation")
-        return handle
+        return job
 
     def status(self, job):
         self._world.step("squeue", job.id)
@@ -88,6 +96,10 @@ class SimulatedBatchSystem(BatchSystem):
     def live_jobs(self):
         return [job for job in self.jobs.values() if job.phase != "ended"]
 
+    def submitted(self):
+        """Returns the jobs that the session has submitted, as against those that have joined it."""
+        return [job for job in self.jobs.values() if not job.is_own]
+
     def _enforce_the_rules(self, request):
         world, site = self._world, self._world.site
         if not request.mark or (request.after and request.after not in self.jobs):
@@ -106,6 +118,9 @@ class SimulatedBatchSystem(BatchSystem):
 class BatchJob:
     """Is one job, from the queue to the moment at which its last process is gone."""
 
+    is_own = False
+    """Whether the user has submitted it, rather than the session."""
+
     def __init__(self, world, handle, number, request):
         self._world, self._timeline = world, world.timeline
         self.handle, self.number, self.request = handle, number, request
@@ -113,13 +128,16 @@ class BatchJob:
         """The jobs that may start only after this one has ended."""
         self.phase, self.ending = "queued", None
         self.nodes, self.limit, self.pilot = [], None, None
-        self._ended_at = None
+        self.started = self.ended = None
 
     @property
     def status(self):
-        if self.phase == "ended" and self._timeline.now > self._ended_at + _REMEMBERED_SECONDS:
+        if self.phase == "ended" and self._timeline.now > self.ended + _REMEMBERED_SECONDS:
             return FORGOTTEN
         return JobStatus(self.phase, ending=self.ending if self.phase == "ended" else None)
+
+    def may_run(self, spec):
+        return spec.pool in ("", self.request.queue)
 
     def release(self):
         """Lets the job start after its wait in the queue."""
@@ -130,10 +148,9 @@ class BatchJob:
             return
         world, request = self._world, self.request
         nodes = world.random.sample(world.compute_nodes, self._granted(request.min_nodes, request.nodes))
-        self.phase, self.nodes = "running", [node.name for node in nodes]
+        self.phase, self.nodes, self.started = "running", [node.name for node in nodes], self._timeline.now
         self.set_limit(self._timeline.now + 60 * self._granted(request.min_minutes, request.minutes))
-        self.pilot = Pilot(world, self, nodes[0])
-        self.pilot.process.on_exit.append(self._after_the_pilot)
+        self._run_script(nodes[0])
 
     def set_limit(self, limit):
         self.limit = limit
@@ -147,8 +164,7 @@ class BatchJob:
         if self.phase == "queued":
             self._finish()
             return
-        self.pilot.process.frozen_until = 0 if self.pilot.is_suspended else self.pilot.process.frozen_until
-        self.pilot.on_signal(_SIGNAL_CAUSES[ending])
+        self._signal(_SIGNAL_CAUSES[ending])
         self._timeline.after(_KILL_WAIT, self._kill)
 
     def give_up_the_pilot(self):
@@ -156,6 +172,17 @@ class BatchJob:
         if self.phase == "running":
             self._put(pilot_watchdog.LOST, b"")
             self.stop("canceled")
+
+    def _run_script(self, node):
+        self.pilot = Pilot(self._world, self, node)
+        self.pilot.process.on_exit.append(self._after_the_pilot)
+
+    def _signal(self, cause):
+        self.pilot.process.frozen_until = 0 if self.pilot.is_suspended else self.pilot.process.frozen_until
+        self.pilot.on_signal(cause)
+
+    def _kill_all(self):
+        self.pilot.process.end()
 
     def _granted(self, least, most):
         return self._world.random.choice([least, most]) if least else most
@@ -168,7 +195,7 @@ class BatchJob:
     def _kill(self):
         if self.phase == "running":
             self.phase = "killed"
-            self.pilot.process.end()
+            self._kill_all()
             self._finish()
 
     def _after_the_pilot(self):
@@ -186,11 +213,13 @@ class BatchJob:
 
     def _finish(self):
         if self.phase != "ended":
-            self.phase, self._ended_at = "ended", self._timeline.now
+            self.phase, self.ended = "ended", self._timeline.now
             if self.pilot:
                 self.pilot.workers.end_all()
             self._world.log("job", self.handle.id, "has left the batch system")
+            self._world.truth.pools.on_left(self)
             self._world.wake_clients()
+            self._world.wake_coordinator()
             for job in self.successors:
                 job.release()
 

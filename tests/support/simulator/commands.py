@@ -58,7 +58,7 @@ class _Planner:
     def check_fit(self, message):
         job = self._state.job
         is_for_submits = all(task.stage.pipeline.spec.submitted for task in self._state.unfinished_tasks())
-        if job.number < self._least_job and job.started is None and is_for_submits:
+        if not self._state.pools and job.number < self._least_job and job.started is None and is_for_submits:
             raise Refused("the job is too small")
 
     def may_grow(self):
@@ -72,11 +72,14 @@ class _Planner:
 class Command:
     """Is one client process. `work` is one of the methods below."""
 
-    def __init__(self, world, node, work, *arguments):
+    def __init__(self, world, node, work, *arguments, job=None):
         self._world, self._work, self._arguments = world, work, arguments
         self.signals = Signals()
-        self.host = world.start_process(work.__name__, node, self._main)
+        self.host = world.start_process(work.__name__, node, self._main, job)
         self.process, self._session = self.host.process, Session(world.directory, self.host)
+
+    def open(self):
+        return SessionClient.open(self._session)
 
     def run(self):
         world, session, now = self._world, self._session, self.host.time()
@@ -95,7 +98,7 @@ class Command:
 
     def resume(self, retry_failed):
         world = self._world
-        client = SessionClient.open(self._session)
+        client = self.open()
         if client.is_live():
             Follower(client, self.signals, progress=_NoProgress, wake=_Pauses()).follow()
             if world.workflows.user != "script" or self.signals.interrupts:
@@ -124,7 +127,7 @@ class Command:
 
     def cancel(self):
         world, began = self._world, self._world.timeline.now
-        client = SessionClient.open(self._session)
+        client = self.open()
         client.monitor.look()
         if client.state.ended is None:
             client.cancel("the user asked")
@@ -134,14 +137,14 @@ class Command:
             chain_checks.after_cancel(world, client.state)
 
     def cancel_tasks(self):
-        client = SessionClient.open(self._session)
+        client = self.open()
         client.monitor.look()
         uids = [uid for uid, task in client.state.tasks.items() if task.state not in FINAL and uid != SERVICE]
         if client.state.ended is None and uids:
             client.cancel_tasks([*uids[: self._world.random.randint(1, 3)], "unknown"], "the user asked")
 
     def submit(self):
-        world, client = self._world, SessionClient.open(self._session)
+        world, client = self._world, self.open()
         if world.workflows.user != "executor":
             message = world.workflows.submission(client.state.tasks)
             added = FurtherTasks(client, message, _Planner(world, client.state), self.signals.stop).add()
@@ -154,8 +157,8 @@ class Command:
             if must_have_ended and observer.state.ended is None:
                 self._world.fail("no process is left, and the session has not ended")
             # Only clocks say whether a submitter on another node is alive.
-            job = observer.state.job
-            if observer.has_concluded and job.handle and truth.is_at_work(job.number):
+            jobs = observer.state.jobs if observer.has_concluded else ()
+            if any(job.handle and truth.is_at_work(job.number) for job in jobs):
                 self._world.fail("a session is shown as ended while its pilot is at work")
             if isinstance(observer.state, PartialState) and not observer.has_concluded:
                 truth.check_state(observer.state, observer.journal.reader.position, "summary plus tail")
@@ -169,7 +172,7 @@ class Command:
             store.advance(self._session.directory, self.host.disk)
 
     def _run_incrementally(self, wishes):
-        world, client = self._world, SessionClient.open(self._session)
+        world, client = self._world, self.open()
         pipelines, state, note = world.workflows.file.pipelines, client.state, world.faults.note
 
         def compare():

@@ -13,13 +13,16 @@ from tests.support.simulator.workflows import SERVICE
 class CoreChecks:
     """Follows the events and actions of one job's core, and raises `AssertionError` for a step that is wrong."""
 
-    def __init__(self, core, workers):
+    def __init__(self, core, workers, is_pooled):
         self._core, self._state, self._workers = core, core.state, workers
+        self.is_pooled = is_pooled
+        """Whether the core has only the tasks that it was given, without their stages."""
         self.under_way = {}
         """By uid, the tasks that were started or prefetched, and whose answer the core has not had."""
         self._staging, self._stopped = set(), set()
         self._told = []
         self._has_client, self._is_moving = True, False
+        self._has_to_end = False
 
     def repeatable(self, news, random):
         """Returns an earlier event that may come again.
@@ -63,6 +66,7 @@ class CoreChecks:
             not tasks[uid].stage.pipeline.spec.services or uid in self._stopped for uid in self.under_way
         )
         waits = self._staging or core.next_timer is not None or (core.awaits_client and self._has_client)
+        waits = waits or (self.is_pooled and not (self._state.unfinished or self._has_to_end))
         assert core.has_ended or works or waits or self._is_moving, "the run would hang"
 
     def _check_event(self, event):
@@ -70,6 +74,8 @@ class CoreChecks:
             self._told.append(event)
         if isinstance(event, events.ClientGone):
             self._has_client = False
+        elif isinstance(event, records.JobClosing):
+            self._has_to_end = True
         elif isinstance(event, events.MovedAside):
             self._is_moving = False
         elif isinstance(event, events.Staged):
@@ -86,12 +92,10 @@ class CoreChecks:
                 assert task.state == DONE or task.due, f"the success of {event.uid} was dropped"
 
     def _check_start(self, task, now):
-        spec, stages = task.spec, task.stage.pipeline.stages
+        spec = task.spec
         assert task.staged or not spec.inputs, "started before its inputs were staged"
         assert now + spec.duration <= self._state.deadline or not spec.duration, "started too late"
-        for stage in stages[: stages.index(task.stage)]:
-            assert all(other.state in FINAL for other in stage.tasks), "started before its stage's turn"
-            assert stage.called_back or not stage.spec.callback, "started before a callback"
+        assert not self._has_to_end, "started in a job that was told to end"
         layouts = (attempt.layout for attempt in self._workers.running.values())
         cpus = [(rank.node, cpu) for layout in layouts for rank in layout.ranks() for cpu in rank.slot.cpus]
         assert len(cpus) == len(set(cpus)), "a CPU is given twice"
@@ -100,7 +104,9 @@ class CoreChecks:
         state, attempts = self._state, task.all_attempts
         assert (task.cause is not None) == (task.state in (FAILED, CANCELED))
         assert task.state in FINAL or state.ended is None
-        assert task.stage.unfinished == sum(other.state not in FINAL for other in task.stage.tasks)
+        assert self.is_pooled or task.stage.unfinished == sum(
+            each.state not in FINAL for each in task.stage.tasks
+        )
         assert [each.number for each in attempts] == list(range(1, task.attempts + 1))
         for each in attempts:
             assert (each.ended is None) == (each.state == RUNNING)

@@ -10,8 +10,8 @@ class CoreDriver:
     `write` takes the records of one step, and `perform` its other actions.
     """
 
-    def __init__(self, state, policy, write, perform):
-        self.core = PilotCore(state, policy)
+    def __init__(self, state, policy, write, perform, kind=PilotCore):
+        self.core = kind(state, policy)
         self._write, self._perform = write, perform
 
     def step(self, now, news):

@@ -40,7 +40,7 @@ class EditedFile:
 
     def _change_needs(self):
         choice, task = self._random.choice, self._random.choice(self.tasks)
-        shape = task.shape if task.retry_memory else Shape((RankShape(choice([1, 3])),))
+        shape = task.shape if task.retry_memory or task.pool else Shape((RankShape(choice([1, 3])),))
         self._put(
             task, replace(task, shape=shape, timeout=choice([0, 21, 50]), limit=choice([None, task.limit]))
         )

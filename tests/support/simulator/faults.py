@@ -37,7 +37,17 @@ CONSEQUENCES = (
 )  # fmt: skip
 """What is counted too, though it follows from the others or from the workflow."""
 
-KINDS = frozenset((*EVENTS, *_CHANCES, *CONSEQUENCES))
+WITH_POOLS = (
+    "joined job",
+    "hand-over",
+    "role taken from a living pilot",
+    "role taken from a dead pilot",
+    "recalled task",
+    "jobs side by side",
+)
+"""What is counted only in sessions with pools."""
+
+KINDS = frozenset((*EVENTS, *_CHANCES, *CONSEQUENCES, *WITH_POOLS))
 
 
 class Faults:

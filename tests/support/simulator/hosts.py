@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from greenlet import getcurrent
 
-from ensemble.batch.base import BatchSystem, JobStatus
+from ensemble.batch.base import BatchError, BatchSystem, JobStatus
+from ensemble.model.cause import Cause
 from ensemble.session.host import Host
 from tests.support.simulator.file_system import SimulatedDisk
 
@@ -53,7 +54,8 @@ class SimulatedHost(Host):
         return self._job
 
     def start_here(self, script, log):
-        raise NotImplementedError("every simulated job goes through the queue")
+        self._world.step("start", script, is_critical=True)
+        return self._world.batch_system.jobs[self._job.id].start_pilot(script)
 
 
 class _Processes(BatchSystem):
@@ -67,3 +69,10 @@ class _Processes(BatchSystem):
         if job.id.partition(":")[0] != self._node.name:
             return None
         return JobStatus("running" if any(each.id == job.id for each in self._world.processes) else "ended")
+
+    def cancel(self, job):
+        if self.status(job) is None:
+            raise BatchError("the pilot runs on another host")
+        for each in self._world.batch_system.live_jobs():
+            if each.pilot and each.pilot.process.id == job.id and each.pilot.process.is_alive:
+                each.pilot.on_signal(Cause("canceled", "the pilot got SIGTERM"))

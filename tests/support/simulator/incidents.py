@@ -20,9 +20,13 @@ def strike(world, kind):
     world.faults.events_left -= 1
     world.faults.note(kind)
     if kind in _ON_A_PILOT:
-        _ON_A_PILOT[kind](world, working[-1])
+        _ON_A_PILOT[kind](world, _one_of(world, working))
     else:
         _OTHERS[kind](world)
+
+
+def _one_of(world, candidates):
+    return world.random.choice(candidates) if len(candidates) > 1 else candidates[0]
 
 
 def _lose_a_node(world, pilot):
@@ -66,7 +70,7 @@ _OTHERS = {
     "killed process": lambda world: world.kill(getcurrent().process),
     "crashed node": lambda world: world.crash(getcurrent().process.node),
     "stalled call": lambda world: getcurrent().pause(world.random.choice([1, 10, 100, 500])),
-    "scancel": lambda world: world.batch_system.live_jobs()[-1].stop("canceled"),
+    "scancel": lambda world: _one_of(world, world.batch_system.live_jobs()).stop("canceled"),
     "clock jump": _jump,
     "full disk": _fill_the_disk,
     "Ctrl-C": _interrupt,

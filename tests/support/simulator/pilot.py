@@ -5,26 +5,29 @@ import math
 from greenlet import getcurrent
 
 from ensemble.coordinator.core.policy import Policy
-from ensemble.coordinator.inbox import Inbox
 from ensemble.journal.writer import Superseded
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.states import RUNNING
 from ensemble.pilot import main, signals
 from ensemble.pilot.core import events
+from ensemble.pilot.core.decisions import PilotCore
+from ensemble.pilot.core.pooled import PooledCore
 from ensemble.pilot.journal_keeper import COMMIT_SECONDS
 from ensemble.scheduler.rules import Rules
 from ensemble.session import replaced, successors
 from ensemble.session.config import closing_seconds
 from ensemble.session.directory import Session
-from ensemble.session.messages import Request
 from ensemble.worker import protocol
 from tests.support.simulator import chain_checks
 from tests.support.simulator.core_checks import CoreChecks
 from tests.support.simulator.driver import CoreDriver
+from tests.support.simulator.inbox import CheckedInbox
+from tests.support.simulator.link_threads import LinkThreads
+from tests.support.simulator.pools import NODES
 from tests.support.simulator.random_workers import LOST, RandomWorkers
-from tests.support.simulator.workflows import NODE
 
 _LONGEST_POLL_SECONDS = 30
+_NEVER = 1e9
 _WORKERS_PATIENCE = 42
 """The seconds of a pilot's silence after which workers end their tasks, with the default node time-out."""
 _WATCHDOGS_PATIENCE = 72
@@ -36,26 +39,48 @@ class InjectedError(Exception):
 
 
 class Pilot:
-    """Is the pilot of one batch job. It has the real one's two threads: the loop, and one that commits."""
+    """Is the pilot of one batch job. It has the real one's threads: the loop, one that commits, and its link's."""
 
     def __init__(self, world, job, node):
         self._world, self._timeline, self.job = world, world.timeline, job
         self.host = world.start_process("pilot", node, self._main, job.handle)
         self.process = self.host.process
-        self.workers = RandomWorkers(world, job.nodes, self._wake)
+        self.workers = RandomWorkers(world, job, self._wake)
         self.process.on_exit.append(self.workers.disconnect)
         self.exit_status = 137
+        self.number = None
+        """That of its job, once it has started. A successor has none until it takes over."""
         self._first_limit = job.limit
-        self.is_in_its_loop = self.is_given_up = False
+        self.is_in_its_loop = self.is_given_up = self.has_returned = False
+        self._left_its_loop = None
+        self.process.on_exit.append(self._leave_the_loop)
         self._suspended_until = 0
         self._news, self._standstill = [], 0
         self._inbox_due, self._inbox_pause = 0, 0.5
         self._has_lost_the_workers = self._is_committing = False
-        self._committer = self._error = None
+        self._committer = self._error = self._link_threads = None
 
     @property
     def is_suspended(self):
         return self._timeline.now < self._suspended_until
+
+    @property
+    def is_over(self):
+        """Returns whether it has run its last task."""
+        return self._left_its_loop is not None
+
+    def worked_seconds(self, at_most=False):
+        """Returns for how long its job has been at work, without suspensions; or how long it can be."""
+        job = self.job
+        end = self._first_limit if at_most else self._left_its_loop or self.workers.timeline.now
+        return min(end, self._first_limit) - job.started
+
+    def wake_link(self, has_duties):
+        """Ends the pause of a pilot with a link, since there is something new for it to find."""
+        if self._link_threads:
+            self._link_threads.wake(has_duties)
+            if self.is_over:
+                self.process.threads[0].wake()
 
     def on_inbox_changed(self):
         self._inbox_due, self._inbox_pause = self._timeline.now + self._world.random.choice([0, 0.3]), 0.5
@@ -64,7 +89,7 @@ class Pilot:
     def on_signal(self, cause):
         """Takes the batch system's TERM, which reaches the tasks before the pilot knows of it."""
         self.workers.disconnect()
-        if not self.is_in_its_loop:
+        if not (self.is_in_its_loop or self._link_threads):  # One that departs ignores the signal.
             self.process.end()
         self._timeline.after(self._world.random.random(), self._lose_the_workers, cause)
 
@@ -91,10 +116,13 @@ class Pilot:
     def _main(self, host):
         job = successors.named(str(self.job.number)) or self.job.number
         self.exit_status = main.run_job(Session(self._world.directory, host), job, self._control)
+        self.has_returned = True
         chain_checks.after_pilot(self._world, self)
+        self._world.truth.pools.on_departure(self)
 
     def _control(self, journal, keeper, allocation):
         """Stands for `Controller.run`."""
+        self.number = keeper.state.job.number
         self._world.truth.on_pilot_started(self)
         try:
             self._begin(journal, keeper, allocation)
@@ -104,7 +132,7 @@ class Pilot:
                 self._step()
             self._stop_committing()
             keeper.finish()
-            if keeper.is_whole:
+            if keeper.is_whole and not keeper.link:
                 self._world.truth.check_state(journal.state, journal.reader.position, "the pilot's state")
         except (InjectedError, Superseded) as error:
             if isinstance(error, Superseded) and not self.is_given_up:
@@ -114,14 +142,22 @@ class Pilot:
         except Exception as error:  # `run_job` would put it into the journal, as the pilot's own fault.
             self._world.fail(f"{type(error).__name__}: {error}")
         finally:
-            self.is_in_its_loop = False
+            self._leave_the_loop()
             self.workers.disconnect()
+            if self._link_threads and self.process.is_alive:
+                self._link_threads.stop()
+        if link := keeper.link:
+            self._world.truth.check_state(link.journal.state, link.journal.reader.position, "a link's state")
+
+    def _leave_the_loop(self):
+        self.is_in_its_loop = False
+        self._left_its_loop = self._left_its_loop or self.workers.timeline.now
 
     def _begin(self, journal, keeper, allocation):
-        config, state = journal.session.config(), journal.state
+        config, state = journal.session.config(), keeper.state
         self._keeper, self._state, self._session = keeper, state, journal.session
         self._limit, self._deadline = self._first_limit, state.deadline
-        self._inbox = Inbox(journal.session, state.answered, config.ends_with_client)
+        self._inbox = CheckedInbox(self._world, journal.session, state.answered, config.ends_with_client)
         policy = Policy(
             config.on_failure,
             config.idle_seconds,
@@ -129,12 +165,37 @@ class Pilot:
             deadline_can_move=True,
             max_failures=config.max_failures,
         )
-        self._driver = CoreDriver(state, policy, self._write, self._perform)
-        self._checks = CoreChecks(self._driver.core, self.workers)
+        self._driver = CoreDriver(
+            state,
+            keeper.link.policy if keeper.link else policy,
+            self._write,
+            self._perform,
+            PooledCore if keeper.link else PilotCore,
+        )
+        self._checks = CoreChecks(self._driver.core, self.workers, is_pooled=bool(keeper.link))
         self._committer = self.process.start_thread(self._keep_committing)
         self.is_in_its_loop = True
         self._read_inbox()
-        self._post(events.NodesJoined(dict.fromkeys(allocation.nodes, NODE), Rules()))
+        self._follow_the_session()
+        self._post(
+            events.NodesJoined(dict.fromkeys(allocation.nodes, NODES[self.job.request.queue]), Rules())
+        )
+
+    def _follow_the_session(self):
+        if link := self._keeper.link:
+            self._link_threads = LinkThreads(self._world, self.process, link, self._post)
+
+    def _hand_over(self):
+        self._world.faults.note("hand-over")
+        self._await_commit()
+        self._is_committing = True
+        try:
+            link = self._keeper.hand_over()
+        finally:
+            self._is_committing = False
+        PooledCore.continuing(self._driver.core, link.policy)
+        self._checks.is_pooled = True
+        self._follow_the_session()
 
     def _post(self, *news):
         self._news += news
@@ -170,12 +231,9 @@ class Pilot:
     def _read_inbox(self):
         self._inbox_due = self._timeline.now + self._inbox_pause
         self._inbox_pause = min(4 * self._inbox_pause, _LONGEST_POLL_SECONDS)
-        client = self._world.truth.client
-        news = self._inbox.news()
-        says_gone = any(not isinstance(event, Request) for event in news)
-        if says_gone and client is self._world.truth.client and client.is_alive:
-            self._world.fail("a script that is alive is taken for gone")
-        if news:
+        if self._keeper.link:
+            self._inbox_due = self._timeline.now + _NEVER
+        elif news := self._inbox.news():
             self._post(*news)
 
     def _watch_the_limit(self):
@@ -214,7 +272,7 @@ class Pilot:
         was_whole, was_writable = keeper.is_whole, keeper.problem is None
         is_awaited = keeper.append(records)
         if keeper.problem is None and not self.is_given_up:
-            self._world.truth.on_written(self.process.node, records)
+            self._world.truth.on_written(self, records)
         elif keeper.problem and was_writable:
             self._post(events.StopRequested(keeper.problem))
         if self._committer and (is_awaited or was_whole):
@@ -226,8 +284,12 @@ class Pilot:
             if isinstance(action, events.ReadDeadline):
                 self._post(events.DeadlineRead())
             elif isinstance(action, events.MoveAside):
-                if not problem:
+                if problem:
+                    self._post(events.MovedAside(0))
+                else:
                     self._move_aside(action)
+            elif isinstance(action, events.HandOver):
+                self._hand_over()
             elif problem and isinstance(action, events.StartTask):
                 exited = events.TaskExited(action.task.spec.uid, AttemptEnd(cause=problem))
                 self._post(events.StopRequested(problem), exited)
@@ -237,7 +299,7 @@ class Pilot:
                 self.workers.perform([action])
 
     def _move_aside(self, action):
-        moves = replaced.moves_due(self._session, self._state)
+        moves = replaced.moves_due(self._session, self._state) if action.moves is None else action.moves
 
         def work():
             self._await_commit()
@@ -250,9 +312,11 @@ class Pilot:
                 return
             finally:
                 self._is_committing = False
-            if not problem:
+            if problem:
+                self._post(events.StopRequested(problem), events.MovedAside(0))
+            else:
                 replaced.carry_out(self._session, moves)
-            self._post(events.StopRequested(problem) if problem else events.MovedAside(action.replaced))
+                self._post(events.MovedAside(action.replaced))
 
         self.process.start_thread(work)
 

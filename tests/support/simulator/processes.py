@@ -26,8 +26,8 @@ class Process:
     def __str__(self):
         return f"{self.role} {self.id}"
 
-    def start_thread(self, work):
-        self.threads.append(Thread(self, work))
+    def start_thread(self, work, longest_oversleep=_LONGEST_OVERSLEEP):
+        self.threads.append(Thread(self, work, longest_oversleep))
         return self.threads[-1]
 
     def end(self):
@@ -43,13 +43,13 @@ class Process:
 class Thread(greenlet):
     """Runs `work` between the pauses that it makes. An exception in it is raised where the timeline is run."""
 
-    def __init__(self, process, work):
+    def __init__(self, process, work, longest_oversleep):
         super().__init__(parent=_outermost())
         self.process, self._work, self._timeline = process, work, process.timeline
         self._turn = 0
         """Counts the times for which it was scheduled. Only the latest counts."""
         self._wakeable_from = math.inf
-        self._oversleep = _FIRST_OVERSLEEP
+        self._oversleep, self._longest_oversleep = _FIRST_OVERSLEEP, longest_oversleep
         self._schedule(0)
 
     def run(self):
@@ -73,7 +73,7 @@ class Thread(greenlet):
 
     def sleep(self, seconds):
         """Pauses for so long, and ever longer while nobody calls `wake`, since polls that find nothing only cost."""
-        oversleep, self._oversleep = self._oversleep, min(4 * self._oversleep, _LONGEST_OVERSLEEP)
+        oversleep, self._oversleep = self._oversleep, min(4 * self._oversleep, self._longest_oversleep)
         self.wait(max(seconds, oversleep), at_least=seconds)
 
     def wake(self, delay=0.0):

@@ -45,10 +45,10 @@ class _JobTime(Timeline):
 class RandomWorkers(Workers):
     """Tells the world's `truth` what really happens to each attempt, and the pilot what real workers would."""
 
-    def __init__(self, world, nodes, on_news):
+    def __init__(self, world, job, on_news):
         super().__init__(_JobTime(world.timeline), self._random_fate)
         self._world, self._random, self._truth, self._on_news = world, world.random, world.truth, on_news
-        self.nodes = list(nodes)
+        self._job, self.nodes = job, list(job.nodes)
         """Those that have not been lost."""
         self.is_connected, self.has_ended = True, False
         self._doomed = set()
@@ -66,10 +66,7 @@ class RandomWorkers(Workers):
         assert set(layout.node_names) <= set(self.nodes), "placed on a lost node"
         assert task.spec.uid not in self.staging, "an attempt starts while its files are staged"
         super().start(task, layout)
-        if limit := task.spec.limit:
-            copies = sum(each.task.spec.limit == limit for each in self.running.values())
-            assert copies <= limit.most, "more copies run than max_running allows"
-        self._truth.on_start(self.running[task.spec.uid])
+        self._truth.on_start(self.running[task.spec.uid], self._job)
 
     def stop(self, uid):
         if uid in self.prefetched:

@@ -3,14 +3,16 @@
 from collections import Counter
 
 from ensemble.journal import records
+from ensemble.journal.jobs import job_directory
 from ensemble.journal.reader import JournalReader
 from ensemble.journal.segments import Extent
 from ensemble.journal.state import SessionState
 from ensemble.model.cause import LEFT_OUT
-from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING
+from ensemble.model.states import CANCELED, DONE, FAILED, FINAL, RUNNING
 from ensemble.session.messages import Cancel, Update
 from tests.support.simulator import chain_checks
 from tests.support.simulator.file_system import TrueDisk
+from tests.support.simulator.pool_checks import PoolChecks
 from tests.support.simulator.sandboxes import Sandboxes
 from tests.support.simulator.workflows import SERVICE
 from tests.support.states import everything
@@ -36,6 +38,7 @@ class Truth:
         self.client = None
         """The process that has last started a heartbeat."""
         self.sandboxes = Sandboxes(self.state, self._check)
+        self.pools = PoolChecks(world, self.state, self._check)
         self._running = {}
         self._outcomes = {}
         """How each task's latest attempt has ended."""
@@ -46,45 +49,56 @@ class Truth:
         self._finished = set()
         """The tasks whose success has been committed."""
         self._written = {}
-        """The tasks whose success has only been written, with the node that must not crash before it is committed."""
+        """The tasks whose success has only been written, with the pilot whose node must not crash before it commits."""
+        self._reported = {}
+        """Those whose success a job has committed to its own journal only, with the job's number."""
+        self._job_readers = {}
         self._requests, self._answers = {}, Counter()
         self._canceled, self._session_is_canceled = set(), False
         self._added, self._submitted = set(), set()
         self._past = set()
         """The tasks that were there when a submit last resumed the session."""
         self._jobs_since_resume = 0
-        self._pilot, self._pilot_started = None, 0.0
+        self._pilots = {}
+        """By their jobs' numbers."""
         self._inbox_read = 0.0
         """When the latest pilot started that has committed its first step."""
 
-    def on_submitted(self, number):
-        self._check(number not in self._submitted, f"job {number} is submitted twice")
-        self._submitted.add(number)
+    def on_submitted(self, job):
+        self._check(job.number not in self._submitted, f"job {job.number} is submitted twice")
+        self._submitted.add(job.number)
+        self.pools.on_submitted(job)
 
     def on_pilot_started(self, pilot):
-        before, self._pilot, self._pilot_started = self._pilot, pilot, self._world.timeline.now
-        self._check(
-            not (before and before.is_in_its_loop and before.process.is_alive), "two pilots run at once"
-        )
+        number = pilot.number
+        others = [self.state.jobs[n - 1] for n, each in self._pilots.items() if each.is_in_its_loop]
+        # One whose job has been given up may come this far if it has pools, since it commits nothing to the session.
+        jobs = [
+            self.state.jobs[number - 1],
+            *(job for job in others if job.ended is None or job.size is None),
+        ]
+        if len(jobs) > 1:
+            self._check(all(job.size for job in jobs), "two pilots run at once")
+            self._world.faults.note("jobs side by side")
+        self._pilots[number] = pilot
+        self.pools.on_pilot_started()
 
     def is_at_work(self, job):
         """Returns whether this job's pilot is alive, has not been given up, and has not recorded the job's end."""
-        pilot = self._pilot
-        is_alive = (
-            pilot
-            and pilot.job.handle == self.state.jobs[job - 1].handle
-            and pilot.process.is_alive
-            and not pilot.is_given_up
-        )
-        return bool(is_alive and pilot.is_in_its_loop and self.state.jobs[job - 1].ended is None)
+        pilot = self._pilots.get(job)
+        is_alive = pilot and pilot.is_in_its_loop and not pilot.is_given_up
+        return bool(is_alive and self.state.jobs[job - 1].ended is None)
 
-    def on_start(self, attempt):
-        uid = attempt.uid
+    def on_start(self, attempt, job):
+        uid, limit = attempt.uid, attempt.task.spec.limit
         self._check(uid not in self._running, f"{uid} runs beside its replacement")
-        self._check(
-            uid not in self._finished and uid not in self._written, f"{uid} has finished, and runs again"
-        )
+        has_finished = uid in self._finished or uid in self._written or uid in self._reported
+        self._check(not has_finished, f"{uid} has finished, and runs again")
         self._running[uid] = attempt
+        if limit:
+            copies = sum(each.task.spec.limit == limit for each in self._running.values())
+            self._check(copies <= limit.most, "more copies run than max_running allows")
+        self.pools.on_start(attempt, job)
         self.sandboxes.on_start(attempt.task)
         self._outcomes.pop(uid, None)
         self._has_outputs.discard(uid)
@@ -102,12 +116,22 @@ class Truth:
         if task.due:
             self._has_outputs.add(task.spec.uid)
 
-    def on_written(self, node, batch):
-        self._written.update((record.uid, node) for record in batch if _is_success(record))
+    def on_written(self, pilot, batch):
+        self._written.update((record.uid, pilot) for record in batch if _is_success(record))
+
+    def on_report(self, number):
+        """Reads what a job has committed to its own journal. No crash excuses the loss of that."""
+        if number not in self._job_readers:
+            directory = self._world.directory / job_directory(number)
+            self._job_readers[number] = JournalReader(directory, disk=TrueDisk(self._world.files))
+        for record in filter(_is_success, self._job_readers[number].read()):
+            self._written.pop(record.uid, None)
+            if self.state.tasks[record.uid].holder == number:
+                self._reported[record.uid] = number
 
     def forgive_uncommitted(self, node):
         """Allows those tasks to run again whose success this node has written, but not committed."""
-        self._written = {uid: writer for uid, writer in self._written.items() if writer is not node}
+        self._written = {uid: pilot for uid, pilot in self._written.items() if pilot.process.node is not node}
 
     def on_posted(self, request, node):
         key = request.sender, request.number
@@ -152,15 +176,24 @@ class Truth:
             self.sandboxes.check_success(self.state.tasks[record.uid])
             self._finished.add(record.uid)
             self._written.pop(record.uid, None)
+            self._reported.pop(record.uid, None)
         chain_checks.before_record(self._world, record)
+        self.pools.on_record(record)
         kind = type(record)
         if kind is records.TaskStarted:
-            is_canceled = self._session_is_canceled or record.uid in self._canceled
-            self._check(
-                not is_canceled or record.uid in self.successors, f"{record.uid} starts after a cancel"
-            )
+            # A job that holds it may not have heard of the cancel yet.
+            if not (record.uid in self.successors or self.state.tasks[record.uid].holder):
+                self._check_not_canceled(record.uid)
             self._check_start(self.state.tasks[record.uid])
             self._check(record.uid not in self._past, f"{record.uid} runs again because of a submit")
+        elif kind is records.TasksAssigned:
+            for uid in record.uids:
+                if not self.state.tasks[uid].attempts or self.state.jobs[record.job - 1].heard:
+                    self._check_not_canceled(uid)
+        elif kind is records.TasksRecalled:
+            self._world.faults.note("recalled task")
+        elif kind is records.CoordinatorMoved:
+            self._on_role_moved(record)
         elif kind is records.TaskEnded or kind is records.TaskRetried:
             self._check_end(record, self.state.tasks[record.uid])
         elif kind is records.RequestAnswered:
@@ -175,17 +208,19 @@ class Truth:
                 self._added.add(task.name)
         elif kind is records.JobRequested:
             self._jobs_since_resume += 1
-            self._check(self._jobs_since_resume <= self._world.config.max_allocations, "one job too many")
+            is_allowed = self.state.pools or self._jobs_since_resume <= self._world.config.max_allocations
+            self._check(is_allowed, "one job too many")
             most = self._world.config.max_failures
             self._check(not 0 < most <= self.state.failures, "a job is requested after max_failures")
             self._check(not self._session_is_canceled, "a job is requested after a cancel")
         elif kind is records.JobWithdrawn:
             self._jobs_since_resume -= 1
         elif kind is records.NodesReady:
-            self._inbox_read = self._pilot_started
+            self._inbox_read = self._pilots[record.job or len(self.state.jobs)].job.started
         elif kind is records.JobEnded:
-            self._check(not self._written, f"the success of {sorted(self._written)} is lost")
-            if self.state.ended is None and record.cause.kind == "canceled":  # A larger one takes its place.
+            self._check_nothing_is_lost(record.job or len(self.state.jobs))
+            # A larger one takes its place.
+            if self.state.ended is None and not self.state.pools and record.cause.kind == "canceled":
                 self._check(self.state.job.started is None, "a job that has started is replaced")
                 self._jobs_since_resume -= 1
         elif kind is records.SessionEnded:
@@ -197,6 +232,20 @@ class Truth:
             self._on_resumed(record)
         elif kind is records.WorkflowRevised:
             self._on_revised(record)
+
+    def _check_not_canceled(self, uid):
+        self._check(not (self._session_is_canceled or uid in self._canceled), f"{uid} starts after a cancel")
+
+    def _check_nothing_is_lost(self, job):
+        lost = [uid for uid, pilot in self._written.items() if pilot.number == job]
+        lost += (uid for uid, number in self._reported.items() if number == job)
+        self._check(not lost, f"the success of {lost} is lost")
+
+    def _on_role_moved(self, record):
+        job = self.state.role and self.state.role.job
+        if job and job != record.job and self.state.jobs[job - 1].ended is None:
+            is_alive = self._pilots[job].process.is_alive
+            self._world.faults.note(f"role taken from a {'living' if is_alive else 'dead'} pilot")
 
     def _on_revised(self, record):
         listed = {uid for uids in record.members.values() for uid in uids}
@@ -213,6 +262,11 @@ class Truth:
     def _check_start(self, task):
         spec, before = task.spec, self._tasks_before(task)
         self._check(all(each.ended is not None for each in before), f"{spec.uid} starts too early")
+        stages = task.stage.pipeline.stages
+        for stage in stages[: stages.index(task.stage)]:
+            is_over = all(each.state in FINAL for each in stage.tasks)
+            is_called_back = stage.called_back or not stage.spec.callback
+            self._check(is_over and is_called_back, f"{spec.uid} starts before its stage's turn")
         self._check(not self._has_to_be_skipped(task), f"{spec.uid} starts, and should have been skipped")
         if spec.limit:
             tasks = self.state.tasks.values()

@@ -21,10 +21,9 @@ from ensemble.session.config import Config
 from ensemble.session.messages import Submit
 from launch_methods.base import Settings
 from launch_methods.recipe import Program, Recipe
-from resource_configs.topology import Topology, regular_cores
 from tests.support.simulator.edited_file import EditedFile
+from tests.support.simulator.pools import RandomPools
 
-NODE = Topology(regular_cores(1, 2, 1), memory_mb=1000)
 SERVICE = "service"
 _COPY = (Transfer("copy", FilePlace("task", "a"), FilePlace("task", "b")),)
 _SINGLE, _RECIPE = Shape((RankShape(),)), Recipe((Program("x"),))
@@ -34,7 +33,7 @@ _CHECKPOINTING = Recipe((Program("x"),), checkpoint_signal="USR1", checkpoint_be
 class Workflows:
     """Makes mostly small workflows, since most faults need few tasks and many seeds."""
 
-    def __init__(self, random, is_restricted, is_edited):
+    def __init__(self, random, is_restricted, is_edited, has_pools):
         """With `is_restricted`, tasks may come after others or have limits, and the run may have `max_failures`.
 
         With `is_edited`, the workflow is a `file` that its user changes.
@@ -49,7 +48,8 @@ class Workflows:
         """Whether most tasks are short and alike, and so can be prefetched."""
         self.task_seconds = 0.01 if self._is_plain else random.choice([0.2, 2, 20])
         self._nodes = random.randint(2, 3)
-        self._has_service = self._chance(0.15)
+        self._has_service = self._chance(0.15) and not has_pools
+        self._pools = RandomPools(random, self._nodes) if has_pools else None
         self.additions_left = 1 + self._size
         self._has_after = is_restricted and self._chance(0.8)
         self._has_limits = is_restricted and self._chance(0.6)
@@ -63,7 +63,7 @@ class Workflows:
         job = JobRequest(
             "slurm", "simulated", self._nodes, random.choice([1, 1, 20]), submit_from_jobs=self._chance(0.7)
         )
-        return Config(
+        config = Config(
             FORMAT, "simulated", now, "simulated.machine", "/", site.described(job), Settings("srun"), None, False,
             on_failure=random.choice(["continue", "continue", "stop_pipeline", "abort"]),
             idle_seconds=2 if is_executor else 0,
@@ -72,6 +72,7 @@ class Workflows:
             ends_with_client=is_executor,
             max_failures=random.choice([0, 0, 1, 3]) if self._has_limits else 0,
         )  # fmt: skip
+        return self._pools.added_to(config) if self._pools else config
 
     def first_pipelines(self):
         made = [self.pipeline() for _ in range(self._random.randint(1, self._size + self._chance(0.5)))]
@@ -94,7 +95,8 @@ class Workflows:
         )
 
     def task(self):
-        return self._restricted(self._unrestricted_task())
+        spec = self._restricted(self._unrestricted_task())
+        return self._pools.placed(spec) if self._pools else spec
 
     def submission(self, known):
         """Returns a request whose one task has a name that no other has. It may come after a `known` uid."""

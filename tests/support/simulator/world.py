@@ -5,24 +5,29 @@ import gc
 import io
 import logging
 import math
+from functools import partial
 from itertools import count
 from random import Random
 from unittest.mock import patch
 
 import msgspec
 from greenlet import getcurrent
+from msgspec.structs import replace
 
+from ensemble.coordinator import role
 from ensemble.journal import segments
 from ensemble.journal.queries import has_work
 from ensemble.model.states import DONE
 from ensemble.session import ownership, replaced
 from ensemble.session.messages import Message, Request
-from tests.support.simulator import incidents
+from tests.support.simulator import incidents, own_job
 from tests.support.simulator.batch_system import SimulatedBatchSystem
 from tests.support.simulator.commands import Command
 from tests.support.simulator.faults import Faults
 from tests.support.simulator.file_system import FileSystem, SimulatedPath
 from tests.support.simulator.hosts import Node, SimulatedHost
+from tests.support.simulator.inbox import CheckedInbox
+from tests.support.simulator.pools import has_pools
 from tests.support.simulator.processes import Process
 from tests.support.simulator.site import Site
 from tests.support.simulator.timeline import Timeline
@@ -48,16 +53,22 @@ class World:
         self.began = 1e6
         self.timeline = Timeline(self.began)
         self.faults = Faults(self.random, self.log)
+        self.longest_lag = 2 * self.faults.lag
+        """A view that is old already can then be cached."""
         self.files = FileSystem(self.timeline, self._on_file_changed)
         self.site = Site(seed)
         self.batch_system = SimulatedBatchSystem(self)
-        self.workflows = Workflows(self.random, is_restricted=seed % 4 == 0, is_edited=seed % 8 == 4)
+        self.workflows = Workflows(
+            self.random, is_restricted=seed % 4 == 0, is_edited=seed % 8 == 4, has_pools=has_pools(seed)
+        )
         self.config = self.workflows.config(self.began, self.site)
         self._has_summaries = self.random.random() < 0.07
         self.truth = Truth(self)
         errors = self.random.choice([[0], [0, 0.5, -2], [0, 90, -500]])
         self.login_nodes = [Node(f"login{n}", self.random.choice(errors)) for n in range(2)]
-        self.compute_nodes = [Node(f"n{n}", self.random.choice(errors)) for n in range(4)]
+        self.compute_nodes = [
+            Node(f"n{n}", self.random.choice(errors)) for n in range(4 + 2 * has_pools(seed))
+        ]
         if self.random.random() < 0.2:
             self.compute_nodes[0] = self.login_nodes[0]
         self.processes, self.commands = {}, []
@@ -65,6 +76,9 @@ class World:
         self._crashed_nodes, self._steps = set(), 0
         self._edits_left = self.random.randint(1, 4) if self.workflows.is_edited else 0
         """Those that come at any step, as faults do."""
+        self._joins_left = (
+            self.random.choice([0, 1] if self.config.pools else [1, 2]) if has_pools(seed) else 0
+        )
         self.is_up_to_date = not self.workflows.is_edited
         """Whether an incremental run without faults has found nothing to do."""
 
@@ -75,7 +89,14 @@ class World:
             # Only large sessions have summaries.
             summaries = patch.object(ownership, "FEWEST_TASKS", 0 if self._has_summaries else math.inf)
             moves = patch.object(replaced, "carry_out", self._move_aside)
-            with summaries, moves, contextlib.redirect_stderr(io.StringIO()):
+            inboxes = patch.object(role, "Inbox", partial(CheckedInbox, self))
+            with (
+                summaries,
+                moves,
+                inboxes,
+                own_job.without_real_files(),
+                contextlib.redirect_stderr(io.StringIO()),
+            ):
                 self._play()
         except Violation as violation:
             raise AssertionError(violation) from violation
@@ -115,6 +136,9 @@ class World:
         if self._edits_left and random() < (0.15 if call == "loop" else 0.003) and self._has_session:
             self._edits_left -= 1
             self.start_command(Command.edit)
+        if self._joins_left and random() < (0.2 if call == "loop" else 0.003) and self._has_session:
+            self._joins_left -= 1
+            own_job.submit_own_job(self)
         if random() < faults.switch_chance or thread.process.frozen_until > self.timeline.now:
             thread.pause(0.3 * random() ** 8)
         if self._trace:
@@ -136,7 +160,11 @@ class World:
 
     def start_command(self, work, *arguments):
         if work is Command.run or self._has_session:
-            self.commands.append(Command(self, self.random.choice(self.login_nodes), work, *arguments))
+            self.add_command(Command(self, self.random.choice(self.login_nodes), work, *arguments))
+
+    def add_command(self, command):
+        self.commands.append(command)
+        return command
 
     def kill(self, process):
         self.faults.note("killed pilot" if process.role == "pilot" else "killed client")
@@ -159,13 +187,22 @@ class World:
         for command in self.commands:
             command.process.threads[0].wake()
 
+    def wake_coordinator(self, wakes_all=False):
+        """Wakes the pilots that may play the coordinator; with `wakes_all`, also those that only follow it."""
+        owner = self.truth.state.role and self.truth.state.role.job
+        pilots = [job.pilot for job in self.batch_system.live_jobs() if job.pilot]
+        owners = [each for each in pilots if each.number == owner and each.process.is_alive]
+        for pilot in pilots:
+            if (may_own := pilot in owners or pilot.is_over or not owners) or wakes_all:
+                pilot.wake_link(has_duties=may_own)
+
     @property
     def _has_session(self):
         return self.files.find(self.directory / "session.json") is not None
 
     def _play(self):
+        self.log("CONFIG", self.workflows.user, vars(self.site), self.config)
         random, faults, state = self.random, self.faults, self.truth.state
-        longest_lag = 2 * faults.lag  # A view that is old already can then be cached.
         self._round(random.choice([0, 1, 1, 2, 4]), [(Command.run,)])
         for _ in range(random.choice([0, 0, 1, 2])):
             if state.state != DONE:
@@ -178,8 +215,10 @@ class World:
         if not self._has_session:
             return
         faults.stop()
-        self._edits_left = 0
+        self._edits_left = self._joins_left = 0
         self.files.room = math.inf
+        if pools := self.config.pools:
+            self.config = replace(self.config, pools=replace(pools, max_node_hours=0, max_allocations=30))
         if state.state != DONE:
             # By then no clock takes a dead client's last sign of life for a fresh one.
             self.timeline.run_until(self.timeline.now + _LONGEST_ROUND)
@@ -188,9 +227,11 @@ class World:
             if self._is_done and self.is_up_to_date:
                 break
             self._round(0, [(Command.catch_up,) if self.workflows.is_edited else (Command.resume, True)])
+            # By then nobody expects a job that was only requested to be submitted.
+            self.timeline.run_until(self.timeline.now + 60)
         else:
             self.fail(f"the session never gets done: {state.cause}")
-        self.truth.check_answers(longest_lag, self._crashed_nodes)
+        self.truth.check_answers(self.longest_lag, self._crashed_nodes)
         if self.workflows.is_edited:
             self.truth.sandboxes.check_up_to_date(self.workflows.file.tasks)
 
@@ -225,8 +266,14 @@ class World:
         self.commands = [each for each in self.commands if each.process is not process]
 
     def _on_file_changed(self, folder, name):
-        if folder.endswith(segments.MARKER_FOLDER):
+        if folder.endswith(segments.MARKER_FOLDER) and "/jobs/" in folder:
+            self.truth.on_report(int(folder.split("/")[-3]))
+            self.wake_coordinator()
+            if not (self.truth.state.role and self.truth.state.role.job):
+                self.wake_clients()
+        elif folder.endswith(segments.MARKER_FOLDER):
             self.truth.on_commit()
+            self.wake_coordinator(wakes_all=True)
             if self._has_summaries and self.random.random() < 0.3:
                 self.start_command(self.random.choice([Command.summarize, Command.status]))
             self.wake_clients()
@@ -235,9 +282,11 @@ class World:
             file = self.files.folders[folder][name]
             message = msgspec.json.decode(file.data, type=Message)
             self.truth.on_posted(Request(sender, int(number), message), file.node)
-        elif name in ("exit", "lost", "finished"):
+        elif name in ("exit", "lost", "finished", "submitted", "gone"):
             self.wake_clients()
+            self.wake_coordinator()
         if folder.endswith("inbox") or name == "client":
+            self.wake_coordinator()
             for job in self.batch_system.live_jobs():
                 if job.pilot:
                     job.pilot.on_inbox_changed()
