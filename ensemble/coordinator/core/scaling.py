@@ -21,10 +21,13 @@ from ensemble.journal import records
 from ensemble.journal.pools import Pools
 from ensemble.journal.records import Record
 from ensemble.model.cause import Cause
+from ensemble.model.states import RUNNING
 from ensemble.text import count
 
 _PAIRS_A_SECOND, _FEW_PAIRS = 5_000, 100
 """The more pairs of a job and a kind of task there are, the less often the work is shared out."""
+_SATURATED_PAUSE = 60
+"""Little is to be decided while all pools have their most jobs, these are at work, and more than that waits."""
 _TASKS_FORESEEN_A_SECOND, _MOST_TASKS_FORESEEN = 2_000, 20_000
 """The forecast goes through the unfinished tasks, so it too is made less often, and for very many not at all."""
 _JOB_CHANGES = records.JobEnded, records.NodesReady, records.PoolsDefined
@@ -59,12 +62,7 @@ class Scaling:
         jobs, backlog = self._jobs, self._backlog
         backlog.settle()
         jobs.look()
-        pairs = len(backlog.kinds) * len(jobs.all)
-        if (
-            pairs > _FEW_PAIRS
-            and now >= self._decided
-            and not jobs.has_come(self._decided + pairs / _PAIRS_A_SECOND)
-        ):
+        if (pause := self._pause()) and now >= self._decided and not jobs.has_come(self._decided + pause):
             return None
         self._decided, wait = now, forecast.expected_wait(state.jobs)
         self._foresee(wait)
@@ -80,6 +78,18 @@ class Scaling:
                     self._spare_jobs.shrink(job, new, shares, expects_work)
             self._announce(name, holds[name])
         return None if jobs.all else _dead_end(shares.ready, holds)
+
+    def _pause(self) -> float:
+        """Returns the seconds from one decision to the next, unless a job comes or goes."""
+        state, jobs = self._context.state, self._jobs
+        if (pairs := len(self._backlog.kinds) * len(jobs.all)) <= _FEW_PAIRS:
+            return 0
+        is_saturated = (
+            self._assignment.ready_count > state.counts[RUNNING] > 0
+            and not jobs.idle_since
+            and all(hold.kind == "max_jobs" for hold in state.holds.values())
+        )
+        return max(pairs / _PAIRS_A_SECOND, _SATURATED_PAUSE if is_saturated else 0)
 
     def _use(self, pools: Pools | None) -> None:
         assert pools is not None, "only such sessions have a coordinator"

@@ -30,6 +30,8 @@ from tests.support.simulator.workers import Fate, Workers
 
 PREEMPTED = Cause("preempted", "the job was preempted")
 WALLTIME = Cause("walltime", "the job reached its walltime")
+_COMMONEST = records.TaskStarted, records.TaskEnded, records.JobHeard
+_NUMBERED = records.TaskStarted, records.JobRecord
 
 
 def pool(name, node, nodes, minutes=60, min_nodes=0, min_minutes=0, **fields):
@@ -108,7 +110,7 @@ class ManyJobs:
         for record in self.core.step(now, [*news, *told]):
             for listener in self.listeners:
                 listener(record)
-            if not isinstance(record, records.TaskStarted | records.TaskEnded):
+            if not isinstance(record, _COMMONEST):
                 self._pass_on(record)
         self.timeline.after(self._step_seconds, self._step)
 
@@ -166,9 +168,8 @@ class PlayedJob:
         return Report(self.job.number, found, end)
 
     def _write(self, batch):
-        of_the_job = records.TaskStarted | records.JobRecord
         batch = [
-            msgspec.structs.replace(each, job=self.job.number) if isinstance(each, of_the_job) else each
+            msgspec.structs.replace(each, job=self.job.number) if isinstance(each, _NUMBERED) else each
             for each in batch
         ]
         self.outbox.append((self._timeline.now + self._session.delay(), batch))
