@@ -52,7 +52,9 @@ class Result:
     cpu_seconds: float = 0
 
 
-def measure(tasks: int, jobs: int, nodes: int, gpus: Sequence[int], has_duration: bool, seed: int = 1) -> Result:
+def measure(
+    tasks: int, jobs: int, nodes: int, gpus: Sequence[int], has_duration: bool, seed: int = 1
+) -> Result:
     shapes = [Shape((RankShape(cores=7 * each, gpus=each * WHOLE_GPU),)) for each in gpus]
     work, site, ways = (random.Random(seed + offset) for offset in range(3))
     seconds = {f"task.{number:06d}": work.uniform(60, 3600) for number in range(tasks)}

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from ensemble.coordinator.core.ready_tasks import class_of
 from ensemble.journal import records
 from ensemble.model.attempt import AttemptEnd
+from ensemble.model.task import FilePlace, Transfer
 from ensemble.scheduler.rules import Rules
 from tests.support.assignment_bench import Bench, with_priority
 from tests.support.simulator.specs import node, task
@@ -299,6 +300,39 @@ def test_a_task_follows_one_that_has_ended_while_that_job_lasts(bench, by_uid, h
     assert bench.step() == {2: ["third"]}
 
 
+def test_a_task_takes_along_the_ready_ones_that_it_names(bench):
+    bench.job()
+    bench.job()
+    first = task("first", cores=4)
+    second = task("second", cores=2, colocate=first.uid)
+    bench.add(task("third", colocate=second.uid), task("other", cores=4), second, first)
+    assert bench.step() == {1: ["third", "second", "first"], 2: ["other"]}
+
+
+def test_a_label_moves_on_as_a_whole_when_its_job_has_too_little_time(bench):
+    bench.job(seconds=100)
+    bench.add(task("first", colocate="x"))
+    bench.run()
+    bench.job()
+    bench.job()
+    bench.many("t", 3, cores=4, colocate="x", duration=500)
+    assert bench.step() == {2: ["t0", "t1", "t2"]}
+
+
+def test_a_task_is_not_recalled_while_its_inputs_are_staged(bench):
+    bench.job()
+    bench.add(task("t", inputs=(Transfer("copy", FilePlace("origin", "a"), FilePlace("task", "a")),)))
+    bench.step()
+    bench.job()
+    bench.step(100)
+    assert bench.recalled == {}
+    bench.report(bench.holder("t"), records.InputsStaged(100, bench.tasks["t"].spec.uid))
+    bench.step(1)
+    assert bench.recalled == {}
+    bench.step(10)
+    assert bench.recalled == {1: ["t"]}
+
+
 def test_tasks_that_wait_for_their_label_do_not_keep_others_from_the_other_nodes(bench):
     bench.job(nodes=2)
     bench.many("x", 100, cores=4, colocate="x")
@@ -343,8 +377,7 @@ def test_a_successor_knows_the_load_from_the_state(bench):
     bench.hand_over()
     assert bench.step() == {}
     asks = class_of(bench.tasks["t0"])
-    assert bench.assignment.running_in(job) == {asks: 3}
-    assert bench.assignment.waiting_in(job) == {asks: 1}
+    assert len(bench.assignment.held_by(job)) == 4
     assert bench.assignment.ready_classes() == {asks: 2}
     assert bench.assignment.may_take(job, asks)
     assert not bench.assignment.may_take(job, asks._replace(pool="a"))

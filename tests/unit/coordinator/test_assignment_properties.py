@@ -5,8 +5,9 @@ from collections import deque
 from math import inf
 
 import pytest
+from msgspec.structs import replace
 
-from ensemble.coordinator.core.ready_tasks import ReadyTasks, class_of
+from ensemble.coordinator.core.ready_tasks import ReadyTasks
 from ensemble.journal import records
 from ensemble.model.states import DONE, RUNNING
 from ensemble.scheduler.queue import Scheduler
@@ -92,7 +93,10 @@ def random_task(rng, name):
 def test_all_tasks_run_once_where_they_may_while_jobs_and_coordinators_come_and_go(seed):
     rng, bench, jobs = random.Random(seed), Bench(), []
     seconds = {f"t{i}": rng.choice([1, 1, 3, 25]) for i in range(80)}
-    arrivals = deque(random_task(rng, name) for name in seconds)
+    made = [random_task(rng, name) for name in seconds]
+    arrivals = deque(
+        replace(each, colocate=rng.choice(made).uid) if rng.random() < 0.1 else each for each in made
+    )
     for _ in range(80):
         if arrivals and rng.random() < 0.2:
             bench.add(*(arrivals.popleft() for _ in range(min(20, len(arrivals)))))
@@ -116,11 +120,12 @@ def test_all_tasks_run_once_where_they_may_while_jobs_and_coordinators_come_and_
         step(bench, jobs, seconds.get)
     assert bench.state.counts[DONE] == 80
     assert bench.assignment.ready_classes() == {}
-    # Nothing is left in the accounts.
-    bench.add(probe := task("probe"))
+    # Nothing is left in the accounts, so each job gets just what it can start.
+    bench.step(10_000)
+    bench.many("probe", 400)
+    given, one_core = bench.step(), bench.tasks["probe0"].spec.shape
     for played in jobs:
-        room = bench.assignment.room(played.job, class_of(bench.tasks["probe"]))
-        assert room == played.scheduler.idle.at_once(probe.shape)
+        assert len(given[played.job.number]) == played.scheduler.idle.at_once(one_core)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -7,9 +7,9 @@ from math import inf
 from operator import le
 from typing import Literal
 
-from ensemble.coordinator.core.job_capacity import WHOLE, capacity_of
+from ensemble.coordinator.core.assigner.job_capacity import WHOLE, capacity_of
+from ensemble.coordinator.core.assigner.turnover import Turnover
 from ensemble.coordinator.core.ready_tasks import TaskClass, Ticket
-from ensemble.coordinator.core.turnover import Turnover
 from ensemble.journal.jobs import Job
 from ensemble.journal.task_state import TaskState
 from ensemble.model.shape import Shape

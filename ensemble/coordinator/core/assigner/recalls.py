@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
-from ensemble.coordinator.core.colocated_jobs import ColocatedJobs
-from ensemble.coordinator.core.job_load import HeldTask, JobLoad
+from ensemble.coordinator.core.assigner.colocated_jobs import ColocatedJobs
+from ensemble.coordinator.core.assigner.job_load import HeldTask, JobLoad
 from ensemble.coordinator.core.step_context import StepContext
 from ensemble.journal.task_state import TaskState
 from ensemble.model.shape import Shape

@@ -48,6 +48,9 @@ class ColocatedJobs:
             if known.tasks <= 0:
                 del self._labels[label]
 
+    def forget_label(self, label: str) -> None:
+        self._labels.pop(label, None)
+
     def forget_job(self, job: int) -> None:
         self._labels = {label: known for label, known in self._labels.items() if known.job != job}
 
