@@ -24,14 +24,15 @@ from resource_configs.idlist import format_ids
 _TOPICS_WITH_AN_EXAMPLE = ("unpinned", "gpus")
 
 
-def warnings(state: SessionState) -> list[str]:
-    """Returns the session's warnings, each once.
+def warnings(state: SessionState, but: str | None = None) -> list[str]:
+    """Returns the session's warnings, each once, `but` for those of one topic.
 
     Every job of a session gives them anew, some with another rank for their example.
     """
     firsts: dict[str, str] = {}
     for notice in state.notices:
-        firsts.setdefault(gist_of(notice), notice.message)
+        if notice.topic != but:
+            firsts.setdefault(gist_of(notice), notice.message)
     return list(firsts.values())
 
 

@@ -173,7 +173,8 @@ class StatusView:
             has_client = liveness.has_live_client(observer.session)
             if not has_client:
                 rows.append(("Warning", "A callback is due, and the script does not seem to run."))
-        return rows + [("Warning", phrases.line(notice, 300)) for notice in phrases.warnings(state)[-3:]]
+        warnings = phrases.warnings(state, but="pools")  # The holds say how it stands with those now.
+        return rows + [("Warning", phrases.line(notice, 300)) for notice in warnings[-3:]]
 
     def _times_with_pools(self) -> list[tuple[str, str]]:
         state, rows = self._state, []

@@ -53,7 +53,8 @@ def test_status_shows_each_job_and_why_no_further_one_is_submitted():
     )
     played.add(records.NodesReleased, ("n1",), job=first).wait(360).request("post")
     played.add(records.PoolHeld, "sim", "site_limit", "the site allows no more jobs")
-    page = rows(text(played))
+    page = rows(text(played.add(records.Notice, "Pool post submits no job for the moment.", "pools")))
+    assert not any("for the moment" in line for line in page)
     assert (
         "Jobs 2 running, 1 queued, 1 to be submitted" in page and "In use 4 of 8 cores, 1 of 2 GPUs" in page
     )
