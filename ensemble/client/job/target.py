@@ -86,7 +86,7 @@ def _for_the_queue(machine: Machine, wanted: ResourceDescription) -> Machine:
     """Leaves the nodes to Slurm where the file does not describe the queue, or that of the job that this is in."""
     options = [*machine.batch.extra_options, *wanted.batch_options]
     asked = machine.for_queue(partition_for(options, wanted.queue or machine.batch.queue))
-    if partition := os.environ.get("SLURM_JOB_PARTITION"):
+    if not wanted.new_job and (partition := os.environ.get("SLURM_JOB_PARTITION")):
         asked = asked.for_queue(partition)
     # Like generic.slurm, such a queue should need nothing but Slurm.
     if asked is not machine and asked.launch.method == "ibrun" and not wanted.launcher_command:

@@ -187,3 +187,15 @@ def test_the_loss_of_the_pilots_node_is_named(cluster):
     pbs.crash(product.wait_for_file("first").strip())
     product.finish(client, 1)
     assert product.inspect()["cause"]["kind"] == "node_lost"
+
+
+def test_a_job_on_a_shared_node_uses_only_the_gpus_that_pbs_lists(site):
+    site("ncar.derecho_gpu", pretended=True)
+    shared = resource("ncar.derecho_gpu", queue="develop", exclusive=False, cpus=2, gpus=2)
+    task = {"command": "echo $CUDA_VISIBLE_DEVICES", "gpus_per_rank": 1}
+    done = product.run({"resource": shared, "tasks": [task | {"ranks": 2}, task, task]})
+    assert "tasks keep to 2 cores by count, unpinned" in " ".join(done.stderr.split())
+    listed = {"GPU-4101-0", "GPU-4101-1"}
+    first, *others = (set(product.output(task).split()) for task in product.inspect()["tasks"])
+    assert first == listed
+    assert all(len(each) == 1 and each <= listed for each in others)

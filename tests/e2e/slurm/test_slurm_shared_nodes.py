@@ -1,6 +1,5 @@
 """Jobs with `exclusive: false`, two at a time on the one node of a real Slurm."""
 
-import json
 import re
 from pathlib import Path
 
@@ -39,46 +38,51 @@ def grant(bed, job):
     return set(parse_ids(cpus)), int(memory), set(parse_ids(gpus))
 
 
-def test_two_runs_share_a_node_and_each_keeps_to_its_part(bed):
+def test_two_jobs_of_a_session_share_a_node_and_each_keeps_to_its_part(bed):
     here = Path.cwd()
-    hold = {
-        "name": "hold",
-        "command": f"echo $SLURM_JOB_ID >>{here}/up; until [ -e {here}/go ]; do sleep 0.1; done",
-    }
-    gpu_tasks = sweep(bed, singles=2, ranks=0) if testbed.has_cgroups() else []
-    tasks = [hold, *gpu_tasks, {"name": "mpi", "command": "true", "ranks": 2, "gpus_per_rank": 1}]
-    runs = [
-        product.start(
-            *product.COMMAND,
-            "run",
-            product.write({"name": name, "resource": SHARED, "tasks": tasks}, f"{name}.yaml"),
-        )
-        for name in ("one", "two")
-    ]
-    wait_for(
-        lambda: Path("up").exists() and len(Path("up").read_text().split()) == 2, "both jobs to run at once"
+    hold = (
+        f"echo $SLURM_JOB_ID $CUDA_MPS_PIPE_DIRECTORY >>{here}/up; until [ -e {here}/go ]; do sleep 0.1; done"
     )
-    grants = {job: grant(bed, job) for job in Path("up").read_text().split()}
-    Path("go").touch()
-    for run in runs:
-        product.finish(run)
-
-    assert sorted((len(cpus), memory, len(gpus)) for cpus, memory, gpus in grants.values()) == 2 * [
-        (8, 2000, 2)
+    of_a_pool = [
+        {"command": hold, "gpus_per_rank": 0.5},
+        *(sweep(bed, singles=2, ranks=0) if testbed.has_cgroups() else []),
+        {"command": "true", "ranks": 2, "gpus_per_rank": 1},
     ]
-    for session in Path("sessions").glob("[ot]*"):
-        found = product.inspect(session)
-        cpus, _, gpus = grants.pop(found["jobs"][0]["id"])
-        ranks = [rank for task in found["tasks"] for rank in task["ranks"]]
+    # The second job's workers start beside the first one's tasks, and must not take those for leftovers.
+    tasks = [{"name": "gate", "command": f"until [ -e {here}/up ]; do sleep 0.1; done", "pool": "one"}]
+    tasks += [task | {"pool": "one"} for task in of_a_pool]
+    tasks += [task | {"pool": "two", "after": ["gate"]} for task in of_a_pool]
+    resource = SHARED | {
+        "resource": product.write({"extends": "generic.slurm", "gpus": {"mps": "daemon"}}, "site.yaml")
+    }
+    run = product.start(
+        *product.COMMAND,
+        "run",
+        product.write({"resource": resource, "pools": {"one": {}, "two": {}}, "tasks": tasks}),
+    )
+    wait_for(
+        lambda: Path("up").exists() and Path("up").read_text().count("\n") == 2, "both jobs to run at once"
+    )
+    pipes = dict(line.split() for line in Path("up").read_text().splitlines())
+    grants = {job: grant(bed, job) for job in pipes}
+    Path("go").touch()
+    product.finish(run)
+
+    assert len(set(pipes.values())) == 2
+    assert Path("up").read_text().count("\n") == 2  # Neither has run again.
+    tasks = product.inspect()["tasks"]
+    for job, (cpus, memory, gpus) in grants.items():
+        assert (len(cpus), memory, len(gpus)) == (8, 2000, 2)
+        ranks = [rank for task in tasks if task["job"] == job for rank in task["ranks"]]
         assert {cpu for rank in ranks for cpu in rank["cpus"]} <= cpus
         assert {gpu for rank in ranks for gpu in rank["gpus"]} == gpus
-        for task in found["tasks"][1:-1]:  # Each prints the device that it could open.
-            assert product.output(task).split()[2:] == [str(task["ranks"][0]["gpus"][0])]
-    assert not grants
-    assert (
-        json.loads(product.ensemble("plan", "one.yaml", "--json").stdout)["node_hours"]
-        == SHARED["walltime"] / 120
-    )
+    opened = {
+        (output.split()[2], str(task["ranks"][0]["gpus"][0]))
+        for task in tasks
+        if (output := product.output(task))
+    }
+    assert all(device == planned for device, planned in opened)
+    assert opened or not testbed.has_cgroups()
 
 
 @pytest.mark.parametrize(

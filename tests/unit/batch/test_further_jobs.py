@@ -7,9 +7,10 @@ import pytest
 from ensemble.batch.base import JobRefused, Reply
 from ensemble.batch.environment import without_the_outer_job
 from ensemble.batch.registry import SYSTEMS
-from ensemble.client.job.target import resolve
+from ensemble.client.job.target import machine_of, resolve
 from ensemble.client.yaml_request import request_from_yaml
 from ensemble.model.job import JobHandle, JobRequest
+from ensemble.workflow.resource import ResourceDescription
 from tests.support import product
 
 
@@ -99,3 +100,9 @@ def test_a_job_knows_the_limits_of_the_queue_that_it_goes_to(machine, keys, limi
     }
     job = resolve(request_from_yaml(Path(product.write(document))), here=False).config.job
     assert (job.queue, job.max_submitted, job.allows_chains) == limits
+
+
+def test_a_new_job_has_the_nodes_of_its_own_queue_and_not_of_the_job_around_it(monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_PARTITION", "cpu")
+    wanted = ResourceDescription(resource="ncsa.delta", new_job=True)
+    assert len(machine_of(wanted, Path(), "").topology().gpus) == 4

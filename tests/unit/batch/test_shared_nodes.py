@@ -1,5 +1,6 @@
 """What a job with `exclusive: false` asks for, and what is refused. tests/e2e/slurm runs such jobs."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,11 @@ def test_the_job_asks_for_its_part_and_tasks_are_checked_against_that(keys, task
     header = " ".join(SYSTEMS["slurm"].all_options(plan.config.job, Path("log")))
     assert "--exclusive" not in header
     assert header.count("gpu:") + header.count("--gpus") == bool(part.gpus)
+
+
+def test_a_plan_counts_the_jobs_share_of_the_node():
+    planned(DELTA, cpus=16)
+    assert json.loads(product.ensemble("plan", "run.yaml", "--json").stdout)["node_hours"] == 1 / 4
 
 
 def test_a_pool_pays_for_its_share_and_has_its_share_of_the_disk():
