@@ -230,7 +230,8 @@ def cancel(session: str, task: str | None) -> int:
 
     client, reason = SessionClient.open(store.find_own(session)), "the user ran `ensemble cancel`"
     monitor, state = client.monitor, client.state
-    monitor.look()
+    if task or not state.pools:  # Jobs of pools can be in the queue although none of their pilots is alive.
+        monitor.look()
     if state.ended is not None:
         successors.cancel_needless(client.session, state)
         click.echo(f"{client.session.name} has ended already: {state.state}.")

@@ -80,8 +80,8 @@ class Job:
     @property
     def id(self) -> str | None:
         """Returns the name by which users know it, once it has been submitted."""
-        handle = self.handle
-        return ((self.is_joined and handle.inside) or handle).id if handle else None
+        handle = (self.is_joined and self.handle and self.handle.inside) or self.handle
+        return handle.id if handle else None
 
     @property
     def has_pilot(self) -> bool:

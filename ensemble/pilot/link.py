@@ -48,7 +48,7 @@ class Link:
         self._orders: list[events.Event] = []
         self._directories = [str(self._session.shared)]
         """Those that the last moves have taken files out of."""
-        self._is_canceled = False
+        self._cause: Cause | None = None
         pools = self._state.pools.pools if self._state.pools else ()
         self.policy = Policy(pools=pools)
         """For the job's core."""
@@ -91,8 +91,7 @@ class Link:
 
     def depart(self, cause: Cause | None) -> None:
         """Sees that the job's end is recorded, and that another job or a client can go on with the session."""
-        # Whoever cancels all their jobs must not find new ones in the queue.
-        self._is_canceled = cause is not None and cause.kind == "canceled"
+        self._cause = cause
         self.journal.listeners.remove(self._note)
         deadline, pause = self._host.monotonic() + _LEAVING_SECONDS, _SHORTEST_PAUSE
         while self._host.monotonic() < deadline:
@@ -133,7 +132,11 @@ class Link:
 
     def _may_submit(self, job: Job) -> bool:
         settings = (self._job.settings, job.settings)
-        return not self._is_canceled and all(each and each.job.submit_from_jobs for each in settings)
+        # Whoever cancels all their jobs must not find new ones in the queue.
+        cause = self._cause or (self._job.closing.cause if self._job.closing else None)
+        return not (cause and cause.kind == "canceled") and all(
+            each and each.job.submit_from_jobs for each in settings
+        )
 
     def _coordinate(self, stays: bool) -> bool:
         has_committed = False

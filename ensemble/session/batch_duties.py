@@ -16,8 +16,8 @@ from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle, JobRequest
 from ensemble.session import liveness, submission
 from ensemble.session.directory import Session
-from ensemble.session.job_signs import GONE, Gone, JobSigns
-from ensemble.session.job_statuses import UNCLAIMED, UNCONFIRMED, JobStatuses
+from ensemble.session.job_signs import GONE, SUBMITTED, Gone, JobSigns
+from ensemble.session.job_statuses import UNCLAIMED, JobStatuses
 
 _CLOSING_SECONDS = 25
 """How long a pilot gets to end its job by itself, once it has been told to."""
@@ -91,6 +91,14 @@ class BatchDuties:
         answer, handle = self.statuses.of(job), self.statuses.handle_of(job)
         if answer.status == UNCLAIMED:
             return self._submit_or_drop(job)
+        if (
+            is_fresh
+            and handle
+            and not job.handle
+            and SUBMITTED not in (signs := JobSigns(self._session, job)).names
+        ):
+            signs.leave(handle)  # It has been found by its mark.
+            return True
         if answer.is_gone:
             return self._confirm_end(job, handle) if is_fresh or handle else False
         if handle is None:
@@ -152,7 +160,7 @@ class BatchDuties:
         except (Refused, OSError) as error:
             handle = None
             with contextlib.suppress(BatchError):
-                handle = self._find(job)
+                handle = submission.find(self._session, job)
             if handle is None:
                 return Gone(Cause("pilot", f"the job could not be submitted: {error}"), "other")
         assert handle is not None, "it has been submitted or found"
@@ -173,21 +181,12 @@ class BatchDuties:
             after=before.id if before else "",
         )
 
-    def _find(self, job: Job) -> JobHandle | None:
-        wanted = replace(self._request(job), mark=self._session.job_files(job.directory).mark)
-        return self._host.systems[wanted.system].find(wanted)
-
     def _confirm_end(self, job: Job, handle: JobHandle | None) -> bool:
         signs, status = JobSigns(self._session, job), self.statuses.of(job).status
         if GONE in signs.names or status is None:
             return False
-        if status == UNCONFIRMED and not job.is_joined and (found := self._find(job)):
-            signs.leave(found)
-            self.statuses.forget(job)
-            return True
-        if handle and (
-            status.is_requeued or status.ending == "preempted"
-        ):  # The site may have put it back into the queue.
+        # The site may have put it back into the queue.
+        if handle and (status.is_requeued or status.ending == "preempted"):
             with contextlib.suppress(BatchError):
                 self._host.systems[handle.system].cancel(handle)
         signs.leave(Gone(liveness.post_mortem(self._session.for_job(job), job.with_handle(handle), status)))

@@ -3,11 +3,11 @@
 import contextlib
 from dataclasses import dataclass
 
-from ensemble.batch.base import JobStatus
+from ensemble.batch.base import BatchError, JobStatus
 from ensemble.journal.jobs import Job
 from ensemble.journal.state import SessionState
 from ensemble.model.job import JobHandle
-from ensemble.session import liveness
+from ensemble.session import liveness, submission
 from ensemble.session.directory import Session
 from ensemble.session.job_signs import CLAIM, GONE, JobSigns
 from ensemble.session.liveness import Liveness
@@ -16,7 +16,7 @@ UNCLAIMED = JobStatus("queued", "not submitted yet")
 """The status of a job that has been requested, and that nobody has begun to submit."""
 BEING_SUBMITTED = JobStatus("queued", "being submitted")
 UNCONFIRMED = JobStatus("ended", "its submitter has died")
-"""The status of a job whose id nobody has noted. It may be in the queue."""
+"""The status of a job whose id nobody has noted, and that is not in the queue. It may yet appear there."""
 
 _GONE = Liveness(JobStatus("ended"), is_gone=True)
 _LOOK_SECONDS = 0.5
@@ -24,8 +24,10 @@ _FIRST_PAUSE = 1.0
 _CLEARING_UP_PAUSE = 2.0
 _LINGERING_JOBS = 5
 """A pilot stays for a moment after its job's end is recorded, so the last few that have ended are asked about."""
-_CLAIM_SECONDS = 15
+_CLAIM_SECONDS = 3
 """How long whoever has requested a job may take to claim it."""
+_SEARCH_SECONDS = 10
+"""How often a job is looked for by its mark while its submitter, who may have died on another host, says nothing."""
 
 
 @dataclass
@@ -36,6 +38,7 @@ class _Known:
     next_look: float = 0
     next_question: float = 0
     pause: float = 0
+    next_search: float | None = None
 
 
 class JobStatuses:
@@ -65,14 +68,14 @@ class JobStatuses:
             return False
         known.next_look = host.monotonic() + _LOOK_SECONDS
         signs = JobSigns(self._session, job)
-        handle = job.handle or signs.handle
+        handle = job.handle or signs.handle or known.handle
         # The script's end shows in the job's directory long before the batch system would tell of it.
         has_exited = signs.files.has_exited(signs.names)
         if GONE in signs.names or (job.ended is not None and has_exited):
             known.answer = _GONE
         elif handle is None:
-            known.answer = self._before_its_id(job, signs)
-        elif (handle, has_exited) != (known.handle, known.has_exited):
+            known.answer, handle = self._before_its_id(job, signs)
+        elif (handle, has_exited) != (known.handle, known.has_exited) or not known.pause:
             self._ask(job, handle, signs, _FIRST_PAUSE)
         elif at_once or host.monotonic() >= known.next_question:
             self._ask(job, handle, signs, 2 * known.pause)
@@ -112,14 +115,27 @@ class JobStatuses:
         known.pause = min(pause, longest, _CLEARING_UP_PAUSE if known.answer.has_ended else longest)
         known.next_question = host.monotonic() + known.pause
 
-    def _before_its_id(self, job: Job, signs: JobSigns) -> Liveness:
-        host, is_claimed = self._session.host, CLAIM in signs.names
+    def _before_its_id(self, job: Job, signs: JobSigns) -> tuple[Liveness, JobHandle | None]:
+        """Returns how the job's submission stands, and its id if that has been found by its mark."""
+        host, known, is_claimed = self._session.host, self._known[job.number], CLAIM in signs.names
         if not (is_claimed or job.submitter):
-            return Liveness(UNCLAIMED)
+            return Liveness(UNCLAIMED), None
+        if known.answer.status == UNCONFIRMED:
+            return known.answer, None
         since = job.submitted
         with contextlib.suppress(OSError):
             since = host.disk.modified(signs.files.directory / CLAIM) if is_claimed else since
-        if liveness.is_submitting(host, signs.claimer or job.submitter, since):
-            return Liveness(BEING_SUBMITTED)
-        # Should the job have been queued, its pilot gets no task once the journal has its end.
-        return Liveness(UNCONFIRMED, is_gone=True)
+        is_submitting = liveness.is_submitting(host, signs.claimer or job.submitter, since)
+        if known.next_search is None:
+            known.next_search = host.monotonic() + _SEARCH_SECONDS * is_submitting
+        if host.monotonic() < known.next_search:
+            return Liveness(BEING_SUBMITTED), None
+        known.next_search = host.monotonic() + _SEARCH_SECONDS
+        try:
+            handle = None if job.is_joined else submission.find(self._session, job)
+        except BatchError:
+            return Liveness(), None
+        if handle or is_submitting:
+            return Liveness(BEING_SUBMITTED), handle
+        # Should the job appear after all, its pilot finds it ended in the journal, and gets no task.
+        return Liveness(UNCONFIRMED, is_gone=True), None

@@ -135,6 +135,16 @@ def give_up(journal: SessionJournal, job: Job, error: BaseException) -> None:
         )
 
 
+def find(session: Session, job: Job) -> JobHandle | None:
+    """Returns the id of a pool's job, if the batch system has one with its mark. Raises `BatchError`."""
+    if job.settings is None:
+        return None
+    wanted = replace(job.settings.job, mark=session.job_files(job.directory).mark)
+    if job.size:
+        wanted = replace(wanted, nodes=job.size.nodes)
+    return session.host.systems[wanted.system].find(wanted)
+
+
 def start(
     session: Session, job: int | str, wanted: JobRequest, origin: str, attached: bool = False
 ) -> JobHandle:
