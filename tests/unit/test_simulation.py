@@ -2,7 +2,6 @@
 
 from collections import Counter
 from functools import cache
-from itertools import takewhile
 
 import pytest
 
@@ -63,8 +62,8 @@ def test_a_seed_that_has_failed_before(seed):
 def test_every_kind_of_fault_happens():
     missing = KINDS.difference(*map(faults_in, [*BATCHES, WITH_POOLS]))
     # Any change can give the quick seeds other courses, which lack a rare kind.
-    for seed in takewhile(lambda _: missing, range(550, 1500)):
-        missing -= faults_in((seed,)).keys()
+    for seed in range(550, 1500):
+        missing -= faults_in((seed,)).keys() if missing else set()
     assert not missing
 
 

@@ -3,7 +3,6 @@
 from collections import Counter
 
 from ensemble.journal import records
-from ensemble.journal.jobs import job_directory
 from ensemble.journal.reader import JournalReader
 from ensemble.journal.segments import Extent
 from ensemble.journal.state import SessionState
@@ -119,11 +118,12 @@ class Truth:
     def on_written(self, pilot, batch):
         self._written.update((record.uid, pilot) for record in batch if _is_success(record))
 
-    def on_report(self, number):
+    def on_report(self, directory):
         """Reads what a job has committed to its own journal. No crash excuses the loss of that."""
+        number = next(job.number for job in self.state.jobs if job.directory == directory)
         if number not in self._job_readers:
-            directory = self._world.directory / job_directory(number)
-            self._job_readers[number] = JournalReader(directory, disk=TrueDisk(self._world.files))
+            disk = TrueDisk(self._world.files)
+            self._job_readers[number] = JournalReader(self._world.directory / directory, disk=disk)
         for record in filter(_is_success, self._job_readers[number].read()):
             self._written.pop(record.uid, None)
             if self.state.tasks[record.uid].holder == number:

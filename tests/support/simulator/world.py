@@ -53,6 +53,9 @@ class World:
         self.began = 1e6
         self.timeline = Timeline(self.began)
         self.faults = Faults(self.random, self.log)
+        self._scale = self.random.choice([1, 2, 3]) if has_pools(seed) else 1
+        """A run with pools takes several times as many steps, so it may have more faults, further apart."""
+        self.faults.event_chance /= self._scale
         self.longest_lag = 2 * self.faults.lag
         """A view that is old already can then be cached."""
         self.files = FileSystem(self.timeline, self._on_file_changed)
@@ -250,7 +253,7 @@ class World:
 
     def _round(self, events, commands):
         """Starts commands, and waits until no process and no job is left."""
-        self.faults.events_left = events
+        self.faults.events_left = events * self._scale
         for command in commands:
             self.start_command(*command)
         timeline, deadline = self.timeline, self.timeline.now + _LONGEST_ROUND
@@ -267,7 +270,7 @@ class World:
 
     def _on_file_changed(self, folder, name):
         if folder.endswith(segments.MARKER_FOLDER) and "/jobs/" in folder:
-            self.truth.on_report(int(folder.split("/")[-3]))
+            self.truth.on_report("/".join(folder.split("/")[-4:-2]))
             self.wake_coordinator()
             if not (self.truth.state.role and self.truth.state.role.job):
                 self.wake_clients()
