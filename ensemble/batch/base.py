@@ -239,6 +239,9 @@ class BatchSystem:
         if reply.status != 0 and not re.search(self.gone, reply.text):
             raise BatchError(reply.words)
 
+    def prevent_restart(self, job: JobHandle) -> None:
+        """Cancels the job that asks, as its last act, if the site is going to requeue it."""
+
     def ending_in(self, log: str, job: str) -> Ending | None:
         """Returns why the system ended the job, where it writes that into the job's output."""
         return None

@@ -225,6 +225,14 @@ class Slurm(BatchSystem):
         if reply.status != 0 and not re.search(self.gone, reply.text):
             raise BatchError(reply.words)
 
+    def prevent_restart(self, job: JobHandle) -> None:
+        text = self._ask_about(job, "scontrol", "show", "job", job.id).out
+        # Slurm counts the restart at once, but in a grace time it has yet to decide.
+        if field(text, "Restarts") not in ("", "0") or (
+            field(text, "Requeue") == "1" and _is_preempted(text)
+        ):
+            self._ask_about(job, *self.canceler, job.id)
+
     def ending_in(self, log: str, job: str) -> Ending | None:
         said = re.search(
             rf"\*\*\* JOB {re.escape(job)} ON \S+ CANCELLED AT \S+(?: DUE TO ([A-Z ]+[A-Z]))?", log

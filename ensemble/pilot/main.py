@@ -71,6 +71,7 @@ def run_job(session: Session, job: int | successors.Successor, control: Control)
             if fault or not keeper.is_whole:
                 return EXIT_INCOMPLETE
             link.depart(cause)
+            _prevent_restart(journal, number, cause)
             if journal.state.ended is None:
                 _log.info("the job has ended, and the session goes on")
                 return EXIT_INCOMPLETE if cause else 0
@@ -78,6 +79,8 @@ def run_job(session: Session, job: int | successors.Successor, control: Control)
             return EXIT_INCOMPLETE
         _afterwards(journal, config)
         _leave_summary(journal, number)
+        if not link:
+            _prevent_restart(journal, number, journal.state.jobs[number - 1].cause)
     except Superseded:
         _log.error("this pilot was taken for dead, or its session was moved; it has ended its tasks")
         return EXIT_INCOMPLETE
@@ -130,6 +133,13 @@ def _afterwards(journal: SessionJournal, config: Config) -> None:
     elif config.outputs and not liveness.has_live_client(session):
         for warning in fetch_outputs(session, config.outputs, state):
             _log.warning("%s", warning)
+
+
+def _prevent_restart(journal: SessionJournal, number: int, cause: Cause | None) -> None:
+    """Keeps a site from requeueing this job. It would run nothing, and jobs that are behind it would wait for that."""
+    handle = journal.state.jobs[number - 1].handle
+    if handle and cause and cause.kind in ("preempted", "node_lost"):
+        journal.session.host.systems[handle.system].prevent_restart(handle)
 
 
 def _leave_summary(journal: SessionJournal, number: int) -> None:

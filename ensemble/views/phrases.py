@@ -78,7 +78,8 @@ def job(job: JobHandle) -> str:
 
 
 def request(config: Config, nodes: int = 0) -> str:
-    return f"{count(nodes or config.job.nodes, 'node')} of {config.resource}, {config.job.minutes} min"
+    size = count(nodes or config.job.nodes, "shared node" if config.job.part else "node")
+    return f"{size} of {config.resource}, {config.job.minutes} min"
 
 
 def queue(status: JobStatus) -> str:

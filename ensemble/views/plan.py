@@ -172,7 +172,9 @@ def _quoted(text: str) -> list[str]:
 
 def _facts(plan: Plan) -> list[tuple[str, str]]:
     job, node, waves = plan.config.job, plan.node, len(plan.waves)
-    size = count(job.nodes, "shared node" if job.part else "node") + (f" for {job.minutes:,} min" if job.minutes else "")
+    size = count(job.nodes, "shared node" if job.part else "node") + (
+        f" for {job.minutes:,} min" if job.minutes else ""
+    )
     size += "" if plan.node_hours is None else f": up to {node_hours(plan.node_hours)}"
     order = "all at once" if waves == 1 else f"in {waves:,} waves if all take equally long"
     if waves > 1 and job.minutes:

@@ -208,3 +208,16 @@ def test_a_run_in_a_heterogeneous_job_says_which_nodes_it_uses(limits):
     limits.output("sbatch", product.write(f"#!/bin/bash\n{parts}\n{command}; echo $? >status\n", "job.sh"))
     assert product.wait_for_file("status") == "0\n", Path("job.out").read_text()
     assert "one part of a heterogeneous job" in Path("job.out").read_text()
+
+
+def test_a_job_that_the_site_requeues_does_not_hold_up_the_next(slurm):
+    machine = product.write(
+        {"extends": "generic.slurm", "batch": {"replace_options": {"--no-requeue": None}}}, "site.yaml"
+    )
+    task = {"command": f"[ -e {Path.cwd()}/up ] || {{ echo $SLURM_JOB_ID >{Path.cwd()}/up; sleep 100; }}"}
+    document = {"resource": {"resource": machine, "walltime": 5}, "max_allocations": 2, "tasks": [task]}
+    product.run(document, "--detach")
+    slurm.output("scontrol", "requeue", job := product.wait_for_file("up").strip())
+    wait_for(lambda: not slurm.jobs(), "both jobs to leave the queue")
+    assert job in slurm.jobs("CANCELLED")
+    assert product.inspect()["state"] == "DONE"
