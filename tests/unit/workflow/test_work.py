@@ -20,7 +20,7 @@ NO_CHANGES = {
     "ranks": 4, "cores_per_rank": 2, "threads_per_rank": 2, "gpus_per_rank": 1, "mem_per_process": "2G",
     "lfs_per_process": 5, "ranks_per_node": 1, "rank_groups": [{"ranks": 2}, {"cores_per_rank": 2}], "mpi": True,
     "openmp": True, "gpu_visibility": "node", "exec_scope": "task", "priority": 3, "retries": 2, "retry_pause": 9,
-    "retry_memory": 2, "timeout": 9, "stall_timeout": 9, "duration": 9, "checkpoint_signal": "USR1",
+    "pool": "sim", "retry_memory": 2, "timeout": 9, "stall_timeout": 9, "duration": 9, "checkpoint_signal": "USR1",
     "checkpoint_before": 9, "error_is_fatal": True, "stage_on_error": True, "metadata": {"a": 1}, "max_running": 1,
     "tags": {"exclusive": True}, "creates": ["f"], "results": {"e": "(.)"},
 }  # fmt: skip
