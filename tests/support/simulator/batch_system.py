@@ -126,7 +126,7 @@ class BatchJob:
         self.handle, self.number, self.request = handle, number, request
         self.successors = []
         """The jobs that may start only after this one has ended."""
-        self.phase, self.ending = "queued", None
+        self.phase, self.ending, self.is_preempted = "queued", None, False
         self.nodes, self.limit, self.pilot = [], None, None
         self.started = self.ended = None
 
@@ -167,6 +167,16 @@ class BatchJob:
         self._signal(_SIGNAL_CAUSES[ending])
         self._timeline.after(_KILL_WAIT, self._kill)
 
+    def preempt(self, grace):
+        """Ends the job after so many seconds, in which its tasks go on; with 0, without notice."""
+        if not grace:
+            self.stop("preempted")
+        elif not self.is_preempted:
+            self._world.faults.note("grace time")
+            self.is_preempted = True
+            self.set_limit(min(self.limit, self._timeline.now + grace))
+            self.pilot.on_notice(_SIGNAL_CAUSES["preempted"])
+
     def give_up_the_pilot(self):
         """Does what a worker does that has found the pilot silent."""
         if self.phase == "running":
@@ -190,7 +200,7 @@ class BatchJob:
     def _at_the_limit(self, limit):
         if limit == self.limit and self.phase == "running" and not self.ending:
             self._world.faults.note("killed at the walltime")
-            self.stop("walltime")
+            self.stop("preempted" if self.is_preempted else "walltime")
 
     def _kill(self):
         if self.phase == "running":

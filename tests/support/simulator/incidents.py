@@ -62,7 +62,7 @@ def _submit(world):
 _ON_A_PILOT = {
     "frozen pilot": lambda world, pilot: pilot.freeze(world.random.choice([5, 50, 80, 200])),
     "suspension": lambda world, pilot: pilot.suspend(world.random.choice([2, 70, 700])),
-    "preemption": lambda world, pilot: pilot.job.stop("preempted"),
+    "preemption": lambda world, pilot: pilot.job.preempt(world.random.choice([0, 14, 40])),
     "lost node": _lose_a_node,
     "changed limit": _change_the_limit,
 }

@@ -93,6 +93,9 @@ class Pilot:
             self.process.end()
         self._timeline.after(self._world.random.random(), self._lose_the_workers, cause)
 
+    def on_notice(self, cause):
+        self._post(events.Preempted(cause))
+
     def suspend(self, seconds):
         """Stops all processes of the job for a while, as `scontrol suspend` does."""
         now = self._timeline.now
