@@ -241,10 +241,11 @@ def records_without_job(
 
 def commit_without_job(client: SessionClient, records: list[Record]) -> None:
     """Commits records to an ended session, unless another client has come first, and moves aside what they replace."""
-    state, jobs, revisions = client.state, len(client.state.jobs), client.state.revisions
+    state = client.state
+    before = len(state.jobs), state.revisions, state.role
 
     def decide() -> list[Record]:
-        if records and (len(state.jobs) != jobs or state.ended is None or state.revisions != revisions):
+        if records and (state.ended is None or (len(state.jobs), state.revisions, state.role) != before):
             raise has_another_client(client.session)
         return records
 

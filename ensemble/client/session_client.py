@@ -333,12 +333,13 @@ class SessionClient:
         the commit, the session has ended again. A job that is `joining` becomes the session's latest.
         """
         session, state, last = self.session, self.state, self.state.job
-        revisions = state.revisions
+        # With pools, a session can be resumed and end again without a job. It has another coordinator then.
+        revisions, role = state.revisions, state.role
 
         def decide() -> list[Record]:
             if self._is_own_turn():
                 return []
-            if state.job is not last or state.ended is None or state.revisions != revisions:
+            if state.job is not last or state.ended is None or state.revisions != revisions or state.role is not role:
                 raise has_another_client(self.session)
             waiting = [] if spares_updates else requests.numbers_after(session, state.answered)
             others = ((sender, number) for sender, number in waiting if sender != self._sender)

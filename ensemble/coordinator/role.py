@@ -122,8 +122,11 @@ class Role:
             is_recorded = (role.job, role.preparer) == (job, None) if role else not job
             return [] if is_recorded else [records.CoordinatorMoved(self._host.time(), job)]
 
-        journal.commit(decide)
-        return _Term(journal, job)
+        if job:  # Before the core is built, which can take long.
+            journal.commit(decide)
+            return _Term(journal, job, [])
+        # With the first step. Until that has requested jobs, a session without its preparer would seem abandoned.
+        return _Term(journal, job, decide())
 
     def _pulse(self) -> None:
         """Shows that the coordinator is at work, by a name: unlike a file's content, a listing is never old."""
@@ -140,8 +143,12 @@ class Role:
 class _Term:
     """Holds the core and its sources, for as long as nobody else commits."""
 
-    def __init__(self, journal: SessionJournal, job: int) -> None:
+    def __init__(self, journal: SessionJournal, job: int, opening: list[records.Record]) -> None:
+        """The `opening` records are committed with those of the first step."""
         self.journal, self.job, self._session = journal, job, journal.session
+        self._opening = opening
+        for record in opening:
+            journal.state.apply(record)
         config, state = self._session.config(), journal.state
         policy = Policy(
             config.on_failure,
@@ -169,7 +176,8 @@ class _Term:
         # Jobs and clients may have acted on what a successor has committed, and that would not fit this state.
         if news and not self.is_current():
             raise Superseded
-        if not (decided := self.core.step(session.host.time(), news)):
+        decided, self._opening = [*self._opening, *self.core.step(session.host.time(), news)], []
+        if not decided:
             return False
         for record in decided:
             if isinstance(record, records.JobRequested):  # Before any host can have missed it.

@@ -126,7 +126,7 @@ class BatchDuties:
     def _give_up(self, job: Job) -> bool:
         """Ends a closing job whose submitter is slow, or may have died. It never gets a task."""
         assert job.closing is not None, "the caller has asked"
-        if not job.is_joined and (found := self._find(job)):
+        if not job.is_joined and (found := submission.find(self._session, job)):
             self._host.systems[found.system].cancel(found)
         return self._leave_gone(job, job.closing.cause or _UNNEEDED)
 
