@@ -78,10 +78,12 @@ def main() -> int:
     parser.add_argument("--bed", action="store_true", help="run on the Slurm test bed")
     parser.add_argument("--pools", action="store_true", help="run there in several jobs of two pools")
     parser.add_argument("--tasks", type=int, default=2000)
-    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--faults", type=int, help="how many: 200, or with --pools 100")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.faults is None:
+        options.faults = 100 if options.pools else 200
     if options.bed or options.pools:
         place = BedWithPools if options.pools else Bed
         return run_sealed(__file__, options.inside, lambda: run(place(options.inside), options))
