@@ -82,7 +82,7 @@ def prepare(page, request, monkeypatch):
     match page:
         case "README.md":
             shutil.copytree(product.ROOT / "examples", "examples")
-        case "doctor.md" | "resources.md":
+        case "doctor.md" | "pools.md" | "resources.md":
             request.getfixturevalue("slurm")
         case "files.md":
             Path("words.txt").write_text("ensemble\n")
