@@ -53,11 +53,12 @@ class Result:
 
 
 def measure(
-    tasks: int, jobs: int, nodes: int, gpus: Sequence[int], has_duration: bool, seed: int = 1
+    tasks: int, jobs: int, nodes: int, gpus: Sequence[int], has_duration: bool, longest: float = 3600
 ) -> Result:
+    """Runs tasks of up to `longest` seconds, each with one of these numbers of `gpus`."""
     shapes = [Shape((RankShape(cores=7 * each, gpus=each * WHOLE_GPU),)) for each in gpus]
-    work, site, ways = (random.Random(seed + offset) for offset in range(3))
-    seconds = {f"task.{number:06d}": work.uniform(60, 3600) for number in range(tasks)}
+    work, site, ways = (random.Random(seed) for seed in (1, 2, 3))
+    seconds = {f"task.{number:06d}": work.uniform(60, longest) for number in range(tasks)}
     bag = (
         TaskSpec(uid, work.choice(shapes), RECIPE, duration=each * has_duration)
         for uid, each in seconds.items()

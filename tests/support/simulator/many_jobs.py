@@ -144,10 +144,6 @@ class PlayedJob:
         self._timeline.after(self.grant.wait, self._begin)
 
     @property
-    def node_seconds(self):
-        return 0 if self.began is None else self.nodes * ((self.ended or self._timeline.now) - self.began)
-
-    @property
     def _now(self):
         return self._timeline.now + self.grant.clock
 
