@@ -339,7 +339,12 @@ class SessionClient:
         def decide() -> list[Record]:
             if self._is_own_turn():
                 return []
-            if state.job is not last or state.ended is None or state.revisions != revisions or state.role is not role:
+            if (
+                state.job is not last
+                or state.ended is None
+                or state.revisions != revisions
+                or state.role is not role
+            ):
                 raise has_another_client(self.session)
             waiting = [] if spares_updates else requests.numbers_after(session, state.answered)
             others = ((sender, number) for sender, number in waiting if sender != self._sender)

@@ -254,18 +254,25 @@ class CoordinatorCore:
                 self._admit(task)
         for task, _ in flow.limits.due():
             flow.limits.count(task)
-            self._assignment.add(task, flow.ways.seconds.get(task.spec.uid, 0))
+            self._assignment.add(task, self._way_of(task))
 
     def _end_pause(self, task: TaskState, admitted: set[TaskState]) -> None:
         if admitted is self._admitted and task in admitted:  # Neither an edit nor a cancel has come between.
             self._admit(task)
 
     def _admit(self, task: TaskState) -> None:
-        way = self._flow.ways.seconds.get(task.spec.uid, 0)
+        way = self._way_of(task)
         if task.spec.limit:
             self._flow.limits.hold(task, way, next(self._turns))
         else:
             self._assignment.add(task, way)
+
+    def _way_of(self, task: TaskState) -> float:
+        """Returns the task's way, which with pools is its `duration` even in a workflow without `after`.
+
+        Long tasks thus start side by side, and do not each keep a job or a node of its own in the tail.
+        """
+        return self._flow.ways.seconds.get(task.spec.uid, task.spec.duration)
 
     def _scale_or_finish(self) -> None:
         state, flow = self.state, self._flow

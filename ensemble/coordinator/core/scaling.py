@@ -16,6 +16,7 @@ from ensemble.coordinator.core.scaler.limits import Hold, cause_of
 from ensemble.coordinator.core.scaler.live_jobs import LiveJobs
 from ensemble.coordinator.core.scaler.shares import Shares
 from ensemble.coordinator.core.scaler.spare_jobs import SpareJobs
+from ensemble.coordinator.core.scaler.work_to_come import WorkToCome
 from ensemble.coordinator.core.step_context import StepContext
 from ensemble.journal import records
 from ensemble.journal.pools import Pools
@@ -73,9 +74,8 @@ class Scaling:
         for name, new in jobs.new.items():
             if not new.pool.settings.job.submit_from_jobs and holds[name] in (NO_WORK, ENOUGH):
                 self._growth.request_ahead(new, shares)
-            for job in jobs.of_pool(name) if new.pool.shrink else ():
-                if job.takes_work and jobs.holds_tasks(job):
-                    self._spare_jobs.shrink(job, new, shares, expects_work)
+            if new.pool.shrink:
+                self._spare_jobs.shrink(new, shares, expects_work)
             self._announce(name, holds[name])
         return None if jobs.all else _dead_end(shares.ready, holds)
 
@@ -95,8 +95,9 @@ class Scaling:
         assert pools is not None, "only such sessions have a coordinator"
         context, backlog = self._context, self._backlog
         self._jobs = jobs = LiveJobs(context, self._assignment, pools)
-        self._growth = Growth(context, backlog, jobs, self._session, self._on_failure)
-        self._spare_jobs = SpareJobs(context, backlog, jobs)
+        to_come = WorkToCome(context, backlog, jobs, self._on_failure)
+        self._growth = Growth(context, backlog, jobs, to_come, self._session)
+        self._spare_jobs = SpareJobs(context, backlog, jobs, to_come)
 
     def _foresee(self, wait: float) -> None:
         backlog, now = self._backlog, self._context.now

@@ -155,6 +155,20 @@ def test_an_idle_job_with_too_little_time_left_is_replaced_at_once():
     assert [(job.started, job.ended) for job in bench.jobs] == [(0, 2000), (2000, 4000)]
 
 
+@pytest.mark.parametrize("fields", [{"max_jobs": 4}, {"nodes": 4, "shrink": True}])
+def test_a_chain_of_tasks_keeps_only_one_node(fields):
+    stages = stage("burst", *many(16)), *(stage(f"s{n}", task(f"s{n}", cores=4)) for n in range(5))
+    bench = Bench([pipeline("p", *stages)], pool(**fields), idle_seconds=600, queue_seconds=at_once).run()
+    assert 3600 * bench.node_hours == pytest.approx(4 * 100 + 5 * 100)
+
+
+@pytest.mark.parametrize("fields", [{"max_jobs": 4}, {"nodes": 4, "shrink": True}])
+def test_long_tasks_share_a_node(fields):
+    tasks = [task(f"t{n}", duration=100 if n % 4 else 1000) for n in range(16)]
+    bench = Bench(bag(*tasks), pool(**fields), queue_seconds=at_once).run()
+    assert 3600 * bench.node_hours == pytest.approx(3 * 100 + 1000)
+
+
 def test_a_job_shrinks_in_the_tail_but_not_below_the_work_to_come():
     stages = stage("a", *many(16)), stage("b", task("wide", ranks=8), task("last"))
     bench = Bench([pipeline("p", *stages)], pool(nodes=4, shrink=True), queue_seconds=at_once)

@@ -62,6 +62,7 @@ class Backlog:
         self._kinds: dict[_Key, Kind] = {}
         self._tallies: dict[str, _Tally] = {}
         """By uid."""
+        self._foreseen: dict[str, None] = {}
         self._may_have_removed = False
         self._update(state.tasks)
 
@@ -109,8 +110,11 @@ class Backlog:
 
     def foresee(self, tasks: Iterable[TaskState]) -> None:
         """Has these tasks count as `soon` or `ending`, in place of those that did so far."""
-        self._update([uid for uid, tally in self._tallies.items() if tally.standing in ("soon", "ending")])
-        self._update((task.spec.uid for task in tasks), is_foreseen=True)
+        uids = dict.fromkeys(task.spec.uid for task in tasks)
+        self._update([uid for uid in self._foreseen if uid not in uids])
+        new = [uid for uid in uids if self._tallies[uid].standing not in ("soon", "ending")]
+        self._update(new, is_foreseen=True)
+        self._foreseen = uids
 
     def work(self, *standings: Standing, beside: tuple[Standing, ...] = ()) -> Work:
         """Returns the tasks that stand so, as far as `max_running` lets them run at once, `beside` those others."""

@@ -39,16 +39,20 @@ def seconds_left(job: Job, now: float) -> float:
 def changing(state: SessionState, tasks: Iterable[TaskState], now: float, wait: float) -> list[TaskState]:
     """Returns those of the unfinished tasks that will end within the `wait`, and those that will be ready then."""
 
+    @cache
+    def clock_of(number: int) -> tuple[float, float]:
+        job = state.jobs[number - 1]
+        return time_in(job, now), min(wait, seconds_left(job, now))
+
     def ends(task: TaskState) -> bool:
-        if not (task.state == RUNNING and task.spec.duration and task.holder and task.started is not None):
+        if not (task.state == RUNNING and task.spec.duration and task.started is not None):
             return False
-        job = state.jobs[task.holder - 1]
-        left = task.started + task.spec.duration - time_in(job, now)
+        time, seconds = clock_of(task.holder)
         # Of one that is overdue, nothing is known any more.
-        return -_SHORTEST_WAIT < left <= min(wait, seconds_left(job, now))
+        return -_SHORTEST_WAIT < task.started + task.spec.duration - time <= seconds
 
     tasks = list(tasks)
-    if not (ending := {task for task in tasks if ends(task)}):
+    if not (ending := {task for task in tasks if task.holder and ends(task)}):
         return []
 
     def will_be_done(task: TaskState | None) -> bool:

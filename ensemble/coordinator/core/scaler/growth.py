@@ -8,12 +8,11 @@ from ensemble.coordinator.core.scaler.limits import Hold, Limits
 from ensemble.coordinator.core.scaler.live_jobs import LiveJobs
 from ensemble.coordinator.core.scaler.room import NewJobs
 from ensemble.coordinator.core.scaler.shares import Shares
+from ensemble.coordinator.core.scaler.work_to_come import WorkToCome
 from ensemble.coordinator.core.step_context import StepContext
 from ensemble.journal.jobs import Job, job_directory
 from ensemble.journal.pools import JobSize
 from ensemble.journal.records import JobRequested
-from ensemble.journal.task_state import TaskState
-from ensemble.session import sizing
 
 NO_WORK = Hold("no_work", "no task that it could run is ready")
 ENOUGH = Hold("enough", "the jobs that run or are queued can take all its work")
@@ -23,10 +22,10 @@ class Growth:
     """Records `JobRequested`."""
 
     def __init__(
-        self, context: StepContext, backlog: Backlog, jobs: LiveJobs, session: str, on_failure: str
+        self, context: StepContext, backlog: Backlog, jobs: LiveJobs, to_come: WorkToCome, session: str
     ) -> None:
         self._context, self._backlog, self._jobs = context, backlog, jobs
-        self._session, self._on_failure = session, on_failure
+        self._to_come, self._session = to_come, session
 
     def grow(self, new: NewJobs, shares: Shares, expects_work: bool) -> Hold:
         """Requests the jobs that the pool needs and may have. Returns why it requests no further one."""
@@ -127,16 +126,10 @@ class Growth:
 
     def _peak(self, new: NewJobs, beside: list[Job]) -> Work | None:
         """Returns the most of the pool's work that can be ready at once, less what those jobs hold. None if unknown."""
-        backlog, suits = self._backlog, new.room().suits
-        if not any(map(suits, backlog.work("soon", "pending"))):
+        if not any(map(new.room().suits, self._backlog.work("soon", "pending"))):
             return Work()
-
-        def is_suited(task: TaskState) -> bool:
-            return (kind := backlog.kind_of(task)) is not None and suits(kind)
-
-        if (tasks := sizing.peak_of(self._context.state, self._on_failure, new.pool.node, is_suited)) is None:
+        if (peak := self._to_come.peak(new)) is None:
             return None
-        peak = Work(filter(None, map(backlog.kind_of, tasks)))
         for job in beside:
             if not job.closing and (room := self._jobs.room_in(job)):
                 room.take(peak)

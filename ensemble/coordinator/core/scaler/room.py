@@ -1,8 +1,9 @@
 """Asks the scheduler what a job's nodes can run, and shares out the work among jobs by those answers."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import inf
 
 from ensemble.coordinator.core.scaler.backlog import Kind, Work
@@ -63,33 +64,46 @@ class Room:
         self.nodes, self._pool, self.seconds, self._accepts = nodes, pool, seconds, accepts
         self._free = [float(nodes.count)] * 3
         self._shapes: dict[Shape, int] = {}
+        self._fits: dict[tuple[str, Shape], bool] = {}
 
     def suits(self, kind: Kind) -> bool:
         """Returns whether the job could run such a task if it had no other."""
-        is_allowed = self._pool is None or kind.pool in ("", self._pool)
-        fits = is_allowed and kind.seconds <= self.seconds and self.nodes.at_once(kind.shape) > 0
-        return fits and (self._accepts is None or self._accepts(kind))
+        if kind.seconds > self.seconds:
+            return False
+        if (fits := self._fits.get(key := (kind.pool, kind.shape))) is None:
+            is_allowed = self._pool is None or kind.pool in ("", self._pool)
+            fits = is_allowed and self.nodes.at_once(kind.shape) > 0
+            fits = self._fits[key] = fits and (self._accepts is None or self._accepts(kind))
+        return fits
 
     def fill(self, work: Work, sign: int = 1) -> None:
         """Counts tasks that run in the job; or with a `sign` of -1, takes them out again."""
+        by_shape: Counter[Shape] = Counter()
         for kind, number in work.items():
-            self._add(kind.shape, sign * number)
+            by_shape[kind.shape] += number
+        for shape, number in by_shape.items():
+            self._add(shape, sign * number)
 
     def take(self, work: Work) -> Work:
         """Removes from `work` what the job could start at once, and returns that.
 
-        Tasks that name its pool go first, and then the large ones. Colocated ones wait for it even without room.
+        Tasks that name its pool go first, and then the large and long ones.
+        Colocated ones wait for it even without room.
         """
         taken, worth = Work(), self.nodes.worth
-        suited = [kind for kind in work if self.suits(kind)]
-        for kind in sorted(suited, key=lambda kind: (not kind.pool, -max(worth(kind.shape)))):
-            number = min(work[kind], self._places(kind.shape))
+        has_places = cache(self._places)
+        suited = [kind for kind in work if self.suits(kind) and (kind.is_colocated or has_places(kind.shape))]
+        full: set[Shape] = set()
+        for kind in sorted(suited, key=lambda kind: (not kind.pool, -max(worth(kind.shape)), -kind.seconds)):
+            number = 0 if kind.shape in full else min(work[kind], self._places(kind.shape))
             if number:
                 self._add(kind.shape, number)
                 taken[kind] = number
-            work[kind] -= work[kind] if kind.is_colocated else number
-            if not work[kind]:
+            if kind.is_colocated or number == work[kind]:
                 del work[kind]
+            else:
+                work[kind] -= number
+                full.add(kind.shape)
         return taken
 
     def _places(self, shape: Shape) -> int:

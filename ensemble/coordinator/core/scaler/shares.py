@@ -1,6 +1,6 @@
 """Shares the work out among the live jobs, to find what is left for new ones and which of them have none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from ensemble.coordinator.core.scaler.backlog import Backlog, Standing, Work
 from ensemble.coordinator.core.scaler.live_jobs import LiveJobs
@@ -15,7 +15,7 @@ class Shares:
 
     def __init__(self, backlog: Backlog, jobs: LiveJobs, wait: float) -> None:
         """A new job is taken to start after the `wait`."""
-        self._backlog, self._room_in = backlog, jobs.room_in
+        self._room_in = jobs.room_in
         self.ready = backlog.work("held", "free", beside=_RUNNING)
         self.taken: dict[int, Work] = {}
         """By job, what it would start: now, or by the time that a new job could."""
@@ -54,19 +54,6 @@ class Shares:
         for job in others:
             self._take(job, later)
         return later
-
-    def with_work_to_come(self, jobs: Sequence[Job]) -> Mapping[int, Work]:
-        """Returns the share of each job, the first served first, if all unfinished tasks could run at once.
-
-        Jobs that none of the pending tasks suits are left out.
-        """
-        work = self._backlog.work(*_RUNNING, "held", "free", "soon", "pending")
-        pending = self._backlog.work("soon", "pending")
-        shares = {}
-        for job in jobs:
-            if (room := self._room_in(job)) and (taken := room.take(work)) and any(map(room.suits, pending)):
-                shares[job.number] = taken
-        return shares
 
     def _take(self, job: Job, work: Work) -> Work:
         room = self._room_in(job) if work else None

@@ -8,6 +8,7 @@ from ensemble.coordinator.core.scaler.limits import Hold
 from ensemble.coordinator.core.scaler.live_jobs import LiveJobs
 from ensemble.coordinator.core.scaler.room import NewJobs
 from ensemble.coordinator.core.scaler.shares import Shares
+from ensemble.coordinator.core.scaler.work_to_come import WorkToCome
 from ensemble.coordinator.core.step_context import StepContext
 from ensemble.journal.jobs import Job
 from ensemble.journal.pools import Closing
@@ -19,8 +20,8 @@ from ensemble.model.states import QUEUED
 class SpareJobs:
     """Records `JobClosing` and `JobShrinking`. A spare job is idle or queued, and has no share of the ready work."""
 
-    def __init__(self, context: StepContext, backlog: Backlog, jobs: LiveJobs) -> None:
-        self._context, self._backlog, self._jobs = context, backlog, jobs
+    def __init__(self, context: StepContext, backlog: Backlog, jobs: LiveJobs, to_come: WorkToCome) -> None:
+        self._context, self._backlog, self._jobs, self._to_come = context, backlog, jobs, to_come
         self._queued_since: dict[int, float] = {}
         """Since when each queued job has been spare."""
 
@@ -44,12 +45,12 @@ class SpareJobs:
             return
         numbers = {job.number for job in spare}
         others = [job for job in live if job.number not in numbers]
-        to_come = shares.with_work_to_come([*others, *spare])
+        to_come = {pool: self._to_come.shares([*others, *spare], pool) for pool in set(map(_pool_of, spare))}
         since = jobs.idle_since | self._queued_since
         # Nothing will end and so release other tasks, and what is ready suits none of these jobs.
         is_stuck = bool(shares.ready) and not others and not any(map(jobs.holds_tasks, jobs.all))
         for job in reversed(spare):
-            has_no_future = not expects_work and (is_stuck or job.number not in to_come)
+            has_no_future = not expects_work and (is_stuck or job.number not in to_come[_pool_of(job)])
             if has_no_future or self._is_in_the_way(job, holds) or (is_stuck and _are_final(holds)):
                 self._close(job, self._failure_of(job, shares.ready))
             elif job.state == QUEUED and job.settings and not job.settings.job.submit_from_jobs:
@@ -57,21 +58,27 @@ class SpareJobs:
             elif jobs.has_come(since[job.number] + jobs.pools.idle_seconds):
                 self._close(job, self._failure_of(job, shares.ready))
 
-    def shrink(self, job: Job, new: NewJobs, shares: Shares, expects_work: bool) -> None:
-        """Orders a job to give back the nodes that neither its work nor the work to come can use."""
-        if (room := self._jobs.room_in(job)) is None:
-            return
-        keeps = nodes = room.nodes.count
-        taken, suits = shares.taken.get(job.number, Work()), new.room().suits
-        if not (expects_work or any(map(suits, shares.left_now))):
-            largest = new.nodes_for_each(Work(filter(suits, self._backlog.kinds)), 1)
-            present = shares.running.get(job.number, Work()) + taken
-            later = new.room().take(self._backlog.work("soon", "pending"))
-            keeps = max(new.nodes_for(present, largest), new.nodes_for(later, largest))
-        order = keeps if keeps < nodes else 0
-        # An order that has been carried out need not be taken back.
-        if order != job.shrinks_to and (order or job.shrinks_to < nodes):
-            self._context.record(JobShrinking(self._context.now, order, job=job.number))
+    def shrink(self, new: NewJobs, shares: Shares, expects_work: bool) -> None:
+        """Orders the pool's jobs to give back the nodes that neither their work nor the work to come can use."""
+        jobs, suits = self._jobs, new.room().suits
+        # A job that holds no task ends, or is about to get some.
+        busy = [job for job in jobs.of_pool(new.pool.name) if job.takes_work and jobs.holds_tasks(job)]
+        waiting = [kind.seconds for kind in shares.left_now if suits(kind)]
+        in_the_tail = {
+            job.number
+            for job in (() if expects_work else busy)
+            if not waiting or forecast.seconds_left(job, self._context.now) < min(waiting)
+        }
+        later = self._to_come.shares(busy, new.pool.name) if in_the_tail else {}
+        for job in busy:
+            keeps = nodes = len(job.nodes) - len(job.lost.keys() | job.released.keys())
+            if job.number in in_the_tail:
+                present = shares.running.get(job.number, Work()) + shares.taken.get(job.number, Work())
+                keeps = max(new.nodes_for(present), new.nodes_for(later.get(job.number, Work())))
+            order = keeps if keeps < nodes else 0
+            # An order that has been carried out need not be taken back.
+            if order != job.shrinks_to and (order or job.shrinks_to < nodes):
+                self._context.record(JobShrinking(self._context.now, order, job=job.number))
 
     def _is_in_the_way(self, job: Job, holds: Mapping[str, Hold]) -> bool:
         """Returns whether a spare job keeps one that has work from being submitted, or from starting."""
@@ -119,6 +126,10 @@ class SpareJobs:
     def _close(self, job: Job, cause: Cause | None = None) -> None:
         why: Closing = "unneeded" if job.state == QUEUED else "idle"
         self._context.record(JobClosing(self._context.now, why, cause, job=job.number))
+
+
+def _pool_of(job: Job) -> str | None:
+    return None if job.is_joined else job.pool
 
 
 def _are_final(holds: Mapping[str, Hold]) -> bool:
