@@ -121,6 +121,8 @@ class Allocation:
     deadline: float | None = None
     faulted: Mapping[str, str] = field(default_factory=dict)
     """The job's nodes that are left out of `nodes` since they have failed, with the batch system's words."""
+    script_node: str = ""
+    """The node that runs the job's script. Only a system with `can_shrink` has to tell it."""
     preemption: Preemption | None = None
     """None if the job cannot be preempted, or gets no notice that can be told from a cancellation."""
 

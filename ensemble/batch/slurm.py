@@ -276,7 +276,9 @@ class Slurm(BatchSystem):
         grants = slurm_grants.grants(text, kinds, cache(self._has_cgroups))
         # Slurm shows this field only for a job that another may push out.
         preemption = self._preemption() if field(text, "PreemptEligibleTime") else None
-        return Allocation(grants, _end_time(text), preemption=preemption)
+        return Allocation(
+            grants, _end_time(text), script_node=field(text, "BatchHost"), preemption=preemption
+        )
 
     def own_job(self, now: float) -> OwnJob | None:
         try:

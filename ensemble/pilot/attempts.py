@@ -107,6 +107,8 @@ class Attempts:
         self._lost: set[str] = set()
         """The lost workers of which the core has been told."""
         self._newly_lost: set[str] = set()
+        self.leaving: set[str] = set()
+        """The nodes that the job is giving back, or has. The end of their workers is no news for the log."""
         self._notices = Notices(self.connections, job_watch, self._with_checkpoint_signals)
         self._outbox: dict[str, list[protocol.Order]] = defaultdict(list)
         self._is_shutting_down = False
@@ -116,7 +118,8 @@ class Attempts:
     @property
     def workers_need_time(self) -> bool:
         return self._ready is not None and (
-            bool(self._by_tag) or self.connections.size == len(self.connections.probes)
+            bool(self._by_tag)
+            or all(map(self.connections.has, self.connections.probes.keys() - self.leaving))
         )
 
     def begin(self, ready: Ready) -> None:
@@ -133,6 +136,13 @@ class Attempts:
     def update_variables(self, variables: Mapping[str, str]) -> None:
         """Changes what the tasks get that start from now on."""
         self._variables.update(variables)
+        self._send_setup()
+
+    def go_on_without(self, nodes: Iterable[str], job_variables: Mapping[str, str]) -> None:
+        """Ends the workers of nodes that have been given back, and tells later launchers of the smaller job."""
+        for node in nodes:
+            self.connections.send(node, [protocol.Leave(op="leave")])
+        self.connections.change_job_variables(job_variables)
         self._send_setup()
 
     def _send_setup(self) -> None:
@@ -441,7 +451,8 @@ class Attempts:
         return successor.task.spec.uid
 
     def _on_lost(self, worker: str) -> None:
-        _log.warning("lost the worker on %s", worker or "this host")
+        if worker not in self.leaving:
+            _log.warning("lost the worker on %s", worker or "this host")
         self.refreshes.on_lost(worker)
         # Thousands can go at once, and each report of losses goes through all attempts.
         if not self._newly_lost:

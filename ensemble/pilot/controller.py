@@ -35,6 +35,7 @@ from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.job_watch import JobWatch
 from ensemble.pilot.journal_keeper import COMMIT_SECONDS, JournalKeeper
 from ensemble.pilot.link_threads import LinkThreads
+from ensemble.pilot.node_releases import NodeReleases
 from ensemble.pilot.program_lookups import ProgramLookups
 from ensemble.pilot.staging_pool import StagingPool
 from ensemble.pilot.startup import StartFailed, Startup
@@ -91,6 +92,7 @@ class Controller:
         tag = process_tags.of_job(f"{session.directory.resolve()} {config.created}", job.number)
         self._after_files = AfterFiles(session, state)
         self._link_threads: LinkThreads | None = None
+        self._node_releases: NodeReleases | None = None
         self._committing = threading.Lock()
         self._core = self._new_core(state)
         self._staging_pool = StagingPool(session, config.origin, self._on_staged)
@@ -218,6 +220,10 @@ class Controller:
             _log.info("ready, with nodes: %d, launch method: %s", len(ready.site.nodes), ready.method.name)
             self._post(*ready.events)
             self._attempts.begin(ready)
+            system = self._host.systems[self._config.job.system]
+            self._node_releases = NodeReleases(
+                system, self._job.handle, list(self._allocation.nodes), ready, self._attempts, self._post
+            )
 
     async def _follow_the_clock(self) -> None:
         """Keeps the tasks' deadline true to the computer's clock, if that is set."""
@@ -330,6 +336,8 @@ class Controller:
                 self._job_watch.read_deadline()
             elif isinstance(action, DeadlineChanged):
                 self._tell_deadline()
+            elif isinstance(action, events.ReleaseNodes) and self._node_releases:
+                self._node_releases.release(action)
             elif isinstance(action, events.HandOver):
                 self._hand_over()
         self._attempts.flush()

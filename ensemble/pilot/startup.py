@@ -50,6 +50,9 @@ class Ready(NamedTuple):
     has_found_launcher: bool = True
     """False in a job that has started without a task of several ranks, and did not expect one."""
 
+    own_node: str = ""
+    """The one that runs the job's script."""
+
     def with_launcher(self, config: Config, shape: Shape) -> "Ready":
         """Returns the same with the launcher for a task that has been added. Raises `Refused` if there is none."""
         method, settings, caveat = choice.find(config, [shape])
@@ -163,7 +166,8 @@ class Startup:
         _, own, rules = await asyncio.to_thread(choice.settled, config, launcher, workers is not None, left)
         if config.rehearsal:
             rules = rules._replace(launch_all=True)  # The cap spares this computer.
-        return Ready(method, site, [*events, NodesJoined(site.nodes, rules)], warning, own, not is_put_off)
+        joined = NodesJoined(site.nodes, rules, allocation.script_node)
+        return Ready(method, site, [*events, joined], warning, own, not is_put_off, allocation.script_node)
 
     def _launcher(self, shapes: set[Shape]) -> launchers.Launcher:
         config = self._config

@@ -8,7 +8,7 @@ import logging
 import os
 import socket
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -71,6 +71,11 @@ class WorkerConnections:
         self._listener: socket.socket | None = None
         self._jobs: set[asyncio.Task[None]] = set()
         self._closed = threading.Event()
+        self._job_variables = {
+            k: v
+            for k, v in os.environ.items()
+            if k.startswith(protocol.LAUNCHER_PREFIXES) and v.isprintable()
+        }
 
     async def open(
         self,
@@ -116,6 +121,12 @@ class WorkerConnections:
     def send(self, node: str, messages: Sequence[protocol.Order]) -> None:
         if link := self._links.get(node):
             link.writer.write(msgspec.json.encode(messages) + b"\n")
+
+    def change_job_variables(self, changed: Mapping[str, str]) -> None:
+        """Changes the batch system's variables for the tasks that start after each worker's next `Setup`."""
+        self._job_variables.update(changed)
+        for node in self._links:
+            self.send(node, [protocol.Welcome(op="welcome", environment=self._job_variables)])
 
     def drop(self, node: str) -> None:
         """Closes a node's connection. Its worker, if that lives, ends its tasks and itself."""
@@ -210,12 +221,7 @@ class WorkerConnections:
         self.gpu_variables[node] = hello.get("gpu_variables", {})
         self.addresses[node] = writer.get_extra_info("peername")[0]
         self.notes.add(hello["note"])
-        job = {
-            k: v
-            for k, v in os.environ.items()
-            if k.startswith(protocol.LAUNCHER_PREFIXES) and v.isprintable()
-        }
-        self.send(node, [protocol.Welcome(op="welcome", environment=job)])
+        self.send(node, [protocol.Welcome(op="welcome", environment=self._job_variables)])
         return node
 
 

@@ -1,6 +1,7 @@
 """Implements EnTK's `colocate` and `exclusive`: which nodes a task is confined to, and whose start it awaits."""
 
 from collections import defaultdict
+from collections.abc import Set
 from typing import NamedTuple
 
 from ensemble.journal.state import SessionState
@@ -57,6 +58,11 @@ class Colocation:
         self._last_exclusive: TaskState | None = None
         self._awaits: dict[TaskState, TaskState] = {}
         self._followers: dict[TaskState, list[TaskState]] = defaultdict(list)
+
+    @property
+    def labelled_nodes(self) -> Set[str]:
+        """Returns the nodes that labels have had, and on which further tasks may expect to find files."""
+        return self._labelled
 
     def constraint_for(self, task: TaskState, idle: IdleJob | None) -> NodeConstraint | None:
         """Returns the nodes that the task is confined to or should avoid.

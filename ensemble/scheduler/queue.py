@@ -203,6 +203,23 @@ class Scheduler:
         self._freed.clear()
         return started
 
+    def hold_if_idle(self, node: int) -> bool:
+        """Keeps all tasks off the node of this index until `end_hold`, if none is on it. Returns whether it does."""
+        while self._freed:
+            self._give_back(*self._freed.pop())
+        empty = self.idle.hardware[node].empty
+        if node in self.idle.removed or self._pool.free(node) != empty:
+            return False
+        # As if a task had had it from the start, under a number that no caller has.
+        self._running[~node] = placement = Placement(Layout(()), ((node, empty),), False)
+        self._pool.take(placement)
+        self._unsettled[id(placement)] = placement
+        self._stop_draining()
+        return True
+
+    def end_hold(self, node: int) -> None:
+        self.release(~node)
+
     def remove_node(self, name: str) -> list[int]:
         """Removes a node. Returns the waiting tasks that no longer fit the job, or their part of it.
 

@@ -309,7 +309,7 @@ class Preempted(TypedDict):
 
 
 class Leave(TypedDict):
-    """The TERM that the worker has got is no notice of a preemption, so it ends its tasks and itself."""
+    """Has the worker end its tasks and itself: its TERM was no notice of a preemption, or its node is given back."""
 
     op: Literal["leave"]
 

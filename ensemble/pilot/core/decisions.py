@@ -88,7 +88,7 @@ class PilotCore:
         """Is set for the grace time of a preemption, in which tasks go on and none starts."""
         self._has_client = True
         self._lost_nodes: set[str] = set()
-        self._may_prefetch = False
+        self._may_prefetch, self._own_node = False, ""
 
     @property
     def next_timer(self) -> float | None:
@@ -202,7 +202,7 @@ class PilotCore:
 
     def _on_nodes_joined(self, event: events.NodesJoined) -> None:
         self._scheduler = scheduler = Scheduler(event.nodes, event.rules)
-        self._may_prefetch = not event.rules.launch_all
+        self._may_prefetch, self._own_node = not event.rules.launch_all, event.own_node
         # Thousands of nodes usually share one topology object, which is slow to hash.
         alike: dict[int, list[int]] = {}
         topologies = list(event.nodes.values())

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 class NodesJoined(NamedTuple):
     nodes: Mapping[str, Topology]
     rules: Rules
+    own_node: str = ""
+    """The one that runs the job's script, if it is any of the job's."""
 
 
 class TaskExited(Struct, gc=False):
@@ -118,6 +120,16 @@ class Preempted(NamedTuple):
     cause: Cause
 
 
+class NodesGivenBack(NamedTuple):
+    """Answers `ReleaseNodes`: the job has those nodes no longer."""
+
+
+class NodesKept(NamedTuple):
+    """Answers `ReleaseNodes`: the site has refused, or the job cannot do without them."""
+
+    why: str
+
+
 class StartTask(Struct, gc=False):
     task: TaskState
     layout: Layout
@@ -141,6 +153,13 @@ class StopTask(NamedTuple):
 
 class ReadDeadline(NamedTuple):
     """Asks whether the job's time limit still stands, before the job is given back because of it."""
+
+
+class ReleaseNodes(NamedTuple):
+    """Gives idle nodes back to the batch system, and with them any that are not `kept`, since they were lost."""
+
+    nodes: frozenset[str]
+    kept: frozenset[str]
 
 
 class StageFiles(NamedTuple):
@@ -174,7 +193,17 @@ Event = (
     NodesJoined | TaskExited | NodeLost | StopRequested | Noticed | Staged | TaskActive
     | TaskBegan | StoodStill | Suspended | Continued | DeadlineMoved | DeadlineRead | Preempted
     | TaskReturned | MovedAside | ClientGone | Request
-    | TasksGiven | TasksRecalled | CancelAccepted | JobClosing | JobShrinking | MoveAside
+    | TasksGiven | TasksRecalled | CancelAccepted | JobClosing | JobShrinking | MoveAside | NodesGivenBack | NodesKept
 )  # fmt: skip
-Action = Record | StartTask | PrefetchTask | StopTask | StageFiles | MoveAside | ReadDeadline | HandOver
+Action = (
+    Record
+    | StartTask
+    | PrefetchTask
+    | StopTask
+    | StageFiles
+    | MoveAside
+    | ReadDeadline
+    | ReleaseNodes
+    | HandOver
+)
 """A record is to be written to the journal, before any task of the same step starts."""

@@ -14,6 +14,8 @@ from ensemble.model.states import PENDING, RUNNING, WAITING
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.events import Event
+from ensemble.pilot.core.shrinking import Shrinking
+from ensemble.readiness.colocation import nodes_of
 from ensemble.scheduler.idle_job import IdleJob
 from ensemble.session import messages
 
@@ -55,6 +57,7 @@ class PooledCore(PilotCore):
         self._recalled: dict[TaskState, None] = {}
         self._too_late: list[TaskState] = []
         self._unfit: list[TaskState] = []
+        self._shrinking: Shrinking | None = None
 
     @property
     def awaits_client(self) -> bool:
@@ -73,12 +76,26 @@ class PooledCore(PilotCore):
             case records.JobClosing() if event.why != "own":
                 self._job.closing = self._job.closing or event
                 self._stop_all(event.cause)
+            case records.JobShrinking():
+                self._job.shrinks_to = event.nodes
+            case events.NodesGivenBack() if self._shrinking:
+                self._admissible += map(self._queued.pop, self._shrinking.on_released())
+            case events.NodesKept() if self._shrinking:
+                for node in self._shrinking.on_kept(event):
+                    self._on_node_lost(node)
+            case events.NodeLost() if self._shrinking and self._shrinking.expects_loss(event.node):
+                pass
             case events.MoveAside():
                 self._moves.due.append(event)
             case messages.Request() | events.ClientGone():
                 pass  # They are the coordinator's.
             case _:
                 super()._handle(event)
+
+    def _on_task_exited(self, event: events.TaskExited) -> None:
+        if self._shrinking and (task := self._running.get(event.uid)) and task.layout:
+            self._shrinking.on_vacated(nodes_of(task.layout))
+        super()._on_task_exited(event)
 
     def _take(self, task: TaskState) -> None:
         state = self.state
@@ -107,6 +124,12 @@ class PooledCore(PilotCore):
         if self._recalled:
             self._recalled = {task: None for task in self._recalled if task.holder}
             self._return([task for task in self._recalled if not (self._ending and task.state == RUNNING)])
+        if self._job.shrinks_to and self._scheduler and not self._shrinking:
+            self._shrinking = Shrinking(self._context, self._scheduler, self._own_node)
+        if self._shrinking:
+            self._shrinking.step(
+                0 if self._job.closing else self._job.shrinks_to, self._colocation.labelled_nodes
+            )
         super()._before_starts()
 
     def _end_if_nothing_to_do(self) -> None:

@@ -74,6 +74,8 @@ class Workers:
                 self.stage(action.task)
             elif isinstance(action, events.MoveAside):
                 self.timeline.after(0, self.post, events.MovedAside(action.replaced))
+            elif isinstance(action, events.ReleaseNodes):
+                self.timeline.after(0.1, self.post, events.NodesGivenBack())
             else:
                 raise NotImplementedError(action)
 
