@@ -97,6 +97,8 @@ class LaunchRequest:
     """By suffix, the paths of files that are in neither."""
     workdir: str = ""
     """Where its steps and its command run, if not in the sandbox."""
+    is_guarded: bool = False
+    """Whether each rank runs under the guard of `preemption`."""
 
     def file(self, suffix: str) -> str:
         """Returns the path of one of the task's files. Files carry the uid, since tasks may share a sandbox."""
@@ -126,8 +128,9 @@ class LaunchRequest:
         return f"{self.report}.failed"
 
     @property
-    def rank_command(self) -> tuple[str, str]:
-        return BASH, self.file("rank.sh")
+    def rank_command(self) -> tuple[str, ...]:
+        guard = (BASH, self.file("guard.sh")) if self.is_guarded else ()
+        return *guard, BASH, self.file("rank.sh")
 
 
 @dataclass(frozen=True)
@@ -199,8 +202,10 @@ class LaunchMethod:
     """Needed only with `picks_cores`."""
     started_by_slurm: ClassVar[bool] = False
     """Whether in a Slurm job the ranks run in a step of their own launch, or else beside the batch script."""
+    takes_guard: ClassVar[bool] = False
+    """Whether its ranks can use the grace time of a preemption, each under a guard: see `preemption`."""
     outlives_notice: ClassVar[bool] = False
-    """Whether its ranks go on when Slurm gives notice of a preemption. Otherwise its daemons end them."""
+    """Whether status 0 still says that they have finished. A launcher whose daemons die can exit with it."""
     gpu_ids_variable: ClassVar[str] = ""
     """Where it lists the node-level ids of a rank's GPUs, if the machine's GPU variable may be renumbered."""
     abort: ClassVar[str] = ""

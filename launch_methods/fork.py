@@ -29,7 +29,7 @@ class Fork(LaunchMethod):
     name = "fork"
     program = BASH
     rank_variable = "ENSEMBLE_FORK_RANK"
-    single_node = True
+    single_node = takes_guard = True
 
     def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
         if request.layout.size == 1:

@@ -1,10 +1,10 @@
 """Puts a task's start together: the launcher's call, the wrapper, and the launch script around them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from textwrap import wrap
 
-from launch_methods import barrier, environment, options, steps, wrapper
+from launch_methods import barrier, environment, options, preemption, steps, wrapper
 from launch_methods.base import BASH, LauncherCall, LaunchMethod, LaunchRequest, Site
 from launch_methods.recipe import texts_of
 from launch_methods.shell import comment, indent, join, quote
@@ -53,8 +53,12 @@ class Launch:
 
 def render_launch(method: LaunchMethod, request: LaunchRequest, site: Site) -> Launch:
     """Returns the files and the command that start one attempt at a task."""
+    if preemption.needs_guard(method, request, site):
+        request = replace(request, is_guarded=True)
     call = method.call(request, site)
     files = {**call.files, request.file("rank.sh"): wrapper.render(method, request, site)}
+    if request.is_guarded:
+        files[request.file("guard.sh")] = preemption.guard(method, request)
     recipe = request.recipe
     if call.argv == request.rank_command and not (recipe.pre_launch or recipe.post_launch):
         return Launch(call.argv, files, call.argv)
@@ -105,7 +109,7 @@ def _script(method: LaunchMethod, request: LaunchRequest, site: Site, call: Laun
     lines += ["", "_ens_step=", "(", *indent(launcher), ") || _ens_status=$?"]
     if once:
         lines.append(f"command -p rm -f -- {quote(request.file('env'))}")
-    if after and wrapper.writes_failure_file(method, request):
+    if after and wrapper.writes_failure_file(method, request, site):
         lines.append(f"((_ens_status == 0)) || command -p rm -f -- {quote(request.rank_failed)}")
     return "\n".join([*lines, "_ens_after", "_ens_end", ""])
 

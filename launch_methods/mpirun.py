@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from launch_methods.base import (
+    BASH,
     LauncherCall,
     LaunchMethod,
     LaunchRequest,
@@ -15,6 +16,7 @@ from launch_methods.base import (
     one_rank_a_node,
 )
 from launch_methods.layout import Layout
+from launch_methods.preemption import BLOCK_TERM, CAN_BLOCK_TERM, UNBLOCK_TERM
 from launch_methods.shell import quote
 from launch_methods.slurm_steps import INHERITED_OPTIONS, slurm_workers, step_variables
 
@@ -38,6 +40,12 @@ _SLURM_GPU_VARIABLES = (
 FORGET_NODE_VARIABLES = (
     f"[[ -z ${{SLURM_JOB_ID-}} ]] || unset SLURMD_NODENAME {' '.join(_SLURM_GPU_VARIABLES)}"
 )
+# Hydra puts these words between srun's options and its proxy, which hands its blocked signals on to the ranks.
+_SHIELD_PROXIES = (
+    f"[[ ${{HYDRA_LAUNCHER:-${{HYDRA_BOOTSTRAP:-slurm}}}} != slurm ]] || ! {CAN_BLOCK_TERM} || "
+    f'export HYDRA_LAUNCHER_EXTRA_ARGS+=" {BLOCK_TERM}"'
+)
+_UNBLOCKED = f'! {CAN_BLOCK_TERM} || exec {UNBLOCK_TERM} "$@"; exec "$@"'
 # Through ssh, Open MPI gives ranks on other nodes only the variables that it is told of. It refuses `-x`
 # beside a list of the user's own.
 _WITH_ENVIRONMENT = (
@@ -58,7 +66,7 @@ class _Mpirun(LaunchMethod):
     name = "mpirun"
     program = "mpirun"
     workers_end_together = True
-    started_by_slurm = True
+    started_by_slurm = takes_guard = True
 
     def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> LauncherCall | None:
         # srun's step outlives the loss of a node; mpirun's does not.
@@ -71,6 +79,8 @@ class OpenMpi(_Mpirun):
     """Calls Open MPI's mpirun with a host file of one line for each rank."""
 
     rank_variable = "OMPI_COMM_WORLD_RANK"
+    daemon: ClassVar[tuple[str, str]] = ("OMPI_MCA_orte_launch_agent", "orted")
+    """The variable that holds the command of its daemon, and the default."""
     sequential_mapping: ClassVar[Sequence[tuple[str, ...]]] = (
         ("--mca", "rmaps", "seq"),
         ("--oversubscribe",),
@@ -93,6 +103,10 @@ class OpenMpi(_Mpirun):
             env |= YIELD
         enter = f"cd -- {quote(request.directory or request.sandbox)} || exit"
         call = LauncherCall(argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[enter])
+        if request.is_guarded:
+            name, default = self.daemon
+            shield = f'! {CAN_BLOCK_TERM} || export {name}="{BLOCK_TERM} ${{{name}:-{default}}}"'
+            return replace(call, before=[enter, shield])
         if site.batch_system in ("slurm", "local"):
             return call
         return replace(call, before=[enter, *_WITH_ENVIRONMENT], runner="_ens_with_environment")
@@ -108,6 +122,7 @@ class OpenMpi(_Mpirun):
 
 
 class OpenMpi5(OpenMpi):
+    daemon = ("PRTE_MCA_prte_launch_agent", "prted")
     sequential_mapping = (("--map-by", "seq:oversubscribe"),)
 
 
@@ -125,11 +140,12 @@ class Hydra(_Mpirun):
     def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
         lines = "".join(f"{node}:{len(slots)}\n" for node, slots in request.layout.nodes())
         own = site.own_options(("-f", request.file("hosts")), ("-n", str(request.layout.size)))
-        argv = [*self.head(site), *own, *request.rank_command]
+        command, before = request.rank_command, [FORGET_NODE_VARIABLES]
+        if request.is_guarded:
+            command, before = (BASH, "-c", _UNBLOCKED, "rank", *command), [*before, _SHIELD_PROXIES]
+        argv = [*self.head(site), *own, *command]
         env = step_variables(site, request.layout.node_names) | HYDRA_UNBOUND
-        return LauncherCall(
-            argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=[FORGET_NODE_VARIABLES]
-        )
+        return LauncherCall(argv, env, INHERITED_OPTIONS, {request.file("hosts"): lines}, before=before)
 
     def refusal(self, layout: Layout, site: Site) -> str | None:
         order = [site.positions[node] for node, _ in layout.nodes()]
@@ -152,6 +168,7 @@ def on_one_node(method: LaunchMethod) -> LaunchMethod:
         program = method.program
         rank_variable = method.rank_variable
         abort = method.abort
+        takes_guard = True
 
         def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
             size = str(request.layout.size)

@@ -4,7 +4,6 @@ import re
 import signal
 from collections.abc import Sequence
 
-from launch_methods import preemption
 from launch_methods.base import LauncherCall, LaunchMethod, LaunchRequest, Site, Verdict, one_line_a_rank
 from launch_methods.slurm_steps import INHERITED_OPTIONS, slurm_workers, step_options
 
@@ -19,7 +18,7 @@ class Srun(LaunchMethod):
     program = "srun"
     rank_variable = "SLURM_PROCID"
     started_by_slurm = True
-    outlives_notice = True
+    takes_guard = outlives_notice = True
 
     def call(self, request: LaunchRequest, site: Site) -> LauncherCall:
         hosts = request.file("hosts")
@@ -30,12 +29,11 @@ class Srun(LaunchMethod):
             f"--job-name={request.uid}",
             *([f"--mpi={site.settings.mpi}"] if site.settings.mpi else []),
         )
-        guard, files = preemption.guard(request, site)
-        argv = [*self.head(site), *own, *guard, *request.rank_command]
-        files[hosts] = one_line_a_rank(request.layout)
+        argv = [*self.head(site), *own, *request.rank_command]
+        lines = one_line_a_rank(request.layout)
         # With arbitrary distribution the host file gives the node count; the job's own would contradict it.
         unset = (*INHERITED_OPTIONS, "SLURM_NNODES", "SLURM_JOB_NUM_NODES")
-        return LauncherCall(argv, env={"SLURM_HOSTFILE": hosts}, unset=unset, files=files)
+        return LauncherCall(argv, env={"SLURM_HOSTFILE": hosts}, unset=unset, files={hosts: lines})
 
     def workers(self, site: Site, command: Sequence[str], nodes: Sequence[str]) -> LauncherCall | None:
         return slurm_workers(site, command, nodes)

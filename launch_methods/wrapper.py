@@ -54,7 +54,7 @@ def render(method: LaunchMethod, request: LaunchRequest, site: Site) -> str:
         ["# Which rank this is, and its place.", *placement.table(method, request, site)],
         [
             "# Helpers.",
-            *steps.frame(request, post_exec, barrier.at_exit(request), _abort(method, request)),
+            *steps.frame(request, post_exec, barrier.at_exit(request), _abort(method, request, site)),
             *([preemption.IGNORE_TERM] if ignores_term else []),
             *checkpoint.functions(recipe),
             *barrier.functions(request),
@@ -83,14 +83,15 @@ def prepared_once(method: LaunchMethod, request: LaunchRequest) -> bool:
     return recipe.exec_scope == "task" and bool(entries) and not (alone or needs_ranks)
 
 
-def writes_failure_file(method: LaunchMethod, request: LaunchRequest) -> bool:
+def writes_failure_file(method: LaunchMethod, request: LaunchRequest, site: Site) -> bool:
     """Returns whether a failed rank leaves a file, since the launcher may let the others wait for it."""
-    return method.may_let_ranks_wait and request.layout.size > 1
+    ignores_launcher = preemption.ignores_term(request.recipe, site) and not method.single_node
+    return (method.may_let_ranks_wait or ignores_launcher) and request.layout.size > 1
 
 
-def _abort(method: LaunchMethod, request: LaunchRequest) -> str:
+def _abort(method: LaunchMethod, request: LaunchRequest, site: Site) -> str:
     """Returns the shell text by which a failed rank gets the others ended, if any is needed."""
-    write_file = f": >|{quote(request.rank_failed)}" if writes_failure_file(method, request) else ""
+    write_file = f": >|{quote(request.rank_failed)}" if writes_failure_file(method, request, site) else ""
     return (
         f"{{ {write_file}; {method.abort}; }}" if write_file and method.abort else write_file or method.abort
     )

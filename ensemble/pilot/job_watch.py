@@ -14,6 +14,7 @@ from ensemble.pilot import signals
 from ensemble.pilot.clock import TICK_SECONDS, Standstill, StandstillMeter
 from ensemble.pilot.core import events
 from ensemble.session.host import Host
+from ensemble.worker.protocol import GRACE_SECONDS
 
 _SHORTEST_SUSPENSION = 1.0
 _SHORTEST_POLL_SECONDS = 1.0
@@ -24,8 +25,8 @@ _ANSWER_SECONDS = 5.0
 _ANSWER_SECONDS_AT_THE_DEADLINE = 1.5
 """What is left of the `closing_seconds` of the shortest job, when its tasks have taken all their time to end."""
 _ANSWER_SECONDS_PAST_THE_END = 60.0
-_CLOSING_SECONDS = 8.0
-"""What the pilot needs before a preempted job's KILL: the tasks' time after their TERM, and some for the journal."""
+_CLOSING_SECONDS = 3.0
+"""What the pilot needs for itself, between the end of a preempted job's tasks and its own KILL."""
 _log = logging.getLogger(__name__)
 
 
@@ -56,7 +57,8 @@ class JobWatch:
         self._end, self._preemption = end, preemption
         self.is_preempted = False
         """Whether the job is in the grace time of a preemption, or past that."""
-        self.on_preempted: Callable[[], None] = lambda: None
+        self.on_preempted: Callable[[float], None] = lambda _: None
+        """Is called as that begins, with the seconds that tasks can have for stopping after the deadline."""
         self.deadline = deadline
         """When the pilot will stop the tasks."""
         self.is_suspended = False
@@ -130,7 +132,11 @@ class JobWatch:
             if news := self.standstill_events():
                 self._post(*news)
             now = self._now()
-            if self.deadline and now >= self.deadline and not (self._is_at_the_deadline or self.is_suspended):
+            is_late = self.deadline and now >= self.deadline
+            if is_late and self.is_preempted and not self._is_at_the_deadline:  # Nothing can move this one.
+                self._is_at_the_deadline = True
+                self._post(events.StopRequested(signals.PREEMPTED))
+            elif is_late and not (self._is_at_the_deadline or self.is_suspended):
                 self._is_at_the_deadline = True
                 # A job that outlives its end has been suspended, and has no time for closing to lose.
                 is_past = self._end is not None and now > self._end
@@ -182,8 +188,7 @@ class JobWatch:
             self._move_deadline(self.deadline and self.deadline + standstill.seconds)
 
     def _take(self, answer: OwnJob, standstill: Standstill | None) -> None:
-        if answer.has_grace and answer.end and self._preemption:
-            self._begin_grace(answer.end, self._preemption)
+        if answer.ending == "preempted" and self._takes_notice(answer):
             return
         if answer.ending:
             self._has_ended = True
@@ -200,16 +205,26 @@ class JobWatch:
             self._end = answer.end
             self._move_deadline(self._deadline_for(answer.end))
 
-    def _begin_grace(self, end: float, preemption: Preemption) -> None:
-        """Moves the deadline to the end of the grace time. The job is closed in the time from there to KILL."""
+    def _takes_notice(self, answer: OwnJob) -> bool:
+        """Moves the deadline to the end of the time that a preempted job has. Returns False if it has none left.
+
+        That is its grace time. Without one it is the time until KILL, where TERM spares the pilot and the launchers.
+        """
         if self.is_preempted:
-            return
-        self.is_preempted, self._end = True, end + preemption.kill_seconds
-        deadline = min(end, self._end - _CLOSING_SECONDS, self.deadline or end)
+            return answer.has_grace
+        end, preemption = answer.end, self._preemption
+        if end is None or preemption is None or (preemption.signals_all and not answer.has_grace):
+            return False
+        kill = end + preemption.kill_seconds
+        stop = end if answer.has_grace else kill - _CLOSING_SECONDS - GRACE_SECONDS
+        deadline = min(stop, kill - _CLOSING_SECONDS, self.deadline or stop)
+        # Nothing more can be done to a job that is being ended, so there is nothing to ask.
+        self.is_preempted, self._has_ended = True, not answer.has_grace
         _log.warning("the job is preempted")
         self._move_deadline(deadline)
         self._post(events.Preempted(signals.PREEMPTED))
-        self.on_preempted()
+        self.on_preempted(kill - _CLOSING_SECONDS - deadline)
+        return True
 
     def _note_suspension(self, answer: OwnJob, standstill: Standstill | None) -> None:
         if answer.suspension_mark is None:

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Callable, Iterable
 
 from ensemble.pilot.job_watch import JobWatch
-from ensemble.pilot.worker_connections import HEAD, WorkerConnections
+from ensemble.pilot.worker_connections import WorkerConnections
 from ensemble.worker import protocol
 
 
@@ -52,13 +52,15 @@ class Notices:
             self._waiting.remove(worker)
             self._connections.send(worker, [protocol.Leave(op="leave")])
 
-    def _on_preempted(self) -> None:
+    def _on_preempted(self, stop_seconds: float) -> None:
         for worker in self._waiting:
             del self.ending[worker]
         self._waiting.clear()
-        tags: dict[str, list[int]] = {worker: [] for worker in self._connections.probes if worker != HEAD}
+        tags: dict[str, list[int]] = {worker: [] for worker in self._connections.probes}
         for tag, nodes in self._to_warn():
             for node in tags.keys() & nodes:
                 tags[node].append(tag)
         for worker, warn in tags.items():
-            self._connections.send(worker, [protocol.Preempted(op="preempted", warn=warn)])
+            self._connections.send(
+                worker, [protocol.Preempted(op="preempted", warn=warn, stop_seconds=stop_seconds)]
+            )

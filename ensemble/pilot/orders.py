@@ -208,7 +208,7 @@ class Orders:
             report="" if script else request.report,
             attempt=task.attempts,
             launcher=not method.single_node,
-            rank_failed=request.rank_failed if writes_failure_file(method, request) else "",
+            rank_failed=request.rank_failed if writes_failure_file(method, request, site) else "",
             ignores_term=method.single_node and preemption.ignores_term(recipe, site),
         )
         if examine := examination.order_for(

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable
 
 from ensemble.worker import process_tree
-from ensemble.worker.protocol import GRACE_SECONDS
 
 
 class Grace:
@@ -15,10 +14,10 @@ class Grace:
     saves its state. Processes that ignore TERM are not waited for.
     """
 
-    def __init__(self, is_signaled: bool) -> None:
+    def __init__(self, is_signaled: bool, seconds: float) -> None:
         """If the task `is_signaled` by the batch system already, a process that ignores TERM may be in its handler."""
         self._is_signaled = is_signaled
-        self.deadline = time.monotonic() + GRACE_SECONDS
+        self.deadline = time.monotonic() + seconds
         self._group: int | None = None
         self._warned: set[int] = set()
         self._awaited: list[int] = []

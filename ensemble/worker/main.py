@@ -195,6 +195,7 @@ class _Worker:
             news = self._step()
             # After the news has been gathered, since only then does the sentinel vouch for it.
             if news and (numbers := self._sentinel.new_signals()):
+                self._notice.has_reached_sentinel |= signal.SIGTERM in numbers
                 if self._notice.is_signaled:  # The sentinel shows that TERM only now.
                     numbers = [number for number in numbers if number != signal.SIGTERM]
                 if not self._outlives(numbers):

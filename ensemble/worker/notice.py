@@ -34,6 +34,10 @@ class Notice:
         self.reach: protocol.Reach = ""
         self.has_come = False
         """Whether the worker has got the TERM, or the pilot has told it of the preemption."""
+        self.has_reached_sentinel = False
+        """If so, the TERM has reached all processes, whatever Slurm's settings seemed to say."""
+        self.stop_seconds = protocol.GRACE_SECONDS
+        """From TERM to KILL, for a task that is stopped."""
         self._signaled_at: float | None = None
         self._is_confirmed = False
         self._kept_back: list[protocol.News] = []
@@ -66,7 +70,8 @@ class Notice:
 
     def has_reached(self, tag: int) -> bool:
         """Returns whether the TERM may have reached one of the task's processes that does not ignore it."""
-        return self.is_signaled and self.reach == "all" and tag not in self._spared
+        has_reached_all = self.reach == "all" or self.has_reached_sentinel
+        return self.is_signaled and has_reached_all and tag not in self._spared
 
     def has_spared(self, tag: int) -> bool:
         return self.is_signaled and not self.has_reached(tag)
@@ -74,6 +79,7 @@ class Notice:
     def confirm(self, order: protocol.Preempted) -> None:
         self.has_come = self._is_confirmed = True
         self._to_warn, self._due = set(order["warn"]), 0
+        self.stop_seconds = min(self.stop_seconds, order["stop_seconds"])
 
     def on_start(self) -> None:
         """Has the next looks come soon, since a task is about to begin."""
@@ -107,7 +113,10 @@ class Notice:
             self._looks.append((time.monotonic(), ignoring))
         # Again and again, for the ranks that have yet to come to their command. A timer goes off only once.
         if self._to_warn:
-            _set_off_timers(process_tags.find(self._to_warn.__contains__, self._node))
+            found = process_tags.find(self._to_warn.__contains__, self._node)
+            # Slurm's own TERM need not have reached a guard that is not the first process of a step.
+            process_tree.send((each.pid for each in found if each.is_guard()), signal.SIGTERM)
+            _set_off_timers(found)
         self._least_pause = max(_SHORTEST_PAUSE, _PAUSE_PER_LOOK * (time.process_time() - used))
         now = time.monotonic()
         self._due = now + max(min((now - self._last_start) / 4, _LONGEST_PAUSE), self._least_pause)

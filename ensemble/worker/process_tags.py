@@ -54,6 +54,11 @@ class Process(NamedTuple):
         """
         return self.node is not None or self.is_wrapper()
 
+    def is_guard(self) -> bool:
+        """Returns whether it is a rank's guard. See `launch_methods.preemption`."""
+        words = process_tree.read(self.pid, "cmdline").split(b"\0")
+        return len(words) == 5 and words[1].endswith(b".guard.sh")
+
     def is_wrapper(self) -> bool:
         """Returns whether it runs a rank's wrapper, from a file or from memory, or is a subshell of one."""
         words = process_tree.read(self.pid, "cmdline").split(b"\0")

@@ -63,7 +63,7 @@ class Processes:
         self._has_reported_crowding = False
         self._running: dict[int, WorkerTask] = {}
         """By `WorkerTask.pid`, from the moment that a helper has been asked to start them."""
-        self._stopping = Stopping(self._is_signaled)
+        self._stopping = Stopping(self._new_grace)
         self._ending: dict[int, tuple[WorkerTask, float]] = {}
         """By tag, those whose first process has exited, each with the time by which the others have to."""
         self._outcomes = outcomes.Outcomes(calls, log, memory, self._report)
@@ -220,6 +220,9 @@ class Processes:
     def _is_signaled(self, task: WorkerTask) -> bool:
         return signal.SIGTERM in self._sentinel.signals() and not self._notice.has_spared(task.order["id"])
 
+    def _new_grace(self, task: WorkerTask) -> Grace:
+        return Grace(self._is_signaled(task), self._notice.stop_seconds)
+
     def _give_grace(self, task: WorkerTask, found: dict[int, set[int]], now: float) -> bool:
         """Warns the orphans of a task that is being stopped. Returns whether they get more time."""
         if self._notice.has_reached(tag := task.order["id"]) and not (task.stopped or task.unwanted):
@@ -227,10 +230,9 @@ class Processes:
             return True
         # The batch system's TERM can end the first process before it reaches the worker.
         if task.grace is None:
-            is_signaled = self._is_signaled(task)
-            if not (task.stopped or task.unwanted or is_signaled):
+            if not (task.stopped or task.unwanted or self._is_signaled(task)):
                 return False
-            task.grace = Grace(is_signaled)
+            task.grace = self._new_grace(task)
         return task.grace.lasts((pid for pid, owners in found.items() if tag in owners), now)
 
     def _report(self, task: WorkerTask, ended: Ended) -> None:
@@ -249,6 +251,8 @@ class Processes:
         Some launchers let the other ranks wait for ever. Each gets a few seconds to do better.
         """
         watched = [(task, file) for task in self._running.values() if (file := _failure_file(task))]
+        if self._notice.has_come:  # The others may be saving their work, and the grace time has its own end.
+            watched = []
         self._next_look = now + _LAUNCHER_LOOK_SECONDS if watched else None
         for task, file in watched:
             # Until the task has begun, the file may be an earlier attempt's.

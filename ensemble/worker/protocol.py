@@ -306,6 +306,8 @@ class Preempted(TypedDict):
     op: Literal["preempted"]
     warn: list[int]
     """The attempts whose ranks are to get their checkpoint signal now."""
+    stop_seconds: float
+    """The most time between TERM and KILL that the job's own end leaves for a task that is then stopped."""
 
 
 class Leave(TypedDict):

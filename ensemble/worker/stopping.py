@@ -16,9 +16,8 @@ _UNBEGUN_SECONDS = 0.5
 class Stopping:
     """Holds the tasks that have been told to stop and have not exited. Each is in one stage, until a deadline."""
 
-    def __init__(self, is_signaled: Callable[[WorkerTask], bool]) -> None:
-        """`is_signaled` says whether the batch system has sent TERM to a task."""
-        self._is_signaled = is_signaled
+    def __init__(self, new_grace: Callable[[WorkerTask], Grace]) -> None:
+        self._new_grace = new_grace
         self._starting: dict[WorkerTask, float] = {}
         self._warned: dict[WorkerTask, float] = {}
         self._killed: dict[WorkerTask, float] = {}
@@ -58,7 +57,7 @@ class Stopping:
         if (first := task.first_process()) is None:
             return
         del self._starting[task]
-        task.grace = Grace(self._is_signaled(task))
+        task.grace = self._new_grace(task)
         self._warned[task] = task.grace.deadline
         # Read before the signal: a task that has finished by now has finished by itself.
         task.interrupted = (own := process_tree.status(first)) is not None and own.alive

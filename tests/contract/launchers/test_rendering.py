@@ -106,7 +106,8 @@ def test_shellcheck_finds_no_fault(tmp_path):
         launches = (
             render_launch(method, request_for(layout(n1=2), what), site) for what in (PLAIN, FULL, RANKS)
         )
-        for made in (*calls, *launches):
+        guarded = render_launch(method, request_for(layout(n1=2), PLAIN), replace(site, notice_reach="all"))
+        for made in (*calls, *launches, guarded):
             scripts.update(text for path, text in made.files.items() if path.endswith(".sh"))
     for index, text in enumerate(scripts):
         (tmp_path / f"{index}.sh").write_text(text)

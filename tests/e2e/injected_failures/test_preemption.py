@@ -9,12 +9,13 @@ from tests.support.needs import need
 from tests.support.resources import SLURM
 from tests.support.waiting import wait_for
 
-GRACE = 10
+GRACE = 15
 SLOW = 6
 """Longer than a task has that is stopped."""
 # In the next job each task finds that it has begun before, and is done at once.
 BEGIN = "[ $ENSEMBLE_ATTEMPT = 1 ] || exit 0; {traps}; : >begun.$ENSEMBLE_RANK"
 SAVE = f"sleep {SLOW}; : >saved.$ENSEMBLE_RANK"
+ENDLESS = "while :; do sleep 1; done"
 
 
 def shell(name, traps, work="sleep 200 & wait", **fields):
@@ -32,10 +33,12 @@ def workload():
         {"name": "mpi", "command": f"{Path.cwd()}/checkpointer {SLOW}", "sandbox": "mpi", **warned, **across},
         shell("finishes", **finishes, **warned),
         shell("ranks_finish", **finishes, **warned, **across),
-        shell("saves_on_term", f"trap 'trap \"\" TERM; {SAVE}; exit 0' TERM", checkpoint_signal="TERM"),
+        shell(
+            "saves_on_term", f"trap 'trap \"\" TERM; {SAVE}; exit 0' TERM", ENDLESS, checkpoint_signal="TERM"
+        ),
         shell("ranks_exit_0", "trap 'exit 0' TERM", **across),
         shell("plain", ":"),
-        shell("endless", "trap : USR1", "while :; do sleep 1; done", **warned),
+        shell("endless", "trap : USR1", ENDLESS, **warned),
         {"name": "later", "command": "true", "after": ["finishes"]},
     ]
 

@@ -215,6 +215,16 @@ def test_slurm_finds_its_own_job_among_those_of_an_array(monkeypatch):
     )
 
 
+@pytest.mark.parametrize(
+    ("state", "has_grace"), [("RUNNING", True), ("SIGNALING", True), ("COMPLETING", False)]
+)
+def test_a_preempted_job_has_grace_until_slurm_ends_it(state, has_grace):
+    times = "StartTime=2030-01-01T08:00:00 EndTime=2030-01-01T09:05:00 PreemptTime=2030-01-01T09:00:00"
+    job = answering("slurm", said(f"JobId=7 JobState={state} TimeLimit=UNLIMITED {times}")).own_job(0)
+    assert (job.ending, job.has_grace) == ("preempted", has_grace)
+    assert time.localtime(job.end)[3:5] == (9, 5)
+
+
 def test_the_users_memory_option_replaces_slurms_default():
     request = JobRequest("slurm", "a", 1)
     assert "#SBATCH --mem=0" in SYSTEMS["slurm"].header(request, Path("log"))
