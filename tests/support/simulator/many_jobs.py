@@ -189,7 +189,9 @@ class PlayedJob:
         self._write([started])
         self._core, kind = PooledCore(own, Policy(pools=state.pools.pools)), state.pools.named(job.pool)
         nodes = {f"job{job.number}-{number}": kind.node for number in range(self.nodes)}
-        timeline.after(self.grant.setup, self._workers.post, events.NodesJoined(nodes, kind.rules, next(iter(nodes))))
+        timeline.after(
+            self.grant.setup, self._workers.post, events.NodesJoined(nodes, kind.rules, next(iter(nodes)))
+        )
         timeline.after(usable, self._workers.post, events.StopRequested(WALLTIME))
         timeline.after(self.grant.life, self._workers.post, events.StopRequested(self.grant.cause))
 

@@ -65,6 +65,20 @@ def test_the_only_job_of_a_pool_is_large_enough_for_the_later_stages():
     assert Bench([pipeline("p", *stages)], pool(nodes=8, max_jobs=2)).step().sizes() == [("", 1)]
 
 
+def test_the_last_allocation_holds_the_widest_task_to_come():
+    stages = stage("a", *many(16)), stage("b", task("wide", ranks=12))
+    bench = Bench([pipeline("p", *stages)], pool(nodes=3, max_jobs=3), max_allocations=2).step()
+    assert bench.sizes() == [("", 3), ("", 3)]
+
+
+def test_an_idle_job_waits_while_the_files_of_an_edit_are_moved_aside():
+    bench = Bench(bag(*many(8)), pool(max_jobs=2), queue_seconds=at_once)
+    bench.state.replaced_count = 1
+    assert bench.run(200).closings() == {}
+    bench.state.apply(records.MovedAside(bench.now, 1))
+    assert (bench.run().state.state, len(bench.jobs)) == (DONE, 2)
+
+
 def test_work_for_any_pool_goes_to_one_without_gpus_until_its_job_is_overdue():
     bench = Bench(bag(*many(4)), pool("gpu", node=GPU_NODE), pool("cpu")).run(20)
     assert bench.sizes() == [("cpu", 1)]
@@ -212,10 +226,10 @@ def test_which_jobs_count_as_allocations(kind, counts_every_job, jobs):
     assert (bench.state.cause and bench.state.cause.kind) == (kind if jobs == 2 else None)
 
 
-def test_a_queue_without_chains_gets_no_second_job():
-    bench = Bench(bag(*many(400)), pool(queue="debug", allows_chains=False), queue_seconds=at_once).run(
-        tick=100
-    )
+@pytest.mark.parametrize("duration", [0, 1000])
+def test_a_queue_without_chains_gets_no_second_job(duration):
+    tasks = bag(*many(200, duration=duration))
+    bench = Bench(tasks, pool(queue="debug", allows_chains=False), queue_seconds=at_once).run(tick=100)
     assert len(bench.jobs) == 1
     assert "the queue debug does not allow one job to follow another" in bench.state.cause.message
 

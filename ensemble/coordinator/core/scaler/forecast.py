@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import islice
 from math import inf
 
 from ensemble.journal.jobs import Job
@@ -20,9 +21,12 @@ def expected_wait(jobs: Sequence[Job]) -> float:
     A job that comes early is paid for while it idles, so this is the shortest of the latest waits.
     """
     waits = (
-        job.ready - job.submitted for job in reversed(jobs) if job.ready and job.size and not job.size.after
+        # A job's clock that is ahead would make its wait look longer.
+        job.ready - max(0, time_in(job, 0)) - job.submitted
+        for job in reversed(jobs)
+        if job.ready is not None and job.size and not (job.size.after or job.is_joined)
     )
-    latest = [wait for _, wait in zip(range(3), waits, strict=False)]
+    latest = islice(waits, 3)
     return min(max(min(latest, default=0), _SHORTEST_WAIT), _LONGEST_WAIT)
 
 

@@ -106,9 +106,9 @@ class Growth:
         elif limits.is_last_job(pool):
             # No other job could be had for the work to come.
             peak = None if expects_work else self._peak(new, beside=self._jobs.of_pool(pool.name))
-            wanted = sizes.size_for(
-                new, work, peak, self._backlog.work("soon", "pending") if is_alone else ()
-            )
+            needs_all = is_alone or limits.allocations_left == 1
+            later = self._backlog.work("soon", "pending") if needs_all else Work()
+            wanted = sizes.size_for(new, work, peak, later)
         else:
             wanted = sizes.size_for(new, work, Work())
         if (size := sizes.within(node_hours, wanted, new, work, may_shorten)) is None:

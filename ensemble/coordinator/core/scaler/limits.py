@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
+from ensemble.coordinator.core.scaler.forecast import time_in
 from ensemble.coordinator.core.scaler.setbacks import Setback, setback_of
 from ensemble.journal import node_hours
 from ensemble.journal.jobs import Job
@@ -106,7 +107,7 @@ class Limits:
         """Returns the hold for the pause after a setback, and then while one job tries whether it is over."""
         job, is_limit = setback.job, setback.kind == "site_limit"
         if is_limit:
-            message = "the site's limit on a user's jobs is reached; it tries again when a job has ended, and at times"
+            message = "the site's limit on a user's jobs is reached; it keeps trying, and at once when a job has ended"
         else:
             message = f"{_how_it_ended(job)}; it tries again after {duration(setback.seconds)}"
         if any(
@@ -129,14 +130,19 @@ def _is_an_allocation(job: Job, pools: Pools) -> bool:
     never_submitted = job.ended is not None and job.handle is None and job.started is None
     if job.refusal or why == "unneeded" or never_submitted:
         return False
-    cause = job.cause or (job.closing.cause if job.closing else None)
+    cause = cause_of(job)
     return pools.counts_every_job or not (why == "idle" or (cause and cause.kind == "preempted"))
 
 
 def _is_used_up(job: Job) -> bool:
-    """Returns whether the job has left work behind, so that a further one would continue it."""
-    is_over = job.ended is not None or job.closing is not None
-    return is_over and job.has_run_a_task and not (job.closing and job.closing.why == "idle")
+    """Returns whether the job has been stopped or has run short of time, so that a further one would continue it."""
+    if not job.has_run_a_task or (job.ended is None and job.closing is None):
+        return False
+    if not (job.closing and job.closing.why == "idle"):
+        return True
+    # A job also ends idle when the tasks that are left are too long for the rest of its time.
+    last = time_in(job, job.closing.time)
+    return job.deadline is not None and job.started is not None and job.deadline - last < last - job.started
 
 
 def _paused(setback: Setback) -> Hold:

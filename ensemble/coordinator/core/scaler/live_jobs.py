@@ -53,7 +53,8 @@ class LiveJobs:
         return [job for job in self.all if job.pool == name and not job.is_joined]
 
     def holds_tasks(self, job: Job) -> bool:
-        return bool(self._assignment.held_by(job))
+        """Returns whether the job has tasks, or the files of replaced results to move aside."""
+        return bool(self._assignment.held_by(job)) or job.moves > self._context.state.moved_aside_count
 
     def room_in(self, job: Job) -> Room | None:
         """Returns the room in a job if it were empty: as it has reported, or else as it was requested."""
@@ -71,7 +72,13 @@ class LiveJobs:
         return (room := self.room_in(job)) is not None and any(map(room.suits, kinds))
 
     def note_shares(self, taken: Mapping[int, Work]) -> None:
-        now, since = self._context.now, self._offered_since
+        """Notes since when each idle job has had a share of the ready work that it could have been given."""
+        state, now, since = self._context.state, self._context.now, self._offered_since
+        are_held = any(kind.count("held") for work in taken.values() for kind in work)
+        # No task is assigned during its pause before a retry, or while files are being moved aside.
+        if state.moved_aside_count < state.replaced_count or not (self._assignment.ready_count or are_held):
+            self._offered_since = {}
+            return
         idle = (job for job in self.all if job.number in self.idle_since)
         offered = (job.number for job in idle if taken.get(job.number) or self.is_passed_over(job))
         self._offered_since = {number: min(now, since.get(number, now)) for number in offered}
