@@ -37,6 +37,7 @@ NOT_PRINTED_HERE = {
     ("mirrors.md", "warning: MongoDB"): "mirrors/test_secrets.py",
     ("watching.md", "Advice:"): "sessions/test_sessions.py",
     ("watching.md", "$ ensemble status"): None,  # One moment of a simulated run on Frontier.
+    ("pools.md", "Jobs        2 running"): None,  # One moment of a run with two pools.
     ("architecture.md", "script or YAML"): None,  # A diagram.
 }
 """The `text` blocks that their page's commands do not print, by their start, and the test that compares each.
