@@ -50,6 +50,7 @@ def assign(state: "SessionState", record: records.TasksAssigned) -> None:
         if task.holder or task.state in FINAL:
             raise LookupError(f"task {uid} is assigned to job {record.job}, but is not free")
         task.holder = record.job
+    state.last_turn = max((state.last_turn, *record.turns))
 
 
 def take_back(state: "SessionState", record: records.TasksReturned) -> list[TaskState]:

@@ -249,6 +249,9 @@ class TasksAssigned(JobRecord, frozen=True):
     """Orders a job to run these waiting tasks. It holds each until it ends or returns that, or has itself ended."""
 
     uids: tuple[str, ...]
+    turns: tuple[int, ...] = ()
+    ways: tuple[float, ...] = ()
+    """Both give each task its place in the session's line, which it keeps in the job's. Ways of 0 are left out."""
 
 
 class TasksRecalled(JobRecord, frozen=True):

@@ -108,6 +108,8 @@ class SessionState:
     """Of the last `JobIdle`, which with pools is about the whole session."""
     jobs_before: int = 0
     """How many jobs had been requested when the user last resumed the session, edited its pools or submitted."""
+    last_turn: int = 0
+    """The highest of any `TasksAssigned`."""
     applied: int = 0
     """How many records it has been given."""
     _tasks_made: int = 0

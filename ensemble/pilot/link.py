@@ -170,7 +170,8 @@ class Link:
         is_own = isinstance(record, records.JobRecord) and record.job == self._job.number
         match record:
             case records.TasksAssigned() if is_own:
-                self._orders.append(events.TasksGiven(copies_for_a_job(self._state, record.uids)))
+                copies = copies_for_a_job(self._state, record.uids)
+                self._orders.append(events.TasksGiven(copies, record.turns, record.ways))
             case records.JobClosing(why="own"):
                 pass  # It is a pilot's report, and no order: the tasks of a preempted job go on.
             case records.TasksRecalled() | records.JobClosing() | records.JobShrinking() if is_own:

@@ -1,8 +1,9 @@
 """Decides which job gets which ready task, and takes back what one job holds while another is idle.
 
 Each job gets what it can start now by sums, and then a backlog that follows its turnover. Its own scheduler places
-them. A task without room may be overtaken, but then it goes to the same job, ahead of its overtakers. There it is the
-first in line, for which the scheduler drains nodes.
+them, in the session's order. A task without room may be overtaken, but then it goes to the same job. So the scheduler
+has the first of each shape, as it would with all tasks: it gives them the places that come free, and drains nodes for
+the very first.
 """
 
 import heapq
@@ -20,7 +21,10 @@ from ensemble.journal import records
 from ensemble.journal.jobs import Job
 from ensemble.journal.records import Record
 from ensemble.journal.task_state import TaskState
+from ensemble.scheduler.waiting import unranked
 
+_MOST_RESERVED = 8
+"""Only so many of the lines that are overtaken in a job get a task there, however many shapes there are."""
 _LINES_COMPARED = 32
 """Jobs are ranked by which of so many lines they suit, however many there are."""
 
@@ -37,7 +41,7 @@ class Assignment:
         self._colocated = ColocatedJobs(context.state)
         self._recalls = Recalls(context, self._colocated)
         self._held = HeldTasks(context, self._colocated, self._recalls)
-        self._turns = count(1)
+        self._turns = count(context.state.last_turn + 1)
         self._directed: dict[TaskState, int] = {}
         """The ready tasks that were recalled for a job, with its number."""
         self._staging_only: dict[TaskState, None] = {}
@@ -75,8 +79,12 @@ class Assignment:
         if self._ready:
             self._hand_out()
         for job, tickets in self._orders.items():
-            uids = tuple(ticket.task.spec.uid for ticket in sorted(tickets))
-            context.record(records.TasksAssigned(context.now, uids, job=job))
+            tickets.sort()
+            uids, turns = tuple(each.task.spec.uid for each in tickets), tuple(each.turn for each in tickets)
+            ways = tuple(-each.minus_way for each in tickets)
+            context.record(
+                records.TasksAssigned(context.now, uids, turns, ways if any(ways) else (), job=job)
+            )
         self._orders.clear()
         for job, tasks in self._recalls.choose(self._held.loads.values(), self._held.changed).items():
             context.record(
@@ -109,8 +117,8 @@ class Assignment:
             loads.sort(key=self._rank)
         overtaken = [self._fill(load, 0) for load in loads]
         # Only now is it known that no job has room for those.
-        for load, ticket in zip(loads, overtaken, strict=True):
-            self._reserve(load, ticket)
+        for load, tickets in zip(loads, overtaken, strict=True):
+            self._reserve(load, tickets + self._ahead_of_the_overdue(load))
         for load in loads:
             if self._ready and (backlog := load.turnover.backlog(now)):
                 self._reserve(load, self._fill(load, backlog))
@@ -136,14 +144,15 @@ class Assignment:
         suited = sum(load.suits(pool, shape) for pool, shape in lines)
         return load.capacity.has_gpus, suited, -load.time_left(self._context.now), load.job.number
 
-    def _fill(self, load: JobLoad, backlog: float) -> Ticket | None:
-        """Gives a job the ready tasks for which it has room. Returns the first that these have overtaken, if any."""
+    def _fill(self, load: JobLoad, backlog: float) -> list[Ticket]:
+        """Gives a job the ready tasks for which it has room. Returns the heads of the lines that these overtake."""
         if load.is_full and not backlog:
-            return None
+            return []
         time_left = load.time_left(self._context.now)
         heads = [(head, line) for line in self._ready.lines.values() if (head := line.first(time_left))]
         heapq.heapify(heads)
-        without_room = overtaken = None
+        without_room: list[Ticket] = []
+        overtaken = 0
         with_gpus = (head for head, line in heads if line.shape.gpus and load.suits(line.pool, line.shape))
         first_with_gpus = min(with_gpus, default=None) if load.capacity.has_gpus else None
         # Tasks that another job could run get only the cores that those with GPUs leave, and are no backlog.
@@ -160,15 +169,28 @@ class Assignment:
             elif first_with_gpus and self._gives_way(head, line, first_with_gpus):
                 leftovers += () if backlog else [(head, line)]
             elif not load.room(line.shape, backlog):
-                without_room = without_room or head
+                without_room.append(head)
             else:
-                overtaken = without_room
+                overtaken = len(without_room)
                 held = self._give(load, head, "expected")
                 if not (backlog or load.timed or held.label):
                     load.timed, load.timed_since = held, self._context.now
                 if following := line.first(time_left):
                     heapq.heappush(heads, (following, line))
-        return overtaken
+        return without_room[: min(overtaken, _MOST_RESERVED)]
+
+    def _ahead_of_the_overdue(self, load: JobLoad) -> list[Ticket]:
+        """Returns the heads of the lines that a task which waits in the job would overtake."""
+        if (last := load.last_overdue) is None:
+            return []
+        time_left, has_gpus = load.time_left(self._context.now), load.capacity.has_gpus
+        ahead = (
+            head
+            for line in self._ready.lines.values()
+            if (head := line.first(time_left)) and head < last and load.suits(line.pool, line.shape)
+            if not (has_gpus and self._gives_way(head, line, last))
+        )
+        return heapq.nsmallest(_MOST_RESERVED, ahead)
 
     def _gives_way(self, ticket: Ticket, line: Line, with_gpus: Ticket) -> bool:
         """Returns whether a task leaves nodes with GPUs to one that needs them: it has a job without to go to."""
@@ -179,15 +201,17 @@ class Assignment:
             not load.capacity.has_gpus and load.may_take(asks, now) for load in self._held.loads.values()
         )
 
-    def _reserve(self, load: JobLoad, ticket: Ticket | None) -> None:
-        """Gives a job a task that has been overtaken in it, unless it is making room for an earlier one."""
-        if ticket is None or self._ready.ticket_of(ticket.task) is not ticket:
-            return
-        if load.reserved and load.reserved.ticket and load.reserved.ticket < ticket:
-            return
-        held = self._give(load, ticket, "expected")
-        if load.held.get(held.task) is held:
-            self._held.make_overdue(load, held, is_reserved=True)
+    def _reserve(self, load: JobLoad, tickets: list[Ticket]) -> None:
+        """Gives a job the tasks that have been overtaken in it, unless it has got earlier ones of their shapes so."""
+        for ticket in tickets:
+            earlier = load.reserved.get(unranked(ticket.task.spec.shape))
+            if self._ready.ticket_of(ticket.task) is not ticket or (
+                earlier and earlier.ticket and earlier.ticket < ticket
+            ):
+                continue
+            held = self._give(load, ticket, "expected")
+            if load.held.get(held.task) is held:
+                self._held.make_overdue(load, held, is_reserved=True)
 
     def _give(self, load: JobLoad, ticket: Ticket, standing: Standing) -> HeldTask:
         """Assigns a task to this job, or to the one that has its label, however full that is."""

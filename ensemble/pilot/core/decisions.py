@@ -67,6 +67,8 @@ class PilotCore:
         """Tasks for `_admit` to look at. It skips those that no longer wait."""
         self._queued: dict[int, TaskState] = {}
         """By index, the tasks that have been submitted to the scheduler and have not started."""
+        self._given_turns: dict[TaskState, int] = {}
+        """With pools, the ages of the tasks in the session's line. A retry keeps that of its task."""
         self._running: dict[str, TaskState] = {}
         self._placed_as: dict[TaskState, int] = {}
         """The index by which the scheduler knows a running task, if an edit has given it another since."""
@@ -484,7 +486,7 @@ class PilotCore:
         is_plain = not (is_special or spec.limit or task.attempts or self._health.avoided or self._services)
         if is_plain and scheduler.idle.fits(spec.shape):
             self._queued[task.index] = task
-            scheduler.submit(task.index, spec.shape, way=way)
+            scheduler.submit(task.index, spec.shape, way=way, turn=self._given_turns.get(task, 0))
         elif task in self._pausing or self._colocation.awaited_by(task):
             pass  # An edit has brought it here before its time.
         elif (hindrance := hindrance_of(task, self._context.now, self.state.deadline)) == "outputs":
@@ -508,7 +510,7 @@ class PilotCore:
                 self._context.notice("colocate", f"{message}. It runs elsewhere.")
             self._queued[task.index] = task
             self._flow.limits.count(task)
-            scheduler.submit(task.index, spec.shape, only, avoid, way, turn)
+            scheduler.submit(task.index, spec.shape, only, avoid, way, self._given_turns.get(task, turn))
 
     def _requeue_all(self) -> None:
         """Has the queued tasks admitted again, in their order, since the nodes to avoid have changed.

@@ -183,6 +183,9 @@ class TasksGiven(NamedTuple):
     """The coordinator has assigned tasks to the job. These are copies, for the core's own state."""
 
     tasks: Sequence[TaskState]
+    turns: Sequence[int] = ()
+    ways: Sequence[float] = ()
+    """Both as in `TasksAssigned`."""
 
 
 class HandOver(NamedTuple):

@@ -68,6 +68,9 @@ class PooledCore(PilotCore):
             case events.TasksGiven():
                 for task in event.tasks:
                     self._take(task)
+                self._given_turns.update(zip(event.tasks, event.turns, strict=False))
+                uids = (task.spec.uid for task in event.tasks)
+                self._flow.ways.seconds.update(zip(uids, event.ways, strict=False))
             case records.TasksRecalled():
                 for task in self._held(event.uids):
                     self._recall(task, event.stop)
@@ -157,6 +160,7 @@ class PooledCore(PilotCore):
             if self._queued.pop(task.index, None) and self._scheduler:
                 self._scheduler.withdraw(task.index)
             self._flow.limits.stop_counting(task)
+            self._given_turns.pop(task, None)
             # The state has no record for forgetting. As it is pending, all that still refers to it passes it over.
             state.counts[WAITING] -= 1
             state.tasks.pop(task.spec.uid).state = PENDING

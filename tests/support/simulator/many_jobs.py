@@ -119,7 +119,8 @@ class ManyJobs:
             case records.JobRequested():
                 self.jobs[record.number] = PlayedJob(self, self.state.jobs[record.number - 1])
             case records.TasksAssigned():
-                self.jobs[record.job].order(events.TasksGiven(copies_for_a_job(self.state, record.uids)))
+                copies = copies_for_a_job(self.state, record.uids)
+                self.jobs[record.job].order(events.TasksGiven(copies, record.turns, record.ways))
             case records.TasksRecalled() | records.JobClosing() | records.JobShrinking():
                 self.jobs[record.job].order(record)
             case records.CancelAccepted() if record.uids:

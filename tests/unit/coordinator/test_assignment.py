@@ -130,10 +130,12 @@ def test_a_shape_that_a_job_returns_as_unfit_goes_to_another(bench):
     assert bench.step() == {2: ["t"]}
 
 
-def test_an_overtaken_task_goes_along_once_and_ahead_of_its_overtakers(bench):
+def test_the_first_overtaken_task_of_each_shape_goes_along(bench):
     bench.job()
-    bench.add(task("first"), task("wide", cores=4), task("wider", ranks=4), task("small"))
-    assert bench.step() == {1: ["first", "wide", "small"]}
+    bench.add(
+        task("first"), task("wide", cores=4), task("wide too", cores=4), task("wider", ranks=4), task("small")
+    )
+    assert bench.step() == {1: ["first", "wide", "wider", "small"]}
     bench.add(task("later"))
     assert bench.step() == {1: ["later"]}
 
@@ -400,3 +402,13 @@ def test_a_successor_counts_time_from_its_first_step(bench):
     bench.add(task("timed", duration=900))
     assert bench.step() == {1: ["timed"]}
     assert bench.recalled == {}
+
+
+def test_a_successor_issues_later_turns_than_the_jobs_hold(bench):
+    bench.job()
+    bench.many("t", 5)
+    bench.run()
+    bench.hand_over()
+    bench.end("t0")
+    bench.step()
+    assert bench.context.actions[0].turns == (5,)

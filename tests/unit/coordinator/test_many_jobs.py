@@ -47,3 +47,17 @@ def test_long_tasks_in_the_backlog_of_one_job_go_to_one_that_starts_later():
     assert state.state == DONE
     assert Counter(state.tasks[each.uid].job for each in long) == {1: 4, 2: 4}
     assert [(len(record.uids), record.job) for record in recalled] == [(4, 1)]
+
+
+def test_a_job_keeps_the_order_of_the_session_for_tasks_that_come_to_it_late():
+    """Small tasks wait in the job while it drains for the first wide one. The second is older than they are."""
+    small, wide = [task(f"small{i}") for i in range(9)], [task(f"wide{i}", cores=4) for i in range(2)]
+    seconds = {"small0": 1000, "small1": 1500, "small2": 1500, "small3": 1500}
+    session = ManyJobs(
+        bag(small[0], *wide, *small[1:]),
+        Pools((pool("", node(4), 1, minutes=600),)),
+        lambda each: Fate(seconds.get(each.spec.name, 1000)),
+        step_seconds=2,
+    )
+    started = [each.spec.name for each in sorted(session.run().tasks.values(), key=lambda each: each.started)]
+    assert started[4:7] == ["wide0", "wide1", "small4"]

@@ -88,7 +88,10 @@ class HeldTasks:
             self._colocated.set_crowded(held.label, True)
         else:
             load.move(held, "overdue")
-            load.reserved = held if is_reserved else load.reserved
+            if is_reserved:
+                load.reserved[held.asks.shape] = held
+            elif held.ticket:
+                load.last_overdue = max(held.ticket, load.last_overdue or held.ticket)
             if is_reserved or not held.task.inputs_due:
                 self._recalls.offer(load, held, may_find_room=not is_reserved)
 
@@ -108,8 +111,8 @@ class HeldTasks:
         if held.standing != "expected":
             self._recalls.retract(load, held)
             self.changed.add(load)
-        if load.reserved is held:
-            load.reserved = None
+        if load.reserved.get(held.asks.shape) is held:
+            del load.reserved[held.asks.shape]
         if load.timed is held:
             load.timed = None
 
@@ -134,7 +137,7 @@ class HeldTasks:
 
     def _on_staged(self, load: JobLoad, held: HeldTask) -> None:
         """Starts a task's wait anew, since only now can it ask for a place."""
-        if held is not load.reserved and held.standing != "aside":
+        if held is not load.reserved.get(held.asks.shape) and held.standing != "aside":
             self._recalls.retract(load, held)
             held.since = self._context.now
             load.move(held, "expected")

@@ -50,8 +50,10 @@ class JobLoad:
         self.turnover = Turnover()
         self.unfit: set[Shape] = set()
         """The shapes that its pilot has returned as such."""
-        self.reserved: HeldTask | None = None
-        """The task that it has got beyond its room, so that its scheduler drains nodes for it."""
+        self.reserved: dict[Shape, HeldTask] = {}
+        """The tasks that it has got beyond its room, so that its scheduler prefers them to their overtakers."""
+        self.last_overdue: Ticket | None = None
+        """The last in line of those that have become overdue, since it last had none but the reserved ones."""
         self.timed: HeldTask | None = None
         self.timed_since: float = 0
         """The task by whose start the round trip is being measured, and when it was assigned."""
@@ -141,6 +143,8 @@ class JobLoad:
             self._expected[held] = None
         if change := (standing == "overdue") - (before == "overdue"):
             _add(self._overdue, shape, change)
+            if change < 0 and self._overdue.total() <= len(self.reserved):
+                self.last_overdue = None
         if change := (standing in ("running", "expected")) - (before in ("running", "expected")):
             self.count(shape, change)
 
