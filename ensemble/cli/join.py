@@ -6,7 +6,7 @@ from ensemble.exceptions import EXIT_INCOMPLETE, EXIT_INTERRUPTED
 from ensemble.text import count, printable
 
 
-@click.command(epilog="Example: sbatch -N 4 -t 60 --wrap 'ensemble join sessions/melt-20270105-091500'")
+@click.command(epilog="Example: ensemble join melt --pool sim")
 @click.argument("session")
 @click.option("--pool", metavar="NAME", default="", help="Take only what a job of this pool may run.")
 def join(session: str, pool: str) -> int:
