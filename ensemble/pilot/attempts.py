@@ -1,7 +1,6 @@
 """Follows the attempts that are under way, from the core's action that starts one until nothing of it is left."""
 
 import asyncio
-import logging
 import os
 import time
 from collections import defaultdict
@@ -16,7 +15,7 @@ from ensemble.journal.task_state import TaskState
 from ensemble.launching import task_launch
 from ensemble.model.attempt import AttemptEnd, Usage
 from ensemble.model.cause import NODE_TOPIC, Cause
-from ensemble.pilot import causes, launcher_errors, signals
+from ensemble.pilot import causes, launcher_errors
 from ensemble.pilot.after_files import AfterFiles
 from ensemble.pilot.core import events, pooled_calls
 from ensemble.pilot.findings import with_findings
@@ -27,6 +26,7 @@ from ensemble.pilot.ports import PortPool
 from ensemble.pilot.refreshes import Refreshes
 from ensemble.pilot.startup import Ready
 from ensemble.pilot.worker_connections import HEAD, WorkerConnections
+from ensemble.pilot.worker_losses import WorkerLosses
 from ensemble.readiness.colocation import nodes_of
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
@@ -39,13 +39,11 @@ from launch_methods.registry import FORK
 # Less than the least time that the pilot keeps for closing the journal.
 _SHUTDOWN_SECONDS = 2 * protocol.GRACE_SECONDS
 _CHECKS_PER_STALL_TIMEOUT = 4
-_GATHER_SECONDS = 0.05
 _EXIT_CODES_OF_JOB_SIGNALS = (130, 137, 138, 140, 142, 143)
 _NO_LAYOUT = Layout(())
 """The layout of a task that is only prefetched."""
 _NO_NODES: set[str] = set()
 """Shared by all attempts that await no node, since nothing is ever added to those."""
-_log = logging.getLogger(__name__)
 
 
 class _Attempt(msgspec.Struct, eq=False, gc=False):
@@ -104,12 +102,10 @@ class Attempts:
         self._after_files = after_files
         self._held: dict[str, events.StartTask] = {}
         """By uid, the starts that wait for their `$ENSEMBLE_AFTER` to be written."""
-        self._lost: set[str] = set()
-        """The lost workers of which the core has been told."""
-        self._newly_lost: set[str] = set()
-        self.leaving: set[str] = set()
-        """The nodes that the job is giving back, or has. The end of their workers is no news for the log."""
         self._notices = Notices(self.connections, job_watch, self._with_checkpoint_signals)
+        self.losses = WorkerLosses(
+            self.connections, job_watch, self._notices, session.log, post, self._on_losses_reported
+        )
         self._outbox: dict[str, list[protocol.Order]] = defaultdict(list)
         self._is_shutting_down = False
         self._ports = PortPool(start=int.from_bytes(os.urandom(4), "big"))
@@ -119,7 +115,7 @@ class Attempts:
     def workers_need_time(self) -> bool:
         return self._ready is not None and (
             bool(self._by_tag)
-            or all(map(self.connections.has, self.connections.probes.keys() - self.leaving))
+            or all(map(self.connections.has, self.connections.probes.keys() - self.losses.leaving))
         )
 
     def begin(self, ready: Ready) -> None:
@@ -128,6 +124,7 @@ class Attempts:
             ready,
             Orders(self._session, ready.site, self._variables, self._after_files),
         )
+        self.losses.has_begun = True
         self._has_node_workers = len(self.connections.probes) > 1
         # A rehearsal is to try the wrappers.
         self._runs_directly = (self._local or self._has_node_workers) and not self._config.rehearsal
@@ -170,7 +167,7 @@ class Attempts:
                 self._outbox[HEAD if self._local else name].append(eviction)
         if self._runs_directly and (run := orders.run(tag := self._new_tag(), task, layout)):
             worker = HEAD if self._local else layout.runs[0].nodes[0]
-            if not (task.spec.stall_timeout or worker in self._lost):
+            if not (task.spec.stall_timeout or worker in self.losses.reported):
                 attempt = _Attempt(tag, task, layout, FORK, worker, _NO_NODES, 0)
                 self._by_tag[tag] = self._by_uid[task.spec.uid] = attempt
                 self._outbox[worker].append(run)
@@ -194,10 +191,10 @@ class Attempts:
         remote = node is None and self._has_node_workers
         nodes: set[str] = set()
         if remote:
-            nodes = {name for run in layout.runs for name in run.nodes} - self._lost
+            nodes = {name for run in layout.runs for name in run.nodes} - self.losses.reported
         attempt = _Attempt(self._new_tag(), task, layout, method, worker, nodes, time.monotonic())
         self._by_tag[attempt.tag] = self._by_uid[task.spec.uid] = attempt
-        if worker in self._lost:  # A service keeps its place.
+        if worker in self.losses.reported:  # A service keeps its place.
             self._give_up(attempt, "its worker was lost")
             return
         order: protocol.RunCommand | protocol.Start | None = None
@@ -238,7 +235,7 @@ class Attempts:
         worker = HEAD if self._local else node
         attempt = _Attempt(self._new_tag(), task, _NO_LAYOUT, FORK, worker, _NO_NODES, 0)
         self._by_tag[attempt.tag] = self._by_uid[task.spec.uid] = attempt
-        if worker not in self._lost and (order := self._orders.run(attempt.tag, task, None)):
+        if worker not in self.losses.reported and (order := self._orders.run(attempt.tag, task, None)):
             self._outbox[worker].append(order)
         else:
             self._give_up(attempt, "its worker was lost")
@@ -295,7 +292,7 @@ class Attempts:
         worker = HEAD if self._local else node
         attempt = _Attempt(self._new_tag(), task, layout or _NO_LAYOUT, FORK, worker, _NO_NODES, 0)
         self._by_tag[attempt.tag] = self._by_uid[task.spec.uid] = attempt
-        if worker in self._lost:
+        if worker in self.losses.reported:
             self._give_up(attempt, "its worker was lost")
         else:
             self._outbox[worker] += self._orders.call(attempt.tag, task, layout, node)
@@ -451,40 +448,10 @@ class Attempts:
         return successor.task.spec.uid
 
     def _on_lost(self, worker: str) -> None:
-        if worker not in self.leaving:
-            _log.warning("lost the worker on %s", worker or "this host")
         self.refreshes.on_lost(worker)
-        # Thousands can go at once, and each report of losses goes through all attempts.
-        if not self._newly_lost:
-            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._gather_losses)
-        self._newly_lost.add(worker)
+        self.losses.add(worker)
 
-    def _gather_losses(self) -> None:
-        workers, self._newly_lost = self._newly_lost, set()
-        self._job_watch.hold(self._report_losses, workers)
-
-    def _report_losses(self, workers: set[str]) -> None:
-        self._lost |= workers
-        signaled = self._notices.ending
-        working = (node for node in self.connections.probes if node != HEAD and node not in signaled)
-        has_lost_all = self._ready is not None and not any(map(self.connections.has, working))
-        patience = self.connections.beat_seconds * (protocol.BEATS_TO_LOSE_THE_PILOT - 1)
-        if (HEAD in workers or has_lost_all) and self._job_watch.has_just_stood_still(patience):
-            self._post(events.StopRequested(signals.PILOT_GIVEN_UP))
-        elif HEAD in workers:
-            message = f"the pilot's own worker died or stopped answering; see {self._session.log}"
-            self._post(events.StopRequested(Cause("pilot", message)))
-        elif has_lost_all:
-            # So that the tasks are cut off, and a further job takes them up, rather than fail for lack of room.
-            what = (
-                "a signal has ended the workers of all nodes"
-                if signaled
-                else "all nodes of the job were lost"
-            )
-            message = f"{what}; see {self._session.log}"
-            self._post(events.StopRequested(Cause("node_lost", message)))
-        else:
-            self._post(*map(events.NodeLost, sorted(workers)))
+    def _on_losses_reported(self, workers: set[str]) -> None:
         for attempt in list(self._by_tag.values()):
             attempt.awaited -= workers
             if attempt.ended and not attempt.awaited:

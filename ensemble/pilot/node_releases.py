@@ -38,7 +38,7 @@ class NodeReleases:
             self._post(events.NodesKept(f"{method.name} needs all the nodes with which the job has begun"))
         else:
             kept = [node for node in self._nodes if node in action.kept or node == self._ready.own_node]
-            self._attempts.leaving.update(action.nodes)
+            self._attempts.losses.leaving.update(action.nodes)
             try:
                 call = asyncio.get_running_loop().run_in_executor(None, self._system.shrink, job, kept)
             except RuntimeError as error:  # No thread is to be had under the process limit.
@@ -57,5 +57,5 @@ class NodeReleases:
         self._post(events.NodesGivenBack())
 
     def _keep(self, action: events.ReleaseNodes, error: Exception) -> None:
-        self._attempts.leaving.difference_update(action.nodes)
+        self._attempts.losses.leaving.difference_update(action.nodes)
         self._post(events.NodesKept(str(error)))

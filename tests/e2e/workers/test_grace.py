@@ -60,7 +60,7 @@ def run(script, end, helper_stays=False, grace=600):
             order = protocol.Start(
                 op="start", id=JOB_TAG + 1, uid="task", sandbox=os.getcwd(), private="", files={}, script="",
                 temporary="", argv=["/bin/sh", "-c", script], stdout=out, stderr=err, report=report, attempt=1,
-                launcher=False, rank_failed="",
+                launcher=False, rank_failed="", ignores_term=False,
             )  # fmt: skip
             connections.send(HEAD, [order])
             end(worker, lambda: connections.send(HEAD, [{"op": "stop", "id": order["id"]}]))
