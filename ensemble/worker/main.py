@@ -252,6 +252,7 @@ class _Worker:
 
     def end_tasks(self) -> None:
         self._processes.stop()
+        self._notice.kill_unreachable()
         self._activity.close()
         if pool := self._python_pool:
             self._python_pool = None

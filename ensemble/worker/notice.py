@@ -121,6 +121,12 @@ class Notice:
         now = time.monotonic()
         self._due = now + max(min((now - self._last_start) / 4, _LONGEST_PAUSE), self._least_pause)
 
+    def kill_unreachable(self) -> None:
+        """Kills the tasks that ignored TERM before it came, and still do. Time to handle it would be lost on them."""
+        if tags := self._spared and self._spared & self._ignoring_term():
+            found = process_tags.find(tags.__contains__, self._node)
+            process_tree.send((each.pid for each in found if each.is_rank()), signal.SIGKILL)
+
     def _ignoring_term(self) -> set[int]:
         """Returns the tags of the tasks that have ranks on this node, all of whose processes ignore TERM."""
         ignoring: set[int] = set()
