@@ -125,6 +125,8 @@ class Allocation:
     """The node that runs the job's script. Only a system with `can_shrink` has to tell it."""
     preemption: Preemption | None = None
     """None if the job cannot be preempted, or gets no notice that can be told from a cancellation."""
+    started: float | None = None
+    """When the job got its nodes. A system that `takes_min_minutes` tells it."""
 
 
 class BatchError(Exception):

@@ -151,7 +151,8 @@ class Pbs(BatchSystem):
             raise BatchError("the job has a launch node and no compute node")
         record = _record(self._qstat(job)) if (job := _own_id()) else {}
         faulted = self._faulted(job, hosts) if job else {}
-        return Allocation({host: NodeGrant() for host in hosts if host not in faulted}, _end(record), faulted)
+        nodes = {host: NodeGrant() for host in hosts if host not in faulted}
+        return Allocation(nodes, _end(record), faulted, started=_time(record.get("stime")))
 
     def own_job(self, now: float) -> OwnJob | None:
         end = _end(_record(self._qstat(job))) if (job := _own_id()) else None

@@ -277,7 +277,11 @@ class Slurm(BatchSystem):
         # Slurm shows this field only for a job that another may push out.
         preemption = self._preemption() if field(text, "PreemptEligibleTime") else None
         return Allocation(
-            grants, _end_time(text), script_node=field(text, "BatchHost"), preemption=preemption
+            grants,
+            _end_time(text),
+            script_node=field(text, "BatchHost"),
+            preemption=preemption,
+            started=_time_in(text, "StartTime"),
         )
 
     def own_job(self, now: float) -> OwnJob | None:

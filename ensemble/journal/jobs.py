@@ -151,8 +151,11 @@ def _setup_seconds(size: JobSize | None, start: records.PilotStarted) -> float:
     left = start.deadline - start.time
     # The closing time is a share of what was left with it.
     missing = max(0, 60 * size.minutes - left - closing_seconds(left + closing_seconds(left)))
-    # A job that fills a gap may have got fewer minutes, but whole ones.
-    return missing % 60 if size.min_minutes else missing
+    if not size.min_minutes:
+        return missing
+    # A job that fills a gap may have got fewer minutes, but whole ones. The batch system's clock tells how many.
+    waited = max(0, start.time - start.allocated) if start.allocated else missing % 60
+    return min(missing, missing % 60 + 60 * max(0, round((waited - missing % 60) / 60)))
 
 
 def outcome_of(cause: Cause | None) -> State:

@@ -145,6 +145,8 @@ class JobEnded(JobRecord, frozen=True):
 class PilotStarted(JobRecord, frozen=True):
     host: str
     deadline: float | None = None
+    allocated: float | None = None
+    """When the job got its nodes. Only one that may have got less than its walltime says so."""
 
 
 class NodesReady(JobRecord, frozen=True):

@@ -63,7 +63,11 @@ def run_job(session: Session, job: int | successors.Successor, control: Control)
         make_room_for(1 if config.rehearsal else len(allocation.nodes))
         succession.queue_successor(journal, config, number)
         now = session.host.time()
-        started = PilotStarted(now, session.host.name(), _deadline(config, allocation, now), job=number)
+        deadline, allocated = (
+            _deadline(config, allocation, now),
+            allocation.started if config.job.min_minutes else None,
+        )
+        started = PilotStarted(now, session.host.name(), deadline, allocated, job=number)
         keeper = JournalKeeper(journal, started)
         fault = _run(journal, keeper, allocation, control)
         if link := keeper.link:

@@ -89,8 +89,9 @@ class SimulatedBatchSystem(BatchSystem):
     def allocation(self, launch_node):
         host = self._world.current_host()
         job = self.jobs[host.enclosing_job().id]
+        error = host.time() - self._world.timeline.now
         return Allocation(
-            dict.fromkeys(job.nodes, NodeGrant()), host.time() + job.limit - self._world.timeline.now
+            dict.fromkeys(job.nodes, NodeGrant()), job.limit + error, started=job.started + error
         )
 
     def live_jobs(self):

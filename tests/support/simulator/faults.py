@@ -33,7 +33,8 @@ CONSEQUENCES = (
     "successor", "successor that takes over", "withdrawn job",
     "walltime", "killed at the walltime", "exit 0 when cut off", "start by a worker", "reader of a summary",
     "edit", "edit of a live job", "edit of a queued job", "edit of an ended session", "edit without a job",
-    "refused edit", "grace time", "moved result", "job for a submit", "replaced job", "limit on jobs", "job without sbatch",
+    "refused edit", "grace time", "moved result", "job for a submit", "replaced job",
+    "limit on jobs", "job without sbatch",
 )  # fmt: skip
 """What is counted too, though it follows from the others or from the workflow."""
 

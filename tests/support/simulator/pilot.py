@@ -291,6 +291,8 @@ class Pilot:
                     self._post(events.MovedAside(0))
                 else:
                     self._move_aside(action)
+            elif isinstance(action, events.ReleaseNodes):
+                self.workers.release(action)
             elif isinstance(action, events.HandOver):
                 self._hand_over()
             elif problem and isinstance(action, events.StartTask):

@@ -93,7 +93,7 @@ class PoolChecks:
         # Nobody can tell at once that a job or a submitter has died.
         recently = max(job.started, world.timeline.now - _IDLE_SECONDS)
         is_last = all(each.ended is not None and each.ended < recently for each in others)
-        is_hindered = self._has_had(*_DELAYS, "silent batch system", "error in the pilot", "killed client")
+        is_hindered = self._has_had(*_DELAYS, "silent batch system", "error in the pilot")
         is_claimed = any(
             world.files.find(world.directory / f"{each.directory}/claim") for each in state.live_jobs
         )

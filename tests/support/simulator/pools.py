@@ -69,4 +69,11 @@ class RandomPools:
             min_nodes=choice([0, 0, 1]) * (self._nodes[name] > 1),
             min_minutes=choice([0, 0, 1]) * (minutes > 1),
         )
-        return Pool(name, replace(settings, job=job), NODES[name], Rules(), max_jobs=choice([1, 2, 3]))
+        return Pool(
+            name,
+            replace(settings, job=job),
+            NODES[name],
+            Rules(),
+            max_jobs=choice([1, 2, 3]),
+            shrink=choice([False, True]),
+        )

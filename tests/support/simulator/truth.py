@@ -63,6 +63,10 @@ class Truth:
         self._inbox_read = 0.0
         """When the latest pilot started that has committed its first step."""
 
+    @property
+    def has_running_tasks(self):
+        return bool(self._running)
+
     def on_submitted(self, job):
         self._check(job.number not in self._submitted, f"job {job.number} is submitted twice")
         self._submitted.add(job.number)

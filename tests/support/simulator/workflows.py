@@ -39,14 +39,16 @@ class Workflows:
         With `is_edited`, the workflow is a `file` that its user changes.
         """
         self._random, self._numbers = random, count()
-        self.user = random.choice(["yaml", "yaml", "detached", "script", "script", "executor"])
+        self.user = random.choice(
+            ["yaml", "yaml", "detached", "script", "script", "executor"] + ["detached"] * 2 * has_pools
+        )
         if is_edited:
             self.user = random.choice(["yaml", "detached"])
         self.is_edited, self.file = is_edited, None
-        self._size = 3 if self._chance(0.05) else 1
+        self._size = 3 if self._chance(0.2 if has_pools else 0.05) else 1
         self._is_plain = self._chance(0.25)
         """Whether most tasks are short and alike, and so can be prefetched."""
-        self.task_seconds = 0.01 if self._is_plain else random.choice([0.2, 2, 20])
+        self.task_seconds = 0.01 if self._is_plain else random.choice([0.2, 2, 20] + [20] * has_pools)
         self._nodes = random.randint(2, 3)
         self._has_service = self._chance(0.15) and not has_pools
         self._pools = RandomPools(random, self._nodes) if has_pools else None

@@ -55,7 +55,11 @@ class World:
         self.faults = Faults(self.random, self.log)
         self._scale = self.random.choice([1, 2, 3]) if has_pools(seed) else 1
         """A run with pools takes several times as many steps, so it may have more faults, further apart."""
+        self._aims_at_work = has_pools(seed) and self.random.random() < 0.7
+        """Whether faults come mostly while tasks run. That is a small part of the steps of a run with pools."""
         self.faults.event_chance /= self._scale
+        if self._aims_at_work:
+            self.faults.events.append(self.random.choice(["killed process", "crashed node"]))
         self.longest_lag = 2 * self.faults.lag
         """A view that is old already can then be cached."""
         self.files = FileSystem(self.timeline, self._on_file_changed)
@@ -132,7 +136,7 @@ class World:
         self._steps += 1
         if self._steps > _MOST_STEPS:
             self.fail("the run does not end")
-        if faults.events_left and random() < faults.event_chance * (4 if is_critical else 1):
+        if faults.events_left and random() < faults.event_chance * self._danger(is_critical):
             incidents.strike(self, self.random.choice(faults.events))
             thread.check_alive()
         # Most can go wrong with an edit while tasks run.
@@ -202,6 +206,13 @@ class World:
     @property
     def _has_session(self):
         return self.files.find(self.directory / "session.json") is not None
+
+    def _danger(self, is_critical):
+        """Returns how much likelier than usual a fault is at this step."""
+        danger = 4 if is_critical else 1
+        if self._aims_at_work:
+            danger *= 2 if self.truth.has_running_tasks and getcurrent().process.role == "pilot" else 0.1
+        return danger
 
     def _play(self):
         self.log("CONFIG", self.workflows.user, vars(self.site), self.config)

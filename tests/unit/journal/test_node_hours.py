@@ -13,10 +13,12 @@ def queued(size):
     return Job(1, 0, "jobs/1", handle=JobHandle("slurm", "7"), size=size)
 
 
-def running(size, nodes, setup=0, minutes=None):
+def running(size, nodes, setup=0, minutes=None, allocated=None):
     """Returns a job that has got its nodes at the time 1000."""
     job, left = queued(size), 60 * (minutes or size.minutes) - setup
-    job.apply(records.PilotStarted(1000 + setup, "n0", 1000 + setup + left - closing_seconds(left)))
+    job.apply(
+        records.PilotStarted(1000 + setup, "n0", 1000 + setup + left - closing_seconds(left), allocated)
+    )
     job.apply(records.NodesReady(1001 + setup, tuple(f"n{i}" for i in range(nodes))))
     return job
 
@@ -38,6 +40,11 @@ def test_a_job_is_billed_from_before_its_pilot_until_each_node_is_released():
 def test_a_job_in_a_gap_can_cost_only_what_it_has_got():
     job = running(JobSize(8, 240, min_nodes=2, min_minutes=30), 3, setup=20, minutes=60)
     assert node_hours.most_for(job, 1100) == approx(3, abs=0.001)
+
+
+def test_a_long_setup_counts_although_the_job_may_have_got_fewer_minutes():
+    job = running(JobSize(1, 240, min_minutes=30), 1, setup=200, minutes=60, allocated=1003)
+    assert node_hours.most_for(job, 1300) == approx(1, abs=0.001)
 
 
 def test_an_end_that_is_noticed_days_later_costs_no_more_than_the_walltime():

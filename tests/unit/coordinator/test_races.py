@@ -1,0 +1,185 @@
+"""The races and deaths that the simulator has found in sessions with pools, each brought about on purpose."""
+
+import contextlib
+
+import pytest
+from msgspec.structs import replace
+
+from ensemble.batch.base import BatchSystem, JobStatus
+from ensemble.client.session_client import AnotherClient, SessionClient
+from ensemble.coordinator.role import Role
+from ensemble.journal import records
+from ensemble.journal.segments import Position
+from ensemble.journal.writer import JournalWriter
+from ensemble.model.cause import Cause
+from ensemble.model.job import JobHandle
+from ensemble.session import lifecycle, requests
+from ensemble.session.batch_duties import BatchDuties
+from ensemble.session.directory import Session
+from ensemble.session.host import Host
+from ensemble.session.job_signs import REPORTING, JobSigns
+from ensemble.session.messages import Join, Request
+from ensemble.session.ownership import SessionJournal
+from launch_methods.layout import Layout, Slot
+from tests.support.journals import UnsyncedDisk
+from tests.support.pooled_records import PooledRecords
+from tests.support.simulator.specs import bag, task
+
+LOST = Cause("node_lost", "the node that ran the pilot was lost")
+
+
+class Slurm(BatchSystem):
+    """Has the jobs that are in `phases`, by id, and takes any other."""
+
+    def __init__(self):
+        self.phases, self.marks = {}, {}
+
+    def submit(self, request, script, log):
+        handle = self.marks[request.mark] = JobHandle("slurm", str(900 + len(self.marks)), request.nodes)
+        self.phases[handle.id] = "queued"
+        return handle
+
+    def status(self, job):
+        return JobStatus(self.phases.get(job.id, "ended"))
+
+    def find(self, request):
+        return self.marks.get(request.mark)
+
+    def cancel(self, job):
+        self.phases.pop(job.id, None)
+
+
+class Files(UnsyncedDisk):
+    """Calls `on_list[name]` once, before it lists a directory of that name."""
+
+    def __init__(self):
+        self.on_list = {}
+
+    def names(self, directory):
+        self.on_list.pop(directory.name, lambda: None)()
+        return super().names(directory)
+
+
+class Process(Host):
+    """Is a process on a host of its own, whose sleep moves the session's clock."""
+
+    def __init__(self, played, name, job=None):
+        self._played, self._name, self._job = played, name, job
+        self.disk, self.systems = Files(), {**Host.systems, "slurm": played.slurm}
+        self.session = Session(played.session.directory, self)
+
+    def time(self):
+        return self._played.now
+
+    monotonic = time
+
+    def sleep(self, seconds):
+        self._played.wait(seconds)
+
+    def wait(self, stop, seconds):
+        self.sleep(seconds)
+        return stop.is_set()
+
+    def process_id(self):
+        return f"{self._name}:1:1"
+
+    def enclosing_job(self):
+        return self._job
+
+    def journal(self):
+        journal = SessionJournal(self.session)
+        journal.read_all()
+        return journal
+
+    def client(self):
+        return SessionClient.open(self.session)
+
+
+@pytest.fixture
+def played():
+    played = PooledRecords(bag(task("t", pool="post")))
+    played.slurm = Slurm()
+    played.session.inbox.mkdir()
+    return played
+
+
+def report(played, job, *found):
+    """Commits records to a job's own journal, as its pilot does."""
+    directory = played.session.directory / f"jobs/{job}"
+    with contextlib.closing(JournalWriter(directory, Position(), None, UnsyncedDisk())) as writer:
+        writer.append(found)
+        writer.commit()
+    (directory / REPORTING).touch()
+
+
+def start_of_the_task(played):
+    return records.TaskStarted(played.now, played.uid("t"), Layout.from_nodes([("n0", (Slot((0,), ()),))]))
+
+
+def test_a_coordinator_that_has_been_replaced_passes_over_what_follows_its_successor_s_orders(played):
+    job, slow = played.start("post", "n0"), Process(played, "slow")
+
+    def others_go_on():
+        played.assign(job, "t")
+        report(played, job, start_of_the_task(played))
+
+    slow.disk.on_list[str(job)] = others_go_on
+    role = Role(slow.journal())
+    assert not role.attend()
+    assert not role.is_held
+
+
+def test_a_session_does_not_seem_abandoned_between_its_preparation_and_its_first_job(played):
+    starter, seen = Process(played, "starter"), []
+    played.add(records.CoordinatorMoved, preparer=starter.this_process())
+    starter.disk.on_list["inbox"] = lambda: seen.append(played.observer().state.ended)
+    assert Role(starter.journal()).attend()
+    assert seen == [None]
+
+
+def test_a_resume_is_refused_if_the_session_has_been_resumed_and_has_ended_again_without_a_job(played):
+    played.add(records.SessionEnded, "FAILED", LOST)
+    client = Process(played, "late").client()
+    played.add(records.SessionResumed).add(records.CoordinatorMoved).add(records.SessionEnded, "FAILED", LOST)
+    config = replace(client.monitor.config, pools=played.state.pools)
+    with pytest.raises(AnotherClient):
+        client.resume([records.SessionResumed(played.now)], config, lambda: None)
+
+
+def test_a_cancel_does_not_wait_for_a_submitter_that_may_have_died_on_another_host(played):
+    played.now = played.session.config_file.stat().st_mtime
+    job = played.state.jobs[played.request("post") - 1]
+    assert JobSigns(Process(played, "dead").session, job).claim()
+    client = Process(played, "other").client()
+    client.cancel("the user asked")
+    assert client.state.state == "CANCELED"
+
+
+@pytest.mark.parametrize(("job", "submits"), [(None, True), (JobHandle("slurm", "7"), False)])
+def test_a_client_in_a_job_leaves_the_submission_to_others_where_jobs_cannot_submit(played, job, submits):
+    pool = played.state.pools.named("post")
+    settings = replace(pool.settings, job=replace(pool.settings.job, submit_from_jobs=False))
+    played.add(records.PoolsDefined, replace(played.state.pools, pools=(replace(pool, settings=settings),)))
+    Process(played, "client", job).client().pooled.settle()
+    assert bool(played.slurm.marks) == submits
+
+
+def test_the_duties_leave_a_job_alone_that_was_requested_without_pools(played):
+    played.add(records.PoolsDefined).add(records.JobRequested, 1, "jobs/1", JobHandle("local", "dead:1:1"))
+    (played.session.directory / "jobs/1").mkdir(parents=True)
+    played.wait(1000)
+    assert not BatchDuties(Process(played, "late").session, played.state).attend()
+
+
+def test_no_job_joins_while_the_tasks_of_the_last_one_may_still_be_running(played):
+    pools, joiner = played.state.pools, Process(played, "joiner")
+    played.add(records.PoolsDefined).add(records.JobRequested, 1, "jobs/1")
+    played.add(records.JobSubmitted, JobHandle("slurm", "101")).add(records.PilotStarted, "n0", None)
+    played.add(records.JobEnded, LOST)
+    join = Join(pools.pools[0].settings, joiner.this_process(), pools)
+    requests.post(joiner.session, Request("a1", 1, join))
+    journal = joiner.journal()
+    lifecycle.answer_requests(journal)
+    assert journal.state.pools is None
+    lifecycle.answer_requests(journal, is_gone=lambda: True)
+    assert journal.state.pools == pools
