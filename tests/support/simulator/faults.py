@@ -40,6 +40,7 @@ CONSEQUENCES = (
 
 WITH_POOLS = (
     "joined job",
+    "shrinking",
     "hand-over",
     "role taken from a living pilot",
     "role taken from a dead pilot",

@@ -69,11 +69,12 @@ class Pilot:
         """Returns whether it has run its last task."""
         return self._left_its_loop is not None
 
-    def worked_seconds(self, at_most=False):
-        """Returns for how long its job has been at work, without suspensions; or how long it can be."""
+    def node_seconds(self, at_most=False):
+        """Returns what its job has cost while it was at work, without suspensions; or what that can come to."""
         job = self.job
         end = self._first_limit if at_most else self._left_its_loop or self.workers.timeline.now
-        return min(end, self._first_limit) - job.started
+        end = min(end, self._first_limit, job.limit if job.is_preempted else end)
+        return sum(min(end, self.workers.released.get(node, end)) - job.started for node in job.nodes)
 
     def wake_link(self, has_duties):
         """Ends the pause of a pilot with a link, since there is something new for it to find."""
@@ -180,9 +181,8 @@ class Pilot:
         self.is_in_its_loop = True
         self._read_inbox()
         self._follow_the_session()
-        self._post(
-            events.NodesJoined(dict.fromkeys(allocation.nodes, NODES[self.job.request.queue]), Rules())
-        )
+        nodes = dict.fromkeys(allocation.nodes, NODES[self.job.request.queue])
+        self._post(events.NodesJoined(nodes, Rules(), own_node=self.process.node.name))
 
     def _follow_the_session(self):
         if link := self._keeper.link:

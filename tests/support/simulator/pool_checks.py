@@ -126,7 +126,8 @@ class PoolChecks:
         # An edit waits for the tasks of a job that is dead, and is still in the batch system.
         if any(each.pilot and not each.pilot.is_in_its_loop for each in self._world.batch_system.live_jobs()):
             return
-        nodes = IdleJob(dict.fromkeys(pilot.workers.nodes, NODES[job.request.queue]), Rules())
+        kept = pilot.workers.nodes[: state.jobs[pilot.number - 1].shrinks_to or None]
+        nodes = IdleJob(dict.fromkeys(kept, NODES[job.request.queue]), Rules())
         for task in state.unfinished_tasks():
             spec = task.spec
             is_free = task.holder not in living if task.holder else task.state == WAITING
@@ -157,10 +158,9 @@ class PoolChecks:
         if job.pilot is None or self._recorded(job).size is None:
             return 0
         if self._recorded(job).ended is None:
-            return len(job.nodes) * job.pilot.worked_seconds(at_most=job.pilot.is_in_its_loop)
-        return len(job.nodes) * max(
-            0, job.pilot.worked_seconds() - _UNSEEN_SECONDS * (not job.pilot.has_returned)
-        )
+            return job.pilot.node_seconds(at_most=job.pilot.is_in_its_loop)
+        unseen = 0 if job.pilot.has_returned else len(job.nodes) * _UNSEEN_SECONDS
+        return max(0, job.pilot.node_seconds() - unseen)
 
     def _has_had(self, *kinds):
         return any(self._world.faults.counts[kind] for kind in kinds)

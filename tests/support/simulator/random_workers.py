@@ -50,6 +50,8 @@ class RandomWorkers(Workers):
         self._world, self._random, self._truth, self._on_news = world, world.random, world.truth, on_news
         self._job, self.nodes = job, list(job.nodes)
         """Those that have not been lost."""
+        self.released = {}
+        """When each node was given back."""
         self.is_connected, self.has_ended = True, False
         self._doomed = set()
         """The attempts that have been signaled, and so will not finish their work."""
@@ -113,6 +115,24 @@ class RandomWorkers(Workers):
                 self.post(events.TaskExited(attempt.uid, AttemptEnd(0)))
             else:
                 self.post(events.TaskExited(attempt.uid, LOST))
+
+    def release(self, action):
+        """Gives nodes back to the batch system after a moment, unless that refuses."""
+        assert self._job.nodes[0] in action.kept, "the pilot's own node is given back"
+
+        def finish():
+            if self._world.faults.are_on and self._random.random() < 0.2:
+                self.post(events.NodesKept("scontrol has failed"))
+                return
+            busy = {node for attempt in self.running.values() for node in attempt.layout.node_names}
+            assert not busy & action.nodes, "a node is given back under a task"
+            self._world.faults.note("shrinking")
+            self.nodes = [node for node in self.nodes if node in action.kept]
+            for node in set(self._job.nodes) - action.kept:
+                self.released.setdefault(node, self.timeline.now)
+            self.post(events.NodesGivenBack())
+
+        self.timeline.after(self._random.choice([0.01, 3]), finish)
 
     def disconnect(self):
         """Has the workers end their tasks without a word, since they were signaled or have lost the pilot."""
