@@ -50,7 +50,8 @@ class JobStatuses:
 
     def of(self, job: Job) -> Liveness:
         known = self._known.get(job.number)
-        return known.answer if known else Liveness()
+        # What was found before the job had an id says nothing once the journal has one.
+        return known.answer if known and (known.handle or not job.handle) else Liveness()
 
     def handle_of(self, job: Job) -> JobHandle | None:
         """Returns the job's id, which its submitter may have left before the journal has it."""

@@ -88,7 +88,7 @@ class PoolChecks:
         """Checks that the last pilot, if nothing has hindered it, leaves a session that has ended or has a job."""
         world, state, job = self._world, self._state, pilot.job
         others = [each for each in world.batch_system.jobs.values() if each is not job]
-        if not state.pools or state.ended is not None or world.commands or job.ending:
+        if not state.pools or state.ended is not None or world.commands or job.ending or not pilot.number:
             return
         # Nobody can tell at once that a job or a submitter has died.
         recently = max(job.started, world.timeline.now - _IDLE_SECONDS)

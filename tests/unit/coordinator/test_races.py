@@ -183,3 +183,12 @@ def test_no_job_joins_while_the_tasks_of_the_last_one_may_still_be_running(playe
     assert journal.state.pools is None
     lifecycle.answer_requests(journal, is_gone=lambda: True)
     assert journal.state.pools == pools
+
+
+def test_a_job_that_was_unclaimed_at_the_last_look_is_not_given_up_once_it_has_an_id(played):
+    job = played.request("post")
+    client = Process(played.wait(10), "rival").client()
+    client.monitor.poll()
+    played.add(records.JobSubmitted, JobHandle("slurm", "101"), job=job).slurm.phases["101"] = "queued"
+    lifecycle.close_dead_job(client.monitor, may_go_on=False)
+    assert client.state.live_jobs
