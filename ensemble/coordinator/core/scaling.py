@@ -16,6 +16,7 @@ from ensemble.coordinator.core.scaler.limits import Hold, cause_of
 from ensemble.coordinator.core.scaler.live_jobs import LiveJobs
 from ensemble.coordinator.core.scaler.shares import Shares
 from ensemble.coordinator.core.scaler.spare_jobs import SpareJobs
+from ensemble.coordinator.core.scaler.tails import Tails
 from ensemble.coordinator.core.scaler.work_to_come import WorkToCome
 from ensemble.coordinator.core.step_context import StepContext
 from ensemble.journal import records
@@ -75,7 +76,7 @@ class Scaling:
             if not new.pool.settings.job.submit_from_jobs and holds[name] in (NO_WORK, ENOUGH):
                 self._growth.request_ahead(new, shares)
             if new.pool.shrink:
-                self._spare_jobs.shrink(new, shares, expects_work)
+                self._tails.shrink(new, shares, expects_work)
             self._announce(name, holds[name])
         return None if jobs.all else _dead_end(shares.ready, holds)
 
@@ -98,6 +99,7 @@ class Scaling:
         to_come = WorkToCome(context, backlog, jobs, self._on_failure)
         self._growth = Growth(context, backlog, jobs, to_come, self._session)
         self._spare_jobs = SpareJobs(context, backlog, jobs, to_come)
+        self._tails = Tails(context, jobs, to_come)
 
     def _foresee(self, wait: float) -> None:
         backlog, now = self._backlog, self._context.now

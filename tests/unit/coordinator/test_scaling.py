@@ -183,11 +183,17 @@ def test_long_tasks_share_a_node(fields):
     assert 3600 * bench.node_hours == pytest.approx(3 * 100 + 1000)
 
 
+def test_a_job_shrinks_once_for_tasks_that_end_one_soon_after_the_other():
+    bench = Bench(bag(*many(5, cores=4)), pool(nodes=5, shrink=True), queue_seconds=at_once)
+    bench.seconds |= {"t0": 10, "t1": 12, "t2": 14}
+    assert list(bench.run(30, tick=1).jobs[0].released.values()) == [17] * 3
+
+
 def test_a_job_shrinks_in_the_tail_but_not_below_the_work_to_come():
     stages = stage("a", *many(16)), stage("b", task("wide", ranks=8), task("last"))
     bench = Bench([pipeline("p", *stages)], pool(nodes=4, shrink=True), queue_seconds=at_once)
     bench.seconds |= {"t0": 500, "last": 500}
-    assert sorted(bench.run().jobs[0].released.values()) == [100, 600, 600]
+    assert sorted(bench.run().jobs[0].released.values()) == [110, 600, 600]
     assert bench.state.ended == 1000
 
 

@@ -20,7 +20,8 @@ class Shares:
         self.taken: dict[int, Work] = {}
         """By job, what it would start: now, or by the time that a new job could."""
         self.running = backlog.by_job("running")
-        ending, stays = backlog.by_job("ending"), backlog.by_job("running")
+        self.ending = ending = backlog.by_job("ending")
+        stays = backlog.by_job("running")
         for number, work in ending.items():
             self.running[number] = self.running.get(number, Work()) + work
         working = [job for job in jobs.all if job.takes_work and not jobs.is_passed_over(job)]

@@ -1,4 +1,4 @@
-"""Ends the jobs that have no work, and has others give back the nodes that they cannot use."""
+"""Ends the jobs that have no work."""
 
 from collections.abc import Mapping
 
@@ -6,19 +6,18 @@ from ensemble.coordinator.core.scaler import forecast
 from ensemble.coordinator.core.scaler.backlog import Backlog, Work
 from ensemble.coordinator.core.scaler.limits import Hold
 from ensemble.coordinator.core.scaler.live_jobs import LiveJobs
-from ensemble.coordinator.core.scaler.room import NewJobs
 from ensemble.coordinator.core.scaler.shares import Shares
 from ensemble.coordinator.core.scaler.work_to_come import WorkToCome
 from ensemble.coordinator.core.step_context import StepContext
 from ensemble.journal.jobs import Job
 from ensemble.journal.pools import Closing
-from ensemble.journal.records import JobClosing, JobShrinking
+from ensemble.journal.records import JobClosing
 from ensemble.model.cause import Cause
 from ensemble.model.states import QUEUED
 
 
 class SpareJobs:
-    """Records `JobClosing` and `JobShrinking`. A spare job is idle or queued, and has no share of the ready work."""
+    """Records `JobClosing`. A spare job is idle or queued, and has no share of the ready work."""
 
     def __init__(self, context: StepContext, backlog: Backlog, jobs: LiveJobs, to_come: WorkToCome) -> None:
         self._context, self._backlog, self._jobs, self._to_come = context, backlog, jobs, to_come
@@ -57,28 +56,6 @@ class SpareJobs:
                 continue  # There may be no client to submit it again.
             elif jobs.has_come(since[job.number] + jobs.pools.idle_seconds):
                 self._close(job, self._failure_of(job, shares.ready))
-
-    def shrink(self, new: NewJobs, shares: Shares, expects_work: bool) -> None:
-        """Orders the pool's jobs to give back the nodes that neither their work nor the work to come can use."""
-        jobs, suits = self._jobs, new.room().suits
-        # A job that holds no task ends, or is about to get some.
-        busy = [job for job in jobs.of_pool(new.pool.name) if job.takes_work and jobs.holds_tasks(job)]
-        waiting = [kind.seconds for kind in shares.left_now if suits(kind)]
-        in_the_tail = {
-            job.number
-            for job in (() if expects_work else busy)
-            if not waiting or forecast.seconds_left(job, self._context.now) < min(waiting)
-        }
-        later = self._to_come.shares(busy, new.pool.name) if in_the_tail else {}
-        for job in busy:
-            keeps = nodes = len(job.nodes) - len(job.lost.keys() | job.released.keys())
-            if job.number in in_the_tail:
-                present = shares.running.get(job.number, Work()) + shares.taken.get(job.number, Work())
-                keeps = max(new.nodes_for(present), new.nodes_for(later.get(job.number, Work())))
-            order = keeps if keeps < nodes else 0
-            # An order that has been carried out need not be taken back.
-            if order != job.shrinks_to and (order or job.shrinks_to < nodes):
-                self._context.record(JobShrinking(self._context.now, order, job=job.number))
 
     def _is_in_the_way(self, job: Job, holds: Mapping[str, Hold]) -> bool:
         """Returns whether a spare job keeps one that has work from being submitted, or from starting."""
