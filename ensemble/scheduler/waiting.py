@@ -76,6 +76,8 @@ class Ticket(NamedTuple):
     minus_way: float
     number: int
     task: int
+    repetition: int
+    """Tells the tickets of a task apart that has come with the same turn again, as for a retry. Lines have no order."""
     line: Line
     bounds: Zone | None
     """Where the task must run. Its line's zone is less than that if it avoids some nodes."""
@@ -109,7 +111,8 @@ class Waiting:
         if task in self._tickets:
             self.remove(task)
         line = self._line(unranked(shape), zone)
-        return self._join(Ticket(-shape.priority, -way, turn or next(self.turns), task, line, bounds))
+        own = next(self.turns)
+        return self._join(Ticket(-shape.priority, -way, turn or own, task, turn and own, line, bounds))
 
     def widen(self, ticket: Ticket) -> None:
         """Lets a task use the nodes that it has avoided. It keeps its turn."""

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ensemble.scheduler.queue import Scheduler
 from ensemble.scheduler.rules import Rules
 from tests.support.scheduler_audit import Audit, cluster, node, ranks_by_node, shape
 
@@ -172,3 +173,11 @@ def test_a_task_that_needs_more_memory_does_not_inherit_a_place():
     assert len(audit.schedule()) == 2
     assert audit.scheduler.first_if_like(shape(memory_mb=300)) is None
     assert (end(audit, 0), end(audit, 1)) == ([], [2])
+
+
+def test_a_task_can_come_again_with_the_turn_that_it_has_had():
+    scheduler = Scheduler(cluster(1, node(2)), Rules())
+    for _ in range(2):
+        scheduler.submit(1, shape(), turn=7)
+        assert [task for task, _ in scheduler.schedule()] == [1]
+        scheduler.release(1)
