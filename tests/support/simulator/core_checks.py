@@ -22,7 +22,7 @@ class CoreChecks:
         self._staging, self._stopped = set(), set()
         self._told = []
         self._has_client, self._is_moving = True, False
-        self._has_to_end = False
+        self._has_to_end = self._is_releasing = False
 
     def repeatable(self, news, random):
         """Returns an earlier event that may come again.
@@ -50,6 +50,8 @@ class CoreChecks:
                 self._staging.add(action.task.spec.uid)
             elif isinstance(action, events.MoveAside):
                 self._is_moving = True
+            elif isinstance(action, events.ReleaseNodes):
+                self._is_releasing = True
             elif isinstance(action, records.TaskStarted | records.TaskRetried | records.TaskEnded):
                 changed.add(action.uid)
         assert +state.counts == Counter(task.state for task in state.tasks.values())
@@ -67,7 +69,7 @@ class CoreChecks:
         )
         waits = self._staging or core.next_timer is not None or (core.awaits_client and self._has_client)
         waits = waits or (self.is_pooled and not (self._state.unfinished or self._has_to_end))
-        assert core.has_ended or works or waits or self._is_moving, "the run would hang"
+        assert core.has_ended or works or waits or self._is_moving or self._is_releasing, "the run would hang"
 
     def _check_event(self, event):
         if isinstance(event, events.TaskExited | events.Staged | Request):
@@ -76,6 +78,8 @@ class CoreChecks:
             self._has_client = False
         elif isinstance(event, records.JobClosing):
             self._has_to_end = True
+        elif isinstance(event, events.NodesGivenBack | events.NodesKept):
+            self._is_releasing = False
         elif isinstance(event, events.MovedAside):
             self._is_moving = False
         elif isinstance(event, events.Staged):
