@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from ensemble.batch.base import BatchSystem, JobStatus
 from ensemble.client.session_client import AnotherClient, SessionClient
+from ensemble.coordinator.core.decisions import CoordinatorCore
+from ensemble.coordinator.core.policy import Policy
 from ensemble.coordinator.role import Role
 from ensemble.journal import records
 from ensemble.journal.segments import Position
@@ -192,3 +194,13 @@ def test_a_job_that_was_unclaimed_at_the_last_look_is_not_given_up_once_it_has_a
     played.add(records.JobSubmitted, JobHandle("slurm", "101"), job=job).slurm.phases["101"] = "queued"
     lifecycle.close_dead_job(client.monitor, may_go_on=False)
     assert client.state.live_jobs
+
+
+def test_a_job_keeps_the_nodes_for_a_task_that_it_holds_though_another_has_room_for_that():
+    played = PooledRecords(bag(task("a"), task("b"), task("wide", ranks=8)))
+    pool = replace(played.state.pools.named("post"), shrink=True)
+    played.add(records.PoolsDefined, replace(played.state.pools, pools=(pool,)))
+    first, second = played.start("post", "n0", "n1", "n2"), played.start("post", "n3", "n4", "n5")
+    played.run(first, "a", "n0", [0]).run(second, "b", "n3", [0]).assign(second, "wide")
+    CoordinatorCore(played.state, Policy(), "").step(played.now, [])
+    assert played.state.jobs[second - 1].shrinks_to != 1

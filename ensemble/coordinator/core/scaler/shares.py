@@ -19,6 +19,8 @@ class Shares:
         self.ready = backlog.work("held", "free", beside=_RUNNING)
         self.taken: dict[int, Work] = {}
         """By job, what it would start: now, or by the time that a new job could."""
+        self.held = backlog.by_job("held")
+        """By job, the waiting tasks that it really has."""
         self.running = backlog.by_job("running")
         self.ending = ending = backlog.by_job("ending")
         stays = backlog.by_job("running")

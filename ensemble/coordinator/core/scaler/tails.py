@@ -48,6 +48,7 @@ class Tails:
             if job.number in in_the_tail:
                 present = shares.running.get(job.number, Work()) + shares.taken.get(job.number, Work())
                 keeps = max(new.nodes_for(present), new.nodes_for(later.get(job.number, Work())))
+                keeps = new.nodes_for_each(shares.held.get(job.number, Work()), keeps)
             ordered = min(job.shrinks_to or nodes, nodes)
             if keeps < ordered and not self._is_due(job, keeps, job.number in shares.ending):
                 continue
