@@ -117,6 +117,12 @@ def test_a_successor_is_requested_in_time_for_what_a_job_will_leave():
     assert "max_allocations of 2" in bench.state.cause.message
 
 
+def test_a_successor_keeps_its_place_in_the_queue_from_one_task_to_the_next():
+    stages = (stage(f"s{n}", task(f"t{n}")) for n in range(13))
+    bench = Bench([pipeline("p", *stages)], pool(minutes=20, max_jobs=2), queue_seconds=lambda job: 400).run()
+    assert (bench.state.state, len(bench.jobs)) == (DONE, 2)
+
+
 def test_no_job_is_requested_for_what_a_running_one_starts_before_it_could():
     bench = Bench(bag(*many(4, duration=100)), pool(max_jobs=2), queue_seconds=lambda job: 200).run(200)
     bench.state.apply(records.PipelineAdded(0, *bag(*many(4, "later"))))

@@ -40,7 +40,10 @@ class Shares:
         for job in jobs.all:
             if job.closing or _ends_within(job, rooms.get(job.number), wait):
                 rooms.pop(job.number, None)
+                # What it is about to start may be cut off too, unless that is known to end in time.
+                starts = self.taken.get(job.number, Work())
                 self._left_later += stays.get(job.number, Work())
+                self._left_later += Work({kind: count for kind, count in starts.items() if not kind.seconds})
         for number, room in rooms.items():
             room.fill(ending.get(number, Work()), -1)
             room.seconds -= wait
