@@ -124,7 +124,9 @@ class FurtherTasks:
         """Returns the state that the session would have after these records."""
         trial, state = SessionJournal(self._session), self._state
         trial.read_all()
-        if (len(trial.state.jobs), trial.state.submissions) != (len(state.jobs), state.submissions):
+        # With pools, a session that another has resumed may have no further job yet.
+        marks = {(len(each.jobs), each.submissions, each.ended) for each in (trial.state, state)}
+        if len(marks) > 1:
             raise AnotherClient
         trial.assume(records)
         return trial.state

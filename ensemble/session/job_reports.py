@@ -36,6 +36,7 @@ class JobReports:
         self._reader = JournalReader(session.directory / job.directory, position, session.host.disk)
         self._reader.may_link = True
         self._is_reporting = bool(heard and heard.segment)
+        self._is_hidden = False
         self._signs_due = 0.0
         self._missing_since: float | None = None
 
@@ -65,7 +66,7 @@ class JobReports:
                 latest = own[-1].time
                 place = position.segment, position.offset, position.checksum
                 found.append(records.JobHeard(host.time(), *place, latest, job=job.number))
-        if gone and not end and not self._awaits_committed_records():
+        if gone and not end and not self._awaits_hidden_records():
             alive = self._session.job_files(job.directory).last_sign_of_life()
             time = max(latest, alive) if latest else host.time()
             end = records.JobEnded(time, gone.cause, gone.refusal, job=job.number)
@@ -75,7 +76,7 @@ class JobReports:
         """Returns the new records of the job's journal. Its end is a batch of its own, and is read again if need be."""
         found: list[Record] = []
         reader = self._reader
-        position = reader.position
+        position, self._is_hidden = reader.position, False
         # What follows a damaged part is lost, so those tasks run again once the job is gone.
         with contextlib.suppress(Damaged):
             for batch in reader.batches():
@@ -84,13 +85,15 @@ class JobReports:
                     return _News(found, position)
                 position = reader.position
         if is_dead and not reader.missing and position.segment:
-            with contextlib.suppress(OSError):
+            try:
                 uncommitted, position = reader.uncommitted()
                 found += uncommitted
+            except OSError:  # A host that has not had to read the file before may not see it yet.
+                self._is_hidden = True
         return _News(found, position)
 
-    def _awaits_committed_records(self) -> bool:
-        if not (self._is_reporting and self._reader.missing):
+    def _awaits_hidden_records(self) -> bool:
+        if not (self._is_reporting and (self._reader.missing or self._is_hidden)):
             return False
         now = self._session.host.monotonic()
         if self._missing_since is None:

@@ -22,6 +22,8 @@ _GONE = Liveness(JobStatus("ended"), is_gone=True)
 _LOOK_SECONDS = 0.5
 _FIRST_PAUSE = 1.0
 _CLEARING_UP_PAUSE = 2.0
+_WORKERS_SECONDS = 6
+"""Longer than workers give their tasks from TERM to KILL, once they have lost their pilot."""
 _LINGERING_JOBS = 5
 """A pilot stays for a moment after its job's end is recorded, so the last few that have ended are asked about."""
 _CLAIM_SECONDS = 3
@@ -35,6 +37,7 @@ class _Known:
     answer: Liveness = Liveness()  # noqa: RUF009
     handle: JobHandle | None = None
     has_exited: bool = False
+    gone_from: float = 0
     next_look: float = 0
     next_question: float = 0
     pause: float = 0
@@ -111,7 +114,12 @@ class JobStatuses:
 
     def _ask(self, job: Job, handle: JobHandle, signs: JobSigns, pause: float) -> None:
         host, known = self._session.host, self._known[job.number]
-        known.answer = liveness.of_submitted(host, handle, signs.files)
+        answer = liveness.of_submitted(host, handle, signs.files)
+        if answer.is_gone and handle.system == "local" and job.ended is None:
+            # No batch system vouches for its tasks. If its pilot was killed, the workers are still ending them.
+            known.gone_from = known.gone_from or host.monotonic() + _WORKERS_SECONDS
+            answer = answer._replace(is_gone=host.monotonic() >= known.gone_from)
+        known.answer = answer
         longest = job.settings.job.poll_seconds if job.settings else _CLEARING_UP_PAUSE
         known.pause = min(pause, longest, _CLEARING_UP_PAUSE if known.answer.has_ended else longest)
         known.next_question = host.monotonic() + known.pause

@@ -64,7 +64,7 @@ def submit_next_job(journal: SessionJournal, last: Job) -> None:
 
     def decide() -> list[Record]:
         nonlocal wanted
-        if state.job is not last or not state.continues:
+        if not _awaits_one_after(last, state):
             return []
         wanted = replace(config.job, nodes=sizing.nodes_for(state, config))
         notices[:] = [_going_on(journal, last, wanted.nodes)]
@@ -118,7 +118,7 @@ def go_on_in(journal: SessionJournal, last: Job, successor: Successor, handle: J
     session, state = journal.session, journal.state
 
     def decide() -> list[Record]:
-        if state.job is not last or not state.continues or not successors.is_usable(successor, state):
+        if not _awaits_one_after(last, state) or not successors.is_usable(successor, state):
             return []
         now, number = session.host.time(), last.number + 1
         return [
@@ -128,6 +128,11 @@ def go_on_in(journal: SessionJournal, last: Job, successor: Successor, handle: J
         ]
 
     journal.commit(decide)
+
+
+def _awaits_one_after(last: Job, state: SessionState) -> bool:
+    """Returns whether a job is to follow this one. Once another has asked to join, that is up to the coordinator."""
+    return state.job is last and state.continues and not state.pools
 
 
 def _going_on(journal: SessionJournal, last: Job, nodes: int) -> records.Notice:
@@ -141,7 +146,8 @@ def _going_on(journal: SessionJournal, last: Job, nodes: int) -> records.Notice:
 def answer_requests(journal: SessionJournal, is_gone: Callable[[], bool] = lambda: False) -> None:
     """Answers the requests that need no pilot, unless one runs. A script's changes wait for the next pilot.
 
-    No job can join after another's end, until that one `is_gone`: its tasks may still be running.
+    No job can join after another's end, until that one `is_gone`: its tasks may still be running. Nor can one
+    join while another is being submitted, whose submitter may yet end the session.
     """
     session, state = journal.session, journal.state
     while journal.commit(
@@ -158,7 +164,7 @@ def _answers(state: SessionState, waiting: list[Request], now: float, is_gone: b
     if job is None or job.has_pilot or state.pools:
         return []
     joins = [each.message for each in waiting if isinstance(each.message, Join)]
-    if joins and (job.ended is None or is_gone):
+    if joins and (is_gone if job.ended is not None else job.handle):
         return [records.PoolsDefined(now, joins[0].pools)]  # Its coordinator answers all the rest.
     for request in waiting:
         # A job that is in the queue has to be canceled first, which the request's sender sees to.

@@ -1,11 +1,14 @@
 """The races and deaths that the simulator has found in sessions with pools, each brought about on purpose."""
 
 import contextlib
+import threading
+from unittest.mock import Mock
 
 import pytest
 from msgspec.structs import replace
 
 from ensemble.batch.base import BatchSystem, JobStatus
+from ensemble.client.further_tasks import FurtherTasks
 from ensemble.client.session_client import AnotherClient, SessionClient
 from ensemble.coordinator.core.decisions import CoordinatorCore
 from ensemble.coordinator.core.policy import Policy
@@ -19,8 +22,10 @@ from ensemble.session import lifecycle, requests
 from ensemble.session.batch_duties import BatchDuties
 from ensemble.session.directory import Session
 from ensemble.session.host import Host
-from ensemble.session.job_signs import REPORTING, JobSigns
-from ensemble.session.messages import Join, Request
+from ensemble.session.job_reports import JobReports
+from ensemble.session.job_signs import REPORTING, Gone, JobSigns
+from ensemble.session.job_statuses import JobStatuses
+from ensemble.session.messages import Join, Request, Submit
 from ensemble.session.ownership import SessionJournal
 from launch_methods.layout import Layout, Slot
 from tests.support.journals import UnsyncedDisk
@@ -105,13 +110,15 @@ def played():
     return played
 
 
-def report(played, job, *found):
-    """Commits records to a job's own journal, as its pilot does."""
+def report(played, job, *found, uncommitted=()):
+    """Commits records to a job's own journal, as its pilot does, and returns how far that goes."""
     directory = played.session.directory / f"jobs/{job}"
     with contextlib.closing(JournalWriter(directory, Position(), None, UnsyncedDisk())) as writer:
         writer.append(found)
         writer.commit()
+        writer.append(uncommitted)
     (directory / REPORTING).touch()
+    return writer.committed
 
 
 def start_of_the_task(played):
@@ -204,3 +211,46 @@ def test_a_job_keeps_the_nodes_for_a_task_that_it_holds_though_another_has_room_
     played.run(first, "a", "n0", [0]).run(second, "b", "n3", [0]).assign(second, "wide")
     CoordinatorCore(played.state, Policy(), "").step(played.now, [])
     assert played.state.jobs[second - 1].shrinks_to != 1
+
+
+def test_a_dead_job_s_end_waits_for_its_last_records_on_a_host_that_cannot_see_its_journal_yet(played):
+    job, reader = played.start("post", "n0"), Process(played, "successor")
+    done = records.TaskEnded(played.now, played.uid("t"), "DONE")
+    heard = report(played, job, start_of_the_task(played), uncommitted=[done])
+    played.add(records.JobHeard, heard.segment, heard.offset, heard.checksum, played.now, job=job)
+    reports = JobReports(reader.session, played.state.jobs[job - 1])
+    reader.disk.read_uncached = Mock(side_effect=FileNotFoundError)
+    assert reports.read(Gone(LOST)) is None
+    del reader.disk.read_uncached
+    found = reports.read(Gone(LOST))
+    assert (found.records[0], found.end.cause) == (done, LOST)
+
+
+def test_a_joined_job_whose_pilot_was_killed_is_gone_only_when_its_workers_have_ended_their_tasks(played):
+    job = played.state.jobs[played.request("post") - 1]
+    played.add(records.JobSubmitted, JobHandle("local", "n0:7:7", inside=JobHandle("slurm", "5")))
+    played.slurm.phases["5"] = "running"
+    (played.session.directory / job.directory / "exit").write_text("137")
+    statuses = JobStatuses(Process(played, "n1").session, played.state)
+    statuses.poll(job)
+    assert statuses.of(job).has_ended
+    assert not statuses.of(job).is_gone
+    played.wait(7)
+    statuses.poll(job)
+    assert statuses.of(job).is_gone
+
+
+def test_no_further_job_is_submitted_the_old_way_once_the_session_has_got_pools(played):
+    played.end(played.start("post", "n0"), LOST)
+    journal = Process(played, "client").journal()
+    lifecycle.submit_next_job(journal, journal.state.job)
+    assert len(journal.state.jobs) == 1
+
+
+def test_a_submit_goes_to_the_coordinator_if_another_has_resumed_the_session_and_has_no_job_yet(played):
+    played.add(records.SessionEnded, "FAILED", LOST)
+    client = Process(played, "late").client()
+    client.await_the_end = lambda stop: played.add(records.SessionResumed)
+    client.close_if_abandoned = client.read
+    added = FurtherTasks(client, Submit((task("more"),)), Mock(), threading.Event()).add()
+    assert (added.new_job, client.state.submissions) == (None, 1)

@@ -157,7 +157,7 @@ class Backlog:
             elif task.state == PENDING:
                 standing, job = "soon" if is_foreseen else "pending", 0
             else:
-                standing, job = "held" if task.holder else "free", 0
+                standing, job = "held" if task.holder else "free", task.holder
             kind = self._kind_for(task)
             if (tally := kind.tallies.get((standing, job))) is None:
                 tally = kind.tallies[standing, job] = _Tally(kind, standing, job)
