@@ -45,7 +45,9 @@ class PooledJobs:
         """
         first, self._is_starter = len(self._state.jobs), True
         self.settle()
-        if refused := next((job for job in self._state.jobs[first:] if job.refusal == "other"), None):
+        # A pilot that has started meanwhile may have been refused only because it is in a job.
+        own = (job for job in self._state.jobs[first:] if job.number in self._duties.claimed)
+        if refused := next((job for job in own if job.refusal == "other"), None):
             assert refused.cause is not None, "a refusal has one"
             error = Refused(f"pools.{refused.pool}: " * bool(refused.pool) + refused.cause.message)
             self.give_up(error)

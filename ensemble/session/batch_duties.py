@@ -45,6 +45,8 @@ class BatchDuties:
         self._session, self._host, self._state, self._own_job = session, session.host, state, own_job
         self._submitted: dict[int, JobHandle] = {}
         """The jobs that this process has submitted, until the journal has their ids."""
+        self.claimed: set[int] = set()
+        """The jobs whose submission has fallen to this process."""
         self._unsent: dict[int, JobHandle | Gone] = {}
         """The outcomes of submissions that could not be written yet."""
         self._closing_since: dict[int, float] = {}
@@ -136,6 +138,7 @@ class BatchDuties:
         signs = JobSigns(self._session, job)
         if not signs.claim():
             return False
+        self.claimed.add(job.number)
         outcome = Gone(job.closing.cause or _UNNEEDED) if job.closing else self._submit(job)
         self._unsent[job.number] = outcome
         signs.leave(outcome)

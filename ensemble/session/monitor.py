@@ -156,7 +156,9 @@ class Monitor:
             return []
         if job.ended is None:
             cause = cause or liveness.post_mortem(self.session, job, status)
-            allowed = self.config.max_allocations if may_go_on else 0
+            # Its pilot may have died between the last failure that is allowed and the session's end.
+            is_over_limit = 0 < self.config.max_failures <= state.failures and not self.config.keeps_open
+            allowed = self.config.max_allocations if may_go_on and not is_over_limit else 0
             return queries.ended_early(state, self._time_of_end(job), cause, allowed)
         if cause:
             return queries.ended_early(state, job.ended, cause, 0)

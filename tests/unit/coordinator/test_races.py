@@ -16,6 +16,7 @@ from ensemble.coordinator.role import Role
 from ensemble.journal import records
 from ensemble.journal.segments import Position
 from ensemble.journal.writer import JournalWriter
+from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
 from ensemble.session import lifecycle, requests
@@ -254,3 +255,28 @@ def test_a_submit_goes_to_the_coordinator_if_another_has_resumed_the_session_and
     client.close_if_abandoned = client.read
     added = FurtherTasks(client, Submit((task("more"),)), Mock(), threading.Event()).add()
     assert (added.new_job, client.state.submissions) == (None, 1)
+
+
+def test_a_start_does_not_fail_for_a_refusal_that_a_pilot_has_met(played):
+    client = Process(played, "starter").client()
+
+    def a_pilot_is_refused():
+        job = played.request("post")
+        played.add(records.JobEnded, Cause("pilot", "sbatch: not found"), "other", job=job)
+        client.read()
+
+    client.pooled.settle = a_pilot_is_refused
+    client.pooled.start()
+    assert client.state.cancellation is None
+
+
+def test_no_job_follows_one_whose_pilot_has_died_right_after_the_last_failure_that_is_allowed(played):
+    played.add(records.PoolsDefined).add(records.JobRequested, 1, "jobs/1")
+    played.add(records.JobSubmitted, JobHandle("slurm", "101")).add(records.PilotStarted, "n0", None)
+    played.add(records.TaskEnded, played.uid("t"), "FAILED", AttemptEnd(cause=Cause("exit", "it has failed")))
+    played.add(records.PipelineAdded, bag(task("left"))[0])
+    monitor = Process(played, "client").client().monitor
+    monitor.config = replace(monitor.config, max_allocations=3, max_failures=1)
+    monitor.poll()
+    lifecycle.close_dead_job(monitor, may_go_on=True)
+    assert monitor.state.state == "FAILED"
