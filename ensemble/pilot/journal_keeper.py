@@ -125,12 +125,18 @@ class JournalKeeper:
     def hand_over(self) -> "Link":
         """Commits, and leaves the session's journal to a coordinator. No `commit` may be under way."""
         self._summary_process.stop()
-        self._writer.commit()
+        if self.commit_records():
+            self._writer.commit()  # It raises the error, unless that has passed.
         self._journal.skip_own_records()
         followed = self._journal.copy()
         followed.read_all()
         self._journal.release()
         return self._begin_to_report(followed, self.state.jobs[-1].number, [])
+
+    @property
+    def _is_leaving(self) -> bool:
+        """Returns whether the last records may have freed the journal for others."""
+        return self.has_ended or (self.link is None and self.state.pools is not None)
 
     @property
     def is_whole(self) -> bool:
@@ -168,9 +174,9 @@ class JournalKeeper:
         try:
             self._writer.commit()
         except Superseded:
-            # A client may commit as soon as it sees the job's end. If NFS repeats the rename that has committed
-            # that end, it fails as it would for a pilot that has been taken for dead.
-            if not (self.has_ended and self._journal.goes_on_from(self._writer.position)):
+            # A client may commit as soon as it sees the job's end, or pools. If NFS repeats the rename that has
+            # committed that, it fails as it would for a pilot that has been taken for dead.
+            if not (self._is_leaving and self._journal.goes_on_from(self._writer.position)):
                 raise
             self._writer.committed = self._writer.position
         except OSError as error:  # NFS and Lustre may report a quota only now.
@@ -188,7 +194,7 @@ class JournalKeeper:
         if self.link is None and answered != self._removed:
             requests.remove_answered(self._session, answered)
             self._removed = answered
-        if host.monotonic() >= self._next_sign_of_life and not self.has_ended:
+        if host.monotonic() >= self._next_sign_of_life and not self._is_leaving:
             self._next_sign_of_life = host.monotonic() + ALIVE_SECONDS
             with contextlib.suppress(OSError):
                 self._writer.check_ownership()

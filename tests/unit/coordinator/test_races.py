@@ -1,6 +1,7 @@
 """The races and deaths that the simulator has found in sessions with pools, each brought about on purpose."""
 
 import contextlib
+import errno
 import threading
 from unittest.mock import Mock
 
@@ -19,6 +20,7 @@ from ensemble.journal.writer import JournalWriter
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
+from ensemble.pilot.journal_keeper import JournalKeeper
 from ensemble.session import lifecycle, requests
 from ensemble.session.batch_duties import BatchDuties
 from ensemble.session.directory import Session
@@ -273,6 +275,7 @@ def test_a_start_does_not_fail_for_a_refusal_that_a_pilot_has_met(played):
 def test_no_job_follows_one_whose_pilot_has_died_right_after_the_last_failure_that_is_allowed(played):
     played.add(records.PoolsDefined).add(records.JobRequested, 1, "jobs/1")
     played.add(records.JobSubmitted, JobHandle("slurm", "101")).add(records.PilotStarted, "n0", None)
+    played.add(records.NodesReady, ("n0",))
     played.add(records.TaskEnded, played.uid("t"), "FAILED", AttemptEnd(cause=Cause("exit", "it has failed")))
     played.add(records.PipelineAdded, bag(task("left"))[0])
     monitor = Process(played, "client").client().monitor
@@ -280,3 +283,21 @@ def test_no_job_follows_one_whose_pilot_has_died_right_after_the_last_failure_th
     monitor.poll()
     lifecycle.close_dead_job(monitor, may_go_on=True)
     assert monitor.state.state == "FAILED"
+
+
+def test_a_hand_over_counts_if_its_rename_is_repeated_after_the_joining_job_has_committed(played):
+    pools, pilot = played.state.pools, Process(played, "n0")
+    played.add(records.PoolsDefined).add(records.JobRequested, 1, "jobs/1")
+    (played.session.directory / "jobs/1").mkdir(parents=True)
+    keeper = JournalKeeper(pilot.journal(), records.PilotStarted(played.now, "n0", job=1))
+    keeper.state.apply(defined := records.PoolsDefined(played.now, pools))
+    keeper.append([defined])
+
+    def repeated(old, new):
+        del pilot.disk.rename
+        old.rename(new)
+        Process(played, "joiner").journal().commit(lambda: [records.Notice(played.now, "It has joined.")])
+        raise FileNotFoundError(errno.ENOENT, "")
+
+    pilot.disk.rename = repeated
+    assert keeper.hand_over().journal.state.notices
