@@ -14,6 +14,8 @@ _DELAYS = ("stalled call", "frozen pilot", "suspension", "full disk", "clock jum
 """The faults after which anything may take longer."""
 _UNSEEN_SECONDS = 30
 """How much longer than its records say a dead job may have held its nodes, apart from a crash."""
+_COMMIT_SECONDS = 2
+"""The same for a pilot that has recorded its end, and has yet to commit that."""
 
 
 class PoolChecks:
@@ -159,7 +161,7 @@ class PoolChecks:
             return 0
         if self._recorded(job).ended is None:
             return job.pilot.node_seconds(at_most=job.pilot.is_in_its_loop)
-        unseen = 0 if job.pilot.has_returned else len(job.nodes) * _UNSEEN_SECONDS
+        unseen = len(job.nodes) * (_COMMIT_SECONDS if job.pilot.has_returned else _UNSEEN_SECONDS)
         return max(0, job.pilot.node_seconds() - unseen)
 
     def _has_had(self, *kinds):
