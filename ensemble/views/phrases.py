@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from shlex import quote
 
@@ -24,14 +24,14 @@ from resource_configs.idlist import format_ids
 _TOPICS_WITH_AN_EXAMPLE = ("unpinned", "gpus")
 
 
-def warnings(state: SessionState, but: str | None = None) -> list[str]:
-    """Returns the session's warnings, each once, `but` for those of one topic.
+def warnings(state: SessionState, but: Container[str] = ()) -> list[str]:
+    """Returns the session's warnings, each once, `but` for those of some topics.
 
     Every job of a session gives them anew, some with another rank for their example.
     """
     firsts: dict[str, str] = {}
     for notice in state.notices:
-        if notice.topic != but:
+        if notice.topic not in but:
             firsts.setdefault(gist_of(notice), notice.message)
     return list(firsts.values())
 

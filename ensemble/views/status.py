@@ -173,7 +173,8 @@ class StatusView:
             has_client = liveness.has_live_client(observer.session)
             if not has_client:
                 rows.append(("Warning", "A callback is due, and the script does not seem to run."))
-        warnings = phrases.warnings(state, but="pools")  # The holds say how it stands with those now.
+        # These are soon out of date, and the table of jobs and the holds say how it stands now.
+        warnings = phrases.warnings(state, but=("pools", "preempted") if state.pools else ())
         return rows + [("Warning", phrases.line(notice, 300)) for notice in warnings[-3:]]
 
     def _times_with_pools(self) -> list[tuple[str, str]]:
