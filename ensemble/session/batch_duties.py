@@ -65,7 +65,7 @@ class BatchDuties:
         for number, handle in list(self._submitted.items()):
             job = self._state.jobs[number - 1]
             with contextlib.suppress(BatchError):
-                if job.handle is None and job.ended is not None:  # It has been given up meanwhile.
+                if job.started is None and job.ended is not None:  # It may have been given up meanwhile.
                     self._host.systems[handle.system].cancel(handle)
                 if job.handle or job.ended is not None:
                     del self._submitted[number]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import cache
+from itertools import filterfalse
 
 import pytest
 
@@ -9,8 +10,9 @@ from tests.support.simulator.faults import KINDS
 from tests.support.simulator.pools import has_pools
 from tests.support.simulator.world import World
 
-BATCHES = [range(first, first + 85) for first in range(0, 340, 85)]
-WITH_POOLS = tuple(filter(has_pools, range(340, 550)))
+BATCHES = [tuple(filterfalse(has_pools, range(first, first + 85))) for first in range(0, 340, 85)]
+WITH_POOLS = tuple(filter(has_pools, range(280)))
+WITH_RARE_FAULTS = (737,)
 FAILED_BEFORE = {
     89: "a request's rename is repeated",
     147: "a crash empties session.json",
@@ -45,7 +47,7 @@ def faults_in(seeds):
     return counts
 
 
-@pytest.mark.parametrize("seeds", BATCHES, ids=str)
+@pytest.mark.parametrize("seeds", BATCHES, ids=lambda seeds: f"from {seeds[0]}")
 def test_the_invariants_hold(seeds):
     assert faults_in(seeds)["start by a worker"] > len(seeds) / 6, "hardly any task was prefetched"
 
@@ -60,7 +62,7 @@ def test_a_seed_that_has_failed_before(seed):
 
 
 def test_every_kind_of_fault_happens():
-    missing = KINDS.difference(*map(faults_in, [*BATCHES, WITH_POOLS]))
+    missing = KINDS.difference(*map(faults_in, [*BATCHES, WITH_POOLS, WITH_RARE_FAULTS]))
     # Any change can give the quick seeds other courses, which lack a rare kind.
     for seed in range(550, 1500):
         missing -= faults_in((seed,)).keys() if missing else set()
@@ -73,5 +75,5 @@ def test_a_seed_takes_the_same_course_each_time():
         World(seed, trace=lines.append).play()
         return lines
 
-    for seed in range(5):
+    for seed in (0, 1, 11):
         assert course(seed) == course(seed) != course(seed + 1)

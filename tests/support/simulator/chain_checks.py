@@ -32,7 +32,9 @@ def after_pilot(world, pilot):
     is_left = state.ended is None and not (state.pools or state.job.next_was_refused)
     if is_left and is_its_turn and not _has_had(world, _HIDE_A_JOB):
         world.fail("a successor has left a session that needs it")
-    if not _has_had(world, (*_LEAVE_A_SUCCESSOR, *world.faults.events, "unconfirmed submission", "joined job")):
+    if not _has_had(
+        world, (*_LEAVE_A_SUCCESSOR, *world.faults.events, "unconfirmed submission", "joined job")
+    ):
         world.fail("a successor that is not needed has started")
 
 

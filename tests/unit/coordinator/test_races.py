@@ -301,3 +301,13 @@ def test_a_hand_over_counts_if_its_rename_is_repeated_after_the_joining_job_has_
 
     pilot.disk.rename = repeated
     assert keeper.hand_over().journal.state.notices
+
+
+def test_a_submitter_cancels_its_job_if_that_is_recorded_with_its_id_and_as_given_up_at_once(played):
+    job = played.request("post")
+    duties = BatchDuties(Process(played, "slow").session, played.state)
+    duties.attend()
+    [handle] = played.slurm.marks.values()
+    played.add(records.JobSubmitted, handle, job=job).add(records.JobEnded, LOST, job=job)
+    duties.attend()
+    assert not played.slurm.phases
