@@ -16,7 +16,7 @@ from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle, JobRequest
 from ensemble.session import liveness, submission
 from ensemble.session.directory import Session
-from ensemble.session.job_signs import GONE, SUBMITTED, Gone, JobSigns
+from ensemble.session.job_signs import GIVEN_UP, GONE, SUBMITTED, Gone, JobSigns
 from ensemble.session.job_statuses import UNCLAIMED, JobStatuses
 
 _CLOSING_SECONDS = 25
@@ -186,13 +186,14 @@ class BatchDuties:
 
     def _confirm_end(self, job: Job, handle: JobHandle | None) -> bool:
         signs, status = JobSigns(self._session, job), self.statuses.of(job).status
-        if GONE in signs.names or status is None:
+        if GONE in signs.names or status is None or (handle is None and GIVEN_UP in signs.names):
             return False
         # The site may have put it back into the queue.
         if handle and (status.is_requeued or status.ending == "preempted"):
             with contextlib.suppress(BatchError):
                 self._host.systems[handle.system].cancel(handle)
-        signs.leave(Gone(liveness.post_mortem(self._session.for_job(job), job.with_handle(handle), status)))
+        gone = Gone(liveness.post_mortem(self._session.for_job(job), job.with_handle(handle), status))
+        (signs.leave if handle else signs.give_up)(gone)
         return True
 
     def _leave_gone(self, job: Job, cause: Cause) -> bool:

@@ -51,7 +51,7 @@ class JobReports:
             self._signs_due = host.monotonic() + _SIGNS_SECONDS
             signs = JobSigns(self._session, job)
             self._is_reporting |= REPORTING in signs.names
-            gone = signs.gone or gone
+            gone = signs.gone or (signs.given_up if job.started is None else None) or gone
             if job.handle is None and (handle := signs.handle):
                 found.append(records.JobSubmitted(host.time(), handle, job=job.number))
         end = None

@@ -15,6 +15,8 @@ from ensemble.model.job import JobHandle
 from ensemble.session.directory import Session
 
 CLAIM, SUBMITTED, GONE, REPORTING = "claim", "submitted", "gone", "reporting"
+GIVEN_UP = "given-up"
+"""In place of `GONE`, for a job whose id was not known. Its pilot may have started all the same."""
 _T = TypeVar("_T")
 
 
@@ -44,6 +46,14 @@ class JobSigns:
     @property
     def gone(self) -> Gone | None:
         return self._read(GONE, Gone)
+
+    @property
+    def given_up(self) -> Gone | None:
+        return self._read(GIVEN_UP, Gone)
+
+    def give_up(self, sign: Gone) -> None:
+        """Leaves the word that the job is to get no task, unless it has been heard of by then. Raises `OSError`."""
+        self._host.disk.write_whole(self.files.directory / GIVEN_UP, msgspec.json.encode(sign), durable=True)
 
     def claim(self) -> bool:
         """Returns whether this process has become the only one that may submit the job. Raises `OSError`."""

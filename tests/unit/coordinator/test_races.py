@@ -311,3 +311,17 @@ def test_a_submitter_cancels_its_job_if_that_is_recorded_with_its_id_and_as_give
     played.add(records.JobSubmitted, handle, job=job).add(records.JobEnded, LOST, job=job)
     duties.attend()
     assert not played.slurm.phases
+
+
+@pytest.mark.parametrize("has_started", [False, True])
+def test_a_job_that_was_given_up_without_an_id_ends_only_if_its_pilot_has_not_been_heard_of(
+    played, has_started
+):
+    job, late = played.request("post"), Process(played, "late")
+    JobSigns(Process(played, "dead").session, played.state.jobs[0]).claim()
+    played.now = (played.session.directory / "jobs/1/claim").stat().st_mtime + 1000
+    duties = BatchDuties(late.session, late.journal().state)
+    if has_started:
+        played.add(records.JobSubmitted, JobHandle("slurm", "101")).add(records.PilotStarted, "n0", job=job)
+    assert duties.attend()
+    assert (JobReports(late.session, played.state.jobs[0]).read() is None) == has_started
