@@ -30,6 +30,10 @@ _RESERVE_BYTES = 2**17
 _log = logging.getLogger(__name__)
 
 
+class HandOverFailed(Refused):
+    """The pilot can write to neither journal any more, so it has to end as if it had died."""
+
+
 def await_submission(journal: SessionJournal, number: int) -> None:
     """Waits until the journal has the id of this pilot's job. Without it, nobody could tell that the pilot is alive."""
     session, state = journal.session, journal.state
@@ -125,13 +129,18 @@ class JournalKeeper:
     def hand_over(self) -> "Link":
         """Commits, and leaves the session's journal to a coordinator. No `commit` may be under way."""
         self._summary_process.stop()
-        if self.commit_records():
-            self._writer.commit()  # It raises the error, unless that has passed.
-        self._journal.skip_own_records()
-        followed = self._journal.copy()
-        followed.read_all()
-        self._journal.release()
-        return self._begin_to_report(followed, self.state.jobs[-1].number, [])
+        try:
+            if self.commit_records():
+                self._writer.commit()  # It raises the error, unless that has passed.
+            self._journal.skip_own_records()
+            followed = self._journal.copy()
+            followed.read_all()
+            self._journal.release()
+            return self._begin_to_report(followed, self.state.jobs[-1].number, [])
+        except OSError as error:
+            self._fail(error)
+            assert self.problem is not None, "it has just been set"
+            raise HandOverFailed(self.problem.message) from None
 
     @property
     def _is_leaving(self) -> bool:

@@ -23,7 +23,7 @@ from ensemble.model.states import DONE, FAILED
 from ensemble.pilot import garbage_collection, signals, succession
 from ensemble.pilot.clock import SteadyHost
 from ensemble.pilot.controller import Controller
-from ensemble.pilot.journal_keeper import JournalKeeper, await_submission
+from ensemble.pilot.journal_keeper import HandOverFailed, JournalKeeper, await_submission
 from ensemble.session import lifecycle, liveness, successors
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
@@ -110,7 +110,7 @@ def _run(
     session = journal.session
     try:
         control(journal, keeper, allocation)
-    except Superseded:
+    except (Superseded, HandOverFailed):
         raise
     except Exception as error:
         _log.exception("a fault in the pilot")

@@ -12,7 +12,7 @@ from ensemble.pilot import main, signals
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.core.pooled import PooledCore
-from ensemble.pilot.journal_keeper import COMMIT_SECONDS
+from ensemble.pilot.journal_keeper import COMMIT_SECONDS, HandOverFailed
 from ensemble.scheduler.rules import Rules
 from ensemble.session import replaced, successors
 from ensemble.session.config import closing_seconds
@@ -138,7 +138,7 @@ class Pilot:
             keeper.finish()
             if keeper.is_whole and not keeper.link:
                 self._world.truth.check_state(journal.state, journal.reader.position, "the pilot's state")
-        except (InjectedError, Superseded) as error:
+        except (InjectedError, HandOverFailed, Superseded) as error:
             if isinstance(error, Superseded) and not self.is_given_up:
                 self._world.fail("the session was taken from a pilot that was alive")
             self._stop_committing()

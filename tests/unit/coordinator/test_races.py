@@ -20,7 +20,7 @@ from ensemble.journal.writer import JournalWriter
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
-from ensemble.pilot.journal_keeper import JournalKeeper
+from ensemble.pilot.journal_keeper import HandOverFailed, JournalKeeper
 from ensemble.session import lifecycle, requests
 from ensemble.session.batch_duties import BatchDuties
 from ensemble.session.directory import Session
@@ -301,6 +301,20 @@ def test_a_hand_over_counts_if_its_rename_is_repeated_after_the_joining_job_has_
 
     pilot.disk.rename = repeated
     assert keeper.hand_over().journal.state.notices
+
+
+def test_a_hand_over_on_a_full_disk_names_that_as_its_cause(played):
+    pilot = Process(played, "n0")
+    played.add(records.PoolsDefined).add(records.JobRequested, 1, "jobs/1")
+    (played.session.directory / "jobs/1").mkdir(parents=True)
+    keeper = JournalKeeper(pilot.journal(), records.PilotStarted(played.now, "n0", job=1))
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    pilot.disk.create = full
+    with pytest.raises(HandOverFailed, match="No space left on device"):
+        keeper.hand_over()
 
 
 def test_a_submitter_cancels_its_job_if_that_is_recorded_with_its_id_and_as_given_up_at_once(played):
