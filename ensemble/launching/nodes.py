@@ -82,6 +82,9 @@ def _with_granted_cores(
         node = node.with_cpus(seen.open_cpus) if set(node.usable_cpus) & set(seen.open_cpus) else node
         if len(node.cores) <= len(cores):
             return node
+    if kind is None and cores == tuple(range(len(cores))) and len(cores) < len(node.cores):
+        # A Flux instance numbers its part of a node from 0, so this is a count, and names no reserved core.
+        return replace(node, cores=node.usable_cores[: len(cores)])
     if not _counts_alike(node, kind):
         return node
     own = set(cores)

@@ -7,6 +7,7 @@ from ensemble.client.job import localhost
 from ensemble.launching import nodes
 from ensemble.worker.probe import probe
 from ensemble.workflow.resource import ResourceDescription
+from resource_configs.topology import Topology, regular_cores
 
 
 def machine(root, vendor):
@@ -92,6 +93,12 @@ def test_slurms_grant_is_laid_on_the_real_node(tmp_path):
 def test_slurm_is_believed_where_the_node_is_not_as_it_says(tmp_path):
     seen = nodes.ProbedNode.of(machine(tmp_path, "nvidia"))
     assert len(nodes.granted(None, NodeGrant(NodeKind(2, 8, 1, 0, 0)), seen, None).cores) == 16
+
+
+def test_the_cores_that_a_flux_instance_numbers_from_0_are_not_taken_for_reserved_ones():
+    node = Topology(regular_cores(1, 8, 1), reserved=(0, 4))
+    parts = [nodes.granted(node, NodeGrant(cores=tuple(range(n))), None, None) for n in (1, 5, 8)]
+    assert [part.usable_cpus for part in parts] == [(1,), (1, 2, 3, 5, 6), (1, 2, 3, 5, 6, 7)]
 
 
 def alternating(root, sockets, open_cpus):
