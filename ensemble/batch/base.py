@@ -45,7 +45,7 @@ class JobStatus(NamedTuple):
     is_suspended: bool = False
     """Whether the batch system has stopped a running job for a while."""
     is_requeued: bool = False
-    """Whether it has ended, and the site has queued it again. It would run nothing, so it is to be canceled."""
+    """Whether it counts as ended but is in the queue: requeued, or held for good. It is to be canceled."""
 
 
 FORGOTTEN = JobStatus("ended", "no longer listed")

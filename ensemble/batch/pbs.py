@@ -48,6 +48,8 @@ _REQUEUED: dict[str, Ending] = {_RERUN: "preempted", "-12": "preempted", "-20": 
 """The exit statuses of a job that waits after it has run. With others, its start has failed and is tried again."""
 _DELETED = 91
 """The substate of a finished job that qdel has ended."""
+_HELD_FOR_ANOTHER = 22
+"""The substate of a job that waits for another."""
 # qstat does not escape variables and paths properly, so with them its reply may not be JSON.
 _USERS_TEXT = re.compile(
     r'"Variable_List":\s*\{.*?\n[ \t]+\},(?=\s*")|"(\w+_Path|Submit_arguments|jobdir)":[^\n]*,\n', re.DOTALL
@@ -127,6 +129,9 @@ class Pbs(BatchSystem):
             return JobStatus(
                 "ended", f"requeued with Exit_status {code}", ending=_REQUEUED[code], is_requeued=True
             )
+        if earlier := self._awaited_in_vain(job, record):
+            words = f"held for good behind {earlier}, which was deleted in the queue"
+            return JobStatus("ended", words, ending="canceled", is_requeued=True)
         if state in _WAITING:
             start = _time(record.get("estimated", {}).get("start_time"))
             when = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(start)) if start else ""
@@ -141,6 +146,16 @@ class Pbs(BatchSystem):
         return JobStatus(
             "ended", ", ".join(filter(None, [code and f"Exit_status {code}", comment])), ending=ending
         )
+
+    def _awaited_in_vain(self, job: JobHandle, record: dict[str, Any]) -> str | None:
+        """Returns an ended job for which this one still waits. PBS releases none behind one that never ran."""
+        for earlier in _awaited(record):
+            status = self.status(JobHandle(self.name, earlier))
+            # One that the site has requeued may run again, and release this job then.
+            if status and status.phase == "ended" and (not status.is_requeued or status.ending == "canceled"):
+                # It may have ended only now, and released this job.
+                return earlier if earlier in _awaited(_record(self._qstat(job.id))) else None
+        return None
 
     def current_job(self) -> str | None:
         job = _own_id()
@@ -200,6 +215,14 @@ def _dependency(request: JobRequest) -> list[str]:
         return []
     users = re.findall(r"\bdepend=(\w+:[^\s,]+(?:,\w+:[^\s,=]+)*)", "\n".join(request.directives))
     return ["-W", "depend=" + ",".join([*users[-1:], f"afterany:{request.after}"])]
+
+
+def _awaited(record: dict[str, Any]) -> list[str]:
+    """Returns the jobs for whose end, in any way, a job is held. They are listed as `afterany:ID@SERVER:...`."""
+    if record.get("substate") != _HELD_FOR_ANOTHER:
+        return []
+    lists = re.findall(r"\bafterany:([^,]+)", str(record.get("depend", "")))
+    return [job for listed in lists for job in re.findall(r"(?:^|:)(\d+\.[^@:\\]+)", listed)]
 
 
 def _job_ids(reply: Reply) -> list[str]:

@@ -15,7 +15,7 @@ from tests.support.site_controls import RealSite
 
 SCRIPT = Path(__file__).parent.parent / "testbed" / "pbs-testbed"
 _QUEUES = ("prod", "debug", "debug-scaling", "capacity", "main", "develop", "preempt")
-_STATES = {"Q": "queued", "F": "ended"}
+_STATES = {"Q": "queued", "H": "queued", "F": "ended"}
 # The site's own rules, which a real one enforces with a hook too.
 _HOOK = """\
 import json, pbs

@@ -1,4 +1,4 @@
-"""What a session with several jobs needs of every batch system. Slurm is real; LSF, PBS and Flux are stand-ins."""
+"""What a session with several jobs needs of every batch system. Slurm is real; PBS and Flux are if installed."""
 
 import json
 import os
@@ -15,8 +15,6 @@ from ensemble.exceptions import Refused
 from tests.support.batch_queues import FOUR, SETUPS, STAND_INS, WAIT, Queue, only, queue_of, written
 from tests.support.slurm_runs import wrap
 from tests.support.waiting import wait_for
-
-UNKNOWN = {"flux": "fZZZZ", "pbs": "999999.pbs01.cluster.test"}
 
 
 @pytest.fixture(params=FOUR)
@@ -44,10 +42,26 @@ def test_a_job_starts_after_another_has_ended_in_any_way_and_is_found_by_its_mar
     assert queue.system.find(request) is None
 
 
+@only("pbs")
+def test_pbs_never_starts_the_jobs_behind_one_that_was_deleted_in_the_queue(queue):
+    first = queue.submit(held=True)
+    second = queue.submit(directory="second", after=first.id)
+    third = queue.submit(directory="third", after=second.id)
+    assert queue.system.status(third).phase == "queued"
+    queue.system.cancel(first)
+    status = queue.until(third, "ended")
+    assert (status.ending, status.is_requeued) == ("canceled", True)
+    assert len(queue.site.live()) == 2
+    queue.system.cancel(second)
+    wait_for(lambda: not queue.site.live(), "PBS to delete the third job with the second")
+
+
 def test_a_job_does_not_wait_for_one_that_has_just_been_forgotten(queue, monkeypatch):
     real, answers = queue.system.status, [JobStatus("running")]
     monkeypatch.setattr(queue.system, "status", lambda job: answers.pop() if answers else real(job))
-    queue.submit("echo >ran", after=UNKNOWN.get(queue.system.name, "999999"))
+    server = ".login" if getattr(queue.site, "is_real", False) else ".pbs01.cluster.test"
+    unknown = {"flux": "fZZZZ", "pbs": f"999999{server}"}.get(queue.system.name, "999999")
+    queue.submit("echo >ran", after=unknown)
     written("ran")
 
 

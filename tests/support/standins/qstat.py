@@ -25,6 +25,9 @@ def main(argv):
             refuse(35, f"qstat: {name} Job has finished, use -x or -H to obtain historical job information")
         variables = ",\n".join(f'{" " * 16}"{key}":"{value}"' for key, value in record["env"].items())
         fields = _fields(record, deleted=(job.directory / "cancel").exists())
+        if record["state"] == "queued" and (awaited := job.awaited()):
+            depend = ":".join(["afterany", *(f"{each.number}.{SERVER}@{SERVER}" for each in awaited)])
+            fields = {"job_state": "H", "substate": 22, "depend": depend}
         fields = {"Job_Name": record["env"]["PBS_JOBNAME"], "Variable_List": {"": ""}, **fields}
         reply["Jobs"] = {record["env"]["PBS_JOBID"]: fields}
     finally:

@@ -1,7 +1,7 @@
 """One job's life: waits in the queue, runs the script on its first host, and ends it as the system would.
 
 The job's record gives `hosts`, `cwd`, `env`, `seconds` (the walltime), maybe `umask` and `after` (jobs' numbers),
- `stdout` and `stderr` (a
+`is_released_by_runs_only` (PBS's rule for `after`), `stdout` and `stderr` (a
 path and a mode each), `signals` (for each ending, those that come before KILL), `reach` (whom they reach: the script's
 `group`, its `session`, or `all` its descendants), `files` (which exist while the job runs), and `deliver`
 (what happens to output at the end: path, mode, source file, text to add).
@@ -33,13 +33,13 @@ _SECONDS_BETWEEN_SIGNALS = 3  # The real systems wait 5 to 30.
 
 
 def main(job):
-    earlier = [Job(job.directory.with_name(str(number))) for number in job.read().get("after", ())]
-    while not _ending(job) and (
-        (job.directory.parent / "hold").exists() or any(each.read()["state"] != "ended" for each in earlier)
-    ):
+    while not _ending(job) and ((job.directory.parent / "hold").exists() or job.awaited()):
+        # PBS deletes all that is behind a job which is deleted while it waits for another.
+        if any(each.read().get("was_held") for each in job.awaited()):
+            job.ask("cancel")
         time.sleep(0.02)
     if _ending(job):
-        job.update(state="ended", status=None, ending="cancel", leftovers=[])
+        job.update(state="ended", status=None, ending="cancel", leftovers=[], was_held=bool(job.awaited()))
         return
     record = job.read()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # A submitter in a shell's background ignores it.

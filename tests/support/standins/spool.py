@@ -38,6 +38,17 @@ class Job:
         (self.directory / "job.new").write_text(json.dumps(record | fields))
         (self.directory / "job.new").rename(self.directory / "job.json")
 
+    def awaited(self):
+        """The jobs for which it still waits."""
+        own = self.read()
+
+        def has_released(record):
+            is_enough = "started" in record or not own.get("is_released_by_runs_only")
+            return record["state"] == "ended" and is_enough
+
+        earlier = (Job(self.directory.with_name(str(number))) for number in own.get("after", ()))
+        return [each for each in earlier if not has_released(each.read())]
+
     def ask(self, ending):
         (self.directory / ending).touch()
 
