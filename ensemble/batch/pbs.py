@@ -70,7 +70,7 @@ class Pbs(BatchSystem):
 
     def all_options(self, request: JobRequest, log: Path) -> list[str]:
         directives = tuple(map(pbs_environment.beside_the_users_list, request.directives))
-        options = super().all_options(replace(request, directives=directives), log)
+        options = _without_overruled(super().all_options(replace(request, directives=directives), log))
         return [_with_part(option, request.part) for option in options] if request.part else options
 
     def options(self, request: JobRequest, log: Path) -> list[str]:
@@ -98,10 +98,20 @@ class Pbs(BatchSystem):
             return self.queued_without_id(reply, request, log)
         job = JobHandle(self.name, found[-1], request.nodes)
         # PBS takes a job that is to wait for one that it has just forgotten, and then drops it.
-        if request.after and self.status(job) == FORGOTTEN:
+        if request.after and self._was_dropped(job):
             words = f"job {job.id} was dropped as soon as it was queued behind {request.after}"
             raise JobRefused(f"PBS refused the job: {words}.", words)
         return job
+
+    def _was_dropped(self, job: JobHandle) -> bool:
+        """Returns whether PBS has ended the job by itself, before its start. With history it is still listed."""
+        status = self.status(job)
+        if status is None or status.phase != "ended" or status.ending:
+            return False
+        if status == FORGOTTEN:
+            return True
+        record = _record(self._qstat(job.id, "-x"))
+        return bool(record) and "stime" not in record
 
     def find(self, request: JobRequest) -> JobHandle | None:
         listing = self.ask(["qselect", "-u", pwd.getpwuid(os.getuid()).pw_name, "-N", request.name])
@@ -197,6 +207,18 @@ class Pbs(BatchSystem):
 
     def _qstat(self, job: str, *options: str) -> Reply:
         return self.ask(["qstat", *options, "-f", "-F", "json", job])
+
+
+def _without_overruled(options: list[str]) -> list[str]:
+    """Leaves out each line of one resource that a later line gives too, since in a header qsub heeds the first."""
+
+    def is_overruled(position: int) -> bool:
+        if not (found := re.fullmatch(r"-l\s*(\w+)=[^\s,]+", options[position])):
+            return False
+        again = re.compile(rf"""(?:^|\s)-l\s*["']?(?:\S+,)?{found[1]}=""")
+        return any(map(again.search, options[position + 1 :]))
+
+    return [option for position, option in enumerate(options) if not is_overruled(position)]
 
 
 def _walltimes(request: JobRequest) -> list[str]:

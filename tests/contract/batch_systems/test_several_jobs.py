@@ -56,6 +56,12 @@ def test_pbs_never_starts_the_jobs_behind_one_that_was_deleted_in_the_queue(queu
     wait_for(lambda: not queue.site.live(), "PBS to delete the third job with the second")
 
 
+@only("pbs")
+def test_a_pbs_resource_of_the_users_overrules_an_earlier_line(queue):
+    queue.submit(held=True, more=("-l select=4", "-l place=scatter,select=3"))
+    assert len(queue.site.jobs()[0].read()["hosts"]) == 3
+
+
 def test_a_job_does_not_wait_for_one_that_has_just_been_forgotten(queue, monkeypatch):
     real, answers = queue.system.status, [JobStatus("running")]
     monkeypatch.setattr(queue.system, "status", lambda job: answers.pop() if answers else real(job))

@@ -50,7 +50,8 @@ def main(argv):
     args = _parse(
         [word for line in head if line.startswith(prefix) for word in shlex.split(line)[1:]] + argv[:-1]
     )
-    wanted = _settings(args.l, _RESOURCES, "Unknown resource Resource_List.")
+    # Of a header's lines for one resource, the first counts.
+    wanted = _settings(args.l[::-1], _RESOURCES, "Unknown resource Resource_List.")
     attributes = _settings(args.W, _ATTRIBUTES, "Undefined attribute ")
     environment = _environment(args, spool)
     if not re.fullmatch(r"[\w+.-]{1,236}", args.N, re.ASCII):
@@ -71,7 +72,11 @@ def main(argv):
     after = [spool.find(number) for number in re.findall(r":(\d+)", attributes.get("depend", ""))]
     job = spool.new_job(script)
     if None in after or (not site["history"] and any(each.read()["state"] == "ended" for each in after)):
-        print(f"{job.number}.{SERVER}")  # The server finds that out later, and aborts the job.
+        # The server finds that out later, and aborts the job.
+        env = {"PBS_JOBID": f"{job.number}.{SERVER}", "PBS_JOBNAME": args.N}
+        job.update(state="ended", env=env, seconds=_seconds(wanted["walltime"]), leftovers=[])
+        (job.directory / "runner.log").touch()
+        print(env["PBS_JOBID"])
         return 0
     # The site's `gap` is the seconds that nodes are free for. A job with a range of times is cut to that.
     seconds = _seconds(wanted.get("max_walltime", wanted["walltime"]))
