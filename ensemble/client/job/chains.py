@@ -23,10 +23,7 @@ def warnings(config: Config, wanted_allocations: int) -> list[str]:
         ]
     if not further:
         return []
-    if job.system == "slurm" and not job.max_submitted:
-        # Only for these words. The run finds the true limit by trying, which a wrong answer must not prevent.
-        job = replace(job, max_submitted=cluster_for(job.users_options).job_limit(job.queue, job.directives))
-        config = replace(config, job=job)
+    config = replace(config, job=(job := with_known_limit(job)))
     if job.max_submitted == 1:
         return [
             f"{_queue(job, machine)} takes one job of yours at a time, so further jobs are {_ONLY_WITH_A_CLIENT}"
@@ -41,6 +38,16 @@ def warnings(config: Config, wanted_allocations: int) -> list[str]:
         f"{reason}, so {count(ahead, 'further job')} of the same size will be queued behind the first. "
         f"What is not needed is canceled.{rest}"
     ]
+
+
+def with_known_limit(job: JobRequest) -> JobRequest:
+    """Returns the request with Slurm's limit on the user's jobs, unless its machine file has given one.
+
+    That is only for warnings. A run finds the true limit by trying, which a wrong answer must not prevent.
+    """
+    if job.system != "slurm" or job.max_submitted:
+        return job
+    return replace(job, max_submitted=cluster_for(job.users_options).job_limit(job.queue, job.directives))
 
 
 def _queue(job: JobRequest, machine: str) -> str:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ensemble.batch.registry import SYSTEMS
 from ensemble.client.job import durations
+from ensemble.client.job.chains import with_known_limit
 from ensemble.client.job.request import RunRequest
 from ensemble.client.job.target import JobPlan
 from ensemble.exceptions import Refused
@@ -95,11 +96,12 @@ def _site_limits(pools: Pools) -> Iterator[str]:
 def _need_of_a_client(pools: Pools, machine: str) -> Iterator[str]:
     if pools.max_allocations == 1 and pools.counts_every_job:
         return
-    jobs = [pool.settings.job for pool in pools.pools]
+    jobs = [with_known_limit(pool.settings.job) for pool in pools.pools]
     if not any(job.submit_from_jobs for job in jobs):
         ahead = "some are queued ahead, and any others" if any(job.allows_chains for job in jobs) else "they"
         yield f"A job on {machine} cannot submit further jobs, so {ahead} are submitted {_GOES_ON}"
-    elif full := [f"'{name}'" for name in dict.fromkeys(job.queue for job in jobs if job.max_submitted == 1)]:
+    elif queues := dict.fromkeys(job.queue for job in jobs if job.max_submitted == 1):
+        full = [f"'{name}'" if name else "the default queue" for name in queues]
         yield (
             f"A user may have one job in {' and in '.join(full)}, so that job cannot submit the next. While no "
             f"other job runs, it is submitted {_GOES_ON}"

@@ -10,6 +10,8 @@ from ensemble.text import shorten
 
 _GATHER_SECONDS = 1.0
 """Nodes that become idle within this time go back in one call."""
+_FIRST_RETRY_SECONDS = 60
+"""Slurm also refuses for a moment, while it is still recording the last change."""
 
 
 class Shrinking:
@@ -21,7 +23,7 @@ class Shrinking:
     def __init__(self, context: StepContext, scheduler: Scheduler, own_node: str) -> None:
         self._context, self._scheduler, self._own_node = context, scheduler, own_node
         self._positions = {node: position for position, node in enumerate(scheduler.idle.names)}
-        self._wanted = 0
+        self._wanted = self._refusals = 0
         self._is_refused = self._is_gathering = False
         self._to_look_at: set[str] = set()
         self._held: list[str] = []
@@ -74,13 +76,18 @@ class Shrinking:
         return [index for node in nodes for index in self._scheduler.remove_node(node)]
 
     def on_kept(self, event: NodesKept) -> list[str]:
-        """Goes on with all nodes, and asks no more. Returns those whose workers were lost during the call."""
+        """Goes on with all nodes, and asks again ever later. Returns those whose workers were lost during the call."""
         lost = self._lost_meanwhile
         self._end_call()
         self._is_refused = True
+        self._context.at(self._context.now + _FIRST_RETRY_SECONDS * 4**self._refusals, self._try_again)
+        self._refusals += 1
         why = shorten(event.why, 300).rstrip(".")
         self._context.notice("shrink", f"A job cannot give back its idle nodes, and keeps them: {why}.")
         return lost
+
+    def _try_again(self) -> None:
+        self._is_refused = False
 
     def _surplus(self) -> int:
         """Returns how many nodes it has too many, besides those that it holds or has asked to lose."""

@@ -145,6 +145,9 @@ def test_a_chain_goes_on_where_a_user_may_have_one_job(bed):
         product.wait_for_file("attempt-1")
         allow(1)
         assert "takes one job of yours at a time" in product.ensemble("plan", "run.yaml").stdout
+        with_pools = {"resource": SLURM, "pools": {"only": {}}, "tasks": [{"command": "true"}]}
+        planned = product.ensemble("plan", product.write(with_pools, "pools.yaml")).stdout
+        assert "A user may have one job in" in planned
         chains.reach_the_walltime(1)
         said = list(
             takewhile(lambda line: "is submitted when one of them has ended" not in line, client.stderr)

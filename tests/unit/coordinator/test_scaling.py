@@ -270,6 +270,11 @@ def test_a_pool_backs_off_and_is_paused_with_the_cause(fault):
     assert [why in text for text in (*notices(bench), bench.state.cause.message)] == [True] * 4
 
 
+def test_the_remedy_for_a_last_job_that_could_not_start_is_not_more_jobs():
+    bench = Bench(bag(task("t")), pool(), max_allocations=1).step().start(1).end(1, "pilot").step()
+    assert "mend the cause of that failure" in bench.state.cause.message
+
+
 def test_a_clock_that_was_ahead_does_not_lengthen_a_pause():
     bench = Bench(bag(task("t")), pool()).step(1000).end(1, "pilot").step()
     bench.now = 0

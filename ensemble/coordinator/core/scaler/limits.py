@@ -90,7 +90,8 @@ class Limits:
         if self._live:
             message += "too little is left beside what the live jobs can cost; raise it for more at once"
         else:
-            message += f"{max(0, self.node_hours_left):.3g} are left; raise it in the file or the script"
+            message += f"{max(0, self.node_hours_left):.3g} are left; raise it in the script, or in the file "
+            message += "for `ensemble resume --update FILE`"
         return Hold("max_node_hours", message, is_final=True)
 
     def _out_of_allocations(self) -> Hold:
@@ -99,9 +100,9 @@ class Limits:
         last = max(ended, key=lambda job: job.jobs_at_end, default=None)
         if last:
             message += f" ({_how_it_ended(last)})"
-        return Hold(
-            "max_allocations", f"{message}; raise that, or go on with `ensemble resume`", None, last, True
-        )
+        could_not_start = last and last.cause and last.cause.kind == "pilot" and not last.has_run_a_task
+        remedy = "mend the cause of that failure, and" if could_not_start else "raise that, or"
+        return Hold("max_allocations", f"{message}; {remedy} go on with `ensemble resume`", None, last, True)
 
     def _after(self, setback: Setback, own: Sequence[Job]) -> Hold | None:
         """Returns the hold for the pause after a setback, and then while one job tries whether it is over."""

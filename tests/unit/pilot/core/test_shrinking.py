@@ -115,7 +115,7 @@ def test_a_later_order_frees_the_nodes_that_have_not_gone(later):
     assert len(job.calls) == 1
 
 
-def test_after_a_refusal_the_job_says_so_once_and_uses_its_nodes():
+def test_after_a_refusal_the_job_says_so_once_and_uses_its_nodes_until_it_asks_again():
     job = Job()
     job.order(1)
     job.tell()
@@ -127,6 +127,9 @@ def test_after_a_refusal_the_job_says_so_once_and_uses_its_nodes():
     job.tell()
     (notice,) = job.of_kind(records.Notice)
     assert "Access denied" in notice.message and len(job.calls) == 1 and not job.job.released
+    for _ in range(62):
+        job.tell()
+    assert len(job.calls) == 2
 
 
 def test_the_nodes_of_a_label_stay():
