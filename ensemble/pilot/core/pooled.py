@@ -140,6 +140,10 @@ class PooledCore(PilotCore):
         too_late, unfit, self._too_late, self._unfit = self._too_late, self._unfit, [], []
         self._return(too_late)
         self._return(unfit, unfit=True)
+        if (
+            self._admissible and not self._ending
+        ):  # They had awaited the start of one of those, and need a step.
+            self._context.at(self._context.now, lambda: None)
 
     def _return(self, tasks: Iterable[TaskState], unfit: bool = False) -> None:
         """Returns those of the tasks that the job still holds, and that are not under way."""

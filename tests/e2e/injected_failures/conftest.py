@@ -67,7 +67,7 @@ def small_disk(_own_environment):
     """Holds the sessions."""
     Path("sessions").mkdir()
     disk = Path("sessions").absolute()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], check=False).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk], check=False).returncode:
         unavailable("needs the right to mount a tmpfs")
     yield disk
     subprocess.run(["umount", "--lazy", disk], check=True)

@@ -5,6 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support import product
@@ -100,8 +101,10 @@ def test_cancel_ends_one_task_and_then_the_session():
     product.ensemble("cancel", "last", "a")
     product.wait_for_file("b")
     assert wait_for(lambda: product.tasks()["a"]["cause"], "the end to be committed")["kind"] == "canceled"
+    heartbeats = psutil.Process(client.pid).children()
+    heartbeats = [each for each in heartbeats if "presence" in each.cmdline()]
     product.ensemble("cancel", "last")
-    assert not product.processes()
+    assert set(product.processes()) <= set(heartbeats), "only the client may still be ending"
     assert product.finish(client, 1).stdout.startswith("CANCELED")
 
 

@@ -23,6 +23,7 @@ def test_the_json_has_the_documented_fields():
     (task,) = session["tasks"]
     assert session.keys() == {
         "session",
+        "node_hours",
         "directory",
         "state",
         "cause",

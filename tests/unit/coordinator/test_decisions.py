@@ -6,8 +6,13 @@ from ensemble.coordinator.core.policy import Policy
 from ensemble.journal import records
 from ensemble.journal.pools import Pools
 from ensemble.journal.reports import Report
+from ensemble.journal.state import SessionState
 from ensemble.model.cause import Cause
 from ensemble.model.task import RunningLimit
+from ensemble.pilot.core import events
+from ensemble.pilot.core.pooled import PooledCore
+from ensemble.pilot.link import copies_for_a_job
+from ensemble.scheduler.rules import Rules
 from ensemble.session.messages import Cancel, Request
 from tests.support.simulator.many_jobs import Grant, ManyJobs, pool
 from tests.support.simulator.specs import after, bag, edit_of, node, task
@@ -102,3 +107,20 @@ def test_an_edit_waits_for_its_stale_task_and_has_one_job_move_the_result_before
     state = session.run(300)
     assert state.state == "DONE"
     assert [(each.revision, each.attempts) for each in state.tasks.values()] == [(1, 1), (1, 1), (0, 1)]
+
+
+def test_a_task_starts_although_the_one_whose_start_it_awaited_is_returned():
+    wide = task("wide", cores=2)
+    follower = task("follower", colocate=wide.uid)
+    opening = [records.JobRequested(0, 1, "jobs/1"), records.PilotStarted(0, "own")]
+    [pipeline] = bag(follower, wide)
+    uids = follower.uid, wide.uid
+    given = [records.StageOpened(0, pipeline.uid), records.TasksAssigned(0, uids, job=1)]
+    session = SessionState([records.PipelineAdded(0, pipeline), *opening, *given])
+    core = PooledCore(SessionState(opening), Policy())
+    core.step(
+        1, [events.NodesJoined({"n": node(1)}, Rules()), events.TasksGiven(copies_for_a_job(session, uids))]
+    )
+    assert list(core.state.tasks) == [follower.uid]
+    core.step(core.next_timer, [])
+    assert core.state.tasks[follower.uid].state == "RUNNING"
