@@ -120,7 +120,13 @@ class Scheduler:
 
     def issue_turn(self) -> int:
         """Returns the present turn, for one task that will be submitted later."""
-        return next(self._waiting.turns)
+        return self.issue_turns(1)
+
+    def issue_turns(self, count: int) -> int:
+        """Returns the first of so many consecutive turns, for tasks that will be submitted later."""
+        first = self._waiting.next_turn
+        self._waiting.next_turn += count
+        return first
 
     def withdraw(self, task: int) -> None:
         """Takes a task out of line, if it waits."""

@@ -7,7 +7,7 @@ import heapq
 from bisect import bisect_left, bisect_right, insort
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, count
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -102,7 +102,7 @@ class Waiting:
         self._lines: dict[tuple[Shape, Zone | None], Line] = {}
         self._lines_at: dict[int, set[Line]] = {}
         self._tickets: dict[int, Ticket] = {}
-        self.turns = count(1)
+        self.next_turn = 1
 
     def add(
         self, task: int, shape: Shape, zone: Zone | None, bounds: Zone | None, way: float = 0, turn: int = 0
@@ -111,7 +111,8 @@ class Waiting:
         if task in self._tickets:
             self.remove(task)
         line = self._line(unranked(shape), zone)
-        own = next(self.turns)
+        own = self.next_turn
+        self.next_turn += 1
         return self._join(Ticket(-shape.priority, -way, turn or own, task, turn and own, line, bounds))
 
     def widen(self, ticket: Ticket) -> None:

@@ -181,3 +181,13 @@ def test_a_task_can_come_again_with_the_turn_that_it_has_had():
         scheduler.submit(1, shape(), turn=7)
         assert [task for task, _ in scheduler.schedule()] == [1]
         scheduler.release(1)
+
+
+def test_turns_that_were_issued_beforehand_come_before_later_tasks():
+    scheduler = Scheduler(cluster(1, node(4)), Rules())
+    scheduler.submit(0, shape())
+    first = scheduler.issue_turns(2)
+    scheduler.submit(3, shape())
+    scheduler.submit(2, shape(), turn=first + 1)
+    scheduler.submit(1, shape(), turn=first)
+    assert [task for task, _ in scheduler.schedule()] == [0, 1, 2, 3]
