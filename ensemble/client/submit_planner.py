@@ -47,7 +47,7 @@ class SubmitPlanner:
         [stage] = Recorder(Path(self._session.config().origin), Workflow([])).stages(
             [StageSpec("", self._commands.tasks)]
         )
-        groups, tasks = GroupTable(), stage.tasks
+        groups, tasks = GroupTable(), tuple(stage.tasks)
         if after:
             found = find_tasks(self._state.pipeline_specs(), after)
             awaited = tuple(

@@ -3,12 +3,19 @@
 Stored sessions hold these, so fields may only be added.
 """
 
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate, chain
+from math import prod
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ensemble.model.results import ResultRule
 from ensemble.model.shape import Shape
+from ensemble.model.sweep import Axis, filler, mark, values_at
 from launch_methods.recipe import Recipe
 
 Base = Literal["task", "shared", "origin", "session", "sessions", "reference"]
@@ -157,9 +164,72 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     """Empty for any pool that it fits."""
 
 
+class Sweep(Struct, frozen=True, omit_defaults=True, dict=True):
+    """Stands for the copies of one entry, which differ only in the texts that have marks. See `model/sweep.py`.
+
+    Without axes it stands for just its model. The model's `after`, `limit`, `pool` and `colocate` have no marks.
+    """
+
+    model: TaskSpec
+    """It has the first copy's uid, which ends in a number. The others count on from it."""
+    axes: tuple[Axis, ...] = ()
+
+    @cached_property
+    def size(self) -> int:
+        return prod(len(axis[0]) for axis in self.axes)
+
+    @cached_property
+    def numbering(self) -> tuple[str, int, int]:
+        """Returns what its uids begin with, the first one's number, and its digits. Only for a sweep with axes."""
+        prefix = self.model.uid.rstrip("0123456789")
+        digits = self.model.uid[len(prefix) :]
+        return prefix, int(digits), len(digits)
+
+    def uid(self, position: int) -> str:
+        if not position:
+            return self.model.uid
+        prefix, first, digits = self.numbering
+        return prefix + str(first + position).zfill(digits)
+
+    def copy(self, position: int) -> TaskSpec:
+        if not self.axes:
+            return self.model
+        return self._fill([*values_at(self.axes, position), self.uid(position)])
+
+    def copies(self) -> Iterator[TaskSpec]:
+        return map(self.copy, range(self.size))
+
+    @cached_property
+    def _fill(self) -> Callable[[Sequence[str]], TaskSpec]:
+        fill = filler(replace(self.model, uid=mark(sum(map(len, self.axes)))))
+        assert fill is not None, "its uid has a mark"
+        return fill
+
+
+class SweptTasks(Struct, frozen=True, dict=True):
+    """Lists the tasks of a stage that has sweeps. Each is made when it is asked for, so a walk is right but slow."""
+
+    sweeps: tuple[Sweep, ...]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __iter__(self) -> Iterator[TaskSpec]:
+        return chain.from_iterable(sweep.copies() for sweep in self.sweeps)
+
+    def __getitem__(self, position: int) -> TaskSpec:
+        position = range(len(self))[position]
+        at = bisect_right(self._starts, position) - 1
+        return self.sweeps[at].copy(position - self._starts[at])
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(sweep.size for sweep in self.sweeps)]
+
+
 class StageSpec(Struct, frozen=True, omit_defaults=True):
     uid: str
-    tasks: tuple[TaskSpec, ...]
+    tasks: tuple[TaskSpec, ...] | SweptTasks
     name: str = ""
     callback: bool = False
     by_line: bool = False
