@@ -13,6 +13,10 @@ from comparison.sealed import Timing, plain_environment, read_timing, seal
 from comparison.work import OUTPUT, Work
 
 
+class TimedOut(Failure):
+    """A command has been stopped at its time limit."""
+
+
 @contextmanager
 def _directory(contender: Contender, scratch: Path) -> Iterator[Path]:
     """A new directory, which is kept only if the run in it fails."""
@@ -42,7 +46,7 @@ def timed(
                 argv, cwd=directory, env=variables, stdout=file, stderr=file, timeout=timeout, check=False
             )
         except subprocess.TimeoutExpired:
-            raise Failure(f"not finished after {timeout:g} s") from None
+            raise TimedOut(f"not finished after {timeout:g} s") from None
     timing = read_timing(result)
     if timing is None or timing.status != 0:
         what = f"exit status {timing.status}" if timing else "not started"

@@ -15,9 +15,11 @@ from comparison.contender import Failure, PythonPeer, expect, output_of
 from comparison.measure import timed
 from comparison.ours import ENSEMBLE, Ensemble
 
-SHELL_CASE = "echo {value} >out/{n}.txt"
-PLAIN_CASE = "cp values/{value} out/{n}.txt"
-"""For a study with a gather. It needs no shell, which shortens the untimed first run of a large one by minutes."""
+ECHO_CASE = "echo {value} >out/{n}.txt"
+"""Ensemble starts this one without a shell."""
+SHELL_CASE = "echo {value} | cat >out/{n}.txt"
+COPY_CASE = "cp values/{value} out/{n}.txt"
+"""For a study with a gather. It needs no shell, which shortens the untimed first run of a large one."""
 GATHER = "grep -rh . out | awk '{ sum += $1 } END { print sum }' >sum.txt"
 VALUES = 100
 
@@ -41,12 +43,11 @@ class Study:
     """One contender's copy of the study."""
 
     def __init__(
-        self, runner: "Runner", directory: Path, tasks: int, gathers: bool, slots: int, timeout: float
+        self, runner: "Runner", directory: Path, tasks: int, command: str, slots: int, timeout: float
     ) -> None:
-        self.runner, self.directory, self.gathers, self.slots = runner, directory, gathers, slots
+        self.runner, self.directory, self.command, self.slots = runner, directory, command, slots
         self.values = {str(n): n % VALUES for n in range(1, tasks + 1)}
-        self.command = PLAIN_CASE if gathers else SHELL_CASE
-        self._timeout = timeout
+        self.gathers, self.timeout = command == COPY_CASE, timeout
         (directory / "out").mkdir(parents=True)
         (directory / "values").mkdir()
         for value in range(VALUES):
@@ -80,7 +81,7 @@ class Study:
         """Returns the seconds of the contender's command, which has to run exactly the tasks that are `due`."""
         before = self._times()
         argv = [*self.runner.command_for(self), *arguments]
-        seconds = timed(argv, self.directory, self.runner.variables(), self._timeout).seconds
+        seconds = timed(argv, self.directory, self.runner.variables(), self.timeout).seconds
         found = [task for task, time in self._times().items() if time != before.get(task)]
         expect("tasks run", len(found), len(due))
         if set(found) != set(due):
@@ -91,8 +92,10 @@ class Study:
 
     def _times(self) -> dict[str, int]:
         """Returns, by task, when its file was written."""
-        files = {case: self.file(case) for case in self.values} | {"gather": self.directory / "sum.txt"}
-        return {task: file.stat().st_mtime_ns for task, file in files.items() if file.exists()}
+        with os.scandir(self.directory / "out") as files:
+            times = {file.name.removesuffix(".txt"): file.stat().st_mtime_ns for file in files}
+        total = self.directory / "sum.txt"
+        return times | ({"gather": total.stat().st_mtime_ns} if total.exists() else {})
 
     def _is_right(self, case: str) -> bool:
         return self.file(case).exists() and self.file(case).read_text() == f"{self.values[case]}\n"
