@@ -1,8 +1,9 @@
-"""Times empty Python calls through `map`, start-up and shutdown included, beside Dask, Parsl and the standard library.
+"""Times Python calls, start-up and shutdown included, beside Dask, Parsl and the standard library.
 
 Needs what peers.py needs. Every contender has one worker for each CPU, and every result is checked.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -11,46 +12,56 @@ from pathlib import Path
 
 from comparison.contender import Failure, last_line
 from comparison.dask import Dask
-from comparison.options import CPUS, absolute, common_parser, finish
+from comparison.options import CPUS, absolute, add_turn_options, common_parser, finish, is_due
+from comparison.ours import Release
 from comparison.parsl import Parsl
-from comparison.results import Series, Target, judge
+from comparison.results import OURS, RELEASE, Series
 from comparison.sealed import plain_environment, read_timing, seal
 
-ROWS = {"calls": "empty Python calls through map"}
-TARGETS = [
-    Target("calls", "five times Dask distributed", 5, ("dask",)),
-    Target("calls", "five times Parsl", 5, ("parsl",)),
-]
-SCRIPT = """\
-def empty(n):
+ROWS = {
+    "calls": "empty Python calls through map",
+    "submit": "empty Python calls, each through submit",
+    "uneven": "calls through map, of which a few sleep: 16 scattered ones and the last 16, for 0.1 s each",
+}
+EMPTY = """\
+def call(n):
     return n
+"""
+# The long calls at the end follow thousands of short ones, so they would all land in one batch of a fixed size.
+UNEVEN = """\
+import time
 
+def call(n):
+    if n % {spacing} == {spacing} // 2 or n >= {tasks} - 16:
+        time.sleep(0.1)
+    return n
+"""
+SCRIPT = """\
+{function}
 if __name__ == "__main__":
     inputs, slots = range({tasks}), {slots}
     {body}
     assert results == list(inputs)
 """
+ENSEMBLE = """from ensemble import Executor
+    with Executor(cpus=slots) as pool:
+        results = list(pool.map(call, inputs))"""
 DASK = """import dask, distributed
     dask.config.set({{
         "distributed.scheduler.worker-saturation": float("inf"), "distributed.worker.profile.enabled": False
     }})
     with distributed.LocalCluster(dashboard_address=None, {}) as cluster, distributed.Client(cluster) as client:
-        results = client.gather(client.map(empty, inputs))"""
+        results = client.gather(client.map(call, inputs))"""
 # By contender: the peer whose environment it needs, its set-up, and its script.
 CONTENDERS = {
-    "ensemble": (
-        None,
-        "default",
-        """from ensemble import Executor
-    with Executor(cpus=slots) as pool:
-        results = list(pool.map(empty, inputs))""",
-    ),
+    OURS: (None, "default", ENSEMBLE),
+    RELEASE: (None, "default", ENSEMBLE),
     "ProcessPoolExecutor": (
         None,
         "default",
         """from concurrent.futures import ProcessPoolExecutor
     with ProcessPoolExecutor(slots) as pool:
-        results = list(pool.map(empty, inputs))""",
+        results = list(pool.map(call, inputs))""",
     ),
     "dask": (Dask(), "processes", DASK.format('host="127.0.0.1", n_workers=slots, threads_per_worker=1')),
     "dask in one process": (
@@ -77,15 +88,24 @@ CONTENDERS = {
         usage_tracking=0,
     )
     with parsl.load(config):
-        results = [future.result() for future in list(map(parsl.python_app(empty), inputs))]""",
+        results = [future.result() for future in list(map(parsl.python_app(call), inputs))]""",
     ),
 }
 
 
-def measure(python: str, body: str, tasks: int, timeout: float) -> float:
+def script_of(row: str, body: str, tasks: int) -> str:
+    if row == "submit":  # Parsl's calls are made one by one in any case.
+        one_by_one = "[future.result() for future in [{}.submit(call, n) for n in inputs]]"
+        body = body.replace("list(pool.map(call, inputs))", one_by_one.format("pool"))
+        body = body.replace("client.map(call, inputs)", "[client.submit(call, n) for n in inputs]")
+    function = UNEVEN.format(tasks=tasks, spacing=max(1, tasks // 16)) if row == "uneven" else EMPTY
+    return SCRIPT.format(function=function, tasks=tasks, slots=CPUS, body=body)
+
+
+def measure(python: str, script: str, timeout: float) -> float:
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
-        (directory / "calls.py").write_text(SCRIPT.format(tasks=tasks, slots=CPUS, body=body))
+        (directory / "calls.py").write_text(script)
         variables = dict(plain_environment(directory))
         variables["PATH"] = f"{os.path.dirname(python)}:{variables['PATH']}"
         argv = seal([python, "calls.py"], result := directory / "timing.json")
@@ -106,36 +126,53 @@ def measure(python: str, body: str, tasks: int, timeout: float) -> float:
         return timing.seconds
 
 
+def run_row(
+    row: str, pythons: dict[str, str], missing: dict[str, str], options: argparse.Namespace
+) -> list[Series]:
+    results = [
+        Series(row, name, CONTENDERS[name][1], options.tasks, failure=missing.get(name))
+        for name in (*pythons, *missing)
+    ]
+    for turn in range(options.repeats):  # Each round starts one place further on.
+        first = turn % len(results)
+        for series in (each for each in results[first:] + results[:first] if is_due(each, options)):
+            script = script_of(row, CONTENDERS[series.contender][2], options.tasks)
+            try:
+                series.runs.append(measure(pythons[series.contender], script, options.timeout))
+            except Failure as failure:
+                series.fail(str(failure))
+            print(f"{row} {turn + 1}/{options.repeats} {series.contender}: {series.last}", file=sys.stderr)
+    return results
+
+
 def main() -> int:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ensemble", "peers")
-    parser, others = common_parser(__doc__, ROWS), list(CONTENDERS)[1:]
+    parser, others = (
+        common_parser(__doc__, ROWS),
+        [name for name in CONTENDERS if name not in (OURS, RELEASE)],
+    )
     parser.add_argument("--peers", nargs="*", choices=others, default=others, help="who runs beside Ensemble")
     parser.add_argument(
         "--environments", type=absolute, default=str(cache), metavar="DIR", help="where peers are installed"
     )
+    add_turn_options(parser)
     options = parser.parse_args()
-    results = [
-        Series("calls", name, CONTENDERS[name][1], options.tasks) for name in ("ensemble", *options.peers)
-    ]
-    versions = {}
-    # Round 0 installs, and warms the caches. Each round starts one place further on.
-    for turn in range(options.repeats + 1):
-        first = turn % len(results)
-        for series in (each for each in results[first:] + results[:first] if not each.failure):
-            peer, _, body = CONTENDERS[series.contender]
-            try:
-                if peer and turn == 0:
-                    versions[peer.name] = peer.prepare(options.environments)
-                tasks = options.tasks if turn else 10
-                seconds = measure(peer.python if peer else sys.executable, body, tasks, options.timeout)
-            except Failure as failure:
-                series.fail(str(failure))
-                continue
-            if turn:
-                series.runs.append(seconds)
-                print(f"{turn}/{options.repeats} {series.contender}: {seconds:.3f} s", file=sys.stderr)
+    pythons, versions, missing = {}, {}, {}
+    for name in (OURS, *([RELEASE] if options.release else []), *options.peers):
+        peer, _, body = CONTENDERS[name]
+        installed = Release(options.release) if name == RELEASE else peer
+        try:
+            if installed:
+                versions[installed.name] = installed.prepare(options.environments)
+            python = installed.python if installed else sys.executable
+            measure(python, script_of("calls", body, 10), options.timeout)  # This warms the caches.
+            pythons[name] = python
+        except Failure as failure:
+            missing[name] = f"missing: {failure}"
+    titles = {row: title for row, title in ROWS.items() if row in options.rows}
+    results = [series for row in titles for series in run_row(row, pythons, missing, options)]
     print(", ".join([*map(" ".join, versions.items()), f"{CPUS} slots each."]))
-    return finish(options, ROWS, results, [judge(target, results) for target in TARGETS], versions=versions)
+    return finish(options, titles, results, [], versions=versions)
 
 
 if __name__ == "__main__":

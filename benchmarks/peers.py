@@ -14,38 +14,33 @@ from comparison.entk import EnTK
 from comparison.gnu_parallel import GnuParallel
 from comparison.hyperqueue import HyperQueue
 from comparison.measure import audit, measure
-from comparison.options import add_peer_options, common_parser, count, finish
-from comparison.ours import Ensemble
+from comparison.options import add_peer_options, add_turn_options, common_parser, count, finish, is_due
+from comparison.ours import Ensemble, Release
 from comparison.parsl import Parsl
-from comparison.results import Series, Target, judge
+from comparison.results import Series
 from comparison.work import Work
 from comparison.xargs import Xargs
 
 PEERS = {peer.name: peer for peer in (Xargs(), GnuParallel(), HyperQueue(), Parsl(), Dask(), EnTK())}
+SETUPS = ("parallel:plain", "parallel:nested", "dask:threads", "dask:processes")
 ROWS = {
+    "pre_exec": "`export A=1`, then /bin/true, each with its own directory and output files",
+    "redirection": "`/bin/true < /dev/null > result.txt`, each with its own directory and output files",
     "bare": "/bin/true tasks, no output files",
     "files": "/bin/true tasks, each with its own output files",
     "chain": "a chain of one-task stages, with output files",
     "single": "one task, from command to exit, with output files",
+    "detach": "`run --detach` of a sweep",
 }
-TARGETS = [
-    Target("bare", "0.7 of the rate of xargs", 0.7, ("xargs",)),
-    Target("bare", "twice the best peer", 2, ("parallel", "hyperqueue", "parsl", "dask")),
-    Target("files", "1.5 times the best peer", 1.5, ("parallel", "hyperqueue", "parsl", "dask", "entk")),
-    Target("files", "100 times EnTK", 100, ("entk",)),
-    Target(
-        "chain", "half the best peer's time a step", 2, ("parallel", "hyperqueue", "parsl", "dask", "entk")
-    ),
-    Target("single", "less time than any workflow peer", 1, ("hyperqueue", "parsl", "dask", "entk")),
-    Target("single", "a twentieth of EnTK's time", 20, ("entk",)),
-]
 
 
 def parse_options() -> argparse.Namespace:
     parser = common_parser(__doc__, ROWS)
-    add_peer_options(parser, list(PEERS))
+    add_peer_options(parser, list(PEERS), SETUPS)
+    add_turn_options(parser)
     add = parser.add_argument
     add("--stages", type=count, default=500, help="the length of the chain")
+    add("--sweep", type=count, default=300_000, help="the tasks that are submitted with --detach")
     add("--entk-tasks", type=count, default=500, help="the most independent tasks that EnTK gets")
     add("--entk-stages", type=count, default=20, help="the longest chain that EnTK gets")
     options = parser.parse_args()
@@ -58,8 +53,26 @@ def work_of(row: str, contender: Contender, options: argparse.Namespace) -> Work
     tasks, stages = options.tasks, options.stages
     if isinstance(contender, EnTK):
         tasks, stages = min(tasks, options.entk_tasks), min(stages, options.entk_stages)
-    size = {"chain": stages, "single": 1}.get(row, tasks)
-    return Work(size, options.slots, files=row != "bare", chain=row == "chain")
+    size = {"chain": stages, "single": 1, "detach": options.sweep}.get(row, tasks)
+    return Work(
+        size,
+        options.slots,
+        files=row != "bare",
+        chain=row == "chain",
+        pre_exec="export A=1" if row == "pre_exec" else "",
+        redirected=row == "redirection",
+        detached=row == "detach",
+    )
+
+
+def setups_of(contender: Contender, work: Work, options: argparse.Namespace) -> list[str]:
+    """Those of a contender's set-ups for this work that the options ask for."""
+    if isinstance(contender, Ensemble):
+        return list(contender.setups(work))
+    if work.detached:
+        return []
+    name = contender.name
+    return [setup for setup in contender.setups(work) if {name, f"{name}:{setup}"} & set(options.peers)]
 
 
 def run_row(
@@ -68,14 +81,14 @@ def run_row(
     entries = []
     for contender in contenders:
         work = work_of(row, contender, options)
-        for setup in contender.setups(work):
+        for setup in setups_of(contender, work, options):
             series = Series(row, contender.name, setup, work.tasks, failure=missing.get(contender.name))
             entries.append((contender, work, series))
     # Round 0 is the audit. Each round starts one place further on, so that nobody is always first.
     for turn in range(options.repeats + 1):
         first = turn % len(entries)
         for contender, work, series in entries[first:] + entries[:first]:
-            if series.failure:
+            if not is_due(series, options):
                 continue
             try:
                 if turn == 0:
@@ -86,7 +99,7 @@ def run_row(
                     )
             except Failure as failure:
                 series.fail(str(failure))
-            outcome = series.failure or (f"{series.runs[-1]:.3f} s" if turn else "audited")
+            outcome = series.last if turn or series.failure else "audited"
             print(
                 f"{row} {turn}/{options.repeats} {series.contender} ({series.setup}): {outcome}",
                 file=sys.stderr,
@@ -97,7 +110,9 @@ def run_row(
 def main() -> int:
     options = parse_options()
     options.scratch.mkdir(parents=True, exist_ok=True)
-    contenders = [Ensemble(), *(peer for name, peer in PEERS.items() if name in options.peers)]
+    chosen = {each.partition(":")[0] for each in options.peers}
+    contenders: list[Contender] = [Ensemble(), *([Release(options.release)] if options.release else [])]
+    contenders += [peer for name, peer in PEERS.items() if name in chosen]
     versions, missing = {}, {}
     for contender in contenders:
         try:
@@ -106,9 +121,8 @@ def main() -> int:
             missing[contender.name] = f"missing: {failure}"
     titles = {row: title for row, title in ROWS.items() if row in options.rows}
     results = [series for row in titles for series in run_row(row, contenders, missing, options)]
-    verdicts = [judge(target, results) for target in TARGETS if target.row in titles]
     print(", ".join(map(" ".join, versions.items())) + f"; {options.slots} slots each.")
-    return finish(options, titles, results, verdicts, versions=versions)
+    return finish(options, titles, results, [], versions=versions)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 ROWS = {
+    "pre_exec": "10,000 tasks with a pre_exec line",
+    "redirection": "10,000 tasks with a redirection",
     "bare": "10,000 tasks, no files",
     "files": "10,000 tasks with output files",
     "chain": "A chain of 500 stages",
@@ -29,7 +31,7 @@ NOT_PEERS = ("xargs", "ProcessPoolExecutor")
 
 def rates(axes, results, row):
     """Each contender in its best set-up."""
-    found = sorted((each for each in results if each["row"] == row and each["rate"]), key=lambda r: r["rate"])
+    found = sorted((each for each in results if each["row"] == row), key=lambda each: each["rate"])
     best = {NAMES.get(each["contender"], each["contender"]): each["rate"] for each in found}
     names = sorted(best, key=best.get)
     colours = ["#0b6fb8" if n == "Ensemble" else "#d5d9de" if n in NOT_PEERS else "#8b949e" for n in names]
@@ -40,9 +42,12 @@ def rates(axes, results, row):
 
 def main(peers, functions, simulated, picture):
     results = [each for name in (peers, functions) for each in json.loads(Path(name).read_text())["results"]]
-    figure = Figure(figsize=(9, 7.5), layout="constrained")
-    panels = figure.subplot_mosaic([["bare", "files"], ["chain", "calls"], ["busy", "busy"]])
-    for row in ROWS:
+    results = [each for each in results if each["rate"] and each["contender"] != "release"]
+    rows = [row for row in ROWS if any(each["row"] == row for each in results)]
+    pairs = [[rows[start], rows[min(start + 1, len(rows) - 1)]] for start in range(0, len(rows), 2)]
+    figure = Figure(figsize=(9, 2.5 * (len(pairs) + 1)), layout="constrained")
+    panels = figure.subplot_mosaic([*pairs, ["busy", "busy"]])
+    for row in rows:
         rates(panels[row], results, row)
     for title, run in json.loads(Path(simulated).read_text()).items():
         if curve := run.get("curve"):

@@ -11,30 +11,18 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from comparison.contender import Failure, output_of
+from comparison.commits import install
+from comparison.contender import Failure
 from comparison.options import absolute, count
 from comparison.results import OURS, table
 
-ROOT = Path(__file__).resolve().parent.parent
+# The rows and options are those that every commit's benchmarks know.
 BENCHMARKS = {
-    "peers": "benchmarks/peers.py --peers --repeats 1",
-    "functions": "benchmarks/functions.py --peers --repeats 1",
+    "peers": "benchmarks/peers.py --rows bare files chain single --peers --repeats 1",
+    "functions": "benchmarks/functions.py --rows calls --peers --repeats 1",
     "testbed": "benchmarks/testbed.py --repeats 1 --srun-tasks 1",
     "simulated": "-m benchmarks.simulated small --tasks 200000",
 }
-
-
-def install(commit: str, environments: Path) -> Path:
-    """Returns a directory that has the commit's files, and in `.venv` its installation."""
-    tree = environments / output_of("git", "-C", ROOT, "rev-parse", commit).strip()
-    if not (tree / "installed").exists():
-        tree.mkdir(parents=True, exist_ok=True)
-        output_of("git", "-C", ROOT, "archive", "-o", tree / "files.tar", commit)
-        output_of("tar", "-x", "-f", tree / "files.tar", "-C", tree)
-        output_of(sys.executable, "-m", "venv", tree / ".venv")
-        output_of(tree / ".venv/bin/pip", "install", tree)
-        (tree / "installed").touch()
-    return tree
 
 
 def rates(tree: Path, benchmark: str) -> dict[str, float]:
@@ -66,6 +54,11 @@ def main() -> None:
                 for side in (turn % 2, 1 - turn % 2):  # Neither is always first.
                     for row, rate in rates(trees[side], benchmark).items():
                         found[f"{benchmark}: {row}"][side].append(rate)
+                        commit = (options.old, options.new)[side]
+                        print(
+                            f"{benchmark}: {row} {turn + 1}/{options.repeats} {commit}: {rate:,.2f} a second",
+                            file=sys.stderr,
+                        )
     except Failure as failure:
         sys.exit(f"error: {failure}")
     rows = []

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from comparison.work import OUTPUT, Work
+from comparison.work import OUTPUT, RESULT, Work
 
 HERE = Path(__file__).resolve().parent
 
@@ -37,6 +37,8 @@ def expect(what: str, found: int, wanted: int) -> None:
 
 class Contender:
     name: str
+    task_directories = f"{OUTPUT}/*"
+    """A pattern for the directories in which its tasks run, where they have their own."""
 
     def prepare(self, environments: Path) -> str:
         """Makes the contender ready to run, and returns its version."""
@@ -55,10 +57,17 @@ class Contender:
 
     def check(self, work: Work, directory: Path) -> None:
         """After a command that exited with 0: raises `Failure` unless the work was done."""
-        expect("output files", self.count_files(directory), 2 * work.tasks if work.files else 0)
+        expect("output files", self.count_files(work, directory), 2 * work.tasks if work.files else 0)
+        expect("redirected files", len(self.results(directory)), work.tasks if work.redirected else 0)
 
-    def count_files(self, directory: Path) -> int:
+    def count_files(self, work: Work, directory: Path) -> int:
+        if work.is_shell_text:
+            return sum(1 for name in ("out", "err") for _ in directory.glob(f"{OUTPUT}/*/{name}"))
         return len(os.listdir(directory / OUTPUT))
+
+    def results(self, directory: Path) -> list[Path]:
+        """The files that the tasks' redirections have made."""
+        return list(directory.glob(f"{self.task_directories}/{RESULT}"))
 
 
 class PythonPeer(Contender):

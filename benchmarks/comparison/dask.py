@@ -3,7 +3,7 @@
 from functools import partial
 
 from comparison.contender import PythonPeer
-from comparison.work import Work, announce, received, run_task
+from comparison.work import Work, announce, received, run_task, task_options
 
 
 class Dask(PythonPeer):
@@ -29,7 +29,7 @@ def main(work: Work, setup: str) -> None:
         shape = {"processes": False, "worker_class": Worker, "n_workers": 1, "threads_per_worker": work.slots}
     else:
         shape = {"host": "127.0.0.1", "n_workers": work.slots, "threads_per_worker": 1}
-    task = partial(run_task, program=work.program, files=work.files)
+    task = partial(run_task, **task_options(work))
     keys = [f"task-{number}" for number in range(work.tasks)]
     # One graph, so that no step of a chain waits for the client.
     graph = {key: (task, n, keys[n - 1] if work.chain and n else None) for n, key in enumerate(keys)}

@@ -10,6 +10,7 @@ from comparison.work import Work, announce, received
 class EnTK(PythonPeer):
     name = "entk"
     distribution = "radical.entk"
+    task_directories = "radical.pilot.sandbox/*/pilot.*/task.*"
 
     def setups(self, work: Work) -> tuple[str, ...]:
         return ("default",) if work.files else ()  # It always makes sandboxes.
@@ -31,15 +32,16 @@ class EnTK(PythonPeer):
             "RADICAL_LOG_LVL": "OFF",
         }
 
-    def count_files(self, directory: Path) -> int:
-        sandboxes = list(directory.glob("radical.pilot.sandbox/*/pilot.*/task.*/"))
+    def count_files(self, work: Work, directory: Path) -> int:
+        sandboxes = list(directory.glob(f"{self.task_directories}/"))
         return sum((path / f"{path.name}.{kind}").exists() for path in sandboxes for kind in ("out", "err"))
 
 
 def main(work: Work, setup: str) -> None:
     from radical.entk import AppManager, Pipeline, Stage, Task
 
-    tasks = [Task({"executable": work.program}) for _ in range(work.tasks)]
+    steps = [work.pre_exec] if work.pre_exec else []
+    tasks = [Task({"executable": work.command, "pre_exec": list(steps)}) for _ in range(work.tasks)]
     pipeline = Pipeline()
     for group in [[task] for task in tasks] if work.chain else [tasks]:
         stage = Stage()

@@ -4,8 +4,8 @@ import shlex
 from pathlib import Path
 
 from comparison.contender import Contender, Failure, output_of
-from comparison.work import OUTPUT, Work
-from comparison.xargs import write_numbers
+from comparison.work import BASH, OUTPUT, Work
+from comparison.xargs import after_directories, in_own_directory, write_numbers
 
 
 class GnuParallel(Contender):
@@ -23,8 +23,13 @@ class GnuParallel(Contender):
 
     def command(self, work: Work, setup: str, directory: Path) -> list[str]:
         numbers = write_numbers(work, directory)
+        if work.is_shell_text:
+            command = self._command(work, setup, numbers, in_own_directory(work, "{}"))
+            return ["env", f"PARALLEL_SHELL={BASH}", *after_directories(numbers, command)]
         redirections = f">{OUTPUT}/{{}}.out 2>{OUTPUT}/{{}}.err" if work.files else "{}"
-        task = f"exec {shlex.quote(work.program)} {redirections}"
+        return self._command(work, setup, numbers, f"exec {shlex.quote(work.program)} {redirections}")
+
+    def _command(self, work: Work, setup: str, numbers: str, task: str) -> list[str]:
         # Grouping would buffer every task's output in temporary files.
         parallel = ["parallel", "--ungroup", "--halt", "now,fail=1"]
         if setup == "plain":

@@ -1,10 +1,11 @@
 """HyperQueue, with the server and the worker that its Python package embeds."""
 
+import os
 import time
 from typing import Any
 
 from comparison.contender import PythonPeer
-from comparison.work import OUTPUT, Work, announce, received
+from comparison.work import BASH, OUTPUT, Work, announce, received
 
 
 class HyperQueue(PythonPeer):
@@ -37,6 +38,12 @@ def main(work: Work, setup: str) -> None:
 
     job = Job()
     for number in range(work.tasks):
+        if work.is_shell_text:
+            directory = os.path.abspath(f"{OUTPUT}/{number}")  # Its worker makes that.
+            job.program(
+                [BASH, "-c", work.script], cwd=directory, stdout=f"{directory}/out", stderr=f"{directory}/err"
+            )
+            continue
         job.program(
             [work.program],
             stdout=f"{OUTPUT}/{number}.out" if work.files else None,

@@ -57,7 +57,7 @@ def timed(
 def _run(contender: Contender, setup: str, work: Work, directory: Path, timeout: float) -> float:
     (directory / OUTPUT).mkdir()
     timing = timed(contender.command(work, setup, directory), directory, contender.variables(), timeout)
-    if timing.forks < work.tasks:
+    if timing.forks < work.tasks and not work.detached:
         raise Failure(f"only {timing.forks} processes were started for {work.tasks} tasks")
     contender.check(work, directory)
     return timing.seconds
@@ -72,13 +72,21 @@ def measure(contender: Contender, setup: str, work: Work, scratch: Path, timeout
 def audit(contender: Contender, setup: str, work: Work, scratch: Path, timeout: float) -> None:
     """An untimed run, which also warms the caches. /bin/true leaves no trace, so a witness takes its place.
 
-    It shows that the set-up runs every task once, and no more at a time than there are slots.
+    It shows that the set-up runs every task once, and no more at a time than there are slots. Shell text has to run
+    in a directory of its own, and to have its effect.
     """
+    if work.detached:
+        measure(contender, setup, work._replace(tasks=min(work.tasks, 10)), scratch, timeout)
+        return
     width = 1 if work.chain else min(work.slots, work.tasks)
     tasks = min(work.tasks, 3 * width)
     with _directory(contender, scratch) as directory:
         witness, trace = directory / "witness", directory / "trace"
-        witness.write_text(f"#!/bin/sh\necho 1 >>'{trace}'\nsleep 0.5\necho -1 >>'{trace}'\n")
+        seen = directory / "seen"
+        witness.write_text(
+            f"#!/bin/sh\necho 1 >>'{trace}'\nsleep 0.5\necho -1 >>'{trace}'\n"
+            f"echo \"$A:$(pwd -P)\" >>'{seen}'\necho witness\n"
+        )
         witness.chmod(0o755)
         trace.touch()
         _run(contender, setup, work._replace(tasks=tasks, program=str(witness)), directory, timeout)
@@ -86,3 +94,11 @@ def audit(contender: Contender, setup: str, work: Work, scratch: Path, timeout: 
         expect("tasks seen to end", changes.count(-1), tasks)
         if (peak := max(accumulate(changes))) > width:
             raise Failure(f"{peak} tasks ran at a time instead of {width}")
+        variables, _, places = zip(
+            *(line.partition(":") for line in seen.read_text().splitlines()), strict=True
+        )
+        expect("tasks with the variable", variables.count("1"), tasks if work.pre_exec else 0)
+        if work.is_shell_text:
+            expect("directories", len(set(places)), tasks)
+        texts = [file.read_text() for file in contender.results(directory)]
+        expect("redirected outputs", texts.count("witness\n"), tasks if work.redirected else 0)

@@ -38,13 +38,25 @@ def common_parser(description: str | None, rows: Collection[str]) -> argparse.Ar
     return parser
 
 
-def add_peer_options(parser: argparse.ArgumentParser, peers: list[str]) -> None:
+def add_peer_options(parser: argparse.ArgumentParser, peers: list[str], setups: Sequence[str] = ()) -> None:
+    """`setups` are further choices, as PEER:SETUP, for a peer in only that set-up."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ensemble", "peers")
     add = parser.add_argument
-    add("--peers", nargs="*", choices=peers, default=peers, help="who runs beside Ensemble")
+    add("--peers", nargs="*", choices=[*peers, *setups], default=peers, help="who runs beside Ensemble")
     add("--slots", type=count, default=CPUS, help="tasks at a time, for every contender")
     add("--environments", type=absolute, default=str(cache), metavar="DIR", help="where peers are installed")
     add("--scratch", type=absolute, default=tempfile.gettempdir(), metavar="DIR", help="where runs write")
+
+
+def add_turn_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--release", metavar="COMMIT", help="also run Ensemble as it was at this commit")
+    add("--enough", type=count, metavar="SECONDS", help="do not repeat a contender whose runs add up to this")
+
+
+def is_due(series: Series, options: argparse.Namespace) -> bool:
+    """Whether a contender takes part in the next round."""
+    return not series.failure and not (options.enough and sum(series.runs) >= options.enough)
 
 
 def finish(
@@ -56,7 +68,7 @@ def finish(
 ) -> int:
     """Prints the tables, writes the JSON file, and returns the exit status."""
     machine = f"{CPUS} CPUs, {platform.platform()}, Python {platform.python_version()}"
-    print(f"{machine}. Whole-command wall time, median of {options.repeats} interleaved runs.")
+    print(f"{machine}. Whole-command wall time, median of up to {options.repeats} interleaved runs.")
     show(titles, results, verdicts)
     if options.json:
         data = {"machine": machine, "options": vars(options), **facts, **as_json(results, verdicts)}

@@ -1,7 +1,7 @@
 """Parsl's HighThroughputExecutor, with one local block and no logs, encryption or usage tracking."""
 
 from comparison.contender import PythonPeer
-from comparison.work import Work, announce, received, run_task
+from comparison.work import Work, announce, received, run_task, task_options
 
 
 class Parsl(PythonPeer):
@@ -30,13 +30,13 @@ def main(work: Work, setup: str) -> None:
         initialize_logging=NoopLogging(),
         usage_tracking=0,
     )
-    # A bash_app would start a shell for every task.
+    # A bash_app would start a shell for every task, and costs more where the task needs one.
     app = parsl.python_app(run_task)
     with parsl.load(config):
         futures = []
         for number in range(work.tasks):
             previous = futures[-1:] if work.chain else []
-            futures.append(app(number, *previous, program=work.program, files=work.files))
+            futures.append(app(number, *previous, **task_options(work)))
         announce(sum(future.result() for future in futures))
 
 

@@ -6,6 +6,9 @@ from statistics import median
 from typing import Any
 
 OURS = "ensemble"
+RELEASE = "release"
+NOT_PEERS = (OURS, RELEASE, "xargs", "ProcessPoolExecutor")
+"""The other two keep no record of their tasks, and have only one node."""
 
 
 @dataclass
@@ -22,6 +25,11 @@ class Series:
     @property
     def rate(self) -> float:
         return self.tasks / median(self.runs)
+
+    @property
+    def last(self) -> str:
+        """Says how the latest run went."""
+        return self.failure or f"{self.runs[-1]:.3f} s, {self.tasks / self.runs[-1]:,.1f} a second"
 
     def fail(self, reason: str) -> None:
         """One bad run spoils the series: its median would be that of the lucky runs."""
@@ -80,10 +88,11 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def _cells(series: Series, results: Sequence[Series]) -> list[str]:
     start = [series.contender, series.setup, f"{series.tasks:,}"]
     if not series.runs:
-        return [*start, "no figure", "", "", "", ""]
+        return [*start, "0", "no figure", "", "", "", ""]
     ratio = lead(series, results)
     return [
         *start,
+        str(len(series.runs)),
         f"{median(series.runs):.3f}",
         f"{min(series.runs):.3f}-{max(series.runs):.3f}",
         f"{series.rate:,.1f}",
@@ -92,13 +101,40 @@ def _cells(series: Series, results: Sequence[Series]) -> list[str]:
     ]
 
 
+def _ratios(row: str, results: Sequence[Series]) -> list[str]:
+    """Ensemble's rate, and its lead over the best peer and over each contender that is none."""
+    if (ours := fastest(results, row, OURS)) is None:
+        return [row, "no figure", ""]
+    peers = {series.contender for series in results} - set(NOT_PEERS)
+    best = fastest(results, row, *peers)
+    others = [fastest(results, row, name) for name in NOT_PEERS if name != OURS]
+    leads = [f"{ours.rate / each.rate:.3g} x {each.contender}" for each in others if each]
+    if best:
+        leads.append(f"{ours.rate / best.rate:.3g} x {best.contender}, the best peer")
+    return [row, f"{ours.rate:,.1f}", "; ".join(leads)]
+
+
 def show(titles: dict[str, str], results: Sequence[Series], verdicts: Sequence[Verdict]) -> None:
-    head = ["Contender", "Set-up", "Tasks", "Median s", "Range s", "Tasks/s", "ms a task", "Ensemble's lead"]
+    head = [
+        "Contender",
+        "Set-up",
+        "Tasks",
+        "Runs",
+        "Median s",
+        "Range s",
+        "Tasks/s",
+        "ms a task",
+        "Ensemble's lead",
+    ]
     for row, title in titles.items():
         found = [series for series in results if series.row == row]
         print(f"\n## {row}: {title}\n\n{table(head, [_cells(series, results) for series in found])}")
         if failures := [f"- {s.contender} ({s.setup}): {s.failure}" for s in found if s.failure]:
             print("", *failures, sep="\n")
+    if not verdicts:
+        lines = [_ratios(row, results) for row in titles]
+        print("\n## Ratios\n\n" + table(["Row", "Tasks/s", "Ensemble's lead"], lines))
+        return
     lines = [[each.row, each.target, each.measured or "", each.verdict] for each in verdicts]
     print(f"\n## Targets\n\n{table(['Row', 'Target', 'Measured', 'Verdict'], lines)}")
 

@@ -1,12 +1,16 @@
 """The work that every contender gets. The peers' timed scripts import this, so it stays light."""
 
 import json
+import os
 import subprocess
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+BASH = "/bin/bash"
 OUTPUT = "output"
-"""Where a peer puts its tasks' files: one flat directory, which costs less than a sandbox a task."""
+"""Where a peer puts its tasks' files: one flat directory, unless each task has to have its own."""
+RESULT = "result.txt"
+"""The file in a task's directory to which a redirection writes."""
 
 
 class Work(NamedTuple):
@@ -17,6 +21,26 @@ class Work(NamedTuple):
     chain: bool = False
     """Every task waits for the one before it."""
     program: str = "/bin/true"
+    pre_exec: str = ""
+    """A line of bash that runs before the program."""
+    redirected: bool = False
+    """The command redirects the program's input, and its output to `RESULT`."""
+    detached: bool = False
+    """The tasks are only submitted."""
+
+    @property
+    def is_shell_text(self) -> bool:
+        """Whether every task is text for bash, which runs in a directory of its own."""
+        return bool(self.pre_exec or self.redirected)
+
+    @property
+    def command(self) -> str:
+        return f"{self.program} < /dev/null > {RESULT}" if self.redirected else self.program
+
+    @property
+    def script(self) -> str:
+        """The whole task. With `-c`, bash becomes its last command, and so saves a process."""
+        return f"{self.pre_exec} && {self.command}" if self.pre_exec else self.command
 
 
 def received() -> tuple[Work, str]:
@@ -30,8 +54,18 @@ def announce(done: int) -> None:
         file.write(str(done))
 
 
-def run_task(number: int, _previous: object = None, *, program: str, files: bool) -> bool:
-    """One task, for the peers that run Python functions. It needs no shell."""
+def task_options(work: Work) -> dict[str, Any]:
+    """The keywords of `run_task`."""
+    return {"program": work.program, "files": work.files, "script": work.script if work.is_shell_text else ""}
+
+
+def run_task(number: int, _previous: object = None, *, program: str, files: bool, script: str) -> bool:
+    """One task, for the peers that run Python functions. Only a `script` needs a shell."""
+    if script:
+        os.mkdir(directory := f"{OUTPUT}/{number}")
+        with open(f"{directory}/out", "wb") as out, open(f"{directory}/err", "wb") as err:
+            done = subprocess.run([BASH, "-c", script], cwd=directory, stdout=out, stderr=err, check=True)
+        return done.returncode == 0
     if not files:
         return subprocess.run([program], check=True).returncode == 0
     with open(f"{OUTPUT}/{number}.out", "wb") as out, open(f"{OUTPUT}/{number}.err", "wb") as err:
