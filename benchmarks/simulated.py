@@ -29,7 +29,7 @@ from ensemble.launching import launchers
 from ensemble.model.job import JobRequest
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
-from ensemble.pilot import garbage_collection, signals
+from ensemble.pilot import garbage_collection, signals, worker_news
 from ensemble.pilot.after_files import AfterFiles
 from ensemble.pilot.attempts import Attempts
 from ensemble.pilot.core import events
@@ -166,7 +166,7 @@ async def run(
     )
     attempts.begin(Ready(METHODS["srun"], site, [], None, own))
     news.append(events.NodesJoined(site.nodes, Rules(max_launches=cap, node_local_mpi=node_local)))
-    lines = protocol.Lines(msgspec.json.decode)
+    lines = protocol.Lines(worker_news.decode)
 
     def perform(actions: Sequence[events.Action]) -> None:
         for action in actions:
@@ -184,9 +184,7 @@ async def run(
             journal.finish()
             assert core.state.state == "DONE", core.state.cause
             return core, time.process_time() - began - machine.seconds
-        for worker, data in machine.answers():
-            for message in lines.feed(data):
-                attempts._on_news(worker, message)
+        attempts.on_news([(worker, lines.feed(data)) for worker, data in machine.answers()])
 
 
 def one_gpu_tasks(tasks: int, nodes: int, chained: bool = False) -> dict[str, float]:

@@ -25,8 +25,9 @@ from ensemble.pilot.orders import Orders
 from ensemble.pilot.ports import PortPool
 from ensemble.pilot.refreshes import Refreshes
 from ensemble.pilot.startup import Ready
-from ensemble.pilot.worker_connections import HEAD, WorkerConnections
+from ensemble.pilot.worker_connections import HEAD, Arrivals, WorkerConnections
 from ensemble.pilot.worker_losses import WorkerLosses
+from ensemble.pilot.worker_news import Success
 from ensemble.readiness.colocation import nodes_of
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
@@ -85,7 +86,7 @@ class Attempts:
         after_files: AfterFiles,
     ) -> None:
         self.connections = WorkerConnections(
-            nodes, self._on_news, self._on_lost, lambda: job_watch.is_suspended
+            nodes, self.on_news, self._on_lost, lambda: job_watch.is_suspended
         )
         self.refreshes = Refreshes(self.connections)
         self._session, self._config, self._post, self._job_watch = session, config, post, job_watch
@@ -316,23 +317,34 @@ class Attempts:
             order["cpu"] = "ranks"
         self._outbox[attempt.worker].append(order)
 
-    def _on_news(self, worker: str, news: protocol.News | protocol.TakenPorts) -> None:
-        # Nearly all news is this.
-        if (
-            news["op"] == "ended"
-            and news["status"] == 0
-            and not (news["report"] or news["stderr"] or "full" in news or "stuck" in news)
-            and "interrupted" not in news
-        ):
-            done = self._by_tag.get(news["id"])
-            if done and done.method is FORK:
-                self._forget(done)
-                successor = self._pass_place(done, news["successor"]) if "successor" in news else None
-                end = AttemptEnd(0, None, Usage(*news["usage"]), news.get("outcome", ""))
-                if "findings" in news:
-                    end = with_findings(end, news["findings"])
-                self._post(events.TaskExited(done.task.spec.uid, end, successor, news.get("seconds", 0)))
-                return
+    def on_news(self, arrivals: Arrivals) -> None:
+        """Takes in what the workers have sent, and posts the events in its order."""
+        by_tag, by_uid = self._by_tag, self._by_uid
+        exits: list[events.TaskExited] = []
+        for worker, messages in arrivals:
+            for news in messages:
+                if isinstance(news, Success):
+                    done = by_tag.get(news.id)
+                    # Nearly all news is this, and needs no diagnosis.
+                    if done is not None and done.method is FORK:
+                        uid = done.task.spec.uid
+                        del by_tag[news.id], by_uid[uid]
+                        if done.port:
+                            self._ports.give_back(done.port)
+                        successor = self._pass_place(done, news.successor) if news.successor else None
+                        end = AttemptEnd(0, None, news.usage, news.outcome)
+                        if news.findings is not None:
+                            end = with_findings(end, news.findings)
+                        exits.append(events.TaskExited(uid, end, successor, news.seconds))
+                        continue
+                if exits:
+                    self._post(*exits)
+                    exits.clear()
+                self._on_message(worker, news.as_message() if isinstance(news, Success) else news)
+        if exits:
+            self._post(*exits)
+
+    def _on_message(self, worker: str, news: protocol.News | protocol.TakenPorts) -> None:
         where = worker or "the pilot's host"
         if news["op"] == "ports":
             self._taken_ports[worker] = frozenset(news["taken"])

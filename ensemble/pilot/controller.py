@@ -167,7 +167,6 @@ class Controller:
                 job.cancel()
             wait_for_workers = self._attempts.workers_need_time
             self._attempts.connections.close()
-            await asyncio.sleep(0)  # The sockets close in the loop's next round.
             with contextlib.suppress(OSError):
                 self._files.contact.unlink()
             self._subprocesses.end_all(wait_for_workers)

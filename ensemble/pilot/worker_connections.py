@@ -6,16 +6,19 @@ import hmac
 import json
 import logging
 import os
+import select
 import socket
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from ensemble.journal.disk import DISK
+from ensemble.pilot import worker_news
 from ensemble.worker import protocol
 from ensemble.worker.probe import Probe
 
@@ -25,6 +28,10 @@ TIMEOUT_VARIABLE = "ENSEMBLE_NODE_TIMEOUT"
 _TIMEOUT_SECONDS = 60.0
 # Time enough for a worker to end what an earlier pilot has left.
 _HANDSHAKE_SECONDS = 30 + protocol.DYING_SECONDS
+_MOST_BYTES_A_READ = 2**16
+"""For more, each read would have the system map memory."""
+_BEATING_SWITCH_SECONDS = 0.0001
+_encode = msgspec.json.Encoder().encode
 _log = logging.getLogger(__name__)
 
 
@@ -38,20 +45,30 @@ def node_timeout() -> float:
     return _TIMEOUT_SECONDS
 
 
+Arrivals = Sequence[tuple[str, Sequence[worker_news.News]]]
+"""What workers have sent at about one time, each with its node."""
+
+
 @dataclass(slots=True)
 class _Link:
+    node: str
     connection: socket.socket
-    writer: asyncio.StreamWriter
+    lines: protocol.Lines
+    unsent: bytearray = field(default_factory=bytearray)
     missed: int = 0
 
 
 class WorkerConnections:
-    """Admits one worker a node, passes messages both ways, and reports a worker that hangs up or falls silent."""
+    """Admits one worker a node, passes messages both ways, and reports a worker that hangs up or falls silent.
+
+    The loop watches all admitted connections as one descriptor. A stream for each would cost more than all else
+    that the pilot does for a task.
+    """
 
     def __init__(
         self,
         nodes: Sequence[str],
-        on_news: Callable[[str, protocol.News | protocol.TakenPorts], None],
+        on_news: Callable[[Arrivals], None],
         on_lost: Callable[[str], None],
         is_suspended: Callable[[], bool] = lambda: False,
     ) -> None:
@@ -68,6 +85,8 @@ class WorkerConnections:
         self._on_news, self._on_lost, self._is_suspended = on_news, on_lost, is_suspended
         self._secret = os.urandom(32)
         self._links: dict[str, _Link] = {}
+        self._by_descriptor: dict[int, _Link] = {}
+        self._epoll = select.epoll()
         self._listener: socket.socket | None = None
         self._jobs: set[asyncio.Task[None]] = set()
         self._closed = threading.Event()
@@ -90,6 +109,7 @@ class WorkerConnections:
         self._listener = listener = socket.create_server((address or "", 0), backlog=4096)
         listener.setblocking(False)
         asyncio.get_running_loop().add_reader(listener, self._accept, listener)
+        asyncio.get_running_loop().add_reader(self._epoll, self._exchange)
         # In a thread, so that workers do not give up on a pilot that waits for the file system.
         threading.Thread(target=self._keep_beating, daemon=True).start()
         self._count_silence()
@@ -119,8 +139,15 @@ class WorkerConnections:
         return len(self._links)
 
     def send(self, node: str, messages: Sequence[protocol.Order]) -> None:
-        if link := self._links.get(node):
-            link.writer.write(msgspec.json.encode(messages) + b"\n")
+        """Sends at once as much as the connection takes, and the rest when it can."""
+        if (link := self._links.get(node)) is None:
+            return
+        data = _encode(messages) + b"\n"
+        if link.unsent:
+            link.unsent += data
+        elif (size := _send(link.connection, data)) < len(data):
+            link.unsent += data[size:]
+            self._epoll.modify(link.connection, select.EPOLLIN | select.EPOLLOUT)
 
     def change_job_variables(self, changed: Mapping[str, str]) -> None:
         """Changes the batch system's variables for the tasks that start after each worker's next `Setup`."""
@@ -131,7 +158,9 @@ class WorkerConnections:
     def drop(self, node: str) -> None:
         """Closes a node's connection. Its worker, if that lives, ends its tasks and itself."""
         if link := self._links.pop(node, None):
-            link.writer.transport.abort()
+            del self._by_descriptor[link.connection.fileno()]
+            self._epoll.unregister(link.connection)
+            link.connection.close()
             # Until admission ends a node has no tasks, and may get another worker.
             if node == HEAD or not self.admitting:
                 self._on_lost(node)
@@ -145,14 +174,46 @@ class WorkerConnections:
         """Closes all connections, which tells the workers to end."""
         self.stop_admitting()
         self._closed.set()
+        asyncio.get_running_loop().remove_reader(self._epoll)
+        self._epoll.close()
         links, self._links = self._links, {}
         for link in links.values():
-            link.writer.transport.abort()
+            link.connection.close()
+
+    def _exchange(self) -> None:
+        """Serves all connections that are ready, and passes their news on together."""
+        arrivals, ended = [], []
+        for descriptor, readiness in self._epoll.poll(0):
+            link = self._by_descriptor[descriptor]
+            if readiness & select.EPOLLOUT:
+                del link.unsent[: _send(link.connection, link.unsent)]
+                if not link.unsent:
+                    self._epoll.modify(descriptor, select.EPOLLIN)
+            try:
+                data = link.connection.recv(_MOST_BYTES_A_READ)
+            except BlockingIOError:
+                continue
+            except OSError:
+                data = b""  # However a connection ends, its worker is lost.
+            link.missed = 0
+            if not data:
+                ended.append(link.node)
+            elif news := link.lines.feed(data):
+                arrivals.append((link.node, news))
+        if arrivals:
+            self._on_news(arrivals)
+        for node in ended:
+            self.drop(node)
 
     def _keep_beating(self) -> None:
+        usual = sys.getswitchinterval()
         while not self._closed.wait(self.beat_seconds):
+            # After each beat this thread has to get Python's lock back. A busy loop would keep that for 5 ms, and
+            # the last of 10,000 workers would give up on the pilot before its turn.
+            sys.setswitchinterval(_BEATING_SWITCH_SECONDS)
             for link in self._links.copy().values():
                 protocol.beat(link.connection)
+            sys.setswitchinterval(usual)
 
     def _count_silence(self) -> None:
         """Drops the workers that have missed too many heartbeats.
@@ -181,32 +242,44 @@ class WorkerConnections:
             job.result()  # A fault of the pilot's own goes to the loop's handler.
 
     async def _serve(self, connection: socket.socket) -> None:
-        reader, writer = await asyncio.open_connection(sock=connection, limit=2**22)
-        link, lines, node = _Link(connection, writer), protocol.Lines(_decode), None
+        """Makes the handshake, and keeps the connection if its worker is admitted."""
+        link = None
         try:
             with contextlib.suppress(OSError, EOFError, asyncio.TimeoutError):
-                node = await asyncio.wait_for(self._admit(reader, link), _HANDSHAKE_SECONDS)
-            while node is not None and (data := await _read(reader)) and self.has(node):
-                link.missed = 0
-                for message in lines.feed(data):
-                    self._on_news(node, message)
+                address = connection.getpeername()[0]
+                lines = protocol.Lines(worker_news.decode)
+                hello, *news = await asyncio.wait_for(self._greet(connection, lines), _HANDSHAKE_SECONDS)
+                if (node := self._node_for(hello)) is not None:
+                    self._epoll.register(connection, select.EPOLLIN)
+                    link = _Link(node, connection, lines)
         finally:
-            writer.close()
-        if node is not None and self._links.get(node) is link:
-            self.drop(node)
+            if link is None:
+                connection.close()
+        if link:
+            self._admit(link, hello, address)
+            if news:
+                self._on_news([(link.node, news)])
 
-    async def _admit(self, reader: asyncio.StreamReader, link: _Link) -> str | None:
-        """Makes the handshake. Returns the worker's node, or None if it is turned away."""
-        own, writer = os.urandom(protocol.CHALLENGE_BYTES), link.writer
-        link.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        writer.write(own)
-        theirs = await reader.readexactly(protocol.CHALLENGE_BYTES)
-        answer = await reader.readexactly(protocol.PROOF_BYTES)
+    async def _greet(self, connection: socket.socket, lines: protocol.Lines) -> list[Any]:
+        """Exchanges the proofs, and returns the worker's first messages. Raises `OSError` or `EOFError`."""
+        loop, own = asyncio.get_running_loop(), os.urandom(protocol.CHALLENGE_BYTES)
+        connection.setblocking(False)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        await loop.sock_sendall(connection, own)
+        reply = b""
+        while lacking := protocol.CHALLENGE_BYTES + protocol.PROOF_BYTES - len(reply):
+            reply += await _receive(connection, lacking)
+        theirs, answer = reply[: protocol.CHALLENGE_BYTES], reply[protocol.CHALLENGE_BYTES :]
         if not hmac.compare_digest(answer, protocol.proof(self._secret, "worker", own, theirs)):
-            _log.warning("refused %s, which does not know the secret", writer.get_extra_info("peername"))
-            return None
-        writer.write(protocol.proof(self._secret, "pilot", own, theirs))
-        hello: Any = protocol.Lines().feed(await reader.readuntil())[0]
+            _log.warning("refused %s, which does not know the secret", connection.getpeername())
+            raise ConnectionRefusedError
+        await loop.sock_sendall(connection, protocol.proof(self._secret, "pilot", own, theirs))
+        while not (messages := lines.feed(await _receive(connection, _MOST_BYTES_A_READ))):
+            pass
+        return messages
+
+    def _node_for(self, hello: protocol.Hello) -> str | None:
+        """Returns the worker's node, or None if it is turned away."""
         known = (
             self._by_name.get(name) or self._by_name.get(name.partition(".")[0]) for name in hello["names"]
         )
@@ -217,26 +290,34 @@ class WorkerConnections:
                 hello["names"],
             )
             return None
-        self._links[node], self.probes[node] = link, hello["probe"]
-        self.gpu_variables[node] = hello.get("gpu_variables", {})
-        self.addresses[node] = writer.get_extra_info("peername")[0]
-        self.notes.add(hello["note"])
-        self.send(node, [protocol.Welcome(op="welcome", environment=self._job_variables)])
         return node
 
+    def _admit(self, link: _Link, hello: protocol.Hello, address: str) -> None:
+        node = link.node
+        self._links[node] = self._by_descriptor[link.connection.fileno()] = link
+        self.probes[node], self.addresses[node] = hello["probe"], address
+        self.gpu_variables[node] = hello.get("gpu_variables", {})
+        self.notes.add(hello["note"])
+        self.send(node, [protocol.Welcome(op="welcome", environment=self._job_variables)])
 
-def _decode(line: bytes) -> Any:
+
+def _send(connection: socket.socket, data: bytes | bytearray) -> int:
+    """Returns how many of the bytes are done with."""
     try:
-        return msgspec.json.decode(line)
-    except msgspec.DecodeError:  # The quick one refuses the escapes that stand for bytes of a file's name.
-        return json.loads(line)
-
-
-async def _read(reader: asyncio.StreamReader) -> bytes:
-    try:
-        return await reader.read(2**20)
+        return connection.send(data)
+    except BlockingIOError:
+        return 0
     except OSError:
-        return b""  # However a connection ends, its worker is lost.
+        # The next read then finds its end, after whatever the worker has still sent.
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+        return len(data)
+
+
+async def _receive(connection: socket.socket, most: int) -> bytes:
+    if data := await asyncio.get_running_loop().sock_recv(connection, most):
+        return data
+    raise EOFError
 
 
 def _address_towards(nodes: Sequence[str]) -> str | None:

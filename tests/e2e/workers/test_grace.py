@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from ensemble.pilot.worker_connections import HEAD, WorkerConnections
+from ensemble.pilot.worker_news import Success
 from ensemble.worker import process_tags, process_tree, protocol
 from tests.support import product
 from tests.support.injected_failures import is_alive, pid_in
@@ -45,12 +46,16 @@ echo never
 JOB_TAG = process_tags.of_job(__file__, os.getpid())
 
 
+def is_last(message):
+    return isinstance(message, Success) or message["op"] in ("ended", "signaled")
+
+
 def run(script, end, helper_stays=False, grace=600):
     """Has a real worker start the script, calls `end`, and returns when the worker reports the end or a signal."""
 
     async def scenario():
         news = asyncio.Queue()
-        connections = WorkerConnections([], lambda _, message: news.put_nowait(message), lambda _: None)
+        connections = WorkerConnections([], news.put_nowait, lambda _: None)
         await connections.open(Path("contact.json"), remote=False, tag=JOB_TAG)
         worker = product.start(sys.executable, "-c", WORKER.format(grace=grace, helper_stays=helper_stays))
         try:
@@ -64,7 +69,7 @@ def run(script, end, helper_stays=False, grace=600):
             )  # fmt: skip
             connections.send(HEAD, [order])
             end(worker, lambda: connections.send(HEAD, [{"op": "stop", "id": order["id"]}]))
-            while (await news.get())["op"] not in ("ended", "signaled"):
+            while not any(is_last(each) for _, messages in await news.get() for each in messages):
                 pass
             return {file.stem for file in Path().glob("*.saved")}, is_alive(pid_in("deaf"))
         finally:

@@ -20,7 +20,7 @@ WORKER = "import sys; from ensemble.worker.main import main; sys.exit(main(sys.a
 def test_a_client_without_the_secret_is_dropped_and_a_worker_still_joins(caplog):
     async def scenario():
         heard = []
-        connections = WorkerConnections(["n1"], lambda *news: heard.append(news), heard.append)
+        connections = WorkerConnections(["n1"], heard.append, heard.append)
         await connections.open(Path("contact.json"), remote=False)
         assert stat.S_IMODE(Path("contact.json").stat().st_mode) == 0o600
         contact = json.loads(Path("contact.json").read_text())

@@ -56,7 +56,9 @@ def test_ten_thousand_workers_join_and_each_answers_its_own_order(descriptors, m
 
     async def scenario():
         connections = WorkerConnections(
-            nodes, lambda node, news: heard.update({node: news["id"]}), lost.append
+            nodes,
+            lambda arrivals: heard.update((node, news["id"]) for node, (news,) in arrivals),
+            lost.append,
         )
         await connections.open(Path("contact.json"), remote=False)
         assert json.loads(Path("contact.json").read_text())["addresses"] == ["127.0.0.1"]

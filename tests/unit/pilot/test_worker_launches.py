@@ -7,7 +7,6 @@ import pytest
 
 from ensemble.pilot import worker_launches
 from ensemble.pilot.startup import Startup
-from ensemble.pilot.worker_connections import WorkerConnections
 from ensemble.pilot.worker_launches import WorkerLaunches
 from launch_methods.base import LauncherCall
 
@@ -19,6 +18,18 @@ srun: error: Application launch failed: Communication connection failure
 """
 
 
+class Connections:
+    def __init__(self):
+        self.connected, self.probes = set(), {}
+
+    def has(self, node):
+        return node in self.connected
+
+    def expect_again(self, node):
+        self.connected.discard(node)
+        self.probes.pop(node, None)
+
+
 class Job:
     """Plays the launcher's processes, the workers and the clock around the real `WorkerLaunches`."""
 
@@ -26,7 +37,7 @@ class Job:
         self.now, self.calls, self.ends = 0.0, {}, {}
         self.log = directory / "pilot.log"
         self.log.touch()
-        self.connections = WorkerConnections(NODES, on_news=None, on_lost=None)
+        self.connections = Connections()
 
     def start(self, title, call, directory, may_end):
         self.calls[title] = list(call.argv)
@@ -38,13 +49,11 @@ class Job:
         self.ends[list(self.calls)[-1]] = "it ended with status 1"
 
     def join(self, nodes):
-        writer = SimpleNamespace(transport=SimpleNamespace(abort=lambda: None))
-        for node in nodes:
-            self.connections._links[node], self.connections.probes[node] = SimpleNamespace(writer=writer), {}
+        self.connections.connected.update(nodes)
+        self.connections.probes |= {node: {} for node in nodes}
 
     def leave(self, nodes):
-        for node in nodes:
-            self.connections.drop(node)
+        self.connections.connected.difference_update(nodes)
 
 
 @pytest.fixture
