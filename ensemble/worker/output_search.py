@@ -8,6 +8,7 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import BinaryIO
 
 BLOCK_BYTES = 2**20
@@ -113,8 +114,7 @@ def _time_limit(seconds: float) -> Iterator[None]:
 
     `re` does not always look for signals, so a second timer has the kernel end the process a little later.
     """
-    signal.signal(signal.SIGVTALRM, _give_up)
-    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    _heed_timers()
     signal.setitimer(signal.ITIMER_PROF, 3 * seconds)
     try:
         signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
@@ -122,6 +122,12 @@ def _time_limit(seconds: float) -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+@cache
+def _heed_timers() -> None:
+    signal.signal(signal.SIGVTALRM, _give_up)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
 
 
 def _give_up(*_: object) -> None:

@@ -7,6 +7,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 
 from ensemble.worker import output_search
 from ensemble.worker.protocol import Examine, Findings, ResultValue
@@ -47,6 +48,7 @@ class SlowPatterns:
             del self._timeouts[pattern]
 
 
+@lru_cache(maxsize=256)
 def compiled(pattern: str) -> re.Pattern[str]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # About what a later Python may make of it.
