@@ -31,7 +31,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    # The pilot and `ensemble inspect` pass through this module too, and must not pay for pydantic.
+    # The pilot and `ensemble inspect` pass through this module too, and must not pay for the client.
     if name not in __all__:
         raise AttributeError(f"module 'ensemble' has no attribute {name!r}")
     import_module("ensemble.exceptions").report_without_traceback()

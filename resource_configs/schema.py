@@ -5,26 +5,14 @@ import shlex
 from collections.abc import Callable
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
-
 from resource_configs import own_options
+from resource_configs.checkers import AfterValidator, BeforeValidator, Limits
 from resource_configs.errors import ConfigError, suggest
 from resource_configs.idlist import format_ids, parse_ids
+from resource_configs.inputs import Field, Input
+from resource_configs.mistakes import WrongType, key_error
 from resource_configs.topology import CpuNumbering, Gpu, GpuNumbering, Topology, regular_cores
-from resource_configs.validation import (
-    Amount,
-    Count,
-    Input,
-    Line,
-    Lines,
-    ShellLines,
-    VariableName,
-    WrongType,
-    as_list,
-    key_error,
-    new_dict,
-    new_list,
-)
+from resource_configs.validation import Amount, Count, Line, Lines, ShellLines, VariableName, as_list
 
 BatchSystemName = Literal["local", "slurm", "lsf", "pbs", "flux"]
 LaunchMethodName = Literal["fork", "srun", "mpirun", "jsrun", "jsrun_flags", "pals", "flux", "prun", "ibrun"]
@@ -91,7 +79,7 @@ def _by_nodes(value: object) -> object:
 
 
 Ids = Annotated[tuple[int, ...], BeforeValidator(_ids)]
-Small = Annotated[int, Field(ge=1, le=4096)]
+Small = Annotated[int, Limits(ge=1, le=4096)]
 Directive = Annotated[Line, AfterValidator(_directive)]
 """One line of a batch script's header, without the `#SBATCH` or its like."""
 Directives = Annotated[list[Directive], BeforeValidator(as_list)]
@@ -103,9 +91,9 @@ Scratch = Annotated[Line, AfterValidator(_filled_with("project", "project_lower"
 class NodeSpec(Input):
     """Describes a compute node. Cores are counted from 0 across the node, reserved ones included."""
 
-    sockets: Annotated[int, Field(ge=1, le=64)] = 1
+    sockets: Annotated[int, Limits(ge=1, le=64)] = 1
     cores_per_socket: Small
-    threads_per_core: Annotated[int, Field(ge=1, le=8)] = 1
+    threads_per_core: Annotated[int, Limits(ge=1, le=8)] = 1
     cpu_numbering: CpuNumbering = "strided"
     numa_per_socket: Small = 1
     cores_per_cache: Small | None = None
@@ -113,12 +101,11 @@ class NodeSpec(Input):
     memory_mb: Amount = 0
     scratch_mb: Amount = 0
     """The size of the machine's `local_scratch`."""
-    gpu_cores: list[Ids] = Field(default_factory=new_list)
+    gpu_cores: list[Ids] = Field(default_factory=list)
     """For each GPU in turn, the cores nearest to it."""
-    tiles_per_gpu: Annotated[int, Field(ge=1, le=64)] = 1
+    tiles_per_gpu: Annotated[int, Limits(ge=1, le=64)] = 1
 
-    @model_validator(mode="after")
-    def _check_consistency(self) -> "NodeSpec":
+    def check_consistency(self) -> None:
         cores = set(range(self.sockets * self.cores_per_socket))
         has = f"the node has cores 0-{len(cores) - 1} (count cores here, not hardware threads)"
         if self.cores_per_socket % self.numa_per_socket:
@@ -139,7 +126,6 @@ class NodeSpec(Input):
             raise key_error(
                 "tiles_per_gpu", "the node has no GPUs; list them under gpu_cores, or remove this"
             )
-        return self
 
     def topology(self, in_tiles: bool = True) -> Topology:
         """Returns the node with all its hardware threads. Tile t of GPU g has the id g * tiles_per_gpu + t."""
@@ -174,7 +160,7 @@ class QueueSpec(Input):
     min_nodes: Count = 1
     max_nodes: Count | None = None
     min_minutes: Count = 1
-    max_minutes: Annotated[dict[Count, Count], BeforeValidator(_by_nodes)] = Field(default_factory=new_dict)
+    max_minutes: Annotated[dict[Count, Count], BeforeValidator(_by_nodes)] = Field(default_factory=dict)
     """One limit, or for each of several job sizes, the limit from that many nodes up."""
     max_submitted: Amount = 0
     """How many jobs a user may have in it, waiting or running. 0 is no known limit."""
@@ -182,11 +168,10 @@ class QueueSpec(Input):
     """How many of those may run at once."""
     allows_chains: bool = True
     """Whether the site's rules let one job follow another by itself."""
-    options: Directives = Field(default_factory=new_list)
+    options: Directives = Field(default_factory=list)
     """What selects this queue, where `batch.queue_option` does not."""
 
-    @model_validator(mode="after")
-    def _check_consistency(self) -> "QueueSpec":
+    def check_consistency(self) -> None:
         if self.max_nodes and self.max_nodes < self.min_nodes:
             raise key_error("max_nodes", f"it is less than min_nodes, {self.min_nodes}; correct one of them")
         if min(self.max_minutes, default=0) > self.min_nodes:
@@ -196,7 +181,6 @@ class QueueSpec(Input):
         if 0 < self.max_submitted < self.max_running:
             message = f"it is more than max_submitted, {self.max_submitted}, which counts running jobs too"
             raise key_error("max_running", f"{message}; correct one of them")
-        return self
 
     def takes(self, nodes: int) -> bool:
         return self.min_nodes <= nodes <= (self.max_nodes or nodes)
@@ -212,10 +196,10 @@ class BatchSpec(Input):
     system: BatchSystemName
     queue: Line | None = None
     """The queue of a job that names none."""
-    automatic_queues: Lines = Field(default_factory=new_list)
+    automatic_queues: Lines = Field(default_factory=list)
     """Without `queue`, such a job goes to the first of these that takes it."""
     queues: dict[Line, Annotated[QueueSpec, BeforeValidator(lambda given: given or {})]] = Field(
-        default_factory=new_dict
+        default_factory=dict
     )
     other_queues: Literal["alike", "ask"] = "alike"
     """Whether a queue that is not under `queues` has the nodes of this file, or Slurm is asked for them."""
@@ -228,33 +212,31 @@ class BatchSpec(Input):
     """Left out, the batch system's usual one."""
     gpu_option: Annotated[Directive, AfterValidator(_filled_with("gpus", required=False))] | None = None
     """Asks for a node's GPUs. Left out, `--gres` under Slurm, and nothing elsewhere."""
-    local_scratch_options: Directives = Field(default_factory=new_list)
+    local_scratch_options: Directives = Field(default_factory=list)
     """Ask for `local_scratch`, where a job has none otherwise. Only for jobs whose tasks use it."""
-    smt_options: dict[Small, Directives] = Field(default_factory=new_dict)
+    smt_options: dict[Small, Directives] = Field(default_factory=dict)
     """By SMT level. Left out, `--threads-per-core` under Slurm, and nothing elsewhere."""
-    options: Directives = Field(default_factory=new_list)
+    options: Directives = Field(default_factory=list)
     """What the site requires."""
-    extra_options: Directives = Field(default_factory=new_list)
+    extra_options: Directives = Field(default_factory=list)
     """The user's own, which come last."""
-    replace_options: ReplacedOptions = Field(default_factory=new_dict)
+    replace_options: ReplacedOptions = Field(default_factory=dict)
     submit_by: Literal["stdin", "argument"] = "stdin"
     """How `bsub` takes the script."""
     launch_node: bool = False
     """Whether the script runs on a node that takes no tasks. The job's host file lists it first."""
     submit_from_jobs: bool = True
     """Whether a job can submit its successor. If not, the client does."""
-    poll_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 30
+    poll_seconds: Annotated[float, Limits(gt=0)] = 30.0
     """The pause that questions to the batch system grow to."""
 
-    @model_validator(mode="after")
-    def _check_consistency(self) -> "BatchSpec":
+    def check_consistency(self) -> None:
         for index, name in enumerate(self.automatic_queues):
             if name not in self.queues:
                 message = f"'{name}' is not under batch.queues; add it there. {suggest(name, self.queues)}"
                 raise key_error("automatic_queues", message, index)
         if self.other_queues == "ask" and self.system not in ("slurm", "local"):
             raise key_error("other_queues", f"{self.system} does not say what its nodes are like; use alike")
-        return self
 
 
 class LaunchSpec(Input):
@@ -262,10 +244,10 @@ class LaunchSpec(Input):
 
     method: LaunchMethodName
     command: Line | None = None
-    options: Lines = Field(default_factory=new_list)
-    worker_options: Lines = Field(default_factory=new_list)
+    options: Lines = Field(default_factory=list)
+    worker_options: Lines = Field(default_factory=list)
     """For the one call that starts the workers."""
-    replace_options: ReplacedOptions = Field(default_factory=new_dict)
+    replace_options: ReplacedOptions = Field(default_factory=dict)
     mpi: Line | None = None
     max_concurrent: Amount = 0
     """Launcher calls that run at one time."""
@@ -288,7 +270,7 @@ class Machine(Input):
     """Left out, the batch system describes the nodes."""
     smt: Small | None = None
     """The SMT level of a job that names none. Left out, the highest."""
-    smt_levels: Annotated[list[Small], BeforeValidator(as_list)] = Field(default_factory=new_list)
+    smt_levels: Annotated[list[Small], BeforeValidator(as_list)] = Field(default_factory=list)
     """Left out, every level up to the node's threads a core."""
     gpus: GpuSpec = Field(default_factory=GpuSpec)
     network: Literal["slingshot", "other"] | None = None
@@ -297,13 +279,12 @@ class Machine(Input):
     scratch: Scratch | None = None
     local_scratch: Annotated[Line, AfterValidator(_on_the_node)] | None = None
     """A directory on each node's own disk. `$NAME` expands on the node."""
-    setup: ShellLines = Field(default_factory=new_list)
-    unconfirmed: dict[Line, Line] = Field(default_factory=new_dict)
+    setup: ShellLines = Field(default_factory=list)
+    unconfirmed: dict[Line, Line] = Field(default_factory=dict)
     """By a key's dotted name, what the file assumes there that the site has not confirmed."""
-    _reference: str = PrivateAttr(default="")
+    _reference: str = ""
 
-    @model_validator(mode="after")
-    def _check_consistency(self) -> "Machine":
+    def check_consistency(self) -> None:
         system = self.batch.system
         if not self.node and system not in ("local", "slurm"):
             raise key_error("node", f"{system} does not say what its nodes are like; describe them here")
@@ -322,7 +303,6 @@ class Machine(Input):
             )
         self._check_replaced_options()
         self._check_unconfirmed()
-        return self
 
     def _check_unconfirmed(self) -> None:
         sections: dict[str, type[Input]] = {

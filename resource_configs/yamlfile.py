@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ValidationError
 
 from resource_configs.errors import ConfigError
+from resource_configs.inputs import Input
+from resource_configs.mistakes import Location, ValidationError, first_mistake, format_location
 from resource_configs.textfile import read_text
-from resource_configs.validation import Location, first_mistake, format_location
 
 MAX_DEPTH = 50
 MAX_VALUES = 50_000_000
 MAX_CHARACTERS = 2**30
 
-_Model = TypeVar("_Model", bound=BaseModel)
+_Model = TypeVar("_Model", bound=Input)
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _ODD_SPACE = re.compile(r"(?:^ *-?|:)[\u00a0\u2000-\u200b\u202f\u3000]", re.MULTILINE)
 _RETYPE_SPACE = "this line has a no-break space, as text from a web page may. Retype its spaces."

@@ -21,7 +21,7 @@ _SHARING = {
 
 
 def as_json(machine: Machine) -> dict[str, Any]:
-    return machine.model_dump(mode="json")
+    return machine.model_dump()
 
 
 def listing(machines: Sequence[Machine]) -> str:

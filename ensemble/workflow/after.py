@@ -7,11 +7,11 @@ from fractions import Fraction
 from typing import Annotated, Any, Literal, Protocol
 from weakref import WeakValueDictionary
 
-from pydantic import PlainValidator, WithJsonSchema
-
 from ensemble.model.task import Dependency
 from ensemble.workflow.patterns import Pattern
-from resource_configs.validation import Location, WrongType, check_shell_text, short_repr
+from resource_configs.checkers import PlainValidator, WithJsonSchema
+from resource_configs.mistakes import Location, WrongType, short_repr
+from resource_configs.validation import check_shell_text
 
 FEW_ENTRIES = 8
 """A longer list is shared among the tasks that have it, and the tasks that it names become one group."""

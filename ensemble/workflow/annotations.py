@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ensemble.exceptions import EnTKTypeError, Refused
-from resource_configs.validation import WrongType
+from resource_configs.mistakes import WrongType
 
 KEYS = ("inputs", "outputs", "depends_on")
 

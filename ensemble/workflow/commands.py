@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
-from pydantic import ValidationError
 
 from ensemble import paths
 from ensemble.collector import collector_paused
@@ -22,7 +21,7 @@ from ensemble.workflow.yaml.shellscan import ends_in_prose
 from ensemble.workflow.yaml.sweep import MAX_TASKS
 from resource_configs import textfile
 from resource_configs.errors import ConfigError
-from resource_configs.validation import first_mistake
+from resource_configs.mistakes import ValidationError, first_mistake
 
 STDIN = Path("-")
 _OPTIONS = {"executable": "the command", "arguments": "the command", "workdir": "the current directory"}

@@ -10,7 +10,7 @@ from typing import Any
 from ensemble.exceptions import InputError, UnknownField, UnknownTag
 from ensemble.workflow.fields import as_error
 from resource_configs.errors import suggest
-from resource_configs.validation import Mistake, key_error
+from resource_configs.mistakes import Mistake, key_error
 
 REQUIREMENTS = ("cpu_reqs", "gpu_reqs")
 OLD_STYLE = "old_style"

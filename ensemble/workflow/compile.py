@@ -26,7 +26,7 @@ from ensemble.workflow.metadata import stored_metadata
 from ensemble.workflow.yaml.placeholders import HERE
 from ensemble.workflow.yaml.shellscan import ends_in_prose
 from launch_methods.recipe import ExecScope, ForRank, Program, Recipe, Word
-from resource_configs.validation import Location
+from resource_configs.mistakes import Location
 
 OWN_FIELDS = frozenset({"name", "executable", "arguments", "environment", "creates"})
 """The fields in which the copies of a sweep most often differ. `compile_like` compiles only these."""

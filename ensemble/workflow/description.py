@@ -3,9 +3,6 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field
-from pydantic.json_schema import SkipJsonSchema
-
 from ensemble.workflow import compat
 from ensemble.workflow.after import After, AfterField, AtLeast
 from ensemble.workflow.fields import (
@@ -23,7 +20,9 @@ from ensemble.workflow.fields import (
 from ensemble.workflow.results import ResultsField
 from ensemble.workflow.staging import Entries
 from launch_methods.recipe import ExecScope, GpuVisibility
-from resource_configs.validation import Count, Input, Line, as_list, new_dict, new_list, rename
+from resource_configs.checkers import BeforeValidator, Limits, WithJsonSchema
+from resource_configs.inputs import Field, Input
+from resource_configs.validation import Count, Line, as_list, rename
 
 
 class _Tags(Input):
@@ -55,7 +54,7 @@ class RankGroup(Input):
     mem_per_process: Size | None = None
     executable: Executable = ""
     arguments: Texts | None = None
-    environment: Environment = Field(default_factory=new_dict)
+    environment: Environment = Field(default_factory=dict)
 
     @classmethod
     def known_keys(cls) -> Iterable[str]:
@@ -75,14 +74,14 @@ class TaskFields(Input):
 
     name: Name = ""
     executable: Executable = ""
-    arguments: Texts = Field(default_factory=new_list)
-    environment: Environment = Field(default_factory=new_dict)
+    arguments: Texts = Field(default_factory=list)
+    environment: Environment = Field(default_factory=dict)
     prefix: Text = ""
     python_env: Text = ""
-    pre_launch: Texts = Field(default_factory=new_list)
-    pre_exec: Steps = Field(default_factory=new_list)
-    post_exec: Steps = Field(default_factory=new_list)
-    post_launch: Texts = Field(default_factory=new_list)
+    pre_launch: Texts = Field(default_factory=list)
+    pre_exec: Steps = Field(default_factory=list)
+    post_exec: Steps = Field(default_factory=list)
+    post_launch: Texts = Field(default_factory=list)
     exec_scope: ExecScope | None = None
 
     ranks: Count = 1
@@ -91,20 +90,20 @@ class TaskFields(Input):
     gpus_per_rank: Gpus = 0
     mem_per_process: Size = 0
     ranks_per_node: Count | None = None
-    rank_groups: Annotated[list[RankGroup], BeforeValidator(as_list)] = Field(default_factory=new_list)
+    rank_groups: Annotated[list[RankGroup], BeforeValidator(as_list)] = Field(default_factory=list)
     mpi: bool = False
     openmp: bool = False
     gpu_visibility: GpuVisibility = "rank"
-    priority: Annotated[int, Field(ge=-(10**9), le=10**9)] = 0
+    priority: Annotated[int, Limits(ge=-(10**9), le=10**9)] = 0
     max_running: Count | None = None
     pool: Line = ""
 
     after: AfterField = Field(default_factory=After)
     after_at_least: AtLeast = None
 
-    retries: Annotated[int, Field(ge=0, le=1000)] | None = None
+    retries: Annotated[int, Limits(ge=0, le=1000)] | None = None
     retry_pause: Seconds = 1
-    retry_memory: Annotated[float, Field(gt=1, le=100)] | None = None
+    retry_memory: Annotated[float, Limits(gt=1, le=100)] | None = None
     timeout: Seconds = 0
     stall_timeout: Seconds = 0
     duration: Seconds = 0
@@ -115,27 +114,27 @@ class TaskFields(Input):
     workdir: Text = ""
     stdout: Text = ""
     stderr: Text = ""
-    creates: Texts = Field(default_factory=new_list)
-    results: ResultsField = Field(default_factory=new_dict)
+    creates: Texts = Field(default_factory=list)
+    results: ResultsField = Field(default_factory=dict)
     error_is_fatal: bool = False
-    metadata: dict[Any, Any] = Field(default_factory=new_dict)
+    metadata: dict[Any, Any] = Field(default_factory=dict)
 
-    upload_input_data: Entries = Field(default_factory=new_list)
-    link_input_data: Entries = Field(default_factory=new_list)
-    copy_input_data: Entries = Field(default_factory=new_list)
-    move_input_data: Entries = Field(default_factory=new_list)
-    templates: Entries = Field(default_factory=new_list)
-    depends_on_files: Texts = Field(default_factory=new_list)
-    link_output_data: Entries = Field(default_factory=new_list)
-    copy_output_data: Entries = Field(default_factory=new_list)
-    move_output_data: Entries = Field(default_factory=new_list)
-    download_output_data: Entries = Field(default_factory=new_list)
+    upload_input_data: Entries = Field(default_factory=list)
+    link_input_data: Entries = Field(default_factory=list)
+    copy_input_data: Entries = Field(default_factory=list)
+    move_input_data: Entries = Field(default_factory=list)
+    templates: Entries = Field(default_factory=list)
+    depends_on_files: Texts = Field(default_factory=list)
+    link_output_data: Entries = Field(default_factory=list)
+    copy_output_data: Entries = Field(default_factory=list)
+    move_output_data: Entries = Field(default_factory=list)
+    download_output_data: Entries = Field(default_factory=list)
     stage_on_error: bool = False
     lfs_per_process: Size = 0
     tags: Tags | None = None
     tag: Text | None = None
 
-    entk: SkipJsonSchema[dict[str, Any]] = Field(default_factory=new_dict, repr=False)
+    entk: Annotated[dict[str, Any], WithJsonSchema(None)] = Field(default_factory=dict)
     """What `cpu_reqs` and `gpu_reqs` said beyond our keywords."""
 
     @classmethod

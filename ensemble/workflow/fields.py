@@ -1,4 +1,4 @@
-"""Defines the types of a description's fields, with EnTK's conversions, and turns pydantic's errors into ours."""
+"""Defines the types of a description's fields, with EnTK's conversions, and turns mistakes into EnTK's errors."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -7,31 +7,22 @@ from fractions import Fraction
 from math import ceil
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    PlainValidator,
-    ValidationError,
-    WithJsonSchema,
-)
-
 from ensemble.exceptions import EnTKMissingError, EnTKTypeError, EnTKValueError, InputError, UnknownField
 from launch_methods.recipe import Part
-from resource_configs.validation import (
-    Amount,
+from resource_configs.checkers import AfterValidator, BeforeValidator, PlainValidator, WithJsonSchema
+from resource_configs.inputs import Input
+from resource_configs.mistakes import (
     Mistake,
     MistakeKind,
-    VariableName,
+    ValidationError,
     WrongType,
-    as_list,
-    check_shell_text,
     first_mistake,
     format_location,
     short_repr,
 )
+from resource_configs.validation import Amount, VariableName, as_list, check_shell_text
 
-_Model = TypeVar("_Model", bound=BaseModel)
+_Model = TypeVar("_Model", bound=Input)
 CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 """`[days-]hours:minutes:seconds`"""
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1}

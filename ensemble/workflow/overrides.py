@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from os.path import expanduser
 from typing import Any
 
-from pydantic import ValidationError
-
 from ensemble import paths
 from ensemble.exceptions import Refused
 from ensemble.workflow.resource import JobKeys, ResourceDescription
 from resource_configs.catalog import is_machine_file
 from resource_configs.errors import suggest
-from resource_configs.validation import check_shell_text, first_mistake
+from resource_configs.mistakes import ValidationError, first_mistake
+from resource_configs.validation import check_shell_text
 
 THIS_COMPUTER = "local.localhost"
 _SIZE = ("nodes", "cpus", "gpus", "memory")

@@ -14,7 +14,7 @@ from ensemble.workflow import changes, identity
 from ensemble.workflow.fields import Name, Uid, validated
 from ensemble.workflow.task import Task
 from resource_configs.errors import suggest
-from resource_configs.validation import Input
+from resource_configs.inputs import Input
 
 _Member = TypeVar("_Member")
 _BRANCHING = ("condition", "on_true", "on_false")

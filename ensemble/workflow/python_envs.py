@@ -3,10 +3,10 @@
 import os
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
-
 from ensemble.workflow.fields import Seconds, Text, Texts
-from resource_configs.validation import Input, key_error
+from resource_configs.checkers import BeforeValidator, Limits
+from resource_configs.inputs import Input
+from resource_configs.mistakes import key_error
 
 
 class PythonEnv(Input):
@@ -18,7 +18,7 @@ class PythonEnv(Input):
     """Lines of a requirements file."""
     python: Text = ""
     """The interpreter to build it from."""
-    timeout: Annotated[Seconds, Field(gt=0)] = 1800
+    timeout: Annotated[Seconds, Limits(gt=0)] = 1800
 
     @classmethod
     def respell(cls, data: dict[str, Any]) -> dict[str, Any]:

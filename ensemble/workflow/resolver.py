@@ -15,7 +15,7 @@ from ensemble.workflow.groups import GroupTable
 from ensemble.workflow.order import shown
 from ensemble.workflow.patterns import Pattern
 from ensemble.workflow.task_index import Position, TaskIndex
-from resource_configs.validation import Location
+from resource_configs.mistakes import Location
 
 Place = Callable[[str, Location, str], str]
 """Gives `file:line: ` for a task's uid, a location among its fields, and text that is on that line."""

@@ -7,27 +7,15 @@ from collections.abc import Iterable, Mapping
 from math import ceil
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
-
 from ensemble.exceptions import EnTKTypeError
 from ensemble.workflow.fields import CLOCK, PoolName, Size, total, validated
 from resource_configs.catalog import is_slurm_site, machine_names
+from resource_configs.checkers import AfterValidator, BeforeValidator, Limits, WithJsonSchema
 from resource_configs.errors import suggest
+from resource_configs.inputs import Field, Input
+from resource_configs.mistakes import WrongType, key_error, short_repr
 from resource_configs.schema import LaunchMethodName
-from resource_configs.validation import (
-    Amount,
-    Count,
-    Input,
-    Line,
-    Lines,
-    ShellLines,
-    WrongType,
-    key_error,
-    new_dict,
-    new_list,
-    rename,
-    short_repr,
-)
+from resource_configs.validation import Amount, Count, Line, Lines, ShellLines, rename
 
 _MINUTES = {"d": 1440, "h": 60, "m": 1, "min": 1, "s": 1 / 60}
 SESSION_KEYS = ("pools", "max_node_hours")
@@ -68,7 +56,7 @@ _Minutes = Annotated[Count, BeforeValidator(_minutes), WithJsonSchema({"type": [
 
 
 _Machine = Annotated[Line, BeforeValidator(lambda v: v.__fspath__() if hasattr(v, "__fspath__") else v)]
-NodeHours = Annotated[float, Field(gt=0, le=10**12)]
+NodeHours = Annotated[float, Limits(gt=0, le=10**12)]
 
 
 class JobKeys(Input):
@@ -92,16 +80,16 @@ class JobKeys(Input):
     """Whether to submit a job even from inside one."""
     access_schema: str | None = None
     """EnTK's way to the machine. Ensemble always submits from where it runs."""
-    batch_options: Lines = Field(default_factory=new_list)
-    alloc_flags: list[_Word] = Field(default_factory=new_list)
-    setup: ShellLines = Field(default_factory=new_list)
+    batch_options: Lines = Field(default_factory=list)
+    alloc_flags: list[_Word] = Field(default_factory=list)
+    setup: ShellLines = Field(default_factory=list)
     launch_method: LaunchMethodName | None = None
     launcher_command: Line | None = None
     launcher_options: Lines | None = None
     mpi: _Word | None = None
-    node_local_mpi: Annotated[bool | Line | None, Field(union_mode="left_to_right")] = None
+    node_local_mpi: bool | Line | None = None
     share_cores: bool | None = None
-    max_jobs: Annotated[int, Field(ge=1, le=10_000)] = 1
+    max_jobs: Annotated[int, Limits(ge=1, le=10_000)] = 1
     min_nodes: Count | None = None
     min_walltime: _Minutes | None = None
     shrink: bool = False
@@ -156,11 +144,10 @@ class ResourceDescription(JobKeys):
     """Describes all jobs of a session. With `pools`, the other keys are what those have in common."""
 
     resource: _Machine
-    pools: PoolKeys = Field(default_factory=new_dict)
+    pools: PoolKeys = Field(default_factory=dict)
     max_node_hours: NodeHours | None = None
 
-    @model_validator(mode="after")
-    def _check_least(self) -> "ResourceDescription":
+    def check_consistency(self) -> None:
         for name, pool in self.by_pool().items():
             for key, most in (("min_nodes", "nodes"), ("min_walltime", "walltime")):
                 if (least := getattr(pool, key) or 0) > (getattr(pool, most) or least):
@@ -169,7 +156,6 @@ class ResourceDescription(JobKeys):
                     if key in self.pools.get(name, ()):
                         raise key_error("pools", message, name, key)
                     raise key_error(key, message + (", or give that pool its own" if name else ""))
-        return self
 
     @property
     def has_pools(self) -> bool:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Annotated, Any
 
-from pydantic import PlainValidator, WithJsonSchema
-
 from ensemble.model.results import ResultRule
 from ensemble.worker.results import MAX_VALUES, compiled
 from ensemble.workflow import task_paths
 from ensemble.workflow.fields import to_text
+from resource_configs.checkers import PlainValidator, WithJsonSchema
 from resource_configs.errors import suggest
-from resource_configs.validation import WrongType, check_shell_text, key_error, short_repr
+from resource_configs.mistakes import WrongType, key_error, short_repr
+from resource_configs.validation import check_shell_text
 
 _LONGEST_PATTERN = 2000
 _EXAMPLE = r"'Energy = (\S+)'"

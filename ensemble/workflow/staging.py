@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from posixpath import basename, normpath
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
-
 from ensemble.model.task import Base, FilePlace, Transfer
 from ensemble.workflow.fields import Mixed, parts_of, to_text
 from ensemble.workflow.naming import readings
 from ensemble.workflow.task_paths import SHARED
 from launch_methods.recipe import Part
-from resource_configs.validation import WrongType, as_list
+from resource_configs.checkers import BeforeValidator, PlainValidator, WithJsonSchema
+from resource_configs.mistakes import WrongType
+from resource_configs.validation import as_list
 
 INPUTS = ("upload_input_data", "link_input_data", "copy_input_data", "move_input_data")
 OUTPUTS = ("link_output_data", "copy_output_data", "move_output_data", "download_output_data")

@@ -5,8 +5,6 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationError
-
 from ensemble import states
 from ensemble.exceptions import EnTKError, EnTKTypeError, UnknownField
 from ensemble.workflow import changes, compat, identity
@@ -14,16 +12,11 @@ from ensemble.workflow.after import text_of
 from ensemble.workflow.annotations import Annotations
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Uid, validated
+from resource_configs.checkers import AfterValidator, BeforeValidator, PlainValidator
 from resource_configs.errors import suggest
-from resource_configs.validation import (
-    WrongType,
-    as_list,
-    first_mistake,
-    key_error,
-    new_dict,
-    new_list,
-    short_repr,
-)
+from resource_configs.inputs import Field
+from resource_configs.mistakes import ValidationError, WrongType, first_mistake, key_error, short_repr
+from resource_configs.validation import as_list
 
 USE_ARGS = "this is for a command. A function takes `args`, as in args=(x,)."
 
@@ -36,7 +29,7 @@ _Parent = Annotated[dict[str, str | None], AfterValidator(lambda given: _no_pare
 
 
 def _args(given: object) -> object:
-    # Pydantic would take anything that it can iterate over, and make an array's rows the arguments.
+    # The check of a tuple would take anything that it can iterate over, and make an array's rows the arguments.
     if not isinstance(given, tuple | list):
         raise WrongType(
             f"expected a tuple or list, not {short_repr(given)}. For one argument, write args=(x,)"
@@ -56,9 +49,9 @@ class _State(TaskFields):
     uid: Uid = Field(default_factory=lambda: identity.next_uid("task"))
     function: Callable[..., Any] | None = None
     args: Annotated[tuple[Any, ...], BeforeValidator(_args)] = ()
-    kwargs: Annotated[dict[str, Any], BeforeValidator(_kwargs)] = Field(default_factory=new_dict)
+    kwargs: Annotated[dict[str, Any], BeforeValidator(_kwargs)] = Field(default_factory=dict)
     state: str = states.INITIAL
-    state_history: list[str] = Field(default_factory=new_list)
+    state_history: list[str] = Field(default_factory=list)
     exit_code: int | None = None
     path: str = ""
     """The sandbox, from the moment that the task starts."""
@@ -96,7 +89,7 @@ in its `_ens_later`, and in a subclass an attribute of that name is the subclass
 """
 _FIRST_DEFAULTS = {key: default for key, default in _DEFAULTS.items() if key not in _LATER}
 
-# At run time a task is a plain object: pydantic would refuse a subclass's class attributes and mix-ins.
+# At run time a task is a plain object: a subclass's annotations and attributes are its own, and no fields.
 if TYPE_CHECKING:
     _Fields = _State
 else:

@@ -36,14 +36,15 @@ from ensemble.workflow.references import Directory
 from ensemble.workflow.resource import ResourceDescription
 from ensemble.workflow.task import Task
 from resource_configs.errors import suggest
-from resource_configs.validation import Count, Input, Line
+from resource_configs.inputs import Field, Input
+from resource_configs.validation import Count, Line
 
 _T = TypeVar("_T")
 
 
 class _Settings(Input):
     name: Line = ""
-    python_envs: PythonEnvs = {}  # noqa: RUF012  (pydantic copies it)
+    python_envs: PythonEnvs = Field(default_factory=dict)
     idle_timeout: Seconds = IDLE_TIMEOUT
     max_allocations: Count | None = None
 

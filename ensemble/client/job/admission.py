@@ -18,8 +18,8 @@ from ensemble.workflow import text_size
 from ensemble.workflow.references import path_of
 from launch_methods.base import LaunchMethod, Site
 from resource_configs.errors import suggest
+from resource_configs.mistakes import short_repr
 from resource_configs.topology import Topology
-from resource_configs.validation import short_repr
 
 
 class Admission(ABC):

@@ -30,14 +30,14 @@ from ensemble.workflow.fields import validated
 from ensemble.workflow.objects import Compiler, compile_objects, in_order
 from ensemble.workflow.pipeline import Pipeline
 from ensemble.workflow.task import Task
-from resource_configs.validation import Input
+from resource_configs.inputs import Field, Input
 
 _numbers = count()
 
 
 class _Files(Input):
-    shared_data: staging.Entries = []  # noqa: RUF012  (pydantic copies these)
-    outputs: staging.Entries = []  # noqa: RUF012
+    shared_data: staging.Entries = Field(default_factory=list)
+    outputs: staging.Entries = Field(default_factory=list)
 
 
 class AppManager:

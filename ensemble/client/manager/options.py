@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
-
 from ensemble.client.incremental.choices import Choices
 from ensemble.exceptions import EnTKTypeError, EnTKValueError
 from ensemble.session.config import IDLE_TIMEOUT, OnFailure
 from ensemble.workflow.fields import Seconds, validated
 from ensemble.workflow.python_envs import PythonEnvs
 from ensemble.workflow.resource import NodeHours, PoolKeys
+from resource_configs.checkers import BeforeValidator
 from resource_configs.errors import suggest
-from resource_configs.validation import Amount, Count, Input, Line
+from resource_configs.inputs import Field, Input
+from resource_configs.validation import Amount, Count, Line
 
 _NEW_ORDER = (
     "config_path", "reattempts", "resubmit_failed", "autoterminate", "write_workflow", "rts", "rts_config",
@@ -43,7 +43,7 @@ class Options(Input):
     autoterminate: bool = True
     idle_timeout: Seconds = IDLE_TIMEOUT
     max_allocations: Count | None = None
-    pools: PoolKeys = {}  # noqa: RUF012  (pydantic copies it)
+    pools: PoolKeys = Field(default_factory=dict)
     max_node_hours: NodeHours | None = None
     max_failures: Count | None = None
     resume: _Path | None = None
@@ -53,7 +53,7 @@ class Options(Input):
     rerun: _Names = ()
     keep: _Names = ()
     only: _Names = ()
-    python_envs: PythonEnvs = {}  # noqa: RUF012  (pydantic copies it)
+    python_envs: PythonEnvs = Field(default_factory=dict)
     reattempts: Amount = 1
     resubmit_failed: bool = False
     write_workflow: bool = False

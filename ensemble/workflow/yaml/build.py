@@ -15,7 +15,7 @@ from ensemble.workflow.yaml.sandboxes import Referrer, Sandboxes
 from ensemble.workflow.yaml.sweep import describe
 from ensemble.workflow.yaml.tasks import TaskTemplate
 from ensemble.workflow.yaml.template import Copy
-from resource_configs.validation import Location
+from resource_configs.mistakes import Location
 
 MAX_GATHERED = 20_000_000
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from ensemble.text import shorten
 from resource_configs.errors import ConfigError
+from resource_configs.mistakes import short_repr
 from resource_configs.textfile import read_text
-from resource_configs.validation import short_repr
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _ROWS_TO_HEADER = 100

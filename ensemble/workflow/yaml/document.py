@@ -2,15 +2,16 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, model_validator
-
 from ensemble.session.config import IDLE_TIMEOUT, OnFailure
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Seconds
 from ensemble.workflow.python_envs import PythonEnvs
 from ensemble.workflow.resource import JobKeys, NodeHours, PoolKeys, ResourceDescription
 from ensemble.workflow.staging import Entries
-from resource_configs.validation import Count, Input, Line, key_error, new_dict, new_list
+from resource_configs.checkers import BeforeValidator
+from resource_configs.inputs import Field, Input
+from resource_configs.mistakes import key_error
+from resource_configs.validation import Count, Line
 
 SWITCHES = ("true", "false")
 
@@ -36,7 +37,7 @@ class Task(TaskFields):
 
 class Stage(Input):
     name: str = ""
-    defaults: dict[str, Any] = Field(default_factory=new_dict)
+    defaults: dict[str, Any] = Field(default_factory=dict)
     tasks: list[dict[str, Any]] | None = None
 
     @classmethod
@@ -54,22 +55,21 @@ class Pipeline(Stage):
     sweep: Any = None
     stages: list[Stage] | None = None
 
-    @model_validator(mode="before")
     @classmethod
-    def _only_one_list(cls, data: Any) -> Any:
-        lists = [key for key in ("pipelines", "stages", "tasks") if isinstance(data, dict) and key in data]
+    def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
+        lists = [key for key in ("pipelines", "stages", "tasks") if key in data]
         if len(lists) > 1 and lists[0] in cls.model_fields:
             raise key_error(lists[1], f"this cannot stand beside `{lists[0]}`; indent it under one of those")
         if lists == ["pipelines"] and "pipelines" in cls.model_fields and "sweep" in data:
             raise key_error("sweep", "this cannot stand beside `pipelines`; put it on one of them")
-        return data
+        return super().respell(data)
 
 
 class Files(Input):
     """Holds the top-level staging lists, which may name tasks and so are filled in last."""
 
-    shared_data: Entries = Field(default_factory=new_list)
-    outputs: Entries = Field(default_factory=new_list)
+    shared_data: Entries = Field(default_factory=list)
+    outputs: Entries = Field(default_factory=list)
 
 
 class Document(Pipeline):
@@ -84,13 +84,13 @@ class Document(Pipeline):
     ) = None
     on_failure: OnFailure = "stop_pipeline"
     incremental: bool = False
-    pools: PoolKeys = Field(default_factory=new_dict)
+    pools: PoolKeys = Field(default_factory=dict)
     max_node_hours: NodeHours | None = None
     max_allocations: Count | None = None
     max_failures: Count | None = None
     idle_timeout: Seconds = IDLE_TIMEOUT
-    python_envs: PythonEnvs = Field(default_factory=new_dict)
-    variables: dict[str, Any] = Field(default_factory=new_dict)
+    python_envs: PythonEnvs = Field(default_factory=dict)
+    variables: dict[str, Any] = Field(default_factory=dict)
     shared_data: Any = None
     outputs: Any = None
     pipelines: list[Pipeline] | None = None

@@ -9,7 +9,7 @@ from os.path import basename, expanduser, join
 from ensemble import paths
 from ensemble.session import store
 from ensemble.workflow.yaml.placeholders import Problem
-from resource_configs.validation import Location
+from resource_configs.mistakes import Location
 
 _MOST_COMPARED = 2000
 

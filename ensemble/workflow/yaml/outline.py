@@ -12,7 +12,7 @@ from ensemble.workflow.yaml.placeholders import Problem
 from ensemble.workflow.yaml.sweep import MAX_TASKS, ONCE, Sweep, SweepTemplate, Tables, check_value, describe
 from ensemble.workflow.yaml.tasks import Layer, TaskTemplate
 from ensemble.workflow.yaml.template import Copy, Template
-from resource_configs.validation import Location
+from resource_configs.mistakes import Location
 
 SMALLEST = "`tasks: [{command: echo hello}]`"
 

@@ -12,7 +12,8 @@ from ensemble.workflow.yaml import placeholders, shellnumbers
 from ensemble.workflow.yaml.placeholders import Problem, Sandbox, Value
 from ensemble.workflow.yaml.shellrisks import SLOT
 from ensemble.workflow.yaml.template import Copy
-from resource_configs.validation import Location, as_list
+from resource_configs.mistakes import Location
+from resource_configs.validation import as_list
 
 _STEPS = ("pre_launch", "pre_exec", "post_exec", "post_launch")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ensemble.workflow.patterns import NamePattern
 from resource_configs.errors import suggest
-from resource_configs.validation import Location
+from resource_configs.mistakes import Location
 
 NAME = re.compile(r"[^\W\d][\w-]*")
 DOTTED_NAME = re.compile(rf"{NAME.pattern}(?:\.\w+)*")

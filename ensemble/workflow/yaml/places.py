@@ -5,7 +5,7 @@ from typing import Any
 
 from ensemble.workflow.yaml.build import Builder
 from ensemble.workflow.yaml.placeholders import Problem
-from resource_configs.validation import Location, format_location
+from resource_configs.mistakes import Location, format_location
 from resource_configs.yamlfile import YamlFile
 
 

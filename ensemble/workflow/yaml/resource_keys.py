@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from pydantic import ValidationError
-
 from ensemble.workflow.overrides import THIS_COMPUTER, Overrides
 from ensemble.workflow.resource import SESSION_KEYS, ResourceDescription
 from ensemble.workflow.yaml.document import Document
 from ensemble.workflow.yaml.placeholders import Problem
-from resource_configs.validation import Location, first_mistake
+from resource_configs.mistakes import Location, ValidationError, first_mistake
 from resource_configs.yamlfile import YamlFile
 
 

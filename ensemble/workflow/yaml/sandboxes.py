@@ -11,7 +11,7 @@ from ensemble.workflow.session_uids import SessionUids
 from ensemble.workflow.yaml.outline import PipelineCopy, StageCopy
 from ensemble.workflow.yaml.placeholders import Problem, Sandbox, name_pattern
 from ensemble.workflow.yaml.template import Find, NamedTask
-from resource_configs.validation import Location
+from resource_configs.mistakes import Location
 
 
 class Referrer(NamedTuple):

@@ -10,8 +10,7 @@ from ensemble.workflow import compat
 from ensemble.workflow.resource import JobKeys
 from ensemble.workflow.yaml import document
 from resource_configs.catalog import machine_names
-
-_Schema = dict[str, Any]
+from resource_configs.json_schema import Schema, define, reference
 
 _SCALAR = {"type": ["string", "number", "boolean"]}
 _ANY_TEXT = {"type": ["string", "number", "boolean", "null"]}
@@ -50,11 +49,10 @@ _ABOUT = {
 }
 
 
-def json_schema() -> _Schema:
-    definitions: dict[str, _Schema] = {}
+def json_schema() -> Schema:
+    definitions: dict[str, Schema] = {}
     for model in (document.Document, document.Task, document.Files, JobKeys):
-        schema = model.model_json_schema()
-        definitions |= schema.pop("$defs", {}) | {model.__name__: schema}
+        define(model, definitions)
     definitions = {name: _loosened(schema) for name, schema in definitions.items()}
     fields = {name: schema["properties"] for name, schema in definitions.items() if "properties" in schema}
 
@@ -66,15 +64,15 @@ def json_schema() -> _Schema:
     definitions["Defaults"] = definitions["Task"] | {"properties": dict(fields["Task"])}
     definitions |= _sweeps()
     for name in ("Document", "Pipeline", "Task"):
-        fields[name]["sweep"] = _or_empty(_ref("Sweep"))
+        fields[name]["sweep"] = _or_empty(reference("Sweep"))
     for name in ("Document", "Pipeline", "Stage"):
-        fields[name]["defaults"] = _or_empty(_ref("Defaults"))
-        fields[name]["tasks"] = _or_empty({"type": "array", "items": _ref("Task")})
+        fields[name]["defaults"] = _or_empty(reference("Defaults"))
+        fields[name]["tasks"] = _or_empty({"type": "array", "items": reference("Task")})
     for name, key in (("Document", "pipelines"), ("Document", "stages"), ("Pipeline", "stages")):
-        fields[name][key] = _or_empty({"type": "array", "items": _ref(key[:-1].title())})
+        fields[name][key] = _or_empty({"type": "array", "items": reference(key[:-1].title())})
 
     machine = {"type": "string", "examples": list(machine_names())}
-    pools = _or_empty({"type": "object", "additionalProperties": _or_empty(_ref("JobKeys"))})
+    pools = _or_empty({"type": "object", "additionalProperties": _or_empty(reference("JobKeys"))})
     for name in ("ResourceDescription", "JobKeys"):
         fields[name] |= {
             "resource": machine,
@@ -83,7 +81,7 @@ def json_schema() -> _Schema:
         }
     fields["ResourceDescription"]["pools"] = fields["Document"]["pools"] = pools
     fields["Document"] |= definitions.pop("Files")["properties"] | {
-        "resource": _or_empty(machine, _ref("ResourceDescription")),
+        "resource": _or_empty(machine, reference("ResourceDescription")),
         "variables": _or_empty({"type": "object", "additionalProperties": _ANY_TEXT}),
     }
     for properties in fields.values():
@@ -97,7 +95,7 @@ def json_schema() -> _Schema:
     return header | top | {"definitions": definitions}
 
 
-def _sweeps() -> dict[str, _Schema]:
+def _sweeps() -> dict[str, Schema]:
     bound = {"anyOf": [{"type": "number"}, {"type": "string", "pattern": _SPELT["number"]}, _PLACEHOLDER]}
     numbers = {
         "type": "object",
@@ -113,7 +111,7 @@ def _sweeps() -> dict[str, _Schema]:
         "required": ["glob"],
         "additionalProperties": False,
     }
-    values = _ref("Values")
+    values = reference("Values")
     return {
         "Values": {"anyOf": [{"type": "array", "items": _ANY_TEXT, "minItems": 1}, numbers, files]},
         "Sweep": {
@@ -131,11 +129,7 @@ def _sweeps() -> dict[str, _Schema]:
     }
 
 
-def _ref(name: str) -> _Schema:
-    return {"$ref": f"#/definitions/{name}"}
-
-
-def _or_empty(*choices: _Schema) -> _Schema:
+def _or_empty(*choices: Schema) -> Schema:
     """Allows null beside the choices, since `key:` with nothing after it asks for the default."""
     return {"anyOf": [*choices, {"type": "null"}]}
 
@@ -144,10 +138,9 @@ def _loosened(schema: Any) -> Any:
     """Returns a model's schema, widened to take placeholders, empty values and other spellings."""
     if not isinstance(schema, dict):
         return schema
-    schema = {key: value for key, value in schema.items() if key not in ("title", "default", "description")}
     kind = schema.get("type")
     if "$ref" in schema:
-        return _ref(schema["$ref"].rpartition("/")[2])
+        return schema
     for key in schema.keys() & {"anyOf", "allOf"}:
         return {key: [_loosened(choice) for choice in schema[key]]}
     if "properties" in schema:

@@ -15,7 +15,8 @@ from ensemble.workflow.yaml import csvfile, globs
 from ensemble.workflow.yaml.placeholders import HERE, NAME, Problem
 from ensemble.workflow.yaml.template import Copy, Template
 from resource_configs.errors import suggest
-from resource_configs.validation import Location, check_shell_text, short_repr
+from resource_configs.mistakes import Location, short_repr
+from resource_configs.validation import check_shell_text
 
 MAX_TASKS = 10_000_000
 

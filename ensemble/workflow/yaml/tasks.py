@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
-from pydantic import ValidationError
 
 from ensemble.model.task import TaskSpec
 from ensemble.workflow import staging, templates
@@ -15,7 +14,7 @@ from ensemble.workflow.yaml.placeholders import HERE, Problem
 from ensemble.workflow.yaml.sweep import ONCE, Sweep, SweepTemplate, Tables
 from ensemble.workflow.yaml.template import Copy, Template
 from resource_configs.errors import suggest
-from resource_configs.validation import Location, first_mistake
+from resource_configs.mistakes import Location, ValidationError, first_mistake
 
 Layer = tuple[dict[str, Any], Location]
 """A task's own fields, or defaults for them, and where they stand."""

@@ -9,8 +9,6 @@ from itertools import pairwise
 from posixpath import basename
 from typing import Any, Literal, NamedTuple
 
-from pydantic import TypeAdapter
-
 from ensemble.workflow import naming, staging
 from ensemble.workflow.fields import Mixed
 from ensemble.workflow.patterns import Pattern
@@ -18,8 +16,10 @@ from ensemble.workflow.yaml import named_files, placeholders, shellrisks
 from ensemble.workflow.yaml.placeholders import Piece, Problem, Sandbox, Value
 from ensemble.workflow.yaml.shellquote import ShellText, Unsafe
 from launch_methods.recipe import Part
+from resource_configs.checkers import Checker, checker
 from resource_configs.errors import suggest
-from resource_configs.validation import Location, as_list, check_shell_text, short_repr
+from resource_configs.mistakes import Location, short_repr
+from resource_configs.validation import as_list, check_shell_text
 
 _Kind = Literal["plain", "shell", "word", "code", "staging", "glob", "pattern", "after"]
 """`word` is an argument or a variable's value; `code` is an argument that a shell will read."""
@@ -342,7 +342,7 @@ def _gather(fill: _Fill, piece: Sandbox, copy: Copy, at: Location, key: str) -> 
     taken: set[object] = set()
     for entry, target in zip(entries, targets, strict=True):
         try:
-            transfer = staging.parse(key, _staging_entries().validate_python(entry)[0])
+            transfer = staging.parse(key, _staging_entries()(entry)[0])
         except ValueError:
             break  # Reported with the rest of the list.
         name = (
@@ -361,5 +361,5 @@ def _gather(fill: _Fill, piece: Sandbox, copy: Copy, at: Location, key: str) -> 
 
 
 @cache
-def _staging_entries() -> TypeAdapter[list[str]]:
-    return TypeAdapter(staging.Entries)
+def _staging_entries() -> Checker:
+    return checker(staging.Entries)

@@ -128,7 +128,7 @@ def test_ctrl_c_before_there_is_a_job():
         from ensemble import Executor
 
         def press(frame, event, argument):
-            if "pydantic" in frame.f_code.co_filename:
+            if "checkers" in frame.f_code.co_filename:
                 sys.setprofile(None)
                 signal.raise_signal(signal.SIGINT)
 

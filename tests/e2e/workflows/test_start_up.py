@@ -29,6 +29,7 @@ main()
 BY_NONE = {
     "cloudpickle",
     "psutil",
+    "pydantic",
     "rich",
     "ssl",
     "ensemble.journal.format1",
@@ -37,10 +38,10 @@ BY_NONE = {
 }
 UNWANTED = {
     "client": {"asyncio", "logging", "ensemble.pilot", "ensemble.session.transfer", "ensemble.client.doctor"},
-    "pilot": {"click", "pydantic", "yaml", "zipfile", "ensemble.batch.slurm"},
+    "pilot": {"click", "yaml", "zipfile", "ensemble.batch.slurm"},
     "worker": {"asyncio", "logging", "msgspec", "ensemble.worker.python_pool"},
 }
-NEEDED = {"client": "pydantic", "pilot": "asyncio", "worker": "ensemble.worker.main"}
+NEEDED = {"client": "yaml", "pilot": "asyncio", "worker": "ensemble.worker.main"}
 
 
 def test_a_run_of_one_task_loads_no_heavy_module_that_it_does_not_need():

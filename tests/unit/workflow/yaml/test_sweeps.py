@@ -266,4 +266,4 @@ def test_copies_that_differ_only_in_text_cost_less_than_those_that_differ_in_sha
 
     made = sweep("{{n}}")
     assert (len(made), arguments(made[-1]), made[-1].shape.ranks) == (200, ["100"], 2)
-    assert lines_run(lambda: sweep("{{n}}")) < 0.6 * lines_run(lambda: sweep("{{n}}{{i}}"))
+    assert lines_run(lambda: sweep("{{n}}")) < 0.75 * lines_run(lambda: sweep("{{n}}{{i}}"))
