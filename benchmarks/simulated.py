@@ -156,6 +156,7 @@ async def run(
         process_tags.of_job("simulated", 1),
         {},
         lambda *new: news.extend(new),
+        news.extend,
         JobWatch(session.host, config.job, None, None, news.append, lambda: signals.WALLTIME),
         AfterFiles(session, stored.state),
     )

@@ -82,14 +82,17 @@ class Attempts:
         tag: int,
         variables: Mapping[str, str],
         post: Callable[..., None],
+        step: Callable[[Sequence[events.Event]], None],
         job_watch: JobWatch,
         after_files: AfterFiles,
     ) -> None:
+        """`post` leaves events for the core's next step. `step` has it take those, and some more, at once."""
         self.connections = WorkerConnections(
             nodes, self.on_news, self._on_lost, lambda: job_watch.is_suspended
         )
         self.refreshes = Refreshes(self.connections)
         self._session, self._config, self._post, self._job_watch = session, config, post, job_watch
+        self._step = step
         self._variables = dict(variables)
         """Shared with `_orders`."""
         self._local = config.job.system == "local"
@@ -318,7 +321,7 @@ class Attempts:
         self._outbox[attempt.worker].append(order)
 
     def on_news(self, arrivals: Arrivals) -> None:
-        """Takes in what the workers have sent, and posts the events in its order."""
+        """Takes in what the workers have sent, and passes the events on in its order."""
         by_tag, by_uid = self._by_tag, self._by_uid
         exits: list[events.TaskExited] = []
         for worker, messages in arrivals:
@@ -342,7 +345,7 @@ class Attempts:
                     exits.clear()
                 self._on_message(worker, news.as_message() if isinstance(news, Success) else news)
         if exits:
-            self._post(*exits)
+            self._step(exits)  # A core that has come free does not wait for another round of the loop.
 
     def _on_message(self, worker: str, news: protocol.News | protocol.TakenPorts) -> None:
         where = worker or "the pilot's host"

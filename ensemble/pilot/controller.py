@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from ensemble.journal.state import SessionState
 from ensemble.launching import task_launch
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
+from ensemble.model.task import TaskSpec
 from ensemble.pilot import causes, heartbeat, moving_aside, signals
 from ensemble.pilot.after_files import AfterFiles
 from ensemble.pilot.attempts import Attempts
@@ -51,7 +53,9 @@ _AMPLE_WORK, _COMMIT_PAUSE_SECONDS = 200, 0.025
 _SMALL_RUN_COMMIT_SECONDS = 0.05
 """Less than a command takes to start, so that whoever has seen a task's file finds that task in `inspect`."""
 _INBOX_SECONDS = 0.5
-_ONLY_RECORDED = (TaskStarted, TaskEnded)
+_IDLE_COMMIT_SECONDS = 1
+"""Without records, a commit is only for the sign of life."""
+_ONLY_RECORDED = frozenset({TaskStarted, TaskEnded})
 """Most actions are these, so they are spared the other questions."""
 _ENDINGS = frozenset({events.StopRequested, JobClosing})
 _log = logging.getLogger(__name__)
@@ -104,15 +108,18 @@ class Controller:
             tag,
             variables,
             self._post,
+            self._step,
             self._job_watch,
             self._after_files,
         )
         self._programs = ProgramLookups(self._files.programs, session.host)
         self._subprocesses = Subprocesses(tag)
         self._events: list[events.Event] = []
-        self._wake = asyncio.Event()
+        self._next_step: asyncio.Handle | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._answer_due, self._commit_due = asyncio.Event(), asyncio.Event()
+        self._may_step = True
+        self._has_ended, self._answer_due = asyncio.Event(), asyncio.Event()
+        self._has_records, self._commit_due = asyncio.Event(), asyncio.Event()
 
     def _new_core(self, state: SessionState) -> PilotCore:
         config = self._config
@@ -141,7 +148,7 @@ class Controller:
         self._read_inbox()
         self._follow_the_session()
         work = (
-            self._decide(),
+            self._finish(),
             self._job_watch.run(),
             self._follow_the_clock(),
             self._start_up(),
@@ -163,6 +170,7 @@ class Controller:
                     for job in filter(asyncio.Task.done, jobs):
                         job.result()  # A fault in any of them must end the pilot, not leave it waiting.
         finally:
+            self._may_step = False
             for job in jobs:
                 job.cancel()
             wait_for_workers = self._attempts.workers_need_time
@@ -188,17 +196,27 @@ class Controller:
         self._core = PooledCore.continuing(self._core, link.policy)
         self._follow_the_session()
 
-    async def _decide(self) -> None:
-        loop = asyncio.get_running_loop()
-        while not self._core.has_ended:
-            await self._wake.wait()
-            self._wake.clear()
-            batch, self._events = self._job_watch.standstill_events() + self._events, []
-            self._perform(self._core.step(self._host.time(), batch))
-            if self._timer:
-                self._timer.cancel()
-            if (due := self._core.next_timer) is not None:
-                self._timer = loop.call_later(due - self._host.time(), self._wake.set)
+    def _step(self, news: Sequence[events.Event] = ()) -> None:
+        """Gives the core all that has been posted, and then the `news`, and carries out its answer."""
+        if not self._may_step:
+            return
+        self._may_step = False  # It stays so after a fault, which ends the pilot only some rounds later.
+        batch = [*self._job_watch.standstill_events(), *self._events, *news]
+        self._events.clear()
+        for handle in (self._next_step, self._timer):
+            if handle:
+                handle.cancel()
+        self._next_step = self._timer = None
+        self._perform(self._core.step(self._host.time(), batch))
+        if self._core.has_ended:
+            self._has_ended.set()
+            return
+        if (due := self._core.next_timer) is not None:
+            self._timer = asyncio.get_running_loop().call_later(due - self._host.time(), self._step)
+        self._may_step = True
+
+    async def _finish(self) -> None:
+        await self._has_ended.wait()
         self._journal.finish()
 
     async def _start_up(self) -> None:
@@ -238,13 +256,10 @@ class Controller:
         takes_calls = self._config.ends_with_client
         pause = 0.003 if takes_calls else _INBOX_SECONDS
         while self._journal.link is None:
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._answer_due.wait(), pause)
             # Most callbacks return at once, and a pipeline stands still until the answer is read.
-            eager = self._answer_due.is_set()
+            eager = await _await_and_clear(self._answer_due, pause)
             longest = 0.1 if takes_calls or self._core.awaits_client else _INBOX_SECONDS
             pause = 0.003 if eager else min(1.3 * pause, longest)
-            self._answer_due.clear()
             self._read_inbox()
 
     def _read_inbox(self) -> None:
@@ -255,10 +270,14 @@ class Controller:
 
     async def _commit_journal(self) -> None:
         while True:
-            pause = COMMIT_SECONDS if self._core.state.unfinished > _AMPLE_WORK else _SMALL_RUN_COMMIT_SECONDS
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._commit_due.wait(), pause)
-            self._commit_due.clear()
+            if self._journal.is_whole:
+                self._has_records.clear()
+                await _await_and_clear(self._has_records, _IDLE_COMMIT_SECONDS)
+            if not self._journal.is_whole:
+                is_ample = self._core.state.unfinished > _AMPLE_WORK
+                await _await_and_clear(
+                    self._commit_due, COMMIT_SECONDS if is_ample else _SMALL_RUN_COMMIT_SECONDS
+                )
             if not self._journal.is_due:
                 continue
             try:
@@ -287,7 +306,8 @@ class Controller:
 
     def _post(self, *news: events.Event) -> None:
         self._events += news
-        self._wake.set()
+        if self._next_step is None:
+            self._next_step = asyncio.get_running_loop().call_soon(self._step)
         if not _ENDINGS.isdisjoint(map(type, news)):
             self._attempts.limit_shutdown()
 
@@ -297,23 +317,25 @@ class Controller:
         No task is started once the journal could not be written.
         """
         was_writable = self._journal.problem is None
-        if self._journal.append([action for action in actions if isinstance(action, AnyRecord)]):
-            self._commit_due.set()
-        if (problem := self._journal.problem) and (was_writable or events.StartTask in map(type, actions)):
+        others = [action for action in actions if type(action) not in _ONLY_RECORDED]
+        if records := [action for action in actions if isinstance(action, AnyRecord)]:
+            self._has_records.set()
+            if self._journal.append(records):
+                self._commit_due.set()
+        if (problem := self._journal.problem) and (was_writable or events.StartTask in map(type, others)):
             self._post(events.StopRequested(problem))
-        for action in actions:
-            if type(action) in _ONLY_RECORDED:
-                continue
-            if isinstance(action, events.StartTask) and problem:
-                self._post(events.TaskExited(action.task.spec.uid, AttemptEnd(cause=problem)))
-            elif isinstance(action, events.StartTask):
+        sent: list[TaskSpec] = []
+        for action in others:
+            if type(action) is events.StartTask and not problem:
                 self._attempts.start(action)
-                self._programs.note(action.task.spec)
-            elif isinstance(action, events.PrefetchTask) and problem:
-                self._post(events.TaskReturned(action.task.spec.uid))
-            elif isinstance(action, events.PrefetchTask):
+                sent.append(action.task.spec)
+            elif type(action) is events.PrefetchTask and not problem:
                 self._attempts.prefetch(action)
-                self._programs.note(action.task.spec)
+                sent.append(action.task.spec)
+            elif isinstance(action, events.StartTask):
+                self._post(events.TaskExited(action.task.spec.uid, AttemptEnd(cause=problem)))
+            elif isinstance(action, events.PrefetchTask):
+                self._post(events.TaskReturned(action.task.spec.uid))
             elif isinstance(action, events.StageFiles):
                 self._staging_pool.stage(action)
             elif isinstance(action, events.MoveAside) and problem:
@@ -340,6 +362,7 @@ class Controller:
             elif isinstance(action, events.HandOver):
                 self._hand_over()
         self._attempts.flush()
+        self._programs.note(sent)
 
     def _on_staged(self, staged: events.Staged) -> None:
         # The copy may have been bound for another disk, and one that failed may have been removed again.
@@ -364,6 +387,16 @@ class Controller:
 
 def _cancels_the_session(event: events.Event) -> bool:
     return isinstance(event, Request) and isinstance(event.message, Cancel) and event.message.uids is None
+
+
+async def _await_and_clear(event: asyncio.Event, seconds: float) -> bool:
+    """Waits at most so long for the event, and returns whether it has come. `wait_for` would make a task each time."""
+    loop = asyncio.get_running_loop()
+    timer = loop.call_later(seconds, event.set)
+    await event.wait()
+    timer.cancel()
+    event.clear()
+    return loop.time() < timer.when()
 
 
 async def _raise_callback_errors() -> None:

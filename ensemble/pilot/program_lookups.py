@@ -5,6 +5,7 @@ import os
 import queue
 import shutil
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 from string import Template
 
@@ -14,7 +15,7 @@ from ensemble.model.task import TaskSpec
 from ensemble.session.host import Host
 from ensemble.session.programs import FoundProgram, Wanted, wanted_by
 from ensemble.worker import digests
-from launch_methods.recipe import Part
+from launch_methods.recipe import Part, Program, Recipe
 
 _AGAIN_SECONDS = 60
 """A program may be built anew during a long job."""
@@ -32,27 +33,29 @@ class ProgramLookups:
         self._thread: threading.Thread | None = None
         self._recorded: dict[Wanted, tuple[object, ...]] = {}
 
-    def note(self, task: TaskSpec) -> None:
-        if task.call:
-            return
-        now, recipe = self._host.time(), task.recipe
-        for program in recipe.programs:
-            # The same as the next test for most tasks, and quicker.
-            is_plain = not (recipe.environment or program.environment)
-            if is_plain and now < self._due.get((program.executable.partition(" ")[0], ()), 0):
-                continue
-            if (wanted := wanted_by(recipe, program)) is None or now < self._due.get(wanted, 0):
-                continue
-            if wanted in self._due or len(self._due) < _MOST_PROGRAMS:
-                self._due[wanted] = now + _AGAIN_SECONDS
-                self._queue.put((wanted, now))
-                self._start_thread()
+    def note(self, tasks: Iterable[TaskSpec]) -> None:
+        now, due = self._host.time(), self._due
+        for task in tasks:
+            recipe = task.recipe
+            for program in () if task.call else recipe.programs:
+                # The same as the test in `_note` for most tasks, and quicker.
+                is_plain = not (recipe.environment or program.environment)
+                if not (is_plain and now < due.get((program.executable.partition(" ")[0], ()), 0)):
+                    self._note(recipe, program, now)
 
     def close(self) -> None:
         """Gives the last lookups a moment. One on a dead file system never returns."""
         if self._thread:
             self._queue.put(None)
             self._thread.join(_LAST_SECONDS)
+
+    def _note(self, recipe: Recipe, program: Program, now: float) -> None:
+        if (wanted := wanted_by(recipe, program)) is None or now < self._due.get(wanted, 0):
+            return
+        if wanted in self._due or len(self._due) < _MOST_PROGRAMS:
+            self._due[wanted] = now + _AGAIN_SECONDS
+            self._queue.put((wanted, now))
+            self._start_thread()
 
     def _start_thread(self) -> None:
         if self._thread is None:

@@ -50,11 +50,12 @@ class Session:
         """A count that rises while the script is alive, and then `gone`."""
         self._job_settings: JobSettings | None = None
         self._logging_job = 0
+        self._job_files: dict[str, JobFiles] = {}
 
     def for_job(self, job: Job) -> "Session":
         """Returns the session as one of its jobs sees it. With pools, each has its own settings and its own log."""
         seen = copy.copy(self)
-        seen._job_settings = job.settings
+        seen._job_settings, seen._job_files = job.settings, {}
         if job.has_own_log:
             seen.log = self.directory / job.directory / self.log.name
             seen._logging_job = job.number
@@ -93,7 +94,9 @@ class Session:
 
     def job_files(self, directory: str) -> "JobFiles":
         """Returns the files of a job, from the `directory` that the journal gives for it."""
-        return JobFiles(self, self.directory / directory)
+        if directory not in self._job_files:  # A client asks at each of its looks.
+            self._job_files[directory] = JobFiles(self, self.directory / directory)
+        return self._job_files[directory]
 
     def _read_config(self, kind: type[_T]) -> _T:
         file = self.config_file

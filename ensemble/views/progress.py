@@ -100,6 +100,10 @@ class Progress:
             self.say(f"{time.strftime('%H:%M:%S')} {line}")
 
     def note(self, record: records.Record) -> None:
+        if type(record) is records.TaskStarted or (
+            type(record) is records.TaskEnded and record.state != FAILED
+        ):
+            return  # Nearly all are these.
         if self._state.pools and isinstance(record, _JOB_NEWS):
             self._news.note(record)
         elif isinstance(record, records.Notice | records.NodeLost):
