@@ -51,9 +51,12 @@ class Helpers:
     Each does one thing at a time, and ends when it has been idle for a while.
     """
 
-    def __init__(self, poll: "select.poll", start: Callable[..., object]) -> None:
-        """Helpers inherit `start`, with all that it refers to, so a request need not carry that."""
-        self._poll, self._start = poll, start
+    def __init__(self, poll: "select.poll", start: Callable[..., object], kept: Sequence[int] = ()) -> None:
+        """Helpers inherit `start`, with all that it refers to, so a request need not carry that.
+
+        Of the worker's descriptors, they have only the `kept` ones.
+        """
+        self._poll, self._start, self._kept = poll, start, kept
         self._by_pid: dict[int, Helper] = {}
         self._by_descriptor: dict[int, Helper] = {}
         self._idle: dict[Helper, float] = {}
@@ -89,7 +92,7 @@ class Helpers:
                 ours.close()
                 raise
             if not pid:
-                _serve(theirs.detach(), self._start)
+                _serve(theirs.detach(), self._start, self._kept)
         helper = self._by_pid[pid] = self._by_descriptor[ours.fileno()] = Helper(pid, ours, Affinity(pid))
         self._poll.register(ours, select.POLLIN)
         return helper
@@ -113,6 +116,10 @@ class Helpers:
             raise
         helper.requests += 1
         helper.on_answer = on_answer
+
+    def count_request(self, pid: int) -> None:
+        """Notes that a helper has gone on to another task by itself."""
+        self._by_pid[pid].requests += 1
 
     def on_readable(self, descriptor: int) -> None:
         """Takes an answer, if this descriptor is a helper's."""
@@ -165,10 +172,10 @@ class Helpers:
                 helper.on_answer(None)
 
 
-def _serve(descriptor: int, start: Callable[..., object]) -> NoReturn:
+def _serve(descriptor: int, start: Callable[..., object], kept: Sequence[int]) -> NoReturn:
     """Answers requests until the worker hangs up, and then exits. This is all that a helper does."""
     try:
-        channel = _detach_from_worker(descriptor)
+        channel = _detach_from_worker(descriptor, kept)
         while True:
             (function, arguments), descriptors = _receive(channel)
             try:
@@ -180,7 +187,7 @@ def _serve(descriptor: int, start: Callable[..., object]) -> NoReturn:
         os._exit(0)
 
 
-def _detach_from_worker(descriptor: int) -> socket.socket:
+def _detach_from_worker(descriptor: int, kept: Sequence[int]) -> socket.socket:
     """Leaves the worker's session and closes its files. Returns the channel, under a low number."""
     signal.set_wakeup_fd(-1)
     for number in _RESET_SIGNALS:
@@ -190,7 +197,7 @@ def _detach_from_worker(descriptor: int) -> socket.socket:
     gc.freeze()  # A collection would copy every page that it shares with the worker.
     # Without a new C library, `os.closerange` makes a system call for each number up to the limit.
     for each in map(int, os.listdir("/proc/self/fd")):
-        if each > 2 and each != descriptor:
+        if each > 2 and each != descriptor and each not in kept:
             with suppress(OSError):
                 os.close(each)
     os.dup2(nothing := os.open(os.devnull, os.O_RDONLY), 0)
@@ -210,7 +217,7 @@ def _send(channel: socket.socket, message: object, descriptors: Sequence[int] = 
 
 def _receive(channel: socket.socket) -> tuple[Any, Sequence[int]]:
     descriptors = array("i")
-    first, rights, _, _ = channel.recvmsg(2**14, _RIGHTS_BYTES)
+    first, rights, _, _ = channel.recvmsg(2**14, _RIGHTS_BYTES, socket.MSG_CMSG_CLOEXEC)
     for _, _, numbers in rights:
         descriptors.frombytes(numbers)
     data = bytearray(first)

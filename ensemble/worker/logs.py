@@ -7,6 +7,8 @@ import contextlib
 import os
 import select
 
+from ensemble.worker import files
+
 _PIECE_BYTES = 2**16
 _TAIL_BYTES = 8192
 
@@ -15,81 +17,86 @@ def line_prefix(uid: str, attempt: int, stream: str) -> str:
     return f"{uid} {attempt} {stream}| "
 
 
-class Pipe:
+class Stream:
+    """Holds the state of one task's stdout or stderr."""
+
     __slots__ = ("descriptor", "prefix", "size", "tail", "unended")
 
-    def __init__(self, descriptor: int, prefix: bytes) -> None:
-        self.descriptor, self.prefix = descriptor, prefix
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix.encode()
+        self.descriptor: int | None = None
+        """Its pipe, while the worker itself reads that."""
         self.unended = self.tail = b""
         self.size = 0
 
 
 class Log:
-    """Reads tasks' output from pipes, and appends it line by line to one file."""
+    """Takes tasks' output from pipes or from helpers, and appends it line by line to one file."""
 
     def __init__(self, poll: "select.poll") -> None:
         self.path = ""
-        self.error: OSError | None = None
+        self.lack_of_space = ""
+        """The system's words, if there has been no room for the log."""
         self.written = 0
         """The bytes that this worker has added."""
         self._earlier = 0
         """The bytes of earlier jobs."""
         self._poll = poll
         self._file: int | None = None
-        self._pipes: dict[int, Pipe] = {}
+        self._pipes: dict[int, Stream] = {}
 
-    def pipe(self, prefix: str) -> tuple[Pipe, int]:
-        """Returns a new pipe into the log, with the end that the task writes to."""
-        reading, writing = os.pipe2(os.O_CLOEXEC)
-        pipe = self._pipes[reading] = Pipe(reading, prefix.encode())
-        self._poll.register(reading, select.POLLIN)
-        return pipe, writing
+    def follow(self, stream: Stream, descriptor: int) -> None:
+        """Reads the stream from this pipe from now on, and closes that in the end."""
+        stream.descriptor, self._pipes[descriptor] = descriptor, stream
+        self._poll.register(descriptor, select.POLLIN)
 
     def offsets_since(self, written: int) -> tuple[int, int]:
         """Returns between which offsets the lines are that have come since `written` had that value."""
         return self._earlier + written, self._earlier + self.written
 
     def on_readable(self, descriptor: int, events: int) -> None:
-        if pipe := self._pipes.get(descriptor):
+        if stream := self._pipes.get(descriptor):
             if events & select.POLLIN:
-                self._read(pipe)
+                self.add(stream, os.read(descriptor, _PIECE_BYTES))
             else:
-                self._close(pipe)
+                self._close(stream)
 
-    def finish(self, pipe: Pipe) -> None:
-        """Reads what is left in a pipe, and closes it.
+    def add(self, stream: Stream, data: bytes) -> None:
+        stream.size += len(data)
+        stream.tail = (stream.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        lines, newline, stream.unended = (stream.unended + data).rpartition(b"\n")
+        if newline:
+            self._write(stream, lines)
+        if len(stream.unended) >= _PIECE_BYTES:
+            self._write(stream, stream.unended)
+            stream.unended = b""
+
+    def finish(self, stream: Stream) -> None:
+        """Writes what is left of a stream, and closes its pipe.
 
         A process that would not die may still hold the other end.
         """
-        if self._pipes.get(pipe.descriptor) is pipe:
-            os.set_blocking(pipe.descriptor, False)
+        if stream.descriptor is not None:
+            os.set_blocking(stream.descriptor, False)
             with contextlib.suppress(BlockingIOError):
                 for _ in range(64):
-                    if not self._read(pipe):
+                    if not (data := os.read(stream.descriptor, _PIECE_BYTES)):
                         break
-            self._close(pipe)
+                    self.add(stream, data)
+        self._close(stream)
 
-    def _read(self, pipe: Pipe) -> bool:
-        if data := os.read(pipe.descriptor, _PIECE_BYTES):
-            pipe.size += len(data)
-            pipe.tail = (pipe.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
-            lines, newline, pipe.unended = (pipe.unended + data).rpartition(b"\n")
-            if newline:
-                self._write(pipe, lines)
-            if len(pipe.unended) >= _PIECE_BYTES:
-                self._write(pipe, pipe.unended)
-                pipe.unended = b""
-        return bool(data)
+    def _close(self, stream: Stream) -> None:
+        if stream.unended:
+            self._write(stream, stream.unended)
+            stream.unended = b""
+        if stream.descriptor is not None:
+            del self._pipes[stream.descriptor]
+            self._poll.unregister(stream.descriptor)
+            os.close(stream.descriptor)
+            stream.descriptor = None
 
-    def _close(self, pipe: Pipe) -> None:
-        if pipe.unended:
-            self._write(pipe, pipe.unended)
-        del self._pipes[pipe.descriptor]
-        self._poll.unregister(pipe.descriptor)
-        os.close(pipe.descriptor)
-
-    def _write(self, pipe: Pipe, lines: bytes) -> None:
-        data = memoryview(pipe.prefix + lines.replace(b"\n", b"\n" + pipe.prefix) + b"\n")
+    def _write(self, stream: Stream, lines: bytes) -> None:
+        data = memoryview(stream.prefix + lines.replace(b"\n", b"\n" + stream.prefix) + b"\n")
         try:
             if self._file is None:
                 os.makedirs(os.path.dirname(self.path), exist_ok=True)
@@ -100,4 +107,5 @@ class Log:
                 self.written += size
                 data = data[size:]
         except OSError as error:
-            self.error = error
+            if error.errno in files.FULL:
+                self.lack_of_space = str(error.strerror)

@@ -26,6 +26,8 @@ from ensemble.worker.notice import Notice
 from ensemble.worker.ports import PortWatch
 from ensemble.worker.probe import gpu_variables, probe
 from ensemble.worker.processes import Processes
+from ensemble.worker.progress import Progress
+from ensemble.worker.runner import Runner
 from ensemble.worker.sentinel import Sentinel
 from ensemble.worker.spawning import Spawner
 
@@ -33,7 +35,6 @@ if TYPE_CHECKING:
     from ensemble.worker.python_pool import PythonPool
 
 _BATCHING_SECONDS = 0.001
-_HOLD_SECONDS = 0.015
 _ORPHANED = 3
 """The exit status by which a worker tells its supervisor that the pilot has gone."""
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -135,15 +136,16 @@ class _Worker:
         self._log = Log(self._poll)
         self._meter = Meter(node)
         self._held: list[protocol.News] = []
-        self._held_until: float | None = None
+        self._held_until = 0.0
         self._memory = MemoryKills()
         spawner = Spawner(job_tag)
-        self._helpers = Helpers(self._poll, spawner.spawn)
+        notes = Progress()
+        self._helpers = Helpers(self._poll, Runner(spawner, notes).run, kept=[notes.sender.fileno()])
         self._file_calls = FileCalls(self._helpers)
         self._notice = Notice(node)
         self._is_head = node is None
         self._processes = Processes(
-            spawner, self._helpers, self._file_calls, self._memory, self._log, sentinel, self._notice
+            spawner, self._helpers, self._file_calls, self._memory, self._log, sentinel, self._notice, notes
         )
         self._job_tag = job_tag
         self._ports = ports
@@ -164,7 +166,7 @@ class _Worker:
         self._poll.register(pilot, select.POLLIN)
         self._poll.register(self._signals, select.POLLIN)
         while True:
-            held = self._held_until and self._held_until - time.monotonic()
+            held = self._held_until - time.monotonic() if self._held else None
             pauses = (
                 link.pause,
                 self._processes.pause,
@@ -220,7 +222,7 @@ class _Worker:
         """Sends what is known from before these signals, and then tells of them."""
         signaled = (protocol.Signaled(op="signaled", number=each, waits=waits) for each in numbers)
         self._link.send([*self._held, *signaled])
-        self._held, self._held_until = [], None
+        self._held = []
 
     def _wait(self, seconds: float) -> dict[int, int]:
         # Waking for each result of a very short call costs as much as the call.
@@ -243,10 +245,9 @@ class _Worker:
         self._held += news
         if self._held:
             now = time.monotonic()
-            self._held_until = self._held_until or now + _HOLD_SECONDS
             if now >= self._held_until or not all("successor" in each for each in news):
                 self._link.send(self._held)
-                self._held, self._held_until = [], None
+                self._held, self._held_until = [], now + protocol.HOLD_SECONDS
                 return
         self._link.send(())
 
@@ -333,7 +334,7 @@ class _Worker:
                 self._notice.reach = "" if self._is_head else message["notice_reach"]
                 spawner = self._processes.spawner
                 spawner.direct = Direct(message, dict(spawner.environment))
-                self._helpers.use_up()  # They have copies of the setup before.
+                self._processes.replace_helpers()
             case "await_begin":
                 self._processes.late_starts.watch(message["id"])
             case "clean_up":

@@ -13,15 +13,19 @@ class Orphans:
     def __init__(self, is_own: Callable[[int], bool]) -> None:
         """`is_own` says whether the worker itself has started a process."""
         self._is_own = is_own
-        self._adopts = process_tree.adopt_orphans()
+        self.adopts = process_tree.adopt_orphans()
         self._owners: dict[int, set[int]] = {}
+
+    def __bool__(self) -> bool:
+        """Returns whether any is known that has not been reaped."""
+        return bool(self._owners)
 
     def find(self, exited: Mapping[int, WorkerTask], running: Iterable[WorkerTask]) -> dict[int, set[int]]:
         """Returns the orphans that no running task can own, each with the tags of its owners.
 
         `exited` are the tasks, by tag, whose first process has exited.
         """
-        if self._adopts:
+        if self.adopts:
             orphans = [pid for pid in process_tree.own_children() if not self._is_own(pid)]
         else:
             self._owners.clear()

@@ -40,9 +40,9 @@ class Outcomes:
     def add(self, task: WorkerTask, node: str, stuck: bool) -> None:
         order = task.order
         report = _report_in_memory(task, node)
-        pipe = None if order["stderr"] else task.pipes[-1]
+        stderr = task.streams.get(2)
         task.close(self._log)
-        known = _Findings(report, pipe.tail.decode(errors="replace") if pipe else "")
+        known = _Findings(report, stderr.tail.decode(errors="replace") if stderr else "")
         has_files = order["op"] == "start" and not order["script"]
         if not (task.status or has_files or (report and order["stderr"])):
             self._conclude(task, stuck, known, known)
@@ -52,6 +52,14 @@ class Outcomes:
         task.file_call = self._calls.add(_read_files, arguments, partial(self._conclude, task, stuck, known))
         if task.unwanted:
             self.hurry(task)
+
+    def of_success(self, task: WorkerTask) -> Ended:
+        """Returns the news of a task whose helper has found nothing amiss."""
+        task.close(self._log)
+        ended = Ended(op="ended", id=task.order["id"], status=0, report="", stderr="", usage=task.usage)
+        if full := self._log.lack_of_space:
+            ended["full"] = full
+        return ended
 
     def hurry(self, task: WorkerTask) -> None:
         """Reports the task soon, with its files or without."""
@@ -69,9 +77,7 @@ class Outcomes:
         ended = Ended(op="ended", id=tag, status=status, report=report, stderr=stderr, usage=task.usage)
         if found is None and not status:  # Only the report could show that it has succeeded.
             ended["status"], ended["stderr"] = None, "its report could not be read"
-        if (error := self._log.error) and error.errno in files.FULL:
-            full = str(error.strerror)
-        if full:
+        if full := self._log.lack_of_space or full:
             ended["full"] = full
         if task.interrupted:
             ended["interrupted"] = True

@@ -29,9 +29,11 @@ class Exit(NamedTuple):
     pid: int
 
 
-def reap(pid: int) -> Exit:
-    """Waits for a child."""
-    _, status, used = os.wait4(pid, 0)
+def reap_any() -> Exit | None:
+    """Takes the status of a child that has exited, if one has. Raises ChildProcessError if there is no child at all."""
+    pid, status, used = os.wait4(-1, os.WNOHANG)
+    if not pid:
+        return None
     usage = round(used.ru_utime + used.ru_stime, 3), used.ru_maxrss // 1024
     return Exit(os.waitstatus_to_exitcode(status), usage, pid)
 

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from ensemble.worker import limits, orphans, outcomes, process_tree, watched_files
+from ensemble.worker import limits, orphans, outcomes, process_tree, progress, runner, watched_files
 from ensemble.worker.backlog import Backlog
 from ensemble.worker.file_calls import FileCall, FileCalls
 from ensemble.worker.grace import Grace
@@ -47,13 +47,16 @@ class Processes:
         log: Log,
         sentinel: Sentinel,
         notice: Notice,
+        notes: progress.Progress,
     ) -> None:
         self.spawner, self._helpers, self._calls = spawner, helpers, calls
-        self._memory, self._log = memory, log
+        self._memory, self._log, self._notes = memory, log, notes
         self._sentinel, self._notice = sentinel, notice
         self._backlog = Backlog()
         self.late_starts = LateStarts()
         self._orphans = orphans.Orphans(lambda pid: pid in helpers or pid == sentinel.parent)
+        self._has_ended_one = False
+        """Since the last look at the orphans, one of which may have had that task among its possible owners."""
         self._most = limits.most_tasks()
         self._waiting: deque[WorkerTask] = deque()
         self._looked_at: dict[WorkerTask, FileCall] = {}
@@ -106,14 +109,19 @@ class Processes:
     def output_seen(self, tag: int) -> int:
         """Returns the bytes that the task has written to the node's log."""
         tasks = (task for task in self._running.values() if task.order["id"] == tag)
-        return sum(pipe.size for task in tasks for pipe in task.pipes)
+        return sum(stream.size for task in tasks for stream in task.streams.values())
+
+    def replace_helpers(self) -> None:
+        """Has new helpers start all further tasks, since the present ones have outdated copies of the spawner."""
+        self._helpers.use_up()
+        self._backlog.suspend_offers()
 
     def give_back_prefetched(self) -> None:
-        self._news += self._backlog.withdraw(None)
+        self._news += self._backlog.withdraw(None, is_unwanted=False)
 
     def stop(self, tag: int | None = None) -> None:
         """Stops one task, or with None all."""
-        self._news += self._backlog.withdraw(tag)
+        self._news += self._backlog.withdraw(tag, is_unwanted=True)
         for task in [task for task in self._looked_at if tag in (None, task.order["id"])]:
             self._calls.cancel(self._looked_at[task])
             self._on_looks(task, None)
@@ -134,11 +142,13 @@ class Processes:
 
     def step(self) -> list[Ended | Returned | Began | Crowded]:
         now = time.monotonic()
+        self._catch_up()
         self._reap()
         if self._stopping:
             for task in self._stopping.step(now):
                 self._give_up(task)
-        if self._ending:
+        if self._ending or (self._orphans and self._has_ended_one):
+            self._has_ended_one = False
             self._kill_orphans(now)
         if self._next_look is not None and self._next_look <= now:
             self._look_for_failed_ranks(now)
@@ -147,6 +157,8 @@ class Processes:
         if self.late_starts:
             self._news += self.late_starts.step(now, chain(self._waiting, self._running.values()))
         news, self._news = self._news + self._backlog.overdue(), []
+        if not self._log.lack_of_space:
+            self._backlog.offer()
         return news
 
     def _line_up(self, task: WorkerTask) -> None:
@@ -165,32 +177,75 @@ class Processes:
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
-            while found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                pid = found.si_pid
-                task = self._running.get(pid)
-                end = process_tree.reap(pid)
-                self._helpers.forget(pid)
-                self._orphans.forget(pid)
-                if task:
-                    self._on_exit(task, end)
+            while end := process_tree.reap_any():
+                self._catch_up()
+                self._helpers.forget(end.pid)
+                self._orphans.forget(end.pid)
+                if task := self._running.get(end.pid):
+                    self._on_exit(task, task.end or end)
+                    self._ending[task.order["id"]] = task, task.exited + DYING_SECONDS
 
-    def _on_exit(
-        self, task: WorkerTask, end: process_tree.Exit, dying_seconds: float = DYING_SECONDS
-    ) -> None:
+    def _catch_up(self) -> None:
+        """Takes in the notes of the helpers that stay. Until then, a helper may be at a later task than it seems."""
+        for (kind, helper, *fields), descriptors in self._notes.read():
+            if (task := self._running.get(helper)) is None:  # It has been given up.
+                for descriptor in descriptors:
+                    os.close(descriptor)
+            elif kind == progress.SUCCEEDED:
+                self._on_succeeded(task, *fields)
+            elif kind == progress.OUTPUT:
+                number, data = fields
+                self._log.add(task.stream(number), data)
+            elif kind == progress.BEGAN:
+                (task.first,) = fields
+            else:
+                end, numbers = fields
+                task.end = process_tree.Exit(*end)
+                for number, descriptor in zip(numbers, descriptors, strict=False):
+                    self._log.follow(task.stream(number), descriptor)
+
+    def _on_succeeded(self, task: WorkerTask, usage: tuple[float, float], exited: float, tag: int) -> None:
+        """Tells of a task's success, after which its helper has taken the task with this tag."""
+        assert task.order["op"] == "run", "only those have offers"
+        order, is_unwanted = self._backlog.on_taken(task.order["task_class"], tag)
+        task.usage = usage
+        ended = self._outcomes.of_success(task)
+        ended["successor"], ended["seconds"] = tag, exited - task.received
+        self._news.append(ended)
+        self._has_ended_one = True
+        if task.stopped:
+            self._stopping.discard(task)
+        self._running[task.pid] = successor = WorkerTask(
+            order, exited, task.place, started=exited, pid=task.pid, helper_stays=True, has_offer=True
+        )
+        if is_unwanted:
+            successor.unwanted = True
+            self._stopping.add(successor)
+        self._last_starts.append(task.started)
+        self._helpers.count_request(task.pid)
+        self._memory.look()
+
+    def _on_exit(self, task: WorkerTask, end: process_tree.Exit) -> None:
         self._leave(task)
         self._next_try = 0  # It has made room.
         task.exited, task.status, task.usage = time.monotonic(), end.status, end.usage
         task.group = end.pid
         self._last_starts.append(task.started)
-        self._ending[task.order["id"]] = task, task.exited + dying_seconds
 
     def _leave(self, task: WorkerTask) -> None:
         del self._running[task.pid]
+        self._has_ended_one = True
+        self._close_offer(task)
         if task.stopped:
             self._stopping.discard(task)
         if task.file_call:
             self._calls.cancel(task.file_call)
             task.file_call = None
+
+    def _close_offer(self, task: WorkerTask) -> None:
+        if task.has_offer and task.order["op"] == "run":
+            task.has_offer = False
+            self._news += self._backlog.remove_taker(task.order["task_class"])
 
     def _give_up(self, task: WorkerTask) -> None:
         """Ends a task whose process has outlived KILL. That counts as one of its orphans from now on."""
@@ -198,7 +253,8 @@ class Processes:
             self._orphans.assign(pid, task.order["id"])
             process_tree.send([pid], signal.SIGKILL)
         self._helpers.forget(task.pid)
-        self._on_exit(task, process_tree.Exit(-signal.SIGKILL, (0, 0), task.pid), dying_seconds=0)
+        self._on_exit(task, process_tree.Exit(-signal.SIGKILL, (0, 0), task.pid))
+        self._ending[task.order["id"]] = task, task.exited
 
     def _kill_orphans(self, now: float) -> None:
         """Kills the orphans that no task needs any more, and passes on the tasks that have none left."""
@@ -211,11 +267,14 @@ class Processes:
             for pid, owners in found.items():
                 if owners.isdisjoint(in_grace):
                     orphans.kill(pid, groups)
-        node = self.spawner.direct.node if self.spawner.direct else ""
         for tag, (task, deadline) in list(self._ending.items()):
             if tag not in busy or now > deadline:
                 del self._ending[tag]
-                self._outcomes.add(task, node, stuck=tag in busy)
+                self._outcomes.add(task, self._node, stuck=tag in busy)
+
+    @property
+    def _node(self) -> str:
+        return self.spawner.direct.node if self.spawner.direct else ""
 
     def _is_signaled(self, task: WorkerTask) -> bool:
         return signal.SIGTERM in self._sentinel.signals() and not self._notice.has_spared(task.order["id"])
@@ -256,7 +315,7 @@ class Processes:
         self._next_look = now + _LAUNCHER_LOOK_SECONDS if watched else None
         for task, file in watched:
             # Until the task has begun, the file may be an earlier attempt's.
-            if not task.file_call and task.first_process():
+            if not task.file_call and task.first:
                 task.file_call = self._calls.add(os.path.exists, [file], partial(self._on_failure_file, task))
 
     def _on_failure_file(self, task: WorkerTask, exists: bool | None) -> None:
@@ -302,7 +361,8 @@ class Processes:
         cpus = task.place["pin"] if task.place else []
         # A helper that stays takes room under the limit on processes, and hides a pooled process's id.
         is_quick = now < self._last_starts[0] + 1
-        task.helper_stays = is_quick and 2 * len(self) < self._most and not task.descriptors
+        has_room = 2 * len(self) < self._most
+        task.helper_stays = is_quick and has_room and self._orphans.adopts and not task.descriptors
         theirs: dict[int, int] = {}
         try:
             task.open(self._log, theirs)
@@ -313,9 +373,11 @@ class Processes:
             pinned = bool(cpus) and not task.unpinned
             new_place = None if task.place == helper.place else task.place
             request = (task.order, new_place, pinned, task.prepared, task.helper_stays, [*theirs])
-            self._helpers.ask(helper, None, request, partial(self._on_answer, task), [*theirs.values()])
+            descriptors = [*theirs.values(), *self._open_offer(task)]
+            self._helpers.ask(helper, None, request, partial(self._on_answer, helper.pid), descriptors)
             helper.place = task.place
         except BaseException:
+            self._close_offer(task)
             task.close(self._log)
             raise
         finally:
@@ -326,11 +388,26 @@ class Processes:
         if self._next_look is None and _failure_file(task):
             self._next_look = task.started + _LAUNCHER_LOOK_SECONDS
 
-    def _on_answer(self, task: WorkerTask, answer: tuple[Any, ...] | Refusal | None) -> None:
+    def _open_offer(self, task: WorkerTask) -> list[int]:
+        """Returns the descriptor from which the task's helper is to take successors, if it may."""
+        order = task.order
+        if order["op"] != "run" or not task.helper_stays or task.unpinned or runner.needs_worker(order):
+            return []
+        if (descriptor := self._backlog.add_taker(order["task_class"])) is None:
+            return []
+        task.has_offer = True
+        return [descriptor]
+
+    def _on_answer(self, helper: int, answer: tuple[Any, ...] | Refusal | None) -> None:
         if answer is None:  # The helper has turned into the task. If it has died instead, `_reap` finds that.
-            task.has_begun = True
-        elif not isinstance(answer, Refusal):
+            if not (task := self._running[helper]).helper_stays:
+                task.first = helper
+            return
+        self._catch_up()
+        task = self._running[helper]
+        if not isinstance(answer, Refusal):
             self._on_exit(task, process_tree.Exit(*answer))
+            self._outcomes.add(task, self._node, stuck=False)  # A helper answers only if no process is left.
         else:
             self._leave(task)
             task.close(self._log)

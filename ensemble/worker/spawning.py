@@ -8,9 +8,9 @@ import contextlib
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ensemble.worker import files, process_tags, process_tree
+from ensemble.worker import files, process_tags
 from ensemble.worker.direct import Direct, redirection_text
 from ensemble.worker.protocol import PlaceMessage, RunCommand, Start
 
@@ -46,12 +46,11 @@ class Spawner:
         stays: bool,
         numbers: Sequence[int],
         *descriptors: int,
-    ) -> tuple[Any, ...] | Refusal:
-        """Runs a task to its end if the helper `stays`. Otherwise it returns only if the task cannot start.
+    ) -> "subprocess.Popen[bytes] | Refusal":
+        """Returns the task's first process if the helper `stays`. Otherwise it returns only if the task cannot start.
 
         Without a `new_place`, the task has the place of the one before. It is `prepared` if an earlier try has made
-        its files, and it gets the `descriptors` under these `numbers`. The result has the fields of an `Exit`:
-        plain values take much less time to pickle than objects of a class.
+        its files, and it gets the `descriptors` under these `numbers`.
         """
         self._place = new_place or self._place
         process_tags.tag_self(order["id"])
@@ -64,14 +63,11 @@ class Spawner:
             for number, path in ((1, order["stdout"]), (2, order["stderr"])):
                 if path:
                     _move(files.open_output(path), number)
-            process = self._run(order, pinned, stays) if order["op"] == "run" else self._start(order, stays)
+            return self._run(order, pinned, stays) if order["op"] == "run" else self._start(order, stays)
         except (OSError, ValueError) as error:
             return Refusal(error, prepared)
         finally:
             self._release(numbers)
-        end = process_tree.reap(process.pid)
-        process.returncode = end.status
-        return tuple(end)
 
     def _start(self, order: Start, stays: bool) -> "subprocess.Popen[bytes]":
         self._export(self.environment | {process_tags.VARIABLE: str(order["id"])})

@@ -47,14 +47,14 @@ class Stopping:
             if task.ignores_term and task.grace and not task.grace.is_in_use():
                 self._warned[task] = now
         for task in _take_due(self._warned, now):
-            if first := task.first_process():
+            if first := task.first:
                 process_tree.send([-first, first], signal.SIGKILL)
             self._killed[task] = now + DYING_SECONDS
         return _take_due(self._killed, now)
 
     def _warn(self, task: WorkerTask) -> None:
         """Sends TERM, if the task has a process of its own by now."""
-        if (first := task.first_process()) is None:
+        if (first := task.first) is None:
             return
         del self._starting[task]
         task.grace = self._new_grace(task)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ensemble.worker import files, process_tree
 from ensemble.worker.file_calls import FileCall
 from ensemble.worker.grace import Grace
-from ensemble.worker.logs import Log, Pipe, line_prefix
+from ensemble.worker.logs import Log, Stream, line_prefix
 from ensemble.worker.protocol import MEMORY_FILES, PlaceMessage, RunCommand, Start
 
 
@@ -27,8 +27,12 @@ class WorkerTask:
     """That of the helper which starts it."""
     helper_stays: bool = False
     """Whether that helper is the parent of its first process, rather than turning into it."""
-    has_begun: bool = False
-    """Whether that helper has turned into it."""
+    first: int | None = None
+    """Its first process, which leads its process group. A helper that stays tells of that only after a moment."""
+    has_offer: bool = False
+    """Whether that helper may go on with a successor by itself."""
+    end: process_tree.Exit | None = None
+    """How its first process has ended, if the helper is exiting so that the worker inherits the others."""
     unpinned: str = ""
     stopped: bool = False
     grace: Grace | None = None
@@ -44,7 +48,8 @@ class WorkerTask:
     """The process group that its first process has led, once that has exited."""
     status: int = 0
     usage: tuple[float, float] = (0, 0)
-    pipes: list[Pipe] = field(default_factory=list)
+    streams: dict[int, Stream] = field(default_factory=dict)
+    """Those that go to the node's log, by their numbers."""
     log_written: int = 0
     """What `Log.written` was when it began."""
     report: int | None = None
@@ -58,11 +63,14 @@ class WorkerTask:
     def ignores_term(self) -> bool:
         return self.order["op"] == "start" and self.order["ignores_term"]
 
-    def first_process(self) -> int | None:
-        """Returns the leader of its process group, or None while there is only a helper."""
-        if self.helper_stays:
-            return next(iter(process_tree.children(self.pid)), None)
-        return self.pid if self.has_begun else None
+    def stream(self, number: int) -> Stream:
+        """Returns its stdout or stderr in the node's log."""
+        if number not in self.streams:
+            order, name = self.order, "out" if number == 1 else "err"
+            self.streams[number] = Stream(
+                line_prefix(order.get("log_name", order["uid"]), order["attempt"], name)
+            )
+        return self.streams[number]
 
     def open(self, log: Log, theirs: dict[int, int]) -> None:
         """Puts into `theirs` the descriptors that it gets from the worker, by their numbers in the task.
@@ -70,12 +78,10 @@ class WorkerTask:
         The caller closes those, also after an error.
         """
         order, self.log_written = self.order, log.written
-        for number, path, name in ((1, order["stdout"], "out"), (2, order["stderr"], "err")):
-            if not path:
-                pipe, theirs[number] = log.pipe(
-                    line_prefix(order.get("log_name", order["uid"]), order["attempt"], name)
-                )
-                self.pipes.append(pipe)
+        for number, path in ((1, order["stdout"]), (2, order["stderr"])):
+            if not (path or self.helper_stays):  # One that stays has pipes of its own.
+                reading, theirs[number] = os.pipe2(os.O_CLOEXEC)
+                log.follow(self.stream(number), reading)
         for descriptor, number in self.descriptors:
             theirs[number] = os.dup(descriptor)
         if order["op"] == "start" and order["script"]:
@@ -86,9 +92,9 @@ class WorkerTask:
 
     def close(self, log: Log) -> None:
         """Closes the worker's own ends of what `open` has made."""
-        for pipe in self.pipes:
-            log.finish(pipe)
-        self.pipes = []
+        for stream in self.streams.values():
+            log.finish(stream)
+        self.streams.clear()
         if self.report is not None:
             os.close(self.report)
             self.report = None
