@@ -198,6 +198,8 @@ class Processes:
                 self._log.add(task.stream(number), data)
             elif kind == progress.BEGAN:
                 (task.first,) = fields
+            elif kind == progress.REPORT:
+                (task.report,) = descriptors
             else:
                 end, numbers = fields
                 task.end = process_tree.Exit(*end)

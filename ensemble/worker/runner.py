@@ -13,8 +13,8 @@ import time
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from ensemble.worker import process_tree, progress
-from ensemble.worker.protocol import PlaceMessage, RunCommand, Start
+from ensemble.worker import files, process_tree, progress
+from ensemble.worker.protocol import MEMORY_FILES, PlaceMessage, RunCommand, Start
 from ensemble.worker.spawning import Refusal, Spawner
 
 _UNANNOUNCED_SECONDS = 0.05
@@ -44,6 +44,8 @@ class Runner:
         """By the reading end of a pipe, the number under which tasks get its other end."""
         self._writing_ends: dict[int, int] = {}
         """By that number."""
+        self._report: int | None = None
+        """An empty file for the reports of scripts. It serves until one has something to report."""
         self._is_signaled = False
 
     def run(
@@ -68,11 +70,11 @@ class Runner:
                 announce_at = time.monotonic() + _UNANNOUNCED_SECONDS
                 if stays:
                     try:
-                        pipes = self._pipes_for(order)
+                        own = self._open(order)
                     except OSError as error:
                         _close(descriptors)
                         return Refusal(error, prepared)
-                    numbers, descriptors = (*numbers, *pipes), (*descriptors, *pipes.values())
+                    numbers, descriptors = (*numbers, *own), (*descriptors, *own.values())
                 process = self._spawner.spawn(
                     order, new_place, pinned, prepared, stays, numbers, *descriptors
                 )
@@ -80,9 +82,10 @@ class Runner:
                     return process
                 end = self._wait(process.pid, announce_at)
                 process.returncode = end.status
+                has_reported = self._pass_on_report()
                 now, count = time.monotonic(), count + 1
                 # Once the worker knows the process it may stop it, and then 0 need not mean success.
-                is_plain = not (end.status or self._is_signaled) and now < announce_at
+                is_plain = not (end.status or has_reported or self._is_signaled) and now < announce_at
                 # A change to the job's cpuset resets the mask.
                 may_go_on = (
                     offers and is_plain and count < _LONGEST_SERIES and os.sched_getaffinity(0) == cpus
@@ -104,11 +107,11 @@ class Runner:
         self._poll.register(self._signals, select.POLLIN)
         self._pid = os.getpid()
 
-    def _pipes_for(self, order: Start | RunCommand) -> dict[int, int]:
-        """Returns descriptors for the task's output that has no file, by their numbers in the task."""
+    def _open(self, order: Start | RunCommand) -> dict[int, int]:
+        """Returns descriptors for the task's report and for output without a file, by their numbers in the task."""
         if not self._pid:
             self._set_up()
-        pipes = {}
+        own = {}
         for number, path in ((1, order["stdout"]), (2, order["stderr"])):
             if not path:
                 if number not in self._writing_ends:
@@ -116,8 +119,19 @@ class Runner:
                     self._streams[reading] = number
                     self._poll.register(reading, select.POLLIN)
                 os.set_blocking(self._writing_ends[number], True)  # The last task may have changed that.
-                pipes[number] = os.dup(self._writing_ends[number])
-        return pipes
+                own[number] = self._writing_ends[number]
+        if order["op"] == "run" and "script" in order:
+            own[MEMORY_FILES[1]] = self._report = self._report or files.nameless("")
+        return {number: os.dup(descriptor) for number, descriptor in own.items()}
+
+    def _pass_on_report(self) -> bool:
+        """Gives the report to the worker if there is something in it. Returns whether there is."""
+        if self._report is None or not os.lseek(self._report, 0, os.SEEK_END):
+            return False
+        self._notes.post((progress.REPORT, self._pid), descriptors=[self._report])
+        os.close(self._report)
+        self._report = None
+        return True
 
     def _wait(self, first: int, announce_at: float) -> process_tree.Exit:
         """Returns how the first process has ended, once the task has no others and all its output is passed on."""
@@ -156,6 +170,7 @@ class Runner:
 
     def _hand_over(self, end: process_tree.Exit) -> NoReturn:
         """Leaves the rest of a task to the worker: its pipes, and by exiting, its orphans."""
+        self._pass_on_report()
         note = progress.LEFT_PROCESSES, self._pid, tuple(end), [*self._streams.values()]
         self._notes.post(note, descriptors=[*self._streams])
         os._exit(0)
