@@ -167,7 +167,7 @@ async def run(
     )
     attempts.begin(Ready(METHODS["srun"], site, [], None, own))
     news.append(events.NodesJoined(site.nodes, Rules(max_launches=cap, node_local_mpi=node_local)))
-    lines = protocol.Lines(worker_news.decode)
+    lines = worker_news.NewsLines()
 
     def perform(actions: Sequence[events.Action]) -> None:
         for action in actions:

@@ -3,6 +3,8 @@
 Stored sessions depend on them: fields may be added, with defaults, but not changed.
 """
 
+from typing import get_args
+
 from msgspec import Struct
 
 from ensemble.journal.pools import Closing, HoldKind, JobSettings, JobSize, Pools, Refusal
@@ -478,3 +480,5 @@ Record = (
     | SessionEnded
     | SessionResumed
 )
+RECORD_TYPES = frozenset(get_args(Record))
+"""Tells records from other objects, in half the time of `isinstance`."""

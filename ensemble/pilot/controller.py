@@ -15,7 +15,7 @@ from ensemble.coordinator.core.policy import Policy
 from ensemble.coordinator.inbox import Inbox
 from ensemble.exceptions import Refused
 from ensemble.journal.records import (
-    AnyRecord,
+    RECORD_TYPES,
     CallbackDue,
     DeadlineChanged,
     JobClosing,
@@ -318,7 +318,8 @@ class Controller:
         """
         was_writable = self._journal.problem is None
         others = [action for action in actions if type(action) not in _ONLY_RECORDED]
-        if records := [action for action in actions if isinstance(action, AnyRecord)]:
+        records: list[Any] = [action for action in actions if type(action) in RECORD_TYPES]
+        if records:
             self._has_records.set()
             if self._journal.append(records):
                 self._commit_due.set()

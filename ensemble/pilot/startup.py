@@ -34,6 +34,10 @@ from launch_methods.registry import METHODS
 from resource_configs.own_options import concerned
 
 _JOIN_SECONDS = 300
+_STRAGGLER_SECONDS = 60
+"""The wait for workers goes on past `_JOIN_SECONDS`, as long as one joins within so many seconds of the last."""
+_PAUSE_SECONDS_A_NODE = 50e-6
+"""Each look goes over all nodes, and is to leave nearly all of the time to their handshakes."""
 _JOBS_CLEARED_UP = 1000
 """Workers end what so many of the latest jobs have left. Tags tell a few thousand jobs apart."""
 
@@ -213,13 +217,17 @@ class Startup:
 
     async def _until(self, condition: Callable[[], bool], call: LauncherCall | None = None) -> bool:
         waited, pause = 0.0, 0.001  # Not by the clock, which goes on while the job is suspended.
+        connections = self._connections
+        joined, longest = connections.size, max(0.01, len(connections.nodes) * _PAUSE_SECONDS_A_NODE)
         # Not asked again once it holds: `are_settled` might start a launch that nobody would wait for.
         while not (holds := condition()) and waited < _JOIN_SECONDS:
             if ended := self._subprocesses.ended():
                 raise self._failure(ended, call)
-            pause = min(1.2 * pause, 0.01)
+            pause = min(1.2 * pause, longest)
             await asyncio.sleep(pause)
             waited += pause
+            if connections.size > joined:
+                joined, waited = connections.size, min(waited, _JOIN_SECONDS - _STRAGGLER_SECONDS)
         return holds
 
     def _failure(self, what: str, call: LauncherCall | None = None) -> StartFailed:

@@ -80,7 +80,7 @@ class WorkerConnections:
         self.admitting = True
         self.timeout = node_timeout()
         self.beat_seconds = self.timeout / protocol.BEATS_TO_LOSE_A_NODE
-        self._nodes = nodes
+        self.nodes = nodes
         self._by_name = {node.partition(".")[0]: node for node in nodes} | {node: node for node in nodes}
         self._on_news, self._on_lost, self._is_suspended = on_news, on_lost, is_suspended
         self._secret = os.urandom(32)
@@ -105,7 +105,7 @@ class WorkerConnections:
         release: Sequence[str] = (),
     ) -> None:
         """Begins to listen, and writes the contact file by which workers find the pilot."""
-        address = await asyncio.to_thread(_address_towards, self._nodes) if remote else "127.0.0.1"
+        address = await asyncio.to_thread(_address_towards, self.nodes) if remote else "127.0.0.1"
         self._listener = listener = socket.create_server((address or "", 0), backlog=4096)
         listener.setblocking(False)
         asyncio.get_running_loop().add_reader(listener, self._accept, listener)
@@ -247,7 +247,7 @@ class WorkerConnections:
         try:
             with contextlib.suppress(OSError, EOFError, asyncio.TimeoutError):
                 address = connection.getpeername()[0]
-                lines = protocol.Lines(worker_news.decode)
+                lines = worker_news.NewsLines()
                 hello, *news = await asyncio.wait_for(self._greet(connection, lines), _HANDSHAKE_SECONDS)
                 if (node := self._node_for(hello)) is not None:
                     self._epoll.register(connection, select.EPOLLIN)

@@ -31,13 +31,28 @@ class Success(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc
 News = Success | protocol.News | protocol.TakenPorts
 
 _decode_successes = msgspec.json.Decoder(list[Success]).decode
+_MISFIT = (msgspec.DecodeError, ValueError)
 
 
-def decode(line: bytes) -> list[Any]:
-    """Returns the messages of one line."""
+class NewsLines(protocol.Lines):
+    """Splits the bytes of a worker's connection into its `News`."""
+
+    def __init__(self) -> None:
+        super().__init__(_decode)
+
+    def feed(self, data: bytes) -> list[Any]:
+        if not self._unread and data[-1:] == b"\n":
+            try:
+                return _decode_successes(data)
+            except _MISFIT:
+                pass  # It has a heartbeat, several lines, or other news.
+        return super().feed(data)
+
+
+def _decode(line: bytes) -> list[Any]:
     try:
         return _decode_successes(line)
-    except (msgspec.DecodeError, ValueError):
+    except _MISFIT:
         pass
     try:
         messages = msgspec.json.decode(line)
@@ -49,5 +64,5 @@ def decode(line: bytes) -> list[Any]:
 def _narrowed(message: protocol.Ended) -> Success | protocol.Ended:
     try:
         return msgspec.convert(message, Success)
-    except (msgspec.DecodeError, ValueError):
+    except _MISFIT:
         return message

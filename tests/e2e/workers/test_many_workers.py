@@ -3,6 +3,7 @@
 import asyncio
 import json
 import resource
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 
 from ensemble.pilot.worker_connections import WorkerConnections
 from tests.support import product
-from tests.support.needs import unavailable
+from tests.support.needs import need, unavailable
 
 WORKERS = 10_000
 # The worker's own handshake, from one process: 10,000 real workers would need 100 GB.
@@ -76,6 +77,14 @@ def test_ten_thousand_workers_join_and_each_answers_its_own_order(descriptors, m
 
     asyncio.run(scenario())
     assert heard == {node: number for number, node in enumerate(nodes)}
+
+
+def test_the_benchmark_runs_tasks_on_each_of_its_real_workers(tmp_path):
+    need("unshare", root=True)
+    options = ["--workers=3", "--tasks=12", "--idle-seconds=0.01", f"--json={tmp_path}/figures.json"]
+    subprocess.run([sys.executable, "-m", "benchmarks.many_workers", *options], cwd=product.ROOT, check=True)
+    figures = json.loads((tmp_path / "figures.json").read_text())
+    assert 1 <= figures["fewest_on_a_node"] <= 4 <= figures["most_on_a_node"]
 
 
 def test_a_low_limit_on_open_files_is_raised_or_named():

@@ -1,6 +1,6 @@
 """Drives the pilot's real core. Every simulation goes through this one class."""
 
-from ensemble.journal.records import AnyRecord
+from ensemble.journal.records import RECORD_TYPES
 from ensemble.pilot.core.decisions import PilotCore
 
 
@@ -17,6 +17,6 @@ class CoreDriver:
     def step(self, now, news):
         """Tells the core what has happened, and returns all that it has answered."""
         actions = self.core.step(now, news)
-        self._write([action for action in actions if isinstance(action, AnyRecord)])
-        self._perform([action for action in actions if not isinstance(action, AnyRecord)])
+        self._write([action for action in actions if type(action) in RECORD_TYPES])
+        self._perform([action for action in actions if type(action) not in RECORD_TYPES])
         return actions

@@ -49,6 +49,9 @@ def become_daemon(forwarded=_ENDING, outlive_client=False):
 def run(ranks, command, env=None, ends_all=any, alive=lambda: True):
     """The ranks' worst exit status. `ends_all` gets the statuses so far, in the order of their exits."""
     running, statuses, started = [], [], []
+    # A worker looks through its node's processes, which must not be those of a thousand nodes.
+    if os.environ.get("STANDIN_OWN_PROCESS_TABLES"):
+        command = ["unshare", "--pid", "--mount-proc", "--kill-child", *command]
     try:
         for rank in ranks:
             process = subprocess.Popen(
@@ -64,6 +67,8 @@ def run(ranks, command, env=None, ends_all=any, alive=lambda: True):
             if not alive():
                 sys.exit("the launcher's daemon is gone")
             time.sleep(0.01)
+            if not os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                continue  # One call for all, since there may be a thousand.
             statuses += [_shell_status(p.returncode) for p in running if p.poll() is not None]
             running = [p for p in running if p.returncode is None]
         return max(statuses)

@@ -89,7 +89,8 @@ def _ending(job):
 def _move_to(hosts, file):
     """Takes the first host's name. The others resolve to this computer, so no name server is asked."""
     # Each has an address of its own, or Open MPI would take all for the host that it runs on.
-    lines = [f"127.0.0.{n} {host} {host.split('.')[0]}\n" for n, host in enumerate(dict.fromkeys(hosts), 1)]
+    numbered = enumerate(dict.fromkeys(hosts), 1)
+    lines = [f"127.0.{n // 256}.{n % 256} {host} {host.split('.')[0]}\n" for n, host in numbered]
     file.write_text("".join(["127.0.0.1 localhost\n", *lines]))
     if (
         _LIBC.unshare(_NEW_UTS | _NEW_MOUNTS)

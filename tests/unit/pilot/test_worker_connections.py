@@ -5,9 +5,8 @@ import json
 
 import pytest
 
-from ensemble.pilot import worker_news
 from ensemble.pilot.worker_connections import WorkerConnections
-from ensemble.pilot.worker_news import Success
+from ensemble.pilot.worker_news import NewsLines, Success
 from ensemble.worker import protocol
 from ensemble.worker.link import connect
 
@@ -22,7 +21,7 @@ def line(*messages):
 
 @pytest.mark.parametrize("more", [{}, {"successor": 8, "seconds": 0.1, "outcome": "x"}, {"findings": {}}])
 def test_a_success_loses_nothing_by_its_type(more):
-    (success,) = worker_news.decode(line(ENDED | more))
+    (success,) = NewsLines().feed(line(ENDED | more))
     assert json.loads(json.dumps(success.as_message())) == ENDED | more
 
 
@@ -40,7 +39,7 @@ def test_a_success_loses_nothing_by_its_type(more):
     ],
 )
 def test_an_end_with_any_remark_is_no_plain_success(remark):
-    before, other, after = worker_news.decode(line(ENDED, ENDED | remark, ENDED))
+    before, other, after = NewsLines().feed(line(ENDED, ENDED | remark, ENDED))
     assert (type(before), other, type(after)) == (Success, ENDED | remark, Success)
 
 
