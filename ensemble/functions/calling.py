@@ -34,7 +34,7 @@ class Caller:
         self._store = Store(f"{session}/functions/objects")
         self._own_path = sys.path[1:]
         self._carried = sys.path[0]
-        self._context = ""
+        self._context = self._directory = ""
         self._script = ScriptModule(self._store, self._carried)
         self._logging = CallLogging()
         self._shared = shared
@@ -72,8 +72,8 @@ class Caller:
             self._script.call, self._script.found = None, {}
 
     def _enter(self, context: str, sandbox: str) -> None:
-        settings = _settings(self._store, context)
         if context != self._context:
+            settings = _settings(self._store, context)
             if (own := "{}.{}".format(*sys.version_info)) != settings["version"]:
                 raise RuntimeError(
                     f"it was made by Python {settings['version']}, whose bytecode {sys.executable} "
@@ -82,13 +82,13 @@ class Caller:
             # The cloudpickle that wrote the function has to read it, whichever the environment has.
             sys.path[:] = dict.fromkeys([self._carried, *settings["path"], *self._own_path])
             self._logging.apply(settings.get("logging"))
-            self._context = context
+            self._context, self._directory = context, settings["directory"]
         if sandbox:
             os.makedirs(sandbox, exist_ok=True)
             os.chdir(sandbox)
             return
         try:
-            os.chdir(settings["directory"])
+            os.chdir(self._directory)
         except OSError:  # There is none, or the site mounts no home directories on its compute nodes.
             os.chdir(self._shared)
 

@@ -15,7 +15,7 @@ import types
 import weakref
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from operator import methodcaller
 from typing import Any
 
@@ -26,6 +26,7 @@ INLINE_BYTES = 2048
 _OUT_OF_BAND_BYTES = 2**18
 _ATOMS = frozenset({type(None), bool, int, float, complex})
 _SHARED = "ensemble.functions.packing"
+_SHARED_BYTES, _SETTER_BYTES = _SHARED.encode(), classes.SETTER.encode()
 _HEADER_BYTES = 11
 """The protocol's two bytes, the opcode of a frame, and the frame's length."""
 
@@ -103,6 +104,8 @@ def pack(
 
 def unpack(packed: str, store: Store, mapped: bool) -> Any:
     """Returns a value of its own each time. If `mapped`, its large buffers rest on the store's files."""
+    if packed[0] == ";" and "," not in packed and "@" not in packed:  # As nearly all small values are.
+        return load(a2b_base64(packed[1:]), "", store, mapped)
     names, pieces = halves(packed, store)
     return load(stream_of(pieces, store), names, store, mapped)
 
@@ -118,12 +121,14 @@ def stream_of(pieces: str, store: Store) -> bytes:
 
 
 def load(data: bytes, names: str, store: Store, mapped: bool) -> Any:
-    stream = io.BytesIO(data)
     buffers = list(map(store.map if mapped else store.copy, names.split(","))) if names else None
-    if _SHARED.encode() in data or classes.SETTER.encode() in data:
-        unpickler: pickle.Unpickler = _Unpickler(stream, buffers, lambda inner: unpack(inner, store, mapped))
-    elif _is_one_frame(data):  # So it is one pickle, for which this is several times quicker.
+    is_special = data.find(_SHARED_BYTES) >= 0 or data.find(_SETTER_BYTES) >= 0
+    # One frame is one pickle, for which this is several times quicker.
+    if not is_special and data[2:_HEADER_BYTES] == _frame_header(len(data) - _HEADER_BYTES):
         return pickle.loads(data, buffers=buffers)
+    stream = io.BytesIO(data)
+    if is_special:
+        unpickler: pickle.Unpickler = _Unpickler(stream, buffers, lambda inner: unpack(inner, store, mapped))
     else:
         unpickler = pickle.Unpickler(stream, buffers=buffers)
     value = unpickler.load()
@@ -145,9 +150,9 @@ class _Unpickler(pickle.Unpickler):
         return partial(classes.fill_in, found) if is_setter else found
 
 
-def _is_one_frame(data: bytes) -> bool:
-    length = int.from_bytes(data[3:_HEADER_BYTES], "little")
-    return data[2:3] == pickle.FRAME and len(data) == _HEADER_BYTES + length
+@lru_cache(maxsize=256)
+def _frame_header(length: int) -> bytes:
+    return pickle.FRAME + length.to_bytes(8, "little", signed=True)
 
 
 def _piece(data: bytes | memoryview, store: Store, inline: int) -> str:

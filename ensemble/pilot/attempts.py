@@ -299,7 +299,7 @@ class Attempts:
         if worker in self.losses.reported:
             self._give_up(attempt, "its worker was lost")
         else:
-            self._outbox[worker] += self._orders.call(attempt.tag, task, layout, node)
+            self._orders.add_call(self._outbox[worker], attempt.tag, task, layout, node)
 
     def _new_tag(self) -> int:
         while True:

@@ -28,6 +28,33 @@ _MEMORY_FILES = {
 }
 
 
+class _AlikeCalls:
+    """Holds an order of prefetched calls, which further ones may join."""
+
+    def __init__(self, order: protocol.RunCalls, first: TaskState) -> None:
+        self.order, self._likeness = order, _likeness(first)
+
+    def takes(self, orders: list[protocol.Order], task: TaskState) -> bool:
+        is_last = bool(orders) and orders[-1] is self.order
+        return is_last and self._likeness is not None and _likeness(task) == self._likeness
+
+
+def _likeness(task: TaskState) -> object:
+    """Returns what a call has to share with the others of its order, or None if it needs an order of its own."""
+    spec, call = task.spec, task.spec.call
+    if (
+        call is None
+        or call.in_sandbox
+        or spec.sandbox
+        or spec.workdir
+        or spec.after
+        or spec.creates
+        or spec.results
+    ):
+        return None
+    return task.stage, task.attempts, spec.name, call.context, call.function, spec.shape, spec.recipe
+
+
 class Orders:
     """Builds the messages for the workers, and remembers what can be used again or has been sent already."""
 
@@ -43,6 +70,7 @@ class Orders:
         self._stage_names = "", ""
         """Of the last task's stage, which is most often the next one's."""
         self._pools_defined: set[tuple[str, int]] = set()
+        self._alike_calls: _AlikeCalls | None = None
         self.pooled_gpu_nodes: set[str] = set()
         """Where an idle Python process may hold a GPU."""
 
@@ -109,15 +137,20 @@ class Orders:
             order["log_name"] = task.log_name
         return order
 
-    def call(self, tag: int, task: TaskState, layout: Layout | None, node: str) -> list[protocol.Order]:
-        """Returns the order for a call in a pooled process, after what the worker has to be told first.
+    def add_call(
+        self, orders: list[protocol.Order], tag: int, task: TaskState, layout: Layout | None, node: str
+    ) -> None:
+        """Adds a call in a pooled process to the node's orders, after what its worker has to be told first.
 
-        The task must be one that `pooled_calls.fits`. Without a layout, it is prefetched.
+        The task must be one that `pooled_calls.fits`. Without a layout, it is prefetched, and joins the last order
+        if that differs only in the arguments.
         """
         spec, call, shared = task.spec, task.spec.call, self._site.shared
         assert call is not None, "it is a function's task"
+        if self._alike_calls and not layout and self._alike_calls.takes(orders, task):
+            self._alike_calls.order["calls"].append((tag, spec.uid, call.arguments))
+            return
         task_class = self._task_classes.setdefault((spec.shape, spec.recipe), len(self._task_classes))
-        orders: list[protocol.Order] = []
         if (node, task_class) not in self._pools_defined:
             self._pools_defined.add((node, task_class))
             argv, variables = pooled_calls.command(spec.recipe, str(self._session.directory))
@@ -138,27 +171,25 @@ class Orders:
         if layout and layout.runs[0].gpus:
             self.pooled_gpu_nodes.add(node)
             orders += (order for _, order in self.evictions(layout, task_class))
-        sandbox = task.sandbox(shared) if spec.sandbox else f"{shared}/{spec.uid}"
+        sandbox = task.sandbox(shared)
         # A prefetched attempt is not counted yet.
         attempt = task.attempts + 1 if layout is None else task.attempts
-        where = spec.uid, task.path, attempt, sandbox
         place: Any = layout and self._place(task_class, task, layout)
         private = spec.sandbox and private_directory(self._session, task)
         directory = task.directory(shared) if spec.workdir else sandbox if call.in_sandbox else ""
-        what = (*where, call.context, call.function, call.arguments, directory, private)
-        order: protocol.RunCall = {
-            "op": "call",
-            "id": tag,
+        after = (spec.after and self._after_files.path(task)) or ""
+        where = task.stage.path, spec.name, attempt, spec.sandbox and sandbox
+        order: protocol.RunCalls = {
+            "op": "calls",
             "task_class": task_class,
             "place": place,
-            "call": what,
+            "setting": (*where, call.context, call.function, directory, private, after),
+            "calls": [(tag, spec.uid, call.arguments)],
         }
-        if spec.after and (after := self._after_files.path(task)):
-            order["call"] = (*what, after)
         if examine := examination.order_for(task, shared, f"{private or sandbox}/{spec.uid}.out"):
             order["examine"] = examine
         orders.append(order)
-        return orders
+        self._alike_calls = None if layout else _AlikeCalls(order, task)
 
     def evictions(
         self, layout: Layout, task_class: int | None = None

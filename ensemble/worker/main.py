@@ -292,8 +292,11 @@ class _Worker:
 
     def _handle(self, message: Any) -> None:
         match message["op"]:
-            case "run" | "start" | "call" if self._notice.has_come:
+            case "run" | "start" if self._notice.has_come:
                 self._notice.keep_back(protocol.Returned(op="returned", id=message["id"]))
+            case "calls" if self._notice.has_come:
+                for tag, _, _ in message["calls"]:
+                    self._notice.keep_back(protocol.Returned(op="returned", id=tag))
             case "run":
                 self._processes.start(message)
             case "start":
@@ -301,7 +304,7 @@ class _Worker:
                 self._notice.on_start()
             case "preempted":
                 self._notice.confirm(message)
-            case "call" if self._python_pool:
+            case "calls" if self._python_pool:
                 self._python_pool.start(message)
             case "define_pool":
                 from ensemble.worker.python_pool import PythonPool  # Most workers never need it.

@@ -234,22 +234,19 @@ class DefinePool(TypedDict):
     """The start of the names of their output files."""
 
 
-class RunCall(_Examined):
-    """Starts or prefetches a Python call in a pooled process."""
+CallSetting = tuple[str, str, int, str, str, str, str, str, str]
+"""What the calls of one order share, with the fields of `ensemble.functions.warm.Setting`."""
 
-    op: Literal["call"]
-    id: int
+
+class RunCalls(_Examined):
+    """Starts a Python call in a pooled process, or prefetches some that differ only in their arguments."""
+
+    op: Literal["calls"]
     task_class: int
     place: PlaceMessage | None
-    call: (
-        tuple[str, str, int, str, str, str, str, str, str]
-        | tuple[str, str, int, str, str, str, str, str, str, str]
-    )
-    """Its uid, path, attempt and sandbox; its context, function and arguments; where it runs, unless that is its
-    script's directory; and its private directory.
-
-    Last comes `$ENSEMBLE_AFTER`, only if it has one: a session keeps the runner of the release that made it.
-    """
+    setting: CallSetting
+    calls: list[tuple[int, str, str]]
+    """The tag, the uid and the packed arguments of each. With a `place` or `examine`, there is only one."""
 
 
 class Evict(TypedDict):
@@ -449,7 +446,7 @@ Order = (
     | Setup
     | RunCommand
     | DefinePool
-    | RunCall
+    | RunCalls
     | Evict
     | Refresh
     | Start

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from functools import partial
+from itertools import pairwise
 
 from ensemble.worker import process_tags, process_tree
 from ensemble.worker.file_calls import FileCall, FileCalls
@@ -23,30 +24,30 @@ from ensemble.worker.protocol import (
     News,
     PlaceMessage,
     Returned,
-    RunCall,
+    RunCalls,
     RunCommand,
 )
+from ensemble.worker.python_chunks import Call
 from ensemble.worker.python_process import (
     CallResult,
     PythonProcess,
+    attempt_of,
+    output_of,
     remove_output,
     set_output_aside,
     show_output,
-    size_of,
 )
 from ensemble.worker.task import WorkerTask
 
 _IDLE_SECONDS = 300
 _SHOW_SECONDS = 0.5
-_CHUNK_SECONDS = 0.01
-_CHUNK_CALLS = 128
-_CHUNK_BYTES = 24_000
 
 
 class PythonPool:
     """Gives each call to a process that suits its place, and starts and ends such processes.
 
-    A process that has finished its calls goes on, in the same place, with a chunk of prefetched ones.
+    A process that has finished its calls goes on, in the same place, with a chunk of prefetched ones. If there
+    is none, it takes over half of those that wait in another process's chunk.
     """
 
     def __init__(
@@ -68,7 +69,7 @@ class PythonPool:
         self._busy: dict[PythonProcess, None] = {}
         self._idle: dict[PythonProcess, None] = {}
         """The longest idle first."""
-        self._prefetched: dict[int, deque[tuple[float, RunCall]]] = defaultdict(deque)
+        self._prefetched: dict[int, deque[Call]] = defaultdict(deque)
         self._unwanted: set[int] = set()
         self._may_pass_place: set[int] = set()
         """The tags of the calls that are being examined, and have not been told to stop."""
@@ -83,20 +84,25 @@ class PythonPool:
     @property
     def slack(self) -> float:
         """Returns for how long every busy process surely has calls to go on with."""
-        return min(((len(each.calls) - 2) * each.mean_seconds / 2 for each in self._busy), default=0)
+        return min(((len(each.calls) - 2) * each.chunks.mean_seconds / 2 for each in self._busy), default=0)
 
     def define(self, definition: DefinePool) -> None:
         self._definitions[definition["task_class"]] = definition
         with contextlib.suppress(OSError):  # Starting a process says what is wrong.
             os.makedirs(os.path.dirname(definition["spares"]), exist_ok=True)
 
-    def start(self, call: RunCall) -> None:
+    def start(self, order: RunCalls) -> None:
         self._check_within(PREFETCH_SECONDS / 2)
-        if (place := call["place"]) is None:
-            self._prefetched[call["task_class"]].append((time.monotonic() + PREFETCH_SECONDS, call))
-        elif call["call"][2] > 1:
+        due = time.monotonic() + PREFETCH_SECONDS
+        calls = [Call(tag, uid, arguments, order, due) for tag, uid, arguments in order["calls"]]
+        if (place := order["place"]) is None:
+            self._prefetched[order["task_class"]] += calls
+            return
+        (call,) = calls
+        if (attempt := attempt_of(call)) > 1:
             then = partial(self._on_prepared, call, place)
-            self._preparing[call["id"]] = self._file_calls.add(set_output_aside, [call], then)
+            arguments = [*self._output_of(call), attempt]
+            self._preparing[call.tag] = self._file_calls.add(set_output_aside, arguments, then)
         else:
             self._dispatch(call, place)
 
@@ -107,14 +113,14 @@ class PythonPool:
             self._file_calls.cancel(file_call)
             self._news.append(Ended(op="ended", id=tag, status=None, report="", stderr=STOPPED_EARLY))
         for queue in self._prefetched.values():
-            for entry in [entry for entry in queue if entry[1]["id"] == tag]:
-                queue.remove(entry)
-                self._give_back([entry[1]])
-        for process in [each for each in self._busy if any(call["id"] == tag for call in each.calls)]:
+            for call in [call for call in queue if call.tag == tag]:
+                queue.remove(call)
+                self._give_back([call])
+        for process in [each for each in self._busy if any(call.tag == tag for call in each.calls)]:
             self._give_back(process.recall())
             self._unwanted.add(tag)
             self._read(process)
-            if all(call["id"] != tag for call in process.calls):
+            if all(call.tag != tag for call in process.calls):
                 self._unwanted.discard(tag)
 
     def evict(self, order: Evict) -> None:
@@ -152,16 +158,17 @@ class PythonPool:
         for process in self._by_tag.values():
             self._close(process, process.calls[0] if process.calls else None, [])
 
-    def _on_prepared(self, call: RunCall, place: PlaceMessage, _: None) -> None:
-        del self._preparing[call["id"]]
+    def _on_prepared(self, call: Call, place: PlaceMessage, _: None) -> None:
+        del self._preparing[call.tag]
         self._check_within(PREFETCH_SECONDS / 2)
         self._dispatch(call, place)
 
-    def _dispatch(self, call: RunCall, place: PlaceMessage) -> None:
+    def _dispatch(self, call: Call, place: PlaceMessage) -> None:
+        task_class = call.order["task_class"]
         # Libraries read these once: the GPUs in sight, the number of threads, and where OpenMP binds them.
-        cpus = self._definitions[call["task_class"]]["cpus_variable"]
+        cpus = self._definitions[task_class]["cpus_variable"]
         fixed = {k: v for k, v in place["variables"].items() if k != cpus or place["if_pinned"]}
-        key = (call["task_class"], *fixed.values())
+        key = (task_class, *fixed.values())
         alike = [process for process in reversed(self._idle) if process.key == key and not process.showing]
         try:
             if alike:
@@ -169,9 +176,9 @@ class PythonPool:
                 del self._idle[process]
                 process.move_to(place)
             else:
-                process = self._spawn(key, call["task_class"], place)
+                process = self._spawn(key, task_class, place)
         except OSError as error:
-            self._news.append(Ended(op="ended", id=call["id"], status=None, report="", stderr=str(error)))
+            self._news.append(Ended(op="ended", id=call.tag, status=None, report="", stderr=str(error)))
             return
         self._busy[process] = None
         process.began = time.monotonic()
@@ -203,83 +210,97 @@ class PythonPool:
         return process
 
     def _read(self, process: PythonProcess) -> None:
-        for result, goes_on in process.read():
-            was_unwanted = result.call["id"] in self._unwanted
-            ended = self._ended(process, result)
-            is_examined = "examine" in result.call and not (result.problem or "interrupted" in ended)
-            if not goes_on:
-                self._give_back(process.recall(keep=0))
-                is_available = not (result.problem or is_examined or process.is_ending or process.showing)
-                if is_available and (chunk := self._take_chunk(process, result.call["task_class"])):
-                    process.send_calls(chunk)
-            if process.calls:
-                ended["successor"], ended["seconds"] = process.calls[0]["id"], result.seconds
-            else:
-                del self._busy[process]
-                if not process.is_ending:
-                    self._idle[process] = None
-                    process.since = time.monotonic()
-            if is_examined:
-                self._examine(result, process.place, ended, was_unwanted)
-            else:
-                self._news.append(ended)
+        results = process.read()
+        if not process.pid:
+            process.pid, process.unpinned = self._tasks[process].pid, self._tasks[process].unpinned
+        is_plain = not (self._unwanted or process.unpinned or process.is_ending)
+        for (call, seconds, usage, outcome, _, _), (successor, *_) in pairwise(results):
+            ended: Ended = {
+                "op": "ended", "id": call.tag, "status": 0, "report": "", "stderr": "", "usage": usage,
+                "outcome": outcome, "successor": successor.tag, "seconds": seconds,
+            }  # fmt: skip
+            self._news.append(ended if is_plain else self._with_remarks(ended, process, call, ""))
+        if results:
+            self._on_latest_result(process, results[-1])
         # With a second one left, the first has ended, and its result is on its way.
-        if len(process.calls) == 1 and process.calls[0]["id"] in self._unwanted and not process.is_ending:
+        if len(process.calls) == 1 and process.calls[0].tag in self._unwanted and not process.is_ending:
             process.is_ending = True
             self._processes.stop(process.tag)
 
-    def _examine(self, result: CallResult, place: PlaceMessage, ended: Ended, hurried: bool) -> None:
+    def _on_latest_result(self, process: PythonProcess, result: CallResult) -> None:
+        """Reports a call that may have failed or been the last of its chunk, and finds the process further ones."""
+        call, seconds, usage, outcome, problem, goes_on = result
+        was_unwanted = call.tag in self._unwanted
+        ended = Ended(op="ended", id=call.tag, status=0, report="", stderr="", usage=usage, outcome=outcome)
+        self._with_remarks(ended, process, call, problem)
+        is_examined = "examine" in call.order and not (problem or "interrupted" in ended)
+        if not goes_on:
+            self._give_back(process.recall(keep=0))
+            if not (problem or is_examined or process.is_ending or process.showing):
+                self._send_chunk(process, call.order["task_class"])
+        if process.calls:
+            ended["successor"], ended["seconds"] = process.calls[0].tag, seconds
+        else:
+            del self._busy[process]
+            if not process.is_ending:
+                self._idle[process] = None
+                process.since = time.monotonic()
+        if is_examined:
+            self._examine(call, seconds, process.place, ended, was_unwanted)
+        else:
+            self._news.append(ended)
+
+    def _examine(self, call: Call, seconds: float, place: PlaceMessage, ended: Ended, hurried: bool) -> None:
         """Reports a call once its files have been examined. Only then may a prefetched one take its place."""
-        tag, began = ended["id"], time.monotonic() - result.seconds
+        tag, began = call.tag, time.monotonic() - seconds
 
         def report() -> None:
             self._news.append(ended)
-            waiting = self._prefetched.get(result.call["task_class"])
+            waiting = self._prefetched.get(call.order["task_class"])
             if waiting and tag in self._may_pass_place and "missing" not in ended["findings"]:
-                _, successor = waiting.popleft()
-                ended["successor"], ended["seconds"] = successor["id"], time.monotonic() - began
+                successor = waiting.popleft()
+                ended["successor"], ended["seconds"] = successor.tag, time.monotonic() - began
                 self._dispatch(successor, place)
             self._may_pass_place.discard(tag)
 
         if not hurried:
             self._may_pass_place.add(tag)
-        self._processes.examiner.begin(result.call["examine"], ended, report, hurried)
+        self._processes.examiner.begin(call.order["examine"], ended, report, hurried)
 
-    def _ended(self, process: PythonProcess, result: CallResult) -> Ended:
-        tag = result.call["id"]
-        self._unwanted.discard(tag)
-        if not process.pid:
-            process.pid, process.unpinned = self._tasks[process].pid, self._tasks[process].unpinned
-        report = ""
+    def _with_remarks(self, ended: Ended, process: PythonProcess, call: Call, problem: str) -> Ended:
+        """Adds what has gone wrong with a call or its process to the news of its end."""
+        self._unwanted.discard(call.tag)
         if process.unpinned:
-            report += self._line(result.call, "unpinned", 0, process.unpinned)
-        if result.problem:
-            report += self._line(result.call, "raised", 1, result.problem)
-        ended = Ended(
-            op="ended", id=tag, status=1 if result.problem else 0, report=report, stderr="", usage=result.usage,
-            outcome=result.outcome,
-        )  # fmt: skip
+            ended["report"] += self._line(call, "unpinned", 0, process.unpinned)
+        if problem:
+            ended["status"] = 1
+            ended["report"] += self._line(call, "raised", 1, problem)
         if process.is_ending and self._tasks[process].interrupted:
             # The function may have handled the signal.
             ended["interrupted"] = True
         return ended
 
-    def _line(self, call: RunCall, kind: str, status: int, detail: str) -> str:
-        return f"{kind}\t0\t{self._definitions[call['task_class']]['node']}\t{status}\t{detail}\n"
+    def _line(self, call: Call, kind: str, status: int, detail: str) -> str:
+        return f"{kind}\t0\t{self._definitions[call.order['task_class']]['node']}\t{status}\t{detail}\n"
 
-    def _take_chunk(self, process: PythonProcess, task_class: int) -> list[RunCall]:
-        """Takes prefetched calls for a process: a fair share, which is soon done and fits the pipe."""
-        waiting = self._prefetched.get(task_class, ())
-        chunk, size = [], 0
-        fair = len(waiting) // len(self._busy) + 1
-        in_time = 1 + int(_CHUNK_SECONDS / (process.mean_seconds + 1e-6))
-        for _ in range(min(len(waiting), fair, _CHUNK_CALLS, in_time)):
-            _, call = self._prefetched[task_class].popleft()
-            chunk.append(call)
-            size += size_of(call)
-            if size > _CHUNK_BYTES or "examine" in call:
+    def _output_of(self, call: Call) -> tuple[tuple[str, str], bool]:
+        return output_of(call, self._definitions[call.order["task_class"]]["shared"])
+
+    def _send_chunk(self, process: PythonProcess, task_class: int) -> None:
+        """Gives a process that has finished its calls further ones, if any wait on this node."""
+        waiting = self._prefetched[task_class]
+        if not waiting:
+            alike = (each for each in self._busy if each.key[0] == task_class)
+            fullest = max(alike, key=lambda each: len(each.calls))
+            waiting += fullest.recall(keep=(len(fullest.calls) + 1) // 2)
+        chunk = []
+        for _ in range(process.chunks.size(len(waiting), len(self._busy))):
+            chunk.append(call := waiting.popleft())
+            if "examine" in call.order:
                 break
-        return chunk
+        if chunk:
+            waiting.extendleft(reversed(process.send_calls(chunk)))
+            self._check_within(PREFETCH_SECONDS / 2)
 
     def _on_process_exit(self, process: PythonProcess, ended: Ended) -> None:
         """Reports the end of the call that the process was making, and gives back those that were to follow."""
@@ -287,14 +308,14 @@ class PythonPool:
         self._read(process)
         never_begun = process.recall(keep=0)
         if never_begun and not process.calls:
-            if not process.calls_made or never_begun[0]["id"] in self._unwanted:
+            if not process.chunks.calls_made or never_begun[0].tag in self._unwanted:
                 process.calls.append(never_begun.pop(0))  # Another process would fail to start as well.
             else:  # It has died idle, through no fault of this call's.
                 self._dispatch(never_begun.pop(0), process.place)
         call = process.calls.popleft() if process.calls else None
         if call:
-            self._unwanted.discard(call["id"])
-            ended["id"] = call["id"]
+            self._unwanted.discard(call.tag)
+            ended["id"] = call.tag
             ended.pop("usage", None)
             if ended["status"] == 0:
                 ended["report"] += self._line(
@@ -306,7 +327,7 @@ class PythonPool:
         self._busy.pop(process, None)
         self._idle.pop(process, None)
 
-    def _close(self, process: PythonProcess, call: RunCall | None, news: list[Ended]) -> None:
+    def _close(self, process: PythonProcess, call: Call | None, news: list[Ended]) -> None:
         """Lets go of a process. If it was making a call, that gets its output, and then `news` is told."""
         self._poll.unregister(process.results)
         process.close()
@@ -316,7 +337,7 @@ class PythonPool:
             remove_output(process.spare)
             return
         move = self._file_calls.add(
-            show_output, [process.spare, call, True], lambda _: self._news.extend(news)
+            show_output, [process.spare, *self._output_of(call), True], lambda _: self._news.extend(news)
         )
         self._file_calls.limit(move, GRACE_SECONDS)
 
@@ -327,15 +348,15 @@ class PythonPool:
             process.showing = None
 
         process.showing = self._file_calls.add(
-            show_output, [process.spare, process.calls[0], False], on_shown
+            show_output, [process.spare, *self._output_of(process.calls[0]), False], on_shown
         )
 
     def _check(self, now: float) -> None:
         """Gives back the calls that wait behind a long one, shows its output, and ends processes long idle."""
         self._next_check = None
         for number, queue in list(self._prefetched.items()):
-            while queue and queue[0][0] <= now:
-                self._give_back([queue.popleft()[1]])
+            while queue and queue[0].due <= now:
+                self._give_back([queue.popleft()])
             if not queue:
                 del self._prefetched[number]
         for process in list(self._busy):
@@ -359,8 +380,8 @@ class PythonPool:
         due = time.monotonic() + seconds
         self._next_check = min(self._next_check or due, due)
 
-    def _give_back(self, calls: Iterable[RunCall]) -> None:
-        self._news += [Returned(op="returned", id=call["id"]) for call in calls]
+    def _give_back(self, calls: Iterable[Call]) -> None:
+        self._news += [Returned(op="returned", id=call.tag) for call in calls]
 
     def _retire(self, process: PythonProcess) -> None:
         del self._idle[process]

@@ -1,27 +1,19 @@
 """Implements the worker's end of one pooled Python process. `ensemble.functions.warm` is the other."""
 
 import contextlib
-import json
 import os
 import time
 from collections import deque
-from collections.abc import Iterator
-from typing import NamedTuple
 
 from ensemble.worker import files
 from ensemble.worker.file_calls import FileCall
-from ensemble.worker.protocol import DefinePool, PlaceMessage, RunCall
+from ensemble.worker.protocol import DefinePool, PlaceMessage
+from ensemble.worker.python_chunks import Call, Chunks
 
 _TARGETS = (203, 204, 205)
-_UID, _SANDBOX, _PRIVATE = 0, 3, 8
 
-
-class CallResult(NamedTuple):
-    call: RunCall
-    seconds: float
-    usage: tuple[float, float]
-    outcome: str
-    problem: str
+CallResult = tuple[Call, float, tuple[float, int], str, str, bool]
+"""A call, with its seconds, usage, outcome and problem, and whether its process has begun the next one."""
 
 
 class PythonProcess:
@@ -32,12 +24,12 @@ class PythonProcess:
     ) -> None:
         self.tag, self.key, self.place, self.spare = tag, key, place, spare
         self.definition = definition
-        self.calls: deque[RunCall] = deque()
+        self.calls: deque[Call] = deque()
         """The one that it makes, and those that are to follow."""
         self.began = self.since = time.monotonic()
         """When the first of `calls` began; when the process got its chunk, or fell idle."""
-        self.mean_seconds = 1.0
-        self.pid = self.calls_made = 0
+        self.chunks = Chunks()
+        self.pid = 0
         self.is_ending = False
         self.showing: FileCall | None = None
         """While a helper links its output to a call's sandbox, it gets no other call, whose output that would be."""
@@ -55,15 +47,16 @@ class PythonProcess:
         for end in (self._tokens, self.results):
             os.set_blocking(end, False)
 
-    def send_calls(self, calls: list[RunCall]) -> None:
-        """Sends a chunk of calls to an idle process. The chunk has to fit the pipe, so that this never blocks."""
-        self.calls += calls
+    def send_calls(self, calls: list[Call]) -> list[Call]:
+        """Sends a chunk of calls to an idle process, and never blocks. Returns those that do not fit the pipe."""
+        line, sent = self.chunks.line(self.place["variables"][self.definition["cpus_variable"]], calls)
+        self.calls += calls[:sent]
         self.since = time.monotonic()
-        os.write(self._new_tokens, bytes(len(calls)))
-        chunk = [self.place["variables"][self.definition["cpus_variable"]], [call["call"] for call in calls]]
-        os.write(self._orders, json.dumps(chunk).encode() + b"\n")
+        os.write(self._new_tokens, bytes(sent))
+        os.write(self._orders, line)
+        return calls[sent:]
 
-    def recall(self, keep: int = 1) -> list[RunCall]:
+    def recall(self, keep: int = 1) -> list[Call]:
         """Takes back and returns the calls that it has not begun, but for the first `keep`."""
         taken = 0
         if len(self.calls) > keep:
@@ -71,25 +64,24 @@ class PythonProcess:
                 taken = len(os.read(self._tokens, len(self.calls) - keep))
         return [self.calls.pop() for _ in range(taken)][::-1]
 
-    def read(self) -> Iterator[tuple[CallResult, bool]]:
-        """Yields the results that have arrived, each with whether the process has begun the next of `calls`."""
+    def read(self) -> list[CallResult]:
+        """Returns the results that have arrived. The process has gone on after all of them but perhaps the last."""
         try:
-            *lines, self._unread = (self._unread + os.read(self.results, 2**20)).split(b"\n")
+            whole, _, self._unread = (self._unread + os.read(self.results, 2**16)).rpartition(b"\n")
         except BlockingIOError:
-            return
-        for line in lines:
-            goes_on, ended, cpu, peak, outcome, problem = line.decode().split("\t", 5)
-            seconds = max(0, float(ended) - self.began)
-            self.began = float(ended)
-            if self.calls_made < 2:
-                self.mean_seconds = min(seconds, self.mean_seconds)
-            else:
-                self.mean_seconds = 0.8 * self.mean_seconds + 0.2 * seconds
-            self.calls_made += 1
-            yield (
-                CallResult(self.calls.popleft(), seconds, (float(cpu), int(peak)), outcome, problem),
-                goes_on == "1",
-            )
+            return []
+        if not whole:
+            return []
+        results, began = [], self.began
+        for line in whole.decode().split("\n"):
+            goes_on, text, cpu, peak, outcome, problem = line.split("\t", 5)
+            seconds = (ended := float(text)) - began
+            began = ended
+            usage = float(cpu), int(peak)
+            results.append((self.calls.popleft(), max(seconds, 0), usage, outcome, problem, goes_on == "1"))
+        self.chunks.note(len(results), max(began - self.began, 0))
+        self.began = began
+        return results
 
     def move_to(self, place: PlaceMessage) -> None:
         """Pins the process to the CPUs of another place.
@@ -110,40 +102,27 @@ class PythonProcess:
             os.close(end)
 
 
-def size_of(call: RunCall) -> int:
-    """Returns at least the bytes that a call takes in a chunk.
-
-    Only the names can hold characters that JSON escapes.
-    """
-    uid, path, _, sandbox, context, function, arguments, directory, private = call["call"][:9]
-    after = "".join(call["call"][9:])
-    return (
-        len(json.dumps(uid + path + sandbox + directory + private + after))
-        + len(context)
-        + len(function)
-        + len(arguments)
-        + 58
-    )
+def attempt_of(call: Call) -> int:
+    return call.order["setting"][2]
 
 
-def set_output_aside(call: RunCall) -> None:
+def set_output_aside(outputs: tuple[str, str], is_private: bool, attempt: int) -> None:
     """Renames the output of the attempt before this one."""
-    outputs = _output_of(call)
-    public = list(map(files.public_name, outputs)) if call["call"][_PRIVATE] else []
+    public = list(map(files.public_name, outputs)) if is_private else []
     for path in (*public, *outputs):
         with contextlib.suppress(OSError):
-            os.replace(path, f"{path}.attempt-{call['call'][2] - 1}")
+            os.replace(path, f"{path}.attempt-{attempt - 1}")
 
 
-def show_output(spare: str, call: RunCall, has_ended: bool) -> None:
+def show_output(spare: str, outputs: tuple[str, str], is_private: bool, has_ended: bool) -> None:
     """Puts what a process has written into the sandbox of its call. One that has ended loses its own files."""
-    for source, target in zip((f"{spare}.out", f"{spare}.err"), _output_of(call), strict=True):
+    for source, target in zip((f"{spare}.out", f"{spare}.err"), outputs, strict=True):
         with contextlib.suppress(OSError):
             if os.stat(source).st_size:
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 # A link replaces nothing, should the process have moved the file itself just now.
                 (os.replace if has_ended else os.link)(source, target)
-                if call["call"][_PRIVATE]:
+                if is_private:
                     files.publish(target)
     if has_ended:
         remove_output(spare)
@@ -156,6 +135,8 @@ def remove_output(spare: str) -> None:
             os.unlink(f"{spare}.{suffix}")
 
 
-def _output_of(call: RunCall) -> tuple[str, str]:
-    stem = f"{call['call'][_PRIVATE] or call['call'][_SANDBOX]}/{call['call'][_UID]}"
-    return f"{stem}.out", f"{stem}.err"
+def output_of(call: Call, shared: str) -> tuple[tuple[str, str], bool]:
+    """Returns the paths of a call's stdout and stderr, and whether they are in a private directory."""
+    _, _, _, sandbox, _, _, _, private, _ = call.order["setting"]
+    stem = f"{private or sandbox or f'{shared}/{call.uid}'}/{call.uid}"
+    return (f"{stem}.out", f"{stem}.err"), bool(private)

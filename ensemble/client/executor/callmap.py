@@ -19,10 +19,10 @@ from functools import partial
 from itertools import islice, repeat
 from typing import Any
 
+from ensemble.client.executor.batches import CallKind
 from ensemble.client.executor.callrun import CallRun, ShutDown, cannot_store
 from ensemble.client.executor.promise import Promise
 from ensemble.functions.packing import Unchanged
-from ensemble.model.task import PythonCall, TaskSpec
 
 _CHUNK_CALLS = 256
 _BYTES_AHEAD = 2**30
@@ -32,23 +32,19 @@ _LEAST_WINDOW = 8192
 class CallMap:
     """Runs one `map`: takes inputs as far as the window has room, submits them in chunks, and yields the results.
 
-    `base_call` is the call without its arguments. At most `slots` calls can run at once.
+    At most `slots` calls can run at once.
     """
 
     def __init__(
         self,
         run: CallRun,
-        template: TaskSpec,
-        label: str,
-        base_call: PythonCall,
+        kind: CallKind,
         iterables: Sequence[Iterable[Any]],
         slots: int,
         window: int | None,
     ) -> None:
         self._run = run
-        self._template = template
-        self._label = label
-        self._base_call = base_call
+        self._kind = kind
         iterables = [_as_it_is_now(each) for each in iterables]
         self._inputs: Iterator[tuple[Any, ...]] | None = zip(*iterables, strict=False)
         self._slots = slots
@@ -122,25 +118,16 @@ class CallMap:
         )
 
     def _submit(self, inputs: Iterator[tuple[Any, ...]], most: int, unchanged: Unchanged | None) -> None:
-        calls, base_call = self._run.calls, self._base_call
-        chunk = []
+        calls = self._run.calls
+        chunk: list[str] = []
         stored = calls.store.written
         wanted = min(most, _CHUNK_CALLS)
         try:
             for args in islice(inputs, wanted):
                 try:
-                    packed = calls.arguments(args, {}, unchanged)
+                    chunk.append(calls.arguments(args, {}, unchanged))
                 except OSError as error:
                     raise cannot_store(error) from None
-                chunk.append(
-                    PythonCall(
-                        base_call.context,
-                        base_call.function,
-                        packed,
-                        base_call.in_sandbox,
-                        base_call.as_ranks,
-                    )
-                )
                 if not self._inputs_are_builtin:  # The next input may be long in coming.
                     self._send(chunk, stored)
                 wanted -= 1
@@ -154,9 +141,9 @@ class CallMap:
         finally:
             self._send(chunk, stored)
 
-    def _send(self, chunk: list[PythonCall], stored: int) -> None:
+    def _send(self, chunk: list[str], stored: int) -> None:
         if chunk:
-            futures = self._run.add(self._template, self._label, chunk, partial(Promise, self._run.withdraw))
+            futures = self._run.add(self._kind, chunk, partial(Promise, self._run.withdraw))
             self._ahead += zip(futures, repeat(stored), strict=False)
             chunk.clear()
 

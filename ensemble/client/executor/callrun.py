@@ -1,18 +1,21 @@
 """Runs the session behind an `Executor`, on a thread that sends its calls to the pilot and settles their futures."""
 
 import contextlib
+import itertools
 import threading
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor, Future
 from dataclasses import replace as revised
 from functools import partial
-from itertools import groupby
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from ensemble import terminal
 from ensemble.client import resume
+from ensemble.client.executor import batches
+from ensemble.client.executor.batches import CallKind
 from ensemble.client.executor.callbacks import Callback, Callbacks
 from ensemble.client.executor.promise import Promise
 from ensemble.client.follow import Follower, Signals
@@ -29,13 +32,16 @@ from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.mirrors.feeds import Mirrors
 from ensemble.model.states import DONE, FAILED
-from ensemble.model.task import PipelineSpec, PythonCall, StageSpec, TaskSpec
+from ensemble.model.task import PipelineSpec
 from ensemble.session.directory import Session
 from ensemble.session.messages import Close, Update
 from ensemble.text import count
 from ensemble.views import phrases
 from ensemble.views.progress import Progress
 from ensemble.workflow.compile import Workflow
+
+_BATCH_SECONDS = 0.004
+"""The follower's pause after an update, so that calls which are left are sent at its next turn."""
 
 
 class AllocationEnded(BrokenExecutor, EnTKError):
@@ -114,12 +120,13 @@ class CallRun:
         self._lock = threading.RLock()
         self._wake, self._over = threading.Event(), threading.Event()
         self._futures: dict[str, CallFuture | Promise] = {}
-        self._unsent: dict[str, tuple[str, TaskSpec]] = {}
+        self._unsent: dict[str, tuple[int, CallKind, str]] = {}
         self._withdrawn: list[str] = []
         self._client: SessionClient | None = None
-        self._numbers = self._batches = 0
+        self._next_number, self._batch_numbers = 0, itertools.count(1)
         self._closing = self._close_sent = False
         self._broken = ""
+        self._sent_at = -_BATCH_SECONDS
         self._thread: threading.Thread | None = None
 
     def start(self, trial: list[PipelineSpec]) -> target.JobPlan:
@@ -170,20 +177,23 @@ class CallRun:
             raise AllocationEnded(f"this Executor takes no more calls: {self._broken}. Make a new one.")
 
     def add(
-        self, template: TaskSpec, label: str, calls: Iterable[PythonCall], make: Callable[[str], _Awaited]
+        self, kind: CallKind, arguments: Iterable[str], make: Callable[[str], _Awaited]
     ) -> list[_Awaited]:
-        """Queues calls for the pilot, and returns a future for each, which `make` builds from its uid."""
-        futures, ranks = [], template.shape.ranks
+        """Queues a call for each of the packed `arguments`, and returns the futures that `make` builds from uids."""
+        futures, generators = [], self.calls.generators
         with self._lock:
             self.check_open()
-            for call in calls:
-                uid = f"call.{self._numbers:06d}"
-                self._numbers += 1
-                self.calls.generators.sent(call, uid, label, ranks)
-                self._unsent[uid] = label, replace(template, uid=uid, call=call)
+            is_first = not self._unsent
+            for number, packed in enumerate(arguments, self._next_number):
+                uid, self._next_number = batches.uid_of(number), number + 1
+                if generators.may_warn:
+                    call = replace(kind.call, arguments=packed)
+                    generators.sent(call, uid, kind.label, kind.template.shape.ranks)
+                self._unsent[uid] = number, kind, packed
                 self._futures[uid] = future = make(uid)
                 futures.append(future)
-        self._wake.set()
+        if is_first:
+            self._wake.set()
         return futures
 
     def withdraw(self, future: CallFuture | Promise) -> bool:
@@ -258,13 +268,15 @@ class CallRun:
     ) -> bool:
         assert self._client is not None and self.job_plan is not None, "the thread starts after the session"
         with self._lock:
+            if self._batch_is_growing():
+                return False
             unsent, self._unsent = self._unsent, {}
             withdrawn, self._withdrawn = self._withdrawn, []
             closing, idle = self._closing, not self._futures
         if unsent or withdrawn:
-            batches = groupby(unsent.values(), key=lambda each: each[0])
-            added = tuple(self._batch(label, tuple(spec for _, spec in tasks)) for label, tasks in batches)
+            added = batches.pipelines(unsent, self._batch_numbers)
             self._client.send(Update(added, canceled=tuple(withdrawn)))
+            self._sent_at = time.monotonic()
             return True
         if closing and idle and not self.state.started and self.job_plan.setting == "submitted":
             self._signals.stop.set()  # Nothing is left to wait in the queue for.
@@ -280,11 +292,13 @@ class CallRun:
         self.calls.open(session)
         self._heartbeat.start(session)
 
-    def _batch(self, label: str, tasks: tuple[TaskSpec, ...]) -> PipelineSpec:
-        self._batches += 1
-        return PipelineSpec(
-            f"batch.{self._batches:04d}", (StageSpec(f"calls.{self._batches:04d}", tasks, label),)
-        )
+    def _batch_is_growing(self) -> bool:
+        """Returns whether to leave the unsent calls for the follower's next turn, since an update has just gone.
+
+        A loop of `submit` would otherwise make a file and a pipeline of every few calls.
+        """
+        is_early = time.monotonic() < self._sent_at + _BATCH_SECONDS
+        return bool(self._unsent) and is_early and not (self._withdrawn or self._closing)
 
     def _serve(self, follower: Follower) -> None:
         """Follows the session on the thread, through further jobs, until the `Executor` is shut down or broken."""

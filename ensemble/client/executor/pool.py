@@ -3,6 +3,7 @@
 import atexit
 import concurrent.futures
 import copy
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,8 +17,10 @@ from msgspec import structs
 
 from ensemble import paths
 from ensemble.client import files, plan_hook, provenance
+from ensemble.client.executor.batches import CallKind
 from ensemble.client.executor.callmap import CallMap
 from ensemble.client.executor.callrun import CallFuture, CallRun, cannot_store
+from ensemble.client.executor.packed_functions import PackedFunctions
 from ensemble.client.job import rehearse, target
 from ensemble.client.job.request import RunRequest
 from ensemble.client.python.calls import Calls, name_of
@@ -84,6 +87,8 @@ class Executor(concurrent.futures.Executor):
         if not plan_hook.on_run:
             environments.build()
         self._run = CallRun(request, Calls(environments))
+        self._functions = PackedFunctions(self._run.calls)
+        self._last_directory: tuple[object, str] | None = None
         self._maps: dict[CallMap, None] = {}
         self._configure({})
         self._at_exit = self._end
@@ -136,15 +141,12 @@ class Executor(concurrent.futures.Executor):
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> "concurrent.futures.Future[_T]":
         """Submits one call, and returns its future. The arguments are sent as they are now."""
-        label, base_call = self._prepare(fn)
+        kind = self._prepare(fn)
         try:
             packed = self._run.calls.arguments(args, kwargs)
         except OSError as error:
             raise cannot_store(error) from None
-        call = PythonCall(
-            base_call.context, base_call.function, packed, base_call.in_sandbox, base_call.as_ranks
-        )
-        return self._run.add(self._template, label, [call], partial(CallFuture, self._run))[0]
+        return self._run.add(kind, [packed], partial(CallFuture, self._run))[0]
 
     def map(
         self,
@@ -166,11 +168,11 @@ class Executor(concurrent.futures.Executor):
             if not isinstance(number, int) or number < 1:
                 raise EnTKValueError(f"map: {key} must be a whole number from 1, not {number!r}.")
         deadline = None if timeout is None else time.monotonic() + timeout
-        label, base_call = self._prepare(fn)
+        kind = self._prepare(fn)
         assert self._run.job_plan is not None
         jobs = self._jobs(self._run.job_plan)
         slots = sum(len(job.nodes) * len(next(iter(job.nodes.values())).usable_cpus) for job in jobs)
-        calls = CallMap(self._run, self._template, label, base_call, iterables, slots, buffersize)
+        calls = CallMap(self._run, kind, iterables, slots, buffersize)
         calls.fill()
         if calls.has_inputs:
             self._maps[calls] = None
@@ -229,9 +231,10 @@ class Executor(concurrent.futures.Executor):
         except TaskProblem as problem:
             raise problem.kind(f"options: {problem.key}: {problem.message}") from None
         self._fields, self._is_admitted = dict(fields), False
+        self._last_kind: CallKind | None = None
 
-    def _prepare(self, fn: Callable[..., Any]) -> tuple[str, PythonCall]:
-        """Returns the name under which its calls show, and a call that lacks only the arguments."""
+    def _prepare(self, fn: Callable[..., Any]) -> CallKind:
+        """Returns all of a call of `fn` but its arguments. That is one object for as long as nothing changes."""
         if not callable(fn):
             raise EnTKTypeError(
                 f"expected a function, not {type(fn).__name__}. Write submit(f, x), not submit(f(x))."
@@ -240,19 +243,30 @@ class Executor(concurrent.futures.Executor):
         label = name_of(fn)
         self._run.check_open()
         try:
-            function = calls.function(fn)
+            function = self._functions.packed(fn)
             if not self._is_admitted:
                 self._admit(template, label)
             context = calls.context(
-                template.python_env,
-                str(paths.current_directory()) if self._fields.get("sandbox", True) else "",
+                template.python_env, self._directory() if self._fields.get("sandbox", True) else ""
             )
         except OSError as error:
             raise cannot_store(error) from None
+        kind = self._last_kind
+        if kind and (kind.label, kind.call.context, kind.call.function) == (label, context, function):
+            return kind
         in_sandbox = bool(
             template.sandbox or template.inputs or template.outputs or template.creates or template.results
         )
-        return label, PythonCall(context, function, "", in_sandbox, self._fields.get("ranks") is not None)
+        call = PythonCall(context, function, "", in_sandbox, self._fields.get("ranks") is not None)
+        self._last_kind = kind = CallKind(label, template, call)
+        return kind
+
+    def _directory(self) -> str:
+        """Returns the script's current directory. Finding the user's name for it costs more than a short call."""
+        known, now = self._last_directory, (os.getcwd(), os.environ.get("PWD"))
+        if known is None or known[0] != now:
+            self._last_directory = known = now, str(paths.current_directory())
+        return known[1]
 
     def _admit(self, template: TaskSpec, label: str) -> None:
         """Starts the session if need be, and refuses a task that cannot run in its job."""

@@ -50,12 +50,17 @@ class Generators:
         with self._lock:
             _remember(self._copies, text, copies)
 
+    @property
+    def may_warn(self) -> bool:
+        """Returns whether `sent` has anything to look for."""
+        return bool(self._copies) and not self._has_warned
+
     def sent(self, call: PythonCall, receiver: str, label: str, ranks: int) -> None:
         """Warns if a generator in this call goes to several ranks, or has gone to another call.
 
         `receiver` is the uid of the call's task, which may be packed more than once.
         """
-        if self._has_warned or not self._copies:
+        if not self.may_warn:
             return
         with self._lock:
             for generator in (*self._copies.get(call.function, ()), *self._copies.get(call.arguments, ())):

@@ -1,15 +1,11 @@
 """What makes short calls quick changes nothing that a call can see."""
 
-import json
-import os
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ensemble.functions import packing
 from ensemble.functions.store import Store
-from ensemble.worker.python_process import size_of
 
 
 def as_in_a_script(source):
@@ -51,20 +47,3 @@ def test_a_value_is_read_to_its_last_pickle(parts):
     packed = packing.pack(tuple(parts), store, parts=parts, inline=10**6)
     if not packed.startswith("&"):  # That would be in a file.
         assert packing.unpack(packed, store, mapped=False) == tuple(parts)
-
-
-@given(st.text(), st.text())
-def test_a_calls_size_is_never_underrated(path, directory):
-    """A chunk that overflowed its pipe would block the worker for good, should the process die."""
-    call = [
-        "call.000001",
-        path,
-        100,
-        f"/{directory}",
-        os.urandom(16).hex(),
-        ";@ab",
-        ";gAWV",
-        directory,
-        directory,
-    ]
-    assert size_of({"call": call}) >= len(json.dumps([call]))
