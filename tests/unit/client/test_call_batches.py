@@ -17,7 +17,9 @@ from ensemble.workflow.task import Task
 
 def test_calls_that_are_alike_form_sweeps_and_keep_their_uids_and_arguments():
     template = Compiler().task(Task(uid="call", function=print), "options")
-    f, changed_f, g = (batches.CallKind(name[0], template, PythonCall("", name, "")) for name in ("f", "f2", "g"))
+    f, changed_f, g = (
+        batches.CallKind(name[0], template, PythonCall("", name, "")) for name in ("f", "f2", "g")
+    )
     # Call 999,998 has been withdrawn.
     kinds = {999_996: f, 999_997: f, 999_999: f, 1_000_000: f, 1_000_001: changed_f, 1_000_002: g}
     unsent = {batches.uid_of(number): (number, kind, f"{{{number}}}") for number, kind in kinds.items()}
@@ -26,9 +28,9 @@ def test_calls_that_are_alike_form_sweeps_and_keep_their_uids_and_arguments():
         ("f", [2, 2, 1]),
         ("g", [1]),
     ]
-    assert [(task.uid, task.call.function, task.call.arguments) for stage in stages for task in stage.tasks] == [
-        (uid, kind.call.function, arguments) for uid, (_, kind, arguments) in unsent.items()
-    ]
+    assert [
+        (task.uid, task.call.function, task.call.arguments) for stage in stages for task in stage.tasks
+    ] == [(uid, kind.call.function, arguments) for uid, (_, kind, arguments) in unsent.items()]
 
 
 @pytest.fixture
@@ -87,7 +89,10 @@ def test_a_submodule_that_is_imported_later_is_sent_too(calls, monkeypatch):
     package = types.ModuleType("some_package")
     package.__package__ = package.__name__
     monkeypatch.setitem(sys.modules, "some_package", package)
-    functions, f = PackedFunctions(calls), script("import some_package\ndef f(): return some_package.part")["f"]
+    functions, f = (
+        PackedFunctions(calls),
+        script("import some_package\ndef f(): return some_package.part")["f"],
+    )
     functions.packed(int)
     before = functions.packed(f)
     monkeypatch.setitem(sys.modules, "some_package.part", types.ModuleType("some_package.part"))
