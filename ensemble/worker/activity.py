@@ -4,7 +4,6 @@ import contextlib
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from ensemble.worker import process_tags, process_tree
@@ -12,14 +11,14 @@ from ensemble.worker.file_calls import FileCall, FileCalls
 from ensemble.worker.protocol import Active, WatchActivity
 
 
-@dataclass(slots=True)
 class _Watched:
-    order: WatchActivity
-    due: float
     last: tuple[int, int] = (0, 0)
     """Its CPU time, and the bytes that it has written to the node's log."""
     file_bytes: int = 0
     file_call: FileCall | None = None
+
+    def __init__(self, order: WatchActivity, due: float) -> None:
+        self.order, self.due = order, due
 
 
 class Activity:

@@ -9,7 +9,6 @@ import marshal
 import socket
 import time
 from collections import defaultdict, deque
-from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -22,19 +21,20 @@ class _Entry(NamedTuple):
     order: RunCommand
 
 
-@dataclass(slots=True)
 class _Queue:
     """Holds the prefetched tasks of one task class."""
 
-    offered: dict[int, _Entry] = field(default_factory=dict)
-    """By tag, those in the socket, and those that a helper has taken and has yet to tell of."""
-    waiting: deque[_Entry] = field(default_factory=deque)
-    """Those that come after them."""
     sockets: tuple[socket.socket, socket.socket] | None = None
     """The offer's sender and receiver, while it has `takers`."""
     takers: int = 0
     is_suspended: bool = False
     """Whether its present takers are to get no more."""
+
+    def __init__(self) -> None:
+        self.offered: dict[int, _Entry] = {}
+        """By tag, those in the socket, and those that a helper has taken and has yet to tell of."""
+        self.waiting: deque[_Entry] = deque()
+        """Those that come after them."""
 
     def offer(self) -> None:
         while self.sockets and self.waiting and not runner.needs_worker(order := self.waiting[0].order):

@@ -8,7 +8,6 @@ import errno
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from ensemble.worker import results, watched_files
@@ -21,14 +20,13 @@ _NEGLIGIBLE_SECONDS = 0.02
 _LOOK_SECONDS = 0.2
 
 
-@dataclass(slots=True, eq=False)
 class _Examination:
-    order: Examine
-    ended: Ended
-    then: Callable[[], None]
-    is_hurried: bool
-    began: float
     call: FileCall | None = None
+
+    def __init__(
+        self, order: Examine, ended: Ended, then: Callable[[], None], is_hurried: bool, began: float
+    ) -> None:
+        self.order, self.ended, self.then, self.is_hurried, self.began = order, ended, then, is_hurried, began
 
 
 class Examiner:

@@ -4,7 +4,6 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,18 +14,23 @@ _SHORTAGE_SECONDS = 0.1
 _MOST_SHORTAGES = 100
 
 
-@dataclass(slots=True, eq=False)
 class FileCall:
     """Describes one call of a module's function. `then` gets its result, or None if there will be none."""
 
-    function: Callable[..., object]
-    arguments: Sequence[object]
-    then: Callable[[Any], None]
-    needs_helper: bool = False
-    """Whether it is too slow for the worker to make it itself, where no helper can be had."""
     shortages: int = 0
-    """How often it has had to wait for that reason."""
+    """How often it has had to wait for a helper."""
     helper: Helper | None = None
+
+    def __init__(
+        self,
+        function: Callable[..., object],
+        arguments: Sequence[object],
+        then: Callable[[Any], None],
+        needs_helper: bool,
+    ) -> None:
+        self.function, self.arguments, self.then = function, arguments, then
+        self.needs_helper = needs_helper
+        """Whether it is too slow for the worker to make it itself, where no helper can be had."""
 
 
 class FileCalls:

@@ -15,7 +15,6 @@ import time
 from array import array
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from ensemble.worker import process_tree
@@ -32,17 +31,16 @@ _HEADER_BYTES = 8
 _RESET_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT)
 
 
-@dataclass(slots=True, eq=False)
 class Helper:
     """Holds the worker's end of one helper."""
 
-    pid: int
-    channel: socket.socket
-    affinity: Affinity
     place: PlaceMessage | None = None
     """That of the last task that it has started."""
     requests: int = 0
     on_answer: Callable[[Any], None] | None = None
+
+    def __init__(self, pid: int, channel: socket.socket) -> None:
+        self.pid, self.channel, self.affinity = pid, channel, Affinity(pid)
 
 
 class Helpers:
@@ -93,7 +91,7 @@ class Helpers:
                 raise
             if not pid:
                 _serve(theirs.detach(), self._start, self._kept)
-        helper = self._by_pid[pid] = self._by_descriptor[ours.fileno()] = Helper(pid, ours, Affinity(pid))
+        helper = self._by_pid[pid] = self._by_descriptor[ours.fileno()] = Helper(pid, ours)
         self._poll.register(ours, select.POLLIN)
         return helper
 

@@ -3,21 +3,20 @@
 import os
 import re
 import time
-from dataclasses import dataclass
 
 from ensemble.worker import process_tags, process_tree
 
 _LEAST_PAUSE, _LONGEST_PAUSE = 1, 30
 
 
-@dataclass(slots=True)
 class _Reading:
-    began: float
-    due: float
     ticks: int = 0
     after: float = 0
     """The seconds that it had run when it had used those."""
     peak_kb: int = 0
+
+    def __init__(self, began: float, due: float) -> None:
+        self.began, self.due = began, due
 
 
 class Meter:

@@ -1,7 +1,6 @@
 """Finds out how a task has ended, from its exit status, its report and its error output."""
 
 import os
-import shutil
 import time
 from collections.abc import Callable
 from functools import partial
@@ -147,6 +146,8 @@ def _read_files(paths: _Paths, known: _Findings, status: int, is_launcher: bool,
     report = files.read(paths.report) if paths.report else known.report
     stderr = known.stderr
     if paths.temporary:
+        import shutil  # Few runs need it, and it loads three compressors.
+
         shutil.rmtree(paths.temporary, ignore_errors=True)
     # A launcher that exits 0 may still have said that it lost a node.
     if paths.stderr and (status or report or is_launcher):

@@ -217,9 +217,9 @@ class Processes:
         self._has_ended_one = True
         if task.stopped:
             self._stopping.discard(task)
-        self._running[task.pid] = successor = WorkerTask(
-            order, exited, task.place, started=exited, pid=task.pid, helper_stays=True, has_offer=True
-        )
+        self._running[task.pid] = successor = WorkerTask(order, exited, task.place)
+        successor.started, successor.pid = exited, task.pid
+        successor.helper_stays = successor.has_offer = True
         if is_unwanted:
             successor.unwanted = True
             self._stopping.add(successor)

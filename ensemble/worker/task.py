@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from ensemble.worker import files, process_tree
 from ensemble.worker.file_calls import FileCall
@@ -11,16 +10,9 @@ from ensemble.worker.logs import Log, Stream, line_prefix
 from ensemble.worker.protocol import MEMORY_FILES, PlaceMessage, RunCommand, Start
 
 
-@dataclass(slots=True, eq=False)
 class WorkerTask:
     """Holds the state of one attempt on its worker, from the order to the report of its end."""
 
-    order: Start | RunCommand
-    received: float
-    place: PlaceMessage | None = None
-    """Only for a task without a shell."""
-    descriptors: Sequence[tuple[int, int]] = ()
-    """Further ones that it gets, each with its number there. They stay their owner's to close."""
     prepared: bool = False
     started: float = 0
     pid: int = 0
@@ -48,12 +40,25 @@ class WorkerTask:
     """The process group that its first process has led, once that has exited."""
     status: int = 0
     usage: tuple[float, float] = (0, 0)
-    streams: dict[int, Stream] = field(default_factory=dict)
-    """Those that go to the node's log, by their numbers."""
     log_written: int = 0
     """What `Log.written` was when it began."""
     report: int | None = None
     """The report, where it is a file in memory."""
+
+    def __init__(
+        self,
+        order: Start | RunCommand,
+        received: float,
+        place: PlaceMessage | None = None,
+        descriptors: Sequence[tuple[int, int]] = (),
+    ) -> None:
+        self.order, self.received = order, received
+        self.place = place
+        """Only for a task without a shell."""
+        self.descriptors = descriptors
+        """Further ones that it gets, each with its number there. They stay their owner's to close."""
+        self.streams: dict[int, Stream] = {}
+        """Those that go to the node's log, by their numbers."""
 
     @property
     def is_launcher(self) -> bool:

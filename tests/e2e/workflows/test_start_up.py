@@ -39,7 +39,15 @@ BY_NONE = {
 UNWANTED = {
     "client": {"asyncio", "logging", "ensemble.pilot", "ensemble.session.transfer", "ensemble.client.doctor"},
     "pilot": {"click", "yaml", "zipfile", "ensemble.batch.slurm"},
-    "worker": {"asyncio", "logging", "msgspec", "ensemble.worker.python_pool"},
+    "worker": {
+        "asyncio",
+        "dataclasses",
+        "logging",
+        "msgspec",
+        "pathlib",
+        "shutil",
+        "ensemble.worker.python_pool",
+    },
 }
 NEEDED = {"client": "yaml", "pilot": "asyncio", "worker": "ensemble.worker.main"}
 
