@@ -35,7 +35,7 @@ from ensemble.pilot.attempts import Attempts
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.job_watch import JobWatch
-from ensemble.pilot.journal_keeper import JournalKeeper
+from ensemble.pilot.journal_keeper import COMMIT_SECONDS, JournalKeeper
 from ensemble.pilot.startup import Ready
 from ensemble.pilot.worker_connections import HEAD
 from ensemble.scheduler.rules import Rules
@@ -176,7 +176,7 @@ async def run(
         attempts.flush()
 
     driver = CoreDriver(stored.state, Policy(), journal.append, perform)
-    core = driver.core
+    core, committed = driver.core, time.process_time()
     while True:
         batch = news.copy()
         news.clear()
@@ -185,6 +185,9 @@ async def run(
             journal.finish()
             assert core.state.state == "DONE", core.state.cause
             return core, time.process_time() - began - machine.seconds
+        if time.process_time() > committed + COMMIT_SECONDS:  # The writer keeps all that is not committed.
+            journal.commit_records()
+            committed = time.process_time()
         attempts.on_news([(worker, lines.feed(data)) for worker, data in machine.answers()])
 
 

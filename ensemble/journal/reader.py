@@ -1,7 +1,7 @@
 """Reads the journal's committed records, from its start or from a position, and as it grows."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from shlex import quote
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from ensemble.journal.format1_jobs import Format1Journal
 
 _HEADER_BYTES = 4096
+_MOST_BYTES_A_READ = 2**23
+"""Unless one batch has more. The journal of ten million tasks has gigabytes."""
 _TO_THE_END = -1
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 
@@ -113,15 +115,27 @@ class JournalReader:
         for extent in self._extents_up_to(last):
             if extent.segment != self.position.segment:
                 self.position = Position(extent.segment, records=self.position.records)
-            size = extent.length - self.position.offset if extent.length != _TO_THE_END else -1
-            data = self._bytes(extent.segment, self.position.offset, size, is_committed=True) if size else b""
-            if data is not None:
-                yield from self._decode(data)
-            if data is None or len(data) < size:
+            if not (yield from self._batches_of(extent)):
                 self.missing = segments.file_of(self._session, extent.segment)
                 return
             if extent.length not in (_TO_THE_END, self.position.offset):
                 raise self.damage(self.position, "no checksum follows it")
+
+    def _batches_of(self, extent: Extent) -> Generator[Batch, None, bool]:
+        """Yields the batches from `position` to the extent's end, and returns whether all its bytes could be seen."""
+        most = _MOST_BYTES_A_READ
+        while True:
+            start = self.position.offset
+            left = extent.length - start if extent.length != _TO_THE_END else -1
+            size = left if extent.segment == FORMAT_1 else min(left, most)
+            data = self._bytes(extent.segment, start, size, is_committed=True) if size else b""
+            if data is None:
+                return False
+            yield from self._decode(data)
+            if len(data) < size or size == left:
+                return len(data) >= size
+            if self.position.offset == start:
+                most *= 4
 
     def uncommitted(self) -> tuple[list[Record], Position]:
         """Returns the whole batches beyond `position` in its segment, and their end. It does not move on.

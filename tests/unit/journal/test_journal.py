@@ -34,6 +34,14 @@ RECORDS = history()
 BATCHES = [RECORDS[start : start + 3] for start in range(0, len(RECORDS), 3)]
 
 
+@pytest.fixture(autouse=True, scope="module")
+def small_reads():
+    """Has these journals read in many parts, as a large one is. Some batches are larger than a part."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ensemble.journal.reader._MOST_BYTES_A_READ", 300)
+        yield
+
+
 def written(batches, commit=True, session=SESSION, disk=None):
     """Returns a writer that has gone on from the journal's end with these batches."""
     reader = JournalReader(session)
@@ -70,6 +78,20 @@ def test_readers_see_a_batch_only_once_it_is_committed():
     assert reader.read() == RECORDS[:6]
     written(BATCHES[2:])
     assert reader.read() == JournalReader(SESSION, writer.position).read() == RECORDS[6:]
+
+
+def test_a_journal_is_not_held_in_memory_whole():
+    sizes = []
+
+    class CountingDisk(Disk):
+        def read(self, file, start=0, size=-1):
+            sizes.append(len(data := super().read(file, start, size)))
+            return data
+
+    notices = [Notice(number, "a warning") for number in range(1000)]
+    writer = written([notice] for notice in notices)
+    assert JournalReader(SESSION, disk=CountingDisk()).read() == notices
+    assert max(sizes) < writer.position.offset / 10
 
 
 def test_a_dead_writers_tail_counts_in_whole_batches_wherever_it_is_cut():
