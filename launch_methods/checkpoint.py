@@ -14,7 +14,7 @@ from launch_methods.shell import quote
 # The signal goes to the wrapper, whose shell runs the command's own text, and to each process under it that
 # handles it: a script around the program, or a `tee` behind it, would die of it. If none does, the wrapper's
 # children get it all the same.
-_FUNCTIONS = r"""_ens_timer() { # SIGNAL SECONDS before the deadline; if that is past, halfway to it
+FUNCTIONS = r"""_ens_timer() { # SIGNAL SECONDS before the deadline; if that is past, halfway to it
     local now left pause latest known=${ENSEMBLE_DEADLINE-} step=$(($2 / 4 + ENSEMBLE_RANKS / 100 + 1))
     [[ $1 == TERM ]] || trap '' "$1"
     printf -v now '%(%s)T' -1
@@ -54,7 +54,7 @@ _ens_warn() { # SIGNAL
 
 
 def functions(recipe: Recipe) -> list[str]:
-    return [_FUNCTIONS] if recipe.checkpoint_signal else []
+    return [FUNCTIONS] if recipe.checkpoint_signal else []
 
 
 def around(recipe: Recipe, command: list[str]) -> list[str]:

@@ -2,12 +2,15 @@
 
 import re
 import shlex
+from collections.abc import Sequence
+from functools import lru_cache
 
 from launch_methods.recipe import Program
-from launch_methods.shell import argument, quote, sources_then_goes_on
+from launch_methods.shell import BUILTINS, argument, quote, sources_then_goes_on
 
-LOCATE = r"""_ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens_file to its path
-    [[ $1 == */* ]] || ! type -- "$1" &>/dev/null || return 1
+# Each search of PATH is a question to a file server for each directory. `hash` keeps its answer for the command.
+_LOCATE = r"""_ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens_file to its path
+    [[ $1 == *[/\ ]* ]] || ! { hash -- "$1" || type -- "$1"; } &>/dev/null || return 1
     for _ens_file in "$1" "$_ens_origin/$1"; do
         [[ -f $_ens_file ]] || continue
         [[ $_ens_file == /* || $_ens_file == ./* ]] || _ens_file=./$_ens_file
@@ -21,37 +24,66 @@ _VALUE = r"""(?:[^\s'"\\`;&|<>()]|'[^']*'|"(?:[^"\\]|\\.)*"|\\.|`[^`]*`|(?<=\$)\
 _ASSIGNMENTS = re.compile(rf"(?:[A-Za-z_][A-Za-z0-9_]*={_VALUE}[ \t]+)*")
 _PLAIN_WORD = re.compile(r"[\w./+-]+(?=\s|$)")
 _QUOTED_WORD = re.compile(r"""(?:[\w./+-]|'[^']*'|"[^"$`\\]*")+(?=[\s;&|<>]|$)""")
+_ONE_CALL = re.compile(r"(?:[^\n;&|()`#]|(?<=>)&)*")
+_JOINING_OPERATORS = frozenset({"|", "&&", "||"})
 
 
-def lines(program: Program, prefix: str, ignores_term: bool = False) -> list[str]:
-    """Returns the lines that run a program's command and leave its exit status in `_ens_code`."""
-    text = program.executable.strip()
+def functions(origin: str) -> list[str]:
+    """Returns the definitions that `lines` needs. They go before any text of the user's."""
+    return [f"_ens_origin={quote(origin)} _ens_path=$PATH", _LOCATE]
+
+
+def lines(program: Program, prefix: str, ignores_term: bool = False, may_exec: bool = False) -> list[str]:
+    """Returns the lines that run a program's command and leave its exit status in `_ens_code`.
+
+    With `may_exec`, the shell has nothing left to do, and a command that is one call of a program replaces it.
+    """
+    may_exec = may_exec and _JOINING_OPERATORS.isdisjoint(program.arguments)
+    before, run, after = _around_arguments(program.executable, prefix, ignores_term, may_exec)
+    arguments = "".join([" " + argument(word) for word in program.arguments])
+    return [*before, f"{run}{_in_eval(arguments) if arguments else ''}{after}; _ens_code=$?"]
+
+
+@lru_cache(maxsize=256)
+def _around_arguments(
+    executable: str, prefix: str, ignores_term: bool, may_exec: bool
+) -> tuple[Sequence[str], str, str]:
+    """Returns the lines that come before the command's own, and the text before and after its arguments."""
+    text = executable.strip()
     prefix = prefix.strip() + " " if prefix.strip() else ""
     # Behind a prefix, `NAME=value` would be taken for the program.
     rest = _ASSIGNMENTS.sub("", text, count=1)
     lead = text[: len(text) - len(rest)] + prefix
     found = [f"_ens_command={quote(lead + rest)}"]
-    if (word := _PLAIN_WORD.match(rest)) and word[0] != text:
+    word = _PLAIN_WORD.match(rest)
+    if word and not word[0].startswith("/"):
         found.append(_if_file(lead, word[0], rest[word.end() :]))
-    found.append(_if_file(prefix, text, ""))
+    if not word or word[0] != text:
+        found.append(_if_file(prefix, text, ""))
 
-    arguments = "".join(" " + argument(word) for word in program.arguments)
-    run = 'eval "$_ens_command"' + (_in_eval(arguments) if arguments else "")
     # `exec` would replace the wrapper, and nothing would be left to report a failure or run post_exec.
     needs_subshell = bool(re.search(r"\bexec\b", text)) or prefix.startswith("exec ")
     if sources_then_goes_on(prefix + text):
         # Only the wrapper's own shell learns that a file has ended it, and `interception` sees to `exec` there.
         found.append("_ens_goes_on=1")
         needs_subshell = bool(re.search(r"\bexec +[0-9]*[<>&{]", text))
-    if needs_subshell:
-        # A subshell has no traps. Without one it would die of TERM, and the wrapper would not wait for the command.
-        run = f"({run})" if ignores_term else f"(trap 'exit 143' TERM; {run})"
-    return [
-        *found,
+    found += [
         "_ens_step='command' _ens_detail=''",
         '[[ ${PATH-} == "$_ens_path" ]] || _ens_detail="PATH=${PATH-}"',
-        f"{run}; _ens_code=$?",
     ]
+    run = 'eval "$_ens_command"'
+    if needs_subshell:
+        # A subshell has no traps. Without one it would die of TERM, and the wrapper would not wait for the command.
+        return found, f"({run}" if ignores_term else f"(trap 'exit 143' TERM; {run}", ")"
+    if may_exec and word and not lead and word[0] not in BUILTINS and _ONE_CALL.fullmatch(text):
+        found.append(_exec_if_program(word[0]))
+    return found, run, ""
+
+
+def _exec_if_program(name: str) -> str:
+    """Returns the line that puts `exec` before the command, unless the shell is needed to run it or to explain it."""
+    is_unknown = "" if "/" in name else f" || -z ${{BASH_CMDS[{name}]-}}"
+    return f'[[ $_ens_detail{is_unknown} ]] || declare -F -- {name} >/dev/null || _ens_command="exec $_ens_command"'
 
 
 def file_names(executable: str) -> tuple[str, ...]:

@@ -1,27 +1,22 @@
-"""Prepares the tasks that need no shell. Their node's worker starts them itself, as the wrapper would have."""
+"""Prepares a task of one rank for its node's worker, which pins it, sets its variables and enters its directory.
+
+A plain `command` then needs no shell. For any other, the worker starts the script of `lone_rank`.
+"""
 
 import re
 from functools import lru_cache
 
 from msgspec import Struct
 
-from launch_methods import environment
+from launch_methods import environment, lone_rank
 from launch_methods.base import Site
 from launch_methods.layout import Slot
 from launch_methods.recipe import Recipe, Word
-from launch_methods.shell import OPERATORS
+from launch_methods.shell import BUILTINS, OPERATORS
 
 _PLAIN = re.compile(r"[\w./+-]+(?: +[\w./+=:,@%-]+)*")
 # Bash gives some names in /dev a meaning of its own.
 _REDIRECTION = re.compile(r" +(>>?) *(/dev/null|(?!/dev/)[\w./+=:,@%-]+)( +2>&1)?")
-# Bash's own words. `true`, `false` and `echo` are programs too, and do the same.
-BUILTINS = frozenset(
-    ". alias bg bind break builtin caller case cd command compgen complete compopt continue coproc declare dirs "  # noqa: SIM905
-    "disown do done elif else enable esac eval exec exit export fc fg fi for function getopts hash help history "
-    "if in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return rp_sync_ranks "
-    "select set shift shopt source suspend test then time times trap type typeset ulimit umask unalias unset "
-    "until wait while".split()
-)
 # The wrapper has something to say about each of these.
 _SPECIAL_VARIABLE = re.compile(rf"{environment.GPU_SETTINGS}|PATH|BASH.*|SHARED")
 
@@ -47,10 +42,13 @@ class DirectPlace(Struct, frozen=True):
     unset: tuple[str, ...]
     listed: str
     """The variable, if any, whose value in `variables` is positions in the list that the worker was given."""
+    gpu_variable: str
+    shell: str
+    """The lines of a script that depend on the slot."""
 
 
 def command(recipe: Recipe) -> DirectCommand | None:
-    """Returns the command of a task of one rank, or None if it needs the wrapper."""
+    """Returns the command of a task of one rank, or None if it needs a shell."""
     program = recipe.programs[0]
     if recipe.needs_wrapper or (parsed := _parsed(program.executable.strip())) is None:
         return None
@@ -100,7 +98,9 @@ def place(recipe: Recipe, site: Site, node: str, slot: Slot) -> DirectPlace:
         if variable == environment.LEVEL_ZERO_VARIABLE and not slot.gpus:
             variables |= {variable: environment.NO_LEVEL_ZERO_DEVICE, **environment.without_gpus(variable)}
             listed = ""
-    return DirectPlace(slot.cpus if settings.pin else (), variables, binding, tuple(unset), listed)
+    pin = slot.cpus if settings.pin else ()
+    shell = lone_rank.after_steps(recipe, site, node, slot)
+    return DirectPlace(pin, variables, binding, tuple(unset), listed, variable or "", shell)
 
 
 @lru_cache(maxsize=1024)

@@ -4,15 +4,23 @@ That text runs in the script's shell, so that `cd`, `export` and `module load` c
 its commands just before it runs, in sourced files and functions too. It also loads conda's hook when that is needed.
 
 Shell functions named `exec` and `trap` could not do this: a function's redirections are undone when it returns, and
-its ERR and RETURN traps are its own. A task without steps gets none of this text.
+its ERR and RETURN traps are its own. A task whose text is too plain to do any of that
+gets none of this.
 """
 
 import re
+from functools import lru_cache
 
-from launch_methods.recipe import Recipe
+from launch_methods.recipe import ForRank, Recipe, texts_of
 from launch_methods.shell import SOURCES_A_FILE, quote
 
 _MENTION = re.compile(r"\b(?:trap|activate|deactivate)\b")
+
+# One assignment, or one call of a command that neither ends the shell nor leaves a trap, a function or a job in it.
+_PLAIN_ENTRY = re.compile(
+    r"\s*(?:[A-Za-z_]\w*=[^\s;&|()`]*"
+    r"|(?:export|unset|umask|ulimit|cd|mkdir|cp|ln|mv|rm|touch|echo|true|:)(?:[ \t][^\n;&|()`]*)?)\s*"
+)
 
 _STATE = """\
 _ens_pending=''    # What would not run if the shell ended now.
@@ -157,15 +165,22 @@ RUN_USERS_TRAP = "{ set +x; } 2>/dev/null; ((BASHPID != _ens_shell)) || _ens_run
 
 def is_wanted(recipe: Recipe) -> bool:
     """Returns whether the task has text that needs watching."""
-    steps = recipe.pre_launch or recipe.pre_exec or recipe.post_exec or recipe.post_launch
-    return bool(steps) or _command_needs_it(recipe)
+    if recipe.pre_launch or recipe.post_launch:
+        return True
+    return not (are_plain(recipe.pre_exec) and are_plain(recipe.post_exec)) or _command_needs_it(recipe)
+
+
+@lru_cache(maxsize=256)
+def are_plain(entries: tuple[str | ForRank, ...]) -> bool:
+    """Returns whether a step's entries can do no more to the shell than change variables, limits and directory."""
+    return all(map(_PLAIN_ENTRY.fullmatch, texts_of(entries)))
 
 
 def around_command(recipe: Recipe, lines: list[str]) -> list[str]:
     """Returns the command's lines, watched only where that may be needed: it makes loops of built-ins much slower."""
     if _command_needs_it(recipe):
         return [WATCH, *lines, UNWATCH]
-    if not recipe.pre_exec:
+    if are_plain(recipe.pre_exec):
         return lines
     names = sorted({word for command in recipe.commands for word in command.split()[:1]})
     if_function = [f"! declare -F -- {quote(name)} >/dev/null || {WATCH}" for name in names]
@@ -173,4 +188,9 @@ def around_command(recipe: Recipe, lines: list[str]) -> list[str]:
 
 
 def _command_needs_it(recipe: Recipe) -> bool:
-    return any(_MENTION.search(text) or SOURCES_A_FILE.search(text) for text in recipe.commands)
+    return any(map(_may_need_it, recipe.commands))
+
+
+@lru_cache(maxsize=256)
+def _may_need_it(command: str) -> bool:
+    return bool(_MENTION.search(command) or SOURCES_A_FILE.search(command))

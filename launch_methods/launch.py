@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from textwrap import wrap
 
-from launch_methods import barrier, environment, options, preemption, steps, wrapper
+from launch_methods import barrier, environment, interception, options, preemption, steps, wrapper
 from launch_methods.base import BASH, LauncherCall, LaunchMethod, LaunchRequest, Site
 from launch_methods.recipe import texts_of
 from launch_methods.shell import comment, indent, join, quote
@@ -88,13 +88,14 @@ def _script(method: LaunchMethod, request: LaunchRequest, site: Site, call: Laun
     if not (once or recipe.pre_launch or recipe.post_launch):
         return "\n".join([*lines, *launcher, ""])
 
-    after = steps.entries("post_exec", recipe.post_exec if once else ())
+    is_watched = interception.is_wanted(recipe)
+    after = steps.entries("post_exec", recipe.post_exec if once else (), is_watched)
     if after and recipe.post_launch:
         after = steps.apart(after)
-    after += steps.entries("post_launch", recipe.post_launch)
-    lines += [*steps.frame(request, after), "", *steps.task_variables(request, site)]
+    after += steps.entries("post_launch", recipe.post_launch, is_watched)
+    lines += [*steps.frame(request.report, is_watched, after), "", *steps.task_variables(request, site)]
     lines += steps.enter_workdir(request) if request.workdir else [enter]
-    lines += steps.entries("pre_launch", recipe.pre_launch)
+    lines += steps.entries("pre_launch", recipe.pre_launch, is_watched)
     if once:
         lines += ["", *_prepare_once(request, site)]
         restore = (
@@ -126,7 +127,7 @@ def _prepare_once(request: LaunchRequest, site: Site) -> list[str]:
         *steps.exports(request.recipe.environment),
         "_ens_remember",
         *_watch_gpu_variable(request, site),
-        *steps.entries("pre_exec", request.recipe.pre_exec),
+        *steps.entries("pre_exec", request.recipe.pre_exec, interception.is_wanted(request.recipe)),
         "# Private, and removed after the launch: pre_exec may have fetched a token.",
         f"(umask 077 && : >|{quote(request.file('env'))})",
         f"_ens_changes >|{quote(request.file('env'))}",

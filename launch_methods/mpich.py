@@ -1,6 +1,8 @@
 """Renders the wrapper's lines that keep the MPICH of HPE Cray machines from aborting over a task's placement."""
 
-from launch_methods.base import LaunchMethod, LaunchRequest, Site
+from collections.abc import Sequence
+
+from launch_methods.base import LaunchMethod, Site
 from launch_methods.layout import NodeRun
 from resource_configs.topology import Topology
 
@@ -10,11 +12,10 @@ WITHOUT_GPUS = {"MPIR_CVAR_ENABLE_GPU": "0"}
 """For a task that sees no Intel GPU, where an MPICH that was built for them would fail in MPI_Init."""
 
 
-def nic_policy(method: LaunchMethod, request: LaunchRequest, site: Site) -> list[str]:
+def nic_policy(method: LaunchMethod, runs: Sequence[NodeRun], site: Site) -> list[str]:
     """Returns the lines that give all ranks a way to pick their network card that suits the layout."""
     if site.settings.network != "slingshot":
         return []
-    runs = request.layout.runs
     if not any(_may_span(method, run, site.nodes[run.nodes[0]]) for run in runs):
         return []
     return [

@@ -10,25 +10,26 @@ from launch_methods.shell import indent, join
 from resource_configs.idlist import format_ids
 from resource_configs.topology import GpuNumbering
 
-_READ_MASK = r"""_ens_read_mask() {
+# Cutting the start off with `#*Cpus` would take quadratic time, a third as much as the start of bash.
+READ_MASK = r"""_ens_read_mask() {
     IFS= read -rd '' _ens_now </proc/self/status || :
-    _ens_now=${_ens_now#*Cpus_allowed_list:$'\t'} _ens_now=${_ens_now%%$'\n'*}
+    local start=${_ens_now%Cpus_allowed_list:*}$'Cpus_allowed_list:\t'
+    _ens_now=${_ens_now:${#start}} _ens_now=${_ens_now%%$'\n'*}
 }"""
 
 # The kernel grants any part of a mask without complaint, so the result has to be read back.
-_PIN = r"""_ens_pin() {
+# `_ens_path` is the PATH from before pre_exec.
+PIN = r"""_ens_pin() {
     _ens_read_mask
-    local before=$_ens_now
+    local before=$_ens_now lack=
     [[ $before != "$_ens_mask" ]] || return 0
-    "$_ens_taskset" -cp "$_ens_mask" $$ &>/dev/null && _ens_read_mask
+    PATH=$_ens_path command taskset -cp "$_ens_mask" $$ &>/dev/null && _ens_read_mask
     [[ $_ens_now != "$_ens_mask" ]] || return 0
-    [[ $_ens_now == "$before" ]] || "$_ens_taskset" -cp "$before" $$ &>/dev/null
-    _ens_note unpinned 0 "planned CPUs $_ens_mask, open CPUs $before${_ens_no_taskset-}"
+    [[ $_ens_now == "$before" ]] || PATH=$_ens_path command taskset -cp "$before" $$ &>/dev/null
+    PATH=$_ens_path type -P taskset >/dev/null || lack=', and no taskset on PATH'
+    _ens_note unpinned 0 "planned CPUs $_ens_mask, open CPUs $before$lack"
     return 1
-}
-# Found now, since pre_exec may change PATH.
-hash taskset 2>/dev/null || _ens_no_taskset=', and no taskset on PATH'
-_ens_taskset=${BASH_CMDS[taskset]-false}"""
+}"""
 
 _CHECK_NODE = r"""read -r _ens_host </proc/sys/kernel/hostname
 [[ ${_ens_host%%.*} == "${_ens_node%%.*}" || ${SLURMD_NODENAME-} == "$_ens_node" ]] ||
@@ -110,9 +111,9 @@ def arrival(method: LaunchMethod, request: LaunchRequest, site: Site) -> list[st
     pin = site.settings.pin
     lines = []
     if pin or method.picks_cores:
-        lines.append(_READ_MASK)
+        lines.append(READ_MASK)
     if pin:
-        lines.append(_PIN)
+        lines.append(PIN)
     with_gpus = [site.nodes[run.nodes[0]] for run in request.layout.runs if run.gpus]
     if with_gpus and environment.gpu_variable(request.recipe, site):
         lines += held_gpus.lines(method, site, _numbering(method, site), with_gpus[0])

@@ -9,6 +9,14 @@ from launch_methods.recipe import Part, Word
 __all__ = ["argument", "comment", "export", "indent", "join", "quote"]
 
 OPERATORS = frozenset({">", ">>", "<", "2>", "2>&1", "|", "&&", "||"})
+# Bash's own words. `true`, `false` and `echo` are programs too, and do the same.
+BUILTINS = frozenset(
+    ". alias bg bind break builtin caller case cd command compgen complete compopt continue coproc declare dirs "  # noqa: SIM905
+    "disown do done elif else enable esac eval exec exit export fc fg fi for function getopts hash help history "
+    "if in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return rp_sync_ranks "
+    "select set shift shopt source suspend test then time times trap type typeset ulimit umask unalias unset "
+    "until wait while".split()
+)
 SOURCES_A_FILE = re.compile(r"""(?<![^\s;&|(){`'"])(?:source|\.)[ \t]+[^\s;&|)]""")
 _MORE_FOLLOWS = re.compile(r"[^;&|\n]*(?:&&|;|\n)\s*(?!(?:else|elif|fi|esac|done|exit)\b)[^\s#;)}]")
 # `$_` is always set in bash, and never what a Perl one-liner means.

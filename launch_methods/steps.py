@@ -37,24 +37,29 @@ _ens_left() { # STATUS; the user's text has called `exit`, or failed under `set 
     _ens_end
 }""".replace("@PREFIX@", OWN_PREFIX).replace("@FAILED@", FAILURE_MARK)
 _ON_EXIT = """trap '_ens_code=$?; [[ -z $_ens_step ]] || _ens_left "$_ens_code"' EXIT"""
+# Even a plain entry may call a function that the job has inherited.
+_CUT_SHORT = "_ens_cut_short() { _ens_note cut_short 0 ''; _ens_failed 1; }"
 _ON_SIGNAL = """\
 # A signal comes from whoever is ending the task, so it is no failure of this script's.
 trap '_ens_step=; exit 129' HUP
 trap '_ens_step=; exit 130' INT
 trap '_ens_step=; exit 143' TERM"""
+SET_SHARED = ["# shellcheck disable=SC2034  # For the task's own text.", f"SHARED=${name_of('shared')}"]
+AFTER_COMMAND = ['((_ens_code == 0)) || _ens_failed "$_ens_code"', "_ens_after", "_ens_end"]
 UNBIND_OPENMP = " ".join(["unset", *environment.OPENMP_BINDING])
 
 
 def frame(
-    request: LaunchRequest, after: Sequence[str], last: Sequence[str] = (), abort: str = ""
+    report: str, is_watched: bool, after: Sequence[str], last: Sequence[str] = (), abort: str = ""
 ) -> list[str]:
-    """Returns the functions and traps by which a script's steps report their failure.
+    """Returns the functions and traps by which a script's steps write their failure to the file `report`.
+
+    `is_watched` says whether `interception` is wanted.
 
     `after` are the lines that follow the command even if it failed; `_ens_after` runs them.
 
     `last` run as the script ends, whichever step it has come to.
     """
-    is_watched = interception.is_wanted(request.recipe)
     end = [
         "_ens_step=",
         *([interception.RUN_USERS_TRAP] if is_watched else []),
@@ -63,12 +68,12 @@ def frame(
         'builtin exit "$_ens_status"',
     ]
     return [
-        f"_ens_report={quote(request.report)}",
+        f"_ens_report={quote(report)}",
         "_ens_status=0 _ens_code=0 _ens_step='' _ens_detail=''",
         _FUNCTIONS,
         options.LEAVE_POSIX_MODE,
         "_ens_leave_posix_mode",
-        *(interception.FUNCTIONS if is_watched else [_ON_EXIT]),
+        *(interception.FUNCTIONS if is_watched else [_CUT_SHORT, _ON_EXIT]),
         _ON_SIGNAL,
         *function("_ens_end", end),
         *(function("_ens_later_steps", after) if after else []),
@@ -81,7 +86,7 @@ def function(name: str, body: Iterable[str]) -> list[str]:
     return [f"{name}() {{", *indent(body), "}"]
 
 
-def entries(step: str, texts: Sequence[str | ForRank]) -> list[str]:
+def entries(step: str, texts: Sequence[str | ForRank], is_watched: bool) -> list[str]:
     """Returns the lines that run the user's shell text, entry by entry, in the script's own shell."""
 
     is_before = step.startswith("pre_")
@@ -92,11 +97,15 @@ def entries(step: str, texts: Sequence[str | ForRank]) -> list[str]:
         pending = rest if is_needed_later else ""
         text = entry.text if isinstance(entry, ForRank) else entry
         line = f"_ens_step={step} _ens_pending={quote(pending)} _ens_detail={quote(text)}; "
-        line += '_ens_entries+=$_ens_detail; eval "$_ens_detail"; _ens_check $?; _ens_reclaim_exit'
+        run = 'eval "$_ens_detail"; _ens_check $?'
+        line += f"_ens_entries+=$_ens_detail; {run}; _ens_reclaim_exit" if is_watched else run
         lines.append(
             f"if ((_ens_rank == {entry.rank})); then {line}; fi" if isinstance(entry, ForRank) else line
         )
-    return [interception.WATCH, *lines, f"_ens_pending=''; {interception.UNWATCH}"] if lines else []
+    if not lines:
+        return []
+    lines.append("_ens_pending=''")
+    return [interception.WATCH, *lines, interception.UNWATCH] if is_watched else lines
 
 
 def _share_a_rank(entry: str | ForRank, others: Sequence[str | ForRank]) -> bool:
@@ -126,8 +135,7 @@ def task_variables(request: LaunchRequest, site: Site) -> list[str]:
     own = environment.variables(ranks=str(request.layout.size), sandbox=request.sandbox, shared=site.shared)
     variables = {**request.variables, **own}
     exports = [f"export {name}={quote(value)}" for name, value in variables.items()]
-    shared = ["# shellcheck disable=SC2034  # For the task's own text.", f"SHARED=${name_of('shared')}"]
-    return [*exports, *_local_scratch(site), *shared]
+    return [*exports, *_local_scratch(site), *SET_SHARED]
 
 
 def enter_workdir(request: LaunchRequest) -> list[str]:

@@ -1,4 +1,4 @@
-"""Renders the one wrapper: a bash script that every rank of a task runs, whichever launcher started it."""
+"""Renders the wrapper: a bash script that every rank of a task runs, whichever launcher started it."""
 
 from collections.abc import Sequence
 
@@ -16,8 +16,9 @@ from launch_methods import (
 )
 from launch_methods.base import LaunchMethod, LaunchRequest, Site
 from launch_methods.rank_variables import name_of
-from launch_methods.recipe import ForRank
+from launch_methods.recipe import ForRank, Recipe
 from launch_methods.shell import comment, export, indent, quote
+from resource_configs.topology import Topology
 
 _MARK = [
     "# Linux does not use this limit. By it the node's worker knows the rank's processes, even after `env -i`.",
@@ -29,7 +30,7 @@ _OF_THE_RANK = [
     environment.export_line(node="$_ens_node", cpus="$_ens_cpus", gpus="$_ens_gpus"),
     environment.export_line(threads="$_ens_threads"),
 ]
-_BIND_OPENMP = " ".join(
+BIND_OPENMP = " ".join(
     ["export", *(f'{name}="${{{name}-{value}}}"' for name, value in environment.OPENMP_BINDING.items())]
 )
 
@@ -38,9 +39,11 @@ def render(method: LaunchMethod, request: LaunchRequest, site: Site) -> str:
     """Returns the wrapper of one attempt at a task."""
     recipe = request.recipe
     once = prepared_once(method, request)
-    post_exec = (
-        [] if once else [*barrier.before_post_exec(request), *steps.entries("post_exec", recipe.post_exec)]
-    )
+    is_watched = interception.is_wanted(recipe)
+    post_exec = [
+        *barrier.before_post_exec(request),
+        *steps.entries("post_exec", recipe.post_exec, is_watched),
+    ]
     ignores_term = preemption.ignores_term(recipe, site)
     commands = _by_group([command.lines(program, recipe.prefix, ignores_term) for program in recipe.programs])
     sections = [
@@ -54,22 +57,27 @@ def render(method: LaunchMethod, request: LaunchRequest, site: Site) -> str:
         ["# Which rank this is, and its place.", *placement.table(method, request, site)],
         [
             "# Helpers.",
-            *steps.frame(request, post_exec, barrier.at_exit(request), _abort(method, request, site)),
+            *steps.frame(
+                request.report,
+                is_watched,
+                [] if once else post_exec,
+                barrier.at_exit(request),
+                _abort(method, request, site),
+            ),
             *([preemption.IGNORE_TERM] if ignores_term else []),
             *checkpoint.functions(recipe),
             *barrier.functions(request),
-            f"_ens_origin={quote(site.origin)} _ens_path=$PATH",
-            command.LOCATE,
+            *command.functions(site.origin),
             *placement.arrival(method, request, site),
         ],
         ["# The environment.", *_environment(method, request, site)],
         ["# What pre_exec left, when it ran once for the task.", f". {quote(request.file('env'))}"]
         if once
-        else steps.entries("pre_exec", recipe.pre_exec),
+        else steps.entries("pre_exec", recipe.pre_exec, is_watched),
         _apply_placement(request, site),
-        mpich.nic_policy(method, request, site),
+        mpich.nic_policy(method, request.layout.runs, site),
         ["# The command.", *checkpoint.around(recipe, interception.around_command(recipe, commands))],
-        ['((_ens_code == 0)) || _ens_failed "$_ens_code"', "_ens_after", "_ens_end"],
+        steps.AFTER_COMMAND,
     ]
     return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
 
@@ -108,7 +116,7 @@ def _environment(method: LaunchMethod, request: LaunchRequest, site: Site) -> li
     if recipe.openmp:
         lines.append(steps.UNBIND_OPENMP)
     if variable := environment.gpu_variable(request.recipe, site):
-        lines += _select_gpus(variable, request, site)
+        lines += _select_gpus(variable, site.nodes[request.layout.runs[0].nodes[0]])
     if not any(run.gpus for run in request.layout.runs):
         lines += [export(name, value) for name, value in environment.without_gpus(variable).items()]
     lines += steps.enter_workdir(request) if request.workdir else [f'cd -- "${name_of("sandbox")}" || exit']
@@ -129,9 +137,9 @@ def _for_torch(method: LaunchMethod, request: LaunchRequest, site: Site) -> list
     ]
 
 
-def _select_gpus(variable: str, request: LaunchRequest, site: Site) -> list[str]:
+def _select_gpus(variable: str, node: Topology) -> list[str]:
     """Returns the lines that set the GPU variable, with whatever decides what its numbers mean."""
-    order = environment.gpu_order(variable, site.nodes[request.layout.runs[0].nodes[0]])
+    order = environment.gpu_order(variable, node)
     line = " ".join(
         [f"export {variable}=$_ens_devices", *(f"{name}={value}" for name, value in order.items())]
     )
@@ -139,24 +147,29 @@ def _select_gpus(variable: str, request: LaunchRequest, site: Site) -> list[str]
     return [line, *([f"unset {' '.join(rivals)}"] if rivals else [])]
 
 
+def restore_gpus(recipe: Recipe, site: Site, node: str) -> list[str]:
+    """Returns the lines that undo what the task's own text has done to the GPU variable, and report that."""
+    if (variable := environment.gpu_variable(recipe, site)) is None:
+        return []
+    return [
+        "# The placement has the last word on GPUs.",
+        f'[[ ${{{variable}-unset}} == "$_ens_devices" ]] ||',
+        f'    _ens_remark gpus "{variable}=${{{variable}-(unset)}}"',
+        *(
+            f'[[ -z ${{{rival}+set}} ]] || _ens_remark gpus "{rival}=${rival}"'
+            for rival in environment.RIVAL_VARIABLES.get(variable, ())
+        ),
+        *_select_gpus(variable, site.nodes[node]),
+    ]
+
+
 def _apply_placement(request: LaunchRequest, site: Site) -> list[str]:
-    lines = []
-    if variable := environment.gpu_variable(request.recipe, site):
-        lines += [
-            "# The placement has the last word on GPUs.",
-            f'[[ ${{{variable}-unset}} == "$_ens_devices" ]] ||',
-            f'    _ens_remark gpus "{variable}=${{{variable}-(unset)}}"',
-            *(
-                f'[[ -z ${{{rival}+set}} ]] || _ens_remark gpus "{rival}=${rival}"'
-                for rival in environment.RIVAL_VARIABLES.get(variable, ())
-            ),
-            *_select_gpus(variable, request, site),
-        ]
+    lines = restore_gpus(request.recipe, site, request.layout.runs[0].nodes[0])
     if site.settings.pin and request.recipe.openmp:
         lines += [
             "# Only in a pinned rank: unpinned, all ranks would bind their threads to the same CPUs.",
             "if _ens_pin; then",
-            f"    {_BIND_OPENMP}",
+            f"    {BIND_OPENMP}",
             "fi",
         ]
     elif site.settings.pin:

@@ -67,6 +67,12 @@ def entk_stage_name(stage: StageState) -> str:
     return f"{own.uid},{own.name or None},{pipeline.uid},{pipeline.name or None}"
 
 
+def is_lone_rank(spec: TaskSpec) -> bool:
+    """Returns whether a node's worker can put the task in its place, so that it needs no wrapper."""
+    recipe = spec.recipe
+    return not (spec.shape.launched or spec.call or recipe.pre_launch or recipe.post_launch)
+
+
 def needs_port(spec: TaskSpec) -> bool:
     """Returns whether the task gets the variables of torch.distributed."""
     return spec.shape.launched or (spec.call is not None and spec.call.as_ranks)

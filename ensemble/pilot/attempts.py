@@ -153,7 +153,7 @@ class Attempts:
                 self.connections.send(worker, [self._orders.setup(node)])
 
     def start(self, action: events.StartTask) -> None:
-        """Orders a task's start: in a pooled process, as a command without a shell, or with its wrapper."""
+        """Orders a task's start: in a pooled process, as a lone rank, or with its wrapper."""
         ready, orders = self._ready, self._orders
         assert ready is not None and orders is not None, (
             "the core starts tasks only after the nodes have joined"
@@ -169,15 +169,9 @@ class Attempts:
         if orders.pooled_gpu_nodes:
             for name, eviction in orders.evictions(layout):
                 self._outbox[HEAD if self._local else name].append(eviction)
-        if self._runs_directly and (run := orders.run(tag := self._new_tag(), task, layout)):
-            worker = HEAD if self._local else layout.runs[0].nodes[0]
-            if not (task.spec.stall_timeout or worker in self.losses.reported):
-                attempt = _Attempt(tag, task, layout, FORK, worker, _NO_NODES, 0)
-                self._by_tag[tag] = self._by_uid[task.spec.uid] = attempt
-                self._outbox[worker].append(run)
-                if task.spec.timeout:
-                    self._outbox[worker].append(protocol.AwaitBegin(op="await_begin", id=tag))
-                return
+        if self._runs_directly and task_launch.is_lone_rank(task.spec):
+            self._start_lone_rank(task, layout, layout.runs[0].nodes[0])
+            return
         if task.spec.shape.launched and not ready.has_found_launcher:
             try:
                 ready = self._ready = ready.with_launcher(self._config, task.spec.shape)
@@ -201,26 +195,22 @@ class Attempts:
         if worker in self.losses.reported:  # A service keeps its place.
             self._give_up(attempt, "its worker was lost")
             return
-        order: protocol.RunCommand | protocol.Start | None = None
-        if self._runs_directly:
-            order = orders.run(attempt.tag, task, layout)
-        if order is None:
-            own = ready.on_one_node if ready.on_one_node and method is ready.on_one_node.method else None
-            if task.spec.shape.launched and (caveat := own.warning if own else ready.caveat):
-                self._post(events.Noticed("node-local" if own else "launcher", caveat))
-            site = replace(ready.site, settings=own.settings) if own else ready.site
-            if task_launch.needs_port(task.spec):
-                first = HEAD if self._local else layout.runs[0].nodes[0]
-                attempt.port = self._ports.take(self._taken_ports.get(first, ()))
-            order = orders.start(attempt.tag, task, layout, method, site, attempt.port)
-            for name in nodes:
-                self._outbox[name].append(protocol.Measure(op="measure", id=attempt.tag))
-            if not method.single_node or own:
-                hosts = nodes
-                if not nodes and (self._local or own):
-                    hosts = {worker}
-                for name in hosts:
-                    self._outbox[name].append(protocol.Expect(op="expect", id=attempt.tag))
+        own = ready.on_one_node if ready.on_one_node and method is ready.on_one_node.method else None
+        if task.spec.shape.launched and (caveat := own.warning if own else ready.caveat):
+            self._post(events.Noticed("node-local" if own else "launcher", caveat))
+        site = replace(ready.site, settings=own.settings) if own else ready.site
+        if task_launch.needs_port(task.spec):
+            first = HEAD if self._local else layout.runs[0].nodes[0]
+            attempt.port = self._ports.take(self._taken_ports.get(first, ()))
+        order = orders.start(attempt.tag, task, layout, method, site, attempt.port)
+        for name in nodes:
+            self._outbox[name].append(protocol.Measure(op="measure", id=attempt.tag))
+        if not method.single_node or own:
+            hosts = nodes
+            if not nodes and (self._local or own):
+                hosts = {worker}
+            for name in hosts:
+                self._outbox[name].append(protocol.Expect(op="expect", id=attempt.tag))
         self._outbox[worker].append(order)
         if task.spec.timeout or task.spec.stall_timeout:
             self._outbox[worker].append(protocol.AwaitBegin(op="await_begin", id=attempt.tag))
@@ -235,14 +225,8 @@ class Attempts:
             return
         if task.spec.call:
             self._start_call(task, None, node)
-            return
-        worker = HEAD if self._local else node
-        attempt = _Attempt(self._new_tag(), task, _NO_LAYOUT, FORK, worker, _NO_NODES, 0)
-        self._by_tag[attempt.tag] = self._by_uid[task.spec.uid] = attempt
-        if worker not in self.losses.reported and (order := self._orders.run(attempt.tag, task, None)):
-            self._outbox[worker].append(order)
         else:
-            self._give_up(attempt, "its worker was lost")
+            self._start_lone_rank(task, None, node)
 
     def stop(self, uid: str) -> None:
         if self._held.pop(uid, None):
@@ -289,6 +273,21 @@ class Attempts:
             "staging", f"the file for $ENSEMBLE_AFTER could not be written: {problem}", topic="after file"
         )
         self._post(events.TaskExited(uid, AttemptEnd(cause=cause)))
+
+    def _start_lone_rank(self, task: TaskState, layout: Layout | None, node: str) -> None:
+        """Orders a task that its node's worker puts in its place. Without a layout, the task is prefetched."""
+        assert self._orders is not None, "the core starts tasks only after the nodes have joined"
+        spec, tag, worker = task.spec, self._new_tag(), HEAD if self._local else node
+        attempt = _Attempt(tag, task, layout or _NO_LAYOUT, FORK, worker, _NO_NODES, 0)
+        self._by_tag[tag] = self._by_uid[spec.uid] = attempt
+        if worker in self.losses.reported:
+            self._give_up(attempt, "its worker was lost")
+            return
+        self._outbox[worker].append(self._orders.run(tag, task, layout, worker))
+        if spec.timeout or spec.stall_timeout:
+            self._outbox[worker].append(protocol.AwaitBegin(op="await_begin", id=tag))
+        if spec.stall_timeout:
+            self._watch(attempt, [*self._orders.outputs(task)])
 
     def _start_call(self, task: TaskState, layout: Layout | None, node: str) -> None:
         """Orders a call in a pooled process. Without a layout, the call is prefetched."""

@@ -1,12 +1,13 @@
-"""Builds what a worker is told in order to start a task: a command with its place, or a wrapper with its launch."""
+"""Builds what a worker is told in order to start a task: a lone rank with its place, or a wrapper with its launch."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from ensemble.journal.task_state import StageState, TaskState
+from ensemble.journal.task_state import TaskState
 from ensemble.launching import task_launch
 from ensemble.model.shape import Shape
 from ensemble.pilot.after_files import AfterFiles
@@ -15,7 +16,7 @@ from ensemble.session import examination, snapshot
 from ensemble.session.directory import Session
 from ensemble.session.private_files import private_directory
 from ensemble.worker import protocol
-from launch_methods import direct, environment, preemption
+from launch_methods import direct, environment, lone_rank, preemption
 from launch_methods.base import LaunchMethod, Site
 from launch_methods.launch import render_launch
 from launch_methods.layout import Layout, Slot
@@ -26,6 +27,14 @@ _MEMORY_FILES = {
     suffix: f"/proc/self/fd/{number}"
     for suffix, number in zip(("rank.sh", "report"), protocol.MEMORY_FILES, strict=True)
 }
+_NO_SHELL = "", "", False, False
+
+
+class _Told(msgspec.Struct, gc=False):
+    """Holds what one worker remembers of the orders for lone ranks."""
+
+    form: Mapping[str, object] = {}
+    places: set[int] = set()
 
 
 class _AlikeCalls:
@@ -65,10 +74,11 @@ class Orders:
         self._session, self._site, self._variables = session, site, variables
         self._task_classes: dict[tuple[Shape, object], int] = {}
         """A number for each class of tasks that can take each other's places."""
-        self._places: dict[tuple[int, Slot, int], msgspec.Raw] = {}
-        self._stage: StageState | None = None
-        self._stage_names = "", ""
-        """Of the last task's stage, which is most often the next one's."""
+        self._places: dict[tuple[int, Slot, int], tuple[int, Any]] = {}
+        self._form_key: object = None
+        self._form: protocol.Form
+        """That of the last lone rank, which is most often the next one's. It follows from `_form_key`."""
+        self._told: dict[str, _Told] = defaultdict(_Told)
         self._pools_defined: set[tuple[str, int]] = set()
         self._alike_calls: _AlikeCalls | None = None
         self.pooled_gpu_nodes: set[str] = set()
@@ -89,53 +99,79 @@ class Orders:
             notice_reach=site.notice_reach,
         )
 
-    def run(self, tag: int, task: TaskState, layout: Layout | None) -> protocol.RunCommand | None:
-        """Returns the order for a command without a shell, or None if the task needs its wrapper.
+    def run(self, tag: int, task: TaskState, layout: Layout | None, worker: str) -> protocol.Run:
+        """Returns the order for a task that `is_lone_rank`. Without a layout, it is prefetched.
 
-        Without a layout, the task is prefetched.
+        The order has to be sent, since the next ones leave out what it has told the worker.
         """
-        spec, shared = task.spec, self._site.shared
-        if spec.shape.launched or (command := direct.command(spec.recipe)) is None:
-            return None
-        task_class = self._task_classes.setdefault(
-            (spec.shape, direct.traits(spec.recipe)), len(self._task_classes)
-        )
-        if task.stage is not self._stage:
-            self._stage = task.stage
-            self._stage_names = task.stage.path, task_launch.entk_stage_name(task.stage)
-        uid, name = spec.uid, spec.name
-        stage_path, stage_name = self._stage_names
-        private = spec.sandbox and private_directory(self._session, task)
-        sandbox, stdout, stderr = self._paths(task, shared, private)
-        place: Any = layout and self._place(task_class, task, layout)  # Encoded once, and sent many times.
-        order: protocol.RunCommand = {
-            "op": "run",
-            "id": tag,
-            "uid": uid,
-            "path": f"{stage_path}/{name or uid}",
-            "name": f"{uid},{name or 'None'},{stage_name}",
-            "attempt": task.attempts + 1 if layout is None else task.attempts,
-            "argv": command.argv,
-            "text": command.text,
-            "environment": command.environment,
-            "sandbox": sandbox,
-            "workdir": spec.workdir and task.directory(shared),
-            "private": private,
-            "stdout": stdout,
-            "stderr": stderr,
-            "record": not spec.logged,
-            "task_class": task_class,
-            "place": place,
-        }
+        spec = task.spec
+        order: protocol.Run = {"op": "run", "id": tag, "uid": spec.uid, "name": spec.name, "place": None}
+        form = self._add_command(order, task)
+        told = self._told[worker]
+        if form is not told.form:
+            known = told.form
+            order["form"] = {name: value for name, value in form.items() if known.get(name) != value}
+            told.form = form
+        if layout is not None:
+            number, place = self._place(form["task_class"], task, layout)
+            order["place"] = number
+            if number not in told.places:
+                told.places.add(number)
+                order["new_place"] = place
+        # A prefetched attempt is not counted yet.
+        if (attempt := task.attempts + (layout is None)) != 1:
+            order["attempt"] = attempt
+        if spec.sandbox or spec.stdout or spec.stderr or spec.workdir:
+            shared = self._site.shared
+            order["private"] = private = private_directory(self._session, task)
+            order["sandbox"], order["stdout"], order["stderr"] = self._paths(task, shared, private)
+            order["workdir"] = spec.workdir and task.directory(shared)
         if spec.after and (after := self._after_files.path(task)):
-            order["environment"] = environment.variables(after=after) | command.environment
-        if command.redirection:
-            order["redirection"] = command.redirection
-        if examine := examination.order_for(task, shared, stdout, origin=self._site.origin):
-            order["examine"] = examine
+            order["environment"] = environment.variables(after=after) | order.get("environment", {})
+        if spec.creates or spec.results or spec.files:
+            stdout, _ = self.outputs(task)
+            if examine := examination.order_for(task, self._site.shared, stdout, origin=self._site.origin):
+                order["examine"] = examine
         if task.revision:
             order["log_name"] = task.log_name
         return order
+
+    def _add_command(self, order: protocol.Run, task: TaskState) -> protocol.Form:
+        """Puts the task's command into its order, as words or as shell text. Returns its form."""
+        spec, recipe = task.spec, task.spec.recipe
+        if command := direct.command(recipe):
+            shell = _NO_SHELL
+            order["argv"] = command.argv
+            if command.text:
+                order["text"] = command.text
+            if command.environment:
+                order["environment"] = command.environment
+            if command.redirection:
+                order["redirection"] = command.redirection
+        else:
+            script = lone_rank.script(recipe, self._site, _MEMORY_FILES["report"])
+            shell = script.frame, script.steps, script.has_more_to_do, script.ignores_term
+            order["command"] = script.command
+        traits = direct.traits(recipe)
+        # Tuples compare by identity first, and the copies of a sweep share all of these.
+        if (key := (task.stage, spec.shape, traits, spec.logged, shell)) != self._form_key:
+            self._form_key = key
+            self._form = protocol.Form(
+                task_class=self._task_classes.setdefault((spec.shape, traits), len(self._task_classes)),
+                shared=self._site.shared,
+                stage_path=task.stage.path,
+                stage_name=task_launch.entk_stage_name(task.stage),
+                record=not spec.logged,
+                frame=shell[0],
+                steps=shell[1],
+                has_more_to_do=shell[2],
+                ignores_term=shell[3],
+            )
+        return self._form
+
+    def outputs(self, task: TaskState) -> tuple[str, str]:
+        """Returns the paths of the task's stdout and stderr. Output without one goes to the node's log."""
+        return self._paths(task, self._site.shared, private_directory(self._session, task))[1:]
 
     def add_call(
         self, orders: list[protocol.Order], tag: int, task: TaskState, layout: Layout | None, node: str
@@ -174,7 +210,7 @@ class Orders:
         sandbox = task.sandbox(shared)
         # A prefetched attempt is not counted yet.
         attempt = task.attempts + 1 if layout is None else task.attempts
-        place: Any = layout and self._place(task_class, task, layout)
+        place: Any = layout and self._place(task_class, task, layout)[1]
         private = spec.sandbox and private_directory(self._session, task)
         directory = task.directory(shared) if spec.workdir else sandbox if call.in_sandbox else ""
         after = (spec.after and self._after_files.path(task)) or ""
@@ -260,12 +296,13 @@ class Orders:
         sandbox = f"{shared}/{spec.uid}"
         return sandbox, f"{sandbox}/{spec.uid}.out", f"{sandbox}/{spec.uid}.err"
 
-    def _place(self, task_class: int, task: TaskState, layout: Layout) -> msgspec.Raw:
+    def _place(self, task_class: int, task: TaskState, layout: Layout) -> tuple[int, Any]:
+        """Returns the number of a lone rank's place, and the place as it is sent."""
         run = layout.runs[0]
         node, slot = run.nodes[0], run.slots[0]
         key = task_class, slot, id(self._site.nodes[node])
         if (known := self._places.get(key)) is None:
             place = direct.place(task.spec.recipe, self._site, node, slot)
             place.variables.update(task_launch.size_variables(task.spec.shape))
-            known = self._places[key] = msgspec.Raw(msgspec.json.encode(place))
+            known = self._places[key] = len(self._places), msgspec.Raw(msgspec.json.encode(place))
         return known

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from ensemble.session.directory import JobFiles
-from launch_methods import command, direct
+from launch_methods import command, shell
 from launch_methods.recipe import Program, Recipe, Word
 
 
@@ -34,7 +34,7 @@ def wanted_by(recipe: Recipe, program: Program) -> Wanted | None:
     name = command.first_word(program.executable)
     if name.startswith("/"):
         return Wanted(name, ())
-    if not name or "/" in name or name in direct.BUILTINS:
+    if not name or "/" in name or name in shell.BUILTINS:
         return None
     variables = recipe.environment + program.environment
     return Wanted(name, tuple([value for key, value in variables if key == "PATH"]) if variables else ())

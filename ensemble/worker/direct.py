@@ -1,4 +1,4 @@
-"""Starts a command without a shell: finds it, and gives it the variables of its place."""
+"""Works out how a task of one rank is started: its variables, its program if it needs no shell, and its script."""
 
 import os
 import re
@@ -6,8 +6,9 @@ import time
 from collections.abc import Mapping
 from shlex import join, quote
 
+from ensemble.worker import process_tags
 from ensemble.worker.affinity import cpu_list
-from ensemble.worker.protocol import PlaceMessage, RunCommand, Setup
+from ensemble.worker.protocol import MEMORY_FILES, PlaceMessage, RunCommand, Setup
 
 _REMEMBERED_SECONDS = 5
 _OF_THE_TASK = ("path", "attempt", "uid", "name", "sandbox")
@@ -15,7 +16,7 @@ _OF_THE_TASK = ("path", "attempt", "uid", "name", "sandbox")
 
 
 class Direct:
-    """Does for a command without a shell what its wrapper would: finds the program and sets its variables."""
+    """Does for a task of one rank what the wrapper does for a launched one."""
 
     def __init__(self, setup: Setup, environment: Mapping[str, str]) -> None:
         self._origin, self.shared, self._given = setup["origin"], setup["shared"], environment
@@ -38,8 +39,11 @@ class Direct:
         own.update(place["variables"])
         if (variable := place["listed"]) and own[variable]:
             given = self._given.get(variable, "").split(",")
-            own[variable] = ",".join(_entry(given, position) for position in own[variable].split(","))
-        if pinned:
+            positions = own[variable].split(",")
+            if "script" in order and given != [""] and _lacks(given, positions):
+                raise ValueError(f"it lacks a GPU, since the job's list of them is '{','.join(given)}'")
+            own[variable] = ",".join(_entry(given, each, each) for each in positions)
+        if pinned and "script" not in order:  # A script sets those that `pre_exec` has not.
             own.update(place["if_pinned"])
         own.update(order["environment"])
         return own
@@ -73,15 +77,29 @@ class Direct:
     def script(
         self, order: RunCommand, place: PlaceMessage, own: Mapping[str, str], argv: list[str], pinned: bool
     ) -> str:
-        """Returns a script that starts the task in the same way, for the user to run again."""
-        title = "".join(c if c.isprintable() else " " for c in order["path"])
+        """Returns the task's script, which also starts it again if the user runs it. See `launch_methods.lone_rank`."""
+        title = order["path"]
+        if not title.isprintable():
+            title = "".join(c if c.isprintable() else " " for c in title)
         unset = f"unset {' '.join(place['unset'])}\n" if place["unset"] else ""
-        pin = f"taskset -cp {cpu_list(place['pin'])} $$ >/dev/null\n" if pinned else ""
         directory = quote(order["workdir"] or order["sandbox"])
+        enter = f"{unset}{self._exports}{_exports(own)}cd -- {directory} || exit\n"
+        pin = f"taskset -cp {cpu_list(place['pin'])} $$ >/dev/null\n" if pinned else ""
+        if "script" not in order:
+            return (
+                f"#!/bin/bash\n# {title} needs no shell, and was started just as by this. "
+                f"Run it to start the task again.\n{enter}{pin}{join(argv)}{redirection_text(order)}\n"
+            )
+        frame, steps, command = order["script"]
+        is_rerun = f"${{{process_tags.VARIABLE}-}} != {order['id']}"
+        devices = quote(own.get(place["gpu_variable"], ""))
         return (
-            f"#!/bin/bash\n# {title} needs no shell, and was started just as by this. Run it to start the task again.\n"
-            f"{unset}{self._exports}{_exports(own)}cd -- {directory} || exit\n"
-            f"{pin}{join(argv)}{redirection_text(order)}\n"
+            f"#!/bin/bash\n# {title} runs this. Run it to start the task again.\n{frame}"
+            "# The node's worker has done all this, but the file in BASH_ENV may have undone it.\n"
+            f"if [[ {is_rerun} || ${{BASH_ENV-}} ]]; then\n{enter}fi\n"
+            f"if [[ {is_rerun} ]]; then\n{pin}exec {MEMORY_FILES[1]}>/dev/null\nfi\n"
+            f"_ens_node={quote(self.node)} _ens_devices={devices} _ens_is_pinned={pinned:d}\n\n"
+            f"{steps}{place['shell']}{command}"
         )
 
     def _file(self, name: str) -> str | None:
@@ -109,10 +127,14 @@ def redirection_text(order: RunCommand) -> str:
     return operator and f" {operator}{quote(file)}{' 2>&1' * with_stderr}"
 
 
-def _entry(entries: list[str], position: str) -> str:
-    """Returns the entry at this position, or the position itself if there is none."""
+def _lacks(entries: list[str], positions: list[str]) -> bool:
+    """Returns whether a list of GPUs has none at one of these positions."""
+    return any(_entry(entries, each, "-1") in ("-1", "NoDevFiles") for each in positions)
+
+
+def _entry(entries: list[str], position: str, otherwise: str) -> str:
     rest = entries[int(position) :]
-    return rest[0] if rest and rest[0] else position
+    return rest[0] if rest and rest[0] else otherwise
 
 
 def _exports(variables: Mapping[str, str]) -> str:

@@ -19,7 +19,7 @@ def prepare(task: Start | RunCommand) -> None:
         home = sandbox
         if task["workdir"]:
             _make(task["workdir"])
-        earlier = [f"{sandbox}/{task['uid']}.rank.sh"]
+        earlier = [script_of(task)]
     else:
         has_directory = not task["script"]
         home = task["temporary"] or sandbox
@@ -45,6 +45,12 @@ def prepare(task: Start | RunCommand) -> None:
                 publish(path)
     for path in private_outputs:
         _make_private_output(path)
+
+
+def script_of(task: RunCommand) -> str:
+    """Returns the path of the task's script. One that bash is to read must not be another session's too."""
+    home = task["private"] if "script" in task else ""
+    return f"{home or task['sandbox']}/{task['uid']}.rank.sh"
 
 
 def public_name(path: str) -> str:
@@ -92,11 +98,15 @@ def _point_at_public(path: str) -> None:
 def write(path: str, text: str) -> None:
     descriptor = os.open(path, _OUTPUT, 0o777 if path.endswith(".sh") else 0o666)
     try:
-        data = memoryview(text.encode(errors="surrogateescape"))
-        while data:
-            data = data[os.write(descriptor, data) :]
+        _write_all(descriptor, text)
     finally:
         os.close(descriptor)
+
+
+def _write_all(descriptor: int, text: str) -> None:
+    data = text.encode(errors="surrogateescape")
+    while data:
+        data = data[os.write(descriptor, data) :]
 
 
 def open_output(path: str) -> int:
@@ -115,6 +125,12 @@ def nameless(text: str) -> int:
         return _nameless("/dev/shm", text)
     except OSError:  # A container may have none, or a task may have filled it.
         return _nameless("/tmp", text)
+
+
+def read_nameless(descriptor: int) -> str:
+    """Returns up to 1 MiB from the start of such a file. Most are empty, and need no buffer of that size."""
+    size = min(os.lseek(descriptor, 0, os.SEEK_END), 2**20)
+    return os.pread(descriptor, size, 0).decode(errors="replace") if size else ""
 
 
 def read(path: str, last_bytes: int = 0) -> str:
@@ -151,10 +167,14 @@ def lack_of_space(directory: str) -> str:
 
 def _nameless(directory: str, text: str) -> int:
     path = f"{directory}/.ensemble-{os.urandom(8).hex()}"
-    with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
         os.unlink(path)
-        stream.write(text.encode())
-        return os.dup(stream.fileno())
+        _write_all(descriptor, text)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
 
 
 def _make(directory: str) -> bool:

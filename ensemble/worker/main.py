@@ -27,6 +27,7 @@ from ensemble.worker.ports import PortWatch
 from ensemble.worker.probe import gpu_variables, probe
 from ensemble.worker.processes import Processes
 from ensemble.worker.progress import Progress
+from ensemble.worker.run_orders import RunOrders
 from ensemble.worker.runner import Runner
 from ensemble.worker.sentinel import Sentinel
 from ensemble.worker.spawning import Spawner
@@ -148,6 +149,7 @@ class _Worker:
             spawner, self._helpers, self._file_calls, self._memory, self._log, sentinel, self._notice, notes
         )
         self._job_tag = job_tag
+        self._run_orders = RunOrders()
         self._ports = ports
         self._python_pool: PythonPool | None = None
         self._rank_cleanup = cleanup.RankCleanup(node, self._memory)
@@ -291,15 +293,17 @@ class _Worker:
         return news
 
     def _handle(self, message: Any) -> None:
+        if message["op"] == "run":
+            message = self._run_orders.complete(message)
         match message["op"]:
             case "run" | "start" if self._notice.has_come:
                 self._notice.keep_back(protocol.Returned(op="returned", id=message["id"]))
             case "calls" if self._notice.has_come:
                 for tag, _, _ in message["calls"]:
                     self._notice.keep_back(protocol.Returned(op="returned", id=tag))
-            case "run":
+            case "run" if "script" not in message:
                 self._processes.start(message)
-            case "start":
+            case "run" | "start":
                 self._processes.start(message)
                 self._notice.on_start()
             case "preempted":

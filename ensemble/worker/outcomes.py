@@ -1,6 +1,5 @@
 """Finds out how a task has ended, from its exit status, its report and its error output."""
 
-import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -119,11 +118,12 @@ def refused(order: Start | RunCommand, error: OSError | ValueError) -> Ended:
 
 
 def _report_in_memory(task: WorkerTask, node: str) -> str:
+    report = "" if task.report is None else files.read_nameless(task.report)
     if task.order["op"] == "start":
-        return "" if task.report is None else os.pread(task.report, 2**20, 0).decode(errors="replace")
-    status = task.status
-    report = f"unpinned\t0\t{node}\t0\t{task.unpinned}\n" if task.unpinned else ""
-    if status and not task.stopped:
+        return report
+    if task.unpinned:
+        report += f"unpinned\t0\t{node}\t0\t{task.unpinned}\n"
+    if (status := task.status) and not (task.stopped or task.order.get("has_more_to_do")):
         report += f"command\t0\t{node}\t{128 - status if status < 0 else status}\t\n"
     return report
 

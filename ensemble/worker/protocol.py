@@ -28,7 +28,7 @@ PREFETCH_SECONDS = 0.1
 HOLD_SECONDS = 0.015
 """How long the news can wait that a prefetched task has taken another's place."""
 MEMORY_FILES = (200, 201)
-"""The descriptors under which a task without a sandbox finds its wrapper and its report."""
+"""The descriptors under which a task finds its script and its report, where those are in memory."""
 TIMER_PIPE = 199
 """The descriptor under which a wrapper holds its checkpoint timer's pipe. See `launch_methods.checkpoint`."""
 TASK_PORTS = range(20000, 32768)
@@ -107,7 +107,7 @@ class Setup(TypedDict):
 
     op: Literal["setup"]
     variables: dict[str, str]
-    """What all tasks without a shell get."""
+    """What all tasks of a `Run` get."""
     names: dict[str, tuple[str, ...]]
     """The variables that hold each fact about a rank. See `launch_methods.rank_variables`."""
     node: str
@@ -126,6 +126,8 @@ class PlaceMessage(TypedDict):
     if_pinned: dict[str, str]
     unset: list[str]
     listed: str
+    gpu_variable: str
+    shell: str
 
 
 class _InLog(TypedDict, total=False):
@@ -186,13 +188,65 @@ class _Examined(TypedDict, total=False):
     """What its lines in the node's log begin with, if that is not its uid."""
 
 
+class Form(TypedDict):
+    """Holds what a task of one rank mostly has in common with the one before."""
+
+    task_class: int
+    """Tasks of one task class can take each other's places."""
+    shared: str
+    stage_path: str
+    stage_name: str
+    record: bool
+    """Whether it has a sandbox, with a script that starts it again."""
+    frame: str
+    steps: str
+    has_more_to_do: bool
+    ignores_term: bool
+    """These four are empty without a shell. See `launch_methods.lone_rank.Script`."""
+
+
 class _Redirected(_Examined, total=False):
     redirection: tuple[str, str, bool]
     """`>` or `>>`, the file that takes stdout, and whether stderr goes there too."""
 
 
-class RunCommand(_Redirected):
-    """Starts or prefetches a task that needs no shell."""
+class _RunDetails(_Redirected, total=False):
+    form: dict[str, Any]
+    """The fields of `Form` that differ from those of the last `Run` on this connection."""
+    new_place: PlaceMessage
+    """What its `place` stands for, the first time that this worker gets that number."""
+    attempt: int
+    argv: list[str]
+    text: str
+    environment: dict[str, str]
+    command: str
+    sandbox: str
+    workdir: str
+    private: str
+    stdout: str
+    stderr: str
+
+
+class Run(_RunDetails):
+    """Starts or prefetches a task of one rank. It leaves out what is as usual: see `run_orders.py`."""
+
+    op: Literal["run"]
+    id: int
+    uid: str
+    name: str
+    place: int | None
+    """None if it is only prefetched."""
+
+
+class _WithShell(_Redirected, total=False):
+    script: tuple[str, str, str]
+    """In place of `argv`: its frame, its steps and its command."""
+    has_more_to_do: bool
+    ignores_term: bool
+
+
+class RunCommand(_WithShell):
+    """Holds a `Run` with all its details, as it is passed around on the node."""
 
     op: Literal["run"]
     id: int
@@ -211,11 +265,8 @@ class RunCommand(_Redirected):
     stdout: str
     stderr: str
     record: bool
-    """Whether to leave a script that starts it again."""
     task_class: int
-    """Tasks of one task class can take each other's places."""
     place: PlaceMessage | None
-    """None if it is only prefetched."""
 
 
 class DefinePool(TypedDict):
@@ -444,7 +495,7 @@ class Refreshed(TypedDict):
 Order = (
     Welcome
     | Setup
-    | RunCommand
+    | Run
     | DefinePool
     | RunCalls
     | Evict

@@ -7,12 +7,12 @@ tasks are so short that a new helper for each would cost too much, it stays as t
 import contextlib
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ensemble.worker import files, process_tags
 from ensemble.worker.direct import Direct, redirection_text
-from ensemble.worker.protocol import PlaceMessage, RunCommand, Start
+from ensemble.worker.protocol import MEMORY_FILES, PlaceMessage, RunCommand, Start
 
 _BASH = "/bin/bash"
 
@@ -80,16 +80,21 @@ class Spawner:
         )
         self._enter(order["workdir"] or order["sandbox"])
         own = direct.variables(order, place, pinned)
-        program, argv = direct.locate(order)
-        if order["record"]:
-            name = f"{order['sandbox']}/{order['uid']}" if order["workdir"] else order["uid"]
-            files.write(f"{name}.rank.sh", direct.script(order, place, own, argv, pinned))
+        program: str | None
+        if "script" in order:
+            program, argv = _BASH, [_BASH, _save_script(order, direct.script(order, place, own, [], pinned))]
+        else:
+            program, argv = direct.locate(order)
+            if order["record"]:
+                files.write(files.script_of(order), direct.script(order, place, own, argv, pinned))
         own[process_tags.VARIABLE] = str(order["id"])
         if (names := (place["unset"], list(own))) == self._names:
             self._update(own)
         else:
             self._export(direct.environment(place, own))
             self._names = names
+        if "script" in order:
+            return _execute(_BASH, argv, stays)
         if program:
             # A script without `#!` is bash's to run, and a program or a file that fails is bash's to explain.
             with contextlib.suppress(OSError):
@@ -119,11 +124,13 @@ class Spawner:
                 os.putenv(name, value)
                 exported[name] = value
 
-    def _release(self, numbers: Sequence[int]) -> None:
+    def _release(self, numbers: Collection[int]) -> None:
         """Gives up the task's tag, files and directory. The next task must not wait for their file system."""
         process_tags.tag_self(self._job_tag)
         for number in (1, 2):
             os.dup2(0, number)  # Which is /dev/null. A closed one would be given to the next file.
+        if MEMORY_FILES[1] in numbers:
+            numbers = {*numbers, MEMORY_FILES[0]}
         for number in numbers:
             if number > 2:
                 with contextlib.suppress(OSError):
@@ -131,6 +138,18 @@ class Spawner:
         if self.direct and self._directory not in ("", self.direct.shared):
             with contextlib.suppress(OSError):
                 self._enter(self.direct.shared)
+
+
+def _save_script(order: RunCommand, text: str) -> str:
+    """Puts the script where bash can read it, and returns that path. An argument would show it to other users."""
+    if not order["record"]:
+        _move(files.nameless(text), MEMORY_FILES[0])
+        return f"/proc/self/fd/{MEMORY_FILES[0]}"
+    path = files.script_of(order)
+    files.write(path, text)
+    if order["private"]:
+        files.publish(path)
+    return path
 
 
 def _move(descriptor: int, number: int) -> None:

@@ -54,7 +54,7 @@ class WorkerTask:
     ) -> None:
         self.order, self.received = order, received
         self.place = place
-        """Only for a task without a shell."""
+        """Only for a `RunCommand`."""
         self.descriptors = descriptors
         """Further ones that it gets, each with its number there. They stay their owner's to close."""
         self.streams: dict[int, Stream] = {}
@@ -66,7 +66,7 @@ class WorkerTask:
 
     @property
     def ignores_term(self) -> bool:
-        return self.order["op"] == "start" and self.order["ignores_term"]
+        return self.order.get("ignores_term", False)
 
     def stream(self, number: int) -> Stream:
         """Returns its stdout or stderr in the node's log."""
@@ -90,8 +90,9 @@ class WorkerTask:
         for descriptor, number in self.descriptors:
             theirs[number] = os.dup(descriptor)
         if order["op"] == "start" and order["script"]:
-            # Not as an argument of bash, which other users of the node could read.
             theirs[MEMORY_FILES[0]] = files.nameless(order["script"])
+        # A helper that stays has a report of its own for lone ranks.
+        if order.get("script") and (order["op"] == "start" or not self.helper_stays):
             theirs[MEMORY_FILES[1]] = files.nameless("")
             self.report = os.dup(theirs[MEMORY_FILES[1]])
 

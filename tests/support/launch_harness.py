@@ -7,10 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from launch_methods import report
+from msgspec.structs import asdict
+
+from ensemble.worker.direct import Direct
+from launch_methods import direct, environment, lone_rank, report
 from launch_methods.base import LaunchRequest, Settings, Site
 from launch_methods.launch import render_launch
 from launch_methods.layout import Layout, Slot
+from launch_methods.rank_variables import NAMES
 from launch_methods.recipe import Program, Recipe
 from launch_methods.shell import join
 from resource_configs.topology import Core, Topology, regular_cores, spread_gpus
@@ -103,6 +107,28 @@ class Task:
         reported = report_file.read_text() if report_file.exists() else ""
         output = (self.file(suffix).read_text() for suffix in ("out", "err"))
         return Outcome(int(self.file("status").read_text()), *output, report.parse(reported))
+
+
+def run_lone_rank(site, recipe, slot, **variables):
+    """Runs the script of a task of one rank, with the variables that a worker would give it."""
+    sandbox = Path(site.shared, "task.0")
+    sandbox.mkdir(exist_ok=True)
+    out, err, report_file, file = (sandbox / f"task.0.{end}" for end in ("out", "err", "report", "rank.sh"))
+    report_file.write_text("")
+    script = lone_rank.script(recipe, site, str(report_file))
+    common = environment.variables(shared=site.shared, node=HERE, rank="0", local_rank="0", ranks="1")
+    setup = {"origin": site.origin, "shared": site.shared, "node": HERE, "local_scratch": "", "names": NAMES}
+    worker = Direct(setup | {"variables": common}, os.environ | variables)
+    order = {"id": 1, "uid": "task.0", "path": "p/s/t", "name": "t", "attempt": 1, "environment": {}}
+    order |= {"sandbox": str(sandbox), "workdir": "", "script": script[:3]}
+    place = asdict(direct.place(recipe, site, HERE, slot))
+    own = worker.variables(order, place, pinned=False)
+    file.write_text(worker.script(order, place, own, [], pinned=False))
+    given = worker.environment(place, own) | {"ENSEMBLE_MARK": "1"}
+    with out.open("w") as stdout, err.open("w") as stderr:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+        status = subprocess.call(["/bin/bash", file], cwd=sandbox, env=given, timeout=60, **streams)
+    return Outcome(status, out.read_text(), err.read_text(), report.parse(report_file.read_text()))
 
 
 def run_here(script, **variables):

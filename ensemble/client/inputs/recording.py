@@ -17,7 +17,7 @@ from ensemble.model.task import FileRole, InputFile, PipelineSpec, StageSpec, Ta
 from ensemble.session.real_paths import upwards
 from ensemble.workflow import templates
 from ensemble.workflow.compile import Workflow
-from launch_methods import command, direct
+from launch_methods import command, shell
 
 _PLAIN = re.compile(r"[\w./+-]+")
 
@@ -35,7 +35,7 @@ class Recorder:
         self._of_executables: dict[object, tuple[InputFile, ...]] = {}
         """The files of tasks that have no others."""
         self._file_at, self._names_in = cache(_file_at), cache(_names_in)
-        self._is_on_path = cache(lambda name: name in direct.BUILTINS or shutil.which(name) is not None)
+        self._is_on_path = cache(lambda name: name in shell.BUILTINS or shutil.which(name) is not None)
         self._shared = [
             (normpath(self._final_target(each, each.target.path)), self._absolute(each.source.path))
             for each in files.parse("shared_data", workflow.shared_data)

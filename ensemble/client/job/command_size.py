@@ -12,13 +12,13 @@ from ensemble.text import printable, shorten
 from ensemble.workflow.yaml.shellscan import outline
 from launch_methods import direct
 from launch_methods.recipe import Recipe, Word, texts_of
-from launch_methods.shell import argument
+from launch_methods.shell import BUILTINS, argument
 
 LONGEST_WORD = 32 * os.sysconf("SC_PAGE_SIZE")
 """Linux's MAX_ARG_STRLEN, which counts the closing zero. A smaller task needs no check."""
 _MOST_WITH_ANY_STACK = 6 * 2**20
 _STARTS_A_PROGRAM = frozenset({"exec", "command", "time"})
-_WITHIN_BASH = (direct.BUILTINS | {"echo", "true", "false", ":", "[", "[["}) - _STARTS_A_PROGRAM
+_WITHIN_BASH = (BUILTINS | {"echo", "true", "false", ":", "[", "[["}) - _STARTS_A_PROGRAM
 _WORD = re.compile(r"""(?:'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|\\.|[^\s'"\\;&|<>()]+)+""", re.DOTALL)
 _RUN_OF_WORDS = re.compile(rf"{_WORD.pattern}(?:[ \t]+{_WORD.pattern})*", re.DOTALL)
 _QUOTING = re.compile(r"""'([^']*)'|\\(.)|\$\{[^}]*\}|["]""", re.DOTALL)

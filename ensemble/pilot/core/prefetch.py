@@ -9,6 +9,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from ensemble.journal.task_state import TaskState
+from ensemble.launching.task_launch import is_lone_rank
 from ensemble.pilot.core import pooled_calls
 from ensemble.pilot.core.events import PrefetchTask
 from ensemble.scheduler.queue import Scheduler
@@ -108,7 +109,4 @@ def _can_follow(task: TaskState) -> bool:
     watched = spec.timeout or spec.stall_timeout or spec.duration or spec.colocate or spec.exclusive
     if spec.call:
         return not watched and pooled_calls.fits(spec)
-    return (
-        not (watched or spec.shape.launched or task.failed_attempts)
-        and direct.command(spec.recipe) is not None
-    )
+    return not (watched or task.failed_attempts or spec.recipe.checkpoint_signal) and is_lone_rank(spec)

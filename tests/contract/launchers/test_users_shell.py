@@ -1,13 +1,15 @@
-"""What a task's own text, and its environment, may do to the shell of the wrapper and the launch script."""
+"""What a task's own text, and its environment, may do to the shells that run it."""
 
+import os
 from pathlib import Path
 
 import pytest
 
+from launch_methods.layout import Slot
 from launch_methods.recipe import ForRank
 from launch_methods.registry import FORK
 from launch_methods.shell import join
-from tests.support.launch_harness import HERE, Task, layout, node, recipe, run_here, site
+from tests.support.launch_harness import HERE, Task, layout, node, recipe, run_here, run_lone_rank, site
 
 BEFORE_THE_COMMAND = pytest.mark.parametrize(
     ("step", "scope", "ranks"),
@@ -20,6 +22,8 @@ SCOPES = pytest.mark.parametrize("scope", ["rank", "task"])
 def run(tmp_path):
     def run(what, ranks=1, env=None, **settings):
         where = site(tmp_path, {HERE: node()}, **settings)
+        if ranks == 1 and not (what.pre_launch or what.post_launch):
+            return run_lone_rank(where, what, Slot((0,)), **(env or {}))
         task = Task(FORK, where, what, layout(**{HERE: ranks}))
         Path(task.request.report).unlink(missing_ok=True)
         # Only the task's shells get the variables, and not the one that starts them.
@@ -282,6 +286,43 @@ def test_shell_settings_in_a_tasks_environment_change_nothing(run, scope):
 @SCOPES
 def test_options_that_pre_launch_exports_do_not_reach_the_ranks(run, scope):
     check_probe(run, scope, pre_launch=("set -aeuCf -o pipefail; export SHELLOPTS; IFS=e:",))
+
+
+@pytest.mark.parametrize("name", [*SETTINGS, "BASH_ENV"])
+def test_nothing_inherited_changes_a_lone_ranks_shell_or_place(run, tmp_path, name):
+    sourced(
+        "[[ $0 == bash ]] || set -aeuCf; cd /; export ENSEMBLE_CPUS=9 CUDA_VISIBLE_DEVICES=9", "profile.sh"
+    )
+    inherited = SETTINGS | {"BASH_ENV": str(tmp_path / "profile.sh")}
+    what = recipe('false; echo none* $NOT_SET "${PWD##*/}" $ENSEMBLE_CPUS', pre_exec=("export A=1",))
+    outcome = run(what, env={name: inherited[name]})
+    assert (outcome.status, outcome.stdout, outcome.stderr, outcome.report) == (0, "none* task.0 0\n", "", [])
+
+
+def test_an_inherited_function_behind_a_plain_entry_cannot_skip_the_command(run):
+    outcome = run(recipe("echo ran", pre_exec=("mkdir out",)), env={"BASH_FUNC_mkdir%%": "() { exit 0; }"})
+    assert (outcome.status, outcome.stdout, outcome.failures[0].kind) == (1, "", "pre_exec")
+
+
+@pytest.mark.parametrize(
+    ("command", "fields", "is_replaced"),
+    [
+        ("cat /proc/self/stat", {"pre_exec": ("export A=1", "cd .")}, True),
+        ("/bin/cat $NOT_SET /proc/self/stat </dev/null 2>&1", {}, True),
+        ("cat /proc/self/stat; :", {}, False),
+        ("cat /proc/self/stat", {"post_exec": (":",)}, False),
+        ("cat /proc/self/stat", {"pre_exec": ("trap : EXIT",)}, False),
+        ("cat /proc/self/stat", {"pre_exec": ("true &",)}, False),
+        ("cat /proc/self/stat", {"pre_exec": ("PATH=$PATH:/opt",)}, False),
+        ("time cat /proc/self/stat", {}, False),
+    ],
+)
+def test_the_command_replaces_a_lone_ranks_shell_only_if_that_has_nothing_left_to_do(
+    run, command, fields, is_replaced
+):
+    outcome = run(recipe(command, **fields))
+    parent = int(outcome.stdout.split()[3])
+    assert (outcome.status, parent == os.getpid()) == (0, is_replaced)
 
 
 def test_programs_still_get_posixly_correct(run):

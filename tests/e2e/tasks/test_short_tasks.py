@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from tests.support.needs import need
 from tests.support.waiting import until, wait_for
 
 SHOW = "import json, os; print(json.dumps([dict(os.environ), sorted(os.sched_getaffinity(0)), os.getcwd()]))"
+MOVE = "export CUDA_VISIBLE_DEVICES=7; taskset -cp 0-1023 $$ >/dev/null"
 
 
 def many(number, **fields):
@@ -23,7 +25,7 @@ def many(number, **fields):
 
 
 @pytest.mark.parametrize("where", ["local", "slurm"])
-def test_a_task_without_a_shell_gets_what_the_wrapper_would_give_it(where, request, monkeypatch):
+def test_a_lone_rank_gets_what_the_wrapper_would_give_it_with_a_shell_or_without(where, request, monkeypatch):
     resource = {"resource": "local.localhost", "gpus": 2}
     if where == "slurm":
         request.getfixturevalue("slurm")
@@ -33,15 +35,15 @@ def test_a_task_without_a_shell_gets_what_the_wrapper_would_give_it(where, reque
     task |= {"environment": {"OMP_PROC_BIND": "close", "ODD": "a 'b' *"}}
     stages = [
         {"tasks": [task | {"name": "direct"}]},
-        {"tasks": [task | {"name": "wrapped", "pre_exec": ":"}]},
+        {"tasks": [task | {"name": "wrapped", "pre_launch": ":"}]},
+        {"tasks": [task | {"name": "scripted", "pre_exec": ":"}]},
+        {"tasks": [task | {"name": "moved", "pre_exec": MOVE}]},
     ]
-    product.run({"resource": resource, "stages": stages})
-    direct, wrapped = product.tasks().values()
-    again = subprocess.check_output([Path(direct["sandbox"], "task.000000.rank.sh")], text=True)
+    done = product.run({"resource": resource, "stages": stages})
+    assert "A task sets CUDA_VISIBLE_DEVICES=7" in done.stdout + done.stderr
 
     def seen(text):
-        for old, new in (("000001", "000000"), ("stage.0001", "stage.0000"), ("wrapped", "direct")):
-            text = text.replace(old, new)
+        text = re.sub(r"(task|stage)\.\d+|direct|wrapped|scripted|moved", "it", text)
         variables, cpus, directory = json.loads(text)
         return (
             {k: v for k, v in variables.items() if k not in ("_", "SHLVL", "OLDPWD", "ENSEMBLE_MARK")},
@@ -49,13 +51,14 @@ def test_a_task_without_a_shell_gets_what_the_wrapper_would_give_it(where, reque
             directory,
         )
 
-    assert seen(product.output(direct)) == seen(product.output(wrapped))
-    own = {
-        k: v
-        for k, v in seen(product.output(direct))[0].items()
-        if k.startswith(("ENSEMBLE", "RP_", "CUDA", "ODD"))
-    }
-    assert seen(again)[0].items() >= own.items()
+    tasks = product.tasks()
+    expected = seen(product.output(tasks.pop("wrapped")))
+    own = {k: v for k, v in expected[0].items() if k.startswith(("ENSEMBLE", "RP_", "CUDA", "ODD"))}
+    for task in tasks.values():
+        assert seen(product.output(task)) == expected
+        script = Path(task["sandbox"], f"{task['uid']}.rank.sh")
+        variables, _, directory = seen(subprocess.check_output([script], text=True))
+        assert variables.items() >= own.items() and directory == expected[2]
 
 
 def test_no_shell_stands_between_the_worker_and_the_command():

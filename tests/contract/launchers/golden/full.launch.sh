@@ -181,12 +181,14 @@ _ens_later_steps() {
         trap '_ens_on_exit $? 0' EXIT
         eval "$_ens_watch"
         _ens_step=post_exec _ens_pending='' _ens_detail='rm -f scratch'; _ens_entries+=$_ens_detail; eval "$_ens_detail"; _ens_check $?; _ens_reclaim_exit
-        _ens_pending=''; eval "$_ens_unwatch"
+        _ens_pending=''
+        eval "$_ens_unwatch"
         _ens_end
     ) || _ens_status=$?
     eval "$_ens_watch"
     _ens_step=post_launch _ens_pending='' _ens_detail=date; _ens_entries+=$_ens_detail; eval "$_ens_detail"; _ens_check $?; _ens_reclaim_exit
-    _ens_pending=''; eval "$_ens_unwatch"
+    _ens_pending=''
+    eval "$_ens_unwatch"
 }
 _ens_after() {
     _ens_later_steps; _ens_check $?
@@ -206,7 +208,8 @@ SHARED=$ENSEMBLE_SHARED
 cd -- /run/task.0 || exit
 eval "$_ens_watch"
 _ens_step=pre_launch _ens_pending='the command' _ens_detail=date; _ens_entries+=$_ens_detail; eval "$_ens_detail"; _ens_check $?; _ens_reclaim_exit
-_ens_pending=''; eval "$_ens_unwatch"
+_ens_pending=''
+eval "$_ens_unwatch"
 
 declare -A _ens_before
 _ens_names() {
@@ -245,7 +248,8 @@ _ens_remember
 [[ ${CUDA_VISIBLE_DEVICES+set} ]] || CUDA_VISIBLE_DEVICES='' _ens_before[CUDA_VISIBLE_DEVICES]=''
 eval "$_ens_watch"
 _ens_step=pre_exec _ens_pending='the command' _ens_detail='module load md'; _ens_entries+=$_ens_detail; eval "$_ens_detail"; _ens_check $?; _ens_reclaim_exit
-_ens_pending=''; eval "$_ens_unwatch"
+_ens_pending=''
+eval "$_ens_unwatch"
 # Private, and removed after the launch: pre_exec may have fetched a token.
 (umask 077 && : >|/run/task.0/task.0.env)
 _ens_changes >|/run/task.0/task.0.env

@@ -200,7 +200,7 @@ _ens_after() {
 }
 _ens_origin=/home/me _ens_path=$PATH
 _ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens_file to its path
-    [[ $1 == */* ]] || ! type -- "$1" &>/dev/null || return 1
+    [[ $1 == *[/\ ]* ]] || ! { hash -- "$1" || type -- "$1"; } &>/dev/null || return 1
     for _ens_file in "$1" "$_ens_origin/$1"; do
         [[ -f $_ens_file ]] || continue
         [[ $_ens_file == /* || $_ens_file == ./* ]] || _ens_file=./$_ens_file
@@ -211,21 +211,20 @@ _ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens
 }
 _ens_read_mask() {
     IFS= read -rd '' _ens_now </proc/self/status || :
-    _ens_now=${_ens_now#*Cpus_allowed_list:$'\t'} _ens_now=${_ens_now%%$'\n'*}
+    local start=${_ens_now%Cpus_allowed_list:*}$'Cpus_allowed_list:\t'
+    _ens_now=${_ens_now:${#start}} _ens_now=${_ens_now%%$'\n'*}
 }
 _ens_pin() {
     _ens_read_mask
-    local before=$_ens_now
+    local before=$_ens_now lack=
     [[ $before != "$_ens_mask" ]] || return 0
-    "$_ens_taskset" -cp "$_ens_mask" $$ &>/dev/null && _ens_read_mask
+    PATH=$_ens_path command taskset -cp "$_ens_mask" $$ &>/dev/null && _ens_read_mask
     [[ $_ens_now != "$_ens_mask" ]] || return 0
-    [[ $_ens_now == "$before" ]] || "$_ens_taskset" -cp "$before" $$ &>/dev/null
-    _ens_note unpinned 0 "planned CPUs $_ens_mask, open CPUs $before${_ens_no_taskset-}"
+    [[ $_ens_now == "$before" ]] || PATH=$_ens_path command taskset -cp "$before" $$ &>/dev/null
+    PATH=$_ens_path type -P taskset >/dev/null || lack=', and no taskset on PATH'
+    _ens_note unpinned 0 "planned CPUs $_ens_mask, open CPUs $before$lack"
     return 1
 }
-# Found now, since pre_exec may change PATH.
-hash taskset 2>/dev/null || _ens_no_taskset=', and no taskset on PATH'
-_ens_taskset=${BASH_CMDS[taskset]-false}
 _ens_no_gpu() { # WHY
     _ens_step=no_gpu _ens_detail=$1
     _ens_check 1

@@ -71,6 +71,7 @@ _ens_leave_posix_mode() {
     [[ -z $is_exported ]] || { getopts "${letter::1}" POSIXLY_CORRECT "-${letter::1}"; export POSIXLY_CORRECT; }
 }
 _ens_leave_posix_mode
+_ens_cut_short() { _ens_note cut_short 0 ''; _ens_failed 1; }
 trap '_ens_code=$?; [[ -z $_ens_step ]] || _ens_left "$_ens_code"' EXIT
 # A signal comes from whoever is ending the task, so it is no failure of this script's.
 trap '_ens_step=; exit 129' HUP
@@ -85,7 +86,7 @@ _ens_after() {
 }
 _ens_origin=/home/me _ens_path=$PATH
 _ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens_file to its path
-    [[ $1 == */* ]] || ! type -- "$1" &>/dev/null || return 1
+    [[ $1 == *[/\ ]* ]] || ! { hash -- "$1" || type -- "$1"; } &>/dev/null || return 1
     for _ens_file in "$1" "$_ens_origin/$1"; do
         [[ -f $_ens_file ]] || continue
         [[ $_ens_file == /* || $_ens_file == ./* ]] || _ens_file=./$_ens_file
@@ -96,21 +97,20 @@ _ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens
 }
 _ens_read_mask() {
     IFS= read -rd '' _ens_now </proc/self/status || :
-    _ens_now=${_ens_now#*Cpus_allowed_list:$'\t'} _ens_now=${_ens_now%%$'\n'*}
+    local start=${_ens_now%Cpus_allowed_list:*}$'Cpus_allowed_list:\t'
+    _ens_now=${_ens_now:${#start}} _ens_now=${_ens_now%%$'\n'*}
 }
 _ens_pin() {
     _ens_read_mask
-    local before=$_ens_now
+    local before=$_ens_now lack=
     [[ $before != "$_ens_mask" ]] || return 0
-    "$_ens_taskset" -cp "$_ens_mask" $$ &>/dev/null && _ens_read_mask
+    PATH=$_ens_path command taskset -cp "$_ens_mask" $$ &>/dev/null && _ens_read_mask
     [[ $_ens_now != "$_ens_mask" ]] || return 0
-    [[ $_ens_now == "$before" ]] || "$_ens_taskset" -cp "$before" $$ &>/dev/null
-    _ens_note unpinned 0 "planned CPUs $_ens_mask, open CPUs $before${_ens_no_taskset-}"
+    [[ $_ens_now == "$before" ]] || PATH=$_ens_path command taskset -cp "$before" $$ &>/dev/null
+    PATH=$_ens_path type -P taskset >/dev/null || lack=', and no taskset on PATH'
+    _ens_note unpinned 0 "planned CPUs $_ens_mask, open CPUs $before$lack"
     return 1
 }
-# Found now, since pre_exec may change PATH.
-hash taskset 2>/dev/null || _ens_no_taskset=', and no taskset on PATH'
-_ens_taskset=${BASH_CMDS[taskset]-false}
 read -r _ens_host </proc/sys/kernel/hostname
 [[ ${_ens_host%%.*} == "${_ens_node%%.*}" || ${SLURMD_NODENAME-} == "$_ens_node" ]] ||
     _ens_note misplaced 0 "$_ens_host"

@@ -196,7 +196,8 @@ _ens_later_steps() {
     ((_ens_status == 0)) || _ens_leave
     eval "$_ens_watch"
     if ((_ens_rank == 3)); then _ens_step=post_exec _ens_pending='' _ens_detail=date; _ens_entries+=$_ens_detail; eval "$_ens_detail"; _ens_check $?; _ens_reclaim_exit; fi
-    _ens_pending=''; eval "$_ens_unwatch"
+    _ens_pending=''
+    eval "$_ens_unwatch"
 }
 _ens_after() {
     _ens_later_steps; _ens_check $?
@@ -245,7 +246,7 @@ _ens_leave() {
 rp_sync_ranks() { _ens_sync "${1-}"; }
 _ens_origin=/home/me _ens_path=$PATH
 _ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens_file to its path
-    [[ $1 == */* ]] || ! type -- "$1" &>/dev/null || return 1
+    [[ $1 == *[/\ ]* ]] || ! { hash -- "$1" || type -- "$1"; } &>/dev/null || return 1
     for _ens_file in "$1" "$_ens_origin/$1"; do
         [[ -f $_ens_file ]] || continue
         [[ $_ens_file == /* || $_ens_file == ./* ]] || _ens_file=./$_ens_file
@@ -256,21 +257,20 @@ _ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens
 }
 _ens_read_mask() {
     IFS= read -rd '' _ens_now </proc/self/status || :
-    _ens_now=${_ens_now#*Cpus_allowed_list:$'\t'} _ens_now=${_ens_now%%$'\n'*}
+    local start=${_ens_now%Cpus_allowed_list:*}$'Cpus_allowed_list:\t'
+    _ens_now=${_ens_now:${#start}} _ens_now=${_ens_now%%$'\n'*}
 }
 _ens_pin() {
     _ens_read_mask
-    local before=$_ens_now
+    local before=$_ens_now lack=
     [[ $before != "$_ens_mask" ]] || return 0
-    "$_ens_taskset" -cp "$_ens_mask" $$ &>/dev/null && _ens_read_mask
+    PATH=$_ens_path command taskset -cp "$_ens_mask" $$ &>/dev/null && _ens_read_mask
     [[ $_ens_now != "$_ens_mask" ]] || return 0
-    [[ $_ens_now == "$before" ]] || "$_ens_taskset" -cp "$before" $$ &>/dev/null
-    _ens_note unpinned 0 "planned CPUs $_ens_mask, open CPUs $before${_ens_no_taskset-}"
+    [[ $_ens_now == "$before" ]] || PATH=$_ens_path command taskset -cp "$before" $$ &>/dev/null
+    PATH=$_ens_path type -P taskset >/dev/null || lack=', and no taskset on PATH'
+    _ens_note unpinned 0 "planned CPUs $_ens_mask, open CPUs $before$lack"
     return 1
 }
-# Found now, since pre_exec may change PATH.
-hash taskset 2>/dev/null || _ens_no_taskset=', and no taskset on PATH'
-_ens_taskset=${BASH_CMDS[taskset]-false}
 read -r _ens_host </proc/sys/kernel/hostname
 [[ ${_ens_host%%.*} == "${_ens_node%%.*}" || ${SLURMD_NODENAME-} == "$_ens_node" ]] ||
     _ens_note misplaced 0 "$_ens_host"
@@ -296,7 +296,8 @@ cd -- "$ENSEMBLE_SANDBOX" || exit
 eval "$_ens_watch"
 if ((_ens_rank == 0)); then _ens_step=pre_exec _ens_pending='the command' _ens_detail=./unpack; _ens_entries+=$_ens_detail; eval "$_ens_detail"; _ens_check $?; _ens_reclaim_exit; fi
 _ens_step=pre_exec _ens_pending='the command' _ens_detail='rp_sync_ranks unpacked'; _ens_entries+=$_ens_detail; eval "$_ens_detail"; _ens_check $?; _ens_reclaim_exit
-_ens_pending=''; eval "$_ens_unwatch"
+_ens_pending=''
+eval "$_ens_unwatch"
 
 # The placement has the last word on GPUs.
 [[ ${CUDA_VISIBLE_DEVICES-unset} == "$_ens_devices" ]] ||
