@@ -83,6 +83,8 @@ class Place:
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 texts = [*process.cmdline(), process.environ().get("ENSEMBLE_SHARED", "")]
+                if any(text.endswith("/pilot/preload.py") for text in texts):
+                    texts.append(process.cwd() + "/")  # It was started before its session had a name.
                 is_ours = any(f"{self.work}/sessions/" in text for text in texts)
                 if is_ours and process.status() != psutil.STATUS_ZOMBIE:
                     found.append(process)

@@ -3,12 +3,12 @@
 import contextlib
 import os
 import signal
-import socket
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ensemble import standby
 from ensemble.batch.base import Allocation, BatchError, BatchSystem, JobStatus, NodeGrant
 from ensemble.batch.environment import inherited_environment
 from ensemble.model.job import JobHandle, JobRequest
@@ -20,7 +20,7 @@ _WAIT_AND_RUN = 'while grep -qs "^State:.[^Z]" "/proc/$2/status"; do sleep 0.2; 
 
 
 def node_name() -> str:
-    return socket.gethostname()
+    return os.uname().nodename
 
 
 class Local(BatchSystem):
@@ -35,9 +35,11 @@ class Local(BatchSystem):
 
     def hand_in(self, request: JobRequest, script: Path, log: Path) -> JobHandle:
         earlier = request.after.rsplit(":", 2)[1] if request.after else ""
-        return JobHandle(
-            self.name, start(script, log, self.environment(request.setup), earlier), request.nodes
-        )
+        environment = self.environment(request.setup)
+        # A pilot that has been started ahead would miss what `setup` does to limits and the like.
+        shell = None if request.setup or earlier else standby.run(str(script), environment)
+        job = _id_of(shell) if shell else start(script, log, environment, earlier)
+        return JobHandle(self.name, job, request.nodes)
 
     def status(self, job: JobHandle) -> JobStatus | None:
         host, pid, started_at = job.id.rsplit(":", 2)
@@ -86,6 +88,10 @@ def start(script: Path, log: Path, environment: Mapping[str, str], after: str = 
             env=environment,
             start_new_session=True,
         )
+    return _id_of(child)
+
+
+def _id_of(child: subprocess.Popen[bytes]) -> str:
     _started[child.pid] = child
     return f"{node_name()}:{child.pid}:{_start_time(child.pid) or time.time()}"
 

@@ -48,6 +48,7 @@ def main() -> None:
     """Runs the command line, and turns errors into a message and an exit status."""
     # Modules and workflows live to the end, and each collection would walk them again.
     gc.set_threshold(100_000, 50, 1000)
+    gc.enable()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may be outside the locale's alphabet.
     try:

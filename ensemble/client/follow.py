@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
+from ensemble import standby
 from ensemble.batch.base import BatchError
 from ensemble.client.session_client import SessionClient
 from ensemble.journal.records import Notice, Record
@@ -109,6 +110,7 @@ class Follower:
 
     def follow(self, until: Callable[[], bool] = lambda: False) -> None:
         """Follows the session until it has ended or `until()` is true. Cancels it if `signals.stop` is set."""
+        standby.dismiss()
         with self._progress as progress:
             try:
                 self._show_job()

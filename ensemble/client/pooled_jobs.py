@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable
 
+from ensemble import standby
 from ensemble.batch.base import BatchError
 from ensemble.coordinator.core.events import StopRequested
 from ensemble.coordinator.role import Role
@@ -43,6 +44,7 @@ class PooledJobs:
 
         If the site refuses one, it withdraws the others, and raises `Refused`.
         """
+        standby.dismiss()  # It is for a sole job. These are told apart by their commands.
         first, self._is_starter = len(self._state.jobs), True
         self.settle()
         # A pilot that has started meanwhile may have been refused only because it is in a job.

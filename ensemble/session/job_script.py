@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from ensemble import standby
 from ensemble.batch.environment import setup_note
 from ensemble.batch.registry import SYSTEMS
 from ensemble.journal.jobs import job_directory
@@ -36,6 +37,7 @@ def render(request: JobRequest, session: Session, job: int | str, origin: str) -
     files = session.job_files(job_directory(job))
     system = SYSTEMS[request.system]
     pilot = snapshot.command(session.code, "pilot", str(session.directory), str(job))
+    prefix = f"${{{standby.VARIABLE}-}} " if request.system == "local" else ""
     lines = [
         *system.header(replace(request, mark=files.mark), session.log),
         "",
@@ -57,7 +59,7 @@ def render(request: JobRequest, session: Session, job: int | str, origin: str) -
         f"cd -- {_quote(str(session.directory))} || _ens_end 1",
         "# The pilot gets these signals too, and needs this shell to wait while it closes the journal.",
         "trap : HUP INT TERM USR2 ALRM",
-        " ".join(map(_quote, pilot)),
+        prefix + " ".join(map(_quote, pilot)),
         "_ens_end $?",
     ]
     return "\n".join(lines) + "\n"

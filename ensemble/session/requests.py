@@ -7,6 +7,7 @@ committed, so nothing is ever sent twice, and an owner that dies leaves its unan
 import contextlib
 import re
 from collections.abc import Mapping
+from functools import cache
 
 import msgspec
 
@@ -14,7 +15,11 @@ from ensemble.session.directory import Session
 from ensemble.session.messages import Message, Request
 
 _NAME = re.compile(r"([0-9a-f]+)\.(\d+)\.json")
-_DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
+
+
+@cache
+def _decoder() -> msgspec.json.Decoder[Message]:
+    return msgspec.json.Decoder(Message)
 
 
 def post(session: Session, request: Request) -> None:
@@ -30,7 +35,7 @@ def after(session: Session, seen: Mapping[str, int]) -> list[Request]:
             # A file that cannot be read yet is tried again at the next call.
             with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
                 found.append(
-                    Request(sender, number, _DECODER.decode(session.host.disk.read(session.inbox / name)))
+                    Request(sender, number, _decoder().decode(session.host.disk.read(session.inbox / name)))
                 )
                 last[sender] = number
     return found

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.util
-import io
 import marshal
 import os
 import shlex
@@ -16,8 +15,9 @@ from pathlib import Path
 import ensemble
 import launch_methods
 import resource_configs
-from ensemble import paths
+from ensemble import paths, standby
 from ensemble.journal.disk import DISK
+from ensemble.session import zip_archive
 from launch_methods.base import BASH
 
 _CLIENT_ONLY = {
@@ -74,20 +74,17 @@ os._exit(status)  # Freeing a large workflow would keep the job alive for second
 
 def write(archive: Path) -> None:
     """Writes the code as a zip archive, and beside it the script that starts it."""
-    import zipfile  # The pilot needs only `command`.
-
-    with zipfile.ZipFile(data := io.BytesIO(), "w", strict_timestamps=False) as output:
-        # The client's search path is where the pilot finds msgspec and psutil.
-        path = [str(paths.absolute(entry)) for entry in sys.path]
-        output.writestr(
-            "__main__.py",
-            _MAIN.format(path=path, loader_variables=_LOADER_VARIABLES, clients_libraries=_CLIENTS_LIBRARIES),
-        )
-        for package in (ensemble, launch_methods, resource_configs):
-            for name, file in _sources(package.__name__, package.__path__[0]):
-                output.writestr(name, _read(file))
-                output.writestr(f"{name}c", _bytecode(file))
-    DISK.write_whole(archive, data.getvalue())
+    # The client's search path is where the pilot finds msgspec and psutil.
+    path = [str(paths.absolute(entry)) for entry in sys.path]
+    main = _MAIN.format(path=path, loader_variables=_LOADER_VARIABLES, clients_libraries=_CLIENTS_LIBRARIES)
+    files, last_change = [("__main__.py", main.encode())], 0
+    for package in (ensemble, launch_methods, resource_configs):
+        for name, file in _sources(package.__name__, package.__path__[0]):
+            source, status = _read(file)
+            files += (name, source), (f"{name}c", _bytecode(file, status))
+            last_change = max(last_change, status.st_ctime_ns)
+    DISK.write_whole(archive, zip_archive.of(files))
+    standby.offer_to(str(archive.parent), last_change)
     DISK.write_whole(_starter(archive), os.fsencode(_starter_text(archive)))
 
 
@@ -132,21 +129,27 @@ def _sources(package: str, directory: str) -> Iterator[tuple[str, str]]:
             yield from _sources(name, entry.path)
 
 
-def _read(file: str) -> bytes:
-    with open(file, "rb", buffering=0) as stream:
-        return stream.readall()
+def _read(file: str) -> tuple[bytes, os.stat_result]:
+    """Returns a file's content and status, in half the system calls that `open` would make."""
+    descriptor = os.open(file, os.O_RDONLY)
+    try:
+        status, content = os.fstat(descriptor), b""
+        while len(content) < status.st_size and (more := os.read(descriptor, status.st_size)):
+            content += more
+        return content, status
+    finally:
+        os.close(descriptor)
 
 
-def _bytecode(file: str) -> bytes:
+def _bytecode(file: str, status: os.stat_result) -> bytes:
     """Returns a module's `.pyc` for the archive.
 
     Nothing is cached for an archive, so every worker would compile it again. Another Python ignores this.
     """
     unchecked = importlib.util.MAGIC_NUMBER + struct.pack("<IQ", 1, 0)
-    status = os.stat(file)
     current = importlib.util.MAGIC_NUMBER + struct.pack("<III", 0, int(status.st_mtime), status.st_size)
     with contextlib.suppress(OSError):
-        cached = _read(importlib.util.cache_from_source(file, optimization=""))
+        cached, _ = _read(importlib.util.cache_from_source(file, optimization=""))
         if cached.startswith(current):
             return unchecked + cached[len(current) :]
     # This writes the cache for the next time, where it can.

@@ -99,6 +99,8 @@ def processes():
     for process in psutil.process_iter():
         try:
             texts = [*process.cmdline(), process.environ().get("ENSEMBLE_SANDBOX", "")]
+            if any(text.endswith("/pilot/preload.py") for text in texts):
+                texts.append(process.cwd() + "/")  # It was started before its session had a name.
             if process.status() != psutil.STATUS_ZOMBIE and any(
                 f"{here}/sessions/" in text for text in texts
             ):

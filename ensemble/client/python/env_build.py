@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import importlib.metadata
 import os
 import platform
 import re
@@ -219,6 +218,8 @@ def _own_pip_has_python_option() -> bool:
 
     That saves installing pip, and works where Debian has left out ensurepip.
     """
+    import importlib.metadata  # Slow to import, and seldom needed.
+
     try:
         return tuple(map(int, re.findall(r"\d+", importlib.metadata.version("pip"))[:2])) >= (23, 1)
     except importlib.metadata.PackageNotFoundError:

@@ -1,6 +1,7 @@
 """`python_envs`, against an index on loopback."""
 
 import base64
+import contextlib
 import http.server
 import io
 import os
@@ -145,7 +146,8 @@ def test_a_half_built_environment_is_never_used(index):
     assert index.asked.wait(60)
     builders = psutil.Process(client.pid).children(recursive=True)
     for process in [client, *builders]:
-        process.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):  # A waiting pilot ends with the client.
+            process.kill()
     product.finish(client, -signal.SIGKILL)
     assert len(os.listdir("envs")) == 1
     index.answering.set()

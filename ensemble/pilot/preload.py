@@ -1,0 +1,75 @@
+"""Loads the pilot or its worker before there is a session: `preload.py SEARCH_PATH... ROLE`. See `ensemble/standby.py`.
+
+This is a program, which reads the installed code. Once the job's script has come to the pilot's command, it goes on
+as if that had started it: in the script's environment and directory, with its log, and from the session's code.
+"""
+
+import contextlib
+import gc
+import marshal
+import os
+import signal
+import sys
+import zipimport
+
+_PACKAGES = ("ensemble", "launch_methods", "resource_configs")
+
+
+def _pilot(libraries: list[str]) -> None:
+    # A shell has its children in the background ignore these, and every task would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+    from ensemble.pilot import own_worker
+
+    own_worker.start_early([*sys.orig_argv[1:-1], "worker"])
+    sys.modules["ssl"] = None  # type: ignore[assignment]
+    with contextlib.suppress(Exception):  # It happens again when there is a log to tell it to.
+        import ensemble.pilot.main  # noqa: F401
+    command, _, variables = sys.stdin.buffer.read().partition(b"\0\0")
+    if not variables:
+        os._exit(0)
+    _, starter, *arguments = os.fsdecode(command).split("\0")
+    environment = dict(entry.split(b"=", 1) for entry in variables.split(b"\0") if b"=" in entry)
+    session = os.path.dirname(starter)
+    own_worker.tell(marshal.dumps((session, environment)))
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    _go_on(session, environment, libraries, arguments)
+
+
+def _worker(libraries: list[str]) -> None:
+    with contextlib.suppress(Exception):
+        import ensemble.worker.main  # noqa: F401
+    try:
+        session, environment = marshal.load(sys.stdin.buffer)
+    except EOFError:
+        os._exit(0)
+    _go_on(session, environment, libraries, ["worker", "-", "head"])
+
+
+def _go_on(session: str, environment: dict[bytes, bytes], libraries: list[str], arguments: list[str]) -> None:
+    """Runs the session's archive. Nothing more is read from the installed code, which an upgrade may replace."""
+    with open(f"{session}/pilot.log", "ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    os.chdir(session)
+    os.environb.clear()
+    os.environb.update(environment)
+    archive = f"{session}/ensemble.pyz"
+    importer = zipimport.zipimporter(archive)
+    sys.path[:] = [archive, *libraries]
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in _PACKAGES and hasattr(module, "__path__") and module.__spec__:
+            module.__path__ = [f"{archive}/{name.replace('.', '/')}"]
+            # By these two, `pkgutil` finds a package's files.
+            module.__file__ = f"{module.__path__[0]}/__init__.py"
+            module.__spec__.loader = importer  # type: ignore[assignment]
+    sys.argv = [archive, *arguments]
+    exec(importer.get_code("__main__"), {"__name__": "__main__"})
+
+
+if __name__ == "__main__":
+    gc.disable()  # Imports make no garbage.
+    _libraries = sys.path.copy()
+    sys.path += sys.argv[1:-1]
+    {"pilot": _pilot, "worker": _worker}[sys.argv[-1]](_libraries)
