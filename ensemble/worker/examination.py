@@ -42,6 +42,10 @@ class Examiner:
         examination = self._open[ended["id"]] = _Examination(order, ended, then, hurried, time.monotonic())
         self._ask(examination, with_results=bool(order["rules"]))
 
+    @property
+    def has_slow_patterns(self) -> bool:
+        return bool(self._slow)
+
     def hurry(self, tag: int) -> None:
         """Has the examination of this attempt, if there is one, end within a few seconds."""
         if (examination := self._open.get(tag)) and examination.call:
@@ -72,6 +76,17 @@ class Examiner:
         if (seconds := time.monotonic() - examination.began) > _NEGLIGIBLE_SECONDS:
             ended["findings"]["seconds"] = round(seconds, 3)
         examination.then()
+
+
+def at_once(order: Examine) -> Findings | None:
+    """Returns the findings in the helper that has run the task, or None if the `Examiner` has to see to it."""
+    began = time.monotonic()
+    findings = _examine(order, True, ())
+    if "missing" in findings or findings.pop("slow", []):
+        return None
+    if (seconds := time.monotonic() - began) > _NEGLIGIBLE_SECONDS:
+        findings["seconds"] = round(seconds, 3)
+    return findings
 
 
 def _examine(order: Examine, with_results: bool, given_up: Sequence[str]) -> Findings:

@@ -31,7 +31,7 @@ class LateStarts:
         for task in tasks:
             if (tag := task.order["id"]) not in awaited:
                 continue
-            if task.first is None:
+            if task.first is None and task.end is None:
                 self._awaited[tag] = now > task.received + _LOOK_SECONDS
             elif awaited[tag]:
                 news.append(Began(op="began", id=tag))

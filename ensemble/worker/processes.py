@@ -19,7 +19,16 @@ from ensemble.worker.late_starts import LateStarts
 from ensemble.worker.logs import Log
 from ensemble.worker.memory import MemoryKills
 from ensemble.worker.notice import Notice
-from ensemble.worker.protocol import DYING_SECONDS, Began, Crowded, Ended, Returned, RunCommand, Start
+from ensemble.worker.protocol import (
+    DYING_SECONDS,
+    Began,
+    Crowded,
+    Ended,
+    Findings,
+    Returned,
+    RunCommand,
+    Start,
+)
 from ensemble.worker.sentinel import Sentinel
 from ensemble.worker.spawning import Refusal, Spawner
 from ensemble.worker.stopping import Stopping
@@ -193,6 +202,8 @@ class Processes:
                     os.close(descriptor)
             elif kind == progress.SUCCEEDED:
                 self._on_succeeded(task, *fields)
+            elif kind == progress.EXITED:
+                task.end = process_tree.Exit(*fields[0])
             elif kind == progress.OUTPUT:
                 number, data = fields
                 self._log.add(task.stream(number), data)
@@ -206,13 +217,17 @@ class Processes:
                 for number, descriptor in zip(numbers, descriptors, strict=False):
                     self._log.follow(task.stream(number), descriptor)
 
-    def _on_succeeded(self, task: WorkerTask, usage: tuple[float, float], exited: float, tag: int) -> None:
+    def _on_succeeded(
+        self, task: WorkerTask, usage: tuple[float, float], exited: float, tag: int, findings: Findings | None
+    ) -> None:
         """Tells of a task's success, after which its helper has taken the task with this tag."""
         assert task.order["op"] == "run", "only those have offers"
         order, is_unwanted = self._backlog.on_taken(task.order["task_class"], tag)
         task.usage = usage
         ended = self._outcomes.of_success(task)
         ended["successor"], ended["seconds"] = tag, exited - task.received
+        if findings is not None:
+            ended["findings"] = findings
         self._news.append(ended)
         self._has_ended_one = True
         if task.stopped:
@@ -255,7 +270,7 @@ class Processes:
             self._orphans.assign(pid, task.order["id"])
             process_tree.send([pid], signal.SIGKILL)
         self._helpers.forget(task.pid)
-        self._on_exit(task, process_tree.Exit(-signal.SIGKILL, (0, 0), task.pid))
+        self._on_exit(task, task.end or process_tree.Exit(-signal.SIGKILL, (0, 0), task.pid))
         self._ending[task.order["id"]] = task, task.exited
 
     def _kill_orphans(self, now: float) -> None:
@@ -394,6 +409,10 @@ class Processes:
         """Returns the descriptor from which the task's helper is to take successors, if it may."""
         order = task.order
         if order["op"] != "run" or not task.helper_stays or task.unpinned or runner.needs_worker(order):
+            return []
+        if (
+            "examine" in order and self.examiner.has_slow_patterns
+        ):  # Only the examiner knows which to give up.
             return []
         if (descriptor := self._backlog.add_taker(order["task_class"])) is None:
             return []

@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-BEGAN, OUTPUT, SUCCEEDED, REPORT, LEFT_PROCESSES = range(5)
+BEGAN, OUTPUT, EXITED, SUCCEEDED, REPORT, LEFT_PROCESSES = range(6)
 """The kinds of notes. `Processes._catch_up` shows their fields."""
 MOST_BYTES = 2**16
 """Of one message on a `packet_pair`."""

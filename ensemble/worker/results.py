@@ -36,6 +36,9 @@ class SlowPatterns:
     def __init__(self) -> None:
         self._timeouts: Counter[str] = Counter()
 
+    def __bool__(self) -> bool:
+        return bool(self._timeouts)
+
     def given_up(self, order: Examine) -> list[str]:
         return [pattern for _, _, pattern in order["rules"] if self._timeouts[pattern] >= _MOST_TIMEOUTS]
 

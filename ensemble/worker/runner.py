@@ -13,8 +13,8 @@ import time
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from ensemble.worker import files, process_tree, progress
-from ensemble.worker.protocol import MEMORY_FILES, PlaceMessage, RunCommand, Start
+from ensemble.worker import examination, files, process_tree, progress
+from ensemble.worker.protocol import MEMORY_FILES, Examine, Findings, PlaceMessage, RunCommand, Start
 from ensemble.worker.spawning import Refusal, Spawner
 
 _UNANNOUNCED_SECONDS = 0.05
@@ -27,7 +27,10 @@ _MOST_PIECES = 64
 
 def needs_worker(order: RunCommand) -> bool:
     """Returns whether the worker has something to do before the task's start, or after its success."""
-    return "examine" in order
+    if (examine := order.get("examine")) is None:
+        return False
+    reads_log = not order["stdout"] and not all(file for _, file, _ in examine["rules"])
+    return reads_log or "watched" in examine
 
 
 class Runner:
@@ -90,14 +93,25 @@ class Runner:
                 may_go_on = (
                     offers and is_plain and count < _LONGEST_SERIES and os.sched_getaffinity(0) == cpus
                 )
+                findings = None
+                if may_go_on and "examine" in order:
+                    findings = self._examine(order["examine"], end)
+                    may_go_on, now = findings is not None, time.monotonic()
                 if not may_go_on or (successor := _take(offers[0])) is None:
                     return tuple(end)
                 # Before the start: a task that the worker has not heard of has not begun.
-                self._notes.post((progress.SUCCEEDED, self._pid, end.usage, now, successor["id"]))
+                self._notes.post((progress.SUCCEEDED, self._pid, end.usage, now, successor["id"], findings))
                 order, new_place, prepared, numbers, descriptors = successor, None, False, (), ()
         finally:
             self._is_signaled = False
             _close(offers)
+
+    def _examine(self, order: Examine, end: process_tree.Exit) -> Findings | None:
+        """Returns the findings about a task's files, or None if the worker has to have them examined."""
+        # The file system may stall, or a pattern may end this process. Neither must cost the task its exit status.
+        self._notes.post((progress.EXITED, self._pid, tuple(end)))
+        findings = examination.at_once(order)
+        return findings if len(marshal.dumps(findings)) <= _PIECE_BYTES else None  # type: ignore[arg-type]
 
     def _set_up(self) -> None:
         process_tree.adopt_orphans()

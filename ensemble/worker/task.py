@@ -24,7 +24,7 @@ class WorkerTask:
     has_offer: bool = False
     """Whether that helper may go on with a successor by itself."""
     end: process_tree.Exit | None = None
-    """How its first process has ended, if the helper is exiting so that the worker inherits the others."""
+    """How its first process has ended, if the helper is looking at its files, or exits to hand over the others."""
     unpinned: str = ""
     stopped: bool = False
     grace: Grace | None = None
