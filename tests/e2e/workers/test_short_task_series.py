@@ -73,7 +73,8 @@ class Pilot:
     def last_word_on(self, number):
         """The news that the task has ended, or has been given back."""
         while number not in self.news:
-            assert (data := self.connection.recv(2**16)), "the worker has ended"
+            data = self.connection.recv(2**16)
+            assert data, "the worker has ended"
             for each in self.lines.feed(data):
                 if each["op"] in ("ended", "returned"):
                     assert self.news.setdefault(each["id"] - JOB_TAG, each) is each, "it came twice"
