@@ -15,7 +15,7 @@ def copy_of(state: SessionState) -> SessionState:
     """Returns a copy of a whole state that shares nothing which a record can change. It has no `on_change`."""
     new = SessionState()
     for field in fields(state):
-        if field.name not in ("pipelines", "tasks", "jobs", "on_change"):
+        if field.name not in ("pipelines", "tasks", "jobs", "on_change", "sweeps"):
             setattr(new, field.name, copy(getattr(state, field.name)))
     new.jobs = deepcopy(state.jobs)
     copies: dict[TaskState, TaskState] = {}

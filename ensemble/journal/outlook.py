@@ -35,14 +35,14 @@ class Outlook:
     def tasks(self, stage: StageState) -> list[TaskState]:
         """Returns the tasks that can still run, of a stage that is ahead."""
         doomed = self._doomed
-        return [task for task in stage.tasks if task.ended is None and task not in doomed]
+        return [task for task in stage.undone_where(lambda task: task.ended is None) if task not in doomed]
 
     @cached_property
     def _doomed(self) -> set[TaskState]:
         """Returns the unfinished tasks that will be skipped. It is left empty where whole stages tell the same."""
         state = self._state
         may_skip = state.counts[FAILED] or state.counts[CANCELED]
-        if not (may_skip and any(task.spec.after for task in state.tasks.values())):
+        if not (may_skip and any(task.spec.after for task in state.examples())):
             return set()
         return _Skips(state, self._on_failure).tasks
 

@@ -16,8 +16,7 @@ def has_work(state: SessionState, on_failure: str = "continue") -> bool:
 
 def lacks_nothing(state: SessionState, to_be_done: int = 0) -> bool:
     """Returns whether all wanted tasks are done, or will be with so many more, and no pipeline has failed."""
-    causes = (task.cause for task in state.tasks.values())
-    unwanted = state.counts[CANCELED] and sum(cause in (WITHDRAWN, LEFT_OUT) for cause in causes)
+    unwanted = state.counts[CANCELED] and len(state.undone_where(lambda t: t.cause in (WITHDRAWN, LEFT_OUT)))
     is_whole = state.counts[DONE] + to_be_done + unwanted == len(state.tasks)
     return is_whole and not any(pipeline.cause for pipeline in state.pipelines.values())
 

@@ -51,6 +51,7 @@ class _Rebuilding:
         for stage in (stage for pipeline in submitted for stage in pipeline.stages):
             members[stage.spec.uid] = tuple(task.spec.uid for task in stage.tasks)
         state.tasks.clear()
+        state.sweeps = []
         state.pipelines.clear()
         for spec in (*self._record.pipelines, *(pipeline.spec for pipeline in submitted)):
             state.pipelines[spec.uid] = self._pipeline(spec, members, before.get(spec.uid))

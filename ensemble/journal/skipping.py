@@ -25,13 +25,13 @@ def has_failed_fatally(task: TaskState) -> bool:
 
 def failures_in(stage: StageState, on_failure: str) -> list[TaskState]:
     """Returns the stage's tasks that have ended so that what comes after them is skipped."""
-    unsuccessful = (task for task in stage.tasks if task.state != DONE)
-    return [task for task in unsuccessful if blocks(task.state, task.spec.fatal, on_failure)]
+    return stage.undone_where(lambda task: blocks(task.state, task.spec.fatal, on_failure))
 
 
 def spared(stage: StageState, failures: Collection[TaskState], groups: Groups) -> set[TaskState]:
     """Returns the stage's tasks that count all these failures of the stage before, and so are not skipped for them."""
-    counting = [task for task in stage.tasks if task.spec.at_least is not None]
+    counts = (task.spec.at_least is not None for task in (*stage.in_memory, *(s.rest for s in stage.sweeps)))
+    counting = [task for task in stage.tasks if task.spec.at_least is not None] if any(counts) else []
     if not counting or any(map(has_failed_fatally, failures)):
         return set()
     uids = {task.spec.uid for task in failures}

@@ -1,18 +1,24 @@
 """Adds the records up to a session's state. The live run and every reader use this one transition function."""
 
+import heapq
 import sys
+from bisect import insort
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import InitVar, dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple, cast
 
 from msgspec.structs import force_setattr, replace
 
 from ensemble.journal import pooling, records, revision
 from ensemble.journal.jobs import Job
+from ensemble.journal.on_demand import OnDemand
 from ensemble.journal.pools import Pools
 from ensemble.journal.records import Record
+from ensemble.journal.swept import StageTasks, SweepPlace, SweepState, find_copy
 from ensemble.journal.task_state import PipelineState, Replaced, StageState, TaskState
 from ensemble.model.attempt import NO_END, AttemptEnd
 from ensemble.model.cause import Cause
@@ -31,9 +37,11 @@ from ensemble.model.states import (
     State,
     checked,
 )
-from ensemble.model.task import PipelineSpec, StageSpec
+from ensemble.model.task import PipelineSpec, StageSpec, Sweep, SweptTasks, TaskSpec
 
 _FAILURES_KEPT = 5
+_SMALL_SWEEP, _MOST_SMALL_SWEEPS = 1000, 16
+"""A sweep costs more than a few of its copies, and every summary lists all. So most small ones are expanded."""
 _CAN_START = frozenset(old for old, new in TRANSITIONS["task"].items() if RUNNING in new)
 _CAN_END_AS = {old: new & FINAL for old, new in TRANSITIONS["task"].items()}
 
@@ -112,7 +120,13 @@ class SessionState:
     """The highest of any `TasksAssigned`."""
     applied: int = 0
     """How many records it has been given."""
+    sweeps: list[SweepPlace] = field(default_factory=list)
+    """The sweeps whose copies get an object only when they are asked for. See `swept.py`."""
+    packs_copies: bool = True
+    """Whether a sweep's copy loses its object when it is done. Whoever may still hold that turns this off."""
     _tasks_made: int = 0
+    _listed_in_order: int = 0
+    """How many tasks had been made when `tasks` was last walked."""
     _shapes: dict[Shape, Shape] = field(default_factory=dict)
 
     def __post_init__(self, history: Iterable[Record]) -> None:
@@ -162,13 +176,61 @@ class SessionState:
         return len(self.tasks) == self.counts.total()
 
     def unfinished_tasks(self) -> list[TaskState]:
-        return [task for task in self.tasks.values() if task.state not in FINAL]
+        for each in self.rests():
+            if each.rest.state not in FINAL:
+                each.rest.stage.make_rest(each)
+        return self._unfinished_in_memory()
+
+    def _unfinished_in_memory(self) -> list[TaskState]:
+        return self._in_order(task for task in self.in_memory() if task.state not in FINAL)
+
+    def undone_where(self, is_wanted: Callable[[TaskState], object]) -> list[TaskState]:
+        """Does as `StageState.undone_where`, for the whole session."""
+        for each in self.rests():
+            if is_wanted(each.rest):
+                each.rest.stage.make_rest(each)
+        return self._in_order(task for task in self.in_memory() if task.state != DONE and is_wanted(task))
+
+    def _in_order(self, tasks: Iterable[TaskState]) -> list[TaskState]:
+        return sorted(tasks, key=attrgetter("index")) if self.sweeps else list(tasks)
+
+    def in_memory(self) -> Iterable[TaskState]:
+        """Returns all tasks but the copies of sweeps that have no object, in no order."""
+        return self.tasks.loaded.values() if isinstance(self.tasks, OnDemand) else self.tasks.values()
+
+    def examples(self) -> list[TaskState]:
+        """Returns `in_memory`, and the rest of each sweep even if it is empty. Any task is like one but for texts."""
+        return [*self.in_memory(), *(each.rest for each in self._sweep_states())]
+
+    def rests(self) -> list[SweepState]:
+        """Returns the sweeps that have copies which nobody has asked for."""
+        return [each for each in self._sweep_states() if each.rest.copies]
+
+    def _sweep_states(self) -> Iterator[SweepState]:
+        stages = dict.fromkeys(map(self.tasks_around, self.sweeps))
+        return (each for tasks in stages for each in tasks.sweeps)
+
+    def tasks_around(self, place: SweepPlace) -> StageTasks:
+        """Returns the tasks of the stage that has this sweep."""
+        stages = self.pipelines[place.pipeline].stages
+        return cast("StageTasks", next(stage.tasks for stage in stages if stage.spec.uid == place.stage))
 
     def tasks_at(self, path: str) -> Iterator[TaskState]:
         """Yields the tasks that have exactly this path, in the order in which they were added."""
-        tasks = self.tasks.values()
-        return (
-            task for task in tasks if path.endswith(task.spec.name or task.spec.uid) and task.path == path
+        stage_path, _, name = path.rpartition("/")
+        self._load_copy(name)
+        stages = dict.fromkeys(
+            self.tasks_around(each) for each in self.sweeps if each.stage_path == stage_path
+        )
+        found = [self._listed_at(path), *(tasks.copies_named(name) for tasks in stages)]
+        # A copy that is in memory is found twice, and may have been given another name.
+        merged = groupby(heapq.merge(*found, key=attrgetter("index")))
+        return (task for task, _ in merged if task.path == path)
+
+    def _listed_at(self, path: str) -> Iterable[TaskState]:
+        """Returns, in order, at least those tasks with this path that are not copies as their sweep makes them."""
+        return self._in_order(
+            task for task in self.in_memory() if path.endswith(task.spec.name or task.spec.uid)
         )
 
     def pipeline_specs(self) -> Iterator[PipelineSpec]:
@@ -214,14 +276,19 @@ class SessionState:
                 self.recent_failures.append(Failure(record.time, record.uid, record.end.cause))
             if self.on_change:
                 self.on_change(task)
+            elif self.sweeps and record.state == DONE:
+                self._pack(task)
         else:
             self._apply_other(record)
 
     def _apply_other(self, record: Record) -> None:
+        if self.on_change and self.sweeps:
+            self._load_all_copies()  # It is told of each task, and never of a sweep's rest.
         match record:
             case records.StageOpened():
                 pipeline = self.pipelines[record.pipeline]
-                for task in pipeline.stages[pipeline.opened].tasks:
+                stage = pipeline.stages[pipeline.opened]
+                for task in (*stage.in_memory, *(each.rest for each in stage.sweeps)):
                     if task.state == PENDING and not task.spec.after:
                         self._move(task, WAITING)
                 pipeline.opened += 1
@@ -253,9 +320,10 @@ class SessionState:
             case records.TaskRevised():
                 task = self.tasks[record.task.uid]
                 self._make_pending(task, afresh=not task.cut_off or task.spec.inputs != record.task.inputs)
-                task.spec = record.task
+                task.spec, self.packs_copies = record.task, False  # A row has no spec.
                 self._changed(task)
             case records.TaskDescribed():
+                self.packs_copies = False
                 task = self.tasks[record.uid]
                 task.spec = replace(
                     task.spec,
@@ -359,7 +427,8 @@ class SessionState:
                 self._move_session(record.state)
                 self.cause = record.cause
                 self.ended = record.time
-                for task in self.unfinished_tasks():
+                rests = (each.rest for each in self.rests() if each.rest.state not in FINAL)
+                for task in (*self._unfinished_in_memory(), *rests):
                     self._cut_off(task, record)
             case records.SessionResumed():
                 self.open_until = None
@@ -375,7 +444,7 @@ class SessionState:
         task.ended, task.end = end.time, AttemptEnd(cause=cause)
         if task.state == RUNNING and task.started is not None:
             task.ended = max(task.started, end.time)
-        task.stage.unfinished -= 1
+        task.stage.unfinished -= task.copies
         self._move(task, outcome_of_stop(task, cause))
 
     def _after_job(self, end: records.JobEnded) -> None:
@@ -385,14 +454,14 @@ class SessionState:
             if self.state != QUEUED:
                 self._move_session(QUEUED)
             self.started = None
-            for task in self.tasks.values():
+            for task in self.examples():
                 if task.state == RUNNING:
                     task.close_attempt(FAILED, end.time, AttemptEnd(cause=end.cause), excused=True)
                 if task.ended is None or task.stage.pipeline.spec.services:
                     self._make_pending(task, afresh=False)
             self._reopen_pipelines()
         elif end.time < self.ended:  # Format 1 has the time at which the job's death was noticed.
-            for task in self.tasks.values():
+            for task in self.in_memory():
                 if task.cut_off and task.started is not None and len(task.closed_attempts) < task.attempts:
                     task.ended = max(task.started, end.time)
 
@@ -411,7 +480,8 @@ class SessionState:
             if not record.automatic:
                 pipeline.ended = False
                 pipeline.cause = None
-            for task in (task for stage in pipeline.stages for task in stage.tasks):
+            rests = (each.rest for stage in pipeline.stages for each in stage.sweeps)
+            for task in (*(task for stage in pipeline.stages for task in stage.in_memory), *rests):
                 skipped = task.cause is not None and task.cause.kind == "skipped" and not record.automatic
                 if task.cut_off or skipped or pipeline.spec.services:
                     self._make_pending(task, afresh=False)
@@ -432,7 +502,7 @@ class SessionState:
         """Makes a task pending again. With `afresh`, its failed attempts and its staging are forgotten too."""
         if task.ended is not None:
             task.close_attempt(task.state, task.ended, task.end)
-            task.stage.unfinished += 1
+            task.stage.unfinished += task.copies
         task.ended, task.end = None, NO_END
         task.cut_off = False
         if afresh:
@@ -444,12 +514,74 @@ class SessionState:
 
     def _add(self, spec: StageSpec, pipeline: PipelineState) -> StageState:
         stage = StageState(spec, pipeline, unfinished=len(spec.tasks))
-        for task_spec in spec.tasks:
-            task = TaskState(task_spec, stage, 0)
+        if isinstance(spec.tasks, SweptTasks) and not (self.on_change or pipeline.spec.services):
+            self._add_sweeps(stage, spec.tasks.sweeps)
+        else:
+            self._add_tasks(stage, spec.tasks)
+        self.counts[PENDING] += len(spec.tasks)
+        return stage
+
+    def _add_tasks(self, stage: StageState, specs: Iterable[TaskSpec]) -> None:
+        for spec in specs:
+            task = TaskState(spec, stage, 0)
             self.enter(task)
             self._changed(task)
-        self.counts[PENDING] += len(stage.tasks)
-        return stage
+
+    def _add_sweeps(self, stage: StageState, sweeps: Sequence[Sweep]) -> None:
+        def stays_compact(sweep: Sweep) -> bool:
+            return sweep.size >= _SMALL_SWEEP or (sweep.size > 1 and len(self.sweeps) < _MOST_SMALL_SWEEPS)
+
+        if not any(map(stays_compact, sweeps)):
+            self._add_tasks(stage, stage.spec.tasks)
+            return
+        if not isinstance(self.tasks, OnDemand):
+            table = OnDemand[TaskState](self._load_copy, self._load_all_copies, self.counts.total)
+            table.loaded, self.tasks = self.tasks, cast("dict[str, TaskState]", table)
+        tasks = stage.tasks = StageTasks(self._tasks_made, len(stage.spec.tasks), self._load_at)
+        for sweep in sweeps:
+            if not stays_compact(sweep):
+                self._add_tasks(stage, sweep.copies())
+                continue
+            first, shape = self._tasks_made, sweep.model.shape
+            force_setattr(sweep.model, "shape", self._shapes.setdefault(shape, shape))
+            rest = TaskState(replace(sweep.copy(0), uid=""), stage, -1, copies=sweep.size)
+            tasks.sweeps.append(SweepState(sweep, first - tasks.first, rest))
+            where = stage.pipeline.spec.uid, stage.spec.uid, stage.path
+            insort(self.sweeps, SweepPlace(*sweep.numbering, sweep.size, first, *where))
+            self._tasks_made += sweep.size
+
+    def _load_at(self, tasks: StageTasks, position: int) -> TaskState:
+        task = tasks.make(position)
+        self.tasks[task.spec.uid] = task
+        return task
+
+    def _load_copy(self, uid: str) -> None:
+        if found := find_copy(self.sweeps, uid):
+            tasks = self.tasks_around(found[0])
+            tasks.at(found[1] - tasks.first)
+
+    def _load_all_copies(self) -> None:
+        """Gives every task an object for good, and lists them in order."""
+        assert isinstance(self.tasks, OnDemand), "there have been sweeps"
+        self.packs_copies = False
+        if self._listed_in_order != self._tasks_made:
+            for tasks in dict.fromkeys(map(self.tasks_around, self.sweeps)):
+                if len(tasks.in_memory) < len(tasks):
+                    deque(tasks, maxlen=0)
+            if self.sweeps:
+                self.tasks.loaded = {
+                    task.spec.uid: task for task in self._in_order(self.tasks.loaded.values())
+                }
+            self._listed_in_order = self._tasks_made
+
+    def _pack(self, task: TaskState) -> None:
+        tasks = task.stage.tasks
+        # With pools, the coordinator goes on from a task's end, and `retry_memory` changes its spec.
+        may_pack = self.packs_copies and not (
+            isinstance(tasks, list) or self.pools or task.spec.written_shape
+        )
+        if may_pack and cast("StageTasks", tasks).pack(task):
+            del self.tasks[task.spec.uid]
 
     def enter(self, task: TaskState) -> None:
         """Lists a task last in the session and in its stage, under the next index. Only a transition may call this."""
@@ -477,6 +609,9 @@ class SessionState:
                 if self.tasks[task.spec.uid] is task:  # It may have moved to another pipeline already.
                     del self.tasks[task.spec.uid]
                     self._changed(task)
+            self.sweeps = [
+                each for each in self.sweeps if (each.pipeline, each.stage) != (pipeline.spec.uid, uid)
+            ]
         new = [old[stage] if isinstance(stage, str) else self._add(stage, pipeline) for stage in stages]
         pipeline.stages[pipeline.begun :] = new
         pipeline.ended = pipeline.ended and (not new or pipeline.cause is not None)
@@ -484,13 +619,13 @@ class SessionState:
     def _move(self, task: TaskState, state: State) -> None:
         checked("task", task.spec.uid, task.state, state)
         if state != task.state:
-            self.counts[task.state] -= 1
-            self.counts[state] += 1
+            self.counts[task.state] -= task.copies
+            self.counts[state] += task.copies
             task.state = state
             self._changed(task)
 
     def _changed(self, task: TaskState) -> None:
-        if self.on_change:
+        if self.on_change and task.index >= 0:
             self.on_change(task)
 
     def _move_session(self, state: State) -> None:

@@ -1,8 +1,9 @@
 """Holds what a session knows of one pipeline, one stage and one task. Only `state.py` changes these."""
 
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from posixpath import join, normpath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ensemble.journal import records
 from ensemble.model.attempt import NO_END, Attempt, AttemptEnd, Usage
@@ -15,6 +16,9 @@ from ensemble.model.states import (
 )
 from ensemble.model.task import InputFile, PipelineSpec, StageSpec, TaskSpec, Values
 from launch_methods.layout import Layout
+
+if TYPE_CHECKING:
+    from ensemble.journal.swept import StageTasks, SweepState
 
 _EARLIER_RULES = "`results` was edited while the task ran; the next incremental run takes the new ones"
 
@@ -47,8 +51,37 @@ class StageState:
     spec: StageSpec
     pipeline: PipelineState
     unfinished: int
-    tasks: list["TaskState"] = field(default_factory=list)
+    tasks: "list[TaskState] | StageTasks" = field(default_factory=list)
     called_back: bool = False
+
+    @property
+    def sweeps(self) -> Sequence["SweepState"]:
+        return () if isinstance(self.tasks, list) else self.tasks.sweeps
+
+    @property
+    def in_memory(self) -> Collection["TaskState"]:
+        """Returns its tasks, but of its sweeps only the copies that have an object. They are in no order."""
+        return self.tasks if isinstance(self.tasks, list) else self.tasks.in_memory.values()
+
+    def undone_where(self, is_wanted: Callable[["TaskState"], object]) -> list["TaskState"]:
+        """Returns the wanted ones of its tasks that are not done, in order, without a walk over its sweeps.
+
+        `is_wanted` must not go by a task's texts, since it is asked once for the rest of each sweep.
+        """
+        for each in self.sweeps:
+            if each.rest.copies and is_wanted(each.rest):
+                self.make_rest(each)
+        found = [task for task in self.in_memory if task.state != DONE and is_wanted(task)]
+        return sorted(found, key=lambda task: task.index) if self.sweeps else found
+
+    def make_rest(self, sweep: "SweepState") -> None:
+        """Gives an object to each copy of the sweep that has never had one."""
+        assert not isinstance(self.tasks, list), "it has a sweep"
+        for position in reversed(sweep.positions):  # Copies are taken from the front.
+            if not sweep.rest.copies:
+                break
+            if not self.tasks.is_packed(position):
+                self.tasks.at(position)
 
     @property
     def path(self) -> str:
@@ -96,6 +129,8 @@ class TaskState:
     """The one that its latest attempt began with, if an edit has given it another without a rerun."""
     holder: int = 0
     """With pools, the number of the job that it is assigned to, if any."""
+    copies: int = 1
+    """How many tasks it stands for. Only the rest of a sweep has another number. See `swept.py`."""
 
     @property
     def spec_as_run(self) -> TaskSpec:

@@ -226,7 +226,7 @@ class Controller:
         try:
             link, state = self._journal.link, self._core.state
             ready = await startup.run(
-                self._allocation, link.expected if link else state.tasks.values(), state.jobs
+                self._allocation, link.expected if link else state.examples(), state.jobs
             )
         except StartFailed as error:
             self._job_watch.hold(self._post, events.StopRequested(error.cause))

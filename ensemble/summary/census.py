@@ -1,13 +1,15 @@
 """Counts a session's tasks and pipelines in classes, which is all that `status` and the advice need of most."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from ensemble.journal.state import SessionState
+from ensemble.journal.swept import StageTasks
 from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.states import DONE, RUNNING, State
 from ensemble.summary.kinds import TaskKind, kind_of, stage_name
@@ -98,6 +100,10 @@ class Census:
         return stage.tasks[position]
 
     def task(self, index: int) -> TaskState:
+        for place in self.state.sweeps:
+            if 0 <= index - place.first < place.size:
+                tasks = self.state.tasks_around(place)
+                return tasks[index - tasks.first]
         return self._by_index[index]
 
     @cached_property
@@ -129,8 +135,17 @@ class Census:
         """Returns the standing of each of the stage's tasks."""
         if (tally := self._tallies.get(stage)) is None:
             tally = self._tallies[stage] = Tally()
-            for position, task in enumerate(stage.tasks):
+            if not isinstance(tasks := stage.tasks, StageTasks):
+                for position, task in enumerate(tasks):
+                    tally.put(position, standing_of(task, now=0))
+                return tally
+            lay_out(tally, tasks, now=0)
+            for position, task in tasks.in_memory.items():
                 tally.put(position, standing_of(task, now=0))
+            for each in tasks.sweeps:
+                done = standing_of(TaskState(each.rest.spec, stage, -1, DONE), now=0)
+                for position in tasks.packed_positions(each.positions):
+                    tally.put(position, done)
         return tally
 
     # The rest is the same for a whole state and for a summary.
@@ -186,21 +201,35 @@ class Census:
 
     @cached_property
     def _by_index(self) -> dict[int, TaskState]:
-        return {task.index: task for task in self.state.tasks.values()}
+        return {task.index: task for task in self.state.in_memory()}
 
     def _done(self) -> Iterator[tuple[TaskState, TaskKind, float]]:
         for pipeline in self._pipelines:
             if not pipeline.spec.services:
                 for position, stage in enumerate(pipeline.stages):
                     name = stage_name(stage, position)
-                    for task in stage.tasks:
+                    for task in chain(stage.in_memory, _packed_copies(stage)):
                         if task.state == DONE and (seconds := task.run_seconds) is not None:
                             yield task, kind_of(task, name), seconds
 
 
+def _packed_copies(stage: StageState) -> Iterable[TaskState]:
+    tasks = stage.tasks
+    return map(tasks.peek, tasks.packed_positions(range(len(tasks)))) if isinstance(tasks, StageTasks) else ()
+
+
+def lay_out(tally: Tally[Standing], tasks: StageTasks, now: float) -> None:
+    """Fills an empty tally for a stage with sweeps, with all the copies of each in a block."""
+    for part in tasks.parts():
+        if isinstance(part, TaskState):
+            tally.put(len(tally), standing_of(part, now))
+        else:
+            tally.add_block(part.sweep.size, standing_of(part.rest, now))
+
+
 def note_runs(runs: Runs, stage: StageState, pipeline: int, position: int) -> None:
-    """Adds the running ones of `stage.tasks`. One whose outputs are being staged has given its place back."""
-    for task in stage.tasks if stage.unfinished else ():
+    """Adds the running ones of `stage.in_memory`. One whose outputs are being staged has given its place back."""
+    for task in stage.in_memory if stage.unfinished else ():
         if task.state == RUNNING and task.due is None:
             assert task.started is not None and task.layout is not None, "it runs"
             kind = kind_of(task, stage_name(stage, position))

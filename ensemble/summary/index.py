@@ -49,11 +49,14 @@ class Table:
         self._new_names: defaultdict[int, bytearray] = defaultdict(bytearray)
 
     def row(self, number: int) -> Raw:
-        page, position = divmod(number, self._rows_per_page)
-        rows = self._page(page)[1]
-        if position >= len(rows):
+        if (row := self.find(number)) is None:
             raise Unusable(f"the index lacks row {number}")
-        return rows[position]
+        return row
+
+    def find(self, number: int) -> Raw | None:
+        page, position = divmod(number, self._rows_per_page)
+        uids, rows = self._page(page)
+        return rows[position] if position < len(rows) and uids[position] else None
 
     def numbers_named(self, name: str) -> list[int]:
         """Returns the numbers that may have this name, in order. Most names have one, and nearly all are right."""
@@ -68,7 +71,9 @@ class Table:
     def put(self, number: int, uid: str, row: bytes) -> None:
         page, position = divmod(number, self._rows_per_page)
         uids, rows = self._page(page)
-        while len(rows) <= position:  # A task can be removed before it has ever been stored.
+        while (
+            len(rows) <= position
+        ):  # A task can be removed before it is stored, and a sweep's rest has no rows.
             uids.append("")
             rows.append(_NO_ROW)
         uids[position], rows[position] = uid, Raw(row)

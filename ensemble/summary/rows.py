@@ -5,6 +5,7 @@ What is stored follows the fields of the state's classes, so a new field needs n
 
 import dataclasses
 from collections import Counter, deque
+from collections.abc import Callable
 from operator import attrgetter
 from types import GenericAlias
 from typing import Any, NamedTuple, get_args, get_origin
@@ -16,9 +17,10 @@ from msgspec.structs import replace
 
 from ensemble.journal.jobs import Job
 from ensemble.journal.state import Failure, SessionState
+from ensemble.journal.swept import StageTasks, SweepPlace, SweepState
 from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.attempt import Attempt
-from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from ensemble.model.task import PipelineSpec, StageSpec, Sweep, TaskSpec
 from ensemble.summary import index
 from ensemble.summary.census import Run, RunKind, Runs
 from ensemble.summary.files import decode
@@ -27,7 +29,7 @@ from ensemble.summary.standing import Standing
 from ensemble.summary.tally import Tally
 from ensemble.summary.usage import KindUsage, RunTimes, Samples
 
-_VERSION = 1
+_VERSION = 2
 """Raise it when something is stored with another meaning, or when the same records come to add up to another state.
 
 A change of the fields in `LAYOUT` is noticed without that.
@@ -86,10 +88,15 @@ class _Fields:
 _TASK = _Fields(TaskState, "spec", "stage", "index")
 _STAGE = _Fields(StageState, "spec", "pipeline", "tasks")
 _PIPELINE = _Fields(PipelineState, "spec", "stages")
-_SESSION = _Fields(SessionState, "pipelines", "tasks", "replaced", "on_change", "_shapes")
+_SESSION = _Fields(
+    SessionState, "pipelines", "tasks", "replaced", "on_change", "packs_copies", "_listed_in_order", "_shapes"
+)
 
 _TASK_ROW: Decoder[Any] = Decoder(GenericAlias(tuple, (int, int, TaskSpec, _TASK.type)))
-_STAGE_ROW = GenericAlias(tuple, (StageSpec, int, Tally[Standing], _STAGE.type))
+_SWEEP_ROW = GenericAlias(tuple, (Sweep, int, TaskSpec, _TASK.type))
+_STAGE_ROW = GenericAlias(
+    tuple, (StageSpec, int, Tally[Standing], _STAGE.type, GenericAlias(list, (_SWEEP_ROW,)))
+)
 _PIPELINE_ROW: Decoder[Any] = Decoder(
     GenericAlias(tuple, (PipelineSpec, _PIPELINE.type, GenericAlias(list, (_STAGE_ROW,))))
 )
@@ -98,7 +105,7 @@ _HEAD: Decoder[Any] = Decoder(GenericAlias(tuple, (float, int, _SESSION.type)))
 _TOTALS = Decoder(Totals)
 
 _DERIVED = (
-    *(SessionState, PipelineState, StageState, TaskState, Attempt, Job, Failure),
+    *(SessionState, PipelineState, StageState, TaskState, Attempt, Job, Failure, SweepPlace),
     *(Totals, PipelineClass, Standing, TaskKind, Run, RunKind, RunTimes, Samples, KindUsage),
 )
 """The stored classes that no record has. Those of the records stay readable for as long as the journal does."""
@@ -118,19 +125,32 @@ def unpack_task(row: Raw) -> tuple[int, int, TaskSpec, tuple[Any, ...]]:
 
 def pack_pipeline(pipeline: PipelineState, stages: list[StageRow]) -> bytes:
     packed = [
-        (replace(stage.spec, tasks=()), first, tally, _STAGE.values(stage)) for stage, first, tally in stages
+        (
+            replace(stage.spec, tasks=()),
+            first,
+            tally,
+            _STAGE.values(stage),
+            [(each.sweep, each.start, each.rest.spec, _TASK.values(each.rest)) for each in stage.sweeps],
+        )
+        for stage, first, tally in stages
     ]
     return encode((replace(pipeline.spec, stages=()), _PIPELINE.values(pipeline), packed))
 
 
-def unpack_pipeline(row: Raw) -> tuple[PipelineState, list[StageRow]]:
+def unpack_pipeline(
+    row: Raw, load: Callable[[StageTasks, int], TaskState]
+) -> tuple[PipelineState, list[StageRow]]:
     """Returns a pipeline with its stages, which have no tasks yet. Their specs have none either."""
     spec, values, packed = decode(row, _PIPELINE_ROW)
     pipeline = PipelineState(spec, **_PIPELINE.by_name(values))
-    stages = [
-        StageRow(StageState(spec, pipeline, **_STAGE.by_name(values)), first, tally)
-        for spec, first, tally, values in packed
-    ]
+    stages = []
+    for spec, first, tally, values, sweeps in packed:
+        stage = StageState(spec, pipeline, **_STAGE.by_name(values))
+        if sweeps:
+            stage.tasks = StageTasks(first, len(tally), load)
+            for sweep, start, rest, progress in sweeps:
+                stage.tasks.sweeps.append(SweepState(sweep, start, TaskState(rest, stage, -1, *progress)))
+        stages.append(StageRow(stage, first, tally))
     pipeline.stages = [each.stage for each in stages]
     return pipeline, stages
 

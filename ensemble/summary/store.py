@@ -1,6 +1,7 @@
 """Opens a session's latest usable summary, and writes the next one."""
 
 import contextlib
+import gc
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
@@ -49,10 +50,15 @@ def update(session: Path, state: SessionState, position: Position, latest: float
         if (stored := open_latest(session, disk)) and stored.summary:
             # One record can change every task, but then the counts show it.
             changes = position.records - stored.position.records + (state.counts - stored.counts).total()
-            if stored.revisions == state.revisions and changes < len(state.tasks) / _COST_OF_A_CHANGE:
+            # To be stored anew, all copies of sweeps would have to be in memory at once.
+            is_cheaper = state.sweeps or changes < len(state.tasks) / _COST_OF_A_CHANGE
+            if stored.revisions == state.revisions and is_cheaper:
                 with contextlib.suppress(Unusable, Refused):
                     folder.check(stored.summary.files)
-                    _advance(folder, stored, JournalReader(session, stored.position, disk))
+                    while stored and _advance(folder, stored, JournalReader(session, stored.position, disk)):
+                        stored = None
+                        gc.collect()  # A state is full of cycles.
+                        stored = open_latest(session, disk)
                     return
         _write(folder, PartialState.sharing(folder, state, latest), position)
         folder.remove_old()
@@ -101,7 +107,7 @@ def _write(folder: Folder, state: PartialState, position: Position) -> None:
         if number >= state.stored_pipelines:
             pipelines.name(number, pipeline.spec.uid)
         for stage, first, _ in stages:
-            for task in stage.tasks:
+            for task in stage.in_memory:
                 tasks.put(task.index, task.spec.uid, rows.pack_task(task, number, first))
                 if state.may_be_unlisted(task):
                     tasks.name(task.index, task.spec.uid)

@@ -5,10 +5,11 @@ from functools import cached_property, lru_cache
 from hashlib import blake2b
 
 from ensemble.journal.state import SessionState
+from ensemble.journal.swept import StageTasks
 from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.states import DONE
 from ensemble.summary import rows
-from ensemble.summary.census import Alike, Census, Runs, note_runs
+from ensemble.summary.census import Alike, Census, Runs, lay_out, note_runs
 from ensemble.summary.files import Unusable
 from ensemble.summary.kinds import MOST_STAGE_NAMES, TaskKind, kind_of, stage_name
 from ensemble.summary.partial import PartialState
@@ -40,9 +41,11 @@ def bring_up_to_date(state: PartialState) -> None:
 def _note_tasks(state: PartialState, row: StageRow, name: str, meter: UsageMeter) -> None:
     stage, first, tally = row
     is_new, is_service, run_times = not tally, stage.pipeline.spec.services, state.totals.run_times
-    for task in stage.tasks:
+    if is_new and isinstance(stage.tasks, StageTasks):
+        lay_out(tally, stage.tasks, state.latest)
+    for task in stage.in_memory:
         position, standing = task.index - first, standing_of(task, state.latest)
-        before = None if is_new else tally[position]
+        before = None if is_new or tally.is_in_block(position) else tally[position]
         if standing == before:
             continue
         tally.put(position, standing)
@@ -55,6 +58,7 @@ def _note_tasks(state: PartialState, row: StageRow, name: str, meter: UsageMeter
             kind = kind_of(task, name)
             (run_times.get(kind) or run_times.setdefault(kind, RunTimes())).add(seconds)
             meter.add(task, kind, seconds)
+    tally.set_blocks([standing_of(each.rest, 0) for each in stage.sweeps])
 
 
 def _class_of(state: PartialState, pipeline: PipelineState) -> PipelineClass:
@@ -97,7 +101,7 @@ class PartialCensus(Census):
         return [Alike(self.pipeline(first), first, size, slot) for slot, size, first in classes]
 
     def slot_of(self, number: int) -> int:
-        return self._totals.classes.slots[number]
+        return self._totals.classes.slot_at(number)
 
     def members(self, alike: Alike) -> Iterator[int]:
         return self._totals.classes.members(alike.slot)

@@ -113,6 +113,7 @@ def _read(session: Session, start: PartialState | None) -> SessionJournal:
     """Returns a journal that has been read to its end, from its beginning or from a summary."""
     journal = SessionJournal(session, start, read_only=True)
     journal.provenance = []
+    journal.state.packs_copies = False  # Views keep tasks, and those that replay look at all of them.
     if start:
         journal.reader.position, journal.latest = start.position, start.latest
     # Nothing that a replay makes is garbage, yet looking for some would take most of its time.

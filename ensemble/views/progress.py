@@ -111,8 +111,7 @@ class Progress:
         elif isinstance(record, records.NodesReady) and self._job.system != "local":
             self.say(f"{time.strftime('%H:%M:%S')} Running on {count(len(record.nodes), 'node')}.")
         elif isinstance(record, records.TaskEnded) and self._state.counts[FAILED] <= _FAILURES_SHOWN:
-            task = self._state.tasks[record.uid]
-            if task.state == FAILED and task.cause:
+            if record.state == FAILED and (task := self._state.tasks[record.uid]).cause:
                 self.say(f"FAILED {task.path}: {phrases.cause(task.cause)}")
         elif isinstance(record, records.TaskRetried) and record.end.cause and self._retries < _FAILURES_SHOWN:
             self._retries += 1

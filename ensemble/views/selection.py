@@ -21,14 +21,29 @@ def select(state: SessionState, name: str, whole: str = "session") -> list[TaskS
     """
     if task := state.tasks.get(name):
         return [task]
-    tasks = state.tasks.values()
-    if found := list(state.tasks_at(name)) or among(tasks, name):
+    if found := list(state.tasks_at(name)) or _ending_in(state, name) or among(state.tasks.values(), name):
         return found
+    tasks = state.tasks.values()
     if _is_pattern(name):
         example = f" Paths look like {next(iter(tasks)).path}." if tasks else ""
         raise Refused(f"the {whole} has no task that matches '{name}'.{example}")
     names = (task.path if "/" in name else task.spec.name or task.spec.uid for task in tasks)
     raise Refused(f"the {whole} has no task '{name}'. {suggest(name, islice(names, _NAMES_COMPARED))}")
+
+
+def _ending_in(state: SessionState, name: str) -> list[TaskState]:
+    """Does as `among` without a walk over the sweeps, if `name` can select their copies only by their own names."""
+    stages = {f"/{place.stage_path}/" for place in state.sweeps}
+    parts = f"/{name.strip('/')}/"
+    if not stages or _is_pattern(name) or any(parts in stage for stage in stages):
+        return []
+    front, own, _ = parts.rsplit("/", 2)
+    paths = (stage[1:] + own for stage in stages if stage.endswith(f"{front}/"))
+    found = {
+        *among(list(state.in_memory()), name),
+        *(task for path in paths for task in state.tasks_at(path)),
+    }
+    return sorted(found, key=lambda task: task.index)
 
 
 def among(tasks: Collection[TaskState], name: str) -> list[TaskState]:

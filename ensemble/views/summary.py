@@ -45,8 +45,10 @@ def render(session: Session, state: SessionState) -> str:
 def alike(state: SessionState) -> list[list[TaskState]]:
     """Returns the tasks that have a cause of their own, in groups: the failed first, and the largest first."""
     groups: dict[tuple[object, ...], list[TaskState]] = {}
-    for task in state.tasks.values():
-        if task.cause and (task.state == FAILED or task.cause != state.cause):
+    for task in state.undone_where(
+        lambda task: task.state == FAILED or task.cause not in (None, state.cause)
+    ):
+        if task.cause:
             groups.setdefault((task.state, gist(task, task.cause), task.exit_code), []).append(task)
     return sorted(groups.values(), key=lambda tasks: (tasks[0].state == CANCELED, -len(tasks)))
 

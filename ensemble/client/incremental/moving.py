@@ -30,7 +30,7 @@ def as_moved(
     """
     move = _mover(old, new, written)
     moved, specs = copy(state), []
-    moved.pipelines, moved.tasks = {}, {}
+    moved.pipelines, moved.tasks, moved.sweeps = {}, {}, []
     for uid, original in state.pipelines.items():
         pipeline = moved.pipelines[uid] = copy(original)
         values = _applied(move, PipelineSpec(uid, (), values=pipeline.spec.values)).values

@@ -45,14 +45,12 @@ class Dependents:
 
     def hold(self, stage: StageState) -> None:
         """Takes in the tasks that are still pending in a stage that has opened."""
-        for task in stage.tasks:
-            if task.state == PENDING:
-                groups = self._groups_before(task)
-                awaited = [group for group in groups if group.unfinished]
-                for group in awaited:
-                    group.dependents.append(task)
-                self.held[task] = len(awaited)
-                self._decide(task)
+        for task in stage.undone_where(lambda task: task.state == PENDING):
+            awaited = [group for group in self._groups_before(task) if group.unfinished]
+            for group in awaited:
+                group.dependents.append(task)
+            self.held[task] = len(awaited)
+            self._decide(task)
 
     def task_ended(self, task: TaskState) -> None:
         self.held.pop(task, None)

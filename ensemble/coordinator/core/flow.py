@@ -8,7 +8,8 @@ from ensemble.coordinator.core.running_limits import RunningLimits
 from ensemble.coordinator.core.step_context import StepContext
 from ensemble.coordinator.core.ways import Ways
 from ensemble.journal import records, skipping
-from ensemble.journal.task_state import PipelineState, TaskState
+from ensemble.journal.swept import SweepState
+from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, FAILED, PENDING, WAITING
@@ -44,6 +45,15 @@ class Flow:
 
     def ready(self) -> Iterator[TaskState]:
         """Opens every stage whose turn has come, and gives the tasks that wait for no other any more."""
+        for part in self.ready_parts():
+            if isinstance(part, TaskState):
+                yield part
+            else:
+                copies = part.rest.stage.tasks[part.start : part.positions.stop]
+                yield from (task for task in copies if task.state == WAITING)
+
+    def ready_parts(self) -> Iterator[TaskState | SweepState]:
+        """Does as `ready`, but gives a sweep in place of its copies."""
         while self._movable or self.dependents.decided:
             if self.dependents.decided:
                 yield from self._release()
@@ -52,7 +62,7 @@ class Flow:
                 self.dependents.hold(stage)
                 if not stage.unfinished:
                     self._movable.append(pipeline)
-                yield from (task for task in stage.tasks if task.state == WAITING)
+                yield from _waiting_in(stage)
 
     def refusal(self, update: Update) -> str:
         """Returns why the script's changes cannot be applied, or nothing if they can."""
@@ -183,6 +193,18 @@ class Flow:
             if task.state == PENDING:
                 context.record(records.TaskEnded(context.now, task.spec.uid, CANCELED, end))
                 self.task_ended(task)
+
+
+def _waiting_in(stage: StageState) -> Iterator[TaskState | SweepState]:
+    if isinstance(tasks := stage.tasks, list):
+        yield from (task for task in tasks if task.state == WAITING)
+        return
+    for part in tasks.parts():
+        if isinstance(part, SweepState) and not part.rest.spec.after:
+            yield part
+        else:
+            single = [part] if isinstance(part, TaskState) else tasks[part.start : part.positions.stop]
+            yield from (task for task in single if task.state == WAITING)
 
 
 def _earlier_failure(failures: list[TaskState]) -> str:

@@ -43,13 +43,13 @@ def _too_many_failures(state: SessionState, policy: Policy) -> str:
     return f"{count(state.failures, 'task')} failed, and max_failures is {policy.max_failures:,}"
 
 
-def standstill_cause(deferred: Collection[TaskState], flow: Flow) -> Cause:
-    """Says why nothing runs, although work is left."""
+def standstill_cause(deferred: Collection[TaskState], flow: Flow, behind: int = 0) -> Cause:
+    """Says why nothing runs, although work is left. So many more tasks are in line `behind` the deferred ones."""
     if deferred:
         first = next(iter(deferred))
         return Cause(
             "walltime",
-            f"too little of the walltime is left for {count(len(deferred), 'task')}, such as {first.path}; "
+            f"too little of the walltime is left for {count(len(deferred) + behind, 'task')}, such as {first.path}; "
             "ask for a longer one, or raise max_allocations",
         )
     suspended = [pipeline for pipeline in flow.open if pipeline.suspended]

@@ -26,7 +26,7 @@ class RunningLimits:
         self._held: defaultdict[RunningLimit, list[_Held]] = defaultdict(list)
         self._held_tasks: set[TaskState] = set()
         self._may_have_room: dict[RunningLimit, None] = {}
-        for task in state.tasks.values() if state.counts[RUNNING] else ():
+        for task in state.in_memory() if state.counts[RUNNING] else ():
             if task.state == RUNNING:
                 self.count(task)
 

@@ -23,7 +23,7 @@ class Ways:
         self.seconds: dict[str, float] = {}
         """By uid. It is empty while ways are not in use."""
         self._usual_duration, self._added = 1.0, 0
-        if any(task.spec.after for task in state.tasks.values()):
+        if any(task.spec.after for task in state.examples()):
             self._measure_all()
 
     def add(self, pipelines: Collection[PipelineState]) -> None:

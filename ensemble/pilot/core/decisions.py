@@ -1,7 +1,7 @@
 """Makes the pilot's decisions: events go in, and actions come out. It does no I/O and reads no clock."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from ensemble.coordinator.core.policy import Policy
 from ensemble.coordinator.core.step_context import StepContext
 from ensemble.journal import records
 from ensemble.journal.state import SessionState
+from ensemble.journal.swept import SweepState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import WITHDRAWN, Cause, node_lost
@@ -22,6 +23,7 @@ from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING, WAITING, Stat
 from ensemble.model.task import Transfer
 from ensemble.pilot.core import events, preemption, retries
 from ensemble.pilot.core.events import Action, Event, StageFiles, StartTask, StopTask
+from ensemble.pilot.core.feeds import Feeds
 from ensemble.pilot.core.health import Health
 from ensemble.pilot.core.moves import Moves
 from ensemble.pilot.core.prefetch import Prefetch
@@ -63,12 +65,13 @@ class PilotCore:
         self._edits, self._moves = Edits(self._context), Moves(self._context)
         self._joining: messages.Join | None = None
         self._scheduler: Scheduler | None = None
-        self._admissible: deque[TaskState] = deque()
+        self._admissible: deque[TaskState | SweepState] = deque()
         """Tasks for `_admit` to look at. It skips those that no longer wait."""
         self._queued: dict[int, TaskState] = {}
         """By index, the tasks that have been submitted to the scheduler and have not started."""
-        self._given_turns: dict[TaskState, int] = {}
-        """With pools, the ages of the tasks in the session's line. A retry keeps that of its task."""
+        self._feeds = Feeds()
+        self._turn_of: Callable[[TaskState], int] = self._feeds.turn_of
+        """Gives a task's age in the line, or 0 if it is as old as its admission."""
         self._running: dict[str, TaskState] = {}
         self._placed_as: dict[TaskState, int] = {}
         """The index by which the scheduler knows a running task, if an edit has given it another since."""
@@ -149,6 +152,7 @@ class PilotCore:
         if self._queued:
             self._requeue_all()
         self._admissible.clear()
+        self._feeds.clear()
         self._walltime.deferred.clear()
         held = (
             *self._running,
@@ -211,6 +215,7 @@ class PilotCore:
         for position, topology in enumerate(topologies):
             alike.setdefault(id(topology), []).append(position)
         hardware = tuple((topologies[positions[0]], tuple(positions)) for positions in alike.values())
+        self._feeds.set_nodes((topology, len(positions)) for topology, positions in hardware)
         self._context.record(records.NodesReady(self._context.now, tuple(event.nodes), hardware, event.rules))
         for pipeline in self.state.pipelines.values():
             if pipeline.spec.services and not self._ending:
@@ -267,6 +272,7 @@ class PilotCore:
             end = preemption.attempt_end(self._preempted, task, end)
         uid, cause = task.spec.uid, end.cause
         self._timers.forget(uid)
+        self._feeds.settle(task)
         if uid in self._stopping:
             stopped = self._stopping.pop(uid)
             # A launcher that is told to stop, or loses a node, can exit 0 although its ranks did not finish.
@@ -417,6 +423,7 @@ class PilotCore:
         self._prefetch.forget_queues()
         self._walltime.deferred.clear()
         self._admissible.clear()
+        self._feeds.clear()
         self._admissible += (task for task in self.state.tasks.values() if task.state == WAITING)
         self._idling.on_work()
 
@@ -446,16 +453,11 @@ class PilotCore:
         actions_before = len(self._context.actions)
         has_freed_a_place = False
         if not any(task.state == WAITING and not task.failed_attempts for task in self._services):
-            self._admissible += self._flow.ready()
-        while self._admissible and not self._ending:
-            task = self._admissible.popleft()
-            # After an edit, a task can come here twice.
-            if (
-                task.state == WAITING
-                and task.index not in self._queued
-                and task.spec.uid not in self._staging
-            ):
-                self._admit(task, scheduler)
+            self._admissible += self._flow.ready_parts()
+        self._admit_all(scheduler)
+        if not self._ending:
+            self._admissible += self._feeds.due(len(self._prefetch.tasks))
+            self._admit_all(scheduler)
         for task, turn in () if self._ending else self._flow.limits.due():
             self._admit(task, scheduler, turn)
         placed = [] if self._ending else scheduler.schedule()
@@ -469,6 +471,20 @@ class PilotCore:
             else:
                 self._start(task, layout)
         return bool(self._admissible) or has_freed_a_place or actions_before != len(self._context.actions)
+
+    def _admit_all(self, scheduler: Scheduler) -> None:
+        while self._admissible and not self._ending:
+            task = self._admissible.popleft()
+            if isinstance(task, SweepState):
+                copies = self._feeds.add(task, scheduler.issue_turns(task.sweep.size))
+                self._admissible.extendleft(reversed(copies))
+            # After an edit, a task can come here twice.
+            elif (
+                task.state == WAITING
+                and task.index not in self._queued
+                and task.spec.uid not in self._staging
+            ):
+                self._admit(task, scheduler)
 
     def _admit(self, task: TaskState, scheduler: Scheduler, turn: int = 0) -> None:
         """Takes a waiting task one step further: it is queued, staged, deferred, started or failed.
@@ -486,7 +502,7 @@ class PilotCore:
         is_plain = not (is_special or spec.limit or task.attempts or self._health.avoided or self._services)
         if is_plain and scheduler.idle.fits(spec.shape):
             self._queued[task.index] = task
-            scheduler.submit(task.index, spec.shape, way=way, turn=self._given_turns.get(task, 0))
+            scheduler.submit(task.index, spec.shape, way=way, turn=self._turn_of(task))
         elif task in self._pausing or self._colocation.awaited_by(task):
             pass  # An edit has brought it here before its time.
         elif (hindrance := hindrance_of(task, self._context.now, self.state.deadline)) == "outputs":
@@ -500,7 +516,7 @@ class PilotCore:
         elif not scheduler.idle.fits(spec.shape):
             self._does_not_fit(task)
         elif spec.limit and not turn:
-            self._flow.limits.hold(task, way, scheduler.issue_turn())
+            self._flow.limits.hold(task, way, self._feeds.turn_of(task) or scheduler.issue_turn())
         elif constraint := self._colocation.constraint_for(task, scheduler.idle):
             only, avoid = as_submitted(task, constraint, scheduler.idle, self._health.avoided)
             if constraint.only and not only:
@@ -510,7 +526,7 @@ class PilotCore:
                 self._context.notice("colocate", f"{message}. It runs elsewhere.")
             self._queued[task.index] = task
             self._flow.limits.count(task)
-            scheduler.submit(task.index, spec.shape, only, avoid, way, self._given_turns.get(task, turn))
+            scheduler.submit(task.index, spec.shape, only, avoid, way, self._turn_of(task) or turn)
 
     def _requeue_all(self) -> None:
         """Has the queued tasks admitted again, in their order, since the nodes to avoid have changed.
@@ -552,6 +568,7 @@ class PilotCore:
     def _end(self, task: TaskState, state: State, end: AttemptEnd) -> None:
         self._context.record(records.TaskEnded(self._context.now, task.spec.uid, state, end))
         self._flow.task_ended(task)
+        self._feeds.settle(task)
         if self._colocation.in_use:
             self._admissible += self._colocation.settle(task, None)
         if state == FAILED and (why := policy.reason_to_stop(task, self.state, self._policy)):
@@ -574,7 +591,8 @@ class PilotCore:
         if self._ending or counts[RUNNING] > serving:
             return
         # A task that awaits a deferred one cannot start in this job either.
-        stuck = len(deferred) + self._colocation.count_awaiting() if deferred else 0
+        held_back = self._feeds.count_held_back() if deferred else 0
+        stuck = len(deferred) + held_back + self._colocation.count_awaiting() if deferred else 0
         if counts[WAITING] > stuck:
             return
         if self._flow.held and self._has_client:
@@ -582,7 +600,7 @@ class PilotCore:
         if deferred and not self._walltime.confirm():
             return
         if deferred or self._flow.open or self._flow.dependents.held:
-            self._stop_all(policy.standstill_cause(deferred.values(), self._flow))
+            self._stop_all(policy.standstill_cause(deferred.values(), self._flow, held_back))
         else:
             self._idling.on_nothing_to_do()
 
@@ -590,7 +608,7 @@ class PilotCore:
         """Ends a preempted job once no task is left that can use its grace time."""
         if self._ending:
             return
-        self._admissible += self._flow.ready()  # The last task of a pipeline may have finished.
+        self._admissible += self._flow.ready_parts()  # The last task of a pipeline may have finished.
         if self._services.keys() >= {*self._running.values()} and not any(
             task.due for task in self._staging.values()
         ):

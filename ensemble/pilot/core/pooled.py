@@ -42,6 +42,7 @@ class PooledCore(PilotCore):
         state = core.state
         held = [task for task in state.tasks.values() if task.holder]
         state.pools, state.pipelines, state.tasks = None, {}, {task.spec.uid: task for task in held}
+        state.sweeps = []
         state.counts.clear()
         state.counts.update(task.state for task in held)
         core._policy, core._flow = rules, Flow(core._context, rules.on_failure)
@@ -54,6 +55,9 @@ class PooledCore(PilotCore):
         self._job = self.state.jobs[-1]
         taken = [*(task.index for task in self.state.tasks.values()), *self._placed_as.values()]
         self._indices = count(1 + max(taken, default=0))
+        self._given_turns: dict[TaskState, int] = {}
+        """The ages of the tasks in the session's line. A retry keeps that of its task."""
+        self._turn_of = lambda task: self._given_turns.get(task, 0)
         self._recalled: dict[TaskState, None] = {}
         self._too_late: list[TaskState] = []
         self._unfit: list[TaskState] = []

@@ -5,7 +5,8 @@ from itertools import count
 from ensemble.client.incremental.edit import Edit
 from ensemble.model.graph import group_name
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
-from ensemble.model.task import Dependency, PipelineSpec, StageSpec, TaskSpec
+from ensemble.model.sweep import Numbers, mark
+from ensemble.model.task import Dependency, PipelineSpec, StageSpec, Sweep, SweptTasks, TaskSpec
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.diff import FileChanges, Wishes, diff
 from ensemble.workflow.matching import Matched
@@ -27,6 +28,14 @@ def task(name, ranks=1, cores=1, gpus=0, memory_mb=0, command="./solver", ranks_
     )
 
 
+def sweep(name, size, **fields):
+    """Returns a sweep of a task, whose name and command have the copy's number in place of `#`."""
+    model = task(name.replace("#", mark(0)), command=f"./solver {mark(0)}", **fields)
+    for _ in range(size - 1):
+        next(_uids)
+    return Sweep(model, ((Numbers(0, 1, size),),))
+
+
 def after(*tasks, groups=None):
     """Returns the `after` of a task that comes after these. Several make one group, which is put into `groups`."""
     uids = tuple(each.uid for each in tasks)
@@ -36,6 +45,8 @@ def after(*tasks, groups=None):
 
 
 def stage(name, *tasks, callback=False):
+    if any(isinstance(each, Sweep) for each in tasks):
+        tasks = SweptTasks(tuple(each if isinstance(each, Sweep) else Sweep(each) for each in tasks))
     return StageSpec(f"stage.{next(_uids):06}", tasks, name, callback)
 
 

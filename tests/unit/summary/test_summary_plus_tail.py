@@ -1,12 +1,10 @@
 """A reader that starts from a summary has to show what one shows that replays the journal."""
 
-import json
 import random
 import shutil
 from collections import Counter
 from itertools import islice
 
-import msgspec
 import pytest
 
 from ensemble.batch import local
@@ -22,7 +20,7 @@ from ensemble.session.ownership import SessionJournal
 from ensemble.session.salvage import salvage
 from ensemble.summary import index, rows, store
 from ensemble.summary.partial import PartialState
-from ensemble.views import export, selection, summary, task_names
+from ensemble.views import task_names
 from ensemble.views.observer import Observer, briefly
 from ensemble.views.status import StatusView
 from tests.support import journals
@@ -30,7 +28,7 @@ from tests.support.simulator.played_session import Simulation
 from tests.support.simulator.random_session import random_session
 from tests.support.simulator.specs import after, bag, node, pipeline, stage, task
 from tests.support.simulator.workers import Fate
-from tests.support.states import everything
+from tests.support.states import everything, shown
 
 _SEEDS = 0, 2, 3, 19
 _COMMON = records.TaskStarted, records.TaskEnded, records.StageOpened, records.RequestAnswered
@@ -45,15 +43,6 @@ class _StoppedClock(Host):
 def _small_pages(monkeypatch):
     monkeypatch.setattr(index, "TASKS_PER_PAGE", 4)
     monkeypatch.setattr(index, "PIPELINES_PER_PAGE", 2)
-
-
-def shown(observer, now, names):
-    """Returns what `status`, and `status` and `inspect` of these tasks, show. None of them walks all tasks."""
-    tasks = [each for name in names for each in selection.select(observer.state, name)]
-    view = StatusView(observer, now)
-    pieces = msgspec.json.encode(view.as_json(tasks)), b"".join(export.as_json(observer, tasks))
-    found = [json.loads(piece, parse_float=lambda text: round(float(text), 2)) for piece in pieces]
-    return *found, view.text(), summary.next_command(observer.session, observer.census())
 
 
 @pytest.mark.parametrize("seed", _SEEDS)

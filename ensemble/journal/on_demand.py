@@ -1,6 +1,6 @@
 """Provides a mapping whose entries are loaded when they are asked for."""
 
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, ItemsView, Iterator, MutableMapping, ValuesView
 from typing import TypeVar
 
 V = TypeVar("V")
@@ -34,6 +34,14 @@ class OnDemand(MutableMapping[str, V]):
     def __iter__(self) -> Iterator[str]:
         self._load_all()
         return iter(self.loaded)
+
+    def values(self) -> ValuesView[V]:
+        self._load_all()
+        return self.loaded.values()
+
+    def items(self) -> ItemsView[str, V]:
+        self._load_all()
+        return self.loaded.items()
 
     def __len__(self) -> int:
         return self._size()

@@ -1,0 +1,136 @@
+"""Hands the core the waiting copies of sweeps shortly before they can start, so that the others need no objects."""
+
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from math import ceil, inf
+from typing import cast
+
+from ensemble.journal.swept import StageTasks, SweepState
+from ensemble.journal.task_state import TaskState
+from ensemble.model.shape import Shape
+from ensemble.model.states import WAITING
+from ensemble.model.task import TaskSpec
+from resource_configs.topology import Topology
+
+_AHEAD = 512
+"""How many copies wait in the scheduler's line, or have their inputs staged, while the job is full of their like."""
+
+
+@dataclass(eq=False, slots=True)
+class _Feed:
+    """Holds how far one sweep's copies have been handed out."""
+
+    tasks: StageTasks
+    sweep: SweepState
+    turn: int
+    """That of the stage's first task. The others follow by their positions."""
+    left: Iterator[int]
+    """The positions that have not been looked at."""
+    known: set[int]
+    """The positions of the copies that the core has got by other means."""
+
+
+@dataclass(eq=False, slots=True)
+class _Line:
+    """Holds the sweeps whose copies are held up by the same things, and so start strictly in their order."""
+
+    most: int
+    feeds: deque[_Feed] = field(default_factory=deque)
+    out: int = 0
+    """How many copies have been handed out, and have neither ended nor had an attempt that has."""
+
+
+class Feeds:
+    """Keeps more copies with the core than the job can run at once. So the scheduler decides as if it had them all."""
+
+    def __init__(self) -> None:
+        self._nodes: list[tuple[Topology, int]] = []
+        self._lines: dict[Hashable, _Line] = {}
+        self.out: dict[TaskState, tuple[_Line, int]] = {}
+        """The copies that count in a line, with their turns."""
+
+    def set_nodes(self, kinds: Iterable[tuple[Topology, int]]) -> None:
+        self._nodes = list(kinds)
+
+    def add(self, sweep: SweepState, first_turn: int) -> list[TaskState]:
+        """Takes in a sweep whose stage has opened. Returns its waiting copies that have objects, to be admitted now."""
+        spec, stage, turn = sweep.rest.spec, sweep.rest.stage, first_turn - sweep.start
+        tasks = cast("StageTasks", stage.tasks)
+        if spec.colocate or spec.exclusive:  # Any of them may be the one that others wait for.
+            stage.make_rest(sweep)
+        known = tasks.in_memory_among(sweep.positions)
+        waiting = {position: task for position, task in known.items() if task.state == WAITING}
+        if sweep.rest.state == WAITING:
+            if (line := self._lines.get(kind := _kind(spec))) is None:
+                most = min(self._most_at_once(spec.shape), spec.limit.most if spec.limit else inf)
+                line = self._lines[kind] = _Line(int(most) + _AHEAD)
+            line.feeds.append(_Feed(tasks, sweep, turn, iter(sweep.positions), set(known)))
+            self.out |= {task: (line, turn + position) for position, task in waiting.items()}
+            line.out += len(waiting)
+        return list(waiting.values())
+
+    def due(self, prefetched: int) -> list[TaskState]:
+        """Returns the copies that are to be admitted now."""
+        due = []
+        for kind, line in list(self._lines.items()):
+            room = line.most + prefetched - line.out
+            while room > 0 and line.feeds:
+                feed = line.feeds[0]
+                tasks = feed.tasks
+                for position in feed.left:
+                    if position in feed.known or tasks.is_packed(position):
+                        continue
+                    if (task := tasks.at(position)).state == WAITING:
+                        self.out[task] = line, feed.turn + position
+                        line.out += 1
+                        due.append(task)
+                        if not (room := room - 1):
+                            break
+                else:
+                    line.feeds.popleft()
+            if not line.feeds:
+                del self._lines[kind]
+        return due
+
+    def turn_of(self, task: TaskState) -> int:
+        """Returns 0 for a task that takes the present turn."""
+        return entry[1] if (entry := self.out.get(task)) else 0
+
+    def settle(self, task: TaskState) -> None:
+        """Notes that a task has ended, or has given its place back."""
+        if entry := self.out.pop(task, None):
+            entry[0].out -= 1
+
+    def count_held_back(self) -> int:
+        """Returns how many waiting copies have not been handed out."""
+        held = 0
+        for feed in (feed for line in self._lines.values() for feed in line.feeds):
+            held += feed.sweep.rest.copies if feed.sweep.rest.state == WAITING else 0
+            held += sum(
+                task.state == WAITING and not task.attempts and task not in self.out
+                for position, task in feed.tasks.in_memory_among(feed.sweep.positions).items()
+                if position not in feed.known
+            )
+        return held
+
+    def clear(self) -> None:
+        self._lines.clear()
+        self.out.clear()
+
+    def _most_at_once(self, shape: Shape) -> int:
+        """Returns a number of such tasks that the job cannot run more than."""
+        shares = ((max(shape.nodes_worth(node, share_cores=True)), nodes) for node, nodes in self._nodes)
+        return ceil(sum(nodes / share for share, nodes in shares))
+
+
+def _kind(spec: TaskSpec) -> Hashable:
+    recipe = spec.recipe
+    return (
+        spec.shape,
+        spec.limit,
+        spec.duration,
+        recipe.checkpoint_signal,
+        recipe.checkpoint_before,
+        bool(spec.inputs),
+    )
