@@ -21,8 +21,10 @@ WORKER = """
 import sys
 from ensemble.worker import protocol
 protocol.PREFETCH_SECONDS = 600
-from ensemble.worker import main, processes, runner
+from ensemble.worker import main, output_search, processes, runner
 runner._UNANNOUNCED_SECONDS = 600
+# A slow pattern soon ends its process.
+output_search.BLOCK_SECONDS, output_search._give_up = 0.05, lambda *_: None
 
 spawn = processes.Processes._spawn
 def spawn_as_told(self, task, now):
@@ -190,6 +192,26 @@ def test_a_successor_that_hangs_ends_under_its_own_name_and_those_behind_it_come
     assert not is_alive(hanging)
     pilot.stop(3)
     assert pilot.last_word_on(3)["op"] == "returned" and not Path("never").exists()
+
+
+def test_a_helper_examines_its_tasks_and_one_that_dies_of_a_pattern_has_still_succeeded(pilot):
+    def examined(number, text, pattern="(a+)"):
+        file = f"out{number}"
+        examine = protocol.Examine(
+            directory=os.getcwd(), creates=[file], rules=[("x", file, pattern)], digest="d", stdout="", patience=0
+        )  # fmt: skip
+        return task(number, f"echo {text} >{file}", examine=examine)
+
+    slow, lacking = examined(4, "a" * 60 + "!", "(a+)+$"), examined(5, "a") | {"argv": ["/bin/true"]}
+    pilot.send(examined(2, "a"), examined(3, "aa"), slow, lacking, task(1, until("go"), placed=True))
+    pilot.wait_for_a_whole_step(99)
+    pilot.worker.send_signal(signal.SIGSTOP)
+    Path("go").touch()
+    product.wait_for_file("out4")
+    pilot.worker.send_signal(signal.SIGCONT)
+    assert pilot.last_word_on(5)["findings"]["missing"] == ["out5"]
+    assert [pilot.news[n]["findings"]["values"] for n in (2, 3)] == [[["x", "a"]], [["x", "aa"]]]
+    assert pilot.news[4]["status"] == 0 and "cut short" in pilot.news[4]["findings"]["notes"][0][1]
 
 
 def test_a_successor_gets_the_latest_setup(pilot):
