@@ -103,6 +103,7 @@ class Attempts:
         self._has_node_workers = self._runs_directly = False
         self._by_tag: dict[int, _Attempt] = {}
         self._by_uid: dict[str, _Attempt] = {}
+        """Is brought up to date only by `_attempt_of`, since few tasks are ever stopped."""
         self._after_files = after_files
         self._held: dict[str, events.StartTask] = {}
         """By uid, the starts that wait for their `$ENSEMBLE_AFTER` to be written."""
@@ -191,7 +192,7 @@ class Attempts:
         if remote:
             nodes = {name for run in layout.runs for name in run.nodes} - self.losses.reported
         attempt = _Attempt(self._new_tag(), task, layout, method, worker, nodes, time.monotonic())
-        self._by_tag[attempt.tag] = self._by_uid[task.spec.uid] = attempt
+        self._by_tag[attempt.tag] = attempt
         if worker in self.losses.reported:  # A service keeps its place.
             self._give_up(attempt, "its worker was lost")
             return
@@ -233,7 +234,7 @@ class Attempts:
             self._post(
                 events.TaskExited(uid, AttemptEnd(cause=Cause("signal", "it was stopped before it began")))
             )
-        elif attempt := self._by_uid.get(uid):
+        elif attempt := self._attempt_of(uid):
             self._outbox[attempt.worker].append(protocol.Stop(op="stop", id=attempt.tag))
             # By then a silent node has been lost. What is left is stuck in the kernel, as on a dead file system.
             patience = self.connections.timeout + protocol.GRACE_SECONDS + 2 * protocol.DYING_SECONDS
@@ -279,7 +280,7 @@ class Attempts:
         assert self._orders is not None, "the core starts tasks only after the nodes have joined"
         spec, tag, worker = task.spec, self._new_tag(), HEAD if self._local else node
         attempt = _Attempt(tag, task, layout or _NO_LAYOUT, FORK, worker, _NO_NODES, 0)
-        self._by_tag[tag] = self._by_uid[spec.uid] = attempt
+        self._by_tag[tag] = attempt
         if worker in self.losses.reported:
             self._give_up(attempt, "its worker was lost")
             return
@@ -294,11 +295,24 @@ class Attempts:
         assert self._orders is not None, "the core starts tasks only after the nodes have joined"
         worker = HEAD if self._local else node
         attempt = _Attempt(self._new_tag(), task, layout or _NO_LAYOUT, FORK, worker, _NO_NODES, 0)
-        self._by_tag[attempt.tag] = self._by_uid[task.spec.uid] = attempt
+        self._by_tag[attempt.tag] = attempt
         if worker in self.losses.reported:
             self._give_up(attempt, "its worker was lost")
         else:
             self._orders.add_call(self._outbox[worker], attempt.tag, task, layout, node)
+
+    def _attempt_of(self, uid: str) -> _Attempt | None:
+        """Returns the task's open attempt, if it has one."""
+        if (attempt := self._by_uid.get(uid)) and self._by_tag.get(attempt.tag) is attempt:
+            return attempt
+        self._by_uid.pop(uid, None)
+        if len(self._by_uid) > 2 * len(self._by_tag):  # Most of those have ended.
+            self._by_uid.clear()
+        for new in reversed(self._by_tag.values()):
+            if self._by_uid.get(new.task.spec.uid) is new:
+                break
+            self._by_uid[new.task.spec.uid] = new
+        return self._by_uid.get(uid)
 
     def _new_tag(self) -> int:
         while True:
@@ -321,7 +335,7 @@ class Attempts:
 
     def on_news(self, arrivals: Arrivals) -> None:
         """Takes in what the workers have sent, and passes the events on in its order."""
-        by_tag, by_uid = self._by_tag, self._by_uid
+        by_tag = self._by_tag
         exits: list[events.TaskExited] = []
         for worker, messages in arrivals:
             for news in messages:
@@ -329,15 +343,14 @@ class Attempts:
                     done = by_tag.get(news.id)
                     # Nearly all news is this, and needs no diagnosis.
                     if done is not None and done.method is FORK:
-                        uid = done.task.spec.uid
-                        del by_tag[news.id], by_uid[uid]
+                        del by_tag[news.id]
                         if done.port:
                             self._ports.give_back(done.port)
                         successor = self._pass_place(done, news.successor) if news.successor else None
                         end = AttemptEnd(0, None, news.usage, news.outcome)
                         if news.findings is not None:
                             end = with_findings(end, news.findings)
-                        exits.append(events.TaskExited(uid, end, successor, news.seconds))
+                        exits.append(events.TaskExited(done.task.spec.uid, end, successor, news.seconds))
                         continue
                 if exits:
                     self._post(*exits)
@@ -486,7 +499,7 @@ class Attempts:
     def _forget(self, attempt: _Attempt) -> None:
         if attempt.port:
             self._ports.give_back(attempt.port)
-        del self._by_tag[attempt.tag], self._by_uid[attempt.task.spec.uid]
+        del self._by_tag[attempt.tag]
 
 
 def _may_be_cut_off(end: AttemptEnd, stderr: str) -> bool:

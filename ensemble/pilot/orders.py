@@ -95,7 +95,7 @@ class Orders:
             shared=site.shared,
             origin=site.origin,
             local_scratch=site.settings.local_scratch,
-            log=str(self._session.node_log(node)),
+            log=self._session.node_log_text(node),
             notice_reach=site.notice_reach,
         )
 

@@ -66,8 +66,12 @@ class Session:
 
         The launchers' worker is on no node, and has an empty name. With pools, each `job` has its own.
         """
+        return Path(self.node_log_text(node, job))
+
+    def node_log_text(self, node: str, job: int = 0) -> str:
+        """Returns `node_log` as text. A pilot needs thousands, and a `Path` is slow to make."""
         suffix = f".job{number}" if (number := job or self._logging_job) else ""
-        return self.directory / "logs" / f"{node or 'launched-tasks'}{suffix}.log"
+        return f"{self.directory}/logs/{node or 'launched-tasks'}{suffix}.log"
 
     def config(self) -> Config:
         if (stored := self._read_config(_Versioned).format) > FORMAT:
