@@ -1,6 +1,6 @@
 """Drives the pilot's own core, scheduler, launch rendering and journal with simulated nodes and a simulated clock.
 
-python -m benchmarks.simulated [small] [pipelines] [mixed] [--json FILE]
+python -m benchmarks.simulated [small] [huge] [pipelines] [mixed] [--json FILE]
 
 Only the workers and their sockets are played. Orders are encoded, and answers decoded, as on a real connection.
 Times are this process's CPU time, less that of playing the workers.
@@ -8,10 +8,13 @@ Times are this process's CPU time, less that of playing the workers.
 
 import argparse
 import asyncio
+import gc
 import heapq
 import json
 import math
 import random
+import resource
+import select
 import subprocess
 import sys
 import tempfile
@@ -19,16 +22,20 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
+from ensemble.batch import local
 from ensemble.coordinator.core.policy import Policy
-from ensemble.journal.records import FORMAT, PilotStarted, PipelineAdded, SessionOpened
+from ensemble.journal.records import FORMAT, JobSubmitted, PilotStarted, PipelineAdded, SessionOpened
 from ensemble.launching import launchers
-from ensemble.model.job import JobRequest
+from ensemble.model.job import JobHandle, JobRequest
 from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
-from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
+from ensemble.model.sweep import Numbers, mark
+from ensemble.model.task import PipelineSpec, StageSpec, Sweep, SweptTasks, TaskSpec
 from ensemble.pilot import garbage_collection, signals, worker_news
 from ensemble.pilot.after_files import AfterFiles
 from ensemble.pilot.attempts import Attempts
@@ -43,6 +50,7 @@ from ensemble.session import submission
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.session.ownership import SessionJournal
+from ensemble.summary import store
 from ensemble.worker import process_tags, protocol
 from launch_methods.base import Settings, Site
 from launch_methods.recipe import Program, Recipe
@@ -65,9 +73,17 @@ def task(number: int, ranks: int) -> TaskSpec:
     return TaskSpec(f"task.{number:06d}", shape, Recipe((Program("./solver", ("--case", str(number))),)))
 
 
+def sweep(size: int) -> SweptTasks:
+    """Returns the tasks of one rank as a YAML file's `sweep` gives them."""
+    recipe = Recipe((Program("./solver", ("--case", mark(0))),))
+    model = replace(task(0, 1), recipe=recipe, name=f"case-{mark(0)}", values=(("case", mark(0)),))
+    return SweptTasks((Sweep(model, ((Numbers(0, 1, size),),)),))
+
+
 def write_session(directory: Path, tasks: Iterable[TaskSpec], chained: bool = False) -> None:
-    """All in one stage; or if `chained`, in pipelines of two stages of one task."""
-    journal, specs = SessionJournal(Session(directory)), tuple(tasks)
+    """Writes all tasks in one stage; or if `chained`, in pipelines of two stages of one task."""
+    journal = SessionJournal(Session(directory))
+    specs = tasks if isinstance(tasks, SweptTasks) else tuple(tasks)
     pipelines = [PipelineSpec("pipeline.0000", (StageSpec("stage.0000", specs),))]
     if chained:
         stages = [StageSpec(f"stage.{n:04d}", (spec,)) for n, spec in enumerate(specs)]
@@ -75,7 +91,8 @@ def write_session(directory: Path, tasks: Iterable[TaskSpec], chained: bool = Fa
             PipelineSpec(f"pipeline.{n:04d}", tuple(stages[n : n + 2])) for n in range(0, len(stages), 2)
         ]
     added = (PipelineAdded(0, each) for each in pipelines)
-    journal.create([SessionOpened(0, FORMAT), *added, submission.request(journal.session, 1)])
+    submitted = JobSubmitted(0, JobHandle("local", local.own_id()))  # It is live while this process is.
+    journal.create([SessionOpened(0, FORMAT), *added, submission.request(journal.session, 1), submitted])
     journal.release()
 
 
@@ -124,8 +141,9 @@ async def run(
     cap: int,
     duration: Callable[[str], float],
     node_local: bool = False,
+    at_half: Callable[[], object] | None = None,
 ) -> tuple[PilotCore, float]:
-    """With the CPU seconds, from the reading of the journal to its end."""
+    """Returns the core at its end, with the CPU seconds since it has begun to read the journal."""
     topology, session = load_machine("ornl.frontier", directory).topology(1, None), Session(directory)
     settings = Settings("srun", gpu_variable="ROCR_VISIBLE_DEVICES")
     config = Config(
@@ -188,25 +206,52 @@ async def run(
         if time.process_time() > committed + COMMIT_SECONDS:  # The writer keeps all that is not committed.
             journal.commit_records()
             committed = time.process_time()
+        if at_half and 2 * core.state.unfinished < core.state.counts.total():
+            journal.commit_records()
+            at_half, _ = None, at_half()
         attempts.on_news([(worker, lines.feed(data)) for worker, data in machine.answers()])
 
 
-def one_gpu_tasks(tasks: int, nodes: int, chained: bool = False) -> dict[str, float]:
-    """In a process of its own, which reads the workflow as a pilot does, so that its memory is the pilot's."""
-    with tempfile.TemporaryDirectory() as directory:
-        write_session(Path(directory), (task(number, 1) for number in range(tasks)), chained)
-        return dict(
-            json.loads(
-                subprocess.check_output(
-                    [sys.executable, "-m", "benchmarks.simulated", "--pilot", directory, str(nodes)]
-                )
-            )
-        )
+def one_gpu_tasks(tasks: int, nodes: int, form: str = "sweep", status: bool = False) -> dict[str, float]:
+    """Runs them in a process of its own, which reads the workflow as a pilot does, so that its memory is the pilot's.
+
+    The `form` is `sweep`, `listed` or `chained`. With `status`, the pilot waits half way while that command is timed.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        directory = Path(scratch, "session")
+        directory.mkdir()
+        specs = sweep(tasks) if form == "sweep" else (task(number, 1) for number in range(tasks))
+        write_session(directory, specs, form == "chained")
+        command = [sys.executable, "-m", "benchmarks.simulated", "--pilot", str(directory), str(nodes)]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            found = {}
+            if status:  # This process keeps the summary, as one beside a real pilot does.
+                while not select.select([process.stdout], [], [], 0.1)[0]:
+                    store.advance(directory)
+                    gc.collect()
+                while store.advance(directory):
+                    gc.collect()
+                found["status"] = median(status_seconds(directory) for _ in range(5))
+            return found | json.loads(process.communicate()[0])
+
+
+def status_seconds(directory: Path) -> float:
+    """Returns the CPU time of one `ensemble status`."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    shown = subprocess.check_output([sys.executable, "-m", "ensemble", "status", str(directory)], text=True)
+    assert "RUNNING" in shown, shown
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
 def pilot(directory: Path, nodes: int) -> None:
+    def wait_for_parent() -> None:
+        print(flush=True)
+        sys.stdin.read()
+
     dice = random.Random(1)
-    core, seconds = asyncio.run(run(directory, nodes, 0, lambda uid: dice.uniform(30, 90)))
+    core, seconds = asyncio.run(
+        run(directory, nodes, 0, lambda uid: dice.uniform(30, 90), at_half=wait_for_parent)
+    )
     status = Path("/proc/self/status").read_text()
     peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
     print(json.dumps({"seconds": seconds, "rate": len(core.state.tasks) / seconds, "bytes": peak}))
@@ -265,22 +310,32 @@ def main() -> None:
         pilot(Path(options.pilot[0]), int(options.pilot[1]))
         return
     results: dict[str, Any] = {}
+    tasks = options.tasks
+
+    def show(
+        title: str, size: int, nodes: int, form: str = "sweep", status: bool = False
+    ) -> dict[str, float]:
+        found = one_gpu_tasks(size, nodes, form, status)
+        print(
+            f"{size:,} one-GPU tasks {title} on {nodes:,} nodes: {found['rate']:,.0f} tasks/s, {found['seconds']:.1f} s;"
+            f" {found['bytes'] / 1e6:,.0f} MB at the peak, {found['bytes'] / size:,.0f} bytes a task"
+            + (f"; `status` half way, {found['status']:.2f} s of CPU" if status else ""),
+            flush=True,
+        )
+        return found
+
     if "small" in options.parts:
-        tasks = options.tasks
-        whole, few, tenth = (
-            one_gpu_tasks(*size) for size in ((tasks, FRONTIER), (tasks, 94), (tasks // 10, 94))
-        )
-        results["small"] = {"frontier": whole, "94 nodes": few, "94 nodes, a tenth": tenth}
-        print(f"{tasks:,} one-GPU tasks on {FRONTIER:,} nodes: {whole['rate']:,.0f} tasks/s (target: 25,000)")
-        print(
-            f"  on 94 nodes: {few['rate']:,.0f} tasks/s; ratio {whole['rate'] / few['rate']:.2f} (target: 0.5)"
-        )
-        print(f"  the pilot's peak memory: {whole['bytes'] / tasks:,.0f} bytes a task (target: under 2,000)")
-        print(
-            f"  ten times the tasks take {few['seconds'] / tenth['seconds']:.1f} times the time (target: 12)"
-        )
+        results["small"] = {
+            "frontier": show("of a sweep", tasks, FRONTIER),
+            "94 nodes": show("of a sweep", tasks, 94),
+            "listed": show("that are listed", tasks, FRONTIER, "listed"),
+        }
+    if "huge" in options.parts:
+        results["huge"] = [
+            show("of a sweep", size, FRONTIER, status=True) for size in (1000, tasks, 10 * tasks)
+        ]
     if "pipelines" in options.parts:
-        many, tenth = (one_gpu_tasks(2 * n, 94, chained=True) for n in (PIPELINES, PIPELINES // 10))
+        many, tenth = (one_gpu_tasks(2 * n, 94, "chained") for n in (PIPELINES, PIPELINES // 10))
         results["pipelines"] = {"all": many, "a tenth": tenth}
         print(
             f"{PIPELINES:,} pipelines of two stages: {many['seconds']:.1f} s, {many['bytes'] / 1e6:,.0f} MB"
@@ -291,9 +346,7 @@ def main() -> None:
         print(
             f"{options.mixed_tasks:,} tasks of 1-512 nodes and 1-60 minutes, {title}: {found['hours']:.1f} h"
         )
-        print(
-            f"  GPUs busy while a task waits that the free ones could hold: {found['busy']:.1%} (target: 98%)"
-        )
+        print(f"  GPUs busy while a task waits that the free ones could hold: {found['busy']:.1%}")
         print(f"  GPUs busy while any task waits: {found['busy_until_the_last_start']:.1%}")
         print(f"  longest wait of the first in line: {found['longest_wait_as_first_minutes']:.0f} min")
     if options.json:

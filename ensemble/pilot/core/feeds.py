@@ -47,8 +47,8 @@ class Feeds:
     def __init__(self) -> None:
         self._nodes: list[tuple[Topology, int]] = []
         self._lines: dict[Hashable, _Line] = {}
-        self.out: dict[TaskState, tuple[_Line, int]] = {}
-        """The copies that count in a line, with their turns."""
+        self.out: dict[TaskState, tuple[_Line | None, int]] = {}
+        """The copies that have been handed out, each with the line in which it counts, and its turn."""
 
     def set_nodes(self, kinds: Iterable[tuple[Topology, int]]) -> None:
         self._nodes = list(kinds)
@@ -66,8 +66,8 @@ class Feeds:
                 most = min(self._most_at_once(spec.shape), spec.limit.most if spec.limit else inf)
                 line = self._lines[kind] = _Line(int(most) + _AHEAD)
             line.feeds.append(_Feed(tasks, sweep, turn, iter(sweep.positions), set(known)))
-            self.out |= {task: (line, turn + position) for position, task in waiting.items()}
-            line.out += len(waiting)
+            # They do not count in the line, or they would hold up the earlier sweeps there.
+            self.out |= {task: (None, turn + position) for position, task in waiting.items()}
         return list(waiting.values())
 
     def due(self, prefetched: int) -> list[TaskState]:
@@ -99,7 +99,7 @@ class Feeds:
 
     def settle(self, task: TaskState) -> None:
         """Notes that a task has ended, or has given its place back."""
-        if entry := self.out.pop(task, None):
+        if (entry := self.out.pop(task, None)) and entry[0]:
             entry[0].out -= 1
 
     def count_held_back(self) -> int:
