@@ -317,8 +317,8 @@ def main() -> None:
     ) -> dict[str, float]:
         found = one_gpu_tasks(size, nodes, form, status)
         print(
-            f"{size:,} one-GPU tasks {title} on {nodes:,} nodes: {found['rate']:,.0f} tasks/s, {found['seconds']:.1f} s;"
-            f" {found['bytes'] / 1e6:,.0f} MB at the peak, {found['bytes'] / size:,.0f} bytes a task"
+            f"{size:,} one-GPU tasks {title} on {nodes:,} nodes: {found['rate']:,.0f} tasks/s, {found['seconds']:.1f} s"
+            f"; {found['bytes'] / 1e6:,.0f} MB at the peak, {found['bytes'] / size:,.0f} bytes a task"
             + (f"; `status` half way, {found['status']:.2f} s of CPU" if status else ""),
             flush=True,
         )
