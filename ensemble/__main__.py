@@ -10,27 +10,27 @@ _ENOUGH_BYTES = 16384
 
 def main() -> None:
     gc.disable()  # Imports make no garbage. The command line turns it on again.
-    if _looks_like_a_local_run(sys.argv[1:]):
-        from ensemble import standby
+    if sys.argv[1:2] != ["run"]:
+        from ensemble import cli
 
-        with standby.kept():
-            _run_the_command_line()
-    else:
-        _run_the_command_line()
+        cli.main()
+    from ensemble import standby
 
+    with standby.kept(_looks_like_a_local_run(sys.argv[2:])):
+        from ensemble import cli
 
-def _run_the_command_line() -> None:
-    from ensemble import cli
-
-    cli.main()
+        status = cli.run_command_line()
+    os._exit(
+        status
+    )  # No code of the user's is in this process, and freeing all of ours would only take time.
 
 
 def _looks_like_a_local_run(arguments: Sequence[str]) -> bool:
-    """Guesses that the command will wait for a job on this computer. A wrong guess costs only time.
+    """Guesses that `ensemble run` will wait for a job on this computer. A wrong guess costs only time.
 
     The parsers that would know for sure take as long to load as the pilot does.
     """
-    if list(arguments[:1]) != ["run"] or {"--detach", "--help", "-h"}.intersection(arguments):
+    if {"--detach", "--help", "-h"}.intersection(arguments):
         return False
     text = os.fsencode(" ".join(arguments))
     for name in filter(os.path.isfile, arguments):

@@ -1,7 +1,6 @@
 """Defines the error for a file or description that cannot be used, and helps with misspelt names."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 _MOST_NAMES_LISTED = 16
 # Our keys, with what Slurm, PBS, Parsl, HyperQueue and others call them. The first that is known is offered.
@@ -53,6 +52,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
         if key in by_lower and wanted.lstrip("-").replace("-", "_") in others.split():
             return f"Did you mean '{by_lower[key]}'?"
     containing = sorted((choice for choice in by_lower if len(wanted) > 2 and wanted in choice), key=len)
+    from difflib import get_close_matches  # Only a mistake needs it.
+
     nearest = get_close_matches(wanted, by_lower, n=1, cutoff=0.75) or containing
     if nearest := nearest or get_close_matches(wanted, by_lower, n=1, cutoff=0.6):
         return f"Did you mean '{by_lower[nearest[0]]}'?"

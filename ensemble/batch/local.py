@@ -131,6 +131,12 @@ def _orphaned_pilot(group: int) -> bool:
     """Returns whether the pilot has outlived its script. An id is not reused while a process group has it."""
     if _start_time(group):
         return False
+    try:
+        os.killpg(group, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass  # It is another user's, and its commands can still be read.
     import psutil  # Slow to import, and seldom needed.
 
     for process in psutil.process_iter():

@@ -1,5 +1,6 @@
 """Readers for Slurm's replies, and for the options that users give it."""
 
+import os
 import re
 from collections.abc import Iterable
 
@@ -65,3 +66,8 @@ def node_kind(sockets: str, cores: str, threads: str, memory: str, gres: str) ->
     # A node whose memory was never configured claims 1 MB.
     memory_mb = counts[3] if counts[3] > 1 else 0
     return NodeKind(counts[0], counts[1], counts[2], len(gpus), memory_mb, tuple(gpus))
+
+
+def partition_for(options: Iterable[str], queue: str | None = None) -> str | None:
+    """Returns the Slurm partition that a job with these options and this `queue` goes to."""
+    return option(options, "--partition", "-p") or queue or os.environ.get("SBATCH_PARTITION")

@@ -3,9 +3,11 @@
 import gc
 import io
 import os
-import pkgutil
 import sys
+from collections.abc import Iterator, Mapping
+from functools import cache
 from importlib import import_module
+from typing import NoReturn
 
 import click
 
@@ -26,26 +28,54 @@ Example: ensemble run melt.yaml
 Each command has its own --help. For completion in bash (or zsh, with zsh_source):
   eval "$(_ENSEMBLE_COMPLETE=bash_source ensemble)"
 """
+_MODULES = {
+    "cancel": "sessions", "clean": "clean", "doctor": "doctor", "export": "mirrors", "inspect": "sessions",
+    "join": "join", "list": "sessions", "mirror": "mirrors", "plan": "plan", "report": "sessions",
+    "resources": "resources", "results": "results", "resume": "running", "run": "running", "schema": "schema",
+    "share": "share", "status": "sessions", "submit": "submit",
+}  # fmt: skip
+"""The module of this package that defines each command."""
+
+
+@cache
+def _load(name: str) -> click.Command:
+    values = vars(import_module(f"{__name__}.{_MODULES[name]}")).values()
+    command = next(each for each in values if isinstance(each, click.Command) and each.name == name)
+    completion.attach(command)
+    return command
+
+
+class _Commands(Mapping[str, click.Command]):
+    """Imports a command when it is first asked for."""
+
+    def __getitem__(self, name: str) -> click.Command:
+        return _load(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_MODULES)
+
+    def __len__(self) -> int:
+        return len(_MODULES)
 
 
 @click.group(
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}, epilog=_EPILOG
+    commands=_Commands(),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=_EPILOG,
 )
 @click.version_option(__version__, prog_name="ensemble")
 def ensemble() -> None:
     """Run pipelines of simulations in one batch job, with every rank in its place."""
 
 
-# Every click command that a module of this package defines is a command.
-for _module in pkgutil.iter_modules(__path__):
-    for _value in vars(import_module(f"{__name__}.{_module.name}")).values():
-        if isinstance(_value, click.Command):
-            completion.attach(_value)
-            ensemble.add_command(_value)
+def main() -> NoReturn:
+    status = run_command_line()
+    gc.freeze()  # Or Python's collections at exit would walk all modules and workflows.
+    sys.exit(status)
 
 
-def main() -> None:
-    """Runs the command line, and turns errors into a message and an exit status."""
+def run_command_line() -> int:
+    """Runs the command, turns an error into a message, and returns the exit status."""
     # Modules and workflows live to the end, and each collection would walk them again.
     gc.set_threshold(100_000, 50, 1000)
     gc.enable()
@@ -69,5 +99,4 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python reports it again at exit.
         status = EXIT_INCOMPLETE
-    gc.freeze()  # Or Python's collections at exit would walk all of them.
-    sys.exit(status or 0)
+    return status or 0

@@ -104,13 +104,14 @@ def requested(
     file: Path | None, commands: CommandOptions, overrides: "Overrides", may_be_empty: bool = False
 ) -> "WrittenWorkflow":
     """Returns the run that the command line asks for: of a YAML file, of a list of commands, or of nothing yet."""
-    from ensemble.client import command_request
     from ensemble.client.incremental.written import WrittenWorkflow
     from ensemble.client.yaml_request import request_from_yaml
 
     check_one_source(file, commands)
     if file:
         return WrittenWorkflow.read_by(lambda uids: request_from_yaml(file, overrides, uids))
+    from ensemble.client import command_request
+
     if commands.each_line:
         request = command_request.request_from_lines(commands.each_line, commands.fields, overrides)
     elif may_be_empty:

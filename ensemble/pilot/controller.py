@@ -8,7 +8,7 @@ import signal
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ensemble.batch.base import Allocation
 from ensemble.coordinator.core.policy import Policy
@@ -36,17 +36,18 @@ from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
 from ensemble.pilot.job_watch import JobWatch
 from ensemble.pilot.journal_keeper import COMMIT_SECONDS, JournalKeeper
-from ensemble.pilot.link_threads import LinkThreads
-from ensemble.pilot.node_releases import NodeReleases
 from ensemble.pilot.program_lookups import ProgramLookups
 from ensemble.pilot.staging_pool import StagingPool
-from ensemble.pilot.startup import StartFailed, Startup
+from ensemble.pilot.startup import Ready, StartFailed, Startup
 from ensemble.pilot.subprocesses import Subprocesses
 from ensemble.pilot.task_deadline import TaskDeadline
 from ensemble.session.directory import Session
 from ensemble.session.messages import Cancel, Request
 from ensemble.worker import files, process_tags
 from launch_methods import mps
+
+if TYPE_CHECKING:
+    from ensemble.pilot.link_threads import LinkThreads
 
 _AMPLE_WORK, _COMMIT_PAUSE_SECONDS = 200, 0.025
 """With more tasks ahead than this, no core idles while a client waits, so commits are this far apart."""
@@ -96,7 +97,7 @@ class Controller:
         tag = process_tags.of_job(f"{session.directory.resolve()} {config.created}", job.number)
         self._after_files = AfterFiles(session, state)
         self._link_threads: LinkThreads | None = None
-        self._node_releases: NodeReleases | None = None
+        self._ready: Ready | None = None
         self._committing = threading.Lock()
         self._core = self._new_core(state)
         self._staging_pool = StagingPool(session, config.origin, self._on_staged)
@@ -184,6 +185,8 @@ class Controller:
 
     def _follow_the_session(self) -> None:
         if link := self._journal.link:
+            from ensemble.pilot.link_threads import LinkThreads  # Only a job of a pool needs it.
+
             self._after_files.follow(link.journal.state)
             self._link_threads = LinkThreads(link, self._post)
 
@@ -237,9 +240,15 @@ class Controller:
             _log.info("ready, with nodes: %d, launch method: %s", len(ready.site.nodes), ready.method.name)
             self._post(*ready.events)
             self._attempts.begin(ready)
-            system = self._host.systems[self._config.job.system]
-            self._node_releases = NodeReleases(
-                system, self._job.handle, list(self._allocation.nodes), ready, self._attempts, self._post
+            self._ready = ready
+
+    def _release_nodes(self, action: events.ReleaseNodes) -> None:
+        from ensemble.pilot.node_releases import NodeReleases  # Only a job of a pool needs it.
+
+        if self._ready:
+            system, nodes = self._host.systems[self._config.job.system], list(self._allocation.nodes)
+            NodeReleases(system, self._job.handle, nodes, self._ready, self._attempts, self._post).release(
+                action
             )
 
     async def _follow_the_clock(self) -> None:
@@ -358,8 +367,8 @@ class Controller:
                 self._job_watch.read_deadline()
             elif isinstance(action, DeadlineChanged):
                 self._tell_deadline()
-            elif isinstance(action, events.ReleaseNodes) and self._node_releases:
-                self._node_releases.release(action)
+            elif isinstance(action, events.ReleaseNodes):
+                self._release_nodes(action)
             elif isinstance(action, events.HandOver):
                 self._hand_over()
         self._attempts.flush()

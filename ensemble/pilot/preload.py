@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 import zipimport
+from importlib import import_module
 
 _PACKAGES = ("ensemble", "launch_methods", "resource_configs")
 
@@ -24,7 +25,7 @@ def _pilot(libraries: list[str]) -> None:
     own_worker.start_early([*sys.orig_argv[1:-1], "worker"])
     sys.modules["ssl"] = None  # type: ignore[assignment]
     with contextlib.suppress(Exception):  # It happens again when there is a log to tell it to.
-        import ensemble.pilot.main  # noqa: F401
+        _load_the_pilot()
     command, _, variables = sys.stdin.buffer.read().partition(b"\0\0")
     if not variables:
         os._exit(0)
@@ -37,9 +38,22 @@ def _pilot(libraries: list[str]) -> None:
     _go_on(session, environment, libraries, arguments)
 
 
+def _load_the_pilot() -> None:
+    """Imports the pilot, and also does now what each pilot would do before its first task."""
+    for name in ("ensemble.pilot.main", "concurrent.futures.thread", "ctypes"):
+        import_module(name)
+    import msgspec
+
+    from ensemble.journal.records import Record
+    from ensemble.session.config import Config
+
+    for kind in (Record, Config):
+        msgspec.json.Decoder(kind)  # The classes keep what it finds out about their fields.
+
+
 def _worker(libraries: list[str]) -> None:
     with contextlib.suppress(Exception):
-        import ensemble.worker.main  # noqa: F401
+        import_module("ensemble.worker.main")
     try:
         session, environment = marshal.load(sys.stdin.buffer)
     except EOFError:

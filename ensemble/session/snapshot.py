@@ -26,6 +26,8 @@ _CLIENT_ONLY = {
 }
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 _CLIENTS_LIBRARIES = "_ens_libraries"
+_UNCHECKED = importlib.util.MAGIC_NUMBER + struct.pack("<IQ", 1, 0)
+"""The header of bytecode that is not compared with its source."""
 _MAIN = """\
 import gc
 import os
@@ -146,14 +148,13 @@ def _bytecode(file: str, status: os.stat_result) -> bytes:
 
     Nothing is cached for an archive, so every worker would compile it again. Another Python ignores this.
     """
-    unchecked = importlib.util.MAGIC_NUMBER + struct.pack("<IQ", 1, 0)
     current = importlib.util.MAGIC_NUMBER + struct.pack("<III", 0, int(status.st_mtime), status.st_size)
     with contextlib.suppress(OSError):
         cached, _ = _read(importlib.util.cache_from_source(file, optimization=""))
         if cached.startswith(current):
-            return unchecked + cached[len(current) :]
+            return _UNCHECKED + cached[len(current) :]
     # This writes the cache for the next time, where it can.
-    return unchecked + marshal.dumps(SourceFileLoader("module", file).get_code("module"))
+    return _UNCHECKED + marshal.dumps(SourceFileLoader("module", file).get_code("module"))
 
 
 def command(archive: Path, role: str, *arguments: str) -> list[str]:

@@ -30,7 +30,8 @@ def connect(contact_file: str) -> tuple[socket.socket, protocol.Contact]:
                 contact: protocol.Contact = json.load(stream)
             for address in contact["addresses"]:
                 try:
-                    connection = socket.create_connection((address, contact["port"]), 10)
+                    # As text, even an IP address would load the codec for international names.
+                    connection = socket.create_connection((address.encode(), contact["port"]), 10)  # type: ignore[arg-type]
                     return _authenticate(connection, contact), contact
                 except OSError as error:
                     errors.append(f"{address}:{contact['port']}: {error}")

@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from ensemble.client.job.slurm_request import cluster_for
 from ensemble.model.job import JobRequest
 from ensemble.session import successors
 from ensemble.session.config import Config
@@ -47,6 +46,8 @@ def with_known_limit(job: JobRequest) -> JobRequest:
     """
     if job.system != "slurm" or job.max_submitted:
         return job
+    from ensemble.client.job.slurm_request import cluster_for  # Other machines are spared it.
+
     return replace(job, max_submitted=cluster_for(job.users_options).job_limit(job.queue, job.directives))
 
 

@@ -1,14 +1,14 @@
 """Works out the nodes, cores, GPUs and memory that a new Slurm job asks for."""
 
-import os
 import shutil
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
-from ensemble.batch import slurm, slurm_text
+from ensemble.batch import slurm
 from ensemble.batch.slurm_cluster import Partition, SlurmCluster
+from ensemble.batch.slurm_text import partition_for
 from ensemble.client.job import cluster, fit, shared_nodes
 from ensemble.exceptions import Refused
 from ensemble.launching.nodes import nominal
@@ -144,8 +144,3 @@ class SlurmRequest:
         if partition.minutes and minutes > partition.minutes:
             limit = f"the partition '{partition.name}' allows {partition.minutes} minutes"
             self.warnings.append(f"The walltime is {minutes}, but {limit}; the job may never start.")
-
-
-def partition_for(options: Sequence[str], queue: str | None = None) -> str | None:
-    """Returns the Slurm partition that a job with these options and this `queue` goes to."""
-    return slurm_text.option(options, "--partition", "-p") or queue or os.environ.get("SBATCH_PARTITION")

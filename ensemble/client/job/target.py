@@ -19,12 +19,11 @@ from ensemble.batch import local, slurm_text
 from ensemble.batch.base import BatchError
 from ensemble.batch.environment import outer_rank
 from ensemble.batch.registry import SYSTEMS
-from ensemble.batch.slurm_cluster import SlurmCluster
+from ensemble.batch.slurm_text import partition_for
 from ensemble.client import files
 from ensemble.client.job import chains, durations, fit, localhost, pitfalls, shared_nodes
 from ensemble.client.job.admission import Admission, JobAdmission, fit_beside
 from ensemble.client.job.request import RunRequest
-from ensemble.client.job.slurm_request import SlurmRequest, cluster_for, partition_for
 from ensemble.exceptions import Refused
 from ensemble.journal.records import FORMAT, PipelineAdded
 from ensemble.journal.state import SessionState
@@ -289,7 +288,7 @@ class _Resolver:
             self.topology = machine.topology(self.smt, wanted.gpu_unit)
         job = self.system.current_job() if self.here and not wanted.new_job else None
         if self.system.name == "slurm" and machine.node is None and machine.network is None:
-            self._ask_for_the_network(SlurmCluster() if job else cluster_for(self.users_options))
+            self._ask_for_the_network(is_in_a_job=bool(job))
         if job:
             return "attached", self._nodes_of_the_current_job(job)
         return "submitted", self._nodes_to_ask_for()
@@ -333,6 +332,8 @@ class _Resolver:
             raise Refused(f"walltime: a job on {machine.name} needs one. Give it in minutes.")
         project = project_directives(machine, wanted.project)
         if self.system.name == "slurm":
+            from ensemble.client.job.slurm_request import SlurmRequest  # Other machines are spared it.
+
             needs = SlurmRequest(
                 machine=machine,
                 wanted=wanted,
@@ -390,8 +391,11 @@ class _Resolver:
         qos = slurm_text.option(self.users_options, "--qos", "-q") or ""
         return qos if qos in self.machine.batch.queues else partition_for(self.users_options, chosen) or ""
 
-    def _ask_for_the_network(self, of_cluster: SlurmCluster) -> None:
-        if of_cluster.has_slingshot():
+    def _ask_for_the_network(self, is_in_a_job: bool) -> None:
+        from ensemble.batch.slurm_cluster import SlurmCluster
+        from ensemble.client.job.slurm_request import cluster_for
+
+        if (SlurmCluster() if is_in_a_job else cluster_for(self.users_options)).has_slingshot():
             self.machine = self.machine.model_copy(update={"network": "slingshot"})
             self.settings = replace(self.settings, network="slingshot")
             self.limits = replace(self.limits, multi_node=self.machine.max_multi_node)

@@ -1,7 +1,6 @@
 """Measures how long a way each task still has to go, so that the longest chains can start first."""
 
 from collections.abc import Collection
-from statistics import fmean
 
 from ensemble.journal.outlook import graph_of
 from ensemble.journal.state import SessionState
@@ -40,7 +39,8 @@ class Ways:
 
     def _measure_all(self) -> None:
         tasks = self._state.unfinished_tasks()
-        self._usual_duration = fmean([task.spec.duration for task in tasks if task.spec.duration] or [1])
+        durations = [task.spec.duration for task in tasks if task.spec.duration] or [1]
+        self._usual_duration = sum(durations) / len(durations)
         self.seconds, self._added = self._measure(tasks), 0
 
     def _measure(self, tasks: Collection[TaskState]) -> dict[str, float]:

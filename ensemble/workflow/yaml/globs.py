@@ -2,7 +2,6 @@
 
 import os
 import re
-from difflib import SequenceMatcher
 from glob import glob
 from os.path import basename, expanduser, join
 
@@ -46,6 +45,8 @@ def _advice(pattern: str, directory: str) -> str:
     if not (there := _found(f"{above}*", directory)[:_MOST_COMPARED]):
         return f"There is nothing in {place}."
     wanted = last.lower().replace("*", "")
+    from difflib import SequenceMatcher  # Only a mistake needs it.
+
     nearest = max(there, key=lambda path: SequenceMatcher(None, wanted, basename(path).lower()).ratio())
     shown = nearest if os.path.isabs(pattern) else os.path.relpath(nearest, directory)
     return f"The nearest name is {shown!r}."
