@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from ensemble.exceptions import Refused
-from ensemble.model.task import PipelineSpec, TaskSpec, Transfer
+from ensemble.model.task import PipelineSpec, Sweep, TaskSpec, Transfer
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
 from ensemble.text import count
@@ -19,6 +19,8 @@ from ensemble.workflow import staging
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.missing import no_such_file
 from ensemble.workflow.references import path_of
+from ensemble.workflow.sweeps import walks
+from ensemble.workflow.sweeps.marks import MARK, names_in
 
 if TYPE_CHECKING:
     from ensemble.client.job.request import RunRequest
@@ -66,10 +68,10 @@ def check(workflow: Workflow, origin: Path) -> list[str]:
 
 def _check_declared(workflow: Workflow, origin: Path) -> list[str]:
     """Refuses a missing entry of `depends_on_files`. If the task comes after others, which may make it, only warns."""
-    missing = {}
+    missing: dict[str, str] = {}
     for pipeline in workflow.pipelines:
         for position, stage in enumerate(pipeline.stages):
-            for task in stage.tasks:
+            for task in walks.differing(stage, _declared):
                 for file in task.files:
                     if file.role == "depends_on_files" and not file.digest:
                         path = normpath(origin / file.path)
@@ -78,9 +80,10 @@ def _check_declared(workflow: Workflow, origin: Path) -> list[str]:
                         )
                         if not (position or task.after or os.path.exists(path)):
                             raise Refused(f"{place}: {no_such_file(path)}")
-                        missing[path] = place
+                        missing.setdefault(path, place)
     if missing:
-        for task in (t for pipeline in workflow.pipelines for stage in pipeline.stages for t in stage.tasks):
+        stages = (stage for pipeline in workflow.pipelines for stage in pipeline.stages)
+        for task in (task for stage in stages for task in walks.differing(stage, _created)):
             for name in task.creates:
                 missing.pop(normpath(os.path.join(task.workdir, name)), None)
     absent = (
@@ -91,13 +94,33 @@ def _check_declared(workflow: Workflow, origin: Path) -> list[str]:
     return list(islice(absent, 1))
 
 
+def _declared(sweep: Sweep) -> object:
+    return [file for file in sweep.model.files if file.role == "depends_on_files"]
+
+
+def _created(sweep: Sweep) -> object:
+    return sweep.model.creates and (sweep.model.workdir, sweep.model.creates)
+
+
+def _uploaded(sweep: Sweep) -> object:
+    return [each.source for each in sweep.model.inputs if each.source.base == "origin"]
+
+
+def _workdir_if_there(sweep: Sweep) -> str:
+    """Returns a sweep's `workdir`, unless the nearest path above it that exists is the same for all copies."""
+    workdir = sweep.model.workdir
+    if os.path.isabs(workdir) and MARK.search(workdir):
+        return workdir if walks.marks_of(sweep).may_exist(workdir, names_in) else ""
+    return workdir if MARK.match(workdir) else ""
+
+
 def _check_workdirs(workflow: Workflow) -> list[str]:
     """Refuses a `workdir` that a file is in the way of. Warns of one that only a compute node might be able to make."""
     seen: set[str] = set()
     warnings: list[str] = []
     for pipeline in workflow.pipelines:
         for stage in pipeline.stages:
-            for task in stage.tasks:
+            for task in walks.differing(stage, _workdir_if_there):
                 if not task.workdir or task.workdir in seen or not os.path.isabs(task.workdir):
                     continue
                 seen.add(existing := task.workdir)
@@ -152,7 +175,7 @@ def _check_shared(entries: Iterable[Transfer], origin: Path) -> None:
 def _uploads(workflow: Workflow) -> Iterator[tuple[PipelineSpec, int, TaskSpec, str]]:
     for pipeline in workflow.pipelines:
         for position, stage in enumerate(pipeline.stages):
-            for task in stage.tasks:
+            for task in walks.differing(stage, _uploaded):
                 for each in task.inputs:
                     if each.source.base == "origin":
                         yield pipeline, position, task, each.source.path

@@ -4,7 +4,7 @@ Stored sessions hold these, so fields may only be added.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import accumulate, chain
 from math import prod
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ensemble.model.results import ResultRule
 from ensemble.model.shape import Shape
-from ensemble.model.sweep import Axis, filler, mark, values_at
+from ensemble.model.sweep import Axis, WholeNumber, copier, mark
 from launch_methods.recipe import Recipe
 
 Base = Literal["task", "shared", "origin", "session", "sessions", "reference"]
@@ -173,6 +173,8 @@ class Sweep(Struct, frozen=True, omit_defaults=True, dict=True):
     model: TaskSpec
     """It has the first copy's uid, which ends in a number. The others count on from it."""
     axes: tuple[Axis, ...] = ()
+    file_times: tuple[tuple[int, int], ...] = ()
+    """Where copies differ in a file's `modified_ns`: its index in `files`, and the column that has the times."""
 
     @cached_property
     def size(self) -> int:
@@ -191,19 +193,23 @@ class Sweep(Struct, frozen=True, omit_defaults=True, dict=True):
         prefix, first, digits = self.numbering
         return prefix + str(first + position).zfill(digits)
 
+    def uids(self) -> list[str]:
+        prefix, first, digits = self.numbering
+        return [prefix + str(number).zfill(digits) for number in range(first, first + self.size)]
+
     def copy(self, position: int) -> TaskSpec:
-        if not self.axes:
-            return self.model
-        return self._fill([*values_at(self.axes, position), self.uid(position)])
+        return self._copier(position) if self.axes else self.model
 
     def copies(self) -> Iterator[TaskSpec]:
-        return map(self.copy, range(self.size))
+        return map(self._copier, range(self.size)) if self.axes else iter((self.model,))
 
     @cached_property
-    def _fill(self) -> Callable[[Sequence[str]], TaskSpec]:
-        fill = filler(replace(self.model, uid=mark(sum(map(len, self.axes)))))
-        assert fill is not None, "its uid has a mark"
-        return fill
+    def _copier(self) -> Callable[[int], TaskSpec]:
+        files = list(self.model.files)
+        for index, column in self.file_times:
+            files[index] = replace(files[index], modified_ns=WholeNumber(column))
+        model = replace(self.model, uid=mark(sum(map(len, self.axes))), files=tuple(files))
+        return copier(model, self.axes, self.numbering)
 
 
 class SweptTasks(Struct, frozen=True, dict=True):

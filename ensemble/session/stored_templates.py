@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from ensemble.model.task import TaskSpec
+from ensemble.model.sweep import has_mark
+from ensemble.model.task import Sweep, TaskSpec
 from ensemble.session.directory import Session
 
 FOLDER = "templates"
@@ -26,6 +27,9 @@ def store(session: Session, work: object) -> None:
 def _tasks_in(work: object) -> Iterator[TaskSpec]:
     if isinstance(work, TaskSpec):
         yield work
+    elif isinstance(work, Sweep):
+        differ = any(each.filling and has_mark(each.source.path) for each in work.model.inputs)
+        yield from work.copies() if differ else (work.model,)
     elif isinstance(work, msgspec.Struct):
         yield from _tasks_in(msgspec.structs.astuple(work))
     elif isinstance(work, list | tuple | dict):

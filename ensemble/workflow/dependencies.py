@@ -1,6 +1,7 @@
 """Resolves the dependencies of a workflow or of a script's changes, and checks the order that they give."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,6 +15,8 @@ from ensemble.workflow.entry_graph import EntryOf, by_entry
 from ensemble.workflow.groups import GroupTable
 from ensemble.workflow.order import Order
 from ensemble.workflow.resolver import DependencyRefused, History, Link, Place, Resolver
+from ensemble.workflow.sweeps.collapsing import Collapsed, CopiesDiffer
+from ensemble.workflow.sweeps.walks import all_models
 from ensemble.workflow.task_index import TaskIndex
 
 _MOST_NODES_SEARCHED = 200_000
@@ -34,9 +37,14 @@ class Change(NamedTuple):
 class Dependencies:
     """Turns the `Wanted` and `Referred` in compiled tasks into groups, and refuses what could never run."""
 
-    def __init__(self, history: History | None = None, place: Place = lambda uid, at, near: "") -> None:
+    def __init__(
+        self,
+        history: History | None = None,
+        place: Place = lambda uid, at, near: "",
+        groups: GroupTable | None = None,
+    ) -> None:
         self.index = TaskIndex()
-        self.groups = GroupTable()
+        self.groups = groups or GroupTable()
         self._unfilled: dict[str, Sequence[str]] = {}
         """For each task of the last changes, the text of each of its dependencies with its placeholders."""
         self.aliases: Mapping[str, str] = {}
@@ -94,9 +102,11 @@ class Dependencies:
         named = (each.group for task in tasks for each in task.after) if members else ()
         return {group: members[group] for group in named if group in members}
 
-    def entry_graph(self, entry_of: EntryOf | None = None) -> list[EntryOrder]:
-        """Sums up the dependencies of the last changes."""
-        return by_entry(self.index, self.groups, self._unfilled, entry_of)
+    def entry_graph(
+        self, entry_of: EntryOf | None = None, sizes: Mapping[str, int] | None = None
+    ) -> list[EntryOrder]:
+        """Sums up the dependencies of the last changes. `sizes` has the tasks that stand for whole sweeps."""
+        return by_entry(self.index, self.groups, self._unfilled, entry_of, sizes or {})
 
     def new_warnings(self) -> list[str]:
         """Returns the warnings that it has not returned before. There is at most one of a kind."""
@@ -201,10 +211,25 @@ class Dependencies:
 
 def resolve_workflow(workflow: Workflow) -> list[str]:
     """Resolves the dependencies of a whole workflow, in place, and returns the warnings about them."""
-    dependencies = Dependencies(place=workflow.field_place)
+    if not any(task.after for task, _ in all_models(workflow.pipelines)):
+        return []
     with collector_paused():
-        pipelines = dependencies.resolve(list(map(Change.whole, workflow.pipelines)))
-        workflow.entry_graph = dependencies.entry_graph(workflow.entry_of)
-    workflow.pipelines = pipelines
-    workflow.groups = dependencies.groups_of(t for p in pipelines for s in p.stages for t in s.tasks)
-    return dependencies.new_warnings()
+        collapsed = Collapsed(workflow.pipelines)
+        if collapsed.sweeps:
+            with suppress(DependencyRefused, CopiesDiffer):
+                return _resolve(workflow, collapsed)
+            # A message can name any copy, so it is found among all of them.
+            collapsed = Collapsed(workflow.pipelines, lists_all=True)
+        return _resolve(workflow, collapsed)
+
+
+def _resolve(workflow: Workflow, collapsed: Collapsed) -> list[str]:
+    dependencies = Dependencies(place=workflow.field_place, groups=collapsed.groups)
+    pipelines = dependencies.resolve(list(map(Change.whole, collapsed.pipelines)))
+    if (warnings := dependencies.new_warnings()) and collapsed.sweeps:
+        raise CopiesDiffer
+    workflow.pipelines = collapsed.restored(pipelines)
+    sizes = {uid: sweep.size for uid, sweep in collapsed.sweeps.items()}
+    workflow.entry_graph = dependencies.entry_graph(workflow.entry_of, sizes)
+    workflow.groups = dependencies.groups_of(task for task, _ in all_models(workflow.pipelines))
+    return warnings

@@ -25,8 +25,8 @@ class _Alike(Struct):
     copies: int = 0
     groups: set[str] = field(default_factory=set)
 
-    def add(self, text: str) -> None:
-        self.copies += 1
+    def add(self, text: str, copies: int = 1) -> None:
+        self.copies += copies
         self.differ = self.differ or text != self.first
 
     def __str__(self) -> str:
@@ -34,10 +34,15 @@ class _Alike(Struct):
 
 
 def by_entry(
-    index: TaskIndex, groups: GroupTable, unfilled: Mapping[str, Sequence[str]], entry_of: EntryOf | None
+    index: TaskIndex,
+    groups: GroupTable,
+    unfilled: Mapping[str, Sequence[str]],
+    entry_of: EntryOf | None,
+    sizes: Mapping[str, int],
 ) -> list[EntryOrder]:
     """Returns the entries that come after others. `unfilled` has the written text of each task's dependencies.
 
+    `sizes` has the tasks that stand for whole sweeps.
     A script has no entries, and no `entry_of`. There, names that differ only in their numbers count as one.
     """
 
@@ -60,7 +65,7 @@ def by_entry(
         if key not in entries:
             entries[key] = _Alike(text, _general(text)), {}
         copies, awaited = entries[key]
-        copies.add(text)
+        copies.add(text, sizes.get(uid, 1))
         for dependency, written in zip(index.tasks[uid][0].after, texts, strict=True):
             text = written or members(dependency.group)
             general = text if entry_of else _general(text)
@@ -71,6 +76,8 @@ def by_entry(
 
     @cache
     def size(names: frozenset[str]) -> int:
+        if len(names) == 1:
+            return len(groups.of(min(names)))
         return len({uid for group in names for uid in groups.of(group)})
 
     return [

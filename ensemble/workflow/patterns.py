@@ -66,7 +66,7 @@ class Names(Generic[_Item]):
     def matching(self, pattern: NamePattern) -> list[_Item]:
         if len(pattern) == 1:
             return [self._items[position][1] for position in self._positions.get(pattern[0], ())]
-        names = (name for name in self._near(pattern) if _fits(name, pattern))
+        names = (name for name in self._near(pattern) if fits(name, pattern))
         return [self._items[at][1] for at in sorted(at for name in names for at in self._positions[name])]
 
     def _near(self, pattern: NamePattern) -> Iterable[str]:
@@ -98,7 +98,7 @@ class Names(Generic[_Item]):
             yield joined[joined.rfind("\0", 0, start) + 1 : joined.find("\0", start + 1)]
 
 
-def _fits(name: str, pattern: Sequence[str]) -> bool:
+def fits(name: str, pattern: Sequence[str]) -> bool:
     """Returns whether a name matches a pattern that has a star. It never backtracks, however many there are."""
     start, end = len(pattern[0]), len(name) - len(pattern[-1])
     if start > end or not (name.startswith(pattern[0]) and name.endswith(pattern[-1])):

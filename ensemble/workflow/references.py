@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from posixpath import join
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ensemble.exceptions import Refused
-from ensemble.model.task import FilePlace, PipelineSpec, StageSpec, TaskSpec, Transfer
+from ensemble.model.task import FilePlace, PipelineSpec, StageSpec, Sweep, TaskSpec, Transfer
 from ensemble.workflow import naming
 from ensemble.workflow.after import Referred
 from ensemble.workflow.session_uids import SessionUids
+from ensemble.workflow.sweeps import walks
 from launch_methods.recipe import Part, Word
 from resource_configs.errors import suggest
 
@@ -44,6 +46,15 @@ class _Entry(NamedTuple):
 def _keys(part: PipelineSpec | StageSpec | TaskSpec) -> tuple[str, ...]:
     """Returns the names by which a reference may call a pipeline, a stage or a task."""
     return (part.uid, part.name) if part.name else (part.uid, "None", "")
+
+
+def _decisive(sweep: Sweep) -> object:
+    """Returns the texts of a sweep's model that say which task is meant."""
+    transfers = (*sweep.model.inputs, *sweep.model.outputs)
+    for source in (each.source for each in transfers if each.source.base == "task"):
+        if any(map(walks.marks_of(sweep).pattern(source.path).fullmatch, naming.OUTPUT_NAMES)):
+            return walks.EACH_COPY  # Those files are named by the uid.
+    return [each for t in transfers for each in (t.source, t.target) if each.base == "reference"]
 
 
 class Directory:
@@ -89,15 +100,23 @@ class Directory:
         for position in positions:
             # A callback may yet make the task that is meant; the stage is then read again.
             lenient = lenient_from is not None and position >= lenient_from
-            tasks = []
-            for task in stages[position].tasks:
-                referrer = _Entry(pipeline, position, task)
-                try:
-                    tasks.append(self._link_task(referrer, lenient))
-                except ValueError as error:
-                    raise Refused(f"{place(task.uid)}{referrer.path}: {error}") from None
-            stages[position] = replace(stages[position], tasks=tuple(tasks))
+            link = partial(self._link_in, pipeline, position, place, lenient)
+            stages[position] = walks.rewritten(stages[position], link, _decisive)
         return replace(pipeline, stages=tuple(stages))
+
+    def _link_in(
+        self,
+        pipeline: PipelineSpec,
+        position: int,
+        place: Callable[[str], str],
+        lenient: bool,
+        task: TaskSpec,
+    ) -> TaskSpec:
+        referrer = _Entry(pipeline, position, task)
+        try:
+            return self._link_task(referrer, lenient)
+        except ValueError as error:
+            raise Refused(f"{place(task.uid)}{referrer.path}: {error}") from None
 
     def _link_task(self, referrer: _Entry, lenient: bool) -> TaskSpec:
         task = referrer.task

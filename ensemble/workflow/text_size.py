@@ -2,11 +2,13 @@
 
 import os
 import resource
+from collections import Counter
 from functools import cache
 
 import msgspec
 
-from ensemble.model.task import TaskSpec
+from ensemble.model.task import Sweep, TaskSpec
+from ensemble.workflow.sweeps.marks import Marks, marked_axes, marks_in, samples
 
 # The client and the pilot each hold the text about three times over, as tasks and as the journal's bytes.
 _COPIES = 4
@@ -19,6 +21,13 @@ REMEDY = "Put long values in a file and give tasks its name, or split the run."
 def of(task: TaskSpec) -> int:
     """Returns the bytes that a task takes in the journal."""
     return len(_ENCODER.encode(task))
+
+
+def of_longest(sweep: Sweep, part: object) -> int:
+    """Returns a number of bytes that a part of a sweep's model has in no copy more than."""
+    columns = Marks(marked_axes(sweep.axes)).columns
+    letters = sum(n * max(map(len, samples(columns[each]))) for each, n in Counter(marks_in(part)).items())
+    return len(_ENCODER.encode(part)) + letters * len(r"\u0000")
 
 
 def excess(total: int) -> str | None:

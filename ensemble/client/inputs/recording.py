@@ -3,20 +3,23 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from posixpath import basename, join, normpath
+from posixpath import join, normpath
 
 from msgspec.structs import replace
 
 from ensemble import paths
 from ensemble.client import files
+from ensemble.client.inputs.deliveries import Deliveries, final_target
+from ensemble.client.inputs.swept_paths import SweptPaths
 from ensemble.client.inputs.versions import Versions
-from ensemble.model.task import FileRole, InputFile, PipelineSpec, StageSpec, TaskSpec, Transfer
-from ensemble.session.real_paths import upwards
+from ensemble.model.task import FileRole, InputFile, PipelineSpec, StageSpec, Sweep, TaskSpec
 from ensemble.workflow import templates
 from ensemble.workflow.compile import Workflow
+from ensemble.workflow.sweeps import walks
+from ensemble.workflow.sweeps.marks import MARK, names_in
 from launch_methods import command, shell
 
 _PLAIN = re.compile(r"[\w./+-]+")
@@ -28,20 +31,19 @@ class Recorder:
     def __init__(self, origin: Path, workflow: Workflow) -> None:
         """Of `workflow` it takes only `shared_data` and `outputs`."""
         self._origin = paths.normal(origin)
-        self._delivered: set[str] = set()
-        """What staging writes on the user's side. That is the workflow's own product, and no input."""
+        self._delivered = Deliveries(self._origin)
         self._versions = Versions(self._delivered)
         self._entries: dict[tuple[str, FileRole], InputFile | None] = {}
         self._of_executables: dict[object, tuple[InputFile, ...]] = {}
         """The files of tasks that have no others."""
-        self._file_at, self._names_in = cache(_file_at), cache(_names_in)
+        self._file_at, self._names_in = cache(_file_at), cache(names_in)
         self._is_on_path = cache(lambda name: name in shell.BUILTINS or shutil.which(name) is not None)
         self._shared = [
-            (normpath(self._final_target(each, each.target.path)), self._absolute(each.source.path))
+            (normpath(final_target(each, each.target.path)), self._absolute(each.source.path))
             for each in files.parse("shared_data", workflow.shared_data)
             if each.source.base == "origin" and each.target.base == "shared"
         ]
-        self._note_deliveries(files.parse("outputs", workflow.outputs))
+        self._delivered.note(files.parse("outputs", workflow.outputs))
 
     def pipelines(self, pipelines: Sequence[PipelineSpec]) -> list[PipelineSpec]:
         """Returns the pipelines with their tasks' files as they are now."""
@@ -55,10 +57,24 @@ class Recorder:
         self._file_at.cache_clear()
         self._names_in.cache_clear()
         for stage in stages:
-            for task in stage.tasks:
-                if task.inputs or task.outputs:
-                    self._note_deliveries(task.inputs + task.outputs)
-        return [replace(stage, tasks=tuple(map(self._task, stage.tasks))) for stage in stages]
+            for each in walks.sweeps_of(stage):
+                if isinstance(each, Sweep):
+                    self._delivered.note_sweep(each)
+                elif each.inputs or each.outputs:
+                    self._delivered.note(each.inputs + each.outputs)
+        return [walks.rewritten(stage, self._task, self._decisive) for stage in stages]
+
+    def _decisive(self, sweep: Sweep) -> list[object]:
+        """Returns the texts of a sweep's model that `_task` needs the values of. It finds no file at any other mark."""
+        swept = SweptPaths(sweep, self._origin, self._names_in)
+        decisive = [
+            *swept.of_commands(self._is_on_path),
+            *swept.of_inputs(self._delivered, bool(self._shared)),
+        ]
+        task = sweep.model
+        if task.creates and (decisive or task.files or task.inputs or self._executables(sweep.copy(0))):
+            decisive += swept.of_created()
+        return [*decisive, *swept.that_may_coincide()]
 
     def _task(self, task: TaskSpec) -> TaskSpec:
         executables = self._executables(task)
@@ -92,8 +108,10 @@ class Recorder:
         return *kept, *filled
 
     def _entry(self, path: str, role: FileRole) -> InputFile | None:
-        if self._delivered and not self._delivered.isdisjoint(upwards(path)):
+        if self._delivered.covers(path):
             return None
+        if MARK.search(path):
+            return InputFile(self._short(path), "", role)
         if role in ("named", "read", "executable") and os.path.isdir(path):
             return None
         if (version := self._versions.of(path)) is None:
@@ -117,7 +135,7 @@ class Recorder:
     def _beside(self, task: TaskSpec, name: str) -> str | None:
         directory = task.workdir or task.sandbox
         if task.inputs and not task.workdir:
-            targets = (self._final_target(t, t.target.path) for t in task.inputs if t.target.base == "task")
+            targets = (final_target(t, t.target.path) for t in task.inputs if t.target.base == "task")
             if normpath(name) in map(normpath, targets):
                 return None  # Staging brings it.
         places = (directory, self._origin) if directory.startswith("/") else (self._origin,)
@@ -150,19 +168,6 @@ class Recorder:
                         if self._versions.of(part):  # Or a task is to put it there.
                             yield part, "shared_data"
 
-    def _note_deliveries(self, transfers: Iterable[Transfer]) -> None:
-        for each in transfers:
-            if each.target.base == "origin" or each.target.path.startswith("/"):
-                path = self._absolute(each.target.path)
-                self._delivered.add(normpath(self._final_target(each, path, os.path.isdir(path))))
-
-    @staticmethod
-    def _final_target(transfer: Transfer, target: str, is_directory: bool = False) -> str:
-        """Returns the path that a transfer writes, which is in its target if that is a directory."""
-        written = transfer.target.path
-        receives = not transfer.named and (is_directory or written.endswith("/") or not written.strip("./"))
-        return join(target, basename(transfer.source.path.rstrip("/"))) if receives else target
-
     def _absolute(self, path: str) -> str:
         return paths.normal(join(self._origin, path))
 
@@ -172,13 +177,6 @@ class Recorder:
 
 def _file_at(directory: str, name: str) -> str | None:
     return paths.normal(path) if os.path.isfile(path := f"{directory}/{name}") else None
-
-
-def _names_in(directory: str) -> frozenset[str]:
-    try:
-        return frozenset(os.listdir(directory))
-    except OSError:
-        return frozenset()
 
 
 def record(workflow: Workflow, origin: Path) -> None:

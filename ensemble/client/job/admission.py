@@ -1,7 +1,8 @@
 """Checks that tasks can run in a given job: before the queue, and for what a script adds later."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -16,6 +17,7 @@ from ensemble.session.config import usable_seconds
 from ensemble.text import duration
 from ensemble.workflow import text_size
 from ensemble.workflow.references import path_of
+from ensemble.workflow.sweeps import walks
 from launch_methods.base import LaunchMethod, Site
 from resource_configs.errors import suggest
 from resource_configs.mistakes import short_repr
@@ -48,12 +50,24 @@ class Admission(ABC):
     ) -> int:
         """Checks some stages of a pipeline. Returns the bytes of their tasks, added to `text_bytes`."""
         for stage in stages:
-            for task in stage.tasks:
-                text_bytes += (size := text_size.of(task))
+            for task, stored in _to_check(stage):
+                size = text_size.of(task)
+                text_bytes += size if stored else 0
                 problem = self.problem(task, size) or text_size.excess(text_bytes)
                 if problem := problem or (pipeline.services and self.add_service(task)) or None:
                     raise Refused(f"{place(task.uid)}{path_of(pipeline, stage, task)}: {problem}")
         return text_bytes
+
+
+def _to_check(stage: StageSpec) -> Iterator[tuple[TaskSpec, bool]]:
+    """Yields the tasks, each with whether its text is stored. A sweep's first copy does for all that are short."""
+    for each in walks.sweeps_of(stage):
+        if isinstance(each, TaskSpec):
+            yield each, True
+            continue
+        yield each.copy(0), True
+        if text_size.of_longest(each, each.model.recipe) >= command_size.LONGEST_WORD:
+            yield from ((task, False) for task, _ in walks.Kinds(each, each.model.recipe, by_digits_too=True))
 
 
 @dataclass
@@ -104,15 +118,13 @@ class JobAdmission(Admission):
             )
         return self.misfit(task.shape)
 
-    def check_steps(self, shapes: Sequence[Shape], most: int, jobs: int = 1) -> None:
+    def check_steps(self, shapes: Counter[Shape], most: int, jobs: int = 1) -> None:
         """Refuses tasks that take more launcher calls than the `most` that the site allows each of so many jobs."""
-        if not most or len(shapes) < most * jobs:
+        if not most or shapes.total() < most * jobs:
             return
         idle = IdleJob(self.site.nodes, self.rules)
-        counted = {
-            shape for shape in set(shapes) if self.rules.launches(shape) and not idle.is_node_local(shape)
-        }
-        if (steps := sum(shape in counted for shape in shapes)) >= most * jobs:
+        counted = {shape for shape in shapes if self.rules.launches(shape) and not idle.is_node_local(shape)}
+        if (steps := sum(shapes[shape] for shape in counted)) >= most * jobs:
             raise Refused(
                 f"{steps:,} tasks go through {self.method.name}, and {self.machine} "
                 f"allows a job {most:,} such calls. Set node_local_mpi or launch_method: flux, or split the "

@@ -55,6 +55,14 @@ def file_of_all_ranks(task: TaskSpec) -> str | None:
     return None
 
 
+def compares_files(model: TaskSpec) -> bool:
+    """Returns whether `file_of_all_ranks` compares the names of files, in which the digits of a value then count."""
+    programs = model.recipe.programs
+    return len(programs) > 1 and any(
+        _HAS_OUTPUT.search(model.recipe.prefix + _text(each)) for each in programs
+    )
+
+
 def outside_the_prefix(task: TaskSpec) -> str | None:
     """Returns the first part of the command that does not run under the task's prefix."""
     prefix = task.recipe.prefix.strip()

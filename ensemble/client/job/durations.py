@@ -3,20 +3,24 @@
 The warning rests on bounds that no schedule can beat. The advice rests on a schedule in waves.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
 from math import ceil, floor, inf
 from typing import NamedTuple
 
-from ensemble.model.graph import Graph
+from msgspec.structs import replace
+
+from ensemble.model.graph import Graph, members_of
 from ensemble.model.shape import Shape
-from ensemble.model.task import PipelineSpec, RunningLimit
+from ensemble.model.task import PipelineSpec, RunningLimit, StageSpec, Sweep
 from ensemble.scheduler.rules import Rules
 from ensemble.session.config import Config, usable_seconds
 from ensemble.text import count, duration
+from ensemble.workflow import identity
 from ensemble.workflow.compile import Workflow
+from ensemble.workflow.sweeps import walks
 from resource_configs.topology import Topology
 
 _MOST_NODES = 100_000
@@ -66,16 +70,41 @@ def warnings(workflow: Workflow, config: Config, node: Topology, rules: Rules) -
 
 def _least_in_turn(workflow: Workflow) -> tuple[float, str]:
     """Returns the seconds that `after` or `max_running` make the tasks take at least, and which of the two does."""
-    tasks = [task for pipeline in workflow.pipelines for stage in pipeline.stages for task in stage.tasks]
+    tasks = list(walks.all_models(workflow.pipelines))
     entries: defaultdict[RunningLimit, float] = defaultdict(float)
-    for task in tasks:
+    for task, copies in tasks:
         if task.limit:
-            entries[task.limit] += task.duration / task.limit.most
+            entries[task.limit] += copies * task.duration / task.limit.most
     chain = 0.0
-    if any(task.after for task in tasks):
-        ways = Graph(workflow.pipelines, workflow.groups).longest_ways({t.uid: t.duration for t in tasks})
-        chain = max(ways.values())
+    if any(task.after for task, _ in tasks):
+        chain = max(_graph_of_models(workflow).longest_ways({t.uid: t.duration for t, _ in tasks}).values())
     return max((chain, "after"), (max(entries.values(), default=0), "max_running"))
+
+
+def _graph_of_models(workflow: Workflow) -> Graph:
+    """Returns the order of a workflow in which a sweep is one task: its copies wait for the same, and take as long."""
+    stages = [stage for pipeline in workflow.pipelines for stage in pipeline.stages]
+    sweeps = [each for stage in stages for each in walks.sweeps_of(stage) if isinstance(each, Sweep)]
+    if not sweeps:
+        return Graph(workflow.pipelines, workflow.groups)
+    sweeps.sort(key=lambda sweep: sweep.numbering)
+    firsts = [sweep.numbering[1] for sweep in sweeps]
+
+    def model_of(uid: str) -> str:
+        number = identity.number_of(uid)
+        at = -1 if number is None else bisect_right(firsts, number) - 1
+        is_copy = number is not None and at >= 0 and number - firsts[at] < sweeps[at].size
+        return sweeps[at].model.uid if is_copy else uid
+
+    groups = {}
+    for name in {each.group for task, _ in walks.all_models(workflow.pipelines) for each in task.after}:
+        if (members := tuple(set(map(model_of, members_of(name, workflow.groups))))) != (name,):
+            groups[name] = members
+
+    def listed(stage: StageSpec) -> StageSpec:
+        return replace(stage, tasks=tuple(task for task, _ in walks.models(stage)))
+
+    return Graph((replace(p, stages=tuple(map(listed, p.stages))) for p in workflow.pipelines), groups)
 
 
 class _Work:
@@ -94,10 +123,11 @@ class _Work:
             chain: list[frozenset[tuple[_Kind, int]]] = []
             stages = () if pipeline.services else pipeline.stages
             for stage in stages:
-                if timed := [task for task in stage.tasks if task.duration]:
-                    kinds = Counter(
-                        _Kind(t.duration, t.shape, bool(t.recipe.checkpoint_signal)) for t in timed
-                    )
+                kinds: Counter[_Kind] = Counter()
+                for task, copies in walks.models(stage):
+                    if task.duration:
+                        kinds[_Kind(task.duration, task.shape, bool(task.recipe.checkpoint_signal))] += copies
+                if kinds:
                     self._steps[len(chain)].update(kinds)
                     self.kinds.update(kinds)
                     chain.append(frozenset(kinds.items()))

@@ -3,9 +3,12 @@
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from functools import cache
 
 from ensemble.model.task import TaskSpec
+from ensemble.workflow.sweeps.marks import with_marks, word_mark
+from ensemble.workflow.yaml.shellrisks import Word
 from ensemble.workflow.yaml.shellscan import outline
 from launch_methods.recipe import Recipe, texts_of
 from launch_methods.shell import argument
@@ -47,9 +50,7 @@ class MpiPrograms:
     def _second_in(self, text: str) -> str | None:
         previous = None
         for start, call, _ in outline(text).commands:
-            words = [word.text for word in call if not _BEFORE_A_PROGRAM.fullmatch(word.text)]
-            is_script = len(words) > 1 and _PYTHON.fullmatch(os.path.basename(words[0]))
-            if not (words and self._uses_mpi(words[1] if is_script else words[0])):
+            if not ((program := _program(call)) and self._uses_mpi(program)):
                 continue
             is_in_a_loop = len(_DO.findall(text, 0, start)) > len(_DONE.findall(text, 0, start))
             if is_in_a_loop or (previous is not None and not _ALTERNATIVE.search(text, previous, start)):
@@ -68,6 +69,23 @@ class MpiPrograms:
         except OSError:
             return False
         return (_LINKS_MPI if head.startswith(b"\x7fELF") else _IMPORTS_MPI).search(head) is not None
+
+
+def has_swept_program(model: TaskSpec) -> bool:
+    """Returns whether `second_start` may read a different program for each copy of a sweep."""
+    if not model.shape.launched:
+        return False
+    stand_in = word_mark(0)
+    texts = _texts_of_ranks(with_marks(model.recipe, lambda found: stand_in))
+    calls = (call for text in filter(_HAS_SEVERAL.search, texts) for _, call, _ in outline(text).commands)
+    return any(stand_in in _program(call) for call in calls)
+
+
+def _program(call: Sequence[Word]) -> str:
+    """Returns the program or the Python script that a simple command runs, if any."""
+    words = [word.text for word in call if not _BEFORE_A_PROGRAM.fullmatch(word.text)]
+    is_script = len(words) > 1 and _PYTHON.fullmatch(os.path.basename(words[0]))
+    return words[1] if is_script else "".join(words[:1])
 
 
 def _texts_of_ranks(recipe: Recipe) -> list[str]:

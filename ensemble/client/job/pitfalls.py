@@ -9,10 +9,12 @@ from pathlib import Path
 from posixpath import basename, join, normpath
 
 from ensemble.client.job import commands
-from ensemble.client.job.mpi_programs import MpiPrograms
-from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec, Transfer
+from ensemble.client.job.mpi_programs import MpiPrograms, has_swept_program
+from ensemble.model.task import PipelineSpec, StageSpec, Sweep, TaskSpec, Transfer
 from ensemble.text import count, printable, shorten
 from ensemble.workflow.references import path_of
+from ensemble.workflow.sweeps import walks
+from ensemble.workflow.sweeps.marks import may_be_alike, word_mark
 
 _Entry = tuple[PipelineSpec, StageSpec, TaskSpec]
 
@@ -43,8 +45,29 @@ def of_commands(pipelines: Sequence[PipelineSpec], given: set[object], origin: P
             yield warning
 
 
-def _entries(pipelines: Sequence[PipelineSpec]) -> Iterator[_Entry]:
-    return ((p, stage, task) for p in pipelines for stage in p.stages for task in stage.tasks)
+def _found(
+    pipelines: Sequence[PipelineSpec],
+    check: Callable[[TaskSpec], str | None],
+    digits_matter: Callable[[TaskSpec], bool] = lambda model: False,
+) -> Iterator[tuple[_Entry, str, int]]:
+    """Yields the tasks in whose recipes a check finds something, with that and the number of copies like them.
+
+    Of a sweep's copies that differ only in their digits it checks one, unless `digits_matter` for its model.
+    """
+    for pipeline in pipelines:
+        for stage in pipeline.stages:
+            for each in walks.sweeps_of(stage):
+                if isinstance(each, TaskSpec):
+                    if finding := check(each):
+                        yield (pipeline, stage, each), finding, 1
+                    continue
+                kinds = walks.kinds_of_recipes(each, digits_matter(each.model))
+                # A product of long lists is searched only if some value is suspect beside the first of the others.
+                if kinds.is_large_product and not any(map(check, kinds.along_the_axes())):
+                    continue
+                for task, copies in kinds:
+                    if finding := check(task):
+                        yield (pipeline, stage, task), finding, copies
 
 
 def _common_targets(pipelines: Sequence[PipelineSpec], origin: str) -> Iterator[str]:
@@ -52,8 +75,14 @@ def _common_targets(pipelines: Sequence[PipelineSpec], origin: str) -> Iterator[
 
     Stages of one pipeline follow each other, so a later one may well replace an earlier one's file.
     """
-    writers = [entry for entry in _entries(pipelines) if entry[2].outputs]
-    uses = Counter(each.target.path for _, _, task in writers for each in task.outputs)
+    with_outputs = [
+        (pipeline, stage, each)
+        for pipeline in pipelines
+        for stage in pipeline.stages
+        for each in walks.sweeps_of(stage)
+        if _model(each).outputs
+    ]
+    uses: Counter[str] = Counter()
     is_directory = cache(os.path.isdir)
     bases = {"origin": origin, "shared": "$SHARED", "session": "session:", "sessions": "resource:"}
 
@@ -72,6 +101,35 @@ def _common_targets(pipelines: Sequence[PipelineSpec], origin: str) -> Iterator[
         # The file system is asked only about targets that repeat.
         return join(path, name) if uses[target.path] > 1 and is_directory(path) else path, ""
 
+    def stands_apart(sweep: Sweep) -> bool:
+        """Returns whether each copy of a sweep is sure to have targets that no other task has."""
+        marks, outputs = walks.marks_of(sweep), sweep.model.outputs
+        if sweep.size < len(with_outputs) or not marks.has_file_names(outputs):
+            return False
+        own = [key for key in map(final, outputs) if key]
+        others = [t for *_, each in with_outputs if each is not sweep for t in _model(each).outputs]
+        if not own:
+            return True
+        if any(
+            isinstance(e, Sweep) and not walks.marks_of(e).has_file_names(e.model.outputs)
+            for *_, e in with_outputs
+        ):
+            return False
+        # Another task's target may turn out to be a directory, or not.
+        taken = [path for key in map(final, others) if key for path in (key[0], f"{key[0]}/{word_mark(0)}")]
+        return all(
+            marks.is_unique("/".join(key))
+            and not any(may_be_alike(key[0], path) for path in (*taken, *(other[0] for other in own[:at])))
+            for at, key in enumerate(own)
+        )
+
+    writers: list[_Entry] = []
+    for pipeline, stage, each in with_outputs:
+        if isinstance(each, TaskSpec):
+            writers.append((pipeline, stage, each))
+        elif not stands_apart(each):
+            writers += ((pipeline, stage, task) for task in each.copies())
+    uses.update(each.target.path for _, _, task in writers for each in task.outputs)
     last: dict[tuple[str, str], _Entry] = {}
     clashes: dict[tuple[str, str], dict[str, _Entry]] = {}
     for entry in writers:
@@ -91,18 +149,25 @@ def _common_targets(pipelines: Sequence[PipelineSpec], origin: str) -> Iterator[
         )
 
 
+def _model(each: Sweep | TaskSpec) -> TaskSpec:
+    return each.model if isinstance(each, Sweep) else each
+
+
+def _launcher_called(task: TaskSpec) -> str | None:
+    for text in (task.recipe.prefix, *(program.executable for program in task.recipe.programs)):
+        if _MENTION.search(text) and (found := _LAUNCHER.search(_QUOTED.sub("_", text))):
+            return found[1]
+    return None
+
+
 def _own_launchers(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
     """Warns of commands that call a launcher themselves."""
     first: dict[bool, tuple[_Entry, str]] = {}
     tasks: Counter[bool] = Counter()
-    for entry in _entries(pipelines):
-        recipe = entry[2].recipe
-        for text in (recipe.prefix, *(program.executable for program in recipe.programs)):
-            if _MENTION.search(text) and (found := _LAUNCHER.search(_QUOTED.sub("_", text))):
-                several = entry[2].shape.ranks > 1
-                first.setdefault(several, (entry, found[1]))
-                tasks[several] += 1
-                break
+    for entry, launcher, copies in _found(pipelines, _launcher_called):
+        several = entry[2].shape.ranks > 1
+        first.setdefault(several, (entry, launcher))
+        tasks[several] += copies
     for several, (entry, launcher) in first.items():
         others = f" (and {count(tasks[several] - 1, 'more task')})" if tasks[several] > 1 else ""
         effect = (
@@ -117,7 +182,7 @@ def _own_launchers(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
 
 
 def _common_files(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
-    for tasks, file in _findings(pipelines, commands.file_of_all_ranks):
+    for tasks, file in _findings(pipelines, commands.file_of_all_ranks, commands.compares_files):
         yield (
             f"{tasks} writes to {file} from each of its ranks, so they overwrite each other's output. Name the "
             "file as the task's `stdout` or `stderr` to get the lines of all ranks, or put $ENSEMBLE_RANK in its name."
@@ -150,7 +215,7 @@ def _background_commands(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
 
 
 def _second_mpi_starts(pipelines: Sequence[PipelineSpec], origin: Path) -> Iterator[str]:
-    for tasks, call in _findings(pipelines, MpiPrograms(str(origin)).second_start):
+    for tasks, call in _findings(pipelines, MpiPrograms(str(origin)).second_start, has_swept_program):
         yield (
             f"{tasks} starts MPI a second time in its ranks, with `{call}`, which fails or hangs under most "
             "launchers. Give each run of an MPI program a task of its own; they can share a `sandbox`."
@@ -158,11 +223,13 @@ def _second_mpi_starts(pipelines: Sequence[PipelineSpec], origin: Path) -> Itera
 
 
 def _findings(
-    pipelines: Sequence[PipelineSpec], check: Callable[[TaskSpec], str | None]
+    pipelines: Sequence[PipelineSpec],
+    check: Callable[[TaskSpec], str | None],
+    digits_matter: Callable[[TaskSpec], bool] = lambda model: False,
 ) -> Iterator[tuple[str, str]]:
     """Yields at most one pair: words for the tasks in which the check finds something, and its first finding."""
-    found = ((entry, finding) for entry in _entries(pipelines) if (finding := check(entry[2])))
-    for entry, text in found:
-        others = sum(1 for _ in found)
+    found = _found(pipelines, check, digits_matter)
+    for entry, text, copies in found:
+        others = copies - 1 + sum(number for *_, number in found)
         more = f" (and {count(others, 'more task')})" if others else ""
         yield path_of(*entry) + more, shorten(printable(text), 80)

@@ -17,6 +17,7 @@ from ensemble.journal.node_hours import greatest_cost
 from ensemble.journal.pools import JobSize, Pool, Pools
 from ensemble.model.shape import Shape
 from ensemble.text import count
+from ensemble.workflow.sweeps import walks
 
 _SLACK = 1e-9
 _GOES_ON = "only while `ensemble run` or your script is there. Otherwise go on with `ensemble resume`."
@@ -123,8 +124,8 @@ def _too_much_work(request: RunRequest, pools: Pools, plans: Mapping[str, JobPla
         allowed = (pool for pool in pools.pools if name in ("", pool.name))
         return min(max(shape.nodes_worth(p.node, p.rules.share_cores)) * p.node_share for p in allowed)
 
-    tasks = (task for pipeline in workflow.pipelines for stage in pipeline.stages for task in stage.tasks)
-    hours = sum(t.duration * fewest_nodes(t.shape, t.pool) for t in tasks if t.duration) / 3600
+    tasks = walks.all_models(workflow.pipelines)
+    hours = sum(n * t.duration * fewest_nodes(t.shape, t.pool) for t, n in tasks if t.duration) / 3600
     if hours > pools.max_node_hours:
         yield (
             f"By their `duration`, the tasks take at least {round(hours, 2):,g} node hours, and `max_node_hours` is "

@@ -15,6 +15,7 @@ from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 from ensemble.session.config import Sizing
 from ensemble.workflow.compile import Workflow
+from ensemble.workflow.sweeps import walks
 from launch_methods.recipe import Program, Recipe
 
 _ONE_GPU = Shape((RankShape(gpus=WHOLE_GPU),))
@@ -22,9 +23,7 @@ _ONE_GPU = Shape((RankShape(gpus=WHOLE_GPU),))
 
 def shapes_by_pool(pipelines: Iterable[PipelineSpec]) -> defaultdict[str, list[Shape]]:
     """Returns the different shapes of the tasks, by the pool that they name."""
-    kinds = dict.fromkeys(
-        (task.pool, task.shape) for pipeline in pipelines for stage in pipeline.stages for task in stage.tasks
-    )
+    kinds = dict.fromkeys((task.pool, task.shape) for task, _ in walks.all_models(pipelines))
     shapes = defaultdict(list)
     for pool, shape in kinds:
         shapes[pool].append(shape)

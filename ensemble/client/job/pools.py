@@ -18,6 +18,7 @@ from ensemble.model.shape import Shape
 from ensemble.session.config import NO_IDLE_TIMEOUT
 from ensemble.text import count
 from ensemble.worker.probe import probe
+from ensemble.workflow.sweeps import walks
 from resource_configs.schema import Machine, QueueSpec
 
 
@@ -148,7 +149,8 @@ class _Resolver:
                     "Lower it, or give that size as `nodes`."
                 )
             if most := machine.launch.max_steps:
-                shapes = [task.shape for stage in self._stages for task in stage.tasks if task.pool in names]
+                tasks = (each for stage in self._stages for each in walks.models(stage))
+                shapes = walks.shape_counts(each for each in tasks if each[0].pool in names)
                 sized.admission.check_steps(shapes, most, wanted.max_jobs)
         shortest = machine.batch.queues.get(job.queue, QueueSpec()).min_minutes
         job = replace(

@@ -11,8 +11,11 @@ from ensemble.client.job.target import JobPlan, resolve
 from ensemble.exceptions import Refused
 from ensemble.journal.pools import Pool, Pools
 from ensemble.model.job import JobRequest, Limits
+from ensemble.model.task import Sweep
 from ensemble.session.config import Config
 from ensemble.text import count
+from ensemble.workflow.sweeps import walks
+from ensemble.workflow.sweeps.marks import MARK
 
 _RANKS_AT_ONCE = 256
 _MOST_RANKS = 2048
@@ -31,9 +34,8 @@ def resolve_here(request: RunRequest) -> JobPlan:
     """Returns the job with which this computer rehearses the run. Refuses all that the real run would refuse."""
     real = resolve(request, here=False)
     real.config = msgspec.structs.replace(real.config, spares_files=True)
-    tasks = [
-        task for pipeline in request.workflow.pipelines for stage in pipeline.stages for task in stage.tasks
-    ]
+    stages = (stage for pipeline in request.workflow.pipelines for stage in pipeline.stages)
+    tasks = [task for stage in stages for task in walks.differing(stage, _start_of_workdir)]
     if workdir := next((task.workdir for task in tasks if os.path.isabs(task.workdir)), None):
         real.warnings.append(
             f"A rehearsal too runs commands in their `workdir`, such as {workdir}, where they can replace real results."
@@ -60,6 +62,11 @@ def resolve_here(request: RunRequest) -> JobPlan:
     note += ", in one job for each pool" if len(real.pools) > 1 else ""
     note += ", and the `setup` lines are left out." if real.config.job.setup else "."
     return replace(real, config=config, setting="local", scratch=None, warnings=[note, *real.warnings])
+
+
+def _start_of_workdir(sweep: Sweep) -> str:
+    """Returns the mark that decides whether a copy's `workdir` is absolute, if there is one."""
+    return found[0] if (found := MARK.match(sweep.model.workdir)) else ""
 
 
 def _one_job_each(pools: Pools, played: Mapping[str, Config]) -> Pools:

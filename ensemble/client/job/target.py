@@ -7,6 +7,7 @@ import re
 import shutil
 import time
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from math import ceil
@@ -25,9 +26,7 @@ from ensemble.client.job import chains, durations, fit, localhost, pitfalls, sha
 from ensemble.client.job.admission import Admission, JobAdmission, fit_beside
 from ensemble.client.job.request import RunRequest
 from ensemble.exceptions import Refused
-from ensemble.journal.records import FORMAT, PipelineAdded
-from ensemble.journal.state import SessionState
-from ensemble.journal.task_state import TaskState
+from ensemble.journal.records import FORMAT
 from ensemble.launching import choice, nodes
 from ensemble.model.job import JobRequest, Limits, NodePart
 from ensemble.model.shape import WHOLE_GPU, Shape
@@ -36,6 +35,7 @@ from ensemble.session.config import Config, Sizing
 from ensemble.text import count
 from ensemble.worker.probe import probe
 from ensemble.workflow.resource import ResourceDescription
+from ensemble.workflow.sweeps import walks
 from launch_methods.base import LaunchMethod, Settings, Site
 from launch_methods.registry import METHODS
 from resource_configs.catalog import load_machine
@@ -153,9 +153,9 @@ class _Resolver:
         self.here = here
         self.machine = machine = machine_of(request.resource, request.origin, request.resource_place)
         self.system = SYSTEMS[machine.batch.system]
-        state = SessionState(PipelineAdded(0, pipeline) for pipeline in request.workflow.pipelines)
-        self.tasks = list(state.tasks.values())
-        self.first_of: dict[Shape, TaskState] = {task.spec.shape: task for task in reversed(self.tasks)}
+        pipelines = request.workflow.pipelines
+        self.shapes = walks.shape_counts(walks.all_models(pipelines))
+        self.services = [task.shape for task, _ in walks.all_models(p for p in pipelines if p.services)]
         self.warnings = list(request.warnings)
         launch, wanted = machine.launch, self.wanted
         self.settings = Settings(
@@ -173,7 +173,7 @@ class _Resolver:
         self.method = METHODS[launch.method]
         self.limits = Limits(launch.max_concurrent, launch.max_per_node, machine.max_multi_node)
         self.share_cores = machine.share_cores if wanted.share_cores is None else wanted.share_cores
-        self.shares_gpus = any(0 < rank.gpus < WHOLE_GPU for shape in self.first_of for rank in shape.groups)
+        self.shares_gpus = any(0 < rank.gpus < WHOLE_GPU for shape in self.shapes for rank in shape.groups)
         self.topology: Topology | None = None
         self.directives: tuple[str, ...] = ()
         self.users_options = (*machine.batch.options, *machine.batch.extra_options, *wanted.batch_options)
@@ -201,7 +201,7 @@ class _Resolver:
         if not self.is_pool:
             self.warnings += check_workflow(request, admission)
             with errors_at(request.resource_place):
-                admission.check_steps([task.spec.shape for task in self.tasks], machine.launch.max_steps)
+                admission.check_steps(self.shapes, machine.launch.max_steps)
         name = request.title
         queue = machine.batch.queues.get(self.queue, QueueSpec())
         job = JobRequest(
@@ -250,7 +250,7 @@ class _Resolver:
             keeps_open=request.keeps_open,
             options=request.options,
             adaptive=bool(request.idle_seconds and not request.keeps_open)
-            or any(task.stage.spec.callback for task in self.tasks),
+            or any(stage.callback and stage.tasks for p in request.workflow.pipelines for stage in p.stages),
             sid=request.sid,
             wanted=wanted.model_dump(exclude_defaults=True),
         )
@@ -324,7 +324,7 @@ class _Resolver:
         return granted
 
     def _needs_gpus(self) -> bool:
-        return bool(self.wanted.gpus) or any(rank.gpus for shape in self.first_of for rank in shape.groups)
+        return bool(self.wanted.gpus) or any(rank.gpus for shape in self.shapes for rank in shape.groups)
 
     def _nodes_to_ask_for(self) -> Mapping[str, Topology]:
         machine, wanted = self.machine, self.wanted
@@ -338,7 +338,7 @@ class _Resolver:
                 machine=machine,
                 wanted=wanted,
                 users_options=self.users_options,
-                shapes=self.first_of,
+                shapes=self.shapes,
                 rules=self._rules(),
                 smt=self.smt,
                 needs_gpus=self._needs_gpus(),
@@ -352,7 +352,7 @@ class _Resolver:
             offer = None if wanted.exclusive else shared_nodes.Offer(node, node)
         if wanted.alloc_flags and machine.batch.system != "lsf":
             raise Refused("system_architecture: `options` are LSF's -alloc_flags. Use `batch_options` here.")
-        uses_scratch = any(rank.scratch_mb for shape in self.first_of for rank in shape.groups)
+        uses_scratch = any(rank.scratch_mb for shape in self.shapes for rank in shape.groups)
         more = [
             *(machine.batch.local_scratch_options if uses_scratch else ()),
             *(f"-alloc_flags {flag}" for flag in wanted.alloc_flags),
@@ -374,10 +374,8 @@ class _Resolver:
     def _part_of(self, offer: shared_nodes.Offer, number: int) -> Topology:
         """Settles what the job asks of each of `number` shared nodes, and returns that as a node."""
         shared_nodes.check_site(self.machine, self.system, self.queue, number, self.users_options)
-        services = [task.spec.shape for task in self.tasks if task.stage.pipeline.spec.services]
-        shapes = {task.spec.shape for task in self.tasks if not task.stage.pipeline.spec.services}
         node, self.part = shared_nodes.SharedJob(
-            self.wanted, offer, number, shapes, services, self._rules()
+            self.wanted, offer, number, self._shapes_of_tasks(), self.services, self._rules()
         ).part()
         self.shared_node = offer.most
         if self.topology:
@@ -421,20 +419,19 @@ class _Resolver:
         if not (wanted.nodes or wanted.cpus or wanted.gpus):
             rules = self._rules()
             needs["tasks"] = max(
-                (fit.nodes_for_whole_cores(shape, node, rules) or 1 for shape in self.first_of), default=1
+                (fit.nodes_for_whole_cores(shape, node, rules) or 1 for shape in self.shapes), default=1
             )
-            services = [task.spec.shape for task in self.tasks if task.stage.pipeline.spec.services]
-            if services:
+            if self.services:
                 needs["tasks"] = fit_beside(
-                    services,
-                    {t.spec.shape for t in self.tasks if not t.stage.pipeline.spec.services},
-                    node,
-                    rules,
-                    needs["tasks"],
+                    self.services, self._shapes_of_tasks(), node, rules, needs["tasks"]
                 )
         if (number := wanted.nodes or max(needs.values())) > _MOST_NODES:
             raise Refused(f"the job would have {number:,} nodes, more than any machine. Check the numbers.")
         return number
+
+    def _shapes_of_tasks(self) -> set[Shape]:
+        """Returns the shapes of all that are no services."""
+        return set(self.shapes - Counter(self.services))
 
     def _rules(self) -> Rules:
         return choice.assumed_rules(
@@ -447,8 +444,8 @@ class _Resolver:
     def _check_launcher(self, setting: fit.Setting) -> choice.EarlyCheck:
         has_setup = bool(self.machine.setup or self.wanted.setup)
         check = choice.EarlyCheck(self.settings, setting == "local", setting == "submitted", has_setup)
-        self.method = check.method(self.first_of, on_the_machine=bool(self.here))
-        if self.settings.method == "fork" and any(shape.mpi and shape.ranks > 1 for shape in self.first_of):
+        self.method = check.method(self.shapes, on_the_machine=bool(self.here))
+        if self.settings.method == "fork" and any(shape.mpi and shape.ranks > 1 for shape in self.shapes):
             self.warnings.append("`fork` starts ranks without MPI between them: each is rank 0 of 1 to MPI.")
         return check
 

@@ -17,10 +17,12 @@ from ensemble.journal.jobs import job_directory
 from ensemble.journal.records import GroupsDefined, PipelineAdded
 from ensemble.journal.state import SessionState
 from ensemble.launching import choice, task_launch
+from ensemble.model.task import Sweep
 from ensemble.session import job_script, store
 from ensemble.session.directory import Session
 from ensemble.views.planned import Plan, survey
 from ensemble.workflow.compile import Workflow
+from ensemble.workflow.sweeps import walks
 from launch_methods.base import Site
 from resource_configs.errors import suggest
 
@@ -39,7 +41,11 @@ def _of_pools(job_plan: JobPlan, session: Session, job: int) -> Plan:
     workflow, admission = job_plan.request.workflow, job_plan.admission
     assert isinstance(admission, PoolAdmission), "the session has pools"
     state = _state_of(workflow)
-    allowed = {uid: admission.pools_for(task.spec) for uid, task in state.tasks.items()}
+    allowed: dict[str, list[str]] = {}
+    for stage in (stage for pipeline in workflow.pipelines for stage in pipeline.stages):
+        for each in walks.sweeps_of(stage):
+            task, own = (each.model, each.uids()) if isinstance(each, Sweep) else (each, [each.uid])
+            allowed.update(dict.fromkeys(own, admission.pools_for(task)))
     plans, warnings = {}, list(job_plan.warnings)
     for number, (name, of_pool) in enumerate(job_plan.pools.items(), job):
         uids = {uid for uid, names in allowed.items() if name in names}
@@ -66,7 +72,7 @@ def _state_of(workflow: Workflow) -> SessionState:
 
 def _of_job(job_plan: JobPlan, workflow: Workflow, session: Session, job: int) -> Plan:
     request, config, state = job_plan.request, job_plan.config, _state_of(workflow)
-    shapes = [task.spec.shape for task in state.tasks.values()]
+    shapes = list(walks.shape_counts(walks.all_models(workflow.pipelines)).elements())
     chosen, asked = choice.predicted(config, job_plan.method, job_plan.rules, shapes)
     (method, settings, caveat), node_local, rules = chosen
     warnings = list(job_plan.warnings)

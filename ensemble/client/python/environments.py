@@ -18,6 +18,7 @@ from ensemble.exceptions import Refused
 from ensemble.model.task import PipelineSpec, TaskSpec
 from ensemble.workflow.compile import TaskProblem
 from ensemble.workflow.python_envs import PythonEnv
+from ensemble.workflow.sweeps import walks
 from launch_methods.recipe import Part, Word
 from resource_configs.errors import suggest
 
@@ -94,9 +95,9 @@ class Environments:
             except TaskProblem as problem:
                 raise Refused(f"{place(task.uid)}{problem.key}: {problem.message}") from None
 
-        if not any(task.python_env for stage in pipeline.stages for task in stage.tasks):
+        if not any(task.python_env for task, _ in walks.all_models([pipeline])):
             return pipeline
-        stages = tuple(replace(stage, tasks=tuple(map(entered, stage.tasks))) for stage in pipeline.stages)
+        stages = tuple(walks.rewritten(stage, entered, lambda sweep: ()) for stage in pipeline.stages)
         return replace(pipeline, stages=stages)
 
     def _directory(self, name: str) -> Path:

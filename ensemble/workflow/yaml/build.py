@@ -1,18 +1,23 @@
-"""Builds the workflow from a document's outline, by compiling every copy of every task."""
+"""Builds the workflow from a document's outline, by compiling each entry for all its copies."""
 
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
 from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
-from ensemble.workflow import text_size
+from ensemble.model.task import Sweep as CompiledSweep
+from ensemble.workflow import identity, text_size
 from ensemble.workflow.after import Referred
 from ensemble.workflow.session_uids import SessionUids
+from ensemble.workflow.sweeps.folding import FEWEST_OF_MANY, stage_tasks
+from ensemble.workflow.yaml.compact import CompactEntry
 from ensemble.workflow.yaml.outline import PipelineCopy, StageCopy
 from ensemble.workflow.yaml.placeholders import Problem
 from ensemble.workflow.yaml.sandboxes import Referrer, Sandboxes
-from ensemble.workflow.yaml.sweep import describe
+from ensemble.workflow.yaml.sweep import Sweep, describe
 from ensemble.workflow.yaml.tasks import TaskTemplate
 from ensemble.workflow.yaml.template import Copy
 from resource_configs.mistakes import Location
@@ -30,8 +35,12 @@ class Builder:
         self._variables = variables
         self._sandboxes = Sandboxes(pipelines, session_uids)
         self._gathered = 0
-        self.locations: list[Location] = []
-        """Where each task is written, in the order of the uids."""
+        self._copies = Counter(id(pipeline.written) for pipeline in pipelines)
+        self._text_bytes = 0
+        self._bytes_of: dict[TaskTemplate, int] = {}
+        self._first_numbers: list[int] = []
+        self._locations: list[Location] = []
+        """Where each entry is written, from whose first number on the uids are those of its copies."""
         self.dependent: dict[Location, TaskTemplate] = {}
         """The written tasks that may come after others."""
 
@@ -39,6 +48,10 @@ class Builder:
     def top(self) -> Copy:
         """Returns what placeholders mean outside all pipelines."""
         return Copy(self._variables, find=partial(self._sandboxes.find, None))
+
+    def location(self, uid: str) -> Location:
+        """Returns where a task that has been built is written."""
+        return self._locations[bisect_right(self._first_numbers, int(uid.rpartition(".")[2])) - 1]
 
     def try_out(self) -> None:
         """Compiles one copy of each task, so that a slip in the last stage does not wait for a million."""
@@ -53,14 +66,13 @@ class Builder:
         ]
         if all(number == 1 for *_, number in trials) and not any(t.templates for _, _, t, _, _ in trials):
             return  # A long list of plain tasks would only be compiled twice.
-        text_bytes = 0
         for referrer, stage, task, sweep, number in trials:
             copy = sweep.first(stage.outer)
             copy.find = partial(self._sandboxes.find, referrer)
-            text_bytes += number * text_size.of(self._compile("task", task, copy))
+            self._bytes_of[task] = text_size.of(self._compile("task", task, copy))
             self._count_gathered(task, copy, number)
-            if excess := text_size.excess(text_bytes):
-                raise Problem(task.at, excess)
+            is_compact = self._is_compact(referrer.pipeline, sweep)
+            self._count_text(task, number // sweep.size if is_compact else number)
             if number == 1:
                 task.forget()
 
@@ -68,7 +80,9 @@ class Builder:
         specs = []
         for pipeline in self._pipelines:
             stages = tuple(
-                StageSpec(stage.uid, tuple(self._tasks(stage, Referrer(pipeline, position))), stage.name)
+                StageSpec(
+                    stage.uid, stage_tasks(self._tasks(stage, Referrer(pipeline, position))), stage.name
+                )
                 for position, stage in enumerate(self._stages(pipeline))
             )
             values, others = (
@@ -88,26 +102,59 @@ class Builder:
             problem.copy = describe(pipeline.copy.values, self._variables)
             raise
 
-    def _tasks(self, stage: StageCopy, referrer: Referrer) -> Iterator[TaskSpec]:
-        outer = referrer.pipeline.sweep.own_values(stage.outer)
-        sweeps = dict(stage.sweeps)
-        for uid, task, copy in stage.tasks():
-            self.locations.append(task.at)
+    def _is_compact(self, pipeline: PipelineCopy, sweep: Sweep) -> bool:
+        return sweep.size >= (2 if self._copies[id(pipeline.written)] == 1 else FEWEST_OF_MANY)
+
+    def _tasks(self, stage: StageCopy, referrer: Referrer) -> Iterator[CompiledSweep | TaskSpec]:
+        first = stage.first_task
+        for task, sweep in stage.sweeps:
+            self._first_numbers.append(first)
+            self._locations.append(task.at)
+            yield from self._entry(task, sweep, first, stage.outer, referrer)
+            first += sweep.size
+            if not sweep.names and stage.outer.values is self._variables:
+                task.forget()  # It has no other copy.
+
+    def _entry(
+        self, task: TaskTemplate, sweep: Sweep, first: int, outer: Copy, referrer: Referrer
+    ) -> Sequence[CompiledSweep | TaskSpec]:
+        """Compiles the copies of an entry, whose uids have the numbers from `first` on."""
+        outer_values = referrer.pipeline.sweep.own_values(outer)
+        offered = [*outer.offered, *sweep.offered]
+
+        def compile_copy(position: int, values: Mapping[str, str], has_stand_ins: bool = False) -> TaskSpec:
+            uid, copy = identity.uid("task", first + position), Copy(values, offered)
             noted: list[Referred] = []
             if task.has_references:
-                copy.find = self._sandboxes.noting(referrer._replace(uid=uid), noted)
-            spec, sweep = self._compile(uid, task, copy), sweeps[task]
+                copy.find = self._sandboxes.noting(referrer._replace(uid="" if has_stand_ins else uid), noted)
+            spec = self._compile(uid, task, copy)
             if noted:
+                named = (identity.number_of(other) for each in noted for other in each.uids)
+                if has_stand_ins and any(number in range(first, first + sweep.size) for number in named):
+                    raise Problem(task.at, "each copy refers to the others, and so to different ones.")
                 spec = replace(spec, after=(*spec.after, *noted))
             if spec.after:
                 self.dependent[task.at] = task
-            if outer or sweep.names:
-                spec = replace(
-                    spec, values=outer + sweep.own_values(copy), other_columns=sweep.other_columns(copy)
-                )
-            yield spec
-            if copy.values is self._variables:
-                task.forget()  # It has no other copy.
+            if outer_values or sweep.names:
+                own = outer_values + sweep.own_values(copy)
+                spec = replace(spec, values=own, other_columns=sweep.other_columns(copy))
+            return spec
+
+        if not self._is_compact(referrer.pipeline, sweep):
+            return [compile_copy(*numbered) for numbered in enumerate(sweep.copies(outer.values))]
+        before = self._text_bytes
+
+        def make_room(copies: int) -> None:
+            self._text_bytes = before
+            self._count_text(task, copies - 1)  # One was counted when it was tried out.
+
+        return CompactEntry(task, sweep, outer.values, compile_copy, make_room).compile()
+
+    def _count_text(self, task: TaskTemplate, copies: int) -> None:
+        """Adds up the text of the copies that are compiled one by one, and refuses too much."""
+        self._text_bytes += copies * self._bytes_of.get(task, 0)
+        if excess := text_size.excess(self._text_bytes):
+            raise Problem(task.at, excess)
 
     def _compile(self, uid: str, task: TaskTemplate, copy: Copy) -> TaskSpec:
         try:

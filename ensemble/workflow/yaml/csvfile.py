@@ -30,8 +30,8 @@ _NO_CASE = 'Remove it; or, if it is a case, put "quotes" around its first cell.'
 class Table(NamedTuple):
     names: tuple[str, ...]
     """The placeholders that its columns serve."""
-    rows: list[tuple[str, ...]]
-    """A value for each name, then the row's line, and then a cell for each of the `headings`."""
+    columns: tuple[tuple[str, ...], ...]
+    """One for each name, then the rows' lines, and then one for each of the `headings`."""
     others: tuple[str, ...]
     """What the remaining columns would be called."""
     headings: tuple[str, ...]
@@ -94,9 +94,8 @@ def read(path: Path, wanted: Collection[str], most_rows: int) -> Table:
     _refuse_totals(f"{path}:{line}", cells[:width])
     others = tuple(_folded(cell) for index, cell in enumerate(header) if cell and index not in indexes)
     short_headings = tuple(shorten(each, _LONGEST_OTHER_CELL) for each in headings)
-    return Table(
-        tuple(columns), kept, others, short_headings, _comment_warning(path, commented) if commented else ""
-    )
+    warning = _comment_warning(path, commented) if commented else ""
+    return Table(tuple(columns), tuple(zip(*kept, strict=True)), others, short_headings, warning)
 
 
 def _looks_commented(cells: Sequence[str]) -> bool:

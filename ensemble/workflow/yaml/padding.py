@@ -11,6 +11,7 @@ from typing import Any
 from ensemble.workflow.yaml import placeholders, shellnumbers
 from ensemble.workflow.yaml.placeholders import Problem, Sandbox, Value
 from ensemble.workflow.yaml.shellrisks import SLOT
+from ensemble.workflow.yaml.stand_ins import StandIn
 from ensemble.workflow.yaml.template import Copy
 from resource_configs.mistakes import Location
 from resource_configs.validation import as_list
@@ -29,6 +30,8 @@ class PaddingCheck:
         for piece in self._values:
             # A name may have no value here, but only in the tasks that an entry gathers.
             value = piece.among(copy.values) if piece.name in copy.values else ""
+            if isinstance(value, StandIn) and piece in self._misreadings:
+                value.require(_is_read_right)
             if shellnumbers.is_misread(value) and piece in self._misreadings:
                 at, variable = self._misreadings[piece]
                 way, spelling = (f" from ${variable}", f"${variable}") if variable else ("", piece.written)
@@ -57,6 +60,10 @@ class PaddingCheck:
             if isinstance(piece, Value):
                 found[piece] = at, variable
         return found
+
+
+def _is_read_right(value: str) -> bool:
+    return not shellnumbers.is_misread(value)
 
 
 def _parts(fields: Mapping[str, Any], at: Location) -> Iterator[tuple[str, str, Location, bool]]:

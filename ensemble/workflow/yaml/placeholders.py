@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from posixpath import basename, dirname, splitext
 from typing import NamedTuple
 
 from ensemble.workflow.patterns import NamePattern
+from ensemble.workflow.yaml.stand_ins import StandIn
 from resource_configs.errors import suggest
 from resource_configs.mistakes import Location
 
@@ -50,8 +52,15 @@ class Value(NamedTuple):
         """Returns the text that it stands for, or raises KeyError."""
         value = values[HERE if self.name == "here" and "here" not in values else self.name]
         for part in self.parts:
-            value = _PARTS[part](value.rstrip("/") or value)
+            if isinstance(value, StandIn):
+                value = value.mapped(partial(_part_of, part), key=part)
+            else:
+                value = _part_of(part, value)
         return value
+
+
+def _part_of(part: str, path: str) -> str:
+    return _PARTS[part](path.rstrip("/") or path)
 
 
 class Sandbox(NamedTuple):

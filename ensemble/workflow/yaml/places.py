@@ -13,7 +13,7 @@ class Places:
     """Answers for the tasks that may come after others, by the uids that their positions give them."""
 
     def __init__(self, file: YamlFile, builder: Builder) -> None:
-        self._file, self._locations, self._templates = file, builder.locations, builder.dependent
+        self._file, self._location, self._templates = file, builder.location, builder.dependent
         self._name = cache(self._written_name)
 
     def field(self, uid: str, at: Location, near: str) -> str:
@@ -26,9 +26,6 @@ class Places:
     def entry(self, uid: str) -> tuple[Location, str]:
         written = self._location(uid)
         return written, self._name(written)
-
-    def _location(self, uid: str) -> Location:
-        return self._locations[int(uid.rpartition(".")[2])]
 
     def _written_name(self, at: Location) -> str:
         """Returns the names of an entry's pipeline, its stage and itself as they are written, where they have one."""

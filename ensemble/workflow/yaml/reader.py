@@ -83,10 +83,10 @@ def _read(file: YamlFile, overrides: Overrides, session_uids: SessionUids) -> En
     builder = Builder(outline.pipelines(document, variables, tables), variables, session_uids)
     builder.try_out()
     files = _files(file, builder.top)
-    locations, places = builder.locations, Places(file, builder)
+    places = Places(file, builder)
     workflow = Workflow(
         builder.build(),
-        lambda uid: f"{file.place(locations[int(uid.rpartition('.')[2])])}: ",
+        lambda uid: f"{file.place(builder.location(uid))}: ",
         shared_data=files.shared_data,
         outputs=files.outputs,
         field_place=places.field,

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from ensemble.workflow.yaml import shellnumbers
 from ensemble.workflow.yaml.shellrisks import SLOT
 from ensemble.workflow.yaml.shellscan import Spot, scan
+from ensemble.workflow.yaml.stand_ins import StandIn
 
 _PLAIN = re.compile(r"[\w./+:,-]+").fullmatch
 _INERT = re.compile(r"[1-9][\w.]*").fullmatch
@@ -42,6 +43,11 @@ class ShellText:
         """Returns a value quoted for its gap. Raises `Unsafe` if no quoting would protect it there."""
         if gap in self._free_gaps and _INERT(value):
             return value
+        if isinstance(value, StandIn):
+            quoted = value.mapped(partial(self.value, gap), key=(self, gap))
+            if self._documents:
+                quoted.require(partial(self._ends_no_document, gap), key=(self, gap, "documents"))
+            return quoted
         if (number := shellnumbers.unpadded(value)) != value and gap in self._numeric_gaps:
             value = number
         spot = self._spots[gap]
@@ -94,6 +100,18 @@ class ShellText:
                 renamed = renamed[:end] + suffix + renamed[end:]
             return _interleave(renamed.split(SLOT), fillings)
         return text
+
+    def _ends_no_document(self, gap: int, filling: str) -> bool:
+        """Returns whether a filling is sure to have no part in what `join` does about here-documents."""
+        before = SLOT.join(self._pieces[: gap + 1]).rpartition("\n")[2]
+        line = (before + filling).lstrip("\t")
+        return not ("\n" in filling or "_X" in filling) and (
+            SLOT in before
+            or not any(
+                line.startswith(end) or end.startswith(line) or re.search("[0-9]", end)
+                for end in (each.delimiter for each in self._documents)
+            )
+        )
 
     def _ends_early(self, text: str, delimiter: str) -> bool:
         # Inside $(...), even a line that only starts with the delimiter can end a here-document.

@@ -10,6 +10,7 @@ from os.path import exists, expanduser, isdir
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ensemble.model.sweep import Column, Numbers
 from ensemble.model.task import Values
 from ensemble.workflow.yaml import csvfile, globs
 from ensemble.workflow.yaml.placeholders import HERE, NAME, Problem
@@ -31,16 +32,19 @@ class _Axis(NamedTuple):
 
     names: tuple[str, ...]
     size: int
-    rows: Callable[[], Iterable[tuple[str, ...]]]
+    columns: tuple[Column, ...]
     at: Location
     offered: tuple[str, ...] = ()
+
+    def rows(self) -> Iterator[tuple[str, ...]]:
+        return zip(*self.columns, strict=True)
 
 
 class Sweep:
     """Holds the axes of a sweep, whose product gives the values of its copies."""
 
     def __init__(self, axes: list[_Axis]) -> None:
-        self._axes = axes
+        self.axes = axes
         self.names = [name for axis in axes for name in axis.names]
         self.size = prod(axis.size for axis in axes)
         self.offered = [name for axis in axes for name in axis.offered]
@@ -57,14 +61,14 @@ class Sweep:
 
     def copies(self, outer: Mapping[str, str]) -> Iterable[Mapping[str, str]]:
         """Returns the values of each copy. The last name changes fastest."""
-        if not self._axes:
+        if not self.axes:
             return (outer,)
-        rows = product(*(axis.rows() for axis in self._axes))
+        rows = product(*(axis.rows() for axis in self.axes))
         return (dict(zip(self.names, chain(*row), strict=True), **outer) for row in rows)
 
     def first(self, outer: Copy) -> Copy:
         """Returns the first copy, without listing each axis as `product` would."""
-        row = chain.from_iterable(next(iter(axis.rows())) for axis in self._axes)
+        row = (column[0] for axis in self.axes for column in axis.columns)
         return Copy(dict(zip(self.names, row, strict=True), **outer.values), [*outer.offered, *self.offered])
 
 
@@ -158,8 +162,8 @@ class SweepTemplate:
             return partial(_range, name, self._template({"step": "1"} | data, at), at)
         if not isinstance(data, list) or not data:
             raise Problem(at, f"expected a list of values, such as [1, 2, 3], or a range, such as {_RANGE}.")
-        rows = [(check_value(value, (*at, index)),) for index, value in enumerate(data)]
-        return lambda outer: _Axis((name,), len(rows), lambda: rows, at)
+        values = tuple([check_value(value, (*at, index)) for index, value in enumerate(data)])
+        return lambda outer: _Axis((name,), len(values), (values,), at)
 
     def _template(self, data: object, at: Location) -> Template:
         template = Template(data, at)
@@ -175,7 +179,7 @@ class SweepTemplate:
         table = self._tables.read(path)
         # The row's line and its other cells go along under names that no placeholder can have.
         names = (*table.names, f"{path}:", *(f"{path}{_COLUMN}{heading}" for heading in table.headings))
-        return _Axis(names, len(table.rows), lambda: table.rows, at, table.others)
+        return _Axis(names, len(table.columns[0]), table.columns, at, table.others)
 
 
 def check_name(name: str, at: Location) -> None:
@@ -202,16 +206,15 @@ def _zipped(members: list[Callable[[Copy], _Axis]], at: Location, outer: Copy) -
         if axis.size != first.size:
             message = f"it has {axis.size:,} value(s), and '{first.names[0]}' has {first.size:,}."
             raise Problem(axis.at, f"{message} Lists under `zip` must be equally long.")
-
-    def rows() -> Iterator[tuple[str, ...]]:
-        return (tuple(chain(*row)) for row in zip(*(axis.rows() for axis in axes), strict=True))
-
-    return _Axis(tuple(axis.names[0] for axis in axes), first.size, rows, at)
+    names, columns = tuple(axis.names[0] for axis in axes), tuple(axis.columns[0] for axis in axes)
+    return _Axis(names, first.size, columns, at)
 
 
 def _files(name: str, pattern: Template, at: Location, outer: Copy) -> _Axis:
-    rows = [(check_value(path, at),) for path in globs.matches(pattern.fill(outer), outer.values[HERE], at)]
-    return _Axis((name,), len(rows), lambda: rows, at)
+    found = tuple(
+        [check_value(path, at) for path in globs.matches(pattern.fill(outer), outer.values[HERE], at)]
+    )
+    return _Axis((name,), len(found), (found,), at)
 
 
 def _range(name: str, template: Template, at: Location, outer: Copy) -> _Axis:
@@ -224,15 +227,7 @@ def _range(name: str, template: Template, at: Location, outer: Copy) -> _Axis:
         message = f"steps of {given['step']} do not lead from {given['from']} to {given['to']}."
         raise Problem(at, f"{message} Change `step`; it is negative for a falling range.")
     width = len(start[1]) if start[1].startswith("0") else 1
-
-    def rows() -> Iterator[tuple[str, ...]]:
-        for number in range(int(first), int(first + size * step), int(step)):
-            digits = str(abs(number)).zfill(width + places)
-            if places:
-                digits = f"{digits[:-places]}.{digits[-places:]}"
-            yield (f"-{digits}" if number < 0 else digits,)
-
-    return _Axis((name,), size, rows, at)
+    return _Axis((name,), size, (Numbers(int(first), int(step), size, width, places),), at)
 
 
 def _number(text: object, at: Location) -> re.Match[str]:

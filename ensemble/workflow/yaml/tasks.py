@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from ensemble.model.task import TaskSpec
-from ensemble.workflow import staging, templates
+from ensemble.workflow import compat, staging, templates
 from ensemble.workflow.compile import OWN_FIELDS, TaskProblem, compile_like, compile_task
 from ensemble.workflow.yaml import document, named_files
 from ensemble.workflow.yaml.padding import PaddingCheck
@@ -58,6 +58,7 @@ class TaskTemplate:
         command = self._fixed.get("command") or self._fixed.get("executable")
         self.written_command = command
         self.has_max_running = "max_running" in self._fixed
+        self.has_requirements = not self._fixed.keys().isdisjoint(compat.REQUIREMENTS)
         self.entry = ""
         """What `max_running` counts its copies under. The outline gives it."""
         self.templates: dict[str, Template] = {}
@@ -135,6 +136,10 @@ class TaskTemplate:
                 )
             mentions += self._mentions_in[name]
         return replace(spec, files=spec.files + named_files.files(mentions, copy.values))
+
+    def mentions(self) -> list[named_files.Mention]:
+        """Returns the paths that its text names, and those in the templates of the copies compiled so far."""
+        return [*self._mentions, *(each for found in self._mentions_in.values() for each in found)]
 
     def locate(self, problem: Problem) -> Problem:
         return _locate(problem, self._layers)

@@ -15,6 +15,7 @@ from ensemble.workflow.patterns import Pattern
 from ensemble.workflow.yaml import named_files, placeholders, shellrisks
 from ensemble.workflow.yaml.placeholders import Piece, Problem, Sandbox, Value
 from ensemble.workflow.yaml.shellquote import ShellText, Unsafe
+from ensemble.workflow.yaml.stand_ins import StandIn
 from launch_methods.recipe import Part
 from resource_configs.checkers import Checker, checker
 from resource_configs.errors import suggest
@@ -117,12 +118,7 @@ class Template:
     def mentions(self, path_names: Collection[str]) -> Iterator[named_files.Mention]:
         """Yields the paths that begin with one of these placeholders, where a task may read them."""
         for pieces, at, before in self.texts:
-            key = (
-                at[0]
-                if at[0] not in _SECTIONS
-                else next((part for part in at[1:] if isinstance(part, str)), "")
-            )
-            if syntax := _SYNTAXES.get(str(key)):
+            if syntax := _SYNTAXES.get(field_at(at)):
                 yield from named_files.mentions(pieces, syntax, path_names, before)
 
     def _field(self, data: Any, at: Location, key: str, command: object) -> _Fill:
@@ -216,6 +212,11 @@ class Template:
         return fill_all
 
 
+def field_at(at: Location) -> str:
+    """Returns the field that a text belongs to, also where that is inside one of the `_SECTIONS`."""
+    return str(at[0] if at[0] not in _SECTIONS else next((p for p in at[1:] if isinstance(p, str)), ""))
+
+
 def _misplaced(piece: Sandbox) -> str:
     return f"{piece.written} works only in staging lists, `arguments`, `environment` and a task's shell text."
 
@@ -294,6 +295,8 @@ def _word(pieces: Sequence[Piece], at: Location, kind: _Kind) -> _Fill:
                 parts.append(piece)
             elif isinstance(piece, Value):
                 value = copy.value(piece, at)
+                if kind == "code" and isinstance(value, StandIn):
+                    value.require(shellrisks.SECOND_SHELL.allowed.fullmatch)
                 if kind == "code" and not shellrisks.SECOND_SHELL.allowed.fullmatch(value):
                     raise _unsafe(piece, copy, at, shellrisks.SECOND_SHELL.reason)
                 parts.append(Part(value, literal=True))

@@ -51,7 +51,7 @@ def test_what_is_long_and_still_runs():
 
 
 def test_a_value_that_is_repeated_beyond_the_memory():
-    task = {"sweep": {"i": {"from": 1, "to": 5000}}, "command": "echo {{i}} {{deck}}"}
+    task = {"sweep": {"i": {"from": 1, "to": 5000}}, "command": "echo {{i}} {{deck}}", "priority": "{{i}}"}
     file = product.write({"variables": {"deck": "x" * 10**6}, "tasks": [task]})
     done = product.finish(
         product.start("bash", "-c", 'ulimit -v 2000000; exec "$@"', "-", *product.COMMAND, "run", file), 2
