@@ -1,47 +1,61 @@
-"""Provides a mapping whose entries are loaded when they are asked for."""
+"""Provides a dict whose entries are loaded when they are asked for."""
 
-from collections.abc import Callable, ItemsView, Iterator, MutableMapping, ValuesView
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 V = TypeVar("V")
 
 
-class OnDemand(MutableMapping[str, V]):
-    """Looks like a whole dict. A lookup loads one entry, and a walk loads them all, so it is right but slow."""
+class OnDemand(dict[str, V]):
+    """Looks like a whole dict. A lookup loads one entry, and a walk loads them all, so it is right but slow.
+
+    It derives from `dict` so that an entry that is loaded costs no more than there.
+    """
 
     def __init__(
         self, load: Callable[[str], object], load_all: Callable[[], None], size: Callable[[], int]
     ) -> None:
-        """`load` and `load_all` put what they find into `loaded`."""
-        self.loaded: dict[str, V] = {}
+        """`load` and `load_all` put in what they find."""
         self._load, self._load_all, self._size = load, load_all, size
 
-    def __getitem__(self, key: str) -> V:
-        if key not in self.loaded:
-            self._load(key)
-        return self.loaded[key]
+    def loaded(self) -> Iterable[V]:
+        return super().values()
 
-    def __setitem__(self, key: str, value: V) -> None:
-        self.loaded[key] = value
+    def if_loaded(self, key: str) -> V | None:
+        return super().get(key)
 
-    def __delitem__(self, key: str) -> None:
-        del self.loaded[key]
+    def set_loaded(self, entries: Mapping[str, V]) -> None:
+        self.clear()
+        self.update(entries)
 
-    def clear(self) -> None:
-        """Forgets what has been loaded, which has to be all."""
-        self.loaded = {}
+    def __missing__(self, key: str) -> V:
+        self._load(key)
+        if (found := super().get(key)) is None:
+            raise KeyError(key)
+        return found
 
-    def __iter__(self) -> Iterator[str]:
-        self._load_all()
-        return iter(self.loaded)
+    get: Any = Mapping.get
+    __contains__: Any = Mapping.__contains__
 
-    def values(self) -> ValuesView[V]:
-        self._load_all()
-        return self.loaded.values()
-
-    def items(self) -> ItemsView[str, V]:
-        self._load_all()
-        return self.loaded.items()
+    def pop(self, key: str, *default: Any) -> Any:
+        self.get(key)
+        return super().pop(key, *default)
 
     def __len__(self) -> int:
         return self._size()
+
+    def __iter__(self) -> Iterator[str]:
+        self._load_all()
+        return super().__iter__()
+
+    def keys(self) -> Any:
+        self._load_all()
+        return super().keys()
+
+    def values(self) -> Any:
+        self._load_all()
+        return super().values()
+
+    def items(self) -> Any:
+        self._load_all()
+        return super().items()

@@ -196,7 +196,7 @@ class SessionState:
 
     def in_memory(self) -> Iterable[TaskState]:
         """Returns all tasks but the copies of sweeps that have no object, in no order."""
-        return self.tasks.loaded.values() if isinstance(self.tasks, OnDemand) else self.tasks.values()
+        return self.tasks.loaded() if isinstance(self.tasks, OnDemand) else self.tasks.values()
 
     def examples(self) -> list[TaskState]:
         """Returns `in_memory`, and the rest of each sweep even if it is empty. Any task is like one but for texts."""
@@ -276,8 +276,11 @@ class SessionState:
                 self.recent_failures.append(Failure(record.time, record.uid, record.end.cause))
             if self.on_change:
                 self.on_change(task)
-            elif self.sweeps and record.state == DONE:
-                self._pack(task)
+            # With pools, the coordinator goes on from a task's end.
+            elif self.sweeps and self.packs_copies and record.state is DONE and not self.pools:
+                tasks = task.stage.tasks
+                if type(tasks) is StageTasks and tasks.pack(task):
+                    del self.tasks[record.uid]
         else:
             self._apply_other(record)
 
@@ -536,7 +539,8 @@ class SessionState:
             return
         if not isinstance(self.tasks, OnDemand):
             table = OnDemand[TaskState](self._load_copy, self._load_all_copies, self.counts.total)
-            table.loaded, self.tasks = self.tasks, cast("dict[str, TaskState]", table)
+            table.set_loaded(self.tasks)
+            self.tasks = table
         tasks = stage.tasks = StageTasks(self._tasks_made, len(stage.spec.tasks), self._load_at)
         for sweep in sweeps:
             if not stays_compact(sweep):
@@ -555,6 +559,12 @@ class SessionState:
         self.tasks[task.spec.uid] = task
         return task
 
+    def load_rest(self, sweep: SweepState, positions: range) -> list[TaskState]:
+        """Gives objects to a run of copies that have never had one, in less time than one by one."""
+        made = cast("StageTasks", sweep.rest.stage.tasks).make_run(sweep, positions)
+        self.tasks.update({task.spec.uid: task for task in made})
+        return made
+
     def _load_copy(self, uid: str) -> None:
         if found := find_copy(self.sweeps, uid):
             tasks = self.tasks_around(found[0])
@@ -569,19 +579,8 @@ class SessionState:
                 if len(tasks.in_memory) < len(tasks):
                     deque(tasks, maxlen=0)
             if self.sweeps:
-                self.tasks.loaded = {
-                    task.spec.uid: task for task in self._in_order(self.tasks.loaded.values())
-                }
+                self.tasks.set_loaded({task.spec.uid: task for task in self._in_order(self.tasks.loaded())})
             self._listed_in_order = self._tasks_made
-
-    def _pack(self, task: TaskState) -> None:
-        tasks = task.stage.tasks
-        # With pools, the coordinator goes on from a task's end, and `retry_memory` changes its spec.
-        may_pack = self.packs_copies and not (
-            isinstance(tasks, list) or self.pools or task.spec.written_shape
-        )
-        if may_pack and cast("StageTasks", tasks).pack(task):
-            del self.tasks[task.spec.uid]
 
     def enter(self, task: TaskState) -> None:
         """Lists a task last in the session and in its stage, under the next index. Only a transition may call this."""

@@ -93,6 +93,7 @@ class StageTasks(Sequence[TaskState]):
         self.sweeps: list[SweepState] = []
         self.in_memory: dict[int, TaskState] = {}
         """By position."""
+        self._listed: set[int] = set()
         self._rows = bytearray()
         self._row_at = array("Q")
         """By position, a row's offset and length in one number, or 0. It ends with the last that is packed."""
@@ -115,8 +116,9 @@ class StageTasks(Sequence[TaskState]):
         return self.in_memory.get(position) or self._load(self, position)
 
     def append(self, task: TaskState) -> None:
-        """Takes in a task that has come into memory, at the position that its index says."""
+        """Takes in a task with a spec of its own, at the position that its index says."""
         self.in_memory[task.index - self.first] = task
+        self._listed.add(task.index - self.first)
 
     def sweep_at(self, position: int) -> SweepState | None:
         at = bisect_right(self.sweeps, position, key=_start)
@@ -149,33 +151,47 @@ class StageTasks(Sequence[TaskState]):
         return compress(among, self._row_at[among.start : among.stop])
 
     def peek(self, position: int) -> TaskState:
-        """Returns a copy that is not in memory as an object of its own, which no record will reach."""
+        """Returns a packed copy as an object of its own, which no record will reach."""
         each = self.sweeps[bisect_right(self.sweeps, position, key=_start) - 1]
-        if self.is_packed(position):
-            offset, length = divmod(self._row_at[position], 1 << _LENGTH_BITS)
-            progress = _decoder().decode(self._rows[offset : offset + length])
-        else:
-            progress = progress_of(each.rest)
+        offset, length = divmod(self._row_at[position], 1 << _LENGTH_BITS)
+        progress = _decoder().decode(self._rows[offset : offset + length])
         return TaskState(
             each.sweep.copy(position - each.start), each.rest.stage, self.first + position, *progress
         )
 
     def make(self, position: int) -> TaskState:
         """Brings a copy into memory, from its row or from its sweep's rest."""
+        if not self.is_packed(position):
+            each = self.sweeps[bisect_right(self.sweeps, position, key=_start) - 1]
+            return self.make_run(each, range(position, position + 1))[0]
         task = self.in_memory[position] = self.peek(position)
-        if self.is_packed(position):
-            self._row_at[position] = 0
-        else:
-            rest = self.sweeps[bisect_right(self.sweeps, position, key=_start) - 1].rest
-            rest.copies -= 1
-            if not rest.copies:  # No record changes it any more.
-                rest.state, rest.ended, rest.cut_off, rest.end = DONE, 0, False, NO_END
+        self._row_at[position] = 0
         return task
 
+    def make_run(self, sweep: SweepState, positions: range) -> list[TaskState]:
+        """Takes the copies at these positions out of their sweep's rest."""
+        rest, first = sweep.rest, self.first
+        specs = map(sweep.sweep.copy, range(positions.start - sweep.start, positions.stop - sweep.start))
+        stage, progress = rest.stage, progress_of(rest)
+        made = [
+            TaskState(spec, stage, first + at, *progress) for at, spec in zip(positions, specs, strict=True)
+        ]
+        self.in_memory.update(zip(positions, made, strict=True))
+        rest.copies -= len(made)
+        if not rest.copies:  # No record changes it any more.
+            rest.state, rest.ended, rest.cut_off, rest.end = DONE, 0, False, NO_END
+        return made
+
+    def is_all_rest(self, positions: range) -> bool:
+        """Returns whether none of the copies at these positions has ever had an object."""
+        return self.in_memory.keys().isdisjoint(positions) and not any(
+            self._row_at[positions.start : positions.stop]
+        )
+
     def pack(self, task: TaskState) -> bool:
-        """Replaces a copy that still has the spec of its sweep by a row. Returns whether it could."""
-        position = task.index - self.first
-        if self.sweep_at(position) is None:
+        """Replaces a copy by a row, which has no spec. Returns whether it could."""
+        position, rows = task.index - self.first, self._rows
+        if position in self._listed or task.spec.written_shape:
             return False
         try:
             row = _ENCODER.encode(progress_of(task))
@@ -185,8 +201,8 @@ class StageTasks(Sequence[TaskState]):
             return False
         if position >= len(self._row_at):
             self._row_at.frombytes(bytes(8 * min(position + 4096, self._size) - 8 * len(self._row_at)))
-        self._row_at[position] = len(self._rows) << _LENGTH_BITS | len(row)
-        self._rows += row
+        self._row_at[position] = len(rows) << _LENGTH_BITS | len(row)
+        rows += row
         del self.in_memory[position]
         return True
 

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from operator import attrgetter
-from typing import cast
 
 from msgspec.structs import force_setattr, replace
 
@@ -68,8 +67,8 @@ class PartialState(SessionState):
         self._pipelines = OnDemand[PipelineState](
             self._load_pipeline_by_uid, self._load_all, lambda: self.pipelines_made
         )
-        self.tasks = cast("dict[str, TaskState]", self._tasks)
-        self.pipelines = cast("dict[str, PipelineState]", self._pipelines)
+        self.tasks = self._tasks
+        self.pipelines = self._pipelines
         self.is_whole = summary is None
         """Whether all has been loaded, apart from the copies of sweeps that are done or have no row."""
 
@@ -117,7 +116,7 @@ class PartialState(SessionState):
     def pipeline_at(self, number: int) -> PipelineState:
         if (pipeline := self.loaded_pipelines.get(number)) is None:
             pipeline, stages = rows.unpack_pipeline(self.pipeline_rows.row(number), self._load_at)
-            self.loaded_pipelines[number] = self._pipelines.loaded[pipeline.spec.uid] = pipeline
+            self.loaded_pipelines[number] = self._pipelines[pipeline.spec.uid] = pipeline
             for each in stages:
                 self.stage_rows[each.stage] = each
                 if each.tally:
@@ -139,8 +138,8 @@ class PartialState(SessionState):
         task.state = stage.tally[task_index - first].state
         stage.stage.tasks.append(task)
         # While a task moves to another pipeline, its uid belongs to the later copy.
-        if (known := self._tasks.loaded.get(spec.uid)) is None or known.index < task_index:
-            self._tasks.loaded[spec.uid] = task
+        if (known := self._tasks.if_loaded(spec.uid)) is None or known.index < task_index:
+            self._tasks[spec.uid] = task
         return task
 
     def _from_rest(self, task_index: int) -> TaskState:
@@ -189,7 +188,7 @@ class PartialState(SessionState):
 
     def in_memory(self) -> Iterable[TaskState]:
         self._load_all()
-        return self._tasks.loaded.values()
+        return self._tasks.loaded()
 
     def _unfinished_in_memory(self) -> list[TaskState]:
         self.load_where(attrgetter("has_unfinished"), lambda standing: standing.state not in FINAL)
@@ -262,7 +261,7 @@ class PartialState(SessionState):
         if (seen := self.task_rows.seen.get(uid)) is not None and self.task_at(seen):
             return
         self._load_copy(uid)
-        for task_index in () if uid in self._tasks.loaded else self.task_rows.numbers_named(uid):
+        for task_index in () if self._tasks.if_loaded(uid) else self.task_rows.numbers_named(uid):
             self.task_at(task_index)
 
     def _load_pipeline_by_uid(self, uid: str) -> None:
@@ -288,8 +287,8 @@ class PartialState(SessionState):
             return
         pipelines = [self.pipeline_at(number) for number in range(self.pipelines_made)]
         self._load_stages(self.stage_rows)
-        self._pipelines.loaded = {pipeline.spec.uid: pipeline for pipeline in pipelines}
-        self._tasks.loaded = {task.spec.uid: task for _, task in sorted(self.loaded_tasks.items())}
+        self._pipelines.set_loaded({pipeline.spec.uid: pipeline for pipeline in pipelines})
+        self._tasks.set_loaded({task.spec.uid: task for _, task in sorted(self.loaded_tasks.items())})
         self.is_whole = True
 
     def _load_every_task(self) -> None:

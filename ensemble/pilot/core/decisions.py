@@ -69,7 +69,7 @@ class PilotCore:
         """Tasks for `_admit` to look at. It skips those that no longer wait."""
         self._queued: dict[int, TaskState] = {}
         """By index, the tasks that have been submitted to the scheduler and have not started."""
-        self._feeds = Feeds()
+        self._feeds = Feeds(state)
         self._turn_of: Callable[[TaskState], int] = self._feeds.turn_of
         """Gives a task's age in the line, or 0 if it is as old as its admission."""
         self._running: dict[str, TaskState] = {}
@@ -455,9 +455,8 @@ class PilotCore:
         if not any(task.state == WAITING and not task.failed_attempts for task in self._services):
             self._admissible += self._flow.ready_parts()
         self._admit_all(scheduler)
-        if not self._ending:
-            self._admissible += self._feeds.due(len(self._prefetch.tasks))
-            self._admit_all(scheduler)
+        for copies in () if self._ending else self._feeds.due(len(self._prefetch.tasks)):
+            self._admit_copies(copies, scheduler)
         for task, turn in () if self._ending else self._flow.limits.due():
             self._admit(task, scheduler, turn)
         placed = [] if self._ending else scheduler.schedule()
@@ -486,6 +485,25 @@ class PilotCore:
             ):
                 self._admit(task, scheduler)
 
+    def _admit_copies(self, copies: list[TaskState], scheduler: Scheduler) -> None:
+        """Admits copies of one sweep, which have never been admitted."""
+        if not (copies and self._goes_straight_in_line(copies[0], scheduler)):
+            self._admissible += copies
+            self._admit_all(scheduler)
+            return
+        shape, queued, turns = copies[0].spec.shape, self._queued, self._feeds.out
+        for task in copies:
+            queued[task.index] = task
+            scheduler.submit(task.index, shape, turn=turns[task][1])
+
+    def _goes_straight_in_line(self, task: TaskState, scheduler: Scheduler) -> bool:
+        spec = task.spec
+        is_special = (
+            spec.inputs or spec.duration or spec.colocate or spec.exclusive or spec.recipe.checkpoint_signal
+        )
+        is_plain = not (is_special or spec.limit or task.attempts or self._health.avoided or self._services)
+        return is_plain and scheduler.idle.fits(spec.shape)
+
     def _admit(self, task: TaskState, scheduler: Scheduler, turn: int = 0) -> None:
         """Takes a waiting task one step further: it is queued, staged, deferred, started or failed.
 
@@ -493,14 +511,10 @@ class PilotCore:
         is left to `RunningLimits`, which gives it back with a `turn`.
         """
         spec = task.spec
-        is_special = (
-            spec.inputs or spec.duration or spec.colocate or spec.exclusive or spec.recipe.checkpoint_signal
-        )
         way = ways.get(spec.uid, 0) if (ways := self._flow.ways.seconds) else 0
         if spec.limit:
             self._flow.limits.stop_counting(task)  # It may have been queued before.
-        is_plain = not (is_special or spec.limit or task.attempts or self._health.avoided or self._services)
-        if is_plain and scheduler.idle.fits(spec.shape):
+        if self._goes_straight_in_line(task, scheduler):
             self._queued[task.index] = task
             scheduler.submit(task.index, spec.shape, way=way, turn=self._turn_of(task))
         elif task in self._pausing or self._colocation.awaited_by(task):

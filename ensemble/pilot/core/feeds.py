@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from math import ceil, inf
 from typing import cast
 
+from ensemble.journal.state import SessionState
 from ensemble.journal.swept import StageTasks, SweepState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.shape import Shape
@@ -25,7 +26,7 @@ class _Feed:
     sweep: SweepState
     turn: int
     """That of the stage's first task. The others follow by their positions."""
-    left: Iterator[int]
+    left: range
     """The positions that have not been looked at."""
     known: set[int]
     """The positions of the copies that the core has got by other means."""
@@ -44,7 +45,8 @@ class _Line:
 class Feeds:
     """Keeps more copies with the core than the job can run at once. So the scheduler decides as if it had them all."""
 
-    def __init__(self) -> None:
+    def __init__(self, state: SessionState) -> None:
+        self._state = state
         self._nodes: list[tuple[Topology, int]] = []
         self._lines: dict[Hashable, _Line] = {}
         self.out: dict[TaskState, tuple[_Line | None, int]] = {}
@@ -65,33 +67,32 @@ class Feeds:
             if (line := self._lines.get(kind := _kind(spec))) is None:
                 most = min(self._most_at_once(spec.shape), spec.limit.most if spec.limit else inf)
                 line = self._lines[kind] = _Line(int(most) + _AHEAD)
-            line.feeds.append(_Feed(tasks, sweep, turn, iter(sweep.positions), set(known)))
+            line.feeds.append(_Feed(tasks, sweep, turn, sweep.positions, set(known)))
             # They do not count in the line, or they would hold up the earlier sweeps there.
             self.out |= {task: (None, turn + position) for position, task in waiting.items()}
         return list(waiting.values())
 
-    def due(self, prefetched: int) -> list[TaskState]:
-        """Returns the copies that are to be admitted now."""
-        due = []
+    def due(self, prefetched: int) -> Iterator[list[TaskState]]:
+        """Yields the copies that are to be admitted now, in runs of one sweep."""
         for kind, line in list(self._lines.items()):
-            room = line.most + prefetched - line.out
-            while room > 0 and line.feeds:
+            while (room := line.most + prefetched - line.out) > 0 and line.feeds:
                 feed = line.feeds[0]
-                tasks = feed.tasks
-                for position in feed.left:
-                    if position in feed.known or tasks.is_packed(position):
-                        continue
-                    if (task := tasks.at(position)).state == WAITING:
-                        self.out[task] = line, feed.turn + position
-                        line.out += 1
-                        due.append(task)
-                        if not (room := room - 1):
-                            break
-                else:
+                positions, feed.left = feed.left[:room], feed.left[room:]
+                if not feed.left:
                     line.feeds.popleft()
+                run, turn = self._waiting_at(positions, feed), feed.turn - feed.tasks.first
+                self.out.update({task: (line, turn + task.index) for task in run})
+                line.out += len(run)
+                yield run
             if not line.feeds:
                 del self._lines[kind]
-        return due
+
+    def _waiting_at(self, positions: range, feed: _Feed) -> list[TaskState]:
+        tasks = feed.tasks
+        if tasks.is_all_rest(positions):
+            return self._state.load_rest(feed.sweep, positions)
+        others = (at for at in positions if not (at in feed.known or tasks.is_packed(at)))
+        return [task for at in others if (task := tasks.at(at)).state == WAITING]
 
     def turn_of(self, task: TaskState) -> int:
         """Returns 0 for a task that takes the present turn."""
