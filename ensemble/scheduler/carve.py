@@ -1,25 +1,16 @@
 """Picks the cores and GPUs for some ranks on one node."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
 from enum import Enum
-from functools import lru_cache
-from itertools import islice
+from functools import lru_cache, reduce
+from operator import itemgetter, or_, sub
 from typing import NamedTuple
 
 from ensemble.model.shape import WHOLE_GPU, RankShape
-from ensemble.scheduler.holding import held_by_ranks
-from ensemble.scheduler.node import Batch, Free, Grain, Hardware
+from ensemble.scheduler.cores import FLAWLESS, CoreChoice, Pick, next_cores
+from ensemble.scheduler.node import Batch, Free, Grain, Hardware, bits
 from launch_methods.layout import Slot
-from resource_configs.topology import Core
 
-_CACHE, _NUMA, _SOCKET, _NODE = range(4)
-_DOMAIN_OF: dict[int, Callable[[Core], int]] = {
-    _CACHE: lambda core: core.cache,
-    _NUMA: lambda core: core.numa,
-    _SOCKET: lambda core: core.socket,
-    _NODE: lambda core: 0,
-}
 _ROUNDING_REST = WHOLE_GPU // 1000
 """Less than this is what rounding leaves of a GPU that three thirds have filled."""
 
@@ -55,7 +46,34 @@ def carve(free: Free, batch: Batch, grain: Grain, share_cores: bool) -> Carving 
     Returns None if there are too few; never for a batch that `Room.take` gave. It checks no memory or scratch.
     """
     hardware = free.hardware
-    cores = sum(bool(free.cpus & mask) for mask in hardware.masks)
+    ranks, memory_mb, scratch_mb = [], 0, 0
+    for group, rank, count in batch:
+        ranks.append((group, RankShape(1, rank.cores, rank.threads, rank.gpus), count))
+        memory_mb += count * rank.memory_mb if hardware.memory_mb else 0
+        scratch_mb += count * rank.scratch_mb if hardware.scratch_mb else 0
+    carving = _carve(Free(hardware, free.cpus, free.gpus, 0, 0), tuple(ranks), grain, share_cores)
+    if carving is None:
+        return None
+    slots, held, flaws = carving
+    return Carving(slots, Free(hardware, held.cpus, held.gpus, memory_mb, scratch_mb), flaws)
+
+
+@lru_cache(maxsize=16384)
+def carve_flawless(
+    free: Free, rank: RankShape, grain: Grain, share_cores: bool
+) -> tuple[Carving, Free] | None:
+    """Returns a place for one rank and what is then left, if it fits and sits well."""
+    carving = carve(free, ((0, rank, 1),), grain, share_cores)
+    if carving is None or any(carving.flaws) or not free.covers(carving.held):
+        return None
+    return carving, free.minus(carving.held)
+
+
+@lru_cache(maxsize=16384)
+def _carve(free: Free, batch: Batch, grain: Grain, share_cores: bool) -> Carving | None:
+    """Carves without memory and scratch, so that nodes and tasks that differ only in those share the answer."""
+    hardware = free.hardware
+    cores = hardware.cores_with(free.cpus).bit_count()
     left_over = cores - sum(hardware.demand(rank, grain)[0] * count for _, rank, count in batch)
     carvings: list[Carving] = []
 
@@ -82,183 +100,157 @@ def carve(free: Free, batch: Batch, grain: Grain, share_cores: bool) -> Carving 
     return min(carvings, key=lambda carving: carving.flaws, default=None)
 
 
-class _Pick(NamedTuple):
-    spans: bool
-    distance: int
-    broken: int
-    """Cores that already have a rank on another of their threads."""
-    cores: list[int]
+class _Gpus(NamedTuple):
+    """Describes the GPUs that one rank could get."""
+
+    ids: tuple[int, ...]
+    near: int
+    """The cores that are near any of them."""
+    left: tuple[int, ...]
+    """What would then be free of each of the node's GPUs."""
 
 
 class _Carver:
     """Makes one try, in one style, at placing ranks on a node.
 
-    Cores and GPUs are named here by their position in the hardware's lists.
+    GPUs are named here by their position in the hardware's list.
     """
 
     def __init__(self, free: Free, grain: Grain, share_cores: bool, style: _Style) -> None:
         self.before, self.hardware = free, free.hardware
         self.grain, self.share_cores, self.style = grain, share_cores, style
-        self.threads = [[cpu for cpu in core.cpus if free.cpus >> cpu & 1] for core in self.hardware.cores]
-        self.gpus = list(free.gpus)
-        self.spared: frozenset[int] | None = None
+        self.cpus, self.gpus = free.cpus, free.gpus
+        """What is still free."""
+        self.given = 0
+        """The CPUs that ranks have got."""
+        self.spared: int | None = None
+        """The CPUs that ranks without GPUs leave alone."""
         self.spanning = self.distance = 0
 
     def run(self, batch: Batch, spare: int) -> Carving | None:
+        hardware, before = self.hardware, self.before
         slots: dict[int, list[tuple[int, Slot]]] = {group: [] for group, _, _ in batch}
-        for group, rank, count in self.hardware.hardest_first(batch, self.grain):
+        for group, rank, count in hardware.hardest_first(batch, self.grain):
             if not rank.gpus and self.spared is None:
-                self.spared = frozenset(self._last_near_cores()[::-1][:spare])
+                self.spared = hardware.cpus_of(sum(self._last_near_cores()[::-1][:spare])) if spare else 0
+            demand = hardware.demand(rank, self.grain)
             for _ in range(count):
-                if (placed := self._place(rank, group)) is None:
+                if (placed := self._place(rank, demand, group)) is None:
                     return None
                 slots[group].append(placed)
-        ranks = ((rank, slot) for group, rank, _ in batch for _, slot in slots[group])
-        held = held_by_ranks(ranks, self.hardware, self.share_cores)
-        stranded = _stranded(self.before.minus(held))
-        flaws = Flaws(self.spanning, self.distance, max(0, stranded - _stranded(self.before)))
-        ordered = (slot for group in slots.values() for _, slot in sorted(group, key=lambda pair: pair[0]))
-        return Carving(tuple(ordered), held, flaws)
+        cpus = self.given if self.share_cores else hardware.with_siblings(self.given)
+        held = Free(hardware, cpus, tuple(map(sub, before.gpus, self.gpus)), 0, 0)
+        if stranded := _stranded(hardware, before.cpus & ~cpus, self.gpus):
+            stranded = max(0, stranded - _stranded(hardware, before.cpus, before.gpus))
+        ordered = [slot for group in slots.values() for _, slot in sorted(group, key=itemgetter(0))]
+        return Carving(tuple(ordered), held, Flaws(self.spanning, self.distance, stranded))
 
     def _last_near_cores(self) -> list[int]:
         """Returns a different free core near each free GPU, as far as there are any."""
-        cores: list[int] = []
+        cores, free = [], self.hardware.cores_with(self.cpus)
         for share, near in zip(self.gpus, self.hardware.near, strict=True):
-            if share > _ROUNDING_REST and (
-                left := [core for core in near if self.threads[core] and core not in cores]
-            ):
-                cores.append(max(left))
+            if share > _ROUNDING_REST and (left := free & near):
+                cores.append(last := 1 << left.bit_length() - 1)
+                free ^= last
         return cores
 
-    def _place(self, rank: RankShape, group: int) -> tuple[int, Slot] | None:
-        pick_cores = self._next_cores if self.style is _Style.BLOCKS else self._pick_cores
-        picks: dict[frozenset[int], _Pick | None] = {}
-        options = []
-        for gpus in self._gpu_choices(rank.gpus):
-            near = frozenset[int]().union(*(self.hardware.near[gpu] for gpu in gpus))
-            if near not in picks:
-                picks[near] = pick_cores(rank, near)
-            if pick := picks[near]:
-                left = self.gpus[gpus[0]] if gpus else 0
-                tight, near_by = (left, *self._scatter(gpus)), pick[:3]
-                merit = tight + near_by if self.style is _Style.PACKED else near_by + tight
-                options.append((merit, gpus, pick))
-        if not options:
+    def _place(self, rank: RankShape, demand: tuple[int, int], group: int) -> tuple[int, Slot] | None:
+        """Gives one rank its GPUs and cores. Returns the position of its first core, and its slot."""
+        choices = _gpu_choices(self.hardware, self.gpus, rank.gpus, self.style is _Style.PACKED)
+        if self.style is _Style.BLOCKS:
+            found = self._next_block(choices, demand[0])
+        else:
+            found = self._best_place(choices, demand, self.cpus & ~(0 if rank.gpus else self.spared or 0))
+        if found is None:
             return None
-        _, gpus, pick = min(options, key=lambda option: option[0])
-        for gpu in gpus:
-            self.gpus[gpu] -= min(rank.gpus, WHOLE_GPU)
+        gpus, pick = found
+        self.gpus = gpus.left
         self.spanning += pick.spans
         self.distance += pick.distance
-        ids = tuple(sorted(self.hardware.gpus[gpu].id for gpu in gpus))
-        return min(pick.cores), Slot(self._take_cpus(rank, pick.cores), ids, group)
-
-    def _gpu_choices(self, wanted: int) -> list[list[int]]:
-        if not wanted:
-            return [[]]
-        count = max(1, wanted // WHOLE_GPU)
-        free = [gpu for gpu, share in enumerate(self.gpus) if share >= min(wanted, WHOLE_GPU)]
-        return [free[first : first + count] for first in range(len(free) - count + 1)]
-
-    def _scatter(self, gpus: Sequence[int]) -> tuple[int, int, int]:
-        """Returns over how many sockets, NUMA domains and cards one rank's GPUs would lie."""
-        if len(gpus) < 2:
-            return 0, 0, 0
-        cores = [self.hardware.cores[core] for gpu in gpus for core in self.hardware.near[gpu]]
-        cards = {self.hardware.gpus[gpu].device for gpu in gpus}
-        return len({core.socket for core in cores}), len({core.numa for core in cores}), len(cards)
-
-    def _next_cores(self, rank: RankShape, near: frozenset[int]) -> _Pick | None:
-        cores, (need, _) = self.hardware.cores, self.hardware.demand(rank, self.grain)
-        whole = (core for core, threads in enumerate(self.threads) if len(threads) == len(cores[core].cpus))
-        chosen = list(islice(whole, need))
-        return self._rate(chosen, near) if len(chosen) == need else None
-
-    def _pick_cores(self, rank: RankShape, near: frozenset[int]) -> _Pick | None:
-        """Returns the best cores in the smallest kind of domain that has enough of them."""
-        cores = self.hardware.cores
-        need_cores, need_threads = self.hardware.demand(rank, self.grain)
-        spared = (self.spared or ()) if not rank.gpus else ()
-        supply = {
-            core: 1 if need_cores else len(threads)
-            for core, threads in enumerate(self.threads)
-            if threads and core not in spared and (need_threads or len(threads) == len(cores[core].cpus))
-        }
-        distance = _distances(self.hardware, near)
-        in_numa = Counter(cores[core].numa for core in supply)
-        in_cache = Counter(cores[core].cache for core in supply)
-
-        def preference(core: int) -> tuple[int, ...]:
-            cache = 0 if near else -in_cache[cores[core].cache]
-            return distance[core], -supply[core], -in_numa[cores[core].numa], cores[core].numa, cache, core
-
-        ordered = sorted(supply, key=preference)
-        # One cache is better than two, but not at the price of cores farther from the GPU.
-        for levels in ((_NUMA,) if need_threads else (_CACHE, _NUMA), (_SOCKET,), (_NODE,)):
-            domains: dict[tuple[int, int], list[int]] = {}
-            for level in levels:
-                for core in ordered:
-                    domains.setdefault((level, _DOMAIN_OF[level](cores[core])), []).append(core)
-            options = []
-            for (level, _), members in domains.items():
-                if chosen := _enough(members, supply, need_cores or need_threads):
-                    pick = self._rate(chosen, near)
-                    # The fullest domain that will do, which keeps the others whole for larger ranks.
-                    options.append(((pick[:3], level, len(members), min(members)), pick))
-            if options:
-                return min(options, key=lambda option: option[0])[1]
-        return None
-
-    def _rate(self, chosen: list[int], near: frozenset[int]) -> _Pick:
-        cores, distance = self.hardware.cores, _distances(self.hardware, near)
-        return _Pick(
-            len({cores[core].numa for core in chosen}) > 1,
-            sum(distance[core] for core in chosen),
-            sum(len(self.threads[core]) < len(cores[core].cpus) for core in chosen),
-            chosen,
-        )
-
-    def _take_cpus(self, rank: RankShape, cores: Sequence[int]) -> tuple[int, ...]:
-        cpus = [cpu for core in cores for cpu in self.threads[core]]
+        cpus, mask = pick.cpus, pick.mask
         if not rank.cores and (self.share_cores or self.grain is Grain.THREADS):
             cpus = cpus[: rank.threads]
-        for core in cores:
-            rest = [cpu for cpu in self.threads[core] if cpu not in cpus]
-            self.threads[core] = rest if self.grain is Grain.THREADS else []
-        return tuple(sorted(cpus))
+            mask = bits(cpus)
+        self.given |= mask
+        self.cpus &= ~(mask if self.grain is Grain.THREADS else pick.mask)
+        return pick.first, _slot(cpus, gpus.ids, group)
+
+    def _next_block(self, choices: list[_Gpus], need: int) -> tuple[_Gpus, Pick] | None:
+        picks = next_cores(self.hardware, self.cpus, need, [gpus.near for gpus in choices])
+        return min(zip(choices, picks, strict=False), key=lambda option: option[1][:3], default=None)
+
+    def _best_place(
+        self, choices: list[_Gpus], demand: tuple[int, int], cpus: int
+    ) -> tuple[_Gpus, Pick] | None:
+        """Returns the first of the choices of GPUs that get the best cores, with those."""
+        choice = CoreChoice(self.hardware, cpus, *demand)
+        if not (choices and choice.domains):
+            return None
+        best = None
+        for gpus in choices:
+            # Each core that is not near is at least 1 away, which rules out most choices.
+            if (
+                best
+                and gpus.near
+                and (False, demand[0] - (choice.cores & gpus.near).bit_count(), 0) >= best[0]
+            ):
+                continue
+            rating, domain = choice.best(gpus.near)
+            if best is None or rating < best[0]:
+                best = rating, gpus, domain
+                if rating == FLAWLESS:
+                    break
+        assert best is not None
+        _, gpus, domain = best
+        return gpus, choice.pick(domain, gpus.near)
 
 
-def _enough(cores: Sequence[int], supply: dict[int, int], need: int) -> list[int]:
-    for count, core in enumerate(cores, 1):
-        need -= supply[core]
-        if need <= 0:
-            return list(cores[:count])
-    return []
+@lru_cache(maxsize=16384)
+def _slot(cpus: tuple[int, ...], gpus: tuple[int, ...], group: int) -> Slot:
+    """Returns one object for equal slots, since finished tasks keep theirs."""
+    return Slot(tuple(sorted(cpus)), gpus, group)
 
 
-@lru_cache(maxsize=1024)
-def _distances(hardware: Hardware, near: frozenset[int]) -> tuple[int, ...]:
-    """Returns for each core 0 if it is one of `near`, or else 1, 2 or 3 for their NUMA domain, socket or node."""
-    domains = {hardware.cores[core].numa for core in near}
-    sockets = {hardware.cores[core].socket for core in near}
+@lru_cache(maxsize=4096)
+def _gpu_choices(
+    hardware: Hardware, shares: tuple[int, ...], wanted: int, only_tightest: bool
+) -> list[_Gpus]:
+    """Returns the GPUs that a rank could get: first those that have the least left, and lie closest together."""
+    if not wanted:
+        return [_Gpus((), 0, shares)]
+    count, each = max(1, wanted // WHOLE_GPU), min(wanted, WHOLE_GPU)
+    free = [gpu for gpu, share in enumerate(shares) if share >= each]
+    choices = []
+    for first in range(len(free) - count + 1):
+        gpus = free[first : first + count]
+        near = reduce(or_, (hardware.near[gpu] for gpu in gpus))
+        ids = tuple(sorted(hardware.gpus[gpu].id for gpu in gpus))
+        left = tuple(share - each * (gpu in gpus) for gpu, share in enumerate(shares))
+        choices.append(((shares[gpus[0]], *_scatter(hardware, gpus, near)), _Gpus(ids, near, left)))
+    choices.sort(key=itemgetter(0))
+    return [gpus for tightness, gpus in choices if not only_tightest or tightness == choices[0][0]]
 
-    def distance(position: int, core: Core) -> int:
-        if position in near or not near:
-            return 0
-        if core.numa in domains:
-            return 1
-        return 2 if core.socket in sockets else 3
 
-    return tuple(distance(position, core) for position, core in enumerate(hardware.cores))
+def _scatter(hardware: Hardware, gpus: list[int], near: int) -> tuple[int, int, int]:
+    """Returns over how many sockets, NUMA domains and cards one rank's GPUs would lie."""
+    if len(gpus) < 2:
+        return 0, 0, 0
+    cores = [core for core, bit in zip(hardware.cores, hardware.core_bits, strict=True) if bit & near]
+    cards = {hardware.gpus[gpu].device for gpu in gpus}
+    return len({core.socket for core in cores}), len({core.numa for core in cores}), len(cards)
 
 
-def _stranded(free: Free) -> int:
-    """Returns how many free GPUs cannot each have a free near core."""
-    hardware = free.hardware
-    wanting = Counter(
-        near for share, near in zip(free.gpus, hardware.near, strict=True) if share > _ROUNDING_REST
-    )
-    return sum(
-        max(0, gpus - sum(bool(free.cpus & hardware.masks[core]) for core in near))
-        for near, gpus in wanting.items()
-    )
+def _stranded(hardware: Hardware, cpus: int, shares: tuple[int, ...]) -> int:
+    """Returns how many free GPUs cannot each have a near core among these CPUs."""
+    cores, stranded = hardware.cores_with(cpus), 0
+    for near, gpus in _wanting_cores(hardware, shares):
+        if (lack := gpus - (cores & near).bit_count()) > 0:
+            stranded += lack
+    return stranded
+
+
+@lru_cache(maxsize=4096)
+def _wanting_cores(hardware: Hardware, shares: tuple[int, ...]) -> list[tuple[int, int]]:
+    """Returns each set of near cores, with the number of free GPUs that have it."""
+    free = (near for share, near in zip(shares, hardware.near, strict=True) if share > _ROUNDING_REST)
+    return list(Counter(free).items())

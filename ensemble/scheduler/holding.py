@@ -1,9 +1,8 @@
-"""Works out from a task's layout what it holds of a node: for `carve`, and for readers of the journal."""
+"""Works out from a task's layout what it holds of a node, for readers of the journal."""
 
-from collections.abc import Iterable
 from functools import lru_cache
 
-from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
+from ensemble.model.shape import WHOLE_GPU, Shape
 from ensemble.scheduler.node import Free, Hardware, bits
 from launch_methods.layout import Slot
 
@@ -13,21 +12,15 @@ def held_by(shape: Shape, slots: tuple[Slot, ...], hardware: Hardware, share_cor
     """Returns what the ranks of a task that are in these slots hold of their node."""
     # A task may have been repaired since it ran.
     last = len(shape.groups) - 1
-    return held_by_ranks(
-        ((shape.groups[min(slot.group, last)], slot) for slot in slots), hardware, share_cores
-    )
-
-
-def held_by_ranks(ranks: Iterable[tuple[RankShape, Slot]], hardware: Hardware, share_cores: bool) -> Free:
-    """Returns what these ranks, each in its slot, hold of their node."""
     shares = dict.fromkeys((gpu.id for gpu in hardware.gpus), 0)
     cpus = memory_mb = scratch_mb = 0
-    for rank, slot in ranks:
+    for slot in slots:
+        rank = shape.groups[min(slot.group, last)]
         cpus |= bits(slot.cpus)
         memory_mb += rank.memory_mb if hardware.memory_mb else 0
         scratch_mb += rank.scratch_mb if hardware.scratch_mb else 0
         for gpu in shares.keys() & slot.gpus:
             shares[gpu] = min(WHOLE_GPU, shares[gpu] + (rank.gpus or WHOLE_GPU))
     # A launcher may have chosen CPUs outside the job's.
-    held = cpus & hardware.empty.cpus if share_cores else sum(mask for mask in hardware.masks if mask & cpus)
+    held = cpus & hardware.empty.cpus if share_cores else hardware.with_siblings(cpus)
     return Free(hardware, held, tuple(shares.values()), memory_mb, scratch_mb)

@@ -11,11 +11,13 @@ from ensemble.scheduler.obstacles import Amount
 from ensemble.scheduler.pool import NodePart, NodePool, Placement
 from ensemble.scheduler.rules import Rules
 from ensemble.scheduler.search import Search, Terms
-from ensemble.scheduler.supply import Supply
 from ensemble.scheduler.waiting import unranked
 from ensemble.scheduler.zone import Zone, Zones
 from launch_methods.layout import Layout
 from resource_configs.topology import Topology
+
+_LAYOUTS_A_NODE = 512
+"""More than a node has places for one shape."""
 
 
 class Fit(NamedTuple):
@@ -41,6 +43,7 @@ class IdleJob:
         self._pool = self.new_pool()
         self._zones = Zones(self.names)
         self._fits: dict[tuple[Shape, Zone | None], Fit | None] = {}
+        self._layouts: dict[Layout, Layout] = {}
 
     def occupy(self, shape: Shape) -> Placement | None:
         """Takes a place for good, and its launch. Returns None if there is no place."""
@@ -110,9 +113,9 @@ class IdleJob:
         """Returns the most such tasks that the idle job and the launcher's caps allow at one time, by sums."""
         if (fit := self.fit(unranked(shape), None)) is None:
             return 0
-        rules, supply = self.rules, Supply(self._pool.buckets(launched=False, use_reserved=True))
+        rules = self.rules
         grain = Grain.THREADS if rules.share_cores else fit.terms.grain
-        most = [supply.places_for(rank, grain) // rank.count for rank in shape.groups]
+        most = [self._pool.places(rank, grain) // rank.count for rank in shape.groups]
         if self.uses_launcher(shape):
             nodes, spread = len(self.names) - len(self.removed), len(fit.placement.held)
             on_a_node = rules.max_launches_per_node, rules.max_multi_node if spread > 1 else 0
@@ -158,9 +161,19 @@ class IdleJob:
         carved = Search(pool, self.rules, shape, zone, terms, use_reserved).run()
         if not carved:
             return None
-        layout = Layout.from_nodes((self.names[node], carving.slots) for node, carving in carved)
-        held = tuple((node, carving.held) for node, carving in carved)
-        return Placement(layout, held, self.rules.launches(shape), None if shape.launched else shape)
+        layout = self.shared(
+            Layout.from_nodes([(self.names[node], carving.slots) for node, carving in carved])
+        )
+        held = tuple([(node, carving.held) for node, carving in carved])
+        ideal = self._fits.get((shape, None))
+        is_compact = len(held) <= (len(ideal.placement.held) if ideal else 1)
+        return Placement(layout, held, self.rules.launches(shape), shape if is_compact else None)
+
+    def shared(self, layout: Layout) -> Layout:
+        """Returns one object for equal layouts, since finished tasks keep theirs."""
+        if len(self._layouts) > _LAYOUTS_A_NODE * len(self.names):
+            self._layouts.clear()
+        return self._layouts.setdefault(layout, layout)
 
     def terms_to_try(self, fit: Fit) -> tuple[Terms, ...]:
         """Returns the terms on which such a task is placed while others run, the best first."""

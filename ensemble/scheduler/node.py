@@ -23,7 +23,10 @@ def bits(cpus: Iterable[int]) -> int:
 
 
 class Hardware:
-    """Lays a topology out for the scheduler. Nodes that are alike share one, compared by identity."""
+    """Lays a topology out for the scheduler. Nodes that are alike share one, compared by identity.
+
+    A set of CPUs is a mask with a bit for each CPU id. A set of cores is a mask of their `core_bits`.
+    """
 
     def __init__(self, topology: Topology) -> None:
         self.cores = topology.usable_cores
@@ -33,11 +36,45 @@ class Hardware:
         self.narrowest, self.widest = min(widths), max(widths)
         # In the order of their cores, so that ranks ascend through both together.
         self.gpus = sorted(topology.gpus, key=lambda gpu: (min(gpu.cores, default=0), gpu.id))
-        position = {core.index: i for i, core in enumerate(self.cores)}
-        self.near = [frozenset(position[c] for c in gpu.cores if c in position) for gpu in self.gpus]
+        # These ascend with `cores`. Mostly each is its core's lowest CPU, so few shifts turn CPUs into cores.
+        numbers = sorted(min(core.cpus) for core in self.cores)
+        self.core_bits = [1 << number for number in numbers]
+        self.position = {number: position for position, number in enumerate(numbers)}
+        """By the number of its bit, where a core is in `cores`."""
+        self._all_cores = bits(numbers)
+        by_offset: dict[int, int] = {}
+        for core, number in zip(self.cores, numbers, strict=True):
+            for cpu in core.cpus:
+                by_offset[cpu - number] = by_offset.get(cpu - number, 0) | 1 << cpu
+        self._shifts = [(cpus, max(-offset, 0), max(offset, 0)) for offset, cpus in by_offset.items()]
+        """Sets of CPUs, with how far up or down their cores' bits are."""
+        bit_of = {core.index: bit for core, bit in zip(self.cores, self.core_bits, strict=True)}
+        self.near = [sum({bit_of.get(core, 0) for core in gpu.cores}) for gpu in self.gpus]
+        """For each of `gpus`, the cores that are near it."""
         self.empty = Free(
             self, sum(self.masks), (WHOLE_GPU,) * len(self.gpus), self.memory_mb, self.scratch_mb
         )
+
+    def cores_with(self, cpus: int) -> int:
+        """Returns the cores that have any of these CPUs."""
+        cores = 0
+        for alike, up, down in self._shifts:
+            cores |= (cpus & alike) << up >> down
+        return cores
+
+    def whole_cores(self, cpus: int) -> int:
+        """Returns the cores all of whose CPUs are among these."""
+        return self._all_cores ^ self.cores_with(~cpus)
+
+    def cpus_of(self, cores: int) -> int:
+        cpus = 0
+        for alike, up, down in self._shifts:
+            cpus |= cores << down >> up & alike
+        return cpus
+
+    def with_siblings(self, cpus: int) -> int:
+        """Returns all CPUs of the cores that have any of these."""
+        return self.cpus_of(self.cores_with(cpus))
 
     def demand(self, rank: RankShape, grain: Grain) -> tuple[int, int]:
         """Returns the whole cores, or else loose hardware threads, that one such rank needs."""
@@ -52,7 +89,7 @@ class Hardware:
             cores, threads = self.demand(entry[1], grain)
             return not cores, -entry[1].gpus, -(cores or threads)
 
-        return tuple(sorted(batch, key=ease))
+        return tuple(sorted(batch, key=ease)) if len(batch) > 1 else batch
 
 
 hardware_of = lru_cache(maxsize=1024)(Hardware)
@@ -89,15 +126,11 @@ class Free(NamedTuple):
         return not held.cpus & ~self.cpus and min(left.memory_mb, left.scratch_mb, *left.gpus) >= 0
 
     def room(self) -> "Room":
-        return Room(
-            self.hardware,
-            cores=sum(self.cpus & mask == mask for mask in self.hardware.masks),
-            threads=self.cpus.bit_count(),
-            gpus=self.gpus.count(WHOLE_GPU),
-            shares=tuple(sorted(share for share in self.gpus if 0 < share < WHOLE_GPU)),
-            memory_mb=self.memory_mb,
-            scratch_mb=self.scratch_mb,
-        )
+        hardware, cpus, gpus, memory_mb, scratch_mb = self
+        cores, whole = hardware.whole_cores(cpus).bit_count(), gpus.count(WHOLE_GPU)
+        is_shared = sum(gpus) != whole * WHOLE_GPU
+        shares = tuple(sorted(share for share in gpus if 0 < share < WHOLE_GPU)) if is_shared else ()
+        return Room(hardware, cores, cpus.bit_count(), whole, shares, memory_mb, scratch_mb)
 
 
 @lru_cache(maxsize=16384)
@@ -135,10 +168,16 @@ class Room(NamedTuple):
 
     def take(self, waiting: Batch, grain: Grain, most: int) -> Batch:
         """Returns as many of the first `most` waiting ranks as fit here."""
+        if len(waiting) == 1:
+            group, rank, count = waiting[0]
+            count = min(count, most, self.places(rank, grain))
+            return ((group, rank, count),) if count > 0 else ()
         # Cut first to what could ever fit, so that every node of a wide task asks the same question.
         return _longest_fit(self, first(waiting, min(most, self.threads)), grain)
 
     def holds(self, batch: Batch, grain: Grain) -> bool:
+        if len(batch) == 1:
+            return batch[0][2] <= self.places(batch[0][1], grain)
         hardware = self.hardware
         cores = loose = memory_mb = scratch_mb = 0
         gpus = [*self.shares, *[WHOLE_GPU] * self.gpus]
@@ -155,9 +194,6 @@ class Room(NamedTuple):
         if scratch_mb > self.scratch_mb and hardware.scratch_mb:
             return False
         return cores <= self.cores and (memory_mb <= self.memory_mb or not hardware.memory_mb)
-
-
-room_holds = lru_cache(maxsize=65536)(Room.holds)
 
 
 @lru_cache(maxsize=65536)
@@ -196,7 +232,7 @@ def first(batch: Batch, ranks: int) -> Batch:
 
 
 def size(batch: Batch) -> int:
-    return sum(count for _, _, count in batch)
+    return batch[0][2] if len(batch) == 1 else sum(count for _, _, count in batch)
 
 
 def after(waiting: Batch, taken: Batch) -> Batch:

@@ -1,7 +1,8 @@
 """Indexes the job's nodes by what is free on them.
 
-Nodes with the same room share a bucket, and only buckets are searched. So the cost of a placement depends on
-the task and on the kind of node, and not on the number of nodes.
+Nodes with the same room share a bucket, and only buckets are searched; where there are many, only those that may hold
+a rank of the task. So the cost of a placement depends on the task and on the kind of node, and not on the number
+of nodes.
 """
 
 from collections import OrderedDict
@@ -9,11 +10,16 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from ensemble.model.shape import Shape
-from ensemble.scheduler.node import Free, Hardware, Room, bits
+from msgspec import Struct
+
+from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
+from ensemble.scheduler.node import Free, Grain, Hardware, Room, bits
+from ensemble.scheduler.room_index import Least, RoomIndex
 from ensemble.scheduler.rules import Rules
 from ensemble.scheduler.zone import Members, Zone
 from launch_methods.layout import Layout
+
+_FEW_BUCKETS = 16
 
 
 class Bucket(NamedTuple):
@@ -33,19 +39,31 @@ def _bucket(free: Free, reserved: bool, saturated: bool, one_node_only: bool) ->
     return Bucket(free.room(), reserved, saturated, one_node_only)
 
 
+@lru_cache(maxsize=16384)
+def _least(ranks: tuple[RankShape, ...]) -> Least:
+    """Returns what a node has to have free to hold any of these ranks."""
+    return (
+        min(rank.cores for rank in ranks),
+        min(rank.cpus for rank in ranks),
+        min(rank.gpus // WHOLE_GPU for rank in ranks),
+        min(rank.memory_mb for rank in ranks),
+        min(rank.scratch_mb for rank in ranks),
+    )
+
+
 # A large job makes the same few changes to each of its nodes.
 _minus, _plus = lru_cache(maxsize=16384)(Free.minus), lru_cache(maxsize=16384)(Free.plus)
 
 
-class Placement(NamedTuple):
+class Placement(Struct, frozen=True, gc=False):
     """Says where a task runs, and what it holds of each node."""
 
     layout: Layout
     held: tuple[tuple[int, Free], ...]
     """By index of the node."""
     launched: bool
-    alone: Shape | None = None
-    """The shape, if it is of a single rank."""
+    suits: Shape | None = None
+    """The shape, if its next task may take the place as it is: if that is on no more nodes than on the idle job."""
 
     @property
     def is_multi_node(self) -> bool:
@@ -77,6 +95,10 @@ class NodePool:
         self._buckets: dict[Bucket, OrderedDict[int, None]] = {}
         self._masks: dict[Bucket, int] | None = None
         """The buckets again, as masks. Kept only once a wide zone has asked for them."""
+        self._index: RoomIndex[Bucket] | None = None
+        """The buckets again, by their room. Kept only once a search has met many."""
+        self._before: dict[int, Bucket] | None = None
+        """While the pool is watched, the buckets that nodes were in before they changed."""
         for node, hardware in enumerate(nodes):
             self._insert(node, hardware.empty)
 
@@ -93,16 +115,51 @@ class NodePool:
         return self._bucket_of[node].room
 
     def buckets(
-        self, launched: bool, use_reserved: bool, zone: Zone | None = None
+        self, ranks: tuple[RankShape, ...], launched: bool, use_reserved: bool, zone: Zone | None = None
     ) -> dict[Bucket, Collection[int]]:
-        """Returns the nodes that are open to a task and have a free CPU."""
+        """Returns the nodes that are open to a task and have a free CPU.
+
+        Those that cannot hold one of its `ranks` may be left out.
+        """
+        buckets = self._within(zone) if zone else self._buckets
+        roomy: Iterable[Bucket] = buckets
+        if zone is None and len(buckets) > _FEW_BUCKETS:
+            roomy = self._indexed().with_at_least(_least(ranks))
         return {
-            bucket: nodes
-            for bucket, nodes in (self._within(zone) if zone else self._buckets).items()
+            bucket: buckets[bucket]
+            for bucket in roomy
             if bucket.room.threads
             and (use_reserved or not bucket.reserved)
             and not (launched and bucket.saturated)
         }
+
+    def places(self, rank: RankShape, grain: Grain) -> int:
+        """Returns how many such ranks the nodes that are not reserved hold."""
+        buckets = self.buckets((rank,), launched=False, use_reserved=False)
+        return sum(len(nodes) * bucket.room.places(rank, grain) for bucket, nodes in buckets.items())
+
+    def watch(self) -> None:
+        """Begins to note `changes`, for one watcher."""
+        self._before = {}
+
+    def changes(self) -> dict[Room, int]:
+        """Returns how many more nodes that are not reserved have each room than at the last call."""
+        changes: dict[Room, int] = {}
+        if self._before:
+            for node, before in self._before.items():
+                for bucket, step in (before, -1), (self._bucket_of.get(node), 1):
+                    if bucket and not bucket.reserved:
+                        changes[bucket.room] = changes.get(bucket.room, 0) + step
+            self._before.clear()
+        return changes
+
+    def _indexed(self) -> RoomIndex[Bucket]:
+        if self._index is None:
+            self._index = RoomIndex()
+            for bucket in self._buckets:
+                if bucket.room.threads:
+                    self._index.add(bucket, bucket.room)
+        return self._index
 
     def _within(self, zone: Zone) -> Mapping[Bucket, Collection[int]]:
         if zone.mask:
@@ -138,6 +195,11 @@ class NodePool:
                 self._launches[node] += placement.launched
                 self._multi_node[node] += multi_node
                 self._insert(node, _minus(self._extract(node), held))
+
+    def set_free(self, node: int, free: Free) -> None:
+        """Notes what is left of a node on which tasks that are not launched have been placed."""
+        self._extract(node)
+        self._insert(node, free)
 
     def take_all(self, parts: Mapping[int, Iterable[NodePart]]) -> None:
         """Takes what many tasks hold of each node, and sorts the node into its bucket only once."""
@@ -176,6 +238,8 @@ class NodePool:
         self._free[node], self._bucket_of[node] = free, bucket
         if (nodes := self._buckets.get(bucket)) is None:
             nodes = self._buckets[bucket] = OrderedDict()
+            if self._index and bucket.room.threads:
+                self._index.add(bucket, bucket.room)
         nodes[node] = None
         if self._masks is not None:
             self._masks[bucket] = self._masks.get(bucket, 0) | 1 << node
@@ -186,6 +250,10 @@ class NodePool:
         del nodes[node]
         if not nodes:
             del self._buckets[bucket]
+            if self._index and bucket.room.threads:
+                self._index.remove(bucket)
+        if self._before is not None:
+            self._before.setdefault(node, bucket)
         if self._masks is not None and (others := self._masks.pop(bucket) ^ 1 << node):
             self._masks[bucket] = others
         return self._free.pop(node)

@@ -10,12 +10,12 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
 from ensemble.model.shape import Shape
-from ensemble.scheduler.carve import carve
+from ensemble.scheduler.carve import carve_flawless
 from ensemble.scheduler.idle_job import IdleJob
+from ensemble.scheduler.needs import Needs
 from ensemble.scheduler.node import Free, Grain, bits
 from ensemble.scheduler.pool import NodePool, Placement
 from ensemble.scheduler.rules import Rules
-from ensemble.scheduler.supply import Supply
 from ensemble.scheduler.waiting import Line, Ticket, Waiting, unranked
 from launch_methods.layout import Layout, NodeRun
 from resource_configs.topology import Topology
@@ -59,6 +59,8 @@ class Scheduler:
         self.idle = IdleJob(nodes, rules)
         """For asking what fits. Only the scheduler changes it."""
         self._waiting = Waiting(rules)
+        self._needs: Needs | None = None
+        """Is made when tasks may first overtake. `_current_needs` brings it up to date."""
         self._has_new_head = False
         self._changed = False
         """Whether a task that could not start at the last `schedule` might now."""
@@ -66,7 +68,7 @@ class Scheduler:
         """The nodes that have had more to offer since then."""
         self._running: dict[int, Placement] = {}
         self._freed: list[tuple[Ticket | None, Placement]] = []
-        """Places of one rank that the next in line may take as they are; with the ticket if it was an overtaker."""
+        """Places that the next in line may take as they are; with the ticket if it was an overtaker."""
         self._prefetched: dict[int, Ticket] = {}
         self._launches = 0
         self._overtakers: dict[int, Ticket] = {}
@@ -98,6 +100,7 @@ class Scheduler:
 
     def free(self) -> list[Free]:
         """Returns what is free on each node that has not been removed."""
+        self._give_back_freed()
         return self._pool.all_free()
 
     def submit(
@@ -115,8 +118,11 @@ class Scheduler:
 
         It stays off the nodes that are now in `avoid`, unless it could never run without them.
         """
-        shape, zone, bounds = self.idle.line_for(shape, only, avoid)
-        self._has_new_head |= self._waiting.add(task, shape, zone, bounds, way, turn)
+        zone = bounds = None
+        if only is not None or avoid or self._rules.node_local_mpi:
+            shape, zone, bounds = self.idle.line_for(shape, only, avoid)
+        if self._waiting.add(task, shape, zone, bounds, way, turn):
+            self._has_new_head = True
 
     def issue_turn(self) -> int:
         """Returns the present turn, for one task that will be submitted later."""
@@ -139,7 +145,7 @@ class Scheduler:
     def release(self, task: int) -> None:
         """Frees a running task's place, for the next `schedule`."""
         freed = self._overtakers.pop(task, None), self._running.pop(task)
-        if freed[1].alone:
+        if freed[1].suits:
             self._freed.append(freed)
         else:
             self._give_back(*freed)
@@ -183,19 +189,24 @@ class Scheduler:
             self._without_overtakers.give_back(placement)
         self._open(placement)
 
+    def _give_back_freed(self) -> None:
+        for freed in self._freed:
+            self._give_back(*freed)
+        self._freed.clear()
+
     def _reuse_freed(self) -> list[tuple[int, Layout]]:
         """Gives each freed place to the first in line if that can take it as it is, and else to the pool.
 
-        This is the commonest case by far: a small task ends, and the first in line is one like it, and had no
-        room.
+        This is the commonest case by far: a task ends, and the first in line is one like it, and had no room.
         """
-        started, waiting, heads = [], self._waiting, self._waiting.heads
+        started, waiting, heads, removed = [], self._waiting, self._waiting.heads, self.idle.removed
         for overtaker, placement in self._freed:
             line = heads[0].line if heads and not self._drain else None
             if (
                 line
-                and (line.shape is placement.alone or line.shape == placement.alone)
-                and not (line.awake or line.zone or placement.held[0][0] in self.idle.removed)
+                and (line.shape is placement.suits or line.shape == placement.suits)
+                and not (line.awake or line.zone)
+                and (not removed or removed.isdisjoint(node for node, _ in placement.held))
             ):
                 ticket = heads[0]
                 waiting.remove(ticket.task)
@@ -203,7 +214,8 @@ class Scheduler:
                 if overtaker:
                     self._add_overtaker(ticket)
                 started.append((ticket.task, placement.layout))
-                self._changed |= not waiting.leads(line)  # The new first may be due a drain.
+                if not (heads and heads[0].line is line):
+                    self._changed = True  # The new first may be due a drain.
             else:
                 self._give_back(overtaker, placement)
         self._freed.clear()
@@ -211,8 +223,7 @@ class Scheduler:
 
     def hold_if_idle(self, node: int) -> bool:
         """Keeps all tasks off the node of this index until `end_hold`, if none is on it. Returns whether it does."""
-        while self._freed:
-            self._give_back(*self._freed.pop())
+        self._give_back_freed()
         empty = self.idle.hardware[node].empty
         if node in self.idle.removed or self._pool.free(node) != empty:
             return False
@@ -236,6 +247,7 @@ class Scheduler:
         self._pool.remove(node)
         self._without_overtakers.remove(node)
         self._changed = True
+        self._needs = None  # On fewer nodes, ranks may have to share cores.
         stranded = []
         for line in [head.line for head in self._waiting.heads]:
             if line.zone and node not in line.zone:
@@ -253,6 +265,8 @@ class Scheduler:
 
     def schedule(self) -> list[tuple[int, Layout]]:
         """Places all that can start now."""
+        if not self._waiting.heads:
+            return []  # Freed places stay as they are until a task waits. At the end of a run none does.
         started = self._reuse_freed() if self._freed else []
         if not (self._changed or self._has_new_head):
             return started
@@ -265,63 +279,74 @@ class Scheduler:
 
     def _start_in_turn(self) -> Iterator[tuple[int, Layout]]:
         """Starts tasks from the front of the line, until one has no room."""
-        heads, placement = self._waiting.heads, None
+        heads = self._waiting.heads
         while heads and (self._changed or heads[0].line.awake):
             ticket = heads[0]
-            beside = placement and self._place_beside(placement, ticket.line)
-            placement = beside or self._place_first(ticket)
-            if placement is None:
+            if (placement := self._place_first(ticket)) is None:
                 self._drain_for(ticket)
                 self._waiting.set_awake(ticket.line, self._is_capped(ticket.line))
                 return
             self._start(ticket, placement)
             yield ticket.task, placement.layout
+            line = ticket.line
+            if not (line.shape.launched or line.launched or line.zone or self._drain):
+                yield from self._fill_node(placement, line)
 
     def _start_overtakers(self) -> Iterator[tuple[int, Layout]]:
-        """Tries, in order, the lines that are awake and the polled ones that may have room now."""
-        waiting = self._waiting
+        """Tries, in order, the lines that are awake and the sleeping ones that may have room now."""
+        waiting, needs = self._waiting, self._current_needs()
         waiting.wake_at(self._opened)
         # A drain keeps a launch for its task too, or the cleared nodes would wait for one.
         kept = bool(self._drain and self._drain.placement.launched)
-        passed, supply = waiting.heads[0], None
+        passed = waiting.heads[0]
         while True:
             can_launch = not 0 < self._rules.max_launches <= self._launches + kept
             ticket = waiting.first_awake(can_launch)
-            if self._changed and (asleep := waiting.polled(passed, ticket)):
-                supply = supply or Supply(self._pool.buckets(launched=False, use_reserved=False))
-                ticket = self._first_that_may_fit(asleep, supply) or ticket
+            if self._changed and needs.any_may_fit():
+                ticket = self._first_that_may_fit(needs, waiting.polled(passed, ticket)) or ticket
             if ticket is None:
                 return
             passed, line = ticket, ticket.line
-            if line.launched and not can_launch:
+            if not (line.nodes or needs.may_fit(line)):
+                waiting.set_awake(line, False)
+            elif line.launched and not can_launch:
                 waiting.set_awake(line, True)
             elif placement := self._find(self._pool, line, use_reserved=False):
                 self._start(ticket, placement)
                 yield ticket.task, placement.layout
                 if self._pool.is_full():
                     return
-                supply = None
             else:
                 waiting.set_awake(line, False)
 
-    def _first_that_may_fit(self, asleep: list[Ticket], supply: Supply) -> Ticket | None:
+    def _first_that_may_fit(self, needs: Needs, asleep: list[Ticket]) -> Ticket | None:
         opened = None
-        for ticket in asleep:
-            line = ticket.line
-            if not supply.covers(line.need):
-                continue
-            if line.zone:
-                opened = bits(self._opened) if opened is None else opened
-                if not line.zone.mask & opened:
-                    continue
-            grain = (
-                Grain.THREADS
-                if self._rules.share_cores
-                else self.idle.known_fit(line.shape, line.zone).terms.grain
-            )
-            if supply.has_places(line.need, grain):
+        for ticket in needs.that_may_fit(asleep):
+            if (zone := ticket.line.zone) is None:
+                return ticket
+            opened = bits(self._opened) if opened is None else opened
+            if zone.mask & opened:
                 return ticket
         return None
+
+    def _current_needs(self) -> Needs:
+        """Returns the index of the lines that no node wakes, brought up to date."""
+        changes = self._waiting.come_or_gone
+        if self._needs is None or self._needs.is_stale:
+            self._needs = Needs(self._pool, self._grain_of)
+            changes.clear()
+            changes.update((head.line, True) for head in self._waiting.heads if not head.line.nodes)
+        for line, has_come in changes.items():
+            if has_come:
+                self._needs.add(line)
+            else:
+                self._needs.remove(line)
+        changes.clear()
+        return self._needs
+
+    def _grain_of(self, line: Line) -> Grain:
+        """Returns the finest grain on which the line's tasks are placed."""
+        return self.idle.terms_to_try(self.idle.known_fit(line.shape, line.zone))[-1].grain
 
     def _find(self, pool: NodePool, line: Line, use_reserved: bool) -> Placement | None:
         fit = self.idle.known_fit(line.shape, line.zone)
@@ -335,35 +360,30 @@ class Scheduler:
     def _is_capped(self, line: Line) -> bool:
         return line.launched and 0 < self._rules.max_launches <= self._launches
 
-    def _place_beside(self, last: Placement, line: Line) -> Placement | None:
-        """Places a single rank on the node of the last one, if it is like that and sits well there.
+    def _fill_node(self, last: Placement, line: Line) -> list[tuple[int, Layout]]:
+        """Starts more single ranks of this line on the node of the last one, while they are first and sit well there.
 
-        This spares the search while a node is being filled with like ranks: it was the fullest, and is fuller
-        now.
+        This spares the search while a node is being filled with like ranks: it was the fullest, and is fuller now.
         """
-        shape = line.shape
-        if last.alone != shape or line.zone or line.launched or self._drain:
-            return None
-        node, rank = last.held[0][0], shape.groups[0]
-        if not rank.gpus and self.idle.has_gpus(node):
-            return None  # It may have to leave the node's other cores to the GPUs.
-        free = self._pool.free(node)
-        carving = carve(
-            free,
-            ((0, rank, 1),),
-            self.idle.known_fit(line.shape, line.zone).terms.grain,
-            self._rules.share_cores,
-        )
-        if carving is None or any(carving.flaws):
-            return None
-        if carving.held.memory_mb > free.memory_mb or carving.held.scratch_mb > free.scratch_mb:
-            return None  # `carve` looks only at CPUs and GPUs.
-        return Placement(
-            Layout((NodeRun(last.layout.runs[0].nodes, carving.slots),)),
-            ((node, carving.held),),
-            False,
-            shape,
-        )
+        node, shape, heads = last.held[0][0], line.shape, self._waiting.heads
+        if not (heads and heads[0].line is line):
+            return []
+        if not shape.groups[0].gpus and self.idle.has_gpus(node):
+            return []  # They may have to leave the node's other cores to the GPUs.
+        grain, names = self.idle.known_fit(shape, None).terms.grain, last.layout.runs[0].nodes
+        started, free = [], self._pool.free(node)
+        while heads and heads[0].line is line:
+            if (step := carve_flawless(free, shape.groups[0], grain, self._rules.share_cores)) is None:
+                break
+            (slots, held, _), free = step
+            ticket, layout = heads[0], self.idle.shared(Layout((NodeRun(names, slots),)))
+            self._waiting.remove(ticket.task)
+            self._running[ticket.task] = Placement(layout, ((node, held),), False, shape)
+            self._add_overtaker(ticket)
+            started.append((ticket.task, layout))
+        if started:
+            self._pool.set_free(node, free)
+        return started
 
     def _place_first(self, ticket: Ticket) -> Placement | None:
         if self._is_capped(ticket.line):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ensemble.model.shape import Shape
 from ensemble.scheduler.carve import Carving, Flaws, carve
-from ensemble.scheduler.node import Batch, Grain, after, room_holds, size
+from ensemble.scheduler.node import Batch, Grain, after, size
 from ensemble.scheduler.pool import Bucket, NodePool
 from ensemble.scheduler.rows import Assignment, assign_in_a_row
 from ensemble.scheduler.rules import Rules
@@ -34,7 +34,7 @@ class Search:
         self.pool, self.rules = pool, rules
         self.grain, self.exact = terms
         is_capped = rules.max_launches_per_node > 0 and rules.launches(shape)
-        self.buckets = pool.buckets(is_capped, use_reserved, zone)
+        self.buckets = pool.buckets(shape.groups, is_capped, use_reserved, zone)
         self.ranks: Batch = tuple((group, rank, rank.count) for group, rank in enumerate(shape.groups))
         self.count = shape.ranks
         self.single_node = rules.single_node or shape.on_one_node
@@ -50,9 +50,9 @@ class Search:
             self.buckets = {
                 bucket: nodes for bucket, nodes in self.buckets.items() if not bucket.one_node_only
             }
-        if not self._could_fit():
-            return None
         holds = {bucket: size(bucket.room.take(self.ranks, self.grain, self.most)) for bucket in self.buckets}
+        if not self._could_fit(holds):
+            return None
         if self.rules.consecutive_nodes:
             return self._in_a_row(holds)
         orders = [sorted(self.buckets, key=lambda bucket: (-holds[bucket], -bucket.room.threads))]
@@ -64,11 +64,13 @@ class Search:
             filter(None, (self._finish(assignment) for assignment in assignments if assignment)), None
         )
 
-    def _could_fit(self) -> bool:
+    def _could_fit(self, holds: dict[Bucket, int]) -> bool:
         """Returns whether the nodes have enough in sum.
 
         It counts by buckets, so that a wide task that must go on waiting costs no walk over its nodes.
         """
+        if len(self.ranks) == 1:
+            return sum([holds[bucket] * len(nodes) for bucket, nodes in self.buckets.items()]) >= self.count
         for group in self.ranks:
             places = sum(
                 size(bucket.room.take((group,), self.grain, self.most)) * len(nodes)
@@ -114,7 +116,7 @@ class Search:
             cores = sum((room.hardware.demand(rank, self.grain)[0] or 1) * n for _, rank, n in ranks)
             return room.cores - cores < room.gpus, room.threads, room.gpus
 
-        fitting = (bucket for bucket in self.buckets if room_holds(bucket.room, ranks, self.grain))
+        fitting = [bucket for bucket in self.buckets if bucket.room.holds(ranks, self.grain)]
         spare = (
             next((node for node in self.buckets[bucket] if node not in used), None)
             for bucket in sorted(fitting, key=fullness)

@@ -1,64 +1,132 @@
-"""Rules out most tasks of a busy job by quick tests, without a search. They never rule out one that fits."""
+"""Counts for each kind of rank that waits how many more of it the job could hold, as tasks come and go.
 
-from collections.abc import Collection, Mapping
-from math import inf
+The counts of all kinds are fields of one integer, so that a node that changes costs a few operations on integers,
+and no step of Python for each kind.
+"""
 
-from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
-from ensemble.scheduler.node import Grain
-from ensemble.scheduler.pool import Bucket
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from ensemble.model.shape import RankShape
+from ensemble.scheduler.node import Grain, Hardware, Room
+from ensemble.scheduler.pool import NodePool
+
+_BITS = 32
+_MANY = (1 << _BITS - 1) - 1
+"""The largest count. The top bit of each field stays clear, for `_smaller`."""
+_FIELDS_REMEMBERED = 1_000_000
+
+Key = TypeVar("Key", bound=Hashable)
 
 
-class Need:
-    """Sums up the least that a shape takes, however it is laid out."""
+class Kind(NamedTuple):
+    """Says what one rank needs."""
 
-    __slots__ = ("gpus", "groups", "largest", "threads")
+    processors: tuple[RankShape, Grain]
+    """Its CPUs and GPUs alone, which many kinds have in common."""
+    memory_mb: int
+    scratch_mb: int
 
-    def __init__(self, shape: Shape) -> None:
-        self.groups = shape.groups
-        self.largest = max(shape.groups, key=lambda rank: rank.cpus)
-        self.threads = shape.cpus
-        self.gpus = shape.gpus
+
+def _pack(counts: Sequence[int]) -> int:
+    return int.from_bytes(struct.pack(f"<{len(counts)}I", *counts), "little")
+
+
+def _unpack(fields: int, kinds: int) -> tuple[int, ...]:
+    return struct.unpack(f"<{kinds}I", fields.to_bytes(kinds * _BITS // 8, "little"))
+
+
+class _Limits(Generic[Key]):
+    """Remembers how many ranks of each kind an amount of one resource allows."""
+
+    def __init__(self, kinds: list[Kind], count: Callable[[Key, list[Kind]], list[int]]) -> None:
+        """`kinds` may grow later."""
+        self._kinds, self._count = kinds, count
+        self._known: dict[Key, tuple[int, int]] = {}
+        """With the number of kinds that there were."""
+
+    def of(self, amount: Key) -> int:
+        fields, kinds = self._known.get(amount, (0, 0))
+        if kinds < len(self._kinds):
+            if len(self._known) * len(self._kinds) > _FIELDS_REMEMBERED:
+                self._known.clear()
+            fields |= _pack(self._count(amount, self._kinds[kinds:])) << _BITS * kinds
+            self._known[amount] = fields, len(self._kinds)
+        return fields
+
+
+def _by_processors(room: tuple[Hardware, int, int, int, tuple[int, ...]], kinds: list[Kind]) -> list[int]:
+    wanted = [kind.processors for kind in kinds]
+    places = Room(*room, memory_mb=0, scratch_mb=0).places
+    counts = {each: places(*each) for each in set(wanted)}
+    return [counts[each] for each in wanted]
+
+
+def _by_memory(free_mb: int, kinds: list[Kind]) -> list[int]:
+    free_mb = min(free_mb, _MANY)
+    return [free_mb // memory_mb if memory_mb else _MANY for _, memory_mb, _ in kinds]
+
+
+def _by_scratch(free_mb: int, kinds: list[Kind]) -> list[int]:
+    free_mb = min(free_mb, _MANY)
+    return [free_mb // scratch_mb if scratch_mb else _MANY for _, _, scratch_mb in kinds]
 
 
 class Supply:
-    """Sums up what some buckets hold at one moment."""
+    """Keeps for each kind the sum of `Room.places` over the nodes of a pool that are not reserved."""
 
-    def __init__(self, buckets: Mapping[Bucket, Collection[int]]) -> None:
-        self._rooms = [(bucket.room, len(nodes)) for bucket, nodes in buckets.items()]
-        self._threads = sum(room.threads * nodes for room, nodes in self._rooms)
-        self._gpus = sum((room.gpus * WHOLE_GPU + sum(room.shares)) * nodes for room, nodes in self._rooms)
-        self._most: dict[tuple[int, int], tuple[float, float]] = {}
-        self._places: dict[tuple[int, int, int, int, int, Grain], int] = {}
+    def __init__(self, pool: NodePool) -> None:
+        self._pool = pool
+        self._kinds: list[Kind] = []
+        self._numbers: dict[Kind, int] = {}
+        self._by_processors = _Limits(self._kinds, _by_processors)
+        self._by_memory = _Limits(self._kinds, _by_memory)
+        self._by_scratch = _Limits(self._kinds, _by_scratch)
+        self._has_scratch = False
+        self._top_bits = self._total = 0
+        self._places: Sequence[int] = ()
+        pool.watch()
 
-    def covers(self, need: Need) -> bool:
-        """Returns whether the need may be met.
+    def __len__(self) -> int:
+        return len(self._kinds)
 
-        It goes by sums and maxima alone, since this is asked for every waiting shape whenever a task ends.
-        """
-        if need.threads > self._threads or need.gpus > self._gpus:
-            return False
-        rank = need.largest
-        memory_mb, scratch_mb = self._most.get((rank.cores, rank.threads)) or self._most_beside(rank)
-        return rank.memory_mb <= memory_mb and rank.scratch_mb <= scratch_mb
-
-    def has_places(self, need: Need, grain: Grain) -> bool:
-        """Returns whether each group would fit, if it were the only one."""
-        return all(rank.count <= self.places_for(rank, grain) for rank in need.groups)
-
-    def _most_beside(self, rank: RankShape) -> tuple[float, float]:
-        """Returns the most memory and scratch on a node that has the CPUs for the rank; -1 if none has."""
-        cores, threads = rank.cores, rank.cpus
-        rooms = [room for room, _ in self._rooms if room.cores >= cores and room.threads >= threads]
-        most = self._most[rank.cores, rank.threads] = (
-            max([room.memory_mb if room.hardware.memory_mb else inf for room in rooms], default=-1),
-            max([room.scratch_mb if room.hardware.scratch_mb else inf for room in rooms], default=-1),
+    def number(self, rank: RankShape, grain: Grain) -> int:
+        """Returns the position of such ranks in `places`. They are counted from now on."""
+        kind = Kind(
+            (RankShape(1, rank.cores, rank.threads, rank.gpus), grain), rank.memory_mb, rank.scratch_mb
         )
-        return most
+        if (number := self._numbers.get(kind)) is None:
+            self.places()
+            number = self._numbers[kind] = len(self._kinds)
+            self._kinds.append(kind)
+            self._has_scratch |= rank.scratch_mb > 0
+            self._top_bits |= _MANY + 1 << _BITS * number
+            self._total |= self._pool.places(rank, grain) << _BITS * number
+            self._places = ()
+        return number
 
-    def places_for(self, rank: RankShape, grain: Grain) -> int:
-        key = rank.cores, rank.threads, rank.gpus, rank.memory_mb, rank.scratch_mb, grain
-        if (places := self._places.get(key)) is None:
-            least = rank.cpus
-            rooms = (pair for pair in self._rooms if pair[0].threads >= least)
-            places = self._places[key] = sum(nodes * room.places(rank, grain) for room, nodes in rooms)
+    def places(self) -> Sequence[int]:
+        """Returns how many ranks of each kind the pool holds now, if they had it to themselves."""
+        changes = self._pool.changes()
+        for room, nodes in changes.items():
+            if nodes and room.threads:
+                self._total += nodes * self._places_in(room)
+        if changes or not self._places:
+            self._places = _unpack(self._total, len(self._kinds))
+        return self._places
+
+    def _places_in(self, room: Room) -> int:
+        places = self._by_processors.of(room[:5])
+        if places and room.hardware.memory_mb:
+            places = self._smaller(places, self._by_memory.of(room.memory_mb))
+        if places and room.hardware.scratch_mb and self._has_scratch:
+            places = self._smaller(places, self._by_scratch.of(room.scratch_mb))
         return places
+
+    def _smaller(self, these: int, those: int) -> int:
+        """Returns in each field the smaller of the two counts."""
+        # A field's top bit survives the subtraction where `those` has no more than `these`.
+        survived = ((these | self._top_bits) - those) & self._top_bits
+        from_those = survived - (survived >> _BITS - 1)
+        return these ^ (these ^ those) & from_those

@@ -8,13 +8,12 @@ from bisect import bisect_left, bisect_right, insort
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ensemble.model.shape import Shape
 from ensemble.scheduler.rules import Rules
-from ensemble.scheduler.supply import Need
 from ensemble.scheduler.zone import Zone
 
 
@@ -34,16 +33,21 @@ class Tickets:
     def __iter__(self) -> Iterator["Ticket"]:
         return chain([self.first] if self.first else [], self._in_order, self._early)
 
-    def push(self, ticket: "Ticket") -> None:
-        if self.first is None:
+    def push(self, ticket: "Ticket") -> bool:
+        """Returns whether the ticket is the first now."""
+        in_order = self._in_order
+        if in_order and in_order[-1] < ticket:
+            in_order.append(ticket)
+        elif self.first is None or ticket < self.first:
+            if self.first:
+                heapq.heappush(self._early, self.first)
             self.first = ticket
-        elif ticket < self.first:
-            heapq.heappush(self._early, self.first)
-            self.first = ticket
-        elif not self._in_order or self._in_order[-1] < ticket:
-            self._in_order.append(ticket)
-        else:
+            return True
+        elif in_order:
             heapq.heappush(self._early, ticket)
+        else:
+            in_order.append(ticket)
+        return False
 
     def pop(self) -> "Ticket | None":
         """Drops the first, and returns the next."""
@@ -58,18 +62,17 @@ class Tickets:
 class Line:
     """Holds the waiting tasks of one shape and zone."""
 
-    __slots__ = ("awake", "launched", "need", "nodes", "shape", "tickets", "zone")
+    __slots__ = ("awake", "launched", "nodes", "shape", "tickets", "zone")
 
     def __init__(self, shape: Shape, zone: Zone | None, launched: bool) -> None:
         self.shape, self.zone, self.launched = shape, zone, launched
-        self.need = Need(shape)
         self.nodes = zone.nodes if zone else ()
-        """The nodes that wake it. Without any, it is polled: it is looked at whenever a task has ended."""
+        """The nodes that wake it. Without any, it is polled: `Needs` tests it whenever a task has ended."""
         self.awake = True
         self.tickets = Tickets()
 
 
-class Ticket(NamedTuple):
+class Ticket(Struct, frozen=True, order=True):
     """A ticket is a task's turn in its line. Tickets sort by priority, then by the way still to go, then by age."""
 
     minus_priority: int
@@ -98,6 +101,8 @@ class Waiting:
         # Apart, since thousands of them may stay awake while they wait for a launch.
         self._awake_launched: list[Ticket] = []
         self._polled: list[Ticket] = []
+        self.come_or_gone: dict[Line, bool] = {}
+        """The lines that no node wakes and that have come (True) or gone since the caller last cleared this."""
         self._rules = rules
         self._lines: dict[tuple[Shape, Zone | None], Line] = {}
         self._lines_at: dict[int, set[Line]] = {}
@@ -110,19 +115,19 @@ class Waiting:
         """Puts a task in line. Returns whether it is now the first of its line."""
         if task in self._tickets:
             self.remove(task)
-        line = self._line(unranked(shape), zone)
+        line = self._lines.get((shape, zone)) or self._line(unranked(shape), zone)
         own = self.next_turn
-        self.next_turn += 1
+        self.next_turn = own + 1
         return self._join(Ticket(-shape.priority, -way, turn or own, task, turn and own, line, bounds))
 
     def widen(self, ticket: Ticket) -> None:
         """Lets a task use the nodes that it has avoided. It keeps its turn."""
         self.remove(ticket.task)
-        self._join(ticket._replace(line=self._line(ticket.line.shape, ticket.bounds)))
+        self._join(replace(ticket, line=self._line(ticket.line.shape, ticket.bounds)))
 
     def rejoin(self, ticket: Ticket) -> None:
         """Puts a task back in line, with the turn that it had."""
-        self._join(ticket._replace(line=self._line(ticket.line.shape, ticket.line.zone)))
+        self._join(replace(ticket, line=self._line(ticket.line.shape, ticket.line.zone)))
 
     def leads(self, line: Line) -> bool:
         return bool(self.heads) and self.heads[0].line is line
@@ -136,8 +141,11 @@ class Waiting:
         while following and self._tickets.get(following.task) is not following:
             following = line.tickets.pop()
         if following and len(self.heads) == 1:  # One line, as in most large runs: no list needs a search.
-            for heads in self._lists(line):
-                heads[0] = following
+            self.heads[0] = following
+            if line.awake:
+                (self._awake_launched if line.launched else self._awake)[0] = following
+            elif self._polled:
+                self._polled[0] = following
             return
         self._unlist(ticket)
         if following:
@@ -146,6 +154,8 @@ class Waiting:
         del self._lines[line.shape, line.zone]
         for node in line.nodes:
             self._lines_at[node].remove(line)
+        if not (line.nodes or self.come_or_gone.pop(line, False)):
+            self.come_or_gone[line] = False
 
     def tickets(self, line: Line) -> list[Ticket]:
         return sorted(filter(self._is_valid, line.tickets))
@@ -177,14 +187,15 @@ class Waiting:
             line = self._lines[shape, zone] = Line(shape, zone, self._rules.launches(shape))
             for node in line.nodes:
                 self._lines_at.setdefault(node, set()).add(line)
+            if not line.nodes:
+                self.come_or_gone[line] = True
         return line
 
     def _join(self, ticket: Ticket) -> bool:
         self._tickets[ticket.task] = ticket
         line = ticket.line
         first = line.tickets.first
-        line.tickets.push(ticket)
-        if leads := line.tickets.first is not first:
+        if leads := line.tickets.push(ticket):
             if first:
                 self._unlist(first)
             line.awake = True

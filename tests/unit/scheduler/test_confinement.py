@@ -8,7 +8,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from ensemble.client.job.fit import explain
-from ensemble.scheduler import zone
+from ensemble.scheduler import pool, zone
+from ensemble.scheduler.needs import Needs
 from ensemble.scheduler.queue import Scheduler
 from ensemble.scheduler.rules import Rules
 from ensemble.scheduler.waiting import Waiting
@@ -83,8 +84,9 @@ def test_sleeping_lines_and_quick_tests_miss_no_start(nodes, rules, kinds, few, 
             waiting.set_awake(head.line, True)
 
     with patch.object(zone, "_FEW", few):
-        thrifty = starts()
-        with patch.object(Waiting, "wake_at", wake_all):
+        with patch.object(pool, "_FEW_BUCKETS", 0):
+            thrifty = starts()
+        with patch.object(Waiting, "wake_at", wake_all), patch.object(Needs, "may_fit", lambda *_: True):
             assert starts() == thrifty
 
 

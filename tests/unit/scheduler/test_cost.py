@@ -86,19 +86,34 @@ def test_more_confined_tasks_on_more_nodes_cost_nothing(zone_of, rules):
     "too_large",
     [lambda i: shape(1, cores=2, memory_mb=i), lambda i: shape(1, memory_mb=500 + i), lambda i: shape(5 + i)],
 )
-def test_a_shape_that_has_no_chance_costs_no_search(too_large):
+def test_a_shape_that_has_no_chance_costs_nothing(too_large):
     def cost(shapes):
         scheduler = Scheduler(cluster(100, node(4, memory_mb=1000)), Rules())
         for task in range(400):
             scheduler.submit(task, shape(memory_mb=250))
         for index in range(shapes):
             scheduler.submit(400 + index, too_large(index))
-        for task in range(2):
+        for task in range(3):
             scheduler.schedule()
             scheduler.release(4 * task)
         return lines_run(scheduler.schedule)
 
-    assert cost(210) - cost(10) < 200 * 15
+    assert cost(210) <= 1.1 * cost(10)
+
+
+def test_nodes_whose_room_is_all_different_and_too_small_cost_nothing():
+    def cost(nodes):
+        scheduler = Scheduler(cluster(nodes, node(2, memory_mb=10_000)), Rules())
+        for task in range(nodes):
+            scheduler.submit(task, shape(memory_mb=9000 + task))
+        for task in range(nodes, nodes + 9):
+            scheduler.submit(task, shape(memory_mb=8000 + task))
+        for task in range(3):
+            scheduler.schedule()
+            scheduler.release(task)
+        return lines_run(scheduler.schedule)
+
+    assert cost(200) <= 1.5 * cost(20)
 
 
 def test_a_wide_task_is_one_pattern_and_costs_little_for_each_node():

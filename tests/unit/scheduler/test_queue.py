@@ -191,3 +191,32 @@ def test_turns_that_were_issued_beforehand_come_before_later_tasks():
     scheduler.submit(2, shape(), turn=first + 1)
     scheduler.submit(1, shape(), turn=first)
     assert [task for task, _ in scheduler.schedule()] == [0, 1, 2, 3]
+
+
+def test_the_next_task_of_a_shape_gets_the_very_layout_that_was_freed():
+    audit = Audit(cluster(4, node(4)))
+    tasks = [audit.submit(shape(8)) for _ in range(3)]
+    audit.schedule()
+    freed = audit.running[1]
+    assert end(audit, 1) == tasks[2:]
+    assert audit.running[2] is freed
+
+
+def test_a_scattered_place_is_not_passed_on_if_a_better_one_has_come_free():
+    audit = busy(nodes=2)
+    first, second = audit.submit(shape(4)), audit.submit(shape(4))
+    audit.release(0, 1, 4, 5)
+    assert audit.schedule() == [first]
+    audit.release(2, 3, first)
+    assert audit.schedule() == [second]
+    assert ranks_by_node(audit.running[second]) == {"n0": 4}
+
+
+def test_equal_places_are_one_object_also_if_nothing_waited_in_between():
+    audit, layouts = Audit(cluster(1, node(2))), []
+    for _ in range(5):
+        tasks = [audit.submit(shape()) for _ in range(2)]
+        audit.schedule()
+        layouts += audit.running.values()
+        end(audit, *tasks)
+    assert len(set(map(id, layouts))) == 2
