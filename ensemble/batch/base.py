@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import socket
 import subprocess
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -397,5 +396,5 @@ def host_file(variable: str) -> list[str]:
 
 def runs_on(hosts: Iterable[str]) -> bool:
     """Returns whether this process is on one of these hosts, with or without their domain."""
-    here = socket.gethostname().partition(".")[0]
+    here = os.uname().nodename.partition(".")[0]
     return any(host.partition(".")[0] == here for host in hosts)

@@ -58,8 +58,7 @@ class Following:
         if state.ended is None:
             if self._detach and not self._signals.interrupts:
                 return _detach(client, warnings)
-            for module in ("session.run_lists", "views.summary"):  # It costs nothing while the pilot loads.
-                import_module(f"ensemble.{module}")
+            import_module("ensemble.views.summary")  # It costs nothing while the job starts.
             with self._signals.caught(term=False):
                 Follower(client, self._signals, warnings=warnings).follow(
                     lambda: self._until_idle and state.idle_until is not None
@@ -74,9 +73,9 @@ class Following:
 
 def _conclude(client: "SessionClient", fetch: bool) -> int:
     """Fetches the run's `outputs`, prints its summary, and returns the exit status."""
+    from ensemble.client.files import fetch_outputs
     from ensemble.journal import queries
     from ensemble.session.rehearsal_files import set_aside_warnings
-    from ensemble.session.run_lists import fetch_outputs
     from ensemble.views import summary
 
     session, state = client.session, client.state

@@ -10,8 +10,8 @@ from ensemble.exceptions import Refused
 from ensemble.model.task import PipelineSpec, StageSpec
 from ensemble.workflow import commands, identity
 from ensemble.workflow.compile import Workflow
-from ensemble.workflow.overrides import THIS_COMPUTER, Overrides
-from ensemble.workflow.resource import ResourceDescription
+from ensemble.workflow.overrides import Overrides
+from ensemble.workflow.resource import THIS_COMPUTER, ResourceDescription
 
 
 def request_from_lines(file: Path, fields: Mapping[str, str], overrides: Overrides) -> RunRequest:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from ensemble.exceptions import Refused
+from ensemble.journal.state import SessionState
 from ensemble.model.task import PipelineSpec, Sweep, TaskSpec, Transfer
 from ensemble.session.config import Config
 from ensemble.session.directory import Session
@@ -197,3 +198,12 @@ def _may_write(task: TaskSpec, path: Path) -> bool:
     return path.name in text or any(
         f"{path.parent}{end}" in text for end in ('"', '/"', " ", "\\", ";", "'", "/$")
     )
+
+
+def fetch_outputs(session: Session, outputs: Sequence[Transfer], state: SessionState) -> list[str]:
+    """Copies those of a run's `outputs` that are there, and returns a warning for each of the others."""
+    if not outputs:
+        return []
+    from ensemble.session import run_lists  # Most runs need not wait for the staging code to load.
+
+    return run_lists.fetch_outputs(session, outputs, state)

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ensemble.journal.format1_jobs import directory_at_last_job
 from ensemble.journal.state import SessionState
 from ensemble.model.states import DONE
 from ensemble.session import file_tree, sharing, transfer
@@ -25,11 +24,12 @@ _PARTIAL = ".partial-000000000000"
 def follow_move(session: Session, state: SessionState) -> None:
     """Mends the links of an ended session that is no longer where it was. If this is cut off, it can be repeated."""
     config = session.config()
-    old = (
-        config.locations[-1].directory
-        if config.locations
-        else directory_at_last_job(session.directory, session.host.disk)
-    )
+    if config.locations:
+        old: str | None = config.locations[-1].directory
+    else:
+        from ensemble.journal.format1_jobs import directory_at_last_job  # Few sessions need it.
+
+        old = directory_at_last_job(session.directory, session.host.disk)
     is_copy = old is not None and os.path.exists(old)
     if old is None or (is_copy and os.path.samefile(old, session.directory)):
         return

@@ -10,11 +10,13 @@ import hashlib
 import hmac
 import json
 import signal
-import socket
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from ensemble.worker.probe import Probe
+
+if TYPE_CHECKING:
+    import socket  # The client reads this module too, and has no use for it.
 
 CHALLENGE_BYTES = 32
 PROOF_BYTES = hashlib.sha256().digest_size
@@ -50,7 +52,7 @@ def proof(secret: bytes, role: Literal["pilot", "worker"], pilots: bytes, worker
     return hmac.digest(secret, role.encode() + pilots + workers, "sha256")
 
 
-def beat(connection: socket.socket) -> None:
+def beat(connection: "socket.socket") -> None:
     with contextlib.suppress(OSError):  # A connection that is full or closed has no use for it.
         connection.send(b"\0")
 

@@ -7,13 +7,12 @@ from typing import Any
 
 from ensemble import paths
 from ensemble.exceptions import Refused
-from ensemble.workflow.resource import JobKeys, ResourceDescription
+from ensemble.workflow.resource import THIS_COMPUTER, JobKeys, ResourceDescription
 from resource_configs.catalog import is_machine_file
 from resource_configs.errors import suggest
 from resource_configs.mistakes import ValidationError, first_mistake
 from resource_configs.validation import check_shell_text
 
-THIS_COMPUTER = "local.localhost"
 _SIZE = ("nodes", "cpus", "gpus", "memory")
 _OF_A_QUEUE = ("max_jobs", "min_walltime", "shrink", "max_node_hours", "exclusive")
 _OF_THE_MACHINE = (

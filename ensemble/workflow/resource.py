@@ -17,6 +17,7 @@ from resource_configs.mistakes import WrongType, key_error, short_repr
 from resource_configs.schema import LaunchMethodName
 from resource_configs.validation import Amount, Count, Line, Lines, ShellLines, rename
 
+THIS_COMPUTER = "local.localhost"
 _MINUTES = {"d": 1440, "h": 60, "m": 1, "min": 1, "s": 1 / 60}
 SESSION_KEYS = ("pools", "max_node_hours")
 """The keys of a description that may also stand beside it: at a file's top level, or among a script's keywords."""
@@ -162,6 +163,11 @@ class ResourceDescription(JobKeys):
         """Returns whether its session needs a coordinator. Without `pools`, it then has one pool with no name."""
         least = self.min_nodes or self.min_walltime
         return bool(self.pools or self.max_jobs > 1 or least or self.shrink or self.max_node_hours)
+
+    @property
+    def is_plain_localhost(self) -> bool:
+        """Returns whether it asks for just one job on this computer, without `setup`."""
+        return self.resource == THIS_COMPUTER and not (self.setup or self.has_pools)
 
     def by_pool(self) -> dict[str, "ResourceDescription"]:
         """Returns the whole description of each pool's jobs."""

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from ensemble import terminal
+from ensemble import standby, terminal
 from ensemble.client import resume
 from ensemble.client.executor import batches
 from ensemble.client.executor.batches import CallKind
@@ -132,11 +132,12 @@ class CallRun:
     def start(self, trial: list[PipelineSpec]) -> target.JobPlan:
         """Submits the job, unless that has been done. The first call sizes it, where the user has not."""
         self.starter.refuse_another_process()
-        with self._starting:
+        with self._starting, contextlib.ExitStack() as stack:
             self.check_open()
             if self.job_plan:
                 return self.job_plan
             self.starter.claim()
+            stack.enter_context(standby.kept(self.request.resource.is_plain_localhost))
             request = revised(self.request, workflow=Workflow(trial))
             job_plan = rehearse.resolve_as_asked(request)
             job_plan.config = replace(job_plan.config, ends_with_client=True)

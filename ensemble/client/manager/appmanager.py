@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ensemble import paths
+from ensemble import paths, standby
 from ensemble.client import files, plan_hook, provenance, resume
 from ensemble.client.forks import Starter
 from ensemble.client.inputs.recording import Recorder
@@ -22,7 +22,6 @@ from ensemble.exceptions import EnTKError, EnTKTypeError, EnTKValueError, InputE
 from ensemble.session import store
 from ensemble.session.config import NO_IDLE_TIMEOUT
 from ensemble.session.rehearsal_files import set_aside_warnings
-from ensemble.session.run_lists import fetch_outputs
 from ensemble.terminal import say
 from ensemble.workflow import resource, staging
 from ensemble.workflow.compile import Workflow
@@ -200,7 +199,10 @@ class AppManager:
         if not is_first:
             run.extend(self._workflow or (), request)
             return
-        run.start(self._workflow or (), self.__services, request, warnings)
+        # An incremental run may need no job, and calls the script's callbacks before it starts one.
+        needs_job = not (plan_hook.on_run or self.__choices.is_incremental)
+        with standby.kept(needs_job and request.resource.is_plain_localhost):
+            run.start(self._workflow or (), self.__services, request, warnings)
         if self.__choices.is_incremental and run.session:
             self._sid = run.session.config().sid or self._sid
 
@@ -261,7 +263,7 @@ class AppManager:
         if run.session:
             self.__session = run.session.directory
             outputs = files.parse("outputs", self.outputs) if self.__options.rts != "mock" else ()
-            warnings = fetch_outputs(run.session, outputs, run.changes.state)
+            warnings = files.fetch_outputs(run.session, outputs, run.changes.state)
             for warning in warnings + set_aside_warnings(run.session):
                 say(f"warning: {warning}")
             if self.__options.write_workflow:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ensemble.workflow.overrides import THIS_COMPUTER, Overrides
-from ensemble.workflow.resource import SESSION_KEYS, ResourceDescription
+from ensemble.workflow.overrides import Overrides
+from ensemble.workflow.resource import SESSION_KEYS, THIS_COMPUTER, ResourceDescription
 from ensemble.workflow.yaml.document import Document
 from ensemble.workflow.yaml.placeholders import Problem
 from resource_configs.mistakes import Location, ValidationError, first_mistake

@@ -28,24 +28,27 @@ main()
 """
 BY_NONE = {
     "cloudpickle",
+    "difflib",
+    "importlib.metadata",
     "psutil",
     "pydantic",
     "rich",
     "ssl",
+    "statistics",
+    "zipfile",
+    "launch_methods.flux",
     "ensemble.journal.format1",
     "ensemble.summary.census",
     "ensemble.batch.pbs",
 }
 UNWANTED = {
-    "client": {"asyncio", "logging", "ensemble.pilot", "ensemble.session.transfer", "ensemble.client.doctor"},
-    "pilot": {"click", "yaml", "zipfile", "ensemble.batch.slurm"},
+    "client": {
+        *("asyncio", "logging", "socket", "ensemble.pilot", "ensemble.session.transfer"),
+        *("ensemble.batch.slurm", "ensemble.cli.sessions", "ensemble.client.doctor"),
+    },
+    "pilot": {"click", "yaml", "ensemble.batch.slurm", "ensemble.pilot.link", "ensemble.pilot.node_releases"},
     "worker": {
-        "asyncio",
-        "dataclasses",
-        "logging",
-        "msgspec",
-        "pathlib",
-        "shutil",
+        *("asyncio", "dataclasses", "encodings.idna", "logging", "msgspec", "pathlib", "shutil"),
         "ensemble.worker.python_pool",
     },
 }
@@ -59,3 +62,18 @@ def test_a_run_of_one_task_loads_no_heavy_module_that_it_does_not_need():
         loaded = set(json.loads(Path(process).read_text()))
         assert NEEDED[process] in loaded
         assert loaded & (unwanted | BY_NONE) == set(), process
+
+
+def test_a_script_loads_none_either():
+    text = """
+        import json, sys
+        from ensemble import AppManager, Executor, Task
+
+        AppManager().resource_desc = {"resource": "local.localhost", "cpus": 1, "walltime": 5}
+        Task(executable="true", ranks=2, gpus_per_rank=0.5, environment={"A": 1})
+        Executor(cpus=1)
+        print(json.dumps(list(sys.modules)))
+    """
+    needed = {"cloudpickle", "ensemble.summary.census"}
+    unwanted = BY_NONE - needed | {"asyncio", "click", "ensemble.pilot", "ensemble.batch.slurm"}
+    assert unwanted.intersection(json.loads(product.script(text).stdout)) == set()
