@@ -12,7 +12,7 @@ from launch_methods.shell import BUILTINS, argument, quote, sources_then_goes_on
 _LOCATE = r"""_ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens_file to its path
     [[ $1 == *[/\ ]* ]] || ! { hash -- "$1" || type -- "$1"; } &>/dev/null || return 1
     for _ens_file in "$1" "$_ens_origin/$1"; do
-        [[ -f $_ens_file ]] || continue
+        [[ -f $_ens_file ]] || { [[ $1 == /* ]] && return 1; continue; }
         [[ $_ens_file == /* || $_ens_file == ./* ]] || _ens_file=./$_ens_file
         printf -v _ens_file %q "$_ens_file"
         return 0
@@ -82,8 +82,10 @@ def _around_arguments(
 
 def _exec_if_program(name: str) -> str:
     """Returns the line that puts `exec` before the command, unless the shell is needed to run it or to explain it."""
-    is_unknown = "" if "/" in name else f" || -z ${{BASH_CMDS[{name}]-}}"
-    return f'[[ $_ens_detail{is_unknown} ]] || declare -F -- {name} >/dev/null || _ens_command="exec $_ens_command"'
+    is_no_program = (
+        "" if "/" in name else f" || [[ -z ${{BASH_CMDS[{name}]-}} ]] || declare -F -- {name} >/dev/null"
+    )
+    return f'[[ $_ens_detail ]]{is_no_program} || _ens_command="exec $_ens_command"'
 
 
 def file_names(executable: str) -> tuple[str, ...]:

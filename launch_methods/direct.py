@@ -13,11 +13,12 @@ from launch_methods.base import Site
 from launch_methods.layout import Slot
 from launch_methods.recipe import Recipe, Word
 from launch_methods.shell import BUILTINS, OPERATORS
+from resource_configs.idlist import format_ids
 
 _PLAIN = re.compile(r"[\w./+-]+(?: +[\w./+=:,@%-]+)*")
 # Bash gives some names in /dev a meaning of its own.
 _REDIRECTION = re.compile(r" +(>>?) *(/dev/null|(?!/dev/)[\w./+=:,@%-]+)( +2>&1)?")
-# The wrapper has something to say about each of these.
+# A script has something to say about each of these.
 _SPECIAL_VARIABLE = re.compile(rf"{environment.GPU_SETTINGS}|PATH|BASH.*|SHARED")
 
 
@@ -43,6 +44,8 @@ class DirectPlace(Struct, frozen=True):
     listed: str
     """The variable, if any, whose value in `variables` is positions in the list that the worker was given."""
     gpu_variable: str
+    mask: str
+    """`pin`, as Linux writes it."""
     shell: str
     """The lines of a script that depend on the slot."""
 
@@ -100,7 +103,7 @@ def place(recipe: Recipe, site: Site, node: str, slot: Slot) -> DirectPlace:
             listed = ""
     pin = slot.cpus if settings.pin else ()
     shell = lone_rank.after_steps(recipe, site, node, slot)
-    return DirectPlace(pin, variables, binding, tuple(unset), listed, variable or "", shell)
+    return DirectPlace(pin, variables, binding, tuple(unset), listed, variable or "", format_ids(pin), shell)
 
 
 @lru_cache(maxsize=1024)

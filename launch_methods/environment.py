@@ -1,4 +1,4 @@
-"""Says which variables a rank gets, however it is started: by the wrapper, without a shell, or in a pooled process.
+"""Says which variables a rank gets, however it is started: by the wrapper, by its worker, or in a pooled process.
 
 Each of those finds out the facts in its own way, and takes their names from `rank_variables.py`.
 """
@@ -22,7 +22,7 @@ LEVEL_ZERO_VARIABLE = "ZE_AFFINITY_MASK"
 NO_LEVEL_ZERO_DEVICE = "9999"
 """Level Zero reads an empty mask as all devices, and passes over a number that no device has."""
 GPU_SETTINGS = r".*_VISIBLE_DEVICES|ZE_.*|GPU_DEVICE_ORDINAL|CUDA_DEVICE_ORDER"
-"""Matches the variables that decide which GPUs a rank sees. A task that sets one needs the wrapper, which checks it."""
+"""Matches the variables that decide which GPUs a rank sees. A task that sets one needs a script, which checks it."""
 
 
 def variables(**facts: str) -> dict[str, str]:

@@ -58,7 +58,7 @@ class Recipe(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def needs_wrapper(self) -> bool:
-        """Returns whether it has a field that only the wrapper can carry out."""
+        """Returns whether it has a field that only a shell script can carry out."""
         steps = self.pre_exec or self.post_exec or self.pre_launch or self.post_launch
         return bool(steps or self.prefix or self.checkpoint_signal)
 

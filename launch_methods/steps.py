@@ -39,12 +39,12 @@ _ens_left() { # STATUS; the user's text has called `exit`, or failed under `set 
 _ON_EXIT = """trap '_ens_code=$?; [[ -z $_ens_step ]] || _ens_left "$_ens_code"' EXIT"""
 # Even a plain entry may call a function that the job has inherited.
 _CUT_SHORT = "_ens_cut_short() { _ens_note cut_short 0 ''; _ens_failed 1; }"
-_ON_SIGNAL = """\
 # A signal comes from whoever is ending the task, so it is no failure of this script's.
+ON_SIGNAL = """\
 trap '_ens_step=; exit 129' HUP
 trap '_ens_step=; exit 130' INT
 trap '_ens_step=; exit 143' TERM"""
-SET_SHARED = ["# shellcheck disable=SC2034  # For the task's own text.", f"SHARED=${name_of('shared')}"]
+SET_SHARED = f"SHARED=${name_of('shared')}"
 AFTER_COMMAND = ['((_ens_code == 0)) || _ens_failed "$_ens_code"', "_ens_after", "_ens_end"]
 UNBIND_OPENMP = " ".join(["unset", *environment.OPENMP_BINDING])
 
@@ -74,7 +74,7 @@ def frame(
         options.LEAVE_POSIX_MODE,
         "_ens_leave_posix_mode",
         *(interception.FUNCTIONS if is_watched else [_CUT_SHORT, _ON_EXIT]),
-        _ON_SIGNAL,
+        ON_SIGNAL,
         *function("_ens_end", end),
         *(function("_ens_later_steps", after) if after else []),
         # An entry that says `return` leaves that function.
@@ -135,7 +135,12 @@ def task_variables(request: LaunchRequest, site: Site) -> list[str]:
     own = environment.variables(ranks=str(request.layout.size), sandbox=request.sandbox, shared=site.shared)
     variables = {**request.variables, **own}
     exports = [f"export {name}={quote(value)}" for name, value in variables.items()]
-    return [*exports, *_local_scratch(site), *SET_SHARED]
+    return [
+        *exports,
+        *_local_scratch(site),
+        "# shellcheck disable=SC2034  # For the task's own text.",
+        SET_SHARED,
+    ]
 
 
 def enter_workdir(request: LaunchRequest) -> list[str]:

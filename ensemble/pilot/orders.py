@@ -97,6 +97,7 @@ class Orders:
             local_scratch=site.settings.local_scratch,
             log=self._session.node_log_text(node),
             notice_reach=site.notice_reach,
+            reset=lone_rank.RESET,
         )
 
     def run(self, tag: int, task: TaskState, layout: Layout | None, worker: str) -> protocol.Run:

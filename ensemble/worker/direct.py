@@ -2,17 +2,21 @@
 
 import os
 import re
+import shlex
 import time
 from collections.abc import Mapping
-from shlex import join, quote
+from functools import lru_cache
 
 from ensemble.worker import process_tags
-from ensemble.worker.affinity import cpu_list
 from ensemble.worker.protocol import MEMORY_FILES, PlaceMessage, RunCommand, Setup
 
 _REMEMBERED_SECONDS = 5
+_CHANGE_BASH = frozenset({"BASH_ENV", "BASHOPTS", "CDPATH", "POSIX_PEDANTIC", "POSIXLY_CORRECT", "SHELLOPTS"})
 _OF_THE_TASK = ("path", "attempt", "uid", "name", "sandbox")
 """The facts about a rank that its order gives, under the same keys."""
+
+quote = lru_cache(maxsize=64)(shlex.quote)
+"""Most words of a script are those of the one before."""
 
 
 class Direct:
@@ -29,6 +33,9 @@ class Direct:
         self._of_the_task = [(name, fact) for fact in _OF_THE_TASK for name in names[fact]]
         self._environment = {**environment, **self._common}
         self._exports = _exports(self._common)
+        self._reset = setup["reset"]
+        self._may_be_undone = not _CHANGE_BASH.isdisjoint(environment)
+        """Whether bash may start with other options, variables or a directory than it was given."""
         self._programs: dict[str, tuple[str | None, float]] = {}
 
     def variables(self, order: RunCommand, place: PlaceMessage, pinned: bool) -> dict[str, str]:
@@ -83,23 +90,25 @@ class Direct:
             title = "".join(c if c.isprintable() else " " for c in title)
         unset = f"unset {' '.join(place['unset'])}\n" if place["unset"] else ""
         directory = quote(order["workdir"] or order["sandbox"])
-        enter = f"{unset}{self._exports}{_exports(own)}cd -- {directory} || exit\n"
-        pin = f"taskset -cp {cpu_list(place['pin'])} $$ >/dev/null\n" if pinned else ""
+        enter = (
+            f"{unset}[[ $PWD == {directory} ]] || cd -- {directory} || exit\n{self._exports}{_exports(own)}"
+        )
+        pin = f"taskset -cp {place['mask']} $$ >/dev/null\n" if pinned else ""
         if "script" not in order:
             return (
                 f"#!/bin/bash\n# {title} needs no shell, and was started just as by this. "
-                f"Run it to start the task again.\n{enter}{pin}{join(argv)}{redirection_text(order)}\n"
+                f"Run it to start the task again.\n{enter}{pin}{' '.join(map(quote, argv))}{redirection_text(order)}\n"
             )
         frame, steps, command = order["script"]
-        is_rerun = f"${{{process_tags.VARIABLE}-}} != {order['id']}"
-        devices = quote(own.get(place["gpu_variable"], ""))
+        tag, devices = order["id"], quote(own.get(place["gpu_variable"], ""))
+        # Bash passes over a here-document much faster than over commands.
+        always, again = (self._reset + enter, "") if self._may_be_undone else ("", self._reset + enter)
         return (
-            f"#!/bin/bash\n# {title} runs this. Run it to start the task again.\n{frame}"
-            "# The node's worker has done all this, but the file in BASH_ENV may have undone it.\n"
-            f"if [[ {is_rerun} || ${{BASH_ENV-}} ]]; then\n{enter}fi\n"
-            f"if [[ {is_rerun} ]]; then\n{pin}exec {MEMORY_FILES[1]}>/dev/null\nfi\n"
-            f"_ens_node={quote(self.node)} _ens_devices={devices} _ens_is_pinned={pinned:d}\n\n"
-            f"{steps}{place['shell']}{command}"
+            f"#!/bin/bash\n# {title} runs this. Run it to start the task again.\n{always}"
+            f"[[ ${{{process_tags.VARIABLE}-}} == {tag} ]] || . /dev/stdin <<'DONE_BY_THE_WORKER_{tag}'\n"
+            f"{again}{pin}exec {MEMORY_FILES[1]}>/dev/null\nDONE_BY_THE_WORKER_{tag}\n\n"
+            f"_ens_node={quote(self.node)} _ens_devices={devices} _ens_mask={place['mask'] if pinned else ''}\n"
+            f"{frame}{steps}{place['shell']}{command}"
         )
 
     def _file(self, name: str) -> str | None:

@@ -118,6 +118,8 @@ class Setup(TypedDict):
     local_scratch: str
     log: str
     notice_reach: Reach
+    reset: str
+    """The lines that give bash its default options."""
 
 
 class PlaceMessage(TypedDict):
@@ -129,6 +131,7 @@ class PlaceMessage(TypedDict):
     unset: list[str]
     listed: str
     gpu_variable: str
+    mask: str
     shell: str
 
 

@@ -83,6 +83,8 @@ class Spawner:
         program: str | None
         if "script" in order:
             program, argv = _BASH, [_BASH, _save_script(order, direct.script(order, place, own, [], pinned))]
+            # Bash checks these with a call for each part of the path. Without PWD, it asks the kernel once.
+            own.update(OLDPWD="", PWD="" if os.getcwd() == own["PWD"] else own["PWD"])
         else:
             program, argv = direct.locate(order)
             if order["record"]:
@@ -137,7 +139,7 @@ class Spawner:
                     os.close(number)
         if self.direct and self._directory not in ("", self.direct.shared):
             with contextlib.suppress(OSError):
-                self._enter(self.direct.shared)
+                self._enter("/")
 
 
 def _save_script(order: RunCommand, text: str) -> str:

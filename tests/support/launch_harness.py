@@ -118,7 +118,7 @@ def run_lone_rank(site, recipe, slot, **variables):
     script = lone_rank.script(recipe, site, str(report_file))
     common = environment.variables(shared=site.shared, node=HERE, rank="0", local_rank="0", ranks="1")
     setup = {"origin": site.origin, "shared": site.shared, "node": HERE, "local_scratch": "", "names": NAMES}
-    worker = Direct(setup | {"variables": common}, os.environ | variables)
+    worker = Direct(setup | {"variables": common, "reset": lone_rank.RESET}, os.environ | variables)
     order = {"id": 1, "uid": "task.0", "path": "p/s/t", "name": "t", "attempt": 1, "environment": {}}
     order |= {"sandbox": str(sandbox), "workdir": "", "script": script[:3]}
     place = asdict(direct.place(recipe, site, HERE, slot))

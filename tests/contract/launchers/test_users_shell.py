@@ -299,6 +299,21 @@ def test_nothing_inherited_changes_a_lone_ranks_shell_or_place(run, tmp_path, na
     assert (outcome.status, outcome.stdout, outcome.stderr, outcome.report) == (0, "none* task.0 0\n", "", [])
 
 
+@pytest.mark.parametrize(("entry", "status"), [("cd absent", 1), ("echo 'open", 2), ("A=${NOT_SET?}", 1)])
+def test_a_plain_entry_that_fails_is_named_and_stops_a_lone_rank(run, entry, status):
+    outcome = run(recipe("echo ran", pre_exec=("export A=1", entry, "echo later")))
+    assert (outcome.status, outcome.stdout) == (status, "")
+    assert [(each.kind, each.status, each.detail) for each in outcome.report] == [("pre_exec", status, entry)]
+
+
+def test_a_lone_ranks_report_has_what_plain_entries_did_to_the_path_and_the_gpus(run):
+    outcome = run(recipe("uname", pre_exec=("export PATH= CUDA_VISIBLE_DEVICES=3",)))
+    assert [(each.kind, each.status, each.detail) for each in outcome.report] == [
+        ("gpus", 0, "CUDA_VISIBLE_DEVICES=3"),
+        ("command", 127, "PATH="),
+    ]
+
+
 def test_an_inherited_function_behind_a_plain_entry_cannot_skip_the_command(run):
     outcome = run(recipe("echo ran", pre_exec=("mkdir out",)), env={"BASH_FUNC_mkdir%%": "() { exit 0; }"})
     assert (outcome.status, outcome.stdout, outcome.failures[0].kind) == (1, "", "pre_exec")

@@ -166,7 +166,6 @@ _ens_debug+=' esac; } 2>/dev/null || _ens_intercept "$@" "$_"'
 _ens_watch='set -T; trap "$_ens_debug" DEBUG' _ens_unwatch='trap - DEBUG; set +T'
 _ens_shell=$BASHPID _ens_is_exiting='' _ens_action=''
 trap '_ens_on_exit $? 0' EXIT
-# A signal comes from whoever is ending the task, so it is no failure of this script's.
 trap '_ens_step=; exit 129' HUP
 trap '_ens_step=; exit 130' INT
 trap '_ens_step=; exit 143' TERM

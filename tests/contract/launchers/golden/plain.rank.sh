@@ -73,7 +73,6 @@ _ens_leave_posix_mode() {
 _ens_leave_posix_mode
 _ens_cut_short() { _ens_note cut_short 0 ''; _ens_failed 1; }
 trap '_ens_code=$?; [[ -z $_ens_step ]] || _ens_left "$_ens_code"' EXIT
-# A signal comes from whoever is ending the task, so it is no failure of this script's.
 trap '_ens_step=; exit 129' HUP
 trap '_ens_step=; exit 130' INT
 trap '_ens_step=; exit 143' TERM
@@ -88,7 +87,7 @@ _ens_origin=/home/me _ens_path=$PATH
 _ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens_file to its path
     [[ $1 == *[/\ ]* ]] || ! { hash -- "$1" || type -- "$1"; } &>/dev/null || return 1
     for _ens_file in "$1" "$_ens_origin/$1"; do
-        [[ -f $_ens_file ]] || continue
+        [[ -f $_ens_file ]] || { [[ $1 == /* ]] && return 1; continue; }
         [[ $_ens_file == /* || $_ens_file == ./* ]] || _ens_file=./$_ens_file
         printf -v _ens_file %q "$_ens_file"
         return 0

@@ -182,7 +182,6 @@ _ens_debug+=' esac; } 2>/dev/null || _ens_intercept "$@" "$_"'
 _ens_watch='set -T; trap "$_ens_debug" DEBUG' _ens_unwatch='trap - DEBUG; set +T'
 _ens_shell=$BASHPID _ens_is_exiting='' _ens_action=''
 trap '_ens_on_exit $? 0' EXIT
-# A signal comes from whoever is ending the task, so it is no failure of this script's.
 trap '_ens_step=; exit 129' HUP
 trap '_ens_step=; exit 130' INT
 trap '_ens_step=; exit 143' TERM
@@ -248,7 +247,7 @@ _ens_origin=/home/me _ens_path=$PATH
 _ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens_file to its path
     [[ $1 == *[/\ ]* ]] || ! { hash -- "$1" || type -- "$1"; } &>/dev/null || return 1
     for _ens_file in "$1" "$_ens_origin/$1"; do
-        [[ -f $_ens_file ]] || continue
+        [[ -f $_ens_file ]] || { [[ $1 == /* ]] && return 1; continue; }
         [[ $_ens_file == /* || $_ens_file == ./* ]] || _ens_file=./$_ens_file
         printf -v _ens_file %q "$_ens_file"
         return 0
