@@ -13,7 +13,10 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from ensemble.worker import progress, runner
-from ensemble.worker.protocol import HOLD_SECONDS, PREFETCH_SECONDS, Returned, RunCommand
+from ensemble.worker.protocol import PREFETCH_SECONDS, Returned, RunCommand
+
+BATCH_SECONDS = PREFETCH_SECONDS / 3
+"""How often the worker and the pilot hear what the helpers have taken. Each time costs as much as a whole task."""
 
 
 class _Entry(NamedTuple):
@@ -65,10 +68,14 @@ class Backlog:
         """The tags of those that a helper had just taken when they were withdrawn."""
 
     @property
+    def has_offers(self) -> bool:
+        return any(queue.offered for queue in self._queues.values())
+
+    @property
     def pause(self) -> float | None:
         """Returns the seconds until a task is overdue, or until it is time to see what the helpers have taken."""
-        if any(queue.offered for queue in self._queues.values()):
-            return HOLD_SECONDS
+        if self.has_offers:
+            return BATCH_SECONDS
         deadlines = [queue.waiting[0].deadline for queue in self._queues.values() if queue.waiting]
         return min(deadlines) - time.monotonic() if deadlines else None
 

@@ -46,7 +46,7 @@ class Helper:
 class Helpers:
     """Keeps the helpers of one worker.
 
-    Each does one thing at a time, and ends when it has been idle for a while.
+    Each works on one request at a time, and ends when it has been idle for a while.
     """
 
     def __init__(self, poll: "select.poll", start: Callable[..., object], kept: Sequence[int] = ()) -> None:

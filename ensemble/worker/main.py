@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from ensemble.worker import cleanup, files, pilot_watchdog, process_tags, process_tree, protocol
 from ensemble.worker.activity import Activity
+from ensemble.worker.backlog import BATCH_SECONDS
 from ensemble.worker.direct import Direct
 from ensemble.worker.file_calls import FileCalls
 from ensemble.worker.helpers import Helpers
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from ensemble.worker.python_pool import PythonPool
 
 _BATCHING_SECONDS = 0.001
+_HOLD_SECONDS = 0.015
 _ORPHANED = 3
 """The exit status by which a worker tells its supervisor that the pilot has gone."""
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -249,7 +251,8 @@ class _Worker:
             now = time.monotonic()
             if now >= self._held_until or not all("successor" in each for each in news):
                 self._link.send(self._held)
-                self._held, self._held_until = [], now + protocol.HOLD_SECONDS
+                hold = BATCH_SECONDS if self._processes.has_offers else _HOLD_SECONDS
+                self._held, self._held_until = [], now + hold
                 return
         self._link.send(())
 

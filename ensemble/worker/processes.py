@@ -89,6 +89,11 @@ class Processes:
         return len(self._running) + len(self._ending) + len(self._outcomes.tasks)
 
     @property
+    def has_offers(self) -> bool:
+        """Returns whether helpers can go on with prefetched tasks by themselves."""
+        return self._backlog.has_offers
+
+    @property
     def held_back(self) -> set[int]:
         return {task.order["id"] for task in chain(self._waiting, self._looked_at)}
 

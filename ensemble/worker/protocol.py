@@ -27,8 +27,6 @@ DYING_SECONDS = 25.0
 """From KILL until a process counts as stuck. Freeing a node's memory takes a while."""
 PREFETCH_SECONDS = 0.1
 """How long a worker keeps a prefetched task, if no place comes free."""
-HOLD_SECONDS = 0.015
-"""How long the news can wait that a prefetched task has taken another's place."""
 MEMORY_FILES = (200, 201)
 """The descriptors under which a task finds its script and its report, where those are in memory."""
 TIMER_PIPE = 199
