@@ -261,6 +261,7 @@ class CallRun:
                 self._settle(self.state.tasks.pop(record.uid))
             case records.PipelineEnded():
                 del self.state.pipelines[record.pipeline]
+                self.state.sweeps = [each for each in self.state.sweeps if each.pipeline != record.pipeline]
             case records.SessionEnded() if record.cause:
                 self._fail_remaining(record.cause.message)
 
