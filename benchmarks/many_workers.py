@@ -32,7 +32,7 @@ from tests.support.standins.spool import Job, Spool
 
 PROGRAMS = Path(__file__).resolve().parents[1] / "tests/support/standins/bin"
 PROBE = Path(__file__).with_name("loop_probe.py")
-MB_A_NODE = 14
+MB_A_NODE = 19
 """A little more than a worker, its supervisor and its helpers take."""
 _PROJECT, _QUEUE = "benchmark", "batch"
 _MINUTES = 30
