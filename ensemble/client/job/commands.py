@@ -31,6 +31,7 @@ _UTILITIES = frozenset(
     {"basename", "cat", "date", "dirname", "echo", "hostname", "printf", "pwd", "realpath", "seq"}
 )
 
+_AMPERSAND = re.compile(r"(?<![&<>|])&(?![&>])|\\.&")
 _WAIT = re.compile(r"\bwait\b")
 # These close a construct or end at once, so they give a background process no time.
 _NO_WORK = frozenset({"done", "fi", "esac", "}", "disown", "echo", "printf", "exit"})
@@ -86,9 +87,14 @@ def left_in_the_background(task: TaskSpec) -> str | None:
     """Returns the line that puts the last part of a command in the background, if nothing waits for that."""
     recipe = task.recipe
     for program in recipe.programs:
-        if "&" in program.executable and (line := _last_in_the_background(_text(program))):
+        if _may_have_ampersand(program) and (line := _last_in_the_background(_text(program))):
             return None if any(map(_WAIT.search, texts_of((*recipe.pre_exec, *recipe.post_exec)))) else line
     return None
+
+
+def _may_have_ampersand(program: Program) -> bool:
+    """Returns whether a command has an `&` that is no part of `&&` or of a redirection. It is a quick test."""
+    return "&" in program.executable and _AMPERSAND.search(_text(program)) is not None
 
 
 @lru_cache(maxsize=256)

@@ -73,8 +73,6 @@ class MpiPrograms:
 
 def has_swept_program(model: TaskSpec) -> bool:
     """Returns whether `second_start` may read a different program for each copy of a sweep."""
-    if not model.shape.launched:
-        return False
     stand_in = word_mark(0)
     texts = _texts_of_ranks(with_marks(model.recipe, lambda found: stand_in))
     calls = (call for text in filter(_HAS_SEVERAL.search, texts) for _, call, _ in outline(text).commands)

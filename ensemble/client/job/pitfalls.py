@@ -3,10 +3,11 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from posixpath import basename, join, normpath
+from typing import NamedTuple
 
 from ensemble.client.job import commands
 from ensemble.client.job.mpi_programs import MpiPrograms, has_swept_program
@@ -45,29 +46,32 @@ def of_commands(pipelines: Sequence[PipelineSpec], given: set[object], origin: P
             yield warning
 
 
-def _found(
-    pipelines: Sequence[PipelineSpec],
-    check: Callable[[TaskSpec], str | None],
-    digits_matter: Callable[[TaskSpec], bool] = lambda model: False,
-) -> Iterator[tuple[_Entry, str, int]]:
-    """Yields the tasks in whose recipes a check finds something, with that and the number of copies like them.
+class _Check(NamedTuple):
+    """Holds a check of a task's recipe, and what spares it most of a sweep's copies."""
 
-    Of a sweep's copies that differ only in their digits it checks one, unless `digits_matter` for its model.
-    """
+    find: Callable[[TaskSpec], str | None]
+    applies: Callable[[TaskSpec], object] = lambda model: True
+    """Says by a sweep's model whether any copy can have a finding."""
+    digits_matter: Callable[[TaskSpec], bool] = lambda model: False
+    """Otherwise one copy is checked for all that differ from it only in their digits."""
+
+
+def _found(pipelines: Sequence[PipelineSpec], check: _Check) -> Iterator[tuple[_Entry, str, int]]:
+    """Yields the tasks in which a check finds something, with that and the number of copies like them."""
     for pipeline in pipelines:
         for stage in pipeline.stages:
             for each in walks.sweeps_of(stage):
-                if isinstance(each, TaskSpec):
-                    if finding := check(each):
-                        yield (pipeline, stage, each), finding, 1
-                    continue
-                kinds = walks.kinds_of_recipes(each, digits_matter(each.model))
-                # A product of long lists is searched only if some value is suspect beside the first of the others.
-                if kinds.is_large_product and not any(map(check, kinds.along_the_axes())):
-                    continue
-                for task, copies in kinds:
-                    if finding := check(task):
+                for task, copies in _to_check(each, check) if isinstance(each, Sweep) else ((each, 1),):
+                    if finding := check.find(task):
                         yield (pipeline, stage, task), finding, copies
+
+
+def _to_check(sweep: Sweep, check: _Check) -> Iterable[tuple[TaskSpec, int]]:
+    if not check.applies(sweep.model):
+        return ()
+    kinds = walks.kinds_of_recipes(sweep, check.digits_matter(sweep.model))
+    # A product of long lists is searched only if some value is suspect beside the first of the others.
+    return () if kinds.is_large_product and not any(map(check.find, kinds.along_the_axes())) else kinds
 
 
 def _common_targets(pipelines: Sequence[PipelineSpec], origin: str) -> Iterator[str]:
@@ -164,7 +168,7 @@ def _own_launchers(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
     """Warns of commands that call a launcher themselves."""
     first: dict[bool, tuple[_Entry, str]] = {}
     tasks: Counter[bool] = Counter()
-    for entry, launcher, copies in _found(pipelines, _launcher_called):
+    for entry, launcher, copies in _found(pipelines, _Check(_launcher_called)):
         several = entry[2].shape.ranks > 1
         first.setdefault(several, (entry, launcher))
         tasks[several] += copies
@@ -182,7 +186,8 @@ def _own_launchers(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
 
 
 def _common_files(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
-    for tasks, file in _findings(pipelines, commands.file_of_all_ranks, commands.compares_files):
+    check = _Check(commands.file_of_all_ranks, lambda model: model.shape.ranks > 1, commands.compares_files)
+    for tasks, file in _findings(pipelines, check):
         yield (
             f"{tasks} writes to {file} from each of its ranks, so they overwrite each other's output. Name the "
             "file as the task's `stdout` or `stderr` to get the lines of all ranks, or put $ENSEMBLE_RANK in its name."
@@ -190,7 +195,8 @@ def _common_files(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
 
 
 def _partial_prefixes(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
-    for tasks, command in _findings(pipelines, commands.outside_the_prefix):
+    check = _Check(commands.outside_the_prefix, lambda model: model.recipe.prefix)
+    for tasks, command in _findings(pipelines, check):
         yield (
             f"{tasks} runs `{command}` outside its `prefix`, which goes only before the first program of a command. "
             "To run all of it inside, write the command as bash -c '...', or put it in a script. What is meant "
@@ -199,7 +205,10 @@ def _partial_prefixes(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
 
 
 def _lost_arguments(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
-    for tasks, line in _findings(pipelines, commands.lost_arguments):
+    check = _Check(
+        commands.lost_arguments, lambda model: any(each.arguments for each in model.recipe.programs)
+    )
+    for tasks, line in _findings(pipelines, check):
         yield (
             f"{tasks} loses its `arguments`: they are put after `{line}`, where they become part of a comment or a "
             "here-document. Remove the comment, or write the arguments in the command."
@@ -207,7 +216,7 @@ def _lost_arguments(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
 
 
 def _background_commands(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
-    for tasks, line in _findings(pipelines, commands.left_in_the_background):
+    for tasks, line in _findings(pipelines, _Check(commands.left_in_the_background)):
         yield (
             f"{tasks} leaves `{line}` in the background, so the task is DONE at once, and that process is ended "
             "with it. Drop the `&`, or end the command with `wait`."
@@ -215,20 +224,19 @@ def _background_commands(pipelines: Sequence[PipelineSpec]) -> Iterator[str]:
 
 
 def _second_mpi_starts(pipelines: Sequence[PipelineSpec], origin: Path) -> Iterator[str]:
-    for tasks, call in _findings(pipelines, MpiPrograms(str(origin)).second_start, has_swept_program):
+    check = _Check(
+        MpiPrograms(str(origin)).second_start, lambda model: model.shape.launched, has_swept_program
+    )
+    for tasks, call in _findings(pipelines, check):
         yield (
             f"{tasks} starts MPI a second time in its ranks, with `{call}`, which fails or hangs under most "
             "launchers. Give each run of an MPI program a task of its own; they can share a `sandbox`."
         )
 
 
-def _findings(
-    pipelines: Sequence[PipelineSpec],
-    check: Callable[[TaskSpec], str | None],
-    digits_matter: Callable[[TaskSpec], bool] = lambda model: False,
-) -> Iterator[tuple[str, str]]:
+def _findings(pipelines: Sequence[PipelineSpec], check: _Check) -> Iterator[tuple[str, str]]:
     """Yields at most one pair: words for the tasks in which the check finds something, and its first finding."""
-    found = _found(pipelines, check, digits_matter)
+    found = _found(pipelines, check)
     for entry, text, copies in found:
         others = copies - 1 + sum(number for *_, number in found)
         more = f" (and {count(others, 'more task')})" if others else ""

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,11 +66,11 @@ def read(path: Path, wanted: Collection[str], most_rows: int) -> Table:
     headings = dict(islice(remaining.items(), _MOST_OTHER_COLUMNS))
     first_rows = list(islice(rows, 10))
     _refuse_units(path, first_rows, width)
-    kept, commented = [], []
+    kept, lines, commented = [], [], []
     for line, cells in chain(first_rows, rows):
         if cells == header:
             raise ConfigError(f"{path}:{line}: this repeats the header. Remove the line.")
-        is_misshapen = len(cells) < width or any(cells[width:])
+        is_misshapen = len(cells) != width and (len(cells) < width or any(cells[width:]))
         if _looks_commented(cells):
             if is_misshapen:
                 raise ConfigError(
@@ -82,11 +83,10 @@ def read(path: Path, wanted: Collection[str], most_rows: int) -> Table:
                 f"and the header in line {header_line} has {width}. Give each column one, separated by "
                 f'{_SEPARATORS[separator]}; put "quotes" around a value that has {_SEPARATORS[separator]}.'
             )
-        values = [cells[index] for index in indexes]
-        if separator != ",":
-            _refuse_decimal_commas(f"{path}:{line}", values)
-        other_cells = [shorten(str(cells[index]), _LONGEST_OTHER_CELL) for index in headings.values()]
-        kept.append((*map(str, values), str(line), *other_cells))
+        if separator != "," and "," in "".join(cells):
+            _refuse_decimal_commas(f"{path}:{line}", [cells[index] for index in indexes])
+        kept.append(cells)
+        lines.append(str(line))
     if not kept:
         raise ConfigError(
             f"{path}:{header_line}: there are no rows below this header. Add one for each case."
@@ -95,7 +95,18 @@ def read(path: Path, wanted: Collection[str], most_rows: int) -> Table:
     others = tuple(_folded(cell) for index, cell in enumerate(header) if cell and index not in indexes)
     short_headings = tuple(shorten(each, _LONGEST_OTHER_CELL) for each in headings)
     warning = _comment_warning(path, commented) if commented else ""
-    return Table(tuple(columns), tuple(zip(*kept, strict=True)), others, short_headings, warning)
+    used, unused = (
+        [tuple(map(str, map(itemgetter(i), kept))) for i in each] for each in (indexes, headings.values())
+    )
+    return Table(
+        tuple(columns), (*used, tuple(lines), *map(_shortened, unused)), others, short_headings, warning
+    )
+
+
+def _shortened(cells: tuple[str, ...]) -> tuple[str, ...]:
+    if max(map(len, cells)) <= _LONGEST_OTHER_CELL:
+        return cells
+    return tuple([shorten(cell, _LONGEST_OTHER_CELL) for cell in cells])
 
 
 def _looks_commented(cells: Sequence[str]) -> bool:
@@ -208,19 +219,20 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[_Row]:
         start, end = at, text.find("\n", at)
         whole = text[at:] if end < 0 else text[at:end]
         if '"' not in whole:
-            cells = [each.strip(blanks) for each in whole.split(separator)]
-            at += len(whole) + 1
-        else:
-            cells, ending = [], separator
-            while ending == separator:
-                if not (found := cell.match(text, at)):
-                    raise ConfigError(
-                        f"{path}:{line}: the quotes in {short_repr(whole)} do not pair up. Put them around a "
-                        'whole cell, and write "" for one inside it.'
-                    )
-                quoted, bare, ending = found.groups()
-                cells.append(bare.rstrip(blanks) if quoted is None else _Quoted(quoted.replace('""', '"')))
-                at = found.end()
+            at, line = at + len(whole) + 1, line + 1
+            if any(cells := [each.strip(blanks) for each in whole.split(separator)]):
+                yield line - 1, cells
+            continue
+        cells, ending = [], separator
+        while ending == separator:
+            if not (found := cell.match(text, at)):
+                raise ConfigError(
+                    f"{path}:{line}: the quotes in {short_repr(whole)} do not pair up. Put them around a "
+                    'whole cell, and write "" for one inside it.'
+                )
+            quoted, bare, ending = found.groups()
+            cells.append(bare.rstrip(blanks) if quoted is None else _Quoted(quoted.replace('""', '"')))
+            at = found.end()
         if any(cells) or (len(cells) == 1 and isinstance(cells[0], _Quoted)):
             yield line, cells
         line += text.count("\n", start, at)
