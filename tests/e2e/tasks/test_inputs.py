@@ -76,6 +76,14 @@ def test_a_run_knows_what_its_tasks_have_read_and_what_they_have_written():
     assert changes()[0] == {"read": "made", "direct": "made", "upload": "uploaded", "deck": "run.tmpl"}
 
 
+def test_each_copy_of_a_sweep_may_have_a_template_of_its_own():
+    for name in "ab":
+        Path(f"{name}.tmpl").write_text(name + "={{T}}")
+    sweep = {"deck": ["a", "b"], "T": [1, 2]}
+    product.run({"tasks": [{"sweep": sweep, "templates": ["{{deck}}.tmpl > in"], "command": "cat in"}]})
+    assert [product.output(task) for task in product.inspect()["tasks"]] == ["a=1", "a=2", "b=1", "b=2"]
+
+
 def test_what_a_callback_adds_has_its_template_and_its_digests():
     def add():
         Path("in.tmpl").write_text("second {{T}}")

@@ -13,6 +13,7 @@ from ensemble.client.yaml_request import request_from_yaml
 from ensemble.exceptions import Refused
 from ensemble.model.task import PipelineSpec, Sweep, SweptTasks
 from ensemble.workflow.sweeps import folding
+from ensemble.workflow.yaml import build
 from ensemble.workflow.yaml.build import Builder
 from tests.support import product
 
@@ -41,7 +42,8 @@ SHELL = [
     "echo @", "echo '@' \"@\" > out-@", "./prog @", "./prog@", "@ go", "sim @ 2>&1", "A=@ ./prog", "sleep @ &",
     "go & @", "echo $((@ + 1))", "n=@; echo $((n))", "cat <<EOF\n@\nEOF", "cat <<'EOF'\nx=@\nEOF", "bash -c 'go @'",
     "{{here}}/prog < {{here}}/in/@ > {{here}}/@", "go {{here}}/@ {{here}}/deck", "a_mpi @; @_mpi", "mpirun go @",
-    "go {1..@}", "go @ # note", "go {{sandbox:first/prep}}/@", "go {{sandbox:first/p-*}}", "go > $SHARED/@",
+    "go {1..@}", "go {{sandbox:other}} @", "go {{sandbox:s-1*}}", "go $RP_@", "{{here}}/@ 1",
+    "go @ # note", "go {{sandbox:first/prep}}/@", "go {{sandbox:first/p-*}}", "go > $SHARED/@",
 ]  # fmt: skip
 STAGED = [
     "@", "deck > @", "in/@", "{{here}}/in/@ > x", "$SHARED/@", "out > $SHARED/@", "out > $SHARED/@-@/", "STDOUT > @",
@@ -64,18 +66,22 @@ FIELDS = {
     "link_input_data": STAGED,
     "copy_output_data": STAGED,
     "download_output_data": STAGED,
-    "templates": ["deck", "deck > @"],
+    "templates": ["deck", "deck > @", "in/@"],
     "metadata": [{"m": "@"}],
     "ranks": ["2", "2", "@"],
     "duration": ["20", "@"],
     "max_running": ["1"],
     "after": ["first/prep", "first/*", "first/p-@", "s-*", "other", "last/*"],
     "tag": ["prep"],
+    "rank_groups": [[{"command": "go > 1"}, {"command": "go > @", "arguments": ["@"]}], [{"ranks": "@"}]],
+    "cpu_reqs": [{"cpu_processes": "2"}],
 }
 GATHERS = [
     {},
     {"after": "main/*", "after_at_least": "50%", "duration": "20"},
-    {"after": "main/s-*"},
+    {"after": "main/s-*", "duration": "50"},
+    {"sweep": {"n": RANGES[0]}, "copy_output_data": "o > $SHARED/{{n}}", "after": "main/s-{{n}}*"},
+    {"sweep": {"n": RANGES[0]}, "command": "go {{here}}/res/{{n}}", "after": "main/*"},
     {"after": "main/s-1*"},
     {"after": "main/task.000004"},
     {"arguments": ["{{sandbox:main/*}}/out"]},
@@ -119,7 +125,8 @@ def generated(dice):
     last = [{"command": "true", **dice.choice(GATHERS)}]
     stages = [{"name": n, "tasks": tasks} for n, tasks in (("first", first), ("main", main), ("last", last))]
     resource = {"resource": "local.localhost", "cpus": "2", "walltime": "1"}
-    return {"resource": resource, "pipelines": [{"name": "p", "stages": stages}]}
+    pipeline = {"name": "p", "stages": stages} | ({"sweep": {"o": ["1", "2"]}} if dice.random() < 0.1 else {})
+    return {"resource": resource, "shared_data": dice.choice([[], ["in/x", "prog1"]]), "pipelines": [pipeline]}
 
 
 def checked(file):
@@ -127,7 +134,7 @@ def checked(file):
     request = request_from_yaml(file)
     warnings, workflow = target.resolve(request).warnings, request.workflow
     stored = msgspec.json.decode(msgspec.json.encode(workflow.pipelines), type=list[PipelineSpec])
-    return stored[0].stages, workflow.groups, workflow.entry_graph, warnings
+    return [stage for each in stored for stage in each.stages], workflow.groups, workflow.entry_graph, warnings
 
 
 def outcome(file):
@@ -150,7 +157,8 @@ def inputs():
 @pytest.mark.usefixtures("inputs")
 def test_a_sweep_gives_what_its_copies_give_one_by_one(monkeypatch):
     accepted = 0
-    monkeypatch.setattr(folding, "FEWEST_OF_MANY", 2)
+    for module in (folding, build):
+        monkeypatch.setattr(module, "FEWEST_OF_MANY", 2)
     for seed in range(CASES):
         file = Path(product.write(generated(random.Random(seed))))
         compact = outcome(file)
