@@ -6,6 +6,7 @@ from functools import partial
 from itertools import count
 
 from ensemble.coordinator.core import policy
+from ensemble.coordinator.core.answering import AnsweringCore
 from ensemble.coordinator.core.assignment import Assignment
 from ensemble.coordinator.core.edits import Edits
 from ensemble.coordinator.core.events import ClientGone, StopRequested
@@ -21,7 +22,7 @@ from ensemble.journal.reports import Report
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
-from ensemble.model.cause import WITHDRAWN, Cause
+from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, FAILED, RUNNING, WAITING
 from ensemble.readiness import timing
 from ensemble.session import messages, work_requests
@@ -31,7 +32,7 @@ _ONCE_A_SESSION = ("unpinned", "gpus", "skipped", "misplaced", "launcher", "node
 """The topics of the notices that are about the tasks or the site, and so would come from every job."""
 
 
-class CoordinatorCore:
+class CoordinatorCore(AnsweringCore):
     """Decides for a session with pools which tasks are ready, and when it ends. It is built from the state alone.
 
     `Assignment` gives the ready tasks to jobs, and `Scaling` sees to the jobs.
@@ -52,7 +53,6 @@ class CoordinatorCore:
         """Whether the jobs have been told to make way for the edit that waits."""
         self._idling = Idling(self._context, rules, self._give_back)
         self._is_given_back = False
-        self._has_client = True
         self._turns = count(1)
         self._noted = 0
         """How many of the step's records `_scaling` has seen."""
@@ -71,10 +71,6 @@ class CoordinatorCore:
         for task in self._admissible:
             if task.holder:
                 self._flow.limits.count(task)
-
-    @property
-    def awaits_client(self) -> bool:
-        return bool(self._flow.held) or self._idling.is_idle
 
     def step(self, now: float, batch: Iterable[Event]) -> list[Record]:
         """Takes in the events, assigns what is ready, brings the jobs in line, and returns the records."""
@@ -104,10 +100,9 @@ class CoordinatorCore:
             case messages.Request():
                 self._on_request(event)
             case StopRequested():
-                self._stop(event.cause)
+                self._cancel_session(event.cause)
             case ClientGone():
-                self._has_client = False
-                self._idling.on_client_gone()
+                self._on_client_gone()
 
     def _on_report(self, report: Report) -> None:
         job = self.state.jobs[report.job - 1]
@@ -142,51 +137,24 @@ class CoordinatorCore:
                     self._admissible.append(task)
         return ""
 
-    def _on_request(self, request: messages.Request) -> None:
-        """Applies a request and records its answer, if it is its sender's next."""
-        context, state, message = self._context, self.state, request.message
-        if request.number != state.answered.get(request.sender, 0) + 1:
-            return
-        if isinstance(message, (messages.Join, *work_requests.KINDS)):
-            if not state.cancellation:  # Otherwise its sender sees the end, and resumes the session.
-                self._on_work(request)
-            return
-        refusal = ""
-        match message:
-            case messages.Update() if not (refusal := self._flow.refusal(message)):
-                self._flow.update(message)
-                self._expect_work()
-                self._cancel_tasks(message.canceled, WITHDRAWN)
-            case messages.Close():
-                context.record(records.ScriptFinished(context.now))
-            case messages.Cancel(uids=None):
-                self._stop(Cause("canceled", message.reason))
-            case messages.Cancel():
-                self._cancel_tasks(message.uids or (), Cause("canceled", message.reason))
-        context.record(records.RequestAnswered(context.now, request.sender, request.number, refusal))
+    def _leaves_open(self, request: messages.Request) -> bool:
+        return bool(self.state.cancellation) and isinstance(
+            request.message, (messages.Join, *work_requests.KINDS)
+        )
 
-    def _on_work(self, request: messages.Request) -> None:
-        context, message = self._context, request.message
-        if isinstance(message, messages.Join):
-            context.record(joined := message.request(context.now, len(self.state.jobs) + 1, self._session))
-            context.record(
-                records.RequestAnswered(context.now, request.sender, request.number, job=joined.number)
-            )
-        elif isinstance(message, messages.Revise):
-            if message.by_script:
-                self._has_client = True
-                self._idling.on_new_client()
-            self._edits.accept(request, message)
-        else:
-            self._expect_work()
-            for record in work_requests.answer(self.state, request, context.now):
-                context.record(record)
-                if isinstance(record, records.PipelineAdded):
-                    self._flow.take_in(self.state.pipelines[record.pipeline.uid])
+    def _on_join(self, request: messages.Request, join: messages.Join) -> None:
+        context = self._context
+        context.record(joined := join.request(context.now, len(self.state.jobs) + 1, self._session))
+        context.record(
+            records.RequestAnswered(context.now, request.sender, request.number, job=joined.number)
+        )
 
     def _expect_work(self) -> None:
-        self._idling.on_work()
+        super()._expect_work()
         self._is_given_back = False
+
+    def _is_under_way(self, task: TaskState) -> bool:
+        return bool(task.holder)
 
     def _cancel_tasks(self, uids: Iterable[str], cause: Cause) -> None:
         held = []
@@ -278,7 +246,7 @@ class CoordinatorCore:
         state, flow = self.state, self._flow
         if not (state.counts[RUNNING] or state.counts[WAITING] or (flow.held and self._has_client)):
             if flow.open or flow.dependents.held:
-                self._stop(policy.standstill_cause((), flow))
+                self._cancel_session(policy.standstill_cause((), flow))
             elif self._policy.keeps_open and not state.live_jobs:
                 self._give_back()  # Nobody would be there to take further work.
             else:
@@ -286,7 +254,7 @@ class CoordinatorCore:
         if not (state.cancellation or self._is_given_back):
             self._tell_scaling()
             if cause := self._scaling.decide(expects_work=bool(flow.held) or self._idling.expects_work):
-                self._stop(cause)
+                self._cancel_session(cause)
 
     def _tell_scaling(self) -> None:
         for record in self._context.actions[self._noted :]:
@@ -297,15 +265,12 @@ class CoordinatorCore:
         self._is_given_back = True
 
     def _stop_for_failure(self, why: str) -> None:
-        """Ends all work. A session that is kept open then waits, since the user is about to mend what has failed."""
-        if not self._policy.keeps_open:
-            self._stop(Cause("skipped", why))
-            return
-        left = [task for task in self.state.unfinished_tasks() if not task.due]
-        self._cancel_tasks([task.spec.uid for task in left if task.holder], Cause("canceled", why))
-        self._cancel_tasks([task.spec.uid for task in left if not task.holder], Cause("skipped", why))
+        if self._policy.keeps_open:
+            self._end_work_but_stay(why)
+        else:
+            self._cancel_session(Cause("skipped", why))
 
-    def _stop(self, cause: Cause) -> None:
+    def _cancel_session(self, cause: Cause) -> None:
         if self._policy.keeps_open and self._idling.is_idle:
             self._give_back()  # Nothing is cut short, so the session ends as its tasks have.
         elif not self.state.cancellation:

@@ -3,10 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import groupby
+from typing import cast
 
 from msgspec.structs import replace
 
 from ensemble.coordinator.core import policy
+from ensemble.coordinator.core.answering import AnsweringCore
 from ensemble.coordinator.core.edits import Edits
 from ensemble.coordinator.core.flow import Flow
 from ensemble.coordinator.core.idling import Idling
@@ -17,7 +20,7 @@ from ensemble.journal.state import SessionState
 from ensemble.journal.swept import SweepState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import AttemptEnd
-from ensemble.model.cause import WITHDRAWN, Cause, node_lost
+from ensemble.model.cause import Cause, node_lost
 from ensemble.model.shape import Shape
 from ensemble.model.states import CANCELED, DONE, FAILED, RUNNING, WAITING, State
 from ensemble.model.task import Transfer
@@ -37,7 +40,7 @@ from ensemble.session import messages, work_requests
 from launch_methods.layout import Layout
 
 
-class PilotCore:
+class PilotCore(AnsweringCore):
     """Decides when each task is staged, started, stopped and retried, and when the job ends.
 
     The caller gives `step` the time and what has happened, and carries out the actions that it returns.
@@ -91,7 +94,6 @@ class PilotCore:
         self._stop_cause: Cause | None = None
         self._preempted: Cause | None = None
         """Is set for the grace time of a preemption, in which tasks go on and none starts."""
-        self._has_client = True
         self._lost_nodes: set[str] = set()
         self._may_prefetch, self._own_node = False, ""
 
@@ -105,21 +107,18 @@ class PilotCore:
         """Returns whether the job's end has been recorded."""
         return self.state.jobs[-1].ended is not None
 
-    @property
-    def awaits_client(self) -> bool:
-        return bool(self._flow.held) or self._idling.is_idle
-
     def step(self, now: float, batch: Iterable[Event]) -> list[Action]:
         """Takes in the events, fires the timers that are due, starts what fits, and returns what is to be done."""
         context = self._context
         context.now, context.actions = now, []
         if self.has_ended:
             return []
-        for event in batch:
-            if isinstance(event, events.TaskExited):
-                self._on_task_exited(event)
+        for kind, alike in groupby(batch, type):
+            if kind is events.TaskExited:
+                self._on_exits(cast("Iterable[events.TaskExited]", alike))
             else:
-                self._handle(event)
+                for event in alike:
+                    self._handle(event)
         context.fire_timers()
         self._before_starts()
         if self._preempted:
@@ -203,8 +202,7 @@ class PilotCore:
             case messages.Request():
                 self._on_request(event)
             case events.ClientGone():
-                self._has_client = False
-                self._idling.on_client_gone()
+                self._on_client_gone()
 
     def _on_nodes_joined(self, event: events.NodesJoined) -> None:
         self._scheduler = scheduler = Scheduler(event.nodes, event.rules)
@@ -226,6 +224,36 @@ class PilotCore:
                         self._admissible.append(task)
                     elif task.state == WAITING:
                         self._does_not_fit(task)
+
+    def _on_exits(self, exits: Iterable[events.TaskExited]) -> None:
+        """Does as `_on_task_exited` for each, with fewer steps for a success on which nothing else depends."""
+        if self._scheduler is None:
+            return
+        context, running, release = self._context, self._running, self._scheduler.release
+        now, actions, apply = context.now, context.actions, self.state.apply
+        flow, settle, succeeded = self._flow, self._feeds.settle, self._health.succeeded
+        is_calm = self._has_only_plain_ends()
+        for event in exits:
+            uid, end = event.uid, event.end
+            task = running.get(uid) if is_calm and not (end.cause or event.successor) else None
+            if task is None or (spec := task.spec).outputs or spec.timeout or spec.stall_timeout:
+                self._on_task_exited(event)
+                is_calm = is_calm and self._has_only_plain_ends()
+                continue
+            del running[uid]
+            release(task.index)
+            if self._may_prefetch and self._queued:
+                self._prefetch.ended_without_successor(task, now)
+            settle(task)
+            succeeded(task)
+            apply(record := records.TaskEnded(now, uid, DONE, end))
+            actions.append(record)
+            flow.task_ended(task)
+
+    def _has_only_plain_ends(self) -> bool:
+        return not (
+            self._stopping or self._placed_as or self._services or self._preempted or self._colocation.in_use
+        )
 
     def _on_task_exited(self, event: events.TaskExited) -> None:
         if (task := self._running.pop(event.uid, None)) is None:
@@ -351,49 +379,21 @@ class PilotCore:
                 self._stop(task, cause)
         self._admissible += (self._queued.pop(index) for index in scheduler.remove_node(node))
 
-    def _on_request(self, request: messages.Request) -> None:
-        """Applies a request and records its answer, if it is its sender's next."""
-        context, message = self._context, request.message
-        # Work that comes as the job is being given back is left for the job that its script will ask for.
-        is_too_late = self._ending and self._stop_cause is None and isinstance(message, messages.Update)
-        if is_too_late or request.number != self.state.answered.get(request.sender, 0) + 1:
-            return
-        if isinstance(message, messages.Join):
-            self._joining = message
-            return
-        if isinstance(message, work_requests.KINDS):
-            if not self._ending:  # Otherwise its sender sees the end, and asks for another job.
-                self._on_work(request)
-            return
-        refusal = ""
-        match message:
-            case messages.Update() if not (refusal := self._flow.refusal(message)):
-                self._flow.update(message)
-                self._idling.on_work()
-                self._cancel_tasks(message.canceled, WITHDRAWN)
-            case messages.Close():
-                context.record(records.ScriptFinished(context.now))
-            case messages.Cancel(uids=None):
-                context.record(
-                    records.CancelAccepted(context.now, cause := Cause("canceled", message.reason))
-                )
-                self._stop_all(cause)
-            case messages.Cancel():
-                self._cancel_tasks(message.uids or (), Cause("canceled", message.reason))
-        context.record(records.RequestAnswered(context.now, request.sender, request.number, refusal))
+    def _leaves_open(self, request: messages.Request) -> bool:
+        if isinstance(request.message, messages.Update):  # It is left only if the job is being given back.
+            return self._ending and self._stop_cause is None
+        return self._ending and isinstance(request.message, work_requests.KINDS)
 
-    def _on_work(self, request: messages.Request) -> None:
-        if isinstance(request.message, messages.Revise):
-            if request.message.by_script:
-                self._has_client = True
-                self._idling.on_new_client()
-            self._edits.accept(request, request.message)
-            return
-        self._idling.on_work()
-        for record in work_requests.answer(self.state, request, self._context.now):
-            self._context.record(record)
-            if isinstance(record, records.PipelineAdded):
-                self._flow.take_in(self.state.pipelines[record.pipeline.uid])
+    def _on_join(self, request: messages.Request, join: messages.Join) -> None:
+        self._joining = join
+
+    def _cancel_session(self, cause: Cause) -> None:
+        self._context.record(records.CancelAccepted(self._context.now, cause))
+        self._stop_all(cause)
+
+    def _is_under_way(self, task: TaskState) -> bool:
+        uid = task.spec.uid
+        return uid in self._running or uid in self._staging or uid in self._prefetch.tasks
 
     def _before_starts(self) -> None:
         """Stops the tasks that a waiting edit makes stale, applies it once they are gone, and clears up after it."""
@@ -432,7 +432,7 @@ class PilotCore:
         for uid in uids:
             if (task := self.state.tasks.get(uid)) is None:
                 continue
-            if uid in self._running or uid in self._staging or uid in self._prefetch.tasks:
+            if self._is_under_way(task):
                 under_way.append(uid)
                 self._stop(task, cause)
                 if self._stopping[uid]:  # An earlier cause, such as a timeout, could lead to a retry.
@@ -589,14 +589,10 @@ class PilotCore:
             self._stop_for_failure(why)
 
     def _stop_for_failure(self, why: str) -> None:
-        """Ends all work. A job that is kept open then waits, since the user is about to mend what has failed."""
-        if self._ending or not self._policy.keeps_open:
+        if self._policy.keeps_open and not self._ending:
+            self._end_work_but_stay(why)
+        else:
             self._stop_all(Cause("skipped", why))
-            return
-        left = [task.spec.uid for task in self.state.unfinished_tasks() if not task.due]
-        under_way = {*self._running, *self._staging, *self._prefetch.tasks}
-        self._cancel_tasks([uid for uid in left if uid in under_way], Cause("canceled", why))
-        self._cancel_tasks([uid for uid in left if uid not in under_way], Cause("skipped", why))
 
     def _end_if_nothing_to_do(self) -> None:
         """Gives the allocation back if nothing more can happen in it."""

@@ -99,6 +99,9 @@ class PooledCore(PilotCore):
             case _:
                 super()._handle(event)
 
+    def _has_only_plain_ends(self) -> bool:
+        return self._shrinking is None and super()._has_only_plain_ends()
+
     def _on_task_exited(self, event: events.TaskExited) -> None:
         if self._shrinking and (task := self._running.get(event.uid)) and task.layout:
             self._shrinking.on_vacated(nodes_of(task.layout))
@@ -119,7 +122,7 @@ class PooledCore(PilotCore):
         self._recalled[task] = None
         uid = task.spec.uid
         # Otherwise a prefetched task comes back by itself in a moment, or has started.
-        if stop and (uid in self._running or uid in self._staging or uid in self._prefetch.tasks):
+        if stop and self._is_under_way(task):
             self._stop(task, None)
 
     def _before_starts(self) -> None:
