@@ -3,6 +3,8 @@
 Stored sessions depend on them: fields may be added, with defaults, but not changed.
 """
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import get_args
 
 from msgspec import Struct
@@ -10,12 +12,13 @@ from msgspec import Struct
 from ensemble.journal.pools import Closing, HoldKind, JobSettings, JobSize, Pools, Refusal
 from ensemble.model.attempt import NO_END, AttemptEnd
 from ensemble.model.cause import Cause
+from ensemble.model.copies import counted_uids
 from ensemble.model.job import JobHandle
 from ensemble.model.provenance import Provenance
 from ensemble.model.results import ResultRule, Results
 from ensemble.model.shape import Shape
 from ensemble.model.states import State
-from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec, Values
+from ensemble.model.task import PipelineSpec, StageSpec, Sweep, TaskSpec, Values
 from ensemble.scheduler.rules import Rules
 from launch_methods.layout import Layout
 from resource_configs.topology import Topology
@@ -360,8 +363,8 @@ class WorkflowRevised(AnyRecord, frozen=True):
     """Revisions are counted from 1, so that one cannot overtake another."""
     pipelines: tuple[PipelineSpec, ...]
     """With their stages, but without tasks."""
-    members: dict[str, tuple[str, ...]]
-    """The uids of each stage's tasks, by the stage's uid."""
+    members: dict[str, tuple[str | tuple[str, int], ...]]
+    """The uids of each stage's tasks, by the stage's uid. A pair stands for so many uids that count on from one."""
     tasks: tuple[TaskSpec, ...] = ()
     """Those that are new, or differ in any way."""
     reruns: dict[str, tuple[str, ...]] = {}
@@ -382,6 +385,24 @@ class WorkflowRevised(AnyRecord, frozen=True):
     """The `revision` and `fresh_starts` of each new task whose uid, which a script has chosen, has been here before."""
     dormant: tuple[str, ...] = ()
     """The pipelines of a script's other `run()`s. They have ended, whatever callbacks they have not called."""
+    sweeps: tuple[Sweep, ...] = ()
+    """Further such tasks. Each sweep is within one pair of `members`."""
+
+    def uids_in(self, stage: str) -> list[str]:
+        runs = ((each, 1) if isinstance(each, str) else each for each in self.members[stage])
+        return [uid for run in runs for uid in counted_uids(*run)]
+
+    def listed_uids(self) -> set[str]:
+        return {uid for stage in self.members for uid in self.uids_in(stage)}
+
+    def given_uids(self) -> set[str]:
+        """Returns the uids of its `tasks` and `sweeps`."""
+        swept = (uid for sweep in self.sweeps for uid in counted_uids(sweep.model.uid, sweep.size))
+        return {*(task.uid for task in self.tasks), *swept}
+
+    def given_tasks(self) -> Iterator[TaskSpec]:
+        """Yields its `tasks`, and the copies of its `sweeps`."""
+        return chain(self.tasks, *(sweep.copies() for sweep in self.sweeps))
 
 
 class TasksOutdated(AnyRecord, frozen=True):

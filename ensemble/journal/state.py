@@ -18,10 +18,11 @@ from ensemble.journal.jobs import Job
 from ensemble.journal.on_demand import OnDemand
 from ensemble.journal.pools import Pools
 from ensemble.journal.records import Record
-from ensemble.journal.swept import StageTasks, SweepPlace, SweepState, find_copy
+from ensemble.journal.swept import StageTasks, SweepPlace, SweepState, find_copy, stays_compact
 from ensemble.journal.task_state import PipelineState, Replaced, StageState, TaskState
 from ensemble.model.attempt import NO_END, AttemptEnd
 from ensemble.model.cause import Cause
+from ensemble.model.copies import counted_uids
 from ensemble.model.shape import Shape
 from ensemble.model.states import (
     CANCELED,
@@ -40,8 +41,6 @@ from ensemble.model.states import (
 from ensemble.model.task import PipelineSpec, StageSpec, Sweep, SweptTasks, TaskSpec
 
 _FAILURES_KEPT = 5
-_SMALL_SWEEP, _MOST_SMALL_SWEEPS = 1000, 16
-"""A sweep costs more than a few of its copies, and every summary lists all. So most small ones are expanded."""
 _CAN_START = frozenset(old for old, new in TRANSITIONS["task"].items() if RUNNING in new)
 _CAN_END_AS = {old: new & FINAL for old, new in TRANSITIONS["task"].items()}
 
@@ -206,6 +205,39 @@ class SessionState:
         """Returns the sweeps that have copies which nobody has asked for."""
         return [each for each in self._sweep_states() if each.rest.copies]
 
+    def compact_sweeps(self) -> list[Sweep]:
+        """Returns the sweeps as they were added. A copy that is in memory may have another spec by now."""
+        return [each.sweep for each in self._sweep_states()]
+
+    def uids(self) -> list[str]:
+        """Returns the uids of all tasks, in the workflow's order, and brings no copy into memory."""
+        found: list[str] = []
+        for tasks in (stage.tasks for pipeline in self.pipelines.values() for stage in pipeline.stages):
+            for each in tasks if isinstance(tasks, list) else tasks.parts():
+                if isinstance(each, TaskState):
+                    found.append(each.spec.uid)
+                else:
+                    found += counted_uids(each.sweep.model.uid, each.sweep.size)
+        return found
+
+    def state_of_copy(self, uid: str) -> State | None:
+        """Returns the state of a copy that is not in memory, and leaves it so. Returns None for any other uid."""
+        if not (found := find_copy(self.sweeps, uid)):
+            return None
+        tasks = self.tasks_around(found[0])
+        if tasks.is_packed(position := found[1] - tasks.first):
+            return DONE
+        each = None if position in tasks.in_memory else tasks.sweep_at(position)
+        return each.rest.state if each else None
+
+    def packed_uids(self) -> Iterator[str]:
+        """Yields the uids of the copies that are packed. Each of them `is_settled`."""
+        for each in self._sweep_states():
+            uids, tasks = counted_uids(each.sweep.model.uid, each.sweep.size), each.rest.stage.tasks
+            yield from (
+                uids[at - each.start] for at in cast("StageTasks", tasks).packed_positions(each.positions)
+            )
+
     def _sweep_states(self) -> Iterator[SweepState]:
         stages = dict.fromkeys(map(self.tasks_around, self.sweeps))
         return (each for tasks in stages for each in tasks.sweeps)
@@ -238,7 +270,9 @@ class SessionState:
 
         def stages(pipeline: PipelineState) -> Iterator[StageSpec]:
             for stage in pipeline.stages:
-                yield replace(stage.spec, tasks=tuple(task.spec for task in stage.tasks))
+                tasks = stage.tasks
+                specs = tuple(task.spec for task in tasks) if isinstance(tasks, list) else tasks.specs()
+                yield replace(stage.spec, tasks=specs)
 
         return (replace(each.spec, stages=tuple(stages(each))) for each in self.pipelines.values())
 
@@ -531,28 +565,35 @@ class SessionState:
             self._changed(task)
 
     def _add_sweeps(self, stage: StageState, sweeps: Sequence[Sweep]) -> None:
-        def stays_compact(sweep: Sweep) -> bool:
-            return sweep.size >= _SMALL_SWEEP or (sweep.size > 1 and len(self.sweeps) < _MOST_SMALL_SWEEPS)
-
-        if not any(map(stays_compact, sweeps)):
+        if not any(stays_compact(sweep, len(self.sweeps)) for sweep in sweeps):
             self._add_tasks(stage, stage.spec.tasks)
             return
+        self.make_swept(stage, len(stage.spec.tasks))
+        for sweep in sweeps:
+            if stays_compact(sweep, len(self.sweeps)):
+                self.enter_sweep(stage, sweep)
+            else:
+                self._add_tasks(stage, sweep.copies())
+
+    def make_swept(self, stage: StageState, size: int, first: int | None = None) -> StageTasks:
+        """Readies an empty stage for sweeps. Its tasks get the indexes from `first` on, or with None the next."""
         if not isinstance(self.tasks, OnDemand):
             table = OnDemand[TaskState](self._load_copy, self._load_all_copies, self.counts.total)
             table.set_loaded(self.tasks)
             self.tasks = table
-        tasks = stage.tasks = StageTasks(self._tasks_made, len(stage.spec.tasks), self._load_at)
-        for sweep in sweeps:
-            if not stays_compact(sweep):
-                self._add_tasks(stage, sweep.copies())
-                continue
-            first, shape = self._tasks_made, sweep.model.shape
-            force_setattr(sweep.model, "shape", self._shapes.setdefault(shape, shape))
-            rest = TaskState(replace(sweep.copy(0), uid=""), stage, -1, copies=sweep.size)
-            tasks.sweeps.append(SweepState(sweep, first - tasks.first, rest))
-            where = stage.pipeline.spec.uid, stage.spec.uid, stage.path
-            insort(self.sweeps, SweepPlace(*sweep.numbering, sweep.size, first, *where))
-            self._tasks_made += sweep.size
+        stage.tasks = StageTasks(self._tasks_made if first is None else first, size, self._load_at)
+        return stage.tasks
+
+    def enter_sweep(self, stage: StageState, sweep: Sweep) -> SweepState:
+        """Does as `enter`, for all copies of a sweep. They are pending."""
+        tasks, first, shape = cast("StageTasks", stage.tasks), self._tasks_made, sweep.model.shape
+        force_setattr(sweep.model, "shape", self._shapes.setdefault(shape, shape))
+        rest = TaskState(replace(sweep.copy(0), uid=""), stage, -1, copies=sweep.size)
+        tasks.sweeps.append(SweepState(sweep, first - tasks.first, rest))
+        where = stage.pipeline.spec.uid, stage.spec.uid, stage.path
+        insort(self.sweeps, SweepPlace(*sweep.numbering, sweep.size, first, *where))
+        self._tasks_made += sweep.size
+        return tasks.sweeps[-1]
 
     def _load_at(self, tasks: StageTasks, position: int) -> TaskState:
         task = tasks.make(position)

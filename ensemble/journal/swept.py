@@ -7,6 +7,7 @@ A copy is in one of three forms. Until somebody asks for it, it is one of its sw
 import dataclasses
 from array import array
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -19,9 +20,10 @@ from msgspec import msgpack
 
 from ensemble.journal.task_state import TaskState
 from ensemble.model.attempt import NO_END
+from ensemble.model.copies import cut
 from ensemble.model.states import DONE
 from ensemble.model.sweep_search import positions_with
-from ensemble.model.task import Sweep
+from ensemble.model.task import Sweep, SweptTasks
 
 _PROGRESS = [f for f in dataclasses.fields(TaskState) if f.name not in ("spec", "stage", "index", "copies")]
 progress_of = attrgetter(*(field.name for field in _PROGRESS))
@@ -29,6 +31,15 @@ progress_of = attrgetter(*(field.name for field in _PROGRESS))
 
 _ENCODER = msgpack.Encoder()
 _LENGTH_BITS = 20
+_SMALL_SWEEP, _MOST_SMALL_SWEEPS = 1000, 16
+
+
+def stays_compact(sweep: Sweep, others: int) -> bool:
+    """Returns whether a session that has so many `others` keeps this one as a sweep.
+
+    A sweep costs more than a few of its copies, and every summary lists all. So most small ones are expanded.
+    """
+    return sweep.size >= _SMALL_SWEEP or (sweep.size > 1 and others < _MOST_SMALL_SWEEPS)
 
 
 @cache
@@ -81,6 +92,13 @@ class SweepState:
     @property
     def positions(self) -> range:
         return range(self.start, self.start + self.sweep.size)
+
+    def leave_rest(self, count: int) -> None:
+        """Takes so many copies out of the rest."""
+        rest = self.rest
+        rest.copies -= count
+        if not rest.copies:  # No record changes it any more.
+            rest.state, rest.ended, rest.cut_off, rest.end = DONE, 0, False, NO_END
 
 
 class StageTasks(Sequence[TaskState]):
@@ -139,6 +157,29 @@ class StageTasks(Sequence[TaskState]):
             position = each.positions.stop
         yield from map(self.at, range(position, self._size))
 
+    def with_own_specs(self) -> list[TaskState]:
+        """Returns, in order, the copies that a record has given another spec than their sweep has."""
+        return [
+            task
+            for position, task in sorted(self.in_memory.items())
+            if (each := self.sweep_at(position)) and task.spec != each.sweep.copy(position - each.start)
+        ]
+
+    def specs(self) -> SweptTasks:
+        """Returns the tasks' specs as they are now."""
+        own = deque(self.with_own_specs())
+        found: list[Sweep] = []
+        for each in self.parts():
+            if isinstance(each, TaskState):
+                found.append(Sweep(each.spec))
+                continue
+            start = 0
+            while own and (stop := own[0].index - self.first - each.start) < each.sweep.size:
+                found += *cut(each.sweep, start, stop), Sweep(own.popleft().spec)
+                start = stop + 1
+            found += cut(each.sweep, start, each.sweep.size) if start else [each.sweep]
+        return SweptTasks(tuple(found))
+
     def copies_named(self, name: str) -> Iterator[TaskState]:
         for each in self.sweeps:
             for position in positions_with(each.sweep.axes, each.sweep.model.name, name):
@@ -149,6 +190,14 @@ class StageTasks(Sequence[TaskState]):
 
     def packed_positions(self, among: range) -> Iterator[int]:
         return compress(among, self._row_at[among.start : among.stop])
+
+    def take_rows(self, before: "StageTasks", start: int, into: range) -> int:
+        """Takes over rows from the same stage in another state, from its position `start` on. Returns how many."""
+        rows = before._row_at[start : start + len(into)]
+        self._rows = before._rows  # Rows are only ever appended, so both can go on with them.
+        self._row_at.frombytes(bytes(8 * (into.start - len(self._row_at))))
+        self._row_at += rows
+        return len(rows) - rows.count(0)
 
     def peek(self, position: int) -> TaskState:
         """Returns a packed copy as an object of its own, which no record will reach."""
@@ -177,9 +226,7 @@ class StageTasks(Sequence[TaskState]):
             TaskState(spec, stage, first + at, *progress) for at, spec in zip(positions, specs, strict=True)
         ]
         self.in_memory.update(zip(positions, made, strict=True))
-        rest.copies -= len(made)
-        if not rest.copies:  # No record changes it any more.
-            rest.state, rest.ended, rest.cut_off, rest.end = DONE, 0, False, NO_END
+        sweep.leave_rest(len(made))
         return made
 
     def is_all_rest(self, positions: range) -> bool:
@@ -192,6 +239,8 @@ class StageTasks(Sequence[TaskState]):
         """Replaces a copy by a row, which has no spec. Returns whether it could."""
         position, rows = task.index - self.first, self._rows
         if position in self._listed or task.spec.written_shape:
+            return False
+        if not task.is_settled:  # An incremental run does not look at rows.
             return False
         try:
             row = _ENCODER.encode(progress_of(task))

@@ -168,6 +168,15 @@ class TaskState:
         return not self.end.results or self.end.results.rules != rules_digest(rules)
 
     @property
+    def is_settled(self) -> bool:
+        """Returns whether it is done, and an incremental run has nothing to make up for, such as its results."""
+        if self.state != DONE or self.outdated or self.earlier_spec:
+            return False
+        return (
+            bool(self.end.results and self.end.results.rules) if self.spec.results else not self.end.results
+        )
+
+    @property
     def log_name(self) -> str:
         """Returns what marks its lines in a node's log. Its replaced results have had the same numbers of attempts."""
         return f"{self.spec.uid}~{self.revision}" if self.revision else self.spec.uid

@@ -9,6 +9,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from ensemble.model.copies import models_in
 from ensemble.model.task import PipelineSpec
 
 Groups = Mapping[str, Sequence[str]]
@@ -54,11 +55,13 @@ class Graph:
         for pipeline in pipelines:
             earlier: tuple[str, ...] = ()
             for stage in pipeline.stages:
-                for task in stage.tasks:
+                members: list[str] = []
+                for task, uids in models_in(stage):
+                    members += uids
                     named = [dependency.group for dependency in task.after]
-                    self.before[task.uid] = (*named, *earlier) if named else earlier
+                    self.before.update(dict.fromkeys(uids, (*named, *earlier) if named else earlier))
                     self.before.update((name, groups[name]) for name in named if name in groups)
-                self.before[stage.uid] = [*(task.uid for task in stage.tasks), *earlier]
+                self.before[stage.uid] = [*members, *earlier]
                 earlier = (stage.uid,)
 
     @cached_property

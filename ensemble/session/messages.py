@@ -74,10 +74,7 @@ class Revise(_Message, frozen=True):
         revision = self.revision
         if revision.number != state.revisions + 1:
             return True
-        given = {spec.uid for spec in revision.tasks}
-        if any(
-            uid not in state.tasks and uid not in given for uids in revision.members.values() for uid in uids
-        ):
+        if revision.listed_uids().difference(revision.given_uids(), state.uids()):
             return True  # The last change of a script that has died has taken it out.
         return state.submissions > self.submissions and self._misses_a_dependent(state)
 

@@ -7,7 +7,7 @@ import contextlib
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from ensemble.exceptions import Refused
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import Replaced, TaskState
 from ensemble.session import output
+from ensemble.session.created_files import created_by
 from ensemble.session.directory import Session
 from ensemble.session.real_paths import add_with_parents
 
@@ -73,8 +74,7 @@ def moves_due(session: Session, state: SessionState) -> list[Move]:
         for each in due
     }
     # A file that several tasks write stays for those that keep their results, and so does a directory with theirs.
-    staying = (task for task in state.tasks.values() if task.attempts) if any(files.values()) else ()
-    in_use = _with_their_directories(path for task in staying for path in task.created_files(shared))
+    in_use = _with_their_directories(_created_so_far(state, shared) if any(files.values()) else ())
     return [
         Move(
             directory_of(session, each),
@@ -113,6 +113,14 @@ def directories_left(session: Session, moves: Sequence[Move]) -> list[str]:
     """Returns the directory of the sandboxes, and those that the most other files are moved out of."""
     others = Counter(os.path.dirname(source) for move in moves for source, _ in move.files)
     return [str(session.shared), *(path for path, _ in others.most_common(_MOST_DIRECTORIES_LEFT))]
+
+
+def _created_so_far(state: SessionState, shared: str) -> Iterator[str]:
+    """Yields what the tasks that have run are to create."""
+    yield from (path for task in state.in_memory() if task.attempts for path in task.created_files(shared))
+    packed = set(state.packed_uids())
+    for sweep in state.compact_sweeps():
+        yield from (path for uid, _, path in created_by(sweep, shared) if uid in packed)
 
 
 def _files_elsewhere(session: Session, task: TaskState, state: SessionState) -> list[str]:

@@ -13,13 +13,15 @@ from msgspec.structs import replace
 from ensemble.journal.records import GroupsDefined, PipelineSuspended, Record, TasksOutdated, WorkflowRevised
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
+from ensemble.model import copies
 from ensemble.model.cause import LEFT_OUT
 from ensemble.model.graph import Graph, Groups, members_of
 from ensemble.model.states import DONE, FAILED, FINAL, RUNNING
-from ensemble.model.task import PipelineSpec, PythonCall, StageSpec, TaskSpec
+from ensemble.model.task import PipelineSpec, PythonCall, StageSpec, Sweep, SweptTasks, TaskSpec
 from ensemble.workflow import work
 from ensemble.workflow.matching import Matched
 from ensemble.workflow.references import short_path_of
+from ensemble.workflow.task_places import TaskPlaces
 
 ReasonKind = Literal["new", "failed", "changed", "upstream", "missing_output", "forced"]
 
@@ -83,17 +85,22 @@ class Difference:
 class _Paths(Mapping[str, str]):
     """Makes a task's path when it is asked for. Of a large workflow, few are ever shown."""
 
-    def __init__(self, parts: Mapping[str, tuple[PipelineSpec, StageSpec, TaskSpec]]) -> None:
-        self._parts = {uid: each for uid, each in parts.items() if not each[0].services}
+    def __init__(self, places: TaskPlaces, services: Set[str]) -> None:
+        self._places, self._services = places, services
 
     def __getitem__(self, uid: str) -> str:
-        return short_path_of(*self._parts[uid])
+        if uid in self._services:
+            raise KeyError(uid)
+        return short_path_of(*self._places.stages[uid], self._places[uid])
+
+    def __contains__(self, uid: object) -> bool:
+        return uid in self._places and uid not in self._services
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._parts)
+        return (uid for uid in self._places if uid not in self._services)
 
     def __len__(self) -> int:
-        return len(self._parts)
+        return len(self._places) - len(self._services)
 
 
 class ScriptState(NamedTuple):
@@ -191,7 +198,14 @@ class _Comparison:
         self._stored = [pipeline for pipeline in stored if not pipeline.submitted]
         self._pipelines = [*matched.workflow.pipelines, *(each for each in stored if each.submitted)]
         self._groups: Groups = state.groups | matched.workflow.groups
-        self._parts = {t.uid: (p, s, t) for p in self._pipelines for s in p.stages for t in s.tasks}
+        self._places = TaskPlaces(self._pipelines)
+        self._parts = self._places.stages
+        services = (stage for each in self._pipelines if each.services for stage in each.stages)
+        self._paths = _Paths(self._places, {uid for stage in services for uid in copies.uids_in(stage)})
+        doubtful = {*wishes.rerun, *files.changed_inputs, *files.missing_outputs, *self._moved_back}
+        settled = matched.settled - doubtful if doubtful else matched.settled
+        self._specs = {uid: self._places[uid] for uid in self._parts if uid not in settled}
+        """The tasks that have to be compared one by one."""
         self._kept = {uid for uid in wishes.keep - wishes.rerun if _has_work_to_keep(state.tasks.get(uid))}
         self._own_reasons = OwnReasons(self._groups, wishes, files)
 
@@ -206,17 +220,21 @@ class _Comparison:
             if uid in state.tasks and uid not in untouched:
                 reruns.setdefault(reason.message, []).append(uid)
         due = unfinished | stale
-        reasons = {uid: due[uid] for uid in self._parts if uid in due and uid not in passed_over}
+        reasons = {uid: due[uid] for uid in self._in_order(due.keys() - passed_over)}
         pipelines = self._matched.workflow.pipelines
+        differing = list(self._differing_specs(stale, untouched))
+        sweeps = list(self._sweeps_of({spec.uid for spec in differing if spec is self._specs[spec.uid]}))
+        swept = {uid for sweep in sweeps for uid in copies.counted_uids(sweep.model.uid, sweep.size)}
         revision = WorkflowRevised(
             0,
             state.revisions + 1,
             _outline(pipelines),
             _members(pipelines),
-            tasks=tuple(self._differing_specs(stale, untouched)),
+            tasks=tuple(spec for spec in differing if spec.uid not in swept),
+            sweeps=tuple(sweeps),
             reruns={message: tuple(uids) for message, uids in reruns.items()},
             kept=tuple(uid for uid in self._kept if state.tasks[uid].outdated),
-            left_out=tuple(uid for uid in self._parts if uid in passed_over and uid not in untouched),
+            left_out=self._in_order(passed_over - untouched),
             called_back=tuple(self._called_back(due.keys() - untouched)),
             uids_used=self._matched.uids_used,
             returning=self._returning(),
@@ -224,12 +242,10 @@ class _Comparison:
         groups = {
             name: uids for name, uids in self._matched.workflow.groups.items() if name not in state.groups
         }
-        removed = [task for uid, task in state.tasks.items() if uid not in self._parts]
+        removed = [state.tasks[uid] for uid in state.uids() if uid not in self._parts]
         gone = [*removed, *(state.tasks[uid] for uids in reruns.values() for uid in uids)]
-        is_same = (revision.pipelines, revision.members) == (_outline(self._stored), _members(self._stored))
-        outdated = tuple(
-            uid for uid in self._parts if uid in untouched and (uid in after_a_run or uid in self._moved_back)
-        )
+        is_same = revision.pipelines == _outline(self._stored) and _has_same_members(pipelines, self._stored)
+        outdated = self._in_order({uid for uid in untouched if uid in after_a_run or uid in self._moved_back})
         revives = any(state.tasks[uid].cut_off for uid in unfinished.keys() - passed_over)
         return Difference(
             self._pipelines,
@@ -241,15 +257,18 @@ class _Comparison:
             revision,
             [GroupsDefined(0, groups)] if groups else [],
             [TasksOutdated(0, outdated)] if outdated else [],
-            is_same and not (revision.tasks or reruns or revision.kept or outdated or revives),
-            _Paths(self._parts),
+            is_same and not (differing or reruns or revision.kept or outdated or revives),
+            self._paths,
         )
+
+    def _in_order(self, uids: Set[str]) -> tuple[str, ...]:
+        return tuple(filter(uids.__contains__, self._parts)) if uids else ()
 
     def _find_stale(self) -> tuple[dict[str, Reason], dict[str, Reason]]:
         """Returns the tasks that are new or start over, and those that only have to go on."""
         stale, unfinished = {}, {}
-        for uid, (pipeline, _, spec) in self._parts.items():
-            task = self._state.tasks.get(uid)
+        for uid, spec in self._specs.items():
+            task, pipeline = self._state.tasks.get(uid), self._parts[uid][0]
             if pipeline.services or pipeline.uid in self._dormant:  # Services start with every job.
                 continue
             if task is None:
@@ -259,12 +278,14 @@ class _Comparison:
             elif task.state not in (DONE, RUNNING):
                 unfinished[uid] = NOT_FINISHED if task.attempts else NOT_STARTED
         if stale:
+            reasons: dict[str, Reason] = {}
             for uid, root in self._graph.downstream(stale, unless=self._kept).items():
                 is_compared = uid in self._parts and self._parts[uid][0].uid not in self._dormant
                 if is_compared and (stale.get(uid) in (None, _OTHER_UPSTREAM)):
-                    stale[uid] = Reason(
-                        "upstream", f"it comes after {short_path_of(*self._parts[root])}, which runs"
-                    )
+                    if root not in reasons:
+                        path = short_path_of(*self._parts[root], self._places[root])
+                        reasons[root] = Reason("upstream", f"it comes after {path}, which runs")
+                    stale[uid] = reasons[root]
         return stale, unfinished
 
     def _own_reason(self, task: TaskState, spec: TaskSpec) -> Reason | None:
@@ -282,7 +303,7 @@ class _Comparison:
             furthest = 0
             for stage in pipeline.stages:
                 if (position := before.get(stage.uid, furthest)) < furthest:
-                    found.update(task.uid for task in stage.tasks)
+                    found.update(copies.uids_in(stage))
                 furthest = max(furthest, position)
         return found
 
@@ -303,13 +324,20 @@ class _Comparison:
         return due - wanted, graph.downstream((uid for uid in stale if uid in wanted), unless=self._kept)
 
     def _differing_specs(self, stale: Mapping[str, Reason], untouched: Set[str]) -> Iterator[TaskSpec]:
-        for uid, (_, _, spec) in self._parts.items():
+        for uid, spec in self._specs.items():
             if (task := self._state.tasks.get(uid)) is None:
                 yield spec
             elif uid not in untouched:
                 new = spec if uid in stale else _carried_over(task, spec, is_kept=uid in self._kept)
                 if new != task.spec:
                     yield new
+
+    def _sweeps_of(self, uids: Set[str]) -> Iterator[Sweep]:
+        """Yields those of these tasks that are neighbours in a sweep, as parts of that."""
+        stages = (stage for each in self._matched.workflow.pipelines for stage in each.stages) if uids else ()
+        for stage in stages:
+            for sweep in stage.tasks.sweeps if isinstance(stage.tasks, SweptTasks) else ():
+                yield from (part for part in copies.only(sweep, uids) if part.axes)
 
     def _returning(self) -> dict[str, tuple[int, int]]:
         """Returns the counts that tell a task from an earlier one of its uid, in the logs of nodes and staging."""
@@ -325,7 +353,7 @@ class _Comparison:
         stages = (stage for pipeline in self._state.pipelines.values() for stage in pipeline.stages)
         returned = {stage.spec.uid for stage in stages if stage.called_back}
         for stage in (stage for pipeline in self._pipelines for stage in pipeline.stages):
-            if stage.uid in returned and not any(task.uid in due for task in stage.tasks):
+            if stage.uid in returned and due.isdisjoint(copies.uids_in(stage)):
                 yield stage.uid
 
 
@@ -362,7 +390,22 @@ def _outline(pipelines: list[PipelineSpec]) -> tuple[PipelineSpec, ...]:
     )
 
 
-def _members(pipelines: list[PipelineSpec]) -> dict[str, tuple[str, ...]]:
-    return {
-        stage.uid: tuple(t.uid for t in stage.tasks) for pipeline in pipelines for stage in pipeline.stages
-    }
+def _members(pipelines: list[PipelineSpec]) -> dict[str, tuple[str | tuple[str, int], ...]]:
+    return {stage.uid: _runs(stage) for pipeline in pipelines for stage in pipeline.stages}
+
+
+def _runs(stage: StageSpec) -> tuple[str | tuple[str, int], ...]:
+    if isinstance(stage.tasks, SweptTasks):
+        return tuple(
+            (each.model.uid, each.size) if each.axes else each.model.uid for each in stage.tasks.sweeps
+        )
+    return tuple(task.uid for task in stage.tasks)
+
+
+def _has_same_members(new: list[PipelineSpec], old: list[PipelineSpec]) -> bool:
+    """Returns whether two workflows with the same stages have the same uids in each."""
+    stages = ([stage for pipeline in each for stage in pipeline.stages] for each in (new, old))
+    return all(
+        _runs(now) == _runs(before) or copies.uids_in(now) == copies.uids_in(before)
+        for now, before in zip(*stages, strict=True)
+    )

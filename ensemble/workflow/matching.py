@@ -1,20 +1,22 @@
 """Matches an edited workflow with its session, so that each task whose key is known keeps its uid and its sandbox."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import partial
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ensemble.journal.state import SessionState
+from ensemble.model import copies
 from ensemble.model.graph import group_name
-from ensemble.model.key import task_keys
-from ensemble.model.task import PipelineSpec, TaskSpec
+from ensemble.model.key import stage_keys, task_keys
+from ensemble.model.task import PipelineSpec, StageSpec, Sweep, SweptTasks, TaskSpec
 from ensemble.workflow import identity
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.session_uids import SessionUids
+from ensemble.workflow.task_places import TaskPlaces
 
 _MOST_ROUNDS = 8
 """Each round can match unnamed tasks that refer to those of the round before. Any that are left count as new."""
@@ -30,6 +32,17 @@ class Matched(NamedTuple):
     """The session's uid for each one that the workflow was compiled with."""
     uids_used: dict[str, int]
     """For each kind, the number of the next uid that the session has never had."""
+    settled: Set[str] = frozenset()
+    """The copies of sweeps that are done, and the same as in the session. Their specs need not be compared."""
+
+
+class _Keys(NamedTuple):
+    """Holds the uids and the keys of a stage's tasks, or of just one pipeline or stage."""
+
+    kind: str
+    within: Hashable
+    uids: Sequence[str]
+    keys: Sequence[Hashable]
 
 
 def match(
@@ -45,13 +58,13 @@ def match(
     `by_position` goes by the order alone, for a workflow that has only been repaired.
     """
     stored = [pipeline for pipeline in state.pipeline_specs() if not pipeline.submitted]
-    by_values = any(task.values for task in _tasks(stored))
+    by_values = any(sweep.model.values for sweep in _sweeps(stored))
     keys = _positions if by_position else partial(_keys, by_values=by_values)
-    known = {key: uid for _, uid, key in keys(stored)}
+    known = {(each.kind, each.within): each for each in keys(stored)}
     unused = first_unused(state)
     for rounds_left in reversed(range(_MOST_ROUNDS)):
         uids, uids_used = _assign(keys(workflow.pipelines), known, unused)
-        wanted = SessionUids(uids, _earlier_positions(workflow, used, uids, state))
+        wanted = SessionUids(uids, _earlier_positions(used, uids, state))
         is_same = all(uids[uid] == used.uids.get(uid, uid) for uid in used.asked)
         if is_same and wanted.positions == used.positions:
             break
@@ -61,62 +74,84 @@ def match(
     comparable = workflow = _renamed(workflow, uids)
     if used.positions:
         workflow = _renamed(compile_with(SessionUids(uids)), uids)
-    return Matched(workflow, {task.uid: task for task in _tasks(comparable.pipelines)}, uids, uids_used)
+    settled = _settled(state, stored, workflow, comparable)
+    return Matched(workflow, TaskPlaces(comparable.pipelines), uids, uids_used, settled)
 
 
-def _tasks(pipelines: Iterable[PipelineSpec]) -> Iterator[TaskSpec]:
-    return (task for pipeline in pipelines for stage in pipeline.stages for task in stage.tasks)
+def _sweeps(pipelines: Iterable[PipelineSpec]) -> Iterator[Sweep]:
+    return (sweep for each in pipelines for stage in each.stages for sweep in copies.sweeps_in(stage))
 
 
-def _keys(pipelines: Sequence[PipelineSpec], by_values: bool) -> Iterator[tuple[str, str, Hashable]]:
-    """Yields the kind, the uid and the key of each pipeline, stage and task."""
-    keys = task_keys(pipelines, by_values)
-    for pipeline in pipelines:
-        for position, stage in enumerate(pipeline.stages):
-            first = keys[stage.tasks[0].uid]
-            if not position:
-                yield "pipeline", pipeline.uid, (first.pipeline,)
-            yield "stage", stage.uid, (first.pipeline, first.stage)
-            yield from (("task", task.uid, keys[task.uid]) for task in stage.tasks)
+def _settled(
+    state: SessionState, stored: Sequence[PipelineSpec], workflow: Workflow, comparable: Workflow
+) -> set[str]:
+    found = copies.equal_copies(_sweeps(stored), _sweeps(workflow.pipelines))
+    if comparable is not workflow:
+        found &= copies.equal_copies(_sweeps(stored), _sweeps(comparable.pipelines))
+    # What a task has read of a watched file is known only from its own record.
+    for sweep in _sweeps(stored) if found else ():
+        if any(file.role in ("named", "depends_on_files") for file in sweep.model.files):
+            found.difference_update(copies.counted_uids(sweep.model.uid, sweep.size))
+    return found.intersection(state.packed_uids()) if found else found
 
 
-def _positions(pipelines: Sequence[PipelineSpec]) -> Iterator[tuple[str, str, Hashable]]:
+def _keys(pipelines: Sequence[PipelineSpec], by_values: bool) -> Iterator[_Keys]:
+    for pipeline, stage, key in stage_keys(pipelines, by_values):
+        if stage is pipeline.stages[0]:
+            yield _Keys("pipeline", key.pipeline, [pipeline.uid], [None])
+        yield _Keys("stage", key, [stage.uid], [None])
+        yield _Keys("task", key, copies.uids_in(stage), task_keys(stage, by_values))
+
+
+def _positions(pipelines: Sequence[PipelineSpec]) -> Iterator[_Keys]:
     """Yields as `_keys` does, with positions for keys."""
     for first, pipeline in enumerate(pipelines):
-        yield "pipeline", pipeline.uid, (first,)
+        yield _Keys("pipeline", first, [pipeline.uid], [None])
         for second, stage in enumerate(pipeline.stages):
-            yield "stage", stage.uid, (first, second)
-            yield from (("task", task.uid, (first, second, third)) for third, task in enumerate(stage.tasks))
+            yield _Keys("stage", (first, second), [stage.uid], [None])
+            yield _Keys("task", (first, second), copies.uids_in(stage), range(len(stage.tasks)))
 
 
 def first_unused(state: SessionState) -> dict[str, int]:
     """Returns for each kind of uid the first number that the session has never had."""
     stages = (stage.spec.uid for pipeline in state.pipelines.values() for stage in pipeline.stages)
-    return identity.numbers_past((*state.pipelines, *stages, *state.tasks), state.uids_used)
+    tasks = (task.spec.uid for task in state.in_memory())
+    last_copies = (f"{place.prefix}{place.number + place.size - 1}" for place in state.sweeps)
+    return identity.numbers_past((*state.pipelines, *stages, *tasks, *last_copies), state.uids_used)
 
 
 def _assign(
-    keys: Iterable[tuple[str, str, Hashable]], known: Mapping[Hashable, str], unused: Mapping[str, int]
+    keys: Iterable[_Keys], known: Mapping[tuple[str, Hashable], _Keys], unused: Mapping[str, int]
 ) -> tuple[dict[str, str], dict[str, int]]:
     """Returns the session's uid for each of the workflow's, and the numbers that are unused after that."""
-    uids, numbers = {}, dict(unused)
-    for kind, uid, key in keys:
-        if key in known:
-            uids[uid] = known[key]
-        elif identity.is_counted(kind, uid):
-            uids[uid] = identity.uid(kind, numbers[kind])
-            numbers[kind] += 1
-        else:  # The script has chosen it.
-            uids[uid] = uid
+    uids: dict[str, str] = {}
+    numbers = dict(unused)
+    for kind, within, own, own_keys in keys:
+        before = known.get((kind, within))
+        if before and before.keys == own_keys:
+            uids.update(zip(own, before.uids, strict=True))
+            continue
+        by_key = dict(zip(before.keys, before.uids, strict=True)) if before else {}
+        for uid, key in zip(own, own_keys, strict=True):
+            if key in by_key:
+                uids[uid] = by_key[key]
+            elif identity.is_counted(kind, uid):
+                uids[uid] = identity.uid(kind, numbers[kind])
+                numbers[kind] += 1
+            else:  # The script has chosen it.
+                uids[uid] = uid
     return uids, numbers
 
 
-def _earlier_positions(
-    workflow: Workflow, used: SessionUids, uids: Mapping[str, str], state: SessionState
-) -> dict[str, int]:
-    """Returns the session's order of the tasks that others refer to, or nothing if the workflow has kept that."""
-    named = (task.uid for task in _tasks(workflow.pipelines) if task.uid in used.asked) if used.asked else ()
-    positions = {uid: task.index for uid in named if (task := state.tasks.get(uids[uid]))}
+def _earlier_positions(used: SessionUids, uids: Mapping[str, str], state: SessionState) -> dict[str, int]:
+    """Returns the session's order of the tasks that others refer to, or nothing if the workflow has kept that.
+
+    `uids` is in the workflow's order.
+    """
+    if not used.asked:
+        return {}
+    before = dict(zip(state.uids(), count()))
+    positions = {uid: before[new] for uid, new in uids.items() if uid in used.asked and new in before}
     return positions if any(first > second for first, second in pairwise(positions.values())) else {}
 
 
@@ -130,7 +165,7 @@ def _renamed(workflow: Workflow, uids: Mapping[str, str]) -> Workflow:
             pipeline,
             uid=uids[pipeline.uid],
             stages=tuple(
-                replace(stage, uid=uids[stage.uid], tasks=tuple(_renamed_task(t, names) for t in stage.tasks))
+                replace(stage, uid=uids[stage.uid], tasks=_renamed_tasks(stage, names))
                 for stage in pipeline.stages
             ),
         )
@@ -144,6 +179,25 @@ def _renamed(workflow: Workflow, uids: Mapping[str, str]) -> Workflow:
         suspended=[uids[uid] for uid in workflow.suspended],
         place=lambda uid: place(compiled_as[uid]) if uid in compiled_as else "",
     )
+
+
+def _renamed_tasks(stage: StageSpec, names: Mapping[str, str]) -> tuple[TaskSpec, ...] | SweptTasks:
+    if isinstance(stage.tasks, SweptTasks):
+        return SweptTasks(tuple(part for each in stage.tasks.sweeps for part in _renamed_sweep(each, names)))
+    return tuple(_renamed_task(task, names) for task in stage.tasks)
+
+
+def _renamed_sweep(sweep: Sweep, names: Mapping[str, str]) -> Iterator[Sweep]:
+    """Yields the sweep with its new uids, cut wherever those do not count on."""
+    uids = [names[uid] for uid in copies.counted_uids(sweep.model.uid, sweep.size)]
+    renamed = replace(sweep, model=replace(_renamed_task(sweep.model, names), uid=sweep.model.uid))
+    breaks = (at for at, pair in enumerate(pairwise(uids), 1) if not _counts_on(*pair))
+    for start, stop in pairwise([0, *breaks, len(uids)]):
+        yield from copies.cut(renamed, start, stop, uids[start])
+
+
+def _counts_on(first: str, second: str) -> bool:
+    return identity.is_counted("task", first) and first.isascii() and copies.later_uid(first, 1) == second
 
 
 def _renamed_task(task: TaskSpec, names: Mapping[str, str]) -> TaskSpec:

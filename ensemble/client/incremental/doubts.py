@@ -27,20 +27,23 @@ def warnings(state: SessionState, difference: Difference) -> Iterator[str]:
 def _readers_of_old_columns(state: SessionState, difference: Difference) -> list[TaskState]:
     edited = {
         spec.uid
-        for spec in difference.revision.tasks
+        for spec in difference.revision.given_tasks()
         if (task := state.tasks.get(spec.uid)) and _columns(task.spec) != _columns(spec)
     }
-    edited.update(uid for uid, task in state.tasks.items() if task.earlier_spec and task.has_earlier_results)
+    edited.update(
+        task.spec.uid for task in state.in_memory() if task.earlier_spec and task.has_earlier_results
+    )
     if not edited:
         return []
     groups = edited | {name for name, members in state.groups.items() if not edited.isdisjoint(members)}
-    return [
-        task
-        for task in state.tasks.values()
-        if task.spec.after
-        and _stays(task, difference)
-        and any(each.group in groups and not each.implied for each in task.spec.after)
-    ]
+
+    def reads(spec: TaskSpec) -> bool:
+        return any(each.group in groups and not each.implied for each in spec.after)
+
+    sweeps_read = any(reads(sweep.model) for sweep in state.compact_sweeps())
+    tasks = state.tasks.values() if sweeps_read else state.in_memory()
+    found = (task for task in tasks if task.spec.after and reads(task.spec) and _stays(task, difference))
+    return sorted(found, key=lambda task: task.index)
 
 
 def _columns(spec: TaskSpec) -> object:

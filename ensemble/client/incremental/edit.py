@@ -1,8 +1,7 @@
 """Compares a workflow with its session and with the files on disk. It changes neither."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 
 from msgspec import structs
@@ -19,7 +18,9 @@ from ensemble.exceptions import Refused
 from ensemble.journal.pools import Pools
 from ensemble.journal.records import PipelineAdded, PoolsDefined, Record
 from ensemble.journal.state import SessionState
-from ensemble.model.task import TaskSpec
+from ensemble.journal.task_state import TaskState
+from ensemble.model import copies
+from ensemble.model.task import StageSpec, SweptTasks, TaskSpec
 from ensemble.session.directory import Session
 from ensemble.session.messages import Revise
 from ensemble.views import selection
@@ -58,13 +59,22 @@ class Edit:
         for pipeline in self.difference.pipelines:
             stages = []
             for stage in pipeline.stages:
-                tasks = (task for task in stage.tasks if task.uid in uids or pipeline.services)
-                # Those that are done would be missing from the count.
-                if own := tuple(structs.replace(task, at_least=None) for task in tasks):
+                if own := _tasks_to_run(stage, None if pipeline.services else uids):
                     stages.append(structs.replace(stage, tasks=own))
             if stages:
                 pipelines.append(structs.replace(pipeline, stages=tuple(stages)))
         return replace(self.request, workflow=replace(self.request.workflow, pipelines=pipelines))
+
+
+def _tasks_to_run(stage: StageSpec, uids: Set[str] | None) -> tuple[TaskSpec, ...] | SweptTasks:
+    """Returns those of a stage's tasks that have these uids, or with None all.
+
+    They have no `at_least`, since the tasks that are done would be missing from the count.
+    """
+    if not isinstance(stage.tasks, SweptTasks):
+        return tuple(structs.replace(t, at_least=None) for t in stage.tasks if uids is None or t.uid in uids)
+    sweeps = (structs.replace(s, model=structs.replace(s.model, at_least=None)) for s in stage.tasks.sweeps)
+    return SweptTasks(tuple(sweeps if uids is None else (p for s in sweeps for p in copies.only(s, uids))))
 
 
 @long_lived()
@@ -75,10 +85,10 @@ def compare(session: Session | None, state: SessionState, written: WrittenWorkfl
     wishes = _wishes(matched, state, choices)
     files, inputs = FileChanges(), InputChanges(written.request.origin)
     if session:
-        specs = matched.comparable
+        specs = {uid: matched.comparable[uid] for uid in matched.comparable if uid not in matched.settled}
         pairs = ((state.tasks[uid], spec) for uid, spec in specs.items() if spec.files and uid in state.tasks)
         changed = {spec.uid: name for task, spec in pairs if (name := inputs.changed_file(task, spec))}
-        files = FileChanges(changed, outputs.missing(state, specs, str(session.shared)))
+        files = FileChanges(changed, outputs.missing(state, specs, matched.settled, str(session.shared)))
     difference = diff(state, matched, wishes, files)
     return edit_of(state, written.request, matched, difference, inputs, moved)
 
@@ -112,15 +122,20 @@ def edit_of(
         replace(request, workflow=matched.workflow),
         difference,
         [
-            *inputs.warnings(chain(state.tasks.values(), (each.task for each in state.replaced))),
+            *inputs.warnings(_history(state)),
             *doubts.warnings(state, difference),
         ],
         state,
     )
 
 
+def _history(state: SessionState) -> Iterator[TaskState]:
+    yield from state.tasks.values()
+    yield from (each.task for each in state.replaced)
+
+
 def _check_kept(state: SessionState, matched: matching.Matched, difference: Difference) -> None:
-    for uid in difference.kept & matched.comparable.keys():
+    for uid in (uid for uid in difference.kept if uid in matched.comparable):
         task = state.tasks[uid]
         if work.place_of_files(task.spec) != work.place_of_files(matched.comparable[uid]):
             raise Refused(
@@ -132,11 +147,10 @@ def _check_kept(state: SessionState, matched: matching.Matched, difference: Diff
 def results_taken_again(session: Session, edit: Edit) -> list[Record]:
     """Returns the records for the tasks that stay done, and whose `results` have been edited."""
     difference, state = edit.difference, edit.state
-    specs = {spec.uid: spec for spec in difference.revision.tasks}
+    specs = {spec.uid: spec for spec in difference.revision.given_tasks()}
     removed = set(difference.removed)
-    staying = [
-        task for uid, task in state.tasks.items() if uid not in difference.reasons and task not in removed
-    ]
+    # A copy that is still packed has the same rules as before, and their results.
+    staying = [t for t in state.in_memory() if t.spec.uid not in difference.reasons and t not in removed]
     return results_again(session, ((task, specs.get(task.spec.uid, task.spec)) for task in staying))
 
 

@@ -89,7 +89,7 @@ def _is_admitted(config: Config, edit: Edit) -> bool:
 
 def _changes_services(difference: Difference) -> bool:
     services = {task.uid for each in difference.pipelines if each.services for task in each.stages[0].tasks}
-    return any(spec.uid in services for spec in difference.revision.tasks) or any(
+    return not services.isdisjoint(difference.revision.given_uids()) or any(
         task.stage.pipeline.spec.services for task in difference.removed
     )
 

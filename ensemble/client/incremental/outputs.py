@@ -2,14 +2,14 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from concurrent.futures import ThreadPoolExecutor
 from posixpath import join, normpath
 
 from ensemble.journal.state import SessionState
-from ensemble.journal.task_state import TaskState
 from ensemble.model.states import DONE
 from ensemble.model.task import TaskSpec
+from ensemble.session.created_files import CreatedFile, created_by
 
 _THREADS = 16
 """On a shared file system, each look is a round trip to a server."""
@@ -17,25 +17,30 @@ _QUICK_SECONDS = 50e-6
 """A look that takes less has been answered from this host's memory."""
 _FILES_A_PIECE = 200
 
-_File = tuple[str, str, str]
-"""The task's uid, the file's name in `creates`, and its path."""
 
+def missing(
+    state: SessionState, specs: Mapping[str, TaskSpec], settled: Set[str], shared: str
+) -> dict[str, str]:
+    """Returns, by uid, a file of its `creates` that a task which is done no longer has.
 
-def missing(state: SessionState, specs: Mapping[str, TaskSpec], shared: str) -> dict[str, str]:
-    """Returns, by uid, a file of its `creates` that a task which is done no longer has. `specs` are the new ones."""
+    `specs` are the new ones of the tasks that are not `settled`.
+    """
+    done = (task for uid in state.uids() if uid not in settled and (task := state.tasks[uid]).state == DONE)
     expected = [
-        (uid, name, join(directory, name))
-        for uid, task in state.tasks.items()
-        if task.state == DONE and (spec := specs.get(uid, task.spec)).creates
+        (task.spec.uid, name, join(directory, name))
+        for task in done
+        if (spec := specs.get(task.spec.uid, task.spec)).creates
         for directory in [task.directory(shared)]
         for name in spec.creates
     ]
+    for sweep in state.compact_sweeps():
+        expected += (file for file in created_by(sweep, shared) if file[0] in settled)
     gone = list(_all_absent(expected))
-    moved = set(_moved_by_staging(state.tasks.values(), shared)) if gone else set()
+    moved = set(_moved_by_staging(state, shared)) if gone else set()
     return {uid: name for uid, name, path in reversed(gone) if not _is_within(normpath(path), moved)}
 
 
-def _all_absent(expected: list[_File]) -> Iterator[_File]:
+def _all_absent(expected: list[CreatedFile]) -> Iterator[CreatedFile]:
     """Looks in this thread for as long as the answers come quickly. Threads would then only wait for each other."""
     pieces = (expected[start : start + _FILES_A_PIECE] for start in range(0, len(expected), _FILES_A_PIECE))
     deadline = time.monotonic()
@@ -48,13 +53,15 @@ def _all_absent(expected: list[_File]) -> Iterator[_File]:
             yield from gone
 
 
-def _absent(expected: list[_File]) -> list[_File]:
+def _absent(expected: list[CreatedFile]) -> list[CreatedFile]:
     return [each for each in expected if not os.access(each[2], os.F_OK)]
 
 
-def _moved_by_staging(tasks: Iterable[TaskState], shared: str) -> Iterator[str]:
+def _moved_by_staging(state: SessionState, shared: str) -> Iterator[str]:
     """Yields the paths that the workflow itself takes away."""
-    for task in tasks:
+    models = (sweep.model for sweep in state.compact_sweeps())
+    sweeps_move = any(each.action == "move" for model in models for each in (*model.inputs, *model.outputs))
+    for task in state.tasks.values() if sweeps_move else state.in_memory():
         for transfer in (*(task.spec.inputs if task.staged else ()), *task.spec.outputs):
             if transfer.action == "move":
                 base = task.sandbox(shared) if transfer.source.base == "task" else shared

@@ -1,6 +1,6 @@
 """Says what an incremental run is going to do, and why."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 
 from ensemble.journal.task_state import TaskState
 from ensemble.text import count, printable, shorten
@@ -31,8 +31,8 @@ def lines(difference: Difference, session: str | None, everything: bool = False)
     others = (
         ("Stopped, to start over or for good", _paths(difference.stopped)),
         ("No longer in the workflow", _paths(difference.removed)),
-        ("Kept", [paths[uid] for uid in paths if uid in difference.kept]),
-        ("Left for a later run", [paths[uid] for uid in paths if uid in difference.passed_over]),
+        ("Kept", _in_order(difference.kept, paths)),
+        ("Left for a later run", _in_order(difference.passed_over, paths)),
     )
     found += (f"{title}: {_some(tasks)}." for title, tasks in others if tasks)
     if callbacks := _callbacks_to_come(difference):
@@ -49,6 +49,10 @@ def _callbacks_to_come(difference: Difference) -> int:
 
 def _label(reason: Reason) -> str:
     return "unfinished" if reason in (NOT_STARTED, NOT_FINISHED) else reason.kind
+
+
+def _in_order(uids: Set[str], paths: Mapping[str, str]) -> list[str]:
+    return [paths[uid] for uid in paths if uid in uids] if uids else []
 
 
 def _paths(tasks: Iterable[TaskState]) -> list[str]:

@@ -10,7 +10,7 @@ from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import StageState, TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.graph import members_of
-from ensemble.model.states import FAILED, PENDING
+from ensemble.model.states import DONE, FAILED, PENDING, WAITING
 from ensemble.text import count
 
 
@@ -106,14 +106,18 @@ class Dependents:
         group = self._groups[name] = _Group()
         for uid in members_of(name, self._state.groups):
             self._groups_of.setdefault(uid, []).append(group)
-            if (member := self._state.tasks.get(uid)) is None:
-                continue
-            if member.cut_off:
-                self._cut_off.add(name)
-            if member.ended is None:
+            # A gather must not bring all the copies of a sweep into memory.
+            if (state := self._state.state_of_copy(uid)) == DONE:
+                group.done.add(uid)
+            elif state in (PENDING, WAITING):
                 group.unfinished += 1
-            else:
-                group.add(member, member.state, self._on_failure)
+            elif member := self._state.tasks.get(uid):
+                if member.cut_off:
+                    self._cut_off.add(name)
+                if member.ended is None:
+                    group.unfinished += 1
+                else:
+                    group.add(member, member.state, self._on_failure)
         return group
 
 

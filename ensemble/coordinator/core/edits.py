@@ -34,7 +34,7 @@ class Edits:
             return
         self._waiting = request
         self._stale = {uid for uids in message.revision.reruns.values() for uid in uids}
-        self._listed = {uid for uids in message.revision.members.values() for uid in uids}
+        self._listed = message.revision.listed_uids()
 
     def makes_stale(self, task: TaskState) -> bool:
         """Returns whether the waiting edit has the task start over, or takes it out of the workflow."""

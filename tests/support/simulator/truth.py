@@ -252,7 +252,7 @@ class Truth:
             self._world.faults.note(f"role taken from a {'living' if is_alive else 'dead'} pilot")
 
     def _on_revised(self, record):
-        listed = {uid for uids in record.members.values() for uid in uids}
+        listed = record.listed_uids()
         written = {uid for uid, task in self.state.tasks.items() if not task.stage.pipeline.spec.submitted}
         gone = (written - listed).union(*record.reruns.values())
         self.sandboxes.on_revised(gone)

@@ -40,6 +40,17 @@ def name_of(task):
     return task.spec.recipe.programs[0].executable.split()[1]
 
 
+def expanded(journal):
+    """Returns the state that a journal gives if each copy of a sweep has an object from the start."""
+    return SessionState(journal, on_change=lambda task: None)
+
+
+def all_of(state):
+    """Returns `everything` but the sweeps, and leaves their copies as they are."""
+    head, *tasks = everything(copy_of(state))
+    return head | {"sweeps": None}, tasks
+
+
 class Campaign:
     """Plays one session. A task's result is made of its command and of the results that it reads when it starts."""
 
@@ -57,7 +68,13 @@ class Campaign:
         written = WrittenWorkflow.read_by(
             lambda uids: request_from_yaml(Path("study.yaml"), session_uids=uids)
         )
-        return compare(None, self.state, written, Choices(**choices))
+        edit = compare(None, self.state, written, Choices(**choices))
+        one_by_one = compare(None, expanded(self.journal), written, Choices(**choices)).difference
+        assert (edit.difference.revision, edit.difference.reasons) == (
+            one_by_one.revision,
+            one_by_one.reasons,
+        )
+        return edit
 
     def apply(self, edit):
         message = msgspec.json.decode(msgspec.json.encode(edit.message()), type=Revise)
@@ -73,14 +90,14 @@ class Campaign:
             records.PilotStarted(self._now, ""),
         ]
         edited = [*resumed, *message.records_at(self._now), *job]
-        before, trial = deepcopy(everything(self.state)), copy_of(self.state)
+        before, trial = deepcopy(all_of(self.state)), copy_of(self.state)
         for record in edited:
             trial.apply(record)
-        assert everything(self.state) == before
+        assert all_of(self.state) == before
         for record in edited:
             self.state.apply(record)
             self.journal.append(record)
-        assert everything(trial) == everything(self.state)
+        assert all_of(trial) == all_of(self.state) == all_of(expanded(self.journal))
         self._core = PilotCore(self.state, Policy("stop_pipeline"))
         self._news = [events.NodesJoined({"n": Topology(regular_cores(1, 4, 1))}, Rules())]
         return True
@@ -110,7 +127,7 @@ class Campaign:
             self.step()
 
     def table(self):
-        tasks = self.state.tasks.items()
+        tasks = copy_of(self.state).tasks.items()
         return [(name_of(task), task.state, self._sandboxes.get(uid)) for uid, task in tasks]
 
     def _start(self, task):
@@ -199,6 +216,49 @@ def test_edits_of_live_canceled_and_partial_runs_come_to_the_table_of_a_fresh_ru
         campaign.finish()
     assert campaign.table() == fresh_table(text)
     check_summaries(campaign, random)
+
+
+GRID = """
+tasks:
+  - {name: "c-{{x}}-{{y}}", sweep: {x: {from: 1, to: 6}, y: [%s]}, command: "work c-{{x}}-{{y}}", retries: %d}
+  - {name: gather, after: "c-*", command: work gather}
+"""
+
+
+def test_edits_of_a_sweep_leave_its_finished_copies_packed_and_its_new_ones_compact():
+    def run(values, retries=0, **choices):
+        edit = campaign.edit_for(GRID % (values, retries), **choices)
+        campaign.started.clear()
+        campaign.apply(edit)
+        unpacked = {name_of(task) for task in campaign.state.in_memory() if task.state == "DONE"}
+        campaign.finish()
+        return edit.difference.revision, unpacked, set(campaign.started)
+
+    campaign = Campaign(Random(0))
+    revision, _, started = run("a, b")
+    assert (len(revision.sweeps), len(revision.tasks), len(started)) == (1, 1, 13)
+    revision, unpacked, started = run("a, b", rerun=("c-2-b",))
+    assert not (revision.sweeps or revision.tasks or unpacked) and started == {"c-2-b", "gather"}
+    assert campaign.edit_for(GRID % ("a, b", 0)).changes_nothing
+    _, unpacked, started = run("a, b, c, d")
+    assert (unpacked, started) == (
+        set(),
+        {"gather", *(f"c-{x}-{y}" for x in range(1, 7) for y in "cd")},
+    )
+    revision, _, started = run("a, b, c, d", retries=1)
+    assert revision.sweeps and not (revision.tasks or started)
+    assert run("b, c, d", retries=1)[2] == {"gather"}
+    assert campaign.table() == fresh_table(GRID % ("b, c, d", 1))
+    check_summaries(campaign, Random(0))
+
+
+def test_copies_that_are_outdated_as_they_end_run_again():
+    campaign = Campaign(Random(0))
+    campaign.apply(campaign.edit_for(text := GRID % ("a", 0)))
+    campaign.journal.append(outdated := records.TasksOutdated(0, ("task.000002",)))
+    campaign.state.apply(outdated)
+    campaign.finish()
+    assert list(campaign.edit_for(text).difference.reasons) == ["task.000002", "task.000006"]
 
 
 def check_summaries(campaign, random):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from ensemble.model.key import TaskKey, task_keys
+from ensemble.model import key
 from ensemble.model.shape import RankShape, Shape
 from ensemble.model.task import PipelineSpec, PythonCall, StageSpec, TaskSpec
 from ensemble.session.directory import Session
@@ -35,6 +35,14 @@ def workflow(pipelines):
     ]
 
 
+def task_keys(pipelines):
+    return {
+        each.uid: (first, second)
+        for _, stage, first in key.stage_keys(pipelines)
+        for each, second in zip(stage.tasks, key.task_keys(stage), strict=True)
+    }
+
+
 def keys(*tasks):
     return list(task_keys([PipelineSpec("p", (StageSpec("s", tasks),))]).values())
 
@@ -56,10 +64,10 @@ def test_new_names_in_front_change_no_key(pipelines):
 
     edited = workflow([("new", extended([])), *((name, extended(stages)) for name, stages in pipelines)])
     before = task_keys(old := workflow(pipelines))
-    after = {key: uid for uid, key in task_keys(edited).items()}
+    after = {each: uid for uid, each in task_keys(edited).items()}
     specs = {t.uid: t for p in (*old, *edited) for s in p.stages for t in s.tasks}
-    for uid, key in before.items():
-        assert replace(specs[after[key]], uid=uid) == specs[uid]
+    for uid, each in before.items():
+        assert replace(specs[after[each]], uid=uid) == specs[uid]
 
 
 def test_a_name_outlasts_a_change_of_command_and_a_command_one_of_order_and_resources():
@@ -90,4 +98,4 @@ def test_a_format_1_session_has_keys():
     assert len(set(found.values())) == len(state.tasks) == 9
     repaired = state.tasks["task.000006"]
     place = (repaired.stage.pipeline.spec.name, 0), (repaired.stage.spec.name, 0)
-    assert found["task.000006"] == TaskKey(*place, "repaired")
+    assert found["task.000006"] == (place, "repaired")

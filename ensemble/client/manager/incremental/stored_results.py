@@ -35,7 +35,7 @@ class StoredResults:
         self._shared = str(session.shared) if session else ""
         self._kept = wishes.keep - wishes.rerun
         self._changed: dict[str, str] = {}
-        self._missing = outputs.missing(state, {}, self._shared)
+        self._missing = outputs.missing(state, {}, frozenset(), self._shared)
         self._seen: set[str] = set()
         self.inputs = InputChanges(origin)
         self.files = FileChanges(self._changed, self._missing)
