@@ -120,7 +120,6 @@ class PooledCore(PilotCore):
 
     def _recall(self, task: TaskState, stop: bool) -> None:
         self._recalled[task] = None
-        uid = task.spec.uid
         # Otherwise a prefetched task comes back by itself in a moment, or has started.
         if stop and self._is_under_way(task):
             self._stop(task, None)

@@ -126,7 +126,11 @@ def generated(dice):
     stages = [{"name": n, "tasks": tasks} for n, tasks in (("first", first), ("main", main), ("last", last))]
     resource = {"resource": "local.localhost", "cpus": "2", "walltime": "1"}
     pipeline = {"name": "p", "stages": stages} | ({"sweep": {"o": ["1", "2"]}} if dice.random() < 0.1 else {})
-    return {"resource": resource, "shared_data": dice.choice([[], ["in/x", "prog1"]]), "pipelines": [pipeline]}
+    return {
+        "resource": resource,
+        "shared_data": dice.choice([[], ["in/x", "prog1"]]),
+        "pipelines": [pipeline],
+    }
 
 
 def checked(file):
@@ -134,7 +138,12 @@ def checked(file):
     request = request_from_yaml(file)
     warnings, workflow = target.resolve(request).warnings, request.workflow
     stored = msgspec.json.decode(msgspec.json.encode(workflow.pipelines), type=list[PipelineSpec])
-    return [stage for each in stored for stage in each.stages], workflow.groups, workflow.entry_graph, warnings
+    return (
+        [stage for each in stored for stage in each.stages],
+        workflow.groups,
+        workflow.entry_graph,
+        warnings,
+    )
 
 
 def outcome(file):
