@@ -1,7 +1,8 @@
 """Ensemble runs pipelines of simulations in one batch job, with every rank in its place."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+
+TYPE_CHECKING = False  # A local run starts its pilot before `typing` has been imported.
 
 __version__ = "0.1.0"
 version = __version__

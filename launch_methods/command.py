@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from launch_methods.recipe import Program
 from launch_methods.shell import BUILTINS, argument, quote, sources_then_goes_on
+from resource_configs.regexes import regex
 
 # Each search of PATH is a question to a file server for each directory. `hash` keeps its answer for the command.
 _LOCATE = r"""_ens_locate() { # NAME; if that is a file here or beside the workflow, sets _ens_file to its path
@@ -21,10 +22,10 @@ _LOCATE = r"""_ens_locate() { # NAME; if that is a file here or beside the workf
 }"""
 
 _VALUE = r"""(?:[^\s'"\\`;&|<>()]|'[^']*'|"(?:[^"\\]|\\.)*"|\\.|`[^`]*`|(?<=\$)\((?:[^()]|\([^()]*\))*\))*"""
-_ASSIGNMENTS = re.compile(rf"(?:[A-Za-z_][A-Za-z0-9_]*={_VALUE}[ \t]+)*")
-_PLAIN_WORD = re.compile(r"[\w./+-]+(?=\s|$)")
-_QUOTED_WORD = re.compile(r"""(?:[\w./+-]|'[^']*'|"[^"$`\\]*")+(?=[\s;&|<>]|$)""")
-_ONE_CALL = re.compile(r"(?:[^\n;&|()`#]|(?<=>)&)*")
+_ASSIGNMENTS = regex(rf"(?:[A-Za-z_][A-Za-z0-9_]*={_VALUE}[ \t]+)*")
+_PLAIN_WORD = regex(r"[\w./+-]+(?=\s|$)")
+_QUOTED_WORD = regex(r"""(?:[\w./+-]|'[^']*'|"[^"$`\\]*")+(?=[\s;&|<>]|$)""")
+_ONE_CALL = regex(r"(?:[^\n;&|()`#]|(?<=>)&)*")
 _JOINING_OPERATORS = frozenset({"|", "&&", "||"})
 
 

@@ -8,16 +8,16 @@ its ERR and RETURN traps are its own. A task whose text is too plain to do any o
 gets none of this.
 """
 
-import re
 from functools import lru_cache
 
 from launch_methods.recipe import ForRank, Recipe, texts_of
 from launch_methods.shell import SOURCES_A_FILE, quote
+from resource_configs.regexes import regex
 
-_MENTION = re.compile(r"\b(?:trap|activate|deactivate)\b")
+_MENTION = regex(r"\b(?:trap|activate|deactivate)\b")
 
 # One assignment, or one call of a command that neither ends the shell nor leaves a trap, a function or a job in it.
-_PLAIN_ENTRY = re.compile(
+_PLAIN_ENTRY = regex(
     r"\s*(?:[A-Za-z_]\w*=[^\s;&|()`]*"
     r"|(?:export|unset|umask|ulimit|cd|mkdir|cp|ln|mv|rm|touch|echo|true|:)(?:[ \t][^\n;&|()`]*)?)\s*"
 )

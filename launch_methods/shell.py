@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from shlex import join, quote
 
 from launch_methods.recipe import Part, Word
+from resource_configs.regexes import regex
 
 __all__ = ["argument", "comment", "export", "indent", "join", "quote"]
 
@@ -17,10 +18,10 @@ BUILTINS = frozenset(
     "select set shift shopt source suspend test then time times trap type typeset ulimit umask unalias unset "
     "until wait while".split()
 )
-SOURCES_A_FILE = re.compile(r"""(?<![^\s;&|(){`'"])(?:source|\.)[ \t]+[^\s;&|)]""")
-_MORE_FOLLOWS = re.compile(r"[^;&|\n]*(?:&&|;|\n)\s*(?!(?:else|elif|fi|esac|done|exit)\b)[^\s#;)}]")
+SOURCES_A_FILE = regex(r"""(?<![^\s;&|(){`'"])(?:source|\.)[ \t]+[^\s;&|)]""")
+_MORE_FOLLOWS = regex(r"[^;&|\n]*(?:&&|;|\n)\s*(?!(?:else|elif|fi|esac|done|exit)\b)[^\s#;)}]")
 # `$_` is always set in bash, and never what a Perl one-liner means.
-_VARIABLE = re.compile(r"\$(?:((?:[A-Za-z]|_\w)\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
+_VARIABLE = regex(r"\$(?:((?:[A-Za-z]|_\w)\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 
 
 def argument(word: Word) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ensemble.model.job import MIRROR_VARIABLES
+from resource_configs.regexes import regex
 
 # With these a task would take itself for a rank of the launch that started the client, as in
 # `srun ensemble run`. Each pattern counts only beside its first name, since users set some of its names too.
@@ -25,7 +26,7 @@ _OF_A_RANK = {
 _SHELL_OPTIONS = ("SHELLOPTS", "BASHOPTS")
 _SETUP_VARIABLE = "_ENS_SETUP"
 # Launchers and MPI libraries take these for an allocation, whichever system they are from.
-_JOB_VARIABLES = re.compile(
+_JOB_VARIABLES = regex(
     r"SLURM_(JOB|STEP|NODE|NNODES|TASK|NTASKS|NPROCS|PROCID|LOCALID).*"
     r"|LSB_(?!DEFAULT).*|LS_JOBPID|CSM_ALLOCATION_ID|JSM_NAMESPACE_.*"
     r"|PBS_(JOB.*|NODE.*|O_.*|ARRAY.*|ENVIRONMENT|QUEUE|TASKNUM|MOMPORT)"
@@ -33,8 +34,8 @@ _JOB_VARIABLES = re.compile(
 )
 _JOB_IDS = ("SLURM_JOB_ID", "LSB_JOBID", "PBS_JOBID")
 # A system sets these only for a job with GPUs, so one without would keep the outer job's.
-_HELD_GPUS = re.compile(r"\w+_VISIBLE_DEVICES(_ORIG|[0-9]+)?|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
-_TEMPORARY = re.compile("TMP|TEMP|SCRATCH")
+_HELD_GPUS = regex(r"\w+_VISIBLE_DEVICES(_ORIG|[0-9]+)?|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
+_TEMPORARY = regex("TMP|TEMP|SCRATCH")
 
 
 def inherited_environment(setup: Sequence[str] | None = None) -> dict[str, str]:

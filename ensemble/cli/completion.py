@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import click
-from click.shell_completion import CompletionItem
 
 from ensemble.exceptions import Refused
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 _MOST_OFFERED = 200
 
@@ -36,7 +39,9 @@ class _Completed(click.types.StringParamType):
 
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
-    ) -> list[CompletionItem]:
+    ) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
         try:
             names = (name for name in self._choices(ctx, incomplete) if name.startswith(incomplete))
             found = [CompletionItem(name) for name in islice(names, _MOST_OFFERED)]

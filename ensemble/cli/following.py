@@ -4,6 +4,7 @@ The command line loads this module for every command, so it imports the rest onl
 """
 
 import contextlib
+import os
 from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ from ensemble.text import printable
 if TYPE_CHECKING:
     from ensemble.client.job.target import JobPlan
     from ensemble.client.session_client import SessionClient
+    from ensemble.mirrors.feeds import Mirrors
     from ensemble.session.directory import Session
 
 
@@ -27,11 +29,10 @@ class Following:
         """With `until_idle`, it leaves a job that another command has kept open once that has nothing to do."""
         from ensemble.client.follow import Signals
         from ensemble.client.heartbeat import ClientHeartbeat
-        from ensemble.mirrors.feeds import Mirrors
 
         self._detach, self._signals, self._stack = detach, Signals(), contextlib.ExitStack()
         self._until_idle = until_idle
-        self._mirrors = click.get_current_context().with_resource(Mirrors())
+        self._mirrors = _mirrors()
         self.stop = self._signals.stop
         self.start_heartbeat = self._stack.enter_context(ClientHeartbeat(wanted=not detach)).start
 
@@ -48,7 +49,8 @@ class Following:
         self._stack.enter_context(self._signals.caught(term=job_plan.setting != "submitted"))
 
     def mirror(self, session: "Session") -> None:
-        self._mirrors.start(session, self._detach)
+        if self._mirrors:
+            self._mirrors.start(session, self._detach)
 
     def to_the_end(self, client: "SessionClient", warnings: Sequence[str] = ()) -> int:
         """Follows the session, unless it has ended or is to be left to itself. Returns the exit status."""
@@ -69,6 +71,17 @@ class Following:
         is_interrupted = self._signals.interrupts > 0 and not was_idle
         status = _conclude(client, fetch=not is_interrupted)
         return EXIT_INTERRUPTED if is_interrupted else status
+
+
+def _mirrors() -> "Mirrors | None":
+    """Returns the mirrors, which end with the command. A run without any is spared their import."""
+    from ensemble.model.job import MIRROR_VARIABLES
+
+    if os.environ.keys().isdisjoint(MIRROR_VARIABLES):
+        return None
+    from ensemble.mirrors.feeds import Mirrors
+
+    return click.get_current_context().with_resource(Mirrors())
 
 
 def _conclude(client: "SessionClient", fetch: bool) -> int:

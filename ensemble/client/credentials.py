@@ -5,24 +5,25 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from ensemble.model.job import MIRROR_VARIABLES
+from resource_configs.regexes import regex
 
 HIDDEN = "***"
 _NAME = (
     r"(?:pass(?:word|wd|phrase)|[_-]p(?:ass|wd?)|secret|token|credentials?|authorization"
     r"|(?:api|access|secret|private)[_-]?key)"
 )
-_IS_NAME = re.compile(rf"{_NAME}$", re.IGNORECASE)
-_MAY_HAVE_NAME = re.compile("pass|pw|secret|token|cred|auth|key")
+_IS_NAME = regex(rf"{_NAME}$", re.IGNORECASE)
+_MAY_HAVE_NAME = regex("pass|pw|secret|token|cred|auth|key")
 """It spares most lines the slower search."""
 # The rest of the line goes, since where a value ends depends on the language.
-_GIVEN = re.compile(
+_GIVEN = regex(
     rf"(?:{_NAME}(?:[\"']\]?)?[ \t]*(?:=(?!=)|:)|{_NAME}[\"'],|--[\w-]{{0,30}}?{_NAME}(?=[ \t]))[ \t]*(.*)",
     re.IGNORECASE,
 )
-_GOES_ON = re.compile(r"[|>][-+\d]*|.*(?:[(\\]|\"\"\"|''')")
-_LOGIN = re.compile(r"://(?:[^\s/@:]{0,256}:(?!\d+/)\S{0,1024}|[^\s/@:]{1,256})@")
-_CURL_LOGIN = re.compile(r"(?<=\s)(-u|--user)([ =]*[\"']?[^\s:]{1,256}:)\S+")
-_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|\Z)", re.DOTALL)
+_GOES_ON = regex(r"[|>][-+\d]*|.*(?:[(\\]|\"\"\"|''')")
+_LOGIN = regex(r"://(?:[^\s/@:]{0,256}:(?!\d+/)\S{0,1024}|[^\s/@:]{1,256})@")
+_CURL_LOGIN = regex(r"(?<=\s)(-u|--user)([ =]*[\"']?[^\s:]{1,256}:)\S+")
+_PRIVATE_KEY = regex(r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|\Z)", re.DOTALL)
 _SHORTEST_FROM_THE_ENVIRONMENT = 8
 """A shorter value, such as `1` or `none`, is a setting, and would hide half of the text."""
 

@@ -129,7 +129,7 @@ class Follower:
             self.client.await_the_pilot(self.signals.stop)
 
     def _until(self, done: Callable[[], bool]) -> None:
-        client, pause = self.client, 0.01
+        client, pause = self.client, self._shortest_pause
         while not self.signals.stop.is_set():
             self._show_job()
             pause = self._shortest_pause if client.read() else min(1.2 * pause, _LONGEST_PAUSE)
@@ -182,6 +182,10 @@ class Follower:
     def _shortest_pause(self) -> float:
         """Returns the pause after a read that has brought records.
 
-        Only a script's callbacks and the end are waited for, and each look is a request to the file system.
+        Only a script's callbacks and the end are waited for, and each look is a request to the file system. Only
+        a job on this computer can be over so soon that milliseconds count.
         """
-        return 0.1 if self._listener is None and self.state.unfinished > _FAR_FROM_THE_END else 0.01
+        if self.state.unfinished > _FAR_FROM_THE_END:
+            return 0.01 if self._listener else 0.1
+        handle = self.state.job and self.state.job.handle
+        return 0.002 if handle and handle.system == "local" else 0.01

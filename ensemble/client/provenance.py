@@ -51,6 +51,9 @@ def this_script(secrets: Collection[str] = ()) -> Source:
 
 def commit_of(folder: Path) -> Commit | None:
     """Returns the state of the folder's git repository, or None if it has none or git does not tell."""
+    real = Path(os.path.realpath(folder))
+    if "GIT_DIR" not in os.environ and not any(os.path.lexists(p / ".git") for p in (real, *real.parents)):
+        return None  # Starting git takes longer than these looks.
     try:
         lines = _git(
             folder, "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=no"

@@ -5,11 +5,11 @@ from pathlib import Path
 from ensemble import paths
 from ensemble.client.inputs import recording
 from ensemble.client.job.request import RunRequest, Source
-from ensemble.client.python.environments import Environments
 from ensemble.exceptions import Refused
-from ensemble.workflow import dependencies, references
+from ensemble.workflow import references
 from ensemble.workflow.overrides import NO_OVERRIDES, Overrides
 from ensemble.workflow.session_uids import SessionUids
+from ensemble.workflow.sweeps.walks import all_models
 from ensemble.workflow.yaml import reader, resource_keys
 
 
@@ -27,15 +27,15 @@ def request_from_yaml(
     workflow.pipelines = references.Directory(session_uids=session_uids).link(
         workflow.pipelines, workflow.place
     )
-    warnings = dependencies.resolve_workflow(workflow)
-    environments = Environments(
-        read.python_envs,
-        paths.absolute(file).parent,
-        lambda name: f"{read.file.place(('python_envs', name))}: ",
-    )
-    workflow.pipelines = [environments.enter_all(each, workflow.place) for each in workflow.pipelines]
+    warnings = []
+    # Most workflows are spared the imports of these two steps.
+    if any(task.after for task, _ in all_models(workflow.pipelines)):
+        from ensemble.workflow.dependencies import resolve_workflow
+
+        warnings = resolve_workflow(workflow)
+    if read.python_envs or any(task.python_env for task, _ in all_models(workflow.pipelines)):
+        _enter_environments(read, paths.absolute(file).parent)
     recording.record(workflow, paths.absolute(file).parent)
-    workflow.prepare = environments.build
     return RunRequest(
         name=read.name,
         workflow=workflow,
@@ -56,3 +56,14 @@ def request_from_yaml(
         warnings=[*read.warnings, *warnings],
         source=Source(paths.absolute(file), read.file.text),
     )
+
+
+def _enter_environments(read: reader.Ensemble, origin: Path) -> None:
+    from ensemble.client.python.environments import Environments
+
+    workflow = read.workflow
+    environments = Environments(
+        read.python_envs, origin, lambda name: f"{read.file.place(('python_envs', name))}: "
+    )
+    workflow.pipelines = [environments.enter_all(each, workflow.place) for each in workflow.pipelines]
+    workflow.prepare = environments.build

@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote, unquote_plus, unquote_to_bytes
 from ensemble.exceptions import Refused
 from ensemble.mirrors.sink import Sink
 from ensemble.text import printable, shorten
+from resource_configs.regexes import regex
 
 
 class ServerKind(NamedTuple):
@@ -59,8 +60,8 @@ KINDS = {
     )
 }
 
-_HOST = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.%-]+)(:(?P<port>[0-9]{1,5}))?")
-_SECRET_OPTION = re.compile(r"pass|secret|token|properties|ssl_options", re.IGNORECASE)
+_HOST = regex(r"(\[[0-9A-Fa-f:.]+\]|[\w.%-]+)(:(?P<port>[0-9]{1,5}))?")
+_SECRET_OPTION = regex(r"pass|secret|token|properties|ssl_options", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,15 @@
 """Tells the texts that are plainly numbers from those that only look so."""
 
 import math
-import re
+
+from resource_configs.regexes import regex
 
 # A leading zero marks a label, such as `007`, and more digits than a 64-bit integer has mark an id.
-_PLAIN = re.compile(
+_PLAIN = regex(
     r"[-+]?(?:(0|[1-9][0-9]{0,17})|(?:(?:0|[1-9][0-9]*)\.[0-9]*|\.[0-9]+)|"
     r"(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)[eE][-+]?[0-9]+)"
 )
-_PADDED = re.compile(r"0[0-9]+(?:\.[0-9]*)?")
+_PADDED = regex(r"0[0-9]+(?:\.[0-9]*)?")
 
 
 def number_or_text(text: str) -> int | float | str:

@@ -17,20 +17,21 @@ from launch_methods import report
 from launch_methods.base import LaunchMethod
 from launch_methods.layout import Layout
 from launch_methods.report import Entry
+from resource_configs.regexes import regex
 
-_NOT_FOUND = re.compile(
+_NOT_FOUND = regex(
     r"command not found|No such file or directory|Permission denied|Is a directory|cannot execute|"
     r"required file not found|bad interpreter|error while loading shared libraries|: not found"
 )
 # MPI_Abort ends the ranks from outside, so no wrapper lives to report it.
 _MPI_ABORT = (
-    re.compile(r"MPI_ABORT was invoked on rank (?P<rank>\d+).*?errorcode:? (?P<code>-?\d+)", re.DOTALL),
-    re.compile(r"application called MPI_Abort\(\S+ (?P<code>-?\d+)\) - process (?P<rank>\d+)"),
+    regex(r"MPI_ABORT was invoked on rank (?P<rank>\d+).*?errorcode:? (?P<code>-?\d+)", re.DOTALL),
+    regex(r"application called MPI_Abort\(\S+ (?P<code>-?\d+)\) - process (?P<rank>\d+)"),
 )
 # The word for "line", and its place beside the number, depend on the language.
-_SHELL_PREFIX = re.compile(r"^(\S*\.sh|/proc/self/fd/\d+): ?(eval: )?[^:\d]{0,12}\d+[^:\d]{0,12}: ")
-_CONDA_ENTRY = re.compile(r"\b(conda|mamba|micromamba) +(de)?activate\b")
-_CONDA_ADVICE = re.compile(
+_SHELL_PREFIX = regex(r"^(\S*\.sh|/proc/self/fd/\d+): ?(eval: )?[^:\d]{0,12}\d+[^:\d]{0,12}: ")
+_CONDA_ENTRY = regex(r"\b(conda|mamba|micromamba) +(de)?activate\b")
+_CONDA_ADVICE = regex(
     r"Run 'conda init'|properly configured to use 'conda|Shell not initialized|Run 'mamba init'"
 )
 _CONDA_REMEDY = (

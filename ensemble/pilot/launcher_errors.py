@@ -7,6 +7,7 @@ from ensemble.text import printable, shorten
 from launch_methods.layout import Layout
 from launch_methods.report import FAILURE_MARK, OWN_PREFIX
 from resource_configs.own_options import IN_CALLS, concerned
+from resource_configs.regexes import regex
 
 _FEWER = "Run fewer launched tasks at once: set `max_concurrent` in the machine file"
 _SLINGSHOT = "In the machine file set `network: slingshot`, or lower `launch.max_multi_node` if it has that"
@@ -41,23 +42,23 @@ _REMEDIES = {
     r"Too many open files": "Raise `ulimit -n` in `setup`",
     r"unrecognized (option|argument)|[Uu]nknown option|invalid option": "Check `launcher_options`",
 }
-_OUT_OF_MEMORY = re.compile(
+_OUT_OF_MEMORY = regex(
     r"Detected \d+ oom[-_]kill event|srun: error: \S+ tasks? \S+ Out Of Memory|"
     r"Exceeded (job|step) memory limit|exceeded memory limit \(\d+ > \d+\), being killed|"
     r"memory cgroup out of memory|[Cc]group mem\w* limit exceeded|TERM_MEMLIMIT"
 )
-_NODE_FAILURE = re.compile(
+_NODE_FAILURE = regex(
     r"^(?:srun: error: Node|\S+ job\.exception (?:\S+ )?type=\S+ severity=\d node) failure on (\S+)",
     re.MULTILINE,
 )
-_STEP_CANCELED = re.compile(r"\*\*\* STEP \S+ ON \S+ CANCELLED AT")
-_RANK_FAILED = re.compile(rf"^{OWN_PREFIX}.* {FAILURE_MARK}|^srun: error: \S+ tasks? \d", re.MULTILINE)
+_STEP_CANCELED = regex(r"\*\*\* STEP \S+ ON \S+ CANCELLED AT")
+_RANK_FAILED = regex(rf"^{OWN_PREFIX}.* {FAILURE_MARK}|^srun: error: \S+ tasks? \d", re.MULTILINE)
 # What differs from one launch to the next would keep equal failures from being shown as one.
 _VARYING_PARTS = (
-    (re.compile(r"\b(job|step|PID|pid|StepId|JobId)([ =])\d[\d.]*"), r"\1\2N"),
-    (re.compile(r"\[[\w.@-]+:\d+\] ?|\[\[\d+,\d+\],\d+\] ?|\[\d{4}-[\dT:.-]+\] ?|^\d+\.\d+s: "), ""),
-    (re.compile(r"(?<=job\.exception) \S+(?= type=)"), ""),
-    (re.compile(r" AT \d{4}-[\dT:-]+"), ""),
+    (regex(r"\b(job|step|PID|pid|StepId|JobId)([ =])\d[\d.]*"), r"\1\2N"),
+    (regex(r"\[[\w.@-]+:\d+\] ?|\[\[\d+,\d+\],\d+\] ?|\[\d{4}-[\dT:.-]+\] ?|^\d+\.\d+s: "), ""),
+    (regex(r"(?<=job\.exception) \S+(?= type=)"), ""),
+    (regex(r" AT \d{4}-[\dT:-]+"), ""),
 )
 
 

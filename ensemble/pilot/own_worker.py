@@ -11,7 +11,10 @@ _process: "subprocess.Popen[bytes] | None" = None
 
 
 def start_early(python_arguments: Sequence[str] = ()) -> None:
-    """Starts the worker, unless it has been started. By default it runs from the pilot's archive."""
+    """Starts the worker, unless it has been started. By default it runs from the pilot's archive.
+
+    One that is given `python_arguments` stays in this process group, until it leaves that by itself.
+    """
     with contextlib.suppress(OSError):  # `connect_to` tries again, when a failure can be told to the user.
         _started(python_arguments)
 
@@ -43,6 +46,6 @@ def _started(python_arguments: Sequence[str] = ()) -> "subprocess.Popen[bytes]":
     # Not from `snapshot.command`, whose imports are most of what the worker is to get ahead of.
     arguments = python_arguments or ("-I", "-S", sys.argv[0], "worker", "-", "head")
     _process = _process or subprocess.Popen(
-        (sys.executable, *arguments), stdin=subprocess.PIPE, start_new_session=True
+        (sys.executable, *arguments), stdin=subprocess.PIPE, start_new_session=not python_arguments
     )
     return _process

@@ -9,6 +9,7 @@ import gc
 import marshal
 import os
 import signal
+import struct
 import sys
 import zipimport
 from importlib import import_module
@@ -53,12 +54,33 @@ def _load_the_pilot() -> None:
 
 def _worker(libraries: list[str]) -> None:
     with contextlib.suppress(Exception):
-        import_module("ensemble.worker.main")
+        _load_the_worker()
     try:
         session, environment = marshal.load(sys.stdin.buffer)
     except EOFError:
         os._exit(0)
+    os.setsid()  # Only now, so that a client which starts no job has one group to kill.
     _go_on(session, environment, libraries, ["worker", "-", "head"])
+
+
+def _load_the_worker() -> None:
+    """Imports the worker, and also does now what it would do before its hello."""
+    for name in ("ensemble.worker.main", "ctypes"):
+        import_module(name)
+    from ensemble.worker import ports, probe
+
+    probe.probe()  # For the expressions that it compiles.
+    ports.look_ahead()
+
+
+class _Files:
+    """Gives `pkgutil` the files of a package."""
+
+    def __init__(self, archive: str) -> None:
+        self._archive = archive
+
+    def get_data(self, path: str) -> bytes:
+        return zipimport.zipimporter(self._archive).get_data(path)
 
 
 def _go_on(session: str, environment: dict[bytes, bytes], libraries: list[str], arguments: list[str]) -> None:
@@ -70,16 +92,22 @@ def _go_on(session: str, environment: dict[bytes, bytes], libraries: list[str], 
     os.environb.clear()
     os.environb.update(environment)
     archive = f"{session}/ensemble.pyz"
-    importer = zipimport.zipimporter(archive)
     sys.path[:] = [archive, *libraries]
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] in _PACKAGES and hasattr(module, "__path__") and module.__spec__:
             module.__path__ = [f"{archive}/{name.replace('.', '/')}"]
             # By these two, `pkgutil` finds a package's files.
             module.__file__ = f"{module.__path__[0]}/__init__.py"
-            module.__spec__.loader = importer  # type: ignore[assignment]
+            module.__spec__.loader = _Files(archive)  # type: ignore[assignment]
     sys.argv = [archive, *arguments]
-    exec(importer.get_code("__main__"), {"__name__": "__main__"})
+    exec(compile(_first_file(archive), f"{archive}/__main__.py", "exec"), {"__name__": "__main__"})
+
+
+def _first_file(archive: str) -> bytes:
+    """Returns `__main__.py`. An importer would first read the whole directory, which most jobs never need."""
+    with open(archive, "rb") as stream:
+        size, name_bytes = struct.unpack("<22xIH2x", stream.read(30))
+        return stream.read(name_bytes + size)[name_bytes:]
 
 
 if __name__ == "__main__":

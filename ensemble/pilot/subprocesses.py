@@ -74,6 +74,6 @@ class Subprocesses:
 
 
 def _wait(processes: list[subprocess.Popen[bytes]], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.0005
     while any(process.poll() is None for process in processes) and time.monotonic() < deadline:
-        time.sleep(0.002)
+        time.sleep(pause := min(1.1 * pause, 0.01))

@@ -6,6 +6,7 @@ import re
 from functools import cache
 
 from launch_methods.recipe import Recipe, texts_of
+from resource_configs.regexes import regex
 
 # Debian and Red Hat, Ubuntu, SUSE.
 _CATALOGUES = ("/usr/share/locale", "/usr/share/locale-langpack", "/usr/share/locale-bundle")
@@ -25,8 +26,8 @@ _MESSAGES = {
     ),
 }
 _VARIABLES = ("LANGUAGE", "LC_ALL", "LC_MESSAGES", "LANG")
-_ASSIGNMENT = re.compile(rf"""\b(?:{"|".join(_VARIABLES)})=["']?([\w.:@-]+)""")
-_AROUND_THE_WORDS = re.compile(r"^.*%s\W*|[\s.。]+$")
+_ASSIGNMENT = regex(rf"""\b(?:{"|".join(_VARIABLES)})=["']?([\w.:@-]+)""")
+_AROUND_THE_WORDS = regex(r"^.*%s\W*|[\s.。]+$")
 
 
 def to_english(stderr: str, recipe: Recipe) -> str:

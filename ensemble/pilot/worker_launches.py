@@ -12,6 +12,7 @@ from ensemble.pilot.worker_connections import WorkerConnections
 from ensemble.session.directory import Session
 from ensemble.text import printable
 from launch_methods.base import LauncherCall
+from resource_configs.regexes import regex
 
 # Enough to find two bad nodes among 10,000 by halving. An option that all nodes refuse uses it up in seconds.
 _MOST_RELAUNCHES = 56
@@ -19,10 +20,10 @@ _READ_EVERY_SECONDS = 0.5
 _GONE_SECONDS = 10
 """How long a node is waited for whose worker has joined and left: its launch may be ending, or be an earlier one."""
 # srun's words for a node where the launch failed, upon which it aborts the step on all others.
-_LAUNCH_FAILED = re.compile(r"launch for \S+ failed on node ([^\s:]+)")
+_LAUNCH_FAILED = regex(r"launch for \S+ failed on node ([^\s:]+)")
 # Its words for nodes where the worker ended at once. The step goes on without those.
-_EXITED = re.compile(r"srun: error: (\S+): tasks? \S+: Exited with")
-_ERROR = re.compile(r"^.*\berror\b.*$", re.IGNORECASE | re.MULTILINE)
+_EXITED = regex(r"srun: error: (\S+): tasks? \S+: Exited with")
+_ERROR = regex(r"^.*\berror\b.*$", re.IGNORECASE | re.MULTILINE)
 
 
 class _Launch(NamedTuple):

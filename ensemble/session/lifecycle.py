@@ -17,7 +17,8 @@ from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.job import JobHandle
 from ensemble.model.states import CANCELED
-from ensemble.session import liveness, requests, sizing, submission, successors, work_requests
+from ensemble.session import liveness, requests, submission, successors, work_requests
+from ensemble.session.config import Config
 from ensemble.session.messages import Cancel, Join, Request
 from ensemble.session.monitor import Monitor
 from ensemble.session.ownership import SessionJournal
@@ -66,7 +67,7 @@ def submit_next_job(journal: SessionJournal, last: Job) -> None:
         nonlocal wanted
         if not _awaits_one_after(last, state):
             return []
-        wanted = replace(config.job, nodes=sizing.nodes_for(state, config))
+        wanted = replace(config.job, nodes=_nodes_for(state, config))
         notices[:] = [_going_on(journal, last, wanted.nodes)]
         return [submission.request(session, last.number + 1)]
 
@@ -106,7 +107,7 @@ def go_on_in_a_successor(journal: SessionJournal, last: Job, of_any_size: bool =
     waiting = successors.first_waiting(session, state)
     if not (waiting and waiting.handle and (status := waiting.answer.status)):
         return False
-    needed = sizing.nodes_for(state, session.config())
+    needed = _nodes_for(state, session.config())
     if not (of_any_size or status.phase == "running" or waiting.handle.nodes == needed):
         return False
     go_on_in(journal, last, waiting.successor, waiting.handle)
@@ -218,3 +219,9 @@ def _in_turn(chosen: Iterable[Request], state: SessionState) -> list[Request]:
             last[request.sender] = request.number
             found.append(request)
     return found
+
+
+def _nodes_for(state: SessionState, config: Config) -> int:
+    from ensemble.session import sizing  # It loads the scheduler, and most sessions have one job.
+
+    return sizing.nodes_for(state, config)

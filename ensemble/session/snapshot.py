@@ -79,7 +79,7 @@ def write(archive: Path) -> None:
     # The client's search path is where the pilot finds msgspec and psutil.
     path = [str(paths.absolute(entry)) for entry in sys.path]
     main = _MAIN.format(path=path, loader_variables=_LOADER_VARIABLES, clients_libraries=_CLIENTS_LIBRARIES)
-    files, last_change = [("__main__.py", main.encode())], 0
+    files, last_change = [("__main__.py", main.encode())], 0  # First, where `pilot/preload.py` looks for it.
     for package in (ensemble, launch_methods, resource_configs):
         for name, file in _sources(package.__name__, package.__path__[0]):
             source, status = _read(file)

@@ -1,11 +1,12 @@
 """Finds and fills the placeholders in the file of a `templates` entry. All other bytes stay as they are."""
 
 import codecs
-import re
 from collections.abc import Iterator, Mapping
 
+from resource_configs.regexes import regex
+
 # Less is a placeholder here than in YAML, since decks have braces of their own: `${x}`, `{{1, 0}, {0, 1}}`.
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = regex(
     r"\{\{(?P<escaped>\{\{[^{}\n]*\}\})\}\}"
     r"|\{\{ *(?P<name>[^\W\d][\w-]*(?:\.\w+)*|sandbox *:[^{}\n]*?) *\}\}"
 )

@@ -17,12 +17,13 @@ from ensemble.summary.kinds import program_of
 from ensemble.text import count, duration, printable, shorten
 from ensemble.views import phrases
 from launch_methods.report import OWN_PREFIX
+from resource_configs.regexes import regex
 
 _GROUPS_SHOWN = 8
 _TRACES_SHOWN = 3
 _TOLD_BY_THE_KIND = ("skipped", "timeout", "stalled")
 # What launchers and MPI libraries add after any failure. The cause has taken from it what there is to know.
-_BOILERPLATE = re.compile(
+_BOILERPLATE = regex(
     r"^-{70,}\n(MPI_ABORT was invoked|Primary job +terminated|(mpirun|prterun)\S* (has exited|detected|noticed))"
     r"(.*\n)*?(-{70,}\n|\Z)"
     r"|^(srun: (cluster conf|Job step aborted|launch/slurm|Terminating|error: \S+ tasks? \d)|Terminated$"

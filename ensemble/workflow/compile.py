@@ -1,6 +1,5 @@
 """Compiles descriptions to the form that the journal stores and the pilot runs."""
 
-import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,11 +26,12 @@ from ensemble.workflow.yaml.placeholders import HERE
 from ensemble.workflow.yaml.shellscan import ends_in_prose
 from launch_methods.recipe import ExecScope, ForRank, Program, Recipe, Word
 from resource_configs.mistakes import Location
+from resource_configs.regexes import regex
 
 OWN_FIELDS = frozenset({"name", "executable", "arguments", "environment", "creates"})
 """The fields in which the copies of a sweep most often differ. `compile_like` compiles only these."""
 
-_RANK_VARIABLE = re.compile(
+_RANK_VARIABLE = regex(
     r"\b(?:(?:RP|ENSEMBLE|ENSEMBLE_LOCAL|PMIX?|PMI_LOCAL)_RANK|SLURM_(?:PROC|LOCAL)ID|OMPI_COMM_WORLD_\w*RANK|"
     r"JSM_NAMESPACE_\w*RANK|PALS_\w*RANKID|MPI_LOCALRANKID|FLUX_TASK_\w+|ENSEMBLE_(?:NODE|CPUS|GPUS)|rp_sync_ranks)\b"
 )

@@ -20,10 +20,11 @@ from resource_configs.mistakes import (
     format_location,
     short_repr,
 )
+from resource_configs.regexes import regex
 from resource_configs.validation import Amount, VariableName, as_list, check_shell_text
 
 _Model = TypeVar("_Model", bound=Input)
-CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
+CLOCK = regex(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 """`[days-]hours:minutes:seconds`"""
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1}
 _ERRORS: dict[MistakeKind, type[InputError]] = {

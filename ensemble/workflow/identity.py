@@ -1,6 +1,5 @@
 """Gives out uids and checks states, for pipelines, stages and tasks alike."""
 
-import re
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,13 +7,14 @@ from typing import Any
 from ensemble import states
 from ensemble.exceptions import EnTKValueError
 from resource_configs.errors import suggest
+from resource_configs.regexes import regex
 
 _DIGITS = {"pipeline": 4, "stage": 4, "task": 6}
 _NEXT = dict.fromkeys(_DIGITS, 0)
 _LOCK = threading.Lock()
-IN_TEXT = re.compile(r"task\.\d{6,}|stage\.\d{4,}|pipeline\.\d{4,}")
-BETWEEN_WORDS = re.compile(r"""[\s"'=:<>]""")
-WORD_WITH_UID = re.compile(rf"""(?<![^\s"'=:<>])[^\s"'=:<>]*?(?:{IN_TEXT.pattern})[^\s"'=:<>]*""")
+IN_TEXT = regex(r"task\.\d{6,}|stage\.\d{4,}|pipeline\.\d{4,}")
+BETWEEN_WORDS = regex(r"""[\s"'=:<>]""")
+WORD_WITH_UID = regex(rf"""(?<![^\s"'=:<>])[^\s"'=:<>]*?(?:{IN_TEXT.pattern})[^\s"'=:<>]*""")
 
 
 def uid(kind: str, number: int) -> str:

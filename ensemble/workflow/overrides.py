@@ -1,9 +1,10 @@
 """Applies the command line's options over what a workflow says about its resource and its variables."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from os.path import expanduser
 from typing import Any
+
+from msgspec import Struct, field
 
 from ensemble import paths
 from ensemble.exceptions import Refused
@@ -21,8 +22,7 @@ _OF_THE_MACHINE = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Overrides:
+class Overrides(Struct, frozen=True):
     """Holds the keys of a resource description and the variables that the command line gives, as text."""
 
     resource: Mapping[str, str] = field(default_factory=dict)

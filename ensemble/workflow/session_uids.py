@@ -1,15 +1,15 @@
 """Tells the compiler what a workflow's tasks are called in a session that has had earlier versions of it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from math import inf
 from typing import TypeVar
+
+from msgspec import Struct, field
 
 _Item = TypeVar("_Item")
 
 
-@dataclass
-class SessionUids:
+class SessionUids(Struct):
     """Gives the uids from which the paths of other tasks' sandboxes are made, and notes which were asked for.
 
     A workflow is compiled with uids that count its tasks. By default they are the session's too.

@@ -1,14 +1,14 @@
 """Expands `$SHARED` and `~` at the start of a task's `sandbox`, `workdir`, `stdout` and `stderr`."""
 
 import os
-import re
 from posixpath import join, normpath, relpath
 
 from ensemble import paths
+from resource_configs.regexes import regex
 
-SHARED = re.compile(r"\$(SHARED|ENSEMBLE_SHARED|\{SHARED\}|\{ENSEMBLE_SHARED\})(/|$)")
-OWN_SANDBOX = re.compile(r"\$(ENSEMBLE_SANDBOX|\{ENSEMBLE_SANDBOX\})/+")
-_VARIABLE = re.compile(r"\$([A-Za-z_]\w*|\{\w+\})")
+SHARED = regex(r"\$(SHARED|ENSEMBLE_SHARED|\{SHARED\}|\{ENSEMBLE_SHARED\})(/|$)")
+OWN_SANDBOX = regex(r"\$(ENSEMBLE_SANDBOX|\{ENSEMBLE_SANDBOX\})/+")
+_VARIABLE = regex(r"\$([A-Za-z_]\w*|\{\w+\})")
 
 
 def sandbox(text: str) -> str:

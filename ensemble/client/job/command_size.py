@@ -10,18 +10,18 @@ from collections.abc import Iterator
 from ensemble.model.task import TaskSpec
 from ensemble.text import printable, shorten
 from ensemble.workflow.yaml.shellscan import outline
-from launch_methods import direct
 from launch_methods.recipe import Recipe, Word, texts_of
 from launch_methods.shell import BUILTINS, argument
+from resource_configs.regexes import regex
 
 LONGEST_WORD = 32 * os.sysconf("SC_PAGE_SIZE")
 """Linux's MAX_ARG_STRLEN, which counts the closing zero. A smaller task needs no check."""
 _MOST_WITH_ANY_STACK = 6 * 2**20
 _STARTS_A_PROGRAM = frozenset({"exec", "command", "time"})
 _WITHIN_BASH = (BUILTINS | {"echo", "true", "false", ":", "[", "[["}) - _STARTS_A_PROGRAM
-_WORD = re.compile(r"""(?:'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|\\.|[^\s'"\\;&|<>()]+)+""", re.DOTALL)
-_RUN_OF_WORDS = re.compile(rf"{_WORD.pattern}(?:[ \t]+{_WORD.pattern})*", re.DOTALL)
-_QUOTING = re.compile(r"""'([^']*)'|\\(.)|\$\{[^}]*\}|["]""", re.DOTALL)
+_WORD = regex(r"""(?:'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|\\.|[^\s'"\\;&|<>()]+)+""", re.DOTALL)
+_RUN_OF_WORDS = regex(rf"{_WORD.pattern}(?:[ \t]+{_WORD.pattern})*", re.DOTALL)
+_QUOTING = regex(r"""'([^']*)'|\\(.)|\$\{[^}]*\}|["]""", re.DOTALL)
 _LONG_RUN = 1000
 _WORDS_KEPT = 8
 _REMEDY = "Put the text in a file, and give the program its name."
@@ -32,6 +32,8 @@ def problem(task: TaskSpec, has_these_limits: bool) -> str | None:
 
     `has_these_limits` says whether the job will have this process's stack limit, on which the total depends.
     """
+    from launch_methods import direct  # Most clients have no task that is so large.
+
     recipe = task.recipe
     environment = 0
     for program in recipe.programs:

@@ -8,31 +8,32 @@ from ensemble.model.task import TaskSpec
 from ensemble.workflow.yaml.shellscan import ShellCommand, ends_in_prose, outline
 from launch_methods.recipe import ForRank, Program, Recipe, texts_of
 from launch_methods.shell import argument, export
+from resource_configs.regexes import regex
 
 _OF_THE_RANK = (
     r"\b(?:\w*RANK(?:ID)?|SLURM_(?:PROC|LOCAL)ID|FLUX_TASK_LOCAL_ID|ENSEMBLE_[CG]PUS|\w+_VISIBLE_DEVICES"
     r"|BASHPID|S?RANDOM|mktemp|uuidgen)\b|\$\$|\$\{\$\}"
 )
 _OF_THE_NODE = r"\b(?:ENSEMBLE_NODE|SLURMD_NODENAME|SLURM_NODEID|HOSTNAME|hostname|NODE_LFS_PATH|TMPDIR)\b"
-_ASSIGNMENT = re.compile(r"""\b(\w+)=((?:\$\([^;\n]*\)|"[^"]*"|[^\s;&|])*)|\bprintf -v (\w+) ([^;&|\n]*)""")
-_CHANGE_OF_DIRECTORY = re.compile(r"\b(?:cd|pushd) ([^;&|\n]*)")
-_CONDITION = re.compile(
+_ASSIGNMENT = regex(r"""\b(\w+)=((?:\$\([^;\n]*\)|"[^"]*"|[^\s;&|])*)|\bprintf -v (\w+) ([^;&|\n]*)""")
+_CHANGE_OF_DIRECTORY = regex(r"\b(?:cd|pushd) ([^;&|\n]*)")
+_CONDITION = regex(
     r"(?:\b(?:el)?if +(?:! +)?)?(?<![^\s;&|({])(?:\[\[? |test |\(\(|case )[^;\n]*?(?:\]|\)\)|&&|\|\||;|\bin\b|$)",
     re.M,
 )
-_OPENS, _CLOSES = re.compile(r"^elif\b|\b(?:if|case)\b|\{\s"), re.compile(r"\b(?:fi|esac)\b|\s\}")
-_NO_FILE = re.compile(r"/dev/(?!shm/).*|/proc/.*|[0-9]*-?|>\(.*", re.DOTALL)
-_ABSOLUTE = re.compile(r"/|~|\$\{?\w*(?:SHARED|SANDBOX|HOME)\b")
-_HAS_OUTPUT = re.compile(r">|\btee\b")
+_OPENS, _CLOSES = regex(r"^elif\b|\b(?:if|case)\b|\{\s"), regex(r"\b(?:fi|esac)\b|\s\}")
+_NO_FILE = regex(r"/dev/(?!shm/).*|/proc/.*|[0-9]*-?|>\(.*", re.DOTALL)
+_ABSOLUTE = regex(r"/|~|\$\{?\w*(?:SHARED|SANDBOX|HOME)\b")
+_HAS_OUTPUT = regex(r">|\btee\b")
 
-_IS_COMPOUND = re.compile(r"[;&|\n(`]")
+_IS_COMPOUND = regex(r"[;&|\n(`]")
 # In `$(...)` these only compute an argument, which the host does as well.
 _UTILITIES = frozenset(
     {"basename", "cat", "date", "dirname", "echo", "hostname", "printf", "pwd", "realpath", "seq"}
 )
 
-_AMPERSAND = re.compile(r"(?<![&<>|])&(?![&>])|\\.&")
-_WAIT = re.compile(r"\bwait\b")
+_AMPERSAND = regex(r"(?<![&<>|])&(?![&>])|\\.&")
+_WAIT = regex(r"\bwait\b")
 # These close a construct or end at once, so they give a background process no time.
 _NO_WORK = frozenset({"done", "fi", "esac", "}", "disown", "echo", "printf", "exit"})
 

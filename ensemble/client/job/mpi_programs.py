@@ -12,17 +12,18 @@ from ensemble.workflow.yaml.shellrisks import Word
 from ensemble.workflow.yaml.shellscan import outline
 from launch_methods.recipe import Recipe, texts_of
 from launch_methods.shell import argument
+from resource_configs.regexes import regex
 
 # A program's table of libraries and symbols is near its start.
 _HEAD_BYTES = 4 * 2**20
-_LINKS_MPI = re.compile(rb"\0(?:libmpi\w*\.so|MPI_Init|mpi_init_)")
-_IMPORTS_MPI = re.compile(rb"^(?:from mpi4py import .*\bMPI\b|import mpi4py\.MPI)", re.MULTILINE)
-_NAMED_FOR_MPI = re.compile(r"[_.-]mpi(?:_d)?$")
-_PYTHON = re.compile(r"python[0-9.]*")
-_BEFORE_A_PROGRAM = re.compile(r"time|exec|env|nohup|nice|-.*|\w+=.*", re.DOTALL)
-_HAS_SEVERAL = re.compile(r"[;&\n]")
-_ALTERNATIVE = re.compile(r"\|\||;;|\b(?:else|elif)\b")
-_DO, _DONE = re.compile(r"[;\n]\s*do\s"), re.compile(r"[;\n]\s*done\b")
+_LINKS_MPI = regex(rb"\0(?:libmpi\w*\.so|MPI_Init|mpi_init_)")
+_IMPORTS_MPI = regex(rb"^(?:from mpi4py import .*\bMPI\b|import mpi4py\.MPI)", re.MULTILINE)
+_NAMED_FOR_MPI = regex(r"[_.-]mpi(?:_d)?$")
+_PYTHON = regex(r"python[0-9.]*")
+_BEFORE_A_PROGRAM = regex(r"time|exec|env|nohup|nice|-.*|\w+=.*", re.DOTALL)
+_HAS_SEVERAL = regex(r"[;&\n]")
+_ALTERNATIVE = regex(r"\|\||;;|\b(?:else|elif)\b")
+_DO, _DONE = regex(r"[;\n]\s*do\s"), regex(r"[;\n]\s*done\b")
 
 
 class MpiPrograms:

@@ -16,13 +16,14 @@ from ensemble.text import count, printable, shorten
 from ensemble.workflow.references import path_of
 from ensemble.workflow.sweeps import walks
 from ensemble.workflow.sweeps.marks import may_be_alike, word_mark
+from resource_configs.regexes import regex
 
 _Entry = tuple[PipelineSpec, StageSpec, TaskSpec]
 
-_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.|(?<!\S)#[^\n]*""", re.DOTALL)
+_QUOTED = regex(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.|(?<!\S)#[^\n]*""", re.DOTALL)
 _NAMES = r"(srun|jsrun|aprun|prun|mpirun|mpiexec|flux run)"
-_MENTION = re.compile(_NAMES)
-_LAUNCHER = re.compile(
+_MENTION = regex(_NAMES)
+_LAUNCHER = regex(
     r"(?:^|[;&|(\n])[ \t]*(?:(?:\w+=[^\s;&|(]*|time|exec|env|nohup|if|then|else|do|\{)[ \t]+)*"
     rf"(?:[^\s;&|(=]*/)?{_NAMES}(?:\.\w+)?(?!\S)(?! +(?:--version|--help|-V)\b)"
 )

@@ -237,4 +237,4 @@ def _is_elsewhere(word: str, shared: str) -> bool:
 
 def _is_in_session(word: str, shared: str) -> bool:
     # A space in the session's own path leaves only the end of that in the word.
-    return bool(shared) and f"{re.split(identity.BETWEEN_WORDS, shared)[-1]}/" in word
+    return bool(shared) and f"{identity.BETWEEN_WORDS.split(shared)[-1]}/" in word

@@ -24,13 +24,14 @@ from ensemble.exceptions import Refused
 from ensemble.terminal import say
 from ensemble.text import duration, printable
 from resource_configs import textfile
+from resource_configs.regexes import regex
 
 _VARIABLE = "ENSEMBLE_PYTHON_ENVS"
 _ABANDONED_SECONDS = 7 * 86400
-_INCLUDE = re.compile(r"(-[rc]|--requirement\b|--constraint\b)[ =]*(?!\w+://)(\S.*)")
-_LOCAL = re.compile(r"(?:(?:-e|--editable)[ =]*)?([./].*?|[^:\s]+\.(?:whl|zip|tar\.gz))(?:\[.*\])?")
-_INDEX = re.compile(r"(?:(?:^|\s)-i\s*|index-url[ =]+)['\"]?(\w+://[^'\n]+)")
-_BUILD_PRODUCTS = re.compile(r"\..*|build|sessions|__pycache__|.*\.egg-info")
+_INCLUDE = regex(r"(-[rc]|--requirement\b|--constraint\b)[ =]*(?!\w+://)(\S.*)")
+_LOCAL = regex(r"(?:(?:-e|--editable)[ =]*)?([./].*?|[^:\s]+\.(?:whl|zip|tar\.gz))(?:\[.*\])?")
+_INDEX = regex(r"(?:(?:^|\s)-i\s*|index-url[ =]+)['\"]?(\w+://[^'\n]+)")
+_BUILD_PRODUCTS = regex(r"\..*|build|sessions|__pycache__|.*\.egg-info")
 # These would install somewhere else, or let pip take the client's packages for the environment's.
 _MISLEADING = ("PYTHONPATH", "PYTHONHOME", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON")
 

@@ -25,6 +25,7 @@ from ensemble.workflow.yaml.sweep import Sweep
 from ensemble.workflow.yaml.tasks import TaskTemplate
 from ensemble.workflow.yaml.template import field_at
 from resource_configs.mistakes import Location
+from resource_configs.regexes import regex
 
 _STEPS = ("pre_exec", "post_exec")
 _TEXTS = ("command", "executable", "prefix", "arguments", "environment", "pre_launch", "post_launch", *_STEPS)
@@ -32,7 +33,7 @@ _PATHS = (
     "sandbox", "workdir", "stdout", "stderr", "creates", "depends_on_files", "templates",
     *staging.INPUTS, *staging.OUTPUTS,
 )  # fmt: skip
-_DEPENDS_ON_THE_NAME = re.compile(rf"(?:\A~[^/]*|\(.*){MARK.pattern}|{MARK.pattern}.*\.\.", re.DOTALL)
+_DEPENDS_ON_THE_NAME = regex(rf"(?:\A~[^/]*|\(.*){MARK.pattern}|{MARK.pattern}.*\.\.", re.DOTALL)
 """Matches a path in which a value names a user, or a link that `..` leaves, or may make it look like a pattern."""
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ensemble.text import shorten
 from resource_configs.errors import ConfigError
 from resource_configs.mistakes import short_repr
+from resource_configs.regexes import regex
 from resource_configs.textfile import read_text
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
@@ -22,9 +23,9 @@ _MOST_OTHER_COLUMNS = 50
 _LONGEST_OTHER_CELL = 200
 _LINES_NAMED = 20
 _BLANKS = " \t\u00a0"
-_DECIMAL_COMMA = re.compile(r"[+-]?[0-9][0-9. ]*,[0-9]+(?:[eE][+-]?[0-9]+)?").fullmatch
-_NUMBER = re.compile(r"[+-]?[0-9.][0-9.,]*(?:[eEdD][+-]?[0-9]+)?").fullmatch
-_TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE).fullmatch
+_DECIMAL_COMMA = regex(r"[+-]?[0-9][0-9. ]*,[0-9]+(?:[eE][+-]?[0-9]+)?")
+_NUMBER = regex(r"[+-]?[0-9.][0-9.,]*(?:[eEdD][+-]?[0-9]+)?")
+_TOTAL = regex(r"(?:grand |sub)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 _NO_CASE = 'Remove it; or, if it is a case, put "quotes" around its first cell.'
 
 
@@ -130,9 +131,11 @@ def _refuse_units(path: Path, rows: Sequence[_Row], width: int) -> None:
     if len(rows) < 2 or any(len(cells) < width for _, cells in rows):
         return
     (line, first), *others = rows
-    if any(isinstance(cell, _Quoted) or _NUMBER(cell) for cell in first):
+    if any(isinstance(cell, _Quoted) or _NUMBER.fullmatch(cell) for cell in first):
         return
-    above_numbers = [first[i] for i in range(width) if first[i] and all(_NUMBER(row[i]) for _, row in others)]
+    above_numbers = [
+        first[i] for i in range(width) if first[i] and all(_NUMBER.fullmatch(row[i]) for _, row in others)
+    ]
     # One word above numbers may well be a case, such as `auto`; a gap or brackets beside it say otherwise.
     if len(above_numbers) > 1 or any(cell[0] in "[(" or not first[0] for cell in above_numbers):
         raise ConfigError(f"{path}:{line}: this looks like a row of units. {_NO_CASE}")
@@ -140,13 +143,17 @@ def _refuse_units(path: Path, rows: Sequence[_Row], width: int) -> None:
 
 def _refuse_totals(place: str, last: Sequence[str]) -> None:
     label = next(filter(None, last), "")
-    if _TOTAL(label) and not isinstance(label, _Quoted) and (not all(last) or label.lower() == "total"):
+    if (
+        _TOTAL.fullmatch(label)
+        and not isinstance(label, _Quoted)
+        and (not all(last) or label.lower() == "total")
+    ):
         raise ConfigError(f"{place}: this looks like a row of totals. {_NO_CASE}")
 
 
 def _refuse_decimal_commas(place: str, values: Sequence[str]) -> None:
     for value in values:
-        if "," in value and not isinstance(value, _Quoted) and _DECIMAL_COMMA(value):
+        if "," in value and not isinstance(value, _Quoted) and _DECIMAL_COMMA.fullmatch(value):
             raise ConfigError(
                 f"{place}: {value} looks like a number with a decimal comma, which few programs read. "
                 f'Write it with a point, or as "{value}" to keep the comma.'

@@ -11,14 +11,15 @@ from typing import Literal, NamedTuple
 from ensemble import paths
 from ensemble.model.task import InputFile
 from ensemble.workflow.yaml.placeholders import Piece, Value
+from resource_configs.regexes import regex
 
 Syntax = Literal["command", "shell", "word", "staging"]
 """`command` is the shell text of the task's command, and `word` an argument or a variable's value."""
 _Use = Literal["named", "read", "executable", "written"]
 
 _END_OF_A_WORD = " \t\r\n;&|<>()`"
-_MAY_END_A_PATH = re.compile(r"""[\s;&|<>()`'",:]""")
-_OF_THE_SHELL = re.compile(r"[$*?]")
+_MAY_END_A_PATH = regex(r"""[\s;&|<>()`'",:]""")
+_OF_THE_SHELL = regex(r"[$*?]")
 _INTERPRETER = (
     r"(?:\S*/)?(?:(?:python|pypy)[\d.]*|bash|sh|zsh|perl|Rscript|julia|gnuplot|source|\.)(?: +-[uBOexl]+)*"
 )

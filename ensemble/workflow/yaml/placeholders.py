@@ -10,9 +10,10 @@ from ensemble.workflow.patterns import NamePattern
 from ensemble.workflow.yaml.stand_ins import StandIn
 from resource_configs.errors import suggest
 from resource_configs.mistakes import Location
+from resource_configs.regexes import regex
 
-NAME = re.compile(r"[^\W\d][\w-]*")
-DOTTED_NAME = re.compile(rf"{NAME.pattern}(?:\.\w+)*")
+NAME = regex(r"[^\W\d][\w-]*")
+DOTTED_NAME = regex(rf"{NAME.pattern}(?:\.\w+)*")
 HERE = "{here}"
 """The key of the file's directory among the variables. No placeholder has this name, so `here` is free for users."""
 _PARTS: dict[str, Callable[[str], str]] = {
@@ -22,7 +23,7 @@ _PARTS: dict[str, Callable[[str], str]] = {
 }
 
 # Braces that hold no word, such as JSON's or those of `docker --format {{.Id}}`, are plain text.
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = regex(
     r"\{\{(?P<escaped>\{\{[^{}]*\}\})\}\}"
     r"|\{\{ *sandbox *: *(?P<path>(?:[^{}]|\{\{[^{}]*\}\})*?) *\}\}"
     r"|\{\{ *(?P<name>[^\W\d][^{}\n]*?) *\}\}"

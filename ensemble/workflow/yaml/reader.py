@@ -1,9 +1,10 @@
 """Reads an ensemble from a YAML file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from ensemble import paths
 from ensemble.collector import collector_paused
@@ -28,8 +29,7 @@ from resource_configs.yamlfile import YamlFile
 MAX_VARIABLE_LENGTH = 2**20
 
 
-@dataclass(frozen=True)
-class Ensemble:
+class Ensemble(Struct, frozen=True):
     name: str
     resource: ResourceDescription
     on_failure: OnFailure

@@ -7,18 +7,17 @@ from typing import NamedTuple
 from ensemble.workflow.yaml import shellrisks
 from ensemble.workflow.yaml.shellrisks import SLOT
 from ensemble.workflow.yaml.shellscan import Extent, Outline, outline
+from resource_configs.regexes import regex
 
-_PADDED = re.compile(r"^([+-]?)0+(?=[0-9]+$)")
-_MISREAD = re.compile(r"[+-]?0+(?:[89]|[1-9][0-9]+)")
+_PADDED = regex(r"^([+-]?)0+(?=[0-9]+$)")
+_MISREAD = regex(r"[+-]?0+(?:[89]|[1-9][0-9]+)")
 # Behind `10#`, `0x` or a name, a value does not begin a number.
-_OPERAND = re.compile(
-    r"""(?<![\w#\0}${"'])["']*(?:\0|\$\{(\w+)(?=[}\[]|:?-)|\$(\w+)|([A-Za-z_]\w*))""", re.ASCII
-)
-_CONVERSION = re.compile(r"%[-+ #0-9.*\0]*[hlL]*([A-Za-z%])")
-_ASSIGNMENT = re.compile(
+_OPERAND = regex(r"""(?<![\w#\0}${"'])["']*(?:\0|\$\{(\w+)(?=[}\[]|:?-)|\$(\w+)|([A-Za-z_]\w*))""", re.ASCII)
+_CONVERSION = regex(r"%[-+ #0-9.*\0]*[hlL]*([A-Za-z%])")
+_ASSIGNMENT = regex(
     r"(?<![\w-])(\w+)=(\([^()]*\)|[^\s;&|()]*)|\bfor (\w+) in ([^;\n]*)|\bread (?:-r )?(\w+) *<<<([^;&|\n]*)"
 )
-_WHOLE_VALUE = re.compile(r"(?:^|(?<=[\s({,])|(?<=\.\.))(?:\0|\$\{(\w+)\}|\$(\w+))(?=$|[\s)},]|\.\.)")
+_WHOLE_VALUE = regex(r"(?:^|(?<=[\s({,])|(?<=\.\.))(?:\0|\$\{(\w+)\}|\$(\w+))(?=$|[\s)},]|\.\.)")
 _DECLARED = r"\b(?:declare|typeset|local) +-\w*{}\w* +([^;&|\n]*)"
 
 Operand = int | str

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from resource_configs.regexes import regex
+
 SLOT = "\0"
 """Stands for a placeholder while shell text is read. No shell text can hold it."""
 
@@ -40,7 +42,7 @@ def never(reason: str) -> Limit:
 
 USE_A_VARIABLE = 'Put the value under `environment`, and write "$NAME" here.'
 NUMBER = Limit(
-    re.compile(r"[+-]?[0-9]+"),
+    regex(r"[+-]?[0-9]+"),
     "bash evaluates this as arithmetic, so only a whole number can stand here. Use awk for other values.",
 )
 SECOND_SHELL = only_plain(
@@ -54,8 +56,8 @@ _RUN_THEIR_ARGUMENTS = frozenset({"eval", "trap", "alias", "ssh", "su", "watch",
 _TAKE_NAMES = frozenset({"let", "unset", "read", "mapfile", "readarray"})
 DECLARE = frozenset({"declare", "typeset", "local", "readonly", "export"})
 _COMPARISONS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
-_BEFORE_THE_COMMAND = re.compile(r"[A-Za-z_\0][\w\0]*\+?=.*|command|builtin|exec|-p|--", re.DOTALL)
-_EVALUATED_VARIABLE = re.compile(r"(?:S?RANDOM|SECONDS|OPTIND|HISTCMD|PS4|BASH_ENV)\+?=")
+_BEFORE_THE_COMMAND = regex(r"[A-Za-z_\0][\w\0]*\+?=.*|command|builtin|exec|-p|--", re.DOTALL)
+_EVALUATED_VARIABLE = regex(r"(?:S?RANDOM|SECONDS|OPTIND|HISTCMD|PS4|BASH_ENV)\+?=")
 
 
 def code_among(words: Sequence[str]) -> Sequence[int]:

@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from msgspec import Struct, field
+
 from ensemble.workflow.yaml import shellrisks
 from ensemble.workflow.yaml.shellrisks import NAME, NUMBER, SLOT, USE_A_VARIABLE, Limit, Span, Word
+from resource_configs.regexes import regex
 
 Quoting = Literal["bare", "double", "single", "ansi", "here", "quoted_here", "raw"]
 """`here` is the body of <<EOF, `quoted_here` that of <<'EOF'. In `raw`, quotes do not work."""
 
 
-@dataclass
-class Spot:
+class Spot(Struct):
     """Where one placeholder stands."""
 
     quoting: Quoting
@@ -26,8 +27,7 @@ class Spot:
     strips_tabs: bool = False
 
 
-@dataclass
-class HereDocument:
+class HereDocument(Struct):
     operator: int
     delimiter: str
     quoted: bool
@@ -49,8 +49,7 @@ class ShellCommand(NamedTuple):
     """The targets of its redirections for output, but for those that append."""
 
 
-@dataclass
-class Outline:
+class Outline(Struct):
     """The parts of a text, at any depth."""
 
     commands: list[ShellCommand] = field(default_factory=list)
@@ -77,7 +76,7 @@ _UNREADABLE = shellrisks.only_plain(
 _IN_BACKQUOTES = shellrisks.only_plain("backquotes change the backslashes in this text", "Use $(...).")
 _IN_DEFAULT = shellrisks.only_plain("quotes do not work reliably inside ${...}", USE_A_VARIABLE)
 _IN_PATTERN = Limit(
-    re.compile(r"[\w.-]+"),
+    regex(r"[\w.-]+"),
     f"inside this ${{...}}, a value may have only letters, digits and _.- {USE_A_VARIABLE}",
 )
 _DUPLICATION = shellrisks.only_plain("bash expands the word after >& twice", "Use &> instead.")
@@ -86,16 +85,16 @@ _AFTER_NAME = shellrisks.never("it would become part of the $NAME before it. Wri
 _AFTER_BACKSLASH = shellrisks.never("it follows a backslash. Remove that, or write two for one.")
 _IN_DELIMITER = shellrisks.never("it cannot name the end of a here-document. Use a fixed word, such as EOF.")
 
-_REDIRECTION = re.compile(r"[0-9]*(<<<|<<-|<<|[<>]&|&>>?|>[>|]|<>|[<>](?!\())[ \t]*")
-_SEPARATOR = re.compile(r"\|\||\|&?|&&|[;&\n]")
-_SUBSCRIPT = re.compile(r"(?:[A-Za-z_]\w*\[|\[(?![\s\[]))[^\n;]*?\](?=\+?=)")
-_VARIABLE = re.compile(r"\$[A-Za-z_]\w*", re.ASCII)
-_PARAMETER = re.compile(r"[#!]?(?:[\w\0]+|[@*#?$!-])(\[[^\]]*\])?(:?[-=+?]|:)?")
-_DELIMITER = re.compile(r"""(?:[^\s;&|<>()'"\\`$]|'[^'\n]*'|"[^"\\\n]*"|\\[^\n'"\\])+(?=[\s;&|<>)]|$)""")
+_REDIRECTION = regex(r"[0-9]*(<<<|<<-|<<|[<>]&|&>>?|>[>|]|<>|[<>](?!\())[ \t]*")
+_SEPARATOR = regex(r"\|\||\|&?|&&|[;&\n]")
+_SUBSCRIPT = regex(r"(?:[A-Za-z_]\w*\[|\[(?![\s\[]))[^\n;]*?\](?=\+?=)")
+_VARIABLE = regex(r"\$[A-Za-z_]\w*", re.ASCII)
+_PARAMETER = regex(r"[#!]?(?:[\w\0]+|[@*#?$!-])(\[[^\]]*\])?(:?[-=+?]|:)?")
+_DELIMITER = regex(r"""(?:[^\s;&|<>()'"\\`$]|'[^'\n]*'|"[^"\\\n]*"|\\[^\n'"\\])+(?=[\s;&|<>)]|$)""")
 _LEADING = frozenset({"if", "then", "elif", "else", "while", "until", "do", "{", "!", "time"})
 _WORD_ENDS = " \t\n;&|<>()"
 _OVERWRITING = frozenset({">", ">|", "&>", ">&"})
-_QUOTES = re.compile(r"""\$?'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)""", re.DOTALL)
+_QUOTES = regex(r"""\$?'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)""", re.DOTALL)
 
 
 def scan(text: str) -> tuple[list[Spot], list[HereDocument]]:

@@ -20,6 +20,7 @@ from launch_methods.recipe import Part
 from resource_configs.checkers import Checker, checker
 from resource_configs.errors import suggest
 from resource_configs.mistakes import Location, short_repr
+from resource_configs.regexes import regex
 from resource_configs.validation import as_list, check_shell_text
 
 _Kind = Literal["plain", "shell", "word", "code", "staging", "glob", "pattern", "after"]
@@ -42,7 +43,7 @@ _SYNTAXES: dict[str, named_files.Syntax] = {
 }
 _SECTIONS = ("rank_groups", "resource")
 """Fields that hold fields."""
-_OUTPUT_FILE = re.compile(rf"/(?:{'|'.join(naming.OUTPUT_NAMES)})\s*(?:>|$)")
+_OUTPUT_FILE = regex(rf"/(?:{'|'.join(naming.OUTPUT_NAMES)})\s*(?:>|$)")
 
 
 class NamedTask(NamedTuple):

@@ -1,17 +1,22 @@
 """A local pilot is started before the client has checked anything, and must be as any other."""
 
+import contextlib
 import json
 import os
 import shutil
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support import product
 from tests.support.injected_failures import is_alive
 from tests.support.waiting import wait_for
 
+NO_COMMAND = "error: stdin: there is no command in it. Write one on each line."
 LOOK = "env -0 >env; grep -E 'Sig(Ign|Blk)|Umask' /proc/self/status >status; ls /proc/self/fd >descriptors"
 
 
@@ -37,16 +42,46 @@ def test_its_tasks_start_as_those_of_a_pilot_that_the_script_has_started():
     assert early[1:] == late[1:]
 
 
-def test_they_end_with_a_client_that_is_killed_while_it_checks():
-    os.mkfifo("run.yaml")
-    client = product.start(*product.COMMAND, "run", "--each-line", "run.yaml")
+@pytest.fixture
+def checking():
+    """Yields a client that waits for its list of commands, and the processes that it has started ahead."""
+    client = product.start(*product.COMMAND, "run", "--each-line", "-", stdin=subprocess.PIPE)
     family = lambda: psutil.Process(client.pid).children(recursive=True)  # noqa: E731
-    wait_for(lambda: len(family()) == 3, "a shell, a pilot and a worker")
+    wait_for(lambda: [each.cmdline()[-1:] for each in family()][2:] == [["worker"]], "a pilot and a worker")
+    client.stdin.write("# More than a pipe holds, so the client has begun to read.\n" * 2000)
+    client.stdin.flush()
     waiting = family()
     assert all(map(is_preloaded, waiting))
-    client.kill()
-    client.communicate()
-    wait_for(lambda: not any(map(is_alive, (each.pid for each in waiting))), "their end")
+    yield client, waiting
+    for each in (client, *waiting):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            each.kill()
+
+
+def await_that_nothing_is_left(processes):
+    wait_for(lambda: not any(is_alive(each.pid) for each in processes), "their end")
+    assert os.listdir() == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_they_end_with_a_client_that_is_killed_while_it_checks(checking, number):
+    client, waiting = checking
+    client.send_signal(number)
+    product.finish(client, -number)
+    await_that_nothing_is_left(waiting)
+
+
+@pytest.mark.parametrize("ending", ["refusal", "Ctrl-C"])
+def test_a_client_that_starts_no_job_ends_them_however_slowly_they_load(checking, ending):
+    client, waiting = checking
+    for each in waiting[1:]:
+        each.suspend()
+    if ending == "Ctrl-C":
+        os.killpg(client.pid, signal.SIGINT)
+        client.wait()
+    said = product.finish(client, {"refusal": 2, "Ctrl-C": 130}[ending]).stderr
+    assert said.strip() == ("" if ending == "Ctrl-C" else NO_COMMAND)
+    await_that_nothing_is_left(waiting)
 
 
 def test_an_upgrade_reaches_neither_a_running_pilot_nor_only_half_of_one():

@@ -45,6 +45,7 @@ UNWANTED = {
     "client": {
         *("asyncio", "logging", "socket", "ensemble.pilot", "ensemble.session.transfer"),
         *("ensemble.batch.slurm", "ensemble.cli.sessions", "ensemble.client.doctor"),
+        *("ensemble.mirrors", "ensemble.scheduler.queue", "ensemble.workflow.resolver", "tempfile"),
     },
     "pilot": {"click", "yaml", "ensemble.batch.slurm", "ensemble.pilot.link", "ensemble.pilot.node_releases"},
     "worker": {
