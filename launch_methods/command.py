@@ -34,20 +34,20 @@ def functions(origin: str) -> list[str]:
     return [f"_ens_origin={quote(origin)} _ens_path=$PATH", _LOCATE]
 
 
-def lines(program: Program, prefix: str, ignores_term: bool = False, may_exec: bool = False) -> list[str]:
+def lines(program: Program, prefix: str, ignores_term: bool = False, exec_if: str = "") -> list[str]:
     """Returns the lines that run a program's command and leave its exit status in `_ens_code`.
 
-    With `may_exec`, the shell has nothing left to do, and a command that is one call of a program replaces it.
+    A command that is one call of a program replaces the shell if there is a test `exec_if`, and that succeeds.
     """
-    may_exec = may_exec and _JOINING_OPERATORS.isdisjoint(program.arguments)
-    before, run, after = _around_arguments(program.executable, prefix, ignores_term, may_exec)
+    exec_if = exec_if if _JOINING_OPERATORS.isdisjoint(program.arguments) else ""
+    before, run, after = _around_arguments(program.executable, prefix, ignores_term, exec_if)
     arguments = "".join([" " + argument(word) for word in program.arguments])
     return [*before, f"{run}{_in_eval(arguments) if arguments else ''}{after}; _ens_code=$?"]
 
 
 @lru_cache(maxsize=256)
 def _around_arguments(
-    executable: str, prefix: str, ignores_term: bool, may_exec: bool
+    executable: str, prefix: str, ignores_term: bool, exec_if: str
 ) -> tuple[Sequence[str], str, str]:
     """Returns the lines that come before the command's own, and the text before and after its arguments."""
     text = executable.strip()
@@ -76,17 +76,16 @@ def _around_arguments(
     if needs_subshell:
         # A subshell has no traps. Without one it would die of TERM, and the wrapper would not wait for the command.
         return found, f"({run}" if ignores_term else f"(trap 'exit 143' TERM; {run}", ")"
-    if may_exec and word and not lead and word[0] not in BUILTINS and _ONE_CALL.fullmatch(text):
-        found.append(_exec_if_program(word[0]))
+    if exec_if and word and not lead and word[0] not in BUILTINS and _ONE_CALL.fullmatch(text):
+        found.append(_exec_if_program(word[0], exec_if))
     return found, run, ""
 
 
-def _exec_if_program(name: str) -> str:
-    """Returns the line that puts `exec` before the command, unless the shell is needed to run it or to explain it."""
-    is_no_program = (
-        "" if "/" in name else f" || [[ -z ${{BASH_CMDS[{name}]-}} ]] || declare -F -- {name} >/dev/null"
-    )
-    return f'[[ $_ens_detail ]]{is_no_program} || _ens_command="exec $_ens_command"'
+def _exec_if_program(name: str, test: str) -> str:
+    """Returns the line that puts `exec` before the command, unless the shell is needed to run it."""
+    tests = [] if "/" in name else [f"[[ ${{BASH_CMDS[{name}]-}} ]]"]
+    tests += [f"! declare -F -- {name} >/dev/null", test]
+    return f'if {" && ".join(tests)}; then _ens_command="exec $_ens_command"; fi'
 
 
 def file_names(executable: str) -> tuple[str, ...]:

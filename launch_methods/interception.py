@@ -29,11 +29,13 @@ _ens_goes_on=''    # Whether the command has more to run after each file that it
 _ens_is_meant=''   # Whether that is an `exit` which an entry spells out.
 _ens_entries=''    # The text of the entries so far.
 _ens_actions=('')  # The user's EXIT traps.
+_ens_may_trap=''   # Whether a step may have set any trap, even unseen.
 _ens_has_trapped=0"""
 
 # `_ens_intercept` gets the positional parameters for `exec "$@"`, and then `$_`, which the call would change.
 _INTERCEPT = r"""_ens_intercept() { # PARAMETER... LAST_ARGUMENT
     local _ens_whole=$BASH_COMMAND _ens_text="${BASH_COMMAND#\\} " _ens_word
+    case ${_ens_pending:+$_ens_whole} in *trap\ * | set\ *+*T* | *functrace*) _ens_may_trap=1 ;; esac
     # Find the command's name, behind any assignments.
     while _ens_word=${_ens_text%% *} _ens_text=${_ens_text#* }; do
         case $_ens_word in *[\"\'\`\\\(\{]*) return 0 ;; builtin | command | *=*) ;; *) break ;; esac
@@ -161,13 +163,15 @@ FUNCTIONS = [_STATE, _INTERCEPT, _EXIT, _CUT_SHORT, LOAD_HOOK, _SWITCHES, *OWN_S
 """The definitions that `WATCH` needs."""
 RUN_USERS_TRAP = "{ set +x; } 2>/dev/null; ((BASHPID != _ens_shell)) || _ens_run_action"
 """The first thing to do at the script's end: what follows may kill the shell."""
+LEFT_NOTHING = "[[ -z $_ens_may_trap${!:-} ]] && ! shopt -q expand_aliases"
+"""Tests that the watched steps have left no trap, background process or alias, which would need the shell."""
 
 
 def is_wanted(recipe: Recipe) -> bool:
     """Returns whether the task has text that needs watching."""
     if recipe.pre_launch or recipe.post_launch:
         return True
-    return not (are_plain(recipe.pre_exec) and are_plain(recipe.post_exec)) or _command_needs_it(recipe)
+    return not (are_plain(recipe.pre_exec) and are_plain(recipe.post_exec)) or command_needs_it(recipe)
 
 
 @lru_cache(maxsize=256)
@@ -178,7 +182,7 @@ def are_plain(entries: tuple[str | ForRank, ...]) -> bool:
 
 def around_command(recipe: Recipe, lines: list[str]) -> list[str]:
     """Returns the command's lines, watched only where that may be needed: it makes loops of built-ins much slower."""
-    if _command_needs_it(recipe):
+    if command_needs_it(recipe):
         return [WATCH, *lines, UNWATCH]
     if are_plain(recipe.pre_exec):
         return lines
@@ -187,7 +191,7 @@ def around_command(recipe: Recipe, lines: list[str]) -> list[str]:
     return [*if_function, *lines, UNWATCH]
 
 
-def _command_needs_it(recipe: Recipe) -> bool:
+def command_needs_it(recipe: Recipe) -> bool:
     return any(map(_may_need_it, recipe.commands))
 
 

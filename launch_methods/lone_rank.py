@@ -54,13 +54,19 @@ trap '_ens_code=$?
     }
     exit "$_ens_code"' EXIT""".replace("@PREFIX@", OWN_PREFIX).replace("@FAILED@", FAILURE_MARK)
 
+# A shell that is replaced cannot report the command's failure, so it tells the worker beforehand: that the exit status
+# will be the command's, and whether PATH has changed. Behind the short frame, the worker knows the former.
+_NOTE_REPLACEMENT = '_ens_note replaced 0 "$_ens_detail"'
+_EXEC_IF_PLAIN = f"{{ [[ -z $_ens_detail ]] || {_NOTE_REPLACEMENT}; }}"
+_EXEC_IF_WATCHED = f"{interception.LEFT_NOTHING} && {_NOTE_REPLACEMENT}"
+
 
 class Script(NamedTuple):
     frame: str
     steps: str
     command: str
     has_more_to_do: bool = False
-    """Whether more than the command can decide its exit status. If not, the command may have replaced the shell."""
+    """Whether more than the command can decide its exit status, unless the report says that it has been `replaced`."""
     ignores_term: bool = False
 
 
@@ -69,13 +75,15 @@ def script(recipe: Recipe, site: Site, report: str) -> Script:
     program = recipe.programs[0]
     variables = recipe.environment + program.environment
     is_watched = interception.is_wanted(recipe)
-    if not (is_watched or recipe.post_exec or recipe.checkpoint_signal) and (
-        plain_steps := _plain_steps(variables, recipe.pre_exec)
-    ):
-        lines = command.lines(program, recipe.prefix, may_exec=True)
+    command_is_last = not (
+        recipe.post_exec or recipe.checkpoint_signal or interception.command_needs_it(recipe)
+    )
+    if command_is_last and not is_watched and (plain_steps := _plain_steps(variables, recipe.pre_exec)):
+        lines = command.lines(program, recipe.prefix, exec_if=_EXEC_IF_PLAIN)
         return Script(_short_frame(report, site.origin), plain_steps, _text([*lines, 'exit "$_ens_code"']))
     ignores_term = preemption.ignores_term(recipe, site)
-    lines = interception.around_command(recipe, command.lines(program, recipe.prefix, ignores_term))
+    exec_if = _EXEC_IF_WATCHED if command_is_last and is_watched else ""
+    lines = interception.around_command(recipe, command.lines(program, recipe.prefix, ignores_term, exec_if))
     return Script(
         _frame(
             report, site.origin, recipe.post_exec, is_watched, bool(recipe.checkpoint_signal), ignores_term

@@ -19,6 +19,10 @@ quote = lru_cache(maxsize=64)(shlex.quote)
 """Most words of a script are those of the one before."""
 
 
+class LacksGpu(ValueError):
+    """Says why a task cannot get a GPU of its place."""
+
+
 class Direct:
     """Does for a task of one rank what the wrapper does for a launched one."""
 
@@ -47,8 +51,8 @@ class Direct:
         if (variable := place["listed"]) and own[variable]:
             given = self._given.get(variable, "").split(",")
             positions = own[variable].split(",")
-            if "script" in order and given != [""] and _lacks(given, positions):
-                raise ValueError(f"it lacks a GPU, since the job's list of them is '{','.join(given)}'")
+            if given != [""] and _lacks(given, positions):
+                raise LacksGpu(f"the launcher's list of its GPUs is '{','.join(given)}'")
             own[variable] = ",".join(_entry(given, each, each) for each in positions)
         if pinned and "script" not in order:  # A script sets those that `pre_exec` has not.
             own.update(place["if_pinned"])

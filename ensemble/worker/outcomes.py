@@ -1,11 +1,13 @@
 """Finds out how a task has ended, from its exit status, its report and its error output."""
 
+import re
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from ensemble.worker import files
+from ensemble.worker.direct import LacksGpu
 from ensemble.worker.examination import Examiner
 from ensemble.worker.file_calls import FileCalls
 from ensemble.worker.logs import Log, line_prefix
@@ -16,6 +18,7 @@ from ensemble.worker.task import WorkerTask
 STOPPED_EARLY = "it was stopped before it began"
 _TAIL_BYTES = 8192
 _UNWANTED_SECONDS = 3
+_REPLACED = re.compile(r"^replaced\t.*\t(.*)\n", re.MULTILINE)
 
 
 class _Findings(NamedTuple):
@@ -107,8 +110,12 @@ def unstarted(order: Start | RunCommand, why: str) -> Ended:
     return Ended(op="ended", id=order["id"], status=None, report="", stderr=why)
 
 
-def refused(order: Start | RunCommand, error: OSError | ValueError) -> Ended:
+def refused(order: Start | RunCommand, error: OSError | ValueError, node: str) -> Ended:
     """Says why a task could not start. A ValueError is such as a path that this node's locale cannot spell."""
+    if isinstance(error, LacksGpu):
+        return Ended(
+            op="ended", id=order["id"], status=1, report=f"no_gpu\t0\t{node}\t1\t{error}\n", stderr=""
+        )
     if not isinstance(error, OSError):
         return unstarted(order, str(error))
     ended = unstarted(order, f"{error.filename}: {error.strerror}" if error.filename else str(error))
@@ -117,14 +124,26 @@ def refused(order: Start | RunCommand, error: OSError | ValueError) -> Ended:
     return ended
 
 
+def without_replacement(report: str) -> tuple[str, str | None]:
+    """Takes out of a lone rank's report the line by which its shell says that the command replaces it.
+
+    Returns the rest, and that line's detail, which is for the command's failure. See `launch_methods.lone_rank`.
+    """
+    if found := _REPLACED.search(report):
+        return report[: found.start()] + report[found.end() :], found[1]
+    return report, None
+
+
 def _report_in_memory(task: WorkerTask, node: str) -> str:
-    report = "" if task.report is None else files.read_nameless(task.report)
+    report = task.reported if task.report is None else files.read_nameless(task.report)
     if task.order["op"] == "start":
         return report
+    report, detail = without_replacement(report)
     if task.unpinned:
         report += f"unpinned\t0\t{node}\t0\t{task.unpinned}\n"
-    if (status := task.status) and not (task.stopped or task.order.get("has_more_to_do")):
-        report += f"command\t0\t{node}\t{128 - status if status < 0 else status}\t\n"
+    is_the_commands = detail is not None or not task.order.get("has_more_to_do")
+    if (status := task.status) and is_the_commands and not task.stopped:
+        report += f"command\t0\t{node}\t{128 - status if status < 0 else status}\t{detail or ''}\n"
     return report
 
 

@@ -214,8 +214,9 @@ class Processes:
                 self._log.add(task.stream(number), data)
             elif kind == progress.BEGAN:
                 (task.first,) = fields
+                self._close_offer(task)  # After so long a task, its helper leaves the next to the worker.
             elif kind == progress.REPORT:
-                (task.report,) = descriptors
+                task.reported += fields[0]
             else:
                 end, numbers = fields
                 task.end = process_tree.Exit(*end)
@@ -361,7 +362,7 @@ class Processes:
             except (OSError, ValueError) as error:
                 if _is_shortage(error) and not overdue:
                     return self._wait_for_room(now, error)
-                self._news.append(outcomes.refused(task.order, error))
+                self._news.append(outcomes.refused(task.order, error, self._node))
             self._waiting.popleft()
         if not self._waiting:
             self._crowded_since = None
@@ -443,7 +444,7 @@ class Processes:
                 self._waiting.appendleft(task)
                 self._wait_for_room(now, answer.error)
             else:
-                self._news.append(outcomes.refused(task.order, answer.error))
+                self._news.append(outcomes.refused(task.order, answer.error, self._node))
 
 
 def _is_shortage(error: Exception) -> bool:

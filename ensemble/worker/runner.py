@@ -13,7 +13,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from ensemble.worker import examination, files, process_tree, progress
+from ensemble.worker import examination, files, outcomes, process_tree, progress
 from ensemble.worker.protocol import MEMORY_FILES, Examine, Findings, PlaceMessage, RunCommand, Start
 from ensemble.worker.spawning import Refusal, Spawner
 
@@ -22,6 +22,7 @@ _UNANNOUNCED_SECONDS = 0.05
 _LONGEST_SERIES = 1000
 """Then the worker gets a chance to replace the helper."""
 _PIECE_BYTES = progress.MOST_BYTES // 2
+_PIECE_CHARACTERS = _PIECE_BYTES // 4
 _MOST_PIECES = 64
 
 
@@ -48,7 +49,7 @@ class Runner:
         self._writing_ends: dict[int, int] = {}
         """By that number."""
         self._report: int | None = None
-        """An empty file for the reports of scripts. It serves until one has something to report."""
+        """The file for the reports of scripts, which is emptied after each."""
         self._is_signaled = False
 
     def run(
@@ -61,11 +62,15 @@ class Runner:
         numbers: Sequence[int],
         *descriptors: int,
     ) -> tuple[Any, ...] | Refusal:
-        """Takes the arguments of `Spawner.spawn`. One more descriptor than `numbers` is that of an offer.
+        """Runs a task by `Spawner.spawn`, and then its successors.
+
+        Without a `new_place`, it has the place of the one before. A descriptor beyond `numbers` is an offer's.
 
         The result is about the last task that it has come to, and has the fields of an `Exit`: plain values take much
         less time to pickle than objects of a class.
         """
+        if new_place:  # First of all, since the worker will not send it again.
+            self._spawner.place = new_place
         descriptors, offers = descriptors[: len(numbers)], descriptors[len(numbers) :]
         cpus, count = os.sched_getaffinity(0), 0
         try:
@@ -78,14 +83,12 @@ class Runner:
                         _close(descriptors)
                         return Refusal(error, prepared)
                     numbers, descriptors = (*numbers, *own), (*descriptors, *own.values())
-                process = self._spawner.spawn(
-                    order, new_place, pinned, prepared, stays, numbers, *descriptors
-                )
+                process = self._spawner.spawn(order, pinned, prepared, stays, numbers, *descriptors)
                 if isinstance(process, Refusal):
                     return process
                 end = self._wait(process.pid, announce_at)
                 process.returncode = end.status
-                has_reported = self._pass_on_report()
+                has_reported = self._pass_on_report(end)
                 now, count = time.monotonic(), count + 1
                 # Once the worker knows the process it may stop it, and then 0 need not mean success.
                 is_plain = not (end.status or has_reported or self._is_signaled) and now < announce_at
@@ -101,7 +104,7 @@ class Runner:
                     return tuple(end)
                 # Before the start: a task that the worker has not heard of has not begun.
                 self._notes.post((progress.SUCCEEDED, self._pid, end.usage, now, successor["id"], findings))
-                order, new_place, prepared, numbers, descriptors = successor, None, False, (), ()
+                order, prepared, numbers, descriptors = successor, False, (), ()
         finally:
             self._is_signaled = False
             _close(offers)
@@ -138,13 +141,17 @@ class Runner:
             own[MEMORY_FILES[1]] = self._report = self._report or files.nameless("")
         return {number: os.dup(descriptor) for number, descriptor in own.items()}
 
-    def _pass_on_report(self) -> bool:
-        """Gives the report to the worker if there is something in it. Returns whether there is."""
-        if self._report is None or not os.lseek(self._report, 0, os.SEEK_END):
+    def _pass_on_report(self, end: process_tree.Exit) -> bool:
+        """Sends the task's report to the worker if that has to see it. Returns whether it has."""
+        if self._report is None or not (text := files.read_nameless(self._report)):
             return False
-        self._notes.post((progress.REPORT, self._pid), descriptors=[self._report])
-        os.close(self._report)
-        self._report = None
+        os.ftruncate(self._report, 0)
+        os.lseek(self._report, 0, os.SEEK_SET)
+        if not (end.status or outcomes.without_replacement(text)[0]):
+            return False
+        # As text, since a worker with many tasks may have no descriptor to spare.
+        for start in range(0, len(text), _PIECE_CHARACTERS):
+            self._notes.post((progress.REPORT, self._pid, text[start : start + _PIECE_CHARACTERS]))
         return True
 
     def _wait(self, first: int, announce_at: float) -> process_tree.Exit:
@@ -184,7 +191,7 @@ class Runner:
 
     def _hand_over(self, end: process_tree.Exit) -> NoReturn:
         """Leaves the rest of a task to the worker: its pipes, and by exiting, its orphans."""
-        self._pass_on_report()
+        self._pass_on_report(end)
         note = progress.LEFT_PROCESSES, self._pid, tuple(end), [*self._streams.values()]
         self._notes.post(note, descriptors=[*self._streams])
         os._exit(0)

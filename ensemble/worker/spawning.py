@@ -35,12 +35,12 @@ class Spawner:
         self._names: tuple[Sequence[str], list[str]] | None = None
         """Those that the last task's place has unset, and those of that task's own variables."""
         self._directory = ""
-        self._place: PlaceMessage | None = None
+        self.place: PlaceMessage | None = None
+        """Where a helper puts its tasks of one rank."""
 
     def spawn(
         self,
         order: Start | RunCommand,
-        new_place: PlaceMessage | None,
         pinned: bool,
         prepared: bool,
         stays: bool,
@@ -49,10 +49,8 @@ class Spawner:
     ) -> "subprocess.Popen[bytes] | Refusal":
         """Returns the task's first process if the helper `stays`. Otherwise it returns only if the task cannot start.
 
-        Without a `new_place`, the task has the place of the one before. It is `prepared` if an earlier try has made
-        its files, and it gets the `descriptors` under these `numbers`.
+        The task is `prepared` if an earlier try has made its files. It gets the `descriptors` under these `numbers`.
         """
-        self._place = new_place or self._place
         process_tags.tag_self(order["id"])
         try:
             for descriptor, number in zip(descriptors, numbers, strict=True):
@@ -74,7 +72,7 @@ class Spawner:
         return _execute(order["argv"][0], order["argv"], stays)
 
     def _run(self, order: RunCommand, pinned: bool, stays: bool) -> "subprocess.Popen[bytes]":
-        direct, place = self.direct, self._place
+        direct, place = self.direct, self.place
         assert direct is not None and place is not None, (
             "the pilot sends its setup first, and a place or a successor"
         )

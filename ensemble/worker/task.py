@@ -44,6 +44,8 @@ class WorkerTask:
     """What `Log.written` was when it began."""
     report: int | None = None
     """The report, where it is a file in memory."""
+    reported: str = ""
+    """Its text, where a helper that stays has that file."""
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from ensemble.worker.direct import Direct
+from ensemble.worker.outcomes import without_replacement
 from launch_methods import direct, environment, lone_rank, report
 from launch_methods.base import LaunchRequest, Settings, Site
 from launch_methods.launch import render_launch
@@ -128,7 +129,10 @@ def run_lone_rank(site, recipe, slot, **variables):
     with out.open("w") as stdout, err.open("w") as stderr:
         streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
         status = subprocess.call(["/bin/bash", file], cwd=sandbox, env=given, timeout=60, **streams)
-    return Outcome(status, out.read_text(), err.read_text(), report.parse(report_file.read_text()))
+    reported, detail = without_replacement(report_file.read_text())
+    if status and detail is not None:
+        reported += f"command\t0\t{HERE}\t{status}\t{detail}\n"
+    return Outcome(status, out.read_text(), err.read_text(), report.parse(reported))
 
 
 def run_here(script, **variables):

@@ -92,6 +92,23 @@ def test_commands_are_found_as_the_wrapper_finds_them(monkeypatch):
     assert {end[2] for end in ends[4:7]} == {"not_found"}
 
 
+def test_a_command_that_replaces_its_shell_fails_with_the_cause_that_the_shell_would_give():
+    for name, text in {"calls": "absent", "crashes": "kill -SEGV $$", "fails": "exit 3"}.items():
+        Path(product.write(f"#!/bin/sh\n{text}", name)).chmod(0o755)
+    cases = [
+        {"command": command, "pre_exec": entry}
+        for entry in (". /dev/null", "PATH=$PATH:/opt", ". /dev/null; PATH=$PATH:/opt")
+        for command in ("calls", "crashes", "fails", "uname")
+    ]
+    tasks = [case | more for more in ({}, {"post_exec": ":"}) for case in cases]
+    product.run({"tasks": tasks}, status=1)
+    ends = [
+        (task["exit_code"], task["cause"] and task["cause"]["message"]) for task in product.inspect()["tasks"]
+    ]
+    assert ends[: len(cases)] == ends[len(cases) :]
+    assert [code for code, _ in ends[:4]] == [127, 139, 3, 0] and "changed PATH" in ends[8][1]
+
+
 def test_a_final_redirection_needs_no_shell_and_does_what_it_does_in_one():
     for name, start in (("both", "#!/bin/sh\n"), ("no-bang", ""), ("odd > name", "#!/bin/sh\n")):
         Path(product.write(f'{start}echo out "$@"; echo err >&2', name)).chmod(0o755)

@@ -18,13 +18,21 @@ from tests.support.waiting import until
 
 # Here every task counts as short, however busy the computer is, and a prefetched one is never overdue.
 WORKER = """
-import sys
+import errno, os, sys
+os.environ["GPUS"] = "a,b"
 from ensemble.worker import protocol
 protocol.PREFETCH_SECONDS = 600
-from ensemble.worker import main, output_search, processes, runner
+from ensemble.worker import files, main, output_search, processes, runner
 runner._UNANNOUNCED_SECONDS = 600
 # A slow pattern soon ends its process.
 output_search.BLOCK_SECONDS, output_search._give_up = 0.05, lambda *_: None
+
+nameless = files.nameless
+def nameless_unless_full(text):
+    if os.path.exists("full"):
+        raise OSError(errno.ENOSPC, "full")
+    return nameless(text)
+files.nameless = nameless_unless_full
 
 spawn = processes.Processes._spawn
 def spawn_as_told(self, task, now):
@@ -62,7 +70,7 @@ class Pilot:
         self.send(
             protocol.Setup(
                 op="setup", variables=variables, names=NAMES, node="node", shared=os.getcwd(), origin=os.getcwd(),
-                local_scratch="", log=str(here("log")), notice_reach="",
+                local_scratch="", log=str(here("log")), notice_reach="", reset="",
             )
         )  # fmt: skip
 
@@ -221,3 +229,42 @@ def test_a_successor_gets_the_latest_setup(pilot):
     pilot.wait_for_a_whole_step(99)
     Path("go").touch()
     assert pilot.last_word_on(2)["status"] == 0 and logged() == ["t2 1 out| fewer"]
+
+
+def on_gpu(number, position, **more):
+    place = PLACE | {"variables": {"GPUS": str(position)}, "listed": "GPUS"}
+    return task(number, "echo $GPUS", place=position, new_place=place, **more)
+
+
+def test_a_refused_start_does_not_leave_its_helper_in_the_place_of_an_earlier_task(pilot):
+    pilot.send(on_gpu(1, 0))
+    assert pilot.last_word_on(1)["status"] == 0
+    Path("full").touch()
+    pilot.send(on_gpu(2, 1, command=":"))
+    assert pilot.last_word_on(2)["full"] == "full"
+    pilot.send(on_gpu(3, 1))
+    assert pilot.last_word_on(3)["status"] == 0 and logged() == ["t1 1 out| a", "t3 1 out| b"]
+
+
+@pytest.mark.parametrize("more", [{}, {"command": "echo $GPUS"}], ids=["no shell", "a shell"])
+def test_a_task_whose_gpu_is_not_in_the_workers_list_does_not_run(pilot, more):
+    pilot.send(on_gpu(1, 2, **more))
+    assert pilot.last_word_on(1)["report"] == "no_gpu\t0\tnode\t1\tthe launcher's list of its GPUs is 'a,b'\n"
+    assert not Path("log").exists()
+
+
+def test_reports_arrive_whole_and_a_replaced_shell_does_not_end_the_series(pilot):
+    replaced = r"printf 'replaced\t0\tnode\t0\tPATH=%s\n' $RP_TASK_ID >&201"
+    pilot.send(
+        task(2, "", command=replaced),
+        task(3, "", command="echo begun >third; printf %0100000d 0 >&201"),
+        task(4, "", command=f"{replaced}; exit 3"),
+        task(1, until("go"), placed=True),
+    )
+    pilot.wait_for_a_whole_step(99)
+    pilot.worker.send_signal(signal.SIGSTOP)
+    Path("go").touch()
+    product.wait_for_file("third")
+    pilot.worker.send_signal(signal.SIGCONT)
+    assert pilot.last_word_on(4)["report"] == "command\t0\tnode\t3\tPATH=t4\n"
+    assert [pilot.last_word_on(n)["report"] for n in (2, 3)] == ["", "0" * 100_000]

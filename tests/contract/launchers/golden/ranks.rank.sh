@@ -66,9 +66,11 @@ _ens_goes_on=''    # Whether the command has more to run after each file that it
 _ens_is_meant=''   # Whether that is an `exit` which an entry spells out.
 _ens_entries=''    # The text of the entries so far.
 _ens_actions=('')  # The user's EXIT traps.
+_ens_may_trap=''   # Whether a step may have set any trap, even unseen.
 _ens_has_trapped=0
 _ens_intercept() { # PARAMETER... LAST_ARGUMENT
     local _ens_whole=$BASH_COMMAND _ens_text="${BASH_COMMAND#\\} " _ens_word
+    case ${_ens_pending:+$_ens_whole} in *trap\ * | set\ *+*T* | *functrace*) _ens_may_trap=1 ;; esac
     # Find the command's name, behind any assignments.
     while _ens_word=${_ens_text%% *} _ens_text=${_ens_text#* }; do
         case $_ens_word in *[\"\'\`\\\(\{]*) return 0 ;; builtin | command | *=*) ;; *) break ;; esac
