@@ -8,7 +8,6 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import BinaryIO
 
 BLOCK_BYTES = 2**20
@@ -114,7 +113,9 @@ def _time_limit(seconds: float) -> Iterator[None]:
 
     `re` does not always look for signals, so a second timer has the kernel end the process a little later.
     """
-    _heed_timers()
+    if signal.getsignal(signal.SIGVTALRM) is not _give_up:
+        signal.signal(signal.SIGVTALRM, _give_up)
+        signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_PROF, 3 * seconds)
     try:
         signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
@@ -122,12 +123,6 @@ def _time_limit(seconds: float) -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-
-
-@cache
-def _heed_timers() -> None:
-    signal.signal(signal.SIGVTALRM, _give_up)
-    signal.signal(signal.SIGPROF, signal.SIG_DFL)
 
 
 def _give_up(*_: object) -> None:
