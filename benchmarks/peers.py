@@ -18,13 +18,14 @@ from comparison.options import add_peer_options, add_turn_options, common_parser
 from comparison.ours import Ensemble, Release
 from comparison.parsl import Parsl
 from comparison.results import Series
-from comparison.work import Work
+from comparison.work import SET_UP, Work
 from comparison.xargs import Xargs
 
 PEERS = {peer.name: peer for peer in (Xargs(), GnuParallel(), HyperQueue(), Parsl(), Dask(), EnTK())}
 SETUPS = ("parallel:plain", "parallel:nested", "dask:threads", "dask:processes")
 ROWS = {
     "pre_exec": "`export A=1`, then /bin/true, each with its own directory and output files",
+    "source": "`source env.sh && module load app`, then /bin/true, each with its own directory and output files",
     "redirection": "`/bin/true < /dev/null > result.txt`, each with its own directory and output files",
     "bare": "/bin/true tasks, no output files",
     "files": "/bin/true tasks, each with its own output files",
@@ -32,6 +33,7 @@ ROWS = {
     "single": "one task, from command to exit, with output files",
     "detach": "`run --detach` of a sweep",
 }
+PRE_EXEC = {"pre_exec": "export A=1", "source": f"source ~/{SET_UP} && module load app"}
 
 
 def parse_options() -> argparse.Namespace:
@@ -59,7 +61,7 @@ def work_of(row: str, contender: Contender, options: argparse.Namespace) -> Work
         options.slots,
         files=row != "bare",
         chain=row == "chain",
-        pre_exec="export A=1" if row == "pre_exec" else "",
+        pre_exec=PRE_EXEC.get(row, ""),
         redirected=row == "redirection",
         detached=row == "detach",
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from comparison.contender import Contender, Failure, expect, last_line
 from comparison.sealed import Timing, plain_environment, read_timing, seal
-from comparison.work import OUTPUT, Work
+from comparison.work import OUTPUT, SET_UP, SET_UP_TEXT, Work
 
 
 class TimedOut(Failure):
@@ -56,6 +56,7 @@ def timed(
 
 def _run(contender: Contender, setup: str, work: Work, directory: Path, timeout: float) -> float:
     (directory / OUTPUT).mkdir()
+    (directory / SET_UP).write_text(SET_UP_TEXT)
     timing = timed(contender.command(work, setup, directory), directory, contender.variables(), timeout)
     if timing.forks < work.tasks and not work.detached:
         raise Failure(f"only {timing.forks} processes were started for {work.tasks} tasks")

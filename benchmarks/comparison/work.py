@@ -11,6 +11,15 @@ OUTPUT = "output"
 """Where a peer puts its tasks' files: one flat directory, unless each task has to have its own."""
 RESULT = "result.txt"
 """The file in a task's directory to which a redirection writes."""
+SET_UP = "env.sh"
+"""A file in each run's home directory, which `pre_exec` may source."""
+SET_UP_TEXT = """\
+APPS=/opt/apps
+module() {
+    export A=1 PATH=$APPS/$2/bin:$PATH
+    export MANPATH=$APPS/$2/man${MANPATH:+:$MANPATH}
+}
+"""
 
 
 class Work(NamedTuple):
