@@ -6,27 +6,18 @@ from pathlib import Path
 from ensemble import paths
 from ensemble.client.inputs import recording
 from ensemble.client.job.request import RunRequest, Source
-from ensemble.collector import collector_paused
 from ensemble.exceptions import Refused
 from ensemble.model.task import PipelineSpec, StageSpec
 from ensemble.workflow import commands, identity
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.overrides import Overrides
 from ensemble.workflow.resource import THIS_COMPUTER, ResourceDescription
-from ensemble.workflow.sweeps.folding import fold, stage_tasks
 
 
 def request_from_lines(file: Path, fields: Mapping[str, str], overrides: Overrides) -> RunRequest:
     """Returns the run with a task for each line of the file. `fields` has the tasks' options."""
     listed = commands.of_lines(file, fields)
-    number = len(listed.tasks)
-    with collector_paused():
-        tasks = (
-            stage_tasks(fold([{}], [number], [0], lambda run: list(listed.tasks)))
-            if number > 1
-            else listed.tasks
-        )
-    stage = StageSpec(identity.uid("stage", 0), tasks, "lines", by_line=True)
+    stage = StageSpec(identity.uid("stage", 0), listed.tasks, "lines", by_line=True)
     workflow = Workflow([PipelineSpec(identity.uid("pipeline", 0), (stage,), "commands")], listed.place)
     recording.record(workflow, paths.current_directory())
     name = fields.get("name") or (listed.file.stem if listed.file else "commands")

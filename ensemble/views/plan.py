@@ -26,8 +26,8 @@ _TASKS_LISTED = 20
 def select(plan: Plan, name: str | None) -> list[Placed]:
     if name is None:
         return plan.placed()
-    chosen = set(selection.select(plan.state, name, "plan"))
-    return [placed for placed in plan.placed() if placed.task in chosen]
+    chosen = {task.spec.uid for task in selection.select(plan.state, name, "plan")}
+    return [placed for placed in plan.placed() if placed.uid in chosen]
 
 
 def as_json(plan: Plan, chosen: Sequence[Placed]) -> Iterator[bytes]:
@@ -58,7 +58,7 @@ def as_json(plan: Plan, chosen: Sequence[Placed]) -> Iterator[bytes]:
         launch = job.launch(placed)
         task = {
             "path": placed.task.path,
-            "uid": placed.task.spec.uid,
+            "uid": placed.uid,
             "wave": placed.wave,
             "after": [dependency.written for dependency in placed.task.spec.after],
             "after_at_least": placed.task.spec.at_least,
@@ -69,11 +69,9 @@ def as_json(plan: Plan, chosen: Sequence[Placed]) -> Iterator[bytes]:
             "ranks": export.ranks_as_json(placed.layout),
         }
         if plan.pools:
-            task |= {"pool": placed.pool, "pools": [each.pool for each in plan.places[placed.task.spec.uid]]}
+            task |= {"pool": placed.pool, "pools": [each.pool for each in plan.places[placed.uid]]}
         if plan.edit:
-            kind, message = plan.edit.reasons.get(
-                placed.task.spec.uid, ("new", "a service starts with each job")
-            )
+            kind, message = plan.edit.reasons.get(placed.uid, ("new", "a service starts with each job"))
             task["reason"] = {"kind": kind, "message": message}
         separator = b"," if number else b""
         yield separator + msgspec.json.encode(task)
@@ -127,7 +125,7 @@ def _pools(plan: Plan, everything: bool, colour: bool) -> Iterator[list[str]]:
 def _by_kind(plan: Plan) -> list[list[Placed]]:
     kinds: dict[object, list[Placed]] = {}
     for placed in plan.placed():
-        kinds.setdefault(placed.task.spec.shape, []).append(placed)
+        kinds.setdefault(placed.shape, []).append(placed)
     return list(kinds.values())
 
 
@@ -203,7 +201,7 @@ def _percent(part: int, whole: int) -> str:
 def _kinds(groups: Sequence[Sequence[Placed]], everything: bool) -> list[str]:
     rows = [("TASKS", "RANKS", "NODES", "EACH RANK", "WAVES", "FIRST OF THEM")]
     for group in groups if everything else groups[:_KINDS_LISTED]:
-        shape = group[0].task.spec.shape
+        shape = group[0].shape
         nodes = _span([sum(len(run.nodes) for run in placed.layout.runs) for placed in group])
         each = _needs(shape.groups[0]) if len(shape.groups) == 1 else count(len(shape.groups), "group")
         waves = _span([placed.wave for placed in group])
@@ -242,7 +240,7 @@ def _needs(rank: RankShape) -> str:
 
 
 def _commands(plan: Plan, groups: Sequence[Sequence[Placed]], everything: bool) -> list[str]:
-    firsts = sorted((group[0] for group in groups), key=lambda placed: not placed.task.spec.shape.launched)
+    firsts = sorted((group[0] for group in groups), key=lambda placed: not placed.shape.launched)
     return [
         line
         for placed in (firsts if everything else firsts[:_COMMANDS_SHOWN])
@@ -288,7 +286,7 @@ def _patterns_to_draw(patterns: Sequence[Pattern]) -> list[Pattern]:
 
 
 def _task(plan: Plan, placed: Placed, colour: bool) -> Iterator[list[str]]:
-    task, layout, wave, pool = placed
+    task, layout, wave, pool = placed.task, placed.layout, placed.wave, placed.pool
     yield labelled(
         [
             ("Task", f"{task.path} ({task.spec.uid})"),

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec import Struct, structs
+
 from ensemble.journal.node_hours import greatest_cost
 from ensemble.journal.pools import JobSize
 from ensemble.journal.state import SessionState
@@ -12,6 +14,7 @@ from ensemble.journal.task_state import TaskState
 from ensemble.launching import task_launch
 from ensemble.launching.launchers import Launcher
 from ensemble.model.graph import EntryOrder
+from ensemble.model.shape import Shape
 from ensemble.session.config import Config
 from launch_methods.base import LaunchMethod, Site
 from launch_methods.launch import Launch, render_launch
@@ -19,12 +22,21 @@ from launch_methods.layout import Layout, Slot
 from resource_configs.topology import Topology
 
 
-class Placed(NamedTuple):
-    task: TaskState
+class Placed(Struct, frozen=True, gc=False):
+    """Says where a task starts. A plan has one for each copy of a sweep, and asks few of them for their `task`."""
+
+    state: SessionState
+    uid: str
+    index: int
+    shape: Shape
     layout: Layout
     wave: int
     """Counted from 1. The tasks of a wave run at the same time."""
     pool: str = ""
+
+    @property
+    def task(self) -> TaskState:
+        return self.state.tasks[self.uid]
 
 
 class TaskOnNode(NamedTuple):
@@ -116,7 +128,7 @@ class Plan:
     def placed(self) -> list[Placed]:
         """Returns all the placed tasks, in the workflow's order."""
         if not self.pools:
-            return sorted((each for wave in self.waves for each in wave), key=lambda each: each.task.index)
+            return sorted((each for wave in self.waves for each in wave), key=lambda each: each.index)
         return [places[0] for places in self.places.values()]
 
     @cached_property
@@ -126,8 +138,7 @@ class Plan:
         busy = {job.pool for job in self.jobs}
         for name in sorted(self.pools, key=lambda name: name not in busy):
             for each in self.pools[name].placed():
-                uid = each.task.spec.uid
-                places[uid].append(each._replace(task=self.state.tasks[uid], pool=name))
+                places[each.uid].append(structs.replace(each, state=self.state, pool=name))
         return {uid: each for uid, each in places.items() if each}
 
     def job_of(self, placed: Placed) -> "Plan":
@@ -151,18 +162,18 @@ def survey(waves: Sequence[Sequence[Placed]], node: Topology) -> tuple[list[Patt
     known: dict[frozenset[tuple[tuple[Slot, ...], int]], tuple[Pattern, int, int]] = {}
     uses = []
     for number, wave in enumerate(waves, 1):
-        nodes: dict[str, list[TaskOnNode]] = {}
+        nodes: dict[str, list[tuple[Placed, int, tuple[Slot, ...]]]] = {}
         for placed in wave:
-            for name, on_node in by_node(placed):
-                nodes.setdefault(name, []).append(on_node)
+            for name, rank, own in _first_ranks(placed.layout):
+                nodes.setdefault(name, []).append((placed, rank, own))
         cores = gpus = 0
         for name, here in nodes.items():
             # No two tasks have the same CPU, so a set loses none of them.
-            key = frozenset((on_node.slots, on_node.task.spec.shape.launched) for on_node in here)
+            key = frozenset((own, placed.shape.launched) for placed, _, own in here)
             if key not in known:
-                slots = [slot for on_node in here for slot in on_node.slots]
+                slots = [slot for *_, own in here for slot in own]
                 known[key] = (
-                    Pattern(name, number, here),
+                    Pattern(name, number, [TaskOnNode(placed.task, rank, own) for placed, rank, own in here]),
                     len({core_of[cpu] for slot in slots for cpu in slot.cpus}),
                     len({gpu for slot in slots for gpu in slot.gpus}),
                 )
@@ -177,9 +188,13 @@ def survey(waves: Sequence[Sequence[Placed]], node: Topology) -> tuple[list[Patt
 
 def by_node(placed: Placed) -> Iterator[tuple[str, TaskOnNode]]:
     """Yields each node of a placed task, with the ranks that it has there."""
+    return ((name, TaskOnNode(placed.task, rank, slots)) for name, rank, slots in _first_ranks(placed.layout))
+
+
+def _first_ranks(layout: Layout) -> Iterator[tuple[str, int, tuple[Slot, ...]]]:
     rank = 0
-    for name, slots in placed.layout.nodes():
-        yield name, TaskOnNode(placed.task, rank, slots)
+    for name, slots in layout.nodes():
+        yield name, rank, slots
         rank += len(slots)
 
 

@@ -4,19 +4,19 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from ensemble import paths
-from ensemble.collector import collector_paused
 from ensemble.exceptions import Refused
-from ensemble.model.task import TaskSpec
+from ensemble.model.task import SweptTasks, TaskSpec
 from ensemble.workflow import identity
 from ensemble.workflow.compile import TaskProblem, compile_task
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Verbatim
+from ensemble.workflow.sweeps.folding import of_texts, stage_tasks
 from ensemble.workflow.yaml.shellscan import ends_in_prose
 from ensemble.workflow.yaml.sweep import MAX_TASKS
 from resource_configs import textfile
@@ -32,16 +32,19 @@ _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*DISBATCH\b", re.MULTILINE)
 class Commands:
     """Holds tasks that run in the current directory, and the list that they are from, if there is one."""
 
-    tasks: tuple[TaskSpec, ...]
+    tasks: tuple[TaskSpec, ...] | SweptTasks
     file: Path | None = None
     text: str | None = None
-    line_numbers: Mapping[str, int] = field(default_factory=dict)
-    """By uid."""
+    line_numbers: Sequence[int] = ()
+    """One for each task."""
     warnings: Sequence[str] = ()
 
     def place(self, uid: str) -> str:
         """Returns where a task is written, as the start of a message."""
-        return f"{self.file or 'stdin'}:{self.line_numbers[uid]}: " if uid in self.line_numbers else ""
+        position = identity.number_of(uid)
+        if position is None or position >= len(self.line_numbers):
+            return ""
+        return f"{self.file or 'stdin'}:{self.line_numbers[position]}: "
 
 
 def of_words(words: Sequence[str], fields: Mapping[str, str]) -> Commands:
@@ -69,25 +72,27 @@ def of_lines(file: Path, fields: Mapping[str, str]) -> Commands:
     except ConfigError as error:
         raise Refused(str(error)) from None
     recipe, program = model.recipe, model.recipe.programs[0]
-    tasks, numbers = [], {}
-    with collector_paused():
-        for position, (number, line) in enumerate(_command_lines(text, place)):
-            uid = identity.uid("task", position)
-            own = replace(recipe, programs=(replace(program, executable=line),))
-            tasks.append(replace(model, uid=uid, name=f"{prefix}-{number}", recipe=own))
-            numbers[uid] = number
+    numbers, lines = _command_lines(text, place)
+
+    def task(number: str, line: str) -> TaskSpec:
+        own = replace(recipe, programs=(replace(program, executable=line),))
+        return replace(model, name=f"{prefix}-{number}", recipe=own)
+
+    labels = list(map(str, numbers))
+    tasks = stage_tasks([of_texts(task, labels, lines) if len(lines) > 1 else task(labels[0], lines[0])])
     warnings = []
     if found := _DIRECTIVE.search(text):
         number = text.count("\n", 0, found.start()) + 1
         warnings.append(f"{place}:{number}: disBatch's directives are comments here, and have no effect.")
-    return Commands(tuple(tasks), None if file == STDIN else file, text, numbers, warnings)
+    return Commands(tasks, None if file == STDIN else file, text, numbers, warnings)
 
 
-def _command_lines(text: str, place: str) -> list[tuple[int, str]]:
-    """Returns the lines that are commands, with their numbers."""
+def _command_lines(text: str, place: str) -> tuple[list[int], list[str]]:
+    """Returns the numbers of the lines that are commands, and those lines."""
     if text.startswith("{\\rtf"):
         raise Refused(f"{place}: it is rich text. Save it as plain text.")
-    lines: list[tuple[int, str]] = []
+    numbers: list[int] = []
+    lines: list[str] = []
     for number, line in _stripped_lines(text):
         if line.endswith("\\") and _continues(line):
             raise Refused(
@@ -95,10 +100,11 @@ def _command_lines(text: str, place: str) -> list[tuple[int, str]]:
             )
         if len(lines) == MAX_TASKS:
             raise Refused(f"{place}:{number}: the limit is {MAX_TASKS:,} commands. Split the list.")
-        lines.append((number, line))
+        numbers.append(number)
+        lines.append(line)
     if not lines:
         raise Refused(f"{place}: there is no command in it. Write one on each line.")
-    return lines
+    return numbers, lines
 
 
 def _stripped_lines(text: str) -> Iterator[tuple[int, str]]:

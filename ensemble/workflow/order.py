@@ -30,7 +30,8 @@ class Order:
             return [*named, earlier] if (earlier := index.stages[stage].earlier) else named
         if node in index.stages:
             return [task.uid for task in index.stages[node].stage.tasks]
-        return self._groups.members.get(node, ())
+        # A copy that another stands for is in no index, and leads nowhere.
+        return list(filter(index.tasks.__contains__, self._groups.members.get(node, ())))
 
     def cycles(self, roots: Iterable[str]) -> Iterator[list[str]]:
         """Yields each set of nodes that wait for each other, among those that the roots wait for."""

@@ -58,7 +58,7 @@ class Waste:
     def _caps(self) -> Iterator[str]:
         """Warns if a site's cap on launches leaves the job idle while tasks wait."""
         plan, rules = self._plan, self._rules
-        launches = [sum(rules.launches(each.task.spec.shape) for each in wave) for wave in plan.waves]
+        launches = [sum(rules.launches(each.shape) for each in wave) for wave in plan.waves]
         if len(plan.waves) == 1 or not (reached := self._cap_reached(max(launches))):
             return
         cap, key = reached
@@ -127,8 +127,8 @@ class Waste:
     def _node_local_helps(self) -> bool:
         rules = self._rules
         return not (rules.launch_all or rules.node_local_mpi) and any(
-            rules.launches(task.spec.shape) and sum(len(run.nodes) for run in layout.runs) == 1
-            for task, layout, *_ in self._placed
+            rules.launches(each.shape) and sum(len(run.nodes) for run in each.layout.runs) == 1
+            for each in self._placed
         )
 
     def _gpus_in_turn(self) -> Iterator[str]:
@@ -168,7 +168,7 @@ class Waste:
                 "Set gpus_per_rank, or choose nodes without GPUs."
             )
             return
-        shapes = {placed.task.spec.shape for placed in self._placed}
+        shapes = {placed.shape for placed in self._placed}
         remedy = "Put more tasks or ranks side by side, or raise gpus_per_rank."
         for pattern in self._plan.patterns:
             slots = [slot for on_node in pattern.tasks for slot in on_node.slots]
@@ -277,15 +277,15 @@ class Waste:
         """
         verdicts: dict[tuple[Slot, ...], int | None] = {}
         first, tasks = None, 0
-        for task, layout, *_ in self._placed:
+        for placed in self._placed:
             rank = 0
-            for run in layout.runs:
+            for run in placed.layout.runs:
                 if (slots := run.slots) not in verdicts:
                     verdicts[slots] = next(
                         (i for i, slot in enumerate(slots) if is_flawed(slot, slots)), None
                     )
                 if (local := verdicts[slots]) is not None:
-                    first = first or (task, rank + local, slots[local], len(slots))
+                    first = first or (placed.task, rank + local, slots[local], len(slots))
                     tasks += 1
                     break
                 rank += run.size

@@ -20,6 +20,8 @@ from ensemble.session.messages import Request, Update
 from ensemble.views.planned import Placed
 from resource_configs.topology import Topology
 
+_SUCCESS = AttemptEnd(exit_code=0)
+
 
 def simulate(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -> list[list[Placed]]:
     """Runs the workflow through the pilot's own core, and returns the tasks that start in each wave.
@@ -35,13 +37,17 @@ def simulate(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -
     pending_events: list[events.Event] = [events.NodesJoined(nodes, rules)]
     updates = 0
     while pending_events:
-        wave = []
+        wave, ends = [], list[events.Event]()
+        number = len(waves) + 1
         while pending_events:
             # A wave takes a second: tasks that end at once would be prefetched by workers, and not be placed.
             actions, pending_events = core.step(len(waves), pending_events), []
             for action in actions:
                 if isinstance(action, events.StartTask):
-                    wave.append(Placed(state.tasks[action.task.spec.uid], action.layout, len(waves) + 1))
+                    task, spec = action.task, action.task.spec
+                    wave.append(Placed(state, spec.uid, task.index, spec.shape, action.layout, number))
+                    if not task.stage.pipeline.spec.services:
+                        ends.append(events.TaskExited(spec.uid, _SUCCESS))
                 elif isinstance(action, events.StageFiles):
                     pending_events.append(events.Staged(action.task.spec.uid, None))
                 elif isinstance(action, CallbackDue):
@@ -49,9 +55,5 @@ def simulate(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -
                     pending_events.append(Request("plan", updates, Update(answered=action.pipeline)))
         if wave:
             waves.append(wave)
-        pending_events = [
-            events.TaskExited(task.spec.uid, AttemptEnd(exit_code=0))
-            for task, *_ in wave
-            if not task.stage.pipeline.spec.services
-        ]
+        pending_events = ends
     return waves

@@ -52,6 +52,13 @@ def fold(
             return [_sweep([task], axes, sizes, run) for task in tasks]
 
 
+def of_texts(make: Callable[..., TaskSpec], *columns: Sequence[str]) -> Sweep:
+    """Returns the sweep with a copy for each row of some columns. `make` puts a row's texts into a task as they are."""
+    own = _Columns()
+    model = make(*map(own.common, columns))
+    return _sweep([model], [own.axis], [len(columns[0])], range(0))
+
+
 def stage_tasks(parts: Iterable[Sweep | TaskSpec]) -> tuple[TaskSpec, ...] | SweptTasks:
     """Returns what a stage with these sweeps and tasks holds."""
     kept: tuple[Any, ...] = tuple(parts)
@@ -101,15 +108,15 @@ class _Columns:
         return {each: column for column, each in self._marks.items()}
 
     def model(self, tasks: Sequence[TaskSpec]) -> TaskSpec:
-        model: TaskSpec = self._common(tasks, same=("uid", "after", "files"))
+        model: TaskSpec = self.common(tasks, same=("uid", "after", "files"))
         files = []
         for index, versions in enumerate(zip(*(task.files for task in tasks), strict=True)):
-            files.append(self._common(versions, same=("modified_ns",)))
+            files.append(self.common(versions, same=("modified_ns",)))
             if len(set(times := tuple([str(file.modified_ns) for file in versions]))) > 1:
                 self.file_times[index] = self._mark(times)
         return replace(model, files=tuple(files))
 
-    def _common(self, parts: Sequence[Any], same: Collection[str] = ()) -> Any:
+    def common(self, parts: Sequence[Any], same: Collection[str] = ()) -> Any:
         """Returns the model of the same part of each task. For the fields `same` it takes the first one's."""
         first = parts[0]
         if first == parts[-1] and parts.count(first) == len(parts):
@@ -119,14 +126,14 @@ class _Columns:
         if len(set(map(type, parts))) > 1:
             raise _Unlike
         if isinstance(first, tuple):
-            return tuple(map(self._common, _across(parts)))
+            return tuple(map(self.common, _across(parts)))
         if not isinstance(first, Struct):
             raise _Unlike
         fields = []
         for name, own in zip(first.__struct_fields__, _across(list(map(astuple, parts))), strict=True):
             if name in _NO_TEXTS and len(set(own)) > 1:
                 raise _Unlike
-            fields.append(own[0] if name in same else self._common(own))
+            fields.append(own[0] if name in same else self.common(own))
         return type(first)(*fields)
 
     def _text(self, texts: Sequence[str]) -> str:
@@ -134,7 +141,7 @@ class _Columns:
             pieces = _across(list(map(MARK.split, texts)))
             if any(len(set(marks)) > 1 for marks in pieces[1::2]):
                 raise _Unlike
-            return "".join(map(self._common, pieces))
+            return "".join(map(self.common, pieces))
         if tuple(texts) in self._marks:
             return self._marks[tuple(texts)]
         start = _common_start(texts)

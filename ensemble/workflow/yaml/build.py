@@ -15,11 +15,11 @@ from ensemble.workflow.session_uids import SessionUids
 from ensemble.workflow.sweeps.folding import FEWEST_OF_MANY, stage_tasks
 from ensemble.workflow.yaml.compact import CompactEntry
 from ensemble.workflow.yaml.outline import PipelineCopy, StageCopy
-from ensemble.workflow.yaml.placeholders import Problem
+from ensemble.workflow.yaml.placeholders import Problem, Sandbox
 from ensemble.workflow.yaml.sandboxes import Referrer, Sandboxes
 from ensemble.workflow.yaml.sweep import Sweep, describe
 from ensemble.workflow.yaml.tasks import TaskTemplate
-from ensemble.workflow.yaml.template import Copy
+from ensemble.workflow.yaml.template import Copy, Find, NamedTask
 from resource_configs.mistakes import Location
 
 MAX_GATHERED = 20_000_000
@@ -68,8 +68,11 @@ class Builder:
             return  # A long list of plain tasks would only be compiled twice.
         for referrer, stage, task, sweep, number in trials:
             copy = sweep.first(stage.outer)
-            copy.find = partial(self._sandboxes.find, referrer)
+            find = partial(self._sandboxes.find, referrer)
+            # Only the size of many copies has to be known before they are built.
+            copy.find = find if number > 1 else partial(_first_two, find)
             self._bytes_of[task] = text_size.of(self._compile("task", task, copy))
+            copy.find = find
             self._count_gathered(task, copy, number)
             is_compact = self._is_compact(referrer.pipeline, sweep)
             self._count_text(task, number // sweep.size if is_compact else number)
@@ -174,3 +177,7 @@ class Builder:
                         f"the limit is {MAX_GATHERED:,}. Gather once, into $SHARED, in a stage of its own."
                     )
                     raise task.locate(Problem(at, message, piece.written))
+
+
+def _first_two(find: Find, piece: Sandbox, values: Mapping[str, str], at: Location) -> Sequence[NamedTask]:
+    return find(piece, values, at)[:2]

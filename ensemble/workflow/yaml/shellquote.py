@@ -10,7 +10,7 @@ from ensemble.workflow.yaml.shellscan import Spot, scan
 from ensemble.workflow.yaml.stand_ins import StandIn
 
 _PLAIN = re.compile(r"[\w./+:,-]+").fullmatch
-_INERT = re.compile(r"[1-9][\w.]*").fullmatch
+_INERT = re.compile(r"(?:[1-9A-Z]|[a-z]+[0-9A-Z_.])[\w.]*").fullmatch
 """Most values of a sweep: such a one is neither syntax, nor a keyword, nor padded with zeros."""
 _SEQUENCE_BOUND = re.compile(r"-?[0-9]+|[A-Za-z]").fullmatch
 _SYNTAX = re.compile(r"""[\x00-\x1f\x7f'"`$\\;&|<>(){}#]""")
@@ -41,13 +41,13 @@ class ShellText:
 
     def value(self, gap: int, value: str) -> str:
         """Returns a value quoted for its gap. Raises `Unsafe` if no quoting would protect it there."""
-        if gap in self._free_gaps and _INERT(value):
-            return value
         if isinstance(value, StandIn):
             quoted = value.mapped(partial(self.value, gap), key=(self, gap))
             if self._documents:
                 quoted.require(partial(self._ends_no_document, gap), key=(self, gap, "documents"))
             return quoted
+        if gap in self._free_gaps and _INERT(value):
+            return value
         if (number := shellnumbers.unpadded(value)) != value and gap in self._numeric_gaps:
             value = number
         spot = self._spots[gap]

@@ -37,7 +37,7 @@ class StandIn(str):
     def require(self, holds: Callable[[str], object], key: Hashable = None) -> None:
         """Raises `ValuesNeeded` unless something holds for all its values. `key` says what, if not the function."""
         if (key := key or holds) not in self._derived:
-            if not all(map(holds, samples(self.column))):
+            if not all(map(holds, dict.fromkeys(samples(self.column)))):
                 raise ValuesNeeded(self.axis)
             self._derived[key] = self
 
@@ -57,4 +57,6 @@ def _changed(column: Column, change: Callable[[str], str]) -> Column:
         for candidate in (column, replace(column, width=1)):
             if changed == samples(candidate):
                 return candidate
-    return tuple(map(change, column))
+        return tuple(map(change, column))
+    new = {value: change(value) for value in dict.fromkeys(column)}  # A table repeats many of its values.
+    return tuple(map(new.__getitem__, column))

@@ -9,9 +9,11 @@ import msgspec
 import pytest
 
 from ensemble.client.job import target
+from ensemble.client.plan import planner
 from ensemble.client.yaml_request import request_from_yaml
 from ensemble.exceptions import Refused
 from ensemble.model.task import PipelineSpec, Sweep, SweptTasks
+from ensemble.views import plan as plan_view
 from ensemble.workflow.sweeps import folding
 from ensemble.workflow.yaml import build
 from ensemble.workflow.yaml.build import Builder
@@ -246,3 +248,19 @@ def test_the_files_of_a_glob_are_columns_of_a_sweep_that_a_later_task_gathers():
         ("in/x", 2),
     ]
     assert list(groups.values()) == [tuple(task.uid for task in stage.tasks)]
+
+
+def test_a_plan_keeps_only_the_copies_that_it_shows():
+    entry = {"name": "t{{n}}", "sweep": {"n": {"from": "1", "to": "501"}}, "command": "go {{n}}"}
+    file = product.write({"resource": {"resource": "local.localhost", "cpus": "1"}, "tasks": [entry]})
+    plan = planner.make(request_from_yaml(Path(file)))
+    assert "501, in 501 waves" in plan_view.overview(plan, everything=False, colour=False)
+    assert [task.spec.name for task in plan.state.tasks.loaded()] == ["t1"]
+    assert [(each.task.spec.name, each.wave) for each in plan_view.select(plan, "t500")] == [("t500", 500)]
+
+
+def test_a_gather_is_refused_for_a_clash_among_its_last_files():
+    entry = {"name": "t{{n}}", "sweep": {"zip": {"n": list("123"), "m": list("abb")}}, "command": "go"}
+    gather = {"command": "go", "link_input_data": "{{sandbox:main/*}}/out > {{m}}"}
+    file = product.write({"stages": [{"name": "main", "tasks": [entry]}, {"tasks": [gather]}]})
+    assert "the files of several tasks would all be called 'b'" in outcome(Path(file))
