@@ -53,6 +53,9 @@ class PooledJobs:
             assert refused.cause is not None, "a refusal has one"
             error = Refused(f"pools.{refused.pool}: " * bool(refused.pool) + refused.cause.message)
             self.give_up(error)
+            # A new session is removed next, and a pilot that is still clearing up would write into it again.
+            with contextlib.suppress(Refused, OSError):
+                self.await_the_end(threading.Event(), _PATIENCE_SECONDS)
             raise error
 
     def settle(self) -> None:

@@ -101,6 +101,10 @@ def test_the_first_wave_is_what_the_pilot_does(where, request):
     assert as_run(found["batch_script"]) == Path(session, "job.sh").read_text()
     for task in first:
         assert task["ranks"] == ran[task["path"]]["ranks"]
+    # The worker does for a lone rank what its wrapper says. test_short_tasks.py compares the two.
+    wrapped = [task for task in first if len(task["ranks"]) > 1]
+    assert len(wrapped) == 2
+    for task in wrapped:
         for name, text in task["files"].items():
             assert as_run(text) == as_run(Path(ran[task["path"]]["sandbox"], name).read_text())
 

@@ -24,9 +24,11 @@ def test_ctrl_c_ends_a_running_and_a_queued_job(slurm):
     assert len(slurm.jobs("PENDING")) == 1
     os.killpg(client.pid, signal.SIGINT)
     product.finish(client, 130)
-    assert slurm.jobs("PENDING,RUNNING") == []
+    assert slurm.jobs("PENDING") == []
     found = product.inspect()
     assert [each["state"] for each in (found, *found["jobs"], *found["tasks"])] == ["CANCELED"] * 5
+    # The client waits for the pilot, and not until Slurm has noticed that the batch script is over.
+    wait_for(lambda: not slurm.jobs("RUNNING"), "the end of the job")
 
 
 def test_a_job_whose_submitter_has_died_is_found_by_its_mark_and_canceled(slurm, monkeypatch):
@@ -59,5 +61,5 @@ def test_a_pool_that_the_site_refuses_leaves_neither_a_job_nor_a_session(slurm):
     said = product.run(document(good={}, bad={"batch_options": ["--licenses=none"]}), status=2).stderr
     assert "pools.bad" in said
     assert "license" in said
-    assert slurm.jobs("PENDING") == []
+    assert slurm.jobs("PENDING,RUNNING") == []
     assert not list(Path().glob("sessions/*"))

@@ -124,5 +124,6 @@ def test_no_launch_is_started_once_the_wait_for_the_workers_is_over(job):
         return answer
 
     job.join(NODES)
-    assert asyncio.run(Startup._until(None, are_settled_just_before_the_end))
+    startup = SimpleNamespace(_connections=SimpleNamespace(size=len(NODES), nodes=NODES))
+    assert asyncio.run(Startup._until(startup, are_settled_just_before_the_end))
     assert list(job.calls.values()) == [NODES]
