@@ -96,10 +96,11 @@ def _work(task: TaskSpec) -> object:
 
 def outdated(before: SessionState, state: SessionState, now: float) -> list[Record]:
     """Returns the records for the tasks that stay done in `state`, although one that they come after is tried again."""
-    had_failed = {uid for uid, task in before.tasks.items() if task.state != DONE and not task.cut_off}
-    again = [uid for uid, task in state.tasks.items() if task.state == PENDING and uid in had_failed]
+    had_failed = (task.spec.uid for task in before.undone_where(lambda task: not task.cut_off))
+    again = [uid for uid in had_failed if (task := state.tasks.get(uid)) and task.state == PENDING]
     later = Graph(state.pipeline_specs(), state.groups).downstream(again) if again else {}
-    done = [task for uid, task in state.tasks.items() if uid in later and task.state == DONE]
+    uids = filter(later.__contains__, state.uids()) if later else ()
+    done = [state.tasks[uid] for uid in uids if (state.state_of_copy(uid) or state.tasks[uid].state) == DONE]
     if not done:
         return []
     message = (

@@ -34,11 +34,12 @@ from ensemble.journal.records import (
     WorkflowRevised,
 )
 from ensemble.journal.state import SessionState
-from ensemble.journal.task_state import TaskState
+from ensemble.journal.task_state import StageState
+from ensemble.model import copies
 from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, DONE, FAILED
-from ensemble.model.task import PipelineSpec, TaskSpec
+from ensemble.model.task import PipelineSpec, Sweep, SweptTasks, TaskSpec
 from ensemble.session import relocation, replaced, snapshot, stored_templates
 from ensemble.session.config import IDLE_TIMEOUT, Config
 from ensemble.session.directory import Session
@@ -114,20 +115,29 @@ def go_on(
 
 def work_left(state: SessionState, on_failure: str) -> list[PipelineSpec]:
     """Returns the pipelines with only the tasks that can still run. They serve only to size and check the job."""
-
-    def left(task: TaskState) -> TaskSpec:
-        return msgspec.structs.replace(task.spec, inputs=()) if task.staged else task.spec
-
     pipelines, outlook = [], Outlook(state, on_failure)
     for pipeline in state.pipelines.values():
         ahead = pipeline.stages if pipeline.spec.services else outlook.stages(pipeline)
-        stages = tuple(
-            msgspec.structs.replace(stage.spec, tasks=tuple(map(left, outlook.tasks(stage))))
-            for stage in ahead
-        )
+        stages = tuple(msgspec.structs.replace(stage.spec, tasks=_left_in(stage, outlook)) for stage in ahead)
         if stages:
             pipelines.append(msgspec.structs.replace(pipeline.spec, stages=stages))
     return pipelines
+
+
+def _left_in(stage: StageState, outlook: Outlook) -> tuple[TaskSpec, ...] | SweptTasks:
+    found = {
+        task.index: Sweep(msgspec.structs.replace(task.spec, inputs=()) if task.staged else task.spec)
+        for task in outlook.objects(stage)
+    }
+    if isinstance(tasks := stage.tasks, list):
+        return tuple(each.model for each in found.values())
+    for each in (each for each in tasks.sweeps if each.rest.ended is None):
+        for run in tasks.rest_of(each):
+            index = tasks.first + run.start
+            for part in copies.cut(each.sweep, run.start - each.start, run.stop - each.start):
+                found[index] = part
+                index += part.size
+    return SweptTasks(tuple(found[index] for index in sorted(found)))
 
 
 def check_needs_no_script(session: Session, state: SessionState, on_failure: str) -> None:

@@ -1,15 +1,15 @@
 """Finds the work of a session that can still run, if nothing more fails."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 
 from ensemble.journal import skipping
+from ensemble.journal.members import parts_of
+from ensemble.journal.order import graph_with_rests
 from ensemble.journal.skipping import GroupOutcome
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import PipelineState, StageState, TaskState
-from ensemble.model.graph import Graph, Groups
 from ensemble.model.states import CANCELED, DONE, FAILED
-from ensemble.model.task import PipelineSpec, StageSpec, TaskSpec
 
 
 class Outlook:
@@ -26,7 +26,7 @@ class Outlook:
         for stage in pipeline.stages:
             failures = _failures_in(stage, doomed, self._on_failure)
             stops = skipping.stops_pipeline(stage, failures, self._state.groups)
-            has_tasks = stage.unfinished and (not doomed or self.tasks(stage))
+            has_tasks = stage.unfinished and (not doomed or _has_rest_to_run(stage) or self.objects(stage))
             if has_tasks or (stage.spec.callback and not (stage.called_back or stops)):
                 yield stage
             if stops:
@@ -36,6 +36,11 @@ class Outlook:
         """Returns the tasks that can still run, of a stage that is ahead."""
         doomed = self._doomed
         return [task for task in stage.undone_where(lambda task: task.ended is None) if task not in doomed]
+
+    def objects(self, stage: StageState) -> list[TaskState]:
+        """Returns those of `tasks` that have an object, in no order. The others are the rests that have not ended."""
+        doomed = self._doomed
+        return [task for task in stage.in_memory if task.ended is None and task not in doomed]
 
     @cached_property
     def _doomed(self) -> set[TaskState]:
@@ -47,36 +52,25 @@ class Outlook:
         return _Skips(state, self._on_failure).tasks
 
 
-def graph_of(tasks: Iterable[TaskState], groups: Groups) -> Graph:
-    """Returns the order among just these tasks. It looks at no others, so a summary need not load them."""
-    by_stage: dict[StageState, list[TaskSpec]] = {}
-    for task in tasks:
-        by_stage.setdefault(task.stage, []).append(task.spec)
-
-    def stages(pipeline: PipelineState) -> Iterator[StageSpec]:
-        return (
-            StageSpec(each.spec.uid, tuple(by_stage[each])) for each in pipeline.stages if each in by_stage
-        )
-
-    pipelines = dict.fromkeys(stage.pipeline for stage in by_stage)
-    specs = [spec for each in by_stage.values() for spec in each]
-    uids, named = {spec.uid for spec in specs}, {each.group for spec in specs for each in spec.after}
-    among_these = {name: [uid for uid in groups[name] if uid in uids] for name in named if name in groups}
-    return Graph((PipelineSpec(each.spec.uid, tuple(stages(each))) for each in pipelines), among_these)
-
-
 class _Skips:
-    """Applies the rules of skipping to each unfinished task, after all that it comes after."""
+    """Applies the rules of skipping to each unfinished task, after all that it comes after.
+
+    Each copy that it finds has an object, so no rest of a sweep is skipped.
+    """
 
     def __init__(self, state: SessionState, on_failure: str) -> None:
         self.tasks: set[TaskState] = set()
         self._state, self._on_failure = state, on_failure
         self._outcomes: dict[str, GroupOutcome] = {}
         stages = {stage.spec.uid: stage for each in state.pipelines.values() for stage in each.stages}
-        for node in Graph(state.pipeline_specs(), state.groups).in_order():
+        state.undone_where(lambda task: task.ended is None and task.spec.after)
+        undone = [task for task in state.in_memory() if task.state != DONE]
+        graph, nodes = graph_with_rests(state, undone, state.rests())
+        dependents = {task.spec.uid: task for task in nodes if task.ended is None and task.spec.after}
+        for node in graph.in_order():
             if stage := stages.get(node):
                 self._skip_after(stage)
-            elif (task := state.tasks.get(node)) and task.ended is None and task.spec.after:
+            elif task := dependents.get(node):
                 outcomes = [self._outcome(dependency.group) for dependency in task.spec.after]
                 if skipping.reason_to_skip(task, outcomes):
                     self.tasks.add(task)
@@ -88,19 +82,33 @@ class _Skips:
         later = stages[stages.index(stage) + 1 :]
         spared = skipping.spared(later[0], failures, self._state.groups) if later else set()
         for each in later[:1] if spared else later:
-            self.tasks.update(task for task in each.tasks if task.ended is None and task not in spared)
+            self.tasks.update(set(each.undone_where(lambda task: task.ended is None)) - spared)
 
     def _outcome(self, group: str) -> GroupOutcome:
         if (outcome := self._outcomes.get(group)) is None:
             outcome = self._outcomes[group] = GroupOutcome()
-            for task in skipping.members(group, self._state.groups, self._state.tasks):
+            for task in self._members(group, outcome.done):
                 expected = CANCELED if task in self.tasks else DONE
                 outcome.add(task, expected if task.ended is None else task.state, self._on_failure)
         return outcome
+
+    def _members(self, group: str, done: set[str]) -> Iterator[TaskState]:
+        """Yields the members that have an object. The others are done or will be, and are added to `done`."""
+        for part in parts_of(group, self._state):
+            if not isinstance(part, str):
+                tasks = part.in_memory()
+                done |= set(part.uids).difference(task.spec.uid for task in tasks)
+                yield from tasks
+            elif task := self._state.tasks.get(part):
+                yield task
+
+
+def _has_rest_to_run(stage: StageState) -> bool:
+    return any(each.rest.ended is None for each in stage.sweeps)
 
 
 def _failures_in(stage: StageState, doomed: set[TaskState], on_failure: str) -> list[TaskState]:
     failures = skipping.failures_in(stage, on_failure)
     if doomed and skipping.blocks(CANCELED, False, on_failure):
-        failures += (task for task in stage.tasks if task in doomed)
+        failures += (task for task in stage.in_memory if task in doomed)
     return failures

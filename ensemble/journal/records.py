@@ -3,8 +3,7 @@
 Stored sessions depend on them: fields may be added, with defaults, but not changed.
 """
 
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Container, Iterator
 from typing import get_args
 
 from msgspec import Struct
@@ -400,9 +399,12 @@ class WorkflowRevised(AnyRecord, frozen=True):
         swept = (uid for sweep in self.sweeps for uid in counted_uids(sweep.model.uid, sweep.size))
         return {*(task.uid for task in self.tasks), *swept}
 
-    def given_tasks(self) -> Iterator[TaskSpec]:
-        """Yields its `tasks`, and the copies of its `sweeps`."""
-        return chain(self.tasks, *(sweep.copies() for sweep in self.sweeps))
+    def given_tasks(self, among: Container[str]) -> Iterator[TaskSpec]:
+        """Yields those of its `tasks`, and of the copies of its `sweeps`, that have these uids."""
+        yield from (task for task in self.tasks if task.uid in among)
+        for sweep in self.sweeps:
+            uids = counted_uids(sweep.model.uid, sweep.size)
+            yield from (sweep.copy(position) for position, uid in enumerate(uids) if uid in among)
 
 
 class TasksOutdated(AnyRecord, frozen=True):

@@ -5,7 +5,7 @@ those skips it, as `on_failure` says. With `at_least`, the members of its groups
 they are in the stage before.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -91,11 +91,6 @@ def reason_to_skip(task: TaskState, outcomes: Sequence[GroupOutcome]) -> TaskSta
         return None
     done = _distinct([outcome.done for outcome in outcomes])
     return TooFew(done) if done < at_least else None
-
-
-def members(group: str, groups: Groups, tasks: Mapping[str, TaskState]) -> list[TaskState]:
-    """Returns the tasks of a group, without those that have left the session."""
-    return [task for uid in members_of(group, groups) if (task := tasks.get(uid))]
 
 
 def _distinct(sets: Sequence[set[str]]) -> int:

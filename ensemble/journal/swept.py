@@ -235,6 +235,17 @@ class StageTasks(Sequence[TaskState]):
             self._row_at[positions.start : positions.stop]
         )
 
+    def rest_of(self, sweep: SweepState) -> Iterator[range]:
+        """Yields the positions of a sweep's rest, in runs."""
+        start, positions = sweep.start, sweep.positions
+        for taken in (
+            *sorted((*self.packed_positions(positions), *self.in_memory_among(positions))),
+            positions.stop,
+        ):
+            if taken > start:
+                yield range(start, taken)
+            start = taken + 1
+
     def pack(self, task: TaskState) -> bool:
         """Replaces a copy by a row, which has no spec. Returns whether it could."""
         position, rows = task.index - self.first, self._rows

@@ -23,9 +23,18 @@ def counted_uids(first: str, count: int) -> Sequence[str]:
 
 @lru_cache(maxsize=8)  # An incremental run asks a dozen times for the same.
 def _counted_uids(first: str, count: int) -> tuple[str, ...]:
+    return tuple(each_uid(first, count))
+
+
+def uids_of(sweep: Sweep) -> Sequence[str]:
+    return counted_uids(sweep.model.uid, sweep.size)
+
+
+def each_uid(first: str, count: int) -> Iterator[str]:
+    """Yields the `counted_uids` of a sweep, and keeps none."""
     prefix = first.rstrip("0123456789")
     start, digits = int(first[len(prefix) :]), len(first) - len(prefix)
-    return tuple([prefix + str(number).zfill(digits) for number in range(start, start + count)])
+    return map(f"{prefix.replace('%', '%%')}%0{digits}d".__mod__, range(start, start + count))
 
 
 def later_uid(first: str, steps: int) -> str:

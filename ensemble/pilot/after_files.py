@@ -13,11 +13,13 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
+from typing import cast
 
+from ensemble.journal.listing import Listing, first_index
+from ensemble.journal.members import parts_of, sweep_with
 from ensemble.journal.state import SessionState
+from ensemble.journal.swept import StageTasks, SweepState
 from ensemble.journal.task_state import TaskState
-from ensemble.model.graph import members_of
 from ensemble.session.directory import Session
 from ensemble.session.result_table import ResultTable
 
@@ -28,7 +30,7 @@ _NEEDS_QUOTES = re.compile(r'[,"\r\n]').search
 @dataclass(slots=True, eq=False)
 class _File:
     groups: tuple[str, ...]
-    tasks: list[TaskState]
+    tasks: Listing
     sources: list[object]
     """The objects that its rows were made from. A change of a task replaces one of them."""
     checked_at: int
@@ -62,24 +64,27 @@ class AfterFiles:
         """Has the task's file written, and later calls `then` in the loop, with what has gone wrong, if anything."""
         groups = _groups(task)
         if (file := self._current(groups)) is None:
-            tasks = self._members(groups)
-            file = self._files[groups] = _File(groups, tasks, _sources(tasks), self._state.requests_answered)
+            parts, answered = self._members(groups), self._state.requests_answered
+            file = self._files[groups] = _File(groups, Listing(parts), _sources(parts), answered)
             self._submit(file)
         file.waiting.append(then)
 
     def _current(self, groups: tuple[str, ...]) -> _File | None:
         # Tasks that have ended change only by a request, so M tasks need not each look at all N.
         if (file := self._files.get(groups)) and file.checked_at != self._state.requests_answered:
-            tasks = self._members(groups)
-            if tasks != file.tasks or _sources(tasks) != file.sources:
+            if _sources(self._members(groups)) != file.sources:
                 del self._files[groups]
                 return None
             file.checked_at = self._state.requests_answered
         return file
 
-    def _members(self, groups: Iterable[str]) -> list[TaskState]:
-        uids = {uid for group in groups for uid in members_of(group, self._state.groups)}
-        return sorted(filter(None, map(self._state.tasks.get, uids)), key=attrgetter("index"))
+    def _members(self, groups: Iterable[str]) -> list[TaskState | SweepState]:
+        state = self._state
+        parts = [part for group in groups for part in parts_of(group, state)]
+        sweeps = {part.sweep for part in parts if not isinstance(part, str)}
+        uids = {uid for uid in parts if isinstance(uid, str) and sweep_with(uid, state) not in sweeps}
+        found: list[TaskState | SweepState] = [*sweeps, *filter(None, map(state.tasks.get, uids))]
+        return sorted(found, key=first_index)
 
     def _submit(self, file: _File) -> None:
         loop = asyncio.get_running_loop()
@@ -101,7 +106,7 @@ class AfterFiles:
             with contextlib.suppress(RuntimeError):  # The loop has ended.
                 loop.call_soon_threadsafe(self._on_written, file, outcome)
 
-    def _write(self, tasks: Sequence[TaskState]) -> str | Exception:
+    def _write(self, tasks: Listing) -> str | Exception:
         """Returns the file's path, or the error, which would otherwise end the thread and leave tasks waiting."""
         try:
             table = ResultTable(tasks, str(self._session.shared))
@@ -130,12 +135,15 @@ def _groups(task: TaskState) -> tuple[str, ...]:
     return tuple(sorted({each.group for each in task.spec.after if not each.implied}))
 
 
-def _sources(tasks: Iterable[TaskState]) -> list[object]:
-    return [
-        each
-        for task in tasks
-        for each in (task.spec, task.stage.pipeline.spec.other_columns, task.end, task.ended)
-    ]
+def _sources(parts: Iterable[TaskState | SweepState]) -> list[object]:
+    found: list[object] = []
+    for part in parts:
+        if isinstance(part, SweepState):  # A copy has to get an object before it can change.
+            in_memory = cast("StageTasks", part.rest.stage.tasks).in_memory_among(part.positions)
+            found += part, *_sources((part.rest, *in_memory.values()))
+        else:
+            found += part, part.spec, part.stage.pipeline.spec.other_columns, part.end, part.ended
+    return found
 
 
 def _line(cells: Sequence[str]) -> str:

@@ -1,7 +1,7 @@
 """Lays out tasks as the table of results: one row a task, with its sweep values, its metadata and its results."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from ensemble.journal.task_state import TaskState
@@ -14,7 +14,8 @@ _FIRST_COLUMNS = ("path", "state", "seconds", "sandbox")
 class ResultTable:
     """Holds the columns that some tasks have between them, and makes their rows."""
 
-    def __init__(self, tasks: Sequence[TaskState], shared: str) -> None:
+    def __init__(self, tasks: Iterable[TaskState], shared: str) -> None:
+        """It walks the `tasks` now, and again for the rows."""
         self._tasks, self._shared = tasks, shared
         values: dict[str, None] = {}
         metadata: dict[str, object] = {}
@@ -34,14 +35,13 @@ class ResultTable:
 
     def rows(self) -> Iterator[list[Value]]:
         """Yields each task's cells, with None for what it does not have."""
-        for task in self._tasks:
-            yield self._row(task, {name: self._typed(name, text) for name, text in task.table_values})
+        return map(self._typed_row, self._tasks)
 
     def text_rows(self) -> Iterator[list[tuple[str, bool]]]:
         """Yields each task's cells as text, each with whether it is a number. A sweep's values are as written."""
         start = len(_FIRST_COLUMNS)
-        for task, row in zip(self._tasks, self.rows(), strict=True):
-            cells = [(_as_text(value), isinstance(value, int | float)) for value in row]
+        for task in self._tasks:
+            cells = [(_as_text(value), isinstance(value, int | float)) for value in self._typed_row(task)]
             written = dict(task.table_values)
             for position, name in enumerate(self._values, start):
                 cells[position] = written.get(name, ""), cells[position][1]
@@ -52,6 +52,9 @@ class ResultTable:
         for task in self._tasks:
             row = self._row(task, dict(task.table_values))
             yield [value if isinstance(value, str) else _as_text(value) for value in row]
+
+    def _typed_row(self, task: TaskState) -> list[Value]:
+        return self._row(task, {name: self._typed(name, text) for name, text in task.table_values})
 
     def _typed(self, name: str, text: str) -> Value:
         return text if (name, len(text)) in self._padded else _cached_number_or_text(text)

@@ -4,7 +4,8 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from ensemble.journal.outlook import Outlook, graph_of
+from ensemble.journal.order import graph_of
+from ensemble.journal.outlook import Outlook
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.shape import Shape

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ensemble.journal.outlook import graph_of
+from ensemble.journal.order import graph_of
 from ensemble.journal.skipping import blocks
 from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.states import RUNNING

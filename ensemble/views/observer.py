@@ -58,11 +58,14 @@ class _Statuses(JobStatuses):
 class Observer(Monitor):
     """Is a monitor that has had its first `look` at a session, and that never writes."""
 
-    def __init__(self, session: Session, from_summary: bool = False) -> None:
-        """Replays the journal, or starts `from_summary` if there is one. Any use of it can then raise `Unusable`."""
+    def __init__(self, session: Session, from_summary: bool = False, packs_copies: bool = False) -> None:
+        """Replays the journal, or starts `from_summary` if there is one. Any use of it can then raise `Unusable`.
+
+        Only a replay `packs_copies`, and only on request: most views keep tasks, or look at all of them.
+        """
         self._census: Census | None = None
         start = store.open_latest(session.directory, session.host.disk) if from_summary else None
-        super().__init__(_read(session, start))
+        super().__init__(_read(session, start, packs_copies and not start))
         self.statuses = self._statuses = _Statuses(session, self.state)
         super().look()
         if missing := self.journal.reader.missing:
@@ -109,11 +112,11 @@ def briefly(session: Session, use: Callable[[Observer], T]) -> T:
         return use(Observer(session))
 
 
-def _read(session: Session, start: PartialState | None) -> SessionJournal:
+def _read(session: Session, start: PartialState | None, packs_copies: bool = False) -> SessionJournal:
     """Returns a journal that has been read to its end, from its beginning or from a summary."""
     journal = SessionJournal(session, start, read_only=True)
     journal.provenance = []
-    journal.state.packs_copies = False  # Views keep tasks, and those that replay look at all of them.
+    journal.state.packs_copies = packs_copies
     if start:
         journal.reader.position, journal.latest = start.position, start.latest
     # Nothing that a replay makes is garbage, yet looking for some would take most of its time.

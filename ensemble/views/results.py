@@ -11,6 +11,7 @@ from operator import attrgetter
 
 import msgspec
 
+from ensemble.journal.listing import Listing
 from ensemble.journal.task_state import TaskState
 from ensemble.model.results import Value
 from ensemble.session import store
@@ -42,14 +43,12 @@ def results(session: str | os.PathLike[str], task: str | None = None) -> list[di
             gc.unfreeze()
 
 
-def chosen_tasks(session: Session, name: str | None) -> list[TaskState]:
+def chosen_tasks(session: Session, name: str | None) -> Listing:
     """Returns the tasks that `name` selects, or all, in the order of the workflow."""
-    tasks: Iterable[TaskState]
-    if name:
-        tasks = briefly(session, lambda observer: selection.select(observer.state, name))
-    else:
-        tasks = Observer(session).state.tasks.values()
-    return sorted(tasks, key=attrgetter("index"))
+    if not name:
+        return Listing.of_all(Observer(session, packs_copies=True).state)
+    tasks = briefly(session, lambda observer: selection.select(observer.state, name))
+    return Listing(sorted(tasks, key=attrgetter("index")))
 
 
 def as_json(table: ResultTable) -> Iterator[bytes]:

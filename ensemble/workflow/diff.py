@@ -203,9 +203,14 @@ class _Comparison:
         services = (stage for each in self._pipelines if each.services for stage in each.stages)
         self._paths = _Paths(self._places, {uid for stage in services for uid in copies.uids_in(stage)})
         doubtful = {*wishes.rerun, *files.changed_inputs, *files.missing_outputs, *self._moved_back}
-        settled = matched.settled - doubtful if doubtful else matched.settled
-        self._specs = {uid: self._places[uid] for uid in self._parts if uid not in settled}
-        """The tasks that have to be compared one by one."""
+        self._due = [uid for uid in self._parts if uid not in matched.settled or uid in doubtful]
+        """The tasks that may have to run, in order."""
+        self._specs = {
+            uid: self._places[uid]
+            for uid in self._due
+            if uid not in matched.new and (uid not in matched.unstarted or uid in doubtful)
+        }
+        """Those of them that have to be compared one by one."""
         self._kept = {uid for uid in wishes.keep - wishes.rerun if _has_work_to_keep(state.tasks.get(uid))}
         self._own_reasons = OwnReasons(self._groups, wishes, files)
 
@@ -217,20 +222,23 @@ class _Comparison:
         untouched = {uid for uid in passed_over if uid in state.tasks and state.tasks[uid].state == DONE}
         reruns: dict[str, list[str]] = {}
         for uid, reason in stale.items():
-            if uid in state.tasks and uid not in untouched:
+            if uid not in self._matched.new and uid in state.tasks and uid not in untouched:
                 reruns.setdefault(reason.message, []).append(uid)
         due = unfinished | stale
         reasons = {uid: due[uid] for uid in self._in_order(due.keys() - passed_over)}
         pipelines = self._matched.workflow.pipelines
         differing = list(self._differing_specs(stale, untouched))
-        sweeps = list(self._sweeps_of({spec.uid for spec in differing if spec is self._specs[spec.uid]}))
-        swept = {uid for sweep in sweeps for uid in copies.counted_uids(sweep.model.uid, sweep.size)}
+        as_written = {spec.uid for spec in differing if spec is self._specs[spec.uid]}
+        sweeps = list(self._sweeps_of(as_written.union(self._matched.new)))
+        swept = {uid for sweep in sweeps for uid in copies.uids_of(sweep)}
+        single = {uid: self._places[uid] for uid in self._matched.new - swept}
+        single.update((spec.uid, spec) for spec in differing if spec.uid not in swept)
         revision = WorkflowRevised(
             0,
             state.revisions + 1,
             _outline(pipelines),
             _members(pipelines),
-            tasks=tuple(spec for spec in differing if spec.uid not in swept),
+            tasks=tuple(map(single.__getitem__, self._in_order(single.keys()))),
             sweeps=tuple(sweeps),
             reruns={message: tuple(uids) for message, uids in reruns.items()},
             kept=tuple(uid for uid in self._kept if state.tasks[uid].outdated),
@@ -246,7 +254,7 @@ class _Comparison:
         gone = [*removed, *(state.tasks[uid] for uids in reruns.values() for uid in uids)]
         is_same = revision.pipelines == _outline(self._stored) and _has_same_members(pipelines, self._stored)
         outdated = self._in_order({uid for uid in untouched if uid in after_a_run or uid in self._moved_back})
-        revives = any(state.tasks[uid].cut_off for uid in unfinished.keys() - passed_over)
+        revives = any(self._progress(uid).cut_off for uid in unfinished.keys() - passed_over)
         return Difference(
             self._pipelines,
             reasons,
@@ -257,9 +265,13 @@ class _Comparison:
             revision,
             [GroupsDefined(0, groups)] if groups else [],
             [TasksOutdated(0, outdated)] if outdated else [],
-            is_same and not (differing or reruns or revision.kept or outdated or revives),
+            is_same and not (single or sweeps or reruns or revision.kept or outdated or revives),
             self._paths,
         )
+
+    def _progress(self, uid: str) -> TaskState:
+        """Returns a stored task, or the rest that stands for it."""
+        return self._matched.unstarted.get(uid) or self._state.tasks[uid]
 
     def _in_order(self, uids: Set[str]) -> tuple[str, ...]:
         return tuple(filter(uids.__contains__, self._parts)) if uids else ()
@@ -267,11 +279,13 @@ class _Comparison:
     def _find_stale(self) -> tuple[dict[str, Reason], dict[str, Reason]]:
         """Returns the tasks that are new or start over, and those that only have to go on."""
         stale, unfinished = {}, {}
-        for uid, spec in self._specs.items():
-            task, pipeline = self._state.tasks.get(uid), self._parts[uid][0]
+        for uid in self._due:
+            pipeline = self._parts[uid][0]
             if pipeline.services or pipeline.uid in self._dormant:  # Services start with every job.
                 continue
-            if task is None:
+            if (spec := self._specs.get(uid)) is None and uid in self._matched.unstarted:
+                unfinished[uid] = NOT_STARTED
+            elif spec is None or (task := self._state.tasks.get(uid)) is None:
                 stale[uid] = _NEW
             elif uid not in self._kept and (reason := self._own_reason(task, spec)):
                 stale[uid] = reason
@@ -320,7 +334,7 @@ class _Comparison:
         graph, named = self._graph, self._wishes.only | self._wishes.rerun
         wanted = named | graph.upstream(named, unless=self._kept).keys()
         # What a live job has still to do was asked for before.
-        due = stale.keys() | {uid for uid in unfinished if self._state.tasks[uid].ended is not None}
+        due = stale.keys() | {uid for uid in unfinished if self._progress(uid).ended is not None}
         return due - wanted, graph.downstream((uid for uid in stale if uid in wanted), unless=self._kept)
 
     def _differing_specs(self, stale: Mapping[str, Reason], untouched: Set[str]) -> Iterator[TaskSpec]:
@@ -345,7 +359,7 @@ class _Comparison:
         return {
             uid: (task.revision + 1, task.fresh_starts + 1)
             for uid, task in earlier.items()
-            if uid in self._parts and uid not in self._state.tasks
+            if uid in self._parts and not (self._state.state_of_copy(uid) or uid in self._state.tasks)
         }
 
     def _called_back(self, due: Set[str]) -> Iterator[str]:

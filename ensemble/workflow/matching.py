@@ -4,11 +4,14 @@ import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import partial
 from itertools import count, pairwise
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
 from ensemble.journal.state import SessionState
+from ensemble.journal.swept import StageTasks, SweepState
+from ensemble.journal.task_state import TaskState
 from ensemble.model import copies
 from ensemble.model.graph import group_name
 from ensemble.model.key import stage_keys, task_keys
@@ -34,6 +37,14 @@ class Matched(NamedTuple):
     """For each kind, the number of the next uid that the session has never had."""
     settled: Set[str] = frozenset()
     """The copies of sweeps that are done, and the same as in the session. Their specs need not be compared."""
+    unstarted: Mapping[str, TaskState] = MappingProxyType({})
+    """The copies that are the same too, but have never had an object. Each has the rest that stands for it."""
+    new: Set[str] = frozenset()
+    """The copies of sweeps that the session does not have."""
+
+    def needs_no_look(self, uid: str) -> bool:
+        """Returns whether a task is one of those three kinds of copies."""
+        return uid in self.settled or uid in self.unstarted or uid in self.new
 
 
 class _Keys(NamedTuple):
@@ -74,25 +85,33 @@ def match(
     comparable = workflow = _renamed(workflow, uids)
     if used.positions:
         workflow = _renamed(compile_with(SessionUids(uids)), uids)
-    settled = _settled(state, stored, workflow, comparable)
-    return Matched(workflow, TaskPlaces(comparable.pipelines), uids, uids_used, settled)
+    same = _same_copies(stored, workflow, comparable)
+    settled = same.intersection(state.packed_uids()) if same else same
+    unstarted = {uid: each.rest for each in state.rests() for uid in _uids_of_rest(each) if uid in same}
+    new = {uid for each in _sweeps(workflow.pipelines) if each.axes for uid in copies.uids_of(each)}
+    new.difference_update(state.uids() if new else ())
+    return Matched(workflow, TaskPlaces(comparable.pipelines), uids, uids_used, settled, unstarted, new)
+
+
+def _uids_of_rest(sweep: SweepState) -> Iterator[str]:
+    uids = copies.uids_of(sweep.sweep)
+    for run in cast("StageTasks", sweep.rest.stage.tasks).rest_of(sweep):
+        yield from uids[run.start - sweep.start : run.stop - sweep.start]
 
 
 def _sweeps(pipelines: Iterable[PipelineSpec]) -> Iterator[Sweep]:
     return (sweep for each in pipelines for stage in each.stages for sweep in copies.sweeps_in(stage))
 
 
-def _settled(
-    state: SessionState, stored: Sequence[PipelineSpec], workflow: Workflow, comparable: Workflow
-) -> set[str]:
+def _same_copies(stored: Sequence[PipelineSpec], workflow: Workflow, comparable: Workflow) -> set[str]:
     found = copies.equal_copies(_sweeps(stored), _sweeps(workflow.pipelines))
     if comparable is not workflow:
         found &= copies.equal_copies(_sweeps(stored), _sweeps(comparable.pipelines))
     # What a task has read of a watched file is known only from its own record.
     for sweep in _sweeps(stored) if found else ():
         if any(file.role in ("named", "depends_on_files") for file in sweep.model.files):
-            found.difference_update(copies.counted_uids(sweep.model.uid, sweep.size))
-    return found.intersection(state.packed_uids()) if found else found
+            found.difference_update(copies.uids_of(sweep))
+    return found
 
 
 def _keys(pipelines: Sequence[PipelineSpec], by_values: bool) -> Iterator[_Keys]:
@@ -189,7 +208,7 @@ def _renamed_tasks(stage: StageSpec, names: Mapping[str, str]) -> tuple[TaskSpec
 
 def _renamed_sweep(sweep: Sweep, names: Mapping[str, str]) -> Iterator[Sweep]:
     """Yields the sweep with its new uids, cut wherever those do not count on."""
-    uids = [names[uid] for uid in copies.counted_uids(sweep.model.uid, sweep.size)]
+    uids = [names[uid] for uid in copies.uids_of(sweep)]
     renamed = replace(sweep, model=replace(_renamed_task(sweep.model, names), uid=sweep.model.uid))
     breaks = (at for at, pair in enumerate(pairwise(uids), 1) if not _counts_on(*pair))
     for start, stop in pairwise([0, *breaks, len(uids)]):

@@ -25,11 +25,9 @@ def warnings(state: SessionState, difference: Difference) -> Iterator[str]:
 
 
 def _readers_of_old_columns(state: SessionState, difference: Difference) -> list[TaskState]:
-    edited = {
-        spec.uid
-        for spec in difference.revision.given_tasks()
-        if (task := state.tasks.get(spec.uid)) and _columns(task.spec) != _columns(spec)
-    }
+    known = {task.spec.uid: task.spec for task in state.in_memory()}  # Each was compared with its new spec.
+    given = difference.revision.given_tasks(among=known)
+    edited = {spec.uid for spec in given if _columns(known[spec.uid]) != _columns(spec)}
     edited.update(
         task.spec.uid for task in state.in_memory() if task.earlier_spec and task.has_earlier_results
     )

@@ -20,6 +20,7 @@ from ensemble.journal.records import PipelineAdded, PoolsDefined, Record
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model import copies
+from ensemble.model.states import DONE
 from ensemble.model.task import StageSpec, SweptTasks, TaskSpec
 from ensemble.session.directory import Session
 from ensemble.session.messages import Revise
@@ -85,7 +86,7 @@ def compare(session: Session | None, state: SessionState, written: WrittenWorkfl
     wishes = _wishes(matched, state, choices)
     files, inputs = FileChanges(), InputChanges(written.request.origin)
     if session:
-        specs = {uid: matched.comparable[uid] for uid in matched.comparable if uid not in matched.settled}
+        specs = {uid: matched.comparable[uid] for uid in matched.comparable if not matched.needs_no_look(uid)}
         pairs = ((state.tasks[uid], spec) for uid, spec in specs.items() if spec.files and uid in state.tasks)
         changed = {spec.uid: name for task, spec in pairs if (name := inputs.changed_file(task, spec))}
         files = FileChanges(changed, outputs.missing(state, specs, matched.settled, str(session.shared)))
@@ -147,10 +148,11 @@ def _check_kept(state: SessionState, matched: matching.Matched, difference: Diff
 def results_taken_again(session: Session, edit: Edit) -> list[Record]:
     """Returns the records for the tasks that stay done, and whose `results` have been edited."""
     difference, state = edit.difference, edit.state
-    specs = {spec.uid: spec for spec in difference.revision.given_tasks()}
     removed = set(difference.removed)
     # A copy that is still packed has the same rules as before, and their results.
     staying = [t for t in state.in_memory() if t.spec.uid not in difference.reasons and t not in removed]
+    done = {task.spec.uid for task in staying if task.state == DONE}
+    specs = {spec.uid: spec for spec in difference.revision.given_tasks(among=done)}
     return results_again(session, ((task, specs.get(task.spec.uid, task.spec)) for task in staying))
 
 

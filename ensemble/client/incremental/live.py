@@ -66,7 +66,7 @@ def check(session: Session, edit: Edit) -> JobPlan:
 
 def _check_with_pools(session: Session, config: Config, edit: Edit) -> JobPlan:
     """Returns the pools for all that is unfinished, since a task that is running may need another job too."""
-    running = {uid for uid, task in edit.state.tasks.items() if task.state == RUNNING}
+    running = {task.spec.uid for task in edit.state.in_memory() if task.state == RUNNING}
     job_plan = resume.resolve_again(config, in_its_job(session, edit.to_run(also=running)), here=False)
     is_edited = _described(job_plan.request) != _described(resume.stored_request(session))
     if is_edited or not _is_admitted(config, edit):

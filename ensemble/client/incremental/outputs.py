@@ -25,7 +25,8 @@ def missing(
 
     `specs` are the new ones of the tasks that are not `settled`.
     """
-    done = (task for uid in state.uids() if uid not in settled and (task := state.tasks[uid]).state == DONE)
+    unsettled = (state.tasks[uid] for uid in state.packed_uids() if uid not in settled)
+    done = [task for task in (*state.in_memory(), *unsettled) if task.state == DONE]
     expected = [
         (task.spec.uid, name, join(directory, name))
         for task in done

@@ -13,7 +13,7 @@ from ensemble.views.planned import Plan, PlannedEdit
 
 def make(written: WrittenWorkflow, choices: Choices, everything: bool) -> Plan:
     session = finding.session_for(written.request, choices.session, rehearsal=None)
-    state = Observer(session).state if session else SessionState()
+    state = Observer(session, packs_copies=True).state if session else SessionState()
     return of_edit(session, state, compare(session, state, written, choices), everything)
 
 

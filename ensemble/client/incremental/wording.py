@@ -1,6 +1,6 @@
 """Says what an incremental run is going to do, and why."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 
 from ensemble.journal.task_state import TaskState
 from ensemble.text import count, printable, shorten
@@ -19,12 +19,15 @@ def lines(difference: Difference, session: str | None, everything: bool = False)
     found = [f"{where}, {len(reasons):,} of {count(len(paths), 'task')} will run" + (":" if reasons else ".")]
     groups: dict[object, tuple[Reason, list[str]]] = {}
     for uid, reason in reasons.items():
-        groups.setdefault(uid if everything else reason, (reason, []))[1].append(paths[uid])
+        groups.setdefault(uid if everything else reason, (reason, []))[1].append(uid)
     ordered = list(groups.values())
     if not everything:
         ordered.sort(key=lambda group: group[0].kind == "upstream")
     shown = ordered if everything else ordered[:_REASONS_SHOWN]
-    rows = [(f"  {_label(reason)}", f"{_some(tasks)}: {reason.message}") for reason, tasks in shown]
+    rows = [
+        (f"  {_label(reason)}", f"{_some(uids, paths.__getitem__)}: {reason.message}")
+        for reason, uids in shown
+    ]
     found += table(rows) if rows else []
     if rest := sum(len(tasks) for _, tasks in ordered[len(shown) :]):
         found.append(f"  and {count(rest, 'task')} for other reasons; `plan --all` has them")
@@ -59,9 +62,8 @@ def _paths(tasks: Iterable[TaskState]) -> list[str]:
     return [short_path_of(task.stage.pipeline.spec, task.stage.spec, task.spec) for task in tasks]
 
 
-def _some(paths: Iterable[str]) -> str:
-    paths = list(paths)
-    more = len(paths) - _TASKS_NAMED
-    return ", ".join(shorten(path, 70) for path in paths[:_TASKS_NAMED]) + (
+def _some(tasks: Sequence[str], path_of: Callable[[str], str] = str) -> str:
+    more = len(tasks) - _TASKS_NAMED
+    return ", ".join(shorten(path_of(task), 70) for task in tasks[:_TASKS_NAMED]) + (
         f" and {more:,} more" if more > 0 else ""
     )

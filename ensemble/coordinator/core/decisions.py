@@ -240,7 +240,7 @@ class CoordinatorCore(AnsweringCore):
 
         Long tasks thus start side by side, and do not each keep a job or a node of its own in the tail.
         """
-        return self._flow.ways.seconds.get(task.spec.uid, task.spec.duration)
+        return self._flow.ways.of(task, task.spec.duration)
 
     def _scale_or_finish(self) -> None:
         state, flow = self.state, self._flow

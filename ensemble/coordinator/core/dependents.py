@@ -3,19 +3,23 @@
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from ensemble.journal import skipping
+from ensemble.journal.members import WholeSweep, parts_of, sweep_of, sweep_with
 from ensemble.journal.skipping import GroupOutcome, TooFew
 from ensemble.journal.state import SessionState
+from ensemble.journal.swept import SweepState
 from ensemble.journal.task_state import StageState, TaskState
 from ensemble.model.cause import Cause
-from ensemble.model.graph import members_of
 from ensemble.model.states import DONE, FAILED, PENDING, WAITING
 from ensemble.text import count
 
 
 @dataclass(eq=False, slots=True)
 class _Group(GroupOutcome):
+    number: int = 0
+    """How many groups had been counted before it."""
     dependents: list[TaskState] = field(default_factory=list)
     """The tasks that have waited for it."""
 
@@ -35,6 +39,8 @@ class Dependents:
         self._groups: dict[str, _Group] = {}
         self._groups_of: dict[str, list[_Group]] = {}
         """By the uid of a member."""
+        self._groups_around: dict[SweepState | None, list[_Group]] = {}
+        """By a sweep whose copies are all members. Those are not in `_groups_of` for these groups."""
         self._cut_off: set[str] = set()
         """The groups with a member that is yet to go on, in a later job."""
         self._first_failures: dict[TaskState, TaskState] = {}
@@ -54,7 +60,10 @@ class Dependents:
 
     def task_ended(self, task: TaskState) -> None:
         self.held.pop(task, None)
-        for group in self._groups_of.get(task.spec.uid, ()):
+        groups = self._groups_of.get(task.spec.uid, [])
+        if self._groups_around and (around := self._groups_around.get(sweep_of(task))):
+            groups = sorted(groups + around, key=attrgetter("number"))
+        for group in groups:
             group.unfinished -= 1
             is_new_failure = group.add(task, task.state, self._on_failure)
             if is_new_failure or not group.unfinished:
@@ -79,7 +88,9 @@ class Dependents:
 
     def has_counted(self, uids: Iterable[str]) -> bool:
         """Returns whether the counts are out of date if these tasks are added, replaced or removed."""
-        return any(uid in self._groups_of for uid in uids)
+        return any(
+            uid in self._groups_of or sweep_with(uid, self._state) in self._groups_around for uid in uids
+        )
 
     def _decide(self, task: TaskState) -> None:
         reason = skipping.reason_to_skip(task, self._groups_before(task))
@@ -103,15 +114,10 @@ class Dependents:
         return [self._groups.get(name) or self._count(name) for name in names]
 
     def _count(self, name: str) -> _Group:
-        group = self._groups[name] = _Group()
-        for uid in members_of(name, self._state.groups):
-            self._groups_of.setdefault(uid, []).append(group)
-            # A gather must not bring all the copies of a sweep into memory.
-            if (state := self._state.state_of_copy(uid)) == DONE:
-                group.done.add(uid)
-            elif state in (PENDING, WAITING):
-                group.unfinished += 1
-            elif member := self._state.tasks.get(uid):
+        group = self._groups[name] = _Group(number=len(self._groups))
+        for part in parts_of(name, self._state):
+            others = self._count_one(part, group) if isinstance(part, str) else self._count_sweep(part, group)
+            for member in others:
                 if member.cut_off:
                     self._cut_off.add(name)
                 if member.ended is None:
@@ -119,6 +125,24 @@ class Dependents:
                 else:
                     group.add(member, member.state, self._on_failure)
         return group
+
+    def _count_sweep(self, whole: WholeSweep, group: _Group) -> list[TaskState]:
+        """Counts the copies that have no object, and returns the others."""
+        self._groups_around.setdefault(whole.sweep, []).append(group)
+        group.done.update(whole.packed_uids())
+        group.unfinished += whole.sweep.rest.copies
+        return whole.in_memory()
+
+    def _count_one(self, uid: str, group: _Group) -> list[TaskState]:
+        """Does as `_count_sweep`, for one member."""
+        self._groups_of.setdefault(uid, []).append(group)
+        if (state := self._state.state_of_copy(uid)) == DONE:
+            group.done.add(uid)
+        elif state in (PENDING, WAITING):
+            group.unfinished += 1
+        elif member := self._state.tasks.get(uid):
+            return [member]
+        return []
 
 
 def how_it_ended(task: TaskState) -> str:

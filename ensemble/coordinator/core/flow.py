@@ -64,6 +64,12 @@ class Flow:
                     self._movable.append(pipeline)
                 yield from _waiting_in(stage)
 
+    def waiting_parts(self) -> Iterator[TaskState | SweepState]:
+        """Yields all that waits already, as `ready_parts` would."""
+        for pipeline in self._context.state.pipelines.values():
+            for stage in pipeline.stages:
+                yield from _waiting_in(stage)
+
     def refusal(self, update: Update) -> str:
         """Returns why the script's changes cannot be applied, or nothing if they can."""
         pipelines, added = self._context.state.pipelines, {spec.uid for spec in update.added}
@@ -200,10 +206,10 @@ def _waiting_in(stage: StageState) -> Iterator[TaskState | SweepState]:
         yield from (task for task in tasks if task.state == WAITING)
         return
     for part in tasks.parts():
-        if isinstance(part, SweepState) and not part.rest.spec.after:
+        if isinstance(part, SweepState) and part.rest.state == WAITING:
             yield part
         else:
-            single = [part] if isinstance(part, TaskState) else tasks[part.start : part.positions.stop]
+            single = [part] if isinstance(part, TaskState) else tasks.in_memory_among(part.positions).values()
             yield from (task for task in single if task.state == WAITING)
 
 

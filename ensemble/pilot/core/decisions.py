@@ -424,7 +424,7 @@ class PilotCore(AnsweringCore):
         self._walltime.deferred.clear()
         self._admissible.clear()
         self._feeds.clear()
-        self._admissible += (task for task in self.state.tasks.values() if task.state == WAITING)
+        self._admissible += self._flow.waiting_parts()
         self._idling.on_work()
 
     def _cancel_tasks(self, uids: Iterable[str], cause: Cause) -> None:
@@ -475,7 +475,8 @@ class PilotCore(AnsweringCore):
         while self._admissible and not self._ending:
             task = self._admissible.popleft()
             if isinstance(task, SweepState):
-                copies = self._feeds.add(task, scheduler.issue_turns(task.sweep.size))
+                first_turn = scheduler.issue_turns(task.sweep.size)
+                copies = self._feeds.add(task, first_turn, self._flow.ways.of_rest(task))
                 self._admissible.extendleft(reversed(copies))
             # After an edit, a task can come here twice.
             elif (
@@ -492,9 +493,10 @@ class PilotCore(AnsweringCore):
             self._admit_all(scheduler)
             return
         shape, queued, turns = copies[0].spec.shape, self._queued, self._feeds.out
+        way_of = self._flow.ways.of
         for task in copies:
             queued[task.index] = task
-            scheduler.submit(task.index, shape, turn=turns[task][1])
+            scheduler.submit(task.index, shape, way=way_of(task), turn=turns[task][1])
 
     def _goes_straight_in_line(self, task: TaskState, scheduler: Scheduler) -> bool:
         spec = task.spec
@@ -511,7 +513,7 @@ class PilotCore(AnsweringCore):
         is left to `RunningLimits`, which gives it back with a `turn`.
         """
         spec = task.spec
-        way = ways.get(spec.uid, 0) if (ways := self._flow.ways.seconds) else 0
+        way = self._flow.ways.of(task)
         if spec.limit:
             self._flow.limits.stop_counting(task)  # It may have been queued before.
         if self._goes_straight_in_line(task, scheduler):

@@ -49,13 +49,14 @@ class Feeds:
         self._state = state
         self._nodes: list[tuple[Topology, int]] = []
         self._lines: dict[Hashable, _Line] = {}
+        self._in_lines: set[SweepState] = set()
         self.out: dict[TaskState, tuple[_Line | None, int]] = {}
         """The copies that have been handed out, each with the line in which it counts, and its turn."""
 
     def set_nodes(self, kinds: Iterable[tuple[Topology, int]]) -> None:
         self._nodes = list(kinds)
 
-    def add(self, sweep: SweepState, first_turn: int) -> list[TaskState]:
+    def add(self, sweep: SweepState, first_turn: int, way: float) -> list[TaskState]:
         """Takes in a sweep whose stage has opened. Returns its waiting copies that have objects, to be admitted now."""
         spec, stage, turn = sweep.rest.spec, sweep.rest.stage, first_turn - sweep.start
         tasks = cast("StageTasks", stage.tasks)
@@ -63,11 +64,13 @@ class Feeds:
             stage.make_rest(sweep)
         known = tasks.in_memory_among(sweep.positions)
         waiting = {position: task for position, task in known.items() if task.state == WAITING}
-        if sweep.rest.state == WAITING:
-            if (line := self._lines.get(kind := _kind(spec))) is None:
+        # After an edit, a sweep can come here twice.
+        if sweep.rest.state == WAITING and sweep not in self._in_lines:
+            if (line := self._lines.get(kind := (_kind(spec), way))) is None:
                 most = min(self._most_at_once(spec.shape), spec.limit.most if spec.limit else inf)
                 line = self._lines[kind] = _Line(int(most) + _AHEAD)
             line.feeds.append(_Feed(tasks, sweep, turn, sweep.positions, set(known)))
+            self._in_lines.add(sweep)
             # They do not count in the line, or they would hold up the earlier sweeps there.
             self.out |= {task: (None, turn + position) for position, task in waiting.items()}
         return list(waiting.values())
@@ -79,7 +82,7 @@ class Feeds:
                 feed = line.feeds[0]
                 positions, feed.left = feed.left[:room], feed.left[room:]
                 if not feed.left:
-                    line.feeds.popleft()
+                    self._in_lines.remove(line.feeds.popleft().sweep)
                 run, turn = self._waiting_at(positions, feed), feed.turn - feed.tasks.first
                 self.out.update({task: (line, turn + task.index) for task in run})
                 line.out += len(run)
@@ -117,6 +120,7 @@ class Feeds:
 
     def clear(self) -> None:
         self._lines.clear()
+        self._in_lines.clear()
         self.out.clear()
 
     def _most_at_once(self, shape: Shape) -> int:

@@ -1,5 +1,6 @@
 """Random studies through random edits: the real compiler, diff, journal and core, with tasks that are only played."""
 
+import os
 import re
 from copy import deepcopy
 from pathlib import Path
@@ -28,9 +29,11 @@ from ensemble.session import replaced
 from ensemble.session.directory import Session
 from ensemble.session.messages import Request, Revise
 from ensemble.summary import store
+from ensemble.workflow.yaml.build import Builder
 from resource_configs.topology import Topology, regular_cores
 from tests.support.journals import UnsyncedDisk
 from tests.support.random_studies import Study
+from tests.support.random_tables import TableStudy
 from tests.support.states import everything
 
 SEEDS = range(20)
@@ -218,6 +221,44 @@ def test_edits_of_live_canceled_and_partial_runs_come_to_the_table_of_a_fresh_ru
     check_summaries(campaign, random)
 
 
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TABLE_SEEDS", "10"))))
+def test_a_compact_sweep_takes_edits_as_its_listed_copies_do(seed, monkeypatch):
+    def edit(campaign, is_compact):
+        with monkeypatch.context() as patch:
+            if not is_compact:
+                patch.setattr(Builder, "_is_compact", lambda *_: False)
+            found = campaign.edit_for(text)
+        campaign.started.clear()
+        return found.difference.reasons, found.warnings, campaign.apply(found)
+
+    random = Random(f"table {seed}")
+    study, both = TableStudy(random), (Campaign(Random(seed)), Campaign(Random(seed)))
+    ours, listed = both
+    first_compact = random.choice([0, 0, 0, 1])  # The first release listed all tasks.
+    before = {}
+    for turn in range(6):
+        text, work = study.text(), study.work()
+        assert edit(ours, turn >= first_compact) == edit(listed, False)
+        steps, cancels = random.choice([None, None, random.randint(1, 9)]), random.random() < 0.5
+        for campaign in both:
+            for _ in range(steps or 10_000):
+                if campaign.is_live:
+                    campaign.step()
+            if cancels:
+                campaign.cancel()
+        assert (ours.started, ours.table()) == (listed.started, listed.table())
+        if not steps and before is not None:
+            assert sorted(ours.started) == sorted(name for name in work if work[name] != before.get(name))
+        before = None if steps else work
+        for _ in range(random.randint(0, 2)):
+            study.edit()
+    while not ours.apply(ours.edit_for(text)):
+        pass
+    ours.finish()
+    assert ours.table() == fresh_table(text)
+    check_summaries(ours, random)
+
+
 GRID = """
 tasks:
   - {name: "c-{{x}}-{{y}}", sweep: {x: {from: 1, to: 6}, y: [%s]}, command: "work c-{{x}}-{{y}}", retries: %d}
@@ -250,6 +291,18 @@ def test_edits_of_a_sweep_leave_its_finished_copies_packed_and_its_new_ones_comp
     assert run("b, c, d", retries=1)[2] == {"gather"}
     assert campaign.table() == fresh_table(GRID % ("b, c, d", 1))
     check_summaries(campaign, Random(0))
+
+
+def test_a_canceled_sweep_goes_on_and_grows_without_an_object_for_each_copy():
+    text = "tasks: [{command: 'work c-{{x}}', sweep: {x: {from: 1, to: %d}}}]"
+    campaign = Campaign(Random(0))
+    campaign.apply(campaign.edit_for(text % 1500))
+    campaign.step()
+    campaign.cancel()
+    objects = len(list(campaign.state.in_memory()))
+    edit = campaign.edit_for(text % 3000)
+    campaign.apply(edit)
+    assert len(edit.difference.reasons) == 3000 and len(list(campaign.state.in_memory())) == objects < 600
 
 
 def test_copies_that_are_outdated_as_they_end_run_again():

@@ -6,7 +6,10 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
+from ensemble.client.resume import work_left
 from ensemble.journal import records
+from ensemble.journal.copying import copy_of
+from ensemble.journal.listing import Listing
 from ensemble.journal.queries import ended_early
 from ensemble.journal.state import SessionState
 from ensemble.model.attempt import Usage
@@ -16,6 +19,7 @@ from ensemble.model.sweep_search import positions_with
 from ensemble.model.task import FilePlace, RunningLimit, Transfer
 from ensemble.pilot.core import events, feeds
 from ensemble.session.messages import Cancel, Request
+from ensemble.session.result_table import ResultTable
 from ensemble.summary import index, store
 from ensemble.summary.partial import PartialState
 from ensemble.summary.tally import Tally
@@ -23,7 +27,7 @@ from ensemble.views import summary
 from ensemble.views.observer import Observer
 from tests.support import journals
 from tests.support.simulator.played_session import Simulation
-from tests.support.simulator.specs import after, bag, node, pipeline, stage, sweep, task
+from tests.support.simulator.specs import after, bag, edit_of, node, pipeline, stage, sweep, task
 from tests.support.simulator.workers import FAILURE, Fate
 from tests.support.states import everything, shown
 
@@ -56,22 +60,29 @@ def listed(pipelines):
 
 
 def random_workflow(chance):
-    first = task("first")
+    """Returns pipelines, and the groups that their tasks come after: whole entries, and parts of them."""
+    first, groups, earlier = task("first"), {}, []
 
     def entry():
         fields = chance.choice(_KINDS) | ({"after": after(first)} if chance.random() < 0.04 else {})
-        if chance.random() < 0.3:
-            return task("single", **fields)
-        return sweep(chance.choice(["t-#", "t-#", "same", ""]), chance.randint(2, 25), **fields)
+        if chance.random() > 0.3:
+            made = sweep(chance.choice(["t-#", "t-#", "same", ""]), chance.randint(2, 25), **fields)
+            earlier.append(list(made.copies()))
+            return made
+        if earlier and chance.random() < 0.7:
+            entries = chance.sample(earlier, min(2, len(earlier)))
+            members = [each for copies in entries for each in copies[:: chance.choice([1, 1, 1, 9, -1])]]
+            fields |= {"after": after(*members, groups=groups), "at_least": chance.choice([None, None, 9])}
+        return task("single", **fields)
 
     def some_stage(name):
         return stage(name, *(entry() for _ in range(chance.randint(1, 3))))
 
     made = [pipeline(f"p{i}", *map(some_stage, "ab"[: chance.randint(1, 2)])) for i in range(2)]
-    return [pipeline("start", stage("s", first)), *made]
+    return [pipeline("start", stage("s", first)), *made], groups
 
 
-def play(pipelines, seed, name):
+def play(pipelines, groups, seed, name):
     """Yields the simulation after each step of up to three jobs, in which tasks fail and are canceled."""
     chance = random.Random(seed)
     uids = [each.uid for made in pipelines for stage in made.stages for each in stage.tasks]
@@ -81,7 +92,9 @@ def play(pipelines, seed, name):
         return Fate(own.uniform(1, 6), FAILURE if own.random() < 0.04 else None, Usage(1.5, 100))
 
     policy = chance.choice(["continue", "continue", "stop_pipeline"])
-    played = Simulation(pipelines, fate, "played", 1e9, name, on_failure=policy, max_allocations=2)
+    played = Simulation(
+        pipelines, fate, "played", 1e9, name, groups=groups, on_failure=policy, max_allocations=2
+    )
     for _ in range(3):
         played.start(2, node(3), walltime=40)
         for _ in range(chance.randint(1, 6)):
@@ -109,21 +122,30 @@ def history(played):
     return [each for each in found if not isinstance(each, records.PipelineAdded)]
 
 
+def table(tasks):
+    return list(ResultTable(tasks, "/shared").rows())
+
+
 def without_sweeps(state):
     session, *parts = everything(state)
     return session | {"sweeps": []}, parts
 
 
-@pytest.mark.parametrize("seed", [0, 1, 3, 9, 11, 30])
+@pytest.mark.parametrize("seed", [0, 1, 3, 9, 11, 30, 35])
 def test_a_compact_sweep_runs_and_is_shown_as_its_listed_copies(seed, tmp_path):
     chance = random.Random(seed)
-    compact = random_workflow(chance)
-    steps = zip(play(compact, seed, "compact"), play(listed(compact), seed, "listed_"), strict=True)
+    compact, groups = random_workflow(chance)
+    steps = zip(
+        play(compact, groups, seed, "compact"), play(listed(compact), groups, seed, "listed_"), strict=True
+    )
     for ours, plain in steps:
         directory = ours.session.directory
         assert ours.state.counts == plain.state.counts
         closing = summary.render(plain.session, plain.state).replace("listed_", "compact")
         assert summary.render(ours.session, ours.state) == closing
+        for on_failure in ("continue", "stop_pipeline"):
+            assert listed(work_left(copy_of(ours.state), on_failure)) == work_left(plain.state, on_failure)
+        assert table(Listing.of_all(ours.state)) == table(plain.state.tasks.values())
         if not (directory / "summary").exists() or chance.random() < 0.4:
             store.advance(directory)
         elif chance.random() < 0.2:
@@ -157,6 +179,25 @@ def test_only_the_copies_near_their_start_have_objects(fields):
             played.workers.end_staging(uid)
         played.tell().run(10)
     assert played.state.state == "DONE" and played.state.counts["DONE"] == 301
+
+
+def test_a_gather_a_resume_and_an_edit_leave_the_copies_without_objects():
+    def run(seconds):
+        assert len(list(played.run(seconds).state.in_memory())) < 30
+
+    groups, runs = {}, sweep("a#", 150)
+    made = bag(runs, task("gather", after=after(*runs.copies(), groups=groups)))
+    played = Simulation(made, groups=groups).start(2, node(4))
+    run(25)
+    played.stop("canceled").resume()
+    assert len(work_left(played.state, "stop_pipeline")[0].stages[0].tasks) == played.state.unfinished > 100
+    played.start(2, node(4))
+    run(25)
+    edit = edit_of(copy_of(played.state), [*made, pipeline("new", stage("s", task("z")))], groups)
+    played.tell(Request("user", 1, edit.message())).tell(events.MovedAside(0))
+    while not played.core.has_ended:
+        run(10)
+    assert (played.state.revisions, played.state.counts["DONE"]) == (1, 152)
 
 
 def test_ten_million_copies_are_cut_off_resumed_and_shown_without_objects():
