@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from copy import copy
-from typing import cast
 
+from ensemble.journal.members import tasks_around
 from ensemble.journal.state import SessionState
 from ensemble.journal.swept import StageTasks, SweepState, progress_of
 from ensemble.journal.task_state import TaskState
@@ -36,12 +36,12 @@ class Listing:
 def first_index(part: TaskState | SweepState) -> int:
     if isinstance(part, TaskState):
         return part.index
-    return cast("StageTasks", part.rest.stage.tasks).first + part.start
+    return tasks_around(part).first + part.start
 
 
 class _Copies:
     def __init__(self, sweep: SweepState) -> None:
-        live, size = cast("StageTasks", sweep.rest.stage.tasks), sweep.sweep.size
+        live, size = tasks_around(sweep), sweep.sweep.size
         self._sweep = SweepState(sweep.sweep, 0, copy(sweep.rest))
         self._tasks = StageTasks(first_index(sweep), size, StageTasks.peek)
         self._tasks.sweeps.append(self._sweep)

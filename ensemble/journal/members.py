@@ -18,16 +18,9 @@ class WholeSweep(NamedTuple):
     sweep: SweepState
     uids: Sequence[str]
 
-    @property
-    def tasks(self) -> StageTasks:
-        return cast("StageTasks", self.sweep.rest.stage.tasks)
-
-    def in_memory(self) -> list[TaskState]:
-        return list(self.tasks.in_memory_among(self.sweep.positions).values())
-
     def packed_uids(self) -> Iterator[str]:
-        start = self.sweep.start
-        return (self.uids[at - start] for at in self.tasks.packed_positions(self.sweep.positions))
+        sweep = self.sweep
+        return (self.uids[at - sweep.start] for at in tasks_around(sweep).packed_positions(sweep.positions))
 
 
 def parts_of(group: str, state: SessionState) -> Sequence[str | WholeSweep]:
@@ -42,6 +35,15 @@ def parts_of(group: str, state: SessionState) -> Sequence[str | WholeSweep]:
         parts.append(whole or uids[at])
         at += len(whole.uids) if whole else 1
     return parts
+
+
+def tasks_around(sweep: SweepState) -> StageTasks:
+    return cast("StageTasks", sweep.rest.stage.tasks)
+
+
+def objects_of(sweep: SweepState) -> list[TaskState]:
+    """Returns, in order, the copies of a sweep that are in memory."""
+    return list(tasks_around(sweep).in_memory_among(sweep.positions).values())
 
 
 def sweep_of(task: TaskState) -> SweepState | None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from ensemble.journal.members import WholeSweep, parts_of, sweep_with
+from ensemble.journal.members import WholeSweep, objects_of, parts_of, sweep_with
 from ensemble.journal.state import SessionState
 from ensemble.journal.swept import SweepState
 from ensemble.journal.task_state import PipelineState, StageState, TaskState
@@ -64,4 +64,4 @@ def _nodes_in(parts: Iterable[str | WholeSweep]) -> Iterator[str]:
             yield part
         else:
             yield node_of(part.sweep)
-            yield from (task.spec.uid for task in part.in_memory())
+            yield from (task.spec.uid for task in objects_of(part.sweep))

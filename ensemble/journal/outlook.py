@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from ensemble.journal import skipping
-from ensemble.journal.members import parts_of
-from ensemble.journal.order import graph_with_rests
+from ensemble.journal.members import objects_of, parts_of
+from ensemble.journal.order import graph_with_rests, node_of
 from ensemble.journal.skipping import GroupOutcome
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import PipelineState, StageState, TaskState
@@ -63,16 +63,22 @@ class _Skips:
         self._state, self._on_failure = state, on_failure
         self._outcomes: dict[str, GroupOutcome] = {}
         stages = {stage.spec.uid: stage for each in state.pipelines.values() for stage in each.stages}
-        state.undone_where(lambda task: task.ended is None and task.spec.after)
+        rests = {node_of(each): each for each in state.rests()}
         undone = [task for task in state.in_memory() if task.state != DONE]
-        graph, nodes = graph_with_rests(state, undone, state.rests())
+        graph, nodes = graph_with_rests(state, undone, rests.values())
         dependents = {task.spec.uid: task for task in nodes if task.ended is None and task.spec.after}
         for node in graph.in_order():
             if stage := stages.get(node):
                 self._skip_after(stage)
             elif task := dependents.get(node):
                 outcomes = [self._outcome(dependency.group) for dependency in task.spec.after]
-                if skipping.reason_to_skip(task, outcomes):
+                if not skipping.reason_to_skip(task, outcomes):
+                    continue
+                if sweep := rests.get(node):
+                    others = set(objects_of(sweep))
+                    task.stage.make_rest(sweep)
+                    self.tasks.update(set(objects_of(sweep)) - others)
+                else:
                     self.tasks.add(task)
 
     def _skip_after(self, stage: StageState) -> None:
@@ -96,7 +102,7 @@ class _Skips:
         """Yields the members that have an object. The others are done or will be, and are added to `done`."""
         for part in parts_of(group, self._state):
             if not isinstance(part, str):
-                tasks = part.in_memory()
+                tasks = objects_of(part.sweep)
                 done |= set(part.uids).difference(task.spec.uid for task in tasks)
                 yield from tasks
             elif task := self._state.tasks.get(part):

@@ -293,6 +293,8 @@ class TasksReleased(AnyRecord, frozen=True):
     """All that these tasks of open stages come after has ended, so they wait for a place."""
 
     uids: tuple[str, ...]
+    sweeps: tuple[tuple[str, int], ...] = ()
+    """The first uid and the size of each sweep whose pending copies are all released too."""
 
 
 class InputsStaged(AnyRecord, frozen=True):

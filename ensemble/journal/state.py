@@ -335,6 +335,9 @@ class SessionState:
                     if (task := self.tasks[uid]).state != PENDING:
                         raise IllegalTransition("task", uid, task.state, WAITING)
                     self._move(task, WAITING)
+                for task in (task for run in record.sweeps for task in self._standing_for(*run)):
+                    if task.state == PENDING:
+                        self._move(task, WAITING)
             case records.TaskRetried():
                 task = self.tasks[record.uid]
                 if task.state != RUNNING:
@@ -470,6 +473,15 @@ class SessionState:
             case records.SessionResumed():
                 self.open_until = None
                 self._resume(record)
+
+    def _standing_for(self, first: str, size: int) -> Iterable[TaskState]:
+        """Returns the tasks with so many uids from the `first` on; of a compact sweep, its objects and its rest."""
+        place, index = find_copy(self.sweeps, first) or (None, 0)
+        if place is None or (place.first, place.size) != (index, size):
+            return [self.tasks[uid] for uid in counted_uids(first, size)]
+        tasks = self.tasks_around(place)
+        sweep = cast("SweepState", tasks.sweep_at(index - tasks.first))
+        return *tasks.in_memory_among(sweep.positions).values(), sweep.rest
 
     def _cut_off(self, task: TaskState, end: records.SessionEnded) -> None:
         """Ends a task because its session has ended. One whose cancel has been accepted stays canceled."""

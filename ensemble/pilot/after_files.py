@@ -13,12 +13,11 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import cast
 
 from ensemble.journal.listing import Listing, first_index
-from ensemble.journal.members import parts_of, sweep_with
+from ensemble.journal.members import objects_of, parts_of, sweep_with
 from ensemble.journal.state import SessionState
-from ensemble.journal.swept import StageTasks, SweepState
+from ensemble.journal.swept import SweepState
 from ensemble.journal.task_state import TaskState
 from ensemble.session.directory import Session
 from ensemble.session.result_table import ResultTable
@@ -139,8 +138,7 @@ def _sources(parts: Iterable[TaskState | SweepState]) -> list[object]:
     found: list[object] = []
     for part in parts:
         if isinstance(part, SweepState):  # A copy has to get an object before it can change.
-            in_memory = cast("StageTasks", part.rest.stage.tasks).in_memory_among(part.positions)
-            found += part, *_sources((part.rest, *in_memory.values()))
+            found += part, *_sources((part.rest, *objects_of(part)))
         else:
             found += part, part.spec, part.stage.pipeline.spec.other_columns, part.end, part.ended
     return found

@@ -12,7 +12,7 @@ from ensemble.journal.on_demand import OnDemand
 from ensemble.journal.records import Record
 from ensemble.journal.segments import Position
 from ensemble.journal.state import SessionState
-from ensemble.journal.swept import StageTasks
+from ensemble.journal.swept import StageTasks, find_copy
 from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.states import DONE, FINAL, PENDING, WAITING
 from ensemble.summary import index, rows
@@ -79,8 +79,6 @@ class PartialState(SessionState):
         state.latest, _ = rows.unpack_head(rows.pack_head(whole, latest, 0), state)
         for pipeline in whole.pipelines.values():
             for tasks in (stage.tasks for stage in pipeline.stages if isinstance(stage.tasks, StageTasks)):
-                for position in tasks.packed_positions(range(len(tasks))):
-                    tasks.at(position)
                 state._revised.update(task.spec.uid for task in tasks.in_memory.values())
             state._note_pipeline(pipeline)
         return state
@@ -109,6 +107,9 @@ class PartialState(SessionState):
                 if self.summary and self.tasks[record.task.uid].state == DONE:
                     raise Unusable("a task is no longer done, and the sums cannot give it back")
                 self._revised.add(record.task.uid)
+            elif isinstance(record, records.TasksReleased):
+                found = filter(None, (find_copy(self.sweeps, first) for first, _ in record.sweeps))
+                self._load_stages({self.tasks_around(place).sweeps[0].rest.stage for place, _ in found})
             elif (uid := getattr(record, "pipeline", None)) and not isinstance(record, _LEAVES_TASKS_ALONE):
                 self._load_stages(self.pipelines[uid].stages)
             super().apply(record)
@@ -166,6 +167,12 @@ class PartialState(SessionState):
         if (task := self.task_at(self.stage_rows[stage].first + position)) is None:
             raise Unusable(f"the index lacks a task of {stage.path}")
         return task
+
+    def to_store(self, stage: StageState) -> Iterator[TaskState]:
+        """Yields the stage's tasks that are in memory, and the packed copies of a state that it is `sharing`."""
+        yield from stage.in_memory
+        if isinstance(tasks := stage.tasks, StageTasks):
+            yield from map(tasks.peek, tasks.packed_positions(range(len(tasks))))
 
     def may_be_unlisted(self, task: TaskState) -> bool:
         """Returns whether the index may not know the task by its present names."""

@@ -50,7 +50,7 @@ def update(session: Path, state: SessionState, position: Position, latest: float
         if (stored := open_latest(session, disk)) and stored.summary:
             # One record can change every task, but then the counts show it.
             changes = position.records - stored.position.records + (state.counts - stored.counts).total()
-            # To be stored anew, all copies of sweeps would have to be in memory at once.
+            # To be stored anew, the rows of all finished copies of sweeps would have to be in memory at once.
             is_cheaper = state.sweeps or changes < len(state.tasks) / _COST_OF_A_CHANGE
             if stored.revisions == state.revisions and is_cheaper:
                 with contextlib.suppress(Unusable, Refused):
@@ -107,7 +107,7 @@ def _write(folder: Folder, state: PartialState, position: Position) -> None:
         if number >= state.stored_pipelines:
             pipelines.name(number, pipeline.spec.uid)
         for stage, first, _ in stages:
-            for task in stage.in_memory:
+            for task in state.to_store(stage):
                 tasks.put(task.index, task.spec.uid, rows.pack_task(task, number, first))
                 if state.may_be_unlisted(task):
                     tasks.name(task.index, task.spec.uid)

@@ -43,7 +43,7 @@ def _note_tasks(state: PartialState, row: StageRow, name: str, meter: UsageMeter
     is_new, is_service, run_times = not tally, stage.pipeline.spec.services, state.totals.run_times
     if is_new and isinstance(stage.tasks, StageTasks):
         lay_out(tally, stage.tasks, state.latest)
-    for task in stage.in_memory:
+    for task in state.to_store(stage):
         position, standing = task.index - first, standing_of(task, state.latest)
         before = None if is_new or tally.is_in_block(position) else tally[position]
         if standing == before:

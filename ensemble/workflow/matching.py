@@ -5,12 +5,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from functools import partial
 from itertools import count, pairwise
 from types import MappingProxyType
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ensemble.journal.members import tasks_around
 from ensemble.journal.state import SessionState
-from ensemble.journal.swept import StageTasks, SweepState
+from ensemble.journal.swept import SweepState
 from ensemble.journal.task_state import TaskState
 from ensemble.model import copies
 from ensemble.model.graph import group_name
@@ -95,7 +96,7 @@ def match(
 
 def _uids_of_rest(sweep: SweepState) -> Iterator[str]:
     uids = copies.uids_of(sweep.sweep)
-    for run in cast("StageTasks", sweep.rest.stage.tasks).rest_of(sweep):
+    for run in tasks_around(sweep).rest_of(sweep):
         yield from uids[run.start - sweep.start : run.stop - sweep.start]
 
 

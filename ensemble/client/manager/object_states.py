@@ -7,6 +7,7 @@ from ensemble import states
 from ensemble.journal import records, skipping
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import PipelineState, StageState, TaskState
+from ensemble.model.copies import counted_uids
 from ensemble.model.graph import Groups
 from ensemble.model.states import PENDING, RUNNING, WAITING
 from ensemble.workflow.pipeline import Pipeline, Stage, progress
@@ -40,7 +41,8 @@ class ObjectStates:
             case records.StageOpened():
                 self._open(session.pipelines[record.pipeline])
             case records.TasksReleased():
-                for uid in record.uids:
+                copies = (uid for run in record.sweeps for uid in counted_uids(*run))
+                for uid in (*record.uids, *(uid for uid in copies if session.tasks[uid].ended is None)):
                     self._move(uid, states.SCHEDULING)
                     self._move(uid, states.SCHEDULED)
             case records.TaskStarted():

@@ -1,12 +1,12 @@
 """Holds back the tasks that have `after`, and releases or skips them as the tasks that they come after end."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
 from ensemble.journal import skipping
-from ensemble.journal.members import WholeSweep, parts_of, sweep_of, sweep_with
+from ensemble.journal.members import WholeSweep, objects_of, parts_of, sweep_of, sweep_with
 from ensemble.journal.skipping import GroupOutcome, TooFew
 from ensemble.journal.state import SessionState
 from ensemble.journal.swept import SweepState
@@ -34,8 +34,10 @@ class Dependents:
         self._state, self._on_failure = state, on_failure
         self.held: dict[TaskState, int] = {}
         """For each task that is held back, how many of its groups have not ended."""
-        self.decided: deque[tuple[TaskState, Cause | None]] = deque()
-        """The tasks to release, or to skip for a cause. One may have been canceled since."""
+        self._stand_ins: dict[TaskState, SweepState] = {}
+        """Those of the held tasks that are in no stage, and stand for all pending copies of a sweep."""
+        self.decided: deque[tuple[TaskState | SweepState, Cause | None]] = deque()
+        """The tasks to release, or to skip for a cause. One may have been canceled since. A sweep has no cause."""
         self._groups: dict[str, _Group] = {}
         self._groups_of: dict[str, list[_Group]] = {}
         """By the uid of a member."""
@@ -51,12 +53,35 @@ class Dependents:
 
     def hold(self, stage: StageState) -> None:
         """Takes in the tasks that are still pending in a stage that has opened."""
-        for task in stage.undone_where(lambda task: task.state == PENDING):
+        for task in self._pending_in(stage):
             awaited = [group for group in self._groups_before(task) if group.unfinished]
             for group in awaited:
                 group.dependents.append(task)
             self.held[task] = len(awaited)
             self._decide(task)
+
+    def _pending_in(self, stage: StageState) -> Iterator[TaskState]:
+        """Yields, in order, the stage's pending tasks, with a stand-in for the copies of a sweep that are alike."""
+        if isinstance(tasks := stage.tasks, list):
+            yield from [task for task in tasks if task.state == PENDING]
+            return
+        for part in tasks.parts():
+            if isinstance(part, TaskState):
+                yield from [part] if part.state == PENDING else ()
+            elif part.rest.state == PENDING and self._go_together(part):
+                self._stand_ins[stand_in := TaskState(part.sweep.copy(0), stage, -1)] = part
+                yield stand_in
+            else:
+                yield from _pending_copies(part)
+
+    def _go_together(self, sweep: SweepState) -> bool:
+        """Returns whether one record can release a sweep's pending copies, without naming each."""
+        spec = sweep.rest.spec
+        self._groups_before(sweep.rest)
+        if self._state.pools or any(each.group in self._cut_off for each in spec.after):
+            return False
+        others = (task.spec for task in objects_of(sweep) if task.state == PENDING)
+        return all((other.after, other.at_least) == (spec.after, spec.at_least) for other in others)
 
     def task_ended(self, task: TaskState) -> None:
         self.held.pop(task, None)
@@ -96,7 +121,12 @@ class Dependents:
         reason = skipping.reason_to_skip(task, self._groups_before(task))
         if reason is not None or not self.held[task]:
             del self.held[task]
-            self.decided.append((task, None if reason is None else self._cause(task, reason)))
+            sweep = self._stand_ins.pop(task, None)
+            if reason is None:
+                self.decided.append((sweep or task, None))
+            else:
+                skipped = _pending_copies(sweep) if sweep else [task]
+                self.decided += ((each, self._cause(each, reason)) for each in skipped)
 
     def _cause(self, task: TaskState, reason: TaskState | TooFew) -> Cause:
         if isinstance(reason, TooFew):
@@ -131,7 +161,7 @@ class Dependents:
         self._groups_around.setdefault(whole.sweep, []).append(group)
         group.done.update(whole.packed_uids())
         group.unfinished += whole.sweep.rest.copies
-        return whole.in_memory()
+        return objects_of(whole.sweep)
 
     def _count_one(self, uid: str, group: _Group) -> list[TaskState]:
         """Does as `_count_sweep`, for one member."""
@@ -143,6 +173,12 @@ class Dependents:
         elif member := self._state.tasks.get(uid):
             return [member]
         return []
+
+
+def _pending_copies(sweep: SweepState) -> list[TaskState]:
+    if sweep.rest.state == PENDING:
+        sweep.rest.stage.make_rest(sweep)
+    return [task for task in objects_of(sweep) if task.state == PENDING]
 
 
 def how_it_ended(task: TaskState) -> str:

@@ -8,6 +8,7 @@ from ensemble.coordinator.core.running_limits import RunningLimits
 from ensemble.coordinator.core.step_context import StepContext
 from ensemble.coordinator.core.ways import Ways
 from ensemble.journal import records, skipping
+from ensemble.journal.members import objects_of
 from ensemble.journal.swept import SweepState
 from ensemble.journal.task_state import PipelineState, StageState, TaskState
 from ensemble.model.attempt import AttemptEnd
@@ -121,19 +122,26 @@ class Flow:
             yield from (task.uid for stage in stages if not isinstance(stage, str) for task in stage.tasks)
         yield from (task.uid for spec in update.added for stage in spec.stages for task in stage.tasks)
 
-    def _release(self) -> list[TaskState]:
+    def _release(self) -> list[TaskState | SweepState]:
         """Skips or releases the dependents whose fate is known. Returns those that it has released."""
-        released, decided = [], self.dependents.decided
+        released: list[TaskState | SweepState] = []
+        tasks, sweeps, decided = [], [], self.dependents.decided
         while decided:  # A skip adds to it, so that a chain of any length needs no recursion.
-            task, cause = decided.popleft()
+            part, cause = decided.popleft()
+            if isinstance(part, SweepState) and part.rest.state == PENDING:
+                sweeps.append((part.sweep.model.uid, part.sweep.size))
+                released.append(part)
+                continue
+            own = objects_of(part) if isinstance(part, SweepState) else [part]
             if cause:
-                self._skip([task], cause)
-            elif task.state == PENDING:
-                released.append(task)
+                self._skip(own, cause)
+            else:
+                tasks += (pending := [task for task in own if task.state == PENDING])
+                released += pending
         if released:
-            uids = tuple(task.spec.uid for task in released)
-            self._context.record(records.TasksReleased(self._context.now, uids))
-            if early := self.dependents.ahead_of_their_turn(released):
+            uids = tuple(task.spec.uid for task in tasks)
+            self._context.record(records.TasksReleased(self._context.now, uids, tuple(sweeps)))
+            if early := self.dependents.ahead_of_their_turn(tasks):
                 self._context.record(records.TasksOutdated(self._context.now, early))
         return released
 
@@ -209,7 +217,7 @@ def _waiting_in(stage: StageState) -> Iterator[TaskState | SweepState]:
         if isinstance(part, SweepState) and part.rest.state == WAITING:
             yield part
         else:
-            single = [part] if isinstance(part, TaskState) else tasks.in_memory_among(part.positions).values()
+            single = [part] if isinstance(part, TaskState) else objects_of(part)
             yield from (task for task in single if task.state == WAITING)
 
 

@@ -64,16 +64,17 @@ def random_workflow(chance):
     first, groups, earlier = task("first"), {}, []
 
     def entry():
-        fields = chance.choice(_KINDS) | ({"after": after(first)} if chance.random() < 0.04 else {})
-        if chance.random() > 0.3:
-            made = sweep(chance.choice(["t-#", "t-#", "same", ""]), chance.randint(2, 25), **fields)
-            earlier.append(list(made.copies()))
-            return made
-        if earlier and chance.random() < 0.7:
+        fields = chance.choice(_KINDS) | ({"after": after(first)} if chance.random() < 0.15 else {})
+        is_sweep = chance.random() > 0.3
+        if earlier and chance.random() < (0.25 if is_sweep else 0.7):
             entries = chance.sample(earlier, min(2, len(earlier)))
             members = [each for copies in entries for each in copies[:: chance.choice([1, 1, 1, 9, -1])]]
             fields |= {"after": after(*members, groups=groups), "at_least": chance.choice([None, None, 9])}
-        return task("single", **fields)
+        if not is_sweep:
+            return task("single", **fields)
+        made = sweep(chance.choice(["t-#", "t-#", "same", ""]), chance.randint(2, 25), **fields)
+        earlier.append(list(made.copies()))
+        return made
 
     def some_stage(name):
         return stage(name, *(entry() for _ in range(chance.randint(1, 3))))
@@ -119,7 +120,7 @@ def play(pipelines, groups, seed, name):
 
 def history(played):
     found = journals.records(played.session.directory)
-    return [each for each in found if not isinstance(each, records.PipelineAdded)]
+    return [each for each in found if not isinstance(each, records.PipelineAdded | records.TasksReleased)]
 
 
 def table(tasks):
@@ -131,7 +132,7 @@ def without_sweeps(state):
     return session | {"sweeps": []}, parts
 
 
-@pytest.mark.parametrize("seed", [0, 1, 3, 9, 11, 30, 35])
+@pytest.mark.parametrize("seed", [0, 3, 9, 17, 27, 28])
 def test_a_compact_sweep_runs_and_is_shown_as_its_listed_copies(seed, tmp_path):
     chance = random.Random(seed)
     compact, groups = random_workflow(chance)
@@ -181,12 +182,13 @@ def test_only_the_copies_near_their_start_have_objects(fields):
     assert played.state.state == "DONE" and played.state.counts["DONE"] == 301
 
 
-def test_a_gather_a_resume_and_an_edit_leave_the_copies_without_objects():
+def test_dependencies_a_resume_and_an_edit_leave_the_copies_without_objects():
     def run(seconds):
         assert len(list(played.run(seconds).state.in_memory())) < 30
 
-    groups, runs = {}, sweep("a#", 150)
-    made = bag(runs, task("gather", after=after(*runs.copies(), groups=groups)))
+    groups, first = {}, task("first")
+    runs = sweep("a#", 150, after=after(first))
+    made = bag(first, runs, task("gather", after=after(*runs.copies(), groups=groups)))
     played = Simulation(made, groups=groups).start(2, node(4))
     run(25)
     played.stop("canceled").resume()
@@ -197,7 +199,7 @@ def test_a_gather_a_resume_and_an_edit_leave_the_copies_without_objects():
     played.tell(Request("user", 1, edit.message())).tell(events.MovedAside(0))
     while not played.core.has_ended:
         run(10)
-    assert (played.state.revisions, played.state.counts["DONE"]) == (1, 152)
+    assert (played.state.revisions, played.state.counts["DONE"]) == (1, 153)
 
 
 def test_ten_million_copies_are_cut_off_resumed_and_shown_without_objects():

@@ -74,6 +74,30 @@ def test_consumers_share_a_file_until_one_of_its_tasks_changes():
     asyncio.run(play())
 
 
+def test_the_rows_of_a_sweep_are_written_without_objects_and_follow_a_change():
+    groups, runs = {}, specs.sweep("p#", 3)
+    (pipeline,) = specs.bag(runs, reader := specs.task("a", after=specs.after(*runs.copies(), groups=groups)))
+    opened = records.StageOpened(0, pipeline.uid)
+    state = SessionState([records.GroupsDefined(0, groups), records.PipelineAdded(0, pipeline), opened])
+    for uid in runs.uids():
+        state.apply(records.TaskStarted(1, uid, Layout(())))
+        state.apply(records.TaskEnded(2, uid, DONE, AttemptEnd(0)))
+    files, task = AfterFiles(Session(Path.cwd()), state), state.tasks[reader.uid]
+
+    async def rows():
+        assert files.path(task) is None and await write(files, task) is None
+        return [row.split(",") for row in Path(files.path(task)).read_text().splitlines()[1:]]
+
+    async def play():
+        assert [row[:2] for row in await rows()] == [[f"p/s/p{i}", "DONE"] for i in range(3)]
+        assert list(state.in_memory()) == [task]
+        state.apply(records.ResultsTaken(4, runs.uid(1), found(-7)))
+        state.apply(records.RequestAnswered(4, "client", 1))
+        assert [row[-1] for row in await rows()] == ["", "-7", ""]
+
+    asyncio.run(play())
+
+
 def test_a_file_that_cannot_be_written_is_reported_and_tried_again():
     state, one, _ = ended_producers()
     files = AfterFiles(Session(Path.cwd()), state)
