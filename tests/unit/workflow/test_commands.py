@@ -38,7 +38,8 @@ def test_a_list_gives_the_same_however_it_is_saved_or_piped(encoding, end, monke
 def test_an_inserted_line_changes_no_other_key():
     def keys(text):
         LIST.write_text(text)
-        return set(task_keys(request_from_lines(LIST, {}, NO_OVERRIDES).workflow.pipelines).values())
+        [pipeline] = request_from_lines(LIST, {}, NO_OVERRIDES).workflow.pipelines
+        return set(task_keys(pipeline.stages[0]))
 
     before, after = keys("a\nb\nb\n"), keys("# new\nc\na\nb\nb\n")
     assert (len(before), len(after - before), before - after) == (3, 1, set())
