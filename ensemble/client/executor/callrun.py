@@ -108,7 +108,7 @@ class CallRun:
 
     def __init__(self, request: RunRequest, calls: Calls) -> None:
         self.request, self.calls = request, calls
-        self.state = SessionState()
+        self.state = _new_state()
         self.session: Session | None = None
         self.job_plan: target.JobPlan | None = None
         self.starter = Starter("Executor")
@@ -147,7 +147,7 @@ class CallRun:
                 except BaseException:
                     self._heartbeat.stop()
                     self.calls.forget_session()
-                    self.state = SessionState()
+                    self.state = _new_state()
                     raise
                 self.session = session = client.session
                 self.job_plan = job_plan
@@ -259,6 +259,12 @@ class CallRun:
             case records.TaskEnded():
                 # What has ended is forgotten, so that a million calls take the memory of a thousand.
                 self._settle(self.state.tasks.pop(record.uid))
+            case records.PipelineAdded():
+                # Each has a future already, and making them together is much quicker than at their starts.
+                for stage in self.state.pipelines[record.pipeline.uid].stages:
+                    for sweep in stage.sweeps:
+                        if sweep.rest.copies == len(sweep.positions):
+                            self.state.load_rest(sweep, sweep.positions)
             case records.PipelineEnded():
                 del self.state.pipelines[record.pipeline]
                 self.state.sweeps = [each for each in self.state.sweeps if each.pipeline != record.pipeline]
@@ -366,6 +372,12 @@ class CallRun:
         for future in left.values():
             message = f"{future.uid} was not run: {cause.full_message if cause else why}"
             future.set_exception(CallFailed(message, cause.kind if cause else "pilot"))
+
+
+def _new_state() -> SessionState:
+    state = SessionState()
+    state.packs_copies = False  # A call that is done goes to its future at once, and is then forgotten.
+    return state
 
 
 def cannot_store(error: OSError) -> Refused:
