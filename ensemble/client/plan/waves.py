@@ -13,6 +13,7 @@ from ensemble.journal.records import (
 )
 from ensemble.journal.state import SessionState
 from ensemble.model.attempt import AttemptEnd
+from ensemble.model.results import Results
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
 from ensemble.scheduler.rules import Rules
@@ -21,6 +22,8 @@ from ensemble.views.planned import Placed
 from resource_configs.topology import Topology
 
 _SUCCESS = AttemptEnd(exit_code=0)
+_WITH_RESULTS = AttemptEnd(exit_code=0, results=Results(rules="planned"))
+"""The core keeps the whole object of a copy whose results are yet to be taken."""
 
 
 def simulate(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -> list[list[Placed]]:
@@ -47,7 +50,7 @@ def simulate(state: SessionState, nodes: Mapping[str, Topology], rules: Rules) -
                     task, spec = action.task, action.task.spec
                     wave.append(Placed(state, spec.uid, task.index, spec.shape, action.layout, number))
                     if not task.stage.pipeline.spec.services:
-                        ends.append(events.TaskExited(spec.uid, _SUCCESS))
+                        ends.append(events.TaskExited(spec.uid, _WITH_RESULTS if spec.results else _SUCCESS))
                 elif isinstance(action, events.StageFiles):
                     pending_events.append(events.Staged(action.task.spec.uid, None))
                 elif isinstance(action, CallbackDue):
