@@ -41,6 +41,10 @@ class Numbers(Struct, frozen=True, omit_defaults=True, gc=False):
         return self.size
 
     def __iter__(self) -> Iterator[str]:
+        if not self.places and self.first >= 0 and self.step > 0:
+            return map(
+                f"%0{self.width}d".__mod__, range(self.first, self.first + self.size * self.step, self.step)
+            )
         return map(self.__getitem__, range(self.size))
 
     def __getitem__(self, row: int) -> str:

@@ -211,13 +211,19 @@ def _renamed_sweep(sweep: Sweep, names: Mapping[str, str]) -> Iterator[Sweep]:
     """Yields the sweep with its new uids, cut wherever those do not count on."""
     uids = [names[uid] for uid in copies.uids_of(sweep)]
     renamed = replace(sweep, model=replace(_renamed_task(sweep.model, names), uid=sweep.model.uid))
-    breaks = (at for at, pair in enumerate(pairwise(uids), 1) if not _counts_on(*pair))
-    for start, stop in pairwise([0, *breaks, len(uids)]):
+    start = 0
+    while start < len(uids):
+        stop = start + _length_of_run(uids, start)
         yield from copies.cut(renamed, start, stop, uids[start])
+        start = stop
 
 
-def _counts_on(first: str, second: str) -> bool:
-    return identity.is_counted("task", first) and first.isascii() and copies.later_uid(first, 1) == second
+def _length_of_run(uids: Sequence[str], start: int) -> int:
+    """Returns how many of the uids count on from the one at `start`, with that one."""
+    first, most = uids[start], len(uids) - start
+    if not (identity.is_counted("task", first) and first.isascii()):
+        return 1
+    return next((at for at, uid in enumerate(copies.each_uid(first, most)) if uids[start + at] != uid), most)
 
 
 def _renamed_task(task: TaskSpec, names: Mapping[str, str]) -> TaskSpec:
