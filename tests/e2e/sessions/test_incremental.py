@@ -224,3 +224,15 @@ def test_a_stored_campaign_goes_on_with_the_tasks_that_its_last_run_left():
     assert "2 of 5 tasks will run:\n  upstream  table, submitted/submit-1/extra: " in said
     table = Path(product.tasks("stored/session")["table"]["sandbox"], "table.csv").read_text()
     assert table == "T,model,word,seen\n290,eam,temperature,290\n300,eam,temperature,300\n"
+
+
+def test_a_stored_session_with_sweeps_runs_only_the_copy_that_has_lost_its_file():
+    shutil.copytree(product.ROOT / "tests/stored/format-2-sweeps", "stored")
+    command = "run", "stored/study.yaml", "--session", "stored/session"
+    assert "0 of 14 tasks will run" in product.ensemble(*command).stderr
+    Path(product.tasks("stored/session")["case-6"]["sandbox"], "log").unlink()
+    assert (
+        "2 of 14 tasks will run:\n  missing_output  case-6: log is gone" in product.ensemble(*command).stderr
+    )
+    table = Path(product.tasks("stored/session")["table"]["sandbox"], "table.csv").read_text()
+    assert [row.rpartition(",")[2] for row in table.split()] == ["energy", "10", "20", "50", "60", "30", "44"]
