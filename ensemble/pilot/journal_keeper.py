@@ -37,7 +37,7 @@ class HandOverFailed(Refused):
 def await_submission(journal: SessionJournal, number: int) -> None:
     """Waits until the journal has the id of this pilot's job. Without it, nobody could tell that the pilot is alive."""
     session, state = journal.session, journal.state
-    pause = 0.005
+    pause = 0.0003  # A pilot that was started ahead is here while the client syncs that record.
     with collector_paused():
         journal.read_all()
     # With pools, the pilot reports the id itself.
