@@ -268,3 +268,24 @@ def test_reports_arrive_whole_and_a_replaced_shell_does_not_end_the_series(pilot
     pilot.worker.send_signal(signal.SIGCONT)
     assert pilot.last_word_on(4)["report"] == "command\t0\tnode\t3\tPATH=t4\n"
     assert [pilot.last_word_on(n)["report"] for n in (2, 3)] == ["", "0" * 100_000]
+
+
+def test_no_success_is_reported_of_a_series_that_the_batch_systems_term_has_reached(pilot):
+    """Slurm signals one process after the other. Here it has yet to come to the helper and the worker."""
+    saves = f"trap 'exit 0' TERM; echo $$ >first; {until('never')}"
+    pilot.send(task(2, "echo $$ >second; exec sleep 200"), task(1, saves, placed=True))
+    pilot.wait_for_a_whole_step(99)
+    oldest_child = min(
+        psutil.Process(pilot.worker.pid).children(), key=lambda each: (each.create_time(), each.pid)
+    )
+    (sentinel,) = oldest_child.children()
+    first = pid_in("first")
+    pilot.worker.send_signal(signal.SIGSTOP)
+    sentinel.terminate()
+    os.kill(first, signal.SIGTERM)
+    second = pid_in("second")
+    pilot.worker.send_signal(signal.SIGCONT)
+    with pytest.raises(AssertionError, match="the worker has ended"):
+        pilot.last_word_on(1)
+    pilot.worker.wait()
+    assert not is_alive(second)
