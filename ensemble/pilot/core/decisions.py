@@ -492,11 +492,11 @@ class PilotCore(AnsweringCore):
             self._admissible += copies
             self._admit_all(scheduler)
             return
-        shape, queued, turns = copies[0].spec.shape, self._queued, self._feeds.out
-        way_of = self._flow.ways.of
+        shape, queued, way_of = copies[0].spec.shape, self._queued, self._flow.ways.of
+        turn = self._feeds.turn_of(copies[0]) - copies[0].index
         for task in copies:
-            queued[task.index] = task
-            scheduler.submit(task.index, shape, way=way_of(task), turn=turns[task][1])
+            queued[index := task.index] = task
+            scheduler.submit(index, shape, way=way_of(task), turn=turn + index)
 
     def _goes_straight_in_line(self, task: TaskState, scheduler: Scheduler) -> bool:
         spec = task.spec

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from math import ceil, inf
+from operator import attrgetter
 from typing import cast
 
 from ensemble.journal.state import SessionState
@@ -16,6 +17,7 @@ from resource_configs.topology import Topology
 
 _AHEAD = 512
 """How many copies wait in the scheduler's line, or have their inputs staged, while the job is full of their like."""
+_index = attrgetter("index")
 
 
 @dataclass(eq=False, slots=True)
@@ -25,7 +27,7 @@ class _Feed:
     tasks: StageTasks
     sweep: SweepState
     turn: int
-    """That of the stage's first task. The others follow by their positions."""
+    """Added to a copy's index, it gives its turn."""
     left: range
     """The positions that have not been looked at."""
     known: set[int]
@@ -50,20 +52,24 @@ class Feeds:
         self._nodes: list[tuple[Topology, int]] = []
         self._lines: dict[Hashable, _Line] = {}
         self._in_lines: set[SweepState] = set()
-        self.out: dict[TaskState, tuple[_Line | None, int]] = {}
-        """The copies that have been handed out, each with the line in which it counts, and its turn."""
+        self._out: dict[int, tuple[_Line | None, int]] = {}
+        """By index, the copies that have been handed out: the line in which each counts, and its turn less its index.
+
+        A run of copies shares one pair. Each object that lasts as long as a task runs is a cache miss at its end.
+        """
 
     def set_nodes(self, kinds: Iterable[tuple[Topology, int]]) -> None:
         self._nodes = list(kinds)
 
     def add(self, sweep: SweepState, first_turn: int, way: float) -> list[TaskState]:
         """Takes in a sweep whose stage has opened. Returns its waiting copies that have objects, to be admitted now."""
-        spec, stage, turn = sweep.rest.spec, sweep.rest.stage, first_turn - sweep.start
+        spec, stage = sweep.rest.spec, sweep.rest.stage
         tasks = cast("StageTasks", stage.tasks)
+        turn = first_turn - sweep.start - tasks.first
         if spec.colocate or spec.exclusive:  # Any of them may be the one that others wait for.
             stage.make_rest(sweep)
         known = tasks.in_memory_among(sweep.positions)
-        waiting = {position: task for position, task in known.items() if task.state == WAITING}
+        waiting = [task for task in known.values() if task.state == WAITING]
         # After an edit, a sweep can come here twice.
         if sweep.rest.state == WAITING and sweep not in self._in_lines:
             if (line := self._lines.get(kind := (_kind(spec), way))) is None:
@@ -72,8 +78,8 @@ class Feeds:
             line.feeds.append(_Feed(tasks, sweep, turn, sweep.positions, set(known)))
             self._in_lines.add(sweep)
             # They do not count in the line, or they would hold up the earlier sweeps there.
-            self.out |= {task: (None, turn + position) for position, task in waiting.items()}
-        return list(waiting.values())
+            self._out |= dict.fromkeys(map(_index, waiting), (None, turn))
+        return waiting
 
     def due(self, prefetched: int) -> Iterator[list[TaskState]]:
         """Yields the copies that are to be admitted now, in runs of one sweep."""
@@ -83,8 +89,8 @@ class Feeds:
                 positions, feed.left = feed.left[:room], feed.left[room:]
                 if not feed.left:
                     self._in_lines.remove(line.feeds.popleft().sweep)
-                run, turn = self._waiting_at(positions, feed), feed.turn - feed.tasks.first
-                self.out.update({task: (line, turn + task.index) for task in run})
+                run = self._waiting_at(positions, feed)
+                self._out |= dict.fromkeys(map(_index, run), (line, feed.turn))
                 line.out += len(run)
                 yield run
             if not line.feeds:
@@ -99,11 +105,11 @@ class Feeds:
 
     def turn_of(self, task: TaskState) -> int:
         """Returns 0 for a task that takes the present turn."""
-        return entry[1] if (entry := self.out.get(task)) else 0
+        return entry[1] + task.index if (entry := self._out.get(task.index)) else 0
 
     def settle(self, task: TaskState) -> None:
         """Notes that a task has ended, or has given its place back."""
-        if (entry := self.out.pop(task, None)) and entry[0]:
+        if (entry := self._out.pop(task.index, None)) and entry[0]:
             entry[0].out -= 1
 
     def count_held_back(self) -> int:
@@ -112,7 +118,7 @@ class Feeds:
         for feed in (feed for line in self._lines.values() for feed in line.feeds):
             held += feed.sweep.rest.copies if feed.sweep.rest.state == WAITING else 0
             held += sum(
-                task.state == WAITING and not task.attempts and task not in self.out
+                task.state == WAITING and not task.attempts and task.index not in self._out
                 for position, task in feed.tasks.in_memory_among(feed.sweep.positions).items()
                 if position not in feed.known
             )
@@ -121,7 +127,7 @@ class Feeds:
     def clear(self) -> None:
         self._lines.clear()
         self._in_lines.clear()
-        self.out.clear()
+        self._out.clear()
 
     def _most_at_once(self, shape: Shape) -> int:
         """Returns a number of such tasks that the job cannot run more than."""
