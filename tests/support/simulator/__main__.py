@@ -44,7 +44,12 @@ def main():
         "--seeds", type=int, default=1000, help="how many to play; Ctrl-C reports on those so far"
     )
     parser.add_argument("--first", type=int, default=0, help="the seed to begin with")
-    parser.add_argument("--step", type=int, default=1, help="from seed to seed; each fourth has dependencies")
+    parser.add_argument(
+        "--step",
+        type=int,
+        default=1,
+        help="from seed to seed; each fourth has dependencies",
+    )
     parser.add_argument("--pools", action="store_true", help="play only the seeds with pools, each seventh")
     parser.add_argument(
         "--replay", type=int, metavar="SEED", help="print each call, fault and record of one seed"

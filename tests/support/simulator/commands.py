@@ -23,6 +23,7 @@ from ensemble.views.observer import briefly
 from tests.support.simulator import chain_checks
 from tests.support.simulator.script import Script
 from tests.support.simulator.specs import edit_of
+from tests.support.simulator.sweeps import with_sweeps
 from tests.support.simulator.workflows import SERVICE
 
 _DELAYS_A_CANCEL = ("full disk", "silent batch system", "stalled call")
@@ -86,7 +87,7 @@ class Command:
         world.files.make_folder(session.directory)
         world.files.make_folder(session.inbox)
         self._start_heartbeat()
-        added = [records.PipelineAdded(now, each) for each in world.workflows.first_pipelines()]
+        added = [records.PipelineAdded(now, with_sweeps(each)) for each in world.workflows.first_pipelines()]
         groups = [records.GroupsDefined(now, dict(world.workflows.groups))] if world.workflows.groups else []
         first = [records.SessionOpened(now, records.FORMAT), *groups, *added]
         try:
@@ -173,7 +174,8 @@ class Command:
 
     def _run_incrementally(self, wishes):
         world, client = self._world, self.open()
-        pipelines, state, note = world.workflows.file.pipelines, client.state, world.faults.note
+        pipelines = list(map(with_sweeps, world.workflows.file.pipelines))
+        state, note = client.state, world.faults.note
 
         def compare():
             # A running task that is kept does not wait for those before it, as the user has asked.

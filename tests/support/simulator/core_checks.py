@@ -54,12 +54,18 @@ class CoreChecks:
                 self._is_releasing = True
             elif isinstance(action, records.TaskStarted | records.TaskRetried | records.TaskEnded):
                 changed.add(action.uid)
-        assert +state.counts == Counter(task.state for task in state.tasks.values())
-        if self._core.has_ended:
-            assert not (self.under_way or self._staging), "the job has ended around a live task"
-            changed = state.tasks
-        for uid in changed & state.tasks.keys():
-            self._check_task(state.tasks[uid], now)
+        if state.sweeps:
+            stages = (stage for pipeline in state.pipelines.values() for stage in pipeline.stages)
+            assert +state.counts == sum(map(_counts, stages), Counter())
+        else:
+            assert +state.counts == Counter(task.state for task in state.tasks.values())
+        assert not (self._core.has_ended and (self.under_way or self._staging)), (
+            "the job has ended around a live task"
+        )
+        # A walk over all tasks would give every copy of a sweep an object, and so hide what is to be tested.
+        for task in state.in_memory():
+            if self._core.has_ended or task.spec.uid in changed:
+                self._check_task(task, now)
 
     def check_not_stuck(self):
         """Checks that something can still happen. The walltime would hide it if not."""
@@ -109,7 +115,7 @@ class CoreChecks:
         assert (task.cause is not None) == (task.state in (FAILED, CANCELED))
         assert task.state in FINAL or state.ended is None
         assert self.is_pooled or task.stage.unfinished == sum(
-            each.state not in FINAL for each in task.stage.tasks
+            count for each, count in _counts(task.stage).items() if each not in FINAL
         )
         assert [each.number for each in attempts] == list(range(1, task.attempts + 1))
         for each in attempts:
@@ -120,3 +126,12 @@ class CoreChecks:
                 assert state.job.ready <= each.started <= (each.ended or now) <= now
         kinds = Counter(each.end.cause.kind if each.excused else "charged" for each in task.failed_attempts)
         assert kinds["charged"] <= task.spec.retries and kinds["node_lost"] <= MOST_FREE_RETRIES
+
+
+def _counts(stage):
+    """Counts a stage's tasks by state, and leaves the copies of its sweeps as they are."""
+    counts = Counter(task.state for task in stage.in_memory)
+    for each in stage.sweeps:
+        counts[each.rest.state] += each.rest.copies
+        counts[DONE] += sum(1 for _ in stage.tasks.packed_positions(each.positions))
+    return counts

@@ -34,7 +34,7 @@ CONSEQUENCES = (
     "walltime", "killed at the walltime", "exit 0 when cut off", "start by a worker", "reader of a summary",
     "edit", "edit of a live job", "edit of a queued job", "edit of an ended session", "edit without a job",
     "refused edit", "grace time", "moved result", "job for a submit", "replaced job",
-    "limit on jobs", "job without sbatch",
+    "limit on jobs", "job without sbatch", "copy that is held back", "packed copy",
 )  # fmt: skip
 """What is counted too, though it follows from the others or from the workflow."""
 

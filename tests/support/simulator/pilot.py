@@ -7,7 +7,7 @@ from greenlet import getcurrent
 from ensemble.coordinator.core.policy import Policy
 from ensemble.journal.writer import Superseded
 from ensemble.model.attempt import AttemptEnd
-from ensemble.model.states import RUNNING
+from ensemble.model.states import RUNNING, WAITING
 from ensemble.pilot import main, signals
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
@@ -261,6 +261,10 @@ class Pilot:
             news += checks.repeatable(news, self._world.random)
         self._world.log("step", news)
         checks.after_step(self.host.time(), news, self._driver.step(self.host.time(), news))
+        if any(each.rest.state == WAITING for each in self._state.rests()) and checks.under_way:
+            faults.note("copy that is held back")
+        if any(self._state.packed_uids()):
+            faults.note("packed copy")
         if self._has_lost_the_workers:
             for uid in checks.under_way:
                 is_running = self._state.tasks[uid].state == RUNNING

@@ -2,6 +2,7 @@
 
 from ensemble.model.cause import Cause
 from ensemble.session.messages import Close, Update
+from tests.support.simulator.sweeps import with_sweeps
 
 
 class Script:
@@ -29,7 +30,9 @@ class Script:
         if self._workflows.additions_left:
             self._workflows.additions_left -= 1
             self._next_call = self._world.timeline.now + 4 * self._random.random()
-            self._client.send(Update((self._workflows.pipeline(),), groups=dict(self._workflows.groups)))
+            self._client.send(
+                Update((with_sweeps(self._workflows.pipeline()),), groups=dict(self._workflows.groups))
+            )
         else:
             self._has_closed = True
             self._client.send(Close())

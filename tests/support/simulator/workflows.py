@@ -1,6 +1,6 @@
 """Makes a seed's workflow and settings, and the changes that its script makes later."""
 
-from itertools import count
+from itertools import count, islice
 
 from msgspec.structs import replace
 
@@ -21,6 +21,7 @@ from ensemble.session.config import Config
 from ensemble.session.messages import Submit
 from launch_methods.base import Settings
 from launch_methods.recipe import Program, Recipe
+from tests.support.simulator import sweeps
 from tests.support.simulator.edited_file import EditedFile
 from tests.support.simulator.pools import RandomPools
 
@@ -33,10 +34,10 @@ _CHECKPOINTING = Recipe((Program("x"),), checkpoint_signal="USR1", checkpoint_be
 class Workflows:
     """Makes mostly small workflows, since most faults need few tasks and many seeds."""
 
-    def __init__(self, random, is_restricted, is_edited, has_pools):
+    def __init__(self, random, is_restricted, is_edited, has_pools, has_sweeps):
         """With `is_restricted`, tasks may come after others or have limits, and the run may have `max_failures`.
 
-        With `is_edited`, the workflow is a `file` that its user changes.
+        With `is_edited`, the workflow is a `file` that its user changes. With `has_sweeps`, some tasks have copies.
         """
         self._random, self._numbers = random, count()
         self.user = random.choice(
@@ -45,6 +46,7 @@ class Workflows:
         if is_edited:
             self.user = random.choice(["yaml", "detached"])
         self.is_edited, self.file = is_edited, None
+        self._has_sweeps = has_sweeps and self.user != "script"  # Its objects are listed.
         self._size = 3 if self._chance(0.2 if has_pools else 0.05) else 1
         self._is_plain = self._chance(0.25)
         """Whether most tasks are short and alike, and so can be prefetched."""
@@ -91,7 +93,7 @@ class Workflows:
 
     def stage(self):
         most = (10 if self._is_plain else 2) + 2 * (self._size - 1)
-        tasks = tuple(self.task() for _ in range(self._random.randint(1, most)))
+        tasks = tuple(each for _ in range(self._random.randint(1, most)) for each in self._copies())
         return StageSpec(
             f"s{next(self._numbers)}", tasks, callback=self.user == "script" and self._chance(0.5)
         )
@@ -105,6 +107,16 @@ class Workflows:
         after = (Dependency(self._random.choice(self.file.tasks).uid, "*"),) if self.file else ()
         after = tuple(each for each in after if each.group in known)
         return Submit((TaskSpec("", _SINGLE, _RECIPE, f"submit{next(self._numbers)}", after=after),))
+
+    def _copies(self):
+        """Returns a task, or the copies of a sweep."""
+        model = self.task()
+        if not (self._has_sweeps and self._chance(0.2 if self._is_plain else 0.6)):
+            return [model]
+        numbers = [int(model.uid[1:]), *islice(self._numbers, self._random.choice([1, 3, 8, 14]))]
+        copies = [sweeps.copy_of(model, number) for number in numbers]
+        self._earlier += (each.uid for each in copies[1:])
+        return copies
 
     def _chance(self, probability):
         return self._random.random() < probability

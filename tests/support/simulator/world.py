@@ -18,6 +18,7 @@ from ensemble.coordinator import role
 from ensemble.journal import segments
 from ensemble.journal.queries import has_work
 from ensemble.model.states import DONE
+from ensemble.pilot.core import feeds
 from ensemble.session import ownership, replaced
 from ensemble.session.messages import Message, Request
 from tests.support.simulator import incidents, own_job
@@ -30,6 +31,7 @@ from tests.support.simulator.inbox import CheckedInbox
 from tests.support.simulator.pools import has_pools
 from tests.support.simulator.processes import Process
 from tests.support.simulator.site import Site
+from tests.support.simulator.sweeps import has_sweeps
 from tests.support.simulator.timeline import Timeline
 from tests.support.simulator.truth import Truth
 from tests.support.simulator.workflows import SERVICE, Workflows
@@ -66,7 +68,11 @@ class World:
         self.site = Site(seed)
         self.batch_system = SimulatedBatchSystem(self)
         self.workflows = Workflows(
-            self.random, is_restricted=seed % 4 == 0, is_edited=seed % 8 == 4, has_pools=has_pools(seed)
+            self.random,
+            is_restricted=seed % 4 == 0,
+            is_edited=seed % 8 == 4,
+            has_pools=has_pools(seed),
+            has_sweeps=has_sweeps(seed),
         )
         self.config = self.workflows.config(self.began, self.site)
         self._has_summaries = self.random.random() < 0.07
@@ -101,6 +107,7 @@ class World:
                 summaries,
                 moves,
                 inboxes,
+                patch.object(feeds, "_AHEAD", 1),  # Otherwise a small sweep would be handed out at once.
                 own_job.without_real_files(),
                 contextlib.redirect_stderr(io.StringIO()),
             ):
