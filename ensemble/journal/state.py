@@ -1,29 +1,21 @@
 """Adds the records up to a session's state. The live run and every reader use this one transition function."""
 
-import heapq
-import sys
-from bisect import insort
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from dataclasses import InitVar, dataclass, field
-from functools import lru_cache
-from itertools import groupby
-from operator import attrgetter
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import replace
 
 from ensemble.journal import pooling, records, revision
 from ensemble.journal.jobs import Job
-from ensemble.journal.on_demand import OnDemand
 from ensemble.journal.pools import Pools
 from ensemble.journal.records import Record
-from ensemble.journal.swept import StageTasks, SweepPlace, SweepState, find_copy, stays_compact
-from ensemble.journal.task_state import PipelineState, Replaced, StageState, TaskState
+from ensemble.journal.swept import StageTasks
+from ensemble.journal.task_state import PipelineState, Replaced, TaskState
+from ensemble.journal.task_table import TaskTable
 from ensemble.model.attempt import NO_END, AttemptEnd
 from ensemble.model.cause import Cause
-from ensemble.model.copies import counted_uids
-from ensemble.model.shape import Shape
 from ensemble.model.states import (
     CANCELED,
     DONE,
@@ -38,7 +30,7 @@ from ensemble.model.states import (
     State,
     checked,
 )
-from ensemble.model.task import PipelineSpec, StageSpec, Sweep, SweptTasks, TaskSpec
+from ensemble.model.task import StageSpec
 
 _FAILURES_KEPT = 5
 _CAN_START = frozenset(old for old, new in TRANSITIONS["task"].items() if RUNNING in new)
@@ -54,13 +46,14 @@ class Failure(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class SessionState:
+class SessionState(TaskTable):
     """Holds the state of a session, its pipelines and its tasks, as far as records have been applied.
 
     `apply` is the transition function. It keeps `counts` and each stage's `unfinished` in step with the tasks'
     states, and raises a `LookupError` for a record that cannot follow those before it.
 
-    A summary stores these fields and those of `task_state.py`, so each needs a type that msgspec can read.
+    A summary stores these fields and those of `task_table.py` and `task_state.py`, so each needs a type
+    that msgspec can read.
     """
 
     history: InitVar[Iterable[Record]] = ()
@@ -68,12 +61,8 @@ class SessionState:
     cause: Cause | None = None
     started: float | None = None
     ended: float | None = None
-    pipelines: dict[str, PipelineState] = field(default_factory=dict)
-    tasks: dict[str, TaskState] = field(default_factory=dict)
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The members of the groups that tasks come after."""
-    counts: Counter[State] = field(default_factory=Counter)
-    """Tasks by state."""
     recent_failures: deque[Failure] = field(default_factory=lambda: deque(maxlen=_FAILURES_KEPT))
     """The latest failures of tasks, and of attempts that were retried."""
     notices: list[records.Notice] = field(default_factory=list)
@@ -82,8 +71,6 @@ class SessionState:
     """Jobs since the user last started the session."""
     failures: int = 0
     """Tasks that have failed since then, apart from those that were cut off."""
-    on_change: Callable[[TaskState], object] | None = None
-    """If set, it is called with each task that a record adds, removes, repairs or moves to another state."""
     answered: dict[str, int] = field(default_factory=dict)
     """The number of each sender's last request that has been answered."""
     requests_answered: int = 0
@@ -119,14 +106,6 @@ class SessionState:
     """The highest of any `TasksAssigned`."""
     applied: int = 0
     """How many records it has been given."""
-    sweeps: list[SweepPlace] = field(default_factory=list)
-    """The sweeps whose copies get an object only when they are asked for. See `swept.py`."""
-    packs_copies: bool = True
-    """Whether a sweep's copy loses its object when it is done. Whoever may still hold that turns this off."""
-    _tasks_made: int = 0
-    _listed_in_order: int = 0
-    """How many tasks had been made when `tasks` was last walked."""
-    _shapes: dict[Shape, Shape] = field(default_factory=dict)
 
     def __post_init__(self, history: Iterable[Record]) -> None:
         for record in history:
@@ -156,10 +135,6 @@ class SessionState:
         return self.ended is None and bool(self.jobs) and not self.live_jobs
 
     @property
-    def unfinished(self) -> int:
-        return self.counts[PENDING] + self.counts[WAITING] + self.counts[RUNNING]
-
-    @property
     def idle_until(self) -> float | None:
         """Returns when the job ends, if it is kept open and has nothing to do."""
         if self.pools:
@@ -168,113 +143,6 @@ class SessionState:
         if job is None or job.idle_until is None or not job.has_pilot or self.unfinished:
             return None
         return min(job.idle_until, job.deadline or job.idle_until)
-
-    @property
-    def has_all_tasks(self) -> bool:
-        """Returns False once its user has dropped tasks that have ended, as an `Executor` does to save memory."""
-        return len(self.tasks) == self.counts.total()
-
-    def unfinished_tasks(self) -> list[TaskState]:
-        for each in self.rests():
-            if each.rest.state not in FINAL:
-                each.rest.stage.make_rest(each)
-        return self._unfinished_in_memory()
-
-    def _unfinished_in_memory(self) -> list[TaskState]:
-        return self._in_order(task for task in self.in_memory() if task.state not in FINAL)
-
-    def undone_where(self, is_wanted: Callable[[TaskState], object]) -> list[TaskState]:
-        """Does as `StageState.undone_where`, for the whole session."""
-        for each in self.rests():
-            if is_wanted(each.rest):
-                each.rest.stage.make_rest(each)
-        return self._in_order(task for task in self.in_memory() if task.state != DONE and is_wanted(task))
-
-    def _in_order(self, tasks: Iterable[TaskState]) -> list[TaskState]:
-        return sorted(tasks, key=attrgetter("index")) if self.sweeps else list(tasks)
-
-    def in_memory(self) -> Iterable[TaskState]:
-        """Returns all tasks but the copies of sweeps that have no object, in no order."""
-        return self.tasks.loaded() if isinstance(self.tasks, OnDemand) else self.tasks.values()
-
-    def examples(self) -> list[TaskState]:
-        """Returns `in_memory`, and the rest of each sweep even if it is empty. Any task is like one but for texts."""
-        return [*self.in_memory(), *(each.rest for each in self._sweep_states())]
-
-    def rests(self) -> list[SweepState]:
-        """Returns the sweeps that have copies which nobody has asked for."""
-        return [each for each in self._sweep_states() if each.rest.copies]
-
-    def compact_sweeps(self) -> list[Sweep]:
-        """Returns the sweeps as they were added. A copy that is in memory may have another spec by now."""
-        return [each.sweep for each in self._sweep_states()]
-
-    def uids(self) -> list[str]:
-        """Returns the uids of all tasks, in the workflow's order, and brings no copy into memory."""
-        found: list[str] = []
-        for tasks in (stage.tasks for pipeline in self.pipelines.values() for stage in pipeline.stages):
-            for each in tasks if isinstance(tasks, list) else tasks.parts():
-                if isinstance(each, TaskState):
-                    found.append(each.spec.uid)
-                else:
-                    found += counted_uids(each.sweep.model.uid, each.sweep.size)
-        return found
-
-    def state_of_copy(self, uid: str) -> State | None:
-        """Returns the state of a copy that is not in memory, and leaves it so. Returns None for any other uid."""
-        if not (found := find_copy(self.sweeps, uid)):
-            return None
-        tasks = self.tasks_around(found[0])
-        if tasks.is_packed(position := found[1] - tasks.first):
-            return DONE
-        each = None if position in tasks.in_memory else tasks.sweep_at(position)
-        return each.rest.state if each else None
-
-    def packed_uids(self) -> Iterator[str]:
-        """Yields the uids of the copies that are packed. Each of them `is_settled`."""
-        for each in self._sweep_states():
-            uids, tasks = counted_uids(each.sweep.model.uid, each.sweep.size), each.rest.stage.tasks
-            yield from (
-                uids[at - each.start] for at in cast("StageTasks", tasks).packed_positions(each.positions)
-            )
-
-    def _sweep_states(self) -> Iterator[SweepState]:
-        stages = dict.fromkeys(map(self.tasks_around, self.sweeps))
-        return (each for tasks in stages for each in tasks.sweeps)
-
-    def tasks_around(self, place: SweepPlace) -> StageTasks:
-        """Returns the tasks of the stage that has this sweep."""
-        stages = self.pipelines[place.pipeline].stages
-        return cast("StageTasks", next(stage.tasks for stage in stages if stage.spec.uid == place.stage))
-
-    def tasks_at(self, path: str) -> Iterator[TaskState]:
-        """Yields the tasks that have exactly this path, in the order in which they were added."""
-        stage_path, _, name = path.rpartition("/")
-        self._load_copy(name)
-        stages = dict.fromkeys(
-            self.tasks_around(each) for each in self.sweeps if each.stage_path == stage_path
-        )
-        found = [self._listed_at(path), *(tasks.copies_named(name) for tasks in stages)]
-        # A copy that is in memory is found twice, and may have been given another name.
-        merged = groupby(heapq.merge(*found, key=attrgetter("index")))
-        return (task for task, _ in merged if task.path == path)
-
-    def _listed_at(self, path: str) -> Iterable[TaskState]:
-        """Returns, in order, at least those tasks with this path that are not copies as their sweep makes them."""
-        return self._in_order(
-            task for task in self.in_memory() if path.endswith(task.spec.name or task.spec.uid)
-        )
-
-    def pipeline_specs(self) -> Iterator[PipelineSpec]:
-        """Yields the pipelines as they are now, with all repairs and revisions."""
-
-        def stages(pipeline: PipelineState) -> Iterator[StageSpec]:
-            for stage in pipeline.stages:
-                tasks = stage.tasks
-                specs = tuple(task.spec for task in tasks) if isinstance(tasks, list) else tasks.specs()
-                yield replace(stage.spec, tasks=specs)
-
-        return (replace(each.spec, stages=tuple(stages(each))) for each in self.pipelines.values())
 
     def apply(self, record: Record) -> None:
         self.applied += 1
@@ -474,15 +342,6 @@ class SessionState:
                 self.open_until = None
                 self._resume(record)
 
-    def _standing_for(self, first: str, size: int) -> Iterable[TaskState]:
-        """Returns the tasks with so many uids from the `first` on; of a compact sweep, its objects and its rest."""
-        place, index = find_copy(self.sweeps, first) or (None, 0)
-        if place is None or (place.first, place.size) != (index, size):
-            return [self.tasks[uid] for uid in counted_uids(first, size)]
-        tasks = self.tasks_around(place)
-        sweep = cast("SweepState", tasks.sweep_at(index - tasks.first))
-        return *tasks.in_memory_among(sweep.positions).values(), sweep.rest
-
     def _cut_off(self, task: TaskState, end: records.SessionEnded) -> None:
         """Ends a task because its session has ended. One whose cancel has been accepted stays canceled."""
         canceled = self.canceled_tasks.get(task.spec.uid)
@@ -561,97 +420,6 @@ class SessionState:
             task.due = None
         self._move(task, PENDING)
 
-    def _add(self, spec: StageSpec, pipeline: PipelineState) -> StageState:
-        stage = StageState(spec, pipeline, unfinished=len(spec.tasks))
-        if isinstance(spec.tasks, SweptTasks) and not (self.on_change or pipeline.spec.services):
-            self._add_sweeps(stage, spec.tasks.sweeps)
-        else:
-            self._add_tasks(stage, spec.tasks)
-        self.counts[PENDING] += len(spec.tasks)
-        return stage
-
-    def _add_tasks(self, stage: StageState, specs: Iterable[TaskSpec]) -> None:
-        for spec in specs:
-            task = TaskState(spec, stage, 0)
-            self.enter(task)
-            self._changed(task)
-
-    def _add_sweeps(self, stage: StageState, sweeps: Sequence[Sweep]) -> None:
-        if not any(stays_compact(sweep, len(self.sweeps)) for sweep in sweeps):
-            self._add_tasks(stage, stage.spec.tasks)
-            return
-        self.make_swept(stage, len(stage.spec.tasks))
-        for sweep in sweeps:
-            if stays_compact(sweep, len(self.sweeps)):
-                self.enter_sweep(stage, sweep)
-            else:
-                self._add_tasks(stage, sweep.copies())
-
-    def make_swept(self, stage: StageState, size: int, first: int | None = None) -> StageTasks:
-        """Readies an empty stage for sweeps. Its tasks get the indexes from `first` on, or with None the next."""
-        if not isinstance(self.tasks, OnDemand):
-            table = OnDemand[TaskState](self._load_copy, self._load_all_copies, self.counts.total)
-            table.set_loaded(self.tasks)
-            self.tasks = table
-        stage.tasks = StageTasks(self._tasks_made if first is None else first, size, self._load_at)
-        return stage.tasks
-
-    def enter_sweep(self, stage: StageState, sweep: Sweep) -> SweepState:
-        """Does as `enter`, for all copies of a sweep. They are pending."""
-        tasks, first, shape = cast("StageTasks", stage.tasks), self._tasks_made, sweep.model.shape
-        force_setattr(sweep.model, "shape", self._shapes.setdefault(shape, shape))
-        rest = TaskState(replace(sweep.copy(0), uid=""), stage, -1, copies=sweep.size)
-        tasks.sweeps.append(SweepState(sweep, first - tasks.first, rest))
-        where = stage.pipeline.spec.uid, stage.spec.uid, stage.path
-        insort(self.sweeps, SweepPlace(*sweep.numbering, sweep.size, first, *where))
-        self._tasks_made += sweep.size
-        return tasks.sweeps[-1]
-
-    def _load_at(self, tasks: StageTasks, position: int) -> TaskState:
-        task = tasks.make(position)
-        self.tasks[task.spec.uid] = task
-        return task
-
-    def load_rest(self, sweep: SweepState, positions: range) -> list[TaskState]:
-        """Gives objects to a run of copies that have never had one, in less time than one by one."""
-        made = cast("StageTasks", sweep.rest.stage.tasks).make_run(sweep, positions)
-        self.tasks.update({task.spec.uid: task for task in made})
-        return made
-
-    def _load_copy(self, uid: str) -> None:
-        if found := find_copy(self.sweeps, uid):
-            tasks = self.tasks_around(found[0])
-            tasks.at(found[1] - tasks.first)
-
-    def _load_all_copies(self) -> None:
-        """Gives every task an object for good, and lists them in order."""
-        assert isinstance(self.tasks, OnDemand), "there have been sweeps"
-        self.packs_copies = False
-        if self._listed_in_order != self._tasks_made:
-            for tasks in dict.fromkeys(map(self.tasks_around, self.sweeps)):
-                if len(tasks.in_memory) < len(tasks):
-                    deque(tasks, maxlen=0)
-            if self.sweeps:
-                self.tasks.set_loaded({task.spec.uid: task for task in self._in_order(self.tasks.loaded())})
-            self._listed_in_order = self._tasks_made
-
-    def enter(self, task: TaskState) -> None:
-        """Lists a task last in the session and in its stage, under the next index. Only a transition may call this."""
-        spec = task.spec
-        # Each arrives with a copy of its own, and most are alike. One object also compares faster.
-        force_setattr(spec, "shape", self._shapes.setdefault(spec.shape, spec.shape))
-        if spec.values:
-            force_setattr(spec, "values", tuple(map(_shared_pair, spec.values)))
-        if spec.metadata:
-            force_setattr(spec, "metadata", sys.intern(spec.metadata))
-        self.enter_again(task)
-
-    def enter_again(self, task: TaskState) -> None:
-        """Does as `enter`, for a task whose spec the session has had before."""
-        self.tasks[task.spec.uid], task.index = task, self._tasks_made
-        self._tasks_made += 1
-        task.stage.tasks.append(task)
-
     def _revise(self, pipeline: PipelineState, stages: Sequence[StageSpec | str]) -> None:
         """Replaces the stages that have not begun. A uid in `stages` keeps that stage as it is."""
         old = {stage.spec.uid: stage for stage in pipeline.stages[pipeline.begun :]}
@@ -676,18 +444,8 @@ class SessionState:
             task.state = state
             self._changed(task)
 
-    def _changed(self, task: TaskState) -> None:
-        if self.on_change and task.index >= 0:
-            self.on_change(task)
-
     def _move_session(self, state: State) -> None:
         self.state = checked("session", "state", self.state, state)
-
-
-@lru_cache(maxsize=4096)
-def _shared_pair(pair: tuple[str, str]) -> tuple[str, str]:
-    """Returns the same object for equal pairs: a sweep of a million copies has only a few values."""
-    return pair
 
 
 def _close_last_attempt(task: TaskState, record: records.TaskEnded) -> None:

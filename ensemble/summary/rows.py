@@ -105,12 +105,18 @@ _HEAD: Decoder[Any] = Decoder(GenericAlias(tuple, (float, int, _SESSION.type)))
 _TOTALS = Decoder(Totals)
 
 _DERIVED = (
-    *(SessionState, PipelineState, StageState, TaskState, Attempt, Job, Failure, SweepPlace),
+    *(PipelineState, StageState, TaskState, Attempt, Job, Failure, SweepPlace),
     *(Totals, PipelineClass, Standing, TaskKind, Run, RunKind, RunTimes, Samples, KindUsage),
 )
 """The stored classes that no record has. Those of the records stay readable for as long as the journal does."""
 LAYOUT = repr(
-    [_VERSION, index.TASKS_PER_PAGE, index.PIPELINES_PER_PAGE, *(each.__match_args__ for each in _DERIVED)]
+    [
+        _VERSION,
+        index.TASKS_PER_PAGE,
+        index.PIPELINES_PER_PAGE,
+        _SESSION.names,
+        *(each.__match_args__ for each in _DERIVED),
+    ]
 )
 
 
