@@ -12,7 +12,7 @@ from pathlib import Path
 
 from comparison.contender import Failure, last_line
 from comparison.dask import Dask
-from comparison.options import CPUS, absolute, add_turn_options, common_parser, finish, is_due
+from comparison.options import CPUS, absolute, add_turn_options, common_parser, count, finish, is_due
 from comparison.ours import Release
 from comparison.parsl import Parsl
 from comparison.results import OURS, RELEASE, Series
@@ -22,10 +22,15 @@ ROWS = {
     "calls": "empty Python calls through map",
     "submit": "empty Python calls, each through submit",
     "uneven": "calls through map, of which a few sleep: 16 scattered ones and the last 16, for 0.1 s each",
+    "chain": "calls that each take the future of the one before",
 }
 EMPTY = """\
 def call(n):
     return n
+"""
+NEXT = """\
+def call(n):
+    return n + 1
 """
 # The long calls at the end follow thousands of short ones, so they would all land in one batch of a fixed size.
 UNEVEN = """\
@@ -91,6 +96,7 @@ CONTENDERS = {
         results = [future.result() for future in list(map(parsl.python_app(call), inputs))]""",
     ),
 }
+TAKE_NO_FUTURES = ("ProcessPoolExecutor", RELEASE)
 
 
 def script_of(row: str, body: str, tasks: int) -> str:
@@ -98,8 +104,27 @@ def script_of(row: str, body: str, tasks: int) -> str:
         one_by_one = "[future.result() for future in [{}.submit(call, n) for n in inputs]]"
         body = body.replace("list(pool.map(call, inputs))", one_by_one.format("pool"))
         body = body.replace("client.map(call, inputs)", "[client.submit(call, n) for n in inputs]")
+    if row == "chain":
+        return chain_of(body, tasks)
     function = UNEVEN.format(tasks=tasks, spacing=max(1, tasks // 16)) if row == "uneven" else EMPTY
     return SCRIPT.format(function=function, tasks=tasks, slots=CPUS, body=body)
+
+
+def chain_of(body: str, length: int) -> str:
+    """Returns a script that submits a whole chain, and then waits for its end."""
+    start, _, last = body.rpartition("\n")
+    executor = "client" if "client" in last else "pool"
+    app = "parsl.python_app(call)" if "parsl" in last else f"partial({executor}.submit, call)"
+    lines = (
+        f"future, step = 0, {app}",
+        "for _ in inputs:",
+        "    future = step(future)",
+        "results = list(range(future.result()))",
+    )
+    body = "\n        ".join([start, *lines])
+    return SCRIPT.format(
+        function=f"from functools import partial\n{NEXT}", tasks=length, slots=CPUS, body=body
+    )
 
 
 def measure(python: str, script: str, timeout: float) -> float:
@@ -129,14 +154,16 @@ def measure(python: str, script: str, timeout: float) -> float:
 def run_row(
     row: str, pythons: dict[str, str], missing: dict[str, str], options: argparse.Namespace
 ) -> list[Series]:
+    tasks = options.length if row == "chain" else options.tasks
     results = [
-        Series(row, name, CONTENDERS[name][1], options.tasks, failure=missing.get(name))
+        Series(row, name, CONTENDERS[name][1], tasks, failure=missing.get(name))
         for name in (*pythons, *missing)
+        if row != "chain" or name not in TAKE_NO_FUTURES
     ]
     for turn in range(options.repeats):  # Each round starts one place further on.
         first = turn % len(results)
         for series in (each for each in results[first:] + results[:first] if is_due(each, options)):
-            script = script_of(row, CONTENDERS[series.contender][2], options.tasks)
+            script = script_of(row, CONTENDERS[series.contender][2], tasks)
             try:
                 series.runs.append(measure(pythons[series.contender], script, options.timeout))
             except Failure as failure:
@@ -155,6 +182,7 @@ def main() -> int:
     parser.add_argument(
         "--environments", type=absolute, default=str(cache), metavar="DIR", help="where peers are installed"
     )
+    parser.add_argument("--length", type=count, default=500, help="the calls in the chain")
     add_turn_options(parser)
     options = parser.parse_args()
     pythons, versions, missing = {}, {}, {}

@@ -1,4 +1,4 @@
-"""Times `ensemble plan` for the largest runs, and prints the table in docs/placement.md."""
+"""Times `ensemble plan` for the largest runs, and prints the table in docs/performance.md."""
 
 import subprocess
 import sys

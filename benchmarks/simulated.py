@@ -37,7 +37,6 @@ from ensemble.model.shape import WHOLE_GPU, RankShape, Shape
 from ensemble.model.sweep import Numbers, mark
 from ensemble.model.task import PipelineSpec, StageSpec, Sweep, SweptTasks, TaskSpec
 from ensemble.pilot import garbage_collection, signals, worker_news
-from ensemble.pilot.after_files import AfterFiles
 from ensemble.pilot.attempts import Attempts
 from ensemble.pilot.core import events
 from ensemble.pilot.core.decisions import PilotCore
@@ -176,7 +175,7 @@ async def run(
         lambda *new: news.extend(new),
         news.extend,
         JobWatch(session.host, config.job, None, None, news.append, lambda: signals.WALLTIME),
-        AfterFiles(session, stored.state),
+        stored.state,
     )
     attempts.connections.probes = dict.fromkeys([HEAD, *site.nodes])  # type: ignore[arg-type]
     attempts.connections.send = machine.send  # type: ignore[method-assign,assignment]

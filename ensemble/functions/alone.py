@@ -6,6 +6,7 @@ import os
 import time
 
 from .calling import Caller
+from .results import result_file
 from .store import write_whole
 
 _RENDEZVOUS_SECONDS = 60
@@ -13,13 +14,10 @@ _RENDEZVOUS_SECONDS = 60
 _YIELD_SECONDS = 0.5
 
 
-def result_file(directory: str, uid: str, rank: int) -> str:
-    return f"{directory}/{uid}.result-{rank}"
-
-
 def main(session: str) -> int:
     variables = os.environ
-    context, function, arguments, in_sandbox = variables.pop("ENSEMBLE_CALL").split(" ")
+    context, function, rest = variables.pop("ENSEMBLE_CALL").split(" ", 2)
+    arguments, _, in_sandbox = rest.rpartition(" ")
     names = json.loads(variables.pop("ENSEMBLE_NAMES"))
     facts = {fact: variables.get(own[0], "") for fact, own in names.items()}
     report, rank = variables.pop("ENSEMBLE_CALL_REPORT"), int(facts["rank"])

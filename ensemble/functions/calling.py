@@ -12,6 +12,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from . import packing
+from .arguments import unpack as unpack_arguments
 from .log_settings import CallLogging
 from .script_module import ScriptModule
 from .store import Store
@@ -59,7 +60,7 @@ class Caller:
         try:
             self._enter(context, directory)
             callee = self._load(function)
-            args, kwargs = packing.unpack(arguments, self._store, mapped=True)
+            args, kwargs = unpack_arguments(arguments, self._store)
             self._script.call = callee, args, kwargs, function, arguments
             doing = "the function raised"
             value = callee(*args, **kwargs)

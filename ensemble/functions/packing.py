@@ -14,7 +14,7 @@ import sys
 import types
 import weakref
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache, partial
 from operator import methodcaller
 from typing import Any
@@ -49,6 +49,11 @@ def shared_value(packed: str) -> object:
 
     Only its name is used: `_Unpickler` puts another function in its place.
     """
+    raise NotImplementedError
+
+
+def result_of(uid: str, *task: object) -> object:
+    """Stands for a future in a pickle, in the same way. That of a `Task` also has its class and its attributes."""
     raise NotImplementedError
 
 
@@ -102,12 +107,12 @@ def pack(
     return line if len(line) <= 2 * INLINE_BYTES else "&" + store.put(memoryview(line.encode()))
 
 
-def unpack(packed: str, store: Store, mapped: bool) -> Any:
+def unpack(packed: str, store: Store, mapped: bool, result_of: Callable[..., object] = result_of) -> Any:
     """Returns a value of its own each time. If `mapped`, its large buffers rest on the store's files."""
     if packed[0] == ";" and "," not in packed and "@" not in packed:  # As nearly all small values are.
-        return load(a2b_base64(packed[1:]), "", store, mapped)
+        return load(a2b_base64(packed[1:]), "", store, mapped, result_of)
     names, pieces = halves(packed, store)
-    return load(stream_of(pieces, store), names, store, mapped)
+    return load(stream_of(pieces, store), names, store, mapped, result_of)
 
 
 def halves(packed: str, store: Store) -> tuple[str, str]:
@@ -120,7 +125,9 @@ def stream_of(pieces: str, store: Store) -> bytes:
     return b"".join([store.read(p[1:]) if p[0] == "@" else a2b_base64(p) for p in pieces.split(",")])
 
 
-def load(data: bytes, names: str, store: Store, mapped: bool) -> Any:
+def load(
+    data: bytes, names: str, store: Store, mapped: bool, result_of: Callable[..., object] = result_of
+) -> Any:
     buffers = list(map(store.map if mapped else store.copy, names.split(","))) if names else None
     is_special = data.find(_SHARED_BYTES) >= 0 or data.find(_SETTER_BYTES) >= 0
     # One frame is one pickle, for which this is several times quicker.
@@ -128,7 +135,8 @@ def load(data: bytes, names: str, store: Store, mapped: bool) -> Any:
         return pickle.loads(data, buffers=buffers)
     stream = io.BytesIO(data)
     if is_special:
-        unpickler: pickle.Unpickler = _Unpickler(stream, buffers, lambda inner: unpack(inner, store, mapped))
+        own = {"shared_value": lambda inner: unpack(inner, store, mapped), "result_of": result_of}
+        unpickler: pickle.Unpickler = _Unpickler(stream, buffers, own)
     else:
         unpickler = pickle.Unpickler(stream, buffers=buffers)
     value = unpickler.load()
@@ -138,13 +146,14 @@ def load(data: bytes, names: str, store: Store, mapped: bool) -> Any:
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, stream: io.BytesIO, buffers: Any, shared: Callable[[str], object]) -> None:
+    def __init__(self, stream: io.BytesIO, buffers: Any, own: Mapping[str, object]) -> None:
+        """`own` has the functions that take the places of this module's."""
         super().__init__(stream, buffers=buffers)
-        self._shared = shared
+        self._own = own
 
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == (_SHARED, "shared_value"):
-            return self._shared
+        if module == _SHARED and name in self._own:
+            return self._own[name]
         found = super().find_class(module, name)
         is_setter = name == classes.SETTER and module.startswith("cloudpickle.")
         return partial(classes.fill_in, found) if is_setter else found

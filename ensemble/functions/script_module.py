@@ -12,7 +12,7 @@ from functools import cache
 from types import FunctionType, ModuleType
 from typing import Any
 
-from . import packing
+from . import arguments
 from .store import Store
 
 _FOR_A_CHILD = """\
@@ -57,7 +57,7 @@ class ScriptModule:
 def lookup_in_a_child(directory: str, packed: tuple[str, str]) -> Callable[[str], object]:
     """Returns the `__getattr__` of `__main__` for a child that `multiprocessing` has started afresh."""
     store = Store(directory)
-    load = cache(lambda line: packing.unpack(line, store, mapped=True))
+    load = cache(lambda line: arguments.unpack(line, store))
 
     @cache
     def attribute(name: str) -> object:

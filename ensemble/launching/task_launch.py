@@ -85,10 +85,12 @@ def request(
     common: Mapping[str, str],
     port: int = 29500,
     directory: str = "",
+    arguments: str = "",
 ) -> LaunchRequest:
     """Returns what a launch method needs to start the task.
 
-    `port` is where the ranks of a launched task may meet. `directory` takes its files in place of the sandbox.
+    `port` is where the ranks of a launched task may meet. `directory` takes its files in place of the sandbox,
+    and `arguments` go to its function in place of those in its spec.
     """
     spec, sandbox, name = task.spec, task.sandbox(site.shared), entk_name(task)
     own = environment.variables(path=task.path, attempt=str(max(task.attempts, 1)), uid=spec.uid, name=name)
@@ -99,7 +101,7 @@ def request(
     launch = LaunchRequest(spec.uid, sandbox, spec.recipe, layout, variables, directory, workdir=workdir)
     if call := spec.call:
         stays = "sandbox" if call.in_sandbox or workdir else ""
-        parts_of_call = (call.context, call.function, call.arguments, stays)
+        parts_of_call = (call.context, call.function, arguments or call.arguments, stays)
         variables["ENSEMBLE_CALL"] = " ".join(parts_of_call)
         variables["ENSEMBLE_CALL_REPORT"] = launch.report
         variables |= NAMES_FOR_THE_RUNNER

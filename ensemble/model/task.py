@@ -71,7 +71,9 @@ class Dependency(Struct, frozen=True, omit_defaults=True, gc=False):
     written: str
     """The pattern or the reference, with its placeholders filled. It is only for people."""
     implied: bool = False
-    """Whether it follows from a reference to those tasks' files, and is not in `after`."""
+    """Whether it follows from a reference to those tasks' files or results, and is not in `after`."""
+    passed: bool = False
+    """Whether their futures are among the task's arguments, so that it has to be given their results."""
 
 
 class RunningLimit(Struct, frozen=True, array_like=True, gc=False):

@@ -4,25 +4,22 @@ All tasks with the same `after` share one file. Its name follows from its conten
 file of that name in its cache.
 """
 
-import asyncio
-import contextlib
 import hashlib
 import os
-import queue
 import re
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from ensemble.journal.listing import Listing, first_index
 from ensemble.journal.members import objects_of, parts_of, sweep_with
 from ensemble.journal.state import SessionState
 from ensemble.journal.swept import SweepState
 from ensemble.journal.task_state import TaskState
+from ensemble.pilot.writers import Writers
 from ensemble.session.directory import Session
 from ensemble.session.result_table import ResultTable
 
-_MOST_THREADS = 4
 _NEEDS_QUOTES = re.compile(r'[,"\r\n]').search
 
 
@@ -42,12 +39,13 @@ class _File:
 class AfterFiles:
     """Knows the file for each `after`, and has threads write those that are missing or outdated."""
 
+    subject = "the file for $ENSEMBLE_AFTER"
+
     def __init__(self, session: Session, state: SessionState) -> None:
         self._session, self._state = session, state
         self._files: dict[tuple[str, ...], _File] = {}
         self._written: set[str] = set()
-        self._queue: queue.SimpleQueue[_File] = queue.SimpleQueue()
-        self._threads = self._open = 0
+        self._writers = Writers()
 
     def follow(self, state: SessionState) -> None:
         """Takes the tasks from another state of the same session from now on."""
@@ -59,13 +57,17 @@ class AfterFiles:
             return ""
         return file.path or None if (file := self._current(groups)) else None
 
+    def is_ready(self, task: TaskState) -> bool:
+        """Returns False if the task has to wait for `write`."""
+        return self.path(task) is not None
+
     def write(self, task: TaskState, then: Callable[[Exception | None], None]) -> None:
         """Has the task's file written, and later calls `then` in the loop, with what has gone wrong, if anything."""
         groups = _groups(task)
         if (file := self._current(groups)) is None:
             parts, answered = self._members(groups), self._state.requests_answered
             file = self._files[groups] = _File(groups, Listing(parts), _sources(parts), answered)
-            self._submit(file)
+            self._writers.submit(partial(self._write, file.tasks), partial(self._on_written, file))
         file.waiting.append(then)
 
     def _current(self, groups: tuple[str, ...]) -> _File | None:
@@ -85,42 +87,17 @@ class AfterFiles:
         found: list[TaskState | SweepState] = [*sweeps, *filter(None, map(state.tasks.get, uids))]
         return sorted(found, key=first_index)
 
-    def _submit(self, file: _File) -> None:
-        loop = asyncio.get_running_loop()
-        self._open += 1
-        if self._threads < min(self._open, _MOST_THREADS):
-            # Not a pool of the library's, which would wait at exit for a thread that is stuck.
-            with contextlib.suppress(RuntimeError):  # The process limit.
-                threading.Thread(target=self._work, args=(loop,), daemon=True).start()
-                self._threads += 1
-        if self._threads:
-            self._queue.put(file)
-        else:
-            loop.call_soon(self._on_written, file, self._write(file.tasks))
-
-    def _work(self, loop: asyncio.AbstractEventLoop) -> None:
-        while True:
-            file = self._queue.get()
-            outcome = self._write(file.tasks)
-            with contextlib.suppress(RuntimeError):  # The loop has ended.
-                loop.call_soon_threadsafe(self._on_written, file, outcome)
-
-    def _write(self, tasks: Listing) -> str | Exception:
-        """Returns the file's path, or the error, which would otherwise end the thread and leave tasks waiting."""
-        try:
-            table = ResultTable(tasks, str(self._session.shared))
-            rows = table.plain_rows()
-            data = "".join([_line(table.columns), *map(_line, rows)]).encode(errors="surrogateescape")
-            path = f"{self._session.after_files}/{hashlib.sha256(data).hexdigest()[:20]}.csv"
-            if path not in self._written:
-                _write_read_only(path, data)
-                self._written.add(path)
-        except Exception as error:
-            return error
+    def _write(self, tasks: Listing) -> str:
+        table = ResultTable(tasks, str(self._session.shared))
+        rows = table.plain_rows()
+        data = "".join([_line(table.columns), *map(_line, rows)]).encode(errors="surrogateescape")
+        path = f"{self._session.after_files}/{hashlib.sha256(data).hexdigest()[:20]}.csv"
+        if path not in self._written:
+            _write_read_only(path, data)
+            self._written.add(path)
         return path
 
     def _on_written(self, file: _File, outcome: str | Exception) -> None:
-        self._open -= 1
         if isinstance(outcome, str):
             file.path = outcome
         elif self._files.get(file.groups) is file:

@@ -11,6 +11,7 @@ from functools import partial
 import msgspec
 
 from ensemble.exceptions import Refused
+from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.launching import task_launch
 from ensemble.model.attempt import AttemptEnd, Usage
@@ -22,6 +23,7 @@ from ensemble.pilot.findings import with_findings
 from ensemble.pilot.job_watch import JobWatch
 from ensemble.pilot.notices import Notices
 from ensemble.pilot.orders import Orders
+from ensemble.pilot.passed_results import PassedResults
 from ensemble.pilot.ports import PortPool
 from ensemble.pilot.refreshes import Refreshes
 from ensemble.pilot.startup import Ready
@@ -84,7 +86,7 @@ class Attempts:
         post: Callable[..., None],
         step: Callable[[Sequence[events.Event]], None],
         job_watch: JobWatch,
-        after_files: AfterFiles,
+        state: SessionState,
     ) -> None:
         """`post` leaves events for the core's next step. `step` has it take those, and some more, at once."""
         self.connections = WorkerConnections(
@@ -104,9 +106,9 @@ class Attempts:
         self._by_tag: dict[int, _Attempt] = {}
         self._by_uid: dict[str, _Attempt] = {}
         """Is brought up to date only by `_attempt_of`, since few tasks are ever stopped."""
-        self._after_files = after_files
+        self._after_files, self._passed = AfterFiles(session, state), PassedResults(session, state)
         self._held: dict[str, events.StartTask] = {}
-        """By uid, the starts that wait for their `$ENSEMBLE_AFTER` to be written."""
+        """By uid, the starts that wait for a file about the tasks that they come after."""
         self._notices = Notices(self.connections, job_watch, self._with_checkpoint_signals)
         self.losses = WorkerLosses(
             self.connections, job_watch, self._notices, session.log, post, self._on_losses_reported
@@ -127,13 +129,18 @@ class Attempts:
         """Sends each worker its setup, once start-up has succeeded."""
         self._ready, self._orders = (
             ready,
-            Orders(self._session, ready.site, self._variables, self._after_files),
+            Orders(self._session, ready.site, self._variables, self._after_files, self._passed),
         )
         self.losses.has_begun = True
         self._has_node_workers = len(self.connections.probes) > 1
         # A rehearsal is to try the wrappers.
         self._runs_directly = (self._local or self._has_node_workers) and not self._config.rehearsal
         self._send_setup()
+
+    def follow(self, state: SessionState) -> None:
+        """Takes the tasks that others come after from another state of the same session from now on."""
+        self._after_files.follow(state)
+        self._passed.follow(state)
 
     def update_variables(self, variables: Mapping[str, str]) -> None:
         """Changes what the tasks get that start from now on."""
@@ -160,9 +167,9 @@ class Attempts:
             "the core starts tasks only after the nodes have joined"
         )
         task, layout = action.task, action.layout
-        if task.spec.after and self._after_files.path(task) is None:
+        if task.spec.after and (writer := self._unwritten(task)):
             self._held[task.spec.uid] = action
-            self._after_files.write(task, partial(self._on_after_file, action))
+            writer.write(task, partial(self._on_written, action, writer.subject))
             return
         if task.spec.call and self._runs_directly and pooled_calls.fits(task.spec):
             self._start_call(task, layout, layout.runs[0].nodes[0])
@@ -221,7 +228,7 @@ class Attempts:
     def prefetch(self, action: events.PrefetchTask) -> None:
         assert self._orders is not None, "the core prefetches tasks only after the nodes have joined"
         task, node = action.task, action.node
-        if task.spec.after and self._after_files.path(task) is None:
+        if task.spec.after and self._unwritten(task):
             self._post(events.TaskReturned(task.spec.uid))
             return
         if task.spec.call:
@@ -260,7 +267,13 @@ class Attempts:
             self.connections.send(worker, batch)
         self._outbox.clear()
 
-    def _on_after_file(self, action: events.StartTask, problem: Exception | None) -> None:
+    def _unwritten(self, task: TaskState) -> AfterFiles | PassedResults | None:
+        """Returns what has yet to write a file for a task that comes after others, if anything."""
+        if not self._after_files.is_ready(task):
+            return self._after_files
+        return None if self._passed.is_ready(task) else self._passed
+
+    def _on_written(self, action: events.StartTask, subject: str, problem: Exception | None) -> None:
         if self._held.get(uid := action.task.spec.uid) is not action:
             return
         del self._held[uid]
@@ -270,9 +283,7 @@ class Attempts:
             return
         if isinstance(problem, OSError) and problem.errno in files.FULL:
             self._post(events.StopRequested(causes.no_room(self._session.directory, str(problem.strerror))))
-        cause = Cause(
-            "staging", f"the file for $ENSEMBLE_AFTER could not be written: {problem}", topic="after file"
-        )
+        cause = Cause("staging", f"{subject} could not be written: {problem}", topic="after file")
         self._post(events.TaskExited(uid, AttemptEnd(cause=cause)))
 
     def _start_lone_rank(self, task: TaskState, layout: Layout | None, node: str) -> None:

@@ -29,7 +29,6 @@ from ensemble.model.attempt import AttemptEnd
 from ensemble.model.cause import Cause
 from ensemble.model.task import TaskSpec
 from ensemble.pilot import causes, heartbeat, moving_aside, signals
-from ensemble.pilot.after_files import AfterFiles
 from ensemble.pilot.attempts import Attempts
 from ensemble.pilot.clock import by_the_computers_clock
 from ensemble.pilot.core import events
@@ -95,7 +94,6 @@ class Controller:
             variables |= mps.variables(self._files.mark)
         # With the path, since a copy of a session may run beside the original.
         tag = process_tags.of_job(f"{session.directory.resolve()} {config.created}", job.number)
-        self._after_files = AfterFiles(session, state)
         self._link_threads: LinkThreads | None = None
         self._ready: Ready | None = None
         self._committing = threading.Lock()
@@ -111,7 +109,7 @@ class Controller:
             self._post,
             self._step,
             self._job_watch,
-            self._after_files,
+            state,
         )
         self._programs = ProgramLookups(self._files.programs, session.host)
         self._subprocesses = Subprocesses(tag)
@@ -187,7 +185,7 @@ class Controller:
         if link := self._journal.link:
             from ensemble.pilot.link_threads import LinkThreads  # Only a job of a pool needs it.
 
-            self._after_files.follow(link.journal.state)
+            self._attempts.follow(link.journal.state)
             self._link_threads = LinkThreads(link, self._post)
 
     def _hand_over(self) -> None:

@@ -12,6 +12,7 @@ from ensemble.launching import task_launch
 from ensemble.model.shape import Shape
 from ensemble.pilot.after_files import AfterFiles
 from ensemble.pilot.core import pooled_calls
+from ensemble.pilot.passed_results import PassedResults
 from ensemble.session import examination, snapshot
 from ensemble.session.directory import Session
 from ensemble.session.private_files import private_directory
@@ -68,9 +69,14 @@ class Orders:
     """Builds the messages for the workers, and remembers what can be used again or has been sent already."""
 
     def __init__(
-        self, session: Session, site: Site, variables: Mapping[str, str], after_files: AfterFiles
+        self,
+        session: Session,
+        site: Site,
+        variables: Mapping[str, str],
+        after_files: AfterFiles,
+        passed: PassedResults,
     ) -> None:
-        self._after_files = after_files
+        self._after_files, self._passed = after_files, passed
         self._session, self._site, self._variables = session, site, variables
         self._task_classes: dict[tuple[Shape, object], int] = {}
         """A number for each class of tasks that can take each other's places."""
@@ -221,7 +227,7 @@ class Orders:
             "task_class": task_class,
             "place": place,
             "setting": (*where, call.context, call.function, directory, private, after),
-            "calls": [(tag, spec.uid, call.arguments)],
+            "calls": [(tag, spec.uid, self._passed.arguments(task) if spec.after else call.arguments)],
         }
         if examine := examination.order_for(task, shared, f"{private or sandbox}/{spec.uid}.out"):
             order["examine"] = examine
@@ -248,7 +254,8 @@ class Orders:
         if spec.after and (after := self._after_files.path(task)):
             variables = {**variables, **environment.variables(after=after)}
         private = private_directory(self._session, task)
-        request = task_launch.request(task, layout, site, variables, port, private)
+        arguments = self._passed.arguments(task) if spec.call else ""
+        request = task_launch.request(task, layout, site, variables, port, private, arguments)
         temporary = ""
         alone = method.single_node and layout.size == 1 and not (recipe.pre_launch or recipe.post_launch)
         if spec.logged and alone:

@@ -4,10 +4,12 @@ import copy
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, MutableSequence, Sequence
 from fractions import Fraction
+from math import ceil
 from typing import Annotated, Any, Literal, Protocol
 from weakref import WeakValueDictionary
 
 from ensemble.model.task import Dependency
+from ensemble.text import count
 from ensemble.workflow.patterns import Pattern
 from resource_configs.checkers import PlainValidator, WithJsonSchema
 from resource_configs.mistakes import Location, WrongType, short_repr
@@ -75,7 +77,9 @@ def _checked(given: Collection[Any]) -> list[Any]:
     for entry in given:
         if isinstance(entry, str):
             check_shell_text(entry)
-        elif hasattr(entry, "uid") and not isinstance(entry, Mapping):
+        elif hasattr(entry, "uid") and not (
+            isinstance(entry, Mapping) or hasattr(entry, "add_done_callback")
+        ):
             raise WrongType(f"expected tasks, not {entry!r}. For all tasks of a stage, give its `tasks`")
         elif not (isinstance(entry, Pattern) or hasattr(entry, "uid")):
             raise WrongType(f"expected a task's name, a pattern or a Task, not {short_repr(entry)}")
@@ -159,6 +163,17 @@ def _at_least(value: object) -> int | str | None:
     if Fraction(found[1]) > 100:
         raise ValueError(f"{text} is more than all of them; give at most 100%")
     return f"{found[1]}%"
+
+
+def count_of(at_least: int | str, total: int, may_grow: bool = False) -> int:
+    """Returns what an `after_at_least` asks of so many tasks. Raises `ValueError` if they could never do."""
+    if not total:
+        raise ValueError("this task comes after no other. Name those that it counts under `after`.")
+    if isinstance(at_least, str):
+        return ceil(Fraction(at_least.removesuffix("%")) * total / 100)
+    if at_least > total and not may_grow:
+        raise ValueError(f"it is {at_least:,}, and this task comes after {count(total, 'task')}. Lower it.")
+    return at_least
 
 
 AfterField = Annotated[

@@ -1,16 +1,13 @@
 """Resolves what single tasks come after: from their patterns, objects and references to groups."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from fractions import Fraction
-from math import ceil
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ensemble.exceptions import Refused
 from ensemble.model.task import Dependency, StageSpec, TaskSpec
-from ensemble.text import count
-from ensemble.workflow.after import FEW_ENTRIES, Entries, Referred, Wanted
+from ensemble.workflow.after import FEW_ENTRIES, Entries, Referred, Wanted, count_of
 from ensemble.workflow.groups import GroupTable
 from ensemble.workflow.order import shown
 from ensemble.workflow.patterns import Pattern
@@ -209,16 +206,10 @@ class Resolver:
     ) -> int | None:
         if given is None or (lenient and not after):
             return None
-        if not after:
-            message = "this task comes after no other. Name those that it counts under `after`."
-            raise self.refusal(uid, "after_at_least", message)
-        total = self._groups.size(each.group for each in after)
-        if isinstance(given, str):
-            return ceil(Fraction(given.removesuffix("%")) * total / 100)
-        if given > total and not lenient:
-            message = f"it is {given:,}, and this task comes after {count(total, 'task')}. Lower it."
-            raise self.refusal(uid, "after_at_least", message)
-        return given
+        try:
+            return count_of(given, self._groups.size(each.group for each in after), may_grow=lenient)
+        except ValueError as error:
+            raise self.refusal(uid, "after_at_least", str(error)) from None
 
     def location(self, uid: str, dependency: Dependency | None) -> tuple[Location, str]:
         """Returns where one of a task's dependencies is among its fields, and text that is on that line."""

@@ -1,23 +1,32 @@
 """Turns the calls that wait in the script into pipelines, in which calls that are alike form one sweep."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 
 from msgspec.structs import replace
 
+from ensemble.client.executor.futures import Upstream
 from ensemble.model.sweep import mark
 from ensemble.model.task import PipelineSpec, PythonCall, StageSpec, Sweep, SweptTasks, TaskSpec
+
+CALL_PREFIX = "call."
 
 
 @dataclass(frozen=True, slots=True)
 class CallKind:
-    """Holds all of a call but its arguments."""
+    """Holds all of a call but its arguments, or all of a submitted `Task` but those of its function."""
 
     label: str
     """The name under which it shows."""
     template: TaskSpec
-    call: PythonCall
+    call: PythonCall | None = None
+    """None for a program."""
+    awaited: tuple[Upstream, ...] = ()
+    groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The futures that it comes after, and the groups that they form in its template's `after`."""
+    uid: str = ""
+    """That of a `Task`. Calls are numbered."""
 
 
 Unsent = Mapping[str, tuple[int, CallKind, str]]
@@ -25,7 +34,12 @@ Unsent = Mapping[str, tuple[int, CallKind, str]]
 
 
 def uid_of(number: int) -> str:
-    return f"call.{number:06d}"
+    return f"{CALL_PREFIX}{number:06d}"
+
+
+def groups(unsent: Unsent) -> dict[str, tuple[str, ...]]:
+    """Returns the groups that these calls come after."""
+    return {name: uids for _, kind, _ in unsent.values() if kind.groups for name, uids in kind.groups.items()}
 
 
 def pipelines(unsent: Unsent, numbers: Iterator[int]) -> tuple[PipelineSpec, ...]:
@@ -52,7 +66,8 @@ def _runs(unsent: Unsent) -> list[tuple[int, CallKind, list[str]]]:
 
 def _sweep(first: int, kind: CallKind, arguments: list[str]) -> Sweep:
     def model(text: str) -> TaskSpec:
-        return replace(kind.template, uid=uid_of(first), call=replace(kind.call, arguments=text))
+        call = kind.call and replace(kind.call, arguments=text)
+        return replace(kind.template, uid=kind.uid or uid_of(first), call=call)
 
     if len(arguments) == 1:
         return Sweep(model(arguments[0]))

@@ -19,8 +19,9 @@ from functools import partial
 from itertools import islice, repeat
 from typing import Any
 
+from ensemble.client.executor.awaiting import with_arguments
 from ensemble.client.executor.batches import CallKind
-from ensemble.client.executor.callrun import CallRun, ShutDown, cannot_store
+from ensemble.client.executor.callrun import CallRun, ShutDown
 from ensemble.client.executor.promise import Promise
 from ensemble.functions.packing import Unchanged
 
@@ -124,12 +125,14 @@ class CallMap:
         wanted = min(most, _CHUNK_CALLS)
         try:
             for args in islice(inputs, wanted):
-                try:
-                    chunk.append(calls.arguments(args, {}, unchanged))
-                except OSError as error:
-                    raise cannot_store(error) from None
+                kind, packed = with_arguments(self._run, self._kind, args, {}, unchanged)
+                if kind is self._kind:
+                    chunk.append(packed)
+                else:  # It comes after futures of its own.
+                    self._send(self._kind, chunk, stored)
+                    self._send(kind, [packed], stored)
                 if not self._inputs_are_builtin:  # The next input may be long in coming.
-                    self._send(chunk, stored)
+                    self._send(self._kind, chunk, stored)
                 wanted -= 1
                 if calls.store.written != stored:
                     break
@@ -139,11 +142,11 @@ class CallMap:
             self._inputs = None
             raise
         finally:
-            self._send(chunk, stored)
+            self._send(self._kind, chunk, stored)
 
-    def _send(self, chunk: list[str], stored: int) -> None:
+    def _send(self, kind: CallKind, chunk: list[str], stored: int) -> None:
         if chunk:
-            futures = self._run.add(self._kind, chunk, partial(Promise, self._run.withdraw))
+            futures = self._run.add(kind, chunk, partial(Promise, self._run.withdraw))
             self._ahead += zip(futures, repeat(stored), strict=False)
             chunk.clear()
 

@@ -4,10 +4,11 @@ import contextlib
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from dataclasses import replace as revised
 from functools import partial
+from posixpath import normpath
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from ensemble.client import resume
 from ensemble.client.executor import batches
 from ensemble.client.executor.batches import CallKind
 from ensemble.client.executor.callbacks import Callback, Callbacks
+from ensemble.client.executor.futures import CallFuture, FirstFailure, TaskFuture, Upstream
 from ensemble.client.executor.promise import Promise
 from ensemble.client.follow import Follower, Signals
 from ensemble.client.forks import Starter
@@ -31,6 +33,7 @@ from ensemble.journal import records
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.mirrors.feeds import Mirrors
+from ensemble.model.cause import WITHDRAWN
 from ensemble.model.states import DONE, FAILED
 from ensemble.model.task import PipelineSpec
 from ensemble.session.directory import Session
@@ -39,6 +42,7 @@ from ensemble.text import count
 from ensemble.views import phrases
 from ensemble.views.progress import Progress
 from ensemble.workflow.compile import Workflow
+from ensemble.workflow.task import Task
 
 _BATCH_SECONDS = 0.004
 """The follower's pause after an update, so that calls which are left are sent at its next turn."""
@@ -52,37 +56,7 @@ class ShutDown(RuntimeError):
     pass
 
 
-class CallFuture(Future[Any]):
-    """Stands for one call. Canceling it withdraws the call, and its callbacks do not hold up other futures."""
-
-    def __init__(self, run: "CallRun", uid: str) -> None:
-        super().__init__()
-        self._run, self.uid = run, uid
-
-    def result(self, timeout: float | None = None) -> Any:
-        self._refuse_endless_wait()
-        return super().result(timeout)
-
-    def exception(self, timeout: float | None = None) -> BaseException | None:
-        self._refuse_endless_wait()
-        return super().exception(timeout)
-
-    def _refuse_endless_wait(self) -> None:
-        if self._run.starter.is_another_process and not self.done():
-            self._run.starter.refuse_another_process()
-
-    def add_done_callback(self, fn: Callback) -> None:
-        super().add_done_callback(partial(self._run.call_back, fn))
-
-    def cancel(self) -> bool:
-        if not self._run.withdraw(self):
-            return self.cancelled()
-        super().cancel()
-        self.set_running_or_notify_cancel()  # Only this wakes `wait` and `as_completed`.
-        return True
-
-
-_Awaited = TypeVar("_Awaited", CallFuture, Promise)
+_Awaited = TypeVar("_Awaited", bound=CallFuture | Promise)
 
 
 class _QuietProgress(Progress):
@@ -122,6 +96,10 @@ class CallRun:
         self._futures: dict[str, CallFuture | Promise] = {}
         self._unsent: dict[str, tuple[int, CallKind, str]] = {}
         self._withdrawn: list[str] = []
+        self._awaited: dict[str, Sequence[Upstream]] = {}
+        """By uid, what the open futures come after, if anything."""
+        self.tasks: dict[str, Upstream] = {}
+        """By uid, each `Task` that has been submitted."""
         self._client: SessionClient | None = None
         self._next_number, self._batch_numbers = 0, itertools.count(1)
         self._closing = self._close_sent = False
@@ -185,17 +163,36 @@ class CallRun:
         with self._lock:
             self.check_open()
             is_first = not self._unsent
+            failure = _first_failure(kind.awaited) if kind.template.at_least is None else None
+            for upstream in kind.awaited:
+                upstream.is_awaited = True
             for number, packed in enumerate(arguments, self._next_number):
-                uid, self._next_number = batches.uid_of(number), number + 1
-                if generators.may_warn:
+                uid, self._next_number = kind.uid or batches.uid_of(number), number + 1
+                futures.append(future := make(uid))
+                if failure:  # The pilot may never have heard of what it comes after.
+                    self._fail_unsent(future, failure)
+                    continue
+                if generators.may_warn and kind.call:
                     call = replace(kind.call, arguments=packed)
                     generators.sent(call, uid, kind.label, kind.template.shape.ranks)
-                self._unsent[uid] = number, kind, packed
-                self._futures[uid] = future = make(uid)
-                futures.append(future)
+                if kind.awaited:
+                    self._awaited[uid] = kind.awaited
+                self._unsent[uid], self._futures[uid] = (number, kind, packed), future
         if is_first:
             self._wake.set()
         return futures
+
+    def add_task(self, task: Task, kind: CallKind, arguments: str) -> TaskFuture:
+        """Does as `add` for a `Task`. Refuses one whose uid is taken."""
+        assert self.session is not None, "the task has been admitted"
+        sandbox = normpath(self.session.shared / (kind.template.sandbox or kind.uid))
+        with self._lock:
+            if kind.uid in self.tasks or kind.uid.startswith(batches.CALL_PREFIX):
+                raise Refused(f"{task.luid}: the uid {kind.uid} is taken. Make a new Task for each use.")
+            make: Callable[[str], TaskFuture] = partial(TaskFuture, self, task, sandbox)
+            [future] = self.add(kind, [arguments], make)
+            self.tasks[kind.uid] = future.upstream
+        return future
 
     def withdraw(self, future: CallFuture | Promise) -> bool:
         """Takes a call back, and returns True, unless it has been seen to start or has ended.
@@ -207,7 +204,11 @@ class CallRun:
         with self._lock:
             if future.running() or self._futures.pop(future.uid, None) is None:
                 return False
-            if self._unsent.pop(future.uid, None) is None:
+            self._awaited.pop(future.uid, None)
+            if upstream := future.upstream if isinstance(future, CallFuture) else None:
+                upstream.failure = FirstFailure(CallFailed(f"{future.uid}, which was canceled.", "canceled"))
+            # The pilot has to know of one that others come after, in order to cancel those too.
+            if (upstream and upstream.is_awaited) or self._unsent.pop(future.uid, None) is None:
                 self._withdrawn.append(future.uid)
         self._wake.set()
         return True
@@ -256,6 +257,8 @@ class CallRun:
                 with self._lock:
                     if (future := self._futures.get(record.uid)) and not future.running():
                         future.set_running_or_notify_cancel()
+                        if isinstance(future, TaskFuture):
+                            future.show(self.state.tasks[record.uid])
             case records.TaskEnded():
                 # What has ended is forgotten, so that a million calls take the memory of a thousand.
                 self._settle(self.state.tasks.pop(record.uid))
@@ -283,7 +286,7 @@ class CallRun:
             closing, idle = self._closing, not self._futures
         if unsent or withdrawn:
             added = batches.pipelines(unsent, self._batch_numbers)
-            self._client.send(Update(added, canceled=tuple(withdrawn)))
+            self._client.send(Update(added, canceled=tuple(withdrawn), groups=batches.groups(unsent)))
             self._sent_at = time.monotonic()
             return True
         if closing and idle and not self.state.started and self.job_plan.setting == "submitted":
@@ -329,7 +332,9 @@ class CallRun:
             if (failed := self.state.counts[FAILED]) and not self._signals.stop.is_set():
                 with contextlib.suppress(OSError):  # The session's directory may be gone.
                     name = phrases.handle(follower.session)
-                    terminal.say(f"{count(failed, 'call')} failed. Next: ensemble inspect {name}")
+                    terminal.say(
+                        f"{count(failed, 'task' if self.tasks else 'call')} failed. Next: ensemble inspect {name}"
+                    )
             self._mirrors.close()
             self._over.set()
 
@@ -346,18 +351,42 @@ class CallRun:
     def _settle(self, task: TaskState) -> None:
         """Gives the result or the exception of a task that has ended to its future."""
         with self._lock:
+            awaited = self._awaited.pop(task.spec.uid, ())
             if (future := self._futures.pop(task.spec.uid, None)) is None:
                 return
         try:
+            if isinstance(future, CallFuture):
+                future.show(task)
             if task.state != DONE:
-                raise self.calls.failure(task)
-            value: Any = partial(self.calls.result, task)
-            if not isinstance(future, Promise):
-                value = value()
+                future.set_exception(self._error_of(task, future, awaited))
+            elif isinstance(future, CallFuture):
+                future.succeed(task)
+            else:
+                future.set_result(partial(self.calls.result, task))
         except BaseException as error:  # Whatever it is, the future must not stay open.
-            future.set_exception(error.with_traceback(None) if task.state != DONE else error)
+            future.set_exception(error)
+
+    def _error_of(
+        self, task: TaskState, future: CallFuture | Promise, awaited: Sequence[Upstream]
+    ) -> BaseException:
+        """Returns the exception for a task that is not done, and keeps its first cause for those that come after it."""
+        was_skipped = task.cause is not None and (task.cause.kind == "skipped" or task.cause == WITHDRAWN)
+        if first := _first_failure(awaited) if was_skipped else None:
+            error: BaseException = first.passed_on(task.path)
+        elif isinstance(future, Promise):
+            return self.calls.failure(task)
         else:
-            future.set_result(value)
+            first = FirstFailure(self.calls.summary(task), error := future.error_of(task))
+        if isinstance(future, CallFuture):
+            future.upstream.failure = first
+        return error
+
+    def _fail_unsent(self, future: CallFuture | Promise, first: FirstFailure) -> None:
+        error = first.passed_on(future.uid)
+        if isinstance(future, CallFuture):
+            future.upstream.failure = first
+            future.never_ran(str(error))
+        future.set_exception(error)
 
     def _fail_remaining(self, why: str) -> None:
         """Refuses further calls, and fails the futures of those that have not ended."""
@@ -371,7 +400,13 @@ class CallRun:
         cause = self.state.cause
         for future in left.values():
             message = f"{future.uid} was not run: {cause.full_message if cause else why}"
+            if isinstance(future, CallFuture):
+                future.never_ran(message)
             future.set_exception(CallFailed(message, cause.kind if cause else "pilot"))
+
+
+def _first_failure(awaited: Iterable[Upstream]) -> FirstFailure | None:
+    return next((each.failure for each in awaited if each.failure), None)
 
 
 def _new_state() -> SessionState:

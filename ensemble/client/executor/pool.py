@@ -1,4 +1,4 @@
-"""Defines `Executor`, which runs Python functions on a pilot through the standard library's interface."""
+"""Defines `Executor`, which runs Python functions and programs on a pilot through the standard library's interface."""
 
 import atexit
 import concurrent.futures
@@ -15,13 +15,15 @@ from typing import Any, TypeVar, cast
 
 from msgspec import structs
 
-from ensemble import paths
+from ensemble import paths, states, terminal
 from ensemble.client import files, plan_hook, provenance
+from ensemble.client.executor import awaiting
 from ensemble.client.executor.batches import CallKind
 from ensemble.client.executor.callmap import CallMap
-from ensemble.client.executor.callrun import CallFuture, CallRun, cannot_store
+from ensemble.client.executor.callrun import CallRun, cannot_store
+from ensemble.client.executor.futures import CallFuture
 from ensemble.client.executor.packed_functions import PackedFunctions
-from ensemble.client.job import rehearse, target
+from ensemble.client.job import pitfalls, rehearse, target
 from ensemble.client.job.request import RunRequest
 from ensemble.client.python.calls import Calls, name_of
 from ensemble.client.python.environments import Environments
@@ -30,7 +32,7 @@ from ensemble.functions.packing import Shared
 from ensemble.model.task import PipelineSpec, PythonCall, StageSpec, TaskSpec
 from ensemble.scheduler.idle_job import IdleJob
 from ensemble.session.config import IDLE_TIMEOUT, NO_IDLE_TIMEOUT
-from ensemble.workflow.compile import TaskProblem, Workflow
+from ensemble.workflow.compile import Workflow
 from ensemble.workflow.description import TaskFields
 from ensemble.workflow.fields import Seconds, validated
 from ensemble.workflow.objects import Compiler
@@ -43,6 +45,8 @@ from resource_configs.inputs import Field, Input
 from resource_configs.validation import Count, Line
 
 _T = TypeVar("_T")
+_TASKS = "tasks"
+"""The name of the stages in which submitted tasks show."""
 
 
 class _Settings(Input):
@@ -53,7 +57,7 @@ class _Settings(Input):
 
 
 class Executor(concurrent.futures.Executor):
-    """Runs calls in one allocation, which the first of them asks for, or in the jobs of its `pools`.
+    """Runs calls and tasks in one allocation, which the first of them asks for, or in the jobs of its `pools`.
 
     The keywords are those of `resource_desc`, and `name`, `python_envs`, `idle_timeout` and `max_allocations`.
     """
@@ -75,7 +79,7 @@ class Executor(concurrent.futures.Executor):
             workflow=Workflow([]),
             resource=validated(ResourceDescription, {"resource": resource, **keywords}, "Executor"),
             origin=paths.current_directory(),
-            on_failure="continue",
+            on_failure="stop_pipeline",  # Each has one stage, so this skips just what comes after a failure.
             resource_place="Executor: ",
             max_allocations=settings.max_allocations or 0,
             idle_timeout=settings.idle_timeout,
@@ -90,6 +94,7 @@ class Executor(concurrent.futures.Executor):
         self._functions = PackedFunctions(self._run.calls)
         self._last_directory: tuple[object, str] | None = None
         self._maps: dict[CallMap, None] = {}
+        self._warned: set[object] = set()
         self._configure({})
         self._at_exit = self._end
         atexit.register(self._at_exit)
@@ -127,10 +132,6 @@ class Executor(concurrent.futures.Executor):
         known = list(TaskFields.known_keys())
         for key in fields.keys() - known:
             raise UnknownField(f"options: a task has no field '{key}'. {suggest(key, known)}")
-        for key in sorted(fields.keys() & {"after", "after_at_least"}):
-            raise UnknownField(
-                f"options: `{key}` is for a workflow's tasks. Submit the call when its turn has come."
-            )
         if "arguments" in fields:
             raise UnknownField(
                 "options: `arguments` is for a command. Give a function's to submit() or map()."
@@ -140,13 +141,46 @@ class Executor(concurrent.futures.Executor):
         return view
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> "concurrent.futures.Future[_T]":
-        """Submits one call, and returns its future. The arguments are sent as they are now."""
-        kind = self._prepare(fn)
+        """Submits one call, and returns its future.
+
+        The arguments are sent as they are now. A future among them arrives as its result, once that is there.
+        """
+        kind, packed = awaiting.with_arguments(self._run, self._prepare(fn), args, kwargs)
+        return self._run.add(kind, [packed], partial(CallFuture, self._run))[0]
+
+    def submit_task(self, task: Task, /) -> "concurrent.futures.Future[Task]":
+        """Submits a task, and returns a future of that task, ended. It raises `CallFailed` unless the task is done."""
+        if not isinstance(task, Task):
+            raise EnTKTypeError(
+                f"submit_task takes a Task, not {type(task).__name__}. Write submit_task(Task(executable=...))."
+            )
+        if self._fields:
+            raise EnTKValueError(
+                f"submit_task: options() is for functions. Give {', '.join(self._fields)} to the Task itself."
+            )
+        if task.state != states.INITIAL:
+            raise EnTKValueError(
+                f"{task.luid}: this has been submitted already. Make a new Task for each use."
+            )
+        run, arguments = self._run, ""
+        run.check_open()
+        compiler = Compiler(origin=str(run.request.origin), complete=self._complete)
+        spec = compiler.task(task, task.luid)
+        kind = awaiting.resolved(run, CallKind(_TASKS, spec, uid=task.uid), task.luid)
         try:
-            packed = self._run.calls.arguments(args, kwargs)
+            kind = replace(kind, template=self._admit(kind.template, _TASKS, compiler.warnings))
+            if task.function is not None:
+                function, context = (
+                    run.calls.function(task.function, task),
+                    run.calls.context(spec.python_env, ""),
+                )
+                kind = replace(kind, call=PythonCall(context, function, "", task.sandbox is not False))
+                kind, arguments = awaiting.with_arguments(
+                    run, kind, tuple(task.args), task.kwargs, sender=task
+                )
         except OSError as error:
             raise cannot_store(error) from None
-        return self._run.add(kind, [packed], partial(CallFuture, self._run))[0]
+        return run.add_task(task, kind, arguments)
 
     def map(
         self,
@@ -224,14 +258,15 @@ class Executor(concurrent.futures.Executor):
         self.__exit__(type(uncaught) if uncaught else None, uncaught, None)
 
     def _configure(self, fields: Mapping[str, Any]) -> None:
-        try:
-            spec = Compiler().task(Task(fields, uid="call", function=print), "options")
-            # No run of these is incremental.
-            self._template = self._run.calls.template(structs.replace(spec, files=()))
-        except TaskProblem as problem:
-            raise problem.kind(f"options: {problem.key}: {problem.message}") from None
+        spec = Compiler(complete=self._complete).task(Task(fields, uid="call", function=print), "options")
+        self._kind = awaiting.resolved(self._run, CallKind("", spec), "options")
+        self._template = self._kind.template
         self._fields, self._is_admitted = dict(fields), False
-        self._last_kind: CallKind | None = None
+
+    def _complete(self, spec: TaskSpec, task: Task) -> TaskSpec:
+        """Returns a task inside its Python environment, and with the command that runs its function if it has one."""
+        calls, spec = self._run.calls, structs.replace(spec, files=())  # No run of these is incremental.
+        return calls.environments.enter(spec) if task.function is None else calls.template(spec)
 
     def _prepare(self, fn: Callable[..., Any]) -> CallKind:
         """Returns all of a call of `fn` but its arguments. That is one object for as long as nothing changes."""
@@ -246,19 +281,20 @@ class Executor(concurrent.futures.Executor):
             function = self._functions.packed(fn)
             if not self._is_admitted:
                 self._admit(template, label)
+                self._is_admitted = True
             context = calls.context(
                 template.python_env, self._directory() if self._fields.get("sandbox", True) else ""
             )
         except OSError as error:
             raise cannot_store(error) from None
-        kind = self._last_kind
-        if kind and (kind.label, kind.call.context, kind.call.function) == (label, context, function):
+        kind = self._kind
+        if kind.call and (kind.label, kind.call.context, kind.call.function) == (label, context, function):
             return kind
         in_sandbox = bool(
             template.sandbox or template.inputs or template.outputs or template.creates or template.results
         )
         call = PythonCall(context, function, "", in_sandbox, self._fields.get("ranks") is not None)
-        self._last_kind = kind = CallKind(label, template, call)
+        self._kind = kind = replace(kind, label=label, call=call)
         return kind
 
     def _directory(self) -> str:
@@ -268,12 +304,18 @@ class Executor(concurrent.futures.Executor):
             self._last_directory = known = now, str(paths.current_directory())
         return known[1]
 
-    def _admit(self, template: TaskSpec, label: str) -> None:
-        """Starts the session if need be, and refuses a task that cannot run in its job."""
-        trial = _trial(template, label)
-        files.check(Workflow(trial), self._run.request.origin)
+    def _admit(self, spec: TaskSpec, label: str, warnings: Iterable[str] = ()) -> TaskSpec:
+        """Starts the session if need be, and refuses a task that cannot run in its job. Returns the task, linked."""
+        trial, origin = _trial(spec, label), self._run.request.origin
+        warnings = [*warnings, *files.check(Workflow(trial), origin)]
+        # Those of the first task are among the job's own.
+        of_commands = list(pitfalls.of_commands(trial, self._warned, origin))
+        warnings += of_commands if self._run.job_plan else ()
         self._start(trial).admission.check(trial)
-        self._is_admitted = True
+        for warning in (each for each in warnings if each not in self._warned):
+            self._warned.add(warning)
+            terminal.say(f"warning: {warning}")
+        return structs.replace(trial[0].stages[0].tasks[0], after=spec.after, at_least=spec.at_least)
 
     def _start(self, trial: list[PipelineSpec]) -> target.JobPlan:
         if plan_hook.on_run:
@@ -283,4 +325,5 @@ class Executor(concurrent.futures.Executor):
 
 def _trial(template: TaskSpec, label: str) -> list[PipelineSpec]:
     """Returns a workflow of one such call, by which the job is sized and checked."""
-    return Directory().link([PipelineSpec("Executor", (StageSpec("calls", (template,), label),))])
+    alone = structs.replace(template, after=(), at_least=None)
+    return Directory().link([PipelineSpec("Executor", (StageSpec("calls", (alone,), label),))])

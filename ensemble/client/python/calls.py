@@ -4,9 +4,8 @@ import json
 import os
 import shlex
 import sys
-import time
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,14 +16,14 @@ from ensemble.client.python.digests import Digests
 from ensemble.client.python.environments import OWN_VERSION, Environments
 from ensemble.exceptions import CallFailed, EnTKTypeError
 from ensemble.functions import log_settings, packing
-from ensemble.functions.alone import result_file
 from ensemble.functions.calling import RAISED
+from ensemble.functions.results import Finished, read_result_file
 from ensemble.functions.store import Store
 from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.task import PythonCall, TaskSpec
 from ensemble.session.directory import Session
-from ensemble.session.private_files import private_directory
+from ensemble.session.finished import finished
 from ensemble.views import phrases
 from ensemble.workflow.compile import TaskProblem
 from ensemble.workflow.task import Task
@@ -145,17 +144,32 @@ class Calls:
         kwargs: Mapping[str, object],
         unchanged: packing.Unchanged | None = None,
         sender: Task | None = None,
+        of_a_future: Callable[[Future[Any]], Any] | None = None,
     ) -> str:
         if parts := [each for each in (*args, *kwargs.values()) if not packing.is_small(each)]:
-            return self.pack((args, dict(kwargs)), "an argument", sender, parts=parts, unchanged=unchanged)
+            return self.pack(
+                (args, dict(kwargs)), "an argument", sender, of_a_future, parts=parts, unchanged=unchanged
+            )
         return packing.pack_small((args, kwargs), self.store)
 
-    def pack(self, value: object, what: str, sender: Task | None = None, **how: Any) -> str:
-        """Pickles a value for another process. `what` names it in the error if it cannot be sent."""
+    def pack(
+        self,
+        value: object,
+        what: str,
+        sender: Task | None = None,
+        of_a_future: Callable[[Future[Any]], Any] | None = None,
+        **how: Any,
+    ) -> str:
+        """Pickles a value for another process. `what` names it in the error if it cannot be sent.
+
+        `of_a_future` reduces each future in it. Without that, futures are refused.
+        """
         self.use()
         copies: list[object] = []
 
         def reduce(part: object) -> Any:
+            if of_a_future and isinstance(part, Future):
+                return of_a_future(part)
             reduced = sendable.reduce(part, sender)
             return generators.reduce(part, copies) if reduced is NotImplemented else reduced
 
@@ -176,36 +190,44 @@ class Calls:
 
     def result(self, task: TaskState) -> Any:
         """Returns the result of a task that is done. Unless the journal has it, each rank has left a file."""
-        ranks, outcome = task.spec_as_run.shape.ranks, task.end.outcome
-        values = []
-        for rank in range(ranks):
-            if not (packed := outcome or self._read_result_file(task, rank, wait=True)):
-                message = "its process exited before the function had returned"
-                if task.spec.recipe.pre_exec or task.spec.recipe.pre_launch:
-                    message += ", or a step before it said `exit 0`"
-                raise self.failure(
-                    task, Cause("exit", message, rank, task.layout.node_of(rank) if task.layout else None)
-                )
-            try:
-                values.append(packing.unpack(packed[1:], self.store, mapped=False))
-            except (Exception, SystemExit) as error:  # Loading may import a module, and so run any code.
-                raise CallFailed(f"{task.path}: the call succeeded, but {_unreadable(error)}") from error
-        return values if ranks > 1 or (task.spec.call and task.spec.call.as_ranks) else values[0]
+        if (packed := task.end.outcome) and not (task.spec.call and task.spec.call.as_ranks):
+            return self._value(task, packed, 0)
+        found = self._finished(task)
+        outcomes = (read_result_file(path, wait=True) for path in found.files) if found.files else [packed]
+        values = [self._value(task, outcome, rank) for rank, outcome in enumerate(outcomes)]
+        return values if found.is_list else values[0]
 
-    def failure(self, task: TaskState, cause: Cause | None = None) -> BaseException:
-        """Returns the function's own exception if it raised one, and otherwise one that gives the cause."""
+    def _value(self, task: TaskState, outcome: str, rank: int) -> Any:
+        if not outcome:
+            message = "its process exited before the function had returned"
+            if task.spec.recipe.pre_exec or task.spec.recipe.pre_launch:
+                message += ", or a step before it said `exit 0`"
+            raise self.summary(
+                task, Cause("exit", message, rank, task.layout.node_of(rank) if task.layout else None)
+            )
+        try:
+            return packing.unpack(outcome[1:], self.store, mapped=False)
+        except (Exception, SystemExit) as error:  # Loading may import a module, and so run any code.
+            raise CallFailed(f"{task.path}: the call succeeded, but {_unreadable(error)}") from error
+
+    def summary(self, task: TaskState, cause: Cause | None = None) -> CallFailed:
+        """Returns an exception that gives the cause of a task's failure, and where to learn more."""
         assert self._session is not None, "a task has ended"
         cause = cause or task.cause or Cause("canceled", "the run ended")
-        outcome = task.end.outcome
-        if not outcome and cause.kind == "exit" and cause.rank is not None:
-            outcome = self._read_result_file(task, cause.rank, wait=False)
         hint = f"ensemble inspect {phrases.handle(self._session)} {shlex.quote(task.spec.uid)}"
-        error: BaseException = CallFailed(
+        return CallFailed(
             f"{task.path}: {phrases.cause(cause).rstrip('.')}. See `{hint}`.",
             cause.kind,
             cause.rank,
             cause.node,
         )
+
+    def failure(self, task: TaskState) -> BaseException:
+        """Returns the function's own exception if it raised one, and otherwise the `summary`."""
+        summary, outcome = self.summary(task), task.end.outcome
+        if summary.kind == "exit" and summary.rank is not None and (files := self._finished(task).files):
+            outcome = read_result_file(files[summary.rank], wait=False)
+        error: BaseException = summary
         if not outcome.startswith(RAISED):
             return error
         trace, _, exception = outcome[1:].partition(" ")
@@ -217,27 +239,14 @@ class Calls:
         else:
             # A SystemExit or KeyboardInterrupt would end the script as if it were its own, even with status 0.
             error = raised if isinstance(raised, Exception) else error
-        rank = f", rank {cause.rank}" if task.spec.shape.ranks > 1 else ""
+        rank = f", rank {summary.rank}" if task.spec.shape.ranks > 1 else ""
         text = packing.unpack(trace, self.store, mapped=False).rstrip()
-        error.__cause__ = RemoteTraceback(f"{task.path}{rank} on {cause.node}\n{text}")
+        error.__cause__ = RemoteTraceback(f"{task.path}{rank} on {summary.node}\n{text}")
         return error
 
-    def _read_result_file(self, task: TaskState, rank: int, wait: bool) -> str:
-        """Returns the packed outcome that a rank has left in the sandbox; empty if there is none."""
+    def _finished(self, task: TaskState) -> Finished:
         assert self._session is not None, "a task has ended"
-        session = self._session
-        directory = private_directory(session, task, task.job) or task.sandbox(str(session.shared))
-        # On a shared file system, the journal's record can arrive before the file.
-        pauses: Sequence[float] = (0, 0.2, 0.5, 1.5) if wait else (0, 0)
-        for pause in pauses:
-            time.sleep(pause)
-            try:
-                if pause or not wait:
-                    os.listdir(directory)
-                return Path(result_file(directory, task.spec.uid, rank)).read_text()
-            except OSError:
-                continue
-        return ""
+        return finished(self._session, task)
 
 
 def name_of(function: object) -> str:

@@ -23,7 +23,9 @@ def reduce(value: object, sender: Task | None = None) -> Any:
     if not isinstance(value, _OF_NOTE) or value is sender:
         return NotImplemented
     if isinstance(value, Future):
-        raise Unsendable("it holds a future. Pass future.result() instead.")
+        raise Unsendable(
+            "it holds a future. Pass future.result() instead, or give the future as an argument of an Executor's call."
+        )
     if isinstance(value, Executor):
         raise Unsendable(
             "it holds an Executor, and calls cannot submit calls. Return what is to be done, and submit that "
@@ -34,7 +36,8 @@ def reduce(value: object, sender: Task | None = None) -> Any:
     if value.state not in states.FINAL:
         raise Unsendable(
             f"it holds {value.luid}, which has not ended, so the call would get a copy without results. "
-            "Set `args` in the post_exec of the stage before, where the results are known."
+            "Set `args` in the post_exec of the stage before, where the results are known. With an Executor, pass "
+            "the task's future."
         )
     if "_ens_result" not in vars(value):
         return NotImplemented

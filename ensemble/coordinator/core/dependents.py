@@ -11,7 +11,7 @@ from ensemble.journal.skipping import GroupOutcome, TooFew
 from ensemble.journal.state import SessionState
 from ensemble.journal.swept import SweepState
 from ensemble.journal.task_state import StageState, TaskState
-from ensemble.model.cause import Cause
+from ensemble.model.cause import WITHDRAWN, Cause
 from ensemble.model.states import DONE, FAILED, PENDING, WAITING
 from ensemble.text import count
 
@@ -135,6 +135,8 @@ class Dependents:
                 f"after_at_least asks for {count(task.spec.at_least or 0, 'task')}, and of those that it comes "
                 f"after {reason.done:,} {'is' if reason.done == 1 else 'are'} done",
             )
+        if reason.cause == WITHDRAWN:  # The script wants neither result, so neither is missing.
+            return WITHDRAWN
         first = self._first_failures[task] = self._first_failures.get(reason, reason)
         since = "" if first is reason else f" since {first.path} {how_it_ended(first)}"
         return Cause("skipped", f"it comes after {reason.path}, which {how_it_ended(reason)}{since}")

@@ -74,7 +74,7 @@ def test_a_call_cannot_spoil_the_output_of_the_next(pool, spoil):
 
 def test_what_makes_no_sense_in_a_call_is_explained(pool):
     with pytest.raises(InputError, match=r"Pass future\.result\(\)"):
-        pool.submit(len, [pool.submit(int)])
+        pool.submit(len, [Future()])
     with pytest.raises(InputError, match="calls cannot submit calls"):
         pool.submit(lambda: pool.submit(int))
     with pytest.raises(InputError, match="Give a function's to submit"):

@@ -29,6 +29,11 @@ SCRIPT = """
     with Executor(**SITE, pools=POOLS) as executor:
         futures = [executor.options(**fields).submit(where) for fields in ({"pool": "post"}, {"gpus_per_rank": 1})]
         print(*(future.result() for future in futures))
+        program = Task(executable="echo $SLURM_JOB_PARTITION", pool="sim", results={"queue": "(.+)"}, after=futures)
+        chain = executor.options(pool="post").submit(
+            lambda task, given: (task.result_values, given), executor.submit_task(program), futures
+        )
+        assert chain.result() == ({"queue": "gpu"}, [future.result() for future in futures])
         try:
             executor.options(pool="post", gpus_per_rank=1).submit(where)
         except Refused as error:
