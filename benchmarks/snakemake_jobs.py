@@ -63,7 +63,9 @@ def measure(python: str, options: list[str], jobs: int, rule: str, scratch: Path
     seconds = time.perf_counter() - start
     if done.returncode:
         raise Failure(f"Snakemake has failed in {directory}: {last_line(log.read_text())}")
-    expect("right files", sum(path.read_text().strip() == path.stem for path in directory.glob("out/*")), jobs)
+    expect(
+        "right files", sum(path.read_text().strip() == path.stem for path in directory.glob("out/*")), jobs
+    )
     while output_of("squeue", "-h"):
         if time.perf_counter() - start > seconds + 60:
             raise Failure(f"a job is left of the run in {directory}")
@@ -84,7 +86,9 @@ def benchmark(options: argparse.Namespace, peer: SlurmPlugin, version: str) -> i
         measure(python, arguments, options.jobs, options.rule, options.inside)
         for python, arguments in ((sys.executable, OURS), (peer.python, THEIRS))
     )
-    print(f"{options.jobs} jobs of a `{options.rule}` rule\n\n| Executor | Seconds | Slurm jobs |\n|---|---|---|")
+    print(
+        f"{options.jobs} jobs of a `{options.rule}` rule\n\n| Executor | Seconds | Slurm jobs |\n|---|---|---|"
+    )
     for name, run in (("Ensemble", ours), (f"{peer.distribution} {version}", theirs)):
         print(f"| {name} | {run.seconds:.1f} | {run.slurm_jobs} |")
     ratio = ours.seconds / theirs.seconds
@@ -94,12 +98,16 @@ def benchmark(options: argparse.Namespace, peer: SlurmPlugin, version: str) -> i
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
     add = parser.add_argument
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ensemble", "peers")
     add("--jobs", type=count, default=200, help="the Snakefile's jobs")
     add("--rule", choices=list(BODIES), default="shell", help="a `run` rule needs a Snakemake for each job")
-    add("--environments", type=absolute, default=str(cache), metavar="DIR", help="where the peer is installed")
+    add(
+        "--environments", type=absolute, default=str(cache), metavar="DIR", help="where the peer is installed"
+    )
     add("--inside", type=Path, help=argparse.SUPPRESS)
     options, peer = parser.parse_args(), SlurmPlugin()
     try:

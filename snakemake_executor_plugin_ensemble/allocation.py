@@ -148,7 +148,9 @@ class Allocation:
         }
 
     def _spec(self, demand: Demand, number: int = 0) -> TaskSpec:
-        return Compiler().task(Task(uid=f"size.{number}", executable=":", **self._shape(demand)), "rules/sizes/it")
+        return Compiler().task(
+            Task(uid=f"size.{number}", executable=":", **self._shape(demand)), "rules/sizes/it"
+        )
 
     def _can_wait_for_a_job(self, demand: Demand) -> bool:
         """Returns whether a job that might not finish is better left for a later batch job.
@@ -157,24 +159,30 @@ class Allocation:
         """
         request, plans = self.plan.request, self.plan.pools.values() or [self.plan]
         return bool(request.max_allocations > 1 or request.resource.max_node_hours) and all(
-            60 * demand.minutes < usable_seconds(plan.config.job.minutes or 0, self.is_local) for plan in plans
+            60 * demand.minutes < usable_seconds(plan.config.job.minutes or 0, self.is_local)
+            for plan in plans
         )
 
     def _nodes_to_finish(self, plan: JobPlan, work: Collection[Work], most_at_once: int) -> int:
         """Returns the nodes that do the work in the walltime, by its `runtime`, but no more than it can keep busy."""
         wanted, minutes = plan.request.resource, plan.config.job.minutes
-        is_open = wanted.exclusive and wanted.max_jobs == 1 and not any(getattr(wanted, key) for key in _SIZES)
+        is_open = (
+            wanted.exclusive and wanted.max_jobs == 1 and not any(getattr(wanted, key) for key in _SIZES)
+        )
         if not (work and minutes and is_open and plan.setting == "submitted"):
             return 0
         node = next(iter(plan.nodes.values()))
         worth = {
-            demand: max(spec.shape.nodes_worth(node, plan.rules.share_cores)) for demand, spec in self._specs.items()
+            demand: max(spec.shape.nodes_worth(node, plan.rules.share_cores))
+            for demand, spec in self._specs.items()
         }
         levels: Counter[int] = Counter()
         for each in work:
             levels[each.level] += each.jobs * worth[each.demand]  # type: ignore[assignment]
         busy = min(max(levels.values()), most_at_once * max(worth[each.demand] for each in work))
-        seconds = sum(60 * min(each.demand.minutes, minutes) * each.jobs * worth[each.demand] for each in work)
+        seconds = sum(
+            60 * min(each.demand.minutes, minutes) * each.jobs * worth[each.demand] for each in work
+        )
         return ceil(round(min(busy, seconds / usable_seconds(minutes, False)), 6))
 
     def _widen(self, pool: str, plan: JobPlan, nodes: int) -> None:
@@ -212,7 +220,9 @@ def sized_for(given: Keywords, work: Sequence[Work], most_at_once: int, is_lenie
     except InputError as error:
         whole = reworded(error)
     # What is refused even for the smallest job is no rule's fault.
-    if general := problem([Work("", Demand(place=each.demand.place, pool=each.demand.pool)) for each in work]):
+    if general := problem(
+        [Work("", Demand(place=each.demand.place, pool=each.demand.pool)) for each in work]
+    ):
         raise Refused(general)
     refused = set()
     for demand, each in {each.demand: each for each in work}.items():

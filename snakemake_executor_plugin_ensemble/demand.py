@@ -101,7 +101,9 @@ def _demand(job: Job, text: str) -> Demand:
         or (demand.threads if demand.is_mpi else max(1, job.threads))
     )
     on_a_node = 0 if rules.has_guessed_memory(job) else resources.number("mem_mb")
-    per_cpu = max(_Resources(dict(each.resources.items())).number("mem_mb_per_cpu") for each in rules.members(job))
+    per_cpu = max(
+        _Resources(dict(each.resources.items())).number("mem_mb_per_cpu") for each in rules.members(job)
+    )
     options = {f"{flag}={value}" for name, flag in _BATCH_OPTIONS.items() if (value := resources.text(name))}
     return replace(
         demand,
@@ -191,7 +193,9 @@ def _gpus(resources: _Resources, nodes: int) -> int:
         if found := _GRES.fullmatch(entry):
             return int(found[1] or 1) * factor
         if entry.startswith("gpu:"):
-            raise ValueError(f"it asks for the GPUs {entry!r}. Write them as in gres='gpu:2' or 'gpu:a100:2'.")
+            raise ValueError(
+                f"it asks for the GPUs {entry!r}. Write them as in gres='gpu:2' or 'gpu:a100:2'."
+            )
     return 0
 
 

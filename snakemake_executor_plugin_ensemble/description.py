@@ -30,11 +30,19 @@ _OF_THE_FILE = ("resource", "pools", "max_node_hours", *_OF_THE_RUN)
 
 def keywords_of(settings: ExecutorSettings) -> Keywords:
     """Returns what the user has said about the batch jobs, or raises `Refused`."""
-    given = {key: str(value) for key, value in asdict(settings).items() if value not in ("", None) and value is not False}
+    given = {
+        key: str(value)
+        for key, value in asdict(settings).items()
+        if value not in ("", None) and value is not False
+    }
     path, allocations = given.pop("config", ""), given.pop("max_allocations", "")
     try:
         overrides = Overrides.parse(given, ())
-        keywords = _with_file(Path(path), overrides) if path else _dump(ResourceDescription.model_validate(overrides.over({})[0]))
+        keywords = (
+            _with_file(Path(path), overrides)
+            if path
+            else _dump(ResourceDescription.model_validate(overrides.over({})[0]))
+        )
     except Refused as error:
         raise Refused(re.sub(r"(?<!\S)--(\w+)", lambda found: option(found[1]), str(error))) from None
     except ConfigError as error:
@@ -62,7 +70,7 @@ def _with_file(path: Path, overrides: Overrides) -> Keywords:
         document, _ = resource_keys.validated(file, file.data, overrides)
     except Problem as problem:
         raise file.error(problem.at, problem.message, problem.near) from None
-    keywords = _dump(document.resource) if document.resource else {"resource": "local.localhost"}
+    keywords: Keywords = _dump(document.resource) if document.resource else {"resource": "local.localhost"}
     for keys in (keywords, *keywords.get("pools", {}).values()):
         if is_machine_file(keys.get("resource", "")):
             keys["resource"] = str(paths.absolute(path.parent / os.path.expanduser(keys["resource"])))
@@ -84,7 +92,9 @@ class Description:
         is_in_a_job = "SLURM_JOB_ID" in os.environ and not (wanted.new_job or wanted.has_pools)
         if machine.batch.system == "slurm" and not is_in_a_job:
             self._follow_places({self._open_part(demand) for demand in demands})
-        if machine.name == "generic.slurm" and not (wanted.mpi or wanted.launch_method or wanted.launcher_command):
+        if machine.name == "generic.slurm" and not (
+            wanted.mpi or wanted.launch_method or wanted.launcher_command
+        ):
             self.keywords |= _launcher_keys([demand for demand in demands if demand.is_mpi])
 
     def pool_of(self, demand: Demand) -> str | None:
@@ -106,12 +116,15 @@ class Description:
             if len(projects := {place.project for place in places} - {""}) == 1:
                 self.keywords["project"] = projects.pop()
             return
-        self._pools, pools = {}, {}
+        self._pools = {}
+        pools: dict[str, Keywords] = {}
         for place in sorted(places):
             name = re.sub(r"[^\w-]+", "-", place.queue).strip("-")[:50] or "default"
             name += f"-{len(pools) + 1}" if name in pools else ""
             options = place.batch_options and [*self._given.get("batch_options", ()), *place.batch_options]
-            pools[name] = {key: value for key, value in (place._asdict() | {"batch_options": options}).items() if value}
+            pools[name] = {
+                key: value for key, value in (place._asdict() | {"batch_options": options}).items() if value
+            }
             self._pools[place] = name if len(places) > 1 else ""
         self.keywords |= {"pools": pools} if len(pools) > 1 else next(iter(pools.values()), {})
 

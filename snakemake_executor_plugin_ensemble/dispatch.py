@@ -21,7 +21,7 @@ from ensemble import paths
 from ensemble.client.credentials import Censor
 from ensemble.exceptions import CallFailed, InputError, Refused
 from ensemble.session.tail import last_lines
-from ensemble.text import count, printable, shorten
+from ensemble.text import printable, shorten
 from ensemble.worker.files import refresh
 from ensemble.workflow.fields import Verbatim
 from ensemble.workflow.task import Task
@@ -38,7 +38,9 @@ if TYPE_CHECKING:
 
 _LOG_LINES = 20
 _HIGHEST_PRIORITY = 10**9
-_GO_ON = "Run Snakemake again to go on; --ensemble-max-allocations lets one run use several batch jobs in turn."
+_GO_ON = (
+    "Run Snakemake again to go on; --ensemble-max-allocations lets one run use several batch jobs in turn."
+)
 
 
 class Dispatcher:
@@ -87,7 +89,9 @@ class Dispatcher:
         except BrokenExecutor as error:
             self._fail(info, f"It was not started: {_why_ended(error)}. {_GO_ON}")
             return
-        except InputError as error:  # The batch system has refused the job, which no other rule would get either.
+        except (
+            InputError
+        ) as error:  # The batch system has refused the job, which no other rule would get either.
             raise WorkflowError(self._censor.text(reworded(error))) from None
         self._executor.report_job_submission(info)
         self._open.add(future)
@@ -107,7 +111,9 @@ class Dispatcher:
 
     def _check_settings(self) -> None:
         if self._workflow.remote_execution_settings.immediate_submit:
-            raise Refused("--immediate-submit: Snakemake has to stay, to hand the batch job its work. Leave it out.")
+            raise Refused(
+                "--immediate-submit: Snakemake has to stay, to hand the batch job its work. Leave it out."
+            )
         needed = {SharedFSUsage.SOURCES, SharedFSUsage.SOFTWARE_DEPLOYMENT, SharedFSUsage.PERSISTENCE}
         if not needed <= set(self._workflow.storage_settings.shared_fs_usage):
             raise Refused(
@@ -139,7 +145,9 @@ class Dispatcher:
             raise Refused(f"{title}: {self._refusals[needs]}")
         new = self._allocate([own, *survey.work_of(self._executor.dag, is_lenient=True)], is_lenient=True)
         if current:
-            self._logger.info(f"The batch job cannot hold {title}, so another takes over when its tasks have ended.")
+            self._logger.info(
+                f"The batch job cannot hold {title}, so another takes over when its tasks have ended."
+            )
             current.retire()
         return new
 
@@ -153,7 +161,7 @@ class Dispatcher:
             )
         if minutes and needs.minutes > minutes and not target.plan.pools:
             warnings["runtime"] = (
-                f"{work.title} has a runtime of {count(needs.minutes, 'minute')}, but the batch job ends after {minutes}."
+                f"{work.title} has a runtime of {needs.minutes} min, but the batch job ends after {minutes}."
             )
         for name in () if target.is_local else needs.unused:
             warnings[name] = (
@@ -180,12 +188,17 @@ class Dispatcher:
         if needs.is_mpi:
             command = mpi.as_driver(command, needs.launchers, self._folder / "launchers")
         argv = [BASH, "-c", command]
-        is_secret = any(each in command or each in text for each in self._secrets) or self._censor.text(command) != command
+        is_secret = (
+            any(each in command or each in text for each in self._secrets)
+            or self._censor.text(command) != command
+        )
         if is_secret or len(os.fsencode(command)) >= script.LONGEST_ARGUMENT:
             scripts.append(path := log.with_suffix(".sh"))
             path.write_bytes(os.fsencode(command))
             argv = [BASH, str(path)]
-        wildcards = () if job.is_group() else (f"{name}={value}" for name, value in job.wildcards_dict.items())
+        wildcards = (
+            () if job.is_group() else (f"{name}={value}" for name, value in job.wildcards_dict.items())
+        )
         alone = {"executable": BASH, "arguments": list(map(Verbatim, argv[1:])), "sandbox": False}
         return {
             "name": shorten(printable(",".join([job.name, *wildcards])).replace("/", "_"), 200),
@@ -215,7 +228,10 @@ class Dispatcher:
         if (error := future.exception()) is None:
             self._executor.report_job_success(info)
             return
-        lines = [reworded(error), *([_GO_ON] if isinstance(error, CallFailed) and error.kind == "walltime" else [])]
+        lines = [
+            reworded(error),
+            *([_GO_ON] if isinstance(error, CallFailed) and error.kind == "walltime" else []),
+        ]
         _look_again([log])
         are_shown = self._workflow.output_settings.show_failed_logs
         for path in (os.path.relpath(log), *(file for job in jobs for file in job.log if not are_shown)):
@@ -246,7 +262,9 @@ class Dispatcher:
             for future in list(self._open):
                 future.cancel()
 
-        threading.Thread(target=stop, daemon=True).start()  # The interrupted code may hold the locks for that.
+        threading.Thread(
+            target=stop, daemon=True
+        ).start()  # The interrupted code may hold the locks for that.
 
 
 def _why_ended(error: BrokenExecutor) -> str:

@@ -24,7 +24,7 @@ _AWAIT = """for file in {files}; do
         folder=./$file; [[ $file != /* ]] || folder=$file
         while [[ $folder == */* ]]; do folder=${{folder%/*}}; ls -f "$folder/" &>/dev/null; done
         [[ ! -e $file ]] || break
-        ((SECONDS <= {seconds})) || {{ echo "$file is not on $HOSTNAME after {seconds} s of --latency-wait" >&2; exit 1; }}
+        ((SECONDS <= {seconds})) || {{ echo "$HOSTNAME lacks $file, even after --latency-wait" >&2; exit 1; }}
         sleep 0.2
     done
 done"""
@@ -51,7 +51,10 @@ def plain(job: Job, demand: Demand, text: str) -> str:
     else:
         lines.append("[[ -d ${TMPDIR-} && -w $TMPDIR ]] || TMPDIR=/tmp")
     threads = min(job.threads, demand.threads) if demand.is_mpi else job.threads
-    variables = [*(f'{name}="$TMPDIR"' for name in _TMPDIR_VARIABLES), *(f"{name}={threads}" for name in _THREAD_VARIABLES)]
+    variables = [
+        *(f'{name}="$TMPDIR"' for name in _TMPDIR_VARIABLES),
+        *(f"{name}={threads}" for name in _THREAD_VARIABLES),
+    ]
     lines.append(f"export {' '.join(variables)}")
     if len(whole.encode(errors="replace")) < LONGEST_ARGUMENT:
         return "\n".join([*lines, f"exec {join([program, '-c', whole])}"])

@@ -38,7 +38,9 @@ class ExecutorSettings(ExecutorSettingsBase):
     """Holds the options. All but `config` and `max_allocations` are keys of a resource description."""
 
     resource: str = _option(
-        "NAME", "generic.slurm, a known machine or a machine file. Without it, this computer.", **_MAY_BE_A_FILE
+        "NAME",
+        "generic.slurm, a known machine or a machine file. Without it, this computer.",
+        **_MAY_BE_A_FILE,
     )
     walltime: str = _option("TIME", "The batch job's time limit: minutes, 01:30:00 or 1h30m.")
     nodes: str = _option("N", "The batch job's nodes. Without it, the job is sized by the rules.")

@@ -55,4 +55,6 @@ def _early_demand(job: Job) -> Demand:
             raise OSError("its ranks depend on its input")
         return demand.of(job, text)
     finally:
-        job.attempt = job.attempt  # This has it forget the resources, which a group would keep as they are now.
+        job.attempt = (
+            job.attempt
+        )  # This has it forget the resources, which a group would keep as they are now.

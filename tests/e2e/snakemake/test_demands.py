@@ -71,7 +71,9 @@ def prepare(monkeypatch):
         (rule("a", "tasks=4"), Demand()),
         (rule("a", "mpi='srun'", "mpirun --version"), Demand()),
         (
-            rule("a", "mpi='srun --mpi=pmix', tasks=8, nodes=2, mem_mb=800, gres='gpu:2'", USUAL, "threads: 2"),
+            rule(
+                "a", "mpi='srun --mpi=pmix', tasks=8, nodes=2, mem_mb=800, gres='gpu:2'", USUAL, "threads: 2"
+            ),
             Demand(8, 2, Fraction(1, 2), 200, 4, is_mpi=True, launchers=SRUN, plugins=frozenset({"pmix"})),
         ),
         (
@@ -109,7 +111,11 @@ def test_cores_cap_the_threads(prepare):
         (rule("a", "gpu=1"), {"gpus": "0"}, "rule a: it needs 1 GPU.*give --ensemble-gpus 1"),
         (rule("a", "tasks=40", "srun x"), SLURM | {"nodes": "1"}, "rule a: .*Set --ensemble-nodes to 3"),
         (rule("a", "tasks=99", "srun x"), SLURM, "rule a: the job needs 13 nodes, and the partition"),
-        (rule("a", "tasks=4", "srun -n 1 x; srun y"), {}, "rule a: it calls srun with -n 1, but has places for 4"),
+        (
+            rule("a", "tasks=4", "srun -n 1 x; srun y"),
+            {},
+            "rule a: it calls srun with -n 1, but has places for 4",
+        ),
         (rule("a", "tasks=2", "mpirun x : y"), {}, "rule a: mpirun is given several programs"),
         (rule("a", "tasks=2", "srun --output=o x"), {}, "rule a: .* cannot pass on srun's option `output`"),
         (rule("a", "", "mpirun -n $N x"), {}, "rule a: it calls mpirun with -n \\$N. Give the number"),
@@ -117,7 +123,11 @@ def test_cores_cap_the_threads(prepare):
         (rule("a", "tasks=3, gpu=2", "srun x"), {}, "rule a: its 2 GPUs cannot be divided evenly"),
         (rule("a", "gpu='many'"), {}, "rule a: its resource `gpu` is 'many'. Give a whole number"),
         (rule("a", "tasks=2", "srun x", "group: 'g'"), {}, "group g: its rule a starts MPI ranks"),
-        (rule("a", "tasks=2", "/opt/mpirun x", "shadow: 'minimal'"), {}, "rule a: it calls /opt/mpirun by its path"),
+        (
+            rule("a", "tasks=2", "/opt/mpirun x", "shadow: 'minimal'"),
+            {},
+            "rule a: it calls /opt/mpirun by its path",
+        ),
         (rule(), {"resource": "generic.slurm"}, "^--ensemble-walltime: a job on generic.slurm needs one"),
         (rule(), {"nodes": "two"}, "^--ensemble-nodes: "),
         (rule(), {"queue": "gpu"}, "^--ensemble-queue: the run is on this computer.*--ensemble-resource"),
@@ -160,7 +170,11 @@ def test_the_job_holds_the_largest_rule_in_the_rules_partition_and_with_their_la
 def test_a_launchers_options_are_taken_or_passed_over():
     line = "mpirun --oversubscribe -np 4 --bind-to core -x A=1 -genv B 2 --mca btl self -wdir sub solve -n 9"
     variables = {"A": "1", "B": "2", "OMPI_MCA_btl": "self"}
-    assert launcher.parse(shlex.split(line)) == launcher.Call("mpirun", "4", "", "sub", variables, ["solve", "-n", "9"])
-    assert launcher.parse(shlex.split("srun -n2 -c4 -K --cpu-bind=cores --export=ALL,A=1 -- x")).variables == {"A": "1"}
+    assert launcher.parse(shlex.split(line)) == launcher.Call(
+        "mpirun", "4", "", "sub", variables, ["solve", "-n", "9"]
+    )
+    assert launcher.parse(
+        shlex.split("srun -n2 -c4 -K --cpu-bind=cores --export=ALL,A=1 -- x")
+    ).variables == {"A": "1"}
     assert mpi.calls_in("echo srun -n 2 x # mpirun y\nwhich mpirun") == []
     assert [call.ranks for call in mpi.calls_in("bash -c 'srun -n 2 x'; e=$(mpiexec -n 3 y)")] == ["3", "2"]

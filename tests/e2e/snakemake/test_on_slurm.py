@@ -21,7 +21,9 @@ def test_the_example_runs_lammps_on_four_ranks_and_gives_each_measurement_a_gpu(
     assert 0.9 < hot < cool < 1.188  # That is the crystal's.
     assert Path("melt/1.5/lammps.log").read_text().count("on 4 procs") == 1
     tasks = product.tasks()
-    assert [int(gpu) for _, gpu in found] == [tasks[f"measure,T={t}"]["ranks"][0]["gpus"][0] for t in (1.5, 3.0)]
+    assert [int(gpu) for _, gpu in found] == [
+        tasks[f"measure,T={t}"]["ranks"][0]["gpus"][0] for t in (1.5, 3.0)
+    ]
     assert len(product.inspect()["jobs"]) == 1
 
 
@@ -58,7 +60,9 @@ rule broken:
 def test_an_mpi_rule_runs_once_and_its_ranks_are_where_the_plan_says(slurm, allreduce):
     printed = run(MPI, *ON_SLURM, "--keep-going", "--config", f"program={allreduce('mpich')}", status=1)
     tasks = product.tasks()
-    assert [tasks[name]["state"] for name in ("twice", "python", "broken")] == ["DONE", "DONE", "FAILED"], printed
+    assert [tasks[name]["state"] for name in ("twice", "python", "broken")] == ["DONE", "DONE", "FAILED"], (
+        printed
+    )
     assert sorted(Path("around").read_text().splitlines()) == ["once []", "python"]
     ranks = tasks["twice"]["ranks"]
     assert len({rank["node"] for rank in ranks}) == 2
@@ -138,7 +142,9 @@ def test_no_end_of_a_run_leaves_a_job(slurm, end):
     elif end == "SIGTERM":
         wait_for(lambda: any(task["state"] == "RUNNING" for task in product.inspect()["tasks"]), "the start")
         process.terminate()
-        wait_for(lambda: any(task["state"] == "CANCELED" for task in product.inspect()["tasks"]), "the other's end")
+        wait_for(
+            lambda: any(task["state"] == "CANCELED" for task in product.inspect()["tasks"]), "the other's end"
+        )
         Path("go").touch()
     done = product.finish(process, None)
     wait_for(lambda: not slurm.jobs(), "the queue to be empty")

@@ -124,7 +124,12 @@ rule scripted:
 def test_other_rules_get_a_snakemake_of_their_own_and_a_profile_gives_the_options(monkeypatch):
     monkeypatch.setenv("BASH_FUNC_module%%", "() { export LOADED=$2; }")
     Path("profiles/default").mkdir(parents=True)
-    profile = {"executor": "ensemble", "jobs": 4, "ensemble-cpus": 4, "software-deployment-method": ["env-modules"]}
+    profile = {
+        "executor": "ensemble",
+        "jobs": 4,
+        "ensemble-cpus": 4,
+        "software-deployment-method": ["env-modules"],
+    }
     product.write(profile, "profiles/default/config.yaml")
     product.write("import os\nopen(snakemake.output[0], 'w').write(os.environ['ENSEMBLE_TASK'])", "script.py")
     product.write(OTHERS, "Snakefile")
@@ -198,4 +203,8 @@ def test_failed_rules_show_their_causes_and_logs_but_no_credential(monkeypatch):
 def test_snakemake_starts_without_importing_ensemble():
     code = "import sys, snakemake.cli; snakemake.cli.get_argument_parser(); print(*sys.modules)"
     modules = product.finish(product.start(sys.executable, "-c", code)).stdout.split()
-    assert sorted(name.partition(".")[2] for name in modules if "ensemble" in name) == ["", "executor", "settings"]
+    assert sorted(name.partition(".")[2] for name in modules if "ensemble" in name) == [
+        "",
+        "executor",
+        "settings",
+    ]
