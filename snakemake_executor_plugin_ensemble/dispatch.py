@@ -22,11 +22,10 @@ from ensemble.client.credentials import Censor
 from ensemble.exceptions import CallFailed, InputError, Refused
 from ensemble.session.tail import last_lines
 from ensemble.text import printable, shorten
-from ensemble.worker.files import refresh
 from ensemble.workflow.fields import Verbatim
 from ensemble.workflow.task import Task
 from launch_methods.base import BASH
-from snakemake_executor_plugin_ensemble import allocation, demand, description, mpi, rules, script, survey
+from snakemake_executor_plugin_ensemble import allocation, demand, description, latency, mpi, rules, script, survey
 from snakemake_executor_plugin_ensemble.allocation import Allocation, reworded
 from snakemake_executor_plugin_ensemble.demand import Demand
 from snakemake_executor_plugin_ensemble.rules import Job
@@ -224,7 +223,7 @@ class Dispatcher:
             self._workflow.scheduler.error_callback(info.job)
             return
         jobs = rules.members(info.job)
-        _look_again([file for job in jobs for file in job.products()])
+        latency.await_here([file for job in jobs for file in job.products()])
         if (error := future.exception()) is None:
             self._executor.report_job_success(info)
             return
@@ -232,7 +231,7 @@ class Dispatcher:
             reworded(error),
             *([_GO_ON] if isinstance(error, CallFailed) and error.kind == "walltime" else []),
         ]
-        _look_again([log])
+        latency.await_here([log])
         are_shown = self._workflow.output_settings.show_failed_logs
         for path in (os.path.relpath(log), *(file for job in jobs for file in job.log if not are_shown)):
             if tail := last_lines(path, _LOG_LINES):
@@ -269,11 +268,3 @@ class Dispatcher:
 
 def _why_ended(error: BrokenExecutor) -> str:
     return str(error).partition(": ")[2].removesuffix(". Make a new one.")
-
-
-def _look_again(files: Sequence[str | Path]) -> None:
-    """Has this host see what a node has just written, which spares Snakemake its `--latency-wait`."""
-    refresh({os.path.dirname(file) or "." for file in files})
-    for file in files:
-        if not os.path.lexists(file):
-            refresh(map(str, reversed(Path(file).parents)))

@@ -8,7 +8,7 @@ from shlex import join, quote
 from snakemake.io import is_flagged
 from snakemake.shell import shell
 
-from snakemake_executor_plugin_ensemble import rules
+from snakemake_executor_plugin_ensemble import latency, rules
 from snakemake_executor_plugin_ensemble.demand import Demand
 from snakemake_executor_plugin_ensemble.rules import Job
 
@@ -18,16 +18,8 @@ _THREAD_VARIABLES = (
 )  # fmt: skip
 _TMPDIR_VARIABLES = ("TMPDIR", "TMP", "TEMPDIR", "TEMP")
 """Snakemake sets both kinds for each command."""
-# NFS remembers that a name is not there until its directory is read.
-_AWAIT = """for file in {files}; do
-    until [[ -e $file ]]; do
-        folder=./$file; [[ $file != /* ]] || folder=$file
-        while [[ $folder == */* ]]; do folder=${{folder%/*}}; ls -f "$folder/" &>/dev/null; done
-        [[ ! -e $file ]] || break
-        ((SECONDS <= {seconds})) || {{ echo "$HOSTNAME lacks $file, even after --latency-wait" >&2; exit 1; }}
-        sleep 0.2
-    done
-done"""
+LONGEST_ARGUMENT = 64_000
+"""In bytes, and well below what Linux allows."""
 
 
 def spawned(job: Job, demand: Demand, command: str) -> str:
@@ -61,10 +53,6 @@ def plain(job: Job, demand: Demand, text: str) -> str:
     return "\n".join([*lines, f"exec {quote(program)} <(printf %s {quote(whole)})"])
 
 
-LONGEST_ARGUMENT = 64_000
-"""In bytes, and well below what Linux allows."""
-
-
 def prepare(job: Job) -> None:
     """Removes a plain job's earlier outputs and makes their folders, as its own Snakemake would."""
 
@@ -81,9 +69,8 @@ def _start(job: Job, demand: Demand, folders: list[str]) -> list[str]:
     """Returns the lines that wait until the node sees the job's input and these folders."""
     inputs = (file for file in job.get_wait_for_files() if not getattr(file, "is_storage", False))
     files = dict.fromkeys(str(path) for path in (*inputs, *folders) if path)
-    seconds = int(job.dag.workflow.execution_settings.latency_wait)
     return [
-        *([_AWAIT.format(files=join(files), seconds=seconds)] if files else []),
+        *latency.await_on_the_node(files, job.dag.workflow.execution_settings.latency_wait),
         # They would describe the whole batch job, where a rule expects its own.
         f"[[ -z ${{SLURM_JOB_ID-}} ]] || export SLURM_NTASKS={demand.ranks} SLURM_CPUS_PER_TASK={demand.threads}",
     ]

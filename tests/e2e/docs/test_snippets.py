@@ -17,8 +17,9 @@ import yaml
 
 from ensemble.workflow.yaml import reader
 from tests.support import manual, product
-from tests.support.needs import unavailable
+from tests.support.needs import need, unavailable
 from tests.support.servers import Mongo
+from tests.support.snakemake_runs import need_snakemake
 
 EXEMPT = {
     r"\b(git clone|pip install|micromamba create)\b": "needs the network; .ci/installs checks the installation",
@@ -52,6 +53,7 @@ PRINTS = {
     "python.md": ["DONE 0 /"],
     "resources.md": ["rank 0 on node1", "rank 3 on node2"],
     "results.md": ["[(300, -300.5), (350, -350.5)]"],
+    "snakemake.md": ["with numpy, given GPU", "melt,T=1.5"],
     "watching.md": ["event-09/forward/solver", "converged"],
 }
 
@@ -100,6 +102,12 @@ def prepare(page, request, monkeypatch):
         case "placement.md":
             programs("solver", "train", "analyse")
             product.write(_SCRIPT, "script.py")
+        case "snakemake.md":
+            need_snakemake()
+            need("lmp")
+            request.getfixturevalue("slurm")
+            monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
+            shutil.copytree(product.ROOT / "examples/snakemake", "examples/snakemake")
         case "watching.md":
             product.run(_EVENTS)
         case "yaml.md":

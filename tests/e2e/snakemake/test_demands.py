@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from snakemake import api
+from snakemake.scheduling import greedy
 from snakemake.settings import types
 from snakemake_interface_common.exceptions import WorkflowError
 
@@ -50,6 +51,7 @@ def prepare(monkeypatch):
                     "ensemble",
                     executor_settings=ExecutorSettings(**settings),
                     scheduling_settings=types.SchedulingSettings(scheduler="greedy"),
+                    scheduler_settings=greedy.SchedulerSettings(),
                 )
         assert not Path("sessions").exists()
         return raised.value.args

@@ -40,7 +40,7 @@ rule twice:
         mkdir sub; cd sub; export WORD="a 'b'"
         {resources.mpi} -n {resources.tasks} {config[program]} | sort > ../{output}
         echo fed | timeout 60 srun -n $SLURM_NTASKS bash -c \\
-            'echo $ENSEMBLE_RANK $HOSTNAME $CUDA_VISIBLE_DEVICES ${{PWD##*/}} $WORD $(head -1)' > ../places
+            'echo $ENSEMBLE_RANK $(uname -n) $CUDA_VISIBLE_DEVICES ${{PWD##*/}} $WORD $(head -1)' > ../places
         '''
 
 rule python:
@@ -100,13 +100,12 @@ rule train:
 
 
 def test_rules_behind_a_checkpoint_get_their_partitions_and_see_files_through_slow_caches(
-    own_slurm, tmp_path, monkeypatch
+    own_slurm, tmp_path
 ):
-    monkeypatch.setenv("TESTBED_CACHE_SECONDS", "60")
     bed = own_slurm(4, features="partitions", cached=tmp_path)
     product.write(LATE, "Snakefile")
     command = f'cd {tmp_path} && exec "$@" 2>&1'
-    options = "--executor", "ensemble", "--jobs", "4", "--latency-wait", "1", *ON_SLURM
+    options = "--executor", "ensemble", "--jobs", "4", "--latency-wait", "0", *ON_SLURM
     printed = bed.control("login", "bash", "-c", command, "bash", *COMMAND, *options)
     assert words("deep/cpu/gpus") == ["cpu", "gpu", "0,1"]
     assert "another takes over" in printed

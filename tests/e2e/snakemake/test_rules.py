@@ -39,8 +39,7 @@ rule second:
         cat {input} - > {output:q} <<'END'
         {params.text} {wildcards.name} {config[word]}
 END
-        echo $PREFIX $- $OMP_NUM_THREADS $MKL_NUM_THREADS $TMPDIR $TEMP "$(ls -d scratch)" >> {output:q}
-        '''
+        echo $PREFIX $- $OMP_NUM_THREADS $MKL_NUM_THREADS $TMPDIR $TEMP "$(ls -d scratch)" >> {output:q}'''
 
 rule folder:
     output: directory("out/folder"), touch("out/touched")
