@@ -27,6 +27,7 @@ nav:
       - yaml.md
       - python.md
       - functions.md
+      - snakemake.md
       - tasks.md
       - placement.md
       - files.md

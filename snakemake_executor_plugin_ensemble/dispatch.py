@@ -25,7 +25,16 @@ from ensemble.text import printable, shorten
 from ensemble.workflow.fields import Verbatim
 from ensemble.workflow.task import Task
 from launch_methods.base import BASH
-from snakemake_executor_plugin_ensemble import allocation, demand, description, latency, mpi, rules, script, survey
+from snakemake_executor_plugin_ensemble import (
+    allocation,
+    demand,
+    description,
+    latency,
+    mpi,
+    rules,
+    script,
+    survey,
+)
 from snakemake_executor_plugin_ensemble.allocation import Allocation, reworded
 from snakemake_executor_plugin_ensemble.demand import Demand
 from snakemake_executor_plugin_ensemble.rules import Job

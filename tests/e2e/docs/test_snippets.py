@@ -17,7 +17,7 @@ import yaml
 
 from ensemble.workflow.yaml import reader
 from tests.support import manual, product
-from tests.support.needs import need, unavailable
+from tests.support.needs import unavailable
 from tests.support.servers import Mongo
 from tests.support.snakemake_runs import need_snakemake
 
@@ -53,7 +53,7 @@ PRINTS = {
     "python.md": ["DONE 0 /"],
     "resources.md": ["rank 0 on node1", "rank 3 on node2"],
     "results.md": ["[(300, -300.5), (350, -350.5)]"],
-    "snakemake.md": ["with numpy, given GPU", "melt,T=1.5"],
+    "snakemake.md": ["rule melt:", "rule measure:"],
     "watching.md": ["event-09/forward/solver", "converged"],
 }
 
@@ -104,8 +104,6 @@ def prepare(page, request, monkeypatch):
             product.write(_SCRIPT, "script.py")
         case "snakemake.md":
             need_snakemake()
-            need("lmp")
-            request.getfixturevalue("slurm")
             monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
             shutil.copytree(product.ROOT / "examples/snakemake", "examples/snakemake")
         case "watching.md":

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from snakemake import api
+from snakemake.resources import Resources
 from snakemake.scheduling import greedy
 from snakemake.settings import types
 from snakemake_interface_common.exceptions import WorkflowError
@@ -42,7 +43,7 @@ def prepare(monkeypatch):
         Path("Snakefile").write_text("".join([f"rule all:\n  input: {wanted}\n", *rules]))
         with api.SnakemakeApi(types.OutputSettings(quiet={types.Quietness.ALL})) as snakemake:
             workflow = snakemake.workflow(
-                types.ResourceSettings(nodes=jobs, cores=cores),
+                types.ResourceSettings(nodes=jobs, cores=cores, default_resources=Resources.default("full")),
                 deployment_settings=types.DeploymentSettings(deployment_method=set(methods)),
                 snakefile=Path("Snakefile"),
             )
@@ -99,6 +100,13 @@ def prepare(monkeypatch):
 def test_resources_become_the_shape(prepare, monkeypatch, text, expected):
     monkeypatch.setenv("ENSEMBLE_REHEARSE", "1")  # Frontier's launcher is not here.
     assert prepare(text, **FRONTIER)[0] == [expected]
+
+
+def test_an_mpi_rule_in_a_container_is_refused(prepare, monkeypatch):
+    monkeypatch.setattr("snakemake.dag.DAG.pull_container_imgs", lambda dag: None)
+    text = rule("a", "mpi='srun', tasks=2", USUAL, "container: 'solver.sif'")
+    with pytest.raises(WorkflowError, match="rule a: it would call its launcher inside its container"):
+        prepare(text, methods=[types.DeploymentMethod.APPTAINER])
 
 
 def test_cores_cap_the_threads(prepare):

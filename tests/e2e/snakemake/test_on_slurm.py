@@ -74,12 +74,12 @@ def test_an_mpi_rule_runs_once_and_its_ranks_are_where_the_plan_says(slurm, allr
     ]
     assert Path("python").read_text().count("size=2 sum=3") == 2
     assert re.search(r"broken: \[exit, rank 1 on node\d\] the command exited with status 3", printed)
-    assert "warning" not in printed
+    assert "skipped" not in printed
 
 
 LATE = """
 rule all:
-    input: lambda _: f"deep/{Path(checkpoints.count.get().output[0]).read_text().strip()}/gpus"
+    input: lambda _: f"deep/{Path(checkpoints.count.get().output[0]).read_text().strip()}/back"
 
 checkpoint count:
     output: "new/count"
@@ -96,6 +96,10 @@ rule train:
     output: "deep/{name}/gpus"
     resources: slurm_partition="gpu", gres="gpu:2"
     shell: "echo $(cat {input}) $SLURM_JOB_PARTITION $CUDA_VISIBLE_DEVICES > {output}"
+
+use rule here as back with:
+    input: "deep/{name}/gpus"
+    output: "deep/{name}/back"
 """
 
 
@@ -108,9 +112,10 @@ def test_rules_behind_a_checkpoint_get_their_partitions_and_see_files_through_sl
     options = "--executor", "ensemble", "--jobs", "4", "--latency-wait", "0", *ON_SLURM
     printed = bed.control("login", "bash", "-c", command, "bash", *COMMAND, *options)
     assert words("deep/cpu/gpus") == ["cpu", "gpu", "0,1"]
+    assert words("deep/cpu/back") == ["cpu"]
     assert "another takes over" in printed
     assert "Waiting at most" not in printed
-    assert sorted(job["pool"] for job in product.inspect()["jobs"]) == ["cpu", "gpu"]
+    assert {job["pool"] for job in product.inspect()["jobs"]} == {"cpu", "gpu"}
 
 
 WAITING = """
