@@ -28,6 +28,7 @@ nav:
       - python.md
       - functions.md
       - snakemake.md
+      - other-tools.md
       - tasks.md
       - placement.md
       - files.md

@@ -21,7 +21,8 @@ from ensemble.session import zip_archive
 from launch_methods.base import BASH
 
 _CLIENT_ONLY = {
-    f"ensemble/{part}" for part in ("cli", "client", "entk", "mirrors", "tools", "views", "workflow")
+    f"ensemble/{part}"
+    for part in ("adapters", "cli", "client", "entk", "mirrors", "tools", "views", "workflow")
 }
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 _CLIENTS_LIBRARIES = "_ens_libraries"

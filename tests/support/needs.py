@@ -1,5 +1,6 @@
 import os
 import shutil
+from importlib.util import find_spec
 
 import pytest
 
@@ -16,3 +17,8 @@ def need(*programs, root=False):
         unavailable(f"needs {', '.join(missing)} on PATH")
     if root and os.geteuid() != 0:
         unavailable("the Slurm test bed needs root")
+
+
+def need_modules(*names):
+    if missing := [name for name in names if find_spec(name) is None]:
+        unavailable(f"needs {', '.join(missing)}: pip install '.[test-ml]'")

@@ -105,17 +105,19 @@ class Executor(concurrent.futures.Executor):
         return self._run.session.directory if self._run.session else None
 
     @property
-    def _max_workers(self) -> int:
-        """Returns how many calls with these options the job runs at once. It submits nothing.
-
-        The standard library's executors have this attribute, and Dask keeps so many calls in flight.
-        """
+    def slots(self) -> int:
+        """Returns how many calls with these options the job holds at once. It submits nothing."""
         if (job_plan := self._run.job_plan) is None:
             job_plan = rehearse.resolve_as_asked(
                 replace(self._run.request, workflow=Workflow(_trial(self._template, "call")))
             )
         shape = self._template.shape
         return max(1, sum(IdleJob(job.nodes, job.rules).at_once(shape) for job in self._jobs(job_plan)))
+
+    @property
+    def _max_workers(self) -> int:
+        """Returns `slots` under the standard library's name, by which Dask keeps so many calls in flight."""
+        return self.slots
 
     def _jobs(self, job_plan: target.JobPlan) -> list[target.JobPlan]:
         """Returns all the jobs that can be running calls with these options at one time."""

@@ -29,6 +29,9 @@ EXEMPT = {
 }
 """The shell lines that are left out, and why."""
 
+ELSEWHERE = {"other-tools.md": "test_other_tools.py"}
+"""The pages whose blocks another test runs."""
+
 # The test bed claims 16 CPUs a node, and the probe rightly fails on a computer with fewer.
 MAY_FAIL = {"ensemble doctor --probe --write cluster.yaml"}
 
@@ -159,7 +162,9 @@ def unprinted(text, output):
     ]
 
 
-@pytest.mark.parametrize("page", [page for page in manual.PAGES if manual.blocks(page)])
+@pytest.mark.parametrize(
+    "page", [page for page in manual.PAGES if manual.blocks(page) and page not in ELSEWHERE]
+)
 def test_the_blocks_of_a_page_work(page, request, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     monkeypatch.setenv("ENSEMBLE_SESSIONS", str(Path("sessions").absolute()))
