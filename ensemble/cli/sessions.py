@@ -174,7 +174,6 @@ def report(session: str, file: Path | None) -> None:
     SESSION is a path, a name or `last`.
     """
     from ensemble.session import store
-    from ensemble.views.observer import Observer
     from ensemble.views.report import page
 
     found = store.find(session)
@@ -183,7 +182,7 @@ def report(session: str, file: Path | None) -> None:
         file /= f"{found.name}.html"
     if found.needs(file):
         raise Refused(f"{file}: the session needs this file. Give -o another name.")
-    data = page.render(Observer(found), time.time()).encode(errors="replace")
+    data = page.render(found, time.time()).encode(errors="replace")
     if str(file) == "-":
         sys.stdout.buffer.write(data)
         return

@@ -6,11 +6,13 @@ import mmap
 import os
 import re
 import time
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ensemble.journal.task_state import TaskState
+from ensemble.model.attempt import Attempt
 from ensemble.session.directory import Session
 from ensemble.session.private_files import private_directory
 from ensemble.session.tail import last_lines
@@ -83,7 +85,8 @@ def _is_logged(task: TaskState, stream: Stream) -> bool:
 
 
 def _prefix(task: TaskState, stream: Stream) -> bytes:
-    return f"{task.log_name} {task.attempts} {stream[3:]}| ".encode()
+    """Returns what marks the lines of the latest attempt in a log. It is empty if the stream has a file."""
+    return f"{task.log_name} {task.attempts} {stream[3:]}| ".encode() if _is_logged(task, stream) else b""
 
 
 def _logged_tail(log: str, prefix: bytes, lines: int) -> list[str]:
@@ -114,9 +117,20 @@ def streams(session: Session, task: TaskState) -> list[Stream]:
 
 def tail(session: Session, task: TaskState, stream: Stream, lines: int) -> list[str]:
     """Returns the last lines of a task's stream, safe to print and without blank lines."""
-    if _is_logged(task, stream):
-        return _logged_tail(path(session, task, stream), _prefix(task, stream), lines)
-    return last_lines(path(session, task, stream), lines)
+    return tail_of(path(session, task, stream), _prefix(task, stream), lines)
+
+
+def source(session: Session, task: TaskState, attempt: Attempt, stream: Stream) -> tuple[str, bytes]:
+    """Returns the file that has a stream of any of a task's attempts, and in a log, what marks its lines."""
+    then = replace(task, attempts=attempt.number, job=attempt.job, layout=attempt.layout)
+    file, prefix = path(session, then, stream), _prefix(then, stream)
+    is_renamed = attempt.number < task.attempts and not prefix  # By the worker, as the next attempt began.
+    return f"{file}.attempt-{attempt.number}" if is_renamed else file, prefix
+
+
+def tail_of(file: str, prefix: bytes, lines: int) -> list[str]:
+    """Does as `tail`, for a `source`."""
+    return _logged_tail(file, prefix, lines) if prefix else last_lines(file, lines)
 
 
 class Reader:

@@ -32,6 +32,10 @@ class ResultTable:
                 results |= task.result_values
         self._values, self._metadata, self._results = list(values), list(metadata), list(results)
         self.columns = _unique_names({"values.": values, "metadata.": metadata, "results.": results})
+        first_result = len(self.columns) - len(results)
+        self.input_columns = self.columns[len(_FIRST_COLUMNS) : first_result]
+        """Those of sweeps and of metadata."""
+        self.result_columns = self.columns[first_result:]
 
     def rows(self) -> Iterator[list[Value]]:
         """Yields each task's cells, with None for what it does not have."""
@@ -49,9 +53,12 @@ class ResultTable:
 
     def plain_rows(self) -> Iterator[list[str]]:
         """Yields the text of `text_rows` alone, which spares telling the numbers from the rest."""
-        for task in self._tasks:
-            row = self._row(task, dict(task.table_values))
+        for row in self.written_rows():
             yield [value if isinstance(value, str) else _as_text(value) for value in row]
+
+    def written_rows(self) -> Iterator[list[Value]]:
+        """Yields the `rows` with a sweep's values as they are written."""
+        return (self._row(task, dict(task.table_values)) for task in self._tasks)
 
     def _typed_row(self, task: TaskState) -> list[Value]:
         return self._row(task, {name: self._typed(name, text) for name, text in task.table_values})

@@ -12,6 +12,7 @@ from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from ensemble.journal import node_hours
+from ensemble.journal.jobs import Job
 from ensemble.journal.state import SessionState
 from ensemble.views.job_nodes import NodeType
 from ensemble.views.spans import AttemptSpan, JobSpan
@@ -57,15 +58,24 @@ def settle(
     The nodes' total is what counts against `max_node_hours`, with that of the jobs that have joined.
     """
     by_pool: defaultdict[str, Accounts] = defaultdict(_no_accounts)
-    of_job = {job: list(own) for job, own in groupby(attempts, key=attrgetter("job"))}
+    in_job = {job: list(own) for job, own in groupby(attempts, key=attrgetter("job"))}
     for span in jobs:
         accounts = by_pool[span.job.pool]
         _charge_the_job(span, accounts)
-        _charge_attempts(span, of_job.get(span, []), accounts)
+        _charge_attempts(span, in_job.get(span, []), accounts)
     for job in state.jobs if state.pools else ():
-        if job.started is None and (seconds := 3600 * node_hours.used_by(job, now)):
-            by_pool[job.pool].nodes.add(Account(total=seconds, start_up=seconds))
+        if job.started is None:
+            by_pool[job.pool].nodes.add(of_job(job, None, now))
     return {pool: accounts for pool, accounts in by_pool.items() if accounts.nodes.total}
+
+
+def of_job(job: Job, span: JobSpan | None, now: float) -> Account:
+    """Returns the total and the start-up of one job's nodes. It has no span if its pilot has not started."""
+    if span is None:
+        seconds = 3600 * node_hours.used_by(job, now) if job.size else 0
+        return Account(total=seconds, start_up=seconds)
+    _charge_the_job(span, accounts := _no_accounts())
+    return accounts.nodes
 
 
 def in_all(parts: Iterable[Accounts]) -> Accounts:
@@ -85,23 +95,17 @@ def _charge_the_job(span: JobSpan, accounts: Accounts) -> None:
     begin = span.started - span.job.setup_seconds
     start_up = span.seconds(begin, span.ready)
     for (end, cores, gpus), nodes in _nodes(span).items():
-        for account, size in zip(accounts, (_share(span), cores, gpus), strict=True):
+        for account, size in zip(accounts, (span.node_share, cores, gpus), strict=True):
             account.add(Account(nodes * size * span.seconds(begin, end), nodes * size * start_up))
 
 
 def _nodes(span: JobSpan) -> Counter[tuple[float, int, int]]:
     """Counts a job's nodes by when it gave them up, and by their numbers of cores and GPUs."""
-    job, node = span.job, span.config.topology
+    node = span.config.topology
     found = Counter((span.end_of(name), kind.cores, kind.gpus) for name, kind in span.nodes.items())
-    # A node whose worker never joined was paid for all the same.
-    if absent := (node_hours.nodes_held(job) or span.config.job.nodes) - len(span.nodes):
+    if absent := span.absent_nodes:
         found[span.ended, len(node.usable_cores) if node else 0, len(node.gpus) if node else 0] += absent
     return found
-
-
-def _share(span: JobSpan) -> float:
-    """Returns the part of a node that all the job's cores or GPUs on it count as."""
-    return span.job.size.node_share if span.job.size else span.config.job.node_share
 
 
 def _charge_attempts(job: JobSpan, attempts: Sequence[AttemptSpan], accounts: Accounts) -> None:
@@ -119,7 +123,7 @@ def _charge_attempts(job: JobSpan, attempts: Sequence[AttemptSpan], accounts: Ac
     for name, own in changes.items():
         own.sort(key=itemgetter(0))
         work, failed = _busy_seconds(job.nodes[name], own)
-        accounts.nodes.add(Account(work=work * _share(job), failed=failed * _share(job)))
+        accounts.nodes.add(Account(work=work * job.node_share, failed=failed * job.node_share))
 
 
 def _busy_seconds(node: NodeType, changes: Sequence[_Change]) -> tuple[float, float]:

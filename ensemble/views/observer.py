@@ -58,14 +58,21 @@ class _Statuses(JobStatuses):
 class Observer(Monitor):
     """Is a monitor that has had its first `look` at a session, and that never writes."""
 
-    def __init__(self, session: Session, from_summary: bool = False, packs_copies: bool = False) -> None:
+    def __init__(
+        self,
+        session: Session,
+        from_summary: bool = False,
+        packs_copies: bool = False,
+        before_reading: Callable[[SessionJournal], None] | None = None,
+    ) -> None:
         """Replays the journal, or starts `from_summary` if there is one. Any use of it can then raise `Unusable`.
 
         Only a replay `packs_copies`, and only on request: most views keep tasks, or look at all of them.
+        `before_reading` is given the journal, so that a view can listen to the replay.
         """
         self._census: Census | None = None
         start = store.open_latest(session.directory, session.host.disk) if from_summary else None
-        super().__init__(_read(session, start, packs_copies and not start))
+        super().__init__(_read(session, start, packs_copies and not start, before_reading))
         self.statuses = self._statuses = _Statuses(session, self.state)
         super().look()
         if missing := self.journal.reader.missing:
@@ -112,13 +119,20 @@ def briefly(session: Session, use: Callable[[Observer], T]) -> T:
         return use(Observer(session))
 
 
-def _read(session: Session, start: PartialState | None, packs_copies: bool = False) -> SessionJournal:
+def _read(
+    session: Session,
+    start: PartialState | None,
+    packs_copies: bool = False,
+    before_reading: Callable[[SessionJournal], None] | None = None,
+) -> SessionJournal:
     """Returns a journal that has been read to its end, from its beginning or from a summary."""
     journal = SessionJournal(session, start, read_only=True)
     journal.provenance = []
     journal.state.packs_copies = packs_copies
     if start:
         journal.reader.position, journal.latest = start.position, start.latest
+    if before_reading:
+        before_reading(journal)
     # Nothing that a replay makes is garbage, yet looking for some would take most of its time.
     collecting = gc.isenabled()
     gc.disable()

@@ -27,6 +27,16 @@ class JobSpan(JobNodes):
         self.ready = self.ended if job.ready is None else min(max(job.ready, job.started), self.ended)
         """The end of its start-up."""
 
+    @property
+    def node_share(self) -> float:
+        """Returns the part of a node that all the job's cores or GPUs on it count as."""
+        return self.job.size.node_share if self.job.size else self.config.job.node_share
+
+    @property
+    def absent_nodes(self) -> int:
+        """Returns how many nodes were paid for, although their workers never joined."""
+        return (node_hours.nodes_held(self.job) or self.config.job.nodes) - len(self.nodes)
+
     def end_of(self, node: str) -> float:
         """Returns until when the job has had one of its nodes."""
         return min(max(self.job.released.get(node, self.ended), self.ready), self.ended)
@@ -41,7 +51,7 @@ class JobSpan(JobNodes):
         return self.unsuspended(end) - self.unsuspended(start)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class AttemptSpan:
     """Holds an attempt, with times that lie within those of its job."""
 

@@ -94,17 +94,17 @@ def last_output(session: Session, task: TaskState, lines: int) -> list[str]:
     complain.
     """
     sandbox = output.places(session, task).sandbox
-    if said := _program_output(output.tail(session, task, "stderr", 60), sandbox, lines):
+    if said := program_output(output.tail(session, task, "stderr", 60), sandbox, lines):
         return said
-    return _program_output(output.tail(session, task, "stdout", 60), sandbox, lines)
+    return program_output(output.tail(session, task, "stdout", 60), sandbox, lines)
 
 
 def own_output(path: str, lines: int) -> list[str]:
     """Returns the last lines of an output file, without what the wrapper and the launcher have added."""
-    return _program_output(last_lines(path, 60), os.path.dirname(path), lines)
+    return program_output(last_lines(path, 60), os.path.dirname(path), lines)
 
 
-def _program_output(tail: list[str], sandbox: str, lines: int) -> list[str]:
+def program_output(tail: list[str], sandbox: str, lines: int) -> list[str]:
     """Returns the last lines before the wrapper's report of the failure; after it comes only the launcher's."""
     end = next((i for i, line in enumerate(tail) if line.startswith(OWN_PREFIX)), len(tail))
     text = _BOILERPLATE.sub("", "".join(f"{line}\n" for line in tail[:end]))

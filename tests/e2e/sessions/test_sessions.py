@@ -154,7 +154,7 @@ def test_status_follows_a_slurm_job_from_the_queue_to_its_report(slurm):
     Path("go").touch()
     assert "DONE: 2 of 2" in product.ensemble("status", "--watch").stdout
     assert "GPU 0 [0]" in product.ensemble("inspect", "last", "a").stdout
-    assert "GPU-seconds" in product.ensemble("report", "last", "-o", "-").stdout.replace("minutes", "seconds")
+    assert "GPU seconds" in product.ensemble("report", "last", "-o", "-").stdout.replace("minutes", "seconds")
 
 
 def test_measured_use_leads_to_advice():

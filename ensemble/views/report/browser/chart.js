@@ -2,7 +2,7 @@
 
 const view = { from: 0, to: LENGTH, top: 0, bottom: ROWS, by: "cores", selected: -1 };
 const longestName = jobs.reduce((most, job) => job.nodes.reduce((n, name) => Math.max(n, name.length), most), 0);
-const LEFT = Math.min(150, Math.max(64, 14 + Math.ceil(6.6 * longestName)));
+const LEFT = Math.min(150, Math.round(window.innerWidth / 5), Math.max(64, 14 + Math.ceil(6.6 * longestName)));
 
 function colour(name) {
   return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
@@ -24,10 +24,16 @@ function prepare(canvas) {
   return { pen, width, height, across, x };
 }
 
+/** Draws once the canvas has its size, and again when that or the browser's colours change. */
+function drawWhenNeeded(canvas, draw) {
+  new ResizeObserver(draw).observe(canvas);
+  matchMedia("screen and (prefers-color-scheme: dark)").addEventListener("change", draw);
+}
+
 function label(pen, text, x, y, align) {
   pen.fillStyle = colour("soft");
   pen.textAlign = align;
-  pen.fillText(text, x, y, align === "right" && x < LEFT ? x : undefined);
+  pen.fillText(text, x, y, align === "right" ? x : undefined);
 }
 
 function drawJobBorders({ pen, height, x }) {
@@ -41,23 +47,26 @@ const STEPS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10
   [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 10080].map((minutes) => 60 * minutes),
 );
 
-function tickText(time, step) {
+function tickText(time, step, last) {
   const two = (value) => String(Math.floor(value)).padStart(2, "0");
   const digits = Math.max(0, Math.ceil(-Math.log10(step) - 1e-9));
-  if (view.to <= 120) return `${time.toFixed(digits)} s`;
-  if (step >= 60 && view.to <= 7200) return `${Math.round(time / 60)} min`;
+  if (last <= 120) return `${time.toFixed(digits)} s`;
+  if (step >= 60 && last <= 7200) return `${Math.round(time / 60)} min`;
   if (step >= 3600) return `${Math.round(time / 3600)} h`;
   const exact = Number(time.toFixed(digits));
   const clock = `${Math.floor(exact / 3600)}:${two((exact / 60) % 60)}`;
   return step >= 60 ? `${clock} h` : `${clock}:${two(exact % 60)}${(exact % 1).toFixed(digits).slice(1)}`;
 }
 
+/** The ticks count the time in which a job ran, so they pass over the gaps in which jobs only waited. */
 function drawAxis() {
   const { pen, width, across, x } = prepare(byId("axis"));
+  const runTimeAt = (place) => queueGaps.reduce((time, [from, to]) => time - Math.max(0, Math.min(place, to) - from), place);
+  const placeOf = (time) => queueGaps.reduce((place, [from, to]) => (place >= from ? place + to - from : place), time);
   const step = STEPS.find((each) => (each / (view.to - view.from)) * across >= 80) ?? STEPS.at(-1);
-  for (let tick = Math.ceil(view.from / step); tick * step <= view.to; tick++) {
-    const at = x(tick * step);
-    label(pen, tickText(tick * step, step), at, 15, at > width - 30 ? "right" : "center");
+  for (let tick = Math.ceil(runTimeAt(view.from) / step); placeOf(tick * step) <= view.to; tick++) {
+    const at = x(placeOf(tick * step));
+    label(pen, tickText(tick * step, step, runTimeAt(view.to)), at, 15, at > width - 30 ? "right" : "center");
     pen.fillRect(Math.min(Math.round(at), width - 1), 0, 1, 5);
   }
 }

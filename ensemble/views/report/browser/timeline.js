@@ -20,7 +20,7 @@ function eachBand(attempt, rowHeight, visit) {
     }
     const bands = view.by === "cores" ? pattern.coreBands : pattern.gpuBands;
     for (let row = first; row < end; row++) {
-      for (let j = 0; j < bands.length; j += 3) visit(row + bands[j], row + bands[j + 1], bands[j + 2]);
+      for (let j = 0; j < bands.length; j += 2) visit(row + bands[j], row + bands[j + 1], 1);
     }
   }
 }
@@ -88,7 +88,7 @@ function drawBoxes(pen, boxes) {
   for (const [attempt, left, top, width, height] of boxes) {
     if (height < 15 || width < 40) continue;
     const task = attempts.task[attempt];
-    const names = [pathOf(task), tasks.name[task] || tasks.uid[task]];
+    const names = [pathOf(task), nameOf(task)];
     const name = names.find((each) => pen.measureText(each).width < width - 10);
     if (name) pen.fillText(name, left + 5, top + height / 2);
   }

@@ -1,18 +1,18 @@
 "use strict";
-// The session, as data.py describes it, and the phrases for it. Names only ever reach the page as text nodes.
+// The session, as drawing/data.py describes it, and the phrases for it.
 
-const { jobs, kinds, patterns, causes, results, legend, tasks, attempts } = JSON.parse(
-  document.getElementById("data").textContent,
-);
+const data = JSON.parse(document.getElementById("data").textContent);
+const { jobs, lanes, queueGaps, kinds, patterns, entries, tasks, attempts, endings, causes } = data;
+const { outputs, outputOf, results, selections, session, zone } = data;
 const TASKS = tasks.uid.length;
 const ATTEMPTS = attempts.task.length;
-const LENGTH = jobs.reduce((most, job) => Math.max(most, job.end), 0.001);
+const LENGTH = Math.max(data.length, 0.001);
 const ROWS = jobs.reduce((most, job) => Math.max(most, job.row + job.rows), 0);
 const HAS_NODES = jobs.some((job) => job.nodes.length);
 
 // A tone is a place in this list of the style sheet's colours.
-const TONES = ["stage0", "stage1", "stage2", "stage3", "stage4", "stage5", "stage6", "preempted", "canceled", "failed"];
-const OTHER = TONES.indexOf("stage6");
+const TONES = ["entry0", "entry1", "entry2", "entry3", "entry4", "entry5", "entry6", "preempted", "canceled", "failed"];
+const OTHER = TONES.indexOf("entry6");
 const FAILED = TONES.indexOf("failed");
 
 const toneOf = new Uint8Array(ATTEMPTS);
@@ -21,9 +21,9 @@ const lastAttempt = new Int32Array(TASKS).fill(-1);
 const earlierAttempt = new Int32Array(ATTEMPTS);
 for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
   const task = attempts.task[attempt];
-  const result = results[attempts.result[attempt]];
+  const result = endingOf(attempt);
   const place = attempts.place[attempt];
-  toneOf[attempt] = TONES.includes(result) ? TONES.indexOf(result) : tasks.stageColours[tasks.stage[task]];
+  toneOf[attempt] = TONES.includes(result) ? TONES.indexOf(result) : entries[tasks.entry[task]].colour;
   earlierAttempt[attempt] = lastAttempt[task];
   lastAttempt[task] = attempt;
   for (let i = 0; i < place.length; i += 3) {
@@ -59,8 +59,29 @@ function nodeName(job, row) {
   return job.nodes[row - job.row];
 }
 
+function nameOf(task) {
+  return tasks.name[task] || tasks.uid[task];
+}
+
+/** From its first part that has a name. */
 function pathOf(task) {
-  return `${tasks.stagePaths[tasks.stage[task]]}/${tasks.name[task] || tasks.uid[task]}`;
+  return tasks.shortStagePaths[tasks.stage[task]] + nameOf(task);
+}
+
+function fullPathOf(task) {
+  return tasks.stagePaths[tasks.stage[task]] + nameOf(task);
+}
+
+function stateOf(task) {
+  return tasks.replaced[task] ? "REPLACED" : tasks.states[tasks.state[task]];
+}
+
+function endingOf(attempt) {
+  return endings[attempts.ending[attempt]];
+}
+
+function coresUsedBy(attempt) {
+  return attempts.cpu[attempt] !== null && secondsOf(attempt) > 0 ? attempts.cpu[attempt] / secondsOf(attempt) : null;
 }
 
 function attemptsOf(task) {
@@ -110,6 +131,15 @@ function duration(seconds) {
   return minutes < 60 ? `${minutes} min ${whole % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
+/** In the zone of the report, whichever the browser is in. */
+function timeOfDay(unix) {
+  return `${new Date(1000 * (unix + zone.offset)).toISOString().slice(0, 19).replace("T", " ")} ${zone.name}`;
+}
+
+function shorten(text, most) {
+  return text.length > most ? `${text.slice(0, most - 1)}\u2026` : text;
+}
+
 function whereIs(attempt) {
   const nodes = nodesOf(attempt);
   return nodes.length === 1 ? nodes[0].name : count(nodes.length, "node");
@@ -122,14 +152,4 @@ function inJob(attempt) {
 function holdingOf(attempt) {
   const gpus = held.gpus[attempt] ? ` and ${count(held.gpus[attempt], "GPU")}` : "";
   return `${count(held.cores[attempt], "core")}${gpus} on ${whereIs(attempt)}`;
-}
-
-function byId(id) {
-  return document.getElementById(id);
-}
-
-function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.filter((child) => child !== null));
-  return made;
 }

@@ -1,0 +1,1 @@
+"""Prepares the data from which the scripts of the report draw."""

@@ -1,0 +1,1 @@
+"""Renders the parts of the report that need no script."""
