@@ -201,7 +201,8 @@ def browse(file: Path) -> None:
             ("draw all again", "drawCharts()"),
             ("zoom to a tenth", "zoom(0.4 * LENGTH, 0.5 * LENGTH, 0.4 * ROWS, 0.5 * ROWS)"),
             ("find the task under the mouse", "attemptAt(600, 200)"),
-            ("search", "byId('search').value = 'case-77'; listTasks(15)"),
+            ("sort by time", "document.querySelectorAll('#list th button')[4].click()"),
+            ("search", "byId('search').value = 'case-77'; listTasks()"),
         ):
             took = browser.driver.execute_script(
                 f"const t = performance.now(); {script}; return performance.now() - t"

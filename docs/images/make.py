@@ -1,31 +1,12 @@
-"""Makes the pictures beside this file: `python -m docs.images.make`, from the root, with the test extra and Pillow.
+"""Makes the picture of a plan beside this file: `python -m docs.images.make`, from the root."""
 
-The plan is a real one. The report's journal is written by the real core and scheduler for Frontier's nodes, but
-its tasks are only played, with made-up times and failures.
-"""
-
-import io
 import os
-import random
 import re
 import subprocess
 import sys
 import tempfile
-import time
 from html import escape
 from pathlib import Path
-
-from PIL import Image
-
-from ensemble.model.attempt import Usage
-from ensemble.model.cause import Cause
-from ensemble.model.job import JobRequest
-from ensemble.views.report import page
-from resource_configs.catalog import load_machine
-from tests.support.browser import Browser
-from tests.support.simulator.played_session import Simulation
-from tests.support.simulator.specs import pipeline, stage, task
-from tests.support.simulator.workers import Fate
 
 HERE = Path(__file__).parent
 STUDY = """\
@@ -39,58 +20,6 @@ pipelines:
         tasks:
           - {name: solver, command: /bin/true, ranks: 8, cores_per_rank: 7, gpus_per_rank: 1}
 """
-
-
-def campaign(home: Path) -> Simulation:
-    chance = random.Random(7)
-    events = [
-        pipeline(
-            f"event-{number:02}",
-            stage("mesh", task("mesher", ranks=4, cores=7, command="./mesher")),
-            stage("forward", task("solver", ranks=16, cores=7, gpus=1, retries=1)),
-            stage("misfit", *(task(f"station-{i}", cores=7, command="./misfit") for i in range(12))),
-            stage("adjoint", task("solver", ranks=8, cores=7, gpus=1)),
-        )
-        for number in range(1, 29)
-    ]
-
-    def fate(task):
-        name, event = task.stage.spec.name, task.stage.pipeline.name
-        usual, busy, memory = {
-            "mesh": (110, 27, 2100),
-            "forward": (520, 30, 9400),
-            "misfit": (95, 1, 610),
-            "adjoint": (400, 15, 9900),
-        }[name]
-        seconds = usual * chance.uniform(0.7, 1.35)
-        if name == "forward" and event == "event-09" and task.attempts == 1:
-            return Fate(0.6 * seconds, Cause("signal", "it got SIGBUS", 11, task.layout.node_of(11)))
-        if name == "adjoint" and event in ("event-04", "event-17"):
-            cause = Cause("exit", "the command exited with code 1", 3, task.layout.node_of(3))
-            return Fate(
-                0.8 * seconds, cause, stderr="step 8200: max norm 4.1e+11\nthe solution blew up; lower DT\n"
-            )
-        return Fate(seconds, usage=Usage(busy * seconds * chance.uniform(0.95, 1), memory))
-
-    node = load_machine("ornl.frontier").node.topology().at_smt(1)
-    nodes = {f"frontier{number:05}": node for number in range(4417, 4433)}
-    job, began = JobRequest("slurm", "events", len(nodes), 120), time.time() - 9000
-    played = Simulation(events, fate, "events", began, home, resource="ornl.frontier", job=job)
-    return played.start(nodes, start_up=38, walltime=7200, queue=2460).run()
-
-
-def report(scratch: Path) -> None:
-    file = scratch / "report.html"
-    file.write_text(page.render(campaign(scratch).observer(), time.time()))
-    browser = Browser(scratch / "profile")
-    try:
-        browser.open(file)
-        browser.resize(1240, round(browser.value("byId('tasks').offsetTop")) - 8)
-        browser.settle()
-        shot = Image.open(io.BytesIO(browser.driver.get_screenshot_as_png()))
-    finally:
-        browser.driver.quit()
-    shot.convert("RGB").save(HERE / "report.png", optimize=True)
 
 
 def plan(scratch: Path) -> None:
@@ -141,4 +70,3 @@ def xterm(number: int) -> str:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as directory:
         plan(Path(directory))
-        report(Path(directory))

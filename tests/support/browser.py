@@ -4,6 +4,7 @@ import os
 import shutil
 
 from selenium import webdriver
+from selenium.webdriver import ActionChains
 from selenium.webdriver.common.actions.action_builder import ActionBuilder
 
 _FLAGS = (
@@ -30,6 +31,7 @@ class Browser:
 
     def open(self, path, scheme="light"):
         self.prefer(scheme)
+        self.driver.get("about:blank")  # Or the same file, with another address after its #, is not read again.
         self.driver.get(path.absolute().as_uri())
         self.settle()
 
@@ -51,6 +53,14 @@ class Browser:
         script = "return [...document.querySelectorAll(arguments[0])].map(each => each.textContent)"
         return self.driver.execute_script(script, selector)
 
+    def press(self, *keys):
+        """Types into whatever has the focus."""
+        ActionChains(self.driver, duration=0).send_keys(*keys).perform()
+
+    def is_in_sight(self, element="document.activeElement"):
+        inside = "box.width > 0 && box.left >= -1 && box.right <= innerWidth + 1 && box.bottom > 0 && box.top < innerHeight"
+        return self.value(f"(box => {inside})({element}.getBoundingClientRect())")
+
     def complaints(self):
         return [entry["message"] for entry in self.driver.get_log("browser") if entry["level"] == "SEVERE"]
 
@@ -65,11 +75,14 @@ class Browser:
 
     def mouse(self, *places, press=True):
         """Moves over the timeline through these (seconds, row), by default with the button held."""
-        self.value("window.scrollTo(0, 0)")
-        left, top = self.value("(box => [box.left, box.top])(byId('timeline').getBoundingClientRect())")
+        self.mouse_on("timeline", *(self.point(*place) for place in places), press=press)
+
+    def mouse_on(self, canvas, *points, press=True):
+        self.value(f"byId('{canvas}').scrollIntoView({{block: 'center'}})")
+        left, top = self.value(f"(box => [box.left, box.top])(byId('{canvas}').getBoundingClientRect())")
         actions = ActionBuilder(self.driver, duration=0)
-        for number, (x, y) in enumerate(self.point(*place) for place in places):
-            actions.pointer_action.move_to_location(left + x, top + y)
+        for number, (x, y) in enumerate(points):
+            actions.pointer_action.move_to_location(round(left + x), round(top + y))
             if press and not number:
                 actions.pointer_action.pointer_down()
         if press:
