@@ -31,7 +31,9 @@ class Browser:
 
     def open(self, path, scheme="light"):
         self.prefer(scheme)
-        self.driver.get("about:blank")  # Or the same file, with another address after its #, is not read again.
+        self.driver.get(
+            "about:blank"
+        )  # Or the same file, with another address after its #, is not read again.
         self.driver.get(path.absolute().as_uri())
         self.settle()
 
@@ -58,7 +60,8 @@ class Browser:
         ActionChains(self.driver, duration=0).send_keys(*keys).perform()
 
     def is_in_sight(self, element="document.activeElement"):
-        inside = "box.width > 0 && box.left >= -1 && box.right <= innerWidth + 1 && box.bottom > 0 && box.top < innerHeight"
+        inside = "box.width > 0 && box.left >= -1 && box.right <= innerWidth + 1"
+        inside += " && box.bottom > 0 && box.top < innerHeight"
         return self.value(f"(box => {inside})({element}.getBoundingClientRect())")
 
     def complaints(self):

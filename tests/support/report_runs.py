@@ -23,21 +23,39 @@ def by_name(**seconds):
 
 
 def study():
-    """Has `md` over T, model and seed, of which one fails, and a `mean` for each T. The energy is -T - seed, or half."""
+    """Has `md` over T, model and seed, of which the last fails, and a `mean` for each T."""
     cases = [(T, model, seed) for T in ("1.0", "2.0", "4.0") for model in ("eam", "lj") for seed in "123"]
-    runs = [task(f"md-{'-'.join(case)}", values=tuple(zip(("T", "model", "seed"), case, strict=True))) for case in cases]
+    runs = [
+        task(f"md-{'-'.join(case)}", values=tuple(zip(("T", "model", "seed"), case, strict=True)))
+        for case in cases
+    ]
     groups = {}
     means = [
-        task(f"mean-{T}", values=(("T", T),), after=after(*runs[6 * at : 6 * at + 6], groups=groups), at_least=1)
+        task(
+            f"mean-{T}",
+            values=(("T", T),),
+            after=after(*runs[6 * at : 6 * at + 6], groups=groups),
+            at_least=1,
+        )
         for at, T in enumerate(("1.0", "2.0", "4.0"))
     ]
 
     def fate(each):
         return Fate(5, FAILURE, stderr="ERROR: Lost atoms\n") if each.index == 17 else Fate(10 + each.index)
 
-    played = in_slurm(bag(*runs, *means), fate, groups=groups).start(2, node(4, gpus=1), start_up=5, queue=3000).run()
+    played = (
+        in_slurm(bag(*runs, *means), fate, groups=groups)
+        .start(2, node(4, gpus=1), start_up=5, queue=3000)
+        .run()
+    )
     for run, (T, model, seed) in zip(runs, cases, strict=True):
         energy = (-float(T) - int(seed)) / (2 if model == "lj" else 1)
-        values = ("energy", energy), ("phase", "solid" if T == "1.0" else "fluid"), ("drift", ("nan",) if seed == "1" else 0.1)
+        values = (
+            ("energy", energy),
+            ("phase", "solid" if T == "1.0" else "fluid"),
+            ("drift", ("nan",) if seed == "1" else 0.1),
+        )
         played.record(records.ResultsTaken(played.now, run.uid, Results("rules", values)))
-    return played.record(*(records.ResultsTaken(played.now, each.uid, Results("rules", (("energy", 7),))) for each in means))
+    return played.record(
+        *(records.ResultsTaken(played.now, each.uid, Results("rules", (("energy", 7),))) for each in means)
+    )

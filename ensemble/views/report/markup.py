@@ -12,7 +12,9 @@ class Html(str):
 
 
 def join(parts: Iterable[str | None], separator: str = "") -> Html:
-    return Html(separator.join(each if isinstance(each, Html) else escape(printable(each)) for each in parts if each))
+    return Html(
+        separator.join(each if isinstance(each, Html) else escape(printable(each)) for each in parts if each)
+    )
 
 
 def tag(name: str, kind: str = "", /, *children: str | None, **attributes: object) -> Html:
@@ -48,7 +50,10 @@ def table(heads: Sequence[str], rows: Sequence[Sequence[str]], texts: int = 1) -
     columns = [at for at in range(len(heads)) if any(row[at] for row in rows)]
     kinds = ["" if at < texts else "figure" for at in range(len(heads))]
     head = tag("tr", "", *(tag("th", kinds[at], heads[at], scope="col") for at in columns))
-    body = (tag("tr", "", *(tag("td", kinds[at], row[at], data_label=heads[at]) for at in columns)) for row in rows)
+    body = (
+        tag("tr", "", *(tag("td", kinds[at], row[at], data_label=heads[at]) for at in columns))
+        for row in rows
+    )
     return tag("div", "scroll", tag("table", "cards", tag("thead", "", head), tag("tbody", "", *body)))
 
 

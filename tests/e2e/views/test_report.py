@@ -90,14 +90,17 @@ def small_run():
 def test_jobs_that_overlap_get_rows_of_their_own_on_one_axis(browser, show):
     show(overlapping_jobs())
     assert browser.value("[LENGTH, ROWS, mostOf('cores')]") == [900, 3, 8]
-    places = {"idle": (90, 1.5), "preempted": (400, 2.5), "entry0": (700, 0.2)}
+    places = {"idle": (90, 1.5), "preempted": (400, 2.5), "entry1": (700, 0.2)}
     for name, place in places.items():
         assert browser.colour_at(*place) == style(browser, name), name
     assert browser.colour_at(270, 1.5) == "#000000", "nothing is drawn on a node that has been given back"
     browser.mouse((400, 2.5))
     assert "preempted, 6 min 0 s on n1, in Slurm job 103 (pool post)" in browser.find("#task").text
     assert browser.texts("#accounts td:first-child")[:3] == ["Node minutes", "in pool sim", "in pool post"]
-    assert browser.value("lanes.map(lane => lane.map(bar => [bar.start, bar.end]))") == [[[0, 360], [540, 900]], [[180, 540]]]
+    assert browser.value("lanes.map(lane => lane.map(bar => [bar.start, bar.end]))") == [
+        [[0, 360], [540, 900]],
+        [[180, 540]],
+    ]
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
@@ -114,7 +117,13 @@ def test_tasks_are_drawn_where_and_when_they_ran(browser, show, scheme):
     for name, place in places.items():
         assert browser.colour_at(*place) == style(browser, name), name
     assert (style(browser, "page") == "#ffffff") == (scheme == "light")
-    assert browser.texts("#legend > span") == ["p/solve/solver", "p/fit/fit", "q/side/bad", "failed", "start-up"]
+    assert browser.texts("#legend > span") == [
+        "p/solve/solver",
+        "p/fit/fit",
+        "q/side/bad",
+        "failed",
+        "start-up",
+    ]
     # At 20 s, 8 of 12 cores are at work and 2 more are about to be lost.
     for height, name in ((0.6, "entry0"), (0.75, "failed"), (0.9, "idle")):
         at = f"{browser.point(20, 0)[0]}, {round(66 * (1 - height))}"
@@ -124,9 +133,12 @@ def test_tasks_are_drawn_where_and_when_they_ran(browser, show, scheme):
 
 def test_the_page_has_the_sums_the_advice_and_the_failures(browser, show):
     show(small_run())
-    rows = "[...document.querySelectorAll('[data-part]')].map(row => [row.dataset.part, +row.dataset.seconds])"
+    rows = (
+        "[...document.querySelectorAll('[data-part]')].map(row => [row.dataset.part, +row.dataset.seconds])"
+    )
     assert dict(browser.value(rows)) == pytest.approx(
-        {"busy": 110, "work": 100, "failed": 10, "idle": 100, "start_up": 30, "dependencies": 30, "tail": 40}, abs=0.01
+        {"busy": 110, "work": 100, "failed": 10, "idle": 100, "start_up": 30, "dependencies": 30, "tail": 40},
+        abs=0.01,
     )
     assert "q/side/bad failed: out of range" in browser.find("header").text
     assert browser.texts("#chain tbody button") == ["p/solve/solver", "p/fit/fit"]
@@ -157,17 +169,30 @@ def test_the_queue_is_on_the_timeline_but_does_not_crowd_out_the_work(browser, s
     show(in_slurm(bag(task("t", cores=4)), lambda _: Fate(100)).start(1, queue=7200).run())
     ((bar,),) = browser.value("lanes")
     assert [bar[key] for key in ("queued", "start", "end", "waited")] == pytest.approx([0, 10, 110, 7200])
-    pixel = browser.value(f"[...byId('lanes').getContext('2d').getImageData({browser.point(5, 0)[0]}, 1, 1, 1).data]")
+    pixel = browser.value(
+        f"[...byId('lanes').getContext('2d').getImageData({browser.point(5, 0)[0]}, 1, 1, 1).data]"
+    )
     assert "#" + bytes(pixel[:3]).hex() == style(browser, "queue")
-    assert "2 h 0 min" in browser.find("#jobs").text and "and 2 h 0 min in the queue" in browser.find("header").text
+    assert (
+        "2 h 0 min" in browser.find("#jobs").text
+        and "and 2 h 0 min in the queue" in browser.find("header").text
+    )
 
 
 def test_each_share_of_a_gpu_has_its_own_band(browser, show):
     tasks = bag(*(task(name, gpus=0.5) for name in ("good", "bad", "next")))
-    show(Simulation(tasks, lambda t: Fate(10, FAILURE) if t.index == 1 else Fate(30)).start(1, node(8, gpus=1)).run())
+    show(
+        Simulation(tasks, lambda t: Fate(10, FAILURE) if t.index == 1 else Fate(30))
+        .start(1, node(8, gpus=1))
+        .run()
+    )
     assert browser.value("view.by") == "gpus"
     assert browser.colour_at(2, 0.9) == style(browser, "failed") != browser.colour_at(2, 0.1)
-    for place, title in (((5, 0.75), "p/s/bad FAILED"), ((5, 0.25), "p/s/good DONE"), ((20, 0.75), "p/s/next DONE")):
+    for place, title in (
+        ((5, 0.75), "p/s/bad FAILED"),
+        ((5, 0.25), "p/s/good DONE"),
+        ((20, 0.75), "p/s/next DONE"),
+    ):
         browser.mouse(place)
         assert open_task(browser) == title
         browser.press(Keys.ESCAPE)
@@ -194,8 +219,14 @@ def test_tasks_are_sorted_and_found_and_a_reload_keeps_all_that(browser, show):
 
 def test_results_are_plotted_with_their_repeats_and_a_point_opens_its_task(browser, show):
     show(study())
-    assert [browser.value(f"byId('plot-{name}').value") for name in ("y", "x", "colour")] == ["energy", "T", "model"]
-    groups = browser.value("plot.groups.map(group => [group.x, group.points.length, group.mean, group.deviation])")
+    assert [browser.value(f"byId('plot-{name}').value") for name in ("y", "x", "colour")] == [
+        "energy",
+        "T",
+        "model",
+    ]
+    groups = browser.value(
+        "plot.groups.map(group => [group.x, group.points.length, group.mean, group.deviation])"
+    )
     assert groups[:3] == [[1, 3, -3, 1], [1, 3, -1.5, 0.5], [2, 3, -4, 1]] and groups[5][:3] == [4, 2, -2.75]
     assert "up to 3 repeats, which differ in seed. Left out: 1 task" in browser.find("#plot-note").text
     assert browser.texts("#plot-legend span") == ["eam", "lj"]
@@ -223,17 +254,29 @@ def test_results_are_plotted_with_their_repeats_and_a_point_opens_its_task(brows
 
 
 def test_the_keyboard_alone_is_enough_in_a_narrow_dark_window(browser, show):
-    show(study(), "dark", width=390)
+    show(played := study(), "dark", width=390)
     assert browser.value("document.documentElement.scrollWidth") == 390
     browser.press(Keys.TAB, Keys.ENTER)
     assert open_task(browser) == "p/s/md-4.0-lj-3 FAILED"
     assert browser.is_in_sight() and browser.is_in_sight("byId('task')")
     browser.press(Keys.ESCAPE)
-    assert (open_task(browser), browser.value("document.activeElement.textContent")) == (None, "p/s/md-4.0-lj-3")
-    browser.press(Keys.TAB, Keys.ENTER, *[Keys.TAB] * 4, Keys.RIGHT, Keys.DOWN, Keys.RIGHT, "+")
-    assert browser.value("[document.activeElement.id, (view.to - view.from) / LENGTH]") == ["timeline", pytest.approx(0.5)]
+    assert (open_task(browser), browser.value("document.activeElement.textContent")) == (
+        None,
+        "p/s/md-4.0-lj-3",
+    )
+    browser.press(Keys.TAB, Keys.ENTER, *[Keys.TAB] * 4, Keys.LEFT, "+")
+    assert browser.value("[document.activeElement.id, (view.to - view.from) / LENGTH]") == [
+        "timeline",
+        pytest.approx(0.5),
+    ]
     browser.press(Keys.ENTER)
-    assert open_task(browser) == "p/s/md-2.0-lj-1 DONE"
+    failed = played.named("md-4.0-lj-3")
+    before = [
+        each
+        for each in played.state.tasks.values()
+        if each.layout == failed.layout and each.ended == failed.started
+    ]
+    assert [open_task(browser)] == [f"{each.path} DONE" for each in before]
     browser.press(Keys.ESCAPE, *[Keys.TAB] * 7, Keys.RIGHT, Keys.RIGHT, Keys.UP)
     assert browser.is_in_sight() and "mean of 3: -1.5" in browser.find("#plot-tip").text
     browser.press(Keys.ENTER)
@@ -241,7 +284,7 @@ def test_the_keyboard_alone_is_enough_in_a_narrow_dark_window(browser, show):
     browser.press(Keys.ESCAPE)
     for table in ("#list", "#result-table", "#usage", "#jobs", "#chain"):
         browser.value(f"document.querySelector('{table} tbody tr').scrollIntoView()")
-        for cell in ("first-child", "last-child"):
+        for cell in ("first-child", "nth-last-child(1 of :not(:empty))"):
             assert browser.is_in_sight(f"document.querySelector('{table} tbody td:{cell}')"), table
 
 
@@ -255,7 +298,10 @@ def test_all_times_are_in_one_zone_which_is_named(browser, show, monkeypatch):
     time.tzset()
     browser.find("#list tbody button").click()
     assert "2001-09-09 10:46:40 JST" in browser.find("#task").text
-    assert "2001-09-09 10:46 JST" in browser.texts("header")[0] and "JST (UTC+09:00)" in browser.texts("footer")[0]
+    assert (
+        "2001-09-09 10:46 JST" in browser.texts("header")[0]
+        and "JST (UTC+09:00)" in browser.texts("footer")[0]
+    )
 
 
 def test_output_that_the_report_does_not_hold_is_pointed_to(browser, show, monkeypatch):
@@ -274,7 +320,12 @@ def test_names_and_output_stay_text_and_nothing_is_fetched(browser, show):
     markup = "</script><!--<script>\"'><img src=x onerror=document.title=1>&amp; $data \u2028"
     name = markup.replace("/", "")
     played = Simulation(
-        [pipeline(name, stage(name, task(name, retries=1), wide := task("wide", cores=3, values=((markup, markup),))))],
+        [
+            pipeline(
+                name,
+                stage(name, task(name, retries=1), wide := task("wide", cores=3, values=((markup, markup),))),
+            )
+        ],
         lambda t: (
             Fate(9, None, Usage(1, 1)) if t.index else Fate(5, Cause("exit", markup, 0, markup), None, markup)
         ),
@@ -352,7 +403,9 @@ tasks:
 def test_a_real_campaign_with_retries_two_errors_and_an_edit(browser, show):
     product.run(REAL, status=1)
     show()
-    groups = [re.sub(r" \[.*?\] the command exited with", "", text) for text in browser.texts("#failures summary")]
+    groups = [
+        re.sub(r" \[.*?\] the command exited with", "", text) for text in browser.texts("#failures summary")
+    ]
     assert sorted(groups) == [
         "1 failed status 1ERROR: Lost atoms",
         "1 failed status 1no such potential",
@@ -369,12 +422,19 @@ def test_a_real_campaign_with_retries_two_errors_and_an_edit(browser, show):
     browser.driver.refresh()
     assert browser.texts("#task pre") == ["error of try 1"]
 
-    product.run(REAL.replace("'ERROR: Lost atoms'; exit 1", "mended") + "  - {name: added, command: 'true'}", status=1)
+    product.run(
+        REAL.replace("'ERROR: Lost atoms'; exit 1", "mended") + "  - {name: added, command: 'true'}", status=1
+    )
     show()
-    assert browser.texts("#submissions summary")[1].startswith("2 3 tasks to run, 2 done and kept ensemble run")
+    assert browser.texts("#submissions summary")[1].startswith(
+        "2 3 tasks to run, 2 done and kept ensemble run"
+    )
     rows = [text.removesuffix("1") for text in browser.texts("#submissions details:last-of-type tbody tr")]
     assert sorted(rows) == ["it failedother", "it is newadded", "its command changedlammps"]
-    assert any("before an edit" in text and "Lost atoms1 task recovered" in text for text in browser.texts("#failures summary"))
+    assert any(
+        "before an edit" in text and "Lost atoms1 task recovered" in text
+        for text in browser.texts("#failures summary")
+    )
     assert search(browser, "lost atoms") == ["lammps"] and browser.texts("#list td.REPLACED") == ["REPLACED"]
 
     assert re.fullmatch(r"tiny-[\d-]+\.html", product.ensemble("report", "last").stdout.strip())

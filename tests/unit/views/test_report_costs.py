@@ -27,7 +27,7 @@ def idle_in(facts):
     nodes = facts.accounts.nodes
     assert nodes.start_up + nodes.busy + sum(facts.idle.values()) == pytest.approx(nodes.total, abs=1e-3)
     assert min(facts.idle.values(), default=0) >= 0
-    if chain := facts.chain:
+    if (chain := facts.chain) and not chain.was_resumed:
         assert chain.seconds == pytest.approx(chain.links[-1].span.ended - chain.submission.time, abs=0.05)
     return {reason: round(seconds, 2) for reason, seconds in facts.idle.items() if seconds > 0.005}
 
@@ -41,12 +41,17 @@ def advice(played):
 
 
 def test_a_full_job_has_no_idle_time_and_gets_no_advice():
-    played = in_slurm(bag(sweep("t-#", 80)), lambda _: Fate(100, usage=Usage(99, 10))).start(2, start_up=1).run()
+    played = (
+        in_slurm(bag(sweep("t-#", 80)), lambda _: Fate(100, usage=Usage(99, 10))).start(2, start_up=1).run()
+    )
     assert (idle(played), advice(played)) == ({}, {})
 
 
 def test_a_long_task_that_starts_last_is_a_tail():
-    played = in_slurm(bag(*(task(f"short-{i}", cores=4) for i in range(4)), task("long", cores=4)), by_name(short=50, long=200))
+    played = in_slurm(
+        bag(*(task(f"short-{i}", cores=4) for i in range(4)), task("long", cores=4)),
+        by_name(short=50, long=200),
+    )
     assert idle(played.start(2).run()) == {"tail": 200}
     assert "long ran for 3 min 20 s, and started only after 1 min 40 s" in advice(played)["tail"]
 
@@ -69,7 +74,11 @@ def test_a_barrier_between_stages_is_dependencies():
     played = in_slurm([pipeline("p", *stages)], by_name(slow=100, fast=20)).start(2).run()
     assert idle(played) == {"dependencies": 160, "tail": 80}
     assert "use `after` in place of stages" in advice(played)["dependencies"]
-    assert [link.span.task.spec.name for link in facts_of(played).chain.links] == ["slow-a", "slow-b", "slow-c"]
+    assert [link.span.task.spec.name for link in facts_of(played).chain.links] == [
+        "slow-a",
+        "slow-b",
+        "slow-c",
+    ]
 
 
 @pytest.mark.parametrize("rules", [Rules(max_launches=2), Rules(max_launches_per_node=1)])
@@ -92,11 +101,17 @@ def test_max_running_a_pause_and_staging_each_get_their_part():
     assert idle(played) == {"max_running": 20, "tail": 10}
     assert "Raise `max_running`" in advice(played)["max_running"]
     flaky = bag(task("t", cores=2, retries=1, retry_pause=7))
-    played = Simulation(flaky, lambda t: Fate(10, FAILURE if t.attempts == 1 else None), name="flaky").start(1).run()
+    played = (
+        Simulation(flaky, lambda t: Fate(10, FAILURE if t.attempts == 1 else None), name="flaky")
+        .start(1)
+        .run()
+    )
     assert idle(played) == {"retry_pause": 7, "tail": 10}
     assert [link[1:] for link in facts_of(played).chain.links] == [(0, 0, 0, 10), (0, 7, 0, 10)]
     staged = task("t", cores=4, inputs=(Transfer("copy", FilePlace("origin", "a"), FilePlace("task", "a")),))
-    played = Simulation(bag(staged), name="staged").start(1).run(30).tell(events.Staged(staged.uid, None)).run()
+    played = (
+        Simulation(bag(staged), name="staged").start(1).run(30).tell(events.Staged(staged.uid, None)).run()
+    )
     assert idle(played) == {"staging": 30}
 
 
@@ -134,15 +149,25 @@ def test_the_chain_divides_the_time_from_the_submission_to_the_end():
     assert "used 1 min 8 s of its 60 min" in advice(played)["queue"]
 
 
+def test_waiting_through_an_earlier_job_is_waiting_for_room_and_the_time_until_a_resume_is_left_out():
+    tasks = bag(task("a", cores=4), task("b", cores=4), task("c", cores=4))
+    played = in_slurm(tasks, lambda _: Fate(40), nodes=1).start(1, queue=10).run(50).stop()
+    chain = facts_of(played.resume(after=5000).start(1, queue=20).run()).chain
+    assert (chain.submission.number, chain.was_resumed) == (1, True)
+    assert [link[1:] for link in chain.links] == [pytest.approx((30, 0, 90, 40), abs=0.01)]
+
+
 def test_lost_work_and_unused_cores_and_memory_get_advice():
     tasks = bag(task("cut", cores=4), task("lazy", cores=4, memory_mb=4000))
     played = in_slurm(tasks, lambda t: Fate(100, usage=Usage(100, 300)) if t.index else Fate(999))
     found = advice(played.start(2, node(memory_mb=8000)).run(110).stop())
     assert "checkpoint_signal" in found["failed"]
     assert "p/s/lazy held 4 cores and used 1." in found["idle_cores"]
-    assert "Lower mem_per_process to 400" in found["idle_memory"]
+    assert "Lower `mem_per_process` to 400" in found["idle_memory"]
     (usage,) = facts_of(played).usage
-    assert (usage.cores_held, usage.cores_used, usage.memory_asked_mb, usage.peak_mb) == pytest.approx((4, 1, 4000, 300))
+    assert (usage.cores_held, usage.cores_used, usage.memory_asked_mb, usage.peak_mb) == pytest.approx(
+        (4, 1, 4000, 300)
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -156,7 +181,9 @@ def test_the_parts_add_up_with_shared_gpus_caps_retries_and_several_jobs(seed):
             yield task(f"t{i}", *shape, retries=1, limit=limit, duration=chance.choice([0, 0, 20]))
 
     pipelines = [pipeline(f"p{i}", stage("a", *some(6)), stage("b", *some(3))) for i in range(3)]
-    played = Simulation(pipelines, lambda _: Fate(chance.uniform(1, 20), FAILURE if chance.random() < 0.2 else None))
+    played = Simulation(
+        pipelines, lambda _: Fate(chance.uniform(1, 20), FAILURE if chance.random() < 0.2 else None)
+    )
     rules = Rules(max_launches=chance.choice([0, 2]), max_multi_node=chance.choice([0, 1]))
     played.start(3, node(4, gpus=2), rules, start_up=2, walltime=45).run(40).stop()
     played.resume(after=100).start(4, node(4, gpus=2), rules, start_up=1, queue=50).run(15)
@@ -165,12 +192,16 @@ def test_the_parts_add_up_with_shared_gpus_caps_retries_and_several_jobs(seed):
     advice(played)
 
 
-@pytest.mark.parametrize("stored", sorted((product.ROOT / "tests/stored").glob("format-*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "stored", sorted((product.ROOT / "tests/stored").glob("format-*")), ids=lambda path: path.name
+)
 def test_the_parts_of_a_stored_session_add_up(stored):
     facts = Facts(Session(Path(shutil.copytree(stored / "session", "session")).absolute()), 2e9)
     idle_in(facts)
     assert facts.accounts.nodes.work > 0 and facts.chain.links
     assert sum(len(entry.tasks) for entry in facts.entries.all) == len(facts.state.tasks)
-    assert {task for each in facts.submissions for task in each.reasons} >= set(facts.state.tasks.values()) - {
+    assert {task for each in facts.submissions for task in each.reasons} >= set(
+        facts.state.tasks.values()
+    ) - {
         task for task in facts.state.tasks.values() if task.stage.pipeline.spec.services or not task.attempts
     }

@@ -18,9 +18,11 @@ function drawLanes() {
   label(pen, lanes.flat().length > 1 ? "Jobs" : "Job", LEFT - 7, height / 2, "right");
   lanes.forEach((bars, lane) => {
     const top = lane * size;
-    for (const { name, queued, start, end, waited } of bars) {
+    for (const { name, queued, granted, start, end, waited } of bars) {
       pen.fillStyle = colour("queue");
-      pen.fillRect(x(queued), top, x(start) - x(queued), size - 1);
+      pen.fillRect(x(queued), top, x(granted) - x(queued), size - 1);
+      pen.fillStyle = colour("start_up");
+      pen.fillRect(x(granted), top, x(start) - x(granted), size - 1);
       pen.fillStyle = colour("soft");
       pen.fillRect(x(start), top, Math.max(0, x(end) - x(start) - 1), size - 1);
       if (size < 13) continue;

@@ -1,7 +1,7 @@
 // Starts the page.
 
 function listSections() {
-  for (const section of document.querySelectorAll("main > section:not([hidden], #chain)")) {
+  for (const section of document.querySelectorAll("main > section:not([hidden])")) {
     byId("contents").append(element("a", { href: `#${section.id}` }, section.querySelector("h2").textContent));
   }
 }

@@ -43,10 +43,10 @@ function drawFrame({ pen, width, height }) {
   const { xs, ys, isLog, points, groups } = plot;
   const spread = plot.hasMeans ? groups.flatMap(({ mean, deviation }) => [mean - deviation, mean + deviation]) : [];
   const heights = points.map((point) => point.y).concat(spread.filter((value) => value > 0 || !isLog.y));
-  const up = scaleOf(ys, heights, isLog.y, Math.floor(height / 48));
+  const up = scaleOf(ys, heights, isLog.y, Math.floor(height / 42));
   const widest = up.ticks.reduce((most, [, text]) => Math.max(most, pen.measureText(text).width), 0);
   const [left, right, top, bottom] = [Math.min(widest, width / 4) + 32, width - 8, 6, height - 42];
-  const across = scaleOf(xs, points.map((point) => point.x), isLog.x, Math.max(2, Math.floor((right - left) / 80)));
+  const across = scaleOf(xs, points.map((point) => point.x), isLog.x, Math.max(4, Math.floor((right - left) / 80)));
   const x = (value) => left + across.share(value) * (right - left);
   const y = (value) => bottom - Math.max(0, up.share(value) || 0) * (bottom - top);
   for (const [value, text] of up.ticks) {
@@ -139,9 +139,9 @@ function choosePoint(at) {
   if (!point) return;
   const task = results.tasks[point.row];
   const { points, mean, deviation } = point.group;
-  const [average, spread] = [Number(mean.toPrecision(6)), Number(deviation.toPrecision(2))];
+  const [average, spread] = [resultText(mean, 7), resultText(deviation, 2)];
   const ofGroup = points.length > 1 && !plot.ys.names ? `mean of ${number(points.length)}: ${average} \u00b1 ${spread}` : "";
-  const value = `${plot.ys.title} = ${plot.ys.names?.[point.y] ?? point.y}`;
+  const value = `${plot.ys.title} = ${plot.ys.names?.[point.y] ?? resultText(point.y)}`;
   byId("ring").style.cssText = `left:${point.left}px;top:${point.top}px`;
   showTip(byId("plot-tip"), point.left, point.top, pathOf(task), resultsOf(task)[0], value, ofGroup);
 }

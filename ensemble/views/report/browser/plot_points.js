@@ -32,6 +32,7 @@ function pointsOf(rows, xs, ys, colours, isLog) {
   const points = [];
   for (const row of rows) {
     const [x, y] = [xs.of(row), ys.of(row)];
+    if (stateOf(results.tasks[row]) !== "DONE") continue;
     if (x === null || y === null || (isLog.x && x <= 0) || (isLog.y && y <= 0)) continue;
     points.push({ row, x, y, series: colours ? colours.codes[row] : 0 });
   }
@@ -46,7 +47,7 @@ function pointsOf(rows, xs, ys, colours, isLog) {
   for (const group of groups.values()) {
     const size = group.points.length;
     const sumOf = (term) => group.points.reduce((sum, point) => sum + term(point.y), 0);
-    group.mean = sumOf((y) => y / size);
+    group.mean = sumOf((y) => y) / size;
     group.deviation = size > 1 ? Math.sqrt(sumOf((y) => (y - group.mean) ** 2) / (size - 1)) : 0;
   }
   return { points, groups: [...groups.values()] };

@@ -3,6 +3,13 @@
 const CHOICES = { of: "plot-of", y: "plot-y", x: "plot-x", colour: "plot-colour" };
 const RESULT_ROWS = results ? results.tasks.map((_, row) => row) : [];
 
+/** A number with at most so many digits. Whole numbers have all of theirs, and so do the results in a task's dialog. */
+function resultText(value, digits = 10) {
+  if (typeof value !== "number" || Number.isSafeInteger(value)) return String(value);
+  const rounded = Number(value.toPrecision(digits));
+  return Math.abs(rounded) < 1e-4 || Math.abs(rounded) >= 1e10 ? rounded.toExponential() : String(rounded);
+}
+
 /** A task's sweep values and its results, each as one line. */
 function resultsOf(task) {
   const row = results ? results.tasks.indexOf(task) : -1;
@@ -41,7 +48,7 @@ function plotNote(rows) {
   const { points, groups } = plot;
   const sizes = groups.map((group) => group.points.length);
   const [fewest, most] = [sizes.reduce((a, b) => Math.min(a, b), Infinity), sizes.reduce((a, b) => Math.max(a, b), 0)];
-  const sentences = ["Each dot is a task, and opens it; so do the arrow keys and Enter."];
+  const sentences = ["A dot is a task, and opens it."];
   if (most > 1) {
     const differing = differingIn(groups);
     const noun = differing.every((column) => column.isRepeat) ? "repeats" : "tasks";
@@ -50,8 +57,8 @@ function plotNote(rows) {
     sentences.push(plot.hasMeans ? `A bar is the mean and the standard deviation of ${size}.` : `Side by side are ${size}.`);
   }
   if (points.length < rows.length) {
-    const what = plot.isLog.x || plot.isLog.y ? "a value that these scales can show" : "a value to plot";
-    sentences.push(`Left out: ${count(rows.length - points.length, "task")} without ${what}.`);
+    const what = plot.isLog.x || plot.isLog.y ? "a value above 0" : "a value";
+    sentences.push(`Left out: ${count(rows.length - points.length, "task")} not done, or without ${what}.`);
   }
   return sentences.join(" ");
 }
@@ -86,13 +93,14 @@ function showResultTable({ rows, inputs, outputs }) {
     ...outputs.map(({ name, cells }) => ({
       title: name,
       value: (row) => cells[row],
+      cell: (row) => resultText(cells[row]),
       isFigure: rows.some((row) => typeof cells[row] === "number"),
     })),
   ];
   showTable(byId("result-table"), columns, rows, "result-sort");
-  const more = results.columnsLeftOut ? `, and ${count(results.columnsLeftOut, "more column")},` : "";
+  const more = results.columnsLeftOut ? ` and ${count(results.columnsLeftOut, "more column")}` : "";
   const command = element("code", {}, `ensemble results ${session.handle} --csv`);
-  byId("result-table").lastChild.append(" ", command, ` writes this table${more} for other programs.`);
+  byId("result-table").append(note("To export this table", more, " with all digits: ", command));
 }
 
 function restoreResults() {

@@ -1,6 +1,6 @@
 // A table that sorts by any column, and shows the first of any number of rows.
 
-const FIRST_ROWS = 15;
+const FIRST_ROWS = window.innerWidth > 760 ? 15 : 6;
 const FURTHER_ROWS = 200;
 const inTextOrder = new Intl.Collator("en", { numeric: true }).compare;
 

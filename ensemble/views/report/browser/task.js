@@ -74,7 +74,7 @@ function attemptLines(task, shown) {
       attempt === shown
         ? element("b", { ariaCurrent: "true", tabIndex: -1 }, outcome)
         : link(outcome, () => showTask(task, attempt));
-    return [[`Attempt ${position + 1}`, head, ` ${causes[attempts.cause[attempt]]}`]];
+    return [[`Attempt ${position + 1}`, head, element("div", { className: "note" }, causes[attempts.cause[attempt]])]];
   });
 }
 

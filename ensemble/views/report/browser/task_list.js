@@ -14,7 +14,7 @@ const TASK_COLUMNS = [
   figureColumn("Peak MB", ofLastAttempt((attempt) => attempts.memory[attempt])),
 ];
 
-/** Narrows the table to what the address says. Without an order, failed tasks come first and replaced ones last. */
+/** Narrows the table to what the address says. Without an order, failed tasks come first. */
 function listTasks() {
   const [title, chosen] = selections[Number(fromAddress("list") ?? NaN)] ?? [];
   const [entry, state] = [byId("entry").value, byId("state").value];

@@ -29,7 +29,9 @@ class Arrangement:
     Jobs that ran at once get different rows, also where they have shared a node.
     """
 
-    def __init__(self, jobs: Sequence[JobSpan], queues: Sequence[tuple[float, float]], may_overlap: bool) -> None:
+    def __init__(
+        self, jobs: Sequence[JobSpan], queues: Sequence[tuple[float, float]], may_overlap: bool
+    ) -> None:
         self.places: dict[JobSpan, Place] = {}
         self.queue_gaps: list[tuple[float, float]] = []
         """The parts of the axis in which jobs only waited."""

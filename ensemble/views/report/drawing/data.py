@@ -44,7 +44,10 @@ def gather(facts: Facts, number_of: Mapping[TaskState, int]) -> dict[str, Any]:
         "endings": get_args(Result),
         "outputOf": {at: outputs[read[span]] for at, span in enumerate(facts.attempts) if span in read},
         "results": results.gather(facts.tasks[: len(state.tasks)], facts.entries, str(facts.session.shared)),
-        "session": {"handle": one_line(phrases.handle(facts.session)), "shared": one_line(str(facts.session.shared))},
+        "session": {
+            "handle": one_line(phrases.handle(facts.session)),
+            "shared": one_line(str(facts.session.shared)),
+        },
     }
     return {
         **data,
@@ -92,7 +95,10 @@ def _lanes(
             lanes.append(lane := [])
         name, queue = one_line(job_phrases.with_pool(facts.state.jobs[number - 1])), queues[number]
         waited = queue[1] - queue[0] if queue else None
-        lane.append({"name": name, "queued": queued, "start": start, "end": end, "waited": waited})
+        granted = min(max(queued, axis.at(queue[1])), start) if queue else start
+        lane.append(
+            {"name": name, "waited": waited, "queued": queued, "granted": granted, "start": start, "end": end}
+        )
     return lanes
 
 
@@ -103,7 +109,10 @@ def _entries(facts: Facts) -> list[dict[str, Any]]:
         area[facts.entries.of[each.task].number] += (each.ended - each.started) * each.attempt.shape.cpus
     largest = sorted(sorted(area, key=lambda number: -area[number])[:_COLOURS])
     colours = {number: colour for colour, number in enumerate(largest)}
-    return [{"name": one_line(each.name), "colour": colours.get(each.number, _COLOURS)} for each in facts.entries.all]
+    return [
+        {"name": one_line(each.name), "colour": colours.get(each.number, _COLOURS)}
+        for each in facts.entries.all
+    ]
 
 
 def _tasks(facts: Facts, number_of: Mapping[TaskState, int], causes: Numbers[Cause | None]) -> dict[str, Any]:
@@ -119,7 +128,9 @@ def _tasks(facts: Facts, number_of: Mapping[TaskState, int], causes: Numbers[Cau
     replaced = [each for each in state.replaced if each.task in number_of]
     sandboxes = {task: task.sandbox(str(session.shared)) for task in tasks if task.spec.sandbox}
     sandboxes |= {
-        each.task: str(directory_of(session, each)) for each in replaced if each.number <= state.moved_aside_count
+        each.task: str(directory_of(session, each))
+        for each in replaced
+        if each.number <= state.moved_aside_count
     }
     return {
         "stage": [stages[task.stage] for task in tasks],

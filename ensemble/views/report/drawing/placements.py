@@ -85,7 +85,9 @@ def _pattern(kind: NodeType, shape: Shape, slots: tuple[Slot, ...], pieces: _Pie
     cpus = [cpu for core in kind.hardware.cores for cpu in core.cpus]
     pieces = pieces or tuple(((0, share),) if share else () for share in holding.exactly.gpus)
     of_cores = ((at, at + 1) for at, cpu in enumerate(cpus) if holding.exactly.cpus >> cpu & 1)
-    of_gpus = ((at * WHOLE_GPU + low, at * WHOLE_GPU + high) for at, own in enumerate(pieces) for low, high in own)
+    of_gpus = (
+        (at * WHOLE_GPU + low, at * WHOLE_GPU + high) for at, own in enumerate(pieces) for low, high in own
+    )
     return {
         "cores": holding.cores,
         "gpus": holding.gpus,

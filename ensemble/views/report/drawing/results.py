@@ -46,9 +46,11 @@ def gather(tasks: Sequence[TaskState], entries: Entries, shared: str) -> dict[st
         "columnsLeftOut": len(table.input_columns) + len(table.result_columns) - len(inputs) - len(results),
     }
     # The entry with the most results says the most, and one task alone makes no plot.
-    sizes = Counter(entries.of[task] for task in listed if task.end.results) or Counter(map(entries.of.get, listed))
+    sizes = Counter(entries.of[task] for task in listed if task.end.results) or Counter(
+        entries.of[task] for task in listed
+    )
     entry, size = sizes.most_common(1)[0]
-    return data | {"firstEntry": entry.number if entry and size > 1 else -1}
+    return data | {"firstEntry": entry.number if size > 1 else -1}
 
 
 def _input(name: str, cells: Sequence[Value]) -> dict[str, Any]:

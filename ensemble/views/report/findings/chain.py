@@ -3,7 +3,7 @@
 It starts from the attempt that ended last, and goes back to whichever ended last of those that it had to wait for.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
@@ -12,8 +12,9 @@ from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.graph import members_of
 from ensemble.views.report.findings.history import History
+from ensemble.views.report.findings.queues import seconds_covered
 from ensemble.views.report.findings.submissions import Submission
-from ensemble.views.spans import AttemptSpan
+from ensemble.views.spans import AttemptSpan, JobSpan
 
 _CLOCKS_DIFFER_BY = 2
 
@@ -23,9 +24,9 @@ class Link(NamedTuple):
 
     span: AttemptSpan
     for_job: float
-    """Until its job could take tasks."""
+    """While no job could have taken it."""
     not_ready: float
-    """Then for its script, its inputs or the pause before a retry."""
+    """For its script, its inputs or the pause before a retry."""
     for_place: float
     ran: float
 
@@ -35,13 +36,15 @@ class Chain:
     submission: Submission
     """The one that has started the run."""
     links: list[Link]
+    was_resumed: bool
+    """Whether the run was cut short, and went on with a later submission. The time until that is in no link."""
 
     def sum_of(self, part: str) -> float:
         return sum(getattr(link, part) for link in self.links)
 
     @property
     def seconds(self) -> float:
-        """Returns the time from the submission to the end of the last attempt."""
+        """Returns the time from the submission to the end of the last attempt, unless it `was_resumed`."""
         return sum(map(self.sum_of, Link._fields[1:]))
 
     @property
@@ -49,9 +52,10 @@ class Chain:
         return self.seconds - self.sum_of("for_job")
 
 
-def longest_run(history: History, attempts: Sequence[AttemptSpan]) -> Chain | None:
+def longest_run(history: History, jobs: Sequence[JobSpan], attempts: Sequence[AttemptSpan]) -> Chain | None:
     """Returns the chain of the session's run, or of the longest if it has ended and been started again."""
-    state, starts = history.observer.state, [each for each in history.submissions.all if each.reopens]
+    state, reopenings = history.observer.state, [each for each in history.submissions.all if each.reopens]
+    starts = [each for each in reopenings if not each.goes_on]
     run_of = {job: each for each in starts for job in range(each.jobs_before + 1, len(state.jobs) + 1)}
     runs: dict[Submission, list[AttemptSpan]] = {}
     for span in attempts:
@@ -59,20 +63,33 @@ def longest_run(history: History, attempts: Sequence[AttemptSpan]) -> Chain | No
             runs.setdefault(run_of[span.attempt.job], []).append(span)
     if not runs:
         return None
-    submission = max(runs, key=lambda each: _length(runs[each]))
-    links, since = [], min(submission.time, state.jobs[submission.jobs_before].submitted)
-    for span in reversed(list(_backwards(runs[submission], state))):
-        since = min(since, span.started)
-        in_job = min(max(since, span.job.ready), span.started)
-        ready = history.backlog.ready_at.get((span.task, span.attempt.number), in_job)
-        ready = min(max(in_job, ready), span.started)
-        links.append(Link(span, in_job - since, ready - in_job, span.started - ready, span.ended - span.started))
+    first = max(runs, key=lambda each: _length(runs[each]))
+    own = [job for job in jobs if run_of[job.job.number] is first]
+    pauses = [
+        (max(job.ended or 0 for job in state.jobs[: each.jobs_before]), each.time)
+        for each in reopenings
+        if each.goes_on and run_of.get(each.jobs_before + 1) is first
+    ]
+    links, since = [], first.time
+    for span in reversed(list(_backwards(runs[first], state))):
+        wait = min(since, span.started), span.started
+        takers = ((job.ready, job.ended) for job in own if job.job.may_take(span.task.spec.pool))
+        in_jobs, begin = _seconds_within(wait, takers), max(since, span.job.ready)
+        ready = history.backlog.ready_at.get((span.task, span.attempt.number), begin)
+        not_ready = min(max(0, min(ready, span.started) - begin), in_jobs)
+        for_job = max(0, wait[1] - wait[0] - in_jobs - _seconds_within(wait, pauses))
+        links.append(Link(span, for_job, not_ready, in_jobs - not_ready, span.ended - span.started))
         since = span.ended
-    return Chain(submission, links)
+    return Chain(first, links, was_resumed=bool(pauses))
+
+
+def _seconds_within(wait: tuple[float, float], stretches: Iterable[tuple[float, float]]) -> float:
+    parts = ((max(start, wait[0]), min(end, wait[1])) for start, end in stretches)
+    return seconds_covered(part for part in parts if part[0] < part[1])
 
 
 def _length(attempts: Sequence[AttemptSpan]) -> float:
-    return max(each.ended for each in attempts) - min(each.started for each in attempts)
+    return seconds_covered((each.started, each.ended) for each in attempts)
 
 
 def _backwards(attempts: Sequence[AttemptSpan], state: SessionState) -> Iterator[AttemptSpan]:

@@ -31,7 +31,7 @@ class Facts:
         for each in self.idle_of.values():
             for reason, seconds in each.seconds.items():
                 self.idle[reason] += seconds
-        self.chain = chain.longest_run(history, self.attempts)
+        self.chain = chain.longest_run(history, self.jobs, self.attempts)
         self.entries = Entries(state, self.tasks)
         self.usage = usage.by_entry(self.entries, self.attempts)
         self.failures = Failures(self.observer, self.attempts)

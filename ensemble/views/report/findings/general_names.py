@@ -55,7 +55,11 @@ def general_names(named: Sequence[Named]) -> list[str]:
     """Returns for each the name that it shares with its like."""
     sweeps: dict[tuple[str, ...], list[_Sweep]] = {}
     found = [
-        (each.scope, _sweep_of(each, sweeps) if each.values else each.name, each.is_ordered or bool(each.values))
+        (
+            each.scope,
+            _sweep_of(each, sweeps) if each.values else each.name,
+            each.is_ordered or bool(each.values),
+        )
         for each in named
     ]
     names = {key: str(key[1]) for key in found}

@@ -114,7 +114,9 @@ def _walk(job: JobSpan, room: JobRoom, events: Sequence[_Event], idle: Idle) -> 
                         seconds[reason] += part * length
                         left -= part
                 if left > 1e-9:
-                    seconds["tail" if room.attempts else _of_an_empty_job(claims, is_closing)] += left * length
+                    seconds["tail" if room.attempts else _of_an_empty_job(claims, is_closing)] += (
+                        left * length
+                    )
         if what == "attempt":
             room.add(which, how)
         elif what == "claim":

@@ -1,7 +1,9 @@
 """Advises what to change in the next run. Each piece of advice rests on a figure, and states it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from ensemble.journal.task_state import TaskState
@@ -51,7 +53,9 @@ def advise(facts: Facts) -> list[Advice]:
         is_large = seconds and seconds >= max(_LEAST_SHARE * nodes.total, _LEAST_SECONDS * largest)
         if is_large and (words := advisor(facts)):
             finding, remedy, example = words
-            found.append(Advice(kind, f"{percent(seconds, nodes.total)} of the node time {finding}", remedy, example))
+            found.append(
+                Advice(kind, f"{percent(seconds, nodes.total)} of the node time {finding}", remedy, example)
+            )
     return [*found, *_on_requests(facts), *_on_the_walltime(facts)]
 
 
@@ -69,7 +73,11 @@ def _on_failed_work(facts: Facts) -> _Words:
     kind = max(lost, key=lambda kind: lost[kind], default="")
     if kind not in _FOR_LOST_WORK or 2 * lost[kind] < sum(lost.values()):
         return None
-    return f"went into attempts that were lost, mostly with the cause `{kind}`.", _FOR_LOST_WORK[kind], examples[kind]
+    return (
+        f"went into attempts that were lost, mostly with the cause {kind}.",
+        _FOR_LOST_WORK[kind],
+        examples[kind],
+    )
 
 
 def _on_start_up(facts: Facts) -> _Words:
@@ -91,17 +99,25 @@ def _on_the_tail(facts: Facts) -> _Words:
     usual = sorted(span.ended - span.started for span in attempts)[len(attempts) // 2]
     is_free_to_move = not (last.task.spec.after or last.task.stage is not last.task.stage.pipeline.stages[0])
     if seconds >= 2 * usual and late >= 0.25 * seconds and is_free_to_move and last.attempt.number == 1:
-        finding += f" {short_path(last.task)} ran for {duration(seconds)}, and started only after {duration(late)}."
-        return finding, "Give the long tasks a `duration` or a higher `priority`, so that they start first.", last.task
+        finding += (
+            f" {short_path(last.task)} ran for {duration(seconds)}, and started only after {duration(late)}."
+        )
+        return (
+            finding,
+            "Give the long tasks a `duration` or a higher `priority`, so that they start first.",
+            last.task,
+        )
     return (finding, fewer, None) if (fewer := _fewer_nodes(job)) else None
 
 
 def _on_dependencies(facts: Facts) -> _Words:
     finding = "was idle while tasks waited for the ones before them."
     remedies = [_fewer_nodes(_worst_job(facts, "dependencies"))]
-    pipelines = facts.state.pipelines.values()
-    if any(len(stage.tasks) > 1 < len(after.tasks) for each in pipelines for stage, after in zip(each.stages, each.stages[1:], strict=False)):
-        remedies.insert(0, "Where a task needs only some of the stage before it, use `after` in place of stages.")
+    pairs = (pair for pipeline in facts.state.pipelines.values() for pair in pairwise(pipeline.stages))
+    if any(len(earlier.tasks) > 1 and len(later.tasks) > 1 for earlier, later in pairs):
+        remedies.insert(
+            0, "Where a task needs only some of the stage before it, use `after` in place of stages."
+        )
     return (finding, " ".join(filter(None, remedies)), None) if any(remedies) else None
 
 
@@ -112,15 +128,24 @@ def _on_the_cap(facts: Facts) -> _Words:
         words
         for cap, words in (
             (rules.max_launches, f"{count(rules.max_launches, 'call')} of {launcher} at once"),
-            (rules.max_launches_per_node, f"{count(rules.max_launches_per_node, 'call')} of {launcher} per node"),
+            (
+                rules.max_launches_per_node,
+                f"{count(rules.max_launches_per_node, 'call')} of {launcher} per node",
+            ),
             (rules.max_multi_node, f"{count(rules.max_multi_node, 'task')} per node to span several nodes"),
         )
         if cap
     ]
-    remedy = "Give each task more cores or GPUs" + (", or ask for fewer nodes." if rules.max_launches else ".")
+    remedy = "Give each task more cores or GPUs" + (
+        ", or ask for fewer nodes." if rules.max_launches else "."
+    )
     if not rules.node_local_mpi and (rules.max_launches or rules.max_launches_per_node):
         remedy += " With `node_local_mpi`, tasks that fit one node do not count against the cap."
-    return f"was idle although ready tasks would have fitted. The machine allows only {', and '.join(caps)}.", remedy, None
+    return (
+        f"was idle although ready tasks would have fitted. The machine allows only {', and '.join(caps)}.",
+        remedy,
+        None,
+    )
 
 
 def _on_packing(facts: Facts) -> _Words:
@@ -129,11 +154,15 @@ def _on_packing(facts: Facts) -> _Words:
     weights: defaultdict[Shape, float] = defaultdict(float)
     for span in facts.in_job.get(job, ()):
         weights[span.attempt.shape] += _weight(span)
-    if not weights or 2 * weights[shape := max(weights, key=lambda each: weights[each])] < sum(weights.values()):
+    if not weights or 2 * weights[shape := max(weights, key=lambda each: weights[each])] < sum(
+        weights.values()
+    ):
         return None
     room = JobRoom(job)
     at_once = room.empty.at_once(shape)
-    if not 0 < (filled := at_once * room.worth(shape) / len(job.nodes)) <= 0.9 or facts.idle.get("launcher_cap"):
+    if not 0 < (filled := at_once * room.worth(shape) / len(job.nodes)) <= 0.9 or facts.idle.get(
+        "launcher_cap"
+    ):
         return None
     example = next(span.task for span in facts.in_job[job] if span.attempt.shape == shape)
     finding = (
@@ -145,13 +174,19 @@ def _on_packing(facts: Facts) -> _Words:
 
 
 def _on_max_running(facts: Facts) -> _Words:
-    remedy = "Raise `max_running`" + (", or ask for fewer nodes." if _fewer_nodes(_worst_job(facts, "max_running")) else ".")
-    return "was idle because `max_running` held ready tasks back.", remedy, None
+    remedy = "Raise `max_running`" + (
+        ", or ask for fewer nodes." if _fewer_nodes(_worst_job(facts, "max_running")) else "."
+    )
+    return "was idle because max_running held ready tasks back.", remedy, None
 
 
 def _on_too_little_time(_: Facts) -> _Words:
     remedy = "Choose a `walltime` that is a little above a multiple of the tasks' `duration`."
-    return "was idle because the waiting tasks would not have finished in the time that was left.", remedy, None
+    return (
+        "was idle because the waiting tasks would not have finished in the time that was left.",
+        remedy,
+        None,
+    )
 
 
 def _on_staging(_: Facts) -> _Words:
@@ -185,7 +220,7 @@ def _on_requests(facts: Facts) -> Iterator[Advice]:
         example = examples[each.example]
         finding, _, remedy = each.message.partition(". ")
         sentence = advice.sentence(each._replace(example=short_path(example), message=f"{finding}."))
-        yield Advice(each.kind, sentence, remedy, example)
+        yield Advice(each.kind, sentence, re.sub(r"\w+_\w+", r"`\g<0>`", remedy), example)
 
 
 def _on_the_walltime(facts: Facts) -> Iterator[Advice]:
@@ -200,7 +235,9 @@ def _on_the_walltime(facts: Facts) -> Iterator[Advice]:
             f"The job waited {duration(queue[1] - queue[0])} in the queue, and used {duration(ran)} "
             f"of its {minutes:,} min."
         )
-        yield Advice("queue", finding, "With a shorter `walltime`, the batch system can fit it into more gaps.")
+        yield Advice(
+            "queue", finding, "With a shorter `walltime`, the batch system can fit it into more gaps."
+        )
 
 
 def _worst_job(facts: Facts, reason: Reason) -> JobSpan:

@@ -9,7 +9,8 @@ from ensemble.journal.task_state import TaskState
 from ensemble.model.provenance import Provenance
 from ensemble.model.states import DONE, FAILED, FINAL
 
-NEW = "it is new"
+_NEW = "it is new"
+_CUT_OFF = "it was cut off"
 _ADDED = "the script added it later"
 _CHANGES = {
     records.SessionOpened,
@@ -39,6 +40,11 @@ class Submission:
     kept: int = 0
     """How many tasks were done, and stayed so."""
     removed: int = 0
+
+    @property
+    def goes_on(self) -> bool:
+        """Returns whether it takes up a run that was cut short."""
+        return self.reopens and _CUT_OFF in self.reasons.values()
 
     def by_reason(self) -> list[tuple[str, list[TaskState]]]:
         """Returns its tasks in groups, the largest first."""
@@ -87,7 +93,7 @@ class Submissions:
             draft.reasons, draft.kept = reasons, state.counts[DONE]
             self.all.append(draft)
         elif self.all:
-            self.all[-1].reasons |= {task: _ADDED if why == NEW else why for task, why in reasons.items()}
+            self.all[-1].reasons |= {task: _ADDED if why == _NEW else why for task, why in reasons.items()}
 
     def _change(
         self, draft: Submission, record: records.Record, changed: Sequence[TaskState], state: SessionState
@@ -109,14 +115,14 @@ class Submissions:
             uid = task.spec.uid
             if state.tasks.get(uid) is not task or task.stage.pipeline.spec.services:
                 continue
-            usual = self._undone.get(task, "it had not run yet") if uid in self._known else NEW
+            usual = self._undone.get(task, "it had not run yet") if uid in self._known else _NEW
             draft.reasons[task] = given.get(uid) or draft.reasons.get(task) or usual
             self._known.add(uid)
 
 
 def _how_it_ended(task: TaskState) -> str:
     if task.cut_off:
-        return "it was cut off" if task.attempts else "it had not run yet"
+        return _CUT_OFF if task.attempts else "it had not run yet"
     if task.state == FAILED:
         return "it failed"
     return "it was skipped" if task.cause and task.cause.kind == "skipped" else "it was canceled"

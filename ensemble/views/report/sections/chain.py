@@ -24,7 +24,10 @@ def render(facts: Facts, links: Links) -> Html:
     if len(shown) > _LINKS_SHOWN:
         longest = set(sorted(range(len(shown)), key=lambda at: -sum(shown[at][1:]))[:_LINKS_SHOWN])
         shown = [link for at, link in enumerate(shown) if at in longest]
-    rows = [[_name(link, links), *(_seconds(getattr(link, part), chain) for part in _PARTS)] for link in shown]
+    rows = [
+        [_name(link, links), *(_seconds(wait, chain) for wait in link[1:-1]), duration(link.ran)]
+        for link in shown
+    ]
     listing = table(["Task", *(title for _, title in _PARTS.values())], rows)
     if len(rows) > _UNFOLDED:
         title = f"The {len(rows):,} {'longest ' if len(shown) < len(chain.links) else ''}steps, in order"
@@ -41,23 +44,30 @@ def render(facts: Facts, links: Links) -> Html:
         for part, (colour, title) in _PARTS.items()
         if _seconds(chain.sum_of(part), chain)
     )
-    several = sum(each.reopens for each in facts.submissions) > 1
+    several = sum(each.reopens and not each.goes_on for each in facts.submissions) > 1
     return section(
         "chain",
         "What set the run's length",
-        tag("p", "", _in_words(chain, is_live=any(link.span.result == "running" for link in chain.links))),
+        tag("p", "", _in_words(chain)),
         bar(parts, chain.seconds),
         tag("p", "legend", *keys),
         listing,
-        note(f"This is the longest run of the session, from submission {chain.submission.number}.") if several else None,
+        note(f"This is the longest run of the session, from submission {chain.submission.number}.")
+        if several
+        else None,
     )
 
 
-def _in_words(chain: Chain, is_live: bool) -> str:
+def _in_words(chain: Chain) -> str:
     tasks, in_jobs = len({link.span.task for link in chain.links}), chain.seconds_in_jobs
+    last = chain.links[-1].span
+    cause = last.attempt.end.cause
+    is_cut_off = cause is not None and cause.kind in ("walltime", "preempted", "canceled", "pilot")
     what = "The last task" if tasks == 1 else f"A chain of {count(tasks, 'task')}, each after the one before,"
-    words = f"{what} {'is still going' if is_live else 'ended'} {duration(chain.seconds)} after the submission."
-    if not in_jobs or is_live:
+    how = "is still going" if last.result == "running" else "was cut off" if is_cut_off else "ended"
+    words = f"{what} {how} {duration(chain.seconds)} after the submission"
+    words += ", not counting the time until it was resumed." if chain.was_resumed else "."
+    if not in_jobs or how != "ended":
         return words
     ran, waited = chain.sum_of("ran"), chain.sum_of("for_place")
     if ran >= 0.9 * in_jobs:

@@ -61,14 +61,16 @@ def by_resource(facts: Facts) -> Html:
         "A node is as busy as the larger of two shares that tasks hold: of its cores, and of its GPUs. "
         "The time in the queue does not count."
     )
-    return tag("div", "", table(["", "", *_PARTS.values(), "Total"], rows, texts=2), note(meaning), id="accounts")
+    return tag(
+        "div", "", table(["", "", *_PARTS.values(), "Total"], rows, texts=2), note(meaning), id="accounts"
+    )
 
 
 def _rows(facts: Facts) -> Iterator[tuple[str, str, str, str, float]]:
     """Yields each row's name, colour, title, meaning and node seconds. A row without a colour sums up the next."""
     nodes = facts.accounts.nodes
     yield "busy", "", "Busy", "", nodes.busy
-    yield "work", "work", "Work", "attempts that succeeded, still run or saved their work", nodes.work
+    yield "work", "work", "Work", "attempts whose work was not lost", nodes.work
     if nodes.failed:
         yield "failed", "failed", "Failed work", "attempts that failed or were cut off", nodes.failed
     yield "idle", "", "Idle", "", nodes.total - nodes.busy

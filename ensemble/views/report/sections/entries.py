@@ -22,7 +22,10 @@ def render(facts: Facts, links: Links) -> Html:
     if not entries:
         return Html()
     drawn = {entry.number: entry for entry in entries[:_ENTRIES_DRAWN]}
-    after = {number: [each.number for each in entry.after if each.number in drawn] for number, entry in drawn.items()}
+    after = {
+        number: [each.number for each in entry.after if each.number in drawn]
+        for number, entry in drawn.items()
+    }
     words = "Each box stands for all copies of one entry, and lists them when it is chosen."
     if len(entries) > len(drawn):
         words += f" The table of tasks has the other {len(entries) - len(drawn):,} entries too."
@@ -75,7 +78,9 @@ def _usage(facts: Facts, links: Links) -> Html:
             tag("button", "link", phrases.line(each.entry.name, 100), data_entry=each.entry.number),
             f"{each.tasks:,}",
             duration(each.median_seconds),
-            links.attempt(each.slowest, duration(each.slowest.job.seconds(each.slowest.started, each.slowest.ended))),
+            links.attempt(
+                each.slowest, duration(each.slowest.job.seconds(each.slowest.started, each.slowest.ended))
+            ),
             *map(figure, (each.cores_held or None, each.cores_used, each.gpus_held or None)),
             *map(figure, (each.memory_asked_mb or None, each.peak_mb)),
         ]
@@ -83,7 +88,17 @@ def _usage(facts: Facts, links: Links) -> Html:
     ]
     if not rows:
         return Html()
-    heads = ["Entry", "Done", "Median time", "Slowest", "Cores held", "Cores used", "GPUs", "MB asked", "Peak MB"]
+    heads = [
+        "Entry",
+        "Done",
+        "Median time",
+        "Slowest",
+        "Cores held",
+        "Cores used",
+        "GPUs",
+        "MB asked",
+        "Peak MB",
+    ]
     meaning = "Cores and GPUs are means per task. Memory is asked for per rank, and the peak is that of one process."
     if rest := len(facts.usage) - len(rows):
         meaning += f" The table leaves out {count(rest, 'smaller one')}."

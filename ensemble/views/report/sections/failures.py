@@ -39,14 +39,18 @@ def warnings(facts: Facts) -> Html:
     found = phrases.warnings(facts.state)
     items = [tag("li", "", each) for each in found[:_WARNINGS_SHOWN]]
     if len(found) > len(items):
-        items.append(tag("li", "", with_code(f"`ensemble inspect --json` has {len(found) - len(items):,} more.")))
+        items.append(
+            tag("li", "", with_code(f"`ensemble inspect --json` has {len(found) - len(items):,} more."))
+        )
     return section("warnings", "Warnings", tag("ul", "", *items) if items else None)
 
 
 def _of_pipelines(facts: Facts) -> Iterator[Html]:
     broken = [(each.name, each.cause) for each in facts.state.pipelines.values() if each.cause]
     for name, cause in broken[:_PIPELINES_SHOWN]:
-        head = tag("summary", "", tag("span", "tag failed", f"pipeline {name}"), " ", shorten(cause.message, 600))
+        head = tag(
+            "summary", "", tag("span", "tag failed", f"pipeline {name}"), " ", shorten(cause.message, 600)
+        )
         yield tag("details", "", head, tag("pre", "", cause.details) if cause.details else None, open=True)
     if len(broken) > _PIPELINES_SHOWN:
         yield note(f"{count(len(broken) - _PIPELINES_SHOWN, 'more pipeline')} failed.")
@@ -96,7 +100,9 @@ def _output(group: Group, facts: Facts, links: Links) -> Iterator[Html]:
             tag("code", "", command),
         )
         return
-    whose = join([links.attempt(span), f", attempt {span.attempt.number}" if span.task.attempts > 1 else None])
+    whose = join(
+        [links.attempt(span), f", attempt {span.attempt.number}" if span.task.attempts > 1 else None]
+    )
     for name, text in group.output.streams:
         yield note(f"The end of the {name} of ", whose, ":")
         yield tag("pre", "", text)

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from statistics import mean
 from typing import NamedTuple
 
-WIDTH, HEIGHT = 196, 78
-_ACROSS, _BETWEEN, _LANE = 44, 12, 8
+WIDTH, HEIGHT = 204, 94
+_ACROSS, _BETWEEN, _LANE = 34, 12, 8
 
 Point = tuple[float, float]
 _Item = tuple[int, int]

@@ -40,7 +40,7 @@ def advice(facts: Facts, links: Links) -> Html:
         tag(
             "li",
             "",
-            tag("b", "", with_code(each.finding)),
+            tag("b", "", each.finding),
             " ",
             tag("span", "", with_code(each.remedy)),
             join([" ", links.task(each.example, "Open an example")]) if each.example else None,
@@ -49,9 +49,11 @@ def advice(facts: Facts, links: Links) -> Html:
         for each in found[:_ADVICE_SHOWN]
     ]
     if len(found) > len(items):
-        items.append(tag("li", "", with_code(f"`ensemble inspect --json` has {len(found) - len(items):,} more.")))
+        items.append(
+            tag("li", "", with_code(f"`ensemble inspect --json` has {len(found) - len(items):,} more."))
+        )
     first, rest = items[:_ADVICE_UNFOLDED], items[_ADVICE_UNFOLDED:]
-    nothing = "The figures suggest no change" + (" so far." if facts.state.ended is None else ".")
+    nothing = "The figures support no particular advice" + (" so far." if facts.state.ended is None else ".")
     return section(
         "advice",
         "What to change next time",

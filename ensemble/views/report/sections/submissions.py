@@ -48,7 +48,7 @@ def _submission(submission: Submission, facts: Facts, clock: Clock, links: Links
     if others := [task for _, tasks in groups[_REASONS_SHOWN:] for task in tasks]:
         groups[_REASONS_SHOWN:] = [("other reasons, which each task shows", others)]
     rows = [
-        [with_code(reason), links.names(tasks, f"Submission {number}: {reason}"), f"{len(tasks):,}"]
+        [reason, links.names(tasks, f"Submission {number}: {reason}"), f"{len(tasks):,}"]
         for reason, tasks in groups
     ]
     return tag(
