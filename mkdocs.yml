@@ -38,6 +38,7 @@ nav:
       - campaigns.md
       - pools.md
       - watching.md
+      - report.md
       - results.md
       - failures.md
       - mirrors.md

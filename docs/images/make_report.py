@@ -23,7 +23,7 @@ tasks:
   - name: "md-{{density}}-{{T}}-{{seed}}"
     sweep:
       density: &densities [0.5, 0.7, 0.9]
-      T: [1.0, 1.5, 2.0, 3.0, 4.0]
+      T: &temperatures [1.0, 1.5, 2.0, 3.0, 4.0]
       seed: {from: 1, to: 3}
       steps: [500]
     templates: [in.fluid]
@@ -33,19 +33,15 @@ tasks:
       energy: '^mean energy (\\S+)'
       pressure: '^mean pressure (\\S+)'
   - name: reference
-    sweep: {density: [0.7], T: [1.0], seed: [1], steps: [30000]}
+    sweep: {density: [0.7], T: [1.0], seed: [1], steps: [9000]}
     templates: [in.fluid]
     command: lmp -in in.fluid
     mpi: true
-  - name: "mean-{{density}}"
-    sweep: {density: *densities}
-    after: "md-{{density}}-*"
-    after_at_least: 6
+  - name: "mean-{{density}}-{{T}}"
+    sweep: {density: *densities, T: *temperatures}
+    after: "md-{{density}}-{{T}}-*"
     command: python3 {{here}}/mean.py "$ENSEMBLE_AFTER" energy pressure > mean.json
     results: mean.json
-  - name: table
-    after: "mean-*"
-    command: python3 {{here}}/table.py "$ENSEMBLE_AFTER" density energy pressure
 """
 
 
@@ -53,7 +49,7 @@ def run_study(folder: Path) -> Path:
     shutil.copytree(HERE.parent.parent / "examples/campaign", folder, dirs_exist_ok=True)
     (folder / "fluid.yaml").write_text(STUDY)
     deck = folder / "in.fluid"
-    deck.write_text(deck.read_text().replace("thermo  ", "timestep      0.0145\nthermo  "))
+    deck.write_text(deck.read_text().replace("thermo  ", "timestep      0.0138\nthermo  "))
     with testbed.started("2") as bed:
         for command in (["run", "fluid.yaml"], ["report", "last", "-o", "report.html"]):
             subprocess.run(

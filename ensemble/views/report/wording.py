@@ -31,18 +31,23 @@ def percent(part: float, whole: float) -> str:
 
 
 class Unit(NamedTuple):
+    """Gives all parts of the node time the same decimals, so that a reader can add them up."""
+
     name: str
     seconds: int
+    decimals: int
 
     @classmethod
-    def for_node_seconds(cls, node_seconds: float) -> "Unit":
+    def for_node_seconds(cls, total: float) -> "Unit":
         """Chooses the unit of time. A short trial would be all zeros in hours."""
-        if node_seconds >= 3600:
-            return cls("hours", 3600)
-        return cls("minutes", 60) if node_seconds >= 120 else cls("seconds", 1)
+        name, seconds = (
+            ("hours", 3600) if total >= 3600 else ("minutes", 60) if total >= 600 else ("seconds", 1)
+        )
+        return cls(name, seconds, 0 if total >= 1000 * seconds else 1 if total >= 10 * seconds else 2)
 
     def of(self, seconds: float) -> str:
-        return phrases.number(max(0, seconds) / self.seconds)
+        amount, least = max(0, seconds) / self.seconds, 10**-self.decimals
+        return f"<{least}" if 1e-6 < amount < least / 2 else f"{amount:,.{self.decimals}f}"
 
 
 class Clock:
