@@ -36,6 +36,7 @@ nav:
   - Run:
       - commands.md
       - campaigns.md
+      - remote.md
       - pools.md
       - watching.md
       - report.md

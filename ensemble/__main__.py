@@ -10,6 +10,12 @@ _ENOUGH_BYTES = 16384
 
 def main() -> None:
     gc.disable()  # Imports make no garbage. The command line turns it on again.
+    if sys.argv[1:] == ["--version", "remote-end"]:  # See `client/remote/messages.py`.
+        from ensemble.client.remote.host import serving
+
+        gc.enable()
+        serving.main()
+        return
     if sys.argv[1:2] != ["run"]:
         from ensemble import cli
 

@@ -13,6 +13,7 @@ __all__ = [
 EXIT_INCOMPLETE = 1
 EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 130
+EXIT_CONNECTION_LOST = 255
 _WAITS = ("result", "exception", "results", "shutdown", "__exit__")
 
 

@@ -6,6 +6,9 @@ from typing import TextIO
 
 from ensemble.text import printable
 
+program = "ensemble"
+"""How the reader of the messages starts a command. With `--on`, that is not how this process was started."""
+
 
 def say(text: str) -> None:
     """Prints a message on stderr, or drops it if that fails. A run goes on when nobody can read about it."""

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import settings
 
 from tests.support import fluxbed, pbsbed, testbed
 from tests.support.needs import need
+from tests.support.sshd import Sshd
 from tests.support.standins.sites import site
 
 __all__ = ["site"]
@@ -65,6 +67,19 @@ def own_slurm(_own_environment, monkeypatch):
             return bed
 
         yield start
+
+
+@pytest.fixture
+def sshd(_own_environment, monkeypatch, tmp_path_factory):
+    """A real sshd on loopback. The `ssh` on PATH knows only that server."""
+    # Not under pytest's directory: socket paths have a length limit.
+    with (
+        tempfile.TemporaryDirectory(prefix="ssh-", dir="/tmp") as sockets,
+        contextlib.closing(Sshd(tmp_path_factory.mktemp("sshd"), sockets)) as server,
+    ):
+        server.start()
+        monkeypatch.setenv("PATH", f"{server.ssh.parent}:{os.environ['PATH']}")
+        yield server
 
 
 @pytest.fixture(scope="session")

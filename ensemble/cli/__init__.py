@@ -29,10 +29,10 @@ Each command has its own --help. For completion in bash (or zsh, with zsh_source
   eval "$(_ENSEMBLE_COMPLETE=bash_source ensemble)"
 """
 _MODULES = {
-    "cancel": "sessions", "clean": "clean", "doctor": "doctor", "export": "mirrors", "inspect": "sessions",
-    "join": "join", "list": "sessions", "mirror": "mirrors", "plan": "plan", "report": "sessions",
-    "resources": "resources", "results": "results", "resume": "running", "run": "running", "schema": "schema",
-    "share": "share", "status": "sessions", "submit": "submit",
+    "cancel": "sessions", "clean": "clean", "doctor": "doctor", "export": "mirrors", "fetch": "remote",
+    "inspect": "sessions", "join": "join", "list": "sessions", "mirror": "mirrors", "plan": "plan",
+    "report": "sessions", "resources": "resources", "results": "results", "resume": "running", "run": "running",
+    "schema": "schema", "share": "share", "status": "sessions", "submit": "submit",
 }  # fmt: skip
 """The module of this package that defines each command."""
 
@@ -58,13 +58,32 @@ class _Commands(Mapping[str, click.Command]):
         return len(_MODULES)
 
 
+class _Group(click.Group):
+    """Has a command run on the host, if `--on` names one."""
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and name != "fetch" and ctx.params.get("host") is not None:
+            from copy import copy
+
+            from ensemble.cli.remote import on_host
+
+            command = copy(command)
+            command.callback = on_host
+        return name, command, rest
+
+
 @click.group(
+    cls=_Group,
     commands=_Commands(),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=_EPILOG,
 )
 @click.version_option(__version__, prog_name="ensemble")
-def ensemble() -> None:
+@click.option("--on", "host", metavar="HOST", help="Run the command there, through your own ssh.")
+def ensemble(host: str | None) -> None:
     """Run pipelines of simulations in one batch job, with every rank in its place."""
 
 

@@ -110,7 +110,7 @@ def _detach(client: "SessionClient", warnings: Sequence[str]) -> int:
         click.echo(f"The session {session.name} has been submitted as {jobs}.", err=True)
     if (config := session.config()).keeps_open:
         click.echo(phrases.kept_open(session, config.idle_seconds), err=True)
-    click.echo(f"Next: ensemble inspect {phrases.handle(session)}", err=True)
+    click.echo(f"Next: {phrases.command('inspect', session)}", err=True)
     click.echo(session.directory)
     return 0
 

@@ -82,6 +82,13 @@ def override_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
     return with_overrides
 
 
+def overrides_among(parameters: Mapping[str, Any]) -> "Overrides":
+    """Returns the `overrides` that a command will make of these parameters."""
+    from ensemble.workflow.overrides import Overrides
+
+    return Overrides.parse(_take(_RESOURCE, dict(parameters)), parameters["assignments"])
+
+
 def command_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
     """Adds `--each-line` and the options of its tasks to a command, which gets them as `commands`."""
 

@@ -120,7 +120,7 @@ def resume(
             if retry_failed or file or overrides.resource:
                 raise Refused(
                     f"{session.name} is still running. Wait for its end, or "
-                    f"`ensemble cancel {phrases.handle(session)}`."
+                    f"`{phrases.command('cancel', session)}`."
                 )
             click.echo(f"{session.name} is still running.", err=True)
             return following.to_the_end(client)

@@ -598,10 +598,10 @@ def _unrecorded_submission(session: Session) -> Cause:
 
 
 def has_another_client(session: Session) -> AnotherClient:
-    name = phrases.handle(session)
+    inspect, cancel = (phrases.command(name, session) for name in ("inspect", "cancel"))
     return AnotherClient(
         f"{session.name} is running, and another client attends to it. "
-        f"Look at it with `ensemble inspect {name}`, or end it with `ensemble cancel {name}`."
+        f"Look at it with `{inspect}`, or end it with `{cancel}`."
     )
 
 

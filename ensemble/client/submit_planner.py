@@ -88,7 +88,7 @@ class SubmitPlanner:
         if not has_work(state, before.on_failure):
             raise Refused(
                 "--after names a task that has failed or was canceled, so this one would be skipped. "
-                f"Run that again first: ensemble resume {phrases.handle(session)} --retry-failed"
+                f"Run that again first: {phrases.command('resume', session)} --retry-failed"
             )
         if has_ended:
             relocation.follow_move(session, state)

@@ -151,7 +151,7 @@ class Mirrors:
         session, self._session = self._session, None
         if not (session and self.addresses):
             return
-        command = f"ensemble mirror {phrases.handle(session)}"
+        command = phrases.command("mirror", session)
         if self._detached:
             say(f"Without a client, nothing feeds the mirrors. To feed them: {command} --follow")
             return

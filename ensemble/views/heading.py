@@ -76,6 +76,6 @@ def _of_the_jobs(observer: Observer) -> Rows:
         rows = [("Jobs", "; ".join(filter(None, ["none runs or is queued", pool_phrases.by_phase(jobs)])))]
         needs_a_client = True
     if needs_a_client and not liveness.has_live_client(observer.session):
-        command = f"ensemble resume {phrases.handle(observer.session)}"
+        command = phrases.command("resume", observer.session)
         rows.append(("", f"No client is there to submit any. To go on: {command}"))
     return rows

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from shlex import quote
 
-from ensemble import paths
+from ensemble import paths, terminal
 from ensemble.batch.base import JobStatus
 from ensemble.batch.registry import SYSTEMS
 from ensemble.journal.records import Notice
@@ -93,6 +93,11 @@ def handle(session: Session) -> str:
     return quote(session.name if by_name else str(session.directory))
 
 
+def command(name: str, session: Session) -> str:
+    """Returns the command of this name for a session, as the reader has to type it."""
+    return f"{terminal.program} {name} {handle(session)}"
+
+
 def idle(session: Session, state: SessionState, seconds: float) -> str:
     """Does as `kept_open`, once all work has ended."""
     return kept_open(session, seconds, f"The {'session' if state.pools else 'job'} is idle, and waits")
@@ -100,12 +105,11 @@ def idle(session: Session, state: SessionState, seconds: float) -> str:
 
 def kept_open(session: Session, seconds: float, start: str = "When all has ended, the job waits") -> str:
     """Says that a job waits so long for further work, and how to add some or end it."""
-    name = handle(session)
     span = f"up to {duration(seconds)}" if seconds < NO_IDLE_TIMEOUT / 2 else "as long as it may run"
     return (
         f"{start} {span} for further work.\n"
-        f"  To add some: ensemble submit {name} -- COMMAND\n"
-        f"  To end it:   ensemble cancel {name}"
+        f"  To add some: {command('submit', session)} -- COMMAND\n"
+        f"  To end it:   {command('cancel', session)}"
     )
 
 

@@ -70,7 +70,7 @@ def listing(observer: Observer, results: Sequence[Replaced]) -> list[str]:
     ]
     earlier = len(results) - _LISTED
     more = [f"... and {count(earlier, 'earlier one')}; name a task, or use --json."] if earlier > 0 else []
-    return [*phrases.table(rows), *more, f"To remove them: ensemble clean {phrases.handle(observer.session)}"]
+    return [*phrases.table(rows), *more, f"To remove them: {phrases.command('clean', observer.session)}"]
 
 
 def details(observer: Observer, results: Sequence[Replaced]) -> str:

@@ -119,7 +119,7 @@ def next_command(session: Session, census: Census) -> str:
         unique = len(list(islice(census.state.tasks_at(failed.path), 2))) == 1
         plain = failed.path.isprintable() and not failed.path.startswith("-")
         argument = " " + quote(failed.path if unique and plain else failed.spec.uid)
-    lines = [f"Next: ensemble inspect {phrases.handle(session)}{argument}"]
+    lines = [f"Next: {phrases.command('inspect', session)}{argument}"]
     if advice := _how_to_go_on(session, census):
         lines.insert(0, advice)
     return "\n".join(lines)
@@ -135,7 +135,7 @@ def _how_to_go_on(session: Session, census: Census) -> str | None:
     if not os.access(session.directory, os.W_OK) and (owner := store.other_owner(session.directory)):
         return f"Only {owner} can resume it."
     by_script = any(stage.spec.callback for alike in census.alike for stage in alike.example.stages)
-    command = f"ensemble resume {phrases.handle(session)}"
+    command = phrases.command("resume", session)
     if cut_off:
         how = f"AppManager(resume={session.name!r})" if by_script else command
         return f"To go on where it stopped: {how}"

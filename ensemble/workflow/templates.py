@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ensemble import paths
 from ensemble.model.task import FilePlace, Filling, Transfer
 from ensemble.session import stored_templates, templates
-from ensemble.workflow import staging
+from ensemble.workflow import lookups, staging
 from ensemble.workflow.fields import to_text
 from ensemble.workflow.missing import no_such_file
 from ensemble.workflow.yaml.placeholders import HERE, NAME, Piece, Value, parse_value
@@ -66,6 +66,7 @@ def transfer(entry: str, origin: str, values: Mapping[str, object], of_script: b
 
 def load(path: str) -> TemplateFile:
     """Returns the template at an absolute path, which is read again only if it has changed. Raises ValueError."""
+    path = lookups.current.readable(path)
     try:
         status = os.stat(path)
         key = path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -89,7 +89,7 @@ class TrialRun(NamedTuple):
 
     def look(self, task: TaskState | None = None) -> str:
         """Returns the sentence that says where to read more."""
-        return f"See `ensemble inspect {phrases.handle(self.session)}{f' {task.spec.name}' if task else ''}`."
+        return f"See `{phrases.command('inspect', self.session)}{f' {task.spec.name}' if task else ''}`."
 
     def remove(self) -> None:
         store.unlink(self.session)

@@ -50,7 +50,7 @@ def check(session: Session, edit: Edit) -> JobPlan:
     if _changes_services(edit.difference):
         raise Refused(
             f"the services have changed, and they start only with a job. Wait for the end of the one that "
-            f"{session.name} has now, or `ensemble cancel {phrases.handle(session)}`; finished tasks are kept."
+            f"{session.name} has now, or `{phrases.command('cancel', session)}`; finished tasks are kept."
         )
     if (config := session.config()).pools:
         return _check_with_pools(session, config, edit)
@@ -60,7 +60,7 @@ def check(session: Session, edit: Edit) -> JobPlan:
         target.resolve(edit.to_run(), here=False)  # If no job could run it, then that is the news.
         raise Refused(
             f"{error}\nThat is for the job that {session.name} has now. Wait for its end, or "
-            f"`ensemble cancel {phrases.handle(session)}`; finished tasks are kept."
+            f"`{phrases.command('cancel', session)}`; finished tasks are kept."
         ) from None
 
 

@@ -28,19 +28,19 @@ class Deliveries:
         """By what their paths begin with."""
 
     def note(self, transfers: Iterable[Transfer]) -> None:
-        self._paths.update(self._written(each) for each in transfers if _reaches_the_user(each))
+        self._paths.update(self._written(each) for each in transfers if reaches_the_user(each))
 
     def note_sweep(self, sweep: Sweep) -> None:
         transfers = sweep.model.inputs + sweep.model.outputs
         marks = walks.marks_of(sweep)
         for each in transfers:
-            if not (_reaches_the_user(each) or MARK.match(each.target.path)):
+            if not (reaches_the_user(each) or MARK.match(each.target.path)):
                 continue
             target = join(self._origin, each.target.path)
             if not marks.has_file_names(each) or (".." in target and MARK.search(target)):
                 self._list(sweep)
                 return
-            if not _reaches_the_user(each):
+            if not reaches_the_user(each):
                 continue
             if MARK.search(path := self._written(each)):
                 self._unlisted.setdefault(head(path), []).append(sweep)
@@ -73,5 +73,5 @@ class Deliveries:
         return normpath(final_target(transfer, path, os.path.isdir(path)))
 
 
-def _reaches_the_user(transfer: Transfer) -> bool:
+def reaches_the_user(transfer: Transfer) -> bool:
     return transfer.target.base == "origin" or transfer.target.path.startswith("/")

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from ensemble import paths
 from ensemble.batch.environment import inherited_environment
+from ensemble.client.python.requirements import INCLUDE, LOCAL, unquoted, without_comment
 from ensemble.exceptions import Refused
 from ensemble.terminal import say
 from ensemble.text import duration, printable
@@ -28,8 +29,6 @@ from resource_configs.regexes import regex
 
 _VARIABLE = "ENSEMBLE_PYTHON_ENVS"
 _ABANDONED_SECONDS = 7 * 86400
-_INCLUDE = regex(r"(-[rc]|--requirement\b|--constraint\b)[ =]*(?!\w+://)(\S.*)")
-_LOCAL = regex(r"(?:(?:-e|--editable)[ =]*)?([./].*?|[^:\s]+\.(?:whl|zip|tar\.gz))(?:\[.*\])?")
 _INDEX = regex(r"(?:(?:^|\s)-i\s*|index-url[ =]+)['\"]?(\w+://[^'\n]+)")
 _BUILD_PRODUCTS = regex(r"\..*|build|sessions|__pycache__|.*\.egg-info")
 # These would install somewhere else, or let pip take the client's packages for the environment's.
@@ -229,24 +228,19 @@ def _own_pip_has_python_option() -> bool:
 
 def _anchored(line: str, origin: Path) -> str:
     """Makes the path of an included file absolute: pip would look for it beside the file that it is given."""
-    found = _INCLUDE.fullmatch(line)
-    return f"{found[1]} {shlex.quote(str(origin / _unquoted(found[2])))}" if found else line
-
-
-def _unquoted(text: str) -> str:
-    return text[1:-1] if text[0] == text[-1] and text[0] in "'\"" else text
+    found = INCLUDE.fullmatch(line)
+    return f"{found[1]} {shlex.quote(str(origin / unquoted(found[2])))}" if found else line
 
 
 def _content(lines: Sequence[str], beside: Path, origin: Path, seen: set[Path]) -> Iterator[str]:
     """Yields all that decides what is installed: the lines, the files that they include, and local packages."""
-    for written in lines:
-        line = re.sub(r"(^|\s)#.*", "", written).strip()
-        if found := _INCLUDE.fullmatch(line):
+    for line in map(without_comment, lines):
+        if found := INCLUDE.fullmatch(line):
             yield found[1]
-            if (file := (beside / _unquoted(found[2])).resolve()) not in seen:
+            if (file := (beside / unquoted(found[2])).resolve()) not in seen:
                 seen.add(file)
                 yield from _content(textfile.peek(file).splitlines(), file.parent, origin, seen)
-        elif (found := _LOCAL.fullmatch(line)) and (path := origin / found[1]).exists():
+        elif (found := LOCAL.fullmatch(line)) and (path := origin / found[1]).exists():
             yield f"{line} {path.resolve()} {_fingerprint(path)}"
         elif line:
             yield line

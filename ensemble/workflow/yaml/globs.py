@@ -2,11 +2,11 @@
 
 import os
 import re
-from glob import glob
 from os.path import basename, expanduser, join
 
 from ensemble import paths
 from ensemble.session import store
+from ensemble.workflow import lookups
 from ensemble.workflow.yaml.placeholders import Problem
 from resource_configs.mistakes import Location
 
@@ -17,12 +17,13 @@ def matches(pattern: str, directory: str, at: Location) -> list[str]:
     """Returns the absolute paths that a pattern matches from `directory`, sorted. Refuses one that matches nothing."""
     pattern = expanduser(pattern)
     if found := _found(pattern, directory):
+        lookups.current.note_matches(pattern, directory, found)
         return found
     raise Problem(at, f"{pattern!r} matches nothing. {_advice(pattern, directory)}")
 
 
 def _found(pattern: str, directory: str) -> list[str]:
-    names = glob(pattern, root_dir=directory, recursive=True)
+    names = lookups.current.glob(pattern, directory, recursive=True)
     found = sorted({paths.normal(join(directory, name)) for name in names})
     # Sandboxes have copies of the inputs, which would join the sweep from its second run on.
     sessions, fixed = f"{paths.normal(store.home())}/", re.split(r"[^/]*[*?[]", pattern)[0]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ensemble.model.sweep import Column, Numbers
 from ensemble.model.task import Values
+from ensemble.workflow import lookups
 from ensemble.workflow.yaml import csvfile, globs
 from ensemble.workflow.yaml.placeholders import HERE, NAME, Problem
 from ensemble.workflow.yaml.template import Copy, Template
@@ -171,7 +172,9 @@ class SweepTemplate:
         return template
 
     def _table(self, name: Template, at: Location, outer: Copy) -> _Axis:
-        path = self._tables.directory / expanduser(name.fill(outer))
+        written = str(self._tables.directory / expanduser(name.fill(outer)))
+        lookups.current.note_table(written)
+        path = Path(lookups.current.readable(written))
         if not exists(path) or isdir(path):
             nearby = [each.name for each in path.parent.glob("*.[ct]sv")] if isdir(path.parent) else []
             advice = suggest(path.name, nearby) if nearby else "Give its path from this file's directory."

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from ensemble import paths
-from ensemble.workflow import templates
+from ensemble.workflow import lookups, templates
 from ensemble.workflow.yaml.placeholders import HERE, Problem, Value, parse
 from resource_configs.validation import as_list
 
@@ -15,7 +15,7 @@ def names_in(data: object, variables: Mapping[str, str]) -> Iterator[str]:
     """Yields the names in every file that an entry can stand for. What is wrong with one is reported with its task."""
     for source in set(_sources(data)):
         with contextlib.suppress(Problem):
-            for name in glob.iglob(_pattern(source, variables), root_dir=variables[HERE]):
+            for name in lookups.current.glob(_pattern(source, variables), variables[HERE], recursive=False):
                 with contextlib.suppress(ValueError):
                     file = templates.load(paths.normal(os.path.join(variables[HERE], name)))
                     yield from (piece.name for piece, _ in file.placeholders.values())

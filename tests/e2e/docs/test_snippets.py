@@ -109,6 +109,9 @@ def prepare(page, request, monkeypatch):
             need_snakemake()
             monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
             shutil.copytree(product.ROOT / "examples/snakemake", "examples/snakemake")
+        case "remote.md":
+            slurm = request.getfixturevalue("slurm")
+            request.getfixturevalue("sshd").set_profile(slurm.variables)
         case "watching.md":
             product.run(_EVENTS)
         case "yaml.md":

@@ -18,7 +18,11 @@ from tests.support.simulator.specs import pipeline, stage, task
 def test_each_command_s_help_has_an_example_that_it_accepts(name):
     command = ensemble.commands[name]
     assert "Example: " in command.get_help(click.Context(command))
-    example = next(line for line in command.epilog.splitlines() if f"ensemble {name}" in line)
+    example = next(
+        line
+        for line in command.epilog.replace(" --on frontier", "").splitlines()
+        if f"ensemble {name}" in line
+    )
     words = shlex.split(example.partition(f"ensemble {name}")[2].partition(">")[0])
     assert command.make_context(name, words).args == []
 

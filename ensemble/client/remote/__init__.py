@@ -1,0 +1,1 @@
+"""`ensemble --on HOST`: what both ends of its connection share."""
