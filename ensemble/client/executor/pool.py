@@ -111,8 +111,9 @@ class Executor(concurrent.futures.Executor):
             job_plan = rehearse.resolve_as_asked(
                 replace(self._run.request, workflow=Workflow(_trial(self._template, "call")))
             )
-        shape = self._template.shape
-        return max(1, sum(IdleJob(job.nodes, job.rules).at_once(shape) for job in self._jobs(job_plan)))
+        shape, limit = self._template.shape, self._template.limit
+        most = max(1, sum(IdleJob(job.nodes, job.rules).at_once(shape) for job in self._jobs(job_plan)))
+        return min(most, limit.most) if limit else most
 
     @property
     def _max_workers(self) -> int:

@@ -54,6 +54,7 @@ def test_n_jobs_counts_the_slots_of_the_job(pool):
         assert [effective_n_jobs(n) for n in (None, -1, -2, -99, 1, 5)] == [12, 12, 11, 2, 1, 5]
         with pytest.raises(ValueError, match="n_jobs cannot be 0"):
             effective_n_jobs(0)
+        assert [summit.options(gpus_per_rank=1, max_running=n).slots for n in (5, 50)] == [5, 12]
     assert summit.session is None
     with pytest.raises(InputError, match=r"expected an ensemble\.Executor, not str"):
         EnsembleBackend("generic.slurm")
