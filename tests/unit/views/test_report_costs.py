@@ -53,7 +53,7 @@ def test_a_long_task_that_starts_last_is_a_tail():
         by_name(short=50, long=200),
     )
     assert idle(played.start(2).run()) == {"tail": 200}
-    assert "long ran for 3 min 20 s, and started only after 1 min 40 s" in advice(played)["tail"]
+    assert "long, ran for 3 min 20 s but started only after 1 min 40 s" in advice(played)["tail"]
 
 
 def test_a_job_that_was_too_large_is_told_its_size_but_a_laptop_and_a_brief_trial_are_not():

@@ -54,6 +54,7 @@ def stored(name):
         ([(f"{step}-{x}", {"x": x}) for step in ("a", "anneal") for x in "ab"], ["a-{{x}}", "anneal-{{x}}"]),
         ([(f"step{n}-{x}", {"x": x}) for n in "12" for x in "12"], ["step1-{{x}}", "step2-{{x}}"]),
         ([(name, {"cif": f"/s/{name}.cif"}) for name in ("NaCl", "KBr")], ["{{cif.stem}}"]),
+        ([(x + y, {"x": x, "y": y}) for x in ("h", "he") for y in "ab"], ["{{x}}{{y}}"]),
         ([(f"sim-{n}", {}) for n in range(3)] + [("fit", {})], ["sim-*", "fit"]),
         ([(f"mol{letter}", {}) for letter in "abcdefghijklmnop"], ["*"]),
         ([(f"x{n:03}", {"n": f"v{n}"}) for n in range(300)], ["x*"]),

@@ -72,7 +72,7 @@ function drawFrame({ pen, width, height }) {
   return { x, y, slot: xs.names ? (right - left) / xs.names.length : 0 };
 }
 
-function drawMeans(pen, paints, leftOf, y) {
+function drawMeans(pen, paints, leftOf, y, room) {
   const { groups, series, xs } = plot;
   const isOneEntry = groups.every((group) => group.entry === groups[0].entry);
   for (const code of isOneEntry && !xs.names && series.length <= 3 * SERIES_COLOURS ? series : []) {
@@ -85,8 +85,9 @@ function drawMeans(pen, paints, leftOf, y) {
     const [left, upper, lower] = [leftOf(group), y(group.mean + group.deviation), y(group.mean - group.deviation)];
     pen.fillStyle = plot.points.length > 1000 ? colour("ink") : paints.get(group.series);
     pen.fillRect(left - 0.75, upper, 1.5, lower - upper);
-    pen.fillRect(left - 7, y(group.mean) - 1.25, 14, 2.5);
-    for (const end of [upper, lower]) pen.fillRect(left - 3, end - 0.5, 6, 1);
+    const half = Math.max(2, Math.min(7, room / 2));
+    pen.fillRect(left - half, y(group.mean) - 1.25, 2 * half, 2.5);
+    for (const end of [upper, lower]) pen.fillRect(left - half / 2, end - 0.5, half, 1);
   }
 }
 
@@ -101,10 +102,13 @@ function drawPlot() {
   // Among names the series stand side by side, and a few repeats always do, so that none hides another.
   const apart = series.length <= SERIES_COLOURS ? Math.min(36, (0.8 * slot) / series.length) : 0;
   const leftOf = (group) => x(group.x) + (apart && apart * (series.indexOf(group.series) - (series.length - 1) / 2));
+  // No dot may stray so far that it seems to have the next value.
+  const gaps = groups.slice(1).map((group, at) => x(group.x) - x(groups[at].x) || Infinity);
+  const room = 0.8 * (apart || gaps.reduce((a, b) => Math.min(a, b), Infinity));
   const radius = points.length > 3000 ? 1.2 : points.length > 300 ? 2.5 : 3.5;
   for (const group of groups) {
     const size = group.points.length;
-    const breadth = Math.min(7 * (size - 1), 28, apart ? 0.8 * apart : Infinity);
+    const breadth = Math.min(7 * (size - 1), 28, room);
     pen.fillStyle = paints.get(group.series);
     pen.globalAlpha = size > 1 ? 0.5 : 0.9;
     const inOrder = [...group.points].sort((a, b) => a.row - b.row);
@@ -118,7 +122,7 @@ function drawPlot() {
     });
   }
   pen.globalAlpha = 1;
-  if (plot.hasMeans) drawMeans(pen, paints, leftOf, y);
+  if (plot.hasMeans) drawMeans(pen, paints, leftOf, y, room);
 }
 
 /** The index of the nearest point within a finger's reach, or -1. */

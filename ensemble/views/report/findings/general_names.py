@@ -6,7 +6,7 @@ A session stores only the filled names, so the placeholders are found again from
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from posixpath import basename, splitext
 from typing import NamedTuple
 
@@ -37,7 +37,8 @@ class _Sweep:
 
     def __init__(self, name: str, values: Mapping[str, str]) -> None:
         self._name, self._differs = name, False
-        self._readings = list(islice(_readings(name, 0, values), _MOST_READINGS))
+        found = (islice(_readings(name, 0, values, in_words), _MOST_READINGS) for in_words in (False, True))
+        self._readings = list(dict.fromkeys(chain.from_iterable(found)))
 
     def takes(self, name: str, values: Mapping[str, str]) -> bool:
         if not (left := [each for each in self._readings if _filled(each, values) == name]):
@@ -93,19 +94,22 @@ def _sweep_of(named: Named, sweeps: dict[tuple[str, ...], list[_Sweep]]) -> _Swe
     return known[-1]
 
 
-def _readings(name: str, start: int, values: Mapping[str, str]) -> Iterator[_Reading]:
-    """Yields the ways to read the rest of a name, those with the earliest placeholders first."""
+def _readings(name: str, start: int, values: Mapping[str, str], in_words: bool) -> Iterator[_Reading]:
+    """Yields the ways to read the rest of a name, those with the earliest placeholders first.
+
+    With `in_words`, a value may be a part of a longer word or number.
+    """
     for at in range(start, len(name)):
         for key, value in values.items():
             end = at + len(value)
-            if value and name.startswith(value, at) and _is_a_border(name, at) and _is_a_border(name, end):
-                yield from ((name[start:at], key, *rest) for rest in _readings(name, end, values))
+            if value and name.startswith(value, at) and (in_words or _stands_alone(name, at, end)):
+                yield from ((name[start:at], key, *rest) for rest in _readings(name, end, values, in_words))
     yield (name[start:],)
 
 
-def _is_a_border(name: str, at: int) -> bool:
-    pair = name[at - 1 : at + 1] if at else ""
-    return len(pair) < 2 or not (pair.isalpha() or pair.isdigit())
+def _stands_alone(name: str, start: int, end: int) -> bool:
+    pairs = (name[at - 1 : at + 1] for at in (start, end) if 0 < at < len(name))
+    return not any(pair.isalpha() or pair.isdigit() for pair in pairs)
 
 
 def _filled(reading: _Reading, values: Mapping[str, str]) -> str:

@@ -99,9 +99,8 @@ def _on_the_tail(facts: Facts) -> _Words:
     usual = sorted(span.ended - span.started for span in attempts)[len(attempts) // 2]
     is_free_to_move = not (last.task.spec.after or last.task.stage is not last.task.stage.pipeline.stages[0])
     if seconds >= 2 * usual and late >= 0.25 * seconds and is_free_to_move and last.attempt.number == 1:
-        finding += (
-            f" {short_path(last.task)} ran for {duration(seconds)}, and started only after {duration(late)}."
-        )
+        finding += f" The last to end, {short_path(last.task)}, ran for {duration(seconds)}"
+        finding += f" but started only after {duration(late)}."
         return (
             finding,
             "Give the long tasks a `duration` or a higher `priority`, so that they start first.",

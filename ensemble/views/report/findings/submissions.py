@@ -108,7 +108,7 @@ class Submissions:
         elif isinstance(record, records.TaskRevised):
             given = {record.task.uid: "it was edited"}
         elif isinstance(record, records.SessionOpened) or (
-            isinstance(record, records.SessionResumed) and not record.automatic
+            isinstance(record, records.SessionResumed) and (record.only_new or not record.automatic)
         ):
             draft.number, draft.reopens = len(self.all) + 1, True
         for task in changed:
