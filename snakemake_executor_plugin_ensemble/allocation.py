@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 from ensemble.client.executor.pool import Executor
 from ensemble.client.job import rehearse
@@ -50,14 +50,25 @@ def reworded(message: object) -> str:
     return text
 
 
+class Request(NamedTuple):
+    """Holds what the user has said about the whole run."""
+
+    keywords: Keywords
+    most_at_once: int
+    """Snakemake's `--jobs`."""
+    secrets: Collection[str]
+
+
 class _SizedExecutor(Executor):
     """Sizes its job for some tasks that it is told of, and not only for its first."""
 
-    def __init__(self, keywords: Keywords, specs: Iterable[TaskSpec]) -> None:
+    def __init__(self, keywords: Keywords, specs: Iterable[TaskSpec], secrets: Collection[str]) -> None:
         super().__init__(name="snakemake", **keywords)
         self._trial = [PipelineSpec("rules", (StageSpec("sizes", tuple(specs)),))]
         # The running script is Snakemake's own, and says nothing about the workflow.
-        self._run.request = replace(self._run.request, resource_place="", source=Source(is_command=False))
+        self._run.request = replace(
+            self._run.request, resource_place="", source=Source(is_command=False, secrets=secrets)
+        )
         try:
             self.plan = rehearse.resolve_as_asked(replace(self._run.request, workflow=Workflow(self._trial)))
         except BaseException:
@@ -74,18 +85,19 @@ class _SizedExecutor(Executor):
 class Allocation:
     """Holds the batch job, or the pools, for some work. Nothing is submitted before the first task."""
 
-    def __init__(self, given: Keywords, work: Sequence[Work], most_at_once: int) -> None:
-        """Raises `InputError` unless it can run all of the work. `most_at_once` is Snakemake's `--jobs`."""
+    def __init__(self, request: Request, work: Sequence[Work]) -> None:
+        """Raises `InputError` unless it can run all of the work."""
+        self._request = request
         self._demands = list(dict.fromkeys(each.demand for each in work))
-        self._description = Description(given, self._demands)
+        self._description = Description(request.keywords, self._demands)
         self._specs = {demand: self._spec(demand, n) for n, demand in enumerate(self._demands)}
         self._keywords = self._description.keywords
-        self._executor = _SizedExecutor(self._keywords, self._specs.values())
+        self._executor = _SizedExecutor(self._keywords, self._specs.values(), request.secrets)
         self._problems: dict[Demand, str | None] = {}
         self._watcher: subprocess.Popen[bytes] | None = None
         for name, plan in (self.plan.pools or {"": self.plan}).items():
             own = [each for each in work if self._description.pool_of(each.demand) == name]
-            self._widen(name, plan, self._nodes_to_finish(plan, own, most_at_once))
+            self._widen(name, plan, self._nodes_to_finish(plan, own))
 
     @property
     def plan(self) -> JobPlan:
@@ -163,7 +175,7 @@ class Allocation:
             for plan in plans
         )
 
-    def _nodes_to_finish(self, plan: JobPlan, work: Collection[Work], most_at_once: int) -> int:
+    def _nodes_to_finish(self, plan: JobPlan, work: Collection[Work]) -> int:
         """Returns the nodes that do the work in the walltime, by its `runtime`, but no more than it can keep busy."""
         wanted, minutes = plan.request.resource, plan.config.job.minutes
         is_open = (
@@ -179,7 +191,9 @@ class Allocation:
         levels: Counter[int] = Counter()
         for each in work:
             levels[each.level] += each.jobs * worth[each.demand]  # type: ignore[assignment]
-        busy = min(max(levels.values()), most_at_once * max(worth[each.demand] for each in work))
+        busy = min(
+            max(levels.values()), self._request.most_at_once * max(worth[each.demand] for each in work)
+        )
         seconds = sum(
             60 * min(each.demand.minutes, minutes) * each.jobs * worth[each.demand] for each in work
         )
@@ -193,7 +207,7 @@ class Allocation:
             if pools := self._keywords.get("pools"):
                 keywords = self._keywords | {"pools": pools | {pool: pools[pool] | {"nodes": number}}}
             try:
-                executor = _SizedExecutor(keywords, self._specs.values())
+                executor = _SizedExecutor(keywords, self._specs.values(), self._request.secrets)
             except Refused:
                 return True
             self._executor.shutdown()
@@ -205,18 +219,18 @@ class Allocation:
             bisect_left(range(len(plan.nodes) + 1, nodes), True, key=is_refused)
 
 
-def sized_for(given: Keywords, work: Sequence[Work], most_at_once: int, is_lenient: bool) -> Allocation:
+def sized_for(request: Request, work: Sequence[Work], is_lenient: bool) -> Allocation:
     """Returns the allocation for the work. Raises `Refused` for a rule that it cannot hold, unless `is_lenient`."""
 
     def problem(some: Sequence[Work]) -> str | None:
         try:
-            Allocation(given, some, 1).close(None)
+            Allocation(request._replace(most_at_once=1), some).close(None)
         except InputError as error:
             return reworded(error)
         return None
 
     try:
-        return Allocation(given, work, most_at_once)
+        return Allocation(request, work)
     except InputError as error:
         whole = reworded(error)
     # What is refused even for the smallest job is no rule's fault.
@@ -232,4 +246,4 @@ def sized_for(given: Keywords, work: Sequence[Work], most_at_once: int, is_lenie
             refused.add(demand)
     if not refused:
         raise Refused(whole)
-    return sized_for(given, [each for each in work if each.demand not in refused], most_at_once, False)
+    return sized_for(request, [each for each in work if each.demand not in refused], is_lenient=False)

@@ -18,7 +18,7 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.settings import SharedFSUsage
 
 from ensemble import paths
-from ensemble.client.credentials import Censor
+from ensemble.client.credentials import HIDDEN, Censor
 from ensemble.exceptions import CallFailed, InputError, Refused
 from ensemble.session.tail import last_lines
 from ensemble.text import printable, shorten
@@ -35,7 +35,7 @@ from snakemake_executor_plugin_ensemble import (
     script,
     survey,
 )
-from snakemake_executor_plugin_ensemble.allocation import Allocation, reworded
+from snakemake_executor_plugin_ensemble.allocation import Allocation, Request, reworded
 from snakemake_executor_plugin_ensemble.demand import Demand
 from snakemake_executor_plugin_ensemble.rules import Job
 from snakemake_executor_plugin_ensemble.settings import ExecutorSettings
@@ -45,6 +45,8 @@ if TYPE_CHECKING:
     from snakemake_executor_plugin_ensemble.executor import Executor
 
 _LOG_LINES = 20
+_SHORTEST_SECRET = 4
+"""A shorter value, such as `1`, is a setting, and to hide it would garble messages."""
 _HIGHEST_PRIORITY = 10**9
 _GO_ON = (
     "Run Snakemake again to go on; --ensemble-max-allocations lets one run use several batch jobs in turn."
@@ -66,16 +68,17 @@ class Dispatcher:
         self._term_handler: Any = None
         variables = executor.envvars()
         os.environ.update(variables)  # Those of storage plug-ins may have been given as options.
-        self._secrets = [value for value in variables.values() if value]
+        self._secrets = [value for value in variables.values() if len(value) >= _SHORTEST_SECRET]
         self._censor = Censor(self._secrets)
         try:
             self._check_settings()
-            self._given = description.keywords_of(executor.executor_settings or ExecutorSettings())
+            keywords = description.keywords_of(executor.executor_settings or ExecutorSettings())
+            self._request = Request(keywords, self._workflow.nodes, self._secrets)
             is_lenient = self._workflow.execution_settings.keep_going
             if work := survey.work_of(executor.dag, is_lenient):
                 self._allocate(work, is_lenient)
         except InputError as error:
-            raise WorkflowError(self._censor.text(reworded(error))) from None
+            raise WorkflowError(self._without_secrets(reworded(error))) from None
 
     def submit(self, job: Job) -> None:
         info, scripts = SubmittedJobInfo(job), list[Path]()
@@ -100,7 +103,7 @@ class Dispatcher:
         except (
             InputError
         ) as error:  # The batch system has refused the job, which no other rule would get either.
-            raise WorkflowError(self._censor.text(reworded(error))) from None
+            raise WorkflowError(self._without_secrets(reworded(error))) from None
         self._executor.report_job_submission(info)
         self._open.add(future)
         future.add_done_callback(partial(self._on_end, info, log, scripts))
@@ -130,7 +133,7 @@ class Dispatcher:
             )
 
     def _allocate(self, work: Sequence[Work], is_lenient: bool) -> Allocation:
-        new = allocation.sized_for(self._given, work, self._workflow.nodes, is_lenient)
+        new = allocation.sized_for(self._request, work, is_lenient)
         self._allocations.append(new)
         for each in work:
             self._warn_about(each, new)
@@ -141,12 +144,14 @@ class Dispatcher:
         title, current = rules.title(job), next(reversed(self._allocations), None)
         if current and (problem := current.problem(needs)) is None:
             return current
-        if current and "max_node_hours" in self._given:  # Another session would have the whole budget again.
+        if (
+            current and "max_node_hours" in self._request.keywords
+        ):  # Another session would have the whole budget again.
             raise Refused(f"{title}: {reworded(problem)}")
         own = Work(title, needs)
         if needs not in self._refusals:
             try:
-                allocation.sized_for(self._given, [own], 1, is_lenient=False).close(None)
+                allocation.sized_for(self._request, [own], is_lenient=False).close(None)
             except Refused as error:
                 self._refusals[needs] = str(error).removeprefix(f"{title}: ")
         if needs in self._refusals:
@@ -170,6 +175,15 @@ class Dispatcher:
         if minutes and needs.minutes > minutes and not target.plan.pools:
             warnings["runtime"] = (
                 f"{work.title} has a runtime of {needs.minutes} min, but the batch job ends after {minutes}."
+            )
+        launch = target.plan.config.launch
+        is_a_guess = (
+            target.plan.config.resource == "generic.slurm" and launch.method == "srun" and not launch.mpi
+        )
+        if is_a_guess and any(not name.endswith("srun") for name in needs.launchers):
+            warnings["mpi"] = (
+                f"{work.title} names another launcher, but srun starts its ranks. If "
+                "each then takes itself for rank 0 of 1, give --ensemble-mpi: pmix for Open MPI, pmi2 for MPICH."
             )
         for name in () if target.is_local else needs.unused:
             warnings[name] = (
@@ -244,14 +258,20 @@ class Dispatcher:
         are_shown = self._workflow.output_settings.show_failed_logs
         for path in (os.path.relpath(log), *(file for job in jobs for file in job.log if not are_shown)):
             if tail := last_lines(path, _LOG_LINES):
-                lines += [f"The end of {path}:", *(f"  | {line}" for line in tail)]
+                lines += [f"The end of {path}:", *(f"  | {self._censor.text(line)}" for line in tail)]
         self._fail(info, "\n".join(lines))
 
     def _fail(self, info: Any, message: str) -> None:
-        message = self._censor.text(message)
+        message = self._without_secrets(message)
         if info.job.is_group():  # Snakemake drops a group's message.
             self._logger.error(f"Error in {rules.title(info.job)}: {message}")
         self._executor.report_job_error(info, msg=message)
+
+    def _without_secrets(self, message: str) -> str:
+        """Hides only the known values. The censor would take the cause after `second_pass:` for a password."""
+        for value in sorted(self._secrets, key=len, reverse=True):
+            message = message.replace(value, HIDDEN)
+        return message
 
     def _take_over_sigterm(self) -> None:
         """Adds to Snakemake's handler, which is set only after the executor has been made."""

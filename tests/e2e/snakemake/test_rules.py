@@ -154,7 +154,7 @@ rule strict:
     log: "strict.log"
     shell: "touch {output}; echo in-the-rules-log > {log}; echo in-the-tasks-log $LAB_PIN; (exit 7) | cat; true"
 
-rule typo:
+rule typo_pass:
     output: "typo"
     shell: "ecoh {output}"
 
@@ -182,19 +182,31 @@ rule leaky:
 
 def test_failed_rules_show_their_causes_and_logs_but_no_credential(monkeypatch):
     monkeypatch.setenv("LAB_PIN", pin := "q7Zx41-kkw")
-    options = "--keep-going", "--retries", "1", "--latency-wait", "0", "--ensemble-cpus", "2"
+    options = (
+        "--keep-going",
+        "--retries",
+        "1",
+        "--latency-wait",
+        "0",
+        "--ensemble-cpus",
+        "2",
+        "--config",
+        f"lab={pin}",
+    )
     printed = run(FAILING, *options, status=1)
     assert re.search(r"strict: \[exit, rank 0 on \S+\] the command exited with status 7", printed)
     assert "| in-the-rules-log" in printed
     assert "| in-the-tasks-log ***" in printed
-    assert re.search(r"typo: \[not_found, .*ecoh: command not found", printed)
+    assert re.search(r"typo_pass: \[not_found, .*ecoh: command not found", printed)
     assert "rule large: it needs 5 CPUs, but this run has 2" in printed
     assert "MissingOutputException in rule lazy" in printed
     assert "ValueError" in printed
     assert words("flaky") == ["2"]
     assert not Path("strict").exists()
-    # Snakemake itself prints a failed rule's command, with its parameters.
-    assert [line for line in printed.splitlines() if pin in line and "test " not in line] == []
+    # Snakemake itself prints its command line, and a failed rule's command with its parameters.
+    assert [
+        line for line in printed.splitlines() if pin in line and not re.search("test |Command: ", line)
+    ] == []
     stored = [*Path("sessions").rglob("*"), *Path(".snakemake/ensemble").rglob("*.sh")]
     assert [path for path in stored if path.is_file() and pin.encode() in path.read_bytes()] == []
 
