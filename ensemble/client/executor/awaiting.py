@@ -1,5 +1,6 @@
 """Makes calls and tasks come after futures: those among their arguments, and those in their `after`."""
 
+import re
 from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import replace as revised
@@ -20,6 +21,9 @@ from ensemble.text import count
 from ensemble.workflow.after import Wanted, count_of
 from ensemble.workflow.task import Task
 from resource_configs.mistakes import short_repr
+
+_MAY_HOLD_FUTURES = ("function", "args", "kwargs", "after", "metadata")
+_FUTURE_AS_TEXT = re.compile(r"<\w*Future at 0x")
 
 
 def with_arguments(
@@ -50,7 +54,7 @@ def with_arguments(
             f"{kind.label}: after_at_least does not go with futures among the arguments, since one that fails has "
             "no result to pass. Give them only in `after`, and read $ENSEMBLE_AFTER."
         )
-    return _coming_after(kind, passed, is_passed=True) if passed else kind, packed
+    return _coming_after(kind, passed, implied=True, passed=True) if passed else kind, packed
 
 
 def resolved(run: CallRun, kind: CallKind, owner: str) -> CallKind:
@@ -65,7 +69,28 @@ def resolved(run: CallRun, kind: CallKind, owner: str) -> CallKind:
     except ValueError as error:
         raise EnTKValueError(f"{owner}: after_at_least: {error}") from None
     plain = revised(kind, template=replace(kind.template, after=(), at_least=at_least))
-    return _coming_after(plain, awaited, is_passed=False)
+    return _coming_after(plain, awaited)
+
+
+def after_its_inputs(run: CallRun, kind: CallKind) -> CallKind:
+    """Returns a kind that also comes after the tasks from whose sandboxes it stages its inputs."""
+    if run.session is None or kind.template.at_least is not None:
+        return kind
+    shared = f"{run.session.shared}/"
+    paths = (each.source.path for each in kind.template.inputs)
+    uids = (path.removeprefix(shared).partition("/")[0] for path in paths if path.startswith(shared))
+    makers = dict.fromkeys(run.tasks[uid] for uid in uids if uid in run.tasks)
+    return _coming_after(kind, makers, implied=True) if makers else kind
+
+
+def refuse_futures_as_text(task: Task) -> None:
+    """Refuses a task that has a future where its program would get nothing but the future's `repr`."""
+    for key, value in Task.as_dict(task).items():
+        if value and key not in _MAY_HOLD_FUTURES and _FUTURE_AS_TEXT.search(repr(value)):
+            raise EnTKTypeError(
+                f"{task.luid}: {key}: a future cannot be part of a command. Use its result(), or submit a function "
+                "that takes the future. To wait for it, put it in `after`."
+            )
 
 
 def _upstream_of(run: CallRun, entry: object, owner: str) -> Upstream:
@@ -73,16 +98,19 @@ def _upstream_of(run: CallRun, entry: object, owner: str) -> Upstream:
         return entry.upstream
     if isinstance(entry, Task) and (upstream := run.tasks.get(entry.uid)):
         return upstream
+    name = entry.luid if isinstance(entry, Task) else short_repr(entry)
     raise EnTKTypeError(
-        f"{owner}: after: {short_repr(entry)} is neither a future of this Executor nor a task that has been "
+        f"{owner}: after: {name} is neither a future of this Executor nor a task that has been "
         "submitted to it. Submit that first, and give its future."
     )
 
 
-def _coming_after(kind: CallKind, awaited: Collection[Upstream], is_passed: bool) -> CallKind:
+def _coming_after(
+    kind: CallKind, awaited: Collection[Upstream], implied: bool = False, passed: bool = False
+) -> CallKind:
     uids = tuple(each.uid for each in awaited)
     group, written = group_name(uids), uids[0] if len(uids) == 1 else count(len(uids), "future")
-    after = *kind.template.after, Dependency(group, written, implied=is_passed, passed=is_passed)
+    after = *kind.template.after, Dependency(group, written, implied, passed)
     return revised(
         kind,
         template=replace(kind.template, after=after),

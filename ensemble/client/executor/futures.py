@@ -10,10 +10,14 @@ from ensemble.client.executor.callbacks import Callback
 from ensemble.client.manager.object_states import ObjectStates
 from ensemble.exceptions import CallFailed
 from ensemble.journal.task_state import TaskState
+from ensemble.session import output
+from ensemble.session.directory import Session
 from ensemble.workflow.task import Task
 
 if TYPE_CHECKING:
     from ensemble.client.executor.callrun import CallRun
+
+_OUTPUT_LINES = 10
 
 
 class FirstFailure(NamedTuple):
@@ -135,4 +139,18 @@ class TaskFuture(CallFuture):
     def error_of(self, task: TaskState) -> BaseException:
         error, own = self.run.calls.summary(task), super().error_of(task)
         error.__cause__ = own.__cause__ if isinstance(own, CallFailed) else own
+        if error.__cause__ is None and task.attempts and self.run.session:
+            error.__cause__ = _output_of(self.run.session, task)
         return error
+
+
+class ProgramOutput(Exception):
+    """Serves as the `__cause__` of a program's failure, and holds the end of what it has printed."""
+
+
+def _output_of(session: Session, task: TaskState) -> ProgramOutput | None:
+    lines: list[str] = []
+    for stream in output.streams(session, task):
+        if tail := output.tail(session, task, stream, _OUTPUT_LINES):
+            lines += f"The end of {output.path(session, task, stream)}:", *(f"  {line}" for line in tail)
+    return ProgramOutput("\n".join(lines)) if lines else None

@@ -45,6 +45,7 @@ from resource_configs.inputs import Field, Input
 from resource_configs.validation import Count, Line
 
 _T = TypeVar("_T")
+_SUBMIT_TASK = "submit_task(Task(executable=...))"
 _TASKS = "tasks"
 """The name of the stages in which submitted tasks show."""
 
@@ -154,9 +155,7 @@ class Executor(concurrent.futures.Executor):
     def submit_task(self, task: Task, /) -> "concurrent.futures.Future[Task]":
         """Submits a task, and returns a future of that task, ended. It raises `CallFailed` unless the task is done."""
         if not isinstance(task, Task):
-            raise EnTKTypeError(
-                f"submit_task takes a Task, not {type(task).__name__}. Write submit_task(Task(executable=...))."
-            )
+            raise EnTKTypeError(f"submit_task takes a Task, not {type(task).__name__}. Write {_SUBMIT_TASK}.")
         if self._fields:
             raise EnTKValueError(
                 f"submit_task: options() is for functions. Give {', '.join(self._fields)} to the Task itself."
@@ -167,9 +166,11 @@ class Executor(concurrent.futures.Executor):
             )
         run, arguments = self._run, ""
         run.check_open()
+        awaiting.refuse_futures_as_text(task)
         compiler = Compiler(origin=str(run.request.origin), complete=self._complete)
         spec = compiler.task(task, task.luid)
         kind = awaiting.resolved(run, CallKind(_TASKS, spec, uid=task.uid), task.luid)
+        kind = awaiting.after_its_inputs(run, kind)
         try:
             kind = replace(kind, template=self._admit(kind.template, _TASKS, compiler.warnings))
             if task.function is not None:
@@ -273,6 +274,10 @@ class Executor(concurrent.futures.Executor):
 
     def _prepare(self, fn: Callable[..., Any]) -> CallKind:
         """Returns all of a call of `fn` but its arguments. That is one object for as long as nothing changes."""
+        if isinstance(fn, Task | str):
+            raise EnTKTypeError(
+                f"expected a function, not {type(fn).__name__}. For a program, write {_SUBMIT_TASK}."
+            )
         if not callable(fn):
             raise EnTKTypeError(
                 f"expected a function, not {type(fn).__name__}. Write submit(f, x), not submit(f(x))."
@@ -310,7 +315,8 @@ class Executor(concurrent.futures.Executor):
     def _admit(self, spec: TaskSpec, label: str, warnings: Iterable[str] = ()) -> TaskSpec:
         """Starts the session if need be, and refuses a task that cannot run in its job. Returns the task, linked."""
         trial, origin = _trial(spec, label), self._run.request.origin
-        warnings = [*warnings, *files.check(Workflow(trial), origin)]
+        # What it comes after may yet make its files.
+        warnings = [*warnings, *(() if spec.after else files.check(Workflow(trial), origin))]
         # Those of the first task are among the job's own.
         of_commands = list(pitfalls.of_commands(trial, self._warned, origin))
         warnings += of_commands if self._run.job_plan else ()

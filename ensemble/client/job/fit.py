@@ -60,6 +60,11 @@ def explain(shape: Shape, nodes: Mapping[str, Topology], rules: Rules, machine: 
             needs, has, key = found
             if setting in _LARGER_JOB:
                 return f"each rank needs {needs}, but this job has {has} on a node. Lower {key}, {_LARGER_JOB[setting]}"
+            if key == "gpus_per_rank" and not node.gpus and machine == "generic.slurm":
+                return (
+                    f"each rank needs {needs}, but a node of this job has none. If the queue has GPUs, ask for them "
+                    "with `gpus`: a job gets them by itself only if its first tasks need them."
+                )
             return f"each rank needs {needs}, but a node of {machine} has {has}. Lower {key}, or choose other nodes."
     if rules.single_node:
         return f"its {shape.ranks} ranks do not fit one node, and `fork` spans no more. Choose another launch_method."

@@ -1,6 +1,7 @@
-"""Refuses those of Ensemble's own objects in a call that make no sense in another process."""
+"""Refuses the objects in a call, mostly Ensemble's own, that make no sense in another process."""
 
 from concurrent.futures import Executor, Future
+from types import GeneratorType
 from typing import Any
 
 from ensemble import states
@@ -8,7 +9,7 @@ from ensemble.functions.packing import Shared
 from ensemble.workflow.pipeline import Pipeline, Stage
 from ensemble.workflow.task import Task
 
-_OF_NOTE = (Task, Stage, Pipeline, Future, Executor, Shared)
+_OF_NOTE = (Task, Stage, Pipeline, Future, Executor, Shared, GeneratorType)
 
 
 class Unsendable(Exception):
@@ -26,6 +27,8 @@ def reduce(value: object, sender: Task | None = None) -> Any:
         raise Unsendable(
             "it holds a future. Pass future.result() instead, or give the future as an argument of an Executor's call."
         )
+    if isinstance(value, GeneratorType):
+        raise Unsendable("it holds a generator. Make a list of it.")
     if isinstance(value, Executor):
         raise Unsendable(
             "it holds an Executor, and calls cannot submit calls. Return what is to be done, and submit that "

@@ -47,6 +47,7 @@ def test_a_task_that_is_not_done_raises_its_cause(pool):
     task = Task(executable="echo no input >&2; exit 3")
     with pytest.raises(CallFailed, match="status 3") as caught:
         pool.submit_task(task).result()
+    assert f"{task.uid}.err:\n  no input" in str(caught.value.__cause__)
     assert caught.value.kind == "exit" and (task.state, task.exit_code) == ("FAILED", 3)
     assert pool.submit_task(Task(executable="true", creates=["out"])).exception().kind == "missing_output"
     error = pool.submit_task(Task(function=int, args=("x",))).exception()
@@ -213,6 +214,20 @@ def test_after_orders_programs_and_gives_their_table(pool, tmp_path):
     assert list(pool.options(after=submitted[:2]).map(abs, range(-5, 0))) == [5, 4, 3, 2, 1]
 
 
+def test_a_task_waits_for_the_files_that_it_stages(pool, gate, tmp_path):
+    maker = Task(
+        executable="echo 1 > out", after=pool.submit(gate), download_output_data=[f"out > {tmp_path}/out"]
+    )
+    pool.submit_task(maker)
+    linker = pool.submit_task(Task(executable="test -s out", link_input_data=[f"{maker.path}/out"]))
+    uploader = pool.submit_task(
+        Task(executable="test -s out", upload_input_data=[f"{tmp_path}/out"], after=maker)
+    )
+    pool.submit_task(Task(executable="true")).result()  # The pilot has had them.
+    gate.open()
+    assert linker.result().state == uploader.result().state == "DONE"
+
+
 def test_they_work_with_wait_as_completed_and_asyncio(pool, gate):
     held = pool.submit(gate)
     slow, quick = (
@@ -238,6 +253,13 @@ def test_mistakes_are_refused_at_once(pool):
     pool.submit_task(used)
     mistakes = {
         "takes a Task, not str": lambda: pool.submit_task("./md"),
+        "For a program, write submit_task": lambda: pool.submit(Task(executable="true")),
+        "arguments: a future cannot": lambda: pool.submit_task(Task(executable="echo", arguments=[future])),
+        "environment: a future cannot": lambda: pool.submit_task(
+            Task(executable="env", environment={"A": future})
+        ),
+        "executable: a future cannot": lambda: pool.submit_task(Task(executable=f"echo {future}")),
+        "Make a list of it": lambda: pool.submit(sum, (each for each in [future])),
         "submitted already": lambda: pool.submit_task(used),
         "is taken": lambda: pool.submit_task(Task(executable="true", uid=used.uid)),
         "Give ranks to the Task itself": lambda: pool.options(ranks=2).submit_task(Task(executable="true")),

@@ -5,7 +5,10 @@ import signal
 import socket
 from pathlib import Path
 
+import pytest
+
 from ensemble import Executor
+from ensemble.exceptions import InputError
 from ensemble.pilot.ports import PortPool
 from ensemble.worker.ports import bound_ports
 from ensemble.worker.protocol import TASK_PORTS
@@ -116,6 +119,15 @@ def test_two_trainings_on_two_nodes_and_a_killed_rank(slurm, need_module):
     assert (error.kind, error.rank, error.node) == ("signal", 1, node)
     assert f"rank 1 on {node}" in str(error) and "SIGKILL" in str(error)
     assert not slurm.jobs("PENDING,RUNNING")
+
+
+def test_a_job_that_has_not_asked_for_gpus_says_so(slurm):
+    with Executor("generic.slurm", nodes=1, walltime=5) as pool:
+        pool.share(1)
+        with pytest.raises(
+            InputError, match="this job has none. If the queue has GPUs, ask for them with `gpus`"
+        ):
+            pool.options(gpus_per_rank=1).submit(int)
 
 
 def test_calls_run_pooled_on_every_node(slurm):
