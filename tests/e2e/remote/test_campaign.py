@@ -105,6 +105,9 @@ def test_a_campaign_is_planned_run_watched_changed_run_again_and_fetched(sshd, s
     assert (Path("results/sum.txt").read_text(), Path("table.txt").read_text()) == ("my notes\n", "3 runs\n")
     page = there("report", "last").stdout.strip()
     assert page == f"{Path(started.stdout.strip()).name}.html" and "md-c" in Path(page).read_text()
+    write({"answer": "y\n"})
+    with open("answer") as typed:
+        assert "Removed 2 replaced results" in there("clean", "last", stdin=typed).stdout
     assert not Path("sessions").exists()
 
 

@@ -108,6 +108,8 @@ class SessionOutputs:
             return
 
         def is_wanted(place: str) -> bool:
+            if since_ns and os.path.islink(place) and os.lstat(place).st_ctime_ns < since_ns:
+                return False
             is_another_study = since_ns and os.path.isdir(f"{place}/sessions")
             return not (is_another_study or place == str(store.home())) and self._may_be_read(place)
 

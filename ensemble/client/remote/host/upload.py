@@ -80,7 +80,7 @@ class Upload:
                     if os.path.lexists(place) and not self._is_as_known(path, known):
                         overruled.append(path)
                         self._keep(path)
-                    elif place in in_use:
+                    elif place in in_use or (known and not known.was_sent and os.path.exists(place)):
                         self._keep(path)
                     self._make_directory(os.path.dirname(path))
                     move(self.arrived(path), place)

@@ -79,7 +79,7 @@ class Connection:
         self._stack.callback(copier.join, 0.2)  # A ControlMaster that stays behind may keep that pipe open.
         self._stack.callback(_stop, ssh)
         printed, greeting, rest = self._await_greeting(ssh, ssh.stdout.fileno())
-        _show(printed and printed.removesuffix(b"\n") + b"\n")
+        _show_lines(printed)
         if greeting is None:
             _wait(ssh)
             copier.join(1)
@@ -128,7 +128,7 @@ class Connection:
             line, is_whole, rest = after.partition(b"\n")
             if is_whole or has_ended:
                 return printed, line.decode(errors="replace") if is_whole else None, rest
-        _show(seen)
+        _show_lines(seen)
         raise Refused(
             f"Ensemble has not answered from {self.host} within {LOGIN_SECONDS:g} s. Check that "
             f"`ssh {quote(self.host)} true` returns; a login script may be waiting for input."
@@ -183,6 +183,10 @@ def _show(data: bytes) -> None:
     with contextlib.suppress(OSError):
         while data:
             data = data[os.write(2, data) :]
+
+
+def _show_lines(data: bytes) -> None:
+    _show(data and data.removesuffix(b"\n") + b"\n")
 
 
 def _wait(ssh: "subprocess.Popen[bytes]") -> None:

@@ -88,6 +88,10 @@ class Sources:
             except OSError as error:
                 place = self._path(str(error.filename))
                 raise Refused(f"{place}: cannot read it: {error.strerror}. Check its permissions.") from None
+            except UnicodeEncodeError as error:
+                raise Refused(
+                    f"{self._path(error.object)}: no file name can be spelt so in this locale. Set PYTHONUTF8=1."
+                ) from None
             found.update((self._path(path), status) for path, status in there.items())
             scopes.update(map(self._path, whole))
         regular = {path: status for path, status in found.items() if stat.S_ISREG(status.st_mode)}
