@@ -6,6 +6,8 @@ It prints the time of each whole command, and the jobs that Slurm has had for it
 
 import argparse
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -78,10 +80,20 @@ def last_job() -> int:
     return max(map(int, output_of("squeue", "-h", "--states=all", "-o", "%i").split()), default=0)
 
 
+def keep_slurm_conf(folder: Path) -> None:
+    """Puts an srun on PATH that finds the bed's settings. The peer unsets SLURM_CONF, which a site does not need."""
+    folder.mkdir()
+    real = shlex.join(["env", f"SLURM_CONF={os.environ['SLURM_CONF']}", shutil.which("srun") or "srun"])
+    (folder / "srun").write_text(f'#!/bin/sh\nexec {real} "$@"\n')
+    (folder / "srun").chmod(0o755)
+    os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
+
+
 def benchmark(options: argparse.Namespace, peer: SlurmPlugin, version: str) -> int:
     os.environ["TESTBED_WITH"] = "accounting"  # The peer asks sacct how its jobs stand.
     os.environ["TESTBED_MAX_SUBMIT"] = str(10 * AT_ONCE)
     start_slurm(options.inside / "bed", NODES)
+    keep_slurm_conf(options.inside / "bin")
     ours, theirs = (
         measure(python, arguments, options.jobs, options.rule, options.inside)
         for python, arguments in ((sys.executable, OURS), (peer.python, THEIRS))
