@@ -125,7 +125,7 @@ def test_a_job_that_has_not_asked_for_gpus_says_so(slurm):
     with Executor("generic.slurm", nodes=1, walltime=5) as pool:
         pool.share(1)
         with pytest.raises(
-            InputError, match="this job has none. If the queue has GPUs, ask for them with `gpus`"
+            InputError, match=r"this job has none\. If the queue has GPUs, ask for them with `gpus`"
         ):
             pool.options(gpus_per_rank=1).submit(int)
 
