@@ -44,13 +44,15 @@ def render(facts: Facts, links: Links) -> Html:
         for part, (colour, title) in _PARTS.items()
         if _seconds(chain.sum_of(part), chain)
     )
+    lost = sum(link.ran for link in chain.links if link.span.is_lost)
+    lost_key = tag("span", "", tag("i", "key failed"), f"of which lost {duration(lost)}")
     several = sum(each.reopens and not each.goes_on for each in facts.submissions) > 1
     return section(
         "chain",
         "What set the run's length",
         tag("p", "", _in_words(chain)),
         bar(parts, chain.seconds),
-        tag("p", "legend", *keys),
+        tag("p", "legend", *keys, lost_key if lost else None),
         listing,
         note(f"This is the longest run of the session, from submission {chain.submission.number}.")
         if several
