@@ -19,11 +19,17 @@ validation:
   anchors: warn
 
 nav:
-  - Start:
-      - index.md
-      - resources.md
-      - entk.md
-  - Describe:
+  - Learn:
+      - Start here: index.md
+      - how-it-works.md
+      - tutorial-laptop.md
+      - tutorial-cluster.md
+      - tutorial-second-week.md
+      - choosing.md
+  - Get something done:
+      - recipes.md
+      - troubleshooting.md
+  - Describe work:
       - yaml.md
       - python.md
       - functions.md
@@ -33,17 +39,23 @@ nav:
       - placement.md
       - files.md
       - dependencies.md
-  - Run:
+      - results.md
+  - Run it:
+      - planning.md
       - commands.md
-      - campaigns.md
       - remote.md
-      - pools.md
+      - campaigns.md
       - watching.md
       - report.md
-      - results.md
       - failures.md
+      - walltime.md
+      - pools.md
+      - sessions.md
+  - With other tools:
+      - snakemake.md
+      - other-tools.md
+      - entk.md
       - mirrors.md
-      - performance.md
   - Sites:
       - machines.md
       - doctor.md
@@ -51,8 +63,14 @@ nav:
       - batch-systems.md
       - slurm.md
       - launchers.md
-      - back-ends.md
   - Look up:
+      - task-fields.md
+      - resources.md
       - reference.md
-      - journal.md
+      - performance.md
+      - back-ends.md
+  - Contribute:
       - architecture.md
+      - internals.md
+      - journal.md
+      - test-beds.md

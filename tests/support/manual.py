@@ -22,11 +22,14 @@ class Block(NamedTuple):
         return found and found[1]
 
 
-def blocks(page):
+def blocks(page, heading=None):
+    """The page's blocks, or those of the section with that heading of the second level."""
     text = PAGES[page].read_text()
+    start = text.index(f"\n{heading}\n") if heading else 0
+    end = f"{text}\n## ".index("\n## ", start + 1) if heading else len(text)
     return [
         Block(text.count("\n", 0, found.start()) + 1, found[2].strip(), textwrap.dedent(found[3]))
-        for found in _FENCED.finditer(text)
+        for found in _FENCED.finditer(text, start, end)
     ]
 
 

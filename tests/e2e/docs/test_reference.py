@@ -6,6 +6,7 @@ from typing import get_args
 
 import click
 import pytest
+import yaml
 
 import ensemble
 from ensemble import entk, exceptions, states, tools
@@ -15,11 +16,12 @@ from ensemble.model.cause_kinds import CauseKind
 from ensemble.workflow.description import RankGroup, TaskFields
 from ensemble.workflow.resource import ResourceDescription
 from ensemble.workflow.yaml.document import Document
+from ensemble.workflow.yaml.schema import json_schema
 from resource_configs import schema
 from tests.support import product
 from tests.support.manual import PAGES, blocks, missing, prose
 
-TASK_PAGES = ("tasks.md", "placement.md", "files.md", "failures.md")
+
 # Ensemble sets these for its own processes. LOCAL is only a part of a pattern.
 NOT_FOR_USERS = {
     "CALL",
@@ -82,7 +84,7 @@ def test_every_public_attribute_is_listed(name):
     ("model", "page", "heading"),
     [
         (Document, "yaml.md", "## Keys"),
-        (ResourceDescription, "resources.md", "## Keys"),
+        
         (RankGroup, "placement.md", "## Ranks that differ"),
         (schema.Machine, "adding-a-machine.md", "## Keys"),
         (schema.NodeSpec, "adding-a-machine.md", "### `node`"),
@@ -96,9 +98,33 @@ def test_every_key_is_listed(model, page, heading):
     assert missing(set(model.known_keys()) - {"executable"}, prose(page, heading)) == []
 
 
-def test_every_field_of_a_task_is_listed():
-    fields = [*TaskFields.known_keys(), "function", "args", "kwargs"]
-    assert missing(fields, "".join(map(prose, TASK_PAGES))) == []
+def choices(definition):
+    """Returns the values of a JSON Schema's enumerations, at any depth."""
+    if isinstance(definition, dict):
+        return [*definition.get("enum", ()), *choices(list(definition.values()))]
+    return [value for item in definition for value in choices(item)] if isinstance(definition, list) else []
+
+
+@pytest.mark.parametrize(
+    ("page", "definition", "model", "only_in_python"),
+    [
+        ("task-fields.md", "Task", TaskFields, ["function", "args", "kwargs"]),
+        ("resources.md", "ResourceDescription", ResourceDescription, []),
+    ],
+)
+def test_a_reference_page_has_the_schemas_keys_with_their_defaults_and_choices(page, definition, model, only_in_python):
+    rows = re.findall(r"^\| (`[^|]+) \|([^|]*)\|(.*)\|$", prose(page), re.MULTILINE)
+    listed = [(key, default, meaning) for keys, default, meaning in rows for key in re.findall(r"`(\w+)`", keys)]
+    properties = json_schema()["definitions"][definition]["properties"]
+    assert sorted(key for key, _, _ in listed) == sorted([*properties, *only_in_python])
+    assert set(properties) >= set(model.known_keys())
+    unset = model.model_validate({"resource": "local.localhost"} if "resource" in properties else {})
+    for key, default, meaning in listed:
+        if key in model.model_fields and key != "resource":
+            value, stated = getattr(unset, key), yaml.safe_load(default.strip(" `"))
+            is_empty = not (value or isinstance(value, int | float))
+            assert stated == (None if is_empty else value), key
+        assert [each for each in choices(properties.get(key)) if f"`{each}`" not in meaning] == [], key
 
 
 def test_every_kind_of_cause_is_listed():

@@ -1,39 +1,26 @@
-"""Every code block of the manual and the README, taken from the Markdown and run as a reader would.
-
-A page's blocks run in order in one directory. Shell and Python are executed. A YAML ensemble is run if it is for this
-computer, and planned if not. A block that has a file name is left to the page's commands, if they use it.
-"""
+"""Every code block of the manual and the README, taken from the Markdown and run as a reader would."""
 
 import contextlib
-import os
-import re
 import shutil
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-import yaml
 
-from ensemble.workflow.yaml import reader
-from tests.support import manual, product
-from tests.support.needs import unavailable
+from tests.support import manual, product, snippets
+from tests.support.needs import need, unavailable
 from tests.support.servers import Mongo
 from tests.support.snakemake_runs import need_snakemake
 
-EXEMPT = {
-    r"\b(git clone|pip install|micromamba create)\b": "needs the network; .ci/installs checks the installation",
-    r"\bpytest\b|^\.ci/run\b": "runs these tests",
-    r"\bbenchmarks[/.]": "takes minutes, and needs an idle machine",
-    r"^export \w+_URL=.*\.example\.org": "names a server that does not exist; the test has its own MongoDB",
+OWN_TESTS = {
+    "other-tools.md": "test_other_tools.py",
+    "recipes.md": "test_recipes.py",
+    "troubleshooting.md": "test_troubleshooting.py",
+    "tutorial-cluster.md": "test_tutorials.py",
+    "tutorial-laptop.md": "test_tutorials.py",
+    "tutorial-second-week.md": "test_tutorials.py",
 }
-"""The shell lines that are left out, and why."""
-
-ELSEWHERE = {"other-tools.md": "test_other_tools.py"}
-"""The pages whose blocks another test runs."""
-
-# The test bed claims 16 CPUs a node, and the probe rightly fails on a computer with fewer.
-MAY_FAIL = {"ensemble doctor --probe --write cluster.yaml"}
+"""The pages whose blocks another module beside this one runs."""
 
 NOT_PRINTED_HERE = {
     ("doctor.md", "FAIL  header"): "doctor/test_mends.py",
@@ -54,13 +41,11 @@ PRINTS = {
     "functions.md": ["200 ['0', '1']", "[3, 2, 1]"],
     "mirrors.md": ["task.000000 task_run_stop", "\nNone 1\n"],
     "python.md": ["DONE 0 /"],
-    "resources.md": ["rank 0 on node1", "rank 3 on node2"],
     "results.md": ["[(300, -300.5), (350, -350.5)]"],
     "snakemake.md": ["rule melt:", "rule measure:"],
     "watching.md": ["event-09/forward/solver", "converged"],
 }
 
-_SHELL = ("sh", "bash")
 _EVENTS = """
 pipelines:
   - name: "event-{{n}}"
@@ -79,16 +64,16 @@ manager.run()
 
 def programs(*names):
     for name in names:
-        Path(name).write_text("#!/bin/sh\necho 1\n")
-        Path(name).chmod(0o755)
+        snippets.program(name)
 
 
 def prepare(page, request, monkeypatch):
     """What the page takes for granted."""
     match page:
         case "README.md":
+            need("lmp", "mpirun")
             shutil.copytree(product.ROOT / "examples", "examples")
-        case "doctor.md" | "pools.md" | "resources.md":
+        case "doctor.md" | "pools.md":
             request.getfixturevalue("slurm")
         case "files.md":
             Path("words.txt").write_text("ensemble\n")
@@ -102,7 +87,7 @@ def prepare(page, request, monkeypatch):
             monkeypatch.setenv("ENSEMBLE_MONGODB_URL", request.getfixturevalue("mongo").url("lab"))
             product.run({"tasks": [{"command": "true", "link_input_data": ["nothing"]}]}, status=1)
             product.write({"tasks": [{"command": "true"}]}, "melt.yaml")
-        case "placement.md":
+        case "planning.md":
             programs("solver", "train", "analyse")
             product.write(_SCRIPT, "script.py")
         case "snakemake.md":
@@ -128,70 +113,17 @@ def mongo(tmp_path_factory):
         yield server
 
 
-def printed(done):
-    return done.stdout + done.stderr
-
-
-def run_shell(text):
-    """In one bash, which stops at the first line with another status than the page gives."""
-    script = ["set -o pipefail"]
-    for line in text.replace("\\\n", "").splitlines():
-        command = re.split(r"(?:^|\s+)# ", line)[0]
-        if command and not any(re.search(pattern, command) for pattern in EXEMPT):
-            stated = re.search(r"# exits with (\d+)", line)
-            wanted = stated[1] if stated else "[01]" if command in MAY_FAIL else "0"
-            script += [line, f'[[ $? == {wanted} ]] || {{ echo "after line $LINENO" >&2; exit 99; }}']
-    return printed(product.finish(product.start("bash", "-v", "-c", "\n".join(script))))
-
-
-def run_yaml(name, is_used):
-    document = yaml.safe_load(Path(name).read_text())
-    if document.keys() & {"extends", "batch"}:
-        return printed(product.ensemble("resources", name))
-    if "python_envs" in document:  # Going further would install them.
-        assert reader.read(Path(name)).workflow.pipelines
-        return ""
-    if "resource" in document:
-        return printed(product.ensemble("plan", name))
-    return "" if is_used else printed(product.ensemble("run", name))
-
-
-def unprinted(text, output):
-    lines = (line for line in text.splitlines() if line.strip() not in ("", "[...]"))
-    return [
-        line
-        for line in lines
-        if not re.search(f"^{'.*'.join(map(re.escape, line.split('...')))}$", output, re.MULTILINE)
-    ]
-
-
-@pytest.mark.parametrize(
-    "page", [page for page in manual.PAGES if manual.blocks(page) and page not in ELSEWHERE]
-)
+@pytest.mark.parametrize("page", [page for page in manual.PAGES if manual.blocks(page) and page not in OWN_TESTS])
 def test_the_blocks_of_a_page_work(page, request, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    snippets.activate(monkeypatch)
     monkeypatch.setenv("ENSEMBLE_SESSIONS", str(Path("sessions").absolute()))
     prepare(page, request, monkeypatch)
-    blocks, output = manual.blocks(page), ""
-    commands = {word for block in blocks if block.language in _SHELL for word in block.text.split()}
-    for block in blocks:
-        print(f"{page}, line {block.line}")
-        if block.language in _SHELL:
-            output += run_shell(block.text)
-        elif block.language == "yaml":
-            name = product.write(block.text, block.file or f"line-{block.line}.yaml")
-            output += run_yaml(name, name in commands)
-        elif block.language == "python":
-            name = product.write(block.text, block.file or f"line_{block.line}.py")
-            output += "" if name in commands else printed(product.finish(product.start(sys.executable, name)))
-        else:
-            assert block.language == "text", "a block has to be sh, python, yaml, or text for output"
-            if not any(page == name and block.text.startswith(start) for name, start in NOT_PRINTED_HERE):
-                assert unprinted(block.text, output) == [], output
+    not_printed = [start for name, start in NOT_PRINTED_HERE if name == page]
+    output = snippets.run(manual.blocks(page), not_printed, is_measured=page == "README.md")
     assert [words for words in PRINTS.get(page, ()) if words not in output] == [], output
 
 
 @pytest.mark.parametrize("text", ["false\ntrue", "false | cat", "true  # exits with 1", "ensemble-typo run"])
 def test_a_shell_block_that_goes_wrong_is_noticed(text):
     with pytest.raises(AssertionError, match="exit status 99"):
-        run_shell(text)
+        snippets.run_shell(text)
