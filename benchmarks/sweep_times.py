@@ -1,4 +1,4 @@
-"""Measures what reading and checking large sweeps costs the client, and prints the table in docs/yaml.md."""
+"""Measures what reading and checking large sweeps costs the client, and prints the table in docs/performance.md."""
 
 import os
 import sys

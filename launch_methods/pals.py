@@ -39,7 +39,7 @@ class Pals(LaunchMethod):
             return None
         return (
             "PALS starts the same number of ranks on every node, or fewer on the last, and these ranks need "
-            f"between {min(*full, last)} and {max(*full, last)} a node. "
+            f"between {min(*full, last)} and {max(*full, last)} per node. "
             "Set ranks_per_node to a number that every node can hold."
         )
 

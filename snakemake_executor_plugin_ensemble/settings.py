@@ -55,5 +55,5 @@ class ExecutorSettings(ExecutorSettingsBase):
     max_node_hours: str = _option("HOURS", "No batch job is submitted that could take the run over this.")
     new_job: bool = field(default=False, metadata={"help": "Submit a batch job even from inside one."})
     config: str = _option(
-        "FILE", "A YAML file with `resource` and `pools`, as in an ensemble's file.", **_MAY_BE_A_FILE
+        "FILE", "A YAML file with `resource` and `pools`, as in a workflow's file.", **_MAY_BE_A_FILE
     )

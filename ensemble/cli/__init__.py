@@ -24,8 +24,15 @@ from ensemble.exceptions import (
 from ensemble.text import printable
 
 _EPILOG = """\b
-Example: ensemble run melt.yaml
-Each command has its own --help. For completion in bash (or zsh, with zsh_source):
+Examples:
+  ensemble plan fluid.yaml        # show what would run, and where
+  ensemble run fluid.yaml         # submit the job, and follow it
+  ensemble inspect last           # see what happened, and why
+  ensemble results last           # print the table of results
+  ensemble --on frontier status   # run a command on an SSH host
+
+\b
+Each command has its own --help, with examples. For completion in bash (in zsh, write zsh_source):
   eval "$(_ENSEMBLE_COMPLETE=bash_source ensemble)"
 """
 _MODULES = {
@@ -82,9 +89,13 @@ class _Group(click.Group):
     epilog=_EPILOG,
 )
 @click.version_option(__version__, prog_name="ensemble")
-@click.option("--on", "host", metavar="HOST", help="Run the command there, through your own ssh.")
+@click.option("--on", "host", metavar="HOST", help="Run the command on this SSH host, through your own ssh.")
 def ensemble(host: str | None) -> None:
-    """Run pipelines of simulations in one batch job, with every rank in its place."""
+    """Run many simulations in one batch job, with every rank on its own cores and GPUs.
+
+    A workflow lists tasks. Each run of it leaves a session: a directory with the tasks' sandboxes, and a journal
+    of what has happened.
+    """
 
 
 def main() -> NoReturn:

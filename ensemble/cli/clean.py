@@ -2,20 +2,22 @@
 
 import click
 
+from ensemble.cli.examples import examples
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
 from ensemble.text import count, printable, size
 
 _LISTED = 10
 
 
-@click.command(epilog="Example: ensemble clean last --dry-run")
+@click.command(epilog=examples("ensemble clean last --dry-run", "ensemble clean last --yes"))
 @click.argument("name", metavar="SESSION")
-@click.option("--yes", is_flag=True, help="Do not ask.")
+@click.option("--yes", is_flag=True, help="Remove them without asking.")
 @click.option("--dry-run", is_flag=True, help="Only show what would be removed.")
 def clean(name: str, yes: bool, dry_run: bool) -> int:
     """Remove the results that incremental runs have replaced.
 
-    They are those of tasks that have run again, or have left the workflow. SESSION is a path, a name or `last`.
+    These are the old sandboxes of tasks that have run again, or have left the workflow.
+    SESSION is a path, a name or `last`.
     """
     import sys
 
@@ -51,7 +53,7 @@ def clean(name: str, yes: bool, dry_run: bool) -> int:
             file_tree.remove(replaced.directory_of(session, each))
         except OSError as error:
             raise Refused(
-                f"cannot remove {error.filename}: {error.strerror}. Mend that, and clean again."
+                f"cannot remove {error.filename}: {error.strerror}. Fix that, and clean again."
             ) from None
     click.echo(f"Removed {total}.")
     return 0

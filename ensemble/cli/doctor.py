@@ -7,31 +7,42 @@ from typing import Any
 
 import click
 
+from ensemble.cli.examples import examples
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
 
 
-@click.command(epilog="Example: ensemble doctor ornl.frontier --probe --project ABC123 --queue debug")
+@click.command(
+    epilog=examples(
+        "ensemble doctor", "ensemble doctor --probe --project ABC123 --queue debug --write cluster.yaml"
+    )
+)
 @click.argument("name", required=False)
 @click.option(
-    "--probe", is_flag=True, help="Run a short job, and try in it what may mend the trouble it finds."
+    "--probe", is_flag=True, help="Also run a short job, and try fixes for any problem that it finds."
 )
 @click.option(
     "--write", "file", type=click.Path(path_type=Path), help="Write a first machine file to this new path."
 )
 @click.option("--project", help="The project that pays for the probe.")
 @click.option("--queue", help="The queue or partition.")
-@click.option("--nodes", type=int, help="The probe's nodes.  [default: 2, if there are two]")
+@click.option("--nodes", type=int, help="The number of nodes for the probe.  [default: 2, if there are two]")
 @click.option("--walltime", metavar="MINUTES", default="5", show_default=True, help="The probe's walltime.")
 @click.option("--smt", type=int, help="The probe's SMT level.")
-@click.option("--launch-method", help="In place of the machine's own.")
-@click.option("--launcher-command", metavar="PROGRAM", help="The launcher, where it has not its usual name.")
+@click.option("--launch-method", help="Use this launcher in place of the machine's own.")
+@click.option(
+    "--launcher-command", metavar="PROGRAM", help="The launcher's program, if it has an unusual name."
+)
 @click.option("--mpi", metavar="PLUGIN", help="srun's MPI plugin, such as pmix or pmi2.")
 @click.option("--mpicc", metavar="PROGRAM", help="The MPI compiler.  [default: $MPICC, or mpicc]")
-@click.option("--batch-option", "batch_options", multiple=True, help="One more line for the probe's header.")
+@click.option(
+    "--batch-option", "batch_options", multiple=True, help="One more line for the probe's batch header."
+)
 def doctor(name: str | None, probe: bool, file: Path | None, mpicc: str | None, **resource: Any) -> int:
-    """Check the interpreter, the batch system, the launcher, MPI and the session directory.
+    """Check that runs can work on this machine.
 
-    NAME is a machine's name, or the path of a machine file. Left out, it is generic.slurm where Slurm
+    It checks Python, the batch system, the launcher, MPI and the directory for sessions.
+
+    NAME is a machine's name, or the path of a machine file. The default is generic.slurm where Slurm
     answers, and local.localhost elsewhere. The exit status is 1 if a check fails.
     """
     from ensemble.client.doctor import machine_file, mends

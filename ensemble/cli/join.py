@@ -2,17 +2,19 @@
 
 import click
 
+from ensemble.cli.examples import examples
 from ensemble.exceptions import EXIT_INCOMPLETE, EXIT_INTERRUPTED
 from ensemble.text import count, printable
 
 
-@click.command(epilog="Example: ensemble join melt --pool sim")
+@click.command(epilog=examples("ensemble join fluid", "ensemble join fluid --pool gpu"))
 @click.argument("session")
 @click.option("--pool", metavar="NAME", default="", help="Take only what a job of this pool may run.")
 def join(session: str, pool: str) -> int:
-    """Let the batch job that this runs in work for a session, until no work is left for it.
+    """Add the nodes of your own batch job to a session.
 
-    It takes any task that fits its nodes. SESSION is a path, a name or `last`.
+    Run this inside that job. It takes any task that fits the job's nodes, and returns when no work is left for them.
+    SESSION is a path, a name or `last`.
     """
     from ensemble.client.follow import Signals
     from ensemble.client.joining import Joining

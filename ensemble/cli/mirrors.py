@@ -5,17 +5,20 @@ from pathlib import Path
 
 import click
 
+from ensemble.cli.examples import examples
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
 
 
-@click.command(epilog="Example: ENSEMBLE_MONGODB_URL=mongodb://db.example.org/lab ensemble mirror last")
+@click.command(
+    epilog=examples("ENSEMBLE_MONGODB_URL=mongodb://db.example.org/lab ensemble mirror last --follow")
+)
 @click.argument("name", metavar="SESSION")
-@click.option("--follow", is_flag=True, help="Go on until the session ends.")
+@click.option("--follow", is_flag=True, help="Keep sending until the session ends.")
 @click.option(
     "--from-start", is_flag=True, help="Send everything again, as for a new queue or an emptied database."
 )
 def mirror(name: str, follow: bool, from_start: bool) -> int:
-    """Send RabbitMQ and MongoDB what they lack of a session.
+    """Bring a session's mirrors in RabbitMQ and MongoDB up to date.
 
     ENSEMBLE_RABBITMQ_URL and ENSEMBLE_MONGODB_URL name the servers. SESSION is a path, a name or `last`.
     """
@@ -50,7 +53,7 @@ def mirror(name: str, follow: bool, from_start: bool) -> int:
     return 0 if all(feed.report.complete for feed in mirrors.feeds) else EXIT_INCOMPLETE
 
 
-@click.command(epilog="Example: ensemble export last --radical profiles/")
+@click.command(epilog=examples("ensemble export last --radical profiles/"))
 @click.argument("name", metavar="SESSION")
 @click.option(
     "--radical",
@@ -61,7 +64,7 @@ def mirror(name: str, follow: bool, from_start: bool) -> int:
     help="Write RADICAL profiles into this directory.",
 )
 def export(name: str, directory: Path) -> None:
-    """Write a session as profiles for radical.analytics and radical.utils.
+    """Write a session as profiles for radical.analytics.
 
     SESSION is a path, a name or `last`.
     """

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ensemble.cli.examples import examples
 from ensemble.cli.run_options import (
     CommandOptions,
     check_one_source,
@@ -56,7 +57,11 @@ class _Plan(click.Command):
 
 @click.command(
     cls=_Plan,
-    epilog="Example: ensemble plan campaign.py --task event-1/forward/solver -- --events 40",
+    epilog=examples(
+        "ensemble plan fluid.yaml",
+        "ensemble plan fluid.yaml --nodes 4 --task md-1.0-1",
+        "ensemble plan campaign.py -- --events 40",
+    ),
 )
 @click.argument("file", type=click.Path(path_type=Path), required=False)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
@@ -76,12 +81,14 @@ def plan(
     task: str | None,
     everything: bool,
 ) -> None:
-    """Show the batch script and every rank's place, and submit nothing.
+    """Show what a run would do, without submitting anything.
 
-    FILE is a YAML ensemble or a Python script. A script runs, with its ARGUMENTS, as far as its first
-    AppManager.run(); what it prints goes to stderr. The resource's options, and those of an incremental run,
-    stand before a script.
-    TASK is a uid, a path, or a part of one.
+    It prints the batch script, and the cores and GPUs of every rank. For an incremental run, it also says which tasks
+    would run, and why.
+
+    FILE is a YAML workflow or a Python script. A script runs with its ARGUMENTS up to its first AppManager.run(), and
+    what it prints goes to stderr. Put the options for the resource and for an incremental run before the script's name.
+    TASK is a task's name, uid or path.
     """
     from ensemble.client.incremental import planning
     from ensemble.client.plan import script

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ensemble import terminal
+from ensemble.cli.examples import examples
 from ensemble.exceptions import EXIT_CONNECTION_LOST, EXIT_INCOMPLETE, Refused
 from ensemble.text import count, printable, size
 
@@ -70,7 +71,9 @@ def on_host(**given: Any) -> int:
     return exit_status
 
 
-@click.command(epilog="Example: ensemble --on frontier fetch last --to results")
+@click.command(
+    epilog=examples("ensemble --on frontier fetch last", "ensemble --on frontier fetch fluid --to results")
+)
 @click.argument("session")
 @click.option(
     "--to",
@@ -78,13 +81,13 @@ def on_host(**given: Any) -> int:
     metavar="DIR",
     default=".",
     type=click.Path(file_okay=False),
-    help="Where they go.  [default: the current directory]",
+    help="The directory to copy them to.  [default: the current directory]",
 )
 def fetch(session: str, directory: str) -> int:
-    """Bring a session's outputs and downloads from the host of --on, as far as they are new.
+    """Copy a session's outputs from an SSH host.
 
-    It prints their names. A file that you have changed here is never overwritten. SESSION is a path on the host,
-    a name or `last`.
+    It needs --on. It copies the outputs and downloads that are new, and prints their names. A file that you have changed
+    here is never overwritten. SESSION is a path on the host, a name or `last`.
     """
     from ensemble.client.remote import messages
     from ensemble.client.remote.laptop.fetching import Fetch
@@ -112,9 +115,7 @@ def fetch(session: str, directory: str) -> int:
         total = f"{count(brought, 'file')} ({size(fetching.bytes_brought)})"
         terminal.say(f"Fetched {total} of {outputs.session}{current}.")
     else:
-        terminal.say(
-            f"{outputs.session} has made no file on your side. See `outputs` and `download_output_data`."
-        )
+        terminal.say(f"{outputs.session} has no file to fetch. See `outputs` and `download_output_data`.")
     for note in outputs.notes:
         terminal.say(note)
     return EXIT_INCOMPLETE if warnings else 0

@@ -2,11 +2,12 @@
 
 import click
 
+from ensemble.cli.examples import examples
 from ensemble.cli.sessions import json_option, print_json
 from ensemble.exceptions import Refused
 
 
-@click.command(epilog="Example: ensemble resources ornl.frontier")
+@click.command(epilog=examples("ensemble resources", "ensemble resources ornl.frontier"))
 @click.argument("name", required=False)
 @json_option
 def resources(name: str | None, as_json: bool) -> None:

@@ -4,16 +4,21 @@ import sys
 
 import click
 
+from ensemble.cli.examples import examples
 
-@click.command(epilog="Example: ensemble results last 'melt-*' --csv > energies.csv")
+
+@click.command(
+    epilog=examples("ensemble results last", "ensemble results last 'mean-*' --csv > energies.csv")
+)
 @click.argument("session")
 @click.argument("task", required=False)
 @click.option("--csv", "as_csv", is_flag=True, help="Print it as CSV.")
 @click.option("--json", "as_json", is_flag=True, help="Print it as JSON: a list of flat objects.")
 def results(session: str, task: str | None, as_csv: bool, as_json: bool) -> None:
-    """Print one row a task, with its sweep values, metadata and results.
+    """Print the table of results, with one row per task.
 
-    SESSION is a path, a name or `last`. TASK is a uid, a path, a part of one, or a pattern with * ? and [].
+    Its columns are the sweep values, the metadata and the results.
+    SESSION is a path, a name or `last`. TASK is a task's name, uid or path, or a pattern such as 'md-*'.
     """
     from ensemble.session import store
     from ensemble.session.result_table import ResultTable

@@ -16,18 +16,18 @@ _Options = Mapping[str, tuple[str, str]]
 """The placeholder and the help of options that take text, by the names of their keys in YAML."""
 
 _RESOURCE: _Options = {
-    "resource": ("NAME", "The machine, in place of the file's."),
-    "nodes": ("N", "The job's size."),
-    "walltime": ("TIME", "Minutes, 01:30:00 or 1h30m."),
+    "resource": ("NAME", "The machine, such as generic.slurm, in place of the file's."),
+    "nodes": ("N", "The job's number of nodes."),
+    "walltime": ("TIME", "The job's time limit: minutes, 01:30:00 or 1h30m."),
     "project": ("PROJECT", "The project or account to charge."),
     "queue": ("QUEUE", "The queue or partition."),
 }
 _TASK: _Options = {
-    "name": ("TEXT", "The task's name; a line's number is added to it."),
-    "ranks": ("N", "Processes for each command."),
-    "cores_per_rank": ("N", "Cores for each of them."),
-    "gpus_per_rank": ("N", "GPUs for each of them, or a share such as 0.25."),
-    "pool": ("NAME", "The pool to run in, where the session has pools."),
+    "name": ("TEXT", "The task's name. With --each-line, the line's number is added."),
+    "ranks": ("N", "Ranks per command."),
+    "cores_per_rank": ("N", "Cores per rank."),
+    "gpus_per_rank": ("N", "GPUs per rank, or a share such as 0.25."),
+    "pool": ("NAME", "The pool to run in, if the session has pools."),
 }
 
 
@@ -51,14 +51,21 @@ def incremental_options(command: Callable[..., _Result]) -> Callable[..., _Resul
         click.option(
             "--incremental",
             is_flag=True,
-            help="Go on in the workflow's latest session, with only what has to run.",
+            help="Continue the latest session, and run only what is new, changed or failed.",
         ),
-        click.option("--session", metavar="SESSION", help="Go on in this one."),
+        click.option("--session", metavar="SESSION", help="Continue this session in place of the latest."),
         click.option(
-            "--rerun", metavar="TASK", multiple=True, help="Run these again, and what comes after them."
+            "--rerun", metavar="TASK", multiple=True, help="Run these tasks again, and what comes after them."
         ),
-        click.option("--keep", metavar="TASK", multiple=True, help="Accept a change of these without a run."),
-        click.option("--only", metavar="TASK", multiple=True, help="Run only these, and what they need."),
+        click.option(
+            "--keep",
+            metavar="TASK",
+            multiple=True,
+            help="Accept a change to these tasks without running them.",
+        ),
+        click.option(
+            "--only", metavar="TASK", multiple=True, help="Run only these tasks, and what they need."
+        ),
     )
     for option in reversed(options):
         option(with_choices)
@@ -76,7 +83,11 @@ def override_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
         return command(overrides=overrides, **others)
 
     click.option(
-        "--set", "assignments", metavar="NAME=VALUE", multiple=True, help="Override one of the `variables`."
+        "--set",
+        "assignments",
+        metavar="NAME=VALUE",
+        multiple=True,
+        help="Override one of the file's `variables`.",
     )(with_overrides)
     _add(_RESOURCE, with_overrides)
     return with_overrides
@@ -102,7 +113,7 @@ def command_options(command: Callable[..., _Result]) -> Callable[..., _Result]:
         "--each-line",
         type=click.Path(path_type=Path, allow_dash=True, readable=False),
         metavar="FILE",
-        help="One task for each line of shell text, in this directory; - is stdin.",
+        help="Run each line of FILE as a task, in this directory; - is stdin.",
     )(with_commands)
     return with_commands
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ensemble.cli.examples import examples
 from ensemble.cli.run_options import (
     CommandOptions,
     command_options,
@@ -19,19 +20,31 @@ if TYPE_CHECKING:
     from ensemble.client.incremental.choices import Choices
     from ensemble.workflow.overrides import Overrides
 
-_detach_option = click.option("--detach", is_flag=True, help="Submit the job and return; it needs no client.")
+_detach_option = click.option(
+    "--detach", is_flag=True, help="Submit the job and return, without following it."
+)
 
 
-@click.command(epilog="Example: ensemble run melt.yaml")
+@click.command(
+    epilog=examples(
+        "ensemble run fluid.yaml",
+        "ensemble run fluid.yaml --incremental --set steps=50000 --detach",
+        "ensemble run --each-line commands.txt --resource generic.slurm --walltime 30",
+    )
+)
 @click.argument("file", type=click.Path(path_type=Path), required=False)
 @command_options
 @incremental_options
 @override_options
-@click.option("--keep-open", is_flag=True, help="When all has ended, the job waits for further work.")
-@click.option("--idle-timeout", metavar="TIME", help="The same, for so long: seconds, or 30m; 0 is no limit.")
+@click.option(
+    "--keep-open", is_flag=True, help="Keep the job waiting for more work when its tasks have ended."
+)
+@click.option(
+    "--idle-timeout", metavar="TIME", help="Keep it open for this long, such as 30m; 0 is no limit."
+)
 @_detach_option
 @click.option(
-    "--rehearse", "rehearsal", is_flag=True, help="Run here, with the target machine's layouts and wrappers."
+    "--rehearse", "rehearsal", is_flag=True, help="Run on this computer, with the target machine's layouts."
 )
 def run(
     file: Path | None,
@@ -43,7 +56,11 @@ def run(
     detach: bool,
     rehearsal: bool,
 ) -> int:
-    """Run the ensemble in a YAML file, or a list of commands, and follow it to its end."""
+    """Run a YAML workflow, or a list of commands.
+
+    It submits the job, and follows it to its end. Ctrl-C cancels the job, but logging out does not. The exit status is
+    0 if all tasks are done.
+    """
     from ensemble.cli.following import Following
     from ensemble.client.job import rehearse
     from ensemble.client.submit import submit
@@ -70,26 +87,29 @@ def run(
         return following.to_the_end(client, warnings)
 
 
-@click.command(epilog="Example: ensemble resume last --retry-failed --update melt.yaml")
+@click.command(
+    epilog=examples("ensemble resume last", "ensemble resume last --retry-failed --update fluid.yaml")
+)
 @click.argument("name", metavar="SESSION")
-@click.option("--retry-failed", is_flag=True, help="Run failed, canceled and skipped tasks again too.")
+@click.option("--retry-failed", is_flag=True, help="Also run the failed, canceled and skipped tasks.")
 @click.option(
     "--update",
     "file",
     type=click.Path(path_type=Path),
-    help="Take repaired tasks and the resource from this YAML.",
+    help="Take the corrected tasks and the resource from this YAML file.",
 )
 @click.option(
-    "--salvage", is_flag=True, help="Go on from the sound part of a damaged journal; the original is kept."
+    "--salvage", is_flag=True, help="Continue from the intact part of a damaged journal, which is kept."
 )
 @override_options
 @_detach_option
 def resume(
     name: str, retry_failed: bool, file: Path | None, overrides: "Overrides", salvage: bool, detach: bool
 ) -> int:
-    """Go on where a session stopped. Tasks that are done never run again.
+    """Continue where a session stopped, in a new job.
 
-    SESSION is a path, a name or `last`. One that is still running is followed.
+    Tasks that are done never run again. If the session is still running, this follows it.
+    SESSION is a path, a name or `last`.
     """
     from ensemble.cli.following import Following
     from ensemble.client import resume as resuming

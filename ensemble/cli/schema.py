@@ -2,10 +2,11 @@
 
 import click
 
+from ensemble.cli.examples import examples
 from ensemble.cli.sessions import print_json
 
 
-@click.command(epilog="Example: ensemble schema > ensemble.schema.json")
+@click.command(epilog=examples("ensemble schema > ensemble.schema.json"))
 def schema() -> None:
     """Print a JSON Schema of the YAML format.
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
+from ensemble.cli.examples import examples
 from ensemble.exceptions import EXIT_INCOMPLETE, Refused
 from ensemble.model.cause_kinds import CauseKind
 from ensemble.model.states import DONE, FINAL, TRANSITIONS
@@ -29,16 +30,16 @@ def print_json(value: object) -> None:
     click.echo(msgspec.json.encode(value))
 
 
-@click.command(epilog="Example: ensemble status last --watch")
+@click.command(epilog=examples("ensemble status --watch", "ensemble status fluid 'mean-*'"))
 @click.argument("session", default="last")
 @click.argument("task", required=False)
-@click.option("--watch", is_flag=True, help="Keep it up to date until the end; then exit 0 if all is done.")
+@click.option("--watch", is_flag=True, help="Keep updating until the end, and exit with 0 if all is done.")
 @json_option
 def status(session: str, task: str | None, watch: bool, as_json: bool) -> int:
     """Show progress, the likely finish, and why tasks wait.
 
-    SESSION is a path, a name or `last`, the default. With TASK, only those tasks are shown: a uid, a path,
-    a part of one, or a pattern.
+    SESSION is a path, a name or `last`, the default. With TASK, only those tasks are shown.
+    TASK is a task's name, uid or path, or a pattern such as 'md-*'.
     """
     from ensemble.session import store
     from ensemble.views.observer import briefly
@@ -80,7 +81,13 @@ def _show_status(observer: "Observer", task: str | None, watch: bool, as_json: b
     return 0 if all_done else EXIT_INCOMPLETE
 
 
-@click.command(epilog="Example: ensemble inspect last 'event-1*/forward' --state failed")
+@click.command(
+    epilog=examples(
+        "ensemble inspect last",
+        "ensemble inspect last --state failed",
+        "ensemble inspect last md-1.0-1 --follow",
+    )
+)
 @click.argument("session")
 @click.argument("task", required=False)
 @click.option(
@@ -101,7 +108,7 @@ def _show_status(observer: "Observer", task: str | None, watch: bool, as_json: b
 )
 @click.option("--follow", is_flag=True, help="Print one task's output as it comes, until the task ends.")
 @json_option
-@click.option("--csv", "as_csv", is_flag=True, help="Print one row a task, as CSV.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with one row per task.")
 def inspect(
     session: str,
     task: str | None,
@@ -113,7 +120,10 @@ def inspect(
 ) -> int:
     """Show what happened in a session, and why.
 
-    SESSION is a path, a name or `last`. TASK is a uid, a path, a part of one, or a pattern with * ? and [].
+    It lists the tasks, and groups their failures by cause. With TASK, it shows that task's command, sandbox, ranks
+    and output.
+
+    SESSION is a path, a name or `last`. TASK is a task's name, uid or path, or a pattern such as 'md-*'.
     """
     from ensemble.session import store
     from ensemble.views import export, picture, replaced, selection, watch
@@ -157,7 +167,7 @@ def inspect(
     return briefly(found, show) if task and not follow else show(Observer(found))
 
 
-@click.command(epilog="Example: ensemble report last -o run.html")
+@click.command(epilog=examples("ensemble report last -o fluid.html"))
 @click.argument("session")
 @click.option(
     "-o",
@@ -170,7 +180,7 @@ def inspect(
 def report(session: str, file: Path | None) -> None:
     """Write a session as one HTML page, which needs no network.
 
-    It has a timeline, the use of cores and GPUs, the failures with their output, and every task's placement.
+    It shows what the run cost and what to change next time, the failures, a timeline, and plots of the results.
     SESSION is a path, a name or `last`.
     """
     from ensemble.session import store
@@ -193,7 +203,9 @@ def report(session: str, file: Path | None) -> None:
     click.echo(printable(str(file)))
 
 
-@click.command("list", epilog="Example: ENSEMBLE_SESSIONS=/scratch/me/sessions ensemble list")
+@click.command(
+    "list", epilog=examples("ensemble list", "ENSEMBLE_SESSIONS=/scratch/me/sessions ensemble list")
+)
 @json_option
 def list_sessions(as_json: bool) -> None:
     """List the sessions, oldest first."""
@@ -215,13 +227,13 @@ def list_sessions(as_json: bool) -> None:
         click.echo(f"There are no sessions in {store.home()}.", err=True)
 
 
-@click.command(epilog="Example: ensemble cancel last")
+@click.command(epilog=examples("ensemble cancel last", "ensemble cancel last 'md-2.5-*'"))
 @click.argument("session")
 @click.argument("task", required=False)
 def cancel(session: str, task: str | None) -> int:
     """End a session and its batch job, or some of its tasks.
 
-    SESSION is a path, a name or `last`. TASK is a uid, a path, a part of one, or a pattern with * ? and [].
+    SESSION is a path, a name or `last`. TASK is a task's name, uid or path, or a pattern such as 'md-*'.
     """
     from ensemble.client.session_client import SessionClient
     from ensemble.session import store, successors

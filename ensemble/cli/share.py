@@ -2,10 +2,11 @@
 
 import click
 
+from ensemble.cli.examples import examples
 from ensemble.text import printable
 
 
-@click.command(epilog="Example: ensemble share last abc123")
+@click.command(epilog=examples("ensemble share last abc123"))
 @click.argument("session")
 @click.argument("group")
 def share(session: str, group: str) -> None:

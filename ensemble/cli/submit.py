@@ -2,6 +2,7 @@
 
 import click
 
+from ensemble.cli.examples import examples
 from ensemble.cli.run_options import CommandOptions, command_options, options_with_a_value
 from ensemble.text import printable
 
@@ -24,17 +25,23 @@ class _Submit(click.Command):
 
 
 @click.command(
-    cls=_Submit, epilog="Example: ensemble submit last --ranks 4 --after 'md-*' -- ./analyse --all"
+    cls=_Submit,
+    epilog=examples(
+        "ensemble submit last --ranks 4 --after 'md-*' -- ./analyse --all",
+        "ensemble submit last --each-line more.txt",
+    ),
 )
 @click.argument("session")
 @click.argument("words", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
 @command_options
-@click.option("--after", metavar="TASK", multiple=True, help="Start when these have ended. May be repeated.")
+@click.option(
+    "--after", metavar="TASK", multiple=True, help="Wait until these tasks have ended. May be repeated."
+)
 def submit(session: str, words: tuple[str, ...], commands: CommandOptions, after: tuple[str, ...]) -> None:
-    """Add a task to a session, and print its uid. A session that has ended gets a new job.
+    """Add a task to a session, and print its uid.
 
-    The words after -- are its exact arguments, and it runs in this directory. SESSION is a path, a name or `last`;
-    a task finds its own in $ENSEMBLE_SESSION.
+    The words after -- are the command and its exact arguments, and it runs in this directory. A session that has ended
+    gets a new job. SESSION is a path, a name or `last`. A task finds its own session in $ENSEMBLE_SESSION.
     """
     from ensemble.client.follow import Signals
     from ensemble.client.further_tasks import FurtherTasks

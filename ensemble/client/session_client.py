@@ -527,8 +527,8 @@ class SessionClient:
             self._dead_since = job.number, now
         elif now > self._dead_since[1] + _CLEAR_UP_SECONDS:
             message = (
-                f"there is no word that {_name_of(job)} has left the batch system, so no further job was submitted. "
-                "Once it has, `ensemble resume` goes on"
+                f"there is no word that {_name_of(job)} has left the batch system, so the next job was not submitted. "
+                "Once it has, `ensemble resume` continues the session"
             )
             lifecycle.close_dead_job(self.monitor, may_go_on=False, cause=Cause("pilot", message))
 
@@ -558,7 +558,7 @@ class SessionClient:
         self._refuse_a_copy()
         if self.journal.reader.is_format_1:
             raise Refused(
-                f"the job of {self.session.name} runs an earlier release of Ensemble, which takes no further work. "
+                f"the job of {self.session.name} runs an earlier release of Ensemble, which takes no more work. "
                 "Wait for its end, or cancel it."
             )
 
@@ -593,7 +593,7 @@ def _name_of(job: Job) -> str:
 
 
 def _unrecorded_submission(session: Session) -> Cause:
-    message = f"a further job could not be submitted, since {session.directory} cannot be written to"
+    message = f"the next job could not be submitted, since {session.directory} cannot be written to"
     return Cause("pilot", f"{message}. Free some space, then resume the session")
 
 

@@ -244,4 +244,4 @@ class JournalKeeper:
             self.problem = causes.no_room(self._session.directory, str(error.strerror))
         elif self.problem is None:
             message = f"cannot write to the journal in {self._session.directory}: {error.strerror}"
-            self.problem = Cause("pilot", f"{message}. Once that is mended, resume the session")
+            self.problem = Cause("pilot", f"{message}. Once that is fixed, resume the session")

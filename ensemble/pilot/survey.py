@@ -52,7 +52,7 @@ def evened(
         return even, []
     message = (
         f"The job's nodes have different numbers of GPUs, and a step across nodes gets the same on each. So tasks "
-        f"use {count(each, 'GPU')} a node, which leaves {idle} idle. Ask for GPUs with --gpus-per-node."
+        f"use {count(each, 'GPU')} per node, which leaves {idle} idle. Ask for GPUs with --gpus-per-node."
     )
     return even, [Noticed("uneven gpus", message)]
 

@@ -58,7 +58,7 @@ def _no_job_is_left(state: SessionState) -> Cause:
     message = "; ".join(["no job is running or queued, and no client was left to submit one", *_why(state)])
     last = max((job for job in state.jobs if job.started), key=lambda job: job.ended or 0, default=None)
     kind = last.cause.kind if last and last.cause and last.cause.kind != "canceled" else "pilot"
-    return Cause(kind, f"{message}. `ensemble resume` goes on")
+    return Cause(kind, f"{message}. `ensemble resume` continues the session")
 
 
 def _has_ended_early(job: Job) -> bool:

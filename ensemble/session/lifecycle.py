@@ -140,8 +140,8 @@ def _going_on(journal: SessionJournal, last: Job, nodes: int) -> records.Notice:
     config = journal.session.config()
     size = "" if config.job.system == "local" else f", on {count(nodes, 'node')}"
     why = _WHY_ANOTHER_JOB.get(last.cause.kind if last.cause else "", "the pilot died")
-    allocation = f"allocation {journal.state.allocations + 1} of {config.max_allocations}"
-    return records.Notice(journal.session.host.time(), f"Going on in {allocation}{size}: {why}.")
+    which = f"job {journal.state.allocations + 1} of {config.max_allocations}"
+    return records.Notice(journal.session.host.time(), f"Continuing in {which}{size}: {why}.")
 
 
 def answer_requests(journal: SessionJournal, is_gone: Callable[[], bool] = lambda: False) -> None:

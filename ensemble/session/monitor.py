@@ -186,10 +186,12 @@ class Monitor:
 
 def _not_submitted(job: Job, request: JobRequest) -> Cause:
     cause = job.cause or Cause("pilot", "the job has ended")
-    remedy = "A further job is allowed, but no client was left to submit it. `ensemble resume` goes on"
+    remedy = (
+        "Another job is allowed, but no client was left to submit it. `ensemble resume` continues the session"
+    )
     if job.next_was_refused or request.max_submitted == 1:
         remedy = (
             "The site's limit on jobs left no room for the next one, and no client was left to submit it later. "
-            "`ensemble resume` goes on"
+            "`ensemble resume` continues the session"
         )
     return replace(cause, message=f"{cause.message.rstrip('.')}. {remedy}")

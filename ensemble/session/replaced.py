@@ -105,7 +105,7 @@ def carry_out(session: Session, moves: Sequence[Move]) -> None:
     except OSError as error:
         raise Refused(
             f"an earlier result cannot be moved aside: {error.filename or session.replaced}: "
-            f"{error.strerror or error}. Mend that, and start the run again."
+            f"{error.strerror or error}. Fix that, and start the run again."
         ) from None
 
 

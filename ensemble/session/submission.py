@@ -107,7 +107,7 @@ def _queue_successor(session: Session, job: Job, position: int, wanted: JobReque
 
 def _too_few_successors(session: Session, wanted: JobRequest, queued: int, why: str) -> Notice:
     what = f"Only {count(queued, 'job')}" if queued else "No job"
-    which = "Any further one" if queued else "A further job"
+    which = "Any later one" if queued else "The next job"
     how = "may need" if wanted.submit_from_jobs else "needs"
     return Notice(
         session.host.time(),
@@ -126,7 +126,7 @@ def withdraw(journal: SessionJournal, job: Job) -> None:
 def give_up(journal: SessionJournal, job: Job, error: BaseException) -> None:
     """Ends the session because a job that this process has asked for could not be submitted."""
     cause = Cause(
-        "pilot", f"a further job could not be submitted: {str(error) or 'the client was interrupted'}"
+        "pilot", f"the next job could not be submitted: {str(error) or 'the client was interrupted'}"
     )
     now = journal.session.host.time()
     with contextlib.suppress(OSError):  # Then the job counts as ended once this process has.

@@ -115,7 +115,7 @@ def _memory_advice(samples: Samples, shape: Shape, node: NodeType) -> Iterator[t
     rank = max(shape.groups, key=lambda rank: rank.memory_mb)
     peak = ceil(samples.peak_mb)
     enough = 100 * ceil(1.25 * peak / 100)
-    facts = f"asked for {rank.memory_mb:,} MB a rank, and the largest process used {peak:,} MB"
+    facts = f"asked for {rank.memory_mb:,} MB per rank, and the largest process used {peak:,} MB"
     if rank.memory_mb and peak > rank.memory_mb:
         yield "little_memory", f"{facts}. Raise mem_per_process to {enough}, or a full node may run out."
     elif peak and rank.memory_mb >= max(2 * peak, enough + _LEAST_SPARE_MB):

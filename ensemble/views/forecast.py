@@ -57,7 +57,7 @@ def forecast(census: Census, jobs: Collection[Occupancy], on_failure: str, now: 
         return None
     kinds = {kind for kind, _ in left.kinds}
     measured = sum(census.run_times[kind].tasks for kind in kinds if kind in census.run_times)
-    sources = [f"the mean times of {count(measured, 'like task')} that finished"] if measured else []
+    sources = [f"the mean times of {count(measured, 'similar task')} that finished"] if measured else []
     sources += [f"the `duration` of {count(left.declared, 'task')}"] if left.declared else []
     basis = f"from {' and '.join(sources)}"
     basis += f"; there is nothing to go by for {count(left.unknown, 'task')}" if left.unknown else ""

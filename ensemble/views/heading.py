@@ -77,5 +77,5 @@ def _of_the_jobs(observer: Observer) -> Rows:
         needs_a_client = True
     if needs_a_client and not liveness.has_live_client(observer.session):
         command = phrases.command("resume", observer.session)
-        rows.append(("", f"No client is there to submit any. To go on: {command}"))
+        rows.append(("", f"No client is there to submit any. To continue: {command}"))
     return rows

@@ -107,7 +107,7 @@ class JobNews:
             self._holds[hold.pool] = hold.kind
             pool = f" of pool {hold.pool}" if hold.pool else ""
             self._say(
-                f"{time.strftime('%H:%M:%S')} No further job{pool} for now: {pool_phrases.hold_in_words(hold)}."
+                f"{time.strftime('%H:%M:%S')} No more jobs{pool} for now: {pool_phrases.hold_in_words(hold)}."
             )
 
     def _tell(self, job: Job, news: str) -> None:

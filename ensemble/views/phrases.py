@@ -107,7 +107,7 @@ def kept_open(session: Session, seconds: float, start: str = "When all has ended
     """Says that a job waits so long for further work, and how to add some or end it."""
     span = f"up to {duration(seconds)}" if seconds < NO_IDLE_TIMEOUT / 2 else "as long as it may run"
     return (
-        f"{start} {span} for further work.\n"
+        f"{start} {span} for more work.\n"
         f"  To add some: {command('submit', session)} -- COMMAND\n"
         f"  To end it:   {command('cancel', session)}"
     )

@@ -48,7 +48,7 @@ def describe(node: Topology) -> str:
 def key(with_ranks: bool = True) -> str:
     """Returns the legend that explains a picture's symbols."""
     if not with_ranks:
-        return f"One mark a core: {_IDLE} open to tasks, {_RESERVED} reserved."
+        return f"One mark per core: {_IDLE} open to tasks, {_RESERVED} reserved."
     return (
         "Each core and GPU shows the rank that has it; B2 is rank 2 of task B.\n"
         f"'{_IDLE}' is idle, '{_RESERVED}' is reserved for the system, '+' is shared with more ranks."

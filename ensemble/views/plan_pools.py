@@ -74,7 +74,7 @@ def first_jobs(plan: Plan, everything: bool) -> list[str]:
         return ["No job would be submitted before there is work for it."]
     alike, lines = (
         Counter(plan.jobs),
-        ["Submitted at the start; further jobs follow as their work becomes ready:"],
+        ["Submitted at the start; more jobs follow as their work becomes ready:"],
     )
     for (pool, size), number in list(alike.items())[: None if everything else _JOBS_LISTED]:
         line = f"  {count(number, 'job')}{f' of {pool}' if pool else ''}: "

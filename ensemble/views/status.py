@@ -194,7 +194,7 @@ class StatusView:
             + phrases.ends(pool_phrases.hold_in_words(hold), 300)
             for hold in pool_phrases.holds(self._state)
         ]
-        return ["No further job is submitted:", *lines] if lines else []
+        return ["No more jobs are submitted:", *lines] if lines else []
 
     def _times(self) -> list[tuple[str, str]]:
         state, now, rows = self._state, self._now, []
@@ -206,7 +206,7 @@ class StatusView:
             rows.append(
                 (
                     "Time",
-                    f"job {last.number} ended at {phrases.clock(last.ended)}; a further job is to follow",
+                    f"job {last.number} ended at {phrases.clock(last.ended)}; the next job is to follow",
                 )
             )
         elif state.started and not self._observer.liveness.has_ended:
@@ -225,17 +225,20 @@ class StatusView:
             return []
         if (finish := forecast(self._census, running, config.on_failure, self._now)) is None:
             return [
-                ("Finish", "no estimate: no like task has finished in this time, and none has a `duration`")
+                (
+                    "Finish",
+                    "no estimate: no similar task has finished in this time, and none has a `duration`",
+                )
             ]
         when = f"in {'no less than' if finish.at_least else 'about'} {_roughly(finish.seconds)}"
         rows = [("Finish", f"{when}, at {phrases.clock(self._now + finish.seconds)}"), ("", finish.basis)]
         if (deadline := self._deadline) is None or self._now + finish.seconds <= deadline:
             return rows
         if state.pools:
-            rows.append(("", "That is after their walltime, so it takes further jobs."))
+            rows.append(("", "That is after their walltime, so it takes more jobs."))
         else:
             more = state.allocations < config.max_allocations
-            then = "a further job will take up the rest" if more else "`ensemble resume` can take up the rest"
+            then = "the next job will take up the rest" if more else "`ensemble resume` can take up the rest"
             rows.append(("", f"That is after the walltime; {then}."))
         return rows
 

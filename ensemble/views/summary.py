@@ -138,13 +138,11 @@ def _how_to_go_on(session: Session, census: Census) -> str | None:
     command = phrases.command("resume", session)
     if cut_off:
         how = f"AppManager(resume={session.name!r})" if by_script else command
-        return f"To go on where it stopped: {how}"
+        return f"To continue where it stopped: {how}"
     if state.revisions:
-        return "To run what failed again, as repaired: make another incremental run"
+        return "To run what failed again: fix it, and make another incremental run"
     if by_script or session.config().adaptive or session.config().sid:  # Only a script gives a sid.
-        return (
-            f"To run what failed again, as repaired: AppManager(resume={session.name!r}, retry_failed=True)"
-        )
+        return f"To run what failed again, once it is fixed: AppManager(resume={session.name!r}, retry_failed=True)"
     if any(stage.spec.by_line for alike in census.alike for stage in alike.example.stages):
         return f"To run what failed again: {command} --retry-failed, or if you edit the list, run it with --incremental"
     return f"To run what failed again: {command} --retry-failed, with --update FILE if you edit the YAML"

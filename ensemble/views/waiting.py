@@ -136,7 +136,9 @@ class Waits:
 
     def _too_late(self, job: Job, why: str) -> Reason:
         left = duration(max(0, (job.deadline or 0) - self._now))
-        return Reason("walltime", f"{why}, and {left} of the walltime are left; it needs a further job")
+        return Reason(
+            "walltime", f"{why}, and {left} of the walltime are left; it has to wait for the next job"
+        )
 
     def _for_a_job(self, task: TaskState) -> Reason:
         """Returns why no job holds a task that is ready to start."""
@@ -152,7 +154,7 @@ class Waits:
         in_time = [each for each in takers if not timing.too_late_for(task, self._now, each.job.deadline)]
         if not in_time:
             return Reason(
-                "walltime", f"no running job{of_pool} has enough time left for it; it needs a further one"
+                "walltime", f"no running job{of_pool} has enough time left for it; it needs a new job"
             )
         reasons = [(each.job, self._obstacle(each, shape, NodeConstraint())) for each in in_time]
         if roomy := next((job for job, reason in reasons if reason.kind == "turn"), None):
@@ -242,7 +244,7 @@ def _in_words(obstacle: Obstacle, only: list[str], launcher: str) -> Reason:
 def _lack(shortage: Shortage | SpaceShortage) -> str:
     if isinstance(shortage, SpaceShortage):
         space = "memory" if shortage.space == "memory" else "local scratch"
-        needs = f"it needs {shortage.needed_mb:,} MB of {space} a rank"
+        needs = f"it needs {shortage.needed_mb:,} MB of {space} per rank"
         if shortage.most_free_mb < shortage.needed_mb:
             return f"{needs}, and no node has more than {shortage.most_free_mb:,} MB free"
         return f"{needs}, and what is free is not enough for all its ranks"

@@ -82,7 +82,7 @@ class Resolver:
         wanted = first if isinstance(first, Wanted) else None
         if self._index.pipelines[own.pipeline].services:
             if wanted:
-                raise self.refusal(uid, "after", "a service starts with the allocation. Leave this out.")
+                raise self.refusal(uid, "after", "a service starts with the job. Leave this out.")
             return replace(task, after=())
         listed = self._listed(uid, wanted.entries, own, lenient) if wanted else []
         links = list(self._without_itself(uid, listed))

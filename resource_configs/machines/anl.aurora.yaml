@@ -1,4 +1,4 @@
-description: ALCF Aurora, 2 Xeon Max and 6 Intel Max 1550 (12 tiles) a node
+description: ALCF Aurora, 2 Xeon Max and 6 Intel Max 1550 (12 tiles) per node
 node:
   sockets: 2
   cores_per_socket: 52

@@ -1,4 +1,4 @@
-description: ALCF Polaris, 1 EPYC and 4 NVIDIA A100 a node
+description: ALCF Polaris, 1 EPYC and 4 NVIDIA A100 per node
 node:
   cores_per_socket: 32
   threads_per_core: 2

@@ -1,4 +1,4 @@
-description: BriCS Isambard-AI (phase 2), 4 NVIDIA GH200 (Arm) a node
+description: BriCS Isambard-AI (phase 2), 4 NVIDIA GH200 (Arm) per node
 node:
   sockets: 4
   cores_per_socket: 72

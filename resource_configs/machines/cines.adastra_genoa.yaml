@@ -1,4 +1,4 @@
-description: CINES Adastra's Genoa nodes, 2 EPYC a node
+description: CINES Adastra's Genoa nodes, 2 EPYC per node
 node:
   sockets: 2
   cores_per_socket: 96

@@ -1,4 +1,4 @@
-description: CINES Adastra's MI300 nodes, 4 AMD MI300A a node
+description: CINES Adastra's MI300 nodes, 4 AMD MI300A per node
 node:
   sockets: 4
   cores_per_socket: 24

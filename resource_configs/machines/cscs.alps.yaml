@@ -1,4 +1,4 @@
-description: CSCS Alps (Daint), 4 NVIDIA GH200 a node
+description: CSCS Alps (Daint), 4 NVIDIA GH200 per node
 node:
   sockets: 4
   cores_per_socket: 72

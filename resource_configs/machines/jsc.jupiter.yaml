@@ -1,4 +1,4 @@
-description: JSC JUPITER Booster, 4 NVIDIA GH200 (Arm) a node
+description: JSC JUPITER Booster, 4 NVIDIA GH200 (Arm) per node
 node:
   sockets: 4
   cores_per_socket: 72

@@ -1,4 +1,4 @@
-description: JSC JUWELS Booster, 2 EPYC and 4 NVIDIA A100 a node
+description: JSC JUWELS Booster, 2 EPYC and 4 NVIDIA A100 per node
 node:
   sockets: 2
   cores_per_socket: 24

@@ -1,4 +1,4 @@
-description: LLNL Lassen (retired), 2 POWER9 and 4 NVIDIA V100 a node
+description: LLNL Lassen (retired), 2 POWER9 and 4 NVIDIA V100 per node
 node:
   sockets: 2
   cores_per_socket: 22

@@ -1,4 +1,4 @@
-description: LLNL Tuolumne, 4 AMD MI300A a node, in the default GPU mode (SPX)
+description: LLNL Tuolumne, 4 AMD MI300A per node, in the default GPU mode (SPX)
 node:
   sockets: 4
   cores_per_socket: 24

@@ -1,4 +1,4 @@
-description: NCAR Derecho's CPU nodes, 2 EPYC a node
+description: NCAR Derecho's CPU nodes, 2 EPYC per node
 node:
   sockets: 2
   cores_per_socket: 64

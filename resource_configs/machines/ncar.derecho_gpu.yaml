@@ -1,5 +1,5 @@
 extends: ncar.derecho
-description: NCAR Derecho's GPU nodes, 1 EPYC and 4 NVIDIA A100 a node
+description: NCAR Derecho's GPU nodes, 1 EPYC and 4 NVIDIA A100 per node
 node:
   sockets: 1
   numa_per_socket: 4

@@ -1,4 +1,4 @@
-description: NCSA Delta's A100x4 and A40x4 nodes, 1 EPYC and 4 NVIDIA GPUs a node
+description: NCSA Delta's A100x4 and A40x4 nodes, 1 EPYC and 4 NVIDIA GPUs per node
 node:
   cores_per_socket: 64
   numa_per_socket: 4

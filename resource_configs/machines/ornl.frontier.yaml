@@ -1,4 +1,4 @@
-description: OLCF Frontier, 1 EPYC and 4 AMD MI250X (8 GPUs) a node
+description: OLCF Frontier, 1 EPYC and 4 AMD MI250X (8 GPUs) per node
 node:
   cores_per_socket: 64
   threads_per_core: 2

@@ -1,4 +1,4 @@
-description: OLCF Summit (shut down in November 2024), 2 POWER9 and 6 NVIDIA V100 a node
+description: OLCF Summit (shut down in November 2024), 2 POWER9 and 6 NVIDIA V100 per node
 node:
   sockets: 2
   cores_per_socket: 22

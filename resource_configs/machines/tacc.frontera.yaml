@@ -1,4 +1,4 @@
-description: TACC Frontera, 2 Xeon (Cascade Lake) a node
+description: TACC Frontera, 2 Xeon (Cascade Lake) per node
 node:
   sockets: 2
   cores_per_socket: 28

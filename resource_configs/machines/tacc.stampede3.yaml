@@ -1,4 +1,4 @@
-description: TACC Stampede3's SKX nodes, 2 Xeon (Skylake) a node
+description: TACC Stampede3's SKX nodes, 2 Xeon (Skylake) per node
 node:
   sockets: 2
   cores_per_socket: 24

@@ -1,4 +1,4 @@
-description: TACC Vista's GH nodes, 1 NVIDIA GH200 (Arm) a node
+description: TACC Vista's GH nodes, 1 NVIDIA GH200 (Arm) per node
 node:
   cores_per_socket: 72
   memory_mb: 116000

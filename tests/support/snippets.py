@@ -108,7 +108,9 @@ def unprinted(text, output, is_measured=False):
     def pattern(line):
         exact = ".*".join(map(re.escape, line.split("...")))
         # A longer number widens its column.
-        return re.sub(r"(\\ )+", " +", re.sub(r"\d+\\\.\d{3,}", r"[\\d.e-]+", exact)) if is_measured else exact
+        return (
+            re.sub(r"(\\ )+", " +", re.sub(r"\d+\\\.\d{3,}", r"[\\d.e-]+", exact)) if is_measured else exact
+        )
 
     lines = (line for line in text.splitlines() if line.strip() not in ("", "[...]"))
     return [line for line in lines if not re.search(f"^{pattern(line)}$", output, re.MULTILINE)]

@@ -302,6 +302,6 @@ def _after_the_end(place: Session, job: JobHandle, status: JobStatus) -> TrialRe
         text = f"{sys.executable} does not start in the job, or finds no Ensemble there:\n{about_python}"
         return TrialResult([Finding("FAIL", starts.ON_NODES, text, starts.SHARED_PYTHON)])
     cause = liveness.post_mortem(place, Job(1, 0, job_directory(1), handle=job), status)
-    remedy = "Give a longer --walltime." if cause.kind == "walltime" else "Mend that, and probe again."
+    remedy = "Give a longer --walltime." if cause.kind == "walltime" else "Fix that, and probe again."
     ended = Finding("FAIL", JOB, phrases.cause(cause), remedy)
     return replace(result, findings=[*result.findings, ended]) if result else TrialResult([ended])

@@ -29,7 +29,7 @@ JOB = "probe job"
 PLAN_FILE, RESULT_FILE = "plan.json", "result.json"
 # A trial may take a launch's whole time-out, and the last run still has to follow it.
 _SPARE_SECONDS = 75
-_TRIED = "The machine file below mends this: the tasks ran with it."
+_TRIED = "The machine file below fixes this: the tasks ran with it."
 
 
 class NodeSize(NamedTuple):

@@ -313,7 +313,7 @@ class CallRun:
 
     def _serve(self, follower: Follower) -> None:
         """Follows the session on the thread, through further jobs, until the `Executor` is shut down or broken."""
-        why = "its allocation has been given back"
+        why = "its job has ended"
         try:
             follower.follow()
             while self._awaits_work():

@@ -54,7 +54,7 @@ def session_for(request: RunRequest, name: str | None, rehearsal: bool | None) -
         session, origin = elsewhere
         raise Refused(
             f"the latest session called '{request.title}' was started from {origin}, and may be another study's. "
-            f"To go on in it, name it: --session {phrases.handle(session)}. For a new one, give the workflow "
+            f"To continue it, name it: --session {phrases.handle(session)}. For a new one, give the workflow "
             "another `name`."
         )
     return None

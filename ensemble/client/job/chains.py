@@ -8,7 +8,7 @@ from ensemble.session.config import Config
 from ensemble.text import count
 
 _ONLY_WITH_A_CLIENT = (
-    "submitted only while `ensemble run` or your script is there. Otherwise go on with `ensemble resume`."
+    "submitted only while `ensemble run` or your script is there. Otherwise continue with `ensemble resume`."
 )
 
 
@@ -25,16 +25,16 @@ def warnings(config: Config, wanted_allocations: int) -> list[str]:
     config = replace(config, job=(job := with_known_limit(job)))
     if job.max_submitted == 1:
         return [
-            f"{_queue(job, machine)} takes one job of yours at a time, so further jobs are {_ONLY_WITH_A_CLIENT}"
+            f"{_queue(job, machine)} takes one job of yours at a time, so later jobs are {_ONLY_WITH_A_CLIENT}"
         ]
     if job.submit_from_jobs:
         return []
     reason = f"A job on {machine} cannot submit another"
     if not (ahead := successors.most_queued(config, allocations=1)):
-        return [f"{reason}, so further jobs are {_ONLY_WITH_A_CLIENT}"]
+        return [f"{reason}, so later jobs are {_ONLY_WITH_A_CLIENT}"]
     rest = f" Those after that are {_ONLY_WITH_A_CLIENT}" if ahead < further else ""
     return [
-        f"{reason}, so {count(ahead, 'further job')} of the same size will be queued behind the first. "
+        f"{reason}, so {count(ahead, 'more job')} of the same size will be queued behind the first. "
         f"What is not needed is canceled.{rest}"
     ]
 

@@ -108,7 +108,7 @@ def explain_shared(shape: Shape, nodes: Mapping[str, Topology], rules: Rules) ->
             )
     if 0 < node.scratch_mb * len(nodes) < shape.scratch_mb:
         return (
-            f"it needs {shape.scratch_mb:,} MB of local scratch, but the job's share is {node.scratch_mb:,} MB a node. "
+            f"it needs {shape.scratch_mb:,} MB of local scratch, but the job has {node.scratch_mb:,} MB per node. "
             "Lower lfs_per_process, or raise `cpus`."
         )
     return (

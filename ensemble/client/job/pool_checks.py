@@ -20,7 +20,7 @@ from ensemble.text import count
 from ensemble.workflow.sweeps import walks
 
 _SLACK = 1e-9
-_GOES_ON = "only while `ensemble run` or your script is there. Otherwise go on with `ensemble resume`."
+_GOES_ON = "only while `ensemble run` or your script is there. Otherwise continue with `ensemble resume`."
 
 
 def least_cost(pool: Pool) -> float:
@@ -81,7 +81,7 @@ def _site_limits(pools: Pools) -> Iterator[str]:
         if not job.allows_chains and pools.max_allocations != 1:
             yield (
                 f"The site's rules forbid chains of jobs in the queue '{job.queue}', so none follows one that "
-                "uses up its time there. Go on with `ensemble resume` then."
+                "uses up its time there. Then continue with `ensemble resume`."
             )
     for (queue, most), jobs in wanted.items():
         if 0 < most < jobs:
@@ -100,7 +100,7 @@ def _need_of_a_client(pools: Pools, machine: str) -> Iterator[str]:
     jobs = [with_known_limit(pool.settings.job) for pool in pools.pools]
     if not any(job.submit_from_jobs for job in jobs):
         ahead = "some are queued ahead, and any others" if any(job.allows_chains for job in jobs) else "they"
-        yield f"A job on {machine} cannot submit further jobs, so {ahead} are submitted {_GOES_ON}"
+        yield f"A job on {machine} cannot submit other jobs, so {ahead} are submitted {_GOES_ON}"
     elif queues := dict.fromkeys(job.queue for job in jobs if job.max_submitted == 1):
         full = [f"'{name}'" if name else "the default queue" for name in queues]
         yield (

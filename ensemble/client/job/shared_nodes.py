@@ -143,7 +143,7 @@ class SharedJob:
         limit = self.offer.megabytes_per_cpu * cpus
         if self.wanted.memory and 0 < limit < self._needed_memory(node):
             raise Refused(
-                f"memory: the site allows {self.offer.megabytes_per_cpu:,} MB a CPU, which is {limit:,} MB for "
+                f"memory: the site allows {self.offer.megabytes_per_cpu:,} MB per CPU, which is {limit:,} MB for "
                 f"{count(cpus, 'CPU')}. Lower `memory`, or raise `cpus`."
             )
         # A site's own default is often all of the node, which nobody else could then share.

@@ -106,7 +106,7 @@ def parse(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Option
 def check_incremental(options: Options, choices: Choices) -> None:
     if choices.is_incremental and options.resume:
         raise EnTKValueError(
-            "AppManager: `resume` goes on with the same workflow, and an incremental run compares an edited one. "
+            "AppManager: `resume` continues the same workflow, and an incremental run compares an edited one. "
             "Keep one; an incremental run names its session with `session`."
         )
     is_known = options.name or choices.session or hasattr(sys.modules["__main__"], "__file__")

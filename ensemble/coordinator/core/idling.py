@@ -57,8 +57,6 @@ class Idling:
 
     def _on_timeout(self, since: float) -> None:
         if self._since == since:
-            message = (
-                f"The allocation was idle for {duration(self._policy.idle_seconds)} and has been given back"
-            )
-            self._context.notice("idle", f"{message}; further work asks for a new one. See `idle_timeout`.")
+            message = f"The job was idle for {duration(self._policy.idle_seconds)} and has been given back"
+            self._context.notice("idle", f"{message}; more work will get a new one. See `idle_timeout`.")
             self._give_back()

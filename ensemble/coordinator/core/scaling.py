@@ -141,10 +141,10 @@ def _dead_end(ready: Work, holds: dict[str, Hold]) -> Cause | None:
         return None
     left = f"no job is left for {count(sum(kind.count('free') for kind in ready), 'task')}"
     if not holds:
-        remedy = "go on with `ensemble join` in another job"
+        remedy = "continue with `ensemble join` in another job"
         return Cause("walltime", f"{left}: the jobs that had joined the session have ended; {remedy}")
     if not needed:
-        remedy = "change the task or the pools, and go on with `ensemble resume`"
+        remedy = "change the task or the pools, and continue with `ensemble resume`"
         example = next(iter(ready)).example
         return Cause("pilot", f"{left}: no pool has the nodes and the walltime for {example.path}; {remedy}")
     reasons = dict.fromkeys(

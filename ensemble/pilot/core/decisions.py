@@ -312,7 +312,7 @@ class PilotCore(AnsweringCore):
             self._health.succeeded(task)
         elif cause is end.cause and not self._preempted and self._walltime.was_warned(task):
             cause = Cause(
-                "walltime", f"it stopped after SIG{task.spec.recipe.checkpoint_signal}, to go on later"
+                "walltime", f"it stopped after SIG{task.spec.recipe.checkpoint_signal}, to continue later"
             )
         else:
             self._health.failed(task, cause)

@@ -124,7 +124,7 @@ class Health:
         self._context.notice(
             f"sick {node}",
             f"Node {node} is set aside: {len(suspect.tasks)} tasks in a row have failed there, and such tasks "
-            "work elsewhere. Tell the site, and exclude it from further jobs.",
+            "work elsewhere. Tell the site, and exclude it from later jobs.",
         )
         self._set_aside(self.avoided | {node})
 

@@ -11,7 +11,7 @@ from ensemble.text import duration
 
 def announcement(context: StepContext) -> str:
     left = max((context.state.deadline or 0) - context.now, 0)
-    return f"A job is being preempted. It starts no further task, and those that run have {duration(left)}."
+    return f"A job is being preempted. It starts no more tasks, and those that run have {duration(left)}."
 
 
 def attempt_end(preempted: Cause, task: TaskState, end: AttemptEnd) -> AttemptEnd:

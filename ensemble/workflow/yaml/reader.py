@@ -63,7 +63,7 @@ def read(
 def _read(file: YamlFile, overrides: Overrides, session_uids: SessionUids) -> Ensemble:
     data = file.data
     if not isinstance(data, dict):
-        raise Problem((), f"an ensemble is a set of `key: value` pairs. The smallest is {outline.SMALLEST}.")
+        raise Problem((), f"a workflow is a set of `key: value` pairs. The smallest is {outline.SMALLEST}.")
     # Unknown keys first, or a misspelt `variables` would show up as placeholders without values.
     file.validate(Document, {key: value for key, value in data.items() if key not in Document.known_keys()})
     here = paths.normal(file.path.parent)

@@ -36,7 +36,7 @@ _ABOUT = {
     "after_at_least": "How many of the tasks that it comes after have to be done: a count, or as in 90%.",
     "workdir": "Where the command runs, from beside this file. Its logs stay in the sandbox.",
     "templates": "Files that are copied into the sandbox with their placeholders filled: in.tmpl > in.melt",
-    "depends_on_files": "Further files whose change makes an incremental run repeat the task.",
+    "depends_on_files": "More input files, whose change makes an incremental run repeat the task.",
     "mem_per_process": "MB, or with a unit: 4G.",
     "pools": "Kinds of job by name, each with the keys in which it differs from `resource`.",
     "pool": "The one of `pools` that it runs in. Without this, any that it fits.",
@@ -91,7 +91,7 @@ def json_schema() -> Schema:
 
     top = definitions.pop("Document")
     top["anyOf"] = [{"required": [key]} for key in ("pipelines", "stages", "tasks")]
-    header = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "An ensemble"}
+    header = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A workflow"}
     return header | top | {"definitions": definitions}
 
 

@@ -12,7 +12,9 @@ from ensemble.cli import ensemble as command_line
 from tests.support import manual
 
 # What the manual says in their place: per rank, the next job, the workflow directory, similar tasks, a workflow.
-OLD_WORDS = r"\b(MB|row|line|value|result) a (rank|node|task)\b|further job|your side|like tasks|an ensemble\b"
+OLD_WORDS = (
+    r"\b(MB|row|line|value|result) a (rank|node|task)\b|further job|your side|like tasks|an ensemble\b"
+)
 
 
 def help_of(*words):

@@ -21,7 +21,6 @@ from resource_configs import schema
 from tests.support import product
 from tests.support.manual import PAGES, blocks, missing, prose
 
-
 # Ensemble sets these for its own processes. LOCAL is only a part of a pattern.
 NOT_FOR_USERS = {
     "CALL",
@@ -84,7 +83,6 @@ def test_every_public_attribute_is_listed(name):
     ("model", "page", "heading"),
     [
         (Document, "yaml.md", "## Keys"),
-        
         (RankGroup, "placement.md", "## Ranks that differ"),
         (schema.Machine, "adding-a-machine.md", "## Keys"),
         (schema.NodeSpec, "adding-a-machine.md", "### `node`"),
@@ -112,9 +110,13 @@ def choices(definition):
         ("resources.md", "ResourceDescription", ResourceDescription, []),
     ],
 )
-def test_a_reference_page_has_the_schemas_keys_with_their_defaults_and_choices(page, definition, model, only_in_python):
+def test_a_reference_page_has_the_schemas_keys_with_their_defaults_and_choices(
+    page, definition, model, only_in_python
+):
     rows = re.findall(r"^\| (`[^|]+) \|([^|]*)\|(.*)\|$", prose(page), re.MULTILINE)
-    listed = [(key, default, meaning) for keys, default, meaning in rows for key in re.findall(r"`(\w+)`", keys)]
+    listed = [
+        (key, default, meaning) for keys, default, meaning in rows for key in re.findall(r"`(\w+)`", keys)
+    ]
     properties = json_schema()["definitions"][definition]["properties"]
     assert sorted(key for key, _, _ in listed) == sorted([*properties, *only_in_python])
     assert set(properties) >= set(model.known_keys())

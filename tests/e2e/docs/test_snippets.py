@@ -113,7 +113,9 @@ def mongo(tmp_path_factory):
         yield server
 
 
-@pytest.mark.parametrize("page", [page for page in manual.PAGES if manual.blocks(page) and page not in OWN_TESTS])
+@pytest.mark.parametrize(
+    "page", [page for page in manual.PAGES if manual.blocks(page) and page not in OWN_TESTS]
+)
 def test_the_blocks_of_a_page_work(page, request, monkeypatch):
     snippets.activate(monkeypatch)
     monkeypatch.setenv("ENSEMBLE_SESSIONS", str(Path("sessions").absolute()))

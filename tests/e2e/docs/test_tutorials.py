@@ -34,7 +34,9 @@ def test_the_study_grows_from_a_laptop_to_its_second_week(request, monkeypatch):
     tasks = product.tasks()
     assert tasks["md-1.0-1"]["started"] == on_the_laptop["started"]
     assert [rank["node"] for rank in tasks["md-0.7-1"]["ranks"]] == ["node1", "node1"]
-    rows = sorted(csv.DictReader(Path("energies.csv").read_text().splitlines()), key=lambda row: float(row["T"]))
+    rows = sorted(
+        csv.DictReader(Path("energies.csv").read_text().splitlines()), key=lambda row: float(row["T"])
+    )
     energies = [float(row["energy"]) for row in rows]
     assert len(energies) == points_in_the_plot() == 5 and energies == sorted(energies)
     assert Path("fluid.html").exists()

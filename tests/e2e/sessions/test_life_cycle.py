@@ -36,7 +36,7 @@ def test_the_client_submits_the_next_job_when_pilot_and_script_are_killed(where,
     client = start(SLURM | {"nodes": 1} if where == "slurm" else LOCAL, [hangs_at_first()], max_allocations=3)
     pid_in("held")
     kill_pilot_and_script()
-    assert "allocation 2 of 3" in product.finish(client).stderr
+    assert "job 2 of 3" in product.finish(client).stderr
     assert jobs() == [("FAILED", "pilot"), ("DONE", None)]
     assert product.tasks()["t"]["job"] == product.inspect()["jobs"][1]["id"]
 

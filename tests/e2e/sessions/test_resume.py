@@ -254,7 +254,7 @@ def test_a_real_time_limit_leads_to_a_smaller_job_without_a_client(slurm):
     wait_for(lambda: product.inspect()["state"] == "DONE", "its end")
     assert log() == {"quick": 2, "long": 2, "saves": 2, "wait": 1, "late": 1}
     assert Path(product.tasks()["saves"]["sandbox"], "state").read_text() == "saved\n"
-    assert any("allocation 2 of 2, on 1 node" in warning for warning in product.inspect()["warnings"])
+    assert any("job 2 of 2, on 1 node" in warning for warning in product.inspect()["warnings"])
 
 
 def test_a_client_follows_from_job_to_job_and_stops_at_max_allocations(slurm):

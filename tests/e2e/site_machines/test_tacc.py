@@ -86,7 +86,7 @@ def test_the_client_submits_a_smaller_job_where_a_job_cannot_and_ctrl_c_leaves_n
 def test_a_detached_run_goes_on_in_the_jobs_that_the_client_has_queued(tacc, slurm):
     tacc("--mem")
     document = {"resource": on_the_bed("tacc.frontera"), "max_allocations": 3, "tasks": [chains.waits_in(1)]}
-    assert "2 further jobs of the same size will be queued" in product.run(document, "--detach").stderr
+    assert "2 more jobs of the same size will be queued" in product.run(document, "--detach").stderr
     queued = sorted(slurm.jobs(), key=int)
     chains.reach_the_walltime(1)
     wait_for(lambda: not slurm.jobs(), "the run to end")

@@ -89,7 +89,7 @@ def test_two_jobs_of_a_session_share_a_node_and_each_keeps_to_its_part(bed):
     ("queue", "words"),
     [
         ("whole", "every job in the partition 'whole' gets whole nodes. Remove `exclusive: false`"),
-        ("lean", "the site allows 100 MB a CPU, which is 800 MB for 8 CPUs"),
+        ("lean", "the site allows 100 MB per CPU, which is 800 MB for 8 CPUs"),
     ],
 )
 def test_a_partition_that_would_give_another_job_is_refused(bed, queue, words):

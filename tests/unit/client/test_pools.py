@@ -175,7 +175,7 @@ def test_a_budget_for_the_smallest_job_is_enough_and_a_task_cannot_name_a_pool_w
             ["forbid chains of jobs in the queue 'debug'", "takes 1 job of yours", "cannot submit the next"],
         ),
         ({"resource": "ornl.summit", "min_walltime": 10}, {}, ["`min_walltime` fills no gaps"]),
-        ({"resource": "tacc.frontera", "max_jobs": 2}, {}, ["cannot submit further jobs"]),
+        ({"resource": "tacc.frontera", "max_jobs": 2}, {}, ["cannot submit other jobs"]),
         ({"resource": "tacc.frontera", "shrink": True}, {}, []),
         ({"max_jobs": 3}, {"max_allocations": 2}, ["the 3 jobs that `max_jobs` allows"]),
     ],

@@ -272,7 +272,7 @@ def test_a_pool_backs_off_and_is_paused_with_the_cause(fault):
 
 def test_the_remedy_for_a_last_job_that_could_not_start_is_not_more_jobs():
     bench = Bench(bag(task("t")), pool(), max_allocations=1).step().start(1).end(1, "pilot").step()
-    assert "mend the cause of that failure" in bench.state.cause.message
+    assert "fix the cause of that failure" in bench.state.cause.message
 
 
 def test_a_clock_that_was_ahead_does_not_lengthen_a_pause():

@@ -217,7 +217,7 @@ def test_a_command_that_brings_work_finds_the_successor_of_a_dead_job_as_the_que
         ({"max_submitted": 1, "queue": "debug"}, "The queue debug of played.machine takes one job of yours"),
         (
             {"submit_from_jobs": False, "max_submitted": 2},
-            "1 further job of .* Those after that are submitted only",
+            "1 more job of .* Those after that are submitted only",
         ),
     ],
 )

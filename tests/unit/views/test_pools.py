@@ -66,7 +66,7 @@ def test_status_shows_each_job_and_why_no_further_one_is_submitted():
         "4 104 sim sim-queue QUEUED 2 to 8 submitted 6 min 0 s ago (Priority); estimated start 12:30",
         "5 post post-queue QUEUED 1 it waits for somebody who can submit it",
         "",
-        "No further job is submitted:",
+        "No more jobs are submitted:",
         "sim: the site allows no more jobs",
     ]
     found = status(played)
@@ -100,7 +100,7 @@ def test_status_says_that_no_job_is_left(has_had_a_job):
         played.run(job := played.start("sim", "n0"), "t", "n0", [0])
         played.words[job] = JobStatus("ended", ending="preempted")
     page = text(played.wait(100))
-    assert "no job is running or queued" in page and "To go on where it stopped: ensemble resume" in page
+    assert "no job is running or queued" in page and "To continue where it stopped: ensemble resume" in page
     assert "no job is running or queued" in inspect.overview(played.observer())
 
 
@@ -110,7 +110,7 @@ def test_status_says_at_once_that_a_requested_job_has_nobody_to_submit_it():
     page = rows(text(played))
     assert page[3:5] == [
         "Jobs none runs or is queued; 1 to be submitted",
-        "No client is there to submit any. To go on: ensemble resume played",
+        "No client is there to submit any. To continue: ensemble resume played",
     ]
     assert status(played.wait(100))["jobs"] == []
 

@@ -177,7 +177,7 @@ def test_there_is_no_estimate_without_a_basis():
 def test_the_estimate_is_exact_for_tasks_of_one_length(after, rules):
     played = Simulation(bag(*(task(f"t{i}", ranks=3) for i in range(17)))).start(3, rules=rules).run(after)
     finish = facts(played)["finish"]
-    assert "like tasks that finished" in finish["basis"]
+    assert "similar tasks that finished" in finish["basis"]
     assert not finish["at_least"]
     assert finish["time"] == pytest.approx(played.run().state.ended, abs=0.01, rel=0)
 

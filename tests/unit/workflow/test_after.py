@@ -103,7 +103,7 @@ def test_nothing_waits_for_a_service():
     assert graph(compiled(flat(*tasks), services=[service])) == {"b": {"a"}}
     with pytest.raises(InputError, match="is a service"):
         compiled(flat(task("a", after=service)), services=[service])
-    with pytest.raises(InputError, match="a service starts with the allocation"):
+    with pytest.raises(InputError, match="a service starts with the job"):
         compiled(flat(task("a")), services=[task("db", after="p/s/a")])
 
 

@@ -32,7 +32,7 @@ def main() -> None:
             except OSError as error:
                 place = error.filename2 or error.filename or "a file"
                 channel.send(
-                    messages.Failure(f"on the host, {place}: {error.strerror}. Mend that, and try again.")
+                    messages.Failure(f"on the host, {place}: {error.strerror}. Fix that, and try again.")
                 )
             while True:  # The laptop may be sending still, and has to get as far as the answer.
                 channel.receive()

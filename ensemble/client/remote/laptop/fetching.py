@@ -85,7 +85,7 @@ class Fetch:
         except (Obstacle, OSError) as error:
             if has_begun and isinstance(error, OSError):  # All that follows would meet the same full disk.
                 raise Refused(
-                    f"{name}: cannot write it: {error.strerror}. Mend that, and fetch again."
+                    f"{name}: cannot write it: {error.strerror}. Fix that, and fetch again."
                 ) from None
             if not has_begun:
                 self.channel.receive_content(lambda data: None)

@@ -47,7 +47,7 @@ class Limits:
         if not request.allows_chains and (first := next(filter(_is_used_up, own), None)):
             message = (
                 f"{_queue(pool)} does not allow one job to follow another by itself; "
-                "go on with `ensemble resume`, or choose another queue"
+                "continue with `ensemble resume`, or choose another queue"
             )
             return Hold("site_limit", message, job=first, is_final=True)
         if sum(job.pool == pool.name for job in self._live) >= pool.max_jobs:
@@ -101,8 +101,10 @@ class Limits:
         if last:
             message += f" ({_how_it_ended(last)})"
         could_not_start = last and last.cause and last.cause.kind == "pilot" and not last.has_run_a_task
-        remedy = "mend the cause of that failure, and" if could_not_start else "raise that, or"
-        return Hold("max_allocations", f"{message}; {remedy} go on with `ensemble resume`", None, last, True)
+        remedy = "fix the cause of that failure, and" if could_not_start else "raise that, or"
+        return Hold(
+            "max_allocations", f"{message}; {remedy} continue with `ensemble resume`", None, last, True
+        )
 
     def _after(self, setback: Setback, own: Sequence[Job]) -> Hold | None:
         """Returns the hold for the pause after a setback, and then while one job tries whether it is over."""
@@ -116,7 +118,7 @@ class Limits:
             for each in own
         ):
             if not is_limit:
-                message = f"{_how_it_ended(job)}; further jobs wait until the next has run a task"
+                message = f"{_how_it_ended(job)}; other jobs wait until the next one has run a task"
             return Hold(setback.kind, message, job=job)
         assert job.ended is not None, "it has been refused, or has failed"
         # The end may have been recorded by a clock that is ahead of this one.
@@ -148,7 +150,9 @@ def _is_used_up(job: Job) -> bool:
 
 def _paused(setback: Setback) -> Hold:
     message = f"it is paused after {count(setback.times, 'failure')} in a row: {_how_it_ended(setback.job)}"
-    return Hold("paused", f"{message}. Mend that, and go on with `ensemble resume`", None, setback.job, True)
+    return Hold(
+        "paused", f"{message}. Fix that, and continue with `ensemble resume`", None, setback.job, True
+    )
 
 
 def cause_of(job: Job) -> Cause | None:
