@@ -86,6 +86,8 @@ class Joining:
                     self._host.systems[handle.system].cancel(handle)
             self._host.sleep(_LOOK_SECONDS)
         client.journal.read_all()
+        if job.started is None and job.closing and not job.closing.cause:
+            return None  # The other jobs have finished the work first, so nothing was cut short.
         if job.ended is None and (status := statuses.of(job).status):
             known = job.with_handle(statuses.handle_of(job))
             return liveness.post_mortem(self._session.for_job(job), known, status)

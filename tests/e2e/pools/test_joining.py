@@ -52,3 +52,18 @@ def test_a_job_takes_up_a_session_that_has_run_out_of_jobs_but_not_one_that_was_
     assert (found["state"], found["tasks"][0]["job"]) == ("DONE", joined)
 
     assert "not inside a Slurm job" in product.ensemble("join", session, status=2).stderr
+
+
+def test_a_job_whose_pilot_starts_only_after_the_work_is_done_has_not_failed(slurm, monkeypatch):
+    setup = f'[ -z "$IS_JOINING" ] || {{ touch {Path.cwd()}/gate; {until("late")}; }}'
+    task = {"command": f"echo up >{Path.cwd()}/up; {until('gate')}"}
+    session = product.run(
+        {"resource": RESOURCE | {"setup": [setup]}, "tasks": [task]}, "--detach"
+    ).stdout.strip()
+    product.wait_for_file("up")
+    monkeypatch.setenv("IS_JOINING", "yes")
+    join(slurm, session)
+    wait_for(lambda: product.inspect()["state"] == "DONE", "the session's end")
+    Path("late").touch()
+    assert product.wait_for_file("status") == "0\n", Path("join.out").read_text()
+    assert "This job has done 0 tasks" in Path("join.out").read_text()
