@@ -86,8 +86,8 @@ def on_host(**given: Any) -> int:
 def fetch(session: str, directory: str) -> int:
     """Copy a session's outputs from an SSH host.
 
-    It needs --on. It copies the outputs and downloads that are new, and prints their names. A file that you have changed
-    here is never overwritten. SESSION is a path on the host, a name or `last`.
+    It needs --on. It copies the outputs and downloads that are new, and prints their names. A file that you have
+    changed here is never overwritten. SESSION is a path on the host, a name or `last`.
     """
     from ensemble.client.remote import messages
     from ensemble.client.remote.laptop.fetching import Fetch

@@ -89,7 +89,7 @@ def test_a_task_waits_for_a_callback_and_for_a_suspended_pipeline():
         (
             {"ranks": 2, "memory_mb": 700},
             {"memory_mb": 400},
-            "400 MB of memory a rank, and no node has more than 300",
+            "400 MB of memory per rank, and no node has more than 300",
         ),
     ],
 )
