@@ -33,8 +33,6 @@ nav:
       - yaml.md
       - python.md
       - functions.md
-      - snakemake.md
-      - other-tools.md
       - tasks.md
       - placement.md
       - files.md

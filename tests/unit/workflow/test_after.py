@@ -123,5 +123,5 @@ def test_mistakes():
         task("a", after=Stage())
     with pytest.raises(TypeError, match="expected a task's name"):
         task("a", after=[1])
-    with Executor() as pool, pytest.raises(InputError, match="is for a workflow's tasks"):
+    with Executor() as pool, pytest.raises(InputError, match="neither a future of this Executor"):
         pool.options(after="a")
