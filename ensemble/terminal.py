@@ -10,6 +10,11 @@ program = "ensemble"
 """How the reader of the messages starts a command. With `--on`, that is not how this process was started."""
 
 
+def is_relayed() -> bool:
+    """Returns whether the reader is at another computer, and has given `--on`."""
+    return program != "ensemble"
+
+
 def say(text: str) -> None:
     """Prints a message on stderr, or drops it if that fails. A run goes on when nobody can read about it."""
     Messages(sys.stderr).write(printable(text) + "\n")

@@ -5,6 +5,7 @@ import re
 from itertools import islice
 from shlex import quote
 
+from ensemble import terminal
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import Cause
@@ -22,6 +23,11 @@ from resource_configs.regexes import regex
 _GROUPS_SHOWN = 8
 _TRACES_SHOWN = 3
 _TOLD_BY_THE_KIND = ("skipped", "timeout", "stalled")
+_LACKS_A_FILE = regex(r"No such file or directory|No module named")
+_ONLY_NAMED_FILES = (
+    "With --on, only the files that the workflow names are sent. "
+    "List those that a program opens or imports by itself under `depends_on_files`."
+)
 # What launchers and MPI libraries add after any failure. The cause has taken from it what there is to know.
 _BOILERPLATE = regex(
     r"^-{70,}\n(MPI_ABORT was invoked|Primary job +terminated|(mpirun|prterun)\S* (has exited|detected|noticed))"
@@ -75,6 +81,8 @@ def failures(session: Session, state: SessionState) -> list[str]:
             lines.append(f"    and {count(len(others), 'more task')} alike: {names}")
     if rest := sum(map(len, ordered[_GROUPS_SHOWN:])):
         lines.append(f"  and {count(rest, 'task')} with other causes")
+    if terminal.is_relayed() and any(map(_LACKS_A_FILE.search, lines)):
+        lines.append(_ONLY_NAMED_FILES)
     return lines
 
 

@@ -46,7 +46,7 @@ def file_of_all_ranks(task: TaskSpec) -> str | None:
     seen: set[str] = set()
     of_the_rank = _OF_THE_RANK + (f"|{_OF_THE_NODE}" if task.shape.ranks_per_node == 1 else "")
     for program, group in zip(recipe.programs, task.shape.groups, strict=True):
-        text = f"{recipe.prefix} {_text(program)}"
+        text = f"{recipe.prefix} {text_of(program)}"
         if _HAS_OUTPUT.search(text):
             files = _common_files(text, _preparation(recipe, program), of_the_rank)
             own = {name for name, _ in program.environment}
@@ -61,7 +61,7 @@ def compares_files(model: TaskSpec) -> bool:
     """Returns whether `file_of_all_ranks` compares the names of files, in which the digits of a value then count."""
     programs = model.recipe.programs
     return len(programs) > 1 and any(
-        _HAS_OUTPUT.search(model.recipe.prefix + _text(each)) for each in programs
+        _HAS_OUTPUT.search(model.recipe.prefix + text_of(each)) for each in programs
     )
 
 
@@ -71,7 +71,7 @@ def outside_the_prefix(task: TaskSpec) -> str | None:
     # Such a prefix is a command that comes first, and nothing runs under it.
     if not prefix or prefix.endswith((";", "&&")):
         return None
-    texts = filter(_IS_COMPOUND.search, map(_text, task.recipe.programs))
+    texts = filter(_IS_COMPOUND.search, map(text_of, task.recipe.programs))
     return next(filter(None, map(_later_command, texts)), None)
 
 
@@ -88,14 +88,14 @@ def left_in_the_background(task: TaskSpec) -> str | None:
     """Returns the line that puts the last part of a command in the background, if nothing waits for that."""
     recipe = task.recipe
     for program in recipe.programs:
-        if _may_have_ampersand(program) and (line := _last_in_the_background(_text(program))):
+        if _may_have_ampersand(program) and (line := _last_in_the_background(text_of(program))):
             return None if any(map(_WAIT.search, texts_of((*recipe.pre_exec, *recipe.post_exec)))) else line
     return None
 
 
 def _may_have_ampersand(program: Program) -> bool:
     """Returns whether a command has an `&` that is no part of `&&` or of a redirection. It is a quick test."""
-    return "&" in program.executable and _AMPERSAND.search(_text(program)) is not None
+    return "&" in program.executable and _AMPERSAND.search(text_of(program)) is not None
 
 
 @lru_cache(maxsize=256)
@@ -116,7 +116,8 @@ def _last_in_the_background(text: str) -> str | None:
     return next(filter(None, inner), None)
 
 
-def _text(program: Program) -> str:
+def text_of(program: Program) -> str:
+    """Returns a program's command with its arguments, as shell text."""
     return " ".join([program.executable.strip(), *map(argument, program.arguments)])
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ensemble.client.job import commands
 from ensemble.client.job.mpi_programs import MpiPrograms, has_swept_program
+from ensemble.client.job.unstaged import UnstagedFiles
 from ensemble.model.task import PipelineSpec, StageSpec, Sweep, TaskSpec, Transfer
 from ensemble.text import count, printable, shorten
 from ensemble.workflow.references import path_of
@@ -30,7 +31,21 @@ _LAUNCHER = regex(
 
 
 def warnings(pipelines: Sequence[PipelineSpec], origin: Path) -> list[str]:
-    return [*_common_targets(pipelines, str(origin)), *of_commands(pipelines, set(), origin)]
+    return [
+        *_common_targets(pipelines, str(origin)),
+        *of_commands(pipelines, set(), origin),
+        *of_unstaged_files(pipelines, UnstagedFiles(str(origin))),
+    ]
+
+
+def of_unstaged_files(pipelines: Sequence[PipelineSpec], files: UnstagedFiles) -> Iterator[str]:
+    """Yields the warning about commands that name a file of the user's which is not in their sandbox."""
+    for tasks, name in _findings(pipelines, _Check(files.first, files.applies)):
+        yield (
+            f"{tasks} names {name}, which is in your folder, but the task runs in a sandbox that lacks it. "
+            "List it under `upload_input_data`, or give its whole path, which in YAML is "
+            f"{{{{here}}}}/{normpath(name)}."
+        )
 
 
 def of_commands(pipelines: Sequence[PipelineSpec], given: set[object], origin: Path) -> Iterator[str]:

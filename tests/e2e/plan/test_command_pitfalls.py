@@ -248,7 +248,7 @@ def mpi_programs(allreduce):
     [
         "./md 1 && ./md 2",
         "./md 1; echo; time ./md 2",
-        "python3 -u fit.py\n./md 2",
+        "python3 -u {{here}}/fit.py\n./md 2",
         "gmx_mpi grompp && A=1 ./md 2",
         "for i in a b; do ./md 2; done",
         {"command": "./md", "arguments": ["&&", "./md", "2"]},
@@ -267,10 +267,54 @@ def test_ranks_that_start_mpi_twice(mpi_programs, fields):
         "mkdir -p out && ./md && gzip log",
         "if [ -f restart ]; then ./md 1; else ./md 2; fi",
         "for i in a b; do touch $i; done; ./md",
-        "ldd ./md; ./md",
+        "ldd {{here}}/md; ./md",
         {"command": "./md 1 && ./md 2", "ranks": 1},
         {"command": "./md 2", "pre_launch": ["./md 1"]},
     ],
 )
 def test_ranks_that_start_mpi_once(mpi_programs, fields):
     assert warnings(fields, ranks=2) == []
+
+
+@pytest.fixture
+def own_files():
+    Path("data").mkdir()
+    for name in ("fit.py", "in put", "data/1.txt"):
+        Path(name).touch()
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ("python fit.py > log", "fit.py"),
+        ("solve --deck=./data/1.txt", "data/1.txt"),
+        ("prep && solve < data/1.txt", "data/1.txt"),
+        ("solve 'in put'", "in put"),
+        ({"command": "python", "arguments": ["fit.py"]}, "fit.py"),
+        ({"command": "solve data/{{n}}.txt", "sweep": {"n": [1, 2]}}, "data/1.txt"),
+        ({"command": "python fit.py data/1.txt", "upload_input_data": ["fit.py"]}, "data/1.txt"),
+    ],
+)
+def test_a_file_beside_the_workflow_is_not_in_the_sandbox(own_files, fields, name):
+    (warning,) = warnings(fields)
+    assert "runs in a sandbox that lacks it" in warning
+    assert warning.endswith("{{here}}/" + name + ".")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        "python {{here}}/fit.py absent.txt data",
+        "echo fit.py",
+        "make > fit.py; python fit.py",
+        "make -o fit.py && python fit.py",
+        "cp {{here}}/*.py . && python fit.py",
+        {"command": "python fit.py", "workdir": "{{here}}"},
+        {"command": "python fit.py", "pre_exec": ["cd {{here}}"]},
+        {"command": "solve data/1.txt", "upload_input_data": ["data"]},
+        {"command": "python fit.py", "templates": ["data/1.txt > fit.py"]},
+        {"command": "make fit.py", "download_output_data": ["fit.py"]},
+    ],
+)
+def test_a_file_that_can_get_into_the_sandbox_gets_no_warning(own_files, fields):
+    assert warnings(fields) == []

@@ -4,10 +4,14 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from posixpath import dirname, join, normpath
 
+from ensemble import terminal
 from ensemble.client import files
+from ensemble.client.job import pitfalls
+from ensemble.client.job.unstaged import UnstagedFiles
 from ensemble.client.python import requirements
 from ensemble.client.remote import messages, trees
 from ensemble.client.remote.laptop.connection import Connection
@@ -64,6 +68,11 @@ class Sources:
         for env in read.python_envs.values():
             lines = (line for text in env.requirements or () for line in text.splitlines())
             named.add_all((each, "input") for each in requirements.named_paths(lines, origin, origin, set()))
+        # The host can warn only of files that it gets.
+        sent = cache(named.files)
+        left_here = UnstagedFiles(origin, lambda each: os.path.isfile(each) and each not in sent())
+        for warning in pitfalls.of_unstaged_files(workflow.pipelines, left_here):
+            terminal.say(f"warning: {warning}")
         return read
 
     def add_machine(self, file: str) -> None:
