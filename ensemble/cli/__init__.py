@@ -71,6 +71,8 @@ class _Group(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
+        if (host := ctx.params.get("host")) in _MODULES and args[0] not in _MODULES:
+            ctx.fail(f"--on needs a host before the command: ensemble --on HOST {host} ...")
         name, command, rest = super().resolve_command(ctx, args)
         if command and name != "fetch" and ctx.params.get("host") is not None:
             from copy import copy
@@ -80,6 +82,15 @@ class _Group(click.Group):
             command = copy(command)
             command.callback = on_host
         return name, command, rest
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            if error.option_name != "--on":
+                raise
+            example = f"ensemble --on HOST {ctx.invoked_subcommand} ..."
+            raise click.UsageError(f"--on goes before the command: {example}", error.ctx) from None
 
 
 @click.group(

@@ -149,7 +149,8 @@ def _with_plugin(method: LaunchMethod, settings: Settings) -> Launcher:
         return Launcher(method, settings, f"{warning} Set `mpi`: pmix for Open MPI, pmi2 for MPICH.")
     mpi, other = ("MPICH", "pmix for Open MPI") if guess == "pmi2" else ("Open MPI", "pmi2 for MPICH")
     warning = (
-        f"`mpi` is not set, so srun gets --mpi={guess}, which suits the {mpi} on PATH. It has to be {other}."
+        f"The resource description has no `mpi`, so srun gets --mpi={guess}, which suits the {mpi} on PATH. "
+        f"It has to be {other}."
     )
     return Launcher(method, replace(settings, mpi=guess), warning)
 

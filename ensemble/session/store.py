@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from shlex import quote
 
-from ensemble import paths
+from ensemble import paths, terminal
 from ensemble.exceptions import Refused
 from ensemble.session.directory import Session
 from resource_configs.errors import suggest
@@ -109,10 +109,12 @@ def find(name: str) -> Session:
         if _is_called(directory.name, name):
             raise _closed(directory)
     if not known:
-        raise Refused(
-            f"there is no session '{name}': {home()} has none. "
-            f"Give a session's path, or go to where it was started, or set {_VARIABLE}."
-        )
+        remedy = f"Give a session's path, or go to where it was started, or set {_VARIABLE}."
+        if terminal.is_relayed():  # The laptop's variable does not reach the host.
+            remedy = "Go to the folder from which it was started, or give the session's path on the host."
+        else:
+            remedy += " For a run on another computer, begin with `ensemble --on HOST`."
+        raise Refused(f"there is no session '{name}': {home()} has none. {remedy}")
     for session in reversed(known):
         with contextlib.suppress(Refused):
             if name == session.config().sid:

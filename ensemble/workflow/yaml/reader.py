@@ -1,5 +1,6 @@
 """Reads an ensemble from a YAML file."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,7 @@ def read(
 ) -> Ensemble:
     try:
         with collector_paused():
-            file = YamlFile(path, all_text_under=("environment", "variables"))
+            file = _load(path)
             try:
                 return _read(file, overrides, session_uids or SessionUids())
             except Problem as problem:
@@ -58,6 +59,19 @@ def read(
     except MemoryError as error:
         error.__traceback__ = None  # Its frames hold what has filled the memory.
         raise Refused(f"{path}: there is too little memory here for its tasks. {text_size.REMEDY}") from None
+
+
+def _load(path: Path) -> YamlFile:
+    """Parses the file. One that is no YAML by its name or its content may be a list of commands."""
+    is_other = path.suffix not in (".yaml", ".yml", ".json") and os.path.isfile(path)
+    advice = "If it is a list of commands, give it to `run` or `plan` with --each-line."
+    try:
+        file = YamlFile(path, all_text_under=("environment", "variables"))
+    except ConfigError as error:
+        raise Refused(f"{error}\n{advice}" if is_other else str(error)) from None
+    if is_other and isinstance(file.data, str):
+        raise Refused(f"{path}: this is plain text, and no YAML workflow. {advice}")
+    return file
 
 
 def _read(file: YamlFile, overrides: Overrides, session_uids: SessionUids) -> Ensemble:

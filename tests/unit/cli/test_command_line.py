@@ -4,12 +4,14 @@ import os
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import click
 import pytest
 from click.shell_completion import ShellComplete
 
 from ensemble.cli import ensemble
+from ensemble.exceptions import Refused
 from tests.support.simulator.played_session import Simulation
 from tests.support.simulator.specs import pipeline, stage, task
 
@@ -57,3 +59,20 @@ def test_the_options_of_a_submitted_command_are_its_own(dashes):
     words = ["--ranks", "2", "last", "--name", "a", *dashes, "prog", "--name", "b", "--", "-h"]
     given = ensemble.commands["submit"].make_context("submit", words).params
     assert (given["words"], given["given_name"]) == (("prog", "--name", "b", "--", "-h"), "a")
+
+
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        ("status last --on cluster", "--on goes before the command: ensemble --on HOST status"),
+        ("--on run melt.yaml", "--on needs a host before the command: ensemble --on HOST run"),
+        ("status melt", "begin with `ensemble --on HOST`"),
+        ("run plain.txt", "with --each-line"),
+        ("plan commented.sh", "with --each-line"),
+    ],
+)
+def test_a_slip_on_the_command_line_gets_its_remedy(words, remedy):
+    Path("plain.txt").write_text("./md 1\n./md 2\n")
+    Path("commented.sh").write_text("./md 1\n# hot\n./md 2\n")
+    with pytest.raises((click.UsageError, Refused), match=remedy):
+        ensemble.main(words.split(), standalone_mode=False)
