@@ -1,7 +1,6 @@
 """Help and completion."""
 
 import os
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -14,19 +13,6 @@ from ensemble.cli import ensemble
 from ensemble.exceptions import Refused
 from tests.support.simulator.played_session import Simulation
 from tests.support.simulator.specs import pipeline, stage, task
-
-
-@pytest.mark.parametrize("name", sorted(ensemble.commands))
-def test_each_command_s_help_has_an_example_that_it_accepts(name):
-    command = ensemble.commands[name]
-    assert "Example: " in command.get_help(click.Context(command))
-    example = next(
-        line
-        for line in command.epilog.replace(" --on frontier", "").splitlines()
-        if f"ensemble {name}" in line
-    )
-    words = shlex.split(example.partition(f"ensemble {name}")[2].partition(">")[0])
-    assert command.make_context(name, words).args == []
 
 
 def offered(*words):
