@@ -42,7 +42,7 @@ def of_unstaged_files(pipelines: Sequence[PipelineSpec], files: UnstagedFiles) -
     """Yields the warning about commands that name a file of the user's which is not in their sandbox."""
     for tasks, name in _findings(pipelines, _Check(files.first, files.applies)):
         yield (
-            f"{tasks} names {name}, which is in your folder, but the task runs in a sandbox that lacks it. "
+            f"{tasks} names {name}, which is in the workflow directory, but the task runs in a sandbox that lacks it. "
             "List it under `upload_input_data`, or give its whole path, which in YAML is "
             f"{{{{here}}}}/{normpath(name)}."
         )

@@ -1,4 +1,4 @@
-"""Finds a file of the user's side that a command names as if it ran there, and not in its sandbox."""
+"""Finds a file of the workflow directory that a command names as if it ran there, and not in its sandbox."""
 
 import os
 from collections.abc import Callable, Iterator

@@ -209,5 +209,5 @@ def test_files_that_are_not_sent_are_explained_before_and_after_the_run(sshd):
     study = "tasks: [{command: 'sh {{here}}/main.sh'}, {command: cat deck.txt}]"
     write({"study.yaml": study, "main.sh": 'cat "$(dirname "$0")/deck.txt"', "deck.txt": ""})
     said = on("cluster", "run", "study.yaml", status=1)
-    assert said.stderr.count("names deck.txt, which is in your folder") == 1
+    assert said.stderr.count("names deck.txt, which is in the workflow directory") == 1
     assert "only the files that the workflow names are sent" in said.stdout + said.stderr
