@@ -84,6 +84,8 @@ class Config(Struct, frozen=True):
     """The names of the options that have overridden the workflow. Their values may be secrets."""
     pools: Pools | None = None
     """What the journal is given when the session starts or is resumed. `job` and its like are then the first pool's."""
+    incremental: bool = False
+    """Whether the workflow says so itself, so that running it again continues this session."""
 
     @property
     def job_settings(self) -> JobSettings:

@@ -1,24 +1,26 @@
 """Sums up how a run went: its counts, its failures grouped by cause, and the next command to type."""
 
 import os
-import re
 from itertools import islice
 from shlex import quote
+from typing import NamedTuple
 
 from ensemble import terminal
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, FAILED
-from ensemble.session import output, store
+from ensemble.session import store
 from ensemble.session.directory import Session
-from ensemble.session.tail import last_lines
 from ensemble.summary.census import Census
 from ensemble.summary.kinds import program_of
 from ensemble.text import count, duration, printable, shorten
-from ensemble.views import phrases
-from launch_methods.report import OWN_PREFIX
+from ensemble.views import outputs, phrases
+from ensemble.views.outputs import Output
 from resource_configs.regexes import regex
+
+OUTPUTS_READ = 50
+"""The user waits for these at the end of each run."""
 
 _GROUPS_SHOWN = 8
 _TRACES_SHOWN = 3
@@ -28,15 +30,15 @@ _ONLY_NAMED_FILES = (
     "With --on, only the files that the workflow names are sent. "
     "List those that a program opens or imports by itself under `depends_on_files`."
 )
-# What launchers and MPI libraries add after any failure. The cause has taken from it what there is to know.
-_BOILERPLATE = regex(
-    r"^-{70,}\n(MPI_ABORT was invoked|Primary job +terminated|(mpirun|prterun)\S* (has exited|detected|noticed))"
-    r"(.*\n)*?(-{70,}\n|\Z)"
-    r"|^(srun: (cluster conf|Job step aborted|launch/slurm|Terminating|error: \S+ tasks? \d)|Terminated$"
-    r"|\[\S+:\d+\] (\S+ ORTE_ERROR_LOG: .*show_help|PMIX ERROR: UNREACHABLE|\d+ more process|Set MCA parameter)"
-    r"|slurmstepd\S* error: +(\*\*\* STEP|mpi/pmix)).*\n",
-    re.MULTILINE,
-)
+
+
+class _Part(NamedTuple):
+    """Holds tasks that are listed together, with the output of the first."""
+
+    tasks: list[TaskState]
+    output: Output | None
+    is_unread: bool
+    """Whether an exit status is all that they are known to share."""
 
 
 def render(session: Session, state: SessionState) -> str:
@@ -61,7 +63,7 @@ def alike(state: SessionState) -> list[list[TaskState]]:
 
 
 def failures(session: Session, state: SessionState) -> list[str]:
-    ordered = alike(state)
+    ordered = _by_output(session, alike(state))
     lines = []
     broken = [pipeline for pipeline in state.pipelines.values() if pipeline.cause]
     for pipeline in broken[:_TRACES_SHOWN]:
@@ -70,16 +72,17 @@ def failures(session: Session, state: SessionState) -> list[str]:
         lines += [f"  FAILED pipeline {pipeline.name}: {headline}", *(f"    | {line}" for line in trace)]
     if len(broken) > _TRACES_SHOWN:
         lines.append(f"  and {count(len(broken) - _TRACES_SHOWN, 'more pipeline')}; `inspect --json` has all")
-    for first, *others in ordered[:_GROUPS_SHOWN]:
+    for (first, *others), said, is_unread in ordered[:_GROUPS_SHOWN]:
         assert first.cause is not None
         names = ", ".join(task.path for task in others[:3]) + (", ..." if len(others) > 3 else "")
         why = f"[{first.cause.kind}] it was cut off" if first.cut_off else phrases.cause(first.cause)
         lines.append(f"  {first.state} {first.path}: {why}")
-        if first.state == FAILED and first.cause.kind != "staging" and not first.cut_off:
-            lines += [f"    | {shorten(line, 200)}" for line in last_output(session, first, 3)]
+        if said:
+            lines += [f"    | {shorten(line, 200)}" for line in _last_words(said, first.cause)]
         if others:
-            lines.append(f"    and {count(len(others), 'more task')} alike: {names}")
-    if rest := sum(map(len, ordered[_GROUPS_SHOWN:])):
+            how = "with this status, whose output was not read" if is_unread else "alike"
+            lines.append(f"    and {count(len(others), 'more task')} {how}: {names}")
+    if rest := sum(len(part.tasks) for part in ordered[_GROUPS_SHOWN:]):
         lines.append(f"  and {count(rest, 'task')} with other causes")
     if terminal.is_relayed() and any(map(_LACKS_A_FILE.search, lines)):
         lines.append(_ONLY_NAMED_FILES)
@@ -97,26 +100,42 @@ def gist(task: TaskState, cause: Cause) -> tuple[str, ...]:
     )
 
 
-def last_output(session: Session, task: TaskState, lines: int) -> list[str]:
-    """Returns the last lines of a task's stderr, or else of its stdout, where LAMMPS and many Fortran programs
-    complain.
+def _by_output(session: Session, groups: list[list[TaskState]]) -> list[_Part]:
+    """Returns the groups, split by what a sample of their tasks has printed, in the order in which to show them."""
+    wanted = (
+        tasks if outputs.is_only_a_status(tasks[0].cause) else tasks[:1]
+        for tasks in groups
+        if _has_output(tasks[0])
+    )
+    read = {
+        task: outputs.read(session, task, task.all_attempts[-1])
+        for task in outputs.sample(wanted, OUTPUTS_READ)
+    }
+    parts = [
+        _Part(
+            tasks,
+            said,
+            is_unread=not said and _has_output(tasks[0]) and outputs.is_only_a_status(tasks[0].cause),
+        )
+        for group in groups
+        for tasks, said in outputs.split(group, lambda task: (task, task.cause, read.get(task)))
+    ]
+    return sorted(parts, key=lambda part: (part.tasks[0].state == CANCELED, part.is_unread, -len(part.tasks)))
+
+
+def _has_output(task: TaskState) -> bool:
+    is_staging = task.cause is not None and task.cause.kind == "staging"
+    return task.state == FAILED and task.attempts > 0 and not (is_staging or task.cut_off)
+
+
+def _last_words(said: Output, cause: Cause) -> list[str]:
+    """Returns the last lines of stderr, or else of stdout, where LAMMPS and many Fortran programs complain.
+
+    The line by which the task was grouped comes first, if it is not among them.
     """
-    sandbox = output.places(session, task).sandbox
-    if said := program_output(output.tail(session, task, "stderr", 60), sandbox, lines):
-        return said
-    return program_output(output.tail(session, task, "stdout", 60), sandbox, lines)
-
-
-def own_output(path: str, lines: int) -> list[str]:
-    """Returns the last lines of an output file, without what the wrapper and the launcher have added."""
-    return program_output(last_lines(path, 60), os.path.dirname(path), lines)
-
-
-def program_output(tail: list[str], sandbox: str, lines: int) -> list[str]:
-    """Returns the last lines before the wrapper's report of the failure; after it comes only the launcher's."""
-    end = next((i for i, line in enumerate(tail) if line.startswith(OWN_PREFIX)), len(tail))
-    text = _BOILERPLATE.sub("", "".join(f"{line}\n" for line in tail[:end]))
-    return text.replace(f"{sandbox}/", "").splitlines()[-lines:]
+    lines = said.streams[0][1].splitlines()[-3:] if said.streams else []
+    error = said.error_line if outputs.is_only_a_status(cause) else ""
+    return [error, *lines] if error and error not in map(str.strip, lines) else lines
 
 
 def next_command(session: Session, census: Census) -> str:
@@ -147,6 +166,8 @@ def _how_to_go_on(session: Session, census: Census) -> str | None:
     if cut_off:
         how = f"AppManager(resume={session.name!r})" if by_script else command
         return f"To continue where it stopped: {how}"
+    if session.config().incremental:
+        return "To run what failed again: fix it, and run the workflow again. Finished, unchanged tasks are kept."
     if state.revisions:
         return "To run what failed again: fix it, and make another incremental run"
     if by_script or session.config().adaptive or session.config().sid:  # Only a script gives a sid.

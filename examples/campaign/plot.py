@@ -1,4 +1,7 @@
-"""Prints a plot of one column of a CSV file over another, with error bars, as SVG: plot.py FILE X Y"""
+"""Prints a plot of one column of a CSV file over another as SVG: plot.py FILE X Y
+
+A column Y_error gives error bars. Rows without a Y, such as those of failed tasks, are left out.
+"""
 
 import csv
 import sys
@@ -20,7 +23,8 @@ def label(x, y, text, anchor="middle"):
 file, x_name, y_name = sys.argv[1:]
 with open(file, encoding="utf-8", newline="") as lines:
     names = (x_name, y_name, f"{y_name}_error")
-    points = sorted([float(row[name]) for name in names] for row in csv.DictReader(lines))
+    rows = [row for row in csv.DictReader(lines) if row[x_name] and row[y_name]]
+    points = sorted([float(row.get(name) or 0) for name in names] for row in rows)
 ends = [y + side * error for _, y, error in points for side in (-1, 1)]
 across, up = scale([x for x, _, _ in points], LEFT, RIGHT), scale(ends, BOTTOM, TOP)
 

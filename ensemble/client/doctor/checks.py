@@ -158,9 +158,10 @@ class Doctor:
                 "FAIL", subject, str(error), "Set --mpi or --launcher-command, or the machine's `launch`."
             )
         if found.warning:
-            return Finding(
-                "warn", subject, f"{path}. {found.warning}", "Give --mpi, or launch.mpi in a machine file."
+            remedy = (
+                "Set `mpi` in the workflow's resource, or give --mpi. In a machine file it is launch.mpi."
             )
+            return Finding("warn", subject, f"{path}. {found.warning}", remedy)
         if isinstance(found.method, OpenMpi) and _refuses_root(settings):
             remedy = f"Run as another user, or set {' and '.join(_ALLOW_ROOT)} to 1."
             return Finding("FAIL", subject, f"{path} is Open MPI's, which refuses to run as root", remedy)
@@ -237,7 +238,10 @@ class Doctor:
             return Finding("warn", subject, text, "Give --project." if needs_project else remedy)
         if not self.is_local and _is_private(there.resolve()):
             return Finding(
-                "warn", subject, f"{root} is of a kind that each node usually has to itself", remedy
+                "warn",
+                subject,
+                f"{root} seems to be on a local disk, which the compute nodes would not see",
+                remedy,
             )
         return Finding("ok", subject, f"{root} can be written, with {free / 10**9:,.1f} GB free")
 

@@ -22,7 +22,7 @@ from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.session import store
 from ensemble.session.directory import Session
-from ensemble.views import phrases, summary
+from ensemble.views import outputs, phrases
 from ensemble.views.progress import Progress
 from ensemble.workflow.compile import Workflow
 from ensemble.workflow.fields import Verbatim
@@ -85,7 +85,7 @@ class TrialRun(NamedTuple):
             return []
         is_late = task.cause.kind == "timeout"
         why = "the launcher did not come back, and was ended" if is_late else phrases.cause(task.cause)
-        return [why, *summary.own_output(task.stderr(str(self.session.shared)), 2)]
+        return [why, *outputs.own_output(task.stderr(str(self.session.shared)), 2)]
 
     def look(self, task: TaskState | None = None) -> str:
         """Returns the sentence that says where to read more."""

@@ -252,6 +252,7 @@ class _Resolver:
             adaptive=bool(request.idle_seconds and not request.keeps_open)
             or any(stage.callback and stage.tasks for p in request.workflow.pipelines for stage in p.stages),
             sid=request.sid,
+            incremental=request.incremental,
             wanted=wanted.model_dump(exclude_defaults=True),
         )
         node = next(iter(granted.values()))

@@ -308,7 +308,7 @@ def test_output_that_the_report_does_not_hold_is_pointed_to(browser, show, monke
     monkeypatch.setattr(failures, "OUTPUTS_READ", 2)
     tasks = [task(f"t{i}") for i in range(10)]
     show(Simulation(bag(*tasks), lambda _: Fate(1, FAILURE, stderr="no\n")).start(3).run())
-    assert f"ensemble inspect played {tasks[2].uid}" in browser.texts("#failures details")[1]
+    assert f"ensemble inspect played {tasks[1].uid}" in browser.texts("#failures details")[1]
     click(browser, "#failures button", "2 more")
     assert len(listed(browser)) == 8
     click(browser, "#list button", "t9")

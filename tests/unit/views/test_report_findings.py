@@ -8,11 +8,11 @@ import pytest
 
 from ensemble.model.cause import Cause
 from ensemble.session.directory import Session
+from ensemble.views.outputs import Output
 from ensemble.views.report.drawing.gpu_shares import GpuShares
 from ensemble.views.report.findings import failures
 from ensemble.views.report.findings.facts import Facts
 from ensemble.views.report.findings.general_names import Named, general_names
-from ensemble.views.report.findings.outputs import Output
 from ensemble.views.report.sections.graph_layout import HEIGHT, WIDTH, lay_out
 from tests.support import product
 from tests.support.report_runs import facts_of, study

@@ -12,12 +12,12 @@ from ensemble.model.cause import Cause
 from ensemble.session.replaced import directory_of
 from ensemble.text import printable, shorten
 from ensemble.views import job_phrases, phrases
+from ensemble.views.outputs import Output
 from ensemble.views.report.drawing import results
 from ensemble.views.report.drawing.arrangement import Arrangement, rows_of
 from ensemble.views.report.drawing.numbering import Numbers
 from ensemble.views.report.drawing.placements import Placements
 from ensemble.views.report.findings.facts import Facts
-from ensemble.views.report.findings.outputs import Output
 from ensemble.views.report.findings.queues import time_in_queue
 from ensemble.views.report.wording import one_line, short_stage_path
 from ensemble.views.spans import JobSpan, Result

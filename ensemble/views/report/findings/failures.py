@@ -1,22 +1,21 @@
 """Groups what has failed, so that all in a group have failed in the same way."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice, zip_longest
+from functools import partial
 from typing import Literal, NamedTuple
 
 from ensemble.journal.state import SessionState
 from ensemble.journal.task_state import TaskState
 from ensemble.model.cause import Cause
 from ensemble.model.states import CANCELED, DONE, FAILED
-from ensemble.views import summary
+from ensemble.session import replaced
+from ensemble.views import outputs, summary
 from ensemble.views.observer import Observer
-from ensemble.views.report.findings import outputs
-from ensemble.views.report.findings.outputs import Output
+from ensemble.views.outputs import Output
 from ensemble.views.spans import AttemptSpan
 
 OUTPUTS_READ = 1000
-"""Each takes two reads on a parallel file system."""
 
 Kind = Literal["failed", "canceled", "retried", "replaced"]
 """How a task has ended; or for an attempt, that another has followed it, or that an edit has."""
@@ -56,7 +55,7 @@ class Group:
     @property
     def error_line(self) -> str:
         """Returns what the first has printed of its error, where the cause is only an exit status."""
-        line = self.output.error_line if self.output and self.cause.kind == "exit" else ""
+        line = self.output.error_line if self.output and outputs.is_only_a_status(self.cause) else ""
         return "" if line in self.cause.message else line
 
     def outcomes(self, state: SessionState) -> dict[Outcome, list[TaskState]]:
@@ -72,26 +71,33 @@ class Group:
 class Failures:
     def __init__(self, observer: Observer, attempts: Sequence[AttemptSpan]) -> None:
         by_cause = [*_final(observer.state, attempts), *_earlier(observer.state, attempts)]
-        # In turns, so that a thousand failures of one kind leave room for the others.
-        turns = zip_longest(*(group.failures for group in by_cause if group.kind != "canceled"))
-        wanted = (each.span for each in chain.from_iterable(turns) if each and each.span)
-        self.outputs = outputs.read(observer, islice(wanted, OUTPUTS_READ))
+        spans = (
+            [each.span for each in group.failures if each.span]
+            for group in by_cause
+            if group.kind != "canceled"
+        )
+        self.outputs = dict(_read(observer, outputs.sample(spans, OUTPUTS_READ)))
         order = ("failed", "canceled", "retried", "replaced")
         self.groups = sorted(
-            (part for group in by_cause for part in self._by_output(group)),
+            (
+                Group(group.kind, *part)
+                for group in by_cause
+                for part in outputs.split(group.failures, self._facts)
+            ),
             key=lambda group: (order.index(group.kind), group.output is None, -len(group.failures)),
         )
 
-    def _by_output(self, group: Group) -> list[Group]:
-        """Splits a group of one exit status by what the programs have said. Those not read are a group too."""
-        parts: dict[str | None, Group] = {}
-        for failure in group.failures:
-            output = self.outputs.get(failure.span) if failure.span else None
-            gist = output.gist(failure.task) if output and failure.cause.kind == "exit" else None
-            if gist not in parts:
-                parts[gist] = Group(group.kind, output=output)
-            parts[gist].failures.append(failure)
-        return list(parts.values())
+    def _facts(self, failure: Failure) -> tuple[TaskState, Cause, Output | None]:
+        return failure.task, failure.cause, self.outputs.get(failure.span) if failure.span else None
+
+
+def _read(observer: Observer, attempts: Iterable[AttemptSpan]) -> Iterator[tuple[AttemptSpan, Output]]:
+    session, state = observer.session, observer.state
+    moved = {each.task: each for each in state.replaced if each.number <= state.moved_aside_count}
+    for span in attempts:
+        result = moved.get(span.task)
+        place = partial(replaced.place_of, session, result) if result else str
+        yield span, outputs.read(session, span.task, span.attempt, place)
 
 
 def _final(state: SessionState, attempts: Sequence[AttemptSpan]) -> Iterator[Group]:
