@@ -40,7 +40,7 @@ def test_a_killed_rank_is_named(pool):
 
     error = pool.options(ranks=2).submit(train).exception()
     assert (error.kind, error.rank) == ("signal", 1)
-    manual.assert_sample("functions.md", "batch.0002", str(error), ["node2"])
+    manual.assert_sample("functions.md", "batch.0002/train", str(error), ["node2"])
 
 
 def test_commands_get_the_variables_of_torch_distributed(slurm):

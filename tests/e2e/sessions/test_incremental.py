@@ -93,7 +93,10 @@ def test_files_decide_what_runs_and_replaced_results_stay_until_they_are_cleaned
     assert [kind for kind, _ in planned().values()] == ["missing_output", "upstream"]
 
     product.ensemble("report", "last", "-o", "report.html")
-    assert "md-320 (replaced)" in Path("report.html").read_text()
+    shown = json.loads(Path("report.html").read_text().partition('json">')[2].partition("</script>")[0])[
+        "tasks"
+    ]
+    assert shown["replaced"][str(shown["name"].index("md-320"))][1] == "it has left the workflow"
     profiles.export(Session(Path(found["directory"])), Path("profiles"))
     assert Path("profiles/tasks.prof").read_text().count("task_run_stop") == 8
 
