@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 ROWS = {
     "pre_exec": "10,000 tasks with a pre_exec line",
+    "source": "10,000 tasks that source a file first",
     "redirection": "10,000 tasks with a redirection",
     "bare": "10,000 tasks, no files",
     "files": "10,000 tasks with output files",
