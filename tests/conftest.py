@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import fluxbed, pbsbed, testbed
+from tests.support.long_tests import LONG
 from tests.support.needs import need
 from tests.support.sshd import Sshd
 from tests.support.standins.sites import site
@@ -19,6 +20,11 @@ settings.load_profile("seeded")
 
 TESTS = Path(__file__).parent
 _OUTER_JOB = ("SLURM_", "SBATCH_", "SRUN_", "LSB_", "PBS_", "FLUX_", "ENSEMBLE_", "RADICAL_", "OMP_")
+
+
+def pytest_runtest_setup(item):
+    if item.nodeid.startswith(LONG) and not os.environ.get("LONG_TESTS"):
+        pytest.skip("takes long; set LONG_TESTS=1 to run it")
 
 
 @pytest.fixture(autouse=True)
