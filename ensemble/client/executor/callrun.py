@@ -410,9 +410,8 @@ def _first_failure(awaited: Iterable[Upstream]) -> FirstFailure | None:
 
 
 def _new_state() -> SessionState:
-    state = SessionState()
-    state.packs_copies = False  # A call that is done goes to its future at once, and is then forgotten.
-    return state
+    # A call that is done goes to its future at once, and is then forgotten.
+    return SessionState(packs_copies=False)
 
 
 def cannot_store(error: OSError) -> Refused:
